@@ -104,13 +104,18 @@ impl Bounds {
         let start = self.workspace.first().cloned().unwrap_or_default();
         let path =
             Path::new(written).strip_prefix("~").map_or_else(|_| start.join(written), |rest| self.user_home.join(rest));
-        path.components().fold(PathBuf::new(), |mut whole, part| {
-            if part == Component::ParentDir {
-                whole.pop();
-            } else {
-                whole.push(part);
-            }
-            whole
-        })
+        normalize(&path)
     }
+}
+
+/// Takes out `.` and `..` without looking at the disk.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut whole, part| {
+        if part == Component::ParentDir {
+            whole.pop();
+        } else {
+            whole.push(part);
+        }
+        whole
+    })
 }

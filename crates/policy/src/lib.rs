@@ -4,6 +4,7 @@
 
 mod address;
 mod bounds;
+mod claude_rules;
 mod confine;
 mod harmless;
 mod judge;
@@ -12,6 +13,7 @@ mod shell;
 
 pub use address::is_public;
 pub use bounds::Bounds;
+pub use claude_rules::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use judge::{Action, Judgement, judge, open_below};
 pub use rule::{check, literal};

@@ -53,6 +53,16 @@ fn fits(pattern: &str, word: &str) -> bool {
     pattern == word || starts() || pattern.strip_prefix('*').is_some_and(|end| word.ends_with(end))
 }
 
+/// Whether all of `text` fits a pattern in which each `*` stands for any text.
+pub(crate) fn matches_wildcards(pattern: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    between.is_some_and(|between| {
+        middle.split('*').try_fold(between, |left, piece| Some(left.split_once(piece)?.1)).is_some()
+    })
+}
+
 /// A rule, ready to be matched many times.
 pub(crate) struct Matcher<'a> {
     pub rule: &'a Rule,
@@ -101,11 +111,20 @@ impl<'a> Matcher<'a> {
             return is_long_enough && named.iter().zip(words).all(|(pattern, word)| fits(pattern, word));
         }
         // `git push` is also `sudo /usr/bin/git -C here push --force`.
-        shell::unwrapped(words).any(|inner| {
+        let has_the_words = |inner: &[String]| {
             let mut rest = inner[1..].iter();
-            fits(program(name), program(&inner[0]))
-                && arguments.iter().all(|pattern| rest.any(|word| fits(pattern, word)))
-        })
+            // The last part of `./scripts/*` alone would stand for every program.
+            let is_the_program = if name.ends_with("/*") {
+                matches_wildcards(name.trim_start_matches("./"), inner[0].trim_start_matches("./"))
+            } else {
+                matches_wildcards(program(name), program(&inner[0]))
+            };
+            is_the_program && arguments.iter().all(|pattern| rest.any(|word| matches_wildcards(pattern, word)))
+        };
+        // A `*` may also stand for several words, as in `git*--force*`.
+        let whole = self.words.join(" ");
+        let has_the_text = |inner: &[String]| whole.contains('*') && matches_wildcards(&whole, &inner.join(" "));
+        has_the_text(words) || shell::unwrapped(words).any(|inner| has_the_words(inner) || has_the_text(inner))
     }
 
     pub fn matches_path(&self, path: &Path) -> bool {
@@ -120,7 +139,11 @@ impl<'a> Matcher<'a> {
         } else {
             plain(&self.rule.pattern)
         };
-        fits(&pattern, &plain(name))
+        if self.rule.verdict == Verdict::Allow {
+            fits(&pattern, &plain(name))
+        } else {
+            matches_wildcards(&pattern, &plain(name))
+        }
     }
 }
 

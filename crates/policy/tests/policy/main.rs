@@ -1,6 +1,8 @@
 //! The policy: actions and rules in, verdicts out.
 #![allow(clippy::unwrap_used)]
 
+mod claude_rules;
+
 use std::path::PathBuf;
 
 use drover_policy::{Access, Action, Bounds, check, confine, is_public, judge, open_below};
