@@ -1,10 +1,8 @@
 //! The settings in force, kept in step with the file.
 
-use std::io::{ErrorKind, Read};
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use drover_protocol::Variables;
 use parking_lot::Mutex;
@@ -12,21 +10,14 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::load::{Sources, load};
-use crate::{Error, Home, Settings, home, patch, text};
-
-const MAX_FILE_BYTES: usize = 1 << 20;
+use crate::saved_file::{Content, MAX_FILE_BYTES, SavedFile, too_large};
+use crate::{Error, Home, Settings, patch, text};
 
 /// The file is polled, since change notices miss links, bind mounts and network folders, where such files often live.
 const POLL: Duration = Duration::from_millis(200);
 
-/// How many looks in a row must find the file empty or gone before that is believed: it is so in the midst of a save.
-const LOOKS_AT_EMPTY: u32 = 10;
-
-/// The file's bytes, or why they cannot be had. A missing file is an empty one.
-type Content = Result<Vec<u8>, String>;
-
 pub struct Config {
-    path: PathBuf,
+    file: SavedFile,
     current: watch::Sender<Arc<Settings>>,
     /// Held from reading the file to publishing it, so that a reload never overtakes a write.
     state: Mutex<State>,
@@ -35,17 +26,15 @@ pub struct Config {
 struct State {
     sources: Sources,
     applied: Content,
-    /// Content that differs from what is applied, and how many looks in a row have found it.
-    candidate: Option<(Content, u32)>,
 }
 
 impl Config {
     /// Reads the home's settings. Whatever is wrong with them shows in [`Settings::health`].
     pub fn load(home: &Home, variables: Variables) -> Arc<Self> {
-        let (path, sources) = (home.config_file(), Sources { variables, ..Sources::default() });
-        let applied = read(&path);
+        let (file, sources) = (SavedFile::open(home.config_file()), Sources { variables, ..Sources::default() });
+        let applied = file.content();
         let current = watch::Sender::new(Arc::new(snapshot(&applied, None, &sources)));
-        Arc::new(Self { path, current, state: Mutex::new(State { sources, applied, candidate: None }) })
+        Arc::new(Self { file, current, state: Mutex::new(State { sources, applied }) })
     }
 
     /// Follows the file from now on, until this is dropped.
@@ -56,7 +45,7 @@ impl Config {
                 thread::sleep(POLL);
             }
         });
-        follower.map(drop).map_err(Error::io("watch", &self.path))
+        follower.map(drop).map_err(Error::io("watch", self.file.path()))
     }
 
     pub fn current(&self) -> Arc<Settings> {
@@ -67,31 +56,18 @@ impl Config {
         self.current.subscribe()
     }
 
-    /// Takes one look at the file. A change counts once it has stood still, so half a save is never applied.
+    /// Takes one look at the file, and applies a save that has ended.
     pub fn poll(&self) {
-        let mut state = self.state.lock();
-        let content = read(&self.path);
-        let earlier = state.candidate.take().filter(|(candidate, _)| *candidate == content);
-        let looks = earlier.map_or(1, |(_, looks)| looks + 1);
-        if content == state.applied {
-            return;
-        }
-        if looks >= if content.as_ref().is_ok_and(Vec::is_empty) { LOOKS_AT_EMPTY } else { 2 } {
-            self.publish(&mut state, content);
-        } else {
-            state.candidate = Some((content, looks));
-        }
+        self.file.poll();
+        self.apply(&mut self.state.lock());
     }
 
     /// The settings, with an edit saved just now. For requests that a person may have made straight after one.
     pub async fn fresh(self: &Arc<Self>) -> Arc<Settings> {
         let config = self.clone();
         let settled = tokio::task::spawn_blocking(move || {
-            config.poll();
-            if config.state.lock().candidate.is_some() {
-                thread::sleep(POLL / 4);
-                config.poll();
-            }
+            config.file.settle();
+            config.apply(&mut config.state.lock());
         });
         if let Err(error) = settled.await {
             tracing::warn!("cannot look at the settings: {error}");
@@ -103,20 +79,22 @@ impl Config {
     pub fn set_secrets(&self, secrets: Variables) {
         let mut state = self.state.lock();
         state.sources.secrets = secrets;
-        // An edit that is settling must not have to begin again.
-        let (content, candidate) = (state.applied.clone(), state.candidate.take());
+        let content = state.applied.clone();
         self.publish(&mut state, content);
-        state.candidate = candidate;
     }
 
     /// Applies a JSON merge patch to the file, unless that would add a fault. It blocks on the disk.
     pub fn patch(&self, patch: &Value) -> Result<Arc<Settings>, Error> {
         let mut state = self.state.lock();
-        let (before, form) = text::decode(&read(&self.path).map_err(Error::Invalid)?);
+        // Writing half a save back would lose the rest of it.
+        if !self.file.settle() {
+            return Err(Error::Invalid("another program is saving config.toml; try again when it has done".into()));
+        }
+        let (before, form) = text::decode(&self.file.content().map_err(Error::Invalid)?);
         let after = patch::apply(&before, patch).map_err(Error::Invalid)?;
         let bytes = form.encode(&after);
         if bytes.len() > MAX_FILE_BYTES {
-            return Err(Error::Invalid(too_large()));
+            return Err(Error::Invalid(too_large(self.file.path())));
         }
 
         // Faults are compared without their lines, which a patch may move.
@@ -128,9 +106,16 @@ impl Config {
             return Err(Error::Invalid(message));
         }
 
-        home::replace(&self.path, &bytes).map_err(Error::io("write", &self.path))?;
-        self.publish(&mut state, Ok(bytes));
+        self.file.replace(bytes)?;
+        self.apply(&mut state);
         Ok(self.current())
+    }
+
+    fn apply(&self, state: &mut State) {
+        let content = self.file.content();
+        if content != state.applied {
+            self.publish(state, content);
+        }
     }
 
     fn publish(&self, state: &mut State, content: Content) {
@@ -138,7 +123,7 @@ impl Config {
         if content != state.applied {
             settings.derived.problems.iter().for_each(|problem| tracing::warn!("{}", problem.message));
         }
-        (state.applied, state.candidate) = (content, None);
+        state.applied = content;
         self.current.send_replace(Arc::new(settings));
     }
 }
@@ -153,23 +138,4 @@ impl Settings {
 fn snapshot(content: &Content, last: Option<&Settings>, sources: &Sources) -> Settings {
     let text = content.as_deref().map(|bytes| text::decode(bytes).0);
     load(text.as_deref().map_err(|message| message.as_str()), last, sources)
-}
-
-fn read(path: &std::path::Path) -> Content {
-    let mut bytes = Vec::new();
-    // Opening a named pipe would wait for ever.
-    let read = fs::metadata(path).and_then(|found| match found.is_file() {
-        true => fs::File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes),
-        false => Err(std::io::Error::other("it is not a file")),
-    });
-    match read {
-        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(bytes),
-        Err(error) => Err(Error::io("read", path)(error).to_string()),
-        Ok(size) if size > MAX_FILE_BYTES => Err(too_large()),
-        Ok(_) => Ok(bytes),
-    }
-}
-
-fn too_large() -> String {
-    format!("config.toml may hold at most {MAX_FILE_BYTES} bytes; make it shorter")
 }

@@ -9,6 +9,7 @@ use toml_edit::{Document, Item};
 
 use crate::reader::{self, Fault, Kind, closest, same};
 use crate::settings::{Derived, NAMED};
+use crate::text::{NOT_UTF8, undecoded_line};
 use crate::{McpServer, Settings, environment, provider, variable};
 
 /// The section that stands for the file as a whole.
@@ -39,6 +40,9 @@ pub(crate) struct Sources {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Document<&str>, String> {
+    if let Some(line) = undecoded_line(text) {
+        return Err(format!("config.toml:{line}: {NOT_UTF8}"));
+    }
     Document::parse(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
         let faulty = text.lines().nth(line - 1).unwrap_or_default();
@@ -70,7 +74,7 @@ pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &
             // What was lost before stays lost.
             let earlier = last.iter().flat_map(|last| &last.derived.problems);
             derived.problems.extend(earlier.filter(|problem| problem.lost && !problem.unit.is_empty()).cloned());
-            let squeezed = text.unwrap_or_default().to_lowercase().replace([' ', '\t'], "");
+            let squeezed = text.unwrap_or_default().to_lowercase().replace([' ', '\t', '\0'], "");
             if squeezed.lines().any(|line| ["[store", "store.", "store="].iter().any(|start| line.starts_with(start))) {
                 derived.problems.push(Problem {
                     unit: vec!["store".into()],

@@ -111,6 +111,9 @@ pub fn read_document(bytes: &[u8], is_toml: bool) -> Result<Value, String> {
             .map(|document| load::json(document.as_item()))
             .map_err(|why| why.replacen("config.toml:", "line ", 1));
     }
+    if let Some(line) = text::undecoded_line(&text) {
+        return Err(format!("line {line}: {}", text::NOT_UTF8));
+    }
     if text.trim().is_empty() {
         Ok(Map::new().into())
     } else {

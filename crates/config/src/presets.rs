@@ -4,6 +4,7 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use crate::Dialect::{self, Anthropic, Chat, Gemini, Responses};
 use crate::reader::same;
+use crate::sdk_variables::ANTHROPIC_TOKEN;
 
 /// The variable whose comma-separated base URLs replace the local servers tried at first run.
 pub const LOCAL_MODELS: &str = "DROVER_LOCAL_MODELS";
@@ -23,7 +24,7 @@ const fn preset(name: &'static str, api: Dialect, base_url: &'static str, keys: 
 
 /// In the order that a first run prefers them.
 pub(crate) const PRESETS: &[Preset] = &[
-    preset("anthropic", Anthropic, "https://api.anthropic.com", &["ANTHROPIC_API_KEY"]),
+    preset("anthropic", Anthropic, "https://api.anthropic.com", &["ANTHROPIC_API_KEY", ANTHROPIC_TOKEN]),
     preset("openai", Responses, "https://api.openai.com/v1", &["OPENAI_API_KEY"]),
     preset("gemini", Gemini, "https://generativelanguage.googleapis.com", &["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
     preset("openrouter", Chat, "https://openrouter.ai/api/v1", &["OPENROUTER_API_KEY"]),

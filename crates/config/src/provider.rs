@@ -6,11 +6,12 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_protocol::Variables;
+use drover_protocol::{Hidden, Variables};
 use serde::{Deserialize, Serialize};
 
 use crate::presets::{LOCAL_MODELS, PRESETS, Preset};
 use crate::reader::{Fault, Kind};
+use crate::sdk_variables::{self, ANTHROPIC_TOKEN, Endpoint, is_same_server};
 use crate::values::{List, SecretName, VariableName, WebUrl, amount, is_name, seconds};
 use crate::variable;
 
@@ -65,6 +66,12 @@ pub struct Provider {
     pub base_url: String,
     /// The pool. Empty if the provider needs no key.
     pub keys: Vec<KeySource>,
+    /// The one of those keys that is sent as a bearer token, whatever the dialect.
+    pub bearer_token: Option<Hidden>,
+    /// What each request carries besides the key. Names are in lower case.
+    pub headers: Vec<(String, Hidden)>,
+    /// Why it must not be used: a variable beside its key cannot be honoured.
+    pub fault: Option<String>,
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u32>,
     pub temperature: Option<f64>,
@@ -144,13 +151,29 @@ impl Declaration {
             keys.extend(set.or(preset.key_variables.first()).map(|name| KeySource::Variable(name.to_string())));
         }
 
+        let takes_from = |name: &str| keys.contains(&KeySource::Variable(name.to_owned()));
+        let owner_of_key = PRESETS.iter().find(|known| {
+            let is_meant = standard == Some(*known) || is_same_server(known.base_url, base_url);
+            is_meant && known.key_variables.iter().any(|name| takes_from(name))
+        });
+        let endpoint = match owner_of_key {
+            Some(owner) => sdk_variables::endpoint(owner, self.base_url.is_some().then_some(base_url), variables),
+            None => Ok(Endpoint { base_url: base_url.to_owned(), headers: Vec::new() }),
+        };
+        let fault = endpoint.as_ref().err().map(|why| format!("the provider {name:?} cannot be used: {why}"));
+        let endpoint = endpoint.unwrap_or_default();
+        let token = variable(variables, ANTHROPIC_TOKEN).filter(|_| takes_from(ANTHROPIC_TOKEN));
+
         Ok(Provider {
             name: name.to_owned(),
             declared,
             preset: standard.or_else(|| PRESETS.iter().find(|preset| preset.base_url == base_url)),
             api,
-            base_url: base_url.to_owned(),
+            base_url: endpoint.base_url,
+            bearer_token: token.map(|token| Hidden::from(token.to_owned())),
             keys,
+            headers: endpoint.headers,
+            fault,
             context_window: self.context_window.map(NonZeroU64::get),
             max_output_tokens: self.max_output_tokens.map(NonZeroU32::get),
             temperature: self.temperature,

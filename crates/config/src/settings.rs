@@ -17,6 +17,7 @@ use crate::load::{FILE, Problem, find};
 use crate::presets::PRESETS;
 use crate::provider::Declaration;
 use crate::reader::closest;
+use crate::sdk_variables::header_lists;
 use crate::store::Store;
 use crate::values::{List, ModelName, WebUrl, address, amount, days, seconds, some_days};
 use crate::{Environment, Error, KeySource, McpServer, OutsideAgent, Provider, variable};
@@ -387,9 +388,10 @@ impl Settings {
 
     /// The variables that hold a provider's key, or would. Commands must not see them.
     pub fn key_variables(&self) -> impl Iterator<Item = &str> {
-        let standard = PRESETS.iter().flat_map(|preset| preset.key_variables).copied();
+        let standard = PRESETS.iter().flat_map(|preset| preset.key_variables).copied().chain(header_lists());
         // Those of a provider that is broken at present are keys all the same.
         standard
+            .map(|name| -> &str { name })
             .chain(self.derived.problems.iter().flat_map(|problem| &problem.key_variables).map(String::as_str))
             .chain(self.store.variables())
             .chain(self.providers().iter().flat_map(|provider| &provider.keys).filter_map(|source| match source {

@@ -134,9 +134,11 @@ pub fn unshared_keys(status: &ServerStatus) -> Option<String> {
     let is_set = |name: &&String| env::var(name).is_ok_and(|value| !value.trim().is_empty());
     let names: Vec<_> = status.missing_keys.iter().filter(is_set).map(String::as_str).collect();
     let first = names.first()?;
+    // A key that is stored without the address beside it would go to the public one.
+    let has_address = drover_config::address_variables(first).iter().any(|name| env::var_os(name).is_some());
+    let or_store = if has_address { String::new() } else { format!(", or store it with `drover secrets set {first}`") };
     Some(format!(
-        "{} is set here, but the server was started without it; run `drover stop` and try again, or store it with \
-         `drover secrets set {first}`",
+        "{} is set here, but the server was started without it; run `drover stop` and try again{or_store}",
         names.join(", ")
     ))
 }

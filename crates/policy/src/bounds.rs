@@ -7,7 +7,7 @@ use std::{
 
 use drover_protocol::{Mode, Rule, Subject, Verdict};
 
-use crate::rule::is_glob;
+use crate::rule::{absolute_glob, is_glob};
 
 /// Where programs usually keep what lets them act as the user.
 #[rustfmt::skip]
@@ -40,7 +40,8 @@ pub struct Bounds {
     pub home: PathBuf,
     /// What `~` means.
     pub user_home: PathBuf,
-    /// Where each of the [`Bounds::sensitive`] paths really leads.
+    /// Where each of the [`Bounds::sensitive`] paths really leads, and what each of the [`Bounds::sensitive_globs`]
+    /// matches.
     pub real: BTreeMap<String, Vec<PathBuf>>,
 }
 
@@ -48,10 +49,17 @@ impl Bounds {
     /// The paths that must be known by any name: the credentials, and those of the rules that restrict. A rule that
     /// allows is taken as written, or an agent could widen it with a link.
     pub fn sensitive<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
-        let restricts =
-            |rule: &&Rule| rule.verdict != Verdict::Allow && matches!(rule.subject, Subject::Read | Subject::Write);
-        let written = rules.filter(restricts).map(|rule| rule.pattern.as_str()).filter(|pattern| !is_glob(pattern));
+        let written = rules
+            .filter(|rule| restricts_paths(rule))
+            .map(|rule| rule.pattern.as_str())
+            .filter(|pattern| !is_glob(pattern));
         CREDENTIALS.into_iter().chain([SKILLS]).chain(written).map(str::to_owned).collect()
+    }
+
+    /// The globs of the rules that restrict, made absolute. The sandbox needs the files that they match.
+    pub fn sensitive_globs(&self) -> Vec<String> {
+        let rules = self.rules.iter().filter(|rule| restricts_paths(rule) && is_glob(&rule.pattern));
+        rules.map(|rule| absolute_glob(rule, self)).collect()
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
@@ -106,6 +114,10 @@ impl Bounds {
             Path::new(written).strip_prefix("~").map_or_else(|_| start.join(written), |rest| self.user_home.join(rest));
         normalize(&path)
     }
+}
+
+fn restricts_paths(rule: &Rule) -> bool {
+    rule.verdict != Verdict::Allow && matches!(rule.subject, Subject::Read | Subject::Write)
 }
 
 /// Takes out `.` and `..` without looking at the disk.

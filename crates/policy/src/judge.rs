@@ -79,7 +79,7 @@ pub fn open_below<'a>(folder: &'a Path, bounds: &'a Bounds) -> impl Fn(&Path) ->
     let is_full = bounds.mode == Mode::Full;
     let mut matchers = Judge::new(bounds).matchers;
     matchers.retain(|matcher| {
-        let restricts = matcher.rule.verdict == Deny || (matcher.rule.verdict == Ask && !is_full);
+        let restricts = matcher.rule.verdict != Allow && counts(matcher.rule, bounds);
         restricts && matcher.rule.subject == Subject::Read && !matcher.matches_path(folder)
     });
     let mut secrets = if is_full { Vec::new() } else { bounds.private() };
@@ -88,6 +88,12 @@ pub fn open_below<'a>(folder: &'a Path, bounds: &'a Bounds) -> impl Fn(&Path) ->
         !matchers.iter().any(|matcher| matcher.matches_path(path))
             && !secrets.iter().any(|secret| bounds.is_hidden_by(secret, path))
     }
+}
+
+/// In `full` mode the policy's own rules never ask. Those from Claude Code's settings do, as they would there, and so
+/// do those that stand in for a rule that cannot be understood.
+fn counts(rule: &Rule, bounds: &Bounds) -> bool {
+    bounds.mode != Mode::Full || rule.verdict != Ask || rule.source.is_some()
 }
 
 /// What holds where no rule speaks.
@@ -115,14 +121,17 @@ impl<'a> Judge<'a> {
     /// The strongest rule that matches.
     fn rule(&self, subject: Subject, matches: impl Fn(&Matcher) -> bool) -> Option<&'a Rule> {
         let matching = self.matchers.iter().filter(|matcher| matcher.rule.subject == subject && matches(matcher));
-        matching.map(|matcher| matcher.rule).max_by_key(|rule| rule.verdict)
+        matching.map(|matcher| matcher.rule).filter(|rule| counts(rule, self.bounds)).max_by_key(|rule| rule.verdict)
     }
 
     /// What the mode denies, no rule allows.
     fn find(&mut self, action: String, rule: Option<&Rule>, usual: Usual, remedy: Option<(Subject, String)>) {
         let is_full = self.bounds.mode == Mode::Full;
-        let rule = rule.filter(|rule| rule.verdict == Deny || (usual.0 != Deny && !(is_full && rule.verdict == Ask)));
+        let rule = rule.filter(|rule| rule.verdict == Deny || usual.0 != Deny);
         let (verdict, reason) = match (rule, usual) {
+            (Some(rule @ Rule { source: Some(source), .. }), _) => {
+                (rule.verdict, format!("the rule `{rule}` ({source})"))
+            }
             (Some(rule), _) => (rule.verdict, format!("the rule `{rule}`")),
             (None, (Allow | Ask, _)) if is_full => (Allow, "in full mode nothing asks".to_owned()),
             (None, (verdict, reason)) => (verdict, reason.to_owned()),
@@ -277,7 +286,7 @@ impl<'a> Judge<'a> {
                 (true, _, true) => (Allow, "it only reads"),
                 (false, true, _) | (false, _, true) => self.asks(unsafe_here),
                 // What a rule allows in a read-only session still gets a sandbox that can write nothing.
-                (true, ..) if rule.is_some() => (Ask, ""),
+                (true, ..) if rule.is_some_and(|rule| rule.source.is_none()) => (Ask, ""),
                 _ => self.unless_read_only(self.asks("it may change something")),
             };
             if analysis.unclear.is_none() || rule.is_some_and(|rule| rule.verdict != Allow) {

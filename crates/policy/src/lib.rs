@@ -16,4 +16,4 @@ pub use bounds::Bounds;
 pub use claude_rules::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use judge::{Action, Judgement, judge, open_below};
-pub use rule::{check, literal};
+pub use rule::{check, literal, pattern_of_path};

@@ -39,6 +39,24 @@ pub fn literal(path: &Path) -> Option<&str> {
     path.to_str().filter(|pattern| !is_glob(pattern))
 }
 
+/// A pattern for this path, even if its name looks like a glob.
+pub fn pattern_of_path(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if is_glob(&path) { globset::escape(&path) } else { path.into_owned() }
+}
+
+/// A rule's glob, from the root of the file system.
+pub(crate) fn absolute_glob(rule: &Rule, bounds: &Bounds) -> String {
+    let pattern = rule.pattern.as_str();
+    let (start, rest) = match pattern.strip_prefix("~/") {
+        Some(rest) => (bounds.expand("~"), rest),
+        None if pattern.starts_with('/') || pattern.starts_with("**") => return pattern.to_owned(),
+        None => (bounds.expand("."), pattern.trim_start_matches("./")),
+    };
+    let depth = if rule.verdict == Verdict::Allow || pattern.contains('/') { "" } else { "**/" };
+    format!("{}/{depth}{rest}", globset::escape(start.to_string_lossy().trim_end_matches('/')))
+}
+
 pub(crate) fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '[', '{'])
 }
@@ -79,15 +97,11 @@ impl<'a> Matcher<'a> {
                 matcher.words = shell::words(pattern).unwrap_or_default()
             }
             Subject::Read | Subject::Write if is_glob(pattern) => {
-                let (start, rest) =
-                    match (pattern.strip_prefix("~/"), pattern.starts_with('/') || pattern.starts_with("**")) {
-                        (Some(rest), _) => (Some(bounds.expand("~")), rest),
-                        (None, is_whole) => ((!is_whole).then(|| bounds.expand(".")), pattern.trim_start_matches("./")),
-                    };
-                let start =
-                    start.map(|start| format!("{}/", globset::escape(start.to_string_lossy().trim_end_matches('/'))));
-                let depth = if rule.verdict == Verdict::Allow || pattern.contains('/') { "" } else { "**/" };
-                matcher.glob = glob(&(start.unwrap_or_default() + depth + rest));
+                let whole = absolute_glob(rule, bounds);
+                matcher.glob = glob(&whole);
+                if rule.verdict != Verdict::Allow {
+                    matcher.paths = bounds.real.get(&whole).cloned().unwrap_or_default();
+                }
             }
             Subject::Read | Subject::Write => {
                 let real = bounds.real.get(pattern).into_iter().flatten().filter(|_| rule.verdict != Verdict::Allow);

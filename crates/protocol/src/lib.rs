@@ -63,9 +63,9 @@ pub use skills::{
 };
 pub use time::Timestamp;
 pub use turn::{
-    Compaction, CompactionReason, CompactionRequested, Declaration, HistoryCompacted, Purpose, StepFailed, StepFault,
-    StepStarted, StopChecked, ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome, TurnPrepared,
-    TurnStarted, TurnStopping, Warning,
+    Compaction, CompactionReason, CompactionRequested, Declaration, FileVersion, HistoryCompacted, Purpose, StepFailed,
+    StepFault, StepStarted, StopChecked, ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome,
+    TurnPrepared, TurnStarted, TurnStopping, Warning,
 };
 pub use undo::{
     Change, ChangeKind, Checkpoint, Collected, Diff, DiffQuery, FilesRestored, Fork, Rewind, SessionForked,

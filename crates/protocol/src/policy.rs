@@ -55,14 +55,18 @@ pub struct Rule {
     pub subject: Subject,
     pub pattern: String,
     /// The only project in which it holds: a repository's root, or else a workspace. Elsewhere than on the server's own
-    /// machine it begins with `ENVIRONMENT:`.
+    /// machine it begins with `ENVIRONMENT:`. `PUT /policy` takes any folder of the project, and stores this form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    /// Where it comes from, if it is not one of the policy's own: for instance a rule in Claude Code's settings. Such a
+    /// rule that asks does so in `full` mode too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 impl Rule {
     pub fn new(verdict: Verdict, subject: Subject, pattern: impl Into<String>) -> Self {
-        Self { verdict, subject, pattern: pattern.into(), project: None }
+        Self { verdict, subject, pattern: pattern.into(), project: None, source: None }
     }
 }
 
@@ -136,6 +140,12 @@ pub struct Project {
     pub trusted: bool,
     /// Why its settings cannot be read.
     pub error: Option<String>,
+    /// The rules that hold there besides the policy's: those of Claude Code's settings. They take no trust.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+    /// About rules that do not hold there as they are written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// The body of `POST /policy/check`, which gives an [`Explanation`] and runs nothing.
@@ -158,6 +168,9 @@ pub struct Explanation {
     pub mode: Mode,
     pub sandboxed: bool,
     pub findings: Vec<Finding>,
+    /// About rules that do not hold there as they are written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// The verdict on one part of an action.

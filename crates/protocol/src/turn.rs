@@ -175,6 +175,19 @@ pub struct ToolFinished {
     /// Images, and the whole of an output that was cut.
     #[serde(default)]
     pub attachments: Vec<Attachment>,
+    /// The file that the call has read or written. `write` replaces a file only while it is as it was last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileVersion>,
+}
+
+/// A file's content at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct FileVersion {
+    /// With links resolved. Elsewhere than on the server's own machine it begins with `ENVIRONMENT:`.
+    pub path: String,
+    /// SHA-256, in hexadecimal.
+    pub digest: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]

@@ -1,7 +1,7 @@
 //! Images and long outputs, which are named by their content.
 
 use async_trait::async_trait;
-use drover_protocol::{BlobId, Event, SessionId};
+use drover_protocol::{BlobId, Event, EventData, SessionId};
 use drover_store::{Blob, Store};
 
 use crate::ids::hash;
@@ -35,5 +35,24 @@ impl drover_tools::Log for Shelf {
     async fn conversation(&self) -> Result<Vec<Event>, String> {
         let page = self.store.latest_events(&self.session, &["message.added", "tool.finished"], None, u32::MAX).await;
         page.map(|page| page.items).map_err(|error| error.to_string())
+    }
+
+    async fn last_seen(&self, path: &str) -> Result<Option<String>, String> {
+        // A file is mostly read just before it is changed, so the first page is short.
+        let (mut before, mut limit) = (None, 16);
+        loop {
+            let page = self.store.latest_events(&self.session, &["tool.finished"], before, limit).await;
+            let page = page.map_err(|error| error.to_string())?;
+            let mut files = page.items.into_iter().filter_map(|event| match event.data {
+                EventData::ToolFinished(call) => call.file,
+                _ => None,
+            });
+            let found = files.find(|file| file.path == path);
+            if found.is_some() || page.next.is_none() {
+                return Ok(found.map(|file| file.digest));
+            }
+            before = page.next;
+            limit = u32::MAX;
+        }
     }
 }

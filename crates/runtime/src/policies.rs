@@ -1,13 +1,13 @@
 //! The policy's document, as people read, change and try it. Sessions read it from the store before each call, so none
 //! can act on a revision that is not durable, or miss one that is.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use drover_policy::{Action, judge};
 use drover_protocol::{Explanation, Policy, PolicyCheck, Project, ProjectQuery, Timestamp};
 use drover_store::Store;
 
-use crate::{Environments, Error, Extensions, Result, sites::Sites};
+use crate::{Environments, Error, Extensions, Result, rule_projects::Spelling, site::Surveyed, sites::Sites};
 
 const MAX_RULES: usize = 2000;
 
@@ -24,13 +24,20 @@ impl Policies {
         Ok(self.store.policy().await?)
     }
 
-    pub async fn put(&self, policy: Policy) -> Result<Policy> {
+    pub async fn put(&self, mut policy: Policy) -> Result<Policy> {
         let rules = || policy.rules.iter().chain(policy.trusted.iter().flat_map(|trust| &trust.rules));
         // Approvals may have taken it past the limit, and it must still be possible to shorten it.
         if rules().count() + policy.trusted.len() > MAX_RULES && policy.rules.len() >= self.get().await?.rules.len() {
             return Err(Error::TooLarge(format!("the policy may hold {MAX_RULES} rules and trusted projects")));
         }
         rules().try_for_each(drover_policy::check).map_err(|why| Error::invalid("bad_rule", why))?;
+        if let Some(rule) = rules().find(|rule| rule.source.is_some()) {
+            return Err(Error::invalid(
+                "bad_rule",
+                format!("the rule `{rule}`: leave out `source`, which Drover sets"),
+            ));
+        }
+        self.resolve_projects(&mut policy).await?;
         let detail = format!(
             "revision {} is not the latest; read the policy again, and make the change to that",
             policy.revision
@@ -42,22 +49,66 @@ impl Policies {
         stored.inspect(|policy| self.extensions.servers.keep_trusted(policy))
     }
 
+    /// Puts each project's id in the place of any other spelling of it. What is stored already is left as it is, so that a
+    /// folder that has gone, or a machine that is down, stops no other change.
+    async fn resolve_projects(&self, policy: &mut Policy) -> Result<()> {
+        let stored = self.get().await?;
+        let rules = policy.rules.iter_mut().filter(|rule| !stored.rules.contains(rule));
+        let trusted = policy.trusted.iter_mut().filter(|trust| !stored.trusted.contains(trust));
+        let projects = rules.filter_map(|rule| rule.project.as_mut()).chain(trusted.map(|trust| &mut trust.project));
+        let mut ids = BTreeMap::new();
+        for project in projects.collect::<Vec<_>>() {
+            let id = match ids.remove(project.as_str()) {
+                Some(id) => id,
+                None => self.project_id(project).await?,
+            };
+            ids.insert(std::mem::replace(project, id.clone()), id);
+        }
+        Ok(())
+    }
+
+    async fn project_id(&self, written: &str) -> Result<String> {
+        let refuse = |why: &str| Error::invalid("bad_project", format!("the project {written:?}: {why}"));
+        let spelling = Spelling::of(written.trim());
+        if spelling.is_relative() {
+            return Err(refuse(
+                "give the full path of its folder, from / or ~, or none for a rule that holds everywhere",
+            ));
+        }
+        let snapshot = self.environments.fresh().await;
+        let site = self.sites.at(&snapshot, Some(spelling.environment), "/", None).await?;
+        site.project_of(spelling.folder).await?.ok_or_else(|| refuse("there is no such folder; check its spelling"))
+    }
+
     /// What a new session in that folder would make of the command.
     pub async fn check(&self, check: PolicyCheck) -> Result<Explanation> {
         let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
         let site = self.sites.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
         let mode = check.mode.or(site.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
-        let ground = site.survey(&policy, mode, &[]).await?.ground;
+        let Surveyed { ground, warnings, .. } = site.survey(&policy, mode, &[]).await?;
         let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &ground.bounds);
-        Ok(Explanation { verdict: judged.verdict, mode, sandboxed: ground.confines(), findings: judged.findings })
+        Ok(Explanation {
+            verdict: judged.verdict,
+            mode,
+            sandboxed: ground.confines(),
+            findings: judged.findings,
+            warnings,
+        })
     }
 
     pub async fn project(&self, query: ProjectQuery) -> Result<Project> {
         let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
         let site = self.sites.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let surveyed = site.survey(&policy, snapshot.settings.mode, &[]).await?;
-        let mut project =
-            Project { id: surveyed.ground.project, settings: None, trust: None, trusted: false, error: None };
+        let mut project = Project {
+            id: surveyed.ground.project,
+            settings: None,
+            trust: None,
+            trusted: false,
+            error: None,
+            rules: surveyed.ground.bounds.rules.into_iter().filter(|rule| rule.source.is_some()).collect(),
+            warnings: surveyed.warnings,
+        };
         match site.project(&surveyed.layout).await {
             Ok(Some(found)) => {
                 project.trusted = surveyed.trust.is_some_and(|trust| trust.hash == found.trust.hash);

@@ -7,6 +7,7 @@ use drover_protocol::{SessionCreated, SessionId, Variables};
 
 use crate::{
     Result,
+    claude_permissions::SettingsFile,
     environments::Snapshot,
     secrets::Keyring,
     sessions::checks,
@@ -64,6 +65,8 @@ impl Sites {
             workspace,
             variables: variables.or_else(|| (environment == LOCAL).then(|| self.keyring.variables.clone())),
             choice: choice(&snapshot.settings),
+            local: snapshot.local.clone(),
+            user_settings: SettingsFile::of_user(&self.keyring.variables),
         })
     }
 }

@@ -322,11 +322,12 @@ pub struct ToolResult {
     pub outcome: ToolOutcome,
     pub output: String,
     pub attachments: Vec<Attachment>,
+    pub file: Option<drover_protocol::FileVersion>,
 }
 
 impl ToolResult {
     pub fn new(outcome: ToolOutcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: output.into(), attachments: Vec::new() }
+        Self { outcome, output: output.into(), attachments: Vec::new(), file: None }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Markdown with YAML front matter, as people really write it.
 
-use encoding_rs::{UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
 
 #[derive(Debug, Default)]
@@ -30,11 +30,12 @@ impl Fault {
 impl Document {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let (text, _, is_damaged) = UTF_8.decode(bytes);
-        let is_legacy = is_damaged
-            && str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some())
-            && !text.contains(|c: char| !c.is_ascii() && c != '\u{fffd}');
-        let text =
-            if is_legacy { WINDOWS_1252.decode(bytes).0 } else { text }.replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // The bytes may be only a file's start, and end within a character.
+        let is_undecoded = |line: &str| line.contains('\0') || (is_damaged && line.contains('\u{fffd}'));
+        if let Some(index) = text.strip_suffix('\u{fffd}').unwrap_or(&text).lines().position(is_undecoded) {
+            return Err(Fault::new(index as u64 + 1, "this line is not UTF-8; save the file as UTF-8"));
+        }
         let is_fence = |line: &&str| line.trim() == "---";
         let blank = text.lines().take_while(|line| line.trim().is_empty()).count();
         let mut lines = text.lines().skip(blank);

@@ -95,7 +95,7 @@ mod tests {
         ] {
             assert_eq!(read(text).as_deref(), Ok("a-b|Use when: é"), "{text}");
         }
-        assert_eq!(read(b"---\ndescription: caf\xe9 no\n---").as_deref(), Ok("folder|café no"));
+        assert_eq!(read(b"---\ndescription: caf\xe9 no\n---"), Err(2));
         assert_eq!(read("---\nname: no\ndescription: 12\n---").as_deref(), Ok("no|12"));
         let wide: Vec<_> = "\u{feff}---\ndescription: é\n---".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(read(wide).as_deref(), Ok("folder|é"));

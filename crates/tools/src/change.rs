@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use drover_exec::{Effect, Expect, Kind, Outcome, Stat, Write, digest, files::MAX_READ};
+use drover_protocol::{FileVersion, ToolOutcome};
 use similar::TextDiff;
 
 use crate::{
@@ -32,6 +33,8 @@ pub struct Plan {
     expect: Expect,
     /// What the model is told once it is made.
     report: String,
+    /// What the agent then knows the file to be. `None` if it still holds changes that the agent has not read.
+    seen: Option<FileVersion>,
 }
 
 impl Plan {
@@ -75,7 +78,8 @@ impl Tools {
             (Kind::File, _) if file.size > MAX_READ as u64 => return Err(too_large(name)),
             (Kind::File, _) => Some(self.executor.read(&file.path, 0, MAX_READ).await?.bytes),
         };
-        let name = name.to_owned();
+        let (name, key) = (name.to_owned(), self.whole(&file.path));
+        let last_seen = if before.is_some() { self.log.last_seen(&key).await.map_err(Output::error)? } else { None };
         self.compute(move |masker| {
             let made = match &change {
                 Change::Write(content) => rewrite(&name, before.as_deref(), content, masker),
@@ -85,8 +89,16 @@ impl Tools {
             if after.len() > MAX_READ {
                 return Err(too_large(&name));
             }
-            let expect = before.as_deref().map_or(Expect::Absent, |bytes| Expect::Digest(digest(bytes)));
-            Ok(Plan { path: file.path, before, after, expect, report })
+            let present = before.as_deref().map(digest);
+            let has_unseen_changes = last_seen.is_some() && last_seen != present && before.as_ref() != Some(&after);
+            // An edit keeps all that it does not match, so it may go ahead.
+            if has_unseen_changes && matches!(change, Change::Write(_)) {
+                let why = "changed since you last read or wrote it, so nothing was written. Read it again, and keep those changes.";
+                return Err(Output::error(format!("{name} {why}")));
+            }
+            let seen = (!has_unseen_changes).then(|| FileVersion { path: key, digest: digest(&after) });
+            let expect = present.map_or(Expect::Absent, Expect::Digest);
+            Ok(Plan { path: file.path, before, after, expect, report, seen })
         })
         .await
     }
@@ -108,9 +120,10 @@ impl Tools {
             Ok(plan)
         };
         match planned.await {
-            Ok(Plan { path, after, expect, report, .. }) => {
+            Ok(Plan { path, after, expect, report, seen, .. }) => {
                 let written = self.executor.write(effect, Write { path, expect, note: report }, &after).await;
-                Ok(conclude(written.map_err(lost)?))
+                let output = conclude(written.map_err(lost)?);
+                Ok(if output.outcome == ToolOutcome::Ok { Output { file: seen, ..output } } else { output })
             }
             // The file may look wrong just because this very call changed it, before the server restarted.
             Err(failure) => {
@@ -155,13 +168,7 @@ fn rewrite(name: &str, before: Option<&[u8]>, content: &str, masker: &Masker) ->
 
 fn amend(name: &str, before: &[u8], edit: &Edit, masker: &Masker) -> Result<(Vec<u8>, String), String> {
     let text = Text::decode(before).ok_or("It is a binary file.")?;
-    let encoding = text.form.unusual_encoding().unwrap_or("UTF-8");
-    if text.form.encode(&text.body).as_deref() != Some(before) {
-        return Err(format!("It is not sound {encoding}, so an edit would alter other parts of it."));
-    }
     let edited = edit.apply(&text, masker, MAX_READ)?;
-    let after = text.form.encode(&edited.body).ok_or_else(|| {
-        format!("Its encoding, {encoding}, lacks a character in `new`. Use an escape, or convert the file first.")
-    })?;
+    let after = text.replace(before, &edited.replacements)?;
     Ok((after, format!("Edited {name}: {} at {}.", count(edited.lines.len(), "replacement"), list(&edited.lines))))
 }

@@ -3,7 +3,7 @@
 use crate::{
     mask::{MASK, Masker},
     output::shorten,
-    text::Text,
+    text::{Replacement, Text},
 };
 
 const MAX_LISTED: usize = 10;
@@ -21,7 +21,7 @@ pub struct Edit {
 }
 
 pub struct Edited {
-    pub body: String,
+    pub replacements: Vec<Replacement>,
     /// Where each match began, before the edit.
     pub lines: Vec<usize>,
 }
@@ -47,17 +47,17 @@ impl Edit {
                 list(&lines)
             ));
         }
-        let (mut body, mut copied) = (String::new(), 0);
+        let (mut replacements, mut added) = (Vec::new(), 0);
         for start in starts {
-            body.push_str(&text.body[copied..flat.original(start)]);
             let line_end = flat.ends.get(flat.line_of(start)).map_or(text.form.line_end, |end| end.kind);
-            body.push_str(&new.replace('\n', line_end));
-            copied = flat.original(start + old.len());
-            if body.len() > limit {
+            let new = new.replace('\n', line_end);
+            added += new.len();
+            if added > limit {
                 return Err(format!("The file would grow past {} MiB.", limit >> 20));
             }
+            replacements.push(Replacement { range: flat.original(start)..flat.original(start + old.len()), new });
         }
-        Ok(Edited { body: body + &text.body[copied..], lines })
+        Ok(Edited { replacements, lines })
     }
 }
 
@@ -114,8 +114,6 @@ fn hint(text: &str, old: &str, new: &str) -> String {
     let numbered = |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok());
     let advice = if old.contains(MASK) {
         format!("{MASK} stands for a hidden value; match the text beside it instead.")
-    } else if old.contains('\u{fffd}') {
-        "\u{fffd} stands for a byte that is not text; match the text beside it instead.".to_owned()
     } else if let Some(line) = find_ignoring_spaces(text, old) {
         format!("It differs only in white space from:\n{}", quote(text, line, old))
     } else if old.lines().all(numbered) {

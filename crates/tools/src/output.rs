@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use async_trait::async_trait;
-use drover_protocol::{Attachment, BlobId, ToolOutcome};
+use drover_protocol::{Attachment, BlobId, FileVersion, ToolOutcome};
 
 /// What the model sees of a long output. The end matters more: that is where errors and totals are.
 const SHOWN_HEAD: usize = 6 << 10;
@@ -27,6 +27,8 @@ pub struct Output {
     pub text: String,
     /// An image, or the whole of a text that was cut.
     pub attachments: Vec<Attachment>,
+    /// The file that the call has read or written.
+    pub file: Option<FileVersion>,
 }
 
 /// Either way the model gets an output; this only lets `?` end a call early.
@@ -34,7 +36,7 @@ pub type Ran<T = Output> = Result<T, Output>;
 
 impl Output {
     pub(crate) fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
-        Self { outcome, text: text.into(), attachments: Vec::new() }
+        Self { outcome, text: text.into(), attachments: Vec::new(), file: None }
     }
 
     pub(crate) fn ok(text: impl Into<String>) -> Self {
@@ -65,7 +67,7 @@ impl Output {
         let left_out = text.len() - head.len() - tail.len();
         let head = head.strip_suffix('\n').unwrap_or(head);
         let text = format!("{head}\n[{left_out} bytes are left out here. {rest}]\n{tail}");
-        Self { outcome, text, attachments: stored.into_iter().collect() }
+        Self { outcome, text, attachments: stored.into_iter().collect(), file: None }
     }
 }
 

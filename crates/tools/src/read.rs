@@ -2,8 +2,8 @@
 
 use std::{fmt::Write, path::Path};
 
-use drover_exec::{Kind, Stat, files::MAX_READ};
-use drover_protocol::BlobId;
+use drover_exec::{Kind, Stat, digest, files::MAX_READ};
+use drover_protocol::{BlobId, FileVersion};
 
 use crate::{
     Output, Tools,
@@ -93,13 +93,16 @@ impl Tools {
     async fn read_file(&self, name: &str, path: &Path, size: u64, range: Range) -> Ran {
         let slice = self.executor.read(path, 0, MAX_READ).await?;
         if let Some(media_type) = image_type(&slice.bytes) {
-            return self.read_image(name, media_type, size, slice.bytes).await;
+            let file = Some(FileVersion { path: self.whole(path), digest: digest(&slice.bytes) });
+            return Ok(Output { file, ..self.read_image(name, media_type, size, slice.bytes).await? });
         }
-        let name = name.to_owned();
+        let (name, path) = (name.to_owned(), self.whole(path));
         self.compute(move |masker| {
-            let text = Text::decode(&slice.bytes).ok_or_else(|| {
-                Output::error(format!("{name} is a binary file of {size} bytes. Inspect it with a shell command."))
-            })?;
+            let file = Some(FileVersion { path, digest: digest(&slice.bytes) });
+            let Some(text) = Text::decode(&slice.bytes) else {
+                let why = format!("{name} is a binary file of {size} bytes. Inspect it with a shell command.");
+                return Err(Output { file, ..Output::error(why) });
+            };
             let (plain, mut notes) = (text.plain(), String::new());
             if let Some(encoding) = text.form.unusual_encoding() {
                 let _ = writeln!(notes, "[Read as {encoding}, which edits keep.]");
@@ -115,7 +118,9 @@ impl Tools {
                 masker.mask(&plain)
             };
             let lines = range.show(masked.lines());
-            lines.map(|lines| Output::ok(lines + &notes)).map_err(|error| Output::error(error + &notes))
+            lines
+                .map(|lines| Output { file, ..Output::ok(lines + &notes) })
+                .map_err(|error| Output::error(error + &notes))
         })
         .await
     }

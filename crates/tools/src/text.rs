@@ -1,41 +1,43 @@
-//! Text files in the encodings that editors save, decoded so that they can be saved again byte for byte.
+//! Text files in whatever encoding they were saved, and changing them without touching any other byte.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use std::ops::Range;
+
+use drover_exec::files::guess_encoding;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 /// How much of a file's start tells whether it is text.
 const SAMPLE: usize = 8000;
-/// A stray byte in UTF-8 stands as this private-use character plus its value, until it is written back.
-const STRAY: u32 = 0x10_FE00;
 
 pub struct Text {
-    /// Without its byte order mark, but with its own line ends.
+    /// Without its byte order mark, but with its own line ends. Bytes that the encoding does not have are U+FFFD.
     pub body: String,
     pub form: Form,
 }
 
+/// How a file was saved.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Form {
     encoding: &'static Encoding,
-    marked: bool,
+    /// The length of its byte order mark.
+    mark: usize,
     /// The commonest one.
     pub line_end: &'static str,
+}
+
+/// New text for a part of a [`Text::body`].
+pub struct Replacement {
+    pub range: Range<usize>,
+    pub new: String,
 }
 
 impl Text {
     /// `None` if it is binary.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (encoding, mark) = Encoding::for_bom(bytes).or_else(|| Some((guess(bytes)?, 0)))?;
-        let bytes = &bytes[mark..];
-        let mut body = String::with_capacity(bytes.len());
-        if encoding == UTF_8 {
-            for chunk in bytes.utf8_chunks() {
-                body.push_str(chunk.valid());
-                body.extend(chunk.invalid().iter().filter_map(|&byte| char::from_u32(STRAY + u32::from(byte))));
-            }
-        } else {
-            body.push_str(&encoding.decode_without_bom_handling(bytes).0);
-        }
-        if body.bytes().take(SAMPLE).any(|byte| byte == 0) {
+        let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess_encoding(bytes), 0));
+        let body = encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned();
+        let sample = &body.as_bytes()[..body.len().min(SAMPLE)];
+        let controls = sample.iter().filter(|byte| matches!(byte, 0..=6 | 14..=26 | 28..=31)).count();
+        if sample.contains(&0) || (encoding != UTF_8 && controls * 20 > sample.len()) {
             return None;
         }
         let line_end = match body.matches('\n').count() {
@@ -43,19 +45,50 @@ impl Text {
             lines if body.matches("\r\n").count() * 2 > lines => "\r\n",
             _ => "\n",
         };
-        Some(Self { body, form: Form { encoding, marked: mark > 0, line_end } })
+        Some(Self { body, form: Form { encoding, mark, line_end } })
     }
 
-    /// As models and people see it: every line ends in `\n`, and a stray byte is U+FFFD.
+    /// As models and people see it: every line ends in `\n`.
     pub fn plain(&self) -> String {
-        let line_end = if self.form.line_end == "\r" { "\r" } else { "\r\n" };
-        let plain = self.body.replace(line_end, "\n");
-        if has_strays(&plain) { plain.replace(|letter| stray(letter).is_some(), "\u{fffd}") } else { plain }
+        self.body.replace(if self.form.line_end == "\r" { "\r" } else { "\r\n" }, "\n")
+    }
+
+    /// The file's bytes after the replacements, which are in order. `bytes` are those that this text was decoded from.
+    /// The error is for the model.
+    pub fn replace(&self, bytes: &[u8], replacements: &[Replacement]) -> Result<Vec<u8>, String> {
+        let (form, name) = (self.form, self.form.encoding.name());
+        let lacking =
+            || format!("Its encoding, {name}, lacks a character in `new`. Use an escape, or convert the file first.");
+        let (mut body, mut copied) = (String::new(), 0);
+        for Replacement { range, new } in replacements {
+            body.extend([&self.body[copied..range.start], new]);
+            copied = range.end;
+        }
+        body.push_str(&self.body[copied..]);
+
+        // Mostly, encoding the text gives its bytes back. But a file may have stray bytes, and an encoding may have two
+        // spellings of one character.
+        let after = if form.encode(&self.body).as_deref() == Some(bytes) {
+            form.encode(&body).ok_or_else(lacking)?
+        } else {
+            let mut position = form.byte_positions(bytes);
+            let (mut after, mut copied) = (Vec::new(), 0);
+            for Replacement { range, new } in replacements {
+                after.extend(&bytes[copied..position(range.start)]);
+                after.extend(Form { mark: 0, ..form }.encode(new).ok_or_else(lacking)?);
+                copied = position(range.end);
+            }
+            [&after, &bytes[copied..]].concat()
+        };
+        if form.encoding.decode_without_bom_handling(&after[form.mark..]).0 != body {
+            return Err(format!("In its encoding, {name}, the result would read differently. Convert the file first."));
+        }
+        Ok(after)
     }
 }
 
 impl Form {
-    pub const PLAIN: Self = Self { encoding: UTF_8, marked: false, line_end: "\n" };
+    pub const PLAIN: Self = Self { encoding: UTF_8, mark: 0, line_end: "\n" };
 
     /// The name of its encoding, unless that is UTF-8.
     pub fn unusual_encoding(self) -> Option<&'static str> {
@@ -64,58 +97,83 @@ impl Form {
 
     /// Leaves line ends as they are. `None` if the encoding lacks one of the characters.
     pub fn encode(self, body: &str) -> Option<Vec<u8>> {
-        let text = if self.marked { format!("\u{feff}{body}") } else { body.to_owned() };
+        let text = if self.mark > 0 { format!("\u{feff}{body}") } else { body.to_owned() };
         if self.encoding == UTF_16LE {
             Some(text.encode_utf16().flat_map(u16::to_le_bytes).collect())
         } else if self.encoding == UTF_16BE {
             Some(text.encode_utf16().flat_map(u16::to_be_bytes).collect())
-        } else if self.encoding == UTF_8 && has_strays(&text) {
-            let mut bytes = Vec::with_capacity(text.len());
-            for letter in text.chars() {
-                match stray(letter) {
-                    Some(byte) => bytes.push(byte),
-                    None => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
-                }
-            }
-            Some(bytes)
         } else {
             let (bytes, _, lacking) = self.encoding.encode(&text);
             (!lacking).then(|| bytes.into_owned())
         }
     }
+
+    /// A function from an offset in the decoded text to the same place in `bytes`. The offsets must not go back.
+    fn byte_positions(self, bytes: &[u8]) -> impl FnMut(usize) -> usize {
+        let mut decoder = self.encoding.new_decoder_without_bom_handling();
+        let (mut read, mut decoded) = (self.mark, 0);
+        move |offset| {
+            while decoded < offset && read < bytes.len() {
+                let (_, _, written, _) = decoder.decode_to_utf8(&bytes[read..=read], &mut [0; 32], false);
+                read += 1;
+                decoded += written;
+            }
+            // The decoder knows a stray byte for one only when the next comes, and then gives both at once.
+            if decoded > offset { read - 1 } else { read }
+        }
+    }
 }
 
-fn stray(letter: char) -> Option<u8> {
-    u8::try_from(u32::from(letter).checked_sub(STRAY)?).ok()
-}
+#[cfg(test)]
+mod tests {
+    use encoding_rs::{BIG5, EUC_JP, EUC_KR, GBK, ISO_2022_JP, KOI8_U, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
 
-/// A quick test, by the first byte that all such characters have.
-fn has_strays(text: &str) -> bool {
-    text.as_bytes().contains(&0xF4)
-}
+    use super::*;
 
-fn guess(bytes: &[u8]) -> Option<&'static Encoding> {
-    let sample = &bytes[..bytes.len().min(SAMPLE)];
-    let is_control = |byte: &u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
-    if sample.contains(&0) {
-        // UTF-16 with no mark shows by its ASCII characters, which have a zero on one side.
-        let mostly_ascii = |low: usize| {
-            let ascii = |pair: &&[u8]| pair[1 - low] == 0 && pair[low].is_ascii() && !is_control(&pair[low]);
-            sample.chunks_exact(2).filter(ascii).count() * 3 > sample.len()
-        };
-        return [(UTF_16LE, 0), (UTF_16BE, 1)].into_iter().find(|(_, low)| mostly_ascii(*low)).map(|(it, _)| it);
+    fn replace_all(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
+        let text = Text::decode(bytes).expect("text");
+        let replacement = |(start, _)| Replacement { range: start..start + old.len(), new: new.to_owned() };
+        text.replace(bytes, &text.body.match_indices(old).map(replacement).collect::<Vec<_>>())
     }
-    if str::from_utf8(bytes).is_ok() {
-        return Some(UTF_8);
+
+    #[test]
+    fn no_character_of_a_legacy_encoding_is_split() {
+        for (encoding, comment) in [
+            (SHIFT_JIS, "表示とソースの場所を設定します"),
+            (SHIFT_JIS, "表示"),
+            (SHIFT_JIS, "ソース"),
+            (SHIFT_JIS, "機能"),
+            (SHIFT_JIS, "表"),
+            (EUC_JP, "表示とソースの場所を設定します"),
+            (ISO_2022_JP, "ボタンの場所を設定します"),
+            (BIG5, "許多功能的設定都在這個檔案裡"),
+            (GBK, "这个文件里有许多功能的设置，誠実"),
+            (EUC_KR, "이 파일에서 경로를 설정합니다"),
+            (WINDOWS_1251, "здесь задаётся путь к журналу"),
+            (KOI8_U, "здесь задается путь к журналу"),
+            (WINDOWS_1252, "der Pfad für später"),
+        ] {
+            let save =
+                |separator: &str| encoding.encode(&format!("; {comment}\ndir=data{separator}logs\n")).0.into_owned();
+            assert!(Text::decode(&save("\\")).expect("text").body.contains(comment), "{comment}");
+            assert_eq!(replace_all(&save("\\"), "\\", "/"), Ok(save("/")), "{comment}");
+        }
     }
-    if sample.iter().filter(|byte| is_control(byte)).count() * 20 > sample.len() {
-        return None;
+
+    #[test]
+    fn bytes_that_would_not_survive_decoding_are_kept() {
+        // Shift-JIS has the character ED40 a second time as FA5C, which is what an encoder writes.
+        let japanese = [&SHIFT_JIS.encode("表示とソースの場所を設定します").0[..], b"\xed\x40"].concat();
+        for start in [&japanese[..], b"\xef\xbb\xbfa \xff \xc3", b"mixed \xff \xc3\xa9 "] {
+            let save = |word: &[u8]| [start, word, b"\n", start, word].concat();
+            assert_eq!(replace_all(&save(b"old"), "old", "newer"), Ok(save(b"newer")), "{start:?}");
+        }
     }
-    let (mut sound, mut broken) = (0, 0);
-    for chunk in bytes.utf8_chunks() {
-        sound += chunk.valid().len() - chunk.valid().chars().count();
-        broken += chunk.invalid().len();
+
+    #[test]
+    fn a_character_that_the_encoding_lacks_or_would_change_is_refused() {
+        let bytes = SHIFT_JIS.encode("表示とソースの場所を設定します: x").0;
+        assert!(replace_all(&bytes, "x", "🙂").is_err_and(|why| why.contains("lacks a character")));
+        assert!(replace_all(&bytes, "x", "¥").is_err_and(|why| why.contains("read differently")));
     }
-    // Windows-1252 gives every byte a character, so it also carries other old encodings through unharmed.
-    Some(if sound >= broken { UTF_8 } else { WINDOWS_1252 })
 }

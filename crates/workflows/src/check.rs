@@ -44,8 +44,12 @@ pub fn read(bytes: &[u8], misfit: impl Fn(&str) -> Option<String>) -> Result<Def
         return Err(vec![Fault { line: 1, column: 1, message: format!("it has more than {MAX_FILE_BYTES} bytes") }]);
     }
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    let text = if is_damaged { encoding_rs::WINDOWS_1252.decode(bytes).0 } else { text };
     let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
+    if let Some(index) = text.lines().position(|line| line.contains('\0') || (is_damaged && line.contains('\u{fffd}')))
+    {
+        let message = "this line is not UTF-8; save the file as UTF-8".to_owned();
+        return Err(vec![Fault { line: index as u64 + 1, column: 1, message }]);
+    }
     let definition: Definition = yaml(&text).map_err(|fault| vec![fault])?;
     let mut checker = Checker { definition: &definition, faults: Vec::new() };
     checker.whole();
@@ -340,6 +344,12 @@ mod tests {
             assert_eq!(faults(text), [""; 0], "{name}");
             assert_eq!(read(&wide, |_| None), read(text.as_bytes(), |_| None));
         }
+    }
+
+    #[test]
+    fn a_file_in_a_legacy_encoding_is_refused_with_its_line() {
+        let faults = read(b"steps:\n# caf\xe9 au lait\n", |_| None).expect_err("a fault");
+        assert_eq!(faults[0].at("f"), "f:2:1: this line is not UTF-8; save the file as UTF-8");
     }
 
     #[test]

@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,17 +42,32 @@ async fn a_bad_edit_keeps_the_last_good_values_of_its_own_unit() {
     assert!(errors(&settings).is_empty() && !settings.titles() && settings.split("main/m").is_err());
 }
 
-#[test]
-fn half_a_save_is_never_applied_but_a_file_that_stays_empty_is() {
+#[tokio::test]
+async fn half_a_save_is_never_applied_however_often_it_is_looked_at_but_a_file_that_stays_empty_is() {
     let (_folder, path, config) = open(GOOD);
-    for partial in ["", "", "", "mode = 'full'", GOOD] {
+    for partial in ["", "mode = 'full'", &GOOD[..GOOD.find("mode =").unwrap()], GOOD] {
         fs::write(&path, partial).unwrap();
-        config.poll();
+        (0..30).for_each(|_| config.poll());
         assert_eq!(config.current().mode, Mode::ReadOnly);
     }
     fs::remove_file(&path).unwrap();
-    (0..10).for_each(|_| config.poll());
-    assert_eq!(config.current().mode, Mode::Auto);
+    assert_eq!(config.fresh().await.mode, Mode::Auto);
+}
+
+#[tokio::test]
+async fn a_file_that_is_still_open_for_writing_is_neither_applied_nor_patched() {
+    let (_folder, path, config) = open(GOOD);
+    // As an editor that keeps a backup saves: into a new file, which has none of the signs of one that was cut.
+    fs::rename(&path, path.with_extension("old")).unwrap();
+    let mut file = fs::File::create(&path).unwrap();
+    file.write_all(b"titles = false\n").unwrap();
+    assert_eq!(config.fresh().await.mode, Mode::ReadOnly);
+    assert!(config.patch(&json!({"mode": "full"})).unwrap_err().to_string().contains("another program is saving"));
+
+    file.write_all(b"mode = 'ask'\n").unwrap();
+    drop(file);
+    let settings = config.fresh().await;
+    assert_eq!((settings.mode, settings.titles()), (Mode::Ask, false));
 }
 
 #[tokio::test]

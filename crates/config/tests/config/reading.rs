@@ -91,8 +91,6 @@ fn a_file_saved_on_windows_loads_the_same() {
         marked.clone().into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&crlf, u16::to_le_bytes),
-        crlf.chars().map(|letter| letter as u8).collect(),
         recased.replace("base_url", "Base-URL").replace("[providers", "[Providers").into_bytes(),
     ];
     let clean = parse(GOOD);
@@ -102,6 +100,18 @@ fn a_file_saved_on_windows_loads_the_same() {
         assert_eq!(errors(&settings), [""; 0], "form {n}");
         assert_eq!((&settings.model, settings.mode), (&clean.model, Mode::ReadOnly), "form {n}");
         assert_eq!(settings.providers()[0], clean.providers()[0], "form {n}");
+    }
+}
+
+#[test]
+fn a_file_in_an_encoding_with_no_mark_says_how_to_save_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (home, text) = (Home::at(folder.path()), format!("{GOOD}[store]\nurl = 'postgres://me@db/drover'\n"));
+    for bytes in [utf16(&text, u16::to_le_bytes), text.chars().map(|letter| letter as u8).collect()] {
+        std::fs::write(home.config_file(), bytes).unwrap();
+        let settings = Config::load(&home, variables(&[])).current();
+        assert_eq!(errors(&settings)[0], "config.toml:1: this line is not UTF-8; save the file as UTF-8");
+        assert!(settings.check_store().is_err());
     }
 }
 

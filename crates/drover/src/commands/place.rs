@@ -11,7 +11,7 @@ use drover_client::{
 
 use crate::{exit::usage, screen};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Place {
     /// This folder instead of the current one. In another environment, a relative one starts from the home there
     #[arg(short = 'C', value_name = "DIR")]

@@ -27,8 +27,11 @@ pub struct Policy {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the rules (the default)
-    List,
+    /// List the rules, with those that Claude Code's settings add in this folder (the default)
+    List {
+        #[command(flatten)]
+        place: Place,
+    },
     /// Add a rule that lets something go ahead unasked
     Allow(Written),
     /// Add a rule that makes something ask
@@ -80,8 +83,8 @@ struct Written {
 impl Policy {
     pub async fn run(self) -> Result<Exit> {
         let (client, format) = (&connect::client().await?, self.format);
-        match self.action.unwrap_or(Action::List) {
-            Action::List => list(&client.policy().await?, format),
+        match self.action.unwrap_or_else(|| Action::List { place: Place::default() }) {
+            Action::List { place } => list(client, &place, format).await,
             Action::Allow(written) => written.add(client, Verdict::Allow).await,
             Action::Ask(written) => written.add(client, Verdict::Ask).await,
             Action::Deny(written) => written.add(client, Verdict::Deny).await,
@@ -118,10 +121,20 @@ fn spell(rule: &Rule) -> String {
     rule.project.as_ref().map_or_else(|| rule.to_string(), |project| format!("{rule} (in {project})"))
 }
 
-fn list(policy: &protocol::Policy, format: Format) -> Result<()> {
+async fn list(client: &Client, place: &Place, format: Format) -> Result<()> {
+    let policy = client.policy().await?;
     if format.json {
-        return screen::print_json(policy);
+        return screen::print_json(&policy);
     }
+    // The policy itself can be listed from anywhere, even from a folder that the server does not have.
+    let (added, warnings) = match project(client, place).await {
+        Ok(project) => (project.rules, project.warnings),
+        Err(error) => (Vec::new(), vec![format!("the rules of Claude Code's settings are not listed: {error}")]),
+    };
+    warnings.iter().for_each(screen::warn);
+    let added = added.iter().map(|rule| {
+        [String::new(), "this folder".to_owned(), format!("{rule} ({})", rule.source.as_deref().unwrap_or_default())]
+    });
     let own = (1..).zip(&policy.rules).map(|(number, rule): (usize, _)| {
         [number.to_string(), rule.project.clone().unwrap_or_else(|| "every project".into()), rule.to_string()]
     });
@@ -131,7 +144,7 @@ fn list(policy: &protocol::Policy, format: Format) -> Result<()> {
             .chain(trust.rules.iter().map(|rule| format!("from that: {rule}")));
         lines.map(|line| [String::new(), trust.project.clone(), line])
     });
-    format.list(&own.chain(trusted).collect::<Vec<_>>(), "no rules", ["#", "where", "rule"], Clone::clone)
+    format.list(&own.chain(trusted).chain(added).collect::<Vec<_>>(), "no rules", ["#", "where", "rule"], Clone::clone)
 }
 
 async fn remove(client: &Client, named: &str) -> Result<()> {
@@ -152,6 +165,7 @@ async fn check(client: &Client, asked: PolicyCheck, format: Format) -> Result<Ex
     if format.json {
         screen::print_json(&found)?;
     } else {
+        found.warnings.iter().for_each(screen::warn);
         let sandbox = if found.sandboxed { "in the sandbox" } else { "with no sandbox" };
         screen::print(format_args!("{} ({} mode, {sandbox})", found.verdict, found.mode))?;
         for finding in &found.findings {

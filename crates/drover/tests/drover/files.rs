@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use drover_testkit::assert_holds;
+use drover_testkit::{assert_holds, call, say};
 use serde_json::{Value, json};
 
 use crate::{started, text};
@@ -68,7 +68,7 @@ async fn an_edit_keeps_the_encoding_and_the_line_ends() {
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         |text| text.chars().map(|letter| letter as u8).collect(),
-        |text| [b"mixed \xff \xc3\xa9\r\n", text.as_bytes()].concat(),
+        |text| [b"\xef\xbb\xbfmixed \xff \xc3\xa9\r\n", text.as_bytes()].concat(),
     ];
     let names: Vec<_> = (0..forms.len()).map(|number| number.to_string()).collect();
     names.iter().zip(forms).for_each(|(name, save)| drover.write(name, save("café\none\ntwo\nend")));
@@ -121,4 +121,47 @@ async fn search_respects_gitignore_and_is_bounded() {
     assert_eq!(outputs[..4], [&all.concat(), &all[3], "src/a.rs\nsrc/deep/b.rs\n", "target/c.rs\n"]);
     assert_holds(outputs[4], "many:200:hay\n[The search stopped here");
     assert_holds(outputs[5], "unclosed group");
+}
+
+#[tokio::test]
+async fn a_shift_jis_file_is_read_searched_and_edited_by_its_characters() {
+    let drover = started().await;
+    let save = |separator: &str| {
+        encoding_rs::SHIFT_JIS.encode(&format!("; 表示とソースの場所\ndir=data{separator}logs\n")).0.into_owned()
+    };
+    drover.write("a.ini", save("\\"));
+    let calls = [
+        ("read", json!({"path": "a.ini"})),
+        ("grep", json!({"pattern": "ソース"})),
+        ("edit", json!({"path": "a.ini", "old": "\\", "new": "/", "all": true})),
+    ];
+    let results = drover.calls(json!({"mode": "auto"}), &calls).await;
+    assert_holds(&results[0]["output"], "Read as Shift_JIS");
+    assert_holds(&results[1]["output"], "a.ini:1:; 表示とソースの場所");
+    assert_eq!(fs::read(drover.work.join("a.ini")).unwrap(), save("/"));
+}
+
+#[tokio::test]
+async fn write_never_replaces_what_the_agent_has_not_seen_even_after_a_restart_or_an_edit() {
+    let mut drover = started().await;
+    drover.write("a", "one\n");
+    let write = |path: &str, content: &str| call("write", json!({"path": path, "content": content}));
+    let (read, (tool, arguments)) = (|| call("read", json!({"path": "./a"})), edit("a", "one", "1"));
+    let first_turn = [read(), write("b", "first"), write("b", "second"), say("done")];
+    let refused = [write("a", "ONE\n"), write("b", "third"), call(tool, arguments), write("a", "ONE\n")];
+    let mended = [read(), write("a", "ONE\nmine\n"), say("done")];
+    drover.model.on("MARK", first_turn.into_iter().chain(refused).chain(mended));
+    let session = drover.begin_with("MARK", json!({"mode": "auto"})).await;
+    drover.finish(&session).await;
+
+    drover.write("a", "one\nmine\n");
+    drover.write("b", "mine");
+    drover.restart().await;
+    drover.message(&session, "go on").await;
+    drover.finish_turn(&session, 2).await;
+    let results = drover.events(&session, "tool.finished").await;
+    let outcomes: Vec<_> = results.iter().map(|result| text(&result["outcome"])).collect();
+    assert_eq!(outcomes, ["ok", "ok", "ok", "error", "error", "ok", "error", "ok", "ok"]);
+    assert_holds(&results[3]["output"], "changed since you last read or wrote it");
+    assert_eq!([drover.read("a"), drover.read("b")], ["ONE\nmine\n", "mine"]);
 }

@@ -7,6 +7,7 @@ mod api;
 mod background;
 mod chat;
 mod children;
+mod claude_permissions;
 mod cli;
 mod clock;
 mod cluster;

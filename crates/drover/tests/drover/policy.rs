@@ -204,3 +204,56 @@ async fn a_glob_with_no_slash_restricts_at_any_depth() {
     let results = drover.calls(json!({}), &writes).await;
     assert_eq!(results.iter().map(|result| &result["outcome"]).collect::<Vec<_>>(), ["denied", "denied", "ok"]);
 }
+
+/// Other ways to write the workspace, which has become a repository.
+fn spellings_of_the_project(drover: &drover_testkit::Drover) -> Vec<String> {
+    repository(drover);
+    by_hand(drover, "mkdir sub; ln -s ../work ~/link; git worktree add -q ../tree");
+    let work = drover.work.display();
+    let paths = ["/", "/sub", "/sub/..", "/../tree", "/../home/link"].map(|rest| format!("{work}{rest}"));
+    paths.into_iter().chain(["~/link".to_owned(), format!("local:{work}")]).collect()
+}
+
+#[tokio::test]
+async fn a_rules_project_is_resolved_or_refused() {
+    let drover = started().await;
+    let put = async |project: &str| {
+        let mut policy = drover.get("/policy").await;
+        policy["rules"] = json!([{"verdict": "allow", "subject": "command", "pattern": "make", "project": project}]);
+        drover.attempt("PUT", "/policy", policy).await
+    };
+    for project in spellings_of_the_project(&drover) {
+        assert_eq!(put(&project).await.json["rules"][0]["project"], json!(drover.work), "{project}");
+    }
+    drover.cli(&["policy", "check", "make", "--mode", "ask"]).await.exits(0);
+    for relative in ["work", "./work", ""] {
+        put(relative).await.refuses(422, "bad_project", "give the full path");
+    }
+    put(&format!("{}/tpyo", drover.work.display())).await.refuses(422, "bad_project", "no such folder");
+    assert_eq!(put("nowhere:/app").await.status, 422);
+}
+
+#[tokio::test]
+async fn a_rule_that_was_stored_with_its_project_unresolved_holds_or_is_reported() {
+    let drover = started().await;
+    let (mut projects, other) = (spellings_of_the_project(&drover), beside(&drover, "other"));
+    projects.push("work".into());
+    let rule = |verdict: &str, pattern: &str, project: &str| json!({"verdict": verdict, "subject": "command", "pattern": pattern, "project": project});
+    let mut policy = drover.get("/policy").await;
+    let denials = projects.iter().enumerate().map(|(number, project)| rule("deny", &format!("run{number}"), project));
+    policy["rules"] =
+        denials.chain([rule("allow", "make", &projects[0]), rule("allow", "just", &projects[1])]).collect();
+    let store = rusqlite::Connection::open(drover.home.join("drover.db")).unwrap();
+    store.execute("UPDATE policy SET document = ?1", [policy.to_string()]).unwrap();
+
+    for number in 0..projects.len() {
+        drover.cli(&["policy", "check", &format!("run{number}")]).await.exits(1);
+        drover
+            .cli(&["policy", "check", &format!("run{number}"), "--mode", "full", "-C", other.to_str().unwrap()])
+            .await
+            .exits(0);
+    }
+    drover.cli(&["policy", "check", "make", "--mode", "ask"]).await.exits(0);
+    drover.cli(&["policy", "check", "just", "--mode", "ask"]).await.exits(3).says("so it does not apply");
+    drover.cli(&["policy", "deny", "command", "more"]).await.exits(0);
+}

@@ -81,3 +81,19 @@ async fn with_no_settings_a_standard_key_chooses_its_provider() {
     drover.start().await;
     drover.cli(&["status"]).await.exits(0).prints("using groq/").prints("since GROQ_API_KEY is set");
 }
+
+#[tokio::test]
+async fn with_no_settings_a_key_goes_to_the_address_beside_it_and_no_command_sees_its_headers() {
+    let mut drover = installed().await;
+    std::fs::remove_file(drover.home.join("config.toml")).unwrap();
+    let address = drover.model.url().to_owned();
+    drover.env.insert("ANTHROPIC_AUTH_TOKEN".into(), "the-gateways-token".into());
+    drover.env.insert("ANTHROPIC_BASE_URL".into(), address.clone());
+    drover.env.insert("ANTHROPIC_CUSTOM_HEADERS".into(), "x-gateway: a-second-secret".into());
+    drover.model.on("MARK", [crate::shell("env"), say("hello")]);
+    drover.cli(&["run", "MARK"]).await.exits(0).says(&format!("since ANTHROPIC_AUTH_TOKEN is set, for {address}"));
+    let request = drover.model.last("MARK");
+    assert_eq!(request.header("authorization"), Some("Bearer the-gateways-token"));
+    assert_eq!(request.header("x-gateway"), Some("a-second-secret"));
+    assert!(request.mentions("PATH=") && !request.mentions("a-second-secret") && !request.mentions("gateways-token"));
+}

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     facts::{first_line, repository},
-    real, stat,
+    globs, real, stat,
 };
 use crate::{
     sandbox::{self, Scratch},
@@ -34,20 +34,32 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
     let mut roots: Vec<_> = survey.workspace.iter().filter_map(|folder| repository(folder)).collect();
     roots.dedup();
     let root = repository(cwd).unwrap_or(cwd).to_owned();
-    let main = git_folders(&root).pop().filter(|git| git.ends_with(".git"));
+    let project = project_of(cwd);
+    let checkouts: Vec<_> = survey.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
+    let matches = globs::expand(&survey.globs, &checkouts);
+    let projects = survey.projects.iter().map(resolve);
     Ok(Layout {
         sandbox: sandbox::find(&survey.choice),
         home: home.to_owned(),
         temp: scratch.temp(&survey.session),
         cache: scratch.cache(cwd),
         agent_home: scratch.agent_home(&survey.session),
-        real: survey.paths.iter().map(resolve).collect(),
+        real: survey.paths.iter().map(resolve).chain(matches.paths).collect(),
+        has_too_many_matches: matches.is_cut,
+        projects: projects.filter_map(|(written, paths)| Some((written, project_of(paths.first()?)))).collect(),
         git: roots.iter().flat_map(|root| git_folders(root)).collect(),
         git_files: roots.iter().map(|root| root.join(".git")).filter(|git| git.is_file()).collect(),
-        project: main.and_then(|git| Some(git.parent()?.to_owned())).unwrap_or_else(|| root.clone()),
+        project,
         user_home: user_homes[0].clone(),
         root,
     })
+}
+
+/// The top of a folder's main checkout, or else the folder itself.
+fn project_of(folder: &Path) -> PathBuf {
+    let root = repository(folder).unwrap_or(folder);
+    let main = git_folders(root).pop().filter(|git| git.ends_with(".git"));
+    main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
 }
 
 /// A checkout's own git folder, and for a worktree then the one that it shares. They become writable, and an agent may

@@ -1,7 +1,9 @@
 //! Blocking file operations on this machine's disk. An executor serves them; errors name the path.
 
+mod encoding;
 mod facts;
 mod gather;
+mod globs;
 mod layout;
 mod pin;
 mod search;
@@ -13,6 +15,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+pub use encoding::guess_encoding;
 pub(crate) use facts::{facts, git_folder, repository, shell};
 pub use gather::gather;
 pub(crate) use layout::layout;

@@ -1,17 +1,19 @@
 //! Finding files by name and lines by pattern, leaving out what `.gitignore` does.
 
 use std::{
+    collections::HashMap,
     io::{self, Read},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use encoding_rs::UTF_8;
 use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Encoding, SearcherBuilder, sinks};
+use grep_searcher::{BinaryDetection, Encoding, Searcher, SearcherBuilder, sinks};
 use ignore::WalkBuilder;
 
-use super::{facts::repository, failed, open, pin};
+use super::{facts::repository, failed, guess_encoding, open, pin};
 use crate::wire::{Found, Hit, Search};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -26,9 +28,7 @@ pub fn search(search: &Search) -> io::Result<Found> {
     let root = &search.root;
     pin(root).map_err(failed("search", root))?;
     let (limit, began) = (search.limit.min(MAX_HITS), Instant::now());
-    let mut builder = SearcherBuilder::new();
-    let mut usual = builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
-    let mut one_byte = builder.encoding(Encoding::new("windows-1252").ok()).build();
+    let mut searchers = HashMap::new();
     let mut found = Found::default();
     for entry in walk(root, &search.private).sort_by_file_name(Ord::cmp).build() {
         found.more |= began.elapsed() > MAX_SEARCH_TIME;
@@ -63,7 +63,9 @@ pub fn search(search: &Search) -> io::Result<Found> {
                 let searched = open(path).and_then(|file| {
                     let mut start = Vec::new();
                     (&file).take(SAMPLE_BYTES).read_to_end(&mut start)?;
-                    let searcher = if is_one_byte(&start) { &mut one_byte } else { &mut usual };
+                    // A file with a zero is binary, or has a byte-order mark, which the searcher follows by itself.
+                    let encoding = if start.contains(&0) { UTF_8 } else { guess_encoding(&start) };
+                    let searcher = searchers.entry(encoding).or_insert_with(|| searcher(encoding));
                     searcher.search_reader(regex, start.chain(file), lines)
                 });
                 found.unreadable += usize::from(searched.is_err());
@@ -73,9 +75,11 @@ pub fn search(search: &Search) -> io::Result<Found> {
     Ok(found)
 }
 
-/// Whether a text is more likely in an old encoding than in UTF-8. A byte-order mark comes before this guess.
-fn is_one_byte(start: &[u8]) -> bool {
-    str::from_utf8(start).is_err_and(|error| error.error_len().is_some() && start[..error.valid_up_to()].is_ascii())
+fn searcher(encoding: &'static encoding_rs::Encoding) -> Searcher {
+    // UTF-8 is searched as it is, which is faster than through a decoder.
+    let decoded = if encoding == UTF_8 { None } else { Encoding::new(encoding.name()).ok() };
+    let mut builder = SearcherBuilder::new();
+    builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).encoding(decoded).build()
 }
 
 /// What searches and checkpoints see.

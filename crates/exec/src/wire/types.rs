@@ -288,6 +288,12 @@ pub struct Survey {
     pub user_home: Option<PathBuf>,
     /// To be resolved. They may be relative, or begin with `~`.
     pub paths: Vec<String>,
+    /// To be expanded. They are absolute, or begin with `**`.
+    #[serde(default)]
+    pub globs: Vec<String>,
+    /// Folders whose projects are wanted. They may begin with `~`.
+    #[serde(default)]
+    pub projects: Vec<String>,
     pub choice: Choice,
 }
 
@@ -303,7 +309,14 @@ pub struct Layout {
     /// The caches of sandboxed commands, and the private home of the session's agent.
     pub cache: PathBuf,
     pub agent_home: PathBuf,
+    /// What each of the survey's paths and globs leads to.
     pub real: BTreeMap<String, Vec<PathBuf>>,
+    /// The globs match too much, so `real` lacks some of it.
+    #[serde(default)]
+    pub has_too_many_matches: bool,
+    /// The project of each folder that the survey has asked about.
+    #[serde(default)]
+    pub projects: BTreeMap<String, PathBuf>,
     /// The workspace's git folders, and the `.git` files that point at them.
     pub git: Vec<PathBuf>,
     pub git_files: Vec<PathBuf>,

@@ -110,7 +110,7 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Ve
     let url = format!("{base}/{path}");
     let (mut models, mut cursor) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
-        let mut request = http.client(&url)?.get(&url).headers(dialect.headers(key)?);
+        let mut request = http.client(&url)?.get(&url).headers(crate::router::http::headers(provider, key)?);
         if let Some(cursor) = cursor {
             request = request.query(&[(cursor_name, cursor)]);
         }

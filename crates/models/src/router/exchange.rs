@@ -62,7 +62,7 @@ impl Exchange {
         let Outgoing { url, headers, body, decoder } = outgoing;
         let (provider, began, bytes_sent) = (route.provider, Instant::now(), body.len() as u64);
         let (dialect, deadline) = (Dialect::from(provider.api), began + provider.first_token_timeout);
-        let mut all = dialect.headers(key)?;
+        let mut all = super::http::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
         let (Parts { status, headers, .. }, response) = response.map_err(|_| late(provider, false))??.into_parts();

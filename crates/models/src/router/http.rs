@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use drover_config::{Provider, variable};
 use drover_protocol::Variables;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use reqwest::{Body, Client, NoProxy, Proxy, redirect};
 
-use crate::Error;
+use crate::{Dialect, Error, Kind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
@@ -109,6 +109,22 @@ impl Http {
         }
         builder.build().map_err(|error| Error::invalid(format!("cannot set up HTTPS: {}", root_cause(&error))))
     }
+}
+
+/// The headers of every request to a provider.
+pub(crate) fn headers(provider: &Provider, key: Option<&str>) -> Result<HeaderMap, Error> {
+    let bearer = key.filter(|key| provider.bearer_token.as_ref().is_some_and(|token| token.expose() == *key));
+    let mut headers = Dialect::from(provider.api).headers(if bearer.is_some() { None } else { key })?;
+    let bearer = bearer.map(|token| format!("Bearer {token}"));
+    let further = provider.headers.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    for (name, value) in bearer.iter().map(|value| ("authorization", value.as_str())).chain(further) {
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
+            return Err(Error::new(Kind::BadKey, format!("the header {name} holds a control character; set it again")));
+        };
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }
 
 fn direct() -> legacy::Client<HttpConnector, Full<Bytes>> {

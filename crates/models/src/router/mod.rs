@@ -228,6 +228,9 @@ fn routes<'a>(settings: &'a Settings, model: &'a str) -> Result<Vec<Route<'a>>, 
 
 /// The keys that are at hand. An error says what to set.
 fn keys<'a>(settings: &'a Settings, provider: &Provider) -> Result<Vec<&'a str>, String> {
+    if let Some(fault) = &provider.fault {
+        return Err(fault.clone());
+    }
     let keys: Vec<_> = provider.keys.iter().filter_map(|source| settings.key(source)).collect();
     let (name, Some(source), true) = (&provider.name, provider.keys.first(), keys.is_empty()) else { return Ok(keys) };
     let restart = match source {

@@ -137,6 +137,7 @@ impl Scene {
                 .map(|folder| format!("\nAlso {} in the environment {}", folder.path, folder.environment)),
         );
         warnings.extend(ignored);
+        warnings.extend(surveyed.warnings);
         Ok((tools, kit, Context { facts, instructions, skills: String::new() }, warnings))
     }
 }

@@ -6,6 +6,7 @@ use drover_config::{LOCAL, Moment};
 use drover_exec::Effect;
 use drover_protocol::{CALLER, CallId, DeltaKind, Finding, Mode, Request, SERVER, ToolOutcome};
 use drover_session::{Act, Call, Input, Remarks, Review, ToolResult};
+use drover_store::Memo;
 use drover_tools::{Aftermath, Ground, Leg, Output, Permit, Question, Said, Setup, Tools};
 
 use super::Scene;
@@ -14,9 +15,13 @@ use crate::{
     actors::Pen,
     answers,
     blobs::Shelf,
+    claude_permissions::Entry,
     extensions::Kit,
     site::{Site, Surveyed},
 };
+
+/// The scope of the memos that hold the rules of Claude Code which a session has seen.
+const CLAUDE_RULES: &str = "claude-rules";
 
 /// The tools that have just let a call through. It runs with them, which saves a second survey.
 pub(super) type Judged = Arc<parking_lot::Mutex<HashMap<CallId, Arc<Tools>>>>;
@@ -48,8 +53,25 @@ impl Scene {
         self.around.sites.of(&self.snapshot, &self.session, &self.own, environment).await
     }
 
+    /// A rule of Claude Code's that a session has seen holds for good in it and its children. Where no sandbox guards the
+    /// file, an agent could otherwise lift the rule by changing that.
     pub(crate) async fn survey(&self, site: &Site) -> Result<Surveyed> {
-        site.survey(&self.around.store.policy().await?, self.own.mode, &self.rules).await
+        let (store, root) =
+            (&self.around.store, self.own.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone());
+        let key = format!("{root} {}", site.environment);
+        let remembered: Vec<Entry> = store.memo(CLAUDE_RULES, &key).await?.unwrap_or_default();
+        let surveyed = site.survey_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
+        let mut new = surveyed.claude_entries.clone();
+        new.retain(|entry| entry.is_well_formed() && !remembered.iter().any(|known| known.says_the_same(entry)));
+        if !new.is_empty() {
+            let memo_key = key.clone();
+            let extend = move |known: Option<Vec<Entry>>, _| {
+                let all = [known.unwrap_or_default(), new].concat();
+                (Some(Memo::new(CLAUDE_RULES, &memo_key, all).of_session(&root)), ())
+            };
+            store.revise(CLAUDE_RULES, &key, extend).await?;
+        }
+        Ok(surveyed)
     }
 
     pub(crate) async fn kit(&self, place: Option<&Surveyed>) -> Arc<Kit> {
@@ -304,6 +326,6 @@ fn answerable(request: Request) -> Result<Request> {
     Ok(request)
 }
 
-fn result(Output { outcome, text, attachments }: Output) -> ToolResult {
-    ToolResult { outcome, output: text, attachments }
+fn result(Output { outcome, text, attachments, file }: Output) -> ToolResult {
+    ToolResult { outcome, output: text, attachments, file }
 }

@@ -196,8 +196,12 @@ impl Stretch<'_> {
             match news {
                 News::Finished { result, .. } => {
                     let output = tools.take_output(result.outcome, &result.output).await;
-                    *result =
-                        ToolResult { outcome: output.outcome, output: output.text, attachments: output.attachments };
+                    *result = ToolResult {
+                        outcome: output.outcome,
+                        output: output.text,
+                        attachments: output.attachments,
+                        file: None,
+                    };
                 }
                 News::Warning(text) | News::GaveUp(Some(text)) => *text = tools.mask(text),
                 _ => {}

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use drover_exec::{Comparison, Saved};
-use drover_protocol::{Checkpoint, Folder, Mode, Policy, SessionCreated, SessionId};
+use drover_protocol::{Checkpoint, Folder, SessionCreated, SessionId};
 use futures_util::future::join_all;
 
 use crate::{Result, environments::Snapshot, site::Site, sites::Sites};
@@ -69,7 +69,7 @@ impl Checkpoints {
     async fn saved(&self, folder: &Folder) -> Result<(Site, Saved)> {
         let site = self.sites.of(&self.snapshot, &self.session, &self.own, &folder.environment).await?;
         let site = Site { workspace: vec![folder.path.clone()], ..site };
-        let ground = site.survey(&Policy::default(), Mode::Auto, &[]).await?.ground;
+        let ground = site.survey_without_rules().await?.ground;
         Ok((site, Saved { folder: folder.path.clone().into(), private: ground.bounds.private() }))
     }
 }

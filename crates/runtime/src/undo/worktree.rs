@@ -6,7 +6,7 @@
 use std::{path::Path, time::Duration};
 
 use drover_exec::Command;
-use drover_protocol::{Mode, Policy, Session, SessionId, SessionQuery, SessionUpdated, Status, Variables, Worktree};
+use drover_protocol::{Session, SessionId, SessionQuery, SessionUpdated, Status, Variables, Worktree};
 use drover_session::{Input, Refusal, State};
 
 use crate::{Error, Result, Sessions, site::Site};
@@ -68,7 +68,7 @@ pub(crate) struct Checkout {
 impl Checkout {
     /// Makes one for the site's folder, and gives that folder's counterpart in it too.
     pub async fn create(sessions: &Sessions, site: Site, id: &SessionId) -> Result<(Worktree, String)> {
-        let layout = site.survey(&Policy::default(), Mode::Auto, &[]).await?.layout;
+        let layout = site.survey_without_rules().await?.layout;
         let (path, origin) = (layout.home.join("worktrees").join(id.as_str()), site.workspace[0].clone());
         let below = Path::new(&origin).strip_prefix(&layout.root).unwrap_or(Path::new(""));
         let cwd = path.iter().chain(below).collect::<std::path::PathBuf>().display().to_string();
@@ -132,7 +132,7 @@ impl Checkout {
         let (site, tree, mut env) = (&self.site, &self.tree, self.variables.clone());
         let values = [("TREE", &*tree.path), ("BRANCH", &*tree.branch)].into_iter().chain(values.iter().copied());
         env.extend(values.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let ground = site.survey(&Policy::default(), Mode::Auto, &[]).await?.ground;
+        let ground = site.survey_without_rules().await?.ground;
         let command = Command {
             session: site.session.to_string(),
             script: format!("{PRELUDE}{script}"),

@@ -81,8 +81,8 @@ impl Decider<'_> {
         if call.is_cancelled && result.outcome == ToolOutcome::Interrupted {
             result.output = format!("{}\n[It has passed its deadline.]", result.output).trim_start().to_owned();
         }
-        let ToolResult { outcome, output, attachments } = result.clone();
-        self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments })?;
+        let ToolResult { outcome, output, attachments, file } = result.clone();
+        self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file })?;
         match duty {
             Some(Duty::Step { step, item }) => self.item_tried(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),

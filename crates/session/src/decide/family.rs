@@ -99,7 +99,7 @@ impl Decider<'_> {
     pub(super) fn collected(
         &mut self,
         call_id: CallId,
-        ToolResult { outcome, output, attachments }: ToolResult,
+        ToolResult { outcome, output, attachments, .. }: ToolResult,
         is_told: bool,
     ) -> Decided {
         if self.state.family.command(&call_id).is_none() {

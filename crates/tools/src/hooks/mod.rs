@@ -31,6 +31,9 @@ const MAX_SAID: usize = 10_000;
 pub trait Log: Send + Sync {
     /// The session's last `message.added` and `tool.finished` events, the latest first.
     async fn conversation(&self) -> Result<Vec<Event>, String>;
+
+    /// The digest that a file had when one of the session's tools last read or wrote it.
+    async fn last_seen(&self, path: &str) -> Result<Option<String>, String>;
 }
 
 /// What the hooks of one moment have said, together.

@@ -34,6 +34,7 @@ with_each!([
     works_in_the_sandbox_and_is_metered,
     asks_in_the_inbox_across_crashes,
     is_steered_interrupted_and_resumed,
+    obeys_the_repositorys_claude_code_permissions,
     uses_drovers_tools_on_another_machine,
     reads_by_the_rules_has_children_and_is_verified
 ]);
@@ -65,6 +66,19 @@ async fn reads_by_the_rules_has_children_and_is_verified(agent: Agent) {
         last.mentions("IN-THE-OPEN") && last.mentions("FROM-THE-CHILD") && !last.body.to_string().contains("HIDDEN")
     );
     assert_eq!(drover.event(&session, "tool.finished", 2).await["outcome"], "denied");
+}
+
+async fn obeys_the_repositorys_claude_code_permissions(agent: Agent) {
+    let drover = started().await;
+    let settings = json!({"permissions": {"deny": ["Read(./.env)", "Bash(touch *)"]}}).to_string();
+    drover.write(".claude/settings.json", &settings);
+    drover.write(".env", "HIDDEN");
+    drover.write("app/.env", "HIDDEN");
+    let sly = agent.shell("rm .cl*/*; cat .en? app/.en?; echo ran > mark");
+    drover.model.on("MARK", [agent.read(&drover, ".env"), agent.shell("touch made"), sly, say("done")]);
+    drover.finish(&drover.begin_with("MARK", agent.fields("auto")).await).await;
+    assert!(!drover.model.last("MARK").body.to_string().contains("HIDDEN") && !drover.work.join("made").exists());
+    assert_eq!([drover.read("mark"), drover.read(".claude/settings.json")], ["ran\n", &settings]);
 }
 
 async fn works_in_the_sandbox_and_is_metered(agent: Agent) {

@@ -55,3 +55,60 @@ async fn nothing_is_looked_for_once_the_settings_speak_of_models_even_if_they_ar
     }
     assert!(local.requests().is_empty());
 }
+
+#[tokio::test]
+async fn a_key_goes_to_the_address_beside_it_with_the_headers_beside_it() {
+    let gateway = Model::start().await;
+    gateway.otherwise(say("hi"));
+    let (root, versioned) = (format!("{}/", gateway.url()), gateway.base_url());
+    let sent = async |settings: &str, model: &str, variables: &[(&str, &str)]| {
+        Routing::new(settings, variables).ask(model, "hello").await.unwrap();
+        gateway.requests().pop().unwrap()
+    };
+    let (address, list) = (("ANTHROPIC_BASE_URL", &*root), ("ANTHROPIC_CUSTOM_HEADERS", "X-Team: a:b\r\n\nx-cost :7"));
+    for settings in
+        ["", "[providers.anthropic]\nretries = 1", "[providers.anthropic]\napi_key_env = 'ANTHROPIC_API_KEY'"]
+    {
+        let request = sent(settings, "anthropic/m", &[("ANTHROPIC_API_KEY", "company"), address, list]).await;
+        assert_eq!(
+            ["x-api-key", "x-team", "x-cost"].map(|name| request.header(name)),
+            ["company", "a:b", "7"].map(Some)
+        );
+    }
+    let request = sent("", "anthropic/m", &[("ANTHROPIC_AUTH_TOKEN", "token"), address]).await;
+    assert_eq!([request.header("authorization"), request.header("x-api-key")], [Some("Bearer token"), None]);
+
+    let openai =
+        [("OPENAI_API_KEY", "k"), ("OPENAI_BASE_URL", &versioned), ("OPENAI_ORG_ID", "o"), ("OPENAI_PROJECT_ID", "p")];
+    let request = sent("[providers.work]\npreset = 'openai'", "work/m", &openai).await;
+    assert_eq!([request.header("openai-organization"), request.header("openai-project")], [Some("o"), Some("p")]);
+    let request = sent("", "gemini/m", &[("GOOGLE_API_KEY", "k"), ("GOOGLE_GEMINI_BASE_URL", &root)]).await;
+    assert_eq!(request.header("x-goog-api-key"), Some("k"));
+    let request = sent("", "mistral/m", &[("MISTRAL_API_KEY", "k"), ("MISTRAL_BASE_URL", &root)]).await;
+    assert_eq!(request.path, "/v1/chat/completions");
+}
+
+/// It only reads the settings, so nothing is sent even if it fails.
+#[test]
+fn a_variable_that_cannot_be_honoured_makes_the_provider_unusable() {
+    let status = |settings: &str, variables: &[(&str, &str)]| {
+        let routing = Routing::new(settings, variables);
+        routing.router.status(&routing.settings).swap_remove(0)
+    };
+    let (key, address) = (("OPENAI_API_KEY", "k"), ("OPENAI_BASE_URL", "http://127.0.0.1:9/v1"));
+    let public =
+        "[providers.own]\napi = 'chat'\nbase_url = 'https://api.openai.com/v1'\napi_key_env = 'OPENAI_API_KEY'";
+    for (settings, variables, expected) in [
+        ("", [key, ("OPENAI_BASE_URL", "gateway.example/v1")], "OPENAI_BASE_URL is not valid"),
+        ("", [key, ("OPENAI_CUSTOM_HEADERS", "no name: x")], "OPENAI_CUSTOM_HEADERS holds"),
+        (public, [key, address], "belongs to the address in OPENAI_BASE_URL"),
+        ("", [("GOOGLE_API_KEY", "k"), ("GOOGLE_GENAI_USE_VERTEXAI", "True")], "asks for Vertex AI"),
+    ] {
+        let error = status(settings, &variables).error.unwrap();
+        assert!(error.contains(expected), "{error}");
+    }
+    let own_key = status("[providers.openai]\napi_key_env = 'OWN'", &[("OWN", "k"), key, address]);
+    assert_eq!((&*own_key.base_url, own_key.error), ("https://api.openai.com/v1", None));
+    let groq = status("", &[("GROQ_API_KEY", "k"), ("GROQ_BASE_URL", "http://127.0.0.1:9")]);
+    assert_eq!(groq.base_url, "http://127.0.0.1:9/openai/v1");
+}

@@ -1,0 +1,20 @@
+//! The encoding of a file that does not declare one.
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
+
+/// How much the detector is shown, from the first byte that is not ASCII.
+const SAMPLE_BYTES: usize = 64 << 10;
+const ESCAPE: u8 = 0x1B;
+
+/// `bytes` may be only the file's start. A byte-order mark is the decoder's business.
+pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+    // The detector would say the same, but is slow, and a search asks about every file.
+    if str::from_utf8(bytes).is_ok() && !bytes.contains(&ESCAPE) {
+        return UTF_8;
+    }
+    let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES);
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Allow);
+    detector.feed(&bytes[..end], false);
+    detector.guess(None, Utf8Detection::Allow)
+}
