@@ -27,7 +27,9 @@ class Timed(ThreadingHTTPServer):
 
     def settings(self) -> str:
         provider = f"{{ api = 'chat', base_url = '{self.url}/v1', context_window = 999999999 }}"
-        return f"model = 'bench/m'\ntitles = false\nproviders.bench = {provider}\n"
+        # A turn of thousands of steps would stop to ask.
+        limits = "turn_limits.unpriced_tokens = 0"
+        return f"model = 'bench/m'\ntitles = false\n{limits}\nproviders.bench = {provider}\n"
 
     def steps(self, task: str) -> list[float]:
         """Milliseconds from the end of each reply until the next request has come."""

@@ -43,6 +43,7 @@ pub struct Settings {
     /// Corrections to the catalog, by `provider/model`.
     pub models: BTreeMap<String, ModelFacts>,
     pub budgets: Budgets,
+    pub turn_limits: TurnLimits,
     pub agent: Agent,
     pub children: Children,
     pub deadlines: Deadlines,
@@ -113,6 +114,23 @@ pub struct Budget {
     #[serde(deserialize_with = "amount")]
     pub usd: Option<f64>,
     pub tokens: Option<u64>,
+}
+
+/// How far a turn, with its children at any depth, goes before it asks a person. Zero means no limit.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TurnLimits {
+    #[serde(deserialize_with = "amount")]
+    pub usd: Option<f64>,
+    /// The tokens of calls whose price is unknown.
+    pub unpriced_tokens: u64,
+    pub children: u64,
+}
+
+impl Default for TurnLimits {
+    fn default() -> Self {
+        Self { usd: Some(50.0), unpriced_tokens: 100_000_000, children: 50 }
+    }
 }
 
 #[derive(Debug, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::error::shorten;
 use crate::json::{Emit, Raw, Text, fields, joined, obj};
 use crate::{Error, Origin};
 
@@ -31,6 +32,8 @@ pub struct Request {
     pub cache_key: Option<Text>,
     /// Let the model use the provider's own web search.
     pub web_search: bool,
+    /// Gemini's token for going on with a reply to this same request.
+    pub continuation: Option<Text>,
     /// Set when a client of the gateway wrote the request.
     pub origin: Option<Origin>,
 }
@@ -347,6 +350,34 @@ pub enum Stop {
     Refusal,
     /// A hosted tool ran long. Send the conversation again, with this reply, to go on.
     Paused,
+}
+
+/// What a provider said about a stop, beyond what all dialects can say.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct StopDetail {
+    /// The provider's own word for it, such as `max_tokens`.
+    pub reason: String,
+    /// The provider's or the model's explanation. It may be empty.
+    pub explanation: String,
+    /// A [`Stop::Length`] is due to the context window, so a higher limit for output would not help.
+    pub is_context_full: bool,
+    /// A [`Stop::End`] came before the model had finished.
+    pub is_premature: bool,
+    /// See [`Request::continuation`].
+    pub continuation: Option<Text>,
+}
+
+impl StopDetail {
+    pub(crate) fn new(reason: &str, explanation: &str) -> Self {
+        Self { reason: shorten(reason), explanation: shorten(explanation), ..Self::default() }
+    }
+}
+
+impl std::fmt::Display for StopDetail {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.reason)?;
+        if self.explanation.is_empty() { Ok(()) } else { write!(f, ": {}", self.explanation) }
+    }
 }
 
 /// Tokens that a call took.

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use crate::alias::{self, Names};
+use crate::conversation::pick;
 use crate::decoder::Relay;
 use crate::json::{Edits, Emit, Json};
-use crate::{Call, Citation, Error, Part, Raw, Reasoning, Reply, Stop, Text, Usage};
+use crate::{Call, Citation, Error, Part, Raw, Reasoning, Reply, Stop, StopDetail, Text, Usage};
 
 const MAX_BLOCKS: usize = 10_000;
 
@@ -54,6 +55,7 @@ pub(crate) struct Draft {
     pub usage: Usage,
     /// The reason that the provider gave.
     pub stop: Option<Stop>,
+    pub detail: StopDetail,
     /// The event that ends the stream has come.
     pub done: bool,
     /// The text is a refusal.
@@ -89,6 +91,7 @@ impl Draft {
             citations: Vec::new(),
             usage: Usage::default(),
             stop: None,
+            detail: StopDetail::default(),
             done: false,
             refused: false,
             relay,
@@ -242,6 +245,7 @@ impl Draft {
     /// Why the model stopped, going by what it wrote: providers say `stop` after a call, and the reverse.
     pub fn reason(&self) -> Stop {
         match self.stop {
+            _ if self.refused => Stop::Refusal,
             Some(stop @ (Stop::Length | Stop::Refusal | Stop::Paused)) => stop,
             _ if !self.calls.is_empty() => Stop::Calls,
             Some(Stop::Sequence) => Stop::Sequence,
@@ -262,6 +266,15 @@ impl Draft {
             }
         }
         Ok(())
+    }
+
+    /// Where the model refused in words, those are the explanation.
+    pub fn stop_detail(&self) -> StopDetail {
+        if !self.refused {
+            return self.detail.clone();
+        }
+        let parts = self.reply().parts;
+        StopDetail::new("refusal", &pick!(parts, Text).map(Text::decode).collect::<String>())
     }
 
     pub fn reply(&self) -> Reply {

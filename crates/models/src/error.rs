@@ -47,6 +47,8 @@ pub struct Error {
     pub retry_after: Option<Duration>,
     /// The provider's status, if it answered with one.
     pub status: Option<StatusCode>,
+    /// The provider gave up on what the model wrote, so telling the model may help.
+    pub is_malformed_reply: bool,
     /// Nothing was sent, since the provider's dialect cannot say the request.
     pub(crate) is_untranslatable: bool,
     /// The provider's own body, for a client of the same dialect.
@@ -102,6 +104,7 @@ impl Error {
             message: message.into(),
             retry_after: None,
             status: None,
+            is_malformed_reply: false,
             is_untranslatable: false,
             original: None,
         }
@@ -172,6 +175,7 @@ impl Error {
             kind: of_key.map_or_else(|| classify(status.or(code), &whole), |(kind, _)| *kind),
             message: shorten(&message),
             retry_after: delay,
+            is_malformed_reply: false,
             is_untranslatable: false,
             status,
             original: body.raw().filter(|_| well_formed).map(|raw| Box::new((dialect, raw))),
@@ -198,7 +202,7 @@ fn classify(status: Option<StatusCode>, body: &str) -> Kind {
     }
 }
 
-fn shorten(message: &str) -> String {
+pub(crate) fn shorten(message: &str) -> String {
     message.trim().chars().take(MAX_MESSAGE_CHARS).collect()
 }
 

@@ -25,8 +25,8 @@ mod target;
 
 pub use client::{Answer, Framing, Incoming, Origin, Transcript};
 pub use conversation::{
-    Call, Citation, Data, Effort, Format, Media, Message, Part, Reasoning, Reply, Request, Role, Stop, Tool,
-    ToolChoice, ToolResult, Usage,
+    Call, Citation, Data, Effort, Format, Media, Message, Part, Reasoning, Reply, Request, Role, Stop, StopDetail,
+    Tool, ToolChoice, ToolResult, Usage,
 };
 pub use decoder::{Decoder, Piece};
 pub use dialect::Dialect;

@@ -79,6 +79,12 @@ impl Prompt {
         }
     }
 
+    /// Makes the next request go on with a reply that Gemini has broken off.
+    pub fn continue_from(&mut self, token: Text) {
+        self.request.continuation = Some(token);
+        self.encoded = None;
+    }
+
     /// The request so far.
     pub fn request(&self) -> &Request {
         &self.request

@@ -90,6 +90,8 @@ events! {
     "turn.started" => TurnStarted(TurnStarted),
     "turn.prepared" => TurnPrepared(TurnPrepared),
     "turn.checkpointed" => TurnCheckpointed(TurnCheckpointed),
+    "turn.held" => TurnHeld(TurnHeld),
+    "turn.released" => TurnReleased(TurnReleased),
     "turn.stopping" => TurnStopping(TurnStopping),
     "turn.finished" => TurnFinished(TurnFinished),
     "step.started" => StepStarted(StepStarted),

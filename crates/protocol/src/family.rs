@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Attachment, Budget, CallId, InteractionOpened, Message, MessageId, Mode, SessionCreated, SessionId, Timestamp,
-    ToolCall, ToolOutcome, TurnOutcome, Usage,
+    Allowance, Attachment, Budget, CallId, InteractionOpened, Message, MessageId, Mode, SessionCreated, SessionId,
+    Timestamp, ToolCall, ToolOutcome, TurnOutcome, Usage,
 };
 
 /// Begins the `executor` of a call that the server itself carries out.
@@ -76,6 +76,9 @@ pub struct Terms {
     /// The widest mode that the turn can have.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub ceiling: Option<Mode>,
+    /// The turn whose limits this work counts toward.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub allowance: Option<Allowance>,
 }
 
 /// A session has been made, in the same commit: a child, or a schedule's run.
@@ -114,6 +117,9 @@ pub struct ChildAnswered {
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[serde(rename = "repeat")]
     pub is_repeat: bool,
+    /// The tokens that agents under their own login have used in that turn, and that no person has been asked about.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub unmetered_tokens: u64,
 }
 
 /// The child is told to end the turn that has this message.
@@ -284,4 +290,10 @@ pub enum Notice {
     Trigger {
         payload: Option<crate::BlobId>,
     },
+    /// For the top of a tree: a session below it has reached a limit.
+    Held(crate::TurnHeld),
+    /// For that session: it may go on.
+    Released(crate::TurnReleased),
+    /// The store has been restored from a backup, so what the log shows under way may have been done since.
+    BackupRestored,
 }

@@ -6,6 +6,7 @@
 //! own crates, so that the compiler shows them every place that must handle a new case. It is not covered by the promise.
 
 mod agent;
+mod allowance;
 mod catalog;
 mod channel;
 mod device;
@@ -30,6 +31,7 @@ mod usage;
 mod workflow;
 
 pub use agent::*;
+pub use allowance::{Allowance, TurnCounters, TurnHeld, TurnReleased};
 pub use catalog::{Catalog, ModelInfo, Price};
 pub use channel::*;
 pub use device::*;
@@ -44,7 +46,8 @@ pub use interaction::{
 };
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NewKey, NewSecret, Secret};
 pub use message::{
-    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, Role, ToolCall, Usage,
+    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role,
+    ToolCall, Usage,
 };
 pub use policy::{
     Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule, Subject,
@@ -63,7 +66,7 @@ pub use skills::{
 };
 pub use time::Timestamp;
 pub use turn::{
-    Compaction, CompactionReason, CompactionRequested, Declaration, FileVersion, HistoryCompacted, Purpose, StepFailed,
+    Compaction, CompactionReason, CompactionRequested, Declaration, FileVersion, HistoryCompacted, Purpose, Remedy, StepFailed,
     StepFault, StepStarted, StopChecked, ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome,
     TurnPrepared, TurnStarted, TurnStopping, Warning,
 };

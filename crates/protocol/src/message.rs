@@ -105,6 +105,20 @@ pub struct Message {
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// Why this reply cannot be the turn's answer, if it cannot. The model is asked to go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<ReplyFault>,
+}
+
+/// What is wrong with a reply that stays in the conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplyFault {
+    /// It stopped before its end. The next reply continues it.
+    CutOff,
+    /// It has a tool call written as text, which nothing runs.
+    CallAsText,
 }
 
 #[cfg(feature = "internal")]
@@ -124,6 +138,7 @@ impl Message {
             attempt: None,
             model: None,
             usage: None,
+            fault: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{Attachment, CallId, Folder, Timestamp, Usage};
+use crate::{Allowance, Attachment, CallId, Folder, Timestamp, Usage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
@@ -34,6 +34,9 @@ pub struct TurnPrepared {
     /// Whether the turn may end only after a `stop.checked`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_stop: bool,
+    /// Set if the turn is at the top of its tree. A child's comes with its parent's message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowance: Option<Allowance>,
 }
 
 /// A tool, as the model is told of it.
@@ -129,6 +132,23 @@ pub struct StepFailed {
     /// When it is tried again, if it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
+    /// What the next try does differently.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
+    /// What it used, if a whole reply came and was discarded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+/// A change that may get a reply where a plain retry would not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Remedy {
+    /// The rest of the turn skips this `provider/model`, and uses the next model of its alias.
+    SkipModel { model: String },
+    /// The messages and results that were refused in an earlier turn are no longer sent. The log keeps them.
+    LeaveOutRefused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -141,8 +161,12 @@ pub enum StepFault {
     RateLimit,
     /// The prompt does not fit the model's context.
     Overflow,
-    /// A budget is spent. An interaction asks whether to go on.
+    /// A budget is spent, or the turn is at a limit. An interaction asks whether to go on.
     Budget,
+    /// The model or a content filter refused. No call in the reply is run.
+    Refused,
+    /// The reply was empty, malformed or never finished. It is asked for again a limited number of times.
+    Unusable,
     /// Trying again would not help.
     Fatal,
     /// The server stopped during the call.

@@ -26,6 +26,8 @@ pub struct Spend {
     pub cost_usd: Option<f64>,
     /// The calls that `cost_usd` leaves out.
     pub unpriced_calls: u64,
+    /// The input and output of those calls.
+    pub unpriced_tokens: u64,
     /// From each request to its first output, summed. Divide by `calls` for the mean.
     pub first_output_ms: u64,
     /// From each request to the end of its reply, summed.
@@ -49,6 +51,7 @@ impl AddAssign for Spend {
             (&mut self.output_tokens, more.output_tokens),
             (&mut self.reasoning_tokens, more.reasoning_tokens),
             (&mut self.unpriced_calls, more.unpriced_calls),
+            (&mut self.unpriced_tokens, more.unpriced_tokens),
             (&mut self.first_output_ms, more.first_output_ms),
             (&mut self.latency_ms, more.latency_ms),
         ] {

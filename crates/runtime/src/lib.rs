@@ -23,6 +23,7 @@ mod lookout;
 mod meter;
 mod outside;
 mod policies;
+mod position;
 mod processes;
 mod project;
 mod replay;
@@ -65,7 +66,10 @@ pub use secrets::Secrets;
 pub use sessions::Sessions;
 pub use transfer::Transfer;
 
-use crate::{actors::Actors, effects::Surroundings, host::StoreHost, secrets::Keyring, sites::Sites, vault::Vault};
+use crate::{
+    actors::Actors, effects::Surroundings, host::StoreHost, position::PositionNote, secrets::Keyring, sites::Sites,
+    vault::Vault,
+};
 
 /// What a runtime is made from.
 pub struct Parts {
@@ -104,12 +108,14 @@ pub struct Runtime {
     pub devices: Devices,
     pub meter: Arc<Meter>,
     pub secrets: Arc<Secrets>,
+    position: PositionNote,
 }
 
 impl Runtime {
-    /// Goes on with every turn that the last server left open.
+    /// Goes on with every turn that the last server left open, unless the store is a backup.
     pub async fn start(parts: Parts) -> Result<Self> {
         let Parts { home, store, config, router, ciphers, token, variables, executor, knocks, visits } = parts;
+        let position = PositionNote::check(home.path(), &store).await?;
         let cluster = Cluster::join(store.clone(), config.clone(), &ciphers, visits).await?;
         let (Ciphers { secret: cipher, salt }, watchers) = (ciphers, Arc::<watchers::Watchers>::default());
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
@@ -124,7 +130,11 @@ impl Runtime {
             grace: config.current().executor.grace,
         });
         // A crash between a result's commit and its acknowledgement leaves the executor holding it.
-        let running: Vec<_> = store.running_calls().await?.iter().map(ToString::to_string).collect();
+        let mut running: Vec<_> = store.running_calls().await?.iter().map(ToString::to_string).collect();
+        if position.was_restored {
+            // Their turns are about to be ended.
+            running.clear();
+        }
         if let Err(error) = local.release_except(running.clone()).await {
             tracing::warn!("{error}");
         }
@@ -173,6 +183,7 @@ impl Runtime {
             store: store.clone(),
             actors: actors.clone(),
             router,
+            meter: meter.clone(),
             environments: environments.clone(),
             forwards: forwards.clone(),
             sites,
@@ -180,6 +191,7 @@ impl Runtime {
         drop(around.sessions.set(sessions.clone()));
         cluster.start(&actors, around.clone(), watchers.clone(), secrets.clone(), forwards.clone());
         actors.spawn(lookout::keep(around, sessions.clone()));
+        actors.spawn(position.clone().keep_writing());
         actors.spawn(environments.clone().watch());
         actors.spawn(extensions.clone().watch());
         actors.spawn(sessions.clone().keep_collecting());
@@ -200,6 +212,7 @@ impl Runtime {
             devices,
             meter,
             secrets,
+            position,
         })
     }
 
@@ -214,6 +227,7 @@ impl Runtime {
         self.hand_over().await;
         self.environments.close();
         self.meter.stop().await;
+        self.position.write();
     }
 }
 

@@ -71,7 +71,7 @@ pub async fn back_up(home: &Home, variables: Variables, path: &Path) -> Result<C
         return Err(StartError::Settings(format!("{} exists; name a new file", path.display())));
     }
     let (source, target) = (existing(home, &Config::load(home, variables).current()).await?, file(path).await?);
-    let copied = source.copy_to(target.clone()).await;
+    let copied = source.back_up_to(target.clone()).await;
     // The file must be whole without its journal, and half a backup must not pass for one.
     let copied = target.scrub().await.and(copied).inspect_err(|_| drop(std::fs::remove_file(path)));
     for journal in ["-wal", "-shm"] {

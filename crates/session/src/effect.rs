@@ -130,6 +130,7 @@ impl State {
                 Phase::Ready if may_begin && !turn.is_screened(call) => Some(Effect::Review(id)),
                 Phase::Running { .. } if call.is_callers() || call.child.is_some() => None,
                 Phase::Running { .. } if turn.stopping || call.is_cancelled => Some(Effect::Cancel(id)),
+                Phase::Running { .. } if turn.limits.holds_call(&id) => None,
                 Phase::Running { .. } => Some(Effect::Run(id)),
                 _ => None,
             }

@@ -97,7 +97,9 @@ impl State {
                     family.hear(report(answer));
                 }
                 self.usage += answer.usage;
-                self.turn.as_mut()?.usage += answer.usage;
+                let turn = self.turn.as_mut()?;
+                turn.usage += answer.usage;
+                turn.limits.add_unmetered(answer.unmetered_tokens);
             }
             EventData::NoteAdded(note) => family.note(note.text.clone()),
             EventData::TurnWaiting(waiting) => self.turn.as_mut()?.wait = Some(waiting.until),

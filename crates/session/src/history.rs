@@ -1,6 +1,6 @@
 //! What the model is shown. Between compactions it only grows, so that each request extends the one before.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use drover_protocol::{Message, Part, Role, SkillsUpdated, ToolCall, ToolFinished, TurnPrepared};
 
@@ -37,6 +37,10 @@ pub enum Entry {
 pub struct History {
     /// Counts compactions. Within one generation `opening` stays the same, and `entries` are only appended to.
     pub generation: u32,
+    /// Counts the times that refused entries have been left out. That is the one other change to earlier entries.
+    pub omissions: u32,
+    /// The entries that were new to the model when it refused, if it has given no reply since.
+    refused: Range<usize>,
     /// The context that stands in the system prompt. Later changes are notes.
     pub opening: Option<Context>,
     /// Shared, since a copy of the history is kept for each turn that can be rewound.
@@ -107,6 +111,7 @@ impl History {
     pub(crate) fn add(&mut self, message: &Message) {
         if message.role == Role::Assistant {
             self.note_request();
+            self.refused = Range::default();
         }
         self.push(Entry::Message(message.clone()));
         if let Some(schema) = &message.output_schema {
@@ -149,6 +154,33 @@ impl History {
         self.unanswered = self.entries.len();
     }
 
+    /// A turn is failing because the provider has refused what came after the model's last reply.
+    pub(crate) fn mark_refused(&mut self) {
+        let is_reply =
+            |entry: &Arc<Entry>| matches!(&**entry, Entry::Message(message) if message.role == Role::Assistant);
+        self.refused = self.entries.iter().rposition(is_reply).map_or(0, |place| place + 1)..self.entries.len();
+    }
+
+    pub(crate) fn has_refused_entries(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
+    /// A provider goes on refusing for as long as it is sent the same content, so that must go if the session is to be used.
+    pub(crate) fn leave_out_refused(&mut self) {
+        const LEFT_OUT: &str = "(Left out, because the provider refused to answer it.)";
+        for entry in self.entries.get_mut(std::mem::take(&mut self.refused)).unwrap_or_default() {
+            match Arc::make_mut(entry) {
+                Entry::Message(Message { text, attachments, .. })
+                | Entry::Result { result: ToolFinished { output: text, attachments, .. }, .. } => {
+                    LEFT_OUT.clone_into(text);
+                    attachments.clear();
+                }
+                Entry::Note(_) => {}
+            }
+        }
+        self.omissions += 1;
+    }
+
     pub(crate) fn end_turn(&mut self) {
         self.unanswered = self.entries.len();
         self.request.clear();
@@ -163,6 +195,7 @@ impl History {
         let kept = self.entries.split_off(self.unanswered);
         (self.entries, self.tokens, self.unanswered) = (Vec::new(), 0, 1);
         self.generation += 1;
+        self.refused = Range::default();
         self.open();
         self.push(Entry::Note(note));
         // Notes of changed context are dropped, since the opening now holds it.

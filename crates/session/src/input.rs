@@ -5,7 +5,8 @@ use std::time::Duration;
 use drover_protocol::{
     AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, Finding, Folder,
     InteractionId, Message, MessageId, Mode, Notice, Part, Request, Resolution, Rule, SecretId, SessionId,
-    SessionRewound, SessionUpdated, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, Usage, Wish,
+    SessionRewound, SessionUpdated, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld,
+    Usage, Wish,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,6 +30,8 @@ pub struct World {
     /// How often a step is tried again after a transient fault.
     pub retries: u32,
     pub max_steps: Option<u32>,
+    /// How many tokens agents under their own login may use in a turn unasked. Zero means no limit.
+    pub max_unmetered_tokens: u64,
     /// Whether the model is asked for a title unbidden.
     pub titles: bool,
     /// Those of the session's roots that a step could use now.
@@ -216,6 +219,8 @@ pub enum Input {
         message: String,
         marks: Vec<String>,
     },
+    /// A call that would start a child, or an outside agent's model call, has met one of the turn's limits.
+    Held(TurnHeld),
 }
 
 #[derive(Clone, Debug)]
@@ -266,17 +271,32 @@ pub struct Preparation {
     pub checks_stop: bool,
     pub context: Context,
     pub warnings: Vec<String>,
+    /// What the session and its descendants have spent before this turn.
+    pub counters: TurnCounters,
 }
 
 /// A model's whole answer, whether a message or a summary.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Reply {
     /// Which model wrote it: an alias may have fallen back.
     pub model: String,
     pub parts: Vec<Part>,
     pub usage: Usage,
-    /// Why the model stopped early, if it did.
-    pub cut_short: Option<String>,
+    pub ending: Ending,
+    /// The session's alias has another model that could be asked.
+    pub has_fallback: bool,
+}
+
+/// How a reply ended. Each text is the provider's reason.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    Finished,
+    /// The model had more to write, and can be asked for it.
+    CutOff(String),
+    /// The model had more to write, and its context had no room.
+    ContextFull(String),
+    Refused(String),
 }
 
 #[derive(Clone, Debug)]
@@ -288,11 +308,13 @@ pub struct Failure {
     pub retry_at: Option<Timestamp>,
     /// For a spent budget: the marks that allowing adds to [`State::overspend`](crate::State::overspend).
     pub marks: Vec<String>,
+    /// Set in place of `marks` if it is one of the turn's limits that has been reached.
+    pub held: Option<Box<TurnHeld>>,
 }
 
 impl Failure {
     pub fn new(cause: StepFault, error: impl Into<String>) -> Self {
-        Self { cause, error: error.into(), partial: String::new(), retry_at: None, marks: Vec::new() }
+        Self { cause, error: error.into(), partial: String::new(), retry_at: None, marks: Vec::new(), held: None }
     }
 }
 

@@ -14,21 +14,26 @@ mod effect;
 mod family;
 mod history;
 mod input;
+mod limits;
 mod outside;
 mod progress;
 mod repeats;
+mod replies;
 mod skills;
 mod state;
+mod text_calls;
 mod timing;
 mod turn;
 mod undo;
+mod volatile;
 
 pub use decide::{Decision, MAX_DEATHS, MAX_QUEUED, Refusal, ceiling_below, clean_title};
 pub use effect::Effect;
 pub use family::{Awaited, Detached, Family};
 pub use history::{Context, Entry, History};
 pub use input::{
-    Act, Announced, Deadlines, Errand, Failure, Input, News, Preparation, Remarks, Reply, Review, ToolResult, World,
+    Act, Announced, Deadlines, Ending, Errand, Failure, Input, News, Preparation, Remarks, Reply, Review, ToolResult,
+    World,
 };
 pub use outside::{Outside, Owed};
 pub use state::{Inconsistent, State};

@@ -73,8 +73,9 @@ impl State {
         }
         // Anything new to send makes it another effect, which begins again from the latest sync.
         let untold = self.untold().map_or(0, |_| self.history.entries.len());
-        let cues = (untold, self.answers_due().count(), turn.stopping);
-        (turn.is_attached && has_work).then_some(Effect::Converse { syncs: self.outside.syncs, cues })
+        let cues = (untold, self.answers_due().count(), self.must_end_process());
+        (turn.is_attached && (has_work || turn.is_pausing))
+            .then_some(Effect::Converse { syncs: self.outside.syncs, cues })
     }
 
     pub(crate) fn attach(&mut self, attached: &AgentAttached) -> Option<()> {
@@ -117,6 +118,10 @@ impl State {
         turn.is_busy = (turn.is_busy || synced.told.is_some()) && !synced.stopped;
         turn.usage += synced.usage.unwrap_or_default();
         self.usage += synced.usage.unwrap_or_default();
+        // With a model of Drover's, its calls go through the gateway and are metered there.
+        if let (Some(usage), None) = (synced.usage, &self.settings.model) {
+            turn.limits.add_unmetered(usage.input_tokens.saturating_add(usage.output_tokens));
+        }
         // Their results can only come as notes now.
         turn.calls.iter_mut().for_each(|call| call.is_orphan |= synced.stopped && call.duty.is_none());
         let has_answered = synced.stopped && self.untold().is_none();
@@ -125,7 +130,10 @@ impl State {
     }
 
     pub(crate) fn end_process(&mut self) -> Option<()> {
-        self.turn.as_mut()?.deaths += 1;
+        let turn = self.turn.as_mut()?;
+        if !std::mem::take(&mut turn.is_pausing) {
+            turn.deaths += 1;
+        }
         if !self.outside.is_ready && !self.is_stopping() {
             // Resuming may be what it died of.
             self.outside.thread = None;

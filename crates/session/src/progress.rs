@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use drover_protocol::{
-    AfterTry, Duty, RunStatus, RunStep, Timestamp, WorkflowSnapshot, WorkflowStepped, WorkflowTried,
+    AfterTry, Duty, RunStatus, RunStep, Terms, Timestamp, WorkflowSnapshot, WorkflowStepped, WorkflowTried,
 };
 use drover_workflows::Definition;
 use serde::Deserialize;
@@ -15,6 +15,8 @@ use crate::State;
 pub(crate) struct Progress {
     pub definition: Arc<Definition>,
     pub steps: BTreeMap<String, Stage>,
+    /// What the message that began the run asked of it.
+    pub first_terms: Option<Box<Terms>>,
 }
 
 /// A step that has begun.
@@ -40,7 +42,7 @@ pub(crate) struct Item {
 impl Progress {
     pub fn new(pinned: Option<&WorkflowSnapshot>) -> Self {
         let definition = pinned.and_then(|pinned| Definition::deserialize(pinned.definitions.get(&pinned.name)?).ok());
-        Self { definition: definition.unwrap_or_default().into(), steps: BTreeMap::new() }
+        Self { definition: definition.unwrap_or_default().into(), steps: BTreeMap::new(), first_terms: None }
     }
 
     pub fn status(&self, step: &str) -> RunStatus {
@@ -94,6 +96,15 @@ impl Progress {
 }
 
 impl State {
+    /// What was asked of a run's first try. A retry must keep to it too.
+    pub fn first_try_terms(&self) -> Option<&Terms> {
+        self.progress.first_terms.as_deref()
+    }
+
+    pub fn workflow_timeout_seconds(&self) -> Option<u32> {
+        self.progress.definition.timeout_seconds
+    }
+
     pub fn steps(&self) -> Vec<RunStep> {
         let describe = |step: &drover_workflows::Step| {
             let Stage { status, result, .. } = self.progress.steps.get(&step.id).cloned().unwrap_or_default();
@@ -112,7 +123,7 @@ impl State {
             .progress
             .steps
             .get(&step.id)
-            .filter(|_| has_room && !self.progress.has_failed())
+            .filter(|_| has_room && !self.progress.has_failed() && !self.is_held())
             .into_iter()
             .flat_map(|stage| &stage.items);
         (0..).zip(items).filter(|(number, item)| {

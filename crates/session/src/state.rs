@@ -7,12 +7,16 @@ use std::{
 
 use drover_protocol::{
     CallId, Check, Checkpoint, CompactionRequested, Decision, Declaration, EventData, Folder, GuardianJudged,
-    InteractionId, InteractionOpened, InteractionResolved, Judgement, Message, MessageId, MessageQueued, Purpose, Role,
-    RootCatalog, Rule, ScheduleSaved, Scope, SecretId, SessionCreated, SessionId, SessionUpdated, SkillsRequested,
-    Status, StepFailed, StepFault, StepStarted, Timestamp, TitleSource, ToolFinished, TurnOutcome, Usage,
+    InteractionId, InteractionOpened, InteractionResolved, Judgement, Message, MessageId, MessageQueued, Purpose,
+    Remedy, Role, RootCatalog, Rule, ScheduleSaved, Scope, SecretId, SessionCreated, SessionId, SessionUpdated,
+    SkillsRequested, Status, StepFailed, StepFault, StepStarted, Timestamp, TitleSource, ToolFinished, TurnOutcome,
+    Usage,
 };
 
-use crate::{Call, Family, History, Outside, Phase, progress::Progress, skills::mentions, turn::Turn, undo::Past};
+use crate::{
+    Call, Family, History, Outside, Phase, limits::Runaway, progress::Progress, repeats::Repeats, skills::mentions,
+    turn::Turn, undo::Past,
+};
 
 /// An event that cannot follow the ones before it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -192,13 +196,18 @@ impl State {
     }
 
     pub fn status(&self) -> Status {
-        let is_anothers = |call: &Call| call.result().is_none() && (call.is_callers() || call.child.is_some());
+        let is_held = |call: &Call| {
+            self.turn.as_ref().is_some_and(|turn| !turn.stopping && turn.limits.holds_call(&call.call.id))
+        };
+        let is_anothers =
+            |call: &Call| call.result().is_none() && (call.is_callers() || call.child.is_some() || is_held(call));
         let working = |call: &Call| {
             matches!((&call.phase, call.approved), (Phase::Running { .. }, _) | (Phase::Ready, true))
                 && !is_anothers(call)
         };
         let waits = self.pending().next().is_some()
             || self.calls().iter().any(is_anothers)
+            || (self.is_held() && !self.is_stopping())
             || self.is_waiting()
             || self.next_try().is_some();
         if let Some(schedule) = &self.settings.schedule {
@@ -304,7 +313,9 @@ impl State {
             }
             EventData::TurnPrepared(prepared) => {
                 require(self.turn.as_mut()?.tools.replace(prepared.tools.clone()).is_none())?;
-                self.turn.as_mut()?.checks_stop = prepared.checks_stop;
+                let turn = self.turn.as_mut()?;
+                turn.checks_stop = prepared.checks_stop;
+                turn.limits.allowance = turn.limits.allowance.take().or(prepared.allowance.clone());
                 self.declarations =
                     prepared.declarations.as_deref().map_or_else(|| self.declarations.clone(), Arc::from);
                 self.history.prepare(prepared);
@@ -327,6 +338,12 @@ impl State {
                     turn.objections += 1;
                     self.history.note(format!("You cannot stop yet:\n{objection}"));
                 }
+            }
+            EventData::TurnHeld(held) => self.turn.as_mut()?.limits.holds.push(held.clone()),
+            EventData::TurnReleased(released) => {
+                let limits = &mut self.turn.as_mut()?.limits;
+                limits.allowance = Some(released.allowance.clone());
+                limits.holds.clear();
             }
             EventData::TurnStopping(stopping) => {
                 let turn = self.turn.as_mut()?;
@@ -408,6 +425,9 @@ impl State {
         match message.role {
             Role::User => {
                 turn.take_up(message);
+                if self.settings.workflow.is_some() {
+                    self.progress.first_terms.get_or_insert_with(|| message.terms.clone());
+                }
                 self.queue.retain(|queued| queued.message.id != message.id);
                 self.seen.insert(message.id.clone());
 
@@ -419,7 +439,8 @@ impl State {
             Role::Assistant => {
                 turn.calls.extend(message.calls().cloned().map(Call::new));
                 turn.go_on();
-                (turn.answered, turn.text) = (turn.calls.is_empty() && !is_outside, message.text.clone());
+                turn.answered = turn.calls.is_empty() && !is_outside && message.fault.is_none();
+                turn.text = turn.bad_replies.add_reply(message);
                 turn.steps += 1;
             }
             Role::System => turn.repeats.warned = true,
@@ -462,6 +483,16 @@ impl State {
     fn fail_step(&mut self, failed: &StepFailed) -> Option<()> {
         let step = self.step.take().filter(|step| step.attempt == failed.attempt)?;
         self.retry_at = failed.retry_at;
+        self.usage += failed.usage.unwrap_or_default();
+        if let Some(turn) = &mut self.turn {
+            turn.usage += failed.usage.unwrap_or_default();
+            turn.bad_replies.add_failure(failed);
+        }
+        match (failed.cause, &failed.remedy) {
+            (StepFault::Refused, None) => self.history.mark_refused(),
+            (_, Some(Remedy::LeaveOutRefused)) => self.history.leave_out_refused(),
+            _ => {}
+        }
         match (failed.retry_at, failed.cause) {
             (Some(_), cause) => self.faults += u32::from(cause == StepFault::Transient),
             (None, StepFault::Budget) if self.turn.is_some() => {}
@@ -473,12 +504,13 @@ impl State {
 
     fn finish_call(&mut self, finished: &ToolFinished) -> Option<()> {
         self.owe_result(finished)?;
+        let is_outside = self.is_outside();
         let turn = self.turn.as_mut()?;
         let call = turn.call_mut(&finished.call_id).filter(|call| !matches!(call.phase, Phase::Asking(_)))?;
         call.phase = Phase::Done(finished.clone());
         turn.calls.retain(|call| call.duty.is_none() || call.result().is_none());
         if !turn.calls.is_empty() && turn.calls.iter().all(|call| call.result().is_some()) {
-            turn.repeats.record(&turn.calls);
+            turn.repeats.record(&turn.calls, is_outside);
             for call in turn.calls.drain(..) {
                 self.history.add_result(&call.call, call.result()?);
             }
@@ -497,7 +529,12 @@ impl State {
                     _ => return None,
                 }
             }
-            None => require(turn.gate.replace(opened.clone()).is_none())?,
+            None => {
+                require(turn.gate.replace(opened.clone()).is_none())?;
+                // At a turn's limit or a budget, the gateway holds an outside agent's model call. Here nothing does.
+                let needs_pause = matches!(Runaway::of(opened), Some(Runaway::UnmeteredTokens | Runaway::Repeats));
+                turn.is_pausing |= needs_pause && turn.is_attached;
+            }
         }
         Some(())
     }
@@ -509,8 +546,14 @@ impl State {
         let turn = self.turn.as_mut()?;
         let allowed = resolved.resolution.as_ref().is_some_and(|answer| answer.decision == Decision::Allow);
         if let Some(gate) = turn.gate.take_if(|gate| gate.id == resolved.id) {
-            let marks = gate.basis.filter(|_| allowed).unwrap_or_default();
-            self.overspend.extend(marks.split_whitespace().map(str::to_owned));
+            match Runaway::of(&gate) {
+                _ if !allowed => {}
+                // `turn.released` follows.
+                Some(Runaway::TurnLimit) => {}
+                Some(Runaway::UnmeteredTokens) => turn.limits.unmetered_tokens = 0,
+                Some(Runaway::Repeats) => turn.repeats = Repeats::default(),
+                None => self.overspend.extend(gate.basis.unwrap_or_default().split_whitespace().map(str::to_owned)),
+            }
         } else {
             let call = turn.asking_mut(&resolved.id)?;
             if let Some(running) = call.paused.take() {

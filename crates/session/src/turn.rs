@@ -7,7 +7,7 @@ use drover_protocol::{
     SessionId, SkillsRequested, Terms, Timestamp, ToolCall, ToolFinished, Usage, Wish,
 };
 
-use crate::repeats::Repeats;
+use crate::{limits::Limits, repeats::Repeats, replies::BadReplies};
 
 const MAX_TASK_BYTES: usize = 64 << 10;
 
@@ -48,6 +48,8 @@ pub(crate) struct Turn {
     /// Whether it has a process in this turn, and whether the settings have changed since.
     pub is_attached: bool,
     pub is_stale: bool,
+    /// Its process is being ended, since nothing else holds it while a person is asked whether it may go on.
+    pub is_pausing: bool,
     pub attachments: u32,
     pub deaths: u32,
     /// What a person allowed a process that had died. Each covers the same wish once.
@@ -64,6 +66,8 @@ pub(crate) struct Turn {
     pub wait: Option<Option<Timestamp>>,
     pub steps: u32,
     pub repeats: Repeats,
+    pub bad_replies: BadReplies,
+    pub limits: Limits,
     pub usage: Usage,
 }
 
@@ -159,7 +163,10 @@ impl Turn {
             screen: new.screen.or(old.screen),
             deadline: new.deadline.into_iter().chain(old.deadline).min(),
             ceiling: new.ceiling.into_iter().chain(old.ceiling).min(),
+            allowance: None,
         };
+        self.limits.allowance = self.limits.allowance.take().or(new.allowance);
+        self.bad_replies.start_over();
         self.output_schema = message.output_schema.clone().or(self.output_schema.take());
         self.senders.extend(message.from.clone().map(|from| (from, message.id.clone())));
         self.task.extend([

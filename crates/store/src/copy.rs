@@ -6,7 +6,7 @@ use drover_protocol::EventData;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Error, Result, Store, log, search,
+    Error, Result, Store, log, restore, search,
     sql::{Row, Sql, Value, args},
 };
 
@@ -78,6 +78,16 @@ impl Store {
     /// One snapshot, in one transaction, which commits only if every table reads back the same. Gives each table's rows.
     /// The sessions of a SQLite store become those of the target's node.
     pub async fn copy_to(&self, target: Store) -> Result<Vec<(&'static str, u64)>> {
+        self.copy(target, |_| Ok(())).await
+    }
+
+    /// The same, and the copy is marked, so that a server which is started on it resumes nothing.
+    pub async fn back_up_to(&self, target: Store) -> Result<Vec<(&'static str, u64)>> {
+        self.copy(target, restore::mark_as_backup).await
+    }
+
+    /// `finish` runs on the target, in the same transaction.
+    async fn copy(&self, target: Store, finish: fn(&dyn Sql) -> Result<()>) -> Result<Vec<(&'static str, u64)>> {
         let ((sender, pieces), node) = (mpsc::sync_channel(ROWS_IN_FLIGHT), target.node.to_string());
         let read = self.read(move |sql| {
             unhurried(sql)?;
@@ -104,6 +114,7 @@ impl Store {
             }
             let counts = TABLES.iter().map(|table| Ok((*table, fill(sql, table, &pieces)?))).collect::<Result<_>>()?;
             sql.send("UPDATE sessions SET node = ?1 WHERE node = ?2", args![node, crate::ONLY_NODE])?;
+            finish(sql)?;
             Ok(counts)
         });
         let (read, written) = tokio::join!(read, write);

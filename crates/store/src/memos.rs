@@ -92,7 +92,7 @@ impl Store {
     }
 }
 
-fn get<T: DeserializeOwned>(sql: &dyn Sql, memo: &Memo) -> Result<Option<T>> {
+pub(crate) fn get<T: DeserializeOwned>(sql: &dyn Sql, memo: &Memo) -> Result<Option<T>> {
     sql.one("SELECT value FROM memos WHERE scope = ?1 AND key = ?2", args![memo.scope, memo.key], |row| row.json(0))
 }
 

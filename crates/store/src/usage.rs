@@ -142,7 +142,10 @@ pub(crate) fn sum(sql: &dyn Sql, scope: &Scope) -> Result<Spend> {
 }
 
 fn sums() -> String {
-    FIGURES.map(|figure| format!("CAST(coalesce(sum({figure}), 0) AS BIGINT)")).join(", ")
+    // A row is one model on one day, so its calls all have a price or all lack one, unless that was set during the day.
+    let unpriced_tokens = "CASE WHEN unpriced_calls > 0 THEN input_tokens + output_tokens ELSE 0 END";
+    let sum = |figure: &str| format!("CAST(coalesce(sum({figure}), 0) AS BIGINT)");
+    format!("{}, {}", FIGURES.map(sum).join(", "), sum(unpriced_tokens))
 }
 
 fn spend_of(row: Row<'_>) -> Result<Spend> {
@@ -158,6 +161,7 @@ fn spend_of(row: Row<'_>) -> Result<Spend> {
         unpriced_calls,
         first_output_ms: row.get(8)?,
         latency_ms: row.get(9)?,
+        unpriced_tokens: row.get(10)?,
     })
 }
 

@@ -72,6 +72,17 @@ impl Postgres {
         .await
     }
 
+    /// The database as `pg_dump` writes it.
+    pub async fn dump(&self) -> String {
+        self.run("pg_dump", &[&self.url()]).await
+    }
+
+    /// Loads such a dump.
+    pub async fn load(&self, dump: &str) {
+        self.write("dump.sql", &format!("{dump}\n"));
+        self.run("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "data/dump.sql", &self.url()]).await;
+    }
+
     /// Ends it as a crash would, with no checkpoint.
     pub async fn crash(&mut self) {
         let mut server = self.server.take().expect("a database to crash");

@@ -234,3 +234,23 @@ async fn an_output_is_whole_or_missing_and_a_retry_goes_on_within_an_inner_run()
     drover.finish_turn(&run, 2).await;
     assert_eq!(drover.read("log"), "a\n");
 }
+
+#[tokio::test]
+async fn a_retry_keeps_the_timeout_of_the_run_of_a_nested_run_and_of_its_schedule() {
+    let drover = started().await;
+    write(&drover, "slow", "timeout_seconds: 1\nsteps: [{id: a, run: sleep 600}]");
+    write(&drover, "outer", "steps: [{id: a, workflow: slow}]");
+    write(&drover, "endless", "steps: [{id: a, run: sleep 600}]");
+    let session = json!({"cwd": drover.work, "mode": "full"});
+    let schedule = json!({"cron": "0 0 1 1 *", "workflow": "endless", "timeout_seconds": 1, "session": session});
+    let runs = format!("/schedules/{}/runs", text(&drover.post("/schedules", schedule).await["id"]));
+    drover.post(&runs, json!({})).await;
+    let begun = async || drover.get(&runs).await["items"][0]["session_id"].as_str().map(str::to_owned);
+    let scheduled = drover_testkit::eventually("the run", begun).await;
+    for run in [start(&drover, "slow", "full").await, start(&drover, "outer", "full").await, scheduled.clone()] {
+        drover.event(&run, "turn.finished", 1).await;
+        drover.post(&format!("/workflow-runs/{run}/retry"), json!({})).await;
+        assert_holds(&drover.event(&run, "turn.finished", 2).await["text"], "the turn has passed its deadline");
+    }
+    assert_eq!(drover.event(&scheduled, "message.added", 2).await["terms"]["ceiling"], "full");
+}

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::http::{Http, next_chunk, read_body, unreachable};
 use super::{Failure, Route};
 use crate::catalog::Rates;
-use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, Usage};
+use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -158,6 +158,10 @@ impl Exchange {
 
     pub fn reply(&self) -> Reply {
         self.decoder.reply()
+    }
+
+    pub fn stop_detail(&self) -> StopDetail {
+        self.decoder.draft.stop_detail()
     }
 
     /// Counts that the provider has not given are estimated, so that a reply cut short does not slip past a budget.

@@ -92,44 +92,58 @@ type Encode = fn(&mut Prompt, &Route, &Target) -> Result<Option<Outgoing>, Error
 impl Router {
     /// Asks for the native agent's reply, with the provider's settings for it.
     pub async fn stream(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Exchange, Failure> {
+        self.stream_skipping(settings, model, &[], prompt).await
+    }
+
+    /// The same, but the `skipped` models of an alias are not asked while it has another.
+    pub async fn stream_skipping(
+        &self,
+        settings: &Settings,
+        model: &str,
+        skipped: &[String],
+        prompt: &mut Prompt,
+    ) -> Result<Exchange, Failure> {
         let encode: Encode = |prompt, Route { provider, .. }, target| {
             prompt.tune(provider.max_output_tokens.map(u64::from), provider.temperature, provider.web_search);
             prompt.encode(target).map(Some)
         };
-        self.reply(settings, model, prompt, encode).await
+        let mut routes = routes(settings, model)?;
+        if routes.iter().any(|route| !route.is_among(skipped)) {
+            routes.retain(|route| !route.is_among(skipped));
+        }
+        self.fail_over(settings, model, routes, prompt, encode).await?.ok_or_else(|| unanswered(model))
+    }
+
+    /// Whether `model` stands for one that can be asked, and is neither `answered` nor `skipped`.
+    pub fn has_fallback(settings: &Settings, model: &str, answered: &str, skipped: &[String]) -> bool {
+        let routes = routes(settings, model).unwrap_or_default();
+        routes.iter().any(|route| route.name != answered && !route.is_among(skipped))
     }
 
     /// Asks for a reply to the prompt as it is.
     pub async fn send(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Exchange, Failure> {
-        self.reply(settings, model, prompt, |prompt, _, target| prompt.encode(target).map(Some)).await
+        let encode: Encode = |prompt, _, target| prompt.encode(target).map(Some);
+        let begun = self.fail_over(settings, model, routes(settings, model)?, prompt, encode).await?;
+        begun.ok_or_else(|| unanswered(model))
     }
 
     /// The provider's own count of the prompt's tokens, if its dialect has one.
     pub async fn count(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Option<u64>, Failure> {
-        let begun = self.fail_over(settings, model, prompt, |prompt, _, target| prompt.encode_count(target)).await?;
+        let encode: Encode = |prompt, _, target| prompt.encode_count(target);
+        let begun = self.fail_over(settings, model, routes(settings, model)?, prompt, encode).await?;
         let Some(mut exchange) = begun else { return Ok(None) };
         while exchange.advance().await? {}
         Ok(Some(exchange.decoder().usage().input))
-    }
-
-    async fn reply(
-        &self,
-        settings: &Settings,
-        model: &str,
-        prompt: &mut Prompt,
-        encode: Encode,
-    ) -> Result<Exchange, Failure> {
-        self.fail_over(settings, model, prompt, encode).await?.ok_or_else(|| unanswered(model))
     }
 
     async fn fail_over(
         &self,
         settings: &Settings,
         model: &str,
+        routes: Vec<Route<'_>>,
         prompt: &mut Prompt,
         encode: Encode,
     ) -> Result<Option<Exchange>, Failure> {
-        let routes = routes(settings, model)?;
         let conversation = |route: &Route| hash((prompt.affinity(), &route.provider.name));
         let conversations: Vec<_> = routes.iter().map(conversation).collect();
         let mut server_errors = vec![0; routes.len()];

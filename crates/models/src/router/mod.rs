@@ -187,6 +187,10 @@ impl Router {
 }
 
 impl Route<'_> {
+    fn is_among(&self, names: &[String]) -> bool {
+        names.iter().any(|name| name == self.name)
+    }
+
     /// What to do about a key that was refused.
     fn advice(&self, settings: &Settings, key: Option<&str>) -> String {
         match self.provider.keys.iter().find(|source| key.is_some() && settings.key(source) == key) {

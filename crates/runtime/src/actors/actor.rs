@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use drover_protocol::{
-    EventData, Letter, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
+    EventData, Letter, Notice, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
 };
 use drover_session::{Effect, Input, Refusal, State};
 use drover_store::{Blob, Commit, Fence, Sealed};
@@ -135,7 +135,9 @@ impl<'a> Actor<'a> {
             if mailbox.knocks.borrow_and_update().has_changed() {
                 for letter in self.actors.host.letters(&self.session.id).await? {
                     pending.read.push(letter.key);
-                    batch.push((Input::Notice(letter.notice).into(), None));
+                    // Nothing else may move a session whose log has come from a backup.
+                    let place = if letter.notice == Notice::BackupRestored { 0 } else { batch.len() };
+                    batch.insert(place, (Input::Notice(letter.notice).into(), None));
                 }
             }
             // A person's order may bring a rule or a secret, which a review finds only in the store.

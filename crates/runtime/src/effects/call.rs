@@ -1,6 +1,6 @@
 //! The one way in which the native agent calls a model.
 
-use drover_models::{Message, Part, Piece, Prompt, Reply, Request, Retry, Role, Router};
+use drover_models::{Message, Part, Piece, Prompt, Reply, Request, Retry, Role, Router, Stop, StopDetail};
 use drover_protocol::{StepFault, Timestamp, Usage};
 use drover_session::Failure;
 
@@ -11,6 +11,7 @@ pub(super) struct Answer {
     /// The `provider/model` that gave it.
     pub model: String,
     pub reply: Reply,
+    pub stop_detail: StopDetail,
     pub usage: Usage,
 }
 
@@ -34,17 +35,22 @@ impl Scene {
         if let Some(spent) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
             return Err(Failure { marks: spent.marks, ..Failure::new(StepFault::Budget, spent.message) });
         }
+        let checked = meter.check_turn(&self.settings, &self.session, self.allowance.as_ref()).await;
+        if let Some(held) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
+            let failure = Failure::new(StepFault::Budget, held.reason.clone());
+            return Err(Failure { held: Some(held.into()), ..failure });
+        }
         let (router, settings, input) = (&self.around.router, &*self.settings, prompt.estimate_tokens());
         let abandoned = |waited| router.abandoned(settings, model, input, waited);
-        let mut exchange =
-            meter.track(&caller, router.stream(settings, model, prompt), abandoned).await.map_err(failure)?;
+        let request = router.stream_skipping(settings, model, &self.skipped_models, prompt);
+        let mut exchange = meter.track(&caller, request, abandoned).await.map_err(failure)?;
         while let Some(piece) = exchange.next().await.map_err(failure)? {
             show(piece);
         }
         let measure = exchange.measure();
         let used = measure.usage;
         let usage = Usage { input_tokens: used.input, output_tokens: used.output, cache_read_tokens: used.cached };
-        Ok(Answer { model: measure.model, reply: exchange.reply(), usage })
+        Ok(Answer { model: measure.model, reply: exchange.reply(), stop_detail: exchange.stop_detail(), usage })
     }
 
     /// The model for titles and summaries.
@@ -56,12 +62,18 @@ impl Scene {
     pub(super) async fn ask_fast(&self, instructions: &str, question: String) -> Result<Answer, Failure> {
         let messages = vec![Message::new(Role::User, vec![Part::Text(question.into())])];
         let request = Request { system: vec![instructions.into()], messages, stream: true, ..Request::default() };
-        self.call(self.fast(), &mut Prompt::new(request), &mut drop).await
+        let answer = self.call(self.fast(), &mut Prompt::new(request), &mut drop).await?;
+        if answer.reply.stop == Stop::Refusal {
+            let error = format!("{} refused to answer ({})", answer.model, answer.stop_detail);
+            return Err(Failure::new(StepFault::Fatal, error));
+        }
+        Ok(answer)
     }
 }
 
 fn failure(failure: drover_models::Failure) -> Failure {
     let (cause, wait) = match failure.retry {
+        _ if failure.error.is_malformed_reply => (StepFault::Unusable, None),
         Retry::Never if failure.is_overflow() => (StepFault::Overflow, None),
         Retry::Never => (StepFault::Fatal, None),
         Retry::Soon => (StepFault::Transient, None),

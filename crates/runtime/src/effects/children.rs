@@ -145,10 +145,13 @@ impl Scene {
     /// Takes up a child's run that did not complete, if it is still there.
     pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<Errand>> {
         self.family.children.iter().find(|(child, _)| *child == run)?;
-        let (_, state) = self.around.sessions.wait().await.replay(run.as_str()).await.ok()?;
-        let pinned =
-            state.settings.workflow.filter(|_| state.outcome != Some(drover_protocol::TurnOutcome::Completed))?;
-        Some(Errand { birth: None, to: run, message: retry_order(&pinned, Seed::of(call.as_str())) }.into())
+        let sessions = self.around.sessions.wait().await;
+        let (_, state) = sessions.replay(run.as_str()).await.ok()?;
+        if state.settings.workflow.is_none() || state.outcome == Some(drover_protocol::TurnOutcome::Completed) {
+            return None;
+        }
+        let message = retry_order(&sessions.get(run.as_str()).await.ok()?, &state, Seed::of(call.as_str()));
+        Some(Errand { birth: None, to: run, message }.into())
     }
 
     /// Within a run, the workflow is as it was pinned with that.

@@ -19,8 +19,8 @@ use std::{collections::HashMap, future::ready, path::PathBuf, sync::Arc};
 use drover_config::{LOCAL, Settings};
 use drover_models::Router;
 use drover_protocol::{
-    CallId, Declaration, EventData, Folder, Purpose, Rule, SecretId, SessionCreated, SessionId, Status, Terms,
-    Timestamp,
+    Allowance, CallId, Declaration, EventData, Folder, Purpose, Rule, SecretId, SessionCreated, SessionId, Status,
+    Terms, Timestamp,
 };
 use drover_session::{Deadlines, Detached, Effect, Family, Input, Phase, State, World};
 use drover_store::Store;
@@ -95,6 +95,10 @@ pub(crate) struct Scene {
     pub rules: Vec<Rule>,
     pub secrets: Vec<SecretId>,
     pub overspend: Vec<String>,
+    /// What the turn's limits count from. Outside a turn there is none.
+    pub allowance: Option<Allowance>,
+    /// The models of an alias that this turn has given up on.
+    skipped_models: Vec<String>,
     pub known: Known,
     judged: tools::Judged,
     bench: tools::Bench,
@@ -140,6 +144,8 @@ impl Performer {
             family: state.family.clone(),
             secrets: state.secrets.clone(),
             overspend: state.overspend.clone(),
+            allowance: state.allowance().cloned(),
+            skipped_models: state.skipped_models().to_vec(),
         }
     }
 
@@ -284,6 +290,7 @@ impl Agent for Performer {
             random: random(),
             context_window: limits.context_window,
             retries: limits.retries,
+            max_unmetered_tokens: settings.turn_limits.unpriced_tokens,
             max_steps: settings.agent.max_steps.map(u32::from),
             // Under an agent's own login, Drover has no model to ask.
             titles: settings.titles() && !(state.is_outside() && model.is_empty()),
@@ -308,6 +315,9 @@ impl Agent for Performer {
 
     fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State) {
         self.bench = Default::default();
+        if let Some(door) = &self.door {
+            door.set_allowance(state.allowance());
+        }
         for (_, event) in events {
             if let (EventData::TurnFinished(finished), Some(process)) = (event, &state.outside.process)
                 && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()

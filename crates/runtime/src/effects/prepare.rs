@@ -83,7 +83,8 @@ impl Scene {
         let declarations = [self.own.tools.clone(), served.declarations.clone()].concat();
         let tools = own.chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
         let checks_stop = kit.hooks.iter().any(|hook| hook.moment == Moment::Stop);
-        Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings })
+        let counters = self.around.meter.counters(&self.session).await?;
+        Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
 
     /// Lists the roles and the workflows that the model can use, and says whether there is a workflow of the user's own.

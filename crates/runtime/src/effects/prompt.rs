@@ -16,6 +16,7 @@ const SYSTEM: &str = include_str!("system.txt");
 #[derive(PartialEq)]
 struct Head {
     generation: u32,
+    omissions: u32,
     tools: Vec<String>,
     declarations: Arc<[protocol::Declaration]>,
     effort: Option<protocol::Effort>,
@@ -57,6 +58,7 @@ impl Cache {
         let history = &state.history;
         let head = Head {
             generation: history.generation,
+            omissions: history.omissions,
             tools: state.tools().to_vec(),
             declarations: state.declarations.clone(),
             effort: state.settings.effort,

@@ -2,15 +2,15 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use drover_models::{self as models, Piece, Stop, Text};
-use drover_protocol::{CallId, DeltaKind, Part, StepFault, ToolCall, Usage};
-use drover_session::{Failure, Reply};
+use drover_models::{self as models, Piece, Router, Stop, StopDetail, Text};
+use drover_protocol::{CallId, DeltaKind, Part, StepFault, ToolCall};
+use drover_session::{Ending, Failure, Reply};
 
 use super::{Scene, prompt::Pending};
 use crate::{actors::Pen, ids::random};
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
-/// How often one step lets a provider's hosted tool go on after a pause.
+/// How often one step lets a provider go on: after a hosted tool's pause, or with Gemini's continuation token.
 const MAX_PAUSES: usize = 8;
 /// Stands for the arguments of a call that the model did not get to finish. It is no JSON, so the call is refused.
 const CUT_OFF: &str = "(cut off at the limit for one reply; do this in smaller parts)";
@@ -38,10 +38,11 @@ impl Scene {
 
     async fn stream(&self, pending: Pending, pen: &Pen) -> Result<Reply, Failure> {
         let mut ready = self.build(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
-        let mut reply = Reply { model: String::new(), parts: Vec::new(), usage: Usage::default(), cut_short: None };
+        let mut reply = Reply::default();
         let mut shown = Shown { pen, text: 0, reasoning: 0, calls: Vec::new() };
+        let mut model = self.model().to_owned();
         for pauses in 0.. {
-            let answer = match self.call(self.model(), ready.prompt(), &mut |piece| shown.add(piece)).await {
+            let answer = match self.call(&model, ready.prompt(), &mut |piece| shown.add(piece)).await {
                 Ok(answer) => answer,
                 Err(failure) if pauses > 0 => return Err(failure),
                 Err(failure) => {
@@ -54,13 +55,22 @@ impl Scene {
             reply.usage += answer.usage;
             reply.parts.extend(parts.iter().filter_map(part));
             reply.parts.extend(sources(&citations));
-            if stop == Stop::Paused && pauses < MAX_PAUSES {
+            if pauses < MAX_PAUSES && stop == Stop::Paused {
                 ready.prompt().push(models::Message::new(models::Role::Assistant, parts));
                 continue;
             }
+            if pauses < MAX_PAUSES
+                && let Some(token) = answer.stop_detail.continuation.clone()
+            {
+                // The token means nothing to another model of the alias.
+                model.clone_from(&reply.model);
+                ready.prompt().continue_from(token);
+                continue;
+            }
 
-            reply.cut_short = cut_short(stop).map(str::to_owned);
-            // The model must learn that its call came to nothing, or the turn would end as if the work were done.
+            reply.ending = ending(stop, &answer.stop_detail);
+            reply.has_fallback = Router::has_fallback(&self.settings, self.model(), &reply.model, &self.skipped_models);
+            // The model must learn that its call came to nothing.
             let finished = reply.parts.iter().filter(|part| matches!(part, Part::ToolCall(_))).count();
             let unfinished = shown.calls.get(finished).filter(|_| stop == Stop::Length);
             reply.parts.extend(unfinished.map(|name| call(None, name.clone(), CUT_OFF.to_owned())));
@@ -95,12 +105,14 @@ impl Shown<'_> {
     }
 }
 
-fn cut_short(stop: Stop) -> Option<&'static str> {
+fn ending(stop: Stop, detail: &StopDetail) -> Ending {
     match stop {
-        Stop::Length => Some("The reply was cut off at the model's limit for output; max_output_tokens raises it."),
-        Stop::Refusal => Some("The provider refused to give the whole reply."),
-        Stop::Paused => Some("The provider's web search did not come to an end."),
-        Stop::End | Stop::Calls | Stop::Sequence => None,
+        Stop::Refusal => Ending::Refused(detail.to_string()),
+        Stop::Length if detail.is_context_full => Ending::ContextFull(detail.to_string()),
+        Stop::Length => Ending::CutOff(format!("{detail}; max_output_tokens raises the limit for one reply")),
+        Stop::Paused => Ending::CutOff(format!("{detail}; the provider's own tool did not come to an end")),
+        Stop::End if detail.is_premature => Ending::CutOff(detail.to_string()),
+        Stop::End | Stop::Calls | Stop::Sequence => Ending::Finished,
     }
 }
 

@@ -80,6 +80,6 @@ impl Scene {
                 Err(failure) => return Err(failure),
             }
         }
-        Ok(Reply { model, parts: vec![Part::Text { text: summary }], usage, cut_short: None })
+        Ok(Reply { model, parts: vec![Part::Text { text: summary }], usage, ..Reply::default() })
     }
 }

@@ -11,6 +11,17 @@ const MAX_TEXT_BYTES: usize = 44 << 10;
 
 impl Scene {
     pub(super) async fn hand_on(&self, call: CallId, work: Work) -> Input {
+        if matches!(work, Work::Spawn(_) | Work::Workflow { again: None, .. }) {
+            // Before the child's worktree is made, which nothing would remove if the answer were no.
+            match self.around.meter.count_child(&self.settings, &self.session, self.allowance.as_ref(), &call).await {
+                Ok(None) => {}
+                Ok(Some(held)) => return Input::Held(held),
+                Err(error) => {
+                    let result = ToolResult::new(ToolOutcome::Error, format!("No child was started: {error}"));
+                    return Input::Ran { call, result, warnings: Vec::new() };
+                }
+            }
+        }
         let (outcome, output) = match self.try_hand_on(&call, work).await {
             Ok(Ok(act)) => return Input::Acted { call, act },
             Ok(Err(text)) => (ToolOutcome::Ok, text),

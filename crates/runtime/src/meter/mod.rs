@@ -6,6 +6,7 @@ mod budget;
 mod ledger;
 mod metrics;
 mod report;
+mod turn_limits;
 
 use std::{
     ops::{Deref, DerefMut},
@@ -124,7 +125,7 @@ impl Meter {
 
     fn record(&self, payer: Payer, Measure { model, usage, cost, first_output, latency }: Measure) {
         let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
-        let spend = Spend {
+        let mut spend = Spend {
             calls: 1,
             input_tokens: usage.input.min(MAX_TOKENS),
             cache_read_tokens: usage.cached.min(MAX_TOKENS),
@@ -133,9 +134,13 @@ impl Meter {
             reasoning_tokens: usage.reasoning.min(MAX_TOKENS),
             cost_usd: cost.map(|usd| usd.min(MAX_USD)),
             unpriced_calls: u64::from(cost.is_none()),
+            unpriced_tokens: 0,
             first_output_ms: millis(first_output),
             latency_ms: millis(latency),
         };
+        if cost.is_none() {
+            spend.unpriced_tokens = spend.tokens();
+        }
         self.metrics.called(&model, &spend, first_output, latency);
         self.ledger.lock().add(Day::of(Timestamp::now()), model, payer, spend);
         self.recorded.notify_one();

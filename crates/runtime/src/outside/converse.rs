@@ -54,7 +54,7 @@ impl Cues {
             turn: state.turns,
             answers: state.answers_due().cloned().collect(),
             untold: state.untold().map(|from| (state.history.entries.clone(), state.history.latest.clone(), from)),
-            is_stopping: state.is_stopping(),
+            is_stopping: state.must_end_process(),
             attempt: state.step.as_ref().map(|step| step.attempt),
             calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
             syncs,

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use drover_config::Settings;
 use drover_exec::Executor;
 use drover_models::Kind;
-use drover_protocol::{AgentAttached, SessionId};
+use drover_protocol::{AgentAttached, Allowance, SessionId};
 use drover_session::Input;
-use tokio::{io::DuplexStream, sync::mpsc, task::JoinSet};
+use tokio::{
+    io::DuplexStream,
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Caller, Meter, Sessions, effects::Scene, replay};
@@ -23,12 +27,23 @@ pub struct Pass {
     pub token: String,
     pub caller: Arc<Caller>,
     session: SessionId,
+    allowance: watch::Receiver<Option<Allowance>>,
 }
 
 /// It is open until this is dropped.
 pub(crate) struct Door {
     pub process: String,
+    allowance: watch::Sender<Option<Allowance>>,
     _task: AbortOnDropHandle<()>,
+}
+
+impl Door {
+    /// A model call that waits at one of the turn's limits looks again when this changes.
+    pub fn set_allowance(&self, allowance: Option<&Allowance>) {
+        if self.allowance.borrow().as_ref() != allowance {
+            self.allowance.send_replace(allowance.cloned());
+        }
+    }
 }
 
 impl Scene {
@@ -40,9 +55,10 @@ impl Scene {
     pub(crate) fn open_door(&self, process: &AgentAttached) -> Option<Door> {
         let executor = self.snapshot.executor(&self.own.environment).ok()?.clone();
         let caller = Arc::new(Caller::session(self.session.clone(), &self.own.lineage).only(self.own.model.clone()?));
-        let pass = Arc::new(Pass { token: self.run_token(&process.process), caller, session: self.session.clone() });
+        let (token, allowance) = (self.run_token(&process.process), watch::Sender::new(self.allowance.clone()));
+        let pass = Arc::new(Pass { token, caller, session: self.session.clone(), allowance: allowance.subscribe() });
         let task = tokio::spawn(carry(executor, super::effect(process), pass, self.around.knocks.clone()));
-        Some(Door { process: process.process.clone(), _task: AbortOnDropHandle::new(task) })
+        Some(Door { process: process.process.clone(), allowance, _task: AbortOnDropHandle::new(task) })
     }
 }
 
@@ -57,7 +73,7 @@ async fn carry(executor: Executor, process: drover_exec::Effect, pass: Arc<Pass>
 }
 
 impl Sessions {
-    /// Holds an agent's model call for as long as a budget is spent, and has a person asked meanwhile.
+    /// Holds an agent's model call for as long as a budget is spent or the turn is at a limit, and has a person asked meanwhile.
     pub async fn admit(
         &self,
         pass: &Pass,
@@ -83,6 +99,13 @@ impl Sessions {
                         .await?;
                     feed.changed().await.map_err(|_| crate::Error::Stopping)?;
                 }
+            }
+            let mut allowance = pass.allowance.clone();
+            loop {
+                let current = allowance.borrow_and_update().clone();
+                let Some(held) = meter.check_turn(settings, &pass.session, current.as_ref()).await? else { break };
+                self.actors.submit(&pass.session, Input::Held(held)).await?;
+                allowance.changed().await.map_err(|_| crate::Error::Stopping)?;
             }
             Ok::<_, crate::Error>(())
         };

@@ -17,7 +17,7 @@ use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
 pub(crate) use self::runs::{make_run, retry_order};
 use crate::{
-    Environments, Error, Extensions, Forwards, Result, Seed,
+    Environments, Error, Extensions, Forwards, Meter, Result, Seed,
     actors::{Actors, Order, first_commit, summarise},
     error::to_the_end,
     ids::find_session,
@@ -32,6 +32,7 @@ pub struct Sessions {
     pub(crate) store: Store,
     pub(crate) actors: Arc<Actors>,
     pub(crate) router: Arc<Router>,
+    pub(crate) meter: Arc<Meter>,
     pub(crate) environments: Arc<Environments>,
     pub(crate) forwards: Arc<Forwards>,
     pub(crate) sites: Sites,
@@ -176,7 +177,8 @@ impl Sessions {
         let (review, screen) = (self.reviewer(new.review).await?, self.reviewer(new.screen).await?);
         let id = MessageId::from_bits(seed.0);
         let message = Message {
-            terms: Terms { verify: new.verify, rounds: new.rounds, review, screen, deadline, ceiling: None }.into(),
+            terms: Terms { verify: new.verify, rounds: new.rounds, review, screen, deadline, ..Terms::default() }
+                .into(),
             attachments: blobs.iter().map(attach).collect(),
             env: secret.as_ref().map(|secret| secret.id.clone()),
             output_schema: new.output_schema,

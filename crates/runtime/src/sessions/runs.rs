@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    Budget, Message, MessageId, NewWorkflowRun, PlaceQuery, Role, RunStatus, Session, SessionCreated, SessionId,
-    Timestamp, TurnOutcome, WORKFLOW, WorkflowRun, WorkflowSnapshot,
+    Allowance, Budget, Message, MessageId, NewWorkflowRun, PlaceQuery, Role, RunStatus, Session, SessionCreated,
+    SessionId, Terms, Timestamp, TurnOutcome, WORKFLOW, WorkflowRun, WorkflowSnapshot,
 };
 use drover_session::{Input, State};
 use drover_workflows::Definition;
@@ -48,8 +48,13 @@ impl Sessions {
     }
 
     pub async fn retry_run(&self, id: &str, seed: Seed) -> Result<Session> {
-        let pinned = self.replay_run(id).await?.1;
-        self.submit(id, Input::Send { message: retry_order(&pinned, seed), queue: false }).await
+        let (state, _) = self.replay_run(id).await?;
+        let run = self.get(id).await?;
+        let mut message = retry_order(&run, &state, seed);
+        // What earlier tries have spent does not count toward this one's limits.
+        let from = self.meter.counters(&run.id).await?;
+        message.terms.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });
+        self.submit(id, Input::Send { message, queue: false }).await
     }
 
     async fn replay_run(&self, id: &str) -> Result<(State, WorkflowSnapshot)> {
@@ -77,8 +82,14 @@ pub(crate) fn make_run(
     message
 }
 
-pub(crate) fn retry_order(pinned: &WorkflowSnapshot, seed: Seed) -> Message {
-    order("Try again", pinned.definitions.get(&pinned.name).and_then(|definition| definition["timeout"].as_u64()), seed)
+/// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
+pub(crate) fn retry_order(run: &Session, state: &State, seed: Seed) -> Message {
+    let first = state.first_try_terms().cloned().unwrap_or_default();
+    // The deadline was set just before the run was stored, from a whole number of seconds.
+    let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
+    let mut message = order("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
+    *message.terms = Terms { deadline: message.terms.deadline, allowance: None, ..first };
+    message
 }
 
 fn order(text: &str, seconds: Option<u64>, seed: Seed) -> Message {

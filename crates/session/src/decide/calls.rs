@@ -8,7 +8,7 @@ use drover_protocol::{
 use serde_json::Value;
 
 use super::{Decided, Decider, Refusal};
-use crate::{Call, Phase, Remarks, Review, ToolResult};
+use crate::{Call, Phase, Remarks, Review, ToolResult, limits::Runaway};
 
 /// Who has answered an interaction.
 #[derive(Clone, Copy)]
@@ -124,7 +124,9 @@ impl Decider<'_> {
         if opened.mode.is_some() && result.is_none() {
             self.emit(SessionUpdated { mode: opened.mode, ..SessionUpdated::default() })?;
         }
+        let is_turn_limit = Runaway::of(&opened) == Some(Runaway::TurnLimit);
         match (opened.call_id, result) {
+            (None, None) if is_turn_limit => self.release_holds(),
             (_, None) => Ok(()),
             (Some(call), Some(result)) => self.finish_call(&call, result),
             (None, Some(_)) => self.fail_turn(opened.request.body),
@@ -147,8 +149,7 @@ impl Decider<'_> {
         self.finish_calls(|call| call.phase == Phase::Ready, &ToolResult::new(ToolOutcome::Interrupted, why))
     }
 
-    pub(super) fn abandon_running_calls(&mut self) -> Decided {
-        let output = "The session was copied while this call ran, so its outcome is unknown.";
+    pub(super) fn abandon_running_calls(&mut self, output: &str) -> Decided {
         while let Some(known) = self.state.family.commands.first() {
             self.collected(known.command.call_id.clone(), ToolResult::new(ToolOutcome::Unknown, output), true)?;
         }

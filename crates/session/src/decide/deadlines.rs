@@ -16,6 +16,7 @@ impl State {
         let is_held = self.skills_request().is_some()
             || self.stop_to_check().is_some()
             || self.is_stopping()
+            || self.is_held()
             || !self.calls().is_empty();
         let retry = self.retry_at.filter(|_| !is_held && self.turn.as_ref().is_none_or(|turn| turn.tools.is_some()));
         let turn = self.turn.as_ref().filter(|turn| !turn.stopping);

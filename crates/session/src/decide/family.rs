@@ -66,6 +66,7 @@ impl Decider<'_> {
         let Errand { birth, to, mut message } = *errand;
         birth.map_or(Ok(()), |birth| self.emit(birth))?;
         message.from = Some(self.world.session.clone());
+        message.terms.allowance = self.state.allowance().cloned();
         self.emit(MessageSent { to, message, queue, call_id })
     }
 

@@ -1,11 +1,12 @@
 //! The guardian: what a turn's work must pass before it completes, and the reviewer that sees a child's approvals first.
 
 use drover_protocol::{
-    Check, Decision, Duty, GuardianJudged, InteractionOpened, Judgement, Resolution, ToolOutcome, TurnOutcome,
+    Check, Decision, Duty, GuardianJudged, InteractionOpened, Judgement, NoteAdded, Resolution, ToolOutcome,
+    TurnOutcome,
 };
 use serde_json::{Value, json};
 
-use super::{Decided, Decider, calls::Answerer};
+use super::{Decided, Decider, calls::Answerer, replies::ASK_FOR_ANSWER};
 use crate::{Phase, ToolResult};
 
 const USUAL_ROUNDS: u32 = 3;
@@ -17,6 +18,9 @@ impl Decider<'_> {
         let (terms, deadlines) = (&turn.terms, self.world.deadlines);
         if self.state.family.holds() {
             self.wait()
+        } else if turn.text.trim().is_empty() && !self.state.is_outside() {
+            // It said nothing because it was waiting, and the wait has ended without waking it.
+            self.emit(NoteAdded { text: ASK_FOR_ANSWER.to_owned() })
         } else if self.state.stop_to_check().is_some() {
             Ok(())
         } else if let Some(command) = terms.verify.as_ref().filter(|_| !turn.passed.contains(&Check::Verify)) {

@@ -41,14 +41,18 @@ impl Decider<'_> {
                 let senders = state.turn.as_ref().map_or(&[][..], |turn| &turn.senders);
                 for (place, (to, message)) in senders.iter().enumerate() {
                     let usage = if place == 0 { turn.usage } else { Usage::default() };
-                    self.letters.push(answer(
+                    let mut letter = answer(
                         &self.world.session,
                         to,
                         message,
                         turn.outcome,
                         &turn.text,
                         senders[..place].iter().all(|(earlier, _)| earlier != to).then_some(usage),
-                    ));
+                    );
+                    if let (0, Notice::Answer(answer), Some(own)) = (place, &mut letter.notice, &state.turn) {
+                        answer.unmetered_tokens = own.limits.unmetered_tokens;
+                    }
+                    self.letters.push(letter);
                 }
             }
             EventData::MessageWithdrawn(withdrawn) => {
@@ -71,7 +75,7 @@ impl Decider<'_> {
         }
     }
 
-    fn write_to(&mut self, to: SessionId, notice: Notice) {
+    pub(super) fn write_to(&mut self, to: SessionId, notice: Notice) {
         self.letters.push(Letter {
             to,
             key: format!("{:x} {}", self.world.random, self.letters.len()),
@@ -101,6 +105,9 @@ impl Decider<'_> {
                 sent => sent,
             },
             Notice::Answer(answer) => self.answered(answer),
+            Notice::Held(held) => self.hold(held),
+            Notice::Released(released) => self.released(released),
+            Notice::BackupRestored => self.backup_restored(),
             Notice::Note { text } => self.emit(NoteAdded { text }),
             Notice::Stop { message_id: id } if state.queue.iter().any(|queued| queued.message.id == id) => {
                 self.emit(MessageWithdrawn { id })
@@ -141,7 +148,7 @@ fn answer(
     usage: Option<Usage>,
 ) -> Letter {
     let (id, message_id, text, is_repeat) = (from.clone(), message.clone(), text.to_owned(), usage.is_none());
-    let notice =
-        Notice::Answer(ChildAnswered { id, message_id, outcome, text, usage: usage.unwrap_or_default(), is_repeat });
+    let usage = usage.unwrap_or_default();
+    let notice = Notice::Answer(ChildAnswered { id, message_id, outcome, text, usage, is_repeat, unmetered_tokens: 0 });
     Letter { to: to.clone(), key: format!("answer {message}"), notice, unless: None }
 }

@@ -1,12 +1,15 @@
 //! Deciding: from an input to the events that follow from it.
 
+mod backup;
 mod calls;
 mod deadlines;
 mod extras;
 mod family;
 mod guardian;
 mod letters;
+mod limits;
 mod outside;
+mod replies;
 mod schedule;
 mod steps;
 mod titles;
@@ -139,6 +142,7 @@ impl Decider<'_> {
             Input::Heard { syncs, news, synced } => self.heard(syncs, news, synced),
             Input::AgentEnded { syncs, with_executor, reason } => self.agent_ended(syncs, with_executor, reason),
             Input::Overspent { message, marks } => self.overspent(message, &marks),
+            Input::Held(held) => self.hold(held),
             Input::Paused { call, request } => self.paused(call, request),
             Input::Tick => Ok(()),
             Input::Prepared { turn, result } => self.prepared(turn, result),

@@ -50,6 +50,8 @@ impl Decider<'_> {
             self.emit(wanted)
         } else if turn.answered && is_settled {
             self.conclude()
+        } else if let Some(response) = turn.repeats.response().filter(|_| is_settled) {
+            self.respond_to_repeats(response)
         } else {
             Ok(())
         }
@@ -84,11 +86,12 @@ impl Decider<'_> {
             return Ok(());
         }
         let (was_ready, had_thread) = (self.state.outside.is_ready, self.state.outside.thread.is_some());
+        let was_meant = self.state.must_end_process();
         self.interrupt_step(String::new())?;
         self.emit(AgentEnded { reason: reason.clone() })?;
         let (name, deaths) = (&self.state.settings.agent, self.state.turn.as_ref().map_or(0, |turn| turn.deaths));
         match (was_ready, had_thread) {
-            _ if self.state.is_stopping() => Ok(()),
+            _ if was_meant => Ok(()),
             (false, false) if !with_executor => self.fail_turn(format!("the agent {name} did not start: {reason}")),
             _ if deaths > MAX_DEATHS => {
                 self.fail_turn(format!("the agent {name} has died {deaths} times in this turn: {reason}"))

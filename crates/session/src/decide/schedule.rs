@@ -74,6 +74,21 @@ impl Decider<'_> {
         })
     }
 
+    /// The runs that were open in a backup, and those that fell due after it, may have been made. Later times stand.
+    pub(super) fn skip_runs_since_backup(&mut self) -> Decided {
+        const WHY: &str = "the store was restored from a backup, and this run may have been made since";
+        let now = self.world.now;
+        self.save(|this, schedule, saved| {
+            for run in saved.open.drain(..) {
+                let status = if run.status == RunStatus::Pending { RunStatus::Skipped } else { RunStatus::Failed };
+                this.emit(ScheduleRun { status, text: Some(WHY.into()), ..run })?;
+            }
+            let Some(due) = saved.next.filter(|due| *due <= now) else { return Ok(()) };
+            saved.next = Timing::of(schedule).unwrap_or(Timing::Never).after(now, due);
+            this.add_run(saved, due, None, Some(WHY))
+        })
+    }
+
     pub(super) fn trigger(&mut self, payload: Option<BlobId>) -> Decided {
         self.save(|this, schedule, saved| this.add_run(saved, this.world.now, payload, overlap(schedule, saved)))
     }

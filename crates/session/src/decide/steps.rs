@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_protocol::{
     CompactionReason, CompactionRequested, HistoryCompacted, InteractionId, InteractionOpened, Message, MessageId,
-    Part, Purpose, Request, Role, StepFailed, StepFault, StepStarted, Timestamp, Warning,
+    Part, Purpose, Request, Role, StepFailed, StepFault, StepStarted, Timestamp,
 };
 
 use super::{Decided, Decider, Refusal};
@@ -33,6 +33,12 @@ impl Decider<'_> {
         let Some(step) = self.state.step.clone().filter(|step| step.attempt == attempt) else { return Ok(()) };
         let reply = match result {
             Ok(reply) => reply,
+            Err(failure) if failure.cause == StepFault::Unusable => {
+                return match step.purpose {
+                    Purpose::Reply => self.malformed(&step, failure),
+                    Purpose::Summary => self.failed(&step, Failure { cause: StepFault::Transient, ..failure }),
+                };
+            }
             Err(failure) => return self.failed(&step, failure),
         };
         let text_of = |part: &Part| if let Part::Text { text } = part { text.clone() } else { String::new() };
@@ -42,16 +48,7 @@ impl Decider<'_> {
                 self.failed(&step, Failure::new(StepFault::Transient, "the model wrote an empty summary"))
             }
             Purpose::Summary => self.emit(HistoryCompacted { attempt, summary: text, usage: reply.usage }),
-            Purpose::Reply => {
-                let message = self.message_of(&step, text);
-                self.emit(Message {
-                    parts: reply.parts,
-                    model: Some(reply.model),
-                    usage: Some(reply.usage),
-                    ..message
-                })?;
-                reply.cut_short.map_or(Ok(()), |text| self.emit(Warning { text }))
-            }
+            Purpose::Reply => self.take_reply(&step, reply, text),
         }
     }
 
@@ -61,7 +58,7 @@ impl Decider<'_> {
     }
 
     fn failed(&mut self, step: &StepStarted, failure: Failure) -> Decided {
-        let Failure { cause, error, partial, marks, .. } = failure;
+        let Failure { cause, error, partial, marks, held, .. } = failure;
         let retry_at = match cause {
             StepFault::Restart => Some(self.world.now),
             StepFault::RateLimit => Some(self.backoff(failure.retry_at)),
@@ -70,30 +67,39 @@ impl Decider<'_> {
         };
         let wish = self.state.compaction.as_ref().is_some_and(|wanted| wanted.reason == CompactionReason::Requested);
         let tries = self.state.faults + 1;
-        self.emit(StepFailed { attempt: step.attempt, cause, error: error.clone(), partial, retry_at })?;
+        let attempt = step.attempt;
+        self.emit(StepFailed { attempt, cause, error: error.clone(), partial, retry_at, remedy: None, usage: None })?;
 
         match (cause, step.purpose) {
             _ if retry_at.is_some() || self.state.turn.is_none() => Ok(()),
             (StepFault::Interrupted, _) => Ok(()),
+            (StepFault::Budget, _) if let Some(held) = held => self.hold(*held),
+            // One question at a time. The step is tried again after the answer, and asks then.
+            (StepFault::Budget, _) if self.state.is_held() => Ok(()),
             (StepFault::Budget, _) => self.ask_to_overspend(error, &marks),
             // The turn did not need that summary.
             (_, Purpose::Summary) if wish => Ok(()),
             (_, Purpose::Summary) => self.fail_turn(format!("the history could not be compacted: {error}")),
-            (StepFault::Overflow, _) if self.state.history.can_compact() => {
-                self.emit(CompactionRequested { reason: CompactionReason::Overflow, focus: None })
-            }
-            (StepFault::Overflow, _) => self.fail_turn(format!(
-                "the prompt is too long for {}, with nothing left to compact; shorten the message or the instructions, \
-                 or use a model with a larger context ({error})",
-                step.model
-            )),
+            (StepFault::Overflow, _) => self.compact_or_fail(step, &error),
             (StepFault::Transient, _) if tries > 1 => self.fail_turn(format!("{error} (tried {tries} times)")),
             _ => self.fail_turn(error),
         }
     }
 
+    /// For a step that did not fit the model's context.
+    pub(super) fn compact_or_fail(&mut self, step: &StepStarted, error: &str) -> Decided {
+        if self.state.history.can_compact() {
+            return self.emit(CompactionRequested { reason: CompactionReason::Overflow, focus: None });
+        }
+        self.fail_turn(format!(
+            "the prompt is too long for {}, with nothing left to compact; shorten the message or the instructions, \
+             or use a model with a larger context ({error})",
+            step.model
+        ))
+    }
+
     /// The provider's own word if it gave one; otherwise doubling, with jitter so that sessions do not return together.
-    fn backoff(&self, told: Option<Timestamp>) -> Timestamp {
+    pub(super) fn backoff(&self, told: Option<Timestamp>) -> Timestamp {
         let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.state.faults)).min(LONGEST_BACKOFF);
         let jitter = pause * (self.world.random % 256) as u32 / 1024;
         // Never at once, or a provider that always says "now" would be called in a tight loop.

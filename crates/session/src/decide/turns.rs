@@ -1,13 +1,13 @@
 //! How turns begin, go on and end. [`Decider::advance`] is the agent loop.
 
 use drover_protocol::{
-    CompactionReason, CompactionRequested, Message, MessageId, MessageQueued, MessageWithdrawn, Mode, Purpose, Role,
-    SessionForked, SessionId, SessionImported, SessionUpdated, TurnFinished, TurnOutcome, TurnPrepared, TurnStarted,
-    TurnStopping, Warning,
+    CompactionReason, CompactionRequested, Message, MessageQueued, MessageWithdrawn, Mode, Purpose, SessionForked,
+    SessionId, SessionImported, SessionUpdated, TurnFinished, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping,
+    Warning,
 };
 
 use super::{Decided, Decider, Refusal};
-use crate::{Preparation, repeats, turn::Turn};
+use crate::{Preparation, turn::Turn};
 
 /// How many messages may wait in one session.
 pub const MAX_QUEUED: usize = 100;
@@ -38,6 +38,9 @@ impl Decider<'_> {
                 None => Ok(()),
             };
         };
+        if let Some((why, reason)) = self.limit_to_ask_about() {
+            return self.ask_to_go_on(why, reason);
+        }
         if state.is_outside() {
             return self.next_outside_move();
         }
@@ -47,7 +50,7 @@ impl Decider<'_> {
         if state.settings.workflow.is_some() {
             return self.next_workflow_move();
         }
-        if !turn.calls.is_empty() || turn.gate.is_some() {
+        if !turn.calls.is_empty() || state.is_held() {
             return Ok(());
         }
         if turn.tools.is_none() || !may_call || turn.skills.is_some() {
@@ -56,25 +59,23 @@ impl Decider<'_> {
         if let Some(steer) = steer {
             return self.emit(steer.message.clone());
         }
-        let rounds = turn.repeats.rounds();
+        // A summary would swallow the answer that the model is about to continue.
+        let may_compact = state.history.can_compact() && turn.bad_replies.unfinished_text.is_empty();
         let near_limit = |window: u64| state.history.tokens >= window.saturating_mul(COMPACT_AT_PERCENT) / 100;
 
         if state.compaction.is_some() {
             self.start_step(Purpose::Summary)
         } else if turn.answered {
             self.conclude()
-        } else if rounds >= repeats::STOP_AT {
-            self.fail_turn(format!("the agent made the same calls with the same results {rounds} times in a row"))
         } else if let Some(limit) = self.world.max_steps.filter(|limit| turn.steps >= *limit) {
             self.fail_turn(format!(
                 "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to go on"
             ))
-        } else if rounds >= repeats::WARN_AT && !turn.repeats.warned {
-            let note = "You are repeating the same calls and getting the same results. Try something else, or stop and say why.";
-            self.emit(Message::new(MessageId::from_bits(self.fresh()), Role::System, note))
+        } else if let Some(response) = turn.repeats.response() {
+            self.respond_to_repeats(response)
         } else if let Some(wanted) = self.skills_wanted() {
             self.emit(wanted)
-        } else if state.history.can_compact() && self.world.context_window.is_some_and(near_limit) {
+        } else if may_compact && self.world.context_window.is_some_and(near_limit) {
             self.emit(CompactionRequested { reason: CompactionReason::NearLimit, focus: None })
         } else {
             self.start_step(Purpose::Reply)
@@ -108,7 +109,7 @@ impl Decider<'_> {
         if turn != self.state.turns || self.state.turn.as_ref().is_none_or(|turn| turn.tools.is_some()) {
             return Ok(());
         }
-        let Preparation { model, tools, declarations, checks_stop, context, warnings } = match result {
+        let Preparation { model, tools, declarations, checks_stop, context, warnings, counters } = match result {
             Ok(preparation) => preparation,
             Err(error) => return self.fail_turn(error),
         };
@@ -122,7 +123,8 @@ impl Decider<'_> {
         let instructions = (context.instructions != latest.instructions).then_some(context.instructions);
         let skills = (context.skills != latest.skills).then_some(context.skills);
         let declarations = (*declarations != *self.state.declarations).then_some(declarations);
-        self.emit(TurnPrepared { tools, facts, instructions, skills, declarations, checks_stop })?;
+        let allowance = self.own_allowance(counters);
+        self.emit(TurnPrepared { tools, facts, instructions, skills, declarations, checks_stop, allowance })?;
         self.request_first_title()
     }
 
@@ -175,14 +177,19 @@ impl Decider<'_> {
         self.emit(settings)
     }
 
-    /// Ends whatever a copied log shows under way.
-    fn close_copy(&mut self) -> Decided {
+    pub(super) fn withdraw_queue(&mut self) -> Decided {
         while let Some(queued) = self.state.queue.front() {
             self.emit(MessageWithdrawn { id: queued.message.id.clone() })?;
         }
+        Ok(())
+    }
+
+    /// Ends whatever a copied log shows under way.
+    fn close_copy(&mut self) -> Decided {
+        self.withdraw_queue()?;
         self.titled(self.state.title.attempts, Err("the session was copied".into()), None)?;
         self.interrupt(String::new())?;
-        self.abandon_running_calls()?;
+        self.abandon_running_calls("The session was copied while this call ran, so its outcome is unknown.")?;
         self.restored(Vec::new())?;
         self.finish_turn(
             TurnOutcome::Interrupted,
@@ -203,6 +210,8 @@ impl Decider<'_> {
     }
 
     pub(super) fn finish_turn(&mut self, outcome: TurnOutcome, text: String) -> Decided {
+        // A workflow's step may have timed out while the run asked about it.
+        self.withdraw(|opened| opened.call_id.is_none())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let duration_ms = u64::try_from(self.world.now.since(turn.started_at).as_millis()).unwrap_or(u64::MAX);
         self.emit(TurnFinished { turn: self.state.turns, outcome, text, usage: turn.usage, duration_ms })

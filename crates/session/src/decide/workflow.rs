@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    AfterTry, Duty, InteractionId, InteractionOpened, Request, RunStatus, SessionId, ToolOutcome, TurnOutcome,
-    TurnPrepared, WorkflowStepped, WorkflowTried,
+    AfterTry, Duty, InteractionId, InteractionOpened, Request, RunStatus, SessionId, ToolOutcome, TurnCounters,
+    TurnOutcome, TurnPrepared, WorkflowStepped, WorkflowTried,
 };
 use drover_workflows::{Kind, Scope, Step};
 use serde_json::{Value, json};
@@ -21,7 +21,9 @@ impl Decider<'_> {
     pub(super) fn next_workflow_move(&mut self) -> Decided {
         let (definition, before) = (self.state.progress.definition.clone(), self.events.len());
         if self.state.turn.as_ref().is_some_and(|turn| turn.tools.is_none()) {
-            return self.emit(TurnPrepared::default());
+            // A first try has spent nothing before it, and a retry's message brings an allowance.
+            let allowance = self.own_allowance(TurnCounters::default());
+            return self.emit(TurnPrepared { allowance, ..TurnPrepared::default() });
         }
         self.finish_calls(
             |call| call.call.name == "approval" && call.approved,

@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod repeats;
+
 use std::time::Duration;
 
-use drover_protocol::{EventData, Message, Part, Role, StepFault, ToolCall, ToolOutcome, Usage};
+use drover_protocol::{EventData, Message, Part, Role, StepFault, ToolCall, ToolOutcome};
 use drover_session::{
     Context, Effect, Failure, Input, MAX_QUEUED, Preparation, Refusal, Reply, Review, State, ToolResult, World,
     clean_title,
@@ -29,6 +31,7 @@ impl Machine {
             declarations: Vec::new(),
             checks_stop: false,
             context: Context::default(),
+            counters: Default::default(),
             warnings: Vec::new(),
         };
         assert_eq!(
@@ -77,7 +80,7 @@ fn calls(names: &[&str]) -> Result<Reply, Failure> {
             arguments: "{}".into(),
         })
     };
-    Ok(Reply { model: "p/m".into(), parts: names.iter().map(call).collect(), usage: Usage::default(), cut_short: None })
+    Ok(Reply { model: "p/m".into(), parts: names.iter().map(call).collect(), ..Reply::default() })
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod claude;
 mod codex;
 mod own;
+mod runaways;
 mod suite;
 
 use drover_testkit::{Drover, Reply, call};

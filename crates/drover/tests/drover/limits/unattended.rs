@@ -7,6 +7,7 @@ use crate::{HOLD, shell, started, text};
 #[tokio::test]
 async fn a_parent_awaits_so_many_children_and_hears_so_much_of_each() {
     let drover = started().await;
+    drover.configure("turn_limits.children = 0", "");
     drover.model.on("TALK", [say(over(48 * KIB))]);
     let told = drover.calls(json!({}), &[("spawn", json!({"task": "TALK"}))]).await.remove(0);
     assert_holds(&told["output"], "[…]");

@@ -3,7 +3,7 @@
 use crate::dialect::Head;
 use crate::draft::{Draft, Open};
 use crate::json::{Doc, Emit, Json, Out, fields, filled, list, obj, with};
-use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, Target, Text, ToolChoice, Usage};
+use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage};
 
 /// For a request that names no limit, to a model whose own is unknown. Anthropic requires one.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
@@ -211,6 +211,10 @@ fn read_stop(holder: Json, draft: &mut Draft) {
         "pause_turn" | "compaction" => Stop::Paused,
         _ => Stop::End,
     });
+    let details = holder.get("stop_details");
+    let explanation = details.get("explanation").or(details.get("category")).string();
+    let is_context_full = said == "model_context_window_exceeded";
+    draft.detail = StopDetail { is_context_full, ..StopDetail::new(said, &explanation) };
     if matches!(said, "end_turn" | "tool_use") {
         draft.set(holder, "stop_reason", if draft.reason() == Stop::Calls { "tool_use" } else { "end_turn" });
     }

@@ -5,7 +5,9 @@ use crate::conversation::pick;
 use crate::dialect::Head;
 use crate::draft::Draft;
 use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
-use crate::{Call, Data, Error, Format, Message, Part, Raw, Role, Stop, Target, Text, ToolChoice, ToolResult};
+use crate::{
+    Call, Data, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, ToolResult,
+};
 
 pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
     let Head { request, target, .. } = head;
@@ -149,18 +151,28 @@ pub(crate) fn read(chunk: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
         }
         read_message(message, whole, draft);
         let said = choice.get("finish_reason");
-        draft.stop = match said.tag() {
+        // Gateways pass on the words of the provider behind them, in its own case.
+        let reason = said.tag().to_ascii_lowercase();
+        let is_context_full = matches!(&*reason, "model_length" | "model_context_window_exceeded");
+        let stop = match &*reason {
             "" if !whole => continue,
             "error" => return Err(Error::from_json(crate::Dialect::Chat, None, choice)),
-            // DeepSeek's and vLLM's words for having given up.
-            reason @ ("insufficient_system_resource" | "abort") => {
+            // DeepSeek's, vLLM's and Z.ai's words for having given up.
+            "insufficient_system_resource" | "abort" | "network_error" => {
                 return Err(Error::transient(format!("the provider ended the reply early ({reason})")));
             }
-            _ if draft.refused => Some(Stop::Refusal),
-            "length" | "model_length" => Some(Stop::Length),
-            "content_filter" => Some(Stop::Refusal),
-            _ => Some(Stop::End),
+            _ if draft.refused => Stop::Refusal,
+            _ if is_context_full => Stop::Length,
+            "length" | "max_tokens" => Stop::Length,
+            "refusal" | "safety" | "sensitive" | "recitation" | "prohibited_content" => Stop::Refusal,
+            _ if reason.starts_with("content_filter") => Stop::Refusal,
+            _ => Stop::End,
         };
+        // Some servers end every stream with one more chunk that says `stop`.
+        if stop != Stop::End || draft.stop.is_none() {
+            draft.stop = Some(stop);
+            draft.detail = StopDetail { is_context_full, ..StopDetail::new(said.tag(), "") };
+        }
         if matches!(said.tag(), "" | "stop" | "tool_calls") && !draft.refused {
             draft.set(choice, "finish_reason", super::finish_reason(draft.reason()));
         }

@@ -4,7 +4,9 @@ use crate::conversation::pick;
 use crate::dialect::Head;
 use crate::draft::Draft;
 use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
-use crate::{Data, Effort, Error, Format, Media, Message, Part, Raw, Role, Stop, Target, Text, ToolChoice, Usage};
+use crate::{
+    Data, Effort, Error, Format, Media, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage,
+};
 
 /// What Google's documentation says to give a call that another model made.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
@@ -49,6 +51,7 @@ pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
             "responseJsonSchema": if let Some(Format::Schema { schema, .. }) = &request.format { Some(schema) } else { None },
             "thinkingConfig": thinking,
         }),
+        "continuationToken": &request.continuation,
         "tools": filled(list([&tools])),
         "toolConfig": filled(obj! {"functionCallingConfig": calling, "includeServerSideToolInvocations": mixes_tools.then_some(true)}),
         "systemInstruction": filled(obj! {"parts": filled(list(pick!(head.system, Text).map(|text| obj! {"text": text})))}),
@@ -129,22 +132,12 @@ pub(crate) fn read(chunk: Json, _whole: bool, draft: &mut Draft) -> Result<bool,
         for page in candidate.get("groundingMetadata").get("groundingChunks").items().map(|chunk| chunk.get("web")) {
             draft.cite(page.get("uri"), page.get("title"));
         }
-        draft.stop = match candidate.get("finishReason").tag() {
-            "" | "FINISH_REASON_UNSPECIFIED" => draft.stop,
-            "STOP" | "OTHER" => Some(Stop::End),
-            "MAX_TOKENS" | "CONTINUATION" => Some(Stop::Length),
-            reason if ["MALFORMED", "TOOL_CALL", "SIGNATURE"].iter().any(|fault| reason.contains(fault)) => {
-                if draft.relay.is_none() {
-                    let detail = candidate.get("finishMessage").string();
-                    return Err(Error::transient(format!("the model stopped with {reason} {detail}").trim_end()));
-                }
-                Some(Stop::End)
-            }
-            _ => Some(Stop::Refusal),
-        };
+        read_stop(candidate, draft)?;
     }
-    if chunk.get("promptFeedback").get("blockReason").is_set() {
+    let feedback = chunk.get("promptFeedback");
+    if feedback.get("blockReason").is_set() {
         draft.stop = Some(Stop::Refusal);
+        draft.detail = StopDetail::new(feedback.get("blockReason").tag(), &feedback.get("blockReasonMessage").string());
     }
     let count = |key| chunk.get("usageMetadata").get(key).count().unwrap_or(0);
     if count("promptTokenCount") + count("candidatesTokenCount") > 0 {
@@ -157,6 +150,31 @@ pub(crate) fn read(chunk: Json, _whole: bool, draft: &mut Draft) -> Result<bool,
         };
     }
     Ok(true)
+}
+
+fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
+    let reason = candidate.get("finishReason").tag();
+    if matches!(reason, "" | "FINISH_REASON_UNSPECIFIED") {
+        return Ok(());
+    }
+    draft.detail = StopDetail {
+        is_premature: reason == "OTHER",
+        continuation: candidate.get("continuationToken").filled().filter(|_| reason == "CONTINUATION"),
+        ..StopDetail::new(reason, &candidate.get("finishMessage").string())
+    };
+    draft.stop = Some(match reason {
+        "STOP" | "OTHER" => Stop::End,
+        "MAX_TOKENS" | "CONTINUATION" => Stop::Length,
+        _ if ["MALFORMED", "TOOL_CALL", "SIGNATURE"].iter().any(|fault| reason.contains(fault)) => {
+            if draft.relay.is_none() {
+                let error = Error::transient(format!("the model stopped with {}", draft.detail));
+                return Err(Error { is_malformed_reply: true, ..error });
+            }
+            Stop::End
+        }
+        _ => Stop::Refusal,
+    });
+    Ok(())
 }
 
 fn read_part(part: Json, draft: &mut Draft) -> Result<(), Error> {

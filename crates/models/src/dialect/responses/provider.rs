@@ -5,7 +5,9 @@ use crate::conversation::pick;
 use crate::dialect::Head;
 use crate::draft::Draft;
 use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
-use crate::{Call, Data, Dialect, Effort, Error, Format, Message, Part, Raw, Role, Stop, Target, ToolChoice, Usage};
+use crate::{
+    Call, Data, Dialect, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, ToolChoice, Usage,
+};
 
 /// The least `max_output_tokens` that OpenAI takes.
 const MIN_MAX_TOKENS: u64 = 16;
@@ -125,7 +127,8 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
                 draft.restore(item);
             }
         }
-        "output_text.delta" | "refusal.delta" => {
+        kind @ ("output_text.delta" | "refusal.delta") => {
+            draft.refused |= kind == "refusal.delta" && delta.is_set();
             draft.open.streamed = true;
             draft.text(delta);
         }
@@ -215,7 +218,9 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
         output: usage.get("output_tokens").count().unwrap_or(0),
         reasoning: usage.get("output_tokens_details").get("reasoning_tokens").count().unwrap_or(0),
     };
-    draft.stop = match response.get("incomplete_details").get("reason").tag() {
+    let reason = response.get("incomplete_details").get("reason");
+    draft.detail = StopDetail::new(reason.or(response.get("status")).tag(), "");
+    draft.stop = match reason.tag() {
         "content_filter" => Some(Stop::Refusal),
         _ if response.get("status").tag() == "incomplete" => Some(Stop::Length),
         _ if draft.refused => Some(Stop::Refusal),

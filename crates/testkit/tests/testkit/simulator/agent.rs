@@ -8,7 +8,7 @@ use drover_protocol::{
 };
 use drover_runtime::actors::{Agent, Pen};
 use drover_session::{
-    Context, Deadlines, Effect, Failure, Input, Phase, Preparation, Reply, Review, State, ToolResult, World,
+    Context, Deadlines, Effect, Ending, Failure, Input, Phase, Preparation, Reply, Review, State, ToolResult, World,
 };
 use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -80,7 +80,7 @@ impl Agent for Scripted {
             Effect::Step { attempt } => {
                 checks::on_start(outside, &self.session, effect.clone());
                 let purpose = state.step.as_ref().expect("a step").purpose;
-                Input::Replied { attempt, result: reply(outside, state, purpose) }
+                Input::Replied { attempt, result: reply(outside, &self.session, state, purpose) }
             }
             Effect::Review(call) => Input::Reviewed {
                 review: review(outside, state, &call),
@@ -162,12 +162,13 @@ fn prepare(dice: &mut Rng) -> Result<Preparation, String> {
         declarations: Vec::new(),
         checks_stop: dice.u8(..4) == 0,
         context,
+        counters: Default::default(),
         warnings: Vec::new(),
     };
     if dice.u8(..20) == 0 { Err("no model".into()) } else { Ok(ready) }
 }
 
-fn reply(outside: &mut Outside, state: &State, purpose: Purpose) -> Result<Reply, Failure> {
+fn reply(outside: &mut Outside, session: &SessionId, state: &State, purpose: Purpose) -> Result<Reply, Failure> {
     // The more of a family there is, the less is added to it, so that a run ends.
     let tools: &[&str] = match (outside.is_unattended, outside.sessions.len() + outside.started.len() / 8) {
         (true, ..5) if state.settings.lineage.ancestors.is_empty() => &unattended::TOOLS,
@@ -178,7 +179,8 @@ fn reply(outside: &mut Outside, state: &State, purpose: Purpose) -> Result<Reply
     let faults = [StepFault::Transient, StepFault::RateLimit, StepFault::Overflow, StepFault::Budget, StepFault::Fatal];
     if let Some(cause) = faults.get(dice.usize(..25)) {
         let retry_at = dice.bool().then(|| now + Duration::from_secs(dice.u64(..100)));
-        return Err(Failure { retry_at, ..Failure::new(*cause, "it failed") });
+        let held = unattended::limit(session, state, None).filter(|_| *cause == StepFault::Budget && dice.bool());
+        return Err(Failure { retry_at, held: held.map(Box::new), ..Failure::new(*cause, "it failed") });
     }
     let mut parts = vec![Part::Text { text: unattended::VERDICTS[dice.usize(..5)].into() }];
     for _ in 0..if purpose == Purpose::Reply && dice.bool() { dice.usize(1..4) } else { 0 } {
@@ -192,7 +194,18 @@ fn reply(outside: &mut Outside, state: &State, purpose: Purpose) -> Result<Reply
         }));
     }
     let usage = Usage { input_tokens: dice.u64(1..900), output_tokens: 5, cache_read_tokens: 0 };
-    Ok(Reply { model: "p/m".into(), parts, usage, cut_short: None })
+    let endings = [Ending::CutOff, Ending::ContextFull, Ending::Refused];
+    let ending = endings.get(dice.usize(..40)).map_or(Ending::Finished, |ending| ending("a reason".into()));
+    if dice.u8(..40) == 0 {
+        parts.clear();
+    }
+    Ok(Reply {
+        model: "p/m".into(),
+        parts,
+        usage,
+        ending,
+        has_fallback: state.skipped_models().is_empty() && dice.bool(),
+    })
 }
 
 fn review(outside: &Outside, state: &State, id: &CallId) -> Review {

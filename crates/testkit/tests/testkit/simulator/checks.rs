@@ -1,6 +1,6 @@
 //! What must hold. A breach is noted and not thrown, since an actor would catch a panic.
 
-use drover_protocol::{CallId, Decision, EventData, SessionId, StepFault, ToolOutcome, TurnOutcome};
+use drover_protocol::{CallId, Decision, EventData, Role, SessionId, StepFault, ToolOutcome, TurnOutcome};
 use drover_session::{Effect, State};
 
 use super::host::Outside;
@@ -78,6 +78,8 @@ pub fn at_end(outside: &mut Outside) {
         let accepted = outside.accepted.iter().filter(|(to, _)| to == session);
         let mut begun: Vec<_> = accepted.map(|(_, message)| message.clone()).collect();
         let (mut ended, mut is_saved, mut is_restoring) = (Vec::new(), false, false);
+        // A workflow's run has no model, and its answer is that of its steps.
+        let mut has_answer = true;
         for event in events(outside, session) {
             match event {
                 EventData::TurnStarted(_) if is_restoring => {
@@ -88,6 +90,15 @@ pub fn at_end(outside: &mut Outside) {
                 }
                 EventData::SessionRewound(_) | EventData::FilesRestored(_) => {
                     is_restoring = matches!(event, EventData::SessionRewound(_))
+                }
+                EventData::MessageAdded(message) if message.role == Role::Assistant => {
+                    has_answer = message.fault.is_none() && !message.text.is_empty()
+                }
+                EventData::StepFailed(failed) if matches!(failed.cause, StepFault::Refused | StepFault::Unusable) => {
+                    has_answer = false
+                }
+                EventData::TurnFinished(turn) if turn.outcome == TurnOutcome::Completed && !has_answer => {
+                    breaches.push("a turn completed with no answer".into())
                 }
                 EventData::ToolStarted(tool) if tool.name != "look" && !is_saved => {
                     breaches.push(format!("{} ran before the checkpoint", tool.name))
@@ -116,7 +127,7 @@ pub fn at_end(outside: &mut Outside) {
     outside.breaches.extend(breaches);
 }
 
-pub const SITUATIONS: [&str; 9] = [
+pub const SITUATIONS: [&str; 11] = [
     "a step cut by a crash",
     "a lost executor",
     "an ended command",
@@ -126,6 +137,8 @@ pub const SITUATIONS: [&str; 9] = [
     "a failed turn",
     "a long sleep",
     "a rewind",
+    "a refusal",
+    "a reply that was cut off",
 ];
 
 /// Which of the [`SITUATIONS`] a run met.
@@ -140,6 +153,8 @@ pub fn situations(outside: &Outside) -> Vec<&'static str> {
         EventData::TurnFinished(turn) if turn.outcome == TurnOutcome::Failed => Some(6),
         EventData::StepFailed(failed) if failed.cause == StepFault::RateLimit => Some(7),
         EventData::FilesRestored(_) => Some(8),
+        EventData::StepFailed(failed) if failed.cause == StepFault::Refused => Some(9),
+        EventData::MessageAdded(message) if message.fault.is_some() => Some(10),
         _ => None,
     };
     let met = |event| place(event).map(|at| SITUATIONS[at]).or(super::unattended::situation(event));

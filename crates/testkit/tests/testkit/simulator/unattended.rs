@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use drover_protocol::{
     AfterTry, Ancestor, CallId, ChildStarted, Duty, EventData, Letter, Message, MessageId, Missed, Notice, Reviewer,
-    Role, RunStatus, SessionCreated, SessionId, Terms, ToolOutcome,
+    Role, RunStatus, SessionCreated, SessionId, Terms, ToolOutcome, TurnCounters, TurnHeld,
 };
 use drover_session::{Act, Errand, Input, State, ToolResult};
 use fastrand::Rng;
@@ -27,7 +27,7 @@ pub fn terms(dice: &mut Rng, outside: &Shared) -> Terms {
         screen: dice.bool().then(Reviewer::default),
         rounds: Some(2),
         deadline: (dice.u8(..5) == 0).then(|| outside.lock().now() + Duration::from_secs(3)),
-        ceiling: None,
+        ..Terms::default()
     }
 }
 
@@ -71,6 +71,12 @@ pub fn errand(session: &SessionId, state: &State, name: String) -> Box<Errand> {
 /// For the calls that the session itself carries out.
 pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> Option<Input> {
     let call = state.call(id)?;
+    if call.call.name == "spawn"
+        && dice.u8(..8) == 0
+        && let Some(held) = limit(session, state, Some(id))
+    {
+        return Some(Input::Held(held));
+    }
     let act = match call.call.name.as_str() {
         "spawn" | "review" | "screen" => {
             Act::Delegate { errand: errand(session, state, id.to_string()), waits: call.duty.is_some() || dice.bool() }
@@ -80,6 +86,13 @@ pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> O
         _ => return None,
     };
     Some(Input::Acted { call: id.clone(), act })
+}
+
+/// The session has reached one of its turn's limits.
+pub fn limit(session: &SessionId, state: &State, call: Option<&CallId>) -> Option<TurnHeld> {
+    let allowance = state.allowance()?.clone();
+    let next = TurnCounters { children: allowance.from.children + 1, ..allowance.from };
+    Some(TurnHeld { session_id: session.clone(), call_id: call.cloned(), allowance, next, reason: "a limit".into() })
 }
 
 pub fn detach(dice: &mut Rng, call: CallId) -> Input {
@@ -171,7 +184,7 @@ pub fn breaches(outside: &Outside) -> Vec<String> {
     breaches
 }
 
-pub const SITUATIONS: [&str; 10] = [
+pub const SITUATIONS: [&str; 11] = [
     "a stopped child",
     "a collected command",
     "a note",
@@ -182,6 +195,7 @@ pub const SITUATIONS: [&str; 10] = [
     "a retried step",
     "a skipped run",
     "a completed run",
+    "a release from a limit",
 ];
 
 pub fn situation(event: &EventData) -> Option<&'static str> {
@@ -196,6 +210,7 @@ pub fn situation(event: &EventData) -> Option<&'static str> {
         EventData::WorkflowTried(tried) if matches!(tried.then, AfterTry::RetryAt(_)) => 7,
         EventData::ScheduleProgressed(run) if run.status == RunStatus::Skipped => 8,
         EventData::ScheduleProgressed(run) if run.status == RunStatus::Completed => 9,
+        EventData::TurnReleased(_) => 10,
         _ => return None,
     };
     Some(SITUATIONS[place])

@@ -1,0 +1,54 @@
+//! The limits at which a turn, with all its children, stops and asks a person.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{CallId, SessionId};
+
+/// A reading of the three counters that `[turn_limits]` bounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(default)]
+pub struct TurnCounters {
+    /// What the session and its descendants have spent in their whole life, in millionths of a dollar.
+    pub micro_usd: u64,
+    /// The tokens of their calls that have no price, in their whole life.
+    pub unpriced_tokens: u64,
+    /// The children that have been started in the turn, at any depth.
+    pub children: u64,
+}
+
+/// Says whose turn a session's work counts toward, and from where the limits count.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct Allowance {
+    /// The session at the top of the tree. It asks for all those below it.
+    pub session_id: SessionId,
+    pub turn: u32,
+    /// The counters when that turn began, or when a person last let it go on.
+    pub from: TurnCounters,
+}
+
+/// A session has reached a limit, and waits for `turn.released`. Both it and the top of its tree log this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct TurnHeld {
+    /// The session that waits.
+    pub session_id: SessionId,
+    /// The call that would start one child too many. With none, a model call waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<CallId>,
+    /// The allowance that has run out.
+    pub allowance: Allowance,
+    /// From where the limits count if a person lets the turn go on.
+    pub next: TurnCounters,
+    /// Which limit it is, in words.
+    pub reason: String,
+}
+
+/// All that was held goes on, with a new allowance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct TurnReleased {
+    pub allowance: Allowance,
+}

@@ -1,0 +1,58 @@
+//! The home's note of how far its store has come. A store that is found behind it has been restored from a backup.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use drover_store::{Position, Store};
+
+use crate::Result;
+
+const FILE: &str = "store.position";
+/// The least time between two writes of the note.
+const WRITE_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub(crate) struct PositionNote {
+    path: PathBuf,
+    store: Store,
+    at_start: Position,
+    pub was_restored: bool,
+}
+
+impl PositionNote {
+    /// Compares the store with the note. If the store is a backup, its sessions are told before any of them wakes.
+    pub async fn check(home: &Path, store: &Store) -> Result<Self> {
+        let path = home.join(FILE);
+        // The note is not synced, so a power cut may leave it empty. It is then written anew.
+        let seen = tokio::fs::read(&path).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let opening = store.notice_restore(seen).await?;
+        if opening.was_restored {
+            tracing::warn!("the store has been restored from a backup, so its open turns are ended and not resumed");
+        }
+        Ok(Self { path, store: store.clone(), at_start: opening.position, was_restored: opening.was_restored })
+    }
+
+    /// Follows the store for as long as the server runs.
+    pub async fn keep_writing(self) {
+        let mut head = self.store.watch();
+        loop {
+            self.write();
+            tokio::time::sleep(WRITE_PAUSE).await;
+            if head.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The head is known only once it is durable, so the note is never ahead of a store that has merely crashed.
+    pub fn write(&self) {
+        let position = Position { head: *self.store.watch().borrow(), ..self.at_start.clone() };
+        let draft = self.path.with_extension("position.new");
+        let written = std::fs::write(&draft, serde_json::json!(position).to_string());
+        if let Err(error) = written.and_then(|()| std::fs::rename(&draft, &self.path)) {
+            tracing::debug!("cannot write {}: {error}", self.path.display());
+        }
+    }
+}

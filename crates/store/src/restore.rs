@@ -1,0 +1,112 @@
+//! Noticing that a store has been restored from a backup.
+//!
+//! After a crash the log is the whole truth, so its turns can go on. A backup shows turns as open whose later steps may
+//! have run since. There are three signs of one:
+//!
+//! - `drover store backup` has marked it.
+//! - It is in other PostgreSQL tables than those it was written to, as after `pg_dump` and `pg_restore`.
+//! - It is behind where a server has seen it, as after a copy of its files has been put back.
+
+use drover_protocol::{Letter, Notice, SessionId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Memo, Result, Store, Topic, letters, memos, sql::Sql};
+
+const SCOPE: &str = "store";
+/// The memo that says where the store belongs. A SQLite file that is in use has none.
+const ORIGIN: &str = "origin";
+const BACKUP: &str = "backup";
+/// The memo that says when a restore was last dealt with.
+const RESTORED_AT: &str = "restored_at";
+
+/// How far a store has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub store: String,
+    /// A restore takes `head` back and moves this on. So the second node to start does not take it for another restore.
+    pub restored_at: Timestamp,
+    pub head: u64,
+}
+
+/// What a server finds as it starts.
+pub struct Opening {
+    pub position: Position,
+    pub was_restored: bool,
+}
+
+/// What tells a backup from the store that was in use.
+struct Signs {
+    position: Position,
+    recorded_origin: Option<String>,
+    actual_origin: Option<String>,
+}
+
+impl Signs {
+    fn read(sql: &dyn Sql) -> Result<Self> {
+        let identity = sql.one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let (store, head) = identity.unwrap_or_default();
+        let restored_at = memos::get(sql, &Memo::gone(SCOPE, RESTORED_AT))?.unwrap_or_default();
+        let tables = "SELECT system_identifier::text || ' ' || 'events'::regclass::oid::text FROM pg_control_system()";
+        Ok(Self {
+            position: Position { store, restored_at, head },
+            recorded_origin: memos::get(sql, &Memo::gone(SCOPE, ORIGIN))?,
+            actual_origin: if sql.is_shared() { sql.one(tables, &[], |row| row.get(0))? } else { None },
+        })
+    }
+
+    fn show_restore(&self, seen: Option<&Position>) -> bool {
+        let own = &self.position;
+        let has_moved = self.recorded_origin.is_some() && self.recorded_origin != self.actual_origin;
+        let is_behind = seen
+            .is_some_and(|seen| seen.store == own.store && (own.restored_at, own.head) < (seen.restored_at, seen.head));
+        has_moved || is_behind
+    }
+}
+
+impl Store {
+    /// Call it before any session is woken. If the store is a backup, each session that has work gets a letter that
+    /// says so. `seen` is where this server last saw a store.
+    pub async fn notice_restore(&self, seen: Option<Position>) -> Result<Opening> {
+        let signs = self.read(Signs::read).await?;
+        if !signs.show_restore(seen.as_ref()) && signs.recorded_origin == signs.actual_origin {
+            return Ok(Opening { position: signs.position, was_restored: false });
+        }
+        self.write_on(Topic::Work, move |sql| {
+            // Another node may have dealt with it meanwhile.
+            let signs = Signs::read(sql)?;
+            let was_restored = signs.show_restore(seen.as_ref());
+            let mut position = signs.position;
+            if was_restored {
+                position.restored_at = Timestamp::now();
+                memos::put(sql, &Memo::new(SCOPE, RESTORED_AT, position.restored_at))?;
+                tell_sessions(sql)?;
+            }
+            let origin = signs.actual_origin.map_or(Memo::gone(SCOPE, ORIGIN), |own| Memo::new(SCOPE, ORIGIN, own));
+            memos::put(sql, &origin)?;
+            Ok(Opening { position, was_restored })
+        })
+        .await
+    }
+}
+
+pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
+    memos::put(sql, &Memo::new(SCOPE, ORIGIN, BACKUP))
+}
+
+/// Letters that were on their way are dropped, since they would start work. One that narrows a mode must still arrive.
+fn tell_sessions(sql: &dyn Sql) -> Result<()> {
+    let with_work = "SELECT id FROM sessions WHERE status <> 'idle' UNION SELECT session_id FROM wakeups
+                     UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands";
+    let sessions: Vec<SessionId> = sql.all(with_work, &[], |row| row.get(0))?;
+    let on_their_way: Vec<(SessionId, String, String)> =
+        sql.all("SELECT session_id, key, notice FROM letters", &[], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+    for (session, key, notice) in on_their_way {
+        if !matches!(serde_json::from_str(&notice), Ok(Notice::Narrow { .. })) {
+            letters::remove(sql, &session, &key)?;
+        }
+    }
+    for to in sessions {
+        letters::put(sql, &Letter { to, key: "restored".into(), notice: Notice::BackupRestored, unless: None })?;
+    }
+    Ok(())
+}
