@@ -1,6 +1,7 @@
-import { post, proof } from "./api/client";
+import { post, storeProof } from "./api/client";
 import type { Me } from "./api/types";
 import { DevicePush } from "./notifications/DevicePush";
+import { forgetPush } from "./notifications/push";
 import { Store, useStore } from "./store";
 import { Action } from "./ui/Action";
 import { Dialog } from "./ui/Dialog";
@@ -28,9 +29,16 @@ const SHORTCUTS = {
   "j k": "Next and previous to answer",
   a: "Allow once",
   d: "Deny with a reason",
+  Esc: "Leave a field, to use these keys",
   o: "Open the session that asks",
   "?": "Show this",
 };
+
+async function signOut() {
+  await post("/sign-out");
+  storeProof(null);
+  await forgetPush();
+}
 
 export function Preferences({ me, onClose }: { me: Me; onClose: () => void }) {
   return (
@@ -39,7 +47,7 @@ export function Preferences({ me, onClose }: { me: Me; onClose: () => void }) {
         <p>
           {me.device?.name} <span class="badge">{me.role}</span>
         </p>
-        <Action run={() => post("/sign-out").then(() => proof.set(null))}>Sign out</Action>
+        <Action run={signOut}>Sign out</Action>
       </div>
       <Select
         label="Theme"

@@ -1,8 +1,10 @@
 import { render } from "preact";
 import { App } from "./App";
+import { ignoreRepeatedInput } from "./ui/repeats";
 import "./styles/base.css";
 import "./styles/layout.css";
 import "./styles/content.css";
 import "./styles/session.css";
 
+ignoreRepeatedInput();
 render(<App />, document.body);

@@ -1,4 +1,5 @@
 import { button, call, expect, expectAccessible, field, PHONE, row, test } from "./support/fixtures.js";
+import { playPushService } from "./support/push.js";
 
 test("a phone pairs by six digits, approves, and is signed out when revoked", async ({
   page,
@@ -53,6 +54,30 @@ test("a link works once and leaves the address, and a password signs in again", 
   await field(page, "Password").fill("correct horse");
   await button(page, "Sign in").click();
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
+});
+
+test("signing in again ends the earlier device, and signing out ends the pushes", async ({ page, context, server, receiver, open }) => {
+  const list = async (path) => (await server.api("GET", path)).items;
+  await playPushService(page, server, receiver.url);
+  await open("/inbox");
+  await button(page, "This device").click();
+  await button(page, "Switch on").click();
+  await expect(button(page, "Switch off")).toBeVisible();
+  const [first] = await list("/devices");
+
+  const otherTab = await context.newPage();
+  await otherTab.goto((await server.api("POST", "/pairing-codes", { role: "approver" })).link);
+  await expect(otherTab.getByText("Nothing is waiting for you")).toBeVisible();
+  const devices = await list("/devices");
+  expect(devices).toMatchObject([{ role: "approver" }]);
+  expect(devices[0].id).not.toBe(first.id);
+  expect(await list("/channels")).toMatchObject([{ name: `device:${devices[0].id}` }]);
+
+  await expect(page.getByRole("link", { name: "Settings" })).toHaveCount(0);
+  await button(page, "This device").click();
+  await button(page, "Sign out").click();
+  await expect(button(otherTab, "Sign in")).toBeVisible();
+  expect([await list("/devices"), await list("/channels")]).toEqual([[], []]);
 });
 
 test("a viewer sees what waits, and has no controls", async ({ page, server, model, open }) => {

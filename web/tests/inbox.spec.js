@@ -13,10 +13,14 @@ test("the keyboard allows one approval and denies another with a reason", async 
   await expect(page.getByRole("article")).toContainText("second.txt");
   await page.keyboard.press("d");
   await field(page, "Reason").fill("Not that file");
+  await expect(button(page, "Deny")).toBeEnabled();
   await page.keyboard.press("Enter");
   await expect.poll(() => model.heard).toContain("Not that file");
 
+  await expect(page.getByRole("article")).toContainText("You have denied this.");
+  await page.keyboard.press("k");
   await expect(page.getByRole("article")).toContainText("first.txt");
+  await expect(button(page, "Allow")).toBeEnabled();
   await page.keyboard.press("a");
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
   await expect(() => expect(server.read("shop/first.txt")).toBe("one\n")).toPass();

@@ -148,12 +148,12 @@ test("a link outlasts signing in, and says when it has been answered", async ({ 
   await expect(button(page, "Allow")).toBeVisible();
 
   await server.api("POST", `/interactions/${second.id}/resolution`, { decision: "deny" });
-  await expect(page.getByText("This has already been denied.")).toBeVisible();
+  await expect(page.getByText("Already answered: it was denied.")).toBeVisible();
   await page.goto(`${server.url}/#/inbox/${first.id}`);
   await button(page, "Allow").click();
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
   await page.goto(`${server.url}/#/inbox/${first.id}`);
-  await expect(page.getByText("This has already been allowed.")).toBeVisible();
+  await expect(page.getByText("Already answered: it was allowed.")).toBeVisible();
   await page.goto(`${server.url}/#/environments`);
   await expect(page.getByText("This page is for owners")).toBeVisible();
 });

@@ -2,7 +2,8 @@
 
 use drover_config::ChatKind;
 use drover_protocol::{
-    Category, Channel, Delivery, DeliveryQuery, DeliveryStatus, Health, Page, Preferences, SectionHealth, Timestamp,
+    Category, Channel, Delivery, DeliveryQuery, DeliveryStatus, Health, Page, Preferences, PreferencesPatch,
+    QuietHours, SectionHealth, Timestamp,
 };
 use drover_runtime::{Error, Result, page_length};
 use drover_store::Memo;
@@ -73,6 +74,17 @@ impl Channels {
         self.get(name).await
     }
 
+    /// Reads and changes them in one step, so that nothing is undone that someone else has changed meanwhile.
+    pub async fn update_preferences(&self, name: &str, patch: PreferencesPatch) -> Result<Channel> {
+        let (device, key) = (self.target(name).await?.device(), name.to_owned());
+        let change = move |stored: Option<Preferences>, _| match patched(stored.unwrap_or_default(), patch) {
+            Ok(preferences) => (Some(Memo::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
+            Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
+        };
+        self.store.revise(PREFERENCES, name, change).await??;
+        self.get(name).await
+    }
+
     pub async fn deliveries(&self, query: DeliveryQuery) -> Result<Page<Delivery>> {
         let length = page_length(query.limit);
         Ok(self.store.deliveries(query, length).await?)
@@ -108,6 +120,26 @@ impl Channels {
     async fn target(&self, name: &str) -> Result<Target> {
         self.config.fresh().await;
         self.targets().await?.remove(name).ok_or_else(|| unknown(name))
+    }
+}
+
+fn patched(Preferences { mut muted, quiet }: Preferences, patch: PreferencesPatch) -> Result<Preferences, String> {
+    muted.retain(|category| !patch.unmute.contains(category));
+    for category in patch.mute {
+        if !muted.contains(&category) {
+            muted.push(category);
+        }
+    }
+    let stored = quiet.unwrap_or_else(|| QuietHours::new("", ""));
+    let hours = QuietHours {
+        from: patch.quiet_from.unwrap_or(stored.from),
+        until: patch.quiet_until.unwrap_or(stored.until),
+        timezone: patch.timezone.or(stored.timezone),
+    };
+    match (hours.from.is_empty(), hours.until.is_empty()) {
+        (true, true) => Ok(Preferences { muted, quiet: None }),
+        (false, false) => quiet::left(&hours, Timestamp::now()).map(|_| Preferences { muted, quiet: Some(hours) }),
+        _ => Err("quiet hours need both a start and an end".to_owned()),
     }
 }
 

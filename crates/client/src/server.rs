@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::protocol::{Node, Page, Process, ServerStatus, Shutdown};
+use crate::protocol::{AddedEntry, NewEntry, Node, Page, Process, ServerStatus, Shutdown};
 use crate::transport::Body;
 use crate::{Client, Error};
 
@@ -26,6 +26,11 @@ impl Client {
     /// Applies a JSON merge patch to `config.toml`, keeping its comments, and gives the new values.
     pub async fn update_settings(&self, patch: &Value) -> Result<Value, Error> {
         self.patch(&["settings"], patch).await
+    }
+
+    /// Adds an entry to a section such as `providers` or `mcp`. A name in use is refused, and a refusal changes nothing.
+    pub async fn add_entry(&self, section: &str, new: &NewEntry) -> Result<AddedEntry, Error> {
+        self.post(&["settings", section], new).await
     }
 
     /// The OpenAPI description of the routes.

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod add;
 mod agent;
 mod channel;
 mod cipher;
@@ -59,6 +60,8 @@ pub enum Error {
     /// The settings, or a change to them, are at fault.
     #[error("{0}")]
     Invalid(String),
+    #[error("the name {name:?} is already in use in [{section}]; choose another name, or remove it first")]
+    NameInUse { section: String, name: String },
     #[error("a stored secret cannot be opened with this secret.key; restore that file, or set the secret again")]
     WrongKey,
     #[error(

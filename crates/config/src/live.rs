@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use drover_protocol::Variables;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::sync::watch;
 
 use crate::load::{Sources, load};
 use crate::saved_file::{Content, MAX_FILE_BYTES, SavedFile, too_large};
-use crate::{Error, Home, Settings, patch, text};
+use crate::{Error, Home, Settings, add, patch, text};
 
 /// The file is polled, since change notices miss links, bind mounts and network folders, where such files often live.
 const POLL: Duration = Duration::from_millis(200);
@@ -86,12 +86,30 @@ impl Config {
     /// Applies a JSON merge patch to the file, unless that would add a fault. It blocks on the disk.
     pub fn patch(&self, patch: &Value) -> Result<Arc<Settings>, Error> {
         let mut state = self.state.lock();
+        let bytes = self.edited(&state, |text| patch::apply(text, patch).map_err(Error::Invalid))?;
+        self.save(&mut state, bytes)
+    }
+
+    /// Adds a named entry to the file, unless its name is in use or it would add a fault. It blocks on the disk.
+    pub fn add_entry(&self, section: &str, name: &str, entry: &Map<String, Value>) -> Result<Arc<Settings>, Error> {
+        let mut state = self.state.lock();
+        let bytes = self.edited(&state, |text| add::apply(text, &self.current(), section, name, entry))?;
+        self.save(&mut state, bytes)
+    }
+
+    /// Fails as [`Self::add_entry`] would, and writes nothing.
+    pub fn check_entry(&self, section: &str, name: &str, entry: &Map<String, Value>) -> Result<(), Error> {
+        self.edited(&self.state.lock(), |text| add::apply(text, &self.current(), section, name, entry)).map(drop)
+    }
+
+    /// The file's bytes after an edit of its text, unless that would add a fault.
+    fn edited(&self, state: &State, edit: impl FnOnce(&str) -> Result<String, Error>) -> Result<Vec<u8>, Error> {
         // Writing half a save back would lose the rest of it.
         if !self.file.settle() {
             return Err(Error::Invalid("another program is saving config.toml; try again when it has done".into()));
         }
         let (before, form) = text::decode(&self.file.content().map_err(Error::Invalid)?);
-        let after = patch::apply(&before, patch).map_err(Error::Invalid)?;
+        let after = edit(&before)?;
         let bytes = form.encode(&after);
         if bytes.len() > MAX_FILE_BYTES {
             return Err(Error::Invalid(too_large(self.file.path())));
@@ -105,9 +123,12 @@ impl Config {
         if let Some((_, message)) = new.find(|fault| !old.contains(fault)) {
             return Err(Error::Invalid(message));
         }
+        Ok(bytes)
+    }
 
+    fn save(&self, state: &mut State, bytes: Vec<u8>) -> Result<Arc<Settings>, Error> {
         self.file.replace(bytes)?;
-        self.apply(&mut state);
+        self.apply(state);
         Ok(self.current())
     }
 

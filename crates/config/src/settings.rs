@@ -358,6 +358,11 @@ impl Settings {
             .ok_or_else(|| format!("there is no secret {name}; run `drover secrets set {name}`"))
     }
 
+    /// Whether any setting holds this text, as one does that names a secret.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.derived.values.values().any(|value| value.to_string().contains(text))
+    }
+
     /// The entries of a section that are broken and have never been good, each with its error.
     pub fn broken<'a>(&'a self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         let lost = self.derived.problems.iter().filter(move |problem| problem.lost && problem.section() == section);

@@ -120,6 +120,20 @@ pub struct Preferences {
     pub quiet: Option<QuietHours>,
 }
 
+/// The body of `PATCH /channels/{name}/preferences`, which gives the [`Channel`]. What it does not name stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(default, deny_unknown_fields)]
+pub struct PreferencesPatch {
+    pub mute: Vec<Category>,
+    pub unmute: Vec<Category>,
+    /// The start of the quiet hours, as in `22:00`. To have none, make this and `quiet_until` empty.
+    pub quiet_from: Option<String>,
+    pub quiet_until: Option<String>,
+    /// The time zone of the quiet hours, from the IANA database.
+    pub timezone: Option<String>,
+}
+
 /// Notifications are held from one time of day until another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

@@ -88,6 +88,15 @@ pub struct NewSecret {
     pub value: Hidden,
 }
 
+/// The body of `POST /secrets`, which refuses a name that is in use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(deny_unknown_fields)]
+pub struct NamedSecret {
+    pub name: String,
+    pub value: Hidden,
+}
+
 /// Text that `Debug` does not print.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]

@@ -44,7 +44,7 @@ pub use interaction::{
     Decision, Interaction, InteractionKind, InteractionOpened, InteractionQuery, InteractionResolved,
     InteractionStatus, Request, Resolution, Scope,
 };
-pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NewKey, NewSecret, Secret};
+pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use message::{
     Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role,
     ToolCall, Usage,
@@ -55,7 +55,9 @@ pub use policy::{
 };
 pub use reply::{Page, Problem};
 pub use schedule::*;
-pub use server::{Node, NodeStatus, Process, ProviderStatus, SectionHealth, ServerFile, ServerStatus, Shutdown};
+pub use server::{
+    AddedEntry, NewEntry, Node, NodeStatus, Process, ProviderStatus, SectionHealth, ServerFile, ServerStatus, Shutdown,
+};
 pub use session::{
     Effort, ExportFormat, Mode, NewSession, Session, SessionCreated, SessionImported, SessionPatch, SessionQuery,
     SessionUpdated, Status, TitleRequested, TitleSet, TitleSource, Variables,

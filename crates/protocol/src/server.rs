@@ -1,9 +1,12 @@
 //! The server itself: where it is, how it is, and what it runs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{Mode, SessionId, Timestamp};
+use crate::{Hidden, Mode, SessionId, Timestamp};
 
 /// `server.json` in the home. It counts only while a server holds the lock on `server.lock`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -143,4 +146,26 @@ pub struct Shutdown {
     /// End the executor and its processes too.
     #[serde(default)]
     pub all: bool,
+}
+
+/// The body of `POST /settings/{section}`: a provider, an MCP server or another named entry of the settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(deny_unknown_fields)]
+pub struct NewEntry {
+    pub name: String,
+    /// Its settings, as the file spells them.
+    #[schema(value_type = Object)]
+    pub entry: Map<String, Value>,
+    /// Secrets to store with it, by the names that `entry` uses. One whose name is in use gets another, in `entry` too.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, Hidden>,
+}
+
+/// The reply to `POST /settings/{section}`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct AddedEntry {
+    /// The names of the secrets that this request has stored.
+    pub secrets: Vec<String>,
 }

@@ -32,18 +32,25 @@ impl Keyring {
     }
 }
 
+enum IfExists {
+    Replace,
+    Refuse,
+}
+
 pub struct Secrets {
     store: Store,
     cipher: Arc<Cipher>,
     config: Arc<Config>,
     /// Held from a write until the settings have it, so that they never end up with an older value.
     changing: tokio::sync::Mutex<()>,
+    /// Held while an entry of the settings is added, so that none comes to use a secret that another then takes back.
+    pub(crate) adding_entry: tokio::sync::Mutex<()>,
 }
 
 impl Secrets {
     /// Hands the settings every secret that can be opened.
     pub async fn load(store: Store, cipher: Arc<Cipher>, config: Arc<Config>) -> Result<Arc<Self>> {
-        let secrets = Self { store, cipher, config, changing: Default::default() };
+        let secrets = Self { store, cipher, config, changing: Default::default(), adding_entry: Default::default() };
         secrets.publish().await?;
         Ok(Arc::new(secrets))
     }
@@ -64,8 +71,22 @@ impl Secrets {
 
     /// Adds or replaces one. The next model call uses it.
     pub async fn set(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
-        // Editors and shells add these, and no key holds them.
-        let (name, value) = (checked(name)?, value.expose().trim_start_matches('\u{feff}').trim());
+        self.write(name, value, IfExists::Replace).await
+    }
+
+    /// Adds one, unless its name is in use.
+    pub async fn add(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
+        self.write(name, value, IfExists::Refuse).await
+    }
+
+    /// Whether the secret of this name has this value. `None` if there is no such secret.
+    pub(crate) async fn holds(&self, name: &str, value: &Hidden) -> Result<Option<bool>> {
+        let stored = self.store.secrets().await?.into_iter().find(|secret| secret.name == name);
+        Ok(stored.map(|secret| self.open(&secret).is_ok_and(|known| known == trimmed(value))))
+    }
+
+    async fn write(self: &Arc<Self>, name: &str, value: &Hidden, if_exists: IfExists) -> Result<Secret> {
+        let (name, value) = (checked(name)?, trimmed(value));
         if value.is_empty() {
             return Err(Error::invalid("empty_secret", "the secret is empty; to remove one, clear it"));
         }
@@ -82,9 +103,16 @@ impl Secrets {
                     format_args!("{MAX_SECRETS} secrets are stored; clear one"),
                 ));
             }
-            let stored = secrets.store.put_secret(secret.clone()).await;
+            let stored = match if_exists {
+                IfExists::Replace => secrets.store.put_secret(secret.clone()).await.map(|()| true),
+                IfExists::Refuse => secrets.store.add_secret(secret.clone()).await,
+            };
             // Even after an error, since the write may have gone through.
-            secrets.publish().await.and(stored.map_err(Error::from))?;
+            secrets.publish().await?;
+            if !stored? {
+                let detail = format!("there is a secret {} already; choose another name, or replace it", secret.name);
+                return Err(Error::Conflict { code: "name_in_use", detail });
+            }
             Ok(secrets.describe(&secrets.config.current(), &secret))
         })
         .await
@@ -143,6 +171,11 @@ impl Secrets {
             error: self.open(secret).err().map(|error| error.to_string()).or(unused),
         }
     }
+}
+
+/// A value without the mark and white space that editors and shells add. No key holds those.
+fn trimmed(value: &Hidden) -> &str {
+    value.expose().trim_start_matches('\u{feff}').trim()
 }
 
 fn checked(name: &str) -> Result<String> {

@@ -9,7 +9,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use drover_protocol::{DeviceRole, Me};
+use drover_protocol::{DeviceId, DeviceRole, Me};
 use drover_runtime::Devices;
 use futures_util::StreamExt;
 use subtle::ConstantTimeEq;
@@ -110,14 +110,10 @@ impl Tokens {
     fn given(&self, headers: &HeaderMap) -> Option<String> {
         let in_cookie = || {
             let proof = headers.get("drover-proof")?.to_str().ok()?;
-            let lines =
-                headers.get_all(header::COOKIE).into_iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
-            let ours = lines
-                .flat_map(|line| line.split(';'))
-                .filter_map(|pair| pair.trim().strip_prefix("drover")?.split_once('='));
+            let ours = cookies(headers).filter(|(name, _)| name.starts_with("drover"));
             ours.map(|(_, token)| token).find(|token| same(&self.devices.proof(token), proof))
         };
-        bearer(headers).or_else(in_cookie).map(str::to_owned)
+        bearer(headers).filter(|token| !Devices::is_for_cookie(token)).or_else(in_cookie).map(str::to_owned)
     }
 }
 
@@ -125,14 +121,36 @@ fn same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 
-/// Sets the cookie, or with no token clears it. Its name has the port, so that two servers on one host keep theirs.
+/// The name and value of each cookie that a request has.
+fn cookies(request: &HeaderMap) -> impl Iterator<Item = (&str, &str)> {
+    let lines = request.get_all(header::COOKIE).into_iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
+    lines.flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='))
+}
+
+fn header_text(request: &HeaderMap, name: HeaderName) -> &str {
+    request.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// It has the port, so that two servers on one host keep their cookies apart.
+fn cookie_name(request: &HeaderMap) -> String {
+    let port = header_text(request, header::HOST).rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+    format!("drover-{}", port.unwrap_or_default())
+}
+
+/// The device that this browser is signed in as. It takes no proof, since a page may have lost that and kept the cookie.
+pub(crate) async fn device_in_cookie(devices: &Devices, request: &HeaderMap) -> Result<Option<DeviceId>> {
+    let own = cookie_name(request);
+    let Some((_, token)) = cookies(request).find(|(name, _)| *name == own) else { return Ok(None) };
+    Ok(devices.authenticate(token).await?.map(|device| device.id))
+}
+
+/// Sets the cookie, or with no token clears it.
 pub(crate) fn cookie(request: &HeaderMap, token: &str) -> [(HeaderName, String); 1] {
-    let text = |name| request.get(name).and_then(|value: &header::HeaderValue| value.to_str().ok()).unwrap_or_default();
-    let port: u16 = text(header::HOST).rsplit_once(':').and_then(|(_, port)| port.parse().ok()).unwrap_or_default();
-    let secure = if text(header::ORIGIN).starts_with("https://") { "; Secure" } else { "" };
+    let name = cookie_name(request);
+    let secure = if header_text(request, header::ORIGIN).starts_with("https://") { "; Secure" } else { "" };
     let seconds = if token.is_empty() { 0 } else { COOKIE_SECONDS };
     [(
         header::SET_COOKIE,
-        format!("drover-{port}={token}; Path=/api/v1; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"),
+        format!("{name}={token}; Path=/api/v1; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"),
     )]
 }

@@ -100,7 +100,9 @@ pub(crate) async fn honour(State(receipts): State<Arc<Receipts>>, request: Reque
 
 fn may_hold_secret(body: &[u8]) -> bool {
     let text = String::from_utf8_lossy(body);
-    ["env", "content", "token", "password", "code"].iter().any(|field| text.contains(&format!("\"{field}\"")))
+    ["env", "content", "token", "password", "code", "entry", "value"]
+        .iter()
+        .any(|field| text.contains(&format!("\"{field}\"")))
 }
 
 fn replay(receipt: Receipt, fingerprint: &str) -> Result<Response> {

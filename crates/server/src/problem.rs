@@ -21,6 +21,14 @@ impl Problem {
         Self { status, code, detail: detail.to_string() }
     }
 
+    /// For a body that holds a secret: says which shape it must have, since the usual message quotes what was unfit.
+    pub fn without_values(self, shape: &str) -> Self {
+        match self.code {
+            "bad_field" => Self { detail: format!("the body must be {shape}"), ..self },
+            _ => self,
+        }
+    }
+
     pub fn internal(cause: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", cause)
     }

@@ -3,7 +3,8 @@
 use drover_protocol::{Device, DeviceId, DeviceRole, Timestamp};
 
 use crate::{
-    Result, Store, Topic,
+    Memo, Result, Store, Topic, memos,
+    notifications::SUBSCRIPTIONS,
     sql::{Row, args},
 };
 
@@ -30,12 +31,14 @@ impl Store {
     }
 
     /// With a code, the device gets that one's role and uses it up. `None` if there is no such code.
+    /// The device that it `replaces` goes, and hands over its push subscription and preferences.
     /// Past `most` devices, those that have been away longest go.
     pub async fn add_device(
         &self,
         mut device: Device,
         hash: Vec<u8>,
         code: Option<String>,
+        replaces: Option<DeviceId>,
         most: u32,
     ) -> Result<Option<Device>> {
         self.write_on(Topic::Devices, move |sql| {
@@ -47,12 +50,19 @@ impl Store {
                 device.role = role;
             }
             sql.send(
-                "DELETE FROM devices WHERE id NOT IN (SELECT id FROM devices ORDER BY seen_at DESC LIMIT ?1)",
-                args![most - 1],
-            )?;
-            sql.send(
                 &format!("INSERT INTO devices ({COLUMNS}, hash) VALUES (?1, ?2, ?3, ?4, ?4, ?5)"),
                 args![device.id, device.name, device.role.to_string(), device.created_at, hash],
+            )?;
+            if let Some(earlier) = replaces {
+                // The keys of a device's memos hold its id.
+                let hand_over = "UPDATE memos SET device_id = ?2, key = replace(key, ?1, ?2) WHERE device_id = ?1";
+                sql.send(hand_over, args![earlier, device.id])?;
+                sql.send("DELETE FROM devices WHERE id = ?1", args![earlier])?;
+            }
+            sql.send(
+                "DELETE FROM devices WHERE id <> ?2
+                 AND id NOT IN (SELECT id FROM devices WHERE id <> ?2 ORDER BY seen_at DESC LIMIT ?1)",
+                args![most - 1, device.id],
             )?;
             Ok(Some(device))
         })
@@ -82,9 +92,11 @@ impl Store {
     }
 
     /// With no hash, the device goes. So do all unused codes, since it may have made one to come back with.
+    /// Either way its pushes end, since whoever subscribed no longer has its token.
     pub async fn set_device_hash(&self, id: DeviceId, hash: Option<Vec<u8>>) -> Result<()> {
         self.write_on(Topic::Devices, move |sql| {
             sql.send("DELETE FROM pairing_codes", &[])?;
+            memos::put(sql, &Memo::gone(SUBSCRIPTIONS, id.as_str()))?;
             match hash {
                 Some(hash) => sql.execute("UPDATE devices SET hash = ?2 WHERE id = ?1", args![id, hash]),
                 None => sql.execute("DELETE FROM devices WHERE id = ?1", args![id]),

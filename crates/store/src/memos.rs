@@ -82,7 +82,7 @@ impl Store {
         change: impl FnOnce(Option<T>, u64) -> (Option<Memo>, R) + Send + 'static,
     ) -> Result<R> {
         let memo = Memo::gone(scope, key);
-        self.write(move |sql| {
+        self.write_on(Topic::Memos, move |sql| {
             expire(sql)?;
             let count = sql.one("SELECT count(*) FROM memos WHERE scope = ?1", args![memo.scope], |row| row.get(0))?;
             let (changed, result) = change(get(sql, &memo)?, count.unwrap_or(0));

@@ -6,7 +6,7 @@ use drover_protocol::{Delivery, DeliveryQuery, DeliveryStatus, DeviceId, Page, P
 
 use crate::{Memo, Result, Store, Topic, memos, sql::args};
 
-const SUBSCRIPTIONS: &str = "subscriptions";
+pub(crate) const SUBSCRIPTIONS: &str = "subscriptions";
 const MAX_PER_CHANNEL: u32 = 1000;
 /// How long the same words count as a repeat.
 const REPEAT: Duration = Duration::from_mins(10);
@@ -41,11 +41,22 @@ impl Store {
             .collect())
     }
 
-    pub async fn subscribe(&self, device: DeviceId, subscription: Option<PushSubscription>) -> Result<()> {
-        let key = device.to_string();
-        let memo = subscription
-            .map_or(Memo::gone(SUBSCRIPTIONS, &key), |new| Memo::new(SUBSCRIPTIONS, &key, new).of_device(Some(device)));
-        self.write_on(Topic::Devices, move |sql| memos::put(sql, &memo)).await
+    /// An endpoint stands for one browser, so any other device that has it is an earlier sign-in there, and loses it.
+    pub async fn subscribe(&self, device: DeviceId, subscription: PushSubscription) -> Result<()> {
+        self.write_on(Topic::Devices, move |sql| {
+            let query = "SELECT key, value FROM memos WHERE scope = ?1";
+            let known: Vec<(String, PushSubscription)> =
+                sql.all(query, args![SUBSCRIPTIONS.to_owned()], |row| Ok((row.get(0)?, row.json(1)?)))?;
+            for (earlier, _) in known.iter().filter(|(_, other)| other.endpoint == subscription.endpoint) {
+                memos::put(sql, &Memo::gone(SUBSCRIPTIONS, earlier))?;
+            }
+            memos::put(sql, &Memo::new(SUBSCRIPTIONS, device.as_str(), subscription).of_device(Some(device)))
+        })
+        .await
+    }
+
+    pub async fn unsubscribe(&self, device: DeviceId) -> Result<()> {
+        self.write_on(Topic::Devices, move |sql| memos::put(sql, &Memo::gone(SUBSCRIPTIONS, device.as_str()))).await
     }
 
     pub async fn save_deliveries(&self, changed: Vec<Delivery>) -> Result<()> {

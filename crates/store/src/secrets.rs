@@ -32,6 +32,17 @@ impl Store {
         self.scrub().await
     }
 
+    /// Says whether it was stored, which it is not if its name is in use.
+    pub async fn add_secret(&self, secret: SealedSecret) -> Result<bool> {
+        let insert = "INSERT INTO secrets (name, sealed, updated_at) VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING";
+        let added = self
+            .write_on(Topic::Secrets, move |sql| {
+                sql.execute(insert, args![secret.name, secret.sealed, secret.updated_at])
+            })
+            .await?;
+        Ok(added > 0)
+    }
+
     /// Says whether there was one.
     pub async fn delete_secret(&self, name: &str) -> Result<bool> {
         let name = name.to_owned();

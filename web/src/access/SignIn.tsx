@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { post, proof } from "../api/client";
+import { post, storeProof } from "../api/client";
 import { useQuery } from "../api/query";
 import { Field, Form } from "../ui/Form";
 import { Notice } from "../ui/Page";
@@ -13,7 +13,7 @@ function deviceName() {
 
 export async function signIn(credential: { code?: string; password?: string; name?: string }) {
   const reply = await post<{ proof: string }>("/sign-in", { name: deviceName(), ...credential });
-  proof.set(reply.proof);
+  storeProof(reply.proof);
 }
 
 export function SignIn({ linkError }: { linkError?: string }) {

@@ -6,8 +6,14 @@ const PROOF = "drover.proof";
 
 /** Cookies are shared between the ports of a host, so the server takes ours only with this, which is not. */
 export const proof = new Store(localStorage.getItem(PROOF));
-proof.subscribe((value) => (value ? localStorage.setItem(PROOF, value) : localStorage.removeItem(PROOF)));
 addEventListener("storage", ({ key, newValue }) => key === PROOF && proof.set(newValue));
+
+/** Signs every tab of this browser in, or with null out. */
+export function storeProof(value: string | null) {
+  if (value) localStorage.setItem(PROOF, value);
+  else localStorage.removeItem(PROOF);
+  proof.set(value);
+}
 
 /** A refusal by the server; with status 0, no reply at all. */
 export class Problem extends Error {
@@ -29,6 +35,7 @@ export async function request(path: string, init: RequestInit = {}): Promise<Res
   if (response.ok) return response;
 
   const { detail } = (await response.json().catch(() => ({}))) as { detail?: string };
+  // For this tab only: another may have just ended this device by signing in again, and stored the new proof.
   if (response.status === 401 && path !== "/sign-in" && sent === proof.value) proof.set(null);
   const wait = response.headers.get("Retry-After");
   if (response.status === 429 && path === "/sign-in" && wait) {

@@ -1,80 +1,105 @@
-import { useEffect, useState } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import { useQuery, type Query } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
 import { titleOf } from "../format";
-import { go, replace } from "../router";
+import { go } from "../router";
 import { SetUp } from "../settings/SetUp";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
 import { Empty, Loaded, Page, Scroll, Time } from "../ui/Page";
 import { InteractionCard } from "./InteractionCard";
+import { useSelection } from "./selection";
 
 export function Inbox({ inbox, id }: { inbox: Query<Interaction[]>; id?: string }) {
-  const items = inbox.data ?? [];
-  const listed = id ? items.find((item) => item.id.startsWith(id)) : items[0];
-  // A link from a notification may lead to one that has since been answered.
-  const linked = useQuery<Interaction>(id && inbox.data && !listed ? `/interactions/${id}` : null, ["interaction"]);
-  // Only an answer given here moves on: after one given elsewhere, the next would take its place under a finger.
-  const [answered, setAnswered] = useState<string>();
-  useEffect(() => {
-    if (!id || listed || !answered?.startsWith(id)) return;
-    setAnswered(undefined);
-    replace("/inbox");
-  }, [id, listed, answered]);
-  const move = (by: number) => {
-    const next = items[(listed ? items.indexOf(listed) : -1) + by];
-    if (next) replace(`/inbox/${next.id}`);
+  const { waiting, selected, isWaiting, next, previous, select, onAnswered } = useSelection(inbox.data, id);
+  const hasKeyboard = useRef(!matchMedia("(pointer: coarse)").matches);
+  const moveTo = (item?: Interaction) => {
+    hasKeyboard.current = true;
+    if (item) select(item);
   };
-  useKeys({ j: () => move(1), k: () => move(-1), o: () => listed?.session_id && go(`/sessions/${listed.session_id}`) });
+  useKeys({
+    j: () => moveTo(next),
+    k: () => moveTo(previous),
+    o: () => selected.data?.session_id && go(`/sessions/${selected.data.session_id}`),
+  });
 
-  if (!inbox.data || (items.length === 0 && !id))
+  if (!inbox.data || (waiting.length === 0 && !id))
     return (
       <Page title="Inbox">
         <Loaded query={inbox}>{() => <Clear />}</Loaded>
       </Page>
     );
+  const isOnlyOne = isWaiting && waiting.length === 1;
+  const onward = next ?? waiting[0];
   return (
     <>
       <header class="bar">
-        {id && (
+        {id && !isOnlyOne && (
           <a class="button quiet narrow-only" href="#/inbox" aria-label="Back to the inbox">
             <Icon name="back" />
           </a>
         )}
         <h1>Inbox</h1>
-        <span class="muted small">{items.length} waiting</span>
+        <span class="muted small">{waiting.length} waiting</span>
       </header>
-      <div class={`split ${id || items.length === 1 ? "shows-detail" : ""}`}>
-        <ul class="queue" aria-label="Waiting">
-          {items.map((item) => (
-            <li key={item.id}>
-              <a href={`#/inbox/${item.id}`} aria-current={item === listed}>
-                <span class="spread">
-                  <span class="name clip">{item.title}</span>
-                  <span class="muted small">
-                    <Time at={item.created_at} />
-                  </span>
-                </span>
-                <span class="muted small clip">{item.body || item.kind}</span>
-                {item.session_title && <span class="muted small clip">{item.session_title}</span>}
-              </a>
-            </li>
-          ))}
-        </ul>
-        <Scroll label="Selected">
-          {listed ? (
-            <Detail key={listed.id} interaction={listed} onAnswered={() => setAnswered(id && listed.id)} />
-          ) : (
-            <Loaded query={linked}>{(found) => <Detail interaction={found} />}</Loaded>
-          )}
-        </Scroll>
+      <div class={`split ${id ? "shows-detail" : ""}`}>
+        <Queue items={waiting} selected={id} />
+        {id && (
+          <Scroll key={id} label="Selected">
+            <Loaded query={selected}>
+              {(interaction) => (
+                <Detail interaction={interaction}>
+                  <InteractionCard
+                    interaction={interaction}
+                    isWaiting={isWaiting}
+                    hasKeys
+                    takesFocus={hasKeyboard.current}
+                    onAnswered={() => onAnswered(interaction)}
+                    afterwards={
+                      <a class="button" href={onward ? `#/inbox/${onward.id}` : "#/inbox"}>
+                        {onward ? "Show what still waits" : "Close"}
+                      </a>
+                    }
+                  />
+                </Detail>
+              )}
+            </Loaded>
+          </Scroll>
+        )}
       </div>
     </>
   );
 }
 
-function Detail({ interaction, onAnswered }: { interaction: Interaction; onAnswered?: () => void }) {
+function Queue({ items, selected }: { items: Interaction[]; selected?: string }) {
+  const list = useRef<HTMLUListElement>(null);
+  useLayoutEffect(() => {
+    list.current?.querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
+  }, [selected]);
+  return (
+    <ul ref={list} class="queue" aria-label="Waiting">
+      {items.map((item) => (
+        <li key={item.id}>
+          <a href={`#/inbox/${item.id}`} aria-current={item.id === selected}>
+            <span class="spread">
+              <span class="name clip">{item.title}</span>
+              <span class="muted small">
+                <Time at={item.created_at} />
+              </span>
+            </span>
+            <span class="muted small clip">{item.body || item.kind}</span>
+            {item.session_title && <span class="muted small clip">{item.session_title}</span>}
+          </a>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+/** An item's card, under a line that says which session asks. */
+function Detail({ interaction, children }: { interaction: Interaction; children: ComponentChildren }) {
   const { session_id, ancestors = [] } = interaction;
   const session = useQuery<Session>(session_id ? `/sessions/${session_id}` : null, ["title"]).data;
   return (
@@ -92,7 +117,7 @@ function Detail({ interaction, onAnswered }: { interaction: Interaction; onAnswe
           </>
         )}
       </p>
-      <InteractionCard interaction={interaction} onAnswered={onAnswered} hasKeys />
+      {children}
     </>
   );
 }

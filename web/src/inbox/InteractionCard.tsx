@@ -1,88 +1,133 @@
+import type { ComponentChild } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useMayApprove } from "../access/role";
 import { post } from "../api/client";
+import { useQuery } from "../api/query";
 import type { Interaction, Schemas } from "../api/types";
-import { Action, attempt } from "../ui/Action";
+import { capitalise } from "../format";
+import { Action, say } from "../ui/Action";
 import { Code, reveal } from "../ui/Code";
 import { Diff } from "../ui/Diff";
-import { Field, Form } from "../ui/Form";
-import { useKeys } from "../ui/keys";
+import { Form } from "../ui/Form";
 import { Markdown } from "../ui/Markdown";
-import { Time } from "../ui/Page";
+import { Notice, Time } from "../ui/Page";
+import { Approval } from "./Approval";
 import { readFields, SchemaFields, type Schema } from "./SchemaFields";
-
-type Resolve = (resolution: Schemas["Resolution"]) => Promise<unknown>;
-type Props = { interaction: Interaction; hasKeys?: boolean };
-
-const SCOPES = [
-  ["session", "For this session"],
-  ["project", "For this project"],
-  ["always", "Always"],
-] as const;
+import { useSettled } from "./settle";
 
 const OUTCOMES = { allow: "allowed", deny: "denied", dismiss: "dismissed", submit: "answered" };
+const MAX_RECEIPT_CHARACTERS = 120;
+const FIELDS = "input, textarea, select";
 
-const SUBJECTS: Record<Schemas["Subject"], string> = {
-  command: "running",
-  read: "reading",
-  write: "writing in",
-  host: "fetching from",
-  tool: "calling",
-  network: "the network for",
-  outside: "leaving the sandbox for",
+type Props = {
+  interaction: Interaction;
+  isWaiting: boolean;
+  hasKeys?: boolean;
+  /** Whether a question's first field gets the focus. */
+  takesFocus?: boolean;
+  /** Changes whenever the card may have moved on the screen. */
+  place?: string;
+  /** One of its fields has got the focus. */
+  onBegun?: () => void;
+  onAnswered?: () => void;
+  /** What it offers once it no longer waits. */
+  afterwards?: ComponentChild;
 };
 
-export function InteractionCard({ interaction, hasKeys, onAnswered }: Props & { onAnswered?: () => void }) {
-  const { id, kind, title, diff, status, resolution, expires_at } = interaction;
-  const mayApprove = useMayApprove();
-  const resolve: Resolve = (answer) => post(`/interactions/${id}/resolution`, answer).then(onAnswered);
+export function InteractionCard(props: Props) {
+  const { interaction, isWaiting, hasKeys, takesFocus, place, onBegun, onAnswered, afterwards } = props;
+  const { id, kind, title, diff, expires_at, rules = [] } = interaction;
   const schema = (interaction.response_schema ?? {}) as Schema;
-  const dismiss = interaction.dismissible && (
-    <Action class="quiet" run={() => resolve({ decision: "dismiss" })}>
-      Dismiss
-    </Action>
-  );
+  const mayApprove = useMayApprove();
+  const { isSettled, restart } = useSettled(place);
+  const looksDisabled = !isWaiting || !isSettled;
+  const [ownDecision, setOwnDecision] = useState<Schemas["Decision"]>();
+  // The feed may tell of an answer given here before its own reply comes.
+  const [isSending, setSending] = useState(false);
+  // A form outlasts an answer given elsewhere. If its field went, the rest of what is being typed would be shortcuts.
+  const hasWaited = useRef(isWaiting).current;
+  const card = useRef<HTMLElement>(null);
+  useLayoutEffect(() => {
+    if (takesFocus) card.current?.querySelector<HTMLElement>(FIELDS)?.focus({ preventScroll: true });
+  }, []);
+
+  async function resolve(answer: Schemas["Resolution"]) {
+    if (!isWaiting) return;
+    if (!isSettled) return restart();
+    setSending(true);
+    await post(`/interactions/${id}/resolution`, answer).finally(() => setSending(false));
+    say(receipt(interaction, answer.decision));
+    setOwnDecision(answer.decision);
+    onAnswered?.();
+  }
 
   function controls() {
-    if (status !== "pending")
-      return (
-        <p class="muted">
-          {resolution ? `This has already been ${OUTCOMES[resolution.decision]}.` : "Withdrawn before anyone answered."}
-        </p>
-      );
-    if (!mayApprove) return <p class="muted">This device can only watch.</p>;
-    if (kind === "approval")
-      return <Approval interaction={interaction} hasKeys={hasKeys} resolve={resolve} dismiss={dismiss} />;
+    if (!mayApprove) return isWaiting && <p class="muted">This device can only watch.</p>;
+    const dismiss = interaction.dismissible && (
+      <Action class="quiet" looksDisabled={looksDisabled} run={() => resolve({ decision: "dismiss" })}>
+        Dismiss
+      </Action>
+    );
+    if (kind === "approval") return <Approval {...{ rules, isWaiting, looksDisabled, hasKeys, resolve, dismiss }} />;
     return (
-      <Form
-        submit="Submit"
-        also={dismiss}
-        onSubmit={async (values) => resolve({ decision: "submit", content: readFields(schema, values) })}
-      >
-        <SchemaFields schema={schema} />
-      </Form>
+      <div onKeyDown={({ key, target }) => key === "Escape" && (target as HTMLElement).blur()}>
+        <Form
+          submit="Submit"
+          looksDisabled={looksDisabled}
+          also={dismiss}
+          onSubmit={async (values) => resolve({ decision: "submit", content: readFields(schema, values) })}
+        >
+          <SchemaFields schema={schema} />
+        </Form>
+      </div>
     );
   }
 
   return (
-    <article class="card interaction stack" aria-label={title}>
+    <article
+      ref={card}
+      class="card interaction stack"
+      aria-label={title}
+      onFocusIn={({ target }) => (target as HTMLElement).matches(FIELDS) && onBegun?.()}
+    >
       <div class="spread">
         <h2>{reveal(title)}</h2>
-        <span class={`badge ${status === "pending" ? "warn" : ""}`}>{kind}</span>
+        <span class={`badge ${isWaiting ? "warn" : ""}`}>{kind}</span>
       </div>
       <Body interaction={interaction} />
       {diff && <Diff patch={diff} />}
-      {expires_at && status === "pending" && (
+      {expires_at && isWaiting && (
         <p class="muted small">
           Expires <Time at={expires_at} />
         </p>
       )}
-      {controls()}
+      {!isWaiting && !ownDecision && !isSending && <Outcome id={id} />}
+      {ownDecision ? <Notice tone="good">You have {OUTCOMES[ownDecision]} this.</Notice> : hasWaited && controls()}
+      {!isWaiting && afterwards && <div class="actions">{afterwards}</div>}
     </article>
   );
 }
 
-function Body({ interaction: { kind, title, body, diff } }: Props) {
+/** One line that says which item got which answer. */
+function receipt({ title, body }: Interaction, decision: Schemas["Decision"]) {
+  const characters = [...reveal([title, body].filter(Boolean).join(" · ")).replace(/\s+/g, " ")];
+  const more = characters.length > MAX_RECEIPT_CHARACTERS ? "…" : "";
+  return `${capitalise(OUTCOMES[decision])}: ${characters.slice(0, MAX_RECEIPT_CHARACTERS).join("")}${more}`;
+}
+
+/** What became of an item that no longer waits. */
+function Outcome({ id }: { id: string }) {
+  const { data } = useQuery<Interaction>(`/interactions/${id}`, ["interaction"]);
+  if (data?.status === "withdrawn") return <Notice tone="warn">Withdrawn before anyone answered.</Notice>;
+  if (!data?.resolution) return <Notice tone="warn">This no longer waits for an answer.</Notice>;
+  return (
+    <Notice tone="warn">
+      Already answered{data.resolution.decision !== "submit" && `: it was ${OUTCOMES[data.resolution.decision]}`}.
+    </Notice>
+  );
+}
+
+function Body({ interaction: { kind, title, body, diff } }: { interaction: Interaction }) {
   if (!body) return null;
   if (kind !== "approval") return <Markdown text={body} />;
   // What is approved is shown as it is: Markdown could hide a part of it.
@@ -90,68 +135,5 @@ function Body({ interaction: { kind, title, body, diff } }: Props) {
     <p class="muted small verbatim">{reveal(body)}</p>
   ) : (
     <Code text={body} language={title.startsWith("Run") ? "bash" : undefined} />
-  );
-}
-
-function Approval({
-  interaction: { rules = [] },
-  hasKeys,
-  resolve,
-  dismiss,
-}: Props & { resolve: Resolve; dismiss: preact.ComponentChild }) {
-  const [isDenying, setDenying] = useState(false);
-  const denial = useRef<HTMLDivElement>(null);
-  const allow = (scope?: Schemas["Scope"]) => resolve({ decision: "allow", scope });
-  useKeys(hasKeys && !isDenying ? { a: () => attempt(allow), d: () => setDenying(true) } : {});
-  useLayoutEffect(() => denial.current?.querySelector("input")?.focus(), [isDenying]);
-
-  if (isDenying) {
-    return (
-      <div ref={denial} onKeyDown={({ key }) => key === "Escape" && setDenying(false)}>
-        <Form
-          submit="Deny"
-          isDangerous
-          onSubmit={({ reason }) => resolve({ decision: "deny", reason })}
-          also={
-            <button type="button" class="quiet" onClick={() => setDenying(false)}>
-              Cancel
-            </button>
-          }
-        >
-          <Field label="Reason" name="reason" hint="Optional. The agent reads it." />
-        </Form>
-      </div>
-    );
-  }
-  return (
-    <>
-      <div class="actions">
-        <Action class="primary" run={() => allow()}>
-          Allow {hasKeys && <kbd aria-hidden>a</kbd>}
-        </Action>
-        <button onClick={() => setDenying(true)}>Deny… {hasKeys && <kbd aria-hidden>d</kbd>}</button>
-        {dismiss}
-      </div>
-      {rules.length > 0 && (
-        <div class="scopes">
-          <p class="muted small">
-            Allow, and stop asking about{" "}
-            {rules.map(({ subject, pattern }, index) => (
-              <span key={index}>
-                {index > 0 && ", "}
-                {SUBJECTS[subject]} <code>{reveal(pattern)}</code>
-              </span>
-            ))}
-          </p>
-          <div class="actions">
-            {SCOPES.map(([scope, name]) => (
-              <Action key={scope} run={() => allow(scope)}>
-                {name}
-              </Action>
-            ))}
-          </div>
-        </div>
-      )}
-    </>
   );
 }

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { useList, usePolling, useQuery } from "../api/query";
+import { addEntry, patchSettings } from "../api/settings";
 import type { Device, Schemas } from "../api/types";
-import { patchSettings } from "../settings/ProviderForm";
 import { Action, Destroy, say } from "../ui/Action";
 import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
@@ -94,7 +94,7 @@ function NewChannel({ onDone }: { onDone: () => void }) {
   return (
     <Form
       submit="Add"
-      onSubmit={({ name = "", ...entry }) => patchSettings({ notify: { [name]: entry } }).then(onDone)}
+      onSubmit={({ name = "", ...entry }) => addEntry("notify", name, entry).then(onDone)}
     >
       <div class="pairs">
         <Field label="Name" name="name" required />

@@ -32,6 +32,14 @@ export async function switchOff() {
   await unsubscribe();
 }
 
+/** After signing out: stops pushes that are on their way, and closes the notifications, which may show commands. */
+export async function forgetPush() {
+  if (!isSupported) return;
+  await unsubscribe();
+  const registration = await navigator.serviceWorker.getRegistration();
+  for (const notification of (await registration?.getNotifications()) ?? []) notification.close();
+}
+
 /** A browser may replace its subscription at any time, so the server is told again at each start. */
 export async function renew() {
   if (!isAllowed()) return;

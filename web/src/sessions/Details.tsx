@@ -4,7 +4,8 @@ import type { Session } from "../api/types";
 import { count } from "../format";
 import { go } from "../router";
 import { Action, Destroy, say } from "../ui/Action";
-import { Field, Form, Select, type Values } from "../ui/Form";
+import { useEdits } from "../ui/edits";
+import { Field, Form, Select } from "../ui/Form";
 import { download } from "./Attachments";
 import { ModelField, MODES } from "./SessionFields";
 
@@ -25,11 +26,6 @@ export function Details({ session }: { session: Session }) {
     Started: new Date(session.created_at).toLocaleString(),
     Tokens: `${count(usage.input_tokens)} in (${count(usage.cache_read_tokens)} cached), ${count(usage.output_tokens)} out`,
   };
-  async function save(values: Values) {
-    const changed = Object.entries(values).filter(([name, value]) => value !== session[name as keyof Session]);
-    await send("PATCH", path, Object.fromEntries(changed));
-    say("Saved. It applies from the next step.");
-  }
   return (
     <>
       <dl class="facts card">
@@ -43,18 +39,7 @@ export function Details({ session }: { session: Session }) {
             ),
         )}
       </dl>
-      {isOwner && (
-        <div class="card">
-          <Form submit="Save" onSubmit={save}>
-            <div class="pairs">
-              <Field label="Title" name="title" defaultValue={session.title ?? ""} />
-              <ModelField value={session.model} />
-              <Select label="Mode" name="mode" value={session.mode} options={MODES} />
-              <Select label="Reasoning effort" name="effort" value={session.effort ?? ""} options={EFFORTS} />
-            </div>
-          </Form>
-        </div>
-      )}
+      {isOwner && <SessionForm session={session} />}
       <div class="actions">
         <Action run={() => download(`${path}/export?format=markdown`, `${session.id}.md`)}>Export as Markdown</Action>
         {isOwner && (
@@ -72,5 +57,27 @@ export function Details({ session }: { session: Session }) {
         )}
       </div>
     </>
+  );
+}
+
+function SessionForm({ session: { id, title, model, mode, effort } }: { session: Session }) {
+  const { bind, save } = useEdits({ title: title ?? "", model: model ?? "", mode, effort: effort ?? "" });
+  const submit = () =>
+    save(async (changes) => {
+      const filledIn = Object.entries(changes).filter(([, value]) => value);
+      await send("PATCH", `/sessions/${id}`, Object.fromEntries(filledIn));
+      say("Saved. It applies from the next step.");
+    });
+  return (
+    <div class="card">
+      <Form submit="Save" onSubmit={submit}>
+        <div class="pairs">
+          <Field label="Title" {...bind("title")} />
+          <ModelField {...bind("model")} />
+          <Select label="Mode" options={MODES} {...bind("mode")} />
+          <Select label="Reasoning effort" options={EFFORTS} {...bind("effort")} />
+        </div>
+      </Form>
+    </div>
   );
 }

@@ -10,13 +10,13 @@ export const MODES: Record<Schemas["Mode"], string> = {
   full: "Full: no sandbox, never asks",
 };
 
-export function ModelField({ value }: { value?: string | null }) {
+export function ModelField(binding: { value?: string; onEdit?: (value: string) => void }) {
   const models = useList<Schemas["ModelInfo"]>("/models").data;
   return (
     <Field
       label="Model"
       name="model"
-      defaultValue={value ?? ""}
+      {...binding}
       placeholder="The default"
       suggestions={models?.map(({ id }) => id) ?? []}
     />

@@ -4,7 +4,7 @@ import { SESSION_EVENTS, useQuery } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
 import { RunGraph } from "../automation/RunGraph";
 import { count, folderName, titleOf, tokens } from "../format";
-import { InteractionCard } from "../inbox/InteractionCard";
+import { SessionCards } from "../inbox/SessionCards";
 import { Action } from "../ui/Action";
 import { Icon } from "../ui/Icon";
 import { Empty, Loaded, Notice, Page, Scroll, Status, Tabs } from "../ui/Page";
@@ -36,11 +36,9 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
   const current = tab && tab in tabs ? tab : isRun ? "graph" : "transcript";
   const hasComposer = isOwner && !isRun;
   const parent = session.parent_id ? `/${session.parent_id}` : "";
-  const waiting = inbox
-    .filter(
-      ({ session_id, ancestors }) => session_id === session.id || ancestors?.some((above) => above.id === session.id),
-    )
-    .map((interaction) => <InteractionCard key={interaction.id} interaction={interaction} />);
+  const isOwn = ({ session_id, ancestors }: Interaction) =>
+    session_id === session.id || ancestors?.some((above) => above.id === session.id);
+  const waiting = <SessionCards waiting={inbox.filter(isOwn)} />;
 
   return (
     <>

@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { post, remove } from "../api/client";
 import { useList, useQuery } from "../api/query";
+import { addEntry, patchSettings } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { plural } from "../format";
 import { Action, Destroy } from "../ui/Action";
@@ -10,7 +11,6 @@ import { Field, Form, TextArea, type Values } from "../ui/Form";
 import { LogsButton } from "../ui/Logs";
 import { List, Notice, Row, Section, Status } from "../ui/Page";
 import { beginLogin } from "./mcpLogin";
-import { patchSettings } from "./ProviderForm";
 
 const mcpPath = (name: string) => `/mcp/${encodeURIComponent(name)}`;
 
@@ -52,7 +52,7 @@ function NewServer({ onDone }: { onDone: () => void }) {
     const server = /^https?:/.test(target)
       ? { url: target }
       : { command: target, args: args?.split(/\r?\n/).filter(Boolean) };
-    return patchSettings({ mcp: { [name]: server } }).then(onDone);
+    return addEntry("mcp", name, server).then(onDone);
   }
   return (
     <Form submit="Add" onSubmit={add}>
@@ -135,6 +135,7 @@ export function Plugins() {
 /** A plugin runs code, so it is shown first, and installed only if it is still what was shown. */
 function NewPlugin({ onDone }: { onDone: () => void }) {
   const [found, setFound] = useState<{ source: Values; plugin: Schemas["Plugin"] }>();
+  const installed = useList<Schemas["Plugin"]>("/plugins").data;
   if (!found)
     return (
       <Form submit="Review" onSubmit={async (source) => setFound({ source, plugin: await post("/plugins", source) })}>
@@ -142,8 +143,10 @@ function NewPlugin({ onDone }: { onDone: () => void }) {
       </Form>
     );
   const { name, description, provides, runs, warnings, hash } = found.plugin;
+  const earlier = installed?.find(({ source, path }) => source === found.plugin.source && path === found.plugin.path);
   return (
-    <Form submit={`Install ${name}`} onSubmit={() => post("/plugins", { ...found.source, approve: hash }).then(onDone)}>
+    <Form submit={earlier ? `Upgrade ${earlier.name}` : `Install ${name}`} onSubmit={() => post("/plugins", { ...found.source, approve: hash }).then(onDone)}>
+      {earlier && <Notice tone="warn">{earlier.name} is installed from this source already. This upgrades it.</Notice>}
       <p>{description}</p>
       <h3>It provides</h3>
       <Code text={provides.join("\n") || "nothing"} />

@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
-import { get, send } from "../api/client";
+import { get } from "../api/client";
+import { addEntry } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { Field, Form, Select, type Values } from "../ui/Form";
 
@@ -19,8 +20,6 @@ const DIALECTS = {
   gemini: "Gemini",
 };
 
-export const patchSettings = (patch: object) => send("PATCH", "/settings", patch);
-
 export type Trial = { models: string[]; error?: string };
 
 /** Asking for its list of models is the one way to try a provider's address and key that costs nothing. */
@@ -32,14 +31,15 @@ export async function tryProvider(name: string): Promise<Trial> {
   };
 }
 
-export function ProviderForm({ onSaved }: { onSaved: (name: string) => unknown }) {
+/** `onSaved` is told the provider's name, and those of the secrets that were stored for it. */
+export function ProviderForm({ onSaved }: { onSaved: (name: string, secrets: string[]) => unknown }) {
   const [preset, setPreset] = useState<keyof typeof PRESETS>("anthropic");
   async function save({ name = "", api, base_url, key }: Values) {
     // The key goes to the secret store, so that the settings file holds only its name.
-    const secret = key && `${name}-key`;
-    if (secret) await send("PUT", `/secrets/${encodeURIComponent(secret)}`, { value: key.trim() });
-    await patchSettings({ providers: { [name]: { api, base_url, api_key_secret: secret } } });
-    await onSaved(name);
+    const secret = `${name}-key`;
+    const entry = { api, base_url, api_key_secret: key && secret };
+    const added = await addEntry("providers", name, entry, key ? { [secret]: key } : undefined);
+    await onSaved(name, added.secrets);
   }
   return (
     <Form submit="Connect" onSubmit={save}>

@@ -1,13 +1,15 @@
 import { useState } from "preact/hooks";
-import { useQuery } from "../api/query";
+import { usePolling, useQuery } from "../api/query";
+import { patchSettings } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { plural } from "../format";
 import { ModelField, MODES } from "../sessions/SessionFields";
 import { Action, Destroy, say } from "../ui/Action";
 import { DialogButton } from "../ui/Dialog";
-import { Field, Form, Select, type Values } from "../ui/Form";
+import { useEdits } from "../ui/edits";
+import { Field, Form, Select } from "../ui/Form";
 import { List, Loaded, Row, Section } from "../ui/Page";
-import { patchSettings, ProviderForm, tryProvider, type Trial } from "./ProviderForm";
+import { ProviderForm, tryProvider, type Trial } from "./ProviderForm";
 
 type Settings = {
   model?: string;
@@ -18,7 +20,8 @@ type Settings = {
 
 export function Providers() {
   const status = useQuery<Schemas["ServerStatus"]>("/status");
-  const settings = useQuery<Settings>("/settings");
+  usePolling("settings");
+  const settings = useQuery<Settings>("/settings", ["settings"]);
   return (
     <>
       <Section
@@ -70,38 +73,34 @@ function Provider({
   );
 }
 
-function Defaults({ settings: { model, mode = "auto", budgets } }: { settings: Settings }) {
-  async function save(values: Values) {
-    const budget = (scope: "day" | "month") => {
-      if (values[scope]) return { usd: Number(values[scope]) };
-      return budgets?.[scope]?.tokens ? { usd: null } : null;
-    };
-    await patchSettings({
-      model: values.model ?? null,
-      mode: values.mode,
-      budgets: { day: budget("day"), month: budget("month") },
+function Defaults({ settings: { model = "", mode = "auto", budgets } }: { settings: Settings }) {
+  const { bind, save } = useEdits({
+    model,
+    mode,
+    day: String(budgets?.day?.usd ?? ""),
+    month: String(budgets?.month?.usd ?? ""),
+  });
+  // In a merge patch, null removes a setting, and what is undefined is left out.
+  const budget = (usd?: string) => (usd === undefined ? undefined : { usd: usd ? Number(usd) : null });
+  const submit = () =>
+    save(async ({ model, mode, day, month }) => {
+      const hasBudget = day !== undefined || month !== undefined;
+      await patchSettings({
+        model: model === "" ? null : model,
+        mode,
+        budgets: hasBudget ? { day: budget(day), month: budget(month) } : undefined,
+      });
+      say("Saved.");
     });
-    say("Saved.");
-  }
   const dollars = { type: "number", min: 0, step: "any", placeholder: "None" } as const;
   return (
     <div class="card">
-      <Form submit="Save" onSubmit={save}>
+      <Form submit="Save" onSubmit={submit}>
         <div class="pairs">
-          <ModelField value={model} />
-          <Select label="Mode" name="mode" value={mode} options={MODES} />
-          <Field
-            label="Daily budget, in dollars"
-            name="day"
-            defaultValue={String(budgets?.day?.usd ?? "")}
-            {...dollars}
-          />
-          <Field
-            label="Monthly budget, in dollars"
-            name="month"
-            defaultValue={String(budgets?.month?.usd ?? "")}
-            {...dollars}
-          />
+          <ModelField {...bind("model")} />
+          <Select label="Mode" options={MODES} {...bind("mode")} />
+          <Field label="Daily budget, in dollars" {...dollars} {...bind("day")} />
+          <Field label="Monthly budget, in dollars" {...dollars} {...bind("month")} />
         </div>
       </Form>
     </div>

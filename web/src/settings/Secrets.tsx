@@ -1,12 +1,12 @@
-import { remove, send } from "../api/client";
+import { post, remove, send } from "../api/client";
 import { useList } from "../api/query";
 import type { Schemas } from "../api/types";
 import { Destroy } from "../ui/Action";
 import { DialogButton } from "../ui/Dialog";
-import { Field, Form } from "../ui/Form";
+import { Field, Form, type Values } from "../ui/Form";
 import { List, Row, Section, Time } from "../ui/Page";
 
-const pathOf = (name = "") => `/secrets/${encodeURIComponent(name)}`;
+const pathOf = (name: string) => `/secrets/${encodeURIComponent(name)}`;
 
 export function Secrets() {
   return (
@@ -39,11 +39,9 @@ export function Secrets() {
 }
 
 function SecretForm({ name, onDone }: { name?: string; onDone: () => void }) {
+  const save = (values: Values) => (name ? send("PUT", pathOf(name), values) : post("/secrets", values));
   return (
-    <Form
-      submit="Save"
-      onSubmit={(values) => send("PUT", pathOf(name ?? values.name), { value: values.value }).then(onDone)}
-    >
+    <Form submit="Save" onSubmit={(values) => save(values).then(onDone)}>
       {!name && <Field label="Name" name="name" required />}
       <Field label="Value" name="value" type="password" hint="It can be replaced, but never read back." required />
     </Form>

@@ -1,12 +1,28 @@
 import { useState } from "preact/hooks";
+import { remove } from "../api/client";
+import { useQuery } from "../api/query";
+import { patchSettings } from "../api/settings";
 import { plural } from "../format";
 import { go } from "../router";
+import { Action } from "../ui/Action";
 import { Field, Form, type Values } from "../ui/Form";
 import { Notice } from "../ui/Page";
-import { patchSettings, ProviderForm, tryProvider, type Trial } from "./ProviderForm";
+import { ProviderForm, tryProvider, type Trial } from "./ProviderForm";
+
+/** `addedSecrets` is set only for a provider that this set-up has added. */
+type Connection = Trial & { name: string; addedSecrets?: string[] };
 
 export function SetUp() {
-  const [trial, setTrial] = useState<Trial & { name: string }>();
+  const [trial, setTrial] = useState<Connection>();
+  const existing = Object.keys(useQuery<{ providers?: object }>("/settings").data?.providers ?? {});
+  const connect = async (name: string, addedSecrets?: string[]) => setTrial({ name, addedSecrets, ...(await tryProvider(name)) });
+
+  /** Adding never replaces, so what was added is taken back, to be added again with another key or address. */
+  async function back({ name, addedSecrets }: Connection) {
+    if (addedSecrets) await patchSettings({ providers: { [name]: null } });
+    for (const secret of addedSecrets ?? []) await remove(`/secrets/${encodeURIComponent(secret)}`);
+    setTrial(undefined);
+  }
   const finish = ({ model }: Values) => patchSettings({ model }).then(() => go("/sessions/new"));
   return (
     <div class="set-up stack">
@@ -18,17 +34,24 @@ export function SetUp() {
           : "Agents need a model to think with. You can add more providers later."}
       </p>
       <div class="card" hidden={Boolean(trial)}>
-        <ProviderForm onSaved={async (name) => setTrial({ name, ...(await tryProvider(name)) })} />
+        <ProviderForm onSaved={connect} />
       </div>
+      {!trial && existing.length > 0 && (
+        <div class="card actions">
+          {existing.map((name) => (
+            <Action key={name} run={() => connect(name)}>
+              Continue with {name}
+            </Action>
+          ))}
+        </div>
+      )}
       {trial && (
         <div class="card">
           <Form
             submit="Finish"
             onSubmit={finish}
             also={
-              <button type="button" class="quiet" onClick={() => setTrial(undefined)}>
-                Back
-              </button>
+<Action class="quiet" run={() => back(trial)}>Back</Action>
             }
           >
             {trial.error ? (

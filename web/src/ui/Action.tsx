@@ -30,9 +30,16 @@ export async function attempt(run: () => Promise<unknown>) {
   refresh();
 }
 
-type Props = { run: () => Promise<unknown>; class?: string; label?: string; children: ComponentChildren };
+type Props = {
+  run: () => Promise<unknown>;
+  class?: string;
+  label?: string;
+  /** Only how it looks: `run` is still called. */
+  looksDisabled?: boolean;
+  children: ComponentChildren;
+};
 
-export function Action({ run, label, children, class: look }: Props) {
+export function Action({ run, label, looksDisabled, children, class: look }: Props) {
   const [isBusy, setBusy] = useState(false);
   const start = async () => {
     if (isBusy) return;
@@ -41,7 +48,7 @@ export function Action({ run, label, children, class: look }: Props) {
     setBusy(false);
   };
   return (
-    <button type="button" class={look} aria-label={label} aria-disabled={isBusy} onClick={start}>
+    <button type="button" class={look} aria-label={label} aria-disabled={isBusy || looksDisabled} onClick={start}>
       {children}
     </button>
   );

@@ -10,13 +10,15 @@ export type Values = Partial<Record<string, string>>;
 type FormProps = {
   submit: string;
   isDangerous?: boolean;
+  /** Only how the button looks: `onSubmit` is still called. */
+  looksDisabled?: boolean;
   onSubmit: (values: Values) => Promise<unknown>;
   /** Stands beside the submit button. */
   also?: ComponentChildren;
   children?: ComponentChildren;
 };
 
-export function Form({ submit, isDangerous, onSubmit, also, children }: FormProps) {
+export function Form({ submit, isDangerous, looksDisabled, onSubmit, also, children }: FormProps) {
   const [state, setState] = useState<{ isBusy?: boolean; error?: string }>({});
   const start = async (form: HTMLFormElement) => {
     if (state.isBusy) return;
@@ -44,7 +46,7 @@ export function Form({ submit, isDangerous, onSubmit, also, children }: FormProp
       {children}
       {state.error && <Notice tone="bad">{state.error}</Notice>}
       <div class="actions">
-        <button class={isDangerous ? "danger" : "primary"} aria-disabled={state.isBusy}>
+        <button class={isDangerous ? "danger" : "primary"} aria-disabled={state.isBusy || looksDisabled}>
           {submit}
         </button>
         {also}
@@ -78,8 +80,9 @@ export function Field({
   label,
   hint,
   suggestions,
+  onEdit,
   ...input
-}: Labelled & InputHTMLAttributes<HTMLInputElement> & { suggestions?: string[] }) {
+}: Labelled & InputHTMLAttributes<HTMLInputElement> & { suggestions?: string[]; onEdit?: (value: string) => void }) {
   return (
     <Control label={label} hint={hint}>
       {(link) => (
@@ -89,6 +92,7 @@ export function Field({
             autocapitalize="off"
             spellcheck={false}
             list={suggestions && `${link.id}-list`}
+            onInput={({ currentTarget }) => onEdit?.(currentTarget.value)}
             {...link}
             {...(input as object)}
           />
@@ -118,9 +122,11 @@ type SelectProps = Labelled & {
   options: readonly string[] | Record<string, string>;
   value?: string;
   onPick?: (value: string) => void;
+  /** With this, it always shows `value`. Otherwise `value` is only where it starts. */
+  onEdit?: (value: string) => void;
 };
 
-export function Select({ label, hint, options, value, onPick, ...select }: SelectProps) {
+export function Select({ label, hint, options, value, onPick, onEdit, ...select }: SelectProps) {
   const [picked, setPicked] = useState<string>();
   const entries = Array.isArray(options) ? options.map((option: string) => [option, option]) : Object.entries(options);
   return (
@@ -131,7 +137,7 @@ export function Select({ label, hint, options, value, onPick, ...select }: Selec
           {...select}
           value={picked ?? value ?? entries[0]?.[0]}
           onChange={({ currentTarget }) => {
-            setPicked(currentTarget.value);
+            (onEdit ?? setPicked)(currentTarget.value);
             onPick?.(currentTarget.value);
           }}
         >
@@ -146,10 +152,12 @@ export function Select({ label, hint, options, value, onPick, ...select }: Selec
   );
 }
 
-export function Check({ label, name, isOn }: { label: string; name: string; isOn?: boolean }) {
+type CheckProps = { label: string; name?: string; value?: boolean; onEdit?: (value: boolean) => void };
+
+export function Check({ label, name, value, onEdit }: CheckProps) {
   return (
     <label class="check">
-      <input type="checkbox" name={name} defaultChecked={isOn} /> {label}
+      <input type="checkbox" name={name} checked={value} onChange={({ currentTarget }) => onEdit?.(currentTarget.checked)} /> {label}
     </label>
   );
 }

@@ -5,14 +5,24 @@ type Bindings = Record<string, () => unknown>;
 const active = new Set<{ current: Bindings }>();
 let prefix = "";
 
+/** The latest key, if it was a shortcut. */
+let shortcutKey = "";
+
 addEventListener("keydown", (event) => {
-  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
-  // A key that is held down must not approve one thing after another.
-  if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  // A key that is held down must not approve one thing after another, nor fill the field that its shortcut has opened.
+  if (event.repeat) {
+    if (event.key === shortcutKey) event.preventDefault();
+    return;
+  }
+  shortcutKey = "";
+  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select");
+  const isCovered = document.querySelector("dialog[open]");
+  if (isTyping || isCovered || event.ctrlKey || event.metaKey || event.altKey) return;
   const keys = prefix + event.key;
   prefix = keys === "g" ? "g " : "";
   const run = [...active].map(({ current }) => current[keys]).find(Boolean);
   if (!run) return;
+  shortcutKey = event.key;
   event.preventDefault();
   run();
 });

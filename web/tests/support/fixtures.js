@@ -60,6 +60,31 @@ export const button = (scope, name) => scope.getByRole("button", { name, exact: 
 export const row = (scope, text) => scope.getByRole("listitem").filter({ hasText: text });
 export const field = (scope, label) => scope.getByLabel(label, { exact: true });
 
+/** A list that grows by the path and body of each change that the page sends from now on. */
+export function watchChanges(page) {
+  const changes = [];
+  page.on("request", (request) => {
+    const path = new URL(request.url()).pathname.replace("/api/v1", "");
+    if (request.method() !== "GET") changes.push({ path, body: request.postDataJSON() });
+  });
+  return changes;
+}
+
+/** Stops the page's timers, so that only `page.clock.runFor` lets time pass. It needs `page.clock.install`. */
+export async function stopClock(page) {
+  await page.clock.pauseAt((await page.evaluate(() => Date.now())) + 5000);
+}
+
+export async function centreOf(locator) {
+  const { x, y, width, height } = await locator.boundingBox();
+  return [x + width / 2, y + height / 2];
+}
+
+/** With SCREENSHOTS naming a folder, saves the screen there. */
+export async function snapshot(page, name) {
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
+}
+
 export async function expectAccessible(page) {
   await expect(page.getByRole("status", { name: "Loading" })).toHaveCount(0);
   if (!(await page.evaluate("'axe' in window"))) await page.evaluate(axe.source);

@@ -65,12 +65,7 @@ impl Bot {
         Ok(match (chore, current) {
             (Chore::Reply(text), _) => Some(Card::plain(&text)),
             (Chore::Press, _) => Some(Card::plain(&self.press(update).await?)),
-            (Chore::Answer(id, text), _) => self
-                .channels
-                .inbox
-                .resolve(id.as_str(), asking::answer(text.into()), self.person(update))
-                .await
-                .map(|_| None)?,
+            (Chore::Answer(id, text), _) => self.answer(update, &id, text).await?,
             (Chore::New(text), _) if text.is_empty() => {
                 self.channels.store.remember([Memo::gone(&self.scope("places"), &update.place.key())]).await?;
                 Some(Card::plain("Your next message starts a new session."))
@@ -144,6 +139,7 @@ impl Bot {
         let Some(resolution) = asking::resolution(&asked.request, action) else {
             return Ok("That is not one of its answers.".to_owned());
         };
+        self.mark_answered_here(&asked.id).await?;
         Ok(asking::outcome(&self.channels.inbox.resolve(id, resolution, self.person(update)).await?).to_owned())
     }
 
@@ -151,7 +147,7 @@ impl Bot {
         Seed::of(&format!("{} {} {}", self.channels.store.id(), self.name, update.id))
     }
 
-    fn person(&self, update: &Update) -> String {
+    pub(super) fn person(&self, update: &Update) -> String {
         format!("{} in {}", update.user, self.name)
     }
 }

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use drover_protocol::{
     DeviceId, DeviceRole, Interaction, InteractionId, InteractionQuery, InteractionStatus, NewDevice, Timestamp,
 };
-use drover_runtime::{Result, Turned};
+use drover_runtime::{Result, TokenUse, Turned};
 use drover_store::Memo;
 use serde::{Deserialize, Serialize};
 
@@ -82,15 +82,15 @@ impl Bot {
             "/new" => (Chore::New(rest.to_owned()), DeviceRole::Owner),
             _ => {
                 let pending = self.open_in(&update.place).await?;
-                match pending.iter().find(|asked| asking::takes_text(&asked.request)) {
-                    _ if pending.iter().any(|asked| asking::is_secret(&asked.request)) => (
-                        reply(
-                            "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.",
-                        ),
-                        DeviceRole::Viewer,
-                    ),
-                    Some(asked) => (Chore::Answer(asked.id.clone(), text.trim().to_owned()), DeviceRole::Approver),
-                    None => (Chore::Send(text.trim().to_owned()), DeviceRole::Owner),
+                if pending.iter().any(|asked| asking::is_secret(&asked.request)) {
+                    let why = "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.";
+                    (reply(why), DeviceRole::Viewer)
+                } else if role >= DeviceRole::Approver
+                    && let Some(chore) = self.as_answer(update, text.trim(), &pending).await?
+                {
+                    (chore, DeviceRole::Approver)
+                } else {
+                    (Chore::Send(text.trim().to_owned()), DeviceRole::Owner)
                 }
             }
         };
@@ -137,7 +137,9 @@ impl Bot {
         if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.is_inviting().await? {
             return Ok(None);
         }
-        Ok(match self.channels.devices.admit(new, Ipv4Addr::UNSPECIFIED.into()).await? {
+        let paired = self.channels.store.memo::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?;
+        let earlier = paired.map(|(device, _)| device);
+        Ok(match self.channels.devices.admit(new, Ipv4Addr::UNSPECIFIED.into(), TokenUse::Bearer, earlier).await? {
             Ok(issued) => {
                 let (id, role) = (issued.device.id, issued.device.role);
                 self.channels

@@ -1,6 +1,7 @@
 //! Chat. For each bot, a platform's *listener* stores what is said, a *clerk* acts on it, and a *speaker* for each busy
 //! session tells the chat what happens.
 
+mod answers;
 mod asking;
 mod card;
 mod clerk;
@@ -65,6 +66,12 @@ struct Update {
     /// Otherwise it counts only where there is a session.
     is_addressed: bool,
     said: Said,
+    /// The id of the user's message, if this is one.
+    #[serde(default)]
+    message: Option<String>,
+    /// The id of the bot's message that it replies to, on a platform that has replies.
+    #[serde(default)]
+    reply_to: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

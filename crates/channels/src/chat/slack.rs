@@ -183,6 +183,8 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
             Some(Update {
                 // A mention comes both as itself and as a message.
                 id: format!("{chat} {ts}"),
+                message: Some(ts.clone()),
+                reply_to: None,
                 place: Place { chat, thread: text(&event["thread_ts"]).or((!is_direct).then_some(ts)) },
                 user: text(&event["user"])?,
                 is_addressed: is_direct || words.contains(mention),
@@ -192,6 +194,8 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
         // Slack keeps messages that begin with a slash to itself, so an app has one command for all: `/drover stop`.
         "slash_commands" => Some(Update {
             id: text(&payload["trigger_id"])?,
+            message: None,
+            reply_to: None,
             place: Place { chat: text(&payload["channel_id"])?, thread: None },
             user: text(&payload["user_id"])?,
             is_addressed: true,
@@ -205,6 +209,8 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
             let (action, user) = (&payload["actions"][0], text(&payload["user"]["id"])?);
             Some(Update {
                 id: format!("{user} {}", action["action_ts"].as_str()?),
+                message: None,
+                reply_to: None,
                 place: Place { chat: text(&payload["channel"]["id"])?, thread: text(&payload["message"]["thread_ts"]) },
                 said: Said::Press {
                     data: text(&action["value"])?,

@@ -149,6 +149,7 @@ impl Speaker<'_> {
                     return Ok(false);
                 };
                 if let Some(asked) = bot.channels.store.interaction(&id).await? {
+                    bot.note_answered(&self.binding.place, &asked).await?;
                     self.show(Some(&message), &bot.card(&asked)).await;
                 }
                 return Ok(true);

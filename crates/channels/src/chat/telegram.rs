@@ -91,6 +91,8 @@ impl Telegram {
             user: from["id"].as_u64()?.to_string(),
             is_addressed,
             said,
+            message: update["message"]["message_id"].as_u64().map(|id| id.to_string()),
+            reply_to: is_answer.then(|| update["message"]["reply_to_message"]["message_id"].to_string()),
         })
     }
 }

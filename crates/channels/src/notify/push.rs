@@ -41,12 +41,12 @@ impl Channels {
         self.service(&subscription.endpoint).map_err(invalid)?;
         encrypt(&subscription.keys, Vec::new())
             .ok_or_else(|| invalid("the keys are not those of a push subscription".into()))?;
-        self.store.subscribe(device.clone(), Some(subscription)).await?;
+        self.store.subscribe(device.clone(), subscription).await?;
         self.get(&Self::of_device(&device)).await
     }
 
     pub async fn unsubscribe(&self, device: DeviceId) -> Result<()> {
-        Ok(self.store.subscribe(device, None).await?)
+        Ok(self.store.unsubscribe(device).await?)
     }
 
     /// The origin of an endpoint that may be used.

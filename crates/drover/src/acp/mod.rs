@@ -33,6 +33,7 @@ use crate::{
     commands::{choice, variables},
     connect,
     exit::{is_usage, usage},
+    screen::plain,
 };
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -195,7 +196,11 @@ impl Front {
                     let answer =
                         asking::ask(&front.editor, id.as_str(), &opened, front.takes_forms.load(Ordering::Relaxed))
                             .await?;
-                    client.resolve(&opened.id, &answer).await.map_err(crate::screen::warn).ok()
+                    // The editor shows the answer as given, so it must be told if another came first.
+                    let error = client.resolve(&opened.id, &answer).await.err()?;
+                    let notice = format!("\nYour answer to \"{}\" was not used: {error}\n", opened.request.title);
+                    front.editor.update(id.as_str(), updates::chunk("agent_message_chunk", &plain(&notice)));
+                    Some(())
                 });
             }
         };

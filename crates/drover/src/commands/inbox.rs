@@ -12,7 +12,7 @@ use super::{choice, read_stdin};
 use crate::{
     connect,
     exit::usage,
-    screen::{self, Format, ago, line, short},
+    screen::{self, Format, ago, short},
     watch::{self, ask, keyboard::Keyboard},
 };
 
@@ -61,7 +61,7 @@ pub struct Allow {
 
 impl Allow {
     pub async fn run(self) -> Result<()> {
-        decide(&self.id, ask::allow(self.scope), "allowed").await
+        decide(&self.id, ask::allow(self.scope)).await
     }
 }
 
@@ -77,7 +77,7 @@ impl Deny {
     pub async fn run(self) -> Result<()> {
         let mut resolution = Resolution::new(Decision::Deny);
         resolution.reason = Some(self.reason.join(" ")).filter(|reason| !reason.is_empty());
-        decide(&self.id, resolution, "denied").await
+        decide(&self.id, resolution).await
     }
 }
 
@@ -95,10 +95,10 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self) -> Result<()> {
-        let interaction = find(&connect::client().await?, &self.id).await?;
+        let interaction = find_to_answer(&self.id).await?;
         let id = interaction.id.clone();
         if self.dismiss {
-            return resolve(&id, Resolution::new(Decision::Dismiss), "dismissed").await;
+            return resolve(&id, Resolution::new(Decision::Dismiss)).await;
         }
         let keyboard = Keyboard::open().filter(|_| std::io::IsTerminal::is_terminal(&std::io::stdin()));
         let resolution = match (interaction.request.kind, &self.answer[..], keyboard) {
@@ -109,7 +109,7 @@ impl Answer {
                 screen::show(ask::describe(&interaction, true));
                 let mut interrupts = watch::interrupts()?;
                 let answer = tokio::select! {
-                    answer = ask::ask(&keyboard, interaction) => answer?,
+                    answer = ask::ask(&keyboard, interaction, ask::PAUSE_BEFORE_ANSWER) => answer?,
                     _ = interrupts.recv() => None,
                 };
                 answer.ok_or_else(|| usage("no answer was given"))?
@@ -131,7 +131,7 @@ impl Answer {
             }
             (InteractionKind::Form, pairs, _) => to_form(&interaction, pairs)?,
         };
-        resolve(&id, resolution, "answered").await
+        resolve(&id, resolution).await
     }
 }
 
@@ -165,18 +165,30 @@ async fn find(client: &Client, id: &str) -> Result<Interaction> {
     Err(usage(format!("{id} is a session, and not an item of the inbox. It waits for {waits}")))
 }
 
-async fn decide(id: &str, resolution: Resolution, done: &str) -> Result<()> {
-    let interaction = find(&connect::client().await?, id).await?;
+/// With fewer characters than this, a slip of the finger could name an item that nobody has looked at.
+const MIN_ID_CHARACTERS: usize = 4;
+
+async fn find_to_answer(id: &str) -> Result<Interaction> {
+    if id.chars().count() < MIN_ID_CHARACTERS {
+        return Err(usage(format!(
+            "the id {id:?} is too short; give at least {MIN_ID_CHARACTERS} characters of an id from `drover inbox`"
+        )));
+    }
+    find(&connect::client().await?, id).await
+}
+
+async fn decide(id: &str, resolution: Resolution) -> Result<()> {
+    let interaction = find_to_answer(id).await?;
     if interaction.request.kind != InteractionKind::Approval {
         return Err(usage(format!("this is no approval; use {}", ask::how_to_answer(&interaction))));
     }
-    resolve(&interaction.id, resolution, done).await
+    resolve(&interaction.id, resolution).await
 }
 
-async fn resolve(id: &InteractionId, resolution: Resolution, done: &str) -> Result<()> {
-    let request = connect::client().await?.resolve(id, &resolution).await?.request;
-    screen::note(format_args!("{done}: {}", line(&format!("{} {}", request.title, request.body), 100)));
-    let added = request.rules.iter().filter(|_| resolution.scope.is_some_and(|scope| scope != Scope::Once));
+async fn resolve(id: &InteractionId, resolution: Resolution) -> Result<()> {
+    let answered = connect::client().await?.resolve(id, &resolution).await?;
+    screen::note(ask::receipt(&answered));
+    let added = answered.request.rules.iter().filter(|_| resolution.scope.is_some_and(|scope| scope != Scope::Once));
     added.for_each(|rule| screen::note(format_args!("added: {rule}")));
     Ok(())
 }

@@ -247,10 +247,13 @@ async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
     let keyboard = Keyboard::open().filter(|_| io::stdin().is_terminal());
     let keyboard = keyboard.ok_or_else(|| exit::usage("nothing was done; to go ahead, add --yes"))?;
     let (mut interrupts, prompt) = (watch::interrupts()?, format!("{} y or n:", plain(question)));
-    keyboard.forget().await?;
+    let answer = async {
+        keyboard.wait_for_pause(watch::ask::PAUSE_BEFORE_ANSWER).await?;
+        keyboard.line(&prompt).await
+    };
     let typed = tokio::select! {
-    typed = keyboard.line(&prompt) => typed?,
-    _ = interrupts.recv() => None,
+        typed = answer => typed?,
+        _ = interrupts.recv() => None,
     };
     anyhow::ensure!(
         typed.is_some_and(|typed| matches!(&*typed.trim().to_lowercase(), "y" | "yes")),

@@ -3,6 +3,7 @@
 use drover_client::protocol::{Decision, Interaction, InteractionKind, Resolution};
 use ratatui::style::Stylize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::text::{self, Lines};
 use crate::watch::ask::{self, Field};
@@ -11,13 +12,96 @@ pub struct Asking {
     pub interaction: Interaction,
     /// For each field so far, unless it was left out.
     given: Vec<Option<(String, Value)>>,
-    /// Until it is first drawn, which is from its top.
-    pub is_new: bool,
+    stage: Stage,
+    /// The text in the input was begun before this took answers, so it was meant for something else.
+    has_early_text: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    NotDrawn,
+    /// It is on the screen, and takes no answer until the keyboard has been still up to this time.
+    Settling(Instant),
+    Open,
+    /// It has been answered elsewhere. It stays until this time and while there is text, to catch what was meant for it.
+    Closed(Instant),
+}
+
+/// What a line that was entered comes to.
+pub enum Entered {
+    Answer(Resolution),
+    /// The form has more fields, or needs this one.
+    Incomplete,
+    /// It is no answer to an approval.
+    Message(String),
+    TooEarly(String),
+    TooLate(String),
 }
 
 impl Asking {
     pub fn new(interaction: Interaction) -> Self {
-        Self { interaction, given: Vec::new(), is_new: true }
+        Self { interaction, given: Vec::new(), stage: Stage::NotDrawn, has_early_text: false }
+    }
+
+    /// Notes that it is being drawn, and says whether that is the first time.
+    pub fn mark_drawn(&mut self) -> bool {
+        let is_first = matches!(self.stage, Stage::NotDrawn);
+        if is_first {
+            self.stage = Stage::Settling(Instant::now() + ask::PAUSE_BEFORE_ANSWER);
+        }
+        is_first
+    }
+
+    /// Notes a key or a paste that is about to reach the input.
+    pub fn note_typing(&mut self) {
+        match &mut self.stage {
+            Stage::NotDrawn => self.has_early_text = true,
+            Stage::Settling(until) => {
+                *until = Instant::now() + ask::PAUSE_BEFORE_ANSWER;
+                self.has_early_text = true;
+            }
+            Stage::Open | Stage::Closed(_) => {}
+        }
+    }
+
+    /// Notes that it no longer waits, and says whether that is news.
+    pub fn close(&mut self) -> bool {
+        let is_news = !self.is_closed();
+        if is_news {
+            self.stage = Stage::Closed(Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE);
+        }
+        is_news
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.stage, Stage::Closed(_))
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn deadline(&self, is_input_empty: bool) -> Option<Instant> {
+        match self.stage {
+            Stage::Settling(until) => Some(until),
+            Stage::Closed(until) if is_input_empty => Some(until),
+            _ => None,
+        }
+    }
+
+    /// Moves on with the time, and says whether it is to stay on the screen.
+    pub fn advance(&mut self, is_input_empty: bool) -> bool {
+        if is_input_empty {
+            self.has_early_text = false;
+        }
+        if self.deadline(is_input_empty).is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.is_closed() {
+                return false;
+            }
+            self.stage = Stage::Open;
+        }
+        true
+    }
+
+    fn takes_answer(&self) -> bool {
+        matches!(self.stage, Stage::Open) && !self.has_early_text
     }
 
     fn is_approval(&self) -> bool {
@@ -41,6 +125,9 @@ impl Asking {
     pub fn prompt(&self) -> String {
         let request = &self.interaction.request;
         match self.field() {
+            _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc goes on".to_owned(),
+            _ if self.has_early_text => "This text was begun before the request above. Ctrl-C clears it".to_owned(),
+            _ if !self.takes_answer() => "A new request".to_owned(),
             _ if self.is_approval() => ask::approval_prompt(!request.rules.is_empty()),
             Some(field) if !field.is_required => format!("{} (optional):", field.name),
             Some(field) if request.dismissible => format!("{} (an empty answer dismisses it):", field.name),
@@ -49,18 +136,33 @@ impl Asking {
         }
     }
 
-    /// Gives the resolution once it is whole. Text that answers no approval is handed back.
-    pub fn take(&mut self, typed: String) -> Result<Option<Resolution>, String> {
+    pub fn take(&mut self, typed: String) -> Entered {
+        let decision = ask::decision(&typed, !self.interaction.request.rules.is_empty());
         if self.is_approval() {
-            return ask::decision(&typed, !self.interaction.request.rules.is_empty()).map(Some).ok_or(typed);
+            return match decision {
+                None => Entered::Message(typed),
+                Some(resolution) if self.takes_answer() => Entered::Answer(resolution),
+                Some(_) => self.refuse(typed),
+            };
+        }
+        if !self.takes_answer() {
+            return self.refuse(typed);
         }
         match self.field() {
             Some(field) if !typed.is_empty() => self.given.push(Some((field.name.to_owned(), field.value(&typed)))),
-            Some(field) if field.is_required => {
-                return Ok(self.interaction.request.dismissible.then(|| Resolution::new(Decision::Dismiss)));
+            Some(field) if field.is_required && self.interaction.request.dismissible => {
+                return Entered::Answer(Resolution::new(Decision::Dismiss));
             }
+            Some(field) if field.is_required => return Entered::Incomplete,
             _ => self.given.push(None),
         }
-        Ok(self.field().is_none().then(|| ask::filled(&self.interaction, self.given.drain(..).flatten().collect())))
+        if self.field().is_some() {
+            return Entered::Incomplete;
+        }
+        Entered::Answer(ask::filled(&self.interaction, self.given.drain(..).flatten().collect()))
+    }
+
+    fn refuse(&self, typed: String) -> Entered {
+        if self.is_closed() { Entered::TooLate(typed) } else { Entered::TooEarly(typed) }
     }
 }

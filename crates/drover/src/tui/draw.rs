@@ -54,7 +54,7 @@ impl Chat {
     fn draw_transcript(&mut self, frame: &mut Frame, area: Rect) {
         let (height, mut rows) = (usize::from(area.height), Vec::new());
         let asked = self.asking.as_ref().map(|asking| asking.lines());
-        if self.asking.as_mut().is_some_and(|asking| std::mem::take(&mut asking.is_new)) {
+        if self.asking.as_mut().is_some_and(|asking| asking.mark_drawn()) {
             let rows: usize = asked.iter().flatten().map(|line| text::wrap(line, area.width.into()).len()).sum();
             (self.scroll, self.held) = ((rows + 1).saturating_sub(height), None);
         }

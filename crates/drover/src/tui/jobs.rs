@@ -48,6 +48,8 @@ pub enum Job {
 
 pub enum Done {
     Nothing,
+    /// With a line that says which request got which answer.
+    Answered(String),
     Show(Lines),
     Opened(Box<Session>),
     /// For the session that the first message will make.
@@ -83,7 +85,9 @@ impl Scene {
             Job::Shell(command) => Done::Ran(
                 shell(&command, self.folder(&client).context("this session's folder is on another machine")?).await?,
             ),
-            Job::Resolve(id, resolution) => client.resolve(&id, &resolution).await.map(|_| Done::Nothing)?,
+            Job::Resolve(id, resolution) => {
+                Done::Answered(crate::watch::ask::receipt(&client.resolve(&id, &resolution).await?))
+            }
             Job::Open(id) => Done::Opened(client.session(&id).await?.into()),
             Job::Words => Done::Words(self.words(&client).await),
         })

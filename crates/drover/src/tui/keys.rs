@@ -2,13 +2,15 @@
 
 use drover_client::protocol::{InteractionId, NewMessage, SessionId};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use tokio::time::Instant;
 
 use super::{
     Chat,
-    asking::Asking,
+    asking::{Asking, Entered},
     jobs::{COMMANDS, Job},
     terminal::Terminal,
 };
+use crate::watch::ask;
 
 const HELP: &str = "Enter sends, and steers a turn. Alt-Enter or Ctrl-J begins a line. Ctrl-G opens $EDITOR.\n\
     Esc interrupts. Up and Down recall. PageUp and PageDown scroll. Ctrl-C clears, or leaves; the work goes on.\n\
@@ -42,6 +44,13 @@ impl Chat {
     }
 
     pub(super) fn react(&mut self, event: Event, terminal: &mut Terminal) {
+        let is_typing = match &event {
+            Event::Key(key) => !matches!(key.code, KeyCode::PageUp | KeyCode::PageDown),
+            other => matches!(other, Event::Paste(_)),
+        };
+        if is_typing && let Some(asking) = &mut self.asking {
+            asking.note_typing();
+        }
         match event {
             Event::Paste(text) => self.input.paste(&text),
             Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key, terminal),
@@ -91,14 +100,17 @@ impl Chat {
         match choice {
             Some(Choice::Session(id)) => self.jobs.push_back(Job::Open(id)),
             Some(Choice::Interaction(id)) => {
-                self.asking = self.standing.inbox.iter().find(|waiting| waiting.id == id).cloned().map(Asking::new)
+                self.asking = self.standing.inbox.iter().find(|waiting| waiting.id == id).cloned().map(Asking::new);
+                if self.asking.is_none() {
+                    self.transcript.note("that was already answered elsewhere, or withdrawn");
+                }
             }
             _ => {}
         }
     }
 
     fn enter(&mut self) {
-        let (mut typed, is_secret) = (self.input.take(), self.asking.as_ref().is_some_and(Asking::is_secret));
+        let (typed, is_secret) = (self.input.take(), self.asking.as_ref().is_some_and(Asking::is_secret));
         self.scroll = 0;
         let (name, rest) = typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
         let name = if name == "/exit" { "/quit" } else { name };
@@ -106,17 +118,7 @@ impl Chat {
             self.input.remember(&typed);
             return self.command(name, rest.trim());
         }
-        if let Some(asking) = &mut self.asking {
-            match asking.take(typed) {
-                Ok(Some(resolution)) => {
-                    self.answered.push(asking.interaction.id.clone());
-                    self.jobs.extend(self.asking.take().map(|asking| Job::Resolve(asking.interaction.id, resolution)));
-                    return;
-                }
-                Ok(None) => return,
-                Err(other) => typed = other,
-            }
-        }
+        let Some(typed) = self.offer_as_answer(typed) else { return };
         if self.asking.as_ref().is_some_and(|asking| !self.owns(&asking.interaction)) {
             // It would steer this session, and not the one that asks.
             return self.input.set(&typed);
@@ -129,6 +131,38 @@ impl Chat {
             Some(command) => drop(self.shells.spawn(self.scene().work(Job::Shell(command.trim().to_owned())))),
             None => self.jobs.push_back(Job::Send(NewMessage::new(typed))),
         }
+    }
+
+    /// Gives the line to the request on the screen. Hands it back if it is an ordinary message.
+    fn offer_as_answer(&mut self, typed: String) -> Option<String> {
+        let Some(asking) = &mut self.asking else {
+            // A second "y" must not steer the agent.
+            let is_bare_decision = ask::decision(&typed, true).is_some_and(|decision| decision.reason.is_none());
+            let has_just_answered = self.answered_at.is_some_and(|at| at.elapsed() < ask::PAUSE_BEFORE_ANSWER);
+            return (!is_bare_decision || !has_just_answered).then_some(typed);
+        };
+        let is_secret = asking.is_secret();
+        let (unused, why) = match asking.take(typed) {
+            Entered::Message(typed) => return Some(typed),
+            Entered::Incomplete => return None,
+            Entered::Answer(resolution) => {
+                let id = self.asking.take()?.interaction.id;
+                self.answered.push(id.clone());
+                self.answered_at = Some(Instant::now());
+                self.jobs.push_back(Job::Resolve(id, resolution));
+                return None;
+            }
+            Entered::TooEarly(typed) => (typed, "it was begun before the request could be read"),
+            Entered::TooLate(typed) => (typed, "the request was already answered, or withdrawn"),
+        };
+        self.answered_at = Some(Instant::now());
+        if !unused.trim().is_empty() {
+            self.transcript.note(&format!("not sent: {why}"));
+            if !is_secret {
+                self.input.remember(&unused);
+            }
+        }
+        None
     }
 
     fn command(&mut self, name: &str, rest: &str) {

@@ -76,6 +76,8 @@ struct Chat {
     asking: Option<Asking>,
     /// Those that the inbox may still list.
     answered: Vec<InteractionId>,
+    /// When a line was last entered as an answer.
+    answered_at: Option<Instant>,
     picker: Option<Vec<(String, Choice)>>,
     selected: usize,
     /// In rows: how far back the transcript is scrolled, and how far one key moves it.
@@ -150,7 +152,9 @@ impl Chat {
                 interrupting.spawn(async move { client.interrupt(&id).await });
             }
             self.carry_on();
+            let asking_due = self.asking.as_ref().and_then(|asking| asking.deadline(self.input.area.is_empty()));
             tokio::select! {
+                () = sleep_until(asking_due.unwrap_or_else(Instant::now)), if asking_due.is_some() => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     terminal.0.draw(|frame| self.draw(frame))?;
                     due = None;
@@ -171,7 +175,10 @@ impl Chat {
                 },
                 Some(ended) = self.working.join_next() => ended.into_iter().for_each(|(done, text)| self.finish(done, text)),
                 Some(ended) = self.shells.join_next() => ended.into_iter().for_each(|done| self.finish(done, None)),
-                Some(ended) = interrupting.join_next() => ended?.err().iter().for_each(|error| self.transcript.complain(&error.to_string())),
+                Some(ended) = interrupting.join_next() => if let Err(error) = ended? {
+                    self.transcript.complain(&error.to_string());
+                    self.answered.clear();
+                },
                 seen = &mut looking => {
                     if self.is_offline && seen.is_ok() {
                         keeping = connect::keep_alive(&client, |_| {}).boxed().fuse();
@@ -193,8 +200,10 @@ impl Chat {
 
     /// Begins the next job, and puts the next of this session's interactions. None is put while something is being typed.
     fn carry_on(&mut self) {
+        let is_input_empty = self.input.area.is_empty();
+        self.asking.take_if(|asking| !asking.advance(is_input_empty));
         let is_due = |waiting: &&Interaction| self.owns(waiting) && !self.answered.contains(&waiting.id);
-        if self.asking.is_none() && self.input.area.is_empty() {
+        if self.asking.is_none() && is_input_empty && self.picker.is_none() {
             self.asking = self.standing.inbox.iter().find(is_due).cloned().map(Asking::new);
         }
         let Some(mut job) = self.jobs.pop_front_if(|_| self.working.is_empty()) else { return };
@@ -234,6 +243,7 @@ impl Chat {
         self.must_look = true;
         match done {
             Ok(Done::Nothing) => {}
+            Ok(Done::Answered(receipt)) => self.transcript.note(&receipt),
             Ok(Done::Show(lines)) => self.transcript.add(lines),
             Ok(Done::Opened(session)) if self.session.as_ref().is_some_and(|own| own.id == session.id) => {
                 self.session = Some(*session)
@@ -298,9 +308,12 @@ impl Chat {
         let Ok(mut standing) = seen else { return };
         let waits = |id: &InteractionId| standing.inbox.iter().any(|waiting| waiting.id == *id);
         self.answered.retain(waits);
-        // Half a secret must not be left to be shown, and sent as a message.
-        if self.asking.take_if(|asking| !waits(&asking.interaction.id)).is_some_and(|asking| asking.is_secret()) {
-            self.input.take();
+        if let Some(asking) = &mut self.asking
+            && !waits(&asking.interaction.id)
+            && asking.close()
+        {
+            let title = screen::line(&asking.interaction.request.title, 100);
+            self.transcript.note(&format!("already answered elsewhere, or withdrawn: {title}"));
         }
         self.session = standing.session.take().or(self.session.take());
         self.standing = standing;
@@ -310,11 +323,19 @@ impl Chat {
         if !self.shells.is_empty() {
             self.shells.abort_all();
             self.transcript.note("the command has been ended");
-        } else if self.asking.as_ref().is_some_and(|asking| !self.owns(&asking.interaction)) {
-            // Another session's, picked from the inbox, is only put away.
-            (self.asking, _) = (None, self.input.take());
-        } else {
-            self.must_interrupt = self.transcript.is_busy;
+        } else if self.asking.as_ref().is_some_and(|asking| asking.is_closed() || !self.owns(&asking.interaction)) {
+            // One that no longer waits, or another session's that was picked from the inbox, is only put away.
+            self.asking = None;
+            self.input.take();
+        } else if self.transcript.is_busy {
+            self.must_interrupt = true;
+            // The interruption withdraws it. Half a secret must not be left to be shown, and sent as a message.
+            if let Some(asking) = self.asking.take() {
+                if asking.is_secret() {
+                    self.input.take();
+                }
+                self.answered.push(asking.interaction.id);
+            }
         }
     }
 }

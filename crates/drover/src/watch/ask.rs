@@ -1,5 +1,7 @@
 //! Showing an interaction, and asking for its answer at the terminal.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use console::Style;
 use drover_client::{
@@ -12,6 +14,11 @@ use serde_json::{Map, Value};
 
 use super::keyboard::Keyboard;
 use crate::screen::{self, plain, short};
+
+/// How long the keyboard must be still before a new request takes an answer. A held key repeats sooner than this.
+pub const PAUSE_BEFORE_ANSWER: Duration = Duration::from_millis(700);
+/// The same after a request has been answered elsewhere, when someone here may have been about to answer it.
+pub const PAUSE_AFTER_ANSWER_ELSEWHERE: Duration = Duration::from_secs(3);
 
 pub async fn pending(client: &Client, session: Option<&SessionId>) -> Result<Vec<Interaction>> {
     let page = |after| async move {
@@ -76,9 +83,21 @@ pub fn how_to_answer(interaction: &Interaction) -> String {
     }
 }
 
-/// `None` if the person closes the input instead.
-pub async fn ask(keyboard: &Keyboard, interaction: Interaction) -> Result<Option<Resolution>> {
-    keyboard.forget().await?;
+/// One line that says which request got which answer.
+pub fn receipt(answered: &Interaction) -> String {
+    let outcome = match answered.resolution.as_ref().map(|resolution| resolution.decision) {
+        Some(Decision::Allow) => "allowed",
+        Some(Decision::Deny) => "denied",
+        Some(Decision::Dismiss) => "dismissed",
+        Some(Decision::Submit) => "answered",
+        None => "withdrawn",
+    };
+    format!("{outcome}: {}", screen::line(&format!("{} {}", answered.request.title, answered.request.body), 100))
+}
+
+/// Asks once the keyboard has been still for `pause`. `None` if the person closes the input instead.
+pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration) -> Result<Option<Resolution>> {
+    keyboard.wait_for_pause(pause).await?;
     if interaction.request.kind == InteractionKind::Approval {
         return approve(keyboard, !interaction.request.rules.is_empty()).await;
     }

@@ -3,17 +3,18 @@
 use std::{
     cell::OnceCell,
     fs::File,
-    io::{self, BufRead, BufReader, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
+    time::Duration,
 };
 
 use anyhow::Result;
-use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
 use tokio::sync::{Mutex, mpsc};
 
 pub struct Keyboard {
     terminal: File,
     /// Read by a thread that starts with the first question, so that until then what is typed stays the shell's.
-    lines: OnceCell<Mutex<mpsc::Receiver<String>>>,
+    typed: OnceCell<Mutex<mpsc::Receiver<Vec<u8>>>>,
 }
 
 impl Keyboard {
@@ -21,40 +22,70 @@ impl Keyboard {
     pub fn open() -> Option<Self> {
         let terminal = File::open("/dev/tty").ok().filter(|_| io::stderr().is_terminal())?;
         let in_front = termios::tcgetpgrp(&terminal).is_ok_and(|group| group == rustix::process::getpgrp());
-        in_front.then(|| Self { terminal, lines: OnceCell::new() })
+        in_front.then(|| Self { terminal, typed: OnceCell::new() })
     }
 
-    /// Drops what was typed before now. A stray "y" must not approve something that nobody has seen.
-    pub async fn forget(&self) -> Result<()> {
+    /// Drops all that is typed, until no key has come for `pause`. A stray "y" must not approve what nobody has seen.
+    pub async fn wait_for_pause(&self, pause: Duration) -> Result<()> {
+        // Out of line mode each key is seen as it comes, and so is half a line.
+        let _restore = self.switch_mode(|mode| {
+            mode.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
+            mode.special_codes[SpecialCodeIndex::VMIN] = 1;
+            mode.special_codes[SpecialCodeIndex::VTIME] = 0;
+        })?;
         termios::tcflush(&self.terminal, QueueSelector::IFlush)?;
-        if let Some(lines) = self.lines.get() {
-            let mut lines = lines.lock().await;
-            while lines.try_recv().is_ok() {}
-        }
+        let mut typed = self.typed()?.lock().await;
+        while let Ok(Some(_)) = tokio::time::timeout(pause, typed.recv()).await {}
         Ok(())
     }
 
     /// `None` at Ctrl-D. It is safe to cancel.
     pub async fn line(&self, prompt: &str) -> Result<Option<String>> {
-        let terminal = self.terminal.try_clone()?;
-        let lines = self.lines.get_or_init(|| {
-            let (sender, lines) = mpsc::channel(1);
-            let typed = BufReader::new(terminal).split(b'\n').map_while(Result::ok);
-            let mut typed = typed.map(|line| String::from_utf8_lossy(&line).into_owned());
-            std::thread::spawn(move || typed.try_for_each(|line| sender.blocking_send(line)));
-            Mutex::new(lines)
-        });
+        let mut typed = self.typed()?.lock().await;
         write!(io::stderr(), "{prompt} ")?;
-        Ok(lines.lock().await.recv().await)
+        let mut line = Vec::new();
+        while let Some(piece) = typed.recv().await {
+            line.extend(piece);
+            if line.pop_if(|last| *last == b'\n').is_some() {
+                return Ok(Some(String::from_utf8_lossy(&line).into_owned()));
+            }
+        }
+        Ok((!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned()))
     }
 
     /// The same, without echo.
     pub async fn secret(&self, prompt: &str) -> Result<Option<String>> {
-        let restore = Restore { terminal: &self.terminal, settings: termios::tcgetattr(&self.terminal)? };
-        let mut quiet = restore.settings.clone();
-        quiet.local_modes = (quiet.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
-        termios::tcsetattr(&self.terminal, OptionalActions::Now, &quiet)?;
+        let _restore =
+            self.switch_mode(|mode| mode.local_modes = (mode.local_modes - LocalModes::ECHO) | LocalModes::ECHONL)?;
         self.line(prompt).await
+    }
+
+    /// What each read of the terminal gives, which in line mode is at most a line.
+    fn typed(&self) -> Result<&Mutex<mpsc::Receiver<Vec<u8>>>> {
+        let mut terminal = self.terminal.try_clone()?;
+        Ok(self.typed.get_or_init(|| {
+            let (sender, typed) = mpsc::channel(1);
+            std::thread::spawn(move || {
+                let mut buffer = [0; 4096];
+                loop {
+                    match terminal.read(&mut buffer) {
+                        Ok(size @ 1..) if sender.blocking_send(buffer[..size].to_vec()).is_ok() => {}
+                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                        _ => return,
+                    }
+                }
+            });
+            Mutex::new(typed)
+        }))
+    }
+
+    /// Changes the terminal's mode, until the result is dropped.
+    fn switch_mode(&self, change: impl FnOnce(&mut Termios)) -> Result<Restore<'_>> {
+        let restore = Restore { terminal: &self.terminal, settings: termios::tcgetattr(&self.terminal)? };
+        let mut mode = restore.settings.clone();
+        change(&mut mode);
+        termios::tcsetattr(&self.terminal, OptionalActions::Now, &mode)?;
+        Ok(restore)
     }
 }
 

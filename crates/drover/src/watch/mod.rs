@@ -19,6 +19,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::Notify,
+    time::Instant,
 };
 
 use self::{keyboard::Keyboard, view::View};
@@ -104,6 +105,7 @@ impl Watch {
         let mut updates = client.follow_tree(&session.id, *after);
         let (mut is_added, mut is_stopping) = (message.is_none(), false);
         let (mut unasked, mut asking) = (VecDeque::new(), None::<Asking>);
+        let mut late_keys_until = Instant::now();
         // A message that joins a waiting turn brings no event for what that turn waits on.
         if message.is_some() && session.status != Status::Idle {
             unasked.extend(ask::pending(client, Some(&session.id)).await?.into_iter().map(|pending| pending.id));
@@ -120,7 +122,8 @@ impl Watch {
                 self.announce(&interaction, keyboard.is_some());
                 match &keyboard {
                     Some(keyboard) => {
-                        asking = Some(Asking { id, answer: ask::ask(keyboard, interaction).boxed_local() })
+                        let pause = (late_keys_until - Instant::now()).max(ask::PAUSE_BEFORE_ANSWER);
+                        asking = Some(Asking { id, answer: ask::ask(keyboard, interaction, pause).boxed_local() })
                     }
                     None if self.wait => view.resume(),
                     None => return Ok(Exit::Waiting),
@@ -143,7 +146,7 @@ impl Watch {
                             unasked.push_front(asked.id);
                         }
                         Err(error) if error.code() == Some("already_resolved") => screen::warn(error),
-                        other => drop(other?),
+                        answered => screen::note(ask::receipt(&answered?)),
                     }
                     view.resume();
                 }
@@ -156,7 +159,11 @@ impl Watch {
                         EventData::InteractionOpened(opened) => unasked.push_back(opened.id),
                         EventData::InteractionResolved(resolved) if asking.as_ref().is_some_and(|it| it.id == resolved.id) => {
                             asking = None;
-                            screen::note("\nanswered elsewhere");
+                            late_keys_until = Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE;
+                            screen::note(match resolved.resolution {
+                                Some(_) => "\nalready answered elsewhere",
+                                None => "\nwithdrawn before anyone answered",
+                            });
                             view.resume();
                         }
                         EventData::TurnFinished(turn) if (is_added || is_stopping) && event.session_id.as_ref() == Some(&session.id) => {

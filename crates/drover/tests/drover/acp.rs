@@ -64,3 +64,20 @@ async fn a_session_that_waits_is_loaded_asked_about_and_cancelled() {
     ));
     editor.shows(r#""id":4,"result":{"stopReason":"cancelled""#).await;
 }
+
+#[tokio::test]
+async fn a_late_answer_answers_no_other_request_and_the_editor_is_told() {
+    let drover = started().await;
+    drover.model.on("MARK", [shell("touch first"), shell("touch second")]);
+    let session = drover.begin_with("MARK", json!({"mode": "ask"})).await;
+    let first = drover.pending().await;
+    let mut editor = Process::piped(drover.command(&["acp"]));
+    let load = json!({"id": 1, "method": "session/load", "params": {"sessionId": session, "cwd": "/"}});
+    editor.send(format!("{load}\n"));
+    editor.shows("Run a command: touch first").await;
+    drover.resolve(&first, json!({"decision": "deny"})).await;
+    editor.shows("Run a command: touch second").await;
+    editor.send(format!("{}\n", json!({"id": 0, "result": {"outcome": {"outcome": "selected", "optionId": "allow"}}})));
+    editor.shows("already been denied").await;
+    assert_eq!(drover.pending().await["body"], "touch second");
+}

@@ -26,6 +26,7 @@ on_both!(
     a_task_is_approved_by_button_after_a_crash,
     a_reply_streams_within_the_limits_and_stays_text,
     questions_are_answered_here_or_elsewhere_and_secrets_only_elsewhere,
+    text_answers_only_the_question_that_its_writer_saw,
     only_listed_and_paired_users_are_heard,
     commands_steer_stop_and_start_anew_and_threads_are_apart,
     the_connection_follows_the_settings_and_shows_in_health
@@ -143,6 +144,40 @@ async fn questions_are_answered_here_or_elsewhere_and_secrets_only_elsewhere(pla
     chat.shows("done").await;
     let results = drover.model.last("MARK").texts(Role::Tool).join("|");
     assert!(results.contains("blue") && results.contains("because") && !drover.stores("hunter2"), "{results}");
+}
+
+async fn text_answers_only_the_question_that_its_writer_saw(platform: Platform) {
+    let (drover, chat) = connected(platform).await;
+    let ask = |question| call("ask", json!({"question": question}));
+    let both = ask("Left?").call("ask", json!({"question": "Right?"}));
+    drover.model.on("MARK", [ask("First?"), ask("Second?"), ask("Third?"), both, say("done")]);
+    chat.say(OWNER, None, "MARK");
+    chat.shows("First?").await;
+    drover.resolve(&drover.pending().await, json!({"decision": "submit", "content": {"answer": "one"}})).await;
+    chat.shows("Second?").await;
+    chat.say(OWNER, None, "LATE");
+    chat.shows("already answered elsewhere").await;
+
+    // The platform holds the next card back, so that its question waits before anyone can see it.
+    chat.room.lock().throttle = Some(4);
+    chat.say(OWNER, None, "two");
+    eventually("the third question", async || (drover.pending().await["title"] == "Third?").then_some(())).await;
+    chat.say(OWNER, None, "EARLY");
+    chat.shows("before the question was shown").await;
+    chat.shows("Third?").await;
+    chat.say(OWNER, None, "three");
+
+    let (left, _) = (chat.shows("Left?").await, chat.shows("Right?").await);
+    chat.say(OWNER, None, "UNCLEAR");
+    let labels = chat.shows("which question it answers").await.text;
+    let label = |title| labels.lines().find_map(|line| line.strip_suffix(title)).expect("a label");
+    match platform {
+        Platform::Telegram => chat.reply(OWNER, &left, "four"),
+        Platform::Slack => drop(chat.say(OWNER, None, &format!("{} four", label(": Left?")))),
+    }
+    chat.say(OWNER, None, &format!("{} five", label(": Right?")));
+    chat.shows("done").await;
+    assert_eq!(drover.model.last("MARK").texts(Role::Tool), ["one", "two", "three", "four", "five"]);
 }
 
 async fn only_listed_and_paired_users_are_heard(platform: Platform) {

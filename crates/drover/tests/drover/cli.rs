@@ -99,7 +99,11 @@ async fn without_a_terminal_an_approval_exits_with_3_unless_told_to_wait() {
     let mut waiting = Process::piped(drover.command(&["attach", &session[..8], "--wait"]));
     waiting.shows("waiting for a person").await;
     drover.cli(&["allow", session]).await.exits(2).says(&format!("It waits for `drover allow {id}"));
-    drover.cli(&["allow", id]).await.exits(0);
+    for too_short in ["", &id[..1], &id[..3]] {
+        drover.cli(&["allow", too_short]).await.exits(2).says("at least 4 characters");
+    }
+    drover.cli(&["allow"]).await.exits(2);
+    drover.cli(&["allow", &id[..4]]).await.exits(0).says("allowed: ");
     assert_eq!(waiting.finish().await.exits(0).stdout, "done\n");
     drover.cli(&["deny", id]).await.exits(1).says("already been allowed");
     drover.cli(&["attach", session]).await.exits(0).prints("done");

@@ -147,7 +147,7 @@ async fn a_password_has_a_guard_for_each_address_and_a_cookie_needs_its_proof() 
 
     let signed = knock(&drover, "sign-in", right, "127.0.0.1, 192.0.2.9").await;
     let (cookie, terms) = signed.headers["set-cookie"].to_str().unwrap().split_once(';').unwrap();
-    assert!(terms.contains("HttpOnly; SameSite=Strict") && !signed.text.contains("drd_"));
+    assert!(terms.contains("HttpOnly; SameSite=Strict") && !signed.text.contains("drb_"));
     let ask = async |method, route: &str, proof: &str| {
         drover
             .send(
@@ -201,4 +201,42 @@ async fn listening_beyond_loopback_without_tls_warns() {
     drover_testkit::Process::piped(drover.command(&["serve", "--listen", "0.0.0.0:0"]))
         .shows("server.certificate")
         .await;
+}
+
+#[tokio::test]
+async fn a_browser_is_one_device_and_its_pushes_end_with_its_token() {
+    let drover = started().await;
+    let origin = "http://127.0.0.1:1";
+    drover.attempt("PATCH", "/settings", json!({"notifications": {"push_origins": [origin]}})).await;
+    let count = async |list: &str| drover.get(list).await["items"].as_array().unwrap().len();
+    let new_code = async || drover.post("/pairing-codes", json!({"link_only": true})).await["code"].take();
+    let sign_in = async |cookie: &str, code: Value| {
+        let request = drover.request("POST", "/api/v1/sign-in").header("cookie", cookie);
+        drover.send(request.json(&json!({"name": "phone", "code": code}))).await
+    };
+    let cookie_of =
+        |signed: &Response| signed.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned();
+    let subscribe = async |signed: &Response| {
+        let p256dh = drover.get("/push").await["public_key"].take();
+        let subscription = json!({"endpoint": origin, "keys": {"p256dh": p256dh, "auth": "A".repeat(22)}});
+        let request = drover.request("PUT", "/api/v1/push").header("cookie", cookie_of(signed));
+        drover.send(request.header("drover-proof", text(&signed.json["proof"])).json(&subscription)).await.status
+    };
+
+    let first = sign_in("", new_code().await).await;
+    let cookie = cookie_of(&first);
+    let as_bearer = drover.request("GET", "/api/v1/me").bearer_auth(cookie.split_once('=').unwrap().1);
+    assert_eq!(drover.send(as_bearer).await.status, 401);
+    assert_eq!(sign_in(&cookie, "drl_wrong".into()).await.status, 401);
+    assert_eq!(subscribe(&first).await, 200);
+
+    let second = sign_in(&cookie, new_code().await).await;
+    assert_eq!((subscribe(&first).await, count("/devices").await), (401, 1));
+    drover.get(&format!("/channels/device:{}", text(&second.json["device"]["id"]))).await;
+
+    // The browser has lost its cookie, and kept its subscription.
+    let third = sign_in("", new_code().await).await;
+    assert_eq!((subscribe(&third).await, count("/channels").await), (200, 1));
+    drover.cli(&["devices", "rotate", text(&third.json["device"]["id"])]).await.exits(0);
+    assert_eq!(count("/channels").await, 0);
 }

@@ -1,6 +1,7 @@
 //! Tests of the real binary, each with a home, a workspace and a scripted model of its own.
 
 mod acp;
+mod adding;
 mod agent;
 mod agents;
 mod api;

@@ -45,6 +45,41 @@ async fn approvals_are_asked_inline_and_keys_typed_ahead_count_for_nothing() {
 }
 
 #[tokio::test]
+async fn keys_for_one_approval_do_not_answer_the_next() {
+    let drover = started().await;
+    drover.model.on("MARK", ["one", "two", "three"].map(|name| shell(&format!("touch {name}"))));
+    let mut run = Process::in_terminal(drover.command(&["run", "--mode", "ask", "MARK"]));
+    let asks =
+        async |run: &Process, count| until("a question", || run.written().matches("Allow?").count() == count).await;
+    asks(&run, 1).await;
+    run.send("n not toda");
+    drover.resolve(&drover.pending().await, json!({"decision": "deny"})).await;
+    run.shows("already answered elsewhere").await;
+    run.shows("  touch two").await;
+    run.send("y\n");
+    asks(&run, 2).await;
+    assert_eq!(drover.pending().await["body"], "touch two");
+
+    // The same keys again and again, also once the next one is on the screen, for as long as it has no prompt.
+    let mut presses_since_shown = 0;
+    until("several presses at the next approval", || {
+        let screen = run.written();
+        if screen.matches("Allow?").count() == 2 {
+            run.send("y\n");
+        }
+        presses_since_shown += usize::from(screen.contains("  touch three"));
+        presses_since_shown == 5
+    })
+    .await;
+    asks(&run, 3).await;
+    run.shows("allowed: Run a command touch two").await;
+    run.send("\x04");
+    run.finish().await.exits(3);
+    assert_eq!(drover.pending().await["body"], "touch three");
+    assert!(run.echoes());
+}
+
+#[tokio::test]
 async fn a_form_is_asked_field_by_field_and_a_secret_is_not_echoed() {
     let drover = started().await;
     let fields = json!([{"name": "sure", "type": "boolean"}, {"name": "word", "secret": true}]);

@@ -1,6 +1,6 @@
 //! The terminal app, in a real terminal whose screen is emulated.
 
-use drover_testkit::{Drover, Gate, Process, call, say, until};
+use drover_testkit::{Drover, Gate, Process, Role, call, say, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -57,7 +57,9 @@ async fn a_turn_asks_survives_a_restart_and_is_rewound() {
     drover.crash().await;
     app.sees("offline").await;
     drover.start().await;
+    app.sees("Allow?").await;
     app.types("y\r", "touch denied").await;
+    app.sees("Allow?").await;
     app.types("n use make\r", "─ host").await;
     app.types("db\r", "─ token").await;
     app.types("hunter22", "••••••••").await;
@@ -79,6 +81,40 @@ async fn a_turn_asks_survives_a_restart_and_is_rewound() {
     app.types("/rewind undo\r", "Title").await;
     app.0.send("\x04");
     app.has_left_the_terminal_as_it_was().await;
+}
+
+#[tokio::test]
+async fn keys_for_one_request_neither_answer_the_next_nor_steer() {
+    let drover = started().await;
+    let question = call("ask", json!({"question": "Which name?"}));
+    drover.model.on("MARK", [shell("touch one"), shell("touch two"), shell("touch three"), question, say("END")]);
+    let mut app = App::start(&drover, &["chat", "--mode", "ask"]).await;
+    app.types("MARK\r", "Allow?").await;
+    app.types("n LATE-REASON", "LATE-REASON").await;
+    drover.resolve(&drover.pending().await, json!({"decision": "deny"})).await;
+    app.sees("Already answered elsewhere").await;
+    app.types("\ry\r", "not sent: the request was already answered").await;
+    app.sees("Allow?").await;
+    assert_eq!(drover.pending().await["body"], "touch two");
+
+    app.types("y\ry\r", "allowed: Run a command touch two").await;
+    app.sees("Allow?").await;
+    assert_eq!(drover.pending().await["body"], "touch three");
+
+    // Picking an item shows it anew, so the keys that follow come at a known moment.
+    app.types("/inbox\r", "Enter picks").await;
+    app.types("\ry\r", "not sent: it was begun before").await;
+    app.sees("Allow?").await;
+    app.types("y\r", "─ answer").await;
+    app.types("/inbox\r", "Enter picks").await;
+    app.types("\r\rEARLY", "This text was begun before").await;
+    app.types("\r", "─ answer").await;
+    app.types("chosen\r", "END").await;
+    let request = drover.model.last("MARK");
+    assert_eq!(request.texts(Role::Tool).last(), Some(&"chosen"));
+    assert!(
+        !request.mentions("LATE-REASON") && !request.mentions("EARLY") && !request.texts(Role::User).contains(&"y")
+    );
 }
 
 #[tokio::test]

@@ -21,6 +21,16 @@ const MAX_NAME_CHARACTERS: usize = 100;
 const PASSWORD_CHARACTERS: std::ops::RangeInclusive<usize> = 8..=1024;
 /// Begins the secret of a link.
 const LINK: &str = "drl_";
+const BEARER_TOKEN: &str = "drd_";
+const COOKIE_TOKEN: &str = "drb_";
+
+/// Where a new device keeps its token.
+#[derive(Clone, Copy)]
+pub enum TokenUse {
+    Bearer,
+    /// A browser sends a cookie to other programs on the host too, so this token is refused as a bearer token.
+    Cookie,
+}
 
 #[derive(Clone)]
 pub struct Devices {
@@ -55,7 +65,14 @@ impl Devices {
         Ok(PairingCode { code: code.into(), link: link.into(), role: new.role, expires_at })
     }
 
-    pub async fn admit(&self, new: NewDevice, from: IpAddr) -> Result<Result<IssuedDevice, Turned>> {
+    /// Lets a device in. If it gets in, the device that it `replaces` is ended in the same step.
+    pub async fn admit(
+        &self,
+        new: NewDevice,
+        from: IpAddr,
+        token_use: TokenUse,
+        replaces: Option<DeviceId>,
+    ) -> Result<Result<IssuedDevice, Turned>> {
         let name = new.name.trim().to_owned();
         if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
             return Err(Error::invalid(
@@ -80,7 +97,7 @@ impl Devices {
         {
             return Ok(Err(Turned::WrongPassword));
         }
-        let (token, now) = (token()?, Timestamp::now());
+        let (token, now) = (token(token_use)?, Timestamp::now());
         let device = Device {
             id: DeviceId::from_bits(ids::random()),
             name,
@@ -88,8 +105,8 @@ impl Devices {
             created_at: now,
             seen_at: now,
         };
-        let added =
-            self.store.add_device(device, hash(&token), code.map(|code| self.print(&code)), MAX_DEVICES).await?;
+        let code = code.map(|code| self.print(&code));
+        let added = self.store.add_device(device, hash(&token), code, replaces, MAX_DEVICES).await?;
         let Some(device) = added else { return Ok(Err(Turned::WrongCode)) };
         if let Some(guesser) = &guesser {
             drop(tries::give_back(&self.store, guesser).await);
@@ -117,6 +134,11 @@ impl Devices {
         while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
     }
 
+    /// Whether this token counts only in a cookie, with its proof.
+    pub fn is_for_cookie(token: &str) -> bool {
+        token.starts_with(COOKIE_TOKEN)
+    }
+
     /// What must come with a token that is in a cookie.
     pub fn proof(&self, token: &str) -> String {
         self.cipher.fingerprint(format!("proof {token}").as_bytes())
@@ -127,7 +149,7 @@ impl Devices {
     }
 
     pub async fn rotate(&self, prefix: &str) -> Result<IssuedDevice> {
-        let token = token()?;
+        let token = token(TokenUse::Bearer)?;
         Ok(IssuedDevice { device: self.replace_token(prefix, Some(hash(&token))).await?, token: token.into() })
     }
 
@@ -176,8 +198,12 @@ impl Devices {
     }
 }
 
-fn token() -> Result<String> {
-    new_token("drd_").map_err(Error::internal)
+fn token(token_use: TokenUse) -> Result<String> {
+    let prefix = match token_use {
+        TokenUse::Bearer => BEARER_TOKEN,
+        TokenUse::Cookie => COOKIE_TOKEN,
+    };
+    new_token(prefix).map_err(Error::internal)
 }
 
 /// A token has 256 random bits, so a fast hash with no salt gives nothing away.

@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use drover_config::{LOCAL, check_id};
 use drover_exec::Status;
-use drover_protocol::{Environment, Health, LogLine, NewEnvironment, Timestamp};
+use drover_protocol::{Environment, Health, Hidden, LogLine, NewEntry, NewEnvironment, Timestamp};
 use drover_tools::{Cluster, Errand};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Environments, Snapshot};
-use crate::{Error, Result, site::bare_survey};
+use crate::{Error, Result, add_entry, site::bare_survey};
 
 const MAX_ENVIRONMENTS: usize = 256;
 
@@ -31,7 +31,7 @@ impl Environments {
         describe(&*self.fresh().await, id)
     }
 
-    /// Declaring the same one again changes nothing but its token.
+    /// Declaring the very same one again succeeds, and changes nothing. Any other under a name in use is refused.
     pub async fn add(&self, new: NewEnvironment) -> Result<Environment> {
         let (id, snapshot) = (&new.id, self.fresh().await);
         check_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
@@ -43,40 +43,61 @@ impl Environments {
             "ssh": new.ssh, "ssh_args": new.ssh_args, "url": new.url, "token_secret": secret,
             "fingerprint": new.fingerprint, "command": new.command, "binary": new.binary,
         });
-        let entry: serde_json::Map<_, _> = entry
+        let entry: Map<_, _> = entry
             .as_object()
             .into_iter()
             .flatten()
             .filter(|(_, value)| !value.is_null())
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
-        match snapshot.settings.written(&["environments".into(), id.clone()]) {
-            Some(known) if known.as_object() != Some(&entry) => {
-                return Err(Error::Conflict {
-                    code: "environment_exists",
-                    detail: format!("there is an environment {id} already; remove it first"),
-                });
+        if let Some(known) = snapshot.settings.written(&["environments".into(), id.clone()]) {
+            if !self.is_declared_so(known, entry, new.token.as_ref()).await? {
+                return Err(exists(id));
             }
-            None if snapshot.executors.len() > MAX_ENVIRONMENTS => {
-                return Err(Error::invalid(
-                    "too_many_environments",
-                    format!("there are {MAX_ENVIRONMENTS} environments; remove one"),
-                ));
+            return self.get(id).await;
+        }
+        if snapshot.executors.len() > MAX_ENVIRONMENTS {
+            let detail = format!("there are {MAX_ENVIRONMENTS} environments; remove one");
+            return Err(Error::invalid("too_many_environments", detail));
+        }
+        let entry = NewEntry { name: id.clone(), entry, secrets: secret.zip(new.token).into_iter().collect() };
+        match add_entry(self.config.clone(), self.secrets.clone(), "environments".into(), entry).await {
+            Ok(_) => self.get(id).await,
+            Err(Error::Conflict { code: "name_in_use", .. }) => Err(exists(id)),
+            Err(Error::Invalid { code: "bad_settings", detail }) => Err(Error::invalid("bad_environment", detail)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether `known` has these settings and this token, under whichever name the token is stored.
+    async fn is_declared_so(
+        &self,
+        known: &Value,
+        mut entry: Map<String, Value>,
+        token: Option<&Hidden>,
+    ) -> Result<bool> {
+        if let Some((name, token)) = known["token_secret"].as_str().zip(token) {
+            if self.secrets.holds(name, token).await? != Some(true) {
+                return Ok(false);
             }
-            _ => self.declare(id, entry.into()).await?,
+            entry.insert("token_secret".into(), name.into());
         }
-        if let Some((name, token)) = secret.zip(new.token) {
-            self.secrets.set(&name, &token).await?;
-        }
-        self.get(id).await
+        Ok(known.as_object() == Some(&entry))
     }
 
     pub async fn remove(&self, id: &str) -> Result<()> {
         if self.get(id).await?.id == LOCAL {
             return Err(Error::invalid("bad_environment", "the server's own machine cannot be removed"));
         }
-        self.declare(id, Value::Null).await?;
-        match self.secrets.clear(&secret_name(id)).await {
+        let settings = self.config.current();
+        let token =
+            settings.written(&["environments".into(), id.to_owned()]).and_then(|entry| entry["token_secret"].as_str());
+        self.undeclare(id).await?;
+        // Only the token that was stored with it goes, and only if nothing else uses that.
+        let is_own =
+            |name: &&str| name.starts_with("environment.") && !self.config.current().mentions(&format!("\"{name}\""));
+        let Some(token) = token.filter(is_own) else { return Ok(()) };
+        match self.secrets.clear(token).await {
             Err(Error::NotFound { .. }) => Ok(()),
             cleared => cleared,
         }
@@ -116,13 +137,18 @@ impl Environments {
         Ok(log.into_iter().map(|(time, text)| LogLine { at: at(time), text }).collect())
     }
 
-    async fn declare(&self, id: &str, entry: Value) -> Result<()> {
-        let (config, patch) = (self.config.clone(), json!({"environments": {id: entry}}));
+    async fn undeclare(&self, id: &str) -> Result<()> {
+        let (config, patch) = (self.config.clone(), json!({"environments": {id: null}}));
         match tokio::task::spawn_blocking(move || config.patch(&patch)).await.map_err(Error::internal)? {
             Err(drover_config::Error::Invalid(why)) => Err(Error::invalid("bad_environment", why)),
             patched => patched.map(drop).map_err(Error::internal),
         }
     }
+}
+
+fn exists(id: &str) -> Error {
+    let detail = format!("there is an environment {id} already; choose another name, or remove it first");
+    Error::Conflict { code: "environment_exists", detail }
 }
 
 fn secret_name(id: &str) -> String {

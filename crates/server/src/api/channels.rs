@@ -10,7 +10,8 @@ use axum::{
 };
 use drover_channels::Channels;
 use drover_protocol::{
-    Channel, Delivery, DeliveryQuery, DeviceId, Me, Page, Preferences, PushSubscription, ServerPushKey, SigningSecret,
+    Channel, Delivery, DeliveryQuery, DeviceId, Me, Page, Preferences, PreferencesPatch, PushSubscription,
+    ServerPushKey, SigningSecret,
 };
 
 use super::routes::{Routes, routes};
@@ -24,7 +25,7 @@ type Shared = State<Arc<Channels>>;
 pub(super) fn routes(channels: Arc<Channels>) -> Routes {
     routes!(
         channels;
-        list_channels, get_channel, set_preferences, test_channel, get_signing_secret, list_deliveries, get_push_key,
+        list_channels, get_channel, set_preferences, update_preferences, test_channel, get_signing_secret, list_deliveries, get_push_key,
         subscribe, unsubscribe,
     )
 }
@@ -66,6 +67,20 @@ async fn set_preferences(
     Json(preferences): Json<Preferences>,
 ) -> Result<Json<Channel>> {
     Ok(Json(channels.prefer(&named(name, me)?, preferences).await?))
+}
+
+/// Change some of a channel's preferences, and leave the rest.
+#[utoipa::path(
+    patch, path = "/channels/{name}/preferences", tag = "channels", params(("name" = String, Path)),
+    request_body = PreferencesPatch, responses((status = 200, body = Channel)),
+)]
+async fn update_preferences(
+    State(channels): Shared,
+    Path(name): Path<String>,
+    Extension(me): Extension<Me>,
+    Json(patch): Json<PreferencesPatch>,
+) -> Result<Json<Channel>> {
+    Ok(Json(channels.update_preferences(&named(name, me)?, patch).await?))
 }
 
 /// Send a message now, and say what became of it.

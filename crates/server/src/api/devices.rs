@@ -12,11 +12,11 @@ use drover_config::Config;
 use drover_protocol::{
     Device, IssuedDevice, Me, NewDevice, NewPairingCode, NewPassword, Page, PairingCode, SignInOptions, SignedIn,
 };
-use drover_runtime::{Devices, Turned};
+use drover_runtime::{Devices, TokenUse, Turned};
 
 use super::routes::{Routes, routes};
 use crate::{
-    access::{Peer, cookie},
+    access::{Peer, cookie, device_in_cookie},
     extract::{Json, Path},
     problem::{Problem, Result},
 };
@@ -44,10 +44,17 @@ impl Door {
         new: NewDevice,
         peer: Peer,
         headers: &HeaderMap,
+        token_use: TokenUse,
         reply: impl FnOnce(IssuedDevice) -> Response,
     ) -> Result<Response> {
         let wrong = |code, detail| Err(Problem::new(StatusCode::UNAUTHORIZED, code, detail));
-        match self.devices.admit(new, peer.behind(&self.config.current().server, headers)).await? {
+        // The new cookie overwrites the earlier one, whose device could then never sign out.
+        let replaces = match token_use {
+            TokenUse::Cookie => device_in_cookie(&self.devices, headers).await?,
+            TokenUse::Bearer => None,
+        };
+        let from = peer.behind(&self.config.current().server, headers);
+        match self.devices.admit(new, from, token_use, replaces).await? {
             Ok(issued) => Ok((StatusCode::CREATED, SECRET, reply(issued)).into_response()),
             Err(Turned::WrongCode) => {
                 wrong("wrong_code", "this code is wrong, used or over two minutes old; `drover pair` makes another")
@@ -81,10 +88,10 @@ async fn pair(
     headers: HeaderMap,
     Json(new): Json<NewDevice>,
 ) -> Result<Response> {
-    door.admit(new, peer, &headers, |issued| Json(issued).into_response()).await
+    door.admit(new, peer, &headers, TokenUse::Bearer, |issued| Json(issued).into_response()).await
 }
 
-/// The same for a browser, whose token is put in a cookie.
+/// The same for a browser, whose token is put in a cookie. The device that the browser was signed in as is ended.
 #[utoipa::path(post, path = "/sign-in", tag = "devices", security(()), request_body = NewDevice, responses((status = 201, body = SignedIn)))]
 async fn sign_in(
     State(door): State<Door>,
@@ -92,7 +99,7 @@ async fn sign_in(
     headers: HeaderMap,
     Json(new): Json<NewDevice>,
 ) -> Result<Response> {
-    door.admit(new, peer, &headers, |IssuedDevice { device, token }| {
+    door.admit(new, peer, &headers, TokenUse::Cookie, |IssuedDevice { device, token }| {
         let proof = door.devices.proof(token.expose()).into();
         (cookie(&headers, token.expose()), Json(SignedIn { device, proof })).into_response()
     })
@@ -130,13 +137,13 @@ async fn list_devices(State(door): State<Door>) -> Result<Json<Page<Device>>> {
     Ok(Json(Page { items: door.devices.list().await?, next: None }))
 }
 
-/// Give a device a new token. The old one stops working, and its streams are closed.
+/// Give a device a new token. The old one stops working, and its streams and pushes end.
 #[utoipa::path(post, path = "/devices/{id}/rotate", tag = "devices", params(("id" = String, Path)), responses((status = 200, body = IssuedDevice)))]
 async fn rotate_device(State(door): State<Door>, Path(id): Path<String>) -> Result<impl IntoResponse> {
     Ok((SECRET, Json(door.devices.rotate(&id).await?)))
 }
 
-/// Revoke a device, and close its streams.
+/// Revoke a device, and end its streams and pushes.
 #[utoipa::path(delete, path = "/devices/{id}", tag = "devices", params(("id" = String, Path)), responses((status = 204)))]
 async fn revoke_device(State(door): State<Door>, Path(id): Path<String>) -> Result<StatusCode> {
     door.devices.revoke(&id).await?;

@@ -58,7 +58,7 @@ pub(crate) fn router(
         .merge(events::routes(runtime.feed.clone(), stopping.clone()))
         .merge(interactions::routes(runtime.inbox.clone()))
         .merge(processes::routes(runtime.processes.clone(), runtime.actors.clone(), stopping.clone()))
-        .merge(settings::routes(config.clone()))
+        .merge(settings::routes(config.clone(), runtime.secrets.clone()))
         .merge(secrets::routes(runtime.secrets.clone()))
         .merge(keys::routes(runtime.keys.clone(), runtime.meter.clone(), config.clone()))
         .merge(usage::routes(runtime.meter.clone(), config.clone()))

@@ -3,23 +3,33 @@
 use std::sync::Arc;
 
 use axum::{extract::State, http::StatusCode};
-use drover_protocol::{NewSecret, Page, Secret};
+use drover_protocol::{NamedSecret, NewSecret, Page, Secret};
 use drover_runtime::Secrets;
 
 use super::routes::{Routes, routes};
 use crate::{
     extract::{Json, Path},
-    problem::{Problem, Result},
+    problem::Result,
 };
 
 pub(super) fn routes(secrets: Arc<Secrets>) -> Routes {
-    routes!(secrets; list_secrets, set_secret, clear_secret)
+    routes!(secrets; list_secrets, add_secret, set_secret, clear_secret)
 }
 
 /// What may be known of each stored secret.
 #[utoipa::path(get, path = "/secrets", tag = "models", responses((status = 200, body = Page<Secret>)))]
 async fn list_secrets(State(secrets): State<Arc<Secrets>>) -> Result<Json<Page<Secret>>> {
     Ok(Json(Page { items: secrets.list().await?, next: None }))
+}
+
+/// Add a secret. A name in use gets 409.
+#[utoipa::path(post, path = "/secrets", tag = "models", request_body = NamedSecret, responses((status = 201, body = Secret)))]
+async fn add_secret(
+    State(secrets): State<Arc<Secrets>>,
+    body: Result<Json<NamedSecret>>,
+) -> Result<(StatusCode, Json<Secret>)> {
+    let Json(new) = body.map_err(|problem| problem.without_values(r#"{"name": "…", "value": "…"}"#))?;
+    Ok((StatusCode::CREATED, Json(secrets.add(&new.name, &new.value).await?)))
 }
 
 /// Add or replace a secret.
@@ -32,11 +42,7 @@ async fn set_secret(
     Path(name): Path<String>,
     body: Result<Json<NewSecret>>,
 ) -> Result<Json<Secret>> {
-    // The usual message quotes what it could not use.
-    let Json(new) = body.map_err(|problem| match problem.code {
-        "bad_field" => Problem { detail: r#"the body must be {"value": "…"}"#.to_owned(), ..problem },
-        _ => problem,
-    })?;
+    let Json(new) = body.map_err(|problem| problem.without_values(r#"{"value": "…"}"#))?;
     Ok(Json(secrets.set(&name, &new.value).await?))
 }
 

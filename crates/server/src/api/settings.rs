@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::{extract::State, http::StatusCode};
 use drover_config::Config;
+use drover_protocol::{AddedEntry, NewEntry};
+use drover_runtime::Secrets;
 use serde_json::Value;
 
 use super::routes::{Routes, routes};
 use crate::{
-    extract::Json,
+    extract::{Json, Path},
     problem::{Problem, Result},
 };
 
-pub(super) fn routes(config: Arc<Config>) -> Routes {
-    routes!(config; get_settings, update_settings)
+pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>) -> Routes {
+    routes!(config.clone(); get_settings, update_settings).merge(routes!((config, secrets); add_entry))
 }
 
 /// The settings in force, as the file spells them.
@@ -27,4 +29,19 @@ async fn get_settings(State(config): State<Arc<Config>>) -> Json<Value> {
 async fn update_settings(State(config): State<Arc<Config>>, Json(patch): Json<Value>) -> Result<Json<Value>> {
     let settings = tokio::task::spawn_blocking(move || config.patch(&patch)).await.map_err(Problem::internal)??;
     Ok(Json(settings.values()))
+}
+
+/// Add a provider, an MCP server or another named entry, with its secrets. A name in use gets 409, and a refusal changes nothing.
+#[utoipa::path(
+    post, path = "/settings/{section}", tag = "server", params(("section" = String, Path)),
+    request_body = NewEntry, responses((status = 201, body = AddedEntry)),
+)]
+async fn add_entry(
+    State((config, secrets)): State<(Arc<Config>, Arc<Secrets>)>,
+    Path(section): Path<String>,
+    body: Result<Json<NewEntry>>,
+) -> Result<(StatusCode, Json<AddedEntry>)> {
+    let shape = r#"{"name": "…", "entry": {…}, "secrets": {"NAME": "…"}}"#;
+    let Json(new) = body.map_err(|problem| problem.without_values(shape))?;
+    Ok((StatusCode::CREATED, Json(drover_runtime::add_entry(config, secrets, section, new).await?)))
 }

@@ -43,7 +43,7 @@ fn reach(request: &Request) -> Option<Reach> {
         ("DELETE", ["sessions", _, "forwards", _]) => Reach::End { process: None },
         ("POST", ["mcp", _, "callback"]) => Reach::Callback,
         ("PATCH", ["settings"])
-        | ("POST", ["environments" | "plugins" | "skills"])
+        | ("POST", ["settings", _] | ["environments" | "plugins" | "skills"])
         | ("DELETE", ["environments" | "plugins", _]) => Reach::Repeat,
         _ => return None,
     })

@@ -128,7 +128,18 @@ impl Chat {
     /// Gives the update, so that it can be delivered again.
     pub fn say(&self, user: u64, thread: Option<u64>, text: &str) -> (u64, Value) {
         let make = if self.platform == Platform::Slack { slack::message } else { telegram::message };
-        self.happen(|number| make(number, user, thread, text))
+        let posted = self.room.lock().messages.len();
+        self.happen(|number| make(number, posted, user, thread, text))
+    }
+
+    /// Says something as Telegram's reply to one of the bot's messages.
+    pub fn reply(&self, user: u64, to: &Posted, text: &str) {
+        let posted = self.room.lock().messages.len();
+        self.happen(|number| {
+            let mut update = telegram::message(number, posted, user, None, text);
+            update["message"]["reply_to_message"] = serde_json::json!({"message_id": to.id, "from": {"id": 4242}});
+            update
+        });
     }
 
     pub fn press(&self, user: u64, message: &Posted, label: &str) -> (u64, Value) {

@@ -26,9 +26,13 @@ use super::{APP_TOKEN, BOT_TOKEN, POLL, Posted, Room, Shared, items, text};
 
 /// An envelope that is not acknowledged by then comes again.
 const DEADLINE: Duration = Duration::from_secs(3);
+/// Follows the number of one of the bot's messages, to make its time.
+const FRACTION: &str = ".999999";
 
 /// A thread is in a channel, and begins with a mention. All else is a direct message.
-pub(super) fn message(number: u64, user: u64, thread: Option<u64>, text: &str) -> Value {
+/// Its time is after those of the messages that the bot has `posted` so far, and before that of the next.
+pub(super) fn message(number: u64, posted: usize, user: u64, thread: Option<u64>, text: &str) -> Value {
+    let ts = format!("{posted}.{number:06}");
     let (text, user) = (text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), format!("U{user}"));
     if let (Some(words), None) = (text.strip_prefix('/'), thread) {
         let payload = json!({"command": "/drover", "text": words, "user_id": user, "channel_id": "D1", "trigger_id": number.to_string()});
@@ -36,10 +40,10 @@ pub(super) fn message(number: u64, user: u64, thread: Option<u64>, text: &str) -
     }
     let event = match thread {
         None => {
-            json!({"type": "message", "channel": "D1", "channel_type": "im", "user": user, "text": text, "ts": format!("{number}.1")})
+            json!({"type": "message", "channel": "D1", "channel_type": "im", "user": user, "text": text, "ts": ts})
         }
         Some(thread) => json!({
-            "type": "app_mention", "channel": "C1", "user": user, "text": format!("<@UBOT> {text}"), "ts": format!("{number}.1"),
+            "type": "app_mention", "channel": "C1", "user": user, "text": format!("<@UBOT> {text}"), "ts": ts,
             "thread_ts": thread.to_string(),
         }),
     };
@@ -48,7 +52,7 @@ pub(super) fn message(number: u64, user: u64, thread: Option<u64>, text: &str) -
 
 pub(super) fn press(number: u64, user: u64, message: usize, data: &str) -> Value {
     let payload = json!({
-        "type": "block_actions", "user": {"id": format!("U{user}")}, "channel": {"id": "D1"}, "container": {"message_ts": message.to_string()},
+        "type": "block_actions", "user": {"id": format!("U{user}")}, "channel": {"id": "D1"}, "container": {"message_ts": format!("{message}{FRACTION}")},
         "actions": [{"action_id": data, "value": data, "action_ts": format!("{number}.2")}],
     });
     json!({"type": "interactive", "payload": payload})
@@ -119,7 +123,7 @@ fn show(room: &mut Room, body: &Value) -> Result<Value, &'static str> {
         () if message.text.chars().count().max(text(&body["text"]).chars().count()) > 4000 => Err("msg_too_long"),
         () if text(&body["text"]).contains('<') || body["link_names"] == true => Err("someone could be pinged"),
         () => Ok(
-            json!({"ok": true, "ts": room.put(text(&body["ts"]).parse().ok(), message).ok_or("message_not_found")?.to_string()}),
+            json!({"ok": true, "ts": format!("{}{FRACTION}", room.put(text(&body["ts"]).trim_end_matches(FRACTION).parse().ok(), message).ok_or("message_not_found")?)}),
         ),
     }
 }

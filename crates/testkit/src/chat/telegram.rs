@@ -13,9 +13,10 @@ use super::{BOT_TOKEN, POLL, Posted, Room, Shared, items, text};
 
 const CHAT: i64 = 77;
 
-pub(super) fn message(number: u64, user: u64, thread: Option<u64>, text: &str) -> Value {
+/// Its id is above those of the messages that the bot has `posted` so far, and not above that of the next.
+pub(super) fn message(number: u64, posted: usize, user: u64, thread: Option<u64>, text: &str) -> Value {
     let (chat, is_topic) = (json!({"id": CHAT, "type": "private"}), thread.is_some());
-    let message = json!({"date": 1, "chat": chat, "from": {"id": user}, "text": text, "message_thread_id": thread, "is_topic_message": is_topic});
+    let message = json!({"message_id": posted, "date": 1, "chat": chat, "from": {"id": user}, "text": text, "message_thread_id": thread, "is_topic_message": is_topic});
     json!({"update_id": number, "message": message})
 }
 

@@ -1,11 +1,14 @@
 //! `drover mcp import`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
-use drover_client::Client;
+use drover_client::{
+    Client,
+    protocol::{Hidden, NewEntry},
+};
 use drover_config::{foreign_servers, read_document};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::{commands::read, exit::usage, screen};
 
@@ -21,7 +24,7 @@ pub async fn run(client: &Client, mut files: Vec<PathBuf>) -> Result<()> {
             std::env::home_dir().iter().flat_map(|home| USUAL.map(|file| home.join(file))).filter(|file| file.exists()),
         );
     }
-    let (known, mut found) = (client.settings().await?, Vec::new());
+    let mut found = Vec::new();
     for file in &files {
         let is_toml = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
         let document =
@@ -34,23 +37,25 @@ pub async fn run(client: &Client, mut files: Vec<PathBuf>) -> Result<()> {
     if found.is_empty() {
         return Err(usage("found no MCP server to import"));
     }
-    let mut new = Map::new();
     for (name, entry) in found {
         match entry {
-            _ if known["mcp"][&name].is_object() || new.contains_key(&name) => {
-                screen::note(format_args!("there is a server {name} already"))
-            }
-            Ok(mut entry) => {
-                hide_keys(client, &name, &mut entry).await?;
-                new.insert(name, entry);
-            }
+            Ok(entry) => add(client, name, entry).await?,
             Err(why) => screen::warn(format_args!("{name} is left out: {why}")),
         }
     }
-    if !new.is_empty() {
-        client.update_settings(&json!({"mcp": new})).await?;
+    Ok(())
+}
+
+async fn add(client: &Client, name: String, mut entry: Value) -> Result<()> {
+    let secrets = take_keys(&name, &mut entry);
+    let new = NewEntry { name, entry: serde_json::from_value(entry)?, secrets };
+    match client.add_entry("mcp", &new).await {
+        Ok(_) => screen::note(format_args!("added {}", new.name)),
+        Err(error) if error.code() == Some("name_in_use") => {
+            screen::note(format_args!("there is a server {} already", new.name));
+        }
+        Err(error) => return Err(error.into()),
     }
-    new.keys().for_each(|name| screen::note(format_args!("added {name}")));
     Ok(())
 }
 
@@ -75,8 +80,9 @@ fn key_in<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
     (looks_like_one && (is_secret(name) || address_has_one)).then(|| text.split_at(text.len() - key.len()))
 }
 
-/// Moves what looks like a key to the secret store, since people share their settings.
-async fn hide_keys(client: &Client, server: &str, entry: &mut Value) -> Result<()> {
+/// Replaces what looks like a key by the name of a secret, since people share their settings. Gives those secrets.
+fn take_keys(server: &str, entry: &mut Value) -> BTreeMap<String, Hidden> {
+    let mut secrets = BTreeMap::new();
     let mut named: Vec<(String, &mut Value)> = Vec::new();
     for (field, value) in entry.as_object_mut().into_iter().flatten() {
         match value {
@@ -97,8 +103,8 @@ async fn hide_keys(client: &Client, server: &str, entry: &mut Value) -> Result<(
         let secret = format!("MCP_{server:.24}_{name:.24}_{unique:.6}")
             .to_uppercase()
             .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        client.set_secret(&secret, key).await?;
+        secrets.insert(secret.clone(), key.to_owned().into());
         *value = format!("{scheme}${{{secret}}}").into();
     }
-    Ok(())
+    secrets
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args, Subcommand};
-use drover_client::Client;
+use drover_client::{Client, protocol::NewEntry};
 use serde_json::{Map, Value, json};
 
 use super::place::Lookup;
@@ -142,9 +142,6 @@ async fn is_broken(client: &Client, name: &str) -> Result<bool> {
 impl Add {
     async fn run(self, client: &Client) -> Result<()> {
         let Self { name, url, header, variable, command } = self;
-        if client.settings().await?["mcp"][&name].is_object() {
-            return Err(usage(format!("there is an MCP server {name} already; remove it first")));
-        }
         let mut entry = match command.split_first() {
             // The server will not start it from this folder.
             Some((program, args)) if program.contains('/') && !program.starts_with('$') => {
@@ -166,7 +163,11 @@ impl Add {
                 .ok_or_else(|| usage(format!("write NAME{between}VALUE")))?
                 .into();
         }
-        client.update_settings(&json!({"mcp": {&name: entry}})).await?;
+        let new = NewEntry { name: name.clone(), entry: serde_json::from_value(entry)?, ..NewEntry::default() };
+        match client.add_entry("mcp", &new).await {
+            Err(error) if error.code() == Some("name_in_use") => return Err(usage(error)),
+            added => added?,
+        };
         screen::note(format_args!("added {name}; `drover mcp` tries it"));
         Ok(())
     }

@@ -38,6 +38,15 @@ struct Pin {
 }
 
 impl Pin {
+    /// A plugin is upgraded only from its own source. One from elsewhere would take over its name and its data folder.
+    fn check_name_is_free(&self, index: &[Self]) -> Result<()> {
+        let is_rival =
+            |other: &&Self| other.name == self.name && (&other.source, &other.path) != (&self.source, &self.path);
+        let Some(Self { name, source, .. }) = index.iter().find(is_rival) else { return Ok(()) };
+        let detail = format!("there is a plugin {name} already, from {source}; remove it first");
+        Err(Error::Conflict { code: "name_in_use", detail })
+    }
+
     fn folder_name(&self) -> String {
         format!("{}-{}", self.name, self.hash.get(..16).unwrap_or_default())
     }
@@ -118,6 +127,7 @@ impl Plugins {
         }
         self.change(move |plugins, index| {
             let (to, _staging) = (plugins.folder.join("installed").join(pin.folder_name()), staging);
+            pin.check_name_is_free(index)?;
             if index.iter().filter(|other| other.name != pin.name).count() >= MAX_PLUGINS {
                 return Err(Error::TooLarge(format!("{MAX_PLUGINS} plugins are installed; remove one")));
             }
@@ -154,7 +164,9 @@ impl Plugins {
             }));
         }
         pin.name.clone_from(&bundle.name);
-        let installed = self.index()?.iter().any(|other| other.folder_name() == pin.folder_name());
+        let index = self.index()?;
+        pin.check_name_is_free(&index)?;
+        let installed = index.iter().any(|other| other.folder_name() == pin.folder_name());
         Ok((pin.clone(), Plugin { installed, ..describe(pin, &bundle) }))
     }
 

@@ -1,0 +1,30 @@
+import { useState } from "preact/hooks";
+
+/**
+ * The state of a form that edits something. It holds only what the person has changed, so the other fields follow
+ * `stored`, and saving never puts back a value that has been changed elsewhere.
+ */
+export function useEdits<T extends Record<string, string | boolean>>(stored: T) {
+  const [changes, setChanges] = useState<Partial<T>>({});
+  const values: T = { ...stored, ...changes };
+  const keep = (isKept: (name: keyof T, value: unknown) => boolean) =>
+    setChanges((old) => Object.fromEntries(Object.entries(old).filter((entry) => isKept(...entry))) as Partial<T>);
+
+  function set(name: keyof T, value: string | boolean) {
+    if (value === stored[name]) keep((other) => other !== name);
+    else setChanges((old) => ({ ...old, [name]: value }));
+  }
+
+  return {
+    /** The properties that tie a `Field`, a `Select` or a `Check` to one value. */
+    bind: <Name extends keyof T>(name: Name) => ({
+      value: values[name],
+      onEdit: (value: string | boolean) => set(name, value),
+    }),
+    /** Sends the changes. What is typed meanwhile stays for the next save. */
+    async save(send: (changes: Partial<T>) => Promise<unknown>) {
+      await send(changes);
+      keep((name, value) => changes[name] !== value);
+    },
+  };
+}
