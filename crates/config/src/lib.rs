@@ -36,7 +36,7 @@ pub use channel::{Chat, ChatKind, Notify, NotifyKind};
 pub use cipher::Cipher;
 pub use environment::{Environment, LOCAL, check_id};
 pub use home::Home;
-pub use hooks::{Hook, Moment, Owner, field};
+pub use hooks::{Hook, HookProgram, HookSource, Hooks, Moment, OnFailure, Placement, field, settings_env};
 pub use live::Config;
 pub use mcp::{McpServer, expand, foreign_servers, read_document};
 pub use presets::{LOCAL_MODELS, Preset};

@@ -38,6 +38,14 @@ pub struct Lineage {
     pub budget: Option<Budget>,
     /// The instructions of its role.
     pub role: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role_name: Option<String>,
+    /// The hooks of its role, after those of its ancestors' roles.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub role_hooks: Vec<RoleHooks>,
+    /// The skills that its ancestors had used when they started it. Their hooks hold for it too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
     /// The tools that its role grants, and that it withholds.
     pub granted: Vec<String>,
     pub withheld: Vec<String>,
@@ -46,6 +54,16 @@ pub struct Lineage {
     /// It judges its parent's work against a deadline, and so waits for no place among the children at work.
     #[serde(rename = "reviewer")]
     pub is_reviewer: bool,
+}
+
+/// The `hooks` in a role's front matter, as they were when the child was started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct RoleHooks {
+    pub role: String,
+    /// `project`, `drover` or `user`, or the name of a plugin.
+    pub source: String,
+    pub hooks: serde_json::Value,
 }
 
 /// What is left out is the session's own.

@@ -117,6 +117,12 @@ pub struct Trust {
     /// Its hooks, by the path of their file. They go on running after a change, too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hooks: BTreeMap<String, serde_json::Value>,
+    /// Likewise the hooks of its skills, by the skill's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub skill_hooks: BTreeMap<String, serde_json::Value>,
+    /// The hash of the `env` that its Claude Code settings give to hooks, if they have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env_hash: Option<String>,
 }
 
 /// The query of `GET /project`: a folder.

@@ -101,21 +101,24 @@ impl Policies {
         let site = self.sites.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let surveyed = site.survey(&policy, snapshot.settings.mode, &[]).await?;
         let mut project = Project {
-            id: surveyed.ground.project,
+            id: surveyed.ground.project.clone(),
             settings: None,
             trust: None,
             trusted: false,
             error: None,
-            rules: surveyed.ground.bounds.rules.into_iter().filter(|rule| rule.source.is_some()).collect(),
-            warnings: surveyed.warnings,
+            rules: surveyed.ground.bounds.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
+            warnings: surveyed.warnings.clone(),
         };
         match site.project(&surveyed.layout).await {
             Ok(Some(found)) => {
-                project.trusted = surveyed.trust.is_some_and(|trust| trust.hash == found.trust.hash);
                 (project.settings, project.trust) = (Some(found.text), Some(found.trust));
             }
             Ok(None) => {}
             Err(error) => project.error = Some(error.to_string()),
+        }
+        if project.error.is_none() {
+            let kit = self.extensions.kit(snapshot, Some(&surveyed), Default::default()).await;
+            project.error = kit.add_hook_trust(&surveyed, &mut project).await.err();
         }
         Ok(project)
     }

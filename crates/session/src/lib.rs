@@ -25,6 +25,7 @@ mod text_calls;
 mod timing;
 mod turn;
 mod undo;
+mod used_skills;
 mod volatile;
 
 pub use decide::{Decision, MAX_DEATHS, MAX_QUEUED, Refusal, ceiling_below, clean_title};

@@ -40,6 +40,7 @@ pub struct State {
     pub declarations: Arc<[Declaration]>,
     /// The first catalog of each root, in the order of their finding.
     pub catalogs: Arc<Vec<RootCatalog>>,
+    pub used_skills: crate::used_skills::UsedSkills,
     pub outside: Outside,
     pub family: Family,
     /// If this is a schedule's log.
@@ -94,6 +95,7 @@ impl State {
             rules: Vec::new(),
             declarations: Arc::default(),
             catalogs: Arc::default(),
+            used_skills: Default::default(),
             outside: Outside::default(),
             forked_from: None,
             restoring: None,
@@ -229,6 +231,7 @@ impl State {
             _ if self.settings.schedule.is_some() => {}
             _ => self.fold(at, event).ok_or_else(|| Inconsistent(event.kind().to_owned()))?,
         }
+        self.used_skills.apply(event);
         self.tell_news();
         Ok(())
     }

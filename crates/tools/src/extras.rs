@@ -3,22 +3,23 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_config::Hook;
 use drover_exec::Executor;
 use drover_mcp::Server;
 use drover_protocol::Skill;
 
-use crate::{Output, Tools, output::Ran, read::Range, text::Text};
+use crate::{Output, SessionHooks, Tools, output::Ran, read::Range, text::Text};
 
 /// Of one file of a skill, at a time.
 const MAX_SHOWN: usize = 44 << 10;
 
 pub struct Extras {
     pub servers: Vec<Arc<Server>>,
-    pub hooks: Vec<Hook>,
+    pub hooks: SessionHooks,
     pub skills: Arc<dyn Skills>,
     /// The session's `allowed_tools`.
     pub allowed: Option<Vec<String>>,
+    /// The tools that its role, or an ancestor's, has taken away.
+    pub withheld: Vec<String>,
     /// The commands that run on after their calls.
     pub detached: Vec<drover_protocol::CommandDetached>,
     /// The server's own machine.
@@ -29,11 +30,13 @@ pub struct Extras {
 pub trait Skills: Send + Sync {
     /// One file of a skill, through the authority that listed it. The error is for the model.
     async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String>;
+    /// The names that a skill goes by, given one of them.
+    async fn names(&self, name: &str) -> Vec<String>;
 }
 
 impl Extras {
     pub fn allows(&self, tool: &str) -> bool {
-        allows(self.allowed.as_deref(), tool)
+        allows(self.allowed.as_deref(), tool) && !allows(Some(&self.withheld), tool)
     }
 }
 

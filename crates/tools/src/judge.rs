@@ -5,7 +5,7 @@ use drover_policy::{Action, Judgement, judge};
 use drover_protocol::{CallId, Finding, Mode, Request, Rule, ToolOutcome, Verdict};
 
 use crate::{
-    Call, Output, Said, Tools,
+    Call, Objection, Output, Said, Tools,
     call::Tool,
     change::Change,
     fetch,
@@ -85,14 +85,8 @@ impl Tools {
         } else {
             self.before(id, tool, input).await
         };
-        let asks = said.asks.iter().map(|why| (Verdict::Ask, why));
-        for (verdict, why) in said.blocks.iter().map(|why| (Verdict::Deny, why)).chain(asks) {
-            judged.findings.push(Finding {
-                action: format!("tool {tool}"),
-                verdict,
-                reason: format!("a hook says: {why}"),
-                rule: None,
-            });
+        for Objection { verdict, reason } in said.objections() {
+            judged.findings.push(Finding { action: format!("tool {tool}"), verdict, reason, rule: None });
             (judged.verdict, judged.rules) = (judged.verdict.max(verdict), Vec::new());
         }
         (judged, said)
@@ -101,7 +95,7 @@ impl Tools {
     /// `rules` are those that would end the asking.
     pub(crate) fn ask_with(&self, mut question: Question, rules: Vec<Rule>, said: &Said) -> Review {
         question.request.rules = rules;
-        question.request.title.extend(said.asks.iter().map(|why| format!(" (a hook says: {why})")));
+        question.request.title.extend(said.objections().iter().map(|objection| format!(" ({})", objection.reason)));
         let rules = question.request.rules.iter_mut().chain(&mut question.grants);
         rules.for_each(|rule| rule.project = Some(self.ground.project.clone()));
         Review::Ask(question.into())
@@ -158,7 +152,7 @@ impl Tools {
             (Tool::Fetch { url }, _, [Action::Host(host), ..]) => {
                 Request::approval(format!("Fetch a page from {host}"), url)
             }
-            (Tool::Process(process), ..) => self.ask_to_type(process)?,
+            (Tool::Process(process), _, [_, ..]) => self.ask_to_type(process)?,
             (Tool::Work(_), _, [Action::Manage(what)]) => {
                 let (title, body) = what.split_once(":\n").unwrap_or((what, ""));
                 Request::approval(title, body)

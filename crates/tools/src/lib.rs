@@ -37,7 +37,7 @@ pub use cluster::{Cluster, Errand};
 pub use context::{Context, Server};
 pub use declarations::{Declaration, declarations, reads_only};
 pub use extras::{Extras, Skills, allows};
-pub use hooks::{Log, Said};
+pub use hooks::{Log, Objection, Said, SessionHooks, mcp_safe};
 pub use judge::{Permit, Question, Review};
 pub use mcp::Leg;
 pub use output::{Blobs, Output};

@@ -97,7 +97,7 @@ impl Tools {
     }
 
     pub fn has_hooks(&self) -> bool {
-        !self.extras.hooks.is_empty()
+        !self.extras.hooks.all.is_empty()
     }
 
     /// Hides the known secrets in a text.

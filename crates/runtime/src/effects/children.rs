@@ -76,6 +76,7 @@ impl Scene {
         let cwd = folders
             .next()
             .ok_or_else(|| Error::internal(format!("The session has no folder in {environment}; give `cwd`.")))?;
+        let role_hooks = role.role_hooks().filter(|hooks| !own.lineage.role_hooks.contains(hooks));
         let usual = own.workflow.as_ref().map_or(&own.agent, |pinned| &pinned.agent);
         let agent = spawn.agent.or(role.agent).unwrap_or_else(|| usual.clone());
         // Claude Code's roles name models such as `sonnet`, which count only where an alias gives them a meaning.
@@ -106,6 +107,9 @@ impl Scene {
             schedule_id: own.lineage.schedule_id.clone(),
             ceiling: Some(ceiling),
             budget: None,
+            role_name: Some(role.name.clone()).filter(|name| !name.is_empty()),
+            role_hooks: own.lineage.role_hooks.iter().cloned().chain(role_hooks).collect(),
+            skills: self.known.in_use.skills.iter().cloned().collect(),
             role: role.instructions,
             granted: role
                 .tools

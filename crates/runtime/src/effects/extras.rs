@@ -35,6 +35,7 @@ pub(super) struct Served {
 impl Scene {
     pub(super) async fn served(&self, kit: &Kit, context_window: Option<u64>) -> Served {
         let allowed = self.own.allowed_tools.as_deref();
+        let withheld = Some(self.own.lineage.withheld.as_slice());
         // One that the session cannot use is not worth waiting for.
         let is_of_use = |name: &str| {
             let is_its =
@@ -58,7 +59,7 @@ impl Scene {
             served.facts +=
                 format!("\nMCP server: {}. {}", connection.name, ends(&connection.instructions, MAX_INSTRUCTION_BYTES))
                     .trim_end();
-            for tool in tools.iter().filter(|tool| allows(allowed, &tool.name)) {
+            for tool in tools.iter().filter(|tool| allows(allowed, &tool.name) && !allows(withheld, &tool.name)) {
                 let drover_mcp::Tool { name, description, parameters, read_only, .. } = tool.clone();
                 let is_new = served.declarations.iter().take(MAX_DECLARED).all(|known| known.name != name);
                 served.declarations.extend(is_new.then_some(Declaration { name, description, parameters, read_only }));

@@ -31,7 +31,7 @@ use crate::{
     Environments, Meter, Result,
     actors::{Agent, Pen},
     environments::{Snapshot, roots},
-    extensions::{Extensions, Known},
+    extensions::{Extensions, InUse, Known},
     ids::random,
     outside::{self, Cues, Door, Knock},
     sites::Sites,
@@ -127,6 +127,7 @@ impl Performer {
 
     fn scene(&mut self, state: &State) -> Scene {
         self.known.catalogs = state.catalogs.clone();
+        self.known.in_use = Arc::new(InUse::of(state));
         Scene {
             known: self.known.clone(),
             judged: self.judged.clone(),
@@ -189,7 +190,7 @@ impl Performer {
                     .boxed()
             }
             Effect::Collect(call) => scene
-                .cancel(self.held.get(&call)?.clone(), state.family.command(&call)?.has_exited)
+                .collect(self.held.get(&call)?.clone(), state.family.command(&call)?.clone())
                 .map_ok(|result| Input::Collected { call, result })
                 .map(or_failed)
                 .boxed(),
@@ -263,8 +264,7 @@ impl Performer {
                         act.map(or_failed).boxed()
                     }
                     Effect::Run(_) => scene.run(call, held, sandboxed, pen).map(or_failed).boxed(),
-                    _ => scene
-                        .cancel(held, false)
+                    _ => async move { scene.cancel(held, false).await }
                         .map_ok(|result| Input::Ran { call: id, result, warnings: Vec::new() })
                         .map(or_failed)
                         .boxed(),

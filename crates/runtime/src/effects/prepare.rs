@@ -48,6 +48,12 @@ impl Scene {
         if outside.is_some() {
             // It has its own account of its surroundings.
             context.facts.clear();
+            if kit.hooks.iter().any(|hook| hook.moment == Moment::PostToolUse) {
+                let agent = &self.own.agent;
+                warnings.push(format!(
+                    "PostToolUse hooks do not see what the agent {agent} runs itself, so they redact none of it"
+                ));
+            }
         }
         let more = kit
             .warnings
@@ -82,7 +88,7 @@ impl Scene {
         let own = drover_tools::declarations().iter().map(|tool| tool.name).filter(offers);
         let declarations = [self.own.tools.clone(), served.declarations.clone()].concat();
         let tools = own.chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
-        let checks_stop = kit.hooks.iter().any(|hook| hook.moment == Moment::Stop);
+        let checks_stop = kit.may_have_hook(Moment::Stop).await;
         let counters = self.around.meter.counters(&self.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
@@ -129,6 +135,7 @@ impl Scene {
         let server = Server { executor: &self.snapshot.local, home: &around.home, user_home };
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let kit = self.kit(Some(&surveyed)).await;
+        let untrusted_env = kit.untrusted_env(&surveyed).await;
         let tools = self.tools(site, surveyed.ground, &kit).await?;
         let drover_tools::Context { mut facts, instructions, mut warnings } =
             tools.context(server, &today).await.map_err(Error::Internal)?;
@@ -139,6 +146,7 @@ impl Scene {
         );
         warnings.extend(ignored);
         warnings.extend(surveyed.warnings);
+        warnings.extend(untrusted_env);
         Ok((tools, kit, Context { facts, instructions, skills: String::new() }, warnings))
     }
 }

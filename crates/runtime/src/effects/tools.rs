@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use drover_config::{LOCAL, Moment};
 use drover_exec::Effect;
 use drover_protocol::{CALLER, CallId, DeltaKind, Finding, Mode, Request, SERVER, ToolOutcome};
-use drover_session::{Act, Call, Input, Remarks, Review, ToolResult};
+use drover_session::{Act, Call, Detached, Input, Remarks, Review, ToolResult};
 use drover_store::Memo;
 use drover_tools::{Aftermath, Ground, Leg, Output, Permit, Question, Said, Setup, Tools};
 
@@ -121,6 +121,7 @@ impl Scene {
             cluster: around.environments.clone(),
             extras: kit.extras(
                 self.own.allowed_tools.clone(),
+                self.own.lineage.withheld.clone(),
                 self.family.commands.iter().map(|known| known.command.clone()).collect(),
             ),
         }))
@@ -265,22 +266,35 @@ impl Scene {
             Some(Ok(output)) => (output, None),
             None => tools.run(&parsed, &held.effect, &permit, &live).await,
         };
+        let (output, warnings) = match call.duty {
+            Some(_) => (output, Vec::new()),
+            None => tools.after(&id, &parsed, output).await,
+        };
         let act = match aftermath {
-            Some(Aftermath::Detached { command, service }) => Act::Detach { command, service, result: result(output) },
-            Some(Aftermath::Ended(command)) => Act::Outlive { command, result: result(output) },
-            None if call.duty.is_some() => {
-                return Ok(Input::Ran { call: id, result: result(output), warnings: Vec::new() });
+            Some(Aftermath::Detached { command, service }) => {
+                Act::Detach { command, service, result: noting(output, &warnings) }
             }
-            None => {
-                let (output, warnings) = tools.after(&id, &parsed, output).await;
-                return Ok(Input::Ran { call: id, result: result(output), warnings });
-            }
+            Some(Aftermath::Ended(command)) => Act::Outlive { command, result: noting(output, &warnings) },
+            None => return Ok(Input::Ran { call: id, result: result(output), warnings }),
         };
         Ok(Input::Acted { call: id, act })
     }
 
+    /// The last output of a command in the background, as the hooks have left it.
+    pub(super) async fn collect(self, held: Held, detached: Detached) -> Result<ToolResult> {
+        let ended = self.cancel(held.clone(), detached.has_exited).await?;
+        if ended.outcome != ToolOutcome::Ok {
+            return Ok(ended);
+        }
+        let tools = self.tools_at(self.site(&held.environment).await?).await?;
+        let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments };
+        let command = detached.command;
+        let (output, warnings) = tools.after_background(&command.call_id, &command.command, output).await;
+        Ok(noting(output, &warnings))
+    }
+
     /// Of one that has exited, it only fetches the result.
-    pub(super) async fn cancel(self, held: Held, has_exited: bool) -> Result<ToolResult> {
+    pub(super) async fn cancel(&self, held: Held, has_exited: bool) -> Result<ToolResult> {
         let ended = self.around.extensions.calls.end(&held.effect.id);
         let tools =
             async { self.tools(self.site(&held.environment).await?, Ground::default(), &self.kit(None).await).await };
@@ -324,6 +338,14 @@ fn reviewed(
 fn answerable(request: Request) -> Result<Request> {
     request.response_schema.as_ref().map(answers::validator).transpose().map_err(Error::Internal)?;
     Ok(request)
+}
+
+/// The result of a command in the background has no place for the hooks' warnings, so they are logged.
+fn noting(output: Output, warnings: &[String]) -> ToolResult {
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+    result(output)
 }
 
 fn result(Output { outcome, text, attachments, file }: Output) -> ToolResult {

@@ -15,7 +15,7 @@ impl Extensions {
         let fetched = self.fetcher.fetch(&new.source, new.revision.as_deref(), new.path.as_deref()).await?;
         let places = vec![("drover".to_owned(), fetched.folder.clone())];
         let found = Library::discover(&self.environments.snapshot().local, LOCAL, places, None).await;
-        let Library { mut skills, mut warnings } = found.map_err(Error::Internal)?;
+        let Library { mut skills, mut warnings, .. } = found.map_err(Error::Internal)?;
         warnings.iter_mut().for_each(|text| *text = text.replace(&*fetched.folder.to_string_lossy(), "."));
         if skills.is_empty() {
             let why = warnings.first().cloned().unwrap_or_else(|| format!("no folder there has a {ENTRY}"));

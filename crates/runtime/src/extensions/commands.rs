@@ -2,14 +2,15 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use drover_config::{HookSource, Hooks, Moment, Placement};
 use drover_exec::{Gather, Gathered, Wanted};
 use drover_mcp::{Connection, Prompt};
 use drover_protocol::SlashCommand;
-use drover_skills::{Command, name_uniquely, split_arguments};
+use drover_skills::{Command, Document, name_uniquely, split_arguments};
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
-use super::{Kit, kit::PROJECT, plugins::Bundle};
+use super::{Kit, hooks::front_matter_hooks, kit::PROJECT, plugins::Bundle};
 use crate::{Error, Result};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
@@ -131,11 +132,21 @@ impl Kit {
 fn read((source, file): (&str, &Gathered)) -> (SlashCommand, Body) {
     let command = match &file.fault {
         Some(why) => Err(format!("{}: {why}", file.real.display())),
+        None if has_guard(&file.bytes) => Err(format!(
+            "{}: a command cannot have a PreToolUse hook; make it a skill, whose hooks run",
+            file.real.display()
+        )),
         None => Command::parse(&file.bytes).map_err(|fault| fault.at(file.real.display())),
     };
     let (description, arguments) =
         command.clone().map_or_else(|why| (why, String::new()), |command| (command.description, command.arguments));
     (SlashCommand { name: command_name(file), description, arguments, source: source.to_owned() }, Body::File(command))
+}
+
+/// A command is only text, so it would run without its guard.
+fn has_guard(bytes: &[u8]) -> bool {
+    let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
+    hooks.is_some_and(|hooks| Hooks::read(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse))
 }
 
 /// The words go to the prompt's arguments in order, and the last takes all that are left.

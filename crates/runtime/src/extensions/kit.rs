@@ -2,11 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use drover_config::{Hook, LOCAL, Owner, read_document};
+use drover_config::{Hook, Hooks, LOCAL};
 use drover_mcp::Server;
 use drover_protocol::Variables;
 use drover_tools::{Extras, Ground};
-use serde_json::Value;
 
 use super::{
     Extensions, Known,
@@ -25,6 +24,8 @@ pub(crate) struct Kit {
     pub(super) plugins: Arc<[Arc<Loaded>]>,
     /// The environment, and the ground there.
     pub(super) place: Option<(String, Ground)>,
+    /// If that is a worktree, the top of its main checkout.
+    pub(super) main_checkout: Option<PathBuf>,
     /// If it is trusted as it stands.
     pub(super) project: Option<Arc<Project>>,
     pub(super) known: Known,
@@ -47,31 +48,15 @@ impl Extensions {
             snapshot,
             plugins: self.plugins.loaded(),
             place: place.map(|place| (place.environment.clone(), place.ground.clone())),
+            main_checkout: place
+                .filter(|place| place.layout.project != place.layout.root)
+                .map(|place| place.layout.project.clone()),
             project: place.and_then(|place| place.project.clone()),
             known,
             servers: Vec::new(),
             hooks: Vec::new(),
             warnings: Vec::new(),
         };
-        let own = self.home.join("hooks.json");
-        // Each tool call comes here, and mostly there is no such file: that is found out with no other thread.
-        let read = async {
-            own.metadata().map(drop)?;
-            tokio::fs::read(&own).await
-        };
-        let document = match read.await {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),
-            read => read.map_err(|error| error.to_string()).and_then(|bytes| read_document(&bytes, false)),
-        };
-        match document {
-            Ok(document) => kit.add_hooks(&own.display().to_string(), &document, &Owner::User),
-            Err(why) => kit.warnings.push(format!("the hooks of {} are not run: {why}", own.display())),
-        }
-        kit.hooks.extend(kit.plugins.iter().flat_map(|plugin| plugin.bundle.hooks.clone()));
-        // As they were trusted: an agent must not be rid of a hook by editing its file.
-        for (path, document) in place.iter().flat_map(|place| &place.trust).flat_map(|trust| &trust.hooks) {
-            kit.add_hooks(path, document, &Owner::Project);
-        }
         place.into_iter().for_each(|place| kit.add_servers(place));
         let is_new = |server: &Arc<Server>| kit.server(&server.spec().name).is_none();
         let shared: Vec<_> = self.servers.shared().into_iter().filter(is_new).collect();
@@ -86,17 +71,15 @@ impl Extensions {
                 ));
             }
         }
+        // After the servers, since looking for a skill asks them.
+        let Hooks { hooks, warnings } = kit.find_hooks(place).await;
+        kit.hooks = hooks;
+        kit.warnings.extend(warnings);
         Arc::new(kit)
     }
 }
 
 impl Kit {
-    fn add_hooks(&mut self, file: &str, document: &Value, owner: &Owner) {
-        let (hooks, faults) = Hook::read_all(document, owner);
-        self.hooks.extend(hooks);
-        self.warnings.extend(faults.iter().map(|fault| format!("{file}: {fault}")));
-    }
-
     fn add_servers(&mut self, place: &Surveyed) {
         let Some(project) = place.project.as_ref().filter(|project| !project.servers.is_null()) else { return };
         let folder = place.layout.project.clone();
@@ -138,9 +121,10 @@ impl Kit {
     pub fn extras(
         self: &Arc<Self>,
         allowed: Option<Vec<String>>,
+        withheld: Vec<String>,
         detached: Vec<drover_protocol::CommandDetached>,
     ) -> Extras {
-        let (servers, hooks) = (self.servers.clone(), self.hooks.clone());
-        Extras { servers, hooks, skills: self.clone(), allowed, detached, local: self.snapshot.local.clone() }
+        let (servers, hooks) = (self.servers.clone(), self.session_hooks());
+        Extras { servers, hooks, skills: self.clone(), allowed, withheld, detached, local: self.snapshot.local.clone() }
     }
 }

@@ -1,6 +1,7 @@
 //! Finding skills, and reading each through the authority that listed it.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -13,9 +14,11 @@ use drover_policy::{Action, Bounds, judge};
 use drover_protocol::{Authority, Folder, Mode, RootCatalog, Skill, SkillFile, Verdict};
 use drover_skills::{Document, ENTRY, Heading, name_uniquely};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Kit, kit::PROJECT};
+use super::{InUse, Kit, hooks::front_matter_hooks, kit::PROJECT};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
@@ -27,12 +30,25 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) struct Known {
     library: Arc<OnceCell<Library>>,
     pub catalogs: Arc<Vec<RootCatalog>>,
+    pub in_use: Arc<InUse>,
+    /// The `hooks` of the skills of roots and MCP servers, by their entry.
+    remote_hooks: Arc<Mutex<BTreeMap<String, ReadOnce>>>,
+}
+
+type ReadOnce = Arc<OnceCell<Option<Value>>>;
+
+impl Known {
+    pub(super) fn remote_hooks(&self, entry: &str) -> ReadOnce {
+        self.remote_hooks.lock().entry(entry.to_owned()).or_default().clone()
+    }
 }
 
 /// The host's skills, and then the orchestrator's, in the order in which they keep their names.
 #[derive(Default)]
 pub(crate) struct Library {
     pub skills: Vec<Skill>,
+    /// The `hooks` of those that have some, by their entry.
+    pub hooks: BTreeMap<String, Value>,
     pub warnings: Vec<String>,
 }
 
@@ -60,6 +76,11 @@ impl Library {
             let heading = match fault.or_else(|| refusal(bounds, &real)) {
                 Some(why) => Err(format!("{}: {why}", real.display())),
                 None => Document::parse(&bytes)
+                    .inspect(|document| {
+                        found
+                            .hooks
+                            .extend(front_matter_hooks(document).map(|hooks| (real.display().to_string(), hooks)));
+                    })
                     .and_then(|document| Heading::of(&document, &folder))
                     .map_err(|fault| fault.at(real.display())),
             };
@@ -80,8 +101,9 @@ impl Library {
     }
 
     fn add(&mut self, found: Result<Self, String>) {
-        let found = found.unwrap_or_else(|why| Self { skills: Vec::new(), warnings: vec![why] });
+        let found = found.unwrap_or_else(|why| Self { warnings: vec![why], ..Self::default() });
         self.skills.extend(found.skills);
+        self.hooks.extend(found.hooks);
         self.warnings.extend(found.warnings);
     }
 }
@@ -114,7 +136,9 @@ impl Kit {
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
-        served.into_iter().flatten().for_each(|(skills, warnings)| library.add(Ok(Library { skills, warnings })));
+        for (skills, warnings) in served.into_iter().flatten() {
+            library.add(Ok(Library { skills, warnings, ..Library::default() }));
+        }
         name(&mut library.skills);
         library
     }
@@ -268,6 +292,14 @@ impl drover_tools::Skills for Kit {
         let filled =
             str::from_utf8(&bytes).ok().filter(|_| path == ENTRY).map(|text| self.fill_in(&skill.source, text));
         Ok((skill, filled.map_or(bytes, String::into_bytes)))
+    }
+
+    async fn names(&self, name: &str) -> Vec<String> {
+        let Some(skill) = self.find(name).await else { return Vec::new() };
+        let plain = skill.name.strip_prefix(&format!("{}:", skill.source)).unwrap_or(&skill.name);
+        // Claude Code always puts a plugin's name in front.
+        let scoped = self.plugin_folders(&skill.source).map(|_| format!("{}:{plain}", skill.source));
+        [plain.to_owned()].into_iter().chain(scoped).collect()
     }
 }
 

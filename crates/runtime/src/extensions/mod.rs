@@ -2,6 +2,8 @@
 
 mod add;
 mod commands;
+mod hook_trust;
+mod hooks;
 mod kit;
 mod library;
 mod manage;
@@ -15,6 +17,7 @@ use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
 use drover_mcp::Calls;
 use drover_store::Store;
+pub(crate) use hooks::InUse;
 pub(crate) use kit::Kit;
 pub(crate) use library::Known;
 pub use plugins::Plugins;

@@ -1,10 +1,12 @@
 //! Roles: Markdown files that say what a child is to be.
 
+use std::collections::BTreeMap;
+
 use drover_exec::Gathered;
-use drover_protocol::Mode;
+use drover_protocol::{Mode, RoleHooks};
 use drover_skills::{Document, name_uniquely};
 
-use super::{Kit, commands::command_name};
+use super::{Kit, commands::command_name, hooks::front_matter_hooks};
 use crate::Result;
 
 /// Claude Code's names for tools, where they are not Drover's in another case.
@@ -29,6 +31,16 @@ pub(crate) struct Role {
     pub mode: Option<Mode>,
     pub tools: Option<Vec<String>>,
     pub withheld: Vec<String>,
+    /// Where it is from: `project`, `drover`, `user` or a plugin.
+    pub source: String,
+    pub hooks: Option<serde_json::Value>,
+}
+
+impl Role {
+    /// Its hooks, as a child keeps them.
+    pub fn role_hooks(&self) -> Option<RoleHooks> {
+        Some(RoleHooks { role: self.name.clone(), source: self.source.clone(), hooks: self.hooks.clone()? })
+    }
 }
 
 impl Kit {
@@ -39,9 +51,15 @@ impl Kit {
             .files_named(project, self.own_folders("agents", &[".claude"]), |bundle| &bundle.roles, &[".md"])
             .await?;
         let (mut roles, mut warnings) = (Vec::new(), Vec::new());
+        let scoped_servers = self.scoped_servers();
         for (source, file) in &files {
             match read(file) {
-                Ok(role) => roles.push((role, source)),
+                Ok(mut role) => {
+                    for tool in role.tools.iter_mut().flatten().chain(&mut role.withheld) {
+                        *tool = own_mcp_name(tool, &scoped_servers);
+                    }
+                    roles.push((Role { source: source.clone(), ..role }, source));
+                }
                 Err(why) => warnings.push(format!("a role is left out: {why}")),
             }
         }
@@ -72,9 +90,21 @@ fn read(file: &Gathered) -> Result<Role, String> {
         model: document.text("model"),
         tools: document.text("tools").filter(|list| list != "*").map(|list| tools(&list, false)),
         withheld: tools(&withheld, true),
+        source: String::new(),
+        hooks: front_matter_hooks(&document),
         instructions: document.body,
         mode,
     })
+}
+
+/// Drover's name for an MCP server or tool that is written as for Claude Code, such as `mcp__plugin_PLUGIN_SERVER__*`.
+fn own_mcp_name(written: &str, scoped_servers: &BTreeMap<String, String>) -> String {
+    let name = written.strip_suffix("__*").unwrap_or(written);
+    let unscoped = scoped_servers.iter().find_map(|(own, scoped)| {
+        let tool = name.strip_prefix("mcp__")?.strip_prefix(scoped)?;
+        (tool.is_empty() || tool.starts_with("__")).then(|| format!("mcp__{own}{tool}"))
+    });
+    unscoped.unwrap_or_else(|| name.to_owned())
 }
 
 /// Those that Drover does not have are left out.

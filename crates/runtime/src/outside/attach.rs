@@ -69,7 +69,7 @@ impl Scene {
     pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
         let (agent, site) = (self.agent()?, self.site(&self.own.environment).await?);
         let (kind, surveyed, mode) = (super::kind(&agent), self.survey(&site).await?, self.own.mode);
-        let has_hooks = self.kit(Some(&surveyed)).await.hooks.iter().any(|hook| hook.moment == Moment::PreToolUse);
+        let has_hooks = self.kit(Some(&surveyed)).await.may_have_hook(Moment::PreToolUse).await;
         let (ground, layout) = (&surveyed.ground, &surveyed.layout);
         let gateway = self.own.model.clone().map(|model| Gateway {
             url: format!("http://127.0.0.1:{PORT}"),

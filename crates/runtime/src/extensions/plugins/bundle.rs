@@ -5,18 +5,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use drover_config::{Hook, Owner, Service, field, is_name, read_document};
+use drover_config::{Hook, HookSource, Hooks, Placement, Service, field, is_name, read_document};
 use drover_exec::{Gather, Wanted, files::gather};
 use drover_protocol::Variables;
+use drover_skills::Document;
 use serde_json::Value;
 
 use crate::extensions::{
     commands::command_name,
+    hooks::front_matter_hooks,
     servers::{Declared, Origin},
 };
 
 const OWN: &str = "plugin.toml";
 const FOREIGN: &str = ".claude-plugin/plugin.json";
+/// As much of a role as is ever read.
+const MAX_FILE_BYTES: usize = 256 << 10;
 const KEYS: [&str; 5] = ["name", "version", "description", "mcp", "services"];
 /// They are sources of skills already.
 const RESERVED: [&str; 5] = ["project", "drover", "user", "settings", "local"];
@@ -94,9 +98,9 @@ impl Bundle {
             bundle.servers.extend(Declared::all(&servers, &origin));
         }
         for hooks in documents(folder, "hooks/hooks.json", entries(&foreign, "hooks"))? {
-            let (hooks, faults) = Hook::read_all(&hooks, &Owner::Plugin(origin.variables.clone()));
+            let Hooks { hooks, warnings } = Hooks::read(&hooks, &bundle.hook_source());
             bundle.hooks.extend(hooks);
-            bundle.warnings.extend(faults);
+            bundle.warnings.extend(warnings);
         }
         let broken = bundle.servers.extract_if(.., |declared| declared.server.is_err());
         bundle.warnings.extend(broken.filter_map(|Declared { name, server, .. }| {
@@ -111,8 +115,40 @@ impl Bundle {
             Some(format!("MCP server {name}: {}", server.as_ref().ok()?.describe()))
         });
         let services = self.services.iter().map(|(name, service, _)| format!("service {name}: {}", service.describe()));
-        let hooks = self.hooks.iter().map(|hook| format!("hook for {:?}: {}", hook.moment, hook.command));
-        servers.chain(services).chain(hooks).collect()
+        let hooks = self.hooks.iter().filter_map(|hook| describe(hook, ""));
+        servers.chain(services).chain(hooks).chain(self.hooks_in_front_matter()).collect()
+    }
+
+    /// Stands for a plugin that cannot be read. It may have had a guard.
+    pub fn unreadable(name: &str, why: &str) -> Self {
+        let mut bundle = Self { name: name.to_owned(), ..Self::default() };
+        bundle.hooks = Hooks::unreadable(&bundle.hook_source(), why).hooks;
+        bundle
+    }
+
+    fn hook_source(&self) -> HookSource {
+        let name = format!("the plugin {}", self.name).trim_end().to_owned();
+        HookSource { name, placement: Placement::Server, folders: self.variables.clone() }
+    }
+
+    /// Describes the hooks of its skills and roles.
+    fn hooks_in_front_matter(&self) -> Vec<String> {
+        let kinds = [
+            ("skill", &self.skills, Wanted::Named(drover_skills::ENTRY.into())),
+            ("role", &self.roles, Wanted::Ending(vec![".md".into()])),
+        ];
+        let mut lines = Vec::new();
+        for (kind, places, wanted) in kinds {
+            let found =
+                gather(&Gather { places: places.clone(), wanted, most_bytes: MAX_FILE_BYTES, front_matter: true });
+            for file in found.files {
+                let declared = Document::parse(&file.bytes).ok().and_then(|document| front_matter_hooks(&document));
+                let owner = format!(" of the {kind} {}", command_name(&file).trim_end_matches(":skill"));
+                let hooks = Hooks::read(&declared.unwrap_or_default(), &self.hook_source()).hooks;
+                lines.extend(hooks.iter().filter_map(|hook| describe(hook, &owner)));
+            }
+        }
+        lines
     }
 
     pub fn provides(&self) -> Vec<String> {
@@ -132,6 +168,12 @@ impl Bundle {
         });
         skills.chain(files).collect()
     }
+}
+
+/// `None` for a hook that is not run.
+fn describe(hook: &Hook, owner: &str) -> Option<String> {
+    let env: String = hook.env.iter().map(|(name, value)| format!(" [with {name}={value:?}]")).collect();
+    Some(format!("hook for {:?}{owner}: {}{env}", hook.moment, hook.program.as_ref().ok()?))
 }
 
 /// The folders of the plugins that a marketplace holds, if it is one.

@@ -74,6 +74,10 @@ impl Plugins {
             Arc::new(Self { folder, fetcher, launcher, loaded: watch::Sender::default(), services: Mutex::default() });
         if let Err(error) = plugins.change(|_, _| Ok(())).await {
             tracing::warn!("{error}");
+            // Which plugins there are is unknown, and so are their guards.
+            let bundle = Bundle::unreadable("", &error.to_string());
+            let unknown = Loaded { bundle, folder_name: String::new(), error: Some(error.to_string()) };
+            plugins.loaded.send_replace([Arc::new(unknown)].into());
         }
         plugins
     }
@@ -253,7 +257,8 @@ impl Plugins {
             .map_err(|error| format!("{error}; install it again"))
             .and_then(|()| Bundle::read(&folder, &pin.name, &data));
         let error = read.as_ref().err().cloned();
-        let bundle = Bundle { name: pin.name.clone(), ..read.unwrap_or_default() };
+        let bundle =
+            Bundle { name: pin.name.clone(), ..read.unwrap_or_else(|why| Bundle::unreadable(&pin.name, &why)) };
         for (name, declared, origin) in bundle.services.iter().cloned() {
             services.push((folder_name.clone(), Running::start(name, declared, origin, self.launcher.clone())));
         }

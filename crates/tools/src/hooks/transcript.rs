@@ -1,4 +1,4 @@
-//! Calls and conversations as Claude Code spells them, which is what hooks are written for.
+//! A conversation as Claude Code records it, which is what a hook finds at `transcript_path`.
 
 use drover_protocol::{Event, EventData, Message, Part, Role, ToolOutcome};
 use serde_json::{Value, json};
@@ -6,35 +6,8 @@ use serde_json::{Value, json};
 use crate::Tools;
 
 const MAX_TRANSCRIPT: usize = 4 << 20;
-/// What Claude Code calls the tools, and their arguments.
-const TOOLS: [(&str, &str); 8] = [
-    ("shell", "Bash"),
-    ("read", "Read"),
-    ("write", "Write"),
-    ("edit", "Edit"),
-    ("grep", "Grep"),
-    ("glob", "Glob"),
-    ("fetch", "WebFetch"),
-    ("skill", "Skill"),
-];
-const ARGUMENTS: [(&str, &str); 3] = [("old", "old_string"), ("new", "new_string"), ("all", "replace_all")];
-
-pub(super) fn tool_name(own: &str) -> &str {
-    TOOLS.iter().find(|(name, _)| *name == own).map_or(own, |(_, foreign)| foreign)
-}
 
 impl Tools {
-    pub(super) fn foreign_input(&self, tool: &str, mut input: Value) -> Value {
-        if let (Some(fields), "read" | "write" | "edit") = (input.as_object_mut(), tool) {
-            let path = fields.remove("path").and_then(|path| Some(self.expand(path.as_str()?)));
-            fields.insert("file_path".into(), json!(path));
-            for (own, foreign) in ARGUMENTS {
-                fields.remove(own).map(|value| fields.insert(foreign.into(), value));
-            }
-        }
-        input
-    }
-
     /// A line of JSON for each message and result, the oldest first. `events` begin with the latest.
     pub(super) fn foreign_transcript(&self, events: &[Event]) -> String {
         let (mut lines, mut size) = (Vec::new(), 0);
@@ -71,8 +44,8 @@ impl Tools {
             Part::Text { text } => Some(json!({"type": "text", "text": text})),
             Part::Reasoning { text, .. } => Some(json!({"type": "thinking", "thinking": text})),
             Part::ToolCall(call) => {
-                let input = self.foreign_input(&call.name, serde_json::from_str(&call.arguments).unwrap_or(json!({})));
-                Some(json!({"type": "tool_use", "id": call.id, "name": tool_name(&call.name), "input": input}))
+                let seen = self.hook_call(&call.name, &serde_json::from_str(&call.arguments).unwrap_or(json!({})));
+                Some(json!({"type": "tool_use", "id": call.id, "name": seen.name, "input": seen.input}))
             }
             Part::Unknown => None,
         };

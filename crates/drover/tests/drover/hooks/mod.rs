@@ -1,9 +1,14 @@
 //! Hooks, by Claude Code's contract.
 
+mod calls;
+mod failures;
+mod outputs;
+mod sources;
+
 use drover_testkit::{Drover, Reply, assert_holds, say};
 use serde_json::{Value, json};
 
-use crate::{shell, started, warnings};
+use crate::{shell, started, text, warnings};
 
 fn hook(matcher: &str, command: &str) -> Value {
     json!({"matcher": matcher, "hooks": [{"type": "command", "command": command}]})
@@ -12,6 +17,39 @@ fn hook(matcher: &str, command: &str) -> Value {
 async fn trust(drover: &Drover, hooks: Value) {
     drover.write(".claude/settings.json", json!({"permissions": {}, "hooks": hooks}).to_string());
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+}
+
+/// A hook that denies every call that it is run for.
+const DENY: &str = "echo GUARDED >&2; exit 2";
+
+fn users_hooks(drover: &Drover, hooks: Value) {
+    drover.write("../home/.drover/hooks.json", json!({"hooks": hooks}).to_string());
+}
+
+fn auto() -> Value {
+    json!({"mode": "auto"})
+}
+
+fn run(command: &str) -> (&'static str, Value) {
+    ("shell", json!({"command": command}))
+}
+
+fn write(path: &str) -> (&'static str, Value) {
+    ("write", json!({"path": path, "content": "x"}))
+}
+
+fn outcomes(results: &[Value]) -> Vec<&str> {
+    results.iter().map(|result| text(&result["outcome"])).collect()
+}
+
+/// Makes calls of which one must ask, and denies that. Gives the title of the question.
+async fn asked(drover: &Drover, fields: Value, calls: &[(&str, Value)]) -> String {
+    let deny = async {
+        let pending = drover.pending().await;
+        assert_eq!(drover.resolve(&pending, json!({"decision": "deny"})).await.status, 200);
+        text(&pending["title"]).to_owned()
+    };
+    tokio::join!(drover.calls(fields, calls), deny).1
 }
 
 #[tokio::test]
@@ -69,7 +107,7 @@ async fn a_stop_hook_keeps_a_turn_going_but_not_for_ever_and_one_that_fails_only
     let once = r#"grep -q '"stop_hook_active":true' || echo '{"decision": "block", "reason": "RUN-THE-TESTS"}'"#;
     drover.write(
         "../home/.drover/hooks.json",
-        json!({"Stop": [hook("", once)], "PreToolUse": [slow], "SessionStart": [hook("", "true")]}).to_string(),
+        json!({"Stop": [slow, hook("", once)], "SessionStart": [hook("", "true")]}).to_string(),
     );
     drover.model.on("MARK", [say("early")]);
     drover.model.on("RUN-THE-TESTS", [shell("true"), say("late")]);
@@ -116,7 +154,7 @@ async fn a_projects_hook_cannot_carry_the_agent_out_of_the_sandbox() {
 
 /// A hook that keeps its input and its transcript in the workspace, under this name.
 fn keeper(name: &str) -> Value {
-    let path = r#"$(sed 's/^{"transcript_path":"//; s/","tool_use_id.*//; s/","stop_hook.*//'  "$to.json")"#;
+    let path = r#"$(sed 's/^{ "transcript_path":"//; s/","tool_use_id.*//; s/","stop_hook.*//'  "$to.json")"#;
     hook("", &format!(r#"to={name}; cat > "$to.json"; cp "{path}" "$to.jsonl""#))
 }
 

@@ -1,0 +1,133 @@
+//! Starting a hook: its command, its variables and its sandbox.
+
+use std::path::PathBuf;
+
+use drover_config::{Hook, HookProgram, Placement};
+use drover_exec::{Command, Outcome, Sandbox, Stdin};
+use drover_policy::{Action, Bounds, judge};
+use drover_protocol::{Mode, Variables, Verdict};
+use serde_json::Value;
+
+use super::{
+    reply::{Exit, Reply},
+    scripts::MAIN_CHECKOUT,
+};
+use crate::{Ground, Tools};
+
+/// Its stdin is the hook's, without the opening brace, on one line, and then the transcript. That goes into a file with no
+/// name, which no other session can read and no kill can leave behind. The hook runs even if the disk has no room for it.
+///
+/// The space after the brace makes the JSON a group that is never closed, for a shell. So one that is started without its
+/// script, as by `bash $UNSET`, stops at a syntax error before it expands any of the model's text.
+///
+/// The executor has one stream of output, so stderr is held back, and follows the mark. In a file, since a pipe would be
+/// kept open by any child that the hook leaves.
+const SCRIPT: &str = r#"said=$(mktemp) && exec 3>"$said" 4<"$said" && rm "$said" || exit
+kept=$(mktemp) && exec 5>"$kept" 6<"$kept" && rm "$kept" || exit
+kept=/proc/$$/fd/6; [ -r "$kept" ] || kept=/dev/fd/6
+DROVER_GIVEN=$(cat) || exit
+(printf '%s\n' "$DROVER_GIVEN" | tail -n +2 >&5) 2>/dev/null
+(printf '{ "transcript_path":"%s",' "$kept"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
+code=$?; printf '\036'; cat <&4; exit $code"#;
+const MARK: char = '\u{1e}';
+
+impl Tools {
+    /// `event` is the hook's input, an object with at least one field.
+    pub(super) async fn launch(&self, hook: &Hook, program: &HookProgram, event: &Value, transcript: &str) -> Reply {
+        let mut folders = hook.source.folders.clone();
+        folders.insert("CLAUDE_PROJECT_DIR".to_owned(), self.ground.root.display().to_string());
+        let is_on_server = hook.source.placement == Placement::Server && self.elsewhere.is_some();
+        let mut readable = Vec::new();
+        let mut to_run = program.clone();
+        if let Some(main) = self.extras.hooks.main_checkout.as_ref().filter(|_| !is_on_server) {
+            folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
+            to_run = self.with_scripts_of(main, program).await;
+            if to_run != *program {
+                readable.push(main.clone());
+            }
+        }
+        let sandbox = match hook.source.placement {
+            Placement::Session => self.hook_sandbox(program, readable).await,
+            Placement::Server => None,
+        };
+        let is_sandboxed = sandbox.is_some();
+        let script = match to_run {
+            HookProgram::Shell(script) => script,
+            HookProgram::Exec(words) => {
+                let words = words.iter().map(|word| substitute(word, &folders)).collect();
+                format!("exec {}", HookProgram::Exec(words))
+            }
+        };
+        let mut env = self.variables.clone();
+        env.extend(hook.env.clone());
+        env.extend(folders);
+        env.insert("DROVER_HOOK".to_owned(), script);
+        let command = Command {
+            session: self.session.to_string(),
+            script: SCRIPT.to_owned(),
+            cwd: if is_on_server { "/".into() } else { self.cwd.clone() },
+            env,
+            inherit: self.inherits || is_on_server,
+            input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
+            sandbox,
+            timeout: hook.timeout,
+        };
+        let executor = if is_on_server { &self.extras.local } else { &self.executor };
+        let exit = executor.run_to_end(command).await.map_err(|error| error.to_string()).and_then(exit_of);
+        // Before the reply cuts it short, since a secret that has been cut is no longer found.
+        let exit = exit.map(|exit| Exit { stderr: self.mask(&exit.stderr), ..exit });
+        let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
+        if let Some(why) = reply.failure.as_mut().filter(|_| is_sandboxed) {
+            why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
+        }
+        reply
+    }
+
+    /// What was trusted is the hook's text, and the agent can rewrite any script that this calls.
+    async fn hook_sandbox(&self, program: &HookProgram, mut readable: Vec<PathBuf>) -> Option<Sandbox> {
+        let command = program.to_string();
+        let bounds = Bounds { mode: self.ground.bounds.mode.max(Mode::Auto), ..self.ground.bounds.clone() };
+        let may_leave = judge(&[Action::Outside(command.clone())], &bounds).verdict == Verdict::Allow;
+        let ground = Ground { bounds, ..self.ground.clone() };
+        if !ground.confines() || may_leave {
+            return None;
+        }
+        readable.extend(self.users_scripts(program).await);
+        Some(ground.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
+    }
+}
+
+fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
+    match (outcome, output.split_once(MARK)) {
+        (Outcome::Exited { code, .. }, Some((stdout, stderr))) => {
+            Ok(Exit { code, stdout: stdout.to_owned(), stderr: stderr.to_owned() })
+        }
+        (Outcome::Exited { code, .. }, None) => Err(format!("it could not be started (exit code {code}): {output}")),
+        (Outcome::TimedOut { after }, _) => Err(format!("it took more than {after:?}")),
+        (other, _) => Err(crate::outcome::conclude(other).text),
+    }
+}
+
+/// Replaces each `${NAME}` of `folders`, as plain text. Anything else stays as it is written.
+fn substitute(word: &str, folders: &Variables) -> String {
+    let mut pieces = word.split("${");
+    let mut whole = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').and_then(|(name, rest)| Some((folders.get(name)?, rest))) {
+            Some((folder, rest)) => whole.extend([folder, rest]),
+            None => whole.extend(["${", piece]),
+        }
+    }
+    whole
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_placeholders_are_replaced_and_only_once() {
+        let folders = Variables::from([("A".to_owned(), "/x ${B}".to_owned()), ("B".to_owned(), "/y".to_owned())]);
+        assert_eq!(substitute("${A}/${B}:$A ${HOME} ${", &folders), "/x ${B}//y:$A ${HOME} ${");
+    }
+}
