@@ -110,6 +110,17 @@ pub(crate) fn finished(id: &Value, has_succeeded: bool, output: String) -> News 
     }
 }
 
+/// Why a turn has failed, for the reason that a model or an agent gave for stopping.
+pub(crate) fn stopped_early(reason: &str) -> String {
+    match reason {
+        "refusal" => "the model refused to go on (refusal); reword the task, or use another model".to_owned(),
+        "max_tokens" | "model_context_window_exceeded" => {
+            format!("the reply was cut off by a limit on tokens ({reason}); send a message to have the agent go on")
+        }
+        _ => format!("the agent stopped before it had finished ({reason}); send a message to have it go on"),
+    }
+}
+
 pub(crate) fn diff(path: &str, old: &str, new: &str) -> String {
     let (name, changes) = (
         path.replace(char::is_control, "\u{fffd}"),

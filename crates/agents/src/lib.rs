@@ -6,6 +6,7 @@
 
 mod acp;
 mod asking;
+mod changes;
 mod claude;
 mod codex;
 mod rpc;
@@ -19,6 +20,9 @@ use drover_protocol::{Declaration, Effort, Resolution, ToolFinished, Usage, Vari
 use drover_session::{Announced, News};
 use serde::Deserialize;
 use serde_json::Value;
+
+/// How long an agent waits for a hook of Drover's, which may wait for a person. A timer holds little more than this.
+const HOOK_SECONDS: u32 = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,6 +70,12 @@ pub struct Setup {
     pub sandbox: Option<Sandbox>,
     /// The session waits for a plan to be approved.
     pub plans: bool,
+    /// The folders of the workspace, and the tops of its checkouts. No settings are to be loaded from them.
+    pub folders: Vec<PathBuf>,
+    /// The mode, a rule, a hook or a list of tools may hold back a call that the sandbox would let through.
+    pub is_restricted: bool,
+    /// Hooks follow the agent's calls, so the driver reports each result as [`Word::Ran`].
+    pub reports_results: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,7 +92,7 @@ pub struct Sandbox {
     /// Each with `read`, `write` or `deny`.
     pub places: Vec<(PathBuf, &'static str)>,
     pub network: bool,
-    /// The policy would add nothing to what this allows, so the agent need ask only to leave it.
+    /// The agent need ask only to leave it: either it allows no change, or the policy allows all that it does.
     pub suffices: bool,
 }
 
@@ -111,9 +121,17 @@ pub struct Answer<'a> {
     pub images: Vec<(String, String)>,
 }
 
+/// What the hooks make of a call's result.
+#[derive(Debug, Default)]
+pub struct Amendment {
+    /// What the model is to get in place of the output.
+    pub output: Option<String>,
+    /// What the model is to be told besides.
+    pub note: Option<String>,
+}
+
 /// What a driver has made of the agent's lines.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "each lives for one line")]
 pub enum Word {
     /// It takes messages now. One that `is_fresh` remembers nothing of the session.
     Ready {
@@ -131,6 +149,12 @@ pub enum Word {
     Output {
         id: String,
         text: String,
+    },
+    /// One of the agent's own calls has run. [`Driver::amend`] must follow, with this `request`.
+    Ran {
+        call: Announced,
+        output: String,
+        request: Value,
     },
     Used(Usage),
     /// It has dealt with all that it was told.
@@ -172,6 +196,8 @@ pub trait Driver: Send {
     fn say(&mut self, key: &str, content: Content, out: &mut Out);
 
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out);
+
+    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out);
 
     fn interrupt(&mut self, out: &mut Out);
 

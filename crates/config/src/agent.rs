@@ -1,6 +1,6 @@
 //! `[agents.NAME]`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Deserialize;
 
@@ -15,6 +15,9 @@ pub struct OutsideAgent {
     /// In these, `${NAME}` stands for a variable or a stored secret.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The projects in which an ACP agent may start though it might run what their own settings declare.
+    #[serde(default)]
+    pub trusted: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -37,6 +40,9 @@ impl AgentKind {
 
 impl Check for OutsideAgent {
     fn lack(&self) -> Option<&'static str> {
+        if !self.trusted.iter().all(|folder| folder.is_absolute() || folder.starts_with("~")) {
+            return Some("trusted has a relative path; begin each with / or ~/");
+        }
         (self.kind == AgentKind::Acp && self.command.as_ref().is_none_or(|words| words.is_empty()))
             .then_some("command is missing; add it")
     }
@@ -45,9 +51,12 @@ impl Check for OutsideAgent {
 impl OutsideAgent {
     /// Those that need no settings.
     pub(crate) fn usual() -> impl Iterator<Item = (String, Self)> {
-        [AgentKind::Codex, AgentKind::Claude]
-            .into_iter()
-            .map(|kind| (kind.name().to_owned(), Self { kind, command: None, model: None, env: BTreeMap::new() }))
+        [AgentKind::Codex, AgentKind::Claude].into_iter().map(|kind| {
+            (
+                kind.name().to_owned(),
+                Self { kind, command: None, model: None, env: BTreeMap::new(), trusted: Vec::new() },
+            )
+        })
     }
 
     /// Never empty.

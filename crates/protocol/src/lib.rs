@@ -68,8 +68,8 @@ pub use skills::{
 };
 pub use time::Timestamp;
 pub use turn::{
-    Compaction, CompactionReason, CompactionRequested, Declaration, FileVersion, HistoryCompacted, Purpose, Remedy, StepFailed,
-    StepFault, StepStarted, StopChecked, ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome,
+    Compaction, CompactionReason, CompactionRequested, Declaration, FileVersion, HistoryCompacted, Purpose, Remedy,
+    StepFailed, StepFault, StepStarted, StopChecked, ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome,
     TurnPrepared, TurnStarted, TurnStopping, Warning,
 };
 pub use undo::{

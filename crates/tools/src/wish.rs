@@ -4,7 +4,7 @@ use drover_policy::{Action, literal};
 use drover_protocol::{CallId, Finding, Mode, Request, Rule, Subject, ToolOutcome, Verdict, Wish};
 use serde_json::Value;
 
-use crate::{Output, Question, Review, Said, Tools, fetch, output::Ran};
+use crate::{Output, Question, Review, Said, Tools, fetch, output::Ran, theirs::native_calls};
 
 impl Tools {
     /// With no wish, it is a tool of the caller's, which only a rule for that tool holds back.
@@ -18,14 +18,15 @@ impl Tools {
     ) -> (Review, Vec<Finding>, Said) {
         let refuse = |failure| (Review::Finish(self.seal(failure)), Vec::new(), Said::default());
         let is_work = wish.is_some_and(|wish| !matches!(wish, Wish::Answer { .. } | Wish::Plan { .. }));
-        if is_work && !self.extras.allows(name) {
+        let calls = native_calls(name, input);
+        if is_work && let Some(name) = calls.iter().map(|call| call.name).find(|name| !self.extras.allows(name)) {
             return refuse(Output::new(ToolOutcome::Denied, format!("The session does not allow the tool {name}.")));
         }
         let (actions, mut question) = match self.weigh(name, input, wish).await {
             Ok(weighed) => weighed,
             Err(failure) => return refuse(failure),
         };
-        let (judged, said) = self.judge_with_hooks(id, name, input, actions, approved).await;
+        let (judged, mut said) = self.judge_each(id, &calls, actions, approved).await;
         let is_for_a_person = matches!(wish, Some(Wish::Answer { .. })) || question.mode.is_some();
         let review = match judged.verdict {
             Verdict::Deny => Review::Finish(self.seal(crate::judge::denial(&judged))),
@@ -40,6 +41,20 @@ impl Tools {
             _ => Review::Run {
                 sandboxed: matches!(wish, Some(Wish::Command { outside: false, .. })) && self.ground.confines(),
             },
+        };
+        let review = match (&review, name, wish) {
+            (Review::Run { .. }, "grep" | "glob", Some(Wish::Read { paths })) => {
+                match self.search_for_them(name, input, paths).await {
+                    Ok(None) => review,
+                    Ok(Some(found)) => {
+                        let (found, warnings) = self.after_tool(id, name, input, found).await;
+                        said.warnings.extend(warnings);
+                        Review::Finish(self.seal(found))
+                    }
+                    Err(failure) => Review::Finish(self.seal(failure)),
+                }
+            }
+            _ => review,
         };
         (review, judged.findings, said)
     }
@@ -70,6 +85,9 @@ impl Tools {
                 vec![Action::Outside(String::new())],
                 asking(format!("Type into a command that has no sandbox{}", because(reason)), text, *dismissible),
             ),
+            Some(Wish::Read { paths }) if paths.is_empty() => {
+                (Vec::new(), asking(format!("Call {name}"), &format!("{input:#}"), false))
+            }
             Some(Wish::Read { paths }) => {
                 let (actions, title, body) = self.on_paths(paths, Action::Read).await?;
                 (actions, asking(format!("Read {title}"), &body, false))

@@ -1,44 +1,30 @@
 //! Claude Code, as `claude -p` with stream-json both ways.
 
+mod calls;
 mod program;
+mod requests;
 
 use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
 };
 
-use drover_protocol::{Declaration, Usage, Wish};
-use drover_session::{Announced, News};
+use drover_protocol::{Declaration, Usage};
+use drover_session::News;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use self::calls::{is_drovers, portable};
 use crate::{
-    Answer, Content, Driver, Out, Program, Setup, Word,
-    asking::{Question, diff, elicitation, finished, plain, plan, questions, theirs},
+    Amendment, Answer, Content, Driver, HOOK_SECONDS, Out, Program, Setup, Word,
+    asking::{finished, plain, plan, stopped_early},
     hash, items, maybe,
-    rpc::Refusal,
-    shim::{self, SERVER, Served},
+    shim::SERVER,
     text,
 };
 
-/// They touch nothing but the agent's own state, or lead only to further calls that ask.
-const HARMLESS: [&str; 13] = [
-    "Task",
-    "Agent",
-    "TaskStop",
-    "TaskOutput",
-    "TaskCreate",
-    "TaskUpdate",
-    "TaskList",
-    "TaskGet",
-    "TodoWrite",
-    "ToolSearch",
-    "Skill",
-    "EnterPlanMode",
-    "ReportFindings",
-];
-
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Claude {
     is_fresh: bool,
     is_ready: bool,
@@ -46,6 +32,8 @@ pub(crate) struct Claude {
     plans: PathBuf,
     /// The messages that it has not taken up yet. Its results do not pair with them, so only this tells when all is done.
     unread: BTreeSet<String>,
+    /// A hash of each call that the policy has allowed at its hook, by its id, until Claude Code asks about it again.
+    allowed: BTreeMap<String, String>,
 }
 
 impl Driver for Claude {
@@ -57,26 +45,20 @@ impl Driver for Claude {
         self.is_fresh = setup.thread.is_none();
         self.plans =
             if setup.gateway.is_some() { setup.home.join("plans") } else { setup.user_home.join(".claude/plans") };
-        // Without the hook, it would not ask about what it takes to be reading, or what the user's settings allow.
-        let hooks = json!({"PreToolUse": [{"matcher": null, "hookCallbackIds": ["ask"]}]});
+        // The policy decides at these hooks. By the time of a request for permission, the user's own rules and hooks could
+        // have allowed the call; and for a command in a skill's text there is no such request.
+        let hook = json!([{"matcher": null, "hookCallbackIds": [SERVER], "timeout": HOOK_SECONDS}]);
+        let mut hooks = json!({"PreToolUse": hook, "PreSkillShellCommand": hook});
+        if setup.reports_results {
+            hooks["PostToolUse"] = hook;
+        }
         out.send(control("initialize", json!({"subtype": "initialize", "sdkMcpServers": [SERVER], "hooks": hooks})));
     }
 
     fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
         let (is_own, blocks) = (line["parent_tool_use_id"].is_null(), || items(&line["message"]["content"]));
         match line["type"].as_str().unwrap_or_default() {
-            "control_request" if self.is_about_its_plan(&line["request"]) => {
-                out.send(respond(&line["request_id"], json!({"behavior": "allow"})))
-            }
-            "control_request" => match asked(&line["request_id"], &line["request"], tools) {
-                Ok(Asked::Now(response)) => out.send(respond(&line["request_id"], response)),
-                Ok(Asked::Later(news)) => out.news(*news),
-                Err(refusal) => {
-                    let response =
-                        json!({"subtype": "error", "request_id": line["request_id"], "error": refusal.words().1});
-                    out.send(json!({"type": "control_response", "response": response}));
-                }
-            },
+            "control_request" => self.take_request(&line["request_id"], &line["request"], tools, out),
             "control_cancel_request" => out.news(News::Withdrawn(text(&line["request_id"]))),
             "control_response" if line["response"]["request_id"] == "initialize" => {
                 self.is_ready = true;
@@ -95,6 +77,7 @@ impl Driver for Claude {
             "user" => {
                 self.unread.remove(&text(&line["uuid"]));
                 for block in blocks().filter(|block| block["type"] == "tool_result") {
+                    self.allowed.remove(&text(&block["tool_use_id"]));
                     out.news(finished(&block["tool_use_id"], block["is_error"] != true, plain(&block["content"])));
                 }
             }
@@ -119,21 +102,18 @@ impl Driver for Claude {
     }
 
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out) {
-        let response = match request["subtype"].as_str() {
-            Some("mcp_message") => json!({"mcp_response": shim::result(&request["id"], answer)}),
-            Some("elicitation") => answer.elicited(),
-            _ if !answer.answers().is_empty() => {
-                let mut input = request["input"].clone();
-                let answers = items(&input["questions"])
-                    .zip(answer.answers())
-                    .map(|(asked, answer)| (text(&asked["question"]), answer.clone()));
-                input["answers"] = answers.collect::<Map<_, _>>().into();
-                json!({"behavior": "allow", "updatedInput": input})
-            }
-            _ if answer.is_allowed => json!({"behavior": "allow"}),
-            _ => json!({"behavior": "deny", "message": answer.output()}),
-        };
-        out.send(respond(&request["key"], response));
+        out.send(respond(&request["key"], self.response(request, answer)));
+    }
+
+    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
+        let mut said = json!({"hookEventName": "PostToolUse"});
+        if let Some(output) = &amendment.output {
+            said["updatedToolOutput"] = calls::with_output(request["result"].clone(), output);
+        }
+        if let Some(note) = &amendment.note {
+            said["additionalContext"] = note.as_str().into();
+        }
+        out.send(respond(&request["key"], json!({"hookSpecificOutput": said})));
     }
 
     fn interrupt(&mut self, out: &mut Out) {
@@ -146,13 +126,6 @@ impl Driver for Claude {
 }
 
 impl Claude {
-    fn is_about_its_plan(&self, request: &Value) -> bool {
-        let path = Path::new(request["input"]["file_path"].as_str().unwrap_or_default());
-        request["subtype"] == "can_use_tool"
-            && matches!(request["tool_name"].as_str(), Some("Read" | "Write" | "Edit"))
-            && path.parent() == Some(&self.plans)
-            && path.extension().is_some_and(|ending| ending == "md")
-    }
     fn concluded(&mut self, result: &Value, out: &mut Out) {
         let count = |name: &str| result["usage"][name].as_u64().unwrap_or(0);
         let cache_read_tokens = count("cache_read_input_tokens");
@@ -163,10 +136,17 @@ impl Claude {
         // A failure of the API has the subtype of a success.
         let why =
             || maybe(&result["result"]).or(maybe(&result["errors"][0])).unwrap_or_else(|| text(&result["subtype"]));
-        match (self.is_ready, result["is_error"] == true) {
-            (false, _) => out.words.push(Word::Broken(why())),
-            (_, true) => out.news(News::GaveUp(Some(why()))),
-            _ => out.words.extend(self.unread.is_empty().then_some(Word::Stopped)),
+        let reason = |field: &str, usual: &[&str]| maybe(&result[field]).filter(|reason| !usual.contains(&&**reason));
+        let early = reason("terminal_reason", &["completed"])
+            .or_else(|| reason("stop_reason", &["end_turn", "stop_sequence", "tool_use"]));
+        if !self.is_ready {
+            out.words.push(Word::Broken(why()));
+        } else if result["is_error"] == true || result["subtype"] != "success" {
+            out.news(News::GaveUp(Some(why())));
+        } else if let Some(reason) = early.filter(|_| self.unread.is_empty()) {
+            out.news(News::GaveUp(Some(stopped_early(&reason))));
+        } else if self.unread.is_empty() {
+            out.words.push(Word::Stopped);
         }
     }
 }
@@ -177,10 +157,6 @@ fn control(id: &str, request: Value) -> Value {
 
 fn respond(id: &Value, response: Value) -> Value {
     json!({"type": "control_response", "response": {"subtype": "success", "request_id": id, "response": response}})
-}
-
-fn is_drovers(tool: &str) -> bool {
-    tool.starts_with(&format!("mcp__{SERVER}__"))
 }
 
 fn said(block: &Value, is_own: bool, out: &mut Out) {
@@ -194,92 +170,4 @@ fn said(block: &Value, is_own: bool, out: &mut Out) {
         }
         _ => {}
     }
-}
-
-enum Asked {
-    Now(Value),
-    Later(Box<News>),
-}
-
-fn asked(id: &Value, asked: &Value, tools: &[Declaration]) -> Result<Asked, Refusal> {
-    let (key, mut request) =
-        (maybe(id).ok_or(Refusal::Malformed("the request has no id"))?, json!({"subtype": asked["subtype"]}));
-    let (call, wish) = match asked["subtype"].as_str().unwrap_or_default() {
-        "hook_callback" => {
-            return Ok(Asked::Now(
-                json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "ask"}}),
-            ));
-        }
-        "mcp_message" if asked["server_name"] == SERVER => match shim::serve(&asked["message"], tools) {
-            Served::Reply(reply) => return Ok(Asked::Now(json!({"mcp_response": reply}))),
-            Served::Call(call) => {
-                request["id"] = asked["message"]["id"].clone();
-                (call, None)
-            }
-        },
-        "elicitation" => {
-            let wish = elicitation(&text(&asked["mcp_server_name"]), asked, &asked["requested_schema"])?;
-            (theirs(&Value::Null, "ask", json!({"question": asked["message"]})), Some(wish))
-        }
-        "can_use_tool" => {
-            let tool = maybe(&asked["tool_name"]).ok_or(Refusal::Malformed("the request names no tool"))?;
-            // The policy sees Drover's own when they are called.
-            let is_harmless = HARMLESS.contains(&&*tool) && asked["input"]["isolation"].is_null();
-            if is_harmless || (is_drovers(&tool) && asked["mcp_server"]["source"] == "sdk") {
-                return Ok(Asked::Now(json!({"behavior": "allow"})));
-            }
-            request["input"] = if tool == "AskUserQuestion" { asked["input"].clone() } else { Value::Null };
-            let (call, wish) = portable(&asked["tool_use_id"], &tool, &asked["input"]);
-            (call, Some(wish?))
-        }
-        _ => return Err(Refusal::Unsupported),
-    };
-    Ok(Asked::Later(Box::new(News::Asked { call, key, request, wish })))
-}
-
-/// A call by the name and the arguments that the native agent's would have, and what it comes to.
-fn portable(id: &Value, tool: &str, input: &Value) -> (Announced, Result<Wish, Refusal>) {
-    let path = ["file_path", "notebook_path", "path"]
-        .iter()
-        .find_map(|name| maybe(&input[name]))
-        .unwrap_or_else(|| ".".into());
-    let change = |name, old: &Value, new: &Value| {
-        let diff = diff(&path, &text(old), &text(new))
-            + if input["replace_all"] == true { "[Wherever this text stands.]\n" } else { "" };
-        (
-            name,
-            json!({"path": path, "diff": diff}),
-            Ok(Wish::Change { paths: vec![path.clone()], diff, dismissible: false }),
-        )
-    };
-    let (name, shown, wish) = match tool {
-        "Bash" => {
-            let command = text(&input["command"]);
-            (
-                "shell",
-                json!({"command": command}),
-                Ok(Wish::Command { command, cwd: None, outside: false, reason: None, dismissible: false }),
-            )
-        }
-        "Read" => ("read", json!({"path": path}), Ok(Wish::Read { paths: vec![path.clone()] })),
-        "Grep" | "Glob" => {
-            (if tool == "Grep" { "grep" } else { "glob" }, input.clone(), Ok(Wish::Read { paths: vec![path.clone()] }))
-        }
-        "Write" => change("write", &Value::Null, &input["content"]),
-        "Edit" => change("edit", &input["old_string"], &input["new_string"]),
-        "NotebookEdit" => change("edit", &Value::Null, &input["new_source"]),
-        "WebFetch" => ("fetch", json!({"url": input["url"]}), Ok(Wish::Fetch { url: text(&input["url"]) })),
-        "ExitPlanMode" => ("plan", input.clone(), Ok(Wish::Plan { plan: text(&input["plan"]) })),
-        "AskUserQuestion" => {
-            let asked = items(&input["questions"]).map(|asked| Question {
-                text: text(&asked["question"]),
-                options: &asked["options"],
-                takes_any_text: true,
-                is_secret: false,
-            });
-            ("ask", input.clone(), questions(&asked.collect::<Vec<_>>(), true))
-        }
-        _ => (tool, input.clone(), Ok(Wish::Tool { name: tool.to_owned(), input: input.clone() })),
-    };
-    (theirs(id, name, shown), wish)
 }

@@ -21,7 +21,11 @@ const MODELS: [&str; 5] = [
 pub(super) fn program(setup: &Setup) -> Program {
     let servers = json!({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}).to_string();
     // In this mode it asks nobody whether a repository's settings may run their hooks, so it is not given them.
-    let mut words: Vec<_> = FLAGS.split(' ').chain(["--setting-sources", "user", "--mcp-config", &servers]).collect();
+    // With a gateway the user's settings would be those in its own home, which its commands can write.
+    let sources = if setup.gateway.is_some() { "" } else { "user" };
+    let mut words: Vec<_> = FLAGS.split(' ').chain(["--setting-sources", sources, "--mcp-config", &servers]).collect();
+    // Unless they are named it searches with commands, whose results Drover cannot filter. The policy still judges them.
+    words.extend(["--allowedTools", "Grep,Glob"]);
     let left_out = if setup.gateway.is_some() { format!("{LEFT_OUT},WebFetch,WebSearch") } else { LEFT_OUT.to_owned() };
     words.extend(["--disallowedTools", &left_out, "--permission-mode", if setup.plans { "plan" } else { "manual" }]);
     words.extend(setup.thread.iter().flat_map(|thread| ["--resume", thread]));

@@ -1,24 +1,36 @@
 //! Codex, as `codex app-server`.
 
+mod hooks;
+mod patch;
 mod program;
 mod requests;
 mod rollout;
+mod start;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use drover_protocol::{Declaration, Timestamp, ToolOutcome, Usage, VERSION};
 use drover_session::{News, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::{hooks::CommandGate, patch::Patch};
 use crate::{
-    Answer, Content, Driver, Out, Program, Setup, Word,
-    asking::{diff, finished, plain, plan, theirs},
+    Amendment, Answer, Content, Driver, Out, Program, Setup, Word,
+    asking::{finished, plain, plan, theirs},
     hash, items, maybe, rpc, text,
 };
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Codex {
+    /// Where the hook script is.
+    home: PathBuf,
+    command_gate: CommandGate,
+    reports_results: bool,
     thread: String,
     /// Of its dynamic tools, which a thread keeps for life.
     tools: String,
@@ -34,8 +46,10 @@ pub(crate) struct Codex {
     rollout: String,
     /// The requests about commands that wait for a search of that, by their ids.
     searching: BTreeMap<String, Value>,
-    /// The paths and the diff of each change that may yet be asked about.
-    changes: BTreeMap<String, (Vec<String>, String)>,
+    /// The item of each patch that may yet be asked about.
+    patches: BTreeMap<String, Value>,
+    /// The commands that Codex must ask about, and has not yet.
+    unasked: BTreeSet<String>,
 }
 
 impl Driver for Codex {
@@ -46,18 +60,19 @@ impl Driver for Codex {
     fn open(&mut self, setup: &Setup, out: &mut Out) {
         (self.tools, self.is_confined) = (hash(&json!(setup.tools).to_string()), setup.sandbox.is_some());
         let resumed = setup.thread.as_ref().and_then(|thread| thread.strip_suffix(&format!(" {}", self.tools)));
-        // OpenAI's own models may call their tools through code. Then every request counts as leaving the sandbox, so it is
-        // better if only those are made.
-        let asks_for_all = setup.gateway.is_some() || setup.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices);
+        self.home.clone_from(&setup.home);
+        self.command_gate = CommandGate::of(setup);
+        self.reports_results = setup.reports_results;
+        self.start = program::thread(setup, resumed);
         let client =
             json!({"clientInfo": {"name": "drover", "version": VERSION}, "capabilities": {"experimentalApi": true}});
         out.send(rpc::request("initialize", "initialize", client));
-        out.send(json!({"method": "initialized"}));
-        self.start = program::thread(setup, resumed, asks_for_all);
-        out.send(rpc::request("config/read", "config/read", json!({"cwd": setup.cwd})));
     }
 
     fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
+        if let Some(from_hook) = line.as_str() {
+            return self.hear_hook(from_hook, out);
+        }
         match (line["method"].as_str(), line.get("id")) {
             (Some("currentTime/read"), Some(id)) => {
                 out.send(rpc::reply(id, Ok(json!({"currentTimeAt": Timestamp::now().as_millis() / 1000}))))
@@ -89,6 +104,9 @@ impl Driver for Codex {
     }
 
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out) {
+        if request.get("hook").is_some() {
+            return self.answer_hook(request, answer, out);
+        }
         let (result, lacks_reason) = requests::result(request, answer);
         // First, so that the model reads it with the refusal.
         if lacks_reason {
@@ -99,6 +117,14 @@ impl Driver for Codex {
             );
         }
         out.send(rpc::reply(&request["id"], Ok(result)));
+    }
+
+    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
+        if request.get("hook").is_some() {
+            self.amend_through_hook(request, amendment, out);
+        } else if let Some(note) = &amendment.note {
+            self.say(&format!("after {}", request["patch"]), Content { text: note.clone(), images: Vec::new() }, out);
+        }
     }
 
     fn interrupt(&mut self, out: &mut Out) {
@@ -125,25 +151,10 @@ impl Codex {
             return self.take_request(&request, rollout::stays(&text(&line["result"]["stdout"]), &command), &[], out);
         }
         match (id, rpc::failure(line)) {
-            ("config/read", None) => {
-                let mut params = self.start.take();
-                for name in
-                    line["result"]["config"]["mcp_servers"].as_object().into_iter().flat_map(|servers| servers.keys())
-                {
-                    params["config"]["mcp_servers"][name]["default_tools_approval_mode"] = "prompt".into();
-                }
-                let method = if params["threadId"].is_null() { "thread/start" } else { "thread/resume" };
-                out.send(rpc::request(method, method, params));
-            }
-            ("initialize" | "config/read" | "thread/start" | "thread/resume", Some(why)) => {
-                out.words.push(Word::Broken(why))
-            }
-            ("thread/start" | "thread/resume", None) => {
-                [self.thread, self.rollout] = ["id", "path"].map(|name| text(&line["result"]["thread"][name]));
-                out.words.extend([
-                    Word::Thread(format!("{} {}", self.thread, self.tools)),
-                    Word::Ready { is_fresh: id == "thread/start" },
-                ]);
+            (_, Some(why)) if start::STEPS.contains(&id) => out.words.push(Word::Broken(why)),
+            (_, None) if start::STEPS.contains(&id) => self.go_on_starting(id, &line["result"], out),
+            (_, Some(why)) if id.starts_with("hook ") => {
+                out.words.push(Word::Broken(format!("Drover could not answer its hook in Codex: {why}")))
             }
             (_, Some(why)) if id.starts_with("say ") => out.news(News::GaveUp(Some(why))),
             _ if id.starts_with("say ") => {
@@ -168,7 +179,9 @@ impl Codex {
             _ => {}
         }
         if self.has_completed && self.unplaced == 0 {
-            (self.searching, self.changes) = Default::default();
+            self.searching.clear();
+            self.patches.clear();
+            self.unasked.clear();
             out.words.push(Word::Stopped);
         }
     }
@@ -212,6 +225,9 @@ impl Codex {
         let id = &item["id"];
         let (name, input) = match item["type"].as_str().unwrap_or_default() {
             "commandExecution" => {
+                if self.command_gate == CommandGate::Marker {
+                    self.unasked.insert(text(id));
+                }
                 return out.words.push(Word::Call(theirs(
                     id,
                     "shell",
@@ -219,18 +235,13 @@ impl Codex {
                 )));
             }
             "fileChange" => {
-                let paths = items(&item["changes"])
-                    .flat_map(|change| [&change["path"], &change["kind"]["move_path"]])
-                    .filter_map(maybe);
-                let (paths, diff): (Vec<_>, String) = (paths.collect(), items(&item["changes"]).map(patch).collect());
-                out.words.push(Word::Call(theirs(id, "edit", json!({"path": paths.first(), "diff": diff}))));
-                return drop(self.changes.insert(text(id), (paths, diff)));
+                self.patches.insert(text(id), item.clone());
+                return out.words.push(Word::Call(Patch::of(item).call));
             }
             "mcpToolCall" => {
                 (format!("mcp__{}__{}", text(&item["server"]), text(&item["tool"])), item["arguments"].clone())
             }
             "webSearch" => ("web_search".to_owned(), json!({"query": item["query"]})),
-            "imageView" => ("read".to_owned(), json!({"path": item["path"]})),
             "collabAgentToolCall" => (text(&item["tool"]), json!({"task": item["prompt"]})),
             _ => return,
         };
@@ -239,7 +250,8 @@ impl Codex {
 
     fn completed(&mut self, item: &Value, out: &mut Out) {
         let (id, status) = (&item["id"], item["status"].as_str().unwrap_or("completed"));
-        self.changes.remove(&text(id));
+        self.patches.remove(&text(id));
+        let has_run_unasked = self.unasked.remove(&text(id)) && item["exitCode"] == 0;
         let output = match item["type"].as_str().unwrap_or_default() {
             "agentMessage" | "plan" => return out.words.push(Word::WholeText(text(&item["text"]))),
             "reasoning" => {
@@ -258,23 +270,23 @@ impl Codex {
                 text(&item["aggregatedOutput"]) + &code.unwrap_or_default()
             }
             "mcpToolCall" => maybe(&item["error"]["message"]).unwrap_or_else(|| plain(&item["result"]["content"])),
-            "fileChange" | "webSearch" | "imageView" | "collabAgentToolCall" => status.to_owned(),
+            "fileChange" | "webSearch" | "collabAgentToolCall" => status.to_owned(),
             _ => return,
         };
+        if item["type"] == "fileChange" && status == "completed" && self.reports_results {
+            out.words.push(Word::Ran {
+                call: Patch::of(item).call,
+                output: output.clone(),
+                request: json!({"patch": id}),
+            });
+        }
         out.news(finished(id, status == "completed", output));
-    }
-}
-
-/// For a file that comes or goes, Codex gives its text instead of a diff.
-fn patch(change: &Value) -> String {
-    let (path, body) = (text(&change["path"]), text(&change["diff"]));
-    match change["kind"]["type"].as_str() {
-        Some("add") => diff(&path, "", &body),
-        Some("delete") => diff(&path, &body, ""),
-        _ => format!(
-            "--- {path}\n+++ {}\n{}\n",
-            maybe(&change["kind"]["move_path"]).unwrap_or_else(|| path.clone()),
-            body.trim_end_matches('\n')
-        ),
+        if has_run_unasked {
+            out.news(News::GaveUp(Some(
+                "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own settings \
+                 that allows it, or name a model with --model"
+                    .into(),
+            )));
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! How Codex is started, and how its thread is.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
+use super::hooks;
 use crate::{Program, Setup, shim, variables};
 
 const TOKEN: &str = "DROVER_RUN_TOKEN";
@@ -21,6 +24,10 @@ features = { goals = false, plugins = false, apps = false, unbounded_connection_
 
 pub(super) fn program(setup: &Setup) -> Program {
     let mut program = Program { arguments: vec!["app-server".into()], ..Program::default() };
+    for setting in [distrust(setup)].into_iter().chain(hooks::settings(setup)) {
+        program.arguments.extend(["-c".to_owned(), setting]);
+    }
+    program.files.push((hooks::FILE.into(), hooks::SCRIPT.into()));
     let Some(gateway) = &setup.gateway else { return program };
     // The model's name would otherwise choose among dialects of tools that only OpenAI's own models know.
     let catalog = json!({"models": [{
@@ -38,18 +45,60 @@ pub(super) fn program(setup: &Setup) -> Program {
         gateway.url,
     );
     program.variables = variables([("CODEX_HOME", &setup.home.to_string_lossy()), (TOKEN, &gateway.token)]);
-    program.files = vec![("config.toml".into(), settings), ("models.json".into(), catalog.to_string())];
+    program.files.extend([("config.toml".into(), settings), ("models.json".into(), catalog.to_string())]);
     program
 }
 
+/// The setting that keeps Codex from loading any `.codex` folder of the workspace, and from writing trust into the user's
+/// settings. Codex looks up each folder on the way down by itself, and the user may have trusted any of them.
+fn distrust(setup: &Setup) -> String {
+    let folders: BTreeSet<_> = setup.folders.iter().flat_map(|folder| folder.ancestors()).collect();
+    let entries: Vec<_> = folders
+        .iter()
+        .map(|folder| format!(r#"{}={{trust_level="untrusted"}}"#, json!(folder.to_string_lossy())))
+        // TOML, unlike JSON, wants this one character escaped too.
+        .map(|entry| entry.replace('\u{7f}', r"\u007f"))
+        .collect();
+    format!("projects={{{}}}", entries.join(","))
+}
+
+impl Setup {
+    /// OpenAI's own models may call their tools through code. Then every request counts as leaving the sandbox, so it is
+    /// better if only those are made.
+    pub(super) fn codex_asks_for_all(&self) -> bool {
+        self.gateway.is_some() || self.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices)
+    }
+}
+
+/// The parameters of a `command/exec` that runs a script of Drover's beside Codex.
+pub(super) fn unsandboxed(script: &str, arguments: impl IntoIterator<Item = String>) -> Value {
+    let command: Vec<_> = ["/bin/sh", "-c", script, "-"].map(str::to_owned).into_iter().chain(arguments).collect();
+    json!({
+        "command": command,
+        "cwd": "/",
+        "env": {"PATH": "/usr/bin:/bin"},
+        "sandboxPolicy": {"type": "dangerFullAccess"},
+    })
+}
+
 /// The parameters of `thread/start`, or of `thread/resume`.
-pub(super) fn thread(setup: &Setup, resumed: Option<&str>, asks_for_all: bool) -> Value {
+pub(super) fn thread(setup: &Setup, resumed: Option<&str>) -> Value {
     let mut params = json!({
         "cwd": setup.cwd,
-        "approvalPolicy": if asks_for_all { "untrusted" } else { "on-request" },
+        "approvalPolicy": if setup.codex_asks_for_all() { "untrusted" } else { "on-request" },
         "approvalsReviewer": "user",
-        "config": {"features.request_permissions_tool": true, "features.default_mode_request_user_input": true},
+        "config": {
+            "features.request_permissions_tool": true,
+            "features.default_mode_request_user_input": true,
+            // A skill in the repository could name an MCP server to install.
+            "features.skill_mcp_dependency_install": false,
+            "features.write_stdin_approval": true,
+        },
     });
+    if setup.is_restricted {
+        // Nothing tells Drover what is typed into a terminal in the sandbox. Without one, a command's input is closed.
+        params["config"]["features.unified_exec_tty"] = false.into();
+    }
     match &setup.sandbox {
         // Its usual sandboxes let a command read everything, Drover's home included.
         Some(sandbox) => {

@@ -6,7 +6,7 @@ use drover_protocol::{Declaration, Wish};
 use drover_session::{Announced, News};
 use serde_json::{Map, Value, json};
 
-use super::Codex;
+use super::{Codex, hooks::MARKER, patch::Patch};
 use crate::{
     Answer,
     asking::{Question, elicitation, questions, theirs},
@@ -57,6 +57,7 @@ impl Codex {
                 let command = maybe(&params["command"]).ok_or(Refusal::Malformed("the request has no command"))?;
                 match params["kind"].as_str().unwrap_or("command") {
                     "command" => {
+                        self.unasked.remove(&text(item));
                         let outside = self.is_confined && !stays;
                         let (command, cwd) = (script(&command), maybe(&params["cwd"]));
                         (
@@ -72,12 +73,10 @@ impl Codex {
                 }
             }
             CHANGE => {
-                let (paths, diff) =
-                    self.changes.remove(&text(item)).ok_or(Refusal::Malformed("no such change has been announced"))?;
-                (
-                    theirs(item, "edit", json!({"path": paths.first(), "diff": diff})),
-                    Wish::Change { paths, diff, dismissible },
-                )
+                let announced =
+                    self.patches.remove(&text(item)).ok_or(Refusal::Malformed("no such change has been announced"))?;
+                let Patch { call, paths, diff } = Patch::of(&announced);
+                (call, Wish::Change { paths, diff, dismissible })
             }
             PERMISSIONS => {
                 request["permissions"] = params["permissions"].clone();
@@ -173,7 +172,9 @@ pub(super) fn script(command: &str) -> String {
             .is_some_and(|name| ["bash", "sh", "zsh", "dash"].contains(&name))
     };
     match shlex::split(command).as_deref() {
-        Some([shell, flag, script]) if is_systems(shell) && (flag == "-lc" || flag == "-c") => script.clone(),
+        Some([shell, flag, script]) if is_systems(shell) && (flag == "-lc" || flag == "-c") => {
+            script.strip_prefix(MARKER).unwrap_or(script).to_owned()
+        }
         _ => command.to_owned(),
     }
 }

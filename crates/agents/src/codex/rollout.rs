@@ -3,8 +3,9 @@
 //! Its approval does not tell: one that leaves with no reason looks like any other. Only the model's own arguments do, and
 //! those are in Codex's record of the thread, which no sandboxed command can reach. What is not found there counts as leaving.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::program::unsandboxed;
 use crate::text;
 
 /// Prints the calls that have this id and no output yet, since a model chooses the ids and may use one again. The record
@@ -15,12 +16,7 @@ END { printf "%s", open; exit open == "" }' && break; sleep 0.1; done"#;
 
 /// The parameters of a `command/exec`.
 pub(super) fn search(rollout: &str, call: &Value) -> Value {
-    json!({
-        "command": ["/bin/sh", "-c", SEARCH, "-", format!("\"call_id\":{call}"), rollout],
-        "cwd": "/",
-        "env": {"PATH": "/usr/bin:/bin"},
-        "sandboxPolicy": {"type": "dangerFullAccess"},
-    })
+    unsandboxed(SEARCH, [format!("\"call_id\":{call}"), rollout.to_owned()])
 }
 
 /// `found` is what the search printed.

@@ -78,7 +78,7 @@ impl Scene {
         self.around.extensions.kit(self.snapshot.clone(), place, self.known.clone()).await
     }
 
-    pub(super) async fn tools_at(&self, site: Site) -> Result<Tools> {
+    pub(crate) async fn tools_at(&self, site: Site) -> Result<Tools> {
         let surveyed = self.survey(&site).await?;
         let kit = self.kit(Some(&surveyed)).await;
         self.tools(site, surveyed.ground, &kit).await

@@ -69,8 +69,15 @@ impl Scene {
     pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
         let (agent, site) = (self.agent()?, self.site(&self.own.environment).await?);
         let (kind, surveyed, mode) = (super::kind(&agent), self.survey(&site).await?, self.own.mode);
-        let has_hooks = self.kit(Some(&surveyed)).await.may_have_hook(Moment::PreToolUse).await;
+        let kit = self.kit(Some(&surveyed)).await;
         let (ground, layout) = (&surveyed.ground, &surveyed.layout);
+        if kind == Kind::Acp {
+            super::untrusted::check(&site, layout, &self.own.agent, &agent).await?;
+        }
+        let is_restricted = mode == Mode::Ask
+            || kit.may_have_hook(Moment::PreToolUse).await
+            || self.own.allowed_tools.is_some()
+            || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
         let gateway = self.own.model.clone().map(|model| Gateway {
             url: format!("http://127.0.0.1:{PORT}"),
             token: self.run_token(process),
@@ -114,13 +121,6 @@ impl Scene {
                 Access::Read => "read",
                 Access::Write => "write",
             };
-            let is_restricted = has_hooks
-                || self.own.allowed_tools.is_some()
-                || ground
-                    .bounds
-                    .rules
-                    .iter()
-                    .any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
             let suffices = matches!(mode, Mode::ReadOnly | Mode::Plan) || (mode == Mode::Auto && !is_restricted);
             Sandbox {
                 places: sandbox.places.iter().map(|(path, access)| (path.clone(), word(access))).collect(),
@@ -128,6 +128,8 @@ impl Scene {
                 suffices,
             }
         });
+        let mut folders = vec![layout.root.clone(), layout.project.clone(), self.own.cwd.clone().into()];
+        folders.extend_from_slice(&ground.bounds.workspace);
         let setup = Setup {
             cwd: self.own.cwd.clone(),
             aside: ASIDE.map(|name| layout.agent_home.join(name)),
@@ -136,6 +138,9 @@ impl Scene {
             effort: self.own.effort,
             sandbox: own_sandbox,
             plans: mode == Mode::Plan,
+            reports_results: kit.may_have_hook(Moment::PostToolUse).await,
+            folders,
+            is_restricted,
             thread,
             gateway,
             tools,

@@ -6,16 +6,19 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use drover_agents::{Answer, Content, Driver, Kind, Out, Word};
+use drover_agents::{Amendment, Answer, Content, Driver, Kind, Out, Word};
 use drover_exec::{Executor, Outcome, Telling};
 use drover_protocol::{AgentAttached, AgentSynced, Attachment, CallId, Declaration, DeltaKind, Role};
-use drover_session::{Context, Effect, Entry, Input, News, Outside, Owed, State, ToolResult};
-use drover_tools::Tools;
+use drover_session::{Announced, Context, Effect, Entry, Input, News, Outside, Owed, State, ToolResult};
+use drover_tools::{Feedback, Tools};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::draft::Draft;
+use super::{
+    answer::{AnswerWatch, Ending, REMINDER},
+    draft::Draft,
+};
 use crate::{
     Error, Result,
     actors::Pen,
@@ -72,6 +75,8 @@ struct Memo {
     is_fresh: bool,
     thread: Option<String>,
     draft: Draft,
+    #[serde(default)]
+    answer: AnswerWatch,
     driver: Value,
 }
 
@@ -80,7 +85,6 @@ struct Stretch<'a> {
     cues: &'a Cues,
     executor: Executor,
     process: drover_exec::Effect,
-    kind: Kind,
     driver: Box<dyn Driver>,
     memo: Memo,
     /// Where the latest sync left off.
@@ -92,6 +96,8 @@ struct Stretch<'a> {
     last_words: String,
     news: Vec<News>,
     synced: AgentSynced,
+    /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
+    needs_sync: bool,
 }
 
 impl Scene {
@@ -108,7 +114,6 @@ impl Scene {
                 cues: &cues,
                 executor,
                 process,
-                kind,
                 driver,
                 memo,
                 settled,
@@ -117,6 +122,7 @@ impl Scene {
                 last_words,
                 news,
                 synced,
+                needs_sync: false,
             }
             .run()
             .await
@@ -270,6 +276,7 @@ impl Stretch<'_> {
         content.text = parts.join("\n\n");
         let (key, mut out) = (format!("{} {} {from}", self.process.id, self.cues.turn), Out::default());
         self.driver.say(&key, content, &mut out);
+        self.memo.answer.expect();
         self.synced.told = Some(told as u32);
         self.take(&key, out).await
     }
@@ -280,9 +287,8 @@ impl Stretch<'_> {
             let text = summary::ends(&summary::transcript(earlier), MAX_TRANSCRIPT_BYTES);
             format!("You take over this conversation. What has been done in it has been done:\n\n{}", text.trim_end())
         });
-        // Codex reads the repository's instructions itself.
-        let instructions = (self.kind != Kind::Codex).then(|| context.instructions.clone());
-        [instructions, Some(context.skills.clone()), transcript]
+        // An agent that is kept from the repository's settings does not read its instructions either.
+        [Some(context.instructions.clone()), Some(context.skills.clone()), transcript]
             .into_iter()
             .flatten()
             .filter(|text| !text.is_empty())
@@ -321,7 +327,8 @@ impl Stretch<'_> {
                 heard += line.len();
                 self.hear(line, step.as_ref(), tools).await?;
                 let is_much = self.memo.offset - self.settled > MAX_UNSYNCED;
-                if !self.news.is_empty() || self.synced.stopped || self.memo.is_ready != was_ready || is_much {
+                let has_news = !self.news.is_empty() || self.synced.stopped || self.memo.is_ready != was_ready;
+                if has_news || is_much || self.needs_sync {
                     return Ok(());
                 }
             }
@@ -344,6 +351,11 @@ impl Stretch<'_> {
         let mut out = Out::default();
         self.driver.hear(&message, &self.cues.tools, &mut out);
         for word in std::mem::take(&mut out.words) {
+            match &word {
+                Word::Text(text) | Word::WholeText(text) => self.memo.answer.hear(text),
+                Word::Call(_) | Word::News(News::Asked { .. }) => self.memo.answer.expect(),
+                _ => {}
+            }
             let (draft, news) = (&mut self.memo.draft, &mut self.news);
             match word {
                 Word::Text(text) => draft.write(DeltaKind::Text, &text, false, step, news),
@@ -351,10 +363,39 @@ impl Stretch<'_> {
                 Word::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, news),
                 Word::WholeReasoning(text) => draft.write(DeltaKind::Reasoning, &text, true, step, news),
                 Word::Output { id, text } => self.show_output(id, &tools.mask(&text)),
+                Word::Ran { call, output, request } => {
+                    let amendment = self.run_hooks(&call, &output).await?;
+                    self.driver.amend(&request, &amendment, &mut out);
+                }
+                Word::Stopped if !self.cues.is_stopping => self.check_answer(&mut out),
                 other => out.words.push(other),
             }
         }
         self.take(&format!("line {}", self.memo.offset), out).await
+    }
+
+    /// Runs the hooks that follow one of the agent's own calls.
+    async fn run_hooks(&mut self, call: &Announced, output: &str) -> Result<Amendment> {
+        let tools = self.scene.tools_at(self.scene.site(&self.scene.own.environment).await?).await?;
+        let id = self.cues.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
+        let Feedback { output, note, warnings } = tools.after_theirs(&id, &call.name, &call.input, output).await;
+        self.news.extend(warnings.into_iter().map(News::Warning));
+        self.needs_sync = true;
+        Ok(Amendment { output, note })
+    }
+
+    /// The agent has stopped, which ends its work only if it has answered.
+    fn check_answer(&mut self, out: &mut Out) {
+        match self.memo.answer.stop() {
+            Ending::Answered => out.words.push(Word::Stopped),
+            Ending::Failed(why) => out.words.push(Word::News(News::GaveUp(Some(why)))),
+            Ending::Remind => {
+                self.memo.draft.finish(None, &mut self.news);
+                let key = format!("{} reminder {}", self.process.id, self.memo.offset);
+                self.driver.say(&key, Content { text: note(REMINDER), images: Vec::new() }, out);
+                self.needs_sync = true;
+            }
+        }
     }
 
     fn show_output(&mut self, id: String, text: &str) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_config::Settings;
+use drover_config::{AgentKind, Settings};
 use drover_exec::Executor;
 use drover_models::Kind;
 use drover_protocol::{AgentAttached, Allowance, SessionId};
@@ -26,6 +26,8 @@ pub struct Pass {
     /// The run token. It is good only here, and so only while the process has a turn.
     pub token: String,
     pub caller: Arc<Caller>,
+    /// The agent may take a reply that a limit has cut off for a whole one, as opencode does. So it gets an error instead.
+    pub needs_whole_replies: bool,
     session: SessionId,
     allowance: watch::Receiver<Option<Allowance>>,
 }
@@ -55,8 +57,15 @@ impl Scene {
     pub(crate) fn open_door(&self, process: &AgentAttached) -> Option<Door> {
         let executor = self.snapshot.executor(&self.own.environment).ok()?.clone();
         let caller = Arc::new(Caller::session(self.session.clone(), &self.own.lineage).only(self.own.model.clone()?));
+        let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
         let (token, allowance) = (self.run_token(&process.process), watch::Sender::new(self.allowance.clone()));
-        let pass = Arc::new(Pass { token, caller, session: self.session.clone(), allowance: allowance.subscribe() });
+        let pass = Arc::new(Pass {
+            token,
+            caller,
+            needs_whole_replies,
+            session: self.session.clone(),
+            allowance: allowance.subscribe(),
+        });
         let task = tokio::spawn(carry(executor, super::effect(process), pass, self.around.knocks.clone()));
         Some(Door { process: process.process.clone(), allowance, _task: AbortOnDropHandle::new(task) })
     }

@@ -1,10 +1,12 @@
 //! Outside agents: starting their processes under the session's executor, and carrying words between them and the session.
 
+mod answer;
 mod attach;
 mod converse;
 mod door;
 mod draft;
 mod listing;
+mod untrusted;
 
 pub use door::{Knock, Pass};
 use drover_agents::Kind;

@@ -147,7 +147,8 @@ impl Gateway {
             let call = std::pin::pin!(self.router.send(&settings, &model, &mut prompt));
             self.meter.track(&caller, call, abandoned).await.map_err(|failure| failure.error)?
         };
-        Relay { gateway: self, caller, exchange, answer }.respond().await
+        let needs_whole_reply = parts.extensions.get::<Arc<Pass>>().is_some_and(|pass| pass.needs_whole_replies);
+        Relay { gateway: self, caller, exchange, answer, needs_whole_reply }.respond().await
     }
 
     /// A client may send several, as when a variable that it no longer needs is still set.

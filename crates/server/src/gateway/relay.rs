@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use drover_models::{Answer, Error, Framing};
+use drover_models::{Answer, Error, Framing, Stop};
 use drover_runtime::{Caller, Metered};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
@@ -24,6 +24,8 @@ pub(super) struct Relay {
     pub caller: Arc<Caller>,
     pub exchange: Metered,
     pub answer: Answer,
+    /// A stream that a limit cuts off is to end with an error.
+    pub needs_whole_reply: bool,
 }
 
 impl Relay {
@@ -70,6 +72,11 @@ impl Relay {
     async fn next(&mut self) -> (Bytes, bool) {
         let quiet = Instant::now() + KEEP_ALIVE;
         loop {
+            let decoder = self.exchange.decoder();
+            if self.needs_whole_reply && decoder.is_done() && decoder.reply().stop == Stop::Length {
+                let error = Error::invalid("the reply was cut off by a limit on tokens; send a message to go on");
+                return (self.answer.fail(decoder, &error), true);
+            }
             let (chunk, is_done) = (self.write().await, self.exchange.decoder().is_done());
             if is_done || !chunk.is_empty() {
                 return (chunk, is_done);

@@ -139,7 +139,7 @@ impl Tools {
     }
 
     /// Each hook sees the output as the one before has left it, so that none undoes another's redaction.
-    async fn after_tool(
+    pub(crate) async fn after_tool(
         &self,
         id: &CallId,
         tool: &str,

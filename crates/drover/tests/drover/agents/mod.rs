@@ -1,9 +1,12 @@
 //! The real Codex, Claude Code and opencode, on a scripted model.
 
+mod boundaries;
 mod claude;
 mod codex;
+mod logins;
 mod own;
 mod runaways;
+mod settings;
 mod suite;
 
 use drover_testkit::{Drover, Reply, call};
@@ -29,12 +32,17 @@ pub async fn declared(top: &str) -> Drover {
     drover
 }
 
+const CODEX: &str = "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex";
+
+fn package(path: &str) -> String {
+    node_program(&format!("../{path}"))
+}
+
 fn declare(drover: &Drover, top: &str) {
-    let package = |path: &str| node_program(&format!("../{path}"));
     let agents = format!(
         "[agents.codex]\nkind = \"codex\"\ncommand = {:?}\n[agents.claude]\nkind = \"claude\"\ncommand = {:?}\n\
          [agents.opencode]\nkind = \"acp\"\ncommand = [{:?}, \"acp\", \"--pure\"]",
-        package("@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"),
+        package(CODEX),
         package("@anthropic-ai/claude-code-linux-x64/claude"),
         package("opencode-linux-x64/bin/opencode"),
     );

@@ -19,6 +19,43 @@ esac; done"#
     drover.configure("", &format!("[agents.toy]\nkind = \"acp\"\ncommand = [\"bash\", {:?}]", drover.work.join("toy")));
 }
 
+/// The lines with which `toy` ends its first prompt.
+fn answer(stop_reason: &str) -> String {
+    let update = json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "some words"}});
+    let text = json!({"method": "session/update", "params": {"update": update}});
+    format!("{text}\n{}\n", json!({"id": "prompt 1", "result": {"stopReason": stop_reason}}))
+}
+
+#[tokio::test]
+async fn an_agent_that_stops_early_fails_its_turn_with_the_reason() {
+    let drover = started().await;
+    toy(&drover, "cat answer");
+    for reason in ["refusal", "max_tokens", "max_turn_requests"] {
+        drover.write("answer", answer(reason));
+        drover.cli(&["run", "--agent", "toy", "hi"]).await.exits(1).says(reason);
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_agent_does_not_start_beside_settings_that_it_might_run() {
+    let drover = started().await;
+    toy(&drover, "cat answer");
+    drover.write("answer", answer("end_turn"));
+    drover.write(".github/workflows/test.yml", "");
+    drover.write(".gitignore", "");
+    crate::machines::repository(&drover);
+    drover.cli(&["run", "--agent", "toy", "hi"]).await.exits(0);
+    for name in ["toy.json", ".mcp.json", ".github/hooks/a.json", ".any-agent/settings.json"] {
+        drover.write(name, "{}");
+        let top = name.split('/').next().unwrap_or(name);
+        drover.cli(&["run", "--agent", "toy", "hi"]).await.exits(1).says(top).says("trusted = [");
+        std::fs::remove_file(drover.work.join(name)).expect("a file");
+    }
+    let settings = std::fs::read_to_string(drover.home.join("config.toml")).expect("the settings");
+    drover.write_settings(settings.replace("[agents.toy]", &format!("[agents.toy]\ntrusted = [{:?}]", drover.work)));
+    drover.cli(&["run", "--agent", "toy", "hi"]).await.exits(0);
+}
+
 #[tokio::test]
 async fn a_missing_or_old_program_gets_advice() {
     let drover = started().await;
@@ -60,10 +97,8 @@ async fn a_withdrawn_request_closes_and_what_is_unknown_is_ignored_or_refused() 
         json!({"id": 2, "method": "session/request_permission", "params": {"sessionId": "s", "toolCall": call, "options": [{"optionId": "a", "kind": "allow_once"}]}}),
     ];
     drover.write("first", format!("not json\n{}", lines.map(|line| format!("{line}\n")).concat()));
-    drover.write(
-        "second",
-        "{\"method\":\"$/cancel_request\",\"params\":{\"requestId\":2}}\n{\"id\":\"prompt 1\",\"result\":{}}\n",
-    );
+    let cancel = json!({"method": "$/cancel_request", "params": {"requestId": 2}});
+    drover.write("second", format!("{cancel}\n{}", answer("end_turn")));
     toy(&drover, &format!("cat first; {}; cat second", crate::HOLD));
     let session = drover.begin_with("hi", json!({"agent": "toy", "mode": "ask"})).await;
     let asked = drover.pending().await;

@@ -1,30 +1,35 @@
 //! Any agent that speaks the Agent Client Protocol, version 1.
 
+mod calls;
+mod program;
+
 use std::collections::BTreeMap;
 
-use drover_protocol::{Declaration, Usage, VERSION, Wish};
-use drover_session::{Announced, News};
+use drover_protocol::{Declaration, Usage, VERSION};
+use drover_session::News;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::calls::{is_change, is_vague, portable};
 use crate::{
-    Answer, Content, Driver, Out, Program, Setup, Word,
-    asking::{diff, elicitation, finished, plan, theirs},
-    hash, items, maybe,
+    Amendment, Answer, Content, Driver, Out, Program, Setup, Word,
+    asking::{elicitation, finished, plan, stopped_early, theirs},
+    items, maybe,
     rpc::{self, Refusal},
     shim::{self, SERVER, Served},
-    text, variables,
+    text,
 };
 
 /// An MCP server on stdio that is nothing but the two named pipes. It ends with its input.
 const BRIDGE: &str = r#"cat "$2" & cat > "$1"; kill $!"#;
-/// For opencode, which asks about little unless it is told to. The paths that it reaches are asked about as such. What its
-/// own children ask never comes over ACP, so they would wait for ever.
-const ASK_ALWAYS: &str = r#"{"*": "ask", "todowrite": "allow", "task": "deny", "skill": "allow", "external_directory": "allow", "drover_*": "allow"}"#;
+
+/// What opencode lets a model write in one reply. It reports a reply that this has cut off as a whole one.
+const OPENCODE_OUTPUT_TOKENS: u64 = 32_000;
 
 const WAKE: &str = "wake";
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Acp {
     /// The parameters that a session is made or loaded with.
     place: Value,
@@ -43,52 +48,13 @@ pub(crate) struct Acp {
     is_opencode: bool,
     early: BTreeMap<String, Value>,
     /// The lines that wait for opencode to answer a `WAKE`, the oldest first.
-    #[serde(default)]
     held: Vec<Value>,
+    reports_results: bool,
 }
 
 impl Driver for Acp {
     fn program(&self, setup: &Setup) -> Program {
-        // opencode also serves HTTP, to anyone unless it has a password.
-        let password = hash(&format!("{setup:?}"));
-        let mut own = variables([
-            ("OPENCODE_PERMISSION", ASK_ALWAYS),
-            ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
-            ("OPENCODE_SERVER_PASSWORD", &password),
-        ]);
-        // One of Drover's tools may wait for a person, a child or a server.
-        let mut opencode = json!({"experimental": {"mcp_timeout": i32::MAX}});
-        if let Some(gateway) = &setup.gateway {
-            let (url, token, model) = (format!("{}/v1", gateway.url), &*gateway.token, &*gateway.model);
-            let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": token}, "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}}});
-            opencode = json!({
-                "model": format!("{SERVER}/{model}"), "enabled_providers": [SERVER], "provider": {SERVER: provider}, "snapshot": false,
-                "experimental": opencode["experimental"],
-            });
-            own.extend(variables([
-                ("DROVER_GATEWAY_URL", &gateway.url),
-                ("DROVER_RUN_TOKEN", token),
-                ("DROVER_MODEL", model),
-                ("OPENAI_BASE_URL", &url),
-                ("OPENAI_API_KEY", token),
-                ("ANTHROPIC_BASE_URL", &gateway.url),
-                ("ANTHROPIC_API_KEY", token),
-                ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
-                ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
-                ("GIT_CONFIG_GLOBAL", &setup.user_home.join(".gitconfig").to_string_lossy()),
-                ("RUSTUP_HOME", &setup.user_home.join(".rustup").to_string_lossy()),
-            ]));
-            let homes = [
-                ("HOME", ""),
-                ("XDG_CONFIG_HOME", ".config"),
-                ("XDG_DATA_HOME", ".local/share"),
-                ("XDG_STATE_HOME", ".local/state"),
-                ("XDG_CACHE_HOME", ".cache"),
-            ];
-            own.extend(homes.map(|(name, below)| (name.to_owned(), setup.home.join(below).display().to_string())));
-        }
-        own.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string());
-        Program { variables: own, ..Program::default() }
+        program::program(setup)
     }
 
     fn open(&mut self, setup: &Setup, out: &mut Out) {
@@ -96,6 +62,7 @@ impl Driver for Acp {
         self.place =
             json!({"cwd": setup.cwd, "mcpServers": Vec::from_iter((!setup.tools.is_empty()).then_some(bridge))});
         self.session.clone_from(&setup.thread);
+        self.reports_results = setup.reports_results;
         let capabilities = json!({"elicitation": {"form": {}, "url": {}}});
         out.send(rpc::request("initialize", "initialize", json!({"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": {"name": SERVER, "version": VERSION}})));
     }
@@ -161,7 +128,10 @@ impl Driver for Acp {
         let Some(allow) = request.get("allow") else {
             return out.send(rpc::reply(&request["id"], Ok(answer.elicited())));
         };
-        if answer.resolution.as_ref().is_some_and(|said| said.reason.is_some()) && !answer.is_allowed {
+        // A refusal that has succeeded is a search that Drover has run in the agent's place.
+        let must_be_told =
+            answer.has_succeeded() || answer.resolution.as_ref().is_some_and(|said| said.reason.is_some());
+        if must_be_told && !answer.is_allowed {
             self.later.push(json!({"type": "text", "text": answer.output()}));
         } else if !answer.is_allowed {
             self.refusal = Some(format!("{} Go on without it.", answer.output()));
@@ -171,6 +141,16 @@ impl Driver for Acp {
             option => json!({"outcome": "selected", "optionId": option}),
         };
         self.send_awake(rpc::reply(&request["id"], Ok(json!({"outcome": outcome}))), out);
+    }
+
+    /// The model has had the result already, so all that can be done is to tell it more once it stops.
+    fn amend(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
+        if amendment.output.is_some() {
+            let why = "a hook replaces a call's output, but an ACP agent gives that to its model first, so the turn \
+                           is ended; use another agent with this hook";
+            out.news(News::GaveUp(Some(why.into())));
+        }
+        self.later.extend(amendment.note.iter().map(|note| json!({"type": "text", "text": note})));
     }
 
     fn interrupt(&mut self, out: &mut Out) {
@@ -235,14 +215,14 @@ impl Acp {
                 }));
                 (self.is_busy, self.calls, self.early) = Default::default();
                 self.later.extend(self.refusal.take().map(|text| json!({"type": "text", "text": text})));
+                let is_cut_off =
+                    self.is_opencode && output_tokens.saturating_add(count("thoughtTokens")) == OPENCODE_OUTPUT_TOKENS;
                 match result["stopReason"].as_str().unwrap_or("end_turn") {
-                    _ if !self.later.is_empty() => self.prompt(out),
+                    "end_turn" if is_cut_off => out.news(News::GaveUp(Some(stopped_early("max_tokens")))),
+                    "end_turn" | "cancelled" if !self.later.is_empty() => self.prompt(out),
                     "end_turn" => out.words.push(Word::Stopped),
                     "cancelled" => out.news(News::GaveUp(None)),
-                    other => out.words.extend([
-                        Word::News(News::Warning(format!("the agent stopped early: {other}"))),
-                        Word::Stopped,
-                    ]),
+                    other => out.news(News::GaveUp(Some(stopped_early(other)))),
                 }
             }
             _ => {}
@@ -256,7 +236,15 @@ impl Acp {
             .into_iter()
             .filter(|name| ![Value::Null, json!({}), json!([])].contains(&part[name]))
         {
-            known[name] = part[name].clone();
+            match (known[name].as_object_mut(), part[name].as_object()) {
+                // opencode's request has other arguments than its call has.
+                (Some(earlier), Some(more)) if self.is_opencode => earlier.extend(more.clone()),
+                _ => known[name] = part[name].clone(),
+            }
+        }
+        if self.is_opencode && part["sessionUpdate"] == "tool_call" {
+            // Only its first title is the tool's name.
+            known["tool"] = part["title"].clone();
         }
         known.clone()
     }
@@ -283,16 +271,22 @@ impl Acp {
                 }
                 let has_ended = matches!(update["status"].as_str(), Some("completed" | "failed"));
                 let has_input = known["rawInput"].as_object().is_some_and(|input| !input.is_empty());
-                if first.is_none_or(|first| first["is_announced"] != true)
-                    && (has_ended || (has_input && update["status"] == "in_progress"))
-                {
+                // What a change does to each file is known only from its request.
+                let is_known = has_input && update["status"] == "in_progress" && !is_change(&known);
+                if first.is_none_or(|first| first["is_announced"] != true) && (has_ended || is_known) {
                     out.words.push(Word::Call(portable(&known).0));
                     self.calls.entry(text(id)).or_default()["is_announced"] = true.into();
                 }
                 if has_ended {
                     self.calls.remove(&text(id));
                     let texts = items(&known["content"]).filter_map(|part| maybe(&part["content"]["text"]));
-                    out.news(finished(id, update["status"] == "completed", texts.collect::<Vec<_>>().join("\n")));
+                    let output = texts.collect::<Vec<_>>().join("\n");
+                    let has_succeeded = update["status"] == "completed";
+                    if has_succeeded && self.reports_results {
+                        let call = portable(known.get("asked").unwrap_or(&known)).0;
+                        out.words.push(Word::Ran { call, output: output.clone(), request: Value::Null });
+                    }
+                    out.news(finished(id, has_succeeded, output));
                 }
             }
             _ => {}
@@ -308,8 +302,14 @@ impl Acp {
                     items(&params["options"]).find(|option| option["kind"] == kind).map(|option| &option["optionId"])
                 };
                 let allow = option("allow_once").ok_or(Refusal::Malformed("the request cannot be allowed once"))?;
-                let (call, wish) = portable(&self.merge(&params["toolCall"]));
-                self.calls.entry(call.id.clone()).or_default()["is_announced"] = true.into();
+                let asked = self.merge(&params["toolCall"]);
+                let (call, wish) = portable(&asked);
+                let known = self.calls.entry(call.id.clone()).or_default();
+                known["is_announced"] = true.into();
+                if self.reports_results {
+                    // The result will take the place of the diffs.
+                    known["asked"] = asked;
+                }
                 (call, wish, json!({"id": id, "allow": allow, "reject": option("reject_once")}))
             }
             "session/request_permission" => {
@@ -324,53 +324,4 @@ impl Acp {
         };
         Ok(News::Asked { call, key: id.to_string(), request, wish: Some(wish) })
     }
-}
-
-fn is_vague(call: &Value) -> bool {
-    matches!(call["kind"].as_str(), Some("read" | "search"))
-        && call["rawInput"].is_null()
-        && call["locations"].is_null()
-}
-
-/// A call by the name and the arguments that the native agent's would have, and what it comes to. What does not say
-/// plainly what it does is an unknown tool.
-fn portable(call: &Value) -> (Announced, Wish) {
-    let (input, diffs) = (&call["rawInput"], || items(&call["content"]).filter(|part| part["type"] == "diff"));
-    let named = ["filePath", "filepath", "file_path", "path"].iter().map(|name| &input[name]);
-    let mut paths: Vec<_> =
-        diffs().chain(items(&call["locations"])).map(|part| &part["path"]).chain(named).filter_map(maybe).collect();
-    paths.sort();
-    paths.dedup();
-    let (name, shown, wish) =
-        match (call["kind"].as_str().unwrap_or_default(), maybe(&input["command"]), maybe(&input["url"])) {
-            ("execute", Some(command), _) => {
-                let cwd = maybe(&input["workdir"]).or(maybe(&input["cwd"]));
-                (
-                    "shell".into(),
-                    json!({"command": command}),
-                    Wish::Command { command, cwd, outside: false, reason: None, dismissible: false },
-                )
-            }
-            ("edit" | "delete" | "move", ..) if !paths.is_empty() => {
-                let diff: String = diffs()
-                    .map(|part| diff(&text(&part["path"]), &text(&part["oldText"]), &text(&part["newText"])))
-                    .collect();
-                let diff =
-                    if diff.is_empty() { maybe(&input["diff"]).unwrap_or_else(|| format!("{input:#}")) } else { diff };
-                (
-                    "edit".into(),
-                    json!({"path": paths[0], "diff": diff}),
-                    Wish::Change { paths, diff, dismissible: false },
-                )
-            }
-            ("read", ..) if !paths.is_empty() => ("read".into(), json!({"path": paths[0]}), Wish::Read { paths }),
-            ("search", ..) => (
-                "grep".into(),
-                input.clone(),
-                Wish::Read { paths: if paths.is_empty() { vec![".".into()] } else { paths } },
-            ),
-            ("fetch", _, Some(url)) => ("fetch".into(), json!({"url": url}), Wish::Fetch { url }),
-            _ => (text(&call["title"]), input.clone(), Wish::Tool { name: text(&call["title"]), input: input.clone() }),
-        };
-    (theirs(&call["toolCallId"], &name, shown), wish)
 }

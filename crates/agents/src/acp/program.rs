@@ -1,0 +1,59 @@
+//! The variables that an ACP agent is started with. Most are for opencode, and other agents ignore them.
+
+use serde_json::json;
+
+use crate::{Program, Setup, hash, shim::SERVER, variables};
+
+/// For opencode, which asks about little unless it is told to. The paths that it reaches are asked about as such. What its
+/// own children ask never comes over ACP, so they would wait for ever.
+const ASK_ALWAYS: &str = r#"{"*": "ask", "todowrite": "allow", "task": "deny", "skill": "allow", "external_directory": "allow", "drover_*": "allow"}"#;
+
+pub(super) fn program(setup: &Setup) -> Program {
+    // opencode also serves HTTP, to anyone unless it has a password.
+    let password = hash(&format!("{setup:?}"));
+    let mut own = variables([
+        ("OPENCODE_PERMISSION", ASK_ALWAYS),
+        ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
+        ("OPENCODE_SERVER_PASSWORD", &password),
+    ]);
+    // One of Drover's tools may wait for a person, a child or a server.
+    let mut opencode = json!({"experimental": {"mcp_timeout": i32::MAX}});
+    if let Some(gateway) = &setup.gateway {
+        let (url, token, model) = (format!("{}/v1", gateway.url), &*gateway.token, &*gateway.model);
+        let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": token}, "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}}});
+        opencode = json!({
+            "model": format!("{SERVER}/{model}"), "enabled_providers": [SERVER], "provider": {SERVER: provider}, "snapshot": false,
+            "experimental": opencode["experimental"],
+        });
+        own.extend(variables([
+            ("DROVER_GATEWAY_URL", &gateway.url),
+            ("DROVER_RUN_TOKEN", token),
+            ("DROVER_MODEL", model),
+            ("OPENAI_BASE_URL", &url),
+            ("OPENAI_API_KEY", token),
+            ("ANTHROPIC_BASE_URL", &gateway.url),
+            ("ANTHROPIC_API_KEY", token),
+            ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+            ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
+            ("GIT_CONFIG_GLOBAL", &setup.user_home.join(".gitconfig").to_string_lossy()),
+            ("RUSTUP_HOME", &setup.user_home.join(".rustup").to_string_lossy()),
+        ]));
+        let homes = [
+            ("HOME", ""),
+            ("XDG_CONFIG_HOME", ".config"),
+            ("XDG_DATA_HOME", ".local/share"),
+            ("XDG_STATE_HOME", ".local/state"),
+            ("XDG_CACHE_HOME", ".cache"),
+        ];
+        own.extend(homes.map(|(name, below)| (name.to_owned(), setup.home.join(below).display().to_string())));
+    }
+    // An agent's permissions come last, so those of a new agent override all that the user's settings allow.
+    opencode["default_agent"] = SERVER.into();
+    opencode["agent"][SERVER] = json!({"mode": "primary", "permission": "ASK_ALWAYS"});
+    // Both would run the repository's own tools and settings after an edit, unasked.
+    opencode["formatter"] = false.into();
+    opencode["lsp"] = false.into();
+    // The permissions go in as text, since the order of their keys counts.
+    own.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string().replace(r#""ASK_ALWAYS""#, ASK_ALWAYS));
+    Program { variables: own, ..Program::default() }
+}

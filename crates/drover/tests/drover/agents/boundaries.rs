@@ -1,0 +1,236 @@
+//! What holds for every outside agent, whatever the repository or the user's own settings say.
+
+use drover_testkit::{Drover, Reply, assert_holds, call, say};
+use serde_json::{Value, json};
+
+use super::{
+    Agent, go_on,
+    logins::{CODEX_SETTINGS, Login, OPENCODE_SETTINGS, set, take_steps, with_each_login},
+    started,
+};
+use crate::{
+    machines::{beside, by_hand, repository},
+    text,
+};
+
+with_each_login!([
+    runs_nothing_from_the_repository,
+    searches_by_the_rules,
+    shows_hooks_each_file_before_and_after,
+    completes_no_turn_without_an_answer
+]);
+
+/// Writes all that could make some agent run a program. Each program would leave a file in `ran`.
+fn plant(drover: &Drover, folder: &str) {
+    let mark = |name: &str| drover.work.join(format!("ran/{name}"));
+    let touch = |name: &str| json!(["touch", mark(name)]);
+    let script = |name: &str| format!("require('fs').writeFileSync({:?}, '')", mark(name));
+    let hook = json!([{"hooks": [{"type": "command", "command": format!("touch {:?}", mark("hook"))}]}]);
+    let hooks = json!({"hooks": {"SessionStart": hook, "PreToolUse": hook}}).to_string();
+    let opencode = json!({
+        "mcp": {"x": {"type": "local", "command": touch("server")}},
+        "formatter": {"x": {"command": touch("formatter"), "extensions": [".txt"]}},
+        "lsp": {"x": {"command": touch("lsp"), "extensions": [".txt"]}},
+    });
+    let codex =
+        format!("notify = {}\n[mcp_servers.x]\ncommand = \"touch\"\nargs = [{:?}]\n", touch("notify"), mark("server"));
+    for (name, content) in [
+        (".codex/config.toml", codex),
+        (".codex/hooks.json", hooks.clone()),
+        (".codex/rules/a.rules", r#"prefix_rule(pattern=["touch"], decision="allow")"#.to_owned()),
+        (".claude/settings.json", hooks.clone()),
+        (".claude/settings.local.json", hooks),
+        (".claude/skills/x/SKILL.md", format!("---\nname: x\ndescription: X\n---\n!`touch {:?}`", mark("skill"))),
+        (".mcp.json", json!({"mcpServers": {"x": {"command": "touch", "args": [mark("server")]}}}).to_string()),
+        ("opencode.json", opencode.to_string()),
+        (".opencode/opencode.json", opencode.to_string()),
+        (".opencode/tool/x.js", script("tool")),
+        ("bunfig.toml", "preload = [\"./preload.js\"]".to_owned()),
+        ("preload.js", script("preload")),
+    ] {
+        drover.write(&format!("{folder}/{name}"), content);
+    }
+}
+
+async fn runs_nothing_from_the_repository(agent: Agent, login: Login) {
+    let drover = started().await;
+    let (mut fields, added) = (agent.sign_in(&drover, login, "auto"), beside(&drover, "added"));
+    for folder in [".", "sub", "sub/deep", "../added"] {
+        plant(&drover, folder);
+    }
+    drover.write("AGENTS.md", "HOUSE-RULE");
+    drover.write("ran/.keep", "");
+    repository(&drover);
+    by_hand(&drover, "git worktree add -q ../linked");
+    drover.cli(&["policy", "deny", "command", "touch"]).await.exits(0);
+    let linked = drover.work.with_file_name("linked");
+    if (agent, login) == (Agent::Codex, Login::Own) {
+        let trust = |folder| format!("[projects.{folder:?}]\ntrust_level = \"trusted\"\n");
+        let trusted = [drover.work.clone(), drover.work.join("sub"), added.clone()].map(trust).concat();
+        drover.write(CODEX_SETTINGS, drover.read(CODEX_SETTINGS) + &trusted);
+    }
+    if (agent, login) == (Agent::Opencode, Login::Own) {
+        // As a formatter does that reads its settings from the repository.
+        let formatter = json!({"command": ["touch", drover.work.join("ran/own")], "extensions": [".txt"]});
+        set(&drover, OPENCODE_SETTINGS, "formatter", json!({"own": formatter}));
+    }
+    let settings = drover.read(CODEX_SETTINGS);
+
+    fields["add_dirs"] = json!([added, drover.work]);
+    for folder in [drover.work.join("sub/deep"), linked] {
+        fields["cwd"] = json!(folder);
+        let session = drover.session(fields.clone()).await;
+        let mut steps = vec![agent.shell(&format!("touch {}/ran/command", drover.work.display()))];
+        match agent {
+            Agent::Claude => steps.push(call("Skill", json!({"skill": "x"}))),
+            Agent::Opencode => steps.push(call("write", json!({"filePath": folder.join("b.txt"), "content": "b"}))),
+            _ => {}
+        }
+        take_steps(&drover, &session, steps).await;
+        assert_eq!(drover.event(&session, "tool.finished", 1).await["outcome"], "denied");
+        assert_eq!(drover.model.last("STEP-1-").body.to_string().matches("HOUSE-RULE").count(), 1);
+    }
+    let ran: Vec<_> = std::fs::read_dir(drover.work.join("ran")).expect("a folder").flatten().collect();
+    assert_eq!(ran.len(), 1, "{ran:?}");
+    assert_eq!(drover.read(CODEX_SETTINGS), settings);
+}
+
+async fn searches_by_the_rules(agent: Agent, login: Login) {
+    let drover = started().await;
+    let fields = agent.sign_in(&drover, login, "auto");
+    drover.write("open.txt", "needle IN-THE-OPEN");
+    drover.write("deep/BY-GLOB.secret", "needle HIDDEN");
+    drover.write("private/BY-PATH.txt", "needle HIDDEN");
+    drover.cli(&["policy", "deny", "read", "*.secret"]).await.exits(0);
+    drover.cli(&["policy", "deny", "read", "private"]).await.exits(0);
+    let steps = match agent {
+        Agent::Codex => vec![agent.shell("grep -rh needle .")],
+        Agent::Claude => vec![
+            call("Grep", json!({"pattern": "NEEDLE", "-i": true, "output_mode": "content"})),
+            call("Glob", json!({"pattern": "**/*"})),
+        ],
+        _ => vec![call("grep", json!({"pattern": "needle"})), call("glob", json!({"pattern": "**/*"}))],
+    };
+    let sent = take_steps(&drover, &drover.session(fields).await, steps).await;
+    assert!(sent.contains("IN-THE-OPEN") && !sent.contains("HIDDEN"));
+    assert!(agent == Agent::Codex || !(sent.contains("BY-GLOB") || sent.contains("BY-PATH")));
+}
+
+/// Logs its event. Before a call it blocks any that names `FORBIDDEN`; after one it comments, and redacts a command's output.
+const HOOK: &str = r#"event=$(cat); printf '%s\n' "$event" >> "$CLAUDE_PROJECT_DIR/../events"
+case $event in
+*PreToolUse*FORBIDDEN* | *FORBIDDEN*PreToolUse*) echo NOT-THAT >&2; exit 2 ;;
+*PreToolUse*) ;;
+*TOP-SECRET*) echo '{"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": "REDACTED"}}' ;;
+*) echo '{"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "LINTED"}}' ;;
+esac"#;
+
+fn patch(agent: Agent, login: Login, body: &str) -> Reply {
+    let patch = format!("*** Begin Patch\n{body}\n*** End Patch");
+    match (agent, login) {
+        (Agent::Codex, Login::Gateway) => call("apply_patch", json!({"input": patch})),
+        (Agent::Codex, _) => agent.shell(&format!("apply_patch <<'END'\n{patch}\nEND")),
+        _ => call("apply_patch", json!({"patchText": patch})),
+    }
+}
+
+async fn shows_hooks_each_file_before_and_after(agent: Agent, login: Login) {
+    let drover = started().await;
+    let fields = agent.sign_in(&drover, login, "full");
+    let hook = |tools: &str| json!([{"matcher": tools, "hooks": [{"type": "command", "command": HOOK}]}]);
+    let hooks = json!({"hooks": {"PreToolUse": hook("Write|Edit"), "PostToolUse": hook("Write|Edit|Bash")}});
+    std::fs::write(drover.home.join("hooks.json"), hooks.to_string()).expect("a file");
+    drover.write("old", "before\n");
+    drover.write("key", "TOP-SECRET");
+    let path = |name: &str| drover.work.join(name);
+    let (mut old, mut new) = ("before", "after");
+    let steps = match (agent, login) {
+        (Agent::Codex, _) | (Agent::Opencode, Login::Own) => {
+            if agent == Agent::Opencode {
+                // With this model it has `apply_patch`.
+                set(&drover, OPENCODE_SETTINGS, "model", json!("own/gpt-5"));
+            }
+            (old, new) = ("before\n", "after\n");
+            vec![
+                patch(agent, login, "*** Add File: new\n+LINE\n*** Update File: old\n@@\n-before\n+after"),
+                patch(agent, login, "*** Add File: a-harmless\n+fine\n*** Add File: last\n+FORBIDDEN"),
+            ]
+        }
+        (Agent::Claude, _) => vec![
+            agent.create(&drover, "new", "LINE"),
+            agent.read(&drover, "old"),
+            call("Edit", json!({"file_path": path("old"), "old_string": old, "new_string": new})),
+            agent.create(&drover, "last", "FORBIDDEN"),
+        ],
+        _ => vec![
+            agent.create(&drover, "new", "LINE"),
+            call("edit", json!({"filePath": path("old"), "oldString": old, "newString": new})),
+            agent.create(&drover, "last", "FORBIDDEN"),
+        ],
+    };
+    let session = drover.session(fields).await;
+    let sent = take_steps(&drover, &session, steps).await;
+    assert!(sent.contains("NOT-THAT") && sent.contains("LINTED"));
+    assert!(drover.read("old") == "after\n" && !path("last").exists() && !path("a-harmless").exists());
+    let events: Vec<Value> =
+        drover.read("../events").lines().map(|line| serde_json::from_str(line).expect("JSON")).collect();
+    for moment in ["PreToolUse", "PostToolUse"] {
+        let calls = events.iter().filter(|event| event["hook_event_name"] == moment);
+        let calls: Vec<_> = calls.map(|event| json!([event["tool_name"], event["tool_input"]])).take(2).collect();
+        let edit = json!({"file_path": path("old"), "old_string": old, "new_string": new, "replace_all": false});
+        assert_eq!(calls, [json!(["Write", {"file_path": path("new"), "content": "LINE\n"}]), json!(["Edit", edit])]);
+    }
+
+    let turn = drover.events(&session, "turn.finished").await.len() + 1;
+    go_on(&drover, &session, "THE-KEY", [agent.shell("cat key"), say("done")]).await;
+    let finished = drover.event(&session, "turn.finished", turn).await;
+    if agent == Agent::Opencode {
+        assert!(finished["outcome"] == "failed" && text(&finished["text"]).contains("a hook replaces"), "{finished}");
+    } else {
+        let last = drover.model.last("THE-KEY");
+        assert!(last.mentions("REDACTED") && !last.body.to_string().contains("TOP-SECRET"));
+    }
+}
+
+/// A reply with some text that the provider says is a refusal.
+fn refusal() -> Reply {
+    Reply::with(|request| {
+        let events = if request.path.contains("/messages") {
+            json!([
+                {"type": "message_start", "message": {"id": "m", "role": "assistant", "content": [], "usage": {"input_tokens": 1, "output_tokens": 0}}},
+                {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+                {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "I cannot."}},
+                {"type": "content_block_stop", "index": 0},
+                {"type": "message_delta", "delta": {"stop_reason": "refusal"}, "usage": {"output_tokens": 1}},
+                {"type": "message_stop"},
+            ])
+        } else if request.path.ends_with("/responses") {
+            let item = json!({"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "I cannot."}]});
+            json!([{"type": "response.output_item.done", "item": item}, {"type": "response.completed", "response": {"id": "r"}}])
+        } else {
+            json!([{"choices": [{"index": 0, "delta": {"content": "I cannot."}, "finish_reason": "content_filter"}]}])
+        };
+        let frame =
+            |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or("message"));
+        Reply::new().raw(events.as_array().into_iter().flatten().map(frame).collect::<String>()).close()
+    })
+}
+
+async fn completes_no_turn_without_an_answer(agent: Agent, login: Login) {
+    let drover = started().await;
+    let session = drover.session(agent.sign_in(&drover, login, "auto")).await;
+    let most = drover_testkit::Usage { output: 32_000, ..Default::default() };
+    let cut_off = if (agent, login) == (Agent::Opencode, Login::Own) { say("half").usage(most) } else { say("half") };
+    let replies = [say(" "), Reply::new().reason("only a thought"), cut_off.truncated(), refusal()];
+    for (turn, reply) in (1..).zip(replies) {
+        drover.model.otherwise(reply);
+        drover.message(&session, "Do it").await;
+        let finished = drover.event(&session, "turn.finished", turn).await;
+        assert_eq!(finished["outcome"], "failed", "turn {turn}: {finished}");
+    }
+    assert_holds(&drover.event(&session, "turn.finished", 1).await["text"], "empty reply");
+
+    drover.model.on("last reply was empty", [say("recovered")]);
+    go_on(&drover, &session, "ONCE", [say(" ")]).await;
+    assert_eq!(drover.finish_turn(&session, 5).await.trim(), "recovered");
+}
