@@ -94,6 +94,8 @@ pub struct Sandbox {
     pub network: bool,
     /// The agent need ask only to leave it: either it allows no change, or the policy allows all that it does.
     pub suffices: bool,
+    /// The variables that its commands must not get.
+    pub withheld: Vec<String>,
 }
 
 #[derive(Debug, Default)]

@@ -193,6 +193,8 @@ pub struct Sandbox {
     pub mechanism: Mechanism,
     /// Where that program is, if not in a usual place.
     pub bubblewrap: Option<PathBuf>,
+    /// The secret variables that sandboxed commands get all the same.
+    pub pass_env: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

@@ -7,6 +7,8 @@ mod checkpoints;
 mod client;
 mod executor;
 pub mod files;
+mod git;
+mod guard;
 mod open_files;
 mod place;
 mod reach;
@@ -20,7 +22,7 @@ pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use wire::{
     ASIDE, Access, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Found, Frame, Gather,
-    Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Running, Sandbox, Saved, Search,
+    Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Reverted, Running, Sandbox, Saved, Search,
     Slice, Stat, Stdin, Survey, Telling, Wanted, Write, digest,
 };
 

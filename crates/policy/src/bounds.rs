@@ -36,6 +36,8 @@ pub struct Bounds {
     /// The git folders of the workspace, wherever they lie, and the `.git` files that point at them.
     pub git: Vec<PathBuf>,
     pub git_files: Vec<PathBuf>,
+    /// What else decides what git or Drover will run, such as a hook's script or a program on the `PATH`.
+    pub guarded: Vec<PathBuf>,
     /// Drover's own.
     pub home: PathBuf,
     /// What `~` means.
@@ -104,7 +106,8 @@ impl Bounds {
             .iter()
             .filter_map(|root| path.strip_prefix(root).ok())
             .min_by_key(|rest| rest.iter().count());
-        below.is_some_and(|rest| rest.iter().any(is_special)) || self.git.iter().any(|git| path.starts_with(git))
+        below.is_some_and(|rest| rest.iter().any(is_special))
+            || self.git.iter().chain(&self.guarded).any(|guarded| path.starts_with(guarded))
     }
 
     /// A path as a shell would take it, without looking at the disk.

@@ -20,6 +20,8 @@ pub enum Access {
 pub struct Confinement {
     /// The longest that a path begins with holds for it. All else can be read.
     pub places: BTreeMap<PathBuf, Access>,
+    /// The read-only places that a rule names.
+    pub unwritable: Vec<PathBuf>,
     pub network: bool,
 }
 
@@ -57,9 +59,24 @@ pub fn confine(script: &str, bounds: &Bounds, approved: &[Action]) -> Confinemen
             _ => None,
         })
     };
-    ruled(Verdict::Allow).for_each(|(path, writes)| widen(&mut places, path, if writes { most } else { Access::Read }));
+    let grant = |places: &mut BTreeMap<_, _>, path: &Path, writes| {
+        widen(places, path, if writes { most } else { Access::Read });
+        // The executor puts back what a command changes there, unless a place names it.
+        if writes && bounds.is_guarded(path) {
+            places.insert(path.to_owned(), access_to(places, path));
+        }
+    };
+    ruled(Verdict::Allow).for_each(|(path, writes)| grant(&mut places, path, writes));
+    for path in &bounds.guarded {
+        // A rule for a folder around it was not written with this in mind.
+        let is_around = |above: &Path| bounds.guarded.iter().any(|guarded| guarded == above);
+        let is_granted = places.contains_key(path) || path.ancestors().skip(1).any(is_around);
+        if access_to(&places, path) == Access::Write && !is_granted {
+            places.insert(path.clone(), Access::Read);
+        }
+    }
     ruled(Verdict::Ask).for_each(|(path, writes)| narrow(&mut places, path, writes));
-    asked().for_each(|(path, writes)| widen(&mut places, path, if writes { most } else { Access::Read }));
+    asked().for_each(|(path, writes)| grant(&mut places, path, writes));
     places.retain(|path, _| !bounds.is_hidden_by(&bounds.home, path));
     places.insert(bounds.home.clone(), Access::None);
     bounds.library().for_each(|path| widen(&mut places, &path, Access::Read));
@@ -67,7 +84,9 @@ pub fn confine(script: &str, bounds: &Bounds, approved: &[Action]) -> Confinemen
 
     let wanted = Action::Network(script.to_owned());
     let verdict = judge(std::slice::from_ref(&wanted), bounds).verdict;
+    let restricted = ruled(Verdict::Ask).chain(ruled(Verdict::Deny)).map(|(path, _)| path);
     Confinement {
+        unwritable: restricted.filter(|path| places.get(*path) == Some(&Access::Read)).cloned().collect(),
         places,
         network: verdict == Verdict::Allow || (verdict == Verdict::Ask && approved.contains(&wanted)),
     }

@@ -23,6 +23,9 @@ pub struct NewMessage {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub env: Option<Variables>,
+    /// `env` is the caller's whole environment, not a choice from it. So sandboxed commands do not get its secrets.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub env_inherited: bool,
     /// A JSON Schema. The turn completes only with an answer that is JSON and fits it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<serde_json::Value>,

@@ -159,6 +159,9 @@ pub struct NewSession {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub env: Option<Variables>,
+    /// `env` is the caller's whole environment, not a choice from it. So sandboxed commands do not get its secrets.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub env_inherited: bool,
     /// The only tools to offer the model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed_tools: Option<Vec<String>>,

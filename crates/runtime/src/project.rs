@@ -79,6 +79,17 @@ impl Project {
         Ok((!texts.is_empty()).then_some(project))
     }
 
+    /// The command line of each of its MCP servers. They run with no sandbox, so an agent must not rewrite their scripts.
+    pub fn server_commands(&self) -> Vec<String> {
+        let servers = field(&self.servers, "mcpServers").unwrap_or(&self.servers);
+        let line = |server: &Value| {
+            let arguments = field(server, "args").and_then(Value::as_array).into_iter().flatten();
+            let words: Vec<_> = field(server, "command").into_iter().chain(arguments).filter_map(Value::as_str).collect();
+            (!words.is_empty()).then(|| words.join(" "))
+        };
+        servers.as_object().into_iter().flat_map(Map::values).filter_map(line).collect()
+    }
+
     /// Gives the text that a person is to trust, if any.
     fn take(&mut self, path: &str, kind: Kind, file: drover_exec::Gathered) -> Result<Option<String>, String> {
         if let Some(why) = &file.fault {

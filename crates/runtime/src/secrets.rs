@@ -22,13 +22,14 @@ impl Keyring {
         drover_tools::Secrets {
             keys: settings.secret_values().chain([self.token.as_str()]).map(str::to_owned).collect(),
             key_variables: settings.key_variables().map(str::to_owned).collect(),
-            answers: Variables::new(),
+            passed: settings.sandbox.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
+            ..drover_tools::Secrets::default()
         }
     }
 
     /// The server's variables, without any that holds a key.
     pub fn keyless(&self, settings: &Settings) -> Variables {
-        self.secrets(settings).apply(Some(self.variables.clone())).0
+        self.secrets(settings).apply(Some(self.variables.clone())).variables
     }
 }
 

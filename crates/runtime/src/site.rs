@@ -26,6 +26,8 @@ pub(crate) struct Site {
     pub workspace: Vec<String>,
     /// What its commands see, unless that is the executor's own.
     pub variables: Option<Variables>,
+    /// A program has given them on purpose.
+    pub are_variables_chosen: bool,
     pub choice: Choice,
     /// The executor on the server's own machine, and the user's Claude Code settings there. They hold everywhere.
     pub local: Executor,
@@ -50,6 +52,8 @@ pub(crate) fn bare_survey(settings: &Settings) -> Survey {
         paths: Vec::new(),
         globs: Vec::new(),
         projects: Vec::new(),
+        search_path: Some(String::new()),
+        command_lines: Vec::new(),
         choice: choice(settings),
     }
 }
@@ -112,6 +116,8 @@ impl Site {
             paths,
             globs: Vec::new(),
             projects: Vec::new(),
+            search_path: self.variables.as_ref().map(|variables| variables.get("PATH").cloned().unwrap_or_default()),
+            command_lines: Vec::new(),
             choice: self.choice.clone(),
         }
     }
@@ -137,12 +143,14 @@ impl Site {
         let mut paths = Bounds::sensitive(bounds.rules.iter());
         paths.retain(|path| !bounds.real.contains_key(path));
         let globs = bounds.sensitive_globs();
-        if paths.is_empty() && globs.is_empty() {
+        let command_lines = surveyed.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
+        if paths.is_empty() && globs.is_empty() && command_lines.is_empty() {
             return Ok(());
         }
-        let found = self.executor.layout(Survey { globs, ..self.request(paths) }).await;
+        let found = self.executor.layout(Survey { globs, command_lines, ..self.request(paths) }).await;
         let found = found.map_err(|error| self.failure(error))?;
         bounds.real.extend(found.real);
+        bounds.guarded = found.guarded;
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
             bounds.rules.push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
@@ -173,7 +181,7 @@ impl Site {
             .flat_map(|trust| &trust.rules)
             .filter(|rule| project.is_some() || rule.verdict != Verdict::Allow);
         let rules = selection.rules.into_iter().chain(trusted.cloned()).collect();
-        let Layout { sandbox, home, user_home, temp, real, git, git_files, root, .. } = layout.clone();
+        let Layout { sandbox, home, user_home, temp, real, git, git_files, guarded, root, .. } = layout.clone();
         let bounds = Bounds {
             mode,
             rules,
@@ -182,11 +190,12 @@ impl Site {
             temp,
             git,
             git_files,
+            guarded,
             home,
             user_home,
             real,
         };
-        let ground = Ground { bounds, project: id, root, choice };
+        let ground = Ground { bounds, project: id, root, choice, withheld: Vec::new() };
         Ok(Surveyed {
             environment: self.environment.clone(),
             ground,

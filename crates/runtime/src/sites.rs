@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_config::LOCAL;
-use drover_protocol::{SessionCreated, SessionId, Variables};
+use drover_config::{LOCAL, Settings};
+use drover_protocol::{SecretId, SessionCreated, SessionId, Variables};
+use drover_tools::Secrets;
 
 use crate::{
     Result,
@@ -12,7 +13,7 @@ use crate::{
     secrets::Keyring,
     sessions::checks,
     site::{Site, choice},
-    vault::Vault,
+    vault::{CallerEnv, Vault},
 };
 
 #[derive(Clone)]
@@ -43,11 +44,33 @@ impl Sites {
         snapshot: &Snapshot,
         environment: Option<&str>,
         cwd: &str,
-        variables: Option<Variables>,
+        variables: Option<CallerEnv>,
     ) -> Result<Site> {
         let environment = environment.unwrap_or(LOCAL);
         let cwd = checks::folder(snapshot, environment, cwd).await?;
         self.site(snapshot, environment, String::new().into(), vec![cwd], variables)
+    }
+
+    /// All that is to be kept from a site's commands or masked in what comes from there. `answers` are the session's own.
+    pub async fn secrets(&self, settings: &Settings, site: &Site, answers: &[SecretId]) -> Result<Secrets> {
+        self.vault.load_answers().await?;
+        let mut secrets = self.known_secrets(settings);
+        secrets.are_variables_chosen = site.are_variables_chosen;
+        if site.variables.is_none() {
+            secrets.inherited = site.executor.variables().await.map_err(|error| site.failure(error))?;
+        }
+        for id in answers {
+            for (name, value) in self.vault.open::<Variables>(&site.session, id).await? {
+                // One that a later answer has replaced is still a secret.
+                secrets.keys.extend(secrets.answers.insert(name, value.clone()).filter(|earlier| *earlier != value));
+            }
+        }
+        Ok(secrets)
+    }
+
+    /// Those that belong to no one session.
+    pub fn known_secrets(&self, settings: &Settings) -> Secrets {
+        Secrets { others_answers: self.vault.answers(), ..self.keyring.secrets(settings) }
     }
 
     fn site(
@@ -56,14 +79,17 @@ impl Sites {
         environment: &str,
         session: SessionId,
         workspace: Vec<String>,
-        variables: Option<Variables>,
+        variables: Option<CallerEnv>,
     ) -> Result<Site> {
+        let are_variables_chosen = variables.as_ref().is_some_and(|env| !env.is_inherited());
+        let variables = variables.map(|env| env.variables().clone());
         Ok(Site {
             environment: environment.to_owned(),
             executor: snapshot.executor(environment)?.clone(),
             session,
             workspace,
             variables: variables.or_else(|| (environment == LOCAL).then(|| self.keyring.variables.clone())),
+            are_variables_chosen,
             choice: choice(&snapshot.settings),
             local: snapshot.local.clone(),
             user_settings: SettingsFile::of_user(&self.keyring.variables),

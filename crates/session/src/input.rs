@@ -66,6 +66,7 @@ pub enum Input {
     Acted {
         call: CallId,
         act: Act,
+        warnings: Vec<String>,
     },
     /// The result of a command that ran on after its call.
     #[serde(skip)]

@@ -55,6 +55,18 @@ impl Store {
         .await
     }
 
+    /// The ids of every session's secret answers, in order.
+    pub async fn secret_answer_ids(&self) -> Result<Vec<SecretId>> {
+        let query = "SELECT DISTINCT id FROM session_secrets WHERE is_answer = 1 ORDER BY id";
+        self.glance(move |sql| sql.all(query, &[], |row| row.get(0))).await
+    }
+
+    pub async fn secret_answer(&self, id: &SecretId) -> Result<Option<Vec<u8>>> {
+        let id = id.clone();
+        let query = "SELECT sealed FROM session_secrets WHERE is_answer = 1 AND id = ?1 LIMIT 1";
+        self.read(move |sql| sql.one(query, args![id], |row| row.get(0))).await
+    }
+
     pub async fn sealed(&self, session: &SessionId, id: &SecretId) -> Result<Option<Vec<u8>>> {
         let (session, id) = (session.clone(), id.clone());
         let query = "SELECT sealed FROM session_secrets WHERE session_id = ?1 AND id = ?2";

@@ -60,6 +60,10 @@ pub(crate) fn project(sql: &dyn Sql, session: &SessionId, seq: u64, at: Timestam
             let status = if resolution.is_some() { InteractionStatus::Resolved } else { InteractionStatus::Withdrawn };
             let update = "UPDATE interactions SET status = ?3, resolution = ?4 WHERE id = ?1 AND session_id = ?2";
             sql.send(update, args![resolved.id, session, name(status), resolution])?;
+            if let Some(secret) = &resolved.secret {
+                let mark = "UPDATE session_secrets SET is_answer = 1 WHERE session_id = ?1 AND id = ?2";
+                sql.send(mark, args![session, secret])?;
+            }
         }
         _ => {}
     }

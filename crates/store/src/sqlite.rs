@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/sqlite/0006_devices.sql"),
     include_str!("../migrations/sqlite/0007_channels.sql"),
     include_str!("../migrations/sqlite/0008_pinned.sql"),
+    include_str!("../migrations/sqlite/0009_secret_answers.sql"),
 ];
 const READERS: usize = 2;
 

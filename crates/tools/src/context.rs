@@ -28,6 +28,14 @@ pub struct Context {
 }
 
 impl Tools {
+    /// What tells a model which variables its sandboxed commands lack.
+    pub fn withheld(&self) -> Option<String> {
+        let names = self.ground.withheld.join(", ");
+        let remedy = "The user can pass one with sandbox.pass_env.";
+        (self.ground.confines() && !names.is_empty())
+            .then(|| format!("Secret variables that are withheld from sandboxed commands: {names}. {remedy}"))
+    }
+
     /// The error is for a person.
     pub async fn context(&self, server: Server<'_>, date: &str) -> Result<Context, String> {
         let found = self.executor.facts(&self.cwd).await.map_err(|error| error.to_string())?;
@@ -51,6 +59,7 @@ impl Tools {
             }
             _ => "",
         };
+        facts.extend(self.withheld().map(|sentence| format!("\n{sentence}")));
         let (instructions, warnings) = instructions::gather(server, &self.executor, &found, &self.ground.bounds).await;
         let warnings = warnings.iter().map(|warning| self.mask(warning)).collect();
         Ok(Context { facts, instructions: self.mask(&instructions), warnings })

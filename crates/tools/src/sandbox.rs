@@ -36,6 +36,8 @@ pub struct Ground {
     /// The top of the checkout, or else the working folder.
     pub root: std::path::PathBuf,
     pub choice: Choice,
+    /// The variables that no sandboxed command gets.
+    pub withheld: Vec<String>,
 }
 
 impl Ground {
@@ -47,7 +49,14 @@ impl Ground {
             drover_policy::Access::Read => (path, Access::Read),
             drover_policy::Access::Write => (path, Access::Write),
         });
-        Sandbox { choice: self.choice.clone(), places: places.collect(), network: confined.network }
+        Sandbox {
+            choice: self.choice.clone(),
+            places: places.collect(),
+            unwritable: confined.unwritable,
+            network: confined.network,
+            withheld: self.withheld.clone(),
+            user_home: self.bounds.user_home.clone(),
+        }
     }
 
     pub fn confines(&self) -> bool {

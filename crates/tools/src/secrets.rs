@@ -2,11 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::mask::Masker;
+use crate::{
+    mask::Masker,
+    variables::{is_secret, password_in},
+};
 
 /// Local servers take keys such as `none` or `ollama`. Masking those would garble ordinary text.
 const MIN_KEY: usize = 8;
 const MIN_ANSWER: usize = 4;
+/// Up to this length a value of nothing but lower-case letters, such as `postgres`, is taken for an ordinary word.
+const MAX_WORD: usize = 8;
+/// A shorter number would be found in much that has nothing to do with it.
+const MIN_NUMBER: usize = 6;
 
 /// Nobody is at a terminal, whatever the caller's variables say.
 const UNATTENDED: [(&str, &str); 6] = [
@@ -28,29 +35,74 @@ pub struct Secrets {
     pub key_variables: Vec<String>,
     /// Secret answers, by the variable that commands find them in. They are masked.
     pub answers: BTreeMap<String, String>,
+    /// The secret answers of other sessions, which may have been saved to a file. They are masked.
+    pub others_answers: Vec<String>,
+    /// A program has given the session's variables on purpose, so none of them is withheld.
+    pub are_variables_chosen: bool,
+    /// `sandbox.pass_env`.
+    pub passed: Vec<String>,
+    /// The variables of an executor elsewhere, which its commands get unless the session has its own.
+    pub inherited: BTreeMap<String, String>,
+}
+
+/// What follows from the secrets for a session's commands.
+pub struct Applied {
+    pub variables: BTreeMap<String, String>,
+    /// The names of the secret variables that no sandboxed command gets.
+    pub withheld: Vec<String>,
+    pub masker: Masker,
 }
 
 impl Secrets {
-    /// Gives a command's variables, and the masker for its output. With no variables, only those that Drover adds.
-    pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> (BTreeMap<String, String>, Masker) {
-        let (is_whole, mut variables) = (variables.is_some(), variables.unwrap_or_default());
+    /// `variables` are all that the session has. With none, the result has only those that Drover adds.
+    pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> Applied {
+        let is_whole = variables.is_some();
+        let mut variables = variables.unwrap_or_default();
         let names = self.key_variables.iter().map(String::as_str).chain(["DROVER_TOKEN"]);
-        let keys: Vec<_> = names.filter_map(|name| variables.remove(name)).chain(self.keys).collect();
+        let keys: Vec<_> = names.filter_map(|name| variables.remove(name)).chain(self.keys.iter().cloned()).collect();
         let mut secrets: Vec<_> = keys.iter().flat_map(|key| spellings(key, MIN_KEY)).collect();
         variables.retain(|_, value| !secrets.iter().any(|key| value.contains(key)));
         // The shell trusts these over the folder that it is started in.
         variables.retain(|name, _| !matches!(name.as_str(), "PWD" | "OLDPWD"));
+
+        let mut withheld = Vec::new();
+        for (name, value) in variables.iter().chain(&self.inherited) {
+            let is_named = self.passed.contains(name);
+            if !is_named && !is_secret(name, value) {
+                continue;
+            }
+            let passes = is_named || self.are_variables_chosen;
+            if passes || !is_ordinary(value) {
+                secrets.extend(spellings(value, MIN_KEY));
+            }
+            let password = password_in(value).filter(|password| !is_ordinary(password));
+            secrets.extend(password.iter().flat_map(|password| spellings(password, MIN_ANSWER)));
+            if !passes && !self.answers.contains_key(name) {
+                withheld.push(name.clone());
+            }
+        }
+        // Git fails if it is told of a setting whose value is missing.
+        if withheld.iter().any(|name| name.starts_with("GIT_CONFIG_VALUE_")) {
+            withheld.push("GIT_CONFIG_COUNT".to_owned());
+        }
+
         variables.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
         if is_whole {
             variables.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
         }
-
-        secrets.extend(self.answers.values().flat_map(|answer| spellings(answer, MIN_ANSWER)));
+        let others = self.others_answers.iter().filter(|answer| !is_ordinary(answer));
+        secrets.extend(self.answers.values().chain(others).flat_map(|answer| spellings(answer, MIN_ANSWER)));
         variables.extend(self.answers);
         secrets.sort();
         secrets.dedup();
-        (variables, Masker::new(secrets))
+        Applied { variables, withheld, masker: Masker::new(secrets) }
     }
+}
+
+/// Whether masking it would garble ordinary text.
+fn is_ordinary(value: &str) -> bool {
+    let is_word = value.len() <= MAX_WORD && value.bytes().all(|byte| byte.is_ascii_lowercase());
+    is_word || (value.len() < MIN_NUMBER && value.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 /// Each line, as it is and as JSON quotes it. Line by line, since output may indent them or change their ends.
@@ -60,4 +112,36 @@ fn spellings(secret: &str, shortest: usize) -> impl Iterator<Item = String> {
         let quoted = serde_json::Value::from(line).to_string();
         [line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variables() -> BTreeMap<String, String> {
+        let all = [("A_TOKEN", "first-secret"), ("DB", "pg://u:s3cr3t@h"), ("PGPASSWORD", "postgres"), ("LANG", "C.UTF-8!")];
+        all.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    #[test]
+    fn what_is_secret_is_withheld_unless_it_is_passed_and_is_masked_either_way() {
+        let applied = Secrets { passed: vec!["DB".into()], ..Secrets::default() }.apply(Some(variables()));
+        assert_eq!(applied.withheld, ["A_TOKEN", "PGPASSWORD"]);
+        let masked = applied.masker.mask("first-secret pg://u:s3cr3t@h s3cr3t postgres C.UTF-8!");
+        assert_eq!(masked, "[secret] [secret] [secret] postgres C.UTF-8!");
+    }
+
+    #[test]
+    fn what_a_program_has_chosen_passes_and_is_masked() {
+        let applied = Secrets { are_variables_chosen: true, ..Secrets::default() }.apply(Some(variables()));
+        assert!(applied.withheld.is_empty());
+        assert_eq!(applied.masker.mask("first-secret postgres C.UTF-8!"), "[secret] [secret] C.UTF-8!");
+    }
+
+    #[test]
+    fn another_sessions_answer_is_masked_unless_it_is_an_ordinary_word() {
+        let others_answers = ["hush-4711", "test", "2024"].map(String::from).into();
+        let applied = Secrets { others_answers, ..Secrets::default() }.apply(None);
+        assert_eq!(applied.masker.mask("hush-4711 test 2024"), "[secret] test 2024");
+    }
 }

@@ -73,6 +73,7 @@ impl Tools {
                 Stdin::default()
             },
             sandbox: sandbox.clone(),
+            is_trusted: sandbox.is_none(),
             cwd: self.cwd.clone(),
             env: self.variables.clone().into_iter().chain(shell.variables.clone()).collect(),
             timeout: Duration::from_secs(if shell.service { MAX_SECONDS * 365 } else { MAX_SECONDS }),

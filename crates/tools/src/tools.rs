@@ -10,7 +10,7 @@ use drover_exec::{Effect, Executor, Stat};
 use drover_protocol::{Mode, SessionId};
 
 use crate::{
-    Blobs, Call, Cluster, Extras, Ground, Log, Output, Permit, Secrets,
+    Applied, Blobs, Call, Cluster, Extras, Ground, Log, Output, Permit, Secrets,
     call::Tool,
     change::Change,
     edit::Edit,
@@ -67,7 +67,7 @@ impl Tools {
             executor,
             elsewhere,
             session,
-            ground,
+            mut ground,
             working_mode,
             variables,
             secrets,
@@ -77,7 +77,8 @@ impl Tools {
             extras,
         } = setup;
         let (inherits, cwd) = (variables.is_none(), ground.bounds.workspace.first().cloned().unwrap_or_default());
-        let (variables, masker) = secrets.apply(variables);
+        let Applied { variables, withheld, masker } = secrets.apply(variables);
+        ground.withheld = withheld;
         let masker = Arc::new(masker);
         Self {
             executor,

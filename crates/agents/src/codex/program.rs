@@ -107,6 +107,12 @@ pub(super) fn thread(setup: &Setup, resumed: Option<&str>) -> Value {
             params["permissions"] = "drover".into();
             params["config"]["permissions.drover"] =
                 json!({"filesystem": places, "network": {"enabled": sandbox.network}});
+            if !sandbox.withheld.is_empty() {
+                // Emptied, since a list of names to leave out would replace the user's own. A snapshot would bring them back.
+                let emptied: Map<_, _> = sandbox.withheld.iter().map(|name| (name.clone(), "".into())).collect();
+                params["config"]["shell_environment_policy.set"] = emptied.into();
+                params["config"]["features.shell_snapshot"] = false.into();
+            }
         }
         None => params["sandbox"] = "danger-full-access".into(),
     }

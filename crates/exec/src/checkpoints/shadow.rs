@@ -4,21 +4,19 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File},
-    io::{self, Read, Seek, Write},
+    io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    process::Command,
     time::SystemTime,
 };
 
 use super::Note;
 use crate::{
-    executor::wait_for,
     files::failed,
+    git,
     wire::{Difference, digest},
 };
 
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin";
 const SETTINGS: &str = "[core]\nrepositoryformatversion = 0\ncompression = 1\nfsync = committed\nfsyncMethod = batch\n\
     hooksPath = /dev/null\nquotePath = false\n[user]\nname = Drover\nemail = drover@localhost\n";
 /// It comes before the folder's own `.gitattributes`, so that bytes are saved and restored as they are.
@@ -57,22 +55,10 @@ impl Shadow {
     }
 
     pub fn git_with(&self, variables: &[(&str, &Path)], arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
-        // Files, so that neither side can wait for the other.
-        let file = || tempfile::tempfile_in(&self.path);
-        let (mut stdin, stdout, stderr) = (file()?, file()?, file()?);
-        stdin.write_all(input)?;
-        stdin.rewind()?;
-        let mut git = Command::new("git");
-        git.args(arguments).current_dir(&self.folder).env_clear().env("PATH", PATH).env("GIT_CONFIG_NOSYSTEM", "1");
+        let mut git = git::command();
+        git.args(arguments).current_dir(&self.folder);
         git.env("GIT_DIR", &self.path).env("GIT_WORK_TREE", &self.folder).envs(variables.iter().copied());
-        git.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let succeeded = wait_for(&mut git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
-        let (mut said, mut bytes) = (if succeeded { stdout } else { stderr }, Vec::new());
-        said.rewind()?;
-        said.read_to_end(&mut bytes)?;
-        let complaint =
-            || format!("git failed: {}", String::from_utf8_lossy(&bytes).lines().last().unwrap_or_default());
-        if succeeded { Ok(bytes) } else { Err(io::Error::other(complaint())) }
+        git::run(&mut git, input)
     }
 
     pub fn line(&self, arguments: &[&str], input: &[u8]) -> io::Result<String> {

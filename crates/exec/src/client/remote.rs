@@ -1,6 +1,6 @@
 //! Keeping a link to another machine: made at first need, and made again for as long as the environment is declared.
 
-use std::{collections::VecDeque, io, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, VecDeque}, io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -59,6 +59,8 @@ pub(super) struct Far {
     log: Mutex<VecDeque<(std::time::SystemTime, String)>>,
     /// The effects that are still wanted, until the first link has released all others.
     keep: Mutex<Option<Vec<String>>>,
+    /// An incarnation, and its variables.
+    pub variables: Mutex<Option<(String, BTreeMap<String, String>)>>,
 }
 
 /// How long a call waits for a link.
@@ -83,6 +85,7 @@ impl Far {
             closed,
             log,
             keep: keep.into(),
+            variables: Mutex::default(),
         })
     }
 

@@ -1,13 +1,14 @@
 //! What can be asked of an executor.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use super::{Error, Executor, To, or_nothing};
 use crate::wire::{
-    Chunk, Command, Comparison, Effect, Facts, Found, Gather, Harvest, Layout, Outcome, Request, Running, Saved,
+    Chunk, Command, Comparison, Effect, Facts, Found, Gather, Harvest, Layout, Outcome, Request, Reverted, Running, Saved,
     Search, Slice, Stat, Survey, Write,
 };
 
@@ -95,6 +96,26 @@ impl Executor {
     /// Ends a session's commands and daemons, and says how many there were.
     pub async fn kill_session(&self, session: &str) -> Result<usize, Error> {
         or_nothing(self.ask(To::Present, Request::KillSession { session: session.to_owned() }).await)
+    }
+
+    /// What a session's commands have planted since the last call, and has been put back. Starts no executor.
+    pub async fn reverted(&self, session: &str) -> Result<Vec<Reverted>, Error> {
+        or_nothing(self.ask(To::Present, Request::Reverted { session: session.to_owned() }).await)
+    }
+
+    /// The executor's own variables. While its link is down, those that it had last.
+    pub async fn variables(&self) -> Result<BTreeMap<String, String>, Error> {
+        let Some(far) = self.far() else { return self.ask(To::Any, Request::Variables).await };
+        let present = far.present().map(|link| link.incarnation.clone());
+        if let Some((incarnation, known)) = &*far.variables.lock()
+            && present.is_none_or(|present| present == *incarnation)
+        {
+            return Ok(known.clone());
+        }
+        let incarnation = self.incarnation().await?;
+        let variables: BTreeMap<String, String> = self.ask(To::Any, Request::Variables).await?;
+        *far.variables.lock() = Some((incarnation, variables.clone()));
+        Ok(variables)
     }
 
     /// Up to `limit` bytes of a regular file, and at most [`MAX_READ`](crate::files::MAX_READ).

@@ -1,6 +1,7 @@
 //! One command, from its start until its last process is gone.
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     State,
     effects::{Entry, Process},
+    guarding::Guarding,
     keeper::{Ends, Job, Report},
     keepers::Keeper,
     tree::GIVE_UP_AFTER,
@@ -36,6 +38,7 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, command: Command, laun
     // At once, since it may be written to as soon as this returns.
     let plain = state.inputs.open(&id, &command.input);
     tokio::spawn(async move {
+        let mut guarding = Guarding::new(state.guards.clone());
         let begin = async {
             let mut job = job(&state, &command).await?;
             let (ends, pipe, tasks) = match &dialogue {
@@ -47,14 +50,18 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, command: Command, laun
                 }
                 None => plain.map(|(ends, pipe)| (ends, pipe, Default::default()))?,
             };
+            guarding.begin(&command, dialogue.as_ref().map(|(launch, _)| launch), &job).await?;
             io::Result::Ok((state.keepers.start(&job, ends).await?, pipe, tasks))
         };
         match begin.await {
             Ok((keeper, pipe, _tasks)) => {
                 let output = Output { pipe: Some(pipe), entry: Some(entry), buffer: Vec::with_capacity(READ_SIZE) };
-                supervise(&state, process, keeper, output, command.timeout).await;
+                supervise(&state, process, keeper, output, command.timeout, &mut guarding).await;
             }
-            Err(error) => entry.finish(Outcome::Failed { reason: format!("cannot start the command: {error}") }),
+            Err(error) => {
+                guarding.end().await;
+                entry.finish(Outcome::Failed { reason: format!("cannot start the command: {error}") });
+            }
         }
         state.dialogues.remove(&id);
         state.inputs.close(&id);
@@ -62,20 +69,24 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, command: Command, laun
     });
 }
 
-async fn job(state: &State, command: &Command) -> io::Result<Job> {
+/// The executor's variables, but for those about the connection and about Drover itself.
+pub fn own_variables() -> BTreeMap<String, String> {
     let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    // Those about the connection and about Drover itself are none of a command's business.
-    let own = own
-        .filter(|(name, _)| command.inherit && !["SSH_", "DROVER_", "PWD"].iter().any(|start| name.starts_with(start)));
+    own.filter(|(name, _)| !["SSH_", "DROVER_", "PWD"].iter().any(|start| name.starts_with(start))).collect()
+}
+
+async fn job(state: &State, command: &Command) -> io::Result<Job> {
+    let own = if command.inherit { own_variables() } else { BTreeMap::new() };
     let mut job = Job {
         script: command.script.clone(),
         cwd: command.cwd.clone(),
-        env: own.chain(command.env.clone()).collect(),
+        env: own.into_iter().chain(command.env.clone()).collect(),
         input: command.input.clone(),
         talks: false,
         cell: None,
     };
-    if let Some(Sandbox { choice, mut places, network }) = command.sandbox.clone() {
+    if let Some(Sandbox { choice, mut places, unwritable, network, withheld, .. }) = command.sandbox.clone() {
+        job.env.retain(|name, _| !withheld.contains(name));
         let mechanism = spawn_blocking(move || sandbox::find(&choice)).await?.map_err(io::Error::other)?;
         places.extend(
             state.scratch.furnish(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
@@ -86,54 +97,56 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
             let namespaces = state.localhosts.of(state, &command.session).await;
             if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
         };
-        job.cell = Some(Cell { mechanism, places, network });
+        job.cell = Some(Cell { mechanism, places, unwritable, network });
     }
     Ok(job)
 }
 
-async fn supervise(state: &State, mut process: Process, mut keeper: Keeper, mut output: Output, timeout: Duration) {
+async fn supervise(state: &State, mut process: Process, mut keeper: Keeper, mut output: Output, timeout: Duration, guarding: &mut Guarding) {
+    let patrol = guarding.patrol(process.end.clone());
     let end = process.end.clone();
     // The timeout while the shell runs; then the linger; or, once the keeper is dismissed, our patience with it.
     let mut timer = Box::pin(sleep(timeout));
     let (mut outcome, mut dismissed) = (None, false);
     let free = loop {
         let reason = tokio::select! {
-                    () = output.pump() => continue,
-                    report = keeper.report() => match report {
-                        Some(Report::Started { pid }) => {
-                            (process.running.pid, process.keeper) = (pid, Some(keeper.pid));
-                            state.effects.track(process.clone());
-                            continue;
-                        }
-                        Some(Report::Finished { outcome: own, alone }) => {
-                            outcome.get_or_insert(own);
-                            if alone {
-                                break true;
-                            } else if !dismissed {
-                                timer.set(sleep(LINGER));
-                            }
-                            continue;
-                        }
-                        Some(Report::Free) => break true,
-                        None => break false,
-                    },
-                    () = end.cancelled(), if !dismissed => Outcome::Cancelled,
-                    () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
-                        _ if dismissed => break false,
-                        None => Outcome::TimedOut { after: timeout },
-                        // What an agent has started goes with it.
-        Some(outcome) if state.dialogues.get(&process.running.id).is_some() => outcome.clone(),
-        Some(outcome) => {
-        if let Outcome::Exited { daemon, .. } = outcome {
-                                *daemon = true;
-                            }
-                            process.running.daemon = true;
-                            state.effects.track(process.clone());
-                            output.finish(outcome.clone());
-                            continue;
-                        }
-                    },
-                };
+            () = output.pump() => continue,
+            report = keeper.report() => match report {
+                Some(Report::Started { pid }) => {
+                    (process.running.pid, process.keeper) = (pid, Some(keeper.pid));
+                    state.effects.track(process.clone());
+                    continue;
+                }
+                Some(Report::Finished { outcome: own, alone }) => {
+                    outcome.get_or_insert(own);
+                    if alone {
+                        break true;
+                    } else if !dismissed {
+                        timer.set(sleep(LINGER));
+                    }
+                    continue;
+                }
+                Some(Report::Free) => break true,
+                None => break false,
+            },
+            () = end.cancelled(), if !dismissed => Outcome::Cancelled,
+            () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
+                _ if dismissed => break false,
+                None => Outcome::TimedOut { after: timeout },
+                // What an agent has started goes with it.
+                Some(outcome) if state.dialogues.get(&process.running.id).is_some() => outcome.clone(),
+                Some(outcome) => {
+                    if let Outcome::Exited { daemon, .. } = outcome {
+                        *daemon = true;
+                    }
+                    process.running.daemon = true;
+                    state.effects.track(process.clone());
+                    guarding.detach().await;
+                    output.finish(outcome.clone());
+                    continue;
+                }
+            },
+        };
         outcome.get_or_insert(reason);
         dismissed = true;
         keeper.dismiss().await;
@@ -144,6 +157,8 @@ async fn supervise(state: &State, mut process: Process, mut keeper: Keeper, mut 
     } else if !dismissed {
         state.keepers.put_back(keeper);
     }
+    drop(patrol);
+    guarding.end().await;
     output.finish(outcome.unwrap_or(Outcome::Lost));
 }
 

@@ -92,7 +92,7 @@ impl Dialogue {
                 cell.places.insert(home.clone(), Access::Write);
                 if let Network::Private(namespaces) = &cell.network { namespaces.clone() } else { Vec::new() }
             }
-            None if launch.has_own_sandbox => {
+            None if launch.own_sandbox.is_some() => {
                 state.scratch.furnish(&self.session, &job.cwd, false, &mut job.env).map(|_| Vec::new())?
             }
             None => Vec::new(),

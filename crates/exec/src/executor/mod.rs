@@ -5,6 +5,8 @@ mod descriptors;
 mod dialogues;
 mod effects;
 mod epochs;
+mod guarding;
+mod guards;
 mod inputs;
 mod keeper;
 mod keepers;
@@ -39,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::reaper::wait_for;
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
-use self::{effects::Effects, keepers::Keepers, localhosts::Localhosts};
+use self::{effects::Effects, guards::Guards, keepers::Keepers, localhosts::Localhosts};
 use crate::{
     files::{digest_of, failed},
     place::Place,
@@ -57,6 +59,7 @@ struct State {
     effects: Effects,
     dialogues: dialogues::Dialogues,
     inputs: inputs::Inputs,
+    guards: Arc<Guards>,
     keepers: Keepers,
     localhosts: Localhosts,
     epochs: epochs::Epochs,
@@ -122,6 +125,7 @@ fn start(place: Place, invocation: Vec<OsString>) -> io::Result<()> {
         dialogues: Default::default(),
         inputs: Default::default(),
         epochs: Default::default(),
+        guards: Arc::new(Guards::new(place.0.join("guards"), place.home()?)),
         keepers: Keepers::new(invocation),
         localhosts: Localhosts::default(),
         scratch: Scratch(place.home()?.join("scratch")),
@@ -163,6 +167,8 @@ pub fn detach() {
 async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(reaper::reap(signal(SignalKind::child())?));
+    let guards = state.guards.clone();
+    tokio::task::spawn_blocking(move || guards.recover()).await?.map_err(failed("use", &place.0))?;
     let listener = place.with_address(async |address| UnixListener::bind(address)).await;
     let listener = listener.map_err(failed("listen on", &place.socket()))?;
     // The server reads our first stderr to its end: that is how it learns that we are ready, or why we are not.

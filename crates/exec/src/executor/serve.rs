@@ -10,10 +10,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{State, command, effects::Entry, tunnels::Tunnels};
+use super::{State, command, effects::Entry, guards::Excuse, tunnels::Tunnels};
 use crate::{
     checkpoints, files,
-    wire::{Frame, Outcome, Reply, Request, VERSION},
+    wire::{Frame, Outcome, Reply, Request, Reverted, VERSION},
 };
 
 const MAX_OPEN_REQUESTS: usize = 8192;
@@ -95,7 +95,14 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         }
         Request::Localhost { session } => to.ok(!state.localhosts.of(&state, &session).await.is_empty()),
         Request::Write { effect, write } => to.begin(effects.admit(&effect), |entry| {
-            spawn_blocking(move || entry.finish(files::write(write, &bytes)));
+            let guards = state.guards.clone();
+            spawn_blocking(move || {
+                // The policy has judged this very file.
+                let excuse = guards.excuse(Excuse { session: None, paths: vec![write.path.clone()] });
+                let outcome = files::write(write, &bytes);
+                guards.accept(excuse);
+                entry.finish(outcome);
+            });
         }),
         Request::Follow { effect, offset } => match effects.follow(&effect, offset).await {
             Some(chunk) => to.reply(Reply::Ok(&chunk), &chunk.bytes),
@@ -164,6 +171,9 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
             to.result(at_length(tidy).await)
         }
         Request::Ping => to.ok(()),
+        Request::Variables => to.ok(command::own_variables()),
+        Request::Reverted { session } if !state.guards.knows(&session) => to.ok(Vec::<Reverted>::new()),
+        Request::Reverted { session } => to.result(at_length(move || Ok(state.guards.take_notes(&session))).await),
         Request::Connect { session, port } => to.result(
             state.localhosts.connect(&state, &session, port).await.and_then(|stream| tunnels.add(to.0, stream)),
         ),

@@ -7,9 +7,10 @@ use std::{
 
 use super::{
     facts::{first_line, repository},
-    globs, real, stat,
+    globs, real, real_with_links, stat,
 };
 use crate::{
+    guard::Watchlist,
     sandbox::{self, Scratch},
     wire::{Layout, Survey},
 };
@@ -49,10 +50,25 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
         projects: projects.filter_map(|(written, paths)| Some((written, project_of(paths.first()?)))).collect(),
         git: roots.iter().flat_map(|root| git_folders(root)).collect(),
         git_files: roots.iter().map(|root| root.join(".git")).filter(|git| git.is_file()).collect(),
+        guarded: guarded(survey, &roots, &root, &user_homes[0]),
         project,
         user_home: user_homes[0].clone(),
         root,
     })
+}
+
+fn guarded(survey: &Survey, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
+    let mut list = Watchlist::new(user_home);
+    checkouts.iter().for_each(|top| list.add_checkout(top));
+    survey.command_lines.iter().for_each(|line| list.add_command_line(line, root));
+    let is_in_workspace = |path: &Path| survey.workspace.iter().any(|folder| path.starts_with(folder));
+    let search_path = survey.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+    for folder in std::env::split_paths(&search_path).map(|folder| root.join(folder)) {
+        if is_in_workspace(&folder) || is_in_workspace(&real_with_links(&folder).0) {
+            list.add_search_folder(&folder);
+        }
+    }
+    list.fixed().collect()
 }
 
 /// The top of a folder's main checkout, or else the folder itself.

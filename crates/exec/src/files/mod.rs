@@ -19,7 +19,7 @@ pub use encoding::guess_encoding;
 pub(crate) use facts::{facts, git_folder, repository, shell};
 pub use gather::gather;
 pub(crate) use layout::layout;
-pub(crate) use pin::pin;
+pub(crate) use pin::{Pinned, pin};
 use rustix::fs::OFlags;
 pub(crate) use search::{search, walk};
 use sha2::{Digest, Sha256};
@@ -30,7 +30,7 @@ use crate::wire::{Kind, Slice, Stat, hex};
 /// The most that one read returns, and the largest file that a write replaces.
 pub const MAX_READ: usize = 16 << 20;
 const MAX_ENTRIES: usize = 100_000;
-const MAX_LINKS: u32 = 40;
+const MAX_LINKS: usize = 40;
 
 pub fn stat(path: &Path) -> io::Result<Stat> {
     let inspect = || {
@@ -50,11 +50,18 @@ pub fn stat(path: &Path) -> io::Result<Stat> {
 /// Where `path` leads from `folder`, which has been resolved already.
 fn real(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut resolved = folder.to_owned();
-    resolve(path, &mut resolved, &mut 0).map(|()| resolved)
+    resolve(path, &mut resolved, &mut Vec::new()).map(|()| resolved)
+}
+
+/// Where an absolute path leads, and the links on the way. In a loop of links, it is as far as it got.
+pub(crate) fn real_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+    let (mut resolved, mut links) = (PathBuf::new(), Vec::new());
+    let _ = resolve(path, &mut resolved, &mut links);
+    (resolved, links)
 }
 
 /// Unlike `canonicalize`, goes on past what is missing, so that a new file's real place is known before it is made.
-fn resolve(path: &Path, resolved: &mut PathBuf, links: &mut u32) -> io::Result<()> {
+fn resolve(path: &Path, resolved: &mut PathBuf, links: &mut Vec<PathBuf>) -> io::Result<()> {
     for part in path.components() {
         match part {
             Component::CurDir => {}
@@ -62,8 +69,8 @@ fn resolve(path: &Path, resolved: &mut PathBuf, links: &mut u32) -> io::Result<(
             _ => {
                 resolved.push(part);
                 let Ok(target) = fs::read_link(&resolved) else { continue };
-                *links += 1;
-                if *links > MAX_LINKS {
+                links.push(resolved.clone());
+                if links.len() > MAX_LINKS {
                     return Err(io::Error::other("its symbolic links form a loop"));
                 }
                 resolved.pop();

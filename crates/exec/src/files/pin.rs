@@ -3,8 +3,8 @@
 
 use std::{
     io,
-    os::fd::OwnedFd,
-    path::{Component, Path},
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::{
@@ -19,8 +19,35 @@ const PLACE: OFlags = OFlags::PATH;
 const PLACE: OFlags = OFlags::RDONLY;
 const STRICT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
+/// A folder that is held open, with a name that no link made from now on can lead astray.
+pub struct Pinned {
+    _held: OwnedFd,
+    path: PathBuf,
+}
+
+impl Pinned {
+    pub fn folder(path: &Path) -> io::Result<Self> {
+        folder(path, false).map(|held| Self::new(held, path))
+    }
+
+    /// Makes it, and those above it, if they are missing.
+    pub fn create_folder(path: &Path) -> io::Result<Self> {
+        folder(path, true).map(|held| Self::new(held, path))
+    }
+
+    /// Only Linux can name a folder by its descriptor.
+    fn new(held: OwnedFd, path: &Path) -> Self {
+        let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
+        Self { path: if cfg!(target_os = "linux") { by_descriptor } else { path.to_owned() }, _held: held }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
 /// Goes down to a folder part by part, following no link.
-pub fn folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
+fn folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
     let flags = PLACE | STRICT | OFlags::DIRECTORY;
     path.components().try_fold(openat(CWD, "/", flags, Mode::empty())?, |above, part| {
         let Component::Normal(name) = part else { return Ok(above) };

@@ -3,17 +3,13 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write as _},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, PermissionsExt, fchown},
-    },
-    path::PathBuf,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
 };
 
 use parking_lot::Mutex;
 use rustix::fs::Access;
 
-use super::{MAX_READ, failed, pin, read, stat};
+use super::{MAX_READ, Pinned, failed, read, stat};
 use crate::wire::{Expect, Kind, Outcome, Write, digest};
 
 /// Makes comparing and renaming one step as far as other sessions are concerned.
@@ -37,10 +33,8 @@ fn replace(write: &Write, content: &[u8]) -> io::Result<bool> {
     if target.path != write.path {
         return Ok(false);
     }
-    let pinned = pin::folder(folder, true)?;
-    // Where the system can name a folder by its descriptor, no link that is made from here on can lead the write astray.
-    let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", pinned.as_raw_fd()));
-    let folder = if by_descriptor.is_dir() { &by_descriptor } else { folder };
+    let pinned = Pinned::create_folder(folder)?;
+    let folder = pinned.path();
     let old = fs::metadata(&target.path).ok();
     // A new file gets what the umask leaves; a private file's content is never open to others on the way.
     let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });

@@ -1,7 +1,7 @@
 //! The sandbox as Landlock rules, which need neither a program nor a namespace.
 //!
-//! A rule can only grant, and holds for all below it. So a folder that holds something hidden is granted entry by entry,
-//! and nothing can be guarded within a writable one.
+//! A rule can only grant, and holds for all below it. So a folder that holds something hidden, or something that a
+//! policy's rule keeps read-only, is granted entry by entry. Other read-only places in a writable one are left to the guard.
 
 use std::{
     collections::BTreeMap,
@@ -34,7 +34,7 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
     places.entry("/".into()).or_insert(Access::Read);
     places.insert("/dev".into(), Access::None);
     places.extend(DEVICES.map(|device| (device.into(), Access::Write)));
-    let rules: Option<OwnedFd> = ruleset(&places)
+    let rules: Option<OwnedFd> = ruleset(&places, &cell.unwritable)
         .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
@@ -59,7 +59,7 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
     Ok(command)
 }
 
-fn ruleset(places: &BTreeMap<PathBuf, Access>) -> Result<RulesetCreated, RulesetError> {
+fn ruleset(places: &BTreeMap<PathBuf, Access>, unwritable: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {
     let handled =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(OLDEST))?;
     let mut rules = handled.set_compatibility(CompatLevel::BestEffort).scope(Scope::Signal)?.create()?;
@@ -70,6 +70,8 @@ fn ruleset(places: &BTreeMap<PathBuf, Access>) -> Result<RulesetCreated, Ruleset
         .filter(|(path, access)| **access == Access::None && path.exists())
         .map(|(path, _)| &**path)
         .collect();
+    let unwritable = unwritable.iter().filter(|path| path.exists()).map(PathBuf::as_path);
+    let closed_to_writing: Vec<_> = hidden.iter().copied().chain(unwritable).collect();
     for (path, access) in places {
         match access {
             Access::None => {}
@@ -78,7 +80,7 @@ fn ruleset(places: &BTreeMap<PathBuf, Access>) -> Result<RulesetCreated, Ruleset
                 &mut rules,
                 path,
                 AccessFs::from_all(OLDEST) & !(AccessFs::MakeBlock | AccessFs::MakeChar),
-                &hidden,
+                &closed_to_writing,
             )?,
         }
     }

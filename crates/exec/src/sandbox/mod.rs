@@ -37,6 +37,8 @@ const BUBBLEWRAP: [&str; 4] =
 pub(crate) struct Cell {
     pub mechanism: Mechanism,
     pub places: BTreeMap<PathBuf, Access>,
+    /// See [`Sandbox::unwritable`](crate::Sandbox::unwritable).
+    pub unwritable: Vec<PathBuf>,
     pub network: Network,
 }
 
@@ -72,6 +74,7 @@ fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
     let cell = Cell {
         mechanism,
         places: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
+        unwritable: Vec::new(),
         network: Network::None,
     };
     let run = || {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 pub use self::types::*;
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const MAX_FRAME: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -159,6 +159,12 @@ pub enum Request {
         bytes: u64,
     },
     Ping,
+    /// The executor's own variables, which a command gets if it inherits.
+    Variables,
+    /// Checks a session's commands for what they have planted, and gives all that was reverted since the last time.
+    Reverted {
+        session: String,
+    },
     /// The answer is a tunnel's number.
     Connect {
         session: String,

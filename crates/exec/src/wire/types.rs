@@ -25,6 +25,8 @@ pub struct Command {
     pub input: Stdin,
     /// If it cannot be made, the command does not run.
     pub sandbox: Option<Sandbox>,
+    /// A person has let it run with no sandbox, so the guards of its session take what it changes for the user's own.
+    pub is_trusted: bool,
     /// Kept by the executor, so it holds while the server is away.
     pub timeout: Duration,
 }
@@ -246,7 +248,23 @@ pub struct Sandbox {
     pub choice: Choice,
     /// The longest that a path begins with holds for it. All else can be read.
     pub places: BTreeMap<PathBuf, Access>,
+    /// The read-only places that a rule names. Landlock keeps these read-only too, at a cost to the folders around them.
+    pub unwritable: Vec<PathBuf>,
     pub network: bool,
+    /// The variables that the command does not get.
+    pub withheld: Vec<String>,
+    /// Where the user's git settings are.
+    pub user_home: PathBuf,
+}
+
+/// A file that a command had changed, and that was put back since git or Drover would have run what it says.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reverted {
+    pub path: String,
+    /// Where the changed version is.
+    pub kept: Option<String>,
+    /// Why it could not be put back after all.
+    pub failure: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -289,11 +307,13 @@ pub struct Survey {
     /// To be resolved. They may be relative, or begin with `~`.
     pub paths: Vec<String>,
     /// To be expanded. They are absolute, or begin with `**`.
-    #[serde(default)]
     pub globs: Vec<String>,
     /// Folders whose projects are wanted. They may begin with `~`.
-    #[serde(default)]
     pub projects: Vec<String>,
+    /// The session's `PATH`, if it has another than the executor.
+    pub search_path: Option<String>,
+    /// Command lines that Drover runs at the top of the checkout with no sandbox. Their scripts are to be guarded.
+    pub command_lines: Vec<String>,
     pub choice: Choice,
 }
 
@@ -312,14 +332,14 @@ pub struct Layout {
     /// What each of the survey's paths and globs leads to.
     pub real: BTreeMap<String, Vec<PathBuf>>,
     /// The globs match too much, so `real` lacks some of it.
-    #[serde(default)]
     pub has_too_many_matches: bool,
     /// The project of each folder that the survey has asked about.
-    #[serde(default)]
     pub projects: BTreeMap<String, PathBuf>,
     /// The workspace's git folders, and the `.git` files that point at them.
     pub git: Vec<PathBuf>,
     pub git_files: Vec<PathBuf>,
+    /// The files and folders that decide what git or Drover will run, such as hooks and the scripts that those name.
+    pub guarded: Vec<PathBuf>,
     /// The top of the checkout, or else the working folder.
     pub root: PathBuf,
     /// The same, but for a worktree the top of its main checkout.
@@ -364,8 +384,9 @@ pub struct Launch {
     pub files: Vec<(String, String)>,
     /// It gets a port on its localhost, whose connections the server accepts.
     pub calls_back: bool,
-    /// It gets the temp folder and the caches that a sandboxed command would.
-    pub has_own_sandbox: bool,
+    /// The sandbox that it makes for its commands itself. It is guarded as such a command is, and gets the same temp
+    /// folder and caches.
+    pub own_sandbox: Option<Sandbox>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

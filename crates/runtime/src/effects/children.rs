@@ -13,6 +13,7 @@ use crate::{
     Error, Result, Seed,
     extensions::{self, pin},
     sessions::{checks, make_run, retry_order},
+    vault::CallerEnv,
 };
 
 /// A child or a schedule's run has these only if its role names them.
@@ -20,7 +21,7 @@ pub(super) const RESERVED: [&str; 3] = ["schedule", "workflow", "cluster"];
 const MAX_CHILDREN: usize = 10_000;
 
 impl Scene {
-    pub(crate) async fn callers_variables(&self) -> Result<Option<Variables>> {
+    pub(crate) async fn callers_variables(&self) -> Result<Option<CallerEnv>> {
         match &self.own.env {
             Some(id) => self.around.sites.vault.open(&self.session, id).await.map(Some),
             None => Ok(None),
@@ -85,12 +86,12 @@ impl Scene {
             (Some(asked), had) => Some(asked.iter().filter(|tool| allows(had.as_deref(), tool)).cloned().collect()),
             (None, had) => had.clone(),
         };
+        let env = if environment == own.environment { self.callers_variables().await? } else { None };
         let new = NewSession {
             // Its parent's would put an outside agent on API billing unasked.
             model: spawn.model.or(by_role).or(own.model.clone().filter(|_| agent == *usual || agent == NATIVE)),
             mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(ceiling, Mode::min)),
             effort: own.effort,
-            env: self.callers_variables().await?.filter(|_| environment == own.environment),
             add_dirs: folders.filter(|folder| !spawn.worktree || own.add_dirs.contains(folder)).collect(),
             roots: own.roots.clone(),
             worktree: spawn.worktree,
@@ -99,7 +100,7 @@ impl Scene {
             allowed_tools,
             ..NewSession::new(cwd)
         };
-        let mut created = sessions.settle(new, &id).await?.0;
+        let mut created = sessions.settle(CallerEnv::given_to(env, new), &id).await?.0;
         let parent = Ancestor { id: self.session.clone(), title: self.title.clone(), budget: own.lineage.budget };
         let has_no_model = own.workflow.is_some().then(|| "parent".to_owned());
         created.lineage = Lineage {

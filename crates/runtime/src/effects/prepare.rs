@@ -48,13 +48,9 @@ impl Scene {
         if outside.is_some() {
             // It has its own account of its surroundings.
             context.facts.clear();
-            if kit.hooks.iter().any(|hook| hook.moment == Moment::PostToolUse) {
-                let agent = &self.own.agent;
-                warnings.push(format!(
-                    "PostToolUse hooks do not see what the agent {agent} runs itself, so they redact none of it"
-                ));
-            }
+            context.skills.extend(tools.withheld().map(|sentence| format!("\n\n{sentence}")));
         }
+        warnings.extend(tools.reverted().await);
         let more = kit
             .warnings
             .iter()

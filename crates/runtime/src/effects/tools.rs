@@ -89,16 +89,9 @@ impl Scene {
         self.tools(self.site(&self.own.environment).await?, Ground::default(), &self.kit(None).await).await
     }
 
-    pub(crate) async fn secrets(&self) -> Result<drover_tools::Secrets> {
-        let around = &self.around;
-        let mut secrets = around.sites.keyring.secrets(&self.settings);
+    pub(crate) async fn secrets(&self, site: &Site) -> Result<drover_tools::Secrets> {
+        let mut secrets = self.around.sites.secrets(&self.settings, site, &self.secrets).await?;
         secrets.keys.extend(self.process.iter().map(|process| self.run_token(&process.process)));
-        for id in &self.secrets {
-            for (name, value) in around.sites.vault.open(&self.session, id).await? {
-                // One that a later answer has replaced is still a secret.
-                secrets.keys.extend(secrets.answers.insert(name, value.clone()).filter(|earlier| *earlier != value));
-            }
-        }
         Ok(secrets)
     }
 
@@ -106,7 +99,7 @@ impl Scene {
         if self.is_early && kit.hooks.iter().any(|hook| hook.moment == Moment::PreToolUse) {
             return Err(Error::internal("a hook must wait for the commit"));
         }
-        let (around, secrets) = (&self.around, self.secrets().await?);
+        let (around, secrets) = (&self.around, self.secrets(&site).await?);
         let shelf = Arc::new(Shelf { store: around.store.clone(), session: self.session.clone() });
         Ok(Tools::new(Setup {
             executor: site.executor,
@@ -266,18 +259,23 @@ impl Scene {
             Some(Ok(output)) => (output, None),
             None => tools.run(&parsed, &held.effect, &permit, &live).await,
         };
-        let (output, warnings) = match call.duty {
+        let (mut output, mut warnings) = match call.duty {
             Some(_) => (output, Vec::new()),
             None => tools.after(&id, &parsed, output).await,
         };
+        if matches!(parsed.name(), "shell" | "process") {
+            let reverted = tools.reverted().await;
+            output.text += &reverted_note(&reverted);
+            warnings.extend(reverted);
+        }
         let act = match aftermath {
             Some(Aftermath::Detached { command, service }) => {
-                Act::Detach { command, service, result: noting(output, &warnings) }
+                Act::Detach { command, service, result: result(output) }
             }
-            Some(Aftermath::Ended(command)) => Act::Outlive { command, result: noting(output, &warnings) },
+            Some(Aftermath::Ended(command)) => Act::Outlive { command, result: result(output) },
             None => return Ok(Input::Ran { call: id, result: result(output), warnings }),
         };
-        Ok(Input::Acted { call: id, act })
+        Ok(Input::Acted { call: id, act, warnings })
     }
 
     /// The last output of a command in the background, as the hooks have left it.
@@ -287,7 +285,7 @@ impl Scene {
             return Ok(ended);
         }
         let tools = self.tools_at(self.site(&held.environment).await?).await?;
-        let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments };
+        let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
         let command = detached.command;
         let (output, warnings) = tools.after_background(&command.call_id, &command.command, output).await;
         Ok(noting(output, &warnings))
@@ -333,6 +331,15 @@ fn reviewed(
     };
     let context = (!said.context.is_empty()).then(|| said.context.join("\n"));
     Ok((review, findings, Remarks { context, warnings: said.warnings }))
+}
+
+/// Tells the model which files were put back.
+pub(crate) fn reverted_note(reverted: &[String]) -> String {
+    if reverted.is_empty() {
+        return String::new();
+    }
+    let remedy = "If the task needs such a change, ask the user: make it with `write` or `edit`, or outside the sandbox.";
+    format!("\n[{}. {remedy}]", reverted.join(".\n"))
 }
 
 fn answerable(request: Request) -> Result<Request> {

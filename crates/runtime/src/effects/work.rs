@@ -5,7 +5,7 @@ use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
 use drover_tools::{ChildOrder, ScheduleOrder, Work};
 
 use super::{Scene, summary::ends};
-use crate::{Error, Result, Schedules, Seed, ids::only, sessions::checks};
+use crate::{vault::CallerEnv, Error, Result, Schedules, Seed, ids::only, sessions::checks};
 
 const MAX_TEXT_BYTES: usize = 44 << 10;
 
@@ -23,7 +23,7 @@ impl Scene {
             }
         }
         let (outcome, output) = match self.try_hand_on(&call, work).await {
-            Ok(Ok(act)) => return Input::Acted { call, act },
+            Ok(Ok(act)) => return Input::Acted { call, act, warnings: Vec::new() },
             Ok(Err(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
@@ -121,12 +121,12 @@ impl Scene {
                     model: own.model,
                     mode: Some(own.mode),
                     environment: Some(own.environment),
-                    env: self.callers_variables().await?,
                     allowed_tools: own.allowed_tools,
                     add_dirs: own.add_dirs,
                     worktree: own.worktree.is_some(),
                     ..NewSession::new(own.worktree.map_or(own.cwd, |worktree| worktree.origin))
                 };
+                let session = CallerEnv::given_to(self.callers_variables().await?, session);
                 let (session, session_id) =
                     if here { (None, Some(self.session.clone())) } else { (Some(session), None) };
                 let new = NewSchedule {

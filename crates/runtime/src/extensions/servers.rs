@@ -73,13 +73,13 @@ impl Launcher {
 
     /// A program may print the very key that it was given.
     pub fn masked(&self, mut lines: Vec<LogLine>) -> Vec<LogLine> {
-        let (_, masker) = self.keyring.secrets(&self.secrets.settings()).apply(None);
+        let masker = self.keyring.secrets(&self.secrets.settings()).apply(Some(self.keyring.variables.clone())).masker;
         lines.iter_mut().for_each(|line| line.text = masker.mask(&line.text));
         lines
     }
 
     pub fn mask(&self, text: &str) -> String {
-        self.keyring.secrets(&self.secrets.settings()).apply(None).1.mask(text)
+        self.keyring.secrets(&self.secrets.settings()).apply(Some(self.keyring.variables.clone())).masker.mask(text)
     }
 
     /// It sees no key that its declaration does not name.

@@ -11,6 +11,7 @@ use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verd
 use futures_util::future::join_all;
 
 use super::listing::{quote, version};
+use drover_tools::Applied;
 use crate::{Error, Result, effects::Scene, ids::random, site::Site};
 
 /// It is ended when it has been idle, not for its age.
@@ -70,6 +71,7 @@ impl Scene {
         let (agent, site) = (self.agent()?, self.site(&self.own.environment).await?);
         let (kind, surveyed, mode) = (super::kind(&agent), self.survey(&site).await?, self.own.mode);
         let kit = self.kit(Some(&surveyed)).await;
+        let Applied { variables, withheld, .. } = self.secrets(&site).await?.apply(site.variables.clone());
         let (ground, layout) = (&surveyed.ground, &surveyed.layout);
         if kind == Kind::Acp {
             super::untrusted::check(&site, layout, &self.own.agent, &agent).await?;
@@ -86,6 +88,8 @@ impl Scene {
         });
         // One sandbox serves all its commands, so it is that of a command which a person has approved.
         let mut sandbox = ground.sandbox("", &[Action::Command(String::new())]);
+        // What the agent's settings give it is given on purpose.
+        sandbox.withheld = withheld.into_iter().filter(|name| !agent.env.contains_key(name)).collect();
         let lack = match kind {
             Kind::Codex => None,
             _ if !ground.bounds.has_sandbox => Some("there is no sandbox here"),
@@ -114,6 +118,7 @@ impl Scene {
                 is_missing.next() != Some(true) || path.ends_with("hooks") || *access == Access::Write
             });
         }
+        let guarded = (sandboxed && kind == Kind::Codex).then(|| sandbox.clone());
         let own_sandbox = (sandboxed && kind == Kind::Codex).then(|| {
             sandbox.places.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
             let word = |access: &Access| match access {
@@ -126,6 +131,7 @@ impl Scene {
                 places: sandbox.places.iter().map(|(path, access)| (path.clone(), word(access))).collect(),
                 network: sandbox.network,
                 suffices,
+                withheld: sandbox.withheld.clone(),
             }
         });
         let mut folders = vec![layout.root.clone(), layout.project.clone(), self.own.cwd.clone().into()];
@@ -146,27 +152,28 @@ impl Scene {
             tools,
         };
         let program = kind.driver(&serde_json::Value::Null).program(&setup);
+        sandbox.withheld.retain(|name| !program.variables.contains_key(name));
         let command = Command {
             session: self.session.to_string(),
             script: format!("exec {}", quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?),
             cwd: self.own.cwd.clone().into(),
-            env: self.variables(&site, &agent, program.variables).await?,
+            env: self.variables(variables, &agent, program.variables)?,
             inherit: site.variables.is_none(),
             input: Default::default(),
             sandbox: (sandboxed && kind != Kind::Codex).then_some(sandbox),
+            is_trusted: false,
             timeout: LIFETIME,
         };
         let launch = Launch {
             files: program.files,
             calls_back: setup.gateway.is_some(),
-            has_own_sandbox: setup.sandbox.is_some(),
+            own_sandbox: guarded,
         };
         Ok(Plan { site, setup, command, launch, agent, sandboxed, warning })
     }
 
     /// The session's, with no provider's key; then the driver's; then those of the agent's settings.
-    async fn variables(&self, site: &Site, agent: &OutsideAgent, drivers: Variables) -> Result<Variables> {
-        let mut variables = self.secrets().await?.apply(site.variables.clone()).0;
+    fn variables(&self, mut variables: Variables, agent: &OutsideAgent, drivers: Variables) -> Result<Variables> {
         if self.own.model.is_some() {
             variables.retain(|name, _| !DIVERSIONS.iter().any(|start| name.starts_with(start)));
             let no_proxy = variables

@@ -139,7 +139,7 @@ impl Scene {
         }
         let executor = async { self.snapshot.executor(&self.own.environment).ok()?.incarnation().await.ok() };
         let with_executor = executor.await.is_some_and(|now| now != cues.process.executor);
-        let masked = self.secrets().await.map(|secrets| secrets.apply(None).1.mask(&reason));
+        let masked = self.masking_tools().await.map(|tools| tools.mask(&reason));
         Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
@@ -159,6 +159,7 @@ impl Scene {
                 inherit: false,
                 input: Default::default(),
                 sandbox: None,
+ is_trusted: false,
                 timeout: STOPPING,
             };
             site.executor.run_to_end(command).await.map_err(lost)?;
@@ -197,6 +198,9 @@ impl Stretch<'_> {
             self.say().await?;
         } else {
             self.listen(&tools).await?;
+        }
+        if self.synced.stopped || self.news.iter().any(|news| matches!(news, News::Finished { .. })) {
+            self.news.extend(tools.reverted().await.into_iter().map(News::Warning));
         }
         for news in &mut self.news {
             match news {

@@ -16,7 +16,7 @@ impl Sessions {
     pub async fn agents(&self, environment: Option<&str>) -> Result<Vec<Agent>> {
         let snapshot = self.environments.fresh().await;
         let (site, settings) = (self.sites.at(&snapshot, environment, "/", None).await?, &snapshot.settings);
-        let (site, variables) = (&site, &self.sites.keyring.secrets(settings).apply(site.variables.clone()).0);
+        let (site, variables) = (&site, &self.sites.keyring.secrets(settings).apply(site.variables.clone()).variables);
         let declared =
             settings.agents().into_iter().filter(|(name, _)| matches!(super::declared(settings, name), Ok(Some(_))));
         let found = join_all(declared.map(async |(name, agent)| {
@@ -56,6 +56,7 @@ pub(super) async fn version(
         inherit,
         input: Default::default(),
         sandbox: None,
+ is_trusted: false,
         timeout: PATIENCE,
     };
     let (outcome, said) = site.executor.run_to_end(command).await.map_err(|error| site.failure(error).to_string())?;

@@ -6,7 +6,7 @@ use drover_protocol::{BlobId, ChildStarted, Message, MessageId, NewSession, Plac
 use drover_session::Errand;
 use serde_json::Value;
 
-use crate::{Error, Result, Seed, effects::Scene, sessions::make_run};
+use crate::{vault::CallerEnv, Error, Result, Seed, effects::Scene, sessions::make_run};
 
 impl Scene {
     /// The ids follow from the run's number, so that doing this again makes no second worktree.
@@ -46,7 +46,7 @@ impl Scene {
                 None => None,
             };
             let title = new.title.clone().or(schedule.name).unwrap_or_default();
-            let mut created = sessions.settle(NewSession { env: self.callers_variables().await?, ..new }, &to).await?.0;
+            let mut created = sessions.settle(CallerEnv::given_to(self.callers_variables().await?, new), &to).await?.0;
             created.lineage.schedule_id = Some(self.session.clone());
             if let Some((pinned, definition)) = pinned {
                 message = make_run(&mut created, pinned, &definition, seed);

@@ -16,7 +16,7 @@ use drover_session::{Input, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
 pub(crate) use self::runs::{make_run, retry_order};
-use crate::{
+use crate::{vault::CallerEnv, 
     Environments, Error, Extensions, Forwards, Meter, Result, Seed,
     actors::{Actors, Order, first_commit, summarise},
     error::to_the_end,
@@ -48,8 +48,9 @@ impl Sessions {
 
     /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, sealed.
     pub(crate) async fn settle(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
-        let (snapshot, secret) = (self.environments.fresh().await, self.seal(new.env.as_ref())?);
-        let site = self.sites.at(&snapshot, new.environment.as_deref(), &new.cwd, new.env).await?;
+        let env = CallerEnv::new(new.env, new.env_inherited);
+        let (snapshot, secret) = (self.environments.fresh().await, self.seal(env.as_ref())?);
+        let site = self.sites.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         let project = site.trusted_settings(&self.store.policy().await?).await?;
         let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // Neither Drover's default nor a repository's may swap a subscription for API billing.
@@ -164,7 +165,7 @@ impl Sessions {
         {
             self.check_steering(&session, &MessageId::from_bits(seed.0)).await?;
         }
-        let secret = self.seal(new.env.as_ref())?;
+        let secret = self.seal(CallerEnv::new(new.env, new.env_inherited).as_ref())?;
         let attach = |blob: &Blob| Attachment {
             blob: blob.id.clone(),
             media_type: blob.media_type.clone(),
@@ -304,7 +305,7 @@ impl Sessions {
 
     /// For text that leaves the server. Of one that is not whole yet, an end that may become a secret is held back.
     pub fn mask(&self, text: &str, is_whole: bool) -> String {
-        let masker = self.sites.keyring.secrets(&self.environments.snapshot().settings).apply(None).1;
+        let masker = self.sites.known_secrets(&self.environments.snapshot().settings).apply(None).masker;
         if is_whole { masker.mask(text) } else { masker.stream().push(text) }
     }
 
@@ -324,8 +325,10 @@ impl Sessions {
         }
     }
 
-    fn seal(&self, variables: Option<&Variables>) -> Result<Option<Sealed>> {
-        variables.map(|variables| self.sites.vault.seal("env", checks::variables(variables)?)).transpose()
+    fn seal(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
+        let Some(env) = env else { return Ok(None) };
+        checks::variables(env.variables())?;
+        self.sites.vault.seal("env", env).map(Some)
     }
 
     /// Where a message stands that was sent again, because the server died before it could answer.

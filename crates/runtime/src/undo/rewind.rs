@@ -79,7 +79,7 @@ impl Sessions {
                 Some(id) => checkpoints.compare(&folder, id, since, patch).await,
                 None => Err(Error::internal("no checkpoint was taken")),
             };
-            let compared = match compared {
+            let mut compared = match compared {
                 // This may pass, and the conversation must not go back without its files.
                 Err(error @ Error::Unreachable(_)) => return Err(error),
                 Err(error) => {
@@ -88,6 +88,11 @@ impl Sessions {
                 }
                 Ok(compared) => compared,
             };
+            if patch {
+                let site = self.sites.of(&checkpoints.snapshot, &checkpoints.session, &state.settings, &folder.environment).await?;
+                let secrets = self.sites.secrets(&checkpoints.snapshot.settings, &site, &state.secrets).await?;
+                compared.patch = secrets.apply(site.variables).masker.mask(&compared.patch);
+            }
             diff.changes.extend(compared.changes.into_iter().map(|(path, difference)| {
                 let kind = match difference {
                     Difference::Added => ChangeKind::Added,

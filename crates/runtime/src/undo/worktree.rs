@@ -8,6 +8,7 @@ use std::{path::Path, time::Duration};
 use drover_exec::Command;
 use drover_protocol::{Session, SessionId, SessionQuery, SessionUpdated, Status, Variables, Worktree};
 use drover_session::{Input, Refusal, State};
+use drover_tools::{Applied, Ground};
 
 use crate::{Error, Result, Sessions, site::Site};
 
@@ -62,6 +63,8 @@ pub(crate) struct Checkout {
     site: Site,
     /// What the scripts see besides their values, with no key in it.
     variables: Variables,
+    /// Those of them that a script in the sandbox does not get.
+    withheld: Vec<String>,
     tree: Worktree,
 }
 
@@ -90,7 +93,15 @@ impl Checkout {
 
     fn new(sessions: &Sessions, site: Site, tree: Worktree) -> Self {
         let secrets = sessions.sites.keyring.secrets(&sessions.environments.snapshot().settings);
-        Self { variables: secrets.apply(site.variables.clone()).0, site, tree }
+        let Applied { mut variables, withheld, .. } = secrets.apply(site.variables.clone());
+        // An agent may have put programs in the workspace under the names of those that the scripts use.
+        if let Some(search_path) = variables.get_mut("PATH") {
+            let is_safe = |folder: &&str| {
+                folder.starts_with('/') && [&tree.path, &tree.origin].iter().all(|own| !Path::new(folder).starts_with(own))
+            };
+            *search_path = search_path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+        }
+        Self { variables, withheld, site, tree }
     }
 
     /// Fails if removing it would lose a change, or a commit that no other branch has.
@@ -132,7 +143,7 @@ impl Checkout {
         let (site, tree, mut env) = (&self.site, &self.tree, self.variables.clone());
         let values = [("TREE", &*tree.path), ("BRANCH", &*tree.branch)].into_iter().chain(values.iter().copied());
         env.extend(values.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let ground = site.survey_without_rules().await?.ground;
+        let ground = Ground { withheld: self.withheld.clone(), ..site.survey_without_rules().await?.ground };
         let command = Command {
             session: site.session.to_string(),
             script: format!("{PRELUDE}{script}"),
@@ -140,6 +151,7 @@ impl Checkout {
             env,
             inherit: site.variables.is_none(),
             sandbox: (is_inside && ground.confines()).then(|| ground.sandbox("git", &[])),
+            is_trusted: !is_inside,
             input: Default::default(),
             timeout: PATIENCE,
         };

@@ -102,7 +102,7 @@ impl Decider<'_> {
             Input::Notice(notice) => self.read(notice),
             Input::Pause(paused) => self.pause(paused),
             Input::Launched { number, result } => self.launched(number, result),
-            Input::Acted { call, act } => self.acted(&call, act),
+            Input::Acted { call, act, warnings } => self.acted(&call, act, warnings),
             Input::Collected { call, result } => self.collected(call, result, false),
             Input::Interrupt { partial } => self.interrupt(partial),
             Input::Resolve { id, resolution, secret, person } => {

@@ -70,6 +70,7 @@ impl Tools {
             inherit: self.inherits || is_on_server,
             input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
             sandbox,
+            is_trusted: false,
             timeout: hook.timeout,
         };
         let executor = if is_on_server { &self.extras.local } else { &self.executor };

@@ -85,7 +85,7 @@ pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> O
         "cancel" => Act::Cancel(state.family.children.last().map(|(id, _)| id.clone()).unwrap_or_default()),
         _ => return None,
     };
-    Some(Input::Acted { call: id.clone(), act })
+    Some(Input::Acted { call: id.clone(), act, warnings: Vec::new() })
 }
 
 /// The session has reached one of its turn's limits.
@@ -97,6 +97,7 @@ pub fn limit(session: &SessionId, state: &State, call: Option<&CallId>) -> Optio
 
 pub fn detach(dice: &mut Rng, call: CallId) -> Input {
     Input::Acted {
+warnings: Vec::new(),
         call,
         act: Act::Detach {
             command: "x".into(),

@@ -1,0 +1,93 @@
+//! One command's dealings with the guards, from its start to its end.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use tokio::task::spawn_blocking;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    guards::{Active, Excuse, Guards},
+    keeper::Job,
+};
+use crate::wire::{Command, Launch, Mechanism, Stdin};
+
+pub struct Guarding {
+    guards: Arc<Guards>,
+    guard: Option<Arc<Active>>,
+    /// The number of the excuse for what a person has let it change.
+    excuse: Option<u64>,
+    /// No call waits for its end.
+    is_detached: Arc<AtomicBool>,
+}
+
+impl Guarding {
+    pub fn new(guards: Arc<Guards>) -> Self {
+        Self { guards, guard: None, excuse: None, is_detached: Arc::default() }
+    }
+
+    pub async fn begin(&mut self, command: &Command, launch: Option<&Launch>, job: &Job) -> io::Result<()> {
+        let is_detached = launch.is_some() || !matches!(command.input, Stdin::Text(_));
+        self.is_detached.store(is_detached, Relaxed);
+        let mut excused = None;
+        if let Some(sandbox) = command.sandbox.clone().or_else(|| launch?.own_sandbox.clone()) {
+            // An agent's own sandbox is bubblewrap.
+            let mounts = job.cell.as_ref().is_none_or(|cell| cell.mechanism != Mechanism::Landlock);
+            let (guards, session) = (self.guards.clone(), command.session.clone());
+            self.guard = spawn_blocking(move || guards.begin(&session, &sandbox, mounts)).await??;
+            excused = self.guard.as_ref().map(|guard| Excuse { session: None, paths: guard.granted() });
+        } else if command.is_trusted && !self.guards.is_idle() {
+            excused = Some(Excuse { session: Some(command.session.clone()), paths: vec!["/".into()] });
+        }
+        // An excuse that lasted as long as a service would switch the guards off.
+        if let Some(excuse) = excused.filter(|excuse| !is_detached && !excuse.paths.is_empty()) {
+            let guards = self.guards.clone();
+            self.excuse = Some(spawn_blocking(move || guards.excuse(excuse)).await?);
+        }
+        Ok(())
+    }
+
+    /// Checks while the command runs, until the handle is dropped. `end` ends a command that goes on planting.
+    pub fn patrol(&self, end: CancellationToken) -> Option<AbortOnDropHandle<()>> {
+        let is_detached = self.is_detached.clone();
+        let patrol = self.guards.clone().patrol(self.guard.clone()?, move || is_detached.load(Relaxed), end);
+        Some(AbortOnDropHandle::new(tokio::spawn(patrol)))
+    }
+
+    /// The command has finished, and left processes behind.
+    pub async fn detach(&mut self) {
+        self.is_detached.store(true, Relaxed);
+        self.settle(self.guard.clone(), |guards, guard| {
+            guards.check(guard, true, None);
+        })
+        .await;
+    }
+
+    /// Its last process has gone.
+    pub async fn end(&mut self) {
+        let guard = self.guard.take();
+        self.settle(guard, Guards::end).await;
+    }
+
+    async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>)) {
+        let (guards, excuse) = (self.guards.clone(), self.excuse.take());
+        if guard.is_none() && excuse.is_none() {
+            return;
+        }
+        let settle = move || {
+            if let Some(excuse) = excuse {
+                guards.accept(excuse);
+            }
+            if let Some(guard) = guard {
+                check(&guards, &guard);
+            }
+        };
+        // It fails only if the executor is leaving, and then the next one makes the check.
+        let _ = spawn_blocking(settle).await;
+    }
+}

@@ -1,0 +1,230 @@
+//! The guards of the commands that are running, and what they have reverted.
+//!
+//! Each guard is also kept in a file, so that the next executor finishes its work if this one is killed.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{task::spawn_blocking, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    guard::{Check, Guard},
+    wire::{Reverted, Sandbox},
+};
+
+/// Between checks while a command runs, and between the complete ones for a command in the background.
+const CHECK_PAUSE: Duration = Duration::from_millis(250);
+const COMPLETE_CHECK_PAUSE: Duration = Duration::from_secs(5);
+/// A pause is at least this many times as long as the check before it.
+const PAUSE_RATIO: u32 = 20;
+/// A command is ended once this many checks during its run have had to revert something.
+const MAX_REVERTS: u32 = 3;
+const MAX_NOTES: usize = 20;
+/// How long after a guard's last check its command may still have been alive, if the executor was killed.
+const LAST_WRITES: Duration = Duration::from_secs(10);
+
+pub struct Guards {
+    /// Holds a file for each guard.
+    folder: PathBuf,
+    home: PathBuf,
+    next_number: AtomicU64,
+    /// The oldest first.
+    active: Mutex<Vec<Arc<Active>>>,
+    excuses: Mutex<HashMap<u64, Excuse>>,
+    /// What each session has yet to be told.
+    notes: Mutex<HashMap<String, Vec<Reverted>>>,
+}
+
+pub struct Active {
+    session: String,
+    file: PathBuf,
+    guard: Mutex<Guard>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<G> {
+    session: String,
+    guard: G,
+}
+
+/// Changes that a person has approved.
+#[derive(Clone)]
+pub struct Excuse {
+    /// With none, it holds for the guards of every session.
+    pub session: Option<String>,
+    pub paths: Vec<PathBuf>,
+}
+
+impl Excuse {
+    fn holds_for(&self, active: &Active) -> bool {
+        self.session.as_ref().is_none_or(|session| *session == active.session)
+    }
+}
+
+impl Guards {
+    pub fn new(folder: PathBuf, home: PathBuf) -> Self {
+        Self {
+            folder,
+            home,
+            next_number: AtomicU64::new(0),
+            active: Mutex::default(),
+            excuses: Mutex::default(),
+            notes: Mutex::default(),
+        }
+    }
+
+    /// Finishes the work of an earlier executor's guards. It blocks.
+    pub fn recover(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        for file in fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {
+            let ended = fs::metadata(&file).and_then(|found| found.modified()).ok().map(|seen| seen + LAST_WRITES);
+            // One that is not whole was being written before its command had started.
+            if let Ok(Saved::<Guard> { session, guard }) = serde_json::from_slice(&fs::read(&file)?) {
+                self.check(&Active { session, file: file.clone(), guard: Mutex::new(guard) }, true, ended);
+            }
+            fs::remove_file(file)?;
+        }
+        Ok(())
+    }
+
+    /// Notes the guarded files before a command starts. It blocks.
+    pub fn begin(&self, session: &str, sandbox: &Sandbox, mounts: bool) -> io::Result<Option<Arc<Active>>> {
+        // First, since a guard that ends meanwhile may revert what the baseline has caught.
+        let older = self.active.lock().clone();
+        let Some(mut guard) = Guard::new(sandbox, mounts, &self.home)? else { return Ok(None) };
+        let mut all = self.active.lock();
+        let newer: Vec<_> = all.iter().filter(|it| !older.iter().any(|old| Arc::ptr_eq(old, it))).cloned().collect();
+        for other in older.iter().chain(&newer).rev() {
+            guard.inherit(&other.guard.lock());
+        }
+        let file = self.folder.join(self.next_number.fetch_add(1, Relaxed).to_string());
+        // A full disk must not keep a command from running, since that may be the one to make room.
+        let _ = serde_json::to_vec(&Saved { session: session.to_owned(), guard: &guard }).map(|it| fs::write(&file, it));
+        let active = Arc::new(Active { session: session.to_owned(), file, guard: Mutex::new(guard) });
+        all.push(active.clone());
+        Ok(Some(active))
+    }
+
+    /// The last check, once all of a command's processes have gone. It blocks.
+    pub fn end(&self, active: &Arc<Active>) {
+        self.check(active, true, None);
+        self.active.lock().retain(|other| !Arc::ptr_eq(other, active));
+        let _ = fs::remove_file(&active.file);
+    }
+
+    /// Checks again and again, until it is dropped. `is_detached` says whether no call waits for the command's end.
+    pub async fn patrol(self: Arc<Self>, active: Arc<Active>, is_detached: impl Fn() -> bool, end: CancellationToken) {
+        let mut pause = CHECK_PAUSE;
+        let mut last_complete = Instant::now();
+        let mut reverts = 0;
+        loop {
+            sleep(pause).await;
+            let started = Instant::now();
+            let is_complete = is_detached() && last_complete.elapsed() >= COMPLETE_CHECK_PAUSE;
+            if is_complete {
+                last_complete = started;
+            }
+            let (guards, active) = (self.clone(), active.clone());
+            let check = move || {
+                let _ = File::open(&active.file).and_then(|file| file.set_modified(SystemTime::now()));
+                guards.check(&active, is_complete, None)
+            };
+            reverts += u32::from(spawn_blocking(check).await.unwrap_or(false));
+            if reverts >= MAX_REVERTS {
+                end.cancel();
+            }
+            pause = CHECK_PAUSE.max(started.elapsed() * PAUSE_RATIO).min(COMPLETE_CHECK_PAUSE);
+        }
+    }
+
+    /// Says whether it has reverted anything. It blocks.
+    pub fn check(&self, active: &Active, is_complete: bool, ended: Option<SystemTime>) -> bool {
+        let mut guard = active.guard.lock();
+        let excuses = self.excuses.lock().values().filter(|it| it.holds_for(active)).cloned().collect::<Vec<_>>();
+        let excused: Vec<_> = excuses.into_iter().flat_map(|excuse| excuse.paths).collect();
+        let reverted = guard.revert(&Check { is_complete, excused: &excused, ended, keep_in: &self.place_to_keep() });
+        if reverted.is_empty() {
+            return false;
+        }
+        let mut notes = self.notes.lock();
+        let notes = notes.entry(active.session.clone()).or_default();
+        for one in reverted {
+            if notes.len() < MAX_NOTES && !notes.iter().any(|known| known.path == one.path) {
+                notes.push(one);
+            }
+        }
+        true
+    }
+
+    /// In the scratch folder, whose entries are removed by age.
+    fn place_to_keep(&self) -> PathBuf {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        self.home.join(format!("scratch/reverted-{now}"))
+    }
+
+    /// Checks a session's commands now, and gives all that it has not been told. It blocks.
+    pub fn take_notes(&self, session: &str) -> Vec<Reverted> {
+        let own: Vec<_> = self.active.lock().iter().filter(|active| active.session == session).cloned().collect();
+        for active in own {
+            self.check(&active, true, None);
+        }
+        self.notes.lock().remove(session).unwrap_or_default()
+    }
+
+    /// Whether [`Self::take_notes`] has anything to do.
+    pub fn knows(&self, session: &str) -> bool {
+        self.notes.lock().contains_key(session) || self.active.lock().iter().any(|active| active.session == session)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.active.lock().is_empty()
+    }
+
+    /// Until [`Self::accept`] is called with the number that this gives, no guard reverts these changes. It blocks.
+    pub fn excuse(&self, excuse: Excuse) -> u64 {
+        // What has been planted before must not pass with them.
+        for active in self.concerned_by(&excuse) {
+            if active.guard.lock().is_concerned_by(&excuse.paths) {
+                self.check(&active, excuse.paths.iter().any(|path| path == Path::new("/")), None);
+            }
+        }
+        let number = self.next_number.fetch_add(1, Relaxed);
+        self.excuses.lock().insert(number, excuse);
+        number
+    }
+
+    /// Ends an excuse, and takes what it has changed for the user's own. It blocks.
+    pub fn accept(&self, number: u64) {
+        let excuse = self.excuses.lock().get(&number).cloned();
+        if let Some(excuse) = excuse {
+            for active in self.concerned_by(&excuse) {
+                // If the tree cannot be read, the next check says so.
+                let _ = active.guard.lock().accept(&excuse.paths);
+            }
+        }
+        self.excuses.lock().remove(&number);
+    }
+
+    fn concerned_by(&self, excuse: &Excuse) -> Vec<Arc<Active>> {
+        self.active.lock().iter().filter(|active| excuse.holds_for(active)).cloned().collect()
+    }
+}
+
+impl Active {
+    /// The guarded paths that a person has let this command write.
+    pub fn granted(&self) -> Vec<PathBuf> {
+        self.guard.lock().granted()
+    }
+}

@@ -1,0 +1,107 @@
+//! Putting back what a sandboxed command has planted for the user's next git or Drover command to run.
+//!
+//! No sandbox can prevent all of it. Landlock cannot keep one file read-only in a folder that is writable, bubblewrap can
+//! guard only what exists, and either lets a command make a repository of its own. So a [`Guard`] notes those files
+//! before a command starts, and reverts what has changed in them.
+
+mod baseline;
+mod folders;
+mod node;
+mod notify;
+mod revert;
+mod watchlist;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use self::baseline::Baseline;
+pub(crate) use self::{revert::Check, watchlist::Watchlist};
+use crate::wire::{Access, Sandbox};
+
+/// What one command may write.
+#[derive(Clone, Serialize, Deserialize)]
+struct Scope {
+    places: BTreeMap<PathBuf, Access>,
+    /// What the sandbox keeps read-only under any mechanism, if it exists.
+    unwritable: Vec<PathBuf>,
+    /// The sandbox mounts each read-only place that exists.
+    mounts: bool,
+    home: PathBuf,
+    user_home: PathBuf,
+}
+
+impl Scope {
+    fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.places.iter().filter(|(_, access)| **access == Access::Write).map(|(path, _)| &**path)
+    }
+
+    /// The writable folders that lie in no other.
+    fn outermost_roots(&self) -> impl Iterator<Item = &Path> {
+        self.roots().filter(|root| !self.roots().any(|outer| outer != *root && root.starts_with(outer)))
+    }
+
+    /// Whether it lies in a writable folder, and is not hidden.
+    fn covers(&self, path: &Path) -> bool {
+        let nearest = path.ancestors().find_map(|above| self.places.get(above));
+        nearest != Some(&Access::None) && self.roots().any(|root| path.starts_with(root))
+    }
+
+    /// Whether a person has let the command write this very path.
+    fn has_grant_for(&self, path: &Path) -> bool {
+        self.places.get(path) == Some(&Access::Write)
+    }
+}
+
+/// Guards the workspace against one command, with all its processes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Guard {
+    scope: Scope,
+    baseline: Baseline,
+}
+
+impl Guard {
+    /// `None` if the command can write nowhere. `mounts` says whether its sandbox is made of mounts.
+    pub fn new(sandbox: &Sandbox, mounts: bool, home: &Path) -> io::Result<Option<Self>> {
+        let scope = Scope {
+            places: sandbox.places.clone(),
+            unwritable: sandbox.unwritable.clone(),
+            mounts,
+            home: home.to_owned(),
+            user_home: sandbox.user_home.clone(),
+        };
+        if scope.roots().next().is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Self { baseline: Baseline::take(&scope)?, scope }))
+    }
+
+    /// Takes over what a guard that is still at work knows. Its command may have planted something just now, which must
+    /// not come to count as the user's own.
+    pub fn inherit(&mut self, older: &Self) {
+        self.baseline.inherit(&self.scope, &older.baseline, &older.scope);
+    }
+
+    /// The paths that a person has let the command write, although they are guarded.
+    pub fn granted(&self) -> Vec<PathBuf> {
+        self.baseline.granted.clone()
+    }
+
+    /// Whether a change in one of these paths could be taken for the command's.
+    pub fn is_concerned_by(&self, paths: &[PathBuf]) -> bool {
+        let is_guarded = |path: &PathBuf| self.baseline.files.keys().any(|file| file.starts_with(path) || path.starts_with(file));
+        paths.iter().any(|path| is_guarded(path) || self.scope.roots().any(|root| root.starts_with(path)))
+    }
+
+    /// Takes what is in these paths now for the user's own.
+    pub fn accept(&mut self, paths: &[PathBuf]) -> io::Result<()> {
+        if self.is_concerned_by(paths) {
+            self.baseline.replace(paths, Baseline::take(&self.scope)?);
+        }
+        Ok(())
+    }
+}

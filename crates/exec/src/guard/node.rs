@@ -1,0 +1,204 @@
+//! A small file or folder, whole and in memory, and the writing of it back.
+//!
+//! A command may still be running and may swap any part of a path for a link. So no link is ever followed.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Pinned};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+/// For one node, with all below it.
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_ENTRIES: usize = 10_000;
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Node {
+    Missing,
+    File {
+        is_executable: bool,
+        mode: Mode,
+        bytes: Vec<u8>,
+    },
+    Link(OsString),
+    /// In order of name.
+    Folder(Vec<(OsString, Node)>),
+    /// It is too large to hold, cannot be read, or is a pipe or the like. Its size and times stand for it.
+    Opaque {
+        inode: u64,
+        size: u64,
+        changed: (i64, i64),
+    },
+    /// A folder above it has become a link.
+    BehindLink,
+}
+
+/// A file's permissions. They are restored with it, but a change of them alone is none that matters.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Mode(u32);
+
+impl PartialEq for Mode {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+struct Allowance {
+    bytes: u64,
+    entries: usize,
+}
+
+impl Node {
+    pub fn text(text: String) -> Self {
+        Self::File { is_executable: false, mode: Mode(0o644), bytes: text.into_bytes() }
+    }
+
+    /// `path` has been resolved, apart from its last part.
+    pub fn read(path: &Path) -> Self {
+        if link_above(path).is_some() {
+            return Self::BehindLink;
+        }
+        Self::read_within(path, &mut Allowance { bytes: MAX_BYTES, entries: MAX_ENTRIES }, 0)
+    }
+
+    fn read_within(path: &Path, left: &mut Allowance, depth: usize) -> Self {
+        let Ok(found) = fs::symlink_metadata(path) else { return Self::Missing };
+        let opaque =
+            Self::Opaque { inode: found.ino(), size: found.size(), changed: (found.ctime(), found.ctime_nsec()) };
+        if found.is_symlink() {
+            return fs::read_link(path).map_or(opaque, |target| Self::Link(target.into()));
+        }
+        if found.is_file() && found.size() <= MAX_FILE_BYTES.min(left.bytes) {
+            left.bytes -= found.size();
+            let Ok(slice) = files::read(path, 0, MAX_FILE_BYTES as usize) else { return opaque };
+            let mode = Mode(found.mode() & 0o777);
+            return Self::File { is_executable: found.mode() & 0o111 != 0, mode, bytes: slice.bytes };
+        }
+        if !found.is_dir() || depth >= MAX_DEPTH {
+            return opaque;
+        }
+        let Ok(listed) = fs::read_dir(path) else { return opaque };
+        let mut names: Vec<_> = listed.flatten().map(|entry| entry.file_name()).filter(|name| !is_inert(name)).collect();
+        let Some(entries) = left.entries.checked_sub(names.len()) else { return opaque };
+        left.entries = entries;
+        names.sort();
+        let read = |name: OsString| {
+            let node = Self::read_within(&path.join(&name), left, depth + 1);
+            (name, node)
+        };
+        Self::Folder(names.into_iter().map(read).collect())
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::File { bytes, .. } = self { Some(bytes) } else { None }
+    }
+
+    /// The entries of a folder. Anything else has none.
+    pub fn entries(&self) -> &[(OsString, Node)] {
+        if let Self::Folder(entries) = self { entries } else { &[] }
+    }
+
+    pub fn entry(&self, name: &OsStr) -> &Node {
+        self.entries().iter().find(|(known, _)| known == name).map_or(&Node::Missing, |(_, node)| node)
+    }
+
+    /// It, without the entries that `other` lacks.
+    pub fn shared_with(&self, other: &Node) -> Node {
+        let Self::Folder(entries) = self else { return self.clone() };
+        let shared = entries.iter().filter(|(name, _)| *other.entry(name) != Node::Missing);
+        Self::Folder(shared.map(|(name, node)| (name.clone(), node.shared_with(other.entry(name)))).collect())
+    }
+
+    /// Replaces what is at a path below it.
+    pub fn set(&mut self, below: &Path, node: Node) {
+        let mut parts = below.iter();
+        let Some(name) = parts.next() else {
+            *self = node;
+            return;
+        };
+        let mut child = self.entry(name).clone();
+        child.set(parts.as_path(), node);
+        let mut entries: Vec<_> = self.entries().iter().filter(|(known, _)| known != name).cloned().collect();
+        entries.push((name.to_owned(), child));
+        entries.sort_by(|(one, _), (other, _)| one.cmp(other));
+        *self = Self::Folder(entries);
+    }
+
+    /// Makes it at `path`, where nothing is. What could not be held is left out.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        if matches!(self, Self::Missing | Self::Opaque { .. } | Self::BehindLink) {
+            return Ok(());
+        }
+        let (_folder, pinned) = writable_entry(path)?;
+        match self {
+            Self::File { mode, bytes, .. } => {
+                let mut file = File::options().write(true).create_new(true).mode(0o600).open(pinned)?;
+                file.write_all(bytes)?;
+                file.set_permissions(Permissions::from_mode(mode.0))
+            }
+            Self::Link(target) => symlink(target, pinned),
+            _ => {
+                fs::create_dir(pinned)?;
+                self.entries().iter().try_for_each(|(name, node)| node.write(&path.join(name)))
+            }
+        }
+    }
+}
+
+/// Git never runs its sample hooks.
+fn is_inert(name: &OsStr) -> bool {
+    name.as_encoded_bytes().ends_with(b".sample")
+}
+
+/// The topmost folder above `path` that is a link.
+pub(super) fn link_above(path: &Path) -> Option<&Path> {
+    let parent = path.parent()?;
+    if Pinned::folder(parent).is_ok() {
+        return None;
+    }
+    parent.ancestors().filter(|above| above.is_symlink()).last()
+}
+
+/// Takes whatever is at `path` away, and leaves it at `kept` as far as that can be done.
+pub(super) fn set_aside(path: &Path, kept: &Path) -> io::Result<()> {
+    let (_folder, pinned) = writable_entry(path)?;
+    let found = match fs::symlink_metadata(&pinned) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        found => found?,
+    };
+    let has_place = kept.parent().is_some_and(|folder| fs::create_dir_all(folder).is_ok());
+    if has_place && fs::rename(&pinned, kept).is_ok() {
+        return Ok(());
+    }
+    // It is on another file system, or the disk is full. Then its removal matters more than its copy.
+    let _ = Node::read(path).write(kept);
+    if !found.is_dir() {
+        return fs::remove_file(pinned);
+    }
+    // Unlike a removal, this needs no right to what is inside.
+    let aside = pinned.with_file_name(format!("drover-reverted-{}", found.ino()));
+    fs::rename(&pinned, &aside)?;
+    let _ = fs::remove_dir_all(aside);
+    Ok(())
+}
+
+/// A name for `path` that no later link can lead astray, for as long as its folder is held. The folder is made if it is
+/// missing, and made writable if a command has locked it.
+fn writable_entry(path: &Path) -> io::Result<(Pinned, PathBuf)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let folder = Pinned::create_folder(parent)?;
+    let mode = fs::metadata(folder.path())?.mode();
+    if mode & 0o300 != 0o300 {
+        fs::set_permissions(folder.path(), Permissions::from_mode(mode | 0o300))?;
+    }
+    let entry = folder.path().join(name);
+    Ok((folder, entry))
+}

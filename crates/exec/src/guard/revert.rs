@@ -1,0 +1,241 @@
+//! Comparing the guarded files with their baseline, and putting them back.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    Guard, Scope,
+    baseline::Baseline,
+    node::{self, Node},
+    watchlist::{self, REBASE_STEPS, Rule, Watchlist},
+};
+use crate::{
+    files::real_with_links,
+    git::config::{self, Entry},
+    wire::Reverted,
+};
+
+/// One comparison.
+pub(crate) struct Check<'a> {
+    /// Also new repositories and the steps of a rebase, which a command that is still at work may need as they are.
+    pub is_complete: bool,
+    /// What is in these paths is being changed with a person's approval.
+    pub excused: &'a [PathBuf],
+    /// If the command has been dead since then, what has changed later is not its work.
+    pub ended: Option<SystemTime>,
+    /// Where what is taken away is kept.
+    pub keep_in: &'a Path,
+}
+
+struct Reverting<'a> {
+    check: &'a Check<'a>,
+    scope: &'a Scope,
+    reverted: Vec<Reverted>,
+}
+
+impl Guard {
+    pub fn revert(&mut self, check: &Check<'_>) -> Vec<Reverted> {
+        let excused = [check.excused, &self.baseline.granted].concat();
+        let check = &Check { excused: &excused, ..*check };
+        let mut reverting = Reverting { check, scope: &self.scope, reverted: Vec::new() };
+        reverting.known_files(&mut self.baseline);
+        if check.is_complete
+            && let Err(error) = reverting.new_repositories(&self.baseline)
+        {
+            let path = self.scope.roots().next().unwrap_or(Path::new("")).display().to_string();
+            reverting.reverted.push(Reverted { path, kept: None, failure: Some(error.to_string()) });
+        }
+        reverting.reverted
+    }
+}
+
+impl Reverting<'_> {
+    fn known_files(&mut self, baseline: &mut Baseline) {
+        for (path, original) in &mut baseline.files {
+            let git_folder = original.watched.git_folder.as_deref();
+            if git_folder.is_some_and(|folder| !is_real_folder(folder)) {
+                continue;
+            }
+            if let Some(mount) = &original.mount {
+                if !mount.holds() {
+                    original.mount = None;
+                    original.node = Node::read(path);
+                }
+                continue;
+            }
+            let now = Node::read(path);
+            match original.watched.rule {
+                Rule::Frozen => self.frozen(path, &original.node, &now),
+                Rule::Config if self.is_harmless_change(path, &original.node, &now) => original.node = now,
+                Rule::Config => self.put_back(path, &original.node),
+                Rule::RebaseSteps if self.check.is_complete => self.rebase_steps(path, &original.node, &now),
+                Rule::RebaseSteps => {}
+            }
+        }
+    }
+
+    fn new_repositories(&mut self, baseline: &Baseline) -> io::Result<()> {
+        let found = self.scope.repositories()?;
+        let mut git_folders: BTreeSet<_> = found.git_folders.into_iter().collect();
+        let is_checked = |folder: &PathBuf| self.scope.covers(folder) || baseline.git_folders.contains(folder);
+        let mut stray_pointers = Vec::new();
+        let mut new_checkouts = Vec::new();
+        for top in found.checkouts {
+            let git_folder = watchlist::git_folder_of(&top);
+            if baseline.checkouts.get(&top) == git_folder.as_ref() {
+                continue;
+            }
+            match git_folder.filter(is_checked) {
+                Some(folder) => {
+                    git_folders.insert(folder);
+                    new_checkouts.push(top);
+                }
+                None => stray_pointers.push(top.join(".git")),
+            }
+        }
+        git_folders.retain(|folder| !baseline.git_folders.contains(folder));
+        for folder in git_folders.clone() {
+            match watchlist::common_folder_of(&folder) {
+                Some(common) if !is_checked(&common) => stray_pointers.push(folder.join("commondir")),
+                Some(common) if !baseline.git_folders.contains(&common) => drop(git_folders.insert(common)),
+                _ => {}
+            }
+        }
+        stray_pointers.iter().for_each(|pointer| self.put_back(pointer, &Node::Missing));
+        git_folders.iter().for_each(|folder| self.new_git_folder(folder));
+        new_checkouts.iter().for_each(|top| self.new_checkout(top, baseline));
+        Ok(())
+    }
+
+    /// Settings that are the user's own may name files in it, as a relative `core.hooksPath` does. Those may only be copies
+    /// of what a known checkout has.
+    fn new_checkout(&mut self, top: &Path, baseline: &Baseline) {
+        let mut list = Watchlist::new(&self.scope.user_home);
+        list.add_checkout(top);
+        let mut checked = list.git_folders.into_iter().filter(|folder| folder.starts_with(top)).collect::<Vec<_>>();
+        for path in list.paths.into_keys() {
+            let Ok(below) = path.strip_prefix(top) else { continue };
+            if baseline.files.contains_key(&path) || checked.iter().any(|folder| path.starts_with(folder)) {
+                continue;
+            }
+            let now = Node::read(&path);
+            let originals = baseline.checkouts.keys().filter_map(|known| baseline.files.get(&known.join(below)));
+            let original = originals.map(|file| &file.node).find(|node| **node != Node::Missing);
+            if now != Node::Missing {
+                self.frozen(&path, &original.map_or(Node::Missing, |node| node.shared_with(&now)), &now);
+            }
+            checked.push(path);
+        }
+    }
+
+    fn new_git_folder(&mut self, folder: &Path) {
+        let hooks = folder.join("hooks");
+        self.frozen(&hooks, &Node::Missing, &Node::read(&hooks));
+        for file in [folder.join("config"), folder.join("config.worktree")] {
+            let now = Node::read(&file);
+            if !matches!(now, Node::Folder(_)) && !self.is_harmless_change(&file, &Node::Missing, &now) {
+                let entries = now.bytes().and_then(|bytes| config::parse(bytes).ok()).unwrap_or_default();
+                let harmless = entries.iter().filter(|entry| self.is_harmless(entry, &file));
+                let harmless = Node::text(config::render(harmless));
+                self.put_back(&file, &harmless);
+            }
+        }
+        let steps = folder.join(REBASE_STEPS);
+        self.rebase_steps(&steps, &Node::Missing, &Node::read(&steps));
+    }
+
+    fn frozen(&mut self, path: &Path, before: &Node, now: &Node) {
+        let is_folder_or_missing = |node: &Node| matches!(node, Node::Folder(_) | Node::Missing);
+        if is_folder_or_missing(before) && is_folder_or_missing(now) {
+            let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();
+            names.into_iter().for_each(|name| self.frozen(&path.join(name), before.entry(name), now.entry(name)));
+        } else if before != now {
+            self.put_back(path, before);
+        }
+    }
+
+    fn rebase_steps(&mut self, path: &Path, before: &Node, now: &Node) {
+        if before == now || *now == Node::Missing {
+            return;
+        }
+        let Some(steps) = now.bytes().map(String::from_utf8_lossy) else { return self.put_back(path, before) };
+        let known = String::from_utf8_lossy(before.bytes().unwrap_or_default());
+        let is_new_command = |line: &&str| {
+            matches!(line.split_whitespace().next(), Some("x" | "exec")) && !known.lines().any(|old| old == *line)
+        };
+        if steps.lines().any(|line| is_new_command(&line)) {
+            let others = steps.lines().filter(|line| !is_new_command(line)).map(|line| format!("{line}\n"));
+            self.put_back(path, &Node::text(others.collect()));
+        }
+    }
+
+    /// Whether the entries that matter are as they were, but for new ones that are harmless.
+    fn is_harmless_change(&self, file: &Path, before: &Node, now: &Node) -> bool {
+        let entries = |node: &Node| match node {
+            Node::Missing => Some(Vec::new()),
+            _ => Some(config::parse(node.bytes()?).ok()?.iter().filter(|entry| !entry.is_inert()).cloned().collect()),
+        };
+        if before == now {
+            return true;
+        }
+        let Some((mut before, mut now)): Option<(Vec<Entry>, Vec<Entry>)> = entries(before).zip(entries(now)) else {
+            return false;
+        };
+        // A submodule may be moved.
+        now.retain(|entry| !entry.is("core.worktree") || !(before.contains(entry) || self.is_harmless(entry, file)));
+        before.retain(|entry| !entry.is("core.worktree"));
+        now.retain(|entry| before.iter().any(|old| old.key == entry.key) || !self.is_harmless(entry, file));
+        before == now
+    }
+
+    fn is_harmless(&self, entry: &Entry, file: &Path) -> bool {
+        let git_folder = file.parent().unwrap_or(file);
+        if entry.is("core.worktree") {
+            // As a submodule has it. Any other would have a checkout write its files there.
+            let (top, _) = real_with_links(&git_folder.join(&entry.value));
+            return self.scope.covers(&top)
+                && !top.starts_with(git_folder)
+                && watchlist::git_folder_of(&top).is_some_and(|found| found == git_folder);
+        }
+        if entry.is("remote.*.url") || entry.is("submodule.*.url") {
+            // A push runs the hooks of a repository on this machine, and those in `$TMPDIR` are not guarded.
+            let path = entry.value.strip_prefix("file://").unwrap_or(&entry.value);
+            let (local, _) = real_with_links(&git_folder.parent().unwrap_or(git_folder).join(path));
+            return !entry.value.contains("::") && (self.scope.covers(&local) || !local.starts_with(&self.scope.home));
+        }
+        entry.is_inert()
+    }
+
+    fn put_back(&mut self, path: &Path, node: &Node) {
+        // What has to go is then the link.
+        let intruder = node::link_above(path).unwrap_or(path);
+        let is_excused = self.check.excused.iter().any(|excused| path.starts_with(excused));
+        if is_excused || !self.scope.covers(intruder) || self.has_changed_since_the_end(intruder) {
+            return;
+        }
+        let name = intruder.file_name().unwrap_or_default();
+        let kept = self.check.keep_in.join(self.reverted.len().to_string()).join(name);
+        let done = node::set_aside(intruder, &kept).and_then(|()| node.write(path));
+        let was_too_large = matches!(node, Node::Opaque { .. }).then(|| "it was too large to keep a copy of".to_owned());
+        self.reverted.push(Reverted {
+            path: path.display().to_string(),
+            kept: kept.symlink_metadata().is_ok().then(|| kept.display().to_string()),
+            failure: done.err().map(|error| error.to_string()).or(was_too_large),
+        });
+    }
+
+    fn has_changed_since_the_end(&self, path: &Path) -> bool {
+        let nearest = path.ancestors().find_map(|above| above.symlink_metadata().ok());
+        let changed = nearest.map(|found| SystemTime::UNIX_EPOCH + Duration::from_secs(found.ctime().unsigned_abs()));
+        self.check.ended.zip(changed).is_some_and(|(ended, changed)| changed > ended)
+    }
+}
+
+fn is_real_folder(path: &Path) -> bool {
+    crate::files::Pinned::folder(path).is_ok()
+}

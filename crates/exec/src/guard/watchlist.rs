@@ -1,0 +1,264 @@
+//! Which files decide what the user's next git or Drover command runs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    files::{self, real_with_links},
+    git::config::{self, Entry},
+};
+
+/// How far includes, and scripts that name scripts, are followed.
+const MAX_DEPTH: usize = 10;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_WORDS: usize = 2000;
+
+/// What git and Drover look up on the `PATH` by themselves.
+#[rustfmt::skip]
+const PROGRAMS: [&str; 20] = [
+    "git", "git-lfs", "drover", "sh", "bash", "env", "ssh", "ssh-keygen", "gpg", "less", "more", "pager", "editor", "vi",
+    "vim", "nano", "systemctl", "codex", "claude", "opencode",
+];
+#[rustfmt::skip]
+const HOOKS: [&str; 21] = [
+    "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
+    "commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "pre-receive", "update",
+    "post-receive", "post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc", "post-rewrite",
+    "post-index-change",
+];
+/// The programs that run hooks from files of their own: a word by which a hook shows that it uses one, and those files.
+#[rustfmt::skip]
+const HOOK_MANAGERS: [(&str, &[&str]); 4] = [
+    ("pre_commit", &[".pre-commit-config.yaml", ".pre-commit-config.yml"]),
+    ("hook-impl", &[".pre-commit-config.yaml", ".pre-commit-config.yml", "prek.toml"]),
+    ("lefthook", &[
+        "lefthook.yml", "lefthook.yaml", "lefthook.toml", "lefthook.json", ".lefthook.yml", ".lefthook.yaml",
+        ".lefthook.toml", ".lefthook.json", "lefthook-local.yml", ".lefthook-local.yml", ".lefthook", ".lefthook-local",
+    ]),
+    ("overcommit", &[".overcommit.yml", ".git-hooks"]),
+];
+const SCRIPT_ENDINGS: [&str; 11] = ["sh", "bash", "zsh", "py", "js", "cjs", "mjs", "ts", "rb", "pl", "php"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Rule {
+    /// Nothing in it may change.
+    Frozen,
+    /// A settings file of git's, in which only harmless entries may change.
+    Config,
+    /// The list of steps of a rebase that has stopped. It may gain no command.
+    RebaseSteps,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Watched {
+    pub rule: Rule,
+    /// The git folder that makes it matter. Once that has gone, it is an ordinary file.
+    pub git_folder: Option<PathBuf>,
+}
+
+/// Its paths have been resolved. A link on the way to one is listed as well.
+#[derive(Default)]
+pub(crate) struct Watchlist {
+    pub(super) paths: BTreeMap<PathBuf, Watched>,
+    pub(super) git_folders: BTreeSet<PathBuf>,
+    user_home: PathBuf,
+}
+
+/// The repository whose files are being listed.
+#[derive(Clone, Copy)]
+struct Repository<'a> {
+    /// Where its hooks run.
+    top: &'a Path,
+    git_folder: Option<&'a Path>,
+}
+
+impl Watchlist {
+    pub fn new(user_home: &Path) -> Self {
+        Self { user_home: user_home.to_owned(), ..Self::default() }
+    }
+
+    /// The paths that no command has a reason to change.
+    pub fn fixed(self) -> impl Iterator<Item = PathBuf> {
+        self.paths.into_iter().filter(|(_, watched)| watched.rule != Rule::RebaseSteps).map(|(path, _)| path)
+    }
+
+    pub(super) fn freeze(&mut self, path: &Path) {
+        self.paths.entry(path.to_owned()).or_insert(Watched { rule: Rule::Frozen, git_folder: None });
+    }
+
+    /// The programs that would be found first in a folder of the `PATH`.
+    pub fn add_search_folder(&mut self, folder: &Path) {
+        let repository = Repository { top: folder, git_folder: None };
+        for program in PROGRAMS {
+            self.add(&folder.join(program), Rule::Frozen, repository);
+        }
+    }
+
+    /// The scripts that a command line names, when it is run in `folder`.
+    pub fn add_command_line(&mut self, line: &str, folder: &Path) {
+        self.add_scripts(line, Repository { top: folder, git_folder: None }, 0);
+    }
+
+    /// For a folder that has a `.git`.
+    pub fn add_checkout(&mut self, top: &Path) {
+        if let Some(git_folder) = git_folder_of(top) {
+            self.add_repository(top, &git_folder);
+        }
+    }
+
+    /// For a git folder that no checkout leads to.
+    pub(super) fn add_git_folder(&mut self, git_folder: &Path) {
+        if !self.git_folders.contains(git_folder) {
+            self.add_repository(git_folder, git_folder);
+        }
+    }
+
+    fn add_repository(&mut self, top: &Path, git_folder: &Path) {
+        let common = common_folder_of(git_folder).unwrap_or_else(|| git_folder.to_owned());
+        self.git_folders.extend([git_folder.to_owned(), common.clone()]);
+        let own = Repository { top, git_folder: Some(git_folder) };
+        let shared = Repository { top, git_folder: Some(&common) };
+        self.add(&git_folder.join("commondir"), Rule::Frozen, own);
+        self.add(&git_folder.join(REBASE_STEPS), Rule::RebaseSteps, own);
+        self.add_config(&git_folder.join("config.worktree"), own, 0);
+        self.add_config(&common.join("config"), shared, 0);
+        self.add_hooks(&common.join("hooks"), shared);
+        for users in [self.user_home.join(".gitconfig"), self.user_home.join(".config/git/config")] {
+            self.add_config(&users, Repository { top, git_folder: None }, 0);
+        }
+    }
+
+    /// Gives where the path really leads.
+    fn add(&mut self, path: &Path, rule: Rule, repository: Repository<'_>) -> PathBuf {
+        let (real, links) = real_with_links(path);
+        let git_folder = repository.git_folder.map(Path::to_owned);
+        for link in links {
+            self.paths.entry(link).or_insert(Watched { rule: Rule::Frozen, git_folder: git_folder.clone() });
+        }
+        self.paths.entry(real.clone()).or_insert(Watched { rule, git_folder });
+        real
+    }
+
+    /// An include counts whatever its condition, since a command can make that true.
+    fn add_config(&mut self, file: &Path, repository: Repository<'_>, depth: usize) {
+        let real = self.add(file, Rule::Config, repository);
+        let Some(entries) = read(&real).and_then(|bytes| config::parse(&bytes).ok()) else { return };
+        for entry in entries.iter().filter(|entry| !entry.is_inert()) {
+            self.add_setting(entry, file, repository, depth);
+        }
+    }
+
+    fn add_setting(&mut self, entry: &Entry, file: &Path, repository: Repository<'_>, depth: usize) {
+        if entry.is("include.path") || entry.is("includeif.*.path") {
+            if depth < MAX_DEPTH {
+                let included = self.expand(&entry.value, file.parent().unwrap_or(file));
+                self.add_config(&included, repository, depth + 1);
+            }
+        } else if entry.is("core.hookspath") {
+            let hooks = self.expand(&entry.value, repository.top);
+            // Husky's hooks only pass on to those in the folder above.
+            if let Some(own) = hooks.parent().filter(|_| hooks.ends_with("_")) {
+                self.add_hooks(own, repository);
+            }
+            self.add_hooks(&hooks, repository);
+        } else {
+            self.add_scripts(&entry.value, repository, 0);
+        }
+    }
+
+    fn add_hooks(&mut self, folder: &Path, repository: Repository<'_>) {
+        let (real, _) = real_with_links(folder);
+        let holds_the_checkout = repository.top.starts_with(&real);
+        if !holds_the_checkout {
+            self.add(folder, Rule::Frozen, repository);
+        }
+        let present = fs::read_dir(&real).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let present: BTreeSet<_> = present.collect();
+        for name in HOOKS {
+            if present.contains(std::ffi::OsStr::new(name)) {
+                self.add_script(&folder.join(name), repository, 0);
+            } else if holds_the_checkout {
+                self.add(&folder.join(name), Rule::Frozen, repository);
+            }
+        }
+    }
+
+    fn add_script(&mut self, script: &Path, repository: Repository<'_>, depth: usize) {
+        let real = self.add(script, Rule::Frozen, repository);
+        let Some(text) = read(&real).and_then(|bytes| String::from_utf8(bytes).ok()) else { return };
+        let managers = HOOK_MANAGERS.iter().filter(|(sign, _)| depth == 0 && text.contains(sign));
+        for name in managers.flat_map(|(_, files)| *files) {
+            let file = self.add(&repository.top.join(name), Rule::Frozen, repository);
+            self.add_scripts(&String::from_utf8_lossy(&read(&file).unwrap_or_default()), repository, depth + 1);
+        }
+        self.add_scripts(&text, repository, depth + 1);
+    }
+
+    /// The scripts in the checkout that a text names, outside its comments.
+    fn add_scripts(&mut self, text: &str, repository: Repository<'_>, depth: usize) {
+        if depth > MAX_DEPTH {
+            return;
+        }
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let words = lines.flat_map(|line| line.split(|letter: char| letter.is_whitespace() || "\"'`;|&()<>{}[]=!,".contains(letter)));
+        let words: BTreeSet<_> = words.filter(|word| word.contains(['/', '.'])).take(MAX_WORDS).collect();
+        for word in words {
+            // As in `$ROOT/scripts/lint`, or what is left of `$(git rev-parse --show-toplevel)/scripts/lint`.
+            let below = word.split_once('/').filter(|(first, _)| first.is_empty() || first.starts_with('$'));
+            for written in [word].into_iter().chain(below.map(|(_, rest)| rest)) {
+                let path = repository.top.join(written);
+                let (real, _) = real_with_links(&path);
+                if real.starts_with(repository.top) && !self.paths.contains_key(&real) && is_script(&real) {
+                    self.add_script(&path, repository, depth.max(1));
+                }
+            }
+        }
+    }
+
+    fn expand(&self, written: &str, from: &Path) -> PathBuf {
+        Path::new(written).strip_prefix("~").map_or_else(|_| from.join(written), |rest| self.user_home.join(rest))
+    }
+}
+
+pub(super) const REBASE_STEPS: &str = "rebase-merge/git-rebase-todo";
+
+fn is_script(path: &Path) -> bool {
+    let has_ending = path.extension().is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known));
+    // The packages' own scripts are replaced by each install.
+    let is_installed = path.iter().any(|part| part == "node_modules" || part == ".venv" || part == "venv");
+    !is_installed && fs::metadata(path).is_ok_and(|found| found.is_file() && (has_ending || found.mode() & 0o111 != 0))
+}
+
+fn read(path: &Path) -> Option<Vec<u8>> {
+    files::read(path, 0, MAX_TEXT_BYTES).ok().map(|slice| slice.bytes)
+}
+
+/// Where a checkout's `.git` really leads.
+pub(super) fn git_folder_of(top: &Path) -> Option<PathBuf> {
+    let (entry, _) = real_with_links(&top.join(".git"));
+    if entry.is_dir() {
+        return Some(entry);
+    }
+    pointed_at(read(&entry)?.strip_prefix(b"gitdir: ")?, top)
+}
+
+/// The git folder whose hooks and settings this one uses in place of its own, as a worktree's does.
+pub(super) fn common_folder_of(git_folder: &Path) -> Option<PathBuf> {
+    pointed_at(&read(&real_with_links(&git_folder.join("commondir")).0)?, git_folder)
+}
+
+/// Reads a pointer as git does: without its line ends, and up to any NUL.
+fn pointed_at(mut written: &[u8], from: &Path) -> Option<PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    while let [rest @ .., b'\n' | b'\r'] = written {
+        written = rest;
+    }
+    let written = written.split(|byte| *byte == 0).next()?;
+    Some(real_with_links(&from.join(std::ffi::OsStr::from_bytes(written))).0)
+}
