@@ -22,8 +22,8 @@ pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use wire::{
     ASIDE, Access, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Found, Frame, Gather,
-    Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Reverted, Running, Sandbox, Saved, Search,
-    Slice, Stat, Stdin, Survey, Telling, Wanted, Write, digest,
+    Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Reverted, Running, Sandbox, Saved,
+    Search, Slice, Stat, Stdin, Survey, Telling, Wanted, Write, digest,
 };
 
 /// This machine's.

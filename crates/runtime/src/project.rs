@@ -84,7 +84,8 @@ impl Project {
         let servers = field(&self.servers, "mcpServers").unwrap_or(&self.servers);
         let line = |server: &Value| {
             let arguments = field(server, "args").and_then(Value::as_array).into_iter().flatten();
-            let words: Vec<_> = field(server, "command").into_iter().chain(arguments).filter_map(Value::as_str).collect();
+            let words: Vec<_> =
+                field(server, "command").into_iter().chain(arguments).filter_map(Value::as_str).collect();
             (!words.is_empty()).then(|| words.join(" "))
         };
         servers.as_object().into_iter().flat_map(Map::values).filter_map(line).collect()

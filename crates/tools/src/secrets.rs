@@ -119,7 +119,8 @@ mod tests {
     use super::*;
 
     fn variables() -> BTreeMap<String, String> {
-        let all = [("A_TOKEN", "first-secret"), ("DB", "pg://u:s3cr3t@h"), ("PGPASSWORD", "postgres"), ("LANG", "C.UTF-8!")];
+        let all =
+            [("A_TOKEN", "first-secret"), ("DB", "pg://u:s3cr3t@h"), ("PGPASSWORD", "postgres"), ("LANG", "C.UTF-8!")];
         all.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
     }
 

@@ -146,7 +146,7 @@ impl Front {
                 let (client, id, mut message) = (client().await?, id()?, message(&params["prompt"]));
                 let session = client.session(&id).await?;
                 message.env = variables(&client, &session.environment);
-message.env_inherited = message.env.is_some();
+                message.env_inherited = message.env.is_some();
                 self.watches.lock().await.remove(&id);
                 let sent = client.send_message(&id, &message).await?;
                 drop(place);

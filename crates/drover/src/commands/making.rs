@@ -37,7 +37,16 @@ impl Making {
             place.cwd(client, place.env.as_deref())?,
             variables(client, place.env.as_deref().unwrap_or(drover_config::LOCAL)),
         );
-        Ok(NewSession { model, agent, mode, worktree, env, env_inherited: true, environment: place.env, ..NewSession::new(cwd) })
+        Ok(NewSession {
+            model,
+            agent,
+            mode,
+            worktree,
+            env,
+            env_inherited: true,
+            environment: place.env,
+            ..NewSession::new(cwd)
+        })
     }
 }
 

@@ -177,7 +177,7 @@ impl Run {
             queue: self.queue,
             images: self.image.iter().map(image).collect::<Result<_>>()?,
             env: None,
-env_inherited: false,
+            env_inherited: false,
         })
     }
 
@@ -205,7 +205,7 @@ env_inherited: false,
             ));
         }
         message.env = super::variables(client, &session.environment);
-message.env_inherited = message.env.is_some();
+        message.env_inherited = message.env.is_some();
         let interrupts = crate::watch::interrupts()?;
         let accepted = match client.send_message(&session.id, &message).await {
             Ok(accepted) => accepted,
@@ -247,7 +247,7 @@ message.env_inherited = message.env.is_some();
             environment: self.place.env.clone(),
             // The worktree is made with the caller's git.
             env: (self.worktree && place::is_here(client, environment)).then(serve::variables),
-env_inherited: true,
+            env_inherited: true,
             add_dirs: add_dirs.unwrap_or_default(),
             environments: self.also.iter().map(|written| place::qualified(client, written)).collect::<Result<_>>()?,
             roots: roots.unwrap_or_default(),

@@ -78,7 +78,7 @@ impl Scene {
                     None => client.create_session(&self.new).await?,
                 };
                 message.env = variables(&client, &session.environment);
-message.env_inherited = message.env.is_some();
+                message.env_inherited = message.env.is_some();
                 client.send_message(&session.id, &message).await?;
                 Done::Opened(session.into())
             }

@@ -1,6 +1,11 @@
 //! Keeping a link to another machine: made at first need, and made again for as long as the environment is declared.
 
-use std::{collections::{BTreeMap, VecDeque}, io, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{

@@ -8,8 +8,8 @@ use std::{
 
 use super::{Error, Executor, To, or_nothing};
 use crate::wire::{
-    Chunk, Command, Comparison, Effect, Facts, Found, Gather, Harvest, Layout, Outcome, Request, Reverted, Running, Saved,
-    Search, Slice, Stat, Survey, Write,
+    Chunk, Command, Comparison, Effect, Facts, Found, Gather, Harvest, Layout, Outcome, Request, Reverted, Running,
+    Saved, Search, Slice, Stat, Survey, Write,
 };
 
 /// Begins the id of a command that no event names.

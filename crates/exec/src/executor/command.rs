@@ -102,7 +102,14 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
     Ok(job)
 }
 
-async fn supervise(state: &State, mut process: Process, mut keeper: Keeper, mut output: Output, timeout: Duration, guarding: &mut Guarding) {
+async fn supervise(
+    state: &State,
+    mut process: Process,
+    mut keeper: Keeper,
+    mut output: Output,
+    timeout: Duration,
+    guarding: &mut Guarding,
+) {
     let patrol = guarding.patrol(process.end.clone());
     let end = process.end.clone();
     // The timeout while the shell runs; then the linger; or, once the keeper is dismissed, our patience with it.

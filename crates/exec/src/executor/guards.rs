@@ -111,7 +111,8 @@ impl Guards {
         }
         let file = self.folder.join(self.next_number.fetch_add(1, Relaxed).to_string());
         // A full disk must not keep a command from running, since that may be the one to make room.
-        let _ = serde_json::to_vec(&Saved { session: session.to_owned(), guard: &guard }).map(|it| fs::write(&file, it));
+        let _ =
+            serde_json::to_vec(&Saved { session: session.to_owned(), guard: &guard }).map(|it| fs::write(&file, it));
         let active = Arc::new(Active { session: session.to_owned(), file, guard: Mutex::new(guard) });
         all.push(active.clone());
         Ok(Some(active))

@@ -69,7 +69,8 @@ impl Scope {
     fn weak_places(&self) -> impl Iterator<Item = &PathBuf> {
         let read_only = self.places.iter().filter(|(_, access)| **access == Access::Read).map(|(path, _)| path);
         // A `.drover` folder that is new grants nothing until it is trusted.
-        read_only.filter(|path| if path.exists() { !self.unwritable.contains(path) } else { !path.ends_with(".drover") })
+        read_only
+            .filter(|path| if path.exists() { !self.unwritable.contains(path) } else { !path.ends_with(".drover") })
     }
 }
 
@@ -88,7 +89,8 @@ impl Baseline {
         for (path, watched) in list.paths.into_iter().filter(|(path, _)| scope.covers(path)) {
             // In order of path, so a folder comes before all that is in it.
             let is_frozen = |above: &Path| files.get(above).is_some_and(|file| file.watched.rule == Rule::Frozen);
-            let is_below_known = path.ancestors().skip(1).any(|above| is_frozen(above) || granted.iter().any(|it| it == above));
+            let is_below_known =
+                path.ancestors().skip(1).any(|above| is_frozen(above) || granted.iter().any(|it| it == above));
             if scope.has_grant_for(&path) {
                 granted.push(path);
             } else if !is_below_known {
@@ -98,15 +100,21 @@ impl Baseline {
             }
         }
         let leads = |top: PathBuf| watchlist::git_folder_of(&top).map(|git_folder| (top, git_folder));
-        Ok(Self { files, git_folders: list.git_folders, checkouts: checkouts.into_iter().filter_map(leads).collect(), granted })
+        Ok(Self {
+            files,
+            git_folders: list.git_folders,
+            checkouts: checkouts.into_iter().filter_map(leads).collect(),
+            granted,
+        })
     }
 
     pub fn inherit(&mut self, scope: &Scope, older: &Self, older_scope: &Scope) {
         let is_new = |git_folder: &PathBuf| older_scope.covers(git_folder) && !older.git_folders.contains(git_folder);
         self.git_folders.retain(|git_folder| !is_new(git_folder));
         self.files.retain(|_, file| !file.watched.git_folder.as_ref().is_some_and(is_new));
-        let is_new_checkout =
-            |top: &PathBuf, git_folder: &mut PathBuf| older_scope.covers(top) && older.checkouts.get(top) != Some(git_folder);
+        let is_new_checkout = |top: &PathBuf, git_folder: &mut PathBuf| {
+            older_scope.covers(top) && older.checkouts.get(top) != Some(git_folder)
+        };
         for (top, _) in self.checkouts.extract_if(.., is_new_checkout) {
             self.files.retain(|path, _| !path.starts_with(&top));
         }

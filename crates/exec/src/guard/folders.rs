@@ -247,7 +247,8 @@ mod tests {
             for round in 0..150 {
                 (0..padding).for_each(|number| fs::create_dir_all(root.join(format!("p{number}"))).unwrap());
                 for _ in 0..random.usize(1..4) {
-                    let mut path = |depth| (0..depth).fold(root.clone(), |at, _| at.join(["a", "b"][random.usize(..2)]));
+                    let mut path =
+                        |depth| (0..depth).fold(root.clone(), |at, _| at.join(["a", "b"][random.usize(..2)]));
                     let (one, other) = (path(1 + round % 3), path(1 + round % 2));
                     match random.usize(..20) {
                         0 => drop(fs::remove_dir_all(&root)),

@@ -93,7 +93,8 @@ impl Guard {
 
     /// Whether a change in one of these paths could be taken for the command's.
     pub fn is_concerned_by(&self, paths: &[PathBuf]) -> bool {
-        let is_guarded = |path: &PathBuf| self.baseline.files.keys().any(|file| file.starts_with(path) || path.starts_with(file));
+        let is_guarded =
+            |path: &PathBuf| self.baseline.files.keys().any(|file| file.starts_with(path) || path.starts_with(file));
         paths.iter().any(|path| is_guarded(path) || self.scope.roots().any(|root| root.starts_with(path)))
     }
 

@@ -86,7 +86,8 @@ impl Node {
             return opaque;
         }
         let Ok(listed) = fs::read_dir(path) else { return opaque };
-        let mut names: Vec<_> = listed.flatten().map(|entry| entry.file_name()).filter(|name| !is_inert(name)).collect();
+        let mut names: Vec<_> =
+            listed.flatten().map(|entry| entry.file_name()).filter(|name| !is_inert(name)).collect();
         let Some(entries) = left.entries.checked_sub(names.len()) else { return opaque };
         left.entries = entries;
         names.sort();

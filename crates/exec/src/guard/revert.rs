@@ -221,7 +221,8 @@ impl Reverting<'_> {
         let name = intruder.file_name().unwrap_or_default();
         let kept = self.check.keep_in.join(self.reverted.len().to_string()).join(name);
         let done = node::set_aside(intruder, &kept).and_then(|()| node.write(path));
-        let was_too_large = matches!(node, Node::Opaque { .. }).then(|| "it was too large to keep a copy of".to_owned());
+        let was_too_large =
+            matches!(node, Node::Opaque { .. }).then(|| "it was too large to keep a copy of".to_owned());
         self.reverted.push(Reverted {
             path: path.display().to_string(),
             kept: kept.symlink_metadata().is_ok().then(|| kept.display().to_string()),

@@ -206,7 +206,9 @@ impl Watchlist {
             return;
         }
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let words = lines.flat_map(|line| line.split(|letter: char| letter.is_whitespace() || "\"'`;|&()<>{}[]=!,".contains(letter)));
+        let words = lines.flat_map(|line| {
+            line.split(|letter: char| letter.is_whitespace() || "\"'`;|&()<>{}[]=!,".contains(letter))
+        });
         let words: BTreeSet<_> = words.filter(|word| word.contains(['/', '.'])).take(MAX_WORDS).collect();
         for word in words {
             // As in `$ROOT/scripts/lint`, or what is left of `$(git rev-parse --show-toplevel)/scripts/lint`.

@@ -51,7 +51,7 @@ impl Bench {
             inherit: false,
             input: Default::default(),
             sandbox: None,
- is_trusted: false,
+            is_trusted: false,
             timeout: Duration::from_secs(60),
         }
     }

@@ -23,6 +23,7 @@ fn bounds(mode: Mode, rules: &[&str]) -> Bounds {
         temp: "/home/.drover/tmp".into(),
         git: vec!["/work/.git".into()],
         git_files: Vec::new(),
+        guarded: vec!["/work/.husky".into()],
         home: "/home/.drover".into(),
         user_home: "/home".into(),
     }
@@ -292,4 +293,21 @@ fn a_command_past_a_limit_is_not_analysed() {
     {
         table(&[], &[("yyyyy", &within), ("nn?yy", &past)]);
     }
+}
+
+#[test]
+fn what_git_runs_is_written_only_by_a_rule_or_an_approval_that_names_it() {
+    let hook = Action::Write("/work/.husky/pre-commit".into());
+    let folder = PathBuf::from("/work/.husky");
+    for (rules, verdict, access) in [
+        (&[][..], Verdict::Ask, Access::Read),
+        (&["allow write /work"], Verdict::Ask, Access::Read),
+        (&["allow write /work/.husky"], Verdict::Allow, Access::Write),
+    ] {
+        let bounds = bounds(Mode::Auto, rules);
+        assert_eq!(judge(std::slice::from_ref(&hook), &bounds).verdict, verdict, "{rules:?}");
+        assert_eq!(confine("true", &bounds, &[]).places[&folder], access, "{rules:?}");
+    }
+    let approved = confine("true", &bounds(Mode::Auto, &[]), &[Action::Write(folder.clone())]);
+    assert_eq!(approved.places[&folder], Access::Write);
 }

@@ -2,7 +2,7 @@
 
 use drover_protocol::{
     Ancestor, CallId, ChildStarted, Lineage, Message, MessageId, Mode, NATIVE, NewMessage, NewSession, Role, SessionId,
-    Terms, Variables,
+    Terms,
 };
 use drover_session::{Errand, ceiling_below};
 use drover_tools::{Spawn, allows};

@@ -259,7 +259,11 @@ impl Performer {
                             .then(|| state.files_before(Some(state.turns)).unwrap_or_default());
                         let act = async move {
                             let errand = scene.reviewer(&id, &call.call.arguments, before).await?;
-                            Ok(Input::Acted { call: id, act: drover_session::Act::Delegate { errand, waits: true }, warnings: Vec::new() })
+                            Ok(Input::Acted {
+                                call: id,
+                                act: drover_session::Act::Delegate { errand, waits: true },
+                                warnings: Vec::new(),
+                            })
                         };
                         act.map(or_failed).boxed()
                     }

@@ -269,9 +269,7 @@ impl Scene {
             warnings.extend(reverted);
         }
         let act = match aftermath {
-            Some(Aftermath::Detached { command, service }) => {
-                Act::Detach { command, service, result: result(output) }
-            }
+            Some(Aftermath::Detached { command, service }) => Act::Detach { command, service, result: result(output) },
             Some(Aftermath::Ended(command)) => Act::Outlive { command, result: result(output) },
             None => return Ok(Input::Ran { call: id, result: result(output), warnings }),
         };
@@ -338,7 +336,8 @@ pub(crate) fn reverted_note(reverted: &[String]) -> String {
     if reverted.is_empty() {
         return String::new();
     }
-    let remedy = "If the task needs such a change, ask the user: make it with `write` or `edit`, or outside the sandbox.";
+    let remedy =
+        "If the task needs such a change, ask the user: make it with `write` or `edit`, or outside the sandbox.";
     format!("\n[{}. {remedy}]", reverted.join(".\n"))
 }
 

@@ -5,7 +5,7 @@ use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
 use drover_tools::{ChildOrder, ScheduleOrder, Work};
 
 use super::{Scene, summary::ends};
-use crate::{vault::CallerEnv, Error, Result, Schedules, Seed, ids::only, sessions::checks};
+use crate::{Error, Result, Schedules, Seed, ids::only, sessions::checks, vault::CallerEnv};
 
 const MAX_TEXT_BYTES: usize = 44 << 10;
 

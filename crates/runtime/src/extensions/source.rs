@@ -104,7 +104,7 @@ impl Fetcher {
             inherit: false,
             input: Default::default(),
             sandbox: None,
- is_trusted: false,
+            is_trusted: false,
             timeout: PATIENCE,
         };
         let said = snapshot.local.run(command).await.map_err(|error| error.to_string())?;

@@ -11,8 +11,8 @@ use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verd
 use futures_util::future::join_all;
 
 use super::listing::{quote, version};
-use drover_tools::Applied;
 use crate::{Error, Result, effects::Scene, ids::random, site::Site};
+use drover_tools::Applied;
 
 /// It is ended when it has been idle, not for its age.
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
@@ -164,11 +164,7 @@ impl Scene {
             is_trusted: false,
             timeout: LIFETIME,
         };
-        let launch = Launch {
-            files: program.files,
-            calls_back: setup.gateway.is_some(),
-            own_sandbox: guarded,
-        };
+        let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };
         Ok(Plan { site, setup, command, launch, agent, sandboxed, warning })
     }
 

@@ -159,7 +159,7 @@ impl Scene {
                 inherit: false,
                 input: Default::default(),
                 sandbox: None,
- is_trusted: false,
+                is_trusted: false,
                 timeout: STOPPING,
             };
             site.executor.run_to_end(command).await.map_err(lost)?;

@@ -56,7 +56,7 @@ pub(super) async fn version(
         inherit,
         input: Default::default(),
         sandbox: None,
- is_trusted: false,
+        is_trusted: false,
         timeout: PATIENCE,
     };
     let (outcome, said) = site.executor.run_to_end(command).await.map_err(|error| site.failure(error).to_string())?;

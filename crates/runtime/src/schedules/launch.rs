@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use drover_protocol::{BlobId, ChildStarted, Message, MessageId, NewSession, PlaceQuery, Role, SessionId, Timestamp};
+use drover_protocol::{BlobId, ChildStarted, Message, MessageId, PlaceQuery, Role, SessionId, Timestamp};
 use drover_session::Errand;
 use serde_json::Value;
 
-use crate::{vault::CallerEnv, Error, Result, Seed, effects::Scene, sessions::make_run};
+use crate::{Error, Result, Seed, effects::Scene, sessions::make_run, vault::CallerEnv};
 
 impl Scene {
     /// The ids follow from the run's number, so that doing this again makes no second worktree.

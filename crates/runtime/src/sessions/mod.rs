@@ -10,13 +10,13 @@ use drover_config::{AgentKind, Settings};
 use drover_models::Router;
 use drover_protocol::{
     Accepted, Attachment, BlobId, EventData, Message, MessageId, NATIVE, NewMessage, NewSession, Page, Reviewer, Role,
-    Session, SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Terms, Timestamp, Variables,
+    Session, SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Terms, Timestamp,
 };
 use drover_session::{Input, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
 pub(crate) use self::runs::{make_run, retry_order};
-use crate::{vault::CallerEnv, 
+use crate::{
     Environments, Error, Extensions, Forwards, Meter, Result, Seed,
     actors::{Actors, Order, first_commit, summarise},
     error::to_the_end,
@@ -24,6 +24,7 @@ use crate::{vault::CallerEnv,
     page_length, processes, replay,
     sites::Sites,
     undo::Checkout,
+    vault::CallerEnv,
 };
 
 /// Wherever a method takes a session's id, a unique prefix will do.

@@ -89,7 +89,10 @@ impl Sessions {
                 Ok(compared) => compared,
             };
             if patch {
-                let site = self.sites.of(&checkpoints.snapshot, &checkpoints.session, &state.settings, &folder.environment).await?;
+                let site = self
+                    .sites
+                    .of(&checkpoints.snapshot, &checkpoints.session, &state.settings, &folder.environment)
+                    .await?;
                 let secrets = self.sites.secrets(&checkpoints.snapshot.settings, &site, &state.secrets).await?;
                 compared.patch = secrets.apply(site.variables).masker.mask(&compared.patch);
             }

@@ -97,7 +97,8 @@ impl Checkout {
         // An agent may have put programs in the workspace under the names of those that the scripts use.
         if let Some(search_path) = variables.get_mut("PATH") {
             let is_safe = |folder: &&str| {
-                folder.starts_with('/') && [&tree.path, &tree.origin].iter().all(|own| !Path::new(folder).starts_with(own))
+                folder.starts_with('/')
+                    && [&tree.path, &tree.origin].iter().all(|own| !Path::new(folder).starts_with(own))
             };
             *search_path = search_path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
         }

@@ -52,7 +52,7 @@ impl Decider<'_> {
         }
     }
 
-    fn is_running(&self, id: &CallId) -> bool {
+    pub(super) fn is_running(&self, id: &CallId) -> bool {
         self.state.call(id).is_some_and(|call| matches!(call.phase, Phase::Running { .. }))
     }
 

@@ -16,9 +16,11 @@ const MAX_AWAITED: usize = 100;
 
 impl Decider<'_> {
     pub(super) fn acted(&mut self, id: &CallId, act: Act, warnings: Vec<String>) -> Decided {
+        if self.is_running(id) {
+            warnings.into_iter().try_for_each(|text| self.emit(drover_protocol::Warning { text }))?;
+        }
         let Some(call) = self.state.call(id).filter(|call| call.child.is_none()) else { return Ok(()) };
         let Phase::Running { executor, environment, sandboxed } = call.phase.clone() else { return Ok(()) };
-        warnings.into_iter().try_for_each(|text| self.emit(drover_protocol::Warning { text }))?;
         let output = match act {
             // Its cancel is under way, and gives its result.
             _ if self.state.is_stopping() || call.is_cancelled => return Ok(()),

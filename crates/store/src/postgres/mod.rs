@@ -26,7 +26,10 @@ use crate::{
 };
 
 /// A store's format is the number of these that it has had. Only ever append.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/0001_store.sql"), include_str!("../../migrations/postgres/0002_secret_answers.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/postgres/0001_store.sql"),
+    include_str!("../../migrations/postgres/0002_secret_answers.sql"),
+];
 /// "drover", in ASCII.
 const MIGRATION_LOCK: i64 = 0x6472_6f76_6572;
 const READERS: usize = 4;

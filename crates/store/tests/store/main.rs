@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod shared;
+mod upgrades;
 
 use drover_protocol::{EventData, Message, Role, Session, SessionId, SessionQuery, Timestamp, Warning};
 use drover_store::{Address, Blob, Commit, Error, Fence, Memo, Store};

@@ -14,11 +14,35 @@ use crate::{
 };
 
 with_each_login!([
+    gets_no_secret_and_plants_nothing,
     runs_nothing_from_the_repository,
     searches_by_the_rules,
     shows_hooks_each_file_before_and_after,
     completes_no_turn_without_an_answer
 ]);
+
+async fn gets_no_secret_and_plants_nothing(agent: Agent, login: Login) {
+    // Those have no sandbox, so each of their commands asks.
+    let asks = login == Login::Own && agent != Agent::Codex;
+    let mut drover = super::declared("").await;
+    drover.env.extend(
+        [("GITHUB_TOKEN", "12345-token"), ("MY_FLAG", "plain")].map(|(name, value)| (name.into(), value.into())),
+    );
+    drover.start().await;
+    repository(&drover);
+    let session = drover.session(agent.sign_in(&drover, login, "auto")).await;
+    let script = "echo $GITHUB_TOKEN$MY_FLAG > seen; git init -q sub; echo true > sub/.git/hooks/pre-commit";
+    go_on(&drover, &session, "MARK", [agent.shell(script), say("done")]).await;
+    if asks {
+        assert_holds(&drover.pending().await["request"]["title"], "with no sandbox");
+        return;
+    }
+    drover.finish(&session).await;
+    assert_eq!(drover.read("seen"), "plain\n");
+    assert!(drover.model.last("MARK").mentions("withheld from sandboxed commands: GITHUB_TOKEN."));
+    assert_holds(&crate::warnings(&drover, &session).await, "sub/.git/hooks/pre-commit changed");
+    assert!(!drover.work.join("sub/.git/hooks/pre-commit").exists());
+}
 
 /// Writes all that could make some agent run a program. Each program would leave a file in `ran`.
 fn plant(drover: &Drover, folder: &str) {

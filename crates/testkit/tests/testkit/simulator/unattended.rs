@@ -97,7 +97,7 @@ pub fn limit(session: &SessionId, state: &State, call: Option<&CallId>) -> Optio
 
 pub fn detach(dice: &mut Rng, call: CallId) -> Input {
     Input::Acted {
-warnings: Vec::new(),
+        warnings: Vec::new(),
         call,
         act: Act::Detach {
             command: "x".into(),

@@ -1,0 +1,88 @@
+//! The caller's secret variables, and secret answers.
+
+use drover_testkit::{Drover, assert_holds, call, say};
+use serde_json::{Value, json};
+
+use crate::{
+    installed,
+    machines::{Machine, beside},
+    shell, started, text,
+};
+
+/// Backwards, so that no masking hides a value that has got through.
+const SHOW: &str = "echo $GITHUB_TOKEN $TEST_DATABASE_URL $MY_FLAG | rev; echo $TEST_DATABASE_URL";
+const VARIABLES: [(&str, &str); 3] =
+    [("GITHUB_TOKEN", "12345-token"), ("TEST_DATABASE_URL", "pg://u:p4ss@h"), ("MY_FLAG", "plain")];
+const ALL_SHOWN: &str = "nialp h@ss4p:u//:gp nekot-54321\n[secret]\n";
+
+async fn shown(drover: &Drover, mut fields: Value) -> String {
+    fields["mode"] = fields.get("mode").cloned().unwrap_or("auto".into());
+    text(&drover.calls(fields, &[("shell", json!({"command": SHOW}))]).await[0]["output"]).to_owned()
+}
+
+#[tokio::test]
+async fn the_callers_secrets_are_withheld_from_it_and_its_children_unless_passed() {
+    let mut drover = started().await;
+    drover.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+    drover.model.on("PARENT", [shell(SHOW), call("spawn", json!({"task": "CHILD"})), say("done")]);
+    drover.model.on("CHILD", [shell(SHOW), say("done")]);
+    drover.cli(&["run", "PARENT"]).await.exits(0);
+    for mark in ["PARENT", "CHILD"] {
+        let sent = drover.model.seen(mark)[1].body.to_string();
+        assert_holds(&sent, "withheld from sandboxed commands: GITHUB_TOKEN, TEST_DATABASE_URL.");
+        assert_holds(&sent, r#""nialp\n"#);
+    }
+
+    drover.configure("sandbox.pass_env = [\"TEST_DATABASE_URL\"]", "");
+    drover.model.on("PASSED", [shell(SHOW), say("done")]);
+    drover.cli(&["run", "PASSED"]).await.exits(0);
+    assert!(drover.model.last("PASSED").mentions("nialp h@ss4p:u//:gp\n[secret]"));
+}
+
+#[tokio::test]
+async fn the_servers_secrets_are_withheld_and_what_a_program_gives_passes_masked() {
+    let mut drover = installed().await;
+    drover.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+    drover.start().await;
+    assert_eq!(shown(&drover, json!({})).await, "nialp\n\n");
+    assert_eq!(shown(&drover, json!({"mode": "full"})).await, ALL_SHOWN);
+    let env = json!(std::collections::BTreeMap::from(VARIABLES));
+    assert_eq!(shown(&drover, json!({"env": env})).await, ALL_SHOWN);
+    assert_eq!(shown(&drover, json!({"env": env, "env_inherited": true})).await, "nialp\n\n");
+}
+
+#[tokio::test]
+async fn another_machines_secrets_are_withheld_and_masked_too() {
+    let drover = started().await;
+    let mut declaration = Machine::by_command(&drover).declaration;
+    let variables = VARIABLES.map(|(name, value)| format!("{name}={value}")).join(" ");
+    declaration["command"][2] =
+        text(&declaration["command"][2]).replace("env -i", &format!("env -i {variables}")).into();
+    drover.post("/environments", declaration).await;
+    let there = |mode| json!({"environment": "box", "cwd": beside(&drover, "there"), "mode": mode});
+    assert_eq!(shown(&drover, there("auto")).await, "nialp\n\n");
+    assert_eq!(shown(&drover, there("full")).await, ALL_SHOWN);
+}
+
+#[tokio::test]
+async fn a_secret_answer_that_is_saved_stays_out_of_diffs_and_other_sessions() {
+    let mut drover = started().await;
+    let ask = call("ask", json!({"question": "Key?", "fields": [{"name": "token", "secret": true}]}));
+    drover.model.on("MARK", [ask, shell("echo key=$SECRET_TOKEN > saved"), say("done")]);
+    let session = drover.begin_with("MARK", json!({"mode": "auto"})).await;
+    let answer = json!({"decision": "submit", "content": {"token": "hush-4711"}});
+    assert_eq!(drover.resolve(&drover.pending().await, answer).await.status, 200);
+    drover.finish(&session).await;
+    assert_eq!(drover.read("saved"), "key=hush-4711\n");
+
+    drover.restart().await;
+    assert_holds(&drover.get(&format!("/sessions/{session}/diff")).await["patch"], "+key=[secret]");
+    let calls = [
+        ("read", json!({"path": "saved"})),
+        ("grep", json!({"pattern": "key"})),
+        ("shell", json!({"command": "cat saved; echo \"<$SECRET_TOKEN>\""})),
+    ];
+    let done = drover.calls(json!({"mode": "auto"}), &calls).await;
+    done.iter().for_each(|finished| assert_holds(&finished["output"], "key=[secret]"));
+    assert_holds(&done[2]["output"], "<>");
+}
