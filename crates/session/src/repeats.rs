@@ -76,6 +76,7 @@ impl Repeats {
     /// a long command by asking about it again and again. So of its calls only those that fail count.
     pub fn record(&mut self, calls: &[Call], is_outside: bool) {
         let mut step = DefaultHasher::new();
+        let mut counted = Vec::new();
         for call in calls {
             let Some(result) = call.result() else { continue };
             let (call_hash, result_hash) = (hash_call(&call.call), hash_result(result));
@@ -84,6 +85,11 @@ impl Repeats {
                 // A call that succeeds, and shows the time, may be a wait. That is no circle.
                 result.output.hash(&mut step);
             }
+            // Within one step the agent has seen no result yet.
+            if counted.contains(&call_hash) {
+                continue;
+            }
+            counted.push(call_hash);
             let streak = self.streak_of(&call.call, call_hash);
             let has_failed = result.outcome != ToolOutcome::Ok;
             let is_same = streak.result == result_hash && (has_failed || !is_outside);

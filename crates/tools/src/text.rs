@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use drover_exec::files::guess_encoding;
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{BIG5, Encoding, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
 
 /// How much of a file's start tells whether it is text.
 const SAMPLE: usize = 8000;
@@ -59,6 +59,12 @@ impl Text {
         let (form, name) = (self.form, self.form.encoding.name());
         let lacking =
             || format!("Its encoding, {name}, lacks a character in `new`. Use an escape, or convert the file first.");
+        if self.may_split_a_character(bytes, replacements) {
+            return Err(format!(
+                "A match may be the second byte of a character: the file looks like {name}, but that is a guess. Put more \
+                 of the text before it in `old`."
+            ));
+        }
         let (mut body, mut copied) = (String::new(), 0);
         for Replacement { range, new } in replacements {
             body.extend([&self.body[copied..range.start], new]);
@@ -84,6 +90,23 @@ impl Text {
             return Err(format!("In its encoding, {name}, the result would read differently. Convert the file first."));
         }
         Ok(after)
+    }
+
+    /// A file with only a word or two of Japanese or Chinese is too short for its encoding to be told.
+    fn may_split_a_character(&self, bytes: &[u8], replacements: &[Replacement]) -> bool {
+        if !self.form.encoding.is_single_byte() {
+            return false;
+        }
+        let mut position = self.form.byte_positions(bytes);
+        let mut starts = replacements.iter().map(|replacement| position(replacement.range.start));
+        starts.any(|start| {
+            let line = bytes[..start].rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+            let is_inside = |encoding: &'static Encoding| {
+                let decodes = |part| encoding.decode_without_bom_handling_and_without_replacement(part).is_some();
+                !decodes(line) && decodes(bytes)
+            };
+            line.last().is_some_and(|byte| !byte.is_ascii()) && [SHIFT_JIS, GBK, BIG5].into_iter().any(is_inside)
+        })
     }
 }
 
@@ -126,7 +149,7 @@ impl Form {
 
 #[cfg(test)]
 mod tests {
-    use encoding_rs::{BIG5, EUC_JP, EUC_KR, GBK, ISO_2022_JP, KOI8_U, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+    use encoding_rs::{EUC_JP, EUC_KR, ISO_2022_JP, KOI8_U, WINDOWS_1251, WINDOWS_1252};
 
     use super::*;
 
@@ -140,10 +163,6 @@ mod tests {
     fn no_character_of_a_legacy_encoding_is_split() {
         for (encoding, comment) in [
             (SHIFT_JIS, "表示とソースの場所を設定します"),
-            (SHIFT_JIS, "表示"),
-            (SHIFT_JIS, "ソース"),
-            (SHIFT_JIS, "機能"),
-            (SHIFT_JIS, "表"),
             (EUC_JP, "表示とソースの場所を設定します"),
             (ISO_2022_JP, "ボタンの場所を設定します"),
             (BIG5, "許多功能的設定都在這個檔案裡"),
@@ -157,6 +176,18 @@ mod tests {
                 |separator: &str| encoding.encode(&format!("; {comment}\ndir=data{separator}logs\n")).0.into_owned();
             assert!(Text::decode(&save("\\")).expect("text").body.contains(comment), "{comment}");
             assert_eq!(replace_all(&save("\\"), "\\", "/"), Ok(save("/")), "{comment}");
+        }
+    }
+
+    #[test]
+    fn nor_is_one_in_a_file_that_is_too_short_to_tell() {
+        for word in ["表示", "ソース", "機能", "表"] {
+            let save = |separator: &str| SHIFT_JIS.encode(&format!("; {word}\ndir=data{separator}logs\n")).0.into_owned();
+            match replace_all(&save("\\"), "\\", "/") {
+                Ok(after) => assert_eq!(after, save("/"), "{word}"),
+                Err(why) => assert!(why.contains("second byte"), "{word}: {why}"),
+            }
+            assert_eq!(replace_all(&save("\\"), "data\\", "data/"), Ok(save("/")), "{word}");
         }
     }
 

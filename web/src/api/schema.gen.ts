@@ -7,6 +7,9 @@ export interface components {
             after: number;
             id: components["schemas"]["MessageId"];
         };
+        AddedEntry: {
+            secrets: string[];
+        };
         AfterTry: "done" | "failed" | {
             retry_at: components["schemas"]["Timestamp"];
         } | "repeat";
@@ -39,6 +42,11 @@ export interface components {
             thread?: string | null;
             told?: number | null;
             usage?: components["schemas"]["Usage"] | null;
+        };
+        Allowance: {
+            from: components["schemas"]["TurnCounters"];
+            session_id: components["schemas"]["SessionId"];
+            turn: number;
         };
         Ancestor: {
             budget?: components["schemas"]["Budget"] | null;
@@ -107,6 +115,7 @@ export interface components {
             outcome: components["schemas"]["TurnOutcome"];
             repeat?: boolean;
             text: string;
+            unmetered_tokens?: number;
             usage: components["schemas"]["Usage"];
         };
         ChildStarted: {
@@ -272,6 +281,12 @@ export interface components {
             data: components["schemas"]["TurnCheckpointed"];
             type: "turn.checkpointed";
         } | {
+            data: components["schemas"]["TurnHeld"];
+            type: "turn.held";
+        } | {
+            data: components["schemas"]["TurnReleased"];
+            type: "turn.released";
+        } | {
             data: components["schemas"]["TurnStopping"];
             type: "turn.stopping";
         } | {
@@ -410,6 +425,11 @@ export interface components {
             mode: components["schemas"]["Mode"];
             sandboxed: boolean;
             verdict: components["schemas"]["Verdict"];
+            warnings?: string[];
+        };
+        FileVersion: {
+            digest: string;
+            path: string;
         };
         FilesRestored: {
             warnings?: string[];
@@ -506,8 +526,11 @@ export interface components {
             granted?: string[];
             reviewer?: boolean;
             role?: string;
+            role_hooks?: components["schemas"]["RoleHooks"][];
+            role_name?: string | null;
             schedule_id?: components["schemas"]["SessionId"] | null;
             screen?: components["schemas"]["Reviewer"] | null;
+            skills?: string[];
             withheld?: string[];
         };
         LoadedSkill: {
@@ -543,6 +566,7 @@ export interface components {
             attachments?: components["schemas"]["Attachment"][];
             attempt?: number | null;
             env?: components["schemas"]["SecretId"] | null;
+            fault?: components["schemas"]["ReplyFault"] | null;
             from?: components["schemas"]["SessionId"] | null;
             id: components["schemas"]["MessageId"];
             model?: string | null;
@@ -576,10 +600,21 @@ export interface components {
             max_output_tokens?: number | null;
             price?: components["schemas"]["Price"] | null;
         };
+        NamedSecret: {
+            name: string;
+            value: components["schemas"]["Hidden"];
+        };
         NewDevice: {
             code?: components["schemas"]["Hidden"] | null;
             name: string;
             password?: components["schemas"]["Hidden"] | null;
+        };
+        NewEntry: {
+            entry: Record<string, never>;
+            name: string;
+            secrets?: {
+                [key: string]: components["schemas"]["Hidden"];
+            };
         };
         NewEnvironment: {
             binary?: string | null;
@@ -605,6 +640,7 @@ export interface components {
             env?: {
                 [key: string]: string;
             } | null;
+            env_inherited?: boolean;
             images?: components["schemas"]["Image"][];
             output_schema?: unknown;
             queue?: boolean;
@@ -657,6 +693,7 @@ export interface components {
             env?: {
                 [key: string]: string;
             } | null;
+            env_inherited?: boolean;
             environment?: string | null;
             environments?: components["schemas"]["Folder"][];
             mode?: components["schemas"]["Mode"] | null;
@@ -1014,6 +1051,13 @@ export interface components {
             muted?: components["schemas"]["Category"][];
             quiet?: components["schemas"]["QuietHours"] | null;
         };
+        PreferencesPatch: {
+            mute?: components["schemas"]["Category"][];
+            quiet_from?: string | null;
+            quiet_until?: string | null;
+            timezone?: string | null;
+            unmute?: components["schemas"]["Category"][];
+        };
         Price: {
             cache_read: number;
             cache_write: number;
@@ -1040,9 +1084,11 @@ export interface components {
         Project: {
             error?: string | null;
             id: string;
+            rules?: components["schemas"]["Rule"][];
             settings?: string | null;
             trust?: components["schemas"]["Trust"] | null;
             trusted: boolean;
+            warnings?: string[];
         };
         ProviderStatus: {
             api: string;
@@ -1065,6 +1111,13 @@ export interface components {
             timezone?: string | null;
             until: string;
         };
+        Remedy: {
+            model: string;
+            type: "skip_model";
+        } | {
+            type: "leave_out_refused";
+        };
+        ReplyFault: "cut_off" | "call_as_text";
         Request: {
             body: string;
             diff?: string | null;
@@ -1090,6 +1143,11 @@ export interface components {
             undo?: boolean;
         };
         Role: "user" | "assistant" | "system";
+        RoleHooks: {
+            hooks: unknown;
+            role: string;
+            source: string;
+        };
         RootCatalog: {
             root: components["schemas"]["Folder"];
             skills: components["schemas"]["Skill"][];
@@ -1097,6 +1155,7 @@ export interface components {
         Rule: {
             pattern: string;
             project?: string | null;
+            source?: string | null;
             subject: components["schemas"]["Subject"];
             verdict: components["schemas"]["Verdict"];
         };
@@ -1320,6 +1379,7 @@ export interface components {
             output_tokens?: number;
             reasoning_tokens?: number;
             unpriced_calls?: number;
+            unpriced_tokens?: number;
         };
         Status: "idle" | "running" | "waiting";
         StepFailed: {
@@ -1327,9 +1387,11 @@ export interface components {
             cause: components["schemas"]["StepFault"];
             error: string;
             partial?: string;
+            remedy?: components["schemas"]["Remedy"] | null;
             retry_at?: components["schemas"]["Timestamp"] | null;
+            usage?: components["schemas"]["Usage"] | null;
         };
-        StepFault: "transient" | "rate_limit" | "overflow" | "budget" | "fatal" | "restart" | "interrupted";
+        StepFault: "transient" | "rate_limit" | "overflow" | "budget" | "refused" | "unusable" | "fatal" | "restart" | "interrupted";
         StepStarted: {
             attempt: number;
             model: string;
@@ -1346,6 +1408,7 @@ export interface components {
         };
         TaskStatus: "pending" | "in_progress" | "completed";
         Terms: {
+            allowance?: components["schemas"]["Allowance"] | null;
             ceiling?: components["schemas"]["Mode"] | null;
             deadline?: components["schemas"]["Timestamp"] | null;
             review?: components["schemas"]["Reviewer"] | null;
@@ -1374,6 +1437,7 @@ export interface components {
         ToolFinished: {
             attachments?: components["schemas"]["Attachment"][];
             call_id: components["schemas"]["CallId"];
+            file?: components["schemas"]["FileVersion"] | null;
             name: string;
             outcome: components["schemas"]["ToolOutcome"];
             output: string;
@@ -1388,15 +1452,24 @@ export interface components {
             sandboxed: boolean;
         };
         Trust: {
+            env_hash?: string | null;
             hash: string;
             hooks?: {
                 [key: string]: unknown;
             };
             project: string;
             rules: components["schemas"]["Rule"][];
+            skill_hooks?: {
+                [key: string]: unknown;
+            };
         };
         TurnCheckpointed: {
             checkpoints: components["schemas"]["Checkpoint"][];
+        };
+        TurnCounters: {
+            children?: number;
+            micro_usd?: number;
+            unpriced_tokens?: number;
         };
         TurnFinished: {
             duration_ms: number;
@@ -1405,14 +1478,25 @@ export interface components {
             turn: number;
             usage: components["schemas"]["Usage"];
         };
+        TurnHeld: {
+            allowance: components["schemas"]["Allowance"];
+            call_id?: components["schemas"]["CallId"] | null;
+            next: components["schemas"]["TurnCounters"];
+            reason: string;
+            session_id: components["schemas"]["SessionId"];
+        };
         TurnOutcome: "completed" | "interrupted" | "failed";
         TurnPrepared: {
+            allowance?: components["schemas"]["Allowance"] | null;
             checks_stop?: boolean;
             declarations?: components["schemas"]["Declaration"][] | null;
             facts?: string | null;
             instructions?: string | null;
             skills?: string | null;
             tools: string[];
+        };
+        TurnReleased: {
+            allowance: components["schemas"]["Allowance"];
         };
         TurnStarted: {
             turn: number;

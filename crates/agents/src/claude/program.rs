@@ -9,6 +9,8 @@ const FLAGS: &str = "-p --input-format stream-json --output-format stream-json -
 --replay-user-messages --permission-prompt-tool stdio";
 /// They would work on after the turn, or in another folder, where nobody follows.
 const LEFT_OUT: &str = "CronCreate,CronDelete,CronList,ScheduleWakeup,Monitor,Workflow,EnterWorktree,ExitWorktree";
+/// Either variable, in the user's settings or environment, would switch off the hook through which the policy sees calls.
+const KEEP_HOOKS_ON: &str = r#"{"env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0"}}"#;
 /// It names models of its own for small jobs and for its children.
 const MODELS: [&str; 5] = [
     "ANTHROPIC_MODEL",
@@ -24,6 +26,7 @@ pub(super) fn program(setup: &Setup) -> Program {
     // With a gateway the user's settings would be those in its own home, which its commands can write.
     let sources = if setup.gateway.is_some() { "" } else { "user" };
     let mut words: Vec<_> = FLAGS.split(' ').chain(["--setting-sources", sources, "--mcp-config", &servers]).collect();
+    words.extend(["--settings", KEEP_HOOKS_ON]);
     // Unless they are named it searches with commands, whose results Drover cannot filter. The policy still judges them.
     words.extend(["--allowedTools", "Grep,Glob"]);
     let left_out = if setup.gateway.is_some() { format!("{LEFT_OUT},WebFetch,WebSearch") } else { LEFT_OUT.to_owned() };
@@ -40,6 +43,7 @@ pub(super) fn program(setup: &Setup) -> Program {
     // Without the second, a command would run wherever the last one had gone, and its approval would name another folder.
     let mut own =
         variables([("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"), ("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR", "1")]);
+    own.extend(variables([("CLAUDE_CODE_SIMPLE", "0"), ("CLAUDE_CODE_SAFE_MODE", "0")]));
     if let Some(gateway) = &setup.gateway {
         words.extend(["--model", &gateway.model]);
         own.extend(MODELS.map(|name| (name.to_owned(), gateway.model.clone())));

@@ -8,7 +8,11 @@ use std::{
 };
 
 use anyhow::Result;
-use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{Mode, OFlags},
+    termios::{self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios},
+};
 use tokio::sync::{Mutex, mpsc};
 
 pub struct Keyboard {
@@ -20,7 +24,8 @@ pub struct Keyboard {
 impl Keyboard {
     /// `None` if nobody would see a question, or if reading would stop a background job.
     pub fn open() -> Option<Self> {
-        let terminal = File::open("/dev/tty").ok().filter(|_| io::stderr().is_terminal())?;
+        let terminal = rustix::fs::open("/dev/tty", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let terminal = io::stderr().is_terminal().then(|| File::from(terminal))?;
         let in_front = termios::tcgetpgrp(&terminal).is_ok_and(|group| group == rustix::process::getpgrp());
         in_front.then(|| Self { terminal, typed: OnceCell::new() })
     }
@@ -68,9 +73,11 @@ impl Keyboard {
             std::thread::spawn(move || {
                 let mut buffer = [0; 4096];
                 loop {
+                    // A read that began to wait out of line mode would miss a Ctrl-D in line mode.
+                    let _ = poll(&mut [PollFd::new(&terminal, PollFlags::IN)], None);
                     match terminal.read(&mut buffer) {
                         Ok(size @ 1..) if sender.blocking_send(buffer[..size].to_vec()).is_ok() => {}
-                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                        Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
                         _ => return,
                     }
                 }

@@ -74,9 +74,9 @@ async fn a_late_answer_answers_no_other_request_and_the_editor_is_told() {
     let mut editor = Process::piped(drover.command(&["acp"]));
     let load = json!({"id": 1, "method": "session/load", "params": {"sessionId": session, "cwd": "/"}});
     editor.send(format!("{load}\n"));
-    editor.shows("Run a command: touch first").await;
+    editor.shows("work: touch first").await;
     drover.resolve(&first, json!({"decision": "deny"})).await;
-    editor.shows("Run a command: touch second").await;
+    editor.shows("work: touch second").await;
     editor.send(format!("{}\n", json!({"id": 0, "result": {"outcome": {"outcome": "selected", "optionId": "allow"}}})));
     editor.shows("already been denied").await;
     assert_eq!(drover.pending().await["body"], "touch second");

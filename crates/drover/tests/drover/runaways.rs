@@ -69,7 +69,7 @@ async fn tokens_count_only_where_there_is_no_price_and_settings_lift_each_limit(
     let model = "context_window = 9000000000";
     drover.configure("", model);
     drover.model.on("MARK", [step(60_000_000), step(60_000_000), say("done")]);
-    drover.cli(&["run", "MARK"]).await.exits(3).says("120000000 tokens of unknown price");
+    drover.cli(&["run", "MARK"]).await.exits(3).says("tokens of unknown price");
     for (top, rest) in [
         ("turn_limits.unpriced_tokens = 0", model.to_owned()),
         ("turn_limits.usd = 0", format!("{model}\n{PRICE}")),

@@ -72,7 +72,7 @@ async fn keys_for_one_approval_do_not_answer_the_next() {
     })
     .await;
     asks(&run, 3).await;
-    run.shows("allowed: Run a command touch two").await;
+    run.shows(&format!("allowed: Run a command in {} touch two", drover.work.display())).await;
     run.send("\x04");
     run.finish().await.exits(3);
     assert_eq!(drover.pending().await["body"], "touch three");

@@ -97,7 +97,7 @@ async fn keys_for_one_request_neither_answer_the_next_nor_steer() {
     app.sees("Allow?").await;
     assert_eq!(drover.pending().await["body"], "touch two");
 
-    app.types("y\ry\r", "allowed: Run a command touch two").await;
+    app.types("y\ry\r", &format!("allowed: Run a command in {} touch two", drover.work.display())).await;
     app.sees("Allow?").await;
     assert_eq!(drover.pending().await["body"], "touch three");
 

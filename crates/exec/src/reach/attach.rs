@@ -26,11 +26,14 @@ pub fn home() -> io::Result<PathBuf> {
 /// `arguments` lead from this program to [`crate::main`].
 pub async fn executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStream> {
     let (store, environment) = name.split_once('-').unwrap_or((name, ""));
+    // Another server may have copied the same build here just now, and then `current_exe` names a deleted file.
+    let started_as = std::env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
+    let program = started_as.map_or_else(std::env::current_exe, Ok)?;
     let local = Local {
         home: home()?,
         store: store.to_owned(),
         environment: environment.to_owned(),
-        program: std::env::current_exe()?,
+        program,
         arguments: arguments.to_vec(),
         // Commands there see what a login has, unless their session brings variables of its own.
         variables: std::env::vars_os().collect(),

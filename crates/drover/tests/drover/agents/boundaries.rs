@@ -34,7 +34,7 @@ async fn gets_no_secret_and_plants_nothing(agent: Agent, login: Login) {
     let script = "echo $GITHUB_TOKEN$MY_FLAG > seen; git init -q sub; echo true > sub/.git/hooks/pre-commit";
     go_on(&drover, &session, "MARK", [agent.shell(script), say("done")]).await;
     if asks {
-        assert_holds(&drover.pending().await["request"]["title"], "with no sandbox");
+        assert_holds(&drover.pending().await["title"], "with no sandbox");
         return;
     }
     drover.finish(&session).await;

@@ -208,14 +208,8 @@ async fn a_hook_blocks_though_its_transcript_cannot_be_written() {
 async fn a_long_transcript_keeps_its_end() {
     let drover = started().await;
     trust(&drover, json!({"Stop": [keeper("stop")]})).await;
-    let calls = vec![("shell", json!({"command": "printf '%.0s\\1' $(seq 20000)"})); 60];
-    let calls: Vec<_> = (0..)
-        .zip(calls)
-        .map(|(number, (tool, mut input))| {
-            input["timeout"] = json!(100 + number);
-            (tool, input)
-        })
-        .collect();
+    let call = |number| ("shell", json!({"command": format!("printf '%.0s\\1' $(seq 20000) # {number}")}));
+    let calls: Vec<_> = (0..60).map(call).collect();
     drover.calls(json!({}), &calls).await;
     let (size, (_, lines)) = (drover.read("stop.jsonl").len(), kept(&drover, "stop"));
     assert!((3 << 20..=4 << 20).contains(&size), "{size}");
