@@ -56,7 +56,13 @@ test("a link works once and leaves the address, and a password signs in again", 
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
 });
 
-test("signing in again ends the earlier device, and signing out ends the pushes", async ({ page, context, server, receiver, open }) => {
+test("signing in again ends the earlier device, and signing out ends the pushes", async ({
+  page,
+  context,
+  server,
+  receiver,
+  open,
+}) => {
   const list = async (path) => (await server.api("GET", path)).items;
   await playPushService(page, server, receiver.url);
   await open("/inbox");

@@ -1,6 +1,18 @@
 // An answer belongs to the item that was on the screen and chosen.
 
-import { button, call, centreOf, expect, expectAccessible, field, PHONE, snapshot, stopClock, test, watchChanges } from "./support/fixtures.js";
+import {
+  button,
+  call,
+  centreOf,
+  expect,
+  expectAccessible,
+  field,
+  PHONE,
+  snapshot,
+  stopClock,
+  test,
+  watchChanges,
+} from "./support/fixtures.js";
 
 const NEVER = new Promise(() => undefined);
 const command = (name) => call("shell", { command: `touch ${name}` });
@@ -22,7 +34,12 @@ async function queueUp(server, model, ...steps) {
   return pending(server);
 }
 
-test("a reason that is being typed outlasts an answer given elsewhere, and answers nothing", async ({ page, server, model, open }) => {
+test("a reason that is being typed outlasts an answer given elsewhere, and answers nothing", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   const [first] = await queueUp(server, model, command("one"), command("two"), command("three"));
   await open("/inbox");
   await expect(button(page, "Allow")).toBeEnabled();
@@ -57,7 +74,7 @@ test("presses in quick succession allow one item, and say which", async ({ page,
     await page.clock.runFor(gap);
     await page.keyboard.press("a");
   }
-  await expect(page.getByText("Allowed: Run a command · touch one")).toBeVisible();
+  await expect(page.getByText(/^Allowed: Run a command in .* · touch one$/)).toBeVisible();
   await snapshot(page, "inbox-after-an-answer");
 
   await page.clock.runFor(1000);
@@ -92,7 +109,12 @@ test("a held key answers one item, and fills no field", async ({ page, server, m
   expect(changes.map(({ path }) => path)).toEqual([first, second].map(resolutionOf));
 });
 
-test("j scrolls, gives a question the focus, and no answer goes back to a skipped item", async ({ page, server, model, open }) => {
+test("j scrolls, gives a question the focus, and no answer goes back to a skipped item", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   await queueUp(server, model, command("one"), command("two"), command("three"), command("four"), question("Why?"));
   await page.setViewportSize({ width: 1000, height: 330 });
   await open("/inbox");
@@ -114,7 +136,12 @@ test("j scrolls, gives a question the focus, and no answer goes back to a skippe
   expect((await pending(server)).map(({ body }) => body)).toEqual(["touch one", "touch three", "touch four"]);
 });
 
-test("at 700 px, and under a dialog, no key answers a card that is not shown", async ({ page, server, model, open }) => {
+test("at 700 px, and under a dialog, no key answers a card that is not shown", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   await queueUp(server, model, command("one"), command("two"));
   await page.clock.install();
   await page.setViewportSize({ width: 700, height: 800 });
@@ -154,7 +181,7 @@ test.describe("on a phone", () => {
 
   for (const place of ["the inbox", "a session's page"]) {
     test(`taps in quick succession allow one item in ${place}`, async ({ page, server, model, open }) => {
-      const reads = ["one", "two"].map((name) => call("fetch", { url: `${model.url}/${name}` }));
+      const reads = ["/etc/passwd", "/etc/group"].map((path) => call("read", { path }));
       const [first, second] = await queueUp(server, model, reads);
       await page.clock.install();
       await open(place === "the inbox" ? `/inbox/${first.id}` : `/sessions/${first.session_id}`);
@@ -163,11 +190,12 @@ test.describe("on a phone", () => {
       await allow.scrollIntoViewIfNeeded();
       await stopClock(page);
       const changes = watchChanges(page);
-      await page.touchscreen.tap(...(await centreOf(allow)));
+      const spot = await centreOf(allow);
+      await page.touchscreen.tap(...spot);
       await expect(card(page)).toHaveText([new RegExp(second.body)]);
       for (const gap of [120, 300, 300, 300]) {
         await page.clock.runFor(gap);
-        await page.touchscreen.tap(...(await centreOf(allow)));
+        await page.touchscreen.tap(...spot);
       }
       await page.clock.resume();
       await expect(allow).toBeEnabled();
@@ -176,7 +204,12 @@ test.describe("on a phone", () => {
   }
 });
 
-test("on a session's page, an answer that is being typed outlasts one given elsewhere", async ({ page, server, model, open }) => {
+test("on a session's page, an answer that is being typed outlasts one given elsewhere", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   const [asked] = await queueUp(server, model, question("Why?"));
   model.on("Task 0.", question("Why?"), command("next"));
   await open(`/sessions/${asked.session_id}`);
@@ -192,7 +225,12 @@ test("on a session's page, an answer that is being typed outlasts one given else
   expect(changes).toEqual([]);
 });
 
-test("a double click acts once, and not on the button that takes the first one's place", async ({ page, server, model, open }) => {
+test("a double click acts once, and not on the button that takes the first one's place", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
   model.on("Think", ["Thinking", NEVER]);
   const id = await server.run("Think");
   await page.clock.install();

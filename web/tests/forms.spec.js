@@ -65,7 +65,13 @@ test("no form adds under a name in use, and a refusal changes nothing", async ({
   const wss = address.replace("http", "wss");
   const forms = [
     ["/settings", "Add provider", "Connect", { Name: "main", Address: address, "API key": "another" }, "already"],
-    ["/settings", "Add provider", "Connect", { Name: "a b", Address: address, "API key": "another" }, "provider's name"],
+    [
+      "/settings",
+      "Add provider",
+      "Connect",
+      { Name: "a b", Address: address, "API key": "another" },
+      "provider's name",
+    ],
     ["/settings/notifications", "Add channel", "Add", { Name: "main", Address: address }, "already"],
     ["/settings/mcp", "Add server", "Add", { Name: "main", "Program or address": address }, "already"],
     ["/settings/secrets", "Add secret", "Save", { Name: "main-key", Value: "another" }, "already"],

@@ -182,7 +182,8 @@ mod tests {
     #[test]
     fn nor_is_one_in_a_file_that_is_too_short_to_tell() {
         for word in ["表示", "ソース", "機能", "表"] {
-            let save = |separator: &str| SHIFT_JIS.encode(&format!("; {word}\ndir=data{separator}logs\n")).0.into_owned();
+            let save =
+                |separator: &str| SHIFT_JIS.encode(&format!("; {word}\ndir=data{separator}logs\n")).0.into_owned();
             match replace_all(&save("\\"), "\\", "/") {
                 Ok(after) => assert_eq!(after, save("/"), "{word}"),
                 Err(why) => assert!(why.contains("second byte"), "{word}: {why}"),

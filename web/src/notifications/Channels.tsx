@@ -92,10 +92,7 @@ function SigningSecret({ channel }: { channel: string }) {
 function NewChannel({ onDone }: { onDone: () => void }) {
   const [kind, setKind] = useState("ntfy");
   return (
-    <Form
-      submit="Add"
-      onSubmit={({ name = "", ...entry }) => addEntry("notify", name, entry).then(onDone)}
-    >
+    <Form submit="Add" onSubmit={({ name = "", ...entry }) => addEntry("notify", name, entry).then(onDone)}>
       <div class="pairs">
         <Field label="Name" name="name" required />
         <Select label="Kind" name="kind" options={KINDS} onPick={setKind} />

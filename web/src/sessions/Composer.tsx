@@ -158,7 +158,11 @@ export function Composer({ session: { id, status } }: { session: Session }) {
         <span class="grow" />
         {isBusy && <Action run={() => post(`/sessions/${id}/interrupt`)}>Interrupt</Action>}
         {/* It stays when there is no text, so that Interrupt never slides into its place. */}
-        {isBusy && <Action looksDisabled={!text.trim()} run={() => submit(true)}>Queue</Action>}
+        {isBusy && (
+          <Action looksDisabled={!text.trim()} run={() => submit(true)}>
+            Queue
+          </Action>
+        )}
         <Action class="primary" run={submit}>
           {isBusy ? "Steer" : "Send"}
         </Action>

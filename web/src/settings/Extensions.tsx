@@ -145,7 +145,10 @@ function NewPlugin({ onDone }: { onDone: () => void }) {
   const { name, description, provides, runs, warnings, hash } = found.plugin;
   const earlier = installed?.find(({ source, path }) => source === found.plugin.source && path === found.plugin.path);
   return (
-    <Form submit={earlier ? `Upgrade ${earlier.name}` : `Install ${name}`} onSubmit={() => post("/plugins", { ...found.source, approve: hash }).then(onDone)}>
+    <Form
+      submit={earlier ? `Upgrade ${earlier.name}` : `Install ${name}`}
+      onSubmit={() => post("/plugins", { ...found.source, approve: hash }).then(onDone)}
+    >
       {earlier && <Notice tone="warn">{earlier.name} is installed from this source already. This upgrades it.</Notice>}
       <p>{description}</p>
       <h3>It provides</h3>

@@ -15,7 +15,8 @@ type Connection = Trial & { name: string; addedSecrets?: string[] };
 export function SetUp() {
   const [trial, setTrial] = useState<Connection>();
   const existing = Object.keys(useQuery<{ providers?: object }>("/settings").data?.providers ?? {});
-  const connect = async (name: string, addedSecrets?: string[]) => setTrial({ name, addedSecrets, ...(await tryProvider(name)) });
+  const connect = async (name: string, addedSecrets?: string[]) =>
+    setTrial({ name, addedSecrets, ...(await tryProvider(name)) });
 
   /** Adding never replaces, so what was added is taken back, to be added again with another key or address. */
   async function back({ name, addedSecrets }: Connection) {
@@ -51,7 +52,9 @@ export function SetUp() {
             submit="Finish"
             onSubmit={finish}
             also={
-<Action class="quiet" run={() => back(trial)}>Back</Action>
+              <Action class="quiet" run={() => back(trial)}>
+                Back
+              </Action>
             }
           >
             {trial.error ? (

@@ -157,7 +157,13 @@ type CheckProps = { label: string; name?: string; value?: boolean; onEdit?: (val
 export function Check({ label, name, value, onEdit }: CheckProps) {
   return (
     <label class="check">
-      <input type="checkbox" name={name} checked={value} onChange={({ currentTarget }) => onEdit?.(currentTarget.checked)} /> {label}
+      <input
+        type="checkbox"
+        name={name}
+        checked={value}
+        onChange={({ currentTarget }) => onEdit?.(currentTarget.checked)}
+      />{" "}
+      {label}
     </label>
   );
 }

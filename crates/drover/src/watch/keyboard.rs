@@ -77,7 +77,8 @@ impl Keyboard {
                     let _ = poll(&mut [PollFd::new(&terminal, PollFlags::IN)], None);
                     match terminal.read(&mut buffer) {
                         Ok(size @ 1..) if sender.blocking_send(buffer[..size].to_vec()).is_ok() => {}
-                        Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
+                        Err(error)
+                            if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
                         _ => return,
                     }
                 }

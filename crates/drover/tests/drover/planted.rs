@@ -143,7 +143,10 @@ async fn the_model_and_the_person_are_told_and_both_versions_are_kept() {
 #[ignore = "needs bubblewrap, which scripts/test installs"]
 async fn ordinary_git_is_left_alone() {
     let drover = start("landlock").await;
-    by_hand(&drover, "git config alias.st '!git status'; echo true > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git clone -q . ../lib");
+    by_hand(
+        &drover,
+        "git config alias.st '!git status'; echo true > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git clone -q . ../lib",
+    );
     let script = "set -e; git remote add origin https://example.com/a.git; git config user.name Other; git clone -q . copy; \
                   git -c protocol.file.allow=always submodule -q add $PWD/../lib lib; git commit -qm lib; git mv lib moved; \
                   git commit -qm moved; git worktree add -q tree; git checkout -qb topic --track main; git rebase -q -x true HEAD~ 2>/dev/null";
