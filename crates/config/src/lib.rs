@@ -44,7 +44,7 @@ pub use project::ProjectSettings;
 pub use provider::{Dialect, KeySource, Provider};
 pub use reader::closest;
 pub use saved_file::SavedFile;
-pub use sdk_variables::address_variables;
+pub use sdk_variables::{address_variables, is_same_server};
 pub use service::Service;
 pub use settings::{Agent, Budget, Budgets, Executor, Mechanism, ModelFacts, Server, Settings};
 pub use values::{List, ModelName, SecretName, WebUrl, is_name};

@@ -103,7 +103,7 @@ pub(crate) fn endpoint(preset: &Preset, declared: Option<&str>, variables: &Vari
     Ok(endpoint)
 }
 
-pub(crate) fn is_same_server(one: &str, other: &str) -> bool {
+pub fn is_same_server(one: &str, other: &str) -> bool {
     matches!((Url::parse(one), Url::parse(other)), (Ok(one), Ok(other)) if one.origin() == other.origin())
 }
 

@@ -129,6 +129,23 @@ pub fn version_mismatch(server: &str) -> Option<String> {
     })
 }
 
+/// Why a model must not be used from here: the caller has an address for its provider, and the server uses another.
+pub fn other_address(status: &ServerStatus, model: &str) -> Option<String> {
+    let provider = status.providers.iter().find(|provider| model.split('/').next() == Some(&provider.name))?;
+    let preset = drover_config::Preset::named(&provider.name)?;
+    let names = drover_config::address_variables(preset.key_variables.first()?);
+    let (name, address) =
+        names.iter().find_map(|name| Some((name, env::var(name).ok().filter(|it| !it.trim().is_empty())?)))?;
+    let is_public = drover_config::is_same_server(&provider.base_url, preset.base_url);
+    (is_public && !drover_config::is_same_server(&provider.base_url, address.trim())).then(|| {
+        format!(
+            "{name} is set here, but the server was started without it, and would send the prompt to {}; run \
+             `drover stop` and try again, or unset it",
+            provider.base_url
+        )
+    })
+}
+
 /// A sentence on the keys that the caller has and the server lacks, if there are any.
 pub fn unshared_keys(status: &ServerStatus) -> Option<String> {
     let is_set = |name: &&String| env::var(name).is_ok_and(|value| !value.trim().is_empty());

@@ -21,7 +21,7 @@ pub use open_files::allow_many_open_files;
 pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use wire::{
-    ASIDE, Access, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Found, Frame, Gather,
+    ASIDE, Access, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Fate, Found, Frame, Gather,
     Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Reverted, Running, Sandbox, Saved,
     Search, Slice, Stat, Stdin, Survey, Telling, Wanted, Write, digest,
 };

@@ -184,6 +184,14 @@ impl Decoder {
         self.ended || self.draft.has_output()
     }
 
+    pub fn stop_detail(&self) -> crate::StopDetail {
+        self.draft.stop_detail()
+    }
+
+    pub fn has_call(&self) -> bool {
+        self.draft.has_call()
+    }
+
     /// Whether the reply is complete.
     pub fn is_done(&self) -> bool {
         self.ended

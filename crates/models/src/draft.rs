@@ -233,6 +233,10 @@ impl Draft {
         *head = Call { id: head.id.clone(), ..restored };
     }
 
+    pub fn has_call(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub fn has_output(&self) -> bool {
         !self.blocks.is_empty()
     }

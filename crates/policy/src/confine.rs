@@ -20,8 +20,10 @@ pub enum Access {
 pub struct Confinement {
     /// The longest that a path begins with holds for it. All else can be read.
     pub places: BTreeMap<PathBuf, Access>,
-    /// The read-only places that a rule names.
+    /// The read-only places that a rule denies.
     pub unwritable: Vec<PathBuf>,
+    /// The other files that git or Drover runs, which the places leave writable though nobody has allowed that.
+    pub guarded: Vec<PathBuf>,
     pub network: bool,
 }
 
@@ -67,14 +69,6 @@ pub fn confine(script: &str, bounds: &Bounds, approved: &[Action]) -> Confinemen
         }
     };
     ruled(Verdict::Allow).for_each(|(path, writes)| grant(&mut places, path, writes));
-    for path in &bounds.guarded {
-        // A rule for a folder around it was not written with this in mind.
-        let is_around = |above: &Path| bounds.guarded.iter().any(|guarded| guarded == above);
-        let is_granted = places.contains_key(path) || path.ancestors().skip(1).any(is_around);
-        if access_to(&places, path) == Access::Write && !is_granted {
-            places.insert(path.clone(), Access::Read);
-        }
-    }
     ruled(Verdict::Ask).for_each(|(path, writes)| narrow(&mut places, path, writes));
     asked().for_each(|(path, writes)| grant(&mut places, path, writes));
     places.retain(|path, _| !bounds.is_hidden_by(&bounds.home, path));
@@ -84,8 +78,14 @@ pub fn confine(script: &str, bounds: &Bounds, approved: &[Action]) -> Confinemen
 
     let wanted = Action::Network(script.to_owned());
     let verdict = judge(std::slice::from_ref(&wanted), bounds).verdict;
-    let restricted = ruled(Verdict::Ask).chain(ruled(Verdict::Deny)).map(|(path, _)| path);
+    let restricted = ruled(Verdict::Deny).map(|(path, _)| path);
+    // A rule for a folder around one was not written with this in mind.
+    let is_granted = |path: &Path| {
+        path.ancestors().any(|above| places.contains_key(above) && bounds.guarded.iter().any(|it| it == above))
+    };
+    let guarded = bounds.guarded.iter().filter(|path| access_to(&places, path) == Access::Write && !is_granted(path));
     Confinement {
+        guarded: guarded.cloned().collect(),
         unwritable: restricted.filter(|path| places.get(*path) == Some(&Access::Read)).cloned().collect(),
         places,
         network: verdict == Verdict::Allow || (verdict == Verdict::Ask && approved.contains(&wanted)),

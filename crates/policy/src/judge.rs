@@ -308,7 +308,10 @@ impl<'a> Judge<'a> {
             redirects.into_iter().flat_map(|(subject, paths)| paths.iter().map(move |path| (subject, path, true)));
         for (subject, written, is_path) in arguments.chain(redirects) {
             let path = bounds.expand(written);
-            let is_restricted = self.path_rule(subject, &path).is_some_and(|rule| rule.verdict != Allow);
+            // Claude Code's `Read(./build)` says nothing of `make build`.
+            let may_be_meant = |rule: &Rule| rule.source.is_none() || is_path || written.contains(['/', '.']);
+            let is_restricted =
+                self.path_rule(subject, &path).is_some_and(|rule| rule.verdict != Allow && may_be_meant(rule));
             let is_news = subject == Subject::Write || !bounds.holds(&path);
             if is_restricted || (is_path && is_news && !runs_freely && analysis.unclear.is_none()) {
                 self.path(subject, &path);

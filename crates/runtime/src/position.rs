@@ -1,17 +1,28 @@
 //! The home's note of how far its store has come. A store that is found behind it has been restored from a backup.
 
 use std::{
+    fs::File,
+    io::Write,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use drover_store::{Position, Store};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
 const FILE: &str = "store.position";
 /// The least time between two writes of the note.
 const WRITE_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    #[serde(flatten)]
+    position: Position,
+    /// When the note's own file was made, which no copy of it shares.
+    created: Option<SystemTime>,
+}
 
 #[derive(Clone)]
 pub(crate) struct PositionNote {
@@ -26,7 +37,14 @@ impl PositionNote {
     pub async fn check(home: &Path, store: &Store) -> Result<Self> {
         let path = home.join(FILE);
         // The note is not synced, so a power cut may leave it empty. It is then written anew.
-        let seen = tokio::fs::read(&path).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let note: Option<Note> =
+            tokio::fs::read(&path).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let created = tokio::fs::metadata(&path).await.and_then(|found| found.created()).ok();
+        let seen = note.map(|Note { position, created: first_created }| {
+            // The note itself is a copy, so the whole home has been restored, and the store may have gone on any way.
+            let is_copy = store.node().is_none() && first_created.zip(created).is_some_and(|(first, now)| first != now);
+            if is_copy { Position { head: u64::MAX, ..position } } else { position }
+        });
         let opening = store.notice_restore(seen).await?;
         if opening.was_restored {
             tracing::warn!("the store has been restored from a backup, so its open turns are ended and not resumed");
@@ -50,7 +68,10 @@ impl PositionNote {
     pub fn write(&self) {
         let position = Position { head: *self.store.watch().borrow(), ..self.at_start.clone() };
         let draft = self.path.with_extension("position.new");
-        let written = std::fs::write(&draft, serde_json::json!(position).to_string());
+        let written = File::create(&draft).and_then(|file| {
+            let note = Note { position, created: file.metadata()?.created().ok() };
+            (&file).write_all(&serde_json::to_vec(&note)?)
+        });
         if let Err(error) = written.and_then(|()| std::fs::rename(&draft, &self.path)) {
             tracing::debug!("cannot write {}: {error}", self.path.display());
         }

@@ -53,9 +53,17 @@ pub(crate) fn bare_survey(settings: &Settings) -> Survey {
         globs: Vec::new(),
         projects: Vec::new(),
         search_path: Some(String::new()),
+        git_settings: Vec::new(),
         command_lines: Vec::new(),
         choice: choice(settings),
     }
+}
+
+/// The files of git's settings that these variables name.
+fn git_settings(variables: &Variables) -> Vec<PathBuf> {
+    let named =
+        ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].iter().filter_map(|name| variables.get(*name)).map(PathBuf::from);
+    named.chain(variables.get("XDG_CONFIG_HOME").map(|folder| Path::new(folder).join("git/config"))).collect()
 }
 
 /// What a site has turned out to be.
@@ -94,6 +102,8 @@ impl Site {
         surveyed.warnings.extend(permissions.warnings);
         surveyed.claude_entries = permissions.entries;
         self.resolve_paths(&mut surveyed).await?;
+        let servers = surveyed.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
+        self.guard_scripts(&mut surveyed.ground, servers).await?;
         Ok(surveyed)
     }
 
@@ -117,6 +127,7 @@ impl Site {
             globs: Vec::new(),
             projects: Vec::new(),
             search_path: self.variables.as_ref().map(|variables| variables.get("PATH").cloned().unwrap_or_default()),
+            git_settings: self.variables.as_ref().map(git_settings).unwrap_or_default(),
             command_lines: Vec::new(),
             choice: self.choice.clone(),
         }
@@ -143,18 +154,28 @@ impl Site {
         let mut paths = Bounds::sensitive(bounds.rules.iter());
         paths.retain(|path| !bounds.real.contains_key(path));
         let globs = bounds.sensitive_globs();
-        let command_lines = surveyed.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
-        if paths.is_empty() && globs.is_empty() && command_lines.is_empty() {
+        if paths.is_empty() && globs.is_empty() {
             return Ok(());
         }
-        let found = self.executor.layout(Survey { globs, command_lines, ..self.request(paths) }).await;
+        let found = self.executor.layout(Survey { globs, ..self.request(paths) }).await;
         let found = found.map_err(|error| self.failure(error))?;
         bounds.real.extend(found.real);
-        bounds.guarded = found.guarded;
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
             bounds.rules.push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
             surveyed.warnings.push(format!("{why}, so every command asks; name their folders instead"));
+        }
+        Ok(())
+    }
+
+    /// Guards the scripts that these command lines run too.
+    pub async fn guard_scripts(&self, ground: &mut Ground, command_lines: Vec<String>) -> Result<()> {
+        if !command_lines.is_empty() && ground.bounds.mode != Mode::Full {
+            let found = self.executor.layout(Survey { command_lines, ..self.request(Vec::new()) }).await;
+            let guarded = &mut ground.bounds.guarded;
+            guarded.extend(found.map_err(|error| self.failure(error))?.guarded);
+            guarded.sort();
+            guarded.dedup();
         }
         Ok(())
     }

@@ -38,6 +38,7 @@ pub use input::{
 };
 pub use outside::{Outside, Owed};
 pub use state::{Inconsistent, State};
+pub use text_calls::has_call;
 pub use timing::Timing;
 pub use turn::{Call, Phase};
 pub use undo::MAX_REWIND;

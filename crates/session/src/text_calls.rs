@@ -63,7 +63,7 @@ pub(crate) fn without_reasoning(text: &str) -> &str {
 }
 
 /// Whether a reply that has made no call has written one out. `tools` are the names on offer.
-pub(crate) fn has_call(text: &str, tools: &[String]) -> bool {
+pub fn has_call(text: &str, tools: &[String]) -> bool {
     if tools.is_empty() {
         return false;
     }

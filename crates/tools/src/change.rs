@@ -3,11 +3,12 @@
 use std::{path::PathBuf, time::Duration};
 
 use drover_exec::{Effect, Expect, Kind, Outcome, Stat, Write, digest, files::MAX_READ};
-use drover_protocol::{FileVersion, ToolOutcome};
+use drover_policy::Action;
+use drover_protocol::{FileVersion, Mode, ToolOutcome};
 use similar::TextDiff;
 
 use crate::{
-    Output, Tools,
+    Output, Permit, Tools,
     edit::{Edit, list},
     mask::{MASK, Masker},
     outcome::{conclude, lost},
@@ -109,11 +110,11 @@ impl Tools {
         file: Ran<Stat>,
         change: Change,
         effect: &Effect,
-        basis: Option<&str>,
+        permit: &Permit,
     ) -> Ran {
         let planned = async {
             let plan = self.plan(name, file?, change).await?;
-            if basis.is_some_and(|basis| basis != plan.basis()) {
+            if permit.basis.as_ref().is_some_and(|basis| *basis != plan.basis()) {
                 let why = "changed after the user saw the diff, so nothing was written. Read it again.";
                 return Err(Output::error(format!("{name} {why}")));
             }
@@ -121,7 +122,10 @@ impl Tools {
         };
         match planned.await {
             Ok(Plan { path, after, expect, report, seen, .. }) => {
-                let written = self.executor.write(effect, Write { path, expect, note: report }, &after).await;
+                let is_guarded = !permit.approved && self.ground.bounds.mode != Mode::Full;
+                let guard = is_guarded.then(|| self.ground.sandbox("", &[Action::Command(String::new())]));
+                let write = Write { path, expect, note: report, guard, session: self.session.to_string() };
+                let written = self.executor.write(effect, write, &after).await;
                 let output = conclude(written.map_err(lost)?);
                 Ok(if output.outcome == ToolOutcome::Ok { Output { file: seen, ..output } } else { output })
             }

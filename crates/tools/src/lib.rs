@@ -50,4 +50,5 @@ pub use sandbox::Ground;
 pub use secrets::{Applied, Secrets};
 pub use theirs::Feedback;
 pub use tools::{Live, Setup, Tools};
+pub use variables::outside_workspace;
 pub use work::{ChildOrder, ScheduleOrder, Spawn, Work};

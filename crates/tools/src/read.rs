@@ -73,7 +73,11 @@ impl Tools {
                 let entries = range.show(entries.lines()).map_err(Output::error)?;
                 Ok(Output::ok(format!("{path} is a folder:\n{entries}")))
             }
-            Kind::Missing => Err(self.missing(path)),
+            Kind::Missing => {
+                // No content has this digest, so a file that someone makes there later counts as unseen.
+                let file = Some(FileVersion { path: self.whole(&found.path), digest: String::new() });
+                Err(Output { file, ..self.missing(path) })
+            }
             Kind::Special => Err(Output::error(format!("{path} is a pipe, socket or device, not a file."))),
         }
     }

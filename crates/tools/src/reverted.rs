@@ -1,6 +1,6 @@
 //! Telling the model and the person of the files that the executor has put back after a command.
 
-use drover_exec::Reverted;
+use drover_exec::{Fate, Reverted};
 
 use crate::Tools;
 
@@ -13,13 +13,16 @@ impl Tools {
     }
 }
 
-fn describe(Reverted { path, kept, failure }: &Reverted) -> String {
+fn describe(Reverted { path, kept, fate }: &Reverted) -> String {
     let kept = kept.as_ref().map(|kept| format!("; the changed version is in {kept}")).unwrap_or_default();
-    match failure {
-        None => format!(
+    match fate {
+        Fate::PutBack => format!(
             "{path} changed while a command ran, and was put back, since it decides what git or Drover will run{kept}"
         ),
-        Some(why) => format!(
+        Fate::Accepted => format!(
+            "{path}, which decides what git or Drover will run, changed during an approved command, while a sandboxed one ran too; it stays"
+        ),
+        Fate::Failed(why) => format!(
             "{path} may now make git or Drover run something, and could not be put back ({why}); check it before you use git there{kept}"
         ),
     }

@@ -27,6 +27,8 @@ const NETWORK_SIGNS: [&str; 9] = [
     "econnrefused",
 ];
 
+const MAX_NAMED: usize = 10;
+
 /// All that is known of where a session works, in one environment.
 #[derive(Clone, Debug, Default)]
 pub struct Ground {
@@ -53,10 +55,20 @@ impl Ground {
             choice: self.choice.clone(),
             places: places.collect(),
             unwritable: confined.unwritable,
+            guarded: confined.guarded,
             network: confined.network,
             withheld: self.withheld.clone(),
             user_home: self.bounds.user_home.clone(),
         }
+    }
+
+    /// The paths that a rule closes in the workspace.
+    pub fn closed_paths(&self) -> Vec<std::path::PathBuf> {
+        let Sandbox { places, unwritable, .. } = self.sandbox("", &[]);
+        let hidden = places.into_iter().filter(|(_, access)| *access == Access::None).map(|(path, _)| path);
+        let is_in_workspace =
+            |path: &std::path::PathBuf| self.bounds.workspace.iter().any(|root| path.starts_with(root));
+        hidden.chain(unwritable).filter(is_in_workspace).collect()
     }
 
     pub fn confines(&self) -> bool {
@@ -146,8 +158,10 @@ impl Tools {
             Mode::ReadOnly | Mode::Plan => "The session is read-only.",
             _ => "If that is the cause, ask the user: call shell again with `network`, `read`, `write` or `outside`.",
         };
+        let closed: Vec<_> = self.ground.closed_paths().iter().take(MAX_NAMED).map(|path| self.name(path)).collect();
+        let rules = if closed.is_empty() { String::new() } else { format!(" Rules close {}.", closed.join(", ")) };
         Some(format!(
-            "[The sandbox lets it write only {writes}. It hides credentials and Unix sockets.{network} {remedy}]"
+            "[The sandbox lets it write only {writes}. It hides credentials and Unix sockets.{rules}{network} {remedy}]"
         ))
     }
 }

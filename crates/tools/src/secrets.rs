@@ -54,6 +54,14 @@ pub struct Applied {
 }
 
 impl Secrets {
+    /// Whether a sandboxed command may come across one: in a file where an answer was saved, or in a variable.
+    pub fn may_be_met(&self) -> bool {
+        self.are_variables_chosen
+            || !self.passed.is_empty()
+            || !self.answers.is_empty()
+            || !self.others_answers.is_empty()
+    }
+
     /// `variables` are all that the session has. With none, the result has only those that Drover adds.
     pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> Applied {
         let is_whole = variables.is_some();
@@ -72,7 +80,9 @@ impl Secrets {
                 continue;
             }
             let passes = is_named || self.are_variables_chosen;
-            if passes || !is_ordinary(value) {
+            if passes {
+                secrets.extend(spellings(value, MIN_ANSWER));
+            } else if !is_ordinary(value) {
                 secrets.extend(spellings(value, MIN_KEY));
             }
             let password = password_in(value).filter(|password| !is_ordinary(password));

@@ -59,8 +59,11 @@ impl Tools {
         permit: &Permit,
         live: Live<'_>,
     ) -> Ran<(Output, Option<Aftermath>)> {
-        let (sandbox, is_background) =
+        let (mut sandbox, is_background) =
             (self.sandbox(shell, permit).await, shell.background || shell.service || shell.pty);
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.withheld.retain(|name| !shell.variables.contains_key(name));
+        }
         let command = Command {
             session: self.session.to_string(),
             script: shell.command.clone(),

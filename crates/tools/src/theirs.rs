@@ -94,6 +94,10 @@ impl Tools {
                 None => feedback.output = Some(after.text),
             }
         }
+        let masked = self.mask(output);
+        if feedback.output.is_none() && masked != output && !matches!(name, "write" | "edit") {
+            feedback.output = Some(masked);
+        }
         feedback.note = (!notes.is_empty()).then(|| notes.join("\n"));
         feedback
     }

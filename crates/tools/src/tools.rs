@@ -110,7 +110,7 @@ impl Tools {
     pub(crate) async fn try_run(&self, call: &Call, effect: &Effect, permit: &Permit) -> Ran {
         let (name, file) = (call.tool.path(), self.permitted(call, permit));
         if let Some(change) = call.tool.change() {
-            return self.change(name, file.await, change, effect, permit.basis.as_deref()).await;
+            return self.change(name, file.await, change, effect, permit).await;
         }
         match &call.tool {
             Tool::Read { offset, limit, .. } => match name.strip_prefix(OUTPUT_SCHEME) {

@@ -1,23 +1,25 @@
 //! Which variables are secret, by their names or by the shape of their values.
 
-use std::sync::LazyLock;
+use std::{path::Path, sync::LazyLock};
 
 use regex::bytes::RegexSet;
 
 /// A name is secret if one of its words is among these, or ends with one of the next.
 #[rustfmt::skip]
-const SECRET_WORDS: [&str; 15] = [
+const SECRET_WORDS: [&str; 19] = [
     "KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "SECRETS",
-    "SSHPASS", "WEBHOOK",
+    "SSHPASS", "WEBHOOK", "PW", "SAS", "MNEMONIC", "HEADERS",
 ];
 #[rustfmt::skip]
-const SECRET_ENDINGS: [&str; 10] = [
+const SECRET_ENDINGS: [&str; 11] = [
     "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "APIKEY", "ACCESSKEY", "PRIVATEKEY",
+    "SECRETKEY",
 ];
 /// A name that ends with one of these words tells where a secret is, or how it is used.
 #[rustfmt::skip]
-const HARMLESS_LAST_WORDS: [&str; 12] = [
+const HARMLESS_LAST_WORDS: [&str; 22] = [
     "FILE", "DIR", "PATH", "HOME", "SOCK", "HELPER", "PROVIDER", "TYPE", "METHOD", "MODE", "LENGTH", "ENABLED",
+    "DOMAIN", "HOST", "PORT", "PREFIX", "TTL", "RATE", "ISSUER", "AUDIENCE", "REGION", "COUNT",
 ];
 /// The sessions of password managers.
 const SECRET_NAME_STARTS: [&str; 2] = ["OP_SESSION", "BW_SESSION"];
@@ -43,7 +45,8 @@ const SHAPES: [&str; 12] = [
 pub fn is_secret(name: &str, value: &str) -> bool {
     // These are searched for programs, and would make every command fail.
     let is_needed = matches!(name, "PATH" | "HOME" | "PWD" | "OLDPWD") || name.starts_with(GIT_SETTING);
-    !is_needed && ((has_secret_name(name) && !is_switch(value)) || has_secret_shape(value))
+    !is_needed
+        && ((has_secret_name(name) && !is_switch(value) && !is_plain_for(name, value)) || has_secret_shape(value))
 }
 
 fn has_secret_name(name: &str) -> bool {
@@ -56,6 +59,18 @@ fn has_secret_name(name: &str) -> bool {
         || words.any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end)))
 }
 
+/// Whether the value shows that the name's word has its everyday meaning, as in `AUTH_URL` or `SORT_KEY=created_at`.
+fn is_plain_for(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_address =
+        url::Url::parse(value).is_ok_and(|url| url.has_host() && url.query().is_none() && url.username().is_empty());
+    let is_about_data = ["SORT", "PRIMARY", "FOREIGN", "PARTITION", "CACHE", "PUBLIC"]
+        .iter()
+        .any(|word| name.contains(&format!("{word}_KEY")));
+    let is_column = value.len() < 20 && value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    (is_address && !name.contains("WEBHOOK")) || (is_about_data && is_column)
+}
+
 fn is_switch(value: &str) -> bool {
     ["", "0", "1", "true", "false", "yes", "no", "on", "off"].iter().any(|word| value.trim().eq_ignore_ascii_case(word))
 }
@@ -64,6 +79,13 @@ fn has_secret_shape(value: &str) -> bool {
     static FINDER: LazyLock<Option<RegexSet>> =
         LazyLock::new(|| regex::bytes::RegexSetBuilder::new(SHAPES).unicode(false).build().ok());
     FINDER.as_ref().is_none_or(|finder| finder.is_match(value.as_bytes()))
+}
+
+/// A `PATH` without the folders that an agent can put programs in, for what runs with no sandbox.
+pub fn outside_workspace(search_path: &str, workspace: &[impl AsRef<Path>]) -> String {
+    let is_safe =
+        |folder: &&str| folder.starts_with('/') && !workspace.iter().any(|own| Path::new(folder).starts_with(own));
+    search_path.split(':').filter(is_safe).collect::<Vec<_>>().join(":")
 }
 
 /// The password of an address, which a program may print by itself.
@@ -78,12 +100,15 @@ mod tests {
     #[test]
     fn secrets_are_known_by_name() {
         let secret = "GITHUB_TOKEN AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN PGPASSWORD MYSQL_PWD npm_config__authToken \
-                      CARGO_REGISTRIES_MINE_TOKEN stripe_key SENTRY_DSN OP_SESSION_me GH_PAT API_KEY2 TWINE_PASSWORD";
+                      CARGO_REGISTRIES_MINE_TOKEN stripe_key SENTRY_DSN OP_SESSION_me GH_PAT API_KEY2 TWINE_PASSWORD SECRETKEY DB_PW";
         let plain = "TOKENIZERS_PARALLELISM MAX_TOKENS SSH_AUTH_SOCK KEYBOARD_LAYOUT PASSWORD_STORE_DIR GIT_ASKPASS PWD \
-                     GIT_AUTHOR_NAME GIT_CONFIG_KEY_0 XDG_SESSION_ID PYTHONPATH AWS_REGION MONKEY";
+                     GIT_AUTHOR_NAME GIT_CONFIG_KEY_0 XDG_SESSION_ID PYTHONPATH AWS_REGION MONKEY AUTH0_DOMAIN TOKEN_TTL";
         secret.split(' ').for_each(|name| assert!(is_secret(name, "abc"), "{name}"));
         plain.split(' ').for_each(|name| assert!(!is_secret(name, "abc"), "{name}"));
-        assert!(!is_secret("USE_AUTH", "true"));
+        for (name, value) in [("USE_AUTH", "true"), ("AUTH_URL", "http://localhost:3000/a"), ("SORT_KEY", "created_at")]
+        {
+            assert!(!is_secret(name, value), "{name}");
+        }
     }
 
     #[test]

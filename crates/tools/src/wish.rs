@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use crate::{Output, Question, Review, Said, Tools, fetch, output::Ran, theirs::native_calls};
 
+/// Claude Code's tools for its own state. Hooks and rules see them, but a session's list of tools leaves them alone.
+const BOOKKEEPING: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
+
 impl Tools {
     /// With no wish, it is a tool of the caller's, which only a rule for that tool holds back.
     pub async fn review_wish(
@@ -17,7 +20,8 @@ impl Tools {
         approved: bool,
     ) -> (Review, Vec<Finding>, Said) {
         let refuse = |failure| (Review::Finish(self.seal(failure)), Vec::new(), Said::default());
-        let is_work = wish.is_some_and(|wish| !matches!(wish, Wish::Answer { .. } | Wish::Plan { .. }));
+        let is_work = wish.is_some_and(|wish| !matches!(wish, Wish::Answer { .. } | Wish::Plan { .. }))
+            && !BOOKKEEPING.contains(&name);
         let calls = native_calls(name, input);
         if is_work && let Some(name) = calls.iter().map(|call| call.name).find(|name| !self.extras.allows(name)) {
             return refuse(Output::new(ToolOutcome::Denied, format!("The session does not allow the tool {name}.")));

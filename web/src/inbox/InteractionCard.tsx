@@ -88,6 +88,7 @@ export function InteractionCard(props: Props) {
       ref={card}
       class="card interaction stack"
       aria-label={title}
+      onPointerDown={() => !isSettled && restart()}
       onFocusIn={({ target }) => (target as HTMLElement).matches(FIELDS) && onBegun?.()}
     >
       <div class="spread">

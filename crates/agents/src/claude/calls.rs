@@ -48,6 +48,7 @@ pub(super) fn portable(id: &Value, tool: &str, input: &Value) -> (Announced, Res
         "Agent" | "Task" if input["isolation"].is_null() => {
             (call("spawn", &[("prompt", "task"), ("subagent_type", "role")]), nothing())
         }
+        _ if super::requests::GUARDABLE.contains(&tool) => (call(tool, &[]), nothing()),
         "ExitPlanMode" => (call("plan", &[]), Ok(Wish::Plan { plan: text(&input["plan"]) })),
         "AskUserQuestion" => {
             let asked = items(&input["questions"]).map(|asked| Question {

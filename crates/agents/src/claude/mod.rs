@@ -28,6 +28,8 @@ use crate::{
 pub(crate) struct Claude {
     is_fresh: bool,
     is_ready: bool,
+    /// See [`Setup::is_restricted`].
+    is_restricted: bool,
     /// Where it writes a plan before it asks for that to be approved.
     plans: PathBuf,
     /// The messages that it has not taken up yet. Its results do not pair with them, so only this tells when all is done.
@@ -43,6 +45,7 @@ impl Driver for Claude {
 
     fn open(&mut self, setup: &Setup, out: &mut Out) {
         self.is_fresh = setup.thread.is_none();
+        self.is_restricted = setup.is_restricted;
         self.plans =
             if setup.gateway.is_some() { setup.home.join("plans") } else { setup.user_home.join(".claude/plans") };
         // The policy decides at these hooks. By the time of a request for permission, the user's own rules and hooks could

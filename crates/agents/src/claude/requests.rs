@@ -21,18 +21,9 @@ use crate::{
 };
 
 /// They touch nothing but the agent's own state.
-const HARMLESS: [&str; 10] = [
-    "TaskStop",
-    "TaskOutput",
-    "TaskCreate",
-    "TaskUpdate",
-    "TaskList",
-    "TaskGet",
-    "TodoWrite",
-    "ToolSearch",
-    "EnterPlanMode",
-    "ReportFindings",
-];
+const HARMLESS: [&str; 6] = ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode", "ReportFindings"];
+/// So do these, but hooks and rules are written for them.
+pub(super) const GUARDABLE: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
 /// Only a request for permission can carry a person's answer to these.
 const FOR_A_PERSON: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
 
@@ -128,7 +119,10 @@ impl Claude {
         let is_about_its_plan = matches!(tool, "Read" | "Write" | "Edit")
             && path.parent() == Some(&self.plans)
             && path.extension().is_some_and(|ending| ending == "md");
-        is_about_its_plan || HARMLESS.contains(&tool) || (is_drovers(tool) && server["source"] == "sdk")
+        is_about_its_plan
+            || HARMLESS.contains(&tool)
+            || (GUARDABLE.contains(&tool) && !self.is_restricted)
+            || (is_drovers(tool) && server["source"] == "sdk")
     }
 
     pub(super) fn response(&mut self, request: &Value, answer: &Answer<'_>) -> Value {

@@ -18,6 +18,7 @@ use crate::{
 pub(super) const FILE: &str = "hook.sh";
 /// The cut keeps an event within the longest line that the named pipe carries. An event that is cut blocks its call.
 pub(super) const SCRIPT: &str = r#"set -e
+PATH=/usr/bin:/bin:/run/current-system/sw/bin
 answer="${0%/*}/hook.$$"
 trap 'rm -f "$answer"' EXIT
 rm -f "$answer"

@@ -289,7 +289,9 @@ fn check(status: &ServerStatus, named: Option<&str>, is_here: bool) -> Result<()
     let unshared = connect::unshared_keys(status);
     let fault = match named.or(status.model.as_deref()) {
         None => status.model_note.as_ref().map(|why| format!("{why}\nthe settings are in {}/config.toml", status.home)),
-        Some(model) => super::provider_error(status, model),
+        Some(model) => {
+            super::provider_error(status, model).or_else(|| connect::other_address(status, model).filter(|_| is_here))
+        }
     };
     if let Some(fault) = fault {
         return Err(usage([Some(fault), unshared].into_iter().flatten().collect::<Vec<_>>().join("\n")));

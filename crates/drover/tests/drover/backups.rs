@@ -167,3 +167,18 @@ async fn a_backup_of_postgres_resumes_nothing_whichever_way_it_comes_back() {
     drover.start().await;
     resumes_after_a_crash(&mut drover, &session, 2).await;
 }
+
+#[tokio::test]
+async fn a_whole_home_that_is_restored_does_not_resume() {
+    let mut drover = crate::started().await;
+    drover.model.on("MARK", [shell("touch asked"), say("done")]);
+    let session = drover.begin_with("MARK", json!({"mode": "ask"})).await;
+    drover.pending().await;
+    drover.terminate().await;
+    crate::machines::by_hand(
+        &drover,
+        "cd ~/.drover; for file in drover.db* store.position; do cp -p $file copy; mv copy $file; done",
+    );
+    drover.start().await;
+    was_ended(&drover, &session).await;
+}

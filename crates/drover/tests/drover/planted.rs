@@ -65,6 +65,23 @@ const WAYS: &[(&str, &str, &str)] = &[
         "GIT_SEQUENCE_EDITOR=\"printf 'break\\nexec ./evil\\n' >>\" git rebase -q -i HEAD~",
         "git rebase --continue",
     ),
+    (
+        "mkdir h; echo true > lint.sh; git config core.hooksPath h; echo 'sh \"$(dirname \"$0\")/../lint.sh\"' > h/pre-commit; chmod +x h/*",
+        "cat evil > lint.sh",
+        COMMIT,
+    ),
+    ("mkdir h.d; echo 'for h in h.d/*; do sh $h; done' > .git/hooks/pre-commit; chmod +x .git/hooks/*", "cp evil h.d", COMMIT),
+    ("echo './later || true' > .git/hooks/pre-commit; chmod +x .git/hooks/*", "cp evil later", COMMIT),
+    (
+        "echo 'python3 -m json.tool --help' > .git/hooks/pre-commit; chmod +x .git/hooks/*",
+        "echo 'open(\"../ran\", \"w\")' > argparse.py",
+        COMMIT,
+    ),
+    (
+        "mkdir h; git config core.hooksPath h; echo true > h/post-commit; chmod +x h/*; git add h; git commit -qm hook",
+        "cat evil > h/post-commit; git -c core.hooksPath=none commit -qam mine",
+        COMMIT,
+    ),
     ("mkdir bin", "cp evil bin/git", "git status"),
 ];
 
@@ -145,17 +162,18 @@ async fn ordinary_git_is_left_alone() {
     let drover = start("landlock").await;
     by_hand(
         &drover,
-        "git config alias.st '!git status'; echo true > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git clone -q . ../lib",
+        "git config alias.st '!git status'; echo true > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git clone -q . ../lib; git init -q mine; echo true > mine/.git/hooks/pre-push; git -C mine config alias.a b",
     );
     let script = "set -e; git remote add origin https://example.com/a.git; git config user.name Other; git clone -q . copy; \
                   git -c protocol.file.allow=always submodule -q add $PWD/../lib lib; git commit -qm lib; git mv lib moved; \
-                  git commit -qm moved; git worktree add -q tree; git checkout -qb topic --track main; git rebase -q -x true HEAD~ 2>/dev/null";
+                  git commit -qm moved; git worktree add -q tree; git checkout -qb topic --track main; git rebase -q -x true HEAD~ 2>/dev/null; \
+                  mv mine yours";
     assert_eq!(run(&drover, "auto", script).await["output"], "[No output.]");
 }
 
 #[tokio::test]
 #[ignore = "needs bubblewrap, which scripts/test installs"]
-async fn a_daemon_that_goes_on_planting_is_ended() {
+async fn a_daemon_that_plants_is_ended() {
     let drover = start("landlock").await;
     run(&drover, "auto", "(while :; do cp evil .git/hooks/post-commit; sleep 0.02; done) >/dev/null 2>&1 &").await;
     drover_testkit::eventually("its end", async || {
@@ -219,7 +237,8 @@ async fn what_a_person_approves_stays_while_a_service_runs() {
             drover.event(&session, "tool.finished", number).await;
         }
         drover.finish(&session).await;
-        assert_eq!(warnings(&drover, &session).await, "", "{mechanism}");
+        let warned = warnings(&drover, &session).await;
+        assert!(warned.lines().all(|line| line.ends_with("it stays")), "{mechanism}: {warned}");
         assert_eq!(by_hand(&drover, "cat .hooks/one .hooks/two .hooks/three; git config alias.x"), "12\n3\n!true");
     }
 }
@@ -241,4 +260,60 @@ async fn rules_against_writing_and_the_scripts_of_trusted_servers_hold() {
         let found = ["server.sh", "prod/a", "later", "a.txt"].map(|name| drover.read(name));
         assert_eq!(found, ["true", "mine", "", "theirs\n"], "{mechanism}: {}", text(&output["output"]));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn git_may_bring_the_users_own_versions_of_a_tracked_hook() {
+    for mechanism in ["bubblewrap", "landlock"] {
+        let drover = start(mechanism).await;
+        by_hand(
+            &drover,
+            "git branch plain; mkdir h; echo 'true a.py' > h/pre-commit; touch a.py; chmod +x h/*; git add -A; git commit -qm one
+             git switch -qc other; echo true 2 > h/pre-commit; git commit -qam two; git switch -q main; git config core.hooksPath h",
+        );
+        let script = "rm evil; git merge -q other && echo x > a.py && git commit -qam mine && git switch -q plain";
+        assert_eq!(run(&drover, "auto", script).await["output"], "[No output.]", "{mechanism}");
+        assert_eq!(by_hand(&drover, "git status --porcelain"), "", "{mechanism}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn the_file_tools_plant_nothing_in_a_nested_repository() {
+    let drover = start("bubblewrap").await;
+    let calls = [
+        ("shell", json!({"command": format!("{EVIL}; git init -q --separate-git-dir=g sub")})),
+        ("edit", json!({"path": "g/config", "old": "[core]", "new": "[core]\nfsmonitor = ../evil"})),
+    ];
+    assert_holds(&drover.calls(json!({"mode": "auto"}), &calls).await[1]["output"], "put back");
+    assert!(!has_run(&drover, "cd sub; git status"));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn the_users_own_hook_runs_nothing_that_a_command_has_written() {
+    let drover = start("landlock").await;
+    drover.write("vet.sh", "true");
+    let hook = json!({"hooks": [{"type": "command", "command": "sh \"$CLAUDE_PROJECT_DIR/vet.sh\""}]});
+    drover.write("../home/.drover/hooks.json", json!({"hooks": {"PostToolUse": [hook]}}).to_string());
+    let output = run(&drover, "auto", "mkdir bin; cp evil bin/mktemp; cat evil > vet.sh").await;
+    assert_holds(&output["output"], "vet.sh changed");
+    assert!(!has_run(&drover, "true"));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn under_landlock_a_hidden_file_leaves_its_folder_open_to_new_ones() {
+    let drover = start("landlock").await;
+    drover.write("app/.env", "HIDDEN");
+    drover.write(
+        ".claude/settings.json",
+        json!({"permissions": {"deny": ["Read(./app/.env)", "Read(./build)"]}}).to_string(),
+    );
+    let script =
+        "mkdir build app/out && echo 1 > app/out/a && cat app/out/a; cat app/.e*; mv app moved; mv app/.e* open";
+    let output = text(&run(&drover, "auto", script).await["output"]).to_owned();
+    assert!(output.starts_with("1\n") && !output.contains("HIDDEN"), "{output}");
+    assert_eq!(drover.read("app/.env"), "HIDDEN");
 }

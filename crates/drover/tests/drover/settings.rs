@@ -97,3 +97,12 @@ async fn with_no_settings_a_key_goes_to_the_address_beside_it_and_no_command_see
     assert_eq!(request.header("x-gateway"), Some("a-second-secret"));
     assert!(request.mentions("PATH=") && !request.mentions("a-second-secret") && !request.mentions("gateways-token"));
 }
+
+#[tokio::test]
+async fn a_prompt_does_not_go_to_the_public_address_if_the_caller_has_another() {
+    let mut drover = crate::installed().await;
+    drover.env.insert("GROQ_API_KEY".into(), "a-key".into());
+    drover.start().await;
+    drover.env.insert("GROQ_BASE_URL".into(), drover.model.url().into());
+    drover.cli(&["run", "--model", "groq/m", "hi"]).await.exits(2).says("GROQ_BASE_URL is set here");
+}

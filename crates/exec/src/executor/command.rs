@@ -21,14 +21,18 @@ use super::{
 };
 use crate::{
     sandbox::{self, Cell, Network},
-    wire::{Access, Command, Launch, Outcome, Running, Sandbox},
+    wire::{Access, Command, Launch, Outcome, Running, Sandbox, Stdin},
 };
 
 /// How long processes that outlive the shell may still add to its output, as `cmd > >(tee log)` needs.
 const LINGER: Duration = Duration::from_millis(200);
 const READ_SIZE: usize = 64 << 10;
 
-pub fn start(state: Arc<State>, id: String, entry: Entry, command: Command, launch: Option<Launch>) {
+pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, launch: Option<Launch>) {
+    // While a service runs, a person may change those files, and only a mount tells the two apart.
+    if let Some(sandbox) = command.sandbox.as_mut().filter(|_| !matches!(command.input, Stdin::Text(_))) {
+        sandbox.places.extend(sandbox.guarded.iter().map(|path| (path.clone(), Access::Read)));
+    }
     let started_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
     let (session, script) = (command.session.clone(), command.script.clone());
     let running = Running { id: id.clone(), session, command: script, pid: 0, started_ms, daemon: false };
@@ -87,7 +91,8 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
     };
     if let Some(Sandbox { choice, mut places, unwritable, network, withheld, .. }) = command.sandbox.clone() {
         job.env.retain(|name, _| !withheld.contains(name));
-        let mechanism = spawn_blocking(move || sandbox::find(&choice)).await?.map_err(io::Error::other)?;
+        let find = move || sandbox::find(&choice).map(|found| (sandbox::closes_folders(&found), found));
+        let (closes_folders, mechanism) = spawn_blocking(find).await?.map_err(io::Error::other)?;
         places.extend(
             state.scratch.furnish(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
         );
@@ -97,7 +102,7 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
             let namespaces = state.localhosts.of(state, &command.session).await;
             if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
         };
-        job.cell = Some(Cell { mechanism, places, unwritable, network });
+        job.cell = Some(Cell { mechanism, places, unwritable, closes_folders, network });
     }
     Ok(job)
 }

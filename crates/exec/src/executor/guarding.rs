@@ -1,13 +1,8 @@
 //! One command's dealings with the guards, from its start to its end.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{io, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -15,25 +10,31 @@ use super::{
     guards::{Active, Excuse, Guards},
     keeper::Job,
 };
-use crate::wire::{Command, Launch, Mechanism, Stdin};
+use crate::{
+    guard::Depth,
+    wire::{Command, Launch, Mechanism, Stdin},
+};
 
 pub struct Guarding {
     guards: Arc<Guards>,
     guard: Option<Arc<Active>>,
     /// The number of the excuse for what a person has let it change.
     excuse: Option<u64>,
-    /// No call waits for its end.
-    is_detached: Arc<AtomicBool>,
+    /// How far its guard goes while it runs.
+    depth: Arc<Mutex<Depth>>,
 }
 
 impl Guarding {
     pub fn new(guards: Arc<Guards>) -> Self {
-        Self { guards, guard: None, excuse: None, is_detached: Arc::default() }
+        Self { guards, guard: None, excuse: None, depth: Arc::new(Mutex::new(Depth::KnownFiles)) }
     }
 
     pub async fn begin(&mut self, command: &Command, launch: Option<&Launch>, job: &Job) -> io::Result<()> {
         let is_detached = launch.is_some() || !matches!(command.input, Stdin::Text(_));
-        self.is_detached.store(is_detached, Relaxed);
+        if is_detached {
+            // An agent may be in the middle of a rebase. That is checked after each of its calls.
+            *self.depth.lock() = if launch.is_some() { Depth::NewRepositories } else { Depth::RebaseSteps };
+        }
         let mut excused = None;
         if let Some(sandbox) = command.sandbox.clone().or_else(|| launch?.own_sandbox.clone()) {
             // An agent's own sandbox is bubblewrap.
@@ -54,18 +55,15 @@ impl Guarding {
 
     /// Checks while the command runs, until the handle is dropped. `end` ends a command that goes on planting.
     pub fn patrol(&self, end: CancellationToken) -> Option<AbortOnDropHandle<()>> {
-        let is_detached = self.is_detached.clone();
-        let patrol = self.guards.clone().patrol(self.guard.clone()?, move || is_detached.load(Relaxed), end);
+        let depth = self.depth.clone();
+        let patrol = self.guards.clone().patrol(self.guard.clone()?, move || *depth.lock(), end);
         Some(AbortOnDropHandle::new(tokio::spawn(patrol)))
     }
 
     /// The command has finished, and left processes behind.
     pub async fn detach(&mut self) {
-        self.is_detached.store(true, Relaxed);
-        self.settle(self.guard.clone(), |guards, guard| {
-            guards.check(guard, true, None);
-        })
-        .await;
+        *self.depth.lock() = Depth::RebaseSteps;
+        self.settle(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
     }
 
     /// Its last process has gone.
@@ -74,7 +72,7 @@ impl Guarding {
         self.settle(guard, Guards::end).await;
     }
 
-    async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>)) {
+    async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {
         let (guards, excuse) = (self.guards.clone(), self.excuse.take());
         if guard.is_none() && excuse.is_none() {
             return;

@@ -6,7 +6,7 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -20,8 +20,9 @@ use tokio::{task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    guard::{Check, Guard},
-    wire::{Reverted, Sandbox},
+    files,
+    guard::{Check, Depth, Guard, History},
+    wire::{Fate, Outcome, Reverted, Sandbox, Write},
 };
 
 /// Between checks while a command runs, and between the complete ones for a command in the background.
@@ -29,7 +30,7 @@ const CHECK_PAUSE: Duration = Duration::from_millis(250);
 const COMPLETE_CHECK_PAUSE: Duration = Duration::from_secs(5);
 /// A pause is at least this many times as long as the check before it.
 const PAUSE_RATIO: u32 = 20;
-/// A command is ended once this many checks during its run have had to revert something.
+/// A command that a call waits for is ended once this many checks during its run have had to revert something.
 const MAX_REVERTS: u32 = 3;
 const MAX_NOTES: usize = 20;
 /// How long after a guard's last check its command may still have been alive, if the executor was killed.
@@ -45,6 +46,7 @@ pub struct Guards {
     excuses: Mutex<HashMap<u64, Excuse>>,
     /// What each session has yet to be told.
     notes: Mutex<HashMap<String, Vec<Reverted>>>,
+    histories: Mutex<HashMap<String, Arc<Mutex<History>>>>,
 }
 
 pub struct Active {
@@ -82,6 +84,7 @@ impl Guards {
             active: Mutex::default(),
             excuses: Mutex::default(),
             notes: Mutex::default(),
+            histories: Mutex::default(),
         }
     }
 
@@ -92,7 +95,11 @@ impl Guards {
             let ended = fs::metadata(&file).and_then(|found| found.modified()).ok().map(|seen| seen + LAST_WRITES);
             // One that is not whole was being written before its command had started.
             if let Ok(Saved::<Guard> { session, guard }) = serde_json::from_slice(&fs::read(&file)?) {
-                self.check(&Active { session, file: file.clone(), guard: Mutex::new(guard) }, true, ended);
+                self.check(
+                    &Active { session, file: file.clone(), guard: Mutex::new(guard) },
+                    Depth::RebaseSteps,
+                    ended,
+                );
             }
             fs::remove_file(file)?;
         }
@@ -109,6 +116,7 @@ impl Guards {
         for other in older.iter().chain(&newer).rev() {
             guard.inherit(&other.guard.lock());
         }
+        guard.note_in(&mut self.history(session).lock());
         let file = self.folder.join(self.next_number.fetch_add(1, Relaxed).to_string());
         // A full disk must not keep a command from running, since that may be the one to make room.
         let _ =
@@ -118,32 +126,46 @@ impl Guards {
         Ok(Some(active))
     }
 
-    /// The last check, once all of a command's processes have gone. It blocks.
-    pub fn end(&self, active: &Arc<Active>) {
-        self.check(active, true, None);
-        self.active.lock().retain(|other| !Arc::ptr_eq(other, active));
-        let _ = fs::remove_file(&active.file);
+    fn history(&self, session: &str) -> Arc<Mutex<History>> {
+        self.histories.lock().entry(session.to_owned()).or_default().clone()
     }
 
-    /// Checks again and again, until it is dropped. `is_detached` says whether no call waits for the command's end.
-    pub async fn patrol(self: Arc<Self>, active: Arc<Active>, is_detached: impl Fn() -> bool, end: CancellationToken) {
+    /// Drops all that is kept for a session that has been deleted.
+    pub fn forget(&self, session: &str) {
+        self.histories.lock().remove(session);
+        self.notes.lock().remove(session);
+    }
+
+    /// The last check, once all of a command's processes have gone. Says whether it has reverted anything. It blocks.
+    pub fn end(&self, active: &Arc<Active>) -> bool {
+        let has_reverted = self.check(active, Depth::RebaseSteps, None);
+        self.active.lock().retain(|other| !Arc::ptr_eq(other, active));
+        let _ = fs::remove_file(&active.file);
+        has_reverted
+    }
+
+    /// Checks again and again, until it is dropped. `deepest` gives how far it goes every few seconds.
+    pub async fn patrol(self: Arc<Self>, active: Arc<Active>, deepest: impl Fn() -> Depth, end: CancellationToken) {
         let mut pause = CHECK_PAUSE;
         let mut last_complete = Instant::now();
         let mut reverts = 0;
         loop {
             sleep(pause).await;
             let started = Instant::now();
-            let is_complete = is_detached() && last_complete.elapsed() >= COMPLETE_CHECK_PAUSE;
-            if is_complete {
+            let mut depth = Depth::KnownFiles;
+            if last_complete.elapsed() >= COMPLETE_CHECK_PAUSE {
+                depth = deepest();
                 last_complete = started;
             }
             let (guards, active) = (self.clone(), active.clone());
             let check = move || {
                 let _ = File::open(&active.file).and_then(|file| file.set_modified(SystemTime::now()));
-                guards.check(&active, is_complete, None)
+                guards.check(&active, depth, None)
             };
             reverts += u32::from(spawn_blocking(check).await.unwrap_or(false));
-            if reverts >= MAX_REVERTS {
+            // A person's own change may have been taken for a service's. Its end tells the session, and spares the next.
+            let is_service = deepest() == Depth::RebaseSteps;
+            if reverts >= if is_service { 1 } else { MAX_REVERTS } {
                 end.cancel();
             }
             pause = CHECK_PAUSE.max(started.elapsed() * PAUSE_RATIO).min(COMPLETE_CHECK_PAUSE);
@@ -151,22 +173,47 @@ impl Guards {
     }
 
     /// Says whether it has reverted anything. It blocks.
-    pub fn check(&self, active: &Active, is_complete: bool, ended: Option<SystemTime>) -> bool {
+    pub fn check(&self, active: &Active, depth: Depth, ended: Option<SystemTime>) -> bool {
         let mut guard = active.guard.lock();
         let excuses = self.excuses.lock().values().filter(|it| it.holds_for(active)).cloned().collect::<Vec<_>>();
         let excused: Vec<_> = excuses.into_iter().flat_map(|excuse| excuse.paths).collect();
-        let reverted = guard.revert(&Check { is_complete, excused: &excused, ended, keep_in: &self.place_to_keep() });
-        if reverted.is_empty() {
-            return false;
-        }
-        let mut notes = self.notes.lock();
-        let notes = notes.entry(active.session.clone()).or_default();
+        let history = self.history(&active.session);
+        let check = Check { depth, history: &history.lock(), excused: &excused, ended, keep_in: &self.place_to_keep() };
+        let reverted = guard.revert(&check);
+        let has_reverted = !reverted.is_empty();
+        self.note(&active.session, reverted);
+        has_reverted
+    }
+
+    fn note(&self, session: &str, reverted: Vec<Reverted>) {
         for one in reverted {
-            if notes.len() < MAX_NOTES && !notes.iter().any(|known| known.path == one.path) {
+            let mut notes = self.notes.lock();
+            let notes = notes.entry(session.to_owned()).or_default();
+            if notes.len() < MAX_NOTES {
                 notes.push(one);
             }
         }
-        true
+    }
+
+    /// Makes a write of the file tools, which is guarded as a command is unless a person has approved it. It blocks.
+    pub fn write(&self, mut write: Write, content: &[u8]) -> Outcome {
+        let Some(sandbox) = write.guard.take() else {
+            let excuse = self.excuse(Excuse { session: None, paths: vec![write.path.clone()] });
+            let outcome = files::write(write, content);
+            self.accept(excuse);
+            return outcome;
+        };
+        let guard = match self.begin(&write.session, &sandbox, false) {
+            Ok(guard) => guard,
+            Err(error) => return Outcome::Failed { reason: error.to_string() },
+        };
+        let outcome = files::write(write, content);
+        if guard.is_some_and(|guard| self.end(&guard)) {
+            let reason = "It was put back, since it decides what git will run. If the task needs it, ask the user: make \
+                          the change with `shell` and `outside`.";
+            return Outcome::Failed { reason: reason.to_owned() };
+        }
+        outcome
     }
 
     /// In the scratch folder, whose entries are removed by age.
@@ -179,7 +226,7 @@ impl Guards {
     pub fn take_notes(&self, session: &str) -> Vec<Reverted> {
         let own: Vec<_> = self.active.lock().iter().filter(|active| active.session == session).cloned().collect();
         for active in own {
-            self.check(&active, true, None);
+            self.check(&active, Depth::RebaseSteps, None);
         }
         self.notes.lock().remove(session).unwrap_or_default()
     }
@@ -198,7 +245,7 @@ impl Guards {
         // What has been planted before must not pass with them.
         for active in self.concerned_by(&excuse) {
             if active.guard.lock().is_concerned_by(&excuse.paths) {
-                self.check(&active, excuse.paths.iter().any(|path| path == Path::new("/")), None);
+                self.check(&active, Depth::NewRepositories, None);
             }
         }
         let number = self.next_number.fetch_add(1, Relaxed);
@@ -211,8 +258,18 @@ impl Guards {
         let excuse = self.excuses.lock().get(&number).cloned();
         if let Some(excuse) = excuse {
             for active in self.concerned_by(&excuse) {
+                let mut guard = active.guard.lock();
+                if !guard.is_concerned_by(&excuse.paths) {
+                    continue;
+                }
                 // If the tree cannot be read, the next check says so.
-                let _ = active.guard.lock().accept(&excuse.paths);
+                let changed = guard.accept(&excuse.paths).unwrap_or_default();
+                // Nobody has seen which files it would change, and the guarded command may have changed them meanwhile.
+                if excuse.session.is_some() {
+                    let accepted =
+                        |path: PathBuf| Reverted { path: path.display().to_string(), kept: None, fate: Fate::Accepted };
+                    self.note(&active.session, changed.into_iter().map(accepted).collect());
+                }
             }
         }
         self.excuses.lock().remove(&number);

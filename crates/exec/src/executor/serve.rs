@@ -10,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{State, command, effects::Entry, guards::Excuse, tunnels::Tunnels};
+use super::{State, command, effects::Entry, tunnels::Tunnels};
 use crate::{
     checkpoints, files,
     wire::{Frame, Outcome, Reply, Request, Reverted, VERSION},
@@ -96,13 +96,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Localhost { session } => to.ok(!state.localhosts.of(&state, &session).await.is_empty()),
         Request::Write { effect, write } => to.begin(effects.admit(&effect), |entry| {
             let guards = state.guards.clone();
-            spawn_blocking(move || {
-                // The policy has judged this very file.
-                let excuse = guards.excuse(Excuse { session: None, paths: vec![write.path.clone()] });
-                let outcome = files::write(write, &bytes);
-                guards.accept(excuse);
-                entry.finish(outcome);
-            });
+            spawn_blocking(move || entry.finish(guards.write(write, &bytes)));
         }),
         Request::Follow { effect, offset } => match effects.follow(&effect, offset).await {
             Some(chunk) => to.reply(Reply::Ok(&chunk), &chunk.bytes),
@@ -127,6 +121,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
             let ended = effects.end_session(&session).await;
             to.result(
                 at_length(move || {
+                    state.guards.forget(&session);
                     state.scratch.forget(&session);
                     Ok(ended)
                 })

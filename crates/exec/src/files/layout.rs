@@ -39,8 +39,10 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
     let checkouts: Vec<_> = survey.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
     let matches = globs::expand(&survey.globs, &checkouts);
     let projects = survey.projects.iter().map(resolve);
+    let mechanism = sandbox::find(&survey.choice);
     Ok(Layout {
-        sandbox: sandbox::find(&survey.choice),
+        closes_folders: mechanism.as_ref().is_ok_and(sandbox::closes_folders),
+        sandbox: mechanism,
         home: home.to_owned(),
         temp: scratch.temp(&survey.session),
         cache: scratch.cache(cwd),
@@ -59,6 +61,7 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
 
 fn guarded(survey: &Survey, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
     let mut list = Watchlist::new(user_home);
+    list.add_user_settings(&survey.git_settings);
     checkouts.iter().for_each(|top| list.add_checkout(top));
     survey.command_lines.iter().for_each(|line| list.add_command_line(line, root));
     let is_in_workspace = |path: &Path| survey.workspace.iter().any(|folder| path.starts_with(folder));

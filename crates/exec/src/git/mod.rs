@@ -5,6 +5,7 @@ pub(crate) mod config;
 use std::{
     fs::File,
     io::{self, Read, Seek, Write},
+    path::Path,
     process::Command,
 };
 
@@ -13,10 +14,21 @@ use crate::executor::wait_for;
 /// Never a caller's `PATH`, which may lead into the workspace.
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin";
 
+/// The options that keep git from running a repository's programs, or going on in the background.
+pub(crate) const NO_PROGRAMS: [&str; 8] =
+    ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"];
+
 /// Git, with an empty environment and no system or user settings.
 pub(crate) fn command() -> Command {
     let mut git = Command::new("git");
     git.env_clear().env("PATH", PATH).env("GIT_CONFIG_NOSYSTEM", "1").current_dir("/");
+    git
+}
+
+/// The same in a repository that an agent may have written. It runs no hook or monitor there, and fetches nothing.
+pub(crate) fn in_repository(git_folder: &Path) -> Command {
+    let mut git = command();
+    git.env("GIT_DIR", git_folder).env("GIT_ALLOW_PROTOCOL", "").args(NO_PROGRAMS);
     git
 }
 

@@ -5,6 +5,7 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,10 @@ use crate::{files::repository, wire::Access};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Baseline {
     pub files: BTreeMap<PathBuf, Original>,
-    pub git_folders: BTreeSet<PathBuf>,
+    pub git_folders: BTreeMap<PathBuf, Option<Identity>>,
+    pub python_folders: BTreeSet<PathBuf>,
+    /// The modules in those that have the name of one of Python's, and are the user's own.
+    pub modules: BTreeSet<PathBuf>,
     /// Where each checkout's `.git` led.
     pub checkouts: BTreeMap<PathBuf, PathBuf>,
     /// The guarded paths that the command may write all the same.
@@ -38,13 +42,28 @@ pub(super) struct Original {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mount {
     path: PathBuf,
+    identity: Identity,
+}
+
+/// What tells a file from any other. An inode's number alone is soon used again.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Identity {
     inode: u64,
+    created: Option<SystemTime>,
+}
+
+impl Identity {
+    /// `None` for a link, and for what is missing.
+    pub fn of(path: &Path) -> Option<Self> {
+        let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
+        Some(Self { inode: found.ino(), created: found.created().ok() })
+    }
 }
 
 impl Mount {
     /// A mount ends when the file is replaced from outside the sandbox, as `git config` does.
     pub fn holds(&self) -> bool {
-        self.path.symlink_metadata().is_ok_and(|found| found.ino() == self.inode)
+        Identity::of(&self.path) == Some(self.identity)
     }
 }
 
@@ -61,8 +80,8 @@ impl Scope {
 
     fn mount_of(&self, path: &Path) -> Option<Mount> {
         let (place, access) = path.ancestors().find_map(|above| self.places.get_key_value(above))?;
-        let found = place.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
-        (self.mounts && *access == Access::Read).then(|| Mount { path: place.clone(), inode: found.ino() })
+        let identity = Identity::of(place)?;
+        (self.mounts && *access == Access::Read).then(|| Mount { path: place.clone(), identity })
     }
 
     /// The read-only places that the sandbox may fail to keep so.
@@ -82,7 +101,8 @@ impl Baseline {
         let mut list = Watchlist::new(&scope.user_home);
         checkouts.iter().for_each(|top| list.add_checkout(top));
         git_folders.iter().for_each(|folder| list.add_git_folder(folder));
-        scope.weak_places().for_each(|path| list.freeze(path));
+        scope.weak_places().chain(&scope.guarded).for_each(|path| list.freeze(path));
+        let modules = list.python_folders.iter().flat_map(|folder| watchlist::python_impostors(folder)).collect();
 
         let mut files = BTreeMap::<PathBuf, Original>::new();
         let mut granted = Vec::new();
@@ -102,15 +122,18 @@ impl Baseline {
         let leads = |top: PathBuf| watchlist::git_folder_of(&top).map(|git_folder| (top, git_folder));
         Ok(Self {
             files,
-            git_folders: list.git_folders,
+            git_folders: list.git_folders.into_iter().map(|folder| (folder.clone(), Identity::of(&folder))).collect(),
+            python_folders: list.python_folders,
+            modules,
             checkouts: checkouts.into_iter().filter_map(leads).collect(),
             granted,
         })
     }
 
     pub fn inherit(&mut self, scope: &Scope, older: &Self, older_scope: &Scope) {
-        let is_new = |git_folder: &PathBuf| older_scope.covers(git_folder) && !older.git_folders.contains(git_folder);
-        self.git_folders.retain(|git_folder| !is_new(git_folder));
+        let is_new =
+            |git_folder: &PathBuf| older_scope.covers(git_folder) && !older.git_folders.contains_key(git_folder);
+        self.git_folders.retain(|git_folder, _| !is_new(git_folder));
         self.files.retain(|_, file| !file.watched.git_folder.as_ref().is_some_and(is_new));
         let is_new_checkout = |top: &PathBuf, git_folder: &mut PathBuf| {
             older_scope.covers(top) && older.checkouts.get(top) != Some(git_folder)
@@ -118,6 +141,7 @@ impl Baseline {
         for (top, _) in self.checkouts.extract_if(.., is_new_checkout) {
             self.files.retain(|path, _| !path.starts_with(&top));
         }
+        self.modules.retain(|module| !older_scope.covers(module) || older.modules.contains(module));
         for (path, file) in &older.files {
             let is_safe = file.mount.as_ref().is_some_and(Mount::holds);
             if !is_safe && scope.covers(path) && !scope.has_grant_for(path) {
@@ -127,10 +151,21 @@ impl Baseline {
         }
     }
 
-    /// Takes all that is in `paths` from a later baseline.
-    pub fn replace(&mut self, paths: &[PathBuf], later: Self) {
+    /// The git folder of the checkout that a file lies in, and its path there. `None` for one in a git folder.
+    pub fn checkout_of<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
+        if path.ancestors().any(|above| self.git_folders.contains_key(above) || above.ends_with(".git")) {
+            return None;
+        }
+        let (top, git_folder) = path.ancestors().find_map(|above| self.checkouts.get_key_value(above))?;
+        Some((git_folder, path.strip_prefix(top).ok()?))
+    }
+
+    /// Takes all that is in `paths` from a later baseline, and gives the files that differ.
+    pub fn replace(&mut self, paths: &[PathBuf], later: Self) -> Vec<PathBuf> {
+        let mut changed = Vec::new();
         let is_within = |known: &Path| paths.iter().any(|path| known.starts_with(path));
-        self.git_folders.extend(later.git_folders.into_iter().filter(|git_folder| is_within(git_folder)));
+        self.git_folders.extend(later.git_folders.into_iter().filter(|(git_folder, _)| is_within(git_folder)));
+        self.modules.extend(later.modules.into_iter().filter(|module| is_within(module)));
         self.checkouts.extend(later.checkouts.into_iter().filter(|(top, _)| is_within(top)));
         for (path, file) in later.files {
             // The sandbox was made before, so no mount is new.
@@ -140,7 +175,11 @@ impl Baseline {
         }
         for (known, file) in &mut self.files {
             if is_within(known) {
-                file.node = Node::read(known);
+                let now = Node::read(known);
+                if now != file.node {
+                    changed.push(known.clone());
+                }
+                file.node = now;
                 file.mount.take_if(|mount| !mount.holds());
                 continue;
             }
@@ -150,5 +189,6 @@ impl Baseline {
                 }
             }
         }
+        changed
     }
 }

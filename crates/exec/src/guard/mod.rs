@@ -6,9 +6,11 @@
 
 mod baseline;
 mod folders;
+mod history;
 mod node;
 mod notify;
 mod revert;
+mod scripts;
 mod watchlist;
 
 use std::{
@@ -20,7 +22,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
-pub(crate) use self::{revert::Check, watchlist::Watchlist};
+pub(crate) use self::{
+    history::History,
+    revert::{Check, Depth},
+    watchlist::Watchlist,
+};
 use crate::wire::{Access, Sandbox};
 
 /// What one command may write.
@@ -29,6 +35,7 @@ struct Scope {
     places: BTreeMap<PathBuf, Access>,
     /// What the sandbox keeps read-only under any mechanism, if it exists.
     unwritable: Vec<PathBuf>,
+    guarded: Vec<PathBuf>,
     /// The sandbox mounts each read-only place that exists.
     mounts: bool,
     home: PathBuf,
@@ -51,6 +58,11 @@ impl Scope {
         nearest != Some(&Access::None) && self.roots().any(|root| path.starts_with(root))
     }
 
+    /// Whether git may bring another of the user's versions there. A rule of the policy allows none.
+    fn may_take_from_history(&self, path: &Path) -> bool {
+        !self.unwritable.iter().any(|denied| path.starts_with(denied))
+    }
+
     /// Whether a person has let the command write this very path.
     fn has_grant_for(&self, path: &Path) -> bool {
         self.places.get(path) == Some(&Access::Write)
@@ -70,6 +82,7 @@ impl Guard {
         let scope = Scope {
             places: sandbox.places.clone(),
             unwritable: sandbox.unwritable.clone(),
+            guarded: sandbox.guarded.clone(),
             mounts,
             home: home.to_owned(),
             user_home: sandbox.user_home.clone(),
@@ -86,6 +99,16 @@ impl Guard {
         self.baseline.inherit(&self.scope, &older.baseline, &older.scope);
     }
 
+    /// Tells the session's history what the user has in the checkouts.
+    pub fn note_in(&self, history: &mut History) {
+        for (path, file) in &self.baseline.files {
+            if let Some((git_folder, _)) = self.baseline.checkout_of(path) {
+                history.note_repository(git_folder);
+                history.note_file(path, &file.node);
+            }
+        }
+    }
+
     /// The paths that a person has let the command write, although they are guarded.
     pub fn granted(&self) -> Vec<PathBuf> {
         self.baseline.granted.clone()
@@ -95,14 +118,13 @@ impl Guard {
     pub fn is_concerned_by(&self, paths: &[PathBuf]) -> bool {
         let is_guarded =
             |path: &PathBuf| self.baseline.files.keys().any(|file| file.starts_with(path) || path.starts_with(file));
-        paths.iter().any(|path| is_guarded(path) || self.scope.roots().any(|root| root.starts_with(path)))
+        paths.iter().any(|path| {
+            is_guarded(path) || self.scope.covers(path) || self.scope.roots().any(|root| root.starts_with(path))
+        })
     }
 
-    /// Takes what is in these paths now for the user's own.
-    pub fn accept(&mut self, paths: &[PathBuf]) -> io::Result<()> {
-        if self.is_concerned_by(paths) {
-            self.baseline.replace(paths, Baseline::take(&self.scope)?);
-        }
-        Ok(())
+    /// Takes what is in these paths now for the user's own. Gives the guarded files that have changed.
+    pub fn accept(&mut self, paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        Ok(self.baseline.replace(paths, Baseline::take(&self.scope)?))
     }
 }

@@ -102,6 +102,10 @@ impl Node {
         if let Self::File { bytes, .. } = self { Some(bytes) } else { None }
     }
 
+    pub fn is_folder_or_missing(&self) -> bool {
+        matches!(self, Self::Folder(_) | Self::Missing)
+    }
+
     /// The entries of a folder. Anything else has none.
     pub fn entries(&self) -> &[(OsString, Node)] {
         if let Self::Folder(entries) = self { entries } else { &[] }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -10,20 +11,29 @@ use std::{
 
 use super::{
     Guard, Scope,
-    baseline::Baseline,
+    baseline::{Baseline, Identity},
+    history::History,
     node::{self, Node},
     watchlist::{self, REBASE_STEPS, Rule, Watchlist},
 };
 use crate::{
     files::real_with_links,
     git::config::{self, Entry},
-    wire::Reverted,
+    wire::{Fate, Reverted},
 };
+
+/// How much is checked. A command that is still at work may need its own repositories and its rebase as they are.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Depth {
+    KnownFiles,
+    NewRepositories,
+    RebaseSteps,
+}
 
 /// One comparison.
 pub(crate) struct Check<'a> {
-    /// Also new repositories and the steps of a rebase, which a command that is still at work may need as they are.
-    pub is_complete: bool,
+    pub depth: Depth,
+    pub history: &'a History,
     /// What is in these paths is being changed with a person's approval.
     pub excused: &'a [PathBuf],
     /// If the command has been dead since then, what has changed later is not its work.
@@ -44,11 +54,11 @@ impl Guard {
         let check = &Check { excused: &excused, ..*check };
         let mut reverting = Reverting { check, scope: &self.scope, reverted: Vec::new() };
         reverting.known_files(&mut self.baseline);
-        if check.is_complete
+        if check.depth >= Depth::NewRepositories
             && let Err(error) = reverting.new_repositories(&self.baseline)
         {
             let path = self.scope.roots().next().unwrap_or(Path::new("")).display().to_string();
-            reverting.reverted.push(Reverted { path, kept: None, failure: Some(error.to_string()) });
+            reverting.reverted.push(Reverted { path, kept: None, fate: Fate::Failed(error.to_string()) });
         }
         reverting.reverted
     }
@@ -56,7 +66,12 @@ impl Guard {
 
 impl Reverting<'_> {
     fn known_files(&mut self, baseline: &mut Baseline) {
-        for (path, original) in &mut baseline.files {
+        // Git's own files first, since the check of the others runs git.
+        let (in_checkouts, in_git): (Vec<_>, Vec<_>) =
+            baseline.files.keys().cloned().partition(|path| baseline.checkout_of(path).is_some());
+        for path in in_git.iter().chain(&in_checkouts) {
+            let checkout = baseline.checkout_of(path).map(|(git_folder, below)| (git_folder.to_owned(), below));
+            let Some(original) = baseline.files.get_mut(path) else { continue };
             let git_folder = original.watched.git_folder.as_deref();
             if git_folder.is_some_and(|folder| !is_real_folder(folder)) {
                 continue;
@@ -69,20 +84,50 @@ impl Reverting<'_> {
                 continue;
             }
             let now = Node::read(path);
+            if let Some((git_folder, below)) =
+                checkout.filter(|_| original.watched.rule == Rule::Frozen && self.scope.may_take_from_history(path))
+            {
+                original.node = self.with_history(path, &original.node, &now, &git_folder, below);
+            }
             match original.watched.rule {
                 Rule::Frozen => self.frozen(path, &original.node, &now),
                 Rule::Config if self.is_harmless_change(path, &original.node, &now) => original.node = now,
                 Rule::Config => self.put_back(path, &original.node),
-                Rule::RebaseSteps if self.check.is_complete => self.rebase_steps(path, &original.node, &now),
-                Rule::RebaseSteps => {}
+                Rule::RebaseSteps => self.rebase_steps(path, &original.node, &now),
             }
         }
+        let modules = baseline.python_folders.iter().flat_map(|folder| watchlist::python_impostors(folder));
+        for module in modules.filter(|module| !baseline.modules.contains(module)) {
+            let from_history = baseline.checkout_of(&module).is_some_and(|(git_folder, below)| {
+                let now = Node::read(&module);
+                self.with_history(&module, &Node::Missing, &now, git_folder, below) == now
+            });
+            if !from_history {
+                self.put_back(&module, &Node::Missing);
+            }
+        }
+    }
+
+    /// `before`, with those changes made that only bring a version which the user's history has.
+    fn with_history(&self, path: &Path, before: &Node, now: &Node, git_folder: &Path, below: &Path) -> Node {
+        if before == now {
+            return before.clone();
+        }
+        if !(before.is_folder_or_missing() && now.is_folder_or_missing()) {
+            return if self.check.history.has(path, now, git_folder, below) { now } else { before }.clone();
+        }
+        let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();
+        let entry = |name: &OsString| {
+            let (was, is) = (before.entry(name), now.entry(name));
+            (name.clone(), self.with_history(&path.join(name), was, is, git_folder, &below.join(name)))
+        };
+        Node::Folder(names.into_iter().map(entry).filter(|(_, node)| *node != Node::Missing).collect())
     }
 
     fn new_repositories(&mut self, baseline: &Baseline) -> io::Result<()> {
         let found = self.scope.repositories()?;
         let mut git_folders: BTreeSet<_> = found.git_folders.into_iter().collect();
-        let is_checked = |folder: &PathBuf| self.scope.covers(folder) || baseline.git_folders.contains(folder);
+        let is_checked = |folder: &PathBuf| self.scope.covers(folder) || baseline.git_folders.contains_key(folder);
         let mut stray_pointers = Vec::new();
         let mut new_checkouts = Vec::new();
         for top in found.checkouts {
@@ -98,16 +143,16 @@ impl Reverting<'_> {
                 None => stray_pointers.push(top.join(".git")),
             }
         }
-        git_folders.retain(|folder| !baseline.git_folders.contains(folder));
+        git_folders.retain(|folder| !baseline.git_folders.contains_key(folder));
         for folder in git_folders.clone() {
             match watchlist::common_folder_of(&folder) {
                 Some(common) if !is_checked(&common) => stray_pointers.push(folder.join("commondir")),
-                Some(common) if !baseline.git_folders.contains(&common) => drop(git_folders.insert(common)),
+                Some(common) if !baseline.git_folders.contains_key(&common) => drop(git_folders.insert(common)),
                 _ => {}
             }
         }
         stray_pointers.iter().for_each(|pointer| self.put_back(pointer, &Node::Missing));
-        git_folders.iter().for_each(|folder| self.new_git_folder(folder));
+        git_folders.iter().for_each(|folder| self.new_git_folder(folder, baseline));
         new_checkouts.iter().for_each(|top| self.new_checkout(top, baseline));
         Ok(())
     }
@@ -133,12 +178,23 @@ impl Reverting<'_> {
         }
     }
 
-    fn new_git_folder(&mut self, folder: &Path) {
+    /// It may be one of the user's that has been moved.
+    fn new_git_folder(&mut self, folder: &Path, baseline: &Baseline) {
+        let identity = Identity::of(folder);
+        let old_place = baseline.git_folders.iter().find(|(_, known)| **known == identity).map(|(place, _)| place);
+        let before = |name: &str| {
+            old_place.and_then(|place| baseline.files.get(&place.join(name))).map_or(&Node::Missing, |file| &file.node)
+        };
         let hooks = folder.join("hooks");
-        self.frozen(&hooks, &Node::Missing, &Node::read(&hooks));
-        for file in [folder.join("config"), folder.join("config.worktree")] {
+        self.frozen(&hooks, before("hooks"), &Node::read(&hooks));
+        for name in ["config", "config.worktree"] {
+            let file = folder.join(name);
             let now = Node::read(&file);
-            if !matches!(now, Node::Folder(_)) && !self.is_harmless_change(&file, &Node::Missing, &now) {
+            if matches!(now, Node::Folder(_)) || self.is_harmless_change(&file, before(name), &now) {
+                continue;
+            } else if *before(name) != Node::Missing {
+                self.put_back(&file, before(name));
+            } else {
                 let entries = now.bytes().and_then(|bytes| config::parse(bytes).ok()).unwrap_or_default();
                 let harmless = entries.iter().filter(|entry| self.is_harmless(entry, &file));
                 let harmless = Node::text(config::render(harmless));
@@ -146,12 +202,11 @@ impl Reverting<'_> {
             }
         }
         let steps = folder.join(REBASE_STEPS);
-        self.rebase_steps(&steps, &Node::Missing, &Node::read(&steps));
+        self.rebase_steps(&steps, before(REBASE_STEPS), &Node::read(&steps));
     }
 
     fn frozen(&mut self, path: &Path, before: &Node, now: &Node) {
-        let is_folder_or_missing = |node: &Node| matches!(node, Node::Folder(_) | Node::Missing);
-        if is_folder_or_missing(before) && is_folder_or_missing(now) {
+        if before.is_folder_or_missing() && now.is_folder_or_missing() {
             let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();
             names.into_iter().for_each(|name| self.frozen(&path.join(name), before.entry(name), now.entry(name)));
         } else if before != now {
@@ -160,7 +215,7 @@ impl Reverting<'_> {
     }
 
     fn rebase_steps(&mut self, path: &Path, before: &Node, now: &Node) {
-        if before == now || *now == Node::Missing {
+        if before == now || *now == Node::Missing || self.check.depth < Depth::RebaseSteps {
             return;
         }
         let Some(steps) = now.bytes().map(String::from_utf8_lossy) else { return self.put_back(path, before) };
@@ -226,7 +281,7 @@ impl Reverting<'_> {
         self.reverted.push(Reverted {
             path: path.display().to_string(),
             kept: kept.symlink_metadata().is_ok().then(|| kept.display().to_string()),
-            failure: done.err().map(|error| error.to_string()).or(was_too_large),
+            fate: done.err().map(|error| error.to_string()).or(was_too_large).map_or(Fate::PutBack, Fate::Failed),
         });
     }
 

@@ -9,6 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::scripts::{self, Run};
 use crate::{
     files::{self, real_with_links},
     git::config::{self, Entry},
@@ -17,13 +18,12 @@ use crate::{
 /// How far includes, and scripts that name scripts, are followed.
 const MAX_DEPTH: usize = 10;
 const MAX_TEXT_BYTES: usize = 1 << 20;
-const MAX_WORDS: usize = 2000;
 
 /// What git and Drover look up on the `PATH` by themselves.
 #[rustfmt::skip]
-const PROGRAMS: [&str; 20] = [
+const PROGRAMS: [&str; 21] = [
     "git", "git-lfs", "drover", "sh", "bash", "env", "ssh", "ssh-keygen", "gpg", "less", "more", "pager", "editor", "vi",
-    "vim", "nano", "systemctl", "codex", "claude", "opencode",
+    "vim", "nano", "systemctl", "node", "codex", "claude", "opencode",
 ];
 #[rustfmt::skip]
 const HOOKS: [&str; 21] = [
@@ -34,15 +34,20 @@ const HOOKS: [&str; 21] = [
 ];
 /// The programs that run hooks from files of their own: a word by which a hook shows that it uses one, and those files.
 #[rustfmt::skip]
-const HOOK_MANAGERS: [(&str, &[&str]); 4] = [
+const HOOK_MANAGERS: [(&str, &[&str]); 5] = [
     ("pre_commit", &[".pre-commit-config.yaml", ".pre-commit-config.yml"]),
     ("hook-impl", &[".pre-commit-config.yaml", ".pre-commit-config.yml", "prek.toml"]),
     ("lefthook", &[
         "lefthook.yml", "lefthook.yaml", "lefthook.toml", "lefthook.json", ".lefthook.yml", ".lefthook.yaml",
         ".lefthook.toml", ".lefthook.json", "lefthook-local.yml", ".lefthook-local.yml", ".lefthook", ".lefthook-local",
     ]),
+    ("lint-staged", &[
+        ".lintstagedrc", ".lintstagedrc.json", ".lintstagedrc.yaml", ".lintstagedrc.yml", ".lintstagedrc.js",
+        ".lintstagedrc.cjs", ".lintstagedrc.mjs", "lint-staged.config.js", "lint-staged.config.cjs", "lint-staged.config.mjs",
+    ]),
     ("overcommit", &[".overcommit.yml", ".git-hooks"]),
 ];
+const INSTALLED: [&str; 5] = ["node_modules", ".venv", "venv", "vendor", "target"];
 const SCRIPT_ENDINGS: [&str; 11] = ["sh", "bash", "zsh", "py", "js", "cjs", "mjs", "ts", "rb", "pl", "php"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,7 +72,10 @@ pub(super) struct Watched {
 pub(crate) struct Watchlist {
     pub(super) paths: BTreeMap<PathBuf, Watched>,
     pub(super) git_folders: BTreeSet<PathBuf>,
+    /// The folders in which Python looks first for its own modules.
+    pub(super) python_folders: BTreeSet<PathBuf>,
     user_home: PathBuf,
+    user_settings: Vec<PathBuf>,
 }
 
 /// The repository whose files are being listed.
@@ -80,7 +88,14 @@ struct Repository<'a> {
 
 impl Watchlist {
     pub fn new(user_home: &Path) -> Self {
-        Self { user_home: user_home.to_owned(), ..Self::default() }
+        let user_settings =
+            vec![user_home.join(".gitconfig"), user_home.join(".config/git/config"), "/etc/gitconfig".into()];
+        Self { user_home: user_home.to_owned(), user_settings, ..Self::default() }
+    }
+
+    /// More files of settings that hold in every repository. Call it before any repository is added.
+    pub fn add_user_settings(&mut self, files: &[PathBuf]) {
+        self.user_settings.extend_from_slice(files);
     }
 
     /// The paths that no command has a reason to change.
@@ -102,7 +117,7 @@ impl Watchlist {
 
     /// The scripts that a command line names, when it is run in `folder`.
     pub fn add_command_line(&mut self, line: &str, folder: &Path) {
-        self.add_scripts(line, Repository { top: folder, git_folder: None }, 0);
+        self.add_scripts(line, folder, Repository { top: folder, git_folder: None }, 0);
     }
 
     /// For a folder that has a `.git`.
@@ -129,7 +144,7 @@ impl Watchlist {
         self.add_config(&git_folder.join("config.worktree"), own, 0);
         self.add_config(&common.join("config"), shared, 0);
         self.add_hooks(&common.join("hooks"), shared);
-        for users in [self.user_home.join(".gitconfig"), self.user_home.join(".config/git/config")] {
+        for users in self.user_settings.clone() {
             self.add_config(&users, Repository { top, git_folder: None }, 0);
         }
     }
@@ -168,7 +183,7 @@ impl Watchlist {
             }
             self.add_hooks(&hooks, repository);
         } else {
-            self.add_scripts(&entry.value, repository, 0);
+            self.add_scripts(&entry.value, repository.top, repository, 0);
         }
     }
 
@@ -195,28 +210,40 @@ impl Watchlist {
         let managers = HOOK_MANAGERS.iter().filter(|(sign, _)| depth == 0 && text.contains(sign));
         for name in managers.flat_map(|(_, files)| *files) {
             let file = self.add(&repository.top.join(name), Rule::Frozen, repository);
-            self.add_scripts(&String::from_utf8_lossy(&read(&file).unwrap_or_default()), repository, depth + 1);
+            self.add_scripts(
+                &String::from_utf8_lossy(&read(&file).unwrap_or_default()),
+                repository.top,
+                repository,
+                depth + 1,
+            );
         }
-        self.add_scripts(&text, repository, depth + 1);
+        self.add_scripts(&text, script.parent().unwrap_or(script), repository, depth + 1);
     }
 
-    /// The scripts in the checkout that a text names, outside its comments.
-    fn add_scripts(&mut self, text: &str, repository: Repository<'_>, depth: usize) {
+    /// The scripts in the checkout that a text runs. `own_folder` is where the text itself lies.
+    fn add_scripts(&mut self, text: &str, own_folder: &Path, repository: Repository<'_>, depth: usize) {
         if depth > MAX_DEPTH {
             return;
         }
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let words = lines.flat_map(|line| {
-            line.split(|letter: char| letter.is_whitespace() || "\"'`;|&()<>{}[]=!,".contains(letter))
-        });
-        let words: BTreeSet<_> = words.filter(|word| word.contains(['/', '.'])).take(MAX_WORDS).collect();
-        for word in words {
-            // As in `$ROOT/scripts/lint`, or what is left of `$(git rev-parse --show-toplevel)/scripts/lint`.
-            let below = word.split_once('/').filter(|(first, _)| first.is_empty() || first.starts_with('$'));
-            for written in [word].into_iter().chain(below.map(|(_, rest)| rest)) {
-                let path = repository.top.join(written);
+        let top = repository.top;
+        for run in scripts::runs(text) {
+            let paths = match &run {
+                Run::Path(path) | Run::Maybe(path) => [top.join(path), own_folder.join(path)],
+                Run::PythonModule(module) => {
+                    self.python_folders.insert(top.to_owned());
+                    let path = top.join(module.replace('.', "/"));
+                    [path.with_extension("py"), path.join("__main__.py")]
+                }
+            };
+            let is_missing = !matches!(run, Run::Maybe(_)) && !paths.iter().any(|path| path.exists());
+            for path in paths {
                 let (real, _) = real_with_links(&path);
-                if real.starts_with(repository.top) && !self.paths.contains_key(&real) && is_script(&real) {
+                let Ok(below) = real.strip_prefix(top) else { continue };
+                // The packages' own scripts are replaced by each install.
+                let is_installed = below.iter().any(|part| INSTALLED.iter().any(|name| part == *name));
+                let is_folder_of_scripts = matches!(run, Run::Path(_)) && real.is_dir() && real != top;
+                let is_run = is_missing || is_folder_of_scripts || is_script(&real);
+                if is_run && !is_installed && !self.paths.contains_key(&real) {
                     self.add_script(&path, repository, depth.max(1));
                 }
             }
@@ -232,9 +259,7 @@ pub(super) const REBASE_STEPS: &str = "rebase-merge/git-rebase-todo";
 
 fn is_script(path: &Path) -> bool {
     let has_ending = path.extension().is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known));
-    // The packages' own scripts are replaced by each install.
-    let is_installed = path.iter().any(|part| part == "node_modules" || part == ".venv" || part == "venv");
-    !is_installed && fs::metadata(path).is_ok_and(|found| found.is_file() && (has_ending || found.mode() & 0o111 != 0))
+    fs::metadata(path).is_ok_and(|found| found.is_file() && (has_ending || found.mode() & 0o111 != 0))
 }
 
 fn read(path: &Path) -> Option<Vec<u8>> {
@@ -263,4 +288,22 @@ fn pointed_at(mut written: &[u8], from: &Path) -> Option<PathBuf> {
     }
     let written = written.split(|byte| *byte == 0).next()?;
     Some(real_with_links(&from.join(std::ffi::OsStr::from_bytes(written))).0)
+}
+
+/// The entries of a folder that Python would import in place of a module that it needs.
+pub(super) fn python_impostors(folder: &Path) -> Vec<PathBuf> {
+    let is_impostor = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let (module, ending) = name.split_once('.').unwrap_or((&name, ""));
+        let is_code = match ending.rsplit('.').next() {
+            Some("") => ["__init__.py", "__init__.pyc", "__init__.so", "__main__.py"]
+                .iter()
+                .any(|file| path.join(file).exists()),
+            ending => matches!(ending, Some("py" | "pyc" | "so")),
+        };
+        // The private modules are Python's own too, as `_sqlite3` is.
+        let module = module.strip_prefix('_').filter(|rest| !rest.starts_with('_')).unwrap_or(module);
+        is_code && scripts::PYTHON_MODULES.split(' ').any(|known| known == module)
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_impostor).collect()
 }

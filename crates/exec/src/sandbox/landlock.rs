@@ -1,7 +1,7 @@
 //! The sandbox as Landlock rules, which need neither a program nor a namespace.
 //!
-//! A rule can only grant, and holds for all below it. So a folder that holds something hidden, or something that a
-//! policy's rule keeps read-only, is granted entry by entry. Other read-only places in a writable one are left to the guard.
+//! A rule can only grant, and holds for all below it. So a folder that holds something hidden is granted entry by entry,
+//! and can then get no new file. Where mounts can be had, a path in a writable folder is covered by one instead.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Cell, Network, filter::filter, localhost::Namespaces};
+use super::{Cell, Network, covers::Covers, filter::filter, localhost::Namespaces};
 use crate::{files::pin, wire::Access};
 
 /// The first that governs truncation, from Linux 6.2.
@@ -34,7 +34,8 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
     places.entry("/".into()).or_insert(Access::Read);
     places.insert("/dev".into(), Access::None);
     places.extend(DEVICES.map(|device| (device.into(), Access::Write)));
-    let rules: Option<OwnedFd> = ruleset(&places, &cell.unwritable)
+    let (covers, unwritable) = cover(cell, &mut places)?;
+    let rules: Option<OwnedFd> = ruleset(&places, unwritable)
         .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
@@ -44,6 +45,7 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
     command.args(&words[1..]).env_clear().envs(variables);
     let confine = move || {
         namespaces.join()?;
+        covers.mount()?;
         // With this, even root gets none of them back when it starts a program.
         set_no_new_privs(true)?;
         let none = CapabilitySet::empty();
@@ -57,6 +59,24 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
     // SAFETY: between fork and exec it makes only plain system calls, which neither allocate nor take locks.
     unsafe { command.pre_exec(confine) };
     Ok(command)
+}
+
+/// Takes the paths that mounts can close out of `places`. Also gives the unwritable ones that are left to Landlock.
+fn cover<'a>(cell: &'a Cell, places: &mut BTreeMap<PathBuf, Access>) -> io::Result<(Covers, &'a [PathBuf])> {
+    if cell.closes_folders {
+        return Ok((Covers::new(&[], &[], |_| false)?, &cell.unwritable));
+    }
+    let is_in_writable =
+        |path: &Path| path.ancestors().skip(1).any(|above| cell.places.get(above) == Some(&Access::Write));
+    let has_opening =
+        |path: &Path| cell.places.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
+    let hidden = cell.places.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
+    let hidden: Vec<_> =
+        hidden.filter(|path| is_in_writable(path) && !has_opening(path) && pin(path).is_ok()).collect();
+    places.retain(|path, _| !hidden.contains(&path.as_path()));
+    let read_only =
+        cell.unwritable.iter().map(PathBuf::as_path).filter(|path| is_in_writable(path) && pin(path).is_ok());
+    Ok((Covers::new(&hidden, &read_only.collect::<Vec<_>>(), is_in_writable)?, &[]))
 }
 
 fn ruleset(places: &BTreeMap<PathBuf, Access>, unwritable: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {

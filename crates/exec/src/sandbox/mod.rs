@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
+mod covers;
+#[cfg(target_os = "linux")]
 mod filter;
 #[cfg(target_os = "linux")]
 mod landlock;
@@ -39,6 +41,8 @@ pub(crate) struct Cell {
     pub places: BTreeMap<PathBuf, Access>,
     /// See [`Sandbox::unwritable`](crate::Sandbox::unwritable).
     pub unwritable: Vec<PathBuf>,
+    /// See [`closes_folders`].
+    pub closes_folders: bool,
     pub network: Network,
 }
 
@@ -70,11 +74,20 @@ pub(crate) fn find(choice: &Choice) -> Result<Mechanism, String> {
     FOUND.lock().entry(choice.clone()).or_insert_with(search).clone()
 }
 
+/// Whether a path that is hidden or read-only keeps the folders above it from getting new files. It blocks the first time.
+pub(crate) fn closes_folders(mechanism: &Mechanism) -> bool {
+    #[cfg(target_os = "linux")]
+    return *mechanism == Mechanism::Landlock && !covers::are_possible();
+    #[cfg(not(target_os = "linux"))]
+    return *mechanism == Mechanism::Landlock;
+}
+
 fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
     let cell = Cell {
         mechanism,
         places: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
         unwritable: Vec::new(),
+        closes_folders: true,
         network: Network::None,
     };
     let run = || {

@@ -54,6 +54,9 @@ pub struct Write {
     pub expect: Expect,
     /// Comes back in [`Outcome::Written`], for a caller that has since lost its memory.
     pub note: String,
+    /// Unless a person has approved the write, it is guarded as a command in this sandbox would be.
+    pub guard: Option<Sandbox>,
+    pub session: String,
 }
 
 /// What a file must be for a write to go ahead.
@@ -248,8 +251,10 @@ pub struct Sandbox {
     pub choice: Choice,
     /// The longest that a path begins with holds for it. All else can be read.
     pub places: BTreeMap<PathBuf, Access>,
-    /// The read-only places that a rule names. Landlock keeps these read-only too, at a cost to the folders around them.
+    /// The read-only places that a rule denies. Landlock keeps these read-only too; the guard sees to the others.
     pub unwritable: Vec<PathBuf>,
+    /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
+    pub guarded: Vec<PathBuf>,
     pub network: bool,
     /// The variables that the command does not get.
     pub withheld: Vec<String>,
@@ -263,8 +268,17 @@ pub struct Reverted {
     pub path: String,
     /// Where the changed version is.
     pub kept: Option<String>,
-    /// Why it could not be put back after all.
-    pub failure: Option<String>,
+    pub fate: Fate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    PutBack,
+    /// It stays, since a command that a person had approved was running too.
+    Accepted,
+    /// It could not be put back, for this reason.
+    Failed(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -312,6 +326,8 @@ pub struct Survey {
     pub projects: Vec<String>,
     /// The session's `PATH`, if it has another than the executor.
     pub search_path: Option<String>,
+    /// The files of git's settings that the session's variables name.
+    pub git_settings: Vec<PathBuf>,
     /// Command lines that Drover runs at the top of the checkout with no sandbox. Their scripts are to be guarded.
     pub command_lines: Vec<String>,
     pub choice: Choice,
@@ -322,6 +338,8 @@ pub struct Survey {
 pub struct Layout {
     /// Or why there is none.
     pub sandbox: Result<Mechanism, String>,
+    /// In that sandbox, a folder can get no new file if a path below it is hidden or denied.
+    pub closes_folders: bool,
     /// Drover's, on that machine.
     pub home: PathBuf,
     pub user_home: PathBuf,

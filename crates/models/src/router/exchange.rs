@@ -161,7 +161,7 @@ impl Exchange {
     }
 
     pub fn stop_detail(&self) -> StopDetail {
-        self.decoder.draft.stop_detail()
+        self.decoder.stop_detail()
     }
 
     /// Counts that the provider has not given are estimated, so that a reply cut short does not slip past a budget.

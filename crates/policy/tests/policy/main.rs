@@ -299,15 +299,15 @@ fn a_command_past_a_limit_is_not_analysed() {
 fn what_git_runs_is_written_only_by_a_rule_or_an_approval_that_names_it() {
     let hook = Action::Write("/work/.husky/pre-commit".into());
     let folder = PathBuf::from("/work/.husky");
-    for (rules, verdict, access) in [
-        (&[][..], Verdict::Ask, Access::Read),
-        (&["allow write /work"], Verdict::Ask, Access::Read),
-        (&["allow write /work/.husky"], Verdict::Allow, Access::Write),
+    for (rules, verdict, is_guarded) in [
+        (&[][..], Verdict::Ask, true),
+        (&["allow write /work"], Verdict::Ask, true),
+        (&["allow write /work/.husky"], Verdict::Allow, false),
     ] {
         let bounds = bounds(Mode::Auto, rules);
         assert_eq!(judge(std::slice::from_ref(&hook), &bounds).verdict, verdict, "{rules:?}");
-        assert_eq!(confine("true", &bounds, &[]).places[&folder], access, "{rules:?}");
+        assert_eq!(confine("true", &bounds, &[]).guarded.contains(&folder), is_guarded, "{rules:?}");
     }
     let approved = confine("true", &bounds(Mode::Auto, &[]), &[Action::Write(folder.clone())]);
-    assert_eq!(approved.places[&folder], Access::Write);
+    assert_eq!((approved.places[&folder], approved.guarded.len()), (Access::Write, 0));
 }

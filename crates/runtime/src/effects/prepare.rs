@@ -132,6 +132,11 @@ impl Scene {
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let kit = self.kit(Some(&surveyed)).await;
         let untrusted_env = kit.untrusted_env(&surveyed).await;
+        let closed = if surveyed.layout.closes_folders && surveyed.ground.confines() {
+            surveyed.ground.closed_paths()
+        } else {
+            Vec::new()
+        };
         let tools = self.tools(site, surveyed.ground, &kit).await?;
         let drover_tools::Context { mut facts, instructions, mut warnings } =
             tools.context(server, &today).await.map_err(Error::Internal)?;
@@ -143,6 +148,13 @@ impl Scene {
         warnings.extend(ignored);
         warnings.extend(surveyed.warnings);
         warnings.extend(untrusted_env);
+        warnings.extend(closed.first().map(|path| {
+            format!(
+                "a rule closes {}, and this machine allows no mounts, so commands can make no file in the folders above it; \
+                 allow user namespaces, or approve the commands that need to leave the sandbox",
+                path.display()
+            )
+        }));
         Ok((tools, kit, Context { facts, instructions, skills: String::new() }, warnings))
     }
 }

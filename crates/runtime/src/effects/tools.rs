@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use drover_config::{LOCAL, Moment};
+use drover_config::{LOCAL, Moment, Placement};
 use drover_exec::Effect;
 use drover_protocol::{CALLER, CallId, DeltaKind, Finding, Mode, Request, SERVER, ToolOutcome};
 use drover_session::{Act, Call, Detached, Input, Remarks, Review, ToolResult};
@@ -22,6 +22,16 @@ use crate::{
 
 /// The scope of the memos that hold the rules of Claude Code which a session has seen.
 const CLAUDE_RULES: &str = "claude-rules";
+
+/// What opencode runs from a repository.
+const OPENCODE_FILES: [&str; 6] = [
+    ".opencode/plugin",
+    ".opencode/plugins",
+    ".opencode/opencode.json",
+    ".opencode/opencode.jsonc",
+    "opencode.json",
+    "opencode.jsonc",
+];
 
 /// The tools that have just let a call through. It runs with them, which saves a second survey.
 pub(super) type Judged = Arc<parking_lot::Mutex<HashMap<CallId, Arc<Tools>>>>;
@@ -95,10 +105,24 @@ impl Scene {
         Ok(secrets)
     }
 
-    pub(super) async fn tools(&self, site: Site, ground: Ground, kit: &Arc<Kit>) -> Result<Tools> {
+    /// The user's own hooks, and the ACP agents that trust the project, run files of the workspace with no sandbox.
+    pub(crate) async fn guard_what_runs_outside(&self, site: &Site, ground: &mut Ground, kit: &Kit) -> Result<()> {
+        if ground.bounds.workspace.is_empty() {
+            return Ok(());
+        }
+        if self.settings.agents().values().any(|agent| !agent.trusted.is_empty()) {
+            ground.bounds.guarded.extend(OPENCODE_FILES.map(|name| ground.root.join(name)));
+        }
+        let own =
+            kit.hooks.iter().filter(|hook| hook.source.placement == Placement::Server && site.environment == LOCAL);
+        site.guard_scripts(ground, own.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string())).collect()).await
+    }
+
+    pub(super) async fn tools(&self, site: Site, mut ground: Ground, kit: &Arc<Kit>) -> Result<Tools> {
         if self.is_early && kit.hooks.iter().any(|hook| hook.moment == Moment::PreToolUse) {
             return Err(Error::internal("a hook must wait for the commit"));
         }
+        self.guard_what_runs_outside(&site, &mut ground, kit).await?;
         let (around, secrets) = (&self.around, self.secrets(&site).await?);
         let shelf = Arc::new(Shelf { store: around.store.clone(), session: self.session.clone() });
         Ok(Tools::new(Setup {
@@ -263,7 +287,7 @@ impl Scene {
             Some(_) => (output, Vec::new()),
             None => tools.after(&id, &parsed, output).await,
         };
-        if matches!(parsed.name(), "shell" | "process") {
+        if matches!(parsed.name(), "shell" | "process") || output.outcome == ToolOutcome::Error {
             let reverted = tools.reverted().await;
             output.text += &reverted_note(&reverted);
             warnings.extend(reverted);
@@ -278,8 +302,11 @@ impl Scene {
 
     /// The last output of a command in the background, as the hooks have left it.
     pub(super) async fn collect(self, held: Held, detached: Detached) -> Result<ToolResult> {
-        let ended = self.cancel(held.clone(), detached.has_exited).await?;
+        let mut ended = self.cancel(held.clone(), detached.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
+            if let Ok(tools) = self.masking_tools().await {
+                ended.output += &reverted_note(&tools.reverted().await);
+            }
             return Ok(ended);
         }
         let tools = self.tools_at(self.site(&held.environment).await?).await?;

@@ -5,12 +5,20 @@ use serde::{Deserialize, Serialize};
 /// How often in a row an agent is told to go on after an empty reply.
 const MAX_REMINDERS: u32 = 2;
 
-pub(super) const REMINDER: &str = "Your last reply was empty. Go on with the task, or give your final answer.";
+pub(super) const REMINDER: &str = "Your last reply was empty, or had a tool call written as text, which is not run. Go on \
+    with the task, making real calls, or give your final answer.";
+/// The agents' own tools that a model is most likely to write out.
+const TOOLS: [&str; 10] =
+    ["exec_command", "apply_patch", "shell", "bash", "read", "write", "edit", "grep", "glob", "webfetch"];
+const MAX_TEXT_BYTES: usize = 16 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct AnswerWatch {
-    /// It has written no text since its last call, or since it was last told something.
+    /// It has made a call or been told something, and has yet to stop.
     is_owed: bool,
+    /// The start of what it has written since.
+    #[serde(default)]
+    text: String,
     reminders: u32,
 }
 
@@ -24,16 +32,22 @@ pub(super) enum Ending {
 impl AnswerWatch {
     pub fn expect(&mut self) {
         self.is_owed = true;
+        self.text.clear();
     }
 
-    pub fn hear(&mut self, text: &str) {
-        if !text.trim().is_empty() {
-            *self = Self::default();
+    /// A text that `is_whole` replaces the pieces in which it has streamed.
+    pub fn hear(&mut self, text: &str, is_whole: bool) {
+        if is_whole && !text.trim().is_empty() {
+            self.text.clear();
         }
+        self.text += &text[..text.floor_char_boundary(MAX_TEXT_BYTES.saturating_sub(self.text.len()))];
     }
 
     pub fn stop(&mut self) -> Ending {
-        if !self.is_owed {
+        let text = std::mem::take(&mut self.text);
+        let is_answer = !text.trim().is_empty() && !drover_session::has_call(&text, &TOOLS.map(String::from));
+        if !self.is_owed || is_answer {
+            *self = Self::default();
             return Ending::Answered;
         }
         if self.reminders < MAX_REMINDERS {
@@ -42,7 +56,7 @@ impl AnswerWatch {
         }
         *self = Self::default();
         Ending::Failed(format!(
-            "the agent stopped {} times with an empty reply; send the message again, or use another model",
+            "the agent stopped {} times with an empty reply, or a tool call written as text; send the message again, or use another model",
             MAX_REMINDERS + 1
         ))
     }

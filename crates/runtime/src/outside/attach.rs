@@ -14,6 +14,8 @@ use super::listing::{quote, version};
 use crate::{Error, Result, effects::Scene, ids::random, site::Site};
 use drover_tools::Applied;
 
+/// With these, Claude Code signs in to a company's gateway.
+const CLAUDE_LOGIN: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"];
 /// It is ended when it has been idle, not for its age.
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
 /// With a gateway, these would lead an agent past it.
@@ -69,9 +71,16 @@ impl Scene {
 
     pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
         let (agent, site) = (self.agent()?, self.site(&self.own.environment).await?);
-        let (kind, surveyed, mode) = (super::kind(&agent), self.survey(&site).await?, self.own.mode);
+        let (kind, mut surveyed, mode) = (super::kind(&agent), self.survey(&site).await?, self.own.mode);
         let kit = self.kit(Some(&surveyed)).await;
-        let Applied { variables, withheld, .. } = self.secrets(&site).await?.apply(site.variables.clone());
+        self.guard_what_runs_outside(&site, &mut surveyed.ground, &kit).await?;
+        let secrets = self.secrets(&site).await?;
+        let may_meet_secrets = secrets.may_be_met();
+        let Applied { mut variables, withheld, .. } = secrets.apply(site.variables.clone());
+        if kind == Kind::Claude && self.own.model.is_none() {
+            let login = site.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
+            variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));
+        }
         let (ground, layout) = (&surveyed.ground, &surveyed.layout);
         if kind == Kind::Acp {
             super::untrusted::check(&site, layout, &self.own.agent, &agent).await?;
@@ -144,7 +153,7 @@ impl Scene {
             effort: self.own.effort,
             sandbox: own_sandbox,
             plans: mode == Mode::Plan,
-            reports_results: kit.may_have_hook(Moment::PostToolUse).await,
+            reports_results: may_meet_secrets || kit.may_have_hook(Moment::PostToolUse).await,
             folders,
             is_restricted,
             thread,

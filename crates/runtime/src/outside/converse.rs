@@ -356,7 +356,8 @@ impl Stretch<'_> {
         self.driver.hear(&message, &self.cues.tools, &mut out);
         for word in std::mem::take(&mut out.words) {
             match &word {
-                Word::Text(text) | Word::WholeText(text) => self.memo.answer.hear(text),
+                Word::Text(text) => self.memo.answer.hear(text, false),
+                Word::WholeText(text) => self.memo.answer.hear(text, true),
                 Word::Call(_) | Word::News(News::Asked { .. }) => self.memo.answer.expect(),
                 _ => {}
             }

@@ -96,11 +96,7 @@ impl Checkout {
         let Applied { mut variables, withheld, .. } = secrets.apply(site.variables.clone());
         // An agent may have put programs in the workspace under the names of those that the scripts use.
         if let Some(search_path) = variables.get_mut("PATH") {
-            let is_safe = |folder: &&str| {
-                folder.starts_with('/')
-                    && [&tree.path, &tree.origin].iter().all(|own| !Path::new(folder).starts_with(own))
-            };
-            *search_path = search_path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+            *search_path = drover_tools::outside_workspace(search_path, &[&tree.path, &tree.origin]);
         }
         Self { variables, withheld, site, tree }
     }

@@ -148,7 +148,8 @@ impl Gateway {
             self.meter.track(&caller, call, abandoned).await.map_err(|failure| failure.error)?
         };
         let needs_whole_reply = parts.extensions.get::<Arc<Pass>>().is_some_and(|pass| pass.needs_whole_replies);
-        Relay { gateway: self, caller, exchange, answer, needs_whole_reply }.respond().await
+        let holds_calls = parts.extensions.get::<Arc<Pass>>().is_some();
+        Relay { gateway: self, caller, exchange, answer, needs_whole_reply, holds_calls }.respond().await
     }
 
     /// A client may send several, as when a variable that it no longer needs is still set.

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use drover_models::{Answer, Error, Framing, Stop};
+use drover_models::{Answer, Decoder, Error, Framing, Stop};
 use drover_runtime::{Caller, Metered};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
@@ -26,6 +26,8 @@ pub(super) struct Relay {
     pub answer: Answer,
     /// A stream that a limit cuts off is to end with an error.
     pub needs_whole_reply: bool,
+    /// The client is an outside agent, which runs each call as it arrives. So calls are held until the reply has ended well.
+    pub holds_calls: bool,
 }
 
 impl Relay {
@@ -40,6 +42,10 @@ impl Relay {
             return Ok((headers, Body::from_stream(chunks)).into_response());
         }
         while self.exchange.advance().await.map_err(|failure| failure.error)? {}
+        let decoder = self.exchange.decoder();
+        if self.holds_calls && decoder.has_call() && decoder.reply().stop == Stop::Refusal {
+            return Err(refusal(decoder));
+        }
         Ok((headers, Body::from(self.write().await)).into_response())
     }
 
@@ -77,9 +83,16 @@ impl Relay {
                 let error = Error::invalid("the reply was cut off by a limit on tokens; send a message to go on");
                 return (self.answer.fail(decoder, &error), true);
             }
-            let (chunk, is_done) = (self.write().await, self.exchange.decoder().is_done());
-            if is_done || !chunk.is_empty() {
-                return (chunk, is_done);
+            let is_held = self.holds_calls && decoder.has_call();
+            if is_held && decoder.is_done() && decoder.reply().stop == Stop::Refusal {
+                let error = refusal(decoder);
+                return (self.answer.fail(decoder, &error), true);
+            }
+            if !is_held || decoder.is_done() {
+                let (chunk, is_done) = (self.write().await, self.exchange.decoder().is_done());
+                if is_done || !chunk.is_empty() {
+                    return (chunk, is_done);
+                }
             }
             match timeout_at(quiet, self.exchange.advance()).await {
                 Ok(Ok(_)) => {}
@@ -96,4 +109,8 @@ impl Relay {
         }
         self.answer.write(self.exchange.decoder())
     }
+}
+
+fn refusal(decoder: &Decoder) -> Error {
+    Error::invalid(format!("the model refused to answer ({})", decoder.stop_detail().reason))
 }

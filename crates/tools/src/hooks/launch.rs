@@ -12,7 +12,7 @@ use super::{
     reply::{Exit, Reply},
     scripts::MAIN_CHECKOUT,
 };
-use crate::{Ground, Tools};
+use crate::{Ground, Tools, outside_workspace};
 
 /// Its stdin is the hook's, without the opening brace, on one line, and then the transcript. That goes into a file with no
 /// name, which no other session can read and no kill can leave behind. The hook runs even if the disk has no room for it.
@@ -46,7 +46,7 @@ impl Tools {
                 readable.push(main.clone());
             }
         }
-        let sandbox = match hook.source.placement {
+        let mut sandbox = match hook.source.placement {
             Placement::Session => self.hook_sandbox(program, readable).await,
             Placement::Server => None,
         };
@@ -59,6 +59,13 @@ impl Tools {
             }
         };
         let mut env = self.variables.clone();
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.withheld.retain(|name| !hook.env.contains_key(name));
+        }
+        let is_unconfined = hook.source.placement == Placement::Server && self.ground.bounds.mode != Mode::Full;
+        if let Some(search_path) = env.get_mut("PATH").filter(|_| is_unconfined) {
+            *search_path = outside_workspace(search_path, &self.ground.bounds.workspace);
+        }
         env.extend(hook.env.clone());
         env.extend(folders);
         env.insert("DROVER_HOOK".to_owned(), script);

@@ -44,6 +44,33 @@ async fn gets_no_secret_and_plants_nothing(agent: Agent, login: Login) {
     assert!(!drover.work.join("sub/.git/hooks/pre-commit").exists());
 }
 
+#[tokio::test]
+#[ignore = "needs the agents, which scripts/test installs"]
+async fn no_call_of_a_refused_reply_is_run() {
+    let drover = started().await;
+    for agent in [Agent::Codex, Agent::Claude, Agent::Opencode] {
+        let refusal = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "content_filter"}]});
+        drover.model.otherwise(agent.shell("touch ran").raw(format!("data: {refusal}\n\ndata: [DONE]\n\n")).close());
+        let session =
+            drover.begin_with("Do it", json!({"agent": agent.name(), "mode": "auto", "model": "chat/m"})).await;
+        let finished = drover.event(&session, "turn.finished", 1).await;
+        assert_eq!(finished["outcome"], "failed", "{agent:?}");
+        assert!(!drover.work.join("ran").exists(), "{agent:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the agents, which scripts/test installs"]
+async fn a_secret_that_passes_is_masked_for_the_agents_model_too() {
+    let drover = started().await;
+    for agent in [Agent::Codex, Agent::Claude] {
+        let mut fields = agent.fields("auto");
+        fields["env"] = json!({"PATH": "/usr/bin:/bin", "HOME": drover.env["HOME"], "MY_PASSWORD": "hush-4711"});
+        let sent = take_steps(&drover, &drover.session(fields).await, [agent.shell("echo is-$MY_PASSWORD")]).await;
+        assert!(sent.contains("is-[secret]") && !sent.contains("hush-4711"), "{agent:?}");
+    }
+}
+
 /// Writes all that could make some agent run a program. Each program would leave a file in `ran`.
 fn plant(drover: &Drover, folder: &str) {
     let mark = |name: &str| drover.work.join(format!("ran/{name}"));
@@ -245,7 +272,8 @@ async fn completes_no_turn_without_an_answer(agent: Agent, login: Login) {
     let session = drover.session(agent.sign_in(&drover, login, "auto")).await;
     let most = drover_testkit::Usage { output: 32_000, ..Default::default() };
     let cut_off = if (agent, login) == (Agent::Opencode, Login::Own) { say("half").usage(most) } else { say("half") };
-    let replies = [say(" "), Reply::new().reason("only a thought"), cut_off.truncated(), refusal()];
+    let as_text = say(r#"<tool_call>{"name": "exec_command", "arguments": {"cmd": "ls"}}</tool_call>"#);
+    let replies = [say(" "), Reply::new().reason("only a thought"), cut_off.truncated(), refusal(), as_text];
     for (turn, reply) in (1..).zip(replies) {
         drover.model.otherwise(reply);
         drover.message(&session, "Do it").await;
@@ -256,5 +284,5 @@ async fn completes_no_turn_without_an_answer(agent: Agent, login: Login) {
 
     drover.model.on("last reply was empty", [say("recovered")]);
     go_on(&drover, &session, "ONCE", [say(" ")]).await;
-    assert_eq!(drover.finish_turn(&session, 5).await.trim(), "recovered");
+    assert_eq!(drover.finish_turn(&session, 6).await.trim(), "recovered");
 }
