@@ -48,7 +48,7 @@ static NAMES: [&str; PRESETS.len()] = {
 };
 
 impl Preset {
-    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+    pub fn named(name: &str) -> Option<&'static Self> {
         PRESETS.iter().find(|preset| same(preset.name, name))
     }
 }

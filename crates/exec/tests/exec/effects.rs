@@ -34,7 +34,13 @@ async fn an_effect_goes_to_its_own_incarnation_alone_and_a_cancel_may_come_first
 #[tokio::test]
 async fn a_write_is_made_once_and_only_on_what_was_seen() {
     let bench = Bench::new();
-    let write = Write { path: bench.work.join("file"), expect: Expect::Absent, note: "made".into(), guard: None, session: "s".into() };
+    let write = Write {
+        path: bench.work.join("file"),
+        expect: Expect::Absent,
+        note: "made".into(),
+        guard: None,
+        session: "s".into(),
+    };
     let (first, second) = (bench.effect("one").await, bench.effect("two").await);
     for content in [b"one", b"two"] {
         assert_eq!(
