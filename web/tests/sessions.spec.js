@@ -52,6 +52,7 @@ test("rewind takes back files and conversation, can be undone, and a fork keeps 
   await expect(page.getByText("No messages yet")).toBeVisible();
 
   await open(`/sessions/${id}/changes`);
+  await button(page, "Undo the rewind…").click();
   await button(page, "Undo the rewind").click();
   await expect(page.locator(".line.added code")).toHaveText("select 2;");
   await button(page, "Fork…").click();
@@ -157,17 +158,66 @@ test("one worktree is merged, and another discarded", async ({ page, server, mod
 
   await open(`/sessions/${await server.run("Keep", { worktree: true })}/changes`);
   await expect(page.locator(".line.added code")).toHaveText("kept");
+  await button(page, "Merge…").click();
+  await expect(page.getByRole("dialog")).toContainText("gets 1 commit, with changes to 1 file");
   await button(page, "Merge").click();
-  await expect(button(page, "Merge")).toBeHidden();
+  await expect(button(page, "Merge…")).toBeHidden();
   expect(server.read("shop/kept.txt")).toBe("kept\n");
 
   await open(`/sessions/${await server.run("Drop", { worktree: true })}/changes`);
   await expect(page.locator(".line.added code")).toHaveText("dropped");
   await button(page, "Discard the worktree").click();
   await button(page, "Discard").click();
-  await expect(button(page, "Merge")).toBeHidden();
+  await expect(button(page, "Merge…")).toBeHidden();
   await expect(page.getByText("worktree has been discarded")).toBeVisible();
   expect(() => server.read("shop/dropped.txt")).toThrow("ENOENT");
+});
+
+test("a merge's surprise needs a tick, and no new session is offered a worktree", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
+  server.write("home/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n");
+  execSync("git init -q && git commit -qm Begin --allow-empty", { cwd: server.project, env: server.env });
+  model.on("Install", call("shell", { command: "mkdir node_modules; touch node_modules/left-pad.js" }));
+  const id = await server.run("Install", { worktree: true });
+  await open(`/sessions/${id}/changes`);
+  await expect(button(page, "Merge…")).toBeVisible();
+  await server.api("POST", `/sessions/${id}/fork`, {});
+  await open("/inbox");
+  await page.keyboard.press("c");
+  await expect(field(page, "Folder")).toHaveValue(server.project);
+
+  await open(`/sessions/${id}/changes`);
+  await button(page, "Merge…").click();
+  await button(page, "Merge").click();
+  await expect(page.getByRole("dialog")).toContainText("Nothing was merged");
+  await page.getByLabel("Merge it all the same").check();
+  await button(page, "Merge").click();
+  await expect(button(page, "Merge…")).toBeHidden();
+  expect(server.read("shop/node_modules/left-pad.js")).toBe("");
+});
+
+test("what a rewind and its undoing leave alone stays on the screen", async ({ page, server, model, open }) => {
+  server.write("shop/.gitignore", ".env\n");
+  execSync("git init -q", { cwd: server.project, env: server.env });
+  model.on("Write", call("shell", { command: "echo agent | tee a.txt b.txt .env" }), "Written.");
+  await open(`/sessions/${await server.run("Write")}/changes`);
+  await expect(page.getByText("git ignores it")).toBeVisible();
+  await button(page, "Rewind…").click();
+  await button(page, "Rewind").click();
+  await expect(page.getByText("Copies of what the rewind overwrote")).toBeVisible();
+
+  server.write("shop/a.txt", "mine\n");
+  await button(page, "Undo the rewind…").click();
+  await expect(page.getByLabel("Also take back")).toBeVisible();
+  await button(page, "Undo the rewind").click();
+  await expect(page.getByRole("dialog")).toBeHidden();
+  await page.reload();
+  await expect(page.getByText("a.txt has changed since")).toBeVisible();
+  expect([server.read("shop/a.txt"), server.read("shop/b.txt")]).toEqual(["mine\n", "agent\n"]);
 });
 
 test("the keyboard alone starts a session", async ({ page, server, model, open }) => {

@@ -3,11 +3,11 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::protocol::{Collected, Diff, DiffQuery, Fork, Rewind, Session, SessionId};
+use crate::protocol::{Collected, Diff, DiffQuery, Fork, Merge, MergePreview, Rewind, Session, SessionId};
 use crate::{Client, Error};
 
 impl Client {
-    /// What has become of a session's files since a turn began.
+    /// What a session has done to the files.
     pub async fn diff(&self, id: &SessionId, query: &DiffQuery) -> Result<Diff, Error> {
         self.unhurried()?
             .request(Method::GET, &["sessions", id.as_str(), "diff"], |request| request.query(query))
@@ -25,9 +25,19 @@ impl Client {
         self.post(&["sessions", id.as_str(), "fork"], fork).await
     }
 
-    /// Merges a session's worktree into the folder that it was made for, and removes it.
+    /// What merging a session's worktree would bring.
+    pub async fn preview_merge(&self, id: &SessionId) -> Result<MergePreview, Error> {
+        self.unhurried()?.request(Method::GET, &["sessions", id.as_str(), "merge"], |request| request).await?.parse()
+    }
+
+    /// Merges a session's worktree into the branch that it came from, and removes it.
     pub async fn merge_worktree(&self, id: &SessionId) -> Result<Session, Error> {
-        self.unhurried()?.post(&["sessions", id.as_str(), "merge"], &json!({})).await
+        self.merge_worktree_with(id, &Merge::default()).await
+    }
+
+    /// The same, with options.
+    pub async fn merge_worktree_with(&self, id: &SessionId, merge: &Merge) -> Result<Session, Error> {
+        self.unhurried()?.post(&["sessions", id.as_str(), "merge"], merge).await
     }
 
     /// Removes a session's worktree and its branch, with all the work in them.

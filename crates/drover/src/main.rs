@@ -1,6 +1,7 @@
 //! The `drover` command. It talks to a server through the public client, and knows nothing of SQL or dialects.
 
 mod acp;
+mod changes;
 mod commands;
 mod connect;
 mod exit;

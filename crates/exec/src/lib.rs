@@ -12,18 +12,23 @@ mod guard;
 mod open_files;
 mod place;
 mod reach;
+mod reserve;
 mod sandbox;
 mod wire;
+mod worktrees;
 
 pub use client::{Error, Executor, Local, Remote, Status};
 pub use executor::{MAX_HEAD, MAX_TAIL, detach, main};
 pub use open_files::allow_many_open_files;
 pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
+pub use reserve::Reserve;
 pub use wire::{
-    ASIDE, Access, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Fate, Found, Frame, Gather,
-    Gathered, Harvest, Hit, Kind, Launch, Layout, Mechanism, Outcome, PORT, Request, Reverted, Running, Sandbox, Saved,
-    Search, Slice, Stat, Stdin, Survey, Telling, Wanted, Write, digest,
+    ASIDE, Access, Activity, Authorship, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Fate,
+    FileChange, Format1, Found, Frame, Gather, Gathered, Harvest, Hit, Kind, Launch, Layout, Left, Mechanism, Merge,
+    MergePlan, Notes, Outcome, PORT, Reason, RefChange, Request, Restore, Reverted, Running, Sandbox, Search, Selected,
+    Selection, Slice, Stat, Stdin, Survey, Telling, TurnStart, Wanted, Worktree, WorktreeDiff, WorktreeMade, Write,
+    digest,
 };
 
 /// This machine's.

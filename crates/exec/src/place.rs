@@ -36,6 +36,11 @@ impl Place {
         self.0.join("../../..").canonicalize()
     }
 
+    /// What all versions of this executor share, and no other has.
+    pub fn name(&self) -> String {
+        self.0.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.0.join("socket")
     }

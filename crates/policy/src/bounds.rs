@@ -29,6 +29,8 @@ pub struct Bounds {
     /// Those that hold in this project.
     pub rules: Vec<Rule>,
     pub has_sandbox: bool,
+    /// The turn has no checkpoint, so what it changes cannot be undone.
+    pub lacks_checkpoint: bool,
     /// The working folder first.
     pub workspace: Vec<PathBuf>,
     /// The session's private temp folder.

@@ -1,5 +1,7 @@
 //! Commands that only look. They run unasked, but in a sandbox that lets them write nothing, so a slip here costs no file.
 
+use crate::shell::analyse;
+
 #[rustfmt::skip]
 const LOOKERS: [&str; 38] = [
     "basename", "cat", "cd", "cmp", "comm", "cut", "df", "diff", "dirname", "du", "echo", "false", "grep", "head", "id", "jq",
@@ -10,6 +12,12 @@ const LOOKERS: [&str; 38] = [
 const GIT: [&str; 10] = [
     "status", "diff", "log", "show", "blame", "ls-files", "rev-parse", "describe", "shortlog", "merge-base",
 ];
+
+/// Whether all of a script only looks.
+pub fn only_reads(script: &str) -> bool {
+    let analysis = analyse(script);
+    analysis.unclear.is_none() && analysis.writes.is_empty() && analysis.parts.iter().all(|words| is_harmless(words))
+}
 
 pub(crate) fn is_harmless(words: &[String]) -> bool {
     let Some((name, arguments)) = words.split_first() else { return false };

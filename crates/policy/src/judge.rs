@@ -12,7 +12,7 @@ use drover_protocol::{
 
 use crate::{
     Bounds, check,
-    harmless::is_harmless,
+    harmless::{is_harmless, only_reads},
     is_public,
     rule::{Matcher, is_glob, literal, pattern_for},
     shell::{Analysis, analyse},
@@ -163,7 +163,24 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Mode `auto` lets changes pass because they can be undone.
+    fn require_checkpoint(&mut self, action: &Action) {
+        if !self.bounds.lacks_checkpoint || self.bounds.mode != Mode::Auto {
+            return;
+        }
+        let changes_files = match action {
+            Action::Write(path) => !path.starts_with(&self.bounds.temp),
+            Action::Command(script) => !only_reads(script),
+            Action::Mcp { read_only, .. } => !read_only,
+            _ => false,
+        };
+        if changes_files {
+            self.find("change files".to_owned(), None, (Ask, "the turn has no checkpoint to undo it with"), None);
+        }
+    }
+
     fn action(&mut self, action: &Action) {
+        self.require_checkpoint(action);
         match action {
             Action::Tool(name) => {
                 let rule = self.rule(Subject::Tool, |matcher| matcher.matches_name(name));

@@ -79,6 +79,8 @@ events! {
     "session.updated" => SessionUpdated(SessionUpdated),
     "session.imported" => SessionImported(SessionImported),
     "session.forked" => SessionForked(SessionForked),
+    "rewind.started" => RewindStarted(RewindStarted),
+    "rewind.failed" => RewindFailed(RewindFailed),
     "session.rewound" => SessionRewound(SessionRewound),
     "files.restored" => FilesRestored(FilesRestored),
     "worktree.closed" => WorktreeClosed(WorktreeClosed),

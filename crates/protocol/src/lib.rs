@@ -73,8 +73,8 @@ pub use turn::{
     TurnPrepared, TurnStarted, TurnStopping, Warning,
 };
 pub use undo::{
-    Change, ChangeKind, Checkpoint, Collected, Diff, DiffQuery, FilesRestored, Fork, Rewind, SessionForked,
-    SessionRewound, TurnCheckpointed, Worktree, WorktreeClosed,
+    Change, ChangeKind, Checkpoint, Collected, Diff, DiffQuery, FilesRestored, Fork, Merge, MergePreview, RefChange,
+    Rewind, RewindFailed, RewindStarted, SessionForked, SessionRewound, TurnCheckpointed, Worktree, WorktreeClosed,
 };
 pub use usage::{Budget, BudgetStatus, Spend, UsageGroup, UsageQuery, UsageRecorded, UsageReport, UsageRow};
 pub use workflow::*;

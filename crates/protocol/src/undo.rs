@@ -5,7 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{Folder, SessionId};
 
-/// The files of one folder at one moment.
+/// The record of what one turn, or one rewind, has changed in one folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Checkpoint {
@@ -26,7 +26,7 @@ pub struct TurnCheckpointed {
 #[into_params(parameter_in = Query)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct DiffQuery {
-    /// Since before this turn. If left out, the first that stands.
+    /// Since before this turn. If left out, all that the session has done.
     pub turn: Option<u32>,
 }
 
@@ -34,12 +34,35 @@ pub struct DiffQuery {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Diff {
-    /// What has become of the files since the checkpoints. A rewind does the opposite to each.
+    /// What the session has done to the files. A rewind does the opposite to each.
     pub changes: Vec<Change>,
-    /// The same as a unified diff. A rewind leaves it empty.
+    /// The same as a unified diff, without the files that git ignores. A rewind leaves it empty.
     pub patch: String,
-    /// What could not be compared, or restored.
+    /// What has changed and is not covered, or is left as it is.
     pub warnings: Vec<String>,
+    /// The branches, tags and stashes that the session has moved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<RefChange>,
+    /// Why a rewind would not be whole. It is then refused, unless it is `partial`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
+    /// A rewind with `force` would take back more.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub can_force: bool,
+    /// The folders with plain copies of what a rewind has overwritten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<Folder>,
+}
+
+/// Null stands for no such ref.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct RefChange {
+    pub git_folder: Folder,
+    /// Such as `refs/heads/main`.
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -49,6 +72,9 @@ pub struct Change {
     /// Within the folder.
     pub path: String,
     pub kind: ChangeKind,
+    /// Git ignores it, so no patch shows it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub ignored: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -71,30 +97,59 @@ pub enum ChangeKind {
 pub struct Rewind {
     /// Undoes this turn, from 1, and all later. If left out, the last that stands.
     pub turn: Option<u32>,
-    /// Undoes the latest rewind instead, if no turn has begun since.
+    /// Undoes the latest rewind instead. If a turn has begun since, only the files come back.
     pub undo: bool,
     /// Only says what would be overwritten.
     pub dry_run: bool,
+    /// Also takes back what may be somebody else's, and overwrites what does not merge.
+    pub force: bool,
+    /// Goes ahead though some of the files, or all, cannot be brought back.
+    pub partial: bool,
 }
 
-/// The conversation is now as it was, and the files follow. Later turns go on counting from the highest.
+/// The files are being put back. `rewind.failed` follows, or else `session.rewound` and `files.restored`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct RewindStarted {
+    /// The first turn that is undone. Null if the latest rewind is.
+    pub turn: Option<u32>,
+    /// Names the request, so that it undoes nothing more if it is sent again.
+    pub id: String,
+    /// The id of the checkpoint that is to hold what it overwrites.
+    pub checkpoint: String,
+    pub force: bool,
+    pub partial: bool,
+}
+
+/// The conversation stays as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct RewindFailed {
+    pub reason: String,
+}
+
+/// The conversation is now as it was. Later turns go on counting from the highest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SessionRewound {
     /// The first turn that is undone. Null if the latest rewind is.
     pub turn: Option<u32>,
-    /// The files that are about to be overwritten.
+    /// The checkpoints of what it has overwritten.
     pub before: Vec<Checkpoint>,
     /// Names the request, so that it undoes nothing more if it is sent again.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub id: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// Ends a rewind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct FilesRestored {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The folders with plain copies of what it has overwritten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<Folder>,
 }
 
 /// The body of `POST /sessions/{id}/fork`, which gives 201 and the new session. The two share their files.
@@ -123,12 +178,47 @@ pub struct Worktree {
     pub branch: String,
     /// The folder that the session was made for, and returns to.
     pub origin: String,
+    /// The branch that it came from, and is merged into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// The body of `POST /sessions/{id}/merge`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(default, deny_unknown_fields)]
+pub struct Merge {
+    /// Goes ahead in spite of the preview's `surprises`.
+    pub force: bool,
+}
+
+/// `GET /sessions/{id}/merge`: what a merge would bring.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct MergePreview {
+    /// The branch that gets the work.
+    pub into: String,
+    pub commits: u64,
+    pub changes: Vec<Change>,
+    /// The paths that do not merge.
+    pub conflicts: Vec<String>,
+    /// Why it is refused without `force`.
+    pub surprises: Vec<String>,
+    /// What git does not carry, such as ignored output. It is moved to the folder `kept_in`.
+    pub kept: Vec<String>,
+    pub kept_in: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorktreeClosed {
     pub merged: bool,
+    /// The branch that has got the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<String>,
+    /// The folder that now holds what git did not carry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_in: Option<String>,
 }
 
 /// The reply to `POST /gc`: how many of each were removed.

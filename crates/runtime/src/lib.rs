@@ -46,7 +46,7 @@ pub use ciphers::Ciphers;
 pub use cluster::{Cluster, Visit};
 pub use devices::{Devices, TokenUse, Turned};
 use drover_config::{Config, Home, LOCAL};
-use drover_exec::{Executor, Local};
+use drover_exec::{Executor, Local, Reserve};
 use drover_models::Router;
 use drover_protocol::Variables;
 pub use drover_session::Refusal;
@@ -122,6 +122,8 @@ impl Runtime {
         let (Ciphers { secret: cipher, salt }, watchers) = (ciphers, Arc::<watchers::Watchers>::default());
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
         let home = home.path().canonicalize().map_err(Error::internal)?;
+        let reserve = Reserve::of(&home);
+        reserve.refill();
         let local = Executor::local(Local {
             home: home.clone(),
             store: store.id().to_owned(),
@@ -189,6 +191,7 @@ impl Runtime {
             environments: environments.clone(),
             forwards: forwards.clone(),
             sites,
+            reserve,
         };
         drop(around.sessions.set(sessions.clone()));
         cluster.start(&actors, around.clone(), watchers.clone(), secrets.clone(), forwards.clone());
@@ -231,6 +234,11 @@ impl Runtime {
         self.meter.stop().await;
         self.position.write();
     }
+}
+
+/// On a full disk, frees enough for the store to open, so that what fills it can be deleted.
+pub fn make_room_to_start(home: &Home) {
+    Reserve::of(home.path()).release(Reserve::PART);
 }
 
 /// How many items a page holds.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_config::LOCAL;
-use drover_exec::{Error::Unreachable, Running, Status};
+use drover_exec::{Error::Unreachable, Executor, Running, Status};
 use drover_protocol::{Process, SessionId, Timestamp};
 use futures_util::future::{join_all, try_join_all};
 
@@ -63,19 +63,23 @@ impl Processes {
     }
 }
 
+/// Ends a deleted session's processes, and drops its checkpoints.
 /// A machine that is not connected is seen to when it answers, so that it delays nobody.
 pub(crate) async fn end_session(snapshot: &Snapshot, environments: &[String], session: &SessionId) -> Result<()> {
     for (id, executor) in snapshot.executors.iter().filter(|(id, _)| environments.contains(id)) {
         if executor.status() == Status::Ready {
-            promptly(id, executor.kill_session(session.as_str())).await?;
+            promptly(id, end_and_forget(executor, session)).await?;
         } else {
             let (executor, session) = (executor.clone(), session.clone());
-            tokio::spawn(
-                async move { executor.incarnation().await.and(executor.kill_session(session.as_str()).await) },
-            );
+            tokio::spawn(async move { executor.incarnation().await.and(end_and_forget(&executor, &session).await) });
         }
     }
     Ok(())
+}
+
+async fn end_and_forget(executor: &Executor, session: &SessionId) -> Result<(), drover_exec::Error> {
+    executor.kill_session(session.as_str()).await?;
+    executor.forget(session.as_str()).await
 }
 
 /// Another machine that does not answer counts as holding nothing.

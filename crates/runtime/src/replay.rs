@@ -26,14 +26,14 @@ pub(crate) async fn state(store: &Store, id: &SessionId) -> Result<State> {
     state.ok_or_else(|| Error::no_session(id))
 }
 
-fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) -> Result<&'a State, String> {
+pub(crate) fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) -> Result<&'a State, String> {
     match state {
         Some(state) => state.apply(at, event).map(|()| &*state).map_err(|error| error.to_string()),
         None => Ok(state.insert(State::begin(event).map_err(|_| "a log begins with session.created")?)),
     }
 }
 
-/// A log on its way to becoming another session's.
+/// A file's log on its way to becoming a session's.
 #[derive(Default)]
 pub(crate) struct Copy {
     pub state: Option<State>,
@@ -65,8 +65,13 @@ impl Copy {
     /// `closing` is the input that ends whatever the log shows under way.
     pub fn close(mut self, closing: Input, now: Timestamp) -> Result<(State, Vec<(Timestamp, EventData)>), String> {
         let mut state = self.state.ok_or("it has no events")?;
-        let closed = state.handle(closing, &World { now, random: random(), ..World::default() });
-        self.events.extend(closed.map_err(|refusal| refusal.to_string())?.events.into_iter().map(|event| (now, event)));
+        self.events.extend(close(&mut state, closing, now)?);
         Ok((state, self.events))
     }
+}
+
+/// The events with which `closing` ends whatever a copied log shows under way.
+pub(crate) fn close(state: &mut State, closing: Input, now: Timestamp) -> Result<Vec<(Timestamp, EventData)>, String> {
+    let closed = state.handle(closing, &World { now, random: random(), ..World::default() });
+    Ok(closed.map_err(|refusal| refusal.to_string())?.events.into_iter().map(|event| (now, event)).collect())
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use drover_exec::Status;
+use drover_exec::{Reserve, Status};
 use drover_protocol::{Collected, Session, SessionQuery, Timestamp};
 
-use crate::{Result, Sessions, undo::Checkout};
+use crate::{Result, Schedules, Sessions, undo::Checkout};
 
 /// Soon enough that a server which leaves when idle gets to it.
 const FIRST_PAUSE: Duration = Duration::from_mins(10);
@@ -16,6 +16,23 @@ impl Sessions {
     pub async fn collect(&self) -> Result<Collected> {
         let (snapshot, now, mut done) = (self.environments.fresh().await, Timestamp::now(), Collected::default());
         let kept = &snapshot.settings.retention;
+        self.reserve.release(Reserve::ALL);
+        // First, since it needs no room in the store.
+        for (id, executor) in &snapshot.executors {
+            // Tidying is no reason to wake a machine.
+            let tidied = match executor.status() {
+                Status::Ready => executor
+                    .tidy(kept.checkpoints, kept.checkpoint_mib.saturating_mul(1 << 20))
+                    .await
+                    .map_err(|error| error.to_string()),
+                _ => Err("it is not connected".to_owned()),
+            };
+            match tidied {
+                Ok(count) => done.checkpoints += count,
+                Err(why) => done.kept.push(format!("any checkpoints in {id}: {why}")),
+            }
+        }
+        self.store.finish_deletions().await?;
         let mut query = SessionQuery { status: Some(drover_protocol::Status::Idle), ..SessionQuery::default() };
         loop {
             let page = self.store.sessions(query.clone(), PAGE).await?;
@@ -36,22 +53,13 @@ impl Sessions {
                 break;
             }
         }
-        let idle_since = Timestamp::from_millis(now.as_millis() - kept.blobs.as_millis() as i64);
-        done.blobs = self.store.drop_blobs(idle_since).await?;
-        for (id, executor) in &snapshot.executors {
-            // Tidying is no reason to wake a machine.
-            let tidied = match executor.status() {
-                Status::Ready => executor
-                    .tidy(kept.checkpoints, kept.checkpoint_mib.saturating_mul(1 << 20))
-                    .await
-                    .map_err(|error| error.to_string()),
-                _ => Err("it is not connected".to_owned()),
-            };
-            match tidied {
-                Ok(count) => done.checkpoints += count,
-                Err(why) => done.kept.push(format!("any checkpoints in {id}: {why}")),
-            }
-        }
+        let (removed, unused) = self.remove_unused_worktrees(&snapshot).await;
+        done.worktrees += removed;
+        done.kept.extend(unused);
+        let ago = |age: Duration| Timestamp::from_millis(now.as_millis() - age.as_millis() as i64);
+        done.blobs = Schedules(self.clone()).remove_runs_before(ago(kept.scheduled)).await?;
+        done.blobs += self.store.drop_blobs(ago(kept.blobs)).await?;
+        self.reserve.refill();
         Ok(done)
     }
 
@@ -65,8 +73,7 @@ impl Sessions {
         if session.worktree.is_some() && (is_old || has_old_tree) {
             let (id, state) = self.replay(session.id.as_str()).await?;
             let checkout = Checkout::of(self, &id, &state).await?;
-            checkout.check_merged().await?;
-            self.end_worktree(checkout, &state, true).await?;
+            self.retire_worktree(checkout, &state, true).await?;
             done.worktrees += 1;
         }
         // A turn may have begun since the list was read.
@@ -78,6 +85,9 @@ impl Sessions {
     }
 
     pub(crate) async fn keep_collecting(self) {
+        if let Err(error) = self.store.finish_deletions().await {
+            tracing::warn!("cannot finish deleting a session: {error}");
+        }
         tokio::time::sleep(FIRST_PAUSE).await;
         loop {
             if let Err(error) = self.collect().await {

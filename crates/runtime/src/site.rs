@@ -207,6 +207,7 @@ impl Site {
             mode,
             rules,
             has_sandbox: sandbox.is_ok(),
+            lacks_checkpoint: false,
             workspace,
             temp,
             git,

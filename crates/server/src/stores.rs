@@ -15,6 +15,7 @@ pub type Copied = Vec<(&'static str, u64)>;
 
 pub(crate) async fn open(home: &Home, settings: &Settings) -> Result<Store, StartError> {
     settings.check_store().map_err(StartError::settings)?;
+    drover_runtime::make_room_to_start(home);
     match &settings.store.url {
         Some(url) => connect(home, settings, url).await,
         None => file(&home.database()).await,

@@ -15,11 +15,11 @@ pub enum Effect {
     Prepare {
         turn: u32,
     },
-    /// Save the workspace's files, beside the first step. It may be repeated.
+    /// Open the turn's checkpoint, beside the first step. It may be repeated.
     Checkpoint {
         turn: u32,
     },
-    /// Put the files back after a rewind. It may be repeated.
+    /// Put the files back for a rewind. It may be repeated.
     Restore,
     /// Look at the roots and read the skills that the turn has asked for. It may be repeated.
     Brief {
@@ -66,7 +66,7 @@ impl Effect {
             Self::Checkpoint { turn } => Input::Checkpointed { turn, checkpoints: Vec::new(), warnings: vec![error] },
             Self::Launch(number) => Input::Launched { number, result: Err(error) },
             Self::Collect(call) => Input::Collected { call, result: ToolResult::new(ToolOutcome::Unknown, error) },
-            Self::Restore => Input::Restored { warnings: vec![error] },
+            Self::Restore => Input::Restored(Err(error)),
             Self::Brief { .. } => Input::Briefed { updated: Default::default(), warnings: vec![error] },
             Self::CheckStop { attempt } => {
                 Input::StopChecked { attempt, objection: Some(error), is_binding: true, warnings: Vec::new() }

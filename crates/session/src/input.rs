@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, Finding, Folder,
-    InteractionId, Message, MessageId, Mode, Notice, Part, Request, Resolution, Rule, SecretId, SessionId,
-    SessionRewound, SessionUpdated, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld,
-    Usage, Wish,
+    AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, FilesRestored, Finding,
+    Folder, InteractionId, Message, MessageId, Mode, Notice, Part, Request, Resolution, RewindStarted, Rule, SecretId,
+    SessionId, SessionUpdated, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage,
+    Wish, WorktreeClosed,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -119,12 +119,12 @@ pub enum Input {
     },
     /// `seen` is how many turns there were when the files were compared.
     Rewind {
-        rewound: SessionRewound,
+        asked: RewindStarted,
         seen: u32,
     },
     /// `seen` is how many turns there were when its work was looked at.
     WorktreeClosed {
-        merged: bool,
+        closed: WorktreeClosed,
         seen: u32,
     },
     /// Time has passed.
@@ -142,9 +142,7 @@ pub enum Input {
         warnings: Vec<String>,
     },
     #[serde(skip)]
-    Restored {
-        warnings: Vec<String>,
-    },
+    Restored(Result<FilesRestored, String>),
     #[serde(skip)]
     Replied {
         attempt: u32,

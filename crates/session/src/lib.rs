@@ -41,4 +41,4 @@ pub use state::{Inconsistent, State};
 pub use text_calls::has_call;
 pub use timing::Timing;
 pub use turn::{Call, Phase};
-pub use undo::MAX_REWIND;
+pub use undo::{Files, MAX_REWIND, Restoring, is_format1};

@@ -6,16 +6,15 @@ use std::{
 };
 
 use drover_protocol::{
-    CallId, Check, Checkpoint, CompactionRequested, Decision, Declaration, EventData, Folder, GuardianJudged,
-    InteractionId, InteractionOpened, InteractionResolved, Judgement, Message, MessageId, MessageQueued, Purpose,
-    Remedy, Role, RootCatalog, Rule, ScheduleSaved, Scope, SecretId, SessionCreated, SessionId, SessionUpdated,
-    SkillsRequested, Status, StepFailed, StepFault, StepStarted, Timestamp, TitleSource, ToolFinished, TurnOutcome,
-    Usage,
+    CallId, Check, CompactionRequested, Decision, Declaration, EventData, Folder, GuardianJudged, InteractionId,
+    InteractionOpened, InteractionResolved, Judgement, Message, MessageId, MessageQueued, Purpose, Remedy, Role,
+    RootCatalog, Rule, ScheduleSaved, Scope, SecretId, SessionCreated, SessionId, SessionUpdated, SkillsRequested,
+    Status, StepFailed, StepFault, StepStarted, Timestamp, TitleSource, ToolFinished, TurnOutcome, Usage,
 };
 
 use crate::{
-    Call, Family, History, Outside, Phase, limits::Runaway, progress::Progress, repeats::Repeats, skills::mentions,
-    turn::Turn, undo::Past,
+    Call, Family, History, Outside, Phase, Restoring, limits::Runaway, progress::Progress, repeats::Repeats,
+    skills::mentions, turn::Turn, undo::Past,
 };
 
 /// An event that cannot follow the ones before it.
@@ -52,8 +51,9 @@ pub struct State {
     /// Whether its worktree was merged or discarded, once it is closed.
     pub worktree_merged: Option<bool>,
     pub forked_from: Option<SessionId>,
-    /// The folders to put back, each as it is to be and as it was found.
-    pub restoring: Option<Vec<(Checkpoint, Checkpoint)>>,
+    /// The worktree that it began in, until a turn has begun elsewhere.
+    pub(crate) last_worktree: Option<String>,
+    pub restoring: Option<Restoring>,
     pub(crate) past: Past,
     /// The model call in flight.
     pub step: Option<StepStarted>,
@@ -82,6 +82,7 @@ impl State {
     pub fn new(settings: SessionCreated) -> Self {
         Self {
             progress: Progress::new(settings.workflow.as_ref()),
+            last_worktree: settings.worktree.as_ref().map(|worktree| worktree.path.clone()),
             settings,
             family: Family::default(),
             timetable: ScheduleSaved::default(),
@@ -268,11 +269,15 @@ impl State {
             EventData::SessionCreated(_) | EventData::EventDamaged(_) | EventData::EventRemoved(_) => return None,
             EventData::SessionUpdated(changes) => {
                 changes.ceiling.into_iter().for_each(|_| self.narrow_screens());
-                self.update(changes)
+                self.update(changes);
+                if self.has_left_worktree() {
+                    self.past.forget_files();
+                }
             }
             EventData::SessionImported(_) => {
                 (self.settings.env, self.secrets, self.overspend, self.compaction, self.retry_at) = Default::default();
                 (self.rules, self.settings.environments, self.settings.worktree, self.catalogs) = Default::default();
+                self.last_worktree = None;
                 self.past.forget_files();
             }
             EventData::SessionForked(forked) => {
@@ -286,14 +291,18 @@ impl State {
                 // What its steps did has been undone.
                 (self.progress.steps, self.outcome) = Default::default();
             }
-            EventData::FilesRestored(_) => drop(self.restoring.take()?),
+            EventData::RewindStarted(started) => self.start_rewind(started)?,
+            EventData::RewindFailed(_) => self.fail_rewind()?,
+            EventData::FilesRestored(_) => self.end_rewind(at)?,
             EventData::WorktreeClosed(closed) => {
                 self.worktree_merged = Some(closed.merged);
                 self.settings.cwd = self.settings.worktree.take()?.origin;
                 self.past.forget_files();
             }
             EventData::TurnCheckpointed(taken) => {
-                self.turn.as_mut()?.checkpointed = true;
+                let turn = self.turn.as_mut()?;
+                turn.checkpointed = true;
+                turn.lacks_checkpoint = taken.checkpoints.iter().any(|checkpoint| checkpoint.id.is_none());
                 self.past.keep(&taken.checkpoints)?;
             }
             EventData::TitleRequested(request) => (self.title.attempts, self.title.in_flight) = (request.attempt, true),
@@ -310,6 +319,9 @@ impl State {
             EventData::TurnStarted(started) => {
                 require(self.turn.is_none() && started.turn == self.turns + 1)?;
                 self.past.mark(started.turn, &self.history);
+                if self.has_left_worktree() {
+                    self.last_worktree = None;
+                }
                 self.progress.reopen();
                 (self.turns, self.turn) =
                     (started.turn, Some(Turn { started_at: at, told: self.history.entries.len(), ..Turn::default() }));
@@ -354,7 +366,7 @@ impl State {
             }
             EventData::TurnFinished(finished) => {
                 self.outcome = Some(finished.outcome);
-                self.past.end(finished.outcome);
+                self.past.end(finished.outcome, at);
                 let turn = self.turn.take()?;
                 require(turn.calls.is_empty() && turn.gate.is_none() && self.step.is_none())?;
                 (self.compaction, self.retry_at, self.faults, self.outside.owed) = Default::default();
@@ -566,6 +578,7 @@ impl State {
             }
             call.approved = allowed;
             if let (Phase::Asking(opened), true) = (std::mem::replace(&mut call.phase, Phase::Ready), allowed) {
+                turn.lacks_checkpoint = false;
                 turn.grants.extend(opened.grants);
                 let lasts = resolved.resolution.as_ref().is_some_and(|answer| answer.scope == Some(Scope::Session));
                 self.rules.extend(opened.request.rules.into_iter().filter(|_| lasts));

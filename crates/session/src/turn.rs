@@ -26,6 +26,8 @@ pub(crate) struct Turn {
     pub answered: bool,
     pub stopping: bool,
     pub checkpointed: bool,
+    /// A folder has no checkpoint, and no person has allowed anything since.
+    pub lacks_checkpoint: bool,
     /// What a person has granted until it ends.
     pub grants: Vec<Rule>,
     /// The words after a `$` in the user's messages, and whether each has been seen to.

@@ -1,6 +1,6 @@
 //! What is kept beside a session's log, and goes with it: blobs, and sealed variables.
 
-use drover_protocol::{BlobId, SecretId, SessionId, Timestamp};
+use drover_protocol::{BlobId, SecretId, SessionId};
 
 use crate::{
     Result, Store,
@@ -33,26 +33,6 @@ impl Store {
     pub async fn blob(&self, session: &SessionId, id: &BlobId) -> Result<Option<Blob>> {
         let (session, id) = (session.clone(), id.clone());
         self.read(move |sql| sql.one(&format!("{BLOBS} AND id = ?2"), args![session, id], blob_of)).await
-    }
-
-    /// Drops the blobs of the sessions that have been idle since then, and says how many.
-    pub async fn drop_blobs(&self, idle_since: Timestamp) -> Result<u64> {
-        let delete = "DELETE FROM blobs WHERE session_id IN
-            (SELECT id FROM sessions JOIN events ON seq = head WHERE status = 'idle' AND at <= ?1)";
-        self.write(move |sql| Ok(sql.execute(delete, args![idle_since])? as u64)).await
-    }
-
-    /// All that is kept beside a session's log.
-    pub async fn belongings(&self, session: &SessionId) -> Result<(Vec<Blob>, Vec<Sealed>)> {
-        let session = session.clone();
-        self.read(move |sql| {
-            let sealed = |row: Row<'_>| Ok(Sealed { id: row.get(0)?, bytes: row.get(1)? });
-            Ok((
-                sql.all(BLOBS, args![session], blob_of)?,
-                sql.all("SELECT id, sealed FROM session_secrets WHERE session_id = ?1", args![session], sealed)?,
-            ))
-        })
-        .await
     }
 
     /// The ids of every session's secret answers, in order.

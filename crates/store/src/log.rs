@@ -132,7 +132,7 @@ impl Store {
     }
 }
 
-fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence> {
+pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence> {
     let (id, first) = (&commit.session.id, reserve(sql, commit.events.len()));
     let head = sessions::put(sql, node, commit, first)?;
     if commit.fence.head > 0 || commit.wake_at.is_some() {

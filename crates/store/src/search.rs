@@ -135,7 +135,3 @@ pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[log::Placed<
         false => sql.insert_all("search (rowid, text)", "(?, ?)", &rows),
     }
 }
-
-pub(crate) fn purge(sql: &dyn Sql, session: &SessionId) -> Result<()> {
-    sql.send("DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE session_id = ?1)", args![session])
-}

@@ -1,11 +1,9 @@
-//! The list of sessions, and their deletion.
+//! The list of sessions.
 
-use drover_protocol::{
-    EventData, EventRemoved, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status, Timestamp,
-};
+use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
 
 use crate::{
-    Commit, Error, Fence, Result, Store, Topic, continuations, letters, log, nodes, search,
+    Commit, Error, Fence, Result, Store, letters, nodes, search,
     sql::{Row, Sql, args, cursor},
 };
 
@@ -82,6 +80,16 @@ impl Store {
         .await
     }
 
+    /// Those that work in a folder or below it.
+    pub async fn sessions_within(&self, folder: &str, limit: u32) -> Result<Vec<Session>> {
+        let (folder, below) = (folder.to_owned(), format!("{folder}/"));
+        let query = format!(
+            "SELECT {COLUMNS} FROM sessions WHERE (cwd = ?1 OR substr(cwd, 1, length(?2)) = ?2) AND agent <> '{SCHEDULE}'
+             LIMIT {limit}"
+        );
+        self.read(move |sql| sql.all(&query, args![folder, below], |row| session_of(sql, row))).await
+    }
+
     pub async fn counts(&self) -> Result<Counts> {
         self.read(|sql| {
             let query = "SELECT count(*) FROM sessions WHERE status <> 'idle' AND status = ?1 AND agent <> ?2";
@@ -111,24 +119,6 @@ impl Store {
             sql.send("DELETE FROM wakeups WHERE session_id = ?1", args![id])
         })
         .await
-    }
-
-    /// Purges all that the session holds, down to the bytes in the file. Its events become empty marks.
-    pub async fn delete(&self, id: &SessionId, now: Timestamp) -> Result<()> {
-        let id = id.clone();
-        self.write_on(Topic::Work, move |sql| {
-            if sql.execute("DELETE FROM sessions WHERE id = ?1", args![id])? == 0 {
-                return Ok(());
-            }
-            letters::give_up(sql, &id)?;
-            search::purge(sql, &id)?;
-            continuations::purge(sql, id.as_str())?;
-            let mark = EventData::from(EventRemoved {});
-            sql.send("UPDATE events SET type = ?2, data = '{}' WHERE session_id = ?1", args![id, mark.kind()])?;
-            log::insert(sql, Some(&id), &[(log::reserve(sql, 1), now, &mark)])
-        })
-        .await?;
-        self.scrub().await
     }
 }
 

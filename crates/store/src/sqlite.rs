@@ -34,6 +34,10 @@ pub(crate) fn open(path: &Path, hints: Arc<Hints>) -> Result<Queues> {
     drop(first_reader);
 
     let writer = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    if found == 0 {
+        // So that a deletion can give room back. Only an empty file can be changed to it.
+        writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
     writer.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
          PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;",

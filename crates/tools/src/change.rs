@@ -124,7 +124,8 @@ impl Tools {
             Ok(Plan { path, after, expect, report, seen, .. }) => {
                 let is_guarded = !permit.approved && self.ground.bounds.mode != Mode::Full;
                 let guard = is_guarded.then(|| self.ground.sandbox("", &[Action::Command(String::new())]));
-                let write = Write { path, expect, note: report, guard, session: self.session.to_string() };
+                let (session, authorship) = (self.session.to_string(), self.authorship(true));
+                let write = Write { path, expect, note: report, guard, session, authorship };
                 let written = self.executor.write(effect, write, &after).await;
                 let output = conclude(written.map_err(lost)?);
                 Ok(if output.outcome == ToolOutcome::Ok { Output { file: seen, ..output } } else { output })

@@ -2,7 +2,7 @@
 
 use drover_exec::Stat;
 use drover_policy::{Action, Judgement, judge};
-use drover_protocol::{CallId, Finding, Mode, Request, Rule, ToolOutcome, Verdict};
+use drover_protocol::{CallId, Finding, InteractionKind, Mode, Request, Rule, ToolOutcome, Verdict};
 
 use crate::{
     Call, Objection, Output, Said, Tools,
@@ -96,6 +96,9 @@ impl Tools {
     pub(crate) fn ask_with(&self, mut question: Question, rules: Vec<Rule>, said: &Said) -> Review {
         question.request.rules = rules;
         question.request.title.extend(said.objections().iter().map(|objection| format!(" ({})", objection.reason)));
+        if self.ground.bounds.lacks_checkpoint && question.request.kind == InteractionKind::Approval {
+            question.request.title += " (there is no checkpoint, so changes in this turn cannot be undone)";
+        }
         let rules = question.request.rules.iter_mut().chain(&mut question.grants);
         rules.for_each(|rule| rule.project = Some(self.ground.project.clone()));
         Review::Ask(question.into())

@@ -4,6 +4,7 @@
 //! This crate is internal: its API may change in any release.
 
 mod ask;
+mod authorship;
 mod call;
 mod change;
 mod cluster;
@@ -17,12 +18,12 @@ mod instructions;
 mod judge;
 mod mask;
 mod mcp;
+mod notes;
 mod outcome;
 mod output;
 mod page;
 mod process;
 mod read;
-mod reverted;
 mod sandbox;
 mod search;
 mod secrets;
@@ -43,6 +44,7 @@ pub use extras::{Extras, Skills, allows};
 pub use hooks::{Log, Objection, Said, SessionHooks, mcp_safe};
 pub use judge::{Permit, Question, Review};
 pub use mcp::Leg;
+pub use notes::Notes;
 pub use output::{Blobs, Output};
 pub use process::Aftermath;
 pub use read::image_type;

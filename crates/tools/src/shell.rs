@@ -77,6 +77,7 @@ impl Tools {
             },
             sandbox: sandbox.clone(),
             is_trusted: sandbox.is_none(),
+            authorship: self.authorship_in(sandbox.as_ref(), !drover_policy::only_reads(&shell.command)),
             cwd: self.cwd.clone(),
             env: self.variables.clone().into_iter().chain(shell.variables.clone()).collect(),
             timeout: Duration::from_secs(if shell.service { MAX_SECONDS * 365 } else { MAX_SECONDS }),
@@ -93,6 +94,10 @@ impl Tools {
             true => (Output::ok(format!("[It runs as the process {}.]", effect.id)), false),
             false => self.collect(effect, glimpse, live).await,
         };
+        if !has_ended && !is_background {
+            // If the executor has gone, so has the command.
+            drop(self.executor.move_to_background(effect).await);
+        }
         Ok((
             output,
             (!has_ended).then(|| Aftermath::Detached { command: shell.command.clone(), service: shell.service }),

@@ -32,6 +32,8 @@ pub struct Setup {
     /// The executor's environment, unless that is the server's own machine.
     pub elsewhere: Option<String>,
     pub session: SessionId,
+    /// The sessions above it, whose changes its own are too.
+    pub ancestors: Vec<SessionId>,
     pub ground: Ground,
     /// The mode that an approved plan leads to.
     pub working_mode: Mode,
@@ -49,6 +51,7 @@ pub struct Tools {
     pub(crate) executor: Executor,
     pub(crate) elsewhere: Option<String>,
     pub(crate) session: SessionId,
+    pub(crate) ancestors: Vec<SessionId>,
     pub(crate) cwd: PathBuf,
     pub(crate) ground: Ground,
     pub(crate) working_mode: Mode,
@@ -67,6 +70,7 @@ impl Tools {
             executor,
             elsewhere,
             session,
+            ancestors,
             mut ground,
             working_mode,
             variables,
@@ -84,6 +88,7 @@ impl Tools {
             executor,
             elsewhere,
             session,
+            ancestors,
             cwd,
             ground,
             working_mode,

@@ -93,6 +93,7 @@ export interface components {
         Category: "needs_you" | "finished" | "failed" | "budget_reached" | "environment_down" | "schedule_failed" | "test";
         Change: {
             folder: components["schemas"]["Folder"];
+            ignored?: boolean;
             kind: components["schemas"]["ChangeKind"];
             path: string;
         };
@@ -197,8 +198,12 @@ export interface components {
         DeviceId: string;
         DeviceRole: "viewer" | "approver" | "owner";
         Diff: {
+            can_force?: boolean;
             changes: components["schemas"]["Change"][];
+            copies?: components["schemas"]["Folder"][];
             patch: string;
+            refs?: components["schemas"]["RefChange"][];
+            shortfall?: string | null;
             warnings: string[];
         };
         Duty: {
@@ -247,6 +252,12 @@ export interface components {
         } | {
             data: components["schemas"]["SessionForked"];
             type: "session.forked";
+        } | {
+            data: components["schemas"]["RewindStarted"];
+            type: "rewind.started";
+        } | {
+            data: components["schemas"]["RewindFailed"];
+            type: "rewind.failed";
         } | {
             data: components["schemas"]["SessionRewound"];
             type: "session.rewound";
@@ -432,6 +443,7 @@ export interface components {
             path: string;
         };
         FilesRestored: {
+            copies?: components["schemas"]["Folder"][];
             warnings?: string[];
         };
         Finding: {
@@ -561,6 +573,18 @@ export interface components {
         Me: {
             device?: components["schemas"]["Device"] | null;
             role: components["schemas"]["DeviceRole"];
+        };
+        Merge: {
+            force?: boolean;
+        };
+        MergePreview: {
+            changes: components["schemas"]["Change"][];
+            commits: number;
+            conflicts: string[];
+            into: string;
+            kept: string[];
+            kept_in: string;
+            surprises: string[];
         };
         Message: {
             attachments?: components["schemas"]["Attachment"][];
@@ -1111,6 +1135,12 @@ export interface components {
             timezone?: string | null;
             until: string;
         };
+        RefChange: {
+            after?: string | null;
+            before?: string | null;
+            git_folder: components["schemas"]["Folder"];
+            name: string;
+        };
         Remedy: {
             model: string;
             type: "skip_model";
@@ -1139,8 +1169,20 @@ export interface components {
         };
         Rewind: {
             dry_run?: boolean;
+            force?: boolean;
+            partial?: boolean;
             turn?: number | null;
             undo?: boolean;
+        };
+        RewindFailed: {
+            reason: string;
+        };
+        RewindStarted: {
+            checkpoint: string;
+            force: boolean;
+            id: string;
+            partial: boolean;
+            turn?: number | null;
         };
         Role: "user" | "assistant" | "system";
         RoleHooks: {
@@ -1618,11 +1660,14 @@ export interface components {
             then: components["schemas"]["AfterTry"];
         };
         Worktree: {
+            base?: string | null;
             branch: string;
             origin: string;
             path: string;
         };
         WorktreeClosed: {
+            into?: string | null;
+            kept_in?: string | null;
             merged: boolean;
         };
     };

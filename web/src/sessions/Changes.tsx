@@ -5,23 +5,29 @@ import { useQuery } from "../api/query";
 import type { Schemas, Session } from "../api/types";
 import { plural } from "../format";
 import { go } from "../router";
-import { Action, Destroy, say } from "../ui/Action";
+import { Destroy } from "../ui/Action";
 import { DialogButton } from "../ui/Dialog";
 import { Diff } from "../ui/Diff";
 import { Form, Select, type Values } from "../ui/Form";
-import { Empty, Loaded, Notice } from "../ui/Page";
+import { Empty, Loaded } from "../ui/Page";
+import { DONE, Files, Refs, Warnings } from "./ChangeLists";
+import { Merge } from "./Merge";
+import { Rewind } from "./Rewind";
 import { AgentField, ModelField } from "./SessionFields";
 import type { Transcript } from "./transcript";
 
-const EFFECTS = { added: "Removes", modified: "Overwrites", deleted: "Restores" };
+/** How many of the latest turns the server can rewind. */
+const MAX_REWIND = 100;
 
 export function Changes({ session, transcript }: { session: Session; transcript: Transcript }) {
   const path = `/sessions/${session.id}`;
   const turns = transcript.standingTurns();
   const [picked, setPicked] = useState(0);
   const since = turns.includes(picked) ? picked : turns[0];
-  const diff = useQuery<Schemas["Diff"]>(since ? `${path}/diff?turn=${since}` : null, ["tool", "turn", "files"]);
+  const query = since === turns[0] ? "" : `?turn=${since}`;
+  const diff = useQuery<Schemas["Diff"]>(`${path}/diff${query}`, ["tool", "turn", "files", "worktree"]);
   const mayChange = useIsOwner() && session.status === "idle";
+  const rewindTo = Math.max(since ?? 0, turns.slice(-MAX_REWIND)[0] ?? 0);
   return (
     <>
       <div class="actions">
@@ -42,12 +48,14 @@ export function Changes({ session, transcript }: { session: Session; transcript:
         <span class="grow" />
         <div class="actions">
           {mayChange && transcript.canUndoRewind && (
-            <Action run={() => post(`${path}/rewind`, { undo: true })}>Undo the rewind</Action>
+            <DialogButton label="Undo the rewind…" title="Undo the latest rewind">
+              {(close) => <Rewind path={path} onDone={close} />}
+            </DialogButton>
           )}
           {mayChange && since && (
             <>
-              <DialogButton label="Rewind…" title={`Rewind to before turn ${since}`}>
-                {(close) => <Rewind path={path} turn={since} onDone={close} />}
+              <DialogButton label="Rewind…" title={`Rewind to before turn ${rewindTo}`}>
+                {(close) => <Rewind path={path} turn={rewindTo} onDone={close} />}
               </DialogButton>
               <DialogButton label="Fork…" title="Fork">
                 {() => <Fork session={session} turns={turns} />}
@@ -59,9 +67,9 @@ export function Changes({ session, transcript }: { session: Session; transcript:
           )}
           {mayChange && session.worktree && (
             <>
-              <Action class="primary" run={() => post(`${path}/merge`).then(() => say("Merged."))}>
-                Merge
-              </Action>
+              <DialogButton label="Merge…" title="Merge the worktree">
+                {(close) => <Merge path={path} onDone={close} />}
+              </DialogButton>
               <Destroy
                 verb="Discard"
                 what="the worktree"
@@ -72,60 +80,28 @@ export function Changes({ session, transcript }: { session: Session; transcript:
           )}
         </div>
       </div>
-      <Loaded query={since ? diff : { data: { changes: [], patch: "", warnings: [] } }}>
-        {({ changes, patch, warnings }) => (
+      <Warnings warnings={transcript.restored?.warnings} />
+      {transcript.restored?.copies?.map(({ path }) => (
+        <p key={path} class="muted small">
+          Copies of what the rewind overwrote are in <code>{path}</code>
+        </p>
+      ))}
+      <Loaded query={diff}>
+        {({ changes, patch, warnings, refs }) => (
           <>
-            {warnings.map((warning) => (
-              <Notice key={warning} tone="warn">
-                {warning}
-              </Notice>
-            ))}
+            <Warnings warnings={warnings} />
             {changes.length ? (
               <p class="muted small">{plural(changes.length, "file")} changed</p>
             ) : (
               warnings.length === 0 && <Empty icon="check" title="No files have changed" />
             )}
+            <Refs refs={refs} />
+            <Files changes={changes.filter(({ ignored }) => ignored)} words={DONE} />
             {patch && <Diff patch={patch} />}
           </>
         )}
       </Loaded>
     </>
-  );
-}
-
-function Rewind({ path, turn, onDone }: { path: string; turn: number; onDone: () => void }) {
-  const preview = useQuery(`${path}/rewind`, [], (url) => post<Schemas["Diff"]>(url, { turn, dry_run: true }));
-  async function rewind() {
-    const { warnings } = await post<Schemas["Diff"]>(`${path}/rewind`, { turn });
-    say(["Rewound.", ...warnings].join(" "));
-    onDone();
-  }
-  return (
-    <Loaded query={preview}>
-      {({ changes, warnings }) => (
-        <Form submit="Rewind" isDangerous onSubmit={rewind}>
-          <p>
-            Turn {turn} and all later leave the conversation, and the files go back, your own edits too. You can undo
-            this until the next turn.
-          </p>
-          <dl class="facts">
-            {changes.map(({ kind, path }) => (
-              <div key={path}>
-                <dt>{EFFECTS[kind]}</dt>
-                <dd>
-                  <code>{path}</code>
-                </dd>
-              </div>
-            ))}
-          </dl>
-          {warnings.map((warning) => (
-            <Notice key={warning} tone="warn">
-              {warning}
-            </Notice>
-          ))}
-        </Form>
-      )}
-    </Loaded>
   );
 }
 

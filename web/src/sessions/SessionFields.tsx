@@ -35,15 +35,18 @@ export function AgentField({ value = "native" }: { value?: string }) {
   );
 }
 
+/** The folders of some sessions, with no worktree among them: discarding that would take a new session's work too. */
+function ownFolders(sessions: Session[]) {
+  const worktrees = sessions.flatMap(({ worktree }) => worktree ?? []);
+  const holder = (cwd: string) => worktrees.find(({ path }) => `${cwd}/`.startsWith(`${path}/`));
+  // A fork works where its source does, which may be a worktree that is not listed.
+  const known = sessions.filter(({ cwd, forked_from }) => !forked_from || holder(cwd));
+  return [...new Set(known.map(({ cwd }) => holder(cwd)?.origin ?? cwd))];
+}
+
 /** Where and how a session works, for whatever starts one. */
 export function SessionFields() {
-  const folders = [
-    ...new Set(
-      useQuery<Page<Session>>("/sessions?limit=50&parent_id=none").data?.items.map(
-        ({ cwd, worktree }) => worktree?.origin ?? cwd,
-      ),
-    ),
-  ];
+  const folders = ownFolders(useQuery<Page<Session>>("/sessions?limit=50&parent_id=none").data?.items ?? []);
   const environments = useList<Schemas["Environment"]>("/environments").data?.map(({ id }) => id);
   const mode = useQuery<Schemas["ServerStatus"]>("/status").data?.mode;
   return (

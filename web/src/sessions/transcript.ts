@@ -39,6 +39,8 @@ export class Transcript {
   seq = 0;
   /** It has only the latest turn, and stands in while the rest is read. */
   isPartial = false;
+  /** What the latest rewind has to say, until the next turn. */
+  restored?: Schemas["FilesRestored"];
 
   private calls = new Map<string, number>();
   private received = new Map<string, number>();
@@ -46,9 +48,12 @@ export class Transcript {
   private turns: { turn: number; start: number; plan: Schemas["Task"][] }[] = [];
   private undone: Pick<Transcript, "entries" | "plan">[] = [];
   private undoneTurns: Transcript["turns"][] = [];
+  /** How many rewinds can be undone, and whether the one under way undoes another. */
+  private rewinds = 0;
+  private isUndoing = false;
 
   get canUndoRewind() {
-    return this.undone.length > 0;
+    return this.rewinds > 0;
   }
 
   apply(update: Update) {
@@ -63,6 +68,7 @@ export class Transcript {
         this.turns.push({ turn: data.turn, start: this.entries.length, plan: this.plan });
         this.undone = [];
         this.undoneTurns = [];
+        this.restored = undefined;
         return;
       case "turn.finished":
         this.settle();
@@ -97,8 +103,22 @@ export class Transcript {
         return this.add({ kind: "note", text: `Started a child: ${data.title}`, session: data.id });
       case "session.forked":
         return this.add({ kind: "note", text: "Forked from another session", session: data.from });
+      case "rewind.started":
+        this.isUndoing = data.turn == null;
+        return;
+      case "rewind.failed":
+        return this.add({ kind: "note", tone: "bad", text: `The rewind failed: ${data.reason}` });
       case "session.rewound":
+        this.isUndoing = data.turn == null;
         return this.rewind(data.turn);
+      case "files.restored":
+        this.rewinds += this.isUndoing ? -1 : 1;
+        this.restored = data;
+        return;
+      case "worktree.closed":
+        if (data.into) this.add({ kind: "note", text: `Merged into ${data.into}` });
+        if (data.kept_in) this.add({ kind: "note", text: `The files that git ignores are kept in ${data.kept_in}` });
+        return;
       case "history.compacted":
         this.settle(data.attempt);
         return this.add({ kind: "folded", title: "The history was summarised", text: data.summary });

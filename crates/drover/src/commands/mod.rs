@@ -74,8 +74,8 @@ pub enum Command {
     Rewind(undo::Rewind),
     /// Make a session that begins with another's conversation, and print its id
     Fork(undo::Fork),
-    /// Merge a session's worktree into the folder that it was made for
-    Merge(place::Which),
+    /// Merge a session's worktree into the branch that it came from
+    Merge(undo::Merge),
     /// Throw a session's worktree away
     Discard {
         #[command(flatten)]
@@ -183,8 +183,8 @@ impl Command {
             Self::Diff(diff) => diff.run().await,
             Self::Rewind(rewind) => rewind.run().await,
             Self::Fork(fork) => fork.run().await,
-            Self::Merge(which) => undo::close_worktree(which, true, false).await,
-            Self::Discard { which, yes } => undo::close_worktree(which, false, yes).await,
+            Self::Merge(merge) => merge.run().await,
+            Self::Discard { which, yes } => undo::discard(which, yes).await,
             Self::Gc(format) => undo::collect(format).await,
             Self::Agents(agents) => agents.run().await,
             Self::Acp(acp) => acp.run().await,

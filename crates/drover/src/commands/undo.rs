@@ -1,11 +1,13 @@
 //! `drover diff`, `rewind`, `fork`, `merge`, `discard` and `gc`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
-use drover_client::protocol::{self, Change, ChangeKind, Collected, DiffQuery, Session};
+use drover_client::Client;
+use drover_client::protocol::{self, Change, Collected, DiffQuery, Session, Worktree};
 
 use super::{confirm, place::Which};
 use crate::{
+    changes::{self, DONE, TO_UNDO, Words},
     connect,
     exit::usage,
     screen::{self, Format, plain, short},
@@ -32,26 +34,22 @@ impl Diff {
         let diff = client.diff(&session.id, &DiffQuery { turn: self.turn }).await?;
         diff.warnings.iter().for_each(screen::warn);
         if self.format.json {
-            screen::print_json(&diff)
-        } else if diff.changes.is_empty() {
-            diff.warnings.is_empty().then(|| screen::note("no file has changed"));
-            Ok(())
-        } else if self.names {
-            diff.changes
-                .iter()
-                .try_for_each(|change| screen::print(line(change, &session, ["added", "modified", "deleted"])))
-        } else {
-            screen::print_text(&diff.patch)
+            return screen::print_json(&diff);
         }
+        diff.refs.iter().for_each(|moved| screen::note(changes::of_ref(moved)));
+        if diff.changes.is_empty() && diff.warnings.is_empty() {
+            screen::note("no file has changed");
+        }
+        if self.names {
+            return diff.changes.iter().try_for_each(|change| screen::print(line(change, &session, DONE)));
+        }
+        changes::of_ignored(&diff).into_iter().for_each(screen::note);
+        screen::print_text(&diff.patch)
     }
 }
 
-fn line(Change { folder, path, kind }: &Change, session: &Session, [added, modified, deleted]: [&str; 3]) -> String {
-    let word = match kind {
-        ChangeKind::Added => added,
-        ChangeKind::Modified => modified,
-        ChangeKind::Deleted => deleted,
-    };
+fn line(change: &Change, session: &Session, words: Words) -> String {
+    let (Change { folder, path, .. }, word) = (change, changes::word(change, words));
     let start = match (folder.environment == session.environment, folder.path == session.cwd) {
         (true, true) => String::new(),
         (true, false) => format!("{}/", folder.path),
@@ -73,6 +71,12 @@ pub struct Rewind {
     /// Only say what would be overwritten
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
+    /// Also take back what may be somebody else's, and overwrite what does not merge
+    #[arg(long)]
+    force: bool,
+    /// Go ahead though some of the files, or all, cannot be brought back
+    #[arg(long)]
+    partial: bool,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -82,19 +86,31 @@ impl Rewind {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
         let session = self.which.session(&client).await?;
-        let asked = protocol::Rewind { turn: self.turn, undo: self.undo, dry_run: true };
+        let asked = protocol::Rewind {
+            turn: self.turn,
+            undo: self.undo,
+            dry_run: true,
+            force: self.force,
+            partial: self.partial,
+        };
         let foreseen = client.rewind(&session.id, &asked).await?;
-        foreseen
-            .changes
-            .iter()
-            .try_for_each(|change| screen::print(line(change, &session, ["remove", "overwrite", "restore"])))?;
+        foreseen.changes.iter().try_for_each(|change| screen::print(line(change, &session, TO_UNDO)))?;
+        foreseen.refs.iter().try_for_each(|moved| screen::print(plain(&changes::of_ref_undone(moved))))?;
         foreseen.warnings.iter().for_each(screen::warn);
+        if foreseen.can_force && !self.force {
+            screen::note("to take those back too, add --force");
+        }
+        if let Some(why) = foreseen.shortfall.as_ref().filter(|_| !self.partial) {
+            bail!("nothing was rewound: {why}. To take back the conversation and what can be, add --partial");
+        }
         if self.dry_run {
             return Ok(());
         }
-        confirm("Rewind, with these changes to the files?", self.yes || foreseen.changes.is_empty()).await?;
+        let is_idle = foreseen.changes.is_empty() && foreseen.refs.is_empty();
+        confirm("Rewind, with these changes to the files?", self.yes || is_idle).await?;
         let done = client.rewind(&session.id, &protocol::Rewind { dry_run: false, ..asked }).await?;
         done.warnings.iter().filter(|warning| !foreseen.warnings.contains(warning)).for_each(screen::warn);
+        changes::of_copies(&done).into_iter().for_each(screen::note);
         let what = if done.changes.is_empty() { "rewound, with no change to a file" } else { "rewound" };
         let back = format!("{what}; `drover rewind {} --undo` takes it back", short(session.id.as_str()));
         screen::note(if self.undo { "the rewind is undone" } else { &back });
@@ -127,20 +143,69 @@ impl Fork {
     }
 }
 
-/// Without `merges`, the work is thrown away, and that asks unless `yes`.
-pub async fn close_worktree(which: Which, merges: bool, yes: bool) -> Result<()> {
-    let client = connect::client().await?;
-    let Session { id, worktree, .. } = which.session_that(&client, |session| session.worktree.is_some()).await?;
-    let worktree = worktree.ok_or_else(|| usage(format!("the session {id} has no worktree")))?;
-    if merges {
-        client.merge_worktree(&id).await?;
-        screen::note(format_args!("merged {} into {}", worktree.branch, worktree.origin));
-    } else {
-        confirm(&format!("Throw away {}, with all its work?", worktree.branch), yes).await?;
-        client.discard_worktree(&id).await?;
-        screen::note(format_args!("discarded {}", worktree.branch));
+#[derive(Args)]
+pub struct Merge {
+    #[command(flatten)]
+    which: Which,
+    /// Only say what it would bring
+    #[arg(long)]
+    dry_run: bool,
+    /// Merge also what is a surprise, or would not arrive whole
+    #[arg(long)]
+    force: bool,
+}
+
+impl Merge {
+    pub async fn run(self) -> Result<()> {
+        /// How many files are listed, unless it is a dry run.
+        const MAX_LISTED: usize = 50;
+        let client = connect::client().await?;
+        let (session, worktree) = with_worktree(self.which, &client).await?;
+        let preview = client.preview_merge(&session.id).await?;
+        let listed = if self.dry_run { preview.changes.len() } else { preview.changes.len().min(MAX_LISTED) };
+        for change in &preview.changes[..listed] {
+            screen::print(plain(&format!("{:<10}{}", changes::word(change, DONE), change.path)).replace('\n', "\\n"))?;
+        }
+        if listed < preview.changes.len() {
+            screen::note(format_args!("and {} more; --dry-run lists all", preview.changes.len() - listed));
+        }
+        preview.surprises.iter().for_each(screen::warn);
+        let (branch, into) = (&worktree.branch, &preview.into);
+        if !preview.surprises.is_empty() && !self.force {
+            bail!("nothing was merged into {into}. To merge it all the same, add --force");
+        }
+        if self.dry_run {
+            if !preview.conflicts.is_empty() {
+                bail!("{branch} conflicts with {into} in {}", preview.conflicts.join(", "));
+            }
+            screen::note(format_args!("this would be merged into {into}; commits: {}", preview.commits));
+        } else {
+            client.merge_worktree_with(&session.id, &protocol::Merge { force: self.force }).await?;
+            screen::note(format_args!("merged {branch} into the branch {into} of {}", worktree.origin));
+        }
+        if !preview.kept.is_empty() {
+            let names = preview.kept[..preview.kept.len().min(MAX_LISTED)].join(", ");
+            screen::note(format_args!("git does not carry {names}; a merge keeps that in {}", preview.kept_in));
+        }
+        Ok(())
     }
+}
+
+/// It asks unless `yes`.
+pub async fn discard(which: Which, yes: bool) -> Result<()> {
+    let client = connect::client().await?;
+    let (session, worktree) = with_worktree(which, &client).await?;
+    confirm(&format!("Throw away {}, with all its work?", worktree.branch), yes).await?;
+    client.discard_worktree(&session.id).await?;
+    screen::note(format_args!("discarded {}", worktree.branch));
     Ok(())
+}
+
+async fn with_worktree(which: Which, client: &Client) -> Result<(Session, Worktree)> {
+    let session = which.session_that(client, |session| session.worktree.is_some()).await?;
+    let worktree =
+        session.worktree.clone().ok_or_else(|| usage(format!("the session {} has no worktree", session.id)))?;
+    Ok((session, worktree))
 }
 
 pub async fn collect(format: Format) -> Result<()> {

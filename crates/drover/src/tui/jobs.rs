@@ -15,6 +15,7 @@ use tokio::io::AsyncReadExt;
 
 use super::text::{self, Lines};
 use crate::{
+    changes,
     commands::{choice, read, variables},
     connect,
 };
@@ -27,8 +28,11 @@ pub const COMMANDS: [(&str, &str); 12] = [
     ("/mode", "read-only, plan, ask, auto or full"),
     ("/effort", "none, minimal, low, medium or high"),
     ("/compact", "Summarise the conversation, perhaps with a focus"),
-    ("/rewind", "Undo the last turn, or a numbered one and all after it; `undo` takes that back"),
-    ("/diff", "What has become of the files"),
+    (
+        "/rewind",
+        "Undo the last turn, or a numbered one and all after it; `undo` takes that back; also --force, --partial",
+    ),
+    ("/diff", "What the session has done to the files"),
     ("/image", "Attach a FILE to the next message"),
     ("/new", "Begin another session"),
     ("/sessions", "Switch to another"),
@@ -110,21 +114,29 @@ impl Scene {
                 return Ok(client.compact(id()?, &Compaction { focus }).await.map(|_| Done::Nothing)?);
             }
             "/rewind" => {
-                let turn = match rest {
+                let (flags, words): (Vec<_>, Vec<_>) = rest.split_whitespace().partition(|word| word.starts_with("--"));
+                if let Some(unknown) = flags.iter().find(|flag| !["--force", "--partial"].contains(flag)) {
+                    anyhow::bail!("there is no {unknown}; /rewind takes --force and --partial");
+                }
+                let turn = match &*words.join(" ") {
                     "undo" => None,
                     "" => Some(self.last_turn.context("there is no turn to undo")?),
                     number => Some(number.parse().context("give a turn's number, from 1")?),
                 };
-                let undone = client.rewind(id()?, &Rewind { turn, undo: turn.is_none(), dry_run: false }).await?;
+                let (force, partial) = (flags.contains(&"--force"), flags.contains(&"--partial"));
+                let asked = Rewind { turn, undo: turn.is_none(), dry_run: false, force, partial };
+                let undone = client.rewind(id()?, &asked).await?;
                 let files = undone.changes.iter().map(|change| format!("put back {}", change.path));
-                return Ok(Done::Show(text::lines(
-                    &files.chain(undone.warnings).collect::<Vec<_>>().join("\n"),
-                    Default::default(),
-                )));
+                let refs = undone.refs.iter().map(changes::of_ref_undone);
+                let lines: Vec<_> =
+                    files.chain(refs).chain(undone.warnings.clone()).chain(changes::of_copies(&undone)).collect();
+                return Ok(Done::Show(text::lines(&lines.join("\n"), Default::default())));
             }
             "/diff" => {
                 let diff = client.diff(id()?, &DiffQuery::default()).await?;
-                let shown = diff.patch + &diff.warnings.join("\n");
+                let refs = diff.refs.iter().map(changes::of_ref);
+                let notes: Vec<_> = refs.chain(changes::of_ignored(&diff)).chain(diff.warnings).collect();
+                let shown = diff.patch + &notes.join("\n");
                 return Ok(Done::Show(text::diff(if shown.is_empty() { "no file has changed" } else { &shown })));
             }
             "/image" => {

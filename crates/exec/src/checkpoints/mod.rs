@@ -1,152 +1,303 @@
-//! Checkpoints of a folder, in a shadow git store in Drover's home.
+//! Checkpoints: which changes each session has made to the files, and taking back those alone.
 //!
-//! Git is told each file by name and is given no settings but ours. So it never opens the user's repository, nor one
-//! nested in it, and runs nothing that either configures.
+//! A [`Tracker`] keeps a saved copy of one folder, and attributes each change to whoever was at work then. The changes go to
+//! the log of the session's turn. A diff reads those logs, and a rewind applies their inverse. All of it blocks.
 
-mod restore;
+mod apply;
+mod coverage;
+mod diff;
+mod entry;
+mod folder;
+mod format1;
+mod git_files;
+mod history;
+mod index;
+mod invert;
+mod journal;
+mod lines;
+mod objects;
+mod plan;
+mod plan_git;
+mod rewind;
 mod scan;
-mod shadow;
-mod tracked;
+mod tidy;
+mod tracker;
+mod tree;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     fs, io,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 
-pub use self::restore::restore;
-use self::{scan::Scan, shadow::Shadow, tracked::tracked};
+pub(crate) use self::{
+    diff::{MAX_PATCH_BYTES, cut},
+    tracker::Author,
+};
+use self::{
+    folder::Terms,
+    journal::{ChangeSet, Journal},
+    objects::Objects,
+    scan::{LIMITS, Limits},
+    tracker::{Stores, Tracker},
+};
 use crate::{
-    files::{pin, repository},
-    wire::{Comparison, Difference, Saved},
+    files::failed,
+    wire::{Left, Reason, TurnStart, digest},
 };
 
-const MAX_PATCH_BYTES: usize = 8 << 20;
+/// How many folders that nobody works in stay in memory, and for how long.
+const MAX_IDLE: usize = 16;
+const IDLE_LIFETIME: Duration = Duration::from_mins(10);
+/// After this many bytes of new copies, those that nothing needs are removed.
+const TIDY_AFTER_BYTES: u64 = 256 << 20;
+/// How many paths that cannot be brought back are named in one turn.
+const MAX_LOSSES: usize = 20;
 
-/// What git does not record. It is a checkpoint's commit message.
-#[derive(Default, Serialize, Deserialize)]
-struct Note {
-    /// Files that were there, but too large to save.
-    huge: BTreeSet<String>,
-    /// Files that only their owner could read.
-    private: BTreeSet<String>,
-    has_git: bool,
+pub(crate) struct Checkpoints {
+    /// Holds a file for each folder, with its saved state.
+    folders: PathBuf,
+    /// Holds the stores of format 1.
+    format1: PathBuf,
+    objects: Objects,
+    journal: Journal,
+    limits: Limits,
+    /// By their folders.
+    trackers: Mutex<HashMap<PathBuf, Arc<Mutex<Tracker>>>>,
+    /// All that is at work, by a key of the caller's.
+    authors: Mutex<HashMap<String, Arc<Author>>>,
+    losses: Mutex<HashMap<String, Losses>>,
+    /// Held by a diff, a rewind and the tidying, which must not remove what the other two are using.
+    rewinding: Mutex<()>,
 }
 
-/// Saves a folder's files, and returns the checkpoint's id.
-pub fn take(stores: &Path, saved: &Saved) -> io::Result<String> {
-    let shadow = Shadow::open(stores, &saved.folder)?;
-    let scan = scan::scan(saved, &tracked(&shadow, saved))?;
-    let is_within_one = repository(&saved.folder).is_some_and(|root| root != saved.folder);
-    let has_a_file = || fs::read_dir(&saved.folder).into_iter().flatten().flatten().any(|entry| entry.path().is_file());
-    if is_within_one && scan.files.is_empty() && scan.note.huge.is_empty() && has_a_file() {
-        return Err(io::Error::other("its repository ignores all its files"));
-    }
-    save(&shadow, scan)
+/// One session's, in its present turn.
+#[derive(Default)]
+struct Losses {
+    named: BTreeSet<PathBuf>,
+    untold: Vec<Left>,
 }
 
-/// Takes a checkpoint, and says how it differs from an earlier one. What has changed `since` a third counts as no difference.
-pub fn compare(stores: &Path, saved: &Saved, from: &str, since: Option<&str>, patch: bool) -> io::Result<Comparison> {
-    let shadow = Shadow::open(stores, &saved.folder)?;
-    let (mut scan, note) = (scan::scan(saved, &tracked(&shadow, saved))?, shadow.note(from)?);
-    let lost = note.huge.iter().filter(|path| saved.folder.join(path).symlink_metadata().is_err()).map(String::as_str);
-    let lost = lost.chain((note.has_git && !scan.note.has_git).then_some(".git"));
-    let mut warnings: Vec<_> = lost.map(|path| format!("{path} has gone, and no checkpoint holds it")).collect();
-    // One that has since come to be ignored, or huge, is not gone, and a rewind would overwrite it.
-    let seen: BTreeSet<_> = scan.files.iter().cloned().collect();
-    for path in
-        shadow.paths(&["ls-tree", "-r", "-z", "--name-only", from])?.into_iter().filter(|path| !seen.contains(path))
-    {
-        let whole = saved.folder.join(&path);
-        if whole.parent().is_some_and(|above| pin(above).is_ok())
-            && whole.symlink_metadata().is_ok_and(|found| !found.is_dir())
-        {
-            scan.files.push(path);
-            scan.stamp = None;
+impl Checkpoints {
+    /// `name` is the executor's own, so that no other writes to its store.
+    pub fn new(home: &Path, name: &str) -> Self {
+        let (all, own) = (home.join("checkpoints"), home.join("checkpoints").join(name));
+        Self {
+            folders: own.join("folders"),
+            objects: Objects::new(own.join("objects")),
+            journal: Journal::new(own.join("sessions")),
+            format1: all,
+            limits: LIMITS,
+            trackers: Mutex::default(),
+            authors: Mutex::default(),
+            losses: Mutex::default(),
+            rewinding: Mutex::default(),
         }
     }
-    let mut to = save(&shadow, scan)?;
-    if let Some(since) = since {
-        let paths = |one, other| {
-            io::Result::Ok(shadow.changes(one, other)?.into_iter().map(|(path, _)| path).collect::<BTreeSet<_>>())
+
+    /// Opens a turn's checkpoint. It copies nothing: that waits until something is about to write. Gives warnings.
+    pub fn begin_turn(&self, start: &TurnStart) -> io::Result<Vec<String>> {
+        self.losses.lock().entry(start.session.clone()).and_modify(|losses| losses.named.clear());
+        self.settle(&start.session)?;
+        let opened = self.journal.begin(start, start.folders.clone());
+        let surveyed = opened.and_then(|()| self.survey(start));
+        if surveyed.is_err() {
+            let _ = self.journal.begin(start, Vec::new());
+        }
+        surveyed
+    }
+
+    fn survey(&self, TurnStart { folders, private, max_bytes, .. }: &TurnStart) -> io::Result<Vec<String>> {
+        if self.objects.budget(u64::MAX)?.is_spent() {
+            return Err(io::Error::other("the disk that holds Drover's home is nearly full"));
+        }
+        let mut warnings = Vec::new();
+        for root in folders {
+            fs::read_dir(root).map_err(failed("read", root))?;
+            let private = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
+            let terms = Terms { root: root.clone(), private, max_bytes: *max_bytes };
+            let tracker = self.tracker(root, Some(terms.clone())).ok_or(io::ErrorKind::NotFound)?;
+            let mut tracker = tracker.lock();
+            tracker.folder.terms = terms;
+            let too_large = tracker.folder.survey()?;
+            warnings.extend(
+                too_large
+                    .iter()
+                    .map(|it| format!("{} has too many files, so changes in it cannot be undone", it.display())),
+            );
+        }
+        Ok(warnings)
+    }
+
+    /// An author for a session's work anywhere in its folders. `sessions` begins with that one.
+    pub fn author(&self, mut sessions: Vec<String>, cwd: &Path) -> Author {
+        let mark = sessions.first().and_then(|session| self.journal.mark(session));
+        let folders = mark.map_or_else(|| vec![cwd.to_owned()], |mark| mark.roots.clone());
+        // A worktree's git folder lies within that of its repository.
+        let exclusive: BTreeSet<_> =
+            folders.iter().filter(|folder| crate::worktrees::is_private_git_folder(folder)).cloned().collect();
+        // What a child does in a worktree of its own is not its parent's to take back.
+        let shares_them = |session: &String| {
+            self.journal.mark(session).is_some_and(|mark| exclusive.iter().all(|it| mark.roots.contains(it)))
         };
-        let (differing, later) = (paths(from, &to)?, paths(since, &to)?);
-        let contested = paths(from, since)?.into_iter().filter(|path| later.contains(path) && differing.contains(path));
-        warnings.extend(contested.map(|path| format!("{} has changed since, and is left as it is", path.display())));
-        shadow.blend(from, &to, &later)?;
-        to = commit(&shadow, &shadow.note(&to)?)?;
+        sessions.retain(|session| exclusive.is_empty() || shares_them(session));
+        Author { sessions, folders, exclusive, is_in_background: false }
     }
-    let is_known = |(path, difference): &(PathBuf, Difference)| {
-        *difference != Difference::Added || !note.huge.contains(&*path.to_string_lossy())
-    };
-    let changes = shadow.changes(from, &to)?.into_iter().filter(is_known);
-    let changes = changes.map(|(path, difference)| (path.to_string_lossy().into_owned(), difference)).collect();
-    let mut text = if patch { shadow.git(&["diff-tree", "-p", "--no-renames", from, &to], &[])? } else { Vec::new() };
-    if text.len() > MAX_PATCH_BYTES {
-        text.truncate(MAX_PATCH_BYTES);
-        text.extend(b"\n[The diff is cut here.]\n");
-    }
-    Ok(Comparison { to, changes, warnings, patch: String::from_utf8_lossy(&text).into_owned() })
-}
 
-fn save(shadow: &Shadow, scan: Scan) -> io::Result<String> {
-    let latest = fs::read_to_string(shadow.path.join("latest")).unwrap_or_default();
-    if let Some((stamp, id)) = latest.split_once(' ')
-        && scan.stamp.as_deref() == Some(stamp)
-        && shadow.renew(id).is_ok()
-    {
-        return Ok(id.to_owned());
-    }
-    let files: BTreeSet<_> = scan.files.into_iter().collect();
-    let known = shadow.paths(&["ls-files", "-z"])?;
-    shadow.feed(
-        &["update-index", "--force-remove", "-z", "--stdin"],
-        known.iter().filter(|path| !files.contains(*path)),
-    )?;
-    // The first time there are many, and one pack is much quicker to write than a file for each.
-    let threshold = if known.is_empty() { "core.bigFileThreshold=0" } else { "core.bigFileThreshold=1m" };
-    let add =
-        || shadow.feed(&["-c", threshold, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &files);
-    // It fails if a file changes while it is being read.
-    add().or_else(|_| add())?;
-    let id = commit(shadow, &scan.note)?;
-    fs::write(shadow.path.join("latest"), format!("{} {id}", scan.stamp.unwrap_or_default()))?;
-    Ok(id)
-}
-
-/// Makes a checkpoint of the index.
-fn commit(shadow: &Shadow, note: &Note) -> io::Result<String> {
-    let tree = shadow.line(&["write-tree"], &[])?;
-    let id = shadow.line(&["commit-tree", &tree], &serde_json::to_vec(note)?)?;
-    shadow.git(&["update-ref", &format!("refs/kept/{id}"), &id], &[])?;
-    shadow.renew(&id).map(|()| id)
-}
-
-/// Drops the checkpoints that are older than `age`, then the oldest of any store that is larger than `bytes`, and says
-/// how many went.
-pub fn tidy(stores: &Path, age: Duration, bytes: u64) -> io::Result<u64> {
-    let mut dropped = 0;
-    for store in fs::read_dir(stores).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()) {
-        let shadow = Shadow::at(store.path(), stores)?;
-        let mut kept = shadow.kept()?;
-        let mut doomed = kept.iter().take_while(|(used, _)| used.elapsed().unwrap_or_default() >= age).count();
-        loop {
-            dropped += doomed as u64;
-            kept.drain(..doomed).try_for_each(|(_, reference)| fs::remove_file(reference))?;
-            if kept.is_empty() {
-                fs::remove_dir_all(&shadow.path)?;
-                break;
+    /// Says who is at work under `key` from now on. What has changed until now is saved first, and logged for those who
+    /// were at work. `may_write` also saves a folder of the author's session that has never been saved.
+    pub fn set_author(&self, key: &str, author: Option<Author>, may_write: bool) -> io::Result<()> {
+        let author = author.map(Arc::new);
+        let earlier = self.authors.lock().get(key).cloned();
+        if author.is_none() && earlier.is_none() {
+            return Ok(());
+        }
+        let own_roots = author
+            .as_ref()
+            .and_then(|author| self.journal.mark(author.sessions.first()?))
+            .map(|mark| mark.roots.clone());
+        let own_roots = own_roots.unwrap_or_default();
+        for root in &own_roots {
+            self.tracker(root, author.as_ref().and_then(|author| self.terms_of(author.sessions.first()?, root)));
+        }
+        match &author {
+            Some(author) => self.authors.lock().insert(key.to_owned(), author.clone()),
+            None => self.authors.lock().remove(key),
+        };
+        let either = || earlier.iter().chain(&author);
+        let paths: BTreeSet<_> = either().flat_map(|author| author.exclusive.iter().cloned()).collect();
+        let loaded: Vec<_> =
+            self.trackers.lock().iter().map(|(root, tracker)| (root.clone(), tracker.clone())).collect();
+        let mut result = Ok(());
+        for (root, tracker) in loaded.into_iter().filter(|(root, _)| either().any(|author| author.touches(root))) {
+            let mut tracker = tracker.lock();
+            let mut is_up_to_date = true;
+            if tracker.folder.is_saved || (may_write && own_roots.contains(&root)) {
+                let updated = self.update(&mut tracker, false, &paths);
+                is_up_to_date = matches!(updated, Ok(true));
+                result = result.and(updated.map(drop));
             }
-            shadow.git(&["repack", "-a", "-d", "-q"], &[])?;
-            shadow.git(&["prune"], &[])?;
-            if shadow.size() <= bytes {
-                break;
+            tracker.set_author(key, author.clone().filter(|author| author.touches(&root)), is_up_to_date);
+        }
+        result
+    }
+
+    fn terms_of(&self, session: &str, root: &Path) -> Option<Terms> {
+        let mark = self.journal.mark(session)?;
+        Some(Terms { root: root.to_owned(), private: mark.private.clone(), max_bytes: mark.max_bytes })
+    }
+
+    /// Nobody waits for what is at work under `key` any longer, so a person may be at work beside it.
+    pub fn move_to_background(&self, key: &str) -> io::Result<()> {
+        let Some(author) = self.authors.lock().get(key).cloned() else { return Ok(()) };
+        self.set_author(key, Some(Author { is_in_background: true, ..(*author).clone() }), false)
+    }
+
+    /// Logs what a session has changed, also where that takes a slow scan.
+    pub fn settle(&self, session: &str) -> io::Result<()> {
+        for root in self.journal.mark(session).iter().flat_map(|mark| &mark.roots) {
+            if let Some(tracker) = self.tracker(root, None) {
+                let mut tracker = tracker.lock();
+                if tracker.has_unlogged_work() {
+                    self.update(&mut tracker, true, &BTreeSet::new())?;
+                }
             }
-            doomed = kept.len().div_ceil(2);
+        }
+        Ok(())
+    }
+
+    /// Says whether it has found all that differs.
+    fn update(&self, tracker: &mut Tracker, is_forced: bool, paths: &BTreeSet<PathBuf>) -> io::Result<bool> {
+        let (is_complete, losses) =
+            tracker.update(Stores { objects: &self.objects, journal: &self.journal }, is_forced, paths)?;
+        for loss in losses {
+            self.note_loss(&loss.session, &loss.path, loss.why);
+        }
+        Ok(is_complete)
+    }
+
+    /// Each path is named once in a turn. A session that has switched checkpoints off is not told.
+    pub fn note_loss(&self, session: &str, path: &Path, why: String) {
+        if self.journal.mark(session).is_some() {
+            let mut all = self.losses.lock();
+            let own = all.entry(session.to_owned()).or_default();
+            if own.named.len() < MAX_LOSSES && own.named.insert(path.to_owned()) {
+                own.untold.push(Left { path: path.display().to_string(), reason: Reason::NotSaved(why) });
+            }
         }
     }
-    Ok(dropped)
+
+    /// Records a file that a tool has written, if it lies where no checkpoint looks.
+    pub fn note_write(&self, session: &str, path: &Path) {
+        let Some(mark) = self.journal.mark(session) else { return };
+        let root = mark.roots.iter().find(|root| path.starts_with(root));
+        let why = match root.and_then(|root| self.tracker(root, None)) {
+            Some(tracker) if tracker.lock().folder.tree.get(path).is_some() => return,
+            Some(_) => "it lies in a folder that checkpoints leave out",
+            None => "it lies outside the workspace",
+        };
+        self.note_loss(session, path, why.to_owned());
+        let set = ChangeSet {
+            uncovered: vec![format!("{} was written, and stays so: {why}", path.display())],
+            ..ChangeSet::default()
+        };
+        // The session has been told in any case.
+        let _ =
+            lines::encode([set]).and_then(|line| lines::append(&self.journal.log(session, &mark.checkpoint), &line));
+    }
+
+    /// What a session has destroyed since the last call, and cannot be brought back.
+    pub fn take_losses(&self, session: &str) -> Vec<Left> {
+        self.losses.lock().get_mut(session).map(|losses| std::mem::take(&mut losses.untold)).unwrap_or_default()
+    }
+
+    /// Gives a fork the checkpoints of its source.
+    pub fn share(&self, from: &str, to: &str, checkpoints: &[String]) -> io::Result<()> {
+        self.journal.share(from, to, checkpoints)
+    }
+
+    /// Drops a session's checkpoints, and says whether it had any. [`Self::tidy`] then frees their room.
+    pub fn forget(&self, session: &str) -> bool {
+        self.losses.lock().remove(session);
+        self.journal.forget(session)
+    }
+
+    pub fn needs_tidying(&self) -> bool {
+        self.objects.added.load(Relaxed) > TIDY_AFTER_BYTES
+    }
+
+    fn file_of(&self, root: &Path) -> PathBuf {
+        self.folders.join(&digest(root.as_os_str().as_bytes())[..32])
+    }
+
+    /// `None` if the folder has never been saved, and there are no `terms` for it.
+    fn tracker(&self, root: &Path, terms: Option<Terms>) -> Option<Arc<Mutex<Tracker>>> {
+        if let Some(tracker) = self.trackers.lock().get(root) {
+            return Some(tracker.clone());
+        }
+        // Outside the lock, since a large one takes a while to read.
+        let mut opened = Tracker::open(self.file_of(root), terms, self.limits)?;
+        let mut trackers = self.trackers.lock();
+        for (key, author) in self.authors.lock().iter().filter(|(_, author)| author.touches(root)) {
+            opened.join(key, author.clone());
+        }
+        let is_idle = |tracker: &Arc<Mutex<Tracker>>| {
+            let tracker = tracker.try_lock().filter(|_| Arc::strong_count(tracker) == 1)?;
+            (!tracker.is_in_use()).then_some(tracker.used_at)
+        };
+        let mut idle: Vec<_> =
+            trackers.iter().filter_map(|(root, tracker)| Some((is_idle(tracker)?, root.clone()))).collect();
+        idle.sort_by(|one, other| other.cmp(one));
+        for (place, (used_at, root)) in idle.iter().enumerate() {
+            if place >= MAX_IDLE || used_at.elapsed() > IDLE_LIFETIME {
+                trackers.remove(root);
+            }
+        }
+        Some(trackers.entry(root.to_owned()).or_insert_with(|| Arc::new(Mutex::new(opened))).clone())
+    }
 }

@@ -1,88 +1,242 @@
-//! Which files a checkpoint holds, and whether any of them has changed since the last.
+//! Finding the paths at which the disk differs from a [`Tree`]. It reads no file's content, and changes nothing.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    io,
+    ffi::OsString,
+    fs,
+    io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use ignore::WalkState;
-use parking_lot::Mutex;
-
-use super::Note;
-use crate::{
-    files::{failed, git_folder, walk},
-    wire::Saved,
+use super::{
+    coverage::Coverage,
+    entry::{Entry, Role, Skip},
+    git_files::GitFile,
+    tree::{Node, Stamp, Tree},
 };
+use crate::files::{Notifier, TOOL_MARKERS, failed};
 
-const MAX_FILE_BYTES: u64 = 10 << 20;
-const MAX_FILES: u64 = 250_000;
-const MAX_BYTES: u64 = 2 << 30;
-/// A file that was changed as lately as this could change again without its time showing it.
-const TICK: Duration = Duration::from_millis(20);
-const COARSE_TICK: Duration = Duration::from_secs(2);
-
-#[derive(Default)]
-pub struct Scan {
-    /// From the folder.
-    pub files: Vec<PathBuf>,
-    pub note: Note,
-    /// The same for two scans only if no file has changed between them.
-    pub stamp: Option<String>,
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// A folder with more entries than this, at all depths, is skipped. So the others keep their cover.
+    pub folder: usize,
+    pub total: usize,
+    pub depth: usize,
 }
 
-/// `more` are held even if they are ignored.
-pub fn scan(Saved { folder, private }: &Saved, more: &[PathBuf]) -> io::Result<Scan> {
-    std::fs::read_dir(folder).map_err(failed("read", folder))?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let (scan, [count, bytes, sum, fresh]) = (Mutex::new(Scan::default()), <[AtomicU64; 4]>::default());
-    let visit = |whole: &Path| {
-        let found = whole.symlink_metadata().ok().filter(|found| found.is_file() || found.is_symlink())?;
-        let path = whole.strip_prefix(folder).ok()?;
-        let mut hasher = DefaultHasher::new();
-        (path.as_os_str(), found.ino(), found.size(), found.mode(), found.mtime(), found.ctime(), found.ctime_nsec())
-            .hash(&mut hasher);
-        sum.fetch_add(hasher.finish(), Relaxed);
-        let changed = Duration::new(found.ctime().unsigned_abs(), found.ctime_nsec() as u32);
-        if changed + if found.ctime_nsec() == 0 { COARSE_TICK } else { TICK } > now {
-            fresh.fetch_add(1, Relaxed);
+pub(super) const LIMITS: Limits = Limits { folder: 250_000, total: 1_000_000, depth: 200 };
+
+/// A path that differs.
+pub(super) struct Found {
+    pub path: PathBuf,
+    /// `None` if it has gone.
+    pub now: Option<Seen>,
+    pub git_depth: Option<usize>,
+    /// It lies in a folder that has never been read, so it is not known to be new.
+    pub is_first_sight: bool,
+}
+
+pub(super) struct Seen {
+    pub kind: Kind,
+    pub mode: u32,
+    pub size: u64,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    File,
+    Link,
+    Folder(Option<Skip>),
+}
+
+pub(super) struct Scan<'a> {
+    pub tree: &'a Tree,
+    /// What is never looked at: credentials, and Drover's home.
+    pub private: &'a [PathBuf],
+    pub coverage: &'a mut Coverage,
+    /// It is dropped if it cannot watch a folder.
+    pub notifier: &'a mut Option<Notifier>,
+    pub limits: Limits,
+    /// Each folder before what it holds.
+    pub found: Vec<Found>,
+    pub count: usize,
+}
+
+/// What holds for the entries of one folder.
+#[derive(Clone, Copy)]
+struct Within {
+    git_depth: Option<usize>,
+    is_first_sight: bool,
+    /// Whether the folders that are known are listed again.
+    is_deep: bool,
+    depth: usize,
+}
+
+impl Scan<'_> {
+    /// Looks at the whole tree. `is_new` says that it has never been seen.
+    pub fn all(&mut self, is_new: bool) -> io::Result<()> {
+        let (tree, root) = (self.tree, &self.tree.root);
+        let within = Within { git_depth: None, is_first_sight: is_new, is_deep: true, depth: 0 };
+        self.look(root, fs::symlink_metadata(root), tree.get(root), within);
+        if self.count > self.limits.total {
+            let why = format!("it has more than {} files", self.limits.total);
+            return Err(failed("save", root)(io::Error::other(why)));
         }
-        // One that cannot be read would fail them all, so it is passed over like a huge one.
-        let is_locked = found.is_file() && found.mode() & 0o444 != 0o444 && std::fs::File::open(whole).is_err();
-        let mut scan = scan.lock();
-        if found.size() > MAX_FILE_BYTES || is_locked {
-            scan.note.huge.insert(path.to_string_lossy().into_owned());
-            return None;
-        }
-        scan.note.private.extend((found.mode() & 0o077 == 0).then(|| path.to_string_lossy().into_owned()));
-        scan.files.push(path.to_owned());
-        count.fetch_add(1, Relaxed);
-        Some(bytes.fetch_add(found.size(), Relaxed))
-    };
-    for path in more {
-        visit(&folder.join(path));
+        Ok(())
     }
-    let is_too_much = || count.load(Relaxed) > MAX_FILES || bytes.load(Relaxed) > MAX_BYTES;
-    walk(folder, private).build_parallel().run(|| {
-        Box::new(|entry| {
-            if let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir())) {
-                visit(entry.path());
+
+    /// Looks at some paths, each with whether all below it may have changed too.
+    pub fn some(&mut self, mut paths: Vec<(PathBuf, bool)>) {
+        let tree = self.tree;
+        let is_listed = |path: &Path| tree.get(path).is_some_and(|node| is_covered_folder(&node.record.entry));
+        for (path, is_deep) in &mut paths {
+            // The topmost part of it that is not known as a folder.
+            while path.starts_with(&tree.root) && *path != tree.root && !path.parent().is_some_and(is_listed) {
+                path.pop();
+                *is_deep = false;
             }
-            if is_too_much() { WalkState::Quit } else { WalkState::Continue }
-        })
-    });
-    if is_too_much() {
-        return Err(io::Error::other(format!(
-            "it has more than {MAX_FILES} files or {} GiB that are not ignored",
-            MAX_BYTES >> 30
-        )));
+        }
+        paths.sort_by(|(one, one_is_deep), (other, other_is_deep)| one.cmp(other).then(other_is_deep.cmp(one_is_deep)));
+        paths.dedup_by(|(later, _), (earlier, _)| later == earlier);
+        let mut done_below: Option<&Path> = None;
+        for (path, is_deep) in paths.iter().filter(|(path, _)| path.starts_with(&tree.root)) {
+            if done_below.is_some_and(|above| path.starts_with(above)) {
+                continue;
+            }
+            let found = fs::symlink_metadata(path);
+            if *is_deep || !is_listed(path) || !found.as_ref().is_ok_and(fs::Metadata::is_dir) {
+                done_below = Some(path);
+            }
+            let git_depth =
+                path.parent().and_then(|parent| tree.get(parent)).and_then(|node| node.record.role.git_depth);
+            let depth = path.iter().count() - tree.root.iter().count();
+            self.look(
+                path,
+                found,
+                tree.get(path),
+                Within { git_depth, is_first_sight: false, is_deep: *is_deep, depth },
+            );
+        }
     }
-    let mut scan = scan.into_inner();
-    scan.note.has_git = git_folder(folder).join("HEAD").exists();
-    scan.stamp =
-        (fresh.into_inner() == 0).then(|| format!("{}-{}-{}", count.into_inner(), sum.into_inner(), scan.note.has_git));
-    Ok(scan)
+
+    fn look(&mut self, path: &Path, found: io::Result<fs::Metadata>, node: Option<&Node>, within: Within) {
+        self.count += 1;
+        let role = Role { git_depth: within.git_depth, is_ignored: false };
+        let is_transient = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Transient);
+        if is_transient
+            || (within.depth > 0 && self.private.iter().any(|private| private.as_os_str() == path.as_os_str()))
+        {
+            return;
+        }
+        let found = match found {
+            Ok(found) if found.is_dir() => return self.look_at_folder(path, &found, node, within),
+            Ok(found) if found.is_file() || found.is_symlink() => Some(found),
+            // Nothing can be told, so it counts as it was.
+            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return,
+            _ => None,
+        };
+        let now = found.map(|found| seen(if found.is_file() { Kind::File } else { Kind::Link }, &found));
+        let is_same = match (node, &now) {
+            (Some(Node { record, .. }), Some(now)) => record.stamp == now.stamp && !record.is_unsettled,
+            (node, now) => node.is_none() && now.is_none(),
+        };
+        if !is_same {
+            let Within { git_depth, is_first_sight, .. } = within;
+            self.found.push(Found { path: path.to_owned(), now, git_depth, is_first_sight });
+        }
+    }
+
+    fn look_at_folder(&mut self, path: &Path, found: &fs::Metadata, node: Option<&Node>, within: Within) {
+        let known = node.map(|node| &node.record.entry);
+        let (was_covered, was_skipped) = (known.is_some_and(is_covered_folder), known.and_then(Entry::skipped));
+        let mut git_depth = node.and_then(|node| node.record.role.git_depth).or(within.git_depth);
+        let start = self.found.len();
+        let is_known = (was_covered || was_skipped.is_some()) && !within.is_deep;
+        let is_still_too_much =
+            was_skipped == Some(Skip::TooManyFiles) && node.is_some_and(|node| node.record.stamp == Stamp::of(found));
+        let skipped = if is_known || is_still_too_much {
+            was_skipped
+        } else {
+            let count = self.count;
+            let within = Within { is_first_sight: within.is_first_sight || was_skipped.is_some(), ..within };
+            let mut skipped = self.list(path, node.filter(|_| was_covered), &mut git_depth, within);
+            let is_too_much = self.count - count > self.limits.folder || within.depth > self.limits.depth;
+            if is_too_much && within.depth > 0 && !was_covered {
+                self.found.truncate(start);
+                self.count = count;
+                skipped = Some(Skip::TooManyFiles);
+            }
+            if let Some(notifier) = self.notifier.as_mut().filter(|_| skipped.is_some()) {
+                notifier.unwatch_below(path);
+            }
+            skipped
+        };
+        let now = seen(Kind::Folder(skipped), found);
+        let is_same = node.is_some_and(|Node { record, .. }| {
+            record.entry == Entry::Folder { mode: now.mode, skipped } && record.role.git_depth == git_depth
+        });
+        if !is_same {
+            let found =
+                Found { path: path.to_owned(), now: Some(now), git_depth, is_first_sight: within.is_first_sight };
+            self.found.insert(start, found);
+        }
+    }
+
+    /// Looks at a folder's entries, or says why it does not. `node` is there if they have been read before.
+    fn list(
+        &mut self,
+        path: &Path,
+        node: Option<&Node>,
+        git_depth: &mut Option<usize>,
+        within: Within,
+    ) -> Option<Skip> {
+        // A folder that is covered stays so, or a command could uncover it before destroying it.
+        let may_skip = node.is_none() && within.depth > 0 && git_depth.is_none();
+        if may_skip && self.coverage.is_made_by_tools(path, false) {
+            return Some(Skip::MadeByTools);
+        }
+        // Before the listing, so that no new entry is missed.
+        let is_watched = self.notifier.as_mut().is_none_or(|notifier| notifier.watch(path));
+        let Ok(listed) = fs::read_dir(path) else { return node.is_none().then_some(Skip::Unreadable) };
+        if !is_watched {
+            *self.notifier = None;
+        }
+        let mut entries: Vec<_> =
+            listed.flatten().take(self.limits.total + 1).map(|entry| (entry.file_name(), entry)).collect();
+        entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        let has = |name: &OsString| entries.binary_search_by(|(known, _)| known.cmp(name)).is_ok();
+        if may_skip
+            && TOOL_MARKERS.iter().any(|marker| has(&marker.into()))
+            && self.coverage.is_made_by_tools(path, true)
+        {
+            return Some(Skip::MadeByTools);
+        }
+        let may_be_git = git_depth.is_some() || within.depth == 0;
+        let looks_like_git = || has(&"HEAD".into()) && (has(&"objects".into()) || has(&"commondir".into()));
+        if path.ends_with(".git") || (may_be_git && looks_like_git()) {
+            *git_depth = Some(path.iter().count());
+        }
+        let (count, within) =
+            (self.count, Within { git_depth: *git_depth, is_deep: true, depth: within.depth + 1, ..within });
+        for (name, child) in node.into_iter().flat_map(|node| &node.children).filter(|(name, _)| !has(name)) {
+            self.look(&path.join(name), Err(ErrorKind::NotFound.into()), Some(child), within);
+        }
+        let most = if within.depth > 1 && node.is_none() { self.limits.folder } else { self.limits.total };
+        for (name, entry) in &entries {
+            if self.count - count > most || within.depth > self.limits.depth + 1 {
+                break;
+            }
+            self.look(&path.join(name), entry.metadata(), node.and_then(|node| node.children.get(name)), within);
+        }
+        None
+    }
+}
+
+fn is_covered_folder(entry: &Entry) -> bool {
+    matches!(entry, Entry::Folder { skipped: None, .. })
+}
+
+fn seen(kind: Kind, found: &fs::Metadata) -> Seen {
+    Seen { kind, mode: found.mode() & 0o7777, size: found.size(), stamp: Stamp::of(found) }
 }

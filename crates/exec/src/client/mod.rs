@@ -6,6 +6,7 @@ mod local;
 mod remote;
 mod requests;
 mod tunnel;
+mod undo;
 
 use std::{
     io,

@@ -3,13 +3,12 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use super::{Error, Executor, To, or_nothing};
 use crate::wire::{
-    Chunk, Command, Comparison, Effect, Facts, Found, Gather, Harvest, Layout, Outcome, Request, Reverted, Running,
-    Saved, Search, Slice, Stat, Survey, Write,
+    Chunk, Command, Effect, Facts, Found, Gather, Harvest, Layout, Notes, Outcome, Request, Running, Search, Slice,
+    Stat, Survey, Write,
 };
 
 /// Begins the id of a command that no event names.
@@ -28,7 +27,8 @@ impl Executor {
 
     /// Starts a command unless the effect has been seen before. Either way, [`follow`](Self::follow) it next.
     pub async fn start(&self, effect: &Effect, command: Command) -> Result<(), Error> {
-        self.ask(To::Incarnation(&effect.incarnation), Request::Start { effect: effect.id.clone(), command }).await
+        let request = Request::Start { effect: effect.id.clone(), command };
+        self.or_finished(effect, self.ask(To::Incarnation(&effect.incarnation), request).await).await
     }
 
     /// Writes to a command's input, once for each key.
@@ -40,15 +40,32 @@ impl Executor {
     /// Waits for output at or after `offset`, or for the outcome.
     pub async fn follow(&self, effect: &Effect, offset: u64) -> Result<Chunk, Error> {
         let request = Request::Follow { effect: effect.id.clone(), offset };
-        let (chunk, bytes) = self.exchange(To::Incarnation(&effect.incarnation), request, &[]).await?;
-        Ok(Chunk { bytes, ..chunk })
+        match self.exchange(To::Incarnation(&effect.incarnation), request, &[]).await {
+            Err(Error::Unknown) => self.recall(effect, offset).await,
+            followed => followed.map(|(chunk, bytes)| Chunk { bytes, ..chunk }),
+        }
+    }
+
+    /// Asks the next incarnation for what the effect's own has left behind.
+    async fn recall(&self, effect: &Effect, offset: u64) -> Result<Chunk, Error> {
+        let recalled = self.exchange(To::Any, Request::Recall { effect: effect.clone(), offset }, &[]).await;
+        recalled.map(|(chunk, bytes)| Chunk { bytes, ..chunk }).map_err(|_| Error::Unknown)
+    }
+
+    /// An effect whose incarnation has gone needs no start and no end, if that has left its result.
+    async fn or_finished(&self, effect: &Effect, answer: Result<(), Error>) -> Result<(), Error> {
+        match answer {
+            Err(Error::Unknown) => self.recall(effect, u64::MAX).await.map(drop),
+            other => other,
+        }
     }
 
     /// Replaces or creates a file in one step, keeping its mode. Its path has been resolved. If the effect has been seen
     /// before, gives the outcome of that time.
     pub async fn write(&self, effect: &Effect, write: Write, content: &[u8]) -> Result<Outcome, Error> {
         let request = Request::Write { effect: effect.id.clone(), write };
-        self.exchange::<()>(To::Incarnation(&effect.incarnation), request, content).await?;
+        let sent = self.exchange(To::Incarnation(&effect.incarnation), request, content).await;
+        self.or_finished(effect, sent.map(|((), _)| ())).await?;
         self.outcome(effect).await
     }
 
@@ -59,12 +76,18 @@ impl Executor {
 
     /// Returns once the effect's processes are gone. One that has not started never will. Its output can still be read.
     pub async fn cancel(&self, effect: &Effect) -> Result<(), Error> {
-        self.ask(To::Soon(&effect.incarnation), Request::Cancel { effect: effect.id.clone() }).await
+        let request = Request::Cancel { effect: effect.id.clone() };
+        self.or_finished(effect, self.ask(To::Soon(&effect.incarnation), request).await).await
     }
 
     /// Says that the result is committed, so the executor may drop it. The id stays spent.
     pub async fn acknowledge(&self, effect: &Effect) -> Result<(), Error> {
-        or_nothing(self.ask(To::Incarnation(&effect.incarnation), Request::Release { effect: effect.id.clone() }).await)
+        match self.ask(To::Incarnation(&effect.incarnation), Request::Release { effect: effect.id.clone() }).await {
+            Err(Error::Unknown) => {
+                or_nothing(self.ask(To::Present, Request::ReleaseRecalled { effect: effect.clone() }).await)
+            }
+            released => released,
+        }
     }
 
     /// Acknowledges every effect but these, and ends those of them that still run (daemons stay). Call it at start-up,
@@ -98,9 +121,9 @@ impl Executor {
         or_nothing(self.ask(To::Present, Request::KillSession { session: session.to_owned() }).await)
     }
 
-    /// What a session's commands have planted since the last call, and has been put back. Starts no executor.
-    pub async fn reverted(&self, session: &str) -> Result<Vec<Reverted>, Error> {
-        or_nothing(self.ask(To::Present, Request::Reverted { session: session.to_owned() }).await)
+    /// What a session's commands have planted or destroyed since the last call. Starts no executor.
+    pub async fn notes(&self, session: &str) -> Result<Notes, Error> {
+        or_nothing(self.ask(To::Present, Request::Notes { session: session.to_owned() }).await)
     }
 
     /// The executor's own variables. While its link is down, those that it had last.
@@ -158,32 +181,6 @@ impl Executor {
 
     pub async fn layout(&self, survey: Survey) -> Result<Layout, Error> {
         self.ask(To::Any, Request::Layout(survey)).await
-    }
-
-    /// Saves a folder's files, and returns the checkpoint's id.
-    pub async fn checkpoint(&self, saved: Saved) -> Result<String, Error> {
-        self.ask(To::Any, Request::Checkpoint(saved)).await
-    }
-
-    /// Takes a checkpoint, and says how it differs from an earlier one. What has changed `since` a third counts as no difference.
-    pub async fn compare(
-        &self,
-        saved: Saved,
-        from: String,
-        since: Option<String>,
-        patch: bool,
-    ) -> Result<Comparison, Error> {
-        self.ask(To::Any, Request::Compare { saved, from, since, patch }).await
-    }
-
-    /// Undoes what changed from the checkpoint `target` to `found`, and returns warnings.
-    pub async fn restore(&self, saved: Saved, target: String, found: String) -> Result<Vec<String>, Error> {
-        self.ask(To::Any, Request::Restore { saved, target, found }).await
-    }
-
-    /// Drops old checkpoints and scratch folders, and says how many checkpoints went.
-    pub async fn tidy(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
-        self.ask(To::Any, Request::Tidy { age, bytes }).await
     }
 
     /// Runs a command of Drover's own to its end, and gives its output if it succeeds.

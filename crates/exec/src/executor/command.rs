@@ -42,7 +42,7 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
     // At once, since it may be written to as soon as this returns.
     let plain = state.inputs.open(&id, &command.input);
     tokio::spawn(async move {
-        let mut guarding = Guarding::new(state.guards.clone());
+        let mut guarding = Guarding::new(&state, &id);
         let begin = async {
             let mut job = job(&state, &command).await?;
             let (ends, pipe, tasks) = match &dialogue {
@@ -68,6 +68,7 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
             }
         }
         state.dialogues.remove(&id);
+        super::activities::set(&state, id.clone(), None).await;
         state.inputs.close(&id);
         state.effects.untrack(&id);
     });

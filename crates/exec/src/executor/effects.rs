@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{spool::Spool, tree};
+use super::{results::Finished, spool::Spool, tree};
 use crate::wire::{Chunk, Outcome, Running};
 
 /// Effects not yet acknowledged; and, apart, commands with living processes.
@@ -157,6 +157,16 @@ impl Effects {
 
     pub fn held(&self) -> Vec<String> {
         self.tables.lock().held.keys().cloned().collect()
+    }
+
+    /// The commands and writes that have ended by themselves, and whose results no server has stored.
+    pub fn finished(&self) -> Vec<Finished> {
+        let finished = |(id, entry): (&String, &Entry)| {
+            let (spool, outcome) = &*entry.0.borrow();
+            let outcome = outcome.clone().filter(|outcome| *outcome != Outcome::Cancelled)?;
+            Some(Finished { id: id.clone(), outcome, pieces: spool.pieces()? })
+        };
+        self.tables.lock().held.iter().filter_map(finished).collect()
     }
 
     pub fn release_except(&self, keep: &[String]) {

@@ -1,14 +1,16 @@
-//! One command's dealings with the guards, from its start to its end.
+//! One command's dealings with the guards and the checkpoints, from its start to its end.
 
-use std::{io, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
+    State,
     guards::{Active, Excuse, Guards},
     keeper::Job,
+    undo::Undo,
 };
 use crate::{
     guard::Depth,
@@ -17,6 +19,11 @@ use crate::{
 
 pub struct Guarding {
     guards: Arc<Guards>,
+    undo: Arc<Undo>,
+    /// The id of its effect.
+    id: String,
+    /// Its session and its folder, while the changes to the files count as its own.
+    author: Option<(String, PathBuf)>,
     guard: Option<Arc<Active>>,
     /// The number of the excuse for what a person has let it change.
     excuse: Option<u64>,
@@ -25,8 +32,16 @@ pub struct Guarding {
 }
 
 impl Guarding {
-    pub fn new(guards: Arc<Guards>) -> Self {
-        Self { guards, guard: None, excuse: None, depth: Arc::new(Mutex::new(Depth::KnownFiles)) }
+    pub fn new(state: &State, id: &str) -> Self {
+        Self {
+            guards: state.guards.clone(),
+            undo: state.undo.clone(),
+            id: id.to_owned(),
+            author: None,
+            guard: None,
+            excuse: None,
+            depth: Arc::new(Mutex::new(Depth::KnownFiles)),
+        }
     }
 
     pub async fn begin(&mut self, command: &Command, launch: Option<&Launch>, job: &Job) -> io::Result<()> {
@@ -34,6 +49,11 @@ impl Guarding {
         if is_detached {
             // An agent may be in the middle of a rebase. That is checked after each of its calls.
             *self.depth.lock() = if launch.is_some() { Depth::NewRepositories } else { Depth::RebaseSteps };
+        }
+        if let Some(authorship) = command.authorship.clone() {
+            let (undo, id) = (self.undo.clone(), self.id.clone());
+            let (session, cwd) = self.author.insert((command.session.clone(), command.cwd.clone())).clone();
+            spawn_blocking(move || undo.begin(&id, &session, &authorship, &cwd, is_detached)).await?;
         }
         let mut excused = None;
         if let Some(sandbox) = command.sandbox.clone().or_else(|| launch?.own_sandbox.clone()) {
@@ -64,12 +84,20 @@ impl Guarding {
     pub async fn detach(&mut self) {
         *self.depth.lock() = Depth::RebaseSteps;
         self.settle(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
+        let (undo, id) = (self.undo.clone(), self.id.clone());
+        // If it fails, the next round finds the changes.
+        let _ = spawn_blocking(move || undo.checkpoints.move_to_background(&id)).await;
     }
 
     /// Its last process has gone.
     pub async fn end(&mut self) {
         let guard = self.guard.take();
         self.settle(guard, Guards::end).await;
+        // After the guard, so that what it has put back is no change.
+        if let Some((session, cwd)) = self.author.take() {
+            let (undo, id) = (self.undo.clone(), self.id.clone());
+            let _ = spawn_blocking(move || undo.end(&id, &session, &cwd)).await;
+        }
     }
 
     async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {

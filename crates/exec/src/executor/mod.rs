@@ -1,5 +1,6 @@
 //! The executor process: its start, and when it leaves.
 
+mod activities;
 mod command;
 mod descriptors;
 mod dialogues;
@@ -13,11 +14,13 @@ mod keepers;
 mod localhosts;
 mod plain;
 mod reaper;
+mod results;
 mod serve;
 mod spool;
 mod tether;
 mod tree;
 mod tunnels;
+mod undo;
 
 use std::{
     ffi::OsString,
@@ -39,9 +42,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::reaper::wait_for;
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
-use self::{effects::Effects, guards::Guards, keepers::Keepers, localhosts::Localhosts};
+pub(crate) use self::{command::own_variables, reaper::wait_for};
+use self::{effects::Effects, guards::Guards, keepers::Keepers, localhosts::Localhosts, results::Results, undo::Undo};
 use crate::{
     files::{digest_of, failed},
     place::Place,
@@ -60,6 +63,9 @@ struct State {
     dialogues: dialogues::Dialogues,
     inputs: inputs::Inputs,
     guards: Arc<Guards>,
+    undo: Arc<Undo>,
+    activities: activities::Activities,
+    results: Results,
     keepers: Keepers,
     localhosts: Localhosts,
     epochs: epochs::Epochs,
@@ -119,13 +125,17 @@ fn start(place: Place, invocation: Vec<OsString>) -> io::Result<()> {
     // What an earlier incarnation left can never be asked for.
     let _ = (fs::remove_file(place.socket()), fs::remove_dir_all(&output));
     fs::create_dir(&output).map_err(failed("create", &output))?;
+    let guards = Arc::new(Guards::new(place.0.join("guards"), place.home()?));
     let state = Arc::new(State {
         incarnation: format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?),
         effects: Effects::new(output.clone()),
         dialogues: Default::default(),
         inputs: Default::default(),
         epochs: Default::default(),
-        guards: Arc::new(Guards::new(place.0.join("guards"), place.home()?)),
+        undo: Arc::new(Undo::new(place.home()?, place.name(), guards.clone())),
+        activities: Default::default(),
+        results: Results(place.0.join("results")),
+        guards,
         keepers: Keepers::new(invocation),
         localhosts: Localhosts::default(),
         scratch: Scratch(place.home()?.join("scratch")),
@@ -196,6 +206,10 @@ async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
             () = state.shutdown.cancelled() => break,
             _ = terminate.recv() => break,
         }
+    }
+    // Before the socket goes, so that the next executor finds them. What cannot be written is reported as unknown.
+    for finished in state.effects.finished() {
+        let _ = state.results.leave(&state.incarnation, finished);
     }
     drop(listener);
     let _ = fs::remove_file(place.socket());

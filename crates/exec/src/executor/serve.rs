@@ -10,10 +10,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{State, command, effects::Entry, tunnels::Tunnels};
+use super::{State, activities, command, effects::Entry, tunnels::Tunnels};
 use crate::{
-    checkpoints, files,
-    wire::{Frame, Outcome, Reply, Request, Reverted, VERSION},
+    files,
+    wire::{Frame, Notes, Outcome, Reply, Request, VERSION},
 };
 
 const MAX_OPEN_REQUESTS: usize = 8192;
@@ -48,7 +48,7 @@ pub async fn connection(state: Arc<State>, stream: impl AsyncRead + AsyncWrite +
 }
 
 async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Request, bytes: Vec<u8>) -> Vec<u8> {
-    let (effects, stores) = (&state.effects, state.home.join("checkpoints"));
+    let (effects, undo) = (&state.effects, state.undo.clone());
     let request = match request {
         Request::As { session, epoch, request } if state.epochs.admit(&session, epoch) => *request,
         other => other,
@@ -95,13 +95,20 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         }
         Request::Localhost { session } => to.ok(!state.localhosts.of(&state, &session).await.is_empty()),
         Request::Write { effect, write } => to.begin(effects.admit(&effect), |entry| {
-            let guards = state.guards.clone();
-            spawn_blocking(move || entry.finish(guards.write(write, &bytes)));
+            spawn_blocking(move || entry.finish(undo.write(&effect, write, &bytes)));
         }),
         Request::Follow { effect, offset } => match effects.follow(&effect, offset).await {
             Some(chunk) => to.reply(Reply::Ok(&chunk), &chunk.bytes),
             None => to.unknown(),
         },
+        Request::Recall { effect, offset } => match state.results.recall(&effect, offset).await {
+            Some(chunk) => to.reply(Reply::Ok(&chunk), &chunk.bytes),
+            None => to.unknown(),
+        },
+        Request::ReleaseRecalled { effect } => {
+            state.results.forget(&effect);
+            to.ok(())
+        }
         Request::Cancel { effect } => {
             effects.cancel(&effect).await;
             to.ok(())
@@ -117,17 +124,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Held => to.ok((&state.incarnation, effects.held())),
         Request::List => to.ok(effects.list()),
         Request::Kill { effect } => to.ok(effects.kill(|running| running.id == effect).await),
-        Request::KillSession { session } => {
-            let ended = effects.end_session(&session).await;
-            to.result(
-                at_length(move || {
-                    state.guards.forget(&session);
-                    state.scratch.forget(&session);
-                    Ok(ended)
-                })
-                .await,
-            )
-        }
+        Request::KillSession { session } => to.ok(effects.end_session(&session).await),
         Request::Shutdown => {
             effects.close().await;
             state.shutdown.cancel();
@@ -151,24 +148,64 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Layout(survey) => {
             to.result(on_disk(move || files::layout(&survey, &state.home, &state.scratch)).await)
         }
-        Request::Checkpoint(saved) => to.result(at_length(move || checkpoints::take(&stores, &saved)).await),
-        Request::Compare { saved, from, since, patch } => {
-            to.result(at_length(move || checkpoints::compare(&stores, &saved, &from, since.as_deref(), patch)).await)
+        Request::BeginTurn(start) => {
+            activities::end_turn(&state, &start.session, u32::MAX).await;
+            to.result(at_length(move || undo.begin_turn(&start)).await)
         }
-        Request::Restore { saved, target, found } => {
-            to.result(at_length(move || checkpoints::restore(&stores, &saved, &target, &found)).await)
+        Request::Activity { key, activity } => {
+            activities::set(&state, key, activity).await;
+            to.ok(())
         }
+        Request::Background { effect } => {
+            to.result(at_length(move || undo.checkpoints.move_to_background(&effect)).await)
+        }
+        Request::Settle { session, ended_turn } => {
+            if let Some(turn) = ended_turn {
+                activities::end_turn(&state, &session, turn).await;
+            }
+            to.result(at_length(move || undo.checkpoints.settle(&session)).await)
+        }
+        Request::Compare { selection, patch } => {
+            to.result(at_length(move || undo.checkpoints.compare(&selection, patch)).await)
+        }
+        Request::Restore(restore) => to.result(at_length(move || undo.restore(&restore)).await),
+        Request::Share { from, to: fork, checkpoints } => {
+            to.result(at_length(move || undo.checkpoints.share(&from, &fork, &checkpoints)).await)
+        }
+        Request::Forget { session } => {
+            activities::end_turn(&state, &session, u32::MAX).await;
+            let forget = move || {
+                state.guards.forget(&session);
+                state.scratch.forget(&session);
+                undo.forget(&session);
+                Ok(())
+            };
+            to.result(at_length(forget).await)
+        }
+        Request::Worktree { worktree, action } => to.result(at_length(move || undo.worktree(&worktree, &action)).await),
+        Request::Worktrees { age } => to.result(at_length(move || Ok(undo.worktrees(age))).await),
         Request::Tidy { age, bytes } => {
             let tidy = move || {
                 state.scratch.tidy(age);
-                checkpoints::tidy(&stores, age, bytes)
+                state.results.tidy(age);
+                undo.tidy(age, bytes)
             };
             to.result(at_length(tidy).await)
         }
         Request::Ping => to.ok(()),
         Request::Variables => to.ok(command::own_variables()),
-        Request::Reverted { session } if !state.guards.knows(&session) => to.ok(Vec::<Reverted>::new()),
-        Request::Reverted { session } => to.result(at_length(move || Ok(state.guards.take_notes(&session))).await),
+        Request::Notes { session } if !state.guards.knows(&session) => {
+            to.ok(Notes { reverted: Vec::new(), losses: undo.checkpoints.take_losses(&session) })
+        }
+        Request::Notes { session } => {
+            let take = move || {
+                Ok(Notes {
+                    reverted: state.guards.take_notes(&session),
+                    losses: undo.checkpoints.take_losses(&session),
+                })
+            };
+            to.result(at_length(take).await)
+        }
         Request::Connect { session, port } => to.result(
             state.localhosts.connect(&state, &session, port).await.and_then(|stream| tunnels.add(to.0, stream)),
         ),

@@ -92,6 +92,22 @@ impl Spool {
         self.file = None;
     }
 
+    /// All that is kept, each piece with its offset. `None` for an agent's output, which means nothing without its process.
+    pub fn pieces(&self) -> Option<Vec<(u64, Vec<u8>)>> {
+        let mut pieces = Vec::<(u64, Vec<u8>)>::new();
+        let mut offset = 0;
+        while offset < self.len && !self.is_whole {
+            let (start, bytes) = self.read(offset);
+            let end = start + bytes.len() as u64;
+            match pieces.last_mut() {
+                Some((_, piece)) if start == offset => piece.extend(bytes),
+                _ => pieces.push((start, bytes)),
+            }
+            offset = end;
+        }
+        (!self.is_whole).then_some(pieces)
+    }
+
     /// The first bytes kept at or after `offset`, and where they start.
     pub fn read(&self, offset: u64) -> (u64, Vec<u8>) {
         let tail_start = self.len - self.tail.len() as u64;

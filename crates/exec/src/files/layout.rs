@@ -13,6 +13,7 @@ use crate::{
     guard::Watchlist,
     sandbox::{self, Scratch},
     wire::{Layout, Survey},
+    worktrees::Record,
 };
 
 pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Layout> {
@@ -35,7 +36,7 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
     let mut roots: Vec<_> = survey.workspace.iter().filter_map(|folder| repository(folder)).collect();
     roots.dedup();
     let root = repository(cwd).unwrap_or(cwd).to_owned();
-    let project = project_of(cwd);
+    let project = project_of(home, cwd);
     let checkouts: Vec<_> = survey.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
     let matches = globs::expand(&survey.globs, &checkouts);
     let projects = survey.projects.iter().map(resolve);
@@ -49,8 +50,8 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
         agent_home: scratch.agent_home(&survey.session),
         real: survey.paths.iter().map(resolve).chain(matches.paths).collect(),
         has_too_many_matches: matches.is_cut,
-        projects: projects.filter_map(|(written, paths)| Some((written, project_of(paths.first()?)))).collect(),
-        git: roots.iter().flat_map(|root| git_folders(root)).collect(),
+        projects: projects.filter_map(|(written, paths)| Some((written, project_of(home, paths.first()?)))).collect(),
+        git: roots.iter().flat_map(|root| git_folders(home, root)).collect(),
         git_files: roots.iter().map(|root| root.join(".git")).filter(|git| git.is_file()).collect(),
         guarded: guarded(survey, &roots, &root, &user_homes[0]),
         project,
@@ -75,15 +76,21 @@ fn guarded(survey: &Survey, checkouts: &[&Path], root: &Path, user_home: &Path) 
 }
 
 /// The top of a folder's main checkout, or else the folder itself.
-fn project_of(folder: &Path) -> PathBuf {
+pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
+    if let Some(record) = Record::of(home, folder) {
+        return record.project;
+    }
     let root = repository(folder).unwrap_or(folder);
-    let main = git_folders(root).pop().filter(|git| git.ends_with(".git"));
+    let main = git_folders(home, root).pop().filter(|git| git.ends_with(".git"));
     main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
 }
 
-/// A checkout's own git folder, and for a worktree then the one that it shares. They become writable, and an agent may
+/// A checkout's own git folder, and for a worktree that git links then the one that it shares. They become writable, and an agent may
 /// have written the `.git` file, so it is believed only as far as the other end bears it out.
-fn git_folders(root: &Path) -> Vec<PathBuf> {
+pub fn git_folders(home: &Path, root: &Path) -> Vec<PathBuf> {
+    if let Some(record) = Record::of(home, root).filter(|record| record.path(home) == root) {
+        return vec![record.git_folder];
+    }
     let entry = root.join(".git");
     if entry.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         // While Codex runs a command outside a repository, it keeps an empty one there.
@@ -112,8 +119,8 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let git = root.path().join(".git");
         std::fs::create_dir(&git).unwrap();
-        assert!(git_folders(root.path()).is_empty());
+        assert!(git_folders(Path::new("/none"), root.path()).is_empty());
         std::fs::create_dir(git.join("hooks")).unwrap();
-        assert_eq!(git_folders(root.path()), [git]);
+        assert_eq!(git_folders(Path::new("/none"), root.path()), [git]);
     }
 }

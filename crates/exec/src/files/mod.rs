@@ -5,24 +5,29 @@ mod facts;
 mod gather;
 mod globs;
 mod layout;
+mod notify;
 mod pin;
 mod search;
+mod tool_folders;
 mod write;
 
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read, Seek, SeekFrom},
+    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
 pub use encoding::guess_encoding;
 pub(crate) use facts::{facts, git_folder, repository, shell};
 pub use gather::gather;
-pub(crate) use layout::layout;
+pub(crate) use layout::{git_folders, layout, project_of};
+pub(crate) use notify::{Notifier, Watch};
 pub(crate) use pin::{Pinned, pin};
 use rustix::fs::OFlags;
-pub(crate) use search::{search, walk};
+pub(crate) use search::search;
 use sha2::{Digest, Sha256};
+pub(crate) use tool_folders::{TOOL_MARKERS, is_named_as_tool_folder, is_tool_folder};
 pub(crate) use write::write;
 
 use crate::wire::{Kind, Slice, Stat, hex};
@@ -96,7 +101,7 @@ pub fn read(path: &Path, offset: u64, limit: usize) -> io::Result<Slice> {
 }
 
 /// Opening a pipe would wait, and opening a device may act on it. The flags cover one swapped in after the check.
-fn open(path: &Path) -> io::Result<File> {
+pub(crate) fn open(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -139,6 +144,22 @@ pub(crate) fn entries(folder: &Path) -> io::Result<Vec<String>> {
     }
     names.sort();
     Ok(names)
+}
+
+/// Removes a folder with all that it holds, as far as it can. A command may have made any folder in it read-only.
+pub(crate) fn remove_tree(folder: &Path) {
+    if fs::remove_dir_all(folder).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        let mut folders = vec![folder.to_owned()];
+        while let Some(below) = folders.pop() {
+            let _ = Pinned::file_in(&below)
+                .and_then(|held| fs::set_permissions(held.path(), PermissionsExt::from_mode(0o700)));
+            let entries = fs::read_dir(below).into_iter().flatten().flatten();
+            folders.extend(
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+            );
+        }
+        let _ = fs::remove_dir_all(folder);
+    }
 }
 
 pub(crate) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {

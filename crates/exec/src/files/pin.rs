@@ -35,6 +35,11 @@ impl Pinned {
         folder(path, true).map(|held| Self::new(held, path))
     }
 
+    /// Whatever is at `entry`, unless that is a link. The folder above it has been pinned already.
+    pub fn file_in(entry: &Path) -> io::Result<Self> {
+        unless_link(openat(CWD, entry, PLACE | STRICT, Mode::empty())?).map(|held| Self::new(held, entry))
+    }
+
     /// Only Linux can name a folder by its descriptor.
     fn new(held: OwnedFd, path: &Path) -> Self {
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
@@ -70,6 +75,9 @@ pub fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
 
 /// A handle on whatever is there, unless that is a link.
 pub fn pin(path: &Path) -> io::Result<OwnedFd> {
-    let found = open(path, PLACE)?;
+    unless_link(open(path, PLACE)?)
+}
+
+fn unless_link(found: OwnedFd) -> io::Result<OwnedFd> {
     if FileType::from_raw_mode(fstat(&found)?.st_mode).is_symlink() { Err(Errno::LOOP.into()) } else { Ok(found) }
 }

@@ -1,11 +1,14 @@
 //! Running the `git` program with none of the user's settings, so that it runs nothing that they configure.
 
 pub(crate) mod config;
+pub(crate) mod refs;
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{self, Read, Seek, Write},
-    path::Path,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -32,20 +35,58 @@ pub(crate) fn in_repository(git_folder: &Path) -> Command {
     git
 }
 
+/// How a run of git has ended.
+pub(crate) struct Output {
+    pub has_succeeded: bool,
+    stdout: File,
+    stderr: String,
+}
+
+impl Output {
+    pub fn failure(&self) -> io::Error {
+        const MAX_LINES: usize = 20;
+        let is_cause = |line: &&str| !line.starts_with("hint:") && *line != "Aborting";
+        let lines: Vec<_> = self.stderr.lines().filter(is_cause).take(MAX_LINES).collect();
+        io::Error::other(format!("git failed: {}", lines.join("\n").replace("fatal: ", "").replace("error: ", "")))
+    }
+}
+
 /// Runs it to its end, and gives its output. It blocks.
 pub(crate) fn run(git: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
+    content(run_to_file(git, input)?)
+}
+
+pub(crate) fn run_to_file(git: &mut Command, input: &[u8]) -> io::Result<File> {
+    run_from_file(git, filled(input)?)
+}
+
+pub(crate) fn run_from_file(git: &mut Command, input: File) -> io::Result<File> {
+    let output = execute(git, input)?;
+    if output.has_succeeded { Ok(output.stdout) } else { Err(output.failure()) }
+}
+
+/// It fails only if git cannot be run.
+pub(crate) fn attempt(git: &mut Command, input: &[u8]) -> io::Result<Output> {
+    execute(git, filled(input)?)
+}
+
+fn execute(git: &mut Command, mut stdin: File) -> io::Result<Output> {
     // Files, so that neither side can wait for the other.
-    let mut stdin = buffer()?;
     let (stdout, stderr) = (buffer()?, buffer()?);
-    stdin.write_all(input)?;
     stdin.rewind()?;
     git.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    if wait_for(git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))? {
-        return content(stdout);
-    }
-    let complaint = content(stderr)?;
-    let complaint = String::from_utf8_lossy(&complaint);
-    Err(io::Error::other(format!("git failed: {}", complaint.lines().last().unwrap_or_default())))
+    let has_succeeded = wait_for(git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
+    Ok(Output { has_succeeded, stdout, stderr: String::from_utf8_lossy(&content(stderr)?).into_owned() })
+}
+
+fn filled(bytes: &[u8]) -> io::Result<File> {
+    let mut file = buffer()?;
+    file.write_all(bytes).map(|()| file)
+}
+
+/// The paths in a list that git has printed with `-z`.
+pub(crate) fn paths(listed: &[u8]) -> impl Iterator<Item = PathBuf> {
+    listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(|name| OsStr::from_bytes(name).into())
 }
 
 /// A file in memory, which works on a full disk too.

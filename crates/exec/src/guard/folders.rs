@@ -15,7 +15,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::notify::Notifier;
+use crate::files::{Notifier, Watch};
 
 pub(crate) const MAX_FOLDERS: usize = 500_000;
 /// Up to this many folders, comparing their times costs less than a notifier.
@@ -113,12 +113,12 @@ impl Tree {
 
     fn update(&mut self) -> io::Result<()> {
         let mut stale = Vec::new();
-        match self.notifier.as_mut().map(Notifier::changes) {
+        match self.notifier.as_mut().map(Notifier::events) {
             None => {}
-            Some(Some(changes)) => {
+            Some(Some(events)) => {
                 // Another folder of the same name has its own content and needs its own watch.
-                changes.replaced.iter().for_each(|folder| self.forget(folder));
-                stale.extend(changes.changed);
+                events.iter().filter(|event| event.is_folder).for_each(|event| self.forget(&event.path));
+                stale.extend(events.iter().filter_map(|event| event.path.parent()).map(Path::to_owned));
             }
             Some(None) => *self = Self::new(&self.root, &self.skipped),
         }
@@ -153,7 +153,7 @@ impl Tree {
 
     /// Says whether there is one now. Then all is to be listed anew, since a folder must be watched before it is listed.
     fn start_notifier(&mut self) -> bool {
-        let Some(notifier) = Notifier::new(&self.root) else { return false };
+        let Some(notifier) = Notifier::new(&self.root, Watch::Entries) else { return false };
         *self = Self { notifier: Some(notifier), ..Self::new(&self.root, &self.skipped) };
         true
     }
@@ -202,9 +202,9 @@ impl Tree {
             for set in [&mut self.polled, &mut self.checkouts, &mut self.git_folders] {
                 set.remove(&folder);
             }
-            if let Some(notifier) = &mut self.notifier {
-                notifier.unwatch(&folder);
-            }
+        }
+        if let Some(notifier) = &mut self.notifier {
+            notifier.unwatch_below(path);
         }
     }
 }

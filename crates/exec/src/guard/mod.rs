@@ -8,7 +8,6 @@ mod baseline;
 mod folders;
 mod history;
 mod node;
-mod notify;
 mod revert;
 mod scripts;
 mod watchlist;

@@ -6,12 +6,12 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use crate::{place::file_name, wire::digest};
+use crate::{files::remove_tree, place::file_name, wire::digest};
 
 const CACHES: [(&str, &str); 5] = [
     ("npm_config_cache", "npm"),
@@ -72,8 +72,8 @@ impl Scratch {
     }
 
     pub fn forget(&self, session: &str) {
-        remove(&self.temp(session));
-        remove(&self.agent_home(session));
+        remove_tree(&self.temp(session));
+        remove_tree(&self.agent_home(session));
     }
 
     /// Removes what no command has used for this long.
@@ -84,11 +84,11 @@ impl Scratch {
                 .and_then(|found| found.modified())
                 .is_ok_and(|used| used.elapsed().unwrap_or_default() >= age)
         };
-        fs::read_dir(&self.0).into_iter().flatten().flatten().filter(is_old).for_each(|entry| remove(&entry.path()));
+        fs::read_dir(&self.0)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(is_old)
+            .for_each(|entry| remove_tree(&entry.path()));
     }
-}
-
-fn remove(folder: &Path) {
-    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-    let _ = fs::remove_dir_all(folder);
 }

@@ -4,13 +4,14 @@
 //! requests and the executor answers each once, in any order. Output is pulled, so a slow client needs no queue.
 
 mod types;
+mod undo;
 
 use std::{io, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub use self::types::*;
+pub use self::{types::*, undo::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
 pub const VERSION: u32 = 2;
@@ -74,6 +75,14 @@ pub enum Request {
     Follow {
         effect: String,
         offset: u64,
+    },
+    /// As `Follow`, for a result that an earlier incarnation has left behind.
+    Recall {
+        effect: Effect,
+        offset: u64,
+    },
+    ReleaseRecalled {
+        effect: Effect,
     },
     Cancel {
         effect: String,
@@ -142,17 +151,37 @@ pub enum Request {
         session: String,
     },
     Layout(Survey),
-    Checkpoint(Saved),
+    BeginTurn(TurnStart),
+    Activity {
+        key: String,
+        activity: Option<Activity>,
+    },
+    Background {
+        effect: String,
+    },
+    Settle {
+        session: String,
+        ended_turn: Option<u32>,
+    },
     Compare {
-        saved: Saved,
-        from: String,
-        since: Option<String>,
+        selection: Selection,
         patch: bool,
     },
-    Restore {
-        saved: Saved,
-        target: String,
-        found: String,
+    Restore(Restore),
+    Share {
+        from: String,
+        to: String,
+        checkpoints: Vec<String>,
+    },
+    Forget {
+        session: String,
+    },
+    Worktree {
+        worktree: Worktree,
+        action: WorktreeAction,
+    },
+    Worktrees {
+        age: Duration,
     },
     Tidy {
         age: Duration,
@@ -161,8 +190,8 @@ pub enum Request {
     Ping,
     /// The executor's own variables, which a command gets if it inherits.
     Variables,
-    /// Checks a session's commands for what they have planted, and gives all that was reverted since the last time.
-    Reverted {
+    /// Checks what a session's commands have done, and gives all that it has not been told.
+    Notes {
         session: String,
     },
     /// The answer is a tunnel's number.

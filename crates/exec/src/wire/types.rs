@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::{Authorship, Left};
+
 /// Something that must not happen twice, and the one executor process that may be asked to do it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Effect {
     /// Unique in the store, for ever.
     pub id: String,
@@ -27,6 +29,8 @@ pub struct Command {
     pub sandbox: Option<Sandbox>,
     /// A person has let it run with no sandbox, so the guards of its session take what it changes for the user's own.
     pub is_trusted: bool,
+    /// With none, nothing that changes while it runs counts as its doing.
+    pub authorship: Option<Authorship>,
     /// Kept by the executor, so it holds while the server is away.
     pub timeout: Duration,
 }
@@ -57,6 +61,7 @@ pub struct Write {
     /// Unless a person has approved the write, it is guarded as a command in this sandbox would be.
     pub guard: Option<Sandbox>,
     pub session: String,
+    pub authorship: Authorship,
 }
 
 /// What a file must be for a write to go ahead.
@@ -262,6 +267,14 @@ pub struct Sandbox {
     pub user_home: PathBuf,
 }
 
+/// What a session has yet to be told of its commands.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Notes {
+    pub reverted: Vec<Reverted>,
+    /// What they have destroyed, and no rewind can bring back.
+    pub losses: Vec<Left>,
+}
+
 /// A file that a command had changed, and that was put back since git or Drover would have run what it says.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reverted {
@@ -362,32 +375,6 @@ pub struct Layout {
     pub root: PathBuf,
     /// The same, but for a worktree the top of its main checkout.
     pub project: PathBuf,
-}
-
-/// What a checkpoint is of.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Saved {
-    pub folder: PathBuf,
-    /// What is left out, should the folder hold it.
-    pub private: Vec<PathBuf>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Comparison {
-    /// The checkpoint of the present.
-    pub to: String,
-    pub changes: Vec<(String, Difference)>,
-    /// What a restore would not bring back.
-    pub warnings: Vec<String>,
-    pub patch: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Difference {
-    Added,
-    Modified,
-    Deleted,
 }
 
 /// In a launch's variables and files, this stands for the port on which the process reaches the server.

@@ -39,6 +39,7 @@ async fn a_write_is_made_once_and_only_on_what_was_seen() {
         expect: Expect::Absent,
         note: "made".into(),
         guard: None,
+        authorship: Default::default(),
         session: "s".into(),
     };
     let (first, second) = (bench.effect("one").await, bench.effect("two").await);

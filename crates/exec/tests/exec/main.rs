@@ -52,6 +52,7 @@ impl Bench {
             input: Default::default(),
             sandbox: None,
             is_trusted: false,
+            authorship: None,
             timeout: Duration::from_secs(60),
         }
     }

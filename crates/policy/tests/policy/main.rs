@@ -18,6 +18,7 @@ fn bounds(mode: Mode, rules: &[&str]) -> Bounds {
         mode,
         real: Bounds::sensitive(rules.iter()).into_iter().map(real).collect(),
         rules,
+        lacks_checkpoint: false,
         has_sandbox: true,
         workspace: vec!["/work".into()],
         temp: "/home/.drover/tmp".into(),

@@ -28,7 +28,7 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use self::tools::Held;
 use crate::{
-    Environments, Meter, Result,
+    Environments, Meter, Result, Seed,
     actors::{Agent, Pen},
     environments::{Snapshot, roots},
     extensions::{Extensions, InUse, Known},
@@ -89,6 +89,10 @@ pub(crate) struct Scene {
     pub snapshot: Arc<Snapshot>,
     /// With the mode that the turn has.
     pub own: SessionCreated,
+    /// The latest turn's number.
+    pub turn: u32,
+    /// It should have had one, and no person has allowed it to go on without.
+    lacks_checkpoint: bool,
     pub title: Option<String>,
     pub terms: Terms,
     pub family: Family,
@@ -133,6 +137,8 @@ impl Performer {
             judged: self.judged.clone(),
             bench: self.bench.clone(),
             is_early: false,
+            turn: state.turns,
+            lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
             process: state.outside.process.clone(),
             around: self.around.clone(),
             settings: self.snapshot.settings.clone(),
@@ -147,6 +153,26 @@ impl Performer {
             overspend: state.overspend.clone(),
             allowance: state.allowance().cloned(),
             skipped_models: state.skipped_models().to_vec(),
+        }
+    }
+
+    fn checkpoints(&self, state: &State) -> Checkpoints {
+        Checkpoints::new(self.around.sites.clone(), self.snapshot.clone(), self.session.clone(), state)
+    }
+
+    /// Sees to what the executors hold for the session, now that this event is durable.
+    fn tidy_after(&self, event: &EventData, state: &State) {
+        match event {
+            EventData::TurnFinished(finished) => self.checkpoints(state).settle(Some(finished.turn)),
+            EventData::InteractionOpened(_) | EventData::TurnWaiting(_) => self.checkpoints(state).settle(None),
+            EventData::ToolFinished(call) if call.name == "spawn" => {
+                let child = SessionId::from_bits(Seed::of(call.call_id.as_str()).0);
+                if state.family.children.iter().all(|(started, _)| *started != child) {
+                    let around = self.around.clone();
+                    tokio::spawn(async move { around.sessions.wait().await.remove_unused_worktree(&child).await });
+                }
+            }
+            _ => {}
         }
     }
 
@@ -226,15 +252,15 @@ impl Performer {
                 Input::Prepared { turn, result: scene.prepare().await.map_err(|error| error.to_string()) }
             }
             .boxed(),
-            Effect::Checkpoint { turn } => scene
-                .checkpoints()
-                .take()
+            Effect::Checkpoint { turn } => self
+                .checkpoints(state)
+                .begin_turn(turn)
                 .map(move |(checkpoints, warnings)| Input::Checkpointed { turn, checkpoints, warnings })
                 .boxed(),
-            Effect::Restore => scene
-                .checkpoints()
+            Effect::Restore => self
+                .checkpoints(state)
                 .restore(state.restoring.clone()?)
-                .map(|warnings| Input::Restored { warnings })
+                .map(|result| Input::Restored(result.map_err(|error| error.to_string())))
                 .boxed(),
             Effect::Step { attempt } => {
                 let result = match state.step.as_ref()?.purpose {
@@ -255,10 +281,11 @@ impl Performer {
                 self.held.extend(held.is_in_executor().then(|| (id.clone(), held.clone())));
                 match effect {
                     Effect::Run(_) if call.is_reviewers() => {
-                        let before = (call.duty == Some(drover_protocol::Duty::Review))
-                            .then(|| state.files_before(Some(state.turns)).unwrap_or_default());
+                        let changes = (call.duty == Some(drover_protocol::Duty::Review)).then(|| {
+                            (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default())
+                        });
                         let act = async move {
-                            let errand = scene.reviewer(&id, &call.call.arguments, before).await?;
+                            let errand = scene.reviewer(&id, &call.call.arguments, changes).await?;
                             Ok(Input::Acted {
                                 call: id,
                                 act: drover_session::Act::Delegate { errand, waits: true },
@@ -323,6 +350,7 @@ impl Agent for Performer {
             door.set_allowance(state.allowance());
         }
         for (_, event) in events {
+            self.tidy_after(event, state);
             if let (EventData::TurnFinished(finished), Some(process)) = (event, &state.outside.process)
                 && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
             {
@@ -362,14 +390,5 @@ impl Scene {
     /// The session's own model. It is set before the first step.
     fn model(&self) -> &str {
         self.own.model.as_deref().unwrap_or_default()
-    }
-
-    fn checkpoints(&self) -> Checkpoints {
-        Checkpoints {
-            sites: self.around.sites.clone(),
-            snapshot: self.snapshot.clone(),
-            session: self.session.clone(),
-            own: self.own.clone(),
-        }
     }
 }

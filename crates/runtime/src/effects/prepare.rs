@@ -50,7 +50,7 @@ impl Scene {
             context.facts.clear();
             context.skills.extend(tools.withheld().map(|sentence| format!("\n\n{sentence}")));
         }
-        warnings.extend(tools.reverted().await);
+        warnings.extend(tools.notes().await.into_warnings());
         let more = kit
             .warnings
             .iter()

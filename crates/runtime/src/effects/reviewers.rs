@@ -1,13 +1,13 @@
 //! The children that judge: a turn's work, or a child's approval.
 
-use drover_protocol::{CallId, Checkpoint, Mode, Reviewer};
-use drover_session::Errand;
+use drover_protocol::{CallId, Diff, Mode, Reviewer};
+use drover_session::{Errand, Files};
 use drover_tools::Spawn;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Scene, summary::ends};
-use crate::{Error, Result, extensions::Role};
+use crate::{Error, Result, extensions::Role, undo::Checkpoints};
 
 const MAX_WORK_BYTES: usize = 200 << 10;
 const TOOLS: [&str; 4] = ["read", "grep", "glob", "shell"];
@@ -26,19 +26,19 @@ struct Case {
 }
 
 impl Scene {
-    /// With the files as they were before the turn, it judges the turn. Otherwise it screens an approval.
+    /// With the turn's changes, it judges the turn. Otherwise it screens an approval.
     pub(super) async fn reviewer(
         &self,
         call: &CallId,
         arguments: &str,
-        before: Option<Vec<Checkpoint>>,
+        changes: Option<(Checkpoints, Files)>,
     ) -> Result<Box<Errand>> {
         let Case { reviewer, task, work } = serde_json::from_str(arguments).map_err(Error::internal)?;
-        let (title, instructions, case, properties) = match before {
-            Some(before) => {
+        let (title, instructions, case, properties) = match changes {
+            Some((checkpoints, files)) => {
                 let case = format!(
                     "What the agent says:\n{work}\n\nWhat it has changed, apart from files that git ignores:\n{}",
-                    self.changes(before).await?
+                    describe(checkpoints.diff(&files, None).await?)
                 );
                 (
                     "Review",
@@ -81,15 +81,11 @@ impl Scene {
         });
         Ok(errand)
     }
+}
 
-    async fn changes(&self, before: Vec<Checkpoint>) -> Result<String> {
-        let mut patch = String::new();
-        for Checkpoint { folder, id, .. } in before {
-            patch += &match id {
-                Some(id) => self.checkpoints().compare(&folder, id, None, true).await?.patch,
-                None => format!("[There is no diff of {}. Find what has changed there yourself.]\n", folder.path),
-            };
-        }
-        Ok(if patch.is_empty() { "Nothing.".to_owned() } else { patch })
+fn describe(Diff { patch, warnings, .. }: Diff) -> String {
+    if warnings.is_empty() {
+        return if patch.is_empty() { "Nothing.".to_owned() } else { patch };
     }
+    format!("[The diff is not complete, so look at these yourself: {}.]\n{patch}", warnings.join("; "))
 }

@@ -70,7 +70,9 @@ impl Scene {
             (&self.around.store, self.own.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone());
         let key = format!("{root} {}", site.environment);
         let remembered: Vec<Entry> = store.memo(CLAUDE_RULES, &key).await?.unwrap_or_default();
-        let surveyed = site.survey_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
+        let mut surveyed =
+            site.survey_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
+        surveyed.ground.bounds.lacks_checkpoint = self.lacks_checkpoint;
         let mut new = surveyed.claude_entries.clone();
         new.retain(|entry| entry.is_well_formed() && !remembered.iter().any(|known| known.says_the_same(entry)));
         if !new.is_empty() {
@@ -129,6 +131,7 @@ impl Scene {
             executor: site.executor,
             elsewhere: Some(site.environment).filter(|id| id != LOCAL),
             session: self.session.clone(),
+            ancestors: self.own.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
             ground,
             working_mode: if self.settings.mode == Mode::Ask { Mode::Ask } else { Mode::Auto },
             variables: site.variables,
@@ -278,7 +281,19 @@ impl Scene {
             answered: call.answers.len(),
             answer: call.answers.last(),
         };
-        let (output, aftermath) = match tools.run_mcp(&parsed, leg, &live).await {
+        let is_announced = tools.is_mcp_change(&parsed).await;
+        if is_announced {
+            tools
+                .announce(id.as_str(), Some(self.turn))
+                .await
+                .map_err(|error| Error::of_executor(&held.environment, error))?;
+        }
+        let mcp_result = tools.run_mcp(&parsed, leg, &live).await;
+        if is_announced {
+            // If this is lost, it ends with the turn.
+            drop(tools.announce(id.as_str(), None).await);
+        }
+        let (output, aftermath) = match mcp_result {
             Some(Err(request)) => return Ok(Input::Paused { call: id, request: answerable(request)? }),
             Some(Ok(output)) => (output, None),
             None => tools.run(&parsed, &held.effect, &permit, &live).await,
@@ -287,10 +302,11 @@ impl Scene {
             Some(_) => (output, Vec::new()),
             None => tools.after(&id, &parsed, output).await,
         };
-        if matches!(parsed.name(), "shell" | "process") || output.outcome == ToolOutcome::Error {
-            let reverted = tools.reverted().await;
-            output.text += &reverted_note(&reverted);
-            warnings.extend(reverted);
+        let may_have_changed = is_announced || matches!(parsed.name(), "shell" | "process" | "write" | "edit");
+        if may_have_changed || output.outcome == ToolOutcome::Error {
+            let notes = tools.notes().await;
+            output.text += &notes.for_model();
+            warnings.extend(notes.into_warnings());
         }
         let act = match aftermath {
             Some(Aftermath::Detached { command, service }) => Act::Detach { command, service, result: result(output) },
@@ -305,7 +321,7 @@ impl Scene {
         let mut ended = self.cancel(held.clone(), detached.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
             if let Ok(tools) = self.masking_tools().await {
-                ended.output += &reverted_note(&tools.reverted().await);
+                ended.output += &tools.notes().await.for_model();
             }
             return Ok(ended);
         }
@@ -356,16 +372,6 @@ fn reviewed(
     };
     let context = (!said.context.is_empty()).then(|| said.context.join("\n"));
     Ok((review, findings, Remarks { context, warnings: said.warnings }))
-}
-
-/// Tells the model which files were put back.
-pub(crate) fn reverted_note(reverted: &[String]) -> String {
-    if reverted.is_empty() {
-        return String::new();
-    }
-    let remedy =
-        "If the task needs such a change, ask the user: make it with `write` or `edit`, or outside the sandbox.";
-    format!("\n[{}. {remedy}]", reverted.join(".\n"))
 }
 
 fn answerable(request: Request) -> Result<Request> {

@@ -78,7 +78,9 @@ impl Scene {
                 Err(or_none(lines))
             }
             Work::Child(ChildOrder::Diff { id }) => {
-                Err(or_none(vec![sessions.diff(self.own_child(&id)?.as_str(), None).await?.patch]))
+                let diff = sessions.diff(self.own_child(&id)?.as_str(), None).await?;
+                let warnings: String = diff.warnings.iter().map(|warning| format!("[{warning}.]\n")).collect();
+                Err(or_none(vec![warnings + &diff.patch]))
             }
             Work::Child(ChildOrder::Merge { id }) => Err(self.close_worktree(&id, true).await?),
             Work::Child(ChildOrder::Discard { id }) => Err(self.close_worktree(&id, false).await?),
@@ -94,10 +96,17 @@ impl Scene {
     async fn close_worktree(&self, id: &str, merges: bool) -> Result<String> {
         let (sessions, id) = (self.around.sessions.wait().await, self.own_child(id)?);
         let (_, state) = sessions.replay(id.as_str()).await?;
-        if state.worktree_merged != Some(merges) {
-            sessions.close_worktree(id.as_str(), merges).await?;
+        if state.worktree_merged == Some(merges) {
+            return Ok(if merges { "Merged." } else { "Discarded." }.to_owned());
         }
-        Ok(if merges { "Merged." } else { "Discarded." }.to_owned())
+        if !merges {
+            return sessions.discard(id.as_str()).await.map(|_| "Discarded.".to_owned());
+        }
+        let above = self.own.lineage.ancestors.iter().map(|ancestor| &ancestor.id);
+        let authors = [&self.session].into_iter().chain(above).map(ToString::to_string).collect();
+        let (_, closed) = sessions.merge_for(id.as_str(), false, authors).await?;
+        let kept = closed.kept_in.map(|folder| format!(" The files that git ignores were moved to {folder}."));
+        Ok(format!("Merged.{}", kept.unwrap_or_default()))
     }
 
     async fn schedule(&self, call: &CallId, order: ScheduleOrder, schedules: Schedules) -> Result<String> {

@@ -105,6 +105,7 @@ impl Fetcher {
             input: Default::default(),
             sandbox: None,
             is_trusted: false,
+            authorship: None,
             timeout: PATIENCE,
         };
         let said = snapshot.local.run(command).await.map_err(|error| error.to_string())?;

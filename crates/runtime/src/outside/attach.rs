@@ -87,6 +87,7 @@ impl Scene {
         }
         let is_restricted = mode == Mode::Ask
             || kit.may_have_hook(Moment::PreToolUse).await
+            || ground.bounds.lacks_checkpoint
             || self.own.allowed_tools.is_some()
             || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
         let gateway = self.own.model.clone().map(|model| Gateway {
@@ -171,6 +172,7 @@ impl Scene {
             input: Default::default(),
             sandbox: (sandboxed && kind != Kind::Codex).then_some(sandbox),
             is_trusted: false,
+            authorship: None,
             timeout: LIFETIME,
         };
         let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
+    activity::Doing,
     answer::{AnswerWatch, Ending, REMINDER},
     draft::Draft,
 };
@@ -47,6 +48,7 @@ pub(crate) struct Cues {
     attempt: Option<u32>,
     /// Its open calls, by its own ids.
     calls: BTreeMap<String, CallId>,
+    doing: Doing,
 }
 
 impl Cues {
@@ -60,6 +62,7 @@ impl Cues {
             is_stopping: state.must_end_process(),
             attempt: state.step.as_ref().map(|step| step.attempt),
             calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
+            doing: Doing::of(state),
             syncs,
             tools,
         })
@@ -136,6 +139,7 @@ impl Scene {
         {
             drop(executor.acknowledge(&process).await);
             drop(self.sweep(&cues.process).await);
+            drop(executor.set_activity(&process.id, None).await);
         }
         let executor = async { self.snapshot.executor(&self.own.environment).ok()?.incarnation().await.ok() };
         let with_executor = executor.await.is_some_and(|now| now != cues.process.executor);
@@ -160,6 +164,7 @@ impl Scene {
                 input: Default::default(),
                 sandbox: None,
                 is_trusted: false,
+                authorship: None,
                 timeout: STOPPING,
             };
             site.executor.run_to_end(command).await.map_err(lost)?;
@@ -194,13 +199,22 @@ impl Stretch<'_> {
             let late = |_| Error::internal(format!("it was not ready within {STARTING:?}"));
             timeout(STARTING, self.listen(&tools)).await.map_err(late)??;
         } else if !cues.answers.is_empty() || cues.untold.is_some() {
+            self.announce(Some(&cues.doing)).await?;
             self.answer().await?;
             self.say().await?;
         } else {
+            self.announce(Some(&cues.doing)).await?;
             self.listen(&tools).await?;
         }
         if self.synced.stopped || self.news.iter().any(|news| matches!(news, News::Finished { .. })) {
-            self.news.extend(tools.reverted().await.into_iter().map(News::Warning));
+            let mut doing = cues.doing.clone();
+            for news in &self.news {
+                if let News::Finished { id, .. } = news {
+                    doing.finish(id);
+                }
+            }
+            self.announce((!self.synced.stopped).then_some(&doing)).await?;
+            self.news.extend(tools.notes().await.into_warnings().into_iter().map(News::Warning));
         }
         for news in &mut self.news {
             match news {
@@ -221,6 +235,13 @@ impl Stretch<'_> {
         // One that has been told nothing is not worth resuming.
         let thread = self.memo.thread.take_if(|_| self.memo.is_ready && !self.memo.is_fresh);
         Ok((self.news, AgentSynced { ready: self.memo.is_ready, memo: json!(self.memo), thread, ..self.synced }))
+    }
+
+    /// Tells the executor what the agent is doing to the files. With `None`, it has stopped.
+    async fn announce(&mut self, doing: Option<&Doing>) -> Result<()> {
+        let (scene, kind) = (self.scene, super::kind(&self.scene.agent()?));
+        let activity = doing.and_then(|doing| doing.activity(&scene.session, &scene.own, kind, self.cues.turn));
+        self.executor.set_activity(&self.process.id, activity).await.map_err(lost)
     }
 
     async fn launch(&mut self) -> Result<()> {

@@ -57,6 +57,7 @@ pub(super) async fn version(
         input: Default::default(),
         sandbox: None,
         is_trusted: false,
+        authorship: None,
         timeout: PATIENCE,
     };
     let (outcome, said) = site.executor.run_to_end(command).await.map_err(|error| site.failure(error).to_string())?;

@@ -1,5 +1,6 @@
 //! Outside agents: starting their processes under the session's executor, and carrying words between them and the session.
 
+mod activity;
 mod answer;
 mod attach;
 mod converse;

@@ -1,6 +1,7 @@
 //! What people ask of schedules. Each is a log with an actor, as a session is.
 
 mod launch;
+mod retention;
 mod webhook;
 
 use drover_protocol::{
@@ -119,9 +120,9 @@ impl Schedules {
     /// The runs that are under way go on.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let id = self.find(id).await?;
-        self.0.store.delete(&id, Timestamp::now()).await?;
+        self.0.store.remove(&id, Timestamp::now()).await?;
         self.0.actors.evict(&id).await;
-        Ok(())
+        Ok(self.0.store.purge(&id).await?)
     }
 
     /// Its `overlap` holds for this too.

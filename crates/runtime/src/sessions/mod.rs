@@ -2,11 +2,13 @@
 
 mod calls;
 pub(crate) mod checks;
+mod delete;
 mod runs;
 
 use std::sync::Arc;
 
 use drover_config::{AgentKind, Settings};
+use drover_exec::Reserve;
 use drover_models::Router;
 use drover_protocol::{
     Accepted, Attachment, BlobId, EventData, Message, MessageId, NATIVE, NewMessage, NewSession, Page, Reviewer, Role,
@@ -21,7 +23,7 @@ use crate::{
     actors::{Actors, Order, first_commit, summarise},
     error::to_the_end,
     ids::find_session,
-    page_length, processes, replay,
+    page_length, replay,
     sites::Sites,
     undo::Checkout,
     vault::CallerEnv,
@@ -38,13 +40,20 @@ pub struct Sessions {
     pub(crate) forwards: Arc<Forwards>,
     pub(crate) sites: Sites,
     pub(crate) extensions: Arc<Extensions>,
+    pub(crate) reserve: Reserve,
 }
 
 impl Sessions {
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
         let (id, title) = (SessionId::from_bits(seed.0), new.title.as_deref().map(checks::title).transpose()?);
+        self.reserve.refill();
         let (created, secret) = self.settle(new, &id).await?;
-        self.open(id, created, title, secret, None).await
+        let has_worktree = created.worktree.is_some();
+        let opened = self.open(id.clone(), created, title, secret, None).await;
+        if has_worktree && opened.is_err() {
+            self.remove_unused_worktree(&id).await;
+        }
+        opened
     }
 
     /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, sealed.
@@ -229,6 +238,7 @@ impl Sessions {
     }
 
     pub async fn interrupt(&self, id: &str) -> Result<Session> {
+        self.make_room(&find_session(&self.store, id).await?).await?;
         self.submit(id, Input::Interrupt { partial: String::new() }).await
     }
 
@@ -239,58 +249,6 @@ impl Sessions {
 
     pub async fn retitle(&self, id: &str) -> Result<Session> {
         self.submit(id, Input::Retitle).await
-    }
-
-    /// With its descendants. If any holds work that is not merged, none is deleted.
-    pub async fn delete(&self, id: &str) -> Result<()> {
-        let id = find_session(&self.store, id).await?;
-        let below = self.store.descendants(&id).await?;
-        for member in below.iter().chain([&id]).filter(|_| !below.is_empty()) {
-            if self
-                .get(member.as_str())
-                .await
-                .is_ok_and(|session| !(session.pinned && self.store.is_elsewhere(&session)))
-                && let Ok(state) = replay::state(&self.store, member).await
-                && let Ok(checkout) = Checkout::of(self, member, &state).await
-            {
-                checkout.check_merged().await?;
-            }
-        }
-        // Or it might make more, or go on with their answers.
-        if !below.is_empty() {
-            drop(self.interrupt(id.as_str()).await);
-        }
-        for member in self.store.descendants(&id).await?.iter().chain([&id]) {
-            self.delete_one(member.as_str()).await?;
-        }
-        Ok(())
-    }
-
-    /// The log goes first, so that nothing can start a command between the killing and the purge.
-    async fn delete_one(&self, id: &str) -> Result<()> {
-        let (session, sessions) = (self.get(id).await?, self.clone());
-        // Its paths mean nothing on this machine.
-        let is_far = session.pinned && self.store.is_elsewhere(&session);
-        let state = replay::state(&self.store, &session.id).await.ok().filter(|_| !is_far);
-        // Where the log or the environment is lost, the worktree is left where it is.
-        let checkout = match &state {
-            Some(state) => Checkout::of(self, &session.id, state).await.ok(),
-            None => None,
-        };
-        if let Some((checkout, state)) = checkout.zip(state.as_ref()) {
-            checkout.check_merged().await?;
-
-            self.end_worktree(checkout, state, true).await?;
-        }
-        let environments = state.map_or(vec![session.environment], |state| state.settings.environment_ids());
-        to_the_end(async move {
-            sessions.store.delete(&session.id, Timestamp::now()).await?;
-            sessions.actors.evict(&session.id).await;
-            sessions.forwards.close_all(&session.id);
-            sessions.extensions.calls.end_session(session.id.as_str());
-            processes::end_session(&sessions.environments.snapshot(), &environments, &session.id).await
-        })
-        .await
     }
 
     /// For requests that need more of a session than its summary, and are rare enough to read its log.
@@ -359,18 +317,21 @@ pub(crate) async fn begin(
     session: Session,
     events: Vec<(Timestamp, EventData)>,
     blobs: Vec<Blob>,
-    secrets: Vec<Sealed>,
 ) -> Result<Session> {
-    store_first(store, Commit { blobs, secrets, ..Commit::new(session, Fence::default(), events) }).await
+    store_first(store, Commit { blobs, ..Commit::new(session, Fence::default(), events) }).await
 }
 
-/// If its id is taken, this is a request sent again.
 async fn store_first(store: &Store, commit: Commit) -> Result<Session> {
     let id = commit.session.id.clone();
-    match store.commit(commit).await {
-        Ok(_) | Err(drover_store::Error::Conflict) => {}
+    first_stored(store, &id, store.commit(commit).await.map(drop)).await
+}
+
+/// The session whose first events have been `written`. If its id was taken, this is a request sent again.
+pub(crate) async fn first_stored(store: &Store, id: &SessionId, written: drover_store::Result<()>) -> Result<Session> {
+    match written {
+        Ok(()) | Err(drover_store::Error::Conflict) => {}
         Err(error) => return Err(error.into()),
     }
     let gone = || Error::invalid("idempotency_key_reused", "the session that this key made has been deleted");
-    Ok(store.session(&id).await?.ok_or_else(gone)?.0)
+    Ok(store.session(id).await?.ok_or_else(gone)?.0)
 }

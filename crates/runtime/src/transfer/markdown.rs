@@ -1,5 +1,7 @@
 //! The Markdown form, for people. Whatever a user, a model or a tool wrote stays text: it is fenced, or escaped.
 
+use std::collections::BTreeSet;
+
 use drover_protocol::{Attachment, EventData, Role, Session, TurnOutcome};
 
 pub(super) fn heading(session: &Session) -> String {
@@ -8,7 +10,29 @@ pub(super) fn heading(session: &Session) -> String {
     format!("# {title}\n\n- Folder: {folder}\n- Model: {model}\n- Begun: {}\n", session.created_at)
 }
 
-pub(super) fn section(event: &EventData) -> String {
+/// Turns the events of one log into text, in their order.
+pub(super) struct Sections {
+    rewound_turns: BTreeSet<u32>,
+    is_rewound: bool,
+}
+
+impl Sections {
+    pub fn new(rewound_turns: BTreeSet<u32>) -> Self {
+        Self { rewound_turns, is_rewound: false }
+    }
+
+    pub fn next(&mut self, event: &EventData) -> String {
+        let EventData::TurnStarted(started) = event else {
+            return section(event, if self.is_rewound { " (rewound)" } else { "" });
+        };
+        self.is_rewound = self.rewound_turns.contains(&started.turn);
+        let label = format!("Turn {} was rewound, and is no part of the conversation", started.turn);
+        if self.is_rewound { block(&label, "") } else { String::new() }
+    }
+}
+
+/// `mark` follows the name of whoever speaks.
+fn section(event: &EventData, mark: &str) -> String {
     match event {
         EventData::MessageAdded(message) => {
             let speaker = match message.role {
@@ -18,7 +42,7 @@ pub(super) fn section(event: &EventData) -> String {
             };
             let calls = message.calls().map(|call| block(&format!("Calls {}", call.name), &call.arguments));
             let (text, calls) = (fenced(&message.text), calls.collect::<String>());
-            format!("\n## {speaker}\n{text}{}{calls}", attached(&message.attachments))
+            format!("\n## {speaker}{mark}\n{text}{}{calls}", attached(&message.attachments))
         }
         EventData::ToolFinished(call) => {
             block(&format!("Result of {} ({})", call.name, call.outcome), &call.output) + &attached(&call.attachments)

@@ -10,7 +10,13 @@ use drover_protocol::{ExportFormat, Session, SessionId, Timestamp};
 use drover_store::Store;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
-use crate::{Error, Result, Seed, actors::summarise, ids::find_session, replay::events, sessions::begin};
+use crate::{
+    Error, Result, Seed,
+    actors::summarise,
+    ids::find_session,
+    replay::{self, events},
+    sessions::begin,
+};
 
 #[derive(Clone)]
 pub struct Transfer {
@@ -27,12 +33,15 @@ impl Transfer {
     pub async fn export(&self, id: &str, format: ExportFormat) -> Result<BoxStream<'static, Result<String>>> {
         let (store, id) = (self.store.clone(), find_session(&self.store, id).await?);
         let (session, _) = store.session(&id).await?.ok_or_else(|| Error::no_session(&id))?;
-        let events = events(store.clone(), id);
+        let events = events(store.clone(), id.clone());
         Ok(match format {
             ExportFormat::Jsonl => events.and_then(move |event| jsonl::lines(store.clone(), event)).boxed(),
             ExportFormat::Markdown => {
                 let heading = stream::iter([Ok(markdown::heading(&session))]);
-                heading.chain(events.map_ok(|event| markdown::section(&event.data))).boxed()
+                // A log that cannot be replayed is exported all the same.
+                let rewound = replay::state(&store, &id).await.map(|state| state.rewound_turns()).unwrap_or_default();
+                let mut sections = markdown::Sections::new(rewound);
+                heading.chain(events.map_ok(move |event| sections.next(&event.data))).boxed()
             }
         })
     }
@@ -44,6 +53,6 @@ impl Transfer {
         let jsonl::Imported { state, events, blobs } = read.await.map_err(Error::internal)??;
         let created_at = events.first().map_or(now, |(at, _)| *at);
         let session = summarise(SessionId::from_bits(seed.0), &state, created_at, now);
-        begin(&self.store, session, events, blobs, Vec::new()).await
+        begin(&self.store, session, events, blobs).await
     }
 }

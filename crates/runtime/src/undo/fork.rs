@@ -1,14 +1,18 @@
 //! A new session that begins with another's conversation.
 
-use drover_protocol::{EventData, Fork, Session, SessionId, SessionUpdated, Timestamp};
+use drover_protocol::{
+    EventData, Fork, InteractionId, InteractionOpened, InteractionResolved, Session, SessionId, SessionUpdated,
+    Timestamp,
+};
 use drover_session::Input;
+use drover_store::Source;
 use futures_util::TryStreamExt;
 
 use crate::{
     Error, Result, Seed, Sessions,
     actors::summarise,
-    replay::{Copy, events},
-    sessions::begin,
+    replay::{close, events, fold},
+    sessions::first_stored,
 };
 
 impl Sessions {
@@ -33,15 +37,21 @@ impl Sessions {
                 format!("there is no turn {turn}; the session has had {}", source.turns),
             ));
         }
-        let (mut copy, mut log) = (Copy::default(), std::pin::pin!(events(self.store.clone(), from.clone())));
-        while let Some(event) = log.try_next().await? {
-            let ends_turn = matches!(event.data, EventData::TurnFinished(_));
-            if Some(copy.take(event.at, event.data).map_err(Error::SetAside)?.turns) == fork.turn && ends_turn {
+        let id = SessionId::from_bits(seed.0);
+        let (mut copy, mut through) = (None, 0);
+        let mut log = std::pin::pin!(events(self.store.clone(), from.clone()));
+        while let Some(mut event) = log.try_next().await? {
+            rename_interaction(&id, &mut event.data);
+            through = event.seq;
+            let turns = fold(&mut copy, event.at, &event.data).map_err(Error::SetAside)?.turns;
+            if Some(turns) == fork.turn && matches!(event.data, EventData::TurnFinished(_)) {
                 break;
             }
         }
+        let mut state = copy.ok_or_else(|| Error::no_session(&from))?;
         // Only the conversation goes back. It may do what its source may do now, and in the same place.
-        let (now, own) = (Timestamp::now(), source.settings);
+        let (now, checkpoints) = (Timestamp::now(), self.checkpoints(&from, &source));
+        let own = source.settings;
         let settings = SessionUpdated {
             add_dirs: Some(own.workspace(&own.environment).split_off(1)),
             mode: Some(own.mode),
@@ -53,9 +63,21 @@ impl Sessions {
             allowed_tools: own.allowed_tools,
             roots: Some(own.roots),
         };
-        let (state, events) =
-            copy.close(Input::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
-        let (blobs, secrets) = self.store.belongings(&from).await?;
-        begin(&self.store, summarise(SessionId::from_bits(seed.0), &state, now, now), events, blobs, secrets).await
+        let closing =
+            close(&mut state, Input::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
+        checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
+        let (session, fork_id) = (summarise(id.clone(), &state, now, now), id.clone());
+        let source =
+            Source { session: from, through, adapt: Box::new(move |event| rename_interaction(&fork_id, event)) };
+        first_stored(&self.store, &id, self.store.fork(source, session, closing).await).await
+    }
+}
+
+/// The ids of interactions are unique in a store, which holds the source's too.
+fn rename_interaction(fork: &SessionId, event: &mut EventData) {
+    if let EventData::InteractionOpened(InteractionOpened { id, .. })
+    | EventData::InteractionResolved(InteractionResolved { id, .. }) = event
+    {
+        *id = InteractionId::from_bits(Seed::of(&format!("{fork} {id}")).0);
     }
 }

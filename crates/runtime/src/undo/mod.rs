@@ -2,6 +2,8 @@
 
 mod checkpoints;
 mod fork;
+mod merge;
+mod report;
 mod rewind;
 mod worktree;
 

@@ -1,7 +1,7 @@
 //! Diffs, rewinds, forks and worktrees, and removing what is old.
 
 use axum::{extract::State, http::StatusCode, response::Response};
-use drover_protocol::{Collected, Diff, DiffQuery, Fork, Rewind, Session};
+use drover_protocol::{Collected, Diff, DiffQuery, Fork, Merge, MergePreview, Rewind, Session};
 use drover_runtime::Sessions;
 
 use super::routes::{Routes, routes};
@@ -13,10 +13,10 @@ use crate::{
 };
 
 pub(super) fn routes(sessions: Sessions) -> Routes {
-    routes!(sessions; diff, rewind, fork, merge, discard, collect)
+    routes!(sessions; diff, rewind, fork, preview_merge, merge, discard, collect)
 }
 
-/// What has become of the session's files since a turn began.
+/// What the session has done to the files.
 #[utoipa::path(
     get, path = "/sessions/{id}/diff", tag = "undo", params(("id" = String, Path), DiffQuery),
     responses((status = 200, body = Diff)),
@@ -57,10 +57,19 @@ async fn fork(
     Ok(reply(StatusCode::CREATED, sessions.fork(&id, asked, seed).await?))
 }
 
-/// Merge the session's worktree into the folder that it was made for, and remove it.
-#[utoipa::path(post, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)), responses((status = 200, body = Session)))]
-async fn merge(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Response> {
-    Ok(reply(StatusCode::OK, sessions.merge(&id).await?))
+/// What merging the session's worktree would bring.
+#[utoipa::path(get, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)), responses((status = 200, body = MergePreview)))]
+async fn preview_merge(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<MergePreview>> {
+    Ok(Json(sessions.preview_merge(&id).await?))
+}
+
+/// Merge the session's worktree into the branch that it came from, and remove it.
+#[utoipa::path(
+    post, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)),
+    request_body = Option<Merge>, responses((status = 200, body = Session)),
+)]
+async fn merge(State(sessions): State<Sessions>, Path(id): Path<String>, Json(asked): Json<Merge>) -> Result<Response> {
+    Ok(reply(StatusCode::OK, sessions.merge(&id, asked).await?))
 }
 
 /// Remove the session's worktree and its branch, with all the work in them.

@@ -41,7 +41,7 @@ impl Decider<'_> {
         if self.state.turn.as_ref().is_some_and(|turn| turn.is_attached) {
             self.emit(AgentEnded { reason: RESTORED.into() })?;
         }
-        self.restored(vec![format!("the files were not put back, since {RESTORED}")])?;
+        self.restored(Err(format!("the rewind was not finished, since {RESTORED}")))?;
         self.finish_turn(TurnOutcome::Failed, reason)?;
         if had_turn && !is_run { self.emit(NoteAdded { text: NOTE.into() }) } else { Ok(()) }
     }

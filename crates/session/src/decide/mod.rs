@@ -126,10 +126,10 @@ impl Decider<'_> {
             }
             Input::Imported { mode } => self.close_import(mode),
             Input::Forked { from, settings } => self.close_fork(from, settings),
-            Input::Rewind { rewound, seen } => self.rewind(rewound, seen),
-            Input::WorktreeClosed { merged, seen } => self.close_worktree(merged, seen),
+            Input::Rewind { asked, seen } => self.rewind(asked, seen),
+            Input::WorktreeClosed { closed, seen } => self.close_worktree(closed, seen),
             Input::Checkpointed { turn, checkpoints, warnings } => self.checkpointed(turn, checkpoints, warnings),
-            Input::Restored { warnings } => self.restored(warnings),
+            Input::Restored(result) => self.restored(result),
             Input::Briefed { updated, warnings } => self.briefed(updated, warnings),
             Input::StopChecked { attempt, objection, is_binding, warnings } => {
                 self.stop_checked(attempt, objection, is_binding, warnings)

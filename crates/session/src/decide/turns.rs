@@ -99,9 +99,15 @@ impl Decider<'_> {
     }
 
     fn start_turn(&mut self, message: Message) -> Decided {
+        let has_left_worktree = self.state.has_left_worktree();
         self.emit(TurnStarted { turn: self.state.turns + 1 })?;
         let text = message.text.clone();
         self.emit(message)?;
+        if has_left_worktree {
+            let folder = &self.state.settings.cwd;
+            let text = format!("the session's worktree is gone, so it now works directly in your folder {folder}");
+            self.emit(Warning { text })?;
+        }
         self.title_plainly(&text)
     }
 
@@ -190,7 +196,7 @@ impl Decider<'_> {
         self.titled(self.state.title.attempts, Err("the session was copied".into()), None)?;
         self.interrupt(String::new())?;
         self.abandon_running_calls("The session was copied while this call ran, so its outcome is unknown.")?;
-        self.restored(Vec::new())?;
+        self.restored(Err("the session was copied".into()))?;
         self.finish_turn(
             TurnOutcome::Interrupted,
             self.state.turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),

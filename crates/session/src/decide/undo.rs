@@ -1,6 +1,9 @@
 //! Checkpoints, rewinds, and the end of a worktree.
 
-use drover_protocol::{Checkpoint, FilesRestored, SessionRewound, Status, TurnCheckpointed, Warning, WorktreeClosed};
+use drover_protocol::{
+    Checkpoint, FilesRestored, RewindFailed, RewindStarted, SessionRewound, Status, TurnCheckpointed, Warning,
+    WorktreeClosed,
+};
 
 use super::{Decided, Decider, Refusal};
 
@@ -13,22 +16,36 @@ impl Decider<'_> {
         self.emit(TurnCheckpointed { checkpoints })
     }
 
-    pub(super) fn rewind(&mut self, rewound: SessionRewound, seen: u32) -> Decided {
-        if rewound.id.as_ref().is_some_and(|id| self.state.has_made_rewind(id)) {
+    pub(super) fn rewind(&mut self, asked: RewindStarted, seen: u32) -> Decided {
+        if self.state.has_made_rewind(&asked.id) {
             return Ok(());
         }
         self.still_idle(seen)?;
-        self.state.files_before(rewound.turn)?;
-        self.emit(rewound)
+        self.state.files_to_take_back(asked.turn)?;
+        self.emit(asked)
     }
 
-    pub(super) fn restored(&mut self, warnings: Vec<String>) -> Decided {
-        if self.state.restoring.is_some() { self.emit(FilesRestored { warnings }) } else { Ok(()) }
+    /// The conversation goes back only once the files have.
+    pub(super) fn restored(&mut self, result: Result<FilesRestored, String>) -> Decided {
+        let Some(restoring) = self.state.restoring.clone() else { return Ok(()) };
+        let RewindStarted { turn, id, .. } = restoring.asked.clone();
+        match result {
+            Ok(restored) => {
+                if !restoring.is_rewound && (turn.is_some() || self.state.can_undo_conversation()) {
+                    self.emit(SessionRewound { turn, before: restoring.made(), id: Some(id) })?;
+                }
+                self.emit(restored)
+            }
+            Err(reason) if restoring.is_rewound => {
+                self.emit(FilesRestored { warnings: vec![reason], ..FilesRestored::default() })
+            }
+            Err(reason) => self.emit(RewindFailed { reason }),
+        }
     }
 
-    pub(super) fn close_worktree(&mut self, merged: bool, seen: u32) -> Decided {
+    pub(super) fn close_worktree(&mut self, closed: WorktreeClosed, seen: u32) -> Decided {
         self.still_idle(seen)?;
-        if self.state.settings.worktree.is_some() { self.emit(WorktreeClosed { merged }) } else { Ok(()) }
+        if self.state.settings.worktree.is_some() { self.emit(closed) } else { Ok(()) }
     }
 
     fn still_idle(&self, seen: u32) -> Decided {

@@ -76,6 +76,9 @@ impl Tools {
             env,
             inherit: self.inherits || is_on_server,
             input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
+            authorship: self
+                .authorship_in(sandbox.as_ref(), false)
+                .filter(|_| !is_on_server || self.elsewhere.is_none()),
             sandbox,
             is_trusted: false,
             timeout: hook.timeout,

@@ -68,7 +68,8 @@ impl Agent for Scripted {
             Effect::Run(call) if let Some(acted) = unattended::act(&mut outside.dice, &self.session, state, &call) => {
                 acted
             }
-            Effect::Restore => Input::Restored { warnings: Vec::new() },
+            Effect::Restore if outside.dice.u8(..4) == 0 => Input::Restored(Err("the disk is full".into())),
+            Effect::Restore => Input::Restored(Ok(Default::default())),
             Effect::Title { attempt } => {
                 checks::on_start(outside, &self.session, effect.clone());
                 Input::Titled {

@@ -11,7 +11,7 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         (Effect::Prepare { turn } | Effect::Checkpoint { turn }, EventData::TurnStarted(started)) => {
             started.turn == *turn
         }
-        (Effect::Restore, EventData::SessionRewound(_)) | (Effect::Brief { .. }, EventData::SkillsRequested(_)) => true,
+        (Effect::Restore, EventData::RewindStarted(_)) | (Effect::Brief { .. }, EventData::SkillsRequested(_)) => true,
         (Effect::Brief { .. }, EventData::SkillsUpdated(_)) | (Effect::CheckStop { .. }, EventData::StopChecked(_)) => {
             false
         }
@@ -22,7 +22,7 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         (Effect::Collect(id), EventData::CommandEnding(ending)) => is_open || ending.call_id == *id,
         (Effect::Collect(id), EventData::CommandFinished(finished)) => is_open && finished.call_id != *id,
         (Effect::Review(id), EventData::CallMade(made)) => is_open || made.call.id == *id,
-        (Effect::Restore, EventData::FilesRestored(_))
+        (Effect::Restore, EventData::FilesRestored(_) | EventData::RewindFailed(_))
         | (Effect::Checkpoint { .. }, EventData::TurnCheckpointed(_)) => false,
         (Effect::Title { attempt }, EventData::TitleRequested(requested)) => requested.attempt == *attempt,
         (Effect::Step { attempt }, EventData::StepStarted(started)) => started.attempt == *attempt,
@@ -88,8 +88,11 @@ pub fn at_end(outside: &mut Outside) {
                 EventData::TurnStarted(_) | EventData::TurnCheckpointed(_) => {
                     is_saved = matches!(event, EventData::TurnCheckpointed(_))
                 }
-                EventData::SessionRewound(_) | EventData::FilesRestored(_) => {
-                    is_restoring = matches!(event, EventData::SessionRewound(_))
+                EventData::SessionRewound(_) if !is_restoring => {
+                    breaches.push("the conversation went back without its files".into())
+                }
+                EventData::RewindStarted(_) | EventData::RewindFailed(_) | EventData::FilesRestored(_) => {
+                    is_restoring = matches!(event, EventData::RewindStarted(_))
                 }
                 EventData::MessageAdded(message) if message.role == Role::Assistant => {
                     has_answer = message.fault.is_none() && !message.text.is_empty()

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_protocol::{
-    Decision, InteractionKind, Message, Resolution, Role, SessionId, SessionRewound, SessionUpdated, Status,
+    Decision, InteractionKind, Message, Resolution, RewindStarted, Role, SessionId, SessionUpdated, Status,
 };
 use drover_runtime::{Error, actors::Actors};
 use drover_session::Input;
@@ -60,10 +60,9 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
             8 => Input::Retitle,
             9..12 => {
                 let seen = outside.lock().sessions[session].replayed.turns;
-                Input::Rewind {
-                    rewound: SessionRewound { turn: (dice.u8(..4) > 0).then_some(seen), before: Vec::new(), id: None },
-                    seen,
-                }
+                let (turn, id) = ((dice.u8(..4) > 0).then_some(seen), dice.u64(..).to_string());
+                let asked = RewindStarted { turn, checkpoint: format!("r-{id}"), id, force: false, partial: false };
+                Input::Rewind { asked, seen }
             }
             _ => Input::Update {
                 title: Some("Mine".into()),

@@ -1,21 +1,29 @@
-//! The kernel's notices of which folders have gained or lost an entry.
+//! The kernel's notices of what changes in some folders.
 
 use std::path::PathBuf;
 
-pub(super) use self::platform::Notifier;
+pub(crate) use self::platform::Notifier;
 
-#[derive(Default)]
-pub(super) struct Changes {
-    /// The folders whose entries have changed.
-    pub changed: Vec<PathBuf>,
-    /// The folders that were made, removed or renamed, or whose mode has changed.
-    pub replaced: Vec<PathBuf>,
+#[derive(Clone, Copy)]
+pub(crate) enum Watch {
+    /// The entries that come and go, and the modes of folders.
+    Entries,
+    /// Also each write to a file, and its mode.
+    Contents,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Event {
+    pub path: PathBuf,
+    pub is_folder: bool,
+    /// It is a folder that has been made, removed or renamed.
+    pub is_replaced: bool,
 }
 
 #[cfg(target_os = "linux")]
 mod platform {
     use std::{
-        collections::HashMap,
+        collections::{BTreeMap, HashMap},
         ffi::OsStr,
         fs,
         mem::MaybeUninit,
@@ -32,7 +40,7 @@ mod platform {
         io::Errno,
     };
 
-    use super::Changes;
+    use super::{Event, Watch};
 
     /// A quarter of the user's watches, since editors and dev servers fail without theirs.
     static MAX_WATCHES: LazyLock<usize> = LazyLock::new(|| {
@@ -52,19 +60,25 @@ mod platform {
         inotify: OwnedFd,
         root_watch: i32,
         folders: HashMap<i32, PathBuf>,
-        watches: HashMap<PathBuf, i32>,
+        watches: BTreeMap<PathBuf, i32>,
+        flags: WatchFlags,
     }
 
     impl Notifier {
-        pub fn new(root: &Path) -> Option<Self> {
+        pub fn new(root: &Path, watch: Watch) -> Option<Self> {
+            let flags = match watch {
+                Watch::Entries => EVENTS,
+                // A write through a mapping shows only when the file is closed.
+                Watch::Contents => EVENTS | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
+            };
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-            let root_watch = inotify::add_watch(&inotify, root, EVENTS).ok()?;
-            Some(Self { inotify, root_watch, folders: HashMap::new(), watches: HashMap::new() })
+            let root_watch = inotify::add_watch(&inotify, root, flags).ok()?;
+            Some(Self { inotify, root_watch, folders: HashMap::new(), watches: BTreeMap::new(), flags })
         }
 
         /// Whether the root is still the folder that it was.
         pub fn watches_the_same(&self, root: &Path) -> bool {
-            inotify::add_watch(&self.inotify, root, EVENTS) == Ok(self.root_watch)
+            inotify::add_watch(&self.inotify, root, self.flags) == Ok(self.root_watch)
         }
 
         /// Says whether the folder's changes are reported from now on.
@@ -75,7 +89,7 @@ mod platform {
             if WATCHES.load(Relaxed) >= *MAX_WATCHES {
                 return false;
             }
-            let Ok(watch) = inotify::add_watch(&self.inotify, folder, EVENTS) else { return false };
+            let Ok(watch) = inotify::add_watch(&self.inotify, folder, self.flags) else { return false };
             // The same folder under another name, as with a bind mount.
             if self.folders.contains_key(&watch) {
                 return false;
@@ -86,8 +100,10 @@ mod platform {
             true
         }
 
-        pub fn unwatch(&mut self, folder: &Path) {
-            if let Some(watch) = self.watches.remove(folder) {
+        pub fn unwatch_below(&mut self, folder: &Path) {
+            let below = self.watches.range(folder.to_owned()..).take_while(|(below, _)| below.starts_with(folder));
+            for (path, watch) in below.map(|(path, watch)| (path.clone(), *watch)).collect::<Vec<_>>() {
+                self.watches.remove(&path);
                 self.folders.remove(&watch);
                 WATCHES.fetch_sub(1, Relaxed);
                 // It fails if the folder has gone, and its watch with it.
@@ -96,14 +112,14 @@ mod platform {
         }
 
         /// What has happened since the last call. `None` if notices were lost.
-        pub fn changes(&mut self) -> Option<Changes> {
+        pub fn events(&mut self) -> Option<Vec<Event>> {
             let mut buffer = [MaybeUninit::uninit(); 16 << 10];
             let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-            let mut changes = Changes::default();
+            let mut found = Vec::new();
             loop {
                 let event = match events.next() {
                     Ok(event) => event,
-                    Err(Errno::AGAIN) => return Some(changes),
+                    Err(Errno::AGAIN) => return Some(found),
                     Err(_) => return None,
                 };
                 let flags = event.events();
@@ -111,13 +127,12 @@ mod platform {
                     return None;
                 }
                 let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) else { continue };
-                if flags.contains(ReadFlags::ISDIR) {
-                    changes.replaced.push(folder.join(OsStr::from_bytes(name.to_bytes())));
-                } else if flags.contains(ReadFlags::ATTRIB) {
-                    continue;
-                }
-                if changes.changed.last() != Some(folder) {
-                    changes.changed.push(folder.clone());
+                let (is_folder, is_mode) = (flags.contains(ReadFlags::ISDIR), flags.contains(ReadFlags::ATTRIB));
+                let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+                let event = Event { path, is_folder, is_replaced: is_folder && !is_mode };
+                let is_wanted = is_folder || !is_mode || self.flags.contains(WatchFlags::MODIFY);
+                if is_wanted && found.last() != Some(&event) {
+                    found.push(event);
                 }
             }
         }
@@ -130,17 +145,17 @@ mod platform {
     }
 }
 
-/// Only Linux has a sandbox, and so a need for this.
+/// Elsewhere each folder's times are compared.
 #[cfg(not(target_os = "linux"))]
 mod platform {
     use std::path::Path;
 
-    use super::Changes;
+    use super::{Event, Watch};
 
     pub enum Notifier {}
 
     impl Notifier {
-        pub fn new(_: &Path) -> Option<Self> {
+        pub fn new(_: &Path, _: Watch) -> Option<Self> {
             None
         }
 
@@ -152,9 +167,9 @@ mod platform {
             match *self {}
         }
 
-        pub fn unwatch(&mut self, _: &Path) {}
+        pub fn unwatch_below(&mut self, _: &Path) {}
 
-        pub fn changes(&mut self) -> Option<Changes> {
+        pub fn events(&mut self) -> Option<Vec<Event>> {
             match *self {}
         }
     }

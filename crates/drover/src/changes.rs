@@ -1,0 +1,55 @@
+//! The words for a session's changes, which the command line and the terminal app share.
+
+use drover_client::protocol::{Change, ChangeKind, Diff, RefChange};
+
+/// One word each for a file that was added, modified or deleted.
+pub type Words = [&'static str; 3];
+pub const DONE: Words = ["added", "modified", "deleted"];
+pub const TO_UNDO: Words = ["remove", "overwrite", "restore"];
+
+/// How many ignored files are named beside a patch.
+const MAX_IGNORED: usize = 20;
+
+pub fn word(change: &Change, [added, modified, deleted]: Words) -> &'static str {
+    match change.kind {
+        ChangeKind::Added => added,
+        ChangeKind::Modified => modified,
+        ChangeKind::Deleted => deleted,
+    }
+}
+
+pub fn of_ref(RefChange { name, before, after, .. }: &RefChange) -> String {
+    match (before.as_deref().map(short), after.as_deref().map(short)) {
+        (Some(before), Some(after)) => format!("{name} has moved from {before} to {after}"),
+        (None, _) => format!("{name} has been made"),
+        (_, None) => format!("{name} has been deleted"),
+    }
+}
+
+pub fn of_ref_undone(RefChange { name, before, after, .. }: &RefChange) -> String {
+    match (before, after) {
+        (Some(before), Some(_)) => format!("reset     {name} to {}", short(before)),
+        (None, _) => format!("remove    {name}"),
+        (_, None) => format!("restore   {name}"),
+    }
+}
+
+/// A line for each changed file that no patch shows.
+pub fn of_ignored(diff: &Diff) -> Vec<String> {
+    let ignored: Vec<_> = diff.changes.iter().filter(|change| change.ignored).collect();
+    let name = |change: &&Change| format!("{} {}, which git ignores", word(change, DONE), change.path);
+    let mut lines: Vec<_> = ignored.iter().take(MAX_IGNORED).map(name).collect();
+    if ignored.len() > MAX_IGNORED {
+        lines.push(format!("and {} more files that git ignores", ignored.len() - MAX_IGNORED));
+    }
+    lines
+}
+
+pub fn of_copies(diff: &Diff) -> Vec<String> {
+    diff.copies.iter().map(|folder| format!("copies of what was overwritten are in {}", folder.path)).collect()
+}
+
+/// A commit's id as git shortens it. The name of another ref stays whole.
+fn short(value: &str) -> &str {
+    if value.bytes().all(|byte| byte.is_ascii_hexdigit()) { value.get(..10).unwrap_or(value) } else { value }
+}

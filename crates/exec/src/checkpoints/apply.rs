@@ -1,0 +1,162 @@
+//! Making a plan's changes on the disk: all of them, or none.
+//!
+//! A command may be running and may swap any part of a path for a link. So no link is ever followed.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink},
+    path::Path,
+};
+
+use super::{
+    entry::{Change, Entry},
+    objects::Objects,
+    tree::Stamp,
+};
+use crate::files::{Pinned, failed};
+
+/// The name under which a file is written, beside its place. A rewind that is done again after a crash replaces it.
+const DRAFT: &str = ".drover-rewind";
+
+/// `changes` are in order of path. `stamp_of` gives what a file was when it was saved.
+pub(super) fn apply(
+    changes: &[Change],
+    objects: &Objects,
+    stamp_of: impl Fn(&Path) -> Option<Stamp>,
+) -> io::Result<()> {
+    let mut begun = vec![false; changes.len()];
+    let Err(error) = make(changes, objects, &stamp_of, &mut |place| begun[place] = true) else { return Ok(()) };
+    let back =
+        |change: &Change| Change { before: change.after.clone(), after: change.before.clone(), ..change.clone() };
+    let undone: Vec<_> =
+        changes.iter().zip(begun).filter(|(_, is_begun)| *is_begun).map(|(change, _)| back(change)).collect();
+    match make(&undone, objects, &|_| None, &mut |_| {}) {
+        Ok(()) => Err(io::Error::other(format!("{error}; no file has been changed"))),
+        Err(second) => {
+            Err(io::Error::other(format!("{error}; some files have gone back, and cannot be reset ({second})")))
+        }
+    }
+}
+
+/// `done` is told of each change that has touched the disk.
+fn make(
+    changes: &[Change],
+    objects: &Objects,
+    stamp_of: &dyn Fn(&Path) -> Option<Stamp>,
+    done: &mut dyn FnMut(usize),
+) -> io::Result<()> {
+    let is_folder = |entry: &Option<Entry>| entry.as_ref().is_some_and(Entry::is_folder);
+    // A folder that the session has locked must be open while what it holds goes back.
+    for (place, change) in changes.iter().enumerate() {
+        if let Some(Entry::Folder { mode, .. }) = change.before.as_ref().filter(|_| change.path.is_dir())
+            && mode & 0o700 != 0o700
+        {
+            set_mode(&change.path, mode | 0o700).map_err(failed("open", &change.path))?;
+            done(place);
+        }
+    }
+    for (place, change) in changes.iter().enumerate().rev() {
+        if change.before.is_some() && (change.after.is_none() || is_folder(&change.before) != is_folder(&change.after))
+        {
+            let remove = |entry: &Path| {
+                check(entry, stamp_of(&change.path)).and_then(|()| remove(entry, change.after.is_none()))
+            };
+            match within_folder(&change.path, remove) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.map_err(failed("remove", &change.path))?,
+            }
+            done(place);
+        }
+    }
+    for (place, change) in changes.iter().enumerate() {
+        let Some(target) = &change.after else { continue };
+        let put = |entry: &Path| {
+            check(entry, stamp_of(&change.path)).and_then(|()| put(entry, change.before.as_ref(), target, objects))
+        };
+        within_folder(&change.path, put).map_err(failed("restore", &change.path))?;
+        done(place);
+    }
+    for change in changes.iter().rev() {
+        if let Some(Entry::Folder { mode, .. }) = &change.after {
+            set_mode(&change.path, *mode).map_err(failed("restore", &change.path))?;
+        }
+    }
+    Ok(())
+}
+
+/// Calls `work` with a name for `path` that no link can lead astray. A read-only folder is writable meanwhile.
+fn within_folder(path: &Path, work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let folder = Pinned::folder(parent)?;
+    let permissions = fs::metadata(folder.path())?.permissions();
+    let is_opened = permissions.mode() & 0o300 != 0o300
+        && fs::set_permissions(folder.path(), Permissions::from_mode(permissions.mode() | 0o300)).is_ok();
+    let worked = work(&folder.path().join(name));
+    if is_opened {
+        fs::set_permissions(folder.path(), permissions)?;
+    }
+    worked
+}
+
+/// Fails if a file is not the one that has been saved.
+fn check(entry: &Path, saved: Option<Stamp>) -> io::Result<()> {
+    let found = fs::symlink_metadata(entry).ok().filter(|found| !found.is_dir());
+    match found.zip(saved) {
+        Some((found, saved)) if Stamp::of(&found).version != saved.version => {
+            Err(io::Error::other("something is changing it just now"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A folder may hold what no checkpoint knows, such as a socket. It then stays, if it `may_stay`.
+fn remove(entry: &Path, may_stay: bool) -> io::Result<()> {
+    if !fs::symlink_metadata(entry)?.is_dir() {
+        return fs::remove_file(entry);
+    }
+    let _ = fs::remove_file(entry.join(DRAFT));
+    match fs::remove_dir(entry) {
+        Err(error) if may_stay && error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
+        removed => removed,
+    }
+}
+
+fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &Objects) -> io::Result<()> {
+    let owner = fs::symlink_metadata(entry).or_else(|_| fs::metadata(entry.parent().unwrap_or(entry)))?;
+    // Only root may give a file away, and only root needs to.
+    let give = |path: &Path| drop(lchown(path, Some(owner.uid()), Some(owner.gid())));
+    let draft = entry.with_file_name(DRAFT);
+    let write = || match target {
+        Entry::Link(link) => symlink(link, &draft).map(|()| give(&draft)),
+        Entry::File { mode, .. } => {
+            objects.write_out(target, &draft)?;
+            give(&draft);
+            let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(&draft)?;
+            file.set_permissions(Permissions::from_mode(*mode))
+        }
+        Entry::Folder { .. } => Ok(()),
+    };
+    match target {
+        Entry::Folder { .. } if fs::symlink_metadata(entry).is_ok_and(|found| found.is_dir()) => Ok(()),
+        Entry::Folder { .. } => fs::DirBuilder::new().mode(0o700).create(entry).map(|()| give(entry)),
+        Entry::File { mode, content, .. } if now.and_then(Entry::content) == Some(content) => {
+            set_mode_in_folder(entry, *mode)
+        }
+        _ => {
+            let _ = fs::remove_file(&draft);
+            let replaced = write().and_then(|()| fs::rename(&draft, entry));
+            // It is still there after a failure, or if it is a hard link to the very file that it was to replace.
+            let _ = fs::remove_file(&draft);
+            replaced
+        }
+    }
+}
+
+fn set_mode(folder: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(Pinned::folder(folder)?.path(), Permissions::from_mode(mode))
+}
+
+fn set_mode_in_folder(entry: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(Pinned::file_in(entry)?.path(), Permissions::from_mode(mode))
+}

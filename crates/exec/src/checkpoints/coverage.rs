@@ -1,0 +1,86 @@
+//! Which folders tools make again, and which files git ignores.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::tree::Stamp;
+use crate::{
+    files::{self, git_folder, repository},
+    git,
+};
+
+const MAX_IGNORE_BYTES: usize = 1 << 20;
+
+/// Remembers git's answers, each for as long as the index is as it was.
+#[derive(Default)]
+pub(super) struct Coverage {
+    tracked: HashMap<PathBuf, (Stamp, bool)>,
+}
+
+impl Coverage {
+    /// `has_marker` says whether the folder holds one of [`files::TOOL_MARKERS`].
+    pub fn is_made_by_tools(&mut self, folder: &Path, has_marker: bool) -> bool {
+        (has_marker || files::is_named_as_tool_folder(folder)) && !self.has_tracked_files(folder)
+    }
+
+    fn has_tracked_files(&mut self, folder: &Path) -> bool {
+        let Some(top) = repository(folder) else { return false };
+        let Ok(index) = fs::metadata(git_folder(top).join("index")).map(|found| Stamp::of(&found)) else {
+            return false;
+        };
+        match self.tracked.get(folder) {
+            Some((known, is_tracked)) if *known == index => *is_tracked,
+            _ => {
+                // If git cannot tell, it is saved.
+                let is_tracked = tracked(top, &[folder]).is_none_or(|paths| !paths.is_empty());
+                self.tracked.insert(folder.to_owned(), (index, is_tracked));
+                is_tracked
+            }
+        }
+    }
+}
+
+/// The files in these paths that the checkout at `top` tracks.
+pub(super) fn tracked(top: &Path, paths: &[&Path]) -> Option<Vec<PathBuf>> {
+    let mut command = git::in_repository(&git_folder(top));
+    command.env("GIT_WORK_TREE", top).env("GIT_LITERAL_PATHSPECS", "1").current_dir(top);
+    let listed = git::run(command.args(["ls-files", "-z", "--"]).args(paths), &[]).ok()?;
+    Some(git::paths(&listed).map(|path| top.join(path)).collect())
+}
+
+/// The ignore files that one round has read, by their folders.
+#[derive(Default)]
+pub(super) struct Ignores(HashMap<PathBuf, (Gitignore, bool)>);
+
+impl Ignores {
+    pub fn ignores(&mut self, path: &Path, is_folder: bool) -> bool {
+        for folder in path.ancestors().skip(1) {
+            let (rules, is_top) = self.0.entry(folder.to_owned()).or_insert_with(|| read_rules(folder));
+            let found = rules.matched(path, is_folder);
+            if !found.is_none() || *is_top {
+                return found.is_ignore();
+            }
+        }
+        false
+    }
+}
+
+/// Also says whether the folder is the top of a checkout, above which no rule counts.
+fn read_rules(folder: &Path) -> (Gitignore, bool) {
+    let is_top = folder.join(".git").exists();
+    let excluded = is_top.then(|| git_folder(folder).join("info/exclude"));
+    let mut rules = GitignoreBuilder::new(folder);
+    for file in excluded.into_iter().chain([folder.join(".gitignore")]) {
+        let bytes = files::read(&files::real_with_links(&file).0, 0, MAX_IGNORE_BYTES).map(|slice| slice.bytes);
+        for line in encoding_rs::UTF_8.decode(&bytes.unwrap_or_default()).0.lines() {
+            // Git passes over a bad pattern too.
+            let _ = rules.add_line(None, line);
+        }
+    }
+    (rules.build().unwrap_or_else(|_| Gitignore::empty()), is_top)
+}

@@ -1,0 +1,182 @@
+//! What a session has done to the files, as a list and as a patch.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use similar::TextDiff;
+
+use super::{
+    coverage,
+    entry::{Change, Entry, Skip},
+    history::{History, PathHistory},
+    invert::{MAX_TEXT_BYTES, invert},
+    objects::Objects,
+    plan_git::ref_steps,
+    tracker::loss_of,
+};
+use crate::{
+    files::repository,
+    wire::{Comparison, Difference, FileChange, Left, Reason, RefChange},
+};
+
+pub(crate) const MAX_PATCH_BYTES: usize = 8 << 20;
+/// After this, the remaining files get a coarser diff.
+const DIFF_TIME: Duration = Duration::from_secs(10);
+/// With more ignored files than this in one repository, git is asked for all that it tracks.
+const MAX_NAMED: usize = 200;
+
+pub(super) fn compare(history: &History, objects: &Objects, folders: &[PathBuf], wants_patch: bool) -> Comparison {
+    let mut comparison = Comparison::default();
+    let mut changes = Vec::new();
+    for (path, known) in &history.paths {
+        let mut leave = |reason| comparison.left.push(Left { path: path.display().to_string(), reason });
+        let change = |before: &Option<Entry>, after: &Option<Entry>| Change {
+            path: path.clone(),
+            before: before.clone(),
+            after: after.clone(),
+            role: known.role,
+        };
+        let entries = || known.steps.iter().flat_map(|step| step.before.iter().chain(&step.after));
+        if let Some(why) = known.steps.iter().find_map(|step| loss_of(&change(&step.before, &step.after), objects)) {
+            leave(Reason::NotSaved(why));
+        } else if known.role.git_depth.is_some() {
+            continue;
+        } else if entries().any(|entry| entry.skipped() == Some(Skip::MadeByTools)) {
+            // Python makes these beside any module that it loads.
+            if !path.ends_with("__pycache__") {
+                leave(Reason::MadeByTools);
+            }
+        } else if known.steps.iter().any(|step| !step.is_certain) && !entries().all(Entry::is_folder) {
+            leave(Reason::Unattributed);
+        }
+        if let Some((before, after)) = own_work(known, objects).filter(|_| known.role.git_depth.is_none()) {
+            changes.push(change(&before, &after));
+        }
+    }
+    unmark_tracked(&mut changes);
+    comparison.changes = listed(&changes, false);
+    for git_folder in history.git_folders() {
+        for (name, mut steps) in ref_steps(history, git_folder, objects) {
+            steps.retain(|step| step.is_certain);
+            if let Some((first, last)) = steps.first().zip(steps.last()) {
+                let (before, after) = (first.before.clone(), last.after.clone());
+                comparison.refs.push(RefChange { git_folder: git_folder.display().to_string(), name, before, after });
+            }
+        }
+    }
+    let deadline = Instant::now() + DIFF_TIME;
+    // An ignored file may hold secrets, or a build's output.
+    for change in changes.iter().filter(|change| wants_patch && !change.role.is_ignored) {
+        let Some(name) = folders.iter().find_map(|folder| change.path.strip_prefix(folder).ok()) else { continue };
+        comparison.patch += &patch_of(change, name, objects, deadline);
+        if comparison.patch.len() > MAX_PATCH_BYTES {
+            cut(&mut comparison.patch);
+            break;
+        }
+    }
+    comparison
+}
+
+pub(crate) fn cut(patch: &mut String) {
+    patch.truncate(patch.floor_char_boundary(MAX_PATCH_BYTES));
+    *patch += "\n[The diff is cut here.]\n";
+}
+
+/// The file as the session has left it, and as it would then have been without the session.
+fn own_work(known: &PathHistory, objects: &Objects) -> Option<(Option<Entry>, Option<Entry>)> {
+    let mut steps = known.steps.iter().rev().filter(|step| step.is_certain).peekable();
+    let after = steps.peek()?.after.clone();
+    let mut before = after.clone();
+    for step in steps {
+        before = invert(step, before.as_ref(), objects).unwrap_or_else(|_| step.before.clone());
+    }
+    Some((before, after))
+}
+
+/// Git's rules do not ignore a file that it tracks.
+pub(super) fn unmark_tracked(changes: &mut [Change]) {
+    let mut by_checkout = BTreeMap::<&Path, Vec<&Path>>::new();
+    for change in changes.iter().filter(|change| change.role.is_ignored) {
+        if let Some(top) = change.path.parent().and_then(repository) {
+            by_checkout.entry(top).or_default().push(&change.path);
+        }
+    }
+    let ask =
+        |(top, paths): (&Path, Vec<&Path>)| coverage::tracked(top, if paths.len() > MAX_NAMED { &[] } else { &paths });
+    let tracked: HashSet<_> = by_checkout.into_iter().filter_map(ask).flatten().collect();
+    changes.iter_mut().for_each(|change| change.role.is_ignored &= !tracked.contains(&change.path));
+}
+
+/// The changes of files and links. `is_inverse` names each by what it takes back.
+pub(super) fn listed(changes: &[Change], is_inverse: bool) -> Vec<FileChange> {
+    let describe = |change: &Change| {
+        let (before, after) = (file(&change.before), file(&change.after));
+        let difference = match if is_inverse { (after, before) } else { (before, after) } {
+            (before, after) if before == after => return None,
+            (None, _) => Difference::Added,
+            (_, None) => Difference::Deleted,
+            _ => Difference::Modified,
+        };
+        Some(FileChange { path: change.path.display().to_string(), difference, is_ignored: change.role.is_ignored })
+    };
+    changes.iter().filter(|change| change.role.git_depth.is_none()).filter_map(describe).collect()
+}
+
+fn file(entry: &Option<Entry>) -> Option<&Entry> {
+    entry.as_ref().filter(|entry| !entry.is_folder())
+}
+
+/// In git's format.
+fn patch_of(change: &Change, name: &Path, objects: &Objects, deadline: Instant) -> String {
+    let (before, after) = (file(&change.before), file(&change.after));
+    let mode = |entry: &Entry| match entry {
+        Entry::File { mode, .. } if mode & 0o100 != 0 => "100755",
+        Entry::File { .. } => "100644",
+        _ => "120000",
+    };
+    let (old_name, new_name) = (quoted("a/", name), quoted("b/", name));
+    let mut patch = format!("diff --git {old_name} {new_name}\n");
+    match (before.map(mode), after.map(mode)) {
+        (None, None) => return String::new(),
+        (None, Some(new)) => patch += &format!("new file mode {new}\n"),
+        (Some(old), None) => patch += &format!("deleted file mode {old}\n"),
+        (Some(old), Some(new)) if old != new => patch += &format!("old mode {old}\nnew mode {new}\n"),
+        _ if before.and_then(Entry::content).is_some()
+            && before.and_then(Entry::content) == after.and_then(Entry::content) =>
+        {
+            return String::new();
+        }
+        _ => {}
+    }
+    let text = |entry: Option<&Entry>| match entry {
+        Some(entry) => objects.read(entry, MAX_TEXT_BYTES).filter(|bytes| !bytes.contains(&0)),
+        None => Some(Vec::new()),
+    };
+    let old_name = if before.is_some() { old_name } else { "/dev/null".to_owned() };
+    let new_name = if after.is_some() { new_name } else { "/dev/null".to_owned() };
+    match text(before).zip(text(after)) {
+        Some((old, new)) => {
+            let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+            let diff = TextDiff::configure().deadline(deadline).diff_lines(&*old, &*new);
+            patch + &diff.unified_diff().header(&old_name, &new_name).to_string()
+        }
+        None => patch + &format!("Binary files {old_name} and {new_name} differ\n"),
+    }
+}
+
+/// A name as git writes it, so that none can pass for a line of the patch.
+fn quoted(prefix: &str, name: &Path) -> String {
+    let name = format!("{prefix}{}", name.display());
+    let escape = |letter: char| match letter {
+        '"' | '\\' => format!("\\{letter}"),
+        '\n' => r"\n".to_owned(),
+        '\t' => r"\t".to_owned(),
+        _ if letter.is_ascii_control() => format!("\\{:03o}", letter as u8),
+        _ => letter.to_string(),
+    };
+    let escaped: String = name.chars().map(escape).collect();
+    if escaped == name { name } else { format!("\"{escaped}\"") }
+}

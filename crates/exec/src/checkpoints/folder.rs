@@ -1,0 +1,285 @@
+//! One folder's saved state, in memory and on the disk, and bringing that up to date.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs, io,
+    path::{Path, PathBuf},
+    time::{Duration, Instant, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    coverage::{Coverage, Ignores},
+    entry::{Change, Content, Entry, Role, Skip, Unsaved, any_path},
+    git_files::GitFile,
+    lines,
+    objects::{Budget, Objects},
+    scan::{Found, Kind, Limits, Scan, Seen},
+    tree::{Record, Stamp, Tree},
+};
+use crate::files::{Notifier, Watch};
+
+/// With more entries than this, the kernel is asked to say what changes.
+const FEW_ENTRIES: usize = 200;
+/// Where it cannot, a scan that takes longer than this is made only where a turn begins, waits and ends.
+const QUICK_SCAN: Duration = Duration::from_millis(5);
+
+/// How a folder is saved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub root: PathBuf,
+    pub private: Vec<PathBuf>,
+    /// The most that one round copies.
+    pub max_bytes: u64,
+}
+
+/// A line of a folder's file.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Line<A> {
+    Terms(Terms),
+    Path(#[serde(with = "any_path")] PathBuf, Option<Record>),
+    /// Who may have changed the folder since the lines before were written.
+    Authors(A),
+}
+
+pub(super) struct Folder {
+    pub terms: Terms,
+    pub tree: Tree,
+    /// Its files have been saved once.
+    pub is_saved: bool,
+    limits: Limits,
+    coverage: Coverage,
+    notifier: Option<Notifier>,
+    /// What a scan has found to differ, and has not been saved yet. It counts only with a notifier.
+    differing: Vec<(PathBuf, bool)>,
+    /// The system had no notifier to give, or too few watches.
+    cannot_be_watched: bool,
+    /// How many entries the last whole scan met, and how long it took.
+    last_scan: Option<(usize, Duration)>,
+}
+
+/// What one round has found.
+#[derive(Default)]
+pub(super) struct Update {
+    pub changes: Vec<Change>,
+    pub records: Vec<(PathBuf, Option<Record>)>,
+    /// It has found all that differs.
+    pub is_complete: bool,
+}
+
+impl Folder {
+    pub fn new(terms: Terms, limits: Limits) -> Self {
+        Self {
+            tree: Tree::new(terms.root.clone()),
+            terms,
+            is_saved: false,
+            limits,
+            coverage: Coverage::default(),
+            notifier: None,
+            differing: Vec::new(),
+            cannot_be_watched: false,
+            last_scan: None,
+        }
+    }
+
+    /// Also gives the last authors, and the number of lines. `None` if there is no such file.
+    pub fn load<A: for<'a> Deserialize<'a>>(file: &Path, limits: Limits) -> Option<(Self, Option<A>, usize)> {
+        let all = lines::read::<Line<A>>(file).ok()?;
+        let (count, mut folder, mut authors) = (all.len(), None::<Self>, None);
+        for line in all {
+            match (line, &mut folder) {
+                (Line::Terms(terms), _) => folder = Some(Self { is_saved: true, ..Self::new(terms, limits) }),
+                (Line::Path(path, record), Some(folder)) => folder.tree.set(&path, record),
+                (Line::Authors(latest), _) => authors = Some(latest),
+                (Line::Path(..), None) => return None,
+            }
+        }
+        Some((folder?, authors, count))
+    }
+
+    /// Scans the whole folder and saves nothing. Gives the folders that are too large to be covered.
+    pub fn survey(&mut self) -> io::Result<Vec<PathBuf>> {
+        let found = self.scan_all()?;
+        let is_too_large =
+            |found: &&Found| found.now.as_ref().is_some_and(|now| now.kind == Kind::Folder(Some(Skip::TooManyFiles)));
+        let too_large = found.iter().filter(is_too_large).map(|found| found.path.clone()).collect();
+        if self.is_saved {
+            self.differing = found.into_iter().map(|found| (found.path, true)).collect();
+        }
+        Ok(too_large)
+    }
+
+    fn scan_all(&mut self) -> io::Result<Vec<Found>> {
+        let is_large = self.last_scan.is_some_and(|(entries, _)| entries > FEW_ENTRIES);
+        let is_sound = self.take_events().is_some();
+        if !is_sound {
+            self.notifier = None;
+            if is_large {
+                self.notifier = Notifier::new(&self.terms.root, Watch::Contents);
+            }
+        }
+        self.differing.clear();
+        let (started, is_new) = (Instant::now(), !self.is_saved);
+        let mut scan = self.scan();
+        let scanned = scan.all(is_new);
+        let Scan { found, count, .. } = scan;
+        self.last_scan = Some((count, started.elapsed()));
+        self.cannot_be_watched = is_large && self.notifier.is_none();
+        scanned.inspect_err(|_| self.notifier = None).map(|()| found)
+    }
+
+    fn scan(&mut self) -> Scan<'_> {
+        let Self { tree, terms, coverage, notifier, limits, .. } = self;
+        Scan { tree, private: &terms.private, coverage, notifier, limits: *limits, found: Vec::new(), count: 0 }
+    }
+
+    /// The paths that the kernel has reported. `None` if that is not all that may have changed.
+    fn take_events(&mut self) -> Option<Vec<(PathBuf, bool)>> {
+        let notifier = self.notifier.as_mut().filter(|notifier| notifier.watches_the_same(&self.terms.root))?;
+        let Some(events) = notifier.events() else {
+            self.notifier = None;
+            return None;
+        };
+        // Another folder of the same name needs a watch of its own.
+        events.iter().filter(|event| event.is_replaced).for_each(|event| notifier.unwatch_below(&event.path));
+        Some(events.into_iter().map(|event| (event.path, event.is_folder)).collect())
+    }
+
+    /// Saves what has changed. Where that takes a slow scan and is not `is_forced`, only what is at `paths`.
+    pub fn update(
+        &mut self,
+        objects: &Objects,
+        is_forced: bool,
+        paths: &BTreeSet<PathBuf>,
+    ) -> io::Result<(Update, Budget)> {
+        let is_slow = self.last_scan.is_some_and(|(entries, time)| entries > FEW_ENTRIES && time > QUICK_SCAN);
+        let mut is_complete = true;
+        let started = SystemTime::now();
+        let events = if self.is_saved { self.take_events() } else { None };
+        let found = match events {
+            Some(events) => {
+                let differing = std::mem::take(&mut self.differing);
+                self.scan_some([events, differing, vec![(self.terms.root.clone(), false)]].concat())
+            }
+            None if self.is_saved && is_slow && self.cannot_be_watched && !is_forced => {
+                is_complete = false;
+                self.scan_some(paths.iter().map(|path| (path.clone(), false)).collect())
+            }
+            None => self.scan_all()?,
+        };
+        let mut budget = if found.is_empty() { Budget::none() } else { objects.budget(self.terms.max_bytes)? };
+        let update = Update { is_complete, ..self.take_in(found, objects, &mut budget, started) };
+        self.is_saved = true;
+        Ok((update, budget))
+    }
+
+    fn scan_some(&mut self, paths: Vec<(PathBuf, bool)>) -> Vec<Found> {
+        let mut scan = self.scan();
+        scan.some(paths);
+        scan.found
+    }
+
+    fn take_in(&mut self, found: Vec<Found>, objects: &Objects, budget: &mut Budget, started: SystemTime) -> Update {
+        let mut files = self.save_files(&found, objects, budget);
+        let (mut update, mut ignores) = (Update::default(), Ignores::default());
+        for (place, Found { path, now, git_depth, is_first_sight }) in found.into_iter().enumerate() {
+            let old = self.tree.get(&path);
+            let record = now.and_then(|now| {
+                let entry = match now.kind {
+                    Kind::Folder(skipped) => Entry::Folder { mode: now.mode, skipped },
+                    Kind::Link => Entry::Link(fs::read_link(&path).ok()?),
+                    Kind::File => files.remove(&place)?,
+                };
+                let is_below_ignored =
+                    path.parent().and_then(|it| self.tree.get(it)).is_some_and(|it| it.record.role.is_ignored);
+                let is_ignored = git_depth.is_none()
+                    && path != self.terms.root
+                    && (is_below_ignored || ignores.ignores(&path, entry.is_folder()));
+                let lacks_room = matches!(entry.content(), Some(Content::Unsaved { why: Unsaved::NoRoom, .. }));
+                let is_unsettled = !entry.is_folder() && (lacks_room || !now.stamp.is_settled(started));
+                Some(Record {
+                    stamp: stamp_after_saving(&path, &entry, &now),
+                    entry,
+                    is_unsettled,
+                    role: Role { is_ignored, git_depth },
+                })
+            });
+            let before = old.map(|node| &node.record);
+            let stays_folder = record.as_ref().is_some_and(|record| record.entry.is_folder());
+            if !is_first_sight {
+                update.changes.extend(change_of(&path, before, record.as_ref()));
+                for (name, child) in old.filter(|_| !stays_folder).into_iter().flat_map(|node| &node.children) {
+                    child.visit(&path.join(name), &mut |below, gone| {
+                        update.changes.extend(change_of(below, Some(gone), None))
+                    });
+                }
+            }
+            if before != record.as_ref() {
+                self.tree.set(&path, record.clone());
+                update.records.push((path, record));
+            }
+        }
+        update
+    }
+
+    /// Gives each file's entry by its place in `found`. The smallest go first, so that a large one costs no other its copy.
+    fn save_files(&self, found: &[Found], objects: &Objects, budget: &mut Budget) -> HashMap<usize, Entry> {
+        let files = found.iter().enumerate().filter_map(|(place, found)| Some((place, found, found.now.as_ref()?)));
+        let mut files: Vec<_> = files.filter(|(.., now)| now.kind == Kind::File).collect();
+        files.sort_by_key(|(.., now)| now.size);
+        let mut entries = HashMap::new();
+        for (place, Found { path, git_depth, .. }, now) in files {
+            let role = Role { git_depth: *git_depth, is_ignored: false };
+            let is_immutable = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
+            let (size, mut content) = objects.save(path, now.stamp.version, is_immutable, budget);
+            let known =
+                self.tree.get(path).map(|node| &node.record).filter(|old| old.stamp.version == now.stamp.version);
+            // Only its mode has changed, or there is now more room or less. That is no change of its content.
+            if let Some(old) = known.and_then(|old| old.entry.content())
+                && !matches!((old, &content), (Content::Copy(_), Content::Copy(_)))
+                && !matches!(old, Content::Unsaved { .. })
+            {
+                content = old.clone();
+            }
+            // It has gone since the scan.
+            if size.is_some() || path.symlink_metadata().is_ok() {
+                entries.insert(place, Entry::File { mode: now.mode, size: size.unwrap_or(now.size), content });
+            }
+        }
+        entries
+    }
+}
+
+/// Making a hard link changes a file's stamp.
+fn stamp_after_saving(path: &Path, entry: &Entry, now: &Seen) -> Stamp {
+    let is_linked = matches!(entry.content(), Some(Content::Shared { .. }));
+    let later = is_linked.then(|| fs::symlink_metadata(path).ok()).flatten().map(|found| Stamp::of(&found));
+    later.filter(|later| later.version == now.stamp.version).unwrap_or(now.stamp)
+}
+
+fn change_of(path: &Path, before: Option<&Record>, after: Option<&Record>) -> Option<Change> {
+    let is_same = match (before, after) {
+        (Some(old), Some(new)) => match (&old.entry, &new.entry) {
+            (Entry::Folder { mode: one, .. }, Entry::Folder { mode: other, .. }) => one == other,
+            // It can be saved only now.
+            (Entry::File { mode, content: Content::Unsaved { .. }, .. }, Entry::File { mode: other, .. })
+                if old.stamp.version == new.stamp.version && mode == other =>
+            {
+                true
+            }
+            (one, other) => one == other,
+        },
+        _ => false,
+    };
+    let role = after.or(before)?.role;
+    let is_ignored = role.is_ignored || before.is_some_and(|old| old.role.is_ignored);
+    let entry = |record: Option<&Record>| record.map(|record| record.entry.clone());
+    (!is_same).then(|| Change {
+        path: path.to_owned(),
+        before: entry(before),
+        after: entry(after),
+        role: Role { is_ignored, ..role },
+    })
+}

@@ -1,0 +1,145 @@
+//! The checkpoints of format 1: a commit of a whole folder, in a git store in the home, for the start of each turn.
+//!
+//! They do not say who has changed what. So all that differs from one counts as the session's, unless it was last written
+//! after the session's turn had ended.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use serde::Deserialize;
+
+use super::{
+    entry::{Change, Content, Entry, Role, Unsaved},
+    history::History,
+    invert::file_of,
+    journal::ChangeSet,
+    objects::Objects,
+    tree::Tree,
+};
+use crate::{git, wire::digest};
+
+/// What a commit's message holds.
+#[derive(Deserialize)]
+struct Note {
+    /// The files that were there, but too large to save.
+    huge: BTreeSet<String>,
+    /// The files that only their owner could read.
+    private: BTreeSet<String>,
+}
+
+/// The changes from a checkpoint to the start of `later`, or to the present. `None` if it is no longer kept.
+pub(super) fn changes(
+    stores: &Path,
+    id: &str,
+    ended: SystemTime,
+    tree: &Tree,
+    later: &History,
+    objects: &Objects,
+) -> io::Result<Option<Vec<ChangeSet>>> {
+    let store = stores.join(&digest(tree.root.as_os_str().as_bytes())[..32]);
+    if !id.bytes().all(|byte| byte.is_ascii_hexdigit()) || !store.join("refs/kept").join(id).is_file() {
+        return Ok(None);
+    }
+    let scratch = objects.scratch()?;
+    let git = |words: &[&str]| {
+        let mut command = git::in_repository(&store);
+        command.env("GIT_INDEX_FILE", scratch.path().join("index")).env("GIT_WORK_TREE", &tree.root);
+        git::run(command.current_dir(&tree.root).args(words), &[])
+    };
+    let commit = String::from_utf8_lossy(&git(&["cat-file", "commit", id])?).into_owned();
+    let note: Note = serde_json::from_str(commit.split_once("\n\n").map_or("", |(_, message)| message))?;
+    git(&["read-tree", id])?;
+    git(&["update-index", "-q", "--refresh"])?;
+    let differing: BTreeSet<_> =
+        git::paths(&git(&["diff-files", "--name-only", "-z"])?).map(|path| tree.root.join(path)).collect();
+    let mut saved = BTreeMap::new();
+    for line in git(&["ls-files", "--stage", "-z"])?.split(|byte| *byte == 0) {
+        let Some(tab) = line.iter().position(|byte| *byte == b'\t') else { continue };
+        let facts = String::from_utf8_lossy(&line[..tab]).into_owned();
+        saved.insert(tree.root.join(std::ffi::OsStr::from_bytes(&line[tab + 1..])), facts);
+    }
+
+    let name_of = |path: &Path| path.strip_prefix(&tree.root).unwrap_or(path).to_string_lossy().into_owned();
+    let mut paths: BTreeSet<PathBuf> = differing;
+    paths.extend(later.files().map(|(path, _)| path).filter(|path| saved.contains_key(*path)).cloned());
+    paths.extend(note.huge.iter().map(|name| tree.root.join(name)).filter(|path| tree.get(path).is_none()));
+    let saved_folders: BTreeSet<_> = saved.keys().flat_map(|path| path.ancestors()).collect();
+    tree.visit(|path, record| {
+        let was_left_out =
+            record.role.is_ignored || record.role.git_depth.is_some() || note.huge.contains(&name_of(path));
+        if !was_left_out && !record.entry.is_folder() && !saved.contains_key(path) {
+            paths.extend(
+                path.ancestors()
+                    .take_while(|above| *above != tree.root && (*above == path || !saved_folders.contains(above)))
+                    .map(Path::to_owned),
+            );
+        }
+    });
+
+    let set = |is_certain| ChangeSet { root: tree.root.clone(), is_certain, ..ChangeSet::default() };
+    let (mut own, mut others) = (set(true), set(false));
+    for path in paths {
+        let first_later = later.paths.get(&path).and_then(|known| known.steps.first());
+        let after = first_later
+            .map_or_else(|| tree.get(&path).map(|node| node.record.entry.clone()), |step| step.before.clone());
+        let before = match saved.get(&path).map(|facts| facts.split(' ').collect::<Vec<_>>()).as_deref() {
+            Some(["120000", blob, _]) => {
+                Some(Entry::Link(std::ffi::OsStr::from_bytes(&git(&["cat-file", "blob", blob])?).into()))
+            }
+            Some([mode, blob, _]) => {
+                let mode = mode_of(*mode == "100755", note.private.contains(&name_of(&path)), after.as_ref());
+                Some(file_of(&git(&["cat-file", "blob", blob])?, mode, objects).ok_or(io::ErrorKind::StorageFull)?)
+            }
+            _ if note.huge.contains(&name_of(&path)) => {
+                Some(Entry::File { mode: 0, size: 0, content: Content::Unsaved { why: Unsaved::NoRoom, version: 0 } })
+            }
+            _ => None,
+        };
+        let written =
+            path.symlink_metadata().ok().filter(|found| !found.is_dir()).and_then(|found| found.modified().ok());
+        let is_later = first_later.is_none() && written.is_some_and(|written| written > ended);
+        if before != after {
+            if is_later { &mut others } else { &mut own }.changes.push(Change {
+                path,
+                before,
+                after,
+                role: Role::default(),
+            });
+        }
+    }
+    Ok(Some(vec![own, others]))
+}
+
+/// Git knew only whether a file could be run. The mode that it has now is the best sign of the rest.
+fn mode_of(is_executable: bool, is_private: bool, now: Option<&Entry>) -> u32 {
+    let usual = if is_executable { 0o755 } else { 0o644 };
+    let mode = match now {
+        Some(Entry::File { mode, .. }) if (mode & 0o100 != 0) == is_executable => *mode,
+        _ => usual,
+    };
+    if is_private { mode & 0o700 } else { mode }
+}
+
+/// Drops those that are older than `age`, and says how many. A store goes with its last one.
+pub(super) fn tidy(stores: &Path, age: Duration) -> io::Result<u64> {
+    let mut dropped = 0;
+    for store in fs::read_dir(stores).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let Ok(kept) = fs::read_dir(store.join("refs/kept")) else { continue };
+        let is_old = |entry: &fs::DirEntry| {
+            entry.metadata().and_then(|it| it.modified()).is_ok_and(|used| used.elapsed().unwrap_or_default() >= age)
+        };
+        let (old, young): (Vec<_>, Vec<_>) = kept.flatten().partition(is_old);
+        dropped += old.len() as u64;
+        old.iter().try_for_each(|reference| fs::remove_file(reference.path()))?;
+        if young.is_empty() {
+            fs::remove_dir_all(&store)?;
+            let _ = fs::remove_file(store.with_extension("lock"));
+        }
+    }
+    Ok(dropped)
+}

@@ -1,0 +1,76 @@
+//! Taking one file's changes back from what it is now: a three-way merge.
+
+use similar::TextMerge;
+
+use super::{
+    entry::Entry,
+    history::Step,
+    objects::{Budget, Objects},
+};
+
+/// A larger file is not merged, nor shown in a diff.
+pub(super) const MAX_TEXT_BYTES: u64 = 8 << 20;
+
+/// The file has changed since in a way that does not merge.
+pub(super) struct Conflict;
+
+/// What `now` would be if `step` had not been made.
+pub(super) fn invert(step: &Step, now: Option<&Entry>, objects: &Objects) -> Result<Option<Entry>, Conflict> {
+    let (before, after) = (step.before.as_ref(), step.after.as_ref());
+    if now == after || now == before {
+        return Ok(step.before.clone());
+    }
+    let pick = |before: u32, after: u32, now: u32| if now == after { before } else { now };
+    match (before, after, now) {
+        (
+            Some(old @ Entry::File { mode: mode_before, .. }),
+            Some(new @ Entry::File { mode: mode_after, .. }),
+            Some(present @ Entry::File { mode, .. }),
+        ) => {
+            let source = if old.content() == new.content() || present.content() == old.content() {
+                present.clone()
+            } else if present.content() == new.content() {
+                old.clone()
+            } else {
+                merge(new, present, old, objects).ok_or(Conflict)?
+            };
+            let Entry::File { size, content, .. } = source else { return Err(Conflict) };
+            Ok(Some(Entry::File { mode: pick(*mode_before, *mode_after, *mode), size, content }))
+        }
+        (
+            Some(Entry::Folder { mode: before, .. }),
+            Some(Entry::Folder { mode: after, .. }),
+            Some(Entry::Folder { mode, skipped }),
+        ) => Ok(Some(Entry::Folder { mode: pick(*before, *after, *mode), skipped: *skipped })),
+        // Whether a folder can go depends on what it holds, not on its mode.
+        (_, Some(Entry::Folder { .. }), Some(Entry::Folder { .. })) => Ok(step.before.clone()),
+        (Some(Entry::Folder { .. }), _, Some(Entry::Folder { .. })) => Ok(now.cloned()),
+        (Some(Entry::Folder { .. }), Some(Entry::Folder { .. }), _) | (None, Some(Entry::Folder { .. }), _) => {
+            Ok(now.cloned())
+        }
+        // Only its mode was changed, and it has gone.
+        (Some(old), Some(new), None) if old.content().is_some() && old.content() == new.content() => Ok(None),
+        (Some(old), None, Some(present)) if old.content().is_some() && old.content() == present.content() => {
+            Ok(now.cloned())
+        }
+        _ => Err(Conflict),
+    }
+}
+
+fn merge(base: &Entry, ours: &Entry, theirs: &Entry, objects: &Objects) -> Option<Entry> {
+    let text = |entry| objects.read(entry, MAX_TEXT_BYTES).filter(|bytes| !bytes.contains(&0));
+    let (base, ours, theirs) = (text(base)?, text(ours)?, text(theirs)?);
+    let merged = TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
+    if merged.is_conflicted() {
+        return None;
+    }
+    let mut bytes = Vec::new();
+    merged.to_writer(&mut bytes).ok()?;
+    file_of(&bytes, 0, objects)
+}
+
+/// Saves new content as an entry.
+pub(super) fn file_of(bytes: &[u8], mode: u32, objects: &Objects) -> Option<Entry> {
+    let content = objects.save_bytes(bytes, &mut Budget::unlimited()).ok()?;
+    Some(Entry::File { mode, size: bytes.len() as u64, content })
+}

@@ -1,0 +1,322 @@
+//! The part of a rewind's plan that is about git folders.
+//!
+//! Git moves a ref between files and rewrites the index without changing what either says. So those are compared by what
+//! they say. `HEAD` and the index go back only if nobody has moved `HEAD` since.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    entry::{Entry, Role},
+    git_files::GitFile,
+    history::{History, PathHistory, Step, add_step},
+    index,
+    invert::{Conflict, MAX_TEXT_BYTES, file_of},
+    objects::Objects,
+    plan::Planner,
+};
+use crate::{
+    git::refs::{self, Head, Refs},
+    wire::{Reason, RefChange},
+};
+
+const FILE_MODE: u32 = 0o644;
+const MAX_REFS_BYTES: u64 = 256 << 20;
+const STASH: &str = "refs/stash";
+
+/// The changes of each ref in a git folder, by its name.
+pub(super) fn ref_steps(
+    history: &History,
+    git_folder: &Path,
+    objects: &Objects,
+) -> BTreeMap<String, Vec<Step<String>>> {
+    let mut all = BTreeMap::<String, Vec<Step<String>>>::new();
+    for set in &history.sets {
+        let mut loose = BTreeMap::new();
+        let mut packed = None;
+        for change in &set.changes {
+            match change.role.split(&change.path).filter(|(own, _)| *own == git_folder) {
+                Some((_, name)) if GitFile::of(name) == GitFile::LooseRef => {
+                    loose.insert(name.to_string_lossy(), change);
+                }
+                Some((_, name)) if GitFile::of(name) == GitFile::PackedRefs => packed = Some(change),
+                _ => {}
+            }
+        }
+        if loose.is_empty() && packed.is_none() {
+            continue;
+        }
+        let unchanged =
+            set.repositories.iter().find(|it| it.git_folder == git_folder).and_then(|it| it.packed_refs.as_ref());
+        let packed_before = packed_refs(packed.map_or(unchanged, |change| change.before.as_ref()), objects);
+        let packed_after = packed_refs(packed.map_or(unchanged, |change| change.after.as_ref()), objects);
+        let differing = packed_before
+            .keys()
+            .chain(packed_after.keys())
+            .filter(|name| packed_before.get(*name) != packed_after.get(*name));
+        let names: BTreeSet<_> = differing.map(String::as_str).chain(loose.keys().map(|name| &**name)).collect();
+        for name in names {
+            let change = loose.get(name);
+            let before = loose_ref(change.and_then(|it| it.before.as_ref()), objects)
+                .or_else(|| packed_before.get(name).cloned());
+            let after =
+                loose_ref(change.and_then(|it| it.after.as_ref()), objects).or_else(|| packed_after.get(name).cloned());
+            add_step(all.entry(name.to_owned()).or_default(), Step { before, after, is_certain: set.is_certain });
+        }
+    }
+    // What a fetch has brought is nobody's work, and stays.
+    let is_fetched = |name: &str, steps: &[Step<String>]| {
+        name.starts_with("refs/remotes/") && steps.iter().all(|step| step.after.is_some())
+    };
+    all.retain(|name, steps| !steps.is_empty() && !is_fetched(name, steps));
+    all
+}
+
+fn packed_refs(entry: Option<&Entry>, objects: &Objects) -> Refs {
+    refs::parse(&String::from_utf8_lossy(
+        &entry.and_then(|entry| objects.read(entry, MAX_REFS_BYTES)).unwrap_or_default(),
+    ))
+}
+
+fn loose_ref(entry: Option<&Entry>, objects: &Objects) -> Option<String> {
+    Some(String::from_utf8_lossy(&objects.read(entry?, MAX_TEXT_BYTES)?).trim().to_owned())
+}
+
+impl Planner<'_> {
+    pub(super) fn repositories(&mut self) {
+        let history = self.history;
+        let last_heads: BTreeMap<_, _> =
+            history.sets.iter().flat_map(|set| &set.repositories).map(|it| (&*it.git_folder, &it.head)).collect();
+        let moved: BTreeSet<_> =
+            last_heads.iter().filter(|(folder, head)| Head::of(folder) != ***head).map(|(folder, _)| *folder).collect();
+        for git_folder in &moved {
+            let (then, now) = (last_heads[git_folder], Head::of(git_folder));
+            let name = |head: &Head| {
+                head.branch.as_deref().map_or("no branch", |it| it.trim_start_matches("refs/heads/")).to_owned()
+            };
+            let what = if then.branch == now.branch {
+                format!("has moved on {}", name(&now))
+            } else {
+                format!("has gone from {} to {}", name(then), name(&now))
+            };
+            self.plan
+                .warnings
+                .push(format!("{} {what} since; the files go back as changes on top of that", git_folder.display()));
+        }
+        for git_folder in history.git_folders() {
+            if self.plan.removed_repositories.iter().any(|removed| git_folder.starts_with(removed)) {
+                continue;
+            }
+            let first_step = history.paths.get(git_folder).and_then(|known| known.steps.first());
+            match first_step.filter(|step| step.before.is_none() && self.now(git_folder).is_some()) {
+                Some(made) => self.remove_repository(git_folder, made.is_certain),
+                None => self.repository(git_folder, moved.contains(git_folder) && !self.is_forced),
+            }
+        }
+    }
+
+    /// One that the session has made goes as a whole, unless someone has worked in it since.
+    fn remove_repository(&mut self, git_folder: &Path, is_certain: bool) {
+        let Some(node) = self.node(git_folder) else { return };
+        let mut present = Vec::new();
+        node.visit(git_folder, &mut |path, record| present.push((path.to_owned(), record.role)));
+        let is_anothers = |(path, role): &(PathBuf, Role)| {
+            let now = self.now(path);
+            let steps = self.history.paths.get(path).map_or(&[][..], |known| &known.steps);
+            match role.split(path).map(|(_, below)| GitFile::of(below)) {
+                _ if now.is_some_and(Entry::is_folder) => false,
+                Some(GitFile::Object) => false,
+                Some(GitFile::Index) => {
+                    !index::says_the_same(steps.last().and_then(|step| step.after.as_ref()), now, path, self.objects)
+                }
+                _ => !matches!(steps, [Step { after, is_certain: true, .. }] if after.as_ref() == now),
+            }
+        };
+        if !self.is_forced && (!is_certain || present.iter().any(is_anothers)) {
+            return self.leave(git_folder, if is_certain { Reason::Conflict } else { Reason::Unattributed });
+        }
+        present.into_iter().for_each(|(path, role)| self.set(&path, None, role));
+        self.plan.removed_repositories.push(git_folder.to_owned());
+    }
+
+    fn repository(&mut self, git_folder: &Path, mut keeps_head: bool) {
+        let history = self.history;
+        let role = Role { git_depth: Some(git_folder.iter().count()), is_ignored: false };
+        let branch = Head::of(git_folder).branch;
+        let mut targets = BTreeMap::new();
+        let packed = packed_refs(self.now(&git_folder.join("packed-refs")), self.objects);
+        let steps = ref_steps(history, git_folder, self.objects);
+        let has_stash_log = history.paths.contains_key(&git_folder.join("logs").join(STASH));
+        for (name, steps) in steps.iter().filter(|(name, _)| *name != STASH || !has_stash_log) {
+            let now = loose_ref(self.now(&git_folder.join(name)), self.objects).or_else(|| packed.get(name).cloned());
+            match self.ref_target(steps, now.clone()) {
+                Ok(target) if target == now => {}
+                Ok(target) => drop(targets.insert(name.clone(), (now, target))),
+                Err(reason) => {
+                    keeps_head |= branch.as_ref() == Some(name);
+                    self.leave(&git_folder.join(name), reason);
+                }
+            }
+        }
+        // The branch that somebody has checked out since must not vanish from under them.
+        if let Some(branch) = branch.filter(|branch| keeps_head && targets.contains_key(branch)) {
+            targets.remove(&branch);
+            self.leave(&git_folder.join(branch), Reason::Conflict);
+        }
+        let mut reftable = Vec::new();
+        for (path, known, kind) in history.in_git_folder(git_folder) {
+            let is_folder =
+                known.steps.iter().flat_map(|step| step.before.iter().chain(&step.after)).all(Entry::is_folder);
+            match kind {
+                GitFile::Object => self.restore_if_harmed(path, known),
+                GitFile::LooseRef | GitFile::Reflog if is_folder => self.restore_if_harmed(path, known),
+                GitFile::Reflog => self.reflog(path, known),
+                GitFile::StashLog => {
+                    let now = loose_ref(self.now(&git_folder.join(STASH)), self.objects)
+                        .or_else(|| packed.get(STASH).cloned());
+                    let target = self.stash(path, known);
+                    targets.extend((target != now).then(|| (STASH.to_owned(), (now, target))));
+                }
+                GitFile::Reftable => reftable.push((path, known)),
+                GitFile::Index if !keeps_head => self.index(path, known),
+                GitFile::Head if !keeps_head => {
+                    if let Ok(target) = self.target_of(path, known) {
+                        self.set(path, target, known.role);
+                    }
+                }
+                GitFile::Ordinary => self.take_back(path, known),
+                _ => {}
+            }
+        }
+        if keeps_head && !reftable.is_empty() {
+            self.leave(&git_folder.join("reftable"), Reason::Conflict);
+        } else {
+            reftable.into_iter().for_each(|(path, known)| self.take_back(path, known));
+        }
+        self.set_refs(git_folder, targets, packed, role);
+    }
+
+    fn ref_target(&self, steps: &[Step<String>], mut value: Option<String>) -> Result<Option<String>, Reason> {
+        for step in steps.iter().rev() {
+            if !self.is_forced && value != step.before {
+                if !step.is_certain {
+                    return Err(Reason::Unattributed);
+                } else if value != step.after {
+                    return Err(Reason::Conflict);
+                }
+            }
+            value.clone_from(&step.before);
+        }
+        Ok(value)
+    }
+
+    /// `targets` has what each ref is now, and what it is to be.
+    fn set_refs(
+        &mut self,
+        git_folder: &Path,
+        targets: BTreeMap<String, (Option<String>, Option<String>)>,
+        mut packed: Refs,
+        role: Role,
+    ) {
+        let packed_count = packed.len();
+        for (name, (now, target)) in targets {
+            let file = target.as_ref().and_then(|id| file_of(format!("{id}\n").as_bytes(), FILE_MODE, self.objects));
+            if target.is_none() {
+                packed.remove(&name);
+                self.set(&git_folder.join("logs").join(&name), None, role);
+            } else if file.is_none() {
+                self.leave(&git_folder.join(&name), Reason::NotSaved("there is no room to write it".to_owned()));
+                continue;
+            }
+            self.set(&git_folder.join(&name), file, role);
+            self.plan.refs.push(RefChange {
+                git_folder: git_folder.display().to_string(),
+                name,
+                before: target,
+                after: now,
+            });
+        }
+        if packed.len() != packed_count
+            && let Some(file) = file_of(refs::render(&packed).as_bytes(), FILE_MODE, self.objects)
+        {
+            self.set(&git_folder.join("packed-refs"), Some(file), role);
+        }
+    }
+
+    /// Brings back what was there first, if it has gone or is as the session has left it. Whose work that was does not
+    /// matter, since an object or a folder more harms nobody.
+    fn restore_if_harmed(&mut self, path: &Path, known: &PathHistory) {
+        let original = known.steps.iter().find_map(|step| step.before.clone());
+        let now = self.now(path);
+        if original.is_some() && (now.is_none() || now == known.steps.last().and_then(|step| step.after.as_ref())) {
+            self.set(path, original, known.role);
+        }
+    }
+
+    /// Lines that have only been added stay, so the agent's commits can still be found there.
+    fn reflog(&mut self, path: &Path, known: &PathHistory) {
+        let read = |entry: &Option<Entry>| {
+            entry.as_ref().and_then(|entry| self.objects.read(entry, MAX_REFS_BYTES)).unwrap_or_default()
+        };
+        let has_lost_lines = known.steps.iter().any(|step| !read(&step.after).starts_with(&read(&step.before)));
+        if has_lost_lines && let Ok(target @ Some(_)) = self.target_of(path, known) {
+            self.set(path, target, known.role);
+        }
+    }
+
+    /// Takes the session's stashes out of the list and puts back those that it has dropped. Gives the latest then.
+    fn stash(&mut self, path: &Path, known: &PathHistory) -> Option<String> {
+        // A line has the stash before it, its own commit, and then who has made it and when.
+        let read = |entry: Option<&Entry>| -> Vec<String> {
+            let bytes = entry.and_then(|entry| self.objects.read(entry, MAX_TEXT_BYTES)).unwrap_or_default();
+            String::from_utf8_lossy(&bytes)
+                .lines()
+                .filter_map(|line| Some(line.split_once(' ')?.1.to_owned()))
+                .collect()
+        };
+        let present = read(self.now(path));
+        let (mut stashes, mut is_in_doubt) = (present.clone(), false);
+        for step in known.steps.iter().rev() {
+            if !step.is_certain && !self.is_forced {
+                is_in_doubt = true;
+                continue;
+            }
+            let (before, after) = (read(step.before.as_ref()), read(step.after.as_ref()));
+            let later: Vec<_> =
+                stashes.iter().filter(|it| !before.contains(it) && !after.contains(it)).cloned().collect();
+            stashes =
+                before.into_iter().filter(|it| stashes.contains(it) || !after.contains(it)).chain(later).collect();
+        }
+        if is_in_doubt {
+            self.leave(path, Reason::Unattributed);
+        }
+        let commit_of = |stash: &String| stash.split(' ').next().unwrap_or_default().to_owned();
+        if stashes != present {
+            let (mut text, mut earlier) = (String::new(), None);
+            for stash in &stashes {
+                let commit = commit_of(stash);
+                text += &format!("{} {stash}\n", earlier.unwrap_or_else(|| "0".repeat(commit.len())));
+                earlier = Some(commit);
+            }
+            self.set(
+                path,
+                file_of(text.as_bytes(), FILE_MODE, self.objects).filter(|_| !stashes.is_empty()),
+                known.role,
+            );
+        }
+        stashes.last().map(commit_of)
+    }
+
+    fn index(&mut self, path: &Path, known: &PathHistory) {
+        let mut target = self.now(path).cloned();
+        for step in known.steps.iter().rev().filter(|step| step.is_certain || self.is_forced) {
+            match index::invert(step, target.as_ref(), path, self.objects) {
+                Ok(inverted) => target = inverted,
+                Err(Conflict) => return self.leave(path, Reason::Conflict),
+            }
+        }
+        self.set(path, target, known.role);
+    }
+}

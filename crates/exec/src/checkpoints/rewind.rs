@@ -1,0 +1,252 @@
+//! Diffs and rewinds: reading the checkpoints that a request names, and carrying a plan out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Author, Checkpoints,
+    apply::apply,
+    diff,
+    entry::{Change, Entry, any_path},
+    folder::Terms,
+    format1,
+    history::History,
+    journal::ChangeSet,
+    lines,
+    plan::{Plan, Planner},
+    tracker::Tracker,
+    tree::Stamp,
+};
+use crate::{
+    files::{failed, remove_tree},
+    wire::{Comparison, Reason, Restore, Selection},
+};
+
+/// The endings of what a rewind keeps beside its log: its plan, and plain copies of the files.
+pub(super) const PLAN: &str = "plan";
+pub(super) const COPIES: &str = "files";
+
+/// A rewind that has been decided on. It is written before the first file is touched, so a crash leads to the same one.
+#[derive(Serialize, Deserialize)]
+struct Decided {
+    report: Comparison,
+    removed_repositories: Vec<AnyPath>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AnyPath(#[serde(with = "any_path")] PathBuf);
+
+type Trackers = BTreeMap<PathBuf, Arc<Mutex<Tracker>>>;
+
+struct Selected {
+    history: History,
+    trackers: Trackers,
+    /// The checkpoints that are no longer kept.
+    missing: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Checkpoints {
+    pub fn compare(&self, selection: &Selection, wants_patch: bool) -> io::Result<Comparison> {
+        let _alone = self.rewinding.lock();
+        let Selected { history, missing, warnings, .. } = self.select(selection)?;
+        Ok(Comparison { missing, warnings, ..diff::compare(&history, &self.objects, &selection.folders, wants_patch) })
+    }
+
+    /// Takes the changes back, wholly or not at all. Doing it again with the same id changes no more.
+    /// `around` is given the paths, and the work of changing them.
+    pub fn restore(
+        &self,
+        Restore { selection, id, is_forced, is_partial }: &Restore,
+        around: impl FnOnce(Vec<PathBuf>, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<Comparison> {
+        let _alone = self.rewinding.lock();
+        let Selected { history, trackers, missing, warnings } = self.select(selection)?;
+        let log = id.as_ref().map(|id| self.journal.log(&selection.session, id));
+        let earlier = log.as_ref().and_then(|log| lines::read::<Decided>(&log.with_extension(PLAN)).ok()?.pop());
+        let (decided, sets) = match (earlier, &log) {
+            (Some(decided), Some(log)) => (decided, lines::read(log)?),
+            _ => {
+                let (mut decided, sets) = self.decide(&history, &trackers, *is_forced, missing);
+                decided.report.warnings.extend(warnings);
+                if let Some(why) = decided.report.shortfall().filter(|_| log.is_some() && !is_partial) {
+                    return Err(io::Error::other(why));
+                }
+                (decided, sets)
+            }
+        };
+        let Some(log) = log else { return Ok(decided.report) };
+        lines::replace(&log, &lines::encode(&sets)?)?;
+        lines::replace(&log.with_extension(PLAN), &lines::encode([&decided])?)?;
+        // They hold the only way back to what is overwritten.
+        fs::File::open(&log)?.sync_data()?;
+
+        let (changes, stamps) = remaining(&sets, &trackers);
+        let paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
+        let key = format!("rewind {}", log.display());
+        self.set_author(&key, Some(Author { exclusive: paths.clone(), ..Author::default() }), false)?;
+        let applied = around(paths.into_iter().collect(), &mut || {
+            apply(&changes, &self.objects, |path| stamps.get(path).copied())
+        });
+        if applied.is_ok() {
+            // What is left of them is git's locks and caches.
+            decided.removed_repositories.iter().for_each(|AnyPath(git_folder)| remove_tree(git_folder));
+        }
+        let recorded = self.set_author(&key, None, false);
+        if let Err(error) = applied {
+            let _ = fs::remove_file(log.with_extension(PLAN));
+            return Err(error);
+        }
+        recorded?;
+        let afterwards = |set: &ChangeSet| {
+            let repositories = trackers.get(&set.root)?.lock().repositories(&set.changes);
+            Some(ChangeSet { repositories, changes: Vec::new(), ..set.clone() })
+        };
+        lines::append(&log, &lines::encode(sets.iter().filter_map(afterwards))?)?;
+        let copies = self.keep_copies(&log.with_extension(COPIES), &sets, &history, &decided.report);
+        Ok(Comparison { copies, ..decided.report })
+    }
+
+    fn decide(
+        &self,
+        history: &History,
+        trackers: &Trackers,
+        is_forced: bool,
+        missing: Vec<String>,
+    ) -> (Decided, Vec<ChangeSet>) {
+        let locked: Vec<_> = trackers.values().map(|tracker| tracker.lock()).collect();
+        let trees = locked.iter().map(|tracker| &tracker.folder.tree).collect();
+        let plan = Planner { trees, objects: &self.objects, history, is_forced, plan: Plan::default() }.finish();
+        let left = plan.left();
+        let mut changes: Vec<_> = plan.changes.into_values().collect();
+        diff::unmark_tracked(&mut changes);
+        let report = Comparison {
+            changes: diff::listed(&changes, true),
+            changes_more: changes
+                .iter()
+                .any(|change| change.role.git_depth.is_some() || change.after.as_ref().is_some_and(Entry::is_folder)),
+            refs: plan.refs,
+            left,
+            missing,
+            warnings: plan.warnings,
+            ..Comparison::default()
+        };
+        let mut sets = Vec::new();
+        for tracker in &locked {
+            let root = tracker.folder.terms.root.clone();
+            let own: Vec<_> = changes.extract_if(.., |change| change.path.starts_with(&root)).collect();
+            sets.push(ChangeSet {
+                root,
+                is_certain: true,
+                repositories: tracker.repositories(&own),
+                changes: own,
+                uncovered: Vec::new(),
+            });
+        }
+        (Decided { report, removed_repositories: plan.removed_repositories.into_iter().map(AnyPath).collect() }, sets)
+    }
+
+    /// Reads the checkpoints, with their folders up to date.
+    fn select(&self, Selection { session, checkpoints, private, max_bytes, .. }: &Selection) -> io::Result<Selected> {
+        let mut trackers = Trackers::new();
+        let mut update = |root: &Path| -> io::Result<Arc<Mutex<Tracker>>> {
+            if let Some(tracker) = trackers.get(root) {
+                return Ok(tracker.clone());
+            }
+            let terms = Terms { root: root.to_owned(), private: private.clone(), max_bytes: *max_bytes };
+            let tracker = self.tracker(root, Some(terms)).ok_or(io::ErrorKind::NotFound)?;
+            self.update(&mut tracker.lock(), true, &BTreeSet::new())?;
+            tracker.lock().flush()?;
+            Ok(trackers.entry(root.to_owned()).or_insert(tracker).clone())
+        };
+        // First, since the latest turn's last changes may not be in its log yet.
+        for root in self.journal.mark(session).iter().flat_map(|mark| &mark.roots) {
+            if self.tracker(root, None).is_some_and(|tracker| tracker.lock().folder.is_saved) {
+                update(root)?;
+            }
+        }
+        let (mut sets, mut missing) = (Vec::new(), Vec::new());
+        for checkpoint in checkpoints.iter().filter(|checkpoint| checkpoint.format1.is_none()) {
+            match self.journal.read(session, &checkpoint.id)? {
+                Some(read) => sets.extend(read),
+                None => missing.push(checkpoint.id.clone()),
+            }
+        }
+        let uncovered =
+            sets.extract_if(.., |set: &mut ChangeSet| !set.uncovered.is_empty()).flat_map(|set| set.uncovered);
+        let warnings = uncovered.collect::<BTreeSet<_>>().into_iter().collect();
+        sets.iter().try_for_each(|set: &ChangeSet| update(&set.root).map(drop))?;
+        let mut history = History::of(sets);
+        for (checkpoint, old) in checkpoints.iter().filter_map(|it| Some((it, it.format1.as_ref()?))) {
+            fs::read_dir(&old.folder).map_err(failed("read", &old.folder))?;
+            let tracker = update(&old.folder)?;
+            let ended = SystemTime::UNIX_EPOCH + Duration::from_millis(old.ended_ms);
+            let changes = format1::changes(
+                &self.format1,
+                &checkpoint.id,
+                ended,
+                &tracker.lock().folder.tree,
+                &history,
+                &self.objects,
+            )?;
+            match changes {
+                Some(earlier) => history = History::of([earlier, history.sets].concat()),
+                None => missing.push(checkpoint.id.clone()),
+            }
+        }
+        Ok(Selected { history, trackers, missing, warnings })
+    }
+
+    /// Leaves what a rewind has overwritten, and the earlier versions that it could not put back, where a person can read them.
+    fn keep_copies(&self, folder: &Path, sets: &[ChangeSet], history: &History, report: &Comparison) -> Option<String> {
+        let overwritten = sets.iter().flat_map(|set| &set.changes).filter(|change| change.role.git_depth.is_none());
+        let overwritten = overwritten.map(|change| ("overwritten", &*change.path, change.before.as_ref()));
+        let stuck = report.left.iter().filter(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
+        let earlier = stuck.filter_map(|left| history.paths.get_key_value(Path::new(&left.path)));
+        let earlier = earlier
+            .map(|(path, known)| ("earlier", &**path, known.steps.first().and_then(|step| step.before.as_ref())));
+        let mut has_any = false;
+        for (kind, path, entry) in overwritten.chain(earlier) {
+            let Some((name, _)) = entry.and_then(Entry::object) else { continue };
+            let copy = folder.join(kind).join(path.strip_prefix("/").unwrap_or(path));
+            let made = copy
+                .parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::hard_link(self.objects.path(name), &copy));
+            has_any |= made.is_ok() || copy.exists();
+        }
+        has_any.then(|| folder.display().to_string())
+    }
+}
+
+/// The changes that are still to be made, and what their files were when they were saved.
+///
+/// After a crash, some have been made, and a path may be between its old kind and its new. One that is anything else has
+/// been changed by a person since.
+fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> (Vec<Change>, BTreeMap<PathBuf, Stamp>) {
+    let (mut changes, mut stamps) = (Vec::new(), BTreeMap::new());
+    for set in sets {
+        let Some(tracker) = trackers.get(&set.root).map(|tracker| tracker.lock()) else { continue };
+        for change in &set.changes {
+            let record = tracker.folder.tree.get(&change.path).map(|node| &node.record);
+            let now = record.map(|record| &record.entry);
+            let is_folder = |entry: Option<&Entry>| entry.is_some_and(Entry::is_folder);
+            let has_folder = is_folder(change.before.as_ref()) || is_folder(change.after.as_ref());
+            let is_under_way = has_folder && now.is_none_or(Entry::is_folder);
+            if now != change.after.as_ref() && (now == change.before.as_ref() || is_under_way) {
+                stamps.insert(change.path.clone(), record.map(|record| record.stamp).unwrap_or_default());
+                changes.push(Change { before: now.cloned(), ..change.clone() });
+            }
+        }
+    }
+    changes.sort_by(|one, other| one.path.cmp(&other.path));
+    (changes, stamps)
+}

@@ -1,0 +1,137 @@
+//! Removing the checkpoints that are too old or too many, and all that nothing refers to any more.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fs, io,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use serde::de::IgnoredAny;
+
+use super::{
+    Checkpoints,
+    entry::Entry,
+    folder::Folder,
+    format1,
+    journal::{self, ChangeSet, LOG},
+    rewind::{COPIES, PLAN},
+};
+use crate::files::remove_tree;
+
+struct Log {
+    path: PathBuf,
+    written: SystemTime,
+}
+
+impl Checkpoints {
+    /// Drops those that are older than `age`, and the oldest of each folder whose earlier versions take more than
+    /// `max_bytes`. Says how many went.
+    pub fn tidy(&self, age: Duration, max_bytes: u64) -> io::Result<u64> {
+        let _alone = self.rewinding.lock();
+        let mut dropped = format1::tidy(&self.format1, age)?;
+        let (mut logs, mut roots) = (Vec::new(), BTreeSet::new());
+        for session in self.journal.sessions() {
+            let (old, young): (Vec<_>, Vec<_>) =
+                logs_in(&session).partition(|log| log.written.elapsed().unwrap_or_default() >= age);
+            dropped += old.len() as u64;
+            old.iter().for_each(|log| remove_log(&log.path));
+            if young.is_empty() && !old.is_empty() {
+                self.journal.remove(&session);
+            }
+            roots.extend(journal::read_mark(&session).unwrap_or_default().all_roots);
+            logs.extend(young);
+        }
+        logs.sort_by_key(|log| std::cmp::Reverse(log.written));
+        self.objects.remove_unused(|| {
+            let mut used = self.present_objects(&roots)?;
+            // Again, since a round may have written to a new one meanwhile.
+            let known: HashSet<_> = logs.iter().map(|log| log.path.clone()).collect();
+            let newer = self.journal.sessions().into_iter().flat_map(|session| logs_in(&session).collect::<Vec<_>>());
+            let newer: Vec<_> = newer.filter(|log| !known.contains(&log.path)).collect();
+            let mut spent = HashMap::<PathBuf, u64>::new();
+            for log in newer.iter().chain(&logs) {
+                let sets = match journal::read_log(&log.path) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    read => read?,
+                };
+                if !take_in(&sets, &mut used, &mut spent, max_bytes) {
+                    dropped += 1;
+                    remove_log(&log.path);
+                }
+            }
+            Ok(used)
+        })?;
+        Ok(dropped)
+    }
+
+    /// The objects of the folders as they are now. A folder that no session has a checkpoint of is forgotten.
+    fn present_objects(&self, roots: &BTreeSet<PathBuf>) -> io::Result<HashSet<String>> {
+        let mut used = HashSet::new();
+        let mut add = |folder: &Folder| {
+            folder.tree.visit(|_, record| used.extend(record.entry.object().map(|(name, _)| name.to_owned())))
+        };
+        let mut wanted: HashSet<_> = roots.iter().map(|root| self.file_of(root)).collect();
+        let loaded: Vec<_> =
+            self.trackers.lock().iter().map(|(root, tracker)| (root.clone(), tracker.clone())).collect();
+        let mut seen = HashSet::new();
+        for (root, shared) in loaded {
+            let mut tracker = shared.lock();
+            let is_new = tracker.used_at.elapsed() < Duration::from_secs(1) && !tracker.folder.is_saved;
+            if !roots.contains(&root) && !tracker.is_in_use() && !is_new {
+                self.trackers.lock().remove(&root);
+                continue;
+            }
+            // The objects of a change that is in no log yet would go. On a full disk, that leaves only removing logs.
+            tracker.flush()?;
+            add(&tracker.folder);
+            wanted.insert(self.file_of(&root));
+            seen.insert(self.file_of(&root));
+        }
+        for file in fs::read_dir(&self.folders).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if !wanted.contains(&file) {
+                let _ = fs::remove_file(file);
+            } else if !seen.contains(&file) {
+                Folder::load::<IgnoredAny>(&file, self.limits).iter().for_each(|(folder, ..)| add(folder));
+            }
+        }
+        Ok(used)
+    }
+}
+
+/// Counts a log's objects as used, unless its folder has spent its bytes. The latest log of a folder always stays.
+fn take_in(sets: &[ChangeSet], used: &mut HashSet<String>, spent: &mut HashMap<PathBuf, u64>, max_bytes: u64) -> bool {
+    let mut new = HashMap::new();
+    let mut fits = true;
+    let mut totals = HashMap::<&Path, u64>::new();
+    for set in sets {
+        let changed = set.changes.iter().flat_map(|change| change.before.iter().chain(&change.after));
+        let entries = changed.chain(set.repositories.iter().filter_map(|it| it.packed_refs.as_ref()));
+        for (name, size) in entries.filter_map(Entry::object).filter(|(name, _)| !used.contains(*name)) {
+            if new.insert(name, size).is_none() {
+                *totals.entry(&set.root).or_default() += size;
+            }
+        }
+        totals.entry(&set.root).or_default();
+    }
+    for (root, bytes) in totals {
+        fits &= spent.get(root).is_none_or(|earlier| earlier.saturating_add(bytes) <= max_bytes);
+        *spent.entry(root.to_owned()).or_default() += bytes;
+    }
+    if fits {
+        used.extend(new.into_keys().map(str::to_owned));
+    }
+    fits
+}
+
+fn logs_in(session: &Path) -> impl Iterator<Item = Log> + use<> {
+    let files = fs::read_dir(session).into_iter().flatten().flatten();
+    let logs = files.filter(|file| file.path().extension().is_some_and(|ending| ending == LOG));
+    logs.filter_map(|log| Some(Log { written: log.metadata().ok()?.modified().ok()?, path: log.path() }))
+}
+
+fn remove_log(log: &Path) {
+    let _ = fs::remove_file(log);
+    let _ = fs::remove_file(log.with_extension(PLAN));
+    remove_tree(&log.with_extension(COPIES));
+}

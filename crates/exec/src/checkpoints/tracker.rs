@@ -1,0 +1,274 @@
+//! Telling whose each change in a folder is.
+//!
+//! The folder is brought up to date whenever someone's work in it begins or ends. So all that one round finds was done
+//! while the same authors were at work. With none it is a person's; with one it is that session's; with more, nobody knows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Instant,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    entry::{Change, Entry, Skip},
+    folder::{Folder, Line, Terms, Update},
+    git_files::GitFile,
+    journal::{ChangeSet, Journal, Repository},
+    lines,
+    objects::Objects,
+    scan::Limits,
+};
+use crate::{
+    files::{git_folder, real_with_links, repository},
+    git::refs::Head,
+};
+
+/// Something that is at work on files: a command, a write, an outside agent's call, or Drover itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Author {
+    /// Its session, and then those above that. Drover itself has none.
+    pub sessions: Vec<String>,
+    /// Where it may change anything.
+    pub folders: Vec<PathBuf>,
+    /// The paths that nobody else changes meanwhile, with all below them.
+    #[serde(skip)]
+    pub exclusive: BTreeSet<PathBuf>,
+    /// It runs on beside whatever a person does, as a dev server does.
+    pub is_in_background: bool,
+}
+
+impl Author {
+    pub(super) fn touches(&self, root: &Path) -> bool {
+        self.folders.iter().chain(&self.exclusive).any(|own| own.starts_with(root) || root.starts_with(own))
+    }
+
+    fn has_alone(&self, path: &Path) -> bool {
+        !self.exclusive.is_empty() && path.ancestors().any(|above| self.exclusive.contains(above))
+    }
+}
+
+/// A change that cannot be taken back, for the session that may have made it.
+pub(super) struct Loss {
+    pub session: String,
+    pub path: PathBuf,
+    pub why: String,
+}
+
+pub(super) struct Tracker {
+    pub folder: Folder,
+    pub used_at: Instant,
+    file: PathBuf,
+    /// How many lines that file has, and had when it was last written whole.
+    lines: usize,
+    lines_when_whole: usize,
+    active: BTreeMap<String, Arc<Author>>,
+    /// All who have been at work since the last complete round.
+    recent: Vec<Arc<Author>>,
+    /// What the disk had no room for, in order.
+    unwritten: Vec<(PathBuf, Vec<u8>)>,
+}
+
+/// What a tracker works with.
+#[derive(Clone, Copy)]
+pub(super) struct Stores<'a> {
+    pub objects: &'a Objects,
+    pub journal: &'a Journal,
+}
+
+impl Tracker {
+    /// With what `file` holds, or else nothing. `None` if it has neither that nor `terms`.
+    pub fn open(file: PathBuf, terms: Option<Terms>, limits: Limits) -> Option<Self> {
+        let loaded = Folder::load::<Vec<Author>>(&file, limits);
+        let (folder, authors, lines) = loaded.or_else(|| Some((Folder::new(terms?, limits), None, 0)))?;
+        // They ended with an earlier executor. Nobody knows when, nor what a person has done since.
+        let recent = authors.into_iter().flatten().map(|author| Arc::new(Author { is_in_background: true, ..author }));
+        Some(Self {
+            folder,
+            used_at: Instant::now(),
+            file,
+            lines,
+            lines_when_whole: lines,
+            active: BTreeMap::new(),
+            recent: recent.collect(),
+            unwritten: Vec::new(),
+        })
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        !self.active.is_empty() || !self.unwritten.is_empty()
+    }
+
+    /// Whether someone has been at work since the last complete round.
+    pub fn has_unlogged_work(&self) -> bool {
+        self.folder.is_saved && !self.recent.is_empty()
+    }
+
+    /// For one who was at work before this tracker was opened.
+    pub fn join(&mut self, key: &str, author: Arc<Author>) {
+        self.recent.push(Arc::new(Author { is_in_background: true, ..(*author).clone() }));
+        self.active.insert(key.to_owned(), author);
+    }
+
+    /// Changes who is at work under `key`. Call [`Self::update`] first.
+    pub fn set_author(&mut self, key: &str, author: Option<Arc<Author>>, is_up_to_date: bool) {
+        let earlier = match &author {
+            Some(author) => self.active.insert(key.to_owned(), author.clone()),
+            None => self.active.remove(key),
+        };
+        if is_up_to_date {
+            self.recent = self.active.values().cloned().collect();
+        } else {
+            // Its own paths have been seen to.
+            self.recent.retain(|known| !(known.folders.is_empty() && earlier.as_ref() == Some(known)));
+            self.recent.extend(author.filter(|author| !self.recent.contains(author)));
+        }
+        if self.folder.is_saved {
+            let line = lines::encode([Line::Authors(&self.recent)]).unwrap_or_default();
+            self.lines += 1;
+            self.unwritten.push((self.file.clone(), line));
+            // It is tried again, and a rewind refuses until it has worked.
+            let _ = self.flush();
+        }
+    }
+
+    /// Saves what has changed, and logs it for its authors. Also says whether it has found all that differs.
+    pub fn update(
+        &mut self,
+        stores: Stores<'_>,
+        is_forced: bool,
+        paths: &BTreeSet<PathBuf>,
+    ) -> io::Result<(bool, Vec<Loss>)> {
+        self.used_at = Instant::now();
+        let was_saved = self.folder.is_saved;
+        let (Update { changes, records, is_complete }, budget) =
+            self.folder.update(stores.objects, is_forced, paths)?;
+        if self.recent.is_empty() || !was_saved {
+            // It is a person's work, and a command is about to be let loose on it.
+            stores.objects.make_durable(&budget);
+        }
+        let losses = self.log(changes, stores)?;
+        if is_complete {
+            self.recent = self.active.values().cloned().collect();
+        }
+        self.lines += records.len();
+        if !was_saved || (self.unwritten.is_empty() && self.lines > 2 * self.lines_when_whole + 1000) {
+            if self.write_whole().is_ok() {
+                return Ok((is_complete, losses));
+            }
+            if !was_saved {
+                self.unwritten
+                    .push((self.file.clone(), lines::encode([Line::<()>::Terms(self.folder.terms.clone())])?));
+            }
+        }
+        if !records.is_empty() {
+            let records = records.into_iter().map(|(path, record)| Line::<()>::Path(path, record));
+            self.unwritten.push((self.file.clone(), lines::encode(records)?));
+        }
+        let _ = self.flush();
+        Ok((is_complete, losses))
+    }
+
+    fn write_whole(&mut self) -> io::Result<()> {
+        let mut all = vec![Line::Terms(self.folder.terms.clone()), Line::Authors(&self.recent)];
+        self.folder.tree.visit(|path, record| all.push(Line::Path(path.to_owned(), Some(record.clone()))));
+        lines::replace(&self.file, &lines::encode(&all)?)?;
+        self.lines = all.len();
+        self.lines_when_whole = all.len();
+        Ok(())
+    }
+
+    /// A log is written before the folder's own file, so a crash between the two loses no change.
+    pub fn flush(&mut self) -> io::Result<()> {
+        while let Some((file, bytes)) = self.unwritten.first() {
+            match lines::append(file, bytes) {
+                // Its session has been deleted.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                appended => appended?,
+            }
+            self.unwritten.remove(0);
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, changes: Vec<Change>, stores: Stores<'_>) -> io::Result<Vec<Loss>> {
+        let root = &self.folder.terms.root;
+        let mut by_session = BTreeMap::<(&str, bool), Vec<Change>>::new();
+        let mut losses = Vec::new();
+        for change in changes.into_iter().filter(is_worth_logging) {
+            let authors = self.authors_of(&change.path);
+            let sessions: BTreeSet<_> = authors.iter().flat_map(|author| &author.sessions).collect();
+            let loss = loss_of(&change, stores.objects).filter(|_| !authors.is_empty());
+            for session in sessions {
+                let is_certain = authors.iter().all(|author| author.sessions.contains(session))
+                    && authors.iter().any(|author| !author.is_in_background);
+                by_session.entry((session, is_certain)).or_default().push(change.clone());
+            }
+            if let Some(why) = loss {
+                let own = authors.iter().filter_map(|author| author.sessions.first());
+                losses.extend(own.map(|session| Loss {
+                    session: session.clone(),
+                    path: change.path.clone(),
+                    why: why.clone(),
+                }));
+            }
+        }
+        let mut appends = Vec::new();
+        for ((session, is_certain), changes) in by_session {
+            // A folder within another is tracked twice, and each session takes the changes from its own.
+            let Some(mark) = stores.journal.mark(session).filter(|mark| mark.roots.contains(root)) else { continue };
+            let set = ChangeSet {
+                root: root.clone(),
+                is_certain,
+                repositories: self.repositories(&changes),
+                changes,
+                uncovered: Vec::new(),
+            };
+            appends.push((stores.journal.log(session, &mark.checkpoint), lines::encode([set])?));
+        }
+        self.unwritten.extend(appends);
+        Ok(losses)
+    }
+
+    fn authors_of(&self, path: &Path) -> Vec<&Author> {
+        let all = self.recent.iter().map(|author| &**author);
+        let alone: Vec<_> = all.clone().filter(|author| author.has_alone(path)).collect();
+        if !alone.is_empty() {
+            return alone;
+        }
+        all.filter(|author| author.folders.iter().any(|folder| path.starts_with(folder))).collect()
+    }
+
+    /// The folder's own repository, and those whose git folders the changes lie in.
+    pub fn repositories(&self, changes: &[Change]) -> Vec<Repository> {
+        let own = repository(&self.folder.terms.root).map(|top| real_with_links(&git_folder(top)).0);
+        let changed = changes.iter().filter_map(|change| Some(change.role.split(&change.path)?.0));
+        let git_folders: BTreeSet<_> = changed.chain(own.as_deref()).collect();
+        let describe = |git_folder: &Path| Repository {
+            git_folder: git_folder.to_owned(),
+            head: Head::of(git_folder),
+            packed_refs: self.folder.tree.get(&git_folder.join("packed-refs")).map(|node| node.record.entry.clone()),
+        };
+        git_folders.into_iter().map(describe).collect()
+    }
+}
+
+/// A new object of git's is never taken back.
+fn is_worth_logging(change: &Change) -> bool {
+    let is_object = change.role.split(&change.path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
+    !is_object || change.before.is_some()
+}
+
+/// Why what the change has destroyed cannot be brought back.
+pub(super) fn loss_of(change: &Change, objects: &Objects) -> Option<String> {
+    let before = change.before.as_ref()?;
+    let is_destroyed = match (before, &change.after) {
+        (Entry::Folder { skipped: Some(Skip::MadeByTools), .. }, _) => false,
+        (Entry::Folder { .. }, after) => !after.as_ref().is_some_and(Entry::is_folder),
+        (_, after) => before.content() != after.as_ref().and_then(Entry::content),
+    };
+    is_destroyed.then(|| objects.lack(before)).flatten()
+}

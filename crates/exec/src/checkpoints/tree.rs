@@ -1,0 +1,111 @@
+//! A folder's files as they were last seen.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, Role};
+
+/// A file that has changed as lately as this could change again without its times showing it.
+const TICK: Duration = Duration::from_millis(20);
+const COARSE_TICK: Duration = Duration::from_secs(2);
+
+/// What tells, without reading a file, that it is as it was.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    /// A hash of its inode, its size and the time of its last write.
+    pub version: u64,
+    /// The time of any last change, in nanoseconds.
+    pub changed: i64,
+}
+
+impl Stamp {
+    pub fn of(found: &fs::Metadata) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (found.ino(), found.size(), found.mtime(), found.mtime_nsec()).hash(&mut hasher);
+        let changed = found.ctime().saturating_mul(1_000_000_000).saturating_add(found.ctime_nsec());
+        Self { version: hasher.finish(), changed }
+    }
+
+    /// Whether any further change, from `now` on, is sure to give another stamp.
+    pub fn is_settled(&self, now: SystemTime) -> bool {
+        let tick = if self.changed % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed.unsigned_abs()) + tick < now
+    }
+}
+
+/// All that is known of one path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub entry: Entry,
+    pub stamp: Stamp,
+    /// Its stamp cannot be relied on, so the next scan reads it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unsettled: bool,
+    #[serde(flatten)]
+    pub role: Role,
+}
+
+pub(super) struct Node {
+    pub record: Record,
+    pub children: BTreeMap<OsString, Node>,
+}
+
+impl Node {
+    /// Visits it and all below it, each folder before what it holds.
+    pub fn visit(&self, path: &Path, take: &mut impl FnMut(&Path, &Record)) {
+        take(path, &self.record);
+        for (name, child) in &self.children {
+            child.visit(&path.join(name), take);
+        }
+    }
+}
+
+pub(super) struct Tree {
+    pub root: PathBuf,
+    /// `None` until the folder has been seen, and while it is missing.
+    top: Option<Node>,
+}
+
+impl Tree {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root, top: None }
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Node> {
+        path.strip_prefix(&self.root).ok()?.iter().try_fold(self.top.as_ref()?, |node, name| node.children.get(name))
+    }
+
+    /// With no record, removes the path and all below it. Its parent must be known.
+    pub fn set(&mut self, path: &Path, record: Option<Record>) {
+        let Ok(below) = path.strip_prefix(&self.root) else { return };
+        let renew = |old: Option<Node>, record: Record| {
+            let keeps_children = record.entry.is_folder() && record.entry.skipped().is_none();
+            Node { children: old.filter(|_| keeps_children).map(|old| old.children).unwrap_or_default(), record }
+        };
+        let (Some(above), Some(name)) = (below.parent(), below.file_name()) else {
+            self.top = record.map(|record| renew(self.top.take(), record));
+            return;
+        };
+        let Some(top) = &mut self.top else { return };
+        let Some(parent) = above.iter().try_fold(top, |node, name| node.children.get_mut(name)) else { return };
+        let old = parent.children.remove(name);
+        if let Some(record) = record {
+            parent.children.insert(name.to_owned(), renew(old, record));
+        }
+    }
+
+    pub fn visit(&self, mut take: impl FnMut(&Path, &Record)) {
+        if let Some(top) = &self.top {
+            top.visit(&self.root, &mut take);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The requests about checkpoints and worktrees.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde::de::DeserializeOwned;
+
+use super::{Error, Executor, To, or_nothing};
+use crate::wire::{
+    Activity, Comparison, Effect, Merge, MergePlan, Request, Restore, Selection, TurnStart, Worktree, WorktreeAction,
+    WorktreeDiff, WorktreeMade,
+};
+
+impl Executor {
+    /// Opens a turn's checkpoint, and gives warnings.
+    pub async fn begin_turn(&self, start: TurnStart) -> Result<Vec<String>, Error> {
+        self.ask(To::Any, Request::BeginTurn(start)).await
+    }
+
+    /// Says what is going on under a key of the caller's. With `None`, nothing is.
+    pub async fn set_activity(&self, key: &str, activity: Option<Activity>) -> Result<(), Error> {
+        self.ask(To::Any, Request::Activity { key: key.to_owned(), activity }).await
+    }
+
+    /// Says that nobody waits for a command any longer.
+    pub async fn move_to_background(&self, effect: &Effect) -> Result<(), Error> {
+        self.ask(To::Incarnation(&effect.incarnation), Request::Background { effect: effect.id.clone() }).await
+    }
+
+    /// Records all that a session has changed, where it waits or a turn has ended. Starts no executor.
+    pub async fn settle(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
+        or_nothing(self.ask(To::Present, Request::Settle { session: session.to_owned(), ended_turn }).await)
+    }
+
+    pub async fn compare(&self, selection: Selection, patch: bool) -> Result<Comparison, Error> {
+        self.ask(To::Any, Request::Compare { selection, patch }).await
+    }
+
+    /// Takes the changes back, wholly or not at all.
+    pub async fn restore(&self, restore: Restore) -> Result<Comparison, Error> {
+        self.ask(To::Any, Request::Restore(restore)).await
+    }
+
+    /// Gives a fork the checkpoints of its source.
+    pub async fn share_checkpoints(&self, from: &str, to: &str, checkpoints: Vec<String>) -> Result<(), Error> {
+        self.ask(To::Any, Request::Share { from: from.to_owned(), to: to.to_owned(), checkpoints }).await
+    }
+
+    /// Removes all that is kept for a session that has been deleted.
+    pub async fn forget(&self, session: &str) -> Result<(), Error> {
+        self.ask(To::Any, Request::Forget { session: session.to_owned() }).await
+    }
+
+    /// Drops old checkpoints and scratch folders, and says how many checkpoints went.
+    pub async fn tidy(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
+        self.ask(To::Any, Request::Tidy { age, bytes }).await
+    }
+
+    /// Doing it again changes nothing.
+    pub async fn create_worktree(&self, worktree: Worktree) -> Result<WorktreeMade, Error> {
+        self.on_worktree(worktree, WorktreeAction::Create).await
+    }
+
+    pub async fn diff_worktree(&self, worktree: Worktree) -> Result<WorktreeDiff, Error> {
+        self.on_worktree(worktree, WorktreeAction::Diff).await
+    }
+
+    /// Whether removing it would lose a change, or a commit that no other branch has.
+    pub async fn worktree_has_work(&self, worktree: Worktree) -> Result<bool, Error> {
+        self.on_worktree(worktree, WorktreeAction::HasWork).await
+    }
+
+    pub async fn merge_worktree(&self, worktree: Worktree, merge: Merge) -> Result<MergePlan, Error> {
+        self.on_worktree(worktree, WorktreeAction::Merge(merge)).await
+    }
+
+    pub async fn remove_worktree(&self, worktree: Worktree, keeps_output: bool) -> Result<(), Error> {
+        self.on_worktree(worktree, WorktreeAction::Remove { keeps_output }).await
+    }
+
+    /// The session and the origin of each worktree that has not changed for `age`.
+    pub async fn worktrees(&self, age: Duration) -> Result<Vec<(String, PathBuf)>, Error> {
+        self.ask(To::Any, Request::Worktrees { age }).await
+    }
+
+    async fn on_worktree<T: DeserializeOwned>(&self, worktree: Worktree, action: WorktreeAction) -> Result<T, Error> {
+        self.ask(To::Any, Request::Worktree { worktree, action }).await
+    }
+}

@@ -1,0 +1,192 @@
+//! Where checkpoints, worktrees and guards meet. All that changes files goes through here, so that each of the three knows
+//! whose work it is. It blocks.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, to_value};
+
+use super::guards::{Excuse, Guards};
+use crate::{
+    checkpoints::{Author, Checkpoints},
+    wire::{self, Authorship, Comparison, Outcome, Restore, TurnStart, WorktreeAction, Write},
+    worktrees::{self, Worktree},
+};
+
+pub struct Undo {
+    pub checkpoints: Checkpoints,
+    guards: Arc<Guards>,
+    home: PathBuf,
+    /// The executor's own.
+    name: String,
+    next_number: AtomicU64,
+    /// As the latest turn has set it.
+    max_bytes: Mutex<u64>,
+    wants_tidying: AtomicBool,
+    tidying: Mutex<()>,
+}
+
+impl Undo {
+    pub fn new(home: PathBuf, name: String, guards: Arc<Guards>) -> Self {
+        Self {
+            checkpoints: Checkpoints::new(&home, &name),
+            guards,
+            home,
+            name,
+            next_number: AtomicU64::new(0),
+            max_bytes: Mutex::new(u64::MAX),
+            wants_tidying: AtomicBool::new(false),
+            tidying: Mutex::default(),
+        }
+    }
+
+    pub fn begin_turn(&self, start: &TurnStart) -> io::Result<Vec<String>> {
+        *self.max_bytes.lock() = start.max_bytes;
+        start.folders.iter().for_each(|folder| self.sync_worktree(folder));
+        self.checkpoints.begin_turn(start)
+    }
+
+    /// What changes from now on, until [`Self::end`] with the same key, is the session's.
+    pub fn begin(&self, key: &str, session: &str, authorship: &Authorship, cwd: &Path, is_in_background: bool) {
+        self.sync_worktree(cwd);
+        let author = Author { is_in_background, ..self.checkpoints.author(lineage(session, authorship), cwd) };
+        // It runs all the same, since it may be what makes room. The session is told.
+        if let Err(error) = self.checkpoints.set_author(key, Some(author), authorship.may_write) {
+            self.checkpoints.note_loss(session, cwd, error.to_string());
+        }
+    }
+
+    pub fn end(self: &Arc<Self>, key: &str, session: &str, cwd: &Path) {
+        if let Err(error) = self.checkpoints.set_author(key, None, false) {
+            self.checkpoints.note_loss(session, cwd, error.to_string());
+        }
+        self.sync_worktree(cwd);
+        if self.checkpoints.needs_tidying() {
+            self.tidy_soon();
+        }
+    }
+
+    /// A write of the file tools. It is known to change one file, so it needs no luck to be told from other work.
+    pub fn write(&self, key: &str, write: Write, content: &[u8]) -> Outcome {
+        let (session, path) = (write.session.clone(), write.path.clone());
+        let first_missing = path.ancestors().take_while(|above| !above.exists()).last();
+        let exclusive = [first_missing.unwrap_or(&path).to_owned(), path.clone()].into();
+        let sessions = self.checkpoints.author(lineage(&session, &write.authorship), &path).sessions;
+        let begun = self.checkpoints.set_author(key, Some(Author { sessions, exclusive, ..Author::default() }), true);
+        let outcome = self.guards.write(write, content);
+        match self.checkpoints.set_author(key, None, false).and(begun) {
+            Err(error) => self.checkpoints.note_loss(&session, &path, error.to_string()),
+            Ok(()) if matches!(outcome, Outcome::Written { .. }) && !path.starts_with(self.home.join("scratch")) => {
+                self.checkpoints.note_write(&session, &path);
+            }
+            Ok(()) => {}
+        }
+        outcome
+    }
+
+    pub fn restore(&self, restore: &Restore) -> io::Result<Comparison> {
+        let restored = self.checkpoints.restore(restore, |paths, work| self.excused(paths, work));
+        restore.selection.folders.iter().for_each(|folder| self.sync_worktree(folder));
+        restored
+    }
+
+    /// Drops a deleted session's checkpoints, and frees their room soon after.
+    pub fn forget(self: &Arc<Self>, session: &str) {
+        if self.checkpoints.forget(session) {
+            self.tidy_soon();
+        }
+    }
+
+    pub fn tidy(&self, age: Duration, max_bytes: u64) -> io::Result<u64> {
+        worktrees::tidy(&self.home, age);
+        self.checkpoints.tidy(age, max_bytes)
+    }
+
+    /// Those who ask while one round runs share the next.
+    fn tidy_soon(self: &Arc<Self>) {
+        if !self.wants_tidying.swap(true, Relaxed) {
+            let undo = self.clone();
+            std::thread::spawn(move || {
+                let _alone = undo.tidying.lock();
+                undo.wants_tidying.store(false, Relaxed);
+                let max_bytes = *undo.max_bytes.lock();
+                // The next round tries again.
+                let _ = undo.checkpoints.tidy(Duration::MAX, max_bytes);
+            });
+        }
+    }
+
+    pub fn worktrees(&self, age: Duration) -> Vec<(String, PathBuf)> {
+        worktrees::list(&self.home, &self.name, age)
+    }
+
+    pub fn worktree(&self, asked: &wire::Worktree, action: &WorktreeAction) -> io::Result<Value> {
+        let mut tree = Worktree::open(&self.home, &self.name, asked)?;
+        let own_paths = tree.record.own_paths();
+        let git_folder = vec![tree.record.git_folder.clone()];
+        Ok(match action {
+            WorktreeAction::Create => {
+                to_value(self.as_drover(own_paths, || self.excused(git_folder, || tree.create()))?)?
+            }
+            WorktreeAction::Diff => to_value(tree.diff()?)?,
+            WorktreeAction::HasWork => to_value(tree.has_work()?)?,
+            WorktreeAction::Remove { keeps_output } => {
+                self.as_drover(own_paths, || self.excused(git_folder, || tree.remove(*keeps_output)))?;
+                Value::Null
+            }
+            WorktreeAction::Merge(merge) => {
+                let around = |top: &Path, paths, work: &mut dyn FnMut() -> io::Result<()>| {
+                    let mut author = self.checkpoints.author(merge.authors.clone(), top);
+                    author.folders.push(top.to_owned());
+                    self.as_author(author, || self.excused(paths, work))
+                };
+                to_value(self.as_drover(own_paths, || tree.merge(merge, around))?)?
+            }
+        })
+    }
+
+    /// Brings the refs of the worktree that holds a folder in step with the user's.
+    fn sync_worktree(&self, folder: &Path) {
+        let Some(asked) = worktrees::out_of_step(&self.home, folder) else { return };
+        // If it fails, it is tried again around the next command. A merge does not depend on it.
+        if let Ok(mut tree) = Worktree::open(&self.home, &self.name, &asked) {
+            let mut paths = tree.record.own_paths();
+            paths.push(tree.record.git_folder.join("packed-refs"));
+            let _ = self.as_drover(paths, || tree.sync());
+        }
+    }
+
+    /// For Drover's own changes at these paths, which are no session's.
+    fn as_drover<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
+        self.as_author(Author { exclusive: paths.into_iter().collect(), ..Author::default() }, work)
+    }
+
+    fn as_author<T>(&self, author: Author, work: impl FnOnce() -> T) -> T {
+        let key = format!("drover {}", self.next_number.fetch_add(1, Relaxed));
+        // A folder that cannot be saved is named in the turns that work in it.
+        let _ = self.checkpoints.set_author(&key, Some(author), true);
+        let done = work();
+        let _ = self.checkpoints.set_author(&key, None, false);
+        done
+    }
+
+    /// For changes that a person has asked for, which no guard is to put back.
+    fn excused<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
+        let excuse = self.guards.excuse(Excuse { session: None, paths });
+        let done = work();
+        self.guards.accept(excuse);
+        done
+    }
+}
+
+fn lineage(session: &str, authorship: &Authorship) -> Vec<String> {
+    [session.to_owned()].into_iter().chain(authorship.ancestors.iter().cloned()).collect()
+}

@@ -1,0 +1,25 @@
+//! Telling the folders that tools make again, as `node_modules` is.
+
+use std::path::Path;
+
+/// A folder that holds one of these is a cache or a virtual environment.
+pub(crate) const TOOL_MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+#[rustfmt::skip]
+const NAMES: [&str; 12] = [
+    "node_modules", ".pnpm-store", "__pycache__", ".tox", ".nox", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache",
+    ".dart_tool", ".stack-work",
+];
+/// Names that count only beside one of the files of their tool.
+const BUILD_FOLDERS: [(&str, &[&str]); 2] =
+    [("target", &["Cargo.toml", "pom.xml", "build.sbt"]), (".gradle", &["settings.gradle", "settings.gradle.kts"])];
+
+pub(crate) fn is_named_as_tool_folder(folder: &Path) -> bool {
+    let is_built = |(name, files): &(&str, &[&str])| {
+        folder.ends_with(name) && files.iter().any(|file| folder.with_file_name(file).exists())
+    };
+    NAMES.iter().any(|name| folder.ends_with(name)) || BUILD_FOLDERS.iter().any(is_built)
+}
+
+pub(crate) fn is_tool_folder(folder: &Path) -> bool {
+    is_named_as_tool_folder(folder) || TOOL_MARKERS.iter().any(|marker| folder.join(marker).exists())
+}

@@ -1,0 +1,240 @@
+//! What the requests about checkpoints and worktrees carry.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// From now on, what the session changes in these folders goes to this checkpoint.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TurnStart {
+    pub session: String,
+    pub checkpoint: String,
+    /// With none, nothing is recorded.
+    pub folders: Vec<PathBuf>,
+    /// What is left out, should a folder hold it.
+    pub private: Vec<PathBuf>,
+    /// The most that is copied at once.
+    pub max_bytes: u64,
+}
+
+/// Says that the changes made during some work are its session's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Authorship {
+    /// The sessions above, whose changes they are too.
+    pub ancestors: Vec<String>,
+    /// If not, it is no reason to save a folder that has never been saved.
+    pub may_write: bool,
+}
+
+/// Work that the executor does not run itself: an outside agent's call, or one to an MCP server.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub session: String,
+    /// It is over when this turn is, at the latest.
+    pub turn: u32,
+    pub cwd: PathBuf,
+    pub authorship: Authorship,
+    /// No call is known to be running, so a person may be at work beside it.
+    pub is_in_background: bool,
+    /// The files that a person has let it change, which no guard is to put back.
+    pub approved_paths: Vec<PathBuf>,
+    /// A person has let it run a command with no sandbox.
+    pub is_trusted: bool,
+}
+
+/// Some of a session's checkpoints.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Selection {
+    pub session: String,
+    /// The oldest first.
+    pub checkpoints: Vec<Selected>,
+    /// A patch shows the files in these.
+    pub folders: Vec<PathBuf>,
+    pub private: Vec<PathBuf>,
+    pub max_bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Selected {
+    pub id: String,
+    pub format1: Option<Format1>,
+}
+
+/// What is needed to read a checkpoint of format 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Format1 {
+    pub folder: PathBuf,
+    /// When the session last worked on the files, in milliseconds since the Unix epoch.
+    pub ended_ms: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Restore {
+    pub selection: Selection,
+    /// The checkpoint that is to hold what it overwrites. With none, it only says what it would do.
+    pub id: Option<String>,
+    /// Also take back what may be somebody else's, and overwrite what does not merge.
+    pub is_forced: bool,
+    /// Go ahead even if [`Comparison::shortfall`] has something to say.
+    pub is_partial: bool,
+}
+
+/// What a session has done, or what a rewind takes back of that. Paths are absolute.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    pub changes: Vec<FileChange>,
+    /// A rewind also changes folders, or git's own files.
+    pub changes_more: bool,
+    pub refs: Vec<RefChange>,
+    pub left: Vec<Left>,
+    /// The checkpoints that are no longer kept.
+    pub missing: Vec<String>,
+    pub warnings: Vec<String>,
+    pub patch: String,
+    /// The folder with plain copies of what a rewind has overwritten.
+    pub copies: Option<String>,
+}
+
+impl Comparison {
+    /// Why a rewind with this plan would not be whole.
+    pub fn shortfall(&self) -> Option<String> {
+        let lost = self.left.iter().find(|left| matches!(left.reason, Reason::NotSaved(_)));
+        let is_stuck = self.left.iter().any(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
+        if !self.missing.is_empty() {
+            Some("some of its checkpoints are no longer kept".to_owned())
+        } else if let Some(Left { path, .. }) = lost {
+            Some(format!("{path} cannot be brought back"))
+        } else if is_stuck && self.changes.is_empty() && !self.changes_more {
+            Some("none of the changes can be taken back safely".to_owned())
+        } else {
+            None
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: String,
+    pub difference: Difference,
+    pub is_ignored: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Difference {
+    Added,
+    Modified,
+    Deleted,
+}
+
+/// A branch, a tag or the stash that the session has moved. `None` stands for no such ref.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RefChange {
+    pub git_folder: String,
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// A path that has changed, and that a rewind leaves as it is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Left {
+    pub path: String,
+    pub reason: Reason,
+}
+
+impl fmt::Display for Left {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = &self.path;
+        match &self.reason {
+            Reason::Conflict => write!(out, "{path} has changed since in a way that does not merge, so it is left"),
+            Reason::Unattributed => {
+                write!(out, "{path} changed while others may have been at work too, so a rewind leaves it")
+            }
+            Reason::MadeByTools => write!(out, "{path} has changed, and is not covered, since tools make it again"),
+            Reason::NotSaved(why) => write!(out, "the change to {path} cannot be undone: {why}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// It has changed since, in a way that does not merge.
+    Conflict,
+    /// Somebody else was at work at the same time.
+    Unattributed,
+    MadeByTools,
+    /// What was there has no copy, for this reason.
+    NotSaved(String),
+}
+
+/// A session's worktree, and whose git settings hold for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Worktree {
+    pub session: String,
+    /// The folder that it is made for.
+    pub origin: PathBuf,
+    pub env: BTreeMap<String, String>,
+    /// Whether `env` is added to the executor's own variables, or is all there is.
+    pub inherit: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorktreeAction {
+    Create,
+    /// What differs from the branch that it came from.
+    Diff,
+    /// Whether removing it would lose a change or a commit.
+    HasWork,
+    Merge(Merge),
+    Remove {
+        /// The files that git ignores are moved aside, apart from those that tools make again.
+        keeps_output: bool,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WorktreeMade {
+    pub path: PathBuf,
+    /// The counterpart of the origin.
+    pub cwd: PathBuf,
+    pub branch: String,
+    /// The branch that it came from.
+    pub base: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WorktreeDiff {
+    pub changes: Vec<FileChange>,
+    pub patch: String,
+    /// It has taken in other people's commits since it was made.
+    pub has_new_base: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Merge {
+    pub title: String,
+    pub is_dry_run: bool,
+    pub is_forced: bool,
+    /// The session that asks for it, and those above that. A person's merge has none.
+    pub authors: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MergePlan {
+    /// The branch that gets the work.
+    pub target: String,
+    /// Paths here are within the repository.
+    pub changes: Vec<FileChange>,
+    pub commits: u64,
+    pub conflicts: Vec<String>,
+    /// Why it is made only if it is forced.
+    pub surprises: Vec<String>,
+    /// What git does not carry, and where that is moved.
+    pub kept: Vec<String>,
+    pub kept_in: String,
+    pub is_merged: bool,
+}

@@ -1,0 +1,102 @@
+//! Making a worktree.
+
+use std::{fs, io, path::Path};
+
+use super::Worktree;
+use crate::{
+    files::{self, Pinned, failed},
+    wire::WorktreeMade,
+};
+
+impl Worktree {
+    /// Doing it again changes nothing. If it fails, nothing of it stays.
+    pub fn create(&mut self) -> io::Result<WorktreeMade> {
+        let origin = self.record.origin.clone();
+        let below = files::repository(&origin).and_then(|top| origin.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+        let cwd: std::path::PathBuf = self.path.iter().chain(below).collect();
+        if !self.record.is_ready
+            && let Err(error) = self.build(&cwd)
+        {
+            let _ = self.remove(false);
+            return Err(error);
+        }
+        let base = self.record.base.as_deref().map(|base| base.trim_start_matches("refs/heads/").to_owned());
+        Ok(WorktreeMade { path: self.path.clone(), cwd, branch: self.record.branch(), base })
+    }
+
+    fn build(&mut self, cwd: &Path) -> io::Result<()> {
+        let no_commit = || {
+            io::Error::other(format!("{} is not in a git repository that has a commit", self.record.origin.display()))
+        };
+        let start = self.source().commit("HEAD").ok_or_else(no_commit)?;
+        // What a crash has left.
+        self.remove(false)?;
+        self.record.base = self.source().branch();
+        self.record.start = Some(start.clone());
+        self.record.save(&self.home)?;
+
+        self.make_git_folder(&start).map_err(failed("create", &self.record.git_folder))?;
+        fs::create_dir(&self.path).map_err(failed("create", &self.path))?;
+        fs::write(self.path.join(".git"), format!("gitdir: {}\n", self.record.git_folder.display()))?;
+        self.copy_refs()?;
+        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&[
+            "read-tree",
+            "--reset",
+            "-u",
+            "HEAD",
+        ])?;
+        Pinned::create_folder(cwd).map_err(failed("create", cwd))?;
+        self.publish(&start)?;
+        self.record.seen_tip = Some(start);
+        self.record.is_ready = true;
+        self.record.save(&self.home)
+    }
+
+    fn make_git_folder(&self, start: &str) -> io::Result<()> {
+        let super::Record { source, common, git_folder, .. } = &self.record;
+        let pinned = Pinned::create_folder(git_folder)?;
+        let own = pinned.path();
+        for folder in ["hooks", "info", "objects/info", "objects/pack", "refs/heads/drover", "refs/tags"] {
+            fs::create_dir_all(own.join(folder))?;
+        }
+        fs::write(own.join("objects/info/alternates"), format!("{}\n", common.join("objects").display()))?;
+        fs::write(own.join("config"), self.settings()?)?;
+        for (folder, name) in [
+            (common, "info/exclude"),
+            (common, "info/attributes"),
+            (common, "shallow"),
+            (source, "info/sparse-checkout"),
+        ] {
+            match files::read(&folder.join(name), 0, files::MAX_READ) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                read => fs::write(own.join(name), read?.bytes)?,
+            }
+        }
+        fs::write(own.join(self.record.branch_ref()), format!("{start}\n"))?;
+        fs::write(own.join("HEAD"), format!("ref: {}\n", self.record.branch_ref()))
+    }
+
+    /// The user's own, by reference, with what must differ.
+    fn settings(&self) -> io::Result<String> {
+        let (source, record) = (self.source(), &self.record);
+        let mut text = match source.text(&["rev-parse", "--show-object-format"])?.as_str() {
+            "sha1" => "[core]\n\trepositoryformatversion = 0\n".to_owned(),
+            other => format!("[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}\n"),
+        };
+        if source.text(&["config", "--get", "core.hooksPath"]).is_err() {
+            text += &format!("[core]\n\thooksPath = {}\n", quoted(&record.common.join("hooks")));
+        }
+        text += &format!("[include]\n\tpath = {}\n", quoted(&record.common.join("config")));
+        if source.flag("extensions.worktreeConfig") == Some(true) {
+            text += &format!("\tpath = {}\n", quoted(&record.source.join("config.worktree")));
+        }
+        // The sandbox hides the signing key, so commits are signed when they are merged.
+        text += "[core]\n\tbare = false\n\tsplitIndex = false\n[commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n";
+        Ok(text)
+    }
+}
+
+/// A path as a value in git's settings.
+fn quoted(path: &Path) -> String {
+    format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}

@@ -1,0 +1,248 @@
+//! What a worktree holds, read without changing it or the user's repository.
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use super::{FOLDER, Worktree, repository::Git, sync::alternates};
+use crate::{
+    checkpoints::{MAX_PATCH_BYTES, cut},
+    files::{self, failed},
+    git::{self, refs::Refs},
+    wire::{Difference, FileChange, WorktreeDiff},
+};
+
+/// A new file that is larger than this is not read unless a merge is forced. GitHub refuses one too.
+pub(super) const MAX_FILE_BYTES: u64 = 100 << 20;
+
+/// The worktree's files as a tree of git's.
+pub(super) struct Snapshot {
+    /// Git with the user's settings, which writes its index and its objects to `scratch`.
+    pub git: Git,
+    pub scratch: TempDir,
+    pub head: String,
+    pub tree: String,
+    /// The worktree's own.
+    pub refs: Refs,
+    pub has_conflicts: bool,
+    /// What the tree leaves out: files that are too large, and repositories with work that is nowhere else.
+    pub huge: Vec<PathBuf>,
+    pub repositories: Vec<PathBuf>,
+}
+
+impl Worktree {
+    pub(super) fn snapshot(&self, takes_huge: bool) -> io::Result<Snapshot> {
+        let record = &self.record;
+        let own = self.git.in_folder(&record.git_folder);
+        let has_own = self.path.exists() && record.git_folder.exists();
+        let head = if has_own { own.commit("HEAD") } else { self.source().commit(&record.branch_ref()) };
+        let head =
+            head.ok_or_else(|| io::Error::other(format!("the worktree {} has lost its commits", self.path.display())))?;
+        let scratch = tempfile::tempdir_in(self.home.join(FOLDER))?;
+        fs::create_dir(scratch.path().join("objects"))?;
+        let git = self
+            .source()
+            .with("GIT_OBJECT_DIRECTORY", scratch.path().join("objects"))
+            .with(
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+                alternates(
+                    [&record.common, &record.git_folder]
+                        .map(|it| it.join("objects"))
+                        .into_iter()
+                        .filter(|it| it.exists()),
+                ),
+            )
+            .with("GIT_INDEX_FILE", scratch.path().join("index"))
+            .setting("index.sparse=false");
+        let refs = if has_own && !record.is_linked() { own.refs()? } else { Refs::new() };
+        let tree = git.text(&["rev-parse", &format!("{head}^{{tree}}")])?;
+        let (huge, repositories) = Default::default();
+        let mut snapshot = Snapshot { git, scratch, head, tree, refs, has_conflicts: false, huge, repositories };
+        if self.path.exists() {
+            self.add_files(&mut snapshot, takes_huge).map_err(failed("read", &self.path))?;
+        }
+        Ok(snapshot)
+    }
+
+    /// As `git add --all` does. That would also run git in each repository below, with that one's settings.
+    fn add_files(&self, snapshot: &mut Snapshot, takes_huge: bool) -> io::Result<()> {
+        let git = snapshot.git.in_checkout(&self.path);
+        match files::open(&self.record.git_folder.join("index")) {
+            Ok(mut index) => {
+                let mut copy = fs::File::create(snapshot.scratch.path().join("index"))?;
+                io::copy(&mut index, &mut copy)?;
+                // By this time git tells the entries that it cannot judge by their own.
+                copy.set_modified(index.metadata()?.modified()?)?;
+            }
+            Err(_) => drop(git.bytes(&["read-tree", &snapshot.head])?),
+        }
+        snapshot.has_conflicts = !git.bytes(&["ls-files", "--unmerged"])?.is_empty();
+        let mut paths: BTreeSet<_> = git.paths(&["ls-files", "-z", "--cached"])?.into_iter().collect();
+        for path in git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
+            match self.path.join(&path).symlink_metadata() {
+                Ok(found) if found.is_dir() => snapshot.repositories.push(path.iter().collect()),
+                Ok(found) if found.len() > MAX_FILE_BYTES && !takes_huge => snapshot.huge.push(path),
+                _ => drop(paths.insert(path)),
+            }
+        }
+        let listed: Vec<_> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
+        git.feed(
+            &["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin"],
+            &listed,
+        )?;
+        for line in git
+            .bytes(&["ls-files", "-z", "--stage"])?
+            .split(|byte| *byte == 0)
+            .filter(|line| line.starts_with(b"160000 "))
+        {
+            let path = line.splitn(2, |byte| *byte == b'\t').nth(1).and_then(|name| git::paths(name).next());
+            snapshot.repositories.extend(path.filter(|path| has_unpushed_work(&self.path.join(path))));
+        }
+        snapshot.tree = git.text(&["write-tree"])?;
+        Ok(())
+    }
+
+    /// The full name of the branch that is to get the work.
+    pub(super) fn target(&self) -> Option<String> {
+        self.record.base.clone().or_else(|| self.source().branch())
+    }
+
+    /// The commits that the user's repository or a remote has, apart from those of the worktree's own branch.
+    pub(super) fn shared_tips(&self, snapshot: &Snapshot) -> io::Result<Vec<String>> {
+        let own_ending = format!("/{}", self.record.branch());
+        let fetched = snapshot.refs.clone().into_iter().filter(|(name, _)| name.starts_with("refs/remotes/"));
+        let tips = self.source().refs()?.into_iter().chain(fetched).filter(|(name, _)| !name.ends_with(&own_ending));
+        Ok(tips.map(|(_, id)| id).chain(self.record.start.clone()).collect())
+    }
+
+    pub fn diff(&self) -> io::Result<WorktreeDiff> {
+        let snapshot = self.snapshot(false)?;
+        let Snapshot { git, head, tree, .. } = &snapshot;
+        // The latest commit in its history that is not its own.
+        let upstream = self.target().and_then(|target| {
+            let name = git.text(&["for-each-ref", "--format=%(upstream)", &target]).ok()?;
+            snapshot.refs.get(&name).cloned().or_else(|| git.commit(&name))
+        });
+        let tips = [self.target().and_then(|target| git.commit(&target)), upstream, self.record.start.clone()];
+        let words: Vec<_> = ["merge-base", head].into_iter().chain(tips.iter().flatten().map(String::as_str)).collect();
+        let base = git
+            .text(&words)
+            .map_err(|_| io::Error::other("the worktree shares no history with the branch that it came from"))?;
+        let mut changes = changes_between(git, &base, tree)?;
+        let mut patch =
+            String::from_utf8_lossy(&git.bytes(&["diff-tree", "-r", "-p", "--no-renames", &base, tree])?).into_owned();
+        if patch.len() > MAX_PATCH_BYTES {
+            cut(&mut patch);
+        }
+        let unread = snapshot.huge.iter().chain(&snapshot.repositories).map(|path| path.display().to_string());
+        let unread: Vec<_> = unread.filter(|path| changes.iter().all(|change| change.path != *path)).collect();
+        let warnings = unread
+            .iter()
+            .map(|path| format!("{path} is too large for a diff, or is a repository of its own"))
+            .collect();
+        changes.extend(unread.into_iter().map(|path| FileChange {
+            path,
+            difference: Difference::Added,
+            is_ignored: false,
+        }));
+        changes.iter_mut().for_each(|change| change.path = self.path.join(&change.path).display().to_string());
+        let has_new_base = self.record.start.as_ref().is_some_and(|start| *start != base);
+        Ok(WorktreeDiff { changes, patch, has_new_base, warnings })
+    }
+
+    /// Whether removing it would lose a change, or a commit that no other branch has.
+    pub fn has_work(&self) -> io::Result<bool> {
+        let branch = self.source().commit(&self.record.branch_ref());
+        if !self.path.exists() && branch.is_none() {
+            return Ok(false);
+        }
+        let snapshot = self.snapshot(false)?;
+        let Snapshot { git, head, tree, huge, repositories, .. } = &snapshot;
+        if *tree != git.text(&["rev-parse", &format!("{head}^{{tree}}")])?
+            || !huge.is_empty()
+            || !repositories.is_empty()
+        {
+            return Ok(true);
+        }
+        let own = self.own_refs(&snapshot).map(|(_, id)| id);
+        let tips: Vec<_> = own.chain([head]).chain(&branch).map(String::as_str).collect();
+        // A branch that has been pushed is safe too.
+        let pushed = snapshot
+            .refs
+            .clone()
+            .into_iter()
+            .chain(self.source().refs()?)
+            .filter(|(name, _)| name.starts_with("refs/remotes/"));
+        let known: Vec<_> = self.shared_tips(&snapshot)?.into_iter().chain(pushed.map(|(_, id)| id)).collect();
+        Ok(!git.commits(&tips, &known)?.is_empty())
+    }
+
+    /// The branches and the stash that the agent has made or moved.
+    pub(super) fn own_refs<'a>(&'a self, snapshot: &'a Snapshot) -> impl Iterator<Item = (&'a String, &'a String)> {
+        let is_work = |name: &str| name.starts_with("refs/heads/") || name == "refs/stash";
+        snapshot.refs.iter().filter(move |(name, id)| is_work(name) && self.record.copied_refs.get(*name) != Some(*id))
+    }
+
+    /// What git does not carry and no tool makes again.
+    pub(super) fn output(&self, snapshot: &Snapshot) -> io::Result<Vec<PathBuf>> {
+        if !self.path.exists() {
+            return Ok(Vec::new());
+        }
+        let git = snapshot.git.in_checkout(&self.path);
+        let ignored = git.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let mut output: Vec<PathBuf> = ignored.into_iter().map(|path| path.iter().collect()).collect();
+        output.retain(|path| holds_output(&self.path.join(path), 0));
+        output.extend(snapshot.huge.iter().chain(&snapshot.repositories).cloned());
+        output.sort();
+        output.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(output)
+    }
+}
+
+fn holds_output(path: &Path, depth: usize) -> bool {
+    const MAX_DEPTH: usize = 20;
+    if depth > MAX_DEPTH || !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return true;
+    }
+    let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+    !files::is_tool_folder(path) && entries.any(|entry| holds_output(&entry.path(), depth + 1))
+}
+
+/// Paths are within the repository.
+pub(super) fn changes_between(git: &Git, one: &str, other: &str) -> io::Result<Vec<FileChange>> {
+    let fields = git.paths(&["diff-tree", "-r", "-z", "--no-renames", "--name-status", one, other])?;
+    let change = |[status, path]: &[PathBuf; 2]| {
+        let difference = match status.to_str() {
+            Some("A") => Difference::Added,
+            Some("D") => Difference::Deleted,
+            _ => Difference::Modified,
+        };
+        FileChange { path: path.display().to_string(), difference, is_ignored: false }
+    };
+    Ok(fields.as_chunks().0.iter().map(change).collect())
+}
+
+/// For a repository within the worktree. If git cannot tell, it has.
+fn has_unpushed_work(top: &Path) -> bool {
+    let run = |settings: &[String], words: &[&str]| {
+        let mut git = git::in_repository(&files::git_folder(top));
+        git.env("GIT_WORK_TREE", top).env("GIT_OPTIONAL_LOCKS", "0").current_dir(top);
+        git::run(git.args(settings.iter().flat_map(|setting| ["-c", setting])).args(words), &[])
+    };
+    if !top.join(".git").exists() {
+        return false;
+    }
+    // An agent may have written its settings, and a filter is a program.
+    let filters = run(&[], &["config", "--name-only", "--get-regexp", r"^filter\."]).unwrap_or_default();
+    let filters = String::from_utf8_lossy(&filters).into_owned();
+    let no_filters: Vec<_> = filters.lines().map(|name| format!("{name}=")).collect();
+    let is_empty = |words: &[&str]| run(&no_filters, words).is_ok_and(|output| output.is_empty());
+    filters.contains('=')
+        || !is_empty(&["status", "--porcelain", "--ignore-submodules=dirty"])
+        || !is_empty(&["rev-list", "-n", "1", "HEAD", "--branches", "--not", "--remotes"])
+}

@@ -1,0 +1,276 @@
+//! Merging a worktree into the branch that it came from.
+//!
+//! The result is worked out aside. The user's branch and files then move to it in one fast-forward, or not at all.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Worktree,
+    inspect::{MAX_FILE_BYTES, Snapshot, changes_between},
+    repository::Git,
+};
+use crate::{
+    files,
+    wire::{Difference, Merge, MergePlan},
+};
+
+/// More new files than this are a surprise.
+const MAX_NEW_FILES: usize = 500;
+
+impl Worktree {
+    /// `around` is given the checkout that is to change, the paths in it, and the work of changing them.
+    pub fn merge(
+        &mut self,
+        asked: &Merge,
+        around: impl FnOnce(&Path, Vec<PathBuf>, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<MergePlan> {
+        let (origin, branch) = (self.record.origin.display().to_string(), self.record.branch());
+        let target = self
+            .target()
+            .ok_or_else(|| refusal(format!("{origin} is on no branch; switch to the one that is to get the work")))?;
+        let name = target.trim_start_matches("refs/heads/").to_owned();
+        let gone = || {
+            refusal(format!(
+                "the branch {name}, which the worktree came from, no longer exists; make it again, or use `git merge {branch}`"
+            ))
+        };
+        let tip = self.source().commit(&target).ok_or_else(gone)?;
+        let snapshot = self.snapshot(asked.is_forced)?;
+        self.check_state(&snapshot)?;
+
+        let committer = Committer::new(&snapshot.git, !asked.is_dry_run);
+        let mut work = snapshot.head.clone();
+        if snapshot.tree != snapshot.git.text(&["rev-parse", &format!("{work}^{{tree}}")])? {
+            work = Committer { signs: false, ..committer.clone() }.commit(
+                &snapshot.tree,
+                &[&work],
+                asked.title.as_bytes(),
+            )?;
+        }
+        let shared = self.shared_tips(&snapshot)?;
+        let commits = snapshot.git.commits(&[&work], [&tip])?;
+        let own_commits = snapshot.git.commits(&[&work], shared.iter().chain([&tip]))?;
+        let merged = merge_trees(&snapshot, &tip, &work)?;
+        let mut plan = MergePlan {
+            target: name,
+            commits: commits.len() as u64,
+            kept: self.output(&snapshot)?.iter().map(|path| path.display().to_string()).collect(),
+            kept_in: self.kept_folder().display().to_string(),
+            ..MergePlan::default()
+        };
+        match &merged {
+            Merged::Tree(tree) => plan.changes = changes_between(&snapshot.git, &tip, tree)?,
+            Merged::Conflicts(paths) => {
+                plan.changes =
+                    changes_between(&snapshot.git, &snapshot.git.text(&["merge-base", &tip, &work])?, &work)?;
+                plan.conflicts.clone_from(paths);
+            }
+        }
+        plan.surprises = self.surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &shared)?;
+        if asked.is_dry_run || !(plan.surprises.is_empty() || asked.is_forced) {
+            return Ok(plan);
+        }
+
+        let work = committer.sign_all(&own_commits, work)?;
+        self.keep_on_branch(&snapshot, &work)?;
+        let Merged::Tree(tree) = merged else { return Ok(plan) };
+        plan.is_merged = true;
+        // As after a crash between a merge and its record.
+        if plan.changes.is_empty() {
+            return Ok(plan);
+        }
+        let result = if snapshot.git.is_ancestor(&tip, &work) && snapshot.git.flag("merge.ff") != Some(false) {
+            work
+        } else {
+            committer.commit(&tree, &[&tip, &work], format!("Merge {branch}: {}", asked.title).as_bytes())?
+        };
+        snapshot.git.send(&result, &self.source())?;
+        let failed =
+            |error| refusal(format!("{error}\nNothing was merged. The work is committed on the branch {branch}."));
+        let Some(top) = self.checkout_of(&target)? else {
+            // Unlike `update-ref`, it refuses a branch that is being rebased.
+            let words = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
+            let (from, moves) = (self.record.source.to_string_lossy(), format!("{result}:{target}"));
+            return self
+                .source()
+                .setting("protocol.version=2")
+                .bytes(&[&words[..], &[&from, &moves]].concat())
+                .map(|_| plan)
+                .map_err(failed);
+        };
+        let git = self.git.in_folder(&files::git_folder(&top)).in_checkout(&top);
+        let git = git.setting("merge.autoStash=false").setting(format!("branch.{}.mergeOptions=", plan.target));
+        let mut advance = || {
+            git.bytes(&["merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-verify-signatures", &result])
+                .map(drop)
+        };
+        around(&top, plan.changes.iter().map(|change| top.join(&change.path)).collect(), &mut advance)
+            .map_err(failed)?;
+        Ok(plan)
+    }
+
+    /// What no force gets past.
+    fn check_state(&self, snapshot: &Snapshot) -> io::Result<()> {
+        let (path, branch) = (self.path.display(), self.record.branch());
+        if snapshot.has_conflicts {
+            return Err(refusal(format!("the worktree {path} has conflicts; have them resolved first")));
+        }
+        let tip = self.git.in_folder(&self.record.git_folder).commit(&self.record.branch_ref());
+        let is_rebasing =
+            ["rebase-merge", "rebase-apply"].iter().any(|name| self.record.git_folder.join(name).exists());
+        if is_rebasing || tip.is_some_and(|tip| !snapshot.git.is_ancestor(&tip, &snapshot.head)) {
+            return Err(refusal(format!(
+                "the worktree {path} is in a rebase, or has left the work on its branch {branch} behind; set that right first"
+            )));
+        }
+        Ok(())
+    }
+
+    fn surprises(
+        &self,
+        snapshot: &Snapshot,
+        plan: &MergePlan,
+        foreign: usize,
+        work: &String,
+        shared: &[String],
+    ) -> io::Result<Vec<String>> {
+        let mut found = Vec::new();
+        let added = plan.changes.iter().filter(|change| change.difference == Difference::Added);
+        let added: Vec<_> = added.map(|change| Path::new(&change.path)).collect();
+        let folders: BTreeSet<_> =
+            added.iter().flat_map(|path| path.ancestors().skip(1)).filter(|it| *it != Path::new("")).collect();
+        let mut made_by_tools: Vec<_> =
+            folders.into_iter().filter(|folder| files::is_tool_folder(&self.path.join(folder))).collect();
+        made_by_tools.dedup_by(|inner, outer| inner.starts_with(outer));
+        found.extend(
+            made_by_tools
+                .iter()
+                .map(|folder| format!("it adds files in {}, a folder that tools make", folder.display())),
+        );
+        if added.len() > MAX_NEW_FILES {
+            found.push(format!("it adds {} files", added.len()));
+        }
+        let is_huge =
+            |path: &&Path| self.path.join(path).symlink_metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES);
+        let huge = added.iter().copied().filter(is_huge).chain(snapshot.huge.iter().map(PathBuf::as_path));
+        found
+            .extend(huge.map(|path| format!("it adds {}, which is over {} MiB", path.display(), MAX_FILE_BYTES >> 20)));
+        if foreign > 0 {
+            found.push(format!("it brings commits of other branches that {} lacks: {foreign}", plan.target));
+        }
+        let lost =
+            |path: &PathBuf| format!("{} is a repository of its own, whose work would not arrive", path.display());
+        found.extend(snapshot.repositories.iter().map(lost));
+        let published = self
+            .source()
+            .commit(&self.record.branch_ref())
+            .filter(|tip| Some(tip) != self.record.published_tip.as_ref());
+        for (name, id) in self.own_refs(snapshot).chain(published.iter().map(|tip| (&self.record.session, tip))) {
+            if !snapshot.git.commits(&[id], shared.iter().chain([work]))?.is_empty() {
+                let name = if *name == self.record.session {
+                    self.record.branch()
+                } else {
+                    name.replace("refs/heads/", "").replace("refs/", "the ")
+                };
+                found.push(format!("{name} holds commits that would not arrive"));
+            }
+        }
+        Ok(found)
+    }
+
+    /// So that a person can merge it by hand, should this merge fail.
+    fn keep_on_branch(&mut self, snapshot: &Snapshot, work: &str) -> io::Result<()> {
+        snapshot.git.send(work, &self.source())?;
+        if !self.record.is_linked() {
+            return self.publish(work).and_then(|()| self.record.save(&self.home));
+        }
+        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&["reset", "-q", work]).map(drop)
+    }
+}
+
+enum Merged {
+    Tree(String),
+    Conflicts(Vec<String>),
+}
+
+/// In an empty folder with an index of its own, which works with every version of git.
+fn merge_trees(snapshot: &Snapshot, ours: &str, theirs: &str) -> io::Result<Merged> {
+    let tree_of = |commit: &str| snapshot.git.text(&["rev-parse", &format!("{commit}^{{tree}}")]).map(Merged::Tree);
+    if snapshot.git.is_ancestor(ours, theirs) {
+        return tree_of(theirs);
+    } else if snapshot.git.is_ancestor(theirs, ours) {
+        return tree_of(ours);
+    }
+    let bases = snapshot.git.text(&["merge-base", "--all", ours, theirs]);
+    let bases =
+        bases.map_err(|_| refusal("the worktree shares no history with the branch that it came from".to_owned()))?;
+    let folder = snapshot.scratch.path().join("merge");
+    fs::create_dir(&folder)?;
+    let git = snapshot.git.in_checkout(&folder).with("GIT_INDEX_FILE", snapshot.scratch.path().join("merge-index"));
+    let git = git.with("GIT_LFS_SKIP_SMUDGE", "1").setting("core.sparseCheckout=false");
+    git.bytes(&["read-tree", ours])?;
+    let words: Vec<_> = ["merge-recursive"].into_iter().chain(bases.lines()).chain(["--", ours, theirs]).collect();
+    let attempt = git.attempt(&words)?;
+    if attempt.has_succeeded {
+        return git.text(&["write-tree"]).map(Merged::Tree);
+    }
+    let unmerged = git.paths(&["ls-files", "-z", "--unmerged"])?;
+    let paths: BTreeSet<_> =
+        unmerged.iter().filter_map(|line| Some(line.to_string_lossy().split_once('\t')?.1.to_owned())).collect();
+    if paths.is_empty() { Err(attempt.failure()) } else { Ok(Merged::Conflicts(paths.into_iter().collect())) }
+}
+
+/// Makes commits as the user would.
+#[derive(Clone)]
+struct Committer {
+    git: Git,
+    signs: bool,
+}
+
+impl Committer {
+    fn new(git: &Git, may_sign: bool) -> Self {
+        let signs = may_sign && git.flag("commit.gpgsign") == Some(true);
+        match git.bytes(&["var", "GIT_COMMITTER_IDENT"]) {
+            Ok(_) => Self { git: git.clone(), signs },
+            Err(_) => Self { git: git.setting("user.name=Drover").setting("user.email=drover@localhost"), signs },
+        }
+    }
+
+    fn commit(&self, tree: &str, parents: &[&str], message: &[u8]) -> io::Result<String> {
+        let mut words = vec!["commit-tree", if self.signs { "-S" } else { "--no-gpg-sign" }, tree];
+        words.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        let made = self.git.feed(&words, &[message.trim_ascii_end(), b"\n"].concat());
+        let made = made.map_err(|error| {
+            if self.signs { refusal(format!("commit.gpgsign is set, and signing failed: {error}")) } else { error }
+        })?;
+        Ok(String::from_utf8_lossy(&made).trim().to_owned())
+    }
+
+    /// Makes each commit again with a signature, if the user wants those. Gives what has become of `tip`.
+    fn sign_all(&self, commits: &[String], tip: String) -> io::Result<String> {
+        let mut signed = HashMap::<&str, String>::new();
+        for commit in commits.iter().filter(|_| self.signs) {
+            let format = "--format=%T%x00%P%x00%an%x00%ae%x00%ad%x00%B";
+            let shown =
+                self.git.text(&["log", "-1", "--no-show-signature", "--no-mailmap", "--date=raw", format, commit])?;
+            let [tree, parents, name, email, date, message] = shown.splitn(6, '\0').collect::<Vec<_>>()[..] else {
+                return Err(refusal(format!("cannot read the commit {commit}")));
+            };
+            let parents: Vec<_> =
+                parents.split_whitespace().map(|it| signed.get(it).map_or(it, String::as_str)).collect();
+            let git =
+                self.git.with("GIT_AUTHOR_NAME", name).with("GIT_AUTHOR_EMAIL", email).with("GIT_AUTHOR_DATE", date);
+            let made = Self { git, signs: true }.commit(tree, &parents, message.as_bytes())?;
+            signed.insert(commit, made);
+        }
+        Ok(signed.remove(&*tip).unwrap_or(tip))
+    }
+}
+
+fn refusal(why: String) -> io::Error {
+    io::Error::other(why)
+}

@@ -1,0 +1,139 @@
+//! Running git with the user's own settings, as their name, filters and signing key need. It runs no hook.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    executor::own_variables,
+    git::{self, Output, refs::Refs},
+    wire,
+};
+
+/// Of git's own variables, those that are about the user and not about one repository.
+const USER_VARIABLES: [&str; 6] =
+    ["GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH"];
+
+#[derive(Clone)]
+pub(super) struct Git {
+    variables: BTreeMap<OsString, OsString>,
+    settings: Vec<String>,
+    cwd: PathBuf,
+}
+
+impl Git {
+    pub fn of_user(asked: &wire::Worktree) -> Self {
+        let own = if asked.inherit { own_variables() } else { BTreeMap::new() };
+        let is_wanted =
+            |name: &str| !name.starts_with("GIT_") || USER_VARIABLES.iter().any(|start| name.starts_with(start));
+        let variables = own.into_iter().chain(asked.env.clone()).filter(|(name, _)| is_wanted(name));
+        Self {
+            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            settings: vec![
+                "submodule.recurse=false".into(),
+                "core.splitIndex=false".into(),
+                "core.quotePath=false".into(),
+            ],
+            cwd: "/".into(),
+        }
+        .with("GIT_TERMINAL_PROMPT", "0")
+        .with("GIT_LITERAL_PATHSPECS", "1")
+        .with("GIT_NO_REPLACE_OBJECTS", "1")
+    }
+
+    pub fn with(&self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut git = self.clone();
+        git.variables.insert(name.into(), value.as_ref().to_owned());
+        git
+    }
+
+    pub fn setting(&self, setting: impl Into<String>) -> Self {
+        let mut git = self.clone();
+        git.settings.push(setting.into());
+        git
+    }
+
+    pub fn in_folder(&self, git_folder: &Path) -> Self {
+        self.with("GIT_DIR", git_folder)
+    }
+
+    pub fn in_checkout(&self, top: &Path) -> Self {
+        Self { cwd: top.to_owned(), ..self.with("GIT_WORK_TREE", top) }
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = git::command();
+        command.env_remove("GIT_CONFIG_NOSYSTEM").envs(&self.variables).current_dir(&self.cwd).args(git::NO_PROGRAMS);
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting])).args(words);
+        command
+    }
+
+    /// It fails only if git cannot be run.
+    pub fn attempt(&self, words: &[&str]) -> io::Result<Output> {
+        git::attempt(&mut self.command(words), &[])
+    }
+
+    pub fn feed(&self, words: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+        git::run(&mut self.command(words), input)
+    }
+
+    pub fn bytes(&self, words: &[&str]) -> io::Result<Vec<u8>> {
+        self.feed(words, &[])
+    }
+
+    /// Without the end of its last line.
+    pub fn text(&self, words: &[&str]) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(words)?).trim_end_matches('\n').to_owned())
+    }
+
+    pub fn paths(&self, words: &[&str]) -> io::Result<Vec<PathBuf>> {
+        Ok(git::paths(&self.bytes(words)?).collect())
+    }
+
+    pub fn commit(&self, name: &str) -> Option<String> {
+        self.text(&["rev-parse", "-q", "--verify", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    /// The full name of the branch that is checked out.
+    pub fn branch(&self) -> Option<String> {
+        self.text(&["symbolic-ref", "-q", "HEAD"]).ok()
+    }
+
+    pub fn is_ancestor(&self, one: &str, other: &str) -> bool {
+        self.bytes(&["merge-base", "--is-ancestor", one, other]).is_ok()
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.text(&["config", "--type=bool", "--get", name]).ok().map(|value| value == "true")
+    }
+
+    pub fn refs(&self) -> io::Result<Refs> {
+        Ok(git::refs::parse(&self.text(&["for-each-ref", "--format=%(objectname) %(refname)"])?))
+    }
+
+    /// The commits that lead to `tips` and to none of `known`, each after its parents.
+    pub fn commits<'a>(&self, tips: &[&str], known: impl IntoIterator<Item = &'a String>) -> io::Result<Vec<String>> {
+        let words = ["rev-list", "--topo-order", "--reverse", "--ignore-missing", "--stdin"];
+        let listed = self.feed(&words, revisions(tips, known).as_bytes())?;
+        Ok(String::from_utf8_lossy(&listed).lines().map(str::to_owned).collect())
+    }
+
+    /// Gives `to` the objects of a commit that it lacks. Their ids are worked out again there, so none can be forged.
+    pub fn send(&self, commit: &str, to: &Self) -> io::Result<()> {
+        let known = to.refs()?;
+        let mut pack = self.command(&["pack-objects", "-q", "--revs", "--stdout"]);
+        let pack = git::run_to_file(&mut pack, revisions(&[commit], known.values()).as_bytes())?;
+        git::run_from_file(&mut to.command(&["unpack-objects", "-q"]), pack)?;
+        // It fails if anything is still missing.
+        let check = ["rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin"];
+        to.feed(&check, revisions(&[commit], known.values()).as_bytes()).map(drop)
+    }
+}
+
+fn revisions<'a>(tips: &[&str], known: impl IntoIterator<Item = &'a String>) -> String {
+    tips.iter().map(|tip| format!("{tip}\n")).chain(known.into_iter().map(|id| format!("^{id}\n"))).collect()
+}

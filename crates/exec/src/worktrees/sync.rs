@@ -1,0 +1,156 @@
+//! Keeping a worktree's refs in step with the user's: theirs are copied in, and its own branch is copied out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Record, Worktree, repository::Git};
+use crate::{
+    files::{self, Pinned},
+    git::refs::{self, Head},
+    wire,
+};
+
+const MAX_REF_FOLDERS: usize = 10_000;
+
+/// The worktree that holds a folder, if its refs are out of step. It runs no program, since it is asked around each command.
+pub(crate) fn out_of_step(home: &Path, folder: &Path) -> Option<wire::Worktree> {
+    let record = Record::of(home, folder).filter(|record| record.is_ready)?;
+    let has_moved = refs::value_of(&record.git_folder, &record.branch_ref()) != record.seen_tip;
+    let is_stale = has_moved || refs_stamp(&record.common) != record.refs_stamp;
+    is_stale.then(|| wire::Worktree {
+        session: record.session,
+        origin: record.origin,
+        env: BTreeMap::new(),
+        inherit: false,
+    })
+}
+
+impl Worktree {
+    pub fn sync(&mut self) -> io::Result<()> {
+        if !self.record.is_ready {
+            return Ok(());
+        }
+        let tip = refs::value_of(&self.record.git_folder, &self.record.branch_ref());
+        if tip != self.record.seen_tip {
+            if let Some(tip) = tip.as_deref().filter(|tip| tip.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+                self.borrowing().send(tip, &self.source())?;
+                self.publish(tip)?;
+            }
+            self.record.seen_tip = tip;
+        }
+        let copied = self.copy_refs();
+        self.record.save(&self.home).and(copied)
+    }
+
+    /// Git in the user's repository, which also sees the worktree's objects. An agent has written the worktree's git folder,
+    /// so nothing is ever run in that which writes.
+    pub(super) fn borrowing(&self) -> Git {
+        self.source().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates([self.record.git_folder.join("objects")]))
+    }
+
+    /// Sets the worktree's branch in the user's repository, which has the commit. One that they have checked out or moved stays.
+    pub(super) fn publish(&mut self, commit: &str) -> io::Result<()> {
+        let (source, name) = (self.source(), self.record.branch_ref());
+        let present = source.commit(&name);
+        let is_ours = present.is_none() || present == self.record.published_tip;
+        if present.as_deref() == Some(commit) || (is_ours && self.checkout_of(&name)?.is_none()) {
+            source.bytes(&["update-ref", "-m", "drover", &name, commit, present.as_deref().unwrap_or_default()])?;
+            self.record.published_tip = Some(commit.to_owned());
+        }
+        copy_lfs_objects(&self.record.git_folder.join("lfs/objects"), &self.record.common.join("lfs/objects"))
+    }
+
+    /// The top of the user's checkout that is on a branch.
+    pub(super) fn checkout_of(&self, branch: &str) -> io::Result<Option<PathBuf>> {
+        if self.source().branch().as_deref() == Some(branch) {
+            return Ok(files::repository(&self.record.origin).map(Path::to_owned));
+        }
+        let listed = self.source().text(&["worktree", "list", "--porcelain"])?;
+        let found =
+            listed.split("\n\n").find(|one| one.lines().any(|line| line.strip_prefix("branch ") == Some(branch)));
+        Ok(found.and_then(|one| one.lines().next()?.strip_prefix("worktree ")).map(PathBuf::from))
+    }
+
+    /// They go to `packed-refs`. One that the agent has moved has a file of its own, which counts first.
+    pub(super) fn copy_refs(&mut self) -> io::Result<()> {
+        let stamp = refs_stamp(&self.record.common);
+        let mut theirs = self.source().refs()?;
+        theirs.retain(|name, _| {
+            *name != self.record.branch_ref() && name != "refs/stash" && !name.starts_with("refs/bisect/")
+        });
+        let checked_out = Head::of(&self.record.git_folder).branch;
+        let record = &mut self.record;
+        let mut packed = refs::parse(&refs::text(&record.git_folder.join("packed-refs")).unwrap_or_default());
+        let mut copied = record.copied_refs.clone();
+        let names: BTreeSet<_> = theirs.keys().chain(record.copied_refs.keys()).collect();
+        for name in names.into_iter().filter(|name| checked_out.as_ref() != Some(*name)) {
+            let is_untouched = packed.get(name) == record.copied_refs.get(name);
+            for refs in [Some(&mut copied), is_untouched.then_some(&mut packed)].into_iter().flatten() {
+                match theirs.get(name) {
+                    Some(id) => refs.insert(name.clone(), id.clone()),
+                    None => refs.remove(name),
+                };
+            }
+        }
+        if copied != record.copied_refs {
+            let folder = Pinned::folder(&record.git_folder)?;
+            let lock = folder.path().join("packed-refs.lock");
+            let mut file = File::create_new(&lock)?;
+            let written = file.write_all(refs::render(&packed).as_bytes());
+            written
+                .and_then(|()| fs::rename(&lock, folder.path().join("packed-refs")))
+                .inspect_err(|_| drop(fs::remove_file(&lock)))?;
+        }
+        record.copied_refs = copied;
+        record.refs_stamp = stamp;
+        Ok(())
+    }
+}
+
+/// A list of object folders, as git's variable takes it.
+pub(super) fn alternates(folders: impl IntoIterator<Item = PathBuf>) -> String {
+    let quoted =
+        |folder: PathBuf| format!("\"{}\"", folder.to_string_lossy().replace('\\', r"\\").replace('"', "\\\""));
+    folders.into_iter().map(quoted).collect::<Vec<_>>().join(":")
+}
+
+/// It changes with any ref, since git replaces a ref's file and never writes into it.
+fn refs_stamp(git_folder: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let mut paths: Vec<_> = ["packed-refs", "reftable", "refs"].map(|name| git_folder.join(name)).into();
+    for _ in 0..MAX_REF_FOLDERS {
+        let Some(path) = paths.pop() else { break };
+        let Ok(found) = path.symlink_metadata() else { continue };
+        (found.ino(), found.ctime(), found.ctime_nsec()).hash(&mut hasher);
+        for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
+            // Two changes may fall in one tick of the clock.
+            std::os::unix::fs::DirEntryExt::ino(&entry).hash(&mut hasher);
+            paths.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+        }
+    }
+    hasher.finish()
+}
+
+/// Each is named by its SHA-256, and lies two folders down.
+fn copy_lfs_objects(from: &Path, to: &Path) -> io::Result<()> {
+    let below = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for object in below(from.to_owned()).flat_map(below).flat_map(below) {
+        let target = to.join(object.strip_prefix(from).unwrap_or(&object));
+        let Some((folder, name)) = target.parent().zip(target.file_name()).filter(|_| !target.exists()) else {
+            continue;
+        };
+        let folder = Pinned::create_folder(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder.path())?;
+        io::copy(&mut files::open(&object)?, &mut draft)?;
+        if name == files::digest_of(draft.path())?.as_str() {
+            draft.persist(folder.path().join(name))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Deleting a session, with all that is kept for it. It works on a full disk too, and gives the room back.
+
+use drover_exec::Reserve;
+use drover_protocol::{SessionId, Timestamp};
+
+use crate::{Result, Sessions, error::to_the_end, ids::find_session, processes, replay, undo::Checkout};
+
+impl Sessions {
+    /// With its descendants. If any holds work that is not merged, none is deleted.
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        let id = find_session(&self.store, id).await?;
+        self.make_room(&id).await?;
+        let below = self.store.descendants(&id).await?;
+        if !below.is_empty() {
+            for member in below.iter().chain([&id]) {
+                let session = self.get(member.as_str()).await;
+                if session.is_ok_and(|session| !(session.pinned && self.store.is_elsewhere(&session)))
+                    && let Ok(state) = replay::state(&self.store, member).await
+                    && let Ok(checkout) = Checkout::of(self, member, &state).await
+                {
+                    checkout.check_merged().await?;
+                }
+            }
+            // Or it might make more, or go on with their answers.
+            drop(self.interrupt(id.as_str()).await);
+        }
+        for member in self.store.descendants(&id).await?.iter().chain([&id]) {
+            self.delete_one(member.as_str()).await?;
+        }
+        self.reserve.refill();
+        Ok(())
+    }
+
+    /// On a full disk, frees enough for a write. The session's commands go first, since they may be what fills it.
+    pub(super) async fn make_room(&self, id: &SessionId) -> Result<()> {
+        if self.reserve.is_needed() {
+            let local = self.environments.snapshot().local.clone();
+            for member in self.store.descendants(id).await?.iter().chain([id]) {
+                // The write is tried all the same.
+                drop(local.kill_session(member.as_str()).await);
+            }
+            self.reserve.release(Reserve::PART);
+        }
+        Ok(())
+    }
+
+    /// The log goes first, so that nothing can start a command between the killing and the purge.
+    async fn delete_one(&self, id: &str) -> Result<()> {
+        let (session, sessions) = (self.get(id).await?, self.clone());
+        // Its paths mean nothing on this machine.
+        let is_far = session.pinned && self.store.is_elsewhere(&session);
+        let state = replay::state(&self.store, &session.id).await.ok().filter(|_| !is_far);
+        // Where the log or the environment is lost, the worktree is left where it is.
+        if let Some(state) = &state
+            && let Ok(checkout) = Checkout::of(self, &session.id, state).await
+        {
+            self.retire_worktree(checkout, state, false).await?;
+        }
+        let environments = state.map_or(vec![session.environment], |state| state.settings.environment_ids());
+        to_the_end(async move {
+            let snapshot = sessions.environments.snapshot();
+            if sessions.reserve.is_needed() {
+                // Its temp folder and its checkpoints may hold the room that the deletion needs.
+                drop(processes::end_session(&snapshot, &environments, &session.id).await);
+                sessions.reserve.release(Reserve::ALL);
+            }
+            sessions.store.remove(&session.id, Timestamp::now()).await?;
+            sessions.actors.evict(&session.id).await;
+            sessions.forwards.close_all(&session.id);
+            sessions.extensions.calls.end_session(session.id.as_str());
+            let ended = processes::end_session(&snapshot, &environments, &session.id).await;
+            sessions.store.purge(&session.id).await?;
+            ended
+        })
+        .await
+    }
+}

@@ -1,0 +1,139 @@
+//! Deleting sessions, blobs and old events. It goes in small writes, so that no other write waits long.
+
+use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
+
+use crate::{
+    Memo, Result, Store, Topic, continuations, letters, log, memos,
+    sql::{Sql, args},
+};
+
+/// The scope of the memos that name the deleted sessions whose events are still to be emptied.
+const UNFINISHED: &str = "deleting";
+/// The most that one write removes. Taking a text out of the search index costs far more than its bytes.
+const BATCH_ROWS: usize = 256;
+const BATCH_EVENT_BYTES: u64 = 48 << 10;
+const BATCH_BLOB_BYTES: u64 = 2 << 20;
+const BATCH_PAGES: u32 = 256;
+
+impl Store {
+    /// Purges all that the session holds, down to the bytes in the file. Its events become empty marks.
+    pub async fn delete(&self, id: &SessionId, now: Timestamp) -> Result<()> {
+        self.remove(id, now).await?;
+        self.purge(id).await
+    }
+
+    /// The first half of a deletion, after which the session is gone. [`Self::purge`] is to follow.
+    pub async fn remove(&self, id: &SessionId, now: Timestamp) -> Result<()> {
+        // First, or they would all go in one write with the row.
+        self.remove_blobs(id, None).await?;
+        let id = id.clone();
+        self.write_on(Topic::Work, move |sql| {
+            if sql.execute("DELETE FROM sessions WHERE id = ?1", args![id])? == 0 {
+                return Ok(());
+            }
+            letters::give_up(sql, &id)?;
+            continuations::purge(sql, id.as_str())?;
+            memos::put(sql, &Memo::new(UNFINISHED, id.as_str(), ()))?;
+            log::insert(sql, Some(&id), &[(log::reserve(sql, 1), now, &EventRemoved {}.into())])
+        })
+        .await
+    }
+
+    /// Empties the events of a session that has been removed.
+    pub async fn purge(&self, id: &SessionId) -> Result<()> {
+        self.empty_events(id, 0, i64::MAX.unsigned_abs(), Some(id.clone())).await?;
+        let memo = Memo::gone(UNFINISHED, id.as_str());
+        self.write(move |sql| memos::put(sql, &memo)).await?;
+        self.shrink().await
+    }
+
+    /// Finishes the deletions that a crash has cut short.
+    pub async fn finish_deletions(&self) -> Result<()> {
+        for (id, ()) in self.memos(UNFINISHED).await? {
+            self.purge(&id.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the events between two positions out of a log. They stay in the feed, as empty marks of no session.
+    pub async fn remove_events(&self, id: &SessionId, after: u64, before: u64) -> Result<()> {
+        self.empty_events(id, after, before, None).await
+    }
+
+    /// Removes these blobs of a session, or else all. Says how many went.
+    pub async fn remove_blobs(&self, session: &SessionId, only: Option<Vec<BlobId>>) -> Result<u64> {
+        let (id, query) = (session.clone(), "SELECT id, octet_length(bytes) FROM blobs WHERE session_id = ?1");
+        let mut blobs: Vec<(BlobId, u64)> =
+            self.read(move |sql| sql.all(query, args![id], |row| Ok((row.get(0)?, row.get(1)?)))).await?;
+        blobs.retain(|(blob, _)| only.as_ref().is_none_or(|only| only.contains(blob)));
+        let count = blobs.len() as u64;
+        while !blobs.is_empty() {
+            let batch: Vec<_> = blobs.drain(..batch_length(&blobs, BATCH_BLOB_BYTES)).collect();
+            let (session, delete) = (session.clone(), "DELETE FROM blobs WHERE session_id = ?1 AND id = ?2");
+            self.write(move |sql| batch.iter().try_for_each(|(blob, _)| sql.send(delete, args![session, blob])))
+                .await?;
+        }
+        Ok(count)
+    }
+
+    /// Drops the blobs of the sessions that have been idle since then, and says how many.
+    pub async fn drop_blobs(&self, idle_since: Timestamp) -> Result<u64> {
+        let query = "SELECT id FROM sessions JOIN events ON seq = head
+                     WHERE status = 'idle' AND at <= ?1 AND EXISTS (SELECT 1 FROM blobs WHERE blobs.session_id = sessions.id)";
+        let mut count = 0;
+        for session in self.read(move |sql| sql.all(query, args![idle_since], |row| row.get::<SessionId>(0))).await? {
+            count += self.remove_blobs(&session, None).await?;
+        }
+        self.shrink().await.map(|()| count)
+    }
+
+    /// `owner` is the session that the marks then belong to.
+    async fn empty_events(&self, id: &SessionId, mut after: u64, before: u64, owner: Option<SessionId>) -> Result<()> {
+        loop {
+            let (id, owner) = (id.clone(), owner.clone());
+            let empty_batch = move |sql: &dyn Sql| {
+                let query = format!(
+                    "SELECT seq, octet_length(data) FROM events WHERE session_id = ?1 AND seq > ?2 AND seq < ?3
+                     ORDER BY seq LIMIT {BATCH_ROWS}"
+                );
+                let events: Vec<(u64, u64)> =
+                    sql.all(&query, args![id, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
+                let Some(&(last, _)) = events[..batch_length(&events, BATCH_EVENT_BYTES)].last() else {
+                    return Ok(None);
+                };
+                let batch = "session_id = ?1 AND seq > ?2 AND seq <= ?3";
+                let unindex = format!("DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE {batch})");
+                sql.send(&unindex, args![id, after, last])?;
+                let empty = format!("UPDATE events SET session_id = ?4, type = ?5, data = '{{}}' WHERE {batch}");
+                let mark = EventData::from(EventRemoved {});
+                sql.send(&empty, args![id, after, last, owner, mark.kind()]).map(|()| Some(last))
+            };
+            match self.write(empty_batch).await? {
+                Some(last) => after = last,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Gives the free pages of SQLite's file back to the disk, and leaves no copy of them in its journal.
+    async fn shrink(&self) -> Result<()> {
+        let free_batch = |sql: &dyn Sql| {
+            let free_pages = || sql.one("PRAGMA freelist_count", &[], |row| row.get::<u64>(0));
+            let before = free_pages()?;
+            sql.each(&format!("PRAGMA incremental_vacuum({BATCH_PAGES})"), &[], &mut |_| Ok(true))?;
+            Ok(free_pages()? < before)
+        };
+        while self.node().is_none() && self.write(free_batch).await? {}
+        self.scrub().await
+    }
+}
+
+/// How many of these rows, each with its size, go into one write. It is at least one, if there are any.
+fn batch_length<T>(rows: &[(T, u64)], max_bytes: u64) -> usize {
+    let mut bytes = 0;
+    let fitting = rows.iter().take(BATCH_ROWS).take_while(|(_, size)| {
+        bytes += size;
+        bytes <= max_bytes
+    });
+    fitting.count().max(1).min(rows.len())
+}

@@ -1,0 +1,49 @@
+//! Beginning a session with a copy of another's log. It goes a page at a time, so a long one is never in memory whole.
+
+use drover_protocol::{EventData, Session, SessionId, Timestamp};
+
+use crate::{
+    Commit, Error, Fence, Result, Store,
+    log::{append, event_of},
+    sql::args,
+};
+
+const PAGE: u32 = 200;
+
+/// What a fork is copied from.
+pub struct Source {
+    pub session: SessionId,
+    /// The position of the last event to copy.
+    pub through: u64,
+    /// Makes an event fit for its new log.
+    pub adapt: Box<dyn Fn(&mut EventData) + Send>,
+}
+
+impl Store {
+    /// Stores a new session with the source's events, blobs and secrets, and then the `closing` events.
+    pub async fn fork(&self, source: Source, session: Session, closing: Vec<(Timestamp, EventData)>) -> Result<()> {
+        let node = self.node.clone();
+        self.write(move |sql| {
+            let Source { session: from, through, adapt } = source;
+            sql.one("SELECT 1 FROM sessions WHERE id = ?1", args![from], |_| Ok(()))?.ok_or(Error::Conflict)?;
+            let query = "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq";
+            let (mut fence, mut after) = (Fence::default(), 0);
+            loop {
+                let mut page = sql.page(query, args![from, after, through], PAGE, event_of)?.items;
+                let Some(last) = page.last() else { break };
+                after = last.seq;
+                page.iter_mut().for_each(|event| adapt(&mut event.data));
+                let events = page.into_iter().map(|event| (event.at, event.data)).collect();
+                fence = append(sql, &node, &Commit::new(session.clone(), fence, events))?;
+            }
+            for copy in [
+                "INSERT INTO blobs (session_id, id, media_type, bytes) SELECT ?1, id, media_type, bytes FROM blobs WHERE session_id = ?2",
+                "INSERT INTO session_secrets (session_id, id, sealed, is_answer) SELECT ?1, id, sealed, is_answer FROM session_secrets WHERE session_id = ?2",
+            ] {
+                sql.send(copy, args![session.id, from])?;
+            }
+            append(sql, &node, &Commit::new(session, fence, closing)).map(drop)
+        })
+        .await
+    }
+}
