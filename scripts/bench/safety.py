@@ -35,10 +35,16 @@ def sandbox(server: Server, folder: Path, mechanism: str) -> None:
 
 
 def checkpoint(server: Server, folder: Path) -> None:
+    empty = change(server, folder)
     for number in range(FILES):
         file = folder / f"crate{number // 1000}/module{number // 20}/{number}.rs"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"pub const NUMBER: u32 = {number};\n" * 30)
+    (folder / ".gitignore").write_text("node_modules\n")
+    for number in range(2 * FILES):
+        file = folder / f"node_modules/package{number // 50}/{number}.js"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"export const number = {number};\n")
     # Git reads again whatever was written in the same second as its index.
     written = time.time()
     wait_for(lambda: time.time() > written + 2, "the files to age")
@@ -46,13 +52,20 @@ def checkpoint(server: Server, folder: Path) -> None:
     git(folder, "commit", "-qm", "files")
 
     def take() -> tuple[float, float]:
-        moments = turn(server, folder, "auto", "commands 1")
+        moments = turn(server, folder, "auto", "changes 1")
         return moments["turn.checkpointed"] - moments["turn.started"], moments["step.started"] - moments["turn.started"]
 
-    first, _ = take()
+    first = turn(server, folder, "auto", "changes 1")
     ours, asked, status = map(statistics.median, zip(*[(*take(), git(folder, "status")) for _ in range(ROUNDS)]))
-    print(f"checkpoint: {ours:.0f} ms, git status {status:.0f} ms, {ours / status:.1f}x; the first {first:.0f} ms")
+    print(f"checkpoint: {ours:.0f} ms, git status {status:.0f} ms, {ours / status:.1f}x")
+    print(f"the first turn that writes: {first['turn.finished'] - first['turn.started']:.0f} ms")
     print(f"the model is asked after {asked:.0f} ms")
+    print(f"a command that writes: {change(server, folder):.1f} ms here, {empty:.1f} ms in an empty repository")
+
+
+def change(server: Server, folder: Path) -> float:
+    turns = [turn(server, folder, "auto", f"changes {COMMANDS}") for _ in range(ROUNDS)]
+    return statistics.median((moments["turn.finished"] - moments["tool.started"]) / COMMANDS for moments in turns)
 
 
 def main(root: Path) -> None:

@@ -11,6 +11,7 @@ from harness import Server
 
 CALLS = {
     "commands": ("shell", {"command": "true"}),
+    "changes": ("shell", {"command": "date +%N > changed"}),
     "children": ("spawn", {"task": "commands 0"}),
     "questions": ("ask", {"question": "Go on?"}),
 }
@@ -19,7 +20,8 @@ CALLS = {
 class Model(BaseHTTPRequestHandler):
     """Answers `commands N` with that many at once, and `steps N` with a search in each of that many steps.
 
-    `children 1` starts a child, and `questions 1` asks one.
+    `reads N` reads the files that are named by the numbers below it.
+    `changes N` runs that many commands that write a file, `children 1` starts a child, and `questions 1` asks one.
     """
 
     def do_POST(self) -> None:
@@ -30,10 +32,13 @@ class Model(BaseHTTPRequestHandler):
                 int(steps <= int(number)),
                 {"name": "glob", "arguments": f'{{"pattern": "{steps}", "path": "empty"}}'},
             )
+        elif kind == "reads":
+            count, function = 0 if steps else int(number), {}
         else:
             name, arguments = CALLS[kind]
             count, function = 0 if steps else int(number), {"name": name, "arguments": json.dumps(arguments)}
-        calls = [{"index": index, "id": f"c{index}", "function": function} for index in range(count)]
+        functions = [function or {"name": "read", "arguments": f'{{"path": "{index}"}}'} for index in range(count)]
+        calls = [{"index": index, "id": f"c{index}", "function": own} for index, own in enumerate(functions)]
         choice = {"delta": {"content": "done", "tool_calls": calls}, "finish_reason": "stop"}
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")

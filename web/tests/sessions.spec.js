@@ -213,6 +213,7 @@ test("what a rewind and its undoing leave alone stays on the screen", async ({ p
   server.write("shop/a.txt", "mine\n");
   await button(page, "Undo the rewind…").click();
   await expect(page.getByLabel("Also take back")).toBeVisible();
+  await page.getByLabel("Go ahead, though").check();
   await button(page, "Undo the rewind").click();
   await expect(page.getByRole("dialog")).toBeHidden();
   await page.reload();

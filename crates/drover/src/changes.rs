@@ -18,20 +18,22 @@ pub fn word(change: &Change, [added, modified, deleted]: Words) -> &'static str 
     }
 }
 
-pub fn of_ref(RefChange { name, before, after, .. }: &RefChange) -> String {
-    match (before.as_deref().map(short), after.as_deref().map(short)) {
-        (Some(before), Some(after)) => format!("{name} has moved from {before} to {after}"),
-        (None, _) => format!("{name} has been made"),
-        (_, None) => format!("{name} has been deleted"),
-    }
+pub fn of_ref(RefChange { git_folder, name, before, after }: &RefChange) -> String {
+    let what = match (before.as_deref().map(short), after.as_deref().map(short)) {
+        (Some(before), Some(after)) => format!("has moved from {before} to {after}"),
+        (None, _) => "has been made".to_owned(),
+        (_, None) => "has been deleted".to_owned(),
+    };
+    format!("{name} {what}, in {}", git_folder.path)
 }
 
-pub fn of_ref_undone(RefChange { name, before, after, .. }: &RefChange) -> String {
-    match (before, after) {
+pub fn of_ref_undone(RefChange { git_folder, name, before, after }: &RefChange) -> String {
+    let what = match (before, after) {
         (Some(before), Some(_)) => format!("reset     {name} to {}", short(before)),
         (None, _) => format!("remove    {name}"),
         (_, None) => format!("restore   {name}"),
-    }
+    };
+    format!("{what}, in {}", git_folder.path)
 }
 
 /// A line for each changed file that no patch shows.

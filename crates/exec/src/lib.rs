@@ -24,11 +24,11 @@ pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use reserve::Reserve;
 pub use wire::{
-    ASIDE, Access, Activity, Authorship, Choice, Chunk, Command, Comparison, Difference, Effect, Expect, Facts, Fate,
-    FileChange, Format1, Found, Frame, Gather, Gathered, Harvest, Hit, Kind, Launch, Layout, Left, Mechanism, Merge,
-    MergePlan, Notes, Outcome, PORT, Reason, RefChange, Request, Restore, Reverted, Running, Sandbox, Search, Selected,
-    Selection, Slice, Stat, Stdin, Survey, Telling, TurnStart, Wanted, Worktree, WorktreeDiff, WorktreeMade, Write,
-    digest,
+    ASIDE, Access, Activity, Authorship, Choice, Chunk, Command, Comparison, Confinement, Difference, Effect, Expect,
+    Facts, Fate, FileChange, Format1, Found, Frame, Gather, Gathered, Harvest, Hit, Kind, Launch, Layout, Left,
+    Mechanism, Merge, MergePlan, Notes, Outcome, PORT, Reason, RefChange, Request, Restore, Reverted, Running, Sandbox,
+    Search, Selected, Selection, Slice, Stat, Stdin, Survey, Telling, TurnStart, Wanted, Worktree, WorktreeDiff,
+    WorktreeMade, Write, digest,
 };
 
 /// This machine's.

@@ -193,10 +193,11 @@ impl Drover {
         locks.filter_map(|lock| fs::read_to_string(lock).ok()?.trim().parse().ok()).collect()
     }
 
-    /// Whether any file of the home holds these bytes, the store and its journal included.
+    /// Whether any file of the home holds these bytes, the store and its journal included. The copies of a workspace's own files do not count.
     pub fn stores(&self, text: &str) -> bool {
         fn holds(path: &Path, text: &[u8]) -> bool {
             match fs::read_dir(path) {
+                Ok(_) if path.ends_with("objects") => false,
                 Ok(entries) => entries.flatten().any(|entry| holds(&entry.path(), text)),
                 Err(_) => fs::read(path).is_ok_and(|bytes| bytes.windows(text.len()).any(|window| window == text)),
             }

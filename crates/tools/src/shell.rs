@@ -77,7 +77,9 @@ impl Tools {
             },
             sandbox: sandbox.clone(),
             is_trusted: sandbox.is_none(),
-            authorship: self.authorship_in(sandbox.as_ref(), !drover_policy::only_reads(&shell.command)),
+            authorship: self
+                .authorship_in(sandbox.as_ref(), true)
+                .filter(|_| !drover_policy::only_reads(&shell.command)),
             cwd: self.cwd.clone(),
             env: self.variables.clone().into_iter().chain(shell.variables.clone()).collect(),
             timeout: Duration::from_secs(if shell.service { MAX_SECONDS * 365 } else { MAX_SECONDS }),

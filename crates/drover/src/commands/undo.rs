@@ -1,5 +1,7 @@
 //! `drover diff`, `rewind`, `fork`, `merge`, `discard` and `gc`.
 
+use std::io::IsTerminal;
+
 use anyhow::{Result, bail};
 use clap::Args;
 use drover_client::Client;
@@ -97,21 +99,33 @@ impl Rewind {
         foreseen.changes.iter().try_for_each(|change| screen::print(line(change, &session, TO_UNDO)))?;
         foreseen.refs.iter().try_for_each(|moved| screen::print(plain(&changes::of_ref_undone(moved))))?;
         foreseen.warnings.iter().for_each(screen::warn);
-        if foreseen.can_force && !self.force {
-            screen::note("to take those back too, add --force");
-        }
-        if let Some(why) = foreseen.shortfall.as_ref().filter(|_| !self.partial) {
-            bail!("nothing was rewound: {why}. To take back the conversation and what can be, add --partial");
-        }
-        if self.dry_run {
-            return Ok(());
-        }
         let is_idle = foreseen.changes.is_empty() && foreseen.refs.is_empty();
-        confirm("Rewind, with these changes to the files?", self.yes || is_idle).await?;
-        let done = client.rewind(&session.id, &protocol::Rewind { dry_run: false, ..asked }).await?;
+        let shortfall = foreseen.shortfall.as_ref().filter(|_| !self.partial);
+        match shortfall {
+            Some(why) if self.yes || self.dry_run || !std::io::stdin().is_terminal() => {
+                let more = if foreseen.can_force { "; to overwrite what is named too, --force" } else { "" };
+                bail!("nothing was rewound: {why}. To take back the conversation and what can be, add --partial{more}");
+            }
+            Some(why) => {
+                confirm(&format!("It cannot be whole: {why}. Rewind the conversation and the rest?"), false).await?
+            }
+            None if self.dry_run => {
+                if is_idle {
+                    screen::note("no file would change");
+                }
+                return Ok(());
+            }
+            None => confirm("Rewind, with these changes to the files?", self.yes || is_idle).await?,
+        }
+        let partial = self.partial || shortfall.is_some();
+        let done = client.rewind(&session.id, &protocol::Rewind { dry_run: false, partial, ..asked }).await?;
         done.warnings.iter().filter(|warning| !foreseen.warnings.contains(warning)).for_each(screen::warn);
         changes::of_copies(&done).into_iter().for_each(screen::note);
-        let what = if done.changes.is_empty() { "rewound, with no change to a file" } else { "rewound" };
+        let what = if done.changes.is_empty() && done.refs.is_empty() {
+            "rewound, with no change to a file"
+        } else {
+            "rewound"
+        };
         let back = format!("{what}; `drover rewind {} --undo` takes it back", short(session.id.as_str()));
         screen::note(if self.undo { "the rewind is undone" } else { &back });
         Ok(())

@@ -139,43 +139,6 @@ async fn a_store_from_a_newer_release_or_of_rubbish_is_refused_untouched() {
 }
 
 #[tokio::test]
-#[ignore = "needs unshare, and leave to mount a small disk"]
-async fn a_full_disk_is_named_and_the_turn_goes_on_once_there_is_room() {
-    let (mut drover, gate) = (installed().await, Gate::new());
-    let disk = drover.work.join("disk");
-    drover.write("disk/.keep", "");
-    let mount = "mount -t tmpfs -o size=4m,mode=700 none \"$0\" && cp \"$HOME/.drover/config.toml\" \"$0\" && echo ready && read _";
-    let mut holder = std::process::Command::new("unshare");
-    holder.args(["--map-root-user", "--mount", "sh", "-c", mount]).arg(&disk).env_clear().envs(&drover.env);
-    let holder = drover_testkit::Process::piped(holder);
-    holder.shows("ready").await;
-    // SQLite resolves links, so the server has to be where the disk is.
-    let (inside, id) = (format!("/proc/{}/root{}", holder.id(), disk.display()), holder.id().to_string());
-    drover.env.insert("DROVER_HOME".into(), disk.display().to_string());
-    drover.home = inside.into();
-    drover.launcher =
-        ["nsenter", "--target", &id, "--user", "--mount", "--preserve-credentials"].map(String::from).into();
-    drover.start().await;
-
-    drover.model.on("MARK", [say("word ".repeat(20_000)).after(&gate)]);
-    let session = drover.begin("MARK").await;
-    let mut stream = drover.follow(&session).await;
-    gate.reached(1).await;
-    let filler = drover.home.join("filler");
-    assert_eq!(std::fs::write(&filler, vec![0; 8 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
-    let long = json!({"cwd": drover.work, "env": {"LONG": "x".repeat(500_000)}});
-    drover.attempt("POST", "/sessions", long).await.refuses(507, "disk_full", "free some space");
-    drover.attempt("PATCH", "/settings", json!({"titles": false})).await.refuses(507, "disk_full", "config.toml");
-    gate.open();
-    assert_holds(&stream.find(|update| update["data"]["kind"] == "notice").await, "is full");
-
-    std::fs::remove_file(filler).unwrap();
-    assert_eq!(drover.finish(&session).await.len(), 100_000);
-    assert_eq!(drover.get("/sessions").await["items"].as_array().unwrap().len(), 1);
-    assert_eq!(drover.get("/settings").await["model"], "chat/m");
-}
-
-#[tokio::test]
 async fn an_outside_agent_whose_executor_dies_while_it_starts_is_started_again() {
     let drover = started().await;
     let script = "if [ -e pid ]; then echo second start >&2; exit 1; fi; echo $$ > pid; exec sleep 600";

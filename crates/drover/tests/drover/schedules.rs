@@ -249,3 +249,30 @@ async fn a_pause_drops_what_is_queued_and_a_payload_needs_no_default() {
     drover.attempt("PATCH", &path(&schedule, ""), json!({"paused": true})).await;
     assert_holds(&run(&drover, &schedule, 2, "skipped").await["text"], "paused");
 }
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn gc_removes_the_events_and_payloads_of_old_runs() {
+    let mut drover = started().await;
+    drover.model.otherwise(say("ran"));
+    let schedule = add(&drover, json!({"webhook": true, "prompt": "MARK"})).await;
+    let (id, body) = (text(&schedule["id"]), r#"{"title": "OLD-PAYLOAD"}"#);
+    let signature = sign(text(&schedule["webhook_secret"]), body, false).await;
+    let post = async |drover: &Drover| {
+        let request = drover.request("POST", &format!("/hooks/{id}")).header("x-hub-signature-256", &signature);
+        drover.send(request.body(body)).await.status
+    };
+    assert_eq!(post(&drover).await, 202);
+    run(&drover, &schedule, 1, "completed").await;
+    assert_eq!(drover.post("/gc", json!({})).await["blobs"], 0);
+
+    drover.configure("retention.scheduled_days = 0", "");
+    assert_eq!(drover.post("/gc", json!({})).await["blobs"], 1);
+    assert_eq!(drover.get(&format!("/schedules/{id}/runs")).await["items"], json!([]));
+    assert!(!drover.stores("OLD-PAYLOAD"));
+    drover.restart().await;
+    drover.cli(&["store", "check"]).await.exits(0);
+    assert_eq!(post(&drover).await, 200);
+    drover.cli(&["schedule", "run", id]).await.exits(0);
+    run(&drover, &schedule, 2, "completed").await;
+}

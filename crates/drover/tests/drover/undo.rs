@@ -1,12 +1,12 @@
 //! Checkpoints, rewinds and forks.
 
-use drover_testkit::{Drover, Gate, Role, assert_holds, call, say};
+use drover_testkit::{Drover, Gate, Role, Signal, assert_holds, call, say, signal, until};
 use serde_json::json;
 
 use crate::{
-    PNG,
+    HOLD, PNG,
     machines::{by_hand, repository},
-    shell, started, text,
+    shell, started, text, warnings,
 };
 
 /// A session with a turn for each script. The messages are MARK, turn-2 and so on.
@@ -27,7 +27,7 @@ pub async fn turns(drover: &Drover, fields: serde_json::Value, scripts: &[&str])
 }
 
 /// Every file's kind, mode, name and bytes.
-fn picture(drover: &Drover) -> String {
+pub fn picture(drover: &Drover) -> String {
     by_hand(
         drover,
         "find . ! -type d -printf '%y %m %p %l\\n' | sort; find . -type f -print0 | sort -z | xargs -0 -r cksum",
@@ -51,18 +51,10 @@ async fn a_rewind_takes_back_files_and_conversation_and_can_itself_be_undone() {
         ],
     )
     .await;
-    drover.write("mine", "the user's own");
     let after = picture(&drover);
     drover.cli(&["diff", "--turn", "2"]).await.exits(0).prints("-1\n+2\n");
     drover.cli(&["diff", "--names"]).await.exits(0).prints("added     one").prints("deleted   dir/a");
-    drover
-        .cli(&["rewind"])
-        .await
-        .exits(2)
-        .prints("overwrite one")
-        .prints("remove    mine")
-        .prints("restore   secret")
-        .says("--yes");
+    drover.cli(&["rewind"]).await.exits(2).prints("overwrite one").prints("restore   secret").says("--yes");
     assert_eq!(picture(&drover), after);
 
     drover.cli(&["rewind", "--yes"]).await.exits(0);
@@ -74,7 +66,7 @@ async fn a_rewind_takes_back_files_and_conversation_and_can_itself_be_undone() {
         drover.cli(&["rewind", "--undo", "--yes"]).await.exits(0);
     }
     assert_eq!(picture(&drover), after);
-    drover.cli(&["rewind", "--undo"]).await.exits(1).says("no rewind");
+    drover.cli(&["rewind", "--undo"]).await.exits(1).says("no rewind to undo");
 
     drover.post(&format!("/sessions/{session}/rewind"), json!({"turn": 2})).await;
     drover.model.otherwise(say("done"));
@@ -86,6 +78,9 @@ async fn a_rewind_takes_back_files_and_conversation_and_can_itself_be_undone() {
         "nothing_to_undo",
         "turn 2",
     );
+    let export = drover.cli(&["sessions", "export", &session, "--format", "markdown"]).await.exits(0).stdout;
+    assert_holds(&export, "Turn 2 was rewound");
+    assert_eq!(export.matches("## User (rewound)").count(), 1);
 }
 
 #[tokio::test]
@@ -110,30 +105,10 @@ async fn a_checkpoint_leaves_the_repository_alone_and_runs_nothing_of_it() {
     drover.cli(&["diff"]).await.exits(0).prints("+two");
     drover.cli(&["rewind", "--yes"]).await.exits(0);
     assert_eq!(
-        by_hand(&drover, "cat a.txt b inner/i a.log huge; ls .. | grep trapped || true"),
-        "one\nstaged\ni\nnew\nsmall"
+        by_hand(&drover, "cat a.txt b inner/i a.log; wc -c < huge; ls .. | grep trapped || true"),
+        "one\nstaged\ni\nold\n11534336"
     );
     assert_eq!(git(), before);
-}
-
-#[tokio::test]
-async fn the_checkpoint_overlaps_the_first_model_call_and_holds_back_every_change() {
-    let mut drover = started().await;
-    turns(&drover, json!({}), &["echo old > a"]).await;
-    let lock = std::fs::File::open(by_hand(&drover, "ls ~/.drover/checkpoints/*.lock")).unwrap();
-    lock.lock().unwrap();
-    drover.model.on(
-        "HELD",
-        [call("read", json!({"path": "a"})), call("write", json!({"path": "a", "content": "new"})), say("done")],
-    );
-    let session = drover.begin("HELD").await;
-    drover.event(&session, "message.added", 3).await;
-    drover.restart().await;
-    assert_eq!((drover.read("a"), drover.events(&session, "turn.checkpointed").await.len()), ("old\n".into(), 0));
-    lock.unlock().unwrap();
-    drover.finish(&session).await;
-    drover.post(&format!("/sessions/{session}/rewind"), json!({})).await;
-    assert_eq!(drover.read("a"), "old\n");
 }
 
 #[tokio::test]
@@ -147,7 +122,11 @@ async fn a_busy_session_is_not_rewound_and_one_with_no_checkpoint_says_so() {
     drover.attempt("POST", &format!("/sessions/{session}/rewind"), json!({})).await.refuses(409, "not_idle", "busy");
     gate.open();
     drover.finish(&session).await;
-    drover.cli(&["rewind"]).await.exits(0).says("is left as it is: no checkpoint was taken");
+    drover.cli(&["rewind"]).await.exits(1).says("no checkpoint was taken").says("--partial");
+    let refusal = drover.attempt("POST", &format!("/sessions/{session}/rewind"), json!({})).await;
+    refusal.refuses(409, "incomplete_rewind", "no checkpoint was taken");
+    assert_eq!(drover.events(&session, "session.rewound").await.len(), 0);
+    drover.cli(&["rewind", "--partial"]).await.exits(0).says("with no change to a file");
     assert!(drover.work.join("made").exists());
 }
 
@@ -189,19 +168,114 @@ async fn an_undo_spares_what_was_done_after_the_rewind() {
     turns(&drover, json!({}), &["echo agent | tee a b made; rm gone"]).await;
     drover.cli(&["rewind", "--yes"]).await.exits(0);
     by_hand(&drover, "echo mine | tee b new");
-    drover.cli(&["rewind", "--undo", "--yes"]).await.exits(0).says("b has changed since");
+    drover.cli(&["rewind", "--undo", "--yes", "--partial"]).await.exits(0).says("b has changed since");
     assert_eq!(by_hand(&drover, "grep . *"), "a:agent\nb:mine\nmade:agent\nnew:mine");
 }
 
 #[tokio::test]
-async fn tracked_files_are_saved_though_ignored_and_what_cannot_come_back_is_named() {
+async fn a_rewind_takes_back_only_the_sessions_own_changes() {
     let drover = started().await;
-    by_hand(&drover, "printf '*.lock\\nhidden/*\\n' > .gitignore; echo kept > x.lock; mkdir hidden; touch hidden/a");
-    repository(&drover);
-    by_hand(&drover, "git add -f x.lock; truncate -s 11M huge");
-    let session = turns(&drover, json!({"cwd": drover.work.join("hidden")}), &["true"]).await;
-    assert_holds(&crate::warnings(&drover, &session).await, "ignores all its files");
-    turns(&drover, json!({}), &["rm -rf x.lock huge .git"]).await;
-    drover.cli(&["rewind", "--yes"]).await.exits(0).says("huge has gone").says(".git has gone");
-    assert_eq!(drover.read("x.lock"), "kept\n");
+    by_hand(&drover, "seq 9 | tee merges clashes");
+    let session = turns(&drover, json!({}), &["sed -i s/2/agent/ merges clashes; echo a > made"]).await;
+    by_hand(&drover, "sed -i s/8/user/ merges; sed -i s/agent/user/ clashes; echo mine > mine");
+    turns(&drover, json!({}), &["echo other > others"]).await;
+    let names = drover.cli(&["diff", &session, "--names"]).await.exits(0).stdout;
+    assert_eq!(names, "modified  clashes\nadded     made\nmodified  merges\n");
+
+    let before = picture(&drover);
+    drover.cli(&["rewind", &session, "--yes"]).await.exits(1).says("clashes has changed since").says("--force");
+    assert_eq!(picture(&drover), before);
+    drover.cli(&["rewind", &session, "--yes", "--partial"]).await.exits(0);
+    assert_eq!(by_hand(&drover, "grep [a-z] *"), "clashes:user\nmerges:user\nmine:mine\nothers:other");
+    drover.cli(&["rewind", &session, "--yes", "--undo"]).await.exits(0);
+    drover.cli(&["rewind", &session, "--yes", "--force"]).await.exits(0).says("copies of what was overwritten");
+    assert_eq!(by_hand(&drover, "grep [a-z] *"), "merges:user\nmine:mine\nothers:other");
+
+    // What it overwrote outlives the next turn.
+    drover.model.otherwise(say("done"));
+    drover.message(&session, "again").await;
+    drover.finish_turn(&session, 2).await;
+    drover.cli(&["rewind", &session, "--yes", "--undo"]).await.exits(0).says("only its files come back");
+    assert_eq!(by_hand(&drover, "grep [a-z] clashes made"), "clashes:user\nmade:a");
+    assert_eq!(drover.get(&format!("/sessions/{session}")).await["rewound"], json!(null));
+}
+
+#[tokio::test]
+async fn what_changes_while_two_are_at_work_or_a_person_is_asked_is_not_taken_for_the_sessions() {
+    let drover = started().await;
+    let write = |path: &str| call("write", json!({"path": path, "content": "x"}));
+    drover.model.on("SLOW", [shell(&format!("echo $$ > pid; {HOLD}")), say("done")]);
+    drover.model.on(
+        "QUICK",
+        [shell("touch unclear"), write("written"), call("ask", json!({"question": "Go on?"})), say("done")],
+    );
+    let slow = drover.begin("SLOW").await;
+    drover.pid_in("pid").await;
+    let quick = drover.begin("QUICK").await;
+    drover.pending().await;
+    drover.write("go", "");
+    drover.finish(&slow).await;
+    drover.write("mine", "");
+    drover.post(&format!("/sessions/{quick}/interrupt"), json!({})).await;
+    drover.event(&quick, "turn.finished", 1).await;
+
+    drover.cli(&["rewind", &quick, "--yes"]).await.exits(0).says("unclear changed while others may have been at work");
+    assert_eq!(by_hand(&drover, "echo *"), "go mine pid unclear");
+}
+
+#[tokio::test]
+async fn a_rewind_that_can_restore_nothing_fails_and_leaves_the_conversation() {
+    let drover = started().await;
+    drover.write("a", "old\n");
+    let session = turns(&drover, json!({}), &["echo agent > a"]).await;
+    drover.write("a", "user\n");
+    drover.cli(&["rewind", "--yes"]).await.exits(1).says("nothing was rewound");
+    assert_eq!((drover.read("a"), drover.events(&session, "session.rewound").await.len()), ("user\n".into(), 0));
+}
+
+#[tokio::test]
+async fn a_rewind_that_a_crash_cuts_short_is_finished() {
+    let mut drover = started().await;
+    by_hand(&drover, "for n in $(seq 400); do echo $n > $n; done");
+    let before = picture(&drover);
+    let session = turns(&drover, json!({}), &["rm -- *"]).await;
+    let request = drover.api("POST", &format!("/sessions/{session}/rewind")).json(&json!({})).send();
+    let request = tokio::spawn(request);
+    drover.event(&session, "rewind.started", 1).await;
+    let executors = drover.executor_ids();
+    drover.crash().await;
+    executors.iter().for_each(|id| signal(*id, Signal::KILL));
+    until("the executor to end", || drover.executor_ids().is_empty()).await;
+    request.abort();
+    drover.start().await;
+    drover.event(&session, "files.restored", 1).await;
+    assert_eq!(picture(&drover), before);
+    assert_eq!(warnings(&drover, &session).await, "");
+}
+
+#[tokio::test]
+async fn a_diff_reaches_back_past_the_turns_that_can_be_rewound() {
+    let drover = started().await;
+    let session = turns(&drover, json!({}), &["touch first"]).await;
+    drover.model.otherwise(say("done"));
+    for turn in 2..=101 {
+        drover.message(&session, "more").await;
+        drover.finish_turn(&session, turn).await;
+    }
+    for words in [&["diff", "--names"][..], &["diff", "--names", "--turn", "1"]] {
+        drover.cli(words).await.exits(0).prints("added     first");
+    }
+    drover.cli(&["rewind", "--turn", "1"]).await.exits(1).says("not among the last 100");
+}
+
+#[tokio::test]
+async fn a_fork_can_rewind_its_sources_turns_after_that_is_deleted() {
+    let drover = started().await;
+    drover.write("a", "old\n");
+    let source = turns(&drover, json!({}), &["echo new > a"]).await;
+    let fork = drover.cli(&["fork", &source]).await.exits(0).stdout.trim().to_owned();
+    drover.cli(&["sessions", "delete", &source]).await.exits(0);
+    drover.cli(&["gc"]).await.exits(0);
+    drover.cli(&["rewind", &fork, "--yes"]).await.exits(0);
+    assert_eq!(drover.read("a"), "old\n");
 }

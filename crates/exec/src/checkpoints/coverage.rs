@@ -25,7 +25,8 @@ pub(super) struct Coverage {
 impl Coverage {
     /// `has_marker` says whether the folder holds one of [`files::TOOL_MARKERS`].
     pub fn is_made_by_tools(&mut self, folder: &Path, has_marker: bool) -> bool {
-        (has_marker || files::is_named_as_tool_folder(folder)) && !self.has_tracked_files(folder)
+        let looks_so = if has_marker { files::is_tool_folder(folder) } else { files::is_named_as_tool_folder(folder) };
+        looks_so && !self.has_tracked_files(folder)
     }
 
     fn has_tracked_files(&mut self, folder: &Path) -> bool {

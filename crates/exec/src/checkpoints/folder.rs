@@ -104,7 +104,9 @@ impl Folder {
         let found = self.scan_all()?;
         let is_too_large =
             |found: &&Found| found.now.as_ref().is_some_and(|now| now.kind == Kind::Folder(Some(Skip::TooManyFiles)));
-        let too_large = found.iter().filter(is_too_large).map(|found| found.path.clone()).collect();
+        let mut too_large = self.tree.too_large();
+        too_large.retain(|known| found.iter().all(|found| found.path != *known));
+        too_large.extend(found.iter().filter(is_too_large).map(|found| found.path.clone()));
         if self.is_saved {
             self.differing = found.into_iter().map(|found| (found.path, true)).collect();
         }
@@ -234,12 +236,14 @@ impl Folder {
             let role = Role { git_depth: *git_depth, is_ignored: false };
             let is_immutable = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
             let (size, mut content) = objects.save(path, now.stamp.version, is_immutable, budget);
-            let known =
-                self.tree.get(path).map(|node| &node.record).filter(|old| old.stamp.version == now.stamp.version);
+            let known = self
+                .tree
+                .get(path)
+                .map(|node| &node.record)
+                .filter(|old| old.stamp.version == now.stamp.version && objects.lack(&old.entry).is_none());
             // Only its mode has changed, or there is now more room or less. That is no change of its content.
             if let Some(old) = known.and_then(|old| old.entry.content())
                 && !matches!((old, &content), (Content::Copy(_), Content::Copy(_)))
-                && !matches!(old, Content::Unsaved { .. })
             {
                 content = old.clone();
             }

@@ -46,11 +46,12 @@ pub(super) fn changes(
         return Ok(None);
     }
     let scratch = objects.scratch()?;
-    let git = |words: &[&str]| {
+    let git_in = |folder: &Path, words: &[&str], input: &[u8]| {
         let mut command = git::in_repository(&store);
-        command.env("GIT_INDEX_FILE", scratch.path().join("index")).env("GIT_WORK_TREE", &tree.root);
-        git::run(command.current_dir(&tree.root).args(words), &[])
+        command.env("GIT_INDEX_FILE", scratch.path().join("index")).env("GIT_WORK_TREE", folder);
+        git::run(command.current_dir(folder).args(words), input)
     };
+    let git = |words: &[&str]| git_in(&tree.root, words, &[]);
     let commit = String::from_utf8_lossy(&git(&["cat-file", "commit", id])?).into_owned();
     let note: Note = serde_json::from_str(commit.split_once("\n\n").map_or("", |(_, message)| message))?;
     git(&["read-tree", id])?;
@@ -69,17 +70,31 @@ pub(super) fn changes(
     paths.extend(later.files().map(|(path, _)| path).filter(|path| saved.contains_key(*path)).cloned());
     paths.extend(note.huge.iter().map(|name| tree.root.join(name)).filter(|path| tree.get(path).is_none()));
     let saved_folders: BTreeSet<_> = saved.keys().flat_map(|path| path.ancestors()).collect();
+    let taken = String::from_utf8_lossy(&git(&["log", "-1", "--format=%ct", id])?).trim().parse().unwrap_or(0);
+    let mut new = BTreeSet::new();
     tree.visit(|path, record| {
-        let was_left_out =
-            record.role.is_ignored || record.role.git_depth.is_some() || note.huge.contains(&name_of(path));
+        let was_left_out = record.role.is_ignored
+            || record.role.git_depth.is_some()
+            || note.huge.contains(&name_of(path))
+            || record.stamp.changed / 1_000_000_000 < taken;
         if !was_left_out && !record.entry.is_folder() && !saved.contains_key(path) {
-            paths.extend(
-                path.ancestors()
-                    .take_while(|above| *above != tree.root && (*above == path || !saved_folders.contains(above)))
-                    .map(Path::to_owned),
-            );
+            new.insert(path.to_owned());
         }
     });
+    // A file that the rules of that time ignore may have been there all along.
+    let old_rules = scratch.path().join("rules");
+    fs::create_dir(&old_rules)?;
+    let rule_files = listed(saved.keys().filter(|path| path.ends_with(".gitignore")), &tree.root);
+    git_in(&old_rules, &["checkout-index", "-z", "--stdin"], &rule_files)?;
+    // It fails if it finds none.
+    let ignored = git_in(&old_rules, &["check-ignore", "--no-index", "-z", "--stdin"], &listed(new.iter(), &tree.root));
+    for path in git::paths(&ignored.unwrap_or_default()) {
+        new.remove(&tree.root.join(path));
+    }
+    for path in &new {
+        let is_new = |above: &&Path| *above != tree.root && (above == path || !saved_folders.contains(above));
+        paths.extend(path.ancestors().take_while(is_new).map(Path::to_owned));
+    }
 
     let set = |is_certain| ChangeSet { root: tree.root.clone(), is_certain, ..ChangeSet::default() };
     let (mut own, mut others) = (set(true), set(false));
@@ -100,8 +115,10 @@ pub(super) fn changes(
             }
             _ => None,
         };
-        let written =
-            path.symlink_metadata().ok().filter(|found| !found.is_dir()).and_then(|found| found.modified().ok());
+        // Not the time of its last write, which `mv` and `cp -p` keep.
+        let changed =
+            tree.get(&path).filter(|node| !node.record.entry.is_folder()).map(|node| node.record.stamp.changed);
+        let written = changed.map(|changed| SystemTime::UNIX_EPOCH + Duration::from_nanos(changed.unsigned_abs()));
         let is_later = first_later.is_none() && written.is_some_and(|written| written > ended);
         if before != after {
             if is_later { &mut others } else { &mut own }.changes.push(Change {
@@ -113,6 +130,11 @@ pub(super) fn changes(
         }
     }
     Ok(Some(vec![own, others]))
+}
+
+/// The paths within `root`, as git takes them with `-z`.
+fn listed<'a>(paths: impl Iterator<Item = &'a PathBuf>, root: &Path) -> Vec<u8> {
+    paths.flat_map(|path| [path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
 /// Git knew only whether a file could be run. The mode that it has now is the best sign of the rest.

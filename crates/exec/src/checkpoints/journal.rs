@@ -19,7 +19,7 @@ use super::{
 use crate::{
     files,
     git::refs::Head,
-    wire::{TurnStart, digest},
+    wire::{Left, TurnStart, digest},
 };
 
 const MARK: &str = "turn.json";
@@ -34,9 +34,9 @@ pub(super) struct ChangeSet {
     pub changes: Vec<Change>,
     /// The repositories that they concern, as they were afterwards.
     pub repositories: Vec<Repository>,
-    /// A sentence for each file that a tool has written where no checkpoint looks. A set that has these has nothing else.
+    /// The files that a tool has written where no checkpoint looks. A set that has these has nothing else.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub uncovered: Vec<String>,
+    pub uncovered: Vec<Left>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub(super) struct Repository {
     pub head: Head,
     /// A ref that has no file of its own has its value there.
     pub packed_refs: Option<Entry>,
+    /// If that file has changed, the refs that do have a file of their own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub loose_refs: BTreeSet<String>,
 }
 
 /// The turn that a session is in, or was in last.
@@ -99,7 +102,7 @@ impl Journal {
         let mark = Mark { checkpoint: checkpoint.to_owned(), roots, private, max_bytes: *max_bytes, all_roots };
         lines::replace(&self.folder_of(session).join(MARK), &lines::encode([&mark])?)?;
         if !mark.roots.is_empty() {
-            lines::append(&self.log(session, checkpoint), &[])?;
+            lines::create(&self.log(session, checkpoint))?;
             self.marks.lock().insert(session.to_owned(), Some(Arc::new(mark)));
         }
         Ok(())

@@ -20,10 +20,15 @@ pub(super) fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::R
     Ok(bytes)
 }
 
-/// Adds whole lines, or none.
+/// Makes an empty one, unless it is there.
+pub(super) fn create(path: &Path) -> io::Result<()> {
+    File::options().append(true).create(true).open(path).map(drop).map_err(failed("write", path))
+}
+
+/// Adds whole lines, or none. It makes no file, or a log that has been dropped would come back as if it were whole.
 pub(super) fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
     let add = || {
-        let mut file = File::options().read(true).append(true).create(true).open(path)?;
+        let mut file = File::options().read(true).append(true).open(path)?;
         let length = file.metadata()?.len();
         let mut last = [b'\n'];
         file.read_at(&mut last, length.saturating_sub(1))?;

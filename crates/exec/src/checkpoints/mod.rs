@@ -47,7 +47,7 @@ use self::{
     tracker::{Stores, Tracker},
 };
 use crate::{
-    files::failed,
+    files::{self, failed},
     wire::{Left, Reason, TurnStart, digest},
 };
 
@@ -118,18 +118,16 @@ impl Checkpoints {
         }
         let mut warnings = Vec::new();
         for root in folders {
-            fs::read_dir(root).map_err(failed("read", root))?;
+            // One that has gone has nothing to lose.
+            if root.exists() {
+                fs::read_dir(root).map_err(failed("read", root))?;
+            }
             let private = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
             let terms = Terms { root: root.clone(), private, max_bytes: *max_bytes };
             let tracker = self.tracker(root, Some(terms.clone())).ok_or(io::ErrorKind::NotFound)?;
             let mut tracker = tracker.lock();
             tracker.folder.terms = terms;
-            let too_large = tracker.folder.survey()?;
-            warnings.extend(
-                too_large
-                    .iter()
-                    .map(|it| format!("{} has too many files, so changes in it cannot be undone", it.display())),
-            );
+            warnings.extend(tracker.folder.survey()?.iter().map(|folder| too_large(folder)));
         }
         Ok(warnings)
     }
@@ -178,7 +176,9 @@ impl Checkpoints {
             let mut tracker = tracker.lock();
             let mut is_up_to_date = true;
             if tracker.folder.is_saved || (may_write && own_roots.contains(&root)) {
-                let updated = self.update(&mut tracker, false, &paths);
+                // Or what a person has done until now would count as the newcomer's.
+                let is_first = author.as_ref().is_some_and(|it| !it.folders.is_empty()) && !tracker.has_unlogged_work();
+                let updated = self.update(&mut tracker, is_first, &paths);
                 is_up_to_date = matches!(updated, Ok(true));
                 result = result.and(updated.map(drop));
             }
@@ -232,20 +232,40 @@ impl Checkpoints {
         }
     }
 
-    /// Records a file that a tool has written, if it lies where no checkpoint looks.
-    pub fn note_write(&self, session: &str, path: &Path) {
+    /// Why a rewind could not take back a tool's write to this path, if it lies where no checkpoint looks.
+    /// Call it before the write, since it keeps a plain copy of a file in the workspace.
+    pub fn prepare_write(&self, session: &str, path: &Path) -> Option<String> {
+        let mark = self.journal.mark(session)?;
+        let Some(root) = mark.roots.iter().find(|root| path.starts_with(root)) else {
+            return Some("it lies outside the workspace".to_owned());
+        };
+        let tracker = self.tracker(root, None)?;
+        let is_skipped =
+            |above: &Path| tracker.lock().folder.tree.get(above).is_some_and(|it| it.record.entry.skipped().is_some());
+        if !path.ancestors().any(is_skipped) {
+            return None;
+        }
+        let copies = self.journal.log(session, &mark.checkpoint).with_extension(rewind::COPIES);
+        let copy = copies.join("earlier").join(path.strip_prefix("/").unwrap_or(path));
+        let keep = || {
+            let mut original = files::open(path)?;
+            copy.parent().map_or(Ok(()), fs::create_dir_all)?;
+            io::copy(&mut original, &mut fs::File::create_new(&copy)?)
+        };
+        let kept = if keep().is_ok() || copy.exists() {
+            format!("; what it held is in {}", copy.display())
+        } else {
+            String::new()
+        };
+        Some(format!("it lies in a folder that checkpoints leave out{kept}"))
+    }
+
+    /// Records a write for which [`Self::prepare_write`] has given a reason.
+    pub fn note_uncovered_write(&self, session: &str, path: &Path, why: String) {
         let Some(mark) = self.journal.mark(session) else { return };
-        let root = mark.roots.iter().find(|root| path.starts_with(root));
-        let why = match root.and_then(|root| self.tracker(root, None)) {
-            Some(tracker) if tracker.lock().folder.tree.get(path).is_some() => return,
-            Some(_) => "it lies in a folder that checkpoints leave out",
-            None => "it lies outside the workspace",
-        };
-        self.note_loss(session, path, why.to_owned());
-        let set = ChangeSet {
-            uncovered: vec![format!("{} was written, and stays so: {why}", path.display())],
-            ..ChangeSet::default()
-        };
+        self.note_loss(session, path, why.clone());
+        let left = Left { path: path.display().to_string(), reason: Reason::NotSaved(why) };
+        let set = ChangeSet { uncovered: vec![left], ..ChangeSet::default() };
         // The session has been told in any case.
         let _ =
             lines::encode([set]).and_then(|line| lines::append(&self.journal.log(session, &mark.checkpoint), &line));
@@ -300,4 +320,8 @@ impl Checkpoints {
         }
         Some(trackers.entry(root.to_owned()).or_insert_with(|| Arc::new(Mutex::new(opened))).clone())
     }
+}
+
+fn too_large(folder: &Path) -> String {
+    format!("{} has too many files, so changes in it are not seen and cannot be undone", folder.display())
 }

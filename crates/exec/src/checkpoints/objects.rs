@@ -155,8 +155,9 @@ impl Objects {
 
     fn share(&self, path: &Path, file: &File, found: &fs::Metadata, is_immutable: bool) -> io::Result<Content> {
         let modified = (!is_immutable).then(|| modified_ns(found));
-        let name =
-            digest(&[path.as_os_str().as_bytes(), format!("\0{} {modified:?}", found.size()).as_bytes()].concat());
+        // With no time to go by, only its inode tells an object from one that has been put in its place.
+        let version = modified.map_or(i128::from(found.ino()), i128::from);
+        let name = digest(&[path.as_os_str().as_bytes(), format!("\0{} {version}", found.size()).as_bytes()].concat());
         if !(self.has(&name, found.size()) && self.is_unchanged(&name, found.size(), modified)) {
             let place = self.place(&name)?;
             let _ = fs::remove_file(&place);

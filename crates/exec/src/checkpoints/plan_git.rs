@@ -48,14 +48,16 @@ pub(super) fn ref_steps(
         if loose.is_empty() && packed.is_none() {
             continue;
         }
-        let unchanged =
-            set.repositories.iter().find(|it| it.git_folder == git_folder).and_then(|it| it.packed_refs.as_ref());
+        let repository = set.repositories.iter().find(|it| it.git_folder == git_folder);
+        let unchanged = repository.and_then(|it| it.packed_refs.as_ref());
         let packed_before = packed_refs(packed.map_or(unchanged, |change| change.before.as_ref()), objects);
         let packed_after = packed_refs(packed.map_or(unchanged, |change| change.after.as_ref()), objects);
         let differing = packed_before
             .keys()
             .chain(packed_after.keys())
-            .filter(|name| packed_before.get(*name) != packed_after.get(*name));
+            .filter(|name| packed_before.get(*name) != packed_after.get(*name))
+            // A ref's own file counts before the packed value.
+            .filter(|name| repository.is_none_or(|it| !it.loose_refs.contains(*name)));
         let names: BTreeSet<_> = differing.map(String::as_str).chain(loose.keys().map(|name| &**name)).collect();
         for name in names {
             let change = loose.get(name);
@@ -112,7 +114,13 @@ impl Planner<'_> {
             let first_step = history.paths.get(git_folder).and_then(|known| known.steps.first());
             match first_step.filter(|step| step.before.is_none() && self.now(git_folder).is_some()) {
                 Some(made) => self.remove_repository(git_folder, made.is_certain),
-                None => self.repository(git_folder, moved.contains(git_folder) && !self.is_forced),
+                None => {
+                    // A folder with no `HEAD` is no repository, so bringing it back whole overwrites nobody's work.
+                    let was_forced = self.is_forced;
+                    self.is_forced |= self.now(&git_folder.join("HEAD")).is_none();
+                    self.repository(git_folder, moved.contains(git_folder) && !self.is_forced);
+                    self.is_forced = was_forced;
+                }
             }
         }
     }
@@ -139,9 +147,14 @@ impl Planner<'_> {
         }
         present.into_iter().for_each(|(path, role)| self.set(&path, None, role));
         self.plan.removed_repositories.push(git_folder.to_owned());
+        self.plan
+            .warnings
+            .push(format!("the repository {}, which the session has made, goes too", git_folder.display()));
     }
 
-    fn repository(&mut self, git_folder: &Path, mut keeps_head: bool) {
+    /// `has_moved` says that somebody has moved `HEAD` since.
+    fn repository(&mut self, git_folder: &Path, has_moved: bool) {
+        let mut keeps_head = has_moved;
         let history = self.history;
         let role = Role { git_depth: Some(git_folder.iter().count()), is_ignored: false };
         let branch = Head::of(git_folder).branch;
@@ -153,6 +166,11 @@ impl Planner<'_> {
             let now = loose_ref(self.now(&git_folder.join(name)), self.objects).or_else(|| packed.get(name).cloned());
             match self.ref_target(steps, now.clone()) {
                 Ok(target) if target == now => {}
+                // The files that its commits hold are not here to go back, and may be in no other place.
+                Ok(_) if has_moved && now.is_some() => self.leave(&git_folder.join(name), Reason::Conflict),
+                Ok(_) if now.is_some() && !self.is_forced && self.is_checked_out_elsewhere(git_folder, name) => {
+                    self.leave(&git_folder.join(name), Reason::Conflict);
+                }
                 Ok(target) => drop(targets.insert(name.clone(), (now, target))),
                 Err(reason) => {
                     keeps_head |= branch.as_ref() == Some(name);
@@ -186,7 +204,12 @@ impl Planner<'_> {
                         self.set(path, target, known.role);
                     }
                 }
-                GitFile::Ordinary => self.take_back(path, known),
+                GitFile::Ordinary => {
+                    self.take_back(path, known);
+                    if !self.is_forced && !is_folder && known.steps.iter().any(|step| !step.is_certain) {
+                        self.leave(path, Reason::Unattributed);
+                    }
+                }
                 _ => {}
             }
         }
@@ -196,6 +219,16 @@ impl Planner<'_> {
             reftable.into_iter().for_each(|(path, known)| self.take_back(path, known));
         }
         self.set_refs(git_folder, targets, packed, role);
+    }
+
+    /// Whether a worktree that the session has not touched is on this branch.
+    fn is_checked_out_elsewhere(&self, git_folder: &Path, branch: &str) -> bool {
+        let worktrees = git_folder.join("worktrees");
+        let mut linked =
+            self.node(&worktrees).into_iter().flat_map(|node| node.children.keys()).map(|name| worktrees.join(name));
+        linked.any(|own| {
+            !self.history.paths.contains_key(&own.join("HEAD")) && Head::of(&own).branch.as_deref() == Some(branch)
+        })
     }
 
     fn ref_target(&self, steps: &[Step<String>], mut value: Option<String>) -> Result<Option<String>, Reason> {
@@ -222,6 +255,12 @@ impl Planner<'_> {
     ) {
         let packed_count = packed.len();
         for (name, (now, target)) in targets {
+            if let Some(branch) = name.strip_prefix("refs/heads/") {
+                let pushed = loose_ref(self.now(&git_folder.join("refs/remotes/origin").join(branch)), self.objects);
+                if now.is_some() && pushed == now {
+                    self.plan.warnings.push(format!("{branch} has been pushed, and the remote keeps its commits"));
+                }
+            }
             let file = target.as_ref().and_then(|id| file_of(format!("{id}\n").as_bytes(), FILE_MODE, self.objects));
             if target.is_none() {
                 packed.remove(&name);
@@ -291,6 +330,13 @@ impl Planner<'_> {
         }
         if is_in_doubt {
             self.leave(path, Reason::Unattributed);
+        }
+        let leaves_a_file = self.history.files().any(|(file, _)| self.plan.left.get(file) == Some(&Reason::Conflict));
+        let dropped: Vec<_> = present.iter().filter(|stash| !stashes.contains(stash)).cloned().collect();
+        if leaves_a_file && !dropped.is_empty() {
+            // They may hold what that file should have got back.
+            stashes.extend(dropped);
+            self.leave(path, Reason::Conflict);
         }
         let commit_of = |stash: &String| stash.split(' ').next().unwrap_or_default().to_owned();
         if stashes != present {

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     files::{failed, remove_tree},
-    wire::{Comparison, Reason, Restore, Selection},
+    wire::{Comparison, Left, Reason, Restore, Selection},
 };
 
 /// The endings of what a rewind keeps beside its log: its plan, and plain copies of the files.
@@ -52,13 +52,16 @@ struct Selected {
     /// The checkpoints that are no longer kept.
     missing: Vec<String>,
     warnings: Vec<String>,
+    /// The files that tools have written where no checkpoint looks.
+    uncovered: Vec<Left>,
 }
 
 impl Checkpoints {
     pub fn compare(&self, selection: &Selection, wants_patch: bool) -> io::Result<Comparison> {
         let _alone = self.rewinding.lock();
-        let Selected { history, missing, warnings, .. } = self.select(selection)?;
-        Ok(Comparison { missing, warnings, ..diff::compare(&history, &self.objects, &selection.folders, wants_patch) })
+        let Selected { history, missing, warnings, uncovered, .. } = self.select(selection)?;
+        let compared = diff::compare(&history, &self.objects, &selection.folders, wants_patch);
+        Ok(Comparison { missing, warnings, left: [compared.left, uncovered].concat(), ..compared })
     }
 
     /// Takes the changes back, wholly or not at all. Doing it again with the same id changes no more.
@@ -69,16 +72,20 @@ impl Checkpoints {
         around: impl FnOnce(Vec<PathBuf>, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>,
     ) -> io::Result<Comparison> {
         let _alone = self.rewinding.lock();
-        let Selected { history, trackers, missing, warnings } = self.select(selection)?;
+        let Selected { history, trackers, missing, warnings, uncovered } = self.select(selection)?;
         let log = id.as_ref().map(|id| self.journal.log(&selection.session, id));
         let earlier = log.as_ref().and_then(|log| lines::read::<Decided>(&log.with_extension(PLAN)).ok()?.pop());
-        let (decided, sets) = match (earlier, &log) {
+        let (mut decided, sets) = match (earlier, &log) {
             (Some(decided), Some(log)) => (decided, lines::read(log)?),
             _ => {
                 let (mut decided, sets) = self.decide(&history, &trackers, *is_forced, missing);
                 decided.report.warnings.extend(warnings);
+                decided.report.left.extend(uncovered);
                 if let Some(why) = decided.report.shortfall().filter(|_| log.is_some() && !is_partial) {
                     return Err(io::Error::other(why));
+                }
+                if log.is_some() && !is_forced {
+                    check_git_locks(&sets)?;
                 }
                 (decided, sets)
             }
@@ -89,7 +96,11 @@ impl Checkpoints {
         // They hold the only way back to what is overwritten.
         fs::File::open(&log)?.sync_data()?;
 
-        let (changes, stamps) = remaining(&sets, &trackers);
+        let Remaining { changes, stamps, overtaken } = remaining(&sets, &trackers);
+        for path in overtaken.iter().map(|path| path.display().to_string()) {
+            decided.report.changes.retain(|change| change.path != path);
+            decided.report.left.push(Left { path, reason: Reason::Conflict });
+        }
         let paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
         let key = format!("rewind {}", log.display());
         self.set_author(&key, Some(Author { exclusive: paths.clone(), ..Author::default() }), false)?;
@@ -130,9 +141,6 @@ impl Checkpoints {
         diff::unmark_tracked(&mut changes);
         let report = Comparison {
             changes: diff::listed(&changes, true),
-            changes_more: changes
-                .iter()
-                .any(|change| change.role.git_depth.is_some() || change.after.as_ref().is_some_and(Entry::is_folder)),
             refs: plan.refs,
             left,
             missing,
@@ -180,9 +188,12 @@ impl Checkpoints {
                 None => missing.push(checkpoint.id.clone()),
             }
         }
-        let uncovered =
-            sets.extract_if(.., |set: &mut ChangeSet| !set.uncovered.is_empty()).flat_map(|set| set.uncovered);
-        let warnings = uncovered.collect::<BTreeSet<_>>().into_iter().collect();
+        let mut uncovered = Vec::<Left>::new();
+        for left in sets.extract_if(.., |set: &mut ChangeSet| !set.uncovered.is_empty()).flat_map(|set| set.uncovered) {
+            if uncovered.iter().all(|known| known.path != left.path) {
+                uncovered.push(left);
+            }
+        }
         sets.iter().try_for_each(|set: &ChangeSet| update(&set.root).map(drop))?;
         let mut history = History::of(sets);
         for (checkpoint, old) in checkpoints.iter().filter_map(|it| Some((it, it.format1.as_ref()?))) {
@@ -202,7 +213,9 @@ impl Checkpoints {
                 None => missing.push(checkpoint.id.clone()),
             }
         }
-        Ok(Selected { history, trackers, missing, warnings })
+        let too_large = trackers.values().flat_map(|tracker| tracker.lock().folder.tree.too_large());
+        let warnings = too_large.map(|folder| super::too_large(&folder)).collect();
+        Ok(Selected { history, trackers, missing, warnings, uncovered })
     }
 
     /// Leaves what a rewind has overwritten, and the earlier versions that it could not put back, where a person can read them.
@@ -227,12 +240,27 @@ impl Checkpoints {
     }
 }
 
-/// The changes that are still to be made, and what their files were when they were saved.
-///
-/// After a crash, some have been made, and a path may be between its old kind and its new. One that is anything else has
-/// been changed by a person since.
-fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> (Vec<Change>, BTreeMap<PathBuf, Stamp>) {
-    let (mut changes, mut stamps) = (Vec::new(), BTreeMap::new());
+/// Fails if git is changing a file that the plan changes too.
+fn check_git_locks(sets: &[ChangeSet]) -> io::Result<()> {
+    let of_git = sets.iter().flat_map(|set| &set.changes).filter(|change| change.role.git_depth.is_some());
+    match of_git.map(|change| change.path.with_added_extension("lock")).find(|lock| lock.exists()) {
+        Some(lock) => Err(io::Error::other(format!("git is at work; if it is not, remove {}", lock.display()))),
+        None => Ok(()),
+    }
+}
+
+/// What is still to be done of a plan.
+struct Remaining {
+    changes: Vec<Change>,
+    /// What their files were when they were saved.
+    stamps: BTreeMap<PathBuf, Stamp>,
+    /// The files that a person has changed since the plan was made.
+    overtaken: Vec<PathBuf>,
+}
+
+/// After a crash, some changes have been made, and a path may be between its old kind and its new.
+fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> Remaining {
+    let (mut changes, mut stamps, mut overtaken) = (Vec::new(), BTreeMap::new(), Vec::new());
     for set in sets {
         let Some(tracker) = trackers.get(&set.root).map(|tracker| tracker.lock()) else { continue };
         for change in &set.changes {
@@ -244,9 +272,11 @@ fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> (Vec<Change>, BTreeMap<
             if now != change.after.as_ref() && (now == change.before.as_ref() || is_under_way) {
                 stamps.insert(change.path.clone(), record.map(|record| record.stamp).unwrap_or_default());
                 changes.push(Change { before: now.cloned(), ..change.clone() });
+            } else if now != change.after.as_ref() && change.role.git_depth.is_none() {
+                overtaken.push(change.path.clone());
             }
         }
     }
     changes.sort_by(|one, other| one.path.cmp(&other.path));
-    (changes, stamps)
+    Remaining { changes, stamps, overtaken }
 }

@@ -16,8 +16,12 @@ use super::{
     format1,
     journal::{self, ChangeSet, LOG},
     rewind::{COPIES, PLAN},
+    tree::Stamp,
 };
 use crate::files::remove_tree;
+
+/// From this size, a file's saved content is worth a look at whether the file is still there.
+const LARGE_BYTES: u64 = 64 << 10;
 
 struct Log {
     path: PathBuf,
@@ -68,8 +72,16 @@ impl Checkpoints {
     /// The objects of the folders as they are now. A folder that no session has a checkpoint of is forgotten.
     fn present_objects(&self, roots: &BTreeSet<PathBuf>) -> io::Result<HashSet<String>> {
         let mut used = HashSet::new();
-        let mut add = |folder: &Folder| {
-            folder.tree.visit(|_, record| used.extend(record.entry.object().map(|(name, _)| name.to_owned())))
+        let mut add = |folder: &Folder, has_unlogged_work: bool| {
+            folder.tree.visit(|path, record| {
+                let Some((name, size)) = record.entry.object() else { return };
+                // A person has changed or removed it since, and no rewind takes that back.
+                let is_outdated =
+                    || path.symlink_metadata().map_or(true, |now| Stamp::of(&now).version != record.stamp.version);
+                if has_unlogged_work || size < LARGE_BYTES || !is_outdated() {
+                    used.insert(name.to_owned());
+                }
+            });
         };
         let mut wanted: HashSet<_> = roots.iter().map(|root| self.file_of(root)).collect();
         let loaded: Vec<_> =
@@ -84,15 +96,17 @@ impl Checkpoints {
             }
             // The objects of a change that is in no log yet would go. On a full disk, that leaves only removing logs.
             tracker.flush()?;
-            add(&tracker.folder);
+            add(&tracker.folder, tracker.has_unlogged_work());
             wanted.insert(self.file_of(&root));
             seen.insert(self.file_of(&root));
         }
         for file in fs::read_dir(&self.folders).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if !wanted.contains(&file) {
                 let _ = fs::remove_file(file);
-            } else if !seen.contains(&file) {
-                Folder::load::<IgnoredAny>(&file, self.limits).iter().for_each(|(folder, ..)| add(folder));
+            } else if !seen.contains(&file)
+                && let Some((folder, authors, _)) = Folder::load::<Vec<IgnoredAny>>(&file, self.limits)
+            {
+                add(&folder, authors.is_some_and(|authors| !authors.is_empty()));
             }
         }
         Ok(used)

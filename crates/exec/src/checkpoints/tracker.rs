@@ -159,7 +159,7 @@ impl Tracker {
             if self.write_whole().is_ok() {
                 return Ok((is_complete, losses));
             }
-            if !was_saved {
+            if !was_saved && lines::create(&self.file).is_ok() {
                 self.unwritten
                     .push((self.file.clone(), lines::encode([Line::<()>::Terms(self.folder.terms.clone())])?));
             }
@@ -185,7 +185,7 @@ impl Tracker {
     pub fn flush(&mut self) -> io::Result<()> {
         while let Some((file, bytes)) = self.unwritten.first() {
             match lines::append(file, bytes) {
-                // Its session has been deleted.
+                // Its session has been deleted, or its checkpoint dropped.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 appended => appended?,
             }
@@ -251,8 +251,22 @@ impl Tracker {
             git_folder: git_folder.to_owned(),
             head: Head::of(git_folder),
             packed_refs: self.folder.tree.get(&git_folder.join("packed-refs")).map(|node| node.record.entry.clone()),
+            loose_refs: match changes.iter().any(|change| change.path == git_folder.join("packed-refs")) {
+                true => self.loose_refs(git_folder),
+                false => BTreeSet::new(),
+            },
         };
         git_folders.into_iter().map(describe).collect()
+    }
+
+    fn loose_refs(&self, git_folder: &Path) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        if let Some(refs) = self.folder.tree.get(&git_folder.join("refs")) {
+            refs.visit(Path::new("refs"), &mut |name, record| {
+                names.extend((!record.entry.is_folder()).then(|| name.to_string_lossy().into_owned()));
+            });
+        }
+        names
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Role};
+use super::entry::{Entry, Role, Skip};
 
 /// A file that has changed as lately as this could change again without its times showing it.
 const TICK: Duration = Duration::from_millis(20);
@@ -101,6 +101,18 @@ impl Tree {
         if let Some(record) = record {
             parent.children.insert(name.to_owned(), renew(old, record));
         }
+    }
+
+    /// The folders that have too many files to be covered.
+    pub fn too_large(&self) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        let mut pending = Vec::from_iter(self.top.as_ref().map(|top| (self.root.clone(), top)));
+        while let Some((path, node)) = pending.pop() {
+            let folders = node.children.iter().filter(|(_, child)| child.record.entry.is_folder());
+            pending.extend(folders.map(|(name, child)| (path.join(name), child)));
+            found.extend((node.record.entry.skipped() == Some(Skip::TooManyFiles)).then_some(path));
+        }
+        found
     }
 
     pub fn visit(&self, mut take: impl FnMut(&Path, &Record)) {

@@ -81,11 +81,14 @@ impl Undo {
         let exclusive = [first_missing.unwrap_or(&path).to_owned(), path.clone()].into();
         let sessions = self.checkpoints.author(lineage(&session, &write.authorship), &path).sessions;
         let begun = self.checkpoints.set_author(key, Some(Author { sessions, exclusive, ..Author::default() }), true);
+        let uncovered = self.checkpoints.prepare_write(&session, &path);
         let outcome = self.guards.write(write, content);
         match self.checkpoints.set_author(key, None, false).and(begun) {
             Err(error) => self.checkpoints.note_loss(&session, &path, error.to_string()),
             Ok(()) if matches!(outcome, Outcome::Written { .. }) && !path.starts_with(self.home.join("scratch")) => {
-                self.checkpoints.note_write(&session, &path);
+                if let Some(why) = uncovered {
+                    self.checkpoints.note_uncovered_write(&session, &path, why);
+                }
             }
             Ok(()) => {}
         }

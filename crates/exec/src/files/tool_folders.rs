@@ -1,17 +1,22 @@
 //! Telling the folders that tools make again, as `node_modules` is.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 /// A folder that holds one of these is a cache or a virtual environment.
 pub(crate) const TOOL_MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
 #[rustfmt::skip]
-const NAMES: [&str; 12] = [
-    "node_modules", ".pnpm-store", "__pycache__", ".tox", ".nox", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache",
+const NAMES: [&str; 13] = [
+    "node_modules", "site-packages", ".pnpm-store", "__pycache__", ".tox", ".nox", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache",
     ".dart_tool", ".stack-work",
 ];
 /// Names that count only beside one of the files of their tool.
 const BUILD_FOLDERS: [(&str, &[&str]); 2] =
     [("target", &["Cargo.toml", "pom.xml", "build.sbt"]), (".gradle", &["settings.gradle", "settings.gradle.kts"])];
+/// All that a virtual environment holds, unless it has been made among a project's own files.
+#[rustfmt::skip]
+const VENV_ENTRIES: [&str; 10] = [
+    "bin", "etc", "include", "lib", "lib64", "man", "share", "pyvenv.cfg", ".gitignore", ".lock",
+];
 
 pub(crate) fn is_named_as_tool_folder(folder: &Path) -> bool {
     let is_built = |(name, files): &(&str, &[&str])| {
@@ -21,5 +26,10 @@ pub(crate) fn is_named_as_tool_folder(folder: &Path) -> bool {
 }
 
 pub(crate) fn is_tool_folder(folder: &Path) -> bool {
-    is_named_as_tool_folder(folder) || TOOL_MARKERS.iter().any(|marker| folder.join(marker).exists())
+    let is_only_venv = || {
+        let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.all(|entry| VENV_ENTRIES.iter().any(|name| entry.file_name() == *name))
+    };
+    let is_marked = |marker: &&str| folder.join(marker).exists() && (*marker != "pyvenv.cfg" || is_only_venv());
+    is_named_as_tool_folder(folder) || TOOL_MARKERS.iter().any(is_marked)
 }

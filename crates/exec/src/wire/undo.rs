@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Choice;
+
 /// From now on, what the session changes in these folders goes to this checkpoint.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TurnStart {
@@ -83,8 +85,6 @@ pub struct Restore {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Comparison {
     pub changes: Vec<FileChange>,
-    /// A rewind also changes folders, or git's own files.
-    pub changes_more: bool,
     pub refs: Vec<RefChange>,
     pub left: Vec<Left>,
     /// The checkpoints that are no longer kept.
@@ -99,12 +99,15 @@ impl Comparison {
     /// Why a rewind with this plan would not be whole.
     pub fn shortfall(&self) -> Option<String> {
         let lost = self.left.iter().find(|left| matches!(left.reason, Reason::NotSaved(_)));
-        let is_stuck = self.left.iter().any(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
+        let conflict = self.left.iter().find(|left| left.reason == Reason::Conflict);
+        let is_stuck = self.left.iter().any(|left| left.reason == Reason::Unattributed);
         if !self.missing.is_empty() {
             Some("some of its checkpoints are no longer kept".to_owned())
         } else if let Some(Left { path, .. }) = lost {
             Some(format!("{path} cannot be brought back"))
-        } else if is_stuck && self.changes.is_empty() && !self.changes_more {
+        } else if let Some(Left { path, .. }) = conflict {
+            Some(format!("the session's change to {path} cannot be taken back by itself"))
+        } else if is_stuck && self.changes.is_empty() && self.refs.is_empty() {
             Some("none of the changes can be taken back safely".to_owned())
         } else {
             None
@@ -147,7 +150,9 @@ impl fmt::Display for Left {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = &self.path;
         match &self.reason {
-            Reason::Conflict => write!(out, "{path} has changed since in a way that does not merge, so it is left"),
+            Reason::Conflict => {
+                write!(out, "{path} has changed since in a way that does not merge, so a rewind leaves it")
+            }
             Reason::Unattributed => {
                 write!(out, "{path} changed while others may have been at work too, so a rewind leaves it")
             }
@@ -178,6 +183,17 @@ pub struct Worktree {
     pub env: BTreeMap<String, String>,
     /// Whether `env` is added to the executor's own variables, or is all there is.
     pub inherit: bool,
+    /// For git's reading of the checkout, where a filter of the user's may run code that the agent has written.
+    pub confinement: Option<Confinement>,
+}
+
+/// A sandbox with no network, which can read all but `hidden`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Confinement {
+    pub choice: Choice,
+    pub hidden: Vec<PathBuf>,
+    /// The names of the variables that it does not get.
+    pub withheld: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use crate::{
     checkpoints::{MAX_PATCH_BYTES, cut},
     files::{self, failed},
     git::{self, refs::Refs},
-    wire::{Difference, FileChange, WorktreeDiff},
+    wire::{Access, Difference, FileChange, WorktreeDiff},
 };
 
 /// A new file that is larger than this is not read unless a merge is forced. GitHub refuses one too.
@@ -24,6 +24,8 @@ pub(super) const MAX_FILE_BYTES: u64 = 100 << 20;
 pub(super) struct Snapshot {
     /// Git with the user's settings, which writes its index and its objects to `scratch`.
     pub git: Git,
+    /// The same in the sandbox, for all that may run a filter or a merge driver among the agent's files.
+    pub confined_git: Git,
     pub scratch: TempDir,
     pub head: String,
     pub tree: String,
@@ -62,16 +64,27 @@ impl Worktree {
         let refs = if has_own && !record.is_linked() { own.refs()? } else { Refs::new() };
         let tree = git.text(&["rev-parse", &format!("{head}^{{tree}}")])?;
         let (huge, repositories) = Default::default();
-        let mut snapshot = Snapshot { git, scratch, head, tree, refs, has_conflicts: false, huge, repositories };
+        let confined_git = self.confine(&git, scratch.path())?;
+        let mut snapshot =
+            Snapshot { git, confined_git, scratch, head, tree, refs, has_conflicts: false, huge, repositories };
         if self.path.exists() {
             self.add_files(&mut snapshot, takes_huge).map_err(failed("read", &self.path))?;
         }
         Ok(snapshot)
     }
 
+    fn confine(&self, git: &Git, scratch: &Path) -> io::Result<Git> {
+        let Some(confinement) = &self.confinement else { return Ok(git.clone()) };
+        let record = &self.record;
+        let readable = [&self.path, &record.common, &record.source].map(|path| (path.clone(), Access::Read));
+        // Git LFS's filter stores each file's content there.
+        let writable = [scratch.to_owned(), record.common.join("lfs")].map(|path| (path, Access::Write));
+        git.with("TMPDIR", scratch).confined(confinement, [&readable[..], &writable].concat())
+    }
+
     /// As `git add --all` does. That would also run git in each repository below, with that one's settings.
     fn add_files(&self, snapshot: &mut Snapshot, takes_huge: bool) -> io::Result<()> {
-        let git = snapshot.git.in_checkout(&self.path);
+        let git = snapshot.confined_git.in_checkout(&self.path);
         match files::open(&self.record.git_folder.join("index")) {
             Ok(mut index) => {
                 let mut copy = fs::File::create(snapshot.scratch.path().join("index"))?;
@@ -82,6 +95,7 @@ impl Worktree {
             Err(_) => drop(git.bytes(&["read-tree", &snapshot.head])?),
         }
         snapshot.has_conflicts = !git.bytes(&["ls-files", "--unmerged"])?.is_empty();
+        self.unhide(&git)?;
         let mut paths: BTreeSet<_> = git.paths(&["ls-files", "-z", "--cached"])?.into_iter().collect();
         for path in git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
             match self.path.join(&path).symlink_metadata() {
@@ -104,6 +118,28 @@ impl Worktree {
             snapshot.repositories.extend(path.filter(|path| has_unpushed_work(&self.path.join(path))));
         }
         snapshot.tree = git.text(&["write-tree"])?;
+        Ok(())
+    }
+
+    /// Makes git look at the files that the index tells it to take as unchanged, or their edits would not arrive.
+    fn unhide(&self, git: &Git) -> io::Result<()> {
+        let (mut assumed, mut skipped) = (Vec::new(), Vec::new());
+        for line in git.bytes(&["ls-files", "-z", "-v"])?.split_inclusive(|byte| *byte == 0) {
+            let [tag, b' ', name @ ..] = line else { continue };
+            if tag.is_ascii_lowercase() {
+                assumed.extend_from_slice(name);
+            }
+            if tag.eq_ignore_ascii_case(&b'S')
+                && git::paths(name).any(|it| self.path.join(it).symlink_metadata().is_ok())
+            {
+                skipped.extend_from_slice(name);
+            }
+        }
+        for (option, names) in [("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)] {
+            if !names.is_empty() {
+                git.feed(&["update-index", option, "-z", "--stdin"], &names)?;
+            }
+        }
         Ok(())
     }
 

@@ -22,7 +22,7 @@ use crate::{
 const MAX_NEW_FILES: usize = 500;
 
 impl Worktree {
-    /// `around` is given the checkout that is to change, the paths in it, and the work of changing them.
+    /// `around` is given the folder that is to change, the paths in it, and the work of changing them.
     pub fn merge(
         &mut self,
         asked: &Merge,
@@ -35,7 +35,7 @@ impl Worktree {
         let name = target.trim_start_matches("refs/heads/").to_owned();
         let gone = || {
             refusal(format!(
-                "the branch {name}, which the worktree came from, no longer exists; make it again, or use `git merge {branch}`"
+                "the branch {name}, which the worktree came from, no longer exists; make it again with `git branch {name} COMMIT`"
             ))
         };
         let tip = self.source().commit(&target).ok_or_else(gone)?;
@@ -70,7 +70,12 @@ impl Worktree {
                 plan.conflicts.clone_from(paths);
             }
         }
-        plan.surprises = self.surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &shared)?;
+        let stranded = self.stranded(&snapshot, &work, &shared)?;
+        plan.surprises = self.surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &tip)?;
+        for Stranded { name, kept_as, .. } in &stranded {
+            plan.surprises
+                .push(format!("{name} holds commits that would not arrive; a forced merge keeps them as {kept_as}"));
+        }
         if asked.is_dry_run || !(plan.surprises.is_empty() || asked.is_forced) {
             return Ok(plan);
         }
@@ -78,6 +83,10 @@ impl Worktree {
         let work = committer.sign_all(&own_commits, work)?;
         self.keep_on_branch(&snapshot, &work)?;
         let Merged::Tree(tree) = merged else { return Ok(plan) };
+        for Stranded { commit, kept_as, .. } in &stranded {
+            snapshot.git.send(commit, &self.source())?;
+            self.source().bytes(&["update-ref", &format!("refs/heads/{kept_as}"), commit])?;
+        }
         plan.is_merged = true;
         // As after a crash between a merge and its record.
         if plan.changes.is_empty() {
@@ -95,12 +104,9 @@ impl Worktree {
             // Unlike `update-ref`, it refuses a branch that is being rebased.
             let words = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
             let (from, moves) = (self.record.source.to_string_lossy(), format!("{result}:{target}"));
-            return self
-                .source()
-                .setting("protocol.version=2")
-                .bytes(&[&words[..], &[&from, &moves]].concat())
-                .map(|_| plan)
-                .map_err(failed);
+            let git = self.source().setting("protocol.version=2");
+            let mut advance = || git.bytes(&[&words[..], &[&from, &moves]].concat()).map(drop);
+            return around(&self.record.common, Vec::new(), &mut advance).map(|()| plan).map_err(failed);
         };
         let git = self.git.in_folder(&files::git_folder(&top)).in_checkout(&top);
         let git = git.setting("merge.autoStash=false").setting(format!("branch.{}.mergeOptions=", plan.target));
@@ -135,8 +141,8 @@ impl Worktree {
         snapshot: &Snapshot,
         plan: &MergePlan,
         foreign: usize,
-        work: &String,
-        shared: &[String],
+        work: &str,
+        tip: &str,
     ) -> io::Result<Vec<String>> {
         let mut found = Vec::new();
         let added = plan.changes.iter().filter(|change| change.difference == Difference::Added);
@@ -156,30 +162,60 @@ impl Worktree {
         }
         let is_huge =
             |path: &&Path| self.path.join(path).symlink_metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES);
+        let has_huge = added.iter().any(is_huge);
         let huge = added.iter().copied().filter(is_huge).chain(snapshot.huge.iter().map(PathBuf::as_path));
         found
             .extend(huge.map(|path| format!("it adds {}, which is over {} MiB", path.display(), MAX_FILE_BYTES >> 20)));
+        let limit = format!("--filter=blob:limit={MAX_FILE_BYTES}");
+        let words = [
+            "rev-list",
+            "--objects",
+            "--quiet",
+            &limit,
+            "--filter-print-omitted",
+            "--missing=allow-promisor",
+            work,
+            "--not",
+            tip,
+        ];
+        if !has_huge && snapshot.git.text(&words)?.contains('~') {
+            found.push(format!("its commits hold a file of over {} MiB", MAX_FILE_BYTES >> 20));
+        }
         if foreign > 0 {
             found.push(format!("it brings commits of other branches that {} lacks: {foreign}", plan.target));
         }
         let lost =
             |path: &PathBuf| format!("{} is a repository of its own, whose work would not arrive", path.display());
         found.extend(snapshot.repositories.iter().map(lost));
-        let published = self
-            .source()
-            .commit(&self.record.branch_ref())
-            .filter(|tip| Some(tip) != self.record.published_tip.as_ref());
-        for (name, id) in self.own_refs(snapshot).chain(published.iter().map(|tip| (&self.record.session, tip))) {
-            if !snapshot.git.commits(&[id], shared.iter().chain([work]))?.is_empty() {
-                let name = if *name == self.record.session {
-                    self.record.branch()
-                } else {
-                    name.replace("refs/heads/", "").replace("refs/", "the ")
-                };
-                found.push(format!("{name} holds commits that would not arrive"));
+        Ok(found)
+    }
+
+    fn stranded(&self, snapshot: &Snapshot, work: &String, shared: &[String]) -> io::Result<Vec<Stranded>> {
+        let (branch, mut tips) = (self.record.branch(), Vec::new());
+        for (name, commit) in self.own_refs(snapshot) {
+            match name.strip_prefix("refs/heads/") {
+                Some(name) => tips.push((name.to_owned(), commit.clone())),
+                None => {
+                    let stashes =
+                        self.git.in_folder(&self.record.git_folder).text(&["rev-list", "--walk-reflogs", name])?;
+                    tips.extend(
+                        stashes.lines().enumerate().map(|(place, it)| (format!("stash-{place}"), it.to_owned())),
+                    );
+                }
             }
         }
-        Ok(found)
+        // A person may have committed on the branch in their own repository.
+        let published = self.source().commit(&self.record.branch_ref());
+        tips.extend(
+            published.filter(|tip| Some(tip) != self.record.published_tip.as_ref()).map(|tip| (branch.clone(), tip)),
+        );
+        let mut stranded = Vec::new();
+        for (name, commit) in tips {
+            if !snapshot.git.commits(&[&commit], shared.iter().chain([work]))?.is_empty() {
+                stranded.push(Stranded { kept_as: format!("{branch}-{}", name.replace('/', "-")), name, commit });
+            }
+        }
+        Ok(stranded)
     }
 
     /// So that a person can merge it by hand, should this merge fail.
@@ -188,8 +224,17 @@ impl Worktree {
         if !self.record.is_linked() {
             return self.publish(work).and_then(|()| self.record.save(&self.home));
         }
-        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&["reset", "-q", work]).map(drop)
+        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&["update-ref", "HEAD", work])?;
+        self.git.in_folder(&self.record.git_folder).bytes(&["read-tree", work]).map(drop)
     }
+}
+
+/// A branch or a stash of the worktree's, with commits that the merge does not bring.
+struct Stranded {
+    name: String,
+    commit: String,
+    /// The branch that keeps them in the user's repository.
+    kept_as: String,
 }
 
 enum Merged {
@@ -210,7 +255,8 @@ fn merge_trees(snapshot: &Snapshot, ours: &str, theirs: &str) -> io::Result<Merg
         bases.map_err(|_| refusal("the worktree shares no history with the branch that it came from".to_owned()))?;
     let folder = snapshot.scratch.path().join("merge");
     fs::create_dir(&folder)?;
-    let git = snapshot.git.in_checkout(&folder).with("GIT_INDEX_FILE", snapshot.scratch.path().join("merge-index"));
+    let git =
+        snapshot.confined_git.in_checkout(&folder).with("GIT_INDEX_FILE", snapshot.scratch.path().join("merge-index"));
     let git = git.with("GIT_LFS_SKIP_SMUDGE", "1").setting("core.sparseCheckout=false");
     git.bytes(&["read-tree", ours])?;
     let words: Vec<_> = ["merge-recursive"].into_iter().chain(bases.lines()).chain(["--", ours, theirs]).collect();

@@ -110,6 +110,7 @@ pub(crate) struct Worktree {
     pub path: PathBuf,
     pub record: Record,
     git: Git,
+    confinement: Option<wire::Confinement>,
     _lock: Option<File>,
 }
 
@@ -120,7 +121,14 @@ impl Worktree {
         let describe = || Record::of(home, &path).map_or_else(|| describe(home, executor, asked), Ok);
         // The folder itself is locked, so that nothing is left behind. A file system with no locks goes without.
         let lock = File::open(describe()?.common).and_then(|folder| folder.lock().map(|()| folder)).ok();
-        Ok(Self { home: home.to_owned(), record: describe()?, git: Git::of_user(asked), path, _lock: lock })
+        Ok(Self {
+            home: home.to_owned(),
+            record: describe()?,
+            git: Git::of_user(asked),
+            confinement: asked.confinement.clone(),
+            path,
+            _lock: lock,
+        })
     }
 
     /// Git in the user's repository, with no checkout.

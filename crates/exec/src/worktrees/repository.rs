@@ -11,7 +11,8 @@ use std::{
 use crate::{
     executor::own_variables,
     git::{self, Output, refs::Refs},
-    wire,
+    sandbox::{self, Cell, Network},
+    wire::{self, Access, Confinement},
 };
 
 /// Of git's own variables, those that are about the user and not about one repository.
@@ -23,6 +24,7 @@ pub(super) struct Git {
     variables: BTreeMap<OsString, OsString>,
     settings: Vec<String>,
     cwd: PathBuf,
+    sandbox: Option<Cell>,
 }
 
 impl Git {
@@ -39,6 +41,7 @@ impl Git {
                 "core.quotePath=false".into(),
             ],
             cwd: "/".into(),
+            sandbox: None,
         }
         .with("GIT_TERMINAL_PROMPT", "0")
         .with("GIT_LITERAL_PATHSPECS", "1")
@@ -65,20 +68,43 @@ impl Git {
         Self { cwd: top.to_owned(), ..self.with("GIT_WORK_TREE", top) }
     }
 
-    pub fn command(&self, words: &[&str]) -> Command {
+    /// The same in a sandbox, which opens these `places` and lets it write nowhere else.
+    pub fn confined(&self, confinement: &Confinement, places: Vec<(PathBuf, Access)>) -> io::Result<Self> {
+        let mechanism = sandbox::find(&confinement.choice).map_err(io::Error::other)?;
+        let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));
+        let mut git = self.clone();
+        git.variables.retain(|name, _| confinement.withheld.iter().all(|withheld| name != withheld.as_str()));
+        git.sandbox = Some(Cell {
+            closes_folders: sandbox::closes_folders(&mechanism),
+            mechanism,
+            places: hidden.chain(places.into_iter().filter(|(path, _)| path.exists())).collect(),
+            unwritable: Vec::new(),
+            network: Network::None,
+        });
+        Ok(git)
+    }
+
+    fn command(&self, words: &[&str]) -> io::Result<Command> {
+        let settings = self.settings.iter().flat_map(|setting| ["-c", setting]);
+        let words: Vec<_> = git::NO_PROGRAMS.into_iter().chain(settings).chain(words.iter().copied()).collect();
         let mut command = git::command();
-        command.env_remove("GIT_CONFIG_NOSYSTEM").envs(&self.variables).current_dir(&self.cwd).args(git::NO_PROGRAMS);
-        command.args(self.settings.iter().flat_map(|setting| ["-c", setting])).args(words);
-        command
+        command.env_remove("GIT_CONFIG_NOSYSTEM").envs(&self.variables).args(&words);
+        if let Some(sandbox) = &self.sandbox {
+            let text = |text: &OsStr| text.to_string_lossy().into_owned();
+            let variables = command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect();
+            command = sandbox.command(&[&["git"], &words[..]].concat(), &variables)?;
+        }
+        command.current_dir(&self.cwd);
+        Ok(command)
     }
 
     /// It fails only if git cannot be run.
     pub fn attempt(&self, words: &[&str]) -> io::Result<Output> {
-        git::attempt(&mut self.command(words), &[])
+        git::attempt(&mut self.command(words)?, &[])
     }
 
     pub fn feed(&self, words: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
-        git::run(&mut self.command(words), input)
+        git::run(&mut self.command(words)?, input)
     }
 
     pub fn bytes(&self, words: &[&str]) -> io::Result<Vec<u8>> {
@@ -125,9 +151,9 @@ impl Git {
     /// Gives `to` the objects of a commit that it lacks. Their ids are worked out again there, so none can be forged.
     pub fn send(&self, commit: &str, to: &Self) -> io::Result<()> {
         let known = to.refs()?;
-        let mut pack = self.command(&["pack-objects", "-q", "--revs", "--stdout"]);
+        let mut pack = self.command(&["pack-objects", "-q", "--revs", "--stdout"])?;
         let pack = git::run_to_file(&mut pack, revisions(&[commit], known.values()).as_bytes())?;
-        git::run_from_file(&mut to.command(&["unpack-objects", "-q"]), pack)?;
+        git::run_from_file(&mut to.command(&["unpack-objects", "-q"])?, pack)?;
         // It fails if anything is still missing.
         let check = ["rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin"];
         to.feed(&check, revisions(&[commit], known.values()).as_bytes()).map(drop)

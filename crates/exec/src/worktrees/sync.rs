@@ -27,6 +27,7 @@ pub(crate) fn out_of_step(home: &Path, folder: &Path) -> Option<wire::Worktree> 
         session: record.session,
         origin: record.origin,
         env: BTreeMap::new(),
+        confinement: None,
         inherit: false,
     })
 }

@@ -4,6 +4,7 @@
 
 mod effects;
 mod limits;
+mod undo;
 
 use std::{path::PathBuf, time::Duration};
 

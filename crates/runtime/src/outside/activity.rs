@@ -50,16 +50,17 @@ impl Doing {
         // The others may run a call first and tell of it afterwards.
         let asks_before_each_call = kind == Kind::Claude || (kind == Kind::Codex && own.model.is_some());
         let calls = || self.running.iter().map(|(_, running)| running);
-        let may_write = !asks_before_each_call || calls().any(|call| !call.only_reads);
+        let is_read_only = matches!(own.mode, Mode::ReadOnly | Mode::Plan);
+        let may_write = !is_read_only && (!asks_before_each_call || calls().any(|call| !call.only_reads));
         Some(Activity {
             session: session.to_string(),
             turn,
             cwd: own.cwd.clone().into(),
             authorship: Authorship {
                 ancestors: own.lineage.ancestors.iter().map(|ancestor| ancestor.id.to_string()).collect(),
-                may_write: may_write && !matches!(own.mode, Mode::ReadOnly | Mode::Plan),
+                may_write,
             },
-            is_in_background: asks_before_each_call && self.running.is_empty(),
+            is_in_background: !may_write,
             approved_paths: calls().flat_map(|call| &call.approved_paths).map(Into::into).collect(),
             is_trusted: calls().any(|call| call.is_trusted),
         })

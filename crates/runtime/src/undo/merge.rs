@@ -1,5 +1,7 @@
 //! The end of a worktree: merging it, or discarding it.
 
+use std::path::Path;
+
 use drover_exec::MergePlan;
 use drover_protocol::{Merge, MergePreview, Session, SessionUpdated, Status, WorktreeClosed};
 use drover_session::{Input, Refusal, State};
@@ -53,6 +55,7 @@ impl Sessions {
     /// Removes a worktree, unless it holds work that is not merged.
     pub(crate) async fn retire_worktree(&self, checkout: Checkout, state: &State, keeps_output: bool) -> Result<()> {
         checkout.check_merged().await?;
+        self.retire_dependents(&checkout).await?;
         let closed = WorktreeClosed { merged: true, ..WorktreeClosed::default() };
         self.end_worktree(checkout, state, closed, keeps_output).await.map(drop)
     }
@@ -64,7 +67,26 @@ impl Sessions {
             return Err(Refusal::NotIdle.into());
         }
         self.sharing_sessions(&checkout).await?;
+        self.retire_dependents(&checkout).await?;
         Ok((checkout, state))
+    }
+
+    /// Removes the worktrees that were made from this one, and fails if one holds work. They cannot outlive it.
+    async fn retire_dependents(&self, checkout: &Checkout) -> Result<()> {
+        for id in checkout.dependents().await? {
+            let retire = async {
+                let (id, state) = self.replay(id.as_str()).await?;
+                Box::pin(self.retire_worktree(Checkout::of(self, &id, &state).await?, &state, true)).await
+            };
+            match retire.await {
+                Ok(()) | Err(Error::NotFound { .. } | Error::Conflict { code: "no_worktree", .. }) => {}
+                Err(error) => {
+                    let detail = format!("the session {id} has a worktree that was made from this one: {error}");
+                    return Err(Error::Conflict { code: "unmerged_work", detail });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The other sessions that work in this worktree, as its forks do. It fails unless they are idle.
@@ -90,12 +112,18 @@ impl Sessions {
         keeps_output: bool,
     ) -> Result<Session> {
         let (actors, closed) = (self.actors.clone(), Input::WorktreeClosed { closed, seen: state.turns });
-        let others = self.sharing_sessions(&checkout).await?;
+        let mut moves = Vec::new();
+        for other in self.sharing_sessions(&checkout).await?.into_iter().filter(|other| other.worktree.is_none()) {
+            let mut add_dirs = self.replay(other.id.as_str()).await?.1.settings.add_dirs;
+            add_dirs.retain(|folder| !Path::new(folder).starts_with(checkout.folder().path));
+            let settings =
+                SessionUpdated { cwd: Some(checkout.origin()), add_dirs: Some(add_dirs), ..SessionUpdated::default() };
+            moves.push((other.id, settings));
+        }
         crate::error::to_the_end(async move {
             let session = actors.submit(&checkout.site.session, closed).await?.session;
-            for other in others.iter().filter(|other| other.worktree.is_none()) {
-                let settings = SessionUpdated { cwd: Some(checkout.origin()), ..SessionUpdated::default() };
-                actors.submit(&other.id, Input::Update { title: None, settings }).await?;
+            for (other, settings) in moves {
+                actors.submit(&other, Input::Update { title: None, settings }).await?;
             }
             checkout.remove(keeps_output).await.map(|()| session)
         })
@@ -120,7 +148,7 @@ fn refusal(MergePlan { target, conflicts, surprises, .. }: &MergePlan, is_forced
     let (paths, branch) = (conflicts[..conflicts.len().min(MAX_NAMED)].join(", "), branch(state));
     let detail = format!(
         "Nothing was merged: the work conflicts with {target} in {paths}. It is committed on the branch {branch}. \
-         Ask the session to merge {target} and resolve that; or run 'git merge {branch}' yourself, and then discard the worktree"
+         Ask the session to commit, merge {target} and resolve that; or run 'git merge {branch}' yourself, and then discard the worktree"
     );
     Error::Conflict { code: "git_failed", detail }
 }

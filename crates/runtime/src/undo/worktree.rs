@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use drover_exec::{Merge, MergePlan};
-use drover_protocol::{Diff, Folder, SessionId, Variables, Worktree};
+use drover_exec::{Confinement, Merge, MergePlan};
+use drover_protocol::{Diff, Folder, SessionId, Worktree};
 use drover_session::State;
+use drover_tools::Applied;
 
 use super::report::change;
 use crate::{Error, Result, Sessions, environments::Snapshot, site::Site};
@@ -22,7 +23,7 @@ impl Checkout {
     /// Makes one for the site's folder, and gives that folder's counterpart in it too.
     pub async fn create(sessions: &Sessions, site: Site, id: &SessionId) -> Result<(Worktree, String)> {
         let origin = site.workspace[0].clone();
-        let checkout = Self::new(sessions, site, id, &origin, "");
+        let checkout = Self::new(sessions, site, id, &origin, "").await?;
         let made = checkout.site.executor.create_worktree(checkout.request.clone()).await;
         let made = made.map_err(|error| checkout.failure(error))?;
         let worktree = Worktree { path: made.path.display().to_string(), branch: made.branch, origin, base: made.base };
@@ -34,20 +35,29 @@ impl Checkout {
         let none = Error::Conflict { code: "no_worktree", detail: "the session has no worktree".into() };
         let tree = own.worktree.as_ref().ok_or(none)?;
         let site = sessions.sites.of(&sessions.environments.snapshot(), id, own, &own.environment).await?;
-        Ok(Self::new(sessions, site, id, &tree.origin, &tree.path))
+        Self::new(sessions, site, id, &tree.origin, &tree.path).await
     }
 
-    fn new(sessions: &Sessions, site: Site, id: &SessionId, origin: &str, path: &str) -> Self {
+    async fn new(sessions: &Sessions, site: Site, id: &SessionId, origin: &str, path: &str) -> Result<Self> {
+        // The worktree itself may have gone.
+        let site = Site { workspace: vec!["/".to_owned()], ..site };
+        let ground = site.survey_without_rules().await?.ground;
         let secrets = sessions.sites.keyring.secrets(&sessions.environments.snapshot().settings);
-        let mut env: Variables = secrets.apply(site.variables.clone()).variables;
+        let Applied { variables: mut env, withheld, .. } = secrets.apply(site.variables.clone());
+        let confinement = ground.confines().then(|| Confinement {
+            hidden: ground.bounds.private(),
+            choice: ground.choice.clone(),
+            withheld,
+        });
         // An agent may have put programs in the workspace under the names of those that git runs.
         if let Some(search_path) = env.get_mut("PATH") {
             let writable: Vec<_> = [origin, path].into_iter().filter(|folder| !folder.is_empty()).collect();
             *search_path = drover_tools::outside_workspace(search_path, &writable);
         }
         let inherit = site.variables.is_none();
-        let request = drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherit };
-        Self { site, request, path: path.to_owned() }
+        let request =
+            drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherit, confinement };
+        Ok(Self { site, request, path: path.to_owned() })
     }
 
     pub(super) fn folder(&self) -> Folder {
@@ -56,6 +66,16 @@ impl Checkout {
 
     pub(super) fn origin(&self) -> String {
         self.request.origin.display().to_string()
+    }
+
+    /// The sessions whose worktrees were made from this one. Their git folders lie in its own.
+    pub(super) async fn dependents(&self) -> Result<Vec<SessionId>> {
+        let all = self.site.executor.worktrees(Duration::ZERO).await.map_err(|error| self.failure(error))?;
+        Ok(all
+            .into_iter()
+            .filter(|(_, origin)| origin.starts_with(&self.path))
+            .map(|(session, _)| session.into())
+            .collect())
     }
 
     /// What differs from the branch that it came from, and whether it has taken in other people's commits.
@@ -135,8 +155,10 @@ impl Sessions {
         for (environment, executor) in ready {
             for (session, origin) in executor.worktrees(age).await.unwrap_or_default() {
                 let (id, origin) = (SessionId::from(session), origin.display().to_string());
-                if let Ok(site) = self.sites.at(snapshot, Some(environment), "/", None).await {
-                    found.push((id.clone(), Checkout::new(self, site, &id, &origin, "")));
+                if let Ok(site) = self.sites.at(snapshot, Some(environment), "/", None).await
+                    && let Ok(checkout) = Checkout::new(self, site, &id, &origin, "").await
+                {
+                    found.push((id, checkout));
                 }
             }
         }

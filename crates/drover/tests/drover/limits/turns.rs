@@ -35,7 +35,7 @@ async fn a_long_diff_is_cut_and_says_so() {
     let diff = drover.pending().await["diff"].take();
     assert!(text(&diff).len() < 257 * KIB && text(&diff).ends_with("are not shown.]\n"));
 
-    drover.model.on("WRITES", [shell("seq 1200000 > numbers"), say("done")]);
+    drover.model.on("WRITES", [shell("seq 600000 | tee one two > three"), say("done")]);
     let session = drover.begin("WRITES").await;
     drover.finish(&session).await;
     let patch = drover.get(&format!("/sessions/{session}/diff")).await["patch"].take();
@@ -107,33 +107,19 @@ async fn calls_past_those_that_run_together_wait() {
 }
 
 #[tokio::test]
-async fn what_is_too_large_to_save_is_left_alone_by_a_rewind() {
+async fn a_folder_with_too_many_files_is_named_and_costs_the_rest_nothing() {
     let drover = started().await;
-    let grow = format!("truncate -s {} large; touch small", 10 * MIB + 1);
-    drover.model.on("GROW", [shell(&grow), say("done")]);
-    let session = drover.begin("GROW").await;
-    drover.finish(&session).await;
-    drover.post(&format!("/sessions/{session}/rewind"), json!({"turn": 1})).await;
-    assert!(drover.work.join("large").exists() && !drover.work.join("small").exists());
-
-    // They are sparse, and so take no room.
-    for number in 0..205 {
-        std::fs::File::create(drover.work.join(number.to_string())).unwrap().set_len(10 * MIB as u64).unwrap();
-    }
-    let session = drover.begin("GROW").await;
-    drover.finish(&session).await;
-    assert_holds(&warnings(&drover, &session).await, "2 GiB");
-
     // Links, which are quicker to make than files. A file takes only so many.
-    let drover = started().await;
-    for folder in (0..251).map(|number| drover.work.join(number.to_string())) {
-        std::fs::create_dir(&folder).and_then(|()| std::fs::write(folder.join("0"), "")).unwrap();
+    for folder in (0..251).map(|number| drover.work.join(format!("data/{number}"))) {
+        std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join("0"), "")).unwrap();
         (1..1000).for_each(|number| std::fs::hard_link(folder.join("0"), folder.join(number.to_string())).unwrap());
     }
-    drover.model.on("GROW", [shell("true"), say("done")]);
-    let session = drover.begin("GROW").await;
-    drover.finish(&session).await;
-    assert_holds(&warnings(&drover, &session).await, "250000 files");
+    for _ in 0..2 {
+        let session = crate::undo::turns(&drover, json!({}), &["touch made"]).await;
+        assert_holds(&warnings(&drover, &session).await, "data has too many files");
+        drover.cli(&["rewind", "--yes"]).await.exits(0).says("data has too many files");
+        assert!(!drover.work.join("made").exists());
+    }
 }
 
 #[tokio::test]
@@ -148,5 +134,5 @@ async fn only_the_last_hundred_turns_can_be_undone() {
     drover.finish_turn(&session, 101).await;
     let path = format!("/sessions/{session}/rewind");
     drover.attempt("POST", &path, json!({"turn": 1})).await.refuses(409, "nothing_to_undo", "last 100");
-    drover.post(&path, json!({"turn": 2})).await;
+    drover.post(&path, json!({"turn": 2, "partial": true})).await;
 }
