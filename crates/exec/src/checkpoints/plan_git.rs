@@ -178,6 +178,8 @@ impl Planner<'_> {
                 }
             }
         }
+        let head = self.head_target(git_folder);
+        keeps_head |= !self.is_forced && self.would_dangle(git_folder, head.as_ref(), &targets, &packed);
         // The branch that somebody has checked out since must not vanish from under them.
         if let Some(branch) = branch.filter(|branch| keeps_head && targets.contains_key(branch)) {
             targets.remove(&branch);
@@ -199,6 +201,7 @@ impl Planner<'_> {
                 }
                 GitFile::Reftable => reftable.push((path, known)),
                 GitFile::Index if !keeps_head => self.index(path, known),
+                GitFile::Head if !keeps_head && path.ends_with("HEAD") => self.set(path, head.clone(), known.role),
                 GitFile::Head if !keeps_head => {
                     if let Ok(target) = self.target_of(path, known) {
                         self.set(path, target, known.role);
@@ -219,6 +222,40 @@ impl Planner<'_> {
             reftable.into_iter().for_each(|(path, known)| self.take_back(path, known));
         }
         self.set_refs(git_folder, targets, packed, role);
+    }
+
+    /// `HEAD` goes back as far as the last time that somebody else has moved it.
+    fn head_target(&self, git_folder: &Path) -> Option<Entry> {
+        let path = git_folder.join("HEAD");
+        let mut target = self.now(&path).cloned();
+        for step in self.history.paths.get(&path).iter().flat_map(|known| known.steps.iter().rev()) {
+            if !self.is_forced && !(step.is_certain && target == step.after) {
+                break;
+            }
+            target.clone_from(&step.before);
+        }
+        target
+    }
+
+    /// Whether `head` would name a branch that is gone, in a repository that has others.
+    fn would_dangle(
+        &self,
+        git_folder: &Path,
+        head: Option<&Entry>,
+        targets: &BTreeMap<String, (Option<String>, Option<String>)>,
+        packed: &Refs,
+    ) -> bool {
+        let text = loose_ref(head, self.objects).unwrap_or_default();
+        let Some(branch) = text.strip_prefix("ref: ") else { return false };
+        let mut names: BTreeSet<_> = packed.keys().chain(targets.keys()).cloned().collect();
+        if let Some(heads) = self.node(&git_folder.join("refs/heads")) {
+            heads.visit(Path::new("refs/heads"), &mut |name, record| {
+                names.extend((!record.entry.is_folder()).then(|| name.to_string_lossy().into_owned()));
+            });
+        }
+        names
+            .retain(|name| name.starts_with("refs/heads/") && targets.get(name).is_none_or(|(_, then)| then.is_some()));
+        !names.is_empty() && !names.contains(branch)
     }
 
     /// Whether a worktree that the session has not touched is on this branch.

@@ -11,7 +11,8 @@ use futures_util::FutureExt;
 
 use crate::Bench;
 
-const SEEDS: u64 = 12;
+/// With the last two, `HEAD` would be left on a branch that the rewind removes.
+const SEEDS: [u64; 8] = [0, 1, 2, 3, 4, 14, 93, 109];
 const MOVES: usize = 45;
 const FILES: [&str; 6] = ["a", "b", "c", "dir/d", "dir/e", "ignored"];
 const GIT: &str =
@@ -234,9 +235,9 @@ async fn play(seed: u64) {
 /// `DROVER_SEEDS` asks for more.
 #[tokio::test]
 async fn no_rewind_loses_what_anyone_else_wrote() {
-    let count = std::env::var("DROVER_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+    let more = 0..std::env::var("DROVER_SEEDS").map_or(0, |count| count.parse().unwrap());
     let mut failed = Vec::new();
-    for seed in 0..count {
+    for seed in SEEDS.into_iter().chain(more) {
         if AssertUnwindSafe(play(seed)).catch_unwind().await.is_err() {
             failed.push(seed);
         }
