@@ -1,21 +1,15 @@
 //! Checks an answer against what was asked, and takes the secrets out of it.
 
+use drover_effects::validator;
 use drover_protocol::{Decision, InteractionKind, Request, Resolution, Scope, Variables};
+use drover_requests::{
+    Error, Result,
+    limits::{MAX_NOTE_BYTES, length},
+};
 use jsonschema::Validator;
 use serde_json::Value;
 
-use crate::{
-    Error, Result,
-    sessions::checks::{MAX_NOTE_BYTES, length},
-};
-
 const MAX_CONTENT_BYTES: usize = 64 << 10;
-
-/// Fails on a schema that no answer could be checked against.
-pub(crate) fn validator(schema: &Value) -> Result<Validator, String> {
-    let validator = jsonschema::options().should_validate_formats(true).build(schema);
-    validator.map_err(|error| format!("the schema is not valid: {error}"))
-}
 
 /// Gives the answer as it may be logged, and the variables that its `writeOnly` values have become.
 pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolution, Variables)> {

@@ -5,19 +5,18 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use drover_effects::{Board, Live};
 use drover_protocol::{Delta, DeltaKind, Event, EventData, Page, SessionId, Timestamp, Update};
+use drover_requests::{Error, Result, ids::find_session, limits::page_length};
 use drover_session::Effect;
 use drover_store::Store;
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::sync::watch;
 
-use crate::{
-    Error, Result,
-    actors::{Actors, Board, Live},
-    ids::find_session,
-    page_length,
-    watchers::Watchers,
-};
+use crate::{actors::Actors, watchers::Watchers};
 
 #[derive(Clone)]
 pub struct Feed {

@@ -1,28 +1,28 @@
-//! The real [`Host`]: the store, the clock and the performer of effects.
+//! The real [`Host`]: the store, the clock and the runner of effects.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-
+use drover_effects::{EffectRunner, Services, SessionRunner};
+use drover_environments::Forwards;
 use drover_protocol::{Event, EventData, Letter, Page, Session, SessionId, Timestamp};
 use drover_store::{Commit, Due, Fence, Result, Store};
+use tokio::sync::Notify;
 
 use crate::{
-    Cluster,
-    actors::{Agent, Done, Host, Order},
-    effects::{Performer, Surroundings},
+    actors::{Actors, Done, Host, Order},
+    cluster::Cluster,
+    control::SessionControl,
+    sessions::Sessions,
 };
 
 pub(crate) struct StoreHost {
-    store: Store,
-    surroundings: Arc<Surroundings>,
-    cluster: Arc<Cluster>,
-}
-
-impl StoreHost {
-    pub fn new(surroundings: Arc<Surroundings>, cluster: Arc<Cluster>) -> Self {
-        Self { store: surroundings.store.clone(), surroundings, cluster }
-    }
+    pub store: Store,
+    pub services: Arc<Services>,
+    pub cluster: Arc<Cluster>,
+    pub forwards: Arc<Forwards>,
+    /// Notified when a command has been left to run on.
+    pub new_jobs: Arc<Notify>,
 }
 
 #[async_trait]
@@ -31,11 +31,12 @@ impl Host for StoreHost {
         Timestamp::now()
     }
 
-    fn agent(&self, session: &SessionId, epoch: u64) -> Box<dyn Agent> {
-        Box::new(Performer::new(session.clone(), epoch, self.surroundings.clone()))
+    fn runner(&self, actors: &Arc<Actors>, session: &SessionId, epoch: u64) -> Box<dyn EffectRunner> {
+        let control = SessionControl(Sessions::new(&self.services, actors.clone(), self.forwards.clone()));
+        Box::new(SessionRunner::new(session.clone(), epoch, self.services.clone(), Arc::new(control)))
     }
 
-    async fn forward(&self, id: &SessionId, order: &Order) -> crate::Result<Option<Done>> {
+    async fn forward(&self, id: &SessionId, order: &Order) -> drover_requests::Result<Option<Done>> {
         self.cluster.forward(id, order).await
     }
 
@@ -59,7 +60,7 @@ impl Host for StoreHost {
         let committed = self.store.commit(commit).await;
         // Even after an error, since it may have been written.
         if detaches {
-            self.surroundings.detached.notify_one();
+            self.new_jobs.notify_one();
         }
         committed
     }

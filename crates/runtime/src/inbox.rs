@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use drover_accounts::Vault;
 use drover_protocol::{Interaction, InteractionQuery, InteractionStatus, Page, Resolution, Rule, Scope};
+use drover_requests::{
+    Error, Result,
+    ids::{find_session, only},
+    limits::page_length,
+};
 use drover_session::{Input, Refusal};
 use drover_store::Store;
 
 use crate::{
-    Error, Result,
     actors::{Actors, Order},
     answers,
-    ids::{find_session, only},
-    page_length,
-    vault::Vault,
 };
 
 #[derive(Clone)]

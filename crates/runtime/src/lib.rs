@@ -1,77 +1,50 @@
-//! Session actors, recovery and timers.
-//! It knows nothing of HTTP.
+//! The actors that drive sessions and schedules, and the requests that go through them: messages, answers, rewinds, forks.
+//! It knows nothing of HTTP, nor of how a model or a tool is called.
 //!
 //! This crate is internal: its API may change in any release.
 
 pub mod actors;
 mod answers;
-mod blobs;
-mod ciphers;
-mod claude_permissions;
 mod cluster;
-mod devices;
-mod effects;
-mod entries;
-mod environments;
-mod error;
-mod extensions;
+mod control;
+mod exit_watcher;
 mod feed;
 mod host;
-mod ids;
 mod inbox;
-mod keys;
-mod lookout;
-mod meter;
-mod outside;
+mod old_runs;
 mod policies;
 mod position;
-mod processes;
-mod project;
-mod replay;
-mod retention;
-mod rule_projects;
 mod schedules;
-mod secrets;
 mod sessions;
-mod site;
-mod sites;
 mod transfer;
-mod undo;
-mod vault;
 mod watchers;
 
 use std::{ffi::OsString, sync::Arc};
 
-pub use ciphers::Ciphers;
 pub use cluster::{Cluster, Visit};
-pub use devices::{Devices, TokenUse, Turned};
+use drover_accounts::Vault;
+pub use drover_accounts::{Caller, Ciphers, Devices, Keys, Meter, Metered, Secrets, TokenUse, Turned, add_entry};
 use drover_config::{Config, Home, LOCAL};
+pub use drover_effects::{Knock, Pass};
+use drover_effects::{Services, replay::SessionFinder};
+pub use drover_environments::{Environments, Forwards, Processes};
+use drover_environments::{Keyring, Sites};
 use drover_exec::{Executor, Local, Reserve};
+pub use drover_extensions::{Extensions, Plugins};
 use drover_models::Router;
 use drover_protocol::Variables;
+pub use drover_requests::{Error, Result, Seed, limits::page_length};
 pub use drover_session::Refusal;
 use drover_store::Store;
-pub use entries::add_entry;
-pub use environments::{Environments, Forwards};
-pub use error::{Error, Result};
-pub use extensions::{Extensions, Plugins};
 pub use feed::Feed;
-pub use ids::Seed;
 pub use inbox::Inbox;
-pub use keys::{Caller, Keys};
-pub use meter::{Meter, Metered};
-pub use outside::{Knock, Pass};
 pub use policies::Policies;
-pub use processes::Processes;
 pub use schedules::{Schedules, Signature};
-pub use secrets::Secrets;
 pub use sessions::Sessions;
+use tokio::sync::Notify;
 pub use transfer::Transfer;
 
-use crate::{
-    actors::Actors, effects::Surroundings, host::StoreHost, position::PositionNote, secrets::Keyring, sites::Sites,
-    vault::Vault,
-};
+use crate::{actors::Actors, host::StoreHost, position::PositionNote};
 
 /// What a runtime is made from.
 pub struct Parts {
@@ -122,8 +95,7 @@ impl Runtime {
         let (Ciphers { secret: cipher, salt }, watchers) = (ciphers, Arc::<watchers::Watchers>::default());
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
         let home = home.path().canonicalize().map_err(Error::internal)?;
-        let reserve = Reserve::of(&home);
-        reserve.refill();
+        Reserve::of(&home).refill();
         let local = Executor::local(Local {
             home: home.clone(),
             store: store.id().to_owned(),
@@ -156,18 +128,17 @@ impl Runtime {
             store.clone(),
             environments.clone(),
             sites.clone(),
+            Box::new(SessionFinder(store.clone())),
             secrets.clone(),
             &executor,
         )
         .await;
-        let around = Arc::new(Surroundings {
+        let services = Arc::new(Services {
             extensions: extensions.clone(),
-            incarnation: format!("{}-{:x}", drover_protocol::SERVER, ids::random()),
+            incarnation: format!("{}-{:x}", drover_protocol::SERVER, drover_requests::ids::random()),
             up_since: drover_protocol::Timestamp::now(),
-            sessions: Default::default(),
-            detached: Default::default(),
             store: store.clone(),
-            router: router.clone(),
+            router,
             environments: environments.clone(),
             sites: sites.clone(),
             meter: meter.clone(),
@@ -175,27 +146,30 @@ impl Runtime {
             home,
             salt,
         });
-        let actors = Actors::start(Arc::new(StoreHost::new(around.clone(), cluster.clone())));
+        let new_jobs = Arc::new(Notify::new());
+        let actors = Actors::start(Arc::new(StoreHost {
+            store: store.clone(),
+            services: services.clone(),
+            cluster: cluster.clone(),
+            forwards: forwards.clone(),
+            new_jobs: new_jobs.clone(),
+        }));
         let policies = Policies {
             store: store.clone(),
             environments: environments.clone(),
             sites: sites.clone(),
             extensions: extensions.clone(),
         };
-        let sessions = Sessions {
-            extensions: extensions.clone(),
-            store: store.clone(),
-            actors: actors.clone(),
-            router,
-            meter: meter.clone(),
-            environments: environments.clone(),
-            forwards: forwards.clone(),
-            sites,
-            reserve,
-        };
-        drop(around.sessions.set(sessions.clone()));
-        cluster.start(&actors, around.clone(), watchers.clone(), secrets.clone(), forwards.clone());
-        actors.spawn(lookout::keep(around, sessions.clone()));
+        let sessions = Sessions::new(&services, actors.clone(), forwards.clone());
+        cluster.start(
+            &actors,
+            environments.clone(),
+            new_jobs.clone(),
+            watchers.clone(),
+            secrets.clone(),
+            forwards.clone(),
+        );
+        actors.spawn(exit_watcher::watch(sessions.clone(), new_jobs));
         actors.spawn(position.clone().keep_writing());
         actors.spawn(environments.clone().watch());
         actors.spawn(extensions.clone().watch());
@@ -239,11 +213,4 @@ impl Runtime {
 /// On a full disk, frees enough for the store to open, so that what fills it can be deleted.
 pub fn make_room_to_start(home: &Home) {
     Reserve::of(home.path()).release(Reserve::PART);
-}
-
-/// How many items a page holds.
-pub fn page_length(asked: Option<u32>) -> u32 {
-    const USUAL: u32 = 200;
-    const MOST: u32 = 1000;
-    asked.unwrap_or(USUAL).clamp(1, MOST)
 }

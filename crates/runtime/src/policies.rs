@@ -3,11 +3,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use drover_environments::{Environments, Sites, Spelling, Surveyed};
+use drover_extensions::Extensions;
 use drover_policy::{Action, judge};
 use drover_protocol::{Explanation, Policy, PolicyCheck, Project, ProjectQuery, Timestamp};
+use drover_requests::{Error, Result};
 use drover_store::Store;
-
-use crate::{Environments, Error, Extensions, Result, rule_projects::Spelling, site::Surveyed, sites::Sites};
 
 const MAX_RULES: usize = 2000;
 

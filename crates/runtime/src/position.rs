@@ -7,10 +7,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use drover_requests::Result;
 use drover_store::{Position, Store};
 use serde::{Deserialize, Serialize};
-
-use crate::Result;
 
 const FILE: &str = "store.position";
 /// The least time between two writes of the note.

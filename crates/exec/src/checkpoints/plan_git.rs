@@ -229,7 +229,8 @@ impl Planner<'_> {
         let path = git_folder.join("HEAD");
         let mut target = self.now(&path).cloned();
         for step in self.history.paths.get(&path).iter().flat_map(|known| known.steps.iter().rev()) {
-            if !self.is_forced && !(step.is_certain && target == step.after) {
+            let is_own = step.is_certain && target == step.after;
+            if !self.is_forced && !is_own {
                 break;
             }
             target.clone_from(&step.before);

@@ -1,26 +1,25 @@
 //! A session's actor: fold the log, then decide, commit and dispatch until nothing is under way.
 
-use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
+use drover_effects::{EffectRunner, Live, Pen};
 use drover_protocol::{
     EventData, Letter, Notice, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
 };
+use drover_requests::{Error, Result};
 use drover_session::{Effect, Input, Refusal, State};
 use drover_store::{Blob, Commit, Fence, Sealed};
-use futures_util::{FutureExt, future::join_all};
-use tokio::{
-    task::{AbortHandle, JoinSet},
-    time::timeout,
-};
+use futures_util::FutureExt;
+use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Actors, Agent, Answer, Done, Live, Mailbox, Order, Pen, STORE_PAUSE, slots::Slot};
-use crate::{Error, Result};
+use super::{
+    Actors, Answer, Done, Host, Mailbox, Order, STORE_PAUSE,
+    resting::{Resting, estimate_bytes},
+    slots::Slot,
+};
 
 /// Inputs that are committed together, each with whoever waits for it.
 type Batch = Vec<(Order, Option<Answer>)>;
-
-/// How long a commit may wait for reviews. One that takes longer is done again afterwards.
-const FORESIGHT: Duration = Duration::from_millis(50);
 
 /// What has been decided, and is not yet durable.
 #[derive(Default)]
@@ -73,7 +72,9 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
 struct Actor<'a> {
     actors: &'a Arc<Actors>,
     live: &'a Arc<Live>,
-    agent: Box<dyn Agent>,
+    runner: Box<dyn EffectRunner>,
+    /// About how much memory the state and the runner take.
+    bytes: u64,
     session: Session,
     fence: Fence,
     state: State,
@@ -86,37 +87,28 @@ struct Actor<'a> {
 
 impl<'a> Actor<'a> {
     async fn load(actors: &'a Arc<Actors>, id: &SessionId, live: &'a Arc<Live>) -> Result<Self> {
-        let damaged = |error| match error {
-            drover_store::Error::Damaged(cause) => Error::SetAside(cause),
-            other => other.into(),
-        };
         let (session, fence) = actors.host.session(id).await.map_err(damaged)?.ok_or_else(|| Error::no_session(id))?;
-        let (mut state, mut head) = (None::<State>, 0);
-        while head < fence.head {
-            let events = actors.host.events(id, head).await.map_err(damaged)?.items;
-            head = events.last().ok_or_else(|| Error::SetAside(format!("event {} is missing", fence.head)))?.seq;
-            for event in &events {
-                let folded = match (&mut state, &event.data) {
-                    (_, EventData::EventRemoved(_)) => return Err(Error::no_session(id)),
-                    (_, EventData::EventDamaged(damaged)) => Err(damaged.error.clone()),
-                    (Some(state), data) => state.apply(event.at, data).map_err(|error| error.to_string()),
-                    (None, data) => {
-                        State::begin(data).map(|first| state = Some(first)).map_err(|error| error.to_string())
-                    }
-                };
-                folded.map_err(|error| Error::SetAside(format!("event {}: {error}", event.seq)))?;
-                if event.seq < session.turn_after
-                    && state.as_ref().is_some_and(|state| state.settings.schedule.is_some())
-                {
-                    // A schedule's latest `schedule.saved` stands for all before it, and follows this position.
-                    head = session.turn_after;
-                    break;
-                }
+        let resting = actors.resting.lock().take(id);
+        let Resting { state, runner, bytes, .. } = match resting {
+            Some(resting) if (resting.fence.head, resting.fence.epoch) == (fence.head, fence.epoch) => resting,
+            _ => {
+                let (state, bytes) = replay(&*actors.host, &session, fence).await?;
+                Resting { fence, state, runner: actors.host.runner(actors, id, fence.epoch), bytes }
             }
-        }
-        let state = state.ok_or_else(|| Error::SetAside("it has no events".into()))?;
-        let (agent, under_way, reports) = (actors.host.agent(id, fence.epoch), BTreeMap::new(), JoinSet::new());
-        Ok(Self { actors, live, agent, session, fence, state, under_way, reports, slot: None, slots: 0 })
+        };
+        Ok(Self {
+            actors,
+            live,
+            runner,
+            bytes,
+            session,
+            fence,
+            state,
+            under_way: BTreeMap::new(),
+            reports: JoinSet::new(),
+            slot: None,
+            slots: 0,
+        })
     }
 
     async fn serve(mut self, mailbox: &mut Mailbox) -> Result<()> {
@@ -125,7 +117,6 @@ impl<'a> Actor<'a> {
             None => String::new(),
         };
         let mut batch: Batch = vec![(Input::Loaded { partial }.into(), None)];
-        let mut reported = 0;
         mailbox.knocks.mark_changed();
         loop {
             while let Ok((order, answer)) = mailbox.mail.try_recv() {
@@ -133,26 +124,24 @@ impl<'a> Actor<'a> {
             }
             let mut pending = Pending::default();
             if mailbox.knocks.borrow_and_update().has_changed() {
-                for letter in self.actors.host.letters(&self.session.id).await? {
+                let letters = self.actors.host.letters(&self.session.id).await;
+                for letter in letters.inspect_err(|error| refuse(std::mem::take(&mut batch), error))? {
                     pending.read.push(letter.key);
                     // Nothing else may move a session whose log has come from a backup.
                     let place = if letter.notice == Notice::BackupRestored { 0 } else { batch.len() };
                     batch.insert(place, (Input::Notice(letter.notice).into(), None));
                 }
             }
-            // A person's order may bring a rule or a secret, which a review finds only in the store.
-            let is_own_work = std::mem::take(&mut reported) == batch.len();
             self.decide(std::mem::take(&mut batch), &mut pending);
-            if is_own_work && !pending.events.is_empty() && pending.fault.is_none() {
-                let reviews = self.foresee().await;
-                self.decide(reviews, &mut pending);
-            }
             self.commit(pending).await?;
             let lacks_slot = !self.dispatch();
             if self.under_way.is_empty() && !lacks_slot && self.actors.retire(&self.session.id, mailbox) {
                 if self.state.wake_at().is_some() {
                     self.actors.rescheduled.notify_one();
                 }
+                self.runner.rest();
+                let Self { actors, session, fence, state, runner, bytes, .. } = self;
+                actors.resting.lock().put(session.id, Resting { fence, state, runner, bytes });
                 return Ok(());
             }
             tokio::select! {
@@ -163,7 +152,6 @@ impl<'a> Actor<'a> {
                         self.under_way.remove(&effect);
                         batch.push((input.into(), None));
                     }
-                    reported = batch.len();
                 }
                 Some((order, answer)) = mailbox.mail.recv() => batch.push((order, Some(answer))),
                 Ok(()) = mailbox.knocks.changed() => mailbox.knocks.mark_changed(),
@@ -178,7 +166,7 @@ impl<'a> Actor<'a> {
             if let (Input::Interrupt { partial }, Some(step)) = (&mut order.input, &self.state.step) {
                 *partial = self.live.text(&Effect::Step { attempt: step.attempt }, 0);
             }
-            let world = self.agent.world(&self.state);
+            let world = self.runner.world(&self.state);
             self.slots = world.slots;
             let decided = self.state.handle(order.input, &world).map(|decided| {
                 let moved = !decided.events.is_empty();
@@ -194,18 +182,6 @@ impl<'a> Actor<'a> {
             }
             pending.answers.extend(answer.map(|answer| (answer, decided)));
         }
-    }
-
-    /// Reviews the calls that have just become due, so that their start shares the commit of what came before.
-    async fn foresee(&mut self) -> Batch {
-        let mut reviews = self.effects();
-        reviews.retain(|effect| matches!(effect, Effect::Review(_)) && !self.under_way.contains_key(effect));
-        let reviews = reviews.into_iter().map(|effect| {
-            let pen = Pen { live: Arc::clone(self.live), effect: effect.clone() };
-            timeout(FORESIGHT, AssertUnwindSafe(self.agent.foresee(&effect, &self.state, pen)).catch_unwind())
-        });
-        let reviewed = join_all(reviews.collect::<Vec<_>>()).await;
-        reviewed.into_iter().filter_map(|input| Some((input.ok()?.ok()??.into(), None))).collect()
     }
 
     /// Makes the events durable, and only then answers.
@@ -240,7 +216,9 @@ impl<'a> Actor<'a> {
             };
             outcome = self.actors.host.commit(commit).await.map(|fence| self.fence = fence).map_err(Error::from);
             if outcome.is_ok() {
-                self.agent.committed(&events, &self.state);
+                tracing::debug!(session = %self.session.id, events = ?Vec::from_iter(events.iter().map(|(_, it)| it.kind())), "committed");
+                self.bytes += events.iter().map(|(_, event)| estimate_bytes(event)).sum::<u64>();
+                self.runner.committed(&events, &self.state);
                 addressed.iter().for_each(|id| self.actors.knock(id));
             }
         }
@@ -252,7 +230,7 @@ impl<'a> Actor<'a> {
     }
 
     fn effects(&self) -> Vec<Effect> {
-        self.state.effects(|tool| self.agent.reads_only(tool))
+        self.state.effects(|tool| self.runner.reads_only(tool))
     }
 
     /// Makes what is under way match what the committed state wants. Says false if that must wait for a slot.
@@ -273,8 +251,8 @@ impl<'a> Actor<'a> {
         }
         for effect in wanted {
             if !self.under_way.contains_key(&effect) {
-                let pen = Pen { live: Arc::clone(self.live), effect: effect.clone() };
-                let work = AssertUnwindSafe(self.agent.perform(&effect, &self.state, pen)).catch_unwind();
+                let pen = Pen::new(Arc::clone(self.live), effect.clone());
+                let work = AssertUnwindSafe(self.runner.perform(&effect, &self.state, pen)).catch_unwind();
                 let token = effect.clone();
                 let task = self.reports.spawn(async move {
                     let panicked = |_| token.clone().failed("Drover hit a bug; see the server's log".into());
@@ -288,7 +266,50 @@ impl<'a> Actor<'a> {
     }
 }
 
-/// A new session's, and the state that it leads to.
+/// Folds a log up to the fence. Also says about how much memory that takes.
+async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(State, u64)> {
+    let id = &session.id;
+    let mut bytes = 0;
+    let (mut state, mut head) = (None::<State>, 0);
+    while head < fence.head {
+        let events = host.events(id, head).await.map_err(damaged)?.items;
+        head = events.last().ok_or_else(|| Error::SetAside(format!("event {} is missing", fence.head)))?.seq;
+        for event in &events {
+            bytes += estimate_bytes(&event.data);
+            let folded = match (&mut state, &event.data) {
+                (_, EventData::EventRemoved(_)) => return Err(Error::no_session(id)),
+                (_, EventData::EventDamaged(damaged)) => Err(damaged.error.clone()),
+                (Some(state), data) => state.apply(event.at, data).map_err(|error| error.to_string()),
+                (None, data) => State::begin(data).map(|first| state = Some(first)).map_err(|error| error.to_string()),
+            };
+            folded.map_err(|error| Error::SetAside(format!("event {}: {error}", event.seq)))?;
+            if event.seq < session.turn_after && state.as_ref().is_some_and(|state| state.settings.schedule.is_some()) {
+                // A schedule's latest `schedule.saved` stands for all before it, and follows this position.
+                head = session.turn_after;
+                break;
+            }
+        }
+    }
+    let state = state.ok_or_else(|| Error::SetAside("it has no events".into()))?;
+    Ok((state, bytes))
+}
+
+/// A log that cannot be read sets its session aside.
+fn damaged(error: drover_store::Error) -> Error {
+    match error {
+        drover_store::Error::Damaged(cause) => Error::SetAside(cause),
+        other => other.into(),
+    }
+}
+
+/// Tells whoever waits for these inputs why they were not taken.
+fn refuse(batch: Batch, error: &drover_store::Error) {
+    for answer in batch.into_iter().filter_map(|(_, answer)| answer) {
+        drop(answer.send(Err(error.clone().into())));
+    }
+}
+
+/// A new session's first commit, and the state that it leads to.
 pub(crate) fn first_commit(
     id: SessionId,
     created: SessionCreated,

@@ -2,18 +2,16 @@
 
 mod actor;
 mod host;
-mod live;
+mod resting;
 mod slots;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub(crate) use actor::{first_commit, summarise};
+use drover_effects::{Boards, Live};
 use drover_protocol::{Rule, Session, SessionId, Timestamp};
+use drover_requests::{Error, Result};
 use drover_session::Input;
 use drover_store::{Blob, Sealed};
-pub use host::{Agent, Host};
-pub use live::Pen;
-pub(crate) use live::{Board, Live};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
@@ -21,7 +19,8 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Error, Result};
+pub(crate) use actor::{first_commit, summarise};
+pub use host::Host;
 
 const MAILBOX_LENGTH: usize = 256;
 /// How often an order follows a session that changes hands.
@@ -71,7 +70,8 @@ struct Running {
 pub struct Actors {
     host: Arc<dyn Host>,
     running: Mutex<BTreeMap<SessionId, Running>>,
-    boards: Arc<live::Boards>,
+    boards: Arc<Boards>,
+    resting: Mutex<resting::Cache>,
     /// An actor has left a wake-up behind.
     rescheduled: Notify,
     slots: slots::Slots,
@@ -82,8 +82,16 @@ pub struct Actors {
 impl Actors {
     /// Resumes every session that has work, and from then on wakes each when it is due.
     pub fn start(host: Arc<dyn Host>) -> Arc<Self> {
-        let (running, boards, rescheduled, slots, tasks, stop) = Default::default();
-        let actors = Arc::new(Self { host, running, boards, rescheduled, slots, tasks, stop });
+        let actors = Arc::new(Self {
+            host,
+            running: Mutex::default(),
+            boards: Arc::default(),
+            resting: Mutex::default(),
+            rescheduled: Notify::new(),
+            slots: slots::Slots::default(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        });
         actors.spawn(Arc::clone(&actors).keep_time());
         actors
     }
@@ -127,6 +135,7 @@ impl Actors {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        *self.resting.lock() = resting::Cache::default();
     }
 
     /// How many sessions hold a task and memory.
@@ -163,6 +172,7 @@ impl Actors {
     /// Ends the actor and the streams of a session that has been deleted.
     pub(crate) async fn evict(&self, id: &SessionId) {
         self.dismiss(id).await;
+        drop(self.resting.lock().take(id));
         self.live(id).close();
         // Whoever waited for it has a letter now.
         self.rescheduled.notify_one();

@@ -3,13 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use drover_environments::Forwards;
 use drover_protocol::{Delta, SessionId};
 use drover_store::{Store, Topic};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::{
-    Forwards,
     actors::Actors,
     watchers::{Watched, Watchers},
 };

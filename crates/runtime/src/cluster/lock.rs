@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use drover_protocol::NodeStatus;
+use drover_requests::{Error, Result};
 use drover_store::Memo;
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
-use crate::{Error, Result};
 
 const SCOPE: &str = "cluster";
 const KEY: &str = "changing";

@@ -3,16 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_protocol::{Node, NodeStatus, Session};
+use drover_requests::{
+    Error, Result,
+    ids::{find_session, random},
+};
 use drover_store::{Fate, Topic};
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::Cluster;
-use crate::{
-    Error, Result,
-    actors::Actors,
-    ids::{find_session, random},
-};
+use crate::actors::Actors;
 
 /// The first byte of an errand says what the rest is.
 pub(super) const ORDER: u8 = b'o';

@@ -9,10 +9,12 @@ mod orders;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use drover_accounts::{Ciphers, Secrets};
 use drover_config::{Cipher, Config};
+use drover_environments::{Environments, Forwards};
 use drover_protocol::{LOCAL, Node, NodeStatus, SectionHealth, SessionId, Timestamp, VERSION};
+use drover_requests::{Result, ids::random};
 use drover_store::{Fate, Store, Topic};
-pub use mailbox::Visit;
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -20,9 +22,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Ciphers, Forwards, Result, Secrets, actors::Actors, effects::Surroundings, ids::random, watchers::Watchers,
-};
+use crate::{actors::Actors, watchers::Watchers};
+
+pub use mailbox::Visit;
 
 /// How often a lease is renewed within its length.
 const RENEWALS: u32 = 5;
@@ -67,15 +69,16 @@ impl Cluster {
     pub(crate) fn start(
         self: &Arc<Self>,
         actors: &Arc<Actors>,
-        around: Arc<Surroundings>,
+        environments: Arc<Environments>,
+        new_jobs: Arc<tokio::sync::Notify>,
         watchers: Arc<Watchers>,
         secrets: Arc<Secrets>,
         forwards: Arc<Forwards>,
     ) {
         if self.store.node().is_some() {
             actors.spawn(self.clone().keep_lease(actors.clone()));
-            actors.spawn(around.environments.clone().keep_releasing());
-            actors.spawn(self.clone().keep_claiming(actors.clone(), around));
+            actors.spawn(environments.keep_releasing());
+            actors.spawn(self.clone().keep_claiming(actors.clone(), new_jobs));
             actors.spawn(self.clone().keep_mailbox(actors.clone()));
             actors.spawn(bulletins::follow_feed(self.store.clone(), actors.clone(), forwards));
             actors.spawn(bulletins::exchange(self.store.clone(), actors.clone(), watchers));
@@ -187,13 +190,13 @@ impl Cluster {
         Ok(self.store.claim(session, environments).await?)
     }
 
-    async fn keep_claiming(self: Arc<Self>, actors: Arc<Actors>, around: Arc<Surroundings>) {
+    async fn keep_claiming(self: Arc<Self>, actors: Arc<Actors>, new_jobs: Arc<tokio::sync::Notify>) {
         let mut work = self.store.changes(Topic::Work);
         loop {
             let has_claimed = self.claim(None).await.unwrap_or(false);
             // Also for one that a request has claimed, or that another node has left a letter for.
             actors.look_again();
-            around.detached.notify_one();
+            new_jobs.notify_one();
             sleep(CLAIM_PAUSE).await;
             if !has_claimed {
                 drop(work.changed().await);

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{BlobId, Rule, SecretId, SessionId};
+use drover_requests::{Error, Result};
 use drover_session::{Input, Refusal};
 use drover_store::{Blob, Sealed};
 use serde::{Deserialize, Serialize};
@@ -12,10 +13,7 @@ use super::{
     Cluster,
     mailbox::{ORDER, away},
 };
-use crate::{
-    Error, Result,
-    actors::{Actors, Done, Order},
-};
+use crate::actors::{Actors, Done, Order};
 
 /// Longer than a lease, after which the order comes back.
 const PATIENCE: Duration = Duration::from_secs(30);

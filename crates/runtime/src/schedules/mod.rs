@@ -1,17 +1,18 @@
 //! What people ask of schedules. Each is a log with an actor, as a session is.
 
-mod launch;
-mod retention;
 mod webhook;
 
+use drover_effects::checks;
 use drover_protocol::{
     BlobId, EventData, Letter, NewSchedule, Notice, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun, Session,
     SessionCreated, SessionId, SessionQuery, Timestamp,
 };
+use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
 use drover_session::{Input, Timing};
-pub use webhook::Signature;
 
-use crate::{Error, Result, Seed, Sessions, ids::only, page_length, sessions::checks};
+use crate::Sessions;
+
+pub use webhook::Signature;
 
 const USUAL_TIMEOUT: u32 = 2 * 60 * 60;
 const SHOWN_TIMES: usize = 5;
@@ -49,8 +50,10 @@ impl Schedules {
         new.name = Some(checks::title(new.name.as_deref().unwrap_or(&what))?);
         let (own, secret) = match (&mut new.session, &mut new.session_id) {
             (Some(session), None) => {
-                let (own, secret) =
-                    sessions.settle(drover_protocol::NewSession { worktree: false, ..session.clone() }, &id).await?;
+                let (own, secret) = sessions
+                    .builder
+                    .settle(drover_protocol::NewSession { worktree: false, ..session.clone() }, &id)
+                    .await?;
                 // A later change of the defaults must not widen its runs.
                 (session.mode, session.cwd, session.env) = (Some(own.mode), own.cwd.clone(), None);
                 (own, secret)

@@ -1,13 +1,14 @@
 //! Signed requests that start a schedule's run.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use drover_effects::blob;
 use drover_exec::digest;
 use drover_protocol::{SessionId, Timestamp};
+use drover_requests::{Error, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::Schedules;
-use crate::{Error, Result, blobs::blob};
 
 const PREFIX: &str = "whsec_";
 const TOLERANCE_SECONDS: u64 = 5 * 60;

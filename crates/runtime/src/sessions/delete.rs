@@ -1,9 +1,12 @@
 //! Deleting a session, with all that is kept for it. It works on a full disk too, and gives the room back.
 
+use drover_effects::replay;
+use drover_environments::end_session;
 use drover_exec::Reserve;
 use drover_protocol::{SessionId, Timestamp};
+use drover_requests::{Result, ids::find_session, to_the_end};
 
-use crate::{Result, Sessions, error::to_the_end, ids::find_session, processes, replay, undo::Checkout};
+use super::Sessions;
 
 impl Sessions {
     /// With its descendants. If any holds work that is not merged, none is deleted.
@@ -16,7 +19,7 @@ impl Sessions {
                 let session = self.get(member.as_str()).await;
                 if session.is_ok_and(|session| !(session.pinned && self.store.is_elsewhere(&session)))
                     && let Ok(state) = replay::state(&self.store, member).await
-                    && let Ok(checkout) = Checkout::of(self, member, &state).await
+                    && let Ok(checkout) = self.checkout(member, &state).await
                 {
                     checkout.check_merged().await?;
                 }
@@ -52,7 +55,7 @@ impl Sessions {
         let state = replay::state(&self.store, &session.id).await.ok().filter(|_| !is_far);
         // Where the log or the environment is lost, the worktree is left where it is.
         if let Some(state) = &state
-            && let Ok(checkout) = Checkout::of(self, &session.id, state).await
+            && let Ok(checkout) = self.checkout(&session.id, state).await
         {
             self.retire_worktree(checkout, state, false).await?;
         }
@@ -61,14 +64,14 @@ impl Sessions {
             let snapshot = sessions.environments.snapshot();
             if sessions.reserve.is_needed() {
                 // Its temp folder and its checkpoints may hold the room that the deletion needs.
-                drop(processes::end_session(&snapshot, &environments, &session.id).await);
+                drop(end_session(&snapshot, &environments, &session.id).await);
                 sessions.reserve.release(Reserve::ALL);
             }
             sessions.store.remove(&session.id, Timestamp::now()).await?;
             sessions.actors.evict(&session.id).await;
             sessions.forwards.close_all(&session.id);
             sessions.extensions.calls.end_session(session.id.as_str());
-            let ended = processes::end_session(&snapshot, &environments, &session.id).await;
+            let ended = end_session(&snapshot, &environments, &session.id).await;
             sessions.store.purge(&session.id).await?;
             ended
         })

@@ -1,40 +1,44 @@
 //! What people ask of sessions. Each request is checked here, and then handed to the session's actor.
 
+mod admission;
 mod calls;
-pub(crate) mod checks;
 mod delete;
+mod fork;
+mod merge;
+mod retention;
+mod rewind;
 mod runs;
+mod unused_worktrees;
 
 use std::sync::Arc;
 
-use drover_config::{AgentKind, Settings};
+use drover_accounts::{CallerEnv, Meter};
+use drover_config::AgentKind;
+use drover_effects::{Services, SessionBuilder, checks, replay};
+use drover_environments::{Checkout, Environments, Forwards, Sites, folders};
 use drover_exec::Reserve;
-use drover_models::Router;
+use drover_extensions::Extensions;
 use drover_protocol::{
-    Accepted, Attachment, BlobId, EventData, Message, MessageId, NATIVE, NewMessage, NewSession, Page, Reviewer, Role,
-    Session, SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Terms, Timestamp,
+    Accepted, Attachment, BlobId, EventData, Message, MessageId, NewMessage, NewSession, Page, Reviewer, Role, Session,
+    SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Terms, Timestamp,
+};
+use drover_requests::{
+    Error, Result, Seed,
+    ids::find_session,
+    limits::{self, page_length},
+    to_the_end,
 };
 use drover_session::{Input, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
-pub(crate) use self::runs::{make_run, retry_order};
-use crate::{
-    Environments, Error, Extensions, Forwards, Meter, Result, Seed,
-    actors::{Actors, Order, first_commit, summarise},
-    error::to_the_end,
-    ids::find_session,
-    page_length, replay,
-    sites::Sites,
-    undo::Checkout,
-    vault::CallerEnv,
-};
+use crate::actors::{Actors, Order, first_commit, summarise};
 
 /// Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
 pub struct Sessions {
     pub(crate) store: Store,
     pub(crate) actors: Arc<Actors>,
-    pub(crate) router: Arc<Router>,
+    pub(crate) builder: SessionBuilder,
     pub(crate) meter: Arc<Meter>,
     pub(crate) environments: Arc<Environments>,
     pub(crate) forwards: Arc<Forwards>,
@@ -44,54 +48,35 @@ pub struct Sessions {
 }
 
 impl Sessions {
+    pub(crate) fn new(services: &Services, actors: Arc<Actors>, forwards: Arc<Forwards>) -> Self {
+        Self {
+            store: services.store.clone(),
+            actors,
+            builder: services.session_builder(),
+            meter: services.meter.clone(),
+            environments: services.environments.clone(),
+            forwards,
+            sites: services.sites.clone(),
+            extensions: services.extensions.clone(),
+            reserve: Reserve::of(&services.home),
+        }
+    }
+
+    /// The agents that a session in this environment could have.
+    pub async fn agents(&self, environment: Option<&str>) -> Result<Vec<drover_protocol::Agent>> {
+        drover_effects::agents::list(&self.sites, &*self.environments.fresh().await, environment).await
+    }
+
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
         let (id, title) = (SessionId::from_bits(seed.0), new.title.as_deref().map(checks::title).transpose()?);
         self.reserve.refill();
-        let (created, secret) = self.settle(new, &id).await?;
+        let (created, secret) = self.builder.settle(new, &id).await?;
         let has_worktree = created.worktree.is_some();
         let opened = self.open(id.clone(), created, title, secret, None).await;
         if has_worktree && opened.is_err() {
             self.remove_unused_worktree(&id).await;
         }
         opened
-    }
-
-    /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, sealed.
-    pub(crate) async fn settle(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
-        let env = CallerEnv::new(new.env, new.env_inherited);
-        let (snapshot, secret) = (self.environments.fresh().await, self.seal(env.as_ref())?);
-        let site = self.sites.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
-        let project = site.trusted_settings(&self.store.policy().await?).await?;
-        let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
-        // Neither Drover's default nor a repository's may swap a subscription for API billing.
-        let usual =
-            crate::outside::declared(&snapshot.settings, &agent)?.map_or(project.model, |outside| outside.model);
-        if agent != NATIVE && !new.environments.is_empty() {
-            return Err(Refusal::Unsupported(agent, "work in more than one environment".into()).into());
-        }
-        let mut created = SessionCreated {
-            agent,
-            tools: calls::declared(new.tools)?,
-            environment: site.environment.clone(),
-            mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
-            model: self.model(&snapshot.settings, new.model.or(usual.map(|model| model.to_string())))?,
-            effort: new.effort,
-            env: secret.as_ref().map(|secret| secret.id.clone()),
-            allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
-            cwd: site.workspace[0].clone(),
-            add_dirs: checks::folders(&snapshot, &site.environment, &new.add_dirs).await?,
-            environments: checks::further(&snapshot, &site.environment, new.environments).await?,
-            roots: checks::roots(new.roots)?,
-            worktree: None,
-            lineage: Default::default(),
-            workflow: None,
-            schedule: None,
-        };
-        if new.worktree {
-            let (worktree, cwd) = Checkout::create(self, site, id).await?;
-            (created.worktree, created.cwd) = (Some(worktree), cwd);
-        }
-        Ok((created, secret))
     }
 
     /// Stores a new session, together with what follows from its first input.
@@ -111,8 +96,8 @@ impl Sessions {
         let world = World {
             session: id.clone(),
             now,
-            random: crate::ids::random(),
-            deadlines: crate::effects::deadlines(&self.environments.snapshot().settings),
+            random: drover_requests::ids::random(),
+            deadlines: drover_effects::deadlines(&self.environments.snapshot().settings),
             ..World::default()
         };
         commit.events.extend(state.handle(first, &world)?.events.into_iter().map(|event| (now, event)));
@@ -147,16 +132,16 @@ impl Sessions {
             agent: None,
             ceiling: None,
             cwd: match patch.cwd {
-                Some(cwd) => Some(checks::folder(&snapshot, &environment, &cwd).await?),
+                Some(cwd) => Some(folders::folder(&snapshot, &environment, &cwd).await?),
                 None => None,
             },
-            model: self.model(&snapshot.settings, patch.model)?,
-            roots: patch.roots.map(checks::roots).transpose()?,
+            model: self.builder.model(&snapshot.settings, patch.model)?,
+            roots: patch.roots.map(folders::roots).transpose()?,
             mode: patch.mode,
             effort: patch.effort,
             allowed_tools: patch.allowed_tools.map(checks::tools).transpose()?,
             add_dirs: match patch.add_dirs {
-                Some(folders) => Some(checks::folders(&snapshot, &environment, &folders).await?),
+                Some(folders) => Some(folders::folders(&snapshot, &environment, &folders).await?),
                 None => None,
             },
         };
@@ -175,7 +160,7 @@ impl Sessions {
         {
             self.check_steering(&session, &MessageId::from_bits(seed.0)).await?;
         }
-        let secret = self.seal(CallerEnv::new(new.env, new.env_inherited).as_ref())?;
+        let secret = self.builder.seal(CallerEnv::new(new.env, new.env_inherited).as_ref())?;
         let attach = |blob: &Blob| Attachment {
             blob: blob.id.clone(),
             media_type: blob.media_type.clone(),
@@ -210,8 +195,8 @@ impl Sessions {
     async fn reviewer(&self, reviewer: Option<Reviewer>) -> Result<Option<Reviewer>> {
         let Some(Reviewer { agent, model }) = reviewer else { return Ok(None) };
         let settings = &self.environments.fresh().await.settings;
-        agent.iter().try_for_each(|agent| crate::outside::declared(settings, agent).map(drop))?;
-        Ok(Some(Reviewer { agent, model: self.model(settings, model)? }))
+        agent.iter().try_for_each(|agent| drover_effects::agents::declared(settings, agent).map(drop))?;
+        Ok(Some(Reviewer { agent, model: self.builder.model(settings, model)? }))
     }
 
     /// ACP has no way to speak to an agent that is at work.
@@ -243,7 +228,7 @@ impl Sessions {
     }
 
     pub async fn compact(&self, id: &str, focus: Option<String>) -> Result<Session> {
-        checks::length("the focus", focus.as_deref().unwrap_or_default(), checks::MAX_NOTE_BYTES)?;
+        limits::length("the focus", focus.as_deref().unwrap_or_default(), limits::MAX_NOTE_BYTES)?;
         self.submit(id, Input::Compact { focus }).await
     }
 
@@ -268,26 +253,13 @@ impl Sessions {
         if is_whole { masker.mask(text) } else { masker.stream().push(text) }
     }
 
+    /// It fails if the session has no worktree.
+    async fn checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
+        Checkout::of(&self.sites, &self.environments.snapshot(), id, &state.settings).await
+    }
+
     async fn submit(&self, id: &str, input: Input) -> Result<Session> {
         Ok(self.actors.submit(&find_session(&self.store, id).await?, input).await?.session)
-    }
-
-    /// A missing key is left for the turn to report, since it may well be there by then.
-    pub(crate) fn model(&self, settings: &Settings, model: Option<String>) -> Result<Option<String>> {
-        let Some(model) = model.as_deref().map(str::trim) else { return Ok(None) };
-        checks::length("the model's name", model, checks::MAX_NAME_BYTES)?;
-        match self.router.check(settings, model) {
-            Err(failure) if failure.error.kind == drover_models::Kind::UnknownModel => {
-                Err(Error::invalid("unknown_model", failure))
-            }
-            _ => Ok(Some(model.to_owned())),
-        }
-    }
-
-    fn seal(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
-        let Some(env) = env else { return Ok(None) };
-        checks::variables(env.variables())?;
-        self.sites.vault.seal("env", env).map(Some)
     }
 
     /// Where a message stands that was sent again, because the server died before it could answer.

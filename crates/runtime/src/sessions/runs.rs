@@ -1,16 +1,13 @@
 //! Starting a workflow's run, looking at it, and trying it again.
 
-use std::time::Duration;
-
+use drover_effects::{checks, make_run, retry_order};
 use drover_protocol::{
-    Allowance, Budget, Message, MessageId, NewWorkflowRun, PlaceQuery, Role, RunStatus, Session, SessionCreated,
-    SessionId, Terms, Timestamp, TurnOutcome, WORKFLOW, WorkflowRun, WorkflowSnapshot,
+    Allowance, NewWorkflowRun, PlaceQuery, RunStatus, Session, SessionId, TurnOutcome, WorkflowRun, WorkflowSnapshot,
 };
+use drover_requests::{Error, Result, Seed};
 use drover_session::{Input, State};
-use drover_workflows::Definition;
 
 use super::Sessions;
-use crate::{Error, Result, Seed};
 
 impl Sessions {
     pub async fn start_run(
@@ -18,12 +15,11 @@ impl Sessions {
         NewWorkflowRun { workflow, inputs, session: mut new }: NewWorkflowRun,
         seed: Seed,
     ) -> Result<Session> {
-        let (id, title) =
-            (SessionId::from_bits(seed.0), new.title.take().as_deref().map(super::checks::title).transpose()?);
+        let (id, title) = (SessionId::from_bits(seed.0), new.title.take().as_deref().map(checks::title).transpose()?);
         let place =
             PlaceQuery { cwd: Some(new.cwd.clone()), environment: new.environment.clone(), ..PlaceQuery::default() };
         let (pinned, definition) = self.extensions.kit_at(&place).await?.pin(&workflow, inputs).await?;
-        let (mut created, secret) = self.settle(new, &id).await?;
+        let (mut created, secret) = self.builder.settle(new, &id).await?;
         let (title, message) =
             (title.unwrap_or_else(|| pinned.name.clone()), make_run(&mut created, pinned, &definition, seed));
         self.open(id, created, Some(title), secret, Some(Input::Send { message, queue: false })).await
@@ -66,34 +62,4 @@ impl Sessions {
             .map(|pinned| (state, pinned))
             .ok_or_else(|| Error::NotFound { what: "run", id: id.to_owned() })
     }
-}
-
-/// Turns a session's settings into a run's, and gives the message that starts it.
-pub(crate) fn make_run(
-    created: &mut SessionCreated,
-    pinned: WorkflowSnapshot,
-    definition: &Definition,
-    seed: Seed,
-) -> Message {
-    let message = order(&format!("Run the workflow {}", pinned.name), definition.timeout_seconds.map(u64::from), seed);
-    created.lineage.budget = definition.budget.map(|budget| Budget { usd: budget.usd, tokens: budget.tokens });
-    created.workflow =
-        Some(WorkflowSnapshot { agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()), ..pinned });
-    message
-}
-
-/// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
-pub(crate) fn retry_order(run: &Session, state: &State, seed: Seed) -> Message {
-    let first = state.first_try_terms().cloned().unwrap_or_default();
-    // The deadline was set just before the run was stored, from a whole number of seconds.
-    let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
-    let mut message = order("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
-    *message.terms = Terms { deadline: message.terms.deadline, allowance: None, ..first };
-    message
-}
-
-fn order(text: &str, seconds: Option<u64>, seed: Seed) -> Message {
-    let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
-    message.terms.deadline = seconds.map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
-    message
 }

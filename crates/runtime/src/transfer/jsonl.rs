@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use drover_effects::replay::Copy;
 use drover_protocol::{Attachment, BlobId, Event, EventData, Mode, Timestamp};
+use drover_requests::{Error, Result};
 use drover_session::{Input, State};
 use drover_store::{Blob, Store};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result, replay::Copy};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]

@@ -6,17 +6,16 @@ mod markdown;
 use std::sync::Arc;
 
 use drover_config::Config;
+use drover_effects::replay::{self, events};
 use drover_protocol::{ExportFormat, Session, SessionId, Timestamp};
+use drover_requests::{Error, Result, Seed, ids::find_session};
 use drover_store::Store;
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
-
-use crate::{
-    Error, Result, Seed,
-    actors::summarise,
-    ids::find_session,
-    replay::{self, events},
-    sessions::begin,
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
 };
+
+use crate::{actors::summarise, sessions::begin};
 
 #[derive(Clone)]
 pub struct Transfer {

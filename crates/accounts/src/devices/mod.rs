@@ -1,0 +1,211 @@
+//! Letting devices in, and knowing them again.
+
+mod tries;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use argon2::{Argon2, PasswordHasher, PasswordVerifier};
+use drover_config::{Cipher, new_token};
+use drover_protocol::{Device, DeviceId, DeviceRole, IssuedDevice, NewDevice, NewPairingCode, PairingCode, Timestamp};
+use drover_requests::{Error, Result, ids};
+use drover_store::{Store, Topic};
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+const CODE_LIFE: Duration = Duration::from_secs(120);
+const SEEN_EVERY: Duration = Duration::from_secs(300);
+const MAX_CODES: u32 = 5;
+const MAX_DEVICES: u32 = 200;
+const MAX_NAME_CHARACTERS: usize = 100;
+const PASSWORD_CHARACTERS: std::ops::RangeInclusive<usize> = 8..=1024;
+/// Begins the secret of a link.
+const LINK: &str = "drl_";
+const BEARER_TOKEN: &str = "drd_";
+const COOKIE_TOKEN: &str = "drb_";
+
+/// Where a new device keeps its token.
+#[derive(Clone, Copy)]
+pub enum TokenUse {
+    Bearer,
+    /// A browser sends a cookie to other programs on the host too, so this token is refused as a bearer token.
+    Cookie,
+}
+
+#[derive(Clone)]
+pub struct Devices {
+    store: Store,
+    cipher: Arc<Cipher>,
+
+    /// Argon2 takes 19 MiB, so only one runs at a time.
+    hashing: Arc<Mutex<()>>,
+}
+
+/// Why a device has not been let in.
+pub enum Turned {
+    WrongCode,
+    WrongPassword,
+    /// After too many wrong tries, none is looked at for this long.
+    Cooling(Duration),
+}
+
+impl Devices {
+    pub fn new(store: Store, cipher: Arc<Cipher>) -> Self {
+        Self { store, cipher, hashing: Arc::default() }
+    }
+
+    /// `url` is where the device finds the server.
+    pub async fn invite(&self, new: NewPairingCode, url: &str) -> Result<PairingCode> {
+        let secret = new_token(LINK).map_err(Error::internal)?;
+        let digits = ids::hash(new_token("").map_err(Error::internal)?.as_bytes()) % 1_000_000;
+        let code = if new.link_only { secret.clone() } else { format!("{digits:06}") };
+        let expires_at = Timestamp::now() + CODE_LIFE;
+        self.store.add_code(self.print(&secret), self.print(&code), new.role, expires_at, MAX_CODES).await?;
+        let link = format!("{}/#/pair/{secret}", url.trim_end_matches('/'));
+        Ok(PairingCode { code: code.into(), link: link.into(), role: new.role, expires_at })
+    }
+
+    /// Lets a device in. If it gets in, the device that it `replaces` is ended in the same step.
+    pub async fn admit(
+        &self,
+        new: NewDevice,
+        from: IpAddr,
+        token_use: TokenUse,
+        replaces: Option<DeviceId>,
+    ) -> Result<Result<IssuedDevice, Turned>> {
+        let name = new.name.trim().to_owned();
+        if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
+            return Err(Error::invalid(
+                "bad_name",
+                format!("a device's name has 1 to {MAX_NAME_CHARACTERS} characters, on one line"),
+            ));
+        }
+        let code = new.code.map(|code| code.expose().replace(|c: char| c.is_whitespace() || c == '-', ""));
+        let guesser = match (&code, &new.password) {
+            // Nobody can guess a link, so those who try digits do not lock it out.
+            (Some(code), None) => (!code.starts_with(LINK)).then(|| tries::ANYONE.to_owned()),
+            (None, Some(_)) => Some(tries::guesser_at(from)),
+            _ => return Err(Error::invalid("bad_field", "give either a code or a password")),
+        };
+        if let Some(guesser) = &guesser
+            && let Err(wait) = tries::take(&self.store, guesser).await?
+        {
+            return Ok(Err(Turned::Cooling(wait)));
+        }
+        if let Some(password) = new.password
+            && !self.is_password(password.expose()).await?
+        {
+            return Ok(Err(Turned::WrongPassword));
+        }
+        let (token, now) = (token(token_use)?, Timestamp::now());
+        let device = Device {
+            id: DeviceId::from_bits(ids::random()),
+            name,
+            role: DeviceRole::Owner,
+            created_at: now,
+            seen_at: now,
+        };
+        let code = code.map(|code| self.print(&code));
+        let added = self.store.add_device(device, hash(&token), code, replaces, MAX_DEVICES).await?;
+        let Some(device) = added else { return Ok(Err(Turned::WrongCode)) };
+        if let Some(guesser) = &guesser {
+            drop(tries::give_back(&self.store, guesser).await);
+        }
+        Ok(Ok(IssuedDevice { device, token: token.into() }))
+    }
+
+    /// Whether any code could let a device in just now.
+    pub async fn is_inviting(&self) -> Result<bool> {
+        Ok(self.store.has_code(Timestamp::now()).await?)
+    }
+
+    pub async fn authenticate(&self, token: &str) -> Result<Option<Device>> {
+        let (device, now) = (self.store.device_by_hash(hash(token)).await?, Timestamp::now());
+        if let Some(device) = device.as_ref().filter(|device| now.since(device.seen_at) > SEEN_EVERY) {
+            // A full disk must not lock anyone out.
+            drop(self.store.see_device(device.id.clone(), now).await);
+        }
+        Ok(device)
+    }
+
+    /// Returns once this token is no longer in force, or that cannot be told.
+    pub async fn lapse(self, token: String) {
+        let mut changes = self.store.changes(Topic::Devices);
+        while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
+    }
+
+    /// Whether this token counts only in a cookie, with its proof.
+    pub fn is_for_cookie(token: &str) -> bool {
+        token.starts_with(COOKIE_TOKEN)
+    }
+
+    /// What must come with a token that is in a cookie.
+    pub fn proof(&self, token: &str) -> String {
+        self.cipher.fingerprint(format!("proof {token}").as_bytes())
+    }
+
+    pub async fn list(&self) -> Result<Vec<Device>> {
+        Ok(self.store.devices().await?)
+    }
+
+    pub async fn rotate(&self, prefix: &str) -> Result<IssuedDevice> {
+        let token = token(TokenUse::Bearer)?;
+        Ok(IssuedDevice { device: self.replace_token(prefix, Some(hash(&token))).await?, token: token.into() })
+    }
+
+    pub async fn revoke(&self, prefix: &str) -> Result<()> {
+        self.replace_token(prefix, None).await.map(drop)
+    }
+
+    async fn replace_token(&self, prefix: &str, hash: Option<Vec<u8>>) -> Result<Device> {
+        let (mut found, prefix) = (self.list().await?, prefix.to_ascii_lowercase());
+        found.retain(|device| device.id.as_str().starts_with(&prefix));
+        let device = ids::only("device", &prefix, found)?;
+        self.store.set_device_hash(device.id.clone(), hash).await?;
+        Ok(device)
+    }
+
+    pub async fn has_password(&self) -> Result<bool> {
+        Ok(self.store.password().await?.is_some())
+    }
+
+    /// The devices that are in stay in.
+    pub async fn set_password(&self, password: Option<&str>) -> Result<()> {
+        let Some(password) = password.map(str::to_owned) else { return Ok(self.store.set_password(None).await?) };
+        if !PASSWORD_CHARACTERS.contains(&password.chars().count()) {
+            return Err(Error::invalid(
+                "bad_field",
+                format!("a password has {} to {} characters", PASSWORD_CHARACTERS.start(), PASSWORD_CHARACTERS.end()),
+            ));
+        }
+        let hash =
+            self.with_argon(move |argon| argon.hash_password(password.as_bytes()).map(|hash| hash.to_string())).await?;
+        Ok(self.store.set_password(Some(hash.map_err(Error::internal)?)).await?)
+    }
+
+    async fn is_password(&self, given: &str) -> Result<bool> {
+        let (Some(hash), given) = (self.store.password().await?, given.to_owned()) else { return Ok(false) };
+        self.with_argon(move |argon| argon.verify_password(given.as_bytes(), hash.as_str()).is_ok()).await
+    }
+
+    async fn with_argon<T: Send + 'static>(&self, work: impl FnOnce(Argon2) -> T + Send + 'static) -> Result<T> {
+        let turn = self.hashing.clone().lock_owned().await;
+        tokio::task::spawn_blocking(move || (work(Argon2::default()), turn).0).await.map_err(Error::internal)
+    }
+
+    fn print(&self, code: &str) -> String {
+        self.cipher.fingerprint(format!("code {code}").as_bytes())
+    }
+}
+
+fn token(token_use: TokenUse) -> Result<String> {
+    let prefix = match token_use {
+        TokenUse::Bearer => BEARER_TOKEN,
+        TokenUse::Cookie => COOKIE_TOKEN,
+    };
+    new_token(prefix).map_err(Error::internal)
+}
+
+/// A token has 256 random bits, so a fast hash with no salt gives nothing away.
+fn hash(token: &str) -> Vec<u8> {
+    Sha256::digest(token).to_vec()
+}

@@ -1,0 +1,105 @@
+//! Adding a named entry, such as a provider, to the settings together with its secrets.
+//! It replaces neither an entry nor a secret, and a refusal changes nothing.
+
+use std::sync::Arc;
+
+use drover_config::{Config, Settings};
+use drover_protocol::{AddedEntry, Hidden, NewEntry};
+use drover_requests::{Error, Result, to_the_end};
+use serde_json::Value;
+
+use crate::secrets::Secrets;
+
+/// Leaves room for a number within the 64 characters of a secret's name.
+const MAX_STEM_CHARACTERS: usize = 58;
+
+pub async fn add_entry(
+    config: Arc<Config>,
+    secrets: Arc<Secrets>,
+    section: String,
+    new: NewEntry,
+) -> Result<AddedEntry> {
+    to_the_end(async move {
+        let _adding = secrets.adding_entry.lock().await;
+        let mut added = AddedEntry { secrets: Vec::new() };
+        let outcome = write(config, &secrets, section, new, &mut added.secrets).await;
+        if outcome.is_err() {
+            for name in &added.secrets {
+                if let Err(error) = secrets.clear(name).await {
+                    tracing::warn!("cannot remove the secret {name}, whose entry was not added: {error}");
+                }
+            }
+        }
+        outcome.map(|()| added)
+    })
+    .await
+}
+
+/// Stores the secrets and then the entry, so that it is never in force without them. Lists in `stored` what it stores.
+async fn write(
+    config: Arc<Config>,
+    secrets: &Arc<Secrets>,
+    section: String,
+    NewEntry { name, mut entry, secrets: given }: NewEntry,
+    stored: &mut Vec<String>,
+) -> Result<()> {
+    let settings = config.fresh().await;
+    let mut missing = Vec::new();
+    for (wanted, value) in given {
+        let chosen = choose_name(secrets, &settings, &wanted, &value).await?;
+        for (key, setting) in &mut entry {
+            rename_secret(key, setting, &wanted, &chosen);
+        }
+        if secrets.holds(&chosen, &value).await?.is_none() {
+            missing.push((chosen, value));
+        }
+    }
+
+    let check = {
+        let (config, section, name, entry) = (config.clone(), section.clone(), name.clone(), entry.clone());
+        move || config.check_entry(&section, &name, &entry)
+    };
+    on_disk(check).await?;
+    for (name, value) in missing {
+        stored.push(secrets.add(&name, &value).await?.name);
+    }
+    on_disk(move || config.add_entry(&section, &name, &entry).map(drop)).await
+}
+
+/// The first of `NAME`, `NAME_2`, `NAME_3`... under which this value would replace nothing and reach no other entry.
+/// A secret that has the value already will do: in a cluster each node adds the entry, and they share their secrets.
+async fn choose_name(secrets: &Secrets, settings: &Settings, wanted: &str, value: &Hidden) -> Result<String> {
+    let allowed = |letter: char| if letter.is_ascii_alphanumeric() || "-._".contains(letter) { letter } else { '_' };
+    let stem: String = wanted.chars().map(allowed).take(MAX_STEM_CHARACTERS).collect();
+    if stem.is_empty() {
+        return Err(Error::invalid("bad_name", "a secret's name is empty; give it one"));
+    }
+    let mut name = stem.clone();
+    for number in 2.. {
+        match secrets.holds(&name, value).await? {
+            Some(true) => break,
+            None if !settings.mentions(&format!("\"{name}\"")) && !settings.mentions(&format!("${{{name}")) => break,
+            _ => name = format!("{stem}_{number}"),
+        }
+    }
+    Ok(name)
+}
+
+/// A setting names a secret by its whole value if its key ends in `_secret`, and otherwise as `${NAME}`.
+fn rename_secret(key: &str, setting: &mut Value, old: &str, new: &str) {
+    match setting {
+        Value::String(text) if key.ends_with("_secret") && text == old => new.clone_into(text),
+        Value::String(text) => *text = text.replace(&format!("${{{old}}}"), &format!("${{{new}}}")),
+        Value::Array(items) => items.iter_mut().for_each(|item| rename_secret(key, item, old, new)),
+        Value::Object(table) => table.iter_mut().for_each(|(key, inner)| rename_secret(key, inner, old, new)),
+        _ => {}
+    }
+}
+
+async fn on_disk(work: impl FnOnce() -> Result<(), drover_config::Error> + Send + 'static) -> Result<()> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?.map_err(|error| match error {
+        drover_config::Error::NameInUse { .. } => Error::Conflict { code: "name_in_use", detail: error.to_string() },
+        drover_config::Error::Invalid(why) => Error::invalid("bad_settings", why),
+        other => other.into(),
+    })
+}

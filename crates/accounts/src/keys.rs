@@ -1,0 +1,258 @@
+//! Who may call the gateway: the owner, gateway keys and run tokens.
+
+use std::{collections::HashMap, sync::Arc};
+
+use drover_config::{Settings, is_name, new_token};
+use drover_models::{Kind, Router};
+use drover_protocol::{Budget, IssuedKey, Key, KeyId, KeyPatch, NewKey, Page, SessionId, Spend, Timestamp};
+use drover_requests::{Error, Result, limits::page_length, to_the_end};
+use drover_store::{KeyClash, Store};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+/// The id under which the owner's own gateway calls are metered.
+pub const OWNER: &str = "owner";
+const ANY_MODEL: &str = "*";
+const MAX_MODELS: usize = 100;
+const MAX_MODEL_BYTES: usize = 256;
+const MAX_REMEMBERED: usize = 10_000;
+
+/// A token has 256 random bits, so a fast hash with no salt gives nothing away.
+type Hash = [u8; 32];
+
+/// Whoever makes a model call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caller {
+    pub payer: Payer,
+    pub name: String,
+    pub budget: Budget,
+    /// Those that it, or a session above it, has of its own.
+    pub budgets: Vec<(SessionId, Budget)>,
+    models: Vec<String>,
+}
+
+/// Whom a call is metered to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Payer {
+    /// With those above it, the root first.
+    Session(SessionId, Vec<SessionId>),
+    Key(KeyId),
+}
+
+impl Caller {
+    /// The native agent of a session.
+    pub fn session(id: SessionId, lineage: &drover_protocol::Lineage) -> Self {
+        let above = lineage.ancestors.iter().map(|ancestor| (ancestor.id.clone(), ancestor.budget));
+        let budgets = above
+            .clone()
+            .chain([(id.clone(), lineage.budget)])
+            .filter_map(|(id, budget)| Some((id, budget?)))
+            .collect();
+        Self { budgets, ..Self::unlimited(id.to_string(), Payer::Session(id, above.map(|(id, _)| id).collect())) }
+    }
+
+    /// An outside agent has one model.
+    pub fn only(self, model: String) -> Self {
+        Self { models: vec![model], ..self }
+    }
+
+    fn unlimited(name: String, payer: Payer) -> Self {
+        Self { payer, name, budget: Budget::default(), budgets: Vec::new(), models: vec![ANY_MODEL.to_owned()] }
+    }
+
+    /// The same for all run tokens of one session, so that a conversation can go on in its next turn.
+    pub fn id(&self) -> &str {
+        match &self.payer {
+            Payer::Session(id, _) => id.as_str(),
+            Payer::Key(id) => id.as_str(),
+        }
+    }
+
+    pub fn allows(&self, model: &str) -> bool {
+        let fits =
+            |allowed: &String| allowed.strip_suffix('*').map_or(allowed == model, |start| model.starts_with(start));
+        self.models.iter().any(fits)
+    }
+
+    pub fn permit(&self, model: &str) -> Result<(), drover_models::Error> {
+        if self.allows(model) {
+            return Ok(());
+        }
+        let (name, allowed) = (&self.name, self.models.join(", "));
+        let message = format!("the key {name:?} may not use the model {model:?}; it may use {allowed}");
+        Err(drover_models::Error::new(Kind::Forbidden, message))
+    }
+}
+
+impl From<Key> for Caller {
+    fn from(Key { id, name, models, budget, session_id, .. }: Key) -> Self {
+        Self {
+            payer: session_id.map_or(Payer::Key(id), |id| Payer::Session(id, Vec::new())),
+            name,
+            budget,
+            budgets: Vec::new(),
+            models,
+        }
+    }
+}
+
+pub struct Keys {
+    store: Store,
+    owner: (Hash, Arc<Caller>),
+    /// Gateway keys that have been used. Run tokens are not here, since only the store knows when a run has ended.
+    remembered: Mutex<HashMap<Hash, Arc<Caller>>>,
+    /// Keeps a key from being read before a change and remembered after it.
+    changing: tokio::sync::RwLock<()>,
+}
+
+impl Keys {
+    pub fn new(store: Store, owner_token: &str) -> Arc<Self> {
+        let owner = (hash(owner_token), Arc::new(Caller::unlimited(OWNER.into(), Payer::Key(OWNER.into()))));
+        Arc::new(Self { store, owner, remembered: Mutex::default(), changing: Default::default() })
+    }
+
+    /// Whose token this is, if it is in force. That admits it to the gateway, and to nothing else.
+    pub async fn authenticate(&self, token: &str) -> Result<Option<Arc<Caller>>> {
+        let hash = hash(token);
+        if hash == self.owner.0 {
+            return Ok(Some(self.owner.1.clone()));
+        }
+        if let Some(caller) = self.remembered.lock().get(&hash) {
+            return Ok(Some(caller.clone()));
+        }
+        let _unchanged = self.changing.read().await;
+        let caller = self.store.key_by_hash(hash.into()).await?.map(|key| Arc::new(Caller::from(key)));
+        let mut remembered = self.remembered.lock();
+        if remembered.len() >= MAX_REMEMBERED {
+            remembered.clear();
+        }
+        // Another node may revoke it.
+        remembered.extend(
+            caller
+                .clone()
+                .filter(|caller| matches!(caller.payer, Payer::Key(_)) && self.store.node().is_none())
+                .map(|key| (hash, key)),
+        );
+        Ok(caller)
+    }
+
+    pub async fn issue(&self, settings: &Settings, new: NewKey) -> Result<IssuedKey> {
+        let name = new.name.trim().to_owned();
+        if !is_name(&name) || name == OWNER {
+            let rule = "a key's name has 1 to 64 letters, digits, dots, dashes and underscores, and is not \"owner\"";
+            return Err(Error::invalid("bad_name", rule));
+        }
+        let key = Key {
+            id: KeyId::from_bits(fastrand::u128(..)),
+            name: name.clone(),
+            models: checked_models(settings, new.models.unwrap_or_else(|| vec![ANY_MODEL.to_owned()]))?,
+            budget: new.budget,
+            session_id: new.session_id,
+            created_at: Timestamp::now(),
+            revoked_at: None,
+            spend: Spend::default(),
+        };
+        check_budget(&key)?;
+        let token = new_token(if key.session_id.is_some() { "drr_" } else { "drk_" }).map_err(Error::internal)?;
+        match self.store.add_key(key.clone(), hash(&token).into()).await? {
+            Ok(()) => Ok(IssuedKey { key, token: token.into() }),
+            Err(KeyClash::NameTaken) => Err(Error::Conflict {
+                code: "key_exists",
+                detail: format!("there is a key {name:?} already; revoke it, or choose another name"),
+            }),
+            Err(KeyClash::NoRun) => Err(Error::invalid(
+                "no_run",
+                "a run token needs a session with a turn under way; send it a message first",
+            )),
+        }
+    }
+
+    pub async fn list(&self, after: Option<String>, limit: Option<u32>) -> Result<Page<Key>> {
+        Ok(self.store.keys(after, page_length(limit)).await?)
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Key> {
+        find(&self.store, name).await
+    }
+
+    /// It holds from the next call.
+    pub async fn update(self: &Arc<Self>, settings: &Settings, name: &str, patch: KeyPatch) -> Result<Key> {
+        let models = patch.models.map(|models| checked_models(settings, models)).transpose()?;
+        self.change(name, move |key| Key {
+            models: models.unwrap_or(key.models),
+            budget: patch.budget.unwrap_or(key.budget),
+            ..key
+        })
+        .await
+    }
+
+    /// No call begins with it once this has returned.
+    pub async fn revoke(self: &Arc<Self>, name: &str) -> Result<Key> {
+        self.change(name, |key| Key { revoked_at: key.revoked_at.or(Some(Timestamp::now())), ..key }).await
+    }
+
+    async fn change(self: &Arc<Self>, name: &str, change: impl FnOnce(Key) -> Key + Send + 'static) -> Result<Key> {
+        let (keys, name) = (Arc::clone(self), name.to_owned());
+        to_the_end(async move {
+            let _changing = keys.changing.write().await;
+            let key = change(find(&keys.store, &name).await?);
+            check_budget(&key)?;
+            keys.remembered.lock().retain(|_, caller| caller.id() != key.id.as_str());
+            keys.store.update_key(key.clone()).await?;
+            Ok(key)
+        })
+        .await
+    }
+}
+
+/// The key with this name, or with an id that begins so.
+pub async fn find(store: &Store, name: &str) -> Result<Key> {
+    // Whatever has the form of a token is not repeated.
+    let shown = if is_name(name) { name } else { "of that name" };
+    let mut keys = if is_name(name) { store.keys_called(name).await? } else { Vec::new() };
+    match (keys.pop(), keys.is_empty()) {
+        (Some(key), true) => Ok(key),
+        (Some(_), false) => Err(Error::Ambiguous { what: "key", prefix: shown.to_owned() }),
+        (None, _) => Err(Error::NotFound { what: "key", id: shown.to_owned() }),
+    }
+}
+
+fn hash(token: &str) -> Hash {
+    Sha256::digest(token).into()
+}
+
+/// A slip here would make a key that can do nothing, and be noticed only by whoever is given it.
+fn checked_models(settings: &Settings, models: Vec<String>) -> Result<Vec<String>> {
+    let invalid = |detail: String| Error::invalid("unknown_model", detail);
+    if !(1..=MAX_MODELS).contains(&models.len()) {
+        return Err(invalid(format!("a key takes 1 to {MAX_MODELS} models; \"{ANY_MODEL}\" stands for all")));
+    }
+    let check = |model: String| {
+        let model = model.trim();
+        let start = model.strip_suffix('*');
+        if model.len() > MAX_MODEL_BYTES || start.unwrap_or(model).contains(|c: char| c == '*' || c.is_control()) {
+            return Err(invalid(format!(
+                "a model's name has at most {MAX_MODEL_BYTES} bytes, and a * only at its end"
+            )));
+        }
+        if start.is_none_or(|start| start.contains('/')) {
+            Router::expand(settings, model)
+                .into_iter()
+                .try_for_each(|name| settings.split(name).map(drop))
+                .map_err(invalid)?;
+        }
+        Ok(model.to_owned())
+    };
+    models.into_iter().map(check).collect()
+}
+
+fn check_budget(key: &Key) -> Result<()> {
+    let fault = if key.budget.usd.is_some_and(|usd| !(0.0..f64::INFINITY).contains(&usd)) {
+        "a budget in US dollars is a number from 0"
+    } else if key.session_id.is_some() && key.budget != Budget::default() {
+        "a run token spends from its session's budget, and takes none of its own"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid("bad_budget", fault))
+}

@@ -1,0 +1,20 @@
+//! Who may use the server, and what that has cost: gateway keys, devices, stored secrets and the meter.
+//! It knows nothing of turns.
+//!
+//! This crate is internal: its API may change in any release.
+
+mod ciphers;
+mod devices;
+mod entries;
+mod keys;
+mod meter;
+mod secrets;
+mod vault;
+
+pub use ciphers::Ciphers;
+pub use devices::{Devices, TokenUse, Turned};
+pub use entries::add_entry;
+pub use keys::{Caller, Keys};
+pub use meter::{Meter, Metered};
+pub use secrets::Secrets;
+pub use vault::{CallerEnv, Vault};

@@ -1,0 +1,193 @@
+//! Meters every model call, and holds callers to their budgets.
+//!
+//! A call only adds to sums in memory. A task of its own writes them, so that no reply waits for the disk.
+
+mod budget;
+mod ledger;
+mod metrics;
+mod report;
+mod turn_limits;
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Duration,
+};
+
+use budget::Overspent;
+use drover_config::Settings;
+use drover_models::{Exchange, Failure, Kind, Measure};
+use drover_protocol::{BudgetReached, Spend, Timestamp};
+use drover_requests::{Result, to_the_end};
+use drover_store::Store;
+use ledger::{Account, Day, Ledger};
+use parking_lot::Mutex;
+use scopeguard::ScopeGuard;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::keys::{Caller, Payer};
+
+/// The least time between two writes, and so about what a crash can lose.
+const WRITE_PAUSE: Duration = Duration::from_millis(250);
+/// How long a node goes without seeing what the others have spent.
+const SHARED_TOTALS: Duration = Duration::from_secs(1);
+/// How long to leave a failing store alone.
+const STORE_PAUSE: Duration = Duration::from_secs(5);
+
+/// No true figure of one call comes near these. A false one must not overflow the sums.
+const MAX_TOKENS: u64 = 1_000_000_000;
+const MAX_USD: f64 = 1_000_000.0;
+
+pub struct Meter {
+    store: Store,
+    ledger: Mutex<Ledger>,
+    /// Held while sums move from the ledger to the store, when they can be counted in neither.
+    writing: tokio::sync::Mutex<()>,
+    recorded: Notify,
+    stop: CancellationToken,
+    metrics: metrics::Metrics,
+}
+
+/// A reply that is metered when it is dropped, however far it has come.
+pub struct Metered {
+    exchange: Exchange,
+    meter: Arc<Meter>,
+    payer: Payer,
+}
+
+impl Meter {
+    pub fn start(store: Store) -> Arc<Self> {
+        let (ledger, writing, recorded, stop) = Default::default();
+        let meter = Arc::new(Self { store, ledger, writing, recorded, stop, metrics: metrics::Metrics::new() });
+        tokio::spawn(meter.stop.clone().run_until_cancelled_owned(Arc::clone(&meter).keep_writing()));
+        meter
+    }
+
+    /// Writes what is left. Call it once the last reply has been dropped.
+    pub async fn stop(self: &Arc<Self>) {
+        self.stop.cancel();
+        if let Err(error) = self.flush().await {
+            tracing::error!("the usage of the last calls is lost: {error}");
+        }
+    }
+
+    /// Lets a call through the gateway, unless the model is not the caller's to use or a budget is spent.
+    pub async fn admit(&self, settings: &Settings, caller: &Caller, model: &str) -> Result<(), drover_models::Error> {
+        caller.permit(model)?;
+        let unknown = |error| drover_models::Error::new(Kind::Transient, format!("cannot check the budgets: {error}"));
+        let Some(overspent) = self.check(settings, caller, &[]).await.map_err(unknown)? else { return Ok(()) };
+        self.announce(caller, &overspent).await;
+        let mut error = drover_models::Error::new(Kind::Quota, overspent.message);
+        error.retry_after = overspent.resets_in;
+        Err(error)
+    }
+
+    /// Once for each budget that is spent, however many calls it stops.
+    async fn announce(&self, caller: &Caller, Overspent { message, marks, .. }: &Overspent) {
+        let reached = format!("{} {}", caller.id(), marks.join(" "));
+        if self.ledger.lock().is_news(reached) {
+            drop(self.store.announce(Timestamp::now(), BudgetReached { text: message.clone() }.into()).await);
+        }
+    }
+
+    /// Takes over the router's call. If this is dropped before a reply has begun, the provider still charges for the
+    /// request, so what `abandoned` makes of the time waited is recorded.
+    pub async fn track(
+        self: &Arc<Self>,
+        caller: &Caller,
+        call: impl Future<Output = Result<Exchange, Failure>>,
+        abandoned: impl FnOnce(Duration) -> Option<Measure>,
+    ) -> Result<Metered, Failure> {
+        let waiting = scopeguard::guard(Instant::now(), |began| {
+            abandoned(began.elapsed()).into_iter().for_each(|measure| self.record(caller.payer.clone(), measure));
+        });
+        let begun = call.await;
+        ScopeGuard::into_inner(waiting);
+        let exchange = begun.inspect_err(|failure| self.metrics.failed(failure.error.kind))?;
+        Ok(Metered { exchange, meter: Arc::clone(self), payer: caller.payer.clone() })
+    }
+
+    /// Returns once all that has been recorded is in the store.
+    pub async fn flush(self: &Arc<Self>) -> Result<()> {
+        let meter = Arc::clone(self);
+        to_the_end(async move {
+            let _writing = meter.writing.lock().await;
+            let batch = meter.ledger.lock().unwritten();
+            if !batch.is_empty() {
+                let written =
+                    meter.store.record_usage(Timestamp::now(), batch.iter().map(ledger::event).collect()).await;
+                written.inspect_err(|_| meter.ledger.lock().put_back(batch))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn record(&self, payer: Payer, Measure { model, usage, cost, first_output, latency }: Measure) {
+        let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+        let mut spend = Spend {
+            calls: 1,
+            input_tokens: usage.input.min(MAX_TOKENS),
+            cache_read_tokens: usage.cached.min(MAX_TOKENS),
+            cache_write_tokens: usage.cache_written.min(MAX_TOKENS),
+            output_tokens: usage.output.min(MAX_TOKENS),
+            reasoning_tokens: usage.reasoning.min(MAX_TOKENS),
+            cost_usd: cost.map(|usd| usd.min(MAX_USD)),
+            unpriced_calls: u64::from(cost.is_none()),
+            unpriced_tokens: 0,
+            first_output_ms: millis(first_output),
+            latency_ms: millis(latency),
+        };
+        if cost.is_none() {
+            spend.unpriced_tokens = spend.tokens();
+        }
+        self.metrics.called(&model, &spend, first_output, latency);
+        self.ledger.lock().add(Day::of(Timestamp::now()), model, payer, spend);
+        self.recorded.notify_one();
+    }
+
+    /// All that an account has spent. With no other node, only the first time takes the store.
+    async fn spent(&self, account: Account) -> Result<Spend> {
+        if self.store.node().is_some() {
+            self.ledger.lock().forget_totals_after(SHARED_TOTALS);
+        }
+        if let Some(spend) = self.ledger.lock().total(&account) {
+            return Ok(spend);
+        }
+        let _still = self.writing.lock().await;
+        let stored = self.store.spend(account.scope()).await?;
+        Ok(self.ledger.lock().open(account, stored))
+    }
+
+    async fn keep_writing(self: Arc<Self>) {
+        loop {
+            self.recorded.notified().await;
+            while let Err(error) = self.flush().await {
+                tracing::warn!("cannot save the usage yet: {error}");
+                tokio::time::sleep(STORE_PAUSE).await;
+            }
+            tokio::time::sleep(WRITE_PAUSE).await;
+        }
+    }
+}
+
+impl Deref for Metered {
+    type Target = Exchange;
+
+    fn deref(&self) -> &Exchange {
+        &self.exchange
+    }
+}
+
+impl DerefMut for Metered {
+    fn deref_mut(&mut self) -> &mut Exchange {
+        &mut self.exchange
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        self.meter.record(self.payer.clone(), self.exchange.measure());
+    }
+}

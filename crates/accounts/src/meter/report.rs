@@ -1,0 +1,62 @@
+//! Answers questions about usage.
+
+use std::sync::Arc;
+
+use drover_config::Settings;
+use drover_protocol::{BudgetStatus, KeyId, SessionId, Timestamp, UsageQuery, UsageReport};
+use drover_requests::{Error, Result, limits::page_length};
+use drover_store::Scope;
+
+use super::{Meter, budget::shared_caps};
+use crate::keys;
+
+impl Meter {
+    /// It counts every call that has ended.
+    pub async fn report(self: &Arc<Self>, settings: &Settings, query: UsageQuery) -> Result<UsageReport> {
+        // With a full disk, what has been saved is still worth showing.
+        if let Err(error) = self.flush().await {
+            tracing::warn!("the usage report lacks the latest calls: {error}");
+        }
+        let mut scope = Scope {
+            since: day("since", query.since)?,
+            until: day("until", query.until)?,
+            model: query.model,
+            ..Scope::default()
+        };
+        if let Some(prefix) = &query.session_id {
+            scope.session = Some(self.session_from(prefix).await?);
+        }
+        scope.key = match query.key.as_deref() {
+            None => None,
+            Some(keys::OWNER) => Some(KeyId::from(keys::OWNER)),
+            Some(name) => Some(keys::find(&self.store, name).await?.id),
+        };
+        let (page, total) = self.store.usage(scope, query.by, query.after, page_length(query.limit)).await?;
+        let mut budgets = Vec::new();
+        for cap in shared_caps(settings, Timestamp::now()) {
+            let spend = self.spent(cap.account).await?;
+            budgets.push(BudgetStatus { scope: cap.scope.to_owned(), budget: cap.budget, spend });
+        }
+        Ok(UsageReport { items: page.items, next: page.next, total, budgets })
+    }
+
+    async fn session_from(&self, prefix: &str) -> Result<SessionId> {
+        let mut ids =
+            [self.store.sessions_from(prefix, false).await?, self.store.spenders_from(prefix).await?].concat();
+        ids.sort();
+        ids.dedup();
+        match &ids[..] {
+            [id] if !prefix.is_empty() => Ok(id.clone()),
+            [] | [_] => Err(Error::no_session(prefix)),
+            _ => Err(Error::Ambiguous { what: "session", prefix: prefix.to_owned() }),
+        }
+    }
+}
+
+fn day(parameter: &str, text: Option<String>) -> Result<Option<String>> {
+    let parse = |text: String| match jiff::civil::Date::strptime("%Y-%m-%d", text.trim()) {
+        Ok(day) => Ok(day.to_string()),
+        Err(_) => Err(Error::invalid("bad_day", format_args!("{parameter} is {text:?}; write a day as YYYY-MM-DD"))),
+    };
+    text.map(parse).transpose()
+}

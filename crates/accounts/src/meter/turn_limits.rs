@@ -1,0 +1,103 @@
+//! Whether a turn, with its children at any depth, has reached one of `[turn_limits]`.
+
+use drover_config::Settings;
+use drover_protocol::{Allowance, CallId, SessionId, TurnCounters, TurnHeld};
+use drover_requests::Result;
+use drover_store::Memo;
+use serde::{Deserialize, Serialize};
+
+use super::{Account, Meter};
+
+const MICROS_PER_USD: f64 = 1e6;
+const CHILDREN_SCOPE: &str = "children of a turn";
+const SINCE: &str = "since it began or was last allowed to go on";
+
+/// The calls that have started a child in the latest turn of a tree. A call that is made again after a crash counts once.
+#[derive(Serialize, Deserialize)]
+struct Births {
+    turn: u32,
+    calls: Vec<CallId>,
+}
+
+impl Meter {
+    /// What a session and its descendants have spent so far. A turn's limits count from here.
+    pub async fn counters(&self, session: &SessionId) -> Result<TurnCounters> {
+        let spend = self.spent(Account::Session(session.clone())).await?;
+        let micro_usd = (spend.cost_usd.unwrap_or(0.0) * MICROS_PER_USD).round() as u64;
+        Ok(TurnCounters { micro_usd, unpriced_tokens: spend.unpriced_tokens, children: 0 })
+    }
+
+    /// Says why `session` must not call a model now, if it must not.
+    pub async fn check_turn(
+        &self,
+        settings: &Settings,
+        session: &SessionId,
+        allowance: Option<&Allowance>,
+    ) -> Result<Option<TurnHeld>> {
+        let Some(allowance) = allowance else { return Ok(None) };
+        let (limits, now) = (settings.turn_limits, self.counters(&allowance.session_id).await?);
+        let (mut next, mut reasons) = (allowance.from, Vec::new());
+
+        let usd = now.micro_usd.saturating_sub(allowance.from.micro_usd) as f64 / MICROS_PER_USD;
+        if let Some(limit) = limits.usd.filter(|limit| *limit > 0.0 && usd >= *limit) {
+            next.micro_usd = now.micro_usd;
+            reasons.push(format!(
+                "the turn, with its children, has spent ${usd:.2} {SINCE}; turn_limits.usd in config.toml sets the limit of ${limit}"
+            ));
+        }
+        let (tokens, limit) =
+            (now.unpriced_tokens.saturating_sub(allowance.from.unpriced_tokens), limits.unpriced_tokens);
+        if limit > 0 && tokens >= limit {
+            next.unpriced_tokens = now.unpriced_tokens;
+            reasons.push(format!(
+                "the turn, with its children, has used {tokens} tokens of unknown price {SINCE}; \
+                 turn_limits.unpriced_tokens in config.toml sets the limit of {limit}"
+            ));
+        }
+        Ok((!reasons.is_empty()).then(|| TurnHeld {
+            session_id: session.clone(),
+            call_id: None,
+            allowance: allowance.clone(),
+            next,
+            reason: reasons.join("\n"),
+        }))
+    }
+
+    /// Counts the child that `call` is about to start, or says why it must wait. The count is kept in the store and
+    /// changed in one step, since many sessions of a tree start children at once, on any node.
+    pub async fn count_child(
+        &self,
+        settings: &Settings,
+        session: &SessionId,
+        allowance: Option<&Allowance>,
+        call: &CallId,
+    ) -> Result<Option<TurnHeld>> {
+        let limit = settings.turn_limits.children;
+        let Some(allowance) = allowance.filter(|_| limit > 0) else { return Ok(None) };
+        let (top, turn, new_call) = (allowance.session_id.clone(), allowance.turn, call.clone());
+        let most = allowance.from.children.saturating_add(limit);
+        let count = move |stored: Option<Births>, _| {
+            let mut births = stored.filter(|births| births.turn == turn).unwrap_or(Births { turn, calls: Vec::new() });
+            let started = births.calls.len() as u64;
+            if births.calls.contains(&new_call) {
+                return (None, None);
+            }
+            if started >= most {
+                return (None, Some(started));
+            }
+            births.calls.push(new_call);
+            (Some(Memo::new(CHILDREN_SCOPE, top.as_str(), births).of_session(&top)), None)
+        };
+        let full_at = self.store.revise(CHILDREN_SCOPE, allowance.session_id.as_str(), count).await?;
+        Ok(full_at.map(|children| TurnHeld {
+            session_id: session.clone(),
+            call_id: Some(call.clone()),
+            allowance: allowance.clone(),
+            next: TurnCounters { children, ..allowance.from },
+            reason: format!(
+                "the turn has started {children} children, at all depths together, and wants another; \
+                 turn_limits.children in config.toml sets the limit of {limit}"
+            ),
+        }))
+    }
+}

@@ -1,0 +1,166 @@
+//! Stored secrets. They are opened only into the settings, from where the router and the masking take them.
+
+use std::sync::Arc;
+
+use drover_config::{Cipher, Config, KeySource, SecretName, Settings};
+use drover_protocol::{Hidden, Secret, Timestamp};
+use drover_requests::{Error, Result, to_the_end};
+use drover_store::{SealedSecret, Store, Topic};
+
+const MAX_SECRETS: usize = 1000;
+const MAX_SECRET_BYTES: usize = 64 << 10;
+
+enum IfExists {
+    Replace,
+    Refuse,
+}
+
+pub struct Secrets {
+    store: Store,
+    cipher: Arc<Cipher>,
+    config: Arc<Config>,
+    /// Held from a write until the settings have it, so that they never end up with an older value.
+    changing: tokio::sync::Mutex<()>,
+    /// Held while an entry of the settings is added, so that none comes to use a secret that another then takes back.
+    pub adding_entry: tokio::sync::Mutex<()>,
+}
+
+impl Secrets {
+    /// Hands the settings every secret that can be opened.
+    pub async fn load(store: Store, cipher: Arc<Cipher>, config: Arc<Config>) -> Result<Arc<Self>> {
+        let secrets = Self { store, cipher, config, changing: Default::default(), adding_entry: Default::default() };
+        secrets.publish().await?;
+        Ok(Arc::new(secrets))
+    }
+
+    /// With the secrets in them.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.config.current()
+    }
+
+    pub fn changes(&self) -> tokio::sync::watch::Receiver<Arc<Settings>> {
+        self.config.changes()
+    }
+
+    pub async fn list(&self) -> Result<Vec<Secret>> {
+        let settings = self.config.current();
+        Ok(self.store.secrets().await?.iter().map(|secret| self.describe(&settings, secret)).collect())
+    }
+
+    /// Adds or replaces one. The next model call uses it.
+    pub async fn set(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
+        self.write(name, value, IfExists::Replace).await
+    }
+
+    /// Adds one, unless its name is in use.
+    pub async fn add(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
+        self.write(name, value, IfExists::Refuse).await
+    }
+
+    /// Whether the secret of this name has this value. `None` if there is no such secret.
+    pub async fn holds(&self, name: &str, value: &Hidden) -> Result<Option<bool>> {
+        let stored = self.store.secrets().await?.into_iter().find(|secret| secret.name == name);
+        Ok(stored.map(|secret| self.open(&secret).is_ok_and(|known| known == trimmed(value))))
+    }
+
+    async fn write(self: &Arc<Self>, name: &str, value: &Hidden, if_exists: IfExists) -> Result<Secret> {
+        let (name, value) = (checked(name)?, trimmed(value));
+        if value.is_empty() {
+            return Err(Error::invalid("empty_secret", "the secret is empty; to remove one, clear it"));
+        }
+        if value.len() > MAX_SECRET_BYTES {
+            return Err(Error::TooLarge(format!("a secret may hold at most {MAX_SECRET_BYTES} bytes")));
+        }
+        let sealed = self.cipher.seal(&label(&name), value.as_bytes())?;
+        let (secrets, secret) = (Arc::clone(self), SealedSecret { name, sealed, updated_at: Timestamp::now() });
+        to_the_end(async move {
+            let _changing = secrets.changing.lock().await;
+            if secrets.store.secrets().await?.iter().filter(|other| other.name != secret.name).count() >= MAX_SECRETS {
+                return Err(Error::invalid(
+                    "too_many_secrets",
+                    format_args!("{MAX_SECRETS} secrets are stored; clear one"),
+                ));
+            }
+            let stored = match if_exists {
+                IfExists::Replace => secrets.store.put_secret(secret.clone()).await.map(|()| true),
+                IfExists::Refuse => secrets.store.add_secret(secret.clone()).await,
+            };
+            // Even after an error, since the write may have gone through.
+            secrets.publish().await?;
+            if !stored? {
+                let detail = format!("there is a secret {} already; choose another name, or replace it", secret.name);
+                return Err(Error::Conflict { code: "name_in_use", detail });
+            }
+            Ok(secrets.describe(&secrets.config.current(), &secret))
+        })
+        .await
+    }
+
+    pub async fn clear(self: &Arc<Self>, name: &str) -> Result<()> {
+        let (secrets, name) = (Arc::clone(self), checked(name)?);
+        to_the_end(async move {
+            let _changing = secrets.changing.lock().await;
+            let deleted = secrets.store.delete_secret(&name).await;
+            secrets.publish().await?;
+            deleted?.then_some(()).ok_or(Error::NotFound { what: "secret", id: name })
+        })
+        .await
+    }
+
+    /// Takes up what other nodes change.
+    pub async fn follow(self: Arc<Self>) {
+        let (mut changes, mut known) = (self.store.changes(Topic::Secrets), None);
+        while changes.changed().await.is_ok() {
+            let _changing = self.changing.lock().await;
+            if let Ok(stored) = self.store.secrets().await
+                && known.as_ref() != Some(&stored)
+                && self.publish().await.is_ok()
+            {
+                known = Some(stored);
+            }
+        }
+    }
+
+    async fn publish(&self) -> Result<()> {
+        let opened = self.store.secrets().await?.into_iter().filter_map(|secret| {
+            let value = self.open(&secret).inspect_err(|error| tracing::warn!("{}: {error}", secret.name)).ok()?;
+            Some((secret.name, value))
+        });
+        self.config.set_secrets(opened.collect());
+        Ok(())
+    }
+
+    fn open(&self, secret: &SealedSecret) -> Result<String, drover_config::Error> {
+        let value = self.cipher.open(&label(&secret.name), &secret.sealed)?;
+        Ok(String::from_utf8_lossy(&value).into_owned())
+    }
+
+    fn describe(&self, settings: &Settings, secret: &SealedSecret) -> Secret {
+        let name = &secret.name;
+        let variable = KeySource::Variable(name.clone());
+        let users: Vec<_> =
+            settings.providers().iter().filter(|p| p.keys.iter().any(|key| key.name() == name)).collect();
+        let hidden = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
+        let unused = hidden.then(|| format!("the server has a variable {name}, which is used in its place"));
+        Secret {
+            name: name.clone(),
+            updated_at: secret.updated_at,
+            used_by: users.iter().map(|provider| provider.name.clone()).collect(),
+            error: self.open(secret).err().map(|error| error.to_string()).or(unused),
+        }
+    }
+}
+
+/// A value without the mark and white space that editors and shells add. No key holds those.
+fn trimmed(value: &Hidden) -> &str {
+    value.expose().trim_start_matches('\u{feff}').trim()
+}
+
+fn checked(name: &str) -> Result<String> {
+    let name = SecretName::try_from(name.to_owned()).map_err(|rule| Error::invalid("bad_name", rule))?;
+    Ok(name.to_string())
+}
+
+fn label(name: &str) -> String {
+    format!("secret {name}")
+}

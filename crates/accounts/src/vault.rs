@@ -1,0 +1,101 @@
+//! Variables that are kept beside a session's log, encrypted: a caller's environment, and secret answers.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use drover_config::Cipher;
+use drover_protocol::{NewSession, SecretId, SessionId, Variables};
+use drover_requests::{Error, Result, ids::hash};
+use drover_store::{Sealed, Store};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// A caller's variables. Those of format 1 are all in the inherited form.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum CallerEnv {
+    /// A program has picked them.
+    Chosen { chosen: Variables },
+    /// They are whatever the caller's shell had.
+    Inherited(Variables),
+}
+
+impl CallerEnv {
+    pub fn new(variables: Option<Variables>, is_inherited: bool) -> Option<Self> {
+        variables.map(|all| if is_inherited { Self::Inherited(all) } else { Self::Chosen { chosen: all } })
+    }
+
+    pub fn variables(&self) -> &Variables {
+        let (Self::Chosen { chosen: variables } | Self::Inherited(variables)) = self;
+        variables
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        matches!(self, Self::Inherited(_))
+    }
+
+    /// A new session that has the same.
+    pub fn given_to(env: Option<Self>, new: NewSession) -> NewSession {
+        let env_inherited = env.as_ref().is_some_and(Self::is_inherited);
+        NewSession { env: env.map(|env| env.variables().clone()), env_inherited, ..new }
+    }
+}
+
+#[derive(Clone)]
+pub struct Vault {
+    store: Store,
+    cipher: Arc<Cipher>,
+    /// The values of every session's secret answers, as last read.
+    answers: Arc<Mutex<BTreeMap<SecretId, Vec<String>>>>,
+}
+
+impl Vault {
+    pub fn new(store: Store, cipher: Arc<Cipher>) -> Self {
+        Self { store, cipher, answers: Arc::default() }
+    }
+
+    /// The same variables for the same `purpose` get the same id, which nobody without the key can work out.
+    pub fn seal(&self, purpose: &str, variables: &impl Serialize) -> Result<Sealed> {
+        let plain = serde_json::to_vec(variables).map_err(Error::internal)?;
+        let fingerprint = self.cipher.fingerprint(&[purpose.as_bytes(), &plain].concat());
+        let id = SecretId::from_bits(hash(fingerprint.as_bytes()));
+        Ok(Sealed { bytes: self.cipher.seal(id.as_str(), &plain)?, id })
+    }
+
+    /// The same for the same text, and nobody without the key can work it out.
+    pub fn fingerprint(&self, text: &str) -> Result<String> {
+        self.cipher.check()?;
+        Ok(self.cipher.fingerprint(text.as_bytes()))
+    }
+
+    pub async fn holds(&self, session: &SessionId, id: &SecretId) -> Result<bool> {
+        Ok(self.store.sealed(session, id).await?.is_some())
+    }
+
+    /// Reads which secret answers there are now, in any session and on any node.
+    pub async fn load_answers(&self) -> Result<()> {
+        let ids = self.store.secret_answer_ids().await?;
+        self.answers.lock().retain(|id, _| ids.binary_search(id).is_ok());
+        for id in ids {
+            if self.answers.lock().contains_key(&id) {
+                continue;
+            }
+            // One that cannot be opened must not stop every other session.
+            let plain = self.store.secret_answer(&id).await?.and_then(|it| self.cipher.open(id.as_str(), &it).ok());
+            let variables: Variables = plain.and_then(|plain| serde_json::from_slice(&plain).ok()).unwrap_or_default();
+            self.answers.lock().insert(id, variables.into_values().collect());
+        }
+        Ok(())
+    }
+
+    /// As of the last [`Self::load_answers`].
+    pub fn answers(&self) -> Vec<String> {
+        self.answers.lock().values().flatten().cloned().collect()
+    }
+
+    pub async fn open<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
+        let sealed = self.store.sealed(session, id).await?;
+        let sealed = sealed.ok_or_else(|| Error::internal("the session's variables are missing from the store"))?;
+        let plain = self.cipher.open(id.as_str(), &sealed)?;
+        serde_json::from_slice(&plain).map_err(Error::internal)
+    }
+}

@@ -1,0 +1,121 @@
+//! Which agents are declared and installed, and whether each is new enough.
+
+use std::time::Duration;
+
+use drover_agents::Kind;
+use drover_config::{AgentKind, LOCAL, OutsideAgent, Settings};
+use drover_environments::{Site, Sites, Snapshot};
+use drover_exec::{Command, Outcome};
+use drover_protocol::{Agent, NATIVE, VERSION, Variables};
+use drover_requests::{Error, Result};
+use futures_util::future::join_all;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const NOT_FOUND: i32 = 127;
+
+/// An agent's settings. `None` for the native one.
+pub fn declared(settings: &Settings, name: &str) -> Result<Option<OutsideAgent>> {
+    let mut agents = settings.agents();
+    match (agents.remove(name), settings.lost(&["agents", name])) {
+        _ if name == NATIVE => Ok(None),
+        _ if [drover_protocol::WORKFLOW, drover_protocol::SCHEDULE].contains(&name) => {
+            Err(Error::invalid("unknown_agent", format!("no agent can be called {name}")))
+        }
+        (_, Some(problem)) => Err(Error::invalid(
+            "unknown_agent",
+            format!("the agent {name:?} cannot be used until the settings are mended: {problem}"),
+        )),
+        (Some(agent), _) => Ok(Some(agent)),
+        (None, _) => {
+            let known = [NATIVE.to_owned()].into_iter().chain(agents.into_keys()).collect::<Vec<_>>().join(", ");
+            Err(Error::invalid(
+                "unknown_agent",
+                format!("unknown agent {name:?}; use {known}, or declare it under [agents] in config.toml"),
+            ))
+        }
+    }
+}
+
+pub(crate) fn kind(agent: &OutsideAgent) -> Kind {
+    match agent.kind {
+        AgentKind::Codex => Kind::Codex,
+        AgentKind::Claude => Kind::Claude,
+        AgentKind::Acp => Kind::Acp,
+    }
+}
+
+/// Every agent, with its version in an environment or the reason why it cannot be used there.
+pub async fn list(sites: &Sites, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
+    let (site, settings) = (sites.at(snapshot, environment, "/", None).await?, &snapshot.settings);
+    let (site, variables) = (&site, &sites.keyring.secrets(settings).apply(site.variables.clone()).variables);
+    let declared = settings.agents().into_iter().filter(|(name, _)| matches!(declared(settings, name), Ok(Some(_))));
+    let found = join_all(declared.map(async |(name, agent)| {
+        let found = version(site, variables, &name, &agent).await;
+        let (kind, model) = (agent.kind.name().to_owned(), agent.model.map(|model| model.to_string()));
+        Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err() }
+    }));
+    let broken = settings.broken("agents").map(|(name, why)| Agent {
+        name: name.to_owned(),
+        error: Some(why.to_owned()),
+        ..Agent::default()
+    });
+    let native = Agent { name: NATIVE.into(), kind: NATIVE.into(), version: Some(VERSION.into()), ..Agent::default() };
+    Ok([native].into_iter().chain(found.await).chain(broken).collect())
+}
+
+/// An agent's version. The error says what to do. An ACP agent has no known way to tell its version, so it need only be there.
+pub(crate) async fn version(
+    site: &Site,
+    variables: &Variables,
+    name: &str,
+    agent: &OutsideAgent,
+) -> Result<Option<String>, String> {
+    let (words, release) = (agent.words(), kind(agent).release());
+    let script = match release {
+        Some(_) => format!("{} --version 2>/dev/null", quote(&words)?),
+        None => format!("command -v {} || exit {NOT_FOUND}", quote(&words[..1])?),
+    };
+    let (session, env, inherit) = (site.session.to_string(), variables.clone(), site.variables.is_none());
+    let command = Command {
+        session,
+        script,
+        cwd: "/".into(),
+        env,
+        inherit,
+        input: Default::default(),
+        sandbox: None,
+        is_trusted: false,
+        authorship: None,
+        timeout: PATIENCE,
+    };
+    let (outcome, said) = site.executor.run_to_end(command).await.map_err(|error| site.failure(error).to_string())?;
+    let place =
+        if site.environment == LOCAL { String::new() } else { format!(" in the environment {}", site.environment) };
+    let install = release
+        .map_or_else(|| "install it".to_owned(), |(_, package)| format!("install it with `npm install -g {package}`"));
+    let advise =
+        |fault: String| format!("{}{place} {fault}; {install}, or set agents.{name}.command in config.toml", words[0]);
+    let Outcome::Exited { code: 0, .. } = outcome else {
+        let is_missing = matches!(outcome, Outcome::Exited { code: NOT_FOUND, .. });
+        return Err(advise(if is_missing { "is not installed" } else { "does not run" }.into()));
+    };
+    let Some((oldest, _)) = release else { return Ok(None) };
+    let numbers = |word: &str| {
+        word.split('.')
+            .take(2)
+            .map(|part| part.parse().ok())
+            .collect::<Option<Vec<u32>>>()
+            .filter(|numbers| numbers.len() == 2)
+    };
+    match said.split_whitespace().find_map(|word| Some((word, numbers(word)?))) {
+        Some((word, numbers)) if numbers[..] < oldest[..] => {
+            Err(advise(format!("is version {word}, and Drover needs {}.{} or later", oldest[0], oldest[1])))
+        }
+        found => Ok(found.map(|(word, _)| word.to_owned())),
+    }
+}
+
+pub(crate) fn quote(words: &[String]) -> Result<String, String> {
+    shlex::try_join(words.iter().map(String::as_str))
+        .map_err(|_| "the agent's command holds a NUL character".to_owned())
+}

@@ -1,0 +1,57 @@
+//! Images and long outputs, which are named by their content.
+
+use async_trait::async_trait;
+use drover_protocol::{BlobId, Event, EventData, SessionId};
+use drover_requests::ids::hash;
+use drover_store::{Blob, Store};
+
+pub fn blob(media_type: &str, bytes: Vec<u8>) -> Blob {
+    Blob { id: BlobId::from_bits(hash(&bytes)), media_type: media_type.to_owned(), bytes }
+}
+
+/// One session's blobs and log, as its tools see them.
+pub(crate) struct Shelf {
+    pub store: Store,
+    pub session: SessionId,
+}
+
+#[async_trait]
+impl drover_tools::Blobs for Shelf {
+    async fn put(&self, media_type: &str, bytes: Vec<u8>) -> Result<BlobId, String> {
+        let blob = blob(media_type, bytes);
+        let id = blob.id.clone();
+        self.store.put_blob(&self.session, blob).await.map(|()| id).map_err(|error| error.to_string())
+    }
+
+    async fn get(&self, id: &BlobId) -> Result<Option<Vec<u8>>, String> {
+        let blob = self.store.blob(&self.session, id).await.map_err(|error| error.to_string())?;
+        Ok(blob.map(|blob| blob.bytes))
+    }
+}
+
+#[async_trait]
+impl drover_tools::Log for Shelf {
+    async fn conversation(&self) -> Result<Vec<Event>, String> {
+        let page = self.store.latest_events(&self.session, &["message.added", "tool.finished"], None, u32::MAX).await;
+        page.map(|page| page.items).map_err(|error| error.to_string())
+    }
+
+    async fn last_seen(&self, path: &str) -> Result<Option<String>, String> {
+        // A file is mostly read just before it is changed, so the first page is short.
+        let (mut before, mut limit) = (None, 16);
+        loop {
+            let page = self.store.latest_events(&self.session, &["tool.finished"], before, limit).await;
+            let page = page.map_err(|error| error.to_string())?;
+            let mut files = page.items.into_iter().filter_map(|event| match event.data {
+                EventData::ToolFinished(call) => call.file,
+                _ => None,
+            });
+            let found = files.find(|file| file.path == path);
+            if found.is_some() || page.next.is_none() {
+                return Ok(found.map(|file| file.digest));
+            }
+            before = page.next;
+            limit = u32::MAX;
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What an effect may ask of other sessions, and of schedules. That goes through their actors, so the runtime provides it.
+
+use async_trait::async_trait;
+use drover_protocol::{Diff, NewSchedule, Schedule, SessionId, WorktreeClosed};
+use drover_requests::{Result, Seed};
+
+#[async_trait]
+pub trait Control: Send + Sync {
+    /// All that a child has done to the files.
+    async fn diff(&self, child: &SessionId) -> Result<Diff>;
+    /// `authors` are the session that asks for it and those above that.
+    async fn merge(&self, child: &SessionId, authors: Vec<String>) -> Result<WorktreeClosed>;
+    async fn discard(&self, child: &SessionId) -> Result<()>;
+    /// For a child that has not come to be.
+    async fn remove_unused_worktree(&self, child: &SessionId);
+
+    async fn schedules(&self) -> Result<Vec<Schedule>>;
+    async fn create_schedule(&self, new: NewSchedule, seed: Seed) -> Result<Schedule>;
+    async fn delete_schedule(&self, id: &str) -> Result<()>;
+}

@@ -1,0 +1,171 @@
+//! What a session is writing just now.
+//!
+//! Writers only overwrite shared state, and each reader takes what it has not yet seen. So nothing queues up for a slow
+//! reader, and no reader can hold up a turn.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use drover_protocol::{Delta, DeltaKind, SessionId};
+use drover_session::Effect;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+/// How much of a command's latest output is kept for readers who join or lag.
+const OUTPUT_WINDOW: usize = 64 * 1024;
+
+#[derive(Default)]
+pub struct Board {
+    /// The session's last committed `seq`, as far as its actor has said.
+    pub head: u64,
+    /// The head that the drafts follow.
+    pub drafted_at: u64,
+    /// One for each kind of text of each open effect, holding all of it so far.
+    pub drafts: Vec<(Option<Effect>, Delta)>,
+    pub deleted: bool,
+    open: Vec<Effect>,
+}
+
+/// The boards of the sessions that have an actor or a reader.
+#[derive(Default)]
+pub struct Boards(Mutex<HashMap<SessionId, Weak<Live>>>);
+
+impl Boards {
+    pub fn of(self: &Arc<Self>, id: &SessionId) -> Arc<Live> {
+        let mut boards = self.0.lock();
+        boards.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let live = Arc::new(Live { id: id.clone(), boards: Arc::clone(self), board: watch::Sender::default() });
+            boards.insert(id.clone(), Arc::downgrade(&live));
+            live
+        })
+    }
+}
+
+pub struct Live {
+    id: SessionId,
+    boards: Arc<Boards>,
+    board: watch::Sender<Board>,
+}
+
+impl Live {
+    pub fn watch(&self) -> watch::Receiver<Board> {
+        self.board.subscribe()
+    }
+
+    /// Says that the log has reached `head`, and drops the drafts that it has replaced.
+    pub fn publish(&self, head: u64, open: &[Effect]) {
+        self.board.send_modify(|board| {
+            board.drafts.retain(|(effect, _)| effect.as_ref().is_some_and(|effect| open.contains(effect)));
+            (board.head, board.drafted_at, board.open) = (head, head, open.to_vec());
+        });
+    }
+
+    /// Says that the log has reached `head`, whoever has written it.
+    pub fn reach(&self, head: u64) {
+        self.board.send_if_modified(|board| {
+            let is_news = board.head < head;
+            board.head = board.head.max(head);
+            is_news
+        });
+    }
+
+    /// For another node to [`mirror`](Self::mirror), if there are any.
+    pub fn drafts(&self) -> Option<(u64, Vec<Delta>)> {
+        let board = self.board.borrow();
+        let drafts: Vec<_> =
+            board.drafts.iter().filter(|(effect, _)| effect.is_some()).map(|(_, draft)| draft.clone()).collect();
+        (!drafts.is_empty()).then_some((board.drafted_at, drafts))
+    }
+
+    pub fn mirror(&self, head: u64, drafts: Vec<Delta>) {
+        let effect = |draft: &Delta| {
+            draft.attempt.map(|attempt| Effect::Step { attempt }).or(draft.call_id.clone().map(Effect::Run))
+        };
+        let drafts = drafts.into_iter().filter_map(|draft| Some((Some(effect(&draft)?), draft))).collect();
+        self.board
+            .send_modify(|board| (board.head, board.drafted_at, board.drafts) = (head.max(board.head), head, drafts));
+    }
+
+    /// Shows why the log cannot be written, until it can.
+    pub fn notice(&self, text: String) {
+        self.board.send_modify(|board| {
+            board.drafts.retain(|(effect, _)| effect.is_some());
+            board.drafts.push((None, Delta { kind: DeltaKind::Notice, attempt: None, call_id: None, offset: 0, text }));
+        });
+    }
+
+    pub fn close(&self) {
+        self.board.send_modify(|board| board.deleted = true);
+    }
+
+    /// The text that a step has written so far, from byte `start`.
+    pub fn text(&self, step: &Effect, start: usize) -> String {
+        let board = self.board.borrow();
+        let draft =
+            board.drafts.iter().find(|(effect, draft)| effect.as_ref() == Some(step) && draft.kind == DeltaKind::Text);
+        draft.and_then(|(_, draft)| draft.text.get(start..)).unwrap_or_default().to_owned()
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let mut boards = self.boards.0.lock();
+        if boards.get(&self.id).is_some_and(|board| board.strong_count() == 0) {
+            boards.remove(&self.id);
+        }
+    }
+}
+
+/// Lets one effect write deltas, for as long as it is wanted.
+#[derive(Clone)]
+pub struct Pen {
+    live: Arc<Live>,
+    effect: Effect,
+}
+
+impl Pen {
+    pub fn new(live: Arc<Live>, effect: Effect) -> Self {
+        Self { live, effect }
+    }
+
+    /// For the step or a call of the outside agent that this effect listens to.
+    pub(crate) fn of(&self, effect: Effect) -> Self {
+        Self { live: self.live.clone(), effect }
+    }
+    /// The text that this effect has written so far, from byte `start`.
+    pub(crate) fn text_from(&self, start: usize) -> String {
+        self.live.text(&self.effect, start)
+    }
+
+    /// Writes `text` at byte `offset` of what this effect writes of that kind.
+    pub fn write(&self, kind: DeltaKind, offset: u64, text: &str) {
+        self.live.board.send_if_modified(|board| {
+            if !board.open.contains(&self.effect) {
+                return false;
+            }
+            let mine =
+                |(effect, draft): &(Option<Effect>, Delta)| effect.as_ref() == Some(&self.effect) && draft.kind == kind;
+            let place = board.drafts.iter().position(mine).unwrap_or_else(|| {
+                let attempt = if let Effect::Step { attempt } = self.effect { Some(attempt) } else { None };
+                let call_id = if let Effect::Run(call) = &self.effect { Some(call.clone()) } else { None };
+                board
+                    .drafts
+                    .push((Some(self.effect.clone()), Delta { kind, attempt, call_id, offset, text: String::new() }));
+                board.drafts.len() - 1
+            });
+            let draft = &mut board.drafts[place].1;
+            if offset != draft.offset + draft.text.len() as u64 {
+                (draft.offset, draft.text) = (offset, String::new());
+            }
+            draft.text.push_str(text);
+            if kind == DeltaKind::Output && draft.text.len() > 2 * OUTPUT_WINDOW {
+                let cut = draft.text.ceil_char_boundary(draft.text.len() - OUTPUT_WINDOW);
+                draft.text.drain(..cut);
+                draft.offset += cut as u64;
+            }
+            true
+        });
+    }
+}

@@ -1,0 +1,207 @@
+//! What an agent's process is started with, and whether the one that runs will still do.
+
+use std::time::Duration;
+
+use drover_agents::{Gateway, Kind, Sandbox, Setup};
+use drover_config::{KeySource, Moment, OutsideAgent, expand};
+use drover_environments::Site;
+use drover_exec::{ASIDE, Access, Command, Launch, PORT, Telling, digest};
+use drover_policy::Action;
+use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
+use drover_requests::{Error, Result, ids::random};
+use drover_tools::Applied;
+use futures_util::future::join_all;
+
+use super::ExternalAgent;
+use crate::agents::{self, quote, version};
+
+/// With these, Claude Code signs in to a company's gateway.
+const CLAUDE_LOGIN: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"];
+/// It is ended when it has been idle, not for its age.
+const LIFETIME: Duration = Duration::from_hours(24 * 365);
+/// With a gateway, these would lead an agent past it.
+const DIVERSIONS: [&str; 5] = ["ANTHROPIC_", "CLAUDE_CODE_", "CODEX_", "OPENAI_", "OPENCODE_"];
+
+/// All that follows from the session's settings for a process.
+pub(super) struct Plan {
+    pub site: Site,
+    pub setup: Setup,
+    pub command: Command,
+    pub launch: Launch,
+    agent: OutsideAgent,
+    sandboxed: bool,
+    warning: Option<String>,
+}
+
+impl ExternalAgent {
+    pub(super) fn agent(&self) -> Result<OutsideAgent> {
+        agents::declared(&self.factory.snapshot.settings, &self.factory.own.agent)?
+            .ok_or_else(|| Error::internal("the agent is the native one"))
+    }
+
+    /// Keeps the process that there is if it lives, and was started as one would be now.
+    pub(crate) async fn attach(
+        self,
+        old: Option<AgentAttached>,
+        turn: u32,
+        tools: Vec<Declaration>,
+    ) -> Result<(AgentAttached, Vec<String>)> {
+        let Plan { site, setup, command, agent, sandboxed, warning, .. } = self.plan("", None, tools).await?;
+        // Not the variables: a caller's differ from one terminal to the next.
+        let launch_hash =
+            digest(format!("{setup:?} {} {:?} {:?}", command.script, command.sandbox, agent.env).as_bytes());
+        if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
+            && site.executor.tell(&super::effect(&old), Telling { turn, ..Telling::default() }, &[]).await.is_ok()
+        {
+            return Ok((old, Vec::new()));
+        }
+        let incarnation = async || site.executor.incarnation().await.map_err(|error| site.failure(error));
+        let (mut executor, mut deaths) = (incarnation().await?, 0);
+        while let Err(why) = version(&site, &command.env, &self.factory.own.agent, &agent).await {
+            // The agent is not to blame if its executor has died meanwhile.
+            let before = std::mem::replace(&mut executor, incarnation().await?);
+            deaths += 1;
+            if before == executor || deaths > drover_session::MAX_DEATHS {
+                return Err(Error::Internal(why));
+            }
+        }
+        Ok((
+            AgentAttached { process: format!("agent-{:x}", random()), executor, launch_hash, sandboxed },
+            Vec::from_iter(warning),
+        ))
+    }
+
+    pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
+        let (agent, site) = (self.agent()?, self.factory.site(&self.factory.own.environment).await?);
+        let (kind, mut surveyed, mode) =
+            (agents::kind(&agent), self.factory.survey(&site).await?, self.factory.own.mode);
+        let kit = self.factory.kit(Some(&surveyed)).await;
+        self.factory.guard_what_runs_outside(&site, &mut surveyed.ground, &kit).await?;
+        let secrets = self.factory.secrets(&site).await?;
+        let may_meet_secrets = secrets.may_be_met();
+        let Applied { mut variables, withheld, .. } = secrets.apply(site.variables.clone());
+        if kind == Kind::Claude && self.factory.own.model.is_none() {
+            let login = site.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
+            variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));
+        }
+        let (ground, layout) = (&surveyed.ground, &surveyed.layout);
+        if kind == Kind::Acp {
+            super::untrusted::check(&site, layout, &self.factory.own.agent, &agent).await?;
+        }
+        let is_restricted = mode == Mode::Ask
+            || kit.may_have_hook(Moment::PreToolUse).await
+            || ground.bounds.lacks_checkpoint
+            || self.factory.own.allowed_tools.is_some()
+            || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
+        let gateway = self.factory.own.model.clone().map(|model| Gateway {
+            url: format!("http://127.0.0.1:{PORT}"),
+            token: super::run_token(&self.salt, process),
+            context_window: self.router.known_limits(&self.factory.snapshot.settings, &model).context_window,
+            model,
+        });
+        // One sandbox serves all its commands, so it is that of a command which a person has approved.
+        let mut sandbox = ground.sandbox("", &[Action::Command(String::new())]);
+        // What the agent's settings give it is given on purpose.
+        sandbox.withheld = withheld.into_iter().filter(|name| !agent.env.contains_key(name)).collect();
+        let lack = match kind {
+            Kind::Codex => None,
+            _ if !ground.bounds.has_sandbox => Some("there is no sandbox here"),
+            _ if gateway.is_none() => Some("under its own login it needs the network and its credentials"),
+            _ if !sandbox.network
+                && !site
+                    .executor
+                    .has_localhost(self.factory.session.as_str())
+                    .await
+                    .map_err(|error| site.failure(error))? =>
+            {
+                Some("a sandbox here can have no localhost, on which it would reach its model")
+            }
+            _ => None,
+        };
+        let (sandboxed, name) = (mode != Mode::Full && lack.is_none(), &self.factory.own.agent);
+        let warning = lack
+            .filter(|_| mode != Mode::Full)
+            .map(|why| format!("the agent {name} runs with no sandbox, since {why}; so its commands ask"));
+        if sandboxed && kind == Kind::Codex {
+            // Codex would make a stand-in for what is missing, which fails in a race and misleads git.
+            let found = join_all(sandbox.places.keys().map(|path| site.executor.stat(path))).await;
+            let mut is_missing =
+                found.iter().map(|stat| stat.as_ref().is_ok_and(|stat| stat.kind == drover_exec::Kind::Missing));
+            sandbox.places.retain(|path, access| {
+                is_missing.next() != Some(true) || path.ends_with("hooks") || *access == Access::Write
+            });
+        }
+        let guarded = (sandboxed && kind == Kind::Codex).then(|| sandbox.clone());
+        let own_sandbox = (sandboxed && kind == Kind::Codex).then(|| {
+            sandbox.places.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
+            let word = |access: &Access| match access {
+                Access::None => "deny",
+                Access::Read => "read",
+                Access::Write => "write",
+            };
+            let suffices = matches!(mode, Mode::ReadOnly | Mode::Plan) || (mode == Mode::Auto && !is_restricted);
+            Sandbox {
+                places: sandbox.places.iter().map(|(path, access)| (path.clone(), word(access))).collect(),
+                network: sandbox.network,
+                suffices,
+                withheld: sandbox.withheld.clone(),
+            }
+        });
+        let mut folders = vec![layout.root.clone(), layout.project.clone(), self.factory.own.cwd.clone().into()];
+        folders.extend_from_slice(&ground.bounds.workspace);
+        let setup = Setup {
+            cwd: self.factory.own.cwd.clone(),
+            aside: ASIDE.map(|name| layout.agent_home.join(name)),
+            home: layout.agent_home.clone(),
+            user_home: layout.user_home.clone(),
+            effort: self.factory.own.effort,
+            sandbox: own_sandbox,
+            plans: mode == Mode::Plan,
+            reports_results: may_meet_secrets || kit.may_have_hook(Moment::PostToolUse).await,
+            folders,
+            is_restricted,
+            thread,
+            gateway,
+            tools,
+        };
+        let program = kind.driver(&serde_json::Value::Null).program(&setup);
+        sandbox.withheld.retain(|name| !program.variables.contains_key(name));
+        let command = Command {
+            session: self.factory.session.to_string(),
+            script: format!("exec {}", quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?),
+            cwd: self.factory.own.cwd.clone().into(),
+            env: self.variables(variables, &agent, program.variables)?,
+            inherit: site.variables.is_none(),
+            input: Default::default(),
+            sandbox: (sandboxed && kind != Kind::Codex).then_some(sandbox),
+            is_trusted: false,
+            authorship: None,
+            timeout: LIFETIME,
+        };
+        let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };
+        Ok(Plan { site, setup, command, launch, agent, sandboxed, warning })
+    }
+
+    /// The session's, with no provider's key; then the driver's; then those of the agent's settings.
+    fn variables(&self, mut variables: Variables, agent: &OutsideAgent, drivers: Variables) -> Result<Variables> {
+        if self.factory.own.model.is_some() {
+            variables.retain(|name, _| !DIVERSIONS.iter().any(|start| name.starts_with(start)));
+            let no_proxy = variables
+                .get("no_proxy")
+                .or(variables.get("NO_PROXY"))
+                .map_or("127.0.0.1".to_owned(), |hosts| format!("{hosts},127.0.0.1"));
+            variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), no_proxy.clone())));
+        }
+        let value_of = |name: &str| {
+            drivers
+                .get(name)
+                .map(String::as_str)
+                .or_else(|| self.factory.snapshot.settings.key(&KeySource::Variable(name.to_owned())))
+        };
+        let own =
+            agent.env.iter().map(|(name, value)| Ok((name.clone(), expand(value, value_of).map_err(Error::Internal)?)));
+        let own: Variables = own.collect::<Result<_>>()?;
+        variables.extend(drivers.into_iter().chain(own));
+        Ok(variables)
+    }
+}

@@ -1,0 +1,92 @@
+//! The way from an agent's process to the gateway: a port of its executor, whose connections are carried here.
+
+use std::sync::Arc;
+
+use drover_accounts::Caller;
+use drover_config::AgentKind;
+use drover_exec::Executor;
+use drover_protocol::{AgentAttached, Allowance, SessionId};
+use tokio::{
+    io::DuplexStream,
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::ExternalAgent;
+
+const BUFFER: usize = 64 << 10;
+
+/// A connection, for the gateway and nothing else to serve.
+pub type Knock = (DuplexStream, Arc<Pass>);
+
+/// Whom a connection may be from.
+pub struct Pass {
+    /// The run token. It is good only here, and so only while the process has a turn.
+    pub token: String,
+    pub caller: Arc<Caller>,
+    /// The agent may take a reply that a limit has cut off for a whole one, as opencode does. So it gets an error instead.
+    pub needs_whole_replies: bool,
+    pub session: SessionId,
+    pub limits: watch::Receiver<TurnLimits>,
+}
+
+/// What a session's log says about how far its model calls may go.
+#[derive(Clone)]
+pub struct TurnLimits {
+    /// What the turn's limits count from.
+    pub allowance: Option<Allowance>,
+    /// The spent budgets that a person has let the session go past.
+    pub overspend: Vec<String>,
+}
+
+/// It is open until this is dropped.
+pub(crate) struct Door {
+    pub process: String,
+    limits: watch::Sender<TurnLimits>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Door {
+    /// To be called after each commit of the session. A model call that waits at a limit then looks again.
+    pub fn update(&self, limits: TurnLimits) {
+        self.limits.send_replace(limits);
+    }
+}
+
+impl ExternalAgent {
+    pub(crate) fn open_door(
+        &self,
+        process: &AgentAttached,
+        limits: TurnLimits,
+        knocks: mpsc::Sender<Knock>,
+    ) -> Option<Door> {
+        let executor = self.factory.snapshot.executor(&self.factory.own.environment).ok()?.clone();
+        let caller = Arc::new(
+            Caller::session(self.factory.session.clone(), &self.factory.own.lineage)
+                .only(self.factory.own.model.clone()?),
+        );
+        let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
+        let token = super::run_token(&self.salt, &process.process);
+        let limits = watch::Sender::new(limits);
+        let pass = Arc::new(Pass {
+            token,
+            caller,
+            needs_whole_replies,
+            session: self.factory.session.clone(),
+            limits: limits.subscribe(),
+        });
+        let task = tokio::spawn(carry(executor, super::effect(process), pass, knocks));
+        Some(Door { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
+    }
+}
+
+async fn carry(executor: Executor, process: drover_exec::Effect, pass: Arc<Pass>, knocks: mpsc::Sender<Knock>) {
+    let mut open = JoinSet::new();
+    while let Some(accepted) = executor.accept(&process).await {
+        while open.try_join_next().is_some() {}
+        let (Ok(tunnel), (near, far)) = (accepted, tokio::io::duplex(BUFFER)) else { continue };
+        open.spawn(tunnel.join(near));
+        drop(knocks.send((far, pass.clone())).await);
+    }
+}

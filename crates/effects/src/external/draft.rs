@@ -1,0 +1,51 @@
+//! The message that an outside agent is writing, from its first piece until it is whole.
+
+use drover_protocol::{DeltaKind, Part};
+use drover_session::{Announced, News};
+use serde::{Deserialize, Serialize};
+
+use crate::deltas::Pen;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Draft {
+    reasoning: String,
+    text: String,
+    /// The agent has ended its text. The message waits for a call that may belong to it.
+    is_whole: bool,
+    has_begun: bool,
+}
+
+impl Draft {
+    /// With `is_whole`, the text replaces the pieces so far. The pen is for a step that has been committed.
+    pub fn write(&mut self, kind: DeltaKind, text: &str, is_whole: bool, pen: Option<&Pen>, news: &mut Vec<News>) {
+        if text.is_empty() {
+            return;
+        }
+        if self.is_whole {
+            self.finish(None, news);
+        }
+        news.extend((!std::mem::replace(&mut self.has_begun, true)).then_some(News::Writing));
+        let kept = if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning };
+        if is_whole {
+            (*kept, self.is_whole) = (text.to_owned(), kind == DeltaKind::Text);
+        } else {
+            pen.filter(|_| news.is_empty()).inspect(|pen| pen.write(kind, kept.len() as u64, text));
+            kept.push_str(text);
+        }
+    }
+
+    pub fn show(&self, pen: &Pen) {
+        pen.write(DeltaKind::Reasoning, 0, &self.reasoning);
+        pen.write(DeltaKind::Text, 0, &self.text);
+    }
+
+    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<News>) {
+        let Self { reasoning, text, .. } = std::mem::take(self);
+        let reasoning =
+            (!reasoning.is_empty()).then_some(Part::Reasoning { text: reasoning, signature: None, issuer: None });
+        news.push(News::Said {
+            parts: reasoning.into_iter().chain((!text.is_empty()).then_some(Part::Text { text })).collect(),
+            call,
+        });
+    }
+}

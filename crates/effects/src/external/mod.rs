@@ -1,0 +1,37 @@
+//! External agents: starting their processes under the session's executor, and carrying messages between them and the session.
+
+mod activity;
+mod answer;
+mod attach;
+mod converse;
+mod door;
+mod draft;
+mod untrusted;
+
+use std::sync::Arc;
+
+use drover_config::Cipher;
+use drover_models::Router;
+use drover_protocol::AgentAttached;
+
+use crate::tool_factory::ToolFactory;
+
+pub use self::door::{Knock, Pass, TurnLimits};
+pub(crate) use self::{converse::Cues, door::Door};
+
+pub(crate) struct ExternalAgent {
+    pub factory: ToolFactory,
+    pub router: Arc<Router>,
+    /// The key that run tokens are derived with.
+    pub salt: Arc<Cipher>,
+}
+
+/// The token with which a process calls the gateway. Any server of this store can work it out again, so it is not stored.
+pub(crate) fn run_token(salt: &Cipher, process: &str) -> String {
+    format!("drr_{}", salt.fingerprint(format!("run {process}").as_bytes()))
+}
+
+/// The process, as its executor knows it.
+pub(crate) fn effect(process: &AgentAttached) -> drover_exec::Effect {
+    drover_exec::Effect { id: process.process.clone(), incarnation: process.executor.clone() }
+}

@@ -1,0 +1,34 @@
+//! Carries out what a session's machine decides: model calls, tool calls, children, and external agents' processes.
+//! It knows nothing of actors.
+//!
+//! This crate is internal: its API may change in any release.
+
+pub mod agents;
+mod blobs;
+pub mod checks;
+mod control;
+mod deltas;
+mod external;
+mod model;
+mod prepare;
+pub mod replay;
+mod runner;
+mod schema;
+mod services;
+mod session_builder;
+mod spawner;
+mod stop_check;
+mod tool_factory;
+mod tool_runner;
+mod transcript;
+mod workflow_messages;
+
+pub use blobs::blob;
+pub use control::Control;
+pub use deltas::{Board, Boards, Live, Pen};
+pub use external::{Knock, Pass};
+pub use runner::{EffectRunner, SessionRunner, deadlines};
+pub use schema::validator;
+pub use services::Services;
+pub use session_builder::SessionBuilder;
+pub use workflow_messages::{make_run, retry_order};

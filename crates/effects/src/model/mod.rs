@@ -1,0 +1,113 @@
+//! The calls that Drover makes to a model for a session: for a reply, a summary or a title.
+
+pub(crate) mod prompt;
+mod reply;
+mod summary;
+pub(crate) mod title;
+
+use std::sync::Arc;
+
+use drover_accounts::{Caller, Meter};
+use drover_config::Settings;
+use drover_models::{Message, Part, Piece, Prompt, Reply, Request, Retry, Role, Router, Stop, StopDetail};
+use drover_protocol::{Allowance, SessionId, StepFault, Timestamp, Usage};
+use drover_session::Failure;
+use drover_store::Store;
+
+pub(crate) struct ModelCaller {
+    /// It has the images, and takes the drafts.
+    pub store: Store,
+    pub router: Arc<Router>,
+    pub meter: Arc<Meter>,
+    pub settings: Arc<Settings>,
+    pub session: SessionId,
+    /// Whose budgets the calls count toward.
+    pub caller: Caller,
+    /// The session's own model. It is set before the first step.
+    pub model: String,
+    /// The models of an alias that this turn has given up on.
+    pub skipped_models: Vec<String>,
+    /// The spent budgets that a person has let the session go past.
+    pub overspend: Vec<String>,
+    /// What the turn's limits count from. Outside a turn there is none.
+    pub allowance: Option<Allowance>,
+    /// The ids of the session's environments, which its tools can name.
+    pub environments: Vec<String>,
+}
+
+/// A model's whole reply.
+struct ModelAnswer {
+    /// The `provider/model` that gave it.
+    pub model: String,
+    pub reply: Reply,
+    pub stop_detail: StopDetail,
+    pub usage: Usage,
+}
+
+impl ModelAnswer {
+    pub fn text(&self) -> String {
+        let text = |part: &Part| if let Part::Text(text) = part { text.decode().into_owned() } else { String::new() };
+        self.reply.parts.iter().map(text).collect()
+    }
+}
+
+impl ModelCaller {
+    /// `show` is given each piece as it arrives.
+    async fn call(
+        &self,
+        model: &str,
+        prompt: &mut Prompt,
+        show: &mut (dyn FnMut(Piece) + Send),
+    ) -> Result<ModelAnswer, Failure> {
+        let (meter, caller) = (&self.meter, &self.caller);
+        let checked = meter.check(&self.settings, caller, &self.overspend).await;
+        if let Some(spent) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
+            return Err(Failure { marks: spent.marks, ..Failure::new(StepFault::Budget, spent.message) });
+        }
+        let checked = meter.check_turn(&self.settings, &self.session, self.allowance.as_ref()).await;
+        if let Some(held) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
+            let failure = Failure::new(StepFault::Budget, held.reason.clone());
+            return Err(Failure { held: Some(held.into()), ..failure });
+        }
+        let (router, settings, input) = (&self.router, &*self.settings, prompt.estimate_tokens());
+        let abandoned = |waited| router.abandoned(settings, model, input, waited);
+        let request = router.stream_skipping(settings, model, &self.skipped_models, prompt);
+        let mut exchange = meter.track(caller, request, abandoned).await.map_err(failure)?;
+        while let Some(piece) = exchange.next().await.map_err(failure)? {
+            show(piece);
+        }
+        let measure = exchange.measure();
+        let used = measure.usage;
+        let usage = Usage { input_tokens: used.input, output_tokens: used.output, cache_read_tokens: used.cached };
+        Ok(ModelAnswer { model: measure.model, reply: exchange.reply(), stop_detail: exchange.stop_detail(), usage })
+    }
+
+    /// The model for titles and summaries.
+    fn fast(&self) -> &str {
+        Router::fast(&self.settings, &self.model)
+    }
+
+    /// Puts one question to the fast model, with no tools.
+    async fn ask_fast(&self, instructions: &str, question: String) -> Result<ModelAnswer, Failure> {
+        let messages = vec![Message::new(Role::User, vec![Part::Text(question.into())])];
+        let request = Request { system: vec![instructions.into()], messages, stream: true, ..Request::default() };
+        let answer = self.call(self.fast(), &mut Prompt::new(request), &mut drop).await?;
+        if answer.reply.stop == Stop::Refusal {
+            let error = format!("{} refused to answer ({})", answer.model, answer.stop_detail);
+            return Err(Failure::new(StepFault::Fatal, error));
+        }
+        Ok(answer)
+    }
+}
+
+fn failure(failure: drover_models::Failure) -> Failure {
+    let (cause, wait) = match failure.retry {
+        _ if failure.error.is_malformed_reply => (StepFault::Unusable, None),
+        Retry::Never if failure.is_overflow() => (StepFault::Overflow, None),
+        Retry::Never => (StepFault::Fatal, None),
+        Retry::Soon => (StepFault::Transient, None),
+        Retry::After(wait) => (StepFault::Transient, Some(wait)),
+        Retry::Rested(wait) => (StepFault::RateLimit, Some(wait)),
+    };
+    Failure { retry_at: wait.map(|wait| Timestamp::now() + wait), ..Failure::new(cause, failure.to_string()) }
+}

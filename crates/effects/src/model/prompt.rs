@@ -1,0 +1,185 @@
+//! From a session's history to a model's prompt. The prompt is kept between steps, so each converts only what is new.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use drover_models::{Call, Effort, Media, Message, Part, Prompt, Raw, Reasoning, Request, Role, Tool, ToolResult};
+use drover_protocol::{self as protocol, Attachment, ToolOutcome};
+use drover_session::{Context, Entry, State};
+use parking_lot::Mutex;
+
+use super::ModelCaller;
+
+const SYSTEM: &str = include_str!("system.txt");
+
+/// What a prompt begins with. When that changes, the prompt is built anew.
+#[derive(PartialEq)]
+struct Head {
+    generation: u32,
+    omissions: u32,
+    tools: Vec<String>,
+    declarations: Arc<[protocol::Declaration]>,
+    effort: Option<protocol::Effort>,
+}
+
+struct Built {
+    head: Head,
+    /// How many of the history's entries it holds.
+    entries: usize,
+    prompt: Prompt,
+}
+
+/// A step takes the prompt out and puts it back. If the step is dropped between the two, the next builds another.
+#[derive(Clone, Default)]
+pub(crate) struct Cache(Arc<Mutex<Option<Built>>>);
+
+/// All that a step needs to bring the prompt up to date.
+pub(crate) struct Pending {
+    cache: Cache,
+    head: Head,
+    start: Start,
+    new: Vec<Arc<Entry>>,
+    entries: usize,
+}
+
+enum Start {
+    Kept(Box<Prompt>),
+    Fresh(Context),
+}
+
+/// A prompt that is up to date.
+pub(crate) struct Ready {
+    cache: Cache,
+    built: Built,
+}
+
+impl Cache {
+    pub fn catch_up(&self, state: &State) -> Pending {
+        let history = &state.history;
+        let head = Head {
+            generation: history.generation,
+            omissions: history.omissions,
+            tools: state.tools().to_vec(),
+            declarations: state.declarations.clone(),
+            effort: state.settings.effort,
+        };
+        let (start, held) = match self.0.lock().take().filter(|built| built.head == head) {
+            Some(built) => (Start::Kept(Box::new(built.prompt)), built.entries),
+            None => (Start::Fresh(history.opening.clone().unwrap_or_default()), 0),
+        };
+        Pending {
+            cache: self.clone(),
+            head,
+            start,
+            new: history.entries[held..].to_vec(),
+            entries: history.entries.len(),
+        }
+    }
+}
+
+impl Ready {
+    pub fn prompt(&mut self) -> &mut Prompt {
+        &mut self.built.prompt
+    }
+
+    pub fn keep(self) {
+        *self.cache.0.lock() = Some(self.built);
+    }
+}
+
+impl ModelCaller {
+    pub(crate) async fn build(&self, Pending { cache, head, start, new, entries }: Pending) -> Result<Ready, String> {
+        let mut prompt = match start {
+            Start::Kept(prompt) => *prompt,
+            Start::Fresh(context) => Prompt::new(self.opening(&head, &context)?),
+        };
+        for entry in new {
+            prompt.push(self.message(Arc::unwrap_or_clone(entry)).await?);
+        }
+        Ok(Ready { cache, built: Built { head, entries, prompt } })
+    }
+
+    fn opening(&self, head: &Head, context: &Context) -> Result<Request, String> {
+        let system = [SYSTEM, &context.facts, &context.instructions, &context.skills].map(str::trim);
+        let system: Vec<_> = system.into_iter().filter(|text| !text.is_empty()).collect();
+        let offered =
+            drover_tools::declarations().iter().filter(|tool| head.tools.iter().any(|name| name == tool.name));
+        let environments = self.environments.clone();
+        let declare = |name: &str, description: &str, schema: &serde_json::Value| {
+            let schema = Raw::parse(schema.to_string()).map_err(|error| error.to_string())?;
+            Ok(Tool::new(name.to_owned(), description.to_owned(), schema))
+        };
+        let own = offered
+            .map(|tool| tool.within(&environments))
+            .map(|tool| declare(tool.name, tool.description, &tool.parameters));
+        let tools =
+            own.chain(head.declarations.iter().map(|tool| declare(&tool.name, &tool.description, &tool.parameters)));
+        Ok(Request {
+            system: vec![system.join("\n\n").into()],
+            tools: tools.collect::<Result<_, String>>()?,
+            effort: head.effort.map(effort),
+            stream: true,
+            cache: true,
+            cache_key: Some(self.session.as_str().into()),
+            ..Request::default()
+        })
+    }
+
+    async fn message(&self, entry: Entry) -> Result<Message, String> {
+        // Many chat templates refuse a system message anywhere but first.
+        let note =
+            |text: &str| Message::new(Role::User, vec![Part::Text(format!("<drover>\n{text}\n</drover>").into())]);
+        Ok(match entry {
+            Entry::Note(text) => note(&text),
+            Entry::Message(message) => match message.role {
+                protocol::Role::System => note(&message.text),
+                protocol::Role::User => {
+                    Message::new(Role::User, self.content(message.text, &message.attachments).await?)
+                }
+                protocol::Role::Assistant => {
+                    Message::new(Role::Assistant, message.parts.into_iter().filter_map(part).collect())
+                }
+            },
+            Entry::Result { upstream_id, result } => {
+                let content = self.content(result.output, &result.attachments).await?;
+                let result = ToolResult::new(upstream_id, content, result.outcome != ToolOutcome::Ok);
+                Message::new(Role::User, vec![Part::Result(result)])
+            }
+        })
+    }
+
+    async fn content(&self, text: String, attachments: &[Attachment]) -> Result<Vec<Part>, String> {
+        let mut parts = Vec::from_iter((!text.is_empty()).then(|| Part::Text(text.into())));
+        for image in attachments.iter().filter(|attachment| attachment.is_image()) {
+            let blob = self.store.blob(&self.session, &image.blob).await.map_err(|error| error.to_string())?;
+            parts.push(match blob {
+                Some(blob) => Part::Media(Media::inline(blob.media_type, BASE64_STANDARD.encode(blob.bytes))),
+                None => Part::Text("(An image stood here, which is no longer stored.)".into()),
+            });
+        }
+        Ok(parts)
+    }
+}
+
+fn part(part: protocol::Part) -> Option<Part> {
+    Some(match part {
+        protocol::Part::Text { text } => Part::Text(text.into()),
+        protocol::Part::Reasoning { text, signature, issuer } => Part::Reasoning(Reasoning {
+            text: text.into(),
+            signature: signature.map(Into::into),
+            issuer: issuer.map(Into::into),
+        }),
+        protocol::Part::ToolCall(call) => Part::Call(Call::new(call.upstream_id, call.name, call.arguments)),
+        protocol::Part::Unknown => return None,
+    })
+}
+
+fn effort(effort: protocol::Effort) -> Effort {
+    match effort {
+        protocol::Effort::None => Effort::None,
+        protocol::Effort::Minimal => Effort::Minimal,
+        protocol::Effort::Low => Effort::Low,
+        protocol::Effort::Medium => Effort::Medium,
+        protocol::Effort::High => Effort::High,
+    }
+}

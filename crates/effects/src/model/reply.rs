@@ -1,0 +1,149 @@
+//! One step of a turn: the model's next message, shown and saved as it is written.
+
+use std::{convert::Infallible, time::Duration};
+
+use drover_models::{self as models, Piece, Router, Stop, StopDetail, Text};
+use drover_protocol::{CallId, DeltaKind, Part, StepFault, ToolCall};
+use drover_requests::ids::random;
+use drover_session::{Ending, Failure, Reply};
+
+use super::{ModelCaller, prompt::Pending};
+use crate::deltas::Pen;
+
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// How often one step lets a provider go on: after a hosted tool's pause, or with Gemini's continuation token.
+const MAX_PAUSES: usize = 8;
+/// Stands for the arguments of a call that the model did not get to finish. It is no JSON, so the call is refused.
+const CUT_OFF: &str = "(cut off at the limit for one reply; do this in smaller parts)";
+
+impl ModelCaller {
+    pub(crate) async fn reply(self, pending: Pending, attempt: u32, pen: Pen) -> Result<Reply, Failure> {
+        let result = tokio::select! {
+            result = self.stream(pending, &pen) => result,
+            never = self.save_drafts(attempt, &pen) => match never {},
+        };
+        result.map_err(|failure| Failure { partial: pen.text_from(0), ..failure })
+    }
+
+    async fn save_drafts(&self, attempt: u32, pen: &Pen) -> Infallible {
+        let mut saved = 0;
+        loop {
+            tokio::time::sleep(SAVE_EVERY).await;
+            let new = pen.text_from(saved);
+            let length = new.len();
+            if length > 0 && self.store.save_draft(&self.session, attempt, saved as u64, new).await.is_ok() {
+                saved += length;
+            }
+        }
+    }
+
+    async fn stream(&self, pending: Pending, pen: &Pen) -> Result<Reply, Failure> {
+        let mut ready = self.build(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
+        let mut reply = Reply::default();
+        let mut shown = Shown { pen, text: 0, reasoning: 0, calls: Vec::new() };
+        let mut model = self.model.clone();
+        for pauses in 0.. {
+            let answer = match self.call(&model, ready.prompt(), &mut |piece| shown.add(piece)).await {
+                Ok(answer) => answer,
+                Err(failure) if pauses > 0 => return Err(failure),
+                Err(failure) => {
+                    ready.keep();
+                    return Err(failure);
+                }
+            };
+            let models::Reply { parts, citations, stop, .. } = answer.reply;
+            reply.model = answer.model;
+            reply.usage += answer.usage;
+            reply.parts.extend(parts.iter().filter_map(part));
+            reply.parts.extend(sources(&citations));
+            if pauses < MAX_PAUSES && stop == Stop::Paused {
+                ready.prompt().push(models::Message::new(models::Role::Assistant, parts));
+                continue;
+            }
+            if pauses < MAX_PAUSES
+                && let Some(token) = answer.stop_detail.continuation.clone()
+            {
+                // The token means nothing to another model of the alias.
+                model.clone_from(&reply.model);
+                ready.prompt().continue_from(token);
+                continue;
+            }
+
+            reply.ending = ending(stop, &answer.stop_detail);
+            reply.has_fallback = Router::has_fallback(&self.settings, &self.model, &reply.model, &self.skipped_models);
+            // The model must learn that its call came to nothing.
+            let finished = reply.parts.iter().filter(|part| matches!(part, Part::ToolCall(_))).count();
+            let unfinished = shown.calls.get(finished).filter(|_| stop == Stop::Length);
+            reply.parts.extend(unfinished.map(|name| call(None, name.clone(), CUT_OFF.to_owned())));
+            // After a pause the prompt holds more than the history does.
+            if pauses == 0 {
+                ready.keep();
+            }
+            break;
+        }
+        Ok(reply)
+    }
+}
+
+/// How much of each kind has been written to the session's stream.
+struct Shown<'a> {
+    pen: &'a Pen,
+    text: u64,
+    reasoning: u64,
+    /// The names of the calls that have begun.
+    calls: Vec<String>,
+}
+
+impl Shown<'_> {
+    fn add(&mut self, piece: Piece) {
+        let (kind, offset, text) = match piece {
+            Piece::Text(text) => (DeltaKind::Text, &mut self.text, text),
+            Piece::Reasoning(text) => (DeltaKind::Reasoning, &mut self.reasoning, text),
+            Piece::Call(name) => return self.calls.push(name),
+        };
+        self.pen.write(kind, *offset, &text);
+        *offset += text.len() as u64;
+    }
+}
+
+fn ending(stop: Stop, detail: &StopDetail) -> Ending {
+    match stop {
+        Stop::Refusal => Ending::Refused(detail.to_string()),
+        Stop::Length if detail.is_context_full => Ending::ContextFull(detail.to_string()),
+        Stop::Length => Ending::CutOff(format!("{detail}; max_output_tokens raises the limit for one reply")),
+        Stop::Paused => Ending::CutOff(format!("{detail}; the provider's own tool did not come to an end")),
+        Stop::End if detail.is_premature => Ending::CutOff(detail.to_string()),
+        Stop::End | Stop::Calls | Stop::Sequence => Ending::Finished,
+    }
+}
+
+fn part(part: &models::Part) -> Option<Part> {
+    let string = |text: &Text| text.decode().into_owned();
+    Some(match part {
+        models::Part::Text(text) => Part::Text { text: string(text) },
+        models::Part::Reasoning(thought) => Part::Reasoning {
+            text: string(&thought.text),
+            signature: thought.signature.as_ref().map(string),
+            issuer: thought.issuer.as_ref().map(string),
+        },
+        models::Part::Call(made) => call(Some(string(&made.id)), string(&made.name), string(&made.arguments)),
+        _ => return None,
+    })
+}
+
+fn call(upstream_id: Option<String>, name: String, arguments: String) -> Part {
+    let id = CallId::from_bits(random());
+    Part::ToolCall(ToolCall {
+        upstream_id: upstream_id.unwrap_or_else(|| id.to_string()),
+        id,
+        name,
+        arguments,
+        by_agent: false,
+    })
+}
+
+fn sources(citations: &[models::Citation]) -> Option<Part> {
+    let lines: String =
+        citations.iter().map(|page| format!("\n- {} {}", page.title.decode(), page.url.decode())).collect();
+    (!lines.is_empty()).then(|| Part::Text { text: format!("\n\nSources:{lines}") })
+}

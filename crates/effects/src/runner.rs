@@ -1,0 +1,437 @@
+//! From an effect to the work that carries it out.
+
+use std::{collections::HashMap, future::ready, sync::Arc};
+
+use drover_accounts::Caller;
+use drover_config::Settings;
+use drover_environments::{Checkpoints, Snapshot};
+use drover_extensions::{InUse, Known};
+use drover_protocol::{
+    CallId, Declaration, Duty, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
+};
+use drover_requests::{Result, Seed, ids::random};
+use drover_session::{Act, Deadlines, Detached, Effect, Input, Phase, State, World};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use tracing::{Instrument, Span, info_span};
+
+use crate::{
+    control::Control,
+    deltas::Pen,
+    external::{self, Cues, Door, ExternalAgent, TurnLimits},
+    model::{ModelCaller, prompt, title},
+    prepare::TurnPreparer,
+    services::Services,
+    spawner::Spawner,
+    stop_check::check_stop,
+    tool_factory::ToolFactory,
+    tool_runner::{Held, ToolCache, ToolRunner},
+    transcript::transcript,
+};
+
+/// Carries out one session's effects. It may keep caches, and nothing that the log does not have.
+pub trait EffectRunner: Send {
+    /// What the next decision may know. The effects that follow from that decision see the same world.
+    fn world(&mut self, state: &State) -> World;
+
+    /// Whether a tool's calls may run beside one another.
+    fn reads_only(&self, tool: &str) -> bool;
+
+    /// The future is dropped if the effect is no longer wanted, or the server stops.
+    fn perform(&mut self, effect: &Effect, state: &State, pen: Pen) -> BoxFuture<'static, Input>;
+
+    /// These events are now durable, and have led to this state.
+    fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State);
+
+    /// Nothing is under way. It may be used again if the log has not changed by then, and is to hold nothing open meanwhile.
+    fn rest(&mut self) {}
+}
+
+/// The server's [`EffectRunner`].
+pub struct SessionRunner {
+    session: SessionId,
+    /// Which ownership of the session this is.
+    epoch: u64,
+    services: Arc<Services>,
+    control: Arc<dyn Control>,
+    /// The settings and environments that the latest decision saw.
+    snapshot: Arc<Snapshot>,
+    prompt: prompt::Cache,
+    /// The skills that this turn has found.
+    known: Known,
+    tools: ToolCache,
+    /// The calls whose results the executor keeps until they are in the log.
+    held: HashMap<CallId, Held>,
+    /// For an external agent's model calls.
+    door: Option<Door>,
+}
+
+/// Work that may fail. The failure becomes the effect's report.
+type Work = BoxFuture<'static, Result<Input>>;
+
+pub fn deadlines(settings: &Settings) -> Deadlines {
+    let own = &settings.deadlines;
+    Deadlines { interaction: own.interaction, wait: own.wait, verify: own.verify, review: own.review }
+}
+
+impl SessionRunner {
+    pub fn new(session: SessionId, epoch: u64, services: Arc<Services>, control: Arc<dyn Control>) -> Self {
+        Self {
+            snapshot: services.environments.snapshot_for(&session, epoch),
+            session,
+            epoch,
+            services,
+            control,
+            prompt: prompt::Cache::default(),
+            known: Known::default(),
+            tools: ToolCache::default(),
+            held: HashMap::new(),
+            door: None,
+        }
+    }
+
+    /// `None` if the state has no such work, which would be a bug in the machine.
+    fn work(&mut self, effect: Effect, state: &State, pen: Pen) -> Option<Work> {
+        if let Effect::Prepare { .. } = effect {
+            self.known = Known::default();
+        }
+        self.known.catalogs = state.catalogs.clone();
+        self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.used_skills.names.iter()));
+        for Detached { command, .. } in &state.family.commands {
+            let held = Held::new(&command.call_id, &command.environment, &command.executor);
+            self.held.insert(command.call_id.clone(), held);
+        }
+        Some(match effect {
+            Effect::Launch(number) => {
+                let payload = state.timetable.open.iter().find(|run| run.number == number)?.payload.clone();
+                let launched = self.spawner(state).launch(number, payload);
+                launched.map_ok(move |errand| Input::Launched { number, result: Ok(errand) }).boxed()
+            }
+            Effect::Prepare { turn } => {
+                let preparer = self.preparer(state);
+                async move { Ok(Input::Prepared { turn, result: Ok(preparer.prepare().await?) }) }.boxed()
+            }
+            Effect::Brief { .. } => {
+                let window = self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window;
+                let room = drover_skills::budget(window).saturating_sub(state.history.latest.skills.len());
+                let shown = state.shown_roots().cloned().collect();
+                let loaded = self.preparer(state).brief(state.skills_request()?.clone(), shown, room);
+                loaded.map_ok(|(updated, warnings)| Input::Briefed { updated, warnings }).boxed()
+            }
+            Effect::Checkpoint { turn } => {
+                let begun = self.checkpoints(state).begin_turn(turn);
+                begun
+                    .map(move |(checkpoints, warnings)| Ok(Input::Checkpointed { turn, checkpoints, warnings }))
+                    .boxed()
+            }
+            Effect::Restore => {
+                let restored = self.checkpoints(state).restore(state.restoring.clone()?);
+                restored.map_ok(|restored| Input::Restored(Ok(restored))).boxed()
+            }
+            Effect::Step { attempt } => {
+                let caller = self.model_caller(state);
+                let result = match state.step.as_ref()?.purpose {
+                    Purpose::Reply => caller.reply(self.prompt.catch_up(state), attempt, pen).boxed(),
+                    Purpose::Summary => {
+                        let focus = state.compaction.as_ref().and_then(|wanted| wanted.focus.clone());
+                        caller.summarise(transcript(state.history.settled()), focus).boxed()
+                    }
+                };
+                result.map(move |result| Ok(Input::Replied { attempt, result })).boxed()
+            }
+            Effect::Title { attempt } => {
+                self.model_caller(state).title(title::excerpt(&state.history.entries), attempt).map(Ok).boxed()
+            }
+            Effect::CheckStop { attempt } => {
+                let (answer, has_objected) = state.stopping_with()?;
+                let schema = state.output_schema().cloned();
+                check_stop(self.factory(state), attempt, answer.to_owned(), has_objected, schema).boxed()
+            }
+            Effect::Attach { turn, attempt } => {
+                let attached = self.external_agent(state).attach(state.outside.process.clone(), turn, offered(state));
+                attached.map_ok(move |attached| Input::Attached { turn, attempt, result: Ok(attached) }).boxed()
+            }
+            Effect::Converse { syncs, .. } => {
+                let agent = self.external_agent(state);
+                self.keep_door_open(&agent, state);
+                agent.converse(Cues::of(state, syncs, offered(state))?, pen).map(Ok).boxed()
+            }
+            Effect::Review(id) => {
+                self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
+            }
+            Effect::Run(id) => self.run_call(id, state, pen)?,
+            Effect::Cancel(id) => {
+                let (held, _) = self.hold(&id, state)?;
+                let runner = self.tool_runner(state);
+                async move { Ok(Input::Ran { call: id, result: runner.cancel(held, false).await?, warnings: Vec::new() }) }.boxed()
+            }
+            Effect::Collect(call) => {
+                let job = state.family.command(&call)?.clone();
+                let collected = self.tool_runner(state).collect(self.held.get(&call)?.clone(), job);
+                collected.map_ok(|result| Input::Collected { call, result }).boxed()
+            }
+        })
+    }
+
+    fn run_call(&mut self, id: CallId, state: &State, pen: Pen) -> Option<Work> {
+        let (held, sandboxed) = self.hold(&id, state)?;
+        let call = state.call(&id)?.clone();
+        let spawner = self.spawner(state);
+        if !call.is_reviewers() {
+            return Some(self.tool_runner(state).run(spawner, call, held, sandboxed, pen).boxed());
+        }
+        let changes = (call.duty == Some(Duty::Review))
+            .then(|| (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default()));
+        let start_reviewer = async move {
+            let errand = spawner.reviewer(&id, &call.call.arguments, changes).await?;
+            Ok(Input::Acted { call: id, act: Act::Delegate { errand, waits: true }, warnings: Vec::new() })
+        };
+        Some(start_reviewer.boxed())
+    }
+
+    /// Notes where a call runs, so that its result can be released later. Also says whether it runs in the sandbox.
+    fn hold(&mut self, id: &CallId, state: &State) -> Option<(Held, bool)> {
+        let Phase::Running { executor, environment, sandboxed } = &state.call(id)?.phase else { return None };
+        let held = Held::new(id, environment, executor);
+        if held.is_in_executor() {
+            self.held.insert(id.clone(), held.clone());
+        }
+        Some((held, *sandboxed))
+    }
+
+    /// Each process that has been started gets a way to the gateway of its own.
+    fn keep_door_open(&mut self, agent: &ExternalAgent, state: &State) {
+        let started = if state.outside.memo.is_null() { None } else { state.outside.process.as_ref() };
+        if self.door.as_ref().map(|door| &door.process) != started.map(|process| &process.process) {
+            self.door =
+                started.and_then(|process| agent.open_door(process, limits_of(state), self.services.knocks.clone()));
+        }
+    }
+
+    fn factory(&self, state: &State) -> ToolFactory {
+        let services = &self.services;
+        ToolFactory {
+            store: services.store.clone(),
+            sites: services.sites.clone(),
+            extensions: services.extensions.clone(),
+            environments: services.environments.clone(),
+            snapshot: self.snapshot.clone(),
+            session: self.session.clone(),
+            own: SessionCreated { mode: state.mode(), ..state.settings.clone() },
+            rules: state.rules().cloned().collect(),
+            secrets: state.secrets.clone(),
+            run_token: state
+                .outside
+                .process
+                .as_ref()
+                .map(|process| external::run_token(&services.salt, &process.process)),
+            jobs: state.family.commands.iter().map(|known| known.command.clone()).collect(),
+            known: self.known.clone(),
+            lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
+        }
+    }
+
+    fn model_caller(&self, state: &State) -> ModelCaller {
+        ModelCaller {
+            store: self.services.store.clone(),
+            router: self.services.router.clone(),
+            meter: self.services.meter.clone(),
+            settings: self.snapshot.settings.clone(),
+            session: self.session.clone(),
+            caller: Caller::session(self.session.clone(), &state.settings.lineage),
+            model: model_of(state).to_owned(),
+            skipped_models: state.skipped_models().to_vec(),
+            overspend: state.overspend.clone(),
+            allowance: state.allowance().cloned(),
+            environments: state.settings.environment_ids(),
+        }
+    }
+
+    fn preparer(&self, state: &State) -> TurnPreparer {
+        TurnPreparer {
+            factory: self.factory(state),
+            router: self.services.router.clone(),
+            meter: self.services.meter.clone(),
+            home: self.services.home.clone(),
+        }
+    }
+
+    fn tool_runner(&self, state: &State) -> ToolRunner {
+        ToolRunner {
+            factory: self.factory(state),
+            cache: self.tools.clone(),
+            incarnation: self.services.incarnation.clone(),
+            turn: state.turns,
+            max_mode: state.terms().and_then(|terms| terms.ceiling),
+            process: state.outside.process.clone(),
+        }
+    }
+
+    fn spawner(&self, state: &State) -> Spawner {
+        Spawner {
+            factory: self.factory(state),
+            builder: self.services.session_builder(),
+            meter: self.services.meter.clone(),
+            control: self.control.clone(),
+            title: state.title().map(str::to_owned),
+            children: state.family.children.clone(),
+            screen: state.terms().and_then(|terms| terms.screen.clone()),
+            allowance: state.allowance().cloned(),
+        }
+    }
+
+    fn external_agent(&self, state: &State) -> ExternalAgent {
+        ExternalAgent {
+            factory: self.factory(state),
+            router: self.services.router.clone(),
+            salt: self.services.salt.clone(),
+        }
+    }
+
+    fn checkpoints(&self, state: &State) -> Checkpoints {
+        Checkpoints::new(self.services.sites.clone(), self.snapshot.clone(), self.session.clone(), state)
+    }
+
+    /// The span that an effect's log lines appear in. It holds ids and names, and no content.
+    fn span(&self, effect: &Effect, state: &State) -> Span {
+        let turn = info_span!("turn", session = %self.session, number = state.turns);
+        match effect {
+            Effect::Step { attempt } => info_span!(parent: &turn, "step", attempt),
+            Effect::Review(id) | Effect::Run(id) | Effect::Cancel(id) | Effect::Collect(id) => {
+                info_span!(parent: &turn, "call", %id)
+            }
+            _ => turn,
+        }
+    }
+
+    fn after_turn(&self, finished: &TurnFinished, state: &State) {
+        self.checkpoints(state).settle(Some(finished.turn));
+        if let Some(process) = &state.outside.process
+            && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
+        {
+            let process = external::effect(process);
+            let (turn, idle) = (finished.turn, self.snapshot.settings.agent.idle);
+            // If this is lost, the next start ends the process.
+            tokio::spawn(async move { executor.rest(&process, turn, idle).await });
+        }
+    }
+
+    /// Lets the executor drop a result that is in the log now, unless its command runs on.
+    fn release(&mut self, call: &CallId, state: &State) {
+        if state.family.command(call).is_none()
+            && let Some(held) = self.held.remove(call)
+            && let Ok(executor) = self.snapshot.executor(&held.environment).cloned()
+        {
+            // If this is lost, the next start releases it.
+            tokio::spawn(async move { executor.acknowledge(&held.effect).await });
+        }
+    }
+
+    /// A `spawn` makes its child's worktree first, and the machine may then decline the child.
+    fn after_spawn(&self, call: &CallId, state: &State) {
+        let child = SessionId::from_bits(Seed::of(call.as_str()).0);
+        if state.family.children.iter().all(|(started, _)| *started != child) {
+            let control = self.control.clone();
+            tokio::spawn(async move { control.remove_unused_worktree(&child).await });
+        }
+    }
+}
+
+impl EffectRunner for SessionRunner {
+    fn world(&mut self, state: &State) -> World {
+        self.snapshot = self.services.environments.snapshot_for(&self.session, self.epoch);
+        self.tools.end_decision();
+        let settings = &self.snapshot.settings;
+        let model = model_of(state);
+        let limits = self.services.router.known_limits(settings, model);
+        World {
+            session: self.session.clone(),
+            now: Timestamp::now(),
+            up_since: self.services.up_since,
+            deadlines: deadlines(settings),
+            slots: settings.children.at_once.get() as usize,
+            random: random(),
+            context_window: limits.context_window,
+            retries: limits.retries,
+            max_unmetered_tokens: settings.turn_limits.unpriced_tokens,
+            max_steps: settings.agent.max_steps.map(u32::from),
+            // Under an agent's own login, Drover has no model to ask.
+            titles: settings.titles() && !(state.is_outside() && model.is_empty()),
+            roots: if state.status() == Status::Idle {
+                Vec::new()
+            } else {
+                self.snapshot.usable_roots(&state.settings.roots)
+            },
+        }
+    }
+
+    fn reads_only(&self, tool: &str) -> bool {
+        drover_tools::reads_only(tool)
+    }
+
+    fn perform(&mut self, effect: &Effect, state: &State, pen: Pen) -> BoxFuture<'static, Input> {
+        let effect = effect.clone();
+        let Some(work) = self.work(effect.clone(), state, pen) else {
+            return ready(effect.clone().failed(format!("there is no work for {effect:?}"))).boxed();
+        };
+        let span = self.span(&effect, state);
+        let report = async move {
+            let began = std::time::Instant::now();
+            tracing::debug!(?effect, "begins");
+            let done = work.await;
+            tracing::debug!(?effect, took = ?began.elapsed(), has_failed = done.is_err(), "ends");
+            done.unwrap_or_else(|error| match effect {
+                // An earlier server may already have started the call.
+                Effect::Run(_) | Effect::Cancel(_) => effect.failed(format!("The outcome is unknown: {error}")),
+                _ => effect.failed(error.to_string()),
+            })
+        };
+        report.instrument(span).boxed()
+    }
+
+    fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State) {
+        self.tools.end_decision();
+        if let Some(door) = &self.door {
+            door.update(limits_of(state));
+        }
+        for (_, event) in events {
+            match event {
+                EventData::TurnFinished(finished) => self.after_turn(finished, state),
+                EventData::InteractionOpened(_) | EventData::TurnWaiting(_) => self.checkpoints(state).settle(None),
+                EventData::SessionRewound(_) => self.prompt = prompt::Cache::default(),
+                EventData::CommandFinished(finished) => self.release(&finished.call_id, state),
+                EventData::ToolFinished(finished) => {
+                    self.services.extensions.calls.end(finished.call_id.as_str());
+                    self.tools.end_call(&finished.call_id);
+                    self.release(&finished.call_id, state);
+                    if finished.name == "spawn" {
+                        self.after_spawn(&finished.call_id, state);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Only the prompt stays, which is what takes long to make again.
+    fn rest(&mut self) {
+        self.door = None;
+        self.known = Known::default();
+        self.tools = ToolCache::default();
+    }
+}
+
+/// The session's own model. It is empty until the first turn is prepared, and under an agent's own login.
+fn model_of(state: &State) -> &str {
+    state.settings.model.as_deref().unwrap_or_default()
+}
+
+fn limits_of(state: &State) -> TurnLimits {
+    TurnLimits { allowance: state.allowance().cloned(), overspend: state.overspend.clone() }
+}
+
+/// Drover's tools, for an external agent.
+fn offered(state: &State) -> Vec<Declaration> {
+    let own = drover_tools::declarations().iter().filter(|tool| state.tools().iter().any(|name| name == tool.name));
+    let own = own.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
+    own.chain(state.declarations.iter().cloned()).collect()
+}

@@ -1,0 +1,43 @@
+//! The server's services. Only the runner of effects holds them all, and it hands each effect the few that it uses.
+
+use std::{path::PathBuf, sync::Arc};
+
+use drover_accounts::Meter;
+use drover_config::Cipher;
+use drover_environments::{Environments, Sites};
+use drover_extensions::Extensions;
+use drover_models::Router;
+use drover_protocol::Timestamp;
+use drover_store::Store;
+use tokio::sync::mpsc;
+
+use crate::{external::Knock, session_builder::SessionBuilder};
+
+pub struct Services {
+    pub store: Store,
+    pub router: Arc<Router>,
+    pub meter: Arc<Meter>,
+    pub environments: Arc<Environments>,
+    pub sites: Sites,
+    pub extensions: Arc<Extensions>,
+    /// The key that run tokens are derived with.
+    pub salt: Arc<Cipher>,
+    /// Takes the connections that external agents make for their model calls.
+    pub knocks: mpsc::Sender<Knock>,
+    /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
+    pub incarnation: String,
+    pub up_since: Timestamp,
+    /// Drover's home, with symbolic links resolved.
+    pub home: PathBuf,
+}
+
+impl Services {
+    pub fn session_builder(&self) -> SessionBuilder {
+        SessionBuilder {
+            store: self.store.clone(),
+            router: self.router.clone(),
+            environments: self.environments.clone(),
+            sites: self.sites.clone(),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! From a request for a session to its settings. It needs no actor, and stores nothing.
+
+use std::sync::Arc;
+
+use drover_accounts::CallerEnv;
+use drover_config::Settings;
+use drover_environments::{Checkout, Environments, Sites, folders};
+use drover_models::Router;
+use drover_protocol::{NATIVE, NewSession, SessionCreated, SessionId};
+use drover_requests::{Error, Result, limits};
+use drover_session::Refusal;
+use drover_store::{Sealed, Store};
+
+use crate::checks;
+
+#[derive(Clone)]
+pub struct SessionBuilder {
+    pub(crate) store: Store,
+    pub(crate) router: Arc<Router>,
+    pub(crate) environments: Arc<Environments>,
+    pub(crate) sites: Sites,
+}
+
+impl SessionBuilder {
+    /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, sealed.
+    pub async fn settle(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
+        let env = CallerEnv::new(new.env, new.env_inherited);
+        let (snapshot, secret) = (self.environments.fresh().await, self.seal(env.as_ref())?);
+        let site = self.sites.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
+        let project = site.trusted_settings(&self.store.policy().await?).await?;
+        let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
+        // Neither Drover's default nor a repository's may swap a subscription for API billing.
+        let usual = crate::agents::declared(&snapshot.settings, &agent)?.map_or(project.model, |outside| outside.model);
+        if agent != NATIVE && !new.environments.is_empty() {
+            return Err(Refusal::Unsupported(agent, "work in more than one environment".into()).into());
+        }
+        let mut created = SessionCreated {
+            agent,
+            tools: checks::callers_tools(new.tools)?,
+            environment: site.environment.clone(),
+            mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
+            model: self.model(&snapshot.settings, new.model.or(usual.map(|model| model.to_string())))?,
+            effort: new.effort,
+            env: secret.as_ref().map(|secret| secret.id.clone()),
+            allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
+            cwd: site.workspace[0].clone(),
+            add_dirs: folders::folders(&snapshot, &site.environment, &new.add_dirs).await?,
+            environments: folders::further(&snapshot, &site.environment, new.environments).await?,
+            roots: folders::roots(new.roots)?,
+            worktree: None,
+            lineage: Default::default(),
+            workflow: None,
+            schedule: None,
+        };
+        if new.worktree {
+            let (worktree, cwd) = Checkout::create(&self.sites, &snapshot, site, id).await?;
+            (created.worktree, created.cwd) = (Some(worktree), cwd);
+        }
+        Ok((created, secret))
+    }
+
+    /// Checks a model's name. A missing key is left for the turn to report, since it may well be there by then.
+    pub fn model(&self, settings: &Settings, model: Option<String>) -> Result<Option<String>> {
+        let Some(model) = model.as_deref().map(str::trim) else { return Ok(None) };
+        limits::length("the model's name", model, limits::MAX_NAME_BYTES)?;
+        match self.router.check(settings, model) {
+            Err(failure) if failure.error.kind == drover_models::Kind::UnknownModel => {
+                Err(Error::invalid("unknown_model", failure))
+            }
+            _ => Ok(Some(model.to_owned())),
+        }
+    }
+
+    /// Checks a caller's variables, and encrypts them.
+    pub fn seal(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
+        let Some(env) = env else { return Ok(None) };
+        checks::variables(env.variables())?;
+        self.sites.vault.seal("env", env).map(Some)
+    }
+}

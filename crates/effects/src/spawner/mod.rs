@@ -1,0 +1,28 @@
+//! The work that a session hands to others: children, reviewers, workflows' runs and schedules.
+
+mod children;
+mod launch;
+mod reviewers;
+mod work;
+
+use std::sync::Arc;
+
+use drover_accounts::Meter;
+use drover_protocol::{Allowance, Reviewer, SessionId};
+
+use crate::{control::Control, session_builder::SessionBuilder, tool_factory::ToolFactory};
+
+pub(crate) struct Spawner {
+    pub factory: ToolFactory,
+    pub builder: SessionBuilder,
+    pub meter: Arc<Meter>,
+    pub control: Arc<dyn Control>,
+    /// The session's own title.
+    pub title: Option<String>,
+    /// The id and the title of each child that it has started.
+    pub children: Vec<(SessionId, String)>,
+    /// Who looks at its children's approvals before a person does.
+    pub screen: Option<Reviewer>,
+    /// What the turn's limits count from.
+    pub allowance: Option<Allowance>,
+}

@@ -1,0 +1,35 @@
+//! A history as plain text, for a model that is to summarise it or to take it over.
+
+use std::sync::Arc;
+
+use drover_protocol::Role;
+use drover_session::Entry;
+
+/// What is kept of a call's arguments or result.
+const MAX_TOOL_BYTES: usize = 2 << 10;
+
+pub(crate) fn transcript(entries: &[Arc<Entry>]) -> String {
+    let passage = |entry: &Arc<Entry>| match &**entry {
+        Entry::Note(text) => format!("[note]\n{text}\n\n"),
+        Entry::Result { result, .. } => {
+            format!("[result of {}: {}]\n{}\n\n", result.name, result.outcome, ends(&result.output, MAX_TOOL_BYTES))
+        }
+        Entry::Message(message) => {
+            let speaker = if message.role == Role::Assistant { "agent" } else { "user" };
+            let calls = message
+                .calls()
+                .map(|call| format!("\n[calls {}] {}", call.name, ends(&call.arguments, MAX_TOOL_BYTES)));
+            format!("[{speaker}]\n{}{}\n\n", message.text, calls.collect::<String>())
+        }
+    };
+    entries.iter().map(passage).collect()
+}
+
+/// The head and the tail of a text, about `most` bytes in all.
+pub(crate) fn ends(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
+    format!("{} […] {}", &text[..head], &text[tail..])
+}

@@ -1,0 +1,40 @@
+//! The messages that start a workflow's run, and that try it again.
+
+use std::time::Duration;
+
+use drover_protocol::{
+    Budget, Message, MessageId, Role, Session, SessionCreated, Terms, Timestamp, WORKFLOW, WorkflowSnapshot,
+};
+use drover_requests::Seed;
+use drover_session::State;
+use drover_workflows::Definition;
+
+/// Turns a session's settings into a run's, and gives the message that starts it.
+pub fn make_run(
+    created: &mut SessionCreated,
+    pinned: WorkflowSnapshot,
+    definition: &Definition,
+    seed: Seed,
+) -> Message {
+    let message = order(&format!("Run the workflow {}", pinned.name), definition.timeout_seconds.map(u64::from), seed);
+    created.lineage.budget = definition.budget.map(|budget| Budget { usd: budget.usd, tokens: budget.tokens });
+    created.workflow =
+        Some(WorkflowSnapshot { agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()), ..pinned });
+    message
+}
+
+/// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
+pub fn retry_order(run: &Session, state: &State, seed: Seed) -> Message {
+    let first = state.first_try_terms().cloned().unwrap_or_default();
+    // The deadline was set just before the run was stored, from a whole number of seconds.
+    let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
+    let mut message = order("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
+    *message.terms = Terms { deadline: message.terms.deadline, allowance: None, ..first };
+    message
+}
+
+fn order(text: &str, seconds: Option<u64>, seed: Seed) -> Message {
+    let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
+    message.terms.deadline = seconds.map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
+    message
+}

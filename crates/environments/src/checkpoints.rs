@@ -1,0 +1,291 @@
+//! Opening, comparing and restoring the checkpoints of a session's folders, wherever they are.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use drover_exec::{Comparison, Format1, Restore, Selected, Selection, TurnStart};
+use drover_protocol::{
+    Checkpoint, Diff, FilesRestored, Folder, RewindStarted, SecretId, SessionCreated, SessionId, Timestamp,
+};
+use drover_requests::{Error, Result};
+use drover_session::{Files, Restoring, State, is_format1};
+use futures_util::future::join_all;
+
+use crate::{diff_report::Report, registry::Snapshot, workspace::Site, workspaces::Sites};
+
+/// How often an executor is asked to finish a rewind that it may have begun.
+const RESTORE_ATTEMPTS: u32 = 3;
+
+/// The way to one session's checkpoints.
+pub struct Checkpoints {
+    sites: Sites,
+    snapshot: Arc<Snapshot>,
+    session: SessionId,
+    own: SessionCreated,
+    secrets: Vec<SecretId>,
+    format1_ended: Option<Timestamp>,
+    worktree_merged: Option<bool>,
+}
+
+/// Those of some checkpoints that one environment holds.
+struct Part {
+    site: Site,
+    selection: Selection,
+    folders: Vec<Folder>,
+}
+
+impl Checkpoints {
+    pub fn new(sites: Sites, snapshot: Arc<Snapshot>, session: SessionId, state: &State) -> Self {
+        Self {
+            sites,
+            snapshot,
+            session,
+            own: state.settings.clone(),
+            secrets: state.secrets.clone(),
+            format1_ended: state.format1_ended(),
+            worktree_merged: state.worktree_merged,
+        }
+    }
+
+    /// Gives a checkpoint for each folder, and warnings.
+    pub async fn begin_turn(self, turn: u32) -> (Vec<Checkpoint>, Vec<String>) {
+        let (id, environments) = (format!("{}-{turn}", self.session), self.own.environment_ids());
+        let begun = join_all(environments.iter().map(|environment| self.begin_in(environment, &id))).await;
+        let (mut checkpoints, mut warnings) = (Vec::new(), Vec::new());
+        for (environment, begun) in environments.iter().zip(begun) {
+            let is_wanted = self.snapshot.settings.agent.checkpoints;
+            for path in outermost(self.own.workspace(environment)) {
+                if let (Err(error), true) = (&begun, is_wanted) {
+                    warnings.push(format!("changes to {path} in this turn cannot be undone: {error}"));
+                }
+                let id = (is_wanted && begun.is_ok()).then(|| id.clone());
+                checkpoints.push(Checkpoint { folder: Folder::new(environment, path), id });
+            }
+            warnings.extend(begun.unwrap_or_default());
+        }
+        (checkpoints, warnings)
+    }
+
+    async fn begin_in(&self, environment: &str, checkpoint: &str) -> Result<Vec<String>> {
+        let site = self.site(environment).await?;
+        let bounds = site.survey_without_rules().await?.ground.bounds;
+        let mut folders = Vec::new();
+        if self.snapshot.settings.agent.checkpoints {
+            // Commands may write to the repository's git folders, also where those lie above the workspace.
+            folders = outermost([&bounds.workspace[..], &bounds.git].concat());
+        }
+        let start = TurnStart {
+            session: self.session.to_string(),
+            checkpoint: checkpoint.to_owned(),
+            folders,
+            private: bounds.private(),
+            max_bytes: self.max_bytes(),
+        };
+        site.executor.begin_turn(start).await.map_err(|error| site.failure(error))
+    }
+
+    /// Has the executors record what the session has changed so far. If this is lost, the next diff or turn does it.
+    pub fn settle(self, ended_turn: Option<u32>) {
+        for environment in self.own.environment_ids() {
+            if let Ok(executor) = self.snapshot.executor(&environment).cloned() {
+                let session = self.session.clone();
+                tokio::spawn(async move { executor.settle(session.as_str(), ended_turn).await });
+            }
+        }
+    }
+
+    /// Gives them to a fork. An environment that cannot be asked leaves the fork without its part, which a rewind reports.
+    pub async fn share(&self, fork: &SessionId, checkpoints: Vec<Checkpoint>) {
+        for (environment, executor) in &self.snapshot.executors {
+            let held = checkpoints.iter().filter(|checkpoint| checkpoint.folder.environment == *environment);
+            let ids: Vec<_> = held.filter_map(|checkpoint| checkpoint.id.clone()).collect();
+            if !ids.is_empty() && executor.status() == drover_exec::Status::Ready {
+                drop(executor.share_checkpoints(self.session.as_str(), fork.as_str(), ids).await);
+            }
+        }
+    }
+
+    /// What the session has done. The files in `shown_by_git` are left out, unless git ignores them.
+    pub async fn diff(&self, files: &Files, shown_by_git: Option<&Folder>) -> Result<Diff> {
+        let mut report = self.report(files);
+        for environment in environments(files) {
+            let compared = async {
+                let Part { site, mut selection, folders } = self.part(&environment, files).await?;
+                let shown = shown_by_git.filter(|folder| folder.environment == environment);
+                let is_shown = |path: &Path| shown.is_some_and(|folder| path.starts_with(&folder.path));
+                selection.folders.retain(|folder| !is_shown(folder));
+                let mut compared = site.executor.compare(selection, true).await.map_err(|error| site.failure(error))?;
+                compared.changes.retain(|change| change.is_ignored || !is_shown(Path::new(&change.path)));
+                Ok((compared, folders))
+            };
+            match compared.await {
+                Ok((compared, folders)) => report.add(&environment, &folders, compared),
+                Err(error @ Error::Unreachable(_)) => return Err(error),
+                Err(error) => report.fall_short(format!("the changes in {environment} cannot be read: {error}")),
+            }
+        }
+        self.mask(Diff { shortfall: None, can_force: false, ..report.finish() }).await
+    }
+
+    /// What a rewind would do.
+    pub async fn plan(&self, files: &Files, is_forced: bool) -> Result<Diff> {
+        let mut report = self.report(files);
+        for environment in environments(files) {
+            let planned = async {
+                let Part { site, selection, folders } = self.part(&environment, files).await?;
+                Ok((restore(&site, Restore { selection, id: None, is_forced, is_partial: true }).await?, folders))
+            };
+            match planned.await {
+                Ok((planned, folders)) => report.add(&environment, &folders, planned),
+                // This may pass, and the conversation must not go back without its files.
+                Err(error @ Error::Unreachable(_)) => return Err(error),
+                Err(error) => report.fall_short(format!("the changes in {environment} cannot be read: {error}")),
+            }
+        }
+        self.mask(report.finish()).await
+    }
+
+    /// Takes the changes back in every environment. If that fails in one, those before it are changed back.
+    pub async fn restore(self, Restoring { asked, files, .. }: Restoring) -> Result<FilesRestored> {
+        let RewindStarted { checkpoint, force: is_forced, partial: is_partial, .. } = asked;
+        let (mut report, mut done) = (self.report(&files), Vec::new());
+        for environment in environments(&files) {
+            let restored = async {
+                let part = self.part(&environment, &files).await?;
+                let (selection, id) = (part.selection.clone(), Some(checkpoint.clone()));
+                Ok((restore(&part.site, Restore { selection, id, is_forced, is_partial }).await?, part))
+            };
+            match restored.await {
+                Ok((restored, part)) => {
+                    report.add(&environment, &part.folders, restored);
+                    done.push(part);
+                }
+                Err(Error::Unreachable(why)) => {
+                    let why = format!("{why}; its files may have been put back or not, so rewind again");
+                    return Err(Error::Unreachable(why + &roll_back(done, &checkpoint).await));
+                }
+                Err(error) if is_partial => report.fall_short(format!("{environment} is left as it is: {error}")),
+                Err(error) => return Err(Error::Internal(error.to_string() + &roll_back(done, &checkpoint).await)),
+            }
+        }
+        let Diff { warnings, copies, .. } = self.mask(report.finish()).await?;
+        Ok(FilesRestored { warnings, copies })
+    }
+
+    /// Hides the known secrets, in names as in contents.
+    pub async fn mask(&self, mut diff: Diff) -> Result<Diff> {
+        for environment in self.own.environment_ids() {
+            // An environment that has been removed has no variables any more.
+            let Ok(site) = self.site(&environment).await else { continue };
+            let secrets = self.sites.secrets(&self.snapshot.settings, &site, &self.secrets).await?;
+            let masker = secrets.apply(site.variables).masker;
+            let paths = diff.changes.iter_mut().map(|change| &mut change.path);
+            let names = diff.refs.iter_mut().map(|change| &mut change.name);
+            for text in paths.chain(names).chain(&mut diff.warnings).chain(&mut diff.shortfall).chain([&mut diff.patch])
+            {
+                *text = masker.mask(text);
+            }
+        }
+        Ok(diff)
+    }
+
+    /// It begins with what is known to be missing.
+    fn report(&self, files: &Files) -> Report {
+        let mut report = Report::new(&self.own.environment);
+        if files.are_some_forgotten {
+            report.fall_short(
+                match self.worktree_merged {
+                    Some(true) => "the session's worktree has been merged, so that work is git's to show and to revert",
+                    Some(false) => "the session's worktree has been discarded",
+                    None => "the session has no checkpoint from then",
+                }
+                .to_owned(),
+            );
+        }
+        for Checkpoint { folder, .. } in files.checkpoints.iter().filter(|checkpoint| checkpoint.id.is_none()) {
+            report.fall_short(format!("no checkpoint was taken of {} in some turns", folder.path));
+        }
+        report
+    }
+
+    async fn part(&self, environment: &str, files: &Files) -> Result<Part> {
+        let (mut checkpoints, mut folders) = (Vec::new(), Vec::new());
+        for checkpoint in files.checkpoints.iter().filter(|checkpoint| checkpoint.folder.environment == environment) {
+            let Some(id) = checkpoint.id.clone() else { continue };
+            let format1 = is_format1(checkpoint).then(|| Format1 {
+                folder: checkpoint.folder.path.clone().into(),
+                ended_ms: self.format1_ended.unwrap_or_else(Timestamp::now).as_millis().unsigned_abs(),
+            });
+            checkpoints.push(Selected { id, format1 });
+            if !folders.contains(&checkpoint.folder) {
+                folders.push(checkpoint.folder.clone());
+            }
+        }
+        // One checkpoint holds all the folders of an environment.
+        checkpoints.dedup();
+        let site = self.site(environment).await?;
+        // The session's own folder may be what it has deleted.
+        let anywhere = Site { workspace: vec!["/".to_owned()], ..self.site(environment).await? };
+        let selection = Selection {
+            session: self.session.to_string(),
+            checkpoints,
+            folders: folders.iter().map(|folder| PathBuf::from(&folder.path)).collect(),
+            private: anywhere.survey_without_rules().await?.ground.bounds.private(),
+            max_bytes: self.max_bytes(),
+        };
+        Ok(Part { site, selection, folders })
+    }
+
+    async fn site(&self, environment: &str) -> Result<Site> {
+        self.sites.of(&self.snapshot, &self.session, &self.own, environment).await
+    }
+
+    fn max_bytes(&self) -> u64 {
+        self.snapshot.settings.retention.checkpoint_mib.saturating_mul(1 << 20)
+    }
+}
+
+/// An executor that has died half way finishes the rewind when it is asked again.
+async fn restore(site: &Site, restore: Restore) -> Result<Comparison> {
+    let mut attempts = 1;
+    loop {
+        match site.executor.restore(restore.clone()).await {
+            Err(drover_exec::Error::Unreachable(_)) if restore.id.is_some() && attempts < RESTORE_ATTEMPTS => {
+                attempts += 1;
+            }
+            answer => return answer.map_err(|error| site.failure(error)),
+        }
+    }
+}
+
+/// Undoes a rewind where it has been made, and says where that has failed.
+async fn roll_back(done: Vec<Part>, checkpoint: &str) -> String {
+    let mut failures = String::new();
+    for Part { site, selection, .. } in done {
+        let selection =
+            Selection { checkpoints: vec![Selected { id: checkpoint.to_owned(), format1: None }], ..selection };
+        let back = Restore { selection, id: Some(format!("{checkpoint}-back")), is_forced: false, is_partial: true };
+        if let Err(error) = restore(&site, back).await {
+            failures += &format!("; the files in {} stay rewound: {error}", site.environment);
+        }
+    }
+    failures
+}
+
+/// Those that hold a checkpoint, each once.
+fn environments(files: &Files) -> Vec<String> {
+    let taken = files.checkpoints.iter().filter(|checkpoint| checkpoint.id.is_some());
+    let mut environments: Vec<_> = taken.map(|checkpoint| checkpoint.folder.environment.clone()).collect();
+    environments.sort();
+    environments.dedup();
+    environments
+}
+
+/// A folder within another of them is covered with that one.
+fn outermost<P: AsRef<Path>>(mut folders: Vec<P>) -> Vec<P> {
+    folders.sort_by(|one, other| one.as_ref().cmp(other.as_ref()));
+    folders.dedup_by(|inner, outer| inner.as_ref().starts_with(outer.as_ref()));
+    folders
+}

@@ -1,0 +1,205 @@
+//! `permissions.deny` and `permissions.ask` in Claude Code's settings. They only narrow, so they hold with no trust.
+
+use std::path::{Path, PathBuf};
+
+use drover_config::{field, read_document, variable};
+use drover_exec::{Executor, Gather, Gathered, Layout, Wanted};
+use drover_policy::{Anchors, ClaudeRule, Translation, translate_claude_rule};
+use drover_protocol::{Rule, Subject, Variables, Verdict};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Claude Code adds every approval to `settings.local.json`, so that can be long.
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_RULES_IN_FILE: usize = 1000;
+
+/// A place where Claude Code keeps settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingsFile {
+    path: PathBuf,
+    /// The user's, and not a repository's.
+    is_users: bool,
+}
+
+/// One rule, as a settings file has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    file: SettingsFile,
+    verdict: Verdict,
+    text: String,
+}
+
+/// What the settings files of one site say.
+#[derive(Default)]
+pub struct Permissions {
+    pub entries: Vec<Entry>,
+    /// Besides the entries' own: those that guard the files, or stand in for one that cannot be read.
+    pub rules: Vec<Rule>,
+    pub warnings: Vec<String>,
+}
+
+impl SettingsFile {
+    /// The user's files, going by these variables.
+    pub fn of_user(variables: &Variables) -> Vec<Self> {
+        let home = variable(variables, "HOME").map(Path::new);
+        let chosen = variable(variables, "CLAUDE_CONFIG_DIR")
+            .map(Path::new)
+            .map(|folder| home.unwrap_or(Path::new("/")).join(folder.strip_prefix("~").unwrap_or(folder)));
+        let folders = chosen.into_iter().chain(home.map(|home| home.join(".claude")));
+        folders.map(|folder| Self { path: folder.join("settings.json"), is_users: true }).collect()
+    }
+
+    /// The repository's files, and the user's on that machine.
+    pub fn of_site(layout: &Layout, cwd: &Path) -> Vec<Self> {
+        let mut files = Vec::new();
+        for folder in project_folders(layout, cwd) {
+            let names = [".claude/settings.json", ".claude/settings.local.json"];
+            files.extend(names.map(|name| Self { path: folder.join(name), is_users: false }));
+        }
+        // In the user's home folder that file is the user's own, and a file that is named twice is read as the first.
+        files.insert(0, Self { path: layout.user_home.join(".claude/settings.json"), is_users: true });
+        files
+    }
+}
+
+/// The working folder and the top of its checkout. For a worktree also the same two in the main checkout: its ignored
+/// settings hold for its worktrees, and its files must not be reached from one.
+fn project_folders(layout: &Layout, cwd: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![layout.root.clone(), layout.project.clone()];
+    let subfolder = cwd.strip_prefix(&layout.root).unwrap_or(Path::new(""));
+    if !subfolder.as_os_str().is_empty() {
+        folders.extend([cwd.to_owned(), layout.project.join(subfolder)]);
+    }
+    folders.sort();
+    folders.dedup();
+    folders
+}
+
+impl Entry {
+    /// One that is not even written as a rule asks about so much that mending it must take effect at once.
+    pub fn is_well_formed(&self) -> bool {
+        self.text.parse::<ClaudeRule>().is_ok()
+    }
+
+    /// Whether both come to the same rules, as those of a checkout and its worktree do.
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        let is_alike = self.file == other.file || (!self.file.is_users && !other.file.is_users);
+        is_alike && self.verdict == other.verdict && self.text == other.text
+    }
+
+    fn translate(&self, folders: &[PathBuf]) -> Translation {
+        let beside = Vec::from_iter(self.file.path.parent().map(Path::to_owned));
+        let settings = if self.file.is_users { &beside } else { folders };
+        translate_claude_rule(&self.text, self.verdict, Anchors { working: folders, settings })
+    }
+}
+
+impl Permissions {
+    /// Reads those of the files that exist on the executor's machine.
+    pub async fn read(&mut self, executor: &Executor, files: &[SettingsFile]) -> Result<(), drover_exec::Error> {
+        let gather = Gather {
+            places: files.iter().map(|file| file.path.clone()).collect(),
+            wanted: Wanted::Ending(Vec::new()),
+            most_bytes: MAX_FILE_BYTES,
+            front_matter: false,
+        };
+        let harvest = executor.gather(gather).await?;
+        if harvest.is_cut {
+            self.ask_about_everything("Claude Code's settings", "they are too large");
+        }
+        for found in &harvest.files {
+            let Some(file) = files.get(found.place) else { continue };
+            match entries(file, found) {
+                Ok(entries) if entries.is_empty() => {}
+                Ok(entries) => {
+                    self.entries.extend(entries);
+                    self.guard(&found.real);
+                }
+                Err(why) => {
+                    self.ask_about_everything(&file.path.display().to_string(), &why);
+                    self.guard(&found.real);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Changing the file would lift its rules. The sandbox keeps a path with such a rule read-only.
+    fn guard(&mut self, file: &Path) {
+        let rule = Rule::new(Verdict::Ask, Subject::Write, drover_policy::pattern_of_path(file));
+        self.add(rule, "a file with Claude Code's rules".to_owned());
+    }
+
+    fn ask_about_everything(&mut self, file: &str, why: &str) {
+        self.add(Rule::new(Verdict::Ask, Subject::Tool, "*"), format!("{file}, which cannot be read"));
+        self.warnings
+            .push(format!("the rules in {file} cannot be read, so every call asks until that is mended: {why}"));
+    }
+
+    fn add(&mut self, rule: Rule, source: String) {
+        let is_same = |known: &Rule| {
+            (known.verdict, known.subject, &known.pattern) == (rule.verdict, rule.subject, &rule.pattern)
+        };
+        if !self.rules.iter().any(is_same) {
+            self.rules.push(Rule { source: Some(source), ..rule });
+        }
+    }
+
+    /// Turns the entries into rules. `remembered` are those that the session has seen before, which still hold.
+    pub fn translate(&mut self, remembered: &[Entry], layout: &Layout, cwd: &Path) {
+        let (folders, present) = (project_folders(layout, cwd), self.entries.clone());
+        let removed = remembered.iter().filter(|old| !present.iter().any(|new| new.says_the_same(old)));
+        for entry in present.iter().chain(removed) {
+            let mut source = format!("{:.200} in {}", entry.text.trim(), entry.file.path.display());
+            if !present.contains(entry) {
+                source += "; it has been taken out there, which counts from the next session";
+            }
+            let Translation { rules, problem } = entry.translate(&folders);
+            if let Some(problem) = problem {
+                let instead: Vec<_> = rules.iter().map(|rule| format!("`{rule}`")).collect();
+                let mut warning = format!("the {} rule {source} cannot be translated: {problem}", entry.verdict);
+                if !instead.is_empty() {
+                    warning += &format!(". In its place: {}", instead.join(", "));
+                }
+                self.warnings.push(warning);
+            }
+            rules.into_iter().for_each(|rule| self.add(rule, source.clone()));
+        }
+    }
+}
+
+fn entries(file: &SettingsFile, found: &Gathered) -> Result<Vec<Entry>, String> {
+    if let Some(why) = &found.fault {
+        return Err(why.clone());
+    }
+    let document = read_document(&found.bytes, false)?;
+    if !document.is_object() {
+        return Err("it is not a JSON object".to_owned());
+    }
+    let permissions = match field(&document, "permissions") {
+        None | Some(Value::Null) => return Ok(Vec::new()),
+        Some(permissions @ Value::Object(_)) => permissions,
+        Some(_) => return Err("`permissions` is not an object".to_owned()),
+    };
+    let mut entries = Vec::new();
+    for verdict in [Verdict::Deny, Verdict::Ask] {
+        let list = match field(permissions, &verdict.to_string()) {
+            None | Some(Value::Null) => &[],
+            Some(Value::Array(list)) => list.as_slice(),
+            Some(single) => std::slice::from_ref(single),
+        };
+        for item in list {
+            let text = item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+            if !item.is_string() && !item.is_object() && !item.is_array() {
+                return Err(format!("`permissions.{verdict}` holds {text}, which is not a rule"));
+            }
+            if !text.trim().is_empty() {
+                entries.push(Entry { file: file.clone(), verdict, text });
+            }
+        }
+    }
+    if entries.len() > MAX_RULES_IN_FILE {
+        return Err(format!("it has more than {MAX_RULES_IN_FILE} rules that deny or ask"));
+    }
+    Ok(entries)
+}

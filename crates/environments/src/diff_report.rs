@@ -1,0 +1,74 @@
+//! From what the executors say of some checkpoints to one diff for a person.
+
+use std::path::Path;
+
+use drover_exec::{Comparison, Difference, FileChange, Reason};
+use drover_protocol::{Change, ChangeKind, Diff, Folder, RefChange};
+
+/// How many paths that are left are named, for each environment.
+const MAX_NAMED: usize = 200;
+
+pub(super) struct Report {
+    /// The session's own, whose paths need no prefix.
+    environment: String,
+    diff: Diff,
+}
+
+impl Report {
+    pub fn new(environment: &str) -> Self {
+        Self { environment: environment.to_owned(), diff: Diff::default() }
+    }
+
+    /// Notes why a rewind cannot be whole.
+    pub fn fall_short(&mut self, why: String) {
+        if !self.diff.warnings.contains(&why) {
+            self.diff.shortfall.get_or_insert_with(|| why.clone());
+            self.diff.warnings.push(why);
+        }
+    }
+
+    /// `folders` are those that the checkpoints are of.
+    pub fn add(&mut self, environment: &str, folders: &[Folder], comparison: Comparison) {
+        let diff = &mut self.diff;
+        diff.shortfall = diff.shortfall.take().or(comparison.shortfall());
+        let Comparison { changes, refs, mut left, missing, mut warnings, patch, copies, .. } = comparison;
+        diff.can_force |= left.iter().any(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
+        diff.changes.extend(changes.into_iter().map(|file| {
+            let holder = folders.iter().find(|folder| Path::new(&file.path).starts_with(&folder.path));
+            change(holder.cloned().unwrap_or_else(|| Folder::new(environment, "/")), file)
+        }));
+        diff.refs.extend(refs.into_iter().map(|drover_exec::RefChange { git_folder, name, before, after }| {
+            RefChange { git_folder: Folder::new(environment, git_folder), name, before, after }
+        }));
+        diff.patch += &patch;
+        diff.copies.extend(copies.map(|path| Folder::new(environment, path)));
+
+        if !missing.is_empty() {
+            warnings
+                .push(format!("checkpoints that are no longer kept, and whose changes are missing: {}", missing.len()));
+        }
+        // Losses first, should the list be cut.
+        left.sort_by_key(|left| !matches!(left.reason, Reason::NotSaved(_)));
+        warnings.extend(left.iter().take(MAX_NAMED).map(ToString::to_string));
+        if left.len() > MAX_NAMED {
+            warnings.push(format!("{} more paths have changed, and are left as they are", left.len() - MAX_NAMED));
+        }
+        let prefix = if environment == self.environment { String::new() } else { format!("in {environment}: ") };
+        diff.warnings.extend(warnings.into_iter().map(|warning| format!("{prefix}{warning}")));
+    }
+
+    pub fn finish(self) -> Diff {
+        self.diff
+    }
+}
+
+/// The file's path is either absolute, or within the folder already.
+pub fn change(folder: Folder, FileChange { path, difference, is_ignored }: FileChange) -> Change {
+    let kind = match difference {
+        Difference::Added => ChangeKind::Added,
+        Difference::Modified => ChangeKind::Modified,
+        Difference::Deleted => ChangeKind::Deleted,
+    };
+    let within = Path::new(&path).strip_prefix(&folder.path).map(|within| within.display().to_string());
+    Change { path: within.unwrap_or(path), folder, kind, ignored: is_ignored }
+}

@@ -1,0 +1,72 @@
+//! Checking the folders that a request names, on the machine that has them.
+
+use std::path::Path;
+
+use drover_config::LOCAL;
+use drover_protocol::Folder;
+use drover_requests::{
+    Error, Result,
+    limits::{MAX_NAME_BYTES, length, within},
+};
+
+use crate::{registry::Snapshot, workspace::bare_survey};
+
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_FOLDERS: usize = 32;
+
+/// A folder that exists, with its symbolic links resolved, so that moving one later does not move the workspace.
+pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Result<String> {
+    let (executor, unfit) = (snapshot.executor(environment)?, |detail| Error::invalid("no_such_folder", detail));
+    let facts = match absolute(path)?.strip_prefix("~") {
+        Ok(rest) => {
+            async {
+                executor.facts(&executor.layout(bare_survey(&snapshot.settings)).await?.user_home.join(rest)).await
+            }
+            .await
+        }
+        Err(_) => executor.facts(Path::new(path)).await,
+    };
+    match facts {
+        Ok(facts) => Ok(facts.folder.to_string_lossy().into_owned()),
+        Err(drover_exec::Error::Refused(why)) if environment == LOCAL => Err(unfit(why)),
+        Err(drover_exec::Error::Refused(why)) => Err(unfit(format!("in the environment {environment}: {why}"))),
+        Err(other) => Err(Error::of_executor(environment, other)),
+    }
+}
+
+fn absolute(path: &str) -> Result<&Path> {
+    length("a folder's path", path, MAX_PATH_BYTES)?;
+    let unfit = || Error::invalid("no_such_folder", format!("the folder {path:?} is not an absolute path"));
+    Some(Path::new(path)).filter(|path| path.is_absolute() || path.starts_with("~")).ok_or_else(unfit)
+}
+
+pub async fn folders(snapshot: &Snapshot, environment: &str, paths: &[String]) -> Result<Vec<String>> {
+    within("add_dirs", paths.len(), MAX_FOLDERS, "folders")?;
+    futures_util::future::try_join_all(paths.iter().map(|path| folder(snapshot, environment, path))).await
+}
+
+/// The workspaces in a session's further environments.
+pub async fn further(snapshot: &Snapshot, own: &str, mut folders: Vec<Folder>) -> Result<Vec<Folder>> {
+    within("environments", folders.len(), MAX_FOLDERS, "folders")?;
+    for Folder { environment, path, .. } in &mut folders {
+        if environment == own {
+            return Err(Error::invalid(
+                "bad_environment",
+                format!("{own} is the session's own environment; put {path} in add_dirs"),
+            ));
+        }
+        *path = folder(snapshot, environment, path).await?;
+    }
+    Ok(folders)
+}
+
+/// Checks the folders that skills come from. Neither a root nor its environment need exist yet.
+pub fn roots(roots: Vec<Folder>) -> Result<Vec<Folder>> {
+    within("roots", roots.len(), MAX_FOLDERS, "folders")?;
+    for root in &roots {
+        length("an environment's name", &root.environment, MAX_NAME_BYTES)?;
+        absolute(&root.path)?;
+    }
+    let mut seen = std::collections::HashSet::new();
+    Ok(roots.into_iter().filter(|root| seen.insert((root.environment.clone(), root.path.clone()))).collect())
+}

@@ -1,0 +1,26 @@
+//! The server's own token and variables.
+
+use drover_config::Settings;
+use drover_protocol::Variables;
+
+/// What the server was started with, and must keep from every program that it starts.
+pub struct Keyring {
+    pub token: String,
+    pub variables: Variables,
+}
+
+impl Keyring {
+    pub fn secrets(&self, settings: &Settings) -> drover_tools::Secrets {
+        drover_tools::Secrets {
+            keys: settings.secret_values().chain([self.token.as_str()]).map(str::to_owned).collect(),
+            key_variables: settings.key_variables().map(str::to_owned).collect(),
+            passed: settings.sandbox.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
+            ..drover_tools::Secrets::default()
+        }
+    }
+
+    /// The server's variables, without any that holds a key.
+    pub fn keyless(&self, settings: &Settings) -> Variables {
+        self.secrets(settings).apply(Some(self.variables.clone())).variables
+    }
+}

@@ -1,0 +1,31 @@
+//! The machines that sessions work on, and a session's place on each: its folders, its rules, its checkpoints and its worktree.
+//! It knows nothing of actors.
+//!
+//! This crate is internal: its API may change in any release.
+
+mod checkpoints;
+mod claude_permissions;
+mod diff_report;
+pub mod folders;
+mod forwards;
+mod keyring;
+mod processes;
+mod project;
+mod registry;
+mod rule_projects;
+mod workspace;
+mod workspaces;
+mod worktree;
+
+pub use checkpoints::Checkpoints;
+pub use claude_permissions::Entry as ClaudeRule;
+pub use diff_report::change;
+pub use forwards::Forwards;
+pub use keyring::Keyring;
+pub use processes::{Processes, end_session};
+pub use project::Project;
+pub use registry::{Environments, Snapshot};
+pub use rule_projects::Spelling;
+pub use workspace::{Site, Surveyed};
+pub use workspaces::Sites;
+pub use worktree::Checkout;

@@ -1,0 +1,98 @@
+//! The commands that are running, and what earlier ones left behind, in every environment that is connected.
+
+use std::{sync::Arc, time::Duration};
+
+use drover_config::LOCAL;
+use drover_exec::{Error::Unreachable, Executor, Running, Status};
+use drover_protocol::{Process, SessionId, Timestamp};
+use drover_requests::{Error, Result, ids::only};
+use futures_util::future::{join_all, try_join_all};
+
+use crate::registry::{Environments, Snapshot};
+
+/// For another machine, whose link may be dead without anyone knowing yet.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Processes {
+    environments: Arc<Environments>,
+    node: Option<String>,
+}
+
+impl Processes {
+    pub fn new(environments: Arc<Environments>, node: Option<&str>) -> Self {
+        Self { environments, node: node.map(str::to_owned) }
+    }
+
+    pub async fn list(&self) -> Result<Vec<Process>> {
+        let snapshot = self.environments.snapshot();
+        let lists = snapshot.executors.iter().map(|(environment, executor)| async move {
+            let process = |Running { id, session, command, pid, started_ms, daemon }| Process {
+                id,
+                session_id: session.into(),
+                environment: environment.clone(),
+                node: self.node.clone().filter(|_| environment == LOCAL),
+                command,
+                pid,
+                started_at: Timestamp::from_millis(started_ms),
+                left_behind: daemon,
+            };
+            Ok::<_, Error>(promptly(environment, executor.list()).await?.into_iter().map(process).collect::<Vec<_>>())
+        });
+        Ok(try_join_all(lists).await?.concat())
+    }
+
+    /// Ends one, with all its descendants.
+    pub async fn kill(&self, prefix: &str) -> Result<()> {
+        let mut found = self.list().await?;
+        found.retain(|process| process.id.starts_with(&prefix.to_ascii_lowercase()));
+        let (Process { id, environment, .. }, snapshot) =
+            (only("process", prefix, found)?, self.environments.snapshot());
+        snapshot
+            .executor(&environment)?
+            .kill(&id)
+            .await
+            .map(drop)
+            .map_err(|error| Error::of_executor(&environment, error))
+    }
+
+    /// Ends them all, and their executors too. In a cluster only this machine's, since other nodes use the rest.
+    pub async fn end_all(&self) -> Result<()> {
+        let snapshot = self.environments.snapshot();
+        let own = snapshot.executors.iter().filter(|(id, _)| *id == LOCAL || !self.environments.are_shared());
+        join_all(own.map(|(id, executor)| promptly(id, executor.shutdown()))).await.into_iter().collect()
+    }
+}
+
+/// Ends a deleted session's processes, and drops its checkpoints.
+/// A machine that is not connected is seen to when it answers, so that it delays nobody.
+pub async fn end_session(snapshot: &Snapshot, environments: &[String], session: &SessionId) -> Result<()> {
+    for (id, executor) in snapshot.executors.iter().filter(|(id, _)| environments.contains(id)) {
+        if executor.status() == Status::Ready {
+            promptly(id, end_and_forget(executor, session)).await?;
+        } else {
+            let (executor, session) = (executor.clone(), session.clone());
+            tokio::spawn(async move { executor.incarnation().await.and(end_and_forget(&executor, &session).await) });
+        }
+    }
+    Ok(())
+}
+
+async fn end_and_forget(executor: &Executor, session: &SessionId) -> Result<(), drover_exec::Error> {
+    executor.kill_session(session.as_str()).await?;
+    executor.forget(session.as_str()).await
+}
+
+/// Another machine that does not answer counts as holding nothing.
+async fn promptly<T: Default>(
+    environment: &str,
+    request: impl Future<Output = Result<T, drover_exec::Error>>,
+) -> Result<T> {
+    if environment == LOCAL {
+        return request.await.map_err(Error::internal);
+    }
+    match tokio::time::timeout(PATIENCE, request).await {
+        Ok(Err(Unreachable(_))) | Err(_) => Ok(T::default()),
+        Ok(answer) => answer.map_err(Error::internal),
+    }
+}

@@ -1,0 +1,202 @@
+//! What the routes and the `cluster` tool do with the registry.
+
+use async_trait::async_trait;
+use drover_accounts::add_entry;
+use drover_config::{LOCAL, check_id};
+use drover_exec::Status;
+use drover_protocol::{Environment, Health, Hidden, LogLine, NewEntry, NewEnvironment, Timestamp};
+use drover_requests::{Error, Result};
+use drover_tools::{Cluster, Errand};
+use serde_json::{Map, Value, json};
+
+use super::{Environments, Snapshot};
+use crate::workspace::bare_survey;
+
+const MAX_ENVIRONMENTS: usize = 256;
+
+impl Environments {
+    /// Connects to none.
+    pub async fn list(&self) -> Vec<Environment> {
+        let snapshot = self.fresh().await;
+        let ids = [LOCAL].into_iter().chain(snapshot.settings.environments().map(|(id, _)| id.as_str()));
+        let broken = snapshot.settings.broken("environments").map(|(id, why)| Environment {
+            id: id.to_owned(),
+            address: String::new(),
+            status: Health::Failed,
+            error: Some(why.to_owned()),
+            sandbox: None,
+        });
+        ids.filter_map(|id| describe(&snapshot, id).ok()).chain(broken).collect()
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Environment> {
+        describe(&*self.fresh().await, id)
+    }
+
+    /// Declaring the very same one again succeeds, and changes nothing. Any other under a name in use is refused.
+    pub async fn add(&self, new: NewEnvironment) -> Result<Environment> {
+        let (id, snapshot) = (&new.id, self.fresh().await);
+        check_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
+        if new.url.is_some() != new.token.is_some() {
+            return Err(Error::invalid("bad_environment", "a url takes a token, and nothing else does"));
+        }
+        let secret = new.token.as_ref().map(|_| secret_name(id));
+        let entry = json!({
+            "ssh": new.ssh, "ssh_args": new.ssh_args, "url": new.url, "token_secret": secret,
+            "fingerprint": new.fingerprint, "command": new.command, "binary": new.binary,
+        });
+        let entry: Map<_, _> = entry
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        if let Some(known) = snapshot.settings.written(&["environments".into(), id.clone()]) {
+            if !self.is_declared_so(known, entry, new.token.as_ref()).await? {
+                return Err(exists(id));
+            }
+            return self.get(id).await;
+        }
+        if snapshot.executors.len() > MAX_ENVIRONMENTS {
+            let detail = format!("there are {MAX_ENVIRONMENTS} environments; remove one");
+            return Err(Error::invalid("too_many_environments", detail));
+        }
+        let entry = NewEntry { name: id.clone(), entry, secrets: secret.zip(new.token).into_iter().collect() };
+        match add_entry(self.config.clone(), self.secrets.clone(), "environments".into(), entry).await {
+            Ok(_) => self.get(id).await,
+            Err(Error::Conflict { code: "name_in_use", .. }) => Err(exists(id)),
+            Err(Error::Invalid { code: "bad_settings", detail }) => Err(Error::invalid("bad_environment", detail)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether `known` has these settings and this token, under whichever name the token is stored.
+    async fn is_declared_so(
+        &self,
+        known: &Value,
+        mut entry: Map<String, Value>,
+        token: Option<&Hidden>,
+    ) -> Result<bool> {
+        if let Some((name, token)) = known["token_secret"].as_str().zip(token) {
+            if self.secrets.holds(name, token).await? != Some(true) {
+                return Ok(false);
+            }
+            entry.insert("token_secret".into(), name.into());
+        }
+        Ok(known.as_object() == Some(&entry))
+    }
+
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        if self.get(id).await?.id == LOCAL {
+            return Err(Error::invalid("bad_environment", "the server's own machine cannot be removed"));
+        }
+        let settings = self.config.current();
+        let token =
+            settings.written(&["environments".into(), id.to_owned()]).and_then(|entry| entry["token_secret"].as_str());
+        self.undeclare(id).await?;
+        // Only the token that was stored with it goes, and only if nothing else uses that.
+        let is_own =
+            |name: &&str| name.starts_with("environment.") && !self.config.current().mentions(&format!("\"{name}\""));
+        let Some(token) = token.filter(is_own) else { return Ok(()) };
+        match self.secrets.clear(token).await {
+            Err(Error::NotFound { .. }) => Ok(()),
+            cleared => cleared,
+        }
+    }
+
+    /// Connects anew, with `deploy` after copying the binary again, and finds out which sandbox works there.
+    pub async fn test(&self, id: &str, deploy: bool) -> Result<Environment> {
+        let snapshot = self.fresh().await;
+        let (known, executor) = (describe(&snapshot, id)?, snapshot.executor(id)?);
+        let survey = bare_survey(&snapshot.settings);
+        Ok(
+            match async {
+                executor.reconnect(deploy).await?;
+                executor.layout(survey).await
+            }
+            .await
+            {
+                Ok(layout) => {
+                    let sandbox =
+                        layout.sandbox.map_or_else(|why| format!("none: {why}"), |mechanism| mechanism.to_string());
+                    Environment { status: Health::Ready, error: None, sandbox: Some(sandbox), ..known }
+                }
+                Err(error) => {
+                    let why = if let drover_exec::Error::Unreachable(why) = error { why } else { error.to_string() };
+                    Environment { status: Health::Failed, error: Some(why), ..known }
+                }
+            },
+        )
+    }
+
+    pub async fn logs(&self, id: &str) -> Result<Vec<LogLine>> {
+        let snapshot = self.fresh().await;
+        let log = snapshot.executor(&describe(&snapshot, id)?.id)?.log();
+        let at = |time: std::time::SystemTime| {
+            Timestamp::default() + time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default()
+        };
+        Ok(log.into_iter().map(|(time, text)| LogLine { at: at(time), text }).collect())
+    }
+
+    async fn undeclare(&self, id: &str) -> Result<()> {
+        let (config, patch) = (self.config.clone(), json!({"environments": {id: null}}));
+        match tokio::task::spawn_blocking(move || config.patch(&patch)).await.map_err(Error::internal)? {
+            Err(drover_config::Error::Invalid(why)) => Err(Error::invalid("bad_environment", why)),
+            patched => patched.map(drop).map_err(Error::internal),
+        }
+    }
+}
+
+fn exists(id: &str) -> Error {
+    let detail = format!("there is an environment {id} already; choose another name, or remove it first");
+    Error::Conflict { code: "environment_exists", detail }
+}
+
+fn secret_name(id: &str) -> String {
+    format!("environment.{id}")
+}
+
+fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
+    let executor = snapshot.executors.get(id).ok_or_else(|| match snapshot.settings.lost(&["environments", id]) {
+        Some(problem) => Error::invalid("bad_environment", problem),
+        None => Error::NotFound { what: "environment", id: id.to_owned() },
+    })?;
+    // A command's arguments may hold a credential.
+    let address = match snapshot.settings.environments().find(|(known, _)| *known == id).map(|(_, declared)| declared) {
+        Some(drover_config::Environment { ssh: Some(destination), .. }) => format!("ssh {}", &**destination),
+        Some(drover_config::Environment { url: Some(url), .. }) => url.to_string(),
+        Some(declared) => format!("through {}", declared.command.first().map_or("", String::as_str)),
+        None => "this machine".to_owned(),
+    };
+    let (status, error) = match executor.status() {
+        Status::Idle => (Health::Idle, None),
+        Status::Starting => (Health::Starting, None),
+        Status::Ready => (Health::Ready, None),
+        Status::Failed(why) => (Health::Failed, Some(why)),
+    };
+    Ok(Environment { id: id.to_owned(), address, status, error, sandbox: None })
+}
+
+#[async_trait]
+impl Cluster for Environments {
+    async fn run(&self, errand: Errand) -> Result<String, String> {
+        let line = |Environment { id, address, status, error, .. }| {
+            format!("{id} ({address}): {status}{}\n", error.map(|why| format!(": {why}")).unwrap_or_default())
+        };
+        let done = match errand {
+            Errand::List {} => Ok(self.list().await.into_iter().map(line).collect()),
+            Errand::Test { id } => self.test(&id, false).await.map(line),
+            Errand::Deploy { id } => self.test(&id, true).await.map(line),
+            Errand::Logs { id } => self
+                .logs(&id)
+                .await
+                .map(|lines| lines.iter().map(|line| format!("{} {}\n", line.at, line.text)).collect()),
+            Errand::Add { id, ssh } => {
+                self.add(NewEnvironment { id, ssh: Some(ssh), ..NewEnvironment::default() }).await.map(line)
+            }
+            Errand::Remove { id } => self.remove(&id).await.map(|()| format!("Removed {id}.")),
+        };
+        done.map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,99 @@
+//! The project that a rule is for: how it is spelled, and whether the rule holds at a site.
+//!
+//! A project's id is the top of its main checkout, or else its folder. Outside the server's own machine, the
+//! environment and a colon come first.
+
+use std::path::{Component, Path, PathBuf};
+
+use drover_config::LOCAL;
+use drover_exec::Layout;
+use drover_protocol::{Rule, Verdict};
+
+pub fn project_id(environment: &str, folder: &Path) -> String {
+    if environment == LOCAL { folder.display().to_string() } else { format!("{environment}:{}", folder.display()) }
+}
+
+/// A project as somebody has written it.
+pub struct Spelling<'a> {
+    pub environment: &'a str,
+    pub folder: &'a str,
+}
+
+impl<'a> Spelling<'a> {
+    pub fn of(project: &'a str) -> Self {
+        match project.split_once(':') {
+            Some((environment, folder)) if !environment.contains('/') => Self { environment, folder },
+            _ => Self { environment: LOCAL, folder: project },
+        }
+    }
+
+    pub fn is_relative(&self) -> bool {
+        !Path::new(self.folder).is_absolute() && !Path::new(self.folder).starts_with("~")
+    }
+}
+
+/// The rules that hold at one site.
+#[derive(Default)]
+pub struct Selection {
+    pub rules: Vec<Rule>,
+    /// About rules that seem to be meant for the site, and do not name it properly.
+    pub warnings: Vec<String>,
+}
+
+/// The folders whose projects [`select`] needs to know.
+pub fn folders<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str) -> Vec<String> {
+    let spellings = rules.filter_map(|rule| rule.project.as_deref()).map(|project| Spelling::of(project.trim()));
+    let here = spellings.filter(|spelling| spelling.environment == environment && !spelling.is_relative());
+    let mut folders: Vec<_> = here.map(|spelling| spelling.folder.to_owned()).collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}
+
+/// Projects are resolved before they are stored, but a folder can become a link or a part of a repository later, and
+/// an agent can bring that about. So a rule that asks or denies holds wherever its folder now leads, and below it.
+/// One that allows is taken as written.
+pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layout: &Layout) -> Selection {
+    let mut selection = Selection::default();
+    for rule in rules {
+        let Some(project) = &rule.project else {
+            selection.rules.push(rule.clone());
+            continue;
+        };
+        let spelling = Spelling::of(project.trim());
+        if spelling.environment != environment {
+            continue;
+        }
+        let folder = Path::new(spelling.folder);
+        let written = folder.strip_prefix("~").map_or_else(|_| folder.to_owned(), |rest| layout.user_home.join(rest));
+        let is_exact = written == layout.project || *project == project_id(environment, &layout.project);
+        let resolved = layout.projects.get(spelling.folder);
+        let is_within = |folder: &PathBuf| layout.project.starts_with(folder) || layout.root.starts_with(folder);
+        let may_be_meant = if spelling.is_relative() {
+            could_name(folder, &layout.project)
+        } else {
+            resolved == Some(&layout.project)
+        };
+        let restricts = rule.verdict != Verdict::Allow;
+        let holds = is_exact || (restricts && (may_be_meant || resolved.is_some_and(is_within)));
+        if holds {
+            selection.rules.push(rule.clone());
+        }
+        if may_be_meant && (!holds || spelling.is_relative()) {
+            let effect = if holds { "holds wherever it might be meant" } else { "does not apply" };
+            selection.warnings.push(format!(
+                "the rule `{rule}` is for {project:?}, which is not a project's full path, so it {effect}; \
+                 remove it, and add it again in the project with `drover policy {} --project`",
+                rule.verdict
+            ));
+        }
+    }
+    selection
+}
+
+/// Whether a relative path, whose start nobody knows, could lead to the project or into it.
+fn could_name(relative: &Path, project: &Path) -> bool {
+    let first =
+        relative.components().find_map(|part| if let Component::Normal(name) = part { Some(name) } else { None });
+    first.is_none_or(|name| project.iter().any(|part| part == name))
+}

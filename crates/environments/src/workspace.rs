@@ -1,0 +1,268 @@
+//! Where a session works in one environment, and from that, the bounds that the policy judges by.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use drover_config::{LOCAL, Mechanism, ProjectSettings, Settings};
+use drover_exec::{Choice, Executor, Kind, Layout, Survey};
+use drover_policy::Bounds;
+use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
+use drover_requests::{Error, Result};
+use drover_tools::Ground;
+
+use crate::{
+    claude_permissions::{Entry, Permissions, SettingsFile},
+    project::Project,
+    rule_projects::{self, project_id},
+};
+
+pub struct Site {
+    pub environment: String,
+    pub executor: Executor,
+    pub session: SessionId,
+    /// The working folder first.
+    pub workspace: Vec<String>,
+    /// What its commands see, unless that is the executor's own.
+    pub variables: Option<Variables>,
+    /// A program has given them on purpose.
+    pub are_variables_chosen: bool,
+    pub choice: Choice,
+    /// The executor on the server's own machine, and the user's Claude Code settings there. They hold everywhere.
+    pub local: Executor,
+    pub user_settings: Vec<SettingsFile>,
+}
+
+pub fn choice(settings: &Settings) -> Choice {
+    let wants = |mechanism| [Mechanism::Auto, mechanism].contains(&settings.sandbox.mechanism);
+    Choice {
+        bubblewrap: wants(Mechanism::Bubblewrap),
+        landlock: wants(Mechanism::Landlock),
+        program: settings.sandbox.bubblewrap.clone(),
+    }
+}
+
+/// For what holds on a whole machine.
+pub fn bare_survey(settings: &Settings) -> Survey {
+    Survey {
+        session: String::new(),
+        workspace: vec!["/".into()],
+        user_home: None,
+        paths: Vec::new(),
+        globs: Vec::new(),
+        projects: Vec::new(),
+        search_path: Some(String::new()),
+        git_settings: Vec::new(),
+        command_lines: Vec::new(),
+        choice: choice(settings),
+    }
+}
+
+/// The files of git's settings that these variables name.
+fn git_settings(variables: &Variables) -> Vec<PathBuf> {
+    let named =
+        ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].iter().filter_map(|name| variables.get(*name)).map(PathBuf::from);
+    named.chain(variables.get("XDG_CONFIG_HOME").map(|folder| Path::new(folder).join("git/config"))).collect()
+}
+
+/// What a site has turned out to be.
+pub struct Surveyed {
+    pub environment: String,
+    pub ground: Ground,
+    pub layout: Layout,
+    /// What a person has trusted of the project, at any time.
+    pub trust: Option<Trust>,
+    /// The project's own files, if they are still as they were trusted.
+    pub project: Option<Arc<Project>>,
+    /// The rules that Claude Code's settings have at present.
+    pub claude_entries: Vec<Entry>,
+    /// About rules that do not hold as they are written.
+    pub warnings: Vec<String>,
+}
+
+impl Site {
+    /// `own` are the rules that the session has besides the policy's.
+    pub async fn survey(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<Surveyed> {
+        self.survey_remembering(policy, mode, own, &[]).await
+    }
+
+    /// Also with those of Claude Code's rules that a session has seen before.
+    pub async fn survey_remembering(
+        &self,
+        policy: &Policy,
+        mode: Mode,
+        own: &[Rule],
+        remembered: &[Entry],
+    ) -> Result<Surveyed> {
+        let mut surveyed = self.survey_policy(policy, mode, own).await?;
+        let mut permissions = self.claude_permissions(&surveyed.layout).await?;
+        permissions.translate(remembered, &surveyed.layout, self.cwd());
+        surveyed.ground.bounds.rules.extend(permissions.rules);
+        surveyed.warnings.extend(permissions.warnings);
+        surveyed.claude_entries = permissions.entries;
+        self.resolve_paths(&mut surveyed).await?;
+        let servers = surveyed.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
+        self.guard_scripts(&mut surveyed.ground, servers).await?;
+        Ok(surveyed)
+    }
+
+    /// With no rule at all, for Drover's own work on the files.
+    pub async fn survey_without_rules(&self) -> Result<Surveyed> {
+        self.survey_policy(&Policy::default(), Mode::Auto, &[]).await
+    }
+
+    fn cwd(&self) -> &Path {
+        Path::new(self.workspace.first().map_or("/", String::as_str))
+    }
+
+    /// What to ask the executor in order to learn where `paths` lead.
+    fn request(&self, paths: Vec<String>) -> Survey {
+        let user_home = self.variables.as_ref().and_then(|variables| variables.get("HOME")).map(PathBuf::from);
+        Survey {
+            session: self.session.to_string(),
+            workspace: self.workspace.iter().map(PathBuf::from).collect(),
+            user_home: user_home.filter(|home| home.is_absolute()),
+            paths,
+            globs: Vec::new(),
+            projects: Vec::new(),
+            search_path: self.variables.as_ref().map(|variables| variables.get("PATH").cloned().unwrap_or_default()),
+            git_settings: self.variables.as_ref().map(git_settings).unwrap_or_default(),
+            command_lines: Vec::new(),
+            choice: self.choice.clone(),
+        }
+    }
+
+    async fn claude_permissions(&self, layout: &Layout) -> Result<Permissions> {
+        let mut permissions = Permissions::default();
+        let mut files = self.variables.as_ref().map(SettingsFile::of_user).unwrap_or_default();
+        if self.environment == LOCAL {
+            files.extend_from_slice(&self.user_settings);
+        } else {
+            let read = permissions.read(&self.local, &self.user_settings).await;
+            read.map_err(|error| Error::of_executor(LOCAL, error))?;
+        }
+        files.extend(SettingsFile::of_site(layout, self.cwd()));
+        permissions.read(&self.executor, &files).await.map_err(|error| self.failure(error))?;
+        Ok(permissions)
+    }
+
+    /// Finds the files behind the paths and globs that were not known when the layout was asked for.
+    async fn resolve_paths(&self, surveyed: &mut Surveyed) -> Result<()> {
+        let is_sandboxed = surveyed.ground.confines();
+        let bounds = &mut surveyed.ground.bounds;
+        let mut paths = Bounds::sensitive(bounds.rules.iter());
+        paths.retain(|path| !bounds.real.contains_key(path));
+        let globs = bounds.sensitive_globs();
+        if paths.is_empty() && globs.is_empty() {
+            return Ok(());
+        }
+        let found = self.executor.layout(Survey { globs, ..self.request(paths) }).await;
+        let found = found.map_err(|error| self.failure(error))?;
+        bounds.real.extend(found.real);
+        if found.has_too_many_matches && is_sandboxed {
+            let why = "the rules' globs match too many files for the sandbox to guard each";
+            bounds.rules.push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
+            surveyed.warnings.push(format!("{why}, so every command asks; name their folders instead"));
+        }
+        Ok(())
+    }
+
+    /// Guards the scripts that these command lines run too.
+    pub async fn guard_scripts(&self, ground: &mut Ground, command_lines: Vec<String>) -> Result<()> {
+        if !command_lines.is_empty() && ground.bounds.mode != Mode::Full {
+            let found = self.executor.layout(Survey { command_lines, ..self.request(Vec::new()) }).await;
+            let guarded = &mut ground.bounds.guarded;
+            guarded.extend(found.map_err(|error| self.failure(error))?.guarded);
+            guarded.sort();
+            guarded.dedup();
+        }
+        Ok(())
+    }
+
+    /// With the rules of Drover's own policy.
+    async fn survey_policy(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<Surveyed> {
+        let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
+        let mut survey = self.request(Bounds::sensitive(policy.rules.iter().chain(trusted)));
+        survey.projects = rule_projects::folders(policy.rules.iter().chain(own), &self.environment);
+        let (workspace, choice) = (survey.workspace.clone(), self.choice.clone());
+        let layout = self.executor.layout(survey).await.map_err(|error| self.failure(error))?;
+
+        let id = self.project_id(&layout);
+        let trust = policy.trusted.iter().rfind(|trust| trust.project == id).cloned();
+        let project = match &trust {
+            Some(trust) => {
+                self.project(&layout).await.ok().flatten().filter(|now| now.trust.hash == trust.hash).map(Arc::new)
+            }
+            None => None,
+        };
+        let selection = rule_projects::select(policy.rules.iter().chain(own), &self.environment, &layout);
+        let trusted = trust
+            .iter()
+            .flat_map(|trust| &trust.rules)
+            .filter(|rule| project.is_some() || rule.verdict != Verdict::Allow);
+        let rules = selection.rules.into_iter().chain(trusted.cloned()).collect();
+        let Layout { sandbox, home, user_home, temp, real, git, git_files, guarded, root, .. } = layout.clone();
+        let bounds = Bounds {
+            mode,
+            rules,
+            has_sandbox: sandbox.is_ok(),
+            lacks_checkpoint: false,
+            workspace,
+            temp,
+            git,
+            git_files,
+            guarded,
+            home,
+            user_home,
+            real,
+        };
+        let ground = Ground { bounds, project: id, root, choice, withheld: Vec::new() };
+        Ok(Surveyed {
+            environment: self.environment.clone(),
+            ground,
+            layout,
+            trust,
+            project,
+            claude_entries: Vec::new(),
+            warnings: selection.warnings,
+        })
+    }
+
+    /// The project's own settings if they are trusted, and otherwise none.
+    pub async fn trusted_settings(&self, policy: &Policy) -> Result<ProjectSettings> {
+        if policy.trusted.is_empty() {
+            return Ok(ProjectSettings::default());
+        }
+        Ok(self
+            .survey_policy(policy, Mode::Auto, &[])
+            .await?
+            .project
+            .map(|project| project.settings.clone())
+            .unwrap_or_default())
+    }
+
+    /// The id of the project that a folder on this machine belongs to. `None` if there is no such folder.
+    pub async fn project_of(&self, folder: &str) -> Result<Option<String>> {
+        let survey = Survey { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
+        let layout = self.executor.layout(survey).await.map_err(|error| self.failure(error))?;
+        let Some(real) = layout.real.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
+        if self.executor.stat(real).await.map_err(|error| self.failure(error))?.kind != Kind::Folder {
+            return Ok(None);
+        }
+        Ok(layout.projects.get(folder).map(|project| project_id(&self.environment, project)))
+    }
+
+    fn project_id(&self, layout: &Layout) -> String {
+        project_id(&self.environment, &layout.project)
+    }
+
+    /// The project's own files as they are now, trusted or not.
+    pub async fn project(&self, layout: &Layout) -> Result<Option<Project>> {
+        Project::read(&self.executor, layout, self.project_id(layout)).await
+    }
+
+    pub fn failure(&self, error: drover_exec::Error) -> Error {
+        Error::of_executor(&self.environment, error)
+    }
+}

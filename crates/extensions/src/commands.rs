@@ -1,0 +1,170 @@
+//! Slash commands: Markdown files, and the prompts of MCP servers.
+
+use std::{path::PathBuf, sync::Arc};
+
+use drover_config::{HookSource, Hooks, Moment, Placement};
+use drover_exec::{Gather, Gathered, Wanted};
+use drover_mcp::{Connection, Prompt};
+use drover_protocol::SlashCommand;
+use drover_requests::{Error, Result};
+use drover_skills::{Command, Document, name_uniquely, split_arguments};
+use futures_util::future::join_all;
+use serde_json::{Map, Value};
+
+use super::{Kit, hooks::front_matter_hooks, kit::PROJECT, plugins::Bundle};
+
+const MAX_FILE_BYTES: usize = 256 << 10;
+
+enum Body {
+    File(Result<Command, String>),
+    Prompt(Arc<Connection>, Prompt),
+}
+
+/// The word after the slash that begins a message, and the rest.
+pub(super) fn invocation(text: &str) -> Option<(String, &str)> {
+    let text = text.trim_start().strip_prefix('/')?;
+    let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (!name.is_empty() && !name.contains('/')).then(|| (name.to_lowercase(), rest.trim()))
+}
+
+/// A subfolder's name goes in front.
+pub(super) fn command_name(file: &Gathered) -> String {
+    let path = if file.path.as_os_str().is_empty() {
+        file.real.file_name().unwrap_or_default().into()
+    } else {
+        file.path.clone()
+    };
+    path.with_extension("").to_string_lossy().to_lowercase().replace('/', ":").replace(char::is_whitespace, "-")
+}
+
+impl Kit {
+    pub(super) async fn commands(&self) -> Result<Vec<SlashCommand>> {
+        Ok(self
+            .files_of_commands()
+            .await?
+            .into_iter()
+            .chain(self.prompts().await)
+            .map(|(command, _)| command)
+            .collect())
+    }
+
+    /// What a command stands for. A skill's name counts as one too.
+    pub(super) async fn expand(&self, name: &str, arguments: &str) -> Result<Option<String>> {
+        let known = if name.starts_with("mcp__") { self.prompts().await } else { self.files_of_commands().await? };
+        let find = |spell: fn(&SlashCommand) -> String| {
+            known.iter().find(|(command, _)| spell(command).to_lowercase() == name)
+        };
+        let found = find(|command| command.name.clone())
+            .or_else(|| find(|command| format!("{}:{}", command.source, command.name)));
+        let text = match found {
+            Some((listed, Body::File(command))) => {
+                command.clone().map(|command| self.fill_in(&listed.source, &command.expand(arguments)))
+            }
+            Some((command, Body::Prompt(connection, prompt))) => {
+                fill(connection, prompt, arguments, &command.arguments).await
+            }
+            None if name.starts_with("mcp__") => Err("no MCP server that is ready offers it".to_owned()),
+            None => {
+                return Ok(self
+                    .find(name)
+                    .await
+                    .map(|skill| format!("${} {arguments}", skill.name).trim_end().to_owned()));
+            }
+        };
+        text.map(Some).map_err(|why| Error::invalid("bad_command", format!("/{name}: {why}")))
+    }
+
+    /// The project's files, then those with these endings in `places` and in the plugins, each with its source.
+    pub(super) async fn files_named<'a>(
+        &self,
+        project: impl Iterator<Item = &'a Gathered>,
+        mut places: Vec<(String, PathBuf)>,
+        folders: fn(&Bundle) -> &Vec<PathBuf>,
+        endings: &[&str],
+    ) -> Result<Vec<(String, Gathered)>> {
+        let mut files: Vec<_> = project.map(|file| (PROJECT.to_owned(), file.clone())).collect();
+        for plugin in self.plugins.iter() {
+            places.extend(folders(&plugin.bundle).iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
+        }
+        let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+        let wanted = Wanted::Ending(endings.iter().map(ToString::to_string).collect());
+        let own = self
+            .snapshot
+            .local
+            .gather(Gather { places, wanted, most_bytes: MAX_FILE_BYTES, front_matter: false })
+            .await;
+        files.extend(own.map_err(Error::internal)?.files.into_iter().map(|file| (sources[file.place].clone(), file)));
+        Ok(files)
+    }
+
+    async fn files_of_commands(&self) -> Result<Vec<(SlashCommand, Body)>> {
+        let project = self.project.iter().flat_map(|project| &project.commands);
+        let files = self
+            .files_named(project, self.own_folders("commands", &[".claude"]), |bundle| &bundle.commands, &[".md"])
+            .await?;
+        let mut found: Vec<_> = files.iter().map(|(source, file)| read((source, file))).collect();
+        name_uniquely(found.iter_mut().map(|(command, _)| (&mut command.name, command.source.as_str())));
+        Ok(found)
+    }
+
+    async fn prompts(&self) -> Vec<(SlashCommand, Body)> {
+        let lists = join_all(self.servers.iter().map(async |server| {
+            let connection = server.present().await.ok()?;
+            let prompts = connection.prompts().await.ok()?;
+            Some(prompts.into_iter().map(move |prompt| {
+                let arguments = prompt.arguments.iter().map(|argument| {
+                    if argument.required { argument.name.clone() } else { format!("[{}]", argument.name) }
+                });
+                let command = SlashCommand {
+                    name: format!("mcp__{}__{}", connection.name, prompt.name.replace(char::is_whitespace, "-")),
+                    description: prompt.description.clone(),
+                    arguments: arguments.collect::<Vec<_>>().join(" "),
+                    source: connection.name.clone(),
+                };
+                (command, Body::Prompt(connection.clone(), prompt))
+            }))
+        }));
+        lists.await.into_iter().flatten().flatten().collect()
+    }
+}
+
+/// A broken one is listed, with its fault for a description.
+fn read((source, file): (&str, &Gathered)) -> (SlashCommand, Body) {
+    let command = match &file.fault {
+        Some(why) => Err(format!("{}: {why}", file.real.display())),
+        None if has_guard(&file.bytes) => Err(format!(
+            "{}: a command cannot have a PreToolUse hook; make it a skill, whose hooks run",
+            file.real.display()
+        )),
+        None => Command::parse(&file.bytes).map_err(|fault| fault.at(file.real.display())),
+    };
+    let (description, arguments) =
+        command.clone().map_or_else(|why| (why, String::new()), |command| (command.description, command.arguments));
+    (SlashCommand { name: command_name(file), description, arguments, source: source.to_owned() }, Body::File(command))
+}
+
+/// A command is only text, so it would run without its guard.
+fn has_guard(bytes: &[u8]) -> bool {
+    let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
+    hooks.is_some_and(|hooks| Hooks::read(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse))
+}
+
+/// The words go to the prompt's arguments in order, and the last takes all that are left.
+async fn fill(connection: &Connection, prompt: &Prompt, written: &str, usage: &str) -> Result<String, String> {
+    let mut words = split_arguments(written);
+    let rest = words.split_off(words.len().min(prompt.arguments.len().saturating_sub(1))).join(" ");
+    words.extend((!rest.is_empty()).then_some(rest));
+    if prompt.arguments.iter().skip(words.len()).any(|argument| argument.required) {
+        return Err(format!("it takes {usage}"));
+    }
+    let unused = words.split_off(words.len().min(prompt.arguments.len()));
+    let arguments: Map<_, _> =
+        prompt.arguments.iter().map(|argument| argument.name.clone()).zip(words.into_iter().map(Value::from)).collect();
+    let messages = connection.prompt(&prompt.name, arguments).await.map_err(|why| why.to_string())?;
+    let text = |message: &Value| {
+        let content = &message["content"];
+        let text = content["text"].as_str().or(content["resource"]["text"].as_str()).or(content["uri"].as_str());
+        text.map_or_else(|| format!("[The prompt has {} here, which is left out.]", content["type"]), str::to_owned)
+    };
+    Ok(messages.as_array().into_iter().flatten().map(text).chain(unused).collect::<Vec<_>>().join("\n\n"))
+}

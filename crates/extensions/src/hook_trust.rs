@@ -1,0 +1,96 @@
+//! What a project's hooks take trust for, besides their own files: the `env` of its settings, and the hooks of its skills.
+//!
+//! Each is trusted apart from the project's hash, so that a change to one takes nothing else's trust away.
+
+use std::path::Path;
+
+use drover_config::{read_document, settings_env};
+use drover_environments::Surveyed;
+use drover_exec::{Gather, Wanted, digest};
+use drover_protocol::{Project, Trust, Variables};
+use serde_json::json;
+
+use super::{Kit, kit::PROJECT};
+
+/// The later one's `env` wins.
+const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
+const MAX_FILE_BYTES: usize = 256 << 10;
+
+impl Kit {
+    /// Adds them to what a person is shown, and to what would trust it.
+    pub async fn add_hook_trust(&self, place: &Surveyed, project: &mut Project) -> Result<(), String> {
+        let mut trust =
+            project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
+        let mut text = String::new();
+        let env = self.env_in(place, &place.layout.root).await?;
+        if !env.is_empty() {
+            text += &format!("==> env of .claude's settings, for hooks <==\n{:#}\n\n", json!(env));
+            trust.env_hash = Some(hash(&env));
+        }
+        let library = self.library().await;
+        for skill in library.skills.iter().filter(|skill| skill.source == PROJECT) {
+            if let Some(hooks) = library.hooks.get(&skill.entry) {
+                text += &format!("==> hooks of {} <==\n{hooks:#}\n\n", skill.entry);
+                trust.skill_hooks.insert(skill.name.clone(), hooks.clone());
+            }
+        }
+        if project.trust.is_some() || !text.is_empty() {
+            project.trusted = place.trust.as_ref().is_some_and(|known| {
+                known.hash == trust.hash && known.env_hash == trust.env_hash && known.skill_hooks == trust.skill_hooks
+            });
+            project.settings.get_or_insert_default().push_str(&text);
+            project.trust = Some(trust);
+        }
+        Ok(())
+    }
+
+    /// A warning, if there are hooks and the project has an `env` for them that nobody has trusted.
+    pub async fn untrusted_env(&self, place: &Surveyed) -> Option<String> {
+        if self.hooks.is_empty() || place.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
+            return None;
+        }
+        let env = self.env_in(place, &place.layout.root).await.ok()?;
+        let warning = "hooks do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
+        (!env.is_empty()).then(|| warning.to_owned())
+    }
+
+    /// The project's `env` as it was trusted. Only its hash is stored, as it may hold keys, so a change is an error.
+    pub(super) async fn trusted_env(&self, place: &Surveyed) -> Result<Variables, String> {
+        let Some(trusted) = place.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
+            return Ok(Variables::new());
+        };
+        // A worktree lacks the settings that git ignores.
+        for folder in [&place.layout.root].into_iter().chain(&self.main_checkout) {
+            if let Ok(env) = self.env_in(place, folder).await
+                && hash(&env) == *trusted
+            {
+                return Ok(env);
+            }
+        }
+        Err("the `env` of .claude's settings is not as it was trusted; read it with `drover policy trust`".to_owned())
+    }
+
+    async fn env_in(&self, place: &Surveyed, folder: &Path) -> Result<Variables, String> {
+        let mut env = Variables::new();
+        // There they are the user's own settings.
+        if folder == place.layout.user_home {
+            return Ok(env);
+        }
+        let gather = Gather {
+            places: SETTINGS.map(|path| folder.join(path)).into(),
+            wanted: Wanted::All,
+            most_bytes: MAX_FILE_BYTES,
+            front_matter: false,
+        };
+        let executor = self.snapshot.executor(&place.environment).map_err(|error| error.to_string())?;
+        for file in executor.gather(gather).await.map_err(|error| error.to_string())?.files {
+            let document = file.fault.map_or_else(|| read_document(&file.bytes, false), Err);
+            env.extend(settings_env(&document.map_err(|why| format!("{}: {why}", file.real.display()))?));
+        }
+        Ok(env)
+    }
+}
+
+fn hash(env: &Variables) -> String {
+    digest(json!(env).to_string().as_bytes())
+}

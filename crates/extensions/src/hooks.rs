@@ -1,0 +1,209 @@
+//! Which hooks a session has: the user's, the plugins', the project's, and those of its roles and of the skills in use.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::ErrorKind,
+    path::Path,
+};
+
+use drover_config::{HookSource, Hooks, Moment, Placement, read_document};
+use drover_environments::Surveyed;
+use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
+use drover_skills::{Document, ENTRY};
+use drover_tools::{SessionHooks, mcp_safe};
+use serde_json::Value;
+
+use super::{Kit, kit::PROJECT};
+
+/// The roles and skills that a session uses, with those that its ancestors had when they started it.
+#[derive(Default)]
+pub struct InUse {
+    pub skills: BTreeSet<String>,
+    roles: Vec<RoleHooks>,
+    /// If the session is a child, the name of its own role.
+    own_role: Option<String>,
+}
+
+impl InUse {
+    /// `skills` are those that the session itself has brought in.
+    pub fn new<'a>(lineage: &'a Lineage, skills: impl Iterator<Item = &'a String>) -> Self {
+        let own_role = lineage.role_name.clone().unwrap_or_else(|| "general-purpose".to_owned());
+        Self {
+            skills: skills.chain(&lineage.skills).cloned().collect(),
+            roles: lineage.role_hooks.clone(),
+            own_role: (!lineage.ancestors.is_empty()).then_some(own_role),
+        }
+    }
+}
+
+/// The `hooks` in the front matter of a skill, a role or a command.
+pub(super) fn front_matter_hooks(document: &Document) -> Option<Value> {
+    let (_, hooks) = document.front.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case("hooks"))?;
+    (!hooks.is_null()).then(|| hooks.clone())
+}
+
+impl Kit {
+    pub(super) async fn find_hooks(&self, place: Option<&Surveyed>) -> Hooks {
+        let mut found = self.users_hooks().await;
+        found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.bundle.hooks.clone()));
+        // Without a place, no tool runs.
+        let Some(place) = place else { return found };
+        // As they were trusted: an agent must not be rid of a hook by editing its file.
+        let mut projects = Hooks::default();
+        for (path, document) in place.trust.iter().flat_map(|trust| &trust.hooks) {
+            projects.add(Hooks::read(document, &HookSource::new(path, Placement::Session)));
+        }
+        let mut later = Hooks::default();
+        for role in &self.known.in_use.roles {
+            later.add(self.hooks_of_role(role));
+        }
+        later.add(self.hooks_of_used_skills(place).await);
+
+        let has_none = [&found, &projects, &later].iter().all(|part| part.hooks.is_empty());
+        let env = if has_none { Ok(Variables::new()) } else { self.trusted_env(place).await };
+        if let Err(why) = &env {
+            for hook in &mut projects.hooks {
+                hook.program = Err(why.clone());
+            }
+            projects.warnings.push(format!("the project's hooks cannot be run: {why}"));
+        }
+        found.add(projects);
+        found.add(later);
+        for hook in &mut found.hooks {
+            hook.env.extend(env.clone().unwrap_or_default());
+        }
+        found
+    }
+
+    /// Whether the session has such a hook, or could get one in mid-turn by using a skill.
+    pub async fn may_have_hook(&self, moment: Moment) -> bool {
+        let source = HookSource::new("", Placement::Session);
+        self.hooks.iter().any(|hook| hook.moment == moment)
+            || self.library().await.hooks.values().any(|document| Hooks::read(document, &source).has(moment))
+    }
+
+    pub(super) fn session_hooks(&self) -> SessionHooks {
+        SessionHooks {
+            all: self.hooks.clone(),
+            main_checkout: self.main_checkout.clone(),
+            scoped_servers: self.scoped_servers(),
+            agent_type: self.known.in_use.own_role.clone(),
+        }
+    }
+
+    /// Claude Code's name for each MCP server that a plugin provides, by Drover's.
+    pub(super) fn scoped_servers(&self) -> BTreeMap<String, String> {
+        let specs = self.servers.iter().map(|server| server.spec());
+        let of_plugins = specs.filter(|spec| self.plugin_folders(&spec.source).is_some());
+        of_plugins.map(|spec| (spec.name.clone(), mcp_safe(&format!("plugin_{}_{}", spec.source, spec.name)))).collect()
+    }
+
+    /// `None` unless `source` is a plugin.
+    pub(super) fn plugin_folders(&self, source: &str) -> Option<&Variables> {
+        self.plugins.iter().find(|plugin| plugin.bundle.name == source).map(|plugin| &plugin.bundle.variables)
+    }
+
+    async fn users_hooks(&self) -> Hooks {
+        let path = self.extensions.home.join("hooks.json");
+        // Each tool call comes here, and mostly there is no such file: that is found out with no other thread.
+        if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Hooks::default();
+        }
+        let source = HookSource::new(path.display().to_string(), Placement::Server);
+        let bytes = tokio::fs::read(&path).await.map_err(|error| error.to_string());
+        match bytes.and_then(|bytes| read_document(&bytes, false)) {
+            Ok(document) => Hooks::read(&document, &source),
+            Err(why) => Hooks::unreadable(&source, &why),
+        }
+    }
+
+    fn hooks_of_role(&self, role: &RoleHooks) -> Hooks {
+        let placement = if role.source == PROJECT { Placement::Session } else { Placement::Server };
+        let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
+        let mut found =
+            Hooks::read(&role.hooks, &HookSource { name: format!("the role {}", role.role), placement, folders });
+        // An ancestor's guards hold below it, or it could hand what they forbid to a child. When it may stop is its own affair.
+        if self.known.in_use.own_role.as_ref() != Some(&role.role) {
+            found.hooks.retain(|hook| hook.moment != Moment::Stop);
+        }
+        found
+    }
+
+    async fn hooks_of_used_skills(&self, place: &Surveyed) -> Hooks {
+        let mut found = Hooks::default();
+        // By the name that each is listed under. One that has gone may still have trusted hooks.
+        let mut used = BTreeMap::new();
+        for name in &self.known.in_use.skills {
+            let skill = self.find(name).await;
+            let unqualified = || name.strip_prefix("project:").unwrap_or(name).to_owned();
+            used.insert(skill.as_ref().map_or_else(unqualified, |skill| skill.name.clone()), skill);
+        }
+        for (name, skill) in used {
+            match skill {
+                Some(skill) if skill.authority != Authority::Host => {
+                    found.add(self.hooks_of_remote_skill(&skill).await)
+                }
+                Some(skill) if skill.source != PROJECT => found.add(self.hooks_of_installed_skill(&skill).await),
+                skill => {
+                    found.add(self.hooks_of_projects_skill(&name, skill.as_ref(), place).await);
+                    // An agent must not be rid of a guard by writing a skill that takes the name.
+                    let hidden =
+                        self.library().await.skills.iter().filter(|other| {
+                            other.source != PROJECT && other.name == format!("{}:{name}", other.source)
+                        });
+                    for other in hidden {
+                        found.add(self.hooks_of_installed_skill(other).await);
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, place: &Surveyed) -> Hooks {
+        let source = skill_source(name, skill);
+        let library = self.library().await;
+        let written = skill.and_then(|skill| library.hooks.get(&skill.entry));
+        match (place.trust.as_ref().and_then(|trust| trust.skill_hooks.get(name)), written) {
+            (Some(trusted), _) => {
+                let mut found = Hooks::read(trusted, &source);
+                if written != Some(trusted) {
+                    let advice = "so they run as they were trusted; read them with `drover policy trust`";
+                    found.warnings.push(format!("the hooks of the skill {name} have changed, {advice}"));
+                }
+                found
+            }
+            (None, Some(written)) => {
+                Hooks::read(written, &source).forbidden("they are not trusted; read them with `drover policy trust`")
+            }
+            (None, None) => Hooks::default(),
+        }
+    }
+
+    /// A person has seen a plugin's hooks before installing it. Nobody need have seen another skill's, so those are sandboxed.
+    async fn hooks_of_installed_skill(&self, skill: &Skill) -> Hooks {
+        let Some(document) = self.library().await.hooks.get(&skill.entry) else { return Hooks::default() };
+        let mut source = skill_source(&skill.name, Some(skill));
+        if let Some(folders) = self.plugin_folders(&skill.source) {
+            source.placement = Placement::Server;
+            source.folders.extend(folders.clone());
+        }
+        Hooks::read(document, &source)
+    }
+
+    /// One of a root or an MCP server. Its hooks never run, so if it is out of reach, nothing that ran has stopped.
+    async fn hooks_of_remote_skill(&self, skill: &Skill) -> Hooks {
+        let read = async || front_matter_hooks(&Document::parse(&self.read_file(skill, ENTRY).await.ok()?).ok()?);
+        let document = self.known.remote_hooks(&skill.entry).get_or_init(read).await.clone();
+        let why = format!("a skill from {} cannot have hooks; install it with `drover skills add`", skill.source);
+        Hooks::read(&document.unwrap_or_default(), &skill_source(&skill.name, None)).forbidden(&why)
+    }
+}
+
+fn skill_source(name: &str, skill: Option<&Skill>) -> HookSource {
+    let mut source = HookSource::new(format!("the skill {name}"), Placement::Session);
+    if let Some(folder) = skill.and_then(|skill| Path::new(&skill.entry).parent()) {
+        source.folders.insert("CLAUDE_SKILL_DIR".to_owned(), folder.display().to_string());
+    }
+    source
+}

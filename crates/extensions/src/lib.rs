@@ -1,0 +1,96 @@
+//! What agents are given besides their own tools: skills, slash commands, hooks, MCP servers and plugins.
+//! It knows nothing of session logs.
+//!
+//! This crate is internal: its API may change in any release.
+
+mod add;
+mod commands;
+mod hook_trust;
+mod hooks;
+mod kit;
+mod library;
+mod manage;
+mod plugins;
+mod roles;
+mod servers;
+mod source;
+mod workflows;
+
+use std::{ffi::OsString, path::PathBuf, sync::Arc};
+
+use drover_accounts::Secrets;
+use drover_environments::{Environments, Sites};
+use drover_mcp::Calls;
+use drover_protocol::{RootCatalog, SessionCreated, SessionId};
+use drover_store::Store;
+
+use self::{servers::Servers, source::Fetcher};
+
+pub use hooks::InUse;
+pub use kit::Kit;
+pub use library::Known;
+pub use plugins::Plugins;
+pub use roles::Role;
+pub use workflows::{SHIPPED, pin};
+
+/// Tells where a session works, for the requests that name one.
+#[async_trait::async_trait]
+pub trait FindSession: Send + Sync {
+    /// `prefix` is the session's id, or the start of it.
+    async fn find(&self, prefix: &str) -> drover_requests::Result<FoundSession>;
+}
+
+pub struct FoundSession {
+    pub id: SessionId,
+    pub settings: SessionCreated,
+    /// The skills that it has found in its roots.
+    pub catalogs: Arc<Vec<RootCatalog>>,
+}
+
+pub struct Extensions {
+    /// With symbolic links resolved.
+    home: PathBuf,
+    store: Store,
+    environments: Arc<Environments>,
+    sites: Sites,
+    sessions: Box<dyn FindSession>,
+    fetcher: Fetcher,
+    pub servers: Servers,
+    pub calls: Calls,
+    pub plugins: Arc<Plugins>,
+}
+
+impl Extensions {
+    /// `executor` is a command line that leads to `drover_exec::main`. It starts the plugins' services, and nothing else.
+    pub async fn start(
+        home: PathBuf,
+        store: Store,
+        environments: Arc<Environments>,
+        sites: Sites,
+        sessions: Box<dyn FindSession>,
+        secrets: Arc<Secrets>,
+        executor: &[OsString],
+    ) -> Arc<Self> {
+        let tether = [executor, &["tether".into()]].concat();
+        let launcher = Arc::new(servers::Launcher { tether, keyring: sites.keyring.clone(), secrets });
+        let fetcher = Fetcher::new(&home, environments.clone(), sites.keyring.clone());
+        let plugins = Plugins::start(home.join("plugins"), fetcher.clone(), launcher.clone()).await;
+        let servers = Servers::new(launcher, plugins.clone());
+        Arc::new(Self {
+            home,
+            store,
+            environments,
+            sites,
+            sessions,
+            fetcher,
+            servers,
+            calls: Calls::default(),
+            plugins,
+        })
+    }
+
+    /// Ends the servers that are no longer declared or used.
+    pub async fn watch(self: Arc<Self>) {
+        self.servers.watch(&self.calls).await;
+    }
+}

@@ -1,0 +1,161 @@
+//! What people ask about skills, commands and MCP servers.
+
+use std::sync::Arc;
+
+use drover_environments::{Site, Surveyed};
+use drover_mcp::Server;
+use drover_protocol::{LogLine, McpServer, PlaceQuery, SessionId, Skill, SkillList, SkillPackage, SlashCommand};
+use drover_requests::{Error, Result};
+use drover_skills::{Document, ENTRY};
+use futures_util::future::join_all;
+
+use super::{
+    Extensions, FoundSession, Kit, Known,
+    commands::{command_name, invocation},
+};
+
+impl Extensions {
+    pub async fn skills(self: &Arc<Self>, place: &PlaceQuery) -> Result<SkillList> {
+        let kit = self.kit_at(place).await?;
+        let mut list = SkillList {
+            items: kit.skills().await,
+            warnings: kit.library().await.warnings.clone(),
+            ..SkillList::default()
+        };
+        list.items.retain(|skill| place.authority.is_none_or(|only| skill.authority == only));
+        for skill in list.items.iter().filter(|_| place.packages) {
+            match kit.package(skill.clone()).await {
+                Ok(package) => list.packages.push(package),
+                Err(error) => list.warnings.push(error.to_string()),
+            }
+        }
+        Ok(list)
+    }
+
+    pub async fn skill(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<SkillPackage> {
+        let (kit, skill) = self.find(name, place).await?;
+        kit.package(skill).await
+    }
+
+    pub async fn skill_file(self: &Arc<Self>, name: &str, path: &str, place: &PlaceQuery) -> Result<Vec<u8>> {
+        let (kit, skill) = self.find(name, place).await?;
+        kit.read_file(&skill, &drover_skills::inner_path(path).map_err(unreadable)?).await.map_err(unreadable)
+    }
+
+    async fn find(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<(Arc<Kit>, Skill)> {
+        let kit = self.kit_at(place).await?;
+        let found = kit.find(name).await.filter(|skill| place.authority.is_none_or(|only| skill.authority == only));
+        Ok((kit, found.ok_or_else(|| Error::NotFound { what: "skill", id: name.to_owned() })?))
+    }
+
+    pub async fn commands(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<SlashCommand>> {
+        self.kit_at(place).await?.commands().await
+    }
+
+    /// A message that begins with a command is replaced by its text. Any other stays, since a path looks the same.
+    pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<String> {
+        let Some((name, arguments)) = invocation(&text) else { return Ok(text) };
+        let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
+        let (kit, Some((site, surveyed))) = self.look_at(&place).await? else { return Ok(text) };
+        if let Some(expanded) = kit.expand(&name, arguments).await? {
+            return Ok(expanded);
+        }
+        let untrusted = site.project(&surveyed.layout).await.ok().flatten();
+        if untrusted.is_some_and(|project| project.commands.iter().any(|file| command_name(file) == name)) {
+            let detail = format!(
+                "/{name} is the project's, which is not trusted as it stands; read it with `drover policy trust`"
+            );
+            return Err(Error::invalid("untrusted_command", detail));
+        }
+        Ok(text)
+    }
+
+    pub async fn mcp_servers(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<McpServer>> {
+        Ok(join_all(self.kit_at(place).await?.servers.iter().map(|server| self.describe(server))).await)
+    }
+
+    pub async fn mcp_logs(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Vec<LogLine>> {
+        Ok(self.servers.launcher.masked(self.mcp_server(name, place).await?.log()))
+    }
+
+    /// Gives the page at which a person signs in.
+    pub async fn mcp_login(self: &Arc<Self>, name: &str, place: &PlaceQuery, redirect_uri: &str) -> Result<String> {
+        self.mcp_server(name, place).await?.begin_login(redirect_uri).await.map_err(no_login(name))
+    }
+
+    pub async fn mcp_callback(self: &Arc<Self>, name: &str, place: &PlaceQuery, url: &str) -> Result<McpServer> {
+        let server = self.mcp_server(name, place).await?;
+        server.finish_login(url).await.map_err(no_login(name))?;
+        Ok(self.describe(&server).await)
+    }
+
+    pub async fn mcp_logout(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<()> {
+        self.mcp_server(name, place).await?.log_out().await.map_err(Error::Internal)
+    }
+
+    async fn mcp_server(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Arc<Server>> {
+        self.kit_at(place)
+            .await?
+            .server(name)
+            .cloned()
+            .ok_or_else(|| Error::NotFound { what: "MCP server", id: name.to_owned() })
+    }
+
+    async fn describe(&self, server: &Server) -> McpServer {
+        let tools = match server.connection().await {
+            Ok(connection) => connection.tools(true).await.iter().map(|tool| tool.name.clone()).collect(),
+            Err(_) => Vec::new(),
+        };
+        let ((status, error), spec) = (server.health(), server.spec());
+        let error = error.map(|why| self.servers.launcher.mask(&why));
+        McpServer {
+            name: spec.name.clone(),
+            source: spec.source.clone(),
+            status,
+            error,
+            needs_login: server.needs_login(),
+            tools,
+        }
+    }
+
+    pub async fn workflows(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<drover_protocol::Workflow>> {
+        self.kit_at(place).await?.workflows().await
+    }
+
+    pub async fn kit_at(self: &Arc<Self>, place: &PlaceQuery) -> Result<Arc<Kit>> {
+        Ok(self.look_at(place).await?.0)
+    }
+
+    async fn look_at(self: &Arc<Self>, place: &PlaceQuery) -> Result<(Arc<Kit>, Option<(Site, Surveyed)>)> {
+        let (snapshot, mut known) = (self.environments.fresh().await, Known::default());
+        let (site, mode) = match (&place.session_id, &place.cwd) {
+            (Some(id), _) => {
+                let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
+                known.catalogs = catalogs;
+                (self.sites.of(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
+            }
+            (None, Some(cwd)) => {
+                (self.sites.at(&snapshot, place.environment.as_deref(), cwd, None).await?, snapshot.settings.mode)
+            }
+            (None, None) => return Ok((self.kit(snapshot, None, known).await, None)),
+        };
+        let surveyed = site.survey(&self.store.policy().await?, mode, &[]).await?;
+        Ok((self.kit(snapshot, Some(&surveyed), known).await, Some((site, surveyed))))
+    }
+}
+
+impl Kit {
+    async fn package(&self, skill: Skill) -> Result<SkillPackage> {
+        let entry = self.read_file(&skill, ENTRY).await.map_err(unreadable)?;
+        let front_matter = Document::parse(&entry).unwrap_or_default().front.into();
+        Ok(SkillPackage { files: self.files(&skill).await.map_err(unreadable)?, skill, front_matter })
+    }
+}
+
+fn unreadable(why: String) -> Error {
+    Error::invalid("unreadable_skill", why)
+}
+
+fn no_login(name: &str) -> impl Fn(String) -> Error {
+    move |why| Error::Conflict { code: "login_failed", detail: format!("cannot sign in to {name}: {why}") }
+}

@@ -1,0 +1,216 @@
+//! What a plugin's folder holds, by Drover's layout or by Claude Code's.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use drover_config::{Hook, HookSource, Hooks, Placement, Service, field, is_name, read_document};
+use drover_exec::{Gather, Wanted, files::gather};
+use drover_protocol::Variables;
+use drover_skills::Document;
+use serde_json::Value;
+
+use crate::{
+    commands::command_name,
+    hooks::front_matter_hooks,
+    servers::{Declared, Origin},
+};
+
+const OWN: &str = "plugin.toml";
+const FOREIGN: &str = ".claude-plugin/plugin.json";
+/// As much of a role as is ever read.
+const MAX_FILE_BYTES: usize = 256 << 10;
+const KEYS: [&str; 5] = ["name", "version", "description", "mcp", "services"];
+/// They are sources of skills already.
+const RESERVED: [&str; 5] = ["project", "drover", "user", "settings", "local"];
+
+#[derive(Default)]
+pub(crate) struct Bundle {
+    pub name: String,
+    pub version: Option<String>,
+    pub description: String,
+    pub skills: Vec<PathBuf>,
+    pub commands: Vec<PathBuf>,
+    pub roles: Vec<PathBuf>,
+    pub workflows: Vec<PathBuf>,
+    pub servers: Vec<Declared>,
+    pub hooks: Vec<Hook>,
+    /// They name its folders.
+    pub variables: Variables,
+    pub services: Vec<(String, Service, Origin)>,
+    /// What it declares that Drover does not use.
+    pub warnings: Vec<String>,
+}
+
+impl Bundle {
+    /// `name` does if it gives none. Each plugin may keep data in a folder of its name within `data`.
+    pub fn read(folder: &Path, name: &str, data: &Path) -> Result<Self, String> {
+        let (own, foreign) = (document(folder, OWN)?, document(folder, FOREIGN)?);
+        if let Some(key) =
+            own.as_object().into_iter().flat_map(|own| own.keys()).find(|key| !KEYS.contains(&&*key.to_lowercase()))
+        {
+            return Err(format!("{OWN}: unknown key {key:?}; use {}", KEYS.join(", ")));
+        }
+        let text = |key: &str| Some(field(&own, key).or(field(&foreign, key))?.as_str()?.trim().to_owned());
+        let name = text("name").unwrap_or_else(|| name.to_owned()).to_lowercase().replace(' ', "-");
+        if !is_name(&name) || name.starts_with('.') || RESERVED.contains(&&*name) {
+            return Err(format!(
+                "{name:?} cannot be a plugin's name; use letters, digits and dashes, and none of {}",
+                RESERVED.join(", ")
+            ));
+        }
+        let places = [("ROOT", folder.to_owned()), ("DATA", data.join(&name))];
+        let variables: Variables = ["DROVER", "CLAUDE"]
+            .iter()
+            .flat_map(|agent| {
+                places.iter().map(move |(what, path)| (format!("{agent}_PLUGIN_{what}"), path.display().to_string()))
+            })
+            .collect();
+        let origin = Origin { source: name.clone(), folder: folder.to_owned(), variables };
+        let folders = |usual: &[&str]| {
+            let named = entries(&foreign, usual[0]).filter_map(Value::as_str);
+            usual.iter().copied().chain(named).map(|path| inside(folder, path)).collect::<Result<Vec<_>, _>>()
+        };
+        let mut bundle = Self {
+            version: text("version"),
+            description: text("description").unwrap_or_default(),
+            skills: folders(&["skills"])?,
+            commands: folders(&["commands", "prompts"])?,
+            roles: folders(&["agents"])?,
+            workflows: folders(&["workflows"])?,
+            variables: origin.variables.clone(),
+            name,
+            ..Self::default()
+        };
+        let table = |key: &str| field(&own, key).and_then(Value::as_object).into_iter().flatten();
+        for (name, entry) in table("mcp") {
+            let server =
+                drover_config::McpServer::check_name(name).and_then(|()| drover_config::McpServer::read(entry));
+            let server = server.map_err(|why| format!("{OWN}: mcp.{name}: {why}"))?;
+            bundle.servers.push(Declared { name: name.clone(), server: Ok(server), origin: origin.clone() });
+        }
+        for (name, entry) in table("services") {
+            let service = Service::read(entry).map_err(|why| format!("{OWN}: services.{name}: {why}"))?;
+            bundle.services.push((name.clone(), service, origin.clone()));
+        }
+        for servers in documents(folder, ".mcp.json", entries(&foreign, "mcpServers"))? {
+            bundle.servers.extend(Declared::all(&servers, &origin));
+        }
+        for hooks in documents(folder, "hooks/hooks.json", entries(&foreign, "hooks"))? {
+            let Hooks { hooks, warnings } = Hooks::read(&hooks, &bundle.hook_source());
+            bundle.hooks.extend(hooks);
+            bundle.warnings.extend(warnings);
+        }
+        let broken = bundle.servers.extract_if(.., |declared| declared.server.is_err());
+        bundle.warnings.extend(broken.filter_map(|Declared { name, server, .. }| {
+            Some(format!("the MCP server {name} is not used: {}", server.err()?))
+        }));
+        Ok(bundle)
+    }
+
+    pub fn runs(&self) -> Vec<String> {
+        let enabled = self.servers.iter().filter(|declared| declared.is_enabled());
+        let servers = enabled.filter_map(|Declared { name, server, .. }| {
+            Some(format!("MCP server {name}: {}", server.as_ref().ok()?.describe()))
+        });
+        let services = self.services.iter().map(|(name, service, _)| format!("service {name}: {}", service.describe()));
+        let hooks = self.hooks.iter().filter_map(|hook| describe(hook, ""));
+        servers.chain(services).chain(hooks).chain(self.hooks_in_front_matter()).collect()
+    }
+
+    /// Stands for a plugin that cannot be read. It may have had a guard.
+    pub fn unreadable(name: &str, why: &str) -> Self {
+        let mut bundle = Self { name: name.to_owned(), ..Self::default() };
+        bundle.hooks = Hooks::unreadable(&bundle.hook_source(), why).hooks;
+        bundle
+    }
+
+    fn hook_source(&self) -> HookSource {
+        let name = format!("the plugin {}", self.name).trim_end().to_owned();
+        HookSource { name, placement: Placement::Server, folders: self.variables.clone() }
+    }
+
+    /// Describes the hooks of its skills and roles.
+    fn hooks_in_front_matter(&self) -> Vec<String> {
+        let kinds = [
+            ("skill", &self.skills, Wanted::Named(drover_skills::ENTRY.into())),
+            ("role", &self.roles, Wanted::Ending(vec![".md".into()])),
+        ];
+        let mut lines = Vec::new();
+        for (kind, places, wanted) in kinds {
+            let found =
+                gather(&Gather { places: places.clone(), wanted, most_bytes: MAX_FILE_BYTES, front_matter: true });
+            for file in found.files {
+                let declared = Document::parse(&file.bytes).ok().and_then(|document| front_matter_hooks(&document));
+                let owner = format!(" of the {kind} {}", command_name(&file).trim_end_matches(":skill"));
+                let hooks = Hooks::read(&declared.unwrap_or_default(), &self.hook_source()).hooks;
+                lines.extend(hooks.iter().filter_map(|hook| describe(hook, &owner)));
+            }
+        }
+        lines
+    }
+
+    pub fn provides(&self) -> Vec<String> {
+        let find = |places: &[PathBuf], wanted| {
+            gather(&Gather { places: places.to_vec(), wanted, most_bytes: 0, front_matter: false }).files
+        };
+        let skills = find(&self.skills, Wanted::Named(drover_skills::ENTRY.into())).into_iter();
+        let skills = skills.filter_map(|file| Some(format!("skill {}", file.real.parent()?.file_name()?.display())));
+        let kinds = [
+            ("command /", &self.commands, &[".md"][..]),
+            ("role ", &self.roles, &[".md"]),
+            ("workflow ", &self.workflows, &[".yaml", ".yml"]),
+        ];
+        let files = kinds.into_iter().flat_map(|(kind, places, endings)| {
+            let found = find(places, Wanted::Ending(endings.iter().map(ToString::to_string).collect()));
+            found.into_iter().map(move |file| format!("{kind}{}", command_name(&file)))
+        });
+        skills.chain(files).collect()
+    }
+}
+
+/// `None` for a hook that is not run.
+fn describe(hook: &Hook, owner: &str) -> Option<String> {
+    let env: String = hook.env.iter().map(|(name, value)| format!(" [with {name}={value:?}]")).collect();
+    Some(format!("hook for {:?}{owner}: {}{env}", hook.moment, hook.program.as_ref().ok()?))
+}
+
+/// The folders of the plugins that a marketplace holds, if it is one.
+pub(super) fn marketplace(folder: &Path) -> Vec<String> {
+    let listed = document(folder, ".claude-plugin/marketplace.json").unwrap_or_default();
+    entries(&listed, "plugins").filter_map(|plugin| Some(plugin["source"].as_str()?.to_owned())).collect()
+}
+
+/// A field that may be one thing or a list of them.
+fn entries<'a>(manifest: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    field(manifest, key)
+        .into_iter()
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+}
+
+/// The usual file, and those that the manifest names or holds, each once.
+fn documents<'a>(folder: &Path, usual: &str, more: impl Iterator<Item = &'a Value>) -> Result<Vec<Value>, String> {
+    let mut all = vec![document(folder, usual)?];
+    for entry in more {
+        let found = entry.as_str().map_or_else(|| Ok(entry.clone()), |path| document(folder, path))?;
+        all.extend((!all.contains(&found)).then_some(found));
+    }
+    Ok(all)
+}
+
+/// Null if there is no such file.
+fn document(folder: &Path, path: &str) -> Result<Value, String> {
+    match fs::read(inside(folder, path)?) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
+        read => read.map_err(|error| error.to_string()).and_then(|bytes| read_document(&bytes, path == OWN)),
+    }
+    .map_err(|why| format!("{path}: {why}"))
+}
+
+/// The folder has no links in it, so the words of a path tell where it leads.
+fn inside(folder: &Path, path: &str) -> Result<PathBuf, String> {
+    let path = path.trim().trim_start_matches("${CLAUDE_PLUGIN_ROOT}/");
+    let leaves = path.starts_with('/') || path.split('/').any(|part| part == "..");
+    (!leaves).then(|| folder.join(path)).ok_or_else(|| format!("{FOREIGN}: {path} is outside the plugin"))
+}

@@ -1,0 +1,166 @@
+//! Fetching a folder or a git repository into a staging folder, from which it can be moved into place in one step.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use drover_environments::{Environments, Keyring};
+use drover_exec::{Command, digest};
+use drover_requests::{Error, Result};
+use tempfile::TempDir;
+
+const MAX_FILES: usize = 20_000;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_DEPTH: usize = 32;
+const PATIENCE: Duration = Duration::from_mins(5);
+
+/// Not every server lets a commit be fetched by its id, and none by a part of it.
+const FETCH: &str = r#"set -e
+unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
+git() { command git -c core.hooksPath=/dev/null -c core.autocrlf=false -c protocol.ext.allow=never "$@"; }
+git init -q git; cd git
+if git fetch -q --depth 1 -- "$SOURCE" "$REVISION" 2>/dev/null; then REVISION=FETCH_HEAD
+else git fetch -q --tags -- "$SOURCE" '+refs/heads/*:refs/remotes/origin/*'; fi
+commit=$(git rev-parse -q --verify "$REVISION^{commit}") || { echo "it has no revision $REVISION"; exit 1; }
+git checkout -q "$commit"
+echo "$commit""#;
+
+#[derive(Clone)]
+pub(super) struct Fetcher {
+    staging: PathBuf,
+    environments: Arc<Environments>,
+    keyring: Arc<Keyring>,
+}
+
+/// Whatever has not been moved away goes when this is dropped.
+pub(super) struct Fetched {
+    pub staging: TempDir,
+    /// It holds only folders and regular files, and has the name of what was fetched.
+    pub folder: PathBuf,
+    pub commit: Option<String>,
+    pub hash: String,
+}
+
+impl Fetcher {
+    /// Clears away what a crash has left.
+    pub fn new(home: &Path, environments: Arc<Environments>, keyring: Arc<Keyring>) -> Self {
+        let staging = home.join("staging");
+        let _ = fs::remove_dir_all(&staging);
+        Self { staging, environments, keyring }
+    }
+
+    pub async fn fetch(&self, source: &str, revision: Option<&str>, path: Option<&str>) -> Result<Fetched> {
+        let (source, path) = (source.trim(), path.unwrap_or_default().trim());
+        let authority = source.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+        if authority.is_some_and(|authority| authority.contains('@')) && source.starts_with("http") {
+            return Err(Error::invalid("bad_source", "the URL holds a login; leave that to git's credential helper"));
+        }
+        let unfit = |why: String| Error::invalid("bad_source", format!("cannot use {source}: {why}"));
+        fs::create_dir_all(&self.staging).map_err(Error::internal)?;
+        let staging = TempDir::new_in(&self.staging).map_err(Error::internal)?;
+        let is_folder = source.starts_with('/');
+        if !is_folder && !source.contains(':') {
+            return Err(unfit("it is neither an absolute path nor a git URL".into()));
+        }
+        let (top, commit) = if is_folder && revision.is_none() && !source.ends_with(".git") {
+            (PathBuf::from(source), None)
+        } else {
+            (staging.path().join("git"), Some(self.clone_into(staging.path(), source, revision).await.map_err(unfit)?))
+        };
+        let name = Path::new(source.trim_end_matches(".git")).join(path);
+        let folder = staging.path().join("new").join(name.file_name().unwrap_or("unnamed".as_ref()));
+        let (from, to) = (top.join(path), folder.clone());
+        let hash = tokio::task::spawn_blocking(move || {
+            let mut copier = Copier { top: top.canonicalize()?, listing: Vec::new(), bytes: 0 };
+            copier.copy(&from, &to, Path::new(""))?;
+            io::Result::Ok(digest(serde_json::to_string(&copier.listing)?.as_bytes()))
+        });
+        let hash = hash.await.map_err(Error::internal)?.map_err(|error| unfit(error.to_string()))?;
+        if !folder.is_dir() {
+            return Err(unfit("it is not a folder".into()));
+        }
+        Ok(Fetched { staging, folder, commit, hash })
+    }
+
+    async fn clone_into(&self, folder: &Path, source: &str, revision: Option<&str>) -> Result<String, String> {
+        let (snapshot, revision) = (self.environments.snapshot(), revision.unwrap_or("HEAD").trim());
+        if revision.starts_with(['-', '+']) || revision.contains(':') {
+            return Err(format!("{revision} is no branch, tag or commit"));
+        }
+        let mut env = self.keyring.keyless(&snapshot.settings);
+        env.extend(
+            [("SOURCE", source), ("REVISION", revision)].map(|(name, value)| (name.to_owned(), value.to_owned())),
+        );
+        let command = Command {
+            session: String::new(),
+            script: FETCH.to_owned(),
+            cwd: folder.to_owned(),
+            env,
+            inherit: false,
+            input: Default::default(),
+            sandbox: None,
+            is_trusted: false,
+            authorship: None,
+            timeout: PATIENCE,
+        };
+        let said = snapshot.local.run(command).await.map_err(|error| error.to_string())?;
+        Ok(said.lines().last().unwrap_or_default().to_owned())
+    }
+}
+
+struct Copier {
+    top: PathBuf,
+    /// Each file's path, whether it may be run, and its digest.
+    listing: Vec<(String, bool, String)>,
+    bytes: u64,
+}
+
+impl Copier {
+    /// A link becomes a copy, and may not lead out of the source.
+    fn copy(&mut self, from: &Path, to: &Path, path: &Path) -> io::Result<()> {
+        let refuse = |why: &dyn std::fmt::Display| io::Error::other(format!("./{}: {why}", path.display()));
+        let real = from.canonicalize().map_err(|error| refuse(&error))?;
+        let found = real.metadata()?;
+        self.bytes += found.len();
+        if !real.starts_with(&self.top) {
+            return Err(refuse(&"it leads outside the source"));
+        }
+        if self.listing.len() >= MAX_FILES || self.bytes > MAX_BYTES || path.iter().count() > MAX_DEPTH {
+            let limits = format!("the limits are {MAX_FILES} files, {} MiB and {MAX_DEPTH} levels", MAX_BYTES >> 20);
+            return Err(refuse(&limits));
+        }
+        if found.is_dir() {
+            fs::create_dir_all(to)?;
+            let mut names = fs::read_dir(&real)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            for name in names.iter().filter(|name| *name != ".git") {
+                self.copy(&real.join(name), &to.join(name), &path.join(name))?;
+            }
+        } else if found.is_file() && path != "" {
+            let (bytes, may_run) =
+                (fs::read(&real).map_err(|error| refuse(&error))?, found.permissions().mode() & 0o100 != 0);
+            fs::write(to, &bytes)?;
+            fs::set_permissions(to, fs::Permissions::from_mode(if may_run { 0o755 } else { 0o644 }))?;
+            self.listing.push((path.display().to_string(), may_run, digest(&bytes)));
+        }
+        Ok(())
+    }
+}
+
+/// Makes a folder durable, and moves it.
+pub(super) fn place(from: &Path, to: &Path) -> io::Result<()> {
+    fn sync(path: &Path) -> io::Result<()> {
+        fs::read_dir(path).into_iter().flatten().try_for_each(|entry| sync(&entry?.path()))?;
+        File::open(path)?.sync_all()
+    }
+    let above = to.parent().unwrap_or(to);
+    fs::create_dir_all(above)?;
+    sync(from)?;
+    fs::rename(from, to)?;
+    File::open(above)?.sync_all()
+}

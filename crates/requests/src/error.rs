@@ -1,0 +1,77 @@
+//! Why a request was not carried out.
+
+use drover_session::Refusal;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no {what} {id}")]
+    NotFound { what: &'static str, id: String },
+    #[error("more than one {what} has an id that begins with {prefix}; give more of it")]
+    Ambiguous { what: &'static str, prefix: String },
+    /// The request is well formed, but names or holds something that cannot be used.
+    #[error("{detail}")]
+    Invalid { code: &'static str, detail: String },
+    /// The request does not fit how things stand.
+    #[error("{detail}")]
+    Conflict { code: &'static str, detail: String },
+    #[error("{0}")]
+    Unreachable(String),
+    /// It may work if it is sent again.
+    #[error("{detail}")]
+    Unavailable { code: &'static str, detail: String },
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("interaction {id} has already been {how}")]
+    Resolved { id: String, how: &'static str },
+    #[error("the session is set aside, since its log cannot be replayed ({0}); it can be exported or deleted")]
+    SetAside(String),
+    #[error("the session has too many requests waiting; try again in a moment")]
+    Busy,
+    #[error("the server is stopping; try again when it is back")]
+    Stopping,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] drover_store::Error),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub fn invalid(code: &'static str, detail: impl ToString) -> Self {
+        Self::Invalid { code, detail: detail.to_string() }
+    }
+
+    pub fn internal(cause: impl ToString) -> Self {
+        Self::Internal(cause.to_string())
+    }
+
+    pub fn of_executor(environment: &str, error: drover_exec::Error) -> Self {
+        match error {
+            drover_exec::Error::Unreachable(why) => {
+                Self::Unreachable(format!("cannot reach the environment {environment}: {why}"))
+            }
+            other => Self::internal(other),
+        }
+    }
+
+    pub fn no_session(id: impl ToString) -> Self {
+        Self::NotFound { what: "session", id: id.to_string() }
+    }
+}
+
+impl From<drover_config::Error> for Error {
+    fn from(error: drover_config::Error) -> Self {
+        match error {
+            drover_config::Error::OtherKey => Self::Unavailable { code: "no_secret_key", detail: error.to_string() },
+            other => Self::internal(other),
+        }
+    }
+}
+
+/// Runs `work` to its end even if its caller hangs up, for a change to both the store and memory.
+pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(Error::internal)?
+}

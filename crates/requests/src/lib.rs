@@ -1,0 +1,11 @@
+//! What all requests to the server's services have in common: their error, their ids and their limits.
+//! It knows nothing of what any request does, nor of HTTP.
+//!
+//! This crate is internal: its API may change in any release.
+
+mod error;
+pub mod ids;
+pub mod limits;
+
+pub use error::{Error, Result, to_the_end};
+pub use ids::Seed;

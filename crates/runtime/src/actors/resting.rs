@@ -1,0 +1,63 @@
+//! What the latest actors had in memory when they retired, so that waking a long session does not replay its log.
+
+use std::collections::VecDeque;
+
+use drover_effects::EffectRunner;
+use drover_protocol::{EventData, SessionId};
+use drover_session::State;
+use drover_store::Fence;
+
+/// A shorter log is replayed in less time than a commit takes.
+const MIN_BYTES: u64 = 64 * EVENT_BYTES;
+const EVENT_BYTES: u64 = 256;
+const MAX_SESSIONS: usize = 32;
+/// The latest one is kept whatever its size.
+const MAX_BYTES: u64 = 128 << 20;
+
+pub(super) struct Resting {
+    /// Where the log stood. If that has changed, the rest is of no use.
+    pub fence: Fence,
+    pub state: State,
+    /// It has the prompt.
+    pub runner: Box<dyn EffectRunner>,
+    /// The sum of [`estimate_bytes`] over the log.
+    pub bytes: u64,
+}
+
+/// What an event adds to the memory of its session: its text is in the history, and once more in the prompt.
+pub(super) fn estimate_bytes(event: &EventData) -> u64 {
+    let text = match event {
+        EventData::MessageAdded(message) => {
+            message.text.len() + message.calls().map(|call| call.arguments.len()).sum::<usize>()
+        }
+        EventData::ToolFinished(finished) => finished.output.len(),
+        _ => 0,
+    };
+    EVENT_BYTES + 2 * text as u64
+}
+
+/// The one that has rested longest first.
+#[derive(Default)]
+pub(super) struct Cache(VecDeque<(SessionId, Resting)>);
+
+impl Cache {
+    pub fn take(&mut self, id: &SessionId) -> Option<Resting> {
+        let place = self.0.iter().position(|(known, _)| known == id)?;
+        self.0.remove(place).map(|(_, resting)| resting)
+    }
+
+    pub fn put(&mut self, id: SessionId, resting: Resting) {
+        if resting.bytes < MIN_BYTES {
+            return;
+        }
+        self.take(&id);
+        self.0.push_back((id, resting));
+        while self.0.len() > MAX_SESSIONS || (self.0.len() > 1 && self.estimated_bytes() > MAX_BYTES) {
+            self.0.pop_front();
+        }
+    }
+
+    fn estimated_bytes(&self) -> u64 {
+        self.0.iter().map(|(_, resting)| resting.bytes).sum()
+    }
+}

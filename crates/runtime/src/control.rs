@@ -1,0 +1,41 @@
+//! What the runtime does for an effect that needs other sessions, or schedules.
+
+use async_trait::async_trait;
+use drover_effects::Control;
+use drover_protocol::{Diff, NewSchedule, Schedule, SessionId, WorktreeClosed};
+use drover_requests::{Result, Seed};
+
+use crate::{schedules::Schedules, sessions::Sessions};
+
+pub(crate) struct SessionControl(pub Sessions);
+
+#[async_trait]
+impl Control for SessionControl {
+    async fn diff(&self, child: &SessionId) -> Result<Diff> {
+        self.0.diff(child.as_str(), None).await
+    }
+
+    async fn merge(&self, child: &SessionId, authors: Vec<String>) -> Result<WorktreeClosed> {
+        Ok(self.0.merge_for(child.as_str(), false, authors).await?.1)
+    }
+
+    async fn discard(&self, child: &SessionId) -> Result<()> {
+        self.0.discard(child.as_str()).await.map(drop)
+    }
+
+    async fn remove_unused_worktree(&self, child: &SessionId) {
+        self.0.remove_unused_worktree(child).await;
+    }
+
+    async fn schedules(&self) -> Result<Vec<Schedule>> {
+        Ok(Schedules(self.0.clone()).list(None, None).await?.items)
+    }
+
+    async fn create_schedule(&self, new: NewSchedule, seed: Seed) -> Result<Schedule> {
+        Schedules(self.0.clone()).create(new, seed).await
+    }
+
+    async fn delete_schedule(&self, id: &str) -> Result<()> {
+        Schedules(self.0.clone()).delete(id).await
+    }
+}

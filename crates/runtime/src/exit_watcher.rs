@@ -1,0 +1,55 @@
+//! One task that waits for all the commands that run on after their calls, so that their sessions need none.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use drover_protocol::{Letter, Notice};
+use drover_store::Detached;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::sync::Notify;
+
+use crate::sessions::Sessions;
+
+const STORE_PAUSE: Duration = Duration::from_secs(1);
+
+/// `new_jobs` is notified when the store may have another such command.
+pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
+    let (mut known, mut waits) = (HashSet::new(), FuturesUnordered::new());
+    loop {
+        let Ok(all) = sessions.store.detached().await else {
+            tokio::time::sleep(STORE_PAUSE).await;
+            continue;
+        };
+        waits.extend(
+            all.iter().filter(|command| !known.contains(*command)).map(|command| wait(&sessions, command.clone())),
+        );
+        known = all.into_iter().collect();
+        loop {
+            tokio::select! {
+                () = new_jobs.notified() => break,
+                Some(()) = waits.next() => {}
+            }
+        }
+    }
+}
+
+async fn wait(sessions: &Sessions, Detached { session, id, environment, executor }: Detached) {
+    let effect = drover_exec::Effect { id: id.clone(), incarnation: executor };
+    // A change of settings may replace the link without ending the command.
+    let mut snapshot = sessions.environments.snapshot();
+    while let Ok(executor) = snapshot.executor(&environment)
+        && matches!(executor.outcome(&effect).await, Err(drover_exec::Error::Unreachable(_)))
+        && !Arc::ptr_eq(&snapshot, &sessions.environments.snapshot())
+    {
+        snapshot = sessions.environments.snapshot();
+    }
+    let letter = Letter {
+        to: session.clone(),
+        key: format!("exit {id}"),
+        notice: Notice::Exited { call_id: id.into() },
+        unless: None,
+    };
+    while sessions.store.deliver(letter.clone()).await.is_err() {
+        tokio::time::sleep(STORE_PAUSE).await;
+    }
+    sessions.actors.knock(&session);
+}

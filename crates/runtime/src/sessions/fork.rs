@@ -1,0 +1,81 @@
+//! A new session that begins with another's conversation.
+
+use drover_effects::replay::{close, events, fold};
+use drover_protocol::{
+    EventData, Fork, InteractionId, InteractionOpened, InteractionResolved, Session, SessionId, SessionUpdated,
+    Timestamp,
+};
+use drover_requests::{Error, Result, Seed};
+use drover_session::Input;
+use drover_store::Source;
+use futures_util::TryStreamExt;
+
+use super::Sessions;
+use crate::{actors::summarise, sessions::first_stored};
+
+impl Sessions {
+    pub async fn fork(&self, id: &str, fork: Fork, seed: Seed) -> Result<Session> {
+        let (from, source) = self.replay(id).await?;
+        if source.settings.workflow.is_some() {
+            return Err(drover_session::Refusal::Unsupported(source.settings.agent, "be forked".into()).into());
+        }
+        let (known, agent) = (
+            self.environments.fresh().await.settings.clone(),
+            fork.agent.unwrap_or_else(|| source.settings.agent.clone()),
+        );
+        // A model of the old agent's would put an outside one on API billing unasked.
+        let usual = match drover_effects::agents::declared(&known, &agent)? {
+            Some(outside) if agent != source.settings.agent => outside.model.map(|model| model.to_string()),
+            _ => source.settings.model.clone(),
+        };
+        let model = self.builder.model(&known, fork.model)?.or(usual);
+        if let Some(turn) = fork.turn.filter(|turn| !(1..=source.turns).contains(turn)) {
+            return Err(Error::invalid(
+                "no_such_turn",
+                format!("there is no turn {turn}; the session has had {}", source.turns),
+            ));
+        }
+        let id = SessionId::from_bits(seed.0);
+        let (mut copy, mut through) = (None, 0);
+        let mut log = std::pin::pin!(events(self.store.clone(), from.clone()));
+        while let Some(mut event) = log.try_next().await? {
+            rename_interaction(&id, &mut event.data);
+            through = event.seq;
+            let turns = fold(&mut copy, event.at, &event.data).map_err(Error::SetAside)?.turns;
+            if Some(turns) == fork.turn && matches!(event.data, EventData::TurnFinished(_)) {
+                break;
+            }
+        }
+        let mut state = copy.ok_or_else(|| Error::no_session(&from))?;
+        // Only the conversation goes back. It may do what its source may do now, and in the same place.
+        let (now, checkpoints) = (Timestamp::now(), self.checkpoints(&from, &source));
+        let own = source.settings;
+        let settings = SessionUpdated {
+            add_dirs: Some(own.workspace(&own.environment).split_off(1)),
+            mode: Some(own.mode),
+            ceiling: None,
+            agent: Some(agent),
+            model,
+            cwd: Some(own.cwd),
+            effort: own.effort,
+            allowed_tools: own.allowed_tools,
+            roots: Some(own.roots),
+        };
+        let closing =
+            close(&mut state, Input::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
+        checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
+        let (session, fork_id) = (summarise(id.clone(), &state, now, now), id.clone());
+        let source =
+            Source { session: from, through, adapt: Box::new(move |event| rename_interaction(&fork_id, event)) };
+        first_stored(&self.store, &id, self.store.fork(source, session, closing).await).await
+    }
+}
+
+/// The ids of interactions are unique in a store, which holds the source's too.
+fn rename_interaction(fork: &SessionId, event: &mut EventData) {
+    if let EventData::InteractionOpened(InteractionOpened { id, .. })
+    | EventData::InteractionResolved(InteractionResolved { id, .. }) = event
+    {
+        *id = InteractionId::from_bits(Seed::of(&format!("{fork} {id}")).0);
+    }
+}

@@ -1,0 +1,155 @@
+//! The end of a worktree: merging it, or discarding it.
+
+use std::path::Path;
+
+use drover_environments::{Checkout, change};
+use drover_exec::MergePlan;
+use drover_protocol::{Merge, MergePreview, Session, SessionUpdated, Status, WorktreeClosed};
+use drover_requests::{Error, Result};
+use drover_session::{Input, Refusal, State};
+
+use super::Sessions;
+
+/// How many other sessions in one worktree are looked at.
+const MAX_SHARING: u32 = 1000;
+/// How many paths an error names.
+const MAX_NAMED: usize = 20;
+
+impl Sessions {
+    /// What a merge would bring. It changes nothing.
+    pub async fn preview_merge(&self, id: &str) -> Result<MergePreview> {
+        let (id, state) = self.replay(id).await?;
+        let checkout = self.checkout(&id, &state).await?;
+        let plan = checkout.merge(drover_exec::Merge { is_dry_run: true, ..merge_of(&state) }).await?;
+        let MergePlan { target, changes, commits, conflicts, surprises, kept, kept_in, .. } = plan;
+        let changes = changes.into_iter().map(|file| change(checkout.folder(), file)).collect();
+        Ok(MergePreview { into: target, commits, changes, conflicts, surprises, kept, kept_in })
+    }
+
+    /// Commits what the worktree holds, and merges that into the branch that it came from.
+    pub async fn merge(&self, id: &str, Merge { force }: Merge) -> Result<Session> {
+        Ok(self.merge_for(id, force, Vec::new()).await?.0)
+    }
+
+    /// `authors` are the session that asks for it and those above that, whose rewind then takes it back.
+    pub(crate) async fn merge_for(
+        &self,
+        id: &str,
+        is_forced: bool,
+        authors: Vec<String>,
+    ) -> Result<(Session, WorktreeClosed)> {
+        let (checkout, state) = self.idle_checkout(id).await?;
+        let plan = checkout.merge(drover_exec::Merge { is_forced, authors, ..merge_of(&state) }).await?;
+        if !plan.is_merged {
+            return Err(refusal(&plan, is_forced, &state));
+        }
+        let kept_in = (!plan.kept.is_empty()).then_some(plan.kept_in);
+        let closed = WorktreeClosed { merged: true, into: Some(plan.target), kept_in };
+        Ok((self.end_worktree(checkout, &state, closed.clone(), true).await?, closed))
+    }
+
+    pub async fn discard(&self, id: &str) -> Result<Session> {
+        let (checkout, state) = self.idle_checkout(id).await?;
+        self.end_worktree(checkout, &state, WorktreeClosed::default(), false).await
+    }
+
+    /// Removes a worktree, unless it holds work that is not merged.
+    pub(crate) async fn retire_worktree(&self, checkout: Checkout, state: &State, keeps_output: bool) -> Result<()> {
+        checkout.check_merged().await?;
+        self.retire_dependents(&checkout).await?;
+        let closed = WorktreeClosed { merged: true, ..WorktreeClosed::default() };
+        self.end_worktree(checkout, state, closed, keeps_output).await.map(drop)
+    }
+
+    async fn idle_checkout(&self, id: &str) -> Result<(Checkout, State)> {
+        let (id, state) = self.replay(id).await?;
+        let checkout = self.checkout(&id, &state).await?;
+        if state.status() != Status::Idle {
+            return Err(Refusal::NotIdle.into());
+        }
+        self.sharing_sessions(&checkout).await?;
+        self.retire_dependents(&checkout).await?;
+        Ok((checkout, state))
+    }
+
+    /// Removes the worktrees that were made from this one, and fails if one holds work. They cannot outlive it.
+    async fn retire_dependents(&self, checkout: &Checkout) -> Result<()> {
+        for id in checkout.dependents().await? {
+            let retire = async {
+                let (id, state) = self.replay(id.as_str()).await?;
+                Box::pin(self.retire_worktree(self.checkout(&id, &state).await?, &state, true)).await
+            };
+            match retire.await {
+                Ok(()) | Err(Error::NotFound { .. } | Error::Conflict { code: "no_worktree", .. }) => {}
+                Err(error) => {
+                    let detail = format!("the session {id} has a worktree that was made from this one: {error}");
+                    return Err(Error::Conflict { code: "unmerged_work", detail });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The other sessions that work in this worktree, as its forks do. It fails unless they are idle.
+    async fn sharing_sessions(&self, checkout: &Checkout) -> Result<Vec<Session>> {
+        let folder = checkout.folder();
+        let mut found = self.store.sessions_within(&folder.path, MAX_SHARING).await?;
+        found.retain(|other| other.id != checkout.site.session && other.environment == folder.environment);
+        match found.iter().find(|other| other.status != Status::Idle) {
+            Some(busy) => Err(Error::Conflict {
+                code: "not_idle",
+                detail: format!("the session {} is at work in the same worktree", busy.id),
+            }),
+            None => Ok(found),
+        }
+    }
+
+    /// The log first: it refuses if a turn has begun since the work was looked at.
+    async fn end_worktree(
+        &self,
+        checkout: Checkout,
+        state: &State,
+        closed: WorktreeClosed,
+        keeps_output: bool,
+    ) -> Result<Session> {
+        let (actors, closed) = (self.actors.clone(), Input::WorktreeClosed { closed, seen: state.turns });
+        let mut moves = Vec::new();
+        for other in self.sharing_sessions(&checkout).await?.into_iter().filter(|other| other.worktree.is_none()) {
+            let mut add_dirs = self.replay(other.id.as_str()).await?.1.settings.add_dirs;
+            add_dirs.retain(|folder| !Path::new(folder).starts_with(checkout.folder().path));
+            let settings =
+                SessionUpdated { cwd: Some(checkout.origin()), add_dirs: Some(add_dirs), ..SessionUpdated::default() };
+            moves.push((other.id, settings));
+        }
+        drover_requests::to_the_end(async move {
+            let session = actors.submit(&checkout.site.session, closed).await?.session;
+            for (other, settings) in moves {
+                actors.submit(&other, Input::Update { title: None, settings }).await?;
+            }
+            checkout.remove(keeps_output).await.map(|()| session)
+        })
+        .await
+    }
+}
+
+fn branch(state: &State) -> &str {
+    state.settings.worktree.as_ref().map_or("", |worktree| &worktree.branch)
+}
+
+fn merge_of(state: &State) -> drover_exec::Merge {
+    drover_exec::Merge { title: state.title().unwrap_or(branch(state)).to_owned(), ..Default::default() }
+}
+
+fn refusal(MergePlan { target, conflicts, surprises, .. }: &MergePlan, is_forced: bool, state: &State) -> Error {
+    if !surprises.is_empty() && !is_forced {
+        let reasons = surprises[..surprises.len().min(MAX_NAMED)].join("; ");
+        let detail = format!("Nothing was merged into {target}: {reasons}. To merge it all the same, force the merge");
+        return Error::Conflict { code: "merge_surprise", detail };
+    }
+    let (paths, branch) = (conflicts[..conflicts.len().min(MAX_NAMED)].join(", "), branch(state));
+    let detail = format!(
+        "Nothing was merged: the work conflicts with {target} in {paths}. It is committed on the branch {branch}. \
+         Ask the session to commit, merge {target} and resolve that; or run 'git merge {branch}' yourself, and then discard the worktree"
+    );
+    Error::Conflict { code: "git_failed", detail }
+}

@@ -1,0 +1,101 @@
+//! Removing what has outlived its retention setting. Work that is not merged is never removed.
+
+use std::time::Duration;
+
+use drover_exec::{Reserve, Status};
+use drover_protocol::{Collected, Session, SessionQuery, Timestamp};
+use drover_requests::Result;
+
+use super::Sessions;
+use crate::old_runs;
+
+/// Soon enough that a server which leaves when idle gets to it.
+const FIRST_PAUSE: Duration = Duration::from_mins(10);
+const INTERVAL: Duration = Duration::from_hours(24);
+const PAGE: u32 = 500;
+
+impl Sessions {
+    pub async fn collect(&self) -> Result<Collected> {
+        let (snapshot, now, mut done) = (self.environments.fresh().await, Timestamp::now(), Collected::default());
+        let kept = &snapshot.settings.retention;
+        self.reserve.release(Reserve::ALL);
+        // First, since it needs no room in the store.
+        for (id, executor) in &snapshot.executors {
+            // Tidying is no reason to wake a machine.
+            let tidied = match executor.status() {
+                Status::Ready => executor
+                    .tidy(kept.checkpoints, kept.checkpoint_mib.saturating_mul(1 << 20))
+                    .await
+                    .map_err(|error| error.to_string()),
+                _ => Err("it is not connected".to_owned()),
+            };
+            match tidied {
+                Ok(count) => done.checkpoints += count,
+                Err(why) => done.kept.push(format!("any checkpoints in {id}: {why}")),
+            }
+        }
+        self.store.finish_deletions().await?;
+        let mut query = SessionQuery { status: Some(drover_protocol::Status::Idle), ..SessionQuery::default() };
+        loop {
+            let page = self.store.sessions(query.clone(), PAGE).await?;
+            for session in
+                page.items.into_iter().filter(|session| !(session.pinned && self.store.is_elsewhere(session)))
+            {
+                let age = now.since(session.updated_at);
+                let mut limits = kept.sessions.into_iter().chain(session.schedule_id.as_ref().map(|_| kept.scheduled));
+                // A child goes with its parent.
+                let is_old = session.parent_id.is_none() && limits.any(|most| age >= most);
+                match self.collect_one(&session, is_old, age >= kept.worktrees, &mut done).await {
+                    Ok(()) | Err(drover_requests::Error::NotFound { .. }) => {}
+                    Err(error) => done.kept.push(format!("session {}: {error}", session.id)),
+                }
+            }
+            query.after = page.next;
+            if query.after.is_none() {
+                break;
+            }
+        }
+        let (removed, unused) = self.remove_unused_worktrees(&snapshot).await;
+        done.worktrees += removed;
+        done.kept.extend(unused);
+        let ago = |age: Duration| Timestamp::from_millis(now.as_millis() - age.as_millis() as i64);
+        done.blobs = old_runs::remove_before(&self.store, ago(kept.scheduled)).await?;
+        done.blobs += self.store.drop_blobs(ago(kept.blobs)).await?;
+        self.reserve.refill();
+        Ok(done)
+    }
+
+    async fn collect_one(
+        &self,
+        session: &Session,
+        is_old: bool,
+        has_old_tree: bool,
+        done: &mut Collected,
+    ) -> Result<()> {
+        if session.worktree.is_some() && (is_old || has_old_tree) {
+            let (id, state) = self.replay(session.id.as_str()).await?;
+            let checkout = self.checkout(&id, &state).await?;
+            self.retire_worktree(checkout, &state, true).await?;
+            done.worktrees += 1;
+        }
+        // A turn may have begun since the list was read.
+        if is_old && self.get(session.id.as_str()).await?.turns == session.turns {
+            self.delete(session.id.as_str()).await?;
+            done.sessions += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn keep_collecting(self) {
+        if let Err(error) = self.store.finish_deletions().await {
+            tracing::warn!("cannot finish deleting a session: {error}");
+        }
+        tokio::time::sleep(FIRST_PAUSE).await;
+        loop {
+            if let Err(error) = self.collect().await {
+                tracing::warn!("cannot remove what is old: {error}");
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+}

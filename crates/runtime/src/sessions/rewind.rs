@@ -1,0 +1,118 @@
+//! What a session has changed, and taking it back.
+
+use drover_environments::Checkpoints;
+use drover_protocol::{Diff, EventData, FilesRestored, Rewind, RewindStarted, SessionId, Status};
+use drover_requests::{Error, Result, Seed};
+use drover_session::{Input, Refusal, State};
+
+use super::Sessions;
+
+impl Sessions {
+    pub(super) fn checkpoints(&self, id: &SessionId, state: &State) -> Checkpoints {
+        Checkpoints::new(self.sites.clone(), self.environments.snapshot(), id.clone(), state)
+    }
+
+    /// Without a turn, all that the session has done.
+    pub async fn diff(&self, id: &str, turn: Option<u32>) -> Result<Diff> {
+        let (id, state) = self.replay(id).await?;
+        let (checkpoints, files) = (self.checkpoints(&id, &state), state.files_since(turn)?);
+        if state.settings.worktree.is_none() {
+            return checkpoints.diff(&files, None).await;
+        }
+        let checkout = self.checkout(&id, &state).await?;
+        let (by_git, has_new_base) = match checkout.diff().await {
+            Err(error @ Error::Unreachable(_)) => return Err(error),
+            Err(error) => {
+                let mut diff = checkpoints.diff(&files, None).await?;
+                diff.warnings.push(format!("git cannot compare the worktree with its branch: {error}"));
+                return Ok(diff);
+            }
+            Ok(compared) => compared,
+        };
+        if turn.is_some_and(|turn| turn > 1) {
+            let mut diff = checkpoints.diff(&files, None).await?;
+            let caution = "the worktree has taken in other people's commits, which a diff of some turns may show";
+            diff.warnings.extend(has_new_base.then(|| caution.to_owned()));
+            return Ok(diff);
+        }
+        // Only git knows which of the changes a rebase has brought.
+        let (by_git, rest) =
+            (checkpoints.mask(by_git).await?, checkpoints.diff(&files, Some(&checkout.folder())).await?);
+        Ok(Diff {
+            changes: [by_git.changes, rest.changes].concat(),
+            patch: by_git.patch + &rest.patch,
+            warnings: [by_git.warnings, rest.warnings].concat(),
+            ..rest
+        })
+    }
+
+    pub async fn rewind(&self, id: &str, asked: Rewind, seed: Seed) -> Result<Diff> {
+        let Rewind { turn, undo, dry_run, force, partial } = asked;
+        let ((id, state), request) = (self.replay(id).await?, format!("{:032x}", seed.0));
+        if state.has_made_rewind(&request) {
+            return self.rewound_before(&id).await;
+        }
+        let turn = match (turn, undo) {
+            (Some(_), true) => return Err(Error::invalid("bad_rewind", "give a turn, or undo, but not both")),
+            (None, false) => Some(state.standing_turns().next_back().ok_or(Refusal::Empty("rewind".into()))?),
+            _ => turn,
+        };
+        if state.status() != Status::Idle {
+            return Err(Refusal::NotIdle.into());
+        }
+        let mut plan = self.checkpoints(&id, &state).plan(&state.files_to_take_back(turn)?, force).await?;
+        let files_only = (undo && !state.can_undo_conversation())
+            .then(|| "a turn has begun since that rewind, so only its files come back".to_owned());
+        if dry_run {
+            plan.warnings.extend(files_only);
+            return Ok(plan);
+        }
+        if let Some(why) = plan.shortfall.as_ref().filter(|_| !partial) {
+            let more = if plan.can_force {
+                "A forced rewind takes back all the same what may be somebody else's. "
+            } else {
+                ""
+            };
+            let detail = format!(
+                "nothing was rewound: {why}. {more}A partial rewind takes back the conversation and what can be"
+            );
+            return Err(Error::Conflict { code: "incomplete_rewind", detail });
+        }
+        let asked = RewindStarted { turn, checkpoint: format!("{id}-r{request}"), id: request, force, partial };
+        let Some(after) = self.actors.submit(&id, Input::Rewind { asked, seen: state.turns }).await?.after else {
+            return self.rewound_before(&id).await;
+        };
+        let FilesRestored { mut warnings, copies } = self.restored(&id, after).await?;
+        warnings.extend(files_only);
+        Ok(Diff { warnings, copies, ..plan })
+    }
+
+    /// The reply to a request that is sent again. Its files may still be on their way back.
+    async fn rewound_before(&self, id: &SessionId) -> Result<Diff> {
+        let latest = self.store.latest_events(id, &["rewind.started", "session.rewound"], None, 1).await?.items.pop();
+        let FilesRestored { mut warnings, copies } =
+            self.restored(id, latest.ok_or_else(|| Error::no_session(id))?.seq).await?;
+        warnings.push("this rewind had been made already".into());
+        Ok(Diff { warnings, copies, ..Diff::default() })
+    }
+
+    /// Waits until the rewind has ended.
+    async fn restored(&self, id: &SessionId, mut after: u64) -> Result<FilesRestored> {
+        let mut head = self.store.watch();
+        loop {
+            for event in self.store.events(id, after, u32::MAX).await?.items {
+                after = event.seq;
+                match event.data {
+                    EventData::FilesRestored(restored) => return Ok(restored),
+                    EventData::RewindFailed(failed) => {
+                        let detail = format!("the rewind has failed, and the conversation stays: {}", failed.reason);
+                        return Err(Error::Conflict { code: "rewind_failed", detail });
+                    }
+                    EventData::EventRemoved(_) => return Err(Error::no_session(id)),
+                    _ => {}
+                }
+            }
+            head.changed().await.map_err(|_| Error::Stopping)?;
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Removing the worktrees that no session has.
+
+use std::time::Duration;
+
+use drover_environments::{Checkout, Snapshot};
+use drover_protocol::SessionId;
+use drover_requests::Result;
+
+use super::Sessions;
+
+/// A younger worktree with no session may be about to get one.
+const MIN_UNUSED: Duration = Duration::from_hours(1);
+
+impl Sessions {
+    /// Removes the worktree that was made for a session which has not come to be. If this fails, `gc` does it.
+    pub(crate) async fn remove_unused_worktree(&self, id: &SessionId) {
+        for (session, checkout) in Checkout::list(&self.sites, &self.environments.snapshot(), Duration::ZERO).await {
+            if session == *id
+                && let Err(error) = self.remove_if_unused(&session, &checkout).await
+            {
+                tracing::warn!("cannot remove the worktree that was made for {id}: {error}");
+            }
+        }
+    }
+
+    /// Removes those that a crash has left behind. Gives their number, and why any was kept.
+    pub(crate) async fn remove_unused_worktrees(&self, snapshot: &Snapshot) -> (u64, Vec<String>) {
+        let (mut removed, mut kept) = (0, Vec::new());
+        for (session, checkout) in Checkout::list(&self.sites, snapshot, MIN_UNUSED).await {
+            match self.remove_if_unused(&session, &checkout).await {
+                Ok(was_removed) => removed += u64::from(was_removed),
+                Err(error) => kept.push(format!("the worktree of the former session {session}: {error}")),
+            }
+        }
+        (removed, kept)
+    }
+
+    async fn remove_if_unused(&self, id: &SessionId, checkout: &Checkout) -> Result<bool> {
+        match self.store.session(id).await? {
+            Some((session, _)) if session.worktree.is_some() => return Ok(false),
+            // It has been merged or discarded.
+            Some(_) => {}
+            None => checkout.check_merged().await?,
+        }
+        checkout.remove(true).await.map(|()| true)
+    }
+}
