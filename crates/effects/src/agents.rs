@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use drover_agents::Kind;
 use drover_config::{AgentKind, LOCAL, OutsideAgent, Settings};
-use drover_environments::{Site, Sites, Snapshot};
+use drover_environments::{Snapshot, Workspace, Workspaces};
 use drover_exec::{Command, Outcome};
 use drover_protocol::{Agent, NATIVE, VERSION, Variables};
 use drover_requests::{Error, Result};
 use futures_util::future::join_all;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const NOT_FOUND: i32 = 127;
 
 /// An agent's settings. `None` for the native one.
@@ -45,12 +45,13 @@ pub(crate) fn kind(agent: &OutsideAgent) -> Kind {
 }
 
 /// Every agent, with its version in an environment or the reason why it cannot be used there.
-pub async fn list(sites: &Sites, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
-    let (site, settings) = (sites.at(snapshot, environment, "/", None).await?, &snapshot.settings);
-    let (site, variables) = (&site, &sites.keyring.secrets(settings).apply(site.variables.clone()).variables);
+pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
+    let (workspace, settings) = (workspaces.at(snapshot, environment, "/", None).await?, &snapshot.settings);
+    let (workspace, variables) =
+        (&workspace, &workspaces.keyring.secrets(settings).apply(workspace.variables.clone()).variables);
     let declared = settings.agents().into_iter().filter(|(name, _)| matches!(declared(settings, name), Ok(Some(_))));
     let found = join_all(declared.map(async |(name, agent)| {
-        let found = version(site, variables, &name, &agent).await;
+        let found = version(workspace, variables, &name, &agent).await;
         let (kind, model) = (agent.kind.name().to_owned(), agent.model.map(|model| model.to_string()));
         Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err() }
     }));
@@ -65,7 +66,7 @@ pub async fn list(sites: &Sites, snapshot: &Snapshot, environment: Option<&str>)
 
 /// An agent's version. The error says what to do. An ACP agent has no known way to tell its version, so it need only be there.
 pub(crate) async fn version(
-    site: &Site,
+    workspace: &Workspace,
     variables: &Variables,
     name: &str,
     agent: &OutsideAgent,
@@ -75,7 +76,7 @@ pub(crate) async fn version(
         Some(_) => format!("{} --version 2>/dev/null", quote(&words)?),
         None => format!("command -v {} || exit {NOT_FOUND}", quote(&words[..1])?),
     };
-    let (session, env, inherit) = (site.session.to_string(), variables.clone(), site.variables.is_none());
+    let (session, env, inherit) = (workspace.session.to_string(), variables.clone(), workspace.variables.is_none());
     let command = Command {
         session,
         script,
@@ -86,11 +87,15 @@ pub(crate) async fn version(
         sandbox: None,
         is_trusted: false,
         authorship: None,
-        timeout: PATIENCE,
+        timeout: TIMEOUT,
     };
-    let (outcome, said) = site.executor.run_to_end(command).await.map_err(|error| site.failure(error).to_string())?;
-    let place =
-        if site.environment == LOCAL { String::new() } else { format!(" in the environment {}", site.environment) };
+    let (outcome, said) =
+        workspace.executor.run_to_end(command).await.map_err(|error| workspace.failure(error).to_string())?;
+    let place = if workspace.environment == LOCAL {
+        String::new()
+    } else {
+        format!(" in the environment {}", workspace.environment)
+    };
     let install = release
         .map_or_else(|| "install it".to_owned(), |(_, package)| format!("install it with `npm install -g {package}`"));
     let advise =

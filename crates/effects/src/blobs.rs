@@ -10,13 +10,13 @@ pub fn blob(media_type: &str, bytes: Vec<u8>) -> Blob {
 }
 
 /// One session's blobs and log, as its tools see them.
-pub(crate) struct Shelf {
+pub(crate) struct SessionBlobs {
     pub store: Store,
     pub session: SessionId,
 }
 
 #[async_trait]
-impl drover_tools::Blobs for Shelf {
+impl drover_tools::Blobs for SessionBlobs {
     async fn put(&self, media_type: &str, bytes: Vec<u8>) -> Result<BlobId, String> {
         let blob = blob(media_type, bytes);
         let id = blob.id.clone();
@@ -30,7 +30,7 @@ impl drover_tools::Blobs for Shelf {
 }
 
 #[async_trait]
-impl drover_tools::Log for Shelf {
+impl drover_tools::Log for SessionBlobs {
     async fn conversation(&self) -> Result<Vec<Event>, String> {
         let page = self.store.latest_events(&self.session, &["message.added", "tool.finished"], None, u32::MAX).await;
         page.map(|page| page.items).map_err(|error| error.to_string())

@@ -33,13 +33,13 @@ pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
     within("allowed_tools", asked.len(), MAX_TOOLS, "names")?;
     asked.iter().try_for_each(|name| length("a tool's name", name, MAX_NAME_BYTES))?;
     // Which tools a server has is not known until it runs.
-    let (served, asked): (Vec<_>, Vec<_>) =
+    let (mcp_tools, asked): (Vec<_>, Vec<_>) =
         asked.iter().map(|name| name.trim().to_owned()).partition(|name| name.starts_with("mcp__"));
     let asked: Vec<_> = asked.iter().map(|name| name.to_lowercase()).collect();
     if let Some(name) = asked.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(Error::invalid("unknown_tool", format!("unknown tool {name:?}; use {}", known.join(", "))));
     }
-    Ok(known.into_iter().map(str::to_owned).filter(|name| asked.contains(name)).chain(served).collect())
+    Ok(known.into_iter().map(str::to_owned).filter(|name| asked.contains(name)).chain(mcp_tools).collect())
 }
 
 pub fn variables(variables: &Variables) -> Result<&Variables> {

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 const OUTPUT_WINDOW: usize = 64 * 1024;
 
 #[derive(Default)]
-pub struct Board {
+pub struct DeltaBuffer {
     /// The session's last committed `seq`, as far as its actor has said.
     pub head: u64,
     /// The head that the drafts follow.
@@ -30,14 +30,14 @@ pub struct Board {
 
 /// The boards of the sessions that have an actor or a reader.
 #[derive(Default)]
-pub struct Boards(Mutex<HashMap<SessionId, Weak<Live>>>);
+pub struct DeltaBuffers(Mutex<HashMap<SessionId, Weak<Live>>>);
 
-impl Boards {
+impl DeltaBuffers {
     pub fn of(self: &Arc<Self>, id: &SessionId) -> Arc<Live> {
-        let mut boards = self.0.lock();
-        boards.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let live = Arc::new(Live { id: id.clone(), boards: Arc::clone(self), board: watch::Sender::default() });
-            boards.insert(id.clone(), Arc::downgrade(&live));
+        let mut buffers = self.0.lock();
+        buffers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let live = Arc::new(Live { id: id.clone(), buffers: Arc::clone(self), buffer: watch::Sender::default() });
+            buffers.insert(id.clone(), Arc::downgrade(&live));
             live
         })
     }
@@ -45,38 +45,38 @@ impl Boards {
 
 pub struct Live {
     id: SessionId,
-    boards: Arc<Boards>,
-    board: watch::Sender<Board>,
+    buffers: Arc<DeltaBuffers>,
+    buffer: watch::Sender<DeltaBuffer>,
 }
 
 impl Live {
-    pub fn watch(&self) -> watch::Receiver<Board> {
-        self.board.subscribe()
+    pub fn watch(&self) -> watch::Receiver<DeltaBuffer> {
+        self.buffer.subscribe()
     }
 
     /// Says that the log has reached `head`, and drops the drafts that it has replaced.
     pub fn publish(&self, head: u64, open: &[Effect]) {
-        self.board.send_modify(|board| {
-            board.drafts.retain(|(effect, _)| effect.as_ref().is_some_and(|effect| open.contains(effect)));
-            (board.head, board.drafted_at, board.open) = (head, head, open.to_vec());
+        self.buffer.send_modify(|buffer| {
+            buffer.drafts.retain(|(effect, _)| effect.as_ref().is_some_and(|effect| open.contains(effect)));
+            (buffer.head, buffer.drafted_at, buffer.open) = (head, head, open.to_vec());
         });
     }
 
     /// Says that the log has reached `head`, whoever has written it.
     pub fn reach(&self, head: u64) {
-        self.board.send_if_modified(|board| {
-            let is_news = board.head < head;
-            board.head = board.head.max(head);
+        self.buffer.send_if_modified(|buffer| {
+            let is_news = buffer.head < head;
+            buffer.head = buffer.head.max(head);
             is_news
         });
     }
 
     /// For another node to [`mirror`](Self::mirror), if there are any.
     pub fn drafts(&self) -> Option<(u64, Vec<Delta>)> {
-        let board = self.board.borrow();
+        let buffer = self.buffer.borrow();
         let drafts: Vec<_> =
-            board.drafts.iter().filter(|(effect, _)| effect.is_some()).map(|(_, draft)| draft.clone()).collect();
-        (!drafts.is_empty()).then_some((board.drafted_at, drafts))
+            buffer.drafts.iter().filter(|(effect, _)| effect.is_some()).map(|(_, draft)| draft.clone()).collect();
+        (!drafts.is_empty()).then_some((buffer.drafted_at, drafts))
     }
 
     pub fn mirror(&self, head: u64, drafts: Vec<Delta>) {
@@ -84,48 +84,51 @@ impl Live {
             draft.attempt.map(|attempt| Effect::Step { attempt }).or(draft.call_id.clone().map(Effect::Run))
         };
         let drafts = drafts.into_iter().filter_map(|draft| Some((Some(effect(&draft)?), draft))).collect();
-        self.board
-            .send_modify(|board| (board.head, board.drafted_at, board.drafts) = (head.max(board.head), head, drafts));
+        self.buffer.send_modify(|buffer| {
+            (buffer.head, buffer.drafted_at, buffer.drafts) = (head.max(buffer.head), head, drafts)
+        });
     }
 
     /// Shows why the log cannot be written, until it can.
     pub fn notice(&self, text: String) {
-        self.board.send_modify(|board| {
-            board.drafts.retain(|(effect, _)| effect.is_some());
-            board.drafts.push((None, Delta { kind: DeltaKind::Notice, attempt: None, call_id: None, offset: 0, text }));
+        self.buffer.send_modify(|buffer| {
+            buffer.drafts.retain(|(effect, _)| effect.is_some());
+            buffer
+                .drafts
+                .push((None, Delta { kind: DeltaKind::Notice, attempt: None, call_id: None, offset: 0, text }));
         });
     }
 
     pub fn close(&self) {
-        self.board.send_modify(|board| board.deleted = true);
+        self.buffer.send_modify(|buffer| buffer.deleted = true);
     }
 
     /// The text that a step has written so far, from byte `start`.
     pub fn text(&self, step: &Effect, start: usize) -> String {
-        let board = self.board.borrow();
+        let buffer = self.buffer.borrow();
         let draft =
-            board.drafts.iter().find(|(effect, draft)| effect.as_ref() == Some(step) && draft.kind == DeltaKind::Text);
+            buffer.drafts.iter().find(|(effect, draft)| effect.as_ref() == Some(step) && draft.kind == DeltaKind::Text);
         draft.and_then(|(_, draft)| draft.text.get(start..)).unwrap_or_default().to_owned()
     }
 }
 
 impl Drop for Live {
     fn drop(&mut self) {
-        let mut boards = self.boards.0.lock();
-        if boards.get(&self.id).is_some_and(|board| board.strong_count() == 0) {
-            boards.remove(&self.id);
+        let mut buffers = self.buffers.0.lock();
+        if buffers.get(&self.id).is_some_and(|buffer| buffer.strong_count() == 0) {
+            buffers.remove(&self.id);
         }
     }
 }
 
 /// Lets one effect write deltas, for as long as it is wanted.
 #[derive(Clone)]
-pub struct Pen {
+pub struct DeltaWriter {
     live: Arc<Live>,
     effect: Effect,
 }
 
-impl Pen {
+impl DeltaWriter {
     pub fn new(live: Arc<Live>, effect: Effect) -> Self {
         Self { live, effect }
     }
@@ -141,21 +144,21 @@ impl Pen {
 
     /// Writes `text` at byte `offset` of what this effect writes of that kind.
     pub fn write(&self, kind: DeltaKind, offset: u64, text: &str) {
-        self.live.board.send_if_modified(|board| {
-            if !board.open.contains(&self.effect) {
+        self.live.buffer.send_if_modified(|buffer| {
+            if !buffer.open.contains(&self.effect) {
                 return false;
             }
             let mine =
                 |(effect, draft): &(Option<Effect>, Delta)| effect.as_ref() == Some(&self.effect) && draft.kind == kind;
-            let place = board.drafts.iter().position(mine).unwrap_or_else(|| {
+            let place = buffer.drafts.iter().position(mine).unwrap_or_else(|| {
                 let attempt = if let Effect::Step { attempt } = self.effect { Some(attempt) } else { None };
                 let call_id = if let Effect::Run(call) = &self.effect { Some(call.clone()) } else { None };
-                board
+                buffer
                     .drafts
                     .push((Some(self.effect.clone()), Delta { kind, attempt, call_id, offset, text: String::new() }));
-                board.drafts.len() - 1
+                buffer.drafts.len() - 1
             });
-            let draft = &mut board.drafts[place].1;
+            let draft = &mut buffer.drafts[place].1;
             if offset != draft.offset + draft.text.len() as u64 {
                 (draft.offset, draft.text) = (offset, String::new());
             }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, future::ready, sync::Arc};
 use drover_accounts::Caller;
 use drover_config::Settings;
 use drover_environments::{Checkpoints, Snapshot};
-use drover_extensions::{InUse, Known};
+use drover_extensions::{InUse, SkillCache};
 use drover_protocol::{
     CallId, Declaration, Duty, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
@@ -16,8 +16,8 @@ use tracing::{Instrument, Span, info_span};
 
 use crate::{
     control::Control,
-    deltas::Pen,
-    external::{self, Cues, Door, ExternalAgent, TurnLimits},
+    deltas::DeltaWriter,
+    external::{self, ExternalAgent, GatewayTunnel, PollInput, TurnLimits},
     model::{ModelCaller, prompt, title},
     prepare::TurnPreparer,
     services::Services,
@@ -37,7 +37,7 @@ pub trait EffectRunner: Send {
     fn reads_only(&self, tool: &str) -> bool;
 
     /// The future is dropped if the effect is no longer wanted, or the server stops.
-    fn perform(&mut self, effect: &Effect, state: &State, pen: Pen) -> BoxFuture<'static, Input>;
+    fn perform(&mut self, effect: &Effect, state: &State, deltas: DeltaWriter) -> BoxFuture<'static, Input>;
 
     /// These events are now durable, and have led to this state.
     fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State);
@@ -57,12 +57,12 @@ pub struct SessionRunner {
     snapshot: Arc<Snapshot>,
     prompt: prompt::Cache,
     /// The skills that this turn has found.
-    known: Known,
+    known: SkillCache,
     tools: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
     held: HashMap<CallId, Held>,
     /// For an external agent's model calls.
-    door: Option<Door>,
+    tunnel: Option<GatewayTunnel>,
 }
 
 /// Work that may fail. The failure becomes the effect's report.
@@ -82,17 +82,17 @@ impl SessionRunner {
             services,
             control,
             prompt: prompt::Cache::default(),
-            known: Known::default(),
+            known: SkillCache::default(),
             tools: ToolCache::default(),
             held: HashMap::new(),
-            door: None,
+            tunnel: None,
         }
     }
 
     /// `None` if the state has no such work, which would be a bug in the machine.
-    fn work(&mut self, effect: Effect, state: &State, pen: Pen) -> Option<Work> {
+    fn work(&mut self, effect: Effect, state: &State, deltas: DeltaWriter) -> Option<Work> {
         if let Effect::Prepare { .. } = effect {
-            self.known = Known::default();
+            self.known = SkillCache::default();
         }
         self.known.catalogs = state.catalogs.clone();
         self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.used_skills.names.iter()));
@@ -130,7 +130,7 @@ impl SessionRunner {
             Effect::Step { attempt } => {
                 let caller = self.model_caller(state);
                 let result = match state.step.as_ref()?.purpose {
-                    Purpose::Reply => caller.reply(self.prompt.catch_up(state), attempt, pen).boxed(),
+                    Purpose::Reply => caller.reply(self.prompt.catch_up(state), attempt, deltas).boxed(),
                     Purpose::Summary => {
                         let focus = state.compaction.as_ref().and_then(|wanted| wanted.focus.clone());
                         caller.summarise(transcript(state.history.settled()), focus).boxed()
@@ -152,13 +152,13 @@ impl SessionRunner {
             }
             Effect::Converse { syncs, .. } => {
                 let agent = self.external_agent(state);
-                self.keep_door_open(&agent, state);
-                agent.converse(Cues::of(state, syncs, offered(state))?, pen).map(Ok).boxed()
+                self.keep_tunnel_open(&agent, state);
+                agent.converse(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
             }
             Effect::Review(id) => {
                 self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
             }
-            Effect::Run(id) => self.run_call(id, state, pen)?,
+            Effect::Run(id) => self.run_call(id, state, deltas)?,
             Effect::Cancel(id) => {
                 let (held, _) = self.hold(&id, state)?;
                 let runner = self.tool_runner(state);
@@ -172,12 +172,12 @@ impl SessionRunner {
         })
     }
 
-    fn run_call(&mut self, id: CallId, state: &State, pen: Pen) -> Option<Work> {
+    fn run_call(&mut self, id: CallId, state: &State, deltas: DeltaWriter) -> Option<Work> {
         let (held, sandboxed) = self.hold(&id, state)?;
         let call = state.call(&id)?.clone();
         let spawner = self.spawner(state);
         if !call.is_reviewers() {
-            return Some(self.tool_runner(state).run(spawner, call, held, sandboxed, pen).boxed());
+            return Some(self.tool_runner(state).run(spawner, call, held, sandboxed, deltas).boxed());
         }
         let changes = (call.duty == Some(Duty::Review))
             .then(|| (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default()));
@@ -199,11 +199,11 @@ impl SessionRunner {
     }
 
     /// Each process that has been started gets a way to the gateway of its own.
-    fn keep_door_open(&mut self, agent: &ExternalAgent, state: &State) {
+    fn keep_tunnel_open(&mut self, agent: &ExternalAgent, state: &State) {
         let started = if state.outside.memo.is_null() { None } else { state.outside.process.as_ref() };
-        if self.door.as_ref().map(|door| &door.process) != started.map(|process| &process.process) {
-            self.door =
-                started.and_then(|process| agent.open_door(process, limits_of(state), self.services.knocks.clone()));
+        if self.tunnel.as_ref().map(|tunnel| &tunnel.process) != started.map(|process| &process.process) {
+            self.tunnel =
+                started.and_then(|process| agent.open_tunnel(process, limits_of(state), self.services.knocks.clone()));
         }
     }
 
@@ -211,7 +211,7 @@ impl SessionRunner {
         let services = &self.services;
         ToolFactory {
             store: services.store.clone(),
-            sites: services.sites.clone(),
+            workspaces: services.workspaces.clone(),
             extensions: services.extensions.clone(),
             environments: services.environments.clone(),
             snapshot: self.snapshot.clone(),
@@ -288,7 +288,7 @@ impl SessionRunner {
     }
 
     fn checkpoints(&self, state: &State) -> Checkpoints {
-        Checkpoints::new(self.services.sites.clone(), self.snapshot.clone(), self.session.clone(), state)
+        Checkpoints::new(self.services.workspaces.clone(), self.snapshot.clone(), self.session.clone(), state)
     }
 
     /// The span that an effect's log lines appear in. It holds ids and names, and no content.
@@ -368,9 +368,9 @@ impl EffectRunner for SessionRunner {
         drover_tools::reads_only(tool)
     }
 
-    fn perform(&mut self, effect: &Effect, state: &State, pen: Pen) -> BoxFuture<'static, Input> {
+    fn perform(&mut self, effect: &Effect, state: &State, deltas: DeltaWriter) -> BoxFuture<'static, Input> {
         let effect = effect.clone();
-        let Some(work) = self.work(effect.clone(), state, pen) else {
+        let Some(work) = self.work(effect.clone(), state, deltas) else {
             return ready(effect.clone().failed(format!("there is no work for {effect:?}"))).boxed();
         };
         let span = self.span(&effect, state);
@@ -390,8 +390,8 @@ impl EffectRunner for SessionRunner {
 
     fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State) {
         self.tools.end_decision();
-        if let Some(door) = &self.door {
-            door.update(limits_of(state));
+        if let Some(tunnel) = &self.tunnel {
+            tunnel.update(limits_of(state));
         }
         for (_, event) in events {
             match event {
@@ -414,8 +414,8 @@ impl EffectRunner for SessionRunner {
 
     /// Only the prompt stays, which is what takes long to make again.
     fn rest(&mut self) {
-        self.door = None;
-        self.known = Known::default();
+        self.tunnel = None;
+        self.known = SkillCache::default();
         self.tools = ToolCache::default();
     }
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use drover_accounts::Meter;
 use drover_config::Cipher;
-use drover_environments::{Environments, Sites};
+use drover_environments::{Environments, Workspaces};
 use drover_extensions::Extensions;
 use drover_models::Router;
 use drover_protocol::Timestamp;
@@ -18,7 +18,7 @@ pub struct Services {
     pub router: Arc<Router>,
     pub meter: Arc<Meter>,
     pub environments: Arc<Environments>,
-    pub sites: Sites,
+    pub workspaces: Workspaces,
     pub extensions: Arc<Extensions>,
     /// The key that run tokens are derived with.
     pub salt: Arc<Cipher>,
@@ -37,7 +37,7 @@ impl Services {
             store: self.store.clone(),
             router: self.router.clone(),
             environments: self.environments.clone(),
-            sites: self.sites.clone(),
+            workspaces: self.workspaces.clone(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_accounts::CallerEnv;
 use drover_config::Settings;
-use drover_environments::{Checkout, Environments, Sites, folders};
+use drover_environments::{Checkout, Environments, Workspaces, folders};
 use drover_models::Router;
 use drover_protocol::{NATIVE, NewSession, SessionCreated, SessionId};
 use drover_requests::{Error, Result, limits};
@@ -18,7 +18,7 @@ pub struct SessionBuilder {
     pub(crate) store: Store,
     pub(crate) router: Arc<Router>,
     pub(crate) environments: Arc<Environments>,
-    pub(crate) sites: Sites,
+    pub(crate) workspaces: Workspaces,
 }
 
 impl SessionBuilder {
@@ -26,8 +26,8 @@ impl SessionBuilder {
     pub async fn settle(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
         let env = CallerEnv::new(new.env, new.env_inherited);
         let (snapshot, secret) = (self.environments.fresh().await, self.seal(env.as_ref())?);
-        let site = self.sites.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
-        let project = site.trusted_settings(&self.store.policy().await?).await?;
+        let workspace = self.workspaces.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
+        let project = workspace.trusted_settings(&self.store.policy().await?).await?;
         let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // Neither Drover's default nor a repository's may swap a subscription for API billing.
         let usual = crate::agents::declared(&snapshot.settings, &agent)?.map_or(project.model, |outside| outside.model);
@@ -37,15 +37,15 @@ impl SessionBuilder {
         let mut created = SessionCreated {
             agent,
             tools: checks::callers_tools(new.tools)?,
-            environment: site.environment.clone(),
+            environment: workspace.environment.clone(),
             mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
             model: self.model(&snapshot.settings, new.model.or(usual.map(|model| model.to_string())))?,
             effort: new.effort,
             env: secret.as_ref().map(|secret| secret.id.clone()),
             allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
-            cwd: site.workspace[0].clone(),
-            add_dirs: folders::folders(&snapshot, &site.environment, &new.add_dirs).await?,
-            environments: folders::further(&snapshot, &site.environment, new.environments).await?,
+            cwd: workspace.folders[0].clone(),
+            add_dirs: folders::folders(&snapshot, &workspace.environment, &new.add_dirs).await?,
+            environments: folders::further(&snapshot, &workspace.environment, new.environments).await?,
             roots: folders::roots(new.roots)?,
             worktree: None,
             lineage: Default::default(),
@@ -53,7 +53,7 @@ impl SessionBuilder {
             schedule: None,
         };
         if new.worktree {
-            let (worktree, cwd) = Checkout::create(&self.sites, &snapshot, site, id).await?;
+            let (worktree, cwd) = Checkout::create(&self.workspaces, &snapshot, workspace, id).await?;
             (created.worktree, created.cwd) = (Some(worktree), cwd);
         }
         Ok((created, secret))
@@ -75,6 +75,6 @@ impl SessionBuilder {
     pub fn seal(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
         let Some(env) = env else { return Ok(None) };
         checks::variables(env.variables())?;
-        self.sites.vault.seal("env", env).map(Some)
+        self.workspaces.vault.seal("env", env).map(Some)
     }
 }

@@ -18,8 +18,8 @@ pub(crate) async fn check_stop(
         let objection = Some(format!("{why}. Answer again, with nothing but JSON that fits the schema."));
         return Ok(Input::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
     }
-    let said = match factory.site(&factory.own.environment).await {
-        Ok(site) => factory.tools_at(site).await,
+    let said = match factory.workspace(&factory.own.environment).await {
+        Ok(workspace) => factory.tools_at(workspace).await,
         Err(error) => Err(error),
     };
     let said = match said {

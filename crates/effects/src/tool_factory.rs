@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use drover_accounts::CallerEnv;
 use drover_config::{LOCAL, Placement};
-use drover_environments::{ClaudeRule, Environments, Site, Sites, Snapshot, Surveyed};
-use drover_extensions::{Extensions, Kit, Known};
+use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
+use drover_extensions::{ExtensionSet, Extensions, SkillCache};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
 use drover_store::{Memo, Store};
 use drover_tools::{Ground, Setup, Tools, allows};
 
-use crate::blobs::Shelf;
+use crate::blobs::SessionBlobs;
 
 /// The scope of the memos that hold the rules of Claude Code which a session has seen.
 const CLAUDE_RULES: &str = "claude-rules";
@@ -33,7 +33,7 @@ pub(crate) const RESERVED: [&str; 3] = ["schedule", "workflow", "cluster"];
 #[derive(Clone)]
 pub(crate) struct ToolFactory {
     pub store: Store,
-    pub sites: Sites,
+    pub workspaces: Workspaces,
     pub extensions: Arc<Extensions>,
     pub environments: Arc<Environments>,
     pub snapshot: Arc<Snapshot>,
@@ -48,30 +48,30 @@ pub(crate) struct ToolFactory {
     pub run_token: Option<String>,
     /// Its commands in the background.
     pub jobs: Vec<CommandDetached>,
-    pub known: Known,
+    pub known: SkillCache,
     /// The turn should have had a checkpoint, and no person has allowed it to go on without.
     pub lacks_checkpoint: bool,
 }
 
 impl ToolFactory {
     /// The session's place in one of its environments.
-    pub async fn site(&self, environment: &str) -> Result<Site> {
-        self.sites.of(&self.snapshot, &self.session, &self.own, environment).await
+    pub async fn workspace(&self, environment: &str) -> Result<Workspace> {
+        self.workspaces.of(&self.snapshot, &self.session, &self.own, environment).await
     }
 
     /// Finds the rules that hold there.
     ///
     /// A rule of Claude Code's that a session has seen holds for good in it and its children. Where no sandbox guards the
     /// file, an agent could otherwise lift the rule by changing that.
-    pub async fn survey(&self, site: &Site) -> Result<Surveyed> {
+    pub async fn probe(&self, workspace: &Workspace) -> Result<WorkspaceInfo> {
         let (store, root) =
             (&self.store, self.own.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone());
-        let key = format!("{root} {}", site.environment);
+        let key = format!("{root} {}", workspace.environment);
         let remembered: Vec<ClaudeRule> = store.memo(CLAUDE_RULES, &key).await?.unwrap_or_default();
-        let mut surveyed =
-            site.survey_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
-        surveyed.ground.bounds.lacks_checkpoint = self.lacks_checkpoint;
-        let mut new = surveyed.claude_entries.clone();
+        let mut info =
+            workspace.probe_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
+        info.ground.bounds.lacks_checkpoint = self.lacks_checkpoint;
+        let mut new = info.claude_entries.clone();
         new.retain(|entry| entry.is_well_formed() && !remembered.iter().any(|known| known.says_the_same(entry)));
         if !new.is_empty() {
             let memo_key = key.clone();
@@ -81,66 +81,85 @@ impl ToolFactory {
             };
             store.revise(CLAUDE_RULES, &key, extend).await?;
         }
-        Ok(surveyed)
+        Ok(info)
     }
 
-    pub async fn kit(&self, place: Option<&Surveyed>) -> Arc<Kit> {
-        self.extensions.kit(self.snapshot.clone(), place, self.known.clone()).await
+    pub async fn extension_set(&self, place: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
+        self.extensions.extension_set(self.snapshot.clone(), place, self.known.clone()).await
     }
 
-    pub async fn tools_at(&self, site: Site) -> Result<Tools> {
-        let surveyed = self.survey(&site).await?;
-        let kit = self.kit(Some(&surveyed)).await;
-        self.tools(site, surveyed.ground, &kit).await
+    pub async fn tools_at(&self, workspace: Workspace) -> Result<Tools> {
+        let info = self.probe(&workspace).await?;
+        let extension_set = self.extension_set(Some(&info)).await;
+        self.tools(workspace, info.ground, &extension_set).await
     }
 
     /// Tools that can only mask and bound an output, and so need no probe.
     pub async fn masking_tools(&self) -> Result<Tools> {
-        self.tools(self.site(&self.own.environment).await?, Ground::default(), &self.kit(None).await).await
+        self.tools(self.workspace(&self.own.environment).await?, Ground::default(), &self.extension_set(None).await)
+            .await
     }
 
-    pub async fn secrets(&self, site: &Site) -> Result<drover_tools::Secrets> {
-        let mut secrets = self.sites.secrets(&self.snapshot.settings, site, &self.secrets).await?;
+    pub async fn secrets(&self, workspace: &Workspace) -> Result<drover_tools::Secrets> {
+        let mut secrets = self.workspaces.secrets(&self.snapshot.settings, workspace, &self.secrets).await?;
         secrets.keys.extend(self.run_token.clone());
         Ok(secrets)
     }
 
     /// The user's own hooks, and the ACP agents that trust the project, run files of the workspace with no sandbox.
-    pub async fn guard_what_runs_outside(&self, site: &Site, ground: &mut Ground, kit: &Kit) -> Result<()> {
+    pub async fn guard_what_runs_outside(
+        &self,
+        workspace: &Workspace,
+        ground: &mut Ground,
+        extension_set: &ExtensionSet,
+    ) -> Result<()> {
         if ground.bounds.workspace.is_empty() {
             return Ok(());
         }
         if self.snapshot.settings.agents().values().any(|agent| !agent.trusted.is_empty()) {
             ground.bounds.guarded.extend(OPENCODE_FILES.map(|name| ground.root.join(name)));
         }
-        let own =
-            kit.hooks.iter().filter(|hook| hook.source.placement == Placement::Server && site.environment == LOCAL);
-        site.guard_scripts(ground, own.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string())).collect()).await
+        let own = extension_set
+            .hooks
+            .iter()
+            .filter(|hook| hook.source.placement == Placement::Server && workspace.environment == LOCAL);
+        workspace
+            .guard_scripts(ground, own.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string())).collect())
+            .await
     }
 
-    pub async fn tools(&self, site: Site, mut ground: Ground, kit: &Arc<Kit>) -> Result<Tools> {
-        self.guard_what_runs_outside(&site, &mut ground, kit).await?;
-        let secrets = self.secrets(&site).await?;
-        let shelf = Arc::new(Shelf { store: self.store.clone(), session: self.session.clone() });
+    pub async fn tools(
+        &self,
+        workspace: Workspace,
+        mut ground: Ground,
+        extension_set: &Arc<ExtensionSet>,
+    ) -> Result<Tools> {
+        self.guard_what_runs_outside(&workspace, &mut ground, extension_set).await?;
+        let secrets = self.secrets(&workspace).await?;
+        let blobs = Arc::new(SessionBlobs { store: self.store.clone(), session: self.session.clone() });
         Ok(Tools::new(Setup {
-            executor: site.executor,
-            elsewhere: Some(site.environment).filter(|id| id != LOCAL),
+            executor: workspace.executor,
+            elsewhere: Some(workspace.environment).filter(|id| id != LOCAL),
             session: self.session.clone(),
             ancestors: self.own.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
             ground,
             working_mode: if self.snapshot.settings.mode == Mode::Ask { Mode::Ask } else { Mode::Auto },
-            variables: site.variables,
+            variables: workspace.variables,
             secrets,
-            blobs: shelf.clone(),
-            log: shelf,
+            blobs: blobs.clone(),
+            log: blobs,
             cluster: self.environments.clone(),
-            extras: kit.extras(self.own.allowed_tools.clone(), self.own.lineage.withheld.clone(), self.jobs.clone()),
+            extras: extension_set.extras(
+                self.own.allowed_tools.clone(),
+                self.own.lineage.withheld.clone(),
+                self.jobs.clone(),
+            ),
         }))
     }
 
     pub async fn callers_variables(&self) -> Result<Option<CallerEnv>> {
         match &self.own.env {
-            Some(id) => self.sites.vault.open(&self.session, id).await.map(Some),
+            Some(id) => self.workspaces.vault.open(&self.session, id).await.map(Some),
             None => Ok(None),
         }
     }

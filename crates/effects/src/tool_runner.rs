@@ -8,7 +8,7 @@ use drover_requests::{Error, Result};
 use drover_session::{Act, Call, Detached, Input, Remarks, Review, ToolResult};
 use drover_tools::{Aftermath, Ground, Leg, Output, Permit, Question, Said, Tools};
 
-use crate::{deltas::Pen, schema::validator, spawner::Spawner, tool_factory::ToolFactory};
+use crate::{deltas::DeltaWriter, schema::validator, spawner::Spawner, tool_factory::ToolFactory};
 
 /// Tools that have been made already. Each use saves a probe of the workspace.
 #[derive(Clone, Default)]
@@ -108,12 +108,12 @@ impl ToolRunner {
         let job = parsed.process().and_then(|id| self.factory.jobs.iter().find(|job| job.call_id.as_str() == id));
         let process = job.map(|job| &*job.environment);
         let environment = process.or(parsed.environment()).unwrap_or(&self.factory.own.environment).to_owned();
-        let site = self.factory.site(&environment).await?;
+        let workspace = self.factory.workspace(&environment).await?;
         let executor = match parsed.is_mcp() || parsed.work().is_some() {
             true => self.incarnation.clone(),
-            false => site.executor.incarnation().await.map_err(|error| site.failure(error))?,
+            false => workspace.executor.incarnation().await.map_err(|error| workspace.failure(error))?,
         };
-        let make = async || self.factory.tools_at(site).await.map(Arc::new);
+        let make = async || self.factory.tools_at(workspace).await.map(Arc::new);
         let tools = match environment == self.factory.own.environment {
             true => self.cache.of_decision.get_or_try_init(make).await?.clone(),
             false => make().await?,
@@ -134,18 +134,20 @@ impl ToolRunner {
         let invalid = |why: &dyn std::fmt::Display| Error::internal(format!("Invalid arguments: {why}."));
         let arguments = Some(call.arguments.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
         let input = serde_json::from_str(arguments).map_err(|error| invalid(&error))?;
-        let (site, process) =
-            (self.factory.site(&self.factory.own.environment).await?, self.process.as_ref().filter(|_| wish.is_some()));
+        let (workspace, process) = (
+            self.factory.workspace(&self.factory.own.environment).await?,
+            self.process.as_ref().filter(|_| wish.is_some()),
+        );
         if let Some(tool) = self.factory.own.tools.iter().find(|tool| tool.name == call.name && wish.is_none()) {
             validator(&tool.parameters).map_err(Error::Internal)?.validate(&input).map_err(|error| invalid(&error))?;
         }
-        let mut surveyed = self.factory.survey(&site).await?;
+        let mut info = self.factory.probe(&workspace).await?;
         // What counts is the sandbox that the process has, whatever the machine could give.
-        surveyed.ground.bounds.has_sandbox = process.is_some_and(|process| process.sandboxed);
-        let kit = self.factory.kit(Some(&surveyed)).await;
+        info.ground.bounds.has_sandbox = process.is_some_and(|process| process.sandboxed);
+        let extension_set = self.factory.extension_set(Some(&info)).await;
         let review = self
             .factory
-            .tools(site, surveyed.ground, &kit)
+            .tools(workspace, info.ground, &extension_set)
             .await?
             .review_wish(&call.id, &call.name, &input, wish.as_ref(), approved)
             .await;
@@ -160,12 +162,12 @@ impl ToolRunner {
     /// After a restart the call may be running there, so it is waited for however long the link is down.
     async fn tools_for(&self, held: &Held) -> Result<Tools> {
         loop {
-            let site = self.factory.site(&held.environment).await?;
-            let executor = site.executor.clone();
+            let workspace = self.factory.workspace(&held.environment).await?;
+            let executor = workspace.executor.clone();
             if held.is_in_executor() {
-                executor.reach(&held.effect).await.map_err(|error| site.failure(error))?;
+                executor.reach(&held.effect).await.map_err(|error| workspace.failure(error))?;
             }
-            match self.factory.tools_at(site).await {
+            match self.factory.tools_at(workspace).await {
                 Err(Error::Unreachable(_))
                     if held.is_in_executor() && executor.status() != drover_exec::Status::Ready => {}
                 tools => return tools,
@@ -179,7 +181,7 @@ impl ToolRunner {
         call: Call,
         held: Held,
         sandboxed: bool,
-        pen: Pen,
+        deltas: DeltaWriter,
     ) -> Result<Input> {
         let (parsed, id) = (self.parse(&call, std::slice::from_ref(&call.call.name))?, call.call.id);
         if let Some(work) = parsed.work() {
@@ -191,7 +193,7 @@ impl ToolRunner {
             None => Arc::new(self.tools_for(&held).await?),
         };
         let permit = Permit { approved: call.approved, basis: call.basis.clone(), sandboxed };
-        let live = |offset, text: &str| pen.write(DeltaKind::Output, offset, text);
+        let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
         let leg = Leg {
             calls: &self.factory.extensions.calls,
             id: id.as_str(),
@@ -243,7 +245,7 @@ impl ToolRunner {
             }
             return Ok(ended);
         }
-        let tools = self.factory.tools_at(self.factory.site(&held.environment).await?).await?;
+        let tools = self.factory.tools_at(self.factory.workspace(&held.environment).await?).await?;
         let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
         let command = detached.command;
         let (output, warnings) = tools.after_background(&command.call_id, &command.command, output).await;
@@ -255,7 +257,11 @@ impl ToolRunner {
         let ended = self.factory.extensions.calls.end(&held.effect.id);
         let tools = async {
             self.factory
-                .tools(self.factory.site(&held.environment).await?, Ground::default(), &self.factory.kit(None).await)
+                .tools(
+                    self.factory.workspace(&held.environment).await?,
+                    Ground::default(),
+                    &self.factory.extension_set(None).await,
+                )
                 .await
         };
         Ok(match (tools.await, ended) {

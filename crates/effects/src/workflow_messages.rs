@@ -24,7 +24,7 @@ pub fn make_run(
 }
 
 /// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
-pub fn retry_order(run: &Session, state: &State, seed: Seed) -> Message {
+pub fn retry_message(run: &Session, state: &State, seed: Seed) -> Message {
     let first = state.first_try_terms().cloned().unwrap_or_default();
     // The deadline was set just before the run was stored, from a whole number of seconds.
     let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);

@@ -13,14 +13,14 @@ use drover_requests::{Error, Result};
 use drover_session::{Files, Restoring, State, is_format1};
 use futures_util::future::join_all;
 
-use crate::{diff_report::Report, registry::Snapshot, workspace::Site, workspaces::Sites};
+use crate::{diff_report::Report, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
 /// How often an executor is asked to finish a rewind that it may have begun.
 const RESTORE_ATTEMPTS: u32 = 3;
 
 /// The way to one session's checkpoints.
 pub struct Checkpoints {
-    sites: Sites,
+    workspaces: Workspaces,
     snapshot: Arc<Snapshot>,
     session: SessionId,
     own: SessionCreated,
@@ -31,15 +31,15 @@ pub struct Checkpoints {
 
 /// Those of some checkpoints that one environment holds.
 struct Part {
-    site: Site,
+    workspace: Workspace,
     selection: Selection,
     folders: Vec<Folder>,
 }
 
 impl Checkpoints {
-    pub fn new(sites: Sites, snapshot: Arc<Snapshot>, session: SessionId, state: &State) -> Self {
+    pub fn new(workspaces: Workspaces, snapshot: Arc<Snapshot>, session: SessionId, state: &State) -> Self {
         Self {
-            sites,
+            workspaces,
             snapshot,
             session,
             own: state.settings.clone(),
@@ -69,8 +69,8 @@ impl Checkpoints {
     }
 
     async fn begin_in(&self, environment: &str, checkpoint: &str) -> Result<Vec<String>> {
-        let site = self.site(environment).await?;
-        let bounds = site.survey_without_rules().await?.ground.bounds;
+        let workspace = self.workspace(environment).await?;
+        let bounds = workspace.probe_without_rules().await?.ground.bounds;
         let mut folders = Vec::new();
         if self.snapshot.settings.agent.checkpoints {
             // Commands may write to the repository's git folders, also where those lie above the workspace.
@@ -83,7 +83,7 @@ impl Checkpoints {
             private: bounds.private(),
             max_bytes: self.max_bytes(),
         };
-        site.executor.begin_turn(start).await.map_err(|error| site.failure(error))
+        workspace.executor.begin_turn(start).await.map_err(|error| workspace.failure(error))
     }
 
     /// Has the executors record what the session has changed so far. If this is lost, the next diff or turn does it.
@@ -112,11 +112,12 @@ impl Checkpoints {
         let mut report = self.report(files);
         for environment in environments(files) {
             let compared = async {
-                let Part { site, mut selection, folders } = self.part(&environment, files).await?;
+                let Part { workspace, mut selection, folders } = self.part(&environment, files).await?;
                 let shown = shown_by_git.filter(|folder| folder.environment == environment);
                 let is_shown = |path: &Path| shown.is_some_and(|folder| path.starts_with(&folder.path));
                 selection.folders.retain(|folder| !is_shown(folder));
-                let mut compared = site.executor.compare(selection, true).await.map_err(|error| site.failure(error))?;
+                let mut compared =
+                    workspace.executor.compare(selection, true).await.map_err(|error| workspace.failure(error))?;
                 compared.changes.retain(|change| change.is_ignored || !is_shown(Path::new(&change.path)));
                 Ok((compared, folders))
             };
@@ -134,8 +135,8 @@ impl Checkpoints {
         let mut report = self.report(files);
         for environment in environments(files) {
             let planned = async {
-                let Part { site, selection, folders } = self.part(&environment, files).await?;
-                Ok((restore(&site, Restore { selection, id: None, is_forced, is_partial: true }).await?, folders))
+                let Part { workspace, selection, folders } = self.part(&environment, files).await?;
+                Ok((restore(&workspace, Restore { selection, id: None, is_forced, is_partial: true }).await?, folders))
             };
             match planned.await {
                 Ok((planned, folders)) => report.add(&environment, &folders, planned),
@@ -155,7 +156,7 @@ impl Checkpoints {
             let restored = async {
                 let part = self.part(&environment, &files).await?;
                 let (selection, id) = (part.selection.clone(), Some(checkpoint.clone()));
-                Ok((restore(&part.site, Restore { selection, id, is_forced, is_partial }).await?, part))
+                Ok((restore(&part.workspace, Restore { selection, id, is_forced, is_partial }).await?, part))
             };
             match restored.await {
                 Ok((restored, part)) => {
@@ -178,9 +179,9 @@ impl Checkpoints {
     pub async fn mask(&self, mut diff: Diff) -> Result<Diff> {
         for environment in self.own.environment_ids() {
             // An environment that has been removed has no variables any more.
-            let Ok(site) = self.site(&environment).await else { continue };
-            let secrets = self.sites.secrets(&self.snapshot.settings, &site, &self.secrets).await?;
-            let masker = secrets.apply(site.variables).masker;
+            let Ok(workspace) = self.workspace(&environment).await else { continue };
+            let secrets = self.workspaces.secrets(&self.snapshot.settings, &workspace, &self.secrets).await?;
+            let masker = secrets.apply(workspace.variables).masker;
             let paths = diff.changes.iter_mut().map(|change| &mut change.path);
             let names = diff.refs.iter_mut().map(|change| &mut change.name);
             for text in paths.chain(names).chain(&mut diff.warnings).chain(&mut diff.shortfall).chain([&mut diff.patch])
@@ -225,21 +226,21 @@ impl Checkpoints {
         }
         // One checkpoint holds all the folders of an environment.
         checkpoints.dedup();
-        let site = self.site(environment).await?;
+        let workspace = self.workspace(environment).await?;
         // The session's own folder may be what it has deleted.
-        let anywhere = Site { workspace: vec!["/".to_owned()], ..self.site(environment).await? };
+        let anywhere = Workspace { folders: vec!["/".to_owned()], ..self.workspace(environment).await? };
         let selection = Selection {
             session: self.session.to_string(),
             checkpoints,
             folders: folders.iter().map(|folder| PathBuf::from(&folder.path)).collect(),
-            private: anywhere.survey_without_rules().await?.ground.bounds.private(),
+            private: anywhere.probe_without_rules().await?.ground.bounds.private(),
             max_bytes: self.max_bytes(),
         };
-        Ok(Part { site, selection, folders })
+        Ok(Part { workspace, selection, folders })
     }
 
-    async fn site(&self, environment: &str) -> Result<Site> {
-        self.sites.of(&self.snapshot, &self.session, &self.own, environment).await
+    async fn workspace(&self, environment: &str) -> Result<Workspace> {
+        self.workspaces.of(&self.snapshot, &self.session, &self.own, environment).await
     }
 
     fn max_bytes(&self) -> u64 {
@@ -248,14 +249,14 @@ impl Checkpoints {
 }
 
 /// An executor that has died half way finishes the rewind when it is asked again.
-async fn restore(site: &Site, restore: Restore) -> Result<Comparison> {
+async fn restore(workspace: &Workspace, restore: Restore) -> Result<Comparison> {
     let mut attempts = 1;
     loop {
-        match site.executor.restore(restore.clone()).await {
+        match workspace.executor.restore(restore.clone()).await {
             Err(drover_exec::Error::Unreachable(_)) if restore.id.is_some() && attempts < RESTORE_ATTEMPTS => {
                 attempts += 1;
             }
-            answer => return answer.map_err(|error| site.failure(error)),
+            answer => return answer.map_err(|error| workspace.failure(error)),
         }
     }
 }
@@ -263,12 +264,12 @@ async fn restore(site: &Site, restore: Restore) -> Result<Comparison> {
 /// Undoes a rewind where it has been made, and says where that has failed.
 async fn roll_back(done: Vec<Part>, checkpoint: &str) -> String {
     let mut failures = String::new();
-    for Part { site, selection, .. } in done {
+    for Part { workspace, selection, .. } in done {
         let selection =
             Selection { checkpoints: vec![Selected { id: checkpoint.to_owned(), format1: None }], ..selection };
         let back = Restore { selection, id: Some(format!("{checkpoint}-back")), is_forced: false, is_partial: true };
-        if let Err(error) = restore(&site, back).await {
-            failures += &format!("; the files in {} stay rewound: {error}", site.environment);
+        if let Err(error) = restore(&workspace, back).await {
+            failures += &format!("; the files in {} stay rewound: {error}", workspace.environment);
         }
     }
     failures

@@ -9,7 +9,7 @@ use drover_requests::{
     limits::{MAX_NAME_BYTES, length, within},
 };
 
-use crate::{registry::Snapshot, workspace::bare_survey};
+use crate::{registry::Snapshot, workspace::machine_probe};
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_FOLDERS: usize = 32;
@@ -20,7 +20,7 @@ pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Resul
     let facts = match absolute(path)?.strip_prefix("~") {
         Ok(rest) => {
             async {
-                executor.facts(&executor.layout(bare_survey(&snapshot.settings)).await?.user_home.join(rest)).await
+                executor.facts(&executor.layout(machine_probe(&snapshot.settings)).await?.user_home.join(rest)).await
             }
             .await
         }

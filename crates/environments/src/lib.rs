@@ -26,6 +26,6 @@ pub use processes::{Processes, end_session};
 pub use project::Project;
 pub use registry::{Environments, Snapshot};
 pub use rule_projects::Spelling;
-pub use workspace::{Site, Surveyed};
-pub use workspaces::Sites;
+pub use workspace::{Workspace, WorkspaceInfo};
+pub use workspaces::Workspaces;
 pub use worktree::Checkout;

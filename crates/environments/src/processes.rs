@@ -11,7 +11,7 @@ use futures_util::future::{join_all, try_join_all};
 use crate::registry::{Environments, Snapshot};
 
 /// For another machine, whose link may be dead without anyone knowing yet.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Processes {
@@ -37,7 +37,9 @@ impl Processes {
                 started_at: Timestamp::from_millis(started_ms),
                 left_behind: daemon,
             };
-            Ok::<_, Error>(promptly(environment, executor.list()).await?.into_iter().map(process).collect::<Vec<_>>())
+            Ok::<_, Error>(
+                with_timeout(environment, executor.list()).await?.into_iter().map(process).collect::<Vec<_>>(),
+            )
         });
         Ok(try_join_all(lists).await?.concat())
     }
@@ -60,7 +62,7 @@ impl Processes {
     pub async fn end_all(&self) -> Result<()> {
         let snapshot = self.environments.snapshot();
         let own = snapshot.executors.iter().filter(|(id, _)| *id == LOCAL || !self.environments.are_shared());
-        join_all(own.map(|(id, executor)| promptly(id, executor.shutdown()))).await.into_iter().collect()
+        join_all(own.map(|(id, executor)| with_timeout(id, executor.shutdown()))).await.into_iter().collect()
     }
 }
 
@@ -69,7 +71,7 @@ impl Processes {
 pub async fn end_session(snapshot: &Snapshot, environments: &[String], session: &SessionId) -> Result<()> {
     for (id, executor) in snapshot.executors.iter().filter(|(id, _)| environments.contains(id)) {
         if executor.status() == Status::Ready {
-            promptly(id, end_and_forget(executor, session)).await?;
+            with_timeout(id, end_and_forget(executor, session)).await?;
         } else {
             let (executor, session) = (executor.clone(), session.clone());
             tokio::spawn(async move { executor.incarnation().await.and(end_and_forget(&executor, &session).await) });
@@ -84,14 +86,14 @@ async fn end_and_forget(executor: &Executor, session: &SessionId) -> Result<(), 
 }
 
 /// Another machine that does not answer counts as holding nothing.
-async fn promptly<T: Default>(
+async fn with_timeout<T: Default>(
     environment: &str,
     request: impl Future<Output = Result<T, drover_exec::Error>>,
 ) -> Result<T> {
     if environment == LOCAL {
         return request.await.map_err(Error::internal);
     }
-    match tokio::time::timeout(PATIENCE, request).await {
+    match tokio::time::timeout(TIMEOUT, request).await {
         Ok(Err(Unreachable(_))) | Err(_) => Ok(T::default()),
         Ok(answer) => answer.map_err(Error::internal),
     }

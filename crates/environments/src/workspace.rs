@@ -18,12 +18,12 @@ use crate::{
     rule_projects::{self, project_id},
 };
 
-pub struct Site {
+pub struct Workspace {
     pub environment: String,
     pub executor: Executor,
     pub session: SessionId,
     /// The working folder first.
-    pub workspace: Vec<String>,
+    pub folders: Vec<String>,
     /// What its commands see, unless that is the executor's own.
     pub variables: Option<Variables>,
     /// A program has given them on purpose.
@@ -44,7 +44,7 @@ pub fn choice(settings: &Settings) -> Choice {
 }
 
 /// For what holds on a whole machine.
-pub fn bare_survey(settings: &Settings) -> Survey {
+pub fn machine_probe(settings: &Settings) -> Survey {
     Survey {
         session: String::new(),
         workspace: vec!["/".into()],
@@ -67,7 +67,7 @@ fn git_settings(variables: &Variables) -> Vec<PathBuf> {
 }
 
 /// What a site has turned out to be.
-pub struct Surveyed {
+pub struct WorkspaceInfo {
     pub environment: String,
     pub ground: Ground,
     pub layout: Layout,
@@ -81,39 +81,39 @@ pub struct Surveyed {
     pub warnings: Vec<String>,
 }
 
-impl Site {
+impl Workspace {
     /// `own` are the rules that the session has besides the policy's.
-    pub async fn survey(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<Surveyed> {
-        self.survey_remembering(policy, mode, own, &[]).await
+    pub async fn probe(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<WorkspaceInfo> {
+        self.probe_remembering(policy, mode, own, &[]).await
     }
 
     /// Also with those of Claude Code's rules that a session has seen before.
-    pub async fn survey_remembering(
+    pub async fn probe_remembering(
         &self,
         policy: &Policy,
         mode: Mode,
         own: &[Rule],
         remembered: &[Entry],
-    ) -> Result<Surveyed> {
-        let mut surveyed = self.survey_policy(policy, mode, own).await?;
-        let mut permissions = self.claude_permissions(&surveyed.layout).await?;
-        permissions.translate(remembered, &surveyed.layout, self.cwd());
-        surveyed.ground.bounds.rules.extend(permissions.rules);
-        surveyed.warnings.extend(permissions.warnings);
-        surveyed.claude_entries = permissions.entries;
-        self.resolve_paths(&mut surveyed).await?;
-        let servers = surveyed.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
-        self.guard_scripts(&mut surveyed.ground, servers).await?;
-        Ok(surveyed)
+    ) -> Result<WorkspaceInfo> {
+        let mut info = self.probe_policy(policy, mode, own).await?;
+        let mut permissions = self.claude_permissions(&info.layout).await?;
+        permissions.translate(remembered, &info.layout, self.cwd());
+        info.ground.bounds.rules.extend(permissions.rules);
+        info.warnings.extend(permissions.warnings);
+        info.claude_entries = permissions.entries;
+        self.resolve_paths(&mut info).await?;
+        let servers = info.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
+        self.guard_scripts(&mut info.ground, servers).await?;
+        Ok(info)
     }
 
     /// With no rule at all, for Drover's own work on the files.
-    pub async fn survey_without_rules(&self) -> Result<Surveyed> {
-        self.survey_policy(&Policy::default(), Mode::Auto, &[]).await
+    pub async fn probe_without_rules(&self) -> Result<WorkspaceInfo> {
+        self.probe_policy(&Policy::default(), Mode::Auto, &[]).await
     }
 
     fn cwd(&self) -> &Path {
-        Path::new(self.workspace.first().map_or("/", String::as_str))
+        Path::new(self.folders.first().map_or("/", String::as_str))
     }
 
     /// What to ask the executor in order to learn where `paths` lead.
@@ -121,7 +121,7 @@ impl Site {
         let user_home = self.variables.as_ref().and_then(|variables| variables.get("HOME")).map(PathBuf::from);
         Survey {
             session: self.session.to_string(),
-            workspace: self.workspace.iter().map(PathBuf::from).collect(),
+            workspace: self.folders.iter().map(PathBuf::from).collect(),
             user_home: user_home.filter(|home| home.is_absolute()),
             paths,
             globs: Vec::new(),
@@ -148,9 +148,9 @@ impl Site {
     }
 
     /// Finds the files behind the paths and globs that were not known when the layout was asked for.
-    async fn resolve_paths(&self, surveyed: &mut Surveyed) -> Result<()> {
-        let is_sandboxed = surveyed.ground.confines();
-        let bounds = &mut surveyed.ground.bounds;
+    async fn resolve_paths(&self, info: &mut WorkspaceInfo) -> Result<()> {
+        let is_sandboxed = info.ground.confines();
+        let bounds = &mut info.ground.bounds;
         let mut paths = Bounds::sensitive(bounds.rules.iter());
         paths.retain(|path| !bounds.real.contains_key(path));
         let globs = bounds.sensitive_globs();
@@ -163,7 +163,7 @@ impl Site {
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
             bounds.rules.push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
-            surveyed.warnings.push(format!("{why}, so every command asks; name their folders instead"));
+            info.warnings.push(format!("{why}, so every command asks; name their folders instead"));
         }
         Ok(())
     }
@@ -181,12 +181,12 @@ impl Site {
     }
 
     /// With the rules of Drover's own policy.
-    async fn survey_policy(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<Surveyed> {
+    async fn probe_policy(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<WorkspaceInfo> {
         let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
-        let mut survey = self.request(Bounds::sensitive(policy.rules.iter().chain(trusted)));
-        survey.projects = rule_projects::folders(policy.rules.iter().chain(own), &self.environment);
-        let (workspace, choice) = (survey.workspace.clone(), self.choice.clone());
-        let layout = self.executor.layout(survey).await.map_err(|error| self.failure(error))?;
+        let mut probe = self.request(Bounds::sensitive(policy.rules.iter().chain(trusted)));
+        probe.projects = rule_projects::folders(policy.rules.iter().chain(own), &self.environment);
+        let (workspace, choice) = (probe.workspace.clone(), self.choice.clone());
+        let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
 
         let id = self.project_id(&layout);
         let trust = policy.trusted.iter().rfind(|trust| trust.project == id).cloned();
@@ -218,7 +218,7 @@ impl Site {
             real,
         };
         let ground = Ground { bounds, project: id, root, choice, withheld: Vec::new() };
-        Ok(Surveyed {
+        Ok(WorkspaceInfo {
             environment: self.environment.clone(),
             ground,
             layout,
@@ -235,7 +235,7 @@ impl Site {
             return Ok(ProjectSettings::default());
         }
         Ok(self
-            .survey_policy(policy, Mode::Auto, &[])
+            .probe_policy(policy, Mode::Auto, &[])
             .await?
             .project
             .map(|project| project.settings.clone())
@@ -244,8 +244,8 @@ impl Site {
 
     /// The id of the project that a folder on this machine belongs to. `None` if there is no such folder.
     pub async fn project_of(&self, folder: &str) -> Result<Option<String>> {
-        let survey = Survey { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
-        let layout = self.executor.layout(survey).await.map_err(|error| self.failure(error))?;
+        let probe = Survey { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
+        let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
         let Some(real) = layout.real.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
         if self.executor.stat(real).await.map_err(|error| self.failure(error))?.kind != Kind::Folder {
             return Ok(None);

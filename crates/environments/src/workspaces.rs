@@ -13,16 +13,16 @@ use crate::{
     folders,
     keyring::Keyring,
     registry::Snapshot,
-    workspace::{Site, choice},
+    workspace::{Workspace, choice},
 };
 
 #[derive(Clone)]
-pub struct Sites {
+pub struct Workspaces {
     pub vault: Vault,
     pub keyring: Arc<Keyring>,
 }
 
-impl Sites {
+impl Workspaces {
     /// A caller's variables are for the session's own environment, and the server's stay on the server's machine.
     pub async fn of(
         &self,
@@ -30,12 +30,12 @@ impl Sites {
         session: &SessionId,
         own: &SessionCreated,
         environment: &str,
-    ) -> Result<Site> {
+    ) -> Result<Workspace> {
         let variables = match own.env.as_ref().filter(|_| environment == own.environment) {
             Some(id) => Some(self.vault.open(session, id).await?),
             None => None,
         };
-        self.site(snapshot, environment, session.clone(), own.workspace(environment), variables)
+        self.workspace(snapshot, environment, session.clone(), own.workspace(environment), variables)
     }
 
     /// For a folder that no session works in yet.
@@ -45,22 +45,22 @@ impl Sites {
         environment: Option<&str>,
         cwd: &str,
         variables: Option<CallerEnv>,
-    ) -> Result<Site> {
+    ) -> Result<Workspace> {
         let environment = environment.unwrap_or(LOCAL);
         let cwd = folders::folder(snapshot, environment, cwd).await?;
-        self.site(snapshot, environment, String::new().into(), vec![cwd], variables)
+        self.workspace(snapshot, environment, String::new().into(), vec![cwd], variables)
     }
 
     /// All that is to be kept from a site's commands or masked in what comes from there. `answers` are the session's own.
-    pub async fn secrets(&self, settings: &Settings, site: &Site, answers: &[SecretId]) -> Result<Secrets> {
+    pub async fn secrets(&self, settings: &Settings, workspace: &Workspace, answers: &[SecretId]) -> Result<Secrets> {
         self.vault.load_answers().await?;
         let mut secrets = self.known_secrets(settings);
-        secrets.are_variables_chosen = site.are_variables_chosen;
-        if site.variables.is_none() {
-            secrets.inherited = site.executor.variables().await.map_err(|error| site.failure(error))?;
+        secrets.are_variables_chosen = workspace.are_variables_chosen;
+        if workspace.variables.is_none() {
+            secrets.inherited = workspace.executor.variables().await.map_err(|error| workspace.failure(error))?;
         }
         for id in answers {
-            for (name, value) in self.vault.open::<Variables>(&site.session, id).await? {
+            for (name, value) in self.vault.open::<Variables>(&workspace.session, id).await? {
                 // One that a later answer has replaced is still a secret.
                 secrets.keys.extend(secrets.answers.insert(name, value.clone()).filter(|earlier| *earlier != value));
             }
@@ -73,21 +73,21 @@ impl Sites {
         Secrets { others_answers: self.vault.answers(), ..self.keyring.secrets(settings) }
     }
 
-    fn site(
+    fn workspace(
         &self,
         snapshot: &Snapshot,
         environment: &str,
         session: SessionId,
-        workspace: Vec<String>,
+        folders: Vec<String>,
         variables: Option<CallerEnv>,
-    ) -> Result<Site> {
+    ) -> Result<Workspace> {
         let are_variables_chosen = variables.as_ref().is_some_and(|env| !env.is_inherited());
         let variables = variables.map(|env| env.variables().clone());
-        Ok(Site {
+        Ok(Workspace {
             environment: environment.to_owned(),
             executor: snapshot.executor(environment)?.clone(),
             session,
-            workspace,
+            folders,
             variables: variables.or_else(|| (environment == LOCAL).then(|| self.keyring.variables.clone())),
             are_variables_chosen,
             choice: choice(&snapshot.settings),

@@ -7,46 +7,56 @@ use drover_protocol::{Diff, Folder, SessionCreated, SessionId, Worktree};
 use drover_requests::{Error, Result};
 use drover_tools::Applied;
 
-use crate::{diff_report::change, registry::Snapshot, workspace::Site, workspaces::Sites};
+use crate::{diff_report::change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
 /// One session's worktree, and the way to the executor that has it.
 pub struct Checkout {
-    pub site: Site,
+    pub workspace: Workspace,
     request: drover_exec::Worktree,
     path: String,
 }
 
 impl Checkout {
     /// Makes one for the site's folder, and gives that folder's counterpart in it too.
-    pub async fn create(sites: &Sites, snapshot: &Snapshot, site: Site, id: &SessionId) -> Result<(Worktree, String)> {
-        let origin = site.workspace[0].clone();
-        let checkout = Self::new(sites, snapshot, site, id, &origin, "").await?;
-        let made = checkout.site.executor.create_worktree(checkout.request.clone()).await;
+    pub async fn create(
+        workspaces: &Workspaces,
+        snapshot: &Snapshot,
+        workspace: Workspace,
+        id: &SessionId,
+    ) -> Result<(Worktree, String)> {
+        let origin = workspace.folders[0].clone();
+        let checkout = Self::new(workspaces, snapshot, workspace, id, &origin, "").await?;
+        let made = checkout.workspace.executor.create_worktree(checkout.request.clone()).await;
         let made = made.map_err(|error| checkout.failure(error))?;
         let worktree = Worktree { path: made.path.display().to_string(), branch: made.branch, origin, base: made.base };
         Ok((worktree, made.cwd.display().to_string()))
     }
 
-    pub async fn of(sites: &Sites, snapshot: &Snapshot, id: &SessionId, own: &SessionCreated) -> Result<Self> {
+    pub async fn of(
+        workspaces: &Workspaces,
+        snapshot: &Snapshot,
+        id: &SessionId,
+        own: &SessionCreated,
+    ) -> Result<Self> {
         let none = Error::Conflict { code: "no_worktree", detail: "the session has no worktree".into() };
         let tree = own.worktree.as_ref().ok_or(none)?;
-        let site = sites.of(snapshot, id, own, &own.environment).await?;
-        Self::new(sites, snapshot, site, id, &tree.origin, &tree.path).await
+        let workspace = workspaces.of(snapshot, id, own, &own.environment).await?;
+        Self::new(workspaces, snapshot, workspace, id, &tree.origin, &tree.path).await
     }
 
     async fn new(
-        sites: &Sites,
+        workspaces: &Workspaces,
         snapshot: &Snapshot,
-        site: Site,
+        workspace: Workspace,
         id: &SessionId,
         origin: &str,
         path: &str,
     ) -> Result<Self> {
         // The worktree itself may have gone.
-        let site = Site { workspace: vec!["/".to_owned()], ..site };
-        let ground = site.survey_without_rules().await?.ground;
-        let secrets = sites.keyring.secrets(&snapshot.settings);
-        let Applied { variables: mut env, withheld, .. } = secrets.apply(site.variables.clone());
+        let workspace = Workspace { folders: vec!["/".to_owned()], ..workspace };
+        let ground = workspace.probe_without_rules().await?.ground;
+        let secrets = workspaces.keyring.secrets(&snapshot.settings);
+        let Applied { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
         let confinement = ground.confines().then(|| Confinement {
             hidden: ground.bounds.private(),
             choice: ground.choice.clone(),
@@ -57,14 +67,14 @@ impl Checkout {
             let writable: Vec<_> = [origin, path].into_iter().filter(|folder| !folder.is_empty()).collect();
             *search_path = drover_tools::outside_workspace(search_path, &writable);
         }
-        let inherit = site.variables.is_none();
+        let inherit = workspace.variables.is_none();
         let request =
             drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherit, confinement };
-        Ok(Self { site, request, path: path.to_owned() })
+        Ok(Self { workspace, request, path: path.to_owned() })
     }
 
     pub fn folder(&self) -> Folder {
-        Folder::new(&self.site.environment, &self.path)
+        Folder::new(&self.workspace.environment, &self.path)
     }
 
     pub fn origin(&self) -> String {
@@ -73,7 +83,7 @@ impl Checkout {
 
     /// The sessions whose worktrees were made from this one. Their git folders lie in its own.
     pub async fn dependents(&self) -> Result<Vec<SessionId>> {
-        let all = self.site.executor.worktrees(Duration::ZERO).await.map_err(|error| self.failure(error))?;
+        let all = self.workspace.executor.worktrees(Duration::ZERO).await.map_err(|error| self.failure(error))?;
         Ok(all
             .into_iter()
             .filter(|(_, origin)| origin.starts_with(&self.path))
@@ -84,14 +94,14 @@ impl Checkout {
     /// What differs from the branch that it came from, and whether it has taken in other people's commits.
     pub async fn diff(&self) -> Result<(Diff, bool)> {
         let found =
-            self.site.executor.diff_worktree(self.request.clone()).await.map_err(|error| self.failure(error))?;
+            self.workspace.executor.diff_worktree(self.request.clone()).await.map_err(|error| self.failure(error))?;
         let changes = found.changes.into_iter().map(|file| change(self.folder(), file)).collect();
         Ok((Diff { changes, patch: found.patch, warnings: found.warnings, ..Diff::default() }, found.has_new_base))
     }
 
     /// Fails if removing it would lose a change, or a commit that no other branch has.
     pub async fn check_merged(&self) -> Result<()> {
-        if self.site.executor.worktree_has_work(self.request.clone()).await.map_err(|error| self.failure(error))? {
+        if self.workspace.executor.worktree_has_work(self.request.clone()).await.map_err(|error| self.failure(error))? {
             let detail = "its worktree holds work that is not merged; merge or discard that first".to_owned();
             return Err(Error::Conflict { code: "unmerged_work", detail });
         }
@@ -99,25 +109,25 @@ impl Checkout {
     }
 
     pub async fn merge(&self, merge: Merge) -> Result<MergePlan> {
-        self.site.executor.merge_worktree(self.request.clone(), merge).await.map_err(|error| self.failure(error))
+        self.workspace.executor.merge_worktree(self.request.clone(), merge).await.map_err(|error| self.failure(error))
     }
 
     /// `keeps_output` moves the files that git ignores aside.
     pub async fn remove(&self, keeps_output: bool) -> Result<()> {
-        let executor = &self.site.executor;
+        let executor = &self.workspace.executor;
         executor.kill_session(&self.request.session).await.map_err(|error| self.failure(error))?;
         executor.remove_worktree(self.request.clone(), keeps_output).await.map_err(|error| self.failure(error))
     }
 
     /// Those that have not changed for `age`, in the environments that are connected.
-    pub async fn list(sites: &Sites, snapshot: &Snapshot, age: Duration) -> Vec<(SessionId, Self)> {
+    pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, age: Duration) -> Vec<(SessionId, Self)> {
         let mut found = Vec::new();
         let ready = snapshot.executors.iter().filter(|(_, executor)| executor.status() == drover_exec::Status::Ready);
         for (environment, executor) in ready {
             for (session, origin) in executor.worktrees(age).await.unwrap_or_default() {
                 let (id, origin) = (SessionId::from(session), origin.display().to_string());
-                if let Ok(site) = sites.at(snapshot, Some(environment), "/", None).await
-                    && let Ok(checkout) = Self::new(sites, snapshot, site, &id, &origin, "").await
+                if let Ok(workspace) = workspaces.at(snapshot, Some(environment), "/", None).await
+                    && let Ok(checkout) = Self::new(workspaces, snapshot, workspace, &id, &origin, "").await
                 {
                     found.push((id, checkout));
                 }
@@ -129,7 +139,7 @@ impl Checkout {
     fn failure(&self, error: drover_exec::Error) -> Error {
         match error {
             drover_exec::Error::Refused(detail) => Error::Conflict { code: "git_failed", detail },
-            other => self.site.failure(other),
+            other => self.workspace.failure(other),
         }
     }
 }

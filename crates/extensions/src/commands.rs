@@ -11,7 +11,7 @@ use drover_skills::{Command, Document, name_uniquely, split_arguments};
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
-use super::{Kit, hooks::front_matter_hooks, kit::PROJECT, plugins::Bundle};
+use super::{ExtensionSet, extension_set::PROJECT, hooks::front_matter_hooks, plugins::Bundle};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 
@@ -37,7 +37,7 @@ pub(super) fn command_name(file: &Gathered) -> String {
     path.with_extension("").to_string_lossy().to_lowercase().replace('/', ":").replace(char::is_whitespace, "-")
 }
 
-impl Kit {
+impl ExtensionSet {
     pub(super) async fn commands(&self) -> Result<Vec<SlashCommand>> {
         Ok(self
             .files_of_commands()

@@ -5,20 +5,20 @@
 use std::path::Path;
 
 use drover_config::{read_document, settings_env};
-use drover_environments::Surveyed;
+use drover_environments::WorkspaceInfo;
 use drover_exec::{Gather, Wanted, digest};
 use drover_protocol::{Project, Trust, Variables};
 use serde_json::json;
 
-use super::{Kit, kit::PROJECT};
+use super::{ExtensionSet, extension_set::PROJECT};
 
 /// The later one's `env` wins.
 const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 const MAX_FILE_BYTES: usize = 256 << 10;
 
-impl Kit {
+impl ExtensionSet {
     /// Adds them to what a person is shown, and to what would trust it.
-    pub async fn add_hook_trust(&self, place: &Surveyed, project: &mut Project) -> Result<(), String> {
+    pub async fn add_hook_trust(&self, place: &WorkspaceInfo, project: &mut Project) -> Result<(), String> {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
         let mut text = String::new();
@@ -45,7 +45,7 @@ impl Kit {
     }
 
     /// A warning, if there are hooks and the project has an `env` for them that nobody has trusted.
-    pub async fn untrusted_env(&self, place: &Surveyed) -> Option<String> {
+    pub async fn untrusted_env(&self, place: &WorkspaceInfo) -> Option<String> {
         if self.hooks.is_empty() || place.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
             return None;
         }
@@ -55,7 +55,7 @@ impl Kit {
     }
 
     /// The project's `env` as it was trusted. Only its hash is stored, as it may hold keys, so a change is an error.
-    pub(super) async fn trusted_env(&self, place: &Surveyed) -> Result<Variables, String> {
+    pub(super) async fn trusted_env(&self, place: &WorkspaceInfo) -> Result<Variables, String> {
         let Some(trusted) = place.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
             return Ok(Variables::new());
         };
@@ -70,7 +70,7 @@ impl Kit {
         Err("the `env` of .claude's settings is not as it was trusted; read it with `drover policy trust`".to_owned())
     }
 
-    async fn env_in(&self, place: &Surveyed, folder: &Path) -> Result<Variables, String> {
+    async fn env_in(&self, place: &WorkspaceInfo, folder: &Path) -> Result<Variables, String> {
         let mut env = Variables::new();
         // There they are the user's own settings.
         if folder == place.layout.user_home {

@@ -7,13 +7,13 @@ use std::{
 };
 
 use drover_config::{HookSource, Hooks, Moment, Placement, read_document};
-use drover_environments::Surveyed;
+use drover_environments::WorkspaceInfo;
 use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
 use drover_skills::{Document, ENTRY};
 use drover_tools::{SessionHooks, mcp_safe};
 use serde_json::Value;
 
-use super::{Kit, kit::PROJECT};
+use super::{ExtensionSet, extension_set::PROJECT};
 
 /// The roles and skills that a session uses, with those that its ancestors had when they started it.
 #[derive(Default)]
@@ -42,8 +42,8 @@ pub(super) fn front_matter_hooks(document: &Document) -> Option<Value> {
     (!hooks.is_null()).then(|| hooks.clone())
 }
 
-impl Kit {
-    pub(super) async fn find_hooks(&self, place: Option<&Surveyed>) -> Hooks {
+impl ExtensionSet {
+    pub(super) async fn find_hooks(&self, place: Option<&WorkspaceInfo>) -> Hooks {
         let mut found = self.users_hooks().await;
         found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.bundle.hooks.clone()));
         // Without a place, no tool runs.
@@ -129,7 +129,7 @@ impl Kit {
         found
     }
 
-    async fn hooks_of_used_skills(&self, place: &Surveyed) -> Hooks {
+    async fn hooks_of_used_skills(&self, place: &WorkspaceInfo) -> Hooks {
         let mut found = Hooks::default();
         // By the name that each is listed under. One that has gone may still have trusted hooks.
         let mut used = BTreeMap::new();
@@ -160,7 +160,7 @@ impl Kit {
         found
     }
 
-    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, place: &Surveyed) -> Hooks {
+    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, place: &WorkspaceInfo) -> Hooks {
         let source = skill_source(name, skill);
         let library = self.library().await;
         let written = skill.and_then(|skill| library.hooks.get(&skill.entry));

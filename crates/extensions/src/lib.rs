@@ -5,9 +5,9 @@
 
 mod add;
 mod commands;
+mod extension_set;
 mod hook_trust;
 mod hooks;
-mod kit;
 mod library;
 mod manage;
 mod plugins;
@@ -19,16 +19,16 @@ mod workflows;
 use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
 use drover_accounts::Secrets;
-use drover_environments::{Environments, Sites};
+use drover_environments::{Environments, Workspaces};
 use drover_mcp::Calls;
 use drover_protocol::{RootCatalog, SessionCreated, SessionId};
 use drover_store::Store;
 
 use self::{servers::Servers, source::Fetcher};
 
+pub use extension_set::ExtensionSet;
 pub use hooks::InUse;
-pub use kit::Kit;
-pub use library::Known;
+pub use library::SkillCache;
 pub use plugins::Plugins;
 pub use roles::Role;
 pub use workflows::{SHIPPED, pin};
@@ -52,7 +52,7 @@ pub struct Extensions {
     home: PathBuf,
     store: Store,
     environments: Arc<Environments>,
-    sites: Sites,
+    workspaces: Workspaces,
     sessions: Box<dyn FindSession>,
     fetcher: Fetcher,
     pub servers: Servers,
@@ -66,21 +66,21 @@ impl Extensions {
         home: PathBuf,
         store: Store,
         environments: Arc<Environments>,
-        sites: Sites,
+        workspaces: Workspaces,
         sessions: Box<dyn FindSession>,
         secrets: Arc<Secrets>,
         executor: &[OsString],
     ) -> Arc<Self> {
         let tether = [executor, &["tether".into()]].concat();
-        let launcher = Arc::new(servers::Launcher { tether, keyring: sites.keyring.clone(), secrets });
-        let fetcher = Fetcher::new(&home, environments.clone(), sites.keyring.clone());
+        let launcher = Arc::new(servers::Launcher { tether, keyring: workspaces.keyring.clone(), secrets });
+        let fetcher = Fetcher::new(&home, environments.clone(), workspaces.keyring.clone());
         let plugins = Plugins::start(home.join("plugins"), fetcher.clone(), launcher.clone()).await;
         let servers = Servers::new(launcher, plugins.clone());
         Arc::new(Self {
             home,
             store,
             environments,
-            sites,
+            workspaces,
             sessions,
             fetcher,
             servers,

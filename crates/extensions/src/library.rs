@@ -18,16 +18,16 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{InUse, Kit, hooks::front_matter_hooks, kit::PROJECT};
+use super::{ExtensionSet, InUse, extension_set::PROJECT, hooks::front_matter_hooks};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
 /// For another machine, whose link may be dead without anyone knowing yet.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What a turn has found out so far.
 #[derive(Clone, Default)]
-pub struct Known {
+pub struct SkillCache {
     library: Arc<OnceCell<Library>>,
     pub catalogs: Arc<Vec<RootCatalog>>,
     pub in_use: Arc<InUse>,
@@ -37,7 +37,7 @@ pub struct Known {
 
 type ReadOnce = Arc<OnceCell<Option<Value>>>;
 
-impl Known {
+impl SkillCache {
     pub(super) fn remote_hooks(&self, entry: &str) -> ReadOnce {
         self.remote_hooks.lock().entry(entry.to_owned()).or_default().clone()
     }
@@ -63,7 +63,7 @@ impl Library {
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let gather =
             Gather { places, wanted: Wanted::Named(ENTRY.into()), most_bytes: MAX_HEAD_BYTES, front_matter: true };
-        let (harvest, mut found) = (promptly(executor.gather(gather)).await?, Self::default());
+        let (harvest, mut found) = (with_timeout(executor.gather(gather)).await?, Self::default());
         found
             .warnings
             .extend(harvest.is_cut.then(|| format!("there are too many skills in {environment} to list them all")));
@@ -108,7 +108,7 @@ impl Library {
     }
 }
 
-impl Kit {
+impl ExtensionSet {
     pub async fn library(&self) -> &Library {
         self.known.library.get_or_init(|| self.discover()).await
     }
@@ -122,7 +122,7 @@ impl Kit {
         let offering =
             self.servers.iter().filter(|server| self.snapshot.settings.skills.mcp.contains(&server.spec().name));
         // One that is down has a warning of its own.
-        let served = join_all(offering.map(async |server| {
+        let mcp_tools = join_all(offering.map(async |server| {
             let listed =
                 tokio::time::timeout(drover_mcp::PATIENCE, async { Some(server.present().await.ok()?.skills().await) });
             let late = || {
@@ -130,13 +130,13 @@ impl Kit {
             };
             listed.await.unwrap_or_else(|_| Some(late()))
         }));
-        let (project, own, served) = tokio::join!(self.discover_project(), own, served);
+        let (project, own, mcp_tools) = tokio::join!(self.discover_project(), own, mcp_tools);
         let mut library = Library::default();
         [project, own].into_iter().for_each(|found| library.add(found));
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
-        for (skills, warnings) in served.into_iter().flatten() {
+        for (skills, warnings) in mcp_tools.into_iter().flatten() {
             library.add(Ok(Library { skills, warnings, ..Library::default() }));
         }
         name(&mut library.skills);
@@ -164,13 +164,14 @@ impl Kit {
 
     /// The bounds of a session that works in the root, and nowhere else.
     async fn root_bounds(&self, root: &Folder) -> drover_requests::Result<Bounds> {
-        let site = self.extensions.sites.at(&self.snapshot, Some(&root.environment), &root.path, None).await?;
+        let workspace =
+            self.extensions.workspaces.at(&self.snapshot, Some(&root.environment), &root.path, None).await?;
         let mode = self.place.as_ref().map_or(Mode::Ask, |(_, ground)| ground.bounds.mode);
-        Ok(site.survey(&self.extensions.store.policy().await?, mode, &[]).await?.ground.bounds)
+        Ok(workspace.probe(&self.extensions.store.policy().await?, mode, &[]).await?.ground.bounds)
     }
 
     pub async fn discover_root(&self, root: &Folder) -> Result<Library, String> {
-        let bounds = promptly(self.root_bounds(root)).await?;
+        let bounds = with_timeout(self.root_bounds(root)).await?;
         let places = bounds.workspace.iter().map(|folder| (root.environment.clone(), folder.clone())).collect();
         let mut found =
             Library::discover(self.executor(&root.environment)?, &root.environment, places, Some(&bounds)).await?;
@@ -205,7 +206,7 @@ impl Kit {
             return Err(format!("the skill has no file {path}"));
         }
         let file =
-            promptly(executor.stat(&if path == ENTRY { skill.entry.clone().into() } else { package.join(path) }))
+            with_timeout(executor.stat(&if path == ENTRY { skill.entry.clone().into() } else { package.join(path) }))
                 .await?;
         if !file.path.starts_with(package) {
             return Err(format!("{path} leads outside the skill"));
@@ -215,13 +216,13 @@ impl Kit {
         }
         match file.kind {
             Kind::File => {
-                let read = promptly(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
+                let read = with_timeout(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
                 (!read.more).then_some(read.bytes).ok_or_else(|| format!("{path} has more than {MAX_FILE_BYTES} bytes"))
             }
             Kind::Missing => Err(format!("the skill has no file {path}")),
             _ => Err(format!(
                 "{path} is a folder, which holds: {}",
-                promptly(executor.entries(&file.path)).await?.join(", ")
+                with_timeout(executor.entries(&file.path)).await?.join(", ")
             )),
         }
     }
@@ -238,7 +239,7 @@ impl Kit {
             front_matter: false,
         };
         let (harvest, bounds) =
-            (promptly(self.executor(environment)?.gather(gather)).await?, self.bounds_of(skill).await?);
+            (with_timeout(self.executor(environment)?.gather(gather)).await?, self.bounds_of(skill).await?);
         let readable =
             harvest.files.iter().filter(|file| file.fault.is_none() && refusal(bounds.as_ref(), &file.real).is_none());
         let describe = |file: &Gathered| SkillFile {
@@ -258,7 +259,7 @@ impl Kit {
                 .any(|listed| (&listed.entry, &listed.environment) == (&skill.entry, &skill.environment))
         };
         match self.known.catalogs.iter().find(lists_it).filter(|_| skill.authority == Authority::Executor) {
-            Some(catalog) => promptly(self.root_bounds(&catalog.root)).await.map(Some),
+            Some(catalog) => with_timeout(self.root_bounds(&catalog.root)).await.map(Some),
             None if skill.source == PROJECT => Ok(self.project_bounds()),
             None => Ok(self.project_bounds().map(|bounds| Bounds { mode: Mode::Full, ..bounds })),
         }
@@ -278,7 +279,7 @@ impl Kit {
 }
 
 #[async_trait]
-impl drover_tools::Skills for Kit {
+impl drover_tools::Skills for ExtensionSet {
     async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String> {
         let Some(skill) = self.find(name).await else {
             let skills = self.skills().await;
@@ -318,7 +319,7 @@ fn refusal(bounds: Option<&Bounds>, file: &Path) -> Option<String> {
     (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
 }
 
-async fn promptly<T>(request: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
-    let late = |_| format!("the environment did not answer within {PATIENCE:?}");
-    tokio::time::timeout(PATIENCE, request).await.map_err(late)?.map_err(|error| error.to_string())
+async fn with_timeout<T>(request: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
+    let late = |_| format!("the environment did not answer within {TIMEOUT:?}");
+    tokio::time::timeout(TIMEOUT, request).await.map_err(late)?.map_err(|error| error.to_string())
 }

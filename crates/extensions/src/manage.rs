@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_environments::{Site, Surveyed};
+use drover_environments::{Workspace, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::{LogLine, McpServer, PlaceQuery, SessionId, Skill, SkillList, SkillPackage, SlashCommand};
 use drover_requests::{Error, Result};
@@ -10,21 +10,21 @@ use drover_skills::{Document, ENTRY};
 use futures_util::future::join_all;
 
 use super::{
-    Extensions, FoundSession, Kit, Known,
+    ExtensionSet, Extensions, FoundSession, SkillCache,
     commands::{command_name, invocation},
 };
 
 impl Extensions {
     pub async fn skills(self: &Arc<Self>, place: &PlaceQuery) -> Result<SkillList> {
-        let kit = self.kit_at(place).await?;
+        let extension_set = self.extension_set_at(place).await?;
         let mut list = SkillList {
-            items: kit.skills().await,
-            warnings: kit.library().await.warnings.clone(),
+            items: extension_set.skills().await,
+            warnings: extension_set.library().await.warnings.clone(),
             ..SkillList::default()
         };
         list.items.retain(|skill| place.authority.is_none_or(|only| skill.authority == only));
         for skill in list.items.iter().filter(|_| place.packages) {
-            match kit.package(skill.clone()).await {
+            match extension_set.package(skill.clone()).await {
                 Ok(package) => list.packages.push(package),
                 Err(error) => list.warnings.push(error.to_string()),
             }
@@ -33,34 +33,35 @@ impl Extensions {
     }
 
     pub async fn skill(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<SkillPackage> {
-        let (kit, skill) = self.find(name, place).await?;
-        kit.package(skill).await
+        let (extension_set, skill) = self.find(name, place).await?;
+        extension_set.package(skill).await
     }
 
     pub async fn skill_file(self: &Arc<Self>, name: &str, path: &str, place: &PlaceQuery) -> Result<Vec<u8>> {
-        let (kit, skill) = self.find(name, place).await?;
-        kit.read_file(&skill, &drover_skills::inner_path(path).map_err(unreadable)?).await.map_err(unreadable)
+        let (extension_set, skill) = self.find(name, place).await?;
+        extension_set.read_file(&skill, &drover_skills::inner_path(path).map_err(unreadable)?).await.map_err(unreadable)
     }
 
-    async fn find(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<(Arc<Kit>, Skill)> {
-        let kit = self.kit_at(place).await?;
-        let found = kit.find(name).await.filter(|skill| place.authority.is_none_or(|only| skill.authority == only));
-        Ok((kit, found.ok_or_else(|| Error::NotFound { what: "skill", id: name.to_owned() })?))
+    async fn find(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<(Arc<ExtensionSet>, Skill)> {
+        let extension_set = self.extension_set_at(place).await?;
+        let found =
+            extension_set.find(name).await.filter(|skill| place.authority.is_none_or(|only| skill.authority == only));
+        Ok((extension_set, found.ok_or_else(|| Error::NotFound { what: "skill", id: name.to_owned() })?))
     }
 
     pub async fn commands(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<SlashCommand>> {
-        self.kit_at(place).await?.commands().await
+        self.extension_set_at(place).await?.commands().await
     }
 
     /// A message that begins with a command is replaced by its text. Any other stays, since a path looks the same.
     pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<String> {
         let Some((name, arguments)) = invocation(&text) else { return Ok(text) };
         let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
-        let (kit, Some((site, surveyed))) = self.look_at(&place).await? else { return Ok(text) };
-        if let Some(expanded) = kit.expand(&name, arguments).await? {
+        let (extension_set, Some((workspace, info))) = self.resolve_place(&place).await? else { return Ok(text) };
+        if let Some(expanded) = extension_set.expand(&name, arguments).await? {
             return Ok(expanded);
         }
-        let untrusted = site.project(&surveyed.layout).await.ok().flatten();
+        let untrusted = workspace.project(&info.layout).await.ok().flatten();
         if untrusted.is_some_and(|project| project.commands.iter().any(|file| command_name(file) == name)) {
             let detail = format!(
                 "/{name} is the project's, which is not trusted as it stands; read it with `drover policy trust`"
@@ -71,7 +72,7 @@ impl Extensions {
     }
 
     pub async fn mcp_servers(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<McpServer>> {
-        Ok(join_all(self.kit_at(place).await?.servers.iter().map(|server| self.describe(server))).await)
+        Ok(join_all(self.extension_set_at(place).await?.servers.iter().map(|server| self.describe(server))).await)
     }
 
     pub async fn mcp_logs(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Vec<LogLine>> {
@@ -94,7 +95,7 @@ impl Extensions {
     }
 
     async fn mcp_server(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Arc<Server>> {
-        self.kit_at(place)
+        self.extension_set_at(place)
             .await?
             .server(name)
             .cloned()
@@ -119,32 +120,35 @@ impl Extensions {
     }
 
     pub async fn workflows(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<drover_protocol::Workflow>> {
-        self.kit_at(place).await?.workflows().await
+        self.extension_set_at(place).await?.workflows().await
     }
 
-    pub async fn kit_at(self: &Arc<Self>, place: &PlaceQuery) -> Result<Arc<Kit>> {
-        Ok(self.look_at(place).await?.0)
+    pub async fn extension_set_at(self: &Arc<Self>, place: &PlaceQuery) -> Result<Arc<ExtensionSet>> {
+        Ok(self.resolve_place(place).await?.0)
     }
 
-    async fn look_at(self: &Arc<Self>, place: &PlaceQuery) -> Result<(Arc<Kit>, Option<(Site, Surveyed)>)> {
-        let (snapshot, mut known) = (self.environments.fresh().await, Known::default());
-        let (site, mode) = match (&place.session_id, &place.cwd) {
+    async fn resolve_place(
+        self: &Arc<Self>,
+        place: &PlaceQuery,
+    ) -> Result<(Arc<ExtensionSet>, Option<(Workspace, WorkspaceInfo)>)> {
+        let (snapshot, mut known) = (self.environments.fresh().await, SkillCache::default());
+        let (workspace, mode) = match (&place.session_id, &place.cwd) {
             (Some(id), _) => {
                 let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
                 known.catalogs = catalogs;
-                (self.sites.of(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
+                (self.workspaces.of(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
             }
             (None, Some(cwd)) => {
-                (self.sites.at(&snapshot, place.environment.as_deref(), cwd, None).await?, snapshot.settings.mode)
+                (self.workspaces.at(&snapshot, place.environment.as_deref(), cwd, None).await?, snapshot.settings.mode)
             }
-            (None, None) => return Ok((self.kit(snapshot, None, known).await, None)),
+            (None, None) => return Ok((self.extension_set(snapshot, None, known).await, None)),
         };
-        let surveyed = site.survey(&self.store.policy().await?, mode, &[]).await?;
-        Ok((self.kit(snapshot, Some(&surveyed), known).await, Some((site, surveyed))))
+        let info = workspace.probe(&self.store.policy().await?, mode, &[]).await?;
+        Ok((self.extension_set(snapshot, Some(&info), known).await, Some((workspace, info))))
     }
 }
 
-impl Kit {
+impl ExtensionSet {
     async fn package(&self, skill: Skill) -> Result<SkillPackage> {
         let entry = self.read_file(&skill, ENTRY).await.map_err(unreadable)?;
         let front_matter = Document::parse(&entry).unwrap_or_default().front.into();

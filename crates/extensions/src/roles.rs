@@ -7,7 +7,7 @@ use drover_protocol::{Mode, RoleHooks};
 use drover_requests::Result;
 use drover_skills::{Document, name_uniquely};
 
-use super::{Kit, commands::command_name, hooks::front_matter_hooks};
+use super::{ExtensionSet, commands::command_name, hooks::front_matter_hooks};
 
 /// Claude Code's names for tools, where they are not Drover's in another case.
 const FOREIGN: [(&str, &str); 8] = [
@@ -43,7 +43,7 @@ impl Role {
     }
 }
 
-impl Kit {
+impl ExtensionSet {
     /// Also gives a warning for each that is broken.
     pub async fn roles(&self) -> Result<(Vec<Role>, Vec<String>)> {
         let project = self.project.iter().flat_map(|project| &project.roles);

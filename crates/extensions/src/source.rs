@@ -17,7 +17,7 @@ use tempfile::TempDir;
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;
-const PATIENCE: Duration = Duration::from_mins(5);
+const TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Not every server lets a commit be fetched by its id, and none by a part of it.
 const FETCH: &str = r#"set -e
@@ -106,7 +106,7 @@ impl Fetcher {
             sandbox: None,
             is_trusted: false,
             authorship: None,
-            timeout: PATIENCE,
+            timeout: TIMEOUT,
         };
         let said = snapshot.local.run(command).await.map_err(|error| error.to_string())?;
         Ok(said.lines().last().unwrap_or_default().to_owned())

@@ -9,11 +9,11 @@ use drover_workflows::{BUILT_IN, Definition, read};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Kit, commands::command_name};
+use super::{ExtensionSet, commands::command_name};
 
 pub const SHIPPED: &str = "built-in";
 
-impl Kit {
+impl ExtensionSet {
     pub async fn workflows(&self) -> Result<Vec<Workflow>> {
         let project = self.project.iter().flat_map(|project| &project.workflows);
         let files = self

@@ -51,5 +51,5 @@ async fn wait(sessions: &Sessions, Detached { session, id, environment, executor
     while sessions.store.deliver(letter.clone()).await.is_err() {
         tokio::time::sleep(STORE_PAUSE).await;
     }
-    sessions.actors.knock(&session);
+    sessions.actors.wake(&session);
 }

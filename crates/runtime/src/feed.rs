@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use drover_effects::{Board, Live};
+use drover_effects::{DeltaBuffer, Live};
 use drover_protocol::{Delta, DeltaKind, Event, EventData, Page, SessionId, Timestamp, Update};
 use drover_requests::{Error, Result, ids::find_session, limits::page_length};
 use drover_session::Effect;
@@ -70,13 +70,13 @@ impl Feed {
     async fn read_session(&self, session: &str, children: bool, after: u64, is_client: bool) -> Result<Updates> {
         let (store, session) = (self.store.clone(), find_session(&self.store, session).await?);
         let live = self.actors.live(&session);
-        let (board, sent) = (live.watch(), HashMap::new());
+        let (buffer, sent) = (live.watch(), HashMap::new());
         let reader = Reader {
             _watching: self.watchers.join(&session, is_client),
             feed: children.then(|| store.watch()),
             store,
             session,
-            board,
+            buffer,
             _live: live,
             after,
             read: 0,
@@ -105,7 +105,7 @@ fn follow_all(store: Store, after: u64) -> Updates {
 struct Reader {
     store: Store,
     session: SessionId,
-    board: watch::Receiver<Board>,
+    buffer: watch::Receiver<DeltaBuffer>,
     /// If it follows the session's descendants too.
     feed: Option<watch::Receiver<u64>>,
     /// Keeps the board in being while the session has no actor.
@@ -128,13 +128,13 @@ impl Reader {
         }
         if !self.unread {
             tokio::select! {
-                changed = self.board.changed() => changed.map_err(|_| Error::Stopping)?,
+                changed = self.buffer.changed() => changed.map_err(|_| Error::Stopping)?,
                 Some(_) = async { self.feed.as_mut()?.changed().await.ok() } => self.unread = true,
             }
         }
         let (head, deleted) = {
-            let board = self.board.borrow_and_update();
-            (board.head, board.deleted)
+            let buffer = self.buffer.borrow_and_update();
+            (buffer.head, buffer.deleted)
         };
         let mut updates = Vec::new();
         if self.unread || head > self.read || deleted {
@@ -157,10 +157,10 @@ impl Reader {
 
     /// What is new in the drafts, provided that they belong to the point of the log that the reader has reached.
     fn deltas(&mut self) -> Vec<Delta> {
-        let board = self.board.borrow();
+        let buffer = self.buffer.borrow();
         let key = |(effect, draft): &(Option<Effect>, Delta)| (effect.clone(), draft.kind);
-        self.sent.retain(|sent, _| board.drafts.iter().any(|draft| key(draft) == *sent));
-        let current = board.drafts.iter().filter(|(effect, _)| effect.is_none() || board.drafted_at == self.read);
+        self.sent.retain(|sent, _| buffer.drafts.iter().any(|draft| key(draft) == *sent));
+        let current = buffer.drafts.iter().filter(|(effect, _)| effect.is_none() || buffer.drafted_at == self.read);
         current
             .filter_map(|entry @ (_, draft)| {
                 let sent = self.sent.entry(key(entry)).or_default();

@@ -10,7 +10,7 @@ use drover_store::{Commit, Due, Fence, Result, Store};
 use tokio::sync::Notify;
 
 use crate::{
-    actors::{Actors, Done, Host, Order},
+    actors::{Actors, Done, Host, Submission},
     cluster::Cluster,
     control::SessionControl,
     sessions::Sessions,
@@ -36,7 +36,7 @@ impl Host for StoreHost {
         Box::new(SessionRunner::new(session.clone(), epoch, self.services.clone(), Arc::new(control)))
     }
 
-    async fn forward(&self, id: &SessionId, order: &Order) -> drover_requests::Result<Option<Done>> {
+    async fn forward(&self, id: &SessionId, order: &Submission) -> drover_requests::Result<Option<Done>> {
         self.cluster.forward(id, order).await
     }
 

@@ -13,7 +13,7 @@ use drover_session::{Input, Refusal};
 use drover_store::Store;
 
 use crate::{
-    actors::{Actors, Order},
+    actors::{Actors, Submission},
     answers,
 };
 
@@ -63,7 +63,11 @@ impl Inbox {
                 }
                 _ => Vec::new(),
             };
-            match self.actors.submit(&session, Order { secrets: Vec::from_iter(sealed), rules, ..input.into() }).await {
+            match self
+                .actors
+                .submit(&session, Submission { secrets: Vec::from_iter(sealed), rules, ..input.into() })
+                .await
+            {
                 Ok(_) | Err(Error::Refused(Refusal::NotPending)) => {}
                 Err(error) => return Err(error),
             }

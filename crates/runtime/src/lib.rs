@@ -28,7 +28,7 @@ use drover_config::{Config, Home, LOCAL};
 pub use drover_effects::{Knock, Pass};
 use drover_effects::{Services, replay::SessionFinder};
 pub use drover_environments::{Environments, Forwards, Processes};
-use drover_environments::{Keyring, Sites};
+use drover_environments::{Keyring, Workspaces};
 use drover_exec::{Executor, Local, Reserve};
 pub use drover_extensions::{Extensions, Plugins};
 use drover_models::Router;
@@ -121,13 +121,13 @@ impl Runtime {
         let (vault, keyring) = (Vault::new(store.clone(), cipher), Arc::new(Keyring { token, variables }));
         let environments =
             Environments::new(config.clone(), secrets.clone(), keyring.clone(), store.clone(), local, running);
-        let (sites, forwards) =
-            (Sites { vault: vault.clone(), keyring }, Forwards::new(store.clone(), environments.clone()));
+        let (workspaces, forwards) =
+            (Workspaces { vault: vault.clone(), keyring }, Forwards::new(store.clone(), environments.clone()));
         let extensions = Extensions::start(
             home.clone(),
             store.clone(),
             environments.clone(),
-            sites.clone(),
+            workspaces.clone(),
             Box::new(SessionFinder(store.clone())),
             secrets.clone(),
             &executor,
@@ -140,7 +140,7 @@ impl Runtime {
             store: store.clone(),
             router,
             environments: environments.clone(),
-            sites: sites.clone(),
+            workspaces: workspaces.clone(),
             meter: meter.clone(),
             knocks,
             home,
@@ -157,7 +157,7 @@ impl Runtime {
         let policies = Policies {
             store: store.clone(),
             environments: environments.clone(),
-            sites: sites.clone(),
+            workspaces: workspaces.clone(),
             extensions: extensions.clone(),
         };
         let sessions = Sessions::new(&services, actors.clone(), forwards.clone());

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use drover_environments::{Environments, Sites, Spelling, Surveyed};
+use drover_environments::{Environments, Spelling, WorkspaceInfo, Workspaces};
 use drover_extensions::Extensions;
 use drover_policy::{Action, judge};
 use drover_protocol::{Explanation, Policy, PolicyCheck, Project, ProjectQuery, Timestamp};
@@ -16,7 +16,7 @@ const MAX_RULES: usize = 2000;
 pub struct Policies {
     pub(crate) store: Store,
     pub(crate) environments: Arc<Environments>,
-    pub(crate) sites: Sites,
+    pub(crate) workspaces: Workspaces,
     pub(crate) extensions: Arc<Extensions>,
 }
 
@@ -77,16 +77,19 @@ impl Policies {
             ));
         }
         let snapshot = self.environments.fresh().await;
-        let site = self.sites.at(&snapshot, Some(spelling.environment), "/", None).await?;
-        site.project_of(spelling.folder).await?.ok_or_else(|| refuse("there is no such folder; check its spelling"))
+        let workspace = self.workspaces.at(&snapshot, Some(spelling.environment), "/", None).await?;
+        workspace
+            .project_of(spelling.folder)
+            .await?
+            .ok_or_else(|| refuse("there is no such folder; check its spelling"))
     }
 
     /// What a new session in that folder would make of the command.
     pub async fn check(&self, check: PolicyCheck) -> Result<Explanation> {
         let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
-        let site = self.sites.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
-        let mode = check.mode.or(site.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
-        let Surveyed { ground, warnings, .. } = site.survey(&policy, mode, &[]).await?;
+        let workspace = self.workspaces.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
+        let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
+        let WorkspaceInfo { ground, warnings, .. } = workspace.probe(&policy, mode, &[]).await?;
         let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &ground.bounds);
         Ok(Explanation {
             verdict: judged.verdict,
@@ -99,18 +102,18 @@ impl Policies {
 
     pub async fn project(&self, query: ProjectQuery) -> Result<Project> {
         let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
-        let site = self.sites.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
-        let surveyed = site.survey(&policy, snapshot.settings.mode, &[]).await?;
+        let workspace = self.workspaces.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
+        let info = workspace.probe(&policy, snapshot.settings.mode, &[]).await?;
         let mut project = Project {
-            id: surveyed.ground.project.clone(),
+            id: info.ground.project.clone(),
             settings: None,
             trust: None,
             trusted: false,
             error: None,
-            rules: surveyed.ground.bounds.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
-            warnings: surveyed.warnings.clone(),
+            rules: info.ground.bounds.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
+            warnings: info.warnings.clone(),
         };
-        match site.project(&surveyed.layout).await {
+        match workspace.project(&info.layout).await {
             Ok(Some(found)) => {
                 (project.settings, project.trust) = (Some(found.text), Some(found.trust));
             }
@@ -118,8 +121,8 @@ impl Policies {
             Err(error) => project.error = Some(error.to_string()),
         }
         if project.error.is_none() {
-            let kit = self.extensions.kit(snapshot, Some(&surveyed), Default::default()).await;
-            project.error = kit.add_hook_trust(&surveyed, &mut project).await.err();
+            let extension_set = self.extensions.extension_set(snapshot, Some(&info), Default::default()).await;
+            project.error = extension_set.add_hook_trust(&info, &mut project).await.err();
         }
         Ok(project)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_agents::{Gateway, Kind, Sandbox, Setup};
 use drover_config::{KeySource, Moment, OutsideAgent, expand};
-use drover_environments::Site;
+use drover_environments::Workspace;
 use drover_exec::{ASIDE, Access, Command, Launch, PORT, Telling, digest};
 use drover_policy::Action;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
@@ -24,7 +24,7 @@ const DIVERSIONS: [&str; 5] = ["ANTHROPIC_", "CLAUDE_CODE_", "CODEX_", "OPENAI_"
 
 /// All that follows from the session's settings for a process.
 pub(super) struct Plan {
-    pub site: Site,
+    pub workspace: Workspace,
     pub setup: Setup,
     pub command: Command,
     pub launch: Launch,
@@ -46,18 +46,18 @@ impl ExternalAgent {
         turn: u32,
         tools: Vec<Declaration>,
     ) -> Result<(AgentAttached, Vec<String>)> {
-        let Plan { site, setup, command, agent, sandboxed, warning, .. } = self.plan("", None, tools).await?;
+        let Plan { workspace, setup, command, agent, sandboxed, warning, .. } = self.plan("", None, tools).await?;
         // Not the variables: a caller's differ from one terminal to the next.
         let launch_hash =
             digest(format!("{setup:?} {} {:?} {:?}", command.script, command.sandbox, agent.env).as_bytes());
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
-            && site.executor.tell(&super::effect(&old), Telling { turn, ..Telling::default() }, &[]).await.is_ok()
+            && workspace.executor.tell(&super::effect(&old), Telling { turn, ..Telling::default() }, &[]).await.is_ok()
         {
             return Ok((old, Vec::new()));
         }
-        let incarnation = async || site.executor.incarnation().await.map_err(|error| site.failure(error));
+        let incarnation = async || workspace.executor.incarnation().await.map_err(|error| workspace.failure(error));
         let (mut executor, mut deaths) = (incarnation().await?, 0);
-        while let Err(why) = version(&site, &command.env, &self.factory.own.agent, &agent).await {
+        while let Err(why) = version(&workspace, &command.env, &self.factory.own.agent, &agent).await {
             // The agent is not to blame if its executor has died meanwhile.
             let before = std::mem::replace(&mut executor, incarnation().await?);
             deaths += 1;
@@ -72,24 +72,24 @@ impl ExternalAgent {
     }
 
     pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
-        let (agent, site) = (self.agent()?, self.factory.site(&self.factory.own.environment).await?);
-        let (kind, mut surveyed, mode) =
-            (agents::kind(&agent), self.factory.survey(&site).await?, self.factory.own.mode);
-        let kit = self.factory.kit(Some(&surveyed)).await;
-        self.factory.guard_what_runs_outside(&site, &mut surveyed.ground, &kit).await?;
-        let secrets = self.factory.secrets(&site).await?;
+        let (agent, workspace) = (self.agent()?, self.factory.workspace(&self.factory.own.environment).await?);
+        let (kind, mut info, mode) =
+            (agents::kind(&agent), self.factory.probe(&workspace).await?, self.factory.own.mode);
+        let extension_set = self.factory.extension_set(Some(&info)).await;
+        self.factory.guard_what_runs_outside(&workspace, &mut info.ground, &extension_set).await?;
+        let secrets = self.factory.secrets(&workspace).await?;
         let may_meet_secrets = secrets.may_be_met();
-        let Applied { mut variables, withheld, .. } = secrets.apply(site.variables.clone());
+        let Applied { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
         if kind == Kind::Claude && self.factory.own.model.is_none() {
-            let login = site.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
+            let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
             variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));
         }
-        let (ground, layout) = (&surveyed.ground, &surveyed.layout);
+        let (ground, layout) = (&info.ground, &info.layout);
         if kind == Kind::Acp {
-            super::untrusted::check(&site, layout, &self.factory.own.agent, &agent).await?;
+            super::untrusted::check(&workspace, layout, &self.factory.own.agent, &agent).await?;
         }
         let is_restricted = mode == Mode::Ask
-            || kit.may_have_hook(Moment::PreToolUse).await
+            || extension_set.may_have_hook(Moment::PreToolUse).await
             || ground.bounds.lacks_checkpoint
             || self.factory.own.allowed_tools.is_some()
             || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
@@ -108,11 +108,11 @@ impl ExternalAgent {
             _ if !ground.bounds.has_sandbox => Some("there is no sandbox here"),
             _ if gateway.is_none() => Some("under its own login it needs the network and its credentials"),
             _ if !sandbox.network
-                && !site
+                && !workspace
                     .executor
                     .has_localhost(self.factory.session.as_str())
                     .await
-                    .map_err(|error| site.failure(error))? =>
+                    .map_err(|error| workspace.failure(error))? =>
             {
                 Some("a sandbox here can have no localhost, on which it would reach its model")
             }
@@ -124,7 +124,7 @@ impl ExternalAgent {
             .map(|why| format!("the agent {name} runs with no sandbox, since {why}; so its commands ask"));
         if sandboxed && kind == Kind::Codex {
             // Codex would make a stand-in for what is missing, which fails in a race and misleads git.
-            let found = join_all(sandbox.places.keys().map(|path| site.executor.stat(path))).await;
+            let found = join_all(sandbox.places.keys().map(|path| workspace.executor.stat(path))).await;
             let mut is_missing =
                 found.iter().map(|stat| stat.as_ref().is_ok_and(|stat| stat.kind == drover_exec::Kind::Missing));
             sandbox.places.retain(|path, access| {
@@ -157,7 +157,7 @@ impl ExternalAgent {
             effort: self.factory.own.effort,
             sandbox: own_sandbox,
             plans: mode == Mode::Plan,
-            reports_results: may_meet_secrets || kit.may_have_hook(Moment::PostToolUse).await,
+            reports_results: may_meet_secrets || extension_set.may_have_hook(Moment::PostToolUse).await,
             folders,
             is_restricted,
             thread,
@@ -171,7 +171,7 @@ impl ExternalAgent {
             script: format!("exec {}", quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?),
             cwd: self.factory.own.cwd.clone().into(),
             env: self.variables(variables, &agent, program.variables)?,
-            inherit: site.variables.is_none(),
+            inherit: workspace.variables.is_none(),
             input: Default::default(),
             sandbox: (sandboxed && kind != Kind::Codex).then_some(sandbox),
             is_trusted: false,
@@ -179,7 +179,7 @@ impl ExternalAgent {
             timeout: LIFETIME,
         };
         let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };
-        Ok(Plan { site, setup, command, launch, agent, sandboxed, warning })
+        Ok(Plan { workspace, setup, command, launch, agent, sandboxed, warning })
     }
 
     /// The session's, with no provider's key; then the driver's; then those of the agent's settings.

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     agents,
-    deltas::Pen,
+    deltas::DeltaWriter,
     transcript::{ends, transcript},
 };
 
@@ -37,7 +37,7 @@ const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
 const MAX_LAST_WORDS: usize = 1000;
 
 /// What a stretch takes from the state.
-pub(crate) struct Cues {
+pub(crate) struct PollInput {
     process: AgentAttached,
     outside: Outside,
     syncs: u32,
@@ -53,7 +53,7 @@ pub(crate) struct Cues {
     doing: Doing,
 }
 
-impl Cues {
+impl PollInput {
     pub fn of(state: &State, syncs: u32, tools: Vec<Declaration>) -> Option<Self> {
         Some(Self {
             process: state.outside.process.clone()?,
@@ -85,16 +85,16 @@ struct Memo {
     driver: Value,
 }
 
-struct Stretch<'a> {
+struct Poll<'a> {
     agent: &'a ExternalAgent,
-    cues: &'a Cues,
+    input: &'a PollInput,
     executor: Executor,
     process: drover_exec::Effect,
     driver: Box<dyn Driver>,
     memo: Memo,
     /// Where the latest sync left off.
     settled: u64,
-    pen: Pen,
+    deltas: DeltaWriter,
     /// How much of each call's output has been shown.
     shown: BTreeMap<String, u64>,
     /// The end of what it wrote that was no message.
@@ -106,11 +106,11 @@ struct Stretch<'a> {
 }
 
 impl ExternalAgent {
-    pub(crate) async fn converse(self, cues: Cues, pen: Pen) -> Input {
-        let (syncs, process) = (cues.syncs, super::effect(&cues.process));
+    pub(crate) async fn converse(self, input: PollInput, deltas: DeltaWriter) -> Input {
+        let (syncs, process) = (input.syncs, super::effect(&input.process));
         let talk = async {
             let (memo, kind) =
-                (Memo::deserialize(&cues.outside.memo).unwrap_or_default(), agents::kind(&self.agent()?));
+                (Memo::deserialize(&input.outside.memo).unwrap_or_default(), agents::kind(&self.agent()?));
             let (executor, driver, settled) = (
                 self.factory.snapshot.executor(&self.factory.own.environment)?.clone(),
                 kind.driver(&memo.driver),
@@ -118,15 +118,15 @@ impl ExternalAgent {
             );
             let (shown, last_words, news, synced) = Default::default();
             let process = process.clone();
-            Stretch {
+            Poll {
                 agent: &self,
-                cues: &cues,
+                input: &input,
                 executor,
                 process,
                 driver,
                 memo,
                 settled,
-                pen,
+                deltas,
                 shown,
                 last_words,
                 news,
@@ -144,21 +144,21 @@ impl ExternalAgent {
             && executor.cancel(&process).await.is_ok()
         {
             drop(executor.acknowledge(&process).await);
-            drop(self.sweep(&cues.process).await);
+            drop(self.sweep(&input.process).await);
             drop(executor.set_activity(&process.id, None).await);
         }
         let executor =
             async { self.factory.snapshot.executor(&self.factory.own.environment).ok()?.incarnation().await.ok() };
-        let with_executor = executor.await.is_some_and(|now| now != cues.process.executor);
+        let with_executor = executor.await.is_some_and(|now| now != input.process.executor);
         let masked = self.factory.masking_tools().await.map(|tools| tools.mask(&reason));
         Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
     /// Codex's sandbox makes empty stand-ins for the folders that it guards, and leaves them if it is ended in a command.
     async fn sweep(&self, process: &AgentAttached) -> Result<()> {
-        let site = self.factory.site(&self.factory.own.environment).await?;
-        for folder in site
-            .workspace
+        let workspace = self.factory.workspace(&self.factory.own.environment).await?;
+        for folder in workspace
+            .folders
             .iter()
             .filter(|_| process.sandboxed && self.agent().is_ok_and(|agent| agents::kind(&agent) == Kind::Codex))
         {
@@ -174,7 +174,7 @@ impl ExternalAgent {
                 authorship: None,
                 timeout: STOPPING,
             };
-            site.executor.run_to_end(command).await.map_err(lost)?;
+            workspace.executor.run_to_end(command).await.map_err(lost)?;
         }
         Ok(())
     }
@@ -190,31 +190,31 @@ impl ExternalAgent {
     }
 }
 
-impl Stretch<'_> {
+impl Poll<'_> {
     /// An error says why the process is of no more use.
     async fn run(mut self) -> Result<(Vec<News>, AgentSynced)> {
-        let cues = self.cues;
-        if cues.is_stopping {
+        let input = self.input;
+        if input.is_stopping {
             drop(timeout(STOPPING, self.stop()).await);
             // Only ending its whole tree is sure to end its commands.
             return Err(Error::internal("the turn has been stopped"));
         }
         let tools = self.agent.factory.masking_tools().await?;
-        if cues.outside.memo.is_null() {
+        if input.outside.memo.is_null() {
             self.launch().await?;
         } else if !self.memo.is_ready {
             let late = |_| Error::internal(format!("it was not ready within {STARTING:?}"));
             timeout(STARTING, self.listen(&tools)).await.map_err(late)??;
-        } else if !cues.answers.is_empty() || cues.untold.is_some() {
-            self.announce(Some(&cues.doing)).await?;
+        } else if !input.answers.is_empty() || input.untold.is_some() {
+            self.announce(Some(&input.doing)).await?;
             self.answer().await?;
             self.say().await?;
         } else {
-            self.announce(Some(&cues.doing)).await?;
+            self.announce(Some(&input.doing)).await?;
             self.listen(&tools).await?;
         }
         if self.synced.stopped || self.news.iter().any(|news| matches!(news, News::Finished { .. })) {
-            let mut doing = cues.doing.clone();
+            let mut doing = input.doing.clone();
             for news in &self.news {
                 if let News::Finished { id, .. } = news {
                     doing.finish(id);
@@ -248,13 +248,13 @@ impl Stretch<'_> {
     async fn announce(&mut self, doing: Option<&Doing>) -> Result<()> {
         let (agent, kind) = (self.agent, agents::kind(&self.agent.agent()?));
         let activity =
-            doing.and_then(|doing| doing.activity(&agent.factory.session, &agent.factory.own, kind, self.cues.turn));
+            doing.and_then(|doing| doing.activity(&agent.factory.session, &agent.factory.own, kind, self.input.turn));
         self.executor.set_activity(&self.process.id, activity).await.map_err(lost)
     }
 
     async fn launch(&mut self) -> Result<()> {
-        let cues = self.cues;
-        let plan = self.agent.plan(&cues.process.process, cues.outside.thread.clone(), cues.tools.clone()).await?;
+        let input = self.input;
+        let plan = self.agent.plan(&input.process.process, input.outside.thread.clone(), input.tools.clone()).await?;
         self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(lost)?;
         let mut out = Out::default();
         self.driver.open(&plan.setup, &mut out);
@@ -263,12 +263,12 @@ impl Stretch<'_> {
 
     async fn answer(&mut self) -> Result<()> {
         let agent = self.agent;
-        for owed in &self.cues.answers {
+        for owed in &self.input.answers {
             let mut resolution = owed.resolution.clone();
             if let Some((secret, content)) =
                 owed.secret.as_ref().zip(resolution.as_mut().and_then(|said| said.content.as_mut()))
             {
-                reveal(content, &agent.factory.sites.vault.open(&agent.factory.session, secret).await?);
+                reveal(content, &agent.factory.workspaces.vault.open(&agent.factory.session, secret).await?);
             }
             let images = agent.images(owed.result.as_ref().map_or(&[], |result| &result.attachments)).await?;
             let mut out = Out::default();
@@ -285,7 +285,7 @@ impl Stretch<'_> {
 
     /// A message at a time, with the notes around it, so that its key stands for the same words whatever has come since.
     async fn say(&mut self) -> Result<()> {
-        let Some((entries, context, from)) = &self.cues.untold else { return Ok(()) };
+        let Some((entries, context, from)) = &self.input.untold else { return Ok(()) };
         let (mut parts, mut content, mut told) = (Vec::new(), Content::default(), *from);
         if std::mem::take(&mut self.memo.is_fresh) {
             parts.extend(self.opening(context, &entries[..*from]));
@@ -307,7 +307,7 @@ impl Stretch<'_> {
             told += 1;
         }
         content.text = parts.join("\n\n");
-        let (key, mut out) = (format!("{} {} {from}", self.process.id, self.cues.turn), Out::default());
+        let (key, mut out) = (format!("{} {} {from}", self.process.id, self.input.turn), Out::default());
         self.driver.say(&key, content, &mut out);
         self.memo.answer.expect();
         self.synced.told = Some(told as u32);
@@ -332,7 +332,7 @@ impl Stretch<'_> {
         if self.memo.is_ready {
             let (mut out, tools) = (Out::default(), self.agent.factory.masking_tools().await?);
             self.driver.interrupt(&mut out);
-            self.take(&format!("interrupt {}", self.cues.turn), out).await?;
+            self.take(&format!("interrupt {}", self.input.turn), out).await?;
             while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, News::GaveUp(_))) {
                 self.listen(&tools).await?;
             }
@@ -342,8 +342,8 @@ impl Stretch<'_> {
 
     /// Hears lines until one of them is worth a commit. It stops there, since the next may be about that one's events.
     async fn listen(&mut self, tools: &Tools) -> Result<()> {
-        let step = self.cues.attempt.map(|attempt| self.pen.of(Effect::Step { attempt }));
-        step.iter().for_each(|pen| self.memo.draft.show(pen));
+        let step = self.input.attempt.map(|attempt| self.deltas.of(Effect::Step { attempt }));
+        step.iter().for_each(|deltas| self.memo.draft.show(deltas));
         let (was_ready, mut unheard) = (self.memo.is_ready, Vec::new());
         loop {
             let wanted = self.memo.offset + unheard.len() as u64;
@@ -372,7 +372,7 @@ impl Stretch<'_> {
         }
     }
 
-    async fn hear(&mut self, line: &[u8], step: Option<&Pen>, tools: &Tools) -> Result<()> {
+    async fn hear(&mut self, line: &[u8], step: Option<&DeltaWriter>, tools: &Tools) -> Result<()> {
         self.memo.offset += line.len() as u64;
         let Ok(message) = serde_json::from_slice(line) else {
             let text = String::from_utf8_lossy(line);
@@ -382,7 +382,7 @@ impl Stretch<'_> {
             return Ok(());
         };
         let mut out = Out::default();
-        self.driver.hear(&message, &self.cues.tools, &mut out);
+        self.driver.hear(&message, &self.input.tools, &mut out);
         for word in std::mem::take(&mut out.words) {
             match &word {
                 Word::Text(text) => self.memo.answer.hear(text, false),
@@ -401,7 +401,7 @@ impl Stretch<'_> {
                     let amendment = self.run_hooks(&call, &output).await?;
                     self.driver.amend(&request, &amendment, &mut out);
                 }
-                Word::Stopped if !self.cues.is_stopping => self.check_answer(&mut out),
+                Word::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
                 other => out.words.push(other),
             }
         }
@@ -410,9 +410,12 @@ impl Stretch<'_> {
 
     /// Runs the hooks that follow one of the agent's own calls.
     async fn run_hooks(&mut self, call: &Announced, output: &str) -> Result<Amendment> {
-        let tools =
-            self.agent.factory.tools_at(self.agent.factory.site(&self.agent.factory.own.environment).await?).await?;
-        let id = self.cues.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
+        let tools = self
+            .agent
+            .factory
+            .tools_at(self.agent.factory.workspace(&self.agent.factory.own.environment).await?)
+            .await?;
+        let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
         let Feedback { output, note, warnings } = tools.after_theirs(&id, &call.name, &call.input, output).await;
         self.news.extend(warnings.into_iter().map(News::Warning));
         self.needs_sync = true;
@@ -434,10 +437,10 @@ impl Stretch<'_> {
     }
 
     fn show_output(&mut self, id: String, text: &str) {
-        if let Some(call) = self.cues.calls.get(&id) {
+        if let Some(call) = self.input.calls.get(&id) {
             // From the offset of its line, so that the pieces stay in order from one stretch to the next.
             let offset = self.shown.entry(id).or_insert(self.memo.offset);
-            self.pen.of(Effect::Run(call.clone())).write(DeltaKind::Output, *offset, text);
+            self.deltas.of(Effect::Run(call.clone())).write(DeltaKind::Output, *offset, text);
             *offset += text.len() as u64;
         }
     }
@@ -446,7 +449,7 @@ impl Stretch<'_> {
     async fn take(&mut self, cause: &str, out: Out) -> Result<()> {
         for (number, (line, is_aside)) in out.lines.into_iter().enumerate() {
             let telling =
-                Telling { key: format!("{cause} {number}"), is_aside, turn: self.cues.turn, settled: self.settled };
+                Telling { key: format!("{cause} {number}"), is_aside, turn: self.input.turn, settled: self.settled };
             match self.executor.tell(&self.process, telling, format!("{line}\n").as_bytes()).await {
                 // Listening will tell how it ended. A new process is told what this one was not.
                 Err(drover_exec::Error::Unknown) if cause == "open" || cause.starts_with("line") => {}

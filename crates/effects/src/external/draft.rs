@@ -4,7 +4,7 @@ use drover_protocol::{DeltaKind, Part};
 use drover_session::{Announced, News};
 use serde::{Deserialize, Serialize};
 
-use crate::deltas::Pen;
+use crate::deltas::DeltaWriter;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Draft {
@@ -17,7 +17,14 @@ pub(super) struct Draft {
 
 impl Draft {
     /// With `is_whole`, the text replaces the pieces so far. The pen is for a step that has been committed.
-    pub fn write(&mut self, kind: DeltaKind, text: &str, is_whole: bool, pen: Option<&Pen>, news: &mut Vec<News>) {
+    pub fn write(
+        &mut self,
+        kind: DeltaKind,
+        text: &str,
+        is_whole: bool,
+        deltas: Option<&DeltaWriter>,
+        news: &mut Vec<News>,
+    ) {
         if text.is_empty() {
             return;
         }
@@ -29,14 +36,14 @@ impl Draft {
         if is_whole {
             (*kept, self.is_whole) = (text.to_owned(), kind == DeltaKind::Text);
         } else {
-            pen.filter(|_| news.is_empty()).inspect(|pen| pen.write(kind, kept.len() as u64, text));
+            deltas.filter(|_| news.is_empty()).inspect(|deltas| deltas.write(kind, kept.len() as u64, text));
             kept.push_str(text);
         }
     }
 
-    pub fn show(&self, pen: &Pen) {
-        pen.write(DeltaKind::Reasoning, 0, &self.reasoning);
-        pen.write(DeltaKind::Text, 0, &self.text);
+    pub fn show(&self, deltas: &DeltaWriter) {
+        deltas.write(DeltaKind::Reasoning, 0, &self.reasoning);
+        deltas.write(DeltaKind::Text, 0, &self.text);
     }
 
     pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<News>) {

@@ -4,8 +4,8 @@ mod activity;
 mod answer;
 mod attach;
 mod converse;
-mod door;
 mod draft;
+mod tunnel;
 mod untrusted;
 
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use drover_protocol::AgentAttached;
 
 use crate::tool_factory::ToolFactory;
 
-pub use self::door::{Knock, Pass, TurnLimits};
-pub(crate) use self::{converse::Cues, door::Door};
+pub use self::tunnel::{Knock, Pass, TurnLimits};
+pub(crate) use self::{converse::PollInput, tunnel::GatewayTunnel};
 
 pub(crate) struct ExternalAgent {
     pub factory: ToolFactory,

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use drover_config::OutsideAgent;
-use drover_environments::Site;
+use drover_environments::Workspace;
 use drover_exec::{Executor, Kind, Layout};
 use drover_requests::{Error, Result};
 
@@ -25,19 +25,19 @@ const SETTINGS_FILES: [&str; 5] = ["mcp", "opencode", "kilo", "crush", "aider"];
 const SETTINGS_ENDINGS: [&str; 5] = [".json", ".jsonc", ".toml", ".yaml", ".yml"];
 
 /// Fails, saying what to do, if the agent might run something from the workspace.
-pub(super) async fn check(site: &Site, layout: &Layout, name: &str, agent: &OutsideAgent) -> Result<()> {
-    let failure = |error| site.failure(error);
+pub(super) async fn check(workspace: &Workspace, layout: &Layout, name: &str, agent: &OutsideAgent) -> Result<()> {
+    let failure = |error| workspace.failure(error);
     for trusted in &agent.trusted {
         let trusted = trusted.strip_prefix("~").map_or_else(|_| trusted.clone(), |rest| layout.user_home.join(rest));
-        if site.executor.stat(&trusted).await.map_err(failure)?.path == layout.project {
+        if workspace.executor.stat(&trusted).await.map_err(failure)?.path == layout.project {
             return Ok(());
         }
     }
     let programs: Vec<_> = agent.words().iter().map(|word| file_name(Path::new(word))).collect();
     let is_opencode = programs.iter().any(|word| word == "opencode" || word.starts_with("opencode-ai"));
     let own_names = [name.to_lowercase(), programs[0].clone()];
-    let cwd = site.workspace.first().map_or("/", String::as_str);
-    let cwd = site.executor.stat(Path::new(cwd)).await.map_err(failure)?.path;
+    let cwd = workspace.folders.first().map_or("/", String::as_str);
+    let cwd = workspace.executor.stat(Path::new(cwd)).await.map_err(failure)?.path;
     // Outside a checkout, opencode looks all the way up.
     let top = if is_opencode && layout.git.is_empty() { Path::new("/") } else { &layout.root };
     // What is in the home folder itself is the user's own.
@@ -45,9 +45,9 @@ pub(super) async fn check(site: &Site, layout: &Layout, name: &str, agent: &Outs
         cwd.ancestors().take_while(|folder| folder.starts_with(top)).filter(|folder| *folder != layout.user_home)
     {
         let found = if is_opencode {
-            opencodes_plugins(&site.executor, folder).await
+            opencodes_plugins(&workspace.executor, folder).await
         } else {
-            any_settings(&site.executor, folder, &own_names).await
+            any_settings(&workspace.executor, folder, &own_names).await
         };
         if let Some(path) = found.map_err(failure)? {
             return Err(Error::internal(format!(

@@ -8,7 +8,7 @@ use drover_requests::ids::random;
 use drover_session::{Ending, Failure, Reply};
 
 use super::{ModelCaller, prompt::Pending};
-use crate::deltas::Pen;
+use crate::deltas::DeltaWriter;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// How often one step lets a provider go on: after a hosted tool's pause, or with Gemini's continuation token.
@@ -17,19 +17,19 @@ const MAX_PAUSES: usize = 8;
 const CUT_OFF: &str = "(cut off at the limit for one reply; do this in smaller parts)";
 
 impl ModelCaller {
-    pub(crate) async fn reply(self, pending: Pending, attempt: u32, pen: Pen) -> Result<Reply, Failure> {
+    pub(crate) async fn reply(self, pending: Pending, attempt: u32, deltas: DeltaWriter) -> Result<Reply, Failure> {
         let result = tokio::select! {
-            result = self.stream(pending, &pen) => result,
-            never = self.save_drafts(attempt, &pen) => match never {},
+            result = self.stream(pending, &deltas) => result,
+            never = self.save_drafts(attempt, &deltas) => match never {},
         };
-        result.map_err(|failure| Failure { partial: pen.text_from(0), ..failure })
+        result.map_err(|failure| Failure { partial: deltas.text_from(0), ..failure })
     }
 
-    async fn save_drafts(&self, attempt: u32, pen: &Pen) -> Infallible {
+    async fn save_drafts(&self, attempt: u32, deltas: &DeltaWriter) -> Infallible {
         let mut saved = 0;
         loop {
             tokio::time::sleep(SAVE_EVERY).await;
-            let new = pen.text_from(saved);
+            let new = deltas.text_from(saved);
             let length = new.len();
             if length > 0 && self.store.save_draft(&self.session, attempt, saved as u64, new).await.is_ok() {
                 saved += length;
@@ -37,10 +37,10 @@ impl ModelCaller {
         }
     }
 
-    async fn stream(&self, pending: Pending, pen: &Pen) -> Result<Reply, Failure> {
+    async fn stream(&self, pending: Pending, deltas: &DeltaWriter) -> Result<Reply, Failure> {
         let mut ready = self.build(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
         let mut reply = Reply::default();
-        let mut shown = Shown { pen, text: 0, reasoning: 0, calls: Vec::new() };
+        let mut shown = Shown { deltas, text: 0, reasoning: 0, calls: Vec::new() };
         let mut model = self.model.clone();
         for pauses in 0.. {
             let answer = match self.call(&model, ready.prompt(), &mut |piece| shown.add(piece)).await {
@@ -87,7 +87,7 @@ impl ModelCaller {
 
 /// How much of each kind has been written to the session's stream.
 struct Shown<'a> {
-    pen: &'a Pen,
+    deltas: &'a DeltaWriter,
     text: u64,
     reasoning: u64,
     /// The names of the calls that have begun.
@@ -101,7 +101,7 @@ impl Shown<'_> {
             Piece::Reasoning(text) => (DeltaKind::Reasoning, &mut self.reasoning, text),
             Piece::Call(name) => return self.calls.push(name),
         };
-        self.pen.write(kind, *offset, &text);
+        self.deltas.write(kind, *offset, &text);
         *offset += text.len() as u64;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_extensions::Kit;
+use drover_extensions::ExtensionSet;
 use drover_protocol::{
     Declaration, Folder, LoadedSkill, RootCatalog, ShownRoot, Skill, SkillsRequested, SkillsUpdated,
 };
@@ -24,7 +24,7 @@ const MAX_INSTRUCTION_BYTES: usize = 2 << 10;
 
 /// What a turn has from its MCP servers.
 #[derive(Default)]
-pub(super) struct Served {
+pub(super) struct McpTools {
     pub declarations: Vec<Declaration>,
     /// There are too many to declare.
     pub needs_search: bool,
@@ -35,7 +35,7 @@ pub(super) struct Served {
 }
 
 impl TurnPreparer {
-    pub(super) async fn served(&self, kit: &Kit, context_window: Option<u64>) -> Served {
+    pub(super) async fn mcp_tools(&self, extension_set: &ExtensionSet, context_window: Option<u64>) -> McpTools {
         let allowed = self.factory.own.allowed_tools.as_deref();
         let withheld = Some(self.factory.own.lineage.withheld.as_slice());
         // One that the session cannot use is not worth waiting for.
@@ -44,37 +44,43 @@ impl TurnPreparer {
                 |tool: &String| tool == "mcp_resource" || format!("{tool}__").starts_with(&format!("mcp__{name}__"));
             allowed.is_none_or(|allowed| allowed.iter().any(is_its))
         };
-        let reached = kit.servers.iter().filter(|server| is_of_use(&server.spec().name)).map(async |server| {
-            let connection = server.present().await?;
-            Ok((connection.tools(true).await, connection))
-        });
-        let mut served = Served::default();
+        let reached =
+            extension_set.servers.iter().filter(|server| is_of_use(&server.spec().name)).map(async |server| {
+                let connection = server.present().await?;
+                Ok((connection.tools(true).await, connection))
+            });
+        let mut mcp_tools = McpTools::default();
         for reached in join_all(reached).await {
             let (tools, connection) = match reached {
                 Ok(reached) => reached,
                 Err(why) => {
-                    served.warnings.push(why);
+                    mcp_tools.warnings.push(why);
                     continue;
                 }
             };
-            served.has_resources |= connection.offers("resources");
-            served.facts +=
+            mcp_tools.has_resources |= connection.offers("resources");
+            mcp_tools.facts +=
                 format!("\nMCP server: {}. {}", connection.name, ends(&connection.instructions, MAX_INSTRUCTION_BYTES))
                     .trim_end();
             for tool in tools.iter().filter(|tool| allows(allowed, &tool.name) && !allows(withheld, &tool.name)) {
                 let drover_mcp::Tool { name, description, parameters, read_only, .. } = tool.clone();
-                let is_new = served.declarations.iter().take(MAX_DECLARED).all(|known| known.name != name);
-                served.declarations.extend(is_new.then_some(Declaration { name, description, parameters, read_only }));
+                let is_new = mcp_tools.declarations.iter().take(MAX_DECLARED).all(|known| known.name != name);
+                mcp_tools.declarations.extend(is_new.then_some(Declaration {
+                    name,
+                    description,
+                    parameters,
+                    read_only,
+                }));
             }
         }
         // Schemas may take a tenth of the context, at four bytes a token.
         let room = context_window.unwrap_or(CONTEXT_IF_UNKNOWN).saturating_mul(4) / 10;
-        served.needs_search =
-            served.declarations.len() > MAX_DECLARED || json!(served.declarations).to_string().len() as u64 > room;
-        if served.needs_search {
-            served.declarations.clear();
+        mcp_tools.needs_search = mcp_tools.declarations.len() > MAX_DECLARED
+            || json!(mcp_tools.declarations).to_string().len() as u64 > room;
+        if mcp_tools.needs_search {
+            mcp_tools.declarations.clear();
         }
-        served
+        mcp_tools
     }
 
     /// Half of the budget is kept for the roots, if there are any.
@@ -90,12 +96,14 @@ impl TurnPreparer {
         room: usize,
     ) -> Result<(SkillsUpdated, Vec<String>)> {
         let (mut updated, mut warnings) = (SkillsUpdated::default(), Vec::new());
-        let site = self.factory.site(&self.factory.own.environment).await?;
-        let surveyed = self.factory.survey(&site).await?;
-        let kit = self.factory.kit(Some(&surveyed)).await;
+        let workspace = self.factory.workspace(&self.factory.own.environment).await?;
+        let info = self.factory.probe(&workspace).await?;
+        let extension_set = self.factory.extension_set(Some(&info)).await;
         let new =
             asked.roots.iter().filter(|root| self.factory.known.catalogs.iter().all(|catalog| catalog.root != **root));
-        for (root, found) in join_all(new.map(async |root| (root.clone(), kit.discover_root(root).await))).await {
+        for (root, found) in
+            join_all(new.map(async |root| (root.clone(), extension_set.discover_root(root).await))).await
+        {
             match found {
                 Ok(found) => {
                     warnings.extend(found.warnings);
@@ -107,10 +115,10 @@ impl TurnPreparer {
             }
         }
         Arc::make_mut(&mut self.factory.known.catalogs).extend(updated.discovered.iter().cloned());
-        let kit = self.factory.kit(Some(&surveyed)).await;
-        let tools = self.factory.tools(site, surveyed.ground, &kit).await?;
-        let named = kit.skills().await;
-        let mut rest = &named[kit.library().await.skills.len()..];
+        let extension_set = self.factory.extension_set(Some(&info)).await;
+        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
+        let named = extension_set.skills().await;
+        let mut rest = &named[extension_set.library().await.skills.len()..];
         for RootCatalog { root, skills } in self.factory.known.catalogs.iter() {
             let skills = rest.split_off(..skills.len()).unwrap_or_default();
             let text = (!shown.contains(root)).then(|| {
@@ -129,7 +137,7 @@ impl TurnPreparer {
             }
         }
         for name in asked.names {
-            let Some(Skill { name, .. }) = kit.find(&name).await else { continue };
+            let Some(Skill { name, .. }) = extension_set.find(&name).await else { continue };
             match tools.skill(&name, None, None, true).await {
                 Ok(body) => updated.loaded.push(LoadedSkill { name, text: body.text }),
                 Err(failure) => warnings.push(format!("the skill {name} cannot be brought in: {}", failure.text)),

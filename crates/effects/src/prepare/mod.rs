@@ -9,7 +9,7 @@ use std::{
 
 use drover_accounts::Meter;
 use drover_config::{AgentKind, Moment};
-use drover_extensions::{Kit, SHIPPED};
+use drover_extensions::{ExtensionSet, SHIPPED};
 use drover_models::Router;
 use drover_protocol::Mode;
 use drover_requests::{Error, Result};
@@ -42,8 +42,8 @@ impl TurnPreparer {
         chosen.iter().try_for_each(|model| router.check(settings, model)).map_err(Error::internal)?;
         let model = chosen.clone().unwrap_or_default();
         // Asking for the limits is what makes them known to the decisions that follow.
-        let (place, limits) = tokio::join!(self.look_around(), router.limits(settings, &model));
-        let (tools, kit, mut context, mut warnings) = place?;
+        let (place, limits) = tokio::join!(self.inspect_workspace(), router.limits(settings, &model));
+        let (tools, extension_set, mut context, mut warnings) = place?;
         let budgets = [settings.budgets.session, settings.budgets.day, settings.budgets.month];
         if chosen.is_none() && budgets.iter().any(|budget| budget.usd.is_some() || budget.tokens.is_some()) {
             warnings
@@ -51,12 +51,12 @@ impl TurnPreparer {
         } else if limits.unpriced && budgets.iter().any(|budget| budget.usd.is_some()) {
             warnings.push(format!("the price of {model} is unknown, so no budget in dollars counts it; set it under [models] in config.toml"));
         }
-        let skills = async { if self.factory.allows("skill") { Some(kit.library().await) } else { None } };
-        let (served, library) = tokio::join!(self.served(&kit, limits.context_window), skills);
+        let skills = async { if self.factory.allows("skill") { Some(extension_set.library().await) } else { None } };
+        let (mcp_tools, library) = tokio::join!(self.mcp_tools(&extension_set, limits.context_window), skills);
         let catalog = self.catalog(library.map_or(&[], |library| &library.skills), limits.context_window);
-        context.facts += &tools.mask(&served.facts);
+        context.facts += &tools.mask(&mcp_tools.facts);
         let may_delegate = self.factory.own.lineage.ancestors.len() < usize::from(settings.children.depth);
-        let (helpers, has_workflows) = self.helpers(&kit, may_delegate, &mut warnings).await?;
+        let (helpers, has_workflows) = self.helpers(&extension_set, may_delegate, &mut warnings).await?;
         // With the catalog, since every agent is told that.
         context.skills = tools.mask(format!("{}{helpers}\n\n{}", catalog.text, self.factory.own.lineage.role).trim());
         if outside.is_some() {
@@ -65,10 +65,10 @@ impl TurnPreparer {
             context.skills.extend(tools.withheld().map(|sentence| format!("\n\n{sentence}")));
         }
         warnings.extend(tools.notes().await.into_warnings());
-        let more = kit
+        let more = extension_set
             .warnings
             .iter()
-            .chain(&served.warnings)
+            .chain(&mcp_tools.warnings)
             .chain(library.into_iter().flat_map(|library| &library.warnings));
         warnings.extend(more.chain(&catalog.warning).map(|text| tools.mask(text)));
         if let Some(rest) = warnings.len().checked_sub(MAX_WARNINGS).filter(|rest| *rest > 1) {
@@ -95,30 +95,36 @@ impl TurnPreparer {
             "fetch" => self.factory.allows(tool) && chosen.is_some(),
             "cluster" => self.factory.allows(tool) && self.factory.snapshot.executors.len() > 1 && outside.is_none(),
             "skill" => has_skills,
-            "mcp_search" | "mcp_call" => served.needs_search,
-            "mcp_resource" => self.factory.allows(tool) && served.has_resources,
+            "mcp_search" | "mcp_call" => mcp_tools.needs_search,
+            "mcp_resource" => self.factory.allows(tool) && mcp_tools.has_resources,
             _ => self.factory.allows(tool) && outside.is_none(),
         };
         let own = drover_tools::declarations().iter().map(|tool| tool.name).filter(offers);
-        let declarations = [self.factory.own.tools.clone(), served.declarations.clone()].concat();
+        let declarations = [self.factory.own.tools.clone(), mcp_tools.declarations.clone()].concat();
         let tools = own.chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
-        let checks_stop = kit.may_have_hook(Moment::Stop).await;
+        let checks_stop = extension_set.may_have_hook(Moment::Stop).await;
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
 
     /// Lists the roles and the workflows that the model can use, and says whether there is a workflow of the user's own.
-    async fn helpers(&self, kit: &Kit, may_delegate: bool, warnings: &mut Vec<String>) -> Result<(String, bool)> {
+    async fn helpers(
+        &self,
+        extension_set: &ExtensionSet,
+        may_delegate: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<(String, bool)> {
         let (mut roles, mut workflows) = (String::new(), String::new());
         if may_delegate && self.factory.allows("spawn") {
-            let (found, broken) = kit.roles().await?;
+            let (found, broken) = extension_set.roles().await?;
             warnings.extend(broken);
             roles.extend(
                 found.iter().take(MAX_LISTED).map(|role| format!("\n- {}: {:.300}", role.name, role.description)),
             );
         }
         if may_delegate && self.factory.allows("workflow") {
-            for workflow in kit.workflows().await?.iter().filter(|workflow| workflow.source != SHIPPED).take(MAX_LISTED)
+            for workflow in
+                extension_set.workflows().await?.iter().filter(|workflow| workflow.source != SHIPPED).take(MAX_LISTED)
             {
                 let Ok(definition) = drover_workflows::Definition::deserialize(&workflow.definition) else { continue };
                 workflows +=
@@ -131,31 +137,28 @@ impl TurnPreparer {
     }
 
     /// Also gives warnings.
-    async fn look_around(&self) -> Result<(Tools, Arc<Kit>, Context, Vec<String>)> {
+    async fn inspect_workspace(&self) -> Result<(Tools, Arc<ExtensionSet>, Context, Vec<String>)> {
         let own = &self.factory.own;
-        let site = self.factory.site(&own.environment).await?;
-        let surveyed = self.factory.survey(&site).await?;
-        let ignored = match surveyed.project {
+        let workspace = self.factory.workspace(&own.environment).await?;
+        let info = self.factory.probe(&workspace).await?;
+        let ignored = match info.project {
             Some(_) => None,
-            None => site.project(&surveyed.layout).await.transpose().map(|found| match found {
+            None => workspace.project(&info.layout).await.transpose().map(|found| match found {
                 Ok(_) => format!(
                     "{} is not trusted as it stands, so its own settings, MCP servers, hooks, commands, roles and workflows grant nothing; read them with `drover policy trust`",
-                    surveyed.layout.root.display()
+                    info.layout.root.display()
                 ),
                 Err(error) => error.to_string(),
             }),
         };
-        let user_home = self.factory.sites.keyring.variables.get("HOME").map(Path::new);
+        let user_home = self.factory.workspaces.keyring.variables.get("HOME").map(Path::new);
         let server = Server { executor: &self.factory.snapshot.local, home: &self.home, user_home };
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
-        let kit = self.factory.kit(Some(&surveyed)).await;
-        let untrusted_env = kit.untrusted_env(&surveyed).await;
-        let closed = if surveyed.layout.closes_folders && surveyed.ground.confines() {
-            surveyed.ground.closed_paths()
-        } else {
-            Vec::new()
-        };
-        let tools = self.factory.tools(site, surveyed.ground, &kit).await?;
+        let extension_set = self.factory.extension_set(Some(&info)).await;
+        let untrusted_env = extension_set.untrusted_env(&info).await;
+        let closed =
+            if info.layout.closes_folders && info.ground.confines() { info.ground.closed_paths() } else { Vec::new() };
+        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
         let drover_tools::Context { mut facts, instructions, mut warnings } =
             tools.context(server, &today).await.map_err(Error::Internal)?;
         facts.extend(
@@ -164,7 +167,7 @@ impl TurnPreparer {
                 .map(|folder| format!("\nAlso {} in the environment {}", folder.path, folder.environment)),
         );
         warnings.extend(ignored);
-        warnings.extend(surveyed.warnings);
+        warnings.extend(info.warnings);
         warnings.extend(untrusted_env);
         warnings.extend(closed.first().map(|path| {
             format!(
@@ -173,6 +176,6 @@ impl TurnPreparer {
                 path.display()
             )
         }));
-        Ok((tools, kit, Context { facts, instructions, skills: String::new() }, warnings))
+        Ok((tools, extension_set, Context { facts, instructions, skills: String::new() }, warnings))
     }
 }

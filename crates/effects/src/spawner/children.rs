@@ -15,7 +15,7 @@ use super::Spawner;
 use crate::{
     checks, replay,
     tool_factory::RESERVED,
-    workflow_messages::{make_run, retry_order},
+    workflow_messages::{make_run, retry_message},
 };
 
 const MAX_CHILDREN: usize = 10_000;
@@ -31,8 +31,8 @@ impl Spawner {
     }
 
     async fn role(&self, name: &str) -> Result<AgentRole> {
-        let surveyed = self.factory.survey(&self.factory.site(&self.factory.own.environment).await?).await?;
-        let (roles, warnings) = self.factory.kit(Some(&surveyed)).await.roles().await?;
+        let info = self.factory.probe(&self.factory.workspace(&self.factory.own.environment).await?).await?;
+        let (roles, warnings) = self.factory.extension_set(Some(&info)).await.roles().await?;
         let known = roles.iter().map(|role| role.name.clone()).chain(warnings).collect::<Vec<_>>().join(", ");
         let role = roles.into_iter().find(|role| role.name.eq_ignore_ascii_case(name.trim()));
         role.ok_or_else(|| {
@@ -143,7 +143,7 @@ impl Spawner {
             return None;
         }
         let (summary, _) = self.factory.store.session(&run).await.ok()??;
-        let message = retry_order(&summary, &state, Seed::of(call.as_str()));
+        let message = retry_message(&summary, &state, Seed::of(call.as_str()));
         Some(Errand { birth: None, to: run, message }.into())
     }
 
@@ -153,7 +153,9 @@ impl Spawner {
             Some(outer) => pin(name, inputs, outer.definitions.iter())?,
             None => {
                 self.factory
-                    .kit(Some(&self.factory.survey(&self.factory.site(&self.factory.own.environment).await?).await?))
+                    .extension_set(Some(
+                        &self.factory.probe(&self.factory.workspace(&self.factory.own.environment).await?).await?,
+                    ))
                     .await
                     .pin(name, inputs)
                     .await?

@@ -39,12 +39,13 @@ impl Spawner {
             };
             let pinned = match &schedule.workflow {
                 Some(name) => {
-                    let (kit, mut inputs) = (self.factory.extensions.kit_at(&place).await?, schedule.inputs);
-                    let takes_payload = kit.payload_type(name).await?.is_some();
+                    let (extension_set, mut inputs) =
+                        (self.factory.extensions.extension_set_at(&place).await?, schedule.inputs);
+                    let takes_payload = extension_set.payload_type(name).await?.is_some();
                     inputs.extend(
                         payload.filter(|_| takes_payload).map(|payload| ("payload".to_owned(), payload.into())),
                     );
-                    Some(kit.pin(name, inputs).await?)
+                    Some(extension_set.pin(name, inputs).await?)
                 }
                 None => None,
             };

@@ -10,7 +10,7 @@ use drover_tools::{Cluster, Errand};
 use serde_json::{Map, Value, json};
 
 use super::{Environments, Snapshot};
-use crate::workspace::bare_survey;
+use crate::workspace::machine_probe;
 
 const MAX_ENVIRONMENTS: usize = 256;
 
@@ -109,11 +109,11 @@ impl Environments {
     pub async fn test(&self, id: &str, deploy: bool) -> Result<Environment> {
         let snapshot = self.fresh().await;
         let (known, executor) = (describe(&snapshot, id)?, snapshot.executor(id)?);
-        let survey = bare_survey(&snapshot.settings);
+        let probe = machine_probe(&snapshot.settings);
         Ok(
             match async {
                 executor.reconnect(deploy).await?;
-                executor.layout(survey).await
+                executor.layout(probe).await
             }
             .await
             {

@@ -23,7 +23,7 @@ const SSH_OPTIONS: [&str; 12] = [
     "-o", "ServerAliveInterval=15", "-o", "ForwardAgent=no", "--",
 ];
 /// For a link to answer the health sweep.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 const RELEASE_INTERVAL: Duration = Duration::from_mins(10);
 
@@ -167,8 +167,8 @@ impl Environments {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(interval), if !interval.is_zero() => {
-                    let patience = PATIENCE.min(interval.max(PATIENCE / 5));
-                    join_all(snapshot.executors.values().map(|executor| executor.check_health(patience))).await;
+                    let timeout = TIMEOUT.min(interval.max(TIMEOUT / 5));
+                    join_all(snapshot.executors.values().map(|executor| executor.check_health(timeout))).await;
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
-use drover_effects::{EffectRunner, Live, Pen};
+use drover_effects::{DeltaWriter, EffectRunner, Live};
 use drover_protocol::{
     EventData, Letter, Notice, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
 };
@@ -13,13 +13,13 @@ use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
-    Actors, Answer, Done, Host, Mailbox, Order, STORE_PAUSE,
+    Actors, Answer, Done, Host, Mailbox, STORE_PAUSE, Submission,
     resting::{Resting, estimate_bytes},
     slots::Slot,
 };
 
 /// Inputs that are committed together, each with whoever waits for it.
-type Batch = Vec<(Order, Option<Answer>)>;
+type Batch = Vec<(Submission, Option<Answer>)>;
 
 /// What has been decided, and is not yet durable.
 #[derive(Default)]
@@ -40,7 +40,7 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
     let live = actors.live(&id);
     loop {
         // Each life begins by reading its letters.
-        mailbox.knocks.mark_unchanged();
+        mailbox.wakeups.mark_unchanged();
         let life = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
         let error = match AssertUnwindSafe(life).catch_unwind().await {
             Ok(Ok(())) => return,
@@ -117,13 +117,13 @@ impl<'a> Actor<'a> {
             None => String::new(),
         };
         let mut batch: Batch = vec![(Input::Loaded { partial }.into(), None)];
-        mailbox.knocks.mark_changed();
+        mailbox.wakeups.mark_changed();
         loop {
             while let Ok((order, answer)) = mailbox.mail.try_recv() {
                 batch.push((order, Some(answer)));
             }
             let mut pending = Pending::default();
-            if mailbox.knocks.borrow_and_update().has_changed() {
+            if mailbox.wakeups.borrow_and_update().has_changed() {
                 let letters = self.actors.host.letters(&self.session.id).await;
                 for letter in letters.inspect_err(|error| refuse(std::mem::take(&mut batch), error))? {
                     pending.read.push(letter.key);
@@ -154,7 +154,7 @@ impl<'a> Actor<'a> {
                     }
                 }
                 Some((order, answer)) = mailbox.mail.recv() => batch.push((order, Some(answer))),
-                Ok(()) = mailbox.knocks.changed() => mailbox.knocks.mark_changed(),
+                Ok(()) = mailbox.wakeups.changed() => mailbox.wakeups.mark_changed(),
                 () = self.actors.slots.has_room(self.slots), if lacks_slot => {}
                 () = self.actors.sleep_towards(self.state.wake_at()) => batch.push((Input::Tick.into(), None)),
             }
@@ -219,7 +219,7 @@ impl<'a> Actor<'a> {
                 tracing::debug!(session = %self.session.id, events = ?Vec::from_iter(events.iter().map(|(_, it)| it.kind())), "committed");
                 self.bytes += events.iter().map(|(_, event)| estimate_bytes(event)).sum::<u64>();
                 self.runner.committed(&events, &self.state);
-                addressed.iter().for_each(|id| self.actors.knock(id));
+                addressed.iter().for_each(|id| self.actors.wake(id));
             }
         }
         for (answer, decided) in answers {
@@ -251,8 +251,8 @@ impl<'a> Actor<'a> {
         }
         for effect in wanted {
             if !self.under_way.contains_key(&effect) {
-                let pen = Pen::new(Arc::clone(self.live), effect.clone());
-                let work = AssertUnwindSafe(self.runner.perform(&effect, &self.state, pen)).catch_unwind();
+                let deltas = DeltaWriter::new(Arc::clone(self.live), effect.clone());
+                let work = AssertUnwindSafe(self.runner.perform(&effect, &self.state, deltas)).catch_unwind();
                 let token = effect.clone();
                 let task = self.reports.spawn(async move {
                     let panicked = |_| token.clone().failed("Drover hit a bug; see the server's log".into());

@@ -7,7 +7,7 @@ use drover_effects::EffectRunner;
 use drover_protocol::{Event, Letter, Page, Session, SessionId, Timestamp};
 use drover_store::{Commit, Due, Fence, Result};
 
-use super::{Actors, Done, Order};
+use super::{Actors, Done, Submission};
 
 /// Apart from the first three, these are the store's methods of the same names.
 #[async_trait]
@@ -16,7 +16,7 @@ pub trait Host: Send + Sync {
     fn runner(&self, actors: &Arc<Actors>, session: &SessionId, epoch: u64) -> Box<dyn EffectRunner>;
 
     /// For a session that another node has. `None` if it may be this one's by now.
-    async fn forward(&self, _: &SessionId, _: &Order) -> drover_requests::Result<Option<Done>> {
+    async fn forward(&self, _: &SessionId, _: &Submission) -> drover_requests::Result<Option<Done>> {
         Ok(None)
     }
 

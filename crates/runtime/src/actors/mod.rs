@@ -7,7 +7,7 @@ mod slots;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use drover_effects::{Boards, Live};
+use drover_effects::{DeltaBuffers, Live};
 use drover_protocol::{Rule, Session, SessionId, Timestamp};
 use drover_requests::{Error, Result};
 use drover_session::Input;
@@ -32,14 +32,14 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// An input from outside, with what must be stored along with its events.
 #[derive(Clone)]
-pub struct Order {
+pub struct Submission {
     pub input: Input,
     pub blobs: Vec<Blob>,
     pub secrets: Vec<Sealed>,
     pub rules: Vec<Rule>,
 }
 
-impl From<Input> for Order {
+impl From<Input> for Submission {
     fn from(input: Input) -> Self {
         Self { input, blobs: Vec::new(), secrets: Vec::new(), rules: Vec::new() }
     }
@@ -53,24 +53,24 @@ pub struct Done {
 }
 
 type Answer = oneshot::Sender<Result<Done>>;
-type Mail = (Order, Answer);
+type Mail = (Submission, Answer);
 
 struct Mailbox {
     mail: mpsc::Receiver<Mail>,
     /// It changes when the store may have letters for the session.
-    knocks: watch::Receiver<()>,
+    wakeups: watch::Receiver<()>,
 }
 
 struct Running {
     mail: mpsc::Sender<Mail>,
-    knocks: watch::Sender<()>,
+    wakeups: watch::Sender<()>,
     task: JoinHandle<Option<()>>,
 }
 
 pub struct Actors {
     host: Arc<dyn Host>,
     running: Mutex<BTreeMap<SessionId, Running>>,
-    boards: Arc<Boards>,
+    buffers: Arc<DeltaBuffers>,
     resting: Mutex<resting::Cache>,
     /// An actor has left a wake-up behind.
     rescheduled: Notify,
@@ -85,7 +85,7 @@ impl Actors {
         let actors = Arc::new(Self {
             host,
             running: Mutex::default(),
-            boards: Arc::default(),
+            buffers: Arc::default(),
             resting: Mutex::default(),
             rescheduled: Notify::new(),
             slots: slots::Slots::default(),
@@ -97,7 +97,7 @@ impl Actors {
     }
 
     /// Returns once the events that follow from the order are durable.
-    pub async fn submit(self: &Arc<Self>, id: &SessionId, order: impl Into<Order>) -> Result<Done> {
+    pub async fn submit(self: &Arc<Self>, id: &SessionId, order: impl Into<Submission>) -> Result<Done> {
         use drover_store::Error::{Conflict, Elsewhere};
         let order = order.into();
         for _ in 0..MAX_HOPS {
@@ -114,9 +114,9 @@ impl Actors {
         Err(Error::Unavailable { code: "node_lost", detail: "the session's node has gone, and this one could not take it over; try again, or on a node with its environment and the secret key".into() })
     }
 
-    async fn post(self: &Arc<Self>, id: &SessionId, order: Order) -> Result<Done> {
+    async fn post(self: &Arc<Self>, id: &SessionId, order: Submission) -> Result<Done> {
         let (answer, done) = oneshot::channel();
-        self.wake(id, |actor| {
+        self.with_actor(id, |actor| {
             actor.mail.try_send((order, answer)).map_err(|refusal| match refusal {
                 mpsc::error::TrySendError::Full(_) => Error::Busy,
                 mpsc::error::TrySendError::Closed(_) => Error::Stopping,
@@ -126,8 +126,8 @@ impl Actors {
     }
 
     /// Says that the store has letters or work for a session. If this is lost, the next look at the wake-ups finds them.
-    pub fn knock(self: &Arc<Self>, id: &SessionId) {
-        self.wake(id, |actor| actor.knocks.send_replace(()));
+    pub fn wake(self: &Arc<Self>, id: &SessionId) {
+        self.with_actor(id, |actor| actor.wakeups.send_replace(()));
     }
 
     /// Drops every actor wherever it stands. That is safe for the same reason that a crash is.
@@ -144,7 +144,7 @@ impl Actors {
     }
 
     pub(crate) fn live(&self, id: &SessionId) -> Arc<Live> {
-        self.boards.of(id)
+        self.buffers.of(id)
     }
 
     pub(crate) fn has(&self, id: &SessionId) -> bool {
@@ -183,13 +183,13 @@ impl Actors {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work))
     }
 
-    fn wake<T>(self: &Arc<Self>, id: &SessionId, post: impl FnOnce(&Running) -> T) -> T {
+    fn with_actor<T>(self: &Arc<Self>, id: &SessionId, post: impl FnOnce(&Running) -> T) -> T {
         // Mail is posted under this lock, and an actor retires under it, so none is left in a dead mailbox.
         let mut running = self.running.lock();
         let actor = running.entry(id.clone()).or_insert_with(|| {
-            let ((mail, unread), knocks) = (mpsc::channel(MAILBOX_LENGTH), watch::Sender::new(()));
-            let mailbox = Mailbox { mail: unread, knocks: knocks.subscribe() };
-            Running { mail, knocks, task: self.spawn(actor::run(Arc::clone(self), id.clone(), mailbox)) }
+            let ((mail, unread), wakeups) = (mpsc::channel(MAILBOX_LENGTH), watch::Sender::new(()));
+            let mailbox = Mailbox { mail: unread, wakeups: wakeups.subscribe() };
+            Running { mail, wakeups, task: self.spawn(actor::run(Arc::clone(self), id.clone(), mailbox)) }
         });
         post(actor)
     }
@@ -197,7 +197,7 @@ impl Actors {
     /// Lets an actor go, unless it has mail.
     fn retire(&self, id: &SessionId, mailbox: &Mailbox) -> bool {
         let mut running = self.running.lock();
-        let empty = mailbox.mail.is_empty() && !mailbox.knocks.has_changed().unwrap_or(false);
+        let empty = mailbox.mail.is_empty() && !mailbox.wakeups.has_changed().unwrap_or(false);
         if empty {
             running.remove(id);
         }
@@ -208,8 +208,8 @@ impl Actors {
         loop {
             let next = match self.host.wakeups(self.host.now()).await {
                 Ok(due) => {
-                    due.sessions.iter().for_each(|id| self.wake(id, |_| {}));
-                    due.addressed.iter().for_each(|id| self.knock(id));
+                    due.sessions.iter().for_each(|id| self.with_actor(id, |_| {}));
+                    due.addressed.iter().for_each(|id| self.wake(id));
                     due.next
                 }
                 Err(error) => {

@@ -23,7 +23,7 @@ const DELTA_PAUSE: Duration = Duration::from_millis(75);
 struct Bulletin {
     watched: Watched,
     /// Each session's drafts, and the head that they follow.
-    boards: BTreeMap<SessionId, (u64, Vec<Delta>)>,
+    buffers: BTreeMap<SessionId, (u64, Vec<Delta>)>,
 }
 
 /// Wakes the readers of sessions that other nodes write, and ends the actors and forwards of those that they delete.
@@ -63,14 +63,14 @@ pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Wa
                 .collect();
             *watchers.others.lock() = others.iter().map(|other| other.watched.clone()).collect();
             for (session, (head, drafts)) in
-                others.into_iter().flat_map(|other| other.boards).filter(|(id, _)| !actors.has(id))
+                others.into_iter().flat_map(|other| other.buffers).filter(|(id, _)| !actors.has(id))
             {
                 actors.live(&session).mirror(head, drafts);
             }
         }
-        let boards =
+        let buffers =
             wanted.iter().filter(|id| actors.has(id)).filter_map(|id| Some((id.clone(), actors.live(id).drafts()?)));
-        let own = Bulletin { watched: watchers.own.borrow().clone(), boards: boards.collect() };
+        let own = Bulletin { watched: watchers.own.borrow().clone(), buffers: buffers.collect() };
         if posted.as_ref() != Some(&own) && store.post_bulletin(&own).await.is_ok() {
             posted = Some(own);
         }

@@ -11,13 +11,13 @@ use super::Cluster;
 
 const SCOPE: &str = "cluster";
 const KEY: &str = "changing";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(50);
 
 impl Cluster {
     /// Runs `change` while no other node runs one. The lock of a node that has gone away does not count.
     pub async fn alone<T>(&self, change: impl Future<Output = T>) -> Result<T> {
-        let (_own_turn, deadline) = (self.changing.lock().await, Instant::now() + PATIENCE);
+        let (_own_turn, deadline) = (self.changing.lock().await, Instant::now() + TIMEOUT);
         while !self.take_lock().await? {
             if Instant::now() > deadline {
                 let detail = "another node is making a change; try again when it has finished".into();

@@ -80,14 +80,14 @@ impl Cluster {
     }
 
     /// `None` if that node is away, and has not seen it.
-    pub(super) async fn send(&self, node: String, body: Vec<u8>, patience: Duration) -> Result<Option<Vec<u8>>> {
+    pub(super) async fn send(&self, node: String, body: Vec<u8>, timeout: Duration) -> Result<Option<Vec<u8>>> {
         let (id, (teller, fate)) = (format!("{:x}", random()), oneshot::channel());
         self.waiting.lock().insert(id.clone(), teller);
         scopeguard::defer!(drop(self.waiting.lock().remove(&id)));
         if !self.store.send_errand(id.clone(), node, body).await? {
             return Ok(None);
         }
-        match tokio::time::timeout(patience, fate).await {
+        match tokio::time::timeout(timeout, fate).await {
             Ok(Ok(Fate::Answered(answer))) => Ok(Some(answer)),
             Ok(Ok(Fate::Returned)) => Ok(None),
             _ => Err(unknown()),

@@ -13,10 +13,10 @@ use super::{
     Cluster,
     mailbox::{ORDER, away},
 };
-use crate::actors::{Actors, Done, Order};
+use crate::actors::{Actors, Done, Submission};
 
 /// Longer than a lease, after which the order comes back.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 struct Sent {
@@ -39,7 +39,7 @@ enum Answer {
 
 impl Cluster {
     /// `None` if the session's node was gone, so that it may be this one's by now.
-    pub(crate) async fn forward(&self, id: &SessionId, order: &Order) -> Result<Option<Done>> {
+    pub(crate) async fn forward(&self, id: &SessionId, order: &Submission) -> Result<Option<Done>> {
         let current = async || Ok::<_, Error>(self.store.session(id).await?.ok_or_else(|| Error::no_session(id))?.0);
         let session = current().await?;
         if !self.store.is_elsewhere(&session) {
@@ -59,7 +59,7 @@ impl Cluster {
         let mut body = vec![ORDER];
         serde_json::to_writer(&mut body, &sent).map_err(Error::internal)?;
         let Some(answer) =
-            self.send(session.node.unwrap_or_default(), body, PATIENCE + self.config.current().store.lease).await?
+            self.send(session.node.unwrap_or_default(), body, TIMEOUT + self.config.current().store.lease).await?
         else {
             return if session.pinned {
                 Err(away(&current().await?))
@@ -81,7 +81,7 @@ pub(super) async fn perform(actors: &Arc<Actors>, body: &[u8]) -> Option<Vec<u8>
     let Sent { session, input, rules, secrets, blobs } = serde_json::from_slice(body).ok()?;
     let blob = |(id, media_type, text)| Some(Blob { id, media_type, bytes: BASE64_STANDARD.decode(text).ok()? });
     let secrets = secrets.into_iter().map(|(id, bytes)| Sealed { id, bytes }).collect();
-    let order = Order { input, rules, secrets, blobs: blobs.into_iter().map(blob).collect::<Option<_>>()? };
+    let order = Submission { input, rules, secrets, blobs: blobs.into_iter().map(blob).collect::<Option<_>>()? };
     let answer = match actors.submit(&session, order).await {
         Ok(done) => Answer::Done(done.after),
         Err(Error::Refused(refusal)) => Answer::Refused(refusal),

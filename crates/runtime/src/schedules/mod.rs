@@ -83,11 +83,11 @@ impl Schedules {
                 environment: Some(own.environment.clone()),
                 ..PlaceQuery::default()
             };
-            let (kit, mut inputs) = (sessions.extensions.kit_at(&place).await?, new.inputs.clone());
-            if let Some(kind) = kit.payload_type(workflow).await?.filter(|_| new.webhook) {
+            let (extension_set, mut inputs) = (sessions.extensions.extension_set_at(&place).await?, new.inputs.clone());
+            if let Some(kind) = extension_set.payload_type(workflow).await?.filter(|_| new.webhook) {
                 inputs.entry("payload").or_insert(if kind == "array" { "[]" } else { "{}" }.into());
             }
-            kit.pin(workflow, inputs).await?;
+            extension_set.pin(workflow, inputs).await?;
         }
         let webhook_secret = new.webhook.then(|| self.secret(&id)).transpose()?;
         let created = SessionCreated { agent: SCHEDULE.to_owned(), schedule: Some(new.into()), ..own };
@@ -166,7 +166,7 @@ impl Schedules {
             .store
             .deliver(Letter { to: id.clone(), key, notice: Notice::Trigger { payload }, unless: None })
             .await?;
-        self.0.actors.knock(id);
+        self.0.actors.wake(id);
         self.0.actors.submit(id, Input::Tick).await.map(|_| is_new)
     }
 

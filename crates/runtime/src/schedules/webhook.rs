@@ -32,7 +32,7 @@ impl Schedules {
     }
 
     fn key(&self, id: &SessionId) -> Result<Vec<u8>> {
-        Ok(<Sha256 as sha2::Digest>::digest(self.0.sites.vault.fingerprint(&format!("webhook {id}"))?).to_vec())
+        Ok(<Sha256 as sha2::Digest>::digest(self.0.workspaces.vault.fingerprint(&format!("webhook {id}"))?).to_vec())
     }
 
     /// `None` unless it is signed for a schedule that takes webhooks; then whether it is new.

@@ -94,7 +94,7 @@ impl Sessions {
     async fn sharing_sessions(&self, checkout: &Checkout) -> Result<Vec<Session>> {
         let folder = checkout.folder();
         let mut found = self.store.sessions_within(&folder.path, MAX_SHARING).await?;
-        found.retain(|other| other.id != checkout.site.session && other.environment == folder.environment);
+        found.retain(|other| other.id != checkout.workspace.session && other.environment == folder.environment);
         match found.iter().find(|other| other.status != Status::Idle) {
             Some(busy) => Err(Error::Conflict {
                 code: "not_idle",
@@ -122,7 +122,7 @@ impl Sessions {
             moves.push((other.id, settings));
         }
         drover_requests::to_the_end(async move {
-            let session = actors.submit(&checkout.site.session, closed).await?.session;
+            let session = actors.submit(&checkout.workspace.session, closed).await?.session;
             for (other, settings) in moves {
                 actors.submit(&other, Input::Update { title: None, settings }).await?;
             }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use drover_accounts::{CallerEnv, Meter};
 use drover_config::AgentKind;
 use drover_effects::{Services, SessionBuilder, checks, replay};
-use drover_environments::{Checkout, Environments, Forwards, Sites, folders};
+use drover_environments::{Checkout, Environments, Forwards, Workspaces, folders};
 use drover_exec::Reserve;
 use drover_extensions::Extensions;
 use drover_protocol::{
@@ -31,7 +31,7 @@ use drover_requests::{
 use drover_session::{Input, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
-use crate::actors::{Actors, Order, first_commit, summarise};
+use crate::actors::{Actors, Submission, first_commit, summarise};
 
 /// Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ pub struct Sessions {
     pub(crate) meter: Arc<Meter>,
     pub(crate) environments: Arc<Environments>,
     pub(crate) forwards: Arc<Forwards>,
-    pub(crate) sites: Sites,
+    pub(crate) workspaces: Workspaces,
     pub(crate) extensions: Arc<Extensions>,
     pub(crate) reserve: Reserve,
 }
@@ -56,7 +56,7 @@ impl Sessions {
             meter: services.meter.clone(),
             environments: services.environments.clone(),
             forwards,
-            sites: services.sites.clone(),
+            workspaces: services.workspaces.clone(),
             extensions: services.extensions.clone(),
             reserve: Reserve::of(&services.home),
         }
@@ -64,7 +64,7 @@ impl Sessions {
 
     /// The agents that a session in this environment could have.
     pub async fn agents(&self, environment: Option<&str>) -> Result<Vec<drover_protocol::Agent>> {
-        drover_effects::agents::list(&self.sites, &*self.environments.fresh().await, environment).await
+        drover_effects::agents::list(&self.workspaces, &*self.environments.fresh().await, environment).await
     }
 
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
@@ -109,7 +109,7 @@ impl Sessions {
             ..commit
         };
         let sessions = self.clone();
-        to_the_end(async move { (store_first(&sessions.store, commit).await, sessions.actors.knock(&id)).0 }).await
+        to_the_end(async move { (store_first(&sessions.store, commit).await, sessions.actors.wake(&id)).0 }).await
     }
 
     pub async fn get(&self, id: &str) -> Result<Session> {
@@ -183,7 +183,7 @@ impl Sessions {
         // Whoever has just saved the settings expects this turn to use them.
         self.environments.fresh().await;
         let order =
-            Order { blobs, secrets: Vec::from_iter(secret), ..Input::Send { message, queue: new.queue }.into() };
+            Submission { blobs, secrets: Vec::from_iter(secret), ..Input::Send { message, queue: new.queue }.into() };
         let after = match self.actors.submit(&session, order).await?.after {
             Some(after) => after,
             None => self.position_before(&session, &id).await?,
@@ -249,13 +249,13 @@ impl Sessions {
 
     /// For text that leaves the server. Of one that is not whole yet, an end that may become a secret is held back.
     pub fn mask(&self, text: &str, is_whole: bool) -> String {
-        let masker = self.sites.known_secrets(&self.environments.snapshot().settings).apply(None).masker;
+        let masker = self.workspaces.known_secrets(&self.environments.snapshot().settings).apply(None).masker;
         if is_whole { masker.mask(text) } else { masker.stream().push(text) }
     }
 
     /// It fails if the session has no worktree.
     async fn checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
-        Checkout::of(&self.sites, &self.environments.snapshot(), id, &state.settings).await
+        Checkout::of(&self.workspaces, &self.environments.snapshot(), id, &state.settings).await
     }
 
     async fn submit(&self, id: &str, input: Input) -> Result<Session> {

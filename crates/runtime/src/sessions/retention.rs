@@ -10,7 +10,7 @@ use super::Sessions;
 use crate::old_runs;
 
 /// Soon enough that a server which leaves when idle gets to it.
-const FIRST_PAUSE: Duration = Duration::from_mins(10);
+const FIRST_DELAY: Duration = Duration::from_mins(10);
 const INTERVAL: Duration = Duration::from_hours(24);
 const PAGE: u32 = 500;
 
@@ -90,7 +90,7 @@ impl Sessions {
         if let Err(error) = self.store.finish_deletions().await {
             tracing::warn!("cannot finish deleting a session: {error}");
         }
-        tokio::time::sleep(FIRST_PAUSE).await;
+        tokio::time::sleep(FIRST_DELAY).await;
         loop {
             if let Err(error) = self.collect().await {
                 tracing::warn!("cannot remove what is old: {error}");

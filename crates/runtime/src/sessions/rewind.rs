@@ -9,7 +9,7 @@ use super::Sessions;
 
 impl Sessions {
     pub(super) fn checkpoints(&self, id: &SessionId, state: &State) -> Checkpoints {
-        Checkpoints::new(self.sites.clone(), self.environments.snapshot(), id.clone(), state)
+        Checkpoints::new(self.workspaces.clone(), self.environments.snapshot(), id.clone(), state)
     }
 
     /// Without a turn, all that the session has done.

@@ -1,6 +1,6 @@
 //! Starting a workflow's run, looking at it, and trying it again.
 
-use drover_effects::{checks, make_run, retry_order};
+use drover_effects::{checks, make_run, retry_message};
 use drover_protocol::{
     Allowance, NewWorkflowRun, PlaceQuery, RunStatus, Session, SessionId, TurnOutcome, WorkflowRun, WorkflowSnapshot,
 };
@@ -18,7 +18,7 @@ impl Sessions {
         let (id, title) = (SessionId::from_bits(seed.0), new.title.take().as_deref().map(checks::title).transpose()?);
         let place =
             PlaceQuery { cwd: Some(new.cwd.clone()), environment: new.environment.clone(), ..PlaceQuery::default() };
-        let (pinned, definition) = self.extensions.kit_at(&place).await?.pin(&workflow, inputs).await?;
+        let (pinned, definition) = self.extensions.extension_set_at(&place).await?.pin(&workflow, inputs).await?;
         let (mut created, secret) = self.builder.settle(new, &id).await?;
         let (title, message) =
             (title.unwrap_or_else(|| pinned.name.clone()), make_run(&mut created, pinned, &definition, seed));
@@ -46,7 +46,7 @@ impl Sessions {
     pub async fn retry_run(&self, id: &str, seed: Seed) -> Result<Session> {
         let (state, _) = self.replay_run(id).await?;
         let run = self.get(id).await?;
-        let mut message = retry_order(&run, &state, seed);
+        let mut message = retry_message(&run, &state, seed);
         // What earlier tries have spent does not count toward this one's limits.
         let from = self.meter.counters(&run.id).await?;
         message.terms.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });

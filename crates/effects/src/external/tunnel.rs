@@ -41,13 +41,13 @@ pub struct TurnLimits {
 }
 
 /// It is open until this is dropped.
-pub(crate) struct Door {
+pub(crate) struct GatewayTunnel {
     pub process: String,
     limits: watch::Sender<TurnLimits>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Door {
+impl GatewayTunnel {
     /// To be called after each commit of the session. A model call that waits at a limit then looks again.
     pub fn update(&self, limits: TurnLimits) {
         self.limits.send_replace(limits);
@@ -55,12 +55,12 @@ impl Door {
 }
 
 impl ExternalAgent {
-    pub(crate) fn open_door(
+    pub(crate) fn open_tunnel(
         &self,
         process: &AgentAttached,
         limits: TurnLimits,
         knocks: mpsc::Sender<Knock>,
-    ) -> Option<Door> {
+    ) -> Option<GatewayTunnel> {
         let executor = self.factory.snapshot.executor(&self.factory.own.environment).ok()?.clone();
         let caller = Arc::new(
             Caller::session(self.factory.session.clone(), &self.factory.own.lineage)
@@ -77,7 +77,7 @@ impl ExternalAgent {
             limits: limits.subscribe(),
         });
         let task = tokio::spawn(carry(executor, super::effect(process), pass, knocks));
-        Some(Door { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
+        Some(GatewayTunnel { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
     }
 }
 

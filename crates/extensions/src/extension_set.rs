@@ -3,13 +3,13 @@
 use std::{path::PathBuf, sync::Arc};
 
 use drover_config::{Hook, Hooks, LOCAL};
-use drover_environments::{Project, Snapshot, Surveyed};
+use drover_environments::{Project, Snapshot, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::Variables;
 use drover_tools::{Extras, Ground};
 
 use super::{
-    Extensions, Known,
+    Extensions, SkillCache,
     plugins::Loaded,
     servers::{Declared, Origin},
 };
@@ -18,7 +18,7 @@ use super::{
 pub(super) const PROJECT: &str = "project";
 
 /// It is cheap to make: skills and commands are looked for only when they are asked for.
-pub struct Kit {
+pub struct ExtensionSet {
     pub(super) extensions: Arc<Extensions>,
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) plugins: Arc<[Arc<Loaded>]>,
@@ -28,7 +28,7 @@ pub struct Kit {
     pub(super) main_checkout: Option<PathBuf>,
     /// If it is trusted as it stands.
     pub(super) project: Option<Arc<Project>>,
-    pub(super) known: Known,
+    pub(super) known: SkillCache,
     pub servers: Vec<Arc<Server>>,
     pub hooks: Vec<Hook>,
     /// What has been declared, and is left out.
@@ -37,8 +37,13 @@ pub struct Kit {
 
 impl Extensions {
     /// With no place, it has what every session has.
-    pub async fn kit(self: &Arc<Self>, snapshot: Arc<Snapshot>, place: Option<&Surveyed>, known: Known) -> Arc<Kit> {
-        let mut kit = Kit {
+    pub async fn extension_set(
+        self: &Arc<Self>,
+        snapshot: Arc<Snapshot>,
+        place: Option<&WorkspaceInfo>,
+        known: SkillCache,
+    ) -> Arc<ExtensionSet> {
+        let mut extension_set = ExtensionSet {
             extensions: self.clone(),
             snapshot,
             plugins: self.plugins.loaded(),
@@ -52,30 +57,34 @@ impl Extensions {
             hooks: Vec::new(),
             warnings: Vec::new(),
         };
-        place.into_iter().for_each(|place| kit.add_servers(place));
-        let is_new = |server: &Arc<Server>| kit.server(&server.spec().name).is_none();
+        place.into_iter().for_each(|place| extension_set.add_servers(place));
+        let is_new = |server: &Arc<Server>| extension_set.server(&server.spec().name).is_none();
         let shared: Vec<_> = self.servers.shared().into_iter().filter(is_new).collect();
-        kit.servers.extend(shared);
-        for Declared { name, origin, .. } in kit.plugins.clone().iter().flat_map(|plugin| &plugin.bundle.servers) {
-            if let Some(other) =
-                kit.server(name).map(|server| server.spec().source.clone()).filter(|other| *other != origin.source)
+        extension_set.servers.extend(shared);
+        for Declared { name, origin, .. } in
+            extension_set.plugins.clone().iter().flat_map(|plugin| &plugin.bundle.servers)
+        {
+            if let Some(other) = extension_set
+                .server(name)
+                .map(|server| server.spec().source.clone())
+                .filter(|other| *other != origin.source)
             {
-                kit.warnings.push(format!(
+                extension_set.warnings.push(format!(
                     "the MCP server {name} of the plugin {} is hidden by that of {other}",
                     origin.source
                 ));
             }
         }
         // After the servers, since looking for a skill asks them.
-        let Hooks { hooks, warnings } = kit.find_hooks(place).await;
-        kit.hooks = hooks;
-        kit.warnings.extend(warnings);
-        Arc::new(kit)
+        let Hooks { hooks, warnings } = extension_set.find_hooks(place).await;
+        extension_set.hooks = hooks;
+        extension_set.warnings.extend(warnings);
+        Arc::new(extension_set)
     }
 }
 
-impl Kit {
-    fn add_servers(&mut self, place: &Surveyed) {
+impl ExtensionSet {
+    fn add_servers(&mut self, place: &WorkspaceInfo) {
         let Some(project) = place.project.as_ref().filter(|project| !project.servers.is_null()) else { return };
         let folder = place.layout.project.clone();
         let variables = Variables::from([("CLAUDE_PROJECT_DIR".to_owned(), folder.display().to_string())]);
@@ -106,7 +115,7 @@ impl Kit {
 
     /// Drover's own folder of this name, and then other agents' in the user's home, each with its source.
     pub(super) fn own_folders(&self, name: &str, others: &[&str]) -> Vec<(String, PathBuf)> {
-        let user = self.extensions.sites.keyring.variables.get("HOME").map(PathBuf::from);
+        let user = self.extensions.workspaces.keyring.variables.get("HOME").map(PathBuf::from);
         let others = user
             .iter()
             .flat_map(|home| others.iter().map(move |other| ("user".to_owned(), home.join(other).join(name))));
