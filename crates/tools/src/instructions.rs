@@ -13,26 +13,47 @@ use drover_exec::{Executor, Facts, Kind, Stat};
 use drover_policy::{Action, Bounds, judge};
 use drover_protocol::{Mode, Verdict};
 
-use crate::{Server, text::Text};
+use crate::text::Text;
 
 const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const MAX_FILE: usize = 64 << 10;
 const MAX_TOTAL: usize = 128 << 10;
 const MAX_DEPTH: usize = 5;
-/// Of one file's words that look like imports.
+/// The most imports that are followed from one file.
 const MAX_IMPORTS: usize = 64;
 const MAX_FILES: usize = 128;
 const MAX_WARNINGS: usize = 10;
 
+/// The server's own machine, where the user's instructions are, wherever the session works.
+#[derive(Clone, Copy)]
+pub struct ServerMachine<'a> {
+    pub executor: &'a Executor,
+    /// Drover's home, with links resolved.
+    pub home: &'a Path,
+    /// What `~` means in imports.
+    pub user_home: Option<&'a Path>,
+}
+
 /// The instructions, and warnings about what was left out.
-pub async fn gather(server: Server<'_>, executor: &Executor, facts: &Facts, bounds: &Bounds) -> (String, Vec<String>) {
+pub async fn gather(
+    server: ServerMachine<'_>,
+    executor: &Executor,
+    facts: &Facts,
+    bounds: &Bounds,
+) -> (String, Vec<String>) {
     // Whatever the mode, nothing comes in that would take an approval for being secret.
     let bounds = &Bounds { mode: Mode::Auto, ..bounds.clone() };
-    let (seen, text, warnings) = Default::default();
-    let mut gatherer =
-        Gatherer { executor: server.executor, bounds, user_home: server.user_home, seen, text, warnings };
+    let mut gatherer = Gatherer {
+        executor: server.executor,
+        bounds,
+        user_home: server.user_home,
+        seen: HashSet::new(),
+        text: String::new(),
+        warnings: Vec::new(),
+    };
     gatherer.folder(server.home, None).await;
-    (gatherer.executor, gatherer.user_home) = (executor, Some(&*bounds.user_home));
+    gatherer.executor = executor;
+    gatherer.user_home = Some(&*bounds.user_home);
     let root = facts.root.as_deref().unwrap_or(&facts.folder);
     let folders: Vec<_> = facts.folder.ancestors().take_while(|folder| folder.starts_with(root)).collect();
     for folder in folders.into_iter().rev() {
@@ -52,7 +73,7 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    /// With `within`, no file outside that folder is read.
+    /// Adds a folder's instructions. With `within`, no file outside that folder is read.
     async fn folder(&mut self, folder: &Path, within: Option<&Path>) {
         // A folder that may be entered but not listed can still hold the usual spellings.
         let named = self.executor.named(folder, &NAMES.map(str::to_owned)).await;
@@ -135,14 +156,15 @@ impl Gatherer<'_> {
     }
 }
 
-/// Anything else is more likely a person's or a package's name, and is not worth a warning.
+/// Whether an import is surely meant as a path. Anything else is more likely the name of a person or a package.
 fn is_path(import: &str) -> bool {
     import.starts_with(['.', '~']) || import.to_lowercase().ends_with(".md")
 }
 
 /// The paths in words that begin with `@`, outside code. A space in one is written `\ `.
 fn imports(text: &str) -> Vec<String> {
-    let (mut found, mut fence) = (Vec::new(), None::<&str>);
+    let mut found = Vec::new();
+    let mut fence: Option<&str> = None;
     for line in text.lines().map(str::trim_start) {
         let run = ['`', '~'].map(|mark| &line[..line.len() - line.trim_start_matches(mark).len()]);
         match (fence, run.into_iter().find(|run| run.len() >= 3)) {

@@ -1,56 +1,69 @@
 //! The native agent's built-in tools, and what its prompt says about a folder. All files and commands are reached
 //! through an executor. It knows nothing of the store.
 //!
+//! Each tool is one file in `builtin`, with one `impl` of the trait in `tool.rs`. A model's words become a [`Call`],
+//! [`Tools::review`] puts that to the policy and the hooks, and [`Tools::run`] runs it.
+//!
 //! This crate is internal: its API may change in any release.
 
-mod ask;
-mod authorship;
+mod approval;
+mod arguments;
+mod builtin;
 mod call;
 mod change;
 mod cluster;
-mod context;
-mod declarations;
-mod edit;
+mod command;
+mod command_output;
+mod declaration;
+mod external;
 mod extras;
-mod fetch;
+mod file_access;
 mod hooks;
+mod image;
 mod instructions;
-mod judge;
+mod lines;
 mod mask;
 mod mcp;
 mod notes;
 mod outcome;
 mod output;
 mod page;
-mod process;
-mod read;
-mod sandbox;
+mod prompt;
+mod registered;
+mod registry;
+mod replace;
+mod review;
+mod run;
+mod sandbox_hint;
 mod search;
 mod secrets;
-mod shell;
+mod session_log;
 mod text;
-mod theirs;
+mod tool;
 mod tools;
-mod transcript;
 mod variables;
-mod wish;
 mod work;
+mod workspace;
 
+pub use approval::{Permit, Question};
 pub use call::Call;
-pub use cluster::{Cluster, Errand};
-pub use context::{Context, Server};
-pub use declarations::{Declaration, declarations, reads_only};
-pub use extras::{Extras, Skills, allows};
-pub use hooks::{Log, Objection, Said, SessionHooks, mcp_safe};
-pub use judge::{Permit, Question, Review};
-pub use mcp::Leg;
+pub use cluster::{Cluster, ClusterArgs};
+pub use declaration::Declaration;
+pub use external::HookFeedback;
+pub use extras::{Extras, SessionHooks, Skills, allows};
+pub use hooks::{HookResults, Objection, mcp_safe};
+pub use image::image_type;
+pub use instructions::ServerMachine;
+pub use mask::{Masker, MaskingStream};
 pub use notes::Notes;
-pub use output::{Blobs, Output};
-pub use process::Aftermath;
-pub use read::image_type;
-pub use sandbox::Ground;
-pub use secrets::{Applied, Secrets};
-pub use theirs::Feedback;
-pub use tools::{Live, Setup, Tools};
+pub use output::{Blobs, LiveOutput, Output};
+pub use prompt::PromptContext;
+pub use registry::{declarations, offered, reads_only};
+pub use review::{Review, Reviewed};
+pub use secrets::{CommandEnv, Secrets};
+pub use session_log::SessionLog;
+pub use tool::{JobChange, McpResume, Run, RunResult, TurnFacts};
+pub use tools::{Setup, Tools};
 pub use variables::outside_workspace;
-pub use work::{ChildOrder, ScheduleOrder, Spawn, Work};
+pub use work::{ChildArgs, ScheduleArgs, SpawnArgs, Work, WorkflowArgs};
+pub use workspace::Workspace;

@@ -4,6 +4,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 pub const MASK: &str = "[secret]";
 
+/// Hides the known secrets in text. `Secrets::apply` makes one.
 pub struct Masker {
     secrets: Vec<String>,
     /// `None` with no secrets.
@@ -11,23 +12,25 @@ pub struct Masker {
 }
 
 impl Masker {
-    /// No secret may be empty.
-    pub fn new(secrets: Vec<String>) -> Self {
+    /// A masker for these secrets, none of which may be empty.
+    pub(crate) fn new(secrets: Vec<String>) -> Self {
         // The other kinds are slower to build, and one is built for every call. Building fails only past 2 GiB.
         let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&secrets).ok();
         Self { finder: if secrets.is_empty() { None } else { build() }, secrets }
     }
 
-    pub fn finds(&self, text: &str) -> bool {
+    pub(crate) fn finds(&self, text: &str) -> bool {
         self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
     }
 
+    /// Replaces each secret in the text by `[secret]`.
     pub fn mask(&self, text: &str) -> String {
         self.stream().finish(text)
     }
 
-    pub fn stream(&self) -> Stream<'_> {
-        Stream { masker: self, pending: String::new(), hidden: 0 }
+    /// Starts masking a text that comes in pieces.
+    pub fn stream(&self) -> MaskingStream<'_> {
+        MaskingStream { masker: self, pending: String::new(), hidden: 0 }
     }
 
     fn longest(&self) -> usize {
@@ -35,18 +38,20 @@ impl Masker {
     }
 }
 
-/// Gives the same text however its input is cut up, and holds back only what may be the start of a secret.
-pub struct Stream<'a> {
+/// Masks a text that comes in pieces. The result is the same however the text is cut up, and only what may be the
+/// start of a secret is held back.
+pub struct MaskingStream<'a> {
     masker: &'a Masker,
     pending: String,
     /// How many bytes, from the start of `pending`, must not be shown.
     hidden: usize,
 }
 
-impl Stream<'_> {
+impl MaskingStream<'_> {
     pub fn push(&mut self, text: &str) -> String {
         self.pending.push_str(text);
-        let (bytes, secrets) = (self.pending.as_bytes(), &self.masker.secrets);
+        let bytes = self.pending.as_bytes();
+        let secrets = &self.masker.secrets;
         let undecided = (bytes.len().saturating_sub(self.masker.longest())..bytes.len())
             .find(|&start| secrets.iter().any(|secret| secret.as_bytes().starts_with(&bytes[start..])));
         self.release(undecided.unwrap_or(bytes.len()))
@@ -100,7 +105,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut word = |length| (0..length).map(|_| ['a', 'b', 'é'][random.usize(..3)]).collect::<String>();
         for round in 0..2000 {
-            let (secrets, pieces) = ([word(3), word(5)], [word(round % 7), word(1), word(round % 3), word(9)]);
+            let secrets = [word(3), word(5)];
+            let pieces = [word(round % 7), word(1), word(round % 3), word(9)];
             let masker = Masker::new(secrets.to_vec());
             let mut stream = masker.stream();
             let streamed = pieces.iter().map(|piece| stream.push(piece)).collect::<String>() + &stream.finish("");

@@ -1,20 +1,31 @@
 //! Telling the model and the person what the executor has seen commands do: files that it has put back, and losses.
 
-use drover_exec::{Fate, Reverted};
+use drover_exec::{Executor, Fate, Reverted};
+use drover_protocol::SessionId;
 
-use crate::Tools;
+use crate::mask::Masker;
 
-/// A sentence for each file.
+/// The executor's notes about a session's commands, as a sentence for each file.
 #[derive(Debug, Default)]
 pub struct Notes {
-    /// Those that commands had planted.
+    /// Guarded files that commands have changed.
     reverted: Vec<String>,
-    /// Those that no rewind can bring back.
+    /// Destroyed files that no rewind can bring back.
     losses: Vec<String>,
 }
 
 impl Notes {
-    /// What follows a call's output.
+    /// Takes the notes that have gathered since they were last taken.
+    pub async fn take(executor: &Executor, session: &SessionId, masker: &Masker) -> Self {
+        // If the executor cannot be asked, it keeps them for the next time.
+        let notes = executor.notes(session.as_str()).await.unwrap_or_default();
+        Self {
+            reverted: notes.reverted.iter().map(|one| masker.mask(&describe(one))).collect(),
+            losses: notes.losses.iter().map(|lost| masker.mask(&lost.to_string())).collect(),
+        }
+    }
+
+    /// The text to add to a call's output.
     pub fn for_model(&self) -> String {
         let remedy =
             "If the task needs such a change, ask the user: make it with `write` or `edit`, or outside the sandbox.";
@@ -30,18 +41,6 @@ impl Notes {
 
     pub fn into_warnings(self) -> Vec<String> {
         [self.reverted, self.losses].concat()
-    }
-}
-
-impl Tools {
-    /// What the session's commands have planted or destroyed since the last call.
-    pub async fn notes(&self) -> Notes {
-        // If the executor cannot be asked, it keeps them for the next time.
-        let notes = self.executor.notes(self.session.as_str()).await.unwrap_or_default();
-        Notes {
-            reverted: notes.reverted.iter().map(|one| self.mask(&describe(one))).collect(),
-            losses: notes.losses.iter().map(|lost| self.mask(&lost.to_string())).collect(),
-        }
     }
 }
 

@@ -3,12 +3,12 @@
 use drover_exec::{Error, Outcome};
 use drover_protocol::ToolOutcome;
 
-use crate::Output;
+use crate::output::Output;
 
 const CHECK: &str = "so its outcome is unknown. It may have run in whole or in part: check before repeating it.";
 
-/// The text is empty for a command that simply succeeded.
-pub fn conclude(outcome: Outcome) -> Output {
+/// The output for an outcome. Its text is empty for a command that simply succeeded.
+pub fn describe_outcome(outcome: Outcome) -> Output {
     match outcome {
         Outcome::Exited { code, daemon } => {
             let status = (code != 0).then(|| format!("[Exit code {code}.]"));
@@ -33,8 +33,8 @@ pub fn conclude(outcome: Outcome) -> Output {
     }
 }
 
-/// For a request that may have had an effect.
-pub fn lost(error: Error) -> Output {
+/// The output for a failed request to the executor that may have had an effect.
+pub fn executor_failure(error: Error) -> Output {
     match error {
         Error::Refused(reason) => Output::error(reason),
         Error::Unknown => Output::new(ToolOutcome::Unknown, format!("[The executor of this call is gone, {CHECK}]")),

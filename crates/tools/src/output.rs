@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 
 use async_trait::async_trait;
+use drover_policy::Judgement;
 use drover_protocol::{Attachment, BlobId, FileVersion, ToolOutcome};
+
+use crate::mask::Masker;
 
 /// What the model sees of a long output. The end matters more: that is where errors and totals are.
 const SHOWN_HEAD: usize = 6 << 10;
 const SHOWN_TAIL: usize = 10 << 10;
 /// The most of one line that `read` shows.
 pub const MAX_LINE: usize = 2000;
-/// In front of a blob's id, makes a path for `read`.
+/// The prefix that makes a blob's id a path for `read`.
 pub const OUTPUT_SCHEME: &str = "output:";
 
 /// One session's images and long outputs. Errors are in words for the model.
@@ -20,6 +23,10 @@ pub trait Blobs: Send + Sync {
     async fn get(&self, id: &BlobId) -> Result<Option<Vec<u8>>, String>;
 }
 
+/// Takes a command's output as it comes, masked, with the byte offset of each piece. A flood leaves gaps.
+pub type LiveOutput<'a> = &'a (dyn Fn(u64, &str) + Sync);
+
+/// What a call gives back.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Output {
     pub outcome: ToolOutcome,
@@ -31,8 +38,8 @@ pub struct Output {
     pub file: Option<FileVersion>,
 }
 
-/// Either way the model gets an output; this only lets `?` end a call early.
-pub type Ran<T = Output> = Result<T, Output>;
+/// The result of one step of a call. The error is the call's output, so that `?` can end the call early.
+pub type Fallible<T = Output> = Result<T, Output>;
 
 impl Output {
     pub(crate) fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
@@ -45,6 +52,17 @@ impl Output {
 
     pub(crate) fn error(text: impl Into<String>) -> Self {
         Self::new(ToolOutcome::Error, text)
+    }
+
+    /// The output of a call that the policy denies.
+    pub(crate) fn denied(judged: &Judgement) -> Self {
+        let reasons: Vec<_> = judged.reasons().collect();
+        Self::new(ToolOutcome::Denied, format!("The policy denies {}.", reasons.join("; ")))
+    }
+
+    /// Makes an output of a text of any length. Secrets are masked. A long text is cut, and kept whole in a blob.
+    pub async fn masked(outcome: ToolOutcome, text: &str, masker: &Masker, blobs: &dyn Blobs) -> Self {
+        Self::bounded(outcome, masker.mask(text), blobs).await
     }
 
     /// Keeps the head and tail of a long text, and puts the whole in a blob. The text must be masked already.
@@ -71,13 +89,14 @@ impl Output {
     }
 }
 
-/// For a request that changes nothing, so that whatever went wrong, the outcome is known.
+/// The output for a failed request that changes nothing. For any other, see `outcome::executor_failure`.
 impl From<drover_exec::Error> for Output {
     fn from(error: drover_exec::Error) -> Self {
         Self::error(error.to_string())
     }
 }
 
+/// Stores bytes as a blob of the session.
 pub async fn attach(blobs: &dyn Blobs, media_type: &str, bytes: Vec<u8>) -> Result<Attachment, String> {
     let size = bytes.len() as u64;
     Ok(Attachment { blob: blobs.put(media_type, bytes).await?, media_type: media_type.to_owned(), size })
@@ -95,12 +114,12 @@ pub fn rows(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Mask first: a secret that has been cut is no longer found.
+/// Cuts a text to `limit` bytes. Mask it first: a secret that has been cut is no longer found.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]).into() }
 }
 
-/// Such as `1 line` or `2 lines`.
+/// A number with its noun, such as `1 line` or `2 lines`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

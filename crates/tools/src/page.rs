@@ -2,15 +2,15 @@
 
 use htmd::{Element, HtmlToMarkdown, element_handler::Handlers, node::Node};
 
-/// Parsing can take time in the square of this.
+/// The most tags that are read. Parsing can take time in the square of their number.
 const MAX_TAGS: usize = 50_000;
-/// The converter calls itself for each level.
+/// The deepest nesting that is converted. The converter calls itself for each level.
 const MAX_DEPTH: usize = 200;
 /// Lists and quotes indent every line within them, so each counts as this many levels.
 const INDENT_DEPTH: usize = 8;
 const SKIPPED: [&str; 8] = ["script", "style", "noscript", "template", "svg", "iframe", "object", "select"];
 
-/// Also says whether the page's end had to be left out.
+/// Converts a page, and says whether its end had to be left out.
 pub fn markdown(html: &str) -> Result<(String, bool), String> {
     let end = html.match_indices('<').nth(MAX_TAGS).map(|(end, _)| end);
     let converter = HtmlToMarkdown::builder()
@@ -35,7 +35,8 @@ fn is_within(node: Node, depth: usize) -> bool {
         && std::iter::successors(node.first_child(), Node::next_sibling).all(|child| is_within(child, depth - levels))
 }
 
-/// The converter's own tables pad every cell to the widest, which wastes tokens and has no bound.
+/// Writes one element of a table. The converter's own tables pad every cell to the widest, which
+/// wastes tokens and has no bound.
 fn table(tag: &str, content: &str) -> String {
     match tag {
         "th" | "td" => format!("|{}", content.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "¦")),

@@ -1,4 +1,4 @@
-//! `grep` and `glob`.
+//! The search behind `grep` and `glob`.
 
 use std::{fmt::Write, path::Path};
 
@@ -6,59 +6,55 @@ use drover_exec::{Kind, Search, Stat};
 use drover_protocol::{Mode, ToolOutcome};
 
 use crate::{
-    Output, Tools,
-    output::{Ran, count, shorten},
+    file_access::missing,
+    output::{Fallible, Output, count, shorten},
+    tools::Tools,
 };
 
 const MAX_LINES: usize = 200;
 const MAX_FILES: usize = 500;
 const MAX_LINE: usize = 300;
 
-impl Tools {
-    /// Without a `regex`, lists files.
-    pub(crate) async fn search(&self, path: &str, root: Stat, glob: Option<&str>, regex: Option<&str>) -> Ran {
-        if root.kind == Kind::Missing {
-            return Err(self.missing(path));
-        }
-        let search = Search {
-            glob: glob.filter(|glob| !glob.is_empty()).map(|glob| below(&root.path, glob)).transpose()?,
-            regex: regex.map(str::to_owned),
-            limit: if regex.is_some() { MAX_LINES } else { MAX_FILES },
-            private: self
-                .ground
-                .bounds
-                .private()
-                .into_iter()
-                .filter(|path| self.ground.bounds.mode != Mode::Full && *path != root.path)
-                .collect(),
-            root: root.path.clone(),
-        };
-        let mut found = self.executor.search(search).await?;
-        let is_open = drover_policy::open_below(&root.path, &self.ground.bounds);
-        found.hits.retain(|hit| is_open(&hit.path));
-        drop(is_open);
-        let mut text = String::new();
-        for hit in &found.hits {
-            let name = self.name(&hit.path);
-            let _ = match &hit.line {
-                Some((number, line)) => writeln!(text, "{name}:{number}:{}", shorten(&self.mask(line), MAX_LINE)),
-                None => writeln!(text, "{name}"),
-            };
-        }
-        if found.more {
-            text += "[The search stopped here, and there may be more. Narrow the pattern or the path.]\n";
-        } else if found.hits.is_empty() {
-            text += "[No matches. Ignored files are searched only if `path` names them.]\n";
-        }
-        if found.unreadable > 0 {
-            let _ = writeln!(text, "[{} could not be read.]", count(found.unreadable, "path"));
-        }
-        Ok(Output::bounded(ToolOutcome::Ok, self.mask(&text), &*self.blobs).await)
+/// Finds the lines that match `regex` below `root`, or without one lists the files. `path` is how the model wrote the
+/// root.
+pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, regex: Option<&str>) -> Fallible {
+    if root.kind == Kind::Missing {
+        return Err(missing(tools, path));
     }
+    let mut private = if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.bounds.private() };
+    private.retain(|path| *path != root.path);
+    let search = Search {
+        glob: glob.filter(|glob| !glob.is_empty()).map(|glob| below(&root.path, glob)).transpose()?,
+        regex: regex.map(str::to_owned),
+        limit: if regex.is_some() { MAX_LINES } else { MAX_FILES },
+        private,
+        root: root.path.clone(),
+    };
+    let mut found = tools.executor.search(search).await?;
+    let is_open = drover_policy::open_below(&root.path, &tools.workspace.bounds);
+    found.hits.retain(|hit| is_open(&hit.path));
+    drop(is_open);
+    let mut text = String::new();
+    for hit in &found.hits {
+        let name = tools.short_path(&hit.path);
+        let _ = match &hit.line {
+            Some((number, line)) => writeln!(text, "{name}:{number}:{}", shorten(&tools.mask(line), MAX_LINE)),
+            None => writeln!(text, "{name}"),
+        };
+    }
+    if found.more {
+        text += "[The search stopped here, and there may be more. Narrow the pattern or the path.]\n";
+    } else if found.hits.is_empty() {
+        text += "[No matches. Ignored files are searched only if `path` names them.]\n";
+    }
+    if found.unreadable > 0 {
+        let _ = writeln!(text, "[{} could not be read.]", count(found.unreadable, "path"));
+    }
+    Ok(tools.masked_output(ToolOutcome::Ok, &text).await)
 }
 
-/// The policy judged the root, so a pattern may not lead out of it.
-fn below(root: &Path, glob: &str) -> Ran<String> {
+/// Makes a pattern relative to the root. The policy judged only the root, so a pattern may not lead out of it.
+fn below(root: &Path, glob: &str) -> Fallible<String> {
     match Path::new(glob).strip_prefix(root) {
         Ok(rest) => Ok(format!("./{}", rest.display())),
         Err(_) if glob.starts_with('/') || glob.starts_with("~/") || glob.starts_with("../") => {

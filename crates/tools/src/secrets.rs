@@ -7,15 +7,16 @@ use crate::{
     variables::{is_secret, password_in},
 };
 
-/// Local servers take keys such as `none` or `ollama`. Masking those would garble ordinary text.
+/// The shortest key that is masked. Local servers take keys such as `none`, and masking those would garble text.
 const MIN_KEY: usize = 8;
+/// The shortest secret answer or password that is masked.
 const MIN_ANSWER: usize = 4;
 /// Up to this length a value of nothing but lower-case letters, such as `postgres`, is taken for an ordinary word.
 const MAX_WORD: usize = 8;
-/// A shorter number would be found in much that has nothing to do with it.
+/// The shortest number that is taken for a secret. A shorter one turns up in too much unrelated text.
 const MIN_NUMBER: usize = 6;
 
-/// Nobody is at a terminal, whatever the caller's variables say.
+/// The variables that tell programs that nobody is at a terminal. They override the caller's.
 const UNATTENDED: [(&str, &str); 6] = [
     ("TERM", "dumb"),
     ("PAGER", "cat"),
@@ -27,6 +28,7 @@ const UNATTENDED: [(&str, &str); 6] = [
 ];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 
+/// The secrets that one session must not show.
 #[derive(Clone, Default)]
 pub struct Secrets {
     /// Provider keys and the owner's token. They are masked, and no variable that holds one reaches a command.
@@ -39,14 +41,14 @@ pub struct Secrets {
     pub others_answers: Vec<String>,
     /// A program has given the session's variables on purpose, so none of them is withheld.
     pub are_variables_chosen: bool,
-    /// `sandbox.pass_env`.
+    /// The secret variables that sandboxed commands get all the same, from `sandbox.pass_env`.
     pub passed: Vec<String>,
     /// The variables of an executor elsewhere, which its commands get unless the session has its own.
     pub inherited: BTreeMap<String, String>,
 }
 
-/// What follows from the secrets for a session's commands.
-pub struct Applied {
+/// The variables of a session's commands, and the masker for their output.
+pub struct CommandEnv {
     pub variables: BTreeMap<String, String>,
     /// The names of the secret variables that no sandboxed command gets.
     pub withheld: Vec<String>,
@@ -55,16 +57,17 @@ pub struct Applied {
 
 impl Secrets {
     /// Whether a sandboxed command may come across one: in a file where an answer was saved, or in a variable.
-    pub fn may_be_met(&self) -> bool {
+    pub fn may_reach_commands(&self) -> bool {
         self.are_variables_chosen
             || !self.passed.is_empty()
             || !self.answers.is_empty()
             || !self.others_answers.is_empty()
     }
 
-    /// `variables` are all that the session has. With none, the result has only those that Drover adds.
-    pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> Applied {
-        let is_whole = variables.is_some();
+    /// Works out the commands' variables from all that the session has. With `None`, they are only those that Drover
+    /// adds.
+    pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> CommandEnv {
+        let has_own_variables = variables.is_some();
         let mut variables = variables.unwrap_or_default();
         let names = self.key_variables.iter().map(String::as_str).chain(["DROVER_TOKEN"]);
         let keys: Vec<_> = names.filter_map(|name| variables.remove(name)).chain(self.keys.iter().cloned()).collect();
@@ -97,7 +100,7 @@ impl Secrets {
         }
 
         variables.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        if is_whole {
+        if has_own_variables {
             variables.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
         }
         let others = self.others_answers.iter().filter(|answer| !is_ordinary(answer));
@@ -105,7 +108,7 @@ impl Secrets {
         variables.extend(self.answers);
         secrets.sort();
         secrets.dedup();
-        Applied { variables, withheld, masker: Masker::new(secrets) }
+        CommandEnv { variables, withheld, masker: Masker::new(secrets) }
     }
 }
 
@@ -115,7 +118,8 @@ fn is_ordinary(value: &str) -> bool {
     is_word || (value.len() < MIN_NUMBER && value.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// Each line, as it is and as JSON quotes it. Line by line, since output may indent them or change their ends.
+/// The texts to mask for a secret: each of its lines, as it is and as JSON quotes it. Lines are masked one by one,
+/// since output may indent them or change their ends.
 fn spellings(secret: &str, shortest: usize) -> impl Iterator<Item = String> {
     let lines = secret.lines().map(str::trim).filter(move |line| line.len() >= shortest);
     lines.flat_map(|line| {

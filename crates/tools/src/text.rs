@@ -8,8 +8,9 @@ use encoding_rs::{BIG5, Encoding, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
 /// How much of a file's start tells whether it is text.
 const SAMPLE: usize = 8000;
 
+/// A file's decoded text.
 pub struct Text {
-    /// Without its byte order mark, but with its own line ends. Bytes that the encoding does not have are U+FFFD.
+    /// The text, without a byte order mark but with its own line ends. Bytes that the encoding lacks are U+FFFD.
     pub body: String,
     pub form: Form,
 }
@@ -20,7 +21,7 @@ pub struct Form {
     encoding: &'static Encoding,
     /// The length of its byte order mark.
     mark: usize,
-    /// The commonest one.
+    /// Its most common line end.
     pub line_end: &'static str,
 }
 
@@ -31,7 +32,7 @@ pub struct Replacement {
 }
 
 impl Text {
-    /// `None` if it is binary.
+    /// Decodes a file's bytes. `None` if it is binary.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess_encoding(bytes), 0));
         let body = encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned();
@@ -48,7 +49,7 @@ impl Text {
         Some(Self { body, form: Form { encoding, mark, line_end } })
     }
 
-    /// As models and people see it: every line ends in `\n`.
+    /// The text as models and people see it: every line ends in `\n`.
     pub fn plain(&self) -> String {
         self.body.replace(if self.form.line_end == "\r" { "\r" } else { "\r\n" }, "\n")
     }
@@ -56,7 +57,8 @@ impl Text {
     /// The file's bytes after the replacements, which are in order. `bytes` are those that this text was decoded from.
     /// The error is for the model.
     pub fn replace(&self, bytes: &[u8], replacements: &[Replacement]) -> Result<Vec<u8>, String> {
-        let (form, name) = (self.form, self.form.encoding.name());
+        let form = self.form;
+        let name = form.encoding.name();
         let lacking =
             || format!("Its encoding, {name}, lacks a character in `new`. Use an escape, or convert the file first.");
         if self.may_split_a_character(bytes, replacements) {
@@ -65,7 +67,8 @@ impl Text {
                  of the text before it in `old`."
             ));
         }
-        let (mut body, mut copied) = (String::new(), 0);
+        let mut body = String::new();
+        let mut copied = 0;
         for Replacement { range, new } in replacements {
             body.extend([&self.body[copied..range.start], new]);
             copied = range.end;
@@ -78,7 +81,8 @@ impl Text {
             form.encode(&body).ok_or_else(lacking)?
         } else {
             let mut position = form.byte_positions(bytes);
-            let (mut after, mut copied) = (Vec::new(), 0);
+            let mut after = Vec::new();
+            let mut copied = 0;
             for Replacement { range, new } in replacements {
                 after.extend(&bytes[copied..position(range.start)]);
                 after.extend(Form { mark: 0, ..form }.encode(new).ok_or_else(lacking)?);
@@ -92,7 +96,8 @@ impl Text {
         Ok(after)
     }
 
-    /// A file with only a word or two of Japanese or Chinese is too short for its encoding to be told.
+    /// Whether a replacement may begin inside a two-byte character. A file with only a word or two of Japanese or
+    /// Chinese is too short for its encoding to be told.
     fn may_split_a_character(&self, bytes: &[u8], replacements: &[Replacement]) -> bool {
         if !self.form.encoding.is_single_byte() {
             return false;
@@ -118,7 +123,7 @@ impl Form {
         (self.encoding != UTF_8).then(|| self.encoding.name())
     }
 
-    /// Leaves line ends as they are. `None` if the encoding lacks one of the characters.
+    /// Encodes a text, and leaves its line ends as they are. `None` if the encoding lacks one of the characters.
     pub fn encode(self, body: &str) -> Option<Vec<u8>> {
         let text = if self.mark > 0 { format!("\u{feff}{body}") } else { body.to_owned() };
         if self.encoding == UTF_16LE {
@@ -134,7 +139,8 @@ impl Form {
     /// A function from an offset in the decoded text to the same place in `bytes`. The offsets must not go back.
     fn byte_positions(self, bytes: &[u8]) -> impl FnMut(usize) -> usize {
         let mut decoder = self.encoding.new_decoder_without_bom_handling();
-        let (mut read, mut decoded) = (self.mark, 0);
+        let mut read = self.mark;
+        let mut decoded = 0;
         move |offset| {
             while decoded < offset && read < bytes.len() {
                 let (_, _, written, _) = decoder.decode_to_utf8(&bytes[read..=read], &mut [0; 32], false);

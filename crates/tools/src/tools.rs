@@ -1,4 +1,4 @@
-//! A session's tools, and the running of a call that has passed its review.
+//! [`Tools`]: what the tools of one session work with, and the helpers that they share.
 
 use std::{
     collections::BTreeMap,
@@ -6,42 +6,40 @@ use std::{
     sync::Arc,
 };
 
-use drover_exec::{Effect, Executor, Stat};
-use drover_protocol::{Mode, SessionId};
+use drover_exec::{Access, Activity, Authorship, Executor, Sandbox, Stat};
+use drover_policy::{Action, Judgement, judge};
+use drover_protocol::{Mode, SessionId, ToolOutcome};
 
 use crate::{
-    Applied, Blobs, Call, Cluster, Extras, Ground, Log, Output, Permit, Secrets,
-    call::Tool,
-    change::Change,
-    edit::Edit,
-    fetch,
+    cluster::Cluster,
+    extras::Extras,
     mask::Masker,
-    outcome::lost,
-    output::{OUTPUT_SCHEME, Ran, shorten},
-    read::Range,
+    notes::Notes,
+    output::{Blobs, Fallible, Output, shorten},
+    secrets::{CommandEnv, Secrets},
+    session_log::SessionLog,
+    workspace::Workspace,
 };
 
-/// The last bound on a text, for errors that quote what the model wrote.
+/// The most bytes of any output. It also bounds errors that quote what the model wrote.
 const MAX_TEXT: usize = 48 << 10;
 
-/// Takes a command's output as it comes, masked, with the byte offset of each piece. A flood leaves gaps.
-pub type Live<'a> = &'a (dyn Fn(u64, &str) + Sync);
-
+/// What it takes to make [`Tools`].
 pub struct Setup {
     pub executor: Executor,
     /// The executor's environment, unless that is the server's own machine.
-    pub elsewhere: Option<String>,
+    pub remote_environment: Option<String>,
     pub session: SessionId,
-    /// The sessions above it, whose changes its own are too.
+    /// The sessions above this one. Its changes count as theirs too.
     pub ancestors: Vec<SessionId>,
-    pub ground: Ground,
+    pub workspace: Workspace,
     /// The mode that an approved plan leads to.
     pub working_mode: Mode,
-    /// What commands see, without the keys. With none, they see the executor's own.
+    /// The variables that commands see, once the keys are removed. With `None`, commands see the executor's own.
     pub variables: Option<BTreeMap<String, String>>,
     pub secrets: Secrets,
     pub blobs: Arc<dyn Blobs>,
-    pub log: Arc<dyn Log>,
+    pub log: Arc<dyn SessionLog>,
     pub cluster: Arc<dyn Cluster>,
     pub extras: Extras,
 }
@@ -49,56 +47,41 @@ pub struct Setup {
 /// The tools of one session in one environment. It holds no state of its own, and is cheap to make.
 pub struct Tools {
     pub(crate) executor: Executor,
-    pub(crate) elsewhere: Option<String>,
+    pub(crate) remote_environment: Option<String>,
     pub(crate) session: SessionId,
-    pub(crate) ancestors: Vec<SessionId>,
+    ancestors: Vec<SessionId>,
     pub(crate) cwd: PathBuf,
-    pub(crate) ground: Ground,
+    pub(crate) workspace: Workspace,
     pub(crate) working_mode: Mode,
     pub(crate) variables: BTreeMap<String, String>,
-    pub(crate) inherits: bool,
+    /// Whether commands also get the executor's own variables.
+    pub(crate) inherits_variables: bool,
     pub(crate) masker: Arc<Masker>,
     pub(crate) blobs: Arc<dyn Blobs>,
-    pub(crate) log: Arc<dyn Log>,
+    pub(crate) log: Arc<dyn SessionLog>,
+    pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) extras: Extras,
-    cluster: Arc<dyn Cluster>,
 }
 
 impl Tools {
     pub fn new(setup: Setup) -> Self {
-        let Setup {
-            executor,
-            elsewhere,
-            session,
-            ancestors,
-            mut ground,
-            working_mode,
-            variables,
-            secrets,
-            blobs,
-            log,
-            cluster,
-            extras,
-        } = setup;
-        let (inherits, cwd) = (variables.is_none(), ground.bounds.workspace.first().cloned().unwrap_or_default());
-        let Applied { variables, withheld, masker } = secrets.apply(variables);
-        ground.withheld = withheld;
-        let masker = Arc::new(masker);
+        let inherits_variables = setup.variables.is_none();
+        let CommandEnv { variables, withheld, masker } = setup.secrets.apply(setup.variables);
         Self {
-            executor,
-            elsewhere,
-            session,
-            ancestors,
-            cwd,
-            ground,
-            working_mode,
+            executor: setup.executor,
+            remote_environment: setup.remote_environment,
+            session: setup.session,
+            ancestors: setup.ancestors,
+            cwd: setup.workspace.bounds.workspace.first().cloned().unwrap_or_default(),
+            workspace: Workspace { withheld, ..setup.workspace },
+            working_mode: setup.working_mode,
             variables,
-            inherits,
-            masker,
-            blobs,
-            log,
-            extras,
-            cluster,
+            inherits_variables,
+            masker: Arc::new(masker),
+            blobs: setup.blobs,
+            log: setup.log,
+            cluster: setup.cluster,
+            extras: setup.extras,
         }
     }
 
@@ -111,98 +94,95 @@ impl Tools {
         self.masker.mask(text)
     }
 
-    /// What has no effect in the executor is simply done again after a restart.
-    pub(crate) async fn try_run(&self, call: &Call, effect: &Effect, permit: &Permit) -> Ran {
-        let (name, file) = (call.tool.path(), self.permitted(call, permit));
-        if let Some(change) = call.tool.change() {
-            return self.change(name, file.await, change, effect, permit).await;
-        }
-        match &call.tool {
-            Tool::Read { offset, limit, .. } => match name.strip_prefix(OUTPUT_SCHEME) {
-                Some(id) => self.read_output(id.into(), Range::new(*offset, *limit)).await,
-                None => self.read(name, file.await?, Range::new(*offset, *limit)).await,
-            },
-            Tool::Grep { pattern, glob, .. } => self.search(name, file.await?, glob.as_deref(), Some(pattern)).await,
-            Tool::Glob { pattern, .. } => self.search(name, file.await?, Some(pattern), None).await,
-            Tool::Fetch { url } => self.fetch(fetch::parse(url).map_err(Output::error)?, permit.approved).await,
-            Tool::Cluster(errand) => self.cluster.run(errand.clone()).await.map(Output::ok).map_err(Output::error),
-            Tool::Skill { name, path, offset } => self.skill(name, path.as_deref(), *offset, false).await,
-            Tool::McpSearch { query } => self.mcp_search(query).await,
-            Tool::McpResource { server, uri } => self.mcp_resource(server, uri.as_deref()).await,
-            Tool::Plan { .. } => Ok(Output::ok(format!(
-                "The user approved the plan. Carry it out: the mode is now {}.",
-                self.ground.bounds.mode
-            ))),
-            _ => Err(Output::error("This call is answered by a person, not run.")),
-        }
+    /// Makes an output of a text of any length. See [`Output::masked`].
+    pub async fn masked_output(&self, outcome: ToolOutcome, text: &str) -> Output {
+        Output::masked(outcome, text, &self.masker, &*self.blobs).await
     }
 
-    /// Ends the effect's whole process tree. If it had finished already, gives its real result.
-    pub async fn cancel(&self, effect: &Effect) -> Output {
-        match self.executor.cancel(effect).await {
-            Ok(()) => self.result_of(effect).await,
-            Err(error) => self.seal(lost(error)),
-        }
+    /// Takes the executor's notes about the session's commands. See [`Notes::take`].
+    pub async fn notes(&self) -> Notes {
+        Notes::take(&self.executor, &self.session, &self.masker).await
     }
 
-    pub async fn result_of(&self, effect: &Effect) -> Output {
-        self.seal(self.collect(effect, Default::default(), &|_, _| {}).await.0)
+    /// Tells the executor that the session waits for a call that the executor does not run, so that changes to the
+    /// files count as the session's. With no turn, it says that the call is over.
+    pub async fn announce(&self, key: &str, turn: Option<u32>) -> Result<(), drover_exec::Error> {
+        let activity = turn.map(|turn| Activity {
+            session: self.session.to_string(),
+            turn,
+            cwd: self.cwd.clone(),
+            authorship: self.authorship(true),
+            is_in_background: false,
+            approved_paths: Vec::new(),
+            is_trusted: false,
+        });
+        self.executor.set_activity(key, activity).await
     }
 
-    /// Where a path that the model wrote really leads.
-    pub(crate) async fn stat(&self, path: &str) -> Ran<Stat> {
+    pub(crate) fn mode(&self) -> Mode {
+        self.workspace.bounds.mode
+    }
+
+    /// Puts a tool's use, and the actions that come with it, to the policy.
+    pub(crate) fn judge(&self, tool: &str, actions: impl IntoIterator<Item = Action>) -> Judgement {
+        let mut all = vec![Action::Tool(tool.to_owned())];
+        all.extend(actions);
+        judge(&all, &self.workspace.bounds)
+    }
+
+    /// Says whose work a change to the files is, so that a rewind takes back that alone.
+    pub(crate) fn authorship(&self, may_write: bool) -> Authorship {
+        Authorship { ancestors: self.ancestors.iter().map(ToString::to_string).collect(), may_write }
+    }
+
+    /// The authorship of a command. `None` if its sandbox keeps it from changing anything in the workspace.
+    pub(crate) fn authorship_in(&self, sandbox: Option<&Sandbox>, may_write: bool) -> Option<Authorship> {
+        let bounds = &self.workspace.bounds;
+        let opens_workspace = |(place, access): (&PathBuf, &Access)| {
+            let mut roots = bounds.workspace.iter().chain(&bounds.git);
+            *access == Access::Write && roots.any(|root| root.starts_with(place) || place.starts_with(root))
+        };
+        sandbox.is_none_or(|sandbox| sandbox.places.iter().any(opens_workspace)).then(|| self.authorship(may_write))
+    }
+
+    /// Finds where a path that the model wrote really leads.
+    pub(crate) async fn stat(&self, path: &str) -> Fallible<Stat> {
         Ok(self.executor.stat(&self.expand(path)).await?)
     }
 
+    /// Makes a path absolute, from the working folder or from `~`.
     pub(crate) fn expand(&self, path: &str) -> PathBuf {
-        Path::new(path)
-            .strip_prefix("~")
-            .map_or_else(|_| self.cwd.join(path), |rest| self.ground.bounds.user_home.join(rest))
+        match Path::new(path).strip_prefix("~") {
+            Ok(rest) => self.workspace.bounds.user_home.join(rest),
+            Err(_) => self.cwd.join(path),
+        }
     }
 
-    /// A path as a person must see it in order to approve: with its machine.
-    pub(crate) fn whole(&self, path: &Path) -> String {
-        format!("{}{}", self.elsewhere.as_ref().map(|id| format!("{id}:")).unwrap_or_default(), path.display())
+    /// A path with its environment in front, as a person must see it in order to approve.
+    pub(crate) fn full_path(&self, path: &Path) -> String {
+        match &self.remote_environment {
+            Some(id) => format!("{id}:{}", path.display()),
+            None => path.display().to_string(),
+        }
     }
 
-    /// A path as it is shown: from the working folder, if it lies below.
-    pub(crate) fn name(&self, path: &Path) -> String {
+    /// A path from the working folder, if it lies below that.
+    pub(crate) fn short_path(&self, path: &Path) -> String {
         let below = path.strip_prefix(&self.cwd).ok().filter(|rest| !rest.as_os_str().is_empty());
         below.unwrap_or(path).display().to_string()
     }
 
-    /// Work on megabytes of text would hold up other sessions on an async thread.
+    /// Runs `work` on a blocking thread. Work on megabytes of text would hold up other sessions on an async one.
     pub(crate) async fn compute<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Masker) -> Ran<T> + Send + 'static,
-    ) -> Ran<T> {
+        work: impl FnOnce(&Masker) -> Fallible<T> + Send + 'static,
+    ) -> Fallible<T> {
         let masker = Arc::clone(&self.masker);
         tokio::task::spawn_blocking(move || work(&masker)).await.map_err(|error| Output::error(error.to_string()))?
     }
 
-    /// Every output leaves through here.
-    pub(crate) fn seal(&self, output: Output) -> Output {
+    /// Masks an output and cuts it to the limit. Every output for a model leaves through here.
+    pub(crate) fn sanitize(&self, output: Output) -> Output {
         Output { text: shorten(&self.mask(&output.text), MAX_TEXT).into_owned(), ..output }
-    }
-}
-
-impl Tool {
-    /// The file or folder that it acts on.
-    pub(crate) fn path(&self) -> &str {
-        match self {
-            Self::Read { path, .. } | Self::Write { path, .. } | Self::Edit { path, .. } => path,
-            Self::Grep { path: Some(path), .. } | Self::Glob { path: Some(path), .. } => path,
-            _ => ".",
-        }
-    }
-
-    pub(crate) fn change(&self) -> Option<Change> {
-        match self {
-            Self::Write { content, .. } => Some(Change::Write(content.clone())),
-            Self::Edit { old, new, all, .. } => {
-                Some(Change::Edit(Edit { old: old.clone(), new: new.clone(), all: *all == Some(true) }))
-            }
-            _ => None,
-        }
     }
 }

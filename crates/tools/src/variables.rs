@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::bytes::RegexSet;
 
-/// A name is secret if one of its words is among these, or ends with one of the next.
+/// A name is secret if one of its words is among these, or ends with one of [`SECRET_ENDINGS`].
 #[rustfmt::skip]
 const SECRET_WORDS: [&str; 19] = [
     "KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "SECRETS",
@@ -26,6 +26,7 @@ const SECRET_NAME_STARTS: [&str; 2] = ["OP_SESSION", "BW_SESSION"];
 /// Git's settings in variables: `GIT_CONFIG_COUNT`, and a `GIT_CONFIG_KEY_n` and `GIT_CONFIG_VALUE_n` for each.
 const GIT_SETTING: &str = "GIT_CONFIG_KEY_";
 
+/// Patterns of values that are secret whatever their variable is called.
 const SHAPES: [&str; 12] = [
     r"\b(gh[pousr]_|github_pat_|gl[a-z]{2,4}-|npm_|pypi-|hf_|do[opr]_v1_|dckr_pat_|hv[sb]\.|shpat_|ya29\.)[\w.-]{20}",
     r"(^|[\s=:])(sk-|[sr]k_(live|test)_|xox[a-z]-|xapp-|whsec_|gsk_|xai-)[\w-]{20}",
@@ -103,8 +104,12 @@ mod tests {
                       CARGO_REGISTRIES_MINE_TOKEN stripe_key SENTRY_DSN OP_SESSION_me GH_PAT API_KEY2 TWINE_PASSWORD SECRETKEY DB_PW";
         let plain = "TOKENIZERS_PARALLELISM MAX_TOKENS SSH_AUTH_SOCK KEYBOARD_LAYOUT PASSWORD_STORE_DIR GIT_ASKPASS PWD \
                      GIT_AUTHOR_NAME GIT_CONFIG_KEY_0 XDG_SESSION_ID PYTHONPATH AWS_REGION MONKEY AUTH0_DOMAIN TOKEN_TTL";
-        secret.split(' ').for_each(|name| assert!(is_secret(name, "abc"), "{name}"));
-        plain.split(' ').for_each(|name| assert!(!is_secret(name, "abc"), "{name}"));
+        for name in secret.split(' ') {
+            assert!(is_secret(name, "abc"), "{name}");
+        }
+        for name in plain.split(' ') {
+            assert!(!is_secret(name, "abc"), "{name}");
+        }
         for (name, value) in [("USE_AUTH", "true"), ("AUTH_URL", "http://localhost:3000/a"), ("SORT_KEY", "created_at")]
         {
             assert!(!is_secret(name, value), "{name}");
@@ -137,7 +142,11 @@ mod tests {
             "/opt/secret:/usr/bin",
             "0123456789abcdef0123456789abcdef01234567",
         ];
-        secret.iter().for_each(|value| assert!(is_secret("X", value), "{value}"));
-        plain.iter().for_each(|value| assert!(!is_secret("X", value), "{value}"));
+        for value in &secret {
+            assert!(is_secret("X", value), "{value}");
+        }
+        for value in &plain {
+            assert!(!is_secret("X", value), "{value}");
+        }
     }
 }

@@ -3,27 +3,25 @@
 use drover_policy::ClaudeRule;
 
 use super::input::HookCall;
-use crate::Tools;
+use crate::tools::Tools;
 
-impl Tools {
-    /// Whether the call might fall under the rule. The error says why the rule cannot be understood.
-    pub(super) fn condition_holds(&self, condition: &str, call: &HookCall) -> Result<bool, String> {
-        let unfit = |why: &str| format!("its `if`, {condition:?}, cannot be understood: {why}");
-        let mut rule: ClaudeRule = condition.parse().map_err(|why: String| unfit(&why))?;
-        if has_several_rules(condition) {
-            return Err(unfit("it must be one rule; declare a hook for each"));
-        }
-        if call.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(&rule.tool)) {
-            rule.tool.clone_from(&call.name);
-        }
-        let mut input = call.input.clone();
-        if let ("Grep" | "Glob", Some(fields)) = (call.name.as_str(), input.as_object_mut()) {
-            fields.entry("path").or_insert(self.cwd.display().to_string().into());
-        }
-        let mut names = [&call.name].into_iter().chain(call.aliases.iter().filter(|alias| alias.starts_with("mcp__")));
-        let is_covered = names.any(|name| rule.covers(name, &input, &self.ground.root, &self.ground.bounds));
-        Ok(is_covered && !names_another(&rule, call))
+/// Whether the call might fall under the rule. The error says why the rule cannot be understood.
+pub(super) fn condition_holds(tools: &Tools, condition: &str, call: &HookCall) -> Result<bool, String> {
+    let unfit = |why: &str| format!("its `if`, {condition:?}, cannot be understood: {why}");
+    let mut rule: ClaudeRule = condition.parse().map_err(|why: String| unfit(&why))?;
+    if has_several_rules(condition) {
+        return Err(unfit("it must be one rule; declare a hook for each"));
     }
+    if call.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(&rule.tool)) {
+        rule.tool.clone_from(&call.name);
+    }
+    let mut input = call.input.clone();
+    if let ("Grep" | "Glob", Some(fields)) = (call.name.as_str(), input.as_object_mut()) {
+        fields.entry("path").or_insert(tools.cwd.display().to_string().into());
+    }
+    let mut names = [&call.name].into_iter().chain(call.aliases.iter().filter(|alias| alias.starts_with("mcp__")));
+    let is_covered = names.any(|name| rule.covers(name, &input, &tools.workspace.root, &tools.workspace.bounds));
+    Ok(is_covered && !names_another(&rule, call))
 }
 
 /// Whether the parenthesis after the tool is closed before the end, as in `Bash(a) || Bash(b)`.

@@ -6,8 +6,10 @@ use drover_protocol::TaskStatus;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Tools,
+    builtin::plan::parse_tasks,
     output::{OUTPUT_SCHEME, shorten},
+    registry::takes_path,
+    tools::Tools,
 };
 
 /// The length of a spawn's `description`, which is the start of its task.
@@ -24,48 +26,45 @@ pub(super) struct HookCall {
     pub input: Value,
 }
 
-impl Tools {
-    pub(super) fn hook_call(&self, tool: &str, arguments: &Value) -> HookCall {
-        let mut call = translate(tool, arguments, |path| tidy(&self.expand(path)));
-        if let Some(scoped) = self.scoped_mcp_name(tool) {
-            call.name = scoped;
-        }
-        call
+pub(super) fn hook_call(tools: &Tools, tool: &str, arguments: &Value) -> HookCall {
+    let mut call = translate(tool, arguments, |path| tidy(&tools.expand(path)));
+    if let Some(scoped) = scoped_mcp_name(tools, tool) {
+        call.name = scoped;
     }
+    call
+}
 
-    /// The call under each name that its file or skill has, so that no spelling gets past a guard. Never empty.
-    pub(super) async fn spellings(&self, tool: &str, arguments: &Value) -> Vec<HookCall> {
-        let mut calls = vec![self.hook_call(tool, arguments)];
-        let (key, others) = match (tool, arguments["path"].as_str(), arguments["name"].as_str()) {
-            ("read" | "write" | "edit" | "grep" | "glob", Some(path), _) if !path.starts_with(OUTPUT_SCHEME) => {
-                let key = PATH_KEYS.into_iter().find(|key| calls[0].input[key].is_string()).unwrap_or("path");
-                let real = self.stat(path).await.ok().map(|found| found.path.display().to_string());
-                (key, Vec::from_iter(real))
-            }
-            ("skill", _, Some(_)) => {
-                let name = calls[0].input["skill"].as_str().unwrap_or_default();
-                ("skill", self.extras.skills.names(name).await)
-            }
-            _ => return calls,
-        };
-        for other in others {
-            let mut call = calls[0].clone();
-            call.input[key] = other.into();
-            if !calls.contains(&call) {
-                calls.push(call);
-            }
+/// The call under each name that its file or skill has, so that no spelling gets past a guard. Never empty.
+pub(super) async fn spellings(tools: &Tools, tool: &str, arguments: &Value) -> Vec<HookCall> {
+    let mut calls = vec![hook_call(tools, tool, arguments)];
+    let (key, others) = match (tool, arguments["path"].as_str(), arguments["name"].as_str()) {
+        (_, Some(path), _) if takes_path(tool) && !path.starts_with(OUTPUT_SCHEME) => {
+            let key = PATH_KEYS.into_iter().find(|key| calls[0].input[key].is_string()).unwrap_or("path");
+            let real = tools.stat(path).await.ok().map(|found| found.path.display().to_string());
+            (key, Vec::from_iter(real))
         }
-        calls
+        ("skill", _, Some(_)) => {
+            let name = calls[0].input["skill"].as_str().unwrap_or_default();
+            ("skill", tools.extras.skills.names(name).await)
+        }
+        _ => return calls,
+    };
+    for other in others {
+        let mut call = calls[0].clone();
+        call.input[key] = other.into();
+        if !calls.contains(&call) {
+            calls.push(call);
+        }
     }
+    calls
+}
 
-    /// Claude Code calls a tool of a plugin's server `mcp__plugin_PLUGIN_SERVER__TOOL`.
-    fn scoped_mcp_name(&self, tool: &str) -> Option<String> {
-        let rest = tool.strip_prefix("mcp__")?;
-        let candidates = self.extras.servers.iter().map(|server| &server.spec().name);
-        let server = candidates.filter(|name| rest.starts_with(&format!("{name}__"))).max_by_key(|name| name.len())?;
-        let scoped = self.extras.hooks.scoped_servers.get(server).unwrap_or(server);
-        Some(mcp_safe(&format!("mcp__{scoped}{}", &rest[server.len()..])))
-    }
+/// Claude Code calls a tool of a plugin's server `mcp__plugin_PLUGIN_SERVER__TOOL`.
+fn scoped_mcp_name(tools: &Tools, tool: &str) -> Option<String> {
+    let rest = tool.strip_prefix("mcp__")?;
+    let server = &tools.extras.server_of(tool)?.spec().name;
+    let scoped = tools.extras.hooks.scoped_servers.get(server).unwrap_or(server);
+    Some(mcp_safe(&format!("mcp__{scoped}{}", &rest[server.len()..])))
 }
 
 /// A name with the characters that Claude Code keeps in the names of MCP tools.
@@ -73,14 +72,16 @@ pub fn mcp_safe(name: &str) -> String {
     name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
 
-/// Arguments that Claude Code lacks keep their names. So do those of a call that is in its shape already.
+/// Gives a call Claude Code's names. Arguments that Claude Code lacks keep theirs, and so do those of a call that is
+/// in its shape already.
 fn translate(tool: &str, arguments: &Value, absolute: impl Fn(&str) -> PathBuf) -> HookCall {
     let mut aliases = vec![tool.to_owned()];
     let Some(given) = arguments.as_object() else {
         return HookCall { name: tool.to_owned(), aliases, input: arguments.clone() };
     };
     let mut input = Input(given.clone());
-    if let ("read" | "write" | "edit" | "grep" | "glob", Some(path)) = (tool, arguments["path"].as_str())
+    if takes_path(tool)
+        && let Some(path) = arguments["path"].as_str()
         && !path.starts_with(OUTPUT_SCHEME)
     {
         input.set("path", absolute(path).display().to_string());
@@ -219,7 +220,7 @@ impl Input {
     fn todos(&mut self) -> &'static str {
         let lines: Vec<String> =
             self.0.shift_remove("tasks").and_then(|tasks| serde_json::from_value(tasks).ok()).unwrap_or_default();
-        let todos = crate::work::tasks(&lines).into_iter().map(|task| {
+        let todos = parse_tasks(&lines).into_iter().map(|task| {
             let status = match task.status {
                 TaskStatus::Completed => "completed",
                 TaskStatus::InProgress => "in_progress",

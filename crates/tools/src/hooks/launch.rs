@@ -10,18 +10,21 @@ use serde_json::Value;
 
 use super::{
     reply::{Exit, Reply},
-    scripts::MAIN_CHECKOUT,
+    scripts::{MAIN_CHECKOUT, users_scripts, with_scripts_of},
 };
-use crate::{Ground, Tools, outside_workspace};
+use crate::{tools::Tools, variables::outside_workspace, workspace::Workspace};
 
-/// Its stdin is the hook's, without the opening brace, on one line, and then the transcript. That goes into a file with no
-/// name, which no other session can read and no kill can leave behind. The hook runs even if the disk has no room for it.
+/// The shell script that runs a hook.
 ///
-/// The space after the brace makes the JSON a group that is never closed, for a shell. So one that is started without its
-/// script, as by `bash $UNSET`, stops at a syntax error before it expands any of the model's text.
+/// Its stdin is the hook's, without the opening brace, on one line, and then the transcript. That goes into a file with
+/// no name, which no other session can read and no kill can leave behind. The hook runs even if the disk has no room
+/// for it.
 ///
-/// The executor has one stream of output, so stderr is held back, and follows the mark. In a file, since a pipe would be
-/// kept open by any child that the hook leaves.
+/// The space after the brace makes the JSON a group that is never closed, for a shell. So one that is started without
+/// its script, as by `bash $UNSET`, stops at a syntax error before it expands any of the model's text.
+///
+/// The executor has one stream of output, so stderr is held back, and follows the mark. In a file, since a pipe would
+/// be kept open by any child that the hook leaves.
 const SCRIPT: &str = r#"said=$(mktemp) && exec 3>"$said" 4<"$said" && rm "$said" || exit
 kept=$(mktemp) && exec 5>"$kept" 6<"$kept" && rm "$kept" || exit
 kept=/proc/$$/fd/6; [ -r "$kept" ] || kept=/dev/fd/6
@@ -31,81 +34,84 @@ DROVER_GIVEN=$(cat) || exit
 code=$?; printf '\036'; cat <&4; exit $code"#;
 const MARK: char = '\u{1e}';
 
-impl Tools {
-    /// `event` is the hook's input, an object with at least one field.
-    pub(super) async fn launch(&self, hook: &Hook, program: &HookProgram, event: &Value, transcript: &str) -> Reply {
-        let mut folders = hook.source.folders.clone();
-        folders.insert("CLAUDE_PROJECT_DIR".to_owned(), self.ground.root.display().to_string());
-        let is_on_server = hook.source.placement == Placement::Server && self.elsewhere.is_some();
-        let mut readable = Vec::new();
-        let mut to_run = program.clone();
-        if let Some(main) = self.extras.hooks.main_checkout.as_ref().filter(|_| !is_on_server) {
-            folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
-            to_run = self.with_scripts_of(main, program).await;
-            if to_run != *program {
-                readable.push(main.clone());
-            }
+/// Runs a hook to its end. `event` is the hook's input, an object with at least one field.
+pub(super) async fn launch(
+    tools: &Tools,
+    hook: &Hook,
+    program: &HookProgram,
+    event: &Value,
+    transcript: &str,
+) -> Reply {
+    let mut folders = hook.source.folders.clone();
+    folders.insert("CLAUDE_PROJECT_DIR".to_owned(), tools.workspace.root.display().to_string());
+    let is_on_server = hook.source.placement == Placement::Server && tools.remote_environment.is_some();
+    let mut readable = Vec::new();
+    let mut to_run = program.clone();
+    if !is_on_server && let Some(main) = &tools.extras.hooks.main_checkout {
+        folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
+        to_run = with_scripts_of(tools, main, program).await;
+        if to_run != *program {
+            readable.push(main.clone());
         }
-        let mut sandbox = match hook.source.placement {
-            Placement::Session => self.hook_sandbox(program, readable).await,
-            Placement::Server => None,
-        };
-        let is_sandboxed = sandbox.is_some();
-        let script = match to_run {
-            HookProgram::Shell(script) => script,
-            HookProgram::Exec(words) => {
-                let words = words.iter().map(|word| substitute(word, &folders)).collect();
-                format!("exec {}", HookProgram::Exec(words))
-            }
-        };
-        let mut env = self.variables.clone();
-        if let Some(sandbox) = &mut sandbox {
-            sandbox.withheld.retain(|name| !hook.env.contains_key(name));
-        }
-        let is_unconfined = hook.source.placement == Placement::Server && self.ground.bounds.mode != Mode::Full;
-        if let Some(search_path) = env.get_mut("PATH").filter(|_| is_unconfined) {
-            *search_path = outside_workspace(search_path, &self.ground.bounds.workspace);
-        }
-        env.extend(hook.env.clone());
-        env.extend(folders);
-        env.insert("DROVER_HOOK".to_owned(), script);
-        let command = Command {
-            session: self.session.to_string(),
-            script: SCRIPT.to_owned(),
-            cwd: if is_on_server { "/".into() } else { self.cwd.clone() },
-            env,
-            inherit: self.inherits || is_on_server,
-            input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
-            authorship: self
-                .authorship_in(sandbox.as_ref(), false)
-                .filter(|_| !is_on_server || self.elsewhere.is_none()),
-            sandbox,
-            is_trusted: false,
-            timeout: hook.timeout,
-        };
-        let executor = if is_on_server { &self.extras.local } else { &self.executor };
-        let exit = executor.run_to_end(command).await.map_err(|error| error.to_string()).and_then(exit_of);
-        // Before the reply cuts it short, since a secret that has been cut is no longer found.
-        let exit = exit.map(|exit| Exit { stderr: self.mask(&exit.stderr), ..exit });
-        let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
-        if let Some(why) = reply.failure.as_mut().filter(|_| is_sandboxed) {
-            why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
-        }
-        reply
     }
+    let mut sandbox = match hook.source.placement {
+        Placement::Session => hook_sandbox(tools, program, readable).await,
+        Placement::Server => None,
+    };
+    let is_sandboxed = sandbox.is_some();
+    let script = match to_run {
+        HookProgram::Shell(script) => script,
+        HookProgram::Exec(words) => {
+            let words = words.iter().map(|word| substitute(word, &folders)).collect();
+            format!("exec {}", HookProgram::Exec(words))
+        }
+    };
+    let mut env = tools.variables.clone();
+    if let Some(sandbox) = &mut sandbox {
+        sandbox.withheld.retain(|name| !hook.env.contains_key(name));
+    }
+    let is_unconfined = hook.source.placement == Placement::Server && tools.mode() != Mode::Full;
+    if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
+        *search_path = outside_workspace(search_path, &tools.workspace.bounds.workspace);
+    }
+    env.extend(hook.env.clone());
+    env.extend(folders);
+    env.insert("DROVER_HOOK".to_owned(), script);
+    let command = Command {
+        session: tools.session.to_string(),
+        script: SCRIPT.to_owned(),
+        cwd: if is_on_server { "/".into() } else { tools.cwd.clone() },
+        env,
+        inherit: tools.inherits_variables || is_on_server,
+        input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
+        authorship: if is_on_server { None } else { tools.authorship_in(sandbox.as_ref(), false) },
+        sandbox,
+        is_trusted: false,
+        timeout: hook.timeout,
+    };
+    let executor = if is_on_server { &tools.extras.local } else { &tools.executor };
+    let exit = executor.run_to_end(command).await.map_err(|error| error.to_string()).and_then(exit_of);
+    // Before the reply cuts it short, since a secret that has been cut is no longer found.
+    let exit = exit.map(|exit| Exit { stderr: tools.mask(&exit.stderr), ..exit });
+    let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
+    if is_sandboxed && let Some(why) = &mut reply.failure {
+        why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
+    }
+    reply
+}
 
-    /// What was trusted is the hook's text, and the agent can rewrite any script that this calls.
-    async fn hook_sandbox(&self, program: &HookProgram, mut readable: Vec<PathBuf>) -> Option<Sandbox> {
-        let command = program.to_string();
-        let bounds = Bounds { mode: self.ground.bounds.mode.max(Mode::Auto), ..self.ground.bounds.clone() };
-        let may_leave = judge(&[Action::Outside(command.clone())], &bounds).verdict == Verdict::Allow;
-        let ground = Ground { bounds, ..self.ground.clone() };
-        if !ground.confines() || may_leave {
-            return None;
-        }
-        readable.extend(self.users_scripts(program).await);
-        Some(ground.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
+/// The sandbox of a project's hook. Only the hook's text was trusted, and the agent can rewrite any script that it
+/// calls.
+async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<PathBuf>) -> Option<Sandbox> {
+    let command = program.to_string();
+    let bounds = Bounds { mode: tools.mode().max(Mode::Auto), ..tools.workspace.bounds.clone() };
+    let may_leave = judge(&[Action::Outside(command.clone())], &bounds).verdict == Verdict::Allow;
+    let workspace = Workspace { bounds, ..tools.workspace.clone() };
+    if !workspace.confines() || may_leave {
+        return None;
     }
+    readable.extend(users_scripts(tools, program).await);
+    Some(workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
 }
 
 fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
@@ -115,7 +121,7 @@ fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
         }
         (Outcome::Exited { code, .. }, None) => Err(format!("it could not be started (exit code {code}): {output}")),
         (Outcome::TimedOut { after }, _) => Err(format!("it took more than {after:?}")),
-        (other, _) => Err(crate::outcome::conclude(other).text),
+        (other, _) => Err(crate::outcome::describe_outcome(other).text),
     }
 }
 

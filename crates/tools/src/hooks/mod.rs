@@ -11,50 +11,38 @@ mod response;
 mod scripts;
 mod transcript;
 
-use std::{collections::BTreeMap, path::PathBuf};
-
-use async_trait::async_trait;
 use drover_config::{Hook, Moment, OnFailure};
-use drover_protocol::{CallId, Event, Mode, ToolOutcome, Verdict};
+use drover_protocol::{CallId, Mode, ToolOutcome, Verdict};
 use serde_json::{Value, json};
 
 pub use self::input::mcp_safe;
-use self::{input::HookCall, reply::Reply};
-use crate::{Call, Output, Tools, output::shorten};
+use self::{
+    condition::condition_holds,
+    input::{HookCall, spellings},
+    launch::launch,
+    reply::Reply,
+    transcript::foreign_transcript,
+};
+use crate::{
+    output::{Output, shorten},
+    tools::Tools,
+};
 
-const MAX_SAID: usize = 10_000;
+/// The most bytes of one message from a hook.
+const MAX_MESSAGE: usize = 10_000;
 /// How much of a command names its hook in a message.
 const MAX_NAME: usize = 100;
 
-#[async_trait]
-pub trait Log: Send + Sync {
-    /// The session's last `message.added` and `tool.finished` events, the latest first.
-    async fn conversation(&self) -> Result<Vec<Event>, String>;
-
-    /// The digest that a file had when one of the session's tools last read or wrote it.
-    async fn last_seen(&self, path: &str) -> Result<Option<String>, String>;
-}
-
-/// A session's hooks, and what they are told of it.
-#[derive(Clone, Debug, Default)]
-pub struct SessionHooks {
-    pub all: Vec<Hook>,
-    /// If the session works in a worktree, the top of the main checkout.
-    pub main_checkout: Option<PathBuf>,
-    /// Claude Code's name for each MCP server of a plugin, by Drover's.
-    pub scoped_servers: BTreeMap<String, String>,
-    /// If the session is a child, its role.
-    pub agent_type: Option<String>,
-}
-
 /// What the hooks of one moment have said, together.
 #[derive(Default)]
-pub struct Said {
+pub struct HookResults {
+    /// The reasons for which hooks block.
     pub blocks: Vec<String>,
+    /// The reasons for which hooks want a person to decide.
     pub asks: Vec<String>,
     /// What follows from each guard that has failed, and why.
     pub failures: Vec<Objection>,
-    /// For the model.
+    /// Further text for the model.
     pub context: Vec<String>,
     /// For the user: the hooks that failed, and what others had to tell.
     pub warnings: Vec<String>,
@@ -67,7 +55,7 @@ pub struct Objection {
     pub reason: String,
 }
 
-impl Said {
+impl HookResults {
     pub(crate) fn objections(&self) -> Vec<Objection> {
         let objection = |verdict, why| Objection { verdict, reason: format!("a hook says: {why}") };
         let blocks = self.blocks.iter().map(|why| objection(Verdict::Deny, why));
@@ -79,29 +67,33 @@ impl Said {
 /// The running of the hooks of one moment.
 struct Round<'a> {
     tools: &'a Tools,
-    /// It is read when the first hook starts.
+    /// The conversation so far, which is read when the first hook starts.
     transcript: Option<String>,
-    said: Said,
+    results: HookResults,
 }
 
 impl Tools {
-    pub(crate) async fn before(&self, id: &CallId, tool: &str, arguments: &Value) -> Said {
+    /// Runs the hooks that come before a call.
+    pub(crate) async fn before_tool(&self, id: &CallId, tool: &str, arguments: &Value) -> HookResults {
         let mut round = Round::new(self);
-        if self.hooks_for(Moment::PreToolUse).next().is_none() {
-            return round.said;
+        if hooks_for(self, Moment::PreToolUse).next().is_none() {
+            return round.results;
         }
-        let spellings = self.spellings(tool, arguments).await;
-        for hook in self.hooks_for(Moment::PreToolUse) {
+        let spellings = spellings(self, tool, arguments).await;
+        for hook in hooks_for(self, Moment::PreToolUse) {
             for call in &spellings {
-                let reply = match self.is_due(hook, call) {
+                let reply = match is_due(self, hook, call) {
                     Ok(false) => continue,
                     Ok(true) => round.run(hook, call_event(id, call)).await,
                     Err(why) => Reply::failed(why),
                 };
-                let (blocks, has_failed) = (reply.block.is_some(), reply.failure.is_some());
-                if let Some(reason) = round.take(hook, reply).filter(|_| !blocks) {
+                let blocks = reply.block.is_some();
+                let has_failed = reply.failure.is_some();
+                if let Some(reason) = round.take(hook, reply)
+                    && !blocks
+                {
                     let verdict = if hook.on_failure == OnFailure::Block { Verdict::Deny } else { Verdict::Ask };
-                    round.said.failures.push(Objection { verdict, reason });
+                    round.results.failures.push(Objection { verdict, reason });
                 }
                 // After a failure another spelling may still be denied, unless the hook cannot run at all.
                 if blocks || (has_failed && hook.program.is_err()) {
@@ -109,36 +101,28 @@ impl Tools {
                 }
             }
         }
-        round.said.context.dedup();
-        round.said
+        round.results.context.dedup();
+        round.results
     }
 
-    /// Gives a call's output as the hooks have left it, and their warnings. A hook cannot take back a call that has run.
-    pub async fn after(&self, id: &CallId, call: &Call, output: Output) -> (Output, Vec<String>) {
-        let process = self.extras.detached.iter().find(|known| Some(known.call_id.as_str()) == call.process());
-        match process {
-            Some(process) => self.after_background(id, &process.command, output).await,
-            None => self.after_tool(id, call.name(), &call.arguments(), output).await,
-        }
-    }
-
-    /// Likewise for what a command prints in the background, however that reaches the model.
-    pub async fn after_background(&self, id: &CallId, command: &str, output: Output) -> (Output, Vec<String>) {
+    /// Runs the hooks on a background command's output. Gives the output as they have left it, and their warnings.
+    pub async fn after_job(&self, id: &CallId, command: &str, output: Output) -> (Output, Vec<String>) {
         self.after_tool(id, "shell", &json!({"command": command, "background": true}), output).await
     }
 
-    /// `has_objected` tells a hook that it has already kept this turn going.
-    pub async fn at_stop(&self, answer: &str, has_objected: bool) -> Said {
+    /// Runs the hooks that come before a turn ends. `has_objected` tells them that they have kept it going before.
+    pub async fn at_stop(&self, answer: &str, has_objected: bool) -> HookResults {
         let mut round = Round::new(self);
-        for hook in self.hooks_for(Moment::Stop) {
+        for hook in hooks_for(self, Moment::Stop) {
             let event = json!({"stop_hook_active": has_objected, "last_assistant_message": answer});
             let reply = round.run(hook, event).await;
             round.take(hook, reply);
         }
-        round.said
+        round.results
     }
 
-    /// Each hook sees the output as the one before has left it, so that none undoes another's redaction.
+    /// Runs the hooks that follow a call. Each sees the output as the one before has left it, so that none undoes
+    /// another's redaction.
     pub(crate) async fn after_tool(
         &self,
         id: &CallId,
@@ -146,60 +130,62 @@ impl Tools {
         arguments: &Value,
         mut output: Output,
     ) -> (Output, Vec<String>) {
-        if output.outcome != ToolOutcome::Ok || self.hooks_for(Moment::PostToolUse).next().is_none() {
+        if output.outcome != ToolOutcome::Ok || hooks_for(self, Moment::PostToolUse).next().is_none() {
             return (output, Vec::new());
         }
-        let (mut round, spellings) = (Round::new(self), self.spellings(tool, arguments).await);
-        for hook in self.hooks_for(Moment::PostToolUse) {
-            let mut due = spellings.iter().map(|call| (call, self.is_due(hook, call)));
+        let mut round = Round::new(self);
+        let spellings = spellings(self, tool, arguments).await;
+        for hook in hooks_for(self, Moment::PostToolUse) {
+            let mut due = spellings.iter().map(|call| (call, is_due(self, hook, call)));
             let reply = match due.find(|(_, is_due)| *is_due != Ok(false)) {
                 None => continue,
                 Some((_, Err(why))) => Reply::failed(why),
                 Some((call, Ok(_))) => round.show_output(hook, id, call, &mut output).await,
             };
-            let reason = round.take(hook, reply);
-            if let Some(reason) = reason.filter(|_| hook.on_failure != OnFailure::Continue) {
+            if let Some(reason) = round.take(hook, reply)
+                && hook.on_failure != OnFailure::Continue
+            {
                 // The hook's own complaint may quote the output, so only the user gets that.
                 let name = self.mask(&describe(hook));
                 output = Output::ok(format!("[The call succeeded, but its output is withheld, since {name} failed.]"));
-                round.said.warnings.retain(|warning| *warning != reason);
-                round.said.warnings.push(format!(
+                round.results.warnings.retain(|warning| *warning != reason);
+                round.results.warnings.push(format!(
                     "{reason}. The output is withheld; if the hook redacts nothing, give it \"onFailure\": \"continue\""
                 ));
             }
         }
-        let Said { blocks, asks, context, warnings, .. } = round.said;
+        let HookResults { blocks, asks, context, warnings, .. } = round.results;
         output.text.extend(blocks.iter().chain(&asks).chain(&context).map(|text| format!("\n[A hook says: {text}]")));
         (output, warnings)
     }
+}
 
-    fn hooks_for(&self, moment: Moment) -> impl Iterator<Item = &Hook> {
-        self.extras.hooks.all.iter().filter(move |hook| hook.moment == moment)
-    }
+fn hooks_for(tools: &Tools, moment: Moment) -> impl Iterator<Item = &Hook> {
+    tools.extras.hooks.all.iter().filter(move |hook| hook.moment == moment)
+}
 
-    fn is_due(&self, hook: &Hook, call: &HookCall) -> Result<bool, String> {
-        if !hook.matches(&call.name, &call.aliases) {
-            return Ok(false);
-        }
-        hook.condition.as_ref().map_or(Ok(true), |condition| self.condition_holds(condition, call))
+fn is_due(tools: &Tools, hook: &Hook, call: &HookCall) -> Result<bool, String> {
+    if !hook.matches(&call.name, &call.aliases) {
+        return Ok(false);
     }
+    hook.condition.as_ref().map_or(Ok(true), |condition| condition_holds(tools, condition, call))
+}
 
-    /// An output that was cut has its whole text attached. The model can read that, so a hook must see it.
-    async fn whole_text(&self, output: &Output) -> Result<String, String> {
-        let Some(whole) = output.attachments.iter().find(|attached| attached.media_type.starts_with("text/")) else {
-            return Ok(output.text.clone());
-        };
-        let bytes = self.blobs.get(&whole.blob).await?.ok_or("the whole output is no longer kept")?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
+/// An output's whole text, even if it was cut. The model can read the rest, so a hook must see it too.
+async fn whole_text(tools: &Tools, output: &Output) -> Result<String, String> {
+    let Some(whole) = output.attachments.iter().find(|attached| attached.media_type.starts_with("text/")) else {
+        return Ok(output.text.clone());
+    };
+    let bytes = tools.blobs.get(&whole.blob).await?.ok_or("the whole output is no longer kept")?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl<'a> Round<'a> {
     fn new(tools: &'a Tools) -> Self {
-        Self { tools, transcript: None, said: Said::default() }
+        Self { tools, transcript: None, results: HookResults::default() }
     }
 
-    /// `event` has the fields that are particular to the hook's moment.
+    /// Runs one hook. `event` has the fields that are particular to the hook's moment.
     async fn run(&mut self, hook: &Hook, mut event: Value) -> Reply {
         let tools = self.tools;
         let program = match &hook.program {
@@ -209,15 +195,15 @@ impl<'a> Round<'a> {
         if self.transcript.is_none() {
             // A hook that guards must run even so.
             let events = tools.log.conversation().await.unwrap_or_else(|why| {
-                self.said.warnings.push(format!("the hooks' transcript is empty: {why}"));
+                self.results.warnings.push(format!("the hooks' transcript is empty: {why}"));
                 Vec::new()
             });
-            self.transcript = Some(tools.foreign_transcript(&events));
+            self.transcript = Some(foreign_transcript(tools, &events));
         }
         event["hook_event_name"] = format!("{:?}", hook.moment).into();
         event["session_id"] = json!(tools.session);
         event["cwd"] = tools.cwd.display().to_string().into();
-        event["permission_mode"] = match tools.ground.bounds.mode {
+        event["permission_mode"] = match tools.mode() {
             Mode::ReadOnly | Mode::Plan => "plan",
             Mode::Ask => "default",
             Mode::Auto => "acceptEdits",
@@ -228,22 +214,23 @@ impl<'a> Round<'a> {
             event["agent_id"] = json!(tools.session);
             event["agent_type"] = json!(role);
         }
-        tools.launch(hook, program, &event, self.transcript.as_deref().unwrap_or_default()).await
+        launch(tools, hook, program, &event, self.transcript.as_deref().unwrap_or_default()).await
     }
 
     /// Runs a hook on a call's output, and replaces that if the hook says so.
     async fn show_output(&mut self, hook: &Hook, id: &CallId, call: &HookCall, output: &mut Output) -> Reply {
         let tools = self.tools;
-        let text = match tools.whole_text(output).await {
+        let text = match whole_text(tools, output).await {
             Ok(text) => text,
             Err(why) => return Reply::failed(why),
         };
-        let (mut event, given) = (call_event(id, call), response::to_response(call, &text));
+        let given = response::to_response(call, &text);
+        let mut event = call_event(id, call);
         event["tool_response"] = given.clone();
         let mut reply = self.run(hook, event).await;
         if let Some(updated) = reply.output.take().filter(|updated| *updated != given) {
             match response::from_response(call, &text, &updated) {
-                Ok(text) => *output = Output::bounded(ToolOutcome::Ok, tools.mask(&text), &*tools.blobs).await,
+                Ok(text) => *output = tools.masked_output(ToolOutcome::Ok, &text).await,
                 Err(why) => reply.failure = Some(why),
             }
         }
@@ -253,13 +240,13 @@ impl<'a> Round<'a> {
     /// Notes what a hook has said. If it has failed, gives that as a sentence.
     fn take(&mut self, hook: &Hook, reply: Reply) -> Option<String> {
         let tools = self.tools;
-        let clean = |text: String| shorten(tools.mask(&text).trim(), MAX_SAID).into_owned();
-        self.said.blocks.extend(reply.block.map(clean));
-        self.said.asks.extend(reply.ask.map(clean));
-        self.said.context.extend(reply.context.map(clean));
-        self.said.warnings.extend(reply.message.map(clean));
+        let clean = |text: String| shorten(tools.mask(&text).trim(), MAX_MESSAGE).into_owned();
+        self.results.blocks.extend(reply.block.map(clean));
+        self.results.asks.extend(reply.ask.map(clean));
+        self.results.context.extend(reply.context.map(clean));
+        self.results.warnings.extend(reply.message.map(clean));
         let failure = reply.failure.map(|why| clean(format!("{} failed: {why}", describe(hook))));
-        self.said.warnings.extend(failure.clone());
+        self.results.warnings.extend(failure.clone());
         failure
     }
 }

@@ -21,6 +21,7 @@ pub(super) struct Exit {
     pub stderr: String,
 }
 
+/// What one hook has decided.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Reply {
     pub block: Option<String>,
@@ -61,7 +62,7 @@ fn lacks_script(exit: &Exit) -> bool {
         && MISSING_SCRIPT.iter().any(|start| complaint.starts_with(start))
 }
 
-/// Plain text says nothing. A verdict that cannot be read is an error.
+/// Reads a hook's stdout. Plain text says nothing. A verdict that cannot be read is an error.
 fn parse(stdout: &str) -> Result<Reply, String> {
     let stdout = stdout.trim_start_matches('\u{feff}').trim();
     let error = match serde_json::from_str(stdout) {
@@ -76,7 +77,7 @@ fn parse(stdout: &str) -> Result<Reply, String> {
     Ok(Reply::default())
 }
 
-/// An `allow` is not taken: that is for the policy alone.
+/// Reads a hook's JSON verdict. An `allow` is ignored, since only the policy can allow a call.
 fn read(printed: &Value) -> Result<Reply, String> {
     let specific = field(printed, "hookSpecificOutput").unwrap_or(&Value::Null);
     if !specific.is_object() && !specific.is_null() {

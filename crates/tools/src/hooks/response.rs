@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::input::HookCall;
 
-/// `text` is what the model would be told. Where Claude Code's shape has no place for it, it is in `result`.
+/// A call's `tool_response`. `text` is what the model would be told. Where Claude Code's shape has no
+/// place for it, it is in `result`.
 pub(super) fn to_response(call: &HookCall, text: &str) -> Value {
     let input = &call.input;
     match call.name.as_str() {

@@ -9,7 +9,7 @@ use drover_config::HookProgram;
 use drover_exec::Kind;
 
 use super::input::tidy;
-use crate::Tools;
+use crate::tools::Tools;
 
 /// The variable that names a worktree's main checkout.
 pub(super) const MAIN_CHECKOUT: &str = "DROVER_MAIN_CHECKOUT";
@@ -26,61 +26,59 @@ struct ProjectPath {
     in_main: String,
 }
 
-impl Tools {
-    /// What a sandboxed hook may read of `~/.claude`, which is hidden as it holds credentials: the folder `hooks`, and
-    /// each file that the command names, with the subfolder that it is in.
-    pub(super) async fn users_scripts(&self, program: &HookProgram) -> Vec<PathBuf> {
-        let claude = self.ground.bounds.user_home.join(".claude");
-        let mut wanted = vec![claude.join("hooks")];
-        for text in texts(program) {
-            for (_, word) in words(text) {
-                let Some(named) = in_claude_folder(&unquoted(word), &claude) else { continue };
-                if self.kind_of(&named).await == Some(Kind::File) {
-                    let subfolder = named.parent().filter(|folder| *folder != claude).map(Path::to_owned);
-                    wanted.push(subfolder.unwrap_or(named));
-                }
+/// What a sandboxed hook may read of `~/.claude`, which is hidden as it holds credentials: the folder `hooks`, and
+/// each file that the command names, with the subfolder that it is in.
+pub(super) async fn users_scripts(tools: &Tools, program: &HookProgram) -> Vec<PathBuf> {
+    let claude = tools.workspace.bounds.user_home.join(".claude");
+    let mut wanted = vec![claude.join("hooks")];
+    for text in texts(program) {
+        for (_, word) in words(text) {
+            let Some(named) = in_claude_folder(&unquoted(word), &claude) else { continue };
+            if kind_of(tools, &named).await == Some(Kind::File) {
+                let subfolder = named.parent().filter(|folder| *folder != claude).map(Path::to_owned);
+                wanted.push(subfolder.unwrap_or(named));
             }
         }
-        let mut found = Vec::new();
-        for path in wanted {
-            if let Ok(real) = self.executor.stat(&path).await
-                && real.kind != Kind::Missing
+    }
+    let mut found = Vec::new();
+    for path in wanted {
+        if let Ok(real) = tools.executor.stat(&path).await
+            && real.kind != Kind::Missing
+        {
+            found.extend([path, real.path]);
+        }
+    }
+    found
+}
+
+/// The command, with each file that this worktree lacks taken from the main checkout, where git ignores it or
+/// nobody has committed it. `CLAUDE_PROJECT_DIR` stays the worktree, since guards compare paths with it.
+pub(super) async fn with_scripts_of(tools: &Tools, main: &Path, program: &HookProgram) -> HookProgram {
+    let subfolder = tools.cwd.strip_prefix(&tools.workspace.root).unwrap_or(Path::new(""));
+    let mut changed = Vec::new();
+    for text in texts(program) {
+        let mut text = text.clone();
+        let paths = match program {
+            HookProgram::Shell(_) => paths_in_script(&text, subfolder),
+            HookProgram::Exec(_) => Vec::from_iter(path_in_argument(&text, subfolder)),
+        };
+        for ProjectPath { span, path, in_main } in paths.into_iter().rev() {
+            if kind_of(tools, &tools.workspace.root.join(&path)).await == Some(Kind::Missing)
+                && kind_of(tools, &main.join(&path)).await == Some(Kind::File)
             {
-                found.extend([path, real.path]);
+                text.replace_range(span, &in_main);
             }
         }
-        found
+        changed.push(text);
     }
+    match program {
+        HookProgram::Shell(_) => HookProgram::Shell(changed.concat()),
+        HookProgram::Exec(_) => HookProgram::Exec(changed),
+    }
+}
 
-    /// The command, with each file that this worktree lacks taken from the main checkout, where git ignores it or
-    /// nobody has committed it. `CLAUDE_PROJECT_DIR` stays the worktree, since guards compare paths with it.
-    pub(super) async fn with_scripts_of(&self, main: &Path, program: &HookProgram) -> HookProgram {
-        let subfolder = self.cwd.strip_prefix(&self.ground.root).unwrap_or(Path::new(""));
-        let mut changed = Vec::new();
-        for text in texts(program) {
-            let mut text = text.clone();
-            let paths = match program {
-                HookProgram::Shell(_) => paths_in_script(&text, subfolder),
-                HookProgram::Exec(_) => Vec::from_iter(path_in_argument(&text, subfolder)),
-            };
-            for ProjectPath { span, path, in_main } in paths.into_iter().rev() {
-                if self.kind_of(&self.ground.root.join(&path)).await == Some(Kind::Missing)
-                    && self.kind_of(&main.join(&path)).await == Some(Kind::File)
-                {
-                    text.replace_range(span, &in_main);
-                }
-            }
-            changed.push(text);
-        }
-        match program {
-            HookProgram::Shell(_) => HookProgram::Shell(changed.concat()),
-            HookProgram::Exec(_) => HookProgram::Exec(changed),
-        }
-    }
-
-    async fn kind_of(&self, path: &Path) -> Option<Kind> {
-        self.executor.stat(path).await.ok().map(|found| found.kind)
-    }
+async fn kind_of(tools: &Tools, path: &Path) -> Option<Kind> {
+    tools.executor.stat(path).await.ok().map(|found| found.kind)
 }
 
 fn texts(program: &HookProgram) -> &[String] {

@@ -13,8 +13,8 @@ const MAX_COMPARED_BYTES: usize = 200;
 /// Below this likeness, quoting the closest line would mislead.
 const MIN_LIKENESS: f64 = 0.5;
 
-#[derive(Clone)]
-pub struct Edit {
+/// A request to replace `old` by `new`: its one match, or `all` of them.
+pub struct Replace {
     pub old: String,
     pub new: String,
     pub all: bool,
@@ -26,11 +26,12 @@ pub struct Edited {
     pub lines: Vec<usize>,
 }
 
-impl Edit {
-    /// Line ends match whatever their kind, and new ones follow the line that they are put in. Every byte outside a
-    /// match stays as it is. The error is for the model.
+impl Replace {
+    /// Finds the replacements to make. Line ends match whatever their kind, and new ones follow the line that they are
+    /// put in. Every byte outside a match stays as it is. The error is for the model.
     pub fn apply(&self, text: &Text, masker: &Masker, limit: usize) -> Result<Edited, String> {
-        let (old, new) = (self.old.replace("\r\n", "\n"), self.new.replace("\r\n", "\n"));
+        let old = self.old.replace("\r\n", "\n");
+        let new = self.new.replace("\r\n", "\n");
         let flat = Flat::new(text);
         let Some(first) = flat.text.find(&old) else { return Err(hint(&masker.mask(&text.plain()), &old, &new)) };
         let mut starts: Vec<_> = flat.text.match_indices(&old).map(|(start, _)| start).collect();
@@ -44,10 +45,11 @@ impl Edit {
             return Err(format!(
                 "`old` matches {} times, at {}. Add lines around it to pick one, or set `all` to true.",
                 starts.len(),
-                list(&lines)
+                list_lines(&lines)
             ));
         }
-        let (mut replacements, mut added) = (Vec::new(), 0);
+        let mut replacements = Vec::new();
+        let mut added = 0;
         for start in starts {
             let line_end = flat.ends.get(flat.line_of(start)).map_or(text.form.line_end, |end| end.kind);
             let new = new.replace('\n', line_end);
@@ -76,7 +78,8 @@ struct LineEnd {
 
 impl Flat {
     fn new(text: &Text) -> Self {
-        let (mut flat, mut dropped) = (Self { text: String::new(), ends: Vec::new() }, 0);
+        let mut flat = Self { text: String::new(), ends: Vec::new() };
+        let mut dropped = 0;
         let (separator, kinds) =
             if text.form.line_end == "\r" { ('\r', &["\r"][..]) } else { ('\n', &["\r\n", "\n"][..]) };
         for line in text.body.split_inclusive(separator) {
@@ -91,7 +94,7 @@ impl Flat {
         flat
     }
 
-    /// From 0.
+    /// The line, from 0, that holds this offset.
     fn line_of(&self, offset: usize) -> usize {
         self.ends.partition_point(|end| end.at < offset)
     }
@@ -101,12 +104,13 @@ impl Flat {
     }
 }
 
-/// Such as `line 3` or `lines 3, 8`.
-pub fn list(lines: &[usize]) -> String {
+/// Line numbers in words, such as `line 3` or `lines 3, 8`.
+pub fn list_lines(lines: &[usize]) -> String {
     let mut lines = lines.to_vec();
     lines.dedup();
     let listed: Vec<_> = lines.iter().take(MAX_LISTED).map(usize::to_string).collect();
-    let (plural, more) = (if lines.len() > 1 { "s" } else { "" }, if lines.len() > MAX_LISTED { ", …" } else { "" });
+    let plural = if lines.len() > 1 { "s" } else { "" };
+    let more = if lines.len() > MAX_LISTED { ", …" } else { "" };
     format!("line{plural} {}{more}", listed.join(", "))
 }
 

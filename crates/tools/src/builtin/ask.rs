@@ -3,16 +3,24 @@
 use std::collections::HashSet;
 
 use drover_protocol::{InteractionKind, Request};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::output::shorten;
+use crate::{
+    approval::Question,
+    output::{Fallible, Output, shorten},
+    tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
+    tools::Tools,
+};
 
 const MAX_CHOICES: usize = 32;
 const MAX_TITLE: usize = 200;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Ask {
+pub struct Ask;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
     question: String,
     #[serde(default)]
     options: Vec<String>,
@@ -20,31 +28,31 @@ pub struct Ask {
     fields: Vec<Field>,
 }
 
-/// A misspelt `secret` must not pass, or the answer would be logged in clear.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Field {
-    name: String,
-    description: Option<String>,
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    options: Option<Vec<String>>,
-    secret: Option<bool>,
-}
+impl Tool for Ask {
+    type Args = Args;
 
-impl Ask {
-    pub fn check(&self) -> Result<(), String> {
-        if self.question.trim().is_empty() {
+    const NAME: &str = "ask";
+    const DESCRIPTION: &str = "Ask the user and wait, if you cannot go on otherwise. Give options for a choice, or \
+        fields for a form. A secret field reaches your commands as a variable.";
+    const READ_ONLY: bool = true;
+    const TARGET: Target = Target::Other;
+
+    fn is_offered(turn: &TurnFacts) -> bool {
+        turn.allows_native(Self::NAME)
+    }
+
+    fn check(args: &Args) -> Result<(), String> {
+        if args.question.trim().is_empty() {
             return Err("`question` is empty".to_owned());
         }
-        if !self.options.is_empty() && !self.fields.is_empty() {
+        if !args.options.is_empty() && !args.fields.is_empty() {
             return Err("give `options` or `fields`, not both; a field may have options of its own".to_owned());
         }
-        if self.options.len().max(self.fields.len()) > MAX_CHOICES {
+        if args.options.len().max(args.fields.len()) > MAX_CHOICES {
             return Err(format!("there are more than {MAX_CHOICES} options or fields"));
         }
         let mut names = HashSet::new();
-        for field in &self.fields {
+        for field in &args.fields {
             // Names become variables, which are upper case.
             let repeated = !names.insert(field.name.to_ascii_uppercase());
             if let Some(fault) = field.fault().or(repeated.then_some("is given twice")) {
@@ -54,7 +62,38 @@ impl Ask {
         Ok(())
     }
 
-    pub fn request(&self) -> Request {
+    async fn actions(_tools: &Tools, _args: &Args) -> Fallible<Intent> {
+        Ok(Intent::default())
+    }
+
+    fn needs_person(_args: &Args, _approved: bool) -> bool {
+        true
+    }
+
+    async fn question(_tools: &Tools, args: &Args, _intent: Intent) -> Fallible<Option<Question>> {
+        Ok(Some(Question::new(args.request())))
+    }
+
+    async fn run(_tools: &Tools, _args: &Args, _run: &Run<'_>) -> Fallible<RunResult> {
+        Err(Output::error("This call is answered by a person, not run."))
+    }
+}
+
+/// One field of a form. A misspelt `secret` must not pass, or the answer would be logged in clear.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Field {
+    name: String,
+    description: Option<String>,
+    #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["string", "integer", "number", "boolean"]))]
+    kind: Option<String>,
+    options: Option<Vec<String>>,
+    secret: Option<bool>,
+}
+
+impl Args {
+    fn request(&self) -> Request {
         let (kind, properties): (_, Map<_, _>) = if self.fields.is_empty() {
             (InteractionKind::Question, Map::from_iter([("answer".to_owned(), choice("string", &self.options))]))
         } else {

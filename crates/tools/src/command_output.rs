@@ -4,19 +4,20 @@
 use drover_exec::{MAX_HEAD, MAX_TAIL};
 use encoding_rs::{Decoder, UTF_8};
 
-use crate::mask::{Masker, Stream};
+use crate::mask::{Masker, MaskingStream};
 
-pub struct Transcript<'a> {
+/// The start and the end of what a command has printed, masked and without terminal escapes.
+pub struct CommandOutput<'a> {
     decoder: Decoder,
     escape: Escape,
-    masked: Stream<'a>,
+    masked: MaskingStream<'a>,
     head: String,
     /// How many bytes between head and tail are gone.
     dropped: u64,
     tail: String,
 }
 
-impl<'a> Transcript<'a> {
+impl<'a> CommandOutput<'a> {
     pub fn new(masker: &'a Masker) -> Self {
         let decoder = UTF_8.new_decoder_without_bom_handling();
         Self {

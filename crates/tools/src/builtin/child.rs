@@ -1,0 +1,53 @@
+//! `child`: see and steer the session's children, and merge or discard their work.
+
+use drover_protocol::Mode;
+
+use super::{spawn::Spawn, workflow::Workflow};
+use crate::{
+    approval::Question,
+    output::Fallible,
+    tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
+    tools::Tools,
+    work::{ChildArgs, Work},
+};
+
+pub struct Child;
+
+impl Tool for Child {
+    type Args = ChildArgs;
+
+    const NAME: &str = "child";
+    const DESCRIPTION: &str =
+        "See your children, send one more text, or cancel it. diff, merge and discard are for its worktree.";
+    const READ_ONLY: bool = false;
+    const TARGET: Target = Target::Other;
+
+    fn is_offered(turn: &TurnFacts) -> bool {
+        let may_run_workflows = turn.allows(Workflow::NAME) && turn.has_workflows;
+        turn.may_delegate && (turn.allows(Spawn::NAME) || may_run_workflows)
+    }
+
+    fn runs_in_server(_args: &ChildArgs) -> bool {
+        true
+    }
+
+    async fn actions(tools: &Tools, args: &ChildArgs) -> Fallible<Intent> {
+        Ok(Intent::manage(match args {
+            ChildArgs::Discard { id } if tools.mode() <= Mode::Ask => {
+                Some(format!("Throw away the work of the child {id}"))
+            }
+            ChildArgs::Merge { id } => {
+                Some(format!("Commit the work of the child {id}, and merge it into this folder's branch"))
+            }
+            _ => None,
+        }))
+    }
+
+    async fn question(_tools: &Tools, _args: &ChildArgs, intent: Intent) -> Fallible<Option<Question>> {
+        Ok(intent.description().map(Question::from_description))
+    }
+
+    async fn run(_tools: &Tools, args: &ChildArgs, _run: &Run<'_>) -> Fallible<RunResult> {
+        Ok(RunResult::Work(Work::Child(args.clone())))
+    }
+}

@@ -1,0 +1,42 @@
+//! `cluster`: see and change the environments.
+
+use crate::{
+    approval::Question,
+    cluster::ClusterArgs,
+    output::{Fallible, Output},
+    tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
+    tools::Tools,
+};
+
+pub struct Cluster;
+
+impl Tool for Cluster {
+    type Args = ClusterArgs;
+
+    const NAME: &str = "cluster";
+    const DESCRIPTION: &str = "See or change the environments: the machines that sessions can work on.";
+    const READ_ONLY: bool = false;
+    const TARGET: Target = Target::Other;
+
+    fn is_offered(turn: &TurnFacts) -> bool {
+        turn.allows_native(Self::NAME) && turn.has_several_environments
+    }
+
+    async fn actions(_tools: &Tools, args: &ClusterArgs) -> Fallible<Intent> {
+        Ok(Intent::manage(match args {
+            ClusterArgs::List {} | ClusterArgs::Test { .. } | ClusterArgs::Logs { .. } => None,
+            ClusterArgs::Deploy { id } => Some(format!("Copy Drover to the environment {id}")),
+            ClusterArgs::Add { id, ssh } => Some(format!("Add the environment {id}, reached by ssh {ssh}")),
+            ClusterArgs::Remove { id } => Some(format!("Remove the environment {id}")),
+        }))
+    }
+
+    async fn question(_tools: &Tools, _args: &ClusterArgs, intent: Intent) -> Fallible<Option<Question>> {
+        Ok(intent.description().map(|change| Question::approval("Change the environments", change)))
+    }
+
+    async fn run(tools: &Tools, args: &ClusterArgs, _run: &Run<'_>) -> Fallible<RunResult> {
+        let text = tools.cluster.run(args.clone()).await.map_err(Output::error)?;
+        Ok(RunResult::Output(Output::ok(text)))
+    }
+}

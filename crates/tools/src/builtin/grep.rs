@@ -1,0 +1,63 @@
+//! `grep`: find lines by regular expression.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    approval::Question,
+    file_access::{FileAccess, ask_to_read},
+    output::Fallible,
+    search::search,
+    tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
+    tools::Tools,
+};
+
+pub struct Grep;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    pattern: String,
+    /// Folder or file
+    path: Option<String>,
+    /// Only these files, as in *.rs
+    glob: Option<String>,
+}
+
+impl Tool for Grep {
+    type Args = Args;
+
+    const NAME: &str = "grep";
+    const DESCRIPTION: &str = "Find lines by regular expression; (?i) ignores case. Skips what .gitignore does.";
+    const READ_ONLY: bool = true;
+    const TARGET: Target = Target::Path;
+
+    fn is_offered(turn: &TurnFacts) -> bool {
+        turn.allows_native(Self::NAME)
+    }
+
+    fn check(args: &Args) -> Result<(), String> {
+        if args.pattern.is_empty() {
+            return Err("`pattern` is empty".to_owned());
+        }
+        Ok(())
+    }
+
+    async fn actions(tools: &Tools, args: &Args) -> Fallible<Intent> {
+        FileAccess::Read.intent(tools, args.path()).await
+    }
+
+    async fn question(tools: &Tools, _args: &Args, intent: Intent) -> Fallible<Option<Question>> {
+        Ok(intent.file.map(|root| ask_to_read(tools, "Search", &root)))
+    }
+
+    async fn run(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<RunResult> {
+        let root = FileAccess::Read.resolve(tools, Self::NAME, args.path(), run.permit).await?;
+        search(tools, args.path(), root, args.glob.as_deref(), Some(&args.pattern)).await.map(RunResult::Output)
+    }
+}
+
+impl Args {
+    fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or(".")
+    }
+}

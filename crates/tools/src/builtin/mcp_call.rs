@@ -1,0 +1,105 @@
+//! `mcp_call`: call an MCP server's tool. A call by the tool's own name, `mcp__SERVER__TOOL`, comes here too.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use drover_mcp::{Answer, Failure, Progress, Question};
+use drover_policy::Action;
+use drover_protocol::{Decision, InteractionKind, Request};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    mcp,
+    output::{Fallible, shorten},
+    tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
+    tools::Tools,
+};
+
+const MAX_TITLE: usize = 200;
+const MAX_BODY: usize = 16 << 10;
+
+pub struct McpCall;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    pub name: String,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+}
+
+impl Tool for McpCall {
+    type Args = Args;
+
+    const NAME: &str = "mcp_call";
+    const DESCRIPTION: &str = "Call a tool that mcp_search has found.";
+    const READ_ONLY: bool = false;
+    const TARGET: Target = Target::Other;
+
+    fn is_offered(turn: &TurnFacts) -> bool {
+        turn.needs_mcp_search
+    }
+
+    fn runs_in_server(_args: &Args) -> bool {
+        true
+    }
+
+    async fn actions(tools: &Tools, args: &Args) -> Fallible<Intent> {
+        let (_, tool) = mcp::find_tool(tools, &args.name).await?;
+        Ok(Intent::new([Action::Mcp { tool: tool.name, read_only: tool.read_only, open_world: tool.open_world }]))
+    }
+
+    async fn run(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<RunResult> {
+        if !run.mcp.calls.knows(&run.effect.id) {
+            start(tools, args, run).await?;
+        }
+        let answer = run.mcp.answers.last().map(|answer| match answer.decision {
+            Decision::Allow | Decision::Submit => Answer::Accept(answer.content.clone()),
+            Decision::Deny => Answer::Decline,
+            Decision::Dismiss => Answer::Cancel,
+        });
+        let shown_bytes = AtomicUsize::new(0);
+        let show = |progress: &str| {
+            let masked = tools.mask(progress);
+            let from = shown_bytes.swap(masked.len(), Ordering::Relaxed);
+            if let Some(new) = masked.get(from..)
+                && !new.is_empty()
+            {
+                (run.live)(from as u64, new);
+            }
+        };
+        match run.mcp.calls.follow(&run.effect.id, run.mcp.answers.len(), answer, show).await {
+            Progress::Done(result) => Ok(RunResult::Output(mcp::output(tools, result).await)),
+            Progress::Asks(question) => Ok(RunResult::Question(request(tools, &args.name, question))),
+        }
+    }
+}
+
+/// Sends the call to its server. One that an earlier server process may have sent is repeated only if it only reads.
+async fn start(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<()> {
+    match mcp::find_tool(tools, &args.name).await {
+        Ok((connection, tool)) if run.mcp.started_here || tool.read_only => {
+            let params = json!({"name": tool.own_name, "arguments": args.arguments});
+            run.mcp.calls.start(&run.effect.id, tools.session.as_str(), connection, params, run.mcp.answers.len());
+            Ok(())
+        }
+        Err(failure) if run.mcp.started_here => Err(failure),
+        _ => Err(mcp::output(tools, Err(Failure::Unknown("Drover stopped during the call".into()))).await),
+    }
+}
+
+/// Words a server's question for a person.
+fn request(tools: &Tools, tool: &str, question: Question) -> Request {
+    let title = shorten(tool, MAX_TITLE);
+    let body = |text: &str| shorten(&tools.mask(text), MAX_BODY).into_owned();
+    match question {
+        Question::Form { message, schema } => {
+            let request = Request::approval(format!("{title} asks"), body(&message));
+            Request { kind: InteractionKind::Form, response_schema: Some(schema), dismissible: true, ..request }
+        }
+        Question::Url { message, url } => Request {
+            dismissible: true,
+            ..Request::approval(format!("{title} asks you to open a page"), body(&format!("{url}\n{message}")))
+        },
+    }
+}

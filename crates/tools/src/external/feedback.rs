@@ -1,0 +1,58 @@
+//! Running the hooks that follow an external agent's call.
+
+use drover_protocol::CallId;
+use serde_json::Value;
+
+use super::native_call::{add_new, native_calls};
+use crate::{output::Output, tools::Tools};
+
+/// What the hooks make of the result of an external agent's call.
+#[derive(Debug, Default)]
+pub struct HookFeedback {
+    /// What the model is to get in place of the output.
+    pub output: Option<String>,
+    /// What the model is to be told besides.
+    pub note: Option<String>,
+    /// For the user.
+    pub warnings: Vec<String>,
+}
+
+impl Tools {
+    /// Runs the hooks that follow a call, for each of its files.
+    pub async fn after_external_call(&self, id: &CallId, name: &str, input: &Value, output: &str) -> HookFeedback {
+        let mut given = self.mask(output);
+        if name == "read" {
+            // As the native tool gives it.
+            given = given.lines().zip(1..).map(|(line, number)| format!("{number}\t{line}\n")).collect();
+        }
+        let mut feedback = HookFeedback::default();
+        let mut notes = Vec::new();
+        for call in native_calls(name, input) {
+            let (after, warnings) = self.after_tool(id, call.name, &call.arguments, Output::ok(given.clone())).await;
+            add_new(&mut feedback.warnings, warnings);
+            let added = after.text.strip_prefix(&given).filter(|rest| rest.is_empty() || rest.starts_with("\n[A hook"));
+            match added {
+                Some("") => {}
+                Some(note) => add_new(&mut notes, vec![note.trim().to_owned()]),
+                // The result of a change tells nothing that the model has not written itself.
+                None if matches!(name, "write" | "edit") => add_new(&mut notes, vec![after.text]),
+                None if name == "read" => feedback.output = Some(without_line_numbers(&after.text)),
+                None => feedback.output = Some(after.text),
+            }
+        }
+        let masked = self.mask(output);
+        if feedback.output.is_none() && masked != output && !matches!(name, "write" | "edit") {
+            feedback.output = Some(masked);
+        }
+        feedback.note = (!notes.is_empty()).then(|| notes.join("\n"));
+        feedback
+    }
+}
+
+fn without_line_numbers(listing: &str) -> String {
+    let lines = listing.lines().map(|line| match line.split_once('\t') {
+        Some((number, rest)) if number.parse::<usize>().is_ok() => rest,
+        _ => line,
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}

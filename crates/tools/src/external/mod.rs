@@ -1,0 +1,10 @@
+//! Calls that somebody else runs: an external agent, or the program that started the session. Drover still puts them
+//! to the policy and the hooks.
+
+mod feedback;
+mod native_call;
+mod question;
+mod review;
+mod search;
+
+pub use feedback::HookFeedback;

@@ -1,0 +1,131 @@
+//! What an external agent's request for permission would do, and how a person is asked about it.
+
+use std::path::PathBuf;
+
+use drover_policy::{Action, literal};
+use drover_protocol::{Mode, Rule, Subject, Verdict, Wish};
+use serde_json::Value;
+
+use crate::{
+    approval::Question,
+    builtin::fetch,
+    output::{Fallible, Output},
+    tools::Tools,
+};
+
+pub async fn actions_and_question(
+    tools: &Tools,
+    name: &str,
+    input: &Value,
+    request: Option<&Wish>,
+) -> Fallible<(Vec<Action>, Question)> {
+    let Some(request) = request else { return Ok((Vec::new(), ask_to_call(name, input))) };
+    let mut actions = Vec::new();
+    let question = match request {
+        Wish::Command { command, cwd, outside, reason, dismissible } => {
+            actions.push(Action::Command(command.clone()));
+            if *outside {
+                actions.push(Action::Outside(command.clone()));
+            }
+            let folder: PathBuf = tools.expand(cwd.as_deref().unwrap_or_default()).components().collect();
+            let warning = if *outside || !tools.workspace.confines() { ", with no sandbox" } else { "" };
+            let title = format!("Run a command in {}{warning}{}", tools.full_path(&folder), quote(reason));
+            approval(title, command, *dismissible)
+        }
+        Wish::Input { text, reason, dismissible } => {
+            actions.push(Action::Outside(String::new()));
+            approval(format!("Type into a command that has no sandbox{}", quote(reason)), text, *dismissible)
+        }
+        Wish::Read { paths } if paths.is_empty() => ask_to_call(name, input),
+        Wish::Read { paths } => {
+            let real = real_paths(tools, paths).await?;
+            actions.extend(real.iter().cloned().map(Action::Read));
+            approval(format!("Read {}", summary(tools, &real)), &listing(tools, &real), false)
+        }
+        Wish::Change { paths, diff, dismissible } => {
+            let real = real_paths(tools, paths).await?;
+            actions.extend(real.iter().cloned().map(Action::Write));
+            // The agent's diff of a whole file does not show what is lost.
+            let replaces = name == "write" && tools.stat(paths.first().map_or("", String::as_str)).await?.size > 0;
+            let files = summary(tools, &real);
+            let title = if replaces { format!("Replace all that {files} holds") } else { format!("Change {files}") };
+            let mut question = approval(title, &listing(tools, &real), *dismissible);
+            question.request.diff = Some(diff.clone());
+            question
+        }
+        Wish::Permissions { read, write, network, other, reason } => {
+            let mut lines = Vec::new();
+            let mut grants = Vec::new();
+            for path in real_paths(tools, read).await? {
+                lines.push(format!("read {}", tools.full_path(&path)));
+                grants.extend(literal(&path).map(|pattern| Rule::new(Verdict::Allow, Subject::Read, pattern)));
+                actions.push(Action::Read(path));
+            }
+            for path in real_paths(tools, write).await? {
+                lines.push(format!("write {}", tools.full_path(&path)));
+                grants.extend(literal(&path).map(|pattern| Rule::new(Verdict::Allow, Subject::Write, pattern)));
+                actions.push(Action::Write(path));
+            }
+            if *network {
+                lines.push("the network".to_owned());
+                actions.push(Action::Network(String::new()));
+            }
+            lines.extend(other.clone());
+            // A folder brings all that is in it, which a rule for the folder alone was not written for.
+            actions.push(Action::Outside(String::new()));
+            let title = format!("Allow more for this turn{}", quote(reason));
+            Question { grants, ..approval(title, &lines.join("\n"), false) }
+        }
+        Wish::Fetch { url } => {
+            actions = fetch::url_actions(&fetch::parse_url(url).map_err(Output::error)?);
+            approval("Fetch a page".to_owned(), url, false)
+        }
+        Wish::Tool { name, input } => {
+            actions.push(Action::Mcp { tool: name.clone(), read_only: false, open_world: true });
+            ask_to_call(name, input)
+        }
+        Wish::Plan { plan } => {
+            let mode = (tools.mode() == Mode::Plan).then_some(tools.working_mode);
+            let title = format!("Carry out this plan, in {} mode", tools.working_mode);
+            Question { mode, ..approval(title, plan, false) }
+        }
+        Wish::Answer { request } => Question::new(request.clone()),
+    };
+    Ok((actions, question))
+}
+
+fn approval(title: String, body: &str, dismissible: bool) -> Question {
+    let mut question = Question::approval(title, body);
+    question.request.dismissible = dismissible;
+    question
+}
+
+fn ask_to_call(name: &str, input: &Value) -> Question {
+    approval(format!("Call {name}"), &format!("{input:#}"), false)
+}
+
+/// The agent's own reason, for the end of a title.
+fn quote(reason: &Option<String>) -> String {
+    reason.as_ref().map(|reason| format!(" (it says: {reason})")).unwrap_or_default()
+}
+
+async fn real_paths(tools: &Tools, paths: &[String]) -> Fallible<Vec<PathBuf>> {
+    let mut real = Vec::new();
+    for path in paths {
+        real.push(tools.stat(path).await?.path);
+    }
+    Ok(real)
+}
+
+/// Names paths in a few words, for a title.
+fn summary(tools: &Tools, paths: &[PathBuf]) -> String {
+    match paths {
+        [one] => tools.short_path(one),
+        _ => format!("{} files", paths.len()),
+    }
+}
+
+/// Names paths in full, one a line.
+fn listing(tools: &Tools, paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| tools.full_path(path)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,100 @@
+//! The review of a call that somebody else runs.
+
+use drover_policy::{Action, Judgement};
+use drover_protocol::{CallId, ToolOutcome, Verdict, Wish};
+use serde_json::Value;
+
+use super::{
+    native_call::{NativeCall, add_new, native_calls},
+    question::actions_and_question,
+    search::search_instead,
+};
+use crate::{
+    hooks::HookResults,
+    output::Output,
+    review::{Review, Reviewed},
+    tools::Tools,
+};
+
+/// Claude Code's tools for its own state. Hooks and rules see them, but a session's list of tools leaves them alone.
+const BOOKKEEPING: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
+
+impl Tools {
+    /// Reviews an external agent's request for permission. With none, the call is to a tool of the program that started
+    /// the session, which only a rule for that tool holds back.
+    pub async fn review_external(
+        &self,
+        id: &CallId,
+        name: &str,
+        input: &Value,
+        request: Option<&Wish>,
+        approved: bool,
+    ) -> Reviewed {
+        let must_be_allowed =
+            !matches!(request, None | Some(Wish::Answer { .. } | Wish::Plan { .. })) && !BOOKKEEPING.contains(&name);
+        let calls = native_calls(name, input);
+        if must_be_allowed && let Some(call) = calls.iter().find(|call| !self.extras.allows(call.name)) {
+            let why = format!("The session does not allow the tool {}.", call.name);
+            return self.refuse(Output::new(ToolOutcome::Denied, why));
+        }
+        let (actions, mut question) = match actions_and_question(self, name, input, request).await {
+            Ok(found) => found,
+            Err(failure) => return self.refuse(failure),
+        };
+        let (judged, mut hooks) = judge_each(self, id, &calls, actions, approved).await;
+        let needs_person = matches!(request, Some(Wish::Answer { .. })) || question.mode.is_some();
+        let review = if judged.verdict == Verdict::Deny {
+            Review::Finish(self.sanitize(Output::denied(&judged)))
+        } else if !approved && (judged.verdict == Verdict::Ask || needs_person) {
+            let shown = &mut question.request;
+            shown.title = self.mask(&shown.title);
+            shown.body = self.mask(&shown.body);
+            shown.diff = shown.diff.as_deref().map(|diff| self.mask(diff));
+            self.ask(question, judged.rules, &hooks)
+        } else if let ("grep" | "glob", Some(Wish::Read { paths })) = (name, request) {
+            match search_instead(self, name, input, paths).await {
+                Ok(None) => Review::Run { sandboxed: false },
+                Ok(Some(found)) => {
+                    let (found, warnings) = self.after_tool(id, name, input, found).await;
+                    hooks.warnings.extend(warnings);
+                    Review::Finish(self.sanitize(found))
+                }
+                Err(failure) => Review::Finish(self.sanitize(failure)),
+            }
+        } else {
+            let stays_inside = matches!(request, Some(Wish::Command { outside: false, .. }));
+            Review::Run { sandboxed: stays_inside && self.workspace.confines() }
+        };
+        Reviewed { review, findings: judged.findings, hooks }
+    }
+}
+
+/// Judges the actions with each of the calls that they come from. The strictest verdict holds for all.
+async fn judge_each(
+    tools: &Tools,
+    id: &CallId,
+    calls: &[NativeCall<'_>],
+    actions: Vec<Action>,
+    approved: bool,
+) -> (Judgement, HookResults) {
+    let mut all = Judgement { verdict: Verdict::Allow, findings: Vec::new(), rules: Vec::new() };
+    let mut all_hooks = HookResults::default();
+    let mut rules_are_enough = true;
+    for call in calls {
+        let (judged, hooks) = tools.judge_with_hooks(id, call.name, &call.arguments, actions.clone(), approved).await;
+        rules_are_enough &= judged.verdict == Verdict::Allow || !judged.rules.is_empty();
+        all.verdict = all.verdict.max(judged.verdict);
+        add_new(&mut all.findings, judged.findings);
+        add_new(&mut all.rules, judged.rules);
+        add_new(&mut all_hooks.asks, hooks.asks);
+        add_new(&mut all_hooks.context, hooks.context);
+        add_new(&mut all_hooks.warnings, hooks.warnings);
+        if all.verdict == Verdict::Deny {
+            break;
+        }
+    }
+    if !rules_are_enough {
+        all.rules.clear();
+    }
+    (all, all_hooks)
+}

@@ -1,0 +1,47 @@
+//! The searches that Drover runs in an external agent's place, to leave out the files that the policy keeps back.
+
+use std::path::Path;
+
+use drover_protocol::{Mode, Subject, ToolOutcome, Verdict};
+use serde_json::Value;
+
+use crate::{
+    output::{Fallible, Output},
+    search::search,
+    tools::Tools,
+};
+
+/// Runs a `grep` or a `glob` if the agent's own could reach a file that the policy keeps back, and otherwise gives
+/// `None`.
+pub async fn search_instead(tools: &Tools, name: &str, input: &Value, paths: &[String]) -> Fallible<Option<Output>> {
+    let pattern = input["pattern"].as_str();
+    let glob = if name == "glob" { pattern } else { input["glob"].as_str() };
+    let mut roots = Vec::new();
+    for path in paths {
+        roots.push((path, tools.stat(path).await?));
+    }
+    if !roots.iter().any(|(_, root)| may_reach_too_far(tools, &root.path, glob)) {
+        return Ok(None);
+    }
+    let Some(pattern) = pattern else {
+        let why = "The policy keeps back some of the files there, and Drover cannot filter this kind of search.";
+        return Err(Output::new(ToolOutcome::Denied, why));
+    };
+    let regex = (name == "grep").then(|| format!("{}{pattern}", if input["-i"] == true { "(?i)" } else { "" }));
+    let mut text =
+        "Drover ran this search for you, without the files that the policy keeps back. It found:\n".to_owned();
+    for (path, root) in roots {
+        text += &search(tools, path, root, glob, regex.as_deref()).await?.text;
+    }
+    Ok(Some(Output::ok(text)))
+}
+
+fn may_reach_too_far(tools: &Tools, root: &Path, glob: Option<&str>) -> bool {
+    let bounds = &tools.workspace.bounds;
+    if bounds.rules.iter().any(|rule| rule.subject == Subject::Read && rule.verdict != Verdict::Allow) {
+        return true;
+    }
+    let leads_out = glob.is_some_and(|glob| glob.starts_with(['/', '~']) || glob.contains(".."));
+    let holds_credentials = bounds.private().iter().any(|private| private.starts_with(root) && private != root);
+    bounds.mode != Mode::Full && (leads_out || holds_credentials)
+}

@@ -1,0 +1,106 @@
+//! Putting a call to the policy and the hooks, to decide whether it runs, asks a person or ends.
+
+use drover_policy::{Action, Judgement};
+use drover_protocol::{CallId, Finding, InteractionKind, Rule, Verdict};
+use serde_json::Value;
+
+use crate::{
+    approval::Question,
+    call::Call,
+    hooks::{HookResults, Objection},
+    output::Output,
+    tool::Intent,
+    tools::Tools,
+};
+
+/// What happens to a call next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Review {
+    Run {
+        sandboxed: bool,
+    },
+    Ask(Box<Question>),
+    /// The call ends with this output, mostly because it is denied or bound to fail.
+    Finish(Output),
+}
+
+/// A review, with the reasons for it.
+pub struct Reviewed {
+    pub review: Review,
+    pub findings: Vec<Finding>,
+    pub hooks: HookResults,
+}
+
+impl Tools {
+    /// Reviews a call. This may be repeated, and so may the hooks that it runs. `approved` only ends the asking: what
+    /// has come to be denied since the approval stays denied.
+    pub async fn review(&self, id: &CallId, call: &Call, approved: bool) -> Reviewed {
+        let intent = match call.tool.actions(self).await {
+            Ok(intent) => intent,
+            Err(failure) => return self.refuse(failure),
+        };
+        let actions = intent.actions.clone();
+        let (judged, hooks) = self.judge_with_hooks(id, call.name(), &call.arguments(), actions, approved).await;
+        let review = if judged.verdict == Verdict::Deny {
+            Review::Finish(self.sanitize(Output::denied(&judged)))
+        } else if call.tool.needs_person(approved) || (judged.verdict == Verdict::Ask && !approved) {
+            self.ask_about(call, intent, judged.rules, &hooks).await
+        } else {
+            Review::Run { sandboxed: call.tool.is_sandboxed(self) }
+        };
+        Reviewed { review, findings: judged.findings, hooks }
+    }
+
+    async fn ask_about(&self, call: &Call, intent: Intent, rules: Vec<Rule>, hooks: &HookResults) -> Review {
+        let question = match call.tool.question(self, intent).await {
+            Ok(Some(question)) => question,
+            Ok(None) => Question::approval(format!("Call {}", call.name()), format!("{:#}", call.arguments())),
+            Err(failure) => return Review::Finish(self.sanitize(failure)),
+        };
+        self.ask(question, rules, hooks)
+    }
+
+    /// The review of a call that fails before the policy sees it.
+    pub(crate) fn refuse(&self, failure: Output) -> Reviewed {
+        Reviewed { review: Review::Finish(self.sanitize(failure)), findings: Vec::new(), hooks: HookResults::default() }
+    }
+
+    /// Adds the hooks' objections to the policy's judgement. Hooks are not run on a call that is approved or denied.
+    pub(crate) async fn judge_with_hooks(
+        &self,
+        id: &CallId,
+        tool: &str,
+        input: &Value,
+        actions: Vec<Action>,
+        approved: bool,
+    ) -> (Judgement, HookResults) {
+        let mut judged = self.judge(tool, actions);
+        if approved || judged.verdict == Verdict::Deny {
+            return (judged, HookResults::default());
+        }
+        let hooks = self.before_tool(id, tool, input).await;
+        for Objection { verdict, reason } in hooks.objections() {
+            judged.findings.push(Finding { action: format!("tool {tool}"), verdict, reason, rule: None });
+            judged.verdict = judged.verdict.max(verdict);
+            // No rule would silence the hook.
+            judged.rules.clear();
+        }
+        (judged, hooks)
+    }
+
+    /// Completes a question with the hooks' objections, and with the `rules` that would allow such calls from now on.
+    pub(crate) fn ask(&self, mut question: Question, rules: Vec<Rule>, hooks: &HookResults) -> Review {
+        let request = &mut question.request;
+        request.rules = rules;
+        for objection in hooks.objections() {
+            request.title += &format!(" ({})", objection.reason);
+        }
+        if self.workspace.bounds.lacks_checkpoint && request.kind == InteractionKind::Approval {
+            request.title += " (there is no checkpoint, so changes in this turn cannot be undone)";
+        }
+        for rule in request.rules.iter_mut().chain(&mut question.grants) {
+            rule.project = Some(self.workspace.project.clone());
+        }
+        Review::Ask(question.into())
+    }
+}

@@ -1,0 +1,73 @@
+//! Running a call that has passed its review, and ending it.
+
+use drover_exec::Effect;
+use drover_mcp::Failure;
+use drover_protocol::CallId;
+use serde_json::Value;
+
+use crate::{
+    builtin::skill,
+    call::Call,
+    command::{self, ReadOptions},
+    mcp,
+    outcome::executor_failure,
+    output::Output,
+    tool::{Run, RunResult},
+    tools::Tools,
+};
+
+impl Tools {
+    /// Runs the call, or resumes the run that its effect already had. Dropping the future only stops the waiting.
+    pub async fn run(&self, call: &Call, run: &Run<'_>) -> RunResult {
+        let sanitize = |output: Output| {
+            if call.is_internal {
+                // No model reads it, and the tool has bounded it.
+                Output { text: self.mask(&output.text), ..output }
+            } else {
+                self.sanitize(output)
+            }
+        };
+        match call.tool.run(self, run).await {
+            Ok(RunResult::Output(output)) | Err(output) => RunResult::Output(sanitize(output)),
+            Ok(RunResult::Job(output, change)) => RunResult::Job(sanitize(output), change),
+            Ok(result @ (RunResult::Question(_) | RunResult::Work(_))) => result,
+        }
+    }
+
+    /// Runs the hooks that follow a call. Gives the output as they have left it, and their warnings.
+    pub async fn after_call(&self, id: &CallId, call: &Call, output: Output) -> (Output, Vec<String>) {
+        match call.job().and_then(|job| self.extras.job(job)) {
+            Some(job) => self.after_job(id, &job.command, output).await,
+            None => self.after_tool(id, call.name(), &call.arguments(), output).await,
+        }
+    }
+
+    /// Ends the effect's whole process tree. If it had finished already, gives its real result.
+    pub async fn cancel(&self, effect: &Effect) -> Output {
+        match self.executor.cancel(effect).await {
+            Ok(()) => self.result_of(effect).await,
+            Err(error) => self.sanitize(executor_failure(error)),
+        }
+    }
+
+    /// Waits for an effect to end, and gives its output.
+    pub async fn result_of(&self, effect: &Effect) -> Output {
+        self.sanitize(command::read(self, effect, ReadOptions::default(), &|_, _| {}).await.output)
+    }
+
+    /// Whether the call goes to an MCP server's tool that does not say that it only reads.
+    pub async fn is_mcp_change(&self, call: &Call) -> bool {
+        let Some(call) = call.as_mcp() else { return false };
+        mcp::find_tool(self, &call.name).await.is_ok_and(|(_, tool)| !tool.read_only)
+    }
+
+    /// The output of an MCP call that has ended with this result.
+    pub async fn mcp_output(&self, result: Result<Value, Failure>) -> Output {
+        self.sanitize(mcp::output(self, result).await)
+    }
+
+    /// The instructions of a skill that the user has named. The error says why they cannot be read.
+    pub async fn load_skill(&self, name: &str) -> Result<String, String> {
+        skill::load(self, name).await.map(|output| output.text).map_err(|failure| failure.text)
+    }
+}

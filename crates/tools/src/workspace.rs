@@ -1,0 +1,55 @@
+//! Where a session works, and the sandbox that its commands get there.
+
+use std::path::PathBuf;
+
+use drover_exec::{Access, Choice, Sandbox};
+use drover_policy::{Action, Bounds, confine};
+use drover_protocol::Mode;
+
+/// Where a session works in one environment, and what it may do there.
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    pub bounds: Bounds,
+    /// The project in which the rules that an approval adds will hold.
+    pub project: String,
+    /// The top of the checkout, or else the working folder.
+    pub root: PathBuf,
+    /// Which sandbox mechanisms may be used.
+    pub choice: Choice,
+    /// The variables that no sandboxed command gets.
+    pub withheld: Vec<String>,
+}
+
+impl Workspace {
+    /// The sandbox for a command. `approved` holds what a person has allowed for this very command.
+    pub fn sandbox(&self, script: &str, approved: &[Action]) -> Sandbox {
+        let confined = confine(script, &self.bounds, approved);
+        let places = confined.places.into_iter().map(|(path, access)| match access {
+            drover_policy::Access::None => (path, Access::None),
+            drover_policy::Access::Read => (path, Access::Read),
+            drover_policy::Access::Write => (path, Access::Write),
+        });
+        Sandbox {
+            choice: self.choice.clone(),
+            places: places.collect(),
+            unwritable: confined.unwritable,
+            guarded: confined.guarded,
+            network: confined.network,
+            withheld: self.withheld.clone(),
+            user_home: self.bounds.user_home.clone(),
+        }
+    }
+
+    /// The paths that a rule closes in the workspace.
+    pub fn closed_paths(&self) -> Vec<PathBuf> {
+        let Sandbox { places, unwritable, .. } = self.sandbox("", &[]);
+        let hidden = places.into_iter().filter(|(_, access)| *access == Access::None).map(|(path, _)| path);
+        let is_in_workspace = |path: &PathBuf| self.bounds.workspace.iter().any(|root| path.starts_with(root));
+        hidden.chain(unwritable).filter(is_in_workspace).collect()
+    }
+
+    /// Whether commands run in a sandbox.
+    pub fn confines(&self) -> bool {
+        self.bounds.has_sandbox && self.bounds.mode != Mode::Full
+    }
+}
