@@ -30,7 +30,7 @@ impl drover_tools::Blobs for SessionBlobs {
 }
 
 #[async_trait]
-impl drover_tools::Log for SessionBlobs {
+impl drover_tools::SessionLog for SessionBlobs {
     async fn conversation(&self) -> Result<Vec<Event>, String> {
         let page = self.store.latest_events(&self.session, &["message.added", "tool.finished"], None, u32::MAX).await;
         page.map(|page| page.items).map_err(|error| error.to_string())

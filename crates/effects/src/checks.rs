@@ -29,7 +29,7 @@ pub fn title(title: &str) -> Result<String> {
 }
 
 pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
-    let known: Vec<_> = drover_tools::declarations().iter().map(|tool| tool.name).collect();
+    let known: Vec<_> = drover_tools::declarations().map(|tool| tool.name).collect();
     within("allowed_tools", asked.len(), MAX_TOOLS, "names")?;
     asked.iter().try_for_each(|name| length("a tool's name", name, MAX_NAME_BYTES))?;
     // Which tools a server has is not known until it runs.
@@ -95,7 +95,7 @@ pub fn callers_tools(tools: Vec<Declaration>) -> Result<Vec<Declaration>> {
             && !name.contains("__")
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         let is_taken = tools[..place].iter().any(|other| other.name == *name)
-            || drover_tools::declarations().iter().any(|own| own.name == name);
+            || drover_tools::declarations().any(|own| own.name == name);
         let fault = match validator(parameters) {
             _ if !is_plain => {
                 format!("a name has 1 to {MAX_TOOL_NAME_BYTES} letters, digits, dashes and single underscores")

@@ -431,7 +431,7 @@ fn limits_of(state: &State) -> TurnLimits {
 
 /// Drover's tools, for an external agent.
 fn offered(state: &State) -> Vec<Declaration> {
-    let own = drover_tools::declarations().iter().filter(|tool| state.tools().iter().any(|name| name == tool.name));
+    let own = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
     let own = own.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
     own.chain(state.declarations.iter().cloned()).collect()
 }

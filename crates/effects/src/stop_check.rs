@@ -24,9 +24,10 @@ pub(crate) async fn check_stop(
     };
     let said = match said {
         Ok(tools) => tools.at_stop(&answer, has_objected).await,
-        Err(error) => {
-            drover_tools::Said { warnings: vec![format!("the hooks could not be run: {error}")], ..Default::default() }
-        }
+        Err(error) => drover_tools::HookResults {
+            warnings: vec![format!("the hooks could not be run: {error}")],
+            ..Default::default()
+        },
     };
     let objection = (!said.blocks.is_empty()).then(|| said.blocks.join("\n"));
     Ok(Input::StopChecked { attempt, objection, is_binding: false, warnings: said.warnings })

@@ -9,7 +9,7 @@ use drover_extensions::{ExtensionSet, Extensions, SkillCache};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
 use drover_store::{Memo, Store};
-use drover_tools::{Ground, Setup, Tools, allows};
+use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 
 use crate::blobs::SessionBlobs;
 
@@ -94,10 +94,14 @@ impl ToolFactory {
         self.tools(workspace, info.ground, &extension_set).await
     }
 
-    /// Tools that can only mask and bound an output, and so need no probe.
-    pub async fn masking_tools(&self) -> Result<Tools> {
-        self.tools(self.workspace(&self.own.environment).await?, Ground::default(), &self.extension_set(None).await)
-            .await
+    /// It hides the secrets that are known in the session's own environment.
+    pub async fn masker(&self) -> Result<Masker> {
+        let workspace = self.workspace(&self.own.environment).await?;
+        Ok(self.secrets(&workspace).await?.apply(workspace.variables).masker)
+    }
+
+    pub fn blobs(&self) -> SessionBlobs {
+        SessionBlobs { store: self.store.clone(), session: self.session.clone() }
     }
 
     pub async fn secrets(&self, workspace: &Workspace) -> Result<drover_tools::Secrets> {
@@ -110,7 +114,7 @@ impl ToolFactory {
     pub async fn guard_what_runs_outside(
         &self,
         workspace: &Workspace,
-        ground: &mut Ground,
+        ground: &mut WorkspaceAccess,
         extension_set: &ExtensionSet,
     ) -> Result<()> {
         if ground.bounds.workspace.is_empty() {
@@ -131,18 +135,18 @@ impl ToolFactory {
     pub async fn tools(
         &self,
         workspace: Workspace,
-        mut ground: Ground,
+        mut ground: WorkspaceAccess,
         extension_set: &Arc<ExtensionSet>,
     ) -> Result<Tools> {
         self.guard_what_runs_outside(&workspace, &mut ground, extension_set).await?;
         let secrets = self.secrets(&workspace).await?;
-        let blobs = Arc::new(SessionBlobs { store: self.store.clone(), session: self.session.clone() });
+        let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
             executor: workspace.executor,
-            elsewhere: Some(workspace.environment).filter(|id| id != LOCAL),
+            remote_environment: Some(workspace.environment).filter(|id| id != LOCAL),
             session: self.session.clone(),
             ancestors: self.own.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
-            ground,
+            workspace: ground,
             working_mode: if self.snapshot.settings.mode == Mode::Ask { Mode::Ask } else { Mode::Auto },
             variables: workspace.variables,
             secrets,

@@ -6,7 +6,9 @@ use drover_exec::Effect;
 use drover_protocol::{AgentAttached, CALLER, CallId, DeltaKind, Finding, Mode, Request, SERVER, ToolOutcome};
 use drover_requests::{Error, Result};
 use drover_session::{Act, Call, Detached, Input, Remarks, Review, ToolResult};
-use drover_tools::{Aftermath, Ground, Leg, Output, Permit, Question, Said, Tools};
+use drover_tools::{
+    JobChange, McpResume, Notes, Output, Permit, Question, Reviewed, Run, RunResult, Tools, WorkspaceAccess,
+};
 
 use crate::{deltas::DeltaWriter, schema::validator, spawner::Spawner, tool_factory::ToolFactory};
 
@@ -72,7 +74,7 @@ impl ToolRunner {
             {
                 Err(format!("The session does not allow the tool {name}."))
             }
-            Some(_) => drover_tools::Call::own(name, arguments, &environments),
+            Some(_) => drover_tools::Call::parse_internal(name, arguments, &environments),
             None => drover_tools::Call::parse(name, arguments, offered, &environments),
         }
         .map_err(Error::Internal)
@@ -105,11 +107,11 @@ impl ToolRunner {
             return self.review_anothers(call.clone()).await;
         }
         let parsed = self.parse(call, offered)?;
-        let job = parsed.process().and_then(|id| self.factory.jobs.iter().find(|job| job.call_id.as_str() == id));
+        let job = parsed.job().and_then(|id| self.factory.jobs.iter().find(|job| job.call_id.as_str() == id));
         let process = job.map(|job| &*job.environment);
         let environment = process.or(parsed.environment()).unwrap_or(&self.factory.own.environment).to_owned();
         let workspace = self.factory.workspace(&environment).await?;
-        let executor = match parsed.is_mcp() || parsed.work().is_some() {
+        let executor = match parsed.runs_in_server() {
             true => self.incarnation.clone(),
             false => workspace.executor.incarnation().await.map_err(|error| workspace.failure(error))?,
         };
@@ -120,7 +122,7 @@ impl ToolRunner {
         };
         let judgement = tools.review(&call.call.id, &parsed, call.approved).await;
         // A hook may take an hour, and change anything meanwhile.
-        if matches!(judgement.0, drover_tools::Review::Run { .. }) && !tools.has_hooks() {
+        if matches!(judgement.review, drover_tools::Review::Run { .. }) && !tools.has_hooks() {
             self.cache.by_call.lock().insert(call.call.id.clone(), tools);
         }
         reviewed(judgement, parsed.input(), executor, environment)
@@ -149,7 +151,7 @@ impl ToolRunner {
             .factory
             .tools(workspace, info.ground, &extension_set)
             .await?
-            .review_wish(&call.id, &call.name, &input, wish.as_ref(), approved)
+            .review_external(&call.id, &call.name, &input, wish.as_ref(), approved)
             .await;
         reviewed(
             review,
@@ -184,22 +186,17 @@ impl ToolRunner {
         deltas: DeltaWriter,
     ) -> Result<Input> {
         let (parsed, id) = (self.parse(&call, std::slice::from_ref(&call.call.name))?, call.call.id);
-        if let Some(work) = parsed.work() {
-            return Ok(spawner.hand_on(id, work.clone()).await);
-        }
         let judged = self.cache.by_call.lock().remove(&id);
         let tools = match judged {
             Some(tools) => tools,
             None => Arc::new(self.tools_for(&held).await?),
         };
-        let permit = Permit { approved: call.approved, basis: call.basis.clone(), sandboxed };
+        let permit = Permit { approved: call.approved, expected_hash: call.basis.clone(), sandboxed };
         let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
-        let leg = Leg {
+        let mcp = McpResume {
             calls: &self.factory.extensions.calls,
-            id: id.as_str(),
-            is_ours: held.effect.incarnation == self.incarnation,
-            answered: call.answers.len(),
-            answer: call.answers.last(),
+            started_here: held.effect.incarnation == self.incarnation,
+            answers: &call.answers,
         };
         let is_announced = tools.is_mcp_change(&parsed).await;
         if is_announced {
@@ -208,29 +205,30 @@ impl ToolRunner {
                 .await
                 .map_err(|error| Error::of_executor(&held.environment, error))?;
         }
-        let mcp_result = tools.run_mcp(&parsed, leg, &live).await;
+        let ran = tools.run(&parsed, &Run { effect: &held.effect, permit: &permit, live: &live, mcp }).await;
         if is_announced {
             // If this is lost, it ends with the turn.
             drop(tools.announce(id.as_str(), None).await);
         }
-        let (output, aftermath) = match mcp_result {
-            Some(Err(request)) => return Ok(Input::Paused { call: id, request: answerable(request)? }),
-            Some(Ok(output)) => (output, None),
-            None => tools.run(&parsed, &held.effect, &permit, &live).await,
+        let (output, job_change) = match ran {
+            RunResult::Output(output) => (output, None),
+            RunResult::Job(output, change) => (output, Some(change)),
+            RunResult::Question(request) => return Ok(Input::Paused { call: id, request: answerable(request)? }),
+            RunResult::Work(work) => return Ok(spawner.hand_on(id, work).await),
         };
         let (mut output, mut warnings) = match call.duty {
             Some(_) => (output, Vec::new()),
-            None => tools.after(&id, &parsed, output).await,
+            None => tools.after_call(&id, &parsed, output).await,
         };
-        let may_have_changed = is_announced || matches!(parsed.name(), "shell" | "process" | "write" | "edit");
+        let may_have_changed = is_announced || parsed.may_change_files();
         if may_have_changed || output.outcome == ToolOutcome::Error {
             let notes = tools.notes().await;
             output.text += &notes.for_model();
             warnings.extend(notes.into_warnings());
         }
-        let act = match aftermath {
-            Some(Aftermath::Detached { command, service }) => Act::Detach { command, service, result: result(output) },
-            Some(Aftermath::Ended(command)) => Act::Outlive { command, result: result(output) },
+        let act = match job_change {
+            Some(JobChange::Started { command, service }) => Act::Detach { command, service, result: result(output) },
+            Some(JobChange::Ended(command)) => Act::Outlive { command, result: result(output) },
             None => return Ok(Input::Ran { call: id, result: result(output), warnings }),
         };
         Ok(Input::Acted { call: id, act, warnings })
@@ -240,15 +238,17 @@ impl ToolRunner {
     pub(crate) async fn collect(self, held: Held, detached: Detached) -> Result<ToolResult> {
         let mut ended = self.cancel(held.clone(), detached.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
-            if let Ok(tools) = self.factory.masking_tools().await {
-                ended.output += &tools.notes().await.for_model();
+            if let Ok(masker) = self.factory.masker().await
+                && let Ok(executor) = self.factory.snapshot.executor(&held.environment)
+            {
+                ended.output += &Notes::take(executor, &self.factory.session, &masker).await.for_model();
             }
             return Ok(ended);
         }
         let tools = self.factory.tools_at(self.factory.workspace(&held.environment).await?).await?;
         let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
         let command = detached.command;
-        let (output, warnings) = tools.after_background(&command.call_id, &command.command, output).await;
+        let (output, warnings) = tools.after_job(&command.call_id, &command.command, output).await;
         Ok(noting(output, &warnings))
     }
 
@@ -259,7 +259,7 @@ impl ToolRunner {
             self.factory
                 .tools(
                     self.factory.workspace(&held.environment).await?,
-                    Ground::default(),
+                    WorkspaceAccess::default(),
                     &self.factory.extension_set(None).await,
                 )
                 .await
@@ -284,7 +284,7 @@ impl ToolRunner {
 }
 
 fn reviewed(
-    (review, findings, said): (drover_tools::Review, Vec<Finding>, Said),
+    Reviewed { review, findings, hooks: said }: Reviewed,
     input: serde_json::Value,
     executor: String,
     environment: String,
@@ -292,7 +292,7 @@ fn reviewed(
     let review = match review {
         drover_tools::Review::Run { sandboxed } => Review::Run { input, executor, environment, sandboxed },
         drover_tools::Review::Ask(question) => {
-            let Question { request, basis, grants, mode } = *question;
+            let Question { request, expected_hash: basis, grants, mode } = *question;
             Review::Ask { request: answerable(request)?, basis, grants, mode, parent_could: false }
         }
         drover_tools::Review::Finish(output) => Review::Finish(result(output)),

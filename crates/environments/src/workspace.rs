@@ -10,7 +10,7 @@ use drover_exec::{Choice, Executor, Kind, Layout, Survey};
 use drover_policy::Bounds;
 use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
 use drover_requests::{Error, Result};
-use drover_tools::Ground;
+use drover_tools::WorkspaceAccess;
 
 use crate::{
     claude_permissions::{Entry, Permissions, SettingsFile},
@@ -69,7 +69,7 @@ fn git_settings(variables: &Variables) -> Vec<PathBuf> {
 /// What a site has turned out to be.
 pub struct WorkspaceInfo {
     pub environment: String,
-    pub ground: Ground,
+    pub ground: WorkspaceAccess,
     pub layout: Layout,
     /// What a person has trusted of the project, at any time.
     pub trust: Option<Trust>,
@@ -169,7 +169,7 @@ impl Workspace {
     }
 
     /// Guards the scripts that these command lines run too.
-    pub async fn guard_scripts(&self, ground: &mut Ground, command_lines: Vec<String>) -> Result<()> {
+    pub async fn guard_scripts(&self, ground: &mut WorkspaceAccess, command_lines: Vec<String>) -> Result<()> {
         if !command_lines.is_empty() && ground.bounds.mode != Mode::Full {
             let found = self.executor.layout(Survey { command_lines, ..self.request(Vec::new()) }).await;
             let guarded = &mut ground.bounds.guarded;
@@ -217,7 +217,7 @@ impl Workspace {
             user_home,
             real,
         };
-        let ground = Ground { bounds, project: id, root, choice, withheld: Vec::new() };
+        let ground = WorkspaceAccess { bounds, project: id, root, choice, withheld: Vec::new() };
         Ok(WorkspaceInfo {
             environment: self.environment.clone(),
             ground,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_exec::{Confinement, Merge, MergePlan};
 use drover_protocol::{Diff, Folder, SessionCreated, SessionId, Worktree};
 use drover_requests::{Error, Result};
-use drover_tools::Applied;
+use drover_tools::CommandEnv;
 
 use crate::{diff_report::change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
@@ -56,7 +56,7 @@ impl Checkout {
         let workspace = Workspace { folders: vec!["/".to_owned()], ..workspace };
         let ground = workspace.probe_without_rules().await?.ground;
         let secrets = workspaces.keyring.secrets(&snapshot.settings);
-        let Applied { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
+        let CommandEnv { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
         let confinement = ground.confines().then(|| Confinement {
             hidden: ground.bounds.private(),
             choice: ground.choice.clone(),

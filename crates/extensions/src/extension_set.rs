@@ -6,7 +6,7 @@ use drover_config::{Hook, Hooks, LOCAL};
 use drover_environments::{Project, Snapshot, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::Variables;
-use drover_tools::{Extras, Ground};
+use drover_tools::{Extras, WorkspaceAccess};
 
 use super::{
     Extensions, SkillCache,
@@ -23,7 +23,7 @@ pub struct ExtensionSet {
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) plugins: Arc<[Arc<Loaded>]>,
     /// The environment, and the ground there.
-    pub(super) place: Option<(String, Ground)>,
+    pub(super) place: Option<(String, WorkspaceAccess)>,
     /// If that is a worktree, the top of its main checkout.
     pub(super) main_checkout: Option<PathBuf>,
     /// If it is trusted as it stands.
@@ -126,9 +126,9 @@ impl ExtensionSet {
         self: &Arc<Self>,
         allowed: Option<Vec<String>>,
         withheld: Vec<String>,
-        detached: Vec<drover_protocol::CommandDetached>,
+        jobs: Vec<drover_protocol::CommandDetached>,
     ) -> Extras {
         let (servers, hooks) = (self.servers.clone(), self.session_hooks());
-        Extras { servers, hooks, skills: self.clone(), allowed, withheld, detached, local: self.snapshot.local.clone() }
+        Extras { servers, hooks, skills: self.clone(), allowed, withheld, jobs, local: self.snapshot.local.clone() }
     }
 }

@@ -113,7 +113,7 @@ fn tools(list: &str, withholds: bool) -> Vec<String> {
     let own = |written: &str| {
         let name = written.split_once('(').filter(|_| withholds).map_or(written, |(name, _)| name).to_lowercase();
         let name = FOREIGN.iter().find(|(foreign, _)| *foreign == name).map_or(&*name, |(_, own)| own);
-        let is_known = drover_tools::declarations().iter().any(|tool| tool.name == name);
+        let is_known = drover_tools::declarations().any(|tool| tool.name == name);
         if written.starts_with("mcp__") { Some(written.to_owned()) } else { is_known.then(|| name.to_owned()) }
     };
     let mut depth = 0;

@@ -66,4 +66,4 @@ pub use tool::{JobChange, McpResume, Run, RunResult, TurnFacts};
 pub use tools::{Setup, Tools};
 pub use variables::outside_workspace;
 pub use work::{ChildArgs, ScheduleArgs, SpawnArgs, Work, WorkflowArgs};
-pub use workspace::Workspace;
+pub use workspace::WorkspaceAccess;

@@ -18,7 +18,7 @@ use crate::{
     output::{Blobs, Fallible, Output, shorten},
     secrets::{CommandEnv, Secrets},
     session_log::SessionLog,
-    workspace::Workspace,
+    workspace::WorkspaceAccess,
 };
 
 /// The most bytes of any output. It also bounds errors that quote what the model wrote.
@@ -32,7 +32,7 @@ pub struct Setup {
     pub session: SessionId,
     /// The sessions above this one. Its changes count as theirs too.
     pub ancestors: Vec<SessionId>,
-    pub workspace: Workspace,
+    pub workspace: WorkspaceAccess,
     /// The mode that an approved plan leads to.
     pub working_mode: Mode,
     /// The variables that commands see, once the keys are removed. With `None`, commands see the executor's own.
@@ -51,7 +51,7 @@ pub struct Tools {
     pub(crate) session: SessionId,
     ancestors: Vec<SessionId>,
     pub(crate) cwd: PathBuf,
-    pub(crate) workspace: Workspace,
+    pub(crate) workspace: WorkspaceAccess,
     pub(crate) working_mode: Mode,
     pub(crate) variables: BTreeMap<String, String>,
     /// Whether commands also get the executor's own variables.
@@ -73,7 +73,7 @@ impl Tools {
             session: setup.session,
             ancestors: setup.ancestors,
             cwd: setup.workspace.bounds.workspace.first().cloned().unwrap_or_default(),
-            workspace: Workspace { withheld, ..setup.workspace },
+            workspace: WorkspaceAccess { withheld, ..setup.workspace },
             working_mode: setup.working_mode,
             variables,
             inherits_variables,

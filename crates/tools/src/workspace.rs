@@ -8,7 +8,7 @@ use drover_protocol::Mode;
 
 /// Where a session works in one environment, and what it may do there.
 #[derive(Clone, Debug, Default)]
-pub struct Workspace {
+pub struct WorkspaceAccess {
     pub bounds: Bounds,
     /// The project in which the rules that an approval adds will hold.
     pub project: String,
@@ -20,7 +20,7 @@ pub struct Workspace {
     pub withheld: Vec<String>,
 }
 
-impl Workspace {
+impl WorkspaceAccess {
     /// The sandbox for a command. `approved` holds what a person has allowed for this very command.
     pub fn sandbox(&self, script: &str, approved: &[Action]) -> Sandbox {
         let confined = confine(script, &self.bounds, approved);

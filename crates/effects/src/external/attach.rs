@@ -9,7 +9,7 @@ use drover_exec::{ASIDE, Access, Command, Launch, PORT, Telling, digest};
 use drover_policy::Action;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
 use drover_requests::{Error, Result, ids::random};
-use drover_tools::Applied;
+use drover_tools::CommandEnv;
 use futures_util::future::join_all;
 
 use super::ExternalAgent;
@@ -78,8 +78,8 @@ impl ExternalAgent {
         let extension_set = self.factory.extension_set(Some(&info)).await;
         self.factory.guard_what_runs_outside(&workspace, &mut info.ground, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
-        let may_meet_secrets = secrets.may_be_met();
-        let Applied { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
+        let may_meet_secrets = secrets.may_reach_commands();
+        let CommandEnv { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
         if kind == Kind::Claude && self.factory.own.model.is_none() {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
             variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));

@@ -11,7 +11,7 @@ use drover_exec::{Executor, Outcome, Telling};
 use drover_protocol::{AgentAttached, AgentSynced, Attachment, CallId, Declaration, DeltaKind, Role};
 use drover_requests::{Error, Result};
 use drover_session::{Announced, Context, Effect, Entry, Input, News, Outside, Owed, State, ToolResult};
-use drover_tools::{Feedback, Tools};
+use drover_tools::{HookFeedback, Masker, Notes, Output};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -150,7 +150,7 @@ impl ExternalAgent {
         let executor =
             async { self.factory.snapshot.executor(&self.factory.own.environment).ok()?.incarnation().await.ok() };
         let with_executor = executor.await.is_some_and(|now| now != input.process.executor);
-        let masked = self.factory.masking_tools().await.map(|tools| tools.mask(&reason));
+        let masked = self.factory.masker().await.map(|masker| masker.mask(&reason));
         Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
@@ -199,19 +199,19 @@ impl Poll<'_> {
             // Only ending its whole tree is sure to end its commands.
             return Err(Error::internal("the turn has been stopped"));
         }
-        let tools = self.agent.factory.masking_tools().await?;
+        let masker = self.agent.factory.masker().await?;
         if input.outside.memo.is_null() {
             self.launch().await?;
         } else if !self.memo.is_ready {
             let late = |_| Error::internal(format!("it was not ready within {STARTING:?}"));
-            timeout(STARTING, self.listen(&tools)).await.map_err(late)??;
+            timeout(STARTING, self.listen(&masker)).await.map_err(late)??;
         } else if !input.answers.is_empty() || input.untold.is_some() {
             self.announce(Some(&input.doing)).await?;
             self.answer().await?;
             self.say().await?;
         } else {
             self.announce(Some(&input.doing)).await?;
-            self.listen(&tools).await?;
+            self.listen(&masker).await?;
         }
         if self.synced.stopped || self.news.iter().any(|news| matches!(news, News::Finished { .. })) {
             let mut doing = input.doing.clone();
@@ -221,12 +221,19 @@ impl Poll<'_> {
                 }
             }
             self.announce((!self.synced.stopped).then_some(&doing)).await?;
-            self.news.extend(tools.notes().await.into_warnings().into_iter().map(News::Warning));
+            self.news.extend(
+                Notes::take(&self.executor, &self.agent.factory.session, &masker)
+                    .await
+                    .into_warnings()
+                    .into_iter()
+                    .map(News::Warning),
+            );
         }
         for news in &mut self.news {
             match news {
                 News::Finished { result, .. } => {
-                    let output = tools.take_output(result.outcome, &result.output).await;
+                    let output =
+                        Output::masked(result.outcome, &result.output, &masker, &self.agent.factory.blobs()).await;
                     *result = ToolResult {
                         outcome: output.outcome,
                         output: output.text,
@@ -234,7 +241,7 @@ impl Poll<'_> {
                         file: None,
                     };
                 }
-                News::Warning(text) | News::GaveUp(Some(text)) => *text = tools.mask(text),
+                News::Warning(text) | News::GaveUp(Some(text)) => *text = masker.mask(text),
                 _ => {}
             }
         }
@@ -330,18 +337,18 @@ impl Poll<'_> {
 
     async fn stop(&mut self) -> Result<()> {
         if self.memo.is_ready {
-            let (mut out, tools) = (Out::default(), self.agent.factory.masking_tools().await?);
+            let (mut out, masker) = (Out::default(), self.agent.factory.masker().await?);
             self.driver.interrupt(&mut out);
             self.take(&format!("interrupt {}", self.input.turn), out).await?;
             while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, News::GaveUp(_))) {
-                self.listen(&tools).await?;
+                self.listen(&masker).await?;
             }
         }
         Ok(())
     }
 
     /// Hears lines until one of them is worth a commit. It stops there, since the next may be about that one's events.
-    async fn listen(&mut self, tools: &Tools) -> Result<()> {
+    async fn listen(&mut self, masker: &Masker) -> Result<()> {
         let step = self.input.attempt.map(|attempt| self.deltas.of(Effect::Step { attempt }));
         step.iter().for_each(|deltas| self.memo.draft.show(deltas));
         let (was_ready, mut unheard) = (self.memo.is_ready, Vec::new());
@@ -358,7 +365,7 @@ impl Poll<'_> {
                 unheard.split_inclusive(|byte| *byte == b'\n').take_while(|line| !is_mid_line && line.ends_with(b"\n"))
             {
                 heard += line.len();
-                self.hear(line, step.as_ref(), tools).await?;
+                self.hear(line, step.as_ref(), masker).await?;
                 let is_much = self.memo.offset - self.settled > MAX_UNSYNCED;
                 let has_news = !self.news.is_empty() || self.synced.stopped || self.memo.is_ready != was_ready;
                 if has_news || is_much || self.needs_sync {
@@ -372,7 +379,7 @@ impl Poll<'_> {
         }
     }
 
-    async fn hear(&mut self, line: &[u8], step: Option<&DeltaWriter>, tools: &Tools) -> Result<()> {
+    async fn hear(&mut self, line: &[u8], step: Option<&DeltaWriter>, masker: &Masker) -> Result<()> {
         self.memo.offset += line.len() as u64;
         let Ok(message) = serde_json::from_slice(line) else {
             let text = String::from_utf8_lossy(line);
@@ -396,7 +403,7 @@ impl Poll<'_> {
                 Word::Reasoning(text) => draft.write(DeltaKind::Reasoning, &text, false, step, news),
                 Word::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, news),
                 Word::WholeReasoning(text) => draft.write(DeltaKind::Reasoning, &text, true, step, news),
-                Word::Output { id, text } => self.show_output(id, &tools.mask(&text)),
+                Word::Output { id, text } => self.show_output(id, &masker.mask(&text)),
                 Word::Ran { call, output, request } => {
                     let amendment = self.run_hooks(&call, &output).await?;
                     self.driver.amend(&request, &amendment, &mut out);
@@ -416,7 +423,8 @@ impl Poll<'_> {
             .tools_at(self.agent.factory.workspace(&self.agent.factory.own.environment).await?)
             .await?;
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
-        let Feedback { output, note, warnings } = tools.after_theirs(&id, &call.name, &call.input, output).await;
+        let HookFeedback { output, note, warnings } =
+            tools.after_external_call(&id, &call.name, &call.input, output).await;
         self.news.extend(warnings.into_iter().map(News::Warning));
         self.needs_sync = true;
         Ok(Amendment { output, note })

@@ -102,8 +102,7 @@ impl ModelCaller {
     fn opening(&self, head: &Head, context: &Context) -> Result<Request, String> {
         let system = [SYSTEM, &context.facts, &context.instructions, &context.skills].map(str::trim);
         let system: Vec<_> = system.into_iter().filter(|text| !text.is_empty()).collect();
-        let offered =
-            drover_tools::declarations().iter().filter(|tool| head.tools.iter().any(|name| name == tool.name));
+        let offered = drover_tools::declarations().filter(|tool| head.tools.iter().any(|name| name == tool.name));
         let environments = self.environments.clone();
         let declare = |name: &str, description: &str, schema: &serde_json::Value| {
             let schema = Raw::parse(schema.to_string()).map_err(|error| error.to_string())?;

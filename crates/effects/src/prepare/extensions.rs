@@ -138,9 +138,9 @@ impl TurnPreparer {
         }
         for name in asked.names {
             let Some(Skill { name, .. }) = extension_set.find(&name).await else { continue };
-            match tools.skill(&name, None, None, true).await {
-                Ok(body) => updated.loaded.push(LoadedSkill { name, text: body.text }),
-                Err(failure) => warnings.push(format!("the skill {name} cannot be brought in: {}", failure.text)),
+            match tools.load_skill(&name).await {
+                Ok(text) => updated.loaded.push(LoadedSkill { name, text }),
+                Err(failure) => warnings.push(format!("the skill {name} cannot be brought in: {failure}")),
             }
         }
         Ok((updated, warnings.iter().map(|text| tools.mask(text)).collect()))

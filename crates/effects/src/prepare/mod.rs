@@ -14,7 +14,7 @@ use drover_models::Router;
 use drover_protocol::Mode;
 use drover_requests::{Error, Result};
 use drover_session::{Context, Preparation};
-use drover_tools::{Server, Tools};
+use drover_tools::{ServerMachine, Tools, TurnFacts};
 use serde::Deserialize;
 
 use crate::tool_factory::ToolFactory;
@@ -62,7 +62,7 @@ impl TurnPreparer {
         if outside.is_some() {
             // It has its own account of its surroundings.
             context.facts.clear();
-            context.skills.extend(tools.withheld().map(|sentence| format!("\n\n{sentence}")));
+            context.skills.extend(tools.withheld_variables_note().map(|sentence| format!("\n\n{sentence}")));
         }
         warnings.extend(tools.notes().await.into_warnings());
         let more = extension_set
@@ -77,31 +77,23 @@ impl TurnPreparer {
         }
         let has_skills =
             library.is_some_and(|library| !library.skills.is_empty() || !self.factory.own.roots.is_empty());
-        let offers = |tool: &&str| match *tool {
-            // Without it, the mode could never end.
-            "plan" if self.factory.own.mode == Mode::Plan => outside != Some(AgentKind::Claude),
-            "process" => self.factory.allows("shell") && outside.is_none(),
-            "spawn" => self.factory.allows(tool) && may_delegate,
-            "child" => {
-                (self.factory.allows("spawn") || self.factory.allows("workflow") && has_workflows) && may_delegate
-            }
-            "parent" => {
-                !self.factory.own.lineage.ancestors.is_empty()
-                    && !self.factory.own.lineage.withheld.iter().any(|name| name == tool)
-            }
-            "schedule" => self.factory.allows(tool),
-            "workflow" => has_workflows,
-            // Through the gateway, an agent has no way of its own to the web.
-            "fetch" => self.factory.allows(tool) && chosen.is_some(),
-            "cluster" => self.factory.allows(tool) && self.factory.snapshot.executors.len() > 1 && outside.is_none(),
-            "skill" => has_skills,
-            "mcp_search" | "mcp_call" => mcp_tools.needs_search,
-            "mcp_resource" => self.factory.allows(tool) && mcp_tools.has_resources,
-            _ => self.factory.allows(tool) && outside.is_none(),
-        };
-        let own = drover_tools::declarations().iter().map(|tool| tool.name).filter(offers);
+        let own = drover_tools::offered(&TurnFacts {
+            allows: &|tool| self.factory.allows(tool),
+            withheld: &self.factory.own.lineage.withheld,
+            mode: self.factory.own.mode,
+            external_agent: outside,
+            has_model: chosen.is_some(),
+            has_parent: !self.factory.own.lineage.ancestors.is_empty(),
+            may_delegate,
+            has_workflows,
+            has_several_environments: self.factory.snapshot.executors.len() > 1,
+            has_skills,
+            needs_mcp_search: mcp_tools.needs_search,
+            has_mcp_resources: mcp_tools.has_resources,
+        });
         let declarations = [self.factory.own.tools.clone(), mcp_tools.declarations.clone()].concat();
-        let tools = own.chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
+        let tools =
+            own.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
         let checks_stop = extension_set.may_have_hook(Moment::Stop).await;
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
@@ -152,15 +144,15 @@ impl TurnPreparer {
             }),
         };
         let user_home = self.factory.workspaces.keyring.variables.get("HOME").map(Path::new);
-        let server = Server { executor: &self.factory.snapshot.local, home: &self.home, user_home };
+        let server = ServerMachine { executor: &self.factory.snapshot.local, home: &self.home, user_home };
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let untrusted_env = extension_set.untrusted_env(&info).await;
         let closed =
             if info.layout.closes_folders && info.ground.confines() { info.ground.closed_paths() } else { Vec::new() };
         let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
-        let drover_tools::Context { mut facts, instructions, mut warnings } =
-            tools.context(server, &today).await.map_err(Error::Internal)?;
+        let drover_tools::PromptContext { mut facts, instructions, mut warnings } =
+            tools.prompt_context(server, &today).await.map_err(Error::Internal)?;
         facts.extend(
             own.environments
                 .iter()

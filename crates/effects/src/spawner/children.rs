@@ -8,7 +8,7 @@ use drover_protocol::{
 };
 use drover_requests::{Error, Result, Seed, limits};
 use drover_session::{Errand, ceiling_below};
-use drover_tools::{Spawn, allows};
+use drover_tools::{SpawnArgs, allows};
 use serde_json::{Map, Value};
 
 use super::Spawner;
@@ -22,7 +22,7 @@ const MAX_CHILDREN: usize = 10_000;
 
 impl Spawner {
     /// The ids follow from the call's, so that doing this again makes no second worktree.
-    pub(super) async fn spawn(&self, call: &CallId, mut spawn: Spawn) -> Result<Box<Errand>> {
+    pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<Errand>> {
         let role = match spawn.role.take() {
             Some(name) => self.role(&name).await?,
             None => AgentRole::default(),
@@ -43,7 +43,7 @@ impl Spawner {
         })
     }
 
-    pub(super) async fn child(&self, call: &CallId, spawn: Spawn, role: AgentRole) -> Result<Box<Errand>> {
+    pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<Errand>> {
         let own = &self.factory.own;
         let seed = Seed::of(call.as_str());
         limits::within("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
@@ -161,7 +161,7 @@ impl Spawner {
                     .await?
             }
         };
-        let mut errand = self.spawn(call, Spawn { task: pinned.name.clone(), ..Spawn::default() }).await?;
+        let mut errand = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
         if let Some(birth) = &mut errand.birth {
             errand.message = make_run(&mut birth.settings, pinned, &definition, Seed::of(call.as_str()));
         }

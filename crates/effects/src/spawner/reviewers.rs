@@ -5,7 +5,7 @@ use drover_extensions::Role;
 use drover_protocol::{CallId, Diff, Mode, Reviewer};
 use drover_requests::{Error, Result};
 use drover_session::{Errand, Files};
-use drover_tools::Spawn;
+use drover_tools::SpawnArgs;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -62,18 +62,14 @@ impl Spawner {
             return Err(Error::internal("the request is too long for a reviewer"));
         }
         let required: Vec<_> = properties.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
-        let spawn = Spawn {
-            task: self
-                .factory
-                .masking_tools()
-                .await?
-                .mask(&format!("The task:\n{task}{}", ends(&case, MAX_WORK_BYTES))),
+        let spawn = SpawnArgs {
+            task: self.factory.masker().await?.mask(&format!("The task:\n{task}{}", ends(&case, MAX_WORK_BYTES))),
             output_schema: Some(json!({"type": "object", "required": required, "properties": properties})),
             title: Some(title.to_owned()),
             agent: reviewer.agent,
             model: reviewer.model,
             mode: Some(Mode::ReadOnly),
-            ..Spawn::default()
+            ..SpawnArgs::default()
         };
         let role = Role {
             instructions: instructions.to_owned(),

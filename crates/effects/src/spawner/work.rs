@@ -4,7 +4,7 @@ use drover_accounts::CallerEnv;
 use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::only};
 use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
-use drover_tools::{ChildOrder, ScheduleOrder, Work};
+use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
 use super::Spawner;
 use crate::{checks, replay, transcript::ends};
@@ -21,7 +21,7 @@ enum Outcome {
 
 impl Spawner {
     pub async fn hand_on(&self, call: CallId, work: Work) -> Input {
-        if matches!(work, Work::Spawn(_) | Work::Workflow { again: None, .. }) {
+        if matches!(work, Work::Spawn(_) | Work::Workflow(WorkflowArgs { again: None, .. })) {
             // Before the child's worktree is made, which nothing would remove if the answer were no.
             match self
                 .meter
@@ -41,8 +41,7 @@ impl Spawner {
             Ok(Outcome::Output(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
-        let masked =
-            self.factory.masking_tools().await.map_or_else(|error| error.to_string(), |tools| tools.mask(&output));
+        let masked = self.factory.masker().await.map_or_else(|error| error.to_string(), |masker| masker.mask(&output));
         Input::Ran { call, result: ToolResult::new(outcome, ends(&masked, MAX_TEXT_BYTES)), warnings: Vec::new() }
     }
 
@@ -51,17 +50,19 @@ impl Spawner {
             Work::Spawn(spawn) => {
                 Outcome::Act(Act::Delegate { waits: !spawn.background, errand: self.spawn(call, *spawn).await? })
             }
-            Work::Workflow { again: Some(run), .. } if let Some(errand) = self.retry_run(call, run.clone()).await => {
+            Work::Workflow(WorkflowArgs { again: Some(run), .. })
+                if let Some(errand) = self.retry_run(call, run.clone()).await =>
+            {
                 Outcome::Act(Act::Delegate { errand, waits: true })
             }
-            Work::Workflow { name, inputs, background, .. } => {
+            Work::Workflow(WorkflowArgs { name, inputs, background, .. }) => {
                 Outcome::Act(Act::Delegate { errand: self.start_run(call, &name, inputs).await?, waits: !background })
             }
             Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
             Work::Parent { text } => drover_requests::limits::length("the text", &text, MAX_TEXT_BYTES)
                 .map(|()| Outcome::Act(Act::Tell(text)))?,
-            Work::Child(ChildOrder::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
-            Work::Child(ChildOrder::Message { id, text, background }) => {
+            Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
+            Work::Child(ChildArgs::Message { id, text, background }) => {
                 checks::content(&drover_protocol::NewMessage::new(&text))?;
                 let child = replay::state(&self.factory.store, &self.own_child(&id)?).await?;
                 let has = |tool: &String| drover_tools::allows(self.factory.own.allowed_tools.as_deref(), tool);
@@ -81,7 +82,7 @@ impl Spawner {
                     waits: !background,
                 })
             }
-            Work::Child(ChildOrder::List {}) => {
+            Work::Child(ChildArgs::List {}) => {
                 let mut lines = Vec::new();
                 for (id, title) in &self.children {
                     let status = self
@@ -94,13 +95,13 @@ impl Spawner {
                 }
                 Outcome::Output(or_none(lines))
             }
-            Work::Child(ChildOrder::Diff { id }) => {
+            Work::Child(ChildArgs::Diff { id }) => {
                 let diff = self.control.diff(&self.own_child(&id)?).await?;
                 let warnings: String = diff.warnings.iter().map(|warning| format!("[{warning}.]\n")).collect();
                 Outcome::Output(or_none(vec![warnings + &diff.patch]))
             }
-            Work::Child(ChildOrder::Merge { id }) => Outcome::Output(self.close_worktree(&id, true).await?),
-            Work::Child(ChildOrder::Discard { id }) => Outcome::Output(self.close_worktree(&id, false).await?),
+            Work::Child(ChildArgs::Merge { id }) => Outcome::Output(self.close_worktree(&id, true).await?),
+            Work::Child(ChildArgs::Discard { id }) => Outcome::Output(self.close_worktree(&id, false).await?),
             Work::Schedule(order) => Outcome::Output(self.schedule(call, order).await?),
         })
     }
@@ -126,19 +127,19 @@ impl Spawner {
         Ok(format!("Merged.{}", kept.unwrap_or_default()))
     }
 
-    async fn schedule(&self, call: &CallId, order: ScheduleOrder) -> Result<String> {
+    async fn schedule(&self, call: &CallId, order: ScheduleArgs) -> Result<String> {
         let describe = |schedule: &drover_protocol::Schedule| {
             let next = schedule.next.first().map_or("not due again".to_owned(), |at| format!("next at {at}"));
             format!("{} ({next}): {}", schedule.id, schedule.definition.name.as_deref().unwrap_or_default())
         };
         match order {
-            ScheduleOrder::List {} => Ok(or_none(self.control.schedules().await?.iter().map(describe).collect())),
-            ScheduleOrder::Remove { id } => match self.control.delete_schedule(&id).await {
+            ScheduleArgs::List {} => Ok(or_none(self.control.schedules().await?.iter().map(describe).collect())),
+            ScheduleArgs::Remove { id } => match self.control.delete_schedule(&id).await {
                 Ok(()) => Ok("Removed.".to_owned()),
                 Err(Error::NotFound { .. }) => Ok("There is no such schedule.".to_owned()),
                 Err(error) => Err(error),
             },
-            ScheduleOrder::Add { prompt, every_seconds, cron, at, timezone, here } => {
+            ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {
                 let own = self.factory.own.clone();
                 let session = NewSession {
                     agent: Some(own.workflow.map_or(own.agent, |pinned| pinned.agent)),

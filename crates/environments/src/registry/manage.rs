@@ -6,7 +6,7 @@ use drover_config::{LOCAL, check_id};
 use drover_exec::Status;
 use drover_protocol::{Environment, Health, Hidden, LogLine, NewEntry, NewEnvironment, Timestamp};
 use drover_requests::{Error, Result};
-use drover_tools::{Cluster, Errand};
+use drover_tools::{Cluster, ClusterArgs};
 use serde_json::{Map, Value, json};
 
 use super::{Environments, Snapshot};
@@ -180,22 +180,22 @@ fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
 
 #[async_trait]
 impl Cluster for Environments {
-    async fn run(&self, errand: Errand) -> Result<String, String> {
+    async fn run(&self, errand: ClusterArgs) -> Result<String, String> {
         let line = |Environment { id, address, status, error, .. }| {
             format!("{id} ({address}): {status}{}\n", error.map(|why| format!(": {why}")).unwrap_or_default())
         };
         let done = match errand {
-            Errand::List {} => Ok(self.list().await.into_iter().map(line).collect()),
-            Errand::Test { id } => self.test(&id, false).await.map(line),
-            Errand::Deploy { id } => self.test(&id, true).await.map(line),
-            Errand::Logs { id } => self
+            ClusterArgs::List {} => Ok(self.list().await.into_iter().map(line).collect()),
+            ClusterArgs::Test { id } => self.test(&id, false).await.map(line),
+            ClusterArgs::Deploy { id } => self.test(&id, true).await.map(line),
+            ClusterArgs::Logs { id } => self
                 .logs(&id)
                 .await
                 .map(|lines| lines.iter().map(|line| format!("{} {}\n", line.at, line.text)).collect()),
-            Errand::Add { id, ssh } => {
+            ClusterArgs::Add { id, ssh } => {
                 self.add(NewEnvironment { id, ssh: Some(ssh), ..NewEnvironment::default() }).await.map(line)
             }
-            Errand::Remove { id } => self.remove(&id).await.map(|()| format!("Removed {id}.")),
+            ClusterArgs::Remove { id } => self.remove(&id).await.map(|()| format!("Removed {id}.")),
         };
         done.map_err(|error| error.to_string())
     }

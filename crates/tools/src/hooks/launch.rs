@@ -12,7 +12,7 @@ use super::{
     reply::{Exit, Reply},
     scripts::{MAIN_CHECKOUT, users_scripts, with_scripts_of},
 };
-use crate::{tools::Tools, variables::outside_workspace, workspace::Workspace};
+use crate::{tools::Tools, variables::outside_workspace, workspace::WorkspaceAccess};
 
 /// The shell script that runs a hook.
 ///
@@ -106,7 +106,7 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
     let command = program.to_string();
     let bounds = Bounds { mode: tools.mode().max(Mode::Auto), ..tools.workspace.bounds.clone() };
     let may_leave = judge(&[Action::Outside(command.clone())], &bounds).verdict == Verdict::Allow;
-    let workspace = Workspace { bounds, ..tools.workspace.clone() };
+    let workspace = WorkspaceAccess { bounds, ..tools.workspace.clone() };
     if !workspace.confines() || may_leave {
         return None;
     }
