@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use drover_models::root_cause;
 use reqwest::{Response, header::RETRY_AFTER};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// More than it takes to reach any longest pause.
+const MAX_DOUBLINGS: u32 = 20;
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_hours(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -27,9 +30,12 @@ impl Fault {
         Self { retry_after: seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_ASKED_PAUSE)), ..self }
     }
 
-    /// After this many failures in a row.
+    /// How long to wait after this many failures in a row. Up to a quarter is taken off at random.
     pub fn pause(&self, failures: u32, longest: Duration) -> Duration {
-        let own = FIRST_PAUSE.saturating_mul(1 << failures.min(20)).min(longest).mul_f32(0.75 + fastrand::f32() / 4.0);
+        let mut pauses =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(longest).without_max_times().build();
+        let full = pauses.nth(failures.min(MAX_DOUBLINGS) as usize).unwrap_or(longest);
+        let own = full.mul_f32(0.75 + fastrand::f32() / 4.0);
         own.max(self.retry_after.unwrap_or_default())
     }
 }
@@ -59,5 +65,20 @@ impl From<drover_models::Error> for Fault {
 impl From<drover_runtime::Error> for Fault {
     fn from(error: drover_runtime::Error) -> Self {
         Self::new(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_the_longest_unless_more_is_asked_for() {
+        let longest = Duration::from_mins(1);
+        for (failures, millis) in [(0, 500), (1, 1000), (6, 32_000), (7, 60_000), (u32::MAX, 60_000)] {
+            let pause = Fault::new("down").pause(failures, longest).as_millis();
+            assert!((millis * 3 / 4..=millis).contains(&pause), "{pause} ms after {failures} failures");
+        }
+        assert_eq!(Fault::new("busy").after(Some(90)).pause(1, longest), Duration::from_secs(90));
     }
 }

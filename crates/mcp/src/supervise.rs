@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use drover_protocol::{Health, LogLine, Timestamp};
 use parking_lot::Mutex;
 use tokio::{
@@ -20,6 +21,9 @@ use tokio::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The pauses between attempts, which double up to the longest.
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
 const MAX_LOG_LINES: usize = 500;
 const MAX_LINE_BYTES: u64 = 2000;
 
@@ -68,15 +72,17 @@ impl<T> Default for Supervisor<T> {
 impl<T> Supervisor<T> {
     /// Each life gives the reason why it ended. This never returns.
     pub async fn run<F: Future<Output = String>>(&self, life: impl Fn() -> F) {
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = BACKOFF.build();
         loop {
             let began = Instant::now();
             let why = life().await;
             note(&self.log, format!("failed: {why}"));
             self.standing.send_replace(Standing::Failed(why));
-            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+            if began.elapsed() > LONGEST_PAUSE {
+                pauses = BACKOFF.build();
+            }
+            let pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             let _ = timeout(pause, self.hurry.notified()).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 

@@ -87,19 +87,3 @@ async fn commands_see_the_callers_variables_and_no_key() {
     assert!(drover.read("seen").contains("mine-alone") && !drover.read("seen").contains(PROVIDER_KEY));
     assert!(!drover.stores("mine-alone") && !drover.stores(PROVIDER_KEY));
 }
-
-#[tokio::test]
-async fn a_plain_command_that_cannot_be_started_directly_is_left_to_the_shell() {
-    use std::os::unix::fs::PermissionsExt;
-    let drover = started().await;
-    for (name, script) in [("bare", "echo ran $1"), ("orphan", "#!/nowhere\n")] {
-        drover.write(&format!("bin/{name}"), script);
-        std::fs::set_permissions(drover.work.join("bin").join(name), std::fs::Permissions::from_mode(0o755)).unwrap();
-    }
-    let env = json!({"PATH": format!("{}/bin:/usr/bin:/bin", drover.work.display())});
-    let calls = ["bare once", "orphan", "absent"].map(|command| ("shell", json!({"command": command})));
-    let results = drover.calls(json!({"env": env}), &calls).await;
-    assert_eq!(results[0]["output"], "ran once\n");
-    assert_holds(&results[1]["output"], "bin/orphan");
-    assert_holds(&results[2]["output"], "absent: command not found");
-}

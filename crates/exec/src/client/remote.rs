@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -23,6 +24,9 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The pauses between attempts, which double up to the longest.
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
 /// How long new work waits for a link that was there a moment ago.
 const OUTAGE: Duration = Duration::from_secs(60);
 const MAX_LOG_LINES: usize = 200;
@@ -204,8 +208,9 @@ impl Far {
     }
 
     async fn supervise(self: Arc<Self>) {
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = BACKOFF.build();
         loop {
+            let mut pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             let mut deploy = false;
             self.standing.send_modify(|standing| {
                 standing.begun += 1;
@@ -225,11 +230,11 @@ impl Far {
                     (standing.status, standing.link, standing.lost_at) = (Status::Starting, None, Some(Instant::now()))
                 });
                 if since.elapsed() > pause {
-                    pause = FIRST_PAUSE;
+                    pauses = BACKOFF.build();
+                    pause = pauses.next().unwrap_or(FIRST_PAUSE);
                 }
             }
             let _ = timeout(pause, self.hurry.notified()).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 

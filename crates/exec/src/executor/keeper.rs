@@ -24,7 +24,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{descriptors, plain, tree};
+use super::{descriptors, tree};
 use crate::{
     files::shell,
     sandbox::Cell,
@@ -103,24 +103,15 @@ fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
 
 /// The receiver hangs up once the end of a talking command's stderr has been passed on.
 fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Child, mpsc::Receiver<()>)> {
-    let is_terminal = matches!(job.input, Stdin::Terminal);
-    let start = |mut command: process::Command| {
-        lead(&mut command, is_terminal);
-        let input = match &job.input {
-            Stdin::Text(text) if !job.talks && text.is_empty() => Stdio::null(),
-            Stdin::Text(_) if !job.talks => Stdio::piped(),
-            _ => input.try_clone()?.into(),
-        };
-        let errors = if job.talks { Stdio::piped() } else { output.try_clone()?.into() };
-        command.current_dir(&job.cwd).stdin(input).stdout(output.try_clone()?).stderr(errors).spawn()
+    let mut command = in_shell(job, &input)?;
+    lead(&mut command, matches!(job.input, Stdin::Terminal));
+    let stdin = match &job.input {
+        Stdin::Text(text) if !job.talks && text.is_empty() => Stdio::null(),
+        Stdin::Text(_) if !job.talks => Stdio::piped(),
+        _ => input.into(),
     };
-    // A sandbox may show other programs than those that are found here.
-    let is_bare = job.cell.is_none() && !is_terminal && shell().ends_with("bash");
-    let mut child = match is_bare.then(|| plain::command(&job.script, &job.cwd, &job.env)).flatten().map(start) {
-        Some(Ok(child)) => child,
-        // The shell runs a script that names no interpreter, and has the words for any other failure.
-        _ => start(in_shell(job, &input)?)?,
-    };
+    let stderr = if job.talks { Stdio::piped() } else { output.try_clone()?.into() };
+    let mut child = command.current_dir(&job.cwd).stdin(stdin).stdout(output.try_clone()?).stderr(stderr).spawn()?;
     if let (Some(mut pipe), Stdin::Text(input)) = (child.stdin.take(), job.input.clone()) {
         thread::spawn(move || pipe.write_all(input.as_bytes()));
     }

@@ -12,7 +12,6 @@ mod inputs;
 mod keeper;
 mod keepers;
 mod localhosts;
-mod plain;
 mod reaper;
 mod results;
 mod serve;

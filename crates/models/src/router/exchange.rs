@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use drover_config::Provider;
 use futures_util::FutureExt;
-use http::{HeaderMap, response::Parts};
-use reqwest::Body;
+use http::HeaderMap;
+use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::http::{Http, next_chunk, read_body, unreachable};
+use super::http::{Http, read_body, unreachable};
 use super::{Failure, Route};
 use crate::catalog::Rates;
 use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
@@ -30,7 +30,7 @@ pub struct Exchange {
     rates: Option<Rates>,
     headers: HeaderMap,
     /// Until the reply has ended.
-    response: Option<Body>,
+    response: Option<Response>,
     decoder: Decoder,
     deadline: Instant,
     began: Instant,
@@ -65,7 +65,9 @@ impl Exchange {
         let mut all = super::http::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
-        let (Parts { status, headers, .. }, response) = response.map_err(|_| late(provider, false))??.into_parts();
+        let mut response = response.map_err(|_| late(provider, false))??;
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
         if status.is_redirection() {
             let place = headers.get("location").and_then(|place| place.to_str().ok()).unwrap_or("another address");
             return Err(Error::invalid(format!("it redirects to {place}; if that is right, change its base_url")));
@@ -111,7 +113,7 @@ impl Exchange {
 
     async fn read(&mut self) -> Result<bool, Error> {
         let Some(response) = &mut self.response else { return Ok(false) };
-        let chunk = timeout_at(self.deadline, next_chunk(response)).await;
+        let chunk = timeout_at(self.deadline, response.chunk()).await;
         let chunk = chunk.map_err(|_| late(&self.provider, self.first_output.is_some()))?;
         match chunk.map_err(|cause| unreachable(&self.provider, cause))? {
             None => {
@@ -185,8 +187,8 @@ impl Exchange {
 }
 
 /// A connection returns to the pool only once its body has been read to the end.
-fn release(mut response: Body) {
-    if !matches!(next_chunk(&mut response).now_or_never(), Some(Ok(None))) {
+fn release(mut response: Response) {
+    if !matches!(response.chunk().now_or_never(), Some(Ok(None))) {
         tokio::spawn(timeout(DRAIN_TIMEOUT, read_body(response, MAX_ERROR_BYTES)));
     }
 }

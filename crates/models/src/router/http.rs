@@ -6,27 +6,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use drover_config::{Provider, variable};
 use drover_protocol::Variables;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full};
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use reqwest::{Body, Client, NoProxy, Proxy, redirect};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, NoProxy, Proxy, Response, redirect};
 
 use crate::{Dialect, Error, Kind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const USER_AGENT: &str = concat!("drover/", env!("CARGO_PKG_VERSION"));
 
 /// Each client is made when first needed: loading the system's certificates would slow the start and fill memory.
 pub struct Http {
-    is_old: bool,
+    is_http1_only: bool,
     plain: Scheme,
     secure: Scheme,
     unproxied: String,
-    /// For a model that is reached with no TLS and no proxy. It is near, so what a request costs here is felt.
-    direct: OnceLock<legacy::Client<HttpConnector, Full<Bytes>>>,
 }
 
 struct Scheme {
@@ -38,7 +32,7 @@ struct Scheme {
 impl Http {
     /// Without HTTP/2, so that a connection can become a WebSocket.
     pub fn upgradable(variables: &Variables) -> Self {
-        Self { is_old: true, ..Self::new(variables) }
+        Self { is_http1_only: true, ..Self::new(variables) }
     }
 
     pub(crate) fn new(variables: &Variables) -> Self {
@@ -50,8 +44,7 @@ impl Http {
         };
         let (_, unproxied) = first(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
         Self {
-            is_old: false,
-            direct: OnceLock::new(),
+            is_http1_only: false,
             plain: scheme(&["http_proxy", "HTTP_PROXY"]),
             secure: scheme(&["https_proxy", "HTTPS_PROXY"]),
             unproxied: format!("localhost,127.0.0.0/8,::1,{unproxied}"),
@@ -68,21 +61,11 @@ impl Http {
         &self,
         provider: &Provider,
         url: &str,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Response<Body>, Error> {
-        // The full client escapes what needs it.
-        let is_direct = self.plain.proxy.is_none() && url.starts_with("http://") && url.is_ascii();
-        let Some(uri) = is_direct.then(|| url.parse::<Uri>().ok()).flatten() else {
-            let sent = Box::pin(self.client(url)?.post(url).headers(headers).body(body).send()).await;
-            return sent.map(Response::from).map_err(|cause| unreachable(provider, cause));
-        };
-        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, uri, headers);
-        let sent = self.direct.get_or_init(direct).request(request).await;
-        sent.map(|response| response.map(Body::wrap)).map_err(|cause| broken(provider, cause.is_connect(), &cause))
+    ) -> Result<Response, Error> {
+        let request = self.client(url)?.post(url).headers(headers).body(body);
+        request.send().await.map_err(|cause| unreachable(provider, cause))
     }
 
     fn build(&self, scheme: &Scheme, secure: bool) -> Result<Client, Error> {
@@ -96,7 +79,7 @@ impl Http {
             .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
-        if self.is_old {
+        if self.is_http1_only {
             builder = builder.http1_only();
         }
         if let Some((name, address)) = &scheme.proxy {
@@ -127,25 +110,13 @@ pub(crate) fn headers(provider: &Provider, key: Option<&str>) -> Result<HeaderMa
     Ok(headers)
 }
 
-fn direct() -> legacy::Client<HttpConnector, Full<Bytes>> {
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    connector.set_keepalive(Some(KEEP_ALIVE));
-    connector.set_keepalive_interval(Some(KEEP_ALIVE));
-    let mut builder = legacy::Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_max_idle_per_host(MAX_IDLE_CONNECTIONS).build(connector)
-}
-
 pub(crate) fn unreachable(provider: &Provider, error: reqwest::Error) -> Error {
-    broken(provider, error.is_connect(), &error)
-}
-
-fn broken(provider: &Provider, is_connect: bool, error: &dyn std::error::Error) -> Error {
-    let (url, cause) = (&provider.base_url, root_cause(error));
-    Error::transient(match is_connect {
-        true => format!("cannot connect to {url}: {cause}; check that it is running, and the provider's base_url"),
-        false => format!("the connection to {url} broke: {cause}"),
+    let url = &provider.base_url;
+    let cause = root_cause(&error);
+    Error::transient(if error.is_connect() {
+        format!("cannot connect to {url}: {cause}; check that it is running, and the provider's base_url")
+    } else {
+        format!("the connection to {url} broke: {cause}")
     })
 }
 
@@ -153,22 +124,13 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// As much of a body as comes, up to about `limit` bytes.
-pub async fn read_body(source: impl Into<Body>, limit: usize) -> Bytes {
-    let (mut source, mut body) = (source.into(), Vec::new());
+/// Reads as much of a response's body as comes, up to about `limit` bytes.
+pub async fn read_body(mut response: Response, limit: usize) -> Bytes {
+    let mut body = Vec::new();
     while body.len() < limit
-        && let Ok(Some(chunk)) = next_chunk(&mut source).await
+        && let Ok(Some(chunk)) = response.chunk().await
     {
         body.extend_from_slice(&chunk);
     }
     body.into()
-}
-
-pub(crate) async fn next_chunk(body: &mut Body) -> reqwest::Result<Option<Bytes>> {
-    while let Some(frame) = body.frame().await {
-        if let Ok(chunk) = frame?.into_data() {
-            return Ok(Some(chunk));
-        }
-    }
-    Ok(None)
 }

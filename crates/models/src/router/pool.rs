@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -11,8 +12,13 @@ use tokio::time::Instant;
 const MAX_REMEMBERED: usize = 10_000;
 const MAX_REST: Duration = Duration::from_hours(24);
 
-/// The least rest after a rate limit doubles from the first to the second while the limit persists.
-const BACKOFF: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The least pause after a rate limit, which doubles while the limit persists.
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
+/// More than it takes to reach the longest pause.
+const MAX_DOUBLINGS: u32 = 20;
 
 /// The same in every process, so that a conversation finds its key again after a restart.
 pub(super) fn hash(value: impl Hash) -> u64 {
@@ -86,7 +92,8 @@ impl Pool {
             if !mark.is_resting(now) {
                 *mark = Mark { until: now, limits: mark.limits.saturating_add(1) };
             }
-            let least = BACKOFF.0.saturating_mul(2_u32.saturating_pow(mark.limits - 1)).min(BACKOFF.1);
+            let doublings = (mark.limits - 1).min(MAX_DOUBLINGS);
+            let least = BACKOFF.build().nth(doublings as usize).unwrap_or(LONGEST_PAUSE);
             mark.until = mark.until.max(now + hint.unwrap_or(least).clamp(least, MAX_REST));
             mark.until - now
         })
