@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 use drover_config::{Cipher, Config};
 use drover_models::Http;
 use drover_protocol::Variables;
-use drover_runtime::{Cluster, Devices, Feed, Inbox, Result, Sessions};
+use drover_runtime::{Cluster, Devices, Error, Feed, Inbox, Result, Sessions};
 use drover_store::{Memo, Store, Topic};
 
 use crate::crew::Crew;
@@ -109,6 +109,10 @@ impl Channels {
         let settings = self.config.current();
         format!("{}/#/{page}", settings.server.public_url.as_deref().unwrap_or(&self.url).trim_end_matches('/'))
     }
+}
+
+fn unknown_channel(name: &str) -> Error {
+    Error::NotFound { what: "channel", id: name.to_owned() }
 }
 
 /// Tries until the store lets it succeed.

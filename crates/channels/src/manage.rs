@@ -11,6 +11,7 @@ use drover_store::Memo;
 use crate::{
     Channels, HEALTH, POSTING, chat,
     notify::{PREFERENCES, Target, quiet},
+    unknown_channel,
 };
 
 impl Channels {
@@ -41,7 +42,7 @@ impl Channels {
     }
 
     pub async fn get(&self, name: &str) -> Result<Channel> {
-        self.list().await?.into_iter().find(|channel| channel.name == name).ok_or_else(|| unknown(name))
+        self.list().await?.into_iter().find(|channel| channel.name == name).ok_or_else(|| unknown_channel(name))
     }
 
     /// Adds each failing channel to its section.
@@ -119,7 +120,7 @@ impl Channels {
 
     async fn target(&self, name: &str) -> Result<Target> {
         self.config.fresh().await;
-        self.targets().await?.remove(name).ok_or_else(|| unknown(name))
+        self.targets().await?.remove(name).ok_or_else(|| unknown_channel(name))
     }
 }
 
@@ -141,8 +142,4 @@ fn patched(Preferences { mut muted, quiet }: Preferences, patch: PreferencesPatc
         (false, false) => quiet::left(&hours, Timestamp::now()).map(|_| Preferences { muted, quiet: Some(hours) }),
         _ => Err("quiet hours need both a start and an end".to_owned()),
     }
-}
-
-pub(crate) fn unknown(name: &str) -> Error {
-    Error::NotFound { what: "channel", id: name.to_owned() }
 }

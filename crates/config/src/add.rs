@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::reader::same;
 use crate::settings::NAMED;
-use crate::{Error, Settings, load, patch};
+use crate::{Error, Settings, document, patch};
 
 /// The text with the entry added. `settings` are those in force.
 pub(crate) fn apply(
@@ -29,7 +29,7 @@ pub(crate) fn apply(
 /// The names of a section's entries. They come from the text, since a broken entry is not among the settings in force.
 fn written_names(text: &str, section: &str) -> Vec<String> {
     // The patch reports text that is not TOML.
-    let Ok(document) = load::parse(text) else { return Vec::new() };
+    let Ok(document) = document::parse(text) else { return Vec::new() };
     let tables = document.iter().filter(|(key, _)| same(key, section)).filter_map(|(_, item)| item.as_table_like());
     tables.flat_map(|table| table.iter()).map(|(name, _)| name.to_owned()).collect()
 }

@@ -5,54 +5,19 @@
 
 use drover_protocol::Variables;
 use serde_json::{Map, Value};
-use toml_edit::{Document, Item};
+use toml_edit::Document;
 
+use crate::document::{find, json, located, parse};
+use crate::problem::Problem;
 use crate::reader::{self, Fault, Kind, closest, same};
 use crate::settings::{Derived, NAMED};
-use crate::text::{NOT_UTF8, undecoded_line};
 use crate::{McpServer, Settings, environment, provider, variable};
-
-/// The section that stands for the file as a whole.
-pub(crate) const FILE: &str = "file";
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Problem {
-    /// The keys of the unit at fault; none for the whole file.
-    pub unit: Vec<String>,
-    pub message: String,
-    /// There is no last good value to use.
-    pub lost: bool,
-    /// The variables that the faulty unit seems to take keys from.
-    pub key_variables: Vec<String>,
-}
-
-impl Problem {
-    pub(crate) fn section(&self) -> &str {
-        self.unit.first().map_or(FILE, String::as_str)
-    }
-}
 
 /// What a snapshot is made from.
 #[derive(Clone, Default)]
 pub(crate) struct Sources {
     pub variables: Variables,
     pub secrets: Variables,
-}
-
-pub(crate) fn parse(text: &str) -> Result<Document<&str>, String> {
-    if let Some(line) = undecoded_line(text) {
-        return Err(format!("config.toml:{line}: {NOT_UTF8}"));
-    }
-    Document::parse(text).map_err(|error| {
-        let line = line_of(text, error.span().map_or(0, |span| span.start));
-        let faulty = text.lines().nth(line - 1).unwrap_or_default();
-        let hint = match () {
-            () if faulty.contains(['“', '”', '‘', '’']) => "; use straight quotes",
-            () if faulty.contains('\\') => "; put a path with backslashes in 'single quotes'",
-            () => "",
-        };
-        format!("config.toml:{line}: not valid TOML: {}{hint}", error.message().trim())
-    })
 }
 
 /// The settings that `text` gives, or for its faulty parts `last`. An error in `text` says why it could not be read.
@@ -180,11 +145,6 @@ fn take(into: &mut Derived, document: &Document<&str>, path: Vec<String>, value:
     });
 }
 
-pub(crate) fn find<'a>(values: &'a Map<String, Value>, unit: &[String]) -> Option<&'a Value> {
-    let (section, name) = unit.split_first()?;
-    name.iter().try_fold(values.get(section)?, |value, name| value.get(name))
-}
-
 fn put(values: &mut Map<String, Value>, unit: &[String], value: Value) {
     match unit {
         [section, name] => values.entry(section).or_insert(Value::Null)[name] = value,
@@ -230,34 +190,4 @@ fn dangling(settings: &Settings) -> Vec<(Vec<String>, String)> {
         fault(name).into_iter().for_each(|message| report(&["models", name], message));
     }
     found
-}
-
-/// Puts the line of the value at `path` before a message.
-pub(crate) fn located(document: &Document<&str>, path: &[String], message: &str) -> String {
-    let (mut item, mut offset) = (document.as_item(), 0);
-    for name in path {
-        let Some(table) = item.as_table_like() else { break };
-        let loosely = || table.iter().find(|(key, _)| same(key, name)).and_then(|(key, _)| table.get_key_value(key));
-        let Some((key, inner)) = table.get_key_value(name).or_else(loosely) else { break };
-        (item, offset) = (inner, key.span().map_or(offset, |span| span.start));
-    }
-    format!("config.toml:{}: {message}", line_of(document.raw(), offset))
-}
-
-fn line_of(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
-}
-
-pub(crate) fn json(item: &Item) -> Value {
-    if let Some(table) = item.as_table_like() {
-        return table.iter().map(|(key, item)| (key, json(item))).collect();
-    }
-    match item.clone().into_value() {
-        Ok(toml_edit::Value::Array(items)) => items.into_iter().map(|value| json(&value.into())).collect(),
-        Ok(toml_edit::Value::String(text)) => text.into_value().into(),
-        Ok(toml_edit::Value::Integer(number)) => number.into_value().into(),
-        Ok(toml_edit::Value::Float(number)) => number.into_value().into(),
-        Ok(toml_edit::Value::Boolean(flag)) => flag.into_value().into(),
-        _ => Value::Null,
-    }
 }

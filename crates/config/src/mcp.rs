@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
+    document,
     entry::Check,
-    load, reader, text,
+    reader, text,
     values::{is_name, seconds},
 };
 
@@ -107,8 +108,8 @@ impl McpServer {
 pub fn read_document(bytes: &[u8], is_toml: bool) -> Result<Value, String> {
     let (text, _) = text::decode(bytes);
     if is_toml {
-        return load::parse(&text)
-            .map(|document| load::json(document.as_item()))
+        return document::parse(&text)
+            .map(|document| document::json(document.as_item()))
             .map_err(|why| why.replacen("config.toml:", "line ", 1));
     }
     if let Some(line) = text::undecoded_line(&text) {

@@ -3,14 +3,14 @@
 use serde_json::{Map, Value};
 use toml_edit::{Array, Decor, InlineTable, Item, RawString, Table, TableLike};
 
+use crate::document;
 use crate::entry::HIDDEN;
-use crate::load;
 use crate::reader::same;
 use crate::settings::NAMED;
 
 pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
     let patch = patch.as_object().ok_or("a change to the settings must be a JSON object")?;
-    let mut document = load::parse(text).map_err(|fault| format!("{fault}; mend the file first"))?.into_mut();
+    let mut document = document::parse(text).map_err(|fault| format!("{fault}; mend the file first"))?.into_mut();
     // In a file of comments alone they count as its end, but they are its heading.
     let heading = if document.is_empty() { std::mem::take(&mut document).to_string() } else { String::new() };
     let orphans = merge(document.as_table_mut(), patch, Level::Top)?;
@@ -51,7 +51,7 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
                 let mut new = toml(value).ok_or_else(|| format!("the value of {key:?} has no form in TOML"))?;
                 match table.get_mut(&key).and_then(Item::as_value_mut) {
                     // An equal list keeps the comments inside it.
-                    Some(old) if load::json(&old.clone().into()) == *value => {}
+                    Some(old) if document::json(&old.clone().into()) == *value => {}
                     Some(old) => {
                         *new.decor_mut() = old.decor().clone();
                         *old = new;

@@ -4,7 +4,9 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use crate::Dialect::{self, Anthropic, Chat, Gemini, Responses};
 use crate::reader::same;
-use crate::sdk_variables::ANTHROPIC_TOKEN;
+
+/// A key that is sent as a bearer token, where Anthropic's other keys have a header of their own.
+pub(crate) const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
 /// The variable whose comma-separated base URLs replace the local servers tried at first run.
 pub const LOCAL_MODELS: &str = "DROVER_LOCAL_MODELS";

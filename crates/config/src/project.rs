@@ -4,7 +4,7 @@ use drover_protocol::{Mode, Rule};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
-    ModelName, load,
+    ModelName, document,
     reader::{self, Kind},
     text,
 };
@@ -22,10 +22,14 @@ impl ProjectSettings {
     /// The error begins with `config.toml:` and the line.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let (text, _) = text::decode(bytes);
-        let document = load::parse(&text)?;
-        reader::read(&load::json(document.as_item())).map_err(|fault| {
+        let document = document::parse(&text)?;
+        reader::read(&document::json(document.as_item())).map_err(|fault| {
             let unknown = if let Kind::UnknownKey { key, .. } = &fault.kind { Some(key.clone()) } else { None };
-            load::located(&document, &fault.path.iter().cloned().chain(unknown).collect::<Vec<_>>(), &fault.to_string())
+            document::located(
+                &document,
+                &fault.path.iter().cloned().chain(unknown).collect::<Vec<_>>(),
+                &fault.to_string(),
+            )
         })
     }
 }

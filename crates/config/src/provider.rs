@@ -7,30 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_protocol::{Hidden, Variables};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::presets::{LOCAL_MODELS, PRESETS, Preset};
+use crate::presets::{ANTHROPIC_TOKEN, LOCAL_MODELS, PRESETS, Preset};
 use crate::reader::{Fault, Kind};
-use crate::sdk_variables::{self, ANTHROPIC_TOKEN, Endpoint, is_same_server};
+use crate::sdk_variables::{self, Endpoint, is_same_server};
 use crate::values::{List, SecretName, VariableName, WebUrl, amount, is_name, seconds};
-use crate::variable;
+use crate::{Dialect, variable};
 
 const MAX_KEYS: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Dialect {
-    Chat,
-    Responses,
-    Anthropic,
-    Gemini,
-}
-
-impl fmt::Display for Dialect {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum KeySource {

@@ -6,10 +6,8 @@
 use drover_protocol::{Hidden, Variables};
 use url::Url;
 
+use crate::presets::ANTHROPIC_TOKEN;
 use crate::{Preset, WebUrl, variable};
-
-/// A key that is sent as a bearer token, where Anthropic's other keys have a header of their own.
-pub(crate) const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
 struct Sdk {
     preset: &'static str,

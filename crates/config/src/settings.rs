@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::channel::{Chat, Notifications, Notify};
+use crate::document::find;
 use crate::entry::{self, Checked};
-use crate::load::{FILE, Problem, find};
 use crate::presets::PRESETS;
+use crate::problem::{FILE, Problem};
 use crate::provider::Declaration;
 use crate::reader::closest;
 use crate::sdk_variables::header_lists;
@@ -474,5 +475,26 @@ impl Settings {
             values.get_mut(section).into_iter().for_each(entry::hide);
         }
         values
+    }
+
+    pub fn store_password(&self) -> Result<Option<&str>, String> {
+        let value = |name: &str| {
+            variable(&self.derived.variables, name)
+                .ok_or_else(|| format!("store.password_env names {name}, which is not set"))
+        };
+        self.store.password_env.as_deref().map(value).transpose()
+    }
+
+    /// `None` if the settings name no variable for it.
+    pub(crate) fn store_key(&self) -> Option<Option<&str>> {
+        Some(variable(&self.derived.variables, self.store.key_env.as_deref()?))
+    }
+
+    /// The values that all nodes should have alike, spelled the same in whatever order the file has them.
+    pub fn shared(&self) -> String {
+        let mut values: serde_json::Value =
+            self.derived.values.clone().into_iter().filter(|(key, _)| key != "server" && key != "store").collect();
+        values.sort_all_objects();
+        values.to_string()
     }
 }

@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::{
-    Settings,
-    values::{VariableName, seconds},
-    variable,
-};
+use crate::values::{VariableName, seconds};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Store {
     /// Of a PostgreSQL database. It is read at the start.
     pub url: Option<String>,
-    password_env: Option<VariableName>,
+    /// The variable that holds the database's password.
+    pub(crate) password_env: Option<VariableName>,
     /// Takes the place of the home's `secret.key`.
-    key_env: Option<VariableName>,
+    pub(crate) key_env: Option<VariableName>,
     /// How long a node that has gone silent keeps its sessions.
     #[serde(rename = "lease_seconds", deserialize_with = "seconds")]
     pub lease: Duration,
@@ -51,28 +48,5 @@ impl Store {
 
     pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
         self.password_env.iter().chain(&self.key_env).map(|name| &**name)
-    }
-}
-
-impl Settings {
-    pub fn store_password(&self) -> Result<Option<&str>, String> {
-        let value = |name: &str| {
-            variable(&self.derived.variables, name)
-                .ok_or_else(|| format!("store.password_env names {name}, which is not set"))
-        };
-        self.store.password_env.as_deref().map(value).transpose()
-    }
-
-    /// `None` if the settings name no variable for it.
-    pub(crate) fn store_key(&self) -> Option<Option<&str>> {
-        Some(variable(&self.derived.variables, self.store.key_env.as_deref()?))
-    }
-
-    /// The values that all nodes should have alike, spelled the same in whatever order the file has them.
-    pub fn shared(&self) -> String {
-        let mut values: serde_json::Value =
-            self.derived.values.clone().into_iter().filter(|(key, _)| key != "server" && key != "store").collect();
-        values.sort_all_objects();
-        values.to_string()
     }
 }

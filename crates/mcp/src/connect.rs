@@ -2,6 +2,7 @@
 
 use std::{error::Error, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
     RoleClient,
@@ -14,13 +15,28 @@ use rmcp::{
 };
 use tokio::time::timeout;
 
-use crate::{Connection, Standing, Way, http::Wary, server::Shared, switchboard::Switchboard};
+use crate::{
+    Connection, Spec, Standing, Supervisor, Tokens, Way,
+    failure::{login_advice, root_cause},
+    http::{Wary, http_client},
+    oauth,
+    switchboard::Switchboard,
+};
 
 /// A package runner may have to download the server first.
 const STARTING: Duration = Duration::from_secs(120);
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
-impl Shared {
+/// Makes the connections to one server, one after another.
+pub(crate) struct Connector {
+    pub spec: Spec,
+    pub tokens: Arc<dyn Tokens>,
+    pub supervisor: Supervisor<Arc<Connection>>,
+    /// The `WWW-Authenticate` of the latest refusal.
+    pub challenge: Arc<Mutex<Option<String>>>,
+}
+
+impl Connector {
     /// Gives the reason why it ended.
     pub(crate) async fn live(&self) -> String {
         let modern =
@@ -66,7 +82,7 @@ impl Shared {
                     config.custom_headers.insert(name, value);
                 }
                 let client = http_client(url)?;
-                let connection = match self.authorised().await? {
+                let connection = match oauth::authorised(&self.spec, &self.tokens).await? {
                     Some(manager) => {
                         self.open(
                             Wary::new(StreamableHttpClientTransport::with_client(
@@ -112,26 +128,4 @@ impl Shared {
             other => root_cause(other),
         }
     }
-}
-
-pub(crate) fn login_advice(name: &str) -> String {
-    format!("it needs a login; run `drover mcp login {name}`")
-}
-
-/// The outer errors name types of the SDK, and an address that may hold a key.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let said = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
-    said.split(" for url (").next().unwrap_or_default().chars().take(500).collect()
-}
-
-pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that is built")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
-    // A redirect would carry the headers to wherever it points.
-    let client =
-        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::PATIENCE);
-    let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
 }

@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    PATIENCE, Spec,
-    connect::{login_advice, root_cause},
-    skills::Shelf,
+    Failure, PATIENCE, Spec,
+    failure::{login_advice, root_cause},
+    skill_cache::Shelf,
     switchboard::{Line, Switchboard, ask},
 };
 
@@ -31,21 +31,6 @@ const ROUND_PAUSE: Duration = Duration::from_millis(100);
 const LIST_AGE: Duration = Duration::from_mins(5);
 /// How a server of 2025-11-25 says that a page must be visited first.
 const URL_REQUIRED: i32 = -32042;
-
-#[derive(Clone, Debug)]
-pub enum Failure {
-    /// The server has answered, or was never asked.
-    Refused(String),
-    /// It may or may not have acted.
-    Unknown(String),
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Refused(why) | Self::Unknown(why)) = self;
-        f.write_str(why)
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Tool {

@@ -1,10 +1,25 @@
-//! Noticing that a server at an address has forgotten the connection.
+//! Reaching a server over HTTP, and noticing when it has forgotten the connection.
 
 use rmcp::{
     RoleClient,
     model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage},
     transport::Transport,
 };
+
+use crate::failure::root_cause;
+
+/// The HTTP client for a server at this address.
+pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
+    // It fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring is the provider that is built")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
+    // A redirect would carry the headers to wherever it points.
+    let client =
+        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::PATIENCE);
+    let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
+}
 
 /// It ends at an error that is about the connection and not a request. A restarted server should say 404, but many say this.
 pub(crate) struct Wary<T> {

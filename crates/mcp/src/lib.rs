@@ -5,18 +5,24 @@
 mod calls;
 mod connect;
 mod connection;
+mod failure;
 mod http;
+mod login;
 mod oauth;
 pub mod serve;
 mod server;
+mod skill_cache;
 mod skills;
+mod spec;
 mod supervise;
 mod switchboard;
 
 pub use calls::{Calls, Progress};
-pub use connection::{Connection, Failure, Prompt, Tool};
-pub use oauth::{OAuth, Tokens};
-pub use server::{Server, Spec, Way};
+pub use connection::{Connection, Prompt, Tool};
+pub use failure::Failure;
+pub use oauth::Tokens;
+pub use server::Server;
+pub use spec::{OAuth, Spec, Way};
 pub use supervise::{Program, Standing, Supervisor};
 pub use switchboard::{Answer, Question};
 

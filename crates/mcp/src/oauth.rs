@@ -1,24 +1,13 @@
-//! OAuth: signing in to a server, and keeping its tokens.
+//! Keeping a server's OAuth tokens, and connecting with them.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession, CredentialStore, OAuthClientConfig,
-    StoredCredentials, WWWAuthenticateParams,
-};
+use rmcp::transport::auth::{AuthError, AuthorizationManager, CredentialStore, OAuthClientConfig, StoredCredentials};
 use serde::{Deserialize, Serialize};
 
-use crate::{Server, Way, connect::http_client, server::Shared};
-
-/// For an authorisation server that takes no registrations.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct OAuth {
-    pub client_id: Option<String>,
-    pub client_secret: Option<String>,
-    pub client_metadata_url: Option<String>,
-}
+use crate::{OAuth, Spec, Way, http::http_client};
 
 /// Where one server's tokens are kept, encrypted.
 #[async_trait]
@@ -27,23 +16,23 @@ pub trait Tokens: Send + Sync {
     async fn save(&self, text: Option<String>) -> Result<(), String>;
 }
 
-pub(crate) type Pending = AuthorizationSession;
-
+/// What is stored of a login.
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    credentials: StoredCredentials,
+pub(crate) struct Saved {
+    pub credentials: StoredCredentials,
     /// The SDK does not keep this, and a refresh may need it.
     client_secret: Option<String>,
 }
 
+/// Lets the SDK keep its credentials in [`Tokens`].
 #[derive(Clone)]
-struct Store {
+pub(crate) struct Store {
     tokens: Arc<dyn Tokens>,
-    client_secret: Arc<Mutex<Option<String>>>,
+    pub client_secret: Arc<Mutex<Option<String>>>,
 }
 
 impl Store {
-    fn saved(&self) -> Option<Saved> {
+    pub fn saved(&self) -> Option<Saved> {
         serde_json::from_str(self.tokens.load()?.lines().next()?).ok()
     }
 }
@@ -69,89 +58,45 @@ impl CredentialStore for Store {
     }
 }
 
-impl Shared {
-    async fn manager(&self) -> Result<(AuthorizationManager, Store, &str, &OAuth), String> {
-        let Way::Http { url, oauth, .. } = &self.spec.way else {
+/// The SDK's OAuth client for one server, with what it was made from.
+pub(crate) struct Authorizer<'a> {
+    pub manager: AuthorizationManager,
+    pub store: Store,
+    pub url: &'a str,
+    pub oauth: &'a OAuth,
+}
+
+impl<'a> Authorizer<'a> {
+    pub async fn new(spec: &'a Spec, tokens: &Arc<dyn Tokens>) -> Result<Self, String> {
+        let Way::Http { url, oauth, .. } = &spec.way else {
             return Err("only a server with a url has a login".into());
         };
+        // This checks the url, and installs the TLS provider that the SDK's own client needs.
         http_client(url)?;
         let mut manager = AuthorizationManager::new(url.as_str()).await.map_err(explain)?;
-        let store = Store { tokens: self.tokens.clone(), client_secret: Arc::default() };
+        let store = Store { tokens: tokens.clone(), client_secret: Arc::default() };
         manager.set_credential_store(store.clone());
-        Ok((manager, store, url, oauth))
-    }
-
-    /// `None` until somebody has signed in.
-    pub(crate) async fn authorised(&self) -> Result<Option<AuthorizationManager>, String> {
-        if self.tokens.load().is_none() {
-            return Ok(None);
-        }
-        let (mut manager, store, url, _) = self.manager().await?;
-        if !manager.initialize_from_store().await.map_err(explain)? {
-            return Ok(None);
-        }
-        if let Some(Saved { credentials, client_secret: Some(secret) }) = store.saved() {
-            manager
-                .configure_client(OAuthClientConfig::new(credentials.client_id, url).with_client_secret(&secret))
-                .map_err(explain)?;
-            *store.client_secret.lock() = Some(secret);
-        }
-        Ok(Some(manager))
+        Ok(Self { manager, store, url, oauth })
     }
 }
 
-impl Server {
-    /// Gives the page at which a person signs in. It asks for the scopes that the server has asked for since, and those
-    /// that it had.
-    pub async fn begin_login(&self, redirect_uri: &str) -> Result<String, String> {
-        drop(self.present().await);
-        let (mut manager, store, url, oauth) = self.shared.manager().await?;
-        let challenge = self.shared.challenge.lock().clone().filter(|challenge| !challenge.is_empty());
-        let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await.map_err(explain)?.metadata;
-        let knows_documents =
-            metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|flag| flag == true);
-        manager.set_metadata(metadata);
-        let wanted = challenge
-            .zip(url.parse().ok())
-            .and_then(|(challenge, url)| WWWAuthenticateParams::parse(&challenge, &url).scope);
-        let mut scopes = match wanted {
-            Some(wanted) => wanted.split_whitespace().map(str::to_owned).collect(),
-            None => manager.select_scopes(None, &[]),
-        };
-        scopes.extend(store.saved().into_iter().flat_map(|saved| saved.credentials.granted_scopes));
-        scopes.sort();
-        scopes.dedup();
-        let mut request = AuthorizationRequest::new(redirect_uri);
-        (request.client_id, request.client_secret) = (oauth.client_id.clone(), oauth.client_secret.clone());
-        request.client_metadata_url = oauth.client_metadata_url.clone().filter(|_| knows_documents);
-        if request.client_id.is_none() && request.client_metadata_url.is_none() {
-            let registered = manager
-                .register_client("Drover", redirect_uri, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
-                .await;
-            let registered = registered
-                .map_err(|error| format!("{error}; if it takes no registrations, set client_id for the server"))?;
-            (request.client_id, request.client_secret) = (Some(registered.client_id), registered.client_secret);
-        }
-        store.client_secret.lock().clone_from(&request.client_secret);
-        let session = AuthorizationSession::new(manager, request.with_scopes(scopes))
-            .await
-            .map_err(|(_, error)| explain(error))?;
-        Ok(self.shared.login.lock().insert(session).auth_url.clone())
+/// The OAuth client with the saved tokens. `None` until somebody has signed in.
+pub(crate) async fn authorised(spec: &Spec, tokens: &Arc<dyn Tokens>) -> Result<Option<AuthorizationManager>, String> {
+    if tokens.load().is_none() {
+        return Ok(None);
     }
-
-    /// Takes the address that the browser was sent back to, and connects anew.
-    pub async fn finish_login(&self, callback: &str) -> Result<(), String> {
-        let session = self.shared.login.lock().take().ok_or("no login is under way; begin again")?;
-        session.handle_callback_url(callback).await.map_err(explain)?;
-        self.restart();
-        Ok(())
+    let Authorizer { mut manager, store, url, .. } = Authorizer::new(spec, tokens).await?;
+    if !manager.initialize_from_store().await.map_err(explain)? {
+        return Ok(None);
     }
-
-    pub async fn log_out(&self) -> Result<(), String> {
-        self.shared.tokens.save(None).await.map(|()| self.restart())
+    if let Some(Saved { credentials, client_secret: Some(secret) }) = store.saved() {
+        let client = OAuthClientConfig::new(credentials.client_id, url).with_client_secret(&secret);
+        manager.configure_client(client).map_err(explain)?;
+        *store.client_secret.lock() = Some(secret);
     }
+    Ok(Some(manager))
 }
 
-fn explain(error: AuthError) -> String {
+pub(crate) fn explain(error: AuthError) -> String {
     error.to_string()
 }

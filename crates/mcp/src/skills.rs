@@ -2,32 +2,16 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Authority, Skill, SkillFile};
-use drover_skills::{Document, ENTRY, Heading, ReadCache};
-use parking_lot::Mutex;
+use drover_skills::{Document, ENTRY, Heading};
 use percent_encoding::percent_decode_str;
 use rmcp::model::{self, SKILLS_EXTENSION_ID, SkillResources};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
-use crate::Connection;
+use crate::{Connection, skill_cache::Catalog};
 
 const MAX_SKILLS: usize = 1000;
 const MAX_PAGES: usize = 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
-
-/// It goes with its connection, so a reconnect starts afresh.
-#[derive(Default)]
-pub(crate) struct Shelf {
-    catalog: OnceCell<Catalog>,
-    reads: Mutex<ReadCache>,
-}
-
-#[derive(Default)]
-struct Catalog {
-    /// Each with its manifest, if it came by the extension.
-    skills: Vec<(Skill, Option<model::Skill>)>,
-    warnings: Vec<String>,
-}
 
 impl Connection {
     /// Also gives warnings. A listing that fails is tried again the next time.

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 
 use crate::alias::Names;
-use crate::dialect::codec;
+use crate::codec::codec;
 use crate::draft::{Cursor, Draft, Step};
 use crate::json::{Doc, Json};
+use crate::origin::Relay;
 use crate::{Dialect, Error, Part, Raw, Reply, Target, Text, Usage, sse};
 
 /// The largest event, or reply that is not streamed.
@@ -20,23 +21,6 @@ pub enum Piece {
     Reasoning(String),
     /// The model has begun to call the tool of this name.
     Call(String),
-}
-
-/// The provider's own events, kept for a client that speaks the same dialect.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Relay {
-    /// The id that the client sees.
-    pub id: Option<Text>,
-    /// What a Responses reply echoes of the request, as the client wrote it.
-    pub echo: Vec<(&'static str, Raw)>,
-    /// The client wants a stream.
-    pub stream: bool,
-    /// The client wants Chat's last chunk, which holds nothing but usage.
-    pub usage: bool,
-    /// Names and data not yet handed to the client.
-    pub events: Vec<(Bytes, Raw)>,
-    /// The finished items of a Responses reply.
-    pub items: Vec<Raw>,
 }
 
 enum Form {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use crate::alias::{self, Names};
 use crate::conversation::pick;
-use crate::decoder::Relay;
 use crate::json::{Edits, Emit, Json};
+use crate::origin::Relay;
 use crate::{Call, Citation, Error, Part, Raw, Reasoning, Reply, Stop, StopDetail, Text, Usage};
 
 const MAX_BLOCKS: usize = 10_000;

@@ -183,6 +183,14 @@ impl Error {
     }
 }
 
+impl Raw {
+    /// Checks that `json` is one JSON value.
+    pub fn parse(json: impl Into<Bytes>) -> Result<Self, Error> {
+        let doc = Doc::parse(json.into()).map_err(Error::invalid)?;
+        Ok(Self::from(doc.root()))
+    }
+}
+
 fn classify(status: Option<StatusCode>, body: &str) -> Kind {
     let body = body.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| body.contains(sign));

@@ -9,6 +9,7 @@
 mod alias;
 mod catalog;
 mod client;
+mod codec;
 mod conversation;
 mod decoder;
 mod dialect;
@@ -17,13 +18,16 @@ mod error;
 mod history;
 mod json;
 mod media;
+mod origin;
 mod prompt;
 mod router;
 mod schema;
 mod sse;
 mod target;
+mod transport;
 
-pub use client::{Answer, Framing, Incoming, Origin, Transcript};
+pub use client::{Answer, Incoming, Transcript};
+pub use codec::Framing;
 pub use conversation::{
     Call, Citation, Data, Effort, Format, Media, Message, Part, Reasoning, Reply, Request, Role, Stop, StopDetail,
     Tool, ToolChoice, ToolResult, Usage,
@@ -32,7 +36,8 @@ pub use decoder::{Decoder, Piece};
 pub use dialect::Dialect;
 pub use error::{Error, Kind};
 pub use json::{Raw, Text};
+pub use origin::Origin;
 pub use prompt::{Outgoing, Prompt};
-pub use router::http::{Http, read_body, root_cause};
 pub use router::{DefaultModel, Exchange, Failure, Limits, Measure, Retry, Router};
 pub use target::Target;
+pub use transport::{Http, read_body, root_cause};

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use crate::alias::{Ids, Names};
+use crate::codec::{Head, codec};
 use crate::conversation::pick;
-use crate::dialect::{Head, codec};
 use crate::history::{self, Repair};
 use crate::json::{Edits, Field, Out};
 use crate::{Decoder, Dialect, Error, Message, Origin, Part, Request, Role, Target, Text, Tool, ToolChoice, schema};
@@ -147,7 +147,7 @@ impl Prompt {
         let decoder = Decoder::new(target, encoded.names.clone(), origin.map(|origin| origin.relay.clone()));
         self.encoded = Some(Encoded { settled: body.slice(..settled), ..encoded });
         Ok(Outgoing {
-            url: target.dialect.url(target, self.request.stream),
+            url: target.url(self.request.stream),
             headers: self.verbatim(target).map(|origin| origin.headers.clone()).unwrap_or_default(),
             body,
             decoder,

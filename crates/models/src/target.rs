@@ -1,6 +1,6 @@
 //! Where a request goes, and the ways in which that provider departs from its dialect.
 
-use crate::{Dialect, Text};
+use crate::{Dialect, Error, Text};
 
 /// One model at one provider.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +17,32 @@ pub struct Target {
 }
 
 impl Target {
+    /// The address to which a request is posted.
+    pub(crate) fn url(&self, stream: bool) -> String {
+        let base = self.base_url.trim_end_matches('/');
+        match self.dialect {
+            Dialect::Chat => [base, "/chat/completions"].concat(),
+            Dialect::Responses => [base, "/responses"].concat(),
+            Dialect::Anthropic => [base.strip_suffix("/v1").unwrap_or(base), "/v1/messages"].concat(),
+            Dialect::Gemini => {
+                let version = if base.ends_with("/v1beta") || base.ends_with("/v1") { "" } else { "/v1beta" };
+                let method = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
+                let model = self.model.strip_prefix("models/").unwrap_or(&self.model);
+                format!("{base}{version}/models/{}:{method}", path_segments(model))
+            }
+        }
+    }
+
+    /// The error for something that matters and that this provider's dialect cannot say.
+    pub(crate) fn refuse(&self, what: &str) -> Error {
+        let (provider, dialect) = (&self.provider, self.dialect.name());
+        let message = format!(
+            "{what} cannot be translated for provider \"{provider}\", which speaks {dialect}; \
+             leave it out, or use a provider that takes it"
+        );
+        Error { is_untranslatable: true, ..Error::invalid(message) }
+    }
+
     /// Marks reasoning as this provider's.
     pub(crate) fn issuer(&self) -> Text {
         format!("{}/{}", self.dialect.name(), self.provider).into()
@@ -57,4 +83,15 @@ impl Target {
     pub(crate) fn cap(&self, max_tokens: u64) -> u64 {
         self.max_output.map_or(max_tokens, |most| most.min(max_tokens))
     }
+}
+
+/// A model's name within a path, which it cannot lead out of.
+fn path_segments(model: &str) -> String {
+    let keeps_slashes = !model.split('/').any(|segment| matches!(segment, "." | ".."));
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || b"-._:@".contains(&byte) || (byte == b'/' && keeps_slashes);
+    model
+        .bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
 }

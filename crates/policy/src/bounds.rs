@@ -7,8 +7,6 @@ use std::{
 
 use drover_protocol::{Mode, Rule, Subject, Verdict};
 
-use crate::rule::{absolute_glob, is_glob};
-
 /// Where programs usually keep what lets them act as the user.
 #[rustfmt::skip]
 const CREDENTIALS: [&str; 27] = [
@@ -119,6 +117,22 @@ impl Bounds {
             Path::new(written).strip_prefix("~").map_or_else(|_| start.join(written), |rest| self.user_home.join(rest));
         normalize(&path)
     }
+}
+
+/// A rule's glob, from the root of the file system.
+pub(crate) fn absolute_glob(rule: &Rule, bounds: &Bounds) -> String {
+    let pattern = rule.pattern.as_str();
+    let (start, rest) = match pattern.strip_prefix("~/") {
+        Some(rest) => (bounds.expand("~"), rest),
+        None if pattern.starts_with('/') || pattern.starts_with("**") => return pattern.to_owned(),
+        None => (bounds.expand("."), pattern.trim_start_matches("./")),
+    };
+    let depth = if rule.verdict == Verdict::Allow || pattern.contains('/') { "" } else { "**/" };
+    format!("{}/{depth}{rest}", globset::escape(start.to_string_lossy().trim_end_matches('/')))
+}
+
+pub(crate) fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '[', '{'])
 }
 
 fn restricts_paths(rule: &Rule) -> bool {

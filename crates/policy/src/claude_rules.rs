@@ -14,9 +14,9 @@ use serde_json::Value;
 
 use crate::{
     Bounds,
-    bounds::normalize,
+    bounds::{is_glob, normalize},
     check,
-    rule::{Matcher, is_glob, matches_wildcards},
+    rule::{Matcher, matches_wildcards},
     shell,
 };
 

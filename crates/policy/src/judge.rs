@@ -11,10 +11,12 @@ use drover_protocol::{
 };
 
 use crate::{
-    Bounds, check,
+    Bounds,
+    bounds::is_glob,
+    check,
     harmless::{is_harmless, only_reads},
     is_public,
-    rule::{Matcher, is_glob, literal, pattern_for},
+    rule::{Matcher, literal, pattern_for},
     shell::{Analysis, analyse},
 };
 

@@ -7,6 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use crate::{
     Bounds,
+    bounds::{absolute_glob, is_glob},
     shell::{self, program},
 };
 
@@ -43,22 +44,6 @@ pub fn literal(path: &Path) -> Option<&str> {
 pub fn pattern_of_path(path: &Path) -> String {
     let path = path.to_string_lossy();
     if is_glob(&path) { globset::escape(&path) } else { path.into_owned() }
-}
-
-/// A rule's glob, from the root of the file system.
-pub(crate) fn absolute_glob(rule: &Rule, bounds: &Bounds) -> String {
-    let pattern = rule.pattern.as_str();
-    let (start, rest) = match pattern.strip_prefix("~/") {
-        Some(rest) => (bounds.expand("~"), rest),
-        None if pattern.starts_with('/') || pattern.starts_with("**") => return pattern.to_owned(),
-        None => (bounds.expand("."), pattern.trim_start_matches("./")),
-    };
-    let depth = if rule.verdict == Verdict::Allow || pattern.contains('/') { "" } else { "**/" };
-    format!("{}/{depth}{rest}", globset::escape(start.to_string_lossy().trim_end_matches('/')))
-}
-
-pub(crate) fn is_glob(pattern: &str) -> bool {
-    pattern.contains(['*', '?', '[', '{'])
 }
 
 fn glob(pattern: &str) -> Option<GlobMatcher> {

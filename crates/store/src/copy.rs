@@ -6,7 +6,7 @@ use drover_protocol::EventData;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Error, Result, Store, log, restore, search,
+    Error, Result, Store, events, restore, search,
     sql::{Row, Sql, Value, args},
 };
 
@@ -129,7 +129,7 @@ impl Store {
             let mut faults = if sql.is_shared() { Vec::new() } else { texts("SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'")? };
             let (mut last, mut count) = (0, 0);
             sql.each("SELECT seq, session_id, at, type, data FROM events ORDER BY seq", &[], &mut |row| {
-                let event = log::event_of(row)?;
+                let event = events::event_of(row)?;
                 faults.extend((event.seq != last + 1).then(|| format!("the feed has nothing between {last} and {}", event.seq)));
                 if let EventData::EventDamaged(damaged) = event.data {
                     faults.push(format!("event {} cannot be read: {}", event.seq, damaged.error));
@@ -168,7 +168,7 @@ fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u6
             row.iter().zip(1..).map(|(value, place)| (borrow(value), format!("?{place}"))).unzip();
         sql.send(&format!("INSERT INTO {table} VALUES ({})", places.join(", ")), &values)?;
         if table == "events"
-            && let event = log::event_of(Row(&values))?
+            && let event = events::event_of(Row(&values))?
             && let Some(session) = &event.session_id
         {
             search::project(sql, session, &[(event.seq, event.at, &event.data)])?;

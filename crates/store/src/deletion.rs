@@ -3,7 +3,7 @@
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 
 use crate::{
-    Memo, Result, Store, Topic, continuations, letters, log, memos,
+    Memo, Result, Store, Topic, continuations, events, letters, memos,
     sql::{Sql, args},
 };
 
@@ -34,7 +34,7 @@ impl Store {
             letters::give_up(sql, &id)?;
             continuations::purge(sql, id.as_str())?;
             memos::put(sql, &Memo::new(UNFINISHED, id.as_str(), ()))?;
-            log::insert(sql, Some(&id), &[(log::reserve(sql, 1), now, &EventRemoved {}.into())])
+            events::insert(sql, Some(&id), &[(events::reserve(sql, 1), now, &EventRemoved {}.into())])
         })
         .await
     }

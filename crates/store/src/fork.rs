@@ -2,11 +2,7 @@
 
 use drover_protocol::{EventData, Session, SessionId, Timestamp};
 
-use crate::{
-    Commit, Error, Fence, Result, Store,
-    log::{append, event_of},
-    sql::args,
-};
+use crate::{Commit, Error, Fence, Result, Store, events::event_of, log::append, sql::args};
 
 const PAGE: u32 = 200;
 

@@ -7,6 +7,7 @@
 
 mod blobs;
 mod commands;
+mod commit;
 mod continuations;
 mod copy;
 mod deletion;
@@ -14,6 +15,7 @@ mod devices;
 mod drafts;
 mod errands;
 mod error;
+mod events;
 mod fork;
 mod hints;
 mod interactions;
@@ -40,6 +42,7 @@ use std::{path::Path, sync::Arc};
 
 pub use blobs::{Blob, Sealed};
 pub use commands::Detached;
+pub use commit::{Commit, Fence};
 pub use continuations::{Continuation, Retention};
 pub use errands::{Fate, Mail};
 pub use error::{Error, Result};
@@ -47,7 +50,6 @@ pub use fork::Source;
 pub use hints::Topic;
 use hints::{Hints, Topics};
 pub use keys::KeyClash;
-pub use log::{Commit, Fence};
 pub use memos::Memo;
 pub use nodes::Lease;
 pub use postgres::Address;

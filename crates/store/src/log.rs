@@ -1,12 +1,13 @@
 //! Appending to the log, and reading it.
 
-use drover_protocol::{CallId, Event, EventDamaged, EventData, Letter, Page, Rule, Session, SessionId, Timestamp};
+use drover_protocol::{CallId, Event, EventData, Page, SessionId, Timestamp};
 
 use crate::{
-    Blob, Error, Result, Sealed, Store, Topic, blobs, commands, drafts,
+    Commit, Error, Fence, Result, Store, Topic, blobs, commands, drafts,
+    events::{event_of, insert, reserve},
     hints::Topics,
     interactions, keys, letters, policy, search, sessions,
-    sql::{Row, Sql, ToValue, Value, args},
+    sql::{Sql, args},
     wakeups,
 };
 
@@ -14,44 +15,6 @@ use crate::{
 const OPEN_CALLS: &str =
     "SELECT seq, session_id, at, type, data FROM sessions JOIN events ON session_id = id AND seq > turn_after
      WHERE status <> 'idle' AND type IN ('tool.started', 'tool.finished', 'agent.attached') ORDER BY status, seq";
-
-/// What a writer believes of a session. The default stands for one that does not exist yet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fence {
-    /// The `seq` of its last event.
-    pub head: u64,
-    /// Which ownership of it this is.
-    pub epoch: u64,
-    /// How often the database had been lost. Work that has met an outage may have failed for no other reason, so its
-    /// result is refused.
-    pub outages: u64,
-}
-
-/// Events of one session, with all that must become durable together with them.
-pub struct Commit {
-    /// How the session stands after them.
-    pub session: Session,
-    pub fence: Fence,
-    pub events: Vec<(Timestamp, EventData)>,
-    /// When it next needs an actor.
-    pub wake_at: Option<Timestamp>,
-    pub blobs: Vec<Blob>,
-    pub secrets: Vec<Sealed>,
-    /// What an approval among the events adds to the policy.
-    pub rules: Vec<Rule>,
-    /// The sessions that the events make. Each gets this one's variables if it names them.
-    pub births: Vec<Commit>,
-    pub letters: Vec<Letter>,
-    /// The keys of its own letters that have been dealt with.
-    pub read: Vec<String>,
-}
-
-impl Commit {
-    pub fn new(session: Session, fence: Fence, events: Vec<(Timestamp, EventData)>) -> Self {
-        let (blobs, secrets, rules, births, letters, read) = Default::default();
-        Self { session, fence, events, wake_at: None, blobs, secrets, rules, births, letters, read }
-    }
-}
 
 impl Store {
     /// Appends the events, unless the fence is stale, and returns the new fence.
@@ -160,34 +123,6 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
     commit.read.iter().try_for_each(|key| letters::remove(sql, id, key))?;
     commit.letters.iter().try_for_each(|letter| letters::put(sql, letter))?;
     Ok(Fence { head, ..commit.fence })
-}
-
-/// Takes `count` positions and returns the first.
-pub(crate) fn reserve(sql: &dyn Sql, count: usize) -> u64 {
-    sql.head().replace(sql.head().get() + count as u64) + 1
-}
-
-/// An event with its position and its time.
-pub(crate) type Placed<'a> = (u64, Timestamp, &'a EventData);
-
-pub(crate) fn insert(sql: &dyn Sql, session: Option<&SessionId>, events: &[Placed<'_>]) -> Result<()> {
-    let texts = events.iter().map(|(.., event)| event.to_json()).collect::<Result<Vec<_>, _>>()?;
-    let rows = events.iter().zip(&texts).map(|((seq, at, event), text)| {
-        [seq.to_value(), session.to_value(), at.to_value(), Value::Text(event.kind()), text.to_value()]
-    });
-    sql.insert_all("events (seq, session_id, at, type, data)", "(?, ?, ?, ?, ?)", &rows.collect::<Vec<_>>())
-}
-
-pub(crate) fn event_of(row: Row<'_>) -> Result<Event> {
-    let text = |column| match row.0.get(column) {
-        Some(Value::Text(text)) => (*text).into(),
-        Some(Value::Bytes(bytes)) => String::from_utf8_lossy(bytes),
-        _ => "".into(),
-    };
-    let (kind, raw) = (text(3), text(4));
-    let data = EventData::from_json(&kind, &raw)
-        .unwrap_or_else(|error| EventDamaged { error: format!("{kind}: {error}"), raw: raw.into_owned() }.into());
-    Ok(Event { seq: row.get(0)?, session_id: row.get(1)?, at: row.get(2)?, data })
 }
 
 #[cfg(test)]

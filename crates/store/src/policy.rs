@@ -3,7 +3,7 @@
 use drover_protocol::{Policy, PolicyChanged, Rule, Timestamp};
 
 use crate::{
-    Error, Result, Store, log,
+    Error, Result, Store, events,
     sql::{Sql, args},
 };
 
@@ -40,6 +40,6 @@ fn put(sql: &dyn Sql, mut policy: Policy, now: Timestamp) -> Result<Policy> {
     if sql.execute(update, args![revision, serde_json::to_string(&policy)?])? == 0 {
         return Err(Error::Conflict);
     }
-    log::insert(sql, None, &[(log::reserve(sql, 1), now, &PolicyChanged { revision }.into())])?;
+    events::insert(sql, None, &[(events::reserve(sql, 1), now, &PolicyChanged { revision }.into())])?;
     Ok(policy)
 }

@@ -6,7 +6,7 @@ use drover_protocol::{EventData, SessionId};
 use icu_normalizer::DecomposingNormalizerBorrowed;
 
 use crate::{
-    Result, log,
+    Result, events,
     sql::{Sql, ToValue, args},
 };
 
@@ -58,7 +58,7 @@ pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result
     let query = "SELECT seq, session_id, at, type, data FROM search JOIN events ON seq = rowid
                  WHERE session_id = ?1 AND words @@ CAST(?2 AS TSQUERY) ORDER BY seq LIMIT 1";
     let (found, first) =
-        (sql.one(query, args![session, words], log::event_of)?, words.split('\'').nth(1).unwrap_or_default());
+        (sql.one(query, args![session, words], events::event_of)?, words.split('\'').nth(1).unwrap_or_default());
     Ok(found.and_then(|event| text_of(&event.data)).map(|text| {
         let words: Vec<_> = text.split_whitespace().collect();
         let hit = words.iter().position(|word| terms(word).iter().any(|term| term.starts_with(first))).unwrap_or(0);
@@ -114,7 +114,7 @@ fn text_of(event: &EventData) -> Option<String> {
     }
 }
 
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[log::Placed<'_>]) -> Result<()> {
+pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[events::Placed<'_>]) -> Result<()> {
     let is_title = |event: &EventData| matches!(event, EventData::TitleSet(_));
     let title = events.iter().rfind(|(.., event)| is_title(event));
     if let Some((.., event)) = title {

@@ -3,7 +3,7 @@
 use drover_protocol::{KeyId, Page, Session, SessionId, Spend, Timestamp, UsageGroup, UsageRecorded, UsageRow};
 
 use crate::{
-    Result, Store, log,
+    Result, Store, events,
     sql::{Row, Sql, Value, args},
 };
 
@@ -60,8 +60,10 @@ impl Store {
     pub async fn record_usage(&self, at: Timestamp, batch: Vec<UsageRecorded>) -> Result<()> {
         self.write(move |sql| {
             batch.iter().try_for_each(|recorded| add(sql, recorded))?;
-            let positions = log::reserve(sql, batch.len())..;
-            positions.zip(batch).try_for_each(|(seq, recorded)| log::insert(sql, None, &[(seq, at, &recorded.into())]))
+            let positions = events::reserve(sql, batch.len())..;
+            positions
+                .zip(batch)
+                .try_for_each(|(seq, recorded)| events::insert(sql, None, &[(seq, at, &recorded.into())]))
         })
         .await
     }

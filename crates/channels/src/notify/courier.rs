@@ -7,7 +7,7 @@ use drover_runtime::Result;
 use drover_store::Topic;
 
 use super::quiet;
-use crate::{Channels, persist};
+use crate::{Channels, persist, unknown_channel};
 
 /// Together, about a day.
 const MAX_ATTEMPTS: u32 = 36;
@@ -74,7 +74,7 @@ impl Channels {
             self.store.save_deliveries([dropped, wanted.clone()].concat()).await?;
         }
         let Some(attempts) = wanted.first().map(|first| first.attempts + 1) else { return Ok(()) };
-        let target = self.targets().await?.remove(name).ok_or_else(|| crate::manage::unknown(name))?;
+        let target = self.targets().await?.remove(name).ok_or_else(|| unknown_channel(name))?;
         let fault = self.send(name, &target, &wanted).await?.err();
         let (status, pause) = match &fault {
             None => (DeliveryStatus::Sent, Duration::ZERO),

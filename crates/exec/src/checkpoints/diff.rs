@@ -19,10 +19,10 @@ use super::{
 };
 use crate::{
     files::repository,
+    patch::{MAX_PATCH_BYTES, cut},
     wire::{Comparison, Difference, FileChange, Left, Reason, RefChange},
 };
 
-pub(crate) const MAX_PATCH_BYTES: usize = 8 << 20;
 /// After this, the remaining files get a coarser diff.
 const DIFF_TIME: Duration = Duration::from_secs(10);
 /// With more ignored files than this in one repository, git is asked for all that it tracks.
@@ -78,11 +78,6 @@ pub(super) fn compare(history: &History, objects: &Objects, folders: &[PathBuf],
         }
     }
     comparison
-}
-
-pub(crate) fn cut(patch: &mut String) {
-    patch.truncate(patch.floor_char_boundary(MAX_PATCH_BYTES));
-    *patch += "\n[The diff is cut here.]\n";
 }
 
 /// The file as the session has left it, and as it would then have been without the session.

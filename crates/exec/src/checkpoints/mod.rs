@@ -35,10 +35,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::{
-    diff::{MAX_PATCH_BYTES, cut},
-    tracker::Author,
-};
+pub(crate) use self::tracker::Author;
 use self::{
     folder::Terms,
     journal::{ChangeSet, Journal},

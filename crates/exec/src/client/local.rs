@@ -1,77 +1,74 @@
-//! Reaching the executor of this machine, and starting it.
+//! Keeping a link to the executor of this machine.
 
 use std::{
-    ffi::OsString,
-    io::{self, ErrorKind},
-    path::PathBuf,
-    process::Stdio,
-    time::Duration,
+    io,
+    sync::{Arc, Weak},
 };
 
-use tokio::{io::AsyncReadExt, net::UnixStream, process::Command};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
-use super::link::Link;
-use crate::{files::failed, place::Place};
+use super::{Error, PATIENCE, RETRY_PAUSE, link::Link};
+use crate::Local;
 
-/// Where an executor on this machine is found, and how it is started.
-#[derive(Debug, Clone)]
-pub struct Local {
-    pub home: PathBuf,
-    /// The store's id.
-    pub store: String,
-    /// The environment's id.
-    pub environment: String,
-    /// With `arguments`, a command line that leads to [`crate::main`]: `drover` and `executor`.
-    pub program: PathBuf,
-    pub arguments: Vec<OsString>,
-    /// The executor's own.
-    pub variables: Vec<(OsString, OsString)>,
-    /// How long the executor keeps what it holds with no server.
-    pub grace: Duration,
+/// Connects to the local executor, and again whenever the link is lost.
+pub(super) struct Shared {
+    pub local: Local,
+    link: Mutex<Option<Arc<Link>>>,
 }
 
-impl Local {
-    pub(super) fn place(&self) -> Place {
-        Place::new(&self.home, &self.store, &self.environment)
+impl Shared {
+    pub fn new(local: Local) -> Arc<Self> {
+        Arc::new(Self { local, link: Mutex::default() })
     }
 
-    /// `None` if no executor is there. One that is there but cannot be reached is an error, not an absence.
-    pub(super) async fn connect(&self) -> io::Result<Option<Link>> {
-        match self.stream().await? {
-            Some(stream) => Link::open(stream, self.grace).await,
-            None => Ok(None),
+    /// The open link, or a new one. With `start`, an executor is started if none is there.
+    pub async fn link(self: &Arc<Self>, start: bool) -> Result<Option<Arc<Link>>, Error> {
+        let mut slot = self.link.lock().await;
+        if slot.as_ref().is_none_or(|link| link.closed.is_cancelled()) {
+            let opened = timeout(PATIENCE, self.open(start)).await;
+            let opened = opened.unwrap_or_else(|_| Err(io::Error::other(format!("no answer within {PATIENCE:?}"))));
+            *slot = opened.map_err(|error| Error::Unreachable(error.to_string()))?.map(Arc::new);
+            if let Some(link) = &*slot {
+                stay_connected(Arc::downgrade(self), link.closed.clone());
+            }
         }
+        Ok(slot.clone())
     }
 
-    pub(crate) async fn stream(&self) -> io::Result<Option<UnixStream>> {
-        let place = self.place();
-        match place.with_address(async |address| UnixStream::connect(address).await).await {
-            Ok(stream) => Ok(Some(stream)),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
-            // It died with the connection still waiting.
-            Err(error) if error.kind() == ErrorKind::ConnectionReset => Ok(None),
-            Err(error) => Err(failed("connect to", &place.socket())(error)),
+    async fn open(&self, start: bool) -> io::Result<Option<Link>> {
+        let mut link = connect(&self.local).await?;
+        while start && link.is_none() {
+            self.local.start().await?;
+            link = connect(&self.local).await?;
+            if link.is_none() {
+                // The place is still held by one that is leaving.
+                sleep(RETRY_PAUSE).await;
+            }
         }
+        Ok(link)
     }
+}
 
-    /// Returns when the new executor listens, or has found that another has the place.
-    pub(crate) async fn start(&self) -> io::Result<()> {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).arg("serve").arg(std::path::absolute(self.place().0)?);
-        command
-            .env_clear()
-            .envs(self.variables.iter().cloned())
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(failed("start", &self.program))?;
-        let mut complaint = String::new();
-        if let Some(stderr) = child.stderr.take() {
-            stderr.take(4096).read_to_string(&mut complaint).await?;
+/// Reconnects even with no call waiting, or the executor would take the server for dead and end its daemons.
+fn stay_connected(shared: Weak<Shared>, closed: CancellationToken) {
+    tokio::spawn(async move {
+        closed.cancelled().await;
+        sleep(RETRY_PAUSE).await;
+        if let Some(shared) = shared.upgrade() {
+            let _ = shared.link(false).await;
         }
-        tokio::spawn(async move { child.wait().await });
-        if complaint.is_empty() { Ok(()) } else { Err(io::Error::other(complaint.trim().to_owned())) }
+    });
+}
+
+/// `None` if no executor is there, or if it is just leaving.
+async fn connect(local: &Local) -> io::Result<Option<Link>> {
+    match local.stream().await? {
+        Some(stream) => Link::open(stream, local.grace).await,
+        None => Ok(None),
     }
 }
 
@@ -82,12 +79,18 @@ mod tests {
     #[tokio::test]
     async fn an_executor_that_dies_with_a_connection_waiting_is_absent() {
         let home = tempfile::tempdir().unwrap();
-        let (program, arguments, variables, grace) = Default::default();
-        let (store, environment) = ("s".into(), "e".into());
-        let local = Local { home: home.path().into(), store, environment, program, arguments, variables, grace };
+        let local = Local {
+            home: home.path().into(),
+            store: "s".into(),
+            environment: "e".into(),
+            program: Default::default(),
+            arguments: Vec::new(),
+            variables: Vec::new(),
+            grace: Default::default(),
+        };
         std::fs::create_dir_all(local.place().0).unwrap();
         let listener = std::os::unix::net::UnixListener::bind(local.place().socket()).unwrap();
-        let (link, ()) = tokio::join!(biased; local.connect(), async { drop(listener) });
+        let (link, ()) = tokio::join!(biased; connect(&local), async { drop(listener) });
         assert!(link.unwrap().is_none());
     }
 }

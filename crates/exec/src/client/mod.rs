@@ -9,28 +9,24 @@ mod tunnel;
 mod undo;
 
 use std::{
-    io,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use rustix::process::{Signal, kill_process};
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, timeout},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, timeout};
 
+pub use self::remote::{Remote, Status};
 use self::{
     link::Link,
+    local::Shared,
     remote::{Far, Wait},
 };
-pub use self::{
-    local::Local,
-    remote::{Remote, Status},
+use crate::{
+    Local,
+    wire::{Reply, Request},
 };
-use crate::wire::{Reply, Request};
 
 /// For an executor to start, to answer a greeting, or to leave.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -62,11 +58,6 @@ enum Way {
     Far(Arc<Far>),
 }
 
-struct Shared {
-    local: Local,
-    link: Mutex<Option<Arc<Link>>>,
-}
-
 /// Which executor a request is for.
 #[derive(Clone, Copy)]
 enum To<'a> {
@@ -82,7 +73,7 @@ enum To<'a> {
 
 impl Executor {
     pub fn local(local: Local) -> Self {
-        Self(Way::Near(Arc::new(Shared { local, link: Mutex::default() })), None)
+        Self(Way::Near(Shared::new(local)), None)
     }
 
     /// `keep` names the effects whose results are still wanted; the first link releases all others.
@@ -208,45 +199,6 @@ impl Executor {
             |link: &Arc<Link>| !matches!(to, To::Incarnation(named) | To::Soon(named) if named != link.incarnation);
         link.filter(wanted).ok_or(Error::Unknown)
     }
-}
-
-impl Shared {
-    async fn link(self: &Arc<Self>, start: bool) -> Result<Option<Arc<Link>>, Error> {
-        let mut slot = self.link.lock().await;
-        if slot.as_ref().is_none_or(|link| link.closed.is_cancelled()) {
-            let opened = timeout(PATIENCE, self.open(start)).await;
-            let opened = opened.unwrap_or_else(|_| Err(io::Error::other(format!("no answer within {PATIENCE:?}"))));
-            *slot = opened.map_err(|error| Error::Unreachable(error.to_string()))?.map(Arc::new);
-            if let Some(link) = &*slot {
-                stay_connected(Arc::downgrade(self), link.closed.clone());
-            }
-        }
-        Ok(slot.clone())
-    }
-
-    async fn open(&self, start: bool) -> io::Result<Option<Link>> {
-        let mut link = self.local.connect().await?;
-        while start && link.is_none() {
-            self.local.start().await?;
-            link = self.local.connect().await?;
-            if link.is_none() {
-                // The place is still held by one that is leaving.
-                sleep(RETRY_PAUSE).await;
-            }
-        }
-        Ok(link)
-    }
-}
-
-/// Reconnects even with no call waiting, or the executor would take the server for dead and end its daemons.
-fn stay_connected(shared: Weak<Shared>, closed: CancellationToken) {
-    tokio::spawn(async move {
-        closed.cancelled().await;
-        sleep(RETRY_PAUSE).await;
-        if let Some(shared) = shared.upgrade() {
-            let _ = Executor(Way::Near(shared), None).link(To::Present).await;
-        }
-    });
 }
 
 /// An executor that is not there holds nothing.

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     sandbox::{self, Cell, Network},
+    variables::own_variables,
     wire::{Access, Command, Launch, Outcome, Running, Sandbox, Stdin},
 };
 
@@ -72,12 +73,6 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
         state.inputs.close(&id);
         state.effects.untrack(&id);
     });
-}
-
-/// The executor's variables, but for those about the connection and about Drover itself.
-pub fn own_variables() -> BTreeMap<String, String> {
-    let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    own.filter(|(name, _)| !["SSH_", "DROVER_", "PWD"].iter().any(|start| name.starts_with(start))).collect()
 }
 
 async fn job(state: &State, command: &Command) -> io::Result<Job> {

@@ -21,8 +21,9 @@ use tokio::{
 use super::{
     descriptors,
     keeper::{Ends, Job, Report},
-    reaper, tree,
+    tree,
 };
+use crate::reaper;
 
 const MAX_SPARE: usize = 2;
 

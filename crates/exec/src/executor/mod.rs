@@ -11,8 +11,8 @@ mod guards;
 mod inputs;
 mod keeper;
 mod keepers;
+mod layout;
 mod localhosts;
-mod reaper;
 mod results;
 mod serve;
 mod spool;
@@ -42,12 +42,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
-pub(crate) use self::{command::own_variables, reaper::wait_for};
 use self::{effects::Effects, guards::Guards, keepers::Keepers, localhosts::Localhosts, results::Results, undo::Undo};
 use crate::{
     files::{digest_of, failed},
     place::Place,
     reach::attach,
+    reaper,
     sandbox::{Scratch, localhost},
 };
 

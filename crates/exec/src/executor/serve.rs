@@ -10,9 +10,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{State, activities, command, effects::Entry, tunnels::Tunnels};
+use super::{State, activities, command, effects::Entry, layout::layout, tunnels::Tunnels};
 use crate::{
     files,
+    variables::own_variables,
     wire::{Frame, Notes, Outcome, Reply, Request, VERSION},
 };
 
@@ -145,9 +146,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Named { folder, names } => to.result(on_disk(move || files::named(&folder, &names)).await),
         Request::Entries { folder } => to.result(on_disk(move || files::entries(&folder)).await),
         Request::Search(search) => to.result(on_disk(move || files::search(&search)).await),
-        Request::Layout(survey) => {
-            to.result(on_disk(move || files::layout(&survey, &state.home, &state.scratch)).await)
-        }
+        Request::Layout(survey) => to.result(on_disk(move || layout(&survey, &state.home, &state.scratch)).await),
         Request::BeginTurn(start) => {
             activities::end_turn(&state, &start.session, u32::MAX).await;
             to.result(at_length(move || undo.begin_turn(&start)).await)
@@ -193,7 +192,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
             to.result(at_length(tidy).await)
         }
         Request::Ping => to.ok(()),
-        Request::Variables => to.ok(command::own_variables()),
+        Request::Variables => to.ok(own_variables()),
         Request::Notes { session } if !state.guards.knows(&session) => {
             to.ok(Notes { reverted: Vec::new(), losses: undo.checkpoints.take_losses(&session) })
         }

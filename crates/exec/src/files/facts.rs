@@ -49,7 +49,7 @@ fn branch(root: &Path) -> Option<String> {
     }
 }
 
-pub(super) fn first_line(path: &Path) -> Option<String> {
+pub fn first_line(path: &Path) -> Option<String> {
     let text = String::from_utf8(read(&path.canonicalize().ok()?, 0, 4096).ok()?.bytes).ok()?;
     Some(text.lines().next()?.trim().to_owned())
 }

@@ -17,7 +17,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 const GENERATED: [&str; 6] = [".git", "node_modules", "target", ".venv", "venv", "__pycache__"];
 
 #[derive(Debug, Default)]
-pub(super) struct Matches {
+pub(crate) struct Matches {
     /// By glob, with links resolved.
     pub paths: BTreeMap<String, Vec<PathBuf>>,
     /// There were too many matches or too many files, so some are missing.
@@ -27,7 +27,7 @@ pub(super) struct Matches {
 }
 
 /// The globs are absolute. A `**` that begins above some of the `checkouts`, as in `/**/.env`, is sought only in those.
-pub(super) fn expand(globs: &[String], checkouts: &[&Path]) -> Matches {
+pub(crate) fn expand(globs: &[String], checkouts: &[&Path]) -> Matches {
     let (mut matches, mut recursive, mut starts) = (Matches::default(), Vec::new(), BTreeSet::new());
     for pattern in globs {
         let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();

@@ -3,8 +3,7 @@
 mod encoding;
 mod facts;
 mod gather;
-mod globs;
-mod layout;
+pub(crate) mod globs;
 mod notify;
 mod pin;
 mod search;
@@ -19,9 +18,8 @@ use std::{
 };
 
 pub use encoding::guess_encoding;
-pub(crate) use facts::{facts, git_folder, repository, shell};
+pub(crate) use facts::{facts, first_line, git_folder, repository, shell};
 pub use gather::gather;
-pub(crate) use layout::{git_folders, layout, project_of};
 pub(crate) use notify::{Notifier, Watch};
 pub(crate) use pin::{Pinned, pin};
 use rustix::fs::OFlags;
@@ -53,7 +51,7 @@ pub fn stat(path: &Path) -> io::Result<Stat> {
 }
 
 /// Where `path` leads from `folder`, which has been resolved already.
-fn real(folder: &Path, path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn real(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut resolved = folder.to_owned();
     resolve(path, &mut resolved, &mut Vec::new()).map(|()| resolved)
 }

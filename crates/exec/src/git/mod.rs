@@ -12,7 +12,7 @@ use std::{
     process::Command,
 };
 
-use crate::executor::wait_for;
+use crate::reaper::wait_for;
 
 /// Never a caller's `PATH`, which may lead into the workspace.
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin";

@@ -17,7 +17,7 @@ use rustix::{
     process::{getegid, geteuid},
 };
 
-use crate::{executor::wait_for, files::shell};
+use crate::{files::shell, reaper::wait_for};
 
 /// From `linux/mount.h`.
 const OPEN_TREE_CLONE: c_long = 1;

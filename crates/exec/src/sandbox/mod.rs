@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::scratch::Scratch;
 use crate::{
-    executor::wait_for,
     files::shell,
+    reaper::wait_for,
     wire::{Access, Choice, Mechanism},
 };
 

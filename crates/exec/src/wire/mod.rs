@@ -3,6 +3,7 @@
 //! A frame is two big-endian `u32` lengths, then that much JSON and that many raw bytes. The client numbers its
 //! requests and the executor answers each once, in any order. Output is pulled, so a slow client needs no queue.
 
+mod sandbox;
 mod types;
 mod undo;
 
@@ -11,7 +12,7 @@ use std::{io, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub use self::{types::*, undo::*};
+pub use self::{sandbox::*, types::*, undo::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
 pub const VERSION: u32 = 2;

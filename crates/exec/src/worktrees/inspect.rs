@@ -11,9 +11,9 @@ use tempfile::TempDir;
 
 use super::{FOLDER, Worktree, repository::Git, sync::alternates};
 use crate::{
-    checkpoints::{MAX_PATCH_BYTES, cut},
     files::{self, failed},
     git::{self, refs::Refs},
+    patch::{MAX_PATCH_BYTES, cut},
     wire::{Access, Difference, FileChange, WorktreeDiff},
 };
 

@@ -6,6 +6,7 @@
 mod create;
 mod inspect;
 mod merge;
+mod project;
 mod remove;
 mod repository;
 mod sync;
@@ -20,7 +21,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use self::repository::Git;
-pub(crate) use self::sync::out_of_step;
+pub(crate) use self::{
+    project::{git_folders, project_of},
+    sync::out_of_step,
+};
 use crate::{
     files::{self, failed},
     git::refs::{self, Refs},
@@ -146,13 +150,13 @@ fn describe(home: &Path, executor: &str, asked: &wire::Worktree) -> io::Result<R
     let top = files::repository(&asked.origin).ok_or_else(no_repository)?;
     let source = files::real_with_links(&files::git_folder(top)).0;
     let common = refs::common_folder(&source);
-    let linked = files::git_folders(home, &path_of(home, &asked.session)).into_iter().next();
+    let linked = git_folders(home, &path_of(home, &asked.session)).into_iter().next();
     let private = common.join(GIT_FOLDERS).join(file_name(&asked.session));
     Ok(Record {
         executor: executor.to_owned(),
         session: asked.session.clone(),
         origin: asked.origin.clone(),
-        project: files::project_of(home, top),
+        project: project_of(home, top),
         is_ready: linked.is_some(),
         git_folder: linked.unwrap_or(private),
         source,

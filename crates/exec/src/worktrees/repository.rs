@@ -9,9 +9,9 @@ use std::{
 };
 
 use crate::{
-    executor::own_variables,
     git::{self, Output, refs::Refs},
     sandbox::{self, Cell, Network},
+    variables::own_variables,
     wire::{self, Access, Confinement},
 };
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
 use super::{Facts, Rates};
-use crate::router::http::{Http, read_body, unreachable};
+use crate::transport::{Http, read_body, unreachable};
 use crate::{Dialect, Error, Kind};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -110,7 +110,7 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Ve
     let url = format!("{base}/{path}");
     let (mut models, mut cursor) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
-        let mut request = http.client(&url)?.get(&url).headers(crate::router::http::headers(provider, key)?);
+        let mut request = http.client(&url)?.get(&url).headers(crate::transport::headers(provider, key)?);
         if let Some(cursor) = cursor {
             request = request.query(&[(cursor_name, cursor)]);
         }

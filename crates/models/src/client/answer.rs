@@ -1,14 +1,11 @@
 //! Writes a provider's reply for a client: event for event if both speak one dialect, and otherwise from its meaning.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use bytes::Bytes;
 
-use super::{Framing, Transcript};
-use crate::dialect::codec;
+use super::Transcript;
+use crate::codec::{Framing, Page, codec};
 use crate::draft::{Cursor, Step};
-use crate::json::{Emit, Out, obj};
-use crate::{Citation, Decoder, Dialect, Error, Part, Raw, Text, sse};
+use crate::{Citation, Decoder, Dialect, Error, Part, Raw, Text};
 
 /// The answer to one request.
 pub struct Answer {
@@ -23,83 +20,6 @@ pub struct Answer {
     /// The events that were relayed in a thread, to be stored as one message.
     kept: Vec<Raw>,
     finished: bool,
-}
-
-/// What a codec writes on, and its notes on what it has written.
-pub(crate) struct Page {
-    dialect: Dialect,
-    framing: Framing,
-    out: Out,
-    pub id: Text,
-    pub model: Text,
-    pub created: u64,
-    /// What a Responses reply repeats of its request.
-    pub echo: Vec<(&'static str, Raw)>,
-    /// The client wants Chat's last chunk, which holds nothing but usage.
-    pub shows_usage: bool,
-    /// How many frames there have been.
-    pub frames: usize,
-    /// The number of the open block, call or item.
-    pub index: usize,
-    /// Some of the open part has been written.
-    pub begun: bool,
-    /// Reasoning that waits for something to travel on.
-    pub waiting: Vec<Part>,
-    /// The finished items of a Responses reply.
-    pub items: Vec<Raw>,
-}
-
-impl Page {
-    pub(super) fn new(
-        dialect: Dialect,
-        framing: Framing,
-        model: &str,
-        echo: Vec<(&'static str, Raw)>,
-        shows_usage: bool,
-    ) -> Self {
-        let prefix = dialect.id_prefix();
-        Self {
-            dialect,
-            framing,
-            out: Out::default(),
-            // An id opens a conversation only to the key that made it, so it need not be hard to guess.
-            id: Text::from_escaped(format!("{prefix}{:032x}", fastrand::u128(..))),
-            model: model.into(),
-            created: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
-            echo,
-            shows_usage,
-            frames: 0,
-            index: 0,
-            begun: false,
-            waiting: Vec::new(),
-            items: Vec::new(),
-        }
-    }
-
-    /// Writes one frame. Only Anthropic and Responses name theirs.
-    pub fn frame(&mut self, name: &[u8], data: impl Emit) {
-        let is_named = matches!(self.dialect, Dialect::Anthropic | Dialect::Responses);
-        match self.framing {
-            Framing::Whole => self.out.put(data),
-            Framing::Events => sse::write(&mut self.out, if is_named { name } else { b"" }, data),
-            Framing::Array => self.out.push(if self.frames == 0 { b"[" } else { b"," }).put(data),
-        }
-        self.frames += 1;
-    }
-
-    /// Writes a frame whose `type` is its name.
-    pub fn event(&mut self, name: &str, members: impl Emit) {
-        let sequence = (self.dialect == Dialect::Responses).then_some(self.frames);
-        self.frame(name.as_bytes(), obj! {"type": name, "sequence_number": sequence; members});
-    }
-
-    fn close(&mut self, succeeded: bool) {
-        self.out.push(match (self.framing, self.dialect) {
-            (Framing::Array, _) => b"]",
-            (Framing::Events, Dialect::Chat) if succeeded => b"data: [DONE]\n\n",
-            _ => b"",
-        });
-    }
 }
 
 impl Answer {
@@ -131,12 +51,12 @@ impl Answer {
         let mut transcript = self.transcript.take_if(|_| decoder.is_done())?;
         let entries = match (&decoder.draft.relay, self.page.dialect) {
             (Some(relay), Dialect::Responses) => relay.items.clone(),
-            (_, Dialect::Responses) => crate::dialect::responses::reply::items(&decoder.reply(), &self.page),
+            (_, Dialect::Responses) => crate::codec::responses::reply::items(&decoder.reply(), &self.page),
             (Some(relay), _) => {
                 let events = self.kept.iter().chain(relay.events.iter().map(|(_, data)| data));
-                crate::dialect::anthropic::reply::assemble(events).into_iter().collect()
+                crate::codec::anthropic::reply::assemble(events).into_iter().collect()
             }
-            _ => crate::dialect::anthropic::reply::entry(&decoder.reply()).into_iter().collect(),
+            _ => crate::codec::anthropic::reply::entry(&decoder.reply()).into_iter().collect(),
         };
         transcript.messages.extend(entries.into_iter().map(Bytes::from));
         Some((self.page.id.to_string(), transcript))
@@ -165,7 +85,7 @@ impl Answer {
             self.catch_up(decoder);
         }
         match self.page.dialect {
-            Dialect::Responses => crate::dialect::responses::reply::fail(error, &mut self.page),
+            Dialect::Responses => crate::codec::responses::reply::fail(error, &mut self.page),
             dialect => self.page.frame(b"error", error.body(dialect)),
         }
         self.page.close(false);

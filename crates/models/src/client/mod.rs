@@ -1,37 +1,20 @@
 //! The gateway's side: a client's request, read in its dialect, and the answer, written in it.
 
 mod answer;
-mod envelope;
-mod failure;
-mod reader;
 mod transcript;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
 pub use answer::Answer;
-pub(crate) use answer::Page;
-pub(crate) use envelope::{seal, unseal};
-pub(crate) use reader::Reader;
 pub use transcript::Transcript;
 
-use crate::decoder::Relay;
-use crate::dialect::codec;
+use crate::codec::{Framing, Page, Reader, codec};
 use crate::json::{Doc, Json, obj};
-use crate::{Dialect, Error, Prompt, Raw, Text};
+use crate::origin::{Origin, Relay};
+use crate::{Dialect, Error, Prompt, Raw};
 
 const MAX_MODEL_BYTES: usize = 512;
-
-/// The form in which a client wants its answer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Framing {
-    /// One JSON document.
-    Whole,
-    /// Server-sent events.
-    Events,
-    /// A JSON array that grows, as Gemini streams without `alt=sse`.
-    Array,
-}
 
 /// A client's request, read as far as it takes to admit it and to find the conversation that it continues.
 pub struct Incoming {
@@ -40,21 +23,6 @@ pub struct Incoming {
     headers: HeaderMap,
     model: String,
     framing: Framing,
-}
-
-/// A request as its client wrote it.
-#[derive(Debug, Clone)]
-pub struct Origin {
-    pub(crate) dialect: Dialect,
-    /// Its members, but for the model, the conversation and what the gateway handles itself.
-    pub(crate) settings: Vec<(Text, Raw)>,
-    pub(crate) headers: HeaderMap,
-    /// The first thing in it that matters and that no other dialect can say.
-    pub(crate) untranslatable: Option<String>,
-    /// The only tools that may be called.
-    pub(crate) allowed: Option<Vec<Text>>,
-    /// What the reply's decoder starts with, if the provider speaks the same dialect.
-    pub(crate) relay: Relay,
 }
 
 impl Incoming {

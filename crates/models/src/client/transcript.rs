@@ -25,16 +25,6 @@ impl Dialect {
         }
     }
 
-    /// How the ids of its replies begin.
-    pub(super) fn id_prefix(self) -> &'static str {
-        match self {
-            Self::Chat => "chatcmpl-",
-            Self::Responses => "resp_",
-            Self::Anthropic => "msg_",
-            Self::Gemini => "",
-        }
-    }
-
     /// OpenAI does not carry `instructions` over, and its clients count on that.
     fn inherited_keys(self) -> &'static [&'static str] {
         if self == Self::Anthropic { &["system", "tools"] } else { &["tools"] }

@@ -15,8 +15,6 @@ use bytes::Bytes;
 pub(crate) use read::{Doc, Json};
 pub(crate) use write::{Edits, Emit, Field, Object, Out, fields, filled, joined, list, obj, with};
 
-use crate::Error;
-
 /// A string, kept as JSON spells it. Cloning copies no bytes.
 #[derive(Clone, Default)]
 pub struct Text(Bytes);
@@ -95,12 +93,6 @@ pub struct Raw(Bytes);
 
 impl Raw {
     pub(crate) const NULL: Self = Self(Bytes::from_static(b"null"));
-
-    /// Checks that `json` is one JSON value.
-    pub fn parse(json: impl Into<Bytes>) -> Result<Self, Error> {
-        let doc = Doc::parse(json.into()).map_err(Error::invalid)?;
-        Ok(Self(doc.root().bytes()))
-    }
 
     pub(crate) fn of(value: impl Emit) -> Self {
         let mut out = Out::default();

@@ -9,9 +9,9 @@ use http::HeaderMap;
 use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::http::{Http, read_body, unreachable};
 use super::{Failure, Route};
 use crate::catalog::Rates;
+use crate::transport::{Http, read_body, unreachable};
 use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -62,7 +62,7 @@ impl Exchange {
         let Outgoing { url, headers, body, decoder } = outgoing;
         let (provider, began, bytes_sent) = (route.provider, Instant::now(), body.len() as u64);
         let (dialect, deadline) = (Dialect::from(provider.api), began + provider.first_token_timeout);
-        let mut all = super::http::headers(provider, key)?;
+        let mut all = crate::transport::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
         let mut response = response.map_err(|_| late(provider, false))??;

@@ -4,79 +4,16 @@ use std::time::Duration;
 
 use drover_config::Settings;
 
+use super::failure::{DOUBT_MODEL, Failure};
 use super::pool::{Lane, Standing, hash};
 use super::{Exchange, Route, Router, routes};
 use crate::{Error, Kind, Outgoing, Prompt, Target};
 
-/// How long a key that was refused, and a model that did not answer, are tried last.
+/// How long a key that was refused is tried last.
 const DOUBT_KEY: Duration = Duration::from_mins(10);
-const DOUBT_MODEL: Duration = Duration::from_secs(30);
 
 /// How many keys may meet a server error before it is taken to be the model's.
 const MAX_SERVER_ERRORS: u32 = 2;
-
-/// Why there is no reply.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{error}")]
-pub struct Failure {
-    pub error: Error,
-    pub retry: Retry,
-}
-
-/// When the same call is worth making again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Retry {
-    Never,
-    /// After a backoff.
-    Soon,
-    /// After the time that the provider asks for.
-    After(Duration),
-    /// Every key is rate-limited, the first for this long. Waiting is certain to help, so it uses up no retry.
-    Rested(Duration),
-}
-
-impl Failure {
-    /// The prompt does not fit the model.
-    pub fn is_overflow(&self) -> bool {
-        self.error.kind == Kind::Overflow
-    }
-
-    pub(super) fn never(kind: Kind, message: impl Into<String>) -> Self {
-        Self { error: Error::new(kind, message), retry: Retry::Never }
-    }
-
-    pub(super) fn of(model: &str, mut error: Error) -> Self {
-        // Clients know an overflow by how its message starts.
-        if error.kind != Kind::Overflow {
-            error.message = format!("{model}: {}", error.message);
-        }
-        let passing = matches!(error.kind, Kind::Transient | Kind::RateLimited);
-        let retry = if passing { error.retry_after.map_or(Retry::Soon, Retry::After) } else { Retry::Never };
-        Self { error, retry }
-    }
-
-    fn rested(model: &str, error: Error, rest: Duration) -> Self {
-        Self { retry: Retry::Rested(rest), ..Self::of(model, error.after(rest)) }
-    }
-
-    /// Of two failures, the one that promises a reply sooner. A retry meets both causes again.
-    fn or(self, later: Self) -> Self {
-        let rank = |failure: &Self| match failure.retry {
-            Retry::Rested(rest) => (0, rest),
-            Retry::Soon => (1, Duration::ZERO),
-            Retry::After(delay) => (1, delay),
-            Retry::Never => (2, Duration::ZERO),
-        };
-        let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
-        // A fallback that stumbled may be back long before a rest of hours is over.
-        let retry = match (best.retry, other.retry) {
-            (Retry::Rested(rest), Retry::Soon) => Retry::Rested(rest.min(DOUBT_MODEL)),
-            (Retry::Rested(rest), Retry::After(delay)) => Retry::Rested(rest.min(delay.max(DOUBT_MODEL))),
-            (retry, _) => retry,
-        };
-        Self { retry, ..best }
-    }
-}
 
 /// One key of one route.
 struct Choice<'a> {

@@ -4,8 +4,8 @@
 
 mod exchange;
 mod failover;
+mod failure;
 mod first_run;
-pub(crate) mod http;
 mod pool;
 
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use crate::catalog::{self, Facts, Listings};
-use crate::{Kind, Usage};
+use crate::{Http, Kind, Usage};
 pub use exchange::{Exchange, Measure};
-pub use failover::{Failure, Retry};
+pub use failure::{Failure, Retry};
 pub use first_run::DefaultModel;
 
 /// How old a provider's list may be for a call, and for someone who asks to see it.
@@ -28,7 +28,7 @@ const LIST_AGE: (Duration, Duration) = (Duration::from_mins(10), Duration::from_
 const FAST: &str = "fast";
 
 pub struct Router {
-    http: http::Http,
+    http: Http,
     pool: pool::Pool,
     listings: Listings,
     local_overridden: bool,
@@ -59,7 +59,7 @@ impl Router {
     /// `variables` are the server's own, for proxies and local addresses. Nothing is contacted yet.
     pub fn new(variables: &Variables) -> Self {
         Self {
-            http: http::Http::new(variables),
+            http: Http::new(variables),
             pool: pool::Pool::default(),
             listings: Listings::default(),
             local_overridden: variables.contains_key(LOCAL_MODELS),

@@ -1,6 +1,6 @@
 //! Writes a reply for a client.
 
-use crate::client::{Page, seal};
+use crate::codec::{Page, seal};
 use crate::draft::Step;
 use crate::json::{Emit, fields, filled, list, obj};
 use crate::{Citation, Dialect, Error, Part, Raw, Reply, Stop, Usage};

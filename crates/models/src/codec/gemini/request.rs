@@ -1,6 +1,6 @@
 //! Reads a client's request. Google takes each key in `camelCase` or `snake_case`, and one value for a list of one.
 
-use crate::client::{Reader, unseal};
+use crate::codec::{Reader, unseal};
 use crate::json::Json;
 use crate::{
     Call, Data, Dialect, Effort, Error, Format, Media, Part, Raw, Reasoning, Role, Text, ToolChoice, ToolResult, schema,

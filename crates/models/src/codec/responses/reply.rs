@@ -1,7 +1,7 @@
 //! Writes a reply for a client.
 
 use super::write_call;
-use crate::client::{Page, seal};
+use crate::codec::{Page, seal};
 use crate::draft::Step;
 use crate::json::{Emit, Field, fields, list, obj, with};
 use crate::{Citation, Error, Part, Raw, Reply, Stop, Text, Usage};

@@ -1,7 +1,7 @@
 //! Writes a reply for a client.
 
 use super::{ID_JOINT, finish_reason, write_call};
-use crate::client::{Page, seal};
+use crate::codec::{Page, seal};
 use crate::conversation::pick;
 use crate::draft::Step;
 use crate::json::{Emit, fields, filled, joined, list, obj, with};

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::client::{Page, seal};
+use crate::codec::{Page, seal};
 use crate::draft::Step;
 use crate::json::{Emit, fields, filled, list, obj, with};
 use crate::{Citation, Dialect, Error, Kind, Part, Raw, Reply, Stop, Usage};

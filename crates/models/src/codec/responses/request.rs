@@ -1,6 +1,6 @@
 //! Reads a client's request.
 
-use crate::client::{Reader, unseal};
+use crate::codec::{Reader, unseal};
 use crate::json::{Json, joined};
 use crate::{Call, Dialect, Error, Media, Part, Raw, Reasoning, Role, Text, ToolResult};
 

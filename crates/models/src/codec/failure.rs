@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 
-use crate::dialect::codec;
+use crate::codec::codec;
 use crate::json::{Emit, obj, with};
 use crate::{Dialect, Error, Kind, Raw};
 

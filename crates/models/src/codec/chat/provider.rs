@@ -1,8 +1,8 @@
 //! Writes a request for a provider, and reads its reply.
 
 use super::{read_usage, write_call};
+use crate::codec::Head;
 use crate::conversation::pick;
-use crate::dialect::Head;
 use crate::draft::Draft;
 use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
 use crate::{

@@ -1,6 +1,6 @@
 //! Reads a client's request.
 
-use crate::client::{Reader, unseal};
+use crate::codec::{Reader, unseal};
 use crate::json::Json;
 use crate::{Call, Error, Media, Part, Raw, Reasoning, Role, Text, ToolResult};
 

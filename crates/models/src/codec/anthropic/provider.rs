@@ -1,6 +1,6 @@
 //! Writes a request for a provider, and reads its reply.
 
-use crate::dialect::Head;
+use crate::codec::Head;
 use crate::draft::{Draft, Open};
 use crate::json::{Doc, Emit, Json, Out, fields, filled, list, obj, with};
 use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use drover_config::{Provider, variable};
 use drover_protocol::Variables;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, NoProxy, Proxy, Response, redirect};
 
@@ -91,6 +92,29 @@ impl Http {
             builder = builder.tls_certs_only([]);
         }
         builder.build().map_err(|error| Error::invalid(format!("cannot set up HTTPS: {}", root_cause(&error))))
+    }
+}
+
+impl Dialect {
+    /// The headers that this dialect wants on every request, with the key if there is one.
+    pub fn headers(self, key: Option<&str>) -> Result<HeaderMap, Error> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if self == Self::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        if let Some(key) = key {
+            let (name, scheme) = match self {
+                Self::Chat | Self::Responses => (AUTHORIZATION, "Bearer "),
+                Self::Anthropic => (HeaderName::from_static("x-api-key"), ""),
+                Self::Gemini => (HeaderName::from_static("x-goog-api-key"), ""),
+            };
+            let mut value = HeaderValue::try_from([scheme, key.trim()].concat())
+                .map_err(|_| Error::new(Kind::BadKey, "the provider's key holds a control character; set it again"))?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(headers)
     }
 }
 

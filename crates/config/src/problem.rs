@@ -1,0 +1,22 @@
+//! What is wrong with one part of the settings.
+
+/// The section that stands for the file as a whole.
+pub(crate) const FILE: &str = "file";
+
+/// A fault in one unit of the file: a top-level value, a section, or a named entry.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Problem {
+    /// The keys of the unit at fault; none for the whole file.
+    pub unit: Vec<String>,
+    pub message: String,
+    /// There is no last good value to use.
+    pub lost: bool,
+    /// The variables that the faulty unit seems to take keys from.
+    pub key_variables: Vec<String>,
+}
+
+impl Problem {
+    pub(crate) fn section(&self) -> &str {
+        self.unit.first().map_or(FILE, String::as_str)
+    }
+}

@@ -1,0 +1,68 @@
+//! Reaching the executor of this machine, and starting it.
+
+use std::{
+    ffi::OsString,
+    io::{self, ErrorKind},
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
+
+use tokio::{io::AsyncReadExt, net::UnixStream, process::Command};
+
+use crate::{files::failed, place::Place};
+
+/// Where an executor on this machine is found, and how it is started.
+#[derive(Debug, Clone)]
+pub struct Local {
+    pub home: PathBuf,
+    /// The store's id.
+    pub store: String,
+    /// The environment's id.
+    pub environment: String,
+    /// With `arguments`, a command line that leads to [`crate::main`]: `drover` and `executor`.
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    /// The executor's own.
+    pub variables: Vec<(OsString, OsString)>,
+    /// How long the executor keeps what it holds with no server.
+    pub grace: Duration,
+}
+
+impl Local {
+    pub(crate) fn place(&self) -> Place {
+        Place::new(&self.home, &self.store, &self.environment)
+    }
+
+    /// Connects to its socket. `None` if no executor is there; one that is there but cannot be reached is an error.
+    pub(crate) async fn stream(&self) -> io::Result<Option<UnixStream>> {
+        let place = self.place();
+        match place.with_address(async |address| UnixStream::connect(address).await).await {
+            Ok(stream) => Ok(Some(stream)),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+            // It died with the connection still waiting.
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => Ok(None),
+            Err(error) => Err(failed("connect to", &place.socket())(error)),
+        }
+    }
+
+    /// Returns when the new executor listens, or has found that another has the place.
+    pub(crate) async fn start(&self) -> io::Result<()> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).arg("serve").arg(std::path::absolute(self.place().0)?);
+        command
+            .env_clear()
+            .envs(self.variables.iter().cloned())
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(failed("start", &self.program))?;
+        let mut complaint = String::new();
+        if let Some(stderr) = child.stderr.take() {
+            stderr.take(4096).read_to_string(&mut complaint).await?;
+        }
+        tokio::spawn(async move { child.wait().await });
+        if complaint.is_empty() { Ok(()) } else { Err(io::Error::other(complaint.trim().to_owned())) }
+    }
+}

@@ -1,0 +1,51 @@
+//! How a request describes a sandbox.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub choice: Choice,
+    /// The longest that a path begins with holds for it. All else can be read.
+    pub places: BTreeMap<PathBuf, Access>,
+    /// The read-only places that a rule denies. Landlock keeps these read-only too; the guard sees to the others.
+    pub unwritable: Vec<PathBuf>,
+    /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
+    pub guarded: Vec<PathBuf>,
+    pub network: bool,
+    /// The variables that the command does not get.
+    pub withheld: Vec<String>,
+    /// Where the user's git settings are.
+    pub user_home: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    None,
+    Read,
+    Write,
+}
+
+/// Which mechanisms may be used.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Choice {
+    pub bubblewrap: bool,
+    pub landlock: bool,
+    /// Where bubblewrap is, if not in a usual place.
+    pub program: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mechanism {
+    Bubblewrap(PathBuf),
+    Landlock,
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Landlock { "landlock" } else { "bubblewrap" })
+    }
+}

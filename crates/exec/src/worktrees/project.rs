@@ -1,0 +1,56 @@
+//! Which project and which git folders a checkout belongs to, whether or not it is a worktree.
+
+use std::path::{Path, PathBuf};
+
+use super::Record;
+use crate::files::{first_line, repository};
+
+/// The top of a folder's main checkout, or else the folder itself.
+pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
+    if let Some(record) = Record::of(home, folder) {
+        return record.project;
+    }
+    let root = repository(folder).unwrap_or(folder);
+    let main = git_folders(home, root).pop().filter(|git| git.ends_with(".git"));
+    main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
+}
+
+/// A checkout's own git folder, and for a worktree that git links then the one that it shares. They become writable, and an agent may
+/// have written the `.git` file, so it is believed only as far as the other end bears it out.
+pub fn git_folders(home: &Path, root: &Path) -> Vec<PathBuf> {
+    if let Some(record) = Record::of(home, root).filter(|record| record.path(home) == root) {
+        return vec![record.git_folder];
+    }
+    let entry = root.join(".git");
+    if entry.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        // While Codex runs a command outside a repository, it keeps an empty one there.
+        let is_empty = entry.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        return Vec::from_iter((!is_empty).then_some(entry));
+    }
+    let find = || {
+        let own = root.join(first_line(&entry)?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
+        let mut outer = root.ancestors().skip(1).map(|outer| outer.join(".git/modules"));
+        if outer.any(|modules| own.starts_with(modules)) {
+            return Some(vec![own]);
+        }
+        let shared = own.parent().filter(|list| list.ends_with("worktrees"))?.parent()?.to_owned();
+        let points_back = own.join(first_line(&own.join("gitdir"))?).canonicalize().ok()? == entry;
+        (points_back && shared.join("objects").is_dir() && shared.join("HEAD").is_file()).then(|| vec![own, shared])
+    };
+    find().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_git_folder_is_none_but_one_without_a_head_is() {
+        let root = tempfile::tempdir().unwrap();
+        let git = root.path().join(".git");
+        std::fs::create_dir(&git).unwrap();
+        assert!(git_folders(Path::new("/none"), root.path()).is_empty());
+        std::fs::create_dir(git.join("hooks")).unwrap();
+        assert_eq!(git_folders(Path::new("/none"), root.path()), [git]);
+    }
+}

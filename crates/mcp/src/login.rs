@@ -1,0 +1,61 @@
+//! Signing in to a server with OAuth, and out again.
+
+use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession, WWWAuthenticateParams};
+
+use crate::{
+    Server,
+    oauth::{Authorizer, explain},
+};
+
+impl Server {
+    /// Gives the page at which a person signs in. It asks for the scopes that the server has asked for since, and those
+    /// that it had.
+    pub async fn begin_login(&self, redirect_uri: &str) -> Result<String, String> {
+        drop(self.present().await);
+        let Authorizer { mut manager, store, url, oauth } =
+            Authorizer::new(self.spec(), &self.connector.tokens).await?;
+        let challenge = self.connector.challenge.lock().clone().filter(|challenge| !challenge.is_empty());
+        let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await.map_err(explain)?.metadata;
+        let knows_documents =
+            metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|flag| flag == true);
+        manager.set_metadata(metadata);
+        let wanted = challenge
+            .zip(url.parse().ok())
+            .and_then(|(challenge, url)| WWWAuthenticateParams::parse(&challenge, &url).scope);
+        let mut scopes = match wanted {
+            Some(wanted) => wanted.split_whitespace().map(str::to_owned).collect(),
+            None => manager.select_scopes(None, &[]),
+        };
+        scopes.extend(store.saved().into_iter().flat_map(|saved| saved.credentials.granted_scopes));
+        scopes.sort();
+        scopes.dedup();
+        let mut request = AuthorizationRequest::new(redirect_uri);
+        (request.client_id, request.client_secret) = (oauth.client_id.clone(), oauth.client_secret.clone());
+        request.client_metadata_url = oauth.client_metadata_url.clone().filter(|_| knows_documents);
+        if request.client_id.is_none() && request.client_metadata_url.is_none() {
+            let registered = manager
+                .register_client("Drover", redirect_uri, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
+                .await;
+            let registered = registered
+                .map_err(|error| format!("{error}; if it takes no registrations, set client_id for the server"))?;
+            (request.client_id, request.client_secret) = (Some(registered.client_id), registered.client_secret);
+        }
+        store.client_secret.lock().clone_from(&request.client_secret);
+        let session = AuthorizationSession::new(manager, request.with_scopes(scopes))
+            .await
+            .map_err(|(_, error)| explain(error))?;
+        Ok(self.login.lock().insert(session).auth_url.clone())
+    }
+
+    /// Takes the address that the browser was sent back to, and connects anew.
+    pub async fn finish_login(&self, callback: &str) -> Result<(), String> {
+        let session = self.login.lock().take().ok_or("no login is under way; begin again")?;
+        session.handle_callback_url(callback).await.map_err(explain)?;
+        self.restart();
+        Ok(())
+    }
+
+    pub async fn log_out(&self) -> Result<(), String> {
+        self.connector.tokens.save(None).await.map(|()| self.restart())
+    }
+}

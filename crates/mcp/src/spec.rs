@@ -1,0 +1,39 @@
+//! How one MCP server is declared.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::Program;
+
+/// All that a connection depends on. A server whose spec is the same need not be restarted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub name: String,
+    /// Who has declared it.
+    pub source: String,
+    pub way: Way,
+    /// For a call that reports no progress.
+    pub timeout: Duration,
+    /// By the server's own names.
+    pub enabled_tools: Option<Vec<String>>,
+    pub disabled_tools: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Way {
+    Program(Program),
+    Http {
+        url: String,
+        headers: BTreeMap<String, String>,
+        oauth: OAuth,
+    },
+    /// Its settings lead nowhere, for this reason.
+    Broken(String),
+}
+
+/// For an authorisation server that takes no registrations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OAuth {
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    pub client_metadata_url: Option<String>,
+}

@@ -1,0 +1,53 @@
+//! A codec for each dialect, in three files: `provider` writes requests and reads replies, `request` reads a client's
+//! request, and `reply` writes its answer. No codec knows of another; what they share is in the files beside them.
+
+pub(crate) mod anthropic;
+pub(crate) mod chat;
+mod envelope;
+mod failure;
+pub(crate) mod gemini;
+mod reader;
+pub(crate) mod responses;
+mod writer;
+
+pub(crate) use envelope::{seal, unseal};
+pub(crate) use reader::Reader;
+pub use writer::Framing;
+pub(crate) use writer::Page;
+
+use crate::{Part, Request, Target, Tool, ToolChoice};
+
+/// Calls a function that every codec has: `codec!(dialect, provider::read(...))`.
+macro_rules! codec {
+    ($dialect:expr, $file:ident::$function:ident $arguments:tt) => {
+        match $dialect {
+            $crate::Dialect::Chat => $crate::codec::chat::$file::$function $arguments,
+            $crate::Dialect::Responses => $crate::codec::responses::$file::$function $arguments,
+            $crate::Dialect::Anthropic => $crate::codec::anthropic::$file::$function $arguments,
+            $crate::Dialect::Gemini => $crate::codec::gemini::$file::$function $arguments,
+        }
+    };
+}
+
+pub(crate) use codec;
+
+/// What a codec writes before the first message, with names already legal.
+pub(crate) struct Head<'a> {
+    pub request: &'a Request,
+    pub target: &'a Target,
+    /// Text and cache marks.
+    pub system: Vec<Part>,
+    pub tools: Vec<Tool>,
+    pub choice: Option<ToolChoice>,
+}
+
+impl Head<'_> {
+    pub fn max_tokens(&self) -> Option<u64> {
+        self.request.max_tokens.map(|asked| self.target.cap(asked))
+    }
+
+    /// The value of OpenAI's `parallel_tool_calls`, which it refuses when there are no tools.
+    pub fn parallel_calls(&self) -> Option<bool> {
+        (self.request.serial_calls && !self.tools.is_empty()).then_some(false)
+    }
+}

@@ -1,0 +1,95 @@
+//! What the four codecs share while they write a reply for a client.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::json::{Emit, Out, obj};
+use crate::{Dialect, Part, Raw, Text, sse};
+
+/// The form in which a client wants its answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    /// One JSON document.
+    Whole,
+    /// Server-sent events.
+    Events,
+    /// A JSON array that grows, as Gemini streams without `alt=sse`.
+    Array,
+}
+
+/// What a codec writes on, and its notes on what it has written.
+pub(crate) struct Page {
+    pub dialect: Dialect,
+    pub framing: Framing,
+    pub out: Out,
+    pub id: Text,
+    pub model: Text,
+    pub created: u64,
+    /// What a Responses reply repeats of its request.
+    pub echo: Vec<(&'static str, Raw)>,
+    /// The client wants Chat's last chunk, which holds nothing but usage.
+    pub shows_usage: bool,
+    /// How many frames there have been.
+    pub frames: usize,
+    /// The number of the open block, call or item.
+    pub index: usize,
+    /// Some of the open part has been written.
+    pub begun: bool,
+    /// Reasoning that waits for something to travel on.
+    pub waiting: Vec<Part>,
+    /// The finished items of a Responses reply.
+    pub items: Vec<Raw>,
+}
+
+impl Page {
+    pub fn new(
+        dialect: Dialect,
+        framing: Framing,
+        model: &str,
+        echo: Vec<(&'static str, Raw)>,
+        shows_usage: bool,
+    ) -> Self {
+        let prefix = dialect.id_prefix();
+        Self {
+            dialect,
+            framing,
+            out: Out::default(),
+            // An id opens a conversation only to the key that made it, so it need not be hard to guess.
+            id: Text::from_escaped(format!("{prefix}{:032x}", fastrand::u128(..))),
+            model: model.into(),
+            created: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+            echo,
+            shows_usage,
+            frames: 0,
+            index: 0,
+            begun: false,
+            waiting: Vec::new(),
+            items: Vec::new(),
+        }
+    }
+
+    /// Writes one frame. Only Anthropic and Responses name theirs.
+    pub fn frame(&mut self, name: &[u8], data: impl Emit) {
+        let is_named = matches!(self.dialect, Dialect::Anthropic | Dialect::Responses);
+        match self.framing {
+            Framing::Whole => self.out.put(data),
+            Framing::Events => sse::write(&mut self.out, if is_named { name } else { b"" }, data),
+            Framing::Array => self.out.push(if self.frames == 0 { b"[" } else { b"," }).put(data),
+        }
+        self.frames += 1;
+    }
+
+    /// Writes a frame whose `type` is its name.
+    pub fn event(&mut self, name: &str, members: impl Emit) {
+        let sequence = (self.dialect == Dialect::Responses).then_some(self.frames);
+        self.frame(name.as_bytes(), obj! {"type": name, "sequence_number": sequence; members});
+    }
+
+    /// Writes what ends the stream, if its framing has an ending.
+    pub fn close(&mut self, succeeded: bool) {
+        self.out.push(match (self.framing, self.dialect) {
+            (Framing::Array, _) => b"]",
+            (Framing::Events, Dialect::Chat) if succeeded => b"data: [DONE]\n\n",
+            _ => b"",
+        });
+    }
+}

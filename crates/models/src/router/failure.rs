@@ -1,0 +1,71 @@
+//! Why a call got no reply, and when it is worth making again.
+
+use std::time::Duration;
+
+use crate::{Error, Kind};
+
+/// How long a model that did not answer is tried last.
+pub(super) const DOUBT_MODEL: Duration = Duration::from_secs(30);
+
+/// Why there is no reply.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct Failure {
+    pub error: Error,
+    pub retry: Retry,
+}
+
+/// When the same call is worth making again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    Never,
+    /// After a backoff.
+    Soon,
+    /// After the time that the provider asks for.
+    After(Duration),
+    /// Every key is rate-limited, the first for this long. Waiting is certain to help, so it uses up no retry.
+    Rested(Duration),
+}
+
+impl Failure {
+    /// The prompt does not fit the model.
+    pub fn is_overflow(&self) -> bool {
+        self.error.kind == Kind::Overflow
+    }
+
+    pub(super) fn never(kind: Kind, message: impl Into<String>) -> Self {
+        Self { error: Error::new(kind, message), retry: Retry::Never }
+    }
+
+    pub(super) fn of(model: &str, mut error: Error) -> Self {
+        // Clients know an overflow by how its message starts.
+        if error.kind != Kind::Overflow {
+            error.message = format!("{model}: {}", error.message);
+        }
+        let passing = matches!(error.kind, Kind::Transient | Kind::RateLimited);
+        let retry = if passing { error.retry_after.map_or(Retry::Soon, Retry::After) } else { Retry::Never };
+        Self { error, retry }
+    }
+
+    pub(super) fn rested(model: &str, error: Error, rest: Duration) -> Self {
+        Self { retry: Retry::Rested(rest), ..Self::of(model, error.after(rest)) }
+    }
+
+    /// Of two failures, the one that promises a reply sooner. A retry meets both causes again.
+    pub(super) fn or(self, later: Self) -> Self {
+        let rank = |failure: &Self| match failure.retry {
+            Retry::Rested(rest) => (0, rest),
+            Retry::Soon => (1, Duration::ZERO),
+            Retry::After(delay) => (1, delay),
+            Retry::Never => (2, Duration::ZERO),
+        };
+        let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
+        // A fallback that stumbled may be back long before a rest of hours is over.
+        let retry = match (best.retry, other.retry) {
+            (Retry::Rested(rest), Retry::Soon) => Retry::Rested(rest.min(DOUBT_MODEL)),
+            (Retry::Rested(rest), Retry::After(delay)) => Retry::Rested(rest.min(delay.max(DOUBT_MODEL))),
+            (retry, _) => retry,
+        };
+        Self { retry, ..best }
+    }
+}

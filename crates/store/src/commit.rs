@@ -1,0 +1,43 @@
+//! What one commit to a session's log consists of.
+
+use drover_protocol::{EventData, Letter, Rule, Session, Timestamp};
+
+use crate::{Blob, Sealed};
+
+/// What a writer believes of a session. The default stands for one that does not exist yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fence {
+    /// The `seq` of its last event.
+    pub head: u64,
+    /// Which ownership of it this is.
+    pub epoch: u64,
+    /// How often the database had been lost. Work that has met an outage may have failed for no other reason, so its
+    /// result is refused.
+    pub outages: u64,
+}
+
+/// Events of one session, with all that must become durable together with them.
+pub struct Commit {
+    /// How the session stands after them.
+    pub session: Session,
+    pub fence: Fence,
+    pub events: Vec<(Timestamp, EventData)>,
+    /// When it next needs an actor.
+    pub wake_at: Option<Timestamp>,
+    pub blobs: Vec<Blob>,
+    pub secrets: Vec<Sealed>,
+    /// What an approval among the events adds to the policy.
+    pub rules: Vec<Rule>,
+    /// The sessions that the events make. Each gets this one's variables if it names them.
+    pub births: Vec<Commit>,
+    pub letters: Vec<Letter>,
+    /// The keys of its own letters that have been dealt with.
+    pub read: Vec<String>,
+}
+
+impl Commit {
+    pub fn new(session: Session, fence: Fence, events: Vec<(Timestamp, EventData)>) -> Self {
+        let (blobs, secrets, rules, births, letters, read) = Default::default();
+        Self { session, fence, events, wake_at: None, blobs, secrets, rules, births, letters, read }
+    }
+}

@@ -1,0 +1,36 @@
+//! The rows of the table `events`: giving them positions, writing them and reading them back.
+
+use drover_protocol::{Event, EventDamaged, EventData, SessionId, Timestamp};
+
+use crate::{
+    Result,
+    sql::{Row, Sql, ToValue, Value},
+};
+
+/// Takes `count` positions and returns the first.
+pub(crate) fn reserve(sql: &dyn Sql, count: usize) -> u64 {
+    sql.head().replace(sql.head().get() + count as u64) + 1
+}
+
+/// An event with its position and its time.
+pub(crate) type Placed<'a> = (u64, Timestamp, &'a EventData);
+
+pub(crate) fn insert(sql: &dyn Sql, session: Option<&SessionId>, events: &[Placed<'_>]) -> Result<()> {
+    let texts = events.iter().map(|(.., event)| event.to_json()).collect::<Result<Vec<_>, _>>()?;
+    let rows = events.iter().zip(&texts).map(|((seq, at, event), text)| {
+        [seq.to_value(), session.to_value(), at.to_value(), Value::Text(event.kind()), text.to_value()]
+    });
+    sql.insert_all("events (seq, session_id, at, type, data)", "(?, ?, ?, ?, ?)", &rows.collect::<Vec<_>>())
+}
+
+pub(crate) fn event_of(row: Row<'_>) -> Result<Event> {
+    let text = |column| match row.0.get(column) {
+        Some(Value::Text(text)) => (*text).into(),
+        Some(Value::Bytes(bytes)) => String::from_utf8_lossy(bytes),
+        _ => "".into(),
+    };
+    let (kind, raw) = (text(3), text(4));
+    let data = EventData::from_json(&kind, &raw)
+        .unwrap_or_else(|error| EventDamaged { error: format!("{kind}: {error}"), raw: raw.into_owned() }.into());
+    Ok(Event { seq: row.get(0)?, session_id: row.get(1)?, at: row.get(2)?, data })
+}
