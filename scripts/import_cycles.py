@@ -27,7 +27,9 @@ TEST_MODULE = re.compile(r"#\[cfg\(test\)\]\s*(?:pub\S* )?mod \w+\s*[{;]")
 INLINE_MODULE = re.compile(r"\bmod \w+\s*\{")
 FIRST_SUPER = re.compile(r"(?<!::)\bsuper::")
 DECLARED_MODULE = re.compile(r"\bmod (\w+);")
-DEFINITION = re.compile(r"^(?:pub\S* )?(?:async |const )?(?:struct|enum|trait|type|fn|const|static) (\w+)", re.MULTILINE)
+DEFINITION = re.compile(
+    r"^(?:pub\S* )?(?:async |const )?(?:struct|enum|trait|type|fn|const|static) (\w+)", re.MULTILINE
+)
 USE = re.compile(r"\buse\s+([^;]+);")
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
 

@@ -4,10 +4,10 @@
 //! This crate is internal: its API may change in any release.
 
 mod chat;
-mod crew;
 mod fault;
 mod manage;
 mod notify;
+mod task_set;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,19 +17,20 @@ use drover_protocol::Variables;
 use drover_runtime::{Cluster, Devices, Error, Feed, Inbox, Result, Sessions};
 use drover_store::{Memo, Store, Topic};
 
-use crate::crew::Crew;
+use crate::task_set::TaskSet;
 
 /// How long to leave a failing store alone.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 /// The scope of the memos that hold each consumer's position in the feed.
 const POSITIONS: &str = "positions";
-/// The same for each channel's latest error, which is null if it works.
+/// The scope of the memos that hold each channel's latest error, which is null if it works.
 const HEALTH: &str = "health";
-/// Follows a chat's name there, for its posting as apart from its connection.
+/// Added to a chat's name in [`HEALTH`], for errors in posting as opposed to errors in connecting.
 const POSTING: &str = " posting";
 /// How many events that lead to nothing a consumer may have to read again after a restart.
 const MAX_UNSAVED: u64 = 1000;
 
+/// The notification channels and chats of a server, with what they need to run.
 pub struct Channels {
     pub store: Store,
     pub config: Arc<Config>,
@@ -39,9 +40,9 @@ pub struct Channels {
     pub feed: Feed,
     pub devices: Devices,
     pub http: Http,
-    /// The server's own.
+    /// The server's environment variables.
     pub variables: Variables,
-    /// For links, unless the settings have a public one.
+    /// The address that links point to, unless the settings have a public one.
     pub url: String,
 }
 
@@ -55,13 +56,16 @@ impl Channels {
     async fn serve(self: Arc<Self>, mut head: u64) {
         let mut settings = self.config.changes();
         let mut devices = self.store.changes(Topic::Devices);
-        let (mut sorter, mut couriers, mut bots) = (Crew::default(), Crew::default(), Crew::default());
+        let mut router = TaskSet::default();
+        let mut senders = TaskSet::default();
+        let mut bots = TaskSet::default();
         loop {
-            let names: Vec<_> = persist(|| self.targets()).await.into_keys().collect();
-            sorter.keep(names.first().map(|_| ()), |()| notify::sort(self.clone(), head));
-            couriers.keep(names.clone(), |name| notify::carry(self.clone(), name));
-            bots.keep(chat::Plan::all(&self.config.current()), |plan| chat::serve(self.clone(), plan, head));
-            persist(|| self.forget_all_but(&names)).await;
+            let names: Vec<_> = retry_store(|| self.targets()).await.into_keys().collect();
+            // One router serves all channels, and runs only if there is any.
+            router.keep((!names.is_empty()).then_some(()), |()| notify::route(self.clone(), head));
+            senders.keep(names.clone(), |name| notify::send_due(self.clone(), name));
+            bots.keep(chat::BotSpec::all(&self.config.current()), |spec| chat::serve(self.clone(), spec, head));
+            retry_store(|| self.forget_all_but(&names)).await;
             tokio::select! {
                 _ = settings.changed() => {}
 
@@ -71,7 +75,8 @@ impl Channels {
         }
     }
 
-    /// A channel that is declared again must not be told of all that has happened meanwhile.
+    /// Drops the deliveries and positions of channels that are no longer declared. One that is declared again must not
+    /// be told of all that has happened meanwhile.
     async fn forget_all_but(&self, names: &[String]) -> Result<()> {
         let settings = self.config.current();
         let is_unclear = settings.lost(&["notify"]).is_some();
@@ -92,19 +97,23 @@ impl Channels {
         Ok(())
     }
 
+    /// Where a consumer stands in the feed. A new one begins at `head`.
     async fn position(&self, consumer: &str, head: u64) -> Result<u64> {
         Ok(self.store.remember_once(Memo::new(POSITIONS, consumer, head), None).await?.unwrap_or(head))
     }
 
+    /// Records a channel's latest error, or that it works.
     async fn report(&self, channel: &str, error: Option<String>) -> Result<()> {
         if self.store.memo(HEALTH, channel).await?.as_ref() != Some(&error) {
-            error.iter().for_each(|error| tracing::warn!("{channel}: {error}"));
+            if let Some(error) = &error {
+                tracing::warn!("{channel}: {error}");
+            }
             self.store.remember([Memo::new(HEALTH, channel, error)]).await?;
         }
         Ok(())
     }
 
-    /// To a page of the web app.
+    /// The address of a page of the web app.
     fn link(&self, page: &str) -> String {
         let settings = self.config.current();
         format!("{}/#/{page}", settings.server.public_url.as_deref().unwrap_or(&self.url).trim_end_matches('/'))
@@ -116,7 +125,7 @@ fn unknown_channel(name: &str) -> Error {
 }
 
 /// Tries until the store lets it succeed.
-async fn persist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
+async fn retry_store<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
     loop {
         match attempt().await {
             Ok(done) => return done,
@@ -126,7 +135,7 @@ async fn persist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> 
     }
 }
 
-/// At most about `bytes` of it, with no character that a screen would obey.
+/// At most about `bytes` of a text, with no control character that a screen would obey.
 fn excerpt(text: &str, bytes: usize) -> String {
     let text = text.trim();
     let cut = text.floor_char_boundary(bytes);
@@ -137,7 +146,7 @@ fn excerpt(text: &str, bytes: usize) -> String {
     shown.chain((cut < text.len()).then_some('…')).collect()
 }
 
-/// For Telegram, Slack and desktops, which all read these three as markup.
+/// Escapes the three characters that Telegram, Slack and desktops all read as markup.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -75,9 +75,10 @@ impl Channels {
         self.get(name).await
     }
 
-    /// Reads and changes them in one step, so that nothing is undone that someone else has changed meanwhile.
+    /// Patches a channel's preferences in one step, so that nothing is undone that someone else has changed meanwhile.
     pub async fn update_preferences(&self, name: &str, patch: PreferencesPatch) -> Result<Channel> {
-        let (device, key) = (self.target(name).await?.device(), name.to_owned());
+        let device = self.target(name).await?.device();
+        let key = name.to_owned();
         let change = move |stored: Option<Preferences>, _| match patched(stored.unwrap_or_default(), patch) {
             Ok(preferences) => (Some(Memo::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
             Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
@@ -93,7 +94,8 @@ impl Channels {
 
     /// Sends a message now, whatever the preferences, and once only.
     pub async fn test(&self, name: &str) -> Result<Delivery> {
-        let (target, now) = (self.target(name).await?, Timestamp::now());
+        let target = self.target(name).await?;
+        let now = Timestamp::now();
         let notification = self.notification(Category::Test, "A test from Drover", "This channel works.", "inbox", now);
         let id = format!("test-{:016x}", fastrand::u64(..));
         let mut delivery =

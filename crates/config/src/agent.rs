@@ -49,7 +49,7 @@ impl Check for OutsideAgent {
 }
 
 impl OutsideAgent {
-    /// Those that need no settings.
+    /// The agents that need no settings.
     pub(crate) fn usual() -> impl Iterator<Item = (String, Self)> {
         [AgentKind::Codex, AgentKind::Claude].into_iter().map(|kind| {
             (
@@ -59,7 +59,7 @@ impl OutsideAgent {
         })
     }
 
-    /// Never empty.
+    /// The command line that starts it, which is never empty.
     pub fn words(&self) -> Vec<String> {
         self.command
             .as_ref()

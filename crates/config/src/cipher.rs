@@ -51,7 +51,7 @@ impl Cipher {
         }
     }
 
-    /// For a node whose key is not the cluster's: what it sealed, no other could open.
+    /// A cipher that refuses to work, for a node whose key is not the cluster's: what it sealed, no other could open.
     pub fn locked(self) -> Self {
         Self { is_locked: true, ..self }
     }

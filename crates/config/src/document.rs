@@ -33,12 +33,14 @@ pub(crate) fn find<'a>(values: &'a Map<String, Value>, unit: &[String]) -> Optio
 
 /// Puts the line of the value at `path` before a message.
 pub(crate) fn located(document: &Document<&str>, path: &[String], message: &str) -> String {
-    let (mut item, mut offset) = (document.as_item(), 0);
+    let mut item = document.as_item();
+    let mut offset = 0;
     for name in path {
         let Some(table) = item.as_table_like() else { break };
         let loosely = || table.iter().find(|(key, _)| same(key, name)).and_then(|(key, _)| table.get_key_value(key));
         let Some((key, inner)) = table.get_key_value(name).or_else(loosely) else { break };
-        (item, offset) = (inner, key.span().map_or(offset, |span| span.start));
+        item = inner;
+        offset = key.span().map_or(offset, |span| span.start);
     }
     format!("config.toml:{}: {message}", line_of(document.raw(), offset))
 }

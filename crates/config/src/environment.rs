@@ -11,7 +11,7 @@ use crate::{
     values::{Destination, SocketUrl, is_name},
 };
 
-/// It becomes part of a secret's name.
+/// The longest id of an environment, which becomes part of a secret's name.
 const MAX_ID_BYTES: usize = 48;
 
 #[derive(Debug, Deserialize)]
@@ -30,7 +30,8 @@ pub struct Environment {
 
 impl Check for Environment {
     fn lack(&self) -> Option<&'static str> {
-        let (has_ssh, has_url) = (self.ssh.is_some(), self.url.is_some());
+        let has_ssh = self.ssh.is_some();
+        let has_url = self.url.is_some();
         if [has_ssh, has_url, !self.command.is_empty()].into_iter().filter(|is_set| *is_set).count() != 1 {
             Some("set one of ssh, url and command")
         } else if !has_ssh && !self.ssh_args.is_empty() {

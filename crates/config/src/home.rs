@@ -51,7 +51,7 @@ impl Home {
         self.0.join("server.json")
     }
 
-    /// Its id in a cluster, made at the first call.
+    /// This home's id as a node of a cluster, made at the first call.
     pub fn node(&self) -> Result<String, Error> {
         let path = self.0.join("node");
         let id = self.read_or_make(&path, || Ok(crate::hex(&crate::random::<4>()?)))?;

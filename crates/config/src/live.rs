@@ -13,7 +13,8 @@ use crate::load::{Sources, load};
 use crate::saved_file::{Content, MAX_FILE_BYTES, SavedFile, too_large};
 use crate::{Error, Home, Settings, add, patch, text};
 
-/// The file is polled, since change notices miss links, bind mounts and network folders, where such files often live.
+/// How often the file is read. It is polled, since change notices miss links, bind mounts and network folders, where
+/// such files often live.
 const POLL: Duration = Duration::from_millis(200);
 
 pub struct Config {
@@ -31,7 +32,8 @@ struct State {
 impl Config {
     /// Reads the home's settings. Whatever is wrong with them shows in [`Settings::health`].
     pub fn load(home: &Home, variables: Variables) -> Arc<Self> {
-        let (file, sources) = (SavedFile::open(home.config_file()), Sources { variables, ..Sources::default() });
+        let file = SavedFile::open(home.config_file());
+        let sources = Sources { variables, ..Sources::default() };
         let applied = file.content();
         let current = watch::Sender::new(Arc::new(snapshot(&applied, None, &sources)));
         Arc::new(Self { file, current, state: Mutex::new(State { sources, applied }) })
@@ -142,7 +144,9 @@ impl Config {
     fn publish(&self, state: &mut State, content: Content) {
         let settings = snapshot(&content, Some(&self.current()), &state.sources);
         if content != state.applied {
-            settings.derived.problems.iter().for_each(|problem| tracing::warn!("{}", problem.message));
+            for problem in settings.derived.problems.iter() {
+                tracing::warn!("{}", problem.message);
+            }
         }
         state.applied = content;
         self.current.send_replace(Arc::new(settings));

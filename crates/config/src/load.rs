@@ -170,12 +170,15 @@ fn dangling(settings: &Settings) -> Vec<(Vec<String>, String)> {
     // A provider that is broken has been reported already.
     let fault = |name: &str| {
         let provider = name.split_once('/').map(|(provider, _)| provider);
-        settings.split(name).err().filter(|_| provider.is_none_or(|name| settings.lost(&["providers", name]).is_none()))
+        let is_reported = provider.is_some_and(|name| settings.lost(&["providers", name]).is_some());
+        if is_reported { None } else { settings.split(name).err() }
     };
     for (key, name) in [("model", &settings.model), ("fast", &settings.fast)] {
         let is_alias = |name: &str| settings.aliases.contains_key(name) || settings.lost(&["aliases", name]).is_some();
         let name = name.as_deref().filter(|name| !is_alias(name) && (*name, key) != ("fast", "model"));
-        name.and_then(fault).into_iter().for_each(|message| report(&[key], message));
+        if let Some(message) = name.and_then(fault) {
+            report(&[key], message);
+        }
     }
     for (alias, names) in &settings.aliases {
         let mistake = match names.iter().find(|name| settings.aliases.contains_key(&***name) && ***name != **alias) {
@@ -184,10 +187,14 @@ fn dangling(settings: &Settings) -> Vec<(Vec<String>, String)> {
             Some(inner) => Some(format!("the alias {alias:?} names the alias {:?}; list its models instead", &**inner)),
             None => names.iter().find_map(|name| fault(name)),
         };
-        mistake.into_iter().for_each(|message| report(&["aliases", alias], message));
+        if let Some(message) = mistake {
+            report(&["aliases", alias], message);
+        }
     }
     for name in settings.models.keys() {
-        fault(name).into_iter().for_each(|message| report(&["models", name], message));
+        if let Some(message) = fault(name) {
+            report(&["models", name], message);
+        }
     }
     found
 }

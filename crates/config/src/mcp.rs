@@ -12,10 +12,10 @@ use crate::{
     values::{is_name, seconds},
 };
 
-/// It becomes part of a secret's name.
+/// The longest name of a server, which becomes part of a secret's name.
 const MAX_NAME_BYTES: usize = 48;
 
-/// In every text, `${NAME}` stands for a variable or a stored secret.
+/// One declared MCP server. In every text, `${NAME}` stands for a variable or a stored secret.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpServer {
@@ -37,17 +37,16 @@ pub struct McpServer {
 
 impl Default for McpServer {
     fn default() -> Self {
-        let (command, args, env, cwd, url, headers, client_id, client_secret, client_metadata_url) = Default::default();
         Self {
-            command,
-            args,
-            env,
-            cwd,
-            url,
-            headers,
-            client_id,
-            client_secret,
-            client_metadata_url,
+            command: None,
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            cwd: None,
+            url: None,
+            headers: BTreeMap::new(),
+            client_id: None,
+            client_secret: None,
+            client_metadata_url: None,
             timeout: Duration::from_mins(5),
             enabled: true,
             enabled_tools: None,
@@ -146,8 +145,8 @@ pub fn foreign_servers(document: &Value) -> Vec<(String, Result<Value, String>)>
 }
 
 fn convert(entry: &Value) -> Result<Value, String> {
-    let (mut own, named) =
-        (Value::from(Map::new()), |variable: &Value| format!("${{{}}}", variable.as_str().unwrap_or_default()));
+    let mut own = Value::from(Map::new());
+    let named = |variable: &Value| format!("${{{}}}", variable.as_str().unwrap_or_default());
     let plain = |value: &Value| {
         value
             .as_str()

@@ -31,7 +31,7 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
     let mut orphans = String::new();
     for (key, value) in patch {
         let spelled = table.iter().map(|(key, _)| key).find(|known| level != Level::Entries && same(known, key));
-        let key = spelled.filter(|_| !table.contains_key(key)).unwrap_or(key).to_owned();
+        let key = if table.contains_key(key) { key } else { spelled.unwrap_or(key) }.to_owned();
         match value {
             Value::Null => orphans += &remove(table, &key),
             // What was read with `values` can be sent back.

@@ -24,7 +24,7 @@ const fn preset(name: &'static str, api: Dialect, base_url: &'static str, keys: 
     Preset { name, api, base_url, key_variables: keys }
 }
 
-/// In the order that a first run prefers them.
+/// The known providers, in the order that a first run prefers them.
 pub(crate) const PRESETS: &[Preset] = &[
     preset("anthropic", Anthropic, "https://api.anthropic.com", &["ANTHROPIC_API_KEY", ANTHROPIC_TOKEN]),
     preset("openai", Responses, "https://api.openai.com/v1", &["OPENAI_API_KEY"]),

@@ -147,7 +147,7 @@ impl Declaration {
         };
         let fault = endpoint.as_ref().err().map(|why| format!("the provider {name:?} cannot be used: {why}"));
         let endpoint = endpoint.unwrap_or_default();
-        let token = variable(variables, ANTHROPIC_TOKEN).filter(|_| takes_from(ANTHROPIC_TOKEN));
+        let token = if takes_from(ANTHROPIC_TOKEN) { variable(variables, ANTHROPIC_TOKEN) } else { None };
 
         Ok(Provider {
             name: name.to_owned(),

@@ -25,7 +25,7 @@ const STILL_IF_EMPTY: Duration = Duration::from_secs(2);
 /// Some program may never close the file.
 const STILL_IF_OPEN: Duration = Duration::from_secs(60);
 /// The longest that a caller waits for a save to end.
-const PATIENCE: Duration = Duration::from_millis(2500);
+const SAVE_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// The file's bytes, or why they cannot be had. A missing file is an empty one.
 pub type Content = Result<Vec<u8>, String>;
@@ -50,7 +50,7 @@ impl SavedFile {
     /// Reads the file. If it is being written, waits a little for that to end.
     pub fn open(path: PathBuf) -> Self {
         let began = Instant::now();
-        while is_being_written(&path) && began.elapsed() < PATIENCE {
+        while is_being_written(&path) && began.elapsed() < SAVE_TIMEOUT {
             thread::sleep(STILL);
         }
         Self { state: Mutex::new(State { saved: look(&path), candidate: None }), path }
@@ -76,7 +76,7 @@ impl SavedFile {
     pub fn settle(&self) -> bool {
         let began = Instant::now();
         while !self.poll() {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > SAVE_TIMEOUT {
                 return false;
             }
             thread::sleep(STILL / 2);
@@ -128,7 +128,8 @@ fn stillness_needed(saved: &Look, found: &Look) -> Duration {
 }
 
 fn look(path: &Path) -> Look {
-    let (mut bytes, metadata) = (Vec::new(), fs::metadata(path));
+    let mut bytes = Vec::new();
+    let metadata = fs::metadata(path);
     let inode = metadata.as_ref().ok().map(MetadataExt::ino);
     // Opening a named pipe would wait for ever.
     let read = metadata.and_then(|found| match found.is_file() {

@@ -11,7 +11,7 @@ use crate::{Preset, WebUrl, variable};
 
 struct Sdk {
     preset: &'static str,
-    /// The first that is set counts.
+    /// The variables that give another address. The first that is set counts.
     address: &'static [&'static str],
     /// What the SDK adds to that address, and Drover's `base_url` has in it.
     path: &'static str,
@@ -63,7 +63,7 @@ pub fn address_variables(key_variable: &str) -> &'static [&'static str] {
     SDKS.iter().find(has_the_key).map_or(&[], |sdk| sdk.address)
 }
 
-/// For a provider that takes a key from one of the preset's variables. `declared` is its own `base_url`.
+/// The endpoint of a provider that takes a key from one of the preset's variables. `declared` is its own `base_url`.
 pub(crate) fn endpoint(preset: &Preset, declared: Option<&str>, variables: &Variables) -> Result<Endpoint, String> {
     let mut endpoint = Endpoint { base_url: declared.unwrap_or(preset.base_url).to_owned(), headers: Vec::new() };
     let Some(sdk) = SDKS.iter().find(|sdk| sdk.preset == preset.name) else { return Ok(endpoint) };
@@ -93,7 +93,9 @@ pub(crate) fn endpoint(preset: &Preset, declared: Option<&str>, variables: &Vari
         }
     }
     endpoint.headers = sdk.headers(variables)?;
-    if let Some(token) = variable(variables, ANTHROPIC_TOKEN).filter(|_| sdk.preset == "anthropic" && address.is_some())
+    if sdk.preset == "anthropic"
+        && address.is_some()
+        && let Some(token) = variable(variables, ANTHROPIC_TOKEN)
     {
         // A gateway may want its own token as well as the key.
         endpoint.headers.insert(0, header(ANTHROPIC_TOKEN, "authorization", &format!("Bearer {token}"))?);
@@ -122,7 +124,7 @@ impl Sdk {
     }
 }
 
-/// No error repeats the header, which may be a secret.
+/// Checks a header from the variable `source`. No error repeats the header, which may be a secret.
 fn header(source: &str, name: &str, value: &str) -> Result<(String, Hidden), String> {
     if http::HeaderName::try_from(name).is_err() || http::HeaderValue::try_from(value).is_err() {
         return Err(format!("{source} holds something that cannot be sent as a header; mend it"));

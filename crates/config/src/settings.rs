@@ -30,16 +30,16 @@ pub(crate) const NAMED: [&str; 8] =
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// For sessions that name none.
+    /// The model for sessions that name none.
     pub model: Option<ModelName>,
-    /// For titles and summaries.
+    /// The model for titles and summaries.
     pub fast: Option<ModelName>,
-    /// For sessions that name none.
+    /// The mode for sessions that name none.
     pub mode: Mode,
     titles: Option<bool>,
     #[serde(rename = "providers")]
     pub(crate) declarations: BTreeMap<String, Declaration>,
-    /// Each is tried in order until one answers.
+    /// The models that each alias stands for. They are tried in order until one answers.
     pub aliases: BTreeMap<String, List<ModelName>>,
     /// Corrections to the catalog, by `provider/model`.
     pub models: BTreeMap<String, ModelFacts>,
@@ -83,7 +83,7 @@ impl std::fmt::Debug for Derived {
     }
 }
 
-/// Prices are in US dollars for a million tokens.
+/// What the settings say of one model. Prices are in US dollars for a million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelFacts {
@@ -137,10 +137,10 @@ impl Default for TurnLimits {
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
-    /// In one turn.
+    /// The most steps in one turn.
     pub max_steps: Option<NonZeroU32>,
     pub checkpoints: bool,
-    /// How long an outside agent's process outlives its turn.
+    /// How long an external agent's process outlives its turn.
     #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
     pub idle: Duration,
 }
@@ -166,7 +166,7 @@ impl Default for Children {
     }
 }
 
-/// With zero there is none.
+/// How long each kind of wait may last. Zero means no deadline.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Deadlines {
@@ -257,7 +257,7 @@ pub struct Executor {
     pub grace: Duration,
     #[serde(rename = "remote_grace_seconds", deserialize_with = "seconds")]
     pub remote_grace: Duration,
-    /// Between looks at whether each link still answers. With zero there are none.
+    /// The time between checks that each link still answers. Zero means no checks.
     #[serde(rename = "health_seconds", deserialize_with = "seconds")]
     pub health: Duration,
 }
@@ -327,7 +327,7 @@ impl Settings {
         self.titles.unwrap_or(true)
     }
 
-    /// Those in the file, then those that need no settings.
+    /// The providers in the file, and then those that need no settings.
     pub fn providers(&self) -> &[Arc<Provider>] {
         &self.derived.providers
     }
@@ -336,7 +336,7 @@ impl Settings {
         self.environments.iter().map(|(id, declared)| (id, &declared.0))
     }
 
-    /// Those that are declared, and those that need not be.
+    /// The external agents that are declared, and the usual ones that need not be.
     pub fn agents(&self) -> BTreeMap<String, OutsideAgent> {
         OutsideAgent::usual()
             .chain(self.agents.iter().map(|(name, declared)| (name.clone(), declared.0.clone())))
@@ -472,7 +472,9 @@ impl Settings {
     pub fn values(&self) -> Value {
         let mut values = Value::Object(self.derived.values.clone());
         for section in ["agents", "environments", "mcp", "notify", "store"] {
-            values.get_mut(section).into_iter().for_each(entry::hide);
+            if let Some(entries) = values.get_mut(section) {
+                entry::hide(entries);
+            }
         }
         values
     }
@@ -485,7 +487,8 @@ impl Settings {
         self.store.password_env.as_deref().map(value).transpose()
     }
 
-    /// `None` if the settings name no variable for it.
+    /// The secret key from the variable `store.key_env`. `None` if the settings name no variable, and `Some(None)` if
+    /// it is not set.
     pub(crate) fn store_key(&self) -> Option<Option<&str>> {
         Some(variable(&self.derived.variables, self.store.key_env.as_deref()?))
     }

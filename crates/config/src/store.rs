@@ -9,11 +9,11 @@ use crate::values::{VariableName, seconds};
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Store {
-    /// Of a PostgreSQL database. It is read at the start.
+    /// The address of a PostgreSQL database. It is read at the start.
     pub url: Option<String>,
     /// The variable that holds the database's password.
     pub(crate) password_env: Option<VariableName>,
-    /// Takes the place of the home's `secret.key`.
+    /// The variable that takes the place of the home's `secret.key`.
     pub(crate) key_env: Option<VariableName>,
     /// How long a node that has gone silent keeps its sessions.
     #[serde(rename = "lease_seconds", deserialize_with = "seconds")]

@@ -36,7 +36,7 @@ pub use wire::{
     WorktreeMade, Write, digest,
 };
 
-/// This machine's.
+/// This machine's name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

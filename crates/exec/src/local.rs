@@ -58,11 +58,11 @@ impl Local {
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
         let mut child = command.spawn().map_err(failed("start", &self.program))?;
-        let mut complaint = String::new();
+        let mut stderr_text = String::new();
         if let Some(stderr) = child.stderr.take() {
-            stderr.take(4096).read_to_string(&mut complaint).await?;
+            stderr.take(4096).read_to_string(&mut stderr_text).await?;
         }
         tokio::spawn(async move { child.wait().await });
-        if complaint.is_empty() { Ok(()) } else { Err(io::Error::other(complaint.trim().to_owned())) }
+        if stderr_text.is_empty() { Ok(()) } else { Err(io::Error::other(stderr_text.trim().to_owned())) }
     }
 }

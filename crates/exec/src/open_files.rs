@@ -2,7 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// No more, since commands inherit it and some programs close every possible descriptor at their start.
+/// The limit on open files to ask for. It is no higher, since commands inherit it and some programs close every
+/// possible descriptor at their start.
 const WANTED: u64 = 65_536;
 
 /// Most systems start a program with room for 1,024, which a few hundred streams or commands would fill.

@@ -1,4 +1,4 @@
-//! Collecting the dead. The executor inherits every orphan below it, so it waits for any child; code that wants to know
+//! Reaping children. The executor inherits every orphan below it, so it waits for any child; code that wants to know
 //! how its own has ended must ask here.
 
 use std::{

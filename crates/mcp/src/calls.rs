@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Answer, Connection, Failure, Question, switchboard::Line};
+use crate::{Answer, Connection, Failure, Question, dispatcher::CallChannel};
 
+/// What a call has come to: a question for a person, or its result.
 pub enum Progress {
     Asks(Question),
     Done(Result<Value, Failure>),
@@ -18,11 +19,11 @@ struct Running {
     server: String,
     /// How many answers went to an earlier run of the call, which a crash cut off.
     spent: usize,
-    line: Line,
+    call: CallChannel,
     _task: AbortOnDropHandle<()>,
 }
 
-/// By their ids.
+/// The calls in flight, by their ids.
 #[derive(Default)]
 pub struct Calls(Mutex<HashMap<String, Running>>);
 
@@ -35,48 +36,50 @@ impl Calls {
         self.0.lock().values().any(|running| running.server == server)
     }
 
-    /// Does nothing for an id that it knows.
+    /// Starts a call, unless one with this id is known. `answered` counts the questions that have been answered so far.
     pub fn start(&self, id: &str, session: &str, connection: Arc<Connection>, parameters: Value, answered: usize) {
         self.0.lock().entry(id.to_owned()).or_insert_with(|| {
-            let (line, server) = (Line::default(), connection.name.clone());
-            let own = line.clone();
+            let call = CallChannel::default();
+            let server = connection.name.clone();
+            let own = call.clone();
             let task = tokio::spawn(async move {
                 let result = connection.request("tools/call", parameters, Some(&own)).await;
-                own.send_modify(|stage| stage.result = Some(result));
+                own.send_modify(|state| state.result = Some(result));
             });
-            Running { session: session.to_owned(), server, spent: answered, line, _task: AbortOnDropHandle::new(task) }
+            Running { session: session.to_owned(), server, spent: answered, call, _task: AbortOnDropHandle::new(task) }
         });
     }
 
     /// Waits for the next question or the result. `latest` is the answer to the last question, if there has been one:
     /// giving it twice does no harm, since `answered` counts them. `live` gets all progress so far.
     pub async fn follow(&self, id: &str, answered: usize, latest: Option<Answer>, live: impl Fn(&str)) -> Progress {
-        let Some((line, spent)) = self.0.lock().get(id).map(|running| (running.line.clone(), running.spent)) else {
+        let Some((call, spent)) = self.0.lock().get(id).map(|running| (running.call.clone(), running.spent)) else {
             return Progress::Done(Err(Failure::Unknown("the call is no longer under way".into())));
         };
-        line.send_modify(|stage| {
-            stage
-                .answers
-                .extend(latest.filter(|_| stage.waits_for_a_person() && spent + stage.answers.len() + 1 == answered))
+        call.send_modify(|state| {
+            let is_next_answer = spent + state.answers.len() + 1 == answered;
+            if is_next_answer && state.waits_for_a_person() {
+                state.answers.extend(latest);
+            }
         });
-        let mut stage = line.subscribe();
+        let mut state = call.subscribe();
         loop {
             {
-                let stage = stage.borrow_and_update();
-                live(&stage.progress);
-                match (&stage.result, stage.asked.get(stage.answers.len())) {
+                let state = state.borrow_and_update();
+                live(&state.progress);
+                match (&state.result, state.asked.get(state.answers.len())) {
                     (Some(result), _) => return Progress::Done(result.clone()),
                     (None, Some(question)) => return Progress::Asks(question.clone()),
                     (None, None) => {}
                 }
             }
-            let _ = stage.changed().await;
+            let _ = state.changed().await;
         }
     }
 
-    /// Cancels it, unless it has a result, which is then given.
+    /// Forgets a call. Gives its result if it has one, and otherwise cancels it.
     pub fn end(&self, id: &str) -> Option<Result<Value, Failure>> {
-        self.0.lock().remove(id)?.line.borrow().result.clone()
+        self.0.lock().remove(id)?.call.borrow().result.clone()
     }
 
     pub fn end_session(&self, session: &str) {

@@ -1,4 +1,4 @@
-//! One life of a connection: from starting the program or reaching the address, to losing it.
+//! Making a connection: from starting the program or reaching the address, to losing it.
 
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -17,15 +17,16 @@ use tokio::time::timeout;
 
 use crate::{
     Connection, Spec, Standing, Supervisor, Tokens, Way,
+    dispatcher::Dispatcher,
     failure::{login_advice, root_cause},
-    http::{Wary, http_client},
+    http::{SessionGuard, http_client},
     oauth,
-    switchboard::Switchboard,
 };
 
-/// A package runner may have to download the server first.
-const STARTING: Duration = Duration::from_secs(120);
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long a server may take to start. A package runner may have to download it first.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long to wait for the rest of stderr, once a program has ended.
+const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Makes the connections to one server, one after another.
 pub(crate) struct Connector {
@@ -37,8 +38,8 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    /// Gives the reason why it ended.
-    pub(crate) async fn live(&self) -> String {
+    /// Makes one connection, and gives the reason why it failed or was lost.
+    pub(crate) async fn connect_until_lost(&self) -> String {
         let modern =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
         match self.attempt(modern).await {
@@ -49,13 +50,14 @@ impl Connector {
         .unwrap_or_else(|why| why)
     }
 
-    /// An error if it never came up.
+    /// Connects with one kind of handshake, and gives the reason why the connection ended. It is an error if it never
+    /// came up.
     async fn attempt(&self, lifecycle: ClientLifecycleMode) -> Result<String, String> {
         match &self.spec.way {
             Way::Broken(why) => Err(why.clone()),
             Way::Program(program) => {
                 let mut child = program.start()?;
-                let complaint = self.supervisor.listen(child.stderr.take());
+                let last_stderr_line = self.supervisor.listen(child.stderr.take());
                 let pipes = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
                 let ended = match self.open(pipes, lifecycle).await {
                     Ok(connection) => {
@@ -67,10 +69,15 @@ impl Connector {
                     }
                     Err(why) => Err(why),
                 };
-                let said =
-                    timeout(LAST_WORDS, complaint).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());
+                let last_line = timeout(STDERR_TIMEOUT, last_stderr_line)
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+                    .filter(|last_line| !last_line.is_empty());
                 let explain = |why: String| {
-                    said.as_ref().map_or_else(|| why.clone(), |said| format!("{why}; its last words: {said}"))
+                    last_line
+                        .as_ref()
+                        .map_or_else(|| why.clone(), |last_line| format!("{why}; its last words: {last_line}"))
                 };
                 ended.map(explain).map_err(explain)
             }
@@ -85,7 +92,7 @@ impl Connector {
                 let connection = match oauth::authorised(&self.spec, &self.tokens).await? {
                     Some(manager) => {
                         self.open(
-                            Wary::new(StreamableHttpClientTransport::with_client(
+                            SessionGuard::new(StreamableHttpClientTransport::with_client(
                                 AuthClient::new(client, manager),
                                 config,
                             )),
@@ -94,8 +101,11 @@ impl Connector {
                         .await
                     }
                     None => {
-                        self.open(Wary::new(StreamableHttpClientTransport::with_client(client, config)), lifecycle)
-                            .await
+                        self.open(
+                            SessionGuard::new(StreamableHttpClientTransport::with_client(client, config)),
+                            lifecycle,
+                        )
+                        .await
                     }
                 };
                 Ok(connection?.lost().await)
@@ -108,9 +118,9 @@ impl Connector {
         transport: impl IntoTransport<RoleClient, E, A>,
         lifecycle: ClientLifecycleMode,
     ) -> Result<Arc<Connection>, String> {
-        let opened = timeout(STARTING, Switchboard::default().serve_with_lifecycle(transport, lifecycle)).await;
+        let opened = timeout(START_TIMEOUT, Dispatcher::default().serve_with_lifecycle(transport, lifecycle)).await;
         let service = opened
-            .map_err(|_| format!("it did not answer within {STARTING:?}"))?
+            .map_err(|_| format!("it did not answer within {START_TIMEOUT:?}"))?
             .map_err(|error| self.refusal(&error))?;
         *self.challenge.lock() = None;
         let connection = Connection::new(&self.spec, service, self.challenge.clone()).await?;

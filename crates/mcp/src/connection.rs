@@ -19,15 +19,15 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Failure, PATIENCE, Spec,
+    dispatcher::{CallChannel, Dispatcher, ask},
     failure::{login_advice, root_cause},
-    skill_cache::Shelf,
-    switchboard::{Line, Switchboard, ask},
+    skill_cache::SkillCache,
 };
 
 const MAX_PAGES: usize = 100;
 const MAX_ROUNDS: usize = 16;
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
-/// For a server that does not say when its tools change.
+/// How often the tools are listed again, in case the server does not say when they change.
 const LIST_AGE: Duration = Duration::from_mins(5);
 /// How a server of 2025-11-25 says that a page must be visited first.
 const URL_REQUIRED: i32 = -32042;
@@ -63,11 +63,11 @@ pub struct Argument {
 
 pub struct Connection {
     pub name: String,
-    /// What it wants a model to know.
+    /// What the server wants a model to know.
     pub instructions: String,
     pub(crate) capabilities: Value,
-    pub(crate) shelf: Shelf,
-    service: RunningService<RoleClient, Switchboard>,
+    pub(crate) skill_cache: SkillCache,
+    service: RunningService<RoleClient, Dispatcher>,
     spec: Spec,
     tools: tokio::sync::Mutex<(Instant, Arc<[Tool]>)>,
     challenge: Arc<Mutex<Option<String>>>,
@@ -78,21 +78,22 @@ pub struct Connection {
 impl Connection {
     pub(crate) async fn new(
         spec: &Spec,
-        service: RunningService<RoleClient, Switchboard>,
+        service: RunningService<RoleClient, Dispatcher>,
         challenge: Arc<Mutex<Option<String>>>,
     ) -> Result<Arc<Self>, String> {
         // What is cached, and for how long, is decided here.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let info = service.peer_info().ok_or("it did not say what it offers")?;
-        let (capabilities, peer, changed) =
-            (json!(info.capabilities), service.peer().clone(), service.service().tools_changed.clone());
+        let capabilities = json!(info.capabilities);
+        let peer = service.peer().clone();
+        let changed = service.service().tools_changed.clone();
         let must_listen =
             info.protocol_version >= ProtocolVersion::NO_INITIALIZE && capabilities["tools"]["listChanged"] == true;
         let listen = async move {
-            while let Ok(mut news) =
+            while let Ok(mut changes) =
                 peer.listen(serde_json::from_value(json!({"toolsListChanged": true})).unwrap_or_default()).await
             {
-                while let Ok(Some(_)) = news.next().await {
+                while let Ok(Some(_)) = changes.next().await {
                     changed.store(true, SeqCst);
                 }
                 sleep(PATIENCE).await;
@@ -103,7 +104,7 @@ impl Connection {
             name: spec.name.clone(),
             instructions: info.instructions.clone().unwrap_or_default(),
             capabilities,
-            shelf: Shelf::default(),
+            skill_cache: SkillCache::default(),
             service,
             spec: spec.clone(),
             tools: (Instant::now(), Arc::default()).into(),
@@ -127,7 +128,7 @@ impl Connection {
         "the connection was lost".to_owned()
     }
 
-    /// Closes the connection when it is dropped.
+    /// A guard that closes the connection when it is dropped.
     pub(crate) fn closing(&self) -> impl Sized + use<> {
         scopeguard::guard(self.service.cancellation_token(), |token| token.cancel())
     }
@@ -136,7 +137,7 @@ impl Connection {
         self.capabilities[capability].is_object()
     }
 
-    /// As last listed. With `fresh`, it lists them again if they may have changed.
+    /// The tools as last listed. With `fresh`, they are listed again if they may have changed.
     pub async fn tools(&self, fresh: bool) -> Arc<[Tool]> {
         let mut tools = self.tools.lock().await;
         if fresh && (self.service.service().tools_changed.swap(false, SeqCst) || tools.0.elapsed() > LIST_AGE) {
@@ -168,7 +169,7 @@ impl Connection {
         Ok(self.list("prompts").await?.into_iter().filter_map(|prompt| serde_json::from_value(prompt).ok()).collect())
     }
 
-    /// Its messages.
+    /// The messages of a prompt.
     pub async fn prompt(&self, name: &str, arguments: Map<String, Value>) -> Result<Value, Failure> {
         Ok(self.request("prompts/get", json!({"name": name, "arguments": arguments}), None).await?["messages"].take())
     }
@@ -180,7 +181,7 @@ impl Connection {
         Ok([resources, templates.unwrap_or_default()].concat())
     }
 
-    /// Its contents.
+    /// The contents of a resource.
     pub async fn read(&self, uri: &str) -> Result<Value, Failure> {
         Ok(self.request("resources/read", json!({"uri": uri}), None).await?["contents"].take())
     }
@@ -191,7 +192,8 @@ impl Connection {
 
     pub(crate) async fn pages(&self, method: &str, key: &str, most: usize) -> Result<Vec<Value>, Failure> {
         let read = async {
-            let (mut items, mut parameters) = (Vec::new(), json!({}));
+            let mut items = Vec::new();
+            let mut parameters = json!({});
             for _ in 0..most {
                 let mut page = self.request(method, parameters, None).await?;
                 items.extend(page[key].as_array_mut().map(std::mem::take).unwrap_or_default());
@@ -205,16 +207,22 @@ impl Connection {
         timeout(PATIENCE, read).await.map_err(|_| Failure::Unknown(format!("{method} took more than {PATIENCE:?}")))?
     }
 
-    /// Goes through as many rounds of input as the server asks for. With no `line`, nobody can be asked.
-    pub(crate) async fn request(&self, method: &str, first: Value, line: Option<&Line>) -> Result<Value, Failure> {
+    /// Sends a request, and goes through as many rounds of input as the server asks for. With no `call`, nobody can be
+    /// asked.
+    pub(crate) async fn request(
+        &self,
+        method: &str,
+        first: Value,
+        call: Option<&CallChannel>,
+    ) -> Result<Value, Failure> {
         let mut parameters = first.clone();
         for _ in 0..MAX_ROUNDS {
-            let result = match (self.round(method, parameters.clone(), line).await, line) {
-                (Err(ServiceError::McpError(error)), Some(line)) if error.code.0 == URL_REQUIRED => {
+            let result = match (self.round(method, parameters.clone(), call).await, call) {
+                (Err(ServiceError::McpError(error)), Some(call)) if error.code.0 == URL_REQUIRED => {
                     for page in
                         error.data.as_ref().and_then(|data| data["elicitations"].as_array()).into_iter().flatten()
                     {
-                        if ask(line, page).await["action"] != "accept" {
+                        if ask(call, page).await["action"] != "accept" {
                             return Err(Failure::Refused(format!(
                                 "the user did not visit a page that it needs: {}",
                                 error.message
@@ -230,11 +238,11 @@ impl Connection {
             }
             parameters = first.clone();
             for (key, wanted) in result["inputRequests"].as_object().into_iter().flatten() {
-                let line = line.filter(|_| wanted["method"] == "elicitation/create");
-                let line = line.ok_or_else(|| {
+                let call = if wanted["method"] == "elicitation/create" { call } else { None };
+                let call = call.ok_or_else(|| {
                     Failure::Refused(format!("it asks for {}, which cannot be given here", wanted["method"]))
                 })?;
-                parameters["inputResponses"][key] = ask(line, &wanted["params"]).await;
+                parameters["inputResponses"][key] = ask(call, &wanted["params"]).await;
             }
             if parameters == first {
                 sleep(ROUND_PAUSE).await;
@@ -246,24 +254,33 @@ impl Connection {
         Err(Failure::Refused(format!("it still asked for more after {MAX_ROUNDS} rounds")))
     }
 
-    /// Dropping it cancels the request.
-    async fn round(&self, method: &str, parameters: Value, line: Option<&Line>) -> Result<Value, ServiceError> {
+    /// Sends one request and waits for its result. Dropping the future cancels the request.
+    async fn round(&self, method: &str, parameters: Value, call: Option<&CallChannel>) -> Result<Value, ServiceError> {
         let request: ClientRequest = serde_json::from_value(json!({"method": method, "params": parameters}))
             .map_err(|_| ServiceError::UnexpectedResponse)?;
-        let (board, unwatched) = (self.service.service(), Line::default());
-        line.inspect(|line| board.plug(line, None));
-        let _unplug = scopeguard::guard(line, |line| line.into_iter().for_each(|line| board.unplug(line)));
+        let dispatcher = self.service.service();
+        let unwatched = CallChannel::default();
+        if let Some(call) = call {
+            dispatcher.register(call, None);
+        }
+        let _unregister = scopeguard::guard(call, |call| {
+            if let Some(call) = call {
+                dispatcher.unregister(call);
+            }
+        });
         let handle = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-        line.inspect(|line| board.plug(line, Some(handle.progress_token.clone())));
+        if let Some(call) = call {
+            dispatcher.register(call, Some(handle.progress_token.clone()));
+        }
         let mut handle = scopeguard::guard(handle, |handle: RequestHandle<RoleClient>| {
             drop(tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(handle.cancel(None))));
         });
-        let mut stage = line.unwrap_or(&unwatched).subscribe();
+        let mut state = call.unwrap_or(&unwatched).subscribe();
         let result = loop {
-            let is_waiting = stage.borrow_and_update().waits_for_a_person();
+            let is_waiting = state.borrow_and_update().waits_for_a_person();
             tokio::select! {
                 result = &mut handle.rx => break result.unwrap_or(Err(ServiceError::TransportClosed)),
-                _ = stage.changed() => {}
+                _ = state.changed() => {}
                 () = sleep(self.spec.timeout), if !is_waiting => return Err(ServiceError::Timeout { timeout: self.spec.timeout }),
             }
         };

@@ -22,7 +22,7 @@ pub(crate) fn login_advice(name: &str) -> String {
     format!("it needs a login; run `drover mcp login {name}`")
 }
 
-/// The outer errors name types of the SDK, and an address that may hold a key.
+/// The innermost error's text. The outer ones name types of the SDK, and an address that may hold a key.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let said = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
     said.split(" for url (").next().unwrap_or_default().chars().take(500).collect()

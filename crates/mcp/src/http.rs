@@ -21,20 +21,21 @@ pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
     if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
 }
 
-/// It ends at an error that is about the connection and not a request. A restarted server should say 404, but many say this.
-pub(crate) struct Wary<T> {
+/// A transport that ends when the server says that it does not know the session. A restarted server should answer 404,
+/// but many send a JSON-RPC error instead.
+pub(crate) struct SessionGuard<T> {
     transport: T,
-    /// Until then, errors are how the two sides find a revision.
+    /// Whether any request has succeeded. Until then, errors are how the two sides agree on a version.
     has_answered: bool,
 }
 
-impl<T> Wary<T> {
+impl<T> SessionGuard<T> {
     pub fn new(transport: T) -> Self {
         Self { transport, has_answered: false }
     }
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Wary<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for SessionGuard<T> {
     type Error = T::Error;
 
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {

@@ -5,6 +5,7 @@
 mod calls;
 mod connect;
 mod connection;
+mod dispatcher;
 mod failure;
 mod http;
 mod login;
@@ -15,16 +16,15 @@ mod skill_cache;
 mod skills;
 mod spec;
 mod supervise;
-mod switchboard;
 
 pub use calls::{Calls, Progress};
 pub use connection::{Connection, Prompt, Tool};
+pub use dispatcher::{Answer, Question};
 pub use failure::Failure;
 pub use oauth::Tokens;
 pub use server::Server;
 pub use spec::{OAuth, Spec, Way};
 pub use supervise::{Program, Standing, Supervisor};
-pub use switchboard::{Answer, Question};
 
-/// For a listing, and for how long a turn waits for a server that is starting.
+/// The timeout for a listing, and for how long a turn waits for a server that is starting.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);

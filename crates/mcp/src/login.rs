@@ -30,15 +30,19 @@ impl Server {
         scopes.sort();
         scopes.dedup();
         let mut request = AuthorizationRequest::new(redirect_uri);
-        (request.client_id, request.client_secret) = (oauth.client_id.clone(), oauth.client_secret.clone());
-        request.client_metadata_url = oauth.client_metadata_url.clone().filter(|_| knows_documents);
+        request.client_id = oauth.client_id.clone();
+        request.client_secret = oauth.client_secret.clone();
+        if knows_documents {
+            request.client_metadata_url = oauth.client_metadata_url.clone();
+        }
         if request.client_id.is_none() && request.client_metadata_url.is_none() {
             let registered = manager
                 .register_client("Drover", redirect_uri, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
                 .await;
             let registered = registered
                 .map_err(|error| format!("{error}; if it takes no registrations, set client_id for the server"))?;
-            (request.client_id, request.client_secret) = (Some(registered.client_id), registered.client_secret);
+            request.client_id = Some(registered.client_id);
+            request.client_secret = registered.client_secret;
         }
         store.client_secret.lock().clone_from(&request.client_secret);
         let session = AuthorizationSession::new(manager, request.with_scopes(scopes))

@@ -45,16 +45,18 @@ impl Server {
         self.connector.supervisor.log()
     }
 
-    /// For a turn that is beginning: it waits only for a first start, and only briefly. The error is for a person.
+    /// The connection for a turn that is beginning. It waits only for the first start, and only briefly. The error is
+    /// for a person.
     pub async fn present(&self) -> Result<Arc<Connection>, String> {
         let began = self.start();
         self.wait(began + PATIENCE, |standing| !matches!(standing, Standing::Starting)).await
     }
 
-    /// For a call: it also waits for one more attempt.
+    /// The connection for a call. If the server has failed, it waits for one more attempt.
     pub async fn connection(&self) -> Result<Arc<Connection>, String> {
         self.start();
-        let (deadline, mut standing) = (Instant::now() + PATIENCE, self.connector.supervisor.standing.subscribe());
+        let deadline = Instant::now() + PATIENCE;
+        let mut standing = self.connector.supervisor.standing.subscribe();
         let is_dead = |standing: &Standing<Arc<Connection>>| matches!(standing, Standing::Ready(connection) if connection.is_lost());
         let _ = timeout_at(deadline, standing.wait_for(|standing| !is_dead(standing))).await;
         if matches!(*standing.borrow_and_update(), Standing::Failed(_)) {
@@ -69,7 +71,8 @@ impl Server {
         deadline: Instant,
         is_settled: impl Fn(&Standing<Arc<Connection>>) -> bool,
     ) -> Result<Arc<Connection>, String> {
-        let (mut standing, name) = (self.connector.supervisor.standing.subscribe(), &self.spec().name);
+        let mut standing = self.connector.supervisor.standing.subscribe();
+        let name = &self.spec().name;
         let _ = timeout_at(deadline, standing.wait_for(is_settled)).await;
         match standing.borrow().clone() {
             Standing::Ready(connection) => Ok(connection),
@@ -90,9 +93,8 @@ impl Server {
         let mut task = self.task.lock();
         *task = None;
         connector.supervisor.standing.send_replace(Standing::Starting);
-        *task =
-            Some(AbortOnDropHandle::new(tokio::spawn(
-                async move { connector.supervisor.run(|| connector.live()).await },
-            )));
+        *task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            connector.supervisor.run(|| connector.connect_until_lost()).await
+        })));
     }
 }

@@ -14,7 +14,7 @@ const MAX_PAGES: usize = 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
 
 impl Connection {
-    /// Also gives warnings. A listing that fails is tried again the next time.
+    /// The server's skills, and warnings about them. A listing that fails is tried again the next time.
     pub async fn skills(&self) -> (Vec<Skill>, Vec<String>) {
         match self.catalog().await {
             Ok(catalog) => (catalog.skills.iter().map(|(skill, _)| skill.clone()).collect(), catalog.warnings.clone()),
@@ -27,26 +27,26 @@ impl Connection {
             let listed =
                 match (self.capabilities["extensions"][SKILLS_EXTENSION_ID].is_object(), self.offers("resources")) {
                     (true, _) => {
-                        self.pages("skills/list", "skills", MAX_PAGES).await?.into_iter().map(standard).collect()
+                        self.pages("skills/list", "skills", MAX_PAGES).await?.into_iter().map(from_manifest).collect()
                     }
                     (_, true) => self
                         .pages("resources/list", "resources", MAX_PAGES)
                         .await?
                         .iter()
                         .filter(|found| found["mimeType"] == "mcp/skill")
-                        .map(older)
+                        .map(from_resource)
                         .collect(),
                     _ => Vec::new(),
                 };
             let mut catalog = Catalog::default();
-            catalog.warnings.extend(
-                (listed.len() > MAX_SKILLS)
-                    .then(|| format!("only {MAX_SKILLS} skills of the MCP server {} are used", self.name)),
-            );
+            if listed.len() > MAX_SKILLS {
+                catalog.warnings.push(format!("only {MAX_SKILLS} skills of the MCP server {} are used", self.name));
+            }
             for found in listed.into_iter().take(MAX_SKILLS) {
                 match found {
                     Ok((Heading { name, description, manual }, entry, manifest)) => {
-                        let (authority, source) = (Authority::Orchestrator, self.name.clone());
+                        let authority = Authority::Orchestrator;
+                        let source = self.name.clone();
                         catalog.skills.push((
                             Skill { name, description, authority, source, entry, environment: None, manual },
                             manifest,
@@ -59,7 +59,7 @@ impl Connection {
             }
             Ok(catalog)
         };
-        let catalog = self.shelf.catalog.get_or_try_init(list).await;
+        let catalog = self.skill_cache.catalog.get_or_try_init(list).await;
         catalog.map_err(|why: crate::Failure| {
             format!("the skills of the MCP server {} cannot be listed: {why}", self.name)
         })
@@ -76,23 +76,23 @@ impl Connection {
         };
         Ok(files
             .iter()
-            .map(|file| SkillFile { path: inner(entry, &file.uri), size: file.size, digest: file.digest.clone() })
+            .map(|file| SkillFile { path: path_within(entry, &file.uri), size: file.size, digest: file.digest.clone() })
             .collect())
     }
 
-    /// `path` has no `..` in it.
+    /// Reads a file of a skill, and checks it against the manifest. `path` has no `..` in it.
     pub async fn read_skill(&self, entry: &str, path: &str) -> Result<Vec<u8>, String> {
         let manifest = self.manifest(entry).await?;
         let uri = match manifest.map(|manifest| &manifest.resources) {
             Some(SkillResources::Files(files)) => files
                 .iter()
-                .find(|file| inner(entry, &file.uri) == path)
+                .find(|file| path_within(entry, &file.uri) == path)
                 .ok_or_else(|| format!("the skill has no file {path}"))?
                 .uri
                 .clone(),
             _ => package(entry).to_owned() + &encode(path),
         };
-        if let Some(bytes) = self.shelf.reads.lock().get(&uri) {
+        if let Some(bytes) = self.skill_cache.reads.lock().get(&uri) {
             return Ok(bytes);
         }
         let contents = self.read(&uri).await.map_err(|why| format!("{uri} cannot be read: {why}"))?;
@@ -113,18 +113,18 @@ impl Connection {
                 .request("skills/get", json!({"uri": entry}), None)
                 .await
                 .ok()
-                .and_then(|mut got| standard(got["skill"].take()).ok()?.2);
+                .and_then(|mut got| from_manifest(got["skill"].take()).ok()?.2);
             let has_digests = |now: &model::Skill| now.uri == entry && now.resources != SkillResources::Dynamic;
             now.filter(has_digests).and_then(|now| verify(&now, &uri, &bytes).ok()).ok_or(why)?;
         }
-        self.shelf.reads.lock().offer(&uri, &bytes);
+        self.skill_cache.reads.lock().offer(&uri, &bytes);
         Ok(bytes)
     }
 }
 
 type Listed = Result<(Heading, String, Option<model::Skill>), String>;
 
-fn standard(listed: Value) -> Listed {
+fn from_manifest(listed: Value) -> Listed {
     let skill: model::Skill = serde_json::from_value(listed).map_err(|error| error.to_string())?;
     skill.validate().map_err(|error| error.to_string())?;
     let front = serde_json::from_value(json!(skill.frontmatter)).unwrap_or_default();
@@ -133,9 +133,11 @@ fn standard(listed: Value) -> Listed {
     Ok((heading, skill.uri.clone(), Some(skill)))
 }
 
-fn older(resource: &Value) -> Listed {
-    let (uri, about) = (resource["uri"].as_str().unwrap_or_default().trim_end_matches('/'), &resource["_meta"]);
-    let name = about["skill_name"].as_str().filter(|_| uri.starts_with("skill://") && !uri.contains(['?', '#']));
+fn from_resource(resource: &Value) -> Listed {
+    let uri = resource["uri"].as_str().unwrap_or_default().trim_end_matches('/');
+    let about = &resource["_meta"];
+    let is_skill_address = uri.starts_with("skill://") && !uri.contains(['?', '#']);
+    let name = if is_skill_address { about["skill_name"].as_str() } else { None };
     let name = name.ok_or_else(|| format!("{uri} needs a skill:// address and _meta.skill_name"))?;
     let name = about["plugin_name"].as_str().map_or_else(|| name.to_owned(), |plugin| format!("{plugin}:{name}"));
     Ok((Heading::new(&name, resource["description"].as_str().unwrap_or_default()), format!("{uri}/{ENTRY}"), None))
@@ -154,17 +156,17 @@ fn verify(manifest: &model::Skill, uri: &str, bytes: &[u8]) -> Result<(), String
     Ok(())
 }
 
-/// With its last slash.
+/// The address of a skill's folder, with its last slash.
 fn package(entry: &str) -> &str {
     entry.strip_suffix(ENTRY).unwrap_or(entry)
 }
 
-fn inner(entry: &str, uri: &str) -> String {
+fn path_within(entry: &str, uri: &str) -> String {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
     decode(uri).strip_prefix(&*decode(package(entry))).unwrap_or_default().to_owned()
 }
 
-/// So that no server can take a part of it for `..`, a query or a fragment.
+/// Percent-encodes a path, so that no server can take a part of it for `..`, a query or a fragment.
 pub(crate) fn encode(path: &str) -> String {
     const KEPT: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');

@@ -11,13 +11,14 @@ pub struct Spec {
     /// Who has declared it.
     pub source: String,
     pub way: Way,
-    /// For a call that reports no progress.
+    /// How long a call may go on without reporting progress.
     pub timeout: Duration,
-    /// By the server's own names.
+    /// The only tools to offer, by the server's own names.
     pub enabled_tools: Option<Vec<String>>,
     pub disabled_tools: Vec<String>,
 }
 
+/// How a server is reached.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Way {
     Program(Program),
@@ -30,7 +31,7 @@ pub enum Way {
     Broken(String),
 }
 
-/// For an authorisation server that takes no registrations.
+/// A client that is registered already, for an authorisation server that takes no registrations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OAuth {
     pub client_id: Option<String>,

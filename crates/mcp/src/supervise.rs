@@ -38,7 +38,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Whoever holds the child's input holds its life: it ends when that is dropped, or this process dies.
+    /// Starts it. The program ends when the child's stdin is dropped, or when this process dies.
     pub fn start(&self) -> Result<Child, String> {
         let mut words = self.tether.iter().cloned().chain(self.words.iter().map(OsString::from));
         let mut command = Command::new(words.next().unwrap_or_default());
@@ -48,6 +48,7 @@ impl Program {
     }
 }
 
+/// The state of something that is supervised.
 #[derive(Clone, Debug, Default)]
 pub enum Standing<T> {
     #[default]
@@ -57,6 +58,7 @@ pub enum Standing<T> {
     Failed(String),
 }
 
+/// Restarts something whenever it ends, and keeps its state and its log.
 pub struct Supervisor<T> {
     pub standing: watch::Sender<Standing<T>>,
     log: Arc<Mutex<VecDeque<LogLine>>>,
@@ -70,13 +72,13 @@ impl<T> Default for Supervisor<T> {
 }
 
 impl<T> Supervisor<T> {
-    /// Each life gives the reason why it ended. This never returns.
-    pub async fn run<F: Future<Output = String>>(&self, life: impl Fn() -> F) {
+    /// Runs `attempt` again and again, with a backoff between. Each gives the reason why it ended. This never returns.
+    pub async fn run<F: Future<Output = String>>(&self, attempt: impl Fn() -> F) {
         let mut pauses = BACKOFF.build();
         loop {
             let began = Instant::now();
-            let why = life().await;
-            note(&self.log, format!("failed: {why}"));
+            let why = attempt().await;
+            add_line(&self.log, format!("failed: {why}"));
             self.standing.send_replace(Standing::Failed(why));
             if began.elapsed() > LONGEST_PAUSE {
                 pauses = BACKOFF.build();
@@ -108,14 +110,16 @@ impl<T> Supervisor<T> {
     pub fn listen(&self, output: Option<impl AsyncRead + Send + Unpin + 'static>) -> tokio::task::JoinHandle<String> {
         let log = self.log.clone();
         tokio::spawn(async move {
-            let (mut output, mut last, mut bytes) = (output.map(BufReader::new), String::new(), Vec::new());
+            let mut output = output.map(BufReader::new);
+            let mut last = String::new();
+            let mut bytes = Vec::new();
             while let Some(output) = &mut output
                 && output.take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await.is_ok_and(|count| count > 0)
             {
                 let line = String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end().to_owned();
                 if !line.is_empty() {
                     last.clone_from(&line);
-                    note(&log, line);
+                    add_line(&log, line);
                 }
             }
             last
@@ -123,7 +127,7 @@ impl<T> Supervisor<T> {
     }
 }
 
-fn note(log: &Mutex<VecDeque<LogLine>>, text: String) {
+fn add_line(log: &Mutex<VecDeque<LogLine>>, text: String) {
     let mut log = log.lock();
     if log.len() == MAX_LOG_LINES {
         log.pop_front();

@@ -75,7 +75,8 @@ impl Names {
 
     pub fn alias(&mut self, namespace: Option<&Text>, name: &Text, freeform: bool) -> Text {
         let (namespace, freeform) = if self.nested { (None, false) } else { (namespace, freeform) };
-        let (space, own) = (namespace.map(Text::decode).unwrap_or_default(), name.decode());
+        let space = namespace.map(Text::decode).unwrap_or_default();
+        let own = name.decode();
         let mut alias = if namespace.is_some() { format!("{space}__{own}").into() } else { name.clone() };
         let is_another = |call: &Call| call.namespace.as_ref() != namespace;
         let clashes =

@@ -213,7 +213,8 @@ pub struct Tool {
 impl Tool {
     /// A function.
     pub fn new(name: impl Into<Text>, description: impl Into<Text>, schema: Raw) -> Self {
-        let (name, description) = (name.into(), description.into());
+        let name = name.into();
+        let description = description.into();
         Self { name, description, schema, strict: false, namespace: None, freeform: false }
     }
 }

@@ -7,7 +7,7 @@ use crate::codec::codec;
 use crate::draft::{Cursor, Draft, Step};
 use crate::json::{Doc, Json};
 use crate::origin::Relay;
-use crate::{Dialect, Error, Part, Raw, Reply, Target, Text, Usage, sse};
+use crate::{Dialect, Error, Part, Reply, Target, Usage, sse};
 
 /// The largest event, or reply that is not streamed.
 const MAX_EVENT_BYTES: usize = 64 << 20;
@@ -43,7 +43,8 @@ pub struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(target: &Target, names: Names, relay: Option<Relay>) -> Self {
-        let (draft, cursor) = (Draft::new(target.issuer(), names, relay), Cursor::default());
+        let draft = Draft::new(target.issuer(), names, relay);
+        let cursor = Cursor::default();
         Self { dialect: target.dialect, form: Form::Unknown, size: 0, count_only: false, ended: false, cursor, draft }
     }
 
@@ -62,13 +63,15 @@ impl Decoder {
             self.form = if whole { Form::Whole(Vec::new()) } else { Form::Stream(sse::Reader::default()) };
             self.draft.relay.take_if(|relay| relay.stream == whole);
         }
-        let (mut progress, mut held) = (false, 0);
+        let mut progress = false;
+        let mut held = 0;
         match &mut self.form {
             _ if self.ended => {}
             Form::Unknown => {}
             Form::Whole(chunks) => {
                 self.size += chunk.len();
-                (progress, held) = (!chunk.trim_ascii().is_empty(), self.size);
+                progress = !chunk.trim_ascii().is_empty();
+                held = self.size;
                 chunks.push(chunk);
             }
             Form::Stream(reader) => {

@@ -229,7 +229,8 @@ impl Draft {
     /// Adds to the name of a call, which a few servers stream in pieces.
     pub fn extend_name(&mut self, call: usize, piece: &Text) {
         let whole = Text::from_escaped([&self.head(call).name.escaped()[..], piece.escaped()].concat());
-        let (restored, head) = (self.names.restore(whole), self.head(call));
+        let restored = self.names.restore(whole);
+        let head = self.head(call);
         *head = Call { id: head.id.clone(), ..restored };
     }
 
@@ -259,7 +260,8 @@ impl Draft {
 
     /// Settles the calls once the stream has ended.
     pub fn close(&mut self) -> Result<(), Error> {
-        let (last, stopped) = (self.blocks.len(), matches!(self.stop, Some(Stop::Length | Stop::Refusal)));
+        let last = self.blocks.len();
+        let stopped = matches!(self.stop, Some(Stop::Length | Stop::Refusal));
         for (at, block) in self.blocks.iter_mut().enumerate().filter(|(_, block)| block.is_call()) {
             if block.body.is_empty() && !((stopped || self.stop.is_none()) && at + 1 == last) {
                 block.body.extend_from_slice(b"{}");
@@ -317,7 +319,8 @@ impl Cursor {
                 None
             }
             None => {
-                (self.sent, self.checked) = (Some(0), 0);
+                self.sent = Some(0);
+                self.checked = 0;
                 Some(Step::Open(&block.head))
             }
             Some(sent) if sent < block.body.len() => {
@@ -327,7 +330,8 @@ impl Cursor {
             Some(sent) => {
                 let mut is_whole = || std::mem::replace(&mut self.checked, sent) < sent && block.has_whole_arguments();
                 (ended || (followed && (!block.is_call() || is_whole()))).then(|| {
-                    (self.at, self.sent) = (self.at + 1, None);
+                    self.at += 1;
+                    self.sent = None;
                     Step::Close { part: block.part(), cut: block.cut }
                 })
             }

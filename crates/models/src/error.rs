@@ -158,7 +158,8 @@ impl Error {
 
     /// Reads an error body or an error frame.
     pub(crate) fn from_json(dialect: Dialect, status: Option<StatusCode>, body: Json) -> Self {
-        let (inner, whole) = (body.get("error").or(body), String::from_utf8_lossy(body.slice()));
+        let inner = body.get("error").or(body);
+        let whole = String::from_utf8_lossy(body.slice());
         let said = [inner.get("message"), inner, body.get("detail")].into_iter().find_map(Json::filled);
         let message = said.map_or_else(|| whole.to_string(), |text| text.to_string());
         let code = inner.get("code").count().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
@@ -178,7 +179,7 @@ impl Error {
             is_malformed_reply: false,
             is_untranslatable: false,
             status,
-            original: body.raw().filter(|_| well_formed).map(|raw| Box::new((dialect, raw))),
+            original: if well_formed { body.raw().map(|raw| Box::new((dialect, raw))) } else { None },
         }
     }
 }

@@ -72,7 +72,7 @@ impl Repair<'_> {
             intact &= kept && !wrapped;
             parts.extend(kept.then(|| part.clone()));
         }
-        let source = message.source.clone().filter(|_| intact);
+        let source = if intact { message.source.clone() } else { None };
         (source.is_some() || !parts.is_empty()).then_some(Message { role: message.role, parts, source })
     }
 
@@ -117,14 +117,13 @@ impl Repair<'_> {
         let mut awaited = Vec::new();
         for part in said.iter_mut().flat_map(|message| &mut message.parts) {
             let Part::Call(call) = part else { continue };
-            let (id, name) = (
-                self.ids.alias(&call.id, self.target),
-                self.names.alias(call.namespace.as_ref(), &call.name, call.freeform),
-            );
+            let id = self.ids.alias(&call.id, self.target);
+            let name = self.names.alias(call.namespace.as_ref(), &call.name, call.freeform);
             rename(&mut call.id, &id, edits);
             rename(&mut call.name, &name, edits);
             if !self.verbatim {
-                (call.namespace, call.freeform) = (None, false);
+                call.namespace = None;
+                call.freeform = false;
             }
             awaited.push(ToolResult { name, freeform: call.freeform, ..ToolResult::new(id, Vec::new(), true) });
         }
@@ -209,7 +208,8 @@ fn pair(said: &[Message], heard: &[Message]) -> Vec<Option<usize>> {
 /// Gathers the results into one message at the front. A result without a call stays where it was, as the user's text.
 fn regroup(heard: Vec<Message>, places: &[Option<usize>], awaited: Vec<ToolResult>) -> Vec<Message> {
     let mut answers = vec![Vec::new(); awaited.len()];
-    let (mut places, mut rest) = (places.iter(), Vec::new());
+    let mut places = places.iter();
+    let mut rest = Vec::new();
     for mut message in heard {
         if pick!(message.parts, Result).next().is_some() {
             message.source = None;

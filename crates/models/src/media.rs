@@ -59,7 +59,8 @@ impl Target {
                 Part::Media(media) if self.dialect != Dialect::Gemini => media,
                 _ => continue,
             };
-            let (inline, is_pdf) = (matches!(media.data, Data::Base64(_)), media.is("application/pdf"));
+            let inline = matches!(media.data, Data::Base64(_));
+            let is_pdf = media.is("application/pdf");
             if let Data::Base64(data) = &media.data
                 && media.is("text/")
                 && let Some(bytes) = decode_base64(&data.decode())

@@ -74,7 +74,9 @@ impl Prompt {
     pub fn tune(&mut self, max_tokens: Option<u64>, temperature: Option<f64>, web_search: bool) {
         let request = &mut self.request;
         if (request.max_tokens, request.temperature, request.web_search) != (max_tokens, temperature, web_search) {
-            (request.max_tokens, request.temperature, request.web_search) = (max_tokens, temperature, web_search);
+            request.max_tokens = max_tokens;
+            request.temperature = temperature;
+            request.web_search = web_search;
             self.encoded = None;
         }
     }
@@ -115,7 +117,8 @@ impl Prompt {
     /// Encodes the request, or names what this target cannot be told.
     pub fn encode(&mut self, target: &Target) -> Result<Outgoing, Error> {
         let kept = self.encoded.take_if(|encoded| encoded.target == *target);
-        let (mut out, room) = (Out::default(), self.weight + self.weight / 4 + 512);
+        let mut out = Out::default();
+        let room = self.weight + self.weight / 4 + 512;
         let mut encoded = match kept {
             Some(mut encoded) => {
                 // Once the last request has been sent this is its only owner, and nothing is copied.
@@ -138,12 +141,14 @@ impl Prompt {
             }
         }
         // The last exchange may still get results and messages, so it leaves nothing behind.
-        let (settled, calls) = (out.0.len(), encoded.ids.count());
+        let settled = out.0.len();
+        let calls = encoded.ids.count();
         self.encode_exchange(last, true, &mut encoded, &mut out)?;
         encoded.ids.truncate(calls);
         out.push(b"]}");
 
-        let (body, origin) = (Bytes::from(out), self.verbatim(target));
+        let body = Bytes::from(out);
+        let origin = self.verbatim(target);
         let decoder = Decoder::new(target, encoded.names.clone(), origin.map(|origin| origin.relay.clone()));
         self.encoded = Some(Encoded { settled: body.slice(..settled), ..encoded });
         Ok(Outgoing {
@@ -166,7 +171,8 @@ impl Prompt {
             let mut out = Out::default();
             out.push(br#"{"generateContentRequest":{"#).put(Field("model", format!("models/{}", target.model)));
             out.push(b",").push(&outgoing.body[1..]).push(b"}");
-            (outgoing.url, outgoing.body) = (outgoing.url.replace(":generateContent", ":countTokens"), out.into());
+            outgoing.url = outgoing.url.replace(":generateContent", ":countTokens");
+            outgoing.body = out.into();
         } else {
             outgoing.url.push_str("/count_tokens");
         }
@@ -180,8 +186,10 @@ impl Prompt {
 
     /// Writes all that comes before the first message.
     fn encode_head(&self, target: &Target, out: &mut Out) -> Result<Encoded, Error> {
-        let (request, verbatim) = (&self.request, self.verbatim(target));
-        let (mut names, mut edits) = (Names::new(target.dialect, verbatim.is_some(), &request.tools), Edits::default());
+        let request = &self.request;
+        let verbatim = self.verbatim(target);
+        let mut names = Names::new(target.dialect, verbatim.is_some(), &request.tools);
+        let mut edits = Edits::default();
         let allowed = request.origin.as_ref().and_then(|origin| origin.allowed.as_ref());
         let mut tools = Vec::with_capacity(request.tools.len());
         for declared in &request.tools {
@@ -226,7 +234,7 @@ impl Prompt {
             let mut system: Vec<_> = request.system.iter().cloned().map(Part::Text).collect();
             system.extend(leading.flat_map(|message| message.parts.iter().cloned()));
             system.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
-            let choice = choice.filter(|_| !tools.is_empty());
+            let choice = if tools.is_empty() { None } else { choice };
             codec!(target.dialect, provider::write_head(&Head { request, target, system, tools, choice }, out))?;
         }
         Ok(Encoded { target: target.clone(), settled: Bytes::new(), count, names, ids: Ids::default(), edits })
@@ -243,7 +251,11 @@ impl Prompt {
         let verbatim = self.verbatim(target).is_some();
         let mut messages =
             Repair { target, verbatim, keep_reasoning: self.keep_reasoning, names, ids }.exchange(exchange);
-        if let Some(last) = messages.last_mut().filter(|_| is_last && self.request.cache && !verbatim) {
+        if is_last
+            && self.request.cache
+            && !verbatim
+            && let Some(last) = messages.last_mut()
+        {
             last.parts.push(Part::cache_mark());
         }
         for mut message in messages {

@@ -15,7 +15,8 @@ pub(crate) fn object_root(schema: &Raw) -> Option<Raw> {
     }
     let whole: Value = serde_json::from_slice(schema.bytes()).ok()?;
     let mut root = whole.as_object()?.clone();
-    let (mut properties, mut required) = (Map::new(), names(&whole));
+    let mut properties = Map::new();
+    let mut required = names(&whole);
     add_properties(&mut properties, &whole);
     for union in UNIONS {
         let Some(Value::Array(branches)) = root.shift_remove(union) else { continue };

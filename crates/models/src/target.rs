@@ -35,7 +35,8 @@ impl Target {
 
     /// The error for something that matters and that this provider's dialect cannot say.
     pub(crate) fn refuse(&self, what: &str) -> Error {
-        let (provider, dialect) = (&self.provider, self.dialect.name());
+        let provider = &self.provider;
+        let dialect = self.dialect.name();
         let message = format!(
             "{what} cannot be translated for provider \"{provider}\", which speaks {dialect}; \
              leave it out, or use a provider that takes it"

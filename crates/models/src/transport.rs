@@ -16,7 +16,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 const USER_AGENT: &str = concat!("drover/", env!("CARGO_PKG_VERSION"));
 
-/// Each client is made when first needed: loading the system's certificates would slow the start and fill memory.
+/// The HTTP clients for `http://` and `https://`. Each is made when first needed: loading the system's certificates
+/// would slow the start and fill memory.
 pub struct Http {
     is_http1_only: bool,
     plain: Scheme,
@@ -25,13 +26,13 @@ pub struct Http {
 }
 
 struct Scheme {
-    /// The variable's name and its value.
+    /// The name and the value of the variable that sets the proxy.
     proxy: Option<(&'static str, String)>,
     client: OnceLock<Result<Client, Error>>,
 }
 
 impl Http {
-    /// Without HTTP/2, so that a connection can become a WebSocket.
+    /// Clients without HTTP/2, so that a connection can become a WebSocket.
     pub fn upgradable(variables: &Variables) -> Self {
         Self { is_http1_only: true, ..Self::new(variables) }
     }

@@ -20,11 +20,11 @@ const CREDENTIALS: [&str; 27] = [
 /// Where another agent keeps its skills.
 const SKILLS: &str = "~/.claude/skills";
 
-/// Paths are absolute, with symbolic links resolved.
+/// The context in which an action is judged. Paths are absolute, with symbolic links resolved.
 #[derive(Clone, Debug, Default)]
 pub struct Bounds {
     pub mode: Mode,
-    /// Those that hold in this project.
+    /// The rules that hold in this project.
     pub rules: Vec<Rule>,
     pub has_sandbox: bool,
     /// The turn has no checkpoint, so what it changes cannot be undone.
@@ -38,7 +38,7 @@ pub struct Bounds {
     pub git_files: Vec<PathBuf>,
     /// What else decides what git or Drover will run, such as a hook's script or a program on the `PATH`.
     pub guarded: Vec<PathBuf>,
-    /// Drover's own.
+    /// Drover's home.
     pub home: PathBuf,
     /// What `~` means.
     pub user_home: PathBuf,

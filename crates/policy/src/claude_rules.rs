@@ -267,7 +267,8 @@ fn ask_about_part(specifier: &str) -> Rule {
 
 /// Drover's patterns for a path in gitignore's syntax.
 fn path_patterns(written: &str, anchors: Anchors) -> Vec<String> {
-    let (root, home) = ([PathBuf::from("/")], [PathBuf::from("~")]);
+    let root = [PathBuf::from("/")];
+    let home = [PathBuf::from("~")];
     let (folders, rest, is_relative) = if let Some(rest) = written.strip_prefix("//") {
         (&root[..], rest, false)
     } else if let Some(rest) = written.strip_prefix("~/").or((written == "~").then_some("")) {

@@ -67,11 +67,13 @@ impl Judgement {
 /// Says whether the actions may go ahead together. Each must be allowed, and a denial wins.
 pub fn judge(actions: &[Action], bounds: &Bounds) -> Judgement {
     let mut judge = Judge::new(bounds);
-    actions.iter().for_each(|action| judge.action(action));
+    for action in actions.iter() {
+        judge.action(action);
+    }
     let verdict = judge.verdict();
     Judgement {
         verdict,
-        rules: judge.remedies.filter(|_| verdict == Ask).unwrap_or_default(),
+        rules: if verdict == Ask { judge.remedies.unwrap_or_default() } else { Vec::new() },
         findings: judge.findings,
     }
 }
@@ -92,8 +94,8 @@ pub fn open_below<'a>(folder: &'a Path, bounds: &'a Bounds) -> impl Fn(&Path) ->
     }
 }
 
-/// In `full` mode the policy's own rules never ask. Those from Claude Code's settings do, as they would there, and so
-/// do those that stand in for a rule that cannot be understood.
+/// Whether a rule has a say. In `full` mode the policy's own rules never ask. Those from Claude Code's settings do, as
+/// they would there, and so do those that stand in for a rule that cannot be understood.
 fn counts(rule: &Rule, bounds: &Bounds) -> bool {
     bounds.mode != Mode::Full || rule.verdict != Ask || rule.source.is_some()
 }
@@ -197,10 +199,8 @@ impl<'a> Judge<'a> {
             Action::Network(script) => self.leave(Subject::Network, &analyse(script)),
             Action::Outside(script) => self.leave(Subject::Outside, &analyse(script)),
             Action::Host(host) => {
-                let (rule, usual) = (
-                    self.rule(Subject::Host, |matcher| matcher.matches_name(host)),
-                    self.asks("it reaches the network"),
-                );
+                let rule = self.rule(Subject::Host, |matcher| matcher.matches_name(host));
+                let usual = self.asks("it reaches the network");
                 self.find(format!("host {host}"), rule, usual, Some((Subject::Host, host.clone())));
             }
             Action::Mcp { tool, read_only, open_world } => {
@@ -247,7 +247,8 @@ impl<'a> Judge<'a> {
     }
 
     fn path(&mut self, subject: Subject, path: &Path) {
-        let (bounds, writes) = (self.bounds, subject == Subject::Write);
+        let bounds = self.bounds;
+        let writes = subject == Subject::Write;
         let mut rule = self.path_rule(subject, path);
         let secret = bounds.credentials().find(|secret| bounds.is_hidden_by(secret, path));
         let is_guarded = writes && bounds.is_guarded(path);
@@ -284,7 +285,8 @@ impl<'a> Judge<'a> {
 
     fn command(&mut self, analysis: &Analysis) {
         let bounds = self.bounds;
-        let (runs_freely, unsafe_here) = (matches!(bounds.mode, Mode::Auto | Mode::Full), "there is no sandbox here");
+        let runs_freely = matches!(bounds.mode, Mode::Auto | Mode::Full);
+        let unsafe_here = "there is no sandbox here";
         if let Some(why) = analysis.unclear {
             let usual = match (runs_freely, bounds.has_sandbox) {
                 (true, true) => (Allow, "it runs in the sandbox"),

@@ -76,7 +76,8 @@ pub(crate) struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(rule: &'a Rule, bounds: &Bounds) -> Self {
-        let (mut matcher, pattern) = (Self { rule, words: Vec::new(), paths: Vec::new(), glob: None }, &rule.pattern);
+        let mut matcher = Self { rule, words: Vec::new(), paths: Vec::new(), glob: None };
+        let pattern = &rule.pattern;
         match rule.subject {
             Subject::Command | Subject::Network | Subject::Outside => {
                 matcher.words = shell::words(pattern).unwrap_or_default()

@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 64 << 10;
 /// The parser recurses and backtracks at each bracket or keyword that opens something.
 const MAX_OPENERS: usize = 40;
 const MAX_NESTING: usize = 6;
-/// Of shells within shells.
+/// How deep shells within shells are followed.
 const MAX_DEPTH: u32 = 4;
 
 /// Programs that run their arguments.
@@ -73,7 +73,9 @@ fn is_too_deep(script: &str) -> bool {
         script.split(|c: char| !c.is_alphabetic() && c != '!').filter(|word| wanted.contains(word)).count()
     };
     // A bracket closes one only where nothing since could have quoted it, so the real nesting is never deeper.
-    let (mut open, mut doubtful, mut deepest) = (Vec::new(), 0, 0);
+    let mut open = Vec::new();
+    let mut doubtful = 0;
+    let mut deepest = 0;
     for letter in script.chars() {
         match ("({[".find(letter), ")}]".find(letter)) {
             (Some(kind), _) => open.push(kind),
@@ -147,7 +149,9 @@ impl Analysis {
                     CompoundCommand::BraceGroup(group) => self.list(&group.list),
                     CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
                     CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                        [&clause.0, &clause.1.list].into_iter().for_each(|list| self.list(list));
+                        for list in [&clause.0, &clause.1.list] {
+                            self.list(list);
+                        }
                     }
                     CompoundCommand::IfClause(clause) => {
                         let others =

@@ -9,13 +9,13 @@ const BYTES_PER_TOKEN: u64 = 4;
 const BUDGET_IF_UNKNOWN: usize = 8000;
 const CUT: &str = "…";
 
-/// In bytes.
+/// How many bytes the list of skills may take, for a model with this context window.
 pub fn budget(context_window: Option<u64>) -> usize {
     context_window
         .map_or(BUDGET_IF_UNKNOWN, |tokens| (tokens.saturating_mul(BUDGET_PERCENT * BYTES_PER_TOKEN) / 100) as usize)
 }
 
-/// The first keeps a name, and a later one gets its source in front, and then a number.
+/// Makes the names unique. The first keeps a name, and a later one gets its source in front, and then a number.
 pub fn name_uniquely<'a>(named: impl IntoIterator<Item = (&'a mut String, &'a str)>) {
     let mut taken = HashSet::new();
     for (name, source) in named {

@@ -29,13 +29,15 @@ impl Command {
 
     /// `$ARGUMENTS` stands for all that follows the name, and `$ARGUMENTS[N]` and `$N` for its words. With none, it goes at the end.
     pub fn expand(&self, arguments: &str) -> String {
-        let (words, mut pieces) = (split_arguments(arguments), self.template.split('$'));
-        let (mut text, mut is_used) = (pieces.next().unwrap_or_default().to_owned(), false);
+        let words = split_arguments(arguments);
+        let mut pieces = self.template.split('$');
+        let mut text = pieces.next().unwrap_or_default().to_owned();
+        let mut is_used = false;
         // Claude Code once counted from 1, and now counts from 0.
         let first = usize::from(!self.template.contains("$0") && !self.template.contains("$ARGUMENTS["));
         for piece in pieces {
             let digits = piece.bytes().take_while(u8::is_ascii_digit).count();
-            let number = piece[..digits].parse::<usize>().ok().filter(|_| digits == 1);
+            let number = if digits == 1 { piece[..digits].parse::<usize>().ok() } else { None };
             let word = number.and_then(|number| words.get(number.checked_sub(first)?));
             let indexed = piece.strip_prefix("ARGUMENTS[").and_then(|rest| rest.split_once(']'));
             let indexed = indexed.and_then(|(number, rest)| {

@@ -9,7 +9,7 @@ use crate::{
 
 const BLOBS: &str = "SELECT id, media_type, bytes FROM blobs WHERE session_id = ?1";
 
-/// The id is a hash of the bytes, so storing one twice changes nothing.
+/// A file that is kept beside a log. Its id is a hash of the bytes, so storing it twice changes nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blob {
     pub id: BlobId,
@@ -17,7 +17,7 @@ pub struct Blob {
     pub bytes: Vec<u8>,
 }
 
-/// Bytes that the store cannot read.
+/// An encrypted secret of a session, which the store cannot read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sealed {
     pub id: SecretId,
@@ -31,14 +31,15 @@ impl Store {
     }
 
     pub async fn blob(&self, session: &SessionId, id: &BlobId) -> Result<Option<Blob>> {
-        let (session, id) = (session.clone(), id.clone());
+        let session = session.clone();
+        let id = id.clone();
         self.read(move |sql| sql.one(&format!("{BLOBS} AND id = ?2"), args![session, id], blob_of)).await
     }
 
     /// The ids of every session's secret answers, in order.
     pub async fn secret_answer_ids(&self) -> Result<Vec<SecretId>> {
         let query = "SELECT DISTINCT id FROM session_secrets WHERE is_answer = 1 ORDER BY id";
-        self.glance(move |sql| sql.all(query, &[], |row| row.get(0))).await
+        self.read_without_snapshot(move |sql| sql.all(query, &[], |row| row.get(0))).await
     }
 
     pub async fn secret_answer(&self, id: &SecretId) -> Result<Option<Vec<u8>>> {
@@ -48,7 +49,8 @@ impl Store {
     }
 
     pub async fn sealed(&self, session: &SessionId, id: &SecretId) -> Result<Option<Vec<u8>>> {
-        let (session, id) = (session.clone(), id.clone());
+        let session = session.clone();
+        let id = id.clone();
         let query = "SELECT sealed FROM session_secrets WHERE session_id = ?1 AND id = ?2";
         self.read(move |sql| sql.one(query, args![session, id], |row| row.get(0))).await
     }

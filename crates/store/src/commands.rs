@@ -8,6 +8,7 @@ use crate::{
     sql::{Sql, args},
 };
 
+/// A command that runs on in the background after its call has returned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Detached {
     pub session: SessionId,
@@ -17,7 +18,7 @@ pub struct Detached {
 }
 
 impl Store {
-    /// This node's, whose results are not in the log yet.
+    /// The background commands of this node's sessions whose results are not in the log yet.
     pub async fn detached(&self) -> Result<Vec<Detached>> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {

@@ -9,7 +9,7 @@ use crate::{Blob, Sealed};
 pub struct Fence {
     /// The `seq` of its last event.
     pub head: u64,
-    /// Which ownership of it this is.
+    /// Counts the times that another node has taken the session over.
     pub epoch: u64,
     /// How often the database had been lost. Work that has met an outage may have failed for no other reason, so its
     /// result is refused.
@@ -30,14 +30,25 @@ pub struct Commit {
     pub rules: Vec<Rule>,
     /// The sessions that the events make. Each gets this one's variables if it names them.
     pub births: Vec<Commit>,
+    /// The messages that the events send to other sessions.
     pub letters: Vec<Letter>,
-    /// The keys of its own letters that have been dealt with.
+    /// The keys of the messages to this session that have been dealt with.
     pub read: Vec<String>,
 }
 
 impl Commit {
     pub fn new(session: Session, fence: Fence, events: Vec<(Timestamp, EventData)>) -> Self {
-        let (blobs, secrets, rules, births, letters, read) = Default::default();
-        Self { session, fence, events, wake_at: None, blobs, secrets, rules, births, letters, read }
+        Self {
+            session,
+            fence,
+            events,
+            wake_at: None,
+            blobs: Vec::new(),
+            secrets: Vec::new(),
+            rules: Vec::new(),
+            births: Vec::new(),
+            letters: Vec::new(),
+            read: Vec::new(),
+        }
     }
 }

@@ -16,14 +16,15 @@ const ROW_BYTES: i64 = 256;
 
 type Hash = Vec<u8>;
 
+/// A stored conversation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Continuation {
-    /// The tools and the like.
+    /// The parts of the request that are no messages, such as the tools.
     pub setup: Bytes,
     pub messages: Vec<Bytes>,
 }
 
-/// Past either bound, the oldest go.
+/// The bounds on stored conversations. Past either, the oldest are dropped.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub age: Duration,
@@ -37,7 +38,7 @@ impl Retention {
 }
 
 impl Store {
-    /// Only its owner gets one.
+    /// The conversation with this id, if `owner` has stored it and it is still kept.
     pub async fn continuation(
         &self,
         owner: &str,
@@ -45,7 +46,8 @@ impl Store {
         keep: Retention,
         now: Timestamp,
     ) -> Result<Option<Continuation>> {
-        let (owner, id) = (owner.to_owned(), id.to_owned());
+        let owner = owner.to_owned();
+        let id = id.to_owned();
         self.read(move |sql| {
             let query = "SELECT body, tip FROM continuations JOIN links ON hash = setup
                          WHERE id = ?1 AND owner = ?2 AND created_at >= ?3";
@@ -61,7 +63,8 @@ impl Store {
         .await
     }
 
-    /// Stores what is new in it, and then drops what is past the bounds: itself, if it is too large alone.
+    /// Stores what is new in a conversation, and then drops what is past the bounds. One that is too large by itself is
+    /// not stored.
     pub async fn put_continuation(
         &self,
         owner: &str,
@@ -70,10 +73,11 @@ impl Store {
         keep: Retention,
         now: Timestamp,
     ) -> Result<()> {
-        // Here, and not on the one thread that every writer waits for.
+        // Hashing is done here, and not on the one thread that every writer waits for.
         let link =
             |before: &[u8], body: &[u8]| Sha256::new().chain_update(before).chain_update(body).finalize().to_vec();
-        let (setup_hash, mut tip) = (link(&link(b"setup", owner.as_bytes()), &setup), link(b"start", owner.as_bytes()));
+        let setup_hash = link(&link(b"setup", owner.as_bytes()), &setup);
+        let mut tip = link(b"start", owner.as_bytes());
         let hashes: Vec<_> = messages
             .iter()
             .map(|message| {
@@ -108,7 +112,7 @@ impl Store {
     }
 }
 
-/// Says whether it is new. If not, neither is any before it.
+/// Stores one message of a chain, and says whether it is new. If it is not, neither is any before it.
 fn add_link(sql: &dyn Sql, hash: &Hash, parent: Option<&Hash>, body: &[u8]) -> Result<bool> {
     let insert = "INSERT INTO links (hash, parent, body) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
     let is_new = sql.execute(insert, args![hash, parent, body])? > 0;
@@ -136,7 +140,7 @@ pub(crate) fn purge(sql: &dyn Sql, owner: &str) -> Result<()> {
     ids.iter().try_for_each(|id| remove(sql, id))
 }
 
-/// Takes with it the links that nothing else leads to.
+/// Deletes a conversation, with the links that no other leads to.
 fn remove(sql: &dyn Sql, id: &str) -> Result<()> {
     let delete = "DELETE FROM continuations WHERE id = ?1 RETURNING setup, tip";
     let ends = sql.one(delete, args![id], |row| Ok([row.get::<Hash>(0)?, row.get(1)?]))?;
@@ -147,7 +151,8 @@ fn remove(sql: &dyn Sql, id: &str) -> Result<()> {
         let mut next = Some(end);
         while let Some(hash) = next.take() {
             if let Some((parent, bytes)) = sql.one(prune, args![hash], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))? {
-                (next, freed) = (parent, freed + bytes + ROW_BYTES);
+                next = parent;
+                freed = freed + bytes + ROW_BYTES;
             }
         }
     }

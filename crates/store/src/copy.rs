@@ -10,7 +10,7 @@ use crate::{
     sql::{Row, Sql, Value, args},
 };
 
-/// Each after those that it refers to. The search index is made anew instead.
+/// The tables to copy, each after those that it refers to. The search index is made anew instead.
 const TABLES: [&str; 25] = [
     "store",
     "policy",
@@ -38,7 +38,7 @@ const TABLES: [&str; 25] = [
     "memos",
     "notifications",
 ];
-/// The first so many have one row in an empty store too.
+/// How many of the first tables have one row even in an empty store.
 const SEEDED: usize = 3;
 const ROWS_IN_FLIGHT: usize = 64;
 const MAX_FAULTS: usize = 100;
@@ -52,9 +52,12 @@ enum Owned {
 
 /// How many rows a table has, and a sum of their hashes, which no order changes.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Tally(u64, u128);
+struct Checksum {
+    rows: u64,
+    sum: u128,
+}
 
-impl Tally {
+impl Checksum {
     fn add(&mut self, row: Row<'_>) {
         let hash = row.0.iter().fold(Sha256::new(), |hash, value| match *value {
             Value::Null => hash.chain_update([0]),
@@ -62,21 +65,20 @@ impl Tally {
             Value::Text(text) => hash.chain_update([2]).chain_update(text.len().to_be_bytes()).chain_update(text),
             Value::Bytes(bytes) => hash.chain_update([3]).chain_update(bytes.len().to_be_bytes()).chain_update(bytes),
         });
-        *self = Self(
-            self.0 + 1,
-            self.1.wrapping_add(hash.finalize().iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte))),
-        );
+        let bits = hash.finalize().iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte));
+        self.rows += 1;
+        self.sum = self.sum.wrapping_add(bits);
     }
 }
 
 enum Piece {
     Row(Vec<Owned>),
-    End(Tally),
+    End(Checksum),
 }
 
 impl Store {
-    /// One snapshot, in one transaction, which commits only if every table reads back the same. Gives each table's rows.
-    /// The sessions of a SQLite store become those of the target's node.
+    /// Copies one snapshot in one transaction, which commits only if every table reads back the same. Gives the number
+    /// of rows in each table. The sessions of a SQLite store become those of the target's node.
     pub async fn copy_to(&self, target: Store) -> Result<Vec<(&'static str, u64)>> {
         self.copy(target, |_| Ok(())).await
     }
@@ -88,25 +90,26 @@ impl Store {
 
     /// `finish` runs on the target, in the same transaction.
     async fn copy(&self, target: Store, finish: fn(&dyn Sql) -> Result<()>) -> Result<Vec<(&'static str, u64)>> {
-        let ((sender, pieces), node) = (mpsc::sync_channel(ROWS_IN_FLIGHT), target.node.to_string());
+        let (sender, pieces) = mpsc::sync_channel(ROWS_IN_FLIGHT);
+        let node = target.node.to_string();
         let read = self.read(move |sql| {
-            unhurried(sql)?;
+            lift_timeouts(sql)?;
             for table in TABLES {
-                let mut tally = Tally::default();
+                let mut checksum = Checksum::default();
                 sql.each(
                     &format!("SELECT * FROM {table}{}", if table == "events" { " ORDER BY seq" } else { "" }),
                     &[],
                     &mut |row| {
-                        tally.add(row);
+                        checksum.add(row);
                         Ok(sender.send(Piece::Row(row.0.iter().map(own).collect())).is_ok())
                     },
                 )?;
-                drop(sender.send(Piece::End(tally)));
+                drop(sender.send(Piece::End(checksum)));
             }
             Ok(())
         });
         let write = target.write(move |sql| {
-            unhurried(sql)?;
+            lift_timeouts(sql)?;
             for table in &TABLES[SEEDED..] {
                 if sql.one(&format!("SELECT 1 FROM {table} LIMIT 1"), &[], |_| Ok(()))?.is_some() {
                     return Err(Error::NotEmpty);
@@ -121,20 +124,27 @@ impl Store {
         read.and(written)
     }
 
-    /// What is wrong with it, in words; and how many events were read.
+    /// Checks the whole store. Gives what is wrong with it, and how many events were read.
     pub async fn check(&self) -> Result<(Vec<String>, u64)> {
         self.read(|sql| {
-            unhurried(sql)?;
+            lift_timeouts(sql)?;
             let texts = |query| sql.all(query, &[], |row| row.get::<String>(0));
-            let mut faults = if sql.is_shared() { Vec::new() } else { texts("SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'")? };
-            let (mut last, mut count) = (0, 0);
+            let mut faults = Vec::new();
+            if !sql.is_shared() {
+                faults = texts("SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'")?;
+            }
+            let mut last = 0;
+            let mut count = 0;
             sql.each("SELECT seq, session_id, at, type, data FROM events ORDER BY seq", &[], &mut |row| {
                 let event = events::event_of(row)?;
-                faults.extend((event.seq != last + 1).then(|| format!("the feed has nothing between {last} and {}", event.seq)));
+                if event.seq != last + 1 {
+                    faults.push(format!("the feed has nothing between {last} and {}", event.seq));
+                }
                 if let EventData::EventDamaged(damaged) = event.data {
                     faults.push(format!("event {} cannot be read: {}", event.seq, damaged.error));
                 }
-                (last, count) = (event.seq, count + 1);
+                last = event.seq;
+                count += 1;
                 Ok(faults.len() < MAX_FAULTS)
             })?;
             faults.extend(texts(
@@ -149,12 +159,14 @@ impl Store {
     }
 }
 
-fn unhurried(sql: &dyn Sql) -> Result<()> {
-    let lift = |limit| sql.execute(&format!("SET LOCAL {limit} = 0"), &[]).map(drop);
-    ["statement_timeout", "idle_in_transaction_session_timeout"]
-        .into_iter()
-        .filter(|_| sql.is_shared())
-        .try_for_each(lift)
+/// Lets this transaction take as long as it needs on PostgreSQL.
+fn lift_timeouts(sql: &dyn Sql) -> Result<()> {
+    if sql.is_shared() {
+        for limit in ["statement_timeout", "idle_in_transaction_session_timeout"] {
+            sql.execute(&format!("SET LOCAL {limit} = 0"), &[])?;
+        }
+    }
+    Ok(())
 }
 
 fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u64> {
@@ -162,7 +174,7 @@ fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u6
     let expected = loop {
         let row = match pieces.recv().map_err(|_| Error::Closed)? {
             Piece::Row(row) => row,
-            Piece::End(tally) => break tally,
+            Piece::End(checksum) => break checksum,
         };
         let (values, places): (Vec<_>, Vec<_>) =
             row.iter().zip(1..).map(|(value, place)| (borrow(value), format!("?{place}"))).unzip();
@@ -174,13 +186,13 @@ fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u6
             search::project(sql, session, &[(event.seq, event.at, &event.data)])?;
         }
     };
-    let mut found = Tally::default();
+    let mut found = Checksum::default();
     sql.each(&format!("SELECT * FROM {table}"), &[], &mut |row| {
         found.add(row);
         Ok(true)
     })?;
     if found == expected {
-        Ok(found.0)
+        Ok(found.rows)
     } else {
         Err(Error::Failed(format!("the copy of the table {table} differs from it, so nothing was kept")))
     }

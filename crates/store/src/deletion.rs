@@ -3,7 +3,7 @@
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 
 use crate::{
-    Memo, Result, Store, Topic, continuations, events, letters, memos,
+    Memo, Result, Store, Topic, continuations, events, memos, outbox,
     sql::{Sql, args},
 };
 
@@ -24,14 +24,14 @@ impl Store {
 
     /// The first half of a deletion, after which the session is gone. [`Self::purge`] is to follow.
     pub async fn remove(&self, id: &SessionId, now: Timestamp) -> Result<()> {
-        // First, or they would all go in one write with the row.
+        // The blobs go first, in batches, or they would all be deleted in one write with the session's row.
         self.remove_blobs(id, None).await?;
         let id = id.clone();
         self.write_on(Topic::Work, move |sql| {
             if sql.execute("DELETE FROM sessions WHERE id = ?1", args![id])? == 0 {
                 return Ok(());
             }
-            letters::give_up(sql, &id)?;
+            outbox::give_up(sql, &id)?;
             continuations::purge(sql, id.as_str())?;
             memos::put(sql, &Memo::new(UNFINISHED, id.as_str(), ()))?;
             events::insert(sql, Some(&id), &[(events::reserve(sql, 1), now, &EventRemoved {}.into())])
@@ -62,14 +62,16 @@ impl Store {
 
     /// Removes these blobs of a session, or else all. Says how many went.
     pub async fn remove_blobs(&self, session: &SessionId, only: Option<Vec<BlobId>>) -> Result<u64> {
-        let (id, query) = (session.clone(), "SELECT id, octet_length(bytes) FROM blobs WHERE session_id = ?1");
+        let id = session.clone();
+        let query = "SELECT id, octet_length(bytes) FROM blobs WHERE session_id = ?1";
         let mut blobs: Vec<(BlobId, u64)> =
             self.read(move |sql| sql.all(query, args![id], |row| Ok((row.get(0)?, row.get(1)?)))).await?;
         blobs.retain(|(blob, _)| only.as_ref().is_none_or(|only| only.contains(blob)));
         let count = blobs.len() as u64;
         while !blobs.is_empty() {
             let batch: Vec<_> = blobs.drain(..batch_length(&blobs, BATCH_BLOB_BYTES)).collect();
-            let (session, delete) = (session.clone(), "DELETE FROM blobs WHERE session_id = ?1 AND id = ?2");
+            let session = session.clone();
+            let delete = "DELETE FROM blobs WHERE session_id = ?1 AND id = ?2";
             self.write(move |sql| batch.iter().try_for_each(|(blob, _)| sql.send(delete, args![session, blob])))
                 .await?;
         }
@@ -90,7 +92,8 @@ impl Store {
     /// `owner` is the session that the marks then belong to.
     async fn empty_events(&self, id: &SessionId, mut after: u64, before: u64, owner: Option<SessionId>) -> Result<()> {
         loop {
-            let (id, owner) = (id.clone(), owner.clone());
+            let id = id.clone();
+            let owner = owner.clone();
             let empty_batch = move |sql: &dyn Sql| {
                 let query = format!(
                     "SELECT seq, octet_length(data) FROM events WHERE session_id = ?1 AND seq > ?2 AND seq < ?3

@@ -11,7 +11,7 @@ use crate::{
 const COLUMNS: &str = "id, name, role, created_at, seen_at";
 
 impl Store {
-    /// It takes the place of any with the same digits, and of all but the latest `most`.
+    /// Stores a pairing code. It replaces any with the same digits, and only the latest `most` are kept.
     pub async fn add_code(
         &self,
         link: String,
@@ -81,7 +81,7 @@ impl Store {
             .await
     }
 
-    /// The oldest first.
+    /// All devices, the oldest first.
     pub async fn devices(&self) -> Result<Vec<Device>> {
         self.read(|sql| sql.all(&format!("SELECT {COLUMNS} FROM devices ORDER BY created_at, id"), &[], device_of))
             .await
@@ -91,8 +91,9 @@ impl Store {
         self.write(move |sql| sql.send("UPDATE devices SET seen_at = ?2 WHERE id = ?1", args![id, now])).await
     }
 
-    /// With no hash, the device goes. So do all unused codes, since it may have made one to come back with.
-    /// Either way its pushes end, since whoever subscribed no longer has its token.
+    /// Replaces the hash of a device's token, or with none deletes the device. Unused pairing codes are dropped, since
+    /// the device may have made one to come back with. Its pushes end too, since whoever subscribed no longer has its
+    /// token.
     pub async fn set_device_hash(&self, id: DeviceId, hash: Option<Vec<u8>>) -> Result<()> {
         self.write_on(Topic::Devices, move |sql| {
             sql.send("DELETE FROM pairing_codes", &[])?;

@@ -13,9 +13,9 @@ pub(crate) fn reserve(sql: &dyn Sql, count: usize) -> u64 {
 }
 
 /// An event with its position and its time.
-pub(crate) type Placed<'a> = (u64, Timestamp, &'a EventData);
+pub(crate) type PositionedEvent<'a> = (u64, Timestamp, &'a EventData);
 
-pub(crate) fn insert(sql: &dyn Sql, session: Option<&SessionId>, events: &[Placed<'_>]) -> Result<()> {
+pub(crate) fn insert(sql: &dyn Sql, session: Option<&SessionId>, events: &[PositionedEvent<'_>]) -> Result<()> {
     let texts = events.iter().map(|(.., event)| event.to_json()).collect::<Result<Vec<_>, _>>()?;
     let rows = events.iter().zip(&texts).map(|((seq, at, event), text)| {
         [seq.to_value(), session.to_value(), at.to_value(), Value::Text(event.kind()), text.to_value()]
@@ -29,7 +29,8 @@ pub(crate) fn event_of(row: Row<'_>) -> Result<Event> {
         Some(Value::Bytes(bytes)) => String::from_utf8_lossy(bytes),
         _ => "".into(),
     };
-    let (kind, raw) = (text(3), text(4));
+    let kind = text(3);
+    let raw = text(4);
     let data = EventData::from_json(&kind, &raw)
         .unwrap_or_else(|error| EventDamaged { error: format!("{kind}: {error}"), raw: raw.into_owned() }.into());
     Ok(Event { seq: row.get(0)?, session_id: row.get(1)?, at: row.get(2)?, data })

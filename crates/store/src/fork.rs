@@ -23,12 +23,13 @@ impl Store {
             let Source { session: from, through, adapt } = source;
             sql.one("SELECT 1 FROM sessions WHERE id = ?1", args![from], |_| Ok(()))?.ok_or(Error::Conflict)?;
             let query = "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq";
-            let (mut fence, mut after) = (Fence::default(), 0);
+    let mut fence = Fence::default();
+    let mut after = 0;
             loop {
                 let mut page = sql.page(query, args![from, after, through], PAGE, event_of)?.items;
                 let Some(last) = page.last() else { break };
                 after = last.seq;
-                page.iter_mut().for_each(|event| adapt(&mut event.data));
+                for event in page.iter_mut() { adapt(&mut event.data); }
                 let events = page.into_iter().map(|event| (event.at, event.data)).collect();
                 fence = append(sql, &node, &Commit::new(session.clone(), fence, events))?;
             }

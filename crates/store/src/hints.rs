@@ -7,16 +7,18 @@ use std::{
 
 use tokio::sync::watch;
 
-/// Nodes name them to each other by their places, so only ever append.
+/// What a hint is about. Nodes send each other a topic as its number, so only ever append.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Devices,
     Memos,
     Deliveries,
     Secrets,
-    /// Letters, and sessions that have lost their node.
+    /// Messages in the outbox, and sessions that have lost their node.
     Work,
+    /// Calls between nodes, and their results.
     Errands,
+    /// The nodes' presence.
     Bulletins,
 }
 
@@ -42,6 +44,7 @@ impl BitOr for Topics {
     }
 }
 
+/// The signals that tell waiting tasks to read the store again.
 #[derive(Default)]
 pub(crate) struct Hints {
     pub head: watch::Sender<u64>,
@@ -54,13 +57,17 @@ impl Hints {
         self.topics[topic as usize].subscribe()
     }
 
+    /// Signals these topics, and the feed's head if that has advanced.
     pub fn give(&self, head: u64, topics: Topics) {
         self.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
-        let named = self.topics.iter().enumerate().filter(|(bit, _)| topics.0 >> bit & 1 == 1);
-        named.for_each(|(_, topic)| topic.send_replace(()));
+        for (bit, topic) in self.topics.iter().enumerate() {
+            if topics.0 >> bit & 1 == 1 {
+                topic.send_replace(());
+            }
+        }
     }
 
-    /// Before whoever has met it is told.
+    /// Counts a lost connection. Call it before the error is returned to the job that met it.
     pub fn note_outage(&self) {
         self.outages.fetch_add(1, Ordering::SeqCst);
     }

@@ -24,12 +24,12 @@ impl Store {
         self.read(move |sql| sql.one(&format!("{SELECT} WHERE id = ?1"), args![id], interaction_of)).await
     }
 
-    /// The oldest first. The filter's session id must be whole.
+    /// A page of interactions, the oldest first. The filter's session id must be whole.
     pub async fn interactions(&self, filter: InteractionQuery, limit: u32) -> Result<Page<Interaction>> {
         let after = cursor(filter.after.as_deref())?.unwrap_or(0);
         // Spelled out for each case, so that the planner can use the index that fits.
         let status = if filter.status.is_some() { "status = ?2" } else { "?2 IS NULL" };
-        let session = if filter.session_id.is_some() { crate::sessions::family("?3") } else { "?3 IS NULL".into() };
+        let session = if filter.session_id.is_some() { crate::sessions::in_tree("?3") } else { "?3 IS NULL".into() };
         let query = format!("{SELECT} WHERE seq > ?1 AND {status} AND {session} ORDER BY seq");
         let status = filter.status.map(name);
         self.read(move |sql| sql.page(&query, args![after, status, filter.session_id], limit, interaction_of)).await

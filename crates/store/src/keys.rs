@@ -33,7 +33,8 @@ impl Store {
             {
                 return Ok(Err(KeyClash::NoRun));
             }
-            let (models, budget) = (serde_json::to_string(&key.models)?, serde_json::to_string(&key.budget)?);
+            let models = serde_json::to_string(&key.models)?;
+            let budget = serde_json::to_string(&key.budget)?;
             sql.send(
                 "INSERT INTO keys (id, hash, name, models, budget, session_id, created_at)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
@@ -46,7 +47,8 @@ impl Store {
 
     /// Saves the key's models, budget and revocation.
     pub async fn update_key(&self, key: Key) -> Result<()> {
-        let (models, budget) = (serde_json::to_string(&key.models)?, serde_json::to_string(&key.budget)?);
+        let models = serde_json::to_string(&key.models)?;
+        let budget = serde_json::to_string(&key.budget)?;
         let update = "UPDATE keys SET models = ?2, budget = ?3, revoked_at = ?4 WHERE id = ?1";
         self.write(move |sql| sql.send(update, args![key.id, models, budget, key.revoked_at])).await
     }
@@ -77,7 +79,7 @@ impl Store {
         .await
     }
 
-    /// The oldest first.
+    /// A page of keys, the oldest first.
     pub async fn keys(&self, after: Option<String>, limit: u32) -> Result<Page<Key>> {
         self.read(move |sql| {
             let query = format!("SELECT {COLUMNS} FROM keys ORDER BY created_at, id");

@@ -13,18 +13,18 @@ mod copy;
 mod deletion;
 mod devices;
 mod drafts;
-mod errands;
 mod error;
 mod events;
 mod fork;
 mod hints;
 mod interactions;
 mod keys;
-mod letters;
 mod log;
 mod memos;
+mod node_rpc;
 mod nodes;
 mod notifications;
+mod outbox;
 mod policy;
 mod postgres;
 mod receipts;
@@ -44,13 +44,13 @@ pub use blobs::{Blob, Sealed};
 pub use commands::Detached;
 pub use commit::{Commit, Fence};
 pub use continuations::{Continuation, Retention};
-pub use errands::{Fate, Mail};
 pub use error::{Error, Result};
 pub use fork::Source;
 pub use hints::Topic;
 use hints::{Hints, Topics};
 pub use keys::KeyClash;
 pub use memos::Memo;
+pub use node_rpc::{Fate, Mail};
 pub use nodes::Lease;
 pub use postgres::Address;
 pub use receipts::Receipt;
@@ -61,7 +61,7 @@ use sql::Sql;
 use tokio::sync::{oneshot, watch};
 pub use usage::Scope;
 pub use wakeups::Due;
-use workers::{Access, Connection, Queues, Settle, Write};
+use workers::{Access, Connection, Queues, Respond, Write};
 
 /// The node that owns every session of a store that has only one.
 const ONLY_NODE: &str = "local";
@@ -82,7 +82,7 @@ impl Store {
         Self::new(ONLY_NODE.into(), sqlite::open(path, hints.clone())?, hints).await
     }
 
-    /// The same for PostgreSQL, as one node among any number.
+    /// Connects to PostgreSQL and migrates it, as one node among any number.
     pub async fn connect(address: Address, node: &str) -> Result<Self> {
         let hints = Arc::<Hints>::default();
         Self::new(node.into(), postgres::open(address, node.into(), hints.clone()).await?, hints).await
@@ -100,7 +100,7 @@ impl Store {
         row.await?.ok_or_else(|| Error::Damaged("it has no id".into()))
     }
 
-    /// Whether it answers.
+    /// Fails unless the database answers.
     pub async fn ping(&self) -> Result<()> {
         self.identity().await.map(drop)
     }
@@ -109,7 +109,7 @@ impl Store {
         &self.id
     }
 
-    /// This one's id, if others may use the store too.
+    /// This node's id, if the store is shared with other nodes.
     pub fn node(&self) -> Option<&str> {
         Some(&*self.node).filter(|node| *node != ONLY_NODE)
     }
@@ -119,6 +119,7 @@ impl Store {
         self.hints.head.subscribe()
     }
 
+    /// A signal that something of this topic may have changed.
     pub fn changes(&self, topic: Topic) -> watch::Receiver<()> {
         self.hints.on(topic)
     }
@@ -128,18 +129,21 @@ impl Store {
         self.run(Access::Read, |connection| query(connection)).await
     }
 
-    /// The same with no snapshot, which saves PostgreSQL a round trip and two statements.
-    async fn glance<T: Send + 'static>(&self, query: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static) -> Result<T> {
-        self.run(Access::Glance, |connection| query(connection)).await
+    /// Runs `query` outside any transaction, which saves PostgreSQL a round trip and two statements.
+    async fn read_without_snapshot<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(Access::Autocommit, |connection| query(connection)).await
     }
 
-    /// Runs a change that appends nothing, without waiting for the writers.
-    async fn aside<T: Send + 'static>(
+    /// Runs a change that appends no event, in a transaction of its own, without waiting for the writers.
+    async fn write_beside<T: Send + 'static>(
         &self,
         topics: Topics,
         change: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(Access::Aside, move |connection| {
+        self.run(Access::SideWrite, move |connection| {
             let done = change(connection)?;
             if topics != Topics::default() {
                 connection.hint(topics)?;
@@ -165,16 +169,19 @@ impl Store {
         self.write_on(Topics::default(), change).await
     }
 
-    /// The same, and then gives a hint.
+    /// Like [`Self::write`], and then hints at these topics.
     async fn write_on<T: Send + 'static>(
         &self,
         topics: impl Into<Topics>,
         change: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let job = Box::new(move |sql: Result<&dyn Sql>| -> (Result<()>, Settle) {
+        let job = Box::new(move |sql: Result<&dyn Sql>| -> (Result<()>, Respond) {
             let done = sql.and_then(change);
-            (done.as_ref().map(drop).map_err(Error::clone), Box::new(move |fate| drop(reply.send(fate.and(done)))))
+            (
+                done.as_ref().map(drop).map_err(Error::clone),
+                Box::new(move |committed| drop(reply.send(committed.and(done)))),
+            )
         });
         self.queues.writes.send(Write::Change(job, topics.into())).await.map_err(|_| Error::Closed)?;
         result.await.map_err(|_| Error::Closed)?

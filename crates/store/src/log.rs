@@ -6,12 +6,13 @@ use crate::{
     Commit, Error, Fence, Result, Store, Topic, blobs, commands, drafts,
     events::{event_of, insert, reserve},
     hints::Topics,
-    interactions, keys, letters, policy, search, sessions,
+    interactions, keys, outbox, policy, search, sessions,
     sql::{Sql, args},
     wakeups,
 };
 
-/// A server reads this as it starts. Ordered by status, SQLite takes the index of busy sessions, and does not scan all.
+/// The events that start and finish calls in open turns, which a server reads as it starts. Ordering by status makes
+/// SQLite use the index of busy sessions.
 const OPEN_CALLS: &str =
     "SELECT seq, session_id, at, type, data FROM sessions JOIN events ON session_id = id AND seq > turn_after
      WHERE status <> 'idle' AND type IN ('tool.started', 'tool.finished', 'agent.attached') ORDER BY status, seq";
@@ -19,7 +20,8 @@ const OPEN_CALLS: &str =
 impl Store {
     /// Appends the events, unless the fence is stale, and returns the new fence.
     pub async fn commit(&self, commit: Commit) -> Result<Fence> {
-        let (node, hints) = (self.node.clone(), self.hints.clone());
+        let node = self.node.clone();
+        let hints = self.hints.clone();
         let topics = if commit.letters.is_empty() { Topics::default() } else { Topic::Work.into() };
         self.write_on(topics, move |sql| {
             let is_sound = commit.fence.head == 0 || commit.fence.outages == hints.outages();
@@ -35,14 +37,12 @@ impl Store {
 
     /// The events of a session and all its descendants, after a position.
     pub async fn family_events(&self, session: &SessionId, after: u64, limit: u32) -> Result<Page<Event>> {
-        let (session, query) = (
-            session.clone(),
-            format!(
-                "SELECT seq, session_id, at, type, data FROM events WHERE {} AND seq > ?2 ORDER BY seq",
-                sessions::family("?1")
-            ),
+        let session = session.clone();
+        let query = format!(
+            "SELECT seq, session_id, at, type, data FROM events WHERE {} AND seq > ?2 ORDER BY seq",
+            sessions::in_tree("?1")
         );
-        self.glance(move |sql| sql.page(&query, args![session, after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(&query, args![session, after], limit, event_of)).await
     }
 
     /// A session's events of these types before a position, the latest first.
@@ -53,12 +53,13 @@ impl Store {
         before: Option<String>,
         limit: u32,
     ) -> Result<Page<Event>> {
-        let (session, before) = (session.clone(), crate::sql::cursor(before.as_deref())?.unwrap_or(i64::MAX));
+        let session = session.clone();
+        let before = crate::sql::cursor(before.as_deref())?.unwrap_or(i64::MAX);
         let query = format!(
             "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq < ?2 AND type IN ('{}') ORDER BY seq DESC",
             kinds.join("', '")
         );
-        self.glance(move |sql| sql.page(&query, args![session, before], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(&query, args![session, before], limit, event_of)).await
     }
 
     /// A session's events after a position.
@@ -66,7 +67,7 @@ impl Store {
         let session = session.clone();
         let query =
             "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq > ?2 ORDER BY seq";
-        self.glance(move |sql| sql.page(query, args![session, after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(query, args![session, after], limit, event_of)).await
     }
 
     /// The calls that have started and not finished, or whose commands run on.
@@ -91,12 +92,13 @@ impl Store {
     /// Everyone's events after a position.
     pub async fn feed(&self, after: u64, limit: u32) -> Result<Page<Event>> {
         let query = "SELECT seq, session_id, at, type, data FROM events WHERE seq > ?1 ORDER BY seq";
-        self.glance(move |sql| sql.page(query, args![after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(query, args![after], limit, event_of)).await
     }
 }
 
 pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence> {
-    let (id, first) = (&commit.session.id, reserve(sql, commit.events.len()));
+    let id = &commit.session.id;
+    let first = reserve(sql, commit.events.len());
     let head = sessions::put(sql, node, commit, first)?;
     if commit.fence.head > 0 || commit.wake_at.is_some() {
         wakeups::set(sql, id, commit.wake_at)?;
@@ -113,15 +115,15 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
         commands::project(sql, id, event)?;
     }
     policy::add(sql, &commit.rules, commit.session.updated_at)?;
-    for birth in &commit.births {
-        append(sql, node, birth)?;
-        if let Some((_, EventData::SessionCreated(created))) = birth.events.first() {
+    for child in &commit.births {
+        append(sql, node, child)?;
+        if let Some((_, EventData::SessionCreated(created))) = child.events.first() {
             let copy = "INSERT INTO session_secrets (session_id, id, sealed) SELECT ?1, id, sealed FROM session_secrets WHERE session_id = ?2 AND id = ?3";
-            sql.send(copy, args![birth.session.id, id, created.env])?;
+            sql.send(copy, args![child.session.id, id, created.env])?;
         }
     }
-    commit.read.iter().try_for_each(|key| letters::remove(sql, id, key))?;
-    commit.letters.iter().try_for_each(|letter| letters::put(sql, letter))?;
+    commit.read.iter().try_for_each(|key| outbox::remove(sql, id, key))?;
+    commit.letters.iter().try_for_each(|letter| outbox::put(sql, letter))?;
     Ok(Fence { head, ..commit.fence })
 }
 

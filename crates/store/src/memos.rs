@@ -8,7 +8,7 @@ use crate::{
     sql::{Sql, args},
 };
 
-/// A change to one.
+/// A change to one key-value row: a new value, or its deletion.
 #[derive(Clone, Debug, Default)]
 pub struct Memo {
     scope: String,
@@ -28,7 +28,7 @@ impl Memo {
         Self { scope: scope.to_owned(), key: key.to_owned(), ..Self::default() }
     }
 
-    /// It goes when that session does.
+    /// Has the row deleted with that session.
     pub fn of_session(self, session: &SessionId) -> Self {
         Self { session: Some(session.clone()), ..self }
     }
@@ -37,7 +37,7 @@ impl Memo {
         Self { device, ..self }
     }
 
-    /// It may go at any time after that.
+    /// Lets the row be deleted at any time after this.
     pub fn until(self, expires_at: Timestamp) -> Self {
         Self { expires_at: Some(expires_at), ..self }
     }
@@ -49,9 +49,10 @@ impl Store {
         self.read(move |sql| get(sql, &memo)).await
     }
 
-    /// In the order of their keys.
+    /// All the keys and values of a scope, in the order of their keys.
     pub async fn memos<T: DeserializeOwned + Send + 'static>(&self, scope: &str) -> Result<Vec<(String, T)>> {
-        let (scope, query) = (scope.to_owned(), "SELECT key, value FROM memos WHERE scope = ?1 ORDER BY key");
+        let scope = scope.to_owned();
+        let query = "SELECT key, value FROM memos WHERE scope = ?1 ORDER BY key";
         self.read(move |sql| sql.all(query, args![scope], |row| Ok((row.get(0)?, row.json(1)?)))).await
     }
 
@@ -59,7 +60,7 @@ impl Store {
         self.write_on(Topic::Memos, move |sql| memos.iter().try_for_each(|memo| put(sql, memo))).await
     }
 
-    /// Does nothing if the first of them is there already. Gives the value that the first then has.
+    /// Stores both rows, unless the first is there already. Gives the value that the first then has.
     pub async fn remember_once<T: DeserializeOwned + Send + 'static>(
         &self,
         first: Memo,
@@ -74,7 +75,7 @@ impl Store {
         .await
     }
 
-    /// Reads and changes one in a single step. `change` is also told how many its scope has.
+    /// Reads and changes a row in a single step. `change` is also told how many rows its scope has.
     pub async fn revise<T: DeserializeOwned, R: Send + 'static>(
         &self,
         scope: &str,
@@ -100,7 +101,7 @@ fn expire(sql: &dyn Sql) -> Result<()> {
     sql.send("DELETE FROM memos WHERE expires_at < ?1", args![Timestamp::now()])
 }
 
-/// One for a session or a device that has gone is dropped.
+/// Applies the change. A row for a session or a device that has gone is dropped.
 pub(crate) fn put(sql: &dyn Sql, Memo { scope, key, value, session, device, expires_at }: &Memo) -> Result<()> {
     if value.is_none() {
         return sql.send("DELETE FROM memos WHERE scope = ?1 AND key = ?2", args![scope, key]);

@@ -10,10 +10,10 @@ use crate::{
     sql::{Sql, args},
 };
 
-/// That a row's session belongs to the node in the first parameter, unless that is null.
+/// An SQL condition: the row's session belongs to the node in the first parameter, or that parameter is null.
 pub(crate) const OWNED: &str =
     "(?1 IS NULL OR EXISTS (SELECT 1 FROM sessions WHERE sessions.id = session_id AND node = ?1))";
-/// So that the nodes that are left share the sessions of one that has gone.
+/// The most sessions taken over at once, so that the remaining nodes share those of one that has gone.
 const MAX_CLAIMED: u32 = 16;
 
 /// How a lease stands after it has been renewed.
@@ -40,7 +40,8 @@ impl Store {
         .await
     }
 
-    /// `None` if another process has taken this one's place. A node without the key leads only if none has it.
+    /// Extends this node's lease. `None` if another process has taken this one's place. A node without the secret key
+    /// leads only if no node has it.
     pub async fn renew(&self, run: String, node: Node, lease: Duration) -> Result<Option<Lease>> {
         let renew = "UPDATE nodes SET alive_until = millis(statement_timestamp()) + ?3, lease = ?3, has_key = ?4, node = ?5,
                      leads = CASE WHEN EXISTS (SELECT 1 FROM live_nodes WHERE id <> ?1 AND (leads = 1 OR has_key > ?4)) THEN 0 ELSE 1 END
@@ -48,7 +49,8 @@ impl Store {
         self.write(move |sql| {
             sql.send("DELETE FROM errands WHERE created_at < now() - INTERVAL '1 hour'", &[])?;
             let had_lapsed = sql.one("SELECT 1 FROM live_nodes WHERE id = ?1", args![node.id], |_| Ok(()))?.is_none();
-            let (millis, text) = (lease.as_millis() as u64, serde_json::to_string(&node)?);
+            let millis = lease.as_millis() as u64;
+            let text = serde_json::to_string(&node)?;
             sql.one(renew, args![node.id, run, millis, node.has_key, text], |row| {
                 Ok(Lease { had_lapsed, leads: row.get(0)? })
             })
@@ -63,7 +65,7 @@ impl Store {
         self.write_on(Topics::ALL, move |sql| sql.send(leave, args![me, run])).await
     }
 
-    /// One that has been gone for a day is left out, unless a session is pinned to it.
+    /// Lists the nodes. One that has been gone for a day is left out, unless a session is pinned to it.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         let query = "SELECT node, alive_until = 0, id IN (SELECT id FROM live_nodes), leads, coalesce(busy, 0), coalesce(pinned, 0) FROM nodes
                      LEFT JOIN (SELECT node AS id, count(*) FILTER (WHERE status <> 'idle') AS busy, count(*) FILTER (WHERE pinned = 1) AS pinned
@@ -108,17 +110,18 @@ impl Store {
                  LIMIT {MAX_CLAIMED} FOR NO KEY UPDATE SKIP LOCKED)"
         );
         let me = self.node.to_string();
-        self.aside(Default::default(), move |sql| Ok(sql.execute(&claim, args![me, session, environments])? > 0)).await
+        self.write_beside(Default::default(), move |sql| Ok(sql.execute(&claim, args![me, session, environments])? > 0))
+            .await
     }
 
-    /// Whether another node owns it.
+    /// Whether another node owns the session.
     pub fn is_elsewhere(&self, session: &Session) -> bool {
         session.node.as_deref().is_some_and(|node| node != &*self.node)
     }
 }
 
-/// Says of each pinned session whose node is away that it is.
-pub(crate) fn explain<'a>(sql: &dyn Sql, sessions: impl IntoIterator<Item = &'a mut Session>) -> Result<()> {
+/// Adds a notice to each pinned session whose node is away.
+pub(crate) fn note_absent_nodes<'a>(sql: &dyn Sql, sessions: impl IntoIterator<Item = &'a mut Session>) -> Result<()> {
     let mut pinned = sessions.into_iter().filter(|session| session.pinned).peekable();
     if pinned.peek().is_some() {
         let query = "SELECT node, id IN (SELECT id FROM live_nodes) FROM nodes WHERE node <> ''";

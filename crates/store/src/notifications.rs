@@ -12,7 +12,8 @@ const MAX_PER_CHANNEL: u32 = 1000;
 const REPEAT: Duration = Duration::from_mins(10);
 
 impl Store {
-    /// Each comes with its likeness, and is left out if it repeats an earlier one. `position` is stored with them.
+    /// Stores deliveries, together with the `position` in the feed. Each comes with a text by which repeats are known,
+    /// and is left out if it repeats a recent one.
     pub async fn add_deliveries(&self, new: Vec<(Delivery, String)>, position: Option<Memo>) -> Result<()> {
         let insert = "INSERT INTO notifications (channel, id, session_id, likeness, created_at, due_at, delivery)
                       SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 WHERE (?3 IS NULL OR EXISTS (SELECT 1 FROM sessions WHERE id = ?3))
@@ -22,8 +23,10 @@ impl Store {
                     (SELECT created_at FROM notifications WHERE channel = ?1 ORDER BY created_at DESC LIMIT 1 OFFSET ?2)";
         self.write_on(Topic::Deliveries, move |sql| {
             for (delivery @ Delivery { channel, id, notification, .. }, likeness) in &new {
-                let (text, repeat) = (serde_json::to_string(delivery)?, REPEAT.as_millis() as u64);
-                let (session, at) = (&notification.session_id, notification.at);
+                let text = serde_json::to_string(delivery)?;
+                let repeat = REPEAT.as_millis() as u64;
+                let session = &notification.session_id;
+                let at = notification.at;
                 sql.send(insert, args![channel, id, session, likeness, at, due(delivery), text, repeat])?;
                 sql.send(trim, args![channel, MAX_PER_CHANNEL - 1])?;
             }
@@ -69,7 +72,7 @@ impl Store {
         .await
     }
 
-    /// Drops what is kept for all other channels.
+    /// Drops the deliveries of all channels but these.
     pub async fn keep_deliveries(&self, channels: Vec<String>) -> Result<()> {
         let mut gone: Vec<String> =
             self.read(|sql| sql.all("SELECT DISTINCT channel FROM notifications", &[], |row| row.get(0))).await?;
@@ -80,7 +83,7 @@ impl Store {
         Ok(())
     }
 
-    /// The hundred that are due first.
+    /// The hundred deliveries of a channel that are due first.
     pub async fn pending_deliveries(&self, channel: &str) -> Result<Vec<Delivery>> {
         let channel = channel.to_owned();
         let query = "SELECT delivery FROM notifications WHERE channel = ?1 AND due_at IS NOT NULL ORDER BY due_at, id LIMIT 100";

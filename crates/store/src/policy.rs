@@ -9,10 +9,10 @@ use crate::{
 
 impl Store {
     pub async fn policy(&self) -> Result<Policy> {
-        self.glance(get).await
+        self.read_without_snapshot(get).await
     }
 
-    /// Makes it the next revision. If its own is not the latest, that is a [`Error::Conflict`].
+    /// Stores the policy as the next revision. If its own revision is not the latest, that is an [`Error::Conflict`].
     pub async fn put_policy(&self, policy: Policy, now: Timestamp) -> Result<Policy> {
         self.write(move |sql| put(sql, policy, now)).await
     }
@@ -35,8 +35,8 @@ fn get(sql: &dyn Sql) -> Result<Policy> {
 
 fn put(sql: &dyn Sql, mut policy: Policy, now: Timestamp) -> Result<Policy> {
     policy.revision = policy.revision.saturating_add(1).min(i64::MAX.unsigned_abs());
-    let (revision, update) =
-        (policy.revision, "UPDATE policy SET revision = ?1, document = ?2 WHERE revision = ?1 - 1");
+    let revision = policy.revision;
+    let update = "UPDATE policy SET revision = ?1, document = ?2 WHERE revision = ?1 - 1";
     if sql.execute(update, args![revision, serde_json::to_string(&policy)?])? == 0 {
         return Err(Error::Conflict);
     }

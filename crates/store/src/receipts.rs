@@ -20,13 +20,14 @@ pub struct Receipt {
 
 impl Store {
     pub async fn receipt(&self, key: &str, now: Timestamp) -> Result<Option<Receipt>> {
-        let (key, oldest) = (key.to_owned(), now.as_millis() - LIFETIME_MILLIS);
+        let key = key.to_owned();
+        let oldest = now.as_millis() - LIFETIME_MILLIS;
         let query = "SELECT fingerprint, status, body FROM receipts WHERE key = ?1 AND created_at >= ?2";
         let read = |row: Row<'_>| Ok(Receipt { fingerprint: row.get(0)?, status: row.get(1)?, body: row.get(2)? });
         self.read(move |sql| sql.one(query, args![key, oldest], read)).await
     }
 
-    /// A receipt that names a session is deleted with it.
+    /// Stores the reply to a request. If it names a session, it is deleted with that session.
     pub async fn put_receipt(
         &self,
         key: String,

@@ -10,7 +10,7 @@
 use drover_protocol::{Letter, Notice, SessionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Memo, Result, Store, Topic, letters, memos, sql::Sql};
+use crate::{Memo, Result, Store, Topic, memos, outbox, sql::Sql};
 
 const SCOPE: &str = "store";
 /// The memo that says where the store belongs. A SQLite file that is in use has none.
@@ -93,7 +93,8 @@ pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
     memos::put(sql, &Memo::new(SCOPE, ORIGIN, BACKUP))
 }
 
-/// Letters that were on their way are dropped, since they would start work. One that narrows a mode must still arrive.
+/// Tells each session that has work of the restore. Messages that were on their way are dropped, since they would start
+/// work; one that narrows a mode must still arrive.
 fn tell_sessions(sql: &dyn Sql) -> Result<()> {
     let with_work = "SELECT id FROM sessions WHERE status <> 'idle' UNION SELECT session_id FROM wakeups
                      UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands";
@@ -102,11 +103,11 @@ fn tell_sessions(sql: &dyn Sql) -> Result<()> {
         sql.all("SELECT session_id, key, notice FROM letters", &[], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
     for (session, key, notice) in on_their_way {
         if !matches!(serde_json::from_str(&notice), Ok(Notice::Narrow { .. })) {
-            letters::remove(sql, &session, &key)?;
+            outbox::remove(sql, &session, &key)?;
         }
     }
     for to in sessions {
-        letters::put(sql, &Letter { to, key: "restored".into(), notice: Notice::BackupRestored, unless: None })?;
+        outbox::put(sql, &Letter { to, key: "restored".into(), notice: Notice::BackupRestored, unless: None })?;
     }
     Ok(())
 }

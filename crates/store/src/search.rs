@@ -13,7 +13,7 @@ use crate::{
 const MAX_WORDS: usize = 32;
 /// A space of no width.
 const GAP: char = '\u{200b}';
-/// With these, the words of one event fit PostgreSQL's 1 MiB.
+/// With these two bounds, the words of one event fit PostgreSQL's 1 MiB.
 const MAX_WORD_CHARACTERS: usize = 40;
 const MAX_INDEXED_BYTES: usize = 256 << 10;
 const SNIPPET_WORDS: usize = 16;
@@ -32,9 +32,11 @@ pub(crate) fn words(sql: &dyn Sql, query: &str) -> Option<String> {
             .map(|term| format!("'{term}':*"))
             .collect::<Vec<_>>()
             .join(" & "),
-        false => {
-            words.iter().map(|word| format!("\"{}\"*", parted(word).replace('"', "\"\""))).collect::<Vec<_>>().join(" ")
-        }
+        false => words
+            .iter()
+            .map(|word| format!("\"{}\"*", separate_unspaced(word).replace('"', "\"\"")))
+            .collect::<Vec<_>>()
+            .join(" "),
     };
     (!words.is_empty()).then_some(quoted)
 }
@@ -57,8 +59,8 @@ pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result
     }
     let query = "SELECT seq, session_id, at, type, data FROM search JOIN events ON seq = rowid
                  WHERE session_id = ?1 AND words @@ CAST(?2 AS TSQUERY) ORDER BY seq LIMIT 1";
-    let (found, first) =
-        (sql.one(query, args![session, words], events::event_of)?, words.split('\'').nth(1).unwrap_or_default());
+    let found = sql.one(query, args![session, words], events::event_of)?;
+    let first = words.split('\'').nth(1).unwrap_or_default();
     Ok(found.and_then(|event| text_of(&event.data)).map(|text| {
         let words: Vec<_> = text.split_whitespace().collect();
         let hit = words.iter().position(|word| terms(word).iter().any(|term| term.starts_with(first))).unwrap_or(0);
@@ -73,27 +75,27 @@ pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result
 }
 
 /// Makes a word of each character of the scripts that are written without spaces, so that any run of them is found.
-fn parted(text: &str) -> String {
-    let mut parted = String::with_capacity(text.len());
+fn separate_unspaced(text: &str) -> String {
+    let mut separate_unspaced = String::with_capacity(text.len());
     for letter in text.chars() {
         match letter {
-            '\0' => parted.push(' '),
-            _ if is_unspaced(letter) => parted.extend([GAP, letter, GAP]),
-            _ => parted.push(letter),
+            '\0' => separate_unspaced.push(' '),
+            _ if is_unspaced(letter) => separate_unspaced.extend([GAP, letter, GAP]),
+            _ => separate_unspaced.push(letter),
         }
     }
-    parted
+    separate_unspaced
 }
 
 fn is_unspaced(letter: char) -> bool {
     matches!(letter, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
 }
 
-/// As FTS5 splits a text. PostgreSQL's own parser would keep a path or an address whole.
-/// The index knows no order, so in the scripts without spaces each character comes with its next.
+/// Splits a text into words as FTS5 does. PostgreSQL's own parser would keep a path or an address whole. The index
+/// knows no order, so in the scripts without spaces each character is also paired with the next.
 fn terms(text: &str) -> BTreeSet<String> {
     let plain = DecomposingNormalizerBorrowed::new_nfd()
-        .normalize(&parted(text).to_lowercase())
+        .normalize(&separate_unspaced(text).to_lowercase())
         .replace(|c| ('\u{300}'..='\u{36f}').contains(&c), "");
     let letters: Vec<_> = text.chars().collect();
     let pairs = letters.windows(2).filter(|pair| pair.iter().all(|letter| is_unspaced(*letter))).map(String::from_iter);
@@ -114,7 +116,7 @@ fn text_of(event: &EventData) -> Option<String> {
     }
 }
 
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[events::Placed<'_>]) -> Result<()> {
+pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[events::PositionedEvent<'_>]) -> Result<()> {
     let is_title = |event: &EventData| matches!(event, EventData::TitleSet(_));
     let title = events.iter().rfind(|(.., event)| is_title(event));
     if let Some((.., event)) = title {
@@ -125,7 +127,7 @@ pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[events::Plac
     }
     let spell = |text: String| match sql.is_shared() {
         true => Vec::from_iter(terms(&text[..text.floor_char_boundary(MAX_INDEXED_BYTES)])).join(" "),
-        false => parted(&text),
+        false => separate_unspaced(&text),
     };
     let found = events.iter().filter(|(.., event)| !is_title(event)).chain(title);
     let texts: Vec<_> = found.filter_map(|(seq, _, event)| Some((seq, spell(text_of(event)?)))).collect();

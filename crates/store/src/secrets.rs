@@ -15,13 +15,13 @@ pub struct SealedSecret {
 }
 
 impl Store {
-    /// By name.
+    /// All stored secrets, in the order of their names.
     pub async fn secrets(&self) -> Result<Vec<SealedSecret>> {
         let read = |row: Row<'_>| Ok(SealedSecret { name: row.get(0)?, sealed: row.get(1)?, updated_at: row.get(2)? });
         self.read(move |sql| sql.all("SELECT name, sealed, updated_at FROM secrets ORDER BY name", &[], read)).await
     }
 
-    /// No copy of an earlier value stays in the file.
+    /// Stores or replaces a secret. No copy of an earlier value stays in the file.
     pub async fn put_secret(&self, secret: SealedSecret) -> Result<()> {
         let upsert = "INSERT INTO secrets (name, sealed, updated_at) VALUES (?1, ?2, ?3)
                       ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed, updated_at = excluded.updated_at";
@@ -43,7 +43,7 @@ impl Store {
         Ok(added > 0)
     }
 
-    /// Says whether there was one.
+    /// Deletes a secret, and says whether there was one.
     pub async fn delete_secret(&self, name: &str) -> Result<bool> {
         let name = name.to_owned();
         let deleted = self

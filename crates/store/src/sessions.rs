@@ -3,52 +3,58 @@
 use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
 
 use crate::{
-    Commit, Error, Fence, Result, Store, letters, nodes, search,
+    Commit, Error, Fence, Result, Store, nodes, outbox, search,
     sql::{Row, Sql, args, cursor},
 };
 
 const COLUMNS: &str = "head, summary, turn_after, error, epoch, node, pinned";
 
+/// How many sessions there are in each condition.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts {
     pub running: u64,
     pub waiting: u64,
-    /// Those that may yet run.
+    /// The schedules that may yet run.
     pub schedules: u64,
+    /// The sessions that are quarantined, since their logs cannot be replayed.
     pub set_aside: Vec<SessionId>,
 }
 
 impl Store {
     /// Two at most of the sessions, or else of the schedules, whose id begins with `prefix`.
     pub async fn sessions_from(&self, prefix: &str, schedules: bool) -> Result<Vec<SessionId>> {
-        let (prefix, test) = (prefix.to_owned(), if schedules { "=" } else { "<>" });
+        let prefix = prefix.to_owned();
+        let test = if schedules { "=" } else { "<>" };
         let query = format!("SELECT id FROM sessions WHERE id >= ?1 AND id < ?2 AND agent {test} ?3 LIMIT 2");
-        self.glance(move |sql| sql.all(&query, args![prefix, format!("{prefix}~"), SCHEDULE], |row| row.get(0))).await
-    }
-
-    /// Each before its own parent.
-    pub async fn descendants(&self, id: &SessionId) -> Result<Vec<SessionId>> {
-        let (id, query) = (
-            id.clone(),
-            "SELECT id FROM lineage JOIN sessions ON id = session_id WHERE ancestor = ?1
-    ORDER BY (SELECT count(*) FROM lineage below WHERE below.ancestor = id)",
-        );
-        self.read(move |sql| sql.all(query, args![id], |row| row.get(0))).await
-    }
-
-    pub async fn session(&self, id: &SessionId) -> Result<Option<(Session, Fence)>> {
-        let (id, query) = (id.clone(), format!("SELECT {COLUMNS} FROM sessions WHERE id = ?1"));
-        let outages = self.hints.outages();
-        self.glance(move |sql| {
-            let mut found = sql.one(&query, args![id], |row| {
-                Ok((session_of(sql, row)?, Fence { head: row.get(0)?, epoch: row.get(4)?, outages }))
-            })?;
-            nodes::explain(sql, found.as_mut().map(|(session, _)| session)).map(|()| found)
+        self.read_without_snapshot(move |sql| {
+            sql.all(&query, args![prefix, format!("{prefix}~"), SCHEDULE], |row| row.get(0))
         })
         .await
     }
 
-    /// The most recently changed first. Schedules are listed only as the sessions of their own agent.
+    /// All the sessions below this one, each before its own parent.
+    pub async fn descendants(&self, id: &SessionId) -> Result<Vec<SessionId>> {
+        let id = id.clone();
+        let query = "SELECT id FROM lineage JOIN sessions ON id = session_id WHERE ancestor = ?1
+    ORDER BY (SELECT count(*) FROM lineage below WHERE below.ancestor = id)";
+        self.read(move |sql| sql.all(query, args![id], |row| row.get(0))).await
+    }
+
+    pub async fn session(&self, id: &SessionId) -> Result<Option<(Session, Fence)>> {
+        let id = id.clone();
+        let query = format!("SELECT {COLUMNS} FROM sessions WHERE id = ?1");
+        let outages = self.hints.outages();
+        self.read_without_snapshot(move |sql| {
+            let mut found = sql.one(&query, args![id], |row| {
+                Ok((session_of(sql, row)?, Fence { head: row.get(0)?, epoch: row.get(4)?, outages }))
+            })?;
+            nodes::note_absent_nodes(sql, found.as_mut().map(|(session, _)| session)).map(|()| found)
+        })
+        .await
+    }
+
+    /// A page of sessions, the most recently changed first. Schedules are listed only if the filter asks for their
+    /// agent.
     pub async fn sessions(&self, filter: SessionQuery, limit: u32) -> Result<Page<Session>> {
         let before = cursor(filter.after.as_deref())?.unwrap_or(i64::MAX);
 
@@ -57,11 +63,17 @@ impl Store {
             Some("none") => "?5 IS NOT NULL AND parent_id IS NULL",
             Some(_) => "parent_id = ?5",
         };
-        self.read(move |sql| { let words = filter.q.as_deref().and_then(|query| search::words(sql, query)); let query = format!(
-            "SELECT {COLUMNS} FROM sessions WHERE head < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
-             AND (?4 IS NULL OR id IN ({})) AND {parent} AND (agent = ?6 OR ?6 IS NULL AND agent <> '{SCHEDULE}') ORDER BY head DESC",
-            search::matching(sql, "?4"));
+        self.read(move |sql| {
+            let words = filter.q.as_deref().and_then(|query| search::words(sql, query));
+            let matching = search::matching(sql, "?4");
+            let query = format!(
+                "SELECT {COLUMNS} FROM sessions
+                 WHERE head < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
+                 AND (?4 IS NULL OR id IN ({matching})) AND {parent}
+                 AND (agent = ?6 OR ?6 IS NULL AND agent <> '{SCHEDULE}') ORDER BY head DESC"
+            );
             let status = filter.status.map(|status| status.to_string());
+            // A row that cannot be read is left out, so that it does not hide the others.
             let read = |row: Row<'_>| Ok(session_of(sql, row).inspect_err(|error| tracing::error!("{error}")).ok());
             let Page { items, next } = sql.page(
                 &query,
@@ -70,7 +82,8 @@ impl Store {
                 read,
             )?;
             let mut items: Vec<_> = items.into_iter().flatten().collect();
-            nodes::explain(sql, &mut items)?; if let Some(words) = &words {
+            nodes::note_absent_nodes(sql, &mut items)?;
+            if let Some(words) = &words {
                 for session in &mut items {
                     session.snippet = search::snippet(sql, &session.id, words)?;
                 }
@@ -80,9 +93,10 @@ impl Store {
         .await
     }
 
-    /// Those that work in a folder or below it.
+    /// The sessions that work in a folder or below it.
     pub async fn sessions_within(&self, folder: &str, limit: u32) -> Result<Vec<Session>> {
-        let (folder, below) = (folder.to_owned(), format!("{folder}/"));
+        let below = format!("{folder}/");
+        let folder = folder.to_owned();
         let query = format!(
             "SELECT {COLUMNS} FROM sessions WHERE (cwd = ?1 OR substr(cwd, 1, length(?2)) = ?2) AND agent <> '{SCHEDULE}'
              LIMIT {limit}"
@@ -115,19 +129,19 @@ impl Store {
         let id = id.clone();
         self.write(move |sql| {
             sql.send("UPDATE sessions SET error = ?2, status = 'idle' WHERE id = ?1", args![id, error])?;
-            letters::give_up(sql, &id)?;
+            outbox::give_up(sql, &id)?;
             sql.send("DELETE FROM wakeups WHERE session_id = ?1", args![id])
         })
         .await
     }
 }
 
-/// The condition that a row's session is the one that `parameter` names, or below that.
-pub(crate) fn family(parameter: &str) -> String {
+/// An SQL condition: the row's session is the one that `parameter` names, or a descendant of it.
+pub(crate) fn in_tree(parameter: &str) -> String {
     format!("session_id IN (SELECT {parameter} UNION ALL SELECT session_id FROM lineage WHERE ancestor = {parameter})")
 }
 
-/// Writes the row, if its fence holds, for events that begin at `first`. Gives its new head.
+/// Writes the session's row, if its fence holds, for events that begin at `first`. Gives its new head.
 pub(crate) fn put(
     sql: &dyn Sql,
     node: &str,
@@ -137,9 +151,10 @@ pub(crate) fn put(
     let head = if events.is_empty() { fence.head } else { first + events.len() as u64 - 1 };
     let turn_after =
         events.iter().rposition(|(_, event)| matches!(event, EventData::TurnStarted(_) | EventData::ScheduleSaved(_)));
-    let (turn_after, pins) =
-        (turn_after.map(|place| first + place as u64 - 1), events.iter().any(|(_, event)| pins(event)));
-    let (status, summary) = (session.status.to_string(), serde_json::to_string(session)?);
+    let turn_after = turn_after.map(|place| first + place as u64 - 1);
+    let pins = events.iter().any(|(_, event)| pins(event));
+    let status = session.status.to_string();
+    let summary = serde_json::to_string(session)?;
     // People look for a session where they started it.
     let cwd = session.worktree.as_ref().map_or(&session.cwd, |worktree| &worktree.origin);
     let changed = if fence.head == 0 {
@@ -176,11 +191,11 @@ pub(crate) fn put(
     if changed == 1 { Ok(head) } else { Err(Error::Conflict) }
 }
 
-/// Whether it gives the session a folder on its node's own machine.
+/// Whether the event gives the session a folder on its node's own machine, which ties it to that node.
 fn pins(event: &EventData) -> bool {
     let is_local = |folder: &drover_protocol::Folder| folder.environment == LOCAL;
     match event {
-        // It only sends messages.
+        // A schedule that only sends messages to a session needs no folder.
         EventData::SessionCreated(own)
             if own.schedule.as_ref().is_some_and(|schedule| schedule.session_id.is_some()) =>
         {

@@ -64,8 +64,10 @@ impl dyn Sql + '_ {
     ) -> Result<Page<T>> {
         const MAX_PAGE_BYTES: usize = 4 << 20;
         const MAX_PAGE_ROWS: u32 = 1000;
-        let (mut page, mut last, mut bytes, limit) =
-            (Page { items: Vec::new(), next: None }, 0, 0, limit.clamp(1, MAX_PAGE_ROWS));
+        let mut page = Page { items: Vec::new(), next: None };
+        let mut last = 0;
+        let mut bytes = 0;
+        let limit = limit.clamp(1, MAX_PAGE_ROWS);
         self.each(&format!("{query} LIMIT {}", limit + 1), args, &mut |row| {
             if page.items.len() >= limit as usize || bytes >= MAX_PAGE_BYTES {
                 page.next = Some(last.to_string());
@@ -89,7 +91,8 @@ impl dyn Sql + '_ {
         limit: u32,
         read: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<Page<T>> {
-        let (skipped, limit) = (cursor(after)?.unwrap_or(0).max(0), limit.max(1) as usize);
+        let skipped = cursor(after)?.unwrap_or(0).max(0);
+        let limit = limit.max(1) as usize;
         let mut items = self.all(&format!("{query} LIMIT {} OFFSET {skipped}", limit + 1), args, read)?;
         let next = (items.len() > limit).then(|| (skipped + limit as i64).to_string());
         items.truncate(limit);

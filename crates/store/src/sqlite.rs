@@ -77,8 +77,8 @@ impl Sqlite {
 impl workers::Connection for Sqlite {
     fn begin(&self, access: Access) -> Result<()> {
         match access {
-            Access::Glance => Ok(()),
-            Access::Read | Access::Aside => self.send("BEGIN", &[]),
+            Access::Autocommit => Ok(()),
+            Access::Read | Access::SideWrite => self.send("BEGIN", &[]),
             Access::Write => {
                 self.send("BEGIN IMMEDIATE", &[]).and_then(|()| workers::read_head(self, "SELECT head FROM store"))
             }

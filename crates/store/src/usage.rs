@@ -42,14 +42,15 @@ impl Scope {
             ("model =", self.model.as_deref()),
             ("key_id =", self.key.as_ref().map(KeyId::as_str)),
         ];
-        let (mut condition, mut args) = ("TRUE".to_owned(), Vec::new());
+        let mut condition = "TRUE".to_owned();
+        let mut args = Vec::new();
         for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
             args.push(Value::Text(value));
             condition += &format!(" AND {test} ?{}", args.len());
         }
         if let Some(session) = &self.session {
             args.push(Value::Text(session.as_str()));
-            condition += &format!(" AND {}", crate::sessions::family(&format!("?{}", args.len())));
+            condition += &format!(" AND {}", crate::sessions::in_tree(&format!("?{}", args.len())));
         }
         (condition, args)
     }
@@ -88,7 +89,8 @@ impl Store {
             UsageGroup::Key => ("key_id", dearest),
         };
         self.read(move |sql| {
-            let ((condition, args), sums) = (scope.condition(), sums());
+            let (condition, args) = scope.condition();
+            let sums = sums();
             let query = format!("SELECT {column}, {sums} FROM usage WHERE {condition} GROUP BY 1 ORDER BY {order}");
             let mut page = sql.page_by_place(&query, &args, after.as_deref(), limit, |row| {
                 let group = Some(row.get::<String>(0)?).filter(|group| !group.is_empty());
@@ -104,7 +106,8 @@ impl Store {
 
     /// Two at most of the sessions, deleted or not, whose id begins with `prefix` and that have used a model.
     pub async fn spenders_from(&self, prefix: &str) -> Result<Vec<SessionId>> {
-        let (first, last) = (prefix.to_owned(), format!("{prefix}~"));
+        let first = prefix.to_owned();
+        let last = format!("{prefix}~");
         let query = "SELECT DISTINCT session_id FROM usage WHERE session_id >= ?1 AND session_id < ?2 LIMIT 2";
         self.read(move |sql| sql.all(query, args![first, last], |row| row.get(0))).await
     }

@@ -11,11 +11,13 @@ use crate::{
 /// The key of the wake-up that follows from a session's own state.
 const OWN: &str = "own";
 
+/// The sessions that need an actor now.
 #[derive(Default)]
 pub struct Due {
     pub sessions: Vec<SessionId>,
-    /// Those that have letters.
+    /// The sessions that have messages waiting.
     pub addressed: Vec<SessionId>,
+    /// When the next timer is due.
     pub next: Option<Timestamp>,
 }
 

@@ -31,18 +31,20 @@ pub(crate) trait Connection: Sql + Send + 'static {
     }
 }
 
+/// The kind of transaction that a job runs in.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
-    /// With no transaction, so each statement sees its own moment.
-    Glance,
-    /// Of one snapshot.
+    /// No transaction, so each statement sees the store as it is at that moment.
+    Autocommit,
+    /// A read-only transaction, which sees one snapshot.
     Read,
-    /// Beside the writers, so it must wait for no lock of theirs.
-    Aside,
-    /// With no other writer.
+    /// A transaction that runs beside the writers. It must not wait for any lock that they hold.
+    SideWrite,
+    /// A transaction with no other writer on any node.
     Write,
 }
 
+/// The queues through which jobs reach the threads.
 #[derive(Clone)]
 pub(crate) struct Queues {
     pub reads: mpsc::Sender<(Access, Read)>,
@@ -50,9 +52,9 @@ pub(crate) struct Queues {
 }
 
 pub(crate) type Read = Box<dyn FnOnce(Result<&dyn Connection>) + Send>;
-pub(crate) type Change = Box<dyn FnOnce(Result<&dyn Sql>) -> (Result<()>, Settle) + Send>;
-/// Takes the fate of a change that has run.
-pub(crate) type Settle = Box<dyn FnOnce(Result<()>) + Send>;
+pub(crate) type Change = Box<dyn FnOnce(Result<&dyn Sql>) -> (Result<()>, Respond) + Send>;
+/// Tells the caller of a change whether it was committed.
+pub(crate) type Respond = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub(crate) enum Write {
     Change(Change, Topics),
@@ -83,41 +85,49 @@ fn serve_reads(connection: &dyn Connection, queue: &Mutex<mpsc::Receiver<(Access
 fn serve_writes(connection: &dyn Connection, mut queue: mpsc::Receiver<Write>, hints: &Hints) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, QUEUE_LENGTH) > 0 {
-        let (mut attempts, mut scrubs, mut topics) = (Vec::new(), Vec::new(), Topics::default());
-        let mut sound = connection.begin(Access::Write);
+        let mut attempts = Vec::new();
+        let mut scrubs = Vec::new();
+        let mut topics = Topics::default();
+        let mut transaction = connection.begin(Access::Write);
         let before = connection.head().get();
         for job in jobs.drain(..) {
             match job {
                 Write::Change(change, own) => {
-                    attempts.push(attempt(connection, change, &mut sound));
+                    attempts.push(attempt(connection, change, &mut transaction));
                     topics = topics | own;
                 }
                 Write::Scrub(reply) => scrubs.push(reply),
             }
         }
-        let committed = sound.and_then(|()| commit(connection, before, topics));
+        let committed = transaction.and_then(|()| commit(connection, before, topics));
         connection.roll_back();
-        // Here, so that the feed's readers are woken even if the caller has gone.
-        committed.iter().for_each(|()| hints.give(connection.head().get(), topics));
-        attempts.into_iter().for_each(|(own, settle)| settle(own.and(committed.clone())));
-        scrubs.into_iter().for_each(|reply| drop(reply.send(connection.scrub())));
+        // The hint is given here, so that the feed's readers are woken even if the caller has gone.
+        if committed.is_ok() {
+            hints.give(connection.head().get(), topics);
+        }
+        for (own, respond) in attempts {
+            respond(own.and(committed.clone()));
+        }
+        for reply in scrubs {
+            let _ = reply.send(connection.scrub());
+        }
     }
 }
 
 /// Runs one change under its own savepoint, so that its failure undoes no other.
-fn attempt(connection: &dyn Connection, change: Change, sound: &mut Result<()>) -> (Result<()>, Settle) {
-    *sound = sound.clone().and_then(|()| connection.send("SAVEPOINT change", &[]));
+fn attempt(connection: &dyn Connection, change: Change, transaction: &mut Result<()>) -> (Result<()>, Respond) {
+    *transaction = transaction.clone().and_then(|()| connection.send("SAVEPOINT change", &[]));
     let head = connection.head().get();
-    let (done, settle) = change(sound.clone().map(|()| connection as &dyn Sql));
+    let (done, respond) = change(transaction.clone().map(|()| connection as &dyn Sql));
     let done = done.and_then(|()| connection.execute("RELEASE SAVEPOINT change", &[]).map(drop));
-    if let (Ok(()), Err(error)) = (&*sound, &done) {
+    if let (Ok(()), Err(error)) = (&*transaction, &done) {
         connection.head().set(head);
         // The whole transaction may be gone, as on a full disk, and then that is everyone's error.
-        *sound = connection
+        *transaction = connection
             .undo_change()
             .map_err(|cause| if matches!(error, Error::Conflict) { cause } else { error.clone() });
     }
-    (done, settle)
+    (done, respond)
 }
 
 fn commit(connection: &dyn Connection, before: u64, topics: Topics) -> Result<()> {
@@ -131,7 +141,7 @@ fn commit(connection: &dyn Connection, before: u64, topics: Topics) -> Result<()
     connection.execute("COMMIT", &[]).map(drop)
 }
 
-/// For a writer that has just begun.
+/// Loads the feed's last position, for a writer whose transaction has just begun.
 pub(crate) fn read_head(sql: &dyn Sql, query: &str) -> Result<()> {
     sql.head().set(sql.one(query, &[], |row| row.get(0))?.ok_or_else(|| Error::Damaged("it has no counter".into()))?);
     Ok(())

@@ -14,7 +14,7 @@ use crate::{
 pub const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_STEPS: usize = 100;
 const MAX_REPEATS: u32 = 100;
-/// Those that take shell text or make sessions have kinds of step of their own.
+/// The tools that a `tool` step may call. Those that take shell text or make sessions have kinds of step of their own.
 const TOOLS: [&str; 11] =
     ["read", "write", "edit", "grep", "glob", "fetch", "ask", "skill", "child", "schedule", "cluster"];
 const INTERPRETERS: [&str; 10] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "python", "node", "perl", "ruby"];
@@ -147,7 +147,9 @@ impl<'a> Checker<'a> {
     }
 
     fn step(&mut self, path: &str, step: &'a Step, earlier: &[Step]) {
-        let (at, written, kind) = (|key: &str| format!("{path}.{key}"), json!(step), step.kind());
+        let at = |key: &str| format!("{path}.{key}");
+        let written = json!(step);
+        let kind = step.kind();
         self.require(is_identifier(&step.id), at("id"), "an id has letters, digits and underscores");
         self.require(
             earlier.iter().all(|other| other.id != step.id),
@@ -213,7 +215,9 @@ impl<'a> Checker<'a> {
         }
 
         let mut locals = Vec::new();
-        ["if", "for_each"].into_iter().for_each(|key| self.texts(&at(key), &written[key], true, &before, &locals));
+        for key in ["if", "for_each"] {
+            self.texts(&at(key), &written[key], true, &before, &locals);
+        }
         locals.extend(
             step.for_each
                 .iter()

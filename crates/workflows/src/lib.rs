@@ -13,7 +13,7 @@ pub use check::{Fault, MAX_FILE_BYTES, read};
 pub use definition::{Budget, Definition, Kind, Step, schema};
 pub use template::Scope;
 
-/// Those that come with Drover, by name.
+/// The workflows that come with Drover, by name.
 pub const BUILT_IN: [(&str, &str); 3] = [
     ("fix-tests", include_str!("../builtin/fix-tests.yaml")),
     ("best-of-two", include_str!("../builtin/best-of-two.yaml")),

@@ -15,10 +15,12 @@ pub(crate) struct Places(Vec<(String, Spanned<Places>)>);
 impl Places {
     /// The line and column of a dotted path, or of as much of it as there is.
     pub fn find(&self, path: &str) -> (u64, u64) {
-        let (mut within, mut found) = (self, (1, 1));
+        let mut within = self;
+        let mut found = (1, 1);
         for key in path.split('.') {
             let Some((_, value)) = within.0.iter().find(|(name, _)| name == key) else { break };
-            (within, found) = (&value.value, (value.referenced.line(), value.referenced.column()));
+            within = &value.value;
+            found = (value.referenced.line(), value.referenced.column());
         }
         found
     }

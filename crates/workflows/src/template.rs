@@ -149,7 +149,9 @@ impl Scope {
             Kind::Approval => ("approval", json!({"text": maybe(&step.approval)?})),
             Kind::Workflow => ("workflow", json!({"name": step.workflow, "inputs": with()?})),
         };
-        arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = arguments.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         Ok((tool.to_owned(), arguments))
     }
 }
@@ -158,7 +160,8 @@ impl Scope {
 fn bounded(write: impl FnOnce(&mut io::Cursor<&mut [u8]>) -> Result<(), String>) -> Result<String, String> {
     let mut room = vec![0; MAX_TEXT_BYTES];
     let mut out = io::Cursor::new(&mut room[..]);
-    let (written, length) = (write(&mut out), out.position() as usize);
+    let written = write(&mut out);
+    let length = out.position() as usize;
     written.map_err(|why| if length == MAX_TEXT_BYTES { format!("more than {MAX_TEXT_BYTES} bytes") } else { why })?;
     Ok(String::from_utf8_lossy(&room[..length]).into_owned())
 }

@@ -7,7 +7,7 @@ use drover_protocol::{Interaction, InteractionId, Timestamp};
 use drover_runtime::Result;
 use drover_store::{Memo, Topic};
 
-use super::{Bot, Place, Update, asking, card::Card, ear::Chore};
+use super::{Bot, Place, Update, asking, card::Card, intake::Job};
 use crate::excerpt;
 
 /// How long someone may still be writing an answer to a question that has been answered elsewhere.
@@ -23,27 +23,27 @@ const LATE_UNTIL: &str = "late until";
 
 impl Bot {
     /// What to do with text that may be an answer. `None` if it is an ordinary message.
-    pub(super) async fn as_answer(&self, update: &Update, text: &str, open: &[Interaction]) -> Result<Option<Chore>> {
+    pub(super) async fn as_answer(&self, update: &Update, text: &str, open: &[Interaction]) -> Result<Option<Job>> {
         let questions: Vec<_> = open.iter().filter(|asked| asking::takes_text(&asked.request)).collect();
         for question in &questions {
             if update.reply_to.is_some() && self.card_id(question).await? == update.reply_to {
-                return Ok(Some(Chore::Answer(question.id.clone(), text.to_owned())));
+                return Ok(Some(Job::Answer(question.id.clone(), text.to_owned())));
             }
             if let Some((first_word, rest)) = text.split_once(char::is_whitespace)
                 && first_word.eq_ignore_ascii_case(&label(question))
                 && questions.iter().filter(|other| label(other) == label(question)).count() == 1
             {
-                return Ok(Some(Chore::Answer(question.id.clone(), rest.trim().to_owned())));
+                return Ok(Some(Job::Answer(question.id.clone(), rest.trim().to_owned())));
             }
         }
         if self.take_late_mark(&update.place).await? {
             let why = "The question was already answered elsewhere, so that was not passed on. Send it again if it still applies.";
-            return Ok(Some(Chore::Reply(why.to_owned())));
+            return Ok(Some(Job::Reply(why.to_owned())));
         }
         Ok(match questions[..] {
             [] => None,
-            [only] if update.reply_to.is_none() => Some(Chore::Answer(only.id.clone(), text.to_owned())),
-            _ => Some(Chore::Reply(self.which_one(&questions))),
+            [only] if update.reply_to.is_none() => Some(Job::Answer(only.id.clone(), text.to_owned())),
+            _ => Some(Job::Reply(self.which_one(&questions))),
         })
     }
 
@@ -109,7 +109,8 @@ impl Bot {
 
     /// Whether text in this place may be a late answer. It is so for one message only.
     async fn take_late_mark(&self, place: &Place) -> Result<bool> {
-        let (store, scope) = (&self.channels.store, self.scope(LATE_UNTIL));
+        let store = &self.channels.store;
+        let scope = self.scope(LATE_UNTIL);
         let Some(until) = store.memo::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
         store.remember([Memo::gone(&scope, &place.key())]).await?;
         Ok(Timestamp::now() < until)

@@ -16,7 +16,8 @@ const CUT_BYTES: usize = 400;
 
 impl Bot {
     pub(super) fn card(&self, asked: &Interaction) -> Card {
-        let (request, mask) = (&asked.request, |text: &str| self.channels.sessions.mask(text, true));
+        let request = &asked.request;
+        let mask = |text: &str| self.channels.sessions.mask(text, true);
         let details = mask([&*request.body, request.diff.as_deref().unwrap_or_default()].join("\n").trim());
         let style = if request.kind == InteractionKind::Approval { Style::Block } else { Style::Plain };
         let show = |title: &str, details: &str| {
@@ -36,8 +37,9 @@ impl Bot {
             _ if !is_whole => "It is too long to show here. See it whole: ",
             InteractionKind::Approval => {
                 buttons.push(("Allow".to_owned(), "allow".to_owned()));
-                buttons
-                    .extend((!request.rules.is_empty()).then(|| ("Allow for this session".into(), "session".into())));
+                if !request.rules.is_empty() {
+                    buttons.push(("Allow for this session".into(), "session".into()));
+                }
                 ""
             }
             _ if takes_text(request) => "Reply with your answer, or give it here: ",
@@ -54,8 +56,12 @@ impl Bot {
             _ if is_secret(request) => "It asks for a secret, which must not be typed in a chat. Answer here: ",
             _ => "Answer here: ",
         };
-        buttons.extend((request.kind == InteractionKind::Approval).then(|| ("Deny".into(), "deny".into())));
-        buttons.extend(request.dismissible.then(|| ("Dismiss".into(), "dismiss".into())));
+        if request.kind == InteractionKind::Approval {
+            buttons.push(("Deny".into(), "deny".into()));
+        }
+        if request.dismissible {
+            buttons.push(("Dismiss".into(), "dismiss".into()));
+        }
         card.buttons = buttons.into_iter().map(|(label, action)| (label, format!("{} {action}", asked.id))).collect();
         card.with(Style::Plain, &format!("\n{advice}"))
             .with(Style::Link, &self.channels.link(&format!("inbox/{}", asked.id)))
@@ -95,7 +101,9 @@ pub(super) fn is_secret(request: &Request) -> bool {
 }
 
 fn choices(request: &Request) -> &[Value] {
-    let schema =
-        request.response_schema.as_ref().filter(|_| request.kind == InteractionKind::Question && !is_secret(request));
+    if request.kind != InteractionKind::Question || is_secret(request) {
+        return &[];
+    }
+    let schema = request.response_schema.as_ref();
     schema.and_then(|schema| schema["properties"]["answer"]["enum"].as_array()).map_or(&[], Vec::as_slice)
 }

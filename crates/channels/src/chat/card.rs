@@ -4,9 +4,9 @@ use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 use drover_protocol::is_unseen;
 
-/// In UTF-16 units. Telegram takes 4,096 and Slack 4,000, and a card may gain a line.
+/// The longest message, in UTF-16 units. Telegram takes 4,096 and Slack 4,000, and a card may gain a line.
 pub(super) const MAX_LENGTH: usize = 3500;
-/// Telegram ignores the styles of any after these.
+/// The most styled spans in one message. Telegram ignores the styles of any more.
 const MAX_SPANS: usize = 90;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub(super) enum Style {
     Bold,
     Code,
     Block,
-    /// Only Drover's own.
+    /// A link. Only Drover's own addresses get this style.
     Link,
 }
 
@@ -37,13 +37,17 @@ impl Card {
         let text: String = text.replace("\r\n", "\n").chars().map(spelled).collect();
         // Telegram makes a mention of any @name outside code. A word joiner is not seen, and stops that.
         let text = if matches!(style, Style::Plain | Style::Bold) { text.replace('@', "@\u{2060}") } else { text };
-        self.spans.extend((!text.is_empty()).then_some((style, text)));
+        if !text.is_empty() {
+            self.spans.push((style, text));
+        }
         self
     }
 
     /// Bold and code get their styles. All else stays as it is written, so a link cannot hide where it leads.
     pub fn of_markdown(source: &str) -> Self {
-        let (mut card, mut done, mut events) = (Self::default(), 0, Parser::new(source).into_offset_iter());
+        let mut card = Self::default();
+        let mut done = 0;
+        let mut events = Parser::new(source).into_offset_iter();
         while let Some((event, range)) = events.next() {
             let mut inside = |end| -> String {
                 let within = events.by_ref().map(|(event, _)| event).take_while(|event| *event != Event::End(end));
@@ -73,9 +77,12 @@ impl Card {
         self.spans.iter().map(|(_, text)| &**text).collect()
     }
 
-    /// Into cards that fit, at the ends of lines where it can. Text that is added later changes only the last.
+    /// Splits it into cards that fit, at the ends of lines where it can. Text that is added later changes only the
+    /// last.
     pub fn split(self) -> Vec<Self> {
-        let (mut cards, mut card, mut room) = (Vec::new(), Self::default(), MAX_LENGTH);
+        let mut cards = Vec::new();
+        let mut card = Self::default();
+        let mut room = MAX_LENGTH;
         for (style, text) in &self.spans {
             let mut rest = &text[..];
             while !rest.is_empty() {
@@ -90,8 +97,11 @@ impl Card {
                 let cut = over.map_or(rest.len(), |at| {
                     rest[..at].rfind('\n').filter(|end| at - end < MAX_LENGTH / 4).map_or(at, |end| end + 1)
                 });
-                card.spans.extend((cut > 0).then(|| (*style, rest[..cut].to_owned())));
-                (rest, room) = (&rest[cut..], room.saturating_sub(used));
+                if cut > 0 {
+                    card.spans.push((*style, rest[..cut].to_owned()));
+                }
+                rest = &rest[cut..];
+                room = room.saturating_sub(used);
                 if over.is_some() || card.spans.len() == MAX_SPANS {
                     cards.push(std::mem::take(&mut card));
                     room = MAX_LENGTH;

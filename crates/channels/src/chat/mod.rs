@@ -1,15 +1,16 @@
-//! Chat. For each bot, a platform's *listener* stores what is said, a *clerk* acts on it, and a *speaker* for each busy
+//! Chat. For each bot, `intake` stores what is said as jobs, `worker` carries those out, and a `publisher` for each
+//! busy
 //! session tells the chat what happens.
 
 mod answers;
 mod asking;
 mod card;
-mod clerk;
-mod ear;
-mod pace;
+mod intake;
+mod publisher;
+mod rate_limit;
 mod slack;
-mod speaker;
 mod telegram;
+mod worker;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -24,24 +25,25 @@ use tokio::{
 };
 
 use self::card::Card;
-use crate::{Channels, POSTING, fault::Fault, persist};
+use crate::{Channels, POSTING, fault::Fault, retry_store};
 
-/// Begins a chat's name among the channels.
+/// What a chat's name begins with, in the list of channels.
 pub(crate) const PREFIX: &str = "chat:";
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
-/// Of the clerk's that wait to be sent. Any more are left out.
+/// How many of the worker's replies may wait to be sent. Any more are dropped.
 const MAX_REPLIES: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a platform may take to answer a request.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// All that differs between platforms. Each keeps to its own rate limits.
 #[async_trait]
 trait Platform: Send + Sync {
-    /// Connects, and acknowledges each update once the bot has heard it.
+    /// Connects, and acknowledges each update once the bot has stored it.
     async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault>;
     /// Posts a card, or puts it in the place of a message. Gives the message's id.
     async fn show(&self, place: &Place, message: Option<&str>, card: &Card) -> Result<String, Fault>;
-    /// Answers a press, to that user alone.
-    async fn whisper(&self, update: &Update, token: &str, text: &str) -> Result<(), Fault>;
+    /// Answers the press of a button, to that user alone.
+    async fn answer_press(&self, update: &Update, token: &str, text: &str) -> Result<(), Fault>;
 }
 
 /// A chat, or a thread in one.
@@ -57,15 +59,17 @@ impl Place {
     }
 }
 
+/// A message or the press of a button, as it comes from a platform.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Update {
-    /// The same if it is delivered again.
+    /// Stays the same if the update is delivered again.
     id: String,
     place: Place,
     user: String,
-    /// Otherwise it counts only where there is a session.
+    /// Whether it is addressed to the bot. If not, it counts only in a place that has a session.
     is_addressed: bool,
-    said: Said,
+    #[serde(rename = "said")]
+    content: Content,
     /// The id of the user's message, if this is one.
     #[serde(default)]
     message: Option<String>,
@@ -75,15 +79,16 @@ struct Update {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Said {
+enum Content {
     Text(String),
     Press { data: String, message: String, token: String },
 }
 
-/// Where a session is told of, and how far. Once it is made, only its speaker changes it.
+/// The place in which a session is shown, and how much of it has been. Once it is made, only its publisher changes it.
 #[derive(Clone, Serialize, Deserialize)]
 struct Binding {
     place: Place,
+    /// The position of the last event that has been dealt with.
     after: u64,
     /// The messages of the reply that is being written.
     draft: Vec<String>,
@@ -91,26 +96,26 @@ struct Binding {
     asked: Vec<(InteractionId, String)>,
 }
 
-/// A bot is started again when any of this changes.
+/// The settings and tokens of one bot, which is started again when any of them changes.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Plan {
+pub(crate) struct BotSpec {
     name: String,
     declared: Chat,
     tokens: Result<(String, String), String>,
 }
 
-impl Plan {
+impl BotSpec {
     pub fn all(settings: &Settings) -> Vec<Self> {
         let tokens = |declared: &Chat| {
             let app = declared.app_token_secret.as_deref().map_or(Ok(""), |name| settings.secret(name))?;
             Ok((settings.secret(&declared.token_secret)?.to_owned(), app.to_owned()))
         };
-        let plan = |(name, declared): (_, &Chat)| Self {
+        let spec = |(name, declared): (_, &Chat)| Self {
             name: format!("{PREFIX}{name}"),
             declared: declared.clone(),
             tokens: tokens(declared),
         };
-        settings.chats().map(plan).collect()
+        settings.chats().map(spec).collect()
     }
 }
 
@@ -119,14 +124,14 @@ struct Bot {
     name: String,
     declared: Chat,
     platform: Box<dyn Platform>,
-    /// The clerk has work.
-    heard: tokio::sync::Notify,
+    /// Wakes the worker.
+    has_jobs: tokio::sync::Notify,
 }
 
-pub(crate) async fn serve(channels: Arc<Channels>, Plan { name, declared, tokens }: Plan, head: u64) {
+pub(crate) async fn serve(channels: Arc<Channels>, BotSpec { name, declared, tokens }: BotSpec, head: u64) {
     let (token, app_token) = match tokens {
         Ok(tokens) => tokens,
-        Err(why) => return persist(|| channels.report(&name, Some(why.clone()))).await,
+        Err(why) => return retry_store(|| channels.report(&name, Some(why.clone()))).await,
     };
     let base = |usual| declared.base_url.as_deref().unwrap_or(usual).trim_end_matches('/').to_owned();
     let platform: Box<dyn Platform> = match declared.kind {
@@ -137,11 +142,16 @@ pub(crate) async fn serve(channels: Arc<Channels>, Plan { name, declared, tokens
             Box::new(slack::Slack::new(channels.clone(), base("https://slack.com/api"), token, app_token))
         }
     };
-    let bot = Bot { channels, name, declared, platform, heard: Default::default() };
-    // First, so that no session begins before it.
-    persist(|| bot.channels.position(&bot.name, head)).await;
+    let bot = Bot { channels, name, declared, platform, has_jobs: Default::default() };
+    // The position is stored first, so that no session begins before it.
+    retry_store(|| bot.channels.position(&bot.name, head)).await;
     let (replies, unsent) = mpsc::channel(MAX_REPLIES);
-    tokio::join!(bot.stay_connected(), persist(|| bot.work(&replies)), bot.reply(unsent), persist(|| bot.follow(head)));
+    tokio::join!(
+        bot.stay_connected(),
+        retry_store(|| bot.work(&replies)),
+        bot.reply(unsent),
+        retry_store(|| bot.follow(head))
+    );
 }
 
 impl Bot {
@@ -160,7 +170,8 @@ impl Bot {
         Ok(self.channels.report(&self.name, None).await?)
     }
 
-    /// `None` if the platform refuses it for good, or after that many attempts.
+    /// Posts or replaces a message, and gives its id. `None` if the platform refuses it for good, or after that many
+    /// attempts.
     async fn show(&self, place: &Place, message: Option<&str>, card: &Card, attempts: u32) -> Option<String> {
         for failures in 1..=attempts {
             let shown = self.platform.show(place, message, card).await;
@@ -178,6 +189,7 @@ impl Bot {
         None
     }
 
+    /// The scope of this bot's memos of one kind.
     fn scope(&self, what: &str) -> String {
         format!("{} {what}", self.name)
     }

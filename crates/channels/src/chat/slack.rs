@@ -14,17 +14,17 @@ use tokio_tungstenite::{
 };
 
 use super::{
-    Bot, PATIENCE, Place, Platform, Said, Update,
+    Bot, Content, Place, Platform, TIMEOUT, Update,
     card::{Card, Style},
-    ear::COMMANDS,
-    pace::Pace,
+    intake::COMMANDS,
+    rate_limit::RateLimiter,
 };
 use crate::{
     Channels, escape, excerpt,
     fault::{Fault, retry_seconds},
 };
 
-/// After this long with no frame it is pinged, and after as long again given up.
+/// After this long with no frame the socket is pinged, and after as long again it is given up.
 const SILENCE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// The errors that time, or a mended token, may cure.
@@ -46,19 +46,20 @@ pub(super) struct Slack {
     base: String,
     token: String,
     app_token: String,
-    pace: Pace,
+    limiter: RateLimiter,
 }
 
 impl Slack {
     pub fn new(channels: Arc<Channels>, base: String, token: String, app_token: String) -> Self {
-        Self { channels, base, token, app_token, pace: Pace::default() }
+        Self { channels, base, token, app_token, limiter: RateLimiter::default() }
     }
 
     async fn call(&self, token: &str, method: &str, body: Value) -> Result<Value, Fault> {
         let request = self.channels.http.client(&self.base)?.post(format!("{}/{method}", self.base)).bearer_auth(token);
         let request = request.header("content-type", "application/json; charset=utf-8").body(body.to_string());
-        let response = request.timeout(PATIENCE).send().await?;
-        let (status, seconds) = (response.status(), retry_seconds(&response));
+        let response = request.timeout(TIMEOUT).send().await?;
+        let status = response.status();
+        let seconds = retry_seconds(&response);
         let reply: Value = serde_json::from_slice(&read_body(response, MAX_REPLY_BYTES).await).unwrap_or_default();
         if reply["ok"] == true {
             return Ok(reply);
@@ -82,7 +83,7 @@ impl Slack {
         let request = headers
             .into_iter()
             .fold(self.channels.http.client(&url)?.get(&url), |request, (name, value)| request.header(name, value));
-        let response = timeout(PATIENCE, request.send())
+        let response = timeout(TIMEOUT, request.send())
             .await
             .map_err(|_| Fault::new("Slack's socket did not answer in time"))??;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -112,7 +113,7 @@ async fn serve(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str)
             _ => {}
         }
         if let Some(update) = read(&envelope, mention) {
-            bot.hear(update).await?;
+            bot.receive(update).await?;
         }
         if let Some(id) = envelope["envelope_id"].as_str() {
             socket.send(Message::text(json!({"envelope_id": id}).to_string())).await.map_err(broken)?;
@@ -124,8 +125,8 @@ async fn serve(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str)
 impl Platform for Slack {
     async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault> {
         let own = self.call(&self.token, "auth.test", json!({})).await?;
-        let (mention, mut socket) =
-            (format!("<@{}>", own["user_id"].as_str().unwrap_or_default()), self.connect().await?);
+        let mention = format!("<@{}>", own["user_id"].as_str().unwrap_or_default());
+        let mut socket = self.connect().await?;
         loop {
             serve(bot, &mut socket, &mention).await?;
             // A press that finds no socket is lost, so the old one is served until there is a new one.
@@ -149,36 +150,45 @@ impl Platform for Slack {
                 ("chat.update", "edits", 1200)
             }
             None => {
-                (body["unfurl_links"], body["unfurl_media"]) = (false.into(), false.into());
-                place.thread.iter().for_each(|thread| body["thread_ts"] = json!(thread));
+                body["unfurl_links"] = false.into();
+                body["unfurl_media"] = false.into();
+                if let Some(thread) = &place.thread {
+                    body["thread_ts"] = json!(thread);
+                }
                 ("chat.postMessage", &*place.chat, 1000)
             }
         };
-        self.pace.wait(limit, millis).await;
-        Ok(self.call(&self.token, method, body).await.inspect_err(|fault| self.pace.obey(limit, fault))?["ts"]
+        self.limiter.wait(limit, millis).await;
+        Ok(self.call(&self.token, method, body).await.inspect_err(|fault| self.limiter.hold_back(limit, fault))?["ts"]
             .as_str()
             .unwrap_or_default()
             .to_owned())
     }
 
-    async fn whisper(&self, Update { place, user, .. }: &Update, _: &str, text: &str) -> Result<(), Fault> {
+    async fn answer_press(&self, Update { place, user, .. }: &Update, _: &str, text: &str) -> Result<(), Fault> {
         let mut body = json!({"channel": place.chat, "user": user, "text": escape(text)});
-        place.thread.iter().for_each(|thread| body["thread_ts"] = json!(thread));
+        if let Some(thread) = &place.thread {
+            body["thread_ts"] = json!(thread);
+        }
         self.call(&self.token, "chat.postEphemeral", body).await.map(drop)
     }
 }
 
 fn read(envelope: &Value, mention: &str) -> Option<Update> {
-    let (payload, text) = (&envelope["payload"], |value: &Value| value.as_str().map(str::to_owned));
+    let payload = &envelope["payload"];
+    let text = |value: &Value| value.as_str().map(str::to_owned);
     match envelope["type"].as_str()? {
         "events_api" => {
             let event = &payload["event"];
             let is_persons = event["bot_id"].is_null()
                 && matches!(event["subtype"].as_str(), None | Some("file_share" | "thread_broadcast"));
-            let words = event["text"]
-                .as_str()
-                .filter(|_| is_persons && (event["type"] == "message" || event["type"] == "app_mention"))?;
-            let (chat, ts) = (text(&event["channel"])?, text(&event["ts"])?);
+            let is_message = event["type"] == "message" || event["type"] == "app_mention";
+            if !is_persons || !is_message {
+                return None;
+            }
+            let words = event["text"].as_str()?;
+            let chat = text(&event["channel"])?;
+            let ts = text(&event["ts"])?;
             let is_direct = event["channel_type"] == "im" || chat.starts_with('D');
             Some(Update {
                 // A mention comes both as itself and as a message.
@@ -188,7 +198,7 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
                 place: Place { chat, thread: text(&event["thread_ts"]).or((!is_direct).then_some(ts)) },
                 user: text(&event["user"])?,
                 is_addressed: is_direct || words.contains(mention),
-                said: Said::Text(unescape(&words.replace(mention, ""))),
+                content: Content::Text(unescape(&words.replace(mention, ""))),
             })
         }
         // Slack keeps messages that begin with a slash to itself, so an app has one command for all: `/drover stop`.
@@ -199,20 +209,21 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
             place: Place { chat: text(&payload["channel_id"])?, thread: None },
             user: text(&payload["user_id"])?,
             is_addressed: true,
-            said: Said::Text(match unescape(payload["text"].as_str()?.trim()) {
+            content: Content::Text(match unescape(payload["text"].as_str()?.trim()) {
                 words if words.is_empty() => "/help".to_owned(),
                 words if COMMANDS.contains(&words.split_whitespace().next()?) => format!("/{words}"),
                 words => words,
             }),
         }),
         "interactive" if payload["type"] == "block_actions" => {
-            let (action, user) = (&payload["actions"][0], text(&payload["user"]["id"])?);
+            let action = &payload["actions"][0];
+            let user = text(&payload["user"]["id"])?;
             Some(Update {
                 id: format!("{user} {}", action["action_ts"].as_str()?),
                 message: None,
                 reply_to: None,
                 place: Place { chat: text(&payload["channel"]["id"])?, thread: text(&payload["message"]["thread_ts"]) },
-                said: Said::Press {
+                content: Content::Press {
                     data: text(&action["value"])?,
                     message: text(&payload["container"]["message_ts"])?,
                     token: String::new(),

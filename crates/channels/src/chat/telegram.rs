@@ -7,9 +7,9 @@ use drover_models::read_body;
 use serde_json::{Value, json};
 
 use super::{
-    Bot, PATIENCE, Place, Platform, Said, Update,
+    Bot, Content, Place, Platform, TIMEOUT, Update,
     card::{Card, Style},
-    pace::Pace,
+    rate_limit::RateLimiter,
 };
 use crate::{Channels, escape, excerpt, fault::Fault};
 
@@ -18,23 +18,23 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub(super) struct Telegram {
     channels: Arc<Channels>,
-    /// It holds the token.
+    /// The address of the bot's API, which holds its token.
     url: String,
-    /// Each bot numbers its own updates.
+    /// The bot's id. It is part of each update's id, since each bot numbers its own updates.
     bot_id: String,
-    pace: Pace,
+    limiter: RateLimiter,
 }
 
 impl Telegram {
     pub fn new(channels: Arc<Channels>, base: &str, token: &str) -> Self {
         let bot_id = token.split_once(':').unwrap_or_default().0.to_owned();
-        Self { channels, url: format!("{base}/bot{token}"), bot_id, pace: Pace::default() }
+        Self { channels, url: format!("{base}/bot{token}"), bot_id, limiter: RateLimiter::default() }
     }
 
     async fn call(&self, method: &str, body: Value) -> Result<Value, Fault> {
-        let patience = PATIENCE + Duration::from_secs(body["timeout"].as_u64().unwrap_or(0));
+        let limit = TIMEOUT + Duration::from_secs(body["timeout"].as_u64().unwrap_or(0));
         let request = self.channels.http.client(&self.url)?.post(format!("{}/{method}", self.url));
-        let response = request.json(&body).timeout(patience).send().await?;
+        let response = request.json(&body).timeout(limit).send().await?;
         let status = response.status();
         let mut reply: Value = serde_json::from_slice(&read_body(response, MAX_REPLY_BYTES).await).unwrap_or_default();
         if reply["ok"] == true {
@@ -64,33 +64,35 @@ impl Telegram {
             || written.starts_with('/')
             || written.contains(mention)
             || is_answer;
-        let (press, mut message) = (&update["callback_query"], &update["message"]);
-        let (from, said) = match press["id"].as_str() {
+        let press = &update["callback_query"];
+        let mut message = &update["message"];
+        let (from, content) = match press["id"].as_str() {
             Some(token) => {
                 message = &press["message"];
                 (
                     &press["from"],
-                    Said::Press {
+                    Content::Press {
                         data: press["data"].as_str()?.into(),
                         message: message["message_id"].to_string(),
                         token: token.into(),
                     },
                 )
             }
-            None => (&message["from"], Said::Text(words)),
+            None => (&message["from"], Content::Text(words)),
         };
         // In a group, a reply has a thread too, but only a forum's topics can be written to.
-        let thread = message["message_thread_id"].as_i64().filter(|_| message["is_topic_message"] == true);
-        let is_remark = message["chat"]["type"] != "private" && matches!(&said, Said::Text(text) if text.is_empty());
+        let thread = if message["is_topic_message"] == true { message["message_thread_id"].as_i64() } else { None };
+        let is_remark =
+            message["chat"]["type"] != "private" && matches!(&content, Content::Text(text) if text.is_empty());
+        if is_remark {
+            return None;
+        }
         Some(Update {
             id: format!("{} {} {}", self.bot_id, update["update_id"], message["date"]),
-            place: Place {
-                chat: message["chat"]["id"].as_i64().filter(|_| !is_remark)?.to_string(),
-                thread: thread.map(|id| id.to_string()),
-            },
+            place: Place { chat: message["chat"]["id"].as_i64()?.to_string(), thread: thread.map(|id| id.to_string()) },
             user: from["id"].as_u64()?.to_string(),
             is_addressed,
-            said,
+            content,
             message: update["message"]["message_id"].as_u64().map(|id| id.to_string()),
             reply_to: is_answer.then(|| update["message"]["reply_to_message"]["message_id"].to_string()),
         })
@@ -102,7 +104,8 @@ impl Platform for Telegram {
     async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault> {
         let mention = format!("@{}", self.call("getMe", json!({})).await?["username"].as_str().unwrap_or_default());
         // The first poll does not wait, so that health soon shows whether the token works.
-        let (mut offset, mut timeout) = (0, 0);
+        let mut offset = 0;
+        let mut timeout = 0;
         loop {
             let body = json!({"offset": offset, "timeout": timeout, "allowed_updates": ["message", "callback_query"]});
             let updates = self.call("getUpdates", body).await?;
@@ -113,7 +116,7 @@ impl Platform for Telegram {
             offset = 0;
             for update in updates.as_array().into_iter().flatten() {
                 if let Some(update) = self.read(update, &mention) {
-                    bot.hear(update).await?;
+                    bot.receive(update).await?;
                 }
                 offset = update["update_id"].as_i64().unwrap_or_default().saturating_add(1);
             }
@@ -134,20 +137,20 @@ impl Platform for Telegram {
             (None, Some(thread)) => body["message_thread_id"] = thread.into(),
             (None, None) => {}
         }
-        self.pace.wait(&place.chat, if place.chat.starts_with('-') { 3000 } else { 1000 }).await;
-        self.pace.wait("all", 34).await;
+        self.limiter.wait(&place.chat, if place.chat.starts_with('-') { 3000 } else { 1000 }).await;
+        self.limiter.wait("all", 34).await;
         match (
             message,
             self.call(if message.is_some() { "editMessageText" } else { "sendMessage" }, body)
                 .await
-                .inspect_err(|fault| self.pace.obey(&place.chat, fault)),
+                .inspect_err(|fault| self.limiter.hold_back(&place.chat, fault)),
         ) {
             (Some(id), Err(fault)) if fault.message.contains("message is not modified") => Ok(id.to_owned()),
             (_, sent) => Ok(sent?["message_id"].to_string()),
         }
     }
 
-    async fn whisper(&self, _: &Update, token: &str, text: &str) -> Result<(), Fault> {
+    async fn answer_press(&self, _: &Update, token: &str, text: &str) -> Result<(), Fault> {
         self.call("answerCallbackQuery", json!({"callback_query_id": token, "text": text})).await.map(drop)
     }
 }

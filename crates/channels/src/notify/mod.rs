@@ -1,28 +1,29 @@
-//! Notifications. One *sorter* turns events into deliveries, and each channel's own *courier* sends them.
+//! Notifications. One *router* turns events into deliveries, and each channel's own *sender* sends them.
 
-mod courier;
 mod push;
 pub(crate) mod quiet;
-mod send;
-mod sorter;
+mod router;
+mod sender;
+mod transport;
 
 use std::collections::BTreeMap;
 
-pub(crate) use courier::carry;
 use drover_config::{Notify, NotifyKind};
 use drover_protocol::{
     Category, Delivery, DeliveryStatus, DeviceId, Notification, Preferences, PushSubscription, Timestamp,
 };
 use drover_runtime::Result;
-pub(crate) use sorter::sort;
+pub(crate) use router::route;
+pub(crate) use sender::send_due;
 
 use crate::{Channels, excerpt};
 
 pub(crate) const PREFERENCES: &str = "preferences";
-/// With these a message fits ntfy's 4 KiB, and Web Push's.
+/// With these two bounds a message fits ntfy's 4 KiB, and Web Push's.
 const MAX_TITLE_BYTES: usize = 200;
 const MAX_BODY_BYTES: usize = 1000;
 
+/// Where notifications go: a declared channel, or a device's browser.
 pub(crate) enum Target {
     Declared(Notify),
     Push(DeviceId, PushSubscription),
@@ -42,14 +43,14 @@ impl Target {
         if let Self::Push(device, _) = self { Some(device.clone()) } else { None }
     }
 
-    /// A webhook is for a program, which is told whoever is watching.
+    /// Whether a person sees it. A webhook is for a program, and is sent even while someone is watching the session.
     fn pops_up(&self) -> bool {
         !matches!(self, Self::Declared(Notify { kind: NotifyKind::Webhook, .. }))
     }
 }
 
 impl Channels {
-    /// By their channels' names.
+    /// All that can be notified, by the names of their channels.
     pub(crate) async fn targets(&self) -> Result<BTreeMap<String, Target>> {
         let subscriptions = self.store.subscriptions().await?.into_iter();
         let pushed =
@@ -74,14 +75,17 @@ impl Channels {
         page: &str,
         at: Timestamp,
     ) -> Notification {
-        // Before it is cut, which could leave half a secret.
+        // Secrets are masked before the text is cut, which could leave half of one.
         let fit = |text, bytes| excerpt(&self.sessions.mask(text, true), bytes);
-        let (title, body) = (fit(title, MAX_TITLE_BYTES).replace('\n', " "), fit(body, MAX_BODY_BYTES));
+        let title = fit(title, MAX_TITLE_BYTES).replace('\n', " ");
+        let body = fit(body, MAX_BODY_BYTES);
         Notification { category, title, body, link: self.link(page), session_id: None, interaction_id: None, at }
     }
 
     pub(crate) fn delivery(id: &str, channel: &str, notification: Notification, due_at: Timestamp) -> Delivery {
-        let (id, channel, status) = (id.to_owned(), channel.to_owned(), DeliveryStatus::Pending);
+        let id = id.to_owned();
+        let channel = channel.to_owned();
+        let status = DeliveryStatus::Pending;
         Delivery { id, channel, notification, status, message_id: None, attempts: 0, error: None, due_at }
     }
 }

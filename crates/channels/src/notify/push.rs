@@ -15,7 +15,7 @@ use ring::{
 use serde_json::json;
 use url::Url;
 
-use super::send::{Message, deliver};
+use super::transport::{Message, deliver};
 use crate::{Channels, fault::Fault};
 
 /// The browsers' own. Any device may subscribe, and must not be able to aim the server at an address of its choice.
@@ -51,11 +51,12 @@ impl Channels {
 
     /// The origin of an endpoint that may be used.
     fn service(&self, endpoint: &str) -> Result<String, String> {
-        let url = Url::parse(endpoint)
-            .ok()
-            .filter(|_| endpoint.len() <= MAX_ENDPOINT_BYTES)
-            .ok_or("the endpoint is no address")?;
-        let (origin, host) = (url.origin().ascii_serialization(), format!(".{}", url.domain().unwrap_or_default()));
+        let url = match Url::parse(endpoint) {
+            Ok(url) if endpoint.len() <= MAX_ENDPOINT_BYTES => url,
+            _ => return Err("the endpoint is no address".into()),
+        };
+        let origin = url.origin().ascii_serialization();
+        let host = format!(".{}", url.domain().unwrap_or_default());
         let is_usual = url.scheme() == "https"
             && url.port().is_none()
             && SERVICES.iter().any(|known| host.ends_with(&format!(".{known}")));
@@ -74,9 +75,8 @@ impl Channels {
 
     /// Made at first need. Every subscription is tied to it.
     async fn signer(&self) -> Result<EcdsaKeyPair> {
-        let (random, failed) = (SystemRandom::new(), |cause: &dyn ToString| {
-            Error::Internal(format!("the key for Web Push: {}", cause.to_string()))
-        });
+        let random = SystemRandom::new();
+        let failed = |cause: &dyn ToString| Error::Internal(format!("the key for Web Push: {}", cause.to_string()));
         let mut sealed: Option<Vec<u8>> = self.store.memo("keys", KEY_LABEL).await?;
         if sealed.is_none() {
             let new = EcdsaKeyPair::generate_pkcs8(&ES256, &random).map_err(|error| failed(&error))?;
@@ -88,7 +88,8 @@ impl Channels {
     }
 
     pub(super) async fn push(&self, subscription: &PushSubscription, message: &Message) -> Result<(), Fault> {
-        let (signer, service) = (self.signer().await?, self.service(&subscription.endpoint).map_err(Fault::new)?);
+        let signer = self.signer().await?;
+        let service = self.service(&subscription.endpoint).map_err(Fault::new)?;
         // Apple refuses a contact that is neither of these.
         let contact =
             Some(self.link("")).filter(|link| link.starts_with("https:")).unwrap_or("mailto:drover@example.com".into());
@@ -118,18 +119,18 @@ impl Channels {
 /// One record, with its header.
 fn encrypt(keys: &PushKeys, mut content: Vec<u8>) -> Option<Vec<u8>> {
     let decode = |text: &str| BASE64.decode(text.trim_end_matches('=')).ok();
-    let (theirs, auth, random) =
-        (decode(&keys.p256dh)?, decode(&keys.auth).filter(|auth| auth.len() == 16)?, SystemRandom::new());
+    let theirs = decode(&keys.p256dh)?;
+    let auth = decode(&keys.auth).filter(|auth| auth.len() == 16)?;
+    let random = SystemRandom::new();
     let own = EphemeralPrivateKey::generate(&ECDH_P256, &random).ok()?;
-    let (ours, salt) = (own.compute_public_key().ok()?, rand::generate::<[u8; 16]>(&random).ok()?.expose());
+    let ours = own.compute_public_key().ok()?;
+    let salt = rand::generate::<[u8; 16]>(&random).ok()?.expose();
     let shared = agree_ephemeral(own, &UnparsedPublicKey::new(&ECDH_P256, &theirs), <[u8]>::to_vec).ok()?;
     let material = derive(&auth, &shared, &[b"WebPush: info\0", &theirs[..], ours.as_ref()].concat());
     let [key, nonce] = [&b"Content-Encoding: aes128gcm\0"[..], b"Content-Encoding: nonce\0"]
         .map(|info| derive(&salt, material.as_ref(), info));
-    let (key, nonce) = (
-        UnboundKey::new(&AES_128_GCM, &key.as_ref()[..16]).ok()?,
-        Nonce::try_assume_unique_for_key(&nonce.as_ref()[..12]).ok()?,
-    );
+    let key = UnboundKey::new(&AES_128_GCM, &key.as_ref()[..16]).ok()?;
+    let nonce = Nonce::try_assume_unique_for_key(&nonce.as_ref()[..12]).ok()?;
     // Marks the last record.
     content.push(2);
     LessSafeKey::new(key).seal_in_place_append_tag(nonce, Aad::empty(), &mut content).ok()?;

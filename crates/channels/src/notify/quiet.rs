@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_protocol::{QuietHours, Timestamp};
 use jiff::{civil::Time, tz::TimeZone};
 
-/// How much longer they last; zero outside them. The error says what is wrong with them.
+/// How much longer the quiet hours last, or zero outside them. The error says what is wrong with them.
 pub(crate) fn left(hours: &QuietHours, now: Timestamp) -> Result<Duration, String> {
     let time = |text: &str| {
         Time::strptime("%H:%M", text.trim()).map_err(|_| format!("{text:?} is no time of day; write it as 22:00"))
@@ -16,12 +16,14 @@ pub(crate) fn left(hours: &QuietHours, now: Timestamp) -> Result<Duration, Strin
         }
         None => TimeZone::system(),
     };
-    let (from, until) = (time(&hours.from)?, time(&hours.until)?);
+    let from = time(&hours.from)?;
+    let until = time(&hours.until)?;
     if from == until {
         return Err("quiet hours must end at another time than they begin".into());
     }
     let local = zone.to_datetime(jiff::Timestamp::from_millisecond(now.as_millis()).unwrap_or_default());
-    let (has_begun, has_ended) = (local.time() >= from, local.time() >= until);
+    let has_begun = local.time() >= from;
+    let has_ended = local.time() >= until;
     let day = match (from < until, has_begun, has_ended) {
         (true, true, false) | (false, _, false) => local.date(),
         (false, true, true) => local.date().tomorrow().map_err(|error| error.to_string())?,

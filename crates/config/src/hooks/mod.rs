@@ -191,7 +191,7 @@ impl Hook {
         self.matcher.matches(name, aliases)
     }
 
-    /// One that fails for every call.
+    /// A hook that fails for every call.
     fn broken(moment: Moment, source: &HookSource, why: &str) -> Self {
         Self {
             moment,

@@ -43,7 +43,8 @@ impl Link {
         grace: Duration,
     ) -> io::Result<Option<Self>> {
         let (unsent, frames) = mpsc::channel(MAX_UNSENT);
-        let (waiting, closed) = (Arc::new(Mutex::new(Some(HashMap::new()))), CancellationToken::new());
+        let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let closed = CancellationToken::new();
         tokio::spawn(carry(stream, frames, waiting.clone(), closed.clone()));
         let link = Self { incarnation: String::new(), closed, next: AtomicU64::new(0), unsent, waiting };
         match link.call(&Request::Hello { version: VERSION, grace }, &[]).await? {

@@ -11,16 +11,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, PATIENCE, RETRY_PAUSE, link::Link};
+use super::{Error, RETRY_PAUSE, TIMEOUT, link::Link};
 use crate::Local;
 
 /// Connects to the local executor, and again whenever the link is lost.
-pub(super) struct Shared {
+pub(super) struct LocalConnector {
     pub local: Local,
     link: Mutex<Option<Arc<Link>>>,
 }
 
-impl Shared {
+impl LocalConnector {
     pub fn new(local: Local) -> Arc<Self> {
         Arc::new(Self { local, link: Mutex::default() })
     }
@@ -29,8 +29,8 @@ impl Shared {
     pub async fn link(self: &Arc<Self>, start: bool) -> Result<Option<Arc<Link>>, Error> {
         let mut slot = self.link.lock().await;
         if slot.as_ref().is_none_or(|link| link.closed.is_cancelled()) {
-            let opened = timeout(PATIENCE, self.open(start)).await;
-            let opened = opened.unwrap_or_else(|_| Err(io::Error::other(format!("no answer within {PATIENCE:?}"))));
+            let opened = timeout(TIMEOUT, self.open(start)).await;
+            let opened = opened.unwrap_or_else(|_| Err(io::Error::other(format!("no answer within {TIMEOUT:?}"))));
             *slot = opened.map_err(|error| Error::Unreachable(error.to_string()))?.map(Arc::new);
             if let Some(link) = &*slot {
                 stay_connected(Arc::downgrade(self), link.closed.clone());
@@ -54,7 +54,7 @@ impl Shared {
 }
 
 /// Reconnects even with no call waiting, or the executor would take the server for dead and end its daemons.
-fn stay_connected(shared: Weak<Shared>, closed: CancellationToken) {
+fn stay_connected(shared: Weak<LocalConnector>, closed: CancellationToken) {
     tokio::spawn(async move {
         closed.cancelled().await;
         sleep(RETRY_PAUSE).await;

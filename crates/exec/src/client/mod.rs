@@ -1,6 +1,6 @@
 //! The server's handle on an executor.
 
-mod dialogue;
+mod agent_process;
 mod link;
 mod local;
 mod remote;
@@ -20,16 +20,16 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::remote::{Remote, Status};
 use self::{
     link::Link,
-    local::Shared,
-    remote::{Far, Wait},
+    local::LocalConnector,
+    remote::{RemoteConnector, Wait},
 };
 use crate::{
     Local,
     wire::{Reply, Request},
 };
 
-/// For an executor to start, to answer a greeting, or to leave.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long an executor may take to start, to answer a greeting, or to leave.
+const TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// How many times in a row one request may lose its connection.
 const MAX_ATTEMPTS: u32 = 8;
@@ -47,15 +47,19 @@ pub enum Error {
     Unreachable(String),
 }
 
-/// Connects when first used and again whenever the connection is lost. Clones share the connection. Dropping a call
-/// only stops the waiting.
+/// A handle on an executor. It connects when first used, and again whenever the connection is lost. Clones share the
+/// connection. Dropping a call only stops the waiting.
 #[derive(Clone)]
-pub struct Executor(Way, Option<(String, u64)>);
+pub struct Executor {
+    connector: Connector,
+    /// The session and the epoch in whose name requests are made.
+    owner: Option<(String, u64)>,
+}
 
 #[derive(Clone)]
-enum Way {
-    Near(Arc<Shared>),
-    Far(Arc<Far>),
+enum Connector {
+    Local(Arc<LocalConnector>),
+    Remote(Arc<RemoteConnector>),
 }
 
 /// Which executor a request is for.
@@ -73,74 +77,81 @@ enum To<'a> {
 
 impl Executor {
     pub fn local(local: Local) -> Self {
-        Self(Way::Near(Shared::new(local)), None)
+        Self { connector: Connector::Local(LocalConnector::new(local)), owner: None }
     }
 
     /// `keep` names the effects whose results are still wanted; the first link releases all others.
     pub fn remote(remote: Remote, keep: Option<Vec<String>>) -> Self {
-        Self(Way::Far(Far::new(remote, keep)), None)
+        Self { connector: Connector::Remote(RemoteConnector::new(remote, keep)), owner: None }
     }
 
     /// The same connection, for requests that are refused once the session has a later owner.
     pub fn as_owner(&self, session: &str, epoch: u64) -> Self {
-        Self(self.0.clone(), Some((session.to_owned(), epoch)))
+        Self { connector: self.connector.clone(), owner: Some((session.to_owned(), epoch)) }
     }
 
-    fn far(&self) -> Option<&Arc<Far>> {
-        if let Way::Far(far) = &self.0 { Some(far) } else { None }
+    fn remote_connector(&self) -> Option<&Arc<RemoteConnector>> {
+        if let Connector::Remote(connector) = &self.connector { Some(connector) } else { None }
     }
 
     /// The local one is started in an instant, so it always counts as ready.
     pub fn status(&self) -> Status {
-        self.far().map_or(Status::Ready, |far| far.status())
+        self.remote_connector().map_or(Status::Ready, |connector| connector.status())
     }
 
-    /// `None` once it is closed, and for the local one.
+    /// Waits for a remote executor to have a wanted status. `None` once it is closed, and for the local one.
     pub async fn wait_for(&self, wanted: impl Fn(&Status) -> bool) -> Option<Status> {
-        self.far()?.wait_for(wanted).await
+        self.remote_connector()?.wait_for(wanted).await
     }
 
     /// Begins to connect, if nothing has yet, and does not wait.
     pub fn wake(&self) {
-        self.far().into_iter().for_each(Far::start);
+        if let Some(connector) = self.remote_connector() {
+            connector.start();
+        }
     }
 
     pub fn reroute(&self, remote: Remote) {
-        self.far().into_iter().for_each(|far| far.reroute(remote.clone()));
+        if let Some(connector) = self.remote_connector() {
+            connector.reroute(remote);
+        }
     }
 
-    /// For good. What runs there runs on.
+    /// Stops connecting to a remote executor, for good. What runs there runs on.
     pub fn close(&self) {
-        self.far().into_iter().for_each(|far| far.close());
+        if let Some(connector) = self.remote_connector() {
+            connector.close();
+        }
     }
 
     /// Connects anew, with `deploy` after copying the binary again.
     pub async fn reconnect(&self, deploy: bool) -> Result<(), Error> {
-        match self.far() {
-            Some(far) => far.retry(deploy).await,
+        match self.remote_connector() {
+            Some(connector) => connector.retry(deploy).await,
             None => Ok(()),
         }
     }
 
-    /// Drops a link that does not answer in time, as one does not whose cable has been pulled.
-    pub async fn check_health(&self, patience: Duration) {
-        if let Some((far, link)) = self.far().and_then(|far| Some((far, far.present()?)))
-            && timeout(patience, link.call(&Request::Ping, &[])).await.is_err()
+    /// Drops the link if it does not answer in time, as happens when the network has gone silently.
+    pub async fn check_health(&self, limit: Duration) {
+        if let Some((connector, link)) =
+            self.remote_connector().and_then(|connector| Some((connector, connector.present()?)))
+            && timeout(limit, link.call(&Request::Ping, &[])).await.is_err()
         {
-            far.cut("it does not answer");
+            connector.cut("it does not answer");
         }
     }
 
     /// The latest attempts to connect, and what their programs said.
     pub fn log(&self) -> Vec<(SystemTime, String)> {
-        self.far().map(|far| far.log()).unwrap_or_default()
+        self.remote_connector().map(|connector| connector.log()).unwrap_or_default()
     }
 
     /// Ends the executor and all its processes, and any executor of another version that drains beside it.
     pub async fn shutdown(&self) -> Result<(), Error> {
         or_nothing::<()>(self.ask(To::Present, Request::Shutdown).await)?;
-        let Way::Near(near) = &self.0 else { return Ok(()) };
-        let places: Vec<_> = near.local.place().versions().collect();
+        let Connector::Local(connector) = &self.connector else { return Ok(()) };
+        let places: Vec<_> = connector.local.place().versions().collect();
         let holders: Vec<_> = places.iter().filter_map(|place| Some((place, place.holder()?))).collect();
         for (_, holder) in &holders {
             let _ = kill_process(*holder, Signal::TERM);
@@ -150,27 +161,29 @@ impl Executor {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        timeout(PATIENCE, gone).await.map_err(|_| Error::Unreachable(format!("it still runs after {PATIENCE:?}")))
+        timeout(TIMEOUT, gone).await.map_err(|_| Error::Unreachable(format!("it still runs after {TIMEOUT:?}")))
     }
 
     async fn ask<T: DeserializeOwned>(&self, to: To<'_>, request: Request) -> Result<T, Error> {
         Ok(self.exchange(to, request, &[]).await?.0)
     }
 
-    /// Sending again is safe: a request either changes nothing the second time, or names its effect.
+    /// Sends a request, and again if the link is lost. That is safe: a request either changes nothing the second time,
+    /// or names its effect.
     async fn exchange<T: DeserializeOwned>(
         &self,
         to: To<'_>,
         request: Request,
         bytes: &[u8],
     ) -> Result<(T, Vec<u8>), Error> {
-        let request = match self.1.clone() {
+        let request = match self.owner.clone() {
             Some((session, epoch)) => Request::As { session, epoch, request: request.into() },
             None => request,
         };
         let mut attempt = 0;
         while attempt < MAX_ATTEMPTS {
-            let (link, sent) = (self.link(to).await?, Instant::now());
+            let link = self.link(to).await?;
+            let sent = Instant::now();
             let answer = link.call(&request, bytes).await;
             // A long wait on a poor line may lose many links, none of them by its own fault.
             attempt = if sent.elapsed() > Duration::from_secs(1) { 0 } else { attempt + 1 };
@@ -188,12 +201,12 @@ impl Executor {
     }
 
     async fn link(&self, to: To<'_>) -> Result<Arc<Link>, Error> {
-        let link = match (&self.0, to) {
-            (Way::Near(near), _) => near.link(matches!(to, To::Any)).await?,
-            (Way::Far(far), To::Present) => far.present(),
-            (Way::Far(far), To::Any) => Some(far.link(Wait::Briefly).await?),
-            (Way::Far(far), To::Soon(_)) => Some(far.link(Wait::For(PATIENCE / 3)).await?),
-            (Way::Far(far), To::Incarnation(_)) => Some(far.link(Wait::Grace).await?),
+        let link = match (&self.connector, to) {
+            (Connector::Local(connector), _) => connector.link(matches!(to, To::Any)).await?,
+            (Connector::Remote(connector), To::Present) => connector.present(),
+            (Connector::Remote(connector), To::Any) => Some(connector.link(Wait::Briefly).await?),
+            (Connector::Remote(connector), To::Soon(_)) => Some(connector.link(Wait::For(TIMEOUT / 3)).await?),
+            (Connector::Remote(connector), To::Incarnation(_)) => Some(connector.link(Wait::Grace).await?),
         };
         let wanted =
             |link: &Arc<Link>| !matches!(to, To::Incarnation(named) | To::Soon(named) if named != link.incarnation);

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, PATIENCE, link::Link};
+use super::{Error, TIMEOUT, link::Link};
 use crate::{
     place::file_name,
     reach::{Log, Route},
@@ -50,7 +50,7 @@ pub enum Status {
 }
 
 #[derive(Clone)]
-struct Standing {
+struct LinkState {
     status: Status,
     link: Option<Arc<Link>>,
     /// How many attempts have begun, and how many have ended.
@@ -60,9 +60,10 @@ struct Standing {
     must_deploy: bool,
 }
 
-pub(super) struct Far {
+/// Connects to a remote executor, and again whenever the link is lost.
+pub(super) struct RemoteConnector {
     remote: Mutex<Remote>,
-    standing: watch::Sender<Standing>,
+    state: watch::Sender<LinkState>,
     hurry: Notify,
     closed: CancellationToken,
     log: Mutex<VecDeque<(std::time::SystemTime, String)>>,
@@ -82,34 +83,33 @@ pub(super) enum Wait {
     Grace,
 }
 
-impl Far {
+impl RemoteConnector {
     pub fn new(remote: Remote, keep: Option<Vec<String>>) -> Arc<Self> {
-        let standing =
-            Standing { status: Status::Idle, link: None, begun: 0, ended: 0, lost_at: None, must_deploy: false };
-        let (hurry, closed, log) = Default::default();
+        let state =
+            LinkState { status: Status::Idle, link: None, begun: 0, ended: 0, lost_at: None, must_deploy: false };
         Arc::new(Self {
             remote: remote.into(),
-            standing: watch::Sender::new(standing),
-            hurry,
-            closed,
-            log,
+            state: watch::Sender::new(state),
+            hurry: Notify::new(),
+            closed: CancellationToken::new(),
+            log: Mutex::default(),
             keep: keep.into(),
             variables: Mutex::default(),
         })
     }
 
     pub fn status(&self) -> Status {
-        self.standing.borrow().status.clone()
+        self.state.borrow().status.clone()
     }
 
     pub async fn wait_for(&self, wanted: impl Fn(&Status) -> bool) -> Option<Status> {
-        let mut standing = self.standing.subscribe();
-        let found = async { Some(standing.wait_for(|now| wanted(&now.status)).await.ok()?.status.clone()) };
+        let mut state = self.state.subscribe();
+        let found = async { Some(state.wait_for(|now| wanted(&now.status)).await.ok()?.status.clone()) };
         self.closed.run_until_cancelled(found).await?
     }
 
     pub fn present(&self) -> Option<Arc<Link>> {
-        self.standing.borrow().link.clone().filter(|link| !link.closed.is_cancelled())
+        self.state.borrow().link.clone().filter(|link| !link.closed.is_cancelled())
     }
 
     pub fn log(&self) -> Vec<(std::time::SystemTime, String)> {
@@ -125,10 +125,10 @@ impl Far {
     }
 
     pub fn start(self: &Arc<Self>) {
-        let is_first = self.standing.send_if_modified(|standing| {
-            let is_idle = standing.status == Status::Idle;
+        let is_first = self.state.send_if_modified(|state| {
+            let is_idle = state.status == Status::Idle;
             if is_idle {
-                standing.status = Status::Starting;
+                state.status = Status::Starting;
             }
             is_idle
         });
@@ -160,31 +160,35 @@ impl Far {
 
     /// Makes a new link now, and gives the outcome of that very attempt.
     pub async fn retry(self: &Arc<Self>, deploy: bool) -> Result<(), Error> {
-        let (mut standing, mut begun) = (self.standing.subscribe(), 0);
-        self.standing
-            .send_modify(|standing| (begun, standing.must_deploy) = (standing.begun, standing.must_deploy || deploy));
+        let mut state = self.state.subscribe();
+        let mut begun = 0;
+        self.state.send_modify(|state| {
+            begun = state.begun;
+            state.must_deploy |= deploy;
+        });
         self.start();
         loop {
-            let now = standing.borrow_and_update().clone();
+            let now = state.borrow_and_update().clone();
             match now.status {
                 Status::Failed(why) if now.ended > begun => return Err(Error::Unreachable(why)),
                 _ if now.ended > begun => return Ok(()),
                 _ if now.begun == begun && now.ended == begun && begun > 0 => self.cut("connecting anew, as asked"),
                 _ => {}
             }
-            self.changed(&mut standing).await?;
+            self.changed(&mut state).await?;
         }
     }
 
     pub async fn link(self: &Arc<Self>, wait: Wait) -> Result<Arc<Link>, Error> {
-        let (mut standing, began) = (self.standing.subscribe(), Instant::now());
-        let first = standing.borrow().clone();
+        let mut state = self.state.subscribe();
+        let began = Instant::now();
+        let first = state.borrow().clone();
         self.start();
         if matches!((wait, &first.status), (Wait::Briefly, Status::Failed(_))) {
             self.hurry.notify_one();
         }
         loop {
-            let now = standing.borrow_and_update().clone();
+            let now = state.borrow_and_update().clone();
             if let Some(link) = now.link.filter(|link| !link.closed.is_cancelled()) {
                 return Ok(link);
             }
@@ -197,13 +201,13 @@ impl Far {
                 Status::Failed(why) if now.ended > first.ended && Instant::now() >= deadline => {
                     return Err(Error::Unreachable(why));
                 }
-                _ => self.changed(&mut standing).await?,
+                _ => self.changed(&mut state).await?,
             }
         }
     }
 
-    async fn changed(&self, standing: &mut watch::Receiver<Standing>) -> Result<(), Error> {
-        let changed = self.closed.run_until_cancelled(standing.changed()).await;
+    async fn changed(&self, state: &mut watch::Receiver<LinkState>) -> Result<(), Error> {
+        let changed = self.closed.run_until_cancelled(state.changed()).await;
         changed.map(drop).ok_or_else(|| Error::Unreachable("the environment has been removed".into()))
     }
 
@@ -212,22 +216,26 @@ impl Far {
         loop {
             let mut pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             let mut deploy = false;
-            self.standing.send_modify(|standing| {
-                standing.begun += 1;
-                deploy = std::mem::take(&mut standing.must_deploy);
+            self.state.send_modify(|state| {
+                state.begun += 1;
+                deploy = std::mem::take(&mut state.must_deploy);
             });
             let made = self.connect(deploy).await.map(Arc::new);
             let status = made.as_ref().map_or_else(|error| Status::Failed(error.to_string()), |_| Status::Ready);
             self.note(&if let Status::Failed(why) = &status { format!("failed: {why}") } else { "ready".to_owned() });
-            self.standing.send_modify(|standing| {
-                (standing.status, standing.link, standing.ended) = (status, made.as_ref().ok().cloned(), standing.begun)
+            self.state.send_modify(|state| {
+                state.status = status;
+                state.link = made.as_ref().ok().cloned();
+                state.ended = state.begun;
             });
             if let Ok(link) = made {
                 let since = Instant::now();
                 link.closed.cancelled().await;
                 self.note("the link is lost");
-                self.standing.send_modify(|standing| {
-                    (standing.status, standing.link, standing.lost_at) = (Status::Starting, None, Some(Instant::now()))
+                self.state.send_modify(|state| {
+                    state.status = Status::Starting;
+                    state.link = None;
+                    state.lost_at = Some(Instant::now());
                 });
                 if since.elapsed() > pause {
                     pauses = BACKOFF.build();
@@ -239,8 +247,9 @@ impl Far {
     }
 
     async fn connect(self: &Arc<Self>, deploy: bool) -> io::Result<Link> {
-        let (Remote { store, environment, route, grace }, far) = (self.remote.lock().clone(), Arc::clone(self));
-        let log: Log = Arc::new(move |line| far.note(line));
+        let Remote { store, environment, route, grace } = self.remote.lock().clone();
+        let connector = Arc::clone(self);
+        let log: Log = Arc::new(move |line| connector.note(line));
         let stream = route.open(&format!("{}-{}", file_name(&store), file_name(&environment)), deploy, &log).await?;
         let greet = async {
             let link = Link::open(stream, grace).await?.ok_or_else(|| io::Error::other("the executor hung up"))?;
@@ -251,6 +260,6 @@ impl Far {
             }
             Ok(link)
         };
-        timeout(PATIENCE, greet).await.map_err(|_| io::Error::other(format!("no answer within {PATIENCE:?}")))?
+        timeout(TIMEOUT, greet).await.map_err(|_| io::Error::other(format!("no answer within {TIMEOUT:?}")))?
     }
 }

@@ -128,16 +128,16 @@ impl Executor {
 
     /// The executor's own variables. While its link is down, those that it had last.
     pub async fn variables(&self) -> Result<BTreeMap<String, String>, Error> {
-        let Some(far) = self.far() else { return self.ask(To::Any, Request::Variables).await };
-        let present = far.present().map(|link| link.incarnation.clone());
-        if let Some((incarnation, known)) = &*far.variables.lock()
+        let Some(connector) = self.remote_connector() else { return self.ask(To::Any, Request::Variables).await };
+        let present = connector.present().map(|link| link.incarnation.clone());
+        if let Some((incarnation, known)) = &*connector.variables.lock()
             && present.is_none_or(|present| present == *incarnation)
         {
             return Ok(known.clone());
         }
         let incarnation = self.incarnation().await?;
         let variables: BTreeMap<String, String> = self.ask(To::Any, Request::Variables).await?;
-        *far.variables.lock() = Some((incarnation, variables.clone()));
+        *connector.variables.lock() = Some((incarnation, variables.clone()));
         Ok(variables)
     }
 
@@ -192,10 +192,12 @@ impl Executor {
         }
     }
 
-    /// For a command that no event names. Unlike an effect, it is ended if nobody waits for it.
+    /// Runs a command that no event names, and gives its outcome and output. Unlike an effect, it is ended if nobody
+    /// waits for it.
     pub async fn run_to_end(&self, command: Command) -> Result<(Outcome, String), Error> {
         let id = format!("{OWN}{:x}", getrandom::u64().map_err(|error| Error::Refused(error.to_string()))?);
-        let (effect, mut output) = (Effect { id, incarnation: self.incarnation().await? }, Vec::new());
+        let effect = Effect { id, incarnation: self.incarnation().await? };
+        let mut output = Vec::new();
         let mut held = scopeguard::guard((self.clone(), effect.clone(), false), |(executor, effect, has_ended)| {
             let release = async move {
                 if !has_ended {

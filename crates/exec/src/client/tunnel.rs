@@ -19,7 +19,8 @@ impl Executor {
 
     /// Waits for an agent's process to connect to its port. `None` once it has ended.
     pub async fn accept(&self, effect: &Effect) -> Option<io::Result<Tunnel>> {
-        let (to, id) = (To::Incarnation(&effect.incarnation), || effect.id.clone());
+        let to = To::Incarnation(&effect.incarnation);
+        let id = || effect.id.clone();
         self.ask::<()>(to, Request::Knock { effect: id() }).await.ok()?;
         let link = self.link(to).await.ok()?;
         let accepted = call(&link, Request::Accept { effect: id() }, &[]).await;
@@ -33,7 +34,9 @@ pub struct Tunnel(Arc<Link>, u64);
 impl Tunnel {
     /// Until the far side ends.
     pub async fn join(self, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
-        let (link, tunnel, (mut reader, mut writer)) = (self.0.clone(), self.1, tokio::io::split(stream));
+        let link = self.0.clone();
+        let tunnel = self.1;
+        let (mut reader, mut writer) = tokio::io::split(stream);
         let inward = async {
             let mut piece = vec![0; PIECE];
             loop {
@@ -66,7 +69,8 @@ async fn call(link: &Link, request: Request, bytes: &[u8]) -> io::Result<(String
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        let (link, tunnel) = (self.0.clone(), self.1);
+        let link = self.0.clone();
+        let tunnel = self.1;
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { call(&link, Request::Close { tunnel }, &[]).await });
         }

@@ -1,4 +1,4 @@
-//! Work on the files that the executor is only told of: outside agents' calls, and those to MCP servers.
+//! Work on the files that the executor is only told of: external agents' calls, and those to MCP servers.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,7 +8,8 @@ use tokio::task::spawn_blocking;
 use super::{State, guards::Excuse};
 use crate::{files::real_with_links, wire::Activity};
 
-/// By their keys. The inner lock is fair, so the changes to one are made in the order in which they came.
+/// The activities under way, by their keys. The inner lock is fair, so the changes to one are made in the order in
+/// which they came.
 #[derive(Default)]
 pub struct Activities(Mutex<HashMap<String, Known>>);
 
@@ -24,7 +25,7 @@ struct Current {
     excuses: Vec<u64>,
 }
 
-/// With no activity, the work under this key has paused or ended.
+/// Records the activity under a key. `None` says that it has paused or ended.
 pub async fn set(state: &Arc<State>, key: String, activity: Option<Activity>) {
     let current = {
         let mut all = state.activities.0.lock();

@@ -15,12 +15,12 @@ use super::{
     State,
     effects::{Entry, Process},
     guarding::Guarding,
-    keeper::{Ends, Job, Report},
-    keepers::Keeper,
+    supervisor::{Job, Report, StdioEnds},
+    supervisors::Supervisor,
     tree::GIVE_UP_AFTER,
 };
 use crate::{
-    sandbox::{self, Cell, Network},
+    sandbox::{self, Network, SandboxSpec},
     variables::own_variables,
     wire::{Access, Command, Launch, Outcome, Running, Sandbox, Stdin},
 };
@@ -31,44 +31,49 @@ const READ_SIZE: usize = 64 << 10;
 
 pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, launch: Option<Launch>) {
     // While a service runs, a person may change those files, and only a mount tells the two apart.
-    if let Some(sandbox) = command.sandbox.as_mut().filter(|_| !matches!(command.input, Stdin::Text(_))) {
+    if !matches!(command.input, Stdin::Text(_))
+        && let Some(sandbox) = &mut command.sandbox
+    {
         sandbox.places.extend(sandbox.guarded.iter().map(|path| (path.clone(), Access::Read)));
     }
     let started_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-    let (session, script) = (command.session.clone(), command.script.clone());
+    let session = command.session.clone();
+    let script = command.script.clone();
     let running = Running { id: id.clone(), session, command: script, pid: 0, started_ms, daemon: false };
-    let process = Process { running, keeper: None, end: CancellationToken::new(), gone: CancellationToken::new() };
+    let process = Process { running, supervisor: None, end: CancellationToken::new(), gone: CancellationToken::new() };
     state.effects.track(process.clone());
-    let dialogue = launch.map(|launch| (launch, state.dialogues.add(&id, &command.session, entry.clone())));
+    let agent_process = launch.map(|launch| (launch, state.agent_processes.add(&id, &command.session, entry.clone())));
     // At once, since it may be written to as soon as this returns.
-    let plain = state.inputs.open(&id, &command.input);
+    let ordinary_stdio = state.inputs.open(&id, &command.input);
     tokio::spawn(async move {
         let mut guarding = Guarding::new(&state, &id);
         let begin = async {
             let mut job = job(&state, &command).await?;
-            let (ends, pipe, tasks) = match &dialogue {
-                Some((launch, (dialogue, others))) => {
+            let (ends, pipe, tasks) = match &agent_process {
+                Some((launch, (agent_process, others))) => {
                     state.effects.kill(|running| others.contains(&running.id)).await;
-                    others.iter().for_each(|other| state.effects.release(other));
-                    let (socket, pipe, tasks) = dialogue.furnish(&state, launch, &mut job).await?;
-                    (Ends { input: Some(socket.try_clone()?), output: socket }, pipe, tasks)
+                    for other in others.iter() {
+                        state.effects.release(other);
+                    }
+                    let (socket, pipe, tasks) = agent_process.prepare(&state, launch, &mut job).await?;
+                    (StdioEnds { input: Some(socket.try_clone()?), output: socket }, pipe, tasks)
                 }
-                None => plain.map(|(ends, pipe)| (ends, pipe, Default::default()))?,
+                None => ordinary_stdio.map(|(ends, pipe)| (ends, pipe, Default::default()))?,
             };
-            guarding.begin(&command, dialogue.as_ref().map(|(launch, _)| launch), &job).await?;
-            io::Result::Ok((state.keepers.start(&job, ends).await?, pipe, tasks))
+            guarding.begin(&command, agent_process.as_ref().map(|(launch, _)| launch), &job).await?;
+            io::Result::Ok((state.supervisors.start(&job, ends).await?, pipe, tasks))
         };
         match begin.await {
-            Ok((keeper, pipe, _tasks)) => {
+            Ok((supervisor, pipe, _tasks)) => {
                 let output = Output { pipe: Some(pipe), entry: Some(entry), buffer: Vec::with_capacity(READ_SIZE) };
-                supervise(&state, process, keeper, output, command.timeout, &mut guarding).await;
+                follow(&state, process, supervisor, output, command.timeout, &mut guarding).await;
             }
             Err(error) => {
                 guarding.end().await;
                 entry.finish(Outcome::Failed { reason: format!("cannot start the command: {error}") });
             }
         }
-        state.dialogues.remove(&id);
+        state.agent_processes.remove(&id);
         super::activities::set(&state, id.clone(), None).await;
         state.inputs.close(&id);
         state.effects.untrack(&id);
@@ -82,15 +87,15 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
         cwd: command.cwd.clone(),
         env: own.into_iter().chain(command.env.clone()).collect(),
         input: command.input.clone(),
-        talks: false,
-        cell: None,
+        is_agent: false,
+        sandbox: None,
     };
     if let Some(Sandbox { choice, mut places, unwritable, network, withheld, .. }) = command.sandbox.clone() {
         job.env.retain(|name, _| !withheld.contains(name));
         let find = move || sandbox::find(&choice).map(|found| (sandbox::closes_folders(&found), found));
         let (closes_folders, mechanism) = spawn_blocking(find).await?.map_err(io::Error::other)?;
         places.extend(
-            state.scratch.furnish(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
+            state.scratch.prepare(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
         );
         let network = if network {
             Network::Open
@@ -98,72 +103,74 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
             let namespaces = state.localhosts.of(state, &command.session).await;
             if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
         };
-        job.cell = Some(Cell { mechanism, places, unwritable, closes_folders, network });
+        job.sandbox = Some(SandboxSpec { mechanism, places, unwritable, closes_folders, network });
     }
     Ok(job)
 }
 
-async fn supervise(
+async fn follow(
     state: &State,
     mut process: Process,
-    mut keeper: Keeper,
+    mut supervisor: Supervisor,
     mut output: Output,
     timeout: Duration,
     guarding: &mut Guarding,
 ) {
     let patrol = guarding.patrol(process.end.clone());
     let end = process.end.clone();
-    // The timeout while the shell runs; then the linger; or, once the keeper is dismissed, our patience with it.
+    // The timeout while the shell runs; then the linger; or, once the supervisor is dismissed, how long it may take.
     let mut timer = Box::pin(sleep(timeout));
-    let (mut outcome, mut dismissed) = (None, false);
+    let mut outcome = None;
+    let mut dismissed = false;
     let free = loop {
         let reason = tokio::select! {
-            () = output.pump() => continue,
-            report = keeper.report() => match report {
-                Some(Report::Started { pid }) => {
-                    (process.running.pid, process.keeper) = (pid, Some(keeper.pid));
-                    state.effects.track(process.clone());
-                    continue;
-                }
-                Some(Report::Finished { outcome: own, alone }) => {
-                    outcome.get_or_insert(own);
-                    if alone {
-                        break true;
-                    } else if !dismissed {
-                        timer.set(sleep(LINGER));
+                () = output.pump() => continue,
+                report = supervisor.report() => match report {
+                    Some(Report::Started { pid }) => {
+        process.running.pid = pid;
+        process.supervisor = Some(supervisor.pid);
+                        state.effects.track(process.clone());
+                        continue;
                     }
-                    continue;
-                }
-                Some(Report::Free) => break true,
-                None => break false,
-            },
-            () = end.cancelled(), if !dismissed => Outcome::Cancelled,
-            () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
-                _ if dismissed => break false,
-                None => Outcome::TimedOut { after: timeout },
-                // What an agent has started goes with it.
-                Some(outcome) if state.dialogues.get(&process.running.id).is_some() => outcome.clone(),
-                Some(outcome) => {
-                    if let Outcome::Exited { daemon, .. } = outcome {
-                        *daemon = true;
+                    Some(Report::Finished { outcome: own, alone }) => {
+                        outcome.get_or_insert(own);
+                        if alone {
+                            break true;
+                        } else if !dismissed {
+                            timer.set(sleep(LINGER));
+                        }
+                        continue;
                     }
-                    process.running.daemon = true;
-                    state.effects.track(process.clone());
-                    guarding.detach().await;
-                    output.finish(outcome.clone());
-                    continue;
-                }
-            },
-        };
+                    Some(Report::Free) => break true,
+                    None => break false,
+                },
+                () = end.cancelled(), if !dismissed => Outcome::Cancelled,
+                () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
+                    _ if dismissed => break false,
+                    None => Outcome::TimedOut { after: timeout },
+                    // What an agent has started goes with it.
+                    Some(outcome) if state.agent_processes.get(&process.running.id).is_some() => outcome.clone(),
+                    Some(outcome) => {
+                        if let Outcome::Exited { daemon, .. } = outcome {
+                            *daemon = true;
+                        }
+                        process.running.daemon = true;
+                        state.effects.track(process.clone());
+                        guarding.detach().await;
+                        output.finish(outcome.clone());
+                        continue;
+                    }
+                },
+            };
         outcome.get_or_insert(reason);
         dismissed = true;
-        keeper.dismiss().await;
+        supervisor.dismiss().await;
         timer.set(sleep(GIVE_UP_AFTER));
     };
     if !free {
-        state.keepers.end_strays(keeper, Pid::from_raw(process.running.pid.cast_signed())).await;
+        state.supervisors.end_strays(supervisor, Pid::from_raw(process.running.pid.cast_signed())).await;
     } else if !dismissed {
-        state.keepers.put_back(keeper);
+        state.supervisors.put_back(supervisor);
     }
     drop(patrol);
     guarding.end().await;

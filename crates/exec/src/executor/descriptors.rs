@@ -16,7 +16,8 @@ use rustix::{
 
 /// The socket must have room for that byte.
 pub fn pass(socket: impl AsFd, file: impl AsFd) -> io::Result<()> {
-    let (mut space, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let descriptors = [file.as_fd()];
     let mut passed = SendAncillaryBuffer::new(&mut space);
     passed.push(SendAncillaryMessage::ScmRights(&descriptors));
     sendmsg(socket, &[IoSlice::new(&[0])], &mut passed, SendFlags::empty())?;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{results::Finished, spool::Spool, tree};
 use crate::wire::{Chunk, Outcome, Running};
 
-/// Effects not yet acknowledged; and, apart, commands with living processes.
+/// The most effects that are not yet acknowledged, and also the most commands with living processes.
 const MAX_HELD: usize = 1024;
 /// Ids remembered in one incarnation, at 17 bytes each.
 const MAX_SPENT: usize = 3_000_000;
@@ -75,10 +75,10 @@ impl Entry {
 #[derive(Clone)]
 pub struct Process {
     pub running: Running,
-    pub keeper: Option<Pid>,
+    pub supervisor: Option<Pid>,
     /// Asks for the tree to be ended.
     pub end: CancellationToken,
-    /// Says that it has.
+    /// Signals that the tree has ended.
     pub gone: CancellationToken,
 }
 
@@ -94,7 +94,8 @@ impl Effects {
 
     /// Gives an entry to fill the first time that it sees an id, and never again.
     pub fn admit(&self, id: &str) -> io::Result<Option<Entry>> {
-        let (mut tables, fingerprint) = (self.tables.lock(), fingerprint(id));
+        let mut tables = self.tables.lock();
+        let fingerprint = fingerprint(id);
         if tables.held.contains_key(id) || tables.spent.contains_key(&fingerprint) {
             return Ok(None);
         }
@@ -123,7 +124,7 @@ impl Effects {
         let (spool, outcome) = &*progress.wait_for(|(spool, end)| spool.len() > offset || end.is_some()).await.ok()?;
         let (offset, bytes) = spool.read(offset);
         let last = offset + bytes.len() as u64 >= spool.len();
-        Some(Chunk { offset, bytes, outcome: outcome.clone().filter(|_| last) })
+        Some(Chunk { offset, bytes, outcome: if last { outcome.clone() } else { None } })
     }
 
     /// Ends an effect's processes, or makes sure that it never has any.
@@ -151,7 +152,9 @@ impl Effects {
     pub async fn end_session(&self, session: &str) -> usize {
         let own: Vec<_> = self.list().into_iter().filter(|running| running.session == session).collect();
         let ended = self.kill(|running| running.session == session).await;
-        own.iter().for_each(|running| self.release(&running.id));
+        for running in own.iter() {
+            self.release(&running.id);
+        }
         ended
     }
 
@@ -183,15 +186,17 @@ impl Effects {
         }
     }
 
-    /// Oldest first.
+    /// The commands that have living processes, the oldest first.
     pub fn list(&self) -> Vec<Running> {
         let mut processes: Vec<_> = self.tables.lock().processes.values().cloned().collect();
         processes.sort_by_key(|process| process.running.started_ms);
-        let family = tree::Family::read();
-        let describe = |Process { mut running, keeper, .. }| {
+        let processes_now = tree::ProcessTable::read();
+        let describe = |Process { mut running, supervisor, .. }| {
             // A daemon's shell is gone, so its id would name nothing.
-            if let Some(heir) = keeper.filter(|_| running.daemon).and_then(|keeper| family.eldest_child(keeper)) {
-                running.pid = heir.as_raw_pid().cast_unsigned();
+            if running.daemon
+                && let Some(child) = supervisor.and_then(|supervisor| processes_now.first_child(supervisor))
+            {
+                running.pid = child.as_raw_pid().cast_unsigned();
             }
             running
         };
@@ -200,12 +205,15 @@ impl Effects {
 
     /// Returns how many commands it ended, once their processes are gone.
     pub async fn kill(&self, chosen: impl Fn(&Running) -> bool) -> usize {
-        let doomed: Vec<_> = self.tables.lock().processes.values().filter(|it| chosen(&it.running)).cloned().collect();
-        doomed.iter().for_each(|process| process.end.cancel());
-        for process in &doomed {
+        let chosen_processes: Vec<_> =
+            self.tables.lock().processes.values().filter(|it| chosen(&it.running)).cloned().collect();
+        for process in chosen_processes.iter() {
+            process.end.cancel();
+        }
+        for process in &chosen_processes {
             process.gone.cancelled().await;
         }
-        doomed.len()
+        chosen_processes.len()
     }
 
     /// Ends everything, and admits nothing more.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-/// Forgetting one lets nothing run twice, since effects have ids. The next request of its owner puts it back.
+/// How many sessions are remembered. Forgetting one lets nothing run twice, since effects have ids, and the next
+/// request of its owner puts it back.
 const MAX_SESSIONS: usize = 100_000;
 
 #[derive(Default)]

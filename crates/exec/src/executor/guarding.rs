@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     State,
     guards::{Active, Excuse, Guards},
-    keeper::Job,
+    supervisor::Job,
     undo::Undo,
 };
 use crate::{
@@ -51,15 +51,17 @@ impl Guarding {
             *self.depth.lock() = if launch.is_some() { Depth::NewRepositories } else { Depth::RebaseSteps };
         }
         if let Some(authorship) = command.authorship.clone() {
-            let (undo, id) = (self.undo.clone(), self.id.clone());
+            let undo = self.undo.clone();
+            let id = self.id.clone();
             let (session, cwd) = self.author.insert((command.session.clone(), command.cwd.clone())).clone();
             spawn_blocking(move || undo.begin(&id, &session, &authorship, &cwd, is_detached)).await?;
         }
         let mut excused = None;
         if let Some(sandbox) = command.sandbox.clone().or_else(|| launch?.own_sandbox.clone()) {
             // An agent's own sandbox is bubblewrap.
-            let mounts = job.cell.as_ref().is_none_or(|cell| cell.mechanism != Mechanism::Landlock);
-            let (guards, session) = (self.guards.clone(), command.session.clone());
+            let mounts = job.sandbox.as_ref().is_none_or(|spec| spec.mechanism != Mechanism::Landlock);
+            let guards = self.guards.clone();
+            let session = command.session.clone();
             self.guard = spawn_blocking(move || guards.begin(&session, &sandbox, mounts)).await??;
             excused = self.guard.as_ref().map(|guard| Excuse { session: None, paths: guard.granted() });
         } else if command.is_trusted && !self.guards.is_idle() {
@@ -84,24 +86,27 @@ impl Guarding {
     pub async fn detach(&mut self) {
         *self.depth.lock() = Depth::RebaseSteps;
         self.settle(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
-        let (undo, id) = (self.undo.clone(), self.id.clone());
+        let undo = self.undo.clone();
+        let id = self.id.clone();
         // If it fails, the next round finds the changes.
         let _ = spawn_blocking(move || undo.checkpoints.move_to_background(&id)).await;
     }
 
-    /// Its last process has gone.
+    /// Finishes guarding a command whose last process has gone.
     pub async fn end(&mut self) {
         let guard = self.guard.take();
         self.settle(guard, Guards::end).await;
         // After the guard, so that what it has put back is no change.
         if let Some((session, cwd)) = self.author.take() {
-            let (undo, id) = (self.undo.clone(), self.id.clone());
+            let undo = self.undo.clone();
+            let id = self.id.clone();
             let _ = spawn_blocking(move || undo.end(&id, &session, &cwd)).await;
         }
     }
 
     async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {
-        let (guards, excuse) = (self.guards.clone(), self.excuse.take());
+        let guards = self.guards.clone();
+        let excuse = self.excuse.take();
         if guard.is_none() && excuse.is_none() {
             return;
         }

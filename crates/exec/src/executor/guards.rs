@@ -25,7 +25,7 @@ use crate::{
     wire::{Fate, Outcome, Reverted, Sandbox, Write},
 };
 
-/// Between checks while a command runs, and between the complete ones for a command in the background.
+/// The time between checks while a command runs, and between the complete ones for a command in the background.
 const CHECK_PAUSE: Duration = Duration::from_millis(250);
 const COMPLETE_CHECK_PAUSE: Duration = Duration::from_secs(5);
 /// A pause is at least this many times as long as the check before it.
@@ -41,7 +41,7 @@ pub struct Guards {
     folder: PathBuf,
     home: PathBuf,
     next_number: AtomicU64,
-    /// The oldest first.
+    /// The guards at work, the oldest first.
     active: Mutex<Vec<Arc<Active>>>,
     excuses: Mutex<HashMap<u64, Excuse>>,
     /// What each session has yet to be told.
@@ -157,7 +157,8 @@ impl Guards {
                 depth = deepest();
                 last_complete = started;
             }
-            let (guards, active) = (self.clone(), active.clone());
+            let guards = self.clone();
+            let active = active.clone();
             let check = move || {
                 let _ = File::open(&active.file).and_then(|file| file.set_modified(SystemTime::now()));
                 guards.check(&active, depth, None)
@@ -216,7 +217,7 @@ impl Guards {
         outcome
     }
 
-    /// In the scratch folder, whose entries are removed by age.
+    /// Where a reverted file is kept: in the scratch folder, whose entries are removed by age.
     fn place_to_keep(&self) -> PathBuf {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         self.home.join(format!("scratch/reverted-{now}"))

@@ -16,7 +16,7 @@ use rustix::{
 use tokio::{io::AsyncWriteExt, net::unix::pipe, sync::mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::keeper::Ends;
+use super::supervisor::StdioEnds;
 use crate::wire::Stdin;
 
 const MAX_UNREAD: usize = 64;
@@ -35,13 +35,13 @@ struct Input {
 
 impl Inputs {
     /// Gives the command's ends, and ours of its output.
-    pub fn open(&self, id: &str, stdin: &Stdin) -> io::Result<(Ends, pipe::Receiver)> {
+    pub fn open(&self, id: &str, stdin: &Stdin) -> io::Result<(StdioEnds, pipe::Receiver)> {
         let piped = || {
             let (reader, writer) = io::pipe()?;
             io::Result::Ok((OwnedFd::from(writer), pipe::Receiver::from_owned_fd(reader.into())?))
         };
         let (input, mut writer, (output, reader)) = match stdin {
-            Stdin::Text(_) => return piped().map(|(output, reader)| (Ends { input: None, output }, reader)),
+            Stdin::Text(_) => return piped().map(|(output, reader)| (StdioEnds { input: None, output }, reader)),
             Stdin::Pipe => io::pipe().and_then(|(reader, writer)| {
                 Ok((reader.into(), pipe::Sender::from_owned_fd(writer.into())?, piped()?))
             })?,
@@ -60,15 +60,16 @@ impl Inputs {
                 && writer.write_all(&bytes).await.is_ok()
             {}
         });
-        let (is_terminal, written) = (matches!(stdin, Stdin::Terminal), HashSet::new());
+        let is_terminal = matches!(stdin, Stdin::Terminal);
+        let written = HashSet::new();
         self.0.lock().insert(
             id.to_owned(),
             Input { unread: Some(unread), is_terminal, written, _task: AbortOnDropHandle::new(task) },
         );
-        Ok((Ends { input: Some(input), output }, reader))
+        Ok((StdioEnds { input: Some(input), output }, reader))
     }
 
-    /// Only the first time that it comes with this key.
+    /// Writes to a command's input, unless this key has come before.
     pub fn write(&self, id: &str, key: String, mut bytes: Vec<u8>, closes: bool) -> io::Result<()> {
         let mut inputs = self.0.lock();
         let input =
@@ -76,10 +77,14 @@ impl Inputs {
         if input.written.contains(&key) {
             return Ok(());
         }
-        bytes.extend((closes && input.is_terminal).then_some(CONTROL_D));
+        if closes && input.is_terminal {
+            bytes.push(CONTROL_D);
+        }
         let unread = input.unread.as_ref().ok_or_else(|| io::Error::other("its input has been closed"))?;
         unread.try_send(bytes).map_err(|_| io::Error::other("it does not read its input"))?;
-        input.unread.take_if(|_| closes && !input.is_terminal);
+        if closes && !input.is_terminal {
+            input.unread = None;
+        }
         input.written.insert(key);
         Ok(())
     }

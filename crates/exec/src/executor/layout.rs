@@ -60,8 +60,12 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
 fn guarded(survey: &Survey, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
     let mut list = Watchlist::new(user_home);
     list.add_user_settings(&survey.git_settings);
-    checkouts.iter().for_each(|top| list.add_checkout(top));
-    survey.command_lines.iter().for_each(|line| list.add_command_line(line, root));
+    for top in checkouts.iter() {
+        list.add_checkout(top);
+    }
+    for line in survey.command_lines.iter() {
+        list.add_command_line(line, root);
+    }
     let is_in_workspace = |path: &Path| survey.workspace.iter().any(|folder| path.starts_with(folder));
     let search_path = survey.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
     for folder in std::env::split_paths(&search_path).map(|folder| root.join(folder)) {

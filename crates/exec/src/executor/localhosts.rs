@@ -19,10 +19,10 @@ use tokio::{
 use super::{State, descriptors};
 use crate::sandbox::localhost;
 
-/// Past this many, those in which nothing runs are dropped.
+/// How many localhosts there may be before those in which nothing runs are dropped.
 const MAX_IDLE: usize = 32;
 
-/// Each is the open files of its namespaces, or none where the system allows none.
+/// Each session's localhost: the open files of its namespaces, or none where the system allows none.
 #[derive(Default)]
 pub struct Localhosts(Mutex<HashMap<String, Vec<File>>>);
 
@@ -60,7 +60,7 @@ impl Localhosts {
 pub async fn listen(state: &State, namespaces: Vec<PathBuf>) -> io::Result<tokio::net::TcpListener> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     state
-        .keepers
+        .supervisors
         .own_program()?
         .arg("listen")
         .args(namespaces)
@@ -90,7 +90,7 @@ async fn helper(state: &State, role: Vec<PathBuf>) -> io::Result<(u32, String, B
     ours.set_nonblocking(true)?;
     let theirs = OwnedFd::from(theirs);
     let pid = state
-        .keepers
+        .supervisors
         .own_program()?
         .args(role)
         .stdin(theirs.try_clone()?)
@@ -98,7 +98,8 @@ async fn helper(state: &State, role: Vec<PathBuf>) -> io::Result<(u32, String, B
         .stderr(Stdio::null())
         .spawn()?
         .id();
-    let (mut stream, mut line) = (BufReader::new(UnixStream::from_std(ours)?), String::new());
+    let mut stream = BufReader::new(UnixStream::from_std(ours)?);
+    let mut line = String::new();
     stream.read_line(&mut line).await?;
     Ok((pid, line.trim().to_owned(), stream))
 }

@@ -1,22 +1,22 @@
 //! The executor process: its start, and when it leaves.
 
 mod activities;
+mod agent_processes;
 mod command;
 mod descriptors;
-mod dialogues;
 mod effects;
 mod epochs;
 mod guarding;
 mod guards;
 mod inputs;
-mod keeper;
-mod keepers;
 mod layout;
 mod localhosts;
+mod parent_death;
 mod results;
 mod serve;
 mod spool;
-mod tether;
+mod supervisor;
+mod supervisors;
 mod tree;
 mod tunnels;
 mod undo;
@@ -42,7 +42,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
-use self::{effects::Effects, guards::Guards, keepers::Keepers, localhosts::Localhosts, results::Results, undo::Undo};
+use self::{
+    effects::Effects, guards::Guards, localhosts::Localhosts, results::Results, supervisors::Supervisors, undo::Undo,
+};
 use crate::{
     files::{digest_of, failed},
     place::Place,
@@ -52,25 +54,26 @@ use crate::{
 };
 
 /// How long a new executor waits for the server that started it.
-const FIRST_CONTACT: Duration = Duration::from_secs(30);
+const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often an executor with no server looks whether it should leave.
-const LONELY_TICK: Duration = Duration::from_millis(250);
+const IDLE_CHECK: Duration = Duration::from_millis(250);
 
+/// All that the executor's connections share.
 struct State {
     incarnation: String,
     effects: Effects,
-    dialogues: dialogues::Dialogues,
+    agent_processes: agent_processes::AgentProcesses,
     inputs: inputs::Inputs,
     guards: Arc<Guards>,
     undo: Arc<Undo>,
     activities: activities::Activities,
     results: Results,
-    keepers: Keepers,
+    supervisors: Supervisors,
     localhosts: Localhosts,
     epochs: epochs::Epochs,
     home: PathBuf,
     scratch: Scratch,
-    /// As the latest server set it.
+    /// How long to keep commands and results with no server, as the latest server has set it.
     grace: Mutex<Duration>,
     shutdown: CancellationToken,
 }
@@ -81,7 +84,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let invocation: Vec<_> =
         std::env::args_os().take(std::env::args_os().len().saturating_sub(arguments.len())).collect();
     let ran = match arguments.as_slice() {
-        [role] if role == "keep" => keeper::main(),
+        [role] if role == "keep" => supervisor::main(),
         [role, folder] if role == "serve" => start(Place(folder.into()), invocation),
         [role] if role == "localhost" => localhost::hold(),
         [role, port, namespaces @ ..] if role == "connect" => {
@@ -94,7 +97,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         [role, namespaces @ ..] if role == "listen" => {
             localhosts::open_port(&namespaces.iter().map(PathBuf::from).collect::<Vec<_>>())
         }
-        [role, program, arguments @ ..] if role == "tether" => tether::main(program, arguments),
+        [role, program, arguments @ ..] if role == "tether" => parent_death::main(program, arguments),
         [role] if role == "digest" => {
             std::env::current_exe().and_then(|own| digest_of(&own)).map(|hash| println!("{hash}"))
         }
@@ -114,7 +117,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     )
 }
 
-/// `invocation` is the command line up to the role, with which the executor starts its keepers.
+/// Serves as the executor of a place. `invocation` is the command line up to the role, with which it starts its
+/// supervisors.
 fn start(place: Place, invocation: Vec<OsString>) -> io::Result<()> {
     detach();
     crate::allow_many_open_files();
@@ -122,20 +126,21 @@ fn start(place: Place, invocation: Vec<OsString>) -> io::Result<()> {
     tree::adopt_orphans()?;
     let output = place.0.join("output");
     // What an earlier incarnation left can never be asked for.
-    let _ = (fs::remove_file(place.socket()), fs::remove_dir_all(&output));
+    let _ = fs::remove_file(place.socket());
+    let _ = fs::remove_dir_all(&output);
     fs::create_dir(&output).map_err(failed("create", &output))?;
     let guards = Arc::new(Guards::new(place.0.join("guards"), place.home()?));
     let state = Arc::new(State {
         incarnation: format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?),
         effects: Effects::new(output.clone()),
-        dialogues: Default::default(),
+        agent_processes: Default::default(),
         inputs: Default::default(),
         epochs: Default::default(),
         undo: Arc::new(Undo::new(place.home()?, place.name(), guards.clone())),
         activities: Default::default(),
         results: Results(place.0.join("results")),
         guards,
-        keepers: Keepers::new(invocation),
+        supervisors: Supervisors::new(invocation),
         localhosts: Localhosts::default(),
         scratch: Scratch(place.home()?.join("scratch")),
         home: place.home()?,
@@ -184,7 +189,7 @@ async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
     rustix::stdio::dup2_stderr(File::create(place.0.join("log")).or_else(|_| File::create("/dev/null"))?)?;
 
     let mut connections = JoinSet::new();
-    let mut first = timeout(FIRST_CONTACT, listener.accept()).await.ok().and_then(Result::ok);
+    let mut first = timeout(FIRST_CONNECT_TIMEOUT, listener.accept()).await.ok().and_then(Result::ok);
     let mut last_seen = Instant::now();
     loop {
         if let Some((stream, _)) = first.take() {
@@ -198,15 +203,16 @@ async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok(accepted) => first = Some(accepted),
-                Err(_) => sleep(LONELY_TICK).await,
+                Err(_) => sleep(IDLE_CHECK).await,
             },
             Some(_) = connections.join_next() => last_seen = Instant::now(),
-            () = sleep(LONELY_TICK), if connections.is_empty() => {}
+            () = sleep(IDLE_CHECK), if connections.is_empty() => {}
             () = state.shutdown.cancelled() => break,
             _ = terminate.recv() => break,
         }
     }
-    // Before the socket goes, so that the next executor finds them. What cannot be written is reported as unknown.
+    // Results are written before the socket goes, so that the next executor finds them. What cannot be written is
+    // reported as unknown.
     for finished in state.effects.finished() {
         let _ = state.results.leave(&state.incarnation, finished);
     }

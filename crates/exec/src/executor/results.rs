@@ -42,7 +42,8 @@ impl Results {
         let content = tokio::task::spawn_blocking(|| fs::read(file)).await.ok()?.ok()?;
         let (Frame { body: Header { outcome, pieces }, .. }, bytes) =
             Frame::<Header>::read(&mut &content[..]).await.ok()?;
-        let (mut rest, mut end) = (&bytes[..], 0);
+        let mut rest = &bytes[..];
+        let mut end = 0;
         for (start, length) in pieces {
             let piece = rest.split_off(..length)?;
             end = start + length as u64;

@@ -18,18 +18,23 @@ use crate::{
 };
 
 const MAX_OPEN_REQUESTS: usize = 8192;
-/// For a disk that never answers, or a pipe that poses as a `.gitignore`.
+/// The timeout for a file operation: a disk may never answer, and a pipe may pose as a `.gitignore`.
 const MAX_FILE_TIME: Duration = Duration::from_secs(30);
 
 /// Serves until the stream ends. Open requests are dropped then; the effects that they started go on.
 pub async fn connection(state: Arc<State>, stream: impl AsyncRead + AsyncWrite + Send + 'static) {
     let (reader, writer) = tokio::io::split(stream);
-    let (mut reader, writer) = (BufReader::new(reader), Arc::new(Mutex::new(Box::pin(writer))));
-    let (mut open, mut greeted, tunnels) = (JoinSet::new(), false, Arc::<Tunnels>::default());
+    let mut reader = BufReader::new(reader);
+    let writer = Arc::new(Mutex::new(Box::pin(writer)));
+    let mut open = JoinSet::new();
+    let mut greeted = false;
+    let tunnels = Arc::<Tunnels>::default();
     while let Ok((Frame { id, body }, bytes)) = Frame::<Request>::read(&mut reader).await {
         while open.try_join_next().is_some() {}
         greeted |= matches!(body, Request::Hello { version: VERSION, .. });
-        let (state, writer, to) = (state.clone(), writer.clone(), Asker(id));
+        let state = state.clone();
+        let writer = writer.clone();
+        let to = Responder(id);
         if !greeted || open.len() >= MAX_OPEN_REQUESTS {
             let why = match greeted {
                 true => format!("the executor has {MAX_OPEN_REQUESTS} open requests; try again"),
@@ -43,13 +48,15 @@ pub async fn connection(state: Arc<State>, stream: impl AsyncRead + AsyncWrite +
             let reply = answer(state, &tunnels, to, body, bytes).await;
             let mut writer = writer.lock().await;
             // A broken stream is noticed by the reader.
-            let _ = (writer.write_all(&reply).await, writer.flush().await);
+            let _ = writer.write_all(&reply).await;
+            let _ = writer.flush().await;
         });
     }
 }
 
-async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Request, bytes: Vec<u8>) -> Vec<u8> {
-    let (effects, undo) = (&state.effects, state.undo.clone());
+async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Request, bytes: Vec<u8>) -> Vec<u8> {
+    let effects = &state.effects;
+    let undo = state.undo.clone();
     let request = match request {
         Request::As { session, epoch, request } if state.epochs.admit(&session, epoch) => *request,
         other => other,
@@ -66,23 +73,25 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Launch { effect, command, launch } => to
             .begin(effects.admit(&effect), |entry| command::start(state.clone(), effect, entry, command, Some(launch))),
         Request::Tell { effect, telling } => state
-            .dialogues
+            .agent_processes
             .get(&effect)
-            .map_or_else(|| to.unknown(), |dialogue| to.result(dialogue.tell(telling, bytes))),
+            .map_or_else(|| to.unknown(), |agent_process| to.result(agent_process.tell(telling, bytes))),
         Request::Feed { effect, key, closes } => to.result(state.inputs.write(&effect, key, bytes, closes)),
         Request::Rest { effect, turn, after } => {
             tokio::spawn(async move {
-                let Some(dialogue) = state.dialogues.get(&effect) else { return state.effects.release(&effect) };
-                if dialogue.rests(turn, after).await {
-                    state.dialogues.remove(&effect);
+                let Some(agent_process) = state.agent_processes.get(&effect) else {
+                    return state.effects.release(&effect);
+                };
+                if agent_process.stays_idle(turn, after).await {
+                    state.agent_processes.remove(&effect);
                     state.effects.release(&effect);
                 }
             });
             to.ok(())
         }
-        Request::Knock { effect } => match state.dialogues.get(&effect) {
-            Some(dialogue) => {
-                if dialogue.knocks().await {
+        Request::Knock { effect } => match state.agent_processes.get(&effect) {
+            Some(agent_process) => {
+                if agent_process.wait_for_connection().await {
                     to.ok(())
                 } else {
                     to.unknown()
@@ -91,7 +100,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
             None => to.unknown(),
         },
         Request::Accept { effect } => {
-            let stream = state.dialogues.get(&effect).and_then(|dialogue| dialogue.accept());
+            let stream = state.agent_processes.get(&effect).and_then(|agent_process| agent_process.accept());
             to.result(stream.ok_or(io::ErrorKind::NotConnected.into()).and_then(|stream| tunnels.add(to.0, stream)))
         }
         Request::Localhost { session } => to.ok(!state.localhosts.of(&state, &session).await.is_empty()),
@@ -149,27 +158,27 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
         Request::Layout(survey) => to.result(on_disk(move || layout(&survey, &state.home, &state.scratch)).await),
         Request::BeginTurn(start) => {
             activities::end_turn(&state, &start.session, u32::MAX).await;
-            to.result(at_length(move || undo.begin_turn(&start)).await)
+            to.result(blocking(move || undo.begin_turn(&start)).await)
         }
         Request::Activity { key, activity } => {
             activities::set(&state, key, activity).await;
             to.ok(())
         }
         Request::Background { effect } => {
-            to.result(at_length(move || undo.checkpoints.move_to_background(&effect)).await)
+            to.result(blocking(move || undo.checkpoints.move_to_background(&effect)).await)
         }
         Request::Settle { session, ended_turn } => {
             if let Some(turn) = ended_turn {
                 activities::end_turn(&state, &session, turn).await;
             }
-            to.result(at_length(move || undo.checkpoints.settle(&session)).await)
+            to.result(blocking(move || undo.checkpoints.settle(&session)).await)
         }
         Request::Compare { selection, patch } => {
-            to.result(at_length(move || undo.checkpoints.compare(&selection, patch)).await)
+            to.result(blocking(move || undo.checkpoints.compare(&selection, patch)).await)
         }
-        Request::Restore(restore) => to.result(at_length(move || undo.restore(&restore)).await),
+        Request::Restore(restore) => to.result(blocking(move || undo.restore(&restore)).await),
         Request::Share { from, to: fork, checkpoints } => {
-            to.result(at_length(move || undo.checkpoints.share(&from, &fork, &checkpoints)).await)
+            to.result(blocking(move || undo.checkpoints.share(&from, &fork, &checkpoints)).await)
         }
         Request::Forget { session } => {
             activities::end_turn(&state, &session, u32::MAX).await;
@@ -179,17 +188,17 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
                 undo.forget(&session);
                 Ok(())
             };
-            to.result(at_length(forget).await)
+            to.result(blocking(forget).await)
         }
-        Request::Worktree { worktree, action } => to.result(at_length(move || undo.worktree(&worktree, &action)).await),
-        Request::Worktrees { age } => to.result(at_length(move || Ok(undo.worktrees(age))).await),
+        Request::Worktree { worktree, action } => to.result(blocking(move || undo.worktree(&worktree, &action)).await),
+        Request::Worktrees { age } => to.result(blocking(move || Ok(undo.worktrees(age))).await),
         Request::Tidy { age, bytes } => {
             let tidy = move || {
                 state.scratch.tidy(age);
                 state.results.tidy(age);
                 undo.tidy(age, bytes)
             };
-            to.result(at_length(tidy).await)
+            to.result(blocking(tidy).await)
         }
         Request::Ping => to.ok(()),
         Request::Variables => to.ok(own_variables()),
@@ -203,7 +212,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
                     losses: undo.checkpoints.take_losses(&session),
                 })
             };
-            to.result(at_length(take).await)
+            to.result(blocking(take).await)
         }
         Request::Connect { session, port } => to.result(
             state.localhosts.connect(&state, &session, port).await.and_then(|stream| tunnels.add(to.0, stream)),
@@ -222,18 +231,18 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Asker, request: Reques
 
 async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     let late = |_| io::Error::other(format!("the file system did not answer within {MAX_FILE_TIME:?}"));
-    timeout(MAX_FILE_TIME, at_length(work)).await.map_err(late)?
+    timeout(MAX_FILE_TIME, blocking(work)).await.map_err(late)?
 }
 
-async fn at_length<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     spawn_blocking(work).await?
 }
 
 /// Encodes the reply to one request.
 #[derive(Clone, Copy)]
-struct Asker(u64);
+struct Responder(u64);
 
-impl Asker {
+impl Responder {
     fn reply(self, body: Reply<impl Serialize>, bytes: &[u8]) -> Vec<u8> {
         Frame { id: self.0, body }.encode(bytes).unwrap_or_else(|error| self.refuse(error))
     }

@@ -9,7 +9,7 @@ use std::{
 
 pub const MAX_HEAD: usize = 8 << 20;
 pub const MAX_TAIL: usize = 128 << 10;
-/// Of an agent's output that the server has yet to store.
+/// The most of an agent's output that is held while the server has yet to store it.
 const MAX_UNSETTLED: usize = 64 << 20;
 const MAX_CHUNK: usize = 256 << 10;
 

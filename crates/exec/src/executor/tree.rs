@@ -12,9 +12,9 @@ use std::{
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group, test_kill_process_group};
 
-/// From SIGTERM, on which a program can remove its lock files, to SIGKILL.
+/// The time from SIGTERM, on which a program can remove its lock files, to SIGKILL.
 const KILL_AFTER: Duration = Duration::from_secs(1);
-/// For a process that cannot be killed: another user's, or one stuck in the kernel.
+/// How long to wait for a process that cannot be killed: another user's, or one stuck in the kernel.
 pub const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
 pub fn adopt_orphans() -> io::Result<()> {
@@ -29,9 +29,9 @@ pub fn group_lives(group: Pid) -> bool {
 }
 
 /// Every process's children, at one moment.
-pub struct Family(HashMap<Pid, Vec<Pid>>);
+pub struct ProcessTable(HashMap<Pid, Vec<Pid>>);
 
-impl Family {
+impl ProcessTable {
     pub fn read() -> Self {
         let pair = |entry: fs::DirEntry| {
             let child = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
@@ -47,13 +47,14 @@ impl Family {
         Self(children)
     }
 
-    pub fn eldest_child(&self, parent: Pid) -> Option<Pid> {
+    pub fn first_child(&self, parent: Pid) -> Option<Pid> {
         self.0.get(&parent)?.first().copied()
     }
 
     /// Parents come before their children, so that a shell dies before it can see its child die and go on.
     fn descendants(mut self, spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
-        let (mut found, mut next) = (vec![getpid()], 0);
+        let mut found = vec![getpid()];
+        let mut next = 0;
         while let Some(&parent) = found.get(next) {
             found.extend(self.0.remove(&parent).into_iter().flatten().filter(|&child| !spared(child)));
             next += 1;
@@ -68,7 +69,8 @@ pub fn end(group: Option<Pid>, spared: impl Fn(Pid) -> bool) {
     // A stopped process acts on SIGTERM only once it runs.
     let mut signals: &[_] = &[Signal::TERM, Signal::CONT];
     while began.elapsed() < GIVE_UP_AFTER {
-        let (living, group) = (Family::read().descendants(&spared), group.filter(|&group| group_lives(group)));
+        let living = ProcessTable::read().descendants(&spared);
+        let group = group.filter(|&group| group_lives(group));
         if living.is_empty() && group.is_none() {
             return;
         }

@@ -17,7 +17,8 @@ pub struct Tunnels(parking_lot::Mutex<HashMap<u64, Arc<Tunnel>>>);
 
 impl Tunnels {
     pub fn add(&self, id: u64, stream: impl AsyncRead + AsyncWrite + Send + 'static) -> io::Result<u64> {
-        let ((reader, writer), mut open) = (tokio::io::split(stream), self.0.lock());
+        let (reader, writer) = tokio::io::split(stream);
+        let mut open = self.0.lock();
         if open.len() >= MAX_TUNNELS {
             return Err(io::Error::other(format!("{MAX_TUNNELS} connections are forwarded already")));
         }
@@ -25,7 +26,7 @@ impl Tunnels {
         Ok(id)
     }
 
-    /// No bytes say that no more will come.
+    /// Writes bytes to a tunnel. An empty write says that no more will come.
     pub async fn send(&self, id: u64, bytes: &[u8]) -> io::Result<()> {
         let tunnel = self.get(id)?;
         let mut writer = tunnel.1.lock().await;
@@ -33,7 +34,8 @@ impl Tunnels {
     }
 
     pub async fn receive(&self, id: u64) -> io::Result<Vec<u8>> {
-        let (tunnel, mut bytes) = (self.get(id)?, Vec::with_capacity(READ_SIZE));
+        let tunnel = self.get(id)?;
+        let mut bytes = Vec::with_capacity(READ_SIZE);
         tunnel.0.lock().await.read_buf(&mut bytes).await?;
         Ok(bytes)
     }

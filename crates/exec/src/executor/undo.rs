@@ -28,7 +28,7 @@ pub struct Undo {
     /// The executor's own.
     name: String,
     next_number: AtomicU64,
-    /// As the latest turn has set it.
+    /// The bound on the checkpoints' size, as the latest turn has set it.
     max_bytes: Mutex<u64>,
     wants_tidying: AtomicBool,
     tidying: Mutex<()>,
@@ -50,7 +50,9 @@ impl Undo {
 
     pub fn begin_turn(&self, start: &TurnStart) -> io::Result<Vec<String>> {
         *self.max_bytes.lock() = start.max_bytes;
-        start.folders.iter().for_each(|folder| self.sync_worktree(folder));
+        for folder in start.folders.iter() {
+            self.sync_worktree(folder);
+        }
         self.checkpoints.begin_turn(start)
     }
 
@@ -76,7 +78,8 @@ impl Undo {
 
     /// A write of the file tools. It is known to change one file, so it needs no luck to be told from other work.
     pub fn write(&self, key: &str, write: Write, content: &[u8]) -> Outcome {
-        let (session, path) = (write.session.clone(), write.path.clone());
+        let session = write.session.clone();
+        let path = write.path.clone();
         let first_missing = path.ancestors().take_while(|above| !above.exists()).last();
         let exclusive = [first_missing.unwrap_or(&path).to_owned(), path.clone()].into();
         let sessions = self.checkpoints.author(lineage(&session, &write.authorship), &path).sessions;
@@ -97,7 +100,9 @@ impl Undo {
 
     pub fn restore(&self, restore: &Restore) -> io::Result<Comparison> {
         let restored = self.checkpoints.restore(restore, |paths, work| self.excused(paths, work));
-        restore.selection.folders.iter().for_each(|folder| self.sync_worktree(folder));
+        for folder in restore.selection.folders.iter() {
+            self.sync_worktree(folder);
+        }
         restored
     }
 
@@ -113,7 +118,7 @@ impl Undo {
         self.checkpoints.tidy(age, max_bytes)
     }
 
-    /// Those who ask while one round runs share the next.
+    /// Has the checkpoints tidied in the background. Callers that ask while one round runs share the next.
     fn tidy_soon(self: &Arc<Self>) {
         if !self.wants_tidying.swap(true, Relaxed) {
             let undo = self.clone();
@@ -167,7 +172,7 @@ impl Undo {
         }
     }
 
-    /// For Drover's own changes at these paths, which are no session's.
+    /// Runs work that makes Drover's own changes at these paths, which count as no session's.
     fn as_drover<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
         self.as_author(Author { exclusive: paths.into_iter().collect(), ..Author::default() }, work)
     }
@@ -181,7 +186,7 @@ impl Undo {
         done
     }
 
-    /// For changes that a person has asked for, which no guard is to put back.
+    /// Runs work that makes changes which a person has asked for, so that no guard puts them back.
     fn excused<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
         let excuse = self.guards.excuse(Excuse { session: None, paths });
         let done = work();

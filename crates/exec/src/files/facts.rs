@@ -32,7 +32,7 @@ pub fn repository(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
-/// In a worktree or submodule, `.git` is a file that points at the real folder.
+/// The git folder of a checkout. In a worktree or submodule, `.git` is a file that points at it.
 pub fn git_folder(root: &Path) -> std::path::PathBuf {
     let pointer = first_line(&root.join(".git"));
     root.join(pointer.as_deref().and_then(|line| line.strip_prefix("gitdir: ")).unwrap_or(".git"))

@@ -51,7 +51,8 @@ impl Gatherer<'_> {
             entries = vec![entries.swap_remove(found)];
         }
         for entry in entries.iter().filter(|entry| SKIPPED.iter().all(|name| entry.file_name() != *name)) {
-            let (inner, name) = (path.join(entry.file_name()), entry.file_name().to_string_lossy().to_lowercase());
+            let inner = path.join(entry.file_name());
+            let name = entry.file_name().to_string_lossy().to_lowercase();
             let (target, is_folder) = match entry.file_type() {
                 Ok(kind) if !kind.is_symlink() => (entry.path(), kind.is_dir()),
                 _ => match entry.path().canonicalize() {

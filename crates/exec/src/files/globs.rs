@@ -10,7 +10,7 @@ use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::real;
 
-/// Each match becomes a mount for every command.
+/// The most matches, since each becomes a mount for every command.
 const MAX_MATCHES: usize = 500;
 const MAX_ENTRIES: usize = 1_000_000;
 /// `**` matches these folders but does not look into them. `.gitignore` does not decide that, as an agent can change it.
@@ -18,7 +18,7 @@ const GENERATED: [&str; 6] = [".git", "node_modules", "target", ".venv", "venv",
 
 #[derive(Debug, Default)]
 pub(crate) struct Matches {
-    /// By glob, with links resolved.
+    /// The matches of each glob, with links resolved.
     pub paths: BTreeMap<String, Vec<PathBuf>>,
     /// There were too many matches or too many files, so some are missing.
     pub is_cut: bool,
@@ -28,14 +28,18 @@ pub(crate) struct Matches {
 
 /// The globs are absolute. A `**` that begins above some of the `checkouts`, as in `/**/.env`, is sought only in those.
 pub(crate) fn expand(globs: &[String], checkouts: &[&Path]) -> Matches {
-    let (mut matches, mut recursive, mut starts) = (Matches::default(), Vec::new(), BTreeSet::new());
+    let mut matches = Matches::default();
+    let mut recursive = Vec::new();
+    let mut starts = BTreeSet::new();
     for pattern in globs {
         let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();
         // A choice in braces may hold a slash.
         let fixed = parts.iter().take_while(|part| !part.contains("**") && compile(part).is_some()).count();
         let found = parts[..fixed].iter().fold(vec![PathBuf::from("/")], |folders, part| matches.step(&folders, part));
         if fixed == parts.len() {
-            found.iter().for_each(|path| matches.add(pattern, path));
+            for path in found.iter() {
+                matches.add(pattern, path);
+            }
             continue;
         }
         recursive.extend(compile(pattern));
@@ -76,7 +80,9 @@ impl Matches {
         while let Some(folder) = folders.pop() {
             for entry in self.list(&folder) {
                 let path = entry.path();
-                set.matches(&path).into_iter().for_each(|index| self.add(globs[index].glob(), &path));
+                for index in set.matches(&path) {
+                    self.add(globs[index].glob(), &path);
+                }
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 if is_folder && !starts.contains(&path) && GENERATED.iter().all(|name| entry.file_name() != *name) {
                     folders.push(path);

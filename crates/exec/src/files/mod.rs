@@ -58,7 +58,8 @@ pub(crate) fn real(folder: &Path, path: &Path) -> io::Result<PathBuf> {
 
 /// Where an absolute path leads, and the links on the way. In a loop of links, it is as far as it got.
 pub(crate) fn real_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
-    let (mut resolved, mut links) = (PathBuf::new(), Vec::new());
+    let mut resolved = PathBuf::new();
+    let mut links = Vec::new();
     let _ = resolve(path, &mut resolved, &mut links);
     (resolved, links)
 }
@@ -88,7 +89,8 @@ fn resolve(path: &Path, resolved: &mut PathBuf, links: &mut Vec<PathBuf>) -> io:
 pub fn read(path: &Path, offset: u64, limit: usize) -> io::Result<Slice> {
     let limit = limit.min(MAX_READ);
     let fill = || {
-        let (mut file, mut bytes) = (open(path)?, Vec::new());
+        let mut file = open(path)?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(offset))?;
         file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
         let more = bytes.len() > limit;
@@ -108,8 +110,9 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 
 /// The [`digest`](crate::digest) of a file of any size.
 pub(crate) fn digest_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut piece) =
-        (File::open(path).map_err(failed("read", path))?, Sha256::new(), vec![0; 1 << 18]);
+    let mut file = File::open(path).map_err(failed("read", path))?;
+    let mut hash = Sha256::new();
+    let mut piece = vec![0; 1 << 18];
     while let count @ 1.. = file.read(&mut piece).map_err(failed("read", path))? {
         hash.update(&piece[..count]);
     }

@@ -127,7 +127,8 @@ mod platform {
                     return None;
                 }
                 let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) else { continue };
-                let (is_folder, is_mode) = (flags.contains(ReadFlags::ISDIR), flags.contains(ReadFlags::ATTRIB));
+                let is_folder = flags.contains(ReadFlags::ISDIR);
+                let is_mode = flags.contains(ReadFlags::ATTRIB);
                 let path = folder.join(OsStr::from_bytes(name.to_bytes()));
                 let event = Event { path, is_folder, is_replaced: is_folder && !is_mode };
                 let is_wanted = is_folder || !is_mode || self.flags.contains(WatchFlags::MODIFY);

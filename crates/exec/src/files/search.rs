@@ -27,7 +27,8 @@ pub fn search(search: &Search) -> io::Result<Found> {
     let regex = search.regex.as_deref().map(regex).transpose()?;
     let root = &search.root;
     pin(root).map_err(failed("search", root))?;
-    let (limit, began) = (search.limit.min(MAX_HITS), Instant::now());
+    let limit = search.limit.min(MAX_HITS);
+    let began = Instant::now();
     let mut searchers = HashMap::new();
     let mut found = Found::default();
     for entry in walk(root, &search.private).sort_by_file_name(Ord::cmp).build() {

@@ -14,7 +14,7 @@ use std::{
 
 use crate::reaper::wait_for;
 
-/// Never a caller's `PATH`, which may lead into the workspace.
+/// Where git is looked for. It is never a caller's `PATH`, which may lead into the workspace.
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin";
 
 /// The options that keep git from running a repository's programs, or going on in the background.
@@ -28,7 +28,8 @@ pub(crate) fn command() -> Command {
     git
 }
 
-/// The same in a repository that an agent may have written. It runs no hook or monitor there, and fetches nothing.
+/// Like [`command`], in a repository that an agent may have written. It runs no hook or monitor there, and fetches
+/// nothing.
 pub(crate) fn in_repository(git_folder: &Path) -> Command {
     let mut git = command();
     git.env("GIT_DIR", git_folder).env("GIT_ALLOW_PROTOCOL", "").args(NO_PROGRAMS);
@@ -65,14 +66,15 @@ pub(crate) fn run_from_file(git: &mut Command, input: File) -> io::Result<File> 
     if output.has_succeeded { Ok(output.stdout) } else { Err(output.failure()) }
 }
 
-/// It fails only if git cannot be run.
+/// Runs git, and gives its output whether or not it succeeded. It is an error only if git cannot be run.
 pub(crate) fn attempt(git: &mut Command, input: &[u8]) -> io::Result<Output> {
     execute(git, filled(input)?)
 }
 
 fn execute(git: &mut Command, mut stdin: File) -> io::Result<Output> {
     // Files, so that neither side can wait for the other.
-    let (stdout, stderr) = (buffer()?, buffer()?);
+    let stdout = buffer()?;
+    let stderr = buffer()?;
     stdin.rewind()?;
     git.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let has_succeeded = wait_for(git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;

@@ -48,7 +48,10 @@ pub(crate) fn value_of(git_folder: &Path, name: &str) -> Option<String> {
 
 pub(crate) fn text(path: &Path) -> Option<String> {
     let is_plain = !path.components().any(|part| part == std::path::Component::ParentDir);
-    let slice = files::read(path, 0, files::MAX_READ).ok().filter(|_| is_plain)?;
+    if !is_plain {
+        return None;
+    }
+    let slice = files::read(path, 0, files::MAX_READ).ok()?;
     Some(String::from_utf8_lossy(&slice.bytes).into_owned())
 }
 

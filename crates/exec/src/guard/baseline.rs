@@ -99,8 +99,12 @@ impl Baseline {
         checkouts.extend(scope.roots().filter_map(repository).map(Path::to_owned));
         let checkouts: BTreeSet<_> = checkouts.into_iter().collect();
         let mut list = Watchlist::new(&scope.user_home);
-        checkouts.iter().for_each(|top| list.add_checkout(top));
-        git_folders.iter().for_each(|folder| list.add_git_folder(folder));
+        for top in checkouts.iter() {
+            list.add_checkout(top);
+        }
+        for folder in git_folders.iter() {
+            list.add_git_folder(folder);
+        }
         scope.weak_places().chain(&scope.guarded).for_each(|path| list.freeze(path));
         let modules = list.python_folders.iter().flat_map(|folder| watchlist::python_impostors(folder)).collect();
 

@@ -35,7 +35,7 @@ pub(super) struct Repositories {
     pub git_folders: Vec<PathBuf>,
 }
 
-/// Those in `root`, apart from any in `skipped`.
+/// The repositories in `root`, apart from any in `skipped`.
 pub(super) fn repositories(root: &Path, skipped: &Path) -> io::Result<Repositories> {
     type Trees = HashMap<PathBuf, (Instant, Arc<Mutex<Tree>>)>;
     static TREES: LazyLock<Mutex<Trees>> = LazyLock::new(Mutex::default);
@@ -167,7 +167,9 @@ impl Tree {
         let is_watched = self.notifier.as_mut().is_some_and(|notifier| notifier.watch(path));
         set_member(&mut self.polled, path, !is_watched);
         let mut subfolders = BTreeSet::new();
-        let (mut has_git, mut has_head, mut has_store) = (false, false, false);
+        let mut has_git = false;
+        let mut has_head = false;
+        let mut has_store = false;
         for entry in entries(path, &found) {
             let name = entry.file_name();
             has_git |= name.eq_ignore_ascii_case(".git");
@@ -241,7 +243,8 @@ mod tests {
     fn an_updated_tree_finds_what_a_new_one_does() {
         for (seed, padding) in [(1, 0), (2, FEW_FOLDERS), (3, FEW_FOLDERS)] {
             let scratch = tempfile::tempdir().unwrap();
-            let (root, mut random) = (scratch.path().join("root"), fastrand::Rng::with_seed(seed));
+            let root = scratch.path().join("root");
+            let mut random = fastrand::Rng::with_seed(seed);
             let mut tree = Tree::new(&root, Path::new("/none"));
             let mut found = 0;
             for round in 0..150 {
@@ -249,7 +252,8 @@ mod tests {
                 for _ in 0..random.usize(1..4) {
                     let mut path =
                         |depth| (0..depth).fold(root.clone(), |at, _| at.join(["a", "b"][random.usize(..2)]));
-                    let (one, other) = (path(1 + round % 3), path(1 + round % 2));
+                    let one = path(1 + round % 3);
+                    let other = path(1 + round % 2);
                     match random.usize(..20) {
                         0 => drop(fs::remove_dir_all(&root)),
                         1..4 => drop(fs::remove_dir_all(one)),

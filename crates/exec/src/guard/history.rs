@@ -29,7 +29,9 @@ impl History {
 
     pub(super) fn note_file(&mut self, path: &Path, node: &Node) {
         self.seen.extend(node.bytes().map(|bytes| (path.to_owned(), digest(bytes))));
-        node.entries().iter().for_each(|(name, entry)| self.note_file(&path.join(name), entry));
+        for (name, entry) in node.entries().iter() {
+            self.note_file(&path.join(name), entry);
+        }
     }
 
     /// Whether the user's own history has the file so. `below` is its path in the checkout.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::{self, Pinned};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// For one node, with all below it.
+/// The most that is held of one node, with all below it.
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_DEPTH: usize = 32;
@@ -115,7 +115,7 @@ impl Node {
         self.entries().iter().find(|(known, _)| known == name).map_or(&Node::Missing, |(_, node)| node)
     }
 
-    /// It, without the entries that `other` lacks.
+    /// This node, without the entries that `other` lacks.
     pub fn shared_with(&self, other: &Node) -> Node {
         let Self::Folder(entries) = self else { return self.clone() };
         let shared = entries.iter().filter(|(name, _)| *other.entry(name) != Node::Missing);

@@ -118,7 +118,8 @@ impl Reverting<'_> {
         }
         let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();
         let entry = |name: &OsString| {
-            let (was, is) = (before.entry(name), now.entry(name));
+            let was = before.entry(name);
+            let is = now.entry(name);
             (name.clone(), self.with_history(&path.join(name), was, is, git_folder, &below.join(name)))
         };
         Node::Folder(names.into_iter().map(entry).filter(|(_, node)| *node != Node::Missing).collect())
@@ -151,9 +152,15 @@ impl Reverting<'_> {
                 _ => {}
             }
         }
-        stray_pointers.iter().for_each(|pointer| self.put_back(pointer, &Node::Missing));
-        git_folders.iter().for_each(|folder| self.new_git_folder(folder, baseline));
-        new_checkouts.iter().for_each(|top| self.new_checkout(top, baseline));
+        for pointer in stray_pointers.iter() {
+            self.put_back(pointer, &Node::Missing);
+        }
+        for folder in git_folders.iter() {
+            self.new_git_folder(folder, baseline);
+        }
+        for top in new_checkouts.iter() {
+            self.new_checkout(top, baseline);
+        }
         Ok(())
     }
 
@@ -178,7 +185,7 @@ impl Reverting<'_> {
         }
     }
 
-    /// It may be one of the user's that has been moved.
+    /// Checks a git folder that the baseline lacks. It may be one of the user's that has been moved.
     fn new_git_folder(&mut self, folder: &Path, baseline: &Baseline) {
         let identity = Identity::of(folder);
         let old_place = baseline.git_folders.iter().find(|(_, known)| **known == identity).map(|(place, _)| place);
@@ -208,7 +215,9 @@ impl Reverting<'_> {
     fn frozen(&mut self, path: &Path, before: &Node, now: &Node) {
         if before.is_folder_or_missing() && now.is_folder_or_missing() {
             let names: BTreeSet<_> = before.entries().iter().chain(now.entries()).map(|(name, _)| name).collect();
-            names.into_iter().for_each(|name| self.frozen(&path.join(name), before.entry(name), now.entry(name)));
+            for name in names {
+                self.frozen(&path.join(name), before.entry(name), now.entry(name));
+            }
         } else if before != now {
             self.put_back(path, before);
         }

@@ -68,7 +68,7 @@ fn read_command(words: &[&str], found: &mut Vec<Run>) {
     let mut is_script_due = false;
     for (place, word) in words.iter().enumerate() {
         let name = word.rsplit('/').next().unwrap_or(word);
-        if let Some(module) = word.strip_prefix("-m").filter(|_| is_script_due) {
+        if is_script_due && let Some(module) = word.strip_prefix("-m") {
             let module = if module.is_empty() { words.get(place + 1).unwrap_or(&"") } else { module };
             return found.push(Run::PythonModule(module.to_owned()));
         } else if word.starts_with('-') || PREFIXES.contains(word) {

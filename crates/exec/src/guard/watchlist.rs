@@ -67,7 +67,7 @@ pub(super) struct Watched {
     pub git_folder: Option<PathBuf>,
 }
 
-/// Its paths have been resolved. A link on the way to one is listed as well.
+/// The paths that a guard watches, with links resolved. A link on the way to one is listed as well.
 #[derive(Default)]
 pub(crate) struct Watchlist {
     pub(super) paths: BTreeMap<PathBuf, Watched>,
@@ -120,14 +120,14 @@ impl Watchlist {
         self.add_scripts(line, folder, Repository { top: folder, git_folder: None }, 0);
     }
 
-    /// For a folder that has a `.git`.
+    /// Adds what is to be watched for a folder that has a `.git`.
     pub fn add_checkout(&mut self, top: &Path) {
         if let Some(git_folder) = git_folder_of(top) {
             self.add_repository(top, &git_folder);
         }
     }
 
-    /// For a git folder that no checkout leads to.
+    /// Adds what is to be watched for a git folder that no checkout leads to.
     pub(super) fn add_git_folder(&mut self, git_folder: &Path) {
         if !self.git_folders.contains(git_folder) {
             self.add_repository(git_folder, git_folder);
@@ -178,7 +178,9 @@ impl Watchlist {
         } else if entry.is("core.hookspath") {
             let hooks = self.expand(&entry.value, repository.top);
             // Husky's hooks only pass on to those in the folder above.
-            if let Some(own) = hooks.parent().filter(|_| hooks.ends_with("_")) {
+            if hooks.ends_with("_")
+                && let Some(own) = hooks.parent()
+            {
                 self.add_hooks(own, repository);
             }
             self.add_hooks(&hooks, repository);

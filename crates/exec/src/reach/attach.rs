@@ -1,4 +1,4 @@
-//! The far end of a way: finds or starts the executor in this machine's home, and joins a stream to it.
+//! What runs on the remote machine: it finds or starts the executor in that home, and joins a stream to it.
 
 use std::{ffi::OsString, io, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
@@ -50,15 +50,17 @@ pub async fn executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStre
 }
 
 pub async fn main(name: &str, arguments: &[OsString]) -> io::Result<()> {
-    let (executor, mut output) = (executor(name, arguments).await?, tokio::io::stdout());
+    let executor = executor(name, arguments).await?;
+    let mut output = tokio::io::stdout();
     output.write_all(format!("\n{READY}\n").as_bytes()).await?;
     output.flush().await?;
     join(executor, tokio::io::join(tokio::io::stdin(), output)).await
 }
 
-/// Until either side ends.
+/// Copies bytes both ways, until either side ends.
 pub async fn join(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) -> io::Result<()> {
-    let ((mut from_one, mut to_one), (mut from_other, mut to_other)) = (tokio::io::split(one), tokio::io::split(other));
+    let (mut from_one, mut to_one) = tokio::io::split(one);
+    let (mut from_other, mut to_other) = tokio::io::split(other);
     tokio::select! {
         ended = tokio::io::copy(&mut from_one, &mut to_other) => ended.map(drop),
         ended = tokio::io::copy(&mut from_other, &mut to_one) => ended.map(drop),

@@ -86,12 +86,15 @@ impl Listener {
             .and_then(|tls| tls.with_no_client_auth().with_single_cert(chain, key))
             .map_err(|error| unfit(&error))?;
         let socket = TcpListener::bind(address).await.map_err(failed("listen on", Path::new(address)))?;
-        let (address, tls, bearer) = (socket.local_addr()?, Arc::new(tls).into(), format!("Bearer {token}"));
+        let address = socket.local_addr()?;
+        let tls = Arc::new(tls).into();
+        let bearer = format!("Bearer {token}");
         Ok(Self { address, fingerprint, token_file, socket, tls, bearer, arguments })
     }
 
     pub async fn run(self) -> io::Result<()> {
-        let (listener, room) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let listener = Arc::new(self);
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let place = room.clone().acquire_owned().await.map_err(io::Error::other)?;
             let Ok((stream, peer)) = listener.socket.accept().await else {

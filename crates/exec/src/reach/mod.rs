@@ -22,7 +22,7 @@ pub enum Route {
     WebSocket {
         url: String,
         token: String,
-        /// Of the one certificate to accept. Without it, the system's roots decide.
+        /// The fingerprint of the one certificate to accept. Without it, the system's roots decide.
         fingerprint: Option<String>,
     },
     /// The settings lead nowhere, for this reason.

@@ -31,7 +31,7 @@ struct Call {
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     /// Gives the last lines of its stderr, once that has closed.
-    complaints: JoinHandle<String>,
+    stderr_text: JoinHandle<String>,
 }
 
 impl Program {
@@ -96,11 +96,11 @@ impl Program {
         let script = format!(
             r#"{place}; t="$f.$$"; umask 077; mkdir -p "$d" && cat > "$t" && chmod 700 "$t" && h=$("$t" executor digest) && {{ [ "$h" = {hash} ] || {{ echo "it arrived damaged" >&2; false; }}; }} && mv "$t" "$f" && echo && echo {COPIED}; rm -f "$t"; find "$d" -name "drover-*" -mtime +30 -exec rm -f {{}} + 2>/dev/null"#
         );
-        let Call { _child, mut input, output, complaints } = self.call(&script, log)?;
+        let Call { _child, mut input, output, stderr_text } = self.call(&script, log)?;
         let mut file =
             BufReader::with_capacity(1 << 18, tokio::fs::File::open(binary).await.map_err(failed("read", binary))?);
         let sending = tokio::spawn(async move { tokio::io::copy_buf(&mut file, &mut input).await });
-        let copied = answer(&mut { output }, &mut { complaints }, COPYING).await;
+        let copied = answer(&mut { output }, &mut { stderr_text }, COPYING).await;
         sending.abort();
         let advice = "if this build cannot run there, set `binary` for the environment to one that can";
         copied.map(drop).map_err(|error| io::Error::other(format!("cannot set the binary up there: {error}; {advice}")))
@@ -122,8 +122,9 @@ impl Program {
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let (mut errors, log) = (BufReader::new(errors), log.clone());
-        let complaints = tokio::spawn(async move {
+        let mut errors = BufReader::new(errors);
+        let log = log.clone();
+        let stderr_text = tokio::spawn(async move {
             let mut last = [String::new(), String::new()];
             while let Some(line) = line(&mut errors).await {
                 log(&line);
@@ -131,21 +132,21 @@ impl Program {
             }
             last.join(" ").trim().to_owned()
         });
-        Ok(Call { _child: child, input, output: BufReader::new(output), complaints })
+        Ok(Call { _child: child, input, output: BufReader::new(output), stderr_text })
     }
 }
 
 impl Call {
-    async fn answer(&mut self, patience: Duration) -> io::Result<String> {
-        answer(&mut self.output, &mut self.complaints, patience).await
+    async fn answer(&mut self, limit: Duration) -> io::Result<String> {
+        answer(&mut self.output, &mut self.stderr_text, limit).await
     }
 }
 
 /// The first line that is ours. If none comes, what the program had to say.
 async fn answer(
     output: &mut BufReader<ChildStdout>,
-    complaints: &mut JoinHandle<String>,
-    patience: Duration,
+    stderr_text: &mut JoinHandle<String>,
+    limit: Duration,
 ) -> io::Result<String> {
     let read = async {
         while let Some(line) = line(output).await {
@@ -153,7 +154,7 @@ async fn answer(
                 return Ok(line);
             }
         }
-        let said = complaints.await?;
+        let said = stderr_text.await?;
         Err(io::Error::other(match said.as_str() {
             "" => "the connection closed without a word".to_owned(),
             _ if said.contains("Host key verification failed") => {
@@ -162,7 +163,7 @@ async fn answer(
             _ => said,
         }))
     };
-    timeout(patience, read).await.map_err(|_| io::Error::other(format!("no answer within {patience:?}")))?
+    timeout(limit, read).await.map_err(|_| io::Error::other(format!("no answer within {limit:?}")))?
 }
 
 async fn line(from: &mut (impl AsyncBufReadExt + Unpin)) -> Option<String> {

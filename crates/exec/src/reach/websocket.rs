@@ -37,8 +37,8 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
     let bearer =
         format!("Bearer {token}").try_into().map_err(|_| io::Error::other("the token holds a control character"))?;
     request.headers_mut().insert(AUTHORIZATION, bearer);
-    let (host, port) =
-        (request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned(), request.uri().port_u16());
+    let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    let port = request.uri().port_u16();
     let verifier: Arc<dyn ServerCertVerifier> = match fingerprint {
         Some(written) => Arc::new(Pinned(written.to_lowercase().trim_start_matches("sha256:").replace(':', ""))),
         None => Arc::new(rustls_platform_verifier::Verifier::new(provider()).map_err(io::Error::other)?),
@@ -69,7 +69,8 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
 
 /// Carries a byte stream in binary messages, until either side ends.
 pub async fn carry(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>, bytes: impl AsyncRead + AsyncWrite) {
-    let ((mut outward, mut inward), (mut reader, mut writer)) = (socket.split(), tokio::io::split(bytes));
+    let (mut outward, mut inward) = socket.split();
+    let (mut reader, mut writer) = tokio::io::split(bytes);
     let send = async {
         let mut piece = vec![0; PIECE];
         while let Ok(count @ 1..) = reader.read(&mut piece).await

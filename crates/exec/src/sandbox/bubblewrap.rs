@@ -18,11 +18,11 @@ use rustix::{
     io::{FdFlags, fcntl_setfd},
 };
 
-use super::{Cell, Network, filter::filter, localhost::Namespaces};
+use super::{Network, SandboxSpec, filter::filter, localhost::Namespaces};
 use crate::{files::pin, wire::Access};
 
-/// They are passed in a file: `ps` would show the variables, and in bubblewrap's own environment one such as
-/// `LD_LIBRARY_PATH` would act before there is a sandbox.
+/// Bubblewrap's arguments, which are passed in a file: `ps` would show the variables, and in bubblewrap's own
+/// environment one such as `LD_LIBRARY_PATH` would act before there is a sandbox.
 #[derive(Default)]
 struct Arguments {
     bytes: Vec<u8>,
@@ -31,7 +31,9 @@ struct Arguments {
 
 impl Arguments {
     fn add(&mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
-        words.into_iter().for_each(|word| self.bytes.extend(word.as_ref().as_encoded_bytes().iter().chain(&[0])));
+        for word in words {
+            self.bytes.extend(word.as_ref().as_encoded_bytes().iter().chain(&[0]));
+        }
         self
     }
 
@@ -45,16 +47,16 @@ impl Arguments {
 #[allow(unsafe_code)]
 pub fn command(
     program: &Path,
-    cell: &Cell,
+    spec: &SandboxSpec,
     words: &[&str],
     variables: &BTreeMap<String, String>,
 ) -> io::Result<Command> {
     let mut arguments = Arguments::default();
     // As root it would keep them.
     arguments.add(["--cap-drop", "ALL", "--unshare-pid", "--ro-bind", "/", "/"]);
-    arguments.add((!matches!(cell.network, Network::Private(_))).then_some("--unshare-ipc"));
-    arguments.add(matches!(cell.network, Network::None).then_some("--unshare-net"));
-    mount(&mut arguments, &cell.places);
+    arguments.add((!matches!(spec.network, Network::Private(_))).then_some("--unshare-ipc"));
+    arguments.add(matches!(spec.network, Network::None).then_some("--unshare-net"));
+    mount(&mut arguments, &spec.places);
     arguments.add(["--dev", "/dev", "--proc", "/proc"]);
     arguments.add(variables.iter().flat_map(|(name, value)| ["--setenv", name, value]));
     let steps = filter(true)?
@@ -62,7 +64,8 @@ pub fn command(
         .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat());
     arguments.pass("--seccomp", in_memory(&steps.collect::<Vec<_>>())?);
 
-    let (list, namespaces) = (in_memory(&arguments.bytes)?, Namespaces::of(&cell.network)?);
+    let list = in_memory(&arguments.bytes)?;
+    let namespaces = Namespaces::of(&spec.network)?;
     let mut command = Command::new(program);
     command.env_clear().args(["--args", &list.as_raw_fd().to_string(), "--"]).args(words);
     let inherit = move || {

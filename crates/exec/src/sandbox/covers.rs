@@ -92,7 +92,8 @@ impl Covers {
             for (path, cover) in &self.mounts {
                 match cover {
                     Cover::HiddenFolder => {
-                        let (kind, options) = (c"tmpfs".as_ptr(), c"mode=0".as_ptr().cast());
+                        let kind = c"tmpfs".as_ptr();
+                        let options = c"mode=0".as_ptr().cast();
                         check(libc::mount(kind, path.as_ptr(), kind, libc::MS_RDONLY, options).into())?;
                     }
                     Cover::HiddenFile => bind(c"/dev/null", path, READ_ONLY | NO_DEVICES)?,
@@ -107,7 +108,8 @@ impl Covers {
 
 #[allow(unsafe_code)]
 fn bind(from: &CStr, to: &CStr, attributes: u64) -> io::Result<()> {
-    let (here, nothing) = (c_long::from(libc::AT_FDCWD), c"".as_ptr());
+    let here = c_long::from(libc::AT_FDCWD);
+    let nothing = c"".as_ptr();
     let recursive = c_long::from(libc::AT_RECURSIVE);
     // A `struct mount_attr`, of which only the attributes to set are given.
     let change = [attributes, 0, 0, 0];

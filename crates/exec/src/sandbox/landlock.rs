@@ -20,26 +20,27 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Cell, Network, covers::Covers, filter::filter, localhost::Namespaces};
+use super::{Network, SandboxSpec, covers::Covers, filter::filter, localhost::Namespaces};
 use crate::{files::pin, wire::Access};
 
-/// The first that governs truncation, from Linux 6.2.
+/// The oldest version of Landlock that will do: the first that governs truncation, from Linux 6.2.
 const OLDEST: ABI = ABI::V3;
 /// The rest of `/dev` is hidden: root could read a whole disk there.
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 #[allow(unsafe_code)]
-pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>) -> io::Result<Command> {
-    let mut places = cell.places.clone();
+pub fn command(spec: &SandboxSpec, words: &[&str], variables: &BTreeMap<String, String>) -> io::Result<Command> {
+    let mut places = spec.places.clone();
     places.entry("/".into()).or_insert(Access::Read);
     places.insert("/dev".into(), Access::None);
     places.extend(DEVICES.map(|device| (device.into(), Access::Write)));
-    let (covers, unwritable) = cover(cell, &mut places)?;
+    let (covers, unwritable) = cover(spec, &mut places)?;
     let rules: Option<OwnedFd> = ruleset(&places, unwritable)
         .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
-    let (namespaces, filter) = (Namespaces::of(&cell.network)?, filter(!matches!(cell.network, Network::None))?);
+    let namespaces = Namespaces::of(&spec.network)?;
+    let filter = filter(!matches!(spec.network, Network::None))?;
 
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).env_clear().envs(variables);
@@ -62,20 +63,20 @@ pub fn command(cell: &Cell, words: &[&str], variables: &BTreeMap<String, String>
 }
 
 /// Takes the paths that mounts can close out of `places`. Also gives the unwritable ones that are left to Landlock.
-fn cover<'a>(cell: &'a Cell, places: &mut BTreeMap<PathBuf, Access>) -> io::Result<(Covers, &'a [PathBuf])> {
-    if cell.closes_folders {
-        return Ok((Covers::new(&[], &[], |_| false)?, &cell.unwritable));
+fn cover<'a>(spec: &'a SandboxSpec, places: &mut BTreeMap<PathBuf, Access>) -> io::Result<(Covers, &'a [PathBuf])> {
+    if spec.closes_folders {
+        return Ok((Covers::new(&[], &[], |_| false)?, &spec.unwritable));
     }
     let is_in_writable =
-        |path: &Path| path.ancestors().skip(1).any(|above| cell.places.get(above) == Some(&Access::Write));
+        |path: &Path| path.ancestors().skip(1).any(|above| spec.places.get(above) == Some(&Access::Write));
     let has_opening =
-        |path: &Path| cell.places.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
-    let hidden = cell.places.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
+        |path: &Path| spec.places.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
+    let hidden = spec.places.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
     let hidden: Vec<_> =
         hidden.filter(|path| is_in_writable(path) && !has_opening(path) && pin(path).is_ok()).collect();
     places.retain(|path, _| !hidden.contains(&path.as_path()));
     let read_only =
-        cell.unwritable.iter().map(PathBuf::as_path).filter(|path| is_in_writable(path) && pin(path).is_ok());
+        spec.unwritable.iter().map(PathBuf::as_path).filter(|path| is_in_writable(path) && pin(path).is_ok());
     Ok((Covers::new(&hidden, &read_only.collect::<Vec<_>>(), is_in_writable)?, &[]))
 }
 

@@ -20,9 +20,11 @@ use super::Network;
 pub fn hold() -> io::Result<()> {
     // SAFETY: it is the table of descriptors that must not be unshared, and neither flag does that.
     let unshare = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
     // Shared memory goes with it, which also saves each command the millisecond that a namespace of its own takes.
-    let (mut kinds, flags) = ("net ipc", UnshareFlags::NEWNET | UnshareFlags::NEWIPC);
+    let mut kinds = "net ipc";
+    let flags = UnshareFlags::NEWNET | UnshareFlags::NEWIPC;
     if unshare(flags).is_err() {
         unshare(UnshareFlags::NEWUSER | flags)?;
         fs::write("/proc/self/setgroups", "deny")?;

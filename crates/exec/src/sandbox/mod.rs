@@ -30,13 +30,13 @@ use crate::{
     wire::{Access, Choice, Mechanism},
 };
 
-/// Never the command's own `PATH`, which may lead into the workspace.
+/// Where bubblewrap is looked for. The command's own `PATH` is never used, since it may lead into the workspace.
 const BUBBLEWRAP: [&str; 4] =
     ["/usr/bin/bwrap", "/usr/local/bin/bwrap", "/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
 
-/// A sandbox as a keeper is to make it.
+/// A sandbox as a supervisor is to make it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Cell {
+pub(crate) struct SandboxSpec {
     pub mechanism: Mechanism,
     pub places: BTreeMap<PathBuf, Access>,
     /// See [`Sandbox::unwritable`](crate::Sandbox::unwritable).
@@ -83,7 +83,7 @@ pub(crate) fn closes_folders(mechanism: &Mechanism) -> bool {
 }
 
 fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
-    let cell = Cell {
+    let spec = SandboxSpec {
         mechanism,
         places: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
         unwritable: Vec::new(),
@@ -91,20 +91,20 @@ fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
         network: Network::None,
     };
     let run = || {
-        let mut command = cell.command(&[shell(), "-c", "echo ready"], &BTreeMap::new())?;
+        let mut command = spec.command(&[shell(), "-c", "echo ready"], &BTreeMap::new())?;
         let (reader, writer) = io::pipe()?;
         wait_for(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer))?;
         drop(command);
         io::read_to_string(reader)
     };
     match run() {
-        Ok(said) if said.ends_with("ready\n") => Ok(cell.mechanism),
-        Ok(said) => Err(format!("{} does not work: {}", cell.mechanism, said.trim())),
-        Err(error) => Err(format!("{} does not work: {error}", cell.mechanism)),
+        Ok(said) if said.ends_with("ready\n") => Ok(spec.mechanism),
+        Ok(said) => Err(format!("{} does not work: {}", spec.mechanism, said.trim())),
+        Err(error) => Err(format!("{} does not work: {error}", spec.mechanism)),
     }
 }
 
-impl Cell {
+impl SandboxSpec {
     /// Lets a command open its own terminal by name. Bubblewrap's `/dev` does so as it is.
     pub fn admit_terminal(&mut self, path: &str) {
         if matches!(self.mechanism, Mechanism::Landlock) {

@@ -37,17 +37,18 @@ impl Scratch {
     }
 
     /// Makes the two folders, points the variables at them, and returns them.
-    pub fn furnish(
+    pub fn prepare(
         &self,
         session: &str,
         cwd: &Path,
         network: bool,
         variables: &mut BTreeMap<String, String>,
     ) -> io::Result<[PathBuf; 2]> {
-        let (temp, cache) = (self.temp(session), self.cache(cwd));
+        let temp = self.temp(session);
+        let cache = self.cache(cwd);
         let usual = variables.get("HOME").map(|home| Path::new(home).join(".cargo"));
-        let (users, cargo) =
-            (variables.get("CARGO_HOME").map(PathBuf::from).or(usual).unwrap_or_default(), cache.join("cargo"));
+        let users = variables.get("CARGO_HOME").map(PathBuf::from).or(usual).unwrap_or_default();
+        let cargo = cache.join("cargo");
         fs::create_dir_all(&temp)?;
         // Only while it is new: after that, anything in it may be a link that a command has made.
         if fs::create_dir(&cache).is_ok() {
@@ -60,7 +61,9 @@ impl Scratch {
         let mut point =
             |name: &str, path: &Path| variables.insert(name.to_owned(), path.to_string_lossy().into_owned());
         point("TMPDIR", &temp);
-        CACHES.iter().for_each(|(name, folder)| drop(point(name, &cache.join(folder))));
+        for (name, folder) in CACHES {
+            point(name, &cache.join(folder));
+        }
         // With no network, the crates that the user has are all there are, and cargo can use them read-only.
         if network || cargo.join("registry").exists() || !users.join("registry").exists() {
             point("CARGO_HOME", &cargo);

@@ -36,7 +36,8 @@ impl<T: DeserializeOwned> Frame<T> {
     pub async fn read(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(Self, Vec<u8>)> {
         let lengths = (from.read_u32().await? as usize, from.read_u32().await? as usize);
         check_length(lengths.0.saturating_add(lengths.1))?;
-        let (mut json, mut bytes) = (vec![0; lengths.0], vec![0; lengths.1]);
+        let mut json = vec![0; lengths.0];
+        let mut bytes = vec![0; lengths.1];
         from.read_exact(&mut json).await?;
         from.read_exact(&mut bytes).await?;
         Ok((serde_json::from_slice(&json)?, bytes))
@@ -58,7 +59,7 @@ pub enum Request {
         version: u32,
         grace: Duration,
     },
-    /// From a session's owner. It is refused once a later epoch has been seen.
+    /// A request in the name of a session's owner. It is refused once a later epoch has been seen.
     As {
         session: String,
         epoch: u64,

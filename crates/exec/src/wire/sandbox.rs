@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+/// What a sandboxed command may read, write and reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     pub choice: Choice,
-    /// The longest that a path begins with holds for it. All else can be read.
+    /// The access below each path. The longest that a path begins with holds for it, and all else can be read.
     pub places: BTreeMap<PathBuf, Access>,
     /// The read-only places that a rule denies. Landlock keeps these read-only too; the guard sees to the others.
     pub unwritable: Vec<PathBuf>,

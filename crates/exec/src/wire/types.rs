@@ -25,11 +25,11 @@ pub struct Command {
     /// Whether `env` is added to the executor's own variables, or is all there is.
     pub inherit: bool,
     pub input: Stdin,
-    /// If it cannot be made, the command does not run.
+    /// The sandbox to run in. If that cannot be made, the command does not run.
     pub sandbox: Option<Sandbox>,
     /// A person has let it run with no sandbox, so the guards of its session take what it changes for the user's own.
     pub is_trusted: bool,
-    /// With none, nothing that changes while it runs counts as its doing.
+    /// Whose changes the command's are. With none, nothing that changes while it runs counts as its doing.
     pub authorship: Option<Authorship>,
     /// Kept by the executor, so it holds while the server is away.
     pub timeout: Duration,
@@ -38,11 +38,11 @@ pub struct Command {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stdin {
-    /// This, and then its end.
+    /// The command reads this text, and then the end of its input.
     Text(String),
-    /// It is written to while it runs.
+    /// A pipe, which can be written to while the command runs.
     Pipe,
-    /// Likewise, and its output goes there too.
+    /// A terminal, which can be written to and also takes the command's output.
     Terminal,
 }
 
@@ -172,7 +172,7 @@ pub struct Search {
     /// Which lines, as a regular expression. Without it, each file is one hit.
     pub regex: Option<String>,
     pub limit: usize,
-    /// These are searched only if the root is in them.
+    /// Folders that are searched only if the root is in them.
     pub private: Vec<PathBuf>,
 }
 
@@ -193,6 +193,7 @@ pub struct Hit {
     pub line: Option<(u64, String)>,
 }
 
+/// A request for many small files at once, such as skills.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gather {
     /// Folders to look through, or files.
@@ -215,10 +216,11 @@ pub enum Wanted {
     All,
 }
 
+/// The files that a [`Gather`] has found.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Harvest {
     pub files: Vec<Gathered>,
-    /// There were too many.
+    /// There were too many files, so some are missing.
     pub is_cut: bool,
 }
 
@@ -227,7 +229,7 @@ pub struct Gathered {
     /// Which of the places it is in, and its path from there.
     pub place: usize,
     pub path: PathBuf,
-    /// With links resolved.
+    /// Its whole path, with links resolved.
     pub real: PathBuf,
     pub(crate) length: usize,
     #[serde(skip)]
@@ -247,7 +249,7 @@ pub struct Facts {
     pub shell: String,
     /// The top of the git repository or worktree that holds the folder.
     pub root: Option<PathBuf>,
-    /// Or `detached at COMMIT`.
+    /// The branch's name, or `detached at COMMIT`.
     pub branch: Option<String>,
 }
 
@@ -268,6 +270,7 @@ pub struct Reverted {
     pub fate: Fate,
 }
 
+/// What the guard has done about a changed file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
@@ -278,16 +281,17 @@ pub enum Fate {
     Failed(String),
 }
 
+/// A request to probe a workspace, for what the policy must know of the disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Survey {
     pub session: String,
     /// The working folder first.
     pub workspace: Vec<PathBuf>,
-    /// If the session has another than the executor.
+    /// The session's home folder, if it has another than the executor.
     pub user_home: Option<PathBuf>,
-    /// To be resolved. They may be relative, or begin with `~`.
+    /// Paths to resolve. They may be relative, or begin with `~`.
     pub paths: Vec<String>,
-    /// To be expanded. They are absolute, or begin with `**`.
+    /// Globs to expand. They are absolute, or begin with `**`.
     pub globs: Vec<String>,
     /// Folders whose projects are wanted. They may begin with `~`.
     pub projects: Vec<String>,
@@ -303,11 +307,11 @@ pub struct Survey {
 /// The answer to a [`Survey`]. Links are resolved.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layout {
-    /// Or why there is none.
+    /// The mechanism that works, or why there is none.
     pub sandbox: Result<Mechanism, String>,
     /// In that sandbox, a folder can get no new file if a path below it is hidden or denied.
     pub closes_folders: bool,
-    /// Drover's, on that machine.
+    /// Drover's home on that machine.
     pub home: PathBuf,
     pub user_home: PathBuf,
     pub temp: PathBuf,
@@ -333,13 +337,14 @@ pub struct Layout {
 
 /// In a launch's variables and files, this stands for the port on which the process reaches the server.
 pub const PORT: &str = "{{port}}";
-/// Two named pipes in an agent's home: from it, and to it. What comes through the first joins its output.
+/// The side channel: two named pipes in an agent's home, from it and to it. What comes through the first joins its
+/// output.
 pub const ASIDE: [&str; 2] = ["aside.out", "aside.in"];
 
 /// What an agent's process has besides its command. Its stderr comes last in its output, and only the end of that.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
-    /// By their names in its home.
+    /// The name and the text of each file to write in the agent's home.
     pub files: Vec<(String, String)>,
     /// It gets a port on its localhost, whose connections the server accepts.
     pub calls_back: bool,
@@ -348,10 +353,12 @@ pub struct Launch {
     pub own_sandbox: Option<Sandbox>,
 }
 
+/// Describes one write to an agent's process.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Telling {
-    /// Bytes are written only the first time that they come with it.
+    /// Bytes are written only the first time that they come with this key.
     pub key: String,
+    /// Whether the bytes are for the side channel, and not for stdin.
     pub is_aside: bool,
     pub turn: u32,
     /// The output before this offset will not be asked for again.

@@ -24,11 +24,11 @@ pub struct TurnStart {
 pub struct Authorship {
     /// The sessions above, whose changes they are too.
     pub ancestors: Vec<String>,
-    /// If not, it is no reason to save a folder that has never been saved.
+    /// Whether the work can write. If not, it is no reason to save a folder that has never been saved.
     pub may_write: bool,
 }
 
-/// Work that the executor does not run itself: an outside agent's call, or one to an MCP server.
+/// Work that the executor does not run itself: an external agent's call, or one to an MCP server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub session: String,

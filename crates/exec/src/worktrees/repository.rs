@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     git::{self, Output, refs::Refs},
-    sandbox::{self, Cell, Network},
+    sandbox::{self, Network, SandboxSpec},
     variables::own_variables,
     wire::{self, Access, Confinement},
 };
@@ -24,7 +24,7 @@ pub(super) struct Git {
     variables: BTreeMap<OsString, OsString>,
     settings: Vec<String>,
     cwd: PathBuf,
-    sandbox: Option<Cell>,
+    sandbox: Option<SandboxSpec>,
 }
 
 impl Git {
@@ -74,7 +74,7 @@ impl Git {
         let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));
         let mut git = self.clone();
         git.variables.retain(|name, _| confinement.withheld.iter().all(|withheld| name != withheld.as_str()));
-        git.sandbox = Some(Cell {
+        git.sandbox = Some(SandboxSpec {
             closes_folders: sandbox::closes_folders(&mechanism),
             mechanism,
             places: hidden.chain(places.into_iter().filter(|(path, _)| path.exists())).collect(),

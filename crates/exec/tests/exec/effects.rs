@@ -54,7 +54,7 @@ async fn a_write_is_made_once_and_only_on_what_was_seen() {
 }
 
 #[tokio::test]
-async fn a_command_that_kills_its_keeper_is_ended_and_harms_no_other() {
+async fn a_command_that_kills_its_supervisor_is_ended_and_harms_no_other() {
     let bench = Bench::new();
     let (rogue, other) = (bench.effect("rogue").await, bench.effect("other").await);
     bench.executor.start(&other, bench.command("until [ -e go ]; do sleep 0.02; done")).await.unwrap();

@@ -24,31 +24,33 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
-struct Front {
+struct McpFrontEnd {
     client: Client,
     /// Where its caller works, if that is known.
     cwd: Option<String>,
 }
 
-/// It checks neither token nor `Host`: the caller's layers do.
+/// The route `/mcp`. It checks neither token nor `Host`: the caller's layers do.
 pub fn http(client: Client, stopping: CancellationToken) -> axum::Router {
     let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
-    (config.legacy_session_mode, config.cancellation_token) = (false, stopping);
-    let front = move || Ok(Front { client: client.clone(), cwd: None });
+    config.legacy_session_mode = false;
+    config.cancellation_token = stopping;
+    let front = move || Ok(McpFrontEnd { client: client.clone(), cwd: None });
     axum::Router::new()
         .route_service("/mcp", StreamableHttpService::new(front, Arc::new(NeverSessionManager::default()), config))
 }
 
-/// Until stdin closes.
+/// Serves MCP on stdin and stdout, until stdin closes.
 pub async fn stdio(client: Client, cwd: Option<String>) -> Result<(), String> {
-    let service = Front { client, cwd }.serve(rmcp::transport::stdio()).await.map_err(|error| error.to_string())?;
+    let service =
+        McpFrontEnd { client, cwd }.serve(rmcp::transport::stdio()).await.map_err(|error| error.to_string())?;
     service.waiting().await.map(drop).map_err(|error| error.to_string())
 }
 
 type Context = RequestContext<RoleServer>;
 type Paging = Option<PaginatedRequestParams>;
 
-impl ServerHandler for Front {
+impl ServerHandler for McpFrontEnd {
     fn get_info(&self) -> ServerConfig {
         let capabilities =
             ServerCapabilities::builder().enable_tools().enable_prompts().enable_resources().enable_skills().build();

@@ -11,7 +11,7 @@ use drover_protocol::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Front;
+use super::McpFrontEnd;
 
 const MAX_WAIT_SECONDS: u64 = 600;
 const MAX_ACTIVITY: usize = 100;
@@ -52,7 +52,8 @@ pub(super) fn declarations() -> Value {
         let schema = json!({"type": "object", "properties": properties, "required": required});
         json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": matches!(name, "follow_session" | "list_sessions")}})
     };
-    let (text, number) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
+    let text = json!({"type": "string"});
+    let number = json!({"type": "integer", "minimum": 0});
     let mode = json!({"type": "string", "enum": ["read-only", "plan", "ask", "auto"]});
     json!([
         tool(
@@ -83,7 +84,7 @@ pub(super) fn declarations() -> Value {
     ])
 }
 
-impl Front {
+impl McpFrontEnd {
     pub(super) async fn run(&self, name: &str, arguments: Map<String, Value>) -> Done {
         let client = &self.client;
         Ok(match serde_json::from_value(json!({name: arguments}))? {
@@ -142,16 +143,18 @@ impl Front {
             while client.session(id).await?.status != Status::Idle
                 && client.interactions(&query).await?.items.is_empty()
             {
-                let is_news = |update: &Update| matches!(update, Update::Event(event) if matches!(event.data, EventData::TurnFinished(_) | EventData::InteractionOpened(_)));
-                while !is_news(&updates.next().await?) {}
+                let is_stop = |update: &Update| matches!(update, Update::Event(event) if matches!(event.data, EventData::TurnFinished(_) | EventData::InteractionOpened(_)));
+                while !is_stop(&updates.next().await?) {}
             }
             Done::Ok(())
         };
         tokio::time::timeout(Duration::from_secs(seconds), settle).await.unwrap_or(Ok(()))?;
 
         let session = client.session(id).await?;
-        let (since, mut position) = (after.unwrap_or(session.turn_after), session.turn_after);
-        let (mut activity, mut result) = (Vec::new(), Value::Null);
+        let since = after.unwrap_or(session.turn_after);
+        let mut position = session.turn_after;
+        let mut activity = Vec::new();
+        let mut result = Value::Null;
         while let events @ [.., last] = &client.events(id, position).await?.items[..] {
             position = last.seq;
             for event in events {
@@ -167,7 +170,9 @@ impl Front {
                     EventData::WarningRaised(warning) => format!("warning: {}", warning.text),
                     _ => continue,
                 };
-                activity.extend((event.seq > since).then(|| line.chars().take(MAX_LINE_CHARS).collect::<String>()));
+                if event.seq > since {
+                    activity.push(line.chars().take(MAX_LINE_CHARS).collect::<String>());
+                }
             }
         }
         let waiting: Vec<_> =

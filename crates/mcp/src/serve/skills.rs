@@ -7,10 +7,10 @@ use percent_encoding::percent_decode_str;
 use rmcp::{ErrorData, model};
 use serde_json::{Value, json};
 
-use super::Front;
+use super::McpFrontEnd;
 use crate::skills::encode;
 
-impl Front {
+impl McpFrontEnd {
     fn place(&self) -> PlaceQuery {
         PlaceQuery { cwd: self.cwd.clone(), authority: Some(Authority::Host), ..PlaceQuery::default() }
     }

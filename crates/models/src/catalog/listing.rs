@@ -35,7 +35,7 @@ impl Listing {
     }
 }
 
-/// By provider's name.
+/// Each provider's list of models, by the provider's name.
 #[derive(Default)]
 pub(crate) struct Listings(Mutex<HashMap<String, Arc<Slot>>>);
 
@@ -108,14 +108,16 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Ve
         Dialect::Anthropic | Dialect::Gemini => provider.base_url.trim_end_matches("/v1beta").trim_end_matches("/v1"),
     };
     let url = format!("{base}/{path}");
-    let (mut models, mut cursor) = (Vec::new(), None);
+    let mut models = Vec::new();
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
         let mut request = http.client(&url)?.get(&url).headers(crate::transport::headers(provider, key)?);
         if let Some(cursor) = cursor {
             request = request.query(&[(cursor_name, cursor)]);
         }
         let response = request.send().await.map_err(|cause| unreachable(provider, cause))?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = read_body(response, MAX_PAGE_BYTES).await;
         if !status.is_success() {
             return Err(Error::from_response(dialect, status, &headers, body));
@@ -123,7 +125,8 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Ve
         let page: Page = serde_json::from_slice(&body)
             .map_err(|_| Error::new(Kind::Invalid, format!("{url} gave no list of models; check base_url")))?;
         models.extend(page.data.or(page.models).into_iter().flatten().filter_map(Entry::model));
-        cursor = page.last_id.filter(|_| page.has_more).or(page.next_page_token).filter(|next| !next.is_empty());
+        let last_id = if page.has_more { page.last_id } else { None };
+        cursor = last_id.or(page.next_page_token).filter(|next| !next.is_empty());
         if cursor.is_none() {
             break;
         }

@@ -19,7 +19,7 @@ pub(crate) struct Facts {
     pub rates: Option<Rates>,
 }
 
-/// In US dollars for a million tokens.
+/// A model's prices, in US dollars for a million tokens.
 #[derive(Clone, Copy)]
 pub(crate) struct Rates {
     input: f64,
@@ -41,11 +41,12 @@ struct Surcharge {
 impl Rates {
     /// Where no cache price is given, cached input costs as much as any.
     fn new(input: f64, output: f64, cache_read: Option<f64>, cache_write: Option<f64>, source: &'static str) -> Self {
-        let (cache_read, cache_write) = (cache_read.unwrap_or(input), cache_write.unwrap_or(input));
+        let cache_read = cache_read.unwrap_or(input);
+        let cache_write = cache_write.unwrap_or(input);
         Self { input, output, cache_read, cache_write, surcharge: None, source }
     }
 
-    /// In US dollars.
+    /// The cost of a call, in US dollars.
     pub(crate) fn cost(&self, usage: &Usage) -> f64 {
         let plain = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_written);
         let input = plain as f64 * self.input

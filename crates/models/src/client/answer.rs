@@ -3,13 +3,13 @@
 use bytes::Bytes;
 
 use super::Transcript;
-use crate::codec::{Framing, Page, codec};
+use crate::codec::{Framing, ReplyWriter, codec};
 use crate::draft::{Cursor, Step};
 use crate::{Citation, Decoder, Dialect, Error, Part, Raw, Text};
 
 /// The answer to one request.
 pub struct Answer {
-    page: Page,
+    writer: ReplyWriter,
     cursor: Cursor,
     transcript: Option<Transcript>,
     ignored: Vec<Text>,
@@ -23,9 +23,9 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(super) fn new(page: Page, transcript: Option<Transcript>, ignored: Vec<Text>) -> Self {
+    pub(super) fn new(writer: ReplyWriter, transcript: Option<Transcript>, ignored: Vec<Text>) -> Self {
         Self {
-            page,
+            writer,
             cursor: Cursor::default(),
             transcript,
             ignored,
@@ -37,21 +37,25 @@ impl Answer {
     }
 
     pub fn framing(&self) -> Framing {
-        self.page.framing
+        self.writer.framing
     }
 
     /// The names of the request's members that this provider was not given.
     pub fn ignored(&self, decoder: &Decoder) -> impl Iterator<Item = String> {
-        let translated = decoder.dialect() != self.page.dialect;
-        self.ignored.iter().filter(move |_| translated).map(Text::to_string)
+        let translated = decoder.dialect() != self.writer.dialect;
+        let ignored = if translated { &self.ignored[..] } else { &[] };
+        ignored.iter().map(Text::to_string)
     }
 
     /// Once the reply is complete: its id and the conversation to store under it, if the client asked for that.
     pub fn transcript(&mut self, decoder: &Decoder) -> Option<(String, Transcript)> {
-        let mut transcript = self.transcript.take_if(|_| decoder.is_done())?;
-        let entries = match (&decoder.draft.relay, self.page.dialect) {
+        if !decoder.is_done() {
+            return None;
+        }
+        let mut transcript = self.transcript.take()?;
+        let entries = match (&decoder.draft.relay, self.writer.dialect) {
             (Some(relay), Dialect::Responses) => relay.items.clone(),
-            (_, Dialect::Responses) => crate::codec::responses::reply::items(&decoder.reply(), &self.page),
+            (_, Dialect::Responses) => crate::codec::responses::reply::items(&decoder.reply(), &self.writer),
             (Some(relay), _) => {
                 let events = self.kept.iter().chain(relay.events.iter().map(|(_, data)| data));
                 crate::codec::anthropic::reply::assemble(events).into_iter().collect()
@@ -59,24 +63,24 @@ impl Answer {
             _ => crate::codec::anthropic::reply::entry(&decoder.reply()).into_iter().collect(),
         };
         transcript.messages.extend(entries.into_iter().map(Bytes::from));
-        Some((self.page.id.to_string(), transcript))
+        Some((self.writer.id.to_string(), transcript))
     }
 
     /// Whatever is new since the last call, and the ending once the reply is complete.
     pub fn write(&mut self, decoder: &mut Decoder) -> Bytes {
         let ends = decoder.is_done() && !self.finished;
         // Anthropic's SDKs would make the most of the fragments that they have had, and run the call with those.
-        let is_lenient = self.page.dialect == Dialect::Anthropic && self.page.framing != Framing::Whole;
+        let is_lenient = self.writer.dialect == Dialect::Anthropic && self.writer.framing != Framing::Whole;
         if ends && is_lenient && decoder.draft.relay.is_none() && decoder.draft.has_broken_call() {
             return self.fail(decoder, &Error::transient("the model ended a tool call whose arguments are not JSON"));
         }
-        if self.page.framing != Framing::Whole && !self.finished {
+        if self.writer.framing != Framing::Whole && !self.finished {
             self.catch_up(decoder);
         }
         if ends {
             self.finish(decoder);
         }
-        std::mem::take(&mut self.page.out).into()
+        std::mem::take(&mut self.writer.out).into()
     }
 
     /// Ends a stream with an error, after whatever came before it.
@@ -84,68 +88,69 @@ impl Answer {
         if !decoder.is_done() {
             self.catch_up(decoder);
         }
-        match self.page.dialect {
-            Dialect::Responses => crate::codec::responses::reply::fail(error, &mut self.page),
-            dialect => self.page.frame(b"error", error.body(dialect)),
+        match self.writer.dialect {
+            Dialect::Responses => crate::codec::responses::reply::fail(error, &mut self.writer),
+            dialect => self.writer.frame(b"error", error.body(dialect)),
         }
-        self.page.close(false);
+        self.writer.close(false);
         self.finished = true;
-        std::mem::take(&mut self.page.out).into()
+        std::mem::take(&mut self.writer.out).into()
     }
 
     /// Bytes that keep a quiet stream open, and that the dialect's SDK skips.
     pub fn keep_alive(&self) -> Bytes {
-        Bytes::from_static(match self.page.dialect {
-            Dialect::Anthropic if self.page.frames > 0 => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
+        Bytes::from_static(match self.writer.dialect {
+            Dialect::Anthropic if self.writer.frames > 0 => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
             Dialect::Gemini => b"\n",
             _ => b": keep-alive\n\n",
         })
     }
 
     fn catch_up(&mut self, decoder: &mut Decoder) {
-        let (page, ended) = (&mut self.page, decoder.is_done());
+        let writer = &mut self.writer;
+        let ended = decoder.is_done();
         if let Some(relay) = &mut decoder.draft.relay {
-            page.id = relay.id.clone().unwrap_or_else(|| page.id.clone());
+            writer.id = relay.id.clone().unwrap_or_else(|| writer.id.clone());
             for (name, data) in relay.events.drain(..) {
-                page.frame(&name, &data);
-                self.kept.extend((self.transcript.is_some() && page.dialect == Dialect::Anthropic).then_some(data));
+                writer.frame(&name, &data);
+                self.kept.extend((self.transcript.is_some() && writer.dialect == Dialect::Anthropic).then_some(data));
                 self.relayed = Some(name);
             }
             return;
         }
         let draft = &decoder.draft;
-        if page.frames == 0 {
-            codec!(page.dialect, reply::start(draft.usage, page));
+        if writer.frames == 0 {
+            codec!(writer.dialect, reply::start(draft.usage, writer));
         }
         while let Some(step) = self.cursor.next(draft, ended) {
             let mut citations: &[Citation] = &[];
             if let Step::Close { part: Part::Text(_), .. } = step {
                 citations = &draft.citations[std::mem::replace(&mut self.cited, draft.citations.len())..];
             }
-            codec!(page.dialect, reply::step(&step, citations, page));
-            page.begun = matches!(step, Step::Grow(..));
+            codec!(writer.dialect, reply::step(&step, citations, writer));
+            writer.begun = matches!(step, Step::Grow(..));
         }
     }
 
     fn finish(&mut self, decoder: &mut Decoder) {
-        let page = &mut self.page;
+        let writer = &mut self.writer;
         let has_stop = decoder.draft.stop.is_some();
         let relayed = decoder.draft.relay.as_mut().map(|relay| (relay.events.pop(), std::mem::take(&mut relay.items)));
-        match (page.framing, relayed) {
-            (Framing::Whole, Some((Some((_, document)), _))) => page.out.0 = Bytes::from(document).into(),
-            (Framing::Whole, _) => codec!(page.dialect, reply::whole(&decoder.reply(), page)),
-            (_, None) => codec!(page.dialect, reply::end(&decoder.reply(), page)),
+        match (writer.framing, relayed) {
+            (Framing::Whole, Some((Some((_, document)), _))) => writer.out.0 = Bytes::from(document).into(),
+            (Framing::Whole, _) => codec!(writer.dialect, reply::whole(&decoder.reply(), writer)),
+            (_, None) => codec!(writer.dialect, reply::end(&decoder.reply(), writer)),
             // The provider left out its dialect's ending, which the client waits for.
             (_, Some((_, items))) if !has_stop => {
-                page.items = items;
-                codec!(page.dialect, reply::end(&decoder.reply(), page));
+                writer.items = items;
+                codec!(writer.dialect, reply::end(&decoder.reply(), writer));
             }
-            _ if page.dialect == Dialect::Anthropic && self.relayed.as_deref() != Some(b"message_stop") => {
-                page.event("message_stop", ());
+            _ if writer.dialect == Dialect::Anthropic && self.relayed.as_deref() != Some(b"message_stop") => {
+                writer.event("message_stop", ());
             }
             _ => {}
         }
-        page.close(true);
+        writer.close(true);
         self.finished = true;
     }
 }

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue};
 pub use answer::Answer;
 pub use transcript::Transcript;
 
-use crate::codec::{Framing, Page, Reader, codec};
+use crate::codec::{Framing, Reader, ReplyWriter, codec};
 use crate::json::{Doc, Json, obj};
 use crate::origin::{Origin, Relay};
 use crate::{Dialect, Error, Prompt, Raw};
@@ -59,7 +59,8 @@ impl Incoming {
 
     /// Reads the rest. The prompt is for the router, and the answer for what comes back.
     pub fn open(self) -> Result<(Prompt, Answer), Error> {
-        let (dialect, root) = (self.dialect, self.doc.root());
+        let dialect = self.dialect;
+        let root = self.doc.root();
         let mut reader = Reader::default();
         codec!(dialect, request::read(root, &mut reader))?;
         let Reader { mut request, untranslatable, allowed, ignored } = reader;
@@ -81,18 +82,21 @@ impl Incoming {
         let transcript = self.transcript()?;
         let echoed =
             ["previous_response_id", "tools", "tool_choice", "parallel_tool_calls", "instructions", "metadata"];
-        let echoed = echoed.into_iter().filter(|_| dialect == Dialect::Responses);
-        let echo = echoed.filter_map(|key| Some((key, root.get(key).raw()?))).collect();
-        let page = Page::new(dialect, self.framing, &self.model, echo, options.get("include_usage").is_set());
+        let echo = if dialect == Dialect::Responses {
+            echoed.into_iter().filter_map(|key| Some((key, root.get(key).raw()?))).collect()
+        } else {
+            Vec::new()
+        };
+        let writer = ReplyWriter::new(dialect, self.framing, &self.model, echo, options.get("include_usage").is_set());
         let relay = Relay {
-            id: transcript.is_some().then(|| page.id.clone()),
-            echo: page.echo.clone(),
+            id: transcript.is_some().then(|| writer.id.clone()),
+            echo: writer.echo.clone(),
             stream: request.stream,
-            usage: page.shows_usage,
+            usage: writer.shows_usage,
             ..Relay::default()
         };
         request.origin = Some(Origin { dialect, settings, headers: self.headers, untranslatable, allowed, relay });
-        Ok((Prompt::new(request), Answer::new(page, transcript, ignored)))
+        Ok((Prompt::new(request), Answer::new(writer, transcript, ignored)))
     }
 }
 

@@ -68,7 +68,8 @@ impl Incoming {
 
     /// Puts the earlier conversation before the request's own messages. The whole may have `limit` bytes.
     pub fn resume(&mut self, earlier: &Transcript, limit: usize) -> Result<(), Error> {
-        let (root, history_key) = (self.doc.root(), self.dialect.history_key());
+        let root = self.doc.root();
+        let history_key = self.dialect.history_key();
         let setup = parse_object(earlier.setup.clone())?;
         let own = self.entries()?;
         let mut out = Out::default();
@@ -76,7 +77,9 @@ impl Incoming {
             for message in &earlier.messages {
                 out.begin(message);
             }
-            own.iter().for_each(|entry| out.put(entry));
+            for entry in own.iter() {
+                out.put(entry);
+            }
         });
         let members = with(|out| {
             let given = root.members().filter(|(key, value)| key.tag() != history_key && value.is_some());

@@ -14,7 +14,8 @@ use crate::{Part, Raw, Reasoning, Text};
 const MAGIC: &[u8] = b"drover";
 const MAGIC_IN_BASE64: &[u8] = b"ZHJvdmVy";
 
-/// Base64, since Google's SDKs decode a signature. Of any part but reasoning it keeps only the place.
+/// Packs the reasoning among these parts into an envelope. Of any other part it keeps only the place. It is in Base64,
+/// since Google's SDKs decode a signature.
 pub(crate) fn seal<'a>(parts: impl IntoIterator<Item = &'a Part> + Clone) -> Text {
     let entry = |part: &'a Part| {
         with(move |out| match part {

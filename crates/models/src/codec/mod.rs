@@ -13,7 +13,7 @@ mod writer;
 pub(crate) use envelope::{seal, unseal};
 pub(crate) use reader::Reader;
 pub use writer::Framing;
-pub(crate) use writer::Page;
+pub(crate) use writer::ReplyWriter;
 
 use crate::{Part, Request, Target, Tool, ToolChoice};
 

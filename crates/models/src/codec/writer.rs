@@ -16,8 +16,8 @@ pub enum Framing {
     Array,
 }
 
-/// What a codec writes on, and its notes on what it has written.
-pub(crate) struct Page {
+/// The bytes that a codec has written for a client, and its notes on them.
+pub(crate) struct ReplyWriter {
     pub dialect: Dialect,
     pub framing: Framing,
     pub out: Out,
@@ -40,7 +40,7 @@ pub(crate) struct Page {
     pub items: Vec<Raw>,
 }
 
-impl Page {
+impl ReplyWriter {
     pub fn new(
         dialect: Dialect,
         framing: Framing,

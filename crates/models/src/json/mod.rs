@@ -145,7 +145,8 @@ fn unescape(escaped: &[u8]) -> Cow<'_, str> {
     if !escaped.contains(&b'\\') {
         return text;
     }
-    let (mut plain, mut rest) = (String::with_capacity(text.len()), text.as_ref());
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text.as_ref();
     while let Some(at) = rest.find('\\') {
         plain.push_str(&rest[..at]);
         rest = &rest[at..];

@@ -199,7 +199,8 @@ impl Parser<'_> {
     }
 
     fn value(&mut self, depth: usize) -> Parsed {
-        let (first, index) = (self.peek().ok_or("it ends early")?, self.spans.len());
+        let first = self.peek().ok_or("it ends early")?;
+        let index = self.spans.len();
         if index == MAX_VALUES {
             return Err("more than 2,000,000 values");
         }
@@ -235,7 +236,8 @@ impl Parser<'_> {
     }
 
     fn string(&mut self) -> Parsed {
-        let (bytes, mut at) = (self.bytes, self.at + 1);
+        let bytes = self.bytes;
+        let mut at = self.at + 1;
         let parsed = loop {
             at = skip_plain(bytes, at);
             at += match bytes[at..] {
@@ -286,8 +288,10 @@ fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
     let mut open = 0;
     while let Some(chunk) = bytes[at..].first_chunk::<32>() {
         let chunk = u8x32::from_array(*chunk);
-        let (is, bits) = (|byte| chunk.simd_eq(u8x32::splat(byte)), |found: u8x32| u64::from(found.to_bitmask()));
-        let (backslashes, mut stops) = (bits(is(b'\\')), bits(is(b'"') | chunk.min(u8x32::splat(0x1f)).simd_eq(chunk)));
+        let is = |byte| chunk.simd_eq(u8x32::splat(byte));
+        let bits = |found: u8x32| u64::from(found.to_bitmask());
+        let backslashes = bits(is(b'\\'));
+        let mut stops = bits(is(b'"') | chunk.min(u8x32::splat(0x1f)).simd_eq(chunk));
         if (backslashes & stops.wrapping_sub(1) & !stops) | open != 0 {
             // Every second byte from the start of a run of backslashes is escaped. The carry of the sum runs through
             // those runs that start on an odd bit.
@@ -299,7 +303,8 @@ fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
             if others & 1 != 0 {
                 break;
             }
-            (stops, open) = ((stops & !escaped) | others >> 1, escaped >> 32);
+            stops = (stops & !escaped) | others >> 1;
+            open = escaped >> 32;
         }
         if stops != 0 {
             return at + stops.trailing_zeros() as usize;
@@ -331,13 +336,15 @@ mod tests {
             "\n",
             "\\u0",
         ];
-        let (mut dice, mut sound) = (fastrand::Rng::with_seed(1), 0);
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut sound = 0;
         for _ in 0..20_000 {
             // The last few pieces nearly always spoil it.
             let choice = pieces.len() - dice.usize(..6);
             let inside: String = (0..dice.usize(..40)).map(|_| pieces[dice.usize(..choice)]).collect();
             let text = format!(r#"["{inside}", "and a second string that is long"]"#);
-            let (ours, theirs) = (Doc::parse(text.clone().into()), serde_json::from_str::<Vec<String>>(&text));
+            let ours = Doc::parse(text.clone().into());
+            let theirs = serde_json::from_str::<Vec<String>>(&text);
             let ours = ours.ok().map(|doc| doc.root().items().map(|item| item.string().into_owned()).collect());
             sound += usize::from(ours.is_some());
             assert_eq!(ours, theirs.ok(), "{text}");

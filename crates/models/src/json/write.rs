@@ -93,7 +93,9 @@ pub(crate) fn with(write: impl Fn(&mut Out)) -> impl Emit {
 pub(crate) fn list(items: impl IntoIterator<Item: Emit> + Clone) -> impl Emit {
     with(move |out| {
         out.begin(b"[");
-        items.clone().into_iter().for_each(|item| out.put(item));
+        for item in items.clone() {
+            out.put(item);
+        }
         out.push(b"]");
     })
 }
@@ -228,7 +230,9 @@ impl Edits {
     }
 
     pub fn apply(&self, raw: &Raw) -> Raw {
-        let (base, mut copied, mut edited) = (raw.0.as_ptr().addr(), 0, Vec::new());
+        let base = raw.0.as_ptr().addr();
+        let mut copied = 0;
+        let mut edited = Vec::new();
         let from = self.0.partition_point(|(range, _)| range.start < base);
         for (range, new) in self.0[from..].iter().take_while(|(range, _)| range.start < base + raw.0.len()) {
             if let Some(before) = raw.0.get(copied..range.start - base).filter(|_| range.end <= base + raw.0.len()) {

@@ -25,11 +25,11 @@ const BYTES_PER_TOKEN: u64 = 4;
 pub struct Exchange {
     provider: Arc<Provider>,
     model: String,
-    /// Only to keep it out of errors.
+    /// The provider's key, held only to keep it out of errors.
     key: String,
     rates: Option<Rates>,
     headers: HeaderMap,
-    /// Until the reply has ended.
+    /// The body that is being read, until the reply has ended.
     response: Option<Response>,
     decoder: Decoder,
     deadline: Instant,
@@ -60,8 +60,11 @@ impl Exchange {
         rates: Option<Rates>,
     ) -> Result<Self, Error> {
         let Outgoing { url, headers, body, decoder } = outgoing;
-        let (provider, began, bytes_sent) = (route.provider, Instant::now(), body.len() as u64);
-        let (dialect, deadline) = (Dialect::from(provider.api), began + provider.first_token_timeout);
+        let provider = route.provider;
+        let began = Instant::now();
+        let bytes_sent = body.len() as u64;
+        let dialect = Dialect::from(provider.api);
+        let deadline = began + provider.first_token_timeout;
         let mut all = crate::transport::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
@@ -127,7 +130,11 @@ impl Exchange {
                     // A timeout never fires while keep-alives are ready to be read.
                     return Err(late(&self.provider, self.first_output.is_some()));
                 }
-                self.response.take_if(|_| self.decoder.is_done()).into_iter().for_each(release);
+                if self.decoder.is_done()
+                    && let Some(response) = self.response.take()
+                {
+                    release(response);
+                }
             }
         }
         Ok(true)

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use drover_config::Settings;
 
-use super::failure::{DOUBT_MODEL, Failure};
-use super::pool::{Lane, Standing, hash};
+use super::failure::{Failure, SUSPECT_MODEL_FOR};
+use super::pool::{KeyId, KeyStatus, hash};
 use super::{Exchange, Route, Router, routes};
 use crate::{Error, Kind, Outgoing, Prompt, Target};
 
 /// How long a key that was refused is tried last.
-const DOUBT_KEY: Duration = Duration::from_mins(10);
+const SUSPECT_KEY_FOR: Duration = Duration::from_mins(10);
 
 /// How many keys may meet a server error before it is taken to be the model's.
 const MAX_SERVER_ERRORS: u32 = 2;
@@ -19,7 +19,7 @@ const MAX_SERVER_ERRORS: u32 = 2;
 struct Choice<'a> {
     route: usize,
     key: Option<&'a str>,
-    lane: Lane,
+    key_id: KeyId,
     /// Whether the conversation prefers it to the route's other keys.
     usual: bool,
 }
@@ -86,34 +86,36 @@ impl Router {
         let mut server_errors = vec![0; routes.len()];
         let mut best: Option<Failure> = None;
 
-        for Choice { route: at, key, lane, usual } in self.choices(&routes, &conversations) {
+        for Choice { route: at, key, key_id, usual } in self.choices(&routes, &conversations) {
             let route = &routes[at];
             let failure = if server_errors[at] >= MAX_SERVER_ERRORS {
                 continue;
-            } else if let Standing::Resting(rest) = self.pool.standing(lane) {
+            } else if let KeyStatus::RateLimited(rest) = self.pool.status(key_id) {
                 let message = format!("every key is rate-limited; try again in {} s", rest.as_secs() + 1);
                 Failure::rested(route.name, Error::new(Kind::RateLimited, message), rest)
             } else {
                 let mut error = match self.attempt(settings, route, key, prompt, encode).await {
                     Err(error) => error.redact(key.unwrap_or_default()),
                     Ok(exchange) => {
-                        self.pool.answered(lane);
-                        key.filter(|_| !usual).into_iter().for_each(|key| self.pool.moved(conversations[at], key));
+                        self.pool.answered(key_id);
+                        if !usual && let Some(key) = key {
+                            self.pool.moved(conversations[at], key);
+                        }
                         return Ok(exchange);
                     }
                 };
                 match error.kind {
                     Kind::RateLimited => {
-                        let rest = self.pool.rest(lane, error.retry_after);
+                        let rest = self.pool.rate_limited(key_id, error.retry_after);
                         Failure::rested(route.name, error, rest)
                     }
                     Kind::BadKey | Kind::Quota => {
-                        self.pool.doubt(lane, DOUBT_KEY);
+                        self.pool.suspect(key_id, SUSPECT_KEY_FOR);
                         error.message += &route.advice(settings, key);
                         Failure::of(route.name, error)
                     }
                     Kind::Transient | Kind::UnknownModel => {
-                        self.pool.doubt(lane, DOUBT_MODEL);
+                        self.pool.suspect(key_id, SUSPECT_MODEL_FOR);
                         // With no answer at all, the key cannot be the cause.
                         server_errors[at] += if error.status.is_some() { 1 } else { MAX_SERVER_ERRORS };
                         Failure::of(route.name, error)
@@ -143,11 +145,11 @@ impl Router {
             self.pool.order(conversations[at], &mut keys);
             let keyless = keys.is_empty().then_some(None);
             choices.extend(keys.into_iter().map(Some).chain(keyless).enumerate().map(|(place, key)| {
-                let lane = Lane(hash((&route.provider.base_url, route.name, key)));
-                Choice { route: at, key, lane, usual: place == 0 }
+                let key_id = KeyId(hash((&route.provider.base_url, route.name, key)));
+                Choice { route: at, key, key_id, usual: place == 0 }
             }));
         }
-        choices.sort_by_cached_key(|choice| self.pool.standing(choice.lane) == Standing::Doubtful);
+        choices.sort_by_cached_key(|choice| self.pool.status(choice.key_id) == KeyStatus::Suspect);
         choices
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{Error, Kind};
 
 /// How long a model that did not answer is tried last.
-pub(super) const DOUBT_MODEL: Duration = Duration::from_secs(30);
+pub(super) const SUSPECT_MODEL_FOR: Duration = Duration::from_secs(30);
 
 /// Why there is no reply.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -62,8 +62,8 @@ impl Failure {
         let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
         // A fallback that stumbled may be back long before a rest of hours is over.
         let retry = match (best.retry, other.retry) {
-            (Retry::Rested(rest), Retry::Soon) => Retry::Rested(rest.min(DOUBT_MODEL)),
-            (Retry::Rested(rest), Retry::After(delay)) => Retry::Rested(rest.min(delay.max(DOUBT_MODEL))),
+            (Retry::Rested(rest), Retry::Soon) => Retry::Rested(rest.min(SUSPECT_MODEL_FOR)),
+            (Retry::Rested(rest), Retry::After(delay)) => Retry::Rested(rest.min(delay.max(SUSPECT_MODEL_FOR))),
             (retry, _) => retry,
         };
         Self { retry, ..best }

@@ -67,7 +67,8 @@ impl Router {
 fn by_key(settings: &Settings) -> Option<DefaultModel> {
     settings.providers().iter().find_map(|provider| {
         let source = provider.keys.iter().find(|source| settings.key(source).is_some())?;
-        let (preset, address) = (provider.preset?, &provider.base_url);
+        let preset = provider.preset?;
+        let address = &provider.base_url;
         let is_elsewhere = provider.fault.is_none() && address != preset.base_url;
         let place = if is_elsewhere { format!(", for {address}") } else { String::new() };
         Some(found(provider, first_choice(preset.name)?, format_args!("{} is set{place}", source.name())))

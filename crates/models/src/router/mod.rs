@@ -22,8 +22,10 @@ pub use exchange::{Exchange, Measure};
 pub use failure::{Failure, Retry};
 pub use first_run::DefaultModel;
 
-/// How old a provider's list may be for a call, and for someone who asks to see it.
-const LIST_AGE: (Duration, Duration) = (Duration::from_mins(10), Duration::from_secs(10));
+/// How old a provider's list of models may be when a call needs it.
+const LIST_AGE_FOR_CALLS: Duration = Duration::from_mins(10);
+/// How old it may be when someone asks to see it.
+const LIST_AGE_FOR_PEOPLE: Duration = Duration::from_secs(10);
 
 const FAST: &str = "fast";
 
@@ -79,7 +81,7 @@ impl Router {
 
     /// The `provider/model` names that `model` stands for, in order.
     pub fn expand<'a>(settings: &'a Settings, model: &'a str) -> Vec<&'a str> {
-        let role = settings.fast.as_deref().or(settings.model.as_deref()).filter(|_| model == FAST);
+        let role = if model == FAST { settings.fast.as_deref().or(settings.model.as_deref()) } else { None };
         let model = role.unwrap_or(model);
         settings.aliases.get(model).map_or_else(|| vec![model], |names| names.iter().map(|name| &**name).collect())
     }
@@ -91,7 +93,7 @@ impl Router {
         self.known_limits(settings, model)
     }
 
-    /// The same, from what is at hand.
+    /// Like [`Self::limits`], but asks no provider.
     pub fn known_limits(&self, settings: &Settings, model: &str) -> Limits {
         let routes = routes(settings, model).unwrap_or_default();
         let facts = routes.iter().map(|Route { provider, model, .. }| {
@@ -108,7 +110,8 @@ impl Router {
     /// What to count for a call that was given up before its reply began: its input, at the first model's price.
     pub fn abandoned(&self, settings: &Settings, model: &str, input: u64, latency: Duration) -> Option<Measure> {
         let Route { name, provider, model, .. } = routes(settings, model).ok()?.swap_remove(0);
-        let (usage, listing) = (Usage { input, ..Usage::default() }, self.listings.known(provider));
+        let usage = Usage { input, ..Usage::default() };
+        let listing = self.listings.known(provider);
         let cost = Facts::of(settings, provider, model, listing.as_deref()).rates.map(|rates| rates.cost(&usage));
         Some(Measure { model: name.to_owned(), usage, cost, first_output: latency, latency })
     }
@@ -117,7 +120,13 @@ impl Router {
     async fn facts(&self, settings: &Settings, route: &Route<'_>, lacking: impl Fn(Facts) -> bool) -> Facts {
         let listing = match lacking(Facts::of(settings, route.provider, route.model, None)) {
             true => Some(
-                Box::pin(self.listings.get(&self.http, route.provider, route.keys.first().copied(), LIST_AGE.0)).await,
+                Box::pin(self.listings.get(
+                    &self.http,
+                    route.provider,
+                    route.keys.first().copied(),
+                    LIST_AGE_FOR_CALLS,
+                ))
+                .await,
             ),
             false => self.listings.known(route.provider),
         };
@@ -133,8 +142,8 @@ impl Router {
         let lists = providers.into_iter().map(async |(provider, expected)| match keys(settings, provider) {
             Err(missing) => (Vec::new(), Some(missing)),
             Ok(keys) => {
-                let listing = self.listings.get(&self.http, provider, keys.first().copied(), LIST_AGE.1).await;
-                (catalog::entries(settings, provider, &listing), listing.error.clone().filter(|_| expected))
+                let listing = self.listings.get(&self.http, provider, keys.first().copied(), LIST_AGE_FOR_PEOPLE).await;
+                (catalog::entries(settings, provider, &listing), if expected { listing.error.clone() } else { None })
             }
         });
         let (models, errors): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().unzip();
@@ -207,7 +216,8 @@ impl Route<'_> {
 
 /// The usable models that `model` allows. If there is none, the fault of the first.
 fn routes<'a>(settings: &'a Settings, model: &'a str) -> Result<Vec<Route<'a>>, Failure> {
-    let (mut routes, mut fault) = (Vec::new(), None);
+    let mut routes = Vec::new();
+    let mut fault = None;
     for name in Router::expand(settings, model) {
         let route =
             settings.split(name).map_err(|unknown| (Kind::UnknownModel, unknown)).and_then(|(provider, model)| {

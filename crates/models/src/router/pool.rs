@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Of each kind: keys that failed, and conversations that moved to another key.
+/// How many keys that failed, and how many conversations that moved to another key, are remembered.
 const MAX_REMEMBERED: usize = 10_000;
 const MAX_REST: Duration = Duration::from_hours(24);
 
@@ -20,41 +20,41 @@ const BACKOFF: ExponentialBuilder =
 /// More than it takes to reach the longest pause.
 const MAX_DOUBLINGS: u32 = 20;
 
-/// The same in every process, so that a conversation finds its key again after a restart.
+/// A hash that is the same in every process, so that a conversation finds its key again after a restart.
 pub(super) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
 }
 
-/// One key, for one model at one address.
+/// Stands for one key as it is used for one model at one address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Lane(pub u64);
+pub(super) struct KeyId(pub u64);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum KeyStatus {
     Good,
     /// It failed of late, so it is tried last. It is not left out, since the cause may have been mended.
-    Doubtful,
+    Suspect,
     /// It is rate-limited for this long.
-    Resting(Duration),
+    RateLimited(Duration),
 }
 
-struct Mark {
+struct KeyRecord {
     until: Instant,
-    /// How many rate limits in a row; none if the lane is only doubtful.
+    /// How many rate limits it has met in a row. Zero means that it is only suspect.
     limits: u32,
 }
 
-impl Mark {
-    fn is_resting(&self, now: Instant) -> bool {
+impl KeyRecord {
+    fn is_rate_limited(&self, now: Instant) -> bool {
         self.limits > 0 && self.until > now
     }
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
-    marks: Mutex<HashMap<Lane, Mark>>,
+    records: Mutex<HashMap<KeyId, KeyRecord>>,
     /// The key that each conversation failed over to. It stays there, where its cache and its reasoning now are.
     moved: Mutex<HashMap<u64, u64>>,
 }
@@ -76,50 +76,53 @@ impl Pool {
         moved.insert(conversation, hash(key));
     }
 
-    pub(super) fn standing(&self, lane: Lane) -> Standing {
-        let marks = self.marks.lock();
-        match marks.get(&lane).map(|mark| (mark.until.saturating_duration_since(Instant::now()), mark.limits)) {
-            None | Some((Duration::ZERO, _)) => Standing::Good,
-            Some((_, 0)) => Standing::Doubtful,
-            Some((left, _)) => Standing::Resting(left),
+    pub(super) fn status(&self, key_id: KeyId) -> KeyStatus {
+        let records = self.records.lock();
+        match records.get(&key_id).map(|record| (record.until.saturating_duration_since(Instant::now()), record.limits))
+        {
+            None | Some((Duration::ZERO, _)) => KeyStatus::Good,
+            Some((_, 0)) => KeyStatus::Suspect,
+            Some((left, _)) => KeyStatus::RateLimited(left),
         }
     }
 
-    /// Rests a lane that is rate-limited, and says for how long.
-    pub(super) fn rest(&self, lane: Lane, hint: Option<Duration>) -> Duration {
-        self.mark(lane, |mark, now| {
+    /// Records that a key has met a rate limit, and says how long it must not be used.
+    pub(super) fn rate_limited(&self, key_id: KeyId, hint: Option<Duration>) -> Duration {
+        self.record(key_id, |record, now| {
             // Calls that were in flight together met one limit.
-            if !mark.is_resting(now) {
-                *mark = Mark { until: now, limits: mark.limits.saturating_add(1) };
+            if !record.is_rate_limited(now) {
+                *record = KeyRecord { until: now, limits: record.limits.saturating_add(1) };
             }
-            let doublings = (mark.limits - 1).min(MAX_DOUBLINGS);
+            let doublings = (record.limits - 1).min(MAX_DOUBLINGS);
             let least = BACKOFF.build().nth(doublings as usize).unwrap_or(LONGEST_PAUSE);
-            mark.until = mark.until.max(now + hint.unwrap_or(least).clamp(least, MAX_REST));
-            mark.until - now
+            record.until = record.until.max(now + hint.unwrap_or(least).clamp(least, MAX_REST));
+            record.until - now
         })
     }
 
-    pub(super) fn doubt(&self, lane: Lane, span: Duration) {
-        self.mark(lane, |mark, now| {
-            if !mark.is_resting(now) {
-                *mark = Mark { until: now + span, limits: 0 };
+    /// Has a key tried last for this long.
+    pub(super) fn suspect(&self, key_id: KeyId, span: Duration) {
+        self.record(key_id, |record, now| {
+            if !record.is_rate_limited(now) {
+                *record = KeyRecord { until: now + span, limits: 0 };
             }
         });
     }
 
-    /// A rest that began while this call was in flight stands.
-    pub(super) fn answered(&self, lane: Lane) {
-        let mut marks = self.marks.lock();
-        if marks.get(&lane).is_some_and(|mark| !mark.is_resting(Instant::now())) {
-            marks.remove(&lane);
+    /// Clears a key's record after a success. A rate limit that began while this call was in flight stands.
+    pub(super) fn answered(&self, key_id: KeyId) {
+        let mut records = self.records.lock();
+        if records.get(&key_id).is_some_and(|record| !record.is_rate_limited(Instant::now())) {
+            records.remove(&key_id);
         }
     }
 
-    fn mark<T>(&self, lane: Lane, change: impl FnOnce(&mut Mark, Instant) -> T) -> T {
-        let (mut marks, now) = (self.marks.lock(), Instant::now());
-        if marks.len() >= MAX_REMEMBERED {
-            marks.clear();
+    fn record<T>(&self, key_id: KeyId, change: impl FnOnce(&mut KeyRecord, Instant) -> T) -> T {
+        let mut records = self.records.lock();
+        let now = Instant::now();
+        if records.len() >= MAX_REMEMBERED {
+            records.clear();
         }
-        change(marks.entry(lane).or_insert(Mark { until: now, limits: 0 }), now)
+        change(records.entry(key_id).or_insert(KeyRecord { until: now, limits: 0 }), now)
     }
 }

@@ -12,7 +12,7 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{SESSION_SETTINGS, promptly};
+use super::{SESSION_SETTINGS, with_timeout};
 use crate::Result;
 
 #[derive(Clone)]
@@ -49,7 +49,9 @@ impl Address {
         };
         config.ssl_mode(if is_secure { SslMode::Require } else { SslMode::Disable }).application_name("drover");
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(5)));
-        password.into_iter().for_each(|password| _ = config.password(password));
+        if let Some(password) = password {
+            config.password(password);
+        }
         Ok(Self {
             config,
             tls: MakeRustlsConnect::new(tls(is_secure, option("sslrootcert=").filter(|file| *file != "system"))?),
@@ -58,7 +60,7 @@ impl Address {
 
     /// The connection runs on the caller's runtime, and hands its notifications to `hear`.
     pub(super) async fn connect(&self, hear: impl Fn(&str) + Send + 'static) -> Result<Client> {
-        let (client, mut connection) = promptly(self.config.connect(self.tls.clone())).await?;
+        let (client, mut connection) = with_timeout(self.config.connect(self.tls.clone())).await?;
         tokio::spawn(async move {
             while let Some(Ok(message)) = std::future::poll_fn(|context| connection.poll_message(context)).await {
                 if let AsyncMessage::Notification(notification) = message {
@@ -66,7 +68,7 @@ impl Address {
                 }
             }
         });
-        promptly(client.batch_execute(SESSION_SETTINGS)).await.map(|()| client)
+        with_timeout(client.batch_execute(SESSION_SETTINGS)).await.map(|()| client)
     }
 }
 

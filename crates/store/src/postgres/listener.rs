@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Address, promptly};
+use super::{Address, with_timeout};
 use crate::{
     Result,
     hints::{Hints, Topics},
@@ -30,11 +30,12 @@ async fn follow(address: &Address, node: Arc<str>, hints: &Weak<Hints>) -> Resul
         }
     };
     let client = address.connect(hear).await?;
-    let command: String =
-        promptly(client.query_one("SELECT format('LISTEN %I', 'drover_' || id) FROM store", &[])).await?.try_get(0)?;
-    promptly(client.batch_execute(&command)).await?;
+    let command: String = with_timeout(client.query_one("SELECT format('LISTEN %I', 'drover_' || id) FROM store", &[]))
+        .await?
+        .try_get(0)?;
+    with_timeout(client.batch_execute(&command)).await?;
     loop {
-        let head: i64 = promptly(client.query_one("SELECT head FROM store", &[])).await?.try_get(0)?;
+        let head: i64 = with_timeout(client.query_one("SELECT head FROM store", &[])).await?.try_get(0)?;
         let Some(hints) = hints.upgrade() else { return Ok(()) };
         hints.give(head.cast_unsigned(), Topics::ALL);
         drop(hints);

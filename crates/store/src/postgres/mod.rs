@@ -37,9 +37,9 @@ const READERS: usize = 4;
 const SESSION_SETTINGS: &str =
     "SET idle_in_transaction_session_timeout = '4s'; SET statement_timeout = '25s'; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-/// For any answer. It is longer than the database gives a statement.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// After a failure to connect, the jobs that are waiting share it.
+/// How long to wait for any answer. It is longer than the database gives a statement.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// For how long after a failure to connect the waiting jobs get the same error, with no new attempt.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const MAX_UNSENT: usize = 256;
 const MAX_PREPARED: usize = 512;
@@ -47,15 +47,14 @@ const MAX_PREPARED: usize = 512;
 pub(crate) async fn open(address: Address, node: Arc<str>, hints: Arc<Hints>) -> Result<Queues> {
     migrate(&mut address.connect(|_| {}).await?).await?;
     let worker = || -> Result<_> {
-        let (link, head, refused) = Default::default();
         Ok(Postgres {
             address: address.clone(),
             node: node.clone(),
             hints: hints.clone(),
             runtime: Driver::new()?,
-            link,
-            head,
-            refused,
+            link: RefCell::default(),
+            head: Cell::default(),
+            refused: RefCell::default(),
         })
     };
     let queues = workers::start(worker()?, (0..READERS).map(|_| worker()).collect::<Result<_>>()?, hints.clone())?;
@@ -92,7 +91,7 @@ struct Postgres {
     refused: RefCell<Option<(Instant, Error)>>,
 }
 
-/// It runs only while its worker waits, so a query crosses no thread.
+/// The runtime of one worker's connection. It runs only while the worker waits, so a query crosses no thread.
 struct Driver(Option<Runtime>);
 
 impl Driver {
@@ -107,26 +106,29 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
 struct Link {
     client: Client,
     prepared: HashMap<String, Statement>,
-    /// They go out with the next statement whose answer is needed.
+    /// Statements that go out with the next one whose answer is needed.
     unsent: Vec<(Statement, Vec<Parameter>)>,
     in_transaction: bool,
 }
 
 impl Link {
     async fn prepare(&mut self, statement: &str, args: &[Value<'_>]) -> Result<(Statement, Vec<Parameter>)> {
-        let (text, parameters) = (values::spell(statement, args), args.iter().map(Parameter::from).collect::<Vec<_>>());
+        let text = values::spell(statement, args);
+        let parameters = args.iter().map(Parameter::from).collect::<Vec<_>>();
         if let Some(prepared) = self.prepared.get(&text) {
             return Ok((prepared.clone(), parameters));
         }
         let types: Vec<_> = parameters.iter().map(Parameter::kind).collect();
-        let prepared = promptly(self.client.prepare_typed(&text, &types)).await?;
+        let prepared = with_timeout(self.client.prepare_typed(&text, &types)).await?;
         if self.prepared.len() == MAX_PREPARED {
             self.prepared.clear();
         }
@@ -137,7 +139,7 @@ impl Link {
     /// Sends them all at once, and gives how many rows the last has changed.
     async fn flush(client: &Client, unsent: Vec<(Statement, Vec<Parameter>)>) -> Result<u64> {
         let sent = join_all(unsent.iter().map(|(statement, parameters)| client.execute_raw(statement, parameters)));
-        promptly(async { sent.await.into_iter().try_fold(0, |_, changed| changed) }).await
+        with_timeout(async { sent.await.into_iter().try_fold(0, |_, changed| changed) }).await
     }
 }
 
@@ -167,14 +169,12 @@ impl Postgres {
         }
         self.link.take();
         let recent = self.refused.borrow().clone().filter(|(at, _)| at.elapsed() < RETRY_PAUSE);
-        let made = recent.map_or_else(
-            || {
-                self.runtime
-                    .run(self.address.connect(|_| {}))
-                    .inspect_err(|error| drop(self.refused.replace(Some((Instant::now(), error.clone())))))
-            },
-            |(_, error)| Err(error),
-        );
+        let made = match recent {
+            Some((_, error)) => Err(error),
+            None => self.runtime.run(self.address.connect(|_| {})).inspect_err(|error| {
+                self.refused.replace(Some((Instant::now(), error.clone())));
+            }),
+        };
         let client = made.inspect_err(|_| self.hints.note_outage())?;
         self.link.replace(Some(Link { client, prepared: HashMap::new(), unsent: Vec::new(), in_transaction: false }));
         Ok(())
@@ -205,10 +205,15 @@ impl Sql for Postgres {
 
     fn each(&self, query: &str, args: &[Value<'_>], take: &mut dyn FnMut(Row<'_>) -> Result<bool>) -> Result<()> {
         self.with_link(async |link| {
-            let ((statement, parameters), unsent) = (link.prepare(query, args).await?, std::mem::take(&mut link.unsent));
-            let (earlier, rows) = tokio::join!(biased; Link::flush(&link.client, unsent), promptly(link.client.query_raw(&statement, &parameters)));
+            let (statement, parameters) = link.prepare(query, args).await?;
+            let unsent = std::mem::take(&mut link.unsent);
+            let flush = Link::flush(&link.client, unsent);
+            let query = with_timeout(link.client.query_raw(&statement, &parameters));
+            let (earlier, rows) = tokio::join!(biased; flush, query);
             let mut rows = pin!(earlier.and(rows)?);
-            while let Some(row) = promptly(rows.try_next()).await? && take(Row(&values::read(&row)?))? {}
+            while let Some(row) = with_timeout(rows.try_next()).await?
+                && take(Row(&values::read(&row)?))?
+            {}
             Ok(())
         })
     }
@@ -225,11 +230,13 @@ impl Sql for Postgres {
 impl Connection for Postgres {
     fn begin(&self, access: Access) -> Result<()> {
         self.connect()?;
-        self.link.borrow_mut().iter_mut().for_each(|link| link.in_transaction = !matches!(access, Access::Glance));
+        if let Some(link) = self.link.borrow_mut().as_mut() {
+            link.in_transaction = !matches!(access, Access::Autocommit);
+        }
         match access {
-            Access::Glance => Ok(()),
+            Access::Autocommit => Ok(()),
             Access::Read => self.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[]),
-            Access::Aside => self.send("BEGIN ISOLATION LEVEL READ COMMITTED", &[]),
+            Access::SideWrite => self.send("BEGIN ISOLATION LEVEL READ COMMITTED", &[]),
             Access::Write => {
                 // The counter is locked first. Locked last, one node's batch could hold it and want a row of another's.
                 self.send("BEGIN ISOLATION LEVEL READ COMMITTED", &[])?;
@@ -239,7 +246,7 @@ impl Connection for Postgres {
     }
 
     fn undo_change(&self) -> Result<()> {
-        // The savepoint itself may be among those.
+        // The unsent statements go first, since the savepoint itself may be among them.
         drop(self.with_link(async |link| Link::flush(&link.client, std::mem::take(&mut link.unsent)).await));
         self.execute("ROLLBACK TO SAVEPOINT change", &[])?;
         self.send("RELEASE SAVEPOINT change", &[])
@@ -263,8 +270,8 @@ impl Connection for Postgres {
     }
 }
 
-async fn promptly<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-    Ok(timeout(PATIENCE, answer).await.map_err(|_| Error::Down(format!("no answer within {PATIENCE:?}")))??)
+async fn with_timeout<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    Ok(timeout(TIMEOUT, answer).await.map_err(|_| Error::Down(format!("no answer within {TIMEOUT:?}")))??)
 }
 
 impl From<tokio_postgres::Error> for Error {
@@ -272,14 +279,17 @@ impl From<tokio_postgres::Error> for Error {
         let Some(refusal) = error.as_db_error() else {
             return Self::Down(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string));
         };
-        let (code, message) = (refusal.code(), refusal.message().to_owned());
+        let code = refusal.code();
+        let message = refusal.message().to_owned();
         // Connections, rights, resources and the operator; then a standby, and a transaction that was too slow.
-        let is_passing = ["08", "28", "53", "57"].iter().any(|class| code.code().starts_with(class))
+        let is_transient = ["08", "28", "53", "57"].iter().any(|class| code.code().starts_with(class))
             || [SqlState::READ_ONLY_SQL_TRANSACTION, SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT].contains(code);
-        match () {
-            () if *code == SqlState::DISK_FULL => Self::Full,
-            () if is_passing => Self::Down(message),
-            () => Self::Failed(message),
+        if *code == SqlState::DISK_FULL {
+            Self::Full
+        } else if is_transient {
+            Self::Down(message)
+        } else {
+            Self::Failed(message)
         }
     }
 }

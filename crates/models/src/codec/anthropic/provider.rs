@@ -5,7 +5,7 @@ use crate::draft::{Draft, Open};
 use crate::json::{Doc, Emit, Json, Out, fields, filled, list, obj, with};
 use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage};
 
-/// For a request that names no limit, to a model whose own is unknown. Anthropic requires one.
+/// The limit on output if the request names none and the model's own is unknown. Anthropic requires one.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
 const MIN_BUDGET: u64 = 1024;
 /// Models that think only to a budget.
@@ -17,9 +17,12 @@ pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
     let forced = matches!(head.choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
     let effort = request.effort.filter(|&effort| effort != Effort::None && !forced);
     let adaptive = effort.filter(|_| target.model_has(&["claude"]) && !target.model_has(&OLDER_MODELS));
-    let wish = effort.filter(|_| adaptive.is_none()).map(|effort| request.thinking_budget.unwrap_or(effort.budget()));
-    let max_tokens = head.max_tokens().or(target.max_output).unwrap_or(DEFAULT_MAX_TOKENS + wish.unwrap_or(0));
-    let budget = wish.map(|wish| wish.min(max_tokens / 4 * 3).max(MIN_BUDGET)).filter(|&budget| budget < max_tokens);
+    let wanted_budget =
+        effort.filter(|_| adaptive.is_none()).map(|effort| request.thinking_budget.unwrap_or(effort.budget()));
+    let max_tokens = head.max_tokens().or(target.max_output).unwrap_or(DEFAULT_MAX_TOKENS + wanted_budget.unwrap_or(0));
+    let budget = wanted_budget
+        .map(|wanted_budget| wanted_budget.min(max_tokens / 4 * 3).max(MIN_BUDGET))
+        .filter(|&budget| budget < max_tokens);
     let thinking = with(|out| match (adaptive, budget) {
         (Some(_), _) => out.put(obj! {"type": "adaptive"}),
         (_, Some(budget)) => out.put(obj! {"type": "enabled", "budget_tokens": budget}),

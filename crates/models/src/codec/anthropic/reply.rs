@@ -2,17 +2,17 @@
 
 use serde_json::{Map, Value};
 
-use crate::codec::{Page, seal};
+use crate::codec::{ReplyWriter, seal};
 use crate::draft::Step;
 use crate::json::{Emit, fields, filled, list, obj, with};
 use crate::{Citation, Dialect, Error, Kind, Part, Raw, Reply, Stop, Usage};
 
-pub(crate) fn whole(reply: &Reply, page: &mut Page) {
+pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
     let parts = reply.shown();
     let last_text = parts.iter().rposition(|part| matches!(part, Part::Text(_)));
     let cited = |at| if Some(at) == last_text { &reply.citations[..] } else { &[] };
     let content = list(parts.iter().enumerate().map(|(at, part)| block(part, cited(at))));
-    page.frame(b"", message(content, stop_reason(reply.stop), reply.usage, page));
+    writer.frame(b"", message(content, stop_reason(reply.stop), reply.usage, writer));
 }
 
 /// The reply as an entry of a conversation, unless it is empty.
@@ -23,7 +23,8 @@ pub(crate) fn entry(reply: &Reply) -> Option<Raw> {
 
 /// The same from the provider's own events, or its one document, with every field that they have.
 pub(crate) fn assemble<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw> {
-    let (mut blocks, mut input) = (Vec::<Value>::new(), String::new());
+    let mut blocks = Vec::<Value>::new();
+    let mut input = String::new();
     for mut event in events.filter_map(|event| serde_json::from_slice::<Map<_, _>>(event.bytes()).ok()) {
         blocks.extend(
             event
@@ -59,51 +60,53 @@ pub(crate) fn assemble<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw>
     (!blocks.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": list(&blocks)}))
 }
 
-pub(crate) fn start(usage: Usage, page: &mut Page) {
-    let message = message(list(None::<Raw>), Raw::NULL, Usage { output: 0, reasoning: 0, ..usage }, page);
-    page.event("message_start", fields! {"message": message});
+pub(crate) fn start(usage: Usage, writer: &mut ReplyWriter) {
+    let message = message(list(None::<Raw>), Raw::NULL, Usage { output: 0, reasoning: 0, ..usage }, writer);
+    writer.event("message_start", fields! {"message": message});
 }
 
-pub(crate) fn step(step: &Step, citations: &[Citation], page: &mut Page) {
-    let index = page.index;
+pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter) {
+    let index = writer.index;
     match step {
         Step::Open(part) => {
             let block = with(|out| match part {
                 Part::Reasoning(_) => out.put(obj! {"type": "thinking", "thinking": "", "signature": ""}),
                 other => out.put(block(other, &[])),
             });
-            page.event("content_block_start", fields! {"index": index, "content_block": block});
+            writer.event("content_block_start", fields! {"index": index, "content_block": block});
         }
-        Step::Grow(Part::Reasoning(_), more) => delta("thinking_delta", fields! {"thinking": more}, page),
+        Step::Grow(Part::Reasoning(_), more) => delta("thinking_delta", fields! {"thinking": more}, writer),
         Step::Grow(Part::Call(_), more) => {
             // SDKs fail on input that is not an object, so arguments that do not start as one are wrapped at the end.
-            if !page.begun && !more.decode().trim_start().starts_with('{') {
-                page.waiting.push(Part::Text(more.clone()));
-            } else if page.waiting.is_empty() {
-                delta("input_json_delta", fields! {"partial_json": more}, page);
+            if !writer.begun && !more.decode().trim_start().starts_with('{') {
+                writer.waiting.push(Part::Text(more.clone()));
+            } else if writer.waiting.is_empty() {
+                delta("input_json_delta", fields! {"partial_json": more}, writer);
             }
         }
-        Step::Grow(_, more) => delta("text_delta", fields! {"text": more}, page),
+        Step::Grow(_, more) => delta("text_delta", fields! {"text": more}, writer),
         Step::Close { part, cut } => {
-            let held = page.waiting.pop().is_some();
+            let held = writer.waiting.pop().is_some();
             match part {
-                Part::Reasoning(_) => delta("signature_delta", fields! {"signature": seal([part])}, page),
+                Part::Reasoning(_) => delta("signature_delta", fields! {"signature": seal([part])}, writer),
                 Part::Call(call) if held && !cut => {
-                    delta("input_json_delta", fields! {"partial_json": call.object().quote()}, page);
+                    delta("input_json_delta", fields! {"partial_json": call.object().quote()}, writer);
                 }
                 _ => {}
             }
-            citations.iter().for_each(|cited| delta("citations_delta", fields! {"citation": citation(cited)}, page));
-            page.event("content_block_stop", fields! {"index": index});
-            page.index += 1;
+            for cited in citations.iter() {
+                delta("citations_delta", fields! {"citation": citation(cited)}, writer);
+            }
+            writer.event("content_block_stop", fields! {"index": index});
+            writer.index += 1;
         }
     }
 }
 
-pub(crate) fn end(reply: &Reply, page: &mut Page) {
+pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
     let stop = obj! {"stop_reason": stop_reason(reply.stop), "stop_sequence": Raw::NULL};
-    page.event("message_delta", fields! {"delta": stop, "usage": write_usage(reply.usage)});
-    page.event("message_stop", ());
+    writer.event("message_delta", fields! {"delta": stop, "usage": write_usage(reply.usage)});
+    writer.event("message_stop", ());
 }
 
 pub(crate) fn error(error: &Error) -> Raw {
@@ -122,12 +125,12 @@ pub(crate) fn error(error: &Error) -> Raw {
     Raw::of(obj! {"type": "error", "error": inner, "request_id": Raw::NULL})
 }
 
-fn message<C: Emit, S: Emit>(content: C, stop: S, usage: Usage, page: &Page) -> impl Emit + use<C, S> {
+fn message<C: Emit, S: Emit>(content: C, stop: S, usage: Usage, writer: &ReplyWriter) -> impl Emit + use<C, S> {
     obj! {
-        "id": page.id.clone(),
+        "id": writer.id.clone(),
         "type": "message",
         "role": "assistant",
-        "model": page.model.clone(),
+        "model": writer.model.clone(),
         "content": content,
         "stop_reason": stop,
         "stop_sequence": Raw::NULL,
@@ -152,8 +155,8 @@ fn citation(cited: &Citation) -> impl Emit {
     obj! {"type": "web_search_result_location", "url": &cited.url, "title": &cited.title, "cited_text": "", "encrypted_index": ""}
 }
 
-fn delta(kind: &str, members: impl Emit, page: &mut Page) {
-    page.event("content_block_delta", fields! {"index": page.index, "delta": obj! {"type": kind; members}});
+fn delta(kind: &str, members: impl Emit, writer: &mut ReplyWriter) {
+    writer.event("content_block_delta", fields! {"index": writer.index, "delta": obj! {"type": kind; members}});
 }
 
 fn stop_reason(stop: Stop) -> &'static str {

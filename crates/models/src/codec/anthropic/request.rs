@@ -14,7 +14,9 @@ const MATTER: &[&str] = &["mcp_servers", "container", "compaction", "inference_g
 pub(crate) fn read(root: Json, reader: &mut Reader) -> Result<(), Error> {
     reader.account(root, CARRIED, MATTER);
     reader.sampling(root, ["max_tokens", "top_p", "stop_sequences"])?;
-    let (thinking, output, choice) = (root.get("thinking"), root.get("output_config"), root.get("tool_choice"));
+    let thinking = root.get("thinking");
+    let output = root.get("output_config");
+    let choice = root.get("tool_choice");
     let request = &mut reader.request;
     request.thinking_budget = thinking.get("budget_tokens").count();
     request.effort = request.thinking_budget.map(Effort::of_budget);
@@ -74,7 +76,8 @@ fn read_message(message: Json, reader: &mut Reader) -> Result<(), Error> {
         }
     };
     reader.effort(message.get("output_config").get("effort"));
-    let (content, mut parts) = (message.get("content"), Vec::new());
+    let content = message.get("content");
+    let mut parts = Vec::new();
     // A system entry may be there only for its settings.
     let mut stands = content.is_set() || role == Role::System;
     for block in content.each().filter(|block| block.is_set()) {
@@ -128,7 +131,8 @@ fn read_block(block: Json, reader: &mut Reader, parts: &mut Vec<Part>) {
 }
 
 fn read_media(block: Json, reader: &mut Reader, parts: &mut Vec<Part>) {
-    let (source, name) = (block.get("source"), block.get("title").filled());
+    let source = block.get("source");
+    let name = block.get("title").filled();
     let (mime, data) = match source.get("type").tag() {
         "base64" => (source.get("media_type").text(), Data::Base64(source.get("data").text())),
         "url" if block.get("type").tag() == "image" => ("image/*".into(), Data::Url(source.get("url").text())),

@@ -109,7 +109,8 @@ fn content(part: &Part) -> impl Emit {
 }
 
 fn write_assistant(parts: &[Part], target: &Target, out: &mut Out) {
-    let (calls, texts) = (pick!(parts, Call), pick!(parts, Text));
+    let calls = pick!(parts, Call);
+    let texts = pick!(parts, Text);
     if calls.clone().count() + texts.clone().count() == 0 {
         return;
     }
@@ -211,8 +212,11 @@ fn read_message(message: Json, whole: bool, draft: &mut Draft) {
 
 /// Servers give parallel calls one index, one id, or neither, and some repeat the id and name with every fragment.
 fn read_call(entry: Json, whole: bool, draft: &mut Draft) {
-    let (slot, id, function) = (entry.get("index"), entry.get("id"), entry.get("function").or(entry.get("custom")));
-    let (name, arguments) = (function.get("name"), function.get("arguments"));
+    let slot = entry.get("index");
+    let id = entry.get("id");
+    let function = entry.get("function").or(entry.get("custom"));
+    let name = function.get("name");
+    let arguments = function.get("arguments");
     let is_named = name.is_set();
     let known = draft
         .find_call(slot, id.filled().as_ref())

@@ -35,7 +35,8 @@ pub(crate) fn read(root: Json, reader: &mut Reader) -> Result<(), Error> {
     reader.request.web_search = root.get("web_search_options").is_some();
 
     for tool in root.objects("tools")? {
-        let (function, custom) = (tool.get("function"), tool.get("custom"));
+        let function = tool.get("function");
+        let custom = tool.get("custom");
         match tool.get("type").tag() {
             "function" | "" => drop(reader.function(function, function.get("parameters").raw())?),
             "custom" => drop(reader.freeform(custom, custom.get("format").get("grammar"))?),
@@ -76,10 +77,13 @@ fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut Reader) ->
         reader.refuse(key);
     }
     content.extend(message.get("refusal").filled().map(Part::Text));
-    let (mut parts, mut source) = (Vec::new(), Some(message));
+    let mut parts = Vec::new();
+    let mut source = Some(message);
     for entry in message.objects("tool_calls")? {
         let (id, carried) = split_id(entry.get("id"));
-        source = source.filter(|_| carried.is_none());
+        if carried.is_some() {
+            source = None;
+        }
         for part in carried.unwrap_or_default() {
             match part {
                 Part::Reasoning(_) => parts.push(part),
@@ -87,7 +91,8 @@ fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut Reader) ->
             }
         }
         parts.append(&mut content);
-        let (custom, function) = (entry.get("custom"), entry.get("function"));
+        let custom = entry.get("custom");
+        let function = entry.get("function");
         let arguments = function.get("arguments");
         parts.push(Part::Call(match custom.is_some() {
             true => Call::freeform(id, custom.get("name").text(), custom.get("input").text()),
@@ -97,7 +102,9 @@ fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut Reader) ->
     }
     parts.append(&mut content);
     // An id carries the same text, with its signature.
-    if let Some(text) = message.get("reasoning_content").filled().filter(|_| source.is_some()) {
+    if source.is_some()
+        && let Some(text) = message.get("reasoning_content").filled()
+    {
         parts.insert(0, Part::Reasoning(Reasoning { text, ..Reasoning::default() }));
     }
     reader.push(Role::Assistant, parts, source);
@@ -115,7 +122,9 @@ fn split_id(id: Json) -> (Text, Option<Vec<Part>>) {
 }
 
 fn read_part(part: Json, reader: &mut Reader) -> Part {
-    let (image, file, audio) = (part.get("image_url"), part.get("file"), part.get("input_audio"));
+    let image = part.get("image_url");
+    let file = part.get("file");
+    let audio = part.get("input_audio");
     reader.request.cache |= part.get("cache_control").is_set();
     match part.get("type").tag() {
         _ if part.is_string() => Part::Text(part.text()),

@@ -178,7 +178,8 @@ fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
 }
 
 fn read_part(part: Json, draft: &mut Draft) -> Result<(), Error> {
-    let (text, function) = (part.get("text"), part.get("functionCall"));
+    let text = part.get("text");
+    let function = part.get("functionCall");
     let sign = |draft: &mut Draft| part.get("thoughtSignature").filled().map(|signature| draft.sign(|_| signature));
     if function.is_some() {
         sign(draft);

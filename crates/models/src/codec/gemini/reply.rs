@@ -1,36 +1,36 @@
 //! Writes a reply for a client.
 
-use crate::codec::{Page, seal};
+use crate::codec::{ReplyWriter, seal};
 use crate::draft::Step;
 use crate::json::{Emit, fields, filled, list, obj};
 use crate::{Citation, Dialect, Error, Part, Raw, Reply, Stop, Usage};
 
-pub(crate) fn whole(reply: &Reply, page: &mut Page) {
+pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
     let mut parts = Vec::new();
     for part in &reply.parts {
-        parts.extend(write_part(part, page));
-        page.waiting.extend(matches!(part, Part::Reasoning(_)).then(|| part.clone()));
+        parts.extend(write_part(part, writer));
+        writer.waiting.extend(matches!(part, Part::Reasoning(_)).then(|| part.clone()));
     }
-    chunk(&parts, Some(reply), page);
+    chunk(&parts, Some(reply), writer);
 }
 
-pub(crate) fn start(_: Usage, _: &mut Page) {}
+pub(crate) fn start(_: Usage, _: &mut ReplyWriter) {}
 
-pub(crate) fn step(step: &Step, _: &[Citation], page: &mut Page) {
+pub(crate) fn step(step: &Step, _: &[Citation], writer: &mut ReplyWriter) {
     let part = match step {
-        Step::Grow(Part::Text(_), more) => write_part(&Part::Text(more.clone()), page),
+        Step::Grow(Part::Text(_), more) => write_part(&Part::Text(more.clone()), writer),
         Step::Grow(Part::Reasoning(_), more) => Some(Raw::of(obj! {"text": more, "thought": true})),
-        Step::Close { part: call @ Part::Call(_), cut: false } => write_part(call, page),
-        Step::Close { part: reasoning @ Part::Reasoning(_), .. } => return page.waiting.push(reasoning.clone()),
+        Step::Close { part: call @ Part::Call(_), cut: false } => write_part(call, writer),
+        Step::Close { part: reasoning @ Part::Reasoning(_), .. } => return writer.waiting.push(reasoning.clone()),
         _ => None,
     };
     if let Some(part) = part {
-        chunk(&[part], None, page);
+        chunk(&[part], None, writer);
     }
 }
 
-pub(crate) fn end(reply: &Reply, page: &mut Page) {
-    chunk(&[], Some(reply), page);
+pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
+    chunk(&[], Some(reply), writer);
 }
 
 pub(crate) fn error(error: &Error) -> Raw {
@@ -54,9 +54,9 @@ pub(crate) fn error(error: &Error) -> Raw {
 }
 
 /// Reasoning travels back as the signature of the text or call that follows it.
-fn write_part(part: &Part, page: &mut Page) -> Option<Raw> {
+fn write_part(part: &Part, writer: &mut ReplyWriter) -> Option<Raw> {
     let mut signed = || {
-        let waiting = std::mem::take(&mut page.waiting);
+        let waiting = std::mem::take(&mut writer.waiting);
         fields! {"thoughtSignature": (!waiting.is_empty()).then(|| seal(&waiting))}
     };
     match part {
@@ -70,7 +70,7 @@ fn write_part(part: &Part, page: &mut Page) -> Option<Raw> {
 }
 
 /// The last chunk is the one that has the finished `reply`.
-fn chunk(parts: &[Raw], reply: Option<&Reply>, page: &mut Page) {
+fn chunk(parts: &[Raw], reply: Option<&Reply>, writer: &mut ReplyWriter) {
     let finish = reply.map(|reply| match reply.stop {
         Stop::Length | Stop::Paused => "MAX_TOKENS",
         Stop::Refusal => "SAFETY",
@@ -87,8 +87,8 @@ fn chunk(parts: &[Raw], reply: Option<&Reply>, page: &mut Page) {
         "index": 0,
     };
     let usage = reply.map(|reply| write_usage(reply.usage));
-    let names = fields! {"modelVersion": page.model.clone(), "responseId": page.id.clone()};
-    page.frame(b"", obj! {"candidates": list([&candidate]), "usageMetadata": usage; names});
+    let names = fields! {"modelVersion": writer.model.clone(), "responseId": writer.id.clone()};
+    writer.frame(b"", obj! {"candidates": list([&candidate]), "usageMetadata": usage; names});
 }
 
 fn write_usage(usage: Usage) -> impl Emit {

@@ -68,7 +68,8 @@ fn read_config(config: Json, reader: &mut Reader) -> Result<(), Error> {
     }
     let thinking = config.proto("thinkingConfig");
     // A budget of -1 leaves it to the model.
-    let (budget, level) = (thinking.proto("thinkingBudget"), thinking.proto("thinkingLevel"));
+    let budget = thinking.proto("thinkingBudget");
+    let level = thinking.proto("thinkingLevel");
     let thinks = budget.is_some() || thinking.proto("includeThoughts").is_set();
     reader.request.thinking_budget = budget.count();
     reader.request.effort = budget.count().map(Effort::of_budget).or(thinks.then_some(Effort::Medium));
@@ -100,11 +101,14 @@ fn read_content(content: Json, reader: &mut Reader) -> Result<(), Error> {
     };
     let own =
         |text, signature| Part::Reasoning(Reasoning { text, signature, issuer: Some(Dialect::Gemini.name().into()) });
-    let (mut parts, mut source) = (Vec::new(), Some(content));
+    let mut parts = Vec::new();
+    let mut source = Some(content);
     for part in content.get("parts").each() {
         if let Some(signature) = part.proto("thoughtSignature").filled() {
             let carried = unseal(&signature);
-            source = source.filter(|_| carried.is_none());
+            if carried.is_some() {
+                source = None;
+            }
             parts.extend(carried.unwrap_or_else(|| vec![own(Text::default(), Some(signature))]));
         }
         match part.get("thought").is_set() {
@@ -118,8 +122,11 @@ fn read_content(content: Json, reader: &mut Reader) -> Result<(), Error> {
 
 fn read_part(part: Json, reader: &mut Reader) -> Option<Part> {
     let mut contents = part.members().filter(|(key, value)| value.is_some() && !key.tag().starts_with("thought"));
-    let (text, call, result) = (part.get("text"), part.proto("functionCall"), part.proto("functionResponse"));
-    let (inline, file) = (part.proto("inlineData"), part.proto("fileData"));
+    let text = part.get("text");
+    let call = part.proto("functionCall");
+    let result = part.proto("functionResponse");
+    let inline = part.proto("inlineData");
+    let file = part.proto("fileData");
     Some(if text.is_some() {
         Part::Text(text.text())
     } else if call.is_some() {

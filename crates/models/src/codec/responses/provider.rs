@@ -108,7 +108,8 @@ fn content(part: &Part) -> impl Emit {
 
 /// Reads an event or a whole reply. Returns whether a client of this dialect should get it too.
 pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, Error> {
-    let (item, delta) = (event.get("item"), event.get("delta"));
+    let item = event.get("item");
+    let delta = event.get("delta");
     match event.get("type").tag().strip_prefix("response.").unwrap_or_default() {
         _ if whole => read_end(event, draft)?,
         "completed" | "incomplete" | "failed" => read_end(event.get("response"), draft)?,
@@ -168,9 +169,10 @@ fn read_item(item: Json, draft: &mut Draft) {
             let known = draft.find_call(slot, item.get("call_id").filled().as_ref()).filter(|_| slot.is_some());
             let call = known.unwrap_or_else(|| draft.call(slot, item.get("call_id")));
             draft.name(call, item);
-            let (freeform, head) = (kind == "custom_tool_call", draft.head(call));
-            (head.freeform, head.namespace) =
-                (head.freeform || freeform, head.namespace.take().or(item.get("namespace").filled()));
+            let freeform = kind == "custom_tool_call";
+            let head = draft.head(call);
+            head.freeform = head.freeform || freeform;
+            head.namespace = head.namespace.take().or(item.get("namespace").filled());
             let id = head.id.clone();
             draft.set(item, "call_id", &id);
             let whole = if freeform {
@@ -227,7 +229,9 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
         _ => Some(Stop::End),
     };
     draft.done = response.get("output").is_array() || response.get("id").is_some();
-    draft.stop.take_if(|_| !draft.done);
+    if !draft.done {
+        draft.stop = None;
+    }
     Ok(())
 }
 

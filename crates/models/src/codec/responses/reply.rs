@@ -1,110 +1,113 @@
 //! Writes a reply for a client.
 
 use super::write_call;
-use crate::codec::{Page, seal};
+use crate::codec::{ReplyWriter, seal};
 use crate::draft::Step;
 use crate::json::{Emit, Field, fields, list, obj, with};
 use crate::{Citation, Error, Part, Raw, Reply, Stop, Text, Usage};
 
-pub(crate) fn whole(reply: &Reply, page: &mut Page) {
-    page.items = items(reply, page);
-    page.items.truncate(reply.shown().len());
-    page.frame(b"", finished(reply, page));
+pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
+    writer.items = items(reply, writer);
+    writer.items.truncate(reply.shown().len());
+    writer.frame(b"", finished(reply, writer));
 }
 
 /// The reply as items of a conversation.
-pub(crate) fn items(reply: &Reply, page: &Page) -> Vec<Raw> {
+pub(crate) fn items(reply: &Reply, writer: &ReplyWriter) -> Vec<Raw> {
     let last_text = reply.parts.iter().rposition(|part| matches!(part, Part::Text(_)));
     let cited = |at| if Some(at) == last_text { &reply.citations[..] } else { &[] };
     reply
         .parts
         .iter()
         .enumerate()
-        .map(|(at, part)| item(part, &item_id(part, at, page), "completed", cited(at)))
+        .map(|(at, part)| item(part, &item_id(part, at, writer), "completed", cited(at)))
         .collect()
 }
 
-pub(crate) fn start(_: Usage, page: &mut Page) {
-    let response = response("in_progress", (), page);
-    page.event("response.created", fields! {"response": &response});
-    page.event("response.in_progress", fields! {"response": response});
+pub(crate) fn start(_: Usage, writer: &mut ReplyWriter) {
+    let response = response("in_progress", (), writer);
+    writer.event("response.created", fields! {"response": &response});
+    writer.event("response.in_progress", fields! {"response": response});
 }
 
-pub(crate) fn step(step: &Step, citations: &[Citation], page: &mut Page) {
+pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter) {
     let part = match step {
         Step::Open(part) | Step::Grow(part, _) => *part,
         Step::Close { part, .. } => part,
     };
-    let (index, id) = (page.index, item_id(part, page.index, page));
+    let index = writer.index;
+    let id = item_id(part, writer.index, writer);
     let at = fields! {"item_id": &id, "output_index": index};
-    let (in_text, in_summary) = (fields! {"content_index": 0; &at}, fields! {"summary_index": 0; &at});
+    let in_text = fields! {"content_index": 0; &at};
+    let in_summary = fields! {"summary_index": 0; &at};
     let no_logprobs = fields! {"logprobs": list(None::<Raw>)};
-    let add = |page: &mut Page| {
+    let add = |writer: &mut ReplyWriter| {
         let item = item(part, &id, "in_progress", &[]);
-        page.event("response.output_item.added", fields! {"output_index": index, "item": item});
+        writer.event("response.output_item.added", fields! {"output_index": index, "item": item});
     };
     match (step, part) {
         // Bare text can be taken out of its wrapper only once that is whole.
         (Step::Open(_) | Step::Grow(..) | Step::Close { cut: true, .. }, Part::Call(call)) if call.freeform => return,
         (Step::Open(_), Part::Text(text)) => {
-            add(page);
-            page.event("response.content_part.added", fields! {"part": output_text(text, &[]); in_text});
+            add(writer);
+            writer.event("response.content_part.added", fields! {"part": output_text(text, &[]); in_text});
         }
-        (Step::Open(_), _) => add(page),
+        (Step::Open(_), _) => add(writer),
         (Step::Grow(_, more), Part::Call(_)) => {
-            page.event("response.function_call_arguments.delta", fields! {"delta": more; &at})
+            writer.event("response.function_call_arguments.delta", fields! {"delta": more; &at})
         }
         (Step::Grow(_, more), Part::Reasoning(own)) => {
-            if !page.begun {
-                page.event(
+            if !writer.begun {
+                writer.event(
                     "response.reasoning_summary_part.added",
                     fields! {"part": summary_text(&own.text); &in_summary},
                 );
             }
-            page.event("response.reasoning_summary_text.delta", fields! {"delta": more; in_summary});
+            writer.event("response.reasoning_summary_text.delta", fields! {"delta": more; in_summary});
         }
         (Step::Grow(_, more), _) => {
-            page.event("response.output_text.delta", fields! {"delta": more; (in_text, no_logprobs)})
+            writer.event("response.output_text.delta", fields! {"delta": more; (in_text, no_logprobs)})
         }
         (Step::Close { .. }, Part::Text(text)) => {
-            page.event("response.output_text.done", fields! {"text": text; (&in_text, no_logprobs)});
-            page.event("response.content_part.done", fields! {"part": output_text(text, citations); in_text});
+            writer.event("response.output_text.done", fields! {"text": text; (&in_text, no_logprobs)});
+            writer.event("response.content_part.done", fields! {"part": output_text(text, citations); in_text});
         }
-        (Step::Close { .. }, Part::Reasoning(own)) if page.begun => {
-            page.event("response.reasoning_summary_text.done", fields! {"text": &own.text; &in_summary});
-            page.event("response.reasoning_summary_part.done", fields! {"part": summary_text(&own.text); in_summary});
+        (Step::Close { .. }, Part::Reasoning(own)) if writer.begun => {
+            writer.event("response.reasoning_summary_text.done", fields! {"text": &own.text; &in_summary});
+            writer.event("response.reasoning_summary_part.done", fields! {"part": summary_text(&own.text); in_summary});
         }
         (Step::Close { .. }, Part::Call(call)) if call.freeform => {
             let head = Part::Call(crate::Call { arguments: Text::default(), ..call.clone() });
             let item = item(&head, &id, "in_progress", &[]);
-            page.event("response.output_item.added", fields! {"output_index": index, "item": item});
-            page.event("response.custom_tool_call_input.delta", fields! {"delta": call.input(); &at});
-            page.event("response.custom_tool_call_input.done", fields! {"input": call.input(); &at});
+            writer.event("response.output_item.added", fields! {"output_index": index, "item": item});
+            writer.event("response.custom_tool_call_input.delta", fields! {"delta": call.input(); &at});
+            writer.event("response.custom_tool_call_input.done", fields! {"input": call.input(); &at});
         }
         (Step::Close { cut: false, .. }, Part::Call(call)) => {
             let done = fields! {"name": &call.name, "arguments": &call.arguments; &at};
-            page.event("response.function_call_arguments.done", done);
+            writer.event("response.function_call_arguments.done", done);
         }
         (Step::Close { .. }, _) => {}
     }
     if let Step::Close { cut, .. } = step {
         let item = item(part, &id, if *cut { "incomplete" } else { "completed" }, citations);
-        page.event("response.output_item.done", fields! {"output_index": index, "item": &item});
-        page.items.push(item);
-        page.index += 1;
+        writer.event("response.output_item.done", fields! {"output_index": index, "item": &item});
+        writer.items.push(item);
+        writer.index += 1;
     }
 }
 
-pub(crate) fn end(reply: &Reply, page: &mut Page) {
+pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
     let name = if shortfall(reply.stop).is_some() { "response.incomplete" } else { "response.completed" };
-    page.event(name, fields! {"response": finished(reply, page)});
+    writer.event(name, fields! {"response": finished(reply, writer)});
 }
 
-pub(crate) fn fail(error: &Error, page: &mut Page) {
-    if page.frames == 0 {
-        start(Usage::default(), page);
+pub(crate) fn fail(error: &Error, writer: &mut ReplyWriter) {
+    if writer.frames == 0 {
+        start(Usage::default(), writer);
     }
-    page.event("response.failed", fields! {"response": response("failed", fields! {"error": error.openai()}, page)});
+    writer
+        .event("response.failed", fields! {"response": response("failed", fields! {"error": error.openai()}, writer)});
 }
 
 pub(crate) fn error(error: &Error) -> Raw {
@@ -119,8 +122,9 @@ fn shortfall(stop: Stop) -> Option<&'static str> {
     }
 }
 
-fn finished(reply: &Reply, page: &Page) -> Raw {
-    let (usage, reason) = (reply.usage, shortfall(reply.stop));
+fn finished(reply: &Reply, writer: &ReplyWriter) -> Raw {
+    let usage = reply.usage;
+    let reason = shortfall(reply.stop);
     let usage = obj! {
         "input_tokens": usage.input,
         "input_tokens_details": obj! {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_written},
@@ -129,19 +133,19 @@ fn finished(reply: &Reply, page: &Page) -> Raw {
         "total_tokens": usage.input + usage.output,
     };
     let more = fields! {"incomplete_details": reason.map(|reason| obj! {"reason": reason}), "usage": usage};
-    response(if reason.is_some() { "incomplete" } else { "completed" }, more, page)
+    response(if reason.is_some() { "incomplete" } else { "completed" }, more, writer)
 }
 
-fn response(status: &str, more: impl Emit, page: &Page) -> Raw {
-    let unsaid = |name| page.echo.iter().all(|(key, _)| *key != name);
-    let echo = with(|out| page.echo.iter().for_each(|(key, value)| out.put(Field(key, value))));
+fn response(status: &str, more: impl Emit, writer: &ReplyWriter) -> Raw {
+    let unsaid = |name| writer.echo.iter().all(|(key, _)| *key != name);
+    let echo = with(|out| writer.echo.iter().for_each(|(key, value)| out.put(Field(key, value))));
     Raw::of(obj! {
-        "id": &page.id,
+        "id": &writer.id,
         "object": "response",
-        "created_at": page.created,
+        "created_at": writer.created,
         "status": status,
-        "model": &page.model,
-        "output": list(&page.items),
+        "model": &writer.model,
+        "output": list(&writer.items),
         "tools": unsaid("tools").then(|| list(None::<Raw>)),
         "tool_choice": unsaid("tool_choice").then_some("auto"),
         "parallel_tool_calls": unsaid("parallel_tool_calls").then_some(true);
@@ -150,14 +154,14 @@ fn response(status: &str, more: impl Emit, page: &Page) -> Raw {
 }
 
 /// OpenAI checks the prefix of an id that comes back to it.
-fn item_id(part: &Part, index: usize, page: &Page) -> Text {
+fn item_id(part: &Part, index: usize, writer: &ReplyWriter) -> Text {
     let prefix = match part {
         Part::Reasoning(_) => "rs",
         Part::Call(call) if call.freeform => "ctc",
         Part::Call(_) => "fc",
         _ => "msg",
     };
-    format!("{prefix}_{}{index:x}", page.id.decode().trim_start_matches("resp_")).into()
+    format!("{prefix}_{}{index:x}", writer.id.decode().trim_start_matches("resp_")).into()
 }
 
 fn item(part: &Part, id: &Text, status: &str, citations: &[Citation]) -> Raw {

@@ -80,7 +80,9 @@ fn kind_of(item: Json<'_>) -> &str {
 
 /// An item that no other dialect has a part for becomes an entry with nothing but its source.
 fn read_item(item: Json, is_whole: bool, reader: &mut Reader) -> Result<(), Error> {
-    let (id, name, namespace) = (item.get("call_id").text(), item.get("name").text(), item.get("namespace").filled());
+    let id = item.get("call_id").text();
+    let name = item.get("name").text();
+    let namespace = item.get("namespace").filled();
     let (role, parts) = match kind_of(item) {
         "message" => {
             let role = match item.get("role").tag() {

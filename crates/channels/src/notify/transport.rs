@@ -16,9 +16,9 @@ use crate::{
     fault::{Fault, retry_seconds},
 };
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const SECRET_PREFIX: &str = "whsec_";
-/// All that a notifier needs to find the desktop.
+/// The variables that a notifier needs to find the desktop.
 const DESKTOP_VARIABLES: [&str; 7] =
     ["PATH", "HOME", "LANG", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
@@ -53,14 +53,18 @@ impl Channels {
     fn message(&self, merged: &[Delivery], is_brief: bool) -> Message {
         let mut parts: Vec<_> = merged.iter().map(|delivery| delivery.notification.clone()).collect();
         parts.sort_by_key(|part| part.at);
-        for part in parts.iter_mut().filter(|_| is_brief) {
-            (part.title, part.body) = (headline(part.category).to_owned(), String::new());
+        if is_brief {
+            for part in &mut parts {
+                part.title = headline(part.category).to_owned();
+                part.body = String::new();
+            }
         }
         let waiting = parts.iter().filter(|part| part.interaction_id.is_some()).count();
         let (title, body, link) = match &parts[..] {
             [only] => (only.title.clone(), only.body.clone(), only.link.clone()),
             several => {
-                let titles: Vec<_> = several.iter().filter(|_| !is_brief).map(|part| &*part.title).collect();
+                let titles: Vec<_> =
+                    if is_brief { Vec::new() } else { several.iter().map(|part| &*part.title).collect() };
                 let (title, page) = match waiting {
                     0 => (format!("{} updates", several.len()), "sessions"),
                     _ => (format!("{} updates, {waiting} waiting for you", several.len()), "inbox"),
@@ -73,14 +77,14 @@ impl Channels {
         Message { id, title, body, link, is_urgent, parts }
     }
 
-    /// It follows from the secret key, so it need not be stored.
+    /// A channel's default signing secret. It follows from the secret key, so it need not be stored.
     pub(crate) fn own_secret(&self, name: &str) -> Result<String, Fault> {
         self.cipher.check().map_err(Fault::new)?;
         let print = self.cipher.fingerprint(format!("notify {name}").as_bytes());
         Ok(format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(digest::digest(&digest::SHA256, print.as_bytes()))))
     }
 
-    /// As Standard Webhooks has it.
+    /// Posts the message, signed as Standard Webhooks has it.
     async fn webhook(&self, name: &str, declared: &Notify, message: &Message) -> Result<(), Fault> {
         let secret = match &declared.signing_secret {
             Some(stored) => self.config.current().secret(stored).map_err(Fault::new)?.to_owned(),
@@ -104,7 +108,7 @@ impl Channels {
         deliver(request.body(body), &[StatusCode::GONE]).await
     }
 
-    /// As JSON, which ntfy takes at its root: a header could not carry every title.
+    /// Posts the message as JSON, which ntfy takes at its root: a header could not carry every title.
     async fn ntfy(&self, declared: &Notify, message: &Message) -> Result<(), Fault> {
         let mut url = url::Url::parse(declared.url.as_deref().unwrap_or_default()).map_err(Fault::new)?;
         let path = url.path().trim_end_matches('/').to_owned();
@@ -133,7 +137,7 @@ impl Channels {
         command.args(options).args(["--", &message.title, &body]).stdin(Stdio::null()).kill_on_drop(true);
         command.env_clear().envs(self.variables.iter().filter(|(name, _)| DESKTOP_VARIABLES.contains(&name.as_str())));
         let ran =
-            tokio::time::timeout(PATIENCE, command.output()).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
+            tokio::time::timeout(TIMEOUT, command.output()).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
         let ran = ran.map_err(|error| Fault::new(format_args!("cannot run {program}: {error}")))?;
         let failed =
             || Fault::new(format_args!("{program} failed: {}", excerpt(&String::from_utf8_lossy(&ran.stderr), 200)));
@@ -141,11 +145,12 @@ impl Channels {
     }
 
     pub(super) fn post(&self, url: &str) -> Result<RequestBuilder, Fault> {
-        Ok(self.http.client(url)?.post(url).timeout(PATIENCE))
+        Ok(self.http.client(url)?.post(url).timeout(TIMEOUT))
     }
 }
 
-/// Any refusal but those that mean `gone` may be mended at the other end, and so is worth another attempt.
+/// Sends the request. Any refusal but those that mean `gone` may be mended at the other end, and so is worth another
+/// attempt.
 pub(super) async fn deliver(request: RequestBuilder, gone: &[StatusCode]) -> Result<(), Fault> {
     let response = request.send().await?;
     let status = response.status();

@@ -9,13 +9,14 @@ use crate::fault::Fault;
 
 /// When each limit next lets a request through.
 #[derive(Default)]
-pub(super) struct Pace(Mutex<HashMap<String, Instant>>);
+pub(super) struct RateLimiter(Mutex<HashMap<String, Instant>>);
 
-impl Pace {
+impl RateLimiter {
     /// Waits for a turn under a limit of one request in `millis`, with a margin for uneven delays on the way.
     pub async fn wait(&self, limit: &str, millis: u64) {
         let turn = {
-            let (mut next, now) = (self.0.lock(), Instant::now());
+            let mut next = self.0.lock();
+            let now = Instant::now();
             next.retain(|_, free| *free > now);
             let turn = next.get(limit).copied().unwrap_or(now);
             next.insert(limit.to_owned(), turn + Duration::from_millis(millis + millis / 10));
@@ -25,7 +26,7 @@ impl Pace {
     }
 
     /// Keeps later requests back for as long as the platform has asked.
-    pub fn obey(&self, limit: &str, fault: &Fault) {
+    pub fn hold_back(&self, limit: &str, fault: &Fault) {
         let free = Instant::now() + fault.retry_after.unwrap_or_default();
         self.0.lock().entry(limit.to_owned()).and_modify(|next| *next = free.max(*next)).or_insert(free);
     }

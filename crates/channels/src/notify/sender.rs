@@ -7,24 +7,26 @@ use drover_runtime::Result;
 use drover_store::Topic;
 
 use super::quiet;
-use crate::{Channels, persist, unknown_channel};
+use crate::{Channels, retry_store, unknown_channel};
 
-/// Together, about a day.
+/// How often a delivery is tried. With the pauses between, that takes about a day.
 const MAX_ATTEMPTS: u32 = 36;
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 const MAX_MERGED: usize = 20;
-/// A sleep does not count the time that the machine is suspended.
+/// How often the clock is looked at, since a sleep does not count the time that the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 
-pub(crate) async fn carry(channels: Arc<Channels>, name: String) {
-    persist(|| channels.carry(&name)).await;
+pub(crate) async fn send_due(channels: Arc<Channels>, name: String) {
+    retry_store(|| channels.send_due(&name)).await;
 }
 
 impl Channels {
-    async fn carry(&self, name: &str) -> Result<Infallible> {
-        let (mut added, mut preferred) = (self.store.changes(Topic::Deliveries), self.store.changes(Topic::Memos));
+    async fn send_due(&self, name: &str) -> Result<Infallible> {
+        let mut added = self.store.changes(Topic::Deliveries);
+        let mut preferred = self.store.changes(Topic::Memos);
         loop {
-            let (pending, now) = (self.store.pending_deliveries(name).await?, Timestamp::now());
+            let pending = self.store.pending_deliveries(name).await?;
+            let now = Timestamp::now();
             let mut wait = pending.first().map(|first| first.due_at.since(now));
             if wait.is_some()
                 && let Some(hours) = self.preferences(name).await?.quiet
@@ -43,17 +45,20 @@ impl Channels {
         }
     }
 
-    /// The first, with those that go in the same message. A message that has been tried gains no more.
+    /// The first pending delivery, and those that go in the same message. A message that has been tried gains no more.
     fn merge(&self, mut pending: Vec<Delivery>, now: Timestamp) -> Vec<Delivery> {
-        let (message, horizon) = (pending[0].message_id.clone(), now + self.config.current().notifications.burst);
+        let message = pending[0].message_id.clone();
+        let horizon = now + self.config.current().notifications.burst;
         pending.retain(|delivery| delivery.message_id == message && delivery.due_at <= horizon);
         pending.truncate(MAX_MERGED);
         pending
     }
 
     async fn attempt(&self, name: &str, merged: Vec<Delivery>) -> Result<()> {
-        let (mut wanted, mut dropped) = (Vec::new(), Vec::new());
-        let (is_new, message_id) = (merged[0].message_id.is_none(), format!("msg_{:032x}", fastrand::u128(..)));
+        let mut wanted = Vec::new();
+        let mut dropped = Vec::new();
+        let is_new = merged[0].message_id.is_none();
+        let message_id = format!("msg_{:032x}", fastrand::u128(..));
         let muted = self.preferences(name).await?.muted;
         for mut delivery in merged {
             let is_answered = match &delivery.notification.interaction_id {
@@ -69,7 +74,7 @@ impl Channels {
                 wanted.push(delivery);
             }
         }
-        // Before it is sent, so that a receiver knows it again after a crash.
+        // The message's id is saved before it is sent, so that a receiver can tell a repeat after a crash.
         if is_new || !dropped.is_empty() {
             self.store.save_deliveries([dropped, wanted.clone()].concat()).await?;
         }
@@ -81,14 +86,17 @@ impl Channels {
             Some(fault) if fault.is_final || attempts >= MAX_ATTEMPTS => (DeliveryStatus::Failed, Duration::ZERO),
             Some(fault) => (DeliveryStatus::Pending, fault.pause(attempts, LONGEST_PAUSE)),
         };
-        let (due_at, error) = (Timestamp::now() + pause, fault.as_ref().map(ToString::to_string));
+        let due_at = Timestamp::now() + pause;
+        let error = fault.as_ref().map(ToString::to_string);
         let settled =
             wanted.into_iter().map(|delivery| Delivery { status, attempts, due_at, error: error.clone(), ..delivery });
         self.store.save_deliveries(settled.collect()).await?;
-        if let Some(device) = target.device().filter(|_| fault.as_ref().is_some_and(|fault| fault.is_final)) {
+        if fault.as_ref().is_some_and(|fault| fault.is_final)
+            && let Some(device) = target.device()
+        {
             self.unsubscribe(device).await?;
         }
-        // That holds for the channel's other messages too.
+        // A pause that the other end has asked for holds for the channel's other messages too.
         tokio::time::sleep(fault.and_then(|fault| fault.retry_after).unwrap_or_default()).await;
         Ok(())
     }

@@ -2,15 +2,16 @@
 
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) struct Crew<K>(Vec<(K, AbortOnDropHandle<()>)>);
+/// One running task for each key. Dropping the set ends them.
+pub(crate) struct TaskSet<K>(Vec<(K, AbortOnDropHandle<()>)>);
 
-impl<K> Default for Crew<K> {
+impl<K> Default for TaskSet<K> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<K: Clone + PartialEq> Crew<K> {
+impl<K: Clone + PartialEq> TaskSet<K> {
     /// Ends the tasks that are no longer wanted, and starts those that are missing.
     pub fn keep<F: Future<Output = ()> + Send + 'static>(
         &mut self,

@@ -9,32 +9,35 @@ use drover_runtime::{Error, Result};
 use drover_store::Memo;
 
 use super::headline;
-use crate::{Channels, MAX_UNSAVED, POSITIONS, persist};
+use crate::{Channels, MAX_UNSAVED, POSITIONS, retry_store};
 
 const CONSUMER: &str = "notify";
 const PAGE: u32 = 1000;
 /// Only an event that is older than this when it is read is checked for having been imported.
 const FRESH: Duration = Duration::from_secs(2);
 
-pub(crate) async fn sort(channels: Arc<Channels>, head: u64) {
-    persist(|| channels.sort_from(head)).await;
+pub(crate) async fn route(channels: Arc<Channels>, head: u64) {
+    retry_store(|| channels.route_from(head)).await;
 }
 
 impl Channels {
-    async fn sort_from(&self, head: u64) -> Result<Infallible> {
-        let (mut feed, mut saved) = (self.store.watch(), self.position(CONSUMER, head).await?);
+    async fn route_from(&self, head: u64) -> Result<Infallible> {
+        let mut feed = self.store.watch();
+        let mut saved = self.position(CONSUMER, head).await?;
         let mut read = saved;
         loop {
             feed.wait_for(|head| *head > read).await.map(drop).map_err(|_| Error::Stopping)?;
-            let (mut deliveries, mut has_decided) = (Vec::new(), false);
+            let mut deliveries = Vec::new();
+            let mut has_decided = false;
             for event in self.store.feed(read, PAGE).await?.items {
                 read = event.seq;
-                if let Some((notification, family)) = self.classify(&event).await? {
+                if let Some((notification, watched_sessions)) = self.classify(&event).await? {
                     has_decided = true;
-                    deliveries.extend(self.address(event.seq, notification, &family).await?);
+                    deliveries.extend(self.address(event.seq, notification, &watched_sessions).await?);
                 }
             }
-            // Also when nobody is told, since after a restart nothing would say who was watching.
+            // The position is saved even if nobody is notified, since after a restart nothing would say who was
+            // watching.
             if has_decided || read >= saved + MAX_UNSAVED {
                 self.store.add_deliveries(deliveries, Some(Memo::new(POSITIONS, CONSUMER, read))).await?;
                 saved = read;
@@ -42,7 +45,7 @@ impl Channels {
         }
     }
 
-    /// Also gives the sessions whose watchers see it anyway.
+    /// The notification for an event, if it calls for one, and the sessions whose watchers see the event anyway.
     async fn classify(&self, event: &Event) -> Result<Option<(Notification, Vec<SessionId>)>> {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
@@ -82,20 +85,22 @@ impl Channels {
         if is_told_above || self.is_copy(event, &session).await? {
             return Ok(None);
         }
-        let (mut name, mut subject) = (session.title, Some(id.clone()));
+        let mut name = session.title;
+        let mut subject = Some(id.clone());
         if let EventData::ScheduleProgressed(run) = &event.data
             && let Some(Event { data: EventData::SessionCreated(created), .. }) =
                 self.store.events(id, 0, 1).await?.items.pop()
         {
-            (name, subject) = (created.schedule.and_then(|schedule| schedule.name), run.session_id.clone());
+            name = created.schedule.and_then(|schedule| schedule.name);
+            subject = run.session_id.clone();
         }
         let title = format!("{}: {}", headline(category), name.as_deref().unwrap_or(id.as_str()));
         let notification = self.notification(category, &title, &body, &page, event.at);
-        let family = session.ancestors.into_iter().map(|ancestor| ancestor.id).chain([id.clone()]).collect();
-        Ok(Some((Notification { session_id: subject, interaction_id, ..notification }, family)))
+        let watched_sessions = session.ancestors.into_iter().map(|ancestor| ancestor.id).chain([id.clone()]).collect();
+        Ok(Some((Notification { session_id: subject, interaction_id, ..notification }, watched_sessions)))
     }
 
-    /// A fork or an import puts old events in the feed again.
+    /// Whether the event is an old one, which a fork or an import has put in the feed again.
     async fn is_copy(&self, event: &Event, session: &Session) -> Result<bool> {
         if session.forked_from.is_some() && event.at < session.created_at {
             return Ok(true);
@@ -110,18 +115,19 @@ impl Channels {
                 .any(|mark| mark.seq > event.seq))
     }
 
-    /// A delivery for each channel that wants one, with its likeness.
+    /// A delivery for each channel that wants one, each with the text by which a repeat of it is known.
     async fn address(
         &self,
         seq: u64,
         notification: Notification,
-        family: &[SessionId],
+        watched_sessions: &[SessionId],
     ) -> Result<Vec<(Delivery, String)>> {
-        let (settings, is_watched) = (self.config.current(), self.feed.is_watched(family, notification.at));
+        let settings = self.config.current();
+        let is_watched = self.feed.is_watched(watched_sessions, notification.at);
         let Notification { category, interaction_id, body, .. } = &notification;
-        let (likeness, mut deliveries) =
-            (format!("{category} {:?} {interaction_id:?} {body}", family.last()), Vec::new());
-        // One whose settings are at fault gets its news once they are mended.
+        let repeat_key = format!("{category} {:?} {interaction_id:?} {body}", watched_sessions.last());
+        let mut deliveries = Vec::new();
+        // A channel whose settings are at fault gets its deliveries once they are mended.
         let broken = settings.broken("notify").map(|(name, _)| (name.to_owned(), true));
         let all: Vec<_> =
             self.targets().await?.into_iter().map(|(name, target)| (name, target.pops_up())).chain(broken).collect();
@@ -133,7 +139,7 @@ impl Channels {
             };
             if !self.preferences(&name).await?.muted.contains(category) {
                 let delivery = Self::delivery(&seq.to_string(), &name, notification.clone(), notification.at + wait);
-                deliveries.push((delivery, likeness.clone()));
+                deliveries.push((delivery, repeat_key.clone()));
             }
         }
         Ok(deliveries)

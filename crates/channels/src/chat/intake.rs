@@ -1,4 +1,5 @@
-//! Who is heard, and what they mean. It only stores a chore, so that an update can be acknowledged at once.
+//! Checks who has sent an update, and works out what it asks for. It only stores a job, so that the update can be
+//! acknowledged at once.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -9,17 +10,18 @@ use drover_runtime::{Result, TokenUse, Turned};
 use drover_store::Memo;
 use serde::{Deserialize, Serialize};
 
-use super::{Bot, Place, Said, Update, asking};
+use super::{Bot, Content, Place, Update, asking};
 
-/// Telegram keeps an update for a day, and Slack for minutes.
+/// How long the id of an update is remembered. Telegram may repeat one for a day, and Slack for minutes.
 const MEMORY: Duration = Duration::from_hours(48);
 pub(super) const COMMANDS: [&str; 6] = ["help", "new", "pair", "start", "status", "stop"];
 const HELP: &str = "Write a task to start a session, and more to steer it.\n/new starts another, /stop interrupts, and /status says how it is.";
 
+/// What an update asks the worker to do.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Chore {
+pub(super) enum Job {
     Send(String),
-    /// With its first message, if that is not empty.
+    /// Starts a new session, with this first message unless that is empty.
     New(String),
     Stop,
     Status,
@@ -29,44 +31,41 @@ pub(super) enum Chore {
 }
 
 impl Bot {
-    /// Once this has succeeded, the update will be acted on, and once only.
-    pub(super) async fn hear(&self, mut update: Update) -> Result<()> {
-        let (store, seen) = (&self.channels.store, self.scope("seen"));
+    /// Stores the job for an update. Once this has succeeded, the update will be acted on exactly once.
+    pub(super) async fn receive(&self, mut update: Update) -> Result<()> {
+        let store = &self.channels.store;
+        let seen = self.scope("seen");
         let is_ours = update.is_addressed || self.current(&update.place).await?.is_some();
         if !is_ours || store.memo::<bool>(&seen, &update.id).await?.is_some() {
             return Ok(());
         }
-        let Some(chore) = self.understand(&update).await? else { return Ok(()) };
-        if let Said::Text(text) = &mut update.said {
-            // The chore has all that is needed of it, and not a code or a secret.
+        let Some(job) = self.understand(&update).await? else { return Ok(()) };
+        if let Content::Text(text) = &mut update.content {
+            // The text is not stored, since it may be a pairing code or a secret. The job has all that is needed.
             text.clear();
         }
-        let (mark, order) = (
-            Memo::new(&seen, &update.id, true).until(Timestamp::now() + MEMORY),
-            jiff::Timestamp::now().as_nanosecond(),
-        );
+        let mark = Memo::new(&seen, &update.id, true).until(Timestamp::now() + MEMORY);
+        let order = jiff::Timestamp::now().as_nanosecond();
         store
-            .remember_once::<bool>(
-                mark,
-                Some(Memo::new(&self.scope("chores"), &format!("{order:024}"), (update, chore))),
-            )
+            .remember_once::<bool>(mark, Some(Memo::new(&self.scope("chores"), &format!("{order:024}"), (update, job))))
             .await?;
-        self.heard.notify_one();
+        self.has_jobs.notify_one();
         Ok(())
     }
 
-    async fn understand(&self, update: &Update) -> Result<Option<Chore>> {
-        let reply = |text: &str| Chore::Reply(text.to_owned());
+    async fn understand(&self, update: &Update) -> Result<Option<Job>> {
+        let reply = |text: &str| Job::Reply(text.to_owned());
         let role = self.role(&update.user).await?;
-        let Said::Text(text) = &update.said else {
+        let Content::Text(text) = &update.content else {
             return Ok(Some(if role >= Some(DeviceRole::Approver) {
-                Chore::Press
+                Job::Press
             } else {
                 reply("You may not answer this.")
             }));
         };
         let (first, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
-        let (command, rest) = (first.to_lowercase(), rest.trim());
+        let command = first.to_lowercase();
+        let rest = rest.trim();
         if command == "/pair" {
             return Ok(self.pair(&update.user, rest).await?.map(reply));
         }
@@ -74,43 +73,43 @@ impl Bot {
             tracing::info!("{}: the user {:?} is neither listed nor paired, and is not heard", self.name, update.user);
             return Ok(None);
         };
-        let (chore, least) = match &*command {
+        let (job, least) = match &*command {
             "" => (reply("Only text is read here."), DeviceRole::Viewer),
             "/start" | "/help" => (reply(HELP), DeviceRole::Viewer),
-            "/status" => (Chore::Status, DeviceRole::Viewer),
-            "/stop" => (Chore::Stop, DeviceRole::Approver),
-            "/new" => (Chore::New(rest.to_owned()), DeviceRole::Owner),
+            "/status" => (Job::Status, DeviceRole::Viewer),
+            "/stop" => (Job::Stop, DeviceRole::Approver),
+            "/new" => (Job::New(rest.to_owned()), DeviceRole::Owner),
             _ => {
                 let pending = self.open_in(&update.place).await?;
                 if pending.iter().any(|asked| asking::is_secret(&asked.request)) {
                     let why = "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.";
                     (reply(why), DeviceRole::Viewer)
                 } else if role >= DeviceRole::Approver
-                    && let Some(chore) = self.as_answer(update, text.trim(), &pending).await?
+                    && let Some(job) = self.as_answer(update, text.trim(), &pending).await?
                 {
-                    (chore, DeviceRole::Approver)
+                    (job, DeviceRole::Approver)
                 } else {
-                    (Chore::Send(text.trim().to_owned()), DeviceRole::Owner)
+                    (Job::Send(text.trim().to_owned()), DeviceRole::Owner)
                 }
             }
         };
         Ok(Some(if role >= least {
-            chore
+            job
         } else {
             reply(&format!("That takes the role {least}, and you have the role {role}."))
         }))
     }
 
-    /// The interactions that are shown in a place, by whichever of its sessions, and that no chore is about to answer.
+    /// The interactions that are shown in a place, by whichever of its sessions, and that no job is about to answer.
     async fn open_in(&self, place: &Place) -> Result<Vec<Interaction>> {
-        let (store, mut open) = (&self.channels.store, Vec::new());
-        let chores = store.memos::<(Update, Chore)>(&self.scope("chores")).await?;
+        let store = &self.channels.store;
+        let mut open = Vec::new();
+        let jobs = store.memos::<(Update, Job)>(&self.scope("chores")).await?;
         let query = InteractionQuery { status: Some(InteractionStatus::Pending), ..InteractionQuery::default() };
         for asked in store.interactions(query, u32::MAX).await?.items {
-            let is_answered =
-                chores.iter().any(|(_, (_, chore))| matches!(chore, Chore::Answer(id, _) if *id == asked.id));
-            if let Some(root) =
-                asked.ancestors.first().map(|root| &root.id).or(asked.session_id.as_ref()).filter(|_| !is_answered)
+            let is_answered = jobs.iter().any(|(_, (_, job))| matches!(job, Job::Answer(id, _) if *id == asked.id));
+            if !is_answered
+                && let Some(root) = asked.ancestors.first().map(|root| &root.id).or(asked.session_id.as_ref())
                 && self.binding(root).await?.is_some_and(|binding| binding.place.key() == place.key())
             {
                 open.push(asked);
@@ -126,14 +125,15 @@ impl Bot {
         Ok(self.channels.store.memo::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?.map(|(_, role)| role))
     }
 
-    /// The user becomes a device, to be listed and revoked as any other. Strangers get no more replies than they have tries.
+    /// Pairs a user, who becomes a device that is listed and revoked as any other. Gives the reply, if there is to be
+    /// one: strangers get no more replies than they have tries.
     async fn pair(&self, user: &str, code: &str) -> Result<Option<&'static str>> {
         let new = NewDevice {
             name: crate::excerpt(&format!("{user} in {}", self.name), 90),
             code: Some(code.to_owned().into()),
             password: None,
         };
-        // Or anyone who finds the bot could use up the tries of everyone who pairs by digits.
+        // Only a plausible code counts as a try. Otherwise anyone who finds the bot could use up everyone's tries.
         if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.is_inviting().await? {
             return Ok(None);
         }
@@ -141,7 +141,8 @@ impl Bot {
         let earlier = paired.map(|(device, _)| device);
         Ok(match self.channels.devices.admit(new, Ipv4Addr::UNSPECIFIED.into(), TokenUse::Bearer, earlier).await? {
             Ok(issued) => {
-                let (id, role) = (issued.device.id, issued.device.role);
+                let id = issued.device.id;
+                let role = issued.device.role;
                 self.channels
                     .store
                     .remember([Memo::new(&self.scope("users"), user, (&id, role)).of_device(Some(id))])

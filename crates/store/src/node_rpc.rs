@@ -1,4 +1,5 @@
-//! What nodes say to each other: errands, which are durable, and bulletins, which are not.
+//! What nodes say to each other: calls, which are durable (the table `errands`), and each node's presence, which is not
+//! (the table `bulletins`).
 
 use drover_protocol::SessionId;
 use serde::{Serialize, de::DeserializeOwned};
@@ -8,29 +9,29 @@ use crate::{
     sql::{Row, args},
 };
 
-/// What has become of an errand that this node has sent.
+/// The result of a call that this node has made to another.
 pub enum Fate {
     Answered(Vec<u8>),
-    /// Its node went away before it took it.
+    /// The other node went away before it took the call.
     Returned,
-    /// Its node went away while it had it.
+    /// The other node went away while it had the call.
     Unknown,
 }
 
-/// Each with its id.
+/// What one poll finds, each with the id of its call.
 #[derive(Default)]
 pub struct Mail {
+    /// The calls that this node is now to carry out.
     pub taken: Vec<(String, Vec<u8>)>,
+    /// This node's own calls that have ended.
     pub settled: Vec<(String, Fate)>,
 }
 
 impl Store {
-    /// Says false, and sends nothing, if that node is away.
+    /// Stores a call to another node. Says false, and stores nothing, if that node is away.
     pub async fn send_errand(&self, id: String, node: String, body: Vec<u8>) -> Result<bool> {
-        let (me, insert) = (
-            self.node.to_string(),
-            "INSERT INTO errands (id, sender, node, body) SELECT ?1, ?2, id, ?4 FROM live_nodes WHERE id = ?3",
-        );
+        let me = self.node.to_string();
+        let insert = "INSERT INTO errands (id, sender, node, body) SELECT ?1, ?2, id, ?4 FROM live_nodes WHERE id = ?3";
         self.write_on(Topic::Errands, move |sql| Ok(sql.execute(insert, args![id, me, node, body])? == 1)).await
     }
 
@@ -41,10 +42,11 @@ impl Store {
         .await
     }
 
-    /// Each errand is taken once at most.
+    /// Takes the calls to this node, each once at most, and the results of its own.
     pub async fn collect_errands(&self) -> Result<Mail> {
         const LOST: &str = "sender = ?1 AND answer IS NULL AND node NOT IN (SELECT id FROM live_nodes)";
-        let (me, writer) = (self.node.to_string(), self.node.to_string());
+        let me = self.node.to_string();
+        let writer = self.node.to_string();
         // Not under the writers' lock: no timeout frees that from a frozen node that is being sent something large.
         let found = self.read(move |sql| {
             let all = |query| sql.all(query, args![me], |row| Ok((row.get::<String>(0)?, row.get::<Vec<u8>>(1)?)));
@@ -72,7 +74,9 @@ impl Store {
             };
             for (id, body) in new {
                 let is_taken = sql.execute("UPDATE errands SET taken = 1 WHERE id = ?1 AND taken = 0", args![id])? == 1;
-                mail.taken.extend(is_taken.then_some((id, body)));
+                if is_taken {
+                    mail.taken.push((id, body));
+                }
             }
             for (id, answer) in answered {
                 sql.send("DELETE FROM errands WHERE id = ?1", args![id])?;
@@ -83,13 +87,15 @@ impl Store {
         .await
     }
 
+    /// Publishes this node's presence: who is watching, and the deltas in flight.
     pub async fn post_bulletin(&self, bulletin: &impl Serialize) -> Result<()> {
-        let (me, text) = (self.node.to_string(), serde_json::to_string(bulletin)?);
+        let me = self.node.to_string();
+        let text = serde_json::to_string(bulletin)?;
         let upsert = "INSERT INTO bulletins VALUES (?1, ?2) ON CONFLICT (node) DO UPDATE SET bulletin = ?2";
-        self.aside(Topic::Bulletins.into(), move |sql| sql.send(upsert, args![me, text])).await
+        self.write_beside(Topic::Bulletins.into(), move |sql| sql.send(upsert, args![me, text])).await
     }
 
-    /// The other nodes', and whether this one's is there: a crash of the database loses them.
+    /// The other nodes' presence, and whether this node's own is still there. A crash of the database loses them all.
     pub async fn bulletins<T: DeserializeOwned + Send + 'static>(&self) -> Result<(Vec<T>, bool)> {
         let me = self.node.to_string();
         let query = "SELECT CASE WHEN id <> ?1 THEN bulletin END FROM bulletins JOIN live_nodes ON id = bulletins.node";
@@ -102,7 +108,9 @@ impl Store {
     pub async fn heads(&self, after: u64, until: u64) -> Result<Vec<(SessionId, u64, bool)>> {
         let query = "SELECT session_id, max(seq), bool_or(type = 'event.removed') FROM events
                      WHERE seq > ?1 AND seq <= ?2 AND session_id IS NOT NULL GROUP BY 1";
-        self.glance(move |sql| sql.all(query, args![after, until], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))))
-            .await
+        self.read_without_snapshot(move |sql| {
+            sql.all(query, args![after, until], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+        })
+        .await
     }
 }

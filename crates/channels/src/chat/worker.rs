@@ -1,4 +1,4 @@
-//! Carries out the stored chores in order. One that a crash has cut short is safe to do again.
+//! Carries out the stored jobs in order. One that a crash has cut short is safe to do again.
 
 use std::convert::Infallible;
 
@@ -9,24 +9,25 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::{
-    Binding, Bot, MAX_REPLIES, Said, Update, asking,
+    Binding, Bot, Content, MAX_REPLIES, Update, asking,
     card::{Card, Style},
-    ear::Chore,
+    intake::Job,
 };
 use crate::excerpt;
 
-/// For a reply that is only a courtesy.
+/// How often a reply is tried. It is only a courtesy, so it may be lost.
 const ATTEMPTS: u32 = 3;
 const STALE: &str = "This is out of date";
 /// What Telegram shows of the answer to a press.
-const MAX_WHISPER_BYTES: usize = 190;
+const MAX_PRESS_ANSWER_BYTES: usize = 190;
 
 impl Bot {
     pub(super) async fn work(&self, replies: &mpsc::Sender<(Update, Card)>) -> Result<Infallible> {
-        let (store, scope) = (&self.channels.store, self.scope("chores"));
+        let store = &self.channels.store;
+        let scope = self.scope("chores");
         loop {
-            for (key, (update, chore)) in store.memos::<(Update, Chore)>(&scope).await? {
-                let reply = match self.perform(&update, chore).await {
+            for (key, (update, job)) in store.memos::<(Update, Job)>(&scope).await? {
+                let reply = match self.perform(&update, job).await {
                     Err(error @ (Error::Store(_) | Error::Stopping | Error::Busy)) => return Err(error),
                     Err(error) => {
                         Some(Card::plain(&excerpt(&self.channels.sessions.mask(&error.to_string(), true), 1000)))
@@ -38,18 +39,19 @@ impl Bot {
                     drop(replies.try_send((update, card)));
                 }
             }
-            self.heard.notified().await;
+            self.has_jobs.notified().await;
         }
     }
 
-    /// Apart from the chores, so that one chat's rate limit holds up no other's `/stop`.
+    /// Sends the worker's replies. It runs apart from the jobs, so that one chat's rate limit holds up no other's
+    /// `/stop`.
     pub(super) async fn reply(&self, mut replies: mpsc::Receiver<(Update, Card)>) {
         let send = async |(update, card): (Update, Card)| {
-            let Said::Press { token, data, message } = &update.said else {
+            let Content::Press { token, data, message } = &update.content else {
                 return drop(self.show(&update.place, None, &card, ATTEMPTS).await);
             };
-            drop(self.platform.whisper(&update, token, &excerpt(&card.text(), MAX_WHISPER_BYTES)).await);
-            // Its speaker may not know this message, as when it was posted twice.
+            drop(self.platform.answer_press(&update, token, &excerpt(&card.text(), MAX_PRESS_ANSWER_BYTES)).await);
+            // Its publisher may not know this message, as when it was posted twice.
             if card.text().starts_with(STALE)
                 && let Ok(asked) =
                     self.channels.store.interaction(&data.split(' ').next().unwrap_or_default().into()).await
@@ -60,27 +62,28 @@ impl Bot {
         stream::poll_fn(|context| replies.poll_recv(context)).for_each_concurrent(MAX_REPLIES, send).await;
     }
 
-    async fn perform(&self, update: &Update, chore: Chore) -> Result<Option<Card>> {
-        let (sessions, current) = (&self.channels.sessions, self.current(&update.place).await?);
-        Ok(match (chore, current) {
-            (Chore::Reply(text), _) => Some(Card::plain(&text)),
-            (Chore::Press, _) => Some(Card::plain(&self.press(update).await?)),
-            (Chore::Answer(id, text), _) => self.answer(update, &id, text).await?,
-            (Chore::New(text), _) if text.is_empty() => {
+    async fn perform(&self, update: &Update, job: Job) -> Result<Option<Card>> {
+        let sessions = &self.channels.sessions;
+        let current = self.current(&update.place).await?;
+        Ok(match (job, current) {
+            (Job::Reply(text), _) => Some(Card::plain(&text)),
+            (Job::Press, _) => Some(Card::plain(&self.press(update).await?)),
+            (Job::Answer(id, text), _) => self.answer(update, &id, text).await?,
+            (Job::New(text), _) if text.is_empty() => {
                 self.channels.store.remember([Memo::gone(&self.scope("places"), &update.place.key())]).await?;
                 Some(Card::plain("Your next message starts a new session."))
             }
-            (Chore::New(text), _) | (Chore::Send(text), None) => {
+            (Job::New(text), _) | (Job::Send(text), None) => {
                 self.send(update, &self.begin(update).await?, text).await.map(|()| None)?
             }
-            (Chore::Send(text), Some(session)) => self.send(update, &session, text).await.map(|()| None)?,
-            (Chore::Stop | Chore::Status, None) => Some(Card::plain("There is no session here yet.")),
-            (Chore::Stop, Some(session)) => {
+            (Job::Send(text), Some(session)) => self.send(update, &session, text).await.map(|()| None)?,
+            (Job::Stop | Job::Status, None) => Some(Card::plain("There is no session here yet.")),
+            (Job::Stop, Some(session)) => {
                 let was_idle = sessions.get(session.as_str()).await?.status == Status::Idle;
                 sessions.interrupt(session.as_str()).await?;
                 was_idle.then(|| Card::plain("Nothing is running."))
             }
-            (Chore::Status, Some(session)) => {
+            (Job::Status, Some(session)) => {
                 let session = sessions.get(session.as_str()).await?;
                 let title = excerpt(&sessions.mask(session.title.as_deref().unwrap_or("Untitled"), true), 200);
                 let tokens = session.usage.input_tokens + session.usage.output_tokens;
@@ -111,7 +114,7 @@ impl Bot {
         Ok(id)
     }
 
-    /// For an agent that cannot be steered, it waits for the next turn.
+    /// Sends a message to a session. If its agent cannot be steered, the message waits for the next turn.
     async fn send(&self, update: &Update, session: &SessionId, text: String) -> Result<()> {
         let send = |queue| {
             self.channels.sessions.send(
@@ -126,9 +129,10 @@ impl Bot {
         }
     }
 
-    /// Gives what to tell whoever pressed. The speaker changes the message itself.
+    /// Resolves the interaction of a button, and gives what to tell whoever pressed it. The publisher changes the
+    /// message itself.
     async fn press(&self, update: &Update) -> Result<String> {
-        let Said::Press { data, .. } = &update.said else { return Ok(String::new()) };
+        let Content::Press { data, .. } = &update.content else { return Ok(String::new()) };
         let (id, action) = data.split_once(' ').unwrap_or_default();
         let Some(asked) = self.channels.store.interaction(&id.into()).await? else {
             return Ok(format!("{STALE}: its session has been deleted."));

@@ -1,4 +1,4 @@
-//! What a server sends unasked, put through to the call that it is about.
+//! Passes what a server sends unasked, such as questions and progress, to the call that it is about.
 
 use std::sync::{
     Arc,
@@ -20,18 +20,19 @@ use tokio::sync::watch;
 
 use crate::Failure;
 
-const WHOSE: &str =
+const AMBIGUOUS_CALL_NOTE: &str =
     "(The server has several calls under way, perhaps of other sessions, and does not say which this is for.)";
 const MAX_QUESTIONS: usize = 32;
 const MAX_PROGRESS_BYTES: usize = 64 << 10;
 
-/// An elicitation.
+/// A question that a server puts to a person (an elicitation).
 #[derive(Clone, Debug)]
 pub enum Question {
     Form { message: String, schema: Value },
     Url { message: String, url: String },
 }
 
+/// A person's answer to a [`Question`].
 #[derive(Clone, Debug)]
 pub enum Answer {
     Accept(Option<Value>),
@@ -39,43 +40,50 @@ pub enum Answer {
     Cancel,
 }
 
-/// All that has come of one call so far.
+/// One call's progress, questions, answers and result so far.
 #[derive(Default)]
-pub(crate) struct Stage {
+pub(crate) struct CallState {
     pub progress: String,
     pub asked: Vec<Question>,
     pub answers: Vec<Answer>,
     pub result: Option<Result<Value, Failure>>,
 }
 
-pub(crate) type Line = watch::Sender<Stage>;
+/// A call's state, shared between the task that runs it and whoever follows it.
+pub(crate) type CallChannel = watch::Sender<CallState>;
 
-type Plugged = (Line, Option<ProgressToken>);
+type Registration = (CallChannel, Option<ProgressToken>);
 
-impl Stage {
+impl CallState {
     pub fn waits_for_a_person(&self) -> bool {
         self.asked.len() > self.answers.len()
     }
 }
 
 /// Puts the parameters of an `elicitation/create` to a person, and gives its result.
-pub(crate) async fn ask(line: &Line, request: &Value) -> Value {
+pub(crate) async fn ask(call: &CallChannel, request: &Value) -> Value {
     let text = |name: &str| request[name].as_str().unwrap_or_default().to_owned();
-    let (message, schema) = (text("message"), &request["requestedSchema"]);
+    let message = text("message");
+    let schema = &request["requestedSchema"];
     let question = if schema.is_object() {
         Question::Form { message, schema: schema.clone() }
     } else {
         Question::Url { message, url: text("url") }
     };
     let mut place = 0;
-    let is_asked = line.send_if_modified(|stage| {
-        place = stage.asked.len();
-        stage.asked.extend((place < MAX_QUESTIONS).then_some(question));
+    let is_asked = call.send_if_modified(|state| {
+        place = state.asked.len();
+        if place < MAX_QUESTIONS {
+            state.asked.push(question);
+        }
         place < MAX_QUESTIONS
     });
-    let mut stage = line.subscribe();
-    let answered = stage.wait_for(|stage| !is_asked || stage.answers.len() > place).await;
-    match answered.ok().and_then(|stage| stage.answers.get(place).cloned()).filter(|_| is_asked) {
+    if !is_asked {
+        return json!({"action": "cancel"});
+    }
+    let mut state = call.subscribe();
+    let answered = state.wait_for(|state| state.answers.len() > place).await;
+    match answered.ok().and_then(|state| state.answers.get(place).cloned()) {
         Some(Answer::Accept(Some(Value::Object(mut content)))) => {
             for (name, field) in
                 schema["properties"].as_object().into_iter().flatten().filter(|(_, field)| !field["default"].is_null())
@@ -90,46 +98,49 @@ pub(crate) async fn ask(line: &Line, request: &Value) -> Value {
     }
 }
 
+/// Handles a server's own requests and notifications on one connection.
 #[derive(Clone, Default)]
-pub(crate) struct Switchboard {
+pub(crate) struct Dispatcher {
     /// The calls in flight, the oldest first.
-    lines: watch::Sender<Vec<Plugged>>,
+    calls: watch::Sender<Vec<Registration>>,
     pub tools_changed: Arc<AtomicBool>,
 }
 
-impl Switchboard {
-    pub fn plug(&self, line: &Line, token: Option<ProgressToken>) {
-        self.lines.send_modify(|lines| match lines.iter_mut().find(|(known, _)| known.same_channel(line)) {
+impl Dispatcher {
+    pub fn register(&self, call: &CallChannel, token: Option<ProgressToken>) {
+        self.calls.send_modify(|calls| match calls.iter_mut().find(|(known, _)| known.same_channel(call)) {
             Some(known) => known.1 = token,
-            None => lines.push((line.clone(), token)),
+            None => calls.push((call.clone(), token)),
         });
     }
 
-    pub fn unplug(&self, line: &Line) {
-        self.lines.send_modify(|lines| lines.retain(|(known, _)| !known.same_channel(line)));
+    pub fn unregister(&self, call: &CallChannel) {
+        self.calls.send_modify(|calls| calls.retain(|(known, _)| !known.same_channel(call)));
     }
 
-    /// Before 2026-07-28 a request does not say which call it is for. So any call shows it, and another if that one ends.
+    /// Asks through any call in flight, and through another if that one ends. Before 2026-07-28 a request does not say
+    /// which call it is for.
     async fn ask_any(&self, request: Value) -> Value {
-        let mut plugged = self.lines.subscribe();
+        let mut registered = self.calls.subscribe();
         loop {
-            let lines: Vec<_> = plugged.borrow().iter().map(|(line, _)| line.clone()).collect();
-            let Some(line) = lines.iter().find(|line| !line.borrow().waits_for_a_person()).or(lines.first()) else {
+            let calls: Vec<_> = registered.borrow().iter().map(|(call, _)| call.clone()).collect();
+            let Some(call) = calls.iter().find(|call| !call.borrow().waits_for_a_person()).or(calls.first()) else {
                 return json!({"action": "cancel"});
             };
             let mut shown = request.clone();
-            if lines.len() > 1 {
-                shown["message"] = format!("{}\n{WHOSE}", request["message"].as_str().unwrap_or_default()).into();
+            if calls.len() > 1 {
+                shown["message"] =
+                    format!("{}\n{AMBIGUOUS_CALL_NOTE}", request["message"].as_str().unwrap_or_default()).into();
             }
             tokio::select! {
-                answer = ask(line, &shown) => return answer,
-                _ = plugged.wait_for(|lines| lines.iter().all(|(known, _)| !known.same_channel(line))) => {}
+                answer = ask(call, &shown) => return answer,
+                _ = registered.wait_for(|calls| calls.iter().all(|(known, _)| !known.same_channel(call))) => {}
             }
         }
     }
 }
 
-impl ClientHandler for Switchboard {
+impl ClientHandler for Dispatcher {
     fn get_info(&self) -> ClientConfig {
         let capabilities = serde_json::from_value(json!({"elicitation": {"form": {}, "url": {}}})).unwrap_or_default();
         ClientConfig::new(capabilities, Implementation::new("drover", VERSION))
@@ -149,10 +160,10 @@ impl ClientHandler for Switchboard {
     async fn on_progress(&self, told: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
         let total = told.total.map(|total| format!("/{total}")).unwrap_or_default();
         let text = format!("{}{total} {}", told.progress, told.message.unwrap_or_default());
-        for (line, _) in self.lines.borrow().iter().filter(|(_, token)| token.as_ref() == Some(&told.progress_token)) {
-            line.send_modify(|stage| {
-                if stage.progress.len() + text.len() < MAX_PROGRESS_BYTES {
-                    stage.progress.extend([text.trim_end(), "\n"]);
+        for (call, _) in self.calls.borrow().iter().filter(|(_, token)| token.as_ref() == Some(&told.progress_token)) {
+            call.send_modify(|state| {
+                if state.progress.len() + text.len() < MAX_PROGRESS_BYTES {
+                    state.progress.extend([text.trim_end(), "\n"]);
                 }
             });
         }

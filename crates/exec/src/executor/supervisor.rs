@@ -1,6 +1,6 @@
-//! A keeper: the small process between the executor and one command at a time.
+//! A supervisor: the small process between the executor and one command at a time.
 //!
-//! Everything below a keeper belongs to its command, however it forks. When its socket to the executor closes, it ends
+//! Everything below a supervisor belongs to its command, however it forks. When its socket to the executor closes, it ends
 //! them all, so a cancel, a timeout and the executor's own death are one and the same path.
 
 use std::{
@@ -27,39 +27,41 @@ use serde::{Deserialize, Serialize};
 use super::{descriptors, tree};
 use crate::{
     files::shell,
-    sandbox::Cell,
+    sandbox::SandboxSpec,
     wire::{Outcome, Stdin},
 };
 
-const MAX_LAST_WORDS: usize = 2000;
-/// For the stderr of a process that has ended to close.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How much of the end of an agent's stderr is kept.
+const MAX_STDERR_BYTES: usize = 2000;
+/// How long the stderr of a process that has ended may take to close.
+const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// A command's own ends of its stdin and its output.
-pub struct Ends {
+/// The command's own ends of its stdin and its output.
+pub struct StdioEnds {
     pub input: Option<OwnedFd>,
     pub output: OwnedFd,
 }
 
-/// The executor sends two bytes that carry its ends, then this as a line.
+/// A command for a supervisor to run. The executor sends two bytes that carry its [`StdioEnds`], and then this as a
+/// line of JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub script: String,
     pub cwd: PathBuf,
     pub env: BTreeMap<String, String>,
     pub input: Stdin,
-    /// Its output is a socket, which is its input too.
-    pub talks: bool,
-    pub cell: Option<Cell>,
+    /// Whether it is an agent's process, whose input and output are one socket.
+    pub is_agent: bool,
+    pub sandbox: Option<SandboxSpec>,
 }
 
-/// One a line.
+/// What a supervisor tells the executor, each as a line of JSON.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Started {
         pid: u32,
     },
-    /// The shell is gone. If it was `alone`, the keeper is free; otherwise `Free` follows.
+    /// The shell is gone. If it was `alone`, the supervisor is free; otherwise `Free` follows.
     Finished {
         outcome: Outcome,
         alone: bool,
@@ -76,10 +78,11 @@ pub fn main() -> io::Result<()> {
     let mut latest = None;
     while let Ok((command, input, output)) = receive(&socket) {
         match spawn(&command, input, output) {
-            Ok((child, complaints)) => {
+            Ok((child, stderr_done)) => {
                 report(&socket, Report::Started { pid: child.id() });
-                let (socket, shell) = (socket.clone(), Pid::from_child(&child));
-                latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, complaints))?));
+                let socket = socket.clone();
+                let shell = Pid::from_child(&child);
+                latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, stderr_done))?));
             }
             Err(error) => {
                 let outcome = Outcome::Failed { reason: explain(&command, &error) };
@@ -95,31 +98,35 @@ pub fn main() -> io::Result<()> {
 }
 
 fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
-    let (input, output) = (descriptors::take(socket)?, descriptors::take(socket)?);
+    let input = descriptors::take(socket)?;
+    let output = descriptors::take(socket)?;
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     Ok((serde_json::from_str(&line)?, input, output))
 }
 
-/// The receiver hangs up once the end of a talking command's stderr has been passed on.
+/// Starts the command. The receiver hangs up once the end of an agent's stderr has been passed on.
 fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Child, mpsc::Receiver<()>)> {
     let mut command = in_shell(job, &input)?;
-    lead(&mut command, matches!(job.input, Stdin::Terminal));
+    start_own_group(&mut command, matches!(job.input, Stdin::Terminal));
     let stdin = match &job.input {
-        Stdin::Text(text) if !job.talks && text.is_empty() => Stdio::null(),
-        Stdin::Text(_) if !job.talks => Stdio::piped(),
+        Stdin::Text(text) if !job.is_agent && text.is_empty() => Stdio::null(),
+        Stdin::Text(_) if !job.is_agent => Stdio::piped(),
         _ => input.into(),
     };
-    let stderr = if job.talks { Stdio::piped() } else { output.try_clone()?.into() };
+    let stderr = if job.is_agent { Stdio::piped() } else { output.try_clone()?.into() };
     let mut child = command.current_dir(&job.cwd).stdin(stdin).stdout(output.try_clone()?).stderr(stderr).spawn()?;
     if let (Some(mut pipe), Stdin::Text(input)) = (child.stdin.take(), job.input.clone()) {
         thread::spawn(move || pipe.write_all(input.as_bytes()));
     }
-    let (passed_on, complaints) = mpsc::channel();
+    let (passed_on, stderr_done) = mpsc::channel();
     if let Some(stderr) = child.stderr.take() {
-        thread::spawn(move || (fs::File::from(output).write_all(&last_words(stderr)).ok(), drop(passed_on)));
+        thread::spawn(move || {
+            let _ = fs::File::from(output).write_all(&stderr_tail(stderr));
+            drop(passed_on);
+        });
     }
-    Ok((child, complaints))
+    Ok((child, stderr_done))
 }
 
 fn in_shell(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
@@ -128,16 +135,16 @@ fn in_shell(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
     let words: Vec<_> = [shell()].into_iter().chain(flags).collect();
     let mut command = process::Command::new(words[0]);
     command.args(&words[1..]).env_clear().envs(&job.env);
-    let mut cell = job.cell.clone();
-    if let (Some(cell), Stdin::Terminal) = (&mut cell, &job.input) {
-        cell.admit_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
+    let mut spec = job.sandbox.clone();
+    if let (Some(spec), Stdin::Terminal) = (&mut spec, &job.input) {
+        spec.admit_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
     }
-    cell.map_or(Ok(command), |cell| cell.command(&words, &job.env))
+    spec.map_or(Ok(command), |spec| spec.command(&words, &job.env))
 }
 
-/// Gives it a group of its own, so that its `kill 0` spares the keeper and the executor.
+/// Gives the command a process group of its own, so that its `kill 0` spares the supervisor and the executor.
 #[allow(unsafe_code)]
-fn lead(command: &mut process::Command, has_terminal: bool) {
+fn start_own_group(command: &mut process::Command, has_terminal: bool) {
     let take_terminal =
         || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
     match has_terminal {
@@ -147,11 +154,12 @@ fn lead(command: &mut process::Command, has_terminal: bool) {
     };
 }
 
-fn last_words(mut stderr: impl Read) -> Vec<u8> {
-    let (mut kept, mut piece) = (Vec::new(), [0; MAX_LAST_WORDS]);
+fn stderr_tail(mut stderr: impl Read) -> Vec<u8> {
+    let mut kept = Vec::new();
+    let mut piece = [0; MAX_STDERR_BYTES];
     while let Ok(count @ 1..) = stderr.read(&mut piece) {
         kept.extend(&piece[..count]);
-        kept.drain(..kept.len().saturating_sub(MAX_LAST_WORDS));
+        kept.drain(..kept.len().saturating_sub(MAX_STDERR_BYTES));
     }
     // Marked, so that none is taken for a line of its protocol.
     String::from_utf8_lossy(&kept).lines().flat_map(|line| format!("\n# {line}\n").into_bytes()).collect()
@@ -167,7 +175,7 @@ fn explain(command: &Job, error: &io::Error) -> String {
     }
 }
 
-fn watch(socket: &UnixStream, shell: Pid, complaints: mpsc::Receiver<()>) {
+fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
     let status = loop {
         match retry_on_intr(|| wait(WaitOptions::empty())) {
             Ok(Some((pid, status))) if pid == shell => break Some(status),
@@ -175,7 +183,7 @@ fn watch(socket: &UnixStream, shell: Pid, complaints: mpsc::Receiver<()>) {
             Err(_) => break None,
         }
     };
-    let _ = complaints.recv_timeout(LAST_WORDS);
+    let _ = stderr_done.recv_timeout(STDERR_TIMEOUT);
     let alone = reap(WaitOptions::NOHANG) && !tree::group_lives(shell);
     let outcome = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
         Some((Some(code), _)) => Outcome::Exited { code, daemon: false },
@@ -192,7 +200,7 @@ fn watch(socket: &UnixStream, shell: Pid, complaints: mpsc::Receiver<()>) {
     }
 }
 
-/// Collects the dead, and says whether no child is left.
+/// Reaps the children that have ended, and says whether none is left.
 fn reap(options: WaitOptions) -> bool {
     loop {
         match wait(options) {

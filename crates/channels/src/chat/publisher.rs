@@ -1,4 +1,4 @@
-//! Tells each chat what its sessions do. A session that is idle, or that waits, has no speaker.
+//! Tells each chat what its sessions do. A session that is idle, or that waits, has no publisher.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,43 +16,51 @@ use super::{
     Binding, Bot,
     card::{Card, Style},
 };
-use crate::{MAX_UNSAVED, POSITIONS, excerpt, persist};
+use crate::{MAX_UNSAVED, POSITIONS, excerpt, retry_store};
 
 /// How long text gathers before it is shown.
 const GATHER: Duration = Duration::from_millis(500);
-/// How long a speaker with nothing to say stays.
+/// How long a publisher with nothing to say stays.
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_MESSAGES: usize = 10;
 const PAGE: u32 = 1000;
 
+/// The stretch of the feed that a session's publisher has yet to post.
+struct Backlog {
+    /// Where the feed stood before its first event.
+    after: u64,
+    /// The position of its last event.
+    latest: u64,
+}
+
 impl Bot {
-    /// Reads the feed, and keeps a speaker for each session of this bot that has news.
+    /// Reads the feed, and keeps a publisher for each session of this bot that has something to post.
     pub(super) async fn follow(&self, head: u64) -> Result<Infallible> {
-        let (store, mut saved) = (&self.channels.store, self.channels.position(&self.name, head).await?);
-        let (mut feed, mut read, mut speakers) = (store.watch(), saved, FuturesUnordered::new());
-        // For each speaker: where the feed stood before its news began, and its latest.
-        let mut news: HashMap<SessionId, (u64, u64)> = HashMap::new();
-        let speak = |session: SessionId| async move { (persist(|| self.speak(&session)).await, session) };
+        let store = &self.channels.store;
+        let mut saved = self.channels.position(&self.name, head).await?;
+        let mut feed = store.watch();
+        let mut read = saved;
+        let mut publishers = FuturesUnordered::new();
+        let mut backlogs: HashMap<SessionId, Backlog> = HashMap::new();
+        let publish = |session: SessionId| async move { (retry_store(|| self.publish(&session)).await, session) };
         loop {
             tokio::select! {
                 _ = async { feed.wait_for(|head| *head > read).await.map(drop) } => {
                     let events = store.feed(read, PAGE).await?.items;
-                    let (before, mut looked_at) = (read, HashSet::new());
+                    for root in self.extend_backlogs(&mut backlogs, read, &events).await? {
+                        publishers.push(publish(root));
+                    }
                     read = events.last().map_or(read, |event| event.seq);
-                    for (seq, session) in events.iter().rev().filter_map(|event| Some((event.seq, event.session_id.as_ref().filter(|_| is_news(event))?))) {
-                        if looked_at.insert(session) && let Some(root) = self.bound_root(session).await? {
-                            speakers.extend((!news.contains_key(&root)).then(|| speak(root.clone())));
-                            let (_, latest) = news.entry(root).or_insert((before, seq));
-                            *latest = seq.max(*latest);
-                        }
+                }
+                Some((published, session)) = publishers.next() => {
+                    if backlogs.get(&session).is_some_and(|backlog| backlog.latest > published) {
+                        publishers.push(publish(session));
+                    } else {
+                        backlogs.remove(&session);
                     }
                 }
-                Some((told, session)) = speakers.next() => match news.get(&session) {
-                    Some((_, latest)) if *latest > told => speakers.push(speak(session)),
-                    _ => drop(news.remove(&session)),
-                },
             }
-            let settled = news.values().map(|(before, _)| *before).min().unwrap_or(read);
+            let settled = backlogs.values().map(|backlog| backlog.after).min().unwrap_or(read);
             if settled >= saved + MAX_UNSAVED {
                 store.remember([Memo::new(POSITIONS, &self.name, settled)]).await?;
                 saved = settled;
@@ -60,23 +68,50 @@ impl Bot {
         }
     }
 
+    /// Adds the events that follow the position `after`. Gives the sessions that had no backlog before.
+    async fn extend_backlogs(
+        &self,
+        backlogs: &mut HashMap<SessionId, Backlog>,
+        after: u64,
+        events: &[Event],
+    ) -> Result<Vec<SessionId>> {
+        let mut seen = HashSet::new();
+        let mut added = Vec::new();
+        // The latest first, so that each session is looked up once.
+        for event in events.iter().rev().filter(|event| is_shown_in_chat(event)) {
+            if let Some(session) = &event.session_id
+                && seen.insert(session)
+                && let Some(root) = self.bound_root(session).await?
+            {
+                if let Some(backlog) = backlogs.get_mut(&root) {
+                    backlog.latest = backlog.latest.max(event.seq);
+                } else {
+                    backlogs.insert(root.clone(), Backlog { after, latest: event.seq });
+                    added.push(root);
+                }
+            }
+        }
+        Ok(added)
+    }
+
+    /// The top of the session's tree, if this bot has a binding for it.
     async fn bound_root(&self, session: &SessionId) -> Result<Option<SessionId>> {
         let Some((session, _)) = self.channels.store.session(session).await? else { return Ok(None) };
         let root = session.ancestors.first().map_or(session.id, |root| root.id.clone());
         Ok(self.binding(&root).await?.map(|_| root))
     }
 
-    /// Gives the position that it has told up to.
-    async fn speak(&self, session: &SessionId) -> Result<u64> {
+    /// Posts what a session does until it stops running. Gives the position that has been reached.
+    async fn publish(&self, session: &SessionId) -> Result<u64> {
         let Some(binding) = self.binding(session).await? else { return Ok(u64::MAX) };
-        match (Speaker { bot: self, session, binding, text: String::new(), shown: Vec::new() }).run().await {
+        match (Publisher { bot: self, session, binding, text: String::new(), shown: Vec::new() }).run().await {
             Err(Error::NotFound { .. }) => Ok(u64::MAX),
             told => told,
         }
     }
 }
 
-fn is_news(event: &Event) -> bool {
+fn is_shown_in_chat(event: &Event) -> bool {
     use EventData::{InteractionOpened, InteractionResolved, MessageAdded, StepStarted, TurnFinished};
     matches!(
         event.data,
@@ -84,20 +119,22 @@ fn is_news(event: &Event) -> bool {
     )
 }
 
-struct Speaker<'a> {
+/// Posts one session's replies and questions to its chat.
+struct Publisher<'a> {
     bot: &'a Bot,
     session: &'a SessionId,
     binding: Binding,
-    /// Of the reply that is being written.
+    /// The text so far of the reply that is being written.
     text: String,
-    /// What its messages hold, as far as this speaker knows.
+    /// What its messages hold, as far as this publisher knows.
     shown: Vec<Card>,
 }
 
-impl Speaker<'_> {
+impl Publisher<'_> {
     async fn run(mut self) -> Result<u64> {
         let channels = &self.bot.channels;
-        let (mut updates, mut due) = (channels.feed.relay(self.session, self.binding.after).await?, None);
+        let mut updates = channels.feed.relay(self.session, self.binding.after).await?;
+        let mut due = None;
         let mut saved = self.binding.after;
         loop {
             match timeout_at(due.unwrap_or(Instant::now() + LINGER), updates.next()).await.map(Option::transpose) {
@@ -109,9 +146,9 @@ impl Speaker<'_> {
                     }
                     Some(Update::Delta(_)) => {}
                     Some(Update::Event(event)) => {
-                        let has_spoken = self.tell(&event).await?;
+                        let has_posted = self.post_event(&event).await?;
                         self.binding.after = event.seq;
-                        if has_spoken {
+                        if has_posted {
                             saved = self.save().await?;
                         }
                     }
@@ -131,9 +168,10 @@ impl Speaker<'_> {
         }
     }
 
-    /// Says whether the chat has changed.
-    async fn tell(&mut self, event: &Event) -> Result<bool> {
-        let (bot, is_own) = (self.bot, event.session_id.as_ref() == Some(self.session));
+    /// Posts what an event calls for, and says whether the chat has changed.
+    async fn post_event(&mut self, event: &Event) -> Result<bool> {
+        let bot = self.bot;
+        let is_own = event.session_id.as_ref() == Some(self.session);
         let words = match &event.data {
             EventData::InteractionOpened(opened) => {
                 let asked = bot.channels.store.interaction(&opened.id).await?;
@@ -177,7 +215,9 @@ impl Speaker<'_> {
             _ => return Ok(false),
         };
         self.write(&bot.channels.sessions.mask(&words, true)).await?;
-        (self.text, self.shown, self.binding.draft) = Default::default();
+        self.text.clear();
+        self.shown.clear();
+        self.binding.draft.clear();
         Ok(true)
     }
 
@@ -193,7 +233,7 @@ impl Speaker<'_> {
             let message = self.binding.draft.get(number).map(String::as_str);
             let is_done =
                 message.is_some() && (self.shown.get(number) == Some(card) || self.show(message, card).await.is_some());
-            // Also in place of one that someone has deleted.
+            // A new message is also posted if someone has deleted the old one.
             if !is_done && let Some(id) = self.show(None, card).await {
                 let known = self.binding.draft.len();
                 self.binding.draft.splice(number.min(known)..(number + 1).min(known), [id]);

@@ -1,4 +1,5 @@
-//! Letters: the wake-ups that one session, a command or a webhook leaves for another.
+//! The outbox: durable messages (`Letter`) that a session, a command or a webhook leaves for a session, and that wake
+//! it.
 
 use drover_protocol::{Letter, SessionId};
 
@@ -8,12 +9,10 @@ use crate::{
 };
 
 impl Store {
-    /// Those that a session is to deal with, the oldest first.
+    /// The messages that a session has yet to deal with, the oldest first.
     pub async fn letters(&self, session: &SessionId) -> Result<Vec<Letter>> {
-        let (to, query) = (
-            session.clone(),
-            "SELECT key, notice FROM letters WHERE session_id = ?1 AND unless IS NULL ORDER BY place",
-        );
+        let to = session.clone();
+        let query = "SELECT key, notice FROM letters WHERE session_id = ?1 AND unless IS NULL ORDER BY place";
         self.read(move |sql| {
             sql.all(query, args![to], |row| {
                 Ok(Letter {
@@ -27,17 +26,24 @@ impl Store {
         .await
     }
 
-    /// For a letter that no commit causes. Says false, and does nothing, if one with its key has ever come this way.
+    /// Stores a message that no commit causes. Says false, and does nothing, if one with its key has ever been
+    /// delivered so.
     pub async fn deliver(&self, letter: Letter) -> Result<bool> {
-        self.write_on(Topic::Work, move |sql| { let note = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1 ON CONFLICT DO NOTHING";
-            let is_new = sql.execute(note, args![letter.to, letter.key])? == 1;
-            if is_new { put(sql, &letter).map(|()| true) } else { Ok(false) }
+        let record = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1
+                      ON CONFLICT DO NOTHING";
+        self.write_on(Topic::Work, move |sql| {
+            let is_new = sql.execute(record, args![letter.to, letter.key])? == 1;
+            if is_new {
+                put(sql, &letter)?;
+            }
+            Ok(is_new)
         })
         .await
     }
 }
 
-/// One for a session that has gone is dropped.
+/// Stores a message, or drops it if its session has gone. One with `unless` is a fallback reply, and is held back while
+/// that other session lives.
 pub(crate) fn put(sql: &dyn Sql, Letter { to, key, notice, unless }: &Letter) -> Result<()> {
     let upsert = "INSERT INTO letters (session_id, key, place, notice, unless)
         SELECT id, ?2, (SELECT coalesce(max(place), 0) + 1 FROM letters WHERE session_id = ?1), ?3,
@@ -51,7 +57,8 @@ pub(crate) fn remove(sql: &dyn Sql, session: &SessionId, key: &str) -> Result<()
     sql.send("DELETE FROM letters WHERE session_id = ?1 AND key = ?2", args![session, key])
 }
 
-/// The session will read no letter and answer none, so whoever waits for it is told.
+/// For a session that is deleted or quarantined: drops its messages, and releases the fallback replies of those that
+/// wait for it.
 pub(crate) fn give_up(sql: &dyn Sql, session: &SessionId) -> Result<()> {
     sql.send("DELETE FROM letters WHERE session_id = ?1", args![session])?;
     sql.send("UPDATE letters SET unless = NULL WHERE unless = ?1", args![session])

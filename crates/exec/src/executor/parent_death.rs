@@ -1,4 +1,4 @@
-//! A tether: runs a program on this process's own stdio, and ends its whole tree when the input closes.
+//! A wrapper that runs a program on this process's own stdio, and ends its whole tree when the input closes.
 //!
 //! The other end of the input is held by the server alone, so not even its `kill -9` leaves the program behind.
 
@@ -13,14 +13,15 @@ use super::tree;
 use crate::files::failed;
 
 const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
-/// For a program to leave by itself, once its input has closed.
+/// How long a program has to leave by itself, once its input has closed.
 const GRACE: Duration = Duration::from_millis(300);
 
 pub fn main(program: &OsString, arguments: &[OsString]) -> io::Result<()> {
     tree::adopt_orphans()?;
     let child =
         Command::new(program).args(arguments).process_group(0).spawn().map_err(failed("start", program.as_ref()))?;
-    let (own, input) = (Pid::from_child(&child), io::stdin());
+    let own = Pid::from_child(&child);
+    let input = io::stdin();
     let status = loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) if pid == own => break Some(status),

@@ -1,4 +1,4 @@
-//! The executor's side of its keepers. One whose command left nothing behind is used again, which saves a start.
+//! The executor's side of its supervisors. One whose command left nothing behind is used again, which saves a start.
 
 use std::{
     collections::HashSet,
@@ -20,38 +20,38 @@ use tokio::{
 
 use super::{
     descriptors,
-    keeper::{Ends, Job, Report},
+    supervisor::{Job, Report, StdioEnds},
     tree,
 };
 use crate::reaper;
 
 const MAX_SPARE: usize = 2;
 
-pub struct Keepers {
+pub struct Supervisors {
     invocation: Vec<OsString>,
-    spare: Mutex<Vec<Keeper>>,
+    spare: Mutex<Vec<Supervisor>>,
     living: Arc<Mutex<HashSet<Pid>>>,
 }
 
-pub struct Keeper {
+pub struct Supervisor {
     pub pid: Pid,
     socket: Lines<BufReader<UnixStream>>,
     living: Arc<Mutex<HashSet<Pid>>>,
 }
 
-impl Keepers {
+impl Supervisors {
     pub fn new(invocation: Vec<OsString>) -> Self {
         Self { invocation, spare: Mutex::default(), living: Arc::default() }
     }
 
-    /// Hands the command to a keeper, with where it is to read and write.
-    pub async fn start(&self, command: &Job, ends: Ends) -> io::Result<Keeper> {
+    /// Hands the command to a supervisor, with where it is to read and write.
+    pub async fn start(&self, command: &Job, ends: StdioEnds) -> io::Result<Supervisor> {
         loop {
             let spare = self.spare.lock().pop();
             let fresh = spare.is_none();
-            let mut keeper = spare.map_or_else(|| self.spawn(), Ok)?;
-            match keeper.send(command, &ends).await {
-                Ok(()) => return Ok(keeper),
+            let mut supervisor = spare.map_or_else(|| self.spawn(), Ok)?;
+            match supervisor.send(command, &ends).await {
+                Ok(()) => return Ok(supervisor),
                 Err(error) if fresh => return Err(error),
                 // Somebody killed the spare. It never got the whole command, so another may have it.
                 Err(_) => {}
@@ -59,7 +59,7 @@ impl Keepers {
         }
     }
 
-    /// This program, up to its role.
+    /// The command line that starts this program, without the role that is to follow.
     pub fn own_program(&self) -> io::Result<process::Command> {
         // This names our own code even after an upgrade has replaced the file.
         let program =
@@ -70,58 +70,58 @@ impl Keepers {
         Ok(command)
     }
 
-    fn spawn(&self) -> io::Result<Keeper> {
+    fn spawn(&self) -> io::Result<Supervisor> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let socket = BufReader::new(UnixStream::from_std(ours)?).lines();
-        // Held across the start, so that `end_strays` never takes a new keeper for a stray.
+        // Held across the start, so that `end_strays` never takes a new supervisor for a stray.
         let mut living = self.living.lock();
-        let mut keeper = self.own_program()?;
-        keeper.arg("keep").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        let mut supervisor = self.own_program()?;
+        supervisor.arg("keep").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         // In a group of its own, it outlives a kill of the executor's group, and can clean up.
-        let pid = Pid::from_child(&keeper.process_group(0).spawn()?);
+        let pid = Pid::from_child(&supervisor.process_group(0).spawn()?);
         living.insert(pid);
-        Ok(Keeper { pid, socket, living: self.living.clone() })
+        Ok(Supervisor { pid, socket, living: self.living.clone() })
     }
 
-    pub fn put_back(&self, keeper: Keeper) {
+    pub fn put_back(&self, supervisor: Supervisor) {
         let mut spare = self.spare.lock();
         if spare.len() < MAX_SPARE {
-            spare.push(keeper);
+            spare.push(supervisor);
         }
     }
 
-    /// Ends a keeper that has failed, and its command's processes, which fall to the executor when it dies.
-    pub async fn end_strays(&self, keeper: Keeper, group: Option<Pid>) {
-        drop(keeper);
+    /// Ends a supervisor that has failed, and its command's processes, which fall to the executor when it dies.
+    pub async fn end_strays(&self, supervisor: Supervisor, group: Option<Pid>) {
+        drop(supervisor);
         let living = self.living.clone();
         let _ = spawn_blocking(move || tree::end(group, |pid| living.lock().contains(&pid) || reaper::is_awaited(pid)))
             .await;
     }
 }
 
-impl Keeper {
-    async fn send(&mut self, command: &Job, Ends { input, output }: &Ends) -> io::Result<()> {
+impl Supervisor {
+    async fn send(&mut self, command: &Job, StdioEnds { input, output }: &StdioEnds) -> io::Result<()> {
         let socket = self.socket.get_mut().get_mut();
-        // A free keeper's socket is empty.
+        // A free supervisor's socket is empty.
         [input.as_ref().unwrap_or(output), output]
             .into_iter()
             .try_for_each(|file| descriptors::pass(&*socket, file))?;
         socket.write_all((serde_json::to_string(command)? + "\n").as_bytes()).await
     }
 
-    /// `None` once the keeper is gone. Safe to cancel.
+    /// The supervisor's next report, or `None` once it is gone. It is safe to cancel.
     pub async fn report(&mut self) -> Option<Report> {
         serde_json::from_str(&self.socket.next_line().await.ok()??).ok()
     }
 
-    /// Has it end the command's tree, report, and exit.
+    /// Has the supervisor end the command's tree, report, and exit.
     pub async fn dismiss(&mut self) {
         let _ = self.socket.get_mut().get_mut().shutdown().await;
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.living.lock().remove(&self.pid);
     }
