@@ -11,6 +11,7 @@ use drover_store::Memo;
 use crate::{
     Channels, HEALTH, POSTING, chat,
     notify::{PREFERENCES, Target, quiet},
+    unknown_channel,
 };
 
 impl Channels {
@@ -41,7 +42,7 @@ impl Channels {
     }
 
     pub async fn get(&self, name: &str) -> Result<Channel> {
-        self.list().await?.into_iter().find(|channel| channel.name == name).ok_or_else(|| unknown(name))
+        self.list().await?.into_iter().find(|channel| channel.name == name).ok_or_else(|| unknown_channel(name))
     }
 
     /// Adds each failing channel to its section.
@@ -74,9 +75,10 @@ impl Channels {
         self.get(name).await
     }
 
-    /// Reads and changes them in one step, so that nothing is undone that someone else has changed meanwhile.
+    /// Patches a channel's preferences in one step, so that nothing is undone that someone else has changed meanwhile.
     pub async fn update_preferences(&self, name: &str, patch: PreferencesPatch) -> Result<Channel> {
-        let (device, key) = (self.target(name).await?.device(), name.to_owned());
+        let device = self.target(name).await?.device();
+        let key = name.to_owned();
         let change = move |stored: Option<Preferences>, _| match patched(stored.unwrap_or_default(), patch) {
             Ok(preferences) => (Some(Memo::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
             Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
@@ -92,7 +94,8 @@ impl Channels {
 
     /// Sends a message now, whatever the preferences, and once only.
     pub async fn test(&self, name: &str) -> Result<Delivery> {
-        let (target, now) = (self.target(name).await?, Timestamp::now());
+        let target = self.target(name).await?;
+        let now = Timestamp::now();
         let notification = self.notification(Category::Test, "A test from Drover", "This channel works.", "inbox", now);
         let id = format!("test-{:016x}", fastrand::u64(..));
         let mut delivery =
@@ -119,7 +122,7 @@ impl Channels {
 
     async fn target(&self, name: &str) -> Result<Target> {
         self.config.fresh().await;
-        self.targets().await?.remove(name).ok_or_else(|| unknown(name))
+        self.targets().await?.remove(name).ok_or_else(|| unknown_channel(name))
     }
 }
 
@@ -141,8 +144,4 @@ fn patched(Preferences { mut muted, quiet }: Preferences, patch: PreferencesPatc
         (false, false) => quiet::left(&hours, Timestamp::now()).map(|_| Preferences { muted, quiet: Some(hours) }),
         _ => Err("quiet hours need both a start and an end".to_owned()),
     }
-}
-
-pub(crate) fn unknown(name: &str) -> Error {
-    Error::NotFound { what: "channel", id: name.to_owned() }
 }

@@ -4,7 +4,9 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use crate::Dialect::{self, Anthropic, Chat, Gemini, Responses};
 use crate::reader::same;
-use crate::sdk_variables::ANTHROPIC_TOKEN;
+
+/// A key that is sent as a bearer token, where Anthropic's other keys have a header of their own.
+pub(crate) const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
 /// The variable whose comma-separated base URLs replace the local servers tried at first run.
 pub const LOCAL_MODELS: &str = "DROVER_LOCAL_MODELS";
@@ -22,7 +24,7 @@ const fn preset(name: &'static str, api: Dialect, base_url: &'static str, keys: 
     Preset { name, api, base_url, key_variables: keys }
 }
 
-/// In the order that a first run prefers them.
+/// The known providers, in the order that a first run prefers them.
 pub(crate) const PRESETS: &[Preset] = &[
     preset("anthropic", Anthropic, "https://api.anthropic.com", &["ANTHROPIC_API_KEY", ANTHROPIC_TOKEN]),
     preset("openai", Responses, "https://api.openai.com/v1", &["OPENAI_API_KEY"]),

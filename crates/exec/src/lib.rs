@@ -9,16 +9,21 @@ mod executor;
 pub mod files;
 mod git;
 mod guard;
+mod local;
 mod open_files;
+mod patch;
 mod place;
 mod reach;
+mod reaper;
 mod reserve;
 mod sandbox;
+mod variables;
 mod wire;
 mod worktrees;
 
-pub use client::{Error, Executor, Local, Remote, Status};
+pub use client::{Error, Executor, Remote, Status};
 pub use executor::{MAX_HEAD, MAX_TAIL, detach, main};
+pub use local::Local;
 pub use open_files::allow_many_open_files;
 pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
@@ -31,7 +36,7 @@ pub use wire::{
     WorktreeMade, Write, digest,
 };
 
-/// This machine's.
+/// This machine's name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

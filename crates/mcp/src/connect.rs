@@ -1,7 +1,8 @@
-//! One life of a connection: from starting the program or reaching the address, to losing it.
+//! Making a connection: from starting the program or reaching the address, to losing it.
 
 use std::{error::Error, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
     RoleClient,
@@ -14,15 +15,31 @@ use rmcp::{
 };
 use tokio::time::timeout;
 
-use crate::{Connection, Standing, Way, http::Wary, server::Shared, switchboard::Switchboard};
+use crate::{
+    Connection, Spec, Standing, Supervisor, Tokens, Way,
+    dispatcher::Dispatcher,
+    failure::{login_advice, root_cause},
+    http::{SessionGuard, http_client},
+    oauth,
+};
 
-/// A package runner may have to download the server first.
-const STARTING: Duration = Duration::from_secs(120);
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long a server may take to start. A package runner may have to download it first.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long to wait for the rest of stderr, once a program has ended.
+const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
-impl Shared {
-    /// Gives the reason why it ended.
-    pub(crate) async fn live(&self) -> String {
+/// Makes the connections to one server, one after another.
+pub(crate) struct Connector {
+    pub spec: Spec,
+    pub tokens: Arc<dyn Tokens>,
+    pub supervisor: Supervisor<Arc<Connection>>,
+    /// The `WWW-Authenticate` of the latest refusal.
+    pub challenge: Arc<Mutex<Option<String>>>,
+}
+
+impl Connector {
+    /// Makes one connection, and gives the reason why it failed or was lost.
+    pub(crate) async fn connect_until_lost(&self) -> String {
         let modern =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
         match self.attempt(modern).await {
@@ -33,13 +50,14 @@ impl Shared {
         .unwrap_or_else(|why| why)
     }
 
-    /// An error if it never came up.
+    /// Connects with one kind of handshake, and gives the reason why the connection ended. It is an error if it never
+    /// came up.
     async fn attempt(&self, lifecycle: ClientLifecycleMode) -> Result<String, String> {
         match &self.spec.way {
             Way::Broken(why) => Err(why.clone()),
             Way::Program(program) => {
                 let mut child = program.start()?;
-                let complaint = self.supervisor.listen(child.stderr.take());
+                let last_stderr_line = self.supervisor.listen(child.stderr.take());
                 let pipes = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
                 let ended = match self.open(pipes, lifecycle).await {
                     Ok(connection) => {
@@ -51,10 +69,15 @@ impl Shared {
                     }
                     Err(why) => Err(why),
                 };
-                let said =
-                    timeout(LAST_WORDS, complaint).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());
+                let last_line = timeout(STDERR_TIMEOUT, last_stderr_line)
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+                    .filter(|last_line| !last_line.is_empty());
                 let explain = |why: String| {
-                    said.as_ref().map_or_else(|| why.clone(), |said| format!("{why}; its last words: {said}"))
+                    last_line
+                        .as_ref()
+                        .map_or_else(|| why.clone(), |last_line| format!("{why}; its last words: {last_line}"))
                 };
                 ended.map(explain).map_err(explain)
             }
@@ -66,10 +89,10 @@ impl Shared {
                     config.custom_headers.insert(name, value);
                 }
                 let client = http_client(url)?;
-                let connection = match self.authorised().await? {
+                let connection = match oauth::authorised(&self.spec, &self.tokens).await? {
                     Some(manager) => {
                         self.open(
-                            Wary::new(StreamableHttpClientTransport::with_client(
+                            SessionGuard::new(StreamableHttpClientTransport::with_client(
                                 AuthClient::new(client, manager),
                                 config,
                             )),
@@ -78,8 +101,11 @@ impl Shared {
                         .await
                     }
                     None => {
-                        self.open(Wary::new(StreamableHttpClientTransport::with_client(client, config)), lifecycle)
-                            .await
+                        self.open(
+                            SessionGuard::new(StreamableHttpClientTransport::with_client(client, config)),
+                            lifecycle,
+                        )
+                        .await
                     }
                 };
                 Ok(connection?.lost().await)
@@ -92,9 +118,9 @@ impl Shared {
         transport: impl IntoTransport<RoleClient, E, A>,
         lifecycle: ClientLifecycleMode,
     ) -> Result<Arc<Connection>, String> {
-        let opened = timeout(STARTING, Switchboard::default().serve_with_lifecycle(transport, lifecycle)).await;
+        let opened = timeout(START_TIMEOUT, Dispatcher::default().serve_with_lifecycle(transport, lifecycle)).await;
         let service = opened
-            .map_err(|_| format!("it did not answer within {STARTING:?}"))?
+            .map_err(|_| format!("it did not answer within {START_TIMEOUT:?}"))?
             .map_err(|error| self.refusal(&error))?;
         *self.challenge.lock() = None;
         let connection = Connection::new(&self.spec, service, self.challenge.clone()).await?;
@@ -112,26 +138,4 @@ impl Shared {
             other => root_cause(other),
         }
     }
-}
-
-pub(crate) fn login_advice(name: &str) -> String {
-    format!("it needs a login; run `drover mcp login {name}`")
-}
-
-/// The outer errors name types of the SDK, and an address that may hold a key.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let said = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
-    said.split(" for url (").next().unwrap_or_default().chars().take(500).collect()
-}
-
-pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that is built")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
-    // A redirect would carry the headers to wherever it points.
-    let client =
-        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::PATIENCE);
-    let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
 }

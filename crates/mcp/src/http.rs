@@ -1,4 +1,4 @@
-//! Noticing that a server at an address has forgotten the connection.
+//! Reaching a server over HTTP, and noticing when it has forgotten the connection.
 
 use rmcp::{
     RoleClient,
@@ -6,20 +6,36 @@ use rmcp::{
     transport::Transport,
 };
 
-/// It ends at an error that is about the connection and not a request. A restarted server should say 404, but many say this.
-pub(crate) struct Wary<T> {
+use crate::failure::root_cause;
+
+/// The HTTP client for a server at this address.
+pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
+    // It fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring is the provider that is built")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
+    // A redirect would carry the headers to wherever it points.
+    let client =
+        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::PATIENCE);
+    let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
+}
+
+/// A transport that ends when the server says that it does not know the session. A restarted server should answer 404,
+/// but many send a JSON-RPC error instead.
+pub(crate) struct SessionGuard<T> {
     transport: T,
-    /// Until then, errors are how the two sides find a revision.
+    /// Whether any request has succeeded. Until then, errors are how the two sides agree on a version.
     has_answered: bool,
 }
 
-impl<T> Wary<T> {
+impl<T> SessionGuard<T> {
     pub fn new(transport: T) -> Self {
         Self { transport, has_answered: false }
     }
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Wary<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for SessionGuard<T> {
     type Error = T::Error;
 
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {

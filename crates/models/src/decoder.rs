@@ -3,10 +3,11 @@
 use bytes::Bytes;
 
 use crate::alias::Names;
-use crate::dialect::codec;
+use crate::codec::codec;
 use crate::draft::{Cursor, Draft, Step};
 use crate::json::{Doc, Json};
-use crate::{Dialect, Error, Part, Raw, Reply, Target, Text, Usage, sse};
+use crate::origin::Relay;
+use crate::{Dialect, Error, Part, Reply, Target, Usage, sse};
 
 /// The largest event, or reply that is not streamed.
 const MAX_EVENT_BYTES: usize = 64 << 20;
@@ -20,23 +21,6 @@ pub enum Piece {
     Reasoning(String),
     /// The model has begun to call the tool of this name.
     Call(String),
-}
-
-/// The provider's own events, kept for a client that speaks the same dialect.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Relay {
-    /// The id that the client sees.
-    pub id: Option<Text>,
-    /// What a Responses reply echoes of the request, as the client wrote it.
-    pub echo: Vec<(&'static str, Raw)>,
-    /// The client wants a stream.
-    pub stream: bool,
-    /// The client wants Chat's last chunk, which holds nothing but usage.
-    pub usage: bool,
-    /// Names and data not yet handed to the client.
-    pub events: Vec<(Bytes, Raw)>,
-    /// The finished items of a Responses reply.
-    pub items: Vec<Raw>,
 }
 
 enum Form {
@@ -59,7 +43,8 @@ pub struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(target: &Target, names: Names, relay: Option<Relay>) -> Self {
-        let (draft, cursor) = (Draft::new(target.issuer(), names, relay), Cursor::default());
+        let draft = Draft::new(target.issuer(), names, relay);
+        let cursor = Cursor::default();
         Self { dialect: target.dialect, form: Form::Unknown, size: 0, count_only: false, ended: false, cursor, draft }
     }
 
@@ -78,13 +63,15 @@ impl Decoder {
             self.form = if whole { Form::Whole(Vec::new()) } else { Form::Stream(sse::Reader::default()) };
             self.draft.relay.take_if(|relay| relay.stream == whole);
         }
-        let (mut progress, mut held) = (false, 0);
+        let mut progress = false;
+        let mut held = 0;
         match &mut self.form {
             _ if self.ended => {}
             Form::Unknown => {}
             Form::Whole(chunks) => {
                 self.size += chunk.len();
-                (progress, held) = (!chunk.trim_ascii().is_empty(), self.size);
+                progress = !chunk.trim_ascii().is_empty();
+                held = self.size;
                 chunks.push(chunk);
             }
             Form::Stream(reader) => {

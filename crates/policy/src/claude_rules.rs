@@ -14,9 +14,9 @@ use serde_json::Value;
 
 use crate::{
     Bounds,
-    bounds::normalize,
+    bounds::{is_glob, normalize},
     check,
-    rule::{Matcher, is_glob, matches_wildcards},
+    rule::{Matcher, matches_wildcards},
     shell,
 };
 
@@ -267,7 +267,8 @@ fn ask_about_part(specifier: &str) -> Rule {
 
 /// Drover's patterns for a path in gitignore's syntax.
 fn path_patterns(written: &str, anchors: Anchors) -> Vec<String> {
-    let (root, home) = ([PathBuf::from("/")], [PathBuf::from("~")]);
+    let root = [PathBuf::from("/")];
+    let home = [PathBuf::from("~")];
     let (folders, rest, is_relative) = if let Some(rest) = written.strip_prefix("//") {
         (&root[..], rest, false)
     } else if let Some(rest) = written.strip_prefix("~/").or((written == "~").then_some("")) {

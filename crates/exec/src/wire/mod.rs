@@ -3,6 +3,7 @@
 //! A frame is two big-endian `u32` lengths, then that much JSON and that many raw bytes. The client numbers its
 //! requests and the executor answers each once, in any order. Output is pulled, so a slow client needs no queue.
 
+mod sandbox;
 mod types;
 mod undo;
 
@@ -11,7 +12,7 @@ use std::{io, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub use self::{types::*, undo::*};
+pub use self::{sandbox::*, types::*, undo::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
 pub const VERSION: u32 = 2;
@@ -35,7 +36,8 @@ impl<T: DeserializeOwned> Frame<T> {
     pub async fn read(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(Self, Vec<u8>)> {
         let lengths = (from.read_u32().await? as usize, from.read_u32().await? as usize);
         check_length(lengths.0.saturating_add(lengths.1))?;
-        let (mut json, mut bytes) = (vec![0; lengths.0], vec![0; lengths.1]);
+        let mut json = vec![0; lengths.0];
+        let mut bytes = vec![0; lengths.1];
         from.read_exact(&mut json).await?;
         from.read_exact(&mut bytes).await?;
         Ok((serde_json::from_slice(&json)?, bytes))
@@ -57,7 +59,7 @@ pub enum Request {
         version: u32,
         grace: Duration,
     },
-    /// From a session's owner. It is refused once a later epoch has been seen.
+    /// A request in the name of a session's owner. It is refused once a later epoch has been seen.
     As {
         session: String,
         epoch: u64,

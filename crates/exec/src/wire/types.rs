@@ -1,11 +1,11 @@
 //! What requests and replies carry.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Authorship, Left};
+use super::{Authorship, Choice, Left, Mechanism, Sandbox};
 
 /// Something that must not happen twice, and the one executor process that may be asked to do it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +25,11 @@ pub struct Command {
     /// Whether `env` is added to the executor's own variables, or is all there is.
     pub inherit: bool,
     pub input: Stdin,
-    /// If it cannot be made, the command does not run.
+    /// The sandbox to run in. If that cannot be made, the command does not run.
     pub sandbox: Option<Sandbox>,
     /// A person has let it run with no sandbox, so the guards of its session take what it changes for the user's own.
     pub is_trusted: bool,
-    /// With none, nothing that changes while it runs counts as its doing.
+    /// Whose changes the command's are. With none, nothing that changes while it runs counts as its doing.
     pub authorship: Option<Authorship>,
     /// Kept by the executor, so it holds while the server is away.
     pub timeout: Duration,
@@ -38,11 +38,11 @@ pub struct Command {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stdin {
-    /// This, and then its end.
+    /// The command reads this text, and then the end of its input.
     Text(String),
-    /// It is written to while it runs.
+    /// A pipe, which can be written to while the command runs.
     Pipe,
-    /// Likewise, and its output goes there too.
+    /// A terminal, which can be written to and also takes the command's output.
     Terminal,
 }
 
@@ -172,7 +172,7 @@ pub struct Search {
     /// Which lines, as a regular expression. Without it, each file is one hit.
     pub regex: Option<String>,
     pub limit: usize,
-    /// These are searched only if the root is in them.
+    /// Folders that are searched only if the root is in them.
     pub private: Vec<PathBuf>,
 }
 
@@ -193,6 +193,7 @@ pub struct Hit {
     pub line: Option<(u64, String)>,
 }
 
+/// A request for many small files at once, such as skills.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gather {
     /// Folders to look through, or files.
@@ -215,10 +216,11 @@ pub enum Wanted {
     All,
 }
 
+/// The files that a [`Gather`] has found.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Harvest {
     pub files: Vec<Gathered>,
-    /// There were too many.
+    /// There were too many files, so some are missing.
     pub is_cut: bool,
 }
 
@@ -227,7 +229,7 @@ pub struct Gathered {
     /// Which of the places it is in, and its path from there.
     pub place: usize,
     pub path: PathBuf,
-    /// With links resolved.
+    /// Its whole path, with links resolved.
     pub real: PathBuf,
     pub(crate) length: usize,
     #[serde(skip)]
@@ -247,24 +249,8 @@ pub struct Facts {
     pub shell: String,
     /// The top of the git repository or worktree that holds the folder.
     pub root: Option<PathBuf>,
-    /// Or `detached at COMMIT`.
+    /// The branch's name, or `detached at COMMIT`.
     pub branch: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Sandbox {
-    pub choice: Choice,
-    /// The longest that a path begins with holds for it. All else can be read.
-    pub places: BTreeMap<PathBuf, Access>,
-    /// The read-only places that a rule denies. Landlock keeps these read-only too; the guard sees to the others.
-    pub unwritable: Vec<PathBuf>,
-    /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
-    pub guarded: Vec<PathBuf>,
-    pub network: bool,
-    /// The variables that the command does not get.
-    pub withheld: Vec<String>,
-    /// Where the user's git settings are.
-    pub user_home: PathBuf,
 }
 
 /// What a session has yet to be told of its commands.
@@ -284,6 +270,7 @@ pub struct Reverted {
     pub fate: Fate,
 }
 
+/// What the guard has done about a changed file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
@@ -294,46 +281,17 @@ pub enum Fate {
     Failed(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Access {
-    None,
-    Read,
-    Write,
-}
-
-/// Which mechanisms may be used.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Choice {
-    pub bubblewrap: bool,
-    pub landlock: bool,
-    /// Where bubblewrap is, if not in a usual place.
-    pub program: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mechanism {
-    Bubblewrap(PathBuf),
-    Landlock,
-}
-
-impl fmt::Display for Mechanism {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Landlock { "landlock" } else { "bubblewrap" })
-    }
-}
-
+/// A request to probe a workspace, for what the policy must know of the disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Survey {
     pub session: String,
     /// The working folder first.
     pub workspace: Vec<PathBuf>,
-    /// If the session has another than the executor.
+    /// The session's home folder, if it has another than the executor.
     pub user_home: Option<PathBuf>,
-    /// To be resolved. They may be relative, or begin with `~`.
+    /// Paths to resolve. They may be relative, or begin with `~`.
     pub paths: Vec<String>,
-    /// To be expanded. They are absolute, or begin with `**`.
+    /// Globs to expand. They are absolute, or begin with `**`.
     pub globs: Vec<String>,
     /// Folders whose projects are wanted. They may begin with `~`.
     pub projects: Vec<String>,
@@ -349,11 +307,11 @@ pub struct Survey {
 /// The answer to a [`Survey`]. Links are resolved.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layout {
-    /// Or why there is none.
+    /// The mechanism that works, or why there is none.
     pub sandbox: Result<Mechanism, String>,
     /// In that sandbox, a folder can get no new file if a path below it is hidden or denied.
     pub closes_folders: bool,
-    /// Drover's, on that machine.
+    /// Drover's home on that machine.
     pub home: PathBuf,
     pub user_home: PathBuf,
     pub temp: PathBuf,
@@ -379,13 +337,14 @@ pub struct Layout {
 
 /// In a launch's variables and files, this stands for the port on which the process reaches the server.
 pub const PORT: &str = "{{port}}";
-/// Two named pipes in an agent's home: from it, and to it. What comes through the first joins its output.
+/// The side channel: two named pipes in an agent's home, from it and to it. What comes through the first joins its
+/// output.
 pub const ASIDE: [&str; 2] = ["aside.out", "aside.in"];
 
 /// What an agent's process has besides its command. Its stderr comes last in its output, and only the end of that.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
-    /// By their names in its home.
+    /// The name and the text of each file to write in the agent's home.
     pub files: Vec<(String, String)>,
     /// It gets a port on its localhost, whose connections the server accepts.
     pub calls_back: bool,
@@ -394,10 +353,12 @@ pub struct Launch {
     pub own_sandbox: Option<Sandbox>,
 }
 
+/// Describes one write to an agent's process.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Telling {
-    /// Bytes are written only the first time that they come with it.
+    /// Bytes are written only the first time that they come with this key.
     pub key: String,
+    /// Whether the bytes are for the side channel, and not for stdin.
     pub is_aside: bool,
     pub turn: u32,
     /// The output before this offset will not be asked for again.

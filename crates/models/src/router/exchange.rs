@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use drover_config::Provider;
 use futures_util::FutureExt;
-use http::{HeaderMap, response::Parts};
-use reqwest::Body;
+use http::HeaderMap;
+use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::http::{Http, next_chunk, read_body, unreachable};
 use super::{Failure, Route};
 use crate::catalog::Rates;
+use crate::transport::{Http, read_body, unreachable};
 use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -25,12 +25,12 @@ const BYTES_PER_TOKEN: u64 = 4;
 pub struct Exchange {
     provider: Arc<Provider>,
     model: String,
-    /// Only to keep it out of errors.
+    /// The provider's key, held only to keep it out of errors.
     key: String,
     rates: Option<Rates>,
     headers: HeaderMap,
-    /// Until the reply has ended.
-    response: Option<Body>,
+    /// The body that is being read, until the reply has ended.
+    response: Option<Response>,
     decoder: Decoder,
     deadline: Instant,
     began: Instant,
@@ -60,12 +60,17 @@ impl Exchange {
         rates: Option<Rates>,
     ) -> Result<Self, Error> {
         let Outgoing { url, headers, body, decoder } = outgoing;
-        let (provider, began, bytes_sent) = (route.provider, Instant::now(), body.len() as u64);
-        let (dialect, deadline) = (Dialect::from(provider.api), began + provider.first_token_timeout);
-        let mut all = super::http::headers(provider, key)?;
+        let provider = route.provider;
+        let began = Instant::now();
+        let bytes_sent = body.len() as u64;
+        let dialect = Dialect::from(provider.api);
+        let deadline = began + provider.first_token_timeout;
+        let mut all = crate::transport::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
-        let (Parts { status, headers, .. }, response) = response.map_err(|_| late(provider, false))??.into_parts();
+        let mut response = response.map_err(|_| late(provider, false))??;
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
         if status.is_redirection() {
             let place = headers.get("location").and_then(|place| place.to_str().ok()).unwrap_or("another address");
             return Err(Error::invalid(format!("it redirects to {place}; if that is right, change its base_url")));
@@ -111,7 +116,7 @@ impl Exchange {
 
     async fn read(&mut self) -> Result<bool, Error> {
         let Some(response) = &mut self.response else { return Ok(false) };
-        let chunk = timeout_at(self.deadline, next_chunk(response)).await;
+        let chunk = timeout_at(self.deadline, response.chunk()).await;
         let chunk = chunk.map_err(|_| late(&self.provider, self.first_output.is_some()))?;
         match chunk.map_err(|cause| unreachable(&self.provider, cause))? {
             None => {
@@ -125,7 +130,11 @@ impl Exchange {
                     // A timeout never fires while keep-alives are ready to be read.
                     return Err(late(&self.provider, self.first_output.is_some()));
                 }
-                self.response.take_if(|_| self.decoder.is_done()).into_iter().for_each(release);
+                if self.decoder.is_done()
+                    && let Some(response) = self.response.take()
+                {
+                    release(response);
+                }
             }
         }
         Ok(true)
@@ -185,8 +194,8 @@ impl Exchange {
 }
 
 /// A connection returns to the pool only once its body has been read to the end.
-fn release(mut response: Body) {
-    if !matches!(next_chunk(&mut response).now_or_never(), Some(Ok(None))) {
+fn release(mut response: Response) {
+    if !matches!(response.chunk().now_or_never(), Some(Ok(None))) {
         tokio::spawn(timeout(DRAIN_TIMEOUT, read_body(response, MAX_ERROR_BYTES)));
     }
 }

@@ -1,0 +1,217 @@
+//! A supervisor: the small process between the executor and one command at a time.
+//!
+//! Everything below a supervisor belongs to its command, however it forks. When its socket to the executor closes, it ends
+//! them all, so a cancel, a timeout and the executor's own death are one and the same path.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::PathBuf,
+    process::{self, Stdio},
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    io::{Errno, retry_on_intr},
+    process::{Pid, WaitOptions, wait},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{descriptors, tree};
+use crate::{
+    files::shell,
+    sandbox::SandboxSpec,
+    wire::{Outcome, Stdin},
+};
+
+/// How much of the end of an agent's stderr is kept.
+const MAX_STDERR_BYTES: usize = 2000;
+/// How long the stderr of a process that has ended may take to close.
+const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// The command's own ends of its stdin and its output.
+pub struct StdioEnds {
+    pub input: Option<OwnedFd>,
+    pub output: OwnedFd,
+}
+
+/// A command for a supervisor to run. The executor sends two bytes that carry its [`StdioEnds`], and then this as a
+/// line of JSON.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub script: String,
+    pub cwd: PathBuf,
+    pub env: BTreeMap<String, String>,
+    pub input: Stdin,
+    /// Whether it is an agent's process, whose input and output are one socket.
+    pub is_agent: bool,
+    pub sandbox: Option<SandboxSpec>,
+}
+
+/// What a supervisor tells the executor, each as a line of JSON.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Started {
+        pid: u32,
+    },
+    /// The shell is gone. If it was `alone`, the supervisor is free; otherwise `Free` follows.
+    Finished {
+        outcome: Outcome,
+        alone: bool,
+    },
+    Free,
+}
+
+pub fn main() -> io::Result<()> {
+    // Started through /proc/self/exe, it would be listed as "exe".
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_name(c"drover-keeper")?;
+    tree::adopt_orphans()?;
+    let socket = Arc::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let mut latest = None;
+    while let Ok((command, input, output)) = receive(&socket) {
+        match spawn(&command, input, output) {
+            Ok((child, stderr_done)) => {
+                report(&socket, Report::Started { pid: child.id() });
+                let socket = socket.clone();
+                let shell = Pid::from_child(&child);
+                latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, stderr_done))?));
+            }
+            Err(error) => {
+                let outcome = Outcome::Failed { reason: explain(&command, &error) };
+                report(&socket, Report::Finished { outcome, alone: true });
+            }
+        }
+    }
+    if let Some((shell, watcher)) = latest.filter(|(_, watcher)| !watcher.is_finished()) {
+        tree::end(Some(shell), |_| false);
+        let _ = watcher.join();
+    }
+    Ok(())
+}
+
+fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
+    let input = descriptors::take(socket)?;
+    let output = descriptors::take(socket)?;
+    let mut line = String::new();
+    BufReader::new(socket).read_line(&mut line)?;
+    Ok((serde_json::from_str(&line)?, input, output))
+}
+
+/// Starts the command. The receiver hangs up once the end of an agent's stderr has been passed on.
+fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Child, mpsc::Receiver<()>)> {
+    let mut command = in_shell(job, &input)?;
+    start_own_group(&mut command, matches!(job.input, Stdin::Terminal));
+    let stdin = match &job.input {
+        Stdin::Text(text) if !job.is_agent && text.is_empty() => Stdio::null(),
+        Stdin::Text(_) if !job.is_agent => Stdio::piped(),
+        _ => input.into(),
+    };
+    let stderr = if job.is_agent { Stdio::piped() } else { output.try_clone()?.into() };
+    let mut child = command.current_dir(&job.cwd).stdin(stdin).stdout(output.try_clone()?).stderr(stderr).spawn()?;
+    if let (Some(mut pipe), Stdin::Text(input)) = (child.stdin.take(), job.input.clone()) {
+        thread::spawn(move || pipe.write_all(input.as_bytes()));
+    }
+    let (passed_on, stderr_done) = mpsc::channel();
+    if let Some(stderr) = child.stderr.take() {
+        thread::spawn(move || {
+            let _ = fs::File::from(output).write_all(&stderr_tail(stderr));
+            drop(passed_on);
+        });
+    }
+    Ok((child, stderr_done))
+}
+
+fn in_shell(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
+    // Bash reads ~/.bashrc even for `-c` if the environment looks like sshd's.
+    let flags = shell().ends_with("bash").then_some("--norc").into_iter().chain(["-c", "--", &job.script]);
+    let words: Vec<_> = [shell()].into_iter().chain(flags).collect();
+    let mut command = process::Command::new(words[0]);
+    command.args(&words[1..]).env_clear().envs(&job.env);
+    let mut spec = job.sandbox.clone();
+    if let (Some(spec), Stdin::Terminal) = (&mut spec, &job.input) {
+        spec.admit_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
+    }
+    spec.map_or(Ok(command), |spec| spec.command(&words, &job.env))
+}
+
+/// Gives the command a process group of its own, so that its `kill 0` spares the supervisor and the executor.
+#[allow(unsafe_code)]
+fn start_own_group(command: &mut process::Command, has_terminal: bool) {
+    let take_terminal =
+        || Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
+    match has_terminal {
+        // SAFETY: between fork and exec it makes two plain system calls, which neither allocate nor take locks.
+        true => unsafe { command.pre_exec(take_terminal) },
+        false => command.process_group(0),
+    };
+}
+
+fn stderr_tail(mut stderr: impl Read) -> Vec<u8> {
+    let mut kept = Vec::new();
+    let mut piece = [0; MAX_STDERR_BYTES];
+    while let Ok(count @ 1..) = stderr.read(&mut piece) {
+        kept.extend(&piece[..count]);
+        kept.drain(..kept.len().saturating_sub(MAX_STDERR_BYTES));
+    }
+    // Marked, so that none is taken for a line of its protocol.
+    String::from_utf8_lossy(&kept).lines().flat_map(|line| format!("\n# {line}\n").into_bytes()).collect()
+}
+
+fn explain(command: &Job, error: &io::Error) -> String {
+    match fs::metadata(command.cwd.join(".")) {
+        Err(error) => format!("cannot enter the folder {}: {error}", command.cwd.display()),
+        Ok(_) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
+            "the command is too long for the system; write it to a file and run that".to_owned()
+        }
+        Ok(_) => format!("cannot start {}: {error}", shell()),
+    }
+}
+
+fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
+    let status = loop {
+        match retry_on_intr(|| wait(WaitOptions::empty())) {
+            Ok(Some((pid, status))) if pid == shell => break Some(status),
+            Ok(_) => {}
+            Err(_) => break None,
+        }
+    };
+    let _ = stderr_done.recv_timeout(STDERR_TIMEOUT);
+    let alone = reap(WaitOptions::NOHANG) && !tree::group_lives(shell);
+    let outcome = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
+        Some((Some(code), _)) => Outcome::Exited { code, daemon: false },
+        Some((_, Some(signal))) => Outcome::Signalled { signal },
+        _ => Outcome::Lost,
+    };
+    report(socket, Report::Finished { outcome, alone });
+    if !alone {
+        reap(WaitOptions::empty());
+        while tree::group_lives(shell) {
+            thread::sleep(Duration::from_millis(50));
+        }
+        report(socket, Report::Free);
+    }
+}
+
+/// Reaps the children that have ended, and says whether none is left.
+fn reap(options: WaitOptions) -> bool {
+    loop {
+        match wait(options) {
+            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Ok(None) => return false,
+            Err(_) => return true,
+        }
+    }
+}
+
+fn report(mut socket: &UnixStream, report: Report) {
+    // If the executor is gone, the main thread sees that too.
+    let _ = serde_json::to_string(&report).map(|line| socket.write_all((line + "\n").as_bytes()));
+}

@@ -1,0 +1,181 @@
+//! Writes a reply for a client.
+
+use serde_json::{Map, Value};
+
+use crate::codec::{ReplyWriter, seal};
+use crate::draft::Step;
+use crate::json::{Emit, fields, filled, list, obj, with};
+use crate::{Citation, Dialect, Error, Kind, Part, Raw, Reply, Stop, Usage};
+
+pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
+    let parts = reply.shown();
+    let last_text = parts.iter().rposition(|part| matches!(part, Part::Text(_)));
+    let cited = |at| if Some(at) == last_text { &reply.citations[..] } else { &[] };
+    let content = list(parts.iter().enumerate().map(|(at, part)| block(part, cited(at))));
+    writer.frame(b"", message(content, stop_reason(reply.stop), reply.usage, writer));
+}
+
+/// The reply as an entry of a conversation, unless it is empty.
+pub(crate) fn entry(reply: &Reply) -> Option<Raw> {
+    let content = list(reply.parts.iter().map(|part| block(part, &[])));
+    (!reply.parts.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": content}))
+}
+
+/// The same from the provider's own events, or its one document, with every field that they have.
+pub(crate) fn assemble<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw> {
+    let mut blocks = Vec::<Value>::new();
+    let mut input = String::new();
+    for mut event in events.filter_map(|event| serde_json::from_slice::<Map<_, _>>(event.bytes()).ok()) {
+        blocks.extend(
+            event
+                .remove("content")
+                .and_then(|whole| serde_json::from_value::<Vec<_>>(whole).ok())
+                .into_iter()
+                .flatten(),
+        );
+        blocks.extend(event.remove("content_block"));
+        let Some(block) = blocks.last_mut().filter(|block| block.is_object() && event.contains_key("index")) else {
+            continue;
+        };
+        for (key, more) in event.get("delta").and_then(Value::as_object).into_iter().flatten() {
+            match (key.as_str(), more.as_str()) {
+                ("type", _) => {}
+                ("partial_json", Some(more)) => input += more,
+                ("citation", _) => match &mut block["citations"] {
+                    Value::Array(citations) => citations.push(more.clone()),
+                    none => *none = vec![more.clone()].into(),
+                },
+                (key, text) => match (&mut block[key], text) {
+                    (Value::String(so_far), Some(text)) => *so_far += text,
+                    (other, _) => *other = more.clone(),
+                },
+            }
+        }
+        if event.get("type").is_some_and(|kind| kind == "content_block_stop")
+            && let Ok(whole) = serde_json::from_str(&std::mem::take(&mut input))
+        {
+            block["input"] = whole;
+        }
+    }
+    (!blocks.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": list(&blocks)}))
+}
+
+pub(crate) fn start(usage: Usage, writer: &mut ReplyWriter) {
+    let message = message(list(None::<Raw>), Raw::NULL, Usage { output: 0, reasoning: 0, ..usage }, writer);
+    writer.event("message_start", fields! {"message": message});
+}
+
+pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter) {
+    let index = writer.index;
+    match step {
+        Step::Open(part) => {
+            let block = with(|out| match part {
+                Part::Reasoning(_) => out.put(obj! {"type": "thinking", "thinking": "", "signature": ""}),
+                other => out.put(block(other, &[])),
+            });
+            writer.event("content_block_start", fields! {"index": index, "content_block": block});
+        }
+        Step::Grow(Part::Reasoning(_), more) => delta("thinking_delta", fields! {"thinking": more}, writer),
+        Step::Grow(Part::Call(_), more) => {
+            // SDKs fail on input that is not an object, so arguments that do not start as one are wrapped at the end.
+            if !writer.begun && !more.decode().trim_start().starts_with('{') {
+                writer.waiting.push(Part::Text(more.clone()));
+            } else if writer.waiting.is_empty() {
+                delta("input_json_delta", fields! {"partial_json": more}, writer);
+            }
+        }
+        Step::Grow(_, more) => delta("text_delta", fields! {"text": more}, writer),
+        Step::Close { part, cut } => {
+            let held = writer.waiting.pop().is_some();
+            match part {
+                Part::Reasoning(_) => delta("signature_delta", fields! {"signature": seal([part])}, writer),
+                Part::Call(call) if held && !cut => {
+                    delta("input_json_delta", fields! {"partial_json": call.object().quote()}, writer);
+                }
+                _ => {}
+            }
+            for cited in citations.iter() {
+                delta("citations_delta", fields! {"citation": citation(cited)}, writer);
+            }
+            writer.event("content_block_stop", fields! {"index": index});
+            writer.index += 1;
+        }
+    }
+}
+
+pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
+    let stop = obj! {"stop_reason": stop_reason(reply.stop), "stop_sequence": Raw::NULL};
+    writer.event("message_delta", fields! {"delta": stop, "usage": write_usage(reply.usage)});
+    writer.event("message_stop", ());
+}
+
+pub(crate) fn error(error: &Error) -> Raw {
+    let kind = match error.status_for(Dialect::Anthropic).as_u16() {
+        401 => "authentication_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        413 => "request_too_large",
+        429 => "rate_limit_error",
+        503 | 529 => "overloaded_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    };
+    let details = (error.kind == Kind::UnknownThread).then_some(obj! {"error_code": "thread_not_found"});
+    let inner = obj! {"type": kind, "message": error.worded("prompt is too long"), "details": details};
+    Raw::of(obj! {"type": "error", "error": inner, "request_id": Raw::NULL})
+}
+
+fn message<C: Emit, S: Emit>(content: C, stop: S, usage: Usage, writer: &ReplyWriter) -> impl Emit + use<C, S> {
+    obj! {
+        "id": writer.id.clone(),
+        "type": "message",
+        "role": "assistant",
+        "model": writer.model.clone(),
+        "content": content,
+        "stop_reason": stop,
+        "stop_sequence": Raw::NULL,
+        "usage": write_usage(usage),
+    }
+}
+
+fn block(part: &Part, citations: &[Citation]) -> impl Emit {
+    with(move |out| match part {
+        Part::Text(text) => {
+            out.put(obj! {"type": "text", "text": text, "citations": filled(list(citations.iter().map(citation)))})
+        }
+        Part::Reasoning(own) => out.put(obj! {"type": "thinking", "thinking": &own.text, "signature": seal([part])}),
+        Part::Call(call) => {
+            out.put(obj! {"type": "tool_use", "id": &call.id, "name": &call.name, "input": call.object()})
+        }
+        _ => {}
+    })
+}
+
+fn citation(cited: &Citation) -> impl Emit {
+    obj! {"type": "web_search_result_location", "url": &cited.url, "title": &cited.title, "cited_text": "", "encrypted_index": ""}
+}
+
+fn delta(kind: &str, members: impl Emit, writer: &mut ReplyWriter) {
+    writer.event("content_block_delta", fields! {"index": writer.index, "delta": obj! {"type": kind; members}});
+}
+
+fn stop_reason(stop: Stop) -> &'static str {
+    match stop {
+        Stop::End => "end_turn",
+        Stop::Calls => "tool_use",
+        Stop::Length => "max_tokens",
+        Stop::Sequence => "stop_sequence",
+        Stop::Refusal => "refusal",
+        Stop::Paused => "pause_turn",
+    }
+}
+
+fn write_usage(usage: Usage) -> impl Emit {
+    obj! {
+        "input_tokens": usage.uncached(),
+        "cache_creation_input_tokens": usage.cache_written,
+        "cache_read_input_tokens": usage.cached,
+        "output_tokens": usage.output,
+        "output_tokens_details": (usage.reasoning > 0).then_some(obj! {"thinking_tokens": usage.reasoning}),
+    }
+}

@@ -1,0 +1,65 @@
+//! The outbox: durable messages (`Letter`) that a session, a command or a webhook leaves for a session, and that wake
+//! it.
+
+use drover_protocol::{Letter, SessionId};
+
+use crate::{
+    Result, Store, Topic,
+    sql::{Sql, args},
+};
+
+impl Store {
+    /// The messages that a session has yet to deal with, the oldest first.
+    pub async fn letters(&self, session: &SessionId) -> Result<Vec<Letter>> {
+        let to = session.clone();
+        let query = "SELECT key, notice FROM letters WHERE session_id = ?1 AND unless IS NULL ORDER BY place";
+        self.read(move |sql| {
+            sql.all(query, args![to], |row| {
+                Ok(Letter {
+                    to: to.clone(),
+                    key: row.get(0)?,
+                    notice: serde_json::from_str(&row.get::<String>(1)?)?,
+                    unless: None,
+                })
+            })
+        })
+        .await
+    }
+
+    /// Stores a message that no commit causes. Says false, and does nothing, if one with its key has ever been
+    /// delivered so.
+    pub async fn deliver(&self, letter: Letter) -> Result<bool> {
+        let record = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1
+                      ON CONFLICT DO NOTHING";
+        self.write_on(Topic::Work, move |sql| {
+            let is_new = sql.execute(record, args![letter.to, letter.key])? == 1;
+            if is_new {
+                put(sql, &letter)?;
+            }
+            Ok(is_new)
+        })
+        .await
+    }
+}
+
+/// Stores a message, or drops it if its session has gone. One with `unless` is a fallback reply, and is held back while
+/// that other session lives.
+pub(crate) fn put(sql: &dyn Sql, Letter { to, key, notice, unless }: &Letter) -> Result<()> {
+    let upsert = "INSERT INTO letters (session_id, key, place, notice, unless)
+        SELECT id, ?2, (SELECT coalesce(max(place), 0) + 1 FROM letters WHERE session_id = ?1), ?3,
+            (SELECT id FROM sessions WHERE id = ?4 AND error IS NULL)
+        FROM sessions WHERE id = ?1 AND error IS NULL
+        ON CONFLICT (session_id, key) DO UPDATE SET place = excluded.place, notice = excluded.notice, unless = excluded.unless";
+    sql.send(upsert, args![to, key, serde_json::to_string(notice)?, unless])
+}
+
+pub(crate) fn remove(sql: &dyn Sql, session: &SessionId, key: &str) -> Result<()> {
+    sql.send("DELETE FROM letters WHERE session_id = ?1 AND key = ?2", args![session, key])
+}
+
+/// For a session that is deleted or quarantined: drops its messages, and releases the fallback replies of those that
+/// wait for it.
+pub(crate) fn give_up(sql: &dyn Sql, session: &SessionId) -> Result<()> {
+    sql.send("DELETE FROM letters WHERE session_id = ?1", args![session])?;
+    sql.send("UPDATE letters SET unless = NULL WHERE unless = ?1", args![session])
+}
