@@ -1,9 +1,21 @@
 //! Changes to files, as the calls that the native agent would have made: one `write` or `edit` for each file.
 
+use std::time::Duration;
+
 use drover_session::Announced;
 use serde_json::{Value, json};
 
-use crate::asking::theirs;
+use crate::calls::agent_call;
+
+/// How long to search for the shortest diff. After that a longer one is used.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The unified diff of one file.
+pub(crate) fn unified_diff(path: &str, old: &str, new: &str) -> String {
+    let name = path.replace(char::is_control, "\u{fffd}");
+    let changes = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new);
+    changes.unified_diff().missing_newline_hint(false).header(&name, &name).to_string()
+}
 
 /// One file's part of a change.
 #[derive(Debug, PartialEq)]
@@ -57,7 +69,7 @@ impl Sides {
 }
 
 /// The call that makes these changes. With several files it is an `edit` whose `files` list a call for each.
-pub(crate) fn announce(id: &Value, files: Vec<FileChange>, diff: &str) -> Announced {
+pub(crate) fn announce(id: &str, files: Vec<FileChange>, diff: &str) -> Announced {
     let mut calls: Vec<_> = files.into_iter().map(FileChange::into_call).collect();
     let (name, mut input) = if calls.len() == 1 {
         calls.remove(0)
@@ -67,7 +79,7 @@ pub(crate) fn announce(id: &Value, files: Vec<FileChange>, diff: &str) -> Announ
         ("edit", json!({"path": first_path, "files": files}))
     };
     input["diff"] = diff.into();
-    theirs(id, name, input)
+    agent_call(id, name, input)
 }
 
 #[cfg(test)]

@@ -16,10 +16,12 @@ fn hear(driver: &mut dyn Driver, line: Value) -> Out {
     out
 }
 
-/// With all that says what it belongs to, unless `fields` take that away.
+/// A request with every id that Codex sends. `fields` add to those, or replace them.
 fn request(method: &str, fields: Value) -> Value {
     let mut params = json!({"threadId": "t", "turnId": "u", "itemId": "i", "callId": "c", "serverName": "x"});
-    fields.as_object().into_iter().flatten().for_each(|(name, value)| params[name] = value.clone());
+    for (name, value) in fields.as_object().unwrap() {
+        params[name] = value.clone();
+    }
     json!({"id": 7, "method": method, "params": params})
 }
 
@@ -36,11 +38,22 @@ fn shown(wish: Wish) -> Request {
 }
 
 fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
-    let (resolution, mut out) = (serde_json::from_value::<Resolution>(resolution).unwrap(), Out::default());
+    let resolution: Resolution = serde_json::from_value(resolution).unwrap();
+    let mut out = Out::default();
     let is_allowed = matches!(resolution.decision, Decision::Allow | Decision::Submit);
     let answer = Answer { is_allowed, resolution: Some(resolution), result: None, images: Vec::new() };
     kind.driver(&Value::Null).answer(request, &answer, &mut out);
     out.lines.pop().unwrap().0["result"].take()
+}
+
+fn only_warns(out: &Out) -> bool {
+    out.words.iter().all(|word| matches!(word, Word::News(News::Warning(_))))
+}
+
+/// The text of the one warning that a driver has given.
+fn warning(out: &Out) -> &str {
+    let [Word::News(News::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
+    text
 }
 
 #[test]
@@ -64,10 +77,7 @@ fn codex_is_refused_what_is_malformed_or_unsupported() {
     ] {
         let out = hear(&mut *Kind::Codex.driver(&Value::Null), request(method, fields.clone()));
         let [(reply, _)] = &out.lines[..] else { panic!("{method} {fields}: {out:?}") };
-        assert!(
-            out.words.is_empty() && reply["id"] == 7 && reply["error"]["code"] == code,
-            "{method} {fields}: {out:?}"
-        );
+        assert!(only_warns(&out) && reply["id"] == 7 && reply["error"]["code"] == code, "{method} {fields}: {out:?}");
     }
 }
 
@@ -123,8 +133,8 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
     let call = |arguments: Value| {
         format!("{}\n", json!({"payload": {"name": "exec_command", "arguments": arguments.to_string()}}))
     };
-    let (plain, escalated) =
-        (call(json!({"cmd": "ls"})), call(json!({"cmd": "ls", "sandbox_permissions": "require_escalated"})));
+    let plain = call(json!({"cmd": "ls"}));
+    let escalated = call(json!({"cmd": "ls", "sandbox_permissions": "require_escalated"}));
     for (found, leaves) in [
         (plain.clone(), false),
         (String::new(), true),
@@ -152,4 +162,165 @@ fn claude_is_refused_what_is_unknown_and_may_withdraw_a_request() {
     assert_eq!(out.lines[0].0["response"], json!({"subtype": "error", "request_id": "r", "error": "method not found"}));
     let out = hear(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
     assert!(matches!(&out.words[..], [Word::News(News::Withdrawn(key))] if key == "r"));
+}
+
+fn acp_update(update: Value) -> Value {
+    json!({"method": "session/update", "params": {"sessionId": "s", "update": update}})
+}
+
+fn acp_permission(call: Value) -> Value {
+    let options = json!([{"optionId": "x", "kind": "unheard_of"}, {"optionId": "yes", "kind": "allow_once"}]);
+    request("session/request_permission", json!({"sessionId": "s", "toolCall": call, "options": options}))
+}
+
+fn ready(kind: Kind) -> Box<dyn Driver> {
+    kind.driver(&json!({"is_ready": true, "thread": "t", "session": "s"}))
+}
+
+#[test]
+fn a_missing_field_is_reported_by_its_name() {
+    for (kind, line, field) in [
+        (
+            Kind::Codex,
+            json!({"method": "item/agentMessage/delta", "params": {"threadId": "t", "itemId": "i"}}),
+            "delta",
+        ),
+        (Kind::Codex, request("item/tool/call", json!({})), "tool"),
+        (Kind::Claude, json!({"type": "system", "subtype": "init"}), "session_id"),
+        (Kind::Acp, acp_update(json!({"sessionUpdate": "tool_call", "title": "T"})), "toolCallId"),
+    ] {
+        let out = hear(&mut *ready(kind), line);
+        assert!(warning(&out).contains(&format!("missing field `{field}`")), "{out:?}");
+    }
+}
+
+#[test]
+fn an_unreadable_end_of_a_turn_fails_it() {
+    for (kind, line) in [
+        (Kind::Codex, json!({"method": "turn/completed", "params": {"threadId": "t", "turn": {"id": "u"}}})),
+        (Kind::Claude, json!({"type": "result"})),
+        (Kind::Acp, json!({"id": "prompt 1", "result": {}})),
+    ] {
+        let out = hear(&mut *ready(kind), line);
+        assert!(matches!(&out.words[..], [Word::News(News::GaveUp(Some(why)))] if why.contains("missing")), "{out:?}");
+    }
+}
+
+#[test]
+fn unknown_variants_are_tolerated() {
+    let started = json!({"threadId": "t", "item": {"type": "unheard_of", "id": 5}});
+    for (kind, line) in [
+        (Kind::Codex, json!({"method": "item/started", "params": started})),
+        (Kind::Claude, json!({"type": "unheard_of", "message": 5})),
+        (Kind::Claude, json!({"type": "system", "subtype": "unheard_of"})),
+        (Kind::Claude, json!({"type": "assistant", "message": {"content": [{"type": "unheard_of"}]}})),
+        (Kind::Acp, acp_update(json!({"sessionUpdate": "unheard_of"}))),
+        (Kind::Acp, acp_update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "unheard_of"}}))),
+    ] {
+        let out = hear(&mut *ready(kind), line);
+        assert!(out.words.is_empty() && out.lines.is_empty(), "{out:?}");
+    }
+    let (saved, wish) = asked(Kind::Acp, acp_permission(json!({"toolCallId": "c", "kind": "new", "title": "T"})));
+    assert!(matches!(wish, Wish::Tool { name, .. } if name == "T"));
+    assert_eq!(answer(Kind::Acp, &saved, json!({"decision": "allow"}))["outcome"]["optionId"], "yes");
+}
+
+#[test]
+fn a_call_that_cannot_be_read_is_stopped() {
+    for event in [
+        json!({"hook_event_name": "PreToolUse", "tool_use_id": "c", "tool_name": "Bash", "tool_input": {}}),
+        json!({"hook_event_name": "PreToolUse", "tool_use_id": "c", "tool_input": {"command": "ls"}}),
+    ] {
+        let request = json!({"subtype": "hook_callback", "input": event});
+        let line = json!({"type": "control_request", "request_id": "r", "request": request});
+        let out = hear(&mut *ready(Kind::Claude), line);
+        assert!(warning(&out).contains("missing field"));
+        assert_eq!(out.lines[0].0["response"]["response"]["hookSpecificOutput"]["permissionDecision"], "deny");
+
+        let out = hear(&mut *ready(Kind::Codex), format!("12 {event}").into());
+        assert!(warning(&out).contains("missing field"));
+        assert!(out.lines[0].0["params"]["command"][5].as_str().unwrap().contains(r#""decision":"block""#));
+    }
+}
+
+#[test]
+fn an_acp_change_with_an_unreadable_diff_is_refused() {
+    let diffs = json!([{"type": "diff", "path": "/a", "newText": ""}, {"type": "diff", "path": "/hidden"}]);
+    let call = json!({"sessionUpdate": "tool_call", "toolCallId": "c", "kind": "edit", "content": diffs});
+    let out = hear(&mut *ready(Kind::Acp), acp_permission(call.clone()));
+    assert!(warning(&out).contains("newText") && out.lines[0].0["error"]["code"] == -32602);
+
+    let mut agent = ready(Kind::Acp);
+    hear(&mut *agent, acp_update(call));
+    let out = hear(&mut *Kind::Acp.driver(&agent.memo()), acp_permission(json!({"toolCallId": "c"})));
+    assert!(out.words.is_empty() && out.lines[0].0["error"]["code"] == -32602);
+}
+
+/// Asserts that `restored` has every value of `saved`.
+fn assert_keeps(restored: &Value, saved: &Value) {
+    match saved {
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                assert_keeps(&restored[name], value);
+            }
+        }
+        _ => assert_eq!(restored, saved),
+    }
+}
+
+#[test]
+fn saved_state_keeps_its_names() {
+    let tool = json!({"name": "n", "description": "d", "inputSchema": {}, "type": "function"});
+    let change = json!({"path": "/a", "kind": {"type": "update", "move_path": null}, "diff": "@@"});
+    let codex = json!({
+        "home": "/h", "command_gate": "Marker", "reports_results": true, "thread": "t", "tools": "hash",
+        "is_confined": true, "turn": "u", "has_completed": true, "unplaced": 1, "rollout": "/r", "unasked": ["i"],
+        "start": {
+            "cwd": "/w", "approvalPolicy": "untrusted", "approvalsReviewer": "user", "config": {"a.b": true},
+            "permissions": "drover", "model": "m", "dynamicTools": [tool],
+        },
+        "searching": {"7": request(COMMAND, json!({"command": "ls"}))},
+        "patches": {"p": {"id": "p", "changes": [change]}},
+    });
+    let claude = json!({
+        "is_fresh": true, "is_ready": true, "is_restricted": true, "plans": "/p", "unread": ["u"], "allowed": {"c": "h"},
+    });
+    let call = json!({
+        "toolCallId": "c", "title": "T", "kind": "edit", "rawInput": {"a": 1}, "locations": [{"path": "/a"}],
+        "content": [{"type": "diff", "path": "/a", "oldText": "x", "newText": "y"}], "tool": "edit",
+        "is_announced": true, "asked": {"toolCallId": "c", "kind": "edit"},
+    });
+    let acp = json!({
+        "place": {"cwd": "/w", "mcpServers": [{"name": "drover", "command": "/bin/sh", "args": ["-c"], "env": []}]},
+        "session": "s", "takes_images": true, "is_ready": true, "is_busy": true, "prompts": 2, "refusal": "No.",
+        "later": [{"type": "text", "text": "t"}, {"type": "image", "mimeType": "image/png", "data": "AA=="}],
+        "calls": {"c": call}, "is_opencode": true, "early": {"c": acp_permission(json!({"toolCallId": "c"}))},
+        "held": [{"id": 1}], "reports_results": true,
+    });
+    for (kind, saved) in [(Kind::Codex, codex), (Kind::Claude, claude), (Kind::Acp, acp)] {
+        assert_keeps(&kind.driver(&saved).memo(), &saved);
+    }
+}
+
+#[test]
+fn saved_requests_keep_their_names() {
+    let hook = json!({"event": "PreSkillShellCommand", "call": null, "hash": "h", "subtype": "hook_callback"});
+    let permissions = json!({"id": 7, "method": "item/permissions/requestApproval", "permissions": {"network": {}}});
+    for (kind, mut saved, expected) in [
+        (Kind::Codex, json!({"hook": 12}), r#""id":"hook 12""#),
+        (Kind::Codex, json!({"id": 7, "method": COMMAND}), r#""decision":"accept""#),
+        (Kind::Codex, permissions, r#""permissions":{"network":{}}"#),
+        (Kind::Claude, hook, r#""permissionDecision":"allow""#),
+        (Kind::Claude, json!({"subtype": "can_use_tool"}), r#""behavior":"allow""#),
+        (Kind::Claude, json!({"subtype": "elicitation"}), r#""action":"accept""#),
+        (Kind::Claude, json!({"subtype": "mcp_message", "id": 3}), r#""mcp_response""#),
+        (Kind::Acp, json!({"aside": 3}), r#""isError""#),
+        (Kind::Acp, json!({"id": 7, "allow": "yes", "reject": null}), r#""optionId":"yes""#),
+    ] {
+        saved["key"] = "k".into();
+        let mut out = Out::default();
+        let allowed = Answer { is_allowed: true, resolution: None, result: None, images: Vec::new() };
+        ready(kind).answer(&saved, &allowed, &mut out);
+        assert!(matches!(&out.lines[..], [(line, _)] if line.to_string().contains(expected)), "{saved}: {out:?}");
+    }
 }

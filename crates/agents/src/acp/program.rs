@@ -2,16 +2,20 @@
 
 use serde_json::json;
 
-use crate::{Program, Setup, hash, shim::SERVER, variables};
+use crate::{
+    hash::hash,
+    mcp::SERVER,
+    setup::{Program, Setup, variables},
+};
 
-/// For opencode, which asks about little unless it is told to. The paths that it reaches are asked about as such. What its
-/// own children ask never comes over ACP, so they would wait for ever.
+/// opencode's permissions. By default it asks about little. Folders outside the workspace are allowed here, since the call
+/// that reaches one is asked about anyway. Subagents are denied, since their requests never come over ACP.
 const ASK_ALWAYS: &str = r#"{"*": "ask", "todowrite": "allow", "task": "deny", "skill": "allow", "external_directory": "allow", "drover_*": "allow"}"#;
 
 pub(super) fn program(setup: &Setup) -> Program {
     // opencode also serves HTTP, to anyone unless it has a password.
     let password = hash(&format!("{setup:?}"));
-    let mut own = variables([
+    let mut env = variables([
         ("OPENCODE_PERMISSION", ASK_ALWAYS),
         ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
         ("OPENCODE_SERVER_PASSWORD", &password),
@@ -19,13 +23,22 @@ pub(super) fn program(setup: &Setup) -> Program {
     // One of Drover's tools may wait for a person, a child or a server.
     let mut opencode = json!({"experimental": {"mcp_timeout": i32::MAX}});
     if let Some(gateway) = &setup.gateway {
-        let (url, token, model) = (format!("{}/v1", gateway.url), &*gateway.token, &*gateway.model);
-        let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": token}, "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}}});
+        let url = format!("{}/v1", gateway.url);
+        let token = gateway.token.as_str();
+        let model = gateway.model.as_str();
+        let provider = json!({
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": url, "apiKey": token},
+            "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
+        });
         opencode = json!({
-            "model": format!("{SERVER}/{model}"), "enabled_providers": [SERVER], "provider": {SERVER: provider}, "snapshot": false,
+            "model": format!("{SERVER}/{model}"),
+            "enabled_providers": [SERVER],
+            "provider": {SERVER: provider},
+            "snapshot": false,
             "experimental": opencode["experimental"],
         });
-        own.extend(variables([
+        env.extend(variables([
             ("DROVER_GATEWAY_URL", &gateway.url),
             ("DROVER_RUN_TOKEN", token),
             ("DROVER_MODEL", model),
@@ -45,7 +58,7 @@ pub(super) fn program(setup: &Setup) -> Program {
             ("XDG_STATE_HOME", ".local/state"),
             ("XDG_CACHE_HOME", ".cache"),
         ];
-        own.extend(homes.map(|(name, below)| (name.to_owned(), setup.home.join(below).display().to_string())));
+        env.extend(homes.map(|(name, below)| (name.to_owned(), setup.home.join(below).display().to_string())));
     }
     // An agent's permissions come last, so those of a new agent override all that the user's settings allow.
     opencode["default_agent"] = SERVER.into();
@@ -54,6 +67,6 @@ pub(super) fn program(setup: &Setup) -> Program {
     opencode["formatter"] = false.into();
     opencode["lsp"] = false.into();
     // The permissions go in as text, since the order of their keys counts.
-    own.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string().replace(r#""ASK_ALWAYS""#, ASK_ALWAYS));
-    Program { variables: own, ..Program::default() }
+    env.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string().replace(r#""ASK_ALWAYS""#, ASK_ALWAYS));
+    Program { variables: env, ..Program::default() }
 }

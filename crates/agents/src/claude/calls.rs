@@ -1,119 +1,199 @@
-//! Claude Code's calls, by the names and the arguments that the native agent's would have; and their results.
+//! Claude Code's calls, translated to the names and the arguments of the native agent's tools.
 
 use drover_protocol::Wish;
 use drover_session::Announced;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    asking::{Question, diff, plain, questions, theirs},
-    changes::{self, FileChange},
-    items, maybe,
+    calls::agent_call,
+    changes::{self, FileChange, unified_diff},
+    json::{NonEmpty, non_empty, or_default, read},
+    mcp::SERVER,
+    questions::{self, Choice, Question},
     rpc::Refusal,
-    shim::SERVER,
-    text,
 };
 
-/// Where the text is in the result of each kind of tool.
-const TEXT_FIELDS: [&str; 4] = ["/stdout", "/file/content", "/content", "/result"];
+/// Tools that touch only the agent's own state, but for which people write hooks and rules.
+pub(super) const GUARDABLE: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
 
-pub(super) fn is_drovers(tool: &str) -> bool {
+pub(super) fn is_drover_tool(tool: &str) -> bool {
     tool.starts_with(&format!("mcp__{SERVER}__"))
 }
 
-/// The call, and what it comes to. Arguments that the native tool lacks are kept, for the hooks.
-pub(super) fn portable(id: &Value, tool: &str, input: &Value) -> (Announced, Result<Wish, Refusal>) {
-    let path = ["file_path", "notebook_path", "path"]
-        .iter()
-        .find_map(|name| maybe(&input[name]))
-        .unwrap_or_else(|| ".".into());
-    let call = |name: &str, renamed: &[(&str, &str)]| theirs(id, name, rename(input, renamed));
-    let read = || Ok(Wish::Read { paths: vec![path.clone()] });
-    // These lead only to further calls, which are judged one by one. Rules for the tool, and hooks, still apply.
-    let nothing = || Ok(Wish::Read { paths: Vec::new() });
+#[derive(Deserialize)]
+struct BashInput {
+    command: String,
+}
+
+/// The input of any tool that works on one file.
+#[derive(Deserialize)]
+pub(super) struct FileInput {
+    pub file_path: NonEmpty,
+}
+
+#[derive(Deserialize)]
+struct SearchInput {
+    path: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WriteInput {
+    file_path: NonEmpty,
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct EditInput {
+    file_path: NonEmpty,
+    old_string: String,
+    new_string: String,
+    #[serde(default, deserialize_with = "or_default")]
+    replace_all: bool,
+}
+
+#[derive(Deserialize)]
+struct NotebookEditInput {
+    notebook_path: NonEmpty,
+    /// A cell that is deleted needs none.
+    #[serde(default)]
+    new_source: String,
+}
+
+#[derive(Deserialize)]
+struct FetchInput {
+    url: String,
+}
+
+#[derive(Deserialize)]
+struct PlanInput {
+    /// Claude Code adds this from the plan's file, if the model has written one.
+    plan: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct QuestionsInput {
+    pub questions: Vec<ClaudeQuestion>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ClaudeQuestion {
+    pub question: String,
+    options: Option<Vec<Choice>>,
+}
+
+/// The call, as the session shows it. Arguments that the native tool lacks are kept, for the hooks. A call is shown even
+/// if the model has got its input wrong.
+pub(super) fn announce(id: &str, tool: &str, input: &Value) -> Announced {
+    if let Ok(Some(change)) = Change::read(tool, input) {
+        return changes::announce(id, vec![change.file], &change.diff);
+    }
+    let call = |name: &str, renamed: &[(&str, &str)]| agent_call(id, name, rename(input, renamed));
     match tool {
         "Bash" => {
-            let command = text(&input["command"]);
             let mut call = call("shell", &[("run_in_background", "background")]);
             if let Some(milliseconds) = input["timeout"].as_u64() {
                 call.input["timeout"] = milliseconds.div_ceil(1000).into();
             }
-            (call, Ok(Wish::Command { command, cwd: None, outside: false, reason: None, dismissible: false }))
+            call
         }
-        "Read" => (call("read", &[("file_path", "path")]), read()),
-        "Grep" => (call("grep", &[]), read()),
-        "Glob" => (call("glob", &[]), read()),
-        "Write" | "Edit" | "NotebookEdit" => change(id, tool, path, input),
-        "WebFetch" => (call("fetch", &[]), Ok(Wish::Fetch { url: text(&input["url"]) })),
-        "Skill" => (call("skill", &[("skill", "name")]), nothing()),
-        "Agent" | "Task" if input["isolation"].is_null() => {
-            (call("spawn", &[("prompt", "task"), ("subagent_type", "role")]), nothing())
-        }
-        _ if super::requests::GUARDABLE.contains(&tool) => (call(tool, &[]), nothing()),
-        "ExitPlanMode" => (call("plan", &[]), Ok(Wish::Plan { plan: text(&input["plan"]) })),
-        "AskUserQuestion" => {
-            let asked = items(&input["questions"]).map(|asked| Question {
-                text: text(&asked["question"]),
-                options: &asked["options"],
-                takes_any_text: true,
-                is_secret: false,
-            });
-            (call("ask", &[]), questions(&asked.collect::<Vec<_>>(), true))
-        }
-        _ => (call(tool, &[]), Ok(Wish::Tool { name: tool.to_owned(), input: input.clone() })),
+        "Read" => call("read", &[("file_path", "path")]),
+        "Grep" => call("grep", &[]),
+        "Glob" => call("glob", &[]),
+        "Write" => call("write", &[("file_path", "path")]),
+        "Edit" | "NotebookEdit" => call("edit", &[("file_path", "path"), ("notebook_path", "path")]),
+        "WebFetch" => call("fetch", &[]),
+        "Skill" => call("skill", &[("skill", "name")]),
+        _ if is_plain_subagent(tool, input) => call("spawn", &[("prompt", "task"), ("subagent_type", "role")]),
+        "ExitPlanMode" => call("plan", &[]),
+        "AskUserQuestion" => call("ask", &[]),
+        _ => call(tool, &[]),
     }
 }
 
-fn change(id: &Value, tool: &str, path: String, input: &Value) -> (Announced, Result<Wish, Refusal>) {
-    let old = text(&input["old_string"]);
-    let new = text(match tool {
-        "Write" => &input["content"],
-        "Edit" => &input["new_string"],
-        _ => &input["new_source"],
-    });
-    let all = input["replace_all"] == true;
-    let diff = diff(&path, &old, &new) + if all { "[Wherever this text stands.]\n" } else { "" };
-    let paths = vec![path.clone()];
-    let file = match tool {
-        "Write" => FileChange::Write { path, content: new },
-        _ => FileChange::Edit { path, old, new, all },
-    };
-    (changes::announce(id, vec![file], &diff), Ok(Wish::Change { paths, diff, dismissible: false }))
+/// What the policy must allow for a call to run.
+pub(super) fn permission(tool: &str, input: &Value) -> Result<Wish, Refusal> {
+    if let Some(Change { path, diff, .. }) = Change::read(tool, input)? {
+        return Ok(Wish::Change { paths: vec![path], diff, dismissible: false });
+    }
+    Ok(match tool {
+        "Bash" => {
+            let BashInput { command } = read(input)?;
+            Wish::Command { command, cwd: None, outside: false, reason: None, dismissible: false }
+        }
+        "Read" => Wish::Read { paths: vec![read::<FileInput>(input)?.file_path.0] },
+        "Grep" | "Glob" => {
+            let SearchInput { path } = read(input)?;
+            Wish::Read { paths: vec![non_empty(path).unwrap_or_else(|| ".".to_owned())] }
+        }
+        "WebFetch" => Wish::Fetch { url: read::<FetchInput>(input)?.url },
+        "ExitPlanMode" => Wish::Plan { plan: read::<PlanInput>(input)?.plan.unwrap_or_default() },
+        "AskUserQuestion" => {
+            let question = |asked: ClaudeQuestion| Question {
+                text: asked.question,
+                choices: asked.options,
+                takes_any_text: true,
+                is_secret: false,
+            };
+            let asked: Vec<_> = read::<QuestionsInput>(input)?.questions.into_iter().map(question).collect();
+            questions::ask(&asked, true)?
+        }
+        // These lead at most to further calls, which are judged one by one. Rules for the tool, and hooks, still apply.
+        _ if tool == "Skill" || is_plain_subagent(tool, input) || GUARDABLE.contains(&tool) => {
+            Wish::Read { paths: Vec::new() }
+        }
+        _ => Wish::Tool { name: tool.to_owned(), input: input.clone() },
+    })
+}
+
+/// Whether a call starts a subagent in the session's own folder.
+fn is_plain_subagent(tool: &str, input: &Value) -> bool {
+    matches!(tool, "Agent" | "Task") && input["isolation"].is_null()
+}
+
+/// What a call does to a file.
+struct Change {
+    path: String,
+    file: FileChange,
+    diff: String,
+}
+
+impl Change {
+    /// Gives `None` for a tool that changes no file.
+    fn read(tool: &str, input: &Value) -> serde_json::Result<Option<Self>> {
+        Ok(Some(match tool {
+            "Write" => {
+                let WriteInput { file_path: NonEmpty(path), content } = read(input)?;
+                let diff = unified_diff(&path, "", &content);
+                Self { path: path.clone(), file: FileChange::Write { path, content }, diff }
+            }
+            "Edit" => {
+                let edit: EditInput = read(input)?;
+                Self::edit(edit.file_path.0, edit.old_string, edit.new_string, edit.replace_all)
+            }
+            "NotebookEdit" => {
+                let edit: NotebookEditInput = read(input)?;
+                Self::edit(edit.notebook_path.0, String::new(), edit.new_source, false)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn edit(path: String, old: String, new: String, all: bool) -> Self {
+        let mut diff = unified_diff(&path, &old, &new);
+        if all {
+            diff += "[Wherever this text stands.]\n";
+        }
+        Self { path: path.clone(), file: FileChange::Edit { path, old, new, all }, diff }
+    }
 }
 
 fn rename(input: &Value, renamed: &[(&str, &str)]) -> Value {
     let mut fields = input.as_object().cloned().unwrap_or_default();
-    for (theirs, ours) in renamed {
-        if let Some(value) = fields.remove(*theirs) {
-            fields.insert((*ours).to_owned(), value);
+    for (from, to) in renamed {
+        if let Some(value) = fields.remove(*from) {
+            fields.insert((*to).to_owned(), value);
         }
     }
     fields.into()
-}
-
-/// The text of a tool's result.
-pub(super) fn output(result: &Value) -> String {
-    let mut output = plain(TEXT_FIELDS.iter().find_map(|field| result.pointer(field)).unwrap_or(result));
-    if output.is_empty() {
-        output = items(&result["filenames"]).map(text).collect::<Vec<_>>().join("\n");
-    }
-    output.extend(maybe(&result["stderr"]).map(|complaints| format!("\n{complaints}")));
-    output
-}
-
-/// The same result with another text. Claude Code ignores a replacement that lacks the shape of the tool's result.
-pub(super) fn with_output(mut result: Value, output: &str) -> Value {
-    if result["stderr"].is_string() {
-        result["stderr"] = "".into();
-    }
-    let field = TEXT_FIELDS.into_iter().find(|field| result.pointer(field).is_some());
-    if field.is_none() && result["filenames"].is_array() {
-        result["filenames"] = output.lines().collect();
-    } else if let Some(place) = result.pointer_mut(field.unwrap_or_default()) {
-        if place.is_array() {
-            *place = json!([{"type": "text", "text": output}]);
-        } else if place.is_string() {
-            *place = output.into();
-        }
-    }
-    result
 }

@@ -4,37 +4,87 @@ use std::path::Path;
 
 use drover_protocol::{Declaration, Wish};
 use drover_session::{Announced, News};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Claude,
-    calls::{self, is_drovers, portable},
-    respond,
+    calls::{self, FileInput, GUARDABLE, QuestionsInput, is_drover_tool},
+    input::{ControlResponse, Decision, Input, Permission, Response},
+    results,
+    state::{Claude, Pending, PendingResult},
 };
 use crate::{
-    Answer, Out, Word,
-    asking::{elicitation, theirs},
-    hash, items, maybe,
-    rpc::Refusal,
-    shim::{self, SERVER, Served},
-    text,
+    calls::NO_ID,
+    driver::{Answer, Out, Word},
+    hash::hash,
+    json::{NonEmpty, non_empty, read},
+    mcp::{self, SERVER, Served},
+    questions,
+    rpc::{self, Refusal},
 };
 
-/// They touch nothing but the agent's own state.
+/// Tools that touch only the agent's own state.
 const HARMLESS: [&str; 6] = ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode", "ReportFindings"];
-/// So do these, but hooks and rules are written for them.
-pub(super) const GUARDABLE: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
-/// Only a request for permission can carry a person's answer to these.
+/// Tools that need a person's answer. A hook cannot carry that, so they wait for the request for permission.
 const FOR_A_PERSON: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
 
-/// What becomes of a request.
+const PRE_TOOL_USE: &str = "PreToolUse";
+pub(super) const POST_TOOL_USE: &str = "PostToolUse";
+
+#[derive(Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+enum Request {
+    HookCallback {
+        /// A [`HookEvent`]. It is read later, since one that is unreadable needs a special response.
+        #[serde(default)]
+        input: Value,
+    },
+    CanUseTool(PermissionRequest),
+    McpMessage {
+        server_name: String,
+        message: Value,
+    },
+    Elicitation {
+        mcp_server_name: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Deserialize)]
+struct HookEvent {
+    hook_event_name: String,
+    tool_name: NonEmpty,
+    tool_input: Value,
+    tool_use_id: Option<String>,
+    mcp_server: Option<McpServer>,
+    /// The result, which only `PostToolUse` has.
+    #[serde(default)]
+    tool_response: Value,
+}
+
+#[derive(Deserialize)]
+struct PermissionRequest {
+    tool_name: NonEmpty,
+    input: Value,
+    tool_use_id: Option<String>,
+    mcp_server: Option<McpServer>,
+}
+
+/// The server that a tool belongs to.
+#[derive(Deserialize)]
+struct McpServer {
+    source: Option<String>,
+}
+
+/// What the driver does with a request.
 enum Handling {
-    Respond(Value),
-    /// The session decides. `kept` is what the response will need.
+    Respond(Response),
+    /// The session decides.
     Ask {
         call: Announced,
         wish: Option<Box<Wish>>,
-        kept: Value,
+        pending: Pending,
     },
     /// The hooks get a call's result.
     Report {
@@ -44,118 +94,159 @@ enum Handling {
 }
 
 impl Claude {
-    pub(super) fn take_request(&mut self, id: &Value, request: &Value, tools: &[Declaration], out: &mut Out) {
-        let handling = match maybe(id) {
-            Some(_) => self.handle(request, tools),
-            None => Err(Refusal::Malformed("the request has no id")),
+    pub(super) fn on_request(&mut self, id: Option<String>, request: &Value, tools: &[Declaration], out: &mut Out) {
+        let Some(key) = non_empty(id) else {
+            return refuse(None, &Refusal::Invalid("the request has no id"), out);
         };
-        match handling {
-            Ok(Handling::Respond(response)) => out.send(respond(id, response)),
-            Ok(Handling::Ask { call, wish, mut kept }) => {
-                kept["subtype"] = request["subtype"].clone();
-                out.news(News::Asked { call, key: text(id), request: kept, wish: wish.map(|wish| *wish) });
+        match self.handle(request, tools, out) {
+            Ok(Handling::Respond(response)) => out.send(Input::success(&key, response)),
+            Ok(Handling::Ask { call, wish, pending }) => {
+                out.event(News::Asked { call, key, request: json!(pending), wish: wish.map(|wish| *wish) });
             }
             Ok(Handling::Report { call, result }) => {
-                let output = calls::output(&result);
-                out.words.push(Word::Ran { call, output, request: json!({"key": id, "result": result}) });
+                let output = results::output(&result);
+                out.report(Word::Ran { call, output, request: json!(PendingResult { key, result }) });
             }
-            Err(refusal) => {
-                let response = json!({"subtype": "error", "request_id": id, "error": refusal.words().1});
-                out.send(json!({"type": "control_response", "response": response}));
-            }
+            Err(refusal) => refuse(Some(&key), &refusal, out),
         }
     }
 
-    fn handle(&mut self, request: &Value, tools: &[Declaration]) -> Result<Handling, Refusal> {
-        match request["subtype"].as_str().unwrap_or_default() {
-            "hook_callback" => Ok(self.at_hook(&request["input"])),
-            "can_use_tool" => self.at_permission(request),
-            "mcp_message" if request["server_name"] == SERVER => Ok(match shim::serve(&request["message"], tools) {
-                Served::Reply(reply) => Handling::Respond(json!({"mcp_response": reply})),
-                Served::Call(call) => Handling::Ask { call, wish: None, kept: json!({"id": request["message"]["id"]}) },
-            }),
-            "elicitation" => {
-                let wish = elicitation(&text(&request["mcp_server_name"]), request, &request["requested_schema"])?;
-                let call = theirs(&Value::Null, "ask", json!({"question": request["message"]}));
-                Ok(Handling::Ask { call, wish: Some(wish.into()), kept: json!({}) })
+    fn handle(&mut self, request: &Value, tools: &[Declaration], out: &mut Out) -> Result<Handling, Refusal> {
+        match read(request)? {
+            Request::HookCallback { input } => Ok(self.on_hook(&input).unwrap_or_else(|refusal| {
+                refusal.warn("hook event", out);
+                Handling::Respond(refuse_at_hook(&input, &refusal))
+            })),
+            Request::CanUseTool(request) => self.on_permission_request(request),
+            Request::McpMessage { server_name, message } if server_name == SERVER => {
+                Ok(match mcp::serve(&message, tools) {
+                    Served::Reply(mcp_response) => Handling::Respond(Response::Mcp { mcp_response }),
+                    Served::Call { id, call } => {
+                        Handling::Ask { call, wish: None, pending: Pending::McpMessage { id } }
+                    }
+                    // Claude Code waits for a reply even to a notification.
+                    Served::Nothing => {
+                        Handling::Respond(Response::Mcp { mcp_response: rpc::reply(&json!(0), json!({})) })
+                    }
+                })
             }
-            _ => Err(Refusal::Unsupported),
+            Request::Elicitation { mcp_server_name } => {
+                let (call, wish) = questions::elicitation(&mcp_server_name, request)?;
+                Ok(Handling::Ask { call, wish: Some(wish.into()), pending: Pending::Elicitation })
+            }
+            Request::McpMessage { .. } | Request::Unknown => Err(Refusal::Unsupported),
         }
     }
 
-    fn at_hook(&self, event: &Value) -> Handling {
-        let (name, tool, input) = (text(&event["hook_event_name"]), text(&event["tool_name"]), &event["tool_input"]);
-        let is_exempt = self.is_exempt(&tool, input, &event["mcp_server"]);
+    fn on_hook(&self, event: &Value) -> Result<Handling, Refusal> {
+        let HookEvent {
+            hook_event_name,
+            tool_name: NonEmpty(tool),
+            tool_input,
+            tool_use_id,
+            mcp_server,
+            tool_response,
+        } = read(event)?;
+        let is_exempt = self.is_exempt(&tool, &tool_input, mcp_server);
         // A command in a skill's text is no call of the model's, and no result will come for it.
-        let id = if name == "PreSkillShellCommand" { &Value::Null } else { &event["tool_use_id"] };
-        let (call, wish) = portable(id, &tool, input);
-        match wish {
-            _ if name == "PostToolUse" && is_exempt => Handling::Respond(json!({})),
-            _ if name == "PostToolUse" => Handling::Report { call, result: event["tool_response"].clone() },
-            Ok(wish) if !is_exempt && !FOR_A_PERSON.contains(&&*tool) => {
-                let kept = json!({"event": name, "call": id, "hash": fingerprint(&tool, input)});
-                Handling::Ask { call, wish: Some(wish.into()), kept }
-            }
-            _ => Handling::Respond(decision(&name, "ask", "")),
+        let id = if hook_event_name == "PreSkillShellCommand" { None } else { tool_use_id };
+        let call = calls::announce(id.as_deref().unwrap_or(NO_ID), &tool, &tool_input);
+        if hook_event_name == POST_TOOL_USE {
+            return Ok(if is_exempt {
+                Handling::Respond(Response::Hook { output: None })
+            } else {
+                Handling::Report { call, result: tool_response }
+            });
         }
+        if is_exempt || FOR_A_PERSON.contains(&tool.as_str()) {
+            return Ok(Handling::Respond(Response::decision(&hook_event_name, Decision::Ask, "")));
+        }
+        let wish = calls::permission(&tool, &tool_input)?;
+        let pending =
+            Pending::HookCallback { event: hook_event_name, call: id, fingerprint: fingerprint(&tool, &tool_input) };
+        Ok(Handling::Ask { call, wish: Some(wish.into()), pending })
     }
 
     /// A call that the policy has allowed at its hook is judged again only if a hook of the user's has changed it since.
-    fn at_permission(&mut self, request: &Value) -> Result<Handling, Refusal> {
-        let tool = maybe(&request["tool_name"]).ok_or(Refusal::Malformed("the request names no tool"))?;
-        let (id, input) = (&request["tool_use_id"], &request["input"]);
-        let is_allowed = self.allowed.remove(&text(id)) == Some(fingerprint(&tool, input));
-        if is_allowed || self.is_exempt(&tool, input, &request["mcp_server"]) {
-            return Ok(Handling::Respond(json!({"behavior": "allow"})));
+    fn on_permission_request(&mut self, request: PermissionRequest) -> Result<Handling, Refusal> {
+        let PermissionRequest { tool_name: NonEmpty(tool), input, tool_use_id, mcp_server } = request;
+        let id = tool_use_id.as_deref().unwrap_or(NO_ID);
+        let is_allowed = self.allowed.remove(id) == Some(fingerprint(&tool, &input));
+        if is_allowed || self.is_exempt(&tool, &input, mcp_server) {
+            return Ok(Handling::Respond(Response::Permission(Permission::Allow { updated_input: None })));
         }
-        let (call, wish) = portable(id, &tool, input);
-        let kept = if tool == "AskUserQuestion" { json!({"input": input}) } else { json!({}) };
-        Ok(Handling::Ask { call, wish: Some(wish?.into()), kept })
+        let wish = calls::permission(&tool, &input)?;
+        let call = calls::announce(id, &tool, &input);
+        let pending = Pending::CanUseTool { input: (tool == "AskUserQuestion").then_some(input) };
+        Ok(Handling::Ask { call, wish: Some(wish.into()), pending })
     }
 
-    /// Whether the policy has no say in a call. It sees Drover's own tools when they are called.
-    fn is_exempt(&self, tool: &str, input: &Value, server: &Value) -> bool {
-        let path = Path::new(input["file_path"].as_str().unwrap_or_default());
-        let is_about_its_plan = matches!(tool, "Read" | "Write" | "Edit")
-            && path.parent() == Some(&self.plans)
-            && path.extension().is_some_and(|ending| ending == "md");
-        is_about_its_plan
+    /// Whether the policy has no say in a call here. It sees Drover's own tools later, when they are called.
+    fn is_exempt(&self, tool: &str, input: &Value, server: Option<McpServer>) -> bool {
+        let is_on_own_plan = matches!(tool, "Read" | "Write" | "Edit")
+            && read(input).is_ok_and(|FileInput { file_path }| self.is_plan_file(Path::new(&file_path.0)));
+        let is_from_drovers_server = server.is_some_and(|server| server.source.as_deref() == Some("sdk"));
+        is_on_own_plan
             || HARMLESS.contains(&tool)
             || (GUARDABLE.contains(&tool) && !self.is_restricted)
-            || (is_drovers(tool) && server["source"] == "sdk")
+            || (is_drover_tool(tool) && is_from_drovers_server)
     }
 
-    pub(super) fn response(&mut self, request: &Value, answer: &Answer<'_>) -> Value {
-        let event = text(&request["event"]);
-        match request["subtype"].as_str() {
-            Some("mcp_message") => json!({"mcp_response": shim::result(&request["id"], answer)}),
-            Some("elicitation") => answer.elicited(),
-            Some("hook_callback") if !answer.is_allowed => decision(&event, "deny", answer.output()),
-            Some("hook_callback") if event == "PreToolUse" => {
-                // With `ask`, Claude Code comes back with the input as the user's own hooks have left it.
-                self.allowed.insert(text(&request["call"]), text(&request["hash"]));
-                decision(&event, "ask", "")
+    fn is_plan_file(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.plans_folder) && path.extension().is_some_and(|extension| extension == "md")
+    }
+
+    /// The response to a request that the session has answered.
+    pub(super) fn response(&mut self, pending: Pending, answer: &Answer<'_>) -> serde_json::Result<Response> {
+        Ok(match pending {
+            Pending::McpMessage { id } => Response::Mcp { mcp_response: mcp::result(&id, answer) },
+            Pending::Elicitation => Response::Elicitation(answer.into()),
+            Pending::HookCallback { event, .. } if !answer.is_allowed => {
+                Response::decision(&event, Decision::Deny, answer.output())
             }
-            Some("hook_callback") => decision(&event, "allow", ""),
-            _ if !answer.answers().is_empty() => {
-                let mut input = request["input"].clone();
-                let answers = items(&input["questions"])
-                    .zip(answer.answers())
-                    .map(|(asked, answer)| (text(&asked["question"]), answer.clone()));
-                input["answers"] = answers.collect::<Map<_, _>>().into();
-                json!({"behavior": "allow", "updatedInput": input})
+            Pending::HookCallback { event, call, fingerprint } if event == PRE_TOOL_USE => {
+                if let Some(call) = call {
+                    self.allowed.insert(call, fingerprint);
+                }
+                // Claude Code then comes back with the input as the user's own hooks have left it.
+                Response::decision(&event, Decision::Ask, "")
             }
-            _ if answer.is_allowed => json!({"behavior": "allow"}),
-            _ => json!({"behavior": "deny", "message": answer.output()}),
-        }
+            Pending::HookCallback { event, .. } => Response::decision(&event, Decision::Allow, ""),
+            Pending::CanUseTool { input } => Response::Permission(permission(input, answer)?),
+        })
     }
 }
 
-fn decision(event: &str, decision: &str, reason: &str) -> Value {
-    let said = json!({"hookEventName": event, "permissionDecision": decision, "permissionDecisionReason": reason});
-    json!({"hookSpecificOutput": said})
+fn permission(questions_input: Option<Value>, answer: &Answer<'_>) -> serde_json::Result<Permission> {
+    let answers = questions::answers(answer);
+    if let Some(mut input) = questions_input
+        && !answers.is_empty()
+    {
+        let texts = read::<QuestionsInput>(&input)?.questions.into_iter().map(|asked| asked.question);
+        input["answers"] = texts.zip(answers.into_iter().cloned()).collect::<Map<_, _>>().into();
+        return Ok(Permission::Allow { updated_input: Some(input) });
+    }
+    Ok(if answer.is_allowed {
+        Permission::Allow { updated_input: None }
+    } else {
+        Permission::Deny { message: answer.output().to_owned() }
+    })
 }
 
+fn refuse(request_id: Option<&str>, refusal: &Refusal, out: &mut Out) {
+    refusal.warn("control request", out);
+    out.send(Input::ControlResponse { response: ControlResponse::Error { request_id, error: refusal.message() } });
+}
+
+/// Denies the call that a hook is about. An error response would not do, since a hook that fails need not stop its call.
+fn refuse_at_hook(event: &Value, refusal: &Refusal) -> Response {
+    match event["hook_event_name"].as_str().unwrap_or(PRE_TOOL_USE) {
+        POST_TOOL_USE => Response::Hook { output: None },
+        name => Response::decision(name, Decision::Deny, &refusal.message()),
+    }
+}
+
+/// A hash of a call that does not depend on the order of its arguments.
 fn fingerprint(tool: &str, input: &Value) -> String {
     let mut input = input.clone();
     input.sort_all_objects();

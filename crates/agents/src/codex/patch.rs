@@ -1,39 +1,70 @@
-//! Codex's patches: the `changes` of a `fileChange` item.
+//! Codex's patches, as calls and diffs.
 
 use drover_session::Announced;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    asking::diff,
-    changes::{self, FileChange, Sides},
-    items, maybe, text,
+    changes::{self, FileChange, Sides, unified_diff},
+    json::non_empty,
 };
+
+/// A `fileChange` item.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct PatchItem {
+    pub id: String,
+    changes: Vec<Change>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Change {
+    path: String,
+    kind: ChangeKind,
+    /// A unified diff. For a file that is added or deleted, it is the file's text instead.
+    diff: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct ChangeKind {
+    #[serde(rename = "type")]
+    operation: Operation,
+    move_path: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Operation {
+    Add,
+    Delete,
+    #[serde(other)]
+    Update,
+}
 
 pub(super) struct Patch {
     pub call: Announced,
+    /// Every path that the patch touches.
     pub paths: Vec<String>,
     pub diff: String,
 }
 
-impl Patch {
-    pub fn of(item: &Value) -> Self {
-        let (mut files, mut paths, mut whole_diff) = (Vec::new(), Vec::new(), String::new());
-        for change in items(&item["changes"]) {
-            let (path, body) = (text(&change["path"]), text(&change["diff"]));
-            let moved_to = maybe(&change["kind"]["move_path"]);
+impl From<PatchItem> for Patch {
+    fn from(item: PatchItem) -> Self {
+        let mut files = Vec::new();
+        let mut paths = Vec::new();
+        let mut whole_diff = String::new();
+        for Change { path, kind, diff: body } in item.changes {
+            let moved_to = non_empty(kind.move_path);
             paths.push(path.clone());
             paths.extend(moved_to.clone());
-            // For a file that comes or goes, Codex gives its text instead of a diff.
-            match change["kind"]["type"].as_str() {
-                Some("add") => {
-                    whole_diff += &diff(&path, "", &body);
+            match kind.operation {
+                Operation::Add => {
+                    whole_diff += &unified_diff(&path, "", &body);
                     files.push(FileChange::Write { path, content: body });
                 }
-                Some("delete") => {
-                    whole_diff += &diff(&path, &body, "");
+                Operation::Delete => {
+                    whole_diff += &unified_diff(&path, &body, "");
                     files.push(FileChange::removal(path, body));
                 }
-                _ => {
+                Operation::Update => {
                     let target = moved_to.as_ref().unwrap_or(&path);
                     whole_diff += &format!("--- {path}\n+++ {target}\n{}\n", body.trim_end_matches('\n'));
                     if let Some(target) = moved_to {
@@ -46,6 +77,6 @@ impl Patch {
                 }
             }
         }
-        Self { call: changes::announce(&item["id"], files, &whole_diff), paths, diff: whole_diff }
+        Self { call: changes::announce(&item.id, files, &whole_diff), paths, diff: whole_diff }
     }
 }

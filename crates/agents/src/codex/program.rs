@@ -1,11 +1,11 @@
-//! How Codex is started, and how its thread is.
+//! How Codex's process is started.
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::hooks;
-use crate::{Program, Setup, shim, variables};
+use crate::setup::{Program, Setup, variables};
 
 const TOKEN: &str = "DROVER_RUN_TOKEN";
 const CONTEXT_IF_UNKNOWN: u64 = 128_000;
@@ -13,7 +13,8 @@ const INSTRUCTIONS: &str = "You are a coding agent, and often nobody is watching
 yourself. Look before you change, edit files with apply_patch, and check your work. End with a short answer: what you did, \
 what you saw, and what is left.";
 
-/// Without the first, the prompt is four times as long. A dead gateway is waited for by the executor, not by endless retries.
+/// Codex's settings when it uses the gateway. Without the [`INSTRUCTIONS`] and with its optional features, the prompt is
+/// several times as long. Endless retries are off, since the executor waits for a gateway that is down.
 const SETTINGS: &str = r#"model_provider = "drover"
 web_search = "disabled"
 analytics.enabled = false
@@ -60,77 +61,4 @@ fn distrust(setup: &Setup) -> String {
         .map(|entry| entry.replace('\u{7f}', r"\u007f"))
         .collect();
     format!("projects={{{}}}", entries.join(","))
-}
-
-impl Setup {
-    /// OpenAI's own models may call their tools through code. Then every request counts as leaving the sandbox, so it is
-    /// better if only those are made.
-    pub(super) fn codex_asks_for_all(&self) -> bool {
-        self.gateway.is_some() || self.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices)
-    }
-}
-
-/// The parameters of a `command/exec` that runs a script of Drover's beside Codex.
-pub(super) fn unsandboxed(script: &str, arguments: impl IntoIterator<Item = String>) -> Value {
-    let command: Vec<_> = ["/bin/sh", "-c", script, "-"].map(str::to_owned).into_iter().chain(arguments).collect();
-    json!({
-        "command": command,
-        "cwd": "/",
-        "env": {"PATH": "/usr/bin:/bin"},
-        "sandboxPolicy": {"type": "dangerFullAccess"},
-    })
-}
-
-/// The parameters of `thread/start`, or of `thread/resume`.
-pub(super) fn thread(setup: &Setup, resumed: Option<&str>) -> Value {
-    let mut params = json!({
-        "cwd": setup.cwd,
-        "approvalPolicy": if setup.codex_asks_for_all() { "untrusted" } else { "on-request" },
-        "approvalsReviewer": "user",
-        "config": {
-            "features.request_permissions_tool": true,
-            "features.default_mode_request_user_input": true,
-            // A skill in the repository could name an MCP server to install.
-            "features.skill_mcp_dependency_install": false,
-            "features.write_stdin_approval": true,
-        },
-    });
-    if setup.is_restricted {
-        // Nothing tells Drover what is typed into a terminal in the sandbox. Without one, a command's input is closed.
-        params["config"]["features.unified_exec_tty"] = false.into();
-    }
-    match &setup.sandbox {
-        // Its usual sandboxes let a command read everything, Drover's home included.
-        Some(sandbox) => {
-            let places = sandbox.places.iter().map(|(path, access)| (path.display().to_string(), Value::from(*access)));
-            let places: Map<_, _> = [("/".to_owned(), "read".into())].into_iter().chain(places).collect();
-            params["permissions"] = "drover".into();
-            params["config"]["permissions.drover"] =
-                json!({"filesystem": places, "network": {"enabled": sandbox.network}});
-            if !sandbox.withheld.is_empty() {
-                // Emptied, since a list of names to leave out would replace the user's own. A snapshot would bring them back.
-                let emptied: Map<_, _> = sandbox.withheld.iter().map(|name| (name.clone(), "".into())).collect();
-                params["config"]["shell_environment_policy.set"] = emptied.into();
-                params["config"]["features.shell_snapshot"] = false.into();
-            }
-        }
-        None => params["sandbox"] = "danger-full-access".into(),
-    }
-    if let Some(effort) = setup.effort {
-        params["config"]["model_reasoning_effort"] = json!(effort);
-    }
-    if let Some(gateway) = &setup.gateway {
-        params["model"] = json!(gateway.model);
-    }
-    if let Some(id) = resumed {
-        (params["threadId"], params["excludeTurns"]) = (id.into(), true.into());
-    } else {
-        let declare = |tool| {
-            let mut declared = shim::declare(tool);
-            declared["type"] = "function".into();
-            declared
-        };
-        params["dynamicTools"] = setup.tools.iter().map(declare).collect();
-    }
-    params
 }

@@ -1,200 +1,279 @@
-//! Codex's requests, each as one wish, and the answer to each.
+//! Codex's requests, as requests to the session.
 
 use std::collections::BTreeSet;
 
-use drover_protocol::{Declaration, Wish};
+use drover_protocol::{Declaration, Timestamp, Wish};
 use drover_session::{Announced, News};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Codex, hooks::MARKER, patch::Patch};
+use super::{
+    exec,
+    gate::script,
+    patch::Patch,
+    permissions, rollout,
+    state::{Codex, PendingRequest, RequestKind},
+};
 use crate::{
-    Answer,
-    asking::{Question, elicitation, questions, theirs},
-    items, maybe,
-    rpc::Refusal,
-    shim, text,
+    calls::{NO_ID, agent_call, shell_call},
+    driver::Out,
+    json::{NonEmpty, non_empty, read},
+    mcp,
+    questions::{self, Choice, Question},
+    rpc::{self, Refusal, Request},
 };
 
-pub(super) const COMMAND: &str = "item/commandExecution/requestApproval";
-const CHANGE: &str = "item/fileChange/requestApproval";
-const PERMISSIONS: &str = "item/permissions/requestApproval";
-const INPUT: &str = "item/tool/requestUserInput";
-const ELICITATION: &str = "mcpServer/elicitation/request";
-const TOOL: &str = "item/tool/call";
+/// The turn that a request belongs to. Drover only checks that it is named.
+#[derive(Deserialize)]
+struct TurnScope {
+    #[serde(rename = "threadId")]
+    _thread_id: NonEmpty,
+    #[serde(rename = "turnId")]
+    _turn_id: NonEmpty,
+}
+
+/// The fields that all requests about an item have.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ItemParams {
+    #[serde(flatten)]
+    _scope: TurnScope,
+    item_id: NonEmpty,
+    reason: Option<String>,
+    /// The decisions that Codex takes, as strings or objects. `None` means all.
+    available_decisions: Option<Vec<Value>>,
+}
+
+impl ItemParams {
+    fn offers(&self, decision: &str) -> bool {
+        self.available_decisions.as_ref().is_none_or(|offered| offered.iter().any(|offer| offer == decision))
+    }
+
+    fn check_acceptable(&self) -> Result<(), Refusal> {
+        if self.offers("accept") { Ok(()) } else { Err(Refusal::Invalid("the request cannot be accepted once")) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CommandParams {
+    #[serde(flatten)]
+    item: ItemParams,
+    kind: Option<CommandKind>,
+    command: Option<String>,
+    cwd: Option<String>,
+    network_approval_context: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum CommandKind {
+    Command,
+    WriteStdin,
+    #[serde(other)]
+    Unknown,
+}
+
+impl CommandParams {
+    /// Whether nothing in the request says that the command leaves the sandbox.
+    fn may_stay_in_sandbox(&self) -> bool {
+        matches!(self.kind, None | Some(CommandKind::Command))
+            && self.item.reason.is_none()
+            && self.network_approval_context.is_none()
+    }
+}
+
+#[derive(Deserialize)]
+struct PermissionsParams {
+    #[serde(flatten)]
+    item: ItemParams,
+    /// Kept as it came, since it is sent back to grant it.
+    permissions: Value,
+}
+
+#[derive(Deserialize)]
+struct QuestionsParams {
+    #[serde(flatten)]
+    _item: ItemParams,
+    /// A list of [`CodexQuestion`], kept as it came for the call's input.
+    questions: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CodexQuestion {
+    id: String,
+    question: String,
+    options: Option<Vec<Choice>>,
+    #[serde(default)]
+    is_other: bool,
+    #[serde(default)]
+    is_secret: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ElicitationParams {
+    #[serde(rename = "threadId")]
+    _thread_id: NonEmpty,
+    server_name: NonEmpty,
+    /// Any JSON. Codex uses it to mark its own approvals of MCP tools, which it sends as elicitations.
+    #[serde(rename = "_meta", default)]
+    meta: Value,
+}
+
+#[derive(Deserialize)]
+struct McpApproval {
+    /// Codex's schema does not promise this. Without it, only rules for the whole server apply.
+    #[serde(default)]
+    tool_name: String,
+    #[serde(default)]
+    tool_params: Value,
+}
+
+#[derive(Deserialize)]
+struct ToolParams {
+    #[serde(flatten)]
+    _scope: TurnScope,
+    #[serde(rename = "callId")]
+    _call_id: NonEmpty,
+    namespace: Option<String>,
+    tool: String,
+    arguments: Option<Value>,
+}
+
+/// A request, translated for the session.
+struct Translated {
+    kind: RequestKind,
+    call: Announced,
+    /// `None` for a call to one of Drover's tools.
+    wish: Option<Wish>,
+}
 
 impl Codex {
-    pub(super) fn asked(
-        &mut self,
-        id: &Value,
-        method: &str,
-        params: &Value,
-        stays: bool,
-        tools: &[Declaration],
-    ) -> Result<News, Refusal> {
-        let scope: &[&str] = match method {
-            COMMAND | CHANGE | PERMISSIONS | INPUT => &["threadId", "turnId", "itemId"],
-            TOOL => &["threadId", "turnId", "callId"],
-            ELICITATION => &["threadId", "serverName"],
+    pub(super) fn on_request(&mut self, request: Request, tools: &[Declaration], out: &mut Out) {
+        let params = &request.params;
+        let translated = match request.method.as_str() {
+            "currentTime/read" => {
+                let seconds = Timestamp::now().as_millis() / 1000;
+                return out.send(rpc::reply(&request.id, json!({"currentTimeAt": seconds})));
+            }
+            "item/commandExecution/requestApproval" => match read::<CommandParams>(params) {
+                Ok(command) if self.is_sandboxed && command.may_stay_in_sandbox() => {
+                    let key = request.id.to_string();
+                    out.send(rollout::search(&format!("search {key}"), &self.rollout, &command.item.item_id.0));
+                    self.searching.insert(key, request);
+                    return;
+                }
+                Ok(command) => self.command(command, None),
+                Err(error) => Err(error.into()),
+            },
+            "item/fileChange/requestApproval" => self.change(params),
+            "item/permissions/requestApproval" => further_permissions(params),
+            "item/tool/requestUserInput" => user_input(params),
+            "mcpServer/elicitation/request" => elicitation(params),
+            "item/tool/call" => tool_call(params, tools),
             "account/chatgptAuthTokens/refresh" | "attestation/generate" => {
-                return Err(Refusal::Failed("this client holds no login"));
+                Err(Refusal::Failed("this client holds no login"))
             }
-            _ => return Err(Refusal::Unsupported),
+            _ => Err(Refusal::Unsupported),
         };
-        if scope.iter().any(|name| maybe(&params[name]).is_none()) {
-            return Err(Refusal::Malformed("the request does not say what it belongs to"));
-        }
-        let (item, reason, mut request) =
-            (&params["itemId"], maybe(&params["reason"]), json!({"id": id, "method": method}));
-        let offers = |decision: &str| {
-            params["availableDecisions"].as_array().is_none_or(|offered| offered.contains(&decision.into()))
+        ask_or_refuse(request, translated, out);
+    }
+
+    /// Goes on with a command's approval once the record has been searched. If the search has failed, the command counts as
+    /// leaving the sandbox.
+    pub(super) fn on_search_result(&mut self, key: &str, result: Result<Value, String>, out: &mut Out) {
+        let Some(request) = self.searching.remove(key) else { return };
+        let found = result.ok().and_then(|result| read::<exec::Output>(&result).ok());
+        let translated = read(&request.params).map_err(Refusal::from).and_then(|params| self.command(params, found));
+        ask_or_refuse(request, translated, out);
+    }
+
+    /// `found` is what a search of the record has printed about the command.
+    fn command(&mut self, params: CommandParams, found: Option<exec::Output>) -> Result<Translated, Refusal> {
+        let item = params.item;
+        item.check_acceptable()?;
+        let command = non_empty(params.command).ok_or(Refusal::Invalid("the request has no command"))?;
+        let dismissible = item.offers("cancel");
+        let reason = non_empty(item.reason);
+        let (call, wish) = match params.kind {
+            None | Some(CommandKind::Command) => {
+                self.unasked.remove(&item.item_id.0);
+                let command = script(&command);
+                let stays = found.is_some_and(|found| rollout::stays_in_sandbox(&found.stdout, &command));
+                let outside = self.is_sandboxed && !stays;
+                let call = shell_call(&item.item_id.0, &command);
+                (call, Wish::Command { command, cwd: non_empty(params.cwd), outside, reason, dismissible })
+            }
+            Some(CommandKind::WriteStdin) => {
+                let call = agent_call(NO_ID, "terminal_input", json!({"command": command}));
+                (call, Wish::Input { text: command, reason, dismissible })
+            }
+            Some(CommandKind::Unknown) => return Err(Refusal::Unsupported),
         };
-        let (dismissible, alone) = (offers("cancel"), |name, input| theirs(&Value::Null, name, input));
-        let (call, wish): (Announced, _) = match method {
-            COMMAND | CHANGE if !offers("accept") => {
-                return Err(Refusal::Malformed("the request cannot be accepted once"));
-            }
-            COMMAND => {
-                let command = maybe(&params["command"]).ok_or(Refusal::Malformed("the request has no command"))?;
-                match params["kind"].as_str().unwrap_or("command") {
-                    "command" => {
-                        self.unasked.remove(&text(item));
-                        let outside = self.is_confined && !stays;
-                        let (command, cwd) = (script(&command), maybe(&params["cwd"]));
-                        (
-                            theirs(item, "shell", json!({"command": command})),
-                            Wish::Command { command, cwd, outside, reason, dismissible },
-                        )
-                    }
-                    "writeStdin" => (
-                        alone("terminal_input", json!({"command": command})),
-                        Wish::Input { text: command, reason, dismissible },
-                    ),
-                    _ => return Err(Refusal::Unsupported),
-                }
-            }
-            CHANGE => {
-                let announced =
-                    self.patches.remove(&text(item)).ok_or(Refusal::Malformed("no such change has been announced"))?;
-                let Patch { call, paths, diff } = Patch::of(&announced);
-                (call, Wish::Change { paths, diff, dismissible })
-            }
-            PERMISSIONS => {
-                request["permissions"] = params["permissions"].clone();
-                (alone("permissions", params["permissions"].clone()), permissions(&params["permissions"], reason))
-            }
-            INPUT => {
-                let ids: Vec<_> = items(&params["questions"]).map(|question| text(&question["id"])).collect();
-                if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
-                    return Err(Refusal::Malformed("two questions have one id"));
-                }
-                request["ids"] = ids.into();
-                let asked = items(&params["questions"]).map(|question| Question {
-                    text: text(&question["question"]),
-                    options: &question["options"],
-                    takes_any_text: question["isOther"] == true,
-                    is_secret: question["isSecret"] == true,
-                });
-                (alone("ask", json!({"questions": params["questions"]})), questions(&asked.collect::<Vec<_>>(), false)?)
-            }
-            ELICITATION if params["_meta"]["codex_approval_kind"] == "mcp_tool_call" => {
-                let (name, input) = (
-                    format!("mcp__{}__{}", text(&params["serverName"]), text(&params["_meta"]["tool_name"])),
-                    params["_meta"]["tool_params"].clone(),
-                );
-                (alone(&name, input.clone()), Wish::Tool { name, input })
-            }
-            ELICITATION => (
-                alone("ask", json!({"question": params["message"]})),
-                elicitation(&text(&params["serverName"]), params, &params["requestedSchema"])?,
-            ),
-            _ if !params["namespace"].is_null() => {
-                return Err(Refusal::Malformed("no namespace of tools has been declared"));
-            }
-            _ => {
-                return Ok(News::Asked {
-                    call: shim::call(&params["tool"], &params["arguments"], tools),
-                    key: id.to_string(),
-                    request,
-                    wish: None,
-                });
-            }
-        };
-        Ok(News::Asked { call, key: id.to_string(), request, wish: Some(wish) })
+        Ok(Translated { kind: RequestKind::Command, call, wish: Some(wish) })
+    }
+
+    fn change(&mut self, params: &Value) -> Result<Translated, Refusal> {
+        let item: ItemParams = read(params)?;
+        item.check_acceptable()?;
+        let patch =
+            self.patches.remove(&item.item_id.0).ok_or(Refusal::Invalid("no such change has been announced"))?;
+        let Patch { call, paths, diff } = patch.into();
+        let wish = Wish::Change { paths, diff, dismissible: item.offers("cancel") };
+        Ok(Translated { kind: RequestKind::Change, call, wish: Some(wish) })
     }
 }
 
-/// Whether nothing in a request about a command says that it leaves the sandbox.
-pub(super) fn may_stay(params: &Value) -> bool {
-    params["kind"].as_str().unwrap_or("command") == "command"
-        && params["reason"].is_null()
-        && params["networkApprovalContext"].is_null()
-}
-
-/// Also says whether it is a refusal whose reason Codex has no field for.
-pub(super) fn result(request: &Value, answer: &Answer<'_>) -> (Value, bool) {
-    let is_refused = !answer.is_allowed && !answer.is_dismissed();
-    match request["method"].as_str().unwrap_or_default() {
-        // Never one of the wider grants: those are Drover's rules to keep.
-        COMMAND | CHANGE => (
-            json!({"decision": if answer.is_allowed { "accept" } else if is_refused { "decline" } else { "cancel" }}),
-            is_refused,
-        ),
-        PERMISSIONS => (
-            json!({"permissions": if answer.is_allowed { request["permissions"].clone() } else { json!({}) }, "scope": "turn"}),
-            is_refused,
-        ),
-        INPUT => {
-            let answers = items(&request["ids"])
-                .zip(answer.answers())
-                .map(|(id, answer)| (text(id), json!({"answers": [answer]})));
-            (json!({"answers": answers.collect::<Map<_, _>>()}), false)
+fn ask_or_refuse(request: Request, translated: Result<Translated, Refusal>, out: &mut Out) {
+    match translated {
+        Ok(Translated { kind, call, wish }) => {
+            let key = request.id.to_string();
+            out.event(News::Asked { call, key, request: json!(PendingRequest { id: request.id, kind }), wish });
         }
-        ELICITATION => (answer.elicited(), answer.elicited()["action"] == "decline"),
-        _ => {
-            let images = answer
-                .images
-                .iter()
-                .map(|(kind, data)| json!({"type": "inputImage", "imageUrl": format!("data:{kind};base64,{data}")}));
-            let content: Value =
-                [json!({"type": "inputText", "text": answer.output()})].into_iter().chain(images).collect();
-            (json!({"success": answer.has_succeeded(), "contentItems": content}), false)
-        }
+        Err(refusal) => request.refuse(&refusal, out),
     }
 }
 
-/// What the model wrote, without the system's shell that Codex puts before it. Any other shell stays in view.
-pub(super) fn script(command: &str) -> String {
-    let is_systems = |shell: &str| {
-        shell
-            .strip_prefix("/usr")
-            .unwrap_or(shell)
-            .strip_prefix("/bin/")
-            .is_some_and(|name| ["bash", "sh", "zsh", "dash"].contains(&name))
+fn further_permissions(params: &Value) -> Result<Translated, Refusal> {
+    let PermissionsParams { item, permissions } = read(params)?;
+    let wish = permissions::request(&permissions, non_empty(item.reason))?;
+    let call = agent_call(NO_ID, "permissions", permissions.clone());
+    Ok(Translated { kind: RequestKind::Permissions { permissions }, call, wish: Some(wish) })
+}
+
+fn user_input(params: &Value) -> Result<Translated, Refusal> {
+    let params: QuestionsParams = read(params)?;
+    let mut ids = Vec::new();
+    let mut asked = Vec::new();
+    for CodexQuestion { id, question, options, is_other, is_secret } in read::<Vec<_>>(&params.questions)? {
+        ids.push(id);
+        asked.push(Question { text: question, choices: options, takes_any_text: is_other, is_secret });
+    }
+    if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
+        return Err(Refusal::Invalid("two questions have one id"));
+    }
+    let call = agent_call(NO_ID, "ask", json!({"questions": params.questions}));
+    Ok(Translated { kind: RequestKind::Questions { ids }, call, wish: Some(questions::ask(&asked, false)?) })
+}
+
+fn elicitation(params: &Value) -> Result<Translated, Refusal> {
+    let ElicitationParams { server_name: NonEmpty(server), meta, .. } = read(params)?;
+    let (call, wish) = if meta["codex_approval_kind"] == "mcp_tool_call" {
+        let McpApproval { tool_name, tool_params } = read(&meta)?;
+        let name = format!("mcp__{server}__{tool_name}");
+        (agent_call(NO_ID, &name, tool_params.clone()), Wish::Tool { name, input: tool_params })
+    } else {
+        questions::elicitation(&server, params)?
     };
-    match shlex::split(command).as_deref() {
-        Some([shell, flag, script]) if is_systems(shell) && (flag == "-lc" || flag == "-c") => {
-            script.strip_prefix(MARKER).unwrap_or(script).to_owned()
-        }
-        _ => command.to_owned(),
-    }
+    Ok(Translated { kind: RequestKind::Elicitation, call, wish: Some(wish) })
 }
 
-fn permissions(asked: &Value, reason: Option<String>) -> Wish {
-    let (files, mut other) = (&asked["fileSystem"], Vec::new());
-    let [mut read, mut write] = ["read", "write"].map(|access| items(&files[access]).map(text).collect::<Vec<_>>());
-    for entry in items(&files["entries"]) {
-        let (list, path) = match (entry["access"].as_str(), maybe(&entry["path"]["path"])) {
-            (Some("read"), Some(path)) => (&mut read, path),
-            (Some("write"), Some(path)) => (&mut write, path),
-            _ => (&mut other, entry.to_string()),
-        };
-        list.extend((!list.contains(&path)).then_some(path));
+fn tool_call(params: &Value, tools: &[Declaration]) -> Result<Translated, Refusal> {
+    let ToolParams { namespace, tool, arguments, .. } = read(params)?;
+    if namespace.is_some() {
+        return Err(Refusal::Invalid("no namespace of tools has been declared"));
     }
-    let unknown = asked
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(name, value)| !["fileSystem", "network"].contains(&name.as_str()) && !value.is_null());
-    other.extend(unknown.map(|(name, value)| format!("{name}: {value}")));
-    Wish::Permissions { read, write, network: asked["network"]["enabled"] == true, other, reason }
+    Ok(Translated { kind: RequestKind::Tool, call: mcp::call(tool, arguments, tools), wish: None })
 }

@@ -1,60 +1,162 @@
 //! The requests that come before Codex's thread. They read the user's own settings, so that the thread can override
 //! whatever in them would keep a call from the policy.
 
+use std::collections::BTreeMap;
+
+use drover_protocol::VERSION;
+use drover_session::News;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Codex,
-    hooks::{self, CommandGate},
-    program::unsandboxed,
+    exec,
+    gate::{self, CommandGate},
+    hooks,
+    state::Codex,
 };
-use crate::{Out, Word, rpc, text};
+use crate::{
+    driver::{Out, Word, unreadable},
+    json::read,
+    rpc,
+};
 
 /// The ids of the requests, in their order.
 pub(super) const STEPS: [&str; 6] =
     ["initialize", "config/read", "rules", "hooks/list", "thread/start", "thread/resume"];
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InitializeResult {
+    codex_home: String,
+}
+
+#[derive(Deserialize)]
+struct ConfigResult {
+    /// The user's `config.toml`, as JSON.
+    config: Value,
+}
+
+#[derive(Deserialize)]
+struct HooksResult {
+    data: Vec<FolderHooks>,
+}
+
+#[derive(Deserialize)]
+struct FolderHooks {
+    hooks: Vec<Hook>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hook {
+    key: String,
+    event_name: String,
+    source: String,
+    source_path: String,
+    /// `None` for a hook that is no command.
+    command: Option<String>,
+    current_hash: String,
+    enabled: bool,
+    is_managed: bool,
+}
+
+/// One entry of the setting `hooks.state`.
+#[derive(Serialize)]
+struct HookState {
+    enabled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trusted_hash: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ThreadResult {
+    thread: Thread,
+}
+
+#[derive(Deserialize)]
+struct Thread {
+    id: String,
+    path: Option<String>,
+}
+
+/// The first request.
+pub(super) fn initialize() -> Value {
+    let client = json!({
+        "clientInfo": {"name": "drover", "version": VERSION},
+        "capabilities": {"experimentalApi": true},
+    });
+    rpc::request("initialize", "initialize", client)
+}
+
 impl Codex {
-    /// Takes the result of one of the [`STEPS`], and makes the next request.
-    pub(super) fn go_on_starting(&mut self, step: &str, result: &Value, out: &mut Out) {
-        let cwd = self.start["cwd"].clone();
+    /// Takes the result of one of the [`STEPS`], and makes the next request. An error says why Codex cannot be used.
+    pub(super) fn continue_starting(&mut self, step: &str, result: &Value, out: &mut Out) -> Result<(), String> {
+        let explain = |error| unreadable(&format!("reply to {step}"), error);
+        if matches!(step, "thread/start" | "thread/resume") {
+            let ThreadResult { thread } = read(result).map_err(explain)?;
+            self.thread = thread.id;
+            self.rollout = thread.path.unwrap_or_default();
+            out.report(Word::Thread(format!("{} {}", self.thread, self.tools_hash)));
+            out.report(Word::Ready { is_fresh: step == "thread/start" });
+            return Ok(());
+        }
+        let params = self.thread_params.as_mut().ok_or_else(|| format!("Codex replied to {step} out of order"))?;
+        let read_config = rpc::request("config/read", "config/read", json!({"cwd": params.cwd}));
         match step {
             "initialize" => {
                 out.send(json!({"method": "initialized"}));
                 if self.command_gate == CommandGate::Marker {
-                    let print = unsandboxed(r#"cat "$1"/rules/*.rules"#, [text(&result["codexHome"])]);
-                    out.send(rpc::request("rules", "command/exec", print));
+                    let InitializeResult { codex_home } = read(result).map_err(explain)?;
+                    out.send(exec::request("rules", r#"cat "$1"/rules/*.rules"#, [codex_home]));
                 } else {
-                    out.send(rpc::request("config/read", "config/read", json!({"cwd": cwd})));
+                    out.send(read_config);
                 }
             }
             "rules" => {
-                if hooks::allows_a_shell(&text(&result["stdout"])) {
+                let exec::Output { stdout } = read(result).map_err(explain)?;
+                if gate::allows_a_shell(&stdout) {
                     self.command_gate = CommandGate::Hook;
                 }
-                out.send(rpc::request("config/read", "config/read", json!({"cwd": cwd})));
+                out.send(read_config);
             }
             "config/read" => {
-                ask_about_tools(&result["config"], &mut self.start["config"]);
-                out.send(rpc::request("hooks/list", "hooks/list", json!({"cwds": [cwd]})));
+                let ConfigResult { config } = read(result).map_err(explain)?;
+                ask_about_tools(&config, &mut params.config);
+                out.send(rpc::request("hooks/list", "hooks/list", json!({"cwds": [params.cwd]})));
             }
-            "hooks/list" => match hooks::state(result, out) {
-                Ok(state) => {
-                    let mut params = self.start.take();
-                    params["config"]["hooks.state"] = state;
-                    let method = if params["threadId"].is_null() { "thread/start" } else { "thread/resume" };
-                    out.send(rpc::request(method, method, params));
-                }
-                Err(why) => out.words.push(Word::Broken(why)),
-            },
             _ => {
-                self.thread = text(&result["thread"]["id"]);
-                self.rollout = text(&result["thread"]["path"]);
-                out.words.push(Word::Thread(format!("{} {}", self.thread, self.tools)));
-                out.words.push(Word::Ready { is_fresh: step == "thread/start" });
+                params.config["hooks.state"] = json!(hook_states(read(result).map_err(explain)?, out)?);
+                let method = if params.thread_id.is_some() { "thread/resume" } else { "thread/start" };
+                out.send(rpc::request(method, method, self.thread_params.take()));
             }
         }
+        Ok(())
     }
+}
+
+/// The thread's `hooks.state`. It trusts Drover's hooks, and turns off the user's hooks that would answer a request in the
+/// policy's place.
+fn hook_states(listed: HooksResult, out: &mut Out) -> Result<BTreeMap<String, HookState>, String> {
+    let mut states = BTreeMap::new();
+    let mut has_drovers_hook = false;
+    for hook in listed.data.into_iter().flat_map(|folder| folder.hooks) {
+        if hook.source == "sessionFlags" && hook.command.is_some_and(|command| command.contains(hooks::FILE)) {
+            states.insert(hook.key, HookState { enabled: true, trusted_hash: Some(hook.current_hash) });
+            has_drovers_hook = true;
+        } else if hook.event_name == "permissionRequest" && hook.enabled && !hook.is_managed {
+            states.insert(hook.key, HookState { enabled: false, trusted_hash: None });
+            out.event(News::Warning(format!(
+                "Codex's PermissionRequest hook in {} is off, since Drover's policy answers its requests",
+                hook.source_path
+            )));
+        }
+    }
+    if !has_drovers_hook {
+        return Err("Codex does not load the hook through which Drover's policy sees its calls; \
+                    update Codex, or have its administrator allow hooks"
+            .to_owned());
+    }
+    Ok(states)
 }
 
 /// Adds the overrides with which Codex asks about each tool of the user's MCP servers, plugins and apps.

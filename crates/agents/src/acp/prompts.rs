@@ -1,0 +1,95 @@
+//! Sending an ACP agent its prompts, and taking their results.
+
+use agent_client_protocol_schema::v1::{ContentBlock, ListSessionsRequest, PromptRequest, StopReason, TextContent};
+use drover_protocol::Usage;
+use drover_session::News;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::state::Acp;
+use crate::{
+    calls::stopped_early,
+    driver::{Out, Word},
+    json::{Extensible, or_default},
+    rpc,
+};
+
+/// How many tokens opencode lets a model write in one reply. It reports a reply that was cut off there as complete.
+const OPENCODE_OUTPUT_TOKENS: u64 = 32_000;
+
+/// The id of the request that refreshes opencode's connection.
+pub(super) const REFRESH: &str = "wake";
+
+/// The result of `session/prompt`. ACP's own type would fail on an unknown reason, and has no stable field for usage.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PromptResult {
+    stop_reason: Extensible<StopReason>,
+    #[serde(default, deserialize_with = "or_default")]
+    usage: Tokens,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Tokens {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    thought_tokens: Option<u64>,
+    cached_read_tokens: Option<u64>,
+}
+
+impl Acp {
+    /// Adds text to the next prompt.
+    pub(super) fn queue_text(&mut self, text: impl Into<String>) {
+        self.next_prompt.push(ContentBlock::Text(TextContent::new(text)));
+    }
+
+    pub(super) fn send_prompt(&mut self, out: &mut Out) {
+        let Some(session) = self.session.clone() else {
+            return out.report(Word::Broken("it has no session to take a message".to_owned()));
+        };
+        self.is_busy = true;
+        self.prompts += 1;
+        let params = PromptRequest::new(session, std::mem::take(&mut self.next_prompt));
+        self.send_reliably(rpc::request(&format!("prompt {}", self.prompts), "session/prompt", params), out);
+    }
+
+    /// Sends a line, to opencode only after a listing of its sessions.
+    ///
+    /// opencode passes each line on to its own HTTP server, and loses the line if that closes the idle connection just
+    /// then. It retries a listing in that case, so a listing leaves a fresh connection.
+    pub(super) fn send_reliably(&mut self, line: Value, out: &mut Out) {
+        if !self.is_opencode {
+            return out.send(line);
+        }
+        self.held_lines.push(line);
+        if self.held_lines.len() == 1 {
+            out.send(rpc::request(REFRESH, "session/list", ListSessionsRequest::new()));
+        }
+    }
+
+    pub(super) fn on_prompt_result(&mut self, PromptResult { stop_reason, usage }: PromptResult, out: &mut Out) {
+        let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
+        let output_tokens = usage.output_tokens.unwrap_or(0);
+        let input_tokens = usage.input_tokens.unwrap_or(0).saturating_add(cache_read_tokens);
+        out.report(Word::Used(Usage { input_tokens, output_tokens, cache_read_tokens }));
+        self.is_busy = false;
+        self.calls.clear();
+        self.early_requests.clear();
+        if let Some(refusal) = self.refusal.take() {
+            self.queue_text(refusal);
+        }
+        let written = output_tokens.saturating_add(usage.thought_tokens.unwrap_or(0));
+        let is_cut_off = self.is_opencode && written == OPENCODE_OUTPUT_TOKENS;
+        match stop_reason {
+            Extensible::Known(StopReason::EndTurn) if is_cut_off => out.fail_turn(stopped_early("max_tokens")),
+            Extensible::Known(StopReason::EndTurn | StopReason::Cancelled) if !self.next_prompt.is_empty() => {
+                self.send_prompt(out);
+            }
+            Extensible::Known(StopReason::EndTurn) => out.report(Word::Stopped),
+            Extensible::Known(StopReason::Cancelled) => out.event(News::GaveUp(None)),
+            Extensible::Known(reason) => out.fail_turn(stopped_early(json!(reason).to_string().trim_matches('"'))),
+            Extensible::Unknown(reason) => out.fail_turn(stopped_early(&reason)),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! An ACP agent's requests, as requests to the session.
+
+use agent_client_protocol_schema::v1::{PermissionOptionId, PermissionOptionKind, SessionId};
+use drover_protocol::{Declaration, Wish};
+use drover_session::{Announced, News};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    calls::{Call, CallPart},
+    state::{Acp, Pending},
+    translate::translate,
+};
+use crate::{
+    driver::Out,
+    json::{Extensible, read},
+    mcp::{self, Served},
+    questions,
+    rpc::{Refusal, Request},
+};
+
+/// The parameters of `session/request_permission`. ACP's own type would fail on an option of an unknown kind.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PermissionParams {
+    #[serde(rename = "sessionId")]
+    _session_id: SessionId,
+    tool_call: CallPart,
+    options: Vec<PermissionOption>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PermissionOption {
+    option_id: PermissionOptionId,
+    kind: Extensible<PermissionOptionKind>,
+}
+
+/// What the driver does with a request.
+enum Handling {
+    Ask {
+        call: Box<Announced>,
+        wish: Box<Wish>,
+        pending: Pending,
+    },
+    /// The request waits for the details of the call with this id.
+    Defer(String),
+}
+
+impl Acp {
+    pub(super) fn on_request(&mut self, request: Request, out: &mut Out) {
+        let handling = match request.method.as_str() {
+            "session/request_permission" => self.permission(&request),
+            "elicitation/create" => elicitation(&request),
+            _ => Err(Refusal::Unsupported),
+        };
+        match handling {
+            Ok(Handling::Ask { call, wish, pending }) => {
+                let key = request.id.to_string();
+                out.event(News::Asked { call: *call, key, request: json!(pending), wish: Some(*wish) });
+            }
+            Ok(Handling::Defer(call_id)) => {
+                self.early_requests.insert(call_id, request);
+            }
+            Err(refusal) => request.refuse(&refusal, out),
+        }
+    }
+
+    fn permission(&mut self, request: &Request) -> Result<Handling, Refusal> {
+        let PermissionParams { tool_call: part, options, .. } = read(&request.params)?;
+        let known = self.calls.entry(part.id.clone()).or_default();
+        known.merge(&part, self.is_opencode);
+        if let Some(error) = part.diff_error {
+            return Err(error.into());
+        }
+        if known.has_unreadable_diff {
+            return Err(Refusal::Invalid("a diff of the call cannot be read"));
+        }
+        if self.is_opencode && known.is_vague() {
+            return Ok(Handling::Defer(part.id));
+        }
+        let option = |kind| {
+            let found = options.iter().find(|option| option.kind == Extensible::Known(kind));
+            found.map(|option| option.option_id.clone())
+        };
+        let allow =
+            option(PermissionOptionKind::AllowOnce).ok_or(Refusal::Invalid("the request cannot be allowed once"))?;
+        let reject = option(PermissionOptionKind::RejectOnce);
+        let (call, wish) = translate(known);
+        known.is_announced = true;
+        if self.reports_results {
+            known.asked = Some(Box::new(Call { asked: None, ..known.clone() }));
+        }
+        let pending = Pending::Permission { id: request.id.clone(), allow, reject };
+        Ok(Handling::Ask { call: call.into(), wish: wish.into(), pending })
+    }
+}
+
+fn elicitation(request: &Request) -> Result<Handling, Refusal> {
+    let (call, wish) = questions::elicitation("The agent", &request.params)?;
+    Ok(Handling::Ask { call: call.into(), wish: wish.into(), pending: Pending::Elicitation { id: request.id.clone() } })
+}
+
+/// Takes a line from the side channel, over which the agent uses Drover's MCP server.
+pub(super) fn on_mcp_line(line: &str, tools: &[Declaration], out: &mut Out) {
+    let Ok(message) = serde_json::from_str(line) else { return };
+    match mcp::serve(&message, tools) {
+        Served::Reply(reply) => out.send_to_side_channel(reply),
+        Served::Call { id, call } => {
+            let key = format!("aside {id}");
+            out.event(News::Asked { call, key, request: json!(Pending::Tool { id }), wish: None });
+        }
+        Served::Nothing => {}
+    }
+}

@@ -1,0 +1,86 @@
+//! The requests that come before an ACP agent's first prompt: `initialize`, and then a new or a loaded session.
+
+use agent_client_protocol_schema::{
+    ProtocolVersion,
+    v1::{
+        ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, ElicitationUrlCapabilities,
+        Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer, McpServerStdio,
+        NewSessionRequest, NewSessionResponse,
+    },
+};
+use drover_protocol::VERSION;
+use serde_json::{Value, json};
+
+use super::state::Acp;
+use crate::{
+    driver::{Out, Word, unreadable},
+    json::read,
+    mcp::SERVER,
+    rpc,
+    setup::Setup,
+};
+
+/// The methods of the requests, which are also their ids.
+pub(super) const STEPS: [&str; 3] = ["initialize", "session/new", "session/load"];
+
+/// A script that joins its stdio to the side channel, and so serves as Drover's MCP server. It ends with its input.
+const BRIDGE: &str = r#"cat "$2" & cat > "$1"; kill $!"#;
+
+/// The first request.
+pub(super) fn initialize() -> Value {
+    let elicitation =
+        ElicitationCapabilities::new().form(ElicitationFormCapabilities::new()).url(ElicitationUrlCapabilities::new());
+    let params = InitializeRequest::new(ProtocolVersion::V1)
+        .client_capabilities(ClientCapabilities::new().elicitation(elicitation))
+        .client_info(Implementation::new(SERVER, VERSION));
+    rpc::request("initialize", "initialize", params)
+}
+
+pub(super) fn session_params(setup: &Setup) -> NewSessionRequest {
+    let mut params = NewSessionRequest::new(&setup.cwd);
+    if !setup.tools.is_empty() {
+        let mut arguments = ["-c", BRIDGE, "-"].map(str::to_owned).to_vec();
+        arguments.extend(setup.aside.iter().map(|pipe| pipe.display().to_string()));
+        params.mcp_servers.push(McpServer::Stdio(McpServerStdio::new(SERVER, "/bin/sh").args(arguments)));
+    }
+    params
+}
+
+impl Acp {
+    /// Takes the result of one of the [`STEPS`]. An error says why the agent cannot be used.
+    pub(super) fn continue_starting(&mut self, step: &str, result: &Value, out: &mut Out) -> Result<(), String> {
+        let explain = |error| unreadable(&format!("reply to {step}"), error);
+        if step == "initialize" {
+            return self.open_session(read(result).map_err(explain)?, out);
+        }
+        let session = match &self.session {
+            Some(loaded) => loaded.clone(),
+            None => read::<NewSessionResponse>(result).map_err(explain)?.session_id,
+        };
+        out.report(Word::Thread(session.to_string()));
+        out.report(Word::Ready { is_fresh: step == "session/new" });
+        self.session = Some(session);
+        self.is_ready = true;
+        Ok(())
+    }
+
+    fn open_session(&mut self, agent: InitializeResponse, out: &mut Out) -> Result<(), String> {
+        if agent.protocol_version != ProtocolVersion::V1 {
+            return Err(format!("it speaks version {} of ACP, and Drover 1", json!(agent.protocol_version)));
+        }
+        let params = self.session_params.take().ok_or("it replied to initialize twice")?;
+        self.is_opencode = agent.agent_info.is_some_and(|info| info.name.eq_ignore_ascii_case("opencode"));
+        self.takes_images = agent.agent_capabilities.prompt_capabilities.image;
+        if !agent.agent_capabilities.load_session {
+            self.session = None;
+        }
+        out.send(match &self.session {
+            Some(session) => {
+                let load = LoadSessionRequest::new(session.clone(), params.cwd).mcp_servers(params.mcp_servers);
+                rpc::request("session/load", "session/load", load)
+            }
+            None => rpc::request("session/new", "session/new", params),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The ACP driver's state. It is saved in the session's log, so the names in its JSON must not change.
+
+use std::collections::BTreeMap;
+
+use agent_client_protocol_schema::v1::{ContentBlock, NewSessionRequest, PermissionOptionId, SessionId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::calls::Call;
+use crate::rpc::{Id, Request};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Acp {
+    /// The parameters that the session is made or loaded with, kept until the agent is initialized.
+    #[serde(rename = "place")]
+    pub(super) session_params: Option<NewSessionRequest>,
+    pub(super) session: Option<SessionId>,
+    pub(super) takes_images: bool,
+    pub(super) is_ready: bool,
+    /// Whether a prompt is open.
+    pub(super) is_busy: bool,
+    /// How many prompts have been sent.
+    pub(super) prompts: u32,
+    /// The next prompt. ACP cannot steer an agent, so messages wait here until it stops.
+    #[serde(rename = "later")]
+    pub(super) next_prompt: Vec<ContentBlock>,
+    /// Why the latest request was refused. The agent is told only if it stops because of that.
+    pub(super) refusal: Option<String>,
+    /// The open calls, by their ids.
+    pub(super) calls: BTreeMap<String, Call>,
+    pub(super) is_opencode: bool,
+    /// Requests that wait for the details of their calls, by the calls' ids. opencode may ask before it has sent those.
+    #[serde(rename = "early")]
+    pub(super) early_requests: BTreeMap<String, Request>,
+    /// The lines that wait until opencode's connection has been refreshed, the oldest first.
+    #[serde(rename = "held")]
+    pub(super) held_lines: Vec<Value>,
+    pub(super) reports_results: bool,
+}
+
+/// What is saved with a request, in order to answer it later.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Pending {
+    /// A call to one of Drover's tools, which came over the side channel.
+    Tool {
+        #[serde(rename = "aside")]
+        id: Id,
+    },
+    Permission {
+        id: Id,
+        allow: PermissionOptionId,
+        reject: Option<PermissionOptionId>,
+    },
+    Elicitation {
+        id: Id,
+    },
+}

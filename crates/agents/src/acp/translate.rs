@@ -1,0 +1,129 @@
+//! An ACP agent's calls, translated to the names and the arguments of the native agent's tools.
+
+use agent_client_protocol_schema::v1::{Diff, ToolKind};
+use drover_protocol::Wish;
+use drover_session::Announced;
+use serde_json::{Value, json};
+
+use super::calls::Call;
+use crate::{
+    calls::{agent_call, shell_call},
+    changes::{self, FileChange, unified_diff},
+};
+
+/// The call as the session shows it, and what the policy must allow for it. A call that does not say plainly what it does
+/// counts as an unknown tool.
+pub(super) fn translate(call: &Call) -> (Announced, Wish) {
+    let paths = paths(call);
+    if call.is_change() && !paths.is_empty() {
+        return change(call, paths);
+    }
+    let input = call.input();
+    if call.kind() == ToolKind::Execute
+        && let Some(command) = argument(call, &["command"])
+    {
+        let cwd = argument(call, &["workdir", "cwd"]);
+        let announced = shell_call(&call.id, &command);
+        return (announced, Wish::Command { command, cwd, outside: false, reason: None, dismissible: false });
+    }
+    if call.kind() == ToolKind::Fetch
+        && let Some(url) = argument(call, &["url"])
+    {
+        return (agent_call(&call.id, "fetch", json!({"url": url})), Wish::Fetch { url });
+    }
+    match call.kind() {
+        ToolKind::Read if !paths.is_empty() => {
+            let mut arguments = json!({"path": paths[0]});
+            for name in ["offset", "limit"] {
+                if !input[name].is_null() {
+                    arguments[name] = input[name].clone();
+                }
+            }
+            (agent_call(&call.id, "read", arguments), Wish::Read { paths })
+        }
+        ToolKind::Search => {
+            let name = if call.tool.as_deref() == Some("glob") { "glob" } else { "grep" };
+            let mut arguments = input.as_object().cloned().unwrap_or_default();
+            if let Some(glob) = arguments.remove("include") {
+                arguments.insert("glob".to_owned(), glob);
+            }
+            let paths = if paths.is_empty() { vec![".".to_owned()] } else { paths };
+            (agent_call(&call.id, name, arguments.into()), Wish::Read { paths })
+        }
+        _ => {
+            let name = call.fields.title.clone().unwrap_or_else(|| "unknown".to_owned());
+            (agent_call(&call.id, &name, input.clone()), Wish::Tool { name, input: input.clone() })
+        }
+    }
+}
+
+/// The first of these arguments that is a string and not empty. ACP leaves a call's arguments to each agent, so they have
+/// no type, and several names are tried.
+fn argument(call: &Call, names: &[&str]) -> Option<String> {
+    names.iter().filter_map(|name| call.input()[name].as_str()).find(|text| !text.is_empty()).map(str::to_owned)
+}
+
+fn change(call: &Call, paths: Vec<String>) -> (Announced, Wish) {
+    let mut diff: String = call.diffs().map(unified).collect();
+    if diff.is_empty() {
+        diff = argument(call, &["diff"]).unwrap_or_else(|| format!("{:#}", call.input()));
+    }
+    let files = if let [only] = &paths[..]
+        && let Some(change) = change_in_arguments(call, only)
+    {
+        vec![change]
+    } else {
+        paths.iter().flat_map(|path| changes_in_diffs(call, path)).collect()
+    };
+    (changes::announce(&call.id, files, &diff), Wish::Change { paths, diff, dismissible: false })
+}
+
+fn unified(diff: &Diff) -> String {
+    unified_diff(&diff.path.to_string_lossy(), diff.old_text.as_deref().unwrap_or_default(), &diff.new_text)
+}
+
+/// Every path that a call names, each once.
+fn paths(call: &Call) -> Vec<String> {
+    let locations = call.fields.locations.iter().flatten().map(|location| &location.path);
+    let listed = call.diffs().map(|diff| &diff.path).chain(locations);
+    let mut paths: Vec<_> = listed.map(|path| path.display().to_string()).filter(|path| !path.is_empty()).collect();
+    // In opencode's request for a patch, `filepath` is a list of names for a person to read.
+    if paths.is_empty() || !call.input()["files"].is_array() {
+        paths.extend(["filePath", "filepath", "file_path", "path"].iter().filter_map(|name| argument(call, &[name])));
+    }
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// The change that the model's own arguments describe, for a call about one file.
+fn change_in_arguments(call: &Call, path: &str) -> Option<FileChange> {
+    let input = call.input();
+    let path = path.to_owned();
+    if let Some(old) = argument(call, &["oldString", "old_string"])
+        && let Some(new) = input["newString"].as_str().or(input["new_string"].as_str())
+    {
+        let all = input["replaceAll"] == true || input["replace_all"] == true;
+        return Some(FileChange::Edit { path, old, new: new.to_owned(), all });
+    }
+    Some(FileChange::Write { path, content: input["content"].as_str()?.to_owned() })
+}
+
+/// What a call's diffs do to one of its files. A file that has no diff counts as removed.
+fn changes_in_diffs(call: &Call, path: &str) -> Vec<FileChange> {
+    let files = call.input().get("files").and_then(Value::as_array);
+    let is_moved_here = files.into_iter().flatten().any(|file| file["movePath"] == path);
+    let is_written_whole = is_moved_here || call.tool.as_deref() == Some("write");
+    let mut changes = Vec::new();
+    for diff in call.diffs().filter(|diff| diff.path.as_os_str() == path) {
+        changes.push(if is_written_whole || diff.old_text.as_ref().is_none_or(String::is_empty) {
+            FileChange::Write { path: path.to_owned(), content: diff.new_text.clone() }
+        } else {
+            FileChange::of_diff(path.to_owned(), &unified(diff))
+        });
+    }
+    if changes.is_empty() {
+        changes.push(FileChange::removal(path.to_owned(), String::new()));
+    }
+    changes
+}

@@ -1,0 +1,135 @@
+//! An ACP agent's notifications, as reports to the session.
+
+use agent_client_protocol_schema::v1::{CancelRequestNotification, TextContent, ToolCallStatus, ToolKind};
+use drover_protocol::Declaration;
+use drover_session::News;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    calls::{Call, CallPart},
+    state::Acp,
+    translate::translate,
+};
+use crate::{
+    calls::{PlanEntry, finished, plan},
+    driver::{Out, Word},
+    json::read,
+    mcp::{self, SERVER},
+};
+
+#[derive(Deserialize)]
+struct UpdateParams {
+    update: Update,
+}
+
+/// The updates that Drover uses. ACP's own `SessionUpdate` would fail on a kind that it does not know.
+#[derive(Deserialize)]
+#[serde(tag = "sessionUpdate", rename_all = "snake_case")]
+enum Update {
+    AgentMessageChunk {
+        content: Chunk,
+    },
+    AgentThoughtChunk {
+        content: Chunk,
+    },
+    Plan {
+        entries: Vec<PlanEntry>,
+    },
+    ToolCall(CallPart),
+    #[serde(rename = "tool_call_update")]
+    ToolCallChanged(CallPart),
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Chunk {
+    Text(Box<TextContent>),
+    #[serde(other)]
+    Other,
+}
+
+impl Acp {
+    pub(super) fn on_notification(&mut self, method: &str, params: &Value, tools: &[Declaration], out: &mut Out) {
+        let handled = match method {
+            // Until the agent is ready, it replays what the session's log has already.
+            "session/update" if self.is_ready => {
+                read(params).map(|UpdateParams { update }| self.on_update(update, tools, out))
+            }
+            "$/cancel_request" => read::<CancelRequestNotification>(params)
+                .map(|cancel| out.event(News::Withdrawn(json!(cancel.request_id).to_string()))),
+            _ => Ok(()),
+        };
+        if let Err(error) = handled {
+            out.warn_unreadable(method, error);
+        }
+    }
+
+    fn on_update(&mut self, update: Update, tools: &[Declaration], out: &mut Out) {
+        if matches!(update, Update::AgentMessageChunk { .. } | Update::ToolCall(_)) {
+            // The agent has gone on, so it needs no reminder of a refusal.
+            self.refusal = None;
+        }
+        let is_first_part = matches!(update, Update::ToolCall(_));
+        match update {
+            Update::AgentMessageChunk { content: Chunk::Text(chunk) } => out.report(Word::Text(chunk.text)),
+            Update::AgentThoughtChunk { content: Chunk::Text(chunk) } => out.report(Word::Reasoning(chunk.text)),
+            Update::Plan { entries } => out.event(plan(entries)),
+            Update::ToolCall(part) | Update::ToolCallChanged(part) => {
+                self.on_call_part(&part, is_first_part, tools, out);
+                if let Some(request) = self.early_requests.remove(&part.id) {
+                    self.on_request(request, out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_call_part(&mut self, part: &CallPart, is_first_part: bool, tools: &[Declaration], out: &mut Out) {
+        if let Some(error) = &part.diff_error {
+            out.warn_unreadable("diff", error);
+        }
+        let earlier = self.calls.remove(&part.id);
+        let mut call = earlier.clone().unwrap_or_default();
+        call.merge(part, self.is_opencode);
+        if self.is_opencode && is_first_part {
+            // Only the first title is the tool's name.
+            call.tool.clone_from(&part.fields.title);
+        }
+        // Drover's own tools are shown when they are called. The earlier title is kept, since it tells them apart.
+        let names_drover_tool = |call: &Call| is_drover_tool(call, tools);
+        if call.kind() != ToolKind::Execute
+            && (names_drover_tool(&call) || earlier.as_ref().is_some_and(names_drover_tool))
+        {
+            self.calls.insert(part.id.clone(), earlier.unwrap_or(call));
+            return;
+        }
+        let status = part.fields.status;
+        let has_ended = matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
+        let has_input = call.input().as_object().is_some_and(|input| !input.is_empty());
+        // What a change does to each file is known only from its request.
+        let is_described = has_input && status == Some(ToolCallStatus::InProgress) && !call.is_change();
+        if !call.is_announced && (has_ended || is_described) {
+            out.report(Word::Call(translate(&call).0));
+            call.is_announced = true;
+        }
+        if !has_ended {
+            self.calls.insert(part.id.clone(), call);
+            return;
+        }
+        let output = call.output();
+        let has_succeeded = status == Some(ToolCallStatus::Completed);
+        if has_succeeded && self.reports_results {
+            let (call, _) = translate(call.asked.as_deref().unwrap_or(&call));
+            out.report(Word::Ran { call, output: output.clone(), request: Value::Null });
+        }
+        out.event(finished(call.id, has_succeeded, output));
+    }
+}
+
+fn is_drover_tool(call: &Call, tools: &[Declaration]) -> bool {
+    let Some(title) = &call.fields.title else { return false };
+    title.contains(SERVER) && tools.iter().any(|tool| title.ends_with(&mcp::alias(&tool.name)))
+}

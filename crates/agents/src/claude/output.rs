@@ -1,0 +1,275 @@
+//! The lines that Claude Code prints, as reports to the session.
+
+use drover_protocol::{Declaration, Usage};
+use drover_session::News;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    calls::{self, is_drover_tool},
+    state::Claude,
+};
+use crate::{
+    calls::{PlanEntry, content_text, finished, plan, stopped_early},
+    driver::{Out, Word, unreadable},
+    json::{non_empty, or_default, read},
+};
+
+/// The id of the driver's first request.
+pub(super) const INITIALIZE: &str = "initialize";
+
+/// One line. Those of a subagent have a `parent_tool_use_id`.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Line {
+    /// This always reads, so that a malformed request still gets its refusal.
+    ControlRequest {
+        #[serde(default, deserialize_with = "or_default")]
+        request_id: Option<String>,
+        #[serde(default)]
+        request: Value,
+    },
+    ControlCancelRequest {
+        request_id: String,
+    },
+    ControlResponse {
+        response: ControlResponse,
+    },
+    System(SystemEvent),
+    StreamEvent {
+        event: StreamEvent,
+        parent_tool_use_id: Option<String>,
+    },
+    Assistant {
+        message: AssistantMessage,
+        parent_tool_use_id: Option<String>,
+    },
+    User {
+        uuid: Option<String>,
+        message: UserMessage,
+    },
+    CommandLifecycle {
+        command_uuid: String,
+        state: String,
+    },
+    Result(TurnResult),
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct ControlResponse {
+    request_id: String,
+    error: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+enum SystemEvent {
+    Init {
+        session_id: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct StreamEvent {
+    delta: Option<Delta>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    text: Option<String>,
+    thinking: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct AssistantMessage {
+    content: Vec<AssistantBlock>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum AssistantBlock {
+    Text {
+        text: String,
+    },
+    Thinking {
+        thinking: String,
+    },
+    ToolUse {
+        id: String,
+        name: String,
+        input: Value,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct TodoInput {
+    todos: Vec<PlanEntry>,
+}
+
+#[derive(Deserialize)]
+struct UserMessage {
+    /// A string, or a list of [`UserBlock`].
+    content: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum UserBlock {
+    ToolResult {
+        tool_use_id: String,
+        #[serde(default)]
+        content: Value,
+        is_error: Option<bool>,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct TurnResult {
+    subtype: String,
+    is_error: bool,
+    result: Option<String>,
+    errors: Option<Vec<String>>,
+    terminal_reason: Option<String>,
+    stop_reason: Option<String>,
+    usage: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+struct Tokens {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+}
+
+impl Tokens {
+    /// Drover counts cached tokens as input too, and Claude Code does not.
+    fn usage(&self) -> Usage {
+        let inputs = [self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens];
+        Usage {
+            input_tokens: inputs.into_iter().flatten().fold(0, u64::saturating_add),
+            output_tokens: self.output_tokens.unwrap_or(0),
+            cache_read_tokens: self.cache_read_input_tokens.unwrap_or(0),
+        }
+    }
+}
+
+impl TurnResult {
+    /// A failure of the API has the subtype of a success, so both fields count.
+    fn has_failed(&self) -> bool {
+        self.is_error || self.subtype != "success"
+    }
+
+    fn into_failure(self) -> String {
+        let first_error = self.errors.into_iter().flatten().next();
+        non_empty(self.result).or(non_empty(first_error)).unwrap_or(self.subtype)
+    }
+
+    /// Why the turn ended before the model had finished, if it did.
+    fn early_stop(&self) -> Option<&str> {
+        let terminal = self.terminal_reason.as_deref().filter(|reason| !matches!(*reason, "" | "completed"));
+        let is_unusual = |reason: &&str| !matches!(*reason, "" | "end_turn" | "stop_sequence" | "tool_use");
+        terminal.or(self.stop_reason.as_deref().filter(is_unusual))
+    }
+}
+
+impl Claude {
+    pub(super) fn on_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
+        let Some(kind) = line["type"].as_str() else { return };
+        match self.read_line(line, tools, out) {
+            Ok(()) => {}
+            // Nothing else would end the turn.
+            Err(error) if kind == "result" => self.fail(unreadable("result", error), out),
+            Err(error) => out.warn_unreadable(&format!("{kind} message"), error),
+        }
+    }
+
+    fn read_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) -> serde_json::Result<()> {
+        match read(line)? {
+            Line::ControlRequest { request_id, request } => self.on_request(request_id, &request, tools, out),
+            Line::ControlCancelRequest { request_id } => out.event(News::Withdrawn(request_id)),
+            Line::ControlResponse { response } if response.request_id == INITIALIZE => {
+                self.is_ready = true;
+                out.report(match non_empty(response.error) {
+                    Some(why) => Word::Broken(why),
+                    None => Word::Ready { is_fresh: self.is_fresh },
+                });
+            }
+            Line::System(SystemEvent::Init { session_id }) => out.report(Word::Thread(session_id)),
+            Line::StreamEvent { event: StreamEvent { delta: Some(delta) }, parent_tool_use_id: None } => {
+                if let Some(text) = non_empty(delta.text) {
+                    out.report(Word::Text(text));
+                } else if let Some(thinking) = non_empty(delta.thinking) {
+                    out.report(Word::Reasoning(thinking));
+                }
+            }
+            Line::Assistant { message, parent_tool_use_id } => {
+                for block in message.content {
+                    report_block(block, parent_tool_use_id.is_none(), out);
+                }
+            }
+            Line::User { uuid, message } => {
+                if let Some(uuid) = uuid {
+                    self.unread.remove(&uuid);
+                }
+                for block in message.content.as_array().into_iter().flatten() {
+                    if let UserBlock::ToolResult { tool_use_id, content, is_error } = read(block)? {
+                        self.allowed.remove(&tool_use_id);
+                        out.event(finished(tool_use_id, is_error != Some(true), content_text(&content)));
+                    }
+                }
+            }
+            Line::CommandLifecycle { command_uuid, state } if state != "queued" => {
+                self.unread.remove(&command_uuid);
+            }
+            Line::Result(result) => self.on_result(result, out),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_result(&self, result: TurnResult, out: &mut Out) {
+        out.report(Word::Used(result.usage.as_ref().map(Tokens::usage).unwrap_or_default()));
+        if !self.is_ready || result.has_failed() {
+            self.fail(result.into_failure(), out);
+        } else if self.unread.is_empty() {
+            match result.early_stop() {
+                Some(reason) => out.fail_turn(stopped_early(reason)),
+                None => out.report(Word::Stopped),
+            }
+        }
+    }
+
+    /// Fails the turn, or the process if that has not finished starting.
+    fn fail(&self, why: String, out: &mut Out) {
+        if self.is_ready {
+            out.fail_turn(why);
+        } else {
+            out.report(Word::Broken(why));
+        }
+    }
+}
+
+/// A subagent's calls are shown, but not its text. Drover's own tools are shown later, when they are called.
+fn report_block(block: AssistantBlock, is_main_agent: bool, out: &mut Out) {
+    match block {
+        AssistantBlock::Text { text } if is_main_agent => out.report(Word::WholeText(text)),
+        AssistantBlock::Thinking { thinking } if is_main_agent => out.report(Word::WholeReasoning(thinking)),
+        AssistantBlock::ToolUse { name, input, .. } if name == "TodoWrite" => match read(&input) {
+            Ok(TodoInput { todos }) => out.event(plan(todos)),
+            Err(error) => out.warn_unreadable("list of tasks", error),
+        },
+        AssistantBlock::ToolUse { id, name, input } if !is_drover_tool(&name) => {
+            out.report(Word::Call(calls::announce(&id, &name, &input)));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,39 @@
+//! The results of Claude Code's tools. Each tool has a shape of its own, which must be sent back unchanged apart from its
+//! text, so they stay plain JSON.
+
+use serde_json::{Value, json};
+
+use crate::{calls::content_text, json::read};
+
+/// Where the text is in the result of each kind of tool.
+const TEXT_FIELDS: [&str; 4] = ["/stdout", "/file/content", "/content", "/result"];
+
+/// The text of a tool's result.
+pub(super) fn output(result: &Value) -> String {
+    let mut output = content_text(TEXT_FIELDS.iter().find_map(|field| result.pointer(field)).unwrap_or(result));
+    if output.is_empty() {
+        output = read::<Vec<String>>(&result["filenames"]).unwrap_or_default().join("\n");
+    }
+    if let Some(errors) = result["stderr"].as_str().filter(|errors| !errors.is_empty()) {
+        output += &format!("\n{errors}");
+    }
+    output
+}
+
+/// The same result with another text. Claude Code ignores a replacement that lacks the shape of the tool's result.
+pub(super) fn with_output(mut result: Value, output: &str) -> Value {
+    if result["stderr"].is_string() {
+        result["stderr"] = "".into();
+    }
+    let field = TEXT_FIELDS.into_iter().find(|field| result.pointer(field).is_some());
+    if field.is_none() && result["filenames"].is_array() {
+        result["filenames"] = output.lines().collect();
+    } else if let Some(text) = result.pointer_mut(field.unwrap_or_default()) {
+        if text.is_array() {
+            *text = json!([{"type": "text", "text": output}]);
+        } else if text.is_string() {
+            *text = output.into();
+        }
+    }
+    result
+}

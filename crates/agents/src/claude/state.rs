@@ -1,0 +1,67 @@
+//! The Claude Code driver's state. It is saved in the session's log, so the names in its JSON must not change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::rpc::Id;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Claude {
+    /// Whether the process began a new conversation.
+    pub(super) is_fresh: bool,
+    pub(super) is_ready: bool,
+    /// See [`Setup::is_restricted`](crate::Setup::is_restricted).
+    pub(super) is_restricted: bool,
+    /// The folder where Claude Code writes a plan before it asks for approval.
+    #[serde(rename = "plans")]
+    pub(super) plans_folder: PathBuf,
+    /// The ids of the messages that Claude Code has not taken up yet. It does not send one result for each message, so
+    /// only this tells when all is done.
+    pub(super) unread: BTreeSet<String>,
+    /// The fingerprint of each call that the policy has allowed at the hook, by the call's id. It is kept until Claude Code
+    /// asks about the call again.
+    pub(super) allowed: BTreeMap<String, String>,
+}
+
+/// What is saved with a control request, in order to answer it later. The session adds the request's id, as `key`.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "subtype", rename_all = "snake_case")]
+pub(super) enum Pending {
+    HookCallback {
+        event: String,
+        /// The call's id. A command in a skill's text has none.
+        call: Option<String>,
+        #[serde(rename = "hash")]
+        fingerprint: String,
+    },
+    CanUseTool {
+        /// The input of `AskUserQuestion`, to which the answers are added.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        input: Option<Value>,
+    },
+    McpMessage {
+        id: Id,
+    },
+    Elicitation,
+}
+
+/// A [`Pending`], as the session gives it back.
+#[derive(Deserialize)]
+pub(super) struct PendingRequest {
+    pub key: String,
+    #[serde(flatten)]
+    pub pending: Pending,
+}
+
+/// A `PostToolUse` hook that waits for feedback about this result.
+#[derive(Serialize, Deserialize)]
+pub(super) struct PendingResult {
+    pub key: String,
+    pub result: Value,
+}

@@ -1,0 +1,84 @@
+//! How Drover makes sure that the policy sees each of Codex's commands, whatever the user's own rules for Codex allow.
+
+use serde::{Deserialize, Serialize};
+
+use crate::setup::Setup;
+
+/// A prefix for a command, so that Codex asks about it. Codex skips the asking only if its rules allow every part of a
+/// command. Rules that forbid a part still hold.
+pub(super) const MARKER: &str = ": drover; ";
+
+/// How the policy gets to see a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum CommandGate {
+    /// Codex has no rules of the user's, or the sandbox is all that the policy asks for.
+    #[default]
+    None,
+    /// The hook puts the [`MARKER`] before it, and Codex then asks.
+    Marker,
+    /// The hook itself waits for the policy.
+    Hook,
+}
+
+impl CommandGate {
+    pub fn of(setup: &Setup) -> Self {
+        match (&setup.gateway, asks_about_everything(setup)) {
+            (Some(_), _) => Self::None,
+            (None, true) => Self::Marker,
+            (None, false) if setup.is_restricted => Self::Hook,
+            (None, false) => Self::None,
+        }
+    }
+}
+
+/// Whether Codex is told to ask about every call, and not only about those that leave its sandbox.
+///
+/// OpenAI's own models may call their tools through code. Every request then counts as leaving the sandbox, so under the
+/// user's own login Codex asks about no more than it must.
+pub(super) fn asks_about_everything(setup: &Setup) -> bool {
+    setup.gateway.is_some() || setup.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices)
+}
+
+/// Whether some rule may allow a shell with any script, which the [`MARKER`] does not get round.
+pub(super) fn allows_a_shell(rules: &str) -> bool {
+    rules.split("prefix_rule").skip(1).any(|rule| {
+        let pattern = rule.split_once('[').map_or("", |(_, rest)| rest);
+        let mut words = pattern.split(']').next().unwrap_or_default().split(['"', '\'']).skip(1).step_by(2);
+        let is_shell = words.next().is_some_and(|program| program.ends_with("sh") && !program.ends_with(".sh"));
+        is_shell && words.all(|word| word.starts_with('-'))
+    })
+}
+
+/// The command that the model wrote, without the system's shell that Codex puts before it. Any other shell stays in view.
+pub(super) fn script(command: &str) -> String {
+    let is_system_shell = |shell: &str| {
+        shell
+            .strip_prefix("/usr")
+            .unwrap_or(shell)
+            .strip_prefix("/bin/")
+            .is_some_and(|name| ["bash", "sh", "zsh", "dash"].contains(&name))
+    };
+    match shlex::split(command).as_deref() {
+        Some([shell, flag, script]) if is_system_shell(shell) && (flag == "-lc" || flag == "-c") => {
+            script.strip_prefix(MARKER).unwrap_or(script).to_owned()
+        }
+        _ => command.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_rule_for_a_whole_shell_is_told_from_one_for_a_command() {
+        for (pattern, is_for_a_shell) in [
+            (r#"["bash"]"#, true),
+            ("[\r\n  '/bin/zsh',\r\n  '-lc',\r\n]", true),
+            (r#"["/bin/bash", "-lc", "make > log"]"#, false),
+            (r#"["./build.sh"]"#, false),
+            (r#"["git", "push"]"#, false),
+        ] {
+            let rules = format!("prefix_rule(pattern=[\"ls\"])\nprefix_rule(pattern = {pattern}, decision=\"allow\")");
+            assert_eq!(super::allows_a_shell(&rules), is_for_a_shell, "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The items of a Codex turn: its messages, its reasoning and its calls.
+
+use drover_protocol::ToolOutcome;
+use drover_session::{News, ToolResult};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    gate::{CommandGate, script},
+    patch::{Patch, PatchItem},
+    state::{Codex, Pending},
+};
+use crate::{
+    calls::{agent_call, content_text, finished, shell_call},
+    driver::{Out, Word},
+    json::non_empty,
+};
+
+const COMPLETED: &str = "completed";
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(super) enum Item {
+    #[serde(alias = "plan")]
+    AgentMessage {
+        text: String,
+    },
+    Reasoning {
+        #[serde(default)]
+        summary: Vec<String>,
+        #[serde(default)]
+        content: Vec<String>,
+    },
+    CommandExecution {
+        id: String,
+        status: String,
+        command: String,
+        aggregated_output: Option<String>,
+        exit_code: Option<i64>,
+    },
+    FileChange {
+        #[serde(flatten)]
+        patch: PatchItem,
+        status: String,
+    },
+    McpToolCall {
+        id: String,
+        status: String,
+        server: String,
+        tool: String,
+        arguments: Value,
+        result: Option<McpResult>,
+        error: Option<Failure>,
+    },
+    WebSearch {
+        id: String,
+        query: String,
+    },
+    CollabAgentToolCall {
+        id: String,
+        status: String,
+        tool: String,
+        prompt: Option<String>,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+pub(super) struct McpResult {
+    content: Value,
+}
+
+/// Why a call or a turn has failed.
+#[derive(Deserialize)]
+pub(super) struct Failure {
+    pub message: String,
+}
+
+impl Codex {
+    pub(super) fn on_item_started(&mut self, item: Item, out: &mut Out) {
+        // Commands and patches may still need approval. The other calls are running already.
+        let running = match item {
+            Item::CommandExecution { id, command, .. } => {
+                out.report(Word::Call(shell_call(&id, &script(&command))));
+                if self.command_gate == CommandGate::Marker {
+                    self.unasked.insert(id);
+                }
+                return;
+            }
+            Item::FileChange { patch, .. } => {
+                self.patches.insert(patch.id.clone(), patch.clone());
+                return out.report(Word::Call(Patch::from(patch).call));
+            }
+            Item::McpToolCall { id, server, tool, arguments, .. } => {
+                agent_call(&id, &format!("mcp__{server}__{tool}"), arguments)
+            }
+            Item::WebSearch { id, query } => agent_call(&id, "web_search", json!({"query": query})),
+            Item::CollabAgentToolCall { id, tool, prompt, .. } => agent_call(&id, &tool, json!({"task": prompt})),
+            Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => return,
+        };
+        let started = News::Started(running.id.clone());
+        out.report(Word::Call(running));
+        out.event(started);
+    }
+
+    /// Codex's subagents have their own threads. Their calls are shown, but not their text.
+    pub(super) fn on_item_completed(&mut self, item: Item, is_main_thread: bool, out: &mut Out) {
+        match item {
+            Item::AgentMessage { text } if is_main_thread => out.report(Word::WholeText(text)),
+            Item::Reasoning { summary, content } if is_main_thread => {
+                out.report(Word::WholeReasoning([summary, content].concat().join("\n\n")));
+            }
+            Item::CommandExecution { id, status, aggregated_output, exit_code, .. } => {
+                let has_run_unasked = self.unasked.remove(&id) && exit_code == Some(0) && status != "declined";
+                let mut output = aggregated_output.unwrap_or_default();
+                if let Some(code) = exit_code.filter(|code| *code != 0) {
+                    output += &format!("\n[Exit code {code}.]");
+                }
+                out.event(call_ended(id, &status, output));
+                if has_run_unasked {
+                    out.fail_turn(
+                        "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own \
+                         settings that allows it, or name a model with --model",
+                    );
+                }
+            }
+            Item::FileChange { patch, status } => {
+                let id = patch.id.clone();
+                self.patches.remove(&id);
+                if status == COMPLETED && self.reports_results {
+                    let request = json!(Pending::Patch { patch: id.clone() });
+                    out.report(Word::Ran { call: Patch::from(patch).call, output: status.clone(), request });
+                }
+                out.event(call_ended(id, &status, status.clone()));
+            }
+            Item::McpToolCall { id, status, result, error, .. } => {
+                let failure = non_empty(error.map(|error| error.message));
+                let output = failure.or_else(|| result.map(|result| content_text(&result.content)));
+                out.event(call_ended(id, &status, output.unwrap_or_default()));
+            }
+            Item::WebSearch { id, .. } => out.event(call_ended(id, COMPLETED, COMPLETED.to_owned())),
+            Item::CollabAgentToolCall { id, status, .. } => out.event(call_ended(id, &status, status.clone())),
+            Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => {}
+        }
+    }
+}
+
+fn call_ended(id: String, status: &str, output: String) -> News {
+    if status == "declined" {
+        return News::Finished { id, result: ToolResult::new(ToolOutcome::Denied, "Codex declined it.") };
+    }
+    finished(id, status == COMPLETED, output)
+}

@@ -1,0 +1,180 @@
+//! Codex's notifications, as reports to the session.
+
+use drover_protocol::Usage;
+use drover_session::News;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    items::{Failure, Item},
+    state::Codex,
+};
+use crate::{
+    calls::{PlanEntry, plan},
+    driver::{Out, Word, unreadable},
+    json::{non_empty, read},
+    rpc::Id,
+};
+
+/// The parameters of a notification about a thread: the main one, or that of a subagent.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InThread<T> {
+    thread_id: String,
+    #[serde(flatten)]
+    params: T,
+}
+
+/// The parameters of a notification about a turn, and also the result of `turn/start`.
+#[derive(Deserialize)]
+pub(super) struct TurnUpdate {
+    turn: Turn,
+}
+
+#[derive(Deserialize)]
+struct Turn {
+    id: String,
+    status: TurnStatus,
+    error: Option<Failure>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum TurnStatus {
+    Completed,
+    Interrupted,
+    Failed,
+    #[serde(other)]
+    InProgress,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Delta {
+    item_id: String,
+    delta: String,
+}
+
+#[derive(Deserialize)]
+struct ItemUpdate {
+    item: Item,
+}
+
+#[derive(Deserialize)]
+struct PlanUpdate {
+    plan: Vec<PlanEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RequestResolved {
+    request_id: Id,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct UsageUpdate {
+    token_usage: ThreadUsage,
+}
+
+#[derive(Deserialize)]
+struct ThreadUsage {
+    last: Tokens,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Tokens {
+    input_tokens: u64,
+    output_tokens: u64,
+    cached_input_tokens: u64,
+}
+
+impl Codex {
+    pub(super) fn on_notification(&mut self, method: &str, params: &Value, out: &mut Out) {
+        match self.read_notification(method, params, out) {
+            Ok(()) => {}
+            // Nothing else would end the turn.
+            Err(error) if method == "turn/completed" => out.fail_turn(unreadable(method, error)),
+            Err(error) => out.warn_unreadable(method, error),
+        }
+    }
+
+    fn read_notification(&mut self, method: &str, params: &Value, out: &mut Out) -> serde_json::Result<()> {
+        match method {
+            "turn/started" | "turn/completed" => {
+                if let Some(update) = self.in_main_thread(params)? {
+                    self.on_turn_update(update, out);
+                }
+            }
+            "item/agentMessage/delta" => {
+                if let Some(Delta { delta, .. }) = self.in_main_thread(params)? {
+                    out.report(Word::Text(delta));
+                }
+            }
+            "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta" => {
+                if let Some(Delta { delta, .. }) = self.in_main_thread(params)? {
+                    out.report(Word::Reasoning(delta));
+                }
+            }
+            "item/commandExecution/outputDelta" => {
+                let Delta { item_id, delta } = read(params)?;
+                out.report(Word::Output { id: item_id, text: delta });
+            }
+            "item/started" => self.on_item_started(read::<ItemUpdate>(params)?.item, out),
+            "item/completed" => {
+                let InThread { thread_id, params: ItemUpdate { item } } = read(params)?;
+                self.on_item_completed(item, thread_id == self.thread, out);
+            }
+            "turn/plan/updated" => {
+                if let Some(PlanUpdate { plan: entries }) = self.in_main_thread(params)? {
+                    out.event(plan(entries));
+                }
+            }
+            "serverRequest/resolved" => {
+                let key = read::<RequestResolved>(params)?.request_id.to_string();
+                self.searching.remove(&key);
+                out.event(News::Withdrawn(key));
+            }
+            "thread/tokenUsage/updated" => {
+                let tokens = read::<UsageUpdate>(params)?.token_usage.last;
+                out.report(Word::Used(Usage {
+                    input_tokens: tokens.input_tokens,
+                    output_tokens: tokens.output_tokens,
+                    cache_read_tokens: tokens.cached_input_tokens,
+                }));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Reads a notification's parameters. Gives `None` if they are about a subagent's thread.
+    fn in_main_thread<T: DeserializeOwned>(&self, params: &Value) -> serde_json::Result<Option<T>> {
+        let InThread { thread_id, params } = read(params)?;
+        Ok((thread_id == self.thread).then_some(params))
+    }
+
+    /// Notes the turn's status, and reports if Codex has nothing more to do.
+    pub(super) fn on_turn_update(&mut self, TurnUpdate { turn }: TurnUpdate, out: &mut Out) {
+        if turn.id != self.turn {
+            self.turn = turn.id;
+            self.has_completed = false;
+        }
+        match turn.status {
+            TurnStatus::Failed => {
+                let reason = non_empty(turn.error.map(|error| error.message));
+                out.fail_turn(reason.as_deref().unwrap_or("Codex gave no reason"));
+            }
+            TurnStatus::Interrupted if self.pending_messages == 0 => out.event(News::GaveUp(None)),
+            TurnStatus::Completed => self.has_completed = true,
+            TurnStatus::Interrupted | TurnStatus::InProgress => {}
+        }
+        if self.has_completed && self.pending_messages == 0 {
+            self.searching.clear();
+            self.patches.clear();
+            self.unasked.clear();
+            out.report(Word::Stopped);
+        }
+    }
+}

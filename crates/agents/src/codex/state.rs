@@ -1,0 +1,84 @@
+//! The Codex driver's state. It is saved in the session's log, so the names in its JSON must not change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{gate::CommandGate, patch::PatchItem, thread::ThreadParams};
+use crate::rpc::{Id, Request};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Codex {
+    /// The folder that holds the hook script.
+    pub(super) home: PathBuf,
+    pub(super) command_gate: CommandGate,
+    pub(super) reports_results: bool,
+    pub(super) thread: String,
+    /// A hash of Drover's tools. A thread keeps its tools for life, so other tools need another thread.
+    #[serde(rename = "tools")]
+    pub(super) tools_hash: String,
+    #[serde(rename = "is_confined")]
+    pub(super) is_sandboxed: bool,
+    /// The parameters of the thread, kept while the user's settings are read.
+    #[serde(rename = "start")]
+    pub(super) thread_params: Option<ThreadParams>,
+    /// The id of the latest turn.
+    pub(super) turn: String,
+    /// Whether that turn has completed.
+    pub(super) has_completed: bool,
+    /// How many messages Codex has not yet assigned to a turn.
+    #[serde(rename = "unplaced")]
+    pub(super) pending_messages: u32,
+    /// The path of Codex's record of the thread. It is empty if Codex keeps none.
+    pub(super) rollout: String,
+    /// The command approvals that wait for a search of that record, by their keys.
+    pub(super) searching: BTreeMap<String, Request>,
+    /// The patches that Codex may still ask about, by their ids.
+    pub(super) patches: BTreeMap<String, PatchItem>,
+    /// The ids of the commands that Codex must ask about, and has not yet.
+    pub(super) unasked: BTreeSet<String>,
+}
+
+/// What is saved with a request or a result, in order to answer it later.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Pending {
+    /// The hook script with this process id waits.
+    Hook {
+        hook: u32,
+    },
+    /// The patch with this id has been applied. Nothing waits.
+    Patch {
+        patch: String,
+    },
+    Request(PendingRequest),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PendingRequest {
+    pub id: Id,
+    #[serde(flatten)]
+    pub kind: RequestKind,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "method")]
+pub(super) enum RequestKind {
+    #[serde(rename = "item/commandExecution/requestApproval")]
+    Command,
+    #[serde(rename = "item/fileChange/requestApproval")]
+    Change,
+    #[serde(rename = "item/permissions/requestApproval")]
+    Permissions { permissions: Value },
+    #[serde(rename = "item/tool/requestUserInput")]
+    Questions { ids: Vec<String> },
+    #[serde(rename = "mcpServer/elicitation/request")]
+    Elicitation,
+    #[serde(rename = "item/tool/call")]
+    Tool,
+}

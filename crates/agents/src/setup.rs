@@ -1,0 +1,73 @@
+//! What an agent's process is started with.
+
+use std::path::PathBuf;
+
+use drover_protocol::{Declaration, Effort, Variables};
+
+/// How long an agent waits for one of Drover's hooks, which may wait for a person. It is near the most that a JavaScript
+/// timer can hold.
+pub(crate) const HOOK_TIMEOUT_SECONDS: u32 = 2_000_000;
+
+/// The session's settings, as far as they affect the agent's process.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub cwd: String,
+    /// A folder for this agent alone.
+    pub home: PathBuf,
+    /// The side channel: two named pipes in `home`, the first from the agent and the second to it.
+    pub aside: [PathBuf; 2],
+    pub user_home: PathBuf,
+    /// The conversation to resume.
+    pub thread: Option<String>,
+    /// Where the agent sends its model calls. With `None`, it uses the user's own login.
+    pub gateway: Option<Gateway>,
+    pub effort: Option<Effort>,
+    /// Drover's tools that the agent may call.
+    pub tools: Vec<Declaration>,
+    /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.
+    pub sandbox: Option<Sandbox>,
+    /// Whether the session waits for a plan to be approved.
+    pub plans: bool,
+    /// The folders of the workspace, and the roots of its checkouts. The agent must load no settings from them.
+    pub folders: Vec<PathBuf>,
+    /// Whether the mode, a rule, a hook or a list of tools may stop a call that the sandbox would allow.
+    pub is_restricted: bool,
+    /// Whether hooks run after the agent's calls. If so, the driver reports each result as [`Ran`](crate::Word::Ran).
+    pub reports_results: bool,
+}
+
+/// How the agent reaches Drover's model gateway.
+#[derive(Clone, Debug)]
+pub struct Gateway {
+    /// The base URL, without `/v1`. It may be used in variables and files, but not in arguments.
+    pub url: String,
+    pub token: String,
+    pub model: String,
+    pub context_window: Option<u64>,
+}
+
+/// The limits that an agent's own sandbox must enforce.
+#[derive(Clone, Debug, Default)]
+pub struct Sandbox {
+    /// Paths, each with its access: `read`, `write` or `deny`.
+    pub places: Vec<(PathBuf, &'static str)>,
+    pub network: bool,
+    /// Whether the agent needs to ask only before it leaves the sandbox. That is so if the sandbox allows no change, or
+    /// if the policy allows everything that the sandbox does.
+    pub suffices: bool,
+    /// The variables that the agent's commands must not get.
+    pub withheld: Vec<String>,
+}
+
+/// What a driver adds to the agent's command.
+#[derive(Debug, Default)]
+pub struct Program {
+    pub arguments: Vec<String>,
+    pub variables: Variables,
+    /// Files to write into the agent's home, each a name and its text.
+    pub files: Vec<(String, String)>,
+}
+
+pub(crate) fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
