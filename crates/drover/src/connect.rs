@@ -159,3 +159,9 @@ pub fn unshared_keys(status: &ServerStatus) -> Option<String> {
         names.join(", ")
     ))
 }
+
+/// What is wrong with the settings of `model`'s provider, if anything is.
+pub fn provider_error(status: &ServerStatus, model: &str) -> Option<String> {
+    let (provider, _) = model.split_once('/')?;
+    status.providers.iter().find(|known| known.name == provider)?.error.clone()
+}

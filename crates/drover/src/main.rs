@@ -3,25 +3,22 @@
 mod acp;
 mod changes;
 mod commands;
+mod confirm;
 mod connect;
 mod exit;
+mod flags;
+mod input;
 mod screen;
+mod transcript;
 mod tui;
+mod variables;
 mod watch;
 
 use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
 
-use crate::commands::Command;
-
-/// Runs coding agents while nobody watches.
-#[derive(Parser)]
-#[command(name = "drover", version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
+use crate::commands::{Arguments, Command};
 
 /// A command that stands among flags, unless it is the value of one of the chat's.
 fn command_among(words: &[OsString]) -> Option<&str> {

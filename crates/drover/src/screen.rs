@@ -10,8 +10,7 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 use console::{Alignment, measure_text_width, pad_str, style};
-use drover_client::protocol::Timestamp;
-use drover_client::protocol::is_unseen;
+use drover_client::protocol::{Budget, Spend, Timestamp, is_unseen};
 use serde::Serialize;
 
 /// Ids are random, so this much of one is as good as unique.
@@ -151,6 +150,19 @@ pub fn span(span: Duration) -> String {
 
 pub fn ago(moment: Timestamp) -> String {
     format!("{} ago", span(Timestamp::now().since(moment)))
+}
+
+pub fn cost(spend: &Spend) -> String {
+    match (spend.cost_usd, spend.unpriced_calls) {
+        (usd, 0) => format!("${:.4}", usd.unwrap_or(0.0)),
+        (Some(usd), _) => format!("${usd:.4} + unknown"),
+        (None, _) => "unknown".to_owned(),
+    }
+}
+
+pub fn budget(budget: Budget) -> String {
+    let limits = [budget.usd.map(|usd| format!("${usd}")), budget.tokens.map(|most| format!("{} tokens", count(most)))];
+    limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }
 
 #[cfg(test)]

@@ -1,80 +1,84 @@
 //! A session's events and deltas, as ACP's updates.
 
-use drover_client::protocol::{DeltaKind, EventData, Part, Role, ToolOutcome, Update};
+use drover_client::protocol::{Task, ToolCall, ToolOutcome, Update};
 use serde_json::{Value, json};
 
+use crate::transcript::{Fold, Item, Reply};
+
+/// Translates one session's transcript for an editor.
 #[derive(Default)]
 pub struct Teller {
     /// The user's own messages are shown too, as when a session is loaded.
     pub replays: bool,
-    /// How much of this step's reasoning and text has been shown.
-    shown: [usize; 2],
+    fold: Fold,
 }
 
 impl Teller {
+    /// The `session/update` notifications that `update` leads to.
     pub fn tell(&mut self, update: &Update) -> Vec<Value> {
-        let event = match update {
-            Update::Delta(delta) if matches!(delta.kind, DeltaKind::Text | DeltaKind::Reasoning) => {
-                let is_text = delta.kind == DeltaKind::Text;
-                let fits = delta.offset == self.shown[usize::from(is_text)] as u64;
-                return Vec::from_iter(self.chunk(is_text, if fits { &delta.text } else { "" }));
-            }
-            Update::Event(event) => event,
-            Update::Delta(_) => return Vec::new(),
-        };
-        match &event.data {
-            EventData::StepStarted(_) => {
-                self.shown = [0; 2];
-                Vec::new()
-            }
-            EventData::MessageAdded(message) if message.role == Role::User && self.replays => {
-                vec![chunk("user_message_chunk", &message.text)]
-            }
-            EventData::MessageAdded(message) if message.role == Role::Assistant => {
-                let thought =
-                    |part: &Part| if let Part::Reasoning { text, .. } = part { text.clone() } else { String::new() };
-                let wholes = [(false, message.parts.iter().map(thought).collect()), (true, message.text.clone())];
-                let rests = wholes.map(|(is_text, whole): (_, String)| {
-                    self.chunk(is_text, whole.get(self.shown[usize::from(is_text)]..).unwrap_or_default())
-                });
-                let calls = message.calls().map(|call| {
-                    let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-                    let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str()).unwrap_or_default();
-                    let title = format!("{} {subject}", call.name);
-                    json!({"sessionUpdate": "tool_call", "toolCallId": call.id, "title": title.trim_end(), "kind": kind(&call.name), "status": "pending", "rawInput": input})
-                });
-                rests.into_iter().flatten().chain(calls).collect()
-            }
-            EventData::ToolStarted(call) => {
+        let Some(item) = self.fold.apply(update) else { return Vec::new() };
+        match item {
+            Item::UserMessage(message) if self.replays => vec![chunk("user_message_chunk", &message.text)],
+            Item::Text(text) => vec![chunk("agent_message_chunk", text)],
+            Item::Reasoning(text) => vec![chunk("agent_thought_chunk", text)],
+            Item::Reply(reply) => reply_updates(&reply),
+            Item::CallStarted(call) => {
                 vec![json!({"sessionUpdate": "tool_call_update", "toolCallId": call.call_id, "status": "in_progress"})]
             }
-            EventData::ToolFinished(call) => {
+            Item::CallFinished(call) => {
                 let status = if call.outcome == ToolOutcome::Ok { "completed" } else { "failed" };
-                vec![
-                    json!({"sessionUpdate": "tool_call_update", "toolCallId": call.call_id, "status": status, "content": [content(&call.output)]}),
-                ]
+                vec![json!({
+                    "sessionUpdate": "tool_call_update",
+                    "toolCallId": call.call_id,
+                    "status": status,
+                    "content": [content(&call.output)],
+                })]
             }
-            EventData::PlanUpdated(plan) => {
-                let entries = plan
-                    .tasks
-                    .iter()
-                    .map(|task| json!({"content": task.text, "priority": "medium", "status": task.status}));
-                vec![json!({"sessionUpdate": "plan", "entries": entries.collect::<Value>()})]
+            Item::Plan(tasks) => {
+                let entry = |task: &Task| json!({"content": task.text, "priority": "medium", "status": task.status});
+                vec![json!({"sessionUpdate": "plan", "entries": tasks.iter().map(entry).collect::<Value>()})]
             }
-            EventData::SessionUpdated(changes) => Vec::from_iter(
-                changes.mode.map(|mode| json!({"sessionUpdate": "current_mode_update", "currentModeId": mode})),
-            ),
-            EventData::WarningRaised(warning) => {
-                vec![chunk("agent_thought_chunk", &format!("Warning: {}\n", warning.text))]
-            }
-            _ => Vec::new(),
+            Item::ModeChanged(mode) => vec![json!({"sessionUpdate": "current_mode_update", "currentModeId": mode})],
+            Item::Warning(text) => vec![chunk("agent_thought_chunk", &format!("Warning: {text}\n"))],
+            // The editor has these already: it sent the message, and the reply to its prompt ends the turn.
+            Item::UserMessage(_) | Item::MessageQueued(_) | Item::TurnStarted(_) | Item::TurnFinished(_) => Vec::new(),
+            // ACP has no update for these.
+            Item::StepStarted(_)
+            | Item::Retrying { .. }
+            | Item::CallOutput { .. }
+            | Item::WorkflowStep(_)
+            | Item::Note(_)
+            | Item::Waiting
+            | Item::Stopping
+            | Item::Rewound(_) => Vec::new(),
         }
     }
+}
 
-    fn chunk(&mut self, is_text: bool, text: &str) -> Option<Value> {
-        self.shown[usize::from(is_text)] += text.len();
-        (!text.is_empty()).then(|| chunk(if is_text { "agent_message_chunk" } else { "agent_thought_chunk" }, text))
+fn reply_updates(reply: &Reply) -> Vec<Value> {
+    let mut updates = Vec::new();
+    if !reply.unstreamed_reasoning.is_empty() {
+        updates.push(chunk("agent_thought_chunk", &reply.unstreamed_reasoning));
     }
+    if !reply.unstreamed_text.is_empty() {
+        updates.push(chunk("agent_message_chunk", reply.unstreamed_text));
+    }
+    updates.extend(reply.message.calls().map(pending_call));
+    updates
+}
+
+fn pending_call(call: &ToolCall) -> Value {
+    let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str());
+    let title = format!("{} {}", call.name, subject.unwrap_or_default());
+    json!({
+        "sessionUpdate": "tool_call",
+        "toolCallId": call.id,
+        "title": title.trim_end(),
+        "kind": kind(&call.name),
+        "status": "pending",
+        "rawInput": input,
+    })
 }
 
 pub fn chunk(kind: &str, text: &str) -> Value {
@@ -96,5 +100,17 @@ fn kind(tool: &str) -> &'static str {
         "fetch" => "fetch",
         "plan" => "switch_mode",
         _ => "other",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transcript::tests::rewind_failed;
+
+    #[test]
+    fn a_failed_rewind_reaches_the_editor() {
+        let warning = chunk("agent_thought_chunk", "Warning: the rewind failed: a.txt has changed\n");
+        assert_eq!(Teller::default().tell(&rewind_failed()), [warning]);
     }
 }

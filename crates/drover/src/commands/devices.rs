@@ -8,9 +8,10 @@ use console::style;
 use drover_client::protocol::{DeviceRole, NewPairingCode};
 use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 
-use super::{choice, secrets};
+use super::secrets;
 use crate::{
     connect,
+    flags::values::choice,
     screen::{self, Format, ago, plain, short},
 };
 

@@ -75,7 +75,7 @@ impl Findings {
             self.add("settings", Level::Ok, "no errors");
         }
         match &status.model {
-            Some(model) if super::provider_error(&status, model).is_some() => {
+            Some(model) if connect::provider_error(&status, model).is_some() => {
                 self.add("model", Level::Error, format_args!("{model}, whose provider is not usable"))
             }
             Some(model) => self.add("model", Level::Ok, status.model_note.as_ref().unwrap_or(model)),

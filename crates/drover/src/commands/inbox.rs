@@ -8,10 +8,11 @@ use drover_client::{
 };
 use serde_json::Map;
 
-use super::{choice, read_stdin};
 use crate::{
     connect,
     exit::usage,
+    flags::values::choice,
+    input::read_stdin,
     screen::{self, Format, ago, short},
     watch::{self, ask, keyboard::Keyboard},
 };

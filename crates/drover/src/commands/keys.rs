@@ -7,10 +7,9 @@ use drover_client::{
     protocol::{Budget, Key, KeyPatch, NewKey},
 };
 
-use super::usage::{budget, cost};
 use crate::{
     connect,
-    screen::{self, Format, count, short},
+    screen::{self, Format, budget, cost, count, short},
 };
 
 #[derive(Args)]

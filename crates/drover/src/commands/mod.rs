@@ -7,11 +7,9 @@ mod env;
 mod executor;
 mod inbox;
 mod keys;
-pub mod making;
 mod mcp;
 mod models;
 mod notify;
-pub mod place;
 mod plugins;
 mod policy;
 mod processes;
@@ -25,24 +23,25 @@ mod skills;
 mod status;
 mod store;
 mod undo;
-pub mod usage;
+mod usage;
 mod workflow;
 
-use std::{
-    io::{self, IsTerminal, Read, Write},
-    path::Path,
-};
+use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{CommandFactory, Subcommand};
-use serde::de::DeserializeOwned;
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{
-    exit::{self, Exit},
-    screen::{Format, plain},
-    watch::{self, keyboard::Keyboard},
-};
+use crate::{exit::Exit, flags::folders::SessionChoice, screen::Format};
+pub use crate::{flags::values::choice, variables::for_environment as variables};
+
+/// Runs coding agents while nobody watches.
+#[derive(Parser)]
+#[command(name = "drover", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -79,7 +78,7 @@ pub enum Command {
     /// Throw a session's worktree away
     Discard {
         #[command(flatten)]
-        which: place::Which,
+        which: SessionChoice,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -211,75 +210,16 @@ impl Command {
             Self::Devices(devices) => devices.run().await,
             Self::Serve(serve) => serve.run().await,
             Self::Service(service) => service.run().await,
-            Self::Man { folder } => Ok(clap_mangen::generate_to(crate::Arguments::command(), folder)?),
+            Self::Man { folder } => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Arguments::command(), "drover", &mut script);
+                clap_complete::generate(shell, &mut Arguments::command(), "drover", &mut script);
                 Ok(io::stdout().write_all(&script)?)
             }
             Self::Executor(executor) => executor.run().await,
         }
         .map(|()| Exit::Done)
     }
-}
-
-/// This process's variables, if they mean anything in that environment.
-pub fn variables(client: &drover_client::Client, environment: &str) -> Option<drover_client::protocol::Variables> {
-    place::is_here(client, Some(environment)).then(serve::variables)
-}
-
-fn provider_error(status: &drover_client::protocol::ServerStatus, model: &str) -> Option<String> {
-    let (provider, _) = model.split_once('/')?;
-    status.providers.iter().find(|known| known.name == provider)?.error.clone()
-}
-
-/// Parses a flag's value as the API spells it, so that the two cannot differ.
-pub fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let parsed = serde_json::from_value(text.trim().to_lowercase().into());
-    parsed.map_err(|error| error.to_string().split_once(", ").map_or("unknown", |(_, expected)| expected).to_owned())
-}
-
-/// Fails unless it `is_agreed` already, or a person at the terminal says yes.
-async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
-    if is_agreed {
-        return Ok(());
-    }
-    let keyboard = Keyboard::open().filter(|_| io::stdin().is_terminal());
-    let keyboard = keyboard.ok_or_else(|| exit::usage("nothing was done; to go ahead, add --yes"))?;
-    let (mut interrupts, prompt) = (watch::interrupts()?, format!("{} y or n:", plain(question)));
-    let answer = async {
-        keyboard.wait_for_pause(watch::ask::PAUSE_BEFORE_ANSWER).await?;
-        keyboard.line(&prompt).await
-    };
-    let typed = tokio::select! {
-        typed = answer => typed?,
-        _ = interrupts.recv() => None,
-    };
-    anyhow::ensure!(
-        typed.is_some_and(|typed| matches!(&*typed.trim().to_lowercase(), "y" | "yes")),
-        "nothing was done"
-    );
-    Ok(())
-}
-
-/// A whole file, or stdin for `-`. One past the limit is refused before the rest is read.
-pub fn read(path: &Path, most_mib: u64) -> Result<Vec<u8>> {
-    let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
-    let unreadable = |error| exit::usage(format!("cannot read {name}: {error}"));
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path).map_err(unreadable)?) };
-    let mut bytes = Vec::new();
-    source.take((most_mib << 20) + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.len() as u64 > most_mib << 20 {
-        return Err(exit::usage(format!("{name} is too large; the limit is {most_mib} MiB")));
-    }
-    Ok(bytes)
-}
-
-/// Piped text, however its editor or shell has encoded it.
-fn read_stdin(most_mib: u64) -> Result<String> {
-    let bytes = read(Path::new("-"), most_mib)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
 }
 
 /// A server mostly waits, and each further thread costs a wake-up at every hand-over. So half of the cores are left to

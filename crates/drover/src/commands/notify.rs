@@ -8,10 +8,10 @@ use drover_client::{
 };
 use futures_util::future::try_join_all;
 
-use super::choice;
 use crate::{
     connect,
     exit::{self, Exit},
+    flags::values::choice,
     screen::{self, Format, ago},
 };
 

@@ -7,10 +7,11 @@ use drover_client::{
     protocol::{NewPlugin, Plugin},
 };
 
-use super::{confirm, place::Source};
 use crate::{
+    confirm::confirm,
     connect,
     exit::usage,
+    flags::folders::Source,
     screen::{self, Format, plain},
 };
 

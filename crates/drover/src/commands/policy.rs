@@ -7,10 +7,11 @@ use drover_client::{
     protocol::{self, Mode, PolicyCheck, Project, ProjectQuery, Rule, Subject, Verdict},
 };
 
-use super::{choice, confirm, place::Place};
 use crate::{
+    confirm::confirm,
     connect,
     exit::{Exit, usage},
+    flags::{folders::FolderFlags, values::choice},
     screen::{self, Format, plain},
 };
 
@@ -30,7 +31,7 @@ enum Action {
     /// List the rules, with those that Claude Code's settings add in this folder (the default)
     List {
         #[command(flatten)]
-        place: Place,
+        place: FolderFlags,
     },
     /// Add a rule that lets something go ahead unasked
     Allow(Written),
@@ -50,7 +51,7 @@ enum Action {
         #[arg(long, value_parser = choice::<Mode>)]
         mode: Option<Mode>,
         #[command(flatten)]
-        place: Place,
+        place: FolderFlags,
     },
     /// Show the project's settings, MCP servers, hooks and commands, and let them count while they stay the same
     Trust {
@@ -61,7 +62,7 @@ enum Action {
         #[arg(long)]
         revoke: bool,
         #[command(flatten)]
-        place: Place,
+        place: FolderFlags,
     },
 }
 
@@ -71,7 +72,7 @@ struct Written {
     #[arg(long)]
     project: bool,
     #[command(flatten)]
-    place: Place,
+    place: FolderFlags,
     /// command, network, outside, read, write, host or tool
     #[arg(value_parser = choice::<Subject>)]
     subject: Subject,
@@ -83,7 +84,7 @@ struct Written {
 impl Policy {
     pub async fn run(self) -> Result<Exit> {
         let (client, format) = (&connect::client().await?, self.format);
-        match self.action.unwrap_or_else(|| Action::List { place: Place::default() }) {
+        match self.action.unwrap_or_else(|| Action::List { place: FolderFlags::default() }) {
             Action::List { place } => list(client, &place, format).await,
             Action::Allow(written) => written.add(client, Verdict::Allow).await,
             Action::Ask(written) => written.add(client, Verdict::Ask).await,
@@ -121,7 +122,7 @@ fn spell(rule: &Rule) -> String {
     rule.project.as_ref().map_or_else(|| rule.to_string(), |project| format!("{rule} (in {project})"))
 }
 
-async fn list(client: &Client, place: &Place, format: Format) -> Result<()> {
+async fn list(client: &Client, place: &FolderFlags, format: Format) -> Result<()> {
     let policy = client.policy().await?;
     if format.json {
         return screen::print_json(&policy);
@@ -184,7 +185,7 @@ async fn check(client: &Client, asked: PolicyCheck, format: Format) -> Result<Ex
     })
 }
 
-async fn project(client: &Client, place: &Place) -> Result<Project> {
+async fn project(client: &Client, place: &FolderFlags) -> Result<Project> {
     let query = ProjectQuery { cwd: place.cwd(client, place.env.as_deref())?, environment: place.env.clone() };
     Ok(client.project(&query).await?)
 }

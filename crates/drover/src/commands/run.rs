@@ -15,15 +15,16 @@ use drover_client::{
 };
 use drover_server::{Server, StartError};
 
-use super::{
-    choice,
-    place::{self, Place},
-    read, read_stdin, serve,
-};
+use super::serve;
 use crate::{
     connect,
     exit::{Exit, usage},
-    screen,
+    flags::{
+        folders::{self, FolderFlags},
+        values::{choice, seconds},
+    },
+    input::{read, read_stdin},
+    screen, variables,
     watch::{Target, Watch},
 };
 
@@ -38,7 +39,7 @@ pub struct Run {
     /// The task. Piped input is added to it, or stands in its place
     prompt: Vec<String>,
     #[command(flatten)]
-    place: Place,
+    place: FolderFlags,
     /// provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
@@ -103,7 +104,7 @@ pub struct Run {
     #[arg(long)]
     rounds: Option<u32>,
     /// Fail the turn after this long, as in 90s, 15m or 2h
-    #[arg(long, value_name = "SPAN", value_parser = super::making::seconds)]
+    #[arg(long, value_name = "SPAN", value_parser = seconds)]
     timeout: Option<u32>,
     /// Print the session's id and leave it running
     #[arg(long, conflicts_with_all = ["wait", "no_daemon"])]
@@ -204,7 +205,7 @@ impl Run {
                 worktree.path
             ));
         }
-        message.env = super::variables(client, &session.environment);
+        message.env = variables::for_environment(client, &session.environment);
         message.env_inherited = message.env.is_some();
         let interrupts = crate::watch::interrupts()?;
         let accepted = match client.send_message(&session.id, &message).await {
@@ -232,7 +233,7 @@ impl Run {
     async fn earlier(&self, client: &Client) -> Result<Option<Session>> {
         Ok(match &self.session {
             Some(id) => Some(client.session(&id.as_str().into()).await?),
-            None if self.latest => Some(place::latest(client, self.place.cwd(client, None)?, |_| true).await?),
+            None if self.latest => Some(folders::latest(client, self.place.cwd(client, None)?, |_| true).await?),
             None => None,
         })
     }
@@ -246,10 +247,10 @@ impl Run {
             agent: self.agent.clone(),
             environment: self.place.env.clone(),
             // The worktree is made with the caller's git.
-            env: (self.worktree && place::is_here(client, environment)).then(serve::variables),
+            env: (self.worktree && folders::is_here(client, environment)).then(variables::all),
             env_inherited: true,
             add_dirs: add_dirs.unwrap_or_default(),
-            environments: self.also.iter().map(|written| place::qualified(client, written)).collect::<Result<_>>()?,
+            environments: self.also.iter().map(|written| folders::qualified(client, written)).collect::<Result<_>>()?,
             roots: roots.unwrap_or_default(),
             worktree: self.worktree,
             tools: Vec::new(),
@@ -265,9 +266,9 @@ impl Run {
         let names = |tools: &Vec<String>| {
             tools.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
         };
-        let folder = |path: &PathBuf| place::folder(client, environment, path);
+        let folder = |path: &PathBuf| folders::folder(client, environment, path);
         let folders = self.add_dir.iter().map(folder).collect::<Result<Vec<_>>>()?;
-        let roots = self.root.iter().map(|written| place::qualified(client, written)).collect::<Result<Vec<_>>>()?;
+        let roots = self.root.iter().map(|written| folders::qualified(client, written)).collect::<Result<Vec<_>>>()?;
         Ok(SessionPatch {
             cwd: self.session.as_ref().and(self.place.folder.as_ref()).map(folder).transpose()?,
             title: self.title.clone(),
@@ -290,7 +291,7 @@ fn check(status: &ServerStatus, named: Option<&str>, is_here: bool) -> Result<()
     let fault = match named.or(status.model.as_deref()) {
         None => status.model_note.as_ref().map(|why| format!("{why}\nthe settings are in {}/config.toml", status.home)),
         Some(model) => {
-            super::provider_error(status, model).or_else(|| connect::other_address(status, model).filter(|_| is_here))
+            connect::provider_error(status, model).or_else(|| connect::other_address(status, model).filter(|_| is_here))
         }
     };
     if let Some(fault) = fault {
@@ -304,7 +305,7 @@ fn check(status: &ServerStatus, named: Option<&str>, is_here: bool) -> Result<()
 #[derive(Args)]
 pub struct Attach {
     #[command(flatten)]
-    which: place::Which,
+    which: folders::SessionChoice,
     #[command(flatten)]
     watch: Watch,
 }

@@ -7,12 +7,12 @@ use drover_client::{
     protocol::{Missed, NewSchedule, Overlap, RunStatus, Schedule, SchedulePatch, SessionId},
 };
 
-use super::{
-    choice,
-    making::{Making, inputs, seconds},
-};
 use crate::{
     connect,
+    flags::{
+        session::SessionFlags,
+        values::{choice, inputs, seconds},
+    },
     screen::{self, Format, short},
 };
 
@@ -86,7 +86,7 @@ struct Add {
     #[arg(long, value_name = "SPAN", value_parser = seconds)]
     timeout: Option<u32>,
     #[command(flatten)]
-    making: Making,
+    session_flags: SessionFlags,
 }
 
 impl Schedules {
@@ -157,12 +157,12 @@ impl Add {
             missed,
             overlap,
             timeout,
-            making,
+            session_flags,
         } = self;
         let new = NewSchedule {
             prompt: workflow.is_none().then(|| words.join(" ")),
             inputs: if workflow.is_some() { inputs(&words)? } else { Default::default() },
-            session: session.is_none().then(|| making.session(client)).transpose()?,
+            session: session.is_none().then(|| session_flags.session(client)).transpose()?,
             session_id: session,
             every_seconds: every,
             timeout_seconds: timeout,

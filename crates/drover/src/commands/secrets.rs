@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use super::read_stdin;
 use crate::{
     connect,
     exit::usage,
+    input::read_stdin,
     screen::{self, Format, ago, plain},
     watch::{self, keyboard::Keyboard},
 };

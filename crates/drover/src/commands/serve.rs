@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Args;
-use drover_client::{Home, protocol::Variables};
+use drover_client::Home;
 use drover_server::{Options, Server, StartError};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{
@@ -67,12 +67,7 @@ impl Serve {
 pub fn options(home: &Home, listen: Option<String>, leave_when_idle: bool) -> Result<Options> {
     let program = env::current_exe().context("cannot find the drover program, to start its executor")?;
     let (home, executor) = (drover_server::Home::at(home.path()), vec![program.into(), "executor".into()]);
-    Ok(Options { home, listen, environment: variables(), executor, leave_when_idle })
-}
-
-/// This process's variables, but for any that are not text.
-pub fn variables() -> Variables {
-    env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+    Ok(Options { home, listen, environment: crate::variables::all(), executor, leave_when_idle })
 }
 
 /// If stderr leads to `file`, that is kept short: the older part moves to `server.log.1`.

@@ -15,9 +15,10 @@ use drover_client::{
     },
 };
 
-use super::{choice, read};
 use crate::{
     connect,
+    flags::values::choice,
+    input::read,
     screen::{self, Format, ago, count, plain, short},
 };
 

@@ -11,10 +11,10 @@ use drover_client::{Home, protocol::NewSkills};
 use drover_exec::{Gather, Wanted, files::gather};
 use drover_skills::{ENTRY, Heading};
 
-use super::place::{Lookup, Source};
 use crate::{
     connect,
     exit::usage,
+    flags::folders::{LookupFlags, Source},
     screen::{self, Format, plain},
 };
 
@@ -25,7 +25,7 @@ pub struct Skills {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    lookup: Lookup,
+    lookup: LookupFlags,
     #[command(flatten)]
     format: Format,
 }
@@ -131,7 +131,7 @@ fn begin(skills: &Path, name: &str) -> Result<()> {
 #[derive(Args)]
 pub struct Commands {
     #[command(flatten)]
-    lookup: Lookup,
+    lookup: LookupFlags,
     #[command(flatten)]
     format: Format,
 }

@@ -7,11 +7,11 @@ use clap::Subcommand;
 use drover_client::protocol::Node;
 use drover_server::{Home, stores};
 
-use super::serve::variables;
 use crate::{
     connect,
     exit::Exit,
     screen::{self, Format, ago, plain},
+    variables,
 };
 
 pub async fn nodes(format: Format) -> Result<()> {
@@ -55,15 +55,15 @@ impl Store {
         let home = Home::at(drover_client::Home::from_env()?.path());
         let (copied, advice) = match self {
             Self::Migrate { to } => (
-                stores::migrate(&home, variables(), &to).await?,
+                stores::migrate(&home, variables::all(), &to).await?,
                 "config.toml names the database now, and drover.db is no longer used",
             ),
             Self::Backup { file } => (
-                stores::back_up(&home, variables(), &file).await?,
+                stores::back_up(&home, variables::all(), &file).await?,
                 "its secrets open only with the secret key, which is not in it",
             ),
             Self::Check => {
-                let (faults, events) = stores::check(&home, variables()).await?;
+                let (faults, events) = stores::check(&home, variables::all()).await?;
                 faults.iter().try_for_each(|fault| screen::print(plain(fault)))?;
                 screen::print(format_args!("{events} events read, {} faults", faults.len()))?;
                 return Ok(if faults.is_empty() { Exit::Done } else { Exit::Failed });

@@ -7,18 +7,19 @@ use clap::Args;
 use drover_client::Client;
 use drover_client::protocol::{self, Change, Collected, DiffQuery, Session, Worktree};
 
-use super::{confirm, place::Which};
 use crate::{
     changes::{self, DONE, TO_UNDO, Words},
+    confirm::confirm,
     connect,
     exit::usage,
+    flags::folders::SessionChoice,
     screen::{self, Format, plain, short},
 };
 
 #[derive(Args)]
 pub struct Diff {
     #[command(flatten)]
-    which: Which,
+    which: SessionChoice,
     /// Since before this turn [default: the first]
     #[arg(long)]
     turn: Option<u32>,
@@ -63,7 +64,7 @@ fn line(change: &Change, session: &Session, words: Words) -> String {
 #[derive(Args)]
 pub struct Rewind {
     #[command(flatten)]
-    which: Which,
+    which: SessionChoice,
     /// Undo this turn and all later [default: the last]
     #[arg(long)]
     turn: Option<u32>,
@@ -135,7 +136,7 @@ impl Rewind {
 #[derive(Args)]
 pub struct Fork {
     #[command(flatten)]
-    which: Which,
+    which: SessionChoice,
     /// The last turn to keep [default: all]
     #[arg(long)]
     turn: Option<u32>,
@@ -160,7 +161,7 @@ impl Fork {
 #[derive(Args)]
 pub struct Merge {
     #[command(flatten)]
-    which: Which,
+    which: SessionChoice,
     /// Only say what it would bring
     #[arg(long)]
     dry_run: bool,
@@ -206,7 +207,7 @@ impl Merge {
 }
 
 /// It asks unless `yes`.
-pub async fn discard(which: Which, yes: bool) -> Result<()> {
+pub async fn discard(which: SessionChoice, yes: bool) -> Result<()> {
     let client = connect::client().await?;
     let (session, worktree) = with_worktree(which, &client).await?;
     confirm(&format!("Throw away {}, with all its work?", worktree.branch), yes).await?;
@@ -215,7 +216,7 @@ pub async fn discard(which: Which, yes: bool) -> Result<()> {
     Ok(())
 }
 
-async fn with_worktree(which: Which, client: &Client) -> Result<(Session, Worktree)> {
+async fn with_worktree(which: SessionChoice, client: &Client) -> Result<(Session, Worktree)> {
     let session = which.session_that(client, |session| session.worktree.is_some()).await?;
     let worktree =
         session.worktree.clone().ok_or_else(|| usage(format!("the session {} has no worktree", session.id)))?;

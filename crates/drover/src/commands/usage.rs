@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use drover_client::protocol::{Budget, Spend, UsageGroup, UsageQuery, UsageRow};
+use drover_client::protocol::{Spend, UsageGroup, UsageQuery, UsageRow};
 
-use super::choice;
 use crate::{
     connect,
-    screen::{self, Format, count, short},
+    flags::values::choice,
+    screen::{self, Format, budget, cost, count, short},
 };
 
 #[derive(Args)]
@@ -77,17 +77,4 @@ fn row(label: String, spend: &Spend) -> [String; 8] {
     let cached = format!("{}%", spend.cache_read_tokens.saturating_mul(100) / spend.input_tokens.max(1));
     let (input, output) = (count(spend.input_tokens), count(spend.output_tokens));
     [label, count(spend.calls), input, cached, output, cost(spend), mean(spend.first_output_ms), mean(spend.latency_ms)]
-}
-
-pub fn cost(spend: &Spend) -> String {
-    match (spend.cost_usd, spend.unpriced_calls) {
-        (usd, 0) => format!("${:.4}", usd.unwrap_or(0.0)),
-        (Some(usd), _) => format!("${usd:.4} + unknown"),
-        (None, _) => "unknown".to_owned(),
-    }
-}
-
-pub fn budget(budget: Budget) -> String {
-    let limits = [budget.usd.map(|usd| format!("${usd}")), budget.tokens.map(|most| format!("{} tokens", count(most)))];
-    limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }

@@ -9,14 +9,11 @@ use drover_client::{
     protocol::{NewWorkflowRun, Session, SessionId, SessionQuery, WORKFLOW, Workflow},
 };
 
-use super::{
-    making::{Making, inputs},
-    place::Lookup,
-    read,
-};
 use crate::{
     connect,
     exit::{Exit, usage},
+    flags::{folders::LookupFlags, session::SessionFlags, values::inputs},
+    input::read,
     screen::{self, Format, ago, plain, short},
     watch::{self, Target, Watch},
 };
@@ -28,7 +25,7 @@ pub enum Workflows {
         #[arg(long)]
         runs: bool,
         #[command(flatten)]
-        lookup: Lookup,
+        lookup: LookupFlags,
         #[command(flatten)]
         format: Format,
     },
@@ -36,7 +33,7 @@ pub enum Workflows {
     Check {
         files: Vec<PathBuf>,
         #[command(flatten)]
-        lookup: Lookup,
+        lookup: LookupFlags,
     },
     /// Run one, and watch it
     Run {
@@ -44,7 +41,7 @@ pub enum Workflows {
         #[arg(value_name = "NAME=VALUE")]
         inputs: Vec<String>,
         #[command(flatten)]
-        making: Making,
+        session_flags: SessionFlags,
         #[command(flatten)]
         after: After,
     },
@@ -113,10 +110,12 @@ impl Workflows {
                     ]
                 },
             )?,
-            Self::Run { name, inputs: pairs, making, after } => {
+            Self::Run { name, inputs: pairs, session_flags, after } => {
                 let client = client().await?;
-                let new =
-                    NewWorkflowRun { inputs: inputs(&pairs)?, ..NewWorkflowRun::new(name, making.session(&client)?) };
+                let new = NewWorkflowRun {
+                    inputs: inputs(&pairs)?,
+                    ..NewWorkflowRun::new(name, session_flags.session(&client)?)
+                };
                 return after.follow(&client, client.start_workflow_run(&new).await?).await;
             }
             Self::Retry { id, after } => {
@@ -160,13 +159,13 @@ impl After {
     }
 }
 
-async fn listed(lookup: Lookup) -> Result<Vec<Workflow>> {
+async fn listed(lookup: LookupFlags) -> Result<Vec<Workflow>> {
     let client = connect::client().await?;
     Ok(client.workflows(&lookup.query(&client)?).await?.items)
 }
 
 /// A file that runs no other workflow is checked with no server.
-async fn check(files: Vec<PathBuf>, lookup: Lookup) -> Result<Exit> {
+async fn check(files: Vec<PathBuf>, lookup: LookupFlags) -> Result<Exit> {
     let texts = files.iter().map(|file| Ok((file, read(file, 1)?))).collect::<Result<Vec<_>>>()?;
     let calls = |(_, text): &(_, Vec<u8>)| {
         drover_workflows::read(text, |_| None).is_ok_and(|definition| definition.called().next().is_some())

@@ -15,9 +15,10 @@ use tokio::io::AsyncReadExt;
 
 use super::text::{self, Lines};
 use crate::{
-    changes,
-    commands::{choice, read, variables},
-    connect,
+    changes, connect,
+    flags::{folders, values::choice},
+    input::read,
+    variables,
 };
 
 const MAX_IMAGE_MIB: u64 = 5;
@@ -81,7 +82,7 @@ impl Scene {
                     Some(session) => session.clone(),
                     None => client.create_session(&self.new).await?,
                 };
-                message.env = variables(&client, &session.environment);
+                message.env = variables::for_environment(&client, &session.environment);
                 message.env_inherited = message.env.is_some();
                 client.send_message(&session.id, &message).await?;
                 Done::Opened(session.into())
@@ -191,7 +192,7 @@ impl Scene {
     /// If it is on this machine.
     fn folder(&self, client: &Client) -> Option<&str> {
         let (cwd, environment) = self.place();
-        crate::commands::place::is_here(client, environment).then_some(cwd)
+        folders::is_here(client, environment).then_some(cwd)
     }
 
     /// Also says whether all of them could be listed.

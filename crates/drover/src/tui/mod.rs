@@ -39,9 +39,9 @@ use self::{
     transcript::Transcript,
 };
 use crate::{
-    commands::{making::Making, place},
     connect,
     exit::usage,
+    flags::{folders, session::SessionFlags},
     screen::{self, ago, short},
 };
 
@@ -51,7 +51,7 @@ const LAST_WAIT: Duration = Duration::from_secs(10);
 #[derive(Args)]
 pub struct Start {
     #[command(flatten)]
-    making: Making,
+    session_flags: SessionFlags,
     /// Go on with this folder's latest session
     #[arg(long = "continue")]
     latest: bool,
@@ -103,11 +103,11 @@ impl Start {
             return Err(usage("the chat needs a terminal; see `drover run` and `drover --help`"));
         }
         let client = connect::client().await?;
-        let mut chat = Chat { new: self.making.session(&client)?, ..Chat::default() };
+        let mut chat = Chat { new: self.session_flags.session(&client)?, ..Chat::default() };
         chat.input.set("");
         chat.open(match self.session {
             Some(id) => Some(client.session(&id.into()).await?),
-            None if self.latest => Some(place::latest(&client, chat.new.cwd.clone(), |_| true).await?),
+            None if self.latest => Some(folders::latest(&client, chat.new.cwd.clone(), |_| true).await?),
             None => None,
         });
         chat.run(client).await?;
@@ -300,7 +300,7 @@ impl Chat {
                 self.input.remember(&message.text);
             }
         }
-        self.transcript.take(update);
+        self.transcript.apply(update);
     }
 
     fn see(&mut self, seen: Result<Standing>) {

@@ -8,7 +8,7 @@ use drover_client::{
     protocol::{Interaction, Session, SessionId, UsageQuery},
 };
 
-use crate::{commands::usage::cost, watch::ask::pending};
+use crate::{screen::cost, watch::ask::pending};
 
 pub const EVERY: Duration = Duration::from_secs(2);
 

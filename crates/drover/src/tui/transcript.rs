@@ -1,21 +1,22 @@
 //! What a session's updates add up to on the screen.
 
-use drover_client::protocol::{
-    CallId, Delta, DeltaKind, EventData, Role, TaskStatus, ToolOutcome, ToolStarted, TurnOutcome, Update,
-};
+use drover_client::protocol::{CallId, Message, ToolOutcome, ToolStarted, TurnOutcome, Update};
 use ratatui::style::Style;
 
 use super::text::{self, Lines};
-use crate::{screen::line, watch::view::summary};
+use crate::{
+    screen::line,
+    transcript::{Fold, Item, call_summary, task_line},
+};
 
 const MAX_ENTRIES: usize = 20_000;
-/// Of a call's output, and of its change.
 const SHOWN_OUTPUT_LINES: usize = 4;
 const SHOWN_CHANGE_LINES: usize = 40;
 const MAX_LIVE_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Transcript {
+    fold: Fold,
     entries: Vec<Entry>,
     /// The reply that is being written, and the end of the reasoning before it.
     draft: String,
@@ -38,7 +39,14 @@ struct Undone {
 enum Entry {
     Markdown(String),
     Lines(Lines),
-    Call { id: CallId, head: Lines, output: String, has_failed: bool },
+    Call(Call),
+}
+
+struct Call {
+    id: CallId,
+    head: Lines,
+    output: String,
+    has_failed: bool,
 }
 
 impl Transcript {
@@ -54,110 +62,97 @@ impl Transcript {
         self.add(text::lines(text, Style::new().red()));
     }
 
-    pub fn take(&mut self, update: &Update) {
-        match update {
-            Update::Delta(delta) => self.delta(delta),
-            Update::Event(event) => self.event(&event.data),
+    pub fn apply(&mut self, update: &Update) {
+        if let Some(item) = self.fold.apply(update) {
+            self.add_item(item);
         }
         if self.entries.len() > MAX_ENTRIES {
             self.entries.drain(..MAX_ENTRIES / 2);
-            self.turns.iter_mut().for_each(|(_, start)| *start = start.saturating_sub(MAX_ENTRIES / 2));
-        }
-    }
-
-    fn delta(&mut self, delta: &Delta) {
-        let tail = match delta.kind {
-            DeltaKind::Text if delta.offset == self.draft.len() as u64 => return self.draft.push_str(&delta.text),
-            DeltaKind::Notice => return self.complain(&delta.text),
-            DeltaKind::Reasoning => Some(&mut self.reasoning),
-            DeltaKind::Output => delta.call_id.as_ref().and_then(|id| self.call(id)).map(|(output, _)| output),
-            _ => None,
-        };
-        if let Some(tail) = tail {
-            tail.push_str(&delta.text);
-            tail.drain(..tail.floor_char_boundary(tail.len().saturating_sub(MAX_LIVE_BYTES)));
-        }
-    }
-
-    fn call(&mut self, wanted: &CallId) -> Option<(&mut String, &mut bool)> {
-        self.entries.iter_mut().rev().find_map(|entry| match entry {
-            Entry::Call { id, output, has_failed, .. } if id == wanted => Some((output, has_failed)),
-            _ => None,
-        })
-    }
-
-    fn event(&mut self, event: &EventData) {
-        match event {
-            EventData::TurnStarted(started) => {
-                self.turns.push((started.turn, self.entries.len()));
-                (self.is_busy, self.undone) = (true, Vec::new());
+            for (_, start) in &mut self.turns {
+                *start = start.saturating_sub(MAX_ENTRIES / 2);
             }
-            EventData::MessageAdded(message) if message.role == Role::User => {
+        }
+    }
+
+    fn add_item(&mut self, item: Item) {
+        match item {
+            Item::TurnStarted(turn) => {
+                self.turns.push((turn, self.entries.len()));
+                self.is_busy = true;
+                self.undone.clear();
+            }
+            Item::UserMessage(message) => {
                 let images = " [image]".repeat(message.attachments.len());
                 self.add(text::lines(&format!("› {}{images}", message.text), Style::new().bold()));
             }
-            EventData::MessageAdded(message) if message.role == Role::Assistant => {
-                (self.draft, self.reasoning) = Default::default();
-                self.entries.extend((!message.text.trim().is_empty()).then(|| Entry::Markdown(message.text.clone())));
-                let used = message
-                    .usage
-                    .map(|usage| (message.model.clone().unwrap_or_default(), usage.input_tokens + usage.output_tokens));
-                self.context = used.or(self.context.take());
-            }
-            EventData::MessageQueued(queued) => {
+            Item::MessageQueued(queued) => {
                 self.note(&format!("waits for the next step: {}", line(&queued.message.text, 60)))
             }
-            EventData::StepStarted(_) => (self.draft, self.reasoning) = Default::default(),
-            EventData::StepFailed(failed) if failed.retry_at.is_some() => {
-                self.complain(&format!("{}; trying again", failed.error))
-            }
-            EventData::ToolStarted(tool) => self.entries.push(Entry::Call {
-                id: tool.call_id.clone(),
-                head: head(tool),
+            Item::StepStarted(_) => self.clear_draft(),
+            Item::Text(text) => self.draft.push_str(text),
+            Item::Reasoning(text) => push_keeping_end(&mut self.reasoning, text),
+            Item::Reply(reply) => self.add_reply(reply.message),
+            Item::Retrying { error, .. } => self.complain(&format!("{error}; trying again")),
+            Item::CallStarted(call) => self.entries.push(Entry::Call(Call {
+                id: call.call_id.clone(),
+                head: head(call),
                 output: String::new(),
                 has_failed: false,
-            }),
-            EventData::ToolFinished(tool) => match self.call(&tool.call_id) {
-                Some((output, has_failed)) => {
-                    (*output, *has_failed) = (last_lines(&tool.output), tool.outcome != ToolOutcome::Ok)
+            })),
+            Item::CallOutput { call_id, text } => {
+                if let Some(call) = call_id.and_then(|id| self.find_call(id)) {
+                    push_keeping_end(&mut call.output, text);
                 }
-                None => self.note(&line(&format!("{}: {}", tool.name, tool.output), 200)),
+            }
+            Item::CallFinished(finished) => match self.find_call(&finished.call_id) {
+                Some(call) => {
+                    call.output = last_lines(&finished.output);
+                    call.has_failed = finished.outcome != ToolOutcome::Ok;
+                }
+                None => self.note(&line(&format!("{}: {}", finished.name, finished.output), 200)),
             },
-            EventData::PlanUpdated(plan) => {
-                let mark = |status| match status {
-                    TaskStatus::Pending => ' ',
-                    TaskStatus::InProgress => '>',
-                    TaskStatus::Completed => 'x',
-                };
-                self.note(
-                    &plan
-                        .tasks
-                        .iter()
-                        .map(|task| format!("[{}] {}\n", mark(task.status), task.text))
-                        .collect::<String>(),
-                );
-            }
-            EventData::GuardianJudged(judged) => {
-                self.note(&format!("{:?}: {:?}", judged.check, judged.verdict).to_lowercase())
-            }
-            EventData::WorkflowStepped(step) => self.note(&format!("{}: {}", step.step, step.status)),
-            EventData::TurnWaiting(_) => self.note("waiting for work in the background"),
-            EventData::HistoryCompacted(_) => self.note("the history has been summarised"),
-            EventData::WarningRaised(warning) => self.complain(&warning.text),
-            EventData::SessionRewound(rewound) => self.rewind(rewound.turn),
-            EventData::TurnFinished(turn) => {
-                (self.is_busy, self.draft, self.reasoning) = Default::default();
+            Item::Plan(tasks) => self.note(&tasks.iter().map(task_line).collect::<Vec<_>>().join("\n")),
+            Item::WorkflowStep(text) | Item::Note(text) => self.note(&text),
+            Item::Warning(text) => self.complain(&text),
+            Item::Waiting => self.note("waiting for work in the background"),
+            Item::Rewound(first) => self.rewind(first),
+            Item::TurnFinished(turn) => {
+                self.is_busy = false;
+                self.clear_draft();
                 match turn.outcome {
                     TurnOutcome::Completed => {}
                     TurnOutcome::Interrupted => self.note("interrupted"),
                     TurnOutcome::Failed => self.complain(&turn.text),
                 }
             }
-            _ => {}
+            // The status line shows the mode, and that the turn is still open.
+            Item::ModeChanged(_) | Item::Stopping => {}
         }
     }
 
-    /// With no turn, it takes the latest rewind back.
+    fn add_reply(&mut self, message: &Message) {
+        self.clear_draft();
+        if !message.text.trim().is_empty() {
+            self.entries.push(Entry::Markdown(message.text.clone()));
+        }
+        if let Some(usage) = message.usage {
+            self.context = Some((message.model.clone().unwrap_or_default(), usage.input_tokens + usage.output_tokens));
+        }
+    }
+
+    fn clear_draft(&mut self) {
+        self.draft.clear();
+        self.reasoning.clear();
+    }
+
+    fn find_call(&mut self, id: &CallId) -> Option<&mut Call> {
+        self.entries.iter_mut().rev().find_map(|entry| match entry {
+            Entry::Call(call) if call.id == *id => Some(call),
+            _ => None,
+        })
+    }
+
+    /// Hides the turn `first` and all later ones. With no turn, it takes the latest rewind back.
     fn rewind(&mut self, first: Option<u32>) {
         if let Some(first) = first {
             let turns: Vec<_> = self.turns.extract_if(.., |(turn, _)| *turn >= first).collect();
@@ -175,14 +170,14 @@ impl Transcript {
         self.turns.last().map(|(turn, _)| *turn)
     }
 
-    /// The latest first, and made only as they are asked for, so that a long session costs no more to draw than a short one.
+    /// The blocks of lines, the latest first. Each is made on demand, so that a long session costs no more to draw than a short one.
     pub fn blocks(&self) -> impl Iterator<Item = Lines> {
         let live =
             [text::markdown(&self.draft), text::lines(&last_lines(&self.reasoning), Style::new().dim().italic())];
         live.into_iter().chain(self.entries.iter().rev().map(|entry| match entry {
             Entry::Markdown(text) => text::markdown(text),
             Entry::Lines(lines) => lines.clone(),
-            Entry::Call { head, output, has_failed, .. } => {
+            Entry::Call(Call { head, output, has_failed, .. }) => {
                 let style = if *has_failed { Style::new().red() } else { Style::new().dim() };
                 let indented: String = last_lines(output).lines().map(|line| format!("  {line}\n")).collect();
                 [head.clone(), text::lines(&indented, style)].concat()
@@ -191,15 +186,23 @@ impl Transcript {
     }
 }
 
-/// Its name and subject, and what it changes.
+/// Appends `piece`, and drops all but the last `MAX_LIVE_BYTES`.
+fn push_keeping_end(text: &mut String, piece: &str) {
+    text.push_str(piece);
+    text.drain(..text.floor_char_boundary(text.len().saturating_sub(MAX_LIVE_BYTES)));
+}
+
+/// The lines above a call's output: its name, its subject and what it changes.
 fn head(tool: &ToolStarted) -> Lines {
     let marked = |key: &str, mark: char| {
         tool.input[key].as_str().unwrap_or_default().lines().map(move |line| format!("  {mark}{line}\n"))
     };
     let mut change = marked("old", '-').chain(marked("new", '+')).chain(marked("content", '+'));
     let mut patch: String = change.by_ref().take(SHOWN_CHANGE_LINES).collect();
-    patch.extend(change.next().map(|_| "  … /diff shows it all"));
-    [text::lines(&format!("• {}", summary(tool)), Style::new().cyan()), text::diff(&patch)].concat()
+    if change.next().is_some() {
+        patch.push_str("  … /diff shows it all");
+    }
+    [text::lines(&format!("• {}", call_summary(tool)), Style::new().cyan()), text::diff(&patch)].concat()
 }
 
 fn last_lines(output: &str) -> String {
@@ -211,4 +214,25 @@ fn last_lines(output: &str) -> String {
         .collect();
     last.reverse();
     last.concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transcript::tests::{child_started, command_finished, rewind_failed};
+
+    #[test]
+    fn background_work_and_a_failed_rewind_reach_the_screen() {
+        let mut transcript = Transcript::default();
+        for update in [child_started(), command_finished(false), rewind_failed()] {
+            transcript.apply(&update);
+        }
+        let latest_first: Vec<_> = transcript.blocks().flatten().map(|line| line.to_string()).collect();
+        let expected = [
+            "the rewind failed: a.txt has changed",
+            "a command in the background has ended: ok",
+            "01234567 Read the logs",
+        ];
+        assert_eq!(latest_first, expected);
+    }
 }

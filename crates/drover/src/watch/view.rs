@@ -8,15 +8,17 @@ use std::{
 use anyhow::Result;
 use console::{StyledObject, style};
 use drover_client::protocol::{
-    Delta, DeltaKind, EventData, Message, MessageId, Purpose, Role, SessionId, StepFailed, TaskStatus, Timestamp,
-    ToolFinished, ToolOutcome, ToolStarted, TurnFinished, TurnOutcome, Update,
+    DeltaKind, EventData, MessageId, Purpose, SessionId, Timestamp, ToolFinished, ToolOutcome, TurnFinished,
+    TurnOutcome, Update,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::screen::{self, count, line, plain, short};
+use crate::{
+    screen::{self, count, line, plain, short},
+    transcript::{Fold, Item, LINE_WIDTH, Reply, call_summary, task_line},
+};
 
-const WIDTH: usize = 160;
-const SPIN: Duration = Duration::from_millis(100);
+const SPINNER_TICK: Duration = Duration::from_millis(100);
 
 pub struct View {
     json: bool,
@@ -24,24 +26,30 @@ pub struct View {
     is_live: bool,
     session: SessionId,
     /// The caller's own message, which they need not be shown.
-    own: Option<MessageId>,
+    own_message: Option<MessageId>,
     spinner: Option<ProgressBar>,
     /// What the spinner says, whenever it is there.
-    doing: String,
+    activity: &'static str,
     /// The kind of text that the cursor stands in, in the middle of a line.
     open_line: Option<DeltaKind>,
-    /// How many bytes of this step's text have been shown.
-    streamed: usize,
+    fold: Fold,
     /// Updates that came while a person was being asked.
     held: Option<Vec<Update>>,
 }
 
 impl View {
-    pub fn new(json: bool, session: SessionId, own: Option<MessageId>) -> Self {
-        let is_live = !json && io::stderr().is_terminal();
-        let (spinner, open_line, held) = (None, None, None);
-        let mut view =
-            Self { json, is_live, session, own, spinner, doing: "starting".into(), open_line, streamed: 0, held };
+    pub fn new(json: bool, session: SessionId, own_message: Option<MessageId>) -> Self {
+        let mut view = Self {
+            json,
+            is_live: !json && io::stderr().is_terminal(),
+            session,
+            own_message,
+            spinner: None,
+            activity: "starting",
+            open_line: None,
+            fold: Fold::default(),
+            held: None,
+        };
         view.spin();
         view
     }
@@ -53,7 +61,9 @@ impl View {
     }
 
     pub fn resume(&mut self) {
-        self.held.take().into_iter().flatten().for_each(|update| self.draw(&update));
+        for update in self.held.take().unwrap_or_default() {
+            self.draw(&update);
+        }
         self.spin();
     }
 
@@ -74,127 +84,98 @@ impl View {
     }
 
     fn draw(&mut self, update: &Update) {
-        let event = match update {
-            Update::Delta(delta) => return self.delta(delta),
-            Update::Event(event) => event,
-        };
-        let child = event.session_id.as_ref().filter(|id| **id != self.session).map(|id| short(id.as_str()));
-        match &event.data {
-            EventData::ToolStarted(tool) if let Some(child) = &child => {
-                self.say(dim(&format!("  {child} • {}", summary(tool))))
+        if let Update::Event(event) = update
+            && let Some(child) = event.session_id.as_ref().filter(|id| **id != self.session)
+        {
+            // Of a child's work, only its calls are shown.
+            if let EventData::ToolStarted(call) = &event.data {
+                self.say(dim(&format!("  {} • {}", short(child.as_str()), call_summary(call))));
+                self.spin();
             }
-            _ if child.is_some() => return,
-            EventData::ChildStarted(started) => {
-                self.say(dim(&line(&format!("{} {}", short(started.id.as_str()), started.title), WIDTH)))
-            }
-            EventData::TurnWaiting(_) => self.doing = "waiting for work in the background".into(),
-            EventData::CommandFinished(finished) if !finished.is_told => {
-                self.say(dim(&format!("a command in the background has ended: {}", finished.outcome)))
-            }
-            EventData::GuardianJudged(judged) => {
-                self.say(dim(&format!("{:?}: {:?}", judged.check, judged.verdict).to_lowercase()))
-            }
-            EventData::WorkflowStepped(step) => {
-                self.say(style(line(&format!("{}: {}", step.step, step.status), WIDTH)).bold().for_stderr())
-            }
-            EventData::StepStarted(step) => {
-                self.streamed = 0;
-                self.doing = if step.purpose == Purpose::Summary { "summarising" } else { "thinking" }.into();
-            }
-            EventData::MessageAdded(message) => self.message(message),
-            EventData::MessageQueued(queued) if Some(&queued.message.id) == self.own.as_ref() => {
-                self.say(dim(if queued.queue { "queued for the next turn" } else { "steering the running turn" }));
-            }
-            EventData::StepFailed(failed) => self.retry(failed),
-            EventData::ToolStarted(tool) => {
-                self.doing = "running".into();
-                self.say(format_args!("{} {}", style("•").cyan().for_stderr(), summary(tool)));
-            }
-            EventData::ToolFinished(tool) => self.result(tool),
-            EventData::PlanUpdated(plan) => {
-                for task in &plan.tasks {
-                    let mark = match task.status {
-                        TaskStatus::Pending => ' ',
-                        TaskStatus::InProgress => '>',
-                        TaskStatus::Completed => 'x',
-                    };
-                    self.say(dim(&line(&format!("[{mark}] {}", task.text), WIDTH)));
+        } else if let Some(item) = self.fold.apply(update) {
+            self.draw_item(item);
+        }
+    }
+
+    fn draw_item(&mut self, item: Item) {
+        match item {
+            Item::Text(text) => return self.stream(DeltaKind::Text, text),
+            Item::Reasoning(text) => return self.stream(DeltaKind::Reasoning, text),
+            Item::CallOutput { text, .. } => return self.stream(DeltaKind::Output, text),
+            Item::UserMessage(message) => {
+                if !self.is_own(&message.id) {
+                    self.say(style(format!("> {}", line(&message.text, LINE_WIDTH))).bold().for_stderr());
                 }
             }
-            EventData::HistoryCompacted(_) => self.say(dim("the history has been summarised")),
-            EventData::TurnStopping(_) => self.doing = "stopping; Ctrl-C again leaves at once".into(),
-            EventData::WarningRaised(warning) => self.warn(&warning.text),
-            _ => return,
+            Item::MessageQueued(queued) if self.is_own(&queued.message.id) => {
+                self.say(dim(if queued.queue { "queued for the next turn" } else { "steering the running turn" }));
+            }
+            Item::StepStarted(Purpose::Summary) => self.activity = "summarising",
+            Item::StepStarted(_) => self.activity = "thinking",
+            Item::Reply(reply) => self.draw_reply(&reply),
+            Item::Retrying { error, at } => {
+                self.activity = "waiting to try again";
+                self.warn(&format!("{error}; trying again in {}", screen::span(at.since(Timestamp::now()))));
+            }
+            Item::CallStarted(call) => {
+                self.activity = "running";
+                self.say(format_args!("{} {}", style("•").cyan().for_stderr(), call_summary(call)));
+            }
+            Item::CallFinished(call) => {
+                if call.outcome != ToolOutcome::Ok {
+                    let text = line(&format!("{} {}: {}", call.name, call.outcome, failure_cause(call)), LINE_WIDTH);
+                    self.say(format_args!("  {}", style(text).red().for_stderr()));
+                }
+            }
+            Item::Plan(tasks) => {
+                for task in tasks {
+                    self.say(dim(&line(&task_line(task), LINE_WIDTH)));
+                }
+            }
+            Item::WorkflowStep(text) => self.say(style(text).bold().for_stderr()),
+            Item::Note(text) => self.say(dim(&text)),
+            Item::Warning(text) => self.warn(&text),
+            Item::Waiting => self.activity = "waiting for work in the background",
+            Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
+            // `finish` shows the end of the one turn that is being followed.
+            Item::TurnStarted(_) | Item::TurnFinished(_) => return,
+            Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) => return,
         }
         self.spin();
     }
 
-    fn delta(&mut self, delta: &Delta) {
-        let text = match delta.kind {
-            DeltaKind::Notice => return self.warn(&delta.text),
-            _ if !self.is_live => return,
-            DeltaKind::Text if delta.offset == self.streamed as u64 => {
-                self.streamed += delta.text.len();
-                style(plain(&delta.text).into_owned())
-            }
-            DeltaKind::Reasoning => dim(&delta.text).italic(),
-            DeltaKind::Output => dim(&console::strip_ansi_codes(&delta.text)),
-            DeltaKind::Text | DeltaKind::Unknown => return,
+    fn is_own(&self, message: &MessageId) -> bool {
+        self.own_message.as_ref() == Some(message)
+    }
+
+    /// Writes a piece of live text, if stderr is a terminal.
+    fn stream(&mut self, kind: DeltaKind, text: &str) {
+        if !self.is_live || text.is_empty() {
+            return;
+        }
+        let styled = match kind {
+            DeltaKind::Reasoning => dim(text).italic(),
+            DeltaKind::Output => dim(&console::strip_ansi_codes(text)),
+            _ => style(plain(text).into_owned()),
         };
-        if self.open_line != Some(delta.kind) {
+        if self.open_line != Some(kind) {
             self.clear();
         }
-        drop(write!(io::stderr(), "{text}"));
-        self.open_line = Some(delta.kind).filter(|_| !delta.text.ends_with('\n'));
-        if delta.kind == DeltaKind::Output && self.open_line.is_none() {
+        drop(write!(io::stderr(), "{styled}"));
+        self.open_line = if text.ends_with('\n') { None } else { Some(kind) };
+        if kind == DeltaKind::Output && self.open_line.is_none() {
             self.spin();
         }
     }
 
-    fn message(&mut self, message: &Message) {
-        match message.role {
-            Role::User if Some(&message.id) != self.own.as_ref() => {
-                self.say(style(format!("> {}", line(&message.text, WIDTH))).bold().for_stderr());
-            }
-            Role::Assistant if self.is_live => {
-                let rest = message.text.get(self.streamed..).unwrap_or_default();
-                if !rest.is_empty() {
-                    let kind = DeltaKind::Text;
-                    self.delta(&Delta {
-                        kind,
-                        attempt: None,
-                        call_id: None,
-                        offset: self.streamed as u64,
-                        text: rest.into(),
-                    });
-                }
-            }
-            // One with no call is the answer, and goes to stdout.
-            Role::Assistant if message.calls().next().is_some() && !message.text.trim().is_empty() => {
-                self.say(plain(message.text.trim()));
-            }
-            _ => {}
-        }
-    }
-
-    fn retry(&mut self, failed: &StepFailed) {
-        if let Some(due) = failed.retry_at {
-            self.doing = "waiting to try again".into();
-            self.warn(&format!("{}; trying again in {}", failed.error, screen::span(due.since(Timestamp::now()))));
-        }
-    }
-
-    fn result(&mut self, tool: &ToolFinished) {
-        if tool.outcome != ToolOutcome::Ok {
-            // A command's last words come before its verdict and hints, in brackets. Any other tool begins with the cause.
-            let lines: Vec<_> = tool.output.lines().map(str::trim).filter(|text| !text.is_empty()).collect();
-            let is_command = matches!(&*tool.name, "shell" | "Bash");
-            let why = match lines.iter().rposition(|text| !text.starts_with('[')).filter(|_| is_command) {
-                Some(last) => lines[last..].iter().take(2).rev().copied().collect::<Vec<_>>().join(" "),
-                None => lines.first().copied().unwrap_or_default().to_owned(),
-            };
-            let text = line(&format!("{} {}: {why}", tool.name, tool.outcome), WIDTH);
-            self.say(format_args!("  {}", style(text).red().for_stderr()));
+    fn draw_reply(&mut self, reply: &Reply) {
+        let text = reply.message.text.trim();
+        // A reply with no call is the answer, which `finish` prints on stdout.
+        let is_answer = reply.message.calls().next().is_none();
+        if self.is_live {
+            self.stream(DeltaKind::Text, reply.unstreamed_text);
+        } else if !is_answer && !text.is_empty() {
+            self.say(plain(text));
         }
     }
 
@@ -236,7 +217,9 @@ impl View {
 
     /// Puts the cursor at the start of an empty line.
     fn clear(&mut self) {
-        self.spinner.take().inspect(|spinner| spinner.finish_and_clear());
+        if let Some(spinner) = self.spinner.take() {
+            spinner.finish_and_clear();
+        }
         if self.open_line.take().is_some() {
             screen::show("");
         }
@@ -251,10 +234,12 @@ impl View {
             let look = ProgressStyle::with_template("{spinner:.cyan} {msg:.dim} {elapsed:.dim}");
             let spinner =
                 ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            spinner.enable_steady_tick(SPIN);
+            spinner.enable_steady_tick(SPINNER_TICK);
             self.spinner = Some(spinner);
         }
-        self.spinner.iter().for_each(|spinner| spinner.set_message(self.doing.clone()));
+        if let Some(spinner) = &self.spinner {
+            spinner.set_message(self.activity);
+        }
     }
 }
 
@@ -268,11 +253,17 @@ fn dim(text: &str) -> StyledObject<String> {
     style(plain(text).into_owned()).dim().for_stderr()
 }
 
-/// A call's name, and the argument that says most about it.
-pub fn summary(tool: &ToolStarted) -> String {
-    let subject = ["command", "pattern", "url", "path", "action", "name", "task"]
-        .iter()
-        .find_map(|name| tool.input[name].as_str());
-    let place = tool.input["environment"].as_str().map(|id| format!(" in {id}:")).unwrap_or_default();
-    line(&format!("{}{place} {}", tool.name, subject.unwrap_or_default()), WIDTH)
+/// The part of a failed call's output that says why it failed.
+fn failure_cause(call: &ToolFinished) -> String {
+    let lines: Vec<_> = call.output.lines().map(str::trim).filter(|text| !text.is_empty()).collect();
+    // A command's output ends with its exit status and hints, in brackets. Any other tool begins with the cause.
+    if matches!(&*call.name, "shell" | "Bash")
+        && let Some(last) = lines.iter().rposition(|text| !text.starts_with('['))
+    {
+        return match lines.get(last + 1) {
+            Some(status) => format!("{status} {}", lines[last]),
+            None => lines[last].to_owned(),
+        };
+    }
+    lines.first().copied().unwrap_or_default().to_owned()
 }

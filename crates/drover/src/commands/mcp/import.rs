@@ -10,7 +10,7 @@ use drover_client::{
 use drover_config::{foreign_servers, read_document};
 use serde_json::{Value, json};
 
-use crate::{commands::read, exit::usage, screen};
+use crate::{exit::usage, input::read, screen};
 
 const USUAL: [&str; 3] = [".claude.json", ".codex/config.toml", ".cursor/mcp.json"];
 const MAX_MIB: u64 = 64;

@@ -10,10 +10,10 @@ use clap::{ArgGroup, Args, Subcommand};
 use drover_client::{Client, protocol::NewEntry};
 use serde_json::{Map, Value, json};
 
-use super::place::Lookup;
 use crate::{
     connect,
     exit::usage,
+    flags::folders::LookupFlags,
     screen::{self, Format},
 };
 
@@ -22,7 +22,7 @@ pub struct Mcp {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    lookup: Lookup,
+    lookup: LookupFlags,
     #[command(flatten)]
     format: Format,
 }

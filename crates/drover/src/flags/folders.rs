@@ -12,7 +12,7 @@ use drover_client::{
 use crate::{exit::usage, screen};
 
 #[derive(Args, Default)]
-pub struct Place {
+pub struct FolderFlags {
     /// This folder instead of the current one. In another environment, a relative one starts from the home there
     #[arg(short = 'C', value_name = "DIR")]
     pub folder: Option<PathBuf>,
@@ -21,7 +21,7 @@ pub struct Place {
     pub env: Option<String>,
 }
 
-impl Place {
+impl FolderFlags {
     /// With no folder given, the path of the current one, wherever that is.
     pub fn cwd(&self, client: &Client, environment: Option<&str>) -> Result<String> {
         match &self.folder {
@@ -87,12 +87,12 @@ async fn latest_in(client: &Client, folder: &Path, fits: fn(&Session) -> bool) -
 }
 
 #[derive(Args)]
-pub struct Which {
+pub struct SessionChoice {
     /// The session's id, or the start of it [default: this folder's latest]
     id: Option<SessionId>,
 }
 
-impl Which {
+impl SessionChoice {
     pub async fn session(&self, client: &Client) -> Result<Session> {
         self.session_that(client, |_| true).await
     }
@@ -108,7 +108,7 @@ impl Which {
 
 /// Where to look for skills, commands and MCP servers.
 #[derive(Args)]
-pub struct Lookup {
+pub struct LookupFlags {
     /// This folder instead of the current one
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub folder: Option<PathBuf>,
@@ -120,12 +120,12 @@ pub struct Lookup {
     session: Option<String>,
 }
 
-impl Lookup {
+impl LookupFlags {
     pub fn query(self, client: &Client) -> Result<PlaceQuery> {
         let Self { folder, env, session } = self;
         // Another machine's server need not have the current folder.
         let has_folder = folder.is_some() || client.home().is_some();
-        let cwd = has_folder.then(|| Place { folder, env: None }.cwd(client, env.as_deref())).transpose()?;
+        let cwd = has_folder.then(|| FolderFlags { folder, env: None }.cwd(client, env.as_deref())).transpose()?;
         Ok(PlaceQuery { cwd, environment: env, session_id: session, ..PlaceQuery::default() })
     }
 }

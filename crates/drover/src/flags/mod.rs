@@ -1,0 +1,5 @@
+//! The flags that several commands share.
+
+pub mod folders;
+pub mod session;
+pub mod values;

@@ -1,0 +1,48 @@
+//! The flags that say what the new sessions of a chat, a schedule or a workflow are like.
+
+use anyhow::Result;
+use clap::Args;
+use drover_client::{
+    Client,
+    protocol::{Mode, NewSession},
+};
+
+use super::{folders::FolderFlags, values::choice};
+use crate::variables;
+
+#[derive(Args)]
+#[group(id = "session_flags", multiple = true)]
+pub struct SessionFlags {
+    #[command(flatten)]
+    folder: FolderFlags,
+    /// provider/model, or an alias
+    #[arg(long)]
+    model: Option<String>,
+    /// What does the work: codex, claude, or another that `drover agents` lists [default: native]
+    #[arg(long)]
+    agent: Option<String>,
+    /// How much may be done unasked: read-only, plan, ask, auto or full
+    #[arg(long, value_parser = choice::<Mode>)]
+    mode: Option<Mode>,
+    /// Work on a new branch, in a checkout of its own
+    #[arg(long)]
+    worktree: bool,
+}
+
+impl SessionFlags {
+    pub fn session(self, client: &Client) -> Result<NewSession> {
+        let Self { folder, model, agent, mode, worktree } = self;
+        let cwd = folder.cwd(client, folder.env.as_deref())?;
+        let env = variables::for_environment(client, folder.env.as_deref().unwrap_or(drover_config::LOCAL));
+        Ok(NewSession {
+            model,
+            agent,
+            mode,
+            worktree,
+            env,
+            env_inherited: true,
+            environment: folder.env,
+            ..NewSession::new(cwd)
+        })
+    }
+}

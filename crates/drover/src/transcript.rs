@@ -1,0 +1,247 @@
+//! The one fold from a session's events and deltas to the items of its transcript.
+//!
+//! `drover run`, the terminal app and ACP each draw these items in their own way. Each of them matches on every
+//! [`Item`], so none can miss a new one.
+
+use drover_client::protocol::{
+    CallId, Delta, DeltaKind, EventData, Message, MessageQueued, Mode, Part, Purpose, Role, Task, TaskStatus,
+    Timestamp, ToolFinished, ToolStarted, TurnFinished, Update,
+};
+
+use crate::screen::{line, short};
+
+/// The most columns that a one-line summary takes.
+pub const LINE_WIDTH: usize = 160;
+
+/// What one update adds to a transcript. Its text is untrusted, and must be made safe before a terminal gets it.
+#[derive(Debug, PartialEq)]
+pub enum Item<'a> {
+    TurnStarted(u32),
+    UserMessage(&'a Message),
+    /// A user's message that waits for the next step or turn.
+    MessageQueued(&'a MessageQueued),
+    /// A model call has begun, which makes all earlier streamed text obsolete.
+    StepStarted(Purpose),
+    /// The next piece of the reply that is being written.
+    Text(&'a str),
+    /// The next piece of the reasoning before that reply.
+    Reasoning(&'a str),
+    Reply(Reply<'a>),
+    /// A model call has failed, and is tried again at this time.
+    Retrying {
+        error: &'a str,
+        at: Timestamp,
+    },
+    CallStarted(&'a ToolStarted),
+    /// A piece of a running call's output.
+    CallOutput {
+        call_id: Option<&'a CallId>,
+        text: &'a str,
+    },
+    CallFinished(&'a ToolFinished),
+    Plan(&'a [Task]),
+    /// A workflow's step and its new status, as one line.
+    WorkflowStep(String),
+    /// One line about something that happened beside the conversation.
+    Note(String),
+    /// Something went wrong that does not end the turn.
+    Warning(String),
+    ModeChanged(Mode),
+    /// The turn waits for children or background commands.
+    Waiting,
+    Stopping,
+    TurnFinished(&'a TurnFinished),
+    /// This turn and all later ones are undone. `None` takes the latest rewind back.
+    Rewound(Option<u32>),
+}
+
+/// A model's whole message, with the parts of it that no earlier item has carried.
+#[derive(Debug, PartialEq)]
+pub struct Reply<'a> {
+    pub message: &'a Message,
+    pub unstreamed_text: &'a str,
+    pub unstreamed_reasoning: String,
+}
+
+/// Turns one session's updates into items. It counts what has been streamed, since a reconnect repeats deltas.
+#[derive(Default)]
+pub struct Fold {
+    text_bytes: usize,
+    reasoning_bytes: usize,
+}
+
+impl Fold {
+    /// The item that `update` adds, if a person has any use for it.
+    pub fn apply<'a>(&mut self, update: &'a Update) -> Option<Item<'a>> {
+        match update {
+            Update::Delta(delta) => self.delta(delta),
+            Update::Event(event) => self.event(&event.data),
+        }
+    }
+
+    fn delta<'a>(&mut self, delta: &'a Delta) -> Option<Item<'a>> {
+        match delta.kind {
+            DeltaKind::Text => next_piece(&mut self.text_bytes, delta).map(Item::Text),
+            DeltaKind::Reasoning => next_piece(&mut self.reasoning_bytes, delta).map(Item::Reasoning),
+            DeltaKind::Output => Some(Item::CallOutput { call_id: delta.call_id.as_ref(), text: &delta.text }),
+            DeltaKind::Notice => Some(Item::Warning(delta.text.clone())),
+            DeltaKind::Unknown => None,
+        }
+    }
+
+    fn event<'a>(&mut self, event: &'a EventData) -> Option<Item<'a>> {
+        Some(match event {
+            EventData::TurnStarted(started) => Item::TurnStarted(started.turn),
+            EventData::MessageAdded(message) if message.role == Role::User => Item::UserMessage(message),
+            EventData::MessageAdded(message) if message.role == Role::Assistant => Item::Reply(self.reply(message)),
+            EventData::MessageQueued(queued) => Item::MessageQueued(queued),
+            EventData::StepStarted(step) => {
+                *self = Self::default();
+                Item::StepStarted(step.purpose)
+            }
+            EventData::StepFailed(failed) => Item::Retrying { error: &failed.error, at: failed.retry_at? },
+            EventData::ToolStarted(call) => Item::CallStarted(call),
+            EventData::ToolFinished(call) => Item::CallFinished(call),
+            EventData::PlanUpdated(plan) => Item::Plan(&plan.tasks),
+            EventData::WorkflowStepped(step) => {
+                Item::WorkflowStep(line(&format!("{}: {}", step.step, step.status), LINE_WIDTH))
+            }
+            EventData::ChildStarted(child) => {
+                Item::Note(line(&format!("{} {}", short(child.id.as_str()), child.title), LINE_WIDTH))
+            }
+            // Otherwise the end is the result of a call, and is shown with that.
+            EventData::CommandFinished(command) if !command.is_told => {
+                Item::Note(format!("a command in the background has ended: {}", command.outcome))
+            }
+            EventData::GuardianJudged(judged) => {
+                Item::Note(format!("{:?}: {:?}", judged.check, judged.verdict).to_lowercase())
+            }
+            EventData::HistoryCompacted(_) => Item::Note("the history has been summarised".to_owned()),
+            EventData::WarningRaised(warning) => Item::Warning(warning.text.clone()),
+            EventData::RewindFailed(failed) => Item::Warning(format!("the rewind failed: {}", failed.reason)),
+            EventData::SessionUpdated(changes) => Item::ModeChanged(changes.mode?),
+            EventData::TurnWaiting(_) => Item::Waiting,
+            EventData::TurnStopping(_) => Item::Stopping,
+            EventData::TurnFinished(turn) => Item::TurnFinished(turn),
+            EventData::SessionRewound(rewound) => Item::Rewound(rewound.turn),
+            _ => return None,
+        })
+    }
+
+    fn reply<'a>(&mut self, message: &'a Message) -> Reply<'a> {
+        let mut reasoning = String::new();
+        for part in &message.parts {
+            if let Part::Reasoning { text, .. } = part {
+                reasoning.push_str(text);
+            }
+        }
+        let reply = Reply {
+            message,
+            unstreamed_text: message.text.get(self.text_bytes..).unwrap_or_default(),
+            unstreamed_reasoning: reasoning.get(self.reasoning_bytes..).unwrap_or_default().to_owned(),
+        };
+        *self = Self::default();
+        reply
+    }
+}
+
+/// The delta's text, if it begins exactly where the `streamed` bytes end.
+fn next_piece<'a>(streamed: &mut usize, delta: &'a Delta) -> Option<&'a str> {
+    if delta.offset != *streamed as u64 || delta.text.is_empty() {
+        return None;
+    }
+    *streamed += delta.text.len();
+    Some(&delta.text)
+}
+
+/// A call on one line: its name, and the argument that says most about it.
+pub fn call_summary(call: &ToolStarted) -> String {
+    let telling_arguments = ["command", "pattern", "url", "path", "action", "name", "task"];
+    let subject = telling_arguments.iter().find_map(|name| call.input[name].as_str()).unwrap_or_default();
+    let environment = call.input["environment"].as_str().map(|id| format!(" in {id}:")).unwrap_or_default();
+    line(&format!("{}{environment} {subject}", call.name), LINE_WIDTH)
+}
+
+/// A task of the plan, after a box that shows its status.
+pub fn task_line(task: &Task) -> String {
+    let mark = match task.status {
+        TaskStatus::Pending => ' ',
+        TaskStatus::InProgress => '>',
+        TaskStatus::Completed => 'x',
+    };
+    format!("[{mark}] {}", task.text)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn event(kind: &str, data: Value) -> Update {
+        let event = json!({"seq": 1, "session_id": "s", "at": "2026-01-02T03:04:05Z", "type": kind, "data": data});
+        serde_json::from_str(&event.to_string()).expect("an event")
+    }
+
+    pub fn child_started() -> Update {
+        let settings = json!({"cwd": "/", "agent": "native", "environment": "local", "mode": "ask"});
+        event("child.started", json!({"id": "0123456789", "title": "Read\nthe logs", "settings": settings}))
+    }
+
+    pub fn command_finished(is_told: bool) -> Update {
+        let data = json!({"call_id": "c", "outcome": "ok", "output": "", "attachments": [], "told": is_told});
+        event("command.finished", data)
+    }
+
+    pub fn rewind_failed() -> Update {
+        event("rewind.failed", json!({"reason": "a.txt has changed"}))
+    }
+
+    fn delta(kind: &str, offset: u64, text: &str) -> Update {
+        let delta = json!({"type": "delta", "data": {"kind": kind, "offset": offset, "text": text}});
+        serde_json::from_str(&delta.to_string()).expect("a delta")
+    }
+
+    #[test]
+    fn repeated_pieces_and_pieces_after_a_gap_are_dropped() {
+        let mut fold = Fold::default();
+        assert_eq!(fold.apply(&delta("text", 0, "ü")), Some(Item::Text("ü")));
+        assert_eq!(fold.apply(&delta("reasoning", 0, "hm")), Some(Item::Reasoning("hm")));
+        assert_eq!(fold.apply(&delta("text", 0, "ü")), None);
+        assert_eq!(fold.apply(&delta("reasoning", 0, "hm")), None);
+        assert_eq!(fold.apply(&delta("text", 3, "late")), None);
+        assert_eq!(fold.apply(&delta("text", 2, "b")), Some(Item::Text("b")));
+    }
+
+    #[test]
+    fn a_reply_brings_what_was_not_streamed() {
+        let mut fold = Fold::default();
+        fold.apply(&delta("text", 0, "one "));
+        fold.apply(&delta("reasoning", 0, "a"));
+        let parts = json!([{"type": "reasoning", "text": "ab"}, {"type": "reasoning", "text": "c"}]);
+        let added = event("message.added", json!({"id": "m", "role": "assistant", "text": "one two", "parts": parts}));
+        let Some(Item::Reply(reply)) = fold.apply(&added) else { panic!("it is no reply") };
+        assert_eq!(reply.unstreamed_text, "two");
+        assert_eq!(reply.unstreamed_reasoning, "bc");
+        assert_eq!(fold.apply(&delta("text", 0, "next")), Some(Item::Text("next")));
+    }
+
+    #[test]
+    fn a_new_step_streams_from_the_start() {
+        let mut fold = Fold::default();
+        fold.apply(&delta("text", 0, "cut sho"));
+        fold.apply(&event("step.started", json!({"attempt": 2, "model": "m", "purpose": "summary"})));
+        assert_eq!(fold.apply(&delta("text", 0, "again")), Some(Item::Text("again")));
+    }
+
+    #[test]
+    fn background_work_and_a_failed_rewind_are_shown() {
+        let mut fold = Fold::default();
+        assert_eq!(fold.apply(&child_started()), Some(Item::Note("01234567 Read the logs".into())));
+        let ended = Item::Note("a command in the background has ended: ok".into());
+        assert_eq!(fold.apply(&command_finished(false)), Some(ended));
+        assert_eq!(fold.apply(&command_finished(true)), None);
+        assert_eq!(fold.apply(&rewind_failed()), Some(Item::Warning("the rewind failed: a.txt has changed".into())));
+        assert_eq!(fold.apply(&event("later.type", json!({}))), None);
+    }
+}
