@@ -1,45 +1,49 @@
 //! A session's events and deltas, as ACP's updates.
 
-use drover_client::protocol::{Task, ToolCall, ToolOutcome, Update};
-use serde_json::{Value, json};
+use agent_client_protocol_schema::v1::{
+    self as acp, ContentChunk, CurrentModeUpdate, Plan, PlanEntry, PlanEntryPriority, PlanEntryStatus, SessionUpdate,
+    ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
+};
+use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolOutcome, Update};
+use serde_json::Value;
 
 use crate::transcript::{Fold, Item, Reply};
 
 /// Translates one session's transcript for an editor.
 #[derive(Default)]
-pub struct Teller {
-    /// The user's own messages are shown too, as when a session is loaded.
-    pub replays: bool,
+pub struct Translator {
+    shows_user_messages: bool,
     fold: Fold,
 }
 
-impl Teller {
+impl Translator {
+    /// A translator for a session that is loaded, of which the editor lacks the user's messages too.
+    pub fn for_replay() -> Self {
+        Self { shows_user_messages: true, ..Self::default() }
+    }
+
     /// The `session/update` notifications that `update` leads to.
-    pub fn tell(&mut self, update: &Update) -> Vec<Value> {
+    pub fn translate(&mut self, update: &Update) -> Vec<SessionUpdate> {
         let Some(item) = self.fold.apply(update) else { return Vec::new() };
         match item {
-            Item::UserMessage(message) if self.replays => vec![chunk("user_message_chunk", &message.text)],
-            Item::Text(text) => vec![chunk("agent_message_chunk", text)],
-            Item::Reasoning(text) => vec![chunk("agent_thought_chunk", text)],
+            Item::UserMessage(message) if self.shows_user_messages => {
+                vec![SessionUpdate::UserMessageChunk(ContentChunk::new(message.text.as_str().into()))]
+            }
+            Item::Text(text) => vec![agent_text(text)],
+            Item::Reasoning(text) => vec![agent_thought(text)],
             Item::Reply(reply) => reply_updates(&reply),
             Item::CallStarted(call) => {
-                vec![json!({"sessionUpdate": "tool_call_update", "toolCallId": call.call_id, "status": "in_progress"})]
+                vec![call_update(&call.call_id, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
             }
             Item::CallFinished(call) => {
-                let status = if call.outcome == ToolOutcome::Ok { "completed" } else { "failed" };
-                vec![json!({
-                    "sessionUpdate": "tool_call_update",
-                    "toolCallId": call.call_id,
-                    "status": status,
-                    "content": [content(&call.output)],
-                })]
+                let status =
+                    if call.outcome == ToolOutcome::Ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+                let fields = ToolCallUpdateFields::new().status(status).content(vec![fenced(&call.output)]);
+                vec![call_update(&call.call_id, fields)]
             }
-            Item::Plan(tasks) => {
-                let entry = |task: &Task| json!({"content": task.text, "priority": "medium", "status": task.status});
-                vec![json!({"sessionUpdate": "plan", "entries": tasks.iter().map(entry).collect::<Value>()})]
-            }
-            Item::ModeChanged(mode) => vec![json!({"sessionUpdate": "current_mode_update", "currentModeId": mode})],
-            Item::Warning(text) => vec![chunk("agent_thought_chunk", &format!("Warning: {text}\n"))],
+            Item::Plan(tasks) => vec![SessionUpdate::Plan(Plan::new(tasks.iter().map(plan_entry).collect()))],
+            Item::ModeChanged(mode) => vec![SessionUpdate::CurrentModeUpdate(CurrentModeUpdate::new(mode.to_string()))],
+            Item::Warning(text) => vec![agent_thought(&format!("Warning: {text}\n"))],
             // The editor has these already: it sent the message, and the reply to its prompt ends the turn.
             Item::UserMessage(_) | Item::MessageQueued(_) | Item::TurnStarted(_) | Item::TurnFinished(_) => Vec::new(),
             // ACP has no update for these.
@@ -55,51 +59,63 @@ impl Teller {
     }
 }
 
-fn reply_updates(reply: &Reply) -> Vec<Value> {
+fn reply_updates(reply: &Reply) -> Vec<SessionUpdate> {
     let mut updates = Vec::new();
     if !reply.unstreamed_reasoning.is_empty() {
-        updates.push(chunk("agent_thought_chunk", &reply.unstreamed_reasoning));
+        updates.push(agent_thought(&reply.unstreamed_reasoning));
     }
     if !reply.unstreamed_text.is_empty() {
-        updates.push(chunk("agent_message_chunk", reply.unstreamed_text));
+        updates.push(agent_text(reply.unstreamed_text));
     }
     updates.extend(reply.message.calls().map(pending_call));
     updates
 }
 
-fn pending_call(call: &ToolCall) -> Value {
+fn pending_call(call: &ToolCall) -> SessionUpdate {
     let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
     let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str());
     let title = format!("{} {}", call.name, subject.unwrap_or_default());
-    json!({
-        "sessionUpdate": "tool_call",
-        "toolCallId": call.id,
-        "title": title.trim_end(),
-        "kind": kind(&call.name),
-        "status": "pending",
-        "rawInput": input,
-    })
+    let call = acp::ToolCall::new(call.id.as_str().to_owned(), title.trim_end()).kind(kind(&call.name));
+    SessionUpdate::ToolCall(call.raw_input(input))
 }
 
-pub fn chunk(kind: &str, text: &str) -> Value {
-    json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}})
+fn call_update(id: &CallId, fields: ToolCallUpdateFields) -> SessionUpdate {
+    SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id.as_str().to_owned(), fields))
 }
 
-/// Editors read this as Markdown, so it is fenced with more backticks than it has in a row.
-pub fn content(text: &str) -> Value {
-    let fence = "`".repeat(text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    json!({"type": "content", "content": {"type": "text", "text": format!("{fence}\n{text}\n{fence}")}})
+fn plan_entry(task: &Task) -> PlanEntry {
+    let status = match task.status {
+        TaskStatus::Completed => PlanEntryStatus::Completed,
+        TaskStatus::InProgress => PlanEntryStatus::InProgress,
+        _ => PlanEntryStatus::Pending,
+    };
+    PlanEntry::new(&task.text, PlanEntryPriority::Medium, status)
 }
 
-fn kind(tool: &str) -> &'static str {
+pub fn agent_text(text: &str) -> SessionUpdate {
+    SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into()))
+}
+
+fn agent_thought(text: &str) -> SessionUpdate {
+    SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into()))
+}
+
+/// Text to show with a call. Editors read it as Markdown, so it is fenced with more backticks than it has in a row.
+pub fn fenced(text: &str) -> ToolCallContent {
+    let longest_run = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}\n{text}\n{fence}").into()
+}
+
+fn kind(tool: &str) -> ToolKind {
     match tool {
-        "shell" => "execute",
-        "read" | "skill" => "read",
-        "write" | "edit" => "edit",
-        "grep" | "glob" => "search",
-        "fetch" => "fetch",
-        "plan" => "switch_mode",
-        _ => "other",
+        "shell" => ToolKind::Execute,
+        "read" | "skill" => ToolKind::Read,
+        "write" | "edit" => ToolKind::Edit,
+        "grep" | "glob" => ToolKind::Search,
+        "fetch" => ToolKind::Fetch,
+        "plan" => ToolKind::SwitchMode,
+        _ => ToolKind::Other,
     }
 }
 
@@ -110,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_failed_rewind_reaches_the_editor() {
-        let warning = chunk("agent_thought_chunk", "Warning: the rewind failed: a.txt has changed\n");
-        assert_eq!(Teller::default().tell(&rewind_failed()), [warning]);
+        let warning = agent_thought("Warning: the rewind failed: a.txt has changed\n");
+        assert_eq!(Translator::default().translate(&rewind_failed()), [warning]);
     }
 }

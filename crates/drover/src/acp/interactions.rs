@@ -1,0 +1,128 @@
+//! Asks the editor about an interaction. It stays in the inbox meanwhile, and the first answer wins.
+
+use std::sync::atomic::Ordering;
+
+use agent_client_protocol_schema::v1::{
+    self as acp, CreateElicitationResponse, ElicitationAction, PermissionOption, PermissionOptionKind,
+    RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, ToolCallUpdate,
+    ToolCallUpdateFields,
+};
+use drover_client::protocol::{Decision, InteractionKind, InteractionOpened, Request, Resolution, Scope, SessionId};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    editor::{Editor, acp_id},
+    updates::{agent_text, fenced},
+};
+use crate::{
+    screen::{plain, short},
+    watch::ask::{allow, submit},
+};
+
+/// One option that the editor offers, and the answer that it stands for.
+struct Choice {
+    option: PermissionOption,
+    resolution: Resolution,
+}
+
+impl Choice {
+    fn new(id: &str, kind: PermissionOptionKind, name: &str, resolution: Resolution) -> Self {
+        Self { option: PermissionOption::new(id.to_owned(), plain(name), kind), resolution }
+    }
+}
+
+/// The parameters of `elicitation/create`. ACP's own type would drop the keywords of a schema that it does not know.
+#[derive(Serialize)]
+#[serde(tag = "mode", rename = "form", rename_all = "camelCase")]
+struct Form<'a> {
+    session_id: acp::SessionId,
+    message: &'a str,
+    requested_schema: &'a Value,
+}
+
+/// Gives `None` if the editor gives no answer.
+pub async fn ask(editor: &Editor, session: &SessionId, opened: &InteractionOpened) -> Option<Resolution> {
+    let request = &opened.request;
+    if let Some(choices) = choices(request) {
+        return ask_to_choose(editor, session, opened, choices).await;
+    }
+    if let Some(resolution) = ask_with_form(editor, session, request).await {
+        return Some(resolution);
+    }
+    let id = short(opened.id.as_str());
+    let advice = format!("\n{}\nThis waits in the inbox: `drover answer {id}`.\n", plain(&request.title));
+    editor.update(session, agent_text(&advice));
+    None
+}
+
+/// The options for an approval, or for a question that has fixed answers.
+fn choices(request: &Request) -> Option<Vec<Choice>> {
+    use PermissionOptionKind::{AllowAlways, AllowOnce, RejectOnce};
+    let mut choices = Vec::new();
+    match request.kind {
+        InteractionKind::Approval => {
+            choices.push(Choice::new("allow", AllowOnce, "Allow", allow(None)));
+            if !request.rules.is_empty() {
+                let rules: Vec<_> = request.rules.iter().map(ToString::to_string).collect();
+                let name = format!("For this session, {}", rules.join(", "));
+                choices.push(Choice::new("session", AllowAlways, &name, allow(Some(Scope::Session))));
+            }
+            choices.push(Choice::new("deny", RejectOnce, "Deny", Resolution::new(Decision::Deny)));
+        }
+        InteractionKind::Question => {
+            let answers = request.response_schema.as_ref()?["properties"]["answer"]["enum"].as_array()?;
+            for (index, answer) in answers.iter().enumerate() {
+                let name = answer.as_str().map_or_else(|| answer.to_string(), str::to_owned);
+                choices.push(Choice::new(&index.to_string(), AllowOnce, &name, submit(json!({"answer": answer}))));
+            }
+            if request.dismissible {
+                choices.push(Choice::new("dismiss", RejectOnce, "Dismiss", Resolution::new(Decision::Dismiss)));
+            }
+        }
+        _ => return None,
+    }
+    Some(choices)
+}
+
+async fn ask_to_choose(
+    editor: &Editor,
+    session: &SessionId,
+    opened: &InteractionOpened,
+    choices: Vec<Choice>,
+) -> Option<Resolution> {
+    let request = &opened.request;
+    let call_id = opened.call_id.as_ref().map_or(opened.id.as_str(), |call| call.as_str());
+    let title = plain(&format!("{}: {}", request.title, request.body)).trim_end_matches([':', ' ']).to_owned();
+    let fields = ToolCallUpdateFields::new().title(title).content(vec![fenced(&details(request))]);
+    let options = choices.iter().map(|choice| choice.option.clone()).collect();
+    let params =
+        RequestPermissionRequest::new(acp_id(session), ToolCallUpdate::new(call_id.to_owned(), fields), options);
+    let response: RequestPermissionResponse = editor.request("session/request_permission", params).await?;
+    let RequestPermissionOutcome::Selected(selected) = response.outcome else { return None };
+    let chosen = choices.into_iter().find(|choice| choice.option.option_id == selected.option_id)?;
+    Some(chosen.resolution)
+}
+
+async fn ask_with_form(editor: &Editor, session: &SessionId, request: &Request) -> Option<Resolution> {
+    let schema = request.response_schema.as_ref()?;
+    // An editor's form has only flat fields, and none that hides a secret.
+    let is_flat = !["\"writeOnly\"", "\"prefixItems\""].iter().any(|keyword| schema.to_string().contains(keyword));
+    if !is_flat || !editor.takes_forms.load(Ordering::Relaxed) {
+        return None;
+    }
+    let message = format!("{}\n{}", request.title, details(request));
+    let form = Form { session_id: acp_id(session), message: message.trim_end(), requested_schema: schema };
+    let response: CreateElicitationResponse = editor.request("elicitation/create", form).await?;
+    match response.action {
+        ElicitationAction::Accept(accepted) => Some(submit(json!(accepted.content))),
+        _ if request.dismissible => Some(Resolution::new(Decision::Dismiss)),
+        _ => None,
+    }
+}
+
+/// A request's body and its diff.
+fn details(request: &Request) -> String {
+    let text = format!("{}\n{}", request.body, request.diff.as_deref().unwrap_or_default());
+    plain(&text).trim_end().to_owned()
+}
