@@ -1,100 +1,132 @@
 //! A session's events and deltas, as ACP's updates.
 
-use drover_client::protocol::{DeltaKind, EventData, Part, Role, ToolOutcome, Update};
-use serde_json::{Value, json};
+use agent_client_protocol_schema::v1::{
+    self as acp, ContentChunk, CurrentModeUpdate, Plan, PlanEntry, PlanEntryPriority, PlanEntryStatus, SessionUpdate,
+    ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
+};
+use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolOutcome, Update};
+use serde_json::Value;
 
+use crate::transcript::{Fold, Item, Reply};
+
+/// Translates one session's transcript for an editor.
 #[derive(Default)]
-pub struct Teller {
-    /// The user's own messages are shown too, as when a session is loaded.
-    pub replays: bool,
-    /// How much of this step's reasoning and text has been shown.
-    shown: [usize; 2],
+pub struct Translator {
+    shows_user_messages: bool,
+    fold: Fold,
 }
 
-impl Teller {
-    pub fn tell(&mut self, update: &Update) -> Vec<Value> {
-        let event = match update {
-            Update::Delta(delta) if matches!(delta.kind, DeltaKind::Text | DeltaKind::Reasoning) => {
-                let is_text = delta.kind == DeltaKind::Text;
-                let fits = delta.offset == self.shown[usize::from(is_text)] as u64;
-                return Vec::from_iter(self.chunk(is_text, if fits { &delta.text } else { "" }));
+impl Translator {
+    /// A translator for a session that is loaded, of which the editor lacks the user's messages too.
+    pub fn for_replay() -> Self {
+        Self { shows_user_messages: true, ..Self::default() }
+    }
+
+    /// The `session/update` notifications that `update` leads to.
+    pub fn translate(&mut self, update: &Update) -> Vec<SessionUpdate> {
+        let Some(item) = self.fold.apply(update) else { return Vec::new() };
+        match item {
+            Item::UserMessage(message) if self.shows_user_messages => {
+                vec![SessionUpdate::UserMessageChunk(ContentChunk::new(message.text.as_str().into()))]
             }
-            Update::Event(event) => event,
-            Update::Delta(_) => return Vec::new(),
-        };
-        match &event.data {
-            EventData::StepStarted(_) => {
-                self.shown = [0; 2];
-                Vec::new()
+            Item::Text(text) => vec![agent_text(text)],
+            Item::Reasoning(text) => vec![agent_thought(text)],
+            Item::Reply(reply) => reply_updates(&reply),
+            Item::CallStarted(call) => {
+                vec![call_update(&call.call_id, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
             }
-            EventData::MessageAdded(message) if message.role == Role::User && self.replays => {
-                vec![chunk("user_message_chunk", &message.text)]
+            Item::CallFinished(call) => {
+                let status =
+                    if call.outcome == ToolOutcome::Ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+                let fields = ToolCallUpdateFields::new().status(status).content(vec![fenced(&call.output)]);
+                vec![call_update(&call.call_id, fields)]
             }
-            EventData::MessageAdded(message) if message.role == Role::Assistant => {
-                let thought =
-                    |part: &Part| if let Part::Reasoning { text, .. } = part { text.clone() } else { String::new() };
-                let wholes = [(false, message.parts.iter().map(thought).collect()), (true, message.text.clone())];
-                let rests = wholes.map(|(is_text, whole): (_, String)| {
-                    self.chunk(is_text, whole.get(self.shown[usize::from(is_text)]..).unwrap_or_default())
-                });
-                let calls = message.calls().map(|call| {
-                    let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-                    let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str()).unwrap_or_default();
-                    let title = format!("{} {subject}", call.name);
-                    json!({"sessionUpdate": "tool_call", "toolCallId": call.id, "title": title.trim_end(), "kind": kind(&call.name), "status": "pending", "rawInput": input})
-                });
-                rests.into_iter().flatten().chain(calls).collect()
-            }
-            EventData::ToolStarted(call) => {
-                vec![json!({"sessionUpdate": "tool_call_update", "toolCallId": call.call_id, "status": "in_progress"})]
-            }
-            EventData::ToolFinished(call) => {
-                let status = if call.outcome == ToolOutcome::Ok { "completed" } else { "failed" };
-                vec![
-                    json!({"sessionUpdate": "tool_call_update", "toolCallId": call.call_id, "status": status, "content": [content(&call.output)]}),
-                ]
-            }
-            EventData::PlanUpdated(plan) => {
-                let entries = plan
-                    .tasks
-                    .iter()
-                    .map(|task| json!({"content": task.text, "priority": "medium", "status": task.status}));
-                vec![json!({"sessionUpdate": "plan", "entries": entries.collect::<Value>()})]
-            }
-            EventData::SessionUpdated(changes) => Vec::from_iter(
-                changes.mode.map(|mode| json!({"sessionUpdate": "current_mode_update", "currentModeId": mode})),
-            ),
-            EventData::WarningRaised(warning) => {
-                vec![chunk("agent_thought_chunk", &format!("Warning: {}\n", warning.text))]
-            }
-            _ => Vec::new(),
+            Item::Plan(tasks) => vec![SessionUpdate::Plan(Plan::new(tasks.iter().map(plan_entry).collect()))],
+            Item::ModeChanged(mode) => vec![SessionUpdate::CurrentModeUpdate(CurrentModeUpdate::new(mode.to_string()))],
+            Item::Warning(text) => vec![agent_thought(&format!("Warning: {text}\n"))],
+            // The editor has these already: it sent the message, and the reply to its prompt ends the turn.
+            Item::UserMessage(_) | Item::MessageQueued(_) | Item::TurnStarted(_) | Item::TurnFinished(_) => Vec::new(),
+            // ACP has no update for these.
+            Item::StepStarted(_)
+            | Item::Retrying { .. }
+            | Item::CallOutput { .. }
+            | Item::WorkflowStep(_)
+            | Item::Note(_)
+            | Item::Waiting
+            | Item::Stopping
+            | Item::Rewound(_) => Vec::new(),
         }
     }
+}
 
-    fn chunk(&mut self, is_text: bool, text: &str) -> Option<Value> {
-        self.shown[usize::from(is_text)] += text.len();
-        (!text.is_empty()).then(|| chunk(if is_text { "agent_message_chunk" } else { "agent_thought_chunk" }, text))
+fn reply_updates(reply: &Reply) -> Vec<SessionUpdate> {
+    let mut updates = Vec::new();
+    if !reply.unstreamed_reasoning.is_empty() {
+        updates.push(agent_thought(&reply.unstreamed_reasoning));
+    }
+    if !reply.unstreamed_text.is_empty() {
+        updates.push(agent_text(reply.unstreamed_text));
+    }
+    updates.extend(reply.message.calls().map(pending_call));
+    updates
+}
+
+fn pending_call(call: &ToolCall) -> SessionUpdate {
+    let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str());
+    let title = format!("{} {}", call.name, subject.unwrap_or_default());
+    let call = acp::ToolCall::new(call.id.as_str().to_owned(), title.trim_end()).kind(kind(&call.name));
+    SessionUpdate::ToolCall(call.raw_input(input))
+}
+
+fn call_update(id: &CallId, fields: ToolCallUpdateFields) -> SessionUpdate {
+    SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id.as_str().to_owned(), fields))
+}
+
+fn plan_entry(task: &Task) -> PlanEntry {
+    let status = match task.status {
+        TaskStatus::Completed => PlanEntryStatus::Completed,
+        TaskStatus::InProgress => PlanEntryStatus::InProgress,
+        _ => PlanEntryStatus::Pending,
+    };
+    PlanEntry::new(&task.text, PlanEntryPriority::Medium, status)
+}
+
+pub fn agent_text(text: &str) -> SessionUpdate {
+    SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into()))
+}
+
+fn agent_thought(text: &str) -> SessionUpdate {
+    SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into()))
+}
+
+/// Text to show with a call. Editors read it as Markdown, so it is fenced with more backticks than it has in a row.
+pub fn fenced(text: &str) -> ToolCallContent {
+    let longest_run = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}\n{text}\n{fence}").into()
+}
+
+fn kind(tool: &str) -> ToolKind {
+    match tool {
+        "shell" => ToolKind::Execute,
+        "read" | "skill" => ToolKind::Read,
+        "write" | "edit" => ToolKind::Edit,
+        "grep" | "glob" => ToolKind::Search,
+        "fetch" => ToolKind::Fetch,
+        "plan" => ToolKind::SwitchMode,
+        _ => ToolKind::Other,
     }
 }
 
-pub fn chunk(kind: &str, text: &str) -> Value {
-    json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}})
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transcript::tests::rewind_failed;
 
-/// Editors read this as Markdown, so it is fenced with more backticks than it has in a row.
-pub fn content(text: &str) -> Value {
-    let fence = "`".repeat(text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    json!({"type": "content", "content": {"type": "text", "text": format!("{fence}\n{text}\n{fence}")}})
-}
-
-fn kind(tool: &str) -> &'static str {
-    match tool {
-        "shell" => "execute",
-        "read" | "skill" => "read",
-        "write" | "edit" => "edit",
-        "grep" | "glob" => "search",
-        "fetch" => "fetch",
-        "plan" => "switch_mode",
-        _ => "other",
+    #[test]
+    fn a_failed_rewind_reaches_the_editor() {
+        let warning = agent_thought("Warning: the rewind failed: a.txt has changed\n");
+        assert_eq!(Translator::default().translate(&rewind_failed()), [warning]);
     }
 }
