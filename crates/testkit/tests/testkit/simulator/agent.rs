@@ -14,7 +14,7 @@ use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    checks,
+    checks, external,
     host::{Outside, Shared},
     unattended,
 };
@@ -59,7 +59,11 @@ impl Agent for Scripted {
         let input = match effect.clone() {
             Effect::Prepare { turn } => Input::Prepared { turn, result: prepare(&mut outside.dice) },
             Effect::Checkpoint { turn } => Input::Checkpointed { turn, checkpoints: Vec::new(), warnings: Vec::new() },
-            Effect::Attach { .. } | Effect::Converse { .. } => unreachable!("the agent is the native one"),
+            Effect::Attach { turn, attempt } => external::attach(outside, &self.session, state, turn, attempt),
+            Effect::Converse { syncs, .. } => match external::poll(outside, &self.session, state, syncs) {
+                Some(report) => report,
+                None => return std::future::pending().boxed(),
+            },
             Effect::Launch(number) => Input::Launched {
                 number,
                 result: Ok(unattended::errand(&self.session, state, format!("run {number}"))),

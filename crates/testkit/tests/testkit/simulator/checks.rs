@@ -26,7 +26,11 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         | (Effect::Checkpoint { .. }, EventData::TurnCheckpointed(_)) => false,
         (Effect::Title { attempt }, EventData::TitleRequested(requested)) => requested.attempt == *attempt,
         (Effect::Step { attempt }, EventData::StepStarted(started)) => started.attempt == *attempt,
-        (Effect::Review(id), EventData::MessageAdded(message)) => message.calls().any(|call| call.id == *id),
+        (Effect::Review(id), EventData::MessageAdded(message)) => is_open || message.calls().any(|call| call.id == *id),
+        (Effect::Attach { turn, .. }, EventData::TurnStarted(started)) => started.turn == *turn,
+        (Effect::Converse { .. }, EventData::AgentAttached(_)) => true,
+        (Effect::Converse { .. }, EventData::AgentEnded(_))
+        | (Effect::Attach { .. } | Effect::Converse { .. }, EventData::TurnFinished(_)) => false,
         (Effect::Run(id) | Effect::Cancel(id), EventData::ToolStarted(started)) => is_open || started.call_id == *id,
         (Effect::Run(id) | Effect::Review(id), EventData::ToolFinished(done)) => is_open && done.call_id != *id,
         (Effect::Step { .. }, EventData::StepFailed(_)) => false,
@@ -74,6 +78,7 @@ pub fn on_commit(outside: &mut Outside, session: &SessionId, live: &State) {
 /// All that was begun has ended, once.
 pub fn at_end(outside: &mut Outside) {
     let mut breaches = super::unattended::breaches(outside);
+    breaches.extend(super::external::breaches(outside));
     for session in outside.sessions.keys() {
         let accepted = outside.accepted.iter().filter(|(to, _)| to == session);
         let mut begun: Vec<_> = accepted.map(|(_, message)| message.clone()).collect();
@@ -160,7 +165,12 @@ pub fn situations(outside: &Outside) -> Vec<&'static str> {
         EventData::MessageAdded(message) if message.fault.is_some() => Some(10),
         _ => None,
     };
-    let met = |event| place(event).map(|at| SITUATIONS[at]).or(super::unattended::situation(event));
+    let met = |event| {
+        place(event)
+            .map(|at| SITUATIONS[at])
+            .or(super::unattended::situation(event))
+            .or(super::external::situation(event))
+    };
     outside.sessions.keys().flat_map(|id| events(outside, id)).filter_map(met).collect()
 }
 

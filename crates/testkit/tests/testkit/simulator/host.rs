@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{sync::Notify, time::Instant};
 
-use super::agent::Scripted;
+use super::{agent::Scripted, external::Process};
 
 /// What befalls a commit, before or after it has become durable.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +43,8 @@ pub struct Outside {
     pub incarnation: u32,
     /// The commands that this incarnation of the executor has started, and when each ends.
     pub commands: BTreeMap<CallId, Timestamp>,
+    /// The external agents' processes, by their names.
+    pub processes: BTreeMap<String, Process>,
     /// Every command that any executor has started, and every model call.
     pub started: BTreeSet<(SessionId, Effect)>,
     /// The messages that a server has said are durable.
@@ -61,21 +63,20 @@ pub struct Stored {
 
 impl Outside {
     pub fn new(seed: u64, faults: BTreeMap<usize, Fault>) -> Shared {
-        let (sessions, commands, started, accepted, breaches) = Default::default();
-        let (dice, began) = (Rng::with_seed(seed), Instant::now());
         let outside = Self {
-            dice,
-            began,
+            dice: Rng::with_seed(seed),
+            began: Instant::now(),
             faults,
-            is_unattended: seed >= super::UNATTENDED,
+            is_unattended: super::UNATTENDED.contains(&seed),
             commits: 0,
             head: 0,
-            sessions,
+            sessions: BTreeMap::new(),
             incarnation: 0,
-            commands,
-            started,
-            accepted,
-            breaches,
+            commands: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            started: BTreeSet::new(),
+            accepted: Vec::new(),
+            breaches: Vec::new(),
         };
         Arc::new(Mutex::new(outside))
     }

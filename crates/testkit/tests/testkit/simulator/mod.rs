@@ -1,16 +1,17 @@
-//! The crash simulator: the real actors and session machine, on a paused clock, with a store, a model, an executor and
-//! a user that are made up from a seed.
+//! The crash simulator: the real actors and session machine, on a paused clock, with a store, a model, an executor, an
+//! external agent and a user that are made up from a seed.
 //!
 //! Each seed is run once with no fault, then once for each side of each commit with a crash there, and then with many
 //! faults together. `DROVER_SEED=N` runs one seed alone.
 
 mod agent;
 mod checks;
+mod external;
 mod host;
 mod unattended;
 mod user;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use drover_runtime::actors::Actors;
 use fastrand::Rng;
@@ -18,12 +19,14 @@ use tokio::sync::watch;
 
 use self::host::{Fault, Node, Outside, Shared};
 
-const SEEDS: u64 = 256;
-/// From here on there are children, commands in the background, schedules and workflows, so a seed takes far longer.
-const UNATTENDED: u64 = 176;
+const SEEDS: u64 = 320;
+/// With these there are children, commands in the background, schedules and workflows, so a seed takes far longer.
+const UNATTENDED: Range<u64> = 176..272;
+/// With these the user's sessions have an external agent.
+const EXTERNAL: Range<u64> = 256..SEEDS;
 const SHARES: u64 = 4;
 /// On the paused clock, which leaps ahead whenever everything waits.
-const PATIENCE: Duration = Duration::from_hours(2);
+const TIMEOUT: Duration = Duration::from_hours(2);
 
 /// Runs until the user has nothing left to do, and gives what the outside world saw.
 fn run(seed: u64, faults: BTreeMap<usize, Fault>) -> Shared {
@@ -53,8 +56,8 @@ fn run(seed: u64, faults: BTreeMap<usize, Fault>) -> Shared {
             biased;
             () = supervise => {}
             () = user::act(seed, &outside, &server) => {}
-            () = unattended::look_out(&outside, &server), if seed >= UNATTENDED => {}
-            () = tokio::time::sleep(PATIENCE) => outside.lock().breach("a turn never ended"),
+            () = unattended::look_out(&outside, &server), if UNATTENDED.contains(&seed) => {}
+            () = tokio::time::sleep(TIMEOUT) => outside.lock().breach("a turn never ended"),
         }
         checks::at_end(&mut outside.lock());
         let world = outside.lock();
@@ -87,8 +90,10 @@ fn simulate(share: u64) {
         }
     }
     // Or the seeds could come to miss what is hard, and nobody would know.
-    for situation in checks::SITUATIONS.iter().chain(&unattended::SITUATIONS).filter(|_| only.is_none()) {
-        assert!(met.contains(situation), "no run met {situation}");
+    if only.is_none() {
+        for situation in checks::SITUATIONS.iter().chain(&unattended::SITUATIONS).chain(&external::SITUATIONS) {
+            assert!(met.contains(situation), "no run met {situation}");
+        }
     }
 }
 

@@ -8,16 +8,20 @@ use drover_protocol::{
 use drover_runtime::{Error, actors::Actors};
 use drover_session::Input;
 use fastrand::Rng;
+use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use super::{host::Shared, unattended};
+use super::{external, host::Shared, unattended};
 
 pub type Server = watch::Sender<Arc<Actors>>;
 
 pub async fn act(seed: u64, outside: &Shared, server: &Server) {
     let mut dice = Rng::with_seed(!seed);
     let sessions: Vec<SessionId> = ["one", "two"].into_iter().take(dice.usize(1..3)).map(Into::into).collect();
-    sessions.iter().for_each(|id| outside.lock().create(id, Default::default()));
+    let agent = if super::EXTERNAL.contains(&seed) { external::AGENT } else { "native" };
+    for id in &sessions {
+        outside.lock().create(id, json!({"agent": agent}));
+    }
     let (is_unattended, other) = (outside.lock().is_unattended, SessionId::from("other"));
     let kind = is_unattended.then_some(seed / 4 % 5);
     if kind == Some(0) {
