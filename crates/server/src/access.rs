@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use axum::{
     body::Body,
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, Method, StatusCode, header},
+    http::{HeaderMap, HeaderName, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -18,6 +18,7 @@ use crate::{
     extract::read,
     guard::{bearer, refuse},
     problem::{Problem, Result},
+    route_rules::{Access, RouteRules, path_segment},
 };
 
 const MAX_OPEN_BODY_BYTES: usize = 1 << 20;
@@ -48,22 +49,24 @@ impl Peer {
     }
 }
 
-/// The least role that may make a request, unless it takes no token. Whatever is not named here is the owner's.
-fn least_role(method: &Method, path: &str) -> Option<DeviceRole> {
-    let steps: Vec<_> = path.strip_prefix("/api/v1/").unwrap_or_default().split('/').collect();
-    Some(match (method.as_str(), &steps[..]) {
-        ("POST", ["pair" | "sign-in"]) | ("GET", ["sign-in"]) => return None,
-        ("GET", ["sessions" | "feed" | "interactions" | "schedules" | "workflows" | "workflow-runs", ..])
-        | ("GET", ["usage" | "status" | "me" | "openapi.json"])
-        | ("POST", ["sign-out"])
-        | (_, ["push"] | ["channels", "me", ..]) => DeviceRole::Viewer,
-        ("POST", ["interactions", _, "resolution"] | ["sessions", _, "interrupt"]) => DeviceRole::Approver,
-        _ => DeviceRole::Owner,
-    })
+/// The least role that may make a request. `None` if it takes no token.
+fn least_role(rules: &RouteRules, request: &Request) -> Option<DeviceRole> {
+    match rules.access(request) {
+        Access::Public => None,
+        Access::Viewer => Some(DeviceRole::Viewer),
+        Access::Approver => Some(DeviceRole::Approver),
+        Access::OwnerOrMe if path_segment(request, "{name}") == Some("me") => Some(DeviceRole::Viewer),
+        Access::OwnerOrMe | Access::Owner => Some(DeviceRole::Owner),
+    }
 }
 
-pub(crate) async fn check(State(tokens): State<Tokens>, mut request: Request, next: Next) -> Result<Response> {
-    let Some(least) = least_role(request.method(), request.uri().path()) else {
+/// Middleware that refuses a request whose token lacks its route's role, and tells the handler who calls.
+pub(crate) async fn check(
+    State((tokens, rules)): State<(Tokens, Arc<RouteRules>)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let Some(least) = least_role(&rules, &request) else {
         let (parts, body) = request.into_parts();
         return Ok(next.run(Request::from_parts(parts, read(body, MAX_OPEN_BODY_BYTES).await?.into())).await);
     };

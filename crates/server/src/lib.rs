@@ -15,6 +15,7 @@ mod guard;
 mod idempotency;
 mod nodes;
 mod problem;
+mod route_rules;
 pub mod stores;
 mod tls;
 
@@ -180,15 +181,19 @@ impl Server {
                 .run_until_cancelled_owned(connections::serve_agents(knocking, gateway::router(gateway.clone()))),
         );
         tokio::spawn(stopping.clone().run_until_cancelled_owned(gateway.clone().keep_trimming()));
-        let mut api = api::router(&runtime, &config, status, &stopping);
+        let (mut api, rules) = api::router(&runtime, &config, status, &stopping);
+        let rules = Arc::new(rules);
         if store.node().is_some() {
-            api = api.layer(from_fn_with_state((runtime.cluster.clone(), runtime.processes.clone()), nodes::spread));
+            api = api.layer(from_fn_with_state(
+                (runtime.cluster.clone(), runtime.processes.clone(), rules.clone()),
+                nodes::spread,
+            ));
         }
         let api = api.layer(from_fn_with_state(Receipts::new(store.clone(), ciphers), idempotency::honour));
         let api = match store.node() {
             Some(_) => {
                 tokio::spawn(stopping.clone().run_until_cancelled_owned(nodes::serve(visiting, api.clone())));
-                api.layer(from_fn_with_state(runtime.cluster.clone(), nodes::divert))
+                api.layer(from_fn_with_state((runtime.cluster.clone(), rules.clone()), nodes::divert))
             }
             None => api,
         };
@@ -198,7 +203,7 @@ impl Server {
                 stopping.clone(),
             ))
             .layer(from_fn_with_state(
-                access::Tokens { owner: token.into(), devices: runtime.devices.clone() },
+                (access::Tokens { owner: token.into(), devices: runtime.devices.clone() }, rules),
                 access::check,
             ))
             .layer(from_fn(web::serve));

@@ -13,7 +13,11 @@ use crate::{
 };
 
 pub(super) fn routes(sessions: Sessions) -> Routes {
-    routes!(sessions; list_agents, return_call)
+    routes! {
+        state: sessions;
+        list_agents => Owner, AnyNode;
+        return_call => Owner, AnyNode;
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -23,11 +23,19 @@ use crate::{
 type Shared = State<Arc<Channels>>;
 
 pub(super) fn routes(channels: Arc<Channels>) -> Routes {
-    routes!(
-        channels;
-        list_channels, get_channel, set_preferences, update_preferences, test_channel, get_signing_secret, list_deliveries, get_push_key,
-        subscribe, unsubscribe,
-    )
+    routes! {
+        state: channels;
+        list_channels => Owner, AnyNode;
+        get_channel => OwnerOrMe, AnyNode;
+        set_preferences => OwnerOrMe, AnyNode;
+        update_preferences => OwnerOrMe, AnyNode;
+        test_channel => OwnerOrMe, AnyNode;
+        get_signing_secret => OwnerOrMe, AnyNode;
+        list_deliveries => Owner, AnyNode;
+        get_push_key => Viewer, AnyNode;
+        subscribe => Viewer, AnyNode;
+        unsubscribe => Viewer, AnyNode;
+    }
 }
 
 fn device(me: Me) -> Result<DeviceId> {

@@ -31,11 +31,20 @@ struct Door {
 }
 
 pub(super) fn routes(devices: Devices, config: Arc<Config>, url: String) -> Routes {
-    routes!(
-        Door { devices, config, url };
-        create_pairing_code, pair, sign_in, sign_in_options, sign_out, me, list_devices, rotate_device, revoke_device,
-        set_password, clear_password,
-    )
+    routes! {
+        state: Door { devices, config, url };
+        create_pairing_code => Owner, AnyNode;
+        pair => Public, AnyNode;
+        sign_in => Public, AnyNode;
+        sign_in_options => Public, AnyNode;
+        sign_out => Viewer, AnyNode;
+        me => Viewer, AnyNode;
+        list_devices => Owner, AnyNode;
+        rotate_device => Owner, AnyNode;
+        revoke_device => Owner, AnyNode;
+        set_password => Owner, AnyNode;
+        clear_password => Owner, AnyNode;
+    }
 }
 
 impl Door {

@@ -15,12 +15,23 @@ use crate::{
 type Registry = State<Arc<Environments>>;
 
 pub(super) fn routes(environments: Arc<Environments>, forwards: Arc<Forwards>) -> Routes {
-    routes!(
-        environments;
-        list_environments, add_environment, get_environment, remove_environment, test_environment, deploy_environment,
-        environment_logs,
-    )
-    .merge(routes!(forwards; list_forwards, open_forward, close_forward))
+    let environments = routes! {
+        state: environments;
+        list_environments => Owner, AnyNode;
+        add_environment => Owner, EveryNode(Repeat(Whole));
+        get_environment => Owner, AnyNode;
+        remove_environment => Owner, EveryNode(Repeat(Whole));
+        test_environment => Owner, AnyNode;
+        deploy_environment => Owner, AnyNode;
+        environment_logs => Owner, AnyNode;
+    };
+    let forwards = routes! {
+        state: forwards;
+        list_forwards => Viewer, PinnedOrEveryNode(JoinLists);
+        open_forward => Owner, PinnedNode;
+        close_forward => Owner, PinnedOrEveryNode(Remove);
+    };
+    environments.merge(forwards)
 }
 
 /// Every environment and how it stands. It connects to none.

@@ -33,7 +33,11 @@ struct Reader {
 }
 
 pub(super) fn routes(feed: Feed, stopping: CancellationToken) -> Routes {
-    routes!(Reader { feed, stopping }; read_feed, read_events)
+    routes! {
+        state: Reader { feed, stopping };
+        read_feed => Viewer, AnyNode;
+        read_events => Viewer, AnyNode;
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -11,7 +11,12 @@ use crate::{
 };
 
 pub(super) fn routes(inbox: Inbox) -> Routes {
-    routes!(inbox; list_interactions, get_interaction, resolve_interaction)
+    routes! {
+        state: inbox;
+        list_interactions => Viewer, AnyNode;
+        get_interaction => Viewer, AnyNode;
+        resolve_interaction => Approver, AnyNode;
+    }
 }
 
 /// List the interactions, the oldest first.

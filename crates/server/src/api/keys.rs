@@ -27,7 +27,14 @@ struct Ring {
 }
 
 pub(super) fn routes(keys: Arc<Keys>, meter: Arc<Meter>, config: Arc<Config>) -> Routes {
-    routes!(Ring { keys, meter, config }; create_key, list_keys, get_key, update_key, revoke_key)
+    routes! {
+        state: Ring { keys, meter, config };
+        create_key => Owner, AnyNode;
+        list_keys => Owner, AnyNode;
+        get_key => Owner, AnyNode;
+        update_key => Owner, AnyNode;
+        revoke_key => Owner, AnyNode;
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

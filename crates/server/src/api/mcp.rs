@@ -16,7 +16,14 @@ type Shared = State<Arc<Extensions>>;
 type Place = Query<PlaceQuery>;
 
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
-    routes!(extensions; list_mcp_servers, get_mcp_logs, begin_mcp_login, end_mcp_login, finish_mcp_login)
+    routes! {
+        state: extensions;
+        list_mcp_servers => Owner, PinnedNode;
+        get_mcp_logs => Owner, PinnedNode;
+        begin_mcp_login => Owner, PinnedNode;
+        end_mcp_login => Owner, PinnedNode;
+        finish_mcp_login => Owner, PinnedOrEveryNode(FinishLogin);
+    }
 }
 
 /// The MCP servers that a session there would have. Those that are not connected are tried.

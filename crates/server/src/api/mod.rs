@@ -34,14 +34,15 @@ use drover_config::Config;
 use drover_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
-use crate::problem::Problem;
+use crate::{problem::Problem, route_rules::RouteRules};
 
+/// The routes that take a token, and their rules. The caller adds the layers that enforce those.
 pub(crate) fn router(
     runtime: &Runtime,
     config: &Arc<Config>,
     status: status::Facts,
     stopping: &CancellationToken,
-) -> Router {
+) -> (Router, RouteRules) {
     let routes = sessions::routes(runtime.sessions.clone())
         .merge(devices::routes(runtime.devices.clone(), config.clone(), status.url.clone()))
         .merge(channels::routes(status.channels.clone()))
@@ -63,10 +64,10 @@ pub(crate) fn router(
         .merge(keys::routes(runtime.keys.clone(), runtime.meter.clone(), config.clone()))
         .merge(usage::routes(runtime.meter.clone(), config.clone()))
         .merge(status::routes(status));
-    openapi::describe(routes)
-        .method_not_allowed_fallback(wrong_method)
-        .merge(usage::metrics(runtime.meter.clone()))
-        .fallback(no_route)
+    let mut routes = openapi::describe(routes);
+    routes.router = routes.router.method_not_allowed_fallback(wrong_method);
+    let routes = routes.merge(usage::metrics(runtime.meter.clone()));
+    (routes.router.fallback(no_route), routes.rules)
 }
 
 async fn no_route(uri: Uri) -> Problem {

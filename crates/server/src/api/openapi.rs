@@ -1,6 +1,5 @@
 //! The OpenAPI file: what each handler says of itself, and what holds for them all.
 
-use axum::{Router, routing::get};
 use drover_protocol::{Problem, Update, VERSION};
 use utoipa::{
     OpenApi,
@@ -12,7 +11,10 @@ use utoipa::{
 };
 
 use super::routes::{PREFIX, Routes};
-use crate::extract::Json;
+use crate::{
+    extract::Json,
+    route_rules::{Access, Placement, Rules},
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -23,8 +25,10 @@ use crate::extract::Json;
 struct Base;
 
 /// Adds the route that describes the others.
-pub(super) fn describe(Routes { router, descriptions }: Routes) -> Router {
-    router.route(&format!("{PREFIX}/openapi.json"), get(async move || Json(file(&descriptions))))
+pub(super) fn describe(routes: Routes) -> Routes {
+    let descriptions = routes.descriptions.clone();
+    let rules = Rules { access: Access::Viewer, placement: Placement::AnyNode };
+    routes.merge(Routes::undescribed(&format!("{PREFIX}/openapi.json"), rules, async move || Json(file(&descriptions))))
 }
 
 fn file(descriptions: &[fn() -> utoipa::openapi::OpenApi]) -> utoipa::openapi::OpenApi {

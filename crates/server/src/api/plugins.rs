@@ -13,7 +13,13 @@ use crate::{
 };
 
 pub(super) fn routes(plugins: Arc<Plugins>) -> Routes {
-    routes!(plugins; list_plugins, add_plugin, remove_plugin, get_plugin_logs)
+    routes! {
+        state: plugins;
+        list_plugins => Owner, AnyNode;
+        add_plugin => Owner, EveryNode(Repeat(IfApproved));
+        remove_plugin => Owner, EveryNode(Repeat(Whole));
+        get_plugin_logs => Owner, AnyNode;
+    }
 }
 
 /// Those that are installed, and how their services stand.

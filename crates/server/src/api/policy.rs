@@ -11,7 +11,13 @@ use crate::{
 };
 
 pub(super) fn routes(policies: Policies) -> Routes {
-    routes!(policies; get_policy, put_policy, check_command, get_project)
+    routes! {
+        state: policies;
+        get_policy => Owner, AnyNode;
+        put_policy => Owner, AnyNode;
+        check_command => Owner, AnyNode;
+        get_project => Owner, AnyNode;
+    }
 }
 
 /// The rules, and the projects that are trusted.

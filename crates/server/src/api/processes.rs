@@ -14,7 +14,16 @@ use crate::{
 };
 
 pub(super) fn routes(processes: Processes, actors: Arc<Actors>, stopping: CancellationToken) -> Routes {
-    routes!(processes.clone(); list_processes, kill_process).merge(routes!((processes, actors, stopping); shutdown))
+    let process_routes = routes! {
+        state: processes.clone();
+        list_processes => Owner, EveryNode(JoinLists);
+        kill_process => Owner, EveryNode(RemoveProcess);
+    };
+    let shutdown_route = routes! {
+        state: (processes, actors, stopping);
+        shutdown => Owner, AnyNode;
+    };
+    process_routes.merge(shutdown_route)
 }
 
 /// The commands that are running, and what earlier ones left behind.

@@ -22,11 +22,16 @@ use crate::{
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 
 pub(super) fn routes(schedules: Schedules) -> Routes {
-    routes!(
-        schedules;
-        list_schedules, create_schedule, get_schedule, update_schedule, delete_schedule, list_schedule_runs,
-        run_schedule,
-    )
+    routes! {
+        state: schedules;
+        list_schedules => Viewer, AnyNode;
+        create_schedule => Owner, AnyNode;
+        get_schedule => Viewer, AnyNode;
+        update_schedule => Owner, AnyNode;
+        delete_schedule => Owner, AnyNode;
+        list_schedule_runs => Viewer, AnyNode;
+        run_schedule => Owner, AnyNode;
+    }
 }
 
 /// A signature stands in for the token here.

@@ -13,7 +13,13 @@ use crate::{
 };
 
 pub(super) fn routes(secrets: Arc<Secrets>) -> Routes {
-    routes!(secrets; list_secrets, add_secret, set_secret, clear_secret)
+    routes! {
+        state: secrets;
+        list_secrets => Owner, AnyNode;
+        add_secret => Owner, AnyNode;
+        set_secret => Owner, AnyNode;
+        clear_secret => Owner, AnyNode;
+    }
 }
 
 /// What may be known of each stored secret.

@@ -19,11 +19,20 @@ use crate::{
 };
 
 pub(super) fn routes(sessions: Sessions) -> Routes {
-    routes!(
-        sessions;
-        create_session, list_sessions, get_session, update_session, delete_session, send_message, withdraw_message,
-        interrupt, compact, retitle, get_blob,
-    )
+    routes! {
+        state: sessions;
+        create_session => Owner, AnyNode;
+        list_sessions => Viewer, AnyNode;
+        get_session => Viewer, AnyNode;
+        update_session => Owner, PinnedNode;
+        delete_session => Owner, PinnedNode;
+        send_message => Owner, PinnedNode;
+        withdraw_message => Owner, PinnedNode;
+        interrupt => Approver, AnyNode;
+        compact => Owner, AnyNode;
+        retitle => Owner, AnyNode;
+        get_blob => Viewer, AnyNode;
+    }
 }
 
 pub(super) fn reply(status: StatusCode, session: Session) -> Response {

@@ -15,7 +15,16 @@ use crate::{
 };
 
 pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>) -> Routes {
-    routes!(config.clone(); get_settings, update_settings).merge(routes!((config, secrets); add_entry))
+    let whole_file = routes! {
+        state: config.clone();
+        get_settings => Owner, AnyNode;
+        update_settings => Owner, EveryNode(Repeat(SharedSettings));
+    };
+    let entries = routes! {
+        state: (config, secrets);
+        add_entry => Owner, EveryNode(Repeat(Whole));
+    };
+    whole_file.merge(entries)
 }
 
 /// The settings in force, as the file spells them.

@@ -15,7 +15,14 @@ use crate::{
 type Shared = State<Arc<Extensions>>;
 
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
-    routes!(extensions; list_skills, add_skills, get_skill, get_skill_file, list_commands)
+    routes! {
+        state: extensions;
+        list_skills => Owner, PinnedNode;
+        add_skills => Owner, EveryNode(Repeat(Whole));
+        get_skill => Owner, PinnedNode;
+        get_skill_file => Owner, PinnedNode;
+        list_commands => Owner, PinnedNode;
+    }
 }
 
 /// The skills that a session there would have.

@@ -23,7 +23,12 @@ pub(crate) struct Facts {
 }
 
 pub(super) fn routes(facts: Facts) -> Routes {
-    routes!(Arc::new(facts); get_status, list_models, list_nodes)
+    routes! {
+        state: Arc::new(facts);
+        get_status => Viewer, AnyNode;
+        list_models => Owner, AnyNode;
+        list_nodes => Owner, AnyNode;
+    }
 }
 
 /// The servers that share the store.

@@ -19,7 +19,11 @@ use crate::{
 };
 
 pub(super) fn routes(transfer: Transfer) -> Routes {
-    routes!(transfer; export_session, import_session)
+    routes! {
+        state: transfer;
+        export_session => Viewer, AnyNode;
+        import_session => Owner, AnyNode;
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -13,7 +13,16 @@ use crate::{
 };
 
 pub(super) fn routes(sessions: Sessions) -> Routes {
-    routes!(sessions; diff, rewind, fork, preview_merge, merge, discard, collect)
+    routes! {
+        state: sessions;
+        diff => Viewer, PinnedNode;
+        rewind => Owner, PinnedNode;
+        fork => Owner, PinnedNode;
+        preview_merge => Viewer, PinnedNode;
+        merge => Owner, PinnedNode;
+        discard => Owner, PinnedNode;
+        collect => Owner, AnyNode;
+    }
 }
 
 /// What the session has done to the files.

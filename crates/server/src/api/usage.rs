@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Router, extract::State, http::header, routing::get};
+use axum::{extract::State, http::header};
 use drover_config::Config;
 use drover_protocol::{UsageQuery, UsageReport};
 use drover_runtime::Meter;
@@ -11,10 +11,14 @@ use super::routes::{Routes, routes};
 use crate::{
     extract::{Json, Query},
     problem::{Problem, Result},
+    route_rules::{Access, Placement, Rules},
 };
 
 pub(super) fn routes(meter: Arc<Meter>, config: Arc<Config>) -> Routes {
-    routes!((meter, config); get_usage)
+    routes! {
+        state: (meter, config);
+        get_usage => Viewer, AnyNode;
+    }
 }
 
 /// Tokens, cache hits, cost and latency, by day, model, session or key.
@@ -26,7 +30,8 @@ async fn get_usage(
     Ok(Json(meter.report(&*config.fresh().await, query).await?))
 }
 
-pub(super) fn metrics(meter: Arc<Meter>) -> Router {
-    let kind = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Router::new().route("/metrics", get(async move || Ok::<_, Problem>((kind, meter.metrics().await?))))
+pub(super) fn metrics(meter: Arc<Meter>) -> Routes {
+    let content_type = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    let rules = Rules { access: Access::Owner, placement: Placement::AnyNode };
+    Routes::undescribed("/metrics", rules, async move || Ok::<_, Problem>((content_type, meter.metrics().await?)))
 }

@@ -14,7 +14,17 @@ use crate::{
 };
 
 pub(super) fn routes(extensions: Arc<Extensions>, sessions: Sessions) -> Routes {
-    routes!(extensions; list_workflows).merge(routes!(sessions; start_run, get_run, retry_run))
+    let workflows = routes! {
+        state: extensions;
+        list_workflows => Viewer, PinnedNode;
+    };
+    let runs = routes! {
+        state: sessions;
+        start_run => Owner, AnyNode;
+        get_run => Viewer, AnyNode;
+        retry_run => Owner, AnyNode;
+    };
+    workflows.merge(runs)
 }
 
 /// Those that a session there would have, each with its errors.

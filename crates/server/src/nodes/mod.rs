@@ -1,12 +1,12 @@
 //! Lets any node of a cluster take any request, by passing it on to the nodes that it concerns.
 
-mod everywhere;
+mod fanout;
 mod parcel;
 mod pinned;
 
 use axum::Router;
 use drover_runtime::Visit;
-pub(crate) use everywhere::spread;
+pub(crate) use fanout::spread;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 pub(crate) use pinned::divert;
@@ -32,9 +32,4 @@ pub(crate) async fn serve(mut visits: mpsc::Receiver<Visit>, api: Router) {
             reply.send(Reply::read(api.call(request).await.ok()?).await.ok()?.pack()).ok()
         });
     }
-}
-
-/// The steps of a path below `/api/v1`.
-fn steps(request: &axum::extract::Request) -> Vec<&str> {
-    request.uri().path().strip_prefix("/api/v1/").map_or_else(Vec::new, |rest| rest.split('/').collect())
 }

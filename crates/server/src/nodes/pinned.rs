@@ -10,27 +10,33 @@ use axum::{
 };
 use drover_runtime::Cluster;
 
-use super::{
-    parcel::{Asked, Reply},
-    steps,
+use super::parcel::{Asked, Reply};
+use crate::{
+    problem::Result,
+    route_rules::{RouteRules, path_segment},
 };
-use crate::problem::Result;
 
-fn session_of(request: &Request) -> Option<String> {
-    match (request.method().as_str(), &steps(request)[..]) {
-        (_, []) => None,
-        ("PATCH" | "DELETE", ["sessions", id])
-        | (_, ["sessions", id, "messages" | "diff" | "rewind" | "fork" | "merge" | "discard" | "forwards", ..]) => {
-            Some((*id).to_owned())
-        }
-        _ => url::form_urlencoded::parse(request.uri().query()?.as_bytes())
-            .find(|(name, _)| name == "session")
-            .map(|(_, id)| id.into_owned()),
+/// The query parameter that names the session, on a route whose path does not.
+const SESSION_PARAMETER: &str = "session";
+
+/// The id of the session whose node must serve the request, or a prefix of that id.
+fn session_of(rules: &RouteRules, request: &Request) -> Option<String> {
+    if !rules.needs_pinned_node(request) {
+        return None;
     }
+    if let Some(id) = path_segment(request, "{id}") {
+        return Some(id.to_owned());
+    }
+    let mut query = url::form_urlencoded::parse(request.uri().query()?.as_bytes());
+    query.find(|(name, _)| name == SESSION_PARAMETER).map(|(_, id)| id.into_owned())
 }
 
-pub(crate) async fn divert(State(cluster): State<Arc<Cluster>>, request: Request, next: Next) -> Result<Response> {
-    let far = match session_of(&request) {
+pub(crate) async fn divert(
+    State((cluster, rules)): State<(Arc<Cluster>, Arc<RouteRules>)>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let far = match session_of(&rules, &request) {
         Some(id) => cluster
             .pinned_elsewhere(&id)
             .await

@@ -15,62 +15,39 @@ use serde_json::Value;
 use super::{
     Visiting,
     parcel::{Asked, Reply},
-    steps,
 };
 use crate::{
     extract::Json,
     problem::{Problem, Result},
+    route_rules::{Fanout, HomeChange, RouteRules, path_segment},
 };
 
 /// The sections of the settings that may differ between nodes.
 const OWN_SECTIONS: [&str; 2] = ["server", "store"];
 
-enum Reach {
-    /// A list, to which each node adds.
-    Gather,
-    /// The end of something that any node may have. A process is named by the start of its id.
-    End { process: Option<String> },
-    /// The end of a login, which the node that began it must see.
-    Callback,
-    /// A change that each node makes in its own home.
-    Repeat,
-}
-
-fn reach(request: &Request) -> Option<Reach> {
-    Some(match (request.method().as_str(), &steps(request)[..]) {
-        ("GET", ["processes"] | ["sessions", _, "forwards"]) => Reach::Gather,
-        ("DELETE", ["processes", id]) => Reach::End { process: Some(id.to_ascii_lowercase()) },
-        ("DELETE", ["sessions", _, "forwards", _]) => Reach::End { process: None },
-        ("POST", ["mcp", _, "callback"]) => Reach::Callback,
-        ("PATCH", ["settings"])
-        | ("POST", ["settings", _] | ["environments" | "plugins" | "skills"])
-        | ("DELETE", ["environments" | "plugins", _]) => Reach::Repeat,
-        _ => return None,
-    })
-}
-
 pub(crate) async fn spread(
-    State((cluster, processes)): State<(Arc<Cluster>, Processes)>,
+    State((cluster, processes, rules)): State<(Arc<Cluster>, Processes, Arc<RouteRules>)>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let reach = match (reach(&request), request.extensions().get::<Visiting>()) {
-        (Some(Reach::Repeat), Some(Visiting { was_sealed: false })) => {
+    let fanout = match (rules.fanout(&request), request.extensions().get::<Visiting>()) {
+        (Some(Fanout::Repeat(_)), Some(Visiting { was_sealed: false })) => {
             return Err(Problem::new(
                 StatusCode::FORBIDDEN,
                 "not_sealed",
                 "a node's home is changed only with the secret key",
             ));
         }
-        (Some(reach), None) => reach,
+        (Some(fanout), None) => fanout,
         _ => return Ok(next.run(request).await),
     };
+    let id = path_segment(&request, "{id}").map(str::to_ascii_lowercase);
     let (parts, mut asked) = Asked::read(request).await?;
     let own = next.run(Request::from_parts(parts, asked.body.clone().into()));
     // The others would find this node's receipt, and do nothing.
     asked.headers.retain(|(name, _)| name != "idempotency-key");
-    match reach {
-        Reach::Gather => {
+    match fanout {
+        Fanout::JoinLists => {
             let own = Reply::read(own.await).await?;
             if !own.is_success() {
                 return own.response();
@@ -78,8 +55,8 @@ pub(crate) async fn spread(
             let items = gather(&cluster, &asked, items(&own)?).await?;
             Ok(Json(Page { items, next: None }).into_response())
         }
-        Reach::End { process } => {
-            if let Some(prefix) = process {
+        Fanout::Remove | Fanout::RemoveProcess => {
+            if let (Fanout::RemoveProcess, Some(prefix)) = (fanout, id) {
                 let own = processes.list().await?.iter().map(|process| serde_json::json!(process)).collect();
                 let list = Asked { method: "GET".into(), uri: "/api/v1/processes".into(), ..asked.clone() };
                 let is_named = |process: &&Value| process["id"].as_str().is_some_and(|id| id.starts_with(&prefix));
@@ -91,7 +68,7 @@ pub(crate) async fn spread(
             let ended = answers(&cluster, &asked, false).await?.into_iter().find(Reply::is_success);
             ended.map_or(Ok(own), Reply::response)
         }
-        Reach::Callback => {
+        Fanout::FinishLogin => {
             let own = own.await;
             if own.status() != StatusCode::CONFLICT {
                 return Ok(own);
@@ -101,9 +78,11 @@ pub(crate) async fn spread(
             finished.map_or(Ok(own), Reply::response)
         }
         // In a task of its own, so that the nodes end up alike even if the client hangs up.
-        Reach::Repeat => tokio::spawn(async move { cluster.alone(repeat(&cluster, own, asked)).await? })
-            .await
-            .map_err(Problem::internal)?,
+        Fanout::Repeat(change) => {
+            tokio::spawn(async move { cluster.alone(repeat(&cluster, own, asked, change)).await? })
+                .await
+                .map_err(Problem::internal)?
+        }
     }
 }
 
@@ -128,26 +107,31 @@ async fn gather(cluster: &Cluster, list: &Asked, mut all: Vec<Value>) -> Result<
 }
 
 /// What the other nodes are to do of a change that this one has made.
-fn for_others(asked: Asked) -> Option<Asked> {
-    let (path, mut body) =
-        (asked.uri.split('?').next()?, serde_json::from_slice::<Value>(&asked.body).unwrap_or_default());
-    match path {
-        // It has only been shown.
-        "/api/v1/plugins" if body["approve"].is_null() => None,
-        "/api/v1/settings" => {
+fn for_others(asked: Asked, change: HomeChange) -> Option<Asked> {
+    let mut body = serde_json::from_slice::<Value>(&asked.body).unwrap_or_default();
+    match change {
+        HomeChange::IfApproved if body["approve"].is_null() => None,
+        HomeChange::SharedSettings => {
             let sections = body.as_object_mut()?;
             sections.retain(|name, _| !OWN_SECTIONS.iter().any(|own| name.trim().eq_ignore_ascii_case(own)));
             (!sections.is_empty()).then(|| Asked { body: body.to_string().into(), ..asked })
         }
-        _ => Some(asked),
+        HomeChange::Whole | HomeChange::IfApproved => Some(asked),
     }
 }
 
-async fn repeat(cluster: &Cluster, own: impl Future<Output = Response>, asked: Asked) -> Result<Response> {
+async fn repeat(
+    cluster: &Cluster,
+    own: impl Future<Output = Response>,
+    asked: Asked,
+    change: HomeChange,
+) -> Result<Response> {
     let (mut response, removes) = (own.await, asked.method == "DELETE");
     // Another node may still have what this one has not.
     let is_made = |status: u16| (200..300).contains(&status) || (removes && status == 404);
-    let Some(asked) = for_others(asked).filter(|_| is_made(response.status().as_u16())) else { return Ok(response) };
+    let Some(asked) = for_others(asked, change).filter(|_| is_made(response.status().as_u16())) else {
+        return Ok(response);
+    };
     let mut faults = Vec::new();
     for (node, reply) in cluster.visit_all(&asked.pack(), true).await? {
         let why = match reply.map(|packed| Reply::unpack(&packed)) {
