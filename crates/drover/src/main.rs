@@ -8,6 +8,7 @@ mod connect;
 mod exit;
 mod flags;
 mod input;
+mod logging;
 mod screen;
 mod transcript;
 mod tui;

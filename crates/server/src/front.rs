@@ -15,6 +15,7 @@ use crate::{
     activity::Activity,
     gateway::{Gateway, Route},
     guard::{Names, refuse},
+    request_span::RequestSpan,
 };
 
 pub(crate) struct Front {
@@ -29,10 +30,14 @@ impl Front {
         // A probe must not keep an idle server.
         let open = (!["/healthz", "/readyz"].contains(&request.uri().path())).then_some(&self.activity);
         let mut response = match self.names.check(request.headers()).map(|()| open.map(Activity::open)) {
-            Err(problem) => refuse(request, problem),
+            Err(problem) => RequestSpan::new(request.method(), None).run(async { refuse(request, problem) }).await,
             Ok(open) => {
                 let response = match Route::of(&request) {
-                    Some(route) => Box::pin(self.gateway.clone().serve(route, request)).await,
+                    Some(route) => {
+                        // The path is one of a few fixed ones, so it is its own pattern.
+                        let span = RequestSpan::new(request.method(), Some(request.uri().path()));
+                        span.run(Box::pin(self.gateway.clone().serve(route, request))).await
+                    }
                     None => self.routes.call(request).await?,
                 };
                 match open {

@@ -21,6 +21,7 @@ use drover_protocol::{SessionId, Timestamp};
 use drover_runtime::{Ciphers, Seed};
 use drover_store::{Receipt, Store};
 use parking_lot::Mutex;
+use tracing::Instrument;
 
 use crate::{
     extract::{MAX_BODY_BYTES, MAX_IMPORT_BYTES, read},
@@ -95,7 +96,7 @@ pub(crate) async fn honour(State(receipts): State<Arc<Receipts>>, request: Reque
     }
     let key = receipts.ciphers.salt.fingerprint(key.as_bytes());
     // In a task of its own, so that the receipt is written even if the client hangs up.
-    tokio::spawn(receipts.serve(key, request, next)).await.map_err(Problem::internal)?
+    tokio::spawn(receipts.serve(key, request, next).in_current_span()).await.map_err(Problem::internal)?
 }
 
 fn may_hold_secret(body: &[u8]) -> bool {

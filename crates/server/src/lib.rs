@@ -15,6 +15,7 @@ mod guard;
 mod idempotency;
 mod nodes;
 mod problem;
+mod request_span;
 mod route_rules;
 pub mod stores;
 mod tls;
@@ -175,11 +176,10 @@ impl Server {
             store: store.clone(),
             sessions: runtime.sessions.clone(),
         });
-        tokio::spawn(
-            stopping
-                .clone()
-                .run_until_cancelled_owned(connections::serve_agents(knocking, gateway::router(gateway.clone()))),
-        );
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(connections::serve_agents(
+            knocking,
+            gateway::router(gateway.clone()).layer(from_fn(request_span::middleware)),
+        )));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(gateway.clone().keep_trimming()));
         let (mut api, rules) = api::router(&runtime, &config, status, &stopping);
         let rules = Arc::new(rules);
@@ -192,7 +192,10 @@ impl Server {
         let api = api.layer(from_fn_with_state(Receipts::new(store.clone(), ciphers), idempotency::honour));
         let api = match store.node() {
             Some(_) => {
-                tokio::spawn(stopping.clone().run_until_cancelled_owned(nodes::serve(visiting, api.clone())));
+                tokio::spawn(stopping.clone().run_until_cancelled_owned(nodes::serve(
+                    visiting,
+                    api.clone().layer(from_fn(request_span::middleware)),
+                )));
                 api.layer(from_fn_with_state((runtime.cluster.clone(), rules.clone()), nodes::divert))
             }
             None => api,
@@ -220,7 +223,8 @@ impl Server {
                         .map(|()| "ok\n")
                         .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"))
                 }),
-            );
+            )
+            .layer(from_fn(request_span::middleware));
         let (names, routes) = (guard::Names { config, address }, TowerToHyperService::new(routes));
         let front = Arc::new(Front { names, activity, gateway, routes });
 

@@ -123,6 +123,10 @@ impl Run {
         let Some(home) = client.home().filter(|_| self.no_daemon) else {
             return self.converse(&connect::client().await?, message).await;
         };
+        // Unless it is asked for, the log would only clutter the turn's output.
+        if crate::logging::is_requested() {
+            crate::logging::start(None)?;
+        }
         let server = match Server::start(serve::options(home, None, false)?).await {
             Err(StartError::Locked(_)) => return self.converse(&connect::client().await?, message).await,
             started => started?,

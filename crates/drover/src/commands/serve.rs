@@ -1,23 +1,14 @@
 //! `drover serve`.
 
-use std::{
-    env,
-    fs::{self, File},
-    io,
-    path::PathBuf,
-};
+use std::{env, fs::File};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use drover_client::Home;
 use drover_server::{Options, Server, StartError};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    prelude::*,
-};
 
-const MAX_LOG_BYTES: i64 = 8 << 20;
+use crate::logging;
 
 #[derive(Args)]
 pub struct Serve {
@@ -41,7 +32,7 @@ impl Serve {
         let home = Home::from_env()?;
         let log = self.background.then(|| home.path().join("server.log"));
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        log_to_stderr(log.clone());
+        logging::start(log.clone())?;
         let server = match Server::start(options(&home, self.listen, self.background)?).await {
             // Two commands started a server at once, and either one will do for both.
             Err(StartError::Locked(_)) if self.background => return Ok(()),
@@ -68,26 +59,4 @@ pub fn options(home: &Home, listen: Option<String>, leave_when_idle: bool) -> Re
     let program = env::current_exe().context("cannot find the drover program, to start its executor")?;
     let (home, executor) = (drover_server::Home::at(home.path()), vec![program.into(), "executor".into()]);
     Ok(Options { home, listen, environment: crate::variables::all(), executor, leave_when_idle })
-}
-
-/// If stderr leads to `file`, that is kept short: the older part moves to `server.log.1`.
-fn log_to_stderr(file: Option<PathBuf>) {
-    let stderr = move || {
-        let stderr = io::stderr();
-        if let Some(file) = &file
-            && rustix::fs::fstat(&stderr).is_ok_and(|stat| stat.st_size > MAX_LOG_BYTES)
-        {
-            let _ = (fs::copy(file, file.with_extension("log.1")), rustix::fs::ftruncate(&stderr, 0));
-        }
-        stderr
-    };
-    // The MCP SDK logs every message, and addresses that may hold keys.
-    let wanted = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
-    tracing_subscriber::fmt()
-        .with_writer(stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        .with(wanted)
-        .init();
 }

@@ -31,6 +31,7 @@ mod inbox;
 mod instructions;
 mod keys;
 mod limits;
+mod logging;
 mod machines;
 mod manual;
 mod mcp;

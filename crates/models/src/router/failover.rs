@@ -128,7 +128,8 @@ impl Router {
                     _ => return Err(Failure::of(route.name, error)),
                 }
             };
-            tracing::debug!("{failure}");
+            // The message stays out of the log, since a provider may quote the prompt or the key in it.
+            tracing::debug!(kind = ?failure.error.kind, status = ?failure.error.status, "a model call failed");
             best = Some(match best {
                 Some(best) => best.or(failure),
                 None => failure,
