@@ -5,6 +5,7 @@ mod adding;
 mod agent;
 mod agents;
 mod api;
+mod api_shape;
 mod background;
 mod backups;
 mod bad_replies;

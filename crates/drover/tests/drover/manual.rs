@@ -32,7 +32,7 @@ const LEFT_OUT: [&str; 20] = [
     "export ",
 ];
 
-/// The manual's blocks in one language, each with its page.
+/// The manual's blocks in one language, each with its page. It fails if there is none.
 pub fn examples(language: &str) -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let pages = fs::read_dir(root.join("docs")).expect("the manual").flatten().map(|page| page.path());
@@ -43,6 +43,7 @@ pub fn examples(language: &str) -> Vec<(String, String)> {
         let blocks = text.split(&opening).skip(1).filter_map(|rest| rest.split("```").next());
         found.extend(blocks.map(|block| (name.to_string(), block.to_owned())));
     }
+    assert!(!found.is_empty(), "the manual has no example in {language}");
     found
 }
 
@@ -142,6 +143,7 @@ async fn run_page(page: &str, lines: Vec<&str>) {
 #[tokio::test]
 async fn each_command_that_needs_only_this_machine_succeeds() {
     let examples = examples("sh");
+    let mut pages_run = 0;
     for blocks in examples.chunk_by(|one, other| one.0 == other.0) {
         let is_run = |line: &&str| {
             let is_chat = line.split('#').next().is_some_and(|line| ["drover", ""].contains(&line.trim()));
@@ -150,6 +152,8 @@ async fn each_command_that_needs_only_this_machine_succeeds() {
         let lines: Vec<_> = blocks.iter().flat_map(|(_, block)| block.lines()).filter(is_run).collect();
         if !lines.is_empty() {
             run_page(&blocks[0].0, lines).await;
+            pages_run += 1;
         }
     }
+    assert!(pages_run > 0, "every example was left out");
 }

@@ -6,7 +6,7 @@ use drover_testkit::Drover;
 use serde_json::{Value, json};
 use toml_edit::DocumentMut;
 
-use crate::{installed, manual::examples, started, text};
+use crate::{api_shape, installed, manual::examples, started, text};
 
 fn promised(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/promised").join(name)
@@ -29,56 +29,32 @@ fn keeps(name: &str, present: &BTreeSet<String>) {
     );
 }
 
-/// A line for each field, type and choice. Alternatives go by no number, so that more can be added anywhere.
-fn flatten(place: &str, schema: &Value, lines: &mut BTreeSet<String>) {
-    let each = |name: &str| schema[name].as_array().into_iter().flatten();
-    let kinds = each("type")
-        .chain([&schema["type"], &schema["$ref"]])
-        .filter_map(Value::as_str)
-        .filter(|kind| !["null", "object"].contains(kind));
-    lines.extend(kinds.map(|kind| format!("{place}: {}", kind.rsplit('/').next().unwrap_or_default())));
-    lines.extend(each("enum").map(|choice| format!("{place} = {choice}")));
-    let tag = schema["properties"]["type"]["enum"][0].as_str().map(|tag| format!("({tag})")).unwrap_or_default();
-    for (name, inner) in
-        schema["properties"].as_object().into_iter().flatten().filter(|(name, _)| tag.is_empty() || *name != "type")
-    {
-        let (place, before) = (format!("{place}{tag}.{name}"), lines.len());
-        flatten(&place, inner, lines);
-        lines.extend((lines.len() == before).then_some(place));
-    }
-    each("oneOf").chain(each("allOf")).chain(each("anyOf")).for_each(|inner| flatten(place, inner, lines));
-    if schema["items"].is_object() {
-        flatten(&format!("{place}[]"), &schema["items"], lines);
-    }
-}
-
 #[tokio::test]
 async fn every_route_field_and_event_stays() {
-    let (file, mut lines) = (started().await.get("/openapi.json").await, BTreeSet::new());
-    for (path, methods) in file["paths"].as_object().unwrap() {
-        for (method, operation) in methods.as_object().unwrap() {
-            let route = format!("{} {path}", method.to_uppercase());
-            for parameter in
-                operation["parameters"].as_array().into_iter().flatten().filter(|parameter| parameter["in"] == "query")
-            {
-                flatten(&format!("{route} ?{}", text(&parameter["name"])), &parameter["schema"], &mut lines);
-            }
-            let replies = operation["responses"].as_object().unwrap().iter().filter(|(status, _)| *status != "default");
-            for (status, body) in
-                replies.map(|(status, body)| (status.as_str(), body)).chain([("takes", &operation["requestBody"])])
-            {
-                let (place, kinds) = (format!("{route} {status}"), body["content"].as_object());
-                kinds.into_iter().flatten().for_each(|(_, content)| flatten(&place, &content["schema"], &mut lines));
-                lines.extend((kinds.is_none() && !body.is_null()).then_some(place));
-            }
-            lines.insert(route);
-        }
+    let file = started().await.get("/openapi.json").await;
+    keeps("api.txt", &api_shape::lines(&file));
+}
+
+/// Whether a handler answers the route, if only to refuse the request.
+async fn is_served(drover: &Drover, route: &str) -> bool {
+    let (method, pattern) = route.split_once(' ').expect("a method and a path");
+    let path = pattern.replace("{model}", "chat/m").replace("{id}", "none");
+    // A body that is not JSON keeps the route from doing anything.
+    let reply = drover.send(drover.request(method, &path).bearer_auth(drover.token()).body("?")).await;
+    let is_unknown = ["no_such_route", "the gateway does not serve"].iter().any(|words| reply.text.contains(words));
+    !is_unknown && reply.status != 405
+}
+
+/// The OpenAPI file leaves these out, so their list is kept by hand.
+#[tokio::test]
+async fn the_gateways_routes_and_the_others_stay() {
+    let drover = started().await;
+    for route in fs::read_to_string(promised("other-routes.txt")).unwrap().lines() {
+        assert!(is_served(&drover, route).await, "{route} was promised, and is gone");
     }
-    // A page repeats the schema of its items.
-    let schemas =
-        file["components"]["schemas"].as_object().unwrap().iter().filter(|(name, _)| !name.starts_with("Page_"));
-    schemas.for_each(|(name, schema)| flatten(name, schema, &mut lines));
-    keeps("api.txt", &lines);
+    for route in ["GET /nothing", "POST /healthz", "POST /v1/nothing", "POST /v1beta/models/{model}:nothing"] {
+        assert!(!is_served(&drover, route).await, "{route} passes for a route");
+    }
 }
 
 /// Each command with each of its flags, as a shell is told of them.
@@ -162,8 +138,7 @@ fn every_setting_stays_and_the_manuals_are_sound() {
 #[tokio::test]
 async fn the_store_of_each_release_opens_whole() {
     let file = started().await.get("/openapi.json").await;
-    let (mut lines, mut stored) = (BTreeSet::new(), BTreeSet::new());
-    flatten("", &file["components"]["schemas"]["EventData"], &mut lines);
+    let mut stored = BTreeSet::new();
     for path in fs::read_dir(promised(""))
         .unwrap()
         .flatten()
@@ -207,10 +182,7 @@ async fn the_store_of_each_release_opens_whole() {
         }
     }
     // Neither of these is ever stored as such.
-    let kinds = lines
-        .iter()
-        .filter_map(|line| line.strip_prefix('(')?.split(')').next())
-        .filter(|kind| !["event.damaged", "Unknown"].contains(kind));
+    let kinds = api_shape::event_types(&file).into_iter().filter(|kind| !["event.damaged", "Unknown"].contains(kind));
     assert_eq!(
         Vec::from_iter(kinds.filter(|kind| !stored.contains(*kind))),
         [""; 0],
