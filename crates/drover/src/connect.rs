@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use drover_client::{
     Client, Home,
-    protocol::{ServerStatus, VERSION},
+    protocol::{LOCAL, ServerStatus, VERSION},
 };
 use tokio::time::{Instant, sleep};
 
@@ -43,6 +43,11 @@ pub async fn client() -> Result<Client> {
         check_version(&server.version);
     }
     Ok(client)
+}
+
+/// Whether the server and `environment` are both on this machine, so that this process's paths and variables apply.
+pub fn is_local(client: &Client, environment: Option<&str>) -> bool {
+    client.home().is_some() && environment.is_none_or(|id| id == LOCAL)
 }
 
 /// Returns once the new server listens, or has lost the home to another.

@@ -4,7 +4,7 @@ use std::env;
 
 use drover_client::{Client, protocol::Variables};
 
-use crate::flags::folders::is_here;
+use crate::connect::is_local;
 
 /// This process's variables, except any that are not UTF-8.
 pub fn all() -> Variables {
@@ -13,5 +13,5 @@ pub fn all() -> Variables {
 
 /// This process's variables, if `environment` is this machine. On another they would mean nothing.
 pub fn for_environment(client: &Client, environment: &str) -> Option<Variables> {
-    is_here(client, Some(environment)).then(all)
+    is_local(client, Some(environment)).then(all)
 }

@@ -251,7 +251,7 @@ impl Run {
             agent: self.agent.clone(),
             environment: self.place.env.clone(),
             // The worktree is made with the caller's git.
-            env: (self.worktree && folders::is_here(client, environment)).then(variables::all),
+            env: (self.worktree && connect::is_local(client, environment)).then(variables::all),
             env_inherited: true,
             add_dirs: add_dirs.unwrap_or_default(),
             environments: self.also.iter().map(|written| folders::qualified(client, written)).collect::<Result<_>>()?,

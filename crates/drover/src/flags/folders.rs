@@ -9,7 +9,7 @@ use drover_client::{
     protocol::{Folder, LOCAL, PlaceQuery, Session, SessionId, SessionQuery},
 };
 
-use crate::{exit::usage, screen};
+use crate::{connect::is_local, exit::usage, screen};
 
 #[derive(Args, Default)]
 pub struct FolderFlags {
@@ -31,15 +31,10 @@ impl FolderFlags {
     }
 }
 
-/// Whether this process's paths and variables mean anything there.
-pub fn is_here(client: &Client, environment: Option<&str>) -> bool {
-    client.home().is_some() && environment.is_none_or(|id| id == LOCAL)
-}
-
 pub fn folder(client: &Client, environment: Option<&str>, path: &Path) -> Result<String> {
     let whole = match environment.filter(|id| *id != LOCAL) {
         Some(_) => Ok(Path::new("~").join(path.strip_prefix("~").unwrap_or(path))),
-        None if is_here(client, None) => path.canonicalize(),
+        None if is_local(client, None) => path.canonicalize(),
         None => std::path::absolute(path),
     };
     let whole = whole.map_err(|error| usage(format!("cannot use the folder {}: {error}", path.display())))?;
@@ -56,7 +51,7 @@ pub fn qualified(client: &Client, written: &str) -> Result<Folder> {
 pub async fn latest(client: &Client, cwd: String, fits: fn(&Session) -> bool) -> Result<Session> {
     let above = Path::new(&cwd).ancestors();
     let to_root =
-        above.clone().position(|folder| is_here(client, None) && folder.is_absolute() && folder.join(".git").exists());
+        above.clone().position(|folder| is_local(client, None) && folder.is_absolute() && folder.join(".git").exists());
     for folder in above.take(1 + to_root.unwrap_or(0)) {
         if let Some(session) = latest_in(client, folder, fits).await? {
             let title = screen::line(session.title.as_deref().unwrap_or_default(), 80);

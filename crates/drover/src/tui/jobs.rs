@@ -14,12 +14,7 @@ use drover_client::{
 use tokio::io::AsyncReadExt;
 
 use super::text::{self, Lines};
-use crate::{
-    changes, connect,
-    flags::{folders, values::choice},
-    input::read,
-    variables,
-};
+use crate::{changes, connect, flags::values::choice, input::read, variables};
 
 const MAX_IMAGE_MIB: u64 = 5;
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
@@ -192,7 +187,7 @@ impl Scene {
     /// If it is on this machine.
     fn folder(&self, client: &Client) -> Option<&str> {
         let (cwd, environment) = self.place();
-        folders::is_here(client, environment).then_some(cwd)
+        connect::is_local(client, environment).then_some(cwd)
     }
 
     /// Also says whether all of them could be listed.
