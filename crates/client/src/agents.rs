@@ -12,7 +12,7 @@ use crate::{Client, Error};
 impl Client {
     /// The agents, on one page, and whether each is installed in that environment.
     pub async fn agents(&self, environment: Option<&str>) -> Result<Page<Agent>, Error> {
-        self.unhurried()?.list(&["agents"], &[("environment", environment)]).await
+        self.with_long_timeout()?.list(&["agents"], &[("environment", environment)]).await
     }
 
     /// Gives the result of a call to one of the session's `tools`. If it is too late, the error's code is `not_waiting`.
@@ -50,8 +50,10 @@ impl Client {
                 while !matches!(updates.next().await?, Update::Event(_)) {}
             } else if is_up_to_date {
                 let call = open.remove(0);
-                let (mut result, ran) = (CallResult::default(), tool(&call.name, call.input).await);
-                (result.is_error, result.output) = (ran.is_err(), ran.unwrap_or_else(|why| why));
+                let outcome = tool(&call.name, call.input).await;
+                let mut result = CallResult::default();
+                result.is_error = outcome.is_err();
+                result.output = outcome.unwrap_or_else(|error| error);
                 match self.send_call_result(id, &call.call_id, &result).await {
                     Err(error) if error.code() == Some("not_waiting") => {}
                     returned => returned?,

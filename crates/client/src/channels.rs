@@ -7,7 +7,7 @@ use crate::{Client, Error};
 
 /// Channels.
 impl Client {
-    /// All of them, on one page.
+    /// All channels, on one page.
     pub async fn channels(&self) -> Result<Page<Channel>, Error> {
         self.get(&["channels"]).await
     }
@@ -17,14 +17,14 @@ impl Client {
         self.get(&["channels", name]).await
     }
 
-    /// Says what a channel is told, and when.
+    /// Sets which notifications a channel gets, and when.
     pub async fn set_preferences(&self, name: &str, preferences: &Preferences) -> Result<Channel, Error> {
         self.put(&["channels", name, "preferences"], preferences).await
     }
 
     /// Sends a message now, and says what became of it.
     pub async fn test_channel(&self, name: &str) -> Result<Delivery, Error> {
-        self.unhurried()?.post(&["channels", name, "test"], &json!({})).await
+        self.with_long_timeout()?.post(&["channels", name, "test"], &json!({})).await
     }
 
     /// The secret that Drover has made for a webhook.

@@ -18,17 +18,17 @@ impl Client {
         self.get(&["me"]).await
     }
 
-    /// All of them, on one page.
+    /// All devices, on one page.
     pub async fn devices(&self) -> Result<Page<Device>, Error> {
         self.get(&["devices"]).await
     }
 
-    /// Gives one a new token, in place of its old one.
+    /// Gives a device a new token, in place of its old one.
     pub async fn rotate_device(&self, id: &DeviceId) -> Result<IssuedDevice, Error> {
         self.post(&["devices", id.as_str(), "rotate"], &json!({})).await
     }
 
-    /// Revokes one, and closes its streams.
+    /// Revokes a device, and closes its streams.
     pub async fn revoke_device(&self, id: &DeviceId) -> Result<(), Error> {
         self.delete(&["devices", id.as_str()]).await
     }

@@ -6,29 +6,29 @@ use crate::protocol::{Environment, Forward, LogLine, NewEnvironment, NewForward,
 use crate::{Client, Error};
 
 impl Client {
-    /// All of them, on one page. It connects to none.
+    /// All environments, on one page. It connects to none.
     pub async fn environments(&self) -> Result<Page<Environment>, Error> {
         self.get(&["environments"]).await
     }
 
-    /// Writes one into the settings.
+    /// Writes an environment into the settings.
     pub async fn add_environment(&self, new: &NewEnvironment) -> Result<Environment, Error> {
         self.post(&["environments"], new).await
     }
 
-    /// Takes one out of the settings.
+    /// Removes an environment from the settings.
     pub async fn remove_environment(&self, id: &str) -> Result<(), Error> {
         self.delete(&["environments", id]).await
     }
 
-    /// Connects anew. A failure to is not an error: it is in the reply.
+    /// Connects to an environment again. If that fails, the reply says why, and the call still succeeds.
     pub async fn test_environment(&self, id: &str) -> Result<Environment, Error> {
-        self.unhurried()?.post(&["environments", id, "test"], &json!({})).await
+        self.with_long_timeout()?.post(&["environments", id, "test"], &json!({})).await
     }
 
-    /// Copies the binary there again, and then tests it.
+    /// Copies the binary to an environment again, and then tests it.
     pub async fn deploy_environment(&self, id: &str) -> Result<Environment, Error> {
-        self.unhurried()?.post(&["environments", id, "deploy"], &json!({})).await
+        self.with_long_timeout()?.post(&["environments", id, "deploy"], &json!({})).await
     }
 
     /// The latest attempts to connect, on one page.

@@ -10,85 +10,85 @@ use crate::{Client, Error};
 
 /// Skills and slash commands.
 impl Client {
-    /// All that a session there would have.
-    pub async fn skills(&self, place: &PlaceQuery) -> Result<SkillList, Error> {
-        self.request(Method::GET, &["skills"], |request| request.query(place)).await?.parse()
+    /// The skills that a session would have, in the folder that the query names.
+    pub async fn skills(&self, query: &PlaceQuery) -> Result<SkillList, Error> {
+        self.request(Method::GET, &["skills"], |request| request.query(query)).await?.parse()
     }
 
     /// One skill, with its files.
-    pub async fn skill(&self, name: &str, place: &PlaceQuery) -> Result<SkillPackage, Error> {
-        self.request(Method::GET, &["skills", name], |request| request.query(place)).await?.parse()
+    pub async fn skill(&self, name: &str, query: &PlaceQuery) -> Result<SkillPackage, Error> {
+        self.request(Method::GET, &["skills", name], |request| request.query(query)).await?.parse()
     }
 
     /// One file of a skill's package.
-    pub async fn skill_file(&self, name: &str, path: &str, place: &PlaceQuery) -> Result<Vec<u8>, Error> {
-        Ok(self.request(Method::GET, &["skills", name, "files", path], |request| request.query(place)).await?.bytes)
+    pub async fn skill_file(&self, name: &str, path: &str, query: &PlaceQuery) -> Result<Vec<u8>, Error> {
+        Ok(self.request(Method::GET, &["skills", name, "files", path], |request| request.query(query)).await?.bytes)
     }
 
     /// Copies the skills of a folder or a repository into Drover's home.
     pub async fn add_skills(&self, new: &NewSkills) -> Result<SkillList, Error> {
-        self.unhurried()?.post(&["skills"], new).await
+        self.with_long_timeout()?.post(&["skills"], new).await
     }
 
-    /// The slash commands that a session there would have, on one page.
-    pub async fn commands(&self, place: &PlaceQuery) -> Result<Page<SlashCommand>, Error> {
-        self.list(&["commands"], place).await
+    /// The slash commands that a session in that folder would have, on one page.
+    pub async fn commands(&self, query: &PlaceQuery) -> Result<Page<SlashCommand>, Error> {
+        self.list(&["commands"], query).await
     }
 }
 
 /// MCP servers. They are added and removed in the settings.
 impl Client {
-    /// Those that a session there would have, on one page. It starts those that are idle.
-    pub async fn mcp_servers(&self, place: &PlaceQuery) -> Result<Page<McpServer>, Error> {
-        self.list(&["mcp"], place).await
+    /// The MCP servers that a session in that folder would have, on one page. It starts those that are idle.
+    pub async fn mcp_servers(&self, query: &PlaceQuery) -> Result<Page<McpServer>, Error> {
+        self.list(&["mcp"], query).await
     }
 
-    /// What one has lately said, on one page.
-    pub async fn mcp_logs(&self, name: &str, place: &PlaceQuery) -> Result<Page<LogLine>, Error> {
-        self.list(&["mcp", name, "logs"], place).await
+    /// The latest lines that an MCP server has logged, on one page.
+    pub async fn mcp_logs(&self, name: &str, query: &PlaceQuery) -> Result<Page<LogLine>, Error> {
+        self.list(&["mcp", name, "logs"], query).await
     }
 
-    /// Begins to sign in to one.
-    pub async fn mcp_login(&self, name: &str, place: &PlaceQuery, login: &Login) -> Result<LoginPage, Error> {
-        self.request(Method::POST, &["mcp", name, "login"], |request| request.query(place).json(login)).await?.parse()
+    /// Begins to sign in to an MCP server.
+    pub async fn mcp_login(&self, name: &str, query: &PlaceQuery, login: &Login) -> Result<LoginPage, Error> {
+        self.request(Method::POST, &["mcp", name, "login"], |request| request.query(query).json(login)).await?.parse()
     }
 
     /// Finishes signing in, and stores the tokens.
     pub async fn mcp_callback(
         &self,
         name: &str,
-        place: &PlaceQuery,
+        query: &PlaceQuery,
         callback: &LoginCallback,
     ) -> Result<McpServer, Error> {
-        self.request(Method::POST, &["mcp", name, "callback"], |request| request.query(place).json(callback))
+        self.request(Method::POST, &["mcp", name, "callback"], |request| request.query(query).json(callback))
             .await?
             .parse()
     }
 
-    /// Forgets the tokens.
-    pub async fn mcp_logout(&self, name: &str, place: &PlaceQuery) -> Result<(), Error> {
-        self.request(Method::DELETE, &["mcp", name, "login"], |request| request.query(place)).await.map(drop)
+    /// Forgets an MCP server's tokens.
+    pub async fn mcp_logout(&self, name: &str, query: &PlaceQuery) -> Result<(), Error> {
+        self.request(Method::DELETE, &["mcp", name, "login"], |request| request.query(query)).await.map(drop)
     }
 }
 
 /// Plugins.
 impl Client {
-    /// Those that are installed, on one page.
+    /// The installed plugins, on one page.
     pub async fn plugins(&self) -> Result<Page<Plugin>, Error> {
         self.get(&["plugins"]).await
     }
 
-    /// Fetches one and says what it would run. Given that reply's hash as `approve`, it installs or upgrades it.
+    /// Fetches a plugin and says what it would run. Given that reply's hash as `approve`, it installs or upgrades it.
     pub async fn add_plugin(&self, new: &NewPlugin) -> Result<Plugin, Error> {
-        self.unhurried()?.post(&["plugins"], new).await
+        self.with_long_timeout()?.post(&["plugins"], new).await
     }
 
-    /// Removes one, and ends what it runs.
+    /// Removes a plugin, and ends what it runs.
     pub async fn remove_plugin(&self, name: &str) -> Result<(), Error> {
         self.delete(&["plugins", name]).await
     }
 
-    /// What its services have lately said, on one page.
+    /// The latest lines that a plugin's services have logged, on one page.
     pub async fn plugin_logs(&self, name: &str) -> Result<Page<LogLine>, Error> {
         self.get(&["plugins", name, "logs"]).await
     }

@@ -23,7 +23,10 @@ impl Home {
         let chosen = env::var_os("DROVER_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
         let path = chosen.unwrap_or_else(|| "~/.drover".into());
         // A unit file or a quoted assignment leaves the tilde as it is.
-        let path = path.strip_prefix("~").map_or(Some(path.clone()), |rest| Some(env::home_dir()?.join(rest)));
+        let path = match path.strip_prefix("~") {
+            Ok(rest) => env::home_dir().map(|home| home.join(rest)),
+            Err(_) => Some(path),
+        };
         path.map(Self::new).ok_or_else(|| Error::Invalid("cannot tell where Drover's home is; set DROVER_HOME".into()))
     }
 

@@ -13,7 +13,7 @@ impl Client {
         self.get(&["models"]).await
     }
 
-    /// One page of sums. It counts every call that has ended.
+    /// One page of usage totals. It counts every call that has ended.
     pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Error> {
         self.request(Method::GET, &["usage"], |request| request.query(query)).await?.parse()
     }
@@ -21,17 +21,17 @@ impl Client {
 
 /// Stored secrets. Their values cannot be read back.
 impl Client {
-    /// All of them, on one page.
+    /// All secrets, on one page.
     pub async fn secrets(&self) -> Result<Page<Secret>, Error> {
         self.get(&["secrets"]).await
     }
 
-    /// Adds or replaces one. The next model call uses it.
+    /// Adds or replaces a secret. The next model call uses it.
     pub async fn set_secret(&self, name: &str, value: &str) -> Result<Secret, Error> {
         self.put(&["secrets", name], &json!({"value": value})).await
     }
 
-    /// Removes one.
+    /// Removes a secret.
     pub async fn clear_secret(&self, name: &str) -> Result<(), Error> {
         self.delete(&["secrets", name]).await
     }

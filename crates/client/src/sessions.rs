@@ -16,7 +16,7 @@ use crate::{Client, Error, Updates};
 impl Client {
     /// Makes a session. Nothing runs until it is sent a message.
     pub async fn create_session(&self, session: &NewSession) -> Result<Session, Error> {
-        self.unhurried()?.post(&["sessions"], session).await
+        self.with_long_timeout()?.post(&["sessions"], session).await
     }
 
     /// One page of sessions, the most recently changed first.

@@ -1,4 +1,4 @@
-//! Finding the server, and getting one request to it whatever becomes of it meanwhile.
+//! Finding the server, and sending it a request, with retries if it restarts meanwhile.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,28 +13,30 @@ use tokio::time::Instant;
 use crate::error::Cause;
 use crate::{Error, Home};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A live stream carries a keep-alive several times within this.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
-const LONG_SILENCE: Duration = Duration::from_mins(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How long the server may send nothing. A live stream carries several keep-alives within this time.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const LONG_READ_TIMEOUT: Duration = Duration::from_mins(30);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(20);
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 
-/// A way to one server. It is cheap to clone, and clones share their connections.
+/// A client of one server. It is cheap to clone, and clones share their connections.
 ///
 /// Wherever a method takes the id of a session, an interaction or a process, a unique prefix will do.
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
-    place: Place,
-    patience: Duration,
+    location: ServerLocation,
+    /// How long to wait for a server that has gone away.
+    outage_timeout: Duration,
+    /// Whether this client or a clone has ever reached the server.
     has_connected: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
-    /// Looked up for each request, since the next server may listen elsewhere.
+enum ServerLocation {
+    /// The server that holds this home. It is looked up for each request, since the next server may listen elsewhere.
     Local {
         home: Home,
         bearer: Option<HeaderValue>,
@@ -54,37 +56,38 @@ impl Client {
             (Some(_), None) => {
                 Err(Error::Invalid("DROVER_URL is set but DROVER_TOKEN is not; set it to that server's token".into()))
             }
-            (None, token) => {
-                Self::new(Place::Local { home: Home::from_env()?, bearer: token.as_deref().map(bearer).transpose()? })
-            }
+            (None, token) => Self::new(ServerLocation::Local {
+                home: Home::from_env()?,
+                bearer: token.as_deref().map(bearer).transpose()?,
+            }),
         }
     }
 
     /// Whichever server holds `home` when a request is made, with the owner's token.
     pub fn local(home: Home) -> Result<Self, Error> {
-        Self::new(Place::Local { home, bearer: None })
+        Self::new(ServerLocation::Local { home, bearer: None })
     }
 
     /// The server at `url`, such as `https://drover.example`.
     pub fn remote(url: &str, token: &str) -> Result<Self, Error> {
-        Self::new(Place::Remote { url: address(url)?, bearer: bearer(token)? })
+        Self::new(ServerLocation::Remote { url: address(url)?, bearer: bearer(token)? })
     }
 
-    fn new(place: Place) -> Result<Self, Error> {
+    fn new(location: ServerLocation) -> Result<Self, Error> {
         Ok(Self {
-            http: Self::http(&place, SILENCE_TIMEOUT)?,
-            place,
-            patience: PATIENCE,
+            http: Self::http(&location, READ_TIMEOUT)?,
+            location,
+            outage_timeout: DEFAULT_OUTAGE_TIMEOUT,
             has_connected: Arc::default(),
         })
     }
 
-    /// For a request that may have to wait for another machine, or for git.
-    pub(crate) fn unhurried(&self) -> Result<Self, Error> {
-        Ok(Self { http: Self::http(&self.place, LONG_SILENCE)?, ..self.clone() })
+    /// A client that waits longer for a reply, for a request that may have to wait for another machine or for git.
+    pub(crate) fn with_long_timeout(&self) -> Result<Self, Error> {
+        Ok(Self { http: Self::http(&self.location, LONG_READ_TIMEOUT)?, ..self.clone() })
     }
 
-    fn http(place: &Place, silence: Duration) -> Result<reqwest::Client, Error> {
+    fn http(location: &ServerLocation, read_timeout: Duration) -> Result<reqwest::Client, Error> {
         // This does nothing if the program has chosen a provider of its own.
         #[allow(deprecated, reason = "ring needs no C toolchain beyond cc; a program may install another provider")]
         rustls::crypto::ring::default_provider().install_default().ok();
@@ -92,8 +95,8 @@ impl Client {
             .user_agent(concat!("drover-client/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(silence);
-        let remote = if let Place::Remote { url, .. } = place { Some(url) } else { None };
+            .read_timeout(read_timeout);
+        let remote = if let ServerLocation::Remote { url, .. } = location { Some(url) } else { None };
         if remote.is_none_or(is_loopback) {
             http = http.no_proxy();
         }
@@ -107,19 +110,19 @@ impl Client {
     /// Sets how long requests and streams wait for a server that has gone away; 30 seconds by default. A server that
     /// this client has never reached is not waited for.
     #[must_use]
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_patience(self, outage_timeout: Duration) -> Self {
+        Self { outage_timeout, ..self }
     }
 
     /// The home through which the server is found, unless it was given by its address.
     pub fn home(&self) -> Option<&Home> {
-        if let Place::Local { home, .. } = &self.place { Some(home) } else { None }
+        if let ServerLocation::Local { home, .. } = &self.location { Some(home) } else { None }
     }
 
     fn locate(&self) -> Result<(Url, HeaderValue), Error> {
-        match &self.place {
-            Place::Remote { url, bearer } => Ok((url.clone(), bearer.clone())),
-            Place::Local { home, bearer: given } => {
+        match &self.location {
+            ServerLocation::Remote { url, bearer } => Ok((url.clone(), bearer.clone())),
+            ServerLocation::Local { home, bearer: given } => {
                 let server = home.server()?.ok_or_else(|| Error::NoServer { home: home.path().into() })?;
                 Ok((address(&server.url)?, given.clone().map_or_else(|| bearer(&home.token()?), Ok)?))
             }
@@ -204,7 +207,7 @@ impl Body {
     }
 }
 
-/// A run of failures in a row.
+/// The time during which attempts have been failing, one after another.
 #[derive(Default)]
 pub(crate) struct Outage {
     began: Option<Instant>,
@@ -218,10 +221,10 @@ impl Outage {
     /// Pauses before the next attempt, or hands `error` back if there should be none.
     pub(crate) async fn wait(&mut self, client: &Client, error: Error) -> Result<(), Error> {
         let lasted = self.began.get_or_insert_with(Instant::now).elapsed();
-        if !error.is_unavailable() || !client.has_connected.load(Ordering::Relaxed) || lasted >= client.patience {
+        if !error.is_unavailable() || !client.has_connected.load(Ordering::Relaxed) || lasted >= client.outage_timeout {
             return Err(error);
         }
-        tokio::time::sleep(lasted.clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
+        tokio::time::sleep(lasted.clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)).await;
         Ok(())
     }
 }
@@ -234,7 +237,7 @@ pub(crate) fn unexpected(url: &Url, cause: impl Into<Cause>) -> Error {
     Error::Unexpected { url: origin(url), source: cause.into() }
 }
 
-/// The layers above the root only repeat that a request failed.
+/// The innermost error's message. The outer ones only repeat that a request failed.
 pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

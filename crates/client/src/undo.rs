@@ -9,7 +9,7 @@ use crate::{Client, Error};
 impl Client {
     /// What a session has done to the files.
     pub async fn diff(&self, id: &SessionId, query: &DiffQuery) -> Result<Diff, Error> {
-        self.unhurried()?
+        self.with_long_timeout()?
             .request(Method::GET, &["sessions", id.as_str(), "diff"], |request| request.query(query))
             .await?
             .parse()
@@ -17,7 +17,7 @@ impl Client {
 
     /// Undoes a turn and all later. It returns once the files are back, with the changes that were undone.
     pub async fn rewind(&self, id: &SessionId, rewind: &Rewind) -> Result<Diff, Error> {
-        self.unhurried()?.post(&["sessions", id.as_str(), "rewind"], rewind).await
+        self.with_long_timeout()?.post(&["sessions", id.as_str(), "rewind"], rewind).await
     }
 
     /// Makes a session that begins with this one's conversation.
@@ -27,7 +27,10 @@ impl Client {
 
     /// What merging a session's worktree would bring.
     pub async fn preview_merge(&self, id: &SessionId) -> Result<MergePreview, Error> {
-        self.unhurried()?.request(Method::GET, &["sessions", id.as_str(), "merge"], |request| request).await?.parse()
+        self.with_long_timeout()?
+            .request(Method::GET, &["sessions", id.as_str(), "merge"], |request| request)
+            .await?
+            .parse()
     }
 
     /// Merges a session's worktree into the branch that it came from, and removes it.
@@ -37,16 +40,16 @@ impl Client {
 
     /// The same, with options.
     pub async fn merge_worktree_with(&self, id: &SessionId, merge: &Merge) -> Result<Session, Error> {
-        self.unhurried()?.post(&["sessions", id.as_str(), "merge"], merge).await
+        self.with_long_timeout()?.post(&["sessions", id.as_str(), "merge"], merge).await
     }
 
     /// Removes a session's worktree and its branch, with all the work in them.
     pub async fn discard_worktree(&self, id: &SessionId) -> Result<Session, Error> {
-        self.unhurried()?.post(&["sessions", id.as_str(), "discard"], &json!({})).await
+        self.with_long_timeout()?.post(&["sessions", id.as_str(), "discard"], &json!({})).await
     }
 
     /// Removes what has outlived its retention setting.
     pub async fn gc(&self) -> Result<Collected, Error> {
-        self.unhurried()?.post(&["gc"], &json!({})).await
+        self.with_long_timeout()?.post(&["gc"], &json!({})).await
     }
 }

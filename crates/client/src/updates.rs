@@ -23,11 +23,11 @@ pub struct Updates {
 
 impl Updates {
     pub(crate) fn new(client: Client, session: Option<SessionId>, children: bool, after: u64) -> Self {
-        let reader = Reader {
+        let reader = UpdateReader {
             client,
             session,
             children,
-            position: Position { seq: after, sources: Vec::new() },
+            position: StreamPosition { seq: after, sources: Vec::new() },
             connection: None,
         };
         Self {
@@ -49,11 +49,11 @@ impl fmt::Debug for Updates {
     }
 }
 
-struct Reader {
+struct UpdateReader {
     client: Client,
     session: Option<SessionId>,
     children: bool,
-    position: Position,
+    position: StreamPosition,
     connection: Option<Connection>,
 }
 
@@ -62,7 +62,7 @@ struct Connection {
     frames: BoxStream<'static, Result<Sse, String>>,
 }
 
-impl Reader {
+impl UpdateReader {
     async fn next(&mut self) -> Result<Update, Error> {
         let mut outage = Outage::default();
         loop {
@@ -109,21 +109,21 @@ impl Reader {
     }
 }
 
-/// How much has been handed on.
-struct Position {
+/// How much of the stream the caller has been given.
+struct StreamPosition {
     seq: u64,
     /// Where the deltas of each unfinished source have reached.
-    sources: Vec<(Source, u64)>,
+    sources: Vec<(DeltaSource, u64)>,
 }
 
 #[derive(PartialEq)]
-struct Source {
+struct DeltaSource {
     kind: DeltaKind,
     attempt: Option<u32>,
     call: Option<CallId>,
 }
 
-impl Position {
+impl StreamPosition {
     /// What is new in `update`, if anything is.
     fn advance(&mut self, mut update: Update, session: Option<&SessionId>) -> Option<Update> {
         if let Update::Delta(delta) = &mut update {
@@ -146,8 +146,9 @@ impl Position {
         Some(update)
     }
 
+    /// Cuts from `delta` what the caller already has. `None` if nothing is left.
     fn trim(&mut self, delta: &mut Delta) -> Option<()> {
-        let source = Source { kind: delta.kind, attempt: delta.attempt, call: delta.call_id.clone() };
+        let source = DeltaSource { kind: delta.kind, attempt: delta.attempt, call: delta.call_id.clone() };
         let end = delta.offset.saturating_add(delta.text.len() as u64);
         let Some((_, reached)) = self.sources.iter_mut().find(|(known, _)| *known == source) else {
             self.sources.push((source, end));
@@ -171,7 +172,7 @@ mod tests {
     use super::*;
 
     fn pieces(sent: &[(u32, u64, &str)]) -> Vec<(u64, String)> {
-        let mut position = Position { seq: 0, sources: Vec::new() };
+        let mut position = StreamPosition { seq: 0, sources: Vec::new() };
         let passed = sent.iter().filter_map(|(attempt, offset, text)| {
             let data = json!({"kind": "text", "attempt": attempt, "offset": offset, "text": text});
             position.advance(Update::Delta(serde_json::from_value(data).unwrap()), None)

@@ -15,19 +15,20 @@ use futures_util::StreamExt;
 use subtle::ConstantTimeEq;
 
 use crate::{
-    extract::read,
-    guard::{bearer, refuse},
+    extract::{bearer, read, refuse},
     problem::{Problem, Result},
     route_rules::{Access, RouteRules, path_segment},
 };
 
-const MAX_OPEN_BODY_BYTES: usize = 1 << 20;
-/// The longest that browsers keep one.
+/// The largest body that a caller with no token may send.
+const MAX_PUBLIC_BODY_BYTES: usize = 1 << 20;
+/// The cookie's lifetime, which is the longest that browsers allow.
 const COOKIE_SECONDS: u32 = 400 * 24 * 60 * 60;
 
+/// Tells from a token who is calling.
 #[derive(Clone)]
-pub(crate) struct Tokens {
-    pub owner: Arc<str>,
+pub(crate) struct Authenticator {
+    pub owner_token: Arc<str>,
     pub devices: Devices,
 }
 
@@ -36,10 +37,13 @@ pub(crate) struct Tokens {
 pub(crate) struct Peer(pub IpAddr);
 
 impl Peer {
-    /// Each proxy adds whom it heard from, so the last that is no proxy is the furthest that can be believed.
-    pub fn behind(self, server: &drover_config::Server, headers: &HeaderMap) -> IpAddr {
+    /// The client's address, behind any trusted proxies.
+    ///
+    /// Each proxy appends the address that it heard from, so the last one that is not a trusted proxy is the client's.
+    pub fn client_address(self, server: &drover_config::Server, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all("x-forwarded-for").into_iter().map(|line| line.to_str().unwrap_or_default());
-        let (mut hops, mut address) = (lines.flat_map(|line| line.split(',')).rev(), self.0);
+        let mut hops = lines.flat_map(|line| line.split(',')).rev();
+        let mut address = self.0;
         while server.trusts(address)
             && let Some(Ok(earlier)) = hops.next().map(|hop| hop.trim().parse())
         {
@@ -62,20 +66,18 @@ fn least_role(rules: &RouteRules, request: &Request) -> Option<DeviceRole> {
 
 /// Middleware that refuses a request whose token lacks its route's role, and tells the handler who calls.
 pub(crate) async fn check(
-    State((tokens, rules)): State<(Tokens, Arc<RouteRules>)>,
+    State((authenticator, rules)): State<(Authenticator, Arc<RouteRules>)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
     let Some(least) = least_role(&rules, &request) else {
         let (parts, body) = request.into_parts();
-        return Ok(next.run(Request::from_parts(parts, read(body, MAX_OPEN_BODY_BYTES).await?.into())).await);
+        let body = read(body, MAX_PUBLIC_BODY_BYTES).await?;
+        return Ok(next.run(Request::from_parts(parts, body.into())).await);
     };
-    let token = tokens.given(request.headers());
+    let token = authenticator.token_in(request.headers());
     let me = match &token {
-        Some(token) if same(token, &tokens.owner) => Some(Me { role: DeviceRole::Owner, device: None }),
-        Some(token) => {
-            tokens.devices.authenticate(token).await?.map(|device| Me { role: device.role, device: Some(device) })
-        }
+        Some(token) => authenticator.identify(token).await?,
         None => None,
     };
     let Some(me) = me else {
@@ -92,35 +94,48 @@ pub(crate) async fn check(
         let detail = format!("this takes the role {least}, and this device has the role {}", me.role);
         return Ok(refuse(request, Problem::new(StatusCode::FORBIDDEN, "forbidden", detail)));
     }
-    let revocable = token.filter(|_| me.device.is_some());
+    let is_device = me.device.is_some();
     request.extensions_mut().insert(me);
     let response = next.run(request).await;
-    let is_stream = response
-        .headers()
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    Ok(match revocable.filter(|_| is_stream) {
-        Some(token) => {
-            response.map(|body| Body::from_stream(body.into_data_stream().take_until(tokens.devices.lapse(token))))
-        }
-        None => response,
-    })
+    // A device's stream ends when its token is revoked.
+    if is_device
+        && is_event_stream(&response)
+        && let Some(token) = token
+    {
+        let revoked = authenticator.devices.lapse(token);
+        return Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))));
+    }
+    Ok(response)
 }
 
-impl Tokens {
-    /// A browser sends a cookie to every port of a host, an agent's dev server too. So one counts only with its proof, which
-    /// the page keeps where no other origin can read it.
-    fn given(&self, headers: &HeaderMap) -> Option<String> {
+fn is_event_stream(response: &Response) -> bool {
+    header_text(response.headers(), header::CONTENT_TYPE).starts_with("text/event-stream")
+}
+
+impl Authenticator {
+    async fn identify(&self, token: &str) -> Result<Option<Me>> {
+        if constant_time_eq(token, &self.owner_token) {
+            return Ok(Some(Me { role: DeviceRole::Owner, device: None }));
+        }
+        let device = self.devices.authenticate(token).await?;
+        Ok(device.map(|device| Me { role: device.role, device: Some(device) }))
+    }
+
+    /// The token in a request's `Authorization` header, or else in its cookie.
+    ///
+    /// A browser sends a cookie to every port of a host, an agent's dev server too. So a cookie counts only with its
+    /// proof, which the page keeps where no other origin can read it.
+    fn token_in(&self, headers: &HeaderMap) -> Option<String> {
         let in_cookie = || {
             let proof = headers.get("drover-proof")?.to_str().ok()?;
             let ours = cookies(headers).filter(|(name, _)| name.starts_with("drover"));
-            ours.map(|(_, token)| token).find(|token| same(&self.devices.proof(token), proof))
+            ours.map(|(_, token)| token).find(|token| constant_time_eq(&self.devices.proof(token), proof))
         };
         bearer(headers).filter(|token| !Devices::is_for_cookie(token)).or_else(in_cookie).map(str::to_owned)
     }
 }
 
-fn same(one: &str, other: &str) -> bool {
+fn constant_time_eq(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 
@@ -130,11 +145,11 @@ fn cookies(request: &HeaderMap) -> impl Iterator<Item = (&str, &str)> {
     lines.flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='))
 }
 
-fn header_text(request: &HeaderMap, name: HeaderName) -> &str {
-    request.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// It has the port, so that two servers on one host keep their cookies apart.
+/// The cookie's name. It includes the port, so that two servers on one host keep their cookies apart.
 fn cookie_name(request: &HeaderMap) -> String {
     let port = header_text(request, header::HOST).rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
     format!("drover-{}", port.unwrap_or_default())

@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 #[derive(Clone)]
 pub(crate) struct Activity {
-    /// The requests whose replies are still being written.
-    open: watch::Sender<usize>,
+    /// How many requests have replies that are still being written.
+    open_requests: watch::Sender<usize>,
     config: Arc<Config>,
     store: Store,
     processes: Processes,
@@ -23,54 +23,64 @@ pub(crate) struct Activity {
 
 impl Activity {
     pub fn new(config: Arc<Config>, store: Store, runtime: &Runtime, channels: Arc<Channels>) -> Self {
-        let (processes, plugins) = (runtime.processes.clone(), runtime.extensions.plugins.clone());
-        Self { open: watch::Sender::new(0), config, store, processes, plugins, channels }
+        Self {
+            open_requests: watch::Sender::new(0),
+            config,
+            store,
+            processes: runtime.processes.clone(),
+            plugins: runtime.extensions.plugins.clone(),
+            channels,
+        }
     }
 
-    pub fn open(&self) -> Open {
-        self.open.send_modify(|open| *open += 1);
-        Open(self.open.clone())
+    /// Counts a request as open, until the result is dropped.
+    pub fn begin_request(&self) -> OpenRequest {
+        self.open_requests.send_modify(|open| *open += 1);
+        OpenRequest(self.open_requests.clone())
     }
 
-    /// Returns after a whole idle time with no request and no event, if no turn is open, no process runs and no schedule may.
+    /// Returns once `server.idle_seconds` have passed with no request and no event, and there is nothing to wait for.
     pub async fn idle(&self) {
-        let (mut open, mut feed, mut settings) = (self.open.subscribe(), self.store.watch(), self.config.changes());
+        let mut requests = self.open_requests.subscribe();
+        let mut feed = self.store.watch();
+        let mut settings = self.config.changes();
         loop {
-            let quiet = async {
+            let after_idle_time = async {
                 tokio::time::sleep(self.config.current().server.idle).await;
-                let clients = *self.open.borrow();
-                clients == 0
-                    && !self.plugins.has_services()
-                    && self.channels.is_needed().await.is_ok_and(|is_needed| !is_needed)
-                    && self
-                        .store
-                        .counts()
-                        .await
-                        .is_ok_and(|sessions| sessions.running + sessions.waiting + sessions.schedules == 0)
-                    && self.processes.list().await.is_ok_and(|processes| processes.is_empty())
+                self.has_no_work().await
             };
             tokio::select! {
                 biased;
-                _ = open.changed() => {}
+                _ = requests.changed() => {}
                 _ = feed.changed() => {}
                 _ = settings.changed() => {}
-                quiet = quiet => if quiet { return },
+                has_no_work = after_idle_time => if has_no_work { return },
             }
         }
+    }
+
+    /// Whether there is no request, service, channel, open turn, schedule or process. What cannot be read counts as work.
+    async fn has_no_work(&self) -> bool {
+        let open_requests = *self.open_requests.borrow();
+        open_requests == 0
+            && !self.plugins.has_services()
+            && self.channels.is_needed().await.is_ok_and(|is_needed| !is_needed)
+            && self.store.counts().await.is_ok_and(|counts| counts.running + counts.waiting + counts.schedules == 0)
+            && self.processes.list().await.is_ok_and(|processes| processes.is_empty())
     }
 }
 
 /// A request that is being served.
-pub(crate) struct Open(watch::Sender<usize>);
+pub(crate) struct OpenRequest(watch::Sender<usize>);
 
-impl Drop for Open {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.0.send_modify(|open| *open -= 1);
     }
 }
 
-impl Open {
-    /// The body owns the count, so that a stream holds it for as long as it lasts.
+impl OpenRequest {
+    /// Keeps the request open until `body` is dropped, so that a stream counts for as long as it lasts.
     pub fn until_end_of(self, body: Body) -> Body {
         Body::new(body.map_err(move |error| {
             let _ = &self;

@@ -15,46 +15,51 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
-use crate::{access::Peer, front::Front, tls::Tls};
+use crate::{access::Peer, entry::EntryPoint, tls::Tls};
 
-/// For a request's head to arrive. It is longer than clients keep an idle connection, so they are the ones to close it.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a request's head may take to arrive. Clients close an idle connection sooner than this, so the server does not.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Serves the connections that executors carry for outside agents, until this is dropped.
-pub(crate) async fn serve_agents(mut knocks: tokio::sync::mpsc::Receiver<drover_runtime::Knock>, gateway: Router) {
+/// Serves the connections that executors carry for external agents, until this future is dropped.
+pub(crate) async fn serve_agents(mut connections: tokio::sync::mpsc::Receiver<drover_runtime::Knock>, gateway: Router) {
     let mut open = tokio::task::JoinSet::new();
-    while let Some((stream, pass)) = knocks.recv().await {
+    while let Some((stream, pass)) = connections.recv().await {
         while open.try_join_next().is_some() {}
         let service = TowerToHyperService::new(gateway.clone().layer(axum::Extension(pass)));
         open.spawn(
             http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(PATIENCE)
+                .header_read_timeout(HEADER_TIMEOUT)
                 .serve_connection(TokioIo::new(stream), service),
         );
     }
 }
 
-/// Once `stopping` is cancelled, returns when the requests under way have been answered.
+/// Serves clients. Once `stopping` is cancelled, it returns when the requests under way have been answered.
 pub(crate) async fn serve(
     mut listener: TcpListener,
     tls: Option<Arc<Tls>>,
-    front: Arc<Front>,
+    entry: Arc<EntryPoint>,
     stopping: CancellationToken,
 ) {
-    let (connections, mut http) = (TaskTracker::new(), http1::Builder::new());
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    let connections = TaskTracker::new();
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     while let Some((stream, peer)) = stopping.run_until_cancelled(Listener::accept(&mut listener)).await {
         // A delta is a small write, and must not wait for the one before it to be acknowledged.
         drop(stream.set_nodelay(true));
-        let (http, tls, front, stopping) = (http.clone(), tls.clone(), front.clone(), stopping.child_token());
+        let http = http.clone();
+        let tls = tls.clone();
+        let entry = entry.clone();
+        let stopping = stopping.child_token();
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(Peer(peer.ip()));
-            front.clone().serve(request.map(Body::new))
+            entry.clone().serve(request.map(Body::new))
         });
         connections.spawn(async move {
-            let greeted = stopping.run_until_cancelled(tokio::time::timeout(PATIENCE, greet(stream, tls))).await;
-            let Some(Ok(Some(stream))) = greeted else { return };
+            let negotiated =
+                stopping.run_until_cancelled(tokio::time::timeout(HEADER_TIMEOUT, negotiate_tls(stream, tls))).await;
+            let Some(Ok(Some(stream))) = negotiated else { return };
             let connection = http.serve_connection(TokioIo::new(stream), service);
             tokio::pin!(connection);
             tokio::select! {
@@ -70,12 +75,18 @@ pub(crate) async fn serve(
     connections.wait().await;
 }
 
+/// Does the TLS handshake, if the client begins one. `None` if the connection fails or is refused.
+///
 /// With TLS, this machine's own clients may still speak plain HTTP: the certificate is for a name that they do not use.
-async fn greet(mut stream: TcpStream, tls: Option<Arc<Tls>>) -> Option<Either<TcpStream, Box<TlsStream<TcpStream>>>> {
-    const HANDSHAKE: u8 = 22;
-    let (Some(tls), mut first) = (tls, [0]) else { return Some(Either::Left(stream)) };
+async fn negotiate_tls(
+    mut stream: TcpStream,
+    tls: Option<Arc<Tls>>,
+) -> Option<Either<TcpStream, Box<TlsStream<TcpStream>>>> {
+    const TLS_HANDSHAKE_BYTE: u8 = 22;
+    let Some(tls) = tls else { return Some(Either::Left(stream)) };
+    let mut first = [0];
     stream.peek(&mut first).await.ok()?;
-    if first == [HANDSHAKE] {
+    if first == [TLS_HANDSHAKE_BYTE] {
         Some(Either::Right(tls.acceptor().accept(stream).await.ok()?.into()))
     } else if stream.peer_addr().ok()?.ip() == stream.local_addr().ok()?.ip() {
         Some(Either::Left(stream))

@@ -30,13 +30,13 @@ use crate::{
 
 const MAX_KEY_BYTES: usize = 255;
 
-type Turn = tokio::sync::Mutex<()>;
+type KeyLock = tokio::sync::Mutex<()>;
 
 pub(crate) struct Receipts {
     store: Store,
     ciphers: Ciphers,
-    /// Requests with the same key take turns.
-    in_flight: Mutex<HashMap<String, Weak<Turn>>>,
+    /// A lock for each key in use, so that requests with the same key run one at a time.
+    in_flight: Mutex<HashMap<String, Weak<KeyLock>>>,
 }
 
 impl Receipts {
@@ -44,23 +44,23 @@ impl Receipts {
         Arc::new(Self { store, ciphers, in_flight: Mutex::default() })
     }
 
-    fn turn(&self, key: &str) -> Arc<Turn> {
+    fn lock_for(&self, key: &str) -> Arc<KeyLock> {
         let mut in_flight = self.in_flight.lock();
-        in_flight.retain(|_, turn| turn.strong_count() > 0);
-        let turn = in_flight.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        in_flight.insert(key.to_owned(), Arc::downgrade(&turn));
-        turn
+        in_flight.retain(|_, lock| lock.strong_count() > 0);
+        let lock = in_flight.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        in_flight.insert(key.to_owned(), Arc::downgrade(&lock));
+        lock
     }
 
     async fn serve(self: Arc<Self>, key: String, request: Request, next: Next) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
-        let most = if parts.uri.path().ends_with("/sessions/import") { MAX_IMPORT_BYTES } else { MAX_BODY_BYTES };
-        let body = read(body, most).await?;
-        // A cluster's store holds the salt, with which guesses at a secret could be tested.
+        let max_bytes = if parts.uri.path().ends_with("/sessions/import") { MAX_IMPORT_BYTES } else { MAX_BODY_BYTES };
+        let body = read(body, max_bytes).await?;
+        // A cluster's store holds the salt, so its reader could test guesses against a fingerprint that is made with that.
         let cipher = if may_hold_secret(&body) { &self.ciphers.secret } else { &self.ciphers.salt };
         let fingerprint = cipher.fingerprint(format!("{} {}", cipher.fingerprint(&body), parts.uri).as_bytes());
 
-        let _turn = self.turn(&key).lock_owned().await;
+        let _guard = self.lock_for(&key).lock_owned().await;
         if let Some(receipt) = self.store.receipt(&key, Timestamp::now()).await? {
             return replay(receipt, &fingerprint);
         }
@@ -72,9 +72,9 @@ impl Receipts {
 
         let (parts, body) = response.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.map_err(Problem::internal)?;
-        let secret = parts.headers.get(header::CACHE_CONTROL).is_some_and(|value| value == "no-store");
+        let is_secret = parts.headers.get(header::CACHE_CONTROL).is_some_and(|value| value == "no-store");
         let receipt =
-            Receipt { fingerprint, status: parts.status.as_u16().into(), body: (!secret).then(|| body.to_vec()) };
+            Receipt { fingerprint, status: parts.status.as_u16().into(), body: (!is_secret).then(|| body.to_vec()) };
         let session = parts.extensions.get::<SessionId>().cloned();
         // The change is durable, so the reply is true even if its receipt cannot be kept.
         if let Err(error) = self.store.put_receipt(key, session, receipt, Timestamp::now()).await {
@@ -84,11 +84,18 @@ impl Receipts {
     }
 }
 
+/// Middleware that serves a POST with an `Idempotency-Key` only once.
+///
 /// A reply that shows a session's content names that session in its extensions, so that deleting it takes the receipt
 /// too. A reply that holds a secret says `Cache-Control: no-store`, and is not kept.
-pub(crate) async fn honour(State(receipts): State<Arc<Receipts>>, request: Request, next: Next) -> Result<Response> {
-    let Some(key) = request.headers().get("idempotency-key").filter(|_| request.method() == Method::POST) else {
-        return Ok(next.run(request).await);
+pub(crate) async fn middleware(
+    State(receipts): State<Arc<Receipts>>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let key = match request.headers().get("idempotency-key") {
+        Some(key) if request.method() == Method::POST => key,
+        _ => return Ok(next.run(request).await),
     };
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         let detail = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes");
@@ -120,7 +127,7 @@ fn replay(receipt: Receipt, fingerprint: &str) -> Result<Response> {
         .into_response())
 }
 
-/// The source of the ids of what this request makes.
+/// Extracts the seed for the ids of what a request makes. It comes from the `Idempotency-Key`, or else is random.
 pub(crate) struct Seeded(pub Seed);
 
 impl<S: Sync> FromRequestParts<S> for Seeded {

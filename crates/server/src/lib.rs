@@ -6,20 +6,21 @@
 mod access;
 mod activity;
 mod api;
-mod claim;
 mod connections;
+mod entry;
 mod extract;
-mod front;
 mod gateway;
-mod guard;
+mod home_lock;
+mod host_check;
 mod idempotency;
 mod nodes;
 mod problem;
 mod request_span;
 mod route_rules;
+mod router;
+mod start_error;
 pub mod stores;
 mod tls;
-
 mod web;
 
 use std::{
@@ -30,63 +31,41 @@ use std::{
     time::Duration,
 };
 
-use axum::{
-    http::StatusCode,
-    middleware::{from_fn, from_fn_with_state},
-    routing::get,
-};
+use axum::middleware::from_fn;
 use drover_channels::Channels;
 use drover_config::Config;
 pub use drover_config::Home;
 use drover_protocol::{ServerFile, Timestamp, VERSION, Variables};
 use drover_runtime::{Parts, Runtime};
-
 use hyper_util::service::TowerToHyperService;
 use tokio::{net::TcpListener, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::{activity::Activity, claim::Claim, front::Front, gateway::Gateway, idempotency::Receipts};
+pub use crate::start_error::StartError;
+use crate::{
+    activity::Activity, api::status::StatusSources, entry::EntryPoint, gateway::Gateway, home_lock::HomeLock,
+    host_check::HostCheck, router::RouterParts,
+};
 
-/// Of agents' connections, and of other nodes' requests.
+/// How many connections from external agents, or requests from other nodes, may wait to be served.
 const MAX_WAITING: usize = 64;
-const USUAL_PORT: u16 = 7717;
-/// How long sessions stay for the requests that are under way, when the server is stopping.
-const HAND_OVER: Duration = Duration::from_millis(300);
-/// How long requests may take to finish once the server is stopping.
-const DRAIN: Duration = Duration::from_secs(3);
+const DEFAULT_PORT: u16 = 7717;
+/// How long a stopping server keeps its sessions for the requests that are under way, before it hands them over.
+const HAND_OVER_DELAY: Duration = Duration::from_millis(300);
+/// How long requests may take to finish after that.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Options {
     pub home: Home,
-    /// Comes before `server.listen`. With neither: loopback, on the usual port or else on any that is free.
+    /// The address to listen on, which overrides `server.listen`. With neither it is loopback, on the default port or else
+    /// on any that is free.
     pub listen: Option<String>,
     /// The server's own variables.
     pub environment: Variables,
-    /// A command line that leads to `drover_exec::main`.
+    /// The command line that starts an executor. It must lead to `drover_exec::main`.
     pub executor: Vec<OsString>,
     /// Stop after `server.idle_seconds` with nothing to do and nothing to wait for.
     pub leave_when_idle: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    /// Another server holds the home.
-    #[error("{0}")]
-    Locked(String),
-    /// A flag or a setting is at fault.
-    #[error("{0}")]
-    Settings(String),
-    #[error("{0}")]
-    Other(String),
-}
-
-impl StartError {
-    fn settings(cause: impl ToString) -> Self {
-        Self::Settings(cause.to_string())
-    }
-
-    fn other(cause: impl ToString) -> Self {
-        Self::Other(cause.to_string())
-    }
 }
 
 /// A server that holds its home and its port, and has resumed every open turn.
@@ -94,11 +73,11 @@ pub struct Server {
     url: String,
     listener: TcpListener,
     tls: Option<Arc<tls::Tls>>,
-    front: Arc<Front>,
+    entry: Arc<EntryPoint>,
     runtime: Runtime,
     leave_when_idle: bool,
     stopping: CancellationToken,
-    claim: Claim,
+    lock: HomeLock,
 }
 
 impl Server {
@@ -106,11 +85,12 @@ impl Server {
         let Options { home, listen, environment, executor, leave_when_idle } = options;
         drover_exec::allow_many_open_files();
         home.create().map_err(StartError::other)?;
-        let claim = Claim::take(&home).await?;
+        let lock = HomeLock::acquire(&home).await?;
         let config = Config::load(&home, environment.clone());
         let settings = config.current();
-        settings.health().into_iter().flat_map(|section| section.errors).for_each(|error| tracing::warn!("{error}"));
-
+        for error in settings.health().into_iter().flat_map(|section| section.errors) {
+            tracing::warn!("{error}");
+        }
         config.follow().map_err(StartError::other)?;
 
         let listener = bind(listen, settings.server.listen).await?;
@@ -126,16 +106,18 @@ impl Server {
         let store = stores::open(&home, &settings).await?;
         let ciphers = stores::ciphers(&home, &settings, &store).await?;
         let router = Arc::new(drover_models::Router::new(&environment));
-        let ((knocks, knocking), (visits, visiting)) = (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
-        let (head, variables) = (*store.watch().borrow(), environment.clone());
+        let (agent_sender, agent_connections) = mpsc::channel(MAX_WAITING);
+        let (forwarded_sender, forwarded) = mpsc::channel(MAX_WAITING);
+        let head = *store.watch().borrow();
+        let variables = environment.clone();
         let parts = Parts {
-            knocks,
+            knocks: agent_sender,
             home: home.clone(),
             store: store.clone(),
             config: config.clone(),
             router: router.clone(),
             ciphers: ciphers.clone(),
-            visits,
+            visits: forwarded_sender,
             token: token.clone(),
             variables: environment,
             executor,
@@ -157,7 +139,7 @@ impl Server {
         });
         tokio::spawn(stopping.clone().run_until_cancelled_owned(channels.clone().run(runtime.cluster.clone(), head)));
         let activity = Activity::new(config.clone(), store.clone(), &runtime, channels.clone());
-        let status = api::status::Facts {
+        let status = StatusSources {
             url: url.clone(),
             home,
             started_at: Timestamp::now(),
@@ -167,70 +149,45 @@ impl Server {
             router: router.clone(),
             store: store.clone(),
         };
-        let (keys, meter) = (runtime.keys.clone(), runtime.meter.clone());
         let gateway = Arc::new(Gateway {
             config: config.clone(),
             router,
-            keys,
-            meter,
-            store: store.clone(),
+            keys: runtime.keys.clone(),
+            meter: runtime.meter.clone(),
+            store,
             sessions: runtime.sessions.clone(),
         });
-        tokio::spawn(stopping.clone().run_until_cancelled_owned(connections::serve_agents(
-            knocking,
-            gateway::router(gateway.clone()).layer(from_fn(request_span::middleware)),
-        )));
+        let for_agents = gateway::router(gateway.clone()).layer(from_fn(request_span::middleware));
+        tokio::spawn(
+            stopping.clone().run_until_cancelled_owned(connections::serve_agents(agent_connections, for_agents)),
+        );
         tokio::spawn(stopping.clone().run_until_cancelled_owned(gateway.clone().keep_trimming()));
-        let (mut api, rules) = api::router(&runtime, &config, status, &stopping);
-        let rules = Arc::new(rules);
-        if store.node().is_some() {
-            api = api.layer(from_fn_with_state(
-                (runtime.cluster.clone(), runtime.processes.clone(), rules.clone()),
-                nodes::spread,
-            ));
-        }
-        let api = api.layer(from_fn_with_state(Receipts::new(store.clone(), ciphers), idempotency::honour));
-        let api = match store.node() {
-            Some(_) => {
-                tokio::spawn(stopping.clone().run_until_cancelled_owned(nodes::serve(
-                    visiting,
-                    api.clone().layer(from_fn(request_span::middleware)),
-                )));
-                api.layer(from_fn_with_state((runtime.cluster.clone(), rules.clone()), nodes::divert))
-            }
-            None => api,
-        };
-        let api = api
-            .merge(drover_mcp::serve::http(
-                drover_client::Client::remote(&url, &token).map_err(StartError::other)?,
-                stopping.clone(),
-            ))
-            .layer(from_fn_with_state(
-                (access::Tokens { owner: token.into(), devices: runtime.devices.clone() }, rules),
-                access::check,
-            ))
-            .layer(from_fn(web::serve));
-        let routes = api
-            .merge(api::schedules::webhooks(runtime.schedules.clone()))
-            .merge(gateway::router(gateway.clone()))
-            .route("/healthz", get(async || "ok\n"))
-            .route(
-                "/readyz",
-                get(async move || {
-                    store
-                        .ping()
-                        .await
-                        .map(|()| "ok\n")
-                        .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"))
-                }),
-            )
-            .layer(from_fn(request_span::middleware));
-        let (names, routes) = (guard::Names { config, address }, TowerToHyperService::new(routes));
-        let front = Arc::new(Front { names, activity, gateway, routes });
 
-        let (pid, version) = (std::process::id(), VERSION.to_owned());
-        claim.announce(&ServerFile { url: url.clone(), pid, version, background: leave_when_idle })?;
-        Ok(Self { url, listener, tls, front, runtime, leave_when_idle, stopping, claim })
+        let own_client = drover_client::Client::remote(&url, &token).map_err(StartError::other)?;
+        let routes = router::build(RouterParts {
+            runtime: &runtime,
+            status,
+            gateway: gateway.clone(),
+            ciphers,
+            owner_token: token,
+            mcp: drover_mcp::serve::http(own_client, stopping.clone()),
+            forwarded,
+            stopping: &stopping,
+        });
+        let entry = Arc::new(EntryPoint {
+            hosts: HostCheck { config, address },
+            activity,
+            gateway,
+            routes: TowerToHyperService::new(routes),
+        });
+
+        lock.publish_address(&ServerFile {
+            url: url.clone(),
+            pid: std::process::id(),
+            version: VERSION.to_owned(),
+            background: leave_when_idle,
+        })?;
+        Ok(Self { url, listener, tls, entry, runtime, leave_when_idle, stopping, lock })
     }
 
     pub fn url(&self) -> &str {
@@ -239,38 +196,39 @@ impl Server {
 
     /// Serves until `shutdown` is ready, a client asks it to stop, or it has been idle for long enough.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, tls, front, runtime, leave_when_idle, stopping, claim, .. } = self;
+        let Self { listener, tls, entry, runtime, leave_when_idle, stopping, lock, .. } = self;
         let deadline = async {
             tokio::select! {
                 () = shutdown => {}
-                () = stopping.cancelled() => {} () = runtime.cluster.replaced.cancelled() => {}
-                () = front.activity.idle(), if leave_when_idle => tracing::info!("leaving, with nothing to do"),
+                () = stopping.cancelled() => {}
+                () = runtime.cluster.replaced.cancelled() => {}
+                () = entry.activity.idle(), if leave_when_idle => tracing::info!("leaving, with nothing to do"),
             }
             stopping.cancel();
-            tokio::time::sleep(HAND_OVER).await;
+            tokio::time::sleep(HAND_OVER_DELAY).await;
             runtime.hand_over().await;
-            tokio::time::sleep(DRAIN).await;
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
         };
         tokio::select! {
-            () = connections::serve(listener, tls, front.clone(), stopping.clone()) => {}
+            () = connections::serve(listener, tls, entry.clone(), stopping.clone()) => {}
             () = deadline => {}
         }
         runtime.stop().await;
-        drop(claim);
+        drop(lock);
     }
 }
 
 async fn bind(flag: Option<String>, setting: Option<SocketAddr>) -> Result<TcpListener, StartError> {
     let Some(address) = flag.or(setting.map(|address| address.to_string())) else {
-        let choices = [USUAL_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        let choices = [DEFAULT_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
         return TcpListener::bind(&choices[..])
             .await
             .map_err(|error| StartError::Other(format!("cannot listen: {error}")));
     };
     TcpListener::bind(address.trim()).await.map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidInput => {
-            StartError::Settings(format!("{address:?} is no address to listen on; write it as 127.0.0.1:{USUAL_PORT}"))
-        }
+        io::ErrorKind::InvalidInput => StartError::Settings(format!(
+            "{address:?} is no address to listen on; write it as 127.0.0.1:{DEFAULT_PORT}"
+        )),
         _ => StartError::Other(format!("cannot listen on {address}: {error}")),
     })
 }

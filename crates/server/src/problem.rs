@@ -21,7 +21,8 @@ impl Problem {
         Self { status, code, detail: detail.to_string() }
     }
 
-    /// For a body that holds a secret: says which shape it must have, since the usual message quotes what was unfit.
+    /// Replaces a message about a bad field by the shape that the body must have. The usual message quotes the value,
+    /// which may be a secret.
     pub fn without_values(self, shape: &str) -> Self {
         match self.code {
             "bad_field" => Self { detail: format!("the body must be {shape}"), ..self },

@@ -8,7 +8,7 @@ use drover_runtime::Ciphers;
 use drover_store::{Address, Store};
 use serde_json::json;
 
-use crate::{StartError, claim::Claim};
+use crate::{home_lock::HomeLock, start_error::StartError};
 
 /// How many rows each table has.
 pub type Copied = Vec<(&'static str, u64)>;
@@ -18,11 +18,11 @@ pub(crate) async fn open(home: &Home, settings: &Settings) -> Result<Store, Star
     drover_runtime::make_room_to_start(home);
     match &settings.store.url {
         Some(url) => connect(home, settings, url).await,
-        None => file(&home.database()).await,
+        None => open_file(&home.database()).await,
     }
 }
 
-async fn file(path: &Path) -> Result<Store, StartError> {
+async fn open_file(path: &Path) -> Result<Store, StartError> {
     Store::open(path).await.map_err(|error| StartError::Other(format!("{}: {error}", path.display())))
 }
 
@@ -37,8 +37,8 @@ pub(crate) async fn ciphers(home: &Home, settings: &Settings, store: &Store) -> 
     Ciphers::agree(store, Cipher::load(home, settings).map_err(StartError::other)?).await.map_err(StartError::other)
 }
 
-/// Unlike a server, it makes none.
-async fn existing(home: &Home, settings: &Settings) -> Result<Store, StartError> {
+/// Opens the store, and fails if there is none yet.
+async fn open_existing(home: &Home, settings: &Settings) -> Result<Store, StartError> {
     if settings.check_store().is_ok() && settings.store.url.is_none() && !home.database().exists() {
         return Err(StartError::Other(format!("there is no store in {}", home.path().display())));
     }
@@ -54,13 +54,14 @@ pub async fn migrate(home: &Home, variables: Variables, url: &str) -> Result<Cop
             "the settings name a database already; to move drover.db, remove store.url first".into(),
         ));
     }
-    let (source, _claim) = (existing(home, &settings).await?, Claim::take(home).await?);
+    let source = open_existing(home, &settings).await?;
+    let _lock = HomeLock::acquire(home).await?;
     let target = connect(home, &settings, url).await?;
     let copied = source
         .copy_to(target.clone())
         .await
         .map_err(|error| StartError::Other(format!("cannot move to that database: {error}")))?;
-    // Before a node with another key could be the first.
+    // Record this home's key as the cluster's now, before a node with another key can start.
     ciphers(home, &settings, &target).await?;
     let unsaved = |error| StartError::Other(format!("the data has moved, but store.url must be set by hand: {error}"));
     config.patch(&json!({"store": {"url": url}})).map(|_| copied).map_err(unsaved)
@@ -71,7 +72,8 @@ pub async fn back_up(home: &Home, variables: Variables, path: &Path) -> Result<C
     if path.symlink_metadata().is_ok() {
         return Err(StartError::Settings(format!("{} exists; name a new file", path.display())));
     }
-    let (source, target) = (existing(home, &Config::load(home, variables).current()).await?, file(path).await?);
+    let source = open_existing(home, &Config::load(home, variables).current()).await?;
+    let target = open_file(path).await?;
     let copied = source.back_up_to(target.clone()).await;
     // The file must be whole without its journal, and half a backup must not pass for one.
     let copied = target.scrub().await.and(copied).inspect_err(|_| drop(std::fs::remove_file(path)));
@@ -81,7 +83,7 @@ pub async fn back_up(home: &Home, variables: Variables, path: &Path) -> Result<C
     copied.map_err(StartError::other)
 }
 
-/// What is wrong with the store, and how many events it has.
+/// Reads the whole store. Returns what is wrong with it, and how many events it has.
 pub async fn check(home: &Home, variables: Variables) -> Result<(Vec<String>, u64), StartError> {
-    existing(home, &Config::load(home, variables).current()).await?.check().await.map_err(StartError::other)
+    open_existing(home, &Config::load(home, variables).current()).await?.check().await.map_err(StartError::other)
 }

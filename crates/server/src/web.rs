@@ -17,13 +17,15 @@ const MISSING: &str = "This drover was built without its web app. Install Node.j
 #[folder = "$DROVER_BUNDLE"]
 struct Bundle;
 
-/// Answers for a file of the bundle, which takes no token, and passes all else on.
+/// Middleware that serves the files of the bundle, which take no token, and passes all other requests on.
 pub(crate) async fn serve(request: Request, next: Next) -> Response {
     let path = request.uri().path().trim_start_matches('/');
-    let is_ours = matches!(*request.method(), Method::GET | Method::HEAD) && !path.starts_with("api/");
-    match is_ours.then(|| Bundle::get(if path.is_empty() { "index.html" } else { path })).flatten() {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) || path.starts_with("api/") {
+        return next.run(request).await;
+    }
+    match Bundle::get(if path.is_empty() { "index.html" } else { path }) {
         Some(file) => {
-            // Those have their hashes in their names.
+            // An asset's name holds its hash, so its content never changes.
             let caching = if path.starts_with("assets/") { "max-age=31536000, immutable" } else { "no-cache" };
             let headers = [
                 (header::CONTENT_TYPE, file.metadata.mimetype()),
@@ -33,7 +35,7 @@ pub(crate) async fn serve(request: Request, next: Next) -> Response {
             ];
             (headers, file.data).into_response()
         }
-        None if is_ours && path.is_empty() => (StatusCode::NOT_IMPLEMENTED, MISSING).into_response(),
+        None if path.is_empty() => (StatusCode::NOT_IMPLEMENTED, MISSING).into_response(),
         None => next.run(request).await,
     }
 }

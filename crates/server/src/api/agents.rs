@@ -22,14 +22,14 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Where {
+struct AgentQuery {
     environment: Option<String>,
 }
 
 /// The agents, and whether each is installed.
-#[utoipa::path(get, path = "/agents", tag = "sessions", params(Where), responses((status = 200, body = Page<Agent>)))]
-async fn list_agents(State(sessions): State<Sessions>, Query(place): Query<Where>) -> Result<Json<Page<Agent>>> {
-    Ok(Json(Page { items: sessions.agents(place.environment.as_deref()).await?, next: None }))
+#[utoipa::path(get, path = "/agents", tag = "sessions", params(AgentQuery), responses((status = 200, body = Page<Agent>)))]
+async fn list_agents(State(sessions): State<Sessions>, Query(query): Query<AgentQuery>) -> Result<Json<Page<Agent>>> {
+    Ok(Json(Page { items: sessions.agents(query.environment.as_deref()).await?, next: None }))
 }
 
 /// Give the result of a call to one of the session's own `tools`.

@@ -20,8 +20,6 @@ use crate::{
     problem::{Problem, Result},
 };
 
-type Shared = State<Arc<Channels>>;
-
 pub(super) fn routes(channels: Arc<Channels>) -> Routes {
     routes! {
         state: channels;
@@ -43,24 +41,25 @@ fn device(me: Me) -> Result<DeviceId> {
     me.device.map(|device| device.id).ok_or_else(|| Problem::new(StatusCode::CONFLICT, "not_a_device", detail))
 }
 
-fn named(name: String, me: Me) -> Result<String> {
+/// The channel that a path names, where `me` stands for the calling device's own.
+fn channel_name(name: String, me: Me) -> Result<String> {
     Ok(if name == "me" { Channels::of_device(&device(me)?) } else { name })
 }
 
 /// Every channel, and how it is.
 #[utoipa::path(get, path = "/channels", tag = "channels", responses((status = 200, body = Page<Channel>)))]
-async fn list_channels(State(channels): Shared) -> Result<Json<Page<Channel>>> {
+async fn list_channels(State(channels): State<Arc<Channels>>) -> Result<Json<Page<Channel>>> {
     Ok(Json(Page { items: channels.list().await?, next: None }))
 }
 
 /// One channel. For a device, `me` is its own.
 #[utoipa::path(get, path = "/channels/{name}", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = Channel)))]
 async fn get_channel(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Path(name): Path<String>,
     Extension(me): Extension<Me>,
 ) -> Result<Json<Channel>> {
-    Ok(Json(channels.get(&named(name, me)?).await?))
+    Ok(Json(channels.get(&channel_name(name, me)?).await?))
 }
 
 /// Say what a channel is told, and when.
@@ -69,12 +68,12 @@ async fn get_channel(
     responses((status = 200, body = Channel)),
 )]
 async fn set_preferences(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Path(name): Path<String>,
     Extension(me): Extension<Me>,
     Json(preferences): Json<Preferences>,
 ) -> Result<Json<Channel>> {
-    Ok(Json(channels.prefer(&named(name, me)?, preferences).await?))
+    Ok(Json(channels.prefer(&channel_name(name, me)?, preferences).await?))
 }
 
 /// Change some of a channel's preferences, and leave the rest.
@@ -83,51 +82,54 @@ async fn set_preferences(
     request_body = PreferencesPatch, responses((status = 200, body = Channel)),
 )]
 async fn update_preferences(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Path(name): Path<String>,
     Extension(me): Extension<Me>,
     Json(patch): Json<PreferencesPatch>,
 ) -> Result<Json<Channel>> {
-    Ok(Json(channels.update_preferences(&named(name, me)?, patch).await?))
+    Ok(Json(channels.update_preferences(&channel_name(name, me)?, patch).await?))
 }
 
 /// Send a message now, and say what became of it.
 #[utoipa::path(post, path = "/channels/{name}/test", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = Delivery)))]
 async fn test_channel(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Path(name): Path<String>,
     Extension(me): Extension<Me>,
 ) -> Result<Json<Delivery>> {
-    Ok(Json(channels.test(&named(name, me)?).await?))
+    Ok(Json(channels.test(&channel_name(name, me)?).await?))
 }
 
 /// The secret that Drover has made for a webhook.
 #[utoipa::path(get, path = "/channels/{name}/secret", tag = "channels", params(("name" = String, Path)), responses((status = 200, body = SigningSecret)))]
 async fn get_signing_secret(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Path(name): Path<String>,
     Extension(me): Extension<Me>,
 ) -> Result<impl IntoResponse> {
-    let secret = channels.signing_secret(&named(name, me)?).await?.into();
+    let secret = channels.signing_secret(&channel_name(name, me)?).await?.into();
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(SigningSecret { secret })))
 }
 
 /// What has become of each notification, the latest first.
 #[utoipa::path(get, path = "/deliveries", tag = "channels", params(DeliveryQuery), responses((status = 200, body = Page<Delivery>)))]
-async fn list_deliveries(State(channels): Shared, Query(query): Query<DeliveryQuery>) -> Result<Json<Page<Delivery>>> {
+async fn list_deliveries(
+    State(channels): State<Arc<Channels>>,
+    Query(query): Query<DeliveryQuery>,
+) -> Result<Json<Page<Delivery>>> {
     Ok(Json(channels.deliveries(query).await?))
 }
 
 /// The key that a browser subscribes with.
 #[utoipa::path(get, path = "/push", tag = "channels", responses((status = 200, body = ServerPushKey)))]
-async fn get_push_key(State(channels): Shared) -> Result<Json<ServerPushKey>> {
+async fn get_push_key(State(channels): State<Arc<Channels>>) -> Result<Json<ServerPushKey>> {
     Ok(Json(ServerPushKey { public_key: channels.push_key().await? }))
 }
 
 /// Have notifications pushed to this device.
 #[utoipa::path(put, path = "/push", tag = "channels", request_body = PushSubscription, responses((status = 200, body = Channel)))]
 async fn subscribe(
-    State(channels): Shared,
+    State(channels): State<Arc<Channels>>,
     Extension(me): Extension<Me>,
     Json(subscription): Json<PushSubscription>,
 ) -> Result<Json<Channel>> {
@@ -136,7 +138,7 @@ async fn subscribe(
 
 /// Stop pushing to this device.
 #[utoipa::path(delete, path = "/push", tag = "channels", responses((status = 204)))]
-async fn unsubscribe(State(channels): Shared, Extension(me): Extension<Me>) -> Result<StatusCode> {
+async fn unsubscribe(State(channels): State<Arc<Channels>>, Extension(me): Extension<Me>) -> Result<StatusCode> {
     channels.unsubscribe(device(me)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -21,10 +21,11 @@ use crate::{
     problem::{Problem, Result},
 };
 
-const SECRET: [(header::HeaderName, &str); 1] = [(header::CACHE_CONTROL, "no-store")];
+/// The header of a reply that holds a secret.
+const NO_STORE: [(header::HeaderName, &str); 1] = [(header::CACHE_CONTROL, "no-store")];
 
 #[derive(Clone)]
-struct Door {
+struct DeviceApi {
     devices: Devices,
     config: Arc<Config>,
     url: String,
@@ -32,7 +33,7 @@ struct Door {
 
 pub(super) fn routes(devices: Devices, config: Arc<Config>, url: String) -> Routes {
     routes! {
-        state: Door { devices, config, url };
+        state: DeviceApi { devices, config, url };
         create_pairing_code => Owner, AnyNode;
         pair => Public, AnyNode;
         sign_in => Public, AnyNode;
@@ -47,7 +48,8 @@ pub(super) fn routes(devices: Devices, config: Arc<Config>, url: String) -> Rout
     }
 }
 
-impl Door {
+impl DeviceApi {
+    /// Lets a device in, for a code or the password. `reply` makes the response from the new device and its token.
     async fn admit(
         &self,
         new: NewDevice,
@@ -62,9 +64,9 @@ impl Door {
             TokenUse::Cookie => device_in_cookie(&self.devices, headers).await?,
             TokenUse::Bearer => None,
         };
-        let from = peer.behind(&self.config.current().server, headers);
+        let from = peer.client_address(&self.config.current().server, headers);
         match self.devices.admit(new, from, token_use, replaces).await? {
-            Ok(issued) => Ok((StatusCode::CREATED, SECRET, reply(issued)).into_response()),
+            Ok(issued) => Ok((StatusCode::CREATED, NO_STORE, reply(issued)).into_response()),
             Err(Turned::WrongCode) => {
                 wrong("wrong_code", "this code is wrong, used or over two minutes old; `drover pair` makes another")
             }
@@ -84,32 +86,35 @@ impl Door {
 
 /// Make a code that lets one device in, within two minutes.
 #[utoipa::path(post, path = "/pairing-codes", tag = "devices", request_body = NewPairingCode, responses((status = 201, body = PairingCode)))]
-async fn create_pairing_code(State(door): State<Door>, Json(new): Json<NewPairingCode>) -> Result<impl IntoResponse> {
-    let url = door.config.fresh().await.server.public_url.as_ref().map_or(door.url, |url| url.to_string());
-    Ok((StatusCode::CREATED, SECRET, Json(door.devices.invite(new, &url).await?)))
+async fn create_pairing_code(
+    State(api): State<DeviceApi>,
+    Json(new): Json<NewPairingCode>,
+) -> Result<impl IntoResponse> {
+    let url = api.config.fresh().await.server.public_url.as_ref().map_or(api.url, |url| url.to_string());
+    Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.invite(new, &url).await?)))
 }
 
 /// Get a token for a code or the password.
 #[utoipa::path(post, path = "/pair", tag = "devices", security(()), request_body = NewDevice, responses((status = 201, body = IssuedDevice)))]
 async fn pair(
-    State(door): State<Door>,
+    State(api): State<DeviceApi>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
     Json(new): Json<NewDevice>,
 ) -> Result<Response> {
-    door.admit(new, peer, &headers, TokenUse::Bearer, |issued| Json(issued).into_response()).await
+    api.admit(new, peer, &headers, TokenUse::Bearer, |issued| Json(issued).into_response()).await
 }
 
 /// The same for a browser, whose token is put in a cookie. The device that the browser was signed in as is ended.
 #[utoipa::path(post, path = "/sign-in", tag = "devices", security(()), request_body = NewDevice, responses((status = 201, body = SignedIn)))]
 async fn sign_in(
-    State(door): State<Door>,
+    State(api): State<DeviceApi>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
     Json(new): Json<NewDevice>,
 ) -> Result<Response> {
-    door.admit(new, peer, &headers, TokenUse::Cookie, |IssuedDevice { device, token }| {
-        let proof = door.devices.proof(token.expose()).into();
+    api.admit(new, peer, &headers, TokenUse::Cookie, |IssuedDevice { device, token }| {
+        let proof = api.devices.proof(token.expose()).into();
         (cookie(&headers, token.expose()), Json(SignedIn { device, proof })).into_response()
     })
     .await
@@ -117,19 +122,19 @@ async fn sign_in(
 
 /// The ways to sign in.
 #[utoipa::path(get, path = "/sign-in", tag = "devices", security(()), responses((status = 200, body = SignInOptions)))]
-async fn sign_in_options(State(door): State<Door>) -> Result<Json<SignInOptions>> {
-    Ok(Json(SignInOptions { password: door.devices.has_password().await? }))
+async fn sign_in_options(State(api): State<DeviceApi>) -> Result<Json<SignInOptions>> {
+    Ok(Json(SignInOptions { password: api.devices.has_password().await? }))
 }
 
 /// Revoke the device that asks.
 #[utoipa::path(post, path = "/sign-out", tag = "devices", responses((status = 204)))]
 async fn sign_out(
-    State(door): State<Door>,
+    State(api): State<DeviceApi>,
     Extension(me): Extension<Me>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
     if let Some(device) = me.device {
-        door.devices.revoke(device.id.as_str()).await?;
+        api.devices.revoke(device.id.as_str()).await?;
     }
     Ok((StatusCode::NO_CONTENT, cookie(&headers, "")))
 }
@@ -142,33 +147,33 @@ async fn me(Extension(me): Extension<Me>) -> Json<Me> {
 
 /// List the devices, the oldest first.
 #[utoipa::path(get, path = "/devices", tag = "devices", responses((status = 200, body = Page<Device>)))]
-async fn list_devices(State(door): State<Door>) -> Result<Json<Page<Device>>> {
-    Ok(Json(Page { items: door.devices.list().await?, next: None }))
+async fn list_devices(State(api): State<DeviceApi>) -> Result<Json<Page<Device>>> {
+    Ok(Json(Page { items: api.devices.list().await?, next: None }))
 }
 
 /// Give a device a new token. The old one stops working, and its streams and pushes end.
 #[utoipa::path(post, path = "/devices/{id}/rotate", tag = "devices", params(("id" = String, Path)), responses((status = 200, body = IssuedDevice)))]
-async fn rotate_device(State(door): State<Door>, Path(id): Path<String>) -> Result<impl IntoResponse> {
-    Ok((SECRET, Json(door.devices.rotate(&id).await?)))
+async fn rotate_device(State(api): State<DeviceApi>, Path(id): Path<String>) -> Result<impl IntoResponse> {
+    Ok((NO_STORE, Json(api.devices.rotate(&id).await?)))
 }
 
 /// Revoke a device, and end its streams and pushes.
 #[utoipa::path(delete, path = "/devices/{id}", tag = "devices", params(("id" = String, Path)), responses((status = 204)))]
-async fn revoke_device(State(door): State<Door>, Path(id): Path<String>) -> Result<StatusCode> {
-    door.devices.revoke(&id).await?;
+async fn revoke_device(State(api): State<DeviceApi>, Path(id): Path<String>) -> Result<StatusCode> {
+    api.devices.revoke(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Set the password, with which a device gets in as an owner.
 #[utoipa::path(put, path = "/password", tag = "devices", request_body = NewPassword, responses((status = 204)))]
-async fn set_password(State(door): State<Door>, Json(new): Json<NewPassword>) -> Result<StatusCode> {
-    door.devices.set_password(Some(new.password.expose())).await?;
+async fn set_password(State(api): State<DeviceApi>, Json(new): Json<NewPassword>) -> Result<StatusCode> {
+    api.devices.set_password(Some(new.password.expose())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Have no password.
 #[utoipa::path(delete, path = "/password", tag = "devices", responses((status = 204)))]
-async fn clear_password(State(door): State<Door>) -> Result<StatusCode> {
-    door.devices.set_password(None).await?;
+async fn clear_password(State(api): State<DeviceApi>) -> Result<StatusCode> {
+    api.devices.set_password(None).await?;
     Ok(StatusCode::NO_CONTENT)
 }

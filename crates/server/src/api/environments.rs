@@ -12,8 +12,6 @@ use crate::{
     problem::Result,
 };
 
-type Registry = State<Arc<Environments>>;
-
 pub(super) fn routes(environments: Arc<Environments>, forwards: Arc<Forwards>) -> Routes {
     let environments = routes! {
         state: environments;
@@ -36,14 +34,14 @@ pub(super) fn routes(environments: Arc<Environments>, forwards: Arc<Forwards>) -
 
 /// Every environment and how it stands. It connects to none.
 #[utoipa::path(get, path = "/environments", tag = "environments", responses((status = 200, body = Page<Environment>)))]
-async fn list_environments(State(environments): Registry) -> Json<Page<Environment>> {
+async fn list_environments(State(environments): State<Arc<Environments>>) -> Json<Page<Environment>> {
     Json(Page { items: environments.list().await, next: None })
 }
 
 /// Write an environment into the settings.
 #[utoipa::path(post, path = "/environments", tag = "environments", request_body = NewEnvironment, responses((status = 201, body = Environment)))]
 async fn add_environment(
-    State(environments): Registry,
+    State(environments): State<Arc<Environments>>,
     Json(new): Json<NewEnvironment>,
 ) -> Result<(StatusCode, Json<Environment>)> {
     Ok((StatusCode::CREATED, Json(environments.add(new).await?)))
@@ -51,32 +49,47 @@ async fn add_environment(
 
 /// One environment.
 #[utoipa::path(get, path = "/environments/{id}", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
-async fn get_environment(State(environments): Registry, Path(id): Path<String>) -> Result<Json<Environment>> {
+async fn get_environment(
+    State(environments): State<Arc<Environments>>,
+    Path(id): Path<String>,
+) -> Result<Json<Environment>> {
     Ok(Json(environments.get(&id).await?))
 }
 
 /// Take an environment out of the settings. What runs there runs on until its grace ends.
 #[utoipa::path(delete, path = "/environments/{id}", tag = "environments", params(("id" = String, Path)), responses((status = 204)))]
-async fn remove_environment(State(environments): Registry, Path(id): Path<String>) -> Result<StatusCode> {
+async fn remove_environment(
+    State(environments): State<Arc<Environments>>,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
     environments.remove(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Connect anew, and find out which sandbox works there.
 #[utoipa::path(post, path = "/environments/{id}/test", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
-async fn test_environment(State(environments): Registry, Path(id): Path<String>) -> Result<Json<Environment>> {
+async fn test_environment(
+    State(environments): State<Arc<Environments>>,
+    Path(id): Path<String>,
+) -> Result<Json<Environment>> {
     Ok(Json(environments.test(&id, false).await?))
 }
 
 /// Copy the binary there again, and then test it.
 #[utoipa::path(post, path = "/environments/{id}/deploy", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Environment)))]
-async fn deploy_environment(State(environments): Registry, Path(id): Path<String>) -> Result<Json<Environment>> {
+async fn deploy_environment(
+    State(environments): State<Arc<Environments>>,
+    Path(id): Path<String>,
+) -> Result<Json<Environment>> {
     Ok(Json(environments.test(&id, true).await?))
 }
 
 /// The latest attempts to connect.
 #[utoipa::path(get, path = "/environments/{id}/logs", tag = "environments", params(("id" = String, Path)), responses((status = 200, body = Page<LogLine>)))]
-async fn environment_logs(State(environments): Registry, Path(id): Path<String>) -> Result<Json<Page<LogLine>>> {
+async fn environment_logs(
+    State(environments): State<Arc<Environments>>,
+    Path(id): Path<String>,
+) -> Result<Json<Page<LogLine>>> {
     Ok(Json(Page { items: environments.logs(&id).await?, next: None }))
 }
 

@@ -23,18 +23,18 @@ use crate::{
     problem::{Problem, Result},
 };
 
-/// Often enough for proxies that drop a quiet connection, and for clients to notice a dead one.
+/// The time between keep-alives. It is short enough for proxies that drop a quiet connection, and for clients to notice a dead one.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-struct Reader {
+struct EventApi {
     feed: Feed,
     stopping: CancellationToken,
 }
 
 pub(super) fn routes(feed: Feed, stopping: CancellationToken) -> Routes {
     routes! {
-        state: Reader { feed, stopping };
+        state: EventApi { feed, stopping };
         read_feed => Viewer, AnyNode;
         read_events => Viewer, AnyNode;
     }
@@ -42,7 +42,7 @@ pub(super) fn routes(feed: Feed, stopping: CancellationToken) -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Position {
+struct EventQuery {
     /// The `seq` of the last event that the caller has. On a stream, `Last-Event-ID` comes before it.
     after: Option<u64>,
     limit: Option<u32>,
@@ -53,49 +53,49 @@ struct Position {
 
 /// All sessions' events, in one order with no gaps.
 #[utoipa::path(
-    get, path = "/feed", tag = "events", params(Position),
+    get, path = "/feed", tag = "events", params(EventQuery),
     responses((status = 200, content((Page<Event> = "application/json"), (Event = "text/event-stream")))),
 )]
 async fn read_feed(
-    State(reader): State<Reader>,
-    Query(position): Query<Position>,
+    State(api): State<EventApi>,
+    Query(query): Query<EventQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    reader.read(None, position, &headers).await
+    api.read(None, query, &headers).await
 }
 
 /// One session's events, and on a stream its deltas too.
 #[utoipa::path(
-    get, path = "/sessions/{id}/events", tag = "events", params(("id" = String, Path), Position),
+    get, path = "/sessions/{id}/events", tag = "events", params(("id" = String, Path), EventQuery),
     responses((status = 200, content((Page<Event> = "application/json"), (Update = "text/event-stream")))),
 )]
 async fn read_events(
-    State(reader): State<Reader>,
+    State(api): State<EventApi>,
     Path(id): Path<String>,
-    Query(position): Query<Position>,
+    Query(query): Query<EventQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    reader.read(Some(&id), position, &headers).await
+    api.read(Some(&id), query, &headers).await
 }
 
-impl Reader {
-    async fn read(self, session: Option<&str>, position: Position, headers: &HeaderMap) -> Result<Response> {
+impl EventApi {
+    async fn read(self, session: Option<&str>, query: EventQuery, headers: &HeaderMap) -> Result<Response> {
         let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
-        let after = position.after.unwrap_or(0);
+        let after = query.after.unwrap_or(0);
         if !text(header::ACCEPT.as_str()).is_some_and(|accepted| accepted.contains("text/event-stream")) {
-            return Ok(Json(self.feed.page(session, position.children, after, position.limit).await?).into_response());
+            return Ok(Json(self.feed.page(session, query.children, after, query.limit).await?).into_response());
         }
 
-        // A browser that reconnects sends its first URL again, so the header is the later word.
-        let unfit =
+        // A browser that reconnects sends its first URL again, so the header overrides the query.
+        let invalid =
             |id| Problem::new(StatusCode::BAD_REQUEST, "bad_query", format!("Last-Event-ID {id:?} is not a seq"));
         let after = match text("last-event-id").filter(|id| !id.is_empty()) {
-            Some(id) => id.parse().map_err(|_| unfit(id))?,
+            Some(id) => id.parse().map_err(|_| invalid(id))?,
             None => after,
         };
         let updates = self
             .feed
-            .follow(session, position.children, after)
+            .follow(session, query.children, after)
             .await?
             .map(|update| frame(&update.map_err(axum::Error::new)?));
         // Proxies hold the headers back until some of the body has come.

@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-struct Ring {
+struct KeyApi {
     keys: Arc<Keys>,
     meter: Arc<Meter>,
     config: Arc<Config>,
@@ -28,7 +28,7 @@ struct Ring {
 
 pub(super) fn routes(keys: Arc<Keys>, meter: Arc<Meter>, config: Arc<Config>) -> Routes {
     routes! {
-        state: Ring { keys, meter, config };
+        state: KeyApi { keys, meter, config };
         create_key => Owner, AnyNode;
         list_keys => Owner, AnyNode;
         get_key => Owner, AnyNode;
@@ -47,24 +47,24 @@ struct Paging {
 
 /// Make a key. The reply holds the only copy of its token.
 #[utoipa::path(post, path = "/keys", tag = "models", request_body = NewKey, responses((status = 201, body = IssuedKey)))]
-async fn create_key(State(ring): State<Ring>, Json(new): Json<NewKey>) -> Result<impl IntoResponse> {
-    let issued = ring.keys.issue(&*ring.config.fresh().await, new).await?;
+async fn create_key(State(api): State<KeyApi>, Json(new): Json<NewKey>) -> Result<impl IntoResponse> {
+    let issued = api.keys.issue(&*api.config.fresh().await, new).await?;
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(issued)))
 }
 
 /// List the keys with what they have spent, the oldest first.
 #[utoipa::path(get, path = "/keys", tag = "models", params(Paging), responses((status = 200, body = Page<Key>)))]
-async fn list_keys(State(ring): State<Ring>, Query(paging): Query<Paging>) -> Result<Json<Page<Key>>> {
+async fn list_keys(State(api): State<KeyApi>, Query(paging): Query<Paging>) -> Result<Json<Page<Key>>> {
     // With a full disk, what has been saved is still worth showing.
-    drop(ring.meter.flush().await);
-    Ok(Json(ring.keys.list(paging.after, paging.limit).await?))
+    drop(api.meter.flush().await);
+    Ok(Json(api.keys.list(paging.after, paging.limit).await?))
 }
 
 /// One key, by its name, its id or the start of that.
 #[utoipa::path(get, path = "/keys/{id}", tag = "models", params(("id" = String, Path)), responses((status = 200, body = Key)))]
-async fn get_key(State(ring): State<Ring>, Path(id): Path<String>) -> Result<Json<Key>> {
-    drop(ring.meter.flush().await);
-    Ok(Json(ring.keys.get(&id).await?))
+async fn get_key(State(api): State<KeyApi>, Path(id): Path<String>) -> Result<Json<Key>> {
+    drop(api.meter.flush().await);
+    Ok(Json(api.keys.get(&id).await?))
 }
 
 /// Change a key's models or budget, from its next call.
@@ -73,16 +73,16 @@ async fn get_key(State(ring): State<Ring>, Path(id): Path<String>) -> Result<Jso
     request_body = KeyPatch, responses((status = 200, body = Key)),
 )]
 async fn update_key(
-    State(ring): State<Ring>,
+    State(api): State<KeyApi>,
     Path(id): Path<String>,
     Json(patch): Json<KeyPatch>,
 ) -> Result<Json<Key>> {
-    Ok(Json(ring.keys.update(&*ring.config.fresh().await, &id, patch).await?))
+    Ok(Json(api.keys.update(&*api.config.fresh().await, &id, patch).await?))
 }
 
 /// Revoke a key. It stays in the list.
 #[utoipa::path(delete, path = "/keys/{id}", tag = "models", params(("id" = String, Path)), responses((status = 204)))]
-async fn revoke_key(State(ring): State<Ring>, Path(id): Path<String>) -> Result<StatusCode> {
-    ring.keys.revoke(&id).await?;
+async fn revoke_key(State(api): State<KeyApi>, Path(id): Path<String>) -> Result<StatusCode> {
+    api.keys.revoke(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -12,9 +12,6 @@ use crate::{
     problem::Result,
 };
 
-type Shared = State<Arc<Extensions>>;
-type Place = Query<PlaceQuery>;
-
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     routes! {
         state: extensions;
@@ -28,8 +25,11 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
 
 /// The MCP servers that a session there would have. Those that are not connected are tried.
 #[utoipa::path(get, path = "/mcp", tag = "mcp", params(PlaceQuery), responses((status = 200, body = Page<McpServer>)))]
-async fn list_mcp_servers(State(extensions): Shared, Query(place): Place) -> Result<Json<Page<McpServer>>> {
-    Ok(Json(Page { items: extensions.mcp_servers(&place).await?, next: None }))
+async fn list_mcp_servers(
+    State(extensions): State<Arc<Extensions>>,
+    Query(query): Query<PlaceQuery>,
+) -> Result<Json<Page<McpServer>>> {
+    Ok(Json(Page { items: extensions.mcp_servers(&query).await?, next: None }))
 }
 
 /// What one has lately written to stderr, and why it has failed.
@@ -38,11 +38,11 @@ async fn list_mcp_servers(State(extensions): Shared, Query(place): Place) -> Res
     responses((status = 200, body = Page<LogLine>)),
 )]
 async fn get_mcp_logs(
-    State(extensions): Shared,
+    State(extensions): State<Arc<Extensions>>,
     Path(name): Path<String>,
-    Query(place): Place,
+    Query(query): Query<PlaceQuery>,
 ) -> Result<Json<Page<LogLine>>> {
-    Ok(Json(Page { items: extensions.mcp_logs(&name, &place).await?, next: None }))
+    Ok(Json(Page { items: extensions.mcp_logs(&name, &query).await?, next: None }))
 }
 
 /// Begin to sign in to one, with OAuth.
@@ -51,12 +51,12 @@ async fn get_mcp_logs(
     request_body = Login, responses((status = 200, body = LoginPage)),
 )]
 async fn begin_mcp_login(
-    State(extensions): Shared,
+    State(extensions): State<Arc<Extensions>>,
     Path(name): Path<String>,
-    Query(place): Place,
+    Query(query): Query<PlaceQuery>,
     Json(login): Json<Login>,
 ) -> Result<Json<LoginPage>> {
-    Ok(Json(LoginPage { url: extensions.mcp_login(&name, &place, &login.redirect_uri).await? }))
+    Ok(Json(LoginPage { url: extensions.mcp_login(&name, &query, &login.redirect_uri).await? }))
 }
 
 /// Finish signing in, and store the tokens.
@@ -65,17 +65,21 @@ async fn begin_mcp_login(
     request_body = LoginCallback, responses((status = 200, body = McpServer)),
 )]
 async fn finish_mcp_login(
-    State(extensions): Shared,
+    State(extensions): State<Arc<Extensions>>,
     Path(name): Path<String>,
-    Query(place): Place,
+    Query(query): Query<PlaceQuery>,
     Json(callback): Json<LoginCallback>,
 ) -> Result<Json<McpServer>> {
-    Ok(Json(extensions.mcp_callback(&name, &place, callback.url.expose()).await?))
+    Ok(Json(extensions.mcp_callback(&name, &query, callback.url.expose()).await?))
 }
 
 /// Forget the tokens.
 #[utoipa::path(delete, path = "/mcp/{name}/login", tag = "mcp", params(("name" = String, Path), PlaceQuery), responses((status = 204)))]
-async fn end_mcp_login(State(extensions): Shared, Path(name): Path<String>, Query(place): Place) -> Result<StatusCode> {
-    extensions.mcp_logout(&name, &place).await?;
+async fn end_mcp_login(
+    State(extensions): State<Arc<Extensions>>,
+    Path(name): Path<String>,
+    Query(query): Query<PlaceQuery>,
+) -> Result<StatusCode> {
+    extensions.mcp_logout(&name, &query).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -40,7 +40,7 @@ use crate::{problem::Problem, route_rules::RouteRules};
 pub(crate) fn router(
     runtime: &Runtime,
     config: &Arc<Config>,
-    status: status::Facts,
+    status: status::StatusSources,
     stopping: &CancellationToken,
 ) -> (Router, RouteRules) {
     let routes = sessions::routes(runtime.sessions.clone())

@@ -43,7 +43,7 @@ async fn kill_process(State(processes): State<Processes>, Path(id): Path<String>
 #[utoipa::path(post, path = "/shutdown", tag = "server", request_body = Shutdown, responses((status = 200, body = Page<Process>)))]
 async fn shutdown(
     State((processes, actors, stopping)): State<(Processes, Arc<Actors>, CancellationToken)>,
-    Json(asked): Json<Shutdown>,
+    Json(body): Json<Shutdown>,
 ) -> Result<Json<Page<Process>>> {
     // A server whose actors have stopped must go too, whatever becomes of this request.
     let stop = tokio::spawn(async move {
@@ -51,7 +51,7 @@ async fn shutdown(
         // First, so that no turn starts a command that the list would miss.
         actors.stop().await;
         let items = processes.list().await?;
-        if asked.all {
+        if body.all {
             processes.end_all().await?;
         }
         Ok(Json(Page { items, next: None }))

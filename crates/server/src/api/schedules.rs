@@ -34,7 +34,7 @@ pub(super) fn routes(schedules: Schedules) -> Routes {
     }
 }
 
-/// A signature stands in for the token here.
+/// The webhooks' route. It takes a signature instead of a token.
 pub(crate) fn webhooks(schedules: Schedules) -> Router {
     Router::new().route("/hooks/{id}", post(webhook)).with_state(schedules)
 }
@@ -64,8 +64,8 @@ async fn create_schedule(
     Json(new): Json<NewSchedule>,
 ) -> Result<impl IntoResponse> {
     let made = schedules.create(new, seed).await?;
-    let keeping = made.webhook_secret.as_ref().map(|_| [(header::CACHE_CONTROL, "no-store")]);
-    Ok((StatusCode::CREATED, keeping, axum::Extension(made.id.clone()), Json(made)))
+    let no_store = made.webhook_secret.as_ref().map(|_| [(header::CACHE_CONTROL, "no-store")]);
+    Ok((StatusCode::CREATED, no_store, axum::Extension(made.id.clone()), Json(made)))
 }
 
 /// One, with its next five times.

@@ -1,4 +1,4 @@
-//! Sessions, and what can be asked of one.
+//! Sessions, and what can be body of one.
 
 use axum::{
     Extension,
@@ -35,6 +35,7 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
     }
 }
 
+/// A response that shows a session. It names that session in its extensions, for the idempotency middleware.
 pub(super) fn reply(status: StatusCode, session: Session) -> Response {
     (status, Extension(session.id.clone()), Json(session)).into_response()
 }
@@ -128,9 +129,9 @@ async fn interrupt(State(sessions): State<Sessions>, Path(id): Path<String>) -> 
 async fn compact(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
-    Json(asked): Json<Compaction>,
+    Json(body): Json<Compaction>,
 ) -> Result<Response> {
-    Ok(reply(StatusCode::ACCEPTED, sessions.compact(&id, asked.focus).await?))
+    Ok(reply(StatusCode::ACCEPTED, sessions.compact(&id, body.focus).await?))
 }
 
 /// Ask the model for a new title, unless the user gave the one that stands.

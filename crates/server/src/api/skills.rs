@@ -12,8 +12,6 @@ use crate::{
     problem::Result,
 };
 
-type Shared = State<Arc<Extensions>>;
-
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     routes! {
         state: extensions;
@@ -27,13 +25,19 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
 
 /// The skills that a session there would have.
 #[utoipa::path(get, path = "/skills", tag = "skills", params(PlaceQuery), responses((status = 200, body = SkillList)))]
-async fn list_skills(State(extensions): Shared, Query(place): Query<PlaceQuery>) -> Result<Json<SkillList>> {
-    Ok(Json(extensions.skills(&place).await?))
+async fn list_skills(
+    State(extensions): State<Arc<Extensions>>,
+    Query(query): Query<PlaceQuery>,
+) -> Result<Json<SkillList>> {
+    Ok(Json(extensions.skills(&query).await?))
 }
 
 /// Copy the skills of a folder or a git repository into Drover's home.
 #[utoipa::path(post, path = "/skills", tag = "skills", request_body = NewSkills, responses((status = 201, body = SkillList)))]
-async fn add_skills(State(extensions): Shared, Json(new): Json<NewSkills>) -> Result<(StatusCode, Json<SkillList>)> {
+async fn add_skills(
+    State(extensions): State<Arc<Extensions>>,
+    Json(new): Json<NewSkills>,
+) -> Result<(StatusCode, Json<SkillList>)> {
     Ok((StatusCode::CREATED, Json(extensions.add_skills(new).await?)))
 }
 
@@ -43,11 +47,11 @@ async fn add_skills(State(extensions): Shared, Json(new): Json<NewSkills>) -> Re
     responses((status = 200, body = SkillPackage)),
 )]
 async fn get_skill(
-    State(extensions): Shared,
+    State(extensions): State<Arc<Extensions>>,
     Path(name): Path<String>,
-    Query(place): Query<PlaceQuery>,
+    Query(query): Query<PlaceQuery>,
 ) -> Result<Json<SkillPackage>> {
-    Ok(Json(extensions.skill(&name, &place).await?))
+    Ok(Json(extensions.skill(&name, &query).await?))
 }
 
 /// One file of a skill. Write the slashes in its path as `%2F`.
@@ -56,15 +60,18 @@ async fn get_skill(
     responses((status = 200, content((String = "application/octet-stream")))),
 )]
 async fn get_skill_file(
-    State(extensions): Shared,
+    State(extensions): State<Arc<Extensions>>,
     Path((name, path)): Path<(String, String)>,
-    Query(place): Query<PlaceQuery>,
+    Query(query): Query<PlaceQuery>,
 ) -> Result<Vec<u8>> {
-    Ok(extensions.skill_file(&name, &path, &place).await?)
+    Ok(extensions.skill_file(&name, &path, &query).await?)
 }
 
 /// The slash commands that a session there would have.
 #[utoipa::path(get, path = "/commands", tag = "skills", params(PlaceQuery), responses((status = 200, body = Page<SlashCommand>)))]
-async fn list_commands(State(extensions): Shared, Query(place): Query<PlaceQuery>) -> Result<Json<Page<SlashCommand>>> {
-    Ok(Json(Page { items: extensions.commands(&place).await?, next: None }))
+async fn list_commands(
+    State(extensions): State<Arc<Extensions>>,
+    Query(query): Query<PlaceQuery>,
+) -> Result<Json<Page<SlashCommand>>> {
+    Ok(Json(Page { items: extensions.commands(&query).await?, next: None }))
 }

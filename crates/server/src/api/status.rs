@@ -11,7 +11,8 @@ use drover_store::{Counts, Store};
 use super::routes::{Routes, routes};
 use crate::{extract::Json, problem::Result};
 
-pub(crate) struct Facts {
+/// What the server's status is read from.
+pub(crate) struct StatusSources {
     pub url: String,
     pub home: Home,
     pub started_at: Timestamp,
@@ -22,9 +23,9 @@ pub(crate) struct Facts {
     pub channels: Arc<drover_channels::Channels>,
 }
 
-pub(super) fn routes(facts: Facts) -> Routes {
+pub(super) fn routes(sources: StatusSources) -> Routes {
     routes! {
-        state: Arc::new(facts);
+        state: Arc::new(sources);
         get_status => Viewer, AnyNode;
         list_models => Owner, AnyNode;
         list_nodes => Owner, AnyNode;
@@ -33,35 +34,36 @@ pub(super) fn routes(facts: Facts) -> Routes {
 
 /// The servers that share the store.
 #[utoipa::path(get, path = "/nodes", tag = "server", responses((status = 200, body = Page<Node>)))]
-async fn list_nodes(State(facts): State<Arc<Facts>>) -> Result<Json<Page<Node>>> {
-    Ok(Json(Page { items: facts.cluster.nodes().await?, next: None }))
+async fn list_nodes(State(sources): State<Arc<StatusSources>>) -> Result<Json<Page<Node>>> {
+    Ok(Json(Page { items: sources.cluster.nodes().await?, next: None }))
 }
 
 /// The aliases, and the models of each provider in use.
 #[utoipa::path(get, path = "/models", tag = "models", responses((status = 200, body = Catalog)))]
-async fn list_models(State(facts): State<Arc<Facts>>) -> Json<Catalog> {
-    Json(facts.router.catalog(&*facts.config.fresh().await).await)
+async fn list_models(State(sources): State<Arc<StatusSources>>) -> Json<Catalog> {
+    Json(sources.router.catalog(&*sources.config.fresh().await).await)
 }
 
 /// The server's version, model, health and load.
 #[utoipa::path(get, path = "/status", tag = "server", responses((status = 200, body = ServerStatus)))]
-async fn get_status(State(facts): State<Arc<Facts>>) -> Result<Json<ServerStatus>> {
-    let (settings, router) = (facts.config.fresh().await, &facts.router);
+async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<ServerStatus>> {
+    let settings = sources.config.fresh().await;
+    let router = &sources.router;
     let (model, model_note) = match router.default_model(&settings).await {
         Ok(found) => (Some(found.model), found.note),
         Err(failure) => (None, Some(failure.to_string())),
     };
-    let Counts { running, waiting, schedules, set_aside } = facts.store.counts().await?;
+    let Counts { running, waiting, schedules, set_aside } = sources.store.counts().await?;
     let mut health = settings.health();
-    facts.channels.add_health(&mut health).await?;
-    facts.cluster.add_health(&mut health).await?;
+    sources.channels.add_health(&mut health).await?;
+    sources.cluster.add_health(&mut health).await?;
     Ok(Json(ServerStatus {
         version: VERSION.to_owned(),
         pid: std::process::id(),
-        url: facts.url.clone(),
-        home: facts.home.path().to_string_lossy().into_owned(),
-        store_id: facts.store.id().to_owned(),
-        started_at: facts.started_at,
+        url: sources.url.clone(),
+        home: sources.home.path().to_string_lossy().into_owned(),
+        store_id: sources.store.id().to_owned(),
+        started_at: sources.started_at,
         model,
         model_note,
         mode: settings.mode,

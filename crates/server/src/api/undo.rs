@@ -47,9 +47,9 @@ async fn rewind(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
     Seeded(seed): Seeded,
-    Json(asked): Json<Rewind>,
+    Json(body): Json<Rewind>,
 ) -> Result<Json<Diff>> {
-    Ok(Json(sessions.rewind(&id, asked, seed).await?))
+    Ok(Json(sessions.rewind(&id, body, seed).await?))
 }
 
 /// Make a session that begins with this one's conversation.
@@ -61,9 +61,9 @@ async fn fork(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
     Seeded(seed): Seeded,
-    Json(asked): Json<Fork>,
+    Json(body): Json<Fork>,
 ) -> Result<Response> {
-    Ok(reply(StatusCode::CREATED, sessions.fork(&id, asked, seed).await?))
+    Ok(reply(StatusCode::CREATED, sessions.fork(&id, body, seed).await?))
 }
 
 /// What merging the session's worktree would bring.
@@ -77,8 +77,8 @@ async fn preview_merge(State(sessions): State<Sessions>, Path(id): Path<String>)
     post, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)),
     request_body = Option<Merge>, responses((status = 200, body = Session)),
 )]
-async fn merge(State(sessions): State<Sessions>, Path(id): Path<String>, Json(asked): Json<Merge>) -> Result<Response> {
-    Ok(reply(StatusCode::OK, sessions.merge(&id, asked).await?))
+async fn merge(State(sessions): State<Sessions>, Path(id): Path<String>, Json(body): Json<Merge>) -> Result<Response> {
+    Ok(reply(StatusCode::OK, sessions.merge(&id, body).await?))
 }
 
 /// Remove the session's worktree and its branch, with all the work in them.

@@ -31,9 +31,9 @@ pub(super) fn routes(extensions: Arc<Extensions>, sessions: Sessions) -> Routes 
 #[utoipa::path(get, path = "/workflows", tag = "workflows", params(PlaceQuery), responses((status = 200, body = Page<Workflow>)))]
 async fn list_workflows(
     State(extensions): State<Arc<Extensions>>,
-    Query(place): Query<PlaceQuery>,
+    Query(query): Query<PlaceQuery>,
 ) -> Result<Json<Page<Workflow>>> {
-    Ok(Json(Page { items: extensions.workflows(&place).await?, next: None }))
+    Ok(Json(Page { items: extensions.workflows(&query).await?, next: None }))
 }
 
 /// Start a run. It is a session, so that is how it is listed, followed, interrupted and deleted.

@@ -29,7 +29,8 @@ pub(super) async fn list(State(gateway): State<Arc<Gateway>>, parts: Parts) -> R
 }
 
 pub(super) async fn one(State(gateway): State<Arc<Gateway>>, parts: Parts) -> Response {
-    let (dialect, id) = (dialect_of(&parts), model_in(&parts.uri));
+    let dialect = dialect_of(&parts);
+    let id = model_in(&parts.uri);
     let found = allowed(&gateway, &parts).await.and_then(|models| {
         let found = models.iter().find(|model| model.id == id).map(|model| entry(dialect, model));
         found.ok_or_else(|| Error::new(Kind::UnknownModel, format!("the catalog has no model {id:?}")))

@@ -20,20 +20,17 @@ use drover_store::{Continuation, Retention, Store};
 use serde_json::json;
 
 use self::relay::Relay;
-use crate::{
-    extract::{Json, MAX_BODY_BYTES, discard, read},
-    guard::bearer,
-};
+use crate::extract::{Json, MAX_BODY_BYTES, bearer, discard, read};
 
 /// How often stored conversations are checked for their age, when no new one causes that.
 const TRIM_EVERY: Duration = Duration::from_hours(1);
 
-/// The routes whose bodies name the model: each with its dialect, and whether it only counts.
-const CALLS: [(&str, Dialect, bool); 4] = [
-    ("/v1/chat/completions", Dialect::Chat, false),
-    ("/v1/responses", Dialect::Responses, false),
-    ("/v1/messages", Dialect::Anthropic, false),
-    ("/v1/messages/count_tokens", Dialect::Anthropic, true),
+/// The routes whose bodies name the model.
+const CALLS: [(&str, Dialect, Operation); 4] = [
+    ("/v1/chat/completions", Dialect::Chat, Operation::Generate),
+    ("/v1/responses", Dialect::Responses, Operation::Generate),
+    ("/v1/messages", Dialect::Anthropic, Operation::Generate),
+    ("/v1/messages/count_tokens", Dialect::Anthropic, Operation::CountTokens),
 ];
 
 pub(crate) struct Gateway {
@@ -45,32 +42,40 @@ pub(crate) struct Gateway {
     pub sessions: Sessions,
 }
 
-/// What a request's route says of it.
-pub(crate) struct Route {
-    dialect: Dialect,
-    counts: bool,
-    /// Gemini's URLs also hold what the other dialects put in the body.
-    named: Option<(String, Framing)>,
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Generate,
+    CountTokens,
 }
 
-impl Route {
-    /// If it is a call that [`Gateway::serve`] can take with no router.
+/// What the path of a model call says about it.
+pub(crate) struct CallRoute {
+    dialect: Dialect,
+    operation: Operation,
+    /// The model and the reply's framing, which Gemini puts in the URL and the other dialects in the body.
+    from_url: Option<(String, Framing)>,
+}
+
+impl CallRoute {
+    /// The route of a request to one of the fixed paths, which [`Gateway::serve`] can take with no router.
     pub fn of(request: &Request) -> Option<Self> {
-        let call = CALLS.iter().find(|(path, ..)| request.method() == Method::POST && request.uri().path() == *path);
-        call.map(|&(_, dialect, counts)| Self { dialect, counts, named: None })
+        if request.method() != Method::POST {
+            return None;
+        }
+        let &(_, dialect, operation) = CALLS.iter().find(|(path, ..)| request.uri().path() == *path)?;
+        Some(Self { dialect, operation, from_url: None })
     }
 }
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> axum::Router {
-    let call = |router: axum::Router<_>, &(path, dialect, counts)| {
+    let mut router = axum::Router::new();
+    for (path, dialect, operation) in CALLS {
         let serve = move |State(gateway): State<Arc<Gateway>>, request: Request| {
-            gateway.serve(Route { dialect, counts, named: None }, request)
+            gateway.serve(CallRoute { dialect, operation, from_url: None }, request)
         };
-        router.route(path, post(serve))
-    };
-    CALLS
-        .iter()
-        .fold(axum::Router::new(), call)
+        router = router.route(path, post(serve));
+    }
+    router
         .route("/v1/models", get(catalog::list))
         .route("/v1beta/models", get(catalog::list))
         .route("/v1/models/{*model}", get(catalog::one).post(gemini))
@@ -82,17 +87,20 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> axum::Router {
 }
 
 async fn gemini(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
-    let named = model_in(request.uri());
+    let model_and_verb = model_in(request.uri());
     let is_sse = query(request.uri(), "alt").is_some_and(|alt| alt == "sse");
-    let (model, framing, counts) = match named.rsplit_once(':') {
-        Some((model, "generateContent")) => (model, Framing::Whole, false),
-        Some((model, "streamGenerateContent")) => (model, if is_sse { Framing::Events } else { Framing::Array }, false),
-        Some((model, "countTokens")) => (model, Framing::Whole, true),
+    let stream_framing = if is_sse { Framing::Events } else { Framing::Array };
+    let (model, framing, operation) = match model_and_verb.rsplit_once(':') {
+        Some((model, "generateContent")) => (model, Framing::Whole, Operation::Generate),
+        Some((model, "streamGenerateContent")) => (model, stream_framing, Operation::Generate),
+        Some((model, "countTokens")) => (model, Framing::Whole, Operation::CountTokens),
         _ => return unknown(State(gateway), request).await,
     };
-    gateway.serve(Route { dialect: Dialect::Gemini, counts, named: Some((model.to_owned(), framing)) }, request).await
+    let route = CallRoute { dialect: Dialect::Gemini, operation, from_url: Some((model.to_owned(), framing)) };
+    gateway.serve(route, request).await
 }
 
+/// Answers any other request under the gateway's paths: with 404, or with 401 if it has no good key.
 async fn unknown(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     discard(body);
@@ -102,12 +110,12 @@ async fn unknown(State(gateway): State<Arc<Gateway>>, request: Request) -> Respo
 }
 
 impl Gateway {
-    pub async fn serve(self: Arc<Self>, route: Route, request: Request) -> Response {
+    pub async fn serve(self: Arc<Self>, route: CallRoute, request: Request) -> Response {
         let dialect = route.dialect;
         self.try_serve(route, request).await.unwrap_or_else(|error| refuse(&error, dialect))
     }
 
-    async fn try_serve(self: Arc<Self>, route: Route, request: Request) -> Result<Response, Error> {
+    async fn try_serve(self: Arc<Self>, route: CallRoute, request: Request) -> Result<Response, Error> {
         let (parts, body) = request.into_parts();
         let caller = match self.caller(&parts).await {
             Ok(caller) => caller,
@@ -120,24 +128,27 @@ impl Gateway {
             StatusCode::PAYLOAD_TOO_LARGE => Error::new(Kind::TooLarge, problem.detail),
             _ => Error::invalid(problem.detail),
         })?;
-        let mut incoming = match &route.named {
+        let mut incoming = match &route.from_url {
             Some((model, framing)) => Incoming::gemini(model, *framing, body),
             None => Incoming::parse(route.dialect, &parts.headers, body),
         }?;
-        let (settings, model) = (self.config.current(), incoming.model().to_owned());
+        let settings = self.config.current();
+        let model = incoming.model().to_owned();
         // Counting costs nothing, so a spent budget does not stop it.
         match parts.extensions.get::<Arc<Pass>>() {
-            _ if route.counts => caller.permit(&model),
+            _ if route.operation == Operation::CountTokens => caller.permit(&model),
             Some(pass) => Box::pin(self.sessions.admit(pass, &self.meter, &settings, &model)).await,
             None => self.meter.admit(&settings, &caller, &model).await,
         }?;
-        if let Some(member) = incoming.own_fallbacks().filter(|_| !caller.allows("*")) {
+        if let Some(member) = incoming.own_fallbacks()
+            && !caller.allows("*")
+        {
             let message = format!("a key that is limited to chosen models may not name others in {member:?}");
             return Err(Error::new(Kind::Forbidden, message));
         }
         self.resume(&settings, &caller, &mut incoming).await?;
         let (mut prompt, answer) = incoming.open()?;
-        if route.counts {
+        if route.operation == Operation::CountTokens {
             return Box::pin(self.count(&settings, route.dialect, &model, &mut prompt)).await;
         }
         let input = prompt.estimate_tokens();
@@ -152,7 +163,7 @@ impl Gateway {
         Relay { gateway: self, caller, exchange, answer, needs_whole_reply, holds_calls }.respond().await
     }
 
-    /// A client may send several, as when a variable that it no longer needs is still set.
+    /// Who is calling, by the first good token. A client may send several, as when an old variable is still set.
     async fn caller(&self, parts: &Parts) -> Result<Arc<Caller>, Error> {
         let in_query = query(&parts.uri, "key");
         let tokens = [
@@ -167,7 +178,7 @@ impl Gateway {
             let caller = match parts.extensions.get::<Arc<Pass>>() {
                 Some(pass) => bool::from(subtle::ConstantTimeEq::ct_eq(pass.token.as_bytes(), token.as_bytes()))
                     .then(|| pass.caller.clone()),
-                None => self.keys.authenticate(token).await.map_err(own_fault)?,
+                None => self.keys.authenticate(token).await.map_err(unavailable)?,
             };
             if let Some(caller) = caller {
                 return Ok(caller);
@@ -177,22 +188,27 @@ impl Gateway {
         Err(Error::new(Kind::Unauthorized, message))
     }
 
+    /// If the request continues a stored conversation, puts that conversation before its messages.
     async fn resume(&self, settings: &Settings, caller: &Caller, incoming: &mut Incoming) -> Result<(), Error> {
         let Some(id) = incoming.previous()? else { return Ok(()) };
         let stored = self.store.continuation(caller.id(), &id, retention(settings), Timestamp::now()).await;
-        let stored = stored.map_err(own_fault)?.filter(|_| incoming.could_continue(&id));
-        let Continuation { setup, messages } = stored.ok_or_else(|| incoming.not_found(&id))?;
+        let Continuation { setup, messages } = match stored.map_err(unavailable)? {
+            Some(stored) if incoming.could_continue(&id) => stored,
+            _ => return Err(incoming.not_found(&id)),
+        };
         incoming.resume(&Transcript { setup, messages }, MAX_BODY_BYTES)
     }
 
-    /// If this fails the reply is still good: its continuation is told to replay.
+    /// Stores a conversation, so that a later request can continue it. If this fails, that request is told to send it all.
     async fn remember(&self, caller: &Caller, id: String, Transcript { setup, messages }: Transcript) {
-        let (continuation, keep) = (Continuation { setup, messages }, retention(&self.config.current()));
+        let continuation = Continuation { setup, messages };
+        let keep = retention(&self.config.current());
         if let Err(error) = self.store.put_continuation(caller.id(), id, continuation, keep, Timestamp::now()).await {
             tracing::warn!("cannot store a conversation: {error}");
         }
     }
 
+    /// Drops the stored conversations that are too old, again and again.
     pub async fn keep_trimming(self: Arc<Self>) {
         loop {
             if let Err(error) = self.store.trim_continuations(retention(&self.config.current()), Timestamp::now()).await
@@ -228,13 +244,13 @@ fn refuse(error: &Error, dialect: Dialect) -> Response {
     error.response(dialect).map(Body::from)
 }
 
-fn own_fault(cause: impl ToString) -> Error {
+fn unavailable(cause: impl ToString) -> Error {
     let mut error = Error::new(Kind::Transient, cause.to_string());
     error.status = Some(StatusCode::SERVICE_UNAVAILABLE);
     error
 }
 
-/// For routes that several dialects share, from the way in which each SDK introduces itself.
+/// The client's dialect, on a route that several share. It is told from the headers that each SDK sends.
 fn dialect_of(parts: &Parts) -> Dialect {
     let has = |name| parts.headers.contains_key(name);
     if parts.uri.path().starts_with("/v1beta") || has("x-goog-api-key") || query(&parts.uri, "key").is_some() {
@@ -246,6 +262,7 @@ fn dialect_of(parts: &Parts) -> Dialect {
     }
 }
 
+/// The part of the path after `/models/`, decoded.
 fn model_in(uri: &Uri) -> String {
     let encoded = uri.path().split_once("/models/").map_or("", |(_, model)| model);
     percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().into_owned()

@@ -17,6 +17,7 @@ use super::Gateway;
 
 /// The longest that a client hears nothing while the model is silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// How many of the ignored fields of a request `x-drover-ignored` names.
 const MAX_IGNORED: usize = 20;
 
 pub(super) struct Relay {
@@ -24,9 +25,9 @@ pub(super) struct Relay {
     pub caller: Arc<Caller>,
     pub exchange: Metered,
     pub answer: Answer,
-    /// A stream that a limit cuts off is to end with an error.
+    /// Whether a stream that a limit on tokens cuts off must end with an error.
     pub needs_whole_reply: bool,
-    /// The client is an outside agent, which runs each call as it arrives. So calls are held until the reply has ended well.
+    /// The client is an external agent, which runs each call as it arrives. So calls are held until the reply has ended well.
     pub holds_calls: bool,
 }
 
@@ -58,17 +59,19 @@ impl Relay {
         } else {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        // What a provider's support asks for.
+        // A provider's support asks for these ids.
         for name in ["request-id", "x-request-id"] {
-            self.exchange.headers().get(name).map(|id| headers.insert(name, id.clone()));
+            if let Some(id) = self.exchange.headers().get(name) {
+                headers.insert(name, id.clone());
+            }
         }
         let ignored = self.answer.ignored(self.exchange.decoder()).filter(|name| name.len() <= 64);
         let ignored = ignored.take(MAX_IGNORED).collect::<Vec<_>>().join(", ");
         for (name, text) in [("x-drover-model", self.exchange.model()), ("x-drover-ignored", &ignored)] {
-            if !text.is_empty() {
-                headers.extend(
-                    HeaderValue::try_from(text).ok().map(|value| (header::HeaderName::from_static(name), value)),
-                );
+            if !text.is_empty()
+                && let Ok(value) = HeaderValue::try_from(text)
+            {
+                headers.insert(name, value);
             }
         }
         headers
@@ -76,7 +79,7 @@ impl Relay {
 
     /// The next bytes of a stream, and whether they are the last.
     async fn next(&mut self) -> (Bytes, bool) {
-        let quiet = Instant::now() + KEEP_ALIVE;
+        let keep_alive_at = Instant::now() + KEEP_ALIVE;
         loop {
             let decoder = self.exchange.decoder();
             if self.needs_whole_reply && decoder.is_done() && decoder.reply().stop == Stop::Length {
@@ -89,12 +92,13 @@ impl Relay {
                 return (self.answer.fail(decoder, &error), true);
             }
             if !is_held || decoder.is_done() {
-                let (chunk, is_done) = (self.write().await, self.exchange.decoder().is_done());
+                let chunk = self.write().await;
+                let is_done = self.exchange.decoder().is_done();
                 if is_done || !chunk.is_empty() {
                     return (chunk, is_done);
                 }
             }
-            match timeout_at(quiet, self.exchange.advance()).await {
+            match timeout_at(keep_alive_at, self.exchange.advance()).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(failure)) => return (self.answer.fail(self.exchange.decoder(), &failure.error), true),
                 Err(_) => return (self.answer.keep_alive(), false),
@@ -102,7 +106,7 @@ impl Relay {
         }
     }
 
-    /// The conversation is stored before the client sees the end, since it may continue at once.
+    /// The bytes that are ready for the client. A finished conversation is stored first, since the client may continue at once.
     async fn write(&mut self) -> Bytes {
         if let Some((id, transcript)) = self.answer.transcript(self.exchange.decoder()) {
             self.gateway.remember(&self.caller, id, transcript).await;

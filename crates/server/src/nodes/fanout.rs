@@ -1,4 +1,4 @@
-//! Requests about what each node has for itself: its processes, forwards and logins, and the files of its home.
+//! Requests that every node serves, since each has its own processes, forwards and logins, and the files of its home.
 
 use std::sync::Arc;
 
@@ -10,12 +10,10 @@ use axum::{
 };
 use drover_protocol::Page;
 use drover_runtime::{Cluster, Error, Processes};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tracing::Instrument;
 
-use super::{
-    Visiting,
-    parcel::{Asked, Reply},
-};
+use super::forwarded::{ForwardedRequest, ForwardedResponse, FromOtherNode};
 use crate::{
     extract::Json,
     problem::{Problem, Result},
@@ -23,138 +21,178 @@ use crate::{
 };
 
 /// The sections of the settings that may differ between nodes.
-const OWN_SECTIONS: [&str; 2] = ["server", "store"];
+const PER_NODE_SECTIONS: [&str; 2] = ["server", "store"];
 
-pub(crate) async fn spread(
+/// Middleware that serves a request on this node and on all the others, if its route says so.
+pub(crate) async fn middleware(
     State((cluster, processes, rules)): State<(Arc<Cluster>, Processes, Arc<RouteRules>)>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let fanout = match (rules.fanout(&request), request.extensions().get::<Visiting>()) {
-        (Some(Fanout::Repeat(_)), Some(Visiting { was_sealed: false })) => {
-            return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "not_sealed",
-                "a node's home is changed only with the secret key",
-            ));
+    let Some(fanout) = rules.fanout(&request) else { return Ok(next.run(request).await) };
+    if let Some(origin) = request.extensions().get::<FromOtherNode>().copied() {
+        if matches!(fanout, Fanout::Repeat(_)) && !origin.was_encrypted {
+            let detail = "a node's home is changed only with the secret key";
+            return Err(Problem::new(StatusCode::FORBIDDEN, "not_sealed", detail));
         }
-        (Some(fanout), None) => fanout,
-        _ => return Ok(next.run(request).await),
-    };
-    let id = path_segment(&request, "{id}").map(str::to_ascii_lowercase);
-    let (parts, mut asked) = Asked::read(request).await?;
-    let own = next.run(Request::from_parts(parts, asked.body.clone().into()));
-    // The others would find this node's receipt, and do nothing.
-    asked.headers.retain(|(name, _)| name != "idempotency-key");
+        return Ok(next.run(request).await);
+    }
+
+    let id = path_segment(&request, "{id}").unwrap_or_default().to_ascii_lowercase();
+    let (parts, mut forwarded) = ForwardedRequest::read(request).await?;
+    // This node's own response. The handler runs only once it is awaited.
+    let local = next.run(Request::from_parts(parts, forwarded.body.clone().into()));
+    // With the key, the other nodes would find this node's receipt, and do nothing.
+    forwarded.headers.retain(|(name, _)| name != "idempotency-key");
     match fanout {
-        Fanout::JoinLists => {
-            let own = Reply::read(own.await).await?;
-            if !own.is_success() {
-                return own.response();
-            }
-            let items = gather(&cluster, &asked, items(&own)?).await?;
-            Ok(Json(Page { items, next: None }).into_response())
+        Fanout::JoinLists => join_lists(&cluster, local.await, &forwarded).await,
+        Fanout::Remove => remove(&cluster, local.await, &forwarded).await,
+        Fanout::RemoveProcess => {
+            ensure_unambiguous(&cluster, &processes, id, &forwarded).await?;
+            remove(&cluster, local.await, &forwarded).await
         }
-        Fanout::Remove | Fanout::RemoveProcess => {
-            if let (Fanout::RemoveProcess, Some(prefix)) = (fanout, id) {
-                let own = processes.list().await?.iter().map(|process| serde_json::json!(process)).collect();
-                let list = Asked { method: "GET".into(), uri: "/api/v1/processes".into(), ..asked.clone() };
-                let is_named = |process: &&Value| process["id"].as_str().is_some_and(|id| id.starts_with(&prefix));
-                if gather(&cluster, &list, own).await?.iter().filter(is_named).count() > 1 {
-                    return Err(Error::Ambiguous { what: "process", prefix }.into());
-                }
-            }
-            let own = own.await;
-            let ended = answers(&cluster, &asked, false).await?.into_iter().find(Reply::is_success);
-            ended.map_or(Ok(own), Reply::response)
-        }
-        Fanout::FinishLogin => {
-            let own = own.await;
-            if own.status() != StatusCode::CONFLICT {
-                return Ok(own);
-            }
-            // It holds a code that is as good as a token.
-            let finished = answers(&cluster, &asked, true).await?.into_iter().find(Reply::is_success);
-            finished.map_or(Ok(own), Reply::response)
-        }
-        // In a task of its own, so that the nodes end up alike even if the client hangs up.
+        Fanout::FinishLogin => finish_login(&cluster, local.await, &forwarded).await,
         Fanout::Repeat(change) => {
-            tokio::spawn(async move { cluster.alone(repeat(&cluster, own, asked, change)).await? })
-                .await
-                .map_err(Problem::internal)?
+            // In a task of its own, so that the nodes end up alike even if the client hangs up.
+            let task = async move { cluster.alone(repeat(&cluster, local, forwarded, change)).await? };
+            tokio::spawn(task.in_current_span()).await.map_err(Problem::internal)?
         }
     }
 }
 
-/// A node that is lost while it is asked counts as away.
-async fn answers(cluster: &Cluster, asked: &Asked, is_secret: bool) -> Result<Vec<Reply>> {
-    let replies = cluster.visit_all(&asked.pack(), is_secret).await?;
-    replies.into_iter().filter_map(|(_, reply)| Some(Reply::unpack(&reply.ok()?))).collect()
+async fn join_lists(cluster: &Cluster, local: Response, request: &ForwardedRequest) -> Result<Response> {
+    let local = ForwardedResponse::read(local).await?;
+    if !local.is_success() {
+        return local.into_response();
+    }
+    let items = add_other_nodes_items(cluster, request, items_of(&local)?).await?;
+    Ok(Json(Page { items, next: None }).into_response())
 }
 
-fn items(reply: &Reply) -> Result<Vec<Value>> {
-    serde_json::from_slice::<Page<Value>>(&reply.body).map(|page| page.items).map_err(Problem::internal)
+async fn remove(cluster: &Cluster, local: Response, request: &ForwardedRequest) -> Result<Response> {
+    let responses = ask_other_nodes(cluster, request, false).await?;
+    first_success_or(responses, local)
 }
 
-async fn gather(cluster: &Cluster, list: &Asked, mut all: Vec<Value>) -> Result<Vec<Value>> {
-    for reply in answers(cluster, list, false).await?.iter().filter(|reply| reply.is_success()) {
-        let mut more = items(reply)?;
-        // Several nodes may be connected to the machine that runs a process.
-        more.retain(|item| item["id"].is_null() || all.iter().all(|known| known["id"] != item["id"]));
-        all.extend(more);
+/// Fails if the ids of several of the cluster's processes start with `prefix`.
+async fn ensure_unambiguous(
+    cluster: &Cluster,
+    processes: &Processes,
+    prefix: String,
+    request: &ForwardedRequest,
+) -> Result<()> {
+    let local = processes.list().await?.iter().map(|process| json!(process)).collect();
+    let list = ForwardedRequest { method: "GET".into(), uri: "/api/v1/processes".into(), ..request.clone() };
+    let all = add_other_nodes_items(cluster, &list, local).await?;
+    let has_prefix = |process: &&Value| process["id"].as_str().is_some_and(|id| id.starts_with(&prefix));
+    if all.iter().filter(has_prefix).count() > 1 {
+        return Err(Error::Ambiguous { what: "process", prefix }.into());
+    }
+    Ok(())
+}
+
+async fn finish_login(cluster: &Cluster, local: Response, request: &ForwardedRequest) -> Result<Response> {
+    // A node that did not begin the login answers with a conflict.
+    if local.status() != StatusCode::CONFLICT {
+        return Ok(local);
+    }
+    // The request is secret, since it holds a code that is as good as a token.
+    let responses = ask_other_nodes(cluster, request, true).await?;
+    first_success_or(responses, local)
+}
+
+fn first_success_or(responses: Vec<ForwardedResponse>, local: Response) -> Result<Response> {
+    match responses.into_iter().find(ForwardedResponse::is_success) {
+        Some(success) => success.into_response(),
+        None => Ok(local),
+    }
+}
+
+/// The other nodes' responses. A node that is lost while it is asked gives none, as if it had been away.
+async fn ask_other_nodes(
+    cluster: &Cluster,
+    request: &ForwardedRequest,
+    is_secret: bool,
+) -> Result<Vec<ForwardedResponse>> {
+    let results = cluster.visit_all(&request.encode(), is_secret).await?;
+    results.into_iter().filter_map(|(_, result)| result.ok()).map(|bytes| ForwardedResponse::decode(&bytes)).collect()
+}
+
+fn items_of(response: &ForwardedResponse) -> Result<Vec<Value>> {
+    let page: Page<Value> = serde_json::from_slice(&response.body).map_err(Problem::internal)?;
+    Ok(page.items)
+}
+
+async fn add_other_nodes_items(cluster: &Cluster, list: &ForwardedRequest, mut all: Vec<Value>) -> Result<Vec<Value>> {
+    for response in ask_other_nodes(cluster, list, false).await? {
+        if response.is_success() {
+            let mut more = items_of(&response)?;
+            // Several nodes may be connected to the machine that runs a process.
+            more.retain(|item| item["id"].is_null() || all.iter().all(|known| known["id"] != item["id"]));
+            all.extend(more);
+        }
     }
     Ok(all)
 }
 
-/// What the other nodes are to do of a change that this one has made.
-fn for_others(asked: Asked, change: HomeChange) -> Option<Asked> {
-    let mut body = serde_json::from_slice::<Value>(&asked.body).unwrap_or_default();
-    match change {
-        HomeChange::IfApproved if body["approve"].is_null() => None,
-        HomeChange::SharedSettings => {
-            let sections = body.as_object_mut()?;
-            sections.retain(|name, _| !OWN_SECTIONS.iter().any(|own| name.trim().eq_ignore_ascii_case(own)));
-            (!sections.is_empty()).then(|| Asked { body: body.to_string().into(), ..asked })
-        }
-        HomeChange::Whole | HomeChange::IfApproved => Some(asked),
-    }
-}
-
+/// Makes a change on this node, and if that succeeds, on all the others.
 async fn repeat(
     cluster: &Cluster,
-    own: impl Future<Output = Response>,
-    asked: Asked,
+    local: impl Future<Output = Response>,
+    request: ForwardedRequest,
     change: HomeChange,
 ) -> Result<Response> {
-    let (mut response, removes) = (own.await, asked.method == "DELETE");
-    // Another node may still have what this one has not.
-    let is_made = |status: u16| (200..300).contains(&status) || (removes && status == 404);
-    let Some(asked) = for_others(asked, change).filter(|_| is_made(response.status().as_u16())) else {
+    let mut response = local.await;
+    let is_removal = request.method == "DELETE";
+    // A removal that finds nothing is no failure: another node may still have what this one has not.
+    let is_done = |status: u16| (200..300).contains(&status) || (is_removal && status == 404);
+    if !is_done(response.status().as_u16()) {
         return Ok(response);
-    };
-    let mut faults = Vec::new();
-    for (node, reply) in cluster.visit_all(&asked.pack(), true).await? {
-        let why = match reply.map(|packed| Reply::unpack(&packed)) {
-            Ok(Ok(reply)) if is_made(reply.status) => {
-                if !response.status().is_success() {
-                    response = reply.response()?;
+    }
+    let Some(request) = request_for_other_nodes(request, change) else { return Ok(response) };
+
+    let mut failures = Vec::new();
+    for (node, result) in cluster.visit_all(&request.encode(), true).await? {
+        let reason = match result {
+            Ok(bytes) => match ForwardedResponse::decode(&bytes) {
+                Ok(remote) if is_done(remote.status) => {
+                    if !response.status().is_success() {
+                        response = remote.into_response()?;
+                    }
+                    continue;
                 }
-                continue;
-            }
-            Ok(Ok(reply)) => {
-                let problem = serde_json::from_slice::<Value>(&reply.body).unwrap_or_default();
-                problem["detail"].as_str().unwrap_or("it refused").to_owned()
-            }
-            Ok(Err(problem)) => problem.detail,
+                Ok(refusal) => {
+                    let problem = serde_json::from_slice::<Value>(&refusal.body).unwrap_or_default();
+                    problem["detail"].as_str().unwrap_or("it refused").to_owned()
+                }
+                Err(unreadable) => unreadable.detail,
+            },
             Err(_) if !node.has_key => "it lacks the cluster's secret key".to_owned(),
             Err(Error::Unavailable { code: "node_lost", .. }) => "it went away meanwhile".to_owned(),
             Err(error) => error.to_string(),
         };
-        faults.push(format!("{} ({}): {why}", node.id, node.host));
+        failures.push(format!("{} ({}): {reason}", node.id, node.host));
     }
-    if faults.is_empty() {
+    if failures.is_empty() {
         return Ok(response);
     }
-    let detail = format!("this node has made the change, but not the node {}", faults.join("; nor "));
+    let detail = format!("this node has made the change, but not the node {}", failures.join("; nor "));
     Err(Problem::new(StatusCode::CONFLICT, "nodes_differ", detail))
+}
+
+/// The part of a change that the other nodes must repeat, if there is any.
+fn request_for_other_nodes(request: ForwardedRequest, change: HomeChange) -> Option<ForwardedRequest> {
+    let mut body = serde_json::from_slice::<Value>(&request.body).unwrap_or_default();
+    match change {
+        HomeChange::IfApproved if body["approve"].is_null() => None,
+        HomeChange::IfApproved | HomeChange::Whole => Some(request),
+        HomeChange::SharedSettings => {
+            let sections = body.as_object_mut()?;
+            sections.retain(|name, _| !PER_NODE_SECTIONS.iter().any(|own| name.trim().eq_ignore_ascii_case(own)));
+            if sections.is_empty() {
+                return None;
+            }
+            Some(ForwardedRequest { body: body.to_string().into(), ..request })
+        }
+    }
 }

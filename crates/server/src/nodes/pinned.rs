@@ -8,9 +8,11 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use drover_runtime::Cluster;
+use drover_protocol::Session;
+use drover_runtime::{Cluster, Error};
+use serde_json::Value;
 
-use super::parcel::{Asked, Reply};
+use super::forwarded::{ForwardedRequest, ForwardedResponse};
 use crate::{
     problem::Result,
     route_rules::{RouteRules, path_segment},
@@ -18,6 +20,26 @@ use crate::{
 
 /// The query parameter that names the session, on a route whose path does not.
 const SESSION_PARAMETER: &str = "session";
+
+/// Middleware that forwards a request to the node that its session is pinned to, if that is another node.
+pub(crate) async fn middleware(
+    State((cluster, rules)): State<(Arc<Cluster>, Arc<RouteRules>)>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let Some(id) = session_of(&rules, &request) else { return Ok(next.run(request).await) };
+    let session = match cluster.pinned_elsewhere(&id).await {
+        Ok(Some(session)) => session,
+        Err(error @ Error::Store(_)) => return Err(error.into()),
+        // The handler says what is wrong with an unknown or ambiguous id.
+        Ok(None) | Err(_) => return Ok(next.run(request).await),
+    };
+    // The notice says that the session's node is away. That may be for good, so any node may then delete.
+    if session.notice.is_some() && request.method() == Method::DELETE {
+        return Ok(next.run(request).await);
+    }
+    forward(&cluster, &session, request).await
+}
 
 /// The id of the session whose node must serve the request, or a prefix of that id.
 fn session_of(rules: &RouteRules, request: &Request) -> Option<String> {
@@ -31,24 +53,10 @@ fn session_of(rules: &RouteRules, request: &Request) -> Option<String> {
     query.find(|(name, _)| name == SESSION_PARAMETER).map(|(_, id)| id.into_owned())
 }
 
-pub(crate) async fn divert(
-    State((cluster, rules)): State<(Arc<Cluster>, Arc<RouteRules>)>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
-    let far = match session_of(&rules, &request) {
-        Some(id) => cluster
-            .pinned_elsewhere(&id)
-            .await
-            .or_else(|error| if let drover_runtime::Error::Store(_) = error { Err(error) } else { Ok(None) })?,
-        None => None,
-    };
-    // Its node may be gone for good.
-    let Some(session) = far.filter(|session| session.notice.is_none() || request.method() != Method::DELETE) else {
-        return Ok(next.run(request).await);
-    };
-    let (_, asked) = Asked::read(request).await?;
-    let has_variables =
-        serde_json::from_slice::<serde_json::Value>(&asked.body).is_ok_and(|body| !body["env"].is_null());
-    Reply::unpack(&cluster.visit(&session, &asked.pack(), has_variables).await?)?.response()
+async fn forward(cluster: &Cluster, session: &Session, request: Request) -> Result<Response> {
+    let (_, request) = ForwardedRequest::read(request).await?;
+    // The caller's variables may hold keys.
+    let is_secret = serde_json::from_slice::<Value>(&request.body).is_ok_and(|body| !body["env"].is_null());
+    let response = cluster.visit(session, &request.encode(), is_secret).await?;
+    ForwardedResponse::decode(&response)?.into_response()
 }

@@ -1,27 +1,23 @@
-//! The names under which the server answers.
+//! Refuses requests whose `Host` or `Origin` is not this server's.
 
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
-use axum::{
-    extract::Request,
-    http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
-    response::{IntoResponse, Response},
-};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use drover_config::Config;
-
 use url::Url;
 
-use crate::{extract::discard, problem::Problem};
+use crate::problem::Problem;
 
-pub(crate) struct Names {
+pub(crate) struct HostCheck {
     pub config: Arc<Config>,
+    /// Where the server listens.
     pub address: SocketAddr,
 }
 
-impl Names {
+impl HostCheck {
     /// Keeps out web pages: those on a name that has been pointed at this machine, and those that post across sites.
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
         let text = |name| headers.get(name).map(|value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()));
@@ -45,7 +41,7 @@ impl Names {
         }
     }
 
-    /// No web page can point an address, or `localhost`, anywhere else.
+    /// Whether `host` is `localhost` or an address of this server. No web page can make those lead anywhere else.
     fn is_own(&self, host: &str) -> bool {
         let listening = self.address.ip();
         match host.trim_matches(['[', ']']).parse::<IpAddr>() {
@@ -54,27 +50,16 @@ impl Names {
         }
     }
 
-    /// An allowed host with no port stands for every port.
+    /// Whether `server.allowed_hosts` or `server.public_url` names it. An allowed host with no port stands for every port.
     fn is_declared(&self, host: &str, port: Option<u16>) -> bool {
         let server = &self.config.current().server;
-        let public = server.public_url.iter().filter_map(|url| Url::parse(url).ok());
+        let mut public = server.public_url.iter().filter_map(|url| Url::parse(url).ok());
         let named = |url: &Url| url.host_str().is_some_and(|name| name.eq_ignore_ascii_case(host));
         let mut allowed = server.allowed_hosts.iter().filter_map(|entry| {
             let entry = entry.trim();
             Url::parse(&format!("any://{}", entry.split_once("://").map_or(entry, |(_, rest)| rest))).ok()
         });
         allowed.any(|url| named(&url) && (url.port().is_none() || url.port() == port))
-            || public.into_iter().any(|url| named(&url) && (url.port() == port || url.port_or_known_default() == port))
+            || public.any(|url| named(&url) && (url.port() == port || url.port_or_known_default() == port))
     }
-}
-
-/// The token of an `Authorization: Bearer` header.
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
-}
-
-pub(crate) fn refuse(request: Request, problem: Problem) -> Response {
-    discard(request.into_body());
-    problem.into_response()
 }
