@@ -2,15 +2,15 @@
 
 use drover_client::protocol::{Change, ChangeKind, Diff, RefChange};
 
-/// One word each for a file that was added, modified or deleted.
-pub type Words = [&'static str; 3];
-pub const DONE: Words = ["added", "modified", "deleted"];
-pub const TO_UNDO: Words = ["remove", "overwrite", "restore"];
+/// One verb each for a file that was added, modified or deleted.
+pub type Verbs = [&'static str; 3];
+pub const DONE: Verbs = ["added", "modified", "deleted"];
+pub const TO_UNDO: Verbs = ["remove", "overwrite", "restore"];
 
 /// How many ignored files are named beside a patch.
 const MAX_IGNORED: usize = 20;
 
-pub fn word(change: &Change, [added, modified, deleted]: Words) -> &'static str {
+pub fn verb(change: &Change, [added, modified, deleted]: Verbs) -> &'static str {
     match change.kind {
         ChangeKind::Added => added,
         ChangeKind::Modified => modified,
@@ -18,7 +18,8 @@ pub fn word(change: &Change, [added, modified, deleted]: Words) -> &'static str 
     }
 }
 
-pub fn of_ref(RefChange { git_folder, name, before, after }: &RefChange) -> String {
+/// What a session has done to a git ref.
+pub fn ref_line(RefChange { git_folder, name, before, after }: &RefChange) -> String {
     let what = match (before.as_deref().map(short), after.as_deref().map(short)) {
         (Some(before), Some(after)) => format!("has moved from {before} to {after}"),
         (None, _) => "has been made".to_owned(),
@@ -27,7 +28,8 @@ pub fn of_ref(RefChange { git_folder, name, before, after }: &RefChange) -> Stri
     format!("{name} {what}, in {}", git_folder.path)
 }
 
-pub fn of_ref_undone(RefChange { git_folder, name, before, after }: &RefChange) -> String {
+/// What a rewind does to a git ref.
+pub fn ref_undo_line(RefChange { git_folder, name, before, after }: &RefChange) -> String {
     let what = match (before, after) {
         (Some(before), Some(_)) => format!("reset     {name} to {}", short(before)),
         (None, _) => format!("remove    {name}"),
@@ -37,9 +39,9 @@ pub fn of_ref_undone(RefChange { git_folder, name, before, after }: &RefChange) 
 }
 
 /// A line for each changed file that no patch shows.
-pub fn of_ignored(diff: &Diff) -> Vec<String> {
+pub fn ignored_lines(diff: &Diff) -> Vec<String> {
     let ignored: Vec<_> = diff.changes.iter().filter(|change| change.ignored).collect();
-    let name = |change: &&Change| format!("{} {}, which git ignores", word(change, DONE), change.path);
+    let name = |change: &&Change| format!("{} {}, which git ignores", verb(change, DONE), change.path);
     let mut lines: Vec<_> = ignored.iter().take(MAX_IGNORED).map(name).collect();
     if ignored.len() > MAX_IGNORED {
         lines.push(format!("and {} more files that git ignores", ignored.len() - MAX_IGNORED));
@@ -47,7 +49,7 @@ pub fn of_ignored(diff: &Diff) -> Vec<String> {
     lines
 }
 
-pub fn of_copies(diff: &Diff) -> Vec<String> {
+pub fn copy_lines(diff: &Diff) -> Vec<String> {
     diff.copies.iter().map(|folder| format!("copies of what was overwritten are in {}", folder.path)).collect()
 }
 

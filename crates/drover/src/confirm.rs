@@ -1,7 +1,5 @@
 //! Asking a person before a command does something that cannot be undone.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Result, ensure};
 
 use crate::{
@@ -15,8 +13,7 @@ pub async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
     if is_agreed {
         return Ok(());
     }
-    let keyboard = if io::stdin().is_terminal() { Keyboard::open() } else { None };
-    let keyboard = keyboard.ok_or_else(|| usage("nothing was done; to go ahead, add --yes"))?;
+    let keyboard = Keyboard::open_unless_piped().ok_or_else(|| usage("nothing was done; to go ahead, add --yes"))?;
     let mut interrupts = watch::interrupts()?;
     let prompt = format!("{} y or n:", plain(question));
     let answer = async {

@@ -21,22 +21,22 @@ use crate::{
 };
 
 /// How long a server may take to start, or to stop. Migrating a large store is the slowest part.
-const PATIENCE: Duration = Duration::from_secs(120);
-const MAX_DEATHS: u32 = 10;
-const WATCH: Duration = Duration::from_millis(100);
-const POLL: Duration = Duration::from_millis(5);
+const START_STOP_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_RESTARTS: u32 = 10;
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A client whose server is running. One on this machine is started in the background if need be.
 pub async fn client() -> Result<Client> {
     let client = Client::from_env()?;
     if let Some(home) = client.home() {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + START_STOP_TIMEOUT;
         let server = loop {
             match home.server()? {
                 Some(server) => break server,
                 None if Instant::now() > deadline => bail!("{}", stuck(home)),
                 // It is starting, or stopping.
-                None if home.is_held()? => sleep(POLL).await,
+                None if home.is_held()? => sleep(POLL_INTERVAL).await,
                 None => start(home)?,
             }
         };
@@ -57,13 +57,16 @@ fn start(home: &Home) -> Result<()> {
     command.args(["serve", "--background"]).env("DROVER_HOME", home.path()).current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut server = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
-    let mut said = String::new();
-    server.stderr.take().map(|mut pipe| pipe.read_to_string(&mut said)).transpose()?;
-    if home.is_held()? && !said.contains("error:") {
+    let mut stderr = String::new();
+    // The server closes this pipe once it listens.
+    if let Some(mut pipe) = server.stderr.take() {
+        pipe.read_to_string(&mut stderr)?;
+    }
+    if home.is_held()? && !stderr.contains("error:") {
         return Ok(());
     }
     let ended = server.wait()?;
-    let cause = said.rsplit_once("error: ").map_or_else(|| ended.to_string(), |(_, cause)| cause.trim().to_owned());
+    let cause = stderr.rsplit_once("error: ").map_or_else(|| ended.to_string(), |(_, cause)| cause.trim().to_owned());
     match ended.code() {
         Some(0) => Ok(()),
         Some(code) if code == Exit::Usage as i32 => Err(usage(format!("cannot start the server: {cause}"))),
@@ -75,18 +78,19 @@ fn start(home: &Home) -> Result<()> {
 /// started in any other way is left to whoever started it.
 pub async fn keep_alive(client: &Client, warn: fn(&str)) -> Result<Infallible> {
     let Some(home) = client.home() else { return std::future::pending().await };
-    let (mut last, mut deaths) = (None, 0);
+    let mut last = None;
+    let mut restarts = 0;
     loop {
         match (home.server()?, &last) {
             (Some(server), _) => last = Some(server),
             (None, Some(server)) if !home.is_held()? => {
-                // A server that stops in good order takes its address with it.
+                // A server that stops in good order removes the file with its address.
                 match (server.background, home.path().join("server.json").exists()) {
                     (true, false) => bail!("the server has been stopped"),
                     (true, true) => {
-                        deaths += 1;
+                        restarts += 1;
                         anyhow::ensure!(
-                            deaths <= MAX_DEATHS,
+                            restarts <= MAX_RESTARTS,
                             "the server keeps dying; see its log in {}",
                             home.path().display()
                         );
@@ -101,16 +105,16 @@ pub async fn keep_alive(client: &Client, warn: fn(&str)) -> Result<Infallible> {
             }
             (None, _) => {}
         }
-        sleep(WATCH).await;
+        sleep(KEEP_ALIVE_INTERVAL).await;
     }
 }
 
 /// Waits for the server with this process id to let go of the home.
-pub async fn gone(home: &Home, pid: u32) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+pub async fn wait_for_exit(home: &Home, pid: u32) -> Result<()> {
+    let deadline = Instant::now() + START_STOP_TIMEOUT;
     while home.is_held()? && home.server()?.is_none_or(|server| server.pid == pid) {
         anyhow::ensure!(Instant::now() < deadline, "{}", stuck(home));
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
@@ -135,7 +139,7 @@ pub fn version_mismatch(server: &str) -> Option<String> {
 }
 
 /// Why a model must not be used from here: the caller has an address for its provider, and the server uses another.
-pub fn other_address(status: &ServerStatus, model: &str) -> Option<String> {
+pub fn address_mismatch(status: &ServerStatus, model: &str) -> Option<String> {
     let provider = status.providers.iter().find(|provider| model.split('/').next() == Some(&provider.name))?;
     let preset = drover_config::Preset::named(&provider.name)?;
     let names = drover_config::address_variables(preset.key_variables.first()?);

@@ -34,22 +34,22 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
-/// An error that the caller can mend by changing the arguments or the settings.
+/// An error that the caller can fix by changing the arguments or the settings.
 pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
 /// Says what went wrong, and chooses the exit code.
 pub fn report(error: anyhow::Error) -> Exit {
-    // Whoever was reading, `head` for one, has had enough.
+    // The reader of our output, such as `head`, has closed it. That is no failure.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return Exit::Done;
     }
-    screen::complain(format_args!("{error:#}"));
+    screen::error(format_args!("{error:#}"));
     if is_usage(&error) { Exit::Usage } else { Exit::Failed }
 }
 
-/// Whether the caller can mend it by changing the arguments or the settings.
+/// Whether the caller can fix it by changing the arguments or the settings.
 pub fn is_usage(error: &anyhow::Error) -> bool {
     let refused = match error.downcast_ref() {
         Some(drover_client::Error::Refused(problem)) => matches!(problem.status, 400 | 401 | 404 | 413 | 422),

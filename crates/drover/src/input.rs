@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::exit;
 
-/// A whole file, or stdin for `-`. One past the limit is refused before the rest is read.
+/// A whole file, or stdin for `-`. Input over the limit is refused before the rest is read.
 pub fn read(path: &Path, max_mib: u64) -> Result<Vec<u8>> {
     let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
     let unreadable = |error| exit::usage(format!("cannot read {name}: {error}"));

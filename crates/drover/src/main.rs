@@ -21,11 +21,13 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::{Arguments, Command};
 
-/// A command that stands among flags, unless it is the value of one of the chat's.
-fn command_among(words: &[OsString]) -> Option<&str> {
-    let is_chat = Arguments::try_parse_from(["drover".into(), "chat".into()].iter().chain(&words[1..])).is_ok();
+/// A subcommand that comes after a flag. `None` if the arguments are good ones for the chat, where it would be a flag's value.
+fn misplaced_command(words: &[OsString]) -> Option<&str> {
+    if Arguments::try_parse_from(["drover".into(), "chat".into()].iter().chain(&words[1..])).is_ok() {
+        return None;
+    }
     let all = Arguments::command();
-    words[1..].iter().filter_map(|word| word.to_str()).find(|word| !is_chat && all.find_subcommand(word).is_some())
+    words[1..].iter().filter_map(|word| word.to_str()).find(|word| all.find_subcommand(word).is_some())
 }
 
 fn main() -> ExitCode {
@@ -38,7 +40,7 @@ fn main() -> ExitCode {
         }
         Some(first) if !first.starts_with('-') => {}
         // `drover --json sessions` would otherwise be shown the chat's usage.
-        Some(_) if let Some(command) = command_among(&words) => {
+        Some(_) if let Some(command) = misplaced_command(&words) => {
             return exit::report(exit::usage(format!("flags go after the command: `drover {command} …`"))).into();
         }
         _ => words.insert(words.len().min(1), "chat".into()),

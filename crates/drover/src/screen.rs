@@ -13,7 +13,7 @@ use console::{Alignment, measure_text_width, pad_str, style};
 use drover_client::protocol::{Budget, Spend, Timestamp, is_unseen};
 use serde::Serialize;
 
-/// Ids are random, so this much of one is as good as unique.
+/// How many characters of an id are shown. Ids are random, so these are as good as unique.
 const SHORT_ID: usize = 8;
 
 /// Text that can neither move the cursor nor reorder what is shown: such characters are spelled out.
@@ -31,6 +31,7 @@ pub fn line(text: &str, width: usize) -> String {
     console::truncate_str(&words, width, "…").into_owned()
 }
 
+/// The start of an id, which commands accept in place of the whole.
 pub fn short(id: &str) -> String {
     id.chars().take(SHORT_ID).collect()
 }
@@ -62,6 +63,7 @@ pub fn show(text: impl Display) {
     drop(writeln!(io::stderr(), "{text}"));
 }
 
+/// A dim line on stderr.
 pub fn note(text: impl Display) {
     show(style(plain(&text.to_string())).dim().for_stderr());
 }
@@ -70,7 +72,7 @@ pub fn warn(text: impl Display) {
     show(format_args!("{} {}", style("warning:").yellow().for_stderr(), plain(&text.to_string())));
 }
 
-pub fn complain(text: impl Display) {
+pub fn error(text: impl Display) {
     show(format_args!("{} {}", style("error:").red().bold().for_stderr(), plain(&text.to_string())));
 }
 
@@ -88,11 +90,12 @@ impl Format {
         }
         lines.iter().try_for_each(|line| print(format_args!("{} {}", line.at, plain(&line.text))))
     }
+
     /// Prints `items` as a JSON array, or as a table whose last column may be cut to fit.
     pub fn list<T: Serialize, const N: usize>(
         self,
         items: &[T],
-        none: &str,
+        if_empty: &str,
         heads: [&str; N],
         row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
@@ -100,7 +103,7 @@ impl Format {
             return print_json(&items);
         }
         if items.is_empty() {
-            note(none);
+            note(if_empty);
             return Ok(());
         }
         table(heads, items.iter().map(row))
@@ -114,22 +117,22 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [Strin
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
     let room = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
-    for (place, row) in rows.iter().enumerate() {
+    for (index, row) in rows.iter().enumerate() {
         let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
         let text = cells.collect::<Vec<_>>().join("  ");
         let text = console::truncate_str(text.trim_end(), room, "…");
-        print(if place == 0 { style(text).bold() } else { style(text) })?;
+        print(if index == 0 { style(text).bold() } else { style(text) })?;
     }
     Ok(())
 }
 
-/// A name and its value on each line. Those with no value are left out.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Result<()> {
-    let mut known = facts.into_iter().filter_map(|(name, value)| Some((name, value?)));
+/// Prints a name and its value on each line. Those with no value are left out.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Result<()> {
+    let mut known = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
     known.try_for_each(|(name, value)| print(format_args!("{:<9} {}", style(name).bold(), plain(&value))))
 }
 
-/// As people say it: `950`, `12.3k`, `4.5M`.
+/// A number in a short form: `950`, `12.3k`, `4.5M`.
 pub fn count(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -138,7 +141,8 @@ pub fn count(number: u64) -> String {
     }
 }
 
-pub fn span(span: Duration) -> String {
+/// A duration in its one fitting unit: `1.5s`, `90s`, `15m`.
+pub fn duration(span: Duration) -> String {
     match span.as_secs() {
         ..10 => format!("{:.1}s", span.as_secs_f64()),
         seconds @ 10..120 => format!("{seconds}s"),
@@ -149,7 +153,7 @@ pub fn span(span: Duration) -> String {
 }
 
 pub fn ago(moment: Timestamp) -> String {
-    format!("{} ago", span(Timestamp::now().since(moment)))
+    format!("{} ago", duration(Timestamp::now().since(moment)))
 }
 
 pub fn cost(spend: &Spend) -> String {
@@ -161,7 +165,8 @@ pub fn cost(spend: &Spend) -> String {
 }
 
 pub fn budget(budget: Budget) -> String {
-    let limits = [budget.usd.map(|usd| format!("${usd}")), budget.tokens.map(|most| format!("{} tokens", count(most)))];
+    let limits =
+        [budget.usd.map(|usd| format!("${usd}")), budget.tokens.map(|tokens| format!("{} tokens", count(tokens)))];
     limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }
 

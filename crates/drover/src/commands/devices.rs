@@ -30,14 +30,14 @@ impl Open {
         let url = local.map(|server| server.url).or_else(|| std::env::var("DROVER_URL").ok()).unwrap_or_default();
         let link = format!("{}/#/pair/{}", url.trim().trim_end_matches('/'), made.code.expose());
         screen::print(plain(&link))?;
-        if !self.print && !browse(&link) {
+        if !self.print && !open_in_browser(&link) {
             screen::note("no browser could be started; open this link within two minutes");
         }
         Ok(())
     }
 }
 
-fn browse(link: &str) -> bool {
+fn open_in_browser(link: &str) -> bool {
     let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let mut browser = Command::new(std::env::var_os("BROWSER").unwrap_or_else(|| usual.into()));
     browser.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_ok()
@@ -59,7 +59,8 @@ impl Pair {
         if self.format.json {
             return screen::print_json(&made);
         }
-        let (link, digits) = (made.link.expose(), made.code.expose());
+        let link = made.link.expose();
+        let digits = made.code.expose();
         // Light on dark whatever the terminal's own colours, since a scanner needs the quiet zone light.
         let picture = QrCode::with_error_correction_level(link, EcLevel::L)?
             .render::<Dense1x2>()

@@ -44,14 +44,15 @@ pub async fn doctor(format: Format) -> Result<Exit> {
     }
     if format.json {
         screen::print_json(&findings.0)?;
-    }
-    for Finding { check, level, detail } in findings.0.iter().filter(|_| !format.json) {
-        let level = match level {
-            Level::Ok => style("ok").green(),
-            Level::Warning => style("warning").yellow(),
-            Level::Error => style("error").red().bold(),
-        };
-        screen::print(format_args!("{level:<8}{check:<10}{}", plain(detail)))?;
+    } else {
+        for Finding { check, level, detail } in &findings.0 {
+            let level = match level {
+                Level::Ok => style("ok").green(),
+                Level::Warning => style("warning").yellow(),
+                Level::Error => style("error").red().bold(),
+            };
+            screen::print(format_args!("{level:<8}{check:<10}{}", plain(detail)))?;
+        }
     }
     Ok(if findings.0.iter().any(|finding| finding.level == Level::Error) { Exit::Failed } else { Exit::Done })
 }
@@ -99,9 +100,13 @@ impl Findings {
             Environment { sandbox, .. } => self.add("sandbox", Level::Ok, sandbox.unwrap_or_default()),
         }
         for Environment { id, error, .. } in client.environments().await?.items {
-            error.into_iter().for_each(|why| self.add("env", Level::Warning, format_args!("{id} has failed: {why}")));
+            if let Some(why) = error {
+                self.add("env", Level::Warning, format_args!("{id} has failed: {why}"));
+            }
         }
-        connect::unshared_keys(&status).into_iter().for_each(|keys| self.add("keys", Level::Warning, keys));
+        if let Some(keys) = connect::unshared_keys(&status) {
+            self.add("keys", Level::Warning, keys);
+        }
         for id in &status.set_aside {
             self.add(
                 "sessions",

@@ -60,7 +60,8 @@ struct Add {
 
 impl Env {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (connect::client().await?, self.format);
+        let client = connect::client().await?;
+        let format = self.format;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
                 format.list(&client.environments().await?.items, "", ["id", "status", "address", "problem"], |found| {
@@ -134,9 +135,9 @@ impl Forward {
             (None, false) => client.forwards(&self.id).await?.items,
         };
         self.format.list(&forwards, "no port is forwarded", ["port", "address"], |forward| {
-            let place =
+            let on_node =
                 forward.node.as_ref().map(|node| format!(" on node {}", screen::short(node))).unwrap_or_default();
-            [forward.port.to_string(), format!("http://127.0.0.1:{}{place}", forward.local_port)]
+            [forward.port.to_string(), format!("http://127.0.0.1:{}{on_node}", forward.local_port)]
         })
     }
 }

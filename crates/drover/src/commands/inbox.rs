@@ -83,7 +83,7 @@ impl Deny {
 }
 
 #[derive(Args)]
-pub struct Answer {
+pub struct AnswerCommand {
     /// The id from `drover inbox`, or the start of it
     id: String,
     /// The text, an option's number, or for a form NAME=VALUE pairs. Without it, you are asked or stdin is read (for a
@@ -94,14 +94,14 @@ pub struct Answer {
     dismiss: bool,
 }
 
-impl Answer {
+impl AnswerCommand {
     pub async fn run(self) -> Result<()> {
         let interaction = find_to_answer(&self.id).await?;
         let id = interaction.id.clone();
         if self.dismiss {
             return resolve(&id, Resolution::new(Decision::Dismiss)).await;
         }
-        let keyboard = Keyboard::open().filter(|_| std::io::IsTerminal::is_terminal(&std::io::stdin()));
+        let keyboard = Keyboard::open_unless_piped();
         let resolution = match (interaction.request.kind, &self.answer[..], keyboard) {
             (InteractionKind::Approval, ..) => {
                 return Err(usage(format!("this is an approval; use {}", ask::how_to_answer(&interaction))));
@@ -154,7 +154,7 @@ fn to_form(interaction: &Interaction, pairs: &[String]) -> Result<Resolution> {
     Ok(ask::submit(pairs.iter().map(entry).collect::<Result<Map<_, _>>>()?.into()))
 }
 
-/// A session's id stands beside an interaction's in every listing, so it is an easy slip.
+/// Finds an interaction. Given a session's id, which stands beside it in every listing, the error says what that waits for.
 async fn find(client: &Client, id: &str) -> Result<Interaction> {
     let unknown = match client.interaction(&id.into()).await {
         Ok(interaction) => return Ok(interaction),
@@ -166,7 +166,7 @@ async fn find(client: &Client, id: &str) -> Result<Interaction> {
     Err(usage(format!("{id} is a session, and not an item of the inbox. It waits for {waits}")))
 }
 
-/// With fewer characters than this, a slip of the finger could name an item that nobody has looked at.
+/// The shortest id that an answer takes. With a shorter one, a typing error could name an item that nobody has looked at.
 const MIN_ID_CHARACTERS: usize = 4;
 
 async fn find_to_answer(id: &str) -> Result<Interaction> {
@@ -189,7 +189,10 @@ async fn decide(id: &str, resolution: Resolution) -> Result<()> {
 async fn resolve(id: &InteractionId, resolution: Resolution) -> Result<()> {
     let answered = connect::client().await?.resolve(id, &resolution).await?;
     screen::note(ask::receipt(&answered));
-    let added = answered.request.rules.iter().filter(|_| resolution.scope.is_some_and(|scope| scope != Scope::Once));
-    added.for_each(|rule| screen::note(format_args!("added: {rule}")));
+    if resolution.scope.is_some_and(|scope| scope != Scope::Once) {
+        for rule in &answered.request.rules {
+            screen::note(format_args!("added: {rule}"));
+        }
+    }
     Ok(())
 }

@@ -25,11 +25,11 @@ enum Action {
     /// List the keys, with what they have spent (the default)
     List,
     /// Make a key, and print its token, once
-    Create(Terms),
+    Create(KeyFlags),
     /// Change a key's models or budget
     Update {
         #[command(flatten)]
-        terms: Terms,
+        flags: KeyFlags,
         /// Drop the key's own budget
         #[arg(long, conflicts_with_all = ["usd", "tokens"])]
         no_budget: bool,
@@ -39,7 +39,7 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Terms {
+struct KeyFlags {
     name: String,
     /// A model or alias that it may use; a * at the end stands for any rest [default: all]
     #[arg(long = "model", value_name = "MODEL")]
@@ -52,7 +52,7 @@ struct Terms {
     tokens: Option<u64>,
 }
 
-/// JSON would turn `inf` and `nan` into no budget at all.
+/// Parses an amount of dollars. It must be finite, since JSON would turn `inf` and `nan` into no budget at all.
 fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim().trim_start_matches('$').parse().ok();
     amount.filter(|usd| (0.0..f64::INFINITY).contains(usd)).ok_or("expected a number from 0")
@@ -60,16 +60,17 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 
 impl Keys {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (connect::client().await?, self.format);
+        let client = connect::client().await?;
+        let format = self.format;
         match self.action.unwrap_or(Action::List) {
             Action::List => show(&all_pages(|after| client.keys(after)).await?, format),
-            Action::Create(Terms { name, models, usd, tokens }) => {
+            Action::Create(KeyFlags { name, models, usd, tokens }) => {
                 let issued =
                     client.create_key(&NewKey { models, budget: Budget { usd, tokens }, ..NewKey::new(name) }).await?;
                 screen::note("this is the only time that the token is shown");
                 if format.json { screen::print_json(&issued) } else { screen::print(issued.token.expose()) }
             }
-            Action::Update { terms: Terms { name, models, usd, tokens }, no_budget } => {
+            Action::Update { flags: KeyFlags { name, models, usd, tokens }, no_budget } => {
                 let old = if no_budget { Budget::default() } else { client.key(&name).await?.budget };
                 let budget = Some(Budget { usd: usd.or(old.usd), tokens: tokens.or(old.tokens) });
                 show(&[client.update_key(&name, &KeyPatch { models, budget }).await?], format)
@@ -86,7 +87,9 @@ fn show(keys: &[Key], format: Format) -> Result<()> {
             (None, Some(_)) => "run token",
             (None, None) => "in force",
         };
-        let (id, tokens, models) = (short(key.id.as_str()), count(key.spend.tokens()), key.models.join(", "));
+        let id = short(key.id.as_str());
+        let tokens = count(key.spend.tokens());
+        let models = key.models.join(", ");
         [id, key.name.clone(), state.to_owned(), tokens, cost(&key.spend), budget(key.budget), models]
     })
 }

@@ -33,7 +33,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{exit::Exit, flags::folders::SessionChoice, screen::Format};
-pub use crate::{flags::values::choice, variables::for_environment as variables};
 
 /// Runs coding agents while nobody watches.
 #[derive(Parser)]
@@ -46,7 +45,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Chat with an agent (the default)
-    Chat(crate::tui::Start),
+    Chat(crate::tui::ChatCommand),
     /// Give an agent a task, and watch it work
     Run(Box<run::Run>),
     /// Watch a session's latest turn; Ctrl-C leaves it running
@@ -60,14 +59,14 @@ pub enum Command {
     /// Refuse what an agent asks to do; its turn goes on
     Deny(inbox::Deny),
     /// Answer a question, or fill in a form
-    Answer(inbox::Answer),
+    Answer(inbox::AnswerCommand),
     /// Have a task or a workflow run later, again and again, or on a webhook
     #[command(visible_alias = "schedules")]
     Schedule(schedule::Schedules),
     /// Check, run and follow workflows
     #[command(subcommand, visible_alias = "workflows")]
     Workflow(workflow::Workflows),
-    /// Show what has become of a session's files
+    /// Show a session's file changes
     Diff(undo::Diff),
     /// Undo a session's turns, in the conversation and in the files
     Rewind(undo::Rewind),
@@ -153,14 +152,14 @@ pub enum Command {
 }
 
 impl Command {
-    /// Only a server has work for more than one thread.
+    /// Builds the tokio runtime for this command. Only a server has work for more than one thread.
     pub fn runtime(&self) -> io::Result<Runtime> {
         let mut builder = match self {
             Self::Serve(serve) => {
                 serve.prepare();
-                for_a_server()
+                server_runtime()
             }
-            Self::Run(run) if run.no_daemon => for_a_server(),
+            Self::Run(run) if run.no_daemon => server_runtime(),
             _ => Builder::new_current_thread(),
         };
         builder.enable_all().build()
@@ -222,9 +221,9 @@ impl Command {
     }
 }
 
-/// A server mostly waits, and each further thread costs a wake-up at every hand-over. So half of the cores are left to
-/// the store and to the agents' commands.
-fn for_a_server() -> Builder {
+/// A runtime on half of the cores, which leaves the rest to the store and to the agents' commands. A server mostly waits,
+/// and each further thread costs a wake-up at every hand-over.
+fn server_runtime() -> Builder {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
     builder

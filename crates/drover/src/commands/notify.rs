@@ -57,7 +57,8 @@ struct Categories {
 
 impl Notify {
     pub async fn run(self) -> Result<Exit> {
-        let (client, format) = (connect::client().await?, self.format);
+        let client = connect::client().await?;
+        let format = self.format;
         match self.action.unwrap_or(Action::List) {
             Action::List => list(format, &client.channels().await?.items),
             Action::Test { channel } => return test(&client, format, channel).await,
@@ -66,15 +67,17 @@ impl Notify {
                 log(format, &client.deliveries(&query).await?.items)
             }
             Action::Mute(Categories { channel, categories }) => {
-                prefer(&client, format, &channel, |own| {
-                    own.muted.retain(|category| !categories.contains(category));
-                    own.muted.extend(&categories);
+                change_preferences(&client, format, &channel, |preferences| {
+                    preferences.muted.retain(|category| !categories.contains(category));
+                    preferences.muted.extend(&categories);
                 })
                 .await
             }
             Action::Unmute(Categories { channel, categories }) => {
-                prefer(&client, format, &channel, |own| own.muted.retain(|category| !categories.contains(category)))
-                    .await
+                change_preferences(&client, format, &channel, |preferences| {
+                    preferences.muted.retain(|category| !categories.contains(category))
+                })
+                .await
             }
             Action::Quiet { channel, hours, timezone } => {
                 let quiet = hours
@@ -83,7 +86,7 @@ impl Notify {
                 if quiet.is_none() && !hours.eq_ignore_ascii_case("off") {
                     return Err(exit::usage("write the hours as 22:00-07:00, or off"));
                 }
-                prefer(&client, format, &channel, |own| own.quiet = quiet).await
+                change_preferences(&client, format, &channel, |preferences| preferences.quiet = quiet).await
             }
             Action::Secret { channel } => screen::print(client.signing_secret(&channel).await?.secret.expose()),
         }
@@ -106,7 +109,12 @@ async fn test(client: &Client, format: Format, channel: Option<String>) -> Resul
     })
 }
 
-async fn prefer(client: &Client, format: Format, channel: &str, change: impl FnOnce(&mut Preferences)) -> Result<()> {
+async fn change_preferences(
+    client: &Client,
+    format: Format,
+    channel: &str,
+    change: impl FnOnce(&mut Preferences),
+) -> Result<()> {
     let mut preferences = client.channel(channel).await?.preferences.unwrap_or_default();
     change(&mut preferences);
     list(format, &[client.set_preferences(channel, &preferences).await?])

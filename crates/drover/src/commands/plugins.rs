@@ -53,7 +53,8 @@ enum Action {
 
 impl Plugins {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (connect::client().await?, self.format);
+        let client = connect::client().await?;
+        let format = self.format;
         match self.action.unwrap_or(Action::List) {
             Action::List => format.list(
                 &client.plugins().await?.items,
@@ -62,8 +63,12 @@ impl Plugins {
                 row,
             ),
             Action::Add { source, yes } => {
-                let new =
-                    NewPlugin { source: source.whole()?, revision: source.revision, path: source.path, approve: None };
+                let new = NewPlugin {
+                    source: source.resolve()?,
+                    revision: source.revision,
+                    path: source.path,
+                    approve: None,
+                };
                 install(&client, new, yes, format).await
             }
             Action::Upgrade { name, revision, yes } => {

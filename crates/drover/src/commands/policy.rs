@@ -15,7 +15,7 @@ use crate::{
     screen::{self, Format, plain},
 };
 
-/// For a change that another overtakes.
+/// How often to try again when somebody else has changed the policy meanwhile.
 const ATTEMPTS: u32 = 20;
 
 #[derive(Args)]
@@ -31,14 +31,14 @@ enum Action {
     /// List the rules, with those that Claude Code's settings add in this folder (the default)
     List {
         #[command(flatten)]
-        place: FolderFlags,
+        location: FolderFlags,
     },
     /// Add a rule that lets something go ahead unasked
-    Allow(Written),
+    Allow(RuleFlags),
     /// Add a rule that makes something ask
-    Ask(Written),
+    Ask(RuleFlags),
     /// Add a rule that refuses something, whatever else allows it
-    Deny(Written),
+    Deny(RuleFlags),
     /// Remove a rule, by its number in the list or by its words
     Remove {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -51,7 +51,7 @@ enum Action {
         #[arg(long, value_parser = choice::<Mode>)]
         mode: Option<Mode>,
         #[command(flatten)]
-        place: FolderFlags,
+        location: FolderFlags,
     },
     /// Show the project's settings, MCP servers, hooks and commands, and let them count while they stay the same
     Trust {
@@ -62,17 +62,17 @@ enum Action {
         #[arg(long)]
         revoke: bool,
         #[command(flatten)]
-        place: FolderFlags,
+        location: FolderFlags,
     },
 }
 
 #[derive(Args)]
-struct Written {
+struct RuleFlags {
     /// Only in this folder's project
     #[arg(long)]
     project: bool,
     #[command(flatten)]
-    place: FolderFlags,
+    location: FolderFlags,
     /// command, network, outside, read, write, host or tool
     #[arg(value_parser = choice::<Subject>)]
     subject: Subject,
@@ -83,24 +83,27 @@ struct Written {
 
 impl Policy {
     pub async fn run(self) -> Result<Exit> {
-        let (client, format) = (&connect::client().await?, self.format);
-        match self.action.unwrap_or_else(|| Action::List { place: FolderFlags::default() }) {
-            Action::List { place } => list(client, &place, format).await,
-            Action::Allow(written) => written.add(client, Verdict::Allow).await,
-            Action::Ask(written) => written.add(client, Verdict::Ask).await,
-            Action::Deny(written) => written.add(client, Verdict::Deny).await,
+        let client = &connect::client().await?;
+        let format = self.format;
+        match self.action.unwrap_or_else(|| Action::List { location: FolderFlags::default() }) {
+            Action::List { location } => list(client, &location, format).await,
+            Action::Allow(flags) => flags.add(client, Verdict::Allow).await,
+            Action::Ask(flags) => flags.add(client, Verdict::Ask).await,
+            Action::Deny(flags) => flags.add(client, Verdict::Deny).await,
             Action::Remove { rule } => remove(client, &rule.join(" ")).await,
-            Action::Trust { yes, revoke, place } => trust(client, project(client, &place).await?, yes, revoke).await,
-            Action::Check { command, mode, place } => {
-                let cwd = place.cwd(client, place.env.as_deref())?;
-                return check(client, PolicyCheck { command, cwd, environment: place.env, mode }, format).await;
+            Action::Trust { yes, revoke, location } => {
+                trust(client, project(client, &location).await?, yes, revoke).await
+            }
+            Action::Check { command, mode, location } => {
+                let cwd = location.cwd(client, location.env.as_deref())?;
+                return check(client, PolicyCheck { command, cwd, environment: location.env, mode }, format).await;
             }
         }
         .map(|()| Exit::Done)
     }
 }
 
-impl Written {
+impl RuleFlags {
     async fn add(self, client: &Client, verdict: Verdict) -> Result<()> {
         // After the pattern it would become one of its words, and the rule would hold everywhere.
         if self.pattern.iter().skip(1).any(|word| word == "--project") {
@@ -109,26 +112,31 @@ impl Written {
             ));
         }
         let mut rule = Rule::new(verdict, self.subject, self.pattern.join(" "));
-        if self.project || self.place.folder.is_some() || self.place.env.is_some() {
-            rule.project = Some(project(client, &self.place).await?.id);
+        if self.project || self.location.folder.is_some() || self.location.env.is_some() {
+            rule.project = Some(project(client, &self.location).await?.id);
         }
-        change(client, |policy| policy.rules.extend((!policy.rules.contains(&rule)).then(|| rule.clone()))).await?;
-        screen::note(format_args!("added: {}", spell(&rule)));
+        change(client, |policy| {
+            if !policy.rules.contains(&rule) {
+                policy.rules.push(rule.clone());
+            }
+        })
+        .await?;
+        screen::note(format_args!("added: {}", describe(&rule)));
         Ok(())
     }
 }
 
-fn spell(rule: &Rule) -> String {
+fn describe(rule: &Rule) -> String {
     rule.project.as_ref().map_or_else(|| rule.to_string(), |project| format!("{rule} (in {project})"))
 }
 
-async fn list(client: &Client, place: &FolderFlags, format: Format) -> Result<()> {
+async fn list(client: &Client, location: &FolderFlags, format: Format) -> Result<()> {
     let policy = client.policy().await?;
     if format.json {
         return screen::print_json(&policy);
     }
     // The policy itself can be listed from anywhere, even from a folder that the server does not have.
-    let (added, warnings) = match project(client, place).await {
+    let (added, warnings) = match project(client, location).await {
         Ok(project) => (project.rules, project.warnings),
         Err(error) => (Vec::new(), vec![format!("the rules of Claude Code's settings are not listed: {error}")]),
     };
@@ -152,12 +160,12 @@ async fn remove(client: &Client, named: &str) -> Result<()> {
     let is_named = |(number, rule): &(usize, Rule)| {
         named == number.to_string() || named.parse() == Ok(Rule { project: None, ..rule.clone() })
     };
-    let doomed: Vec<_> = (1..).zip(client.policy().await?.rules).filter(is_named).map(|(_, rule)| rule).collect();
-    if doomed.is_empty() {
+    let removed: Vec<_> = (1..).zip(client.policy().await?.rules).filter(is_named).map(|(_, rule)| rule).collect();
+    if removed.is_empty() {
         return Err(usage(format!("there is no rule {named:?}; `drover policy` lists them")));
     }
-    change(client, |policy| policy.rules.retain(|rule| !doomed.contains(rule))).await?;
-    doomed.iter().for_each(|rule| screen::note(format_args!("removed: {}", spell(rule))));
+    change(client, |policy| policy.rules.retain(|rule| !removed.contains(rule))).await?;
+    removed.iter().for_each(|rule| screen::note(format_args!("removed: {}", describe(rule))));
     Ok(())
 }
 
@@ -185,13 +193,13 @@ async fn check(client: &Client, asked: PolicyCheck, format: Format) -> Result<Ex
     })
 }
 
-async fn project(client: &Client, place: &FolderFlags) -> Result<Project> {
-    let query = ProjectQuery { cwd: place.cwd(client, place.env.as_deref())?, environment: place.env.clone() };
+async fn project(client: &Client, location: &FolderFlags) -> Result<Project> {
+    let query = ProjectQuery { cwd: location.cwd(client, location.env.as_deref())?, environment: location.env.clone() };
     Ok(client.project(&query).await?)
 }
 
 async fn trust(client: &Client, project: Project, yes: bool, revoke: bool) -> Result<()> {
-    let trust = project.trust.filter(|_| !revoke);
+    let trust = if revoke { None } else { project.trust };
     if !revoke {
         let missing = || usage(project.error.unwrap_or_else(|| format!("{} has no file that takes trust", project.id)));
         screen::print_text(&project.settings.ok_or_else(missing)?)?;
@@ -206,6 +214,7 @@ async fn trust(client: &Client, project: Project, yes: bool, revoke: bool) -> Re
     Ok(())
 }
 
+/// Reads the policy, edits it and writes it back.
 async fn change(client: &Client, edit: impl Fn(&mut protocol::Policy)) -> Result<()> {
     let mut left = ATTEMPTS;
     loop {

@@ -18,9 +18,9 @@ pub async fn list(format: Format) -> Result<()> {
 fn show(processes: &[Process], format: Format) -> Result<()> {
     format.list(processes, "nothing is running", ["id", "session", "env", "pid", "started", "command"], |process| {
         let Process { id, session_id, environment, node, command, pid, started_at, left_behind } = process;
-        let place = node.as_ref().map_or_else(|| environment.clone(), |node| format!("node {}", short(node)));
+        let location = node.as_ref().map_or_else(|| environment.clone(), |node| format!("node {}", short(node)));
         let command = if *left_behind { format!("(left behind by) {command}") } else { command.clone() };
-        [short(id), short(session_id.as_str()), place, pid.to_string(), ago(*started_at), command]
+        [short(id), short(session_id.as_str()), location, pid.to_string(), ago(*started_at), command]
     })
 }
 
@@ -47,7 +47,7 @@ pub async fn stop(all: bool) -> Result<()> {
     }
     let processes = client.shutdown(&Shutdown { all }).await?.items;
     if let Some((home, pid)) = client.home().zip(pid) {
-        connect::gone(home, pid).await?;
+        connect::wait_for_exit(home, pid).await?;
     }
     screen::note(match (processes.is_empty(), all) {
         (true, _) => "the server has stopped",

@@ -30,7 +30,7 @@ use crate::{
 
 const MAX_STDIN_MIB: u64 = 1;
 const MAX_IMAGE_MIB: u64 = 5;
-/// After this long, a person may think that the command hangs.
+/// How long to wait for stdin before saying so, since a person may think that the command hangs.
 const STDIN_NOTICE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub struct Run {
     /// The task. Piped input is added to it, or stands in its place
     prompt: Vec<String>,
     #[command(flatten)]
-    place: FolderFlags,
+    location: FolderFlags,
     /// provider/model, or an alias
     #[arg(long)]
     model: Option<String>,
@@ -120,21 +120,22 @@ impl Run {
     pub async fn run(self) -> Result<Exit> {
         let message = self.message().await?;
         let client = Client::from_env()?;
-        let Some(home) = client.home().filter(|_| self.no_daemon) else {
-            return self.converse(&connect::client().await?, message).await;
+        let home = match client.home() {
+            Some(home) if self.no_daemon => home,
+            _ => return self.send_and_watch(&connect::client().await?, message).await,
         };
         // Unless it is asked for, the log would only clutter the turn's output.
         if crate::logging::is_requested() {
             crate::logging::start(None)?;
         }
         let server = match Server::start(serve::options(home, None, false)?).await {
-            Err(StartError::Locked(_)) => return self.converse(&connect::client().await?, message).await,
+            Err(StartError::Locked(_)) => return self.send_and_watch(&connect::client().await?, message).await,
             started => started?,
         };
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let mut served = tokio::spawn(server.run(async { drop(stopped.await) }));
         let exit = tokio::select! {
-            exit = self.converse(&client, message) => exit,
+            exit = self.send_and_watch(&client, message) => exit,
             _ = &mut served => anyhow::bail!("the server has been stopped; the turn goes on at its next start"),
         };
         let is_needed = client.status().await.is_ok_and(|status| status.running + status.schedules > 0);
@@ -186,12 +187,12 @@ impl Run {
         })
     }
 
-    async fn converse(self, client: &Client, mut message: NewMessage) -> Result<Exit> {
+    async fn send_and_watch(self, client: &Client, mut message: NewMessage) -> Result<Exit> {
         let earlier = self.earlier(client).await?;
         let model = self.model.clone().or_else(|| earlier.as_ref()?.model.clone());
         let is_native =
             earlier.as_ref().map(|session| &session.agent).or(self.agent.as_ref()).is_none_or(|agent| agent == NATIVE);
-        // An outside agent needs no model of Drover's.
+        // An external agent needs no model of Drover's.
         if is_native || model.is_some() {
             check(&client.status().await?, model.as_deref(), client.home().is_some())?;
         }
@@ -202,7 +203,9 @@ impl Run {
             }
             None => client.create_session(&self.new_session(client)?).await?,
         };
-        if let Some(worktree) = session.worktree.as_ref().filter(|_| is_new) {
+        if let Some(worktree) = &session.worktree
+            && is_new
+        {
             let id = screen::short(session.id.as_str());
             screen::note(format_args!(
                 "working in {}; end with `drover merge {id}` or `drover discard {id}`",
@@ -234,22 +237,23 @@ impl Run {
             .await
     }
 
+    /// The session that `--session` or `--continue` names.
     async fn earlier(&self, client: &Client) -> Result<Option<Session>> {
         Ok(match &self.session {
             Some(id) => Some(client.session(&id.as_str().into()).await?),
-            None if self.latest => Some(folders::latest(client, self.place.cwd(client, None)?, |_| true).await?),
+            None if self.latest => Some(folders::latest(client, self.location.cwd(client, None)?, |_| true).await?),
             None => None,
         })
     }
 
     fn new_session(&self, client: &Client) -> Result<NewSession> {
-        let environment = self.place.env.as_deref();
+        let environment = self.location.env.as_deref();
         let SessionPatch { title, model, mode, effort, allowed_tools, add_dirs, roots, .. } =
             self.patch(client, environment)?;
         Ok(NewSession {
-            cwd: self.place.cwd(client, environment)?,
+            cwd: self.location.cwd(client, environment)?,
             agent: self.agent.clone(),
-            environment: self.place.env.clone(),
+            environment: self.location.env.clone(),
             // The worktree is made with the caller's git.
             env: (self.worktree && connect::is_local(client, environment)).then(variables::all),
             env_inherited: true,
@@ -274,7 +278,7 @@ impl Run {
         let folders = self.add_dir.iter().map(folder).collect::<Result<Vec<_>>>()?;
         let roots = self.root.iter().map(|written| folders::qualified(client, written)).collect::<Result<Vec<_>>>()?;
         Ok(SessionPatch {
-            cwd: self.session.as_ref().and(self.place.folder.as_ref()).map(folder).transpose()?,
+            cwd: self.session.as_ref().and(self.location.folder.as_ref()).map(folder).transpose()?,
             title: self.title.clone(),
             model: self.model.clone(),
             mode: self.mode,
@@ -286,23 +290,29 @@ impl Run {
     }
 }
 
-/// Refuses a turn that could only fail for want of a setting, and says what is worth knowing before one that may not.
-fn check(status: &ServerStatus, named: Option<&str>, is_here: bool) -> Result<()> {
-    if !is_here {
+/// Refuses a turn that is sure to fail because a setting is missing or wrong. Otherwise it warns of any other problems.
+/// `named` is the model that the user or the session has chosen.
+fn check(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<()> {
+    if !is_local {
         connect::check_version(&status.version);
     }
     let unshared = connect::unshared_keys(status);
     let fault = match named.or(status.model.as_deref()) {
         None => status.model_note.as_ref().map(|why| format!("{why}\nthe settings are in {}/config.toml", status.home)),
-        Some(model) => {
-            connect::provider_error(status, model).or_else(|| connect::other_address(status, model).filter(|_| is_here))
+        Some(model) if is_local => {
+            connect::provider_error(status, model).or_else(|| connect::address_mismatch(status, model))
         }
+        Some(model) => connect::provider_error(status, model),
     };
     if let Some(fault) = fault {
         return Err(usage([Some(fault), unshared].into_iter().flatten().collect::<Vec<_>>().join("\n")));
     }
     status.settings.iter().flat_map(|section| &section.errors).chain(&unshared).for_each(screen::warn);
-    status.model_note.iter().filter(|_| named.is_none()).for_each(screen::note);
+    if named.is_none()
+        && let Some(note) = &status.model_note
+    {
+        screen::note(note);
+    }
     Ok(())
 }
 

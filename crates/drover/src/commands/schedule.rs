@@ -91,7 +91,8 @@ struct Add {
 
 impl Schedules {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (&connect::client().await?, self.format);
+        let client = &connect::client().await?;
+        let format = self.format;
         let pause = async |id, paused| show(&client.update_schedule(&id, &SchedulePatch { paused }).await?, format);
         match self.action.unwrap_or(Action::List) {
             Action::List => format.list(
@@ -102,7 +103,7 @@ impl Schedules {
                     [
                         short(schedule.id.as_str()),
                         when(&schedule.definition),
-                        next(schedule).remove(0),
+                        next_times(schedule).remove(0),
                         schedule.definition.name.clone().unwrap_or_default(),
                     ]
                 },
@@ -181,7 +182,11 @@ impl Add {
             return screen::print_json(&made);
         }
         screen::print(&made.id)?;
-        made.next.iter().zip(next(&made)).for_each(|(_, time)| screen::note(format_args!("due {time}")));
+        if !made.next.is_empty() {
+            for time in next_times(&made) {
+                screen::note(format_args!("due {time}"));
+            }
+        }
         if let Some(secret) = &made.webhook_secret {
             screen::note(format_args!(
                 "POST to {}/hooks/{}, signed with this secret, which is shown only now:",
@@ -205,7 +210,7 @@ fn when(schedule: &NewSchedule) -> String {
     [
         every,
         schedule.cron.clone(),
-        schedule.at.as_ref().map(|_| "once".into()),
+        schedule.at.is_some().then(|| "once".into()),
         schedule.webhook.then(|| "webhook".into()),
     ]
     .into_iter()
@@ -214,33 +219,37 @@ fn when(schedule: &NewSchedule) -> String {
     .join(", ")
 }
 
-/// In its own time zone. Never empty.
-fn next(schedule: &Schedule) -> Vec<String> {
+/// A schedule's next times, in its own time zone. If it has none, the one line says why.
+fn next_times(schedule: &Schedule) -> Vec<String> {
     let zone = schedule.definition.timezone.as_deref().unwrap_or("UTC").trim();
     let local = |at: &drover_client::protocol::Timestamp| {
         let zoned = jiff::Timestamp::from_millisecond(at.as_millis()).and_then(|moment| moment.in_tz(zone));
         zoned.map_or_else(|_| at.to_string(), |zoned| zoned.strftime("%a %F %T %Z").to_string())
     };
-    let none = schedule.next.is_empty().then(|| if schedule.paused { "paused" } else { "never" }.to_owned());
-    schedule.next.iter().map(local).chain(none).collect()
+    if schedule.next.is_empty() {
+        return vec![if schedule.paused { "paused" } else { "never" }.to_owned()];
+    }
+    schedule.next.iter().map(local).collect()
 }
 
 fn show(schedule: &Schedule, format: Format) -> Result<()> {
     if format.json {
         return screen::print_json(schedule);
     }
-    let own = &schedule.definition;
-    let place =
-        own.session.as_ref().map(|session| format!("{}, in {} mode", session.cwd, session.mode.unwrap_or_default()));
-    screen::facts([
+    let definition = &schedule.definition;
+    let folder = definition
+        .session
+        .as_ref()
+        .map(|session| format!("{}, in {} mode", session.cwd, session.mode.unwrap_or_default()));
+    screen::fields([
         ("id", Some(schedule.id.to_string())),
-        ("name", own.name.clone()),
-        ("when", Some(when(own))),
-        ("next", Some(next(schedule).join("\n          "))),
-        ("task", own.prompt.clone()),
-        ("workflow", own.workflow.clone()),
-        ("folder", place),
-        ("session", own.session_id.as_ref().map(ToString::to_string)),
+        ("name", definition.name.clone()),
+        ("when", Some(when(definition))),
+        ("next", Some(next_times(schedule).join("\n          "))),
+        ("task", definition.prompt.clone()),
+        ("workflow", definition.workflow.clone()),
+        ("folder", folder),
+        ("session", definition.session_id.as_ref().map(ToString::to_string)),
         ("runs", Some(format!("{}, of which {} are open", schedule.runs, schedule.open))),
     ])
 }

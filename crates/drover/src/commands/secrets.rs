@@ -1,7 +1,5 @@
 //! `drover secrets`.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
@@ -53,10 +51,11 @@ impl Secrets {
     }
 }
 
-/// Never an argument, which other users and the shell's history would see.
+/// Asks for a secret, or reads it from stdin. It is never an argument, which other users and the shell's history would see.
 pub async fn value(name: &str) -> Result<String> {
-    let Some(keyboard) = Keyboard::open().filter(|_| io::stdin().is_terminal()) else { return read_stdin(1) };
-    let (mut interrupts, prompt) = (watch::interrupts()?, format!("{}:", plain(name)));
+    let Some(keyboard) = Keyboard::open_unless_piped() else { return read_stdin(1) };
+    let mut interrupts = watch::interrupts()?;
+    let prompt = format!("{}:", plain(name));
     let typed = tokio::select! {
         typed = keyboard.secret(&prompt) => typed?,
         _ = interrupts.recv() => None,

@@ -31,7 +31,8 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let home = Home::from_env()?;
         let log = self.background.then(|| home.path().join("server.log"));
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         logging::start(log.clone())?;
         let server = match Server::start(options(&home, self.listen, self.background)?).await {
             // Two commands started a server at once, and either one will do for both.
@@ -57,6 +58,7 @@ impl Serve {
 
 pub fn options(home: &Home, listen: Option<String>, leave_when_idle: bool) -> Result<Options> {
     let program = env::current_exe().context("cannot find the drover program, to start its executor")?;
-    let (home, executor) = (drover_server::Home::at(home.path()), vec![program.into(), "executor".into()]);
+    let home = drover_server::Home::at(home.path());
+    let executor = vec![program.into(), "executor".into()];
     Ok(Options { home, listen, environment: crate::variables::all(), executor, leave_when_idle })
 }

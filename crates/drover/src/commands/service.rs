@@ -32,7 +32,8 @@ impl Service {
             systemctl(&["disable", "--now", NAME])?;
             return fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()));
         }
-        let (program, home) = (env::current_exe()?, Home::from_env()?);
+        let program = env::current_exe()?;
+        let home = Home::from_env()?;
         let own = format!(
             "{} serve\nEnvironment={} {}",
             quoted(&program.to_string_lossy()),

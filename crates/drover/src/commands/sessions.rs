@@ -92,7 +92,8 @@ enum Action {
 
 impl Sessions {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (&connect::client().await?, self.format);
+        let client = &connect::client().await?;
+        let format = self.format;
         match self.action.unwrap_or(Action::List(self.filter)) {
             Action::List(filter) => list(client, None, filter, format).await,
             Action::Search { words, filter } => list(client, Some(words.join(" ")), filter, format).await,
@@ -104,7 +105,7 @@ impl Sessions {
             Action::Retitle { id } => {
                 let after = head(client, &id).await?;
                 client.retitle(&id).await?;
-                let set = next(client, &id, after, |event| matches!(event, EventData::TitleSet(_))).await?;
+                let set = wait_for_event(client, &id, after, |event| matches!(event, EventData::TitleSet(_))).await?;
                 if let EventData::TitleSet(TitleSet { error: Some(error), .. }) = set {
                     bail!("the title stays as it is: {error}");
                 }
@@ -137,7 +138,8 @@ impl Sessions {
 }
 
 async fn list(client: &Client, words: Option<String>, Filter { status, limit }: Filter, format: Format) -> Result<()> {
-    let (mut query, mut sessions) = (SessionQuery { q: words, status, ..SessionQuery::default() }, Vec::new());
+    let mut query = SessionQuery { q: words, status, ..SessionQuery::default() };
+    let mut sessions = Vec::new();
     while sessions.len() < limit as usize && (sessions.is_empty() || query.after.is_some()) {
         query.limit = Some(limit - sessions.len() as u32);
         let page = client.sessions(&query).await?;
@@ -194,7 +196,7 @@ fn show(session: &Session, format: Format) -> Result<()> {
         ("tokens", Some(format!("{} in, {} out", count(used.input_tokens), count(used.output_tokens)))),
         ("changed", Some(ago(session.updated_at))),
     ];
-    screen::facts(facts)
+    screen::fields(facts)
 }
 
 fn show_title(session: &Session, format: Format) -> Result<()> {
@@ -212,7 +214,7 @@ async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
         EventData::StepFailed(failed) => failed.retry_at.is_none(),
         other => matches!(other, EventData::HistoryCompacted(_) | EventData::TurnFinished(_)),
     };
-    match next(client, id, after, ends).await? {
+    match wait_for_event(client, id, after, ends).await? {
         EventData::HistoryCompacted(compacted) => screen::print_text(&compacted.summary),
         EventData::StepFailed(failed) => bail!("the history could not be summarised: {}", failed.error),
         _ => bail!("the turn ended before the history was summarised"),
@@ -228,7 +230,13 @@ async fn head(client: &Client, id: &SessionId) -> Result<u64> {
     Ok(head)
 }
 
-async fn next(client: &Client, id: &SessionId, after: u64, fits: impl Fn(&EventData) -> bool) -> Result<EventData> {
+/// Waits for the first event after `after` that `fits`.
+async fn wait_for_event(
+    client: &Client,
+    id: &SessionId,
+    after: u64,
+    fits: impl Fn(&EventData) -> bool,
+) -> Result<EventData> {
     let mut updates = client.follow(id, after);
     loop {
         match updates.next().await? {

@@ -63,15 +63,17 @@ impl Skills {
         let Self { action, lookup, format } = self;
         let list = match action.unwrap_or(Action::List) {
             Action::Check { paths } => return check(paths, format),
-            Action::New { name, global: true } => return begin(&Home::from_env()?.path().join("skills"), &name),
-            Action::New { name, .. } => return begin(&lookup.folder.unwrap_or_default().join(".agents/skills"), &name),
+            Action::New { name, global: true } => return create(&Home::from_env()?.path().join("skills"), &name),
+            Action::New { name, .. } => {
+                return create(&lookup.folder.unwrap_or_default().join(".agents/skills"), &name);
+            }
             Action::Show { name, path } => {
                 let client = connect::client().await?;
-                let place = lookup.query(&client)?;
+                let query = lookup.query(&client)?;
                 if format.json && path.is_none() {
-                    return screen::print_json(&client.skill(&name, &place).await?);
+                    return screen::print_json(&client.skill(&name, &query).await?);
                 }
-                let bytes = client.skill_file(&name, path.as_deref().unwrap_or(ENTRY), &place).await?;
+                let bytes = client.skill_file(&name, path.as_deref().unwrap_or(ENTRY), &query).await?;
                 return screen::print_text(&encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"));
             }
             Action::List => {
@@ -79,7 +81,8 @@ impl Skills {
                 client.skills(&lookup.query(&client)?).await?
             }
             Action::Add { source, replace } => {
-                let new = NewSkills { source: source.whole()?, revision: source.revision, path: source.path, replace };
+                let new =
+                    NewSkills { source: source.resolve()?, revision: source.revision, path: source.path, replace };
                 connect::client().await?.add_skills(&new).await?
             }
         };
@@ -91,15 +94,19 @@ impl Skills {
 }
 
 fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
-    places.extend(places.is_empty().then(|| ".".into()));
+    if places.is_empty() {
+        places.push(".".into());
+    }
     let asked =
         Gather { places, wanted: Wanted::Named(ENTRY.into()), most_bytes: MAX_ENTRY_BYTES, front_matter: false };
-    let (files, mut faults) = (gather(&asked).files, Vec::new());
+    let files = gather(&asked).files;
+    let mut faults = Vec::new();
     if let Some(empty) = asked.places.iter().find(|place| files.is_empty() || !place.exists()) {
         return Err(usage(format!("{} holds no {ENTRY}", empty.display())));
     }
     for file in &files {
-        let (path, folder) = (file.real.display(), file.real.parent().and_then(Path::file_name).unwrap_or_default());
+        let path = file.real.display();
+        let folder = file.real.parent().and_then(Path::file_name).unwrap_or_default();
         faults.extend(file.fault.iter().map(|why| format!("{path}: {why}")));
         faults.extend(drover_skills::check(&file.bytes, &folder.to_string_lossy()).iter().map(|fault| fault.at(&path)));
     }
@@ -113,7 +120,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     Ok(())
 }
 
-fn begin(skills: &Path, name: &str) -> Result<()> {
+fn create(skills: &Path, name: &str) -> Result<()> {
     if Heading::new(name, "").name != name || name.contains(['_', ':']) {
         return Err(usage("a skill's name has up to 64 lower-case letters, digits and single dashes"));
     }

@@ -1,7 +1,7 @@
 //! `drover status`.
 
 use anyhow::Result;
-use drover_client::{Client, Error};
+use drover_client::{Client, Error, protocol::ServerStatus};
 
 use crate::{
     connect,
@@ -22,9 +22,9 @@ pub async fn status(format: Format) -> Result<Exit> {
         screen::print_json(&status)?;
         return Ok(Exit::Done);
     }
-    let (url, version, pid) = (&status.url, &status.version, status.pid);
+    let ServerStatus { url, version, pid, .. } = &status;
     let set_aside: Vec<_> = status.set_aside.iter().map(ToString::to_string).collect();
-    screen::facts([
+    screen::fields([
         ("server", Some(format!("{url}, version {version}, process {pid}, started {}", ago(status.started_at)))),
         ("home", Some(status.home.clone())),
         ("model", status.model_note.clone().or(status.model.clone())),

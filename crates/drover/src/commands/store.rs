@@ -16,19 +16,20 @@ use crate::{
 
 pub async fn nodes(format: Format) -> Result<()> {
     let row = |node: &Node| {
-        let marks = [(node.leads, ", leads"), (!node.has_key, ", lacks the key")];
-        let status = marks
-            .into_iter()
-            .filter(|(holds, _)| *holds)
-            .fold(node.status.to_string(), |status, (_, mark)| status + mark);
-        let (busy, pinned) = (node.busy.to_string(), node.pinned.to_string());
+        let mut status = node.status.to_string();
+        if node.leads {
+            status.push_str(", leads");
+        }
+        if !node.has_key {
+            status.push_str(", lacks the key");
+        }
         [
             node.id.clone(),
             node.host.clone(),
             node.version.clone(),
             node.settings_hash.clone(),
-            busy,
-            pinned,
+            node.busy.to_string(),
+            node.pinned.to_string(),
             ago(node.seen_at),
             status,
         ]

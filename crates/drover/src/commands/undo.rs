@@ -8,7 +8,7 @@ use drover_client::Client;
 use drover_client::protocol::{self, Change, Collected, DiffQuery, Session, Worktree};
 
 use crate::{
-    changes::{self, DONE, TO_UNDO, Words},
+    changes::{self, DONE, TO_UNDO, Verbs},
     confirm::confirm,
     connect,
     exit::usage,
@@ -39,26 +39,27 @@ impl Diff {
         if self.format.json {
             return screen::print_json(&diff);
         }
-        diff.refs.iter().for_each(|moved| screen::note(changes::of_ref(moved)));
+        diff.refs.iter().for_each(|moved| screen::note(changes::ref_line(moved)));
         if diff.changes.is_empty() && diff.warnings.is_empty() {
             screen::note("no file has changed");
         }
         if self.names {
             return diff.changes.iter().try_for_each(|change| screen::print(line(change, &session, DONE)));
         }
-        changes::of_ignored(&diff).into_iter().for_each(screen::note);
+        changes::ignored_lines(&diff).into_iter().for_each(screen::note);
         screen::print_text(&diff.patch)
     }
 }
 
-fn line(change: &Change, session: &Session, words: Words) -> String {
-    let (Change { folder, path, .. }, word) = (change, changes::word(change, words));
+fn line(change: &Change, session: &Session, verbs: Verbs) -> String {
+    let Change { folder, path, .. } = change;
+    let verb = changes::verb(change, verbs);
     let start = match (folder.environment == session.environment, folder.path == session.cwd) {
         (true, true) => String::new(),
         (true, false) => format!("{}/", folder.path),
         (false, _) => format!("{}:{}/", folder.environment, folder.path),
     };
-    plain(&format!("{word:<10}{start}{path}")).replace('\n', "\\n")
+    plain(&format!("{verb:<10}{start}{path}")).replace('\n', "\\n")
 }
 
 #[derive(Args)]
@@ -96,32 +97,32 @@ impl Rewind {
             force: self.force,
             partial: self.partial,
         };
-        let foreseen = client.rewind(&session.id, &asked).await?;
-        foreseen.changes.iter().try_for_each(|change| screen::print(line(change, &session, TO_UNDO)))?;
-        foreseen.refs.iter().try_for_each(|moved| screen::print(plain(&changes::of_ref_undone(moved))))?;
-        foreseen.warnings.iter().for_each(screen::warn);
-        let is_idle = foreseen.changes.is_empty() && foreseen.refs.is_empty();
-        let shortfall = foreseen.shortfall.as_ref().filter(|_| !self.partial);
+        let preview = client.rewind(&session.id, &asked).await?;
+        preview.changes.iter().try_for_each(|change| screen::print(line(change, &session, TO_UNDO)))?;
+        preview.refs.iter().try_for_each(|moved| screen::print(plain(&changes::ref_undo_line(moved))))?;
+        preview.warnings.iter().for_each(screen::warn);
+        let changes_nothing = preview.changes.is_empty() && preview.refs.is_empty();
+        let shortfall = if self.partial { None } else { preview.shortfall.as_ref() };
         match shortfall {
             Some(why) if self.yes || self.dry_run || !std::io::stdin().is_terminal() => {
-                let more = if foreseen.can_force { "; to overwrite what is named too, --force" } else { "" };
+                let more = if preview.can_force { "; to overwrite what is named too, --force" } else { "" };
                 bail!("nothing was rewound: {why}. To take back the conversation and what can be, add --partial{more}");
             }
             Some(why) => {
                 confirm(&format!("It cannot be whole: {why}. Rewind the conversation and the rest?"), false).await?
             }
             None if self.dry_run => {
-                if is_idle {
+                if changes_nothing {
                     screen::note("no file would change");
                 }
                 return Ok(());
             }
-            None => confirm("Rewind, with these changes to the files?", self.yes || is_idle).await?,
+            None => confirm("Rewind, with these changes to the files?", self.yes || changes_nothing).await?,
         }
         let partial = self.partial || shortfall.is_some();
         let done = client.rewind(&session.id, &protocol::Rewind { dry_run: false, partial, ..asked }).await?;
-        done.warnings.iter().filter(|warning| !foreseen.warnings.contains(warning)).for_each(screen::warn);
-        changes::of_copies(&done).into_iter().for_each(screen::note);
+        done.warnings.iter().filter(|warning| !preview.warnings.contains(warning)).for_each(screen::warn);
+        changes::copy_lines(&done).into_iter().for_each(screen::note);
         let what = if done.changes.is_empty() && done.refs.is_empty() {
             "rewound, with no change to a file"
         } else {
@@ -152,7 +153,8 @@ pub struct Fork {
 
 impl Fork {
     pub async fn run(self) -> Result<()> {
-        let (client, Self { which, turn, agent, model, format }) = (connect::client().await?, self);
+        let Self { which, turn, agent, model, format } = self;
+        let client = connect::client().await?;
         let fork = client.fork(&which.session(&client).await?.id, &protocol::Fork { turn, agent, model }).await?;
         if format.json { screen::print_json(&fork) } else { screen::print(fork.id) }
     }
@@ -179,13 +181,14 @@ impl Merge {
         let preview = client.preview_merge(&session.id).await?;
         let listed = if self.dry_run { preview.changes.len() } else { preview.changes.len().min(MAX_LISTED) };
         for change in &preview.changes[..listed] {
-            screen::print(plain(&format!("{:<10}{}", changes::word(change, DONE), change.path)).replace('\n', "\\n"))?;
+            screen::print(plain(&format!("{:<10}{}", changes::verb(change, DONE), change.path)).replace('\n', "\\n"))?;
         }
         if listed < preview.changes.len() {
             screen::note(format_args!("and {} more; --dry-run lists all", preview.changes.len() - listed));
         }
         preview.surprises.iter().for_each(screen::warn);
-        let (branch, into) = (&worktree.branch, &preview.into);
+        let branch = &worktree.branch;
+        let into = &preview.into;
         if !preview.surprises.is_empty() && !self.force {
             bail!("nothing was merged into {into}. To merge it all the same, add --force");
         }
@@ -206,7 +209,7 @@ impl Merge {
     }
 }
 
-/// It asks unless `yes`.
+/// Throws a session's worktree away. It asks first, unless `yes`.
 pub async fn discard(which: SessionChoice, yes: bool) -> Result<()> {
     let client = connect::client().await?;
     let (session, worktree) = with_worktree(which, &client).await?;

@@ -73,8 +73,9 @@ fn label(by: UsageGroup, row: &UsageRow) -> String {
 }
 
 fn row(label: String, spend: &Spend) -> [String; 8] {
-    let mean = |sum: u64| screen::span(Duration::from_millis(sum / spend.calls.max(1)));
+    let mean = |sum: u64| screen::duration(Duration::from_millis(sum / spend.calls.max(1)));
     let cached = format!("{}%", spend.cache_read_tokens.saturating_mul(100) / spend.input_tokens.max(1));
-    let (input, output) = (count(spend.input_tokens), count(spend.output_tokens));
+    let input = count(spend.input_tokens);
+    let output = count(spend.output_tokens);
     [label, count(spend.calls), input, cached, output, cost(spend), mean(spend.first_output_ms), mean(spend.latency_ms)]
 }

@@ -43,7 +43,7 @@ pub enum Workflows {
         #[command(flatten)]
         session_flags: SessionFlags,
         #[command(flatten)]
-        after: After,
+        flags: FollowFlags,
     },
     /// Show how each step of a run stands
     Show {
@@ -57,14 +57,14 @@ pub enum Workflows {
     Retry {
         id: SessionId,
         #[command(flatten)]
-        after: After,
+        flags: FollowFlags,
     },
     /// Print the JSON Schema of a workflow's file
     Schema,
 }
 
 #[derive(Args)]
-pub struct After {
+pub struct FollowFlags {
     /// Print the run's id and leave it running
     #[arg(long, conflicts_with = "wait")]
     detach: bool,
@@ -79,7 +79,8 @@ impl Workflows {
             Self::Schema => screen::print(format_args!("{:#}", drover_workflows::schema()))?,
             Self::Check { files, lookup } => return check(files, lookup).await,
             Self::List { runs: true, format, .. } => {
-                let (client, mut runs) = (client().await?, Vec::new());
+                let client = client().await?;
+                let mut runs = Vec::new();
                 let latest = SessionQuery { agent: Some(WORKFLOW.into()), limit: Some(50), ..SessionQuery::default() };
                 for session in client.sessions(&latest).await?.items {
                     runs.push(client.workflow_run(&session.id).await?);
@@ -110,17 +111,17 @@ impl Workflows {
                     ]
                 },
             )?,
-            Self::Run { name, inputs: pairs, session_flags, after } => {
+            Self::Run { name, inputs: pairs, session_flags, flags } => {
                 let client = client().await?;
                 let new = NewWorkflowRun {
                     inputs: inputs(&pairs)?,
                     ..NewWorkflowRun::new(name, session_flags.session(&client)?)
                 };
-                return after.follow(&client, client.start_workflow_run(&new).await?).await;
+                return flags.follow(&client, client.start_workflow_run(&new).await?).await;
             }
-            Self::Retry { id, after } => {
+            Self::Retry { id, flags } => {
                 let client = client().await?;
-                return after.follow(&client, client.retry_workflow_run(&id).await?).await;
+                return flags.follow(&client, client.retry_workflow_run(&id).await?).await;
             }
             Self::Cancel { id } => {
                 let client = client().await?;
@@ -147,7 +148,7 @@ impl Workflows {
     }
 }
 
-impl After {
+impl FollowFlags {
     async fn follow(self, client: &Client, run: Session) -> Result<Exit> {
         if self.detach {
             return if self.watch.json { screen::print_json(&run) } else { screen::print(&run.id) }
@@ -164,33 +165,37 @@ async fn listed(lookup: LookupFlags) -> Result<Vec<Workflow>> {
     Ok(client.workflows(&lookup.query(&client)?).await?.items)
 }
 
-/// A file that runs no other workflow is checked with no server.
+/// Checks these files, or with none all the workflows here. A file that runs no other workflow is checked with no server.
 async fn check(files: Vec<PathBuf>, lookup: LookupFlags) -> Result<Exit> {
     let texts = files.iter().map(|file| Ok((file, read(file, 1)?))).collect::<Result<Vec<_>>>()?;
     let calls = |(_, text): &(_, Vec<u8>)| {
         drover_workflows::read(text, |_| None).is_ok_and(|definition| definition.called().next().is_some())
     };
     let known = if files.is_empty() || texts.iter().any(calls) { Some(listed(lookup).await?) } else { None };
-    let mut errors: Vec<_> =
-        known.iter().flatten().filter(|_| files.is_empty()).flat_map(|workflow| workflow.errors.clone()).collect();
+    let mut errors = Vec::new();
+    if files.is_empty() {
+        errors.extend(known.iter().flatten().flat_map(|workflow| workflow.errors.clone()));
+    }
     for (file, text) in &texts {
-        let misfit = |called: &str| match known.as_ref()?.iter().find(|workflow| workflow.name == called) {
+        let problem_with = |called: &str| match known.as_ref()?.iter().find(|workflow| workflow.name == called) {
             _ if file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(called)) => {
                 Some("a workflow cannot run itself".to_owned())
             }
             Some(workflow) => workflow.errors.first().map(|error| format!("the workflow {called} has errors: {error}")),
-            None => Some(format!("there is no workflow {called}; a repository's own count once it is trusted")),
+            None => Some(format!(
+                "there is no workflow {called}; to use this repository's workflows, run `drover policy trust`"
+            )),
         };
-        errors.extend(
-            drover_workflows::read(text, misfit).err().into_iter().flatten().map(|fault| fault.at(file.display())),
-        );
+        if let Err(faults) = drover_workflows::read(text, problem_with) {
+            errors.extend(faults.into_iter().map(|fault| fault.at(file.display())));
+        }
     }
     errors.iter().try_for_each(|error| screen::print(plain(error)))?;
     if !errors.is_empty() {
         return Err(usage(format!("found {} to mend", errors.len())));
     }
     screen::note(if files.is_empty() {
-        "nothing is wrong; a repository's own count once it is trusted, or if you name them"
+        "nothing is wrong; to check an untrusted repository's workflows, name their files"
     } else {
         "nothing is wrong"
     });

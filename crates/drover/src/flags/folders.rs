@@ -22,7 +22,7 @@ pub struct FolderFlags {
 }
 
 impl FolderFlags {
-    /// With no folder given, the path of the current one, wherever that is.
+    /// The folder that `-C` names in `environment`, or else the path of the current one.
     pub fn cwd(&self, client: &Client, environment: Option<&str>) -> Result<String> {
         match &self.folder {
             Some(path) => folder(client, environment, path),
@@ -31,6 +31,7 @@ impl FolderFlags {
     }
 }
 
+/// The path by which the server knows a folder. In another environment, a relative one starts from the home there.
 pub fn folder(client: &Client, environment: Option<&str>, path: &Path) -> Result<String> {
     let whole = match environment.filter(|id| *id != LOCAL) {
         Some(_) => Ok(Path::new("~").join(path.strip_prefix("~").unwrap_or(path))),
@@ -41,7 +42,7 @@ pub fn folder(client: &Client, environment: Option<&str>, path: &Path) -> Result
     whole.into_os_string().into_string().map_err(|path| usage(format!("the folder's name is not UTF-8: {path:?}")))
 }
 
-/// `ENVIRONMENT:DIR`, or a folder here.
+/// Parses `ENVIRONMENT:DIR`, or a folder of this machine.
 pub fn qualified(client: &Client, written: &str) -> Result<Folder> {
     let (environment, path) = written.split_once(':').filter(|(id, _)| !id.contains('/')).unwrap_or((LOCAL, written));
     Ok(Folder::new(environment, folder(client, Some(environment), Path::new(path))?))
@@ -49,10 +50,13 @@ pub fn qualified(client: &Client, written: &str) -> Result<Folder> {
 
 /// The folder's latest session, or else that of a folder above it in the same repository. It says which that is.
 pub async fn latest(client: &Client, cwd: String, fits: fn(&Session) -> bool) -> Result<Session> {
-    let above = Path::new(&cwd).ancestors();
-    let to_root =
-        above.clone().position(|folder| is_local(client, None) && folder.is_absolute() && folder.join(".git").exists());
-    for folder in above.take(1 + to_root.unwrap_or(0)) {
+    let ancestors = Path::new(&cwd).ancestors();
+    let mut levels_to_root = 0;
+    if is_local(client, None) {
+        let is_repository = |folder: &Path| folder.is_absolute() && folder.join(".git").exists();
+        levels_to_root = ancestors.clone().position(is_repository).unwrap_or(0);
+    }
+    for folder in ancestors.take(1 + levels_to_root) {
         if let Some(session) = latest_in(client, folder, fits).await? {
             let title = screen::line(session.title.as_deref().unwrap_or_default(), 80);
             screen::note(format_args!("session {} {title}", screen::short(session.id.as_str())));
@@ -62,10 +66,13 @@ pub async fn latest(client: &Client, cwd: String, fits: fn(&Session) -> bool) ->
     Err(usage(format!("there is no session in {cwd} that this could be done to")))
 }
 
-/// A schedule's runs count only where nobody has begun one, or they would take its place unseen.
+/// The latest session in exactly this folder. A schedule's run is chosen only if no person has begun a session there,
+/// or it would take the place of the user's own unnoticed.
 async fn latest_in(client: &Client, folder: &Path, fits: fn(&Session) -> bool) -> Result<Option<Session>> {
-    let (cwd, parent_id) = (Some(folder.display().to_string()), Some("none".into()));
-    let (mut query, mut scheduled) = (SessionQuery { cwd, parent_id, ..SessionQuery::default() }, None);
+    let cwd = Some(folder.display().to_string());
+    let parent_id = Some("none".into());
+    let mut query = SessionQuery { cwd, parent_id, ..SessionQuery::default() };
+    let mut scheduled = None;
     loop {
         let page = client.sessions(&query).await?;
         for session in page.items.into_iter().filter(fits) {
@@ -138,7 +145,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn whole(&self) -> Result<String> {
+    /// The URL, or the absolute path of the folder.
+    pub fn resolve(&self) -> Result<String> {
         let is_url = self.source.contains(':') && !Path::new(&self.source).exists();
         let folder = || Path::new(&self.source).canonicalize().or_else(|_| std::path::absolute(&self.source));
         Ok(if is_url { self.source.clone() } else { folder()?.display().to_string() })

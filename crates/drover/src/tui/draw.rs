@@ -16,7 +16,8 @@ const MAX_MENU_ROWS: usize = 8;
 
 impl Chat {
     pub(super) fn draw(&mut self, frame: &mut Frame) {
-        let (menu, width) = (self.menu(), usize::from(frame.area().width).max(1));
+        let menu = self.menu();
+        let width = usize::from(frame.area().width).max(1);
         let typed: usize = self.input.area.lines().iter().map(|typed| text::wrap(&Line::raw(typed), width).len()).sum();
         let heights = [menu.len().min(MAX_MENU_ROWS), typed.min(MAX_INPUT_ROWS) + 1, 1]
             .map(|rows| Constraint::Length(rows as u16));
@@ -28,39 +29,50 @@ impl Chat {
         let list = List::new(menu.iter().map(|(label, _)| line(label, width))).highlight_style(Style::new().reversed());
         frame.render_stateful_widget(list, choices, &mut ListState::default().with_selected(Some(self.selected)));
 
-        let (prompt, colour) = match (&self.picker, &self.asking) {
+        let (label, colour) = match (&self.picker, &self.prompt) {
             (Some(_), _) => ("Type to narrow it; Enter picks, Esc leaves".to_owned(), Style::new().cyan()),
-            (None, Some(asking)) if self.scroll > 0 => {
-                (format!("{} more rows: PageDown. {}", self.scroll, asking.prompt()), Style::new().red())
+            (None, Some(prompt)) if self.scroll > 0 => {
+                (format!("{} more rows: PageDown. {}", self.scroll, prompt.label()), Style::new().red())
             }
-            (None, Some(asking)) => (asking.prompt(), Style::new().yellow()),
+            (None, Some(prompt)) => (prompt.label(), Style::new().yellow()),
             (None, None) if self.images.is_empty() => (String::new(), Style::new().dim()),
             (None, None) => (format!("with {}", "[image] ".repeat(self.images.len())), Style::new().dim()),
         };
         let frame_of_input = Block::new().borders(Borders::TOP).border_style(colour);
-        self.input.area.set_block(if prompt.is_empty() {
+        self.input.area.set_block(if label.is_empty() {
             frame_of_input
         } else {
-            frame_of_input.title(format!("─ {} ", line(&prompt, width)))
+            frame_of_input.title(format!("─ {} ", line(&label, width)))
         });
-        match self.asking.as_ref().is_some_and(|asking| asking.is_secret()) {
-            true => self.input.area.set_mask_char('•'),
-            false => self.input.area.clear_mask_char(),
+        if self.prompt.as_ref().is_some_and(|prompt| prompt.is_secret()) {
+            self.input.area.set_mask_char('•');
+        } else {
+            self.input.area.clear_mask_char();
         }
         frame.render_widget(&self.input.area, input);
-        frame.render_widget(self.status(), status);
+        frame.render_widget(self.status_line(), status);
     }
 
     fn draw_transcript(&mut self, frame: &mut Frame, area: Rect) {
-        let (height, mut rows) = (usize::from(area.height), Vec::new());
-        let asked = self.asking.as_ref().map(|asking| asking.lines());
-        if self.asking.as_mut().is_some_and(|asking| asking.mark_drawn()) {
+        let height = usize::from(area.height);
+        let mut rows = Vec::new();
+        let asked = self.prompt.as_ref().map(|prompt| prompt.lines());
+        if self.prompt.as_mut().is_some_and(|prompt| prompt.mark_drawn()) {
+            // A new request is shown from its first line.
             let rows: usize = asked.iter().flatten().map(|line| text::wrap(line, area.width.into()).len()).sum();
-            (self.scroll, self.held) = ((rows + 1).saturating_sub(height), None);
+            self.scroll = (rows + 1).saturating_sub(height);
+            self.frozen_blocks = None;
         }
-        self.held = (self.scroll > 0).then(|| self.held.take().unwrap_or_else(|| self.transcript.blocks().collect()));
-        let blocks =
-            self.held.iter().flatten().cloned().chain(self.transcript.blocks().take_while(|_| self.held.is_none()));
+        if self.scroll == 0 {
+            self.frozen_blocks = None;
+        } else if self.frozen_blocks.is_none() {
+            self.frozen_blocks = Some(self.transcript.blocks().collect());
+        }
+        let blocks: Box<dyn Iterator<Item = text::Lines>> = match &self.frozen_blocks {
+            Some(frozen) => Box::new(frozen.iter().cloned()),
+            None => Box::new(self.transcript.blocks()),
+        };
+        // The rows are gathered from the bottom up, and only as far as they are shown.
         for block in asked.into_iter().chain(blocks).filter(|block| !block.is_empty()) {
             rows.push(Line::default());
             for line in block.iter().rev() {
@@ -72,45 +84,50 @@ impl Chat {
                 break;
             }
         }
-        (self.scroll, self.page) =
-            (self.scroll.min(rows.len().saturating_sub(height)), height.saturating_sub(2).max(1));
+        self.scroll = self.scroll.min(rows.len().saturating_sub(height));
+        self.page = height.saturating_sub(2).max(1);
         frame.render_widget(
             Paragraph::new(rows.into_iter().skip(self.scroll).take(height).rev().collect::<Vec<_>>()),
             area,
         );
     }
 
-    fn status(&self) -> Line<'static> {
-        let (session, context) = (self.session.as_ref(), self.transcript.context.as_ref());
+    fn status_line(&self) -> Line<'static> {
+        let session = self.session.as_ref();
+        let context = self.transcript.context.as_ref();
         let model = session.map_or(&self.new.model, |session| &session.model).clone();
-        let outside = session
+        let external_agent = session
             .map(|session| &session.agent)
             .or(self.new.agent.as_ref())
             .filter(|agent| *agent != drover_client::protocol::NATIVE);
-        let used = context.map(|(model, tokens)| match self.windows.iter().find(|(known, _)| known == model) {
+        let used = context.map(|(model, tokens)| match self.context_windows.iter().find(|(known, _)| known == model) {
             Some((_, window)) => format!("{}% of context", tokens * 100 / window.max(&1)),
             None => format!("{} in context", count(*tokens)),
         });
         let facts = [
-            outside.cloned(),
-            model.or(self.standing.model.clone().filter(|_| outside.is_none())),
+            external_agent.cloned(),
+            if external_agent.is_some() { model } else { model.or(self.status.model.clone()) },
             session.map(|session| session.mode).or(self.new.mode).map(|mode| mode.to_string()),
             session
                 .map_or(self.new.effort, |session| session.effort)
                 .map(|effort| format!("{effort:?} effort").to_lowercase()),
             used,
-            Some(self.standing.cost.replace("unknown", "cost unknown")).filter(|cost| !cost.is_empty()),
+            Some(self.status.cost.replace("unknown", "cost unknown")).filter(|cost| !cost.is_empty()),
             Some(session.map_or("/help".to_owned(), |session| {
                 format!("{} {}", short(session.id.as_str()), session.title.as_deref().unwrap_or_default())
             })),
         ];
-        let waiting = self.standing.inbox.len();
-        let state = match () {
-            () if self.is_offline => "offline · ".red().bold(),
-            () if self.scroll > 0 => "scrolled back · ".cyan(),
-            () if !self.shells.is_empty() => "your command runs, Esc ends it · ".cyan(),
-            () if self.transcript.is_busy && self.asking.is_none() => "working, Esc interrupts · ".cyan(),
-            () => "".into(),
+        let waiting = self.status.inbox.len();
+        let state = if self.is_offline {
+            "offline · ".red().bold()
+        } else if self.scroll > 0 {
+            "scrolled back · ".cyan()
+        } else if !self.shells.is_empty() {
+            "your command runs, Esc ends it · ".cyan()
+        } else if self.transcript.is_busy && self.prompt.is_none() {
+            "working, Esc interrupts · ".cyan()
+        } else {
+            "".into()
         };
         let inbox = if waiting > 0 { format!("{waiting} in /inbox · ") } else { String::new() };
         Line::from(vec![

@@ -11,10 +11,23 @@ const MAX_HISTORY: usize = 500;
 pub struct Input {
     pub area: TextArea<'static>,
     history: Vec<String>,
-    /// How far back in the history the text is from, and what it was before that.
-    recalled: Option<(usize, String)>,
-    /// Each begins with `/`, `$` or `@`, and has a few words about it.
-    pub words: Vec<(String, String)>,
+    recalled: Option<Recalled>,
+    pub completions: Vec<Completion>,
+}
+
+/// Says that the text in the input is from the history.
+struct Recalled {
+    /// How far back it is from: 1 is the latest.
+    depth: usize,
+    /// The text that was being typed before.
+    draft: String,
+}
+
+/// A word that Tab can complete.
+pub struct Completion {
+    /// It begins with `/`, `$` or `@`.
+    pub word: String,
+    pub description: String,
 }
 
 impl Input {
@@ -58,41 +71,48 @@ impl Input {
 
     /// Moves the cursor, or from the first or last line goes through the history.
     pub fn step(&mut self, key: KeyEvent, is_back: bool) {
-        if self.area.cursor().0 != if is_back { 0 } else { self.area.lines().len() - 1 } {
+        let edge_row = if is_back { 0 } else { self.area.lines().len() - 1 };
+        if self.area.cursor().0 != edge_row {
             self.area.input(key);
             return;
         }
-        let (depth, own) = self.recalled.take().unwrap_or_else(|| (0, self.text()));
+        let Recalled { depth, draft } =
+            self.recalled.take().unwrap_or_else(|| Recalled { depth: 0, draft: self.text() });
         let depth = if is_back { (depth + 1).min(self.history.len()) } else { depth.saturating_sub(1) };
-        self.set(&depth.checked_sub(1).map_or(&own, |place| &self.history[place]).clone());
-        self.recalled = (depth > 0).then_some((depth, own));
+        if depth == 0 {
+            self.set(&draft);
+        } else {
+            self.set(&self.history[depth - 1].clone());
+            self.recalled = Some(Recalled { depth, draft });
+        }
     }
 
+    /// The part of a word that stands before the cursor.
     fn word(&self) -> String {
         let cursor = self.area.cursor();
         let before: String = self.area.lines()[cursor.0].chars().take(cursor.1).collect();
         before.rsplit(char::is_whitespace).next().unwrap_or_default().to_owned()
     }
 
-    /// Those that begin so come first, and then the shortest.
-    pub fn completions(&self) -> Vec<&(String, String)> {
+    /// The completions that contain the word at the cursor. Those that begin with it come first, and then the shortest.
+    pub fn matching_completions(&self) -> Vec<&Completion> {
         let word = self.word().to_lowercase();
-        let Some((sigil, rest)) =
-            word.split_at_checked(1).filter(|(sigil, _)| *sigil != "/" || self.text().len() == word.len())
-        else {
+        let Some((sigil, rest)) = word.split_at_checked(1) else { return Vec::new() };
+        // A command stands only at the start of a message.
+        if sigil == "/" && self.text().len() != word.len() {
             return Vec::new();
-        };
-        let mut found: Vec<_> = self
-            .words
-            .iter()
-            .filter(|(known, _)| known.starts_with(sigil) && known.to_lowercase().contains(rest))
-            .collect();
-        found.sort_by_key(|(known, _)| (!known.starts_with(&word), known.len()));
+        }
+        let matches = |known: &&Completion| known.word.starts_with(sigil) && known.word.to_lowercase().contains(rest);
+        let mut found: Vec<_> = self.completions.iter().filter(matches).collect();
+        found.sort_by_key(|known| (!known.word.starts_with(&word), known.word.len()));
         found
     }
 
+    /// Replaces the word at the cursor by `whole`.
     pub fn complete(&mut self, whole: &str) {
-        self.word().chars().for_each(|_| _ = self.area.delete_char());
+        for _ in self.word().chars() {
+            self.area.delete_char();
+        }
         self.paste(&format!("{whole} "));
     }
 }

@@ -1,6 +1,6 @@
-//! What a typed line asks for. Each is done apart from the screen, which so never waits for a server.
+//! What a typed line asks for. Each job runs in a task of its own, so the screen never waits for a server.
 
-use std::{path::Path, process::Stdio};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -11,13 +11,15 @@ use drover_client::{
         Session, SessionId, SessionPatch, SessionQuery,
     },
 };
-use tokio::io::AsyncReadExt;
 
-use super::text::{self, Lines};
+use super::{
+    input::Completion,
+    shell,
+    text::{self, Lines},
+};
 use crate::{changes, connect, flags::values::choice, input::read, variables};
 
 const MAX_IMAGE_MIB: u64 = 5;
-const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const MAX_FILES: usize = 20_000;
 pub const COMMANDS: [(&str, &str); 12] = [
     ("/model", "PROVIDER/MODEL, from the next step"),
@@ -39,36 +41,42 @@ pub const COMMANDS: [(&str, &str); 12] = [
 
 pub enum Job {
     Send(NewMessage),
-    Command(String, String),
+    /// One of `COMMANDS`.
+    Command {
+        name: String,
+        arguments: String,
+    },
     Shell(String),
     Resolve(InteractionId, Resolution),
     Open(SessionId),
-    Words,
+    ListCompletions,
 }
 
-pub enum Done {
+/// What a job has led to.
+pub enum JobOutcome {
     Nothing,
     /// With a line that says which request got which answer.
     Answered(String),
     Show(Lines),
     Opened(Box<Session>),
-    /// For the session that the first message will make.
+    /// New settings for the session that the first message will make.
     Planned(Box<NewSession>),
     Attached(Image),
+    /// A `!COMMAND` has ended, with this output.
     Ran(String),
     Sessions(Vec<Session>),
-    Words(Vec<(String, String)>),
+    Completions(Vec<Completion>),
 }
 
 /// What a job needs to know of the chat.
-pub struct Scene {
+pub struct JobContext {
     pub session: Option<Session>,
     pub new: NewSession,
     pub last_turn: Option<u32>,
 }
 
-impl Scene {
-    pub async fn work(self, job: Job) -> Result<Done> {
+impl JobContext {
+    pub async fn run(self, job: Job) -> Result<JobOutcome> {
         let client = connect::client().await?;
         Ok(match job {
             Job::Send(mut message) => {
@@ -80,34 +88,39 @@ impl Scene {
                 message.env = variables::for_environment(&client, &session.environment);
                 message.env_inherited = message.env.is_some();
                 client.send_message(&session.id, &message).await?;
-                Done::Opened(session.into())
+                JobOutcome::Opened(session.into())
             }
-            Job::Command(name, rest) => self.command(&client, &name, &rest).await?,
-            Job::Shell(command) => Done::Ran(
-                shell(&command, self.folder(&client).context("this session's folder is on another machine")?).await?,
+            Job::Command { name, arguments } => self.command(&client, &name, &arguments).await?,
+            Job::Shell(command) => JobOutcome::Ran(
+                shell::run(
+                    &command,
+                    self.local_folder(&client).context("this session's folder is on another machine")?,
+                )
+                .await?,
             ),
             Job::Resolve(id, resolution) => {
-                Done::Answered(crate::watch::ask::receipt(&client.resolve(&id, &resolution).await?))
+                JobOutcome::Answered(crate::watch::ask::receipt(&client.resolve(&id, &resolution).await?))
             }
-            Job::Open(id) => Done::Opened(client.session(&id).await?.into()),
-            Job::Words => Done::Words(self.words(&client).await),
+            Job::Open(id) => JobOutcome::Opened(client.session(&id).await?.into()),
+            Job::ListCompletions => JobOutcome::Completions(self.completions(&client).await),
         })
     }
 
-    async fn command(self, client: &Client, name: &str, rest: &str) -> Result<Done> {
+    async fn command(self, client: &Client, name: &str, rest: &str) -> Result<JobOutcome> {
         let id = || self.session.as_ref().map(|session| &session.id).context("there is no session yet");
-        let (mut patch, unfit) = (SessionPatch::default(), |expected| anyhow::anyhow!("{name}: {expected}"));
+        let mut patch = SessionPatch::default();
+        let invalid = |expected| anyhow::anyhow!("{name}: {expected}");
         match name {
             "/model" if rest.is_empty() => {
                 let known: Vec<_> = client.models().await?.items.into_iter().map(|model| model.id).collect();
                 bail!("name a model, as in /model PROVIDER/MODEL. {}", known.join(", "));
             }
             "/model" => patch.model = Some(rest.to_owned()),
-            "/mode" => patch.mode = Some(choice(rest).map_err(unfit)?),
-            "/effort" => patch.effort = Some(choice(rest).map_err(unfit)?),
+            "/mode" => patch.mode = Some(choice(rest).map_err(invalid)?),
+            "/effort" => patch.effort = Some(choice(rest).map_err(invalid)?),
             "/compact" => {
                 let focus = Some(rest.to_owned()).filter(|focus| !focus.is_empty());
-                return Ok(client.compact(id()?, &Compaction { focus }).await.map(|_| Done::Nothing)?);
+                return Ok(client.compact(id()?, &Compaction { focus }).await.map(|_| JobOutcome::Nothing)?);
             }
             "/rewind" => {
                 let (flags, words): (Vec<_>, Vec<_>) = rest.split_whitespace().partition(|word| word.starts_with("--"));
@@ -119,40 +132,31 @@ impl Scene {
                     "" => Some(self.last_turn.context("there is no turn to undo")?),
                     number => Some(number.parse().context("give a turn's number, from 1")?),
                 };
-                let (force, partial) = (flags.contains(&"--force"), flags.contains(&"--partial"));
+                let force = flags.contains(&"--force");
+                let partial = flags.contains(&"--partial");
                 let asked = Rewind { turn, undo: turn.is_none(), dry_run: false, force, partial };
                 let undone = client.rewind(id()?, &asked).await?;
                 let files = undone.changes.iter().map(|change| format!("put back {}", change.path));
-                let refs = undone.refs.iter().map(changes::of_ref_undone);
+                let refs = undone.refs.iter().map(changes::ref_undo_line);
                 let lines: Vec<_> =
-                    files.chain(refs).chain(undone.warnings.clone()).chain(changes::of_copies(&undone)).collect();
-                return Ok(Done::Show(text::lines(&lines.join("\n"), Default::default())));
+                    files.chain(refs).chain(undone.warnings.clone()).chain(changes::copy_lines(&undone)).collect();
+                return Ok(JobOutcome::Show(text::lines(&lines.join("\n"), Default::default())));
             }
             "/diff" => {
                 let diff = client.diff(id()?, &DiffQuery::default()).await?;
-                let refs = diff.refs.iter().map(changes::of_ref);
-                let notes: Vec<_> = refs.chain(changes::of_ignored(&diff)).chain(diff.warnings).collect();
+                let refs = diff.refs.iter().map(changes::ref_line);
+                let notes: Vec<_> = refs.chain(changes::ignored_lines(&diff)).chain(diff.warnings).collect();
                 let shown = diff.patch + &notes.join("\n");
-                return Ok(Done::Show(text::diff(if shown.is_empty() { "no file has changed" } else { &shown })));
+                return Ok(JobOutcome::Show(text::diff(if shown.is_empty() { "no file has changed" } else { &shown })));
             }
-            "/image" => {
-                let path = Path::new(rest.trim_matches(['\'', '"']));
-                ensure!(path.is_file(), "there is no file {rest:?}");
-                let (bytes, starts): (_, [&[u8]; 4]) =
-                    (read(path, MAX_IMAGE_MIB)?, [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"]);
-                ensure!(
-                    starts.iter().any(|start| bytes.starts_with(start)),
-                    "{rest} is no PNG, JPEG, GIF or WebP file"
-                );
-                return Ok(Done::Attached(Image::from_base64(STANDARD.encode(bytes))));
-            }
-            _ => return Ok(Done::Sessions(client.sessions(&SessionQuery::default()).await?.items)),
+            "/image" => return Ok(JobOutcome::Attached(read_image(rest)?)),
+            _ => return Ok(JobOutcome::Sessions(client.sessions(&SessionQuery::default()).await?.items)),
         }
         Ok(match &self.session {
-            Some(session) => Done::Opened(client.update_session(&session.id, &patch).await?.into()),
+            Some(session) => JobOutcome::Opened(client.update_session(&session.id, &patch).await?.into()),
             None => {
                 let new = self.new;
-                Done::Planned(
+                JobOutcome::Planned(
                     NewSession {
                         model: patch.model.or(new.model),
                         mode: patch.mode.or(new.mode),
@@ -165,97 +169,90 @@ impl Scene {
         })
     }
 
-    /// A lone `/word` that stands for nothing is a slip, and not worth a turn. An outside agent may know it.
+    /// Refuses a lone `/word` that names no command, since a typing error is not worth a turn.
     async fn check_command(&self, client: &Client, text: &str) -> Result<()> {
+        let Some(name) = text.trim_end().strip_prefix('/') else { return Ok(()) };
         let agent = self.session.as_ref().map(|session| &session.agent).or(self.new.agent.as_ref());
-        let name = text.trim_end().strip_prefix('/').filter(|name| name.chars().all(char::is_alphabetic));
-        let Some(name) = name.filter(|_| agent.is_none_or(|agent| agent == NATIVE)) else { return Ok(()) };
-        let (known, is_whole) = self.commands_and_skills(client).await;
+        // An external agent may have commands of its own.
+        let is_external = agent.is_some_and(|agent| agent != NATIVE);
+        if is_external || !name.chars().all(char::is_alphabetic) {
+            return Ok(());
+        }
+        let (known, is_complete) = self.commands_and_skills(client).await;
         ensure!(
-            !is_whole || known.iter().any(|(word, _)| word[1..].to_lowercase() == name.to_lowercase()),
-            "there is no command /{name}; type / to see them. A project's own count after `drover policy trust`"
+            !is_complete || known.iter().any(|known| known.word[1..].to_lowercase() == name.to_lowercase()),
+            "there is no command /{name}; type / to see them. To use this project's commands, run `drover policy trust`"
         );
         Ok(())
     }
 
-    fn place(&self) -> (&str, Option<&str>) {
-        self.session.as_ref().map_or((&self.new.cwd, self.new.environment.as_deref()), |session| {
-            (&session.cwd, Some(&session.environment))
-        })
+    fn cwd(&self) -> &str {
+        self.session.as_ref().map_or(&self.new.cwd, |session| &session.cwd)
     }
 
-    /// If it is on this machine.
-    fn folder(&self, client: &Client) -> Option<&str> {
-        let (cwd, environment) = self.place();
-        connect::is_local(client, environment).then_some(cwd)
+    fn environment(&self) -> Option<&str> {
+        match &self.session {
+            Some(session) => Some(&session.environment),
+            None => self.new.environment.as_deref(),
+        }
     }
 
-    /// Also says whether all of them could be listed.
-    async fn commands_and_skills(&self, client: &Client) -> (Vec<(String, String)>, bool) {
-        let (cwd, environment) = self.place();
-        let place = PlaceQuery {
-            cwd: Some(cwd.to_owned()),
-            environment: environment.map(str::to_owned),
+    /// The session's folder, if it is on this machine.
+    fn local_folder(&self, client: &Client) -> Option<&str> {
+        connect::is_local(client, self.environment()).then(|| self.cwd())
+    }
+
+    /// The completions for commands and skills, and whether all of them could be listed.
+    async fn commands_and_skills(&self, client: &Client) -> (Vec<Completion>, bool) {
+        let query = PlaceQuery {
+            cwd: Some(self.cwd().to_owned()),
+            environment: self.environment().map(str::to_owned),
             session_id: self.session.as_ref().map(|session| session.id.to_string()),
             ..PlaceQuery::default()
         };
-        let mut words = COMMANDS.map(|(name, about)| (name.to_owned(), about.to_owned())).to_vec();
-        let (commands, skills) = (client.commands(&place).await, client.skills(&place).await);
-        let is_whole = commands.is_ok() && skills.is_ok();
-        let commands = commands.into_iter().flat_map(|page| page.items);
-        words.extend(
-            commands.map(|command| (format!("/{}", command.name.trim_start_matches('/')), command.description)),
-        );
-        let skills = skills.into_iter().flat_map(|list| list.items);
-        words.extend(skills.map(|skill| (format!("${}", skill.name), skill.description)));
-        (words, is_whole)
+        let commands = client.commands(&query).await;
+        let skills = client.skills(&query).await;
+        let is_complete = commands.is_ok() && skills.is_ok();
+        let mut completions = Vec::new();
+        for (name, description) in COMMANDS {
+            completions.push(Completion { word: name.to_owned(), description: description.to_owned() });
+        }
+        for command in commands.map(|page| page.items).unwrap_or_default() {
+            let word = format!("/{}", command.name.trim_start_matches('/'));
+            completions.push(Completion { word, description: command.description });
+        }
+        for skill in skills.map(|list| list.items).unwrap_or_default() {
+            completions.push(Completion { word: format!("${}", skill.name), description: skill.description });
+        }
+        (completions, is_complete)
     }
 
-    /// What cannot be listed is only not completed.
-    async fn words(&self, client: &Client) -> Vec<(String, String)> {
-        let (mut words, _) = self.commands_and_skills(client).await;
-        if let Some(folder) = self.folder(client).map(str::to_owned) {
-            let walk = move || {
-                let name =
-                    |entry: ignore::DirEntry| Some(format!("@{}", entry.path().strip_prefix(&folder).ok()?.to_str()?));
-                ignore::Walk::new(&folder)
-                    .flatten()
-                    .skip(1)
-                    .take(MAX_FILES)
-                    .filter_map(name)
-                    .map(|name| (name, String::new()))
-                    .collect::<Vec<_>>()
-            };
-            words.extend(tokio::task::spawn_blocking(walk).await.unwrap_or_default());
+    /// All completions. What cannot be listed is left out, with no error.
+    async fn completions(&self, client: &Client) -> Vec<Completion> {
+        let (mut completions, _) = self.commands_and_skills(client).await;
+        if let Some(folder) = self.local_folder(client).map(str::to_owned) {
+            let files = tokio::task::spawn_blocking(move || file_completions(&folder)).await;
+            completions.extend(files.unwrap_or_default());
         }
-        words
+        completions
     }
 }
 
-/// It is the user's own, so neither the policy nor the sandbox has a say. Dropping this ends it.
-async fn shell(command: &str, folder: &str) -> Result<String> {
-    struct Group(Option<rustix::process::Pid>);
-    impl Drop for Group {
-        fn drop(&mut self) {
-            self.0.inspect(|group| _ = rustix::process::kill_process_group(*group, rustix::process::Signal::KILL));
-        }
-    }
+/// The files and folders below `folder` that git does not ignore, each as `@path`.
+fn file_completions(folder: &str) -> Vec<Completion> {
+    let complete = |entry: ignore::DirEntry| {
+        let path = entry.path().strip_prefix(folder).ok()?.to_str()?;
+        Some(Completion { word: format!("@{path}"), description: String::new() })
+    };
+    // The first entry is the folder itself.
+    ignore::Walk::new(folder).flatten().skip(1).take(MAX_FILES).filter_map(complete).collect()
+}
 
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-c", &format!("exec 2>&1\n{command}")]).current_dir(folder).process_group(0);
-    let mut child = shell
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .context("cannot start a shell")?;
-    let mut group = Group(child.id().and_then(|id| rustix::process::Pid::from_raw(id.cast_signed())));
-    let (mut output, mut pipe) = (Vec::new(), child.stdout.take().context("the shell has no output")?);
-    (&mut pipe).take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await?;
-    let cut =
-        if tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await? > 0 { "\n[The rest is left out.]" } else { "" };
-    let status = child.wait().await?;
-    group.0 = None;
-    let failure = if status.success() { String::new() } else { format!("\n[{status}]") };
-    Ok(format!("$ {command}\n{}{cut}{failure}", console::strip_ansi_codes(String::from_utf8_lossy(&output).trim_end())))
+fn read_image(written: &str) -> Result<Image> {
+    const SIGNATURES: [&[u8]; 4] = [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"];
+    let path = Path::new(written.trim_matches(['\'', '"']));
+    ensure!(path.is_file(), "there is no file {written:?}");
+    let bytes = read(path, MAX_IMAGE_MIB)?;
+    ensure!(SIGNATURES.iter().any(|start| bytes.starts_with(start)), "{written} is no PNG, JPEG, GIF or WebP file");
+    Ok(Image::from_base64(STANDARD.encode(bytes)))
 }

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::{
     Chat,
-    asking::{Asking, Entered},
     jobs::{COMMANDS, Job},
+    prompt::{Entered, Prompt},
     terminal::Terminal,
 };
 use crate::watch::ask;
@@ -16,6 +16,7 @@ const HELP: &str = "Enter sends, and steers a turn. Alt-Enter or Ctrl-J begins a
     Esc interrupts. Up and Down recall. PageUp and PageDown scroll. Ctrl-C clears, or leaves; the work goes on.\n\
     Tab completes a /command, $skill or @file. !COMMAND runs here, and its output goes with your next message.";
 
+/// What an entry of the menu stands for.
 #[derive(Clone)]
 pub enum Choice {
     Word(String),
@@ -26,30 +27,30 @@ pub enum Choice {
 impl Chat {
     /// The picker's choices that fit what is typed, or else the completions.
     pub(super) fn menu(&self) -> Vec<(String, Choice)> {
-        const MOST: usize = 100;
+        const MAX_COMPLETIONS: usize = 100;
         let typed = self.input.text().to_lowercase();
         match &self.picker {
             Some(choices) => {
                 choices.iter().filter(|(label, _)| label.to_lowercase().contains(typed.trim())).cloned().collect()
             }
-            None if self.input.is_recalled() || self.asking.as_ref().is_some_and(Asking::is_secret) => Vec::new(),
+            None if self.input.is_recalled() || self.prompt.as_ref().is_some_and(Prompt::is_secret) => Vec::new(),
             None => self
                 .input
-                .completions()
+                .matching_completions()
                 .into_iter()
-                .take(MOST)
-                .map(|(word, about)| (format!("{word} {about}"), Choice::Word(word.clone())))
+                .take(MAX_COMPLETIONS)
+                .map(|known| (format!("{} {}", known.word, known.description), Choice::Word(known.word.clone())))
                 .collect(),
         }
     }
 
-    pub(super) fn react(&mut self, event: Event, terminal: &mut Terminal) {
+    pub(super) fn handle_event(&mut self, event: Event, terminal: &mut Terminal) {
         let is_typing = match &event {
             Event::Key(key) => !matches!(key.code, KeyCode::PageUp | KeyCode::PageDown),
             other => matches!(other, Event::Paste(_)),
         };
-        if is_typing && let Some(asking) = &mut self.asking {
-            asking.note_typing();
+        if is_typing && let Some(prompt) = &mut self.prompt {
+            prompt.note_typing();
         }
         match event {
             Event::Paste(text) => self.input.paste(&text),
@@ -59,17 +60,20 @@ impl Chat {
     }
 
     fn press(&mut self, key: KeyEvent, terminal: &mut Terminal) {
-        let (menu, is_empty) = (self.menu(), self.input.area.is_empty());
+        let menu = self.menu();
+        let is_empty = self.input.area.is_empty();
         let chosen = menu.get(self.selected).or(menu.last()).map(|(_, choice)| choice.clone());
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL), chosen) {
             (KeyCode::Char('c' | 'd'), true, _) if is_empty => self.is_leaving = true,
             (KeyCode::Char('c'), true, _) => drop(self.input.take()),
             (KeyCode::Char('g'), true, _) => match terminal.edit(&self.input.text()) {
                 Ok(text) => self.input.set(&text),
-                Err(error) => self.transcript.complain(&format!("{error:#}")),
+                Err(error) => self.transcript.error(&format!("{error:#}")),
             },
             (KeyCode::Char('z'), true, _) => {
-                terminal.suspend().err().into_iter().for_each(|error| self.transcript.complain(&format!("{error:#}")))
+                if let Err(error) = terminal.suspend() {
+                    self.transcript.error(&format!("{error:#}"));
+                }
             }
             (KeyCode::Char('j'), true, _) => self.input.paste("\n"),
             (KeyCode::Enter, ..) if !key.modifiers.is_empty() => self.input.paste("\n"),
@@ -77,7 +81,7 @@ impl Chat {
             (KeyCode::Enter, _, chosen) if self.picker.is_some() => self.pick(chosen),
             (KeyCode::Esc, ..) if self.picker.is_some() => self.pick(None),
             (KeyCode::Enter, _, Some(Choice::Word(word)))
-                if word.starts_with('/') && word != self.input.text() && self.asking.is_none() =>
+                if word.starts_with('/') && word != self.input.text() && self.prompt.is_none() =>
             {
                 self.input.complete(&word)
             }
@@ -96,12 +100,14 @@ impl Chat {
     }
 
     fn pick(&mut self, choice: Option<Choice>) {
-        (self.picker, self.selected, _) = (None, 0, self.input.take());
+        self.picker = None;
+        self.selected = 0;
+        self.input.take();
         match choice {
             Some(Choice::Session(id)) => self.jobs.push_back(Job::Open(id)),
             Some(Choice::Interaction(id)) => {
-                self.asking = self.standing.inbox.iter().find(|waiting| waiting.id == id).cloned().map(Asking::new);
-                if self.asking.is_none() {
+                self.prompt = self.status.inbox.iter().find(|pending| pending.id == id).cloned().map(Prompt::new);
+                if self.prompt.is_none() {
                     self.transcript.note("that was already answered elsewhere, or withdrawn");
                 }
             }
@@ -110,7 +116,8 @@ impl Chat {
     }
 
     fn enter(&mut self) {
-        let (typed, is_secret) = (self.input.take(), self.asking.as_ref().is_some_and(Asking::is_secret));
+        let typed = self.input.take();
+        let is_secret = self.prompt.as_ref().is_some_and(Prompt::is_secret);
         self.scroll = 0;
         let (name, rest) = typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
         let name = if name == "/exit" { "/quit" } else { name };
@@ -119,7 +126,7 @@ impl Chat {
             return self.command(name, rest.trim());
         }
         let Some(typed) = self.offer_as_answer(typed) else { return };
-        if self.asking.as_ref().is_some_and(|asking| !self.owns(&asking.interaction)) {
+        if self.prompt.as_ref().is_some_and(|prompt| !self.owns(&prompt.interaction)) {
             // It would steer this session, and not the one that asks.
             return self.input.set(&typed);
         }
@@ -128,25 +135,25 @@ impl Chat {
         }
         self.input.remember(&typed);
         match typed.strip_prefix('!') {
-            Some(command) => drop(self.shells.spawn(self.scene().work(Job::Shell(command.trim().to_owned())))),
+            Some(command) => drop(self.shells.spawn(self.job_context().run(Job::Shell(command.trim().to_owned())))),
             None => self.jobs.push_back(Job::Send(NewMessage::new(typed))),
         }
     }
 
     /// Gives the line to the request on the screen. Hands it back if it is an ordinary message.
     fn offer_as_answer(&mut self, typed: String) -> Option<String> {
-        let Some(asking) = &mut self.asking else {
+        let Some(prompt) = &mut self.prompt else {
             // A second "y" must not steer the agent.
             let is_bare_decision = ask::decision(&typed, true).is_some_and(|decision| decision.reason.is_none());
             let has_just_answered = self.answered_at.is_some_and(|at| at.elapsed() < ask::PAUSE_BEFORE_ANSWER);
             return (!is_bare_decision || !has_just_answered).then_some(typed);
         };
-        let is_secret = asking.is_secret();
-        let (unused, why) = match asking.take(typed) {
+        let is_secret = prompt.is_secret();
+        let (unused, why) = match prompt.enter(typed) {
             Entered::Message(typed) => return Some(typed),
             Entered::Incomplete => return None,
             Entered::Answer(resolution) => {
-                let id = self.asking.take()?.interaction.id;
+                let id = self.prompt.take()?.interaction.id;
                 self.answered.push(id.clone());
                 self.answered_at = Some(Instant::now());
                 self.jobs.push_back(Job::Resolve(id, resolution));
@@ -170,22 +177,22 @@ impl Chat {
             "/quit" => self.is_leaving = true,
             "/help" => self.transcript.note(HELP),
             "/new" => self.open(None),
-            "/inbox" if self.standing.inbox.is_empty() => self.transcript.note("nothing waits for you"),
+            "/inbox" if self.status.inbox.is_empty() => self.transcript.note("nothing waits for you"),
             "/inbox" => {
-                let choices = self.standing.inbox.iter().map(|waiting| {
+                let choices = self.status.inbox.iter().map(|pending| {
                     (
                         format!(
                             "{:.8} {} {}",
-                            waiting.session_id.clone().unwrap_or_default(),
-                            waiting.request.title,
-                            waiting.request.body
+                            pending.session_id.clone().unwrap_or_default(),
+                            pending.request.title,
+                            pending.request.body
                         ),
-                        Choice::Interaction(waiting.id.clone()),
+                        Choice::Interaction(pending.id.clone()),
                     )
                 });
                 self.picker = Some(choices.collect());
             }
-            _ => self.jobs.push_back(Job::Command(name.to_owned(), rest.to_owned())),
+            _ => self.jobs.push_back(Job::Command { name: name.to_owned(), arguments: rest.to_owned() }),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The terminal app: a chat with one session at a time, through the public client alone.
 
-mod asking;
 mod draw;
 mod input;
 mod jobs;
 mod keys;
-mod standing;
+mod prompt;
+mod shell;
+mod status;
 mod terminal;
 mod text;
 mod transcript;
@@ -30,11 +31,11 @@ use tokio::{
 };
 
 use self::{
-    asking::Asking,
     input::Input,
-    jobs::{Done, Job, Scene},
+    jobs::{Job, JobContext, JobOutcome},
     keys::Choice,
-    standing::Standing,
+    prompt::Prompt,
+    status::Status,
     terminal::Terminal,
     transcript::Transcript,
 };
@@ -45,11 +46,12 @@ use crate::{
     screen::{self, ago, short},
 };
 
-const FRAME: Duration = Duration::from_millis(16);
-const LAST_WAIT: Duration = Duration::from_secs(10);
+const FRAME_INTERVAL: Duration = Duration::from_millis(16);
+/// How long to wait, on leaving, for the last jobs to reach the server.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
-pub struct Start {
+pub struct ChatCommand {
     #[command(flatten)]
     session_flags: SessionFlags,
     /// Go on with this folder's latest session
@@ -66,38 +68,46 @@ struct Chat {
     new: NewSession,
     session: Option<Session>,
     transcript: Transcript,
-    standing: Standing,
-    windows: Vec<(String, u64)>,
+    status: Status,
+    /// Each model's id, with its context window in tokens.
+    context_windows: Vec<(String, u64)>,
     is_offline: bool,
     input: Input,
-    /// What goes with the next message.
+    /// The images that go with the next message.
     images: Vec<Image>,
-    outputs: String,
-    asking: Option<Asking>,
-    /// Those that the inbox may still list.
+    /// The outputs of the user's own commands, which also go with it.
+    shell_outputs: String,
+    prompt: Option<Prompt>,
+    /// The interactions that have been answered here, and that the inbox may still list.
     answered: Vec<InteractionId>,
     /// When a line was last entered as an answer.
     answered_at: Option<Instant>,
+    /// The labels and choices of `/sessions` or `/inbox`, while that list is open.
     picker: Option<Vec<(String, Choice)>>,
+    /// The index of the selected entry of the menu.
     selected: usize,
-    /// In rows: how far back the transcript is scrolled, and how far one key moves it.
+    /// How many rows back the transcript is scrolled.
     scroll: usize,
+    /// How many rows PageUp and PageDown move it.
     page: usize,
     /// The transcript as it was when it was scrolled back, so that new text does not move what is being read.
-    held: Option<Vec<text::Lines>>,
-    /// They are done in order. The one under way comes with the text to hand back if it fails.
+    frozen_blocks: Option<Vec<text::Lines>>,
+    /// The jobs that wait. They run in order, one at a time.
     jobs: VecDeque<Job>,
-    working: JoinSet<(Result<Done>, Option<String>)>,
+    /// The job under way. It ends with its outcome, and with the typed text to hand back if it failed.
+    running_job: JoinSet<(Result<JobOutcome>, Option<String>)>,
     /// The user's own commands, which hold up no job.
-    shells: JoinSet<Result<Done>>,
+    shells: JoinSet<Result<JobOutcome>>,
     is_leaving: bool,
-    /// What the loop is to do next.
+    /// The loop must follow the session's events from the start.
     must_follow: bool,
-    must_look: bool,
+    /// The loop must ask for the status now.
+    must_poll: bool,
+    /// The loop must interrupt the turn.
     must_interrupt: bool,
 }
 
-impl Start {
+impl ChatCommand {
     pub async fn run(self) -> Result<()> {
         if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
             return Err(usage("the chat needs a terminal; see `drover run` and `drover --help`"));
@@ -111,7 +121,7 @@ impl Start {
             None => None,
         });
         chat.run(client).await?;
-        if tokio::time::timeout(LAST_WAIT, chat.flush()).await.is_err() {
+        if tokio::time::timeout(FLUSH_TIMEOUT, chat.flush()).await.is_err() {
             screen::warn("the server has not answered, so what you entered last may not have reached it");
         }
         if let Some(session) = &chat.session {
@@ -127,16 +137,21 @@ impl Start {
 
 impl Chat {
     async fn run(&mut self, client: Client) -> Result<()> {
-        let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut quit = signal(SignalKind::quit())?;
-        let (mut interrupt, mut terminal) = (signal(SignalKind::interrupt())?, Terminal::take()?);
-        let look = |chat: &Self, delay| {
-            standing::look(client.clone(), chat.session.as_ref().map(|session| session.id.clone()), delay).boxed()
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminal = Terminal::take()?;
+        let poll = |chat: &Self, delay| {
+            status::poll(client.clone(), chat.session.as_ref().map(|session| session.id.clone()), delay).boxed()
         };
-        let (mut event, mut looking) = (terminal::next_event().boxed(), look(self, Duration::ZERO));
-        let mut windows = standing::windows(client.clone()).boxed().fuse();
-        let mut keeping = connect::keep_alive(&client, |_| {}).boxed().fuse();
-        let (mut updates, mut due, mut interrupting) = (None, Some(Instant::now()), JoinSet::new());
+        let mut event = terminal::next_event().boxed();
+        let mut polling = poll(self, Duration::ZERO);
+        let mut context_windows = status::context_windows(client.clone()).boxed().fuse();
+        let mut keep_alive = connect::keep_alive(&client, |_| {}).boxed().fuse();
+        let mut updates = None;
+        let mut next_frame = Some(Instant::now());
+        let mut interrupting = JoinSet::new();
         while !self.is_leaving {
             if std::mem::take(&mut self.must_follow) {
                 updates = self
@@ -144,118 +159,132 @@ impl Chat {
                     .as_ref()
                     .map(|session| client.clone().with_patience(Duration::MAX).follow_tree(&session.id, 0));
             }
-            if std::mem::take(&mut self.must_look) {
-                looking = look(self, Duration::ZERO);
+            if std::mem::take(&mut self.must_poll) {
+                polling = poll(self, Duration::ZERO);
             }
-            if let (true, Some(session)) = (std::mem::take(&mut self.must_interrupt), &self.session) {
-                let (client, id) = (client.clone(), session.id.clone());
+            if std::mem::take(&mut self.must_interrupt)
+                && let Some(session) = &self.session
+            {
+                let client = client.clone();
+                let id = session.id.clone();
                 interrupting.spawn(async move { client.interrupt(&id).await });
             }
-            self.carry_on();
-            let asking_due = self.asking.as_ref().and_then(|asking| asking.deadline(self.input.area.is_empty()));
+            self.advance();
+            let prompt_due = self.prompt.as_ref().and_then(|prompt| prompt.deadline(self.input.area.is_empty()));
             tokio::select! {
-                () = sleep_until(asking_due.unwrap_or_else(Instant::now)), if asking_due.is_some() => {}
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                () = sleep_until(prompt_due.unwrap_or_else(Instant::now)), if prompt_due.is_some() => {}
+                () = sleep_until(next_frame.unwrap_or_else(Instant::now)), if next_frame.is_some() => {
                     terminal.0.draw(|frame| self.draw(frame))?;
-                    due = None;
+                    next_frame = None;
                     continue;
                 }
                 happened = &mut event => {
-                    self.react(happened?, &mut terminal);
+                    self.handle_event(happened?, &mut terminal);
                     // A Ctrl-C that was meant for the editor.
                     interrupt.recv().now_or_never();
                     event = terminal::next_event().boxed();
                 }
                 update = next(&mut updates) => match update {
-                    Ok(update) => self.take(&update),
+                    Ok(update) => self.apply_update(&update),
                     Err(error) => {
-                        self.transcript.complain(&error.to_string());
+                        self.transcript.error(&error.to_string());
                         updates = None;
                     }
                 },
-                Some(ended) = self.working.join_next() => ended.into_iter().for_each(|(done, text)| self.finish(done, text)),
-                Some(ended) = self.shells.join_next() => ended.into_iter().for_each(|done| self.finish(done, None)),
+                Some(ended) = self.running_job.join_next() => if let Ok((outcome, typed)) = ended {
+                    self.finish(outcome, typed);
+                },
+                Some(ended) = self.shells.join_next() => if let Ok(outcome) = ended {
+                    self.finish(outcome, None);
+                },
                 Some(ended) = interrupting.join_next() => if let Err(error) = ended? {
-                    self.transcript.complain(&error.to_string());
+                    self.transcript.error(&error.to_string());
                     self.answered.clear();
                 },
-                seen = &mut looking => {
-                    if self.is_offline && seen.is_ok() {
-                        keeping = connect::keep_alive(&client, |_| {}).boxed().fuse();
+                polled = &mut polling => {
+                    if self.is_offline && polled.is_ok() {
+                        keep_alive = connect::keep_alive(&client, |_| {}).boxed().fuse();
                     }
-                    self.see(seen);
-                    looking = look(self, standing::EVERY);
+                    self.apply_status(polled);
+                    polling = poll(self, status::POLL_INTERVAL);
                 }
-                known = &mut windows => self.windows = known,
-                Err(error) = &mut keeping => self.transcript.complain(&format!("{error}; your next message starts it again")),
+                known = &mut context_windows => self.context_windows = known,
+                Err(error) = &mut keep_alive => self.transcript.error(&format!("{error}; your next message starts it again")),
                 _ = terminate.recv() => break,
                 _ = hangup.recv() => break,
                 _ = quit.recv() => break,
                 _ = interrupt.recv() => break,
             }
-            due.get_or_insert_with(|| Instant::now() + FRAME);
+            next_frame.get_or_insert_with(|| Instant::now() + FRAME_INTERVAL);
         }
         Ok(())
     }
 
-    /// Begins the next job, and puts the next of this session's interactions. None is put while something is being typed.
-    fn carry_on(&mut self) {
+    /// Begins the next job, and shows the next of this session's interactions unless something is being typed.
+    fn advance(&mut self) {
         let is_input_empty = self.input.area.is_empty();
-        self.asking.take_if(|asking| !asking.advance(is_input_empty));
+        self.prompt.take_if(|prompt| !prompt.advance(is_input_empty));
         let is_due = |waiting: &&Interaction| self.owns(waiting) && !self.answered.contains(&waiting.id);
-        if self.asking.is_none() && is_input_empty && self.picker.is_none() {
-            self.asking = self.standing.inbox.iter().find(is_due).cloned().map(Asking::new);
+        if self.prompt.is_none() && is_input_empty && self.picker.is_none() {
+            self.prompt = self.status.inbox.iter().find(is_due).cloned().map(Prompt::new);
         }
-        let Some(mut job) = self.jobs.pop_front_if(|_| self.working.is_empty()) else { return };
+        if !self.running_job.is_empty() {
+            return;
+        }
+        let Some(mut job) = self.jobs.pop_front() else { return };
         let mut typed = None;
         if let Job::Send(message) = &mut job {
             typed = Some(message.text.clone());
-            message.text += &self.outputs;
+            message.text += &self.shell_outputs;
             message.images = self.images.clone();
         }
-        self.working.spawn(self.scene().work(job).map(|done| (done, typed)));
+        self.running_job.spawn(self.job_context().run(job).map(|outcome| (outcome, typed)));
     }
 
-    fn scene(&self) -> Scene {
-        Scene { session: self.session.clone(), new: self.new.clone(), last_turn: self.transcript.last_turn() }
+    fn job_context(&self) -> JobContext {
+        JobContext { session: self.session.clone(), new: self.new.clone(), last_turn: self.transcript.last_turn() }
     }
 
     /// Sends what was entered just before leaving.
     async fn flush(&mut self) {
         loop {
-            self.jobs.retain(|job| !matches!(job, Job::Words));
-            self.carry_on();
-            let Some(Ok((done, typed))) = self.working.join_next().await else { return };
-            done.as_ref().err().into_iter().for_each(screen::warn);
-            self.finish(done, typed);
+            self.jobs.retain(|job| !matches!(job, Job::ListCompletions));
+            self.advance();
+            let Some(Ok((outcome, typed))) = self.running_job.join_next().await else { return };
+            if let Err(error) = &outcome {
+                screen::warn(error);
+            }
+            self.finish(outcome, typed);
         }
     }
 
+    /// Whether the open session, or a descendant of it, is the one that asks.
     fn owns(&self, waiting: &Interaction) -> bool {
         let mut askers = waiting.session_id.iter().chain(waiting.ancestors.iter().map(|above| &above.id));
         self.session.as_ref().is_some_and(|session| askers.any(|id| *id == session.id))
     }
 
-    fn finish(&mut self, done: Result<Done>, typed: Option<String>) {
-        if typed.is_some() && done.is_ok() {
-            (self.outputs, self.images) = Default::default();
+    fn finish(&mut self, outcome: Result<JobOutcome>, typed: Option<String>) {
+        if typed.is_some() && outcome.is_ok() {
+            self.shell_outputs.clear();
+            self.images.clear();
         }
-        self.must_look = true;
-        match done {
-            Ok(Done::Nothing) => {}
-            Ok(Done::Answered(receipt)) => self.transcript.note(&receipt),
-            Ok(Done::Show(lines)) => self.transcript.add(lines),
-            Ok(Done::Opened(session)) if self.session.as_ref().is_some_and(|own| own.id == session.id) => {
+        self.must_poll = true;
+        match outcome {
+            Ok(JobOutcome::Nothing) => {}
+            Ok(JobOutcome::Answered(receipt)) => self.transcript.note(&receipt),
+            Ok(JobOutcome::Show(lines)) => self.transcript.add(lines),
+            Ok(JobOutcome::Opened(session)) if self.session.as_ref().is_some_and(|own| own.id == session.id) => {
                 self.session = Some(*session)
             }
-            Ok(Done::Opened(session)) => self.open(Some(*session)),
-            Ok(Done::Planned(new)) => self.new = *new,
-            Ok(Done::Attached(image)) => self.images.push(image),
-            Ok(Done::Ran(output)) => {
+            Ok(JobOutcome::Opened(session)) => self.open(Some(*session)),
+            Ok(JobOutcome::Planned(new)) => self.new = *new,
+            Ok(JobOutcome::Attached(image)) => self.images.push(image),
+            Ok(JobOutcome::Ran(output)) => {
                 self.transcript.note(&output);
-                self.outputs += &format!("\n\nI have run this:\n{output}");
+                self.shell_outputs += &format!("\n\nI have run this:\n{output}");
             }
-            Ok(Done::Sessions(sessions)) => {
+            Ok(JobOutcome::Sessions(sessions)) => {
                 let describe = |session: Session| {
                     let title = session.title.unwrap_or_default();
                     (
@@ -265,34 +294,45 @@ impl Chat {
                 };
                 self.picker = Some(sessions.into_iter().map(describe).collect());
             }
-            Ok(Done::Words(words)) => self.input.words = words,
+            Ok(JobOutcome::Completions(completions)) => self.input.completions = completions,
             Err(error) => {
-                self.transcript.complain(&format!("{error:#}"));
+                self.transcript.error(&format!("{error:#}"));
                 self.answered.clear();
-                if let Some(typed) = typed.filter(|_| self.input.area.is_empty()) {
+                if let Some(typed) = typed
+                    && self.input.area.is_empty()
+                {
                     self.input.set(&typed);
                 }
             }
         }
     }
 
+    /// Switches to a session, or with `None` to a new one that the first message will make.
     fn open(&mut self, session: Option<Session>) {
-        (self.transcript, self.asking, self.scroll, self.standing.cost) = Default::default();
-        (self.outputs, self.images) = Default::default();
+        self.transcript = Transcript::default();
+        self.prompt = None;
+        self.scroll = 0;
+        self.status.cost.clear();
+        self.shell_outputs.clear();
+        self.images.clear();
         self.transcript.note(&format!("Drover, in {}", session.as_ref().map_or(&self.new.cwd, |session| &session.cwd)));
-        (self.session, self.must_follow, self.must_look) = (session, true, true);
-        self.jobs.push_back(Job::Words);
+        self.session = session;
+        self.must_follow = true;
+        self.must_poll = true;
+        self.jobs.push_back(Job::ListCompletions);
     }
 
-    fn take(&mut self, update: &Update) {
+    fn apply_update(&mut self, update: &Update) {
         if let Update::Event(event) = update {
-            self.must_look |=
+            self.must_poll |=
                 event.data.kind().starts_with("interaction.") || matches!(event.data, EventData::TurnFinished(_));
             if event.session_id.as_ref() != self.session.as_ref().map(|session| &session.id) {
                 return;
             }
-            if matches!(event.data, EventData::TurnFinished(_)) && !matches!(self.jobs.back(), Some(Job::Words)) {
-                self.jobs.push_back(Job::Words);
+            if matches!(event.data, EventData::TurnFinished(_))
+                && !matches!(self.jobs.back(), Some(Job::ListCompletions))
+            {
+                self.jobs.push_back(Job::ListCompletions);
             }
             if let EventData::MessageAdded(message) = &event.data
                 && message.role == Role::User
@@ -303,38 +343,38 @@ impl Chat {
         self.transcript.apply(update);
     }
 
-    fn see(&mut self, seen: Result<Standing>) {
-        self.is_offline = seen.is_err();
-        let Ok(mut standing) = seen else { return };
-        let waits = |id: &InteractionId| standing.inbox.iter().any(|waiting| waiting.id == *id);
+    fn apply_status(&mut self, polled: Result<Status>) {
+        self.is_offline = polled.is_err();
+        let Ok(mut status) = polled else { return };
+        let waits = |id: &InteractionId| status.inbox.iter().any(|waiting| waiting.id == *id);
         self.answered.retain(waits);
-        if let Some(asking) = &mut self.asking
-            && !waits(&asking.interaction.id)
-            && asking.close()
+        if let Some(prompt) = &mut self.prompt
+            && !waits(&prompt.interaction.id)
+            && prompt.close()
         {
-            let title = screen::line(&asking.interaction.request.title, 100);
+            let title = screen::line(&prompt.interaction.request.title, 100);
             self.transcript.note(&format!("already answered elsewhere, or withdrawn: {title}"));
         }
-        self.session = standing.session.take().or(self.session.take());
-        self.standing = standing;
+        self.session = status.session.take().or(self.session.take());
+        self.status = status;
     }
 
     fn interrupt(&mut self) {
         if !self.shells.is_empty() {
             self.shells.abort_all();
             self.transcript.note("the command has been ended");
-        } else if self.asking.as_ref().is_some_and(|asking| asking.is_closed() || !self.owns(&asking.interaction)) {
+        } else if self.prompt.as_ref().is_some_and(|prompt| prompt.is_closed() || !self.owns(&prompt.interaction)) {
             // One that no longer waits, or another session's that was picked from the inbox, is only put away.
-            self.asking = None;
+            self.prompt = None;
             self.input.take();
         } else if self.transcript.is_busy {
             self.must_interrupt = true;
             // The interruption withdraws it. Half a secret must not be left to be shown, and sent as a message.
-            if let Some(asking) = self.asking.take() {
-                if asking.is_secret() {
+            if let Some(prompt) = self.prompt.take() {
+                if prompt.is_secret() {
                     self.input.take();
                 }
-                self.answered.push(asking.interaction.id);
+                self.answered.push(prompt.interaction.id);
             }
         }
     }

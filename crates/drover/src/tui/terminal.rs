@@ -22,7 +22,10 @@ impl Terminal {
     }
 
     fn release(&mut self) {
-        drop((ratatui::try_restore(), execute!(io::stdout(), DisableBracketedPaste), self.0.show_cursor()));
+        // Each is tried even if another fails, since the terminal may be gone.
+        let _ = ratatui::try_restore();
+        let _ = execute!(io::stdout(), DisableBracketedPaste);
+        let _ = self.0.show_cursor();
     }
 
     fn take_back(&mut self) -> Result<()> {
@@ -32,14 +35,14 @@ impl Terminal {
         Ok(self.0.resize(self.0.size()?.into())?)
     }
 
-    /// Returns once the shell has brought it to the foreground again.
+    /// Suspends the app, as Ctrl-Z does. Returns once the shell has brought it to the foreground again.
     pub fn suspend(&mut self) -> Result<()> {
         self.release();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
         self.take_back()
     }
 
-    /// Lends it to the user's editor, and gives the text as that has left it.
+    /// Opens `text` in the user's editor, and returns it as it was saved.
     pub fn edit(&mut self, text: &str) -> Result<String> {
         let file = tempfile::Builder::new().prefix("drover-").suffix(".md").tempfile()?;
         std::fs::write(&file, text)?;
@@ -57,7 +60,7 @@ impl Drop for Terminal {
     }
 }
 
-/// Nothing reads the keyboard between one of these and the next, so an editor can have it then.
+/// The next key, paste or resize. Nothing reads the keyboard between two calls, so an editor can have it then.
 pub async fn next_event() -> Result<Event> {
     loop {
         let read = || event::poll(Duration::from_secs(1))?.then(event::read).transpose();

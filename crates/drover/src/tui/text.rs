@@ -10,6 +10,7 @@ use crate::screen::plain;
 
 pub type Lines = Vec<Line<'static>>;
 
+/// Text with its control characters spelled out, and spaces for its tabs.
 pub fn harmless(text: &str) -> String {
     plain(text).replace('\t', "    ")
 }
@@ -29,17 +30,18 @@ pub fn diff(patch: &str) -> Lines {
 }
 
 pub fn markdown(text: &str) -> Lines {
-    let mut page = Page::default();
+    let mut renderer = MarkdownRenderer::default();
     let options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS | Options::ENABLE_TABLES;
-    Parser::new_ext(text, options).for_each(|event| page.take(event));
-    page.end_line();
-    page.lines.pop_if(|last| last.width() == 0);
-    page.lines
+    Parser::new_ext(text, options).for_each(|event| renderer.handle(event));
+    renderer.end_line();
+    renderer.lines.pop_if(|last| last.width() == 0);
+    renderer.lines
 }
 
 #[derive(Default)]
-struct Page {
+struct MarkdownRenderer {
     lines: Lines,
+    /// The line that is being written.
     open: Vec<Span<'static>>,
     styles: Vec<Style>,
     /// The next number of each list that is open, if it has numbers.
@@ -51,8 +53,8 @@ struct Page {
     table: Vec<Lines>,
 }
 
-impl Page {
-    fn take(&mut self, event: Event) {
+impl MarkdownRenderer {
+    fn handle(&mut self, event: Event) {
         let style = self.styles.last().copied().unwrap_or_default();
         match event {
             Event::Start(tag) => {
@@ -113,7 +115,10 @@ impl Page {
             TagEnd::TableHead | TagEnd::TableRow => return,
             TagEnd::TableCell => {
                 let cell = std::mem::take(&mut self.open);
-                return self.table.last_mut().into_iter().for_each(|row| row.push(cell.clone().into()));
+                if let Some(row) = self.table.last_mut() {
+                    row.push(cell.into());
+                }
+                return;
             }
             TagEnd::Table => self.lines.extend(align(&std::mem::take(&mut self.table))),
             TagEnd::BlockQuote(_) => self.quotes -= 1,
@@ -159,9 +164,11 @@ fn align(rows: &[Lines]) -> Lines {
     rows.iter().map(join).collect()
 }
 
-/// Breaks between words where it can.
+/// Wraps a line into rows of `width` columns, between words where it can.
 pub fn wrap(line: &Line, width: usize) -> Lines {
-    let (mut rows, mut row, mut used) = (Vec::new(), Line::default(), 0);
+    let mut rows = Vec::new();
+    let mut row = Line::default();
+    let mut used = 0;
     for span in &line.spans {
         for word in span.content.split_inclusive(' ') {
             let fits_a_row = Span::raw(word).width() <= width;

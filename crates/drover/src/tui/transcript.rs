@@ -58,7 +58,7 @@ impl Transcript {
         self.add(text::lines(text, Style::new().dim()));
     }
 
-    pub fn complain(&mut self, text: &str) {
+    pub fn error(&mut self, text: &str) {
         self.add(text::lines(text, Style::new().red()));
     }
 
@@ -92,7 +92,7 @@ impl Transcript {
             Item::Text(text) => self.draft.push_str(text),
             Item::Reasoning(text) => push_keeping_end(&mut self.reasoning, text),
             Item::Reply(reply) => self.add_reply(reply.message),
-            Item::Retrying { error, .. } => self.complain(&format!("{error}; trying again")),
+            Item::Retrying { error, .. } => self.error(&format!("{error}; trying again")),
             Item::CallStarted(call) => self.entries.push(Entry::Call(Call {
                 id: call.call_id.clone(),
                 head: head(call),
@@ -113,7 +113,7 @@ impl Transcript {
             },
             Item::Plan(tasks) => self.note(&tasks.iter().map(task_line).collect::<Vec<_>>().join("\n")),
             Item::WorkflowStep(text) | Item::Note(text) => self.note(&text),
-            Item::Warning(text) => self.complain(&text),
+            Item::Warning(text) => self.error(&text),
             Item::Waiting => self.note("waiting for work in the background"),
             Item::Rewound(first) => self.rewind(first),
             Item::TurnFinished(turn) => {
@@ -122,7 +122,7 @@ impl Transcript {
                 match turn.outcome {
                     TurnOutcome::Completed => {}
                     TurnOutcome::Interrupted => self.note("interrupted"),
-                    TurnOutcome::Failed => self.complain(&turn.text),
+                    TurnOutcome::Failed => self.error(&turn.text),
                 }
             }
             // The status line shows the mode, and that the turn is still open.

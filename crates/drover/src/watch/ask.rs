@@ -20,15 +20,17 @@ pub const PAUSE_BEFORE_ANSWER: Duration = Duration::from_millis(700);
 /// The same after a request has been answered elsewhere, when someone here may have been about to answer it.
 pub const PAUSE_AFTER_ANSWER_ELSEWHERE: Duration = Duration::from_secs(3);
 
+/// The interactions that wait for an answer: all, or those of one session and its descendants.
 pub async fn pending(client: &Client, session: Option<&SessionId>) -> Result<Vec<Interaction>> {
     let page = |after| async move {
-        let (status, session_id) = (Some(InteractionStatus::Pending), session.map(ToString::to_string));
+        let status = Some(InteractionStatus::Pending);
+        let session_id = session.map(ToString::to_string);
         client.interactions(&InteractionQuery { status, session_id, after, limit: None }).await
     };
     Ok(all_pages(page).await?)
 }
 
-/// All of it, uncut: a person must see what they approve.
+/// The text of an interaction. Nothing is cut, since a person must see what they approve.
 pub fn describe(interaction: &Interaction, for_stderr: bool) -> String {
     let base = if for_stderr { Style::new().for_stderr() } else { Style::new() };
     let request = &interaction.request;
@@ -64,7 +66,7 @@ pub fn describe(interaction: &Interaction, for_stderr: bool) -> String {
             lines.push(format!("  {}", plain(&format!("{} ({}){about}", field.name, field.kind()))));
         }
         let options = (1..).zip(field.options());
-        lines.extend(options.map(|(number, option)| format!("    {number}. {}", plain(&spell(option)))));
+        lines.extend(options.map(|(number, option)| format!("    {number}. {}", plain(&option_text(option)))));
     }
     lines.join("\n")
 }
@@ -101,7 +103,8 @@ pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration)
     if interaction.request.kind == InteractionKind::Approval {
         return approve(keyboard, !interaction.request.rules.is_empty()).await;
     }
-    let (may_dismiss, mut content) = (interaction.request.dismissible, Vec::new());
+    let may_dismiss = interaction.request.dismissible;
+    let mut content = Vec::new();
     if may_dismiss {
         screen::note("an empty answer dismisses it");
     }
@@ -121,10 +124,11 @@ pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration)
             }
         }
     }
-    Ok(Some(filled(&interaction, content)))
+    Ok(Some(submit_fields(&interaction, content)))
 }
 
-pub fn filled(interaction: &Interaction, content: Vec<(String, Value)>) -> Resolution {
+/// The answer to a question or a form, from its fields' names and values.
+pub fn submit_fields(interaction: &Interaction, content: Vec<(String, Value)>) -> Resolution {
     match interaction.request.kind {
         InteractionKind::Question => answers(content.into_iter().map(|(_, value)| value).collect()),
         _ => submit(Map::from_iter(content).into()),
@@ -144,6 +148,7 @@ pub fn approval_prompt(takes_scope: bool) -> String {
     format!("Allow? y{}, n, or n and a reason:", if takes_scope { " (or session, project, always)" } else { "" })
 }
 
+/// Parses what was typed at an approval. `None` if it is no answer to one.
 pub fn decision(typed: &str, takes_scope: bool) -> Option<Resolution> {
     let (word, reason) = typed.trim().split_once([' ', ',', ':']).unwrap_or((typed.trim(), ""));
     let mut resolution = match word.to_lowercase().as_str() {
@@ -178,26 +183,24 @@ pub struct Field<'a> {
     pub is_required: bool,
 }
 
+/// The fields that an answer has.
 pub fn fields(interaction: &Interaction) -> impl Iterator<Item = Field<'_>> {
     let whole = interaction.request.response_schema.as_ref().unwrap_or(&Value::Null);
-    let several = whole["properties"]["answers"]["prefixItems"]
-        .as_array()
-        .filter(|_| interaction.request.kind == InteractionKind::Question);
-    let named =
-        whole["properties"].as_object().filter(|_| several.is_none()).into_iter().flatten().map(|(name, schema)| {
-            Field {
-                name,
-                schema,
-                is_required: whole["required"]
-                    .as_array()
-                    .is_some_and(|names| names.iter().any(|required| required == name)),
-            }
-        });
-    named.chain(several.into_iter().flatten().map(|schema| Field {
-        name: schema["title"].as_str().unwrap_or_default(),
-        schema,
-        is_required: true,
-    }))
+    let mut fields = Vec::new();
+    if interaction.request.kind == InteractionKind::Question
+        && let Some(questions) = whole["properties"]["answers"]["prefixItems"].as_array()
+    {
+        // Several questions at once take one array of answers.
+        for schema in questions {
+            fields.push(Field { name: schema["title"].as_str().unwrap_or_default(), schema, is_required: true });
+        }
+    } else if let Some(properties) = whole["properties"].as_object() {
+        for (name, schema) in properties {
+            let is_required = whole["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name));
+            fields.push(Field { name, schema, is_required });
+        }
+    }
+    fields.into_iter()
 }
 
 /// One answer for each of a question's fields.
@@ -213,6 +216,7 @@ impl Field<'_> {
     pub fn is_secret(&self) -> bool {
         self.schema["writeOnly"] == true
     }
+
     fn kind(&self) -> &str {
         self.schema["type"].as_str().unwrap_or("string")
     }
@@ -223,9 +227,10 @@ impl Field<'_> {
 
     /// What typed text means here. Text that fits nothing stays text, and the server says what is wrong with it.
     pub fn value(&self, typed: &str) -> Value {
-        let (word, options) = (typed.trim(), self.options());
-        let exact = options.iter().find(|option| spell(option) == word);
-        let named = exact.or_else(|| options.iter().find(|option| spell(option).eq_ignore_ascii_case(word)));
+        let word = typed.trim();
+        let options = self.options();
+        let exact = options.iter().find(|option| option_text(option) == word);
+        let named = exact.or_else(|| options.iter().find(|option| option_text(option).eq_ignore_ascii_case(word)));
         let numbered = || options.get(word.parse::<usize>().ok()?.checked_sub(1)?);
         match (named.or_else(numbered), self.kind(), word.to_lowercase().as_str()) {
             (Some(option), ..) => option.clone(),
@@ -237,6 +242,6 @@ impl Field<'_> {
     }
 }
 
-fn spell(option: &Value) -> String {
+fn option_text(option: &Value) -> String {
     option.as_str().map_or_else(|| option.to_string(), str::to_owned)
 }

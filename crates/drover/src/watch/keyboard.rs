@@ -22,12 +22,20 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    /// `None` if nobody would see a question, or if reading would stop a background job.
+    /// Opens the terminal. `None` if nobody would see a question, or if reading would stop a background job.
     pub fn open() -> Option<Self> {
         let terminal = rustix::fs::open("/dev/tty", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let terminal = io::stderr().is_terminal().then(|| File::from(terminal))?;
-        let in_front = termios::tcgetpgrp(&terminal).is_ok_and(|group| group == rustix::process::getpgrp());
-        in_front.then(|| Self { terminal, typed: OnceCell::new() })
+        if !io::stderr().is_terminal() {
+            return None;
+        }
+        let terminal = File::from(terminal);
+        let is_foreground = termios::tcgetpgrp(&terminal).is_ok_and(|group| group == rustix::process::getpgrp());
+        is_foreground.then(|| Self { terminal, typed: OnceCell::new() })
+    }
+
+    /// As [`Self::open`], but also `None` if stdin is a pipe or a file, which then holds the answer.
+    pub fn open_unless_piped() -> Option<Self> {
+        if io::stdin().is_terminal() { Self::open() } else { None }
     }
 
     /// Drops all that is typed, until no key has come for `pause`. A stray "y" must not approve what nobody has seen.
@@ -44,7 +52,7 @@ impl Keyboard {
         Ok(())
     }
 
-    /// `None` at Ctrl-D. It is safe to cancel.
+    /// Asks for a line. `None` at Ctrl-D. It is safe to cancel.
     pub async fn line(&self, prompt: &str) -> Result<Option<String>> {
         let mut typed = self.typed()?.lock().await;
         write!(io::stderr(), "{prompt} ")?;
@@ -88,8 +96,8 @@ impl Keyboard {
     }
 
     /// Changes the terminal's mode, until the result is dropped.
-    fn switch_mode(&self, change: impl FnOnce(&mut Termios)) -> Result<Restore<'_>> {
-        let restore = Restore { terminal: &self.terminal, settings: termios::tcgetattr(&self.terminal)? };
+    fn switch_mode(&self, change: impl FnOnce(&mut Termios)) -> Result<ModeGuard<'_>> {
+        let restore = ModeGuard { terminal: &self.terminal, settings: termios::tcgetattr(&self.terminal)? };
         let mut mode = restore.settings.clone();
         change(&mut mode);
         termios::tcsetattr(&self.terminal, OptionalActions::Now, &mode)?;
@@ -97,12 +105,12 @@ impl Keyboard {
     }
 }
 
-struct Restore<'a> {
+struct ModeGuard<'a> {
     terminal: &'a File,
     settings: Termios,
 }
 
-impl Drop for Restore<'_> {
+impl Drop for ModeGuard<'_> {
     fn drop(&mut self) {
         let _ = termios::tcsetattr(self.terminal, OptionalActions::Now, &self.settings);
     }

@@ -35,10 +35,12 @@ pub struct Watch {
     wait: bool,
 }
 
+/// The turn to follow.
 pub struct Target {
     pub session: Session,
+    /// The `seq` after which its events begin.
     pub after: u64,
-    /// Otherwise this command is only looking, and Ctrl-C leaves the turn alone.
+    /// Whether Ctrl-C interrupts the turn. If not, this command only looks on.
     pub is_own: bool,
     /// The message that this command sent.
     pub message: Option<MessageId>,
@@ -46,13 +48,13 @@ pub struct Target {
     pub queued: bool,
 }
 
-/// From here on Ctrl-C is ours to handle.
+/// A stream of Ctrl-C presses. From this call on, Ctrl-C no longer ends the process.
 pub fn interrupts() -> Result<Signal> {
     Ok(signal(SignalKind::interrupt())?)
 }
 
 /// An interaction that is being asked at the terminal.
-struct Asking<'a> {
+struct OpenPrompt<'a> {
     id: InteractionId,
     answer: LocalBoxFuture<'a, Result<Option<Resolution>>>,
 }
@@ -67,7 +69,7 @@ impl Watch {
                 return Ok(None);
             }
             let stop = async {
-                // Or it would start a turn of its own, with nobody watching.
+                // A message that still waits is withdrawn, or it would start a turn with nobody watching.
                 if let Some(message) = &target.message
                     && client.withdraw_message(&target.session.id, message).await.is_ok()
                     && target.queued
@@ -100,18 +102,20 @@ impl Watch {
 
     async fn watch(&self, client: &Client, target: &Target, stopping: &Notify) -> Result<Exit> {
         let Target { session, after, message, .. } = target;
-        let keyboard = Keyboard::open().filter(|_| !self.json);
+        let keyboard = if self.json { None } else { Keyboard::open() };
         let mut view = View::new(self.json, session.id.clone(), message.clone());
         let mut updates = client.follow_tree(&session.id, *after);
-        let (mut is_added, mut is_stopping) = (message.is_none(), false);
-        let (mut unasked, mut asking) = (VecDeque::new(), None::<Asking>);
-        let mut late_keys_until = Instant::now();
+        let mut is_added = message.is_none();
+        let mut is_stopping = false;
+        let mut unasked = VecDeque::new();
+        let mut prompt: Option<OpenPrompt> = None;
+        let mut ignore_keys_until = Instant::now();
         // A message that joins a waiting turn brings no event for what that turn waits on.
         if message.is_some() && session.status != Status::Idle {
             unasked.extend(ask::pending(client, Some(&session.id)).await?.into_iter().map(|pending| pending.id));
         }
         loop {
-            while asking.is_none()
+            while prompt.is_none()
                 && let Some(id) = unasked.pop_front()
             {
                 let interaction = client.interaction(&id).await?;
@@ -122,8 +126,8 @@ impl Watch {
                 self.announce(&interaction, keyboard.is_some());
                 match &keyboard {
                     Some(keyboard) => {
-                        let pause = (late_keys_until - Instant::now()).max(ask::PAUSE_BEFORE_ANSWER);
-                        asking = Some(Asking { id, answer: ask::ask(keyboard, interaction, pause).boxed_local() })
+                        let pause = (ignore_keys_until - Instant::now()).max(ask::PAUSE_BEFORE_ANSWER);
+                        prompt = Some(OpenPrompt { id, answer: ask::ask(keyboard, interaction, pause).boxed_local() })
                     }
                     None if self.wait => view.resume(),
                     None => return Ok(Exit::Waiting),
@@ -132,17 +136,18 @@ impl Watch {
             tokio::select! {
                 biased;
                 () = stopping.notified() => {
-                    (asking, is_stopping) = (None, true);
+                    prompt = None;
+                    is_stopping = true;
                     view.resume();
                 }
-                Some(answer) = async { Some(asking.as_mut()?.answer.as_mut().await) } => {
-                    let Some((asked, resolution)) = asking.take().zip(answer?) else {
+                Some(answer) = async { Some(prompt.as_mut()?.answer.as_mut().await) } => {
+                    let Some((asked, resolution)) = prompt.take().zip(answer?) else {
                         screen::note("\nit waits in `drover inbox`");
                         return Ok(Exit::Waiting);
                     };
                     match client.resolve(&asked.id, &resolution).await {
                         Err(error) if error.code() == Some("unfit_answer") => {
-                            screen::complain(error);
+                            screen::error(error);
                             unasked.push_front(asked.id);
                         }
                         Err(error) if error.code() == Some("already_resolved") => screen::warn(error),
@@ -157,9 +162,9 @@ impl Watch {
                     match event.data {
                         EventData::MessageAdded(added) => is_added |= Some(&added.id) == message.as_ref(),
                         EventData::InteractionOpened(opened) => unasked.push_back(opened.id),
-                        EventData::InteractionResolved(resolved) if asking.as_ref().is_some_and(|it| it.id == resolved.id) => {
-                            asking = None;
-                            late_keys_until = Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE;
+                        EventData::InteractionResolved(resolved) if prompt.as_ref().is_some_and(|it| it.id == resolved.id) => {
+                            prompt = None;
+                            ignore_keys_until = Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE;
                             screen::note(match resolved.resolution {
                                 Some(_) => "\nalready answered elsewhere",
                                 None => "\nwithdrawn before anyone answered",

@@ -115,7 +115,7 @@ impl View {
             Item::Reply(reply) => self.draw_reply(&reply),
             Item::Retrying { error, at } => {
                 self.activity = "waiting to try again";
-                self.warn(&format!("{error}; trying again in {}", screen::span(at.since(Timestamp::now()))));
+                self.warn(&format!("{error}; trying again in {}", screen::duration(at.since(Timestamp::now()))));
             }
             Item::CallStarted(call) => {
                 self.activity = "running";
@@ -190,7 +190,7 @@ impl View {
             TurnOutcome::Completed if !is_shown && !turn.text.is_empty() => screen::print_text(&turn.text)?,
             TurnOutcome::Completed => {}
             TurnOutcome::Interrupted => screen::note("interrupted"),
-            TurnOutcome::Failed => screen::complain(&turn.text),
+            TurnOutcome::Failed => screen::error(&turn.text),
         }
         let used = turn.usage;
         let cached =
@@ -199,7 +199,7 @@ impl View {
             "{} tokens in{cached}, {} out · {} · session {}",
             count(used.input_tokens),
             count(used.output_tokens),
-            screen::span(Duration::from_millis(turn.duration_ms)),
+            screen::duration(Duration::from_millis(turn.duration_ms)),
             short(session.as_str())
         ));
         Ok(())

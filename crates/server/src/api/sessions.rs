@@ -1,4 +1,4 @@
-//! Sessions, and what can be body of one.
+//! Sessions, and what can be asked of one.
 
 use axum::{
     Extension,

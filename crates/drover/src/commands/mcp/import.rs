@@ -12,17 +12,17 @@ use serde_json::{Value, json};
 
 use crate::{exit::usage, input::read, screen};
 
-const USUAL: [&str; 3] = [".claude.json", ".codex/config.toml", ".cursor/mcp.json"];
+const DEFAULT_FILES: [&str; 3] = [".claude.json", ".codex/config.toml", ".cursor/mcp.json"];
 const MAX_MIB: u64 = 64;
-/// In the name of a variable, a header, a flag or a part of a query, in lower case.
+/// Words that mark a secret, in the lower-cased name of a variable, a header, a flag or a query parameter.
 const SECRET_SIGNS: [&str; 7] = ["_pat", "key", "token", "secret", "password", "auth", "credential"];
 
-/// A name that the settings have already is left as it is.
+/// Copies the servers of these files into the settings. A server whose name is in use there is left out.
 pub async fn run(client: &Client, mut files: Vec<PathBuf>) -> Result<()> {
-    if files.is_empty() {
-        files.extend(
-            std::env::home_dir().iter().flat_map(|home| USUAL.map(|file| home.join(file))).filter(|file| file.exists()),
-        );
+    if files.is_empty()
+        && let Some(home) = std::env::home_dir()
+    {
+        files.extend(DEFAULT_FILES.iter().map(|file| home.join(file)).filter(|file| file.exists()));
     }
     let mut found = Vec::new();
     for file in &files {
@@ -59,17 +59,17 @@ async fn add(client: &Client, name: String, mut entry: Value) -> Result<()> {
     Ok(())
 }
 
-/// What stands before the key in a text of this name, and the key.
+/// Finds a key in `text`, which is the value of `name`. Returns what stands before the key, such as `Bearer `, and the key.
 fn key_in<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
     let is_secret =
         |name: &str| SECRET_SIGNS.iter().any(|sign| name.to_lowercase().replace("_path", "").contains(sign));
-    let (name, value) = text
-        .split_once('=')
-        .filter(|(flag, _)| {
-            flag.starts_with('-') || flag.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_')
-        })
-        .filter(|_| !is_secret(name))
-        .unwrap_or((name, text));
+    let is_flag_or_variable =
+        |word: &str| word.starts_with('-') || word.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_');
+    // The text may carry a name of its own, as `--token=…` and `API_KEY=…` do.
+    let (name, value) = match text.split_once('=') {
+        Some((inner_name, value)) if !is_secret(name) && is_flag_or_variable(inner_name) => (inner_name, value),
+        _ => (name, text),
+    };
     let address_has_one = value.split_once("://").is_some_and(|(_, rest)| {
         let has_password =
             rest.split('/').next().and_then(|host| host.split_once('@')).is_some_and(|(user, _)| user.contains(':'));
@@ -97,9 +97,9 @@ fn take_keys(server: &str, entry: &mut Value) -> BTreeMap<String, Hidden> {
             other => named.push((field.clone(), other)),
         }
     }
-    for (place, (name, value)) in named.into_iter().enumerate() {
+    for (index, (name, value)) in named.into_iter().enumerate() {
         let Some((scheme, key)) = value.as_str().and_then(|text| key_in(&name, text)) else { continue };
-        let unique = drover_exec::digest(format!("{server} {name} {place}").as_bytes());
+        let unique = drover_exec::digest(format!("{server} {name} {index}").as_bytes());
         let secret = format!("MCP_{server:.24}_{name:.24}_{unique:.6}")
             .to_uppercase()
             .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");

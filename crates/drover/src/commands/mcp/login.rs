@@ -1,6 +1,6 @@
 //! `drover mcp login`: the half of OAuth that needs a person's browser.
 
-use std::{io::IsTerminal, net::Ipv4Addr, time::Duration};
+use std::{net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use drover_client::{
@@ -14,19 +14,19 @@ use crate::{
     watch::keyboard::Keyboard,
 };
 
-const PATIENCE: Duration = Duration::from_mins(10);
+const LOGIN_TIMEOUT: Duration = Duration::from_mins(10);
 
-pub async fn run(client: &Client, name: &str, place: &PlaceQuery, port: u16) -> Result<()> {
+pub async fn run(client: &Client, name: &str, query: &PlaceQuery, port: u16) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}"))?;
     let redirect_uri = format!("http://{}/callback", listener.local_addr()?);
-    let page = client.mcp_login(name, place, &Login { redirect_uri: redirect_uri.clone() }).await?;
+    let page = client.mcp_login(name, query, &Login { redirect_uri: redirect_uri.clone() }).await?;
     screen::note(
         "Open this page and sign in. If the browser is on another machine, paste the address that it ends at.",
     );
     screen::print(plain(&page.url))?;
-    let (sender, mut returns) = mpsc::channel(1);
+    let (sender, mut callbacks) = mpsc::channel(1);
     let receive = async move |uri: axum::http::Uri| {
         drop(sender.try_send(format!("{redirect_uri}?{}", uri.query().unwrap_or_default())));
         "Go back to the terminal."
@@ -34,13 +34,13 @@ pub async fn run(client: &Client, name: &str, place: &PlaceQuery, port: u16) -> 
     tokio::spawn(
         axum::serve(listener, axum::Router::new().route("/callback", axum::routing::get(receive))).into_future(),
     );
-    let pasted = async { Keyboard::open().filter(|_| std::io::stdin().is_terminal())?.line("address:").await.ok()? };
+    let pasted = async { Keyboard::open_unless_piped()?.line("address:").await.ok()? };
     let url = tokio::select! {
-        Some(url) = returns.recv() => url,
+        Some(url) = callbacks.recv() => url,
         Some(url) = pasted => url,
-        () = tokio::time::sleep(PATIENCE) => bail!("nobody signed in within {PATIENCE:?}"),
+        () = tokio::time::sleep(LOGIN_TIMEOUT) => bail!("nobody signed in within {LOGIN_TIMEOUT:?}"),
     };
-    let server = client.mcp_callback(name, place, &LoginCallback::new(url.trim())).await?;
+    let server = client.mcp_callback(name, query, &LoginCallback::new(url.trim())).await?;
     match server.error {
         Some(why) => bail!("signed in, but {name} has failed: {why}"),
         None => screen::note(format_args!("signed in to {name}")),

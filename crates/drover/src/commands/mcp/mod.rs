@@ -79,13 +79,14 @@ impl Mcp {
         if matches!(self.action, Some(Action::Add(_))) && self.lookup.env.is_some() {
             return Err(usage("--env names an environment; give the server a variable with -e NAME=VALUE"));
         }
-        let (client, format) = (connect::client().await?, self.format);
-        let place = self.lookup.query(&client)?;
+        let client = connect::client().await?;
+        let format = self.format;
+        let query = self.lookup.query(&client)?;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
-                if let Some(cwd) = place.cwd.clone()
+                if let Some(cwd) = query.cwd.clone()
                     && let Ok(project) = client
-                        .project(&drover_client::protocol::ProjectQuery { cwd, environment: place.environment.clone() })
+                        .project(&drover_client::protocol::ProjectQuery { cwd, environment: query.environment.clone() })
                         .await
                     && !project.trusted
                     && project.settings.is_some_and(|text| text.contains("==> .mcp.json <=="))
@@ -95,7 +96,7 @@ impl Mcp {
                     );
                 }
                 let heads = ["name", "source", "status", "tools", "problem"];
-                format.list(&client.mcp_servers(&place).await?.items, "no MCP servers", heads, |server| {
+                format.list(&client.mcp_servers(&query).await?.items, "no MCP servers", heads, |server| {
                     let problem = server.error.clone().unwrap_or_default();
                     [
                         server.name.clone(),
@@ -115,18 +116,18 @@ impl Mcp {
                 Ok(client.update_settings(&json!({"mcp": {name: null}})).await.map(drop)?)
             }
             Action::Import { files } => import::run(&client, files).await,
-            Action::Login { name, port } => login::run(&client, &name, &place, port).await,
-            Action::Logout { name } => Ok(client.mcp_logout(&name, &place).await?),
-            Action::Logs { name } => format.log(&client.mcp_logs(&name, &place).await?.items),
+            Action::Login { name, port } => login::run(&client, &name, &query, port).await,
+            Action::Logout { name } => Ok(client.mcp_logout(&name, &query).await?),
+            Action::Logs { name } => format.log(&client.mcp_logs(&name, &query).await?.items),
             Action::Serve => {
                 tokio::spawn(keep_awake(client.clone()));
-                drover_mcp::serve::stdio(client, place.cwd).await.map_err(|why| anyhow!(why))
+                drover_mcp::serve::stdio(client, query.cwd).await.map_err(|why| anyhow!(why))
             }
         }
     }
 }
 
-/// A server in the background leaves when it has long had no request.
+/// Sends a request now and then, since a background server exits when it has long had none.
 async fn keep_awake(client: Client) {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(30)).await;
@@ -134,7 +135,7 @@ async fn keep_awake(client: Client) {
     }
 }
 
-/// A broken entry is not among the settings in force.
+/// Whether the settings have an entry of this name that has an error. Such an entry is not among the values in force.
 async fn is_broken(client: &Client, name: &str) -> Result<bool> {
     Ok(client.status().await?.settings.iter().flat_map(|section| &section.errors).any(|error| error.contains(name)))
 }
@@ -150,17 +151,17 @@ impl Add {
             Some((program, args)) => json!({"command": program, "args": args}),
             None => json!({"url": url}),
         };
-        for (key, pairs, between) in
+        for (key, pairs, separator) in
             [("headers", header, ':'), ("env", variable, '=')].into_iter().filter(|(_, pairs, _)| !pairs.is_empty())
         {
             let split = |pair: &String| {
-                pair.split_once(between).map(|(name, value)| (name.trim().to_owned(), Value::from(value.trim())))
+                pair.split_once(separator).map(|(name, value)| (name.trim().to_owned(), Value::from(value.trim())))
             };
             entry[key] = pairs
                 .iter()
                 .map(split)
                 .collect::<Option<Map<_, _>>>()
-                .ok_or_else(|| usage(format!("write NAME{between}VALUE")))?
+                .ok_or_else(|| usage(format!("write NAME{separator}VALUE")))?
                 .into();
         }
         let new = NewEntry { name: name.clone(), entry: serde_json::from_value(entry)?, ..NewEntry::default() };

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use super::text::{self, Lines};
 use crate::watch::ask::{self, Field};
 
-pub struct Asking {
+pub struct Prompt {
     pub interaction: Interaction,
-    /// For each field so far, unless it was left out.
-    given: Vec<Option<(String, Value)>>,
+    /// The name and value of each field so far. `None` for one that was left out.
+    answers: Vec<Option<(String, Value)>>,
     stage: Stage,
-    /// The text in the input was begun before this took answers, so it was meant for something else.
+    /// Whether the text in the input was begun before this prompt took answers, so it was meant for something else.
     has_early_text: bool,
 }
 
@@ -21,33 +21,35 @@ pub struct Asking {
 enum Stage {
     NotDrawn,
     /// It is on the screen, and takes no answer until the keyboard has been still up to this time.
-    Settling(Instant),
+    AwaitingPause(Instant),
     Open,
     /// It has been answered elsewhere. It stays until this time and while there is text, to catch what was meant for it.
     Closed(Instant),
 }
 
-/// What a line that was entered comes to.
+/// What an entered line means to a prompt.
 pub enum Entered {
     Answer(Resolution),
     /// The form has more fields, or needs this one.
     Incomplete,
     /// It is no answer to an approval.
     Message(String),
+    /// It was begun before the request could be read.
     TooEarly(String),
+    /// The request no longer waits.
     TooLate(String),
 }
 
-impl Asking {
+impl Prompt {
     pub fn new(interaction: Interaction) -> Self {
-        Self { interaction, given: Vec::new(), stage: Stage::NotDrawn, has_early_text: false }
+        Self { interaction, answers: Vec::new(), stage: Stage::NotDrawn, has_early_text: false }
     }
 
     /// Notes that it is being drawn, and says whether that is the first time.
     pub fn mark_drawn(&mut self) -> bool {
         let is_first = matches!(self.stage, Stage::NotDrawn);
         if is_first {
-            self.stage = Stage::Settling(Instant::now() + ask::PAUSE_BEFORE_ANSWER);
+            self.stage = Stage::AwaitingPause(Instant::now() + ask::PAUSE_BEFORE_ANSWER);
         }
         is_first
     }
@@ -56,7 +58,7 @@ impl Asking {
     pub fn note_typing(&mut self) {
         match &mut self.stage {
             Stage::NotDrawn => self.has_early_text = true,
-            Stage::Settling(until) => {
+            Stage::AwaitingPause(until) => {
                 *until = Instant::now() + ask::PAUSE_BEFORE_ANSWER;
                 self.has_early_text = true;
             }
@@ -64,13 +66,13 @@ impl Asking {
         }
     }
 
-    /// Notes that it no longer waits, and says whether that is news.
+    /// Notes that it no longer waits, and says whether it was open until now.
     pub fn close(&mut self) -> bool {
-        let is_news = !self.is_closed();
-        if is_news {
+        let was_open = !self.is_closed();
+        if was_open {
             self.stage = Stage::Closed(Instant::now() + ask::PAUSE_AFTER_ANSWER_ELSEWHERE);
         }
-        is_news
+        was_open
     }
 
     pub fn is_closed(&self) -> bool {
@@ -80,7 +82,7 @@ impl Asking {
     /// When [`Self::advance`] next has something to do.
     pub fn deadline(&self, is_input_empty: bool) -> Option<Instant> {
         match self.stage {
-            Stage::Settling(until) => Some(until),
+            Stage::AwaitingPause(until) => Some(until),
             Stage::Closed(until) if is_input_empty => Some(until),
             _ => None,
         }
@@ -108,8 +110,12 @@ impl Asking {
         self.interaction.request.kind == InteractionKind::Approval
     }
 
+    /// The field that is being asked for.
     fn field(&self) -> Option<Field<'_>> {
-        ask::fields(&self.interaction).nth(self.given.len()).filter(|_| !self.is_approval())
+        if self.is_approval() {
+            return None;
+        }
+        ask::fields(&self.interaction).nth(self.answers.len())
     }
 
     pub fn is_secret(&self) -> bool {
@@ -118,11 +124,14 @@ impl Asking {
 
     pub fn lines(&self) -> Lines {
         let mut lines = text::diff(&console::strip_ansi_codes(&ask::describe(&self.interaction, false)));
-        lines.iter_mut().take(1).for_each(|title| *title = title.clone().yellow().bold());
+        if let Some(title) = lines.first_mut() {
+            *title = title.clone().yellow().bold();
+        }
         lines
     }
 
-    pub fn prompt(&self) -> String {
+    /// The words above the input, which say what to type.
+    pub fn label(&self) -> String {
         let request = &self.interaction.request;
         match self.field() {
             _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc goes on".to_owned(),
@@ -136,7 +145,7 @@ impl Asking {
         }
     }
 
-    pub fn take(&mut self, typed: String) -> Entered {
+    pub fn enter(&mut self, typed: String) -> Entered {
         let decision = ask::decision(&typed, !self.interaction.request.rules.is_empty());
         if self.is_approval() {
             return match decision {
@@ -149,17 +158,17 @@ impl Asking {
             return self.refuse(typed);
         }
         match self.field() {
-            Some(field) if !typed.is_empty() => self.given.push(Some((field.name.to_owned(), field.value(&typed)))),
+            Some(field) if !typed.is_empty() => self.answers.push(Some((field.name.to_owned(), field.value(&typed)))),
             Some(field) if field.is_required && self.interaction.request.dismissible => {
                 return Entered::Answer(Resolution::new(Decision::Dismiss));
             }
             Some(field) if field.is_required => return Entered::Incomplete,
-            _ => self.given.push(None),
+            _ => self.answers.push(None),
         }
         if self.field().is_some() {
             return Entered::Incomplete;
         }
-        Entered::Answer(ask::filled(&self.interaction, self.given.drain(..).flatten().collect()))
+        Entered::Answer(ask::submit_fields(&self.interaction, self.answers.drain(..).flatten().collect()))
     }
 
     fn refuse(&self, typed: String) -> Entered {

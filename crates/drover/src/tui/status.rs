@@ -10,32 +10,33 @@ use drover_client::{
 
 use crate::{screen::cost, watch::ask::pending};
 
-pub const EVERY: Duration = Duration::from_secs(2);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Standing {
+pub struct Status {
     pub inbox: Vec<Interaction>,
     pub session: Option<Session>,
     pub cost: String,
-    /// For a session that names none.
+    /// The server's default model, for a session that names none.
     pub model: Option<String>,
 }
 
-pub async fn look(client: Client, session: Option<SessionId>, delay: Duration) -> Result<Standing> {
+/// Waits for `delay`, and then asks the server.
+pub async fn poll(client: Client, session: Option<SessionId>, delay: Duration) -> Result<Status> {
     tokio::time::sleep(delay).await;
     let client = client.with_patience(Duration::ZERO);
-    let mut standing =
-        Standing { inbox: pending(&client, None).await?, model: client.status().await?.model, ..Standing::default() };
+    let mut status =
+        Status { inbox: pending(&client, None).await?, model: client.status().await?.model, ..Status::default() };
     if let Some(id) = session {
         let spent = client.usage(&UsageQuery { session_id: Some(id.to_string()), ..UsageQuery::default() }).await.ok();
-        standing.cost = spent.filter(|spent| spent.total.calls > 0).map(|spent| cost(&spent.total)).unwrap_or_default();
-        standing.session = client.session(&id).await.ok();
+        status.cost = spent.filter(|spent| spent.total.calls > 0).map(|spent| cost(&spent.total)).unwrap_or_default();
+        status.session = client.session(&id).await.ok();
     }
-    Ok(standing)
+    Ok(status)
 }
 
 /// Each model's context window, where that is known.
-pub async fn windows(client: Client) -> Vec<(String, u64)> {
+pub async fn context_windows(client: Client) -> Vec<(String, u64)> {
     let models = client.models().await.into_iter().flat_map(|catalog| catalog.items);
     models.filter_map(|model| Some((model.id, model.context_window?))).collect()
 }
