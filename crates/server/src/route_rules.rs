@@ -21,6 +21,7 @@ pub(crate) enum Access {
 
 /// Which node of a cluster serves a route.
 #[derive(Clone, Copy)]
+#[expect(clippy::enum_variant_names, reason = "`routes!` shows the variants without the name of the enum")]
 pub(crate) enum Placement {
     /// The node that got the request.
     AnyNode,
