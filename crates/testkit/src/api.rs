@@ -6,13 +6,6 @@ use serde_json::{Value, json};
 
 use crate::{Drover, eventually, within};
 
-/// A client for loopback: no proxy, no roots to load, and no idle connection to outlive a crashed server.
-pub fn http_client() -> reqwest::Client {
-    #[expect(deprecated, reason = "the only provider that is built; tests make no TLS connections")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0).build().expect("an HTTP client")
-}
-
 /// A whole HTTP response.
 #[derive(Debug)]
 pub struct Response {

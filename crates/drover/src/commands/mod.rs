@@ -33,7 +33,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{exit::Exit, flags::folders::SessionChoice, screen::Format};
-pub use crate::{flags::values::choice, variables::for_environment as variables};
 
 /// Runs coding agents while nobody watches.
 #[derive(Parser)]

@@ -8,10 +8,9 @@ use std::{
 };
 
 use drover_accounts::Meter;
-use drover_config::{AgentKind, Moment};
+use drover_config::Moment;
 use drover_extensions::{ExtensionSet, SHIPPED};
 use drover_models::Router;
-use drover_protocol::Mode;
 use drover_requests::{Error, Result};
 use drover_session::{Context, Preparation};
 use drover_tools::{ServerMachine, Tools, TurnFacts};

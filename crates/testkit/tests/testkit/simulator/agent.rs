@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use drover_effects::{DeltaWriter, EffectRunner};
 use drover_protocol::{
     CallId, EventData, InteractionKind, LoadedSkill, Part, Purpose, Request, SessionId, SkillsUpdated, StepFault,
     Timestamp, ToolCall, ToolOutcome, Usage,
 };
-use drover_runtime::actors::{Agent, Pen};
 use drover_session::{
     Context, Deadlines, Effect, Ending, Failure, Input, Phase, Preparation, Reply, Review, State, ToolResult, World,
 };
@@ -27,7 +27,7 @@ pub struct Scripted {
     pub up_since: Timestamp,
 }
 
-impl Agent for Scripted {
+impl EffectRunner for Scripted {
     fn world(&mut self, _: &State) -> World {
         let mut outside = self.outside.lock();
         let (now, random) = (outside.now(), outside.dice.u128(..));
@@ -52,7 +52,7 @@ impl Agent for Scripted {
         !matches!(tool, "change" | "risky" | "background" | "cancel" | "tell")
     }
 
-    fn perform(&mut self, effect: &Effect, state: &State, _: Pen) -> BoxFuture<'static, Input> {
+    fn perform(&mut self, effect: &Effect, state: &State, _: DeltaWriter) -> BoxFuture<'static, Input> {
         let outside = &mut *self.outside.lock();
         checks::on_dispatch(outside, &self.session, effect);
         let mut delay = Duration::from_millis(outside.dice.u64(..400));
@@ -137,16 +137,6 @@ impl Agent for Scripted {
                 Input::Ran { call, result, warnings: Vec::new() }
             }
         };
-        tokio::time::sleep(delay).map(|()| input).boxed()
-    }
-
-    fn foresee(&mut self, effect: &Effect, state: &State, _: Pen) -> BoxFuture<'static, Option<Input>> {
-        let (outside, Effect::Review(call)) = (&mut *self.outside.lock(), effect.clone()) else {
-            unreachable!("only a review may be early")
-        };
-        let (review, delay) = (review(outside, state, &call), Duration::from_millis(outside.dice.u64(..70)));
-        let input = Input::Reviewed { review, call, findings: Vec::new(), remarks: Default::default() };
-        let input = (outside.dice.u8(..4) > 0).then_some(input);
         tokio::time::sleep(delay).map(|()| input).boxed()
     }
 

@@ -10,8 +10,9 @@ use std::{
 };
 
 use async_trait::async_trait;
+use drover_effects::EffectRunner;
 use drover_protocol::{CallId, Event, EventData, Letter, Page, Session, SessionId, Timestamp};
-use drover_runtime::actors::{Agent, Host};
+use drover_runtime::actors::{Actors, Host};
 use drover_session::{Effect, State};
 use drover_store::{Commit, Due, Error, Fence, Result};
 use fastrand::Rng;
@@ -189,7 +190,7 @@ impl Host for Node {
         self.outside.lock().now()
     }
 
-    fn agent(&self, session: &SessionId, _: u64) -> Box<dyn Agent> {
+    fn runner(&self, _: &Arc<Actors>, session: &SessionId, _: u64) -> Box<dyn EffectRunner> {
         Box::new(Scripted { outside: self.outside.clone(), session: session.clone(), up_since: self.up_since })
     }
 

@@ -128,7 +128,7 @@ pub async fn look_out(outside: &Shared, server: &Server) {
                 notice: Notice::Exited { call_id },
                 unless: None,
             });
-            server.borrow().knock(&to);
+            server.borrow().wake(&to);
         }
     }
 }
