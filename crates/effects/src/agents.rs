@@ -11,6 +11,7 @@ use drover_requests::{Error, Result};
 use futures_util::future::join_all;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// The shell's exit code for a program that is not there.
 const NOT_FOUND: i32 = 127;
 
 /// An agent's settings. `None` for the native one.
@@ -46,13 +47,14 @@ pub(crate) fn kind(agent: &OutsideAgent) -> Kind {
 
 /// Every agent, with its version in an environment or the reason why it cannot be used there.
 pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
-    let (workspace, settings) = (workspaces.at(snapshot, environment, "/", None).await?, &snapshot.settings);
-    let (workspace, variables) =
-        (&workspace, &workspaces.keyring.secrets(settings).apply(workspace.variables.clone()).variables);
+    let settings = &snapshot.settings;
+    let workspace = &workspaces.at(snapshot, environment, "/", None).await?;
+    let variables = &workspaces.keyring.secrets(settings).apply(workspace.variables.clone()).variables;
     let declared = settings.agents().into_iter().filter(|(name, _)| matches!(declared(settings, name), Ok(Some(_))));
     let found = join_all(declared.map(async |(name, agent)| {
         let found = version(workspace, variables, &name, &agent).await;
-        let (kind, model) = (agent.kind.name().to_owned(), agent.model.map(|model| model.to_string()));
+        let kind = agent.kind.name().to_owned();
+        let model = agent.model.map(|model| model.to_string());
         Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err() }
     }));
     let broken = settings.broken("agents").map(|(name, why)| Agent {
@@ -71,18 +73,19 @@ pub(crate) async fn version(
     name: &str,
     agent: &OutsideAgent,
 ) -> Result<Option<String>, String> {
-    let (words, release) = (agent.words(), kind(agent).release());
+    let words = agent.words();
+    let release = kind(agent).release();
     let script = match release {
         Some(_) => format!("{} --version 2>/dev/null", quote(&words)?),
         None => format!("command -v {} || exit {NOT_FOUND}", quote(&words[..1])?),
     };
-    let (session, env, inherit) = (workspace.session.to_string(), variables.clone(), workspace.variables.is_none());
+
     let command = Command {
-        session,
+        session: workspace.session.to_string(),
         script,
         cwd: "/".into(),
-        env,
-        inherit,
+        env: variables.clone(),
+        inherit: workspace.variables.is_none(),
         input: Default::default(),
         sandbox: None,
         is_trusted: false,

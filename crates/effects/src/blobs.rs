@@ -38,7 +38,8 @@ impl drover_tools::SessionLog for SessionBlobs {
 
     async fn last_seen(&self, path: &str) -> Result<Option<String>, String> {
         // A file is mostly read just before it is changed, so the first page is short.
-        let (mut before, mut limit) = (None, 16);
+        let mut before = None;
+        let mut limit = 16;
         loop {
             let page = self.store.latest_events(&self.session, &["tool.finished"], before, limit).await;
             let page = page.map_err(|error| error.to_string())?;

@@ -28,6 +28,7 @@ pub fn title(title: &str) -> Result<String> {
     if words.is_empty() { Err(Error::invalid("empty_title", "the title is empty")) } else { Ok(words.join(" ")) }
 }
 
+/// Checks the names in `allowed_tools`, and puts them in their usual case and order.
 pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
     let known: Vec<_> = drover_tools::declarations().map(|tool| tool.name).collect();
     within("allowed_tools", asked.len(), MAX_TOOLS, "names")?;
@@ -42,6 +43,7 @@ pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
     Ok(known.into_iter().map(str::to_owned).filter(|name| asked.contains(name)).chain(mcp_tools).collect())
 }
 
+/// Checks a caller's environment variables.
 pub fn variables(variables: &Variables) -> Result<&Variables> {
     let size = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
     within("env", size, MAX_VARIABLE_BYTES, "bytes")?;

@@ -4,14 +4,16 @@ use async_trait::async_trait;
 use drover_protocol::{Diff, NewSchedule, Schedule, SessionId, WorktreeClosed};
 use drover_requests::{Result, Seed};
 
+/// The requests that an effect makes of the runtime.
 #[async_trait]
 pub trait Control: Send + Sync {
     /// All that a child has done to the files.
     async fn diff(&self, child: &SessionId) -> Result<Diff>;
-    /// `authors` are the session that asks for it and those above that.
+    /// Merges a child's worktree. `authors` are the session that asks for it and those above that.
     async fn merge(&self, child: &SessionId, authors: Vec<String>) -> Result<WorktreeClosed>;
+    /// Removes a child's worktree with its work.
     async fn discard(&self, child: &SessionId) -> Result<()>;
-    /// For a child that has not come to be.
+    /// Removes the worktree of a child that was never started.
     async fn remove_unused_worktree(&self, child: &SessionId);
 
     async fn schedules(&self) -> Result<Vec<Schedule>>;

@@ -1,4 +1,4 @@
-//! What a session is writing just now.
+//! Deltas: the text that a session is writing just now, before it is committed.
 //!
 //! Writers only overwrite shared state, and each reader takes what it has not yet seen. So nothing queues up for a slow
 //! reader, and no reader can hold up a turn.
@@ -16,19 +16,22 @@ use tokio::sync::watch;
 /// How much of a command's latest output is kept for readers who join or lag.
 const OUTPUT_WINDOW: usize = 64 * 1024;
 
+/// One session's text that is not committed yet.
 #[derive(Default)]
 pub struct DeltaBuffer {
     /// The session's last committed `seq`, as far as its actor has said.
     pub head: u64,
     /// The head that the drafts follow.
     pub drafted_at: u64,
-    /// One for each kind of text of each open effect, holding all of it so far.
+    /// The text so far, for each open effect and kind of text. A notice has no effect.
     pub drafts: Vec<(Option<Effect>, Delta)>,
+    /// The session has been deleted.
     pub deleted: bool,
+    /// The effects that may write.
     open: Vec<Effect>,
 }
 
-/// The boards of the sessions that have an actor or a reader.
+/// The buffers of the sessions that have an actor or a reader.
 #[derive(Default)]
 pub struct DeltaBuffers(Mutex<HashMap<SessionId, Weak<Live>>>);
 
@@ -43,6 +46,7 @@ impl DeltaBuffers {
     }
 }
 
+/// A handle on one session's buffer, which lasts as long as any handle does.
 pub struct Live {
     id: SessionId,
     buffers: Arc<DeltaBuffers>,
@@ -58,20 +62,22 @@ impl Live {
     pub fn publish(&self, head: u64, open: &[Effect]) {
         self.buffer.send_modify(|buffer| {
             buffer.drafts.retain(|(effect, _)| effect.as_ref().is_some_and(|effect| open.contains(effect)));
-            (buffer.head, buffer.drafted_at, buffer.open) = (head, head, open.to_vec());
+            buffer.head = head;
+            buffer.drafted_at = head;
+            buffer.open = open.to_vec();
         });
     }
 
     /// Says that the log has reached `head`, whoever has written it.
     pub fn reach(&self, head: u64) {
         self.buffer.send_if_modified(|buffer| {
-            let is_news = buffer.head < head;
+            let has_moved = buffer.head < head;
             buffer.head = buffer.head.max(head);
-            is_news
+            has_moved
         });
     }
 
-    /// For another node to [`mirror`](Self::mirror), if there are any.
+    /// The drafts, if there are any, with the head that they follow. Another node can [`mirror`](Self::mirror) them.
     pub fn drafts(&self) -> Option<(u64, Vec<Delta>)> {
         let buffer = self.buffer.borrow();
         let drafts: Vec<_> =
@@ -79,13 +85,16 @@ impl Live {
         (!drafts.is_empty()).then_some((buffer.drafted_at, drafts))
     }
 
+    /// Shows the drafts of a session that runs on another node.
     pub fn mirror(&self, head: u64, drafts: Vec<Delta>) {
         let effect = |draft: &Delta| {
             draft.attempt.map(|attempt| Effect::Step { attempt }).or(draft.call_id.clone().map(Effect::Run))
         };
         let drafts = drafts.into_iter().filter_map(|draft| Some((Some(effect(&draft)?), draft))).collect();
         self.buffer.send_modify(|buffer| {
-            (buffer.head, buffer.drafted_at, buffer.drafts) = (head.max(buffer.head), head, drafts)
+            buffer.head = head.max(buffer.head);
+            buffer.drafted_at = head;
+            buffer.drafts = drafts;
         });
     }
 
@@ -133,10 +142,11 @@ impl DeltaWriter {
         Self { live, effect }
     }
 
-    /// For the step or a call of the outside agent that this effect listens to.
+    /// A writer for the step or a call of the external agent that this effect listens to.
     pub(crate) fn of(&self, effect: Effect) -> Self {
         Self { live: self.live.clone(), effect }
     }
+
     /// The text that this effect has written so far, from byte `start`.
     pub(crate) fn text_from(&self, start: usize) -> String {
         self.live.text(&self.effect, start)
@@ -160,7 +170,8 @@ impl DeltaWriter {
             });
             let draft = &mut buffer.drafts[place].1;
             if offset != draft.offset + draft.text.len() as u64 {
-                (draft.offset, draft.text) = (offset, String::new());
+                draft.offset = offset;
+                draft.text.clear();
             }
             draft.text.push_str(text);
             if kind == DeltaKind::Output && draft.text.len() > 2 * OUTPUT_WINDOW {

@@ -12,6 +12,7 @@ use drover_session::{Input, State, World};
 use drover_store::Store;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
+/// All the events of a log, a page at a time.
 pub fn events(store: Store, id: SessionId) -> impl Stream<Item = Result<Event>> {
     let pages = stream::try_unfold((store, id, 0), async |(store, id, after)| {
         let events = store.events(&id, after, u32::MAX).await?.items;
@@ -21,14 +22,17 @@ pub fn events(store: Store, id: SessionId) -> impl Stream<Item = Result<Event>> 
     pages.try_flatten()
 }
 
+/// The state that a session's log leads to.
 pub async fn state(store: &Store, id: &SessionId) -> Result<State> {
-    let (mut state, mut log) = (None, std::pin::pin!(events(store.clone(), id.clone())));
+    let mut state = None;
+    let mut log = std::pin::pin!(events(store.clone(), id.clone()));
     while let Some(event) = log.try_next().await? {
         fold(&mut state, event.at, &event.data).map_err(Error::SetAside)?;
     }
     state.ok_or_else(|| Error::no_session(id))
 }
 
+/// Applies one event. The first event of a log makes the state.
 pub fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) -> Result<&'a State, String> {
     match state {
         Some(state) => state.apply(at, event).map(|()| &*state).map_err(|error| error.to_string()),
@@ -38,14 +42,14 @@ pub fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) 
 
 /// A file's log on its way to becoming a session's.
 #[derive(Default)]
-pub struct Copy {
+pub struct ImportedLog {
     pub state: Option<State>,
     events: Vec<(Timestamp, EventData)>,
     /// The new id of each open interaction. They are unique in a store, which may hold the original too.
     renamed: HashMap<InteractionId, InteractionId>,
 }
 
-impl Copy {
+impl ImportedLog {
     pub fn take(&mut self, at: Timestamp, mut event: EventData) -> Result<&State, String> {
         match &mut event {
             EventData::SessionCreated(created) if created.workflow.is_some() || created.schedule.is_some() => {
@@ -65,7 +69,7 @@ impl Copy {
         Ok(state)
     }
 
-    /// `closing` is the input that ends whatever the log shows under way.
+    /// Gives the state and all events. `closing` is the input that ends whatever the log shows under way.
     pub fn close(mut self, closing: Input, now: Timestamp) -> Result<(State, Vec<(Timestamp, EventData)>), String> {
         let mut state = self.state.ok_or("it has no events")?;
         self.events.extend(close(&mut state, closing, now)?);

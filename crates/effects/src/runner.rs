@@ -21,10 +21,10 @@ use crate::{
     model::{ModelCaller, prompt, title},
     prepare::TurnPreparer,
     services::Services,
-    spawner::Spawner,
+    spawner::{ReviewSubject, Spawner},
     stop_check::check_stop,
     tool_factory::ToolFactory,
-    tool_runner::{Held, ToolCache, ToolRunner},
+    tool_runner::{RunningCall, ToolCache, ToolRunner},
     transcript::transcript,
 };
 
@@ -36,20 +36,20 @@ pub trait EffectRunner: Send {
     /// Whether a tool's calls may run beside one another.
     fn reads_only(&self, tool: &str) -> bool;
 
-    /// The future is dropped if the effect is no longer wanted, or the server stops.
+    /// Does the work, and gives its report. The future is dropped if the effect is no longer wanted, or the server stops.
     fn perform(&mut self, effect: &Effect, state: &State, deltas: DeltaWriter) -> BoxFuture<'static, Input>;
 
     /// These events are now durable, and have led to this state.
     fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State);
 
-    /// Nothing is under way. It may be used again if the log has not changed by then, and is to hold nothing open meanwhile.
+    /// The actor retires. This runner may serve the next one, and is to hold nothing open meanwhile.
     fn rest(&mut self) {}
 }
 
 /// The server's [`EffectRunner`].
 pub struct SessionRunner {
     session: SessionId,
-    /// Which ownership of the session this is.
+    /// It grows each time that another node takes the session over.
     epoch: u64,
     services: Arc<Services>,
     control: Arc<dyn Control>,
@@ -57,20 +57,21 @@ pub struct SessionRunner {
     snapshot: Arc<Snapshot>,
     prompt: prompt::Cache,
     /// The skills that this turn has found.
-    known: SkillCache,
-    tools: ToolCache,
+    skill_cache: SkillCache,
+    tool_cache: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
-    held: HashMap<CallId, Held>,
-    /// For an external agent's model calls.
+    running_calls: HashMap<CallId, RunningCall>,
+    /// The way to the gateway for an external agent's model calls.
     tunnel: Option<GatewayTunnel>,
 }
 
 /// Work that may fail. The failure becomes the effect's report.
 type Work = BoxFuture<'static, Result<Input>>;
 
+/// The deadlines of the settings, as the state machine takes them.
 pub fn deadlines(settings: &Settings) -> Deadlines {
-    let own = &settings.deadlines;
-    Deadlines { interaction: own.interaction, wait: own.wait, verify: own.verify, review: own.review }
+    let set = &settings.deadlines;
+    Deadlines { interaction: set.interaction, wait: set.wait, verify: set.verify, review: set.review }
 }
 
 impl SessionRunner {
@@ -82,23 +83,23 @@ impl SessionRunner {
             services,
             control,
             prompt: prompt::Cache::default(),
-            known: SkillCache::default(),
-            tools: ToolCache::default(),
-            held: HashMap::new(),
+            skill_cache: SkillCache::default(),
+            tool_cache: ToolCache::default(),
+            running_calls: HashMap::new(),
             tunnel: None,
         }
     }
 
-    /// `None` if the state has no such work, which would be a bug in the machine.
+    /// The work for an effect. `None` if the state has no such work, which would be a bug in the machine.
     fn work(&mut self, effect: Effect, state: &State, deltas: DeltaWriter) -> Option<Work> {
         if let Effect::Prepare { .. } = effect {
-            self.known = SkillCache::default();
+            self.skill_cache = SkillCache::default();
         }
-        self.known.catalogs = state.catalogs.clone();
-        self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.used_skills.names.iter()));
+        self.skill_cache.catalogs = state.catalogs.clone();
+        self.skill_cache.in_use = Arc::new(InUse::new(&state.settings.lineage, state.used_skills.names.iter()));
         for Detached { command, .. } in &state.family.commands {
-            let held = Held::new(&command.call_id, &command.environment, &command.executor);
-            self.held.insert(command.call_id.clone(), held);
+            let running = RunningCall::new(&command.call_id, &command.environment, &command.executor);
+            self.running_calls.insert(command.call_id.clone(), running);
         }
         Some(match effect {
             Effect::Launch(number) => {
@@ -114,7 +115,7 @@ impl SessionRunner {
                 let window = self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window;
                 let room = drover_skills::budget(window).saturating_sub(state.history.latest.skills.len());
                 let shown = state.shown_roots().cloned().collect();
-                let loaded = self.preparer(state).brief(state.skills_request()?.clone(), shown, room);
+                let loaded = self.preparer(state).load_skills(state.skills_request()?.clone(), shown, room);
                 loaded.map_ok(|(updated, warnings)| Input::Briefed { updated, warnings }).boxed()
             }
             Effect::Checkpoint { turn } => {
@@ -153,57 +154,65 @@ impl SessionRunner {
             Effect::Converse { syncs, .. } => {
                 let agent = self.external_agent(state);
                 self.keep_tunnel_open(&agent, state);
-                agent.converse(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
+                agent.poll(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
             }
             Effect::Review(id) => {
                 self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
             }
             Effect::Run(id) => self.run_call(id, state, deltas)?,
             Effect::Cancel(id) => {
-                let (held, _) = self.hold(&id, state)?;
+                let (running, _) = self.track_call(&id, state)?;
                 let runner = self.tool_runner(state);
-                async move { Ok(Input::Ran { call: id, result: runner.cancel(held, false).await?, warnings: Vec::new() }) }.boxed()
+                async move {
+                    Ok(Input::Ran { call: id, result: runner.cancel(running, false).await?, warnings: Vec::new() })
+                }
+                .boxed()
             }
             Effect::Collect(call) => {
                 let job = state.family.command(&call)?.clone();
-                let collected = self.tool_runner(state).collect(self.held.get(&call)?.clone(), job);
+                let collected = self.tool_runner(state).collect(self.running_calls.get(&call)?.clone(), job);
                 collected.map_ok(|result| Input::Collected { call, result }).boxed()
             }
         })
     }
 
     fn run_call(&mut self, id: CallId, state: &State, deltas: DeltaWriter) -> Option<Work> {
-        let (held, sandboxed) = self.hold(&id, state)?;
+        let (running, sandboxed) = self.track_call(&id, state)?;
         let call = state.call(&id)?.clone();
         let spawner = self.spawner(state);
         if !call.is_reviewers() {
-            return Some(self.tool_runner(state).run(spawner, call, held, sandboxed, deltas).boxed());
+            return Some(self.tool_runner(state).run(spawner, call, running, sandboxed, deltas).boxed());
         }
-        let changes = (call.duty == Some(Duty::Review))
-            .then(|| (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default()));
+        let subject = if call.duty == Some(Duty::Review) {
+            let files = state.files_since(Some(state.turns)).unwrap_or_default();
+            ReviewSubject::Turn { checkpoints: Box::new(self.checkpoints(state)), files }
+        } else {
+            ReviewSubject::Approval
+        };
         let start_reviewer = async move {
-            let errand = spawner.reviewer(&id, &call.call.arguments, changes).await?;
+            let errand = spawner.reviewer(&id, &call.call.arguments, subject).await?;
             Ok(Input::Acted { call: id, act: Act::Delegate { errand, waits: true }, warnings: Vec::new() })
         };
         Some(start_reviewer.boxed())
     }
 
     /// Notes where a call runs, so that its result can be released later. Also says whether it runs in the sandbox.
-    fn hold(&mut self, id: &CallId, state: &State) -> Option<(Held, bool)> {
+    fn track_call(&mut self, id: &CallId, state: &State) -> Option<(RunningCall, bool)> {
         let Phase::Running { executor, environment, sandboxed } = &state.call(id)?.phase else { return None };
-        let held = Held::new(id, environment, executor);
-        if held.is_in_executor() {
-            self.held.insert(id.clone(), held.clone());
+        let running = RunningCall::new(id, environment, executor);
+        if running.is_in_executor() {
+            self.running_calls.insert(id.clone(), running.clone());
         }
-        Some((held, *sandboxed))
+        Some((running, *sandboxed))
     }
 
     /// Each process that has been started gets a way to the gateway of its own.
     fn keep_tunnel_open(&mut self, agent: &ExternalAgent, state: &State) {
         let started = if state.outside.memo.is_null() { None } else { state.outside.process.as_ref() };
         if self.tunnel.as_ref().map(|tunnel| &tunnel.process) != started.map(|process| &process.process) {
-            self.tunnel =
-                started.and_then(|process| agent.open_tunnel(process, limits_of(state), self.services.knocks.clone()));
+            self.tunnel = started.and_then(|process| {
+                agent.open_tunnel(process, limits_of(state), self.services.gateway_connections.clone())
+            });
         }
     }
 
@@ -216,7 +225,7 @@ impl SessionRunner {
             environments: services.environments.clone(),
             snapshot: self.snapshot.clone(),
             session: self.session.clone(),
-            own: SessionCreated { mode: state.mode(), ..state.settings.clone() },
+            session_settings: SessionCreated { mode: state.mode(), ..state.settings.clone() },
             rules: state.rules().cloned().collect(),
             secrets: state.secrets.clone(),
             run_token: state
@@ -225,7 +234,7 @@ impl SessionRunner {
                 .as_ref()
                 .map(|process| external::run_token(&services.salt, &process.process)),
             jobs: state.family.commands.iter().map(|known| known.command.clone()).collect(),
-            known: self.known.clone(),
+            skill_cache: self.skill_cache.clone(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
         }
     }
@@ -258,7 +267,7 @@ impl SessionRunner {
     fn tool_runner(&self, state: &State) -> ToolRunner {
         ToolRunner {
             factory: self.factory(state),
-            cache: self.tools.clone(),
+            cache: self.tool_cache.clone(),
             incarnation: self.services.incarnation.clone(),
             turn: state.turns,
             max_mode: state.terms().and_then(|terms| terms.ceiling),
@@ -274,7 +283,7 @@ impl SessionRunner {
             control: self.control.clone(),
             title: state.title().map(str::to_owned),
             children: state.family.children.clone(),
-            screen: state.terms().and_then(|terms| terms.screen.clone()),
+            approval_reviewer: state.terms().and_then(|terms| terms.screen.clone()),
             allowance: state.allowance().cloned(),
         }
     }
@@ -309,7 +318,8 @@ impl SessionRunner {
             && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
         {
             let process = external::effect(process);
-            let (turn, idle) = (finished.turn, self.snapshot.settings.agent.idle);
+            let turn = finished.turn;
+            let idle = self.snapshot.settings.agent.idle;
             // If this is lost, the next start ends the process.
             tokio::spawn(async move { executor.rest(&process, turn, idle).await });
         }
@@ -318,11 +328,11 @@ impl SessionRunner {
     /// Lets the executor drop a result that is in the log now, unless its command runs on.
     fn release(&mut self, call: &CallId, state: &State) {
         if state.family.command(call).is_none()
-            && let Some(held) = self.held.remove(call)
-            && let Ok(executor) = self.snapshot.executor(&held.environment).cloned()
+            && let Some(running) = self.running_calls.remove(call)
+            && let Ok(executor) = self.snapshot.executor(&running.environment).cloned()
         {
             // If this is lost, the next start releases it.
-            tokio::spawn(async move { executor.acknowledge(&held.effect).await });
+            tokio::spawn(async move { executor.acknowledge(&running.effect).await });
         }
     }
 
@@ -339,7 +349,7 @@ impl SessionRunner {
 impl EffectRunner for SessionRunner {
     fn world(&mut self, state: &State) -> World {
         self.snapshot = self.services.environments.snapshot_for(&self.session, self.epoch);
-        self.tools.end_decision();
+        self.tool_cache.end_decision();
         let settings = &self.snapshot.settings;
         let model = model_of(state);
         let limits = self.services.router.known_limits(settings, model);
@@ -389,7 +399,7 @@ impl EffectRunner for SessionRunner {
     }
 
     fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State) {
-        self.tools.end_decision();
+        self.tool_cache.end_decision();
         if let Some(tunnel) = &self.tunnel {
             tunnel.update(limits_of(state));
         }
@@ -401,7 +411,7 @@ impl EffectRunner for SessionRunner {
                 EventData::CommandFinished(finished) => self.release(&finished.call_id, state),
                 EventData::ToolFinished(finished) => {
                     self.services.extensions.calls.end(finished.call_id.as_str());
-                    self.tools.end_call(&finished.call_id);
+                    self.tool_cache.end_call(&finished.call_id);
                     self.release(&finished.call_id, state);
                     if finished.name == "spawn" {
                         self.after_spawn(&finished.call_id, state);
@@ -415,8 +425,8 @@ impl EffectRunner for SessionRunner {
     /// Only the prompt stays, which is what takes long to make again.
     fn rest(&mut self) {
         self.tunnel = None;
-        self.known = SkillCache::default();
-        self.tools = ToolCache::default();
+        self.skill_cache = SkillCache::default();
+        self.tool_cache = ToolCache::default();
     }
 }
 
@@ -429,9 +439,9 @@ fn limits_of(state: &State) -> TurnLimits {
     TurnLimits { allowance: state.allowance().cloned(), overspend: state.overspend.clone() }
 }
 
-/// Drover's tools, for an external agent.
+/// The tools that Drover offers to an external agent.
 fn offered(state: &State) -> Vec<Declaration> {
-    let own = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
-    let own = own.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
-    own.chain(state.declarations.iter().cloned()).collect()
+    let builtin = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
+    let builtin = builtin.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
+    builtin.chain(state.declarations.iter().cloned()).collect()
 }

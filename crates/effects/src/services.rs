@@ -23,7 +23,7 @@ pub struct Services {
     /// The key that run tokens are derived with.
     pub salt: Arc<Cipher>,
     /// Takes the connections that external agents make for their model calls.
-    pub knocks: mpsc::Sender<Knock>,
+    pub gateway_connections: mpsc::Sender<Knock>,
     /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
     pub incarnation: String,
     pub up_since: Timestamp,

@@ -13,6 +13,7 @@ use drover_store::{Sealed, Store};
 
 use crate::checks;
 
+/// Makes the settings of new sessions.
 #[derive(Clone)]
 pub struct SessionBuilder {
     pub(crate) store: Store,
@@ -22,15 +23,17 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
-    /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, sealed.
-    pub async fn settle(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
+    /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, encrypted.
+    pub async fn build(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
         let env = CallerEnv::new(new.env, new.env_inherited);
-        let (snapshot, secret) = (self.environments.fresh().await, self.seal(env.as_ref())?);
+        let snapshot = self.environments.fresh().await;
+        let secret = self.seal(env.as_ref())?;
         let workspace = self.workspaces.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
         let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // Neither Drover's default nor a repository's may swap a subscription for API billing.
-        let usual = crate::agents::declared(&snapshot.settings, &agent)?.map_or(project.model, |outside| outside.model);
+        let default_model =
+            crate::agents::declared(&snapshot.settings, &agent)?.map_or(project.model, |external| external.model);
         if agent != NATIVE && !new.environments.is_empty() {
             return Err(Refusal::Unsupported(agent, "work in more than one environment".into()).into());
         }
@@ -39,7 +42,7 @@ impl SessionBuilder {
             tools: checks::callers_tools(new.tools)?,
             environment: workspace.environment.clone(),
             mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
-            model: self.model(&snapshot.settings, new.model.or(usual.map(|model| model.to_string())))?,
+            model: self.model(&snapshot.settings, new.model.or(default_model.map(|model| model.to_string())))?,
             effort: new.effort,
             env: secret.as_ref().map(|secret| secret.id.clone()),
             allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
@@ -54,7 +57,8 @@ impl SessionBuilder {
         };
         if new.worktree {
             let (worktree, cwd) = Checkout::create(&self.workspaces, &snapshot, workspace, id).await?;
-            (created.worktree, created.cwd) = (Some(worktree), cwd);
+            created.worktree = Some(worktree);
+            created.cwd = cwd;
         }
         Ok((created, secret))
     }

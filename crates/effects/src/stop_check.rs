@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{schema::validator, tool_factory::ToolFactory};
 
-/// `has_objected` says whether this turn has been kept going before.
+/// Checks a turn's final answer. `has_objected` says whether this turn has been kept going before.
 pub(crate) async fn check_stop(
     factory: ToolFactory,
     attempt: u32,
@@ -14,26 +14,26 @@ pub(crate) async fn check_stop(
     has_objected: bool,
     schema: Option<Value>,
 ) -> Result<Input> {
-    if let Some(why) = schema.map(|schema| misfit(&answer, &schema)).transpose()?.flatten() {
+    if let Some(schema) = schema
+        && let Some(why) = schema_violation(&answer, &schema)?
+    {
         let objection = Some(format!("{why}. Answer again, with nothing but JSON that fits the schema."));
         return Ok(Input::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
     }
-    let said = match factory.workspace(&factory.own.environment).await {
-        Ok(workspace) => factory.tools_at(workspace).await,
-        Err(error) => Err(error),
-    };
-    let said = match said {
+    let tools = async { factory.tools_at(factory.main_workspace().await?).await };
+    let hooks = match tools.await {
         Ok(tools) => tools.at_stop(&answer, has_objected).await,
         Err(error) => drover_tools::HookResults {
             warnings: vec![format!("the hooks could not be run: {error}")],
             ..Default::default()
         },
     };
-    let objection = (!said.blocks.is_empty()).then(|| said.blocks.join("\n"));
-    Ok(Input::StopChecked { attempt, objection, is_binding: false, warnings: said.warnings })
+    let objection = (!hooks.blocks.is_empty()).then(|| hooks.blocks.join("\n"));
+    Ok(Input::StopChecked { attempt, objection, is_binding: false, warnings: hooks.warnings })
 }
 
-fn misfit(answer: &str, schema: &Value) -> Result<Option<String>> {
+/// Why the answer does not fit the schema, if it does not.
+fn schema_violation(answer: &str, schema: &Value) -> Result<Option<String>> {
     let validator = validator(schema).map_err(Error::Internal)?;
     Ok(match serde_json::from_str(answer) {
         Ok(value) => validator

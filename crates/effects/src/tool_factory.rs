@@ -5,6 +5,7 @@ use std::sync::Arc;
 use drover_accounts::CallerEnv;
 use drover_config::{LOCAL, Placement};
 use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
+use drover_exec::Executor;
 use drover_extensions::{ExtensionSet, Extensions, SkillCache};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
@@ -29,7 +30,7 @@ const OPENCODE_FILES: [&str; 6] = [
 /// The tools that a child or a schedule's run has only if its role names them.
 pub(crate) const RESERVED: [&str; 3] = ["schedule", "workflow", "cluster"];
 
-/// It is made for one effect, and sees one snapshot of the settings from that effect's start to its end.
+/// Makes the tools of one effect. It sees one snapshot of the settings from that effect's start to its end.
 #[derive(Clone)]
 pub(crate) struct ToolFactory {
     pub store: Store,
@@ -39,7 +40,7 @@ pub(crate) struct ToolFactory {
     pub snapshot: Arc<Snapshot>,
     pub session: SessionId,
     /// The session's settings, with the mode that the turn has.
-    pub own: SessionCreated,
+    pub session_settings: SessionCreated,
     /// What a person has allowed for the session and for the turn.
     pub rules: Vec<Rule>,
     /// The session's secret answers.
@@ -48,28 +49,46 @@ pub(crate) struct ToolFactory {
     pub run_token: Option<String>,
     /// Its commands in the background.
     pub jobs: Vec<CommandDetached>,
-    pub known: SkillCache,
+    /// The skills that the turn has found.
+    pub skill_cache: SkillCache,
     /// The turn should have had a checkpoint, and no person has allowed it to go on without.
     pub lacks_checkpoint: bool,
 }
 
 impl ToolFactory {
-    /// The session's place in one of its environments.
+    /// The session's workspace in one of its environments.
     pub async fn workspace(&self, environment: &str) -> Result<Workspace> {
-        self.workspaces.of(&self.snapshot, &self.session, &self.own, environment).await
+        self.workspaces.of(&self.snapshot, &self.session, &self.session_settings, environment).await
     }
 
-    /// Finds the rules that hold there.
+    /// The workspace in the environment that the session was started in.
+    pub async fn main_workspace(&self) -> Result<Workspace> {
+        self.workspace(&self.session_settings.environment).await
+    }
+
+    /// The extensions that the session can use in that workspace.
+    pub async fn main_extensions(&self) -> Result<Arc<ExtensionSet>> {
+        let info = self.probe(&self.main_workspace().await?).await?;
+        Ok(self.extension_set(Some(&info)).await)
+    }
+
+    /// The executor of that workspace.
+    pub fn main_executor(&self) -> Result<&Executor> {
+        self.snapshot.executor(&self.session_settings.environment)
+    }
+
+    /// Looks at a workspace, and finds the rules that hold there.
     ///
     /// A rule of Claude Code's that a session has seen holds for good in it and its children. Where no sandbox guards the
     /// file, an agent could otherwise lift the rule by changing that.
     pub async fn probe(&self, workspace: &Workspace) -> Result<WorkspaceInfo> {
-        let (store, root) =
-            (&self.store, self.own.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone());
+        let store = &self.store;
+        let root = self.session_settings.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone();
         let key = format!("{root} {}", workspace.environment);
         let remembered: Vec<ClaudeRule> = store.memo(CLAUDE_RULES, &key).await?.unwrap_or_default();
-        let mut info =
-            workspace.probe_remembering(&store.policy().await?, self.own.mode, &self.rules, &remembered).await?;
+        let mut info = workspace
+            .probe_remembering(&store.policy().await?, self.session_settings.mode, &self.rules, &remembered)
+            .await?;
         info.ground.bounds.lacks_checkpoint = self.lacks_checkpoint;
         let mut new = info.claude_entries.clone();
         new.retain(|entry| entry.is_well_formed() && !remembered.iter().any(|known| known.says_the_same(entry)));
@@ -84,8 +103,9 @@ impl ToolFactory {
         Ok(info)
     }
 
-    pub async fn extension_set(&self, place: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
-        self.extensions.extension_set(self.snapshot.clone(), place, self.known.clone()).await
+    /// Without a workspace, only the user's own extensions.
+    pub async fn extension_set(&self, info: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
+        self.extensions.extension_set(self.snapshot.clone(), info, self.skill_cache.clone()).await
     }
 
     pub async fn tools_at(&self, workspace: Workspace) -> Result<Tools> {
@@ -94,9 +114,9 @@ impl ToolFactory {
         self.tools(workspace, info.ground, &extension_set).await
     }
 
-    /// It hides the secrets that are known in the session's own environment.
+    /// Makes what hides the secrets that are known in the session's own environment.
     pub async fn masker(&self) -> Result<Masker> {
-        let workspace = self.workspace(&self.own.environment).await?;
+        let workspace = self.main_workspace().await?;
         Ok(self.secrets(&workspace).await?.apply(workspace.variables).masker)
     }
 
@@ -110,7 +130,8 @@ impl ToolFactory {
         Ok(secrets)
     }
 
-    /// The user's own hooks, and the ACP agents that trust the project, run files of the workspace with no sandbox.
+    /// Keeps commands from changing the workspace's files that run with no sandbox: the scripts of the user's own hooks, and
+    /// the plugins of ACP agents that trust the project.
     pub async fn guard_what_runs_outside(
         &self,
         workspace: &Workspace,
@@ -123,13 +144,12 @@ impl ToolFactory {
         if self.snapshot.settings.agents().values().any(|agent| !agent.trusted.is_empty()) {
             ground.bounds.guarded.extend(OPENCODE_FILES.map(|name| ground.root.join(name)));
         }
-        let own = extension_set
+        let user_hooks = extension_set
             .hooks
             .iter()
             .filter(|hook| hook.source.placement == Placement::Server && workspace.environment == LOCAL);
-        workspace
-            .guard_scripts(ground, own.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string())).collect())
-            .await
+        let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string()));
+        workspace.guard_scripts(ground, programs.collect()).await
     }
 
     pub async fn tools(
@@ -145,7 +165,7 @@ impl ToolFactory {
             executor: workspace.executor,
             remote_environment: Some(workspace.environment).filter(|id| id != LOCAL),
             session: self.session.clone(),
-            ancestors: self.own.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
+            ancestors: self.session_settings.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
             workspace: ground,
             working_mode: if self.snapshot.settings.mode == Mode::Ask { Mode::Ask } else { Mode::Auto },
             variables: workspace.variables,
@@ -154,25 +174,26 @@ impl ToolFactory {
             log: blobs,
             cluster: self.environments.clone(),
             extras: extension_set.extras(
-                self.own.allowed_tools.clone(),
-                self.own.lineage.withheld.clone(),
+                self.session_settings.allowed_tools.clone(),
+                self.session_settings.lineage.withheld.clone(),
                 self.jobs.clone(),
             ),
         }))
     }
 
+    /// The environment variables that the session was started with.
     pub async fn callers_variables(&self) -> Result<Option<CallerEnv>> {
-        match &self.own.env {
+        match &self.session_settings.env {
             Some(id) => self.workspaces.vault.open(&self.session, id).await.map(Some),
             None => Ok(None),
         }
     }
 
-    /// Whether the session may have a tool, apart from whether that is of use.
+    /// Whether the session is permitted to have a tool.
     pub fn allows(&self, tool: &str) -> bool {
-        let lineage = &self.own.lineage;
+        let lineage = &self.session_settings.lineage;
         let is_root = lineage.ancestors.is_empty() && lineage.schedule_id.is_none();
-        allows(self.own.allowed_tools.as_deref(), tool)
+        allows(self.session_settings.allowed_tools.as_deref(), tool)
             && !allows(Some(&lineage.withheld), tool)
             && (is_root || !RESERVED.contains(&tool) || lineage.granted.iter().any(|granted| granted == tool))
     }

@@ -12,24 +12,30 @@ pub(crate) fn transcript(entries: &[Arc<Entry>]) -> String {
     let passage = |entry: &Arc<Entry>| match &**entry {
         Entry::Note(text) => format!("[note]\n{text}\n\n"),
         Entry::Result { result, .. } => {
-            format!("[result of {}: {}]\n{}\n\n", result.name, result.outcome, ends(&result.output, MAX_TOOL_BYTES))
+            format!(
+                "[result of {}: {}]\n{}\n\n",
+                result.name,
+                result.outcome,
+                head_and_tail(&result.output, MAX_TOOL_BYTES)
+            )
         }
         Entry::Message(message) => {
             let speaker = if message.role == Role::Assistant { "agent" } else { "user" };
             let calls = message
                 .calls()
-                .map(|call| format!("\n[calls {}] {}", call.name, ends(&call.arguments, MAX_TOOL_BYTES)));
+                .map(|call| format!("\n[calls {}] {}", call.name, head_and_tail(&call.arguments, MAX_TOOL_BYTES)));
             format!("[{speaker}]\n{}{}\n\n", message.text, calls.collect::<String>())
         }
     };
     entries.iter().map(passage).collect()
 }
 
-/// The head and the tail of a text, about `most` bytes in all.
-pub(crate) fn ends(text: &str, most: usize) -> String {
-    if text.len() <= most {
+/// The head and the tail of a text, about `max_bytes` bytes in all.
+pub(crate) fn head_and_tail(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
         return text.to_owned();
     }
-    let (head, tail) = (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
+    let head = text.floor_char_boundary(max_bytes / 2);
+    let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
     format!("{} […] {}", &text[..head], &text[tail..])
 }

@@ -16,7 +16,11 @@ pub fn make_run(
     definition: &Definition,
     seed: Seed,
 ) -> Message {
-    let message = order(&format!("Run the workflow {}", pinned.name), definition.timeout_seconds.map(u64::from), seed);
+    let message = message_with_timeout(
+        &format!("Run the workflow {}", pinned.name),
+        definition.timeout_seconds.map(u64::from),
+        seed,
+    );
     created.lineage.budget = definition.budget.map(|budget| Budget { usd: budget.usd, tokens: budget.tokens });
     created.workflow =
         Some(WorkflowSnapshot { agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()), ..pinned });
@@ -28,12 +32,13 @@ pub fn retry_message(run: &Session, state: &State, seed: Seed) -> Message {
     let first = state.first_try_terms().cloned().unwrap_or_default();
     // The deadline was set just before the run was stored, from a whole number of seconds.
     let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
-    let mut message = order("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
+    let mut message =
+        message_with_timeout("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
     *message.terms = Terms { deadline: message.terms.deadline, allowance: None, ..first };
     message
 }
 
-fn order(text: &str, seconds: Option<u64>, seed: Seed) -> Message {
+fn message_with_timeout(text: &str, seconds: Option<u64>, seed: Seed) -> Message {
     let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
     message.terms.deadline = seconds.map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
     message

@@ -48,7 +48,7 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
     Ok((answer, secrets))
 }
 
-/// The validator finds them, so `$ref`, `allOf` and the like hide none.
+/// Replaces each secret by the name of a variable. The validator finds them, so `$ref`, `allOf` and the like hide none.
 fn take_secrets(validator: &Validator, content: &mut Value) -> Result<Variables> {
     let evaluation = validator.evaluate(content);
     let marked = evaluation.iter_annotations().filter(|entry| entry.annotations.value()["writeOnly"] == true);

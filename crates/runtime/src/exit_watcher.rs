@@ -13,7 +13,8 @@ const STORE_PAUSE: Duration = Duration::from_secs(1);
 
 /// `new_jobs` is notified when the store may have another such command.
 pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
-    let (mut known, mut waits) = (HashSet::new(), FuturesUnordered::new());
+    let mut known = HashSet::new();
+    let mut waits = FuturesUnordered::new();
     loop {
         let Ok(all) = sessions.store.detached().await else {
             tokio::time::sleep(STORE_PAUSE).await;
@@ -32,6 +33,7 @@ pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
     }
 }
 
+/// Waits for one command, and then tells its session.
 async fn wait(sessions: &Sessions, Detached { session, id, environment, executor }: Detached) {
     let effect = drover_exec::Effect { id: id.clone(), incarnation: executor };
     // A change of settings may replace the link without ending the command.

@@ -54,7 +54,7 @@ impl Feed {
         })
     }
 
-    /// The same, live. One session's stream has its deltas too, and ends if the session is deleted.
+    /// Follows the events live. One session's stream has its deltas too, and ends if the session is deleted.
     pub async fn follow(&self, session: Option<&str>, children: bool, after: u64) -> Result<Updates> {
         match session {
             Some(session) => self.read_session(session, children, after, true).await,
@@ -62,15 +62,16 @@ impl Feed {
         }
     }
 
-    /// The same for a session and its descendants, without counting as someone who is watching.
+    /// Follows a session and its descendants, without counting as someone who is watching.
     pub async fn relay(&self, session: &SessionId, after: u64) -> Result<Updates> {
         self.read_session(session.as_str(), true, after, false).await
     }
 
     async fn read_session(&self, session: &str, children: bool, after: u64, is_client: bool) -> Result<Updates> {
-        let (store, session) = (self.store.clone(), find_session(&self.store, session).await?);
+        let store = self.store.clone();
+        let session = find_session(&store, session).await?;
         let live = self.actors.live(&session);
-        let (buffer, sent) = (live.watch(), HashMap::new());
+        let buffer = live.watch();
         let reader = Reader {
             _watching: self.watchers.join(&session, is_client),
             feed: children.then(|| store.watch()),
@@ -81,7 +82,7 @@ impl Feed {
             after,
             read: 0,
             unread: true,
-            sent,
+            sent: HashMap::new(),
             ended: false,
         };
         Ok(batches(stream::try_unfold(reader, Reader::next)))
@@ -106,15 +107,16 @@ struct Reader {
     store: Store,
     session: SessionId,
     buffer: watch::Receiver<DeltaBuffer>,
-    /// If it follows the session's descendants too.
+    /// The head of the whole feed, if it follows the session's descendants too.
     feed: Option<watch::Receiver<u64>>,
-    /// Keeps the board in being while the session has no actor.
+    /// Keeps the buffer alive while the session has no actor.
     _live: Arc<Live>,
     _watching: Box<dyn Send + Sync>,
+    /// The last event that this reader has passed on.
     after: u64,
     /// The last of the session's own events that this reader has passed on.
     read: u64,
-    /// The log may hold more, whatever the board says.
+    /// The log may hold more, whatever the buffer says.
     unread: bool,
     /// Where each draft ended when it was last passed on.
     sent: HashMap<(Option<Effect>, DeltaKind), u64>,

@@ -10,7 +10,7 @@ use drover_store::{Commit, Due, Fence, Result, Store};
 use tokio::sync::Notify;
 
 use crate::{
-    actors::{Actors, Done, Host, Submission},
+    actors::{Actors, Committed, Host, Submission},
     cluster::Cluster,
     control::SessionControl,
     sessions::Sessions,
@@ -36,8 +36,8 @@ impl Host for StoreHost {
         Box::new(SessionRunner::new(session.clone(), epoch, self.services.clone(), Arc::new(control)))
     }
 
-    async fn forward(&self, id: &SessionId, order: &Submission) -> drover_requests::Result<Option<Done>> {
-        self.cluster.forward(id, order).await
+    async fn forward(&self, id: &SessionId, submission: &Submission) -> drover_requests::Result<Option<Committed>> {
+        self.cluster.forward(id, submission).await
     }
 
     async fn session(&self, id: &SessionId) -> Result<Option<(Session, Fence)>> {

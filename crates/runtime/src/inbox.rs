@@ -45,7 +45,8 @@ impl Inbox {
     /// The first answer wins. Giving the same one again succeeds, and changes nothing.
     pub async fn resolve(&self, prefix: &str, resolution: Resolution, person: String) -> Result<Interaction> {
         let asked = self.get(prefix).await?;
-        let (id, session) = (asked.id.clone(), asked.session_id.clone().ok_or(Refusal::NotPending)?);
+        let id = asked.id.clone();
+        let session = asked.session_id.clone().ok_or(Refusal::NotPending)?;
         let (resolution, secrets) = match answers::check(&asked.request, resolution) {
             Err(_) if asked.status != InteractionStatus::Pending => return Err(too_late(&asked)),
             checked => checked?,
@@ -73,7 +74,7 @@ impl Inbox {
             }
         }
 
-        let settled = self.get(id.as_str()).await?;
+        let resolved = self.get(id.as_str()).await?;
         let same_secrets = match &secret {
             Some(secret) => self.vault.holds(&session, secret).await?,
             None => true,
@@ -82,10 +83,10 @@ impl Inbox {
             (first.decision, &first.content, first.scope)
                 == (resolution.decision, &resolution.content, resolution.scope)
         };
-        if same_secrets && settled.resolution.as_ref().is_some_and(same) {
-            Ok(settled)
+        if same_secrets && resolved.resolution.as_ref().is_some_and(same) {
+            Ok(resolved)
         } else {
-            Err(too_late(&settled))
+            Err(too_late(&resolved))
         }
     }
 }

@@ -65,7 +65,7 @@ pub struct Parts {
     pub visits: tokio::sync::mpsc::Sender<Visit>,
 }
 
-/// The ways in. Each is cheap to clone, and is meant to be handed out alone.
+/// The services that the server's routes call. Each is cheap to clone, and is meant to be handed out alone.
 pub struct Runtime {
     pub sessions: Sessions,
     pub schedules: Schedules,
@@ -87,12 +87,13 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Goes on with every turn that the last server left open, unless the store is a backup.
+    /// Starts all services. It goes on with every turn that the last server left open, unless the store is a backup.
     pub async fn start(parts: Parts) -> Result<Self> {
         let Parts { home, store, config, router, ciphers, token, variables, executor, knocks, visits } = parts;
         let position = PositionNote::check(home.path(), &store).await?;
         let cluster = Cluster::join(store.clone(), config.clone(), &ciphers, visits).await?;
-        let (Ciphers { secret: cipher, salt }, watchers) = (ciphers, Arc::<watchers::Watchers>::default());
+        let Ciphers { secret: cipher, salt } = ciphers;
+        let watchers = Arc::<watchers::Watchers>::default();
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
         let home = home.path().canonicalize().map_err(Error::internal)?;
         Reserve::of(&home).refill();
@@ -117,12 +118,14 @@ impl Runtime {
         // Before any turn resumes, since it may need one for its key.
         let secrets = Secrets::load(store.clone(), cipher.clone(), config.clone()).await?;
         let devices = Devices::new(store.clone(), salt.clone());
-        let (keys, meter) = (Keys::new(store.clone(), &token), Meter::start(store.clone()));
-        let (vault, keyring) = (Vault::new(store.clone(), cipher), Arc::new(Keyring { token, variables }));
+        let keys = Keys::new(store.clone(), &token);
+        let meter = Meter::start(store.clone());
+        let vault = Vault::new(store.clone(), cipher);
+        let keyring = Arc::new(Keyring { token, variables });
         let environments =
             Environments::new(config.clone(), secrets.clone(), keyring.clone(), store.clone(), local, running);
-        let (workspaces, forwards) =
-            (Workspaces { vault: vault.clone(), keyring }, Forwards::new(store.clone(), environments.clone()));
+        let workspaces = Workspaces { vault: vault.clone(), keyring };
+        let forwards = Forwards::new(store.clone(), environments.clone());
         let extensions = Extensions::start(
             home.clone(),
             store.clone(),
@@ -142,7 +145,7 @@ impl Runtime {
             environments: environments.clone(),
             workspaces: workspaces.clone(),
             meter: meter.clone(),
-            knocks,
+            gateway_connections: knocks,
             home,
             salt,
         });
@@ -201,7 +204,7 @@ impl Runtime {
         self.cluster.leave().await;
     }
 
-    /// The same, and then closes all else.
+    /// Hands over, and then closes all else.
     pub async fn stop(&self) {
         self.hand_over().await;
         self.environments.close();

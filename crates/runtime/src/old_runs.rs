@@ -28,8 +28,10 @@ pub(crate) async fn remove_before(store: &Store, time: Timestamp) -> Result<u64>
 
 /// Each `schedule.saved` holds the whole state, so a log needs nothing between its first event and one of those.
 async fn remove_of(store: &Store, id: &SessionId, time: Timestamp) -> Result<u64> {
-    let (mut first, mut last_old_save) = (None, None);
-    let (mut old_payloads, mut needed_payloads) = (HashSet::new(), HashSet::new());
+    let mut first = None;
+    let mut last_old_save = None;
+    let mut old_payloads = HashSet::new();
+    let mut needed_payloads = HashSet::new();
     let mut log = std::pin::pin!(events(store.clone(), id.clone()));
     while let Some(event) = log.try_next().await? {
         first.get_or_insert(event.seq);

@@ -86,7 +86,8 @@ impl Policies {
 
     /// What a new session in that folder would make of the command.
     pub async fn check(&self, check: PolicyCheck) -> Result<Explanation> {
-        let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
+        let snapshot = self.environments.fresh().await;
+        let policy = self.get().await?;
         let workspace = self.workspaces.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
         let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
         let WorkspaceInfo { ground, warnings, .. } = workspace.probe(&policy, mode, &[]).await?;
@@ -100,8 +101,10 @@ impl Policies {
         })
     }
 
+    /// A folder's project, with its settings and what trusting it would grant.
     pub async fn project(&self, query: ProjectQuery) -> Result<Project> {
-        let (snapshot, policy) = (self.environments.fresh().await, self.get().await?);
+        let snapshot = self.environments.fresh().await;
+        let policy = self.get().await?;
         let workspace = self.workspaces.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let info = workspace.probe(&policy, snapshot.settings.mode, &[]).await?;
         let mut project = Project {
@@ -115,7 +118,8 @@ impl Policies {
         };
         match workspace.project(&info.layout).await {
             Ok(Some(found)) => {
-                (project.settings, project.trust) = (Some(found.text), Some(found.trust));
+                project.settings = Some(found.text);
+                project.trust = Some(found.trust);
             }
             Ok(None) => {}
             Err(error) => project.error = Some(error.to_string()),

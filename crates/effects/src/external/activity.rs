@@ -1,4 +1,4 @@
-//! What an outside agent is doing to the files, as far as its session's log shows.
+//! What an external agent is doing to the files, as far as its session's log shows.
 //!
 //! The executor does not run the agent's calls, so it has to be told when they begin and end. All that changes in between
 //! counts as the session's.
@@ -8,46 +8,51 @@ use drover_exec::{Activity, Authorship};
 use drover_protocol::{Mode, SessionCreated, SessionId, Wish};
 use drover_session::{Call, Phase, State};
 
+/// The agent's calls that have not ended.
 #[derive(Clone, Default)]
-pub(super) struct Doing {
+pub(super) struct OpenCalls {
     /// Its open calls that may change a file, by its own ids.
-    running: Vec<(String, Running)>,
+    running: Vec<(String, WritingCall)>,
     /// It has asked, and has no answer yet.
     is_asking: bool,
 }
 
+/// A call that may change a file.
 #[derive(Clone, Default)]
-struct Running {
+struct WritingCall {
+    /// It is a command that is known only to read.
     only_reads: bool,
+    /// The files that a person has allowed it to change.
     approved_paths: Vec<String>,
+    /// A person has let it out of the sandbox.
     is_trusted: bool,
 }
 
-impl Doing {
+impl OpenCalls {
     pub fn of(state: &State) -> Self {
-        let mut doing = Self::default();
+        let mut calls = Self::default();
         for call in state.calls().iter().filter(|call| call.call.by_agent) {
             match (&call.phase, &call.wish) {
                 (Phase::Running { .. }, _) | (Phase::Ready, None) => {
-                    doing.running.extend(running(call).map(|running| (call.call.upstream_id.clone(), running)));
+                    calls.running.extend(running(call).map(|running| (call.call.upstream_id.clone(), running)));
                 }
-                (Phase::Ready | Phase::Asking(_), _) => doing.is_asking = true,
+                (Phase::Ready | Phase::Asking(_), _) => calls.is_asking = true,
                 (Phase::Done(_), _) => {}
             }
         }
-        doing
+        calls
     }
 
     pub fn finish(&mut self, call: &str) {
         self.running.retain(|(id, _)| id != call);
     }
 
-    /// `None` while it waits for an answer, since whatever changes then is somebody else's.
+    /// What the executor is to be told. `None` while the agent waits for an answer, since whatever changes then is somebody else's.
     pub fn activity(&self, session: &SessionId, own: &SessionCreated, kind: Kind, turn: u32) -> Option<Activity> {
         if self.running.is_empty() && self.is_asking {
             return None;
         }
-        // The others may run a call first and tell of it afterwards.
+        // Other agents may run a call first and tell of it afterwards.
         let asks_before_each_call = kind == Kind::Claude || (kind == Kind::Codex && own.model.is_some());
         let calls = || self.running.iter().map(|(_, running)| running);
         let is_read_only = matches!(own.mode, Mode::ReadOnly | Mode::Plan);
@@ -68,18 +73,18 @@ impl Doing {
 }
 
 /// `None` for a call that cannot change a file.
-fn running(call: &Call) -> Option<Running> {
+fn running(call: &Call) -> Option<WritingCall> {
     match &call.wish {
         Some(Wish::Read { .. } | Wish::Fetch { .. } | Wish::Plan { .. } | Wish::Answer { .. }) => None,
         None if drover_tools::reads_only(&call.call.name) => None,
-        Some(Wish::Command { command, outside, .. }) => Some(Running {
+        Some(Wish::Command { command, outside, .. }) => Some(WritingCall {
             only_reads: drover_policy::only_reads(command),
             is_trusted: *outside && call.approved,
-            ..Running::default()
+            ..WritingCall::default()
         }),
         Some(Wish::Change { paths, .. }) if call.approved => {
-            Some(Running { approved_paths: paths.clone(), ..Running::default() })
+            Some(WritingCall { approved_paths: paths.clone(), ..WritingCall::default() })
         }
-        _ => Some(Running::default()),
+        _ => Some(WritingCall::default()),
     }
 }

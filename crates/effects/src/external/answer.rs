@@ -1,4 +1,4 @@
-//! Whether an outside agent that has stopped has really answered.
+//! Whether an external agent that has stopped has really answered.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,7 @@ const TOOLS: [&str; 10] =
     ["exec_command", "apply_patch", "shell", "bash", "read", "write", "edit", "grep", "glob", "webfetch"];
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
+/// Follows what an agent writes after its latest call or message.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct AnswerWatch {
     /// It has made a call or been told something, and has yet to stop.
@@ -30,12 +31,13 @@ pub(super) enum Ending {
 }
 
 impl AnswerWatch {
+    /// From here on, the agent owes an answer.
     pub fn expect(&mut self) {
         self.is_owed = true;
         self.text.clear();
     }
 
-    /// A text that `is_whole` replaces the pieces in which it has streamed.
+    /// Notes what it has written. A text that `is_whole` replaces the pieces in which it has streamed.
     pub fn hear(&mut self, text: &str, is_whole: bool) {
         if is_whole && !text.trim().is_empty() {
             self.text.clear();

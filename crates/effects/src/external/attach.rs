@@ -9,7 +9,7 @@ use drover_exec::{ASIDE, Access, Command, Launch, PORT, Telling, digest};
 use drover_policy::Action;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
 use drover_requests::{Error, Result, ids::random};
-use drover_tools::CommandEnv;
+use drover_tools::{CommandEnv, WorkspaceAccess};
 use futures_util::future::join_all;
 
 use super::ExternalAgent;
@@ -17,10 +17,10 @@ use crate::agents::{self, quote, version};
 
 /// With these, Claude Code signs in to a company's gateway.
 const CLAUDE_LOGIN: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"];
-/// It is ended when it has been idle, not for its age.
+/// The timeout of an agent's process. It is ended when it has been idle, and not for its age.
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
-/// With a gateway, these would lead an agent past it.
-const DIVERSIONS: [&str; 5] = ["ANTHROPIC_", "CLAUDE_CODE_", "CODEX_", "OPENAI_", "OPENCODE_"];
+/// How the names of the variables begin that could lead an agent past the gateway.
+const PROVIDER_VARIABLE_PREFIXES: [&str; 5] = ["ANTHROPIC_", "CLAUDE_CODE_", "CODEX_", "OPENAI_", "OPENCODE_"];
 
 /// All that follows from the session's settings for a process.
 pub(super) struct Plan {
@@ -35,11 +35,11 @@ pub(super) struct Plan {
 
 impl ExternalAgent {
     pub(super) fn agent(&self) -> Result<OutsideAgent> {
-        agents::declared(&self.factory.snapshot.settings, &self.factory.own.agent)?
+        agents::declared(&self.factory.snapshot.settings, &self.factory.session_settings.agent)?
             .ok_or_else(|| Error::internal("the agent is the native one"))
     }
 
-    /// Keeps the process that there is if it lives, and was started as one would be now.
+    /// Names the process for a turn. The old one is kept if it lives, and was started as one would be now.
     pub(crate) async fn attach(
         self,
         old: Option<AgentAttached>,
@@ -56,8 +56,9 @@ impl ExternalAgent {
             return Ok((old, Vec::new()));
         }
         let incarnation = async || workspace.executor.incarnation().await.map_err(|error| workspace.failure(error));
-        let (mut executor, mut deaths) = (incarnation().await?, 0);
-        while let Err(why) = version(&workspace, &command.env, &self.factory.own.agent, &agent).await {
+        let mut executor = incarnation().await?;
+        let mut deaths = 0;
+        while let Err(why) = version(&workspace, &command.env, &self.factory.session_settings.agent, &agent).await {
             // The agent is not to blame if its executor has died meanwhile.
             let before = std::mem::replace(&mut executor, incarnation().await?);
             deaths += 1;
@@ -72,28 +73,31 @@ impl ExternalAgent {
     }
 
     pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
-        let (agent, workspace) = (self.agent()?, self.factory.workspace(&self.factory.own.environment).await?);
-        let (kind, mut info, mode) =
-            (agents::kind(&agent), self.factory.probe(&workspace).await?, self.factory.own.mode);
+        let agent = self.agent()?;
+        let workspace = self.factory.main_workspace().await?;
+        let kind = agents::kind(&agent);
+        let mode = self.factory.session_settings.mode;
+        let mut info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
         self.factory.guard_what_runs_outside(&workspace, &mut info.ground, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
         let may_meet_secrets = secrets.may_reach_commands();
         let CommandEnv { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
-        if kind == Kind::Claude && self.factory.own.model.is_none() {
+        if kind == Kind::Claude && self.factory.session_settings.model.is_none() {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
             variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));
         }
-        let (ground, layout) = (&info.ground, &info.layout);
+        let ground = &info.ground;
+        let layout = &info.layout;
         if kind == Kind::Acp {
-            super::untrusted::check(&workspace, layout, &self.factory.own.agent, &agent).await?;
+            super::untrusted::check(&workspace, layout, &self.factory.session_settings.agent, &agent).await?;
         }
         let is_restricted = mode == Mode::Ask
             || extension_set.may_have_hook(Moment::PreToolUse).await
             || ground.bounds.lacks_checkpoint
-            || self.factory.own.allowed_tools.is_some()
+            || self.factory.session_settings.allowed_tools.is_some()
             || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
-        let gateway = self.factory.own.model.clone().map(|model| Gateway {
+        let gateway = self.factory.session_settings.model.clone().map(|model| Gateway {
             url: format!("http://127.0.0.1:{PORT}"),
             token: super::run_token(&self.salt, process),
             context_window: self.router.known_limits(&self.factory.snapshot.settings, &model).context_window,
@@ -103,58 +107,39 @@ impl ExternalAgent {
         let mut sandbox = ground.sandbox("", &[Action::Command(String::new())]);
         // What the agent's settings give it is given on purpose.
         sandbox.withheld = withheld.into_iter().filter(|name| !agent.env.contains_key(name)).collect();
-        let lack = match kind {
-            Kind::Codex => None,
-            _ if !ground.bounds.has_sandbox => Some("there is no sandbox here"),
-            _ if gateway.is_none() => Some("under its own login it needs the network and its credentials"),
-            _ if !sandbox.network
-                && !workspace
-                    .executor
-                    .has_localhost(self.factory.session.as_str())
-                    .await
-                    .map_err(|error| workspace.failure(error))? =>
-            {
-                Some("a sandbox here can have no localhost, on which it would reach its model")
-            }
-            _ => None,
-        };
-        let (sandboxed, name) = (mode != Mode::Full && lack.is_none(), &self.factory.own.agent);
-        let warning = lack
-            .filter(|_| mode != Mode::Full)
-            .map(|why| format!("the agent {name} runs with no sandbox, since {why}; so its commands ask"));
-        if sandboxed && kind == Kind::Codex {
-            // Codex would make a stand-in for what is missing, which fails in a race and misleads git.
-            let found = join_all(sandbox.places.keys().map(|path| workspace.executor.stat(path))).await;
-            let mut is_missing =
-                found.iter().map(|stat| stat.as_ref().is_ok_and(|stat| stat.kind == drover_exec::Kind::Missing));
-            sandbox.places.retain(|path, access| {
-                is_missing.next() != Some(true) || path.ends_with("hooks") || *access == Access::Write
+        let mut sandboxed = mode != Mode::Full;
+        let mut warning = None;
+        if let Some(why) = self.why_no_sandbox(kind, &workspace, ground, &sandbox).await?
+            && sandboxed
+        {
+            sandboxed = false;
+            let name = &self.factory.session_settings.agent;
+            warning = Some(format!("the agent {name} runs with no sandbox, since {why}; so its commands ask"));
+        }
+        // Codex puts its commands in a sandbox itself. Any other agent runs wholly inside Drover's.
+        let uses_own_sandbox = sandboxed && kind == Kind::Codex;
+        let mut guarded = None;
+        let mut own_sandbox = None;
+        if uses_own_sandbox {
+            drop_missing_paths(&workspace, &mut sandbox).await;
+            guarded = Some(sandbox.clone());
+            sandbox.places.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
+            own_sandbox = Some(Sandbox {
+                places: sandbox.places.iter().map(|(path, access)| (path.clone(), access_word(access))).collect(),
+                network: sandbox.network,
+                suffices: matches!(mode, Mode::ReadOnly | Mode::Plan) || (mode == Mode::Auto && !is_restricted),
+                withheld: sandbox.withheld.clone(),
             });
         }
-        let guarded = (sandboxed && kind == Kind::Codex).then(|| sandbox.clone());
-        let own_sandbox = (sandboxed && kind == Kind::Codex).then(|| {
-            sandbox.places.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
-            let word = |access: &Access| match access {
-                Access::None => "deny",
-                Access::Read => "read",
-                Access::Write => "write",
-            };
-            let suffices = matches!(mode, Mode::ReadOnly | Mode::Plan) || (mode == Mode::Auto && !is_restricted);
-            Sandbox {
-                places: sandbox.places.iter().map(|(path, access)| (path.clone(), word(access))).collect(),
-                network: sandbox.network,
-                suffices,
-                withheld: sandbox.withheld.clone(),
-            }
-        });
-        let mut folders = vec![layout.root.clone(), layout.project.clone(), self.factory.own.cwd.clone().into()];
+        let mut folders =
+            vec![layout.root.clone(), layout.project.clone(), self.factory.session_settings.cwd.clone().into()];
         folders.extend_from_slice(&ground.bounds.workspace);
         let setup = Setup {
-            cwd: self.factory.own.cwd.clone(),
+            cwd: self.factory.session_settings.cwd.clone(),
             aside: ASIDE.map(|name| layout.agent_home.join(name)),
             home: layout.agent_home.clone(),
             user_home: layout.user_home.clone(),
-            effort: self.factory.own.effort,
+            effort: self.factory.session_settings.effort,
             sandbox: own_sandbox,
             plans: mode == Mode::Plan,
             reports_results: may_meet_secrets || extension_set.may_have_hook(Moment::PostToolUse).await,
@@ -169,11 +154,11 @@ impl ExternalAgent {
         let command = Command {
             session: self.factory.session.to_string(),
             script: format!("exec {}", quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?),
-            cwd: self.factory.own.cwd.clone().into(),
+            cwd: self.factory.session_settings.cwd.clone().into(),
             env: self.variables(variables, &agent, program.variables)?,
             inherit: workspace.variables.is_none(),
             input: Default::default(),
-            sandbox: (sandboxed && kind != Kind::Codex).then_some(sandbox),
+            sandbox: (sandboxed && !uses_own_sandbox).then_some(sandbox),
             is_trusted: false,
             authorship: None,
             timeout: LIFETIME,
@@ -182,10 +167,36 @@ impl ExternalAgent {
         Ok(Plan { workspace, setup, command, launch, agent, sandboxed, warning })
     }
 
-    /// The session's, with no provider's key; then the driver's; then those of the agent's settings.
+    /// Why the agent's commands cannot be given a sandbox, if they cannot.
+    async fn why_no_sandbox(
+        &self,
+        kind: Kind,
+        workspace: &Workspace,
+        ground: &WorkspaceAccess,
+        sandbox: &drover_exec::Sandbox,
+    ) -> Result<Option<&'static str>> {
+        if kind == Kind::Codex {
+            return Ok(None);
+        }
+        if !ground.bounds.has_sandbox {
+            return Ok(Some("there is no sandbox here"));
+        }
+        if self.factory.session_settings.model.is_none() {
+            return Ok(Some("under its own login it needs the network and its credentials"));
+        }
+        if !sandbox.network {
+            let has_localhost = workspace.executor.has_localhost(self.factory.session.as_str()).await;
+            if !has_localhost.map_err(|error| workspace.failure(error))? {
+                return Ok(Some("a sandbox here can have no localhost, on which it would reach its model"));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The variables of the process: the session's, with no provider's key; then the driver's; then those of the agent's settings.
     fn variables(&self, mut variables: Variables, agent: &OutsideAgent, drivers: Variables) -> Result<Variables> {
-        if self.factory.own.model.is_some() {
-            variables.retain(|name, _| !DIVERSIONS.iter().any(|start| name.starts_with(start)));
+        if self.factory.session_settings.model.is_some() {
+            variables.retain(|name, _| !PROVIDER_VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start)));
             let no_proxy = variables
                 .get("no_proxy")
                 .or(variables.get("NO_PROXY"))
@@ -203,5 +214,26 @@ impl ExternalAgent {
         let own: Variables = own.collect::<Result<_>>()?;
         variables.extend(drivers.into_iter().chain(own));
         Ok(variables)
+    }
+}
+
+/// Codex would make a placeholder for a guarded path that is missing, which fails in a race and misleads git.
+async fn drop_missing_paths(workspace: &Workspace, sandbox: &mut drover_exec::Sandbox) {
+    let paths: Vec<_> = sandbox.places.keys().cloned().collect();
+    let found = join_all(paths.iter().map(|path| workspace.executor.stat(path))).await;
+    for (path, stat) in paths.iter().zip(found) {
+        let is_missing = stat.is_ok_and(|stat| stat.kind == drover_exec::Kind::Missing);
+        if is_missing && !path.ends_with("hooks") && sandbox.places.get(path) != Some(&Access::Write) {
+            sandbox.places.remove(path);
+        }
+    }
+}
+
+/// An access, as Codex's settings spell it.
+fn access_word(access: &Access) -> &'static str {
+    match access {
+        Access::None => "deny",
+        Access::Read => "read",
+        Access::Write => "write",
     }
 }

@@ -1,4 +1,4 @@
-//! The message that an outside agent is writing, from its first piece until it is whole.
+//! The message that an external agent is writing, from its first piece until it is whole.
 
 use drover_protocol::{DeltaKind, Part};
 use drover_session::{Announced, News};
@@ -16,7 +16,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    /// With `is_whole`, the text replaces the pieces so far. The pen is for a step that has been committed.
+    /// Adds a piece. With `is_whole`, the text replaces the pieces so far. There are `deltas` once its step is committed.
     pub fn write(
         &mut self,
         kind: DeltaKind,
@@ -31,12 +31,21 @@ impl Draft {
         if self.is_whole {
             self.finish(None, news);
         }
-        news.extend((!std::mem::replace(&mut self.has_begun, true)).then_some(News::Writing));
+        if !self.has_begun {
+            self.has_begun = true;
+            news.push(News::Writing);
+        }
         let kept = if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning };
         if is_whole {
-            (*kept, self.is_whole) = (text.to_owned(), kind == DeltaKind::Text);
+            text.clone_into(kept);
+            self.is_whole = kind == DeltaKind::Text;
         } else {
-            deltas.filter(|_| news.is_empty()).inspect(|deltas| deltas.write(kind, kept.len() as u64, text));
+            // What is yet to be committed may end the step that the writer is for.
+            if news.is_empty()
+                && let Some(deltas) = deltas
+            {
+                deltas.write(kind, kept.len() as u64, text);
+            }
             kept.push_str(text);
         }
     }
@@ -46,13 +55,16 @@ impl Draft {
         deltas.write(DeltaKind::Text, 0, &self.text);
     }
 
+    /// Reports the message, with the call that ends it, and begins a new one.
     pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<News>) {
         let Self { reasoning, text, .. } = std::mem::take(self);
-        let reasoning =
-            (!reasoning.is_empty()).then_some(Part::Reasoning { text: reasoning, signature: None, issuer: None });
-        news.push(News::Said {
-            parts: reasoning.into_iter().chain((!text.is_empty()).then_some(Part::Text { text })).collect(),
-            call,
-        });
+        let mut parts = Vec::new();
+        if !reasoning.is_empty() {
+            parts.push(Part::Reasoning { text: reasoning, signature: None, issuer: None });
+        }
+        if !text.is_empty() {
+            parts.push(Part::Text { text });
+        }
+        news.push(News::Said { parts, call });
     }
 }

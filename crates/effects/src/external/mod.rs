@@ -3,8 +3,8 @@
 mod activity;
 mod answer;
 mod attach;
-mod converse;
 mod draft;
+mod poll;
 mod tunnel;
 mod untrusted;
 
@@ -17,8 +17,9 @@ use drover_protocol::AgentAttached;
 use crate::tool_factory::ToolFactory;
 
 pub use self::tunnel::{Knock, Pass, TurnLimits};
-pub(crate) use self::{converse::PollInput, tunnel::GatewayTunnel};
+pub(crate) use self::{poll::PollInput, tunnel::GatewayTunnel};
 
+/// Starts or polls a session's external agent, for one effect.
 pub(crate) struct ExternalAgent {
     pub factory: ToolFactory,
     pub router: Arc<Router>,

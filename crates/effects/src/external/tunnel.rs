@@ -17,10 +17,10 @@ use super::ExternalAgent;
 
 const BUFFER: usize = 64 << 10;
 
-/// A connection, for the gateway and nothing else to serve.
+/// A connection from an agent's process, which only the gateway may serve.
 pub type Knock = (DuplexStream, Arc<Pass>);
 
-/// Whom a connection may be from.
+/// Whom a connection must be from, and what its calls count toward.
 pub struct Pass {
     /// The run token. It is good only here, and so only while the process has a turn.
     pub token: String,
@@ -40,7 +40,7 @@ pub struct TurnLimits {
     pub overspend: Vec<String>,
 }
 
-/// It is open until this is dropped.
+/// Carries the connections of one agent's process, until this is dropped.
 pub(crate) struct GatewayTunnel {
     pub process: String,
     limits: watch::Sender<TurnLimits>,
@@ -59,12 +59,12 @@ impl ExternalAgent {
         &self,
         process: &AgentAttached,
         limits: TurnLimits,
-        knocks: mpsc::Sender<Knock>,
+        gateway: mpsc::Sender<Knock>,
     ) -> Option<GatewayTunnel> {
-        let executor = self.factory.snapshot.executor(&self.factory.own.environment).ok()?.clone();
+        let executor = self.factory.main_executor().ok()?.clone();
         let caller = Arc::new(
-            Caller::session(self.factory.session.clone(), &self.factory.own.lineage)
-                .only(self.factory.own.model.clone()?),
+            Caller::session(self.factory.session.clone(), &self.factory.session_settings.lineage)
+                .only(self.factory.session_settings.model.clone()?),
         );
         let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
         let token = super::run_token(&self.salt, &process.process);
@@ -76,17 +76,18 @@ impl ExternalAgent {
             session: self.factory.session.clone(),
             limits: limits.subscribe(),
         });
-        let task = tokio::spawn(carry(executor, super::effect(process), pass, knocks));
+        let task = tokio::spawn(carry(executor, super::effect(process), pass, gateway));
         Some(GatewayTunnel { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
     }
 }
 
-async fn carry(executor: Executor, process: drover_exec::Effect, pass: Arc<Pass>, knocks: mpsc::Sender<Knock>) {
+async fn carry(executor: Executor, process: drover_exec::Effect, pass: Arc<Pass>, gateway: mpsc::Sender<Knock>) {
     let mut open = JoinSet::new();
     while let Some(accepted) = executor.accept(&process).await {
         while open.try_join_next().is_some() {}
-        let (Ok(tunnel), (near, far)) = (accepted, tokio::io::duplex(BUFFER)) else { continue };
+        let Ok(tunnel) = accepted else { continue };
+        let (near, far) = tokio::io::duplex(BUFFER);
         open.spawn(tunnel.join(near));
-        drop(knocks.send((far, pass.clone())).await);
+        drop(gateway.send((far, pass.clone())).await);
     }
 }

@@ -61,6 +61,7 @@ pub(super) async fn check(workspace: &Workspace, layout: &Layout, name: &str, ag
     Ok(())
 }
 
+/// The first file or folder that an agent might run something from.
 type Found = std::result::Result<Option<PathBuf>, drover_exec::Error>;
 
 async fn opencodes_plugins(executor: &Executor, folder: &Path) -> Found {

@@ -14,8 +14,9 @@ use drover_protocol::{Allowance, SessionId, StepFault, Timestamp, Usage};
 use drover_session::Failure;
 use drover_store::Store;
 
+/// Makes the model calls of one effect, within the budgets.
 pub(crate) struct ModelCaller {
-    /// It has the images, and takes the drafts.
+    /// Images are read from it, and the text so far is saved to it.
     pub store: Store,
     pub router: Arc<Router>,
     pub meter: Arc<Meter>,
@@ -52,14 +53,15 @@ impl ModelAnswer {
 }
 
 impl ModelCaller {
-    /// `show` is given each piece as it arrives.
+    /// Makes one call. `show` is given each piece as it arrives.
     async fn call(
         &self,
         model: &str,
         prompt: &mut Prompt,
         show: &mut (dyn FnMut(Piece) + Send),
     ) -> Result<ModelAnswer, Failure> {
-        let (meter, caller) = (&self.meter, &self.caller);
+        let meter = &self.meter;
+        let caller = &self.caller;
         let checked = meter.check(&self.settings, caller, &self.overspend).await;
         if let Some(spent) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
             return Err(Failure { marks: spent.marks, ..Failure::new(StepFault::Budget, spent.message) });
@@ -69,8 +71,10 @@ impl ModelCaller {
             let failure = Failure::new(StepFault::Budget, held.reason.clone());
             return Err(Failure { held: Some(held.into()), ..failure });
         }
-        let (router, settings, input) = (&self.router, &*self.settings, prompt.estimate_tokens());
-        let abandoned = |waited| router.abandoned(settings, model, input, waited);
+        let router = &self.router;
+        let settings = &*self.settings;
+        let input_tokens = prompt.estimate_tokens();
+        let abandoned = |waited| router.abandoned(settings, model, input_tokens, waited);
         let request = router.stream_skipping(settings, model, &self.skipped_models, prompt);
         let mut exchange = meter.track(caller, request, abandoned).await.map_err(failure)?;
         while let Some(piece) = exchange.next().await.map_err(failure)? {
@@ -100,6 +104,7 @@ impl ModelCaller {
     }
 }
 
+/// A router's failure, as the state machine takes it.
 fn failure(failure: drover_models::Failure) -> Failure {
     let (cause, wait) = match failure.retry {
         _ if failure.error.is_malformed_reply => (StepFault::Unusable, None),

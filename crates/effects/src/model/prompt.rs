@@ -14,7 +14,7 @@ const SYSTEM: &str = include_str!("system.txt");
 
 /// What a prompt begins with. When that changes, the prompt is built anew.
 #[derive(PartialEq)]
-struct Head {
+struct PromptHead {
     generation: u32,
     omissions: u32,
     tools: Vec<String>,
@@ -22,73 +22,82 @@ struct Head {
     effort: Option<protocol::Effort>,
 }
 
-struct Built {
-    head: Head,
+/// A prompt, and what it was built from.
+struct BuiltPrompt {
+    head: PromptHead,
     /// How many of the history's entries it holds.
     entries: usize,
     prompt: Prompt,
 }
 
+/// Keeps a session's prompt between steps.
+///
 /// A step takes the prompt out and puts it back. If the step is dropped between the two, the next builds another.
 #[derive(Clone, Default)]
-pub(crate) struct Cache(Arc<Mutex<Option<Built>>>);
+pub(crate) struct Cache(Arc<Mutex<Option<BuiltPrompt>>>);
 
 /// All that a step needs to bring the prompt up to date.
-pub(crate) struct Pending {
+pub(crate) struct PromptUpdate {
     cache: Cache,
-    head: Head,
+    head: PromptHead,
     start: Start,
     new: Vec<Arc<Entry>>,
     entries: usize,
 }
 
+/// What the new entries are added to.
 enum Start {
     Kept(Box<Prompt>),
     Fresh(Context),
 }
 
 /// A prompt that is up to date.
-pub(crate) struct Ready {
+pub(crate) struct CurrentPrompt {
     cache: Cache,
-    built: Built,
+    built: BuiltPrompt,
 }
 
 impl Cache {
-    pub fn catch_up(&self, state: &State) -> Pending {
+    /// Takes the prompt out, with the entries that it lacks.
+    pub fn catch_up(&self, state: &State) -> PromptUpdate {
         let history = &state.history;
-        let head = Head {
+        let head = PromptHead {
             generation: history.generation,
             omissions: history.omissions,
             tools: state.tools().to_vec(),
             declarations: state.declarations.clone(),
             effort: state.settings.effort,
         };
-        let (start, held) = match self.0.lock().take().filter(|built| built.head == head) {
+        let (start, converted) = match self.0.lock().take().filter(|built| built.head == head) {
             Some(built) => (Start::Kept(Box::new(built.prompt)), built.entries),
             None => (Start::Fresh(history.opening.clone().unwrap_or_default()), 0),
         };
-        Pending {
+        PromptUpdate {
             cache: self.clone(),
             head,
             start,
-            new: history.entries[held..].to_vec(),
+            new: history.entries[converted..].to_vec(),
             entries: history.entries.len(),
         }
     }
 }
 
-impl Ready {
+impl CurrentPrompt {
     pub fn prompt(&mut self) -> &mut Prompt {
         &mut self.built.prompt
     }
 
+    /// Puts it back for the next step.
     pub fn keep(self) {
         *self.cache.0.lock() = Some(self.built);
     }
 }
 
 impl ModelCaller {
-    pub(crate) async fn build(&self, Pending { cache, head, start, new, entries }: Pending) -> Result<Ready, String> {
+    pub(crate) async fn build(
+        &self,
+        PromptUpdate { cache, head, start, new, entries }: PromptUpdate,
+    ) -> Result<CurrentPrompt, String> {
         let mut prompt = match start {
             Start::Kept(prompt) => *prompt,
             Start::Fresh(context) => Prompt::new(self.opening(&head, &context)?),
@@ -96,10 +105,10 @@ impl ModelCaller {
         for entry in new {
             prompt.push(self.message(Arc::unwrap_or_clone(entry)).await?);
         }
-        Ok(Ready { cache, built: Built { head, entries, prompt } })
+        Ok(CurrentPrompt { cache, built: BuiltPrompt { head, entries, prompt } })
     }
 
-    fn opening(&self, head: &Head, context: &Context) -> Result<Request, String> {
+    fn opening(&self, head: &PromptHead, context: &Context) -> Result<Request, String> {
         let system = [SYSTEM, &context.facts, &context.instructions, &context.skills].map(str::trim);
         let system: Vec<_> = system.into_iter().filter(|text| !text.is_empty()).collect();
         let offered = drover_tools::declarations().filter(|tool| head.tools.iter().any(|name| name == tool.name));
@@ -108,11 +117,11 @@ impl ModelCaller {
             let schema = Raw::parse(schema.to_string()).map_err(|error| error.to_string())?;
             Ok(Tool::new(name.to_owned(), description.to_owned(), schema))
         };
-        let own = offered
+        let builtin = offered
             .map(|tool| tool.within(&environments))
             .map(|tool| declare(tool.name, tool.description, &tool.parameters));
-        let tools =
-            own.chain(head.declarations.iter().map(|tool| declare(&tool.name, &tool.description, &tool.parameters)));
+        let tools = builtin
+            .chain(head.declarations.iter().map(|tool| declare(&tool.name, &tool.description, &tool.parameters)));
         Ok(Request {
             system: vec![system.join("\n\n").into()],
             tools: tools.collect::<Result<_, String>>()?,
@@ -148,7 +157,10 @@ impl ModelCaller {
     }
 
     async fn content(&self, text: String, attachments: &[Attachment]) -> Result<Vec<Part>, String> {
-        let mut parts = Vec::from_iter((!text.is_empty()).then(|| Part::Text(text.into())));
+        let mut parts = Vec::new();
+        if !text.is_empty() {
+            parts.push(Part::Text(text.into()));
+        }
         for image in attachments.iter().filter(|attachment| attachment.is_image()) {
             let blob = self.store.blob(&self.session, &image.blob).await.map_err(|error| error.to_string())?;
             parts.push(match blob {

@@ -7,7 +7,7 @@ use drover_protocol::{CallId, DeltaKind, Part, StepFault, ToolCall};
 use drover_requests::ids::random;
 use drover_session::{Ending, Failure, Reply};
 
-use super::{ModelCaller, prompt::Pending};
+use super::{ModelCaller, prompt::PromptUpdate};
 use crate::deltas::DeltaWriter;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -17,7 +17,12 @@ const MAX_PAUSES: usize = 8;
 const CUT_OFF: &str = "(cut off at the limit for one reply; do this in smaller parts)";
 
 impl ModelCaller {
-    pub(crate) async fn reply(self, pending: Pending, attempt: u32, deltas: DeltaWriter) -> Result<Reply, Failure> {
+    pub(crate) async fn reply(
+        self,
+        pending: PromptUpdate,
+        attempt: u32,
+        deltas: DeltaWriter,
+    ) -> Result<Reply, Failure> {
         let result = tokio::select! {
             result = self.stream(pending, &deltas) => result,
             never = self.save_drafts(attempt, &deltas) => match never {},
@@ -37,10 +42,10 @@ impl ModelCaller {
         }
     }
 
-    async fn stream(&self, pending: Pending, deltas: &DeltaWriter) -> Result<Reply, Failure> {
+    async fn stream(&self, pending: PromptUpdate, deltas: &DeltaWriter) -> Result<Reply, Failure> {
         let mut ready = self.build(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
         let mut reply = Reply::default();
-        let mut shown = Shown { deltas, text: 0, reasoning: 0, calls: Vec::new() };
+        let mut shown = Streamed { deltas, text: 0, reasoning: 0, calls: Vec::new() };
         let mut model = self.model.clone();
         for pauses in 0.. {
             let answer = match self.call(&model, ready.prompt(), &mut |piece| shown.add(piece)).await {
@@ -73,8 +78,11 @@ impl ModelCaller {
             reply.has_fallback = Router::has_fallback(&self.settings, &self.model, &reply.model, &self.skipped_models);
             // The model must learn that its call came to nothing.
             let finished = reply.parts.iter().filter(|part| matches!(part, Part::ToolCall(_))).count();
-            let unfinished = shown.calls.get(finished).filter(|_| stop == Stop::Length);
-            reply.parts.extend(unfinished.map(|name| call(None, name.clone(), CUT_OFF.to_owned())));
+            if stop == Stop::Length
+                && let Some(unfinished) = shown.calls.get(finished)
+            {
+                reply.parts.push(call(None, unfinished.clone(), CUT_OFF.to_owned()));
+            }
             // After a pause the prompt holds more than the history does.
             if pauses == 0 {
                 ready.keep();
@@ -86,7 +94,7 @@ impl ModelCaller {
 }
 
 /// How much of each kind has been written to the session's stream.
-struct Shown<'a> {
+struct Streamed<'a> {
     deltas: &'a DeltaWriter,
     text: u64,
     reasoning: u64,
@@ -94,7 +102,7 @@ struct Shown<'a> {
     calls: Vec<String>,
 }
 
-impl Shown<'_> {
+impl Streamed<'_> {
     fn add(&mut self, piece: Piece) {
         let (kind, offset, text) = match piece {
             Piece::Text(text) => (DeltaKind::Text, &mut self.text, text),

@@ -17,13 +17,16 @@ const INSTRUCTIONS: &str = "You summarise the transcript of a coding agent's ses
 const BYTES_PER_CONTEXT_TOKEN: usize = 2;
 const CONTEXT_IF_UNKNOWN: u64 = 32_000;
 const SMALLEST_PART: usize = 1 << 10;
+
 impl ModelCaller {
     pub(crate) async fn summarise(self, transcript: String, focus: Option<String>) -> Result<Reply, Failure> {
         let context = self.router.limits(&self.settings, self.fast()).await.context_window;
         let mut room =
             (context.unwrap_or(CONTEXT_IF_UNKNOWN) as usize).saturating_mul(BYTES_PER_CONTEXT_TOKEN).max(SMALLEST_PART);
         let focus = focus.map(|focus| format!("\n\nTake most care over this: {focus}")).unwrap_or_default();
-        let (mut summary, mut model, mut usage) = (String::new(), String::new(), Usage::default());
+        let mut summary = String::new();
+        let mut model = String::new();
+        let mut usage = Usage::default();
 
         let mut rest = transcript.as_str();
         while !rest.is_empty() {
@@ -35,7 +38,8 @@ impl ModelCaller {
             };
             match self.ask_fast(INSTRUCTIONS, format!("<transcript>\n{before}{part}</transcript>{focus}")).await {
                 Ok(answer) => {
-                    (summary, rest) = (answer.text(), after);
+                    summary = answer.text();
+                    rest = after;
                     model = answer.model;
                     usage += answer.usage;
                     if summary.trim().is_empty() {

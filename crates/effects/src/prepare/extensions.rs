@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::TurnPreparer;
-use crate::transcript::ends;
+use crate::transcript::head_and_tail;
 
 const HEADING: &str = "Skills. When a task fits one, read it with the skill tool before you begin:\n";
 
@@ -26,7 +26,7 @@ const MAX_INSTRUCTION_BYTES: usize = 2 << 10;
 #[derive(Default)]
 pub(super) struct McpTools {
     pub declarations: Vec<Declaration>,
-    /// There are too many to declare.
+    /// There are too many to declare, so the model searches for them.
     pub needs_search: bool,
     pub has_resources: bool,
     /// A line for each server.
@@ -36,9 +36,9 @@ pub(super) struct McpTools {
 
 impl TurnPreparer {
     pub(super) async fn mcp_tools(&self, extension_set: &ExtensionSet, context_window: Option<u64>) -> McpTools {
-        let allowed = self.factory.own.allowed_tools.as_deref();
-        let withheld = Some(self.factory.own.lineage.withheld.as_slice());
-        // One that the session cannot use is not worth waiting for.
+        let allowed = self.factory.session_settings.allowed_tools.as_deref();
+        let withheld = Some(self.factory.session_settings.lineage.withheld.as_slice());
+        // A server that the session cannot use is not worth waiting for.
         let is_of_use = |name: &str| {
             let is_its =
                 |tool: &String| tool == "mcp_resource" || format!("{tool}__").starts_with(&format!("mcp__{name}__"));
@@ -59,18 +59,18 @@ impl TurnPreparer {
                 }
             };
             mcp_tools.has_resources |= connection.offers("resources");
-            mcp_tools.facts +=
-                format!("\nMCP server: {}. {}", connection.name, ends(&connection.instructions, MAX_INSTRUCTION_BYTES))
-                    .trim_end();
+            mcp_tools.facts += format!(
+                "\nMCP server: {}. {}",
+                connection.name,
+                head_and_tail(&connection.instructions, MAX_INSTRUCTION_BYTES)
+            )
+            .trim_end();
             for tool in tools.iter().filter(|tool| allows(allowed, &tool.name) && !allows(withheld, &tool.name)) {
                 let drover_mcp::Tool { name, description, parameters, read_only, .. } = tool.clone();
                 let is_new = mcp_tools.declarations.iter().take(MAX_DECLARED).all(|known| known.name != name);
-                mcp_tools.declarations.extend(is_new.then_some(Declaration {
-                    name,
-                    description,
-                    parameters,
-                    read_only,
-                }));
+                if is_new {
+                    mcp_tools.declarations.push(Declaration { name, description, parameters, read_only });
+                }
             }
         }
         // Schemas may take a tenth of the context, at four bytes a token.
@@ -83,24 +83,33 @@ impl TurnPreparer {
         mcp_tools
     }
 
-    /// Half of the budget is kept for the roots, if there are any.
+    /// The list of skills for the prompt. Half of the budget is kept for the roots, if there are any.
     pub(super) fn catalog(&self, skills: &[Skill], context_window: Option<u64>) -> Listing {
-        headed(HEADING, skills, budget(context_window) / if self.factory.own.roots.is_empty() { 1 } else { 2 })
+        list_under_heading(
+            HEADING,
+            skills,
+            budget(context_window) / if self.factory.session_settings.roots.is_empty() { 1 } else { 2 },
+        )
     }
 
+    /// Lists the skills of further folders (roots), and loads the skills that a message names.
+    ///
     /// `shown` are the roots that the model knows of, and `room` the bytes that are left for all roots.
-    pub async fn brief(
+    pub async fn load_skills(
         mut self,
         asked: SkillsRequested,
         shown: Vec<Folder>,
         room: usize,
     ) -> Result<(SkillsUpdated, Vec<String>)> {
-        let (mut updated, mut warnings) = (SkillsUpdated::default(), Vec::new());
-        let workspace = self.factory.workspace(&self.factory.own.environment).await?;
+        let mut updated = SkillsUpdated::default();
+        let mut warnings = Vec::new();
+        let workspace = self.factory.main_workspace().await?;
         let info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
-        let new =
-            asked.roots.iter().filter(|root| self.factory.known.catalogs.iter().all(|catalog| catalog.root != **root));
+        let new = asked
+            .roots
+            .iter()
+            .filter(|root| self.factory.skill_cache.catalogs.iter().all(|catalog| catalog.root != **root));
         for (root, found) in
             join_all(new.map(async |root| (root.clone(), extension_set.discover_root(root).await))).await
         {
@@ -114,19 +123,19 @@ impl TurnPreparer {
                 }
             }
         }
-        Arc::make_mut(&mut self.factory.known.catalogs).extend(updated.discovered.iter().cloned());
+        Arc::make_mut(&mut self.factory.skill_cache.catalogs).extend(updated.discovered.iter().cloned());
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
         let named = extension_set.skills().await;
         let mut rest = &named[extension_set.library().await.skills.len()..];
-        for RootCatalog { root, skills } in self.factory.known.catalogs.iter() {
+        for RootCatalog { root, skills } in self.factory.skill_cache.catalogs.iter() {
             let skills = rest.split_off(..skills.len()).unwrap_or_default();
             let text = (!shown.contains(root)).then(|| {
                 let heading = format!("More skills, from {}:{}:\n", root.environment, root.path);
-                headed(
+                list_under_heading(
                     &heading,
                     if self.factory.allows("skill") { skills } else { &[] },
-                    room / self.factory.own.roots.len().max(1),
+                    room / self.factory.session_settings.roots.len().max(1),
                 )
             });
             if asked.roots.contains(root) {
@@ -147,7 +156,7 @@ impl TurnPreparer {
     }
 }
 
-fn headed(heading: &str, skills: &[Skill], budget: usize) -> Listing {
+fn list_under_heading(heading: &str, skills: &[Skill], budget: usize) -> Listing {
     let Listing { text, warning } = list(skills, budget.saturating_sub(heading.len()));
     Listing { text: if text.is_empty() { text } else { format!("{heading}{}", text.trim_end()) }, warning }
 }

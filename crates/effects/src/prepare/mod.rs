@@ -19,9 +19,10 @@ use serde::Deserialize;
 use crate::tool_factory::ToolFactory;
 
 const MAX_WARNINGS: usize = 20;
-/// Roles, and likewise workflows.
+/// How many roles the model is told of, and how many workflows.
 const MAX_LISTED: usize = 50;
 
+/// Gathers what a turn needs before its first step.
 pub(crate) struct TurnPreparer {
     pub factory: ToolFactory,
     pub router: Arc<Router>,
@@ -30,39 +31,56 @@ pub(crate) struct TurnPreparer {
     pub home: PathBuf,
 }
 
+/// What has been found in the session's workspace.
+struct Inspection {
+    tools: Tools,
+    extension_set: Arc<ExtensionSet>,
+    context: Context,
+    warnings: Vec<String>,
+}
+
 impl TurnPreparer {
     pub async fn prepare(&self) -> Result<Preparation> {
-        let (router, settings) = (&self.router, &*self.factory.snapshot.settings);
-        let outside = crate::agents::declared(settings, &self.factory.own.agent)?.map(|agent| agent.kind);
-        let chosen = match (&self.factory.own.model, outside) {
-            (None, None) => Some(router.default_model(settings).await.map_err(Error::internal)?.model),
+        let settings = &*self.factory.snapshot.settings;
+        let external = crate::agents::declared(settings, &self.factory.session_settings.agent)?.map(|agent| agent.kind);
+        // An external agent with no model runs under its own login.
+        let chosen = match (&self.factory.session_settings.model, external) {
+            (None, None) => Some(self.router.default_model(settings).await.map_err(Error::internal)?.model),
             (model, _) => model.clone(),
         };
-        chosen.iter().try_for_each(|model| router.check(settings, model)).map_err(Error::internal)?;
-        let model = chosen.clone().unwrap_or_default();
-        // Asking for the limits is what makes them known to the decisions that follow.
-        let (place, limits) = tokio::join!(self.inspect_workspace(), router.limits(settings, &model));
-        let (tools, extension_set, mut context, mut warnings) = place?;
-        let budgets = [settings.budgets.session, settings.budgets.day, settings.budgets.month];
-        if chosen.is_none() && budgets.iter().any(|budget| budget.usd.is_some() || budget.tokens.is_some()) {
-            warnings
-                .push(format!("the agent {} runs under its own login, so no budget counts it", self.factory.own.agent));
-        } else if limits.unpriced && budgets.iter().any(|budget| budget.usd.is_some()) {
-            warnings.push(format!("the price of {model} is unknown, so no budget in dollars counts it; set it under [models] in config.toml"));
+        if let Some(model) = &chosen {
+            self.router.check(settings, model).map_err(Error::internal)?;
         }
+        let model = chosen.as_deref().unwrap_or_default();
+        // Asking for the limits is what makes them known to the decisions that follow.
+        let (inspected, limits) = tokio::join!(self.inspect_workspace(), self.router.limits(settings, model));
+        let Inspection { tools, extension_set, mut context, mut warnings } = inspected?;
+        warnings.extend(self.budget_warning(chosen.as_deref(), limits.unpriced));
+
         let skills = async { if self.factory.allows("skill") { Some(extension_set.library().await) } else { None } };
         let (mcp_tools, library) = tokio::join!(self.mcp_tools(&extension_set, limits.context_window), skills);
         let catalog = self.catalog(library.map_or(&[], |library| &library.skills), limits.context_window);
         context.facts += &tools.mask(&mcp_tools.facts);
-        let may_delegate = self.factory.own.lineage.ancestors.len() < usize::from(settings.children.depth);
-        let (helpers, has_workflows) = self.helpers(&extension_set, may_delegate, &mut warnings).await?;
-        // With the catalog, since every agent is told that.
-        context.skills = tools.mask(format!("{}{helpers}\n\n{}", catalog.text, self.factory.own.lineage.role).trim());
-        if outside.is_some() {
-            // It has its own account of its surroundings.
+
+        let may_delegate = self.factory.session_settings.lineage.ancestors.len() < usize::from(settings.children.depth);
+        let mut roles = String::new();
+        if may_delegate && self.factory.allows("spawn") {
+            roles = list_roles(&extension_set, &mut warnings).await?;
+        }
+        let mut workflows = String::new();
+        if may_delegate && self.factory.allows("workflow") {
+            workflows = list_workflows(&extension_set).await?;
+        }
+        let has_workflows = !workflows.is_empty();
+        // They go with the catalog of skills, since every agent is told that.
+        let role = &self.factory.session_settings.lineage.role;
+        context.skills = tools.mask(format!("{}{roles}{workflows}\n\n{role}", catalog.text).trim());
+        if external.is_some() {
+            // It finds out for itself where it works.
             context.facts.clear();
             context.skills.extend(tools.withheld_variables_note().map(|sentence| format!("\n\n{sentence}")));
         }
+
         warnings.extend(tools.notes().await.into_warnings());
         let more = extension_set
             .warnings
@@ -70,19 +88,21 @@ impl TurnPreparer {
             .chain(&mcp_tools.warnings)
             .chain(library.into_iter().flat_map(|library| &library.warnings));
         warnings.extend(more.chain(&catalog.warning).map(|text| tools.mask(text)));
-        if let Some(rest) = warnings.len().checked_sub(MAX_WARNINGS).filter(|rest| *rest > 1) {
+        let excess = warnings.len().saturating_sub(MAX_WARNINGS);
+        if excess > 1 {
             warnings.truncate(MAX_WARNINGS);
-            warnings.push(format!("there are {rest} more warnings; `drover skills` and `drover mcp` show them"));
+            warnings.push(format!("there are {excess} more warnings; `drover skills` and `drover mcp` show them"));
         }
-        let has_skills =
-            library.is_some_and(|library| !library.skills.is_empty() || !self.factory.own.roots.is_empty());
-        let own = drover_tools::offered(&TurnFacts {
+
+        let has_skills = library
+            .is_some_and(|library| !library.skills.is_empty() || !self.factory.session_settings.roots.is_empty());
+        let builtin = drover_tools::offered(&TurnFacts {
             allows: &|tool| self.factory.allows(tool),
-            withheld: &self.factory.own.lineage.withheld,
-            mode: self.factory.own.mode,
-            external_agent: outside,
+            withheld: &self.factory.session_settings.lineage.withheld,
+            mode: self.factory.session_settings.mode,
+            external_agent: external,
             has_model: chosen.is_some(),
-            has_parent: !self.factory.own.lineage.ancestors.is_empty(),
+            has_parent: !self.factory.session_settings.lineage.ancestors.is_empty(),
             may_delegate,
             has_workflows,
             has_several_environments: self.factory.snapshot.executors.len() > 1,
@@ -90,47 +110,35 @@ impl TurnPreparer {
             needs_mcp_search: mcp_tools.needs_search,
             has_mcp_resources: mcp_tools.has_resources,
         });
-        let declarations = [self.factory.own.tools.clone(), mcp_tools.declarations.clone()].concat();
+        let declarations = [self.factory.session_settings.tools.clone(), mcp_tools.declarations.clone()].concat();
         let tools =
-            own.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
+            builtin.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
         let checks_stop = extension_set.may_have_hook(Moment::Stop).await;
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
 
-    /// Lists the roles and the workflows that the model can use, and says whether there is a workflow of the user's own.
-    async fn helpers(
-        &self,
-        extension_set: &ExtensionSet,
-        may_delegate: bool,
-        warnings: &mut Vec<String>,
-    ) -> Result<(String, bool)> {
-        let (mut roles, mut workflows) = (String::new(), String::new());
-        if may_delegate && self.factory.allows("spawn") {
-            let (found, broken) = extension_set.roles().await?;
-            warnings.extend(broken);
-            roles.extend(
-                found.iter().take(MAX_LISTED).map(|role| format!("\n- {}: {:.300}", role.name, role.description)),
-            );
+    /// Says so if a budget is set that cannot count this turn.
+    fn budget_warning(&self, model: Option<&str>, is_unpriced: bool) -> Option<String> {
+        let budgets = &self.factory.snapshot.settings.budgets;
+        let budgets = [budgets.session, budgets.day, budgets.month];
+        let limits_dollars = budgets.iter().any(|budget| budget.usd.is_some());
+        let limits_tokens = budgets.iter().any(|budget| budget.tokens.is_some());
+        match model {
+            None if limits_dollars || limits_tokens => Some(format!(
+                "the agent {} runs under its own login, so no budget counts it",
+                self.factory.session_settings.agent
+            )),
+            Some(model) if is_unpriced && limits_dollars => Some(format!(
+                "the price of {model} is unknown, so no budget in dollars counts it; set it under [models] in config.toml"
+            )),
+            _ => None,
         }
-        if may_delegate && self.factory.allows("workflow") {
-            for workflow in
-                extension_set.workflows().await?.iter().filter(|workflow| workflow.source != SHIPPED).take(MAX_LISTED)
-            {
-                let Ok(definition) = drover_workflows::Definition::deserialize(&workflow.definition) else { continue };
-                workflows +=
-                    &format!("\n- {} {}: {:.300}", workflow.name, definition.signature(), workflow.description);
-            }
-        }
-        let lists =
-            [("Roles for spawn", &roles), ("Workflows", &workflows)].into_iter().filter(|(_, lines)| !lines.is_empty());
-        Ok((lists.map(|(heading, lines)| format!("\n\n{heading}:{lines}")).collect(), !workflows.is_empty()))
     }
 
-    /// Also gives warnings.
-    async fn inspect_workspace(&self) -> Result<(Tools, Arc<ExtensionSet>, Context, Vec<String>)> {
-        let own = &self.factory.own;
-        let workspace = self.factory.workspace(&own.environment).await?;
+    async fn inspect_workspace(&self) -> Result<Inspection> {
+        let own = &self.factory.session_settings;
+        let workspace = self.factory.main_workspace().await?;
         let info = self.factory.probe(&workspace).await?;
         let ignored = match info.project {
             Some(_) => None,
@@ -167,6 +175,30 @@ impl TurnPreparer {
                 path.display()
             )
         }));
-        Ok((tools, extension_set, Context { facts, instructions, skills: String::new() }, warnings))
+        let context = Context { facts, instructions, skills: String::new() };
+        Ok(Inspection { tools, extension_set, context, warnings })
     }
+}
+
+/// The roles that a child can be given, as a paragraph of the prompt.
+async fn list_roles(extension_set: &ExtensionSet, warnings: &mut Vec<String>) -> Result<String> {
+    let (roles, broken) = extension_set.roles().await?;
+    warnings.extend(broken);
+    let lines = roles.iter().take(MAX_LISTED).map(|role| format!("\n- {}: {:.300}", role.name, role.description));
+    Ok(paragraph("Roles for spawn", lines.collect()))
+}
+
+/// The user's own workflows, as a paragraph of the prompt.
+async fn list_workflows(extension_set: &ExtensionSet) -> Result<String> {
+    let workflows = extension_set.workflows().await?;
+    let mut lines = String::new();
+    for workflow in workflows.iter().filter(|workflow| workflow.source != SHIPPED).take(MAX_LISTED) {
+        let Ok(definition) = drover_workflows::Definition::deserialize(&workflow.definition) else { continue };
+        lines += &format!("\n- {} {}: {:.300}", workflow.name, definition.signature(), workflow.description);
+    }
+    Ok(paragraph("Workflows", lines))
+}
+
+fn paragraph(heading: &str, lines: String) -> String {
+    if lines.is_empty() { lines } else { format!("\n\n{heading}:{lines}") }
 }

@@ -21,7 +21,7 @@ use crate::{
 const MAX_CHILDREN: usize = 10_000;
 
 impl Spawner {
-    /// The ids follow from the call's, so that doing this again makes no second worktree.
+    /// Prepares a child. Its ids follow from the call's, so that doing this again makes no second worktree.
     pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<Errand>> {
         let role = match spawn.role.take() {
             Some(name) => self.role(&name).await?,
@@ -31,94 +31,33 @@ impl Spawner {
     }
 
     async fn role(&self, name: &str) -> Result<AgentRole> {
-        let info = self.factory.probe(&self.factory.workspace(&self.factory.own.environment).await?).await?;
-        let (roles, warnings) = self.factory.extension_set(Some(&info)).await.roles().await?;
+        let (roles, warnings) = self.factory.main_extensions().await?.roles().await?;
         let known = roles.iter().map(|role| role.name.clone()).chain(warnings).collect::<Vec<_>>().join(", ");
         let role = roles.into_iter().find(|role| role.name.eq_ignore_ascii_case(name.trim()));
         role.ok_or_else(|| {
-            Error::internal(format!(
-                "There is no role {name:?}. The roles are: {}.",
-                if known.is_empty() { "none" } else { &known }
-            ))
+            let known = if known.is_empty() { "none" } else { &known };
+            Error::internal(format!("There is no role {name:?}. The roles are: {known}."))
         })
     }
 
+    /// A new child's settings and first message.
     pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<Errand>> {
-        let own = &self.factory.own;
-        let seed = Seed::of(call.as_str());
         limits::within("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
-        let (id, ceiling) = (SessionId::from_bits(seed.0), ceiling_below(own.mode));
+        let seed = Seed::of(call.as_str());
+        let id = SessionId::from_bits(seed.0);
         let task = NewMessage {
-            output_schema: spawn.output_schema,
-            verify: spawn.verify,
+            output_schema: spawn.output_schema.clone(),
+            verify: spawn.verify.clone(),
             rounds: spawn.rounds,
-            ..NewMessage::new(spawn.task)
+            ..NewMessage::new(spawn.task.clone())
         };
         checks::content(&task)?;
 
-        let environment = spawn.environment.unwrap_or_else(|| own.environment.clone());
-        let is_within = spawn.cwd.is_none();
-        let mut folders = spawn.cwd.map_or_else(|| own.workspace(&environment), |cwd| vec![cwd]).into_iter();
-        let cwd = folders
-            .next()
-            .ok_or_else(|| Error::internal(format!("The session has no folder in {environment}; give `cwd`.")))?;
-        let role_hooks = role.role_hooks().filter(|hooks| !own.lineage.role_hooks.contains(hooks));
-        let usual = own.workflow.as_ref().map_or(&own.agent, |pinned| &pinned.agent);
-        let agent = spawn.agent.or(role.agent).unwrap_or_else(|| usual.clone());
-        // Claude Code's roles name models such as `sonnet`, which count only where an alias gives them a meaning.
-        let by_role = role
-            .model
-            .filter(|model| model.contains('/') || self.factory.snapshot.settings.aliases.contains_key(model));
-        let allowed_tools = match (&role.tools, &own.allowed_tools) {
-            (Some(asked), had) => Some(asked.iter().filter(|tool| allows(had.as_deref(), tool)).cloned().collect()),
-            (None, had) => had.clone(),
-        };
-        let env = if environment == own.environment { self.factory.callers_variables().await? } else { None };
-        let new = NewSession {
-            // Its parent's would put an outside agent on API billing unasked.
-            model: spawn.model.or(by_role).or(own.model.clone().filter(|_| agent == *usual || agent == NATIVE)),
-            mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(ceiling, Mode::min)),
-            effort: own.effort,
-            add_dirs: folders.filter(|folder| !spawn.worktree || own.add_dirs.contains(folder)).collect(),
-            roots: own.roots.clone(),
-            worktree: spawn.worktree,
-            agent: Some(agent),
-            environment: Some(environment),
-            allowed_tools,
-            ..NewSession::new(cwd)
-        };
-        let mut created = self.builder.settle(CallerEnv::given_to(env, new), &id).await?.0;
-        let parent =
-            Ancestor { id: self.factory.session.clone(), title: self.title.clone(), budget: own.lineage.budget };
-        let has_no_model = own.workflow.is_some().then(|| "parent".to_owned());
-        created.lineage = Lineage {
-            ancestors: own.lineage.ancestors.iter().cloned().chain([parent]).collect(),
-            schedule_id: own.lineage.schedule_id.clone(),
-            ceiling: Some(ceiling),
-            budget: None,
-            role_name: Some(role.name.clone()).filter(|name| !name.is_empty()),
-            role_hooks: own.lineage.role_hooks.iter().cloned().chain(role_hooks).collect(),
-            skills: self.factory.known.in_use.skills.iter().cloned().collect(),
-            role: role.instructions,
-            granted: role
-                .tools
-                .into_iter()
-                .flatten()
-                .filter(|tool| RESERVED.contains(&&**tool) && self.factory.allows(tool))
-                .collect(),
-            withheld: own
-                .lineage
-                .withheld
-                .iter()
-                .filter(|tool| *tool != "parent")
-                .cloned()
-                .chain(role.withheld)
-                .chain(has_no_model)
-                .collect(),
-            // Outside its parent's workspace, nothing is a reviewer's to allow.
-            screen: self.screen.clone().or(own.lineage.screen.clone()).filter(|_| is_within),
-            is_reviewer: false,
-        };
+        let request = self.session_request(&spawn, &role).await?;
+        let (mut created, _) = self.builder.build(request, &id).await?;
+        let is_in_parents_workspace = spawn.cwd.is_none();
+        created.lineage = self.lineage(role, is_in_parents_workspace);
+
         let title = spawn.title.or_else(|| drover_session::clean_title(&task.text)).unwrap_or_default();
         let terms = Terms {
             verify: task.verify,
@@ -131,8 +70,93 @@ impl Spawner {
             terms: terms.into(),
             ..Message::new(MessageId::from_bits(seed.0), Role::User, task.text)
         };
-        Ok(Errand { birth: Some(ChildStarted { id: id.clone(), title, settings: created.into() }), to: id, message }
-            .into())
+        let started = ChildStarted { id: id.clone(), title, settings: created.into() };
+        Ok(Errand { birth: Some(started), to: id, message }.into())
+    }
+
+    /// What the call asks for comes first, then what the role says, and then what the parent has.
+    async fn session_request(&self, spawn: &SpawnArgs, role: &AgentRole) -> Result<NewSession> {
+        let parent = &self.factory.session_settings;
+        let environment = spawn.environment.clone().unwrap_or_else(|| parent.environment.clone());
+        let mut folders = match &spawn.cwd {
+            Some(cwd) => vec![cwd.clone()].into_iter(),
+            None => parent.workspace(&environment).into_iter(),
+        };
+        let cwd = folders
+            .next()
+            .ok_or_else(|| Error::internal(format!("The session has no folder in {environment}; give `cwd`.")))?;
+
+        let parents_agent = parent.workflow.as_ref().map_or(&parent.agent, |pinned| &pinned.agent);
+        let agent = spawn.agent.as_ref().or(role.agent.as_ref()).unwrap_or(parents_agent).clone();
+        // Claude Code's roles name models such as `sonnet`, which count only where an alias gives them a meaning.
+        let aliases = &self.factory.snapshot.settings.aliases;
+        let roles_model = role.model.clone().filter(|model| model.contains('/') || aliases.contains_key(model));
+        // With the parent's model, another external agent would leave its own login for API billing.
+        let parents_model = if agent == *parents_agent || agent == NATIVE { parent.model.clone() } else { None };
+
+        let allowed_tools = match (&role.tools, &parent.allowed_tools) {
+            (Some(asked), had) => Some(asked.iter().filter(|tool| allows(had.as_deref(), tool)).cloned().collect()),
+            (None, had) => had.clone(),
+        };
+        let env = if environment == parent.environment { self.factory.callers_variables().await? } else { None };
+        let request = NewSession {
+            model: spawn.model.clone().or(roles_model).or(parents_model),
+            mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(ceiling_below(parent.mode), Mode::min)),
+            effort: parent.effort,
+            add_dirs: folders.filter(|folder| !spawn.worktree || parent.add_dirs.contains(folder)).collect(),
+            roots: parent.roots.clone(),
+            worktree: spawn.worktree,
+            agent: Some(agent),
+            environment: Some(environment),
+            allowed_tools,
+            ..NewSession::new(cwd)
+        };
+        Ok(CallerEnv::given_to(env, request))
+    }
+
+    /// What a child inherits from its ancestors and its role, and cannot change.
+    fn lineage(&self, role: AgentRole, is_in_parents_workspace: bool) -> Lineage {
+        let parent = &self.factory.session_settings;
+        let inherited = &parent.lineage;
+
+        let mut ancestors = inherited.ancestors.clone();
+        ancestors.push(Ancestor {
+            id: self.factory.session.clone(),
+            title: self.title.clone(),
+            budget: inherited.budget,
+        });
+
+        let mut role_hooks = inherited.role_hooks.clone();
+        role_hooks.extend(role.role_hooks().filter(|hooks| !inherited.role_hooks.contains(hooks)));
+
+        let mut granted = role.tools.unwrap_or_default();
+        granted.retain(|tool| RESERVED.contains(&tool.as_str()) && self.factory.allows(tool));
+
+        let mut withheld = inherited.withheld.clone();
+        withheld.retain(|tool| tool != "parent");
+        withheld.extend(role.withheld);
+        if parent.workflow.is_some() {
+            // A workflow's run has no model that could read a message.
+            withheld.push("parent".to_owned());
+        }
+
+        // A reviewer may allow nothing outside the parent's workspace.
+        let screen =
+            if is_in_parents_workspace { self.approval_reviewer.clone().or(inherited.screen.clone()) } else { None };
+        Lineage {
+            ancestors,
+            schedule_id: inherited.schedule_id.clone(),
+            ceiling: Some(ceiling_below(parent.mode)),
+            budget: None,
+            role_name: Some(role.name).filter(|name| !name.is_empty()),
+            role_hooks,
+            skills: self.factory.skill_cache.in_use.skills.iter().cloned().collect(),
+            role: role.instructions,
+            granted,
+            withheld,
+            screen,
+            is_reviewer: false,
+        }
     }
 
     /// Takes up a child's run that did not complete, if it is still there.
@@ -147,19 +171,11 @@ impl Spawner {
         Some(Errand { birth: None, to: run, message }.into())
     }
 
-    /// Within a run, the workflow is as it was pinned with that.
+    /// Prepares a workflow's run as a child. A nested run uses the definitions that were stored with the outer one.
     pub(super) async fn start_run(&self, call: &CallId, name: &str, inputs: Map<String, Value>) -> Result<Box<Errand>> {
-        let (pinned, definition) = match &self.factory.own.workflow {
+        let (pinned, definition) = match &self.factory.session_settings.workflow {
             Some(outer) => pin(name, inputs, outer.definitions.iter())?,
-            None => {
-                self.factory
-                    .extension_set(Some(
-                        &self.factory.probe(&self.factory.workspace(&self.factory.own.environment).await?).await?,
-                    ))
-                    .await
-                    .pin(name, inputs)
-                    .await?
-            }
+            None => self.factory.main_extensions().await?.pin(name, inputs).await?,
         };
         let mut errand = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
         if let Some(birth) = &mut errand.birth {

@@ -3,73 +3,82 @@
 use std::time::Duration;
 
 use drover_accounts::CallerEnv;
-use drover_protocol::{BlobId, ChildStarted, Message, MessageId, PlaceQuery, Role, SessionId, Timestamp};
+use drover_protocol::{
+    BlobId, ChildStarted, Message, MessageId, NewSession, PlaceQuery, Role, SessionId, Timestamp, WorkflowSnapshot,
+};
 use drover_requests::{Error, Result, Seed};
 use drover_session::Errand;
-use serde_json::Value;
+use drover_workflows::Definition;
+use serde_json::{Map, Value};
 
 use super::Spawner;
 use crate::workflow_messages::make_run;
 
 impl Spawner {
-    /// The ids follow from the run's number, so that doing this again makes no second worktree.
+    /// Prepares a run. Its ids follow from its number, so that doing this again makes no second worktree.
     pub(crate) async fn launch(self, number: u32, payload: Option<BlobId>) -> Result<Box<Errand>> {
         let seed = Seed::of(&format!("{} {number}", self.factory.session));
-        let schedule = *self.factory.own.schedule.clone().ok_or_else(|| Error::internal("it is no schedule"))?;
+        let schedule =
+            *self.factory.session_settings.schedule.clone().ok_or_else(|| Error::internal("it is no schedule"))?;
         let payload = match payload {
-            Some(blob) => self
-                .factory
-                .store
-                .blob(&self.factory.session, &blob)
-                .await?
-                .map(|blob| String::from_utf8_lossy(&blob.bytes).into_owned()),
+            Some(id) => self.factory.store.blob(&self.factory.session, &id).await?,
             None => None,
         };
-        let mut message = Message::new(
-            MessageId::from_bits(seed.0),
-            Role::User,
-            schedule.prompt.unwrap_or_default() + &payload.as_deref().map(quote).unwrap_or_default(),
-        );
-        let (to, mut birth) = (schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0)), None);
+        let payload = payload.map(|blob| String::from_utf8_lossy(&blob.bytes).into_owned());
+        let text = schedule.prompt.unwrap_or_default() + &payload.as_deref().map(quote).unwrap_or_default();
+        let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
+        let to = schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0));
+
+        let mut started = None;
         if let Some(new) = schedule.session {
-            let place = PlaceQuery {
-                cwd: Some(new.cwd.clone()),
-                environment: new.environment.clone(),
-                ..PlaceQuery::default()
-            };
-            let pinned = match &schedule.workflow {
-                Some(name) => {
-                    let (extension_set, mut inputs) =
-                        (self.factory.extensions.extension_set_at(&place).await?, schedule.inputs);
-                    let takes_payload = extension_set.payload_type(name).await?.is_some();
-                    inputs.extend(
-                        payload.filter(|_| takes_payload).map(|payload| ("payload".to_owned(), payload.into())),
-                    );
-                    Some(extension_set.pin(name, inputs).await?)
-                }
+            let workflow = match &schedule.workflow {
+                Some(name) => Some(self.pin_workflow(&new, name, schedule.inputs, payload).await?),
                 None => None,
             };
             let title = new.title.clone().or(schedule.name).unwrap_or_default();
-            let mut created =
-                self.builder.settle(CallerEnv::given_to(self.factory.callers_variables().await?, new), &to).await?.0;
+            let new = CallerEnv::given_to(self.factory.callers_variables().await?, new);
+            let (mut created, _) = self.builder.build(new, &to).await?;
             created.lineage.schedule_id = Some(self.factory.session.clone());
-            if let Some((pinned, definition)) = pinned {
+            if let Some((pinned, definition)) = workflow {
                 message = make_run(&mut created, pinned, &definition, seed);
             }
-            birth = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
+            started = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
         }
-        let deadline = schedule
-            .timeout_seconds
-            .filter(|seconds| *seconds > 0)
-            .map(|seconds| Timestamp::now() + Duration::from_secs(seconds.into()));
+
         let terms = &mut message.terms;
-        (terms.deadline, terms.ceiling, terms.verify) =
-            (deadline.into_iter().chain(terms.deadline).min(), Some(self.factory.own.mode), schedule.verify);
-        Ok(Errand { birth, to, message }.into())
+        if let Some(seconds) = schedule.timeout_seconds.filter(|seconds| *seconds > 0) {
+            let deadline = Timestamp::now() + Duration::from_secs(seconds.into());
+            terms.deadline = Some(terms.deadline.map_or(deadline, |workflows| workflows.min(deadline)));
+        }
+        terms.ceiling = Some(self.factory.session_settings.mode);
+        terms.verify = schedule.verify;
+        Ok(Errand { birth: started, to, message }.into())
+    }
+
+    /// Reads the workflow as it is now. A webhook's payload becomes its input `payload`, if it has one.
+    async fn pin_workflow(
+        &self,
+        session: &NewSession,
+        name: &str,
+        mut inputs: Map<String, Value>,
+        payload: Option<String>,
+    ) -> Result<(WorkflowSnapshot, Definition)> {
+        let place = PlaceQuery {
+            cwd: Some(session.cwd.clone()),
+            environment: session.environment.clone(),
+            ..PlaceQuery::default()
+        };
+        let extension_set = self.factory.extensions.extension_set_at(&place).await?;
+        if extension_set.payload_type(name).await?.is_some()
+            && let Some(payload) = payload
+        {
+            inputs.insert("payload".to_owned(), payload.into());
+        }
+        extension_set.pin(name, inputs).await
     }
 }
 
-/// As one line of JSON, in which nothing can pass for a `$skill`, an `@file` or a tag.
+/// Writes a payload as one line of JSON, in which nothing can pass for a `$skill`, an `@file` or a tag.
 fn quote(payload: &str) -> String {
     let json = serde_json::from_str(payload).unwrap_or_else(|_| Value::from(payload)).to_string();
     let json = json.replace('$', "\\u0024").replace('@', "\\u0040").replace('<', "\\u003c");

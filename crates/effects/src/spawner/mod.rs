@@ -12,6 +12,9 @@ use drover_protocol::{Allowance, Reviewer, SessionId};
 
 use crate::{control::Control, session_builder::SessionBuilder, tool_factory::ToolFactory};
 
+pub(crate) use reviewers::ReviewSubject;
+
+/// Prepares the work that one call hands on. The state machine then starts it.
 pub(crate) struct Spawner {
     pub factory: ToolFactory,
     pub builder: SessionBuilder,
@@ -21,8 +24,8 @@ pub(crate) struct Spawner {
     pub title: Option<String>,
     /// The id and the title of each child that it has started.
     pub children: Vec<(SessionId, String)>,
-    /// Who looks at its children's approvals before a person does.
-    pub screen: Option<Reviewer>,
+    /// The reviewer who looks at its children's approvals before a person does.
+    pub approval_reviewer: Option<Reviewer>,
     /// What the turn's limits count from.
     pub allowance: Option<Allowance>,
 }

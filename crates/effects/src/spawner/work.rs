@@ -7,7 +7,7 @@ use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
 use super::Spawner;
-use crate::{checks, replay, transcript::ends};
+use crate::{checks, replay, transcript::head_and_tail};
 
 const MAX_TEXT_BYTES: usize = 44 << 10;
 
@@ -20,14 +20,12 @@ enum Outcome {
 }
 
 impl Spawner {
-    pub async fn hand_on(&self, call: CallId, work: Work) -> Input {
+    /// Carries out a call of the tools `spawn`, `workflow`, `child`, `parent`, `tasks` or `schedule`, and gives its report.
+    pub async fn delegate(&self, call: CallId, work: Work) -> Input {
         if matches!(work, Work::Spawn(_) | Work::Workflow(WorkflowArgs { again: None, .. })) {
-            // Before the child's worktree is made, which nothing would remove if the answer were no.
-            match self
-                .meter
-                .count_child(&self.factory.snapshot.settings, &self.factory.session, self.allowance.as_ref(), &call)
-                .await
-            {
+            // The limit is checked before the child's worktree is made.
+            let settings = &self.factory.snapshot.settings;
+            match self.meter.count_child(settings, &self.factory.session, self.allowance.as_ref(), &call).await {
                 Ok(None) => {}
                 Ok(Some(held)) => return Input::Held(held),
                 Err(error) => {
@@ -36,16 +34,20 @@ impl Spawner {
                 }
             }
         }
-        let (outcome, output) = match self.try_hand_on(&call, work).await {
+        let (outcome, output) = match self.carry_out(&call, work).await {
             Ok(Outcome::Act(act)) => return Input::Acted { call, act, warnings: Vec::new() },
             Ok(Outcome::Output(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
         let masked = self.factory.masker().await.map_or_else(|error| error.to_string(), |masker| masker.mask(&output));
-        Input::Ran { call, result: ToolResult::new(outcome, ends(&masked, MAX_TEXT_BYTES)), warnings: Vec::new() }
+        Input::Ran {
+            call,
+            result: ToolResult::new(outcome, head_and_tail(&masked, MAX_TEXT_BYTES)),
+            warnings: Vec::new(),
+        }
     }
 
-    async fn try_hand_on(&self, call: &CallId, work: Work) -> Result<Outcome> {
+    async fn carry_out(&self, call: &CallId, work: Work) -> Result<Outcome> {
         Ok(match work {
             Work::Spawn(spawn) => {
                 Outcome::Act(Act::Delegate { waits: !spawn.background, errand: self.spawn(call, *spawn).await? })
@@ -59,42 +61,16 @@ impl Spawner {
                 Outcome::Act(Act::Delegate { errand: self.start_run(call, &name, inputs).await?, waits: !background })
             }
             Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
-            Work::Parent { text } => drover_requests::limits::length("the text", &text, MAX_TEXT_BYTES)
-                .map(|()| Outcome::Act(Act::Tell(text)))?,
+            Work::Parent { text } => {
+                drover_requests::limits::length("the text", &text, MAX_TEXT_BYTES)?;
+                Outcome::Act(Act::Tell(text))
+            }
             Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
-            Work::Child(ChildArgs::Message { id, text, background }) => {
-                checks::content(&drover_protocol::NewMessage::new(&text))?;
-                let child = replay::state(&self.factory.store, &self.own_child(&id)?).await?;
-                let has = |tool: &String| drover_tools::allows(self.factory.own.allowed_tools.as_deref(), tool);
-                if child
-                    .settings
-                    .allowed_tools
-                    .map_or(self.factory.own.allowed_tools.is_some(), |tools| !tools.iter().all(has))
-                {
-                    return Err(Error::internal(
-                        "That child has tools that this session no longer has. Start another.",
-                    ));
-                }
-                let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
-                message.terms.ceiling = Some(ceiling_below(self.factory.own.mode));
-                Outcome::Act(Act::Delegate {
-                    errand: Errand { birth: None, to: self.own_child(&id)?, message }.into(),
-                    waits: !background,
-                })
-            }
-            Work::Child(ChildArgs::List {}) => {
-                let mut lines = Vec::new();
-                for (id, title) in &self.children {
-                    let status = self
-                        .factory
-                        .store
-                        .session(id)
-                        .await?
-                        .map_or("deleted".to_owned(), |(child, _)| child.status.to_string());
-                    lines.push(format!("{id} ({status}): {title}"));
-                }
-                Outcome::Output(or_none(lines))
-            }
+            Work::Child(ChildArgs::Message { id, text, background }) => Outcome::Act(Act::Delegate {
+                errand: self.message_to_child(call, &id, text).await?,
+                waits: !background,
+            }),
+            Work::Child(ChildArgs::List {}) => Outcome::Output(self.list_children().await?),
             Work::Child(ChildArgs::Diff { id }) => {
                 let diff = self.control.diff(&self.own_child(&id)?).await?;
                 let warnings: String = diff.warnings.iter().map(|warning| format!("[{warning}.]\n")).collect();
@@ -102,10 +78,40 @@ impl Spawner {
             }
             Work::Child(ChildArgs::Merge { id }) => Outcome::Output(self.close_worktree(&id, true).await?),
             Work::Child(ChildArgs::Discard { id }) => Outcome::Output(self.close_worktree(&id, false).await?),
-            Work::Schedule(order) => Outcome::Output(self.schedule(call, order).await?),
+            Work::Schedule(arguments) => Outcome::Output(self.schedule(call, arguments).await?),
         })
     }
 
+    async fn message_to_child(&self, call: &CallId, id: &str, text: String) -> Result<Box<Errand>> {
+        checks::content(&drover_protocol::NewMessage::new(&text))?;
+        let to = self.own_child(id)?;
+        let child = replay::state(&self.factory.store, &to).await?;
+        let parents_tools = self.factory.session_settings.allowed_tools.as_deref();
+        let has_more_tools = match child.settings.allowed_tools {
+            Some(tools) => !tools.iter().all(|tool| drover_tools::allows(parents_tools, tool)),
+            None => parents_tools.is_some(),
+        };
+        if has_more_tools {
+            return Err(Error::internal("That child has tools that this session no longer has. Start another."));
+        }
+        let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
+        message.terms.ceiling = Some(ceiling_below(self.factory.session_settings.mode));
+        Ok(Errand { birth: None, to, message }.into())
+    }
+
+    async fn list_children(&self) -> Result<String> {
+        let mut lines = Vec::new();
+        for (id, title) in &self.children {
+            let status = match self.factory.store.session(id).await? {
+                Some((child, _)) => child.status.to_string(),
+                None => "deleted".to_owned(),
+            };
+            lines.push(format!("{id} ({status}): {title}"));
+        }
+        Ok(or_none(lines))
+    }
+
+    /// The child whose id begins so. No other session can be named.
     fn own_child(&self, prefix: &str) -> Result<SessionId> {
         let found = self.children.iter().map(|(id, _)| id).filter(|id| id.as_str().starts_with(prefix.trim()));
         only("child", prefix.trim(), found.cloned().collect())
@@ -120,19 +126,19 @@ impl Spawner {
         if !merges {
             return self.control.discard(&id).await.map(|()| "Discarded.".to_owned());
         }
-        let above = self.factory.own.lineage.ancestors.iter().map(|ancestor| &ancestor.id);
+        let above = self.factory.session_settings.lineage.ancestors.iter().map(|ancestor| &ancestor.id);
         let authors = [&self.factory.session].into_iter().chain(above).map(ToString::to_string).collect();
         let closed = self.control.merge(&id, authors).await?;
         let kept = closed.kept_in.map(|folder| format!(" The files that git ignores were moved to {folder}."));
         Ok(format!("Merged.{}", kept.unwrap_or_default()))
     }
 
-    async fn schedule(&self, call: &CallId, order: ScheduleArgs) -> Result<String> {
+    async fn schedule(&self, call: &CallId, arguments: ScheduleArgs) -> Result<String> {
         let describe = |schedule: &drover_protocol::Schedule| {
             let next = schedule.next.first().map_or("not due again".to_owned(), |at| format!("next at {at}"));
             format!("{} ({next}): {}", schedule.id, schedule.definition.name.as_deref().unwrap_or_default())
         };
-        match order {
+        match arguments {
             ScheduleArgs::List {} => Ok(or_none(self.control.schedules().await?.iter().map(describe).collect())),
             ScheduleArgs::Remove { id } => match self.control.delete_schedule(&id).await {
                 Ok(()) => Ok("Removed.".to_owned()),
@@ -140,7 +146,7 @@ impl Spawner {
                 Err(error) => Err(error),
             },
             ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {
-                let own = self.factory.own.clone();
+                let own = self.factory.session_settings.clone();
                 let session = NewSession {
                     agent: Some(own.workflow.map_or(own.agent, |pinned| pinned.agent)),
                     model: own.model,
@@ -152,16 +158,14 @@ impl Spawner {
                     ..NewSession::new(own.worktree.map_or(own.cwd, |worktree| worktree.origin))
                 };
                 let session = CallerEnv::given_to(self.factory.callers_variables().await?, session);
-                let (session, session_id) =
-                    if here { (None, Some(self.factory.session.clone())) } else { (Some(session), None) };
                 let new = NewSchedule {
                     prompt: Some(prompt),
                     every_seconds,
                     cron,
                     at,
                     timezone,
-                    session,
-                    session_id,
+                    session: (!here).then_some(session),
+                    session_id: here.then(|| self.factory.session.clone()),
                     ..NewSchedule::default()
                 };
                 Ok(describe(&self.control.create_schedule(new, Seed::of(call.as_str())).await?))

@@ -13,13 +13,13 @@ use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
-    Actors, Answer, Done, Host, Mailbox, STORE_PAUSE, Submission,
+    Actors, Committed, Host, Mailbox, Reply, STORE_PAUSE, Submission,
     resting::{Resting, estimate_bytes},
     slots::Slot,
 };
 
 /// Inputs that are committed together, each with whoever waits for it.
-type Batch = Vec<(Submission, Option<Answer>)>;
+type Batch = Vec<(Submission, Option<Reply>)>;
 
 /// What has been decided, and is not yet durable.
 #[derive(Default)]
@@ -31,18 +31,20 @@ struct Pending {
     letters: Vec<Letter>,
     /// The keys of the letters that have been dealt with.
     read: Vec<String>,
-    /// Each with whether its input has led to an event.
-    answers: Vec<(Answer, Result<bool, Refusal>)>,
+    /// Whoever waits for an input, each with whether that input has led to an event.
+    replies: Vec<(Reply, Result<bool, Refusal>)>,
+    /// Why nothing may be committed.
     fault: Option<Error>,
 }
 
+/// The actor's task. After a failure it begins again from the log.
 pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox) {
     let live = actors.live(&id);
     loop {
-        // Each life begins by reading its letters.
+        // An actor reads its letters whenever it has been loaded.
         mailbox.wakeups.mark_unchanged();
-        let life = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
-        let error = match AssertUnwindSafe(life).catch_unwind().await {
+        let served = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
+        let error = match AssertUnwindSafe(served).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
             Err(_) => Error::SetAside("Drover panicked on it; see the server's log".into()),
@@ -53,8 +55,8 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
         }
         // Either way there may be letters that nobody has been told of.
         actors.rescheduled.notify_one();
-        while let Ok((_, answer)) = mailbox.mail.try_recv() {
-            drop(answer.send(Err(error.clone())));
+        while let Ok((_, reply)) = mailbox.mail.try_recv() {
+            drop(reply.send(Err(error.clone())));
         }
         if let Error::Store(cause) = &error
             && !matches!(cause, drover_store::Error::Elsewhere)
@@ -76,12 +78,14 @@ struct Actor<'a> {
     /// About how much memory the state and the runner take.
     bytes: u64,
     session: Session,
+    /// The head and the epoch that the next commit expects to find.
     fence: Fence,
     state: State,
     under_way: BTreeMap<Effect, AbortHandle>,
     reports: JoinSet<(Effect, Input)>,
-    /// A child needs one to begin any work. The number is how many there are.
+    /// Its place among the children that work at once. A child needs one to begin any work.
     slot: Option<Slot>,
+    /// How many such places there are.
     slots: usize,
 }
 
@@ -119,8 +123,8 @@ impl<'a> Actor<'a> {
         let mut batch: Batch = vec![(Input::Loaded { partial }.into(), None)];
         mailbox.wakeups.mark_changed();
         loop {
-            while let Ok((order, answer)) = mailbox.mail.try_recv() {
-                batch.push((order, Some(answer)));
+            while let Ok((submission, reply)) = mailbox.mail.try_recv() {
+                batch.push((submission, Some(reply)));
             }
             let mut pending = Pending::default();
             if mailbox.wakeups.borrow_and_update().has_changed() {
@@ -153,7 +157,7 @@ impl<'a> Actor<'a> {
                         batch.push((input.into(), None));
                     }
                 }
-                Some((order, answer)) = mailbox.mail.recv() => batch.push((order, Some(answer))),
+                Some((submission, reply)) = mailbox.mail.recv() => batch.push((submission, Some(reply))),
                 Ok(()) = mailbox.wakeups.changed() => mailbox.wakeups.mark_changed(),
                 () = self.actors.slots.has_room(self.slots), if lacks_slot => {}
                 () = self.actors.sleep_towards(self.state.wake_at()) => batch.push((Input::Tick.into(), None)),
@@ -162,38 +166,39 @@ impl<'a> Actor<'a> {
     }
 
     fn decide(&mut self, batch: Batch, pending: &mut Pending) {
-        for (mut order, answer) in batch {
-            if let (Input::Interrupt { partial }, Some(step)) = (&mut order.input, &self.state.step) {
+        for (mut submission, reply) in batch {
+            if let (Input::Interrupt { partial }, Some(step)) = (&mut submission.input, &self.state.step) {
                 *partial = self.live.text(&Effect::Step { attempt: step.attempt }, 0);
             }
             let world = self.runner.world(&self.state);
             self.slots = world.slots;
-            let decided = self.state.handle(order.input, &world).map(|decided| {
-                let moved = !decided.events.is_empty();
+            let decided = self.state.handle(submission.input, &world).map(|decided| {
+                let has_events = !decided.events.is_empty();
                 pending.events.extend(decided.events.into_iter().map(|event| (world.now, event)));
                 pending.letters.extend(decided.letters);
-                pending.blobs.extend(order.blobs);
-                pending.secrets.extend(order.secrets);
-                pending.rules.extend(order.rules);
-                moved
+                pending.blobs.extend(submission.blobs);
+                pending.secrets.extend(submission.secrets);
+                pending.rules.extend(submission.rules);
+                has_events
             });
             if let Err(Refusal::Broken(cause)) = &decided {
                 pending.fault = Some(Error::SetAside(cause.to_string()));
             }
-            pending.answers.extend(answer.map(|answer| (answer, decided)));
+            pending.replies.extend(reply.map(|reply| (reply, decided)));
         }
     }
 
-    /// Makes the events durable, and only then answers.
+    /// Makes the events durable, and only then replies.
     async fn commit(&mut self, pending: Pending) -> Result<()> {
-        let Pending { events, blobs, secrets, rules, letters, read, answers, fault } = pending;
+        let Pending { events, blobs, secrets, rules, letters, read, replies, fault } = pending;
         let mut outcome = fault.map_or(Ok(()), Err);
         let after = self.fence.head;
         if outcome.is_ok() && !(events.is_empty() && read.is_empty()) {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
             self.session = summarise(self.session.id.clone(), &self.state, self.session.created_at, now);
+            // A session with work is due at once, so that a restart resumes it.
             let wake_at = if self.effects().is_empty() { self.state.wake_at() } else { Some(Timestamp::default()) };
-            let (session, fence) = (self.session.clone(), self.fence);
+
             let born = events.iter().filter_map(|(_, event)| {
                 if let EventData::ChildStarted(child) = event { Some(child.clone()) } else { None }
             });
@@ -203,8 +208,8 @@ impl<'a> Actor<'a> {
             // A stand-in is due at once if its session has gone already.
             let addressed: Vec<_> = letters.iter().map(|letter| letter.to.clone()).collect();
             let commit = Commit {
-                session,
-                fence,
+                session: self.session.clone(),
+                fence: self.fence,
                 events: events.clone(),
                 wake_at,
                 blobs,
@@ -222,9 +227,11 @@ impl<'a> Actor<'a> {
                 addressed.iter().for_each(|id| self.actors.wake(id));
             }
         }
-        for (answer, decided) in answers {
+        for (reply, decided) in replies {
             let done = outcome.clone().and(decided.map_err(Error::from));
-            drop(answer.send(done.map(|moved| Done { session: self.session.clone(), after: moved.then_some(after) })));
+            drop(reply.send(
+                done.map(|has_events| Committed { session: self.session.clone(), after: has_events.then_some(after) }),
+            ));
         }
         outcome
     }
@@ -241,11 +248,11 @@ impl<'a> Actor<'a> {
         let lineage = &self.state.settings.lineage;
         let is_child = !lineage.ancestors.is_empty() && !lineage.is_reviewer && self.state.settings.workflow.is_none();
         let needs_slot = is_child && self.state.status() == Status::Running && !self.state.is_stopping();
-        self.slot = self
-            .slot
-            .take()
-            .filter(|_| needs_slot)
-            .or_else(|| needs_slot.then(|| self.actors.slots.take(self.slots))?);
+        if !needs_slot {
+            self.slot = None;
+        } else if self.slot.is_none() {
+            self.slot = self.actors.slots.take(self.slots);
+        }
         if needs_slot && self.slot.is_none() {
             return false;
         }
@@ -304,8 +311,8 @@ fn damaged(error: drover_store::Error) -> Error {
 
 /// Tells whoever waits for these inputs why they were not taken.
 fn refuse(batch: Batch, error: &drover_store::Error) {
-    for answer in batch.into_iter().filter_map(|(_, answer)| answer) {
-        drop(answer.send(Err(error.clone().into())));
+    for reply in batch.into_iter().filter_map(|(_, reply)| reply) {
+        drop(reply.send(Err(error.clone().into())));
     }
 }
 

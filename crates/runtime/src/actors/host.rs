@@ -7,16 +7,16 @@ use drover_effects::EffectRunner;
 use drover_protocol::{Event, Letter, Page, Session, SessionId, Timestamp};
 use drover_store::{Commit, Due, Fence, Result};
 
-use super::{Actors, Done, Submission};
+use super::{Actors, Committed, Submission};
 
-/// Apart from the first three, these are the store's methods of the same names.
+/// The actors' view of the clock, the store and the effects. Apart from the first three, these are the store's methods of the same names.
 #[async_trait]
 pub trait Host: Send + Sync {
     fn now(&self) -> Timestamp;
     fn runner(&self, actors: &Arc<Actors>, session: &SessionId, epoch: u64) -> Box<dyn EffectRunner>;
 
-    /// For a session that another node has. `None` if it may be this one's by now.
-    async fn forward(&self, _: &SessionId, _: &Submission) -> drover_requests::Result<Option<Done>> {
+    /// Sends a submission to the node that has its session. `None` if it may be this one's by now.
+    async fn forward(&self, _: &SessionId, _: &Submission) -> drover_requests::Result<Option<Committed>> {
         Ok(None)
     }
 

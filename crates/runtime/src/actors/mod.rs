@@ -23,14 +23,14 @@ pub(crate) use actor::{first_commit, summarise};
 pub use host::Host;
 
 const MAILBOX_LENGTH: usize = 256;
-/// How often an order follows a session that changes hands.
+/// How often a submission follows a session that changes hands.
 const MAX_HOPS: usize = 5;
 /// How long to leave a failing store alone.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 /// Sleeps do not count time spent suspended, nor see the clock being set, so a long one is taken in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-/// An input from outside, with what must be stored along with its events.
+/// An input for a session, with what must be stored along with its events.
 #[derive(Clone)]
 pub struct Submission {
     pub input: Input,
@@ -45,34 +45,38 @@ impl From<Input> for Submission {
     }
 }
 
-/// An order's events are durable.
-pub struct Done {
+/// The answer to a submission, once its events are durable.
+pub struct Committed {
     pub session: Session,
     /// The session's head before them, unless there were none.
     pub after: Option<u64>,
 }
 
-type Answer = oneshot::Sender<Result<Done>>;
-type Mail = (Submission, Answer);
+/// Where the result of a submission is sent.
+type Reply = oneshot::Sender<Result<Committed>>;
+type Mail = (Submission, Reply);
 
+/// The actor's end of its channels.
 struct Mailbox {
     mail: mpsc::Receiver<Mail>,
     /// It changes when the store may have letters for the session.
     wakeups: watch::Receiver<()>,
 }
 
+/// The other end of those channels, and the task.
 struct Running {
     mail: mpsc::Sender<Mail>,
     wakeups: watch::Sender<()>,
     task: JoinHandle<Option<()>>,
 }
 
+/// All the actors of this server.
 pub struct Actors {
     host: Arc<dyn Host>,
     running: Mutex<BTreeMap<SessionId, Running>>,
     buffers: Arc<DeltaBuffers>,
     resting: Mutex<resting::Cache>,
-    /// An actor has left a wake-up behind.
+    /// Notified when the store may have a new wake-up.
     rescheduled: Notify,
     slots: slots::Slots,
     tasks: TaskTracker,
@@ -92,32 +96,34 @@ impl Actors {
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         });
-        actors.spawn(Arc::clone(&actors).keep_time());
+        actors.spawn(Arc::clone(&actors).wake_when_due());
         actors
     }
 
-    /// Returns once the events that follow from the order are durable.
-    pub async fn submit(self: &Arc<Self>, id: &SessionId, order: impl Into<Submission>) -> Result<Done> {
+    /// Returns once the events that follow from the submission are durable.
+    pub async fn submit(self: &Arc<Self>, id: &SessionId, submission: impl Into<Submission>) -> Result<Committed> {
         use drover_store::Error::{Conflict, Elsewhere};
-        let order = order.into();
+        let submission = submission.into();
         for _ in 0..MAX_HOPS {
-            match self.post(id, order.clone()).await {
+            match self.enqueue(id, submission.clone()).await {
                 // Both prove that nothing was written.
                 Err(Error::Store(Conflict | Elsewhere)) => {
-                    if let Some(done) = self.host.forward(id, &order).await? {
+                    if let Some(done) = self.host.forward(id, &submission).await? {
                         return Ok(done);
                     }
                 }
-                answer => return answer,
+                reply => return reply,
             }
         }
-        Err(Error::Unavailable { code: "node_lost", detail: "the session's node has gone, and this one could not take it over; try again, or on a node with its environment and the secret key".into() })
+        let detail = "the session's node has gone, and this one could not take it over; try again, or on a node with \
+            its environment and the secret key";
+        Err(Error::Unavailable { code: "node_lost", detail: detail.into() })
     }
 
-    async fn post(self: &Arc<Self>, id: &SessionId, order: Submission) -> Result<Done> {
-        let (answer, done) = oneshot::channel();
+    async fn enqueue(self: &Arc<Self>, id: &SessionId, submission: Submission) -> Result<Committed> {
+        let (reply, done) = oneshot::channel();
         self.with_actor(id, |actor| {
-            actor.mail.try_send((order, answer)).map_err(|refusal| match refusal {
+            actor.mail.try_send((submission, reply)).map_err(|refusal| match refusal {
                 mpsc::error::TrySendError::Full(_) => Error::Busy,
                 mpsc::error::TrySendError::Closed(_) => Error::Stopping,
             })
@@ -178,20 +184,22 @@ impl Actors {
         self.rescheduled.notify_one();
     }
 
-    /// The work ends when the actors stop.
+    /// Starts a task that ends when the actors stop.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work))
     }
 
-    fn with_actor<T>(self: &Arc<Self>, id: &SessionId, post: impl FnOnce(&Running) -> T) -> T {
+    /// Calls a function with the session's actor, which is started if need be.
+    fn with_actor<T>(self: &Arc<Self>, id: &SessionId, enqueue: impl FnOnce(&Running) -> T) -> T {
         // Mail is posted under this lock, and an actor retires under it, so none is left in a dead mailbox.
         let mut running = self.running.lock();
         let actor = running.entry(id.clone()).or_insert_with(|| {
-            let ((mail, unread), wakeups) = (mpsc::channel(MAILBOX_LENGTH), watch::Sender::new(()));
+            let (mail, unread) = mpsc::channel(MAILBOX_LENGTH);
+            let wakeups = watch::Sender::new(());
             let mailbox = Mailbox { mail: unread, wakeups: wakeups.subscribe() };
             Running { mail, wakeups, task: self.spawn(actor::run(Arc::clone(self), id.clone(), mailbox)) }
         });
-        post(actor)
+        enqueue(actor)
     }
 
     /// Lets an actor go, unless it has mail.
@@ -204,7 +212,7 @@ impl Actors {
         empty
     }
 
-    async fn keep_time(self: Arc<Self>) {
+    async fn wake_when_due(self: Arc<Self>) {
         loop {
             let next = match self.host.wakeups(self.host.now()).await {
                 Ok(due) => {
@@ -225,7 +233,7 @@ impl Actors {
         }
     }
 
-    /// May return early.
+    /// Sleeps until that time, or for a part of the way there.
     async fn sleep_towards(&self, due: Option<Timestamp>) {
         match due {
             Some(due) => tokio::time::sleep(due.since(self.host.now()).min(LONGEST_SLEEP)).await,

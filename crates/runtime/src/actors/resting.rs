@@ -7,13 +7,15 @@ use drover_protocol::{EventData, SessionId};
 use drover_session::State;
 use drover_store::Fence;
 
-/// A shorter log is replayed in less time than a commit takes.
+/// The smallest state worth keeping. A shorter log is replayed in less time than a commit takes.
 const MIN_BYTES: u64 = 64 * EVENT_BYTES;
+/// What an event is taken to cost, apart from its text.
 const EVENT_BYTES: u64 = 256;
 const MAX_SESSIONS: usize = 32;
-/// The latest one is kept whatever its size.
+/// The bound on all together. The latest session is kept whatever its size.
 const MAX_BYTES: u64 = 128 << 20;
 
+/// What a retired actor has left for the next.
 pub(super) struct Resting {
     /// Where the log stood. If that has changed, the rest is of no use.
     pub fence: Fence,
@@ -36,7 +38,7 @@ pub(super) fn estimate_bytes(event: &EventData) -> u64 {
     EVENT_BYTES + 2 * text as u64
 }
 
-/// The one that has rested longest first.
+/// The resting sessions. The one that has rested longest comes first, and is dropped first.
 #[derive(Default)]
 pub(super) struct Cache(VecDeque<(SessionId, Resting)>);
 

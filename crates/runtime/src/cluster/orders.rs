@@ -13,7 +13,7 @@ use super::{
     Cluster,
     mailbox::{ORDER, away},
 };
-use crate::actors::{Actors, Done, Submission};
+use crate::actors::{Actors, Committed, Submission};
 
 /// Longer than a lease, after which the order comes back.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ struct Sent {
 
 #[derive(Serialize, Deserialize)]
 enum Answer {
-    Done(Option<u64>),
+    Committed(Option<u64>),
     Refused(Refusal),
     SetAside(String),
     Deleted,
@@ -39,7 +39,7 @@ enum Answer {
 
 impl Cluster {
     /// `None` if the session's node was gone, so that it may be this one's by now.
-    pub(crate) async fn forward(&self, id: &SessionId, order: &Submission) -> Result<Option<Done>> {
+    pub(crate) async fn forward(&self, id: &SessionId, order: &Submission) -> Result<Option<Committed>> {
         let current = async || Ok::<_, Error>(self.store.session(id).await?.ok_or_else(|| Error::no_session(id))?.0);
         let session = current().await?;
         if !self.store.is_elsewhere(&session) {
@@ -68,7 +68,7 @@ impl Cluster {
             };
         };
         match serde_json::from_slice(&answer).map_err(Error::internal)? {
-            Answer::Done(after) => Ok(Some(Done { session: current().await?, after })),
+            Answer::Committed(after) => Ok(Some(Committed { session: current().await?, after })),
             Answer::Refused(refusal) => Err(refusal.into()),
             Answer::SetAside(why) => Err(Error::SetAside(why)),
             Answer::Deleted => Err(Error::no_session(id)),
@@ -83,7 +83,7 @@ pub(super) async fn perform(actors: &Arc<Actors>, body: &[u8]) -> Option<Vec<u8>
     let secrets = secrets.into_iter().map(|(id, bytes)| Sealed { id, bytes }).collect();
     let order = Submission { input, rules, secrets, blobs: blobs.into_iter().map(blob).collect::<Option<_>>()? };
     let answer = match actors.submit(&session, order).await {
-        Ok(done) => Answer::Done(done.after),
+        Ok(done) => Answer::Committed(done.after),
         Err(Error::Refused(refusal)) => Answer::Refused(refusal),
         Err(Error::SetAside(why)) => Answer::SetAside(why),
         Err(Error::NotFound { .. }) => Answer::Deleted,

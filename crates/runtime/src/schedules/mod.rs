@@ -4,19 +4,21 @@ mod webhook;
 
 use drover_effects::checks;
 use drover_protocol::{
-    BlobId, EventData, Letter, NewSchedule, Notice, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun, Session,
-    SessionCreated, SessionId, SessionQuery, Timestamp,
+    BlobId, EventData, Letter, NewMessage, NewSchedule, NewSession, Notice, Page, PlaceQuery, SCHEDULE, Schedule,
+    ScheduleRun, Session, SessionCreated, SessionId, SessionQuery, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
 use drover_session::{Input, Timing};
+use drover_store::Sealed;
 
 use crate::Sessions;
 
 pub use webhook::Signature;
 
-const USUAL_TIMEOUT: u32 = 2 * 60 * 60;
+const DEFAULT_TIMEOUT_SECONDS: u32 = 2 * 60 * 60;
+/// How many of its next times a schedule lists.
 const SHOWN_TIMES: usize = 5;
-/// So that `at` can be now, whatever the request's delay and the client's clock.
+/// How far in the past `at` may be. It can then be now, whatever the request's delay and the client's clock.
 const LEEWAY: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -24,85 +26,84 @@ pub struct Schedules(pub(crate) Sessions);
 
 impl Schedules {
     pub async fn create(&self, mut new: NewSchedule, seed: Seed) -> Result<Schedule> {
-        let (sessions, id, unfit) =
-            (&self.0, SessionId::from_bits(seed.0), |why: &str| Error::invalid("bad_schedule", why));
+        let id = SessionId::from_bits(seed.0);
         new.timezone = new.timezone.or_else(|| jiff::tz::TimeZone::system().iana_name().map(str::to_owned));
-        new.timeout_seconds.get_or_insert(USUAL_TIMEOUT);
-        let (timing, now) = (Timing::of(&new).map_err(|why| unfit(&why))?, Timestamp::now());
-        match timing {
-            Timing::At(at) if at + LEEWAY < now => return Err(unfit(&format!("{at} has passed"))),
-            Timing::Cron(..) if timing.after(now, now).is_none() => {
-                return Err(unfit("this cron pattern never comes true"));
-            }
-            _ => {}
-        }
-        let what = match (&new.prompt, &new.workflow) {
-            (Some(prompt), None) if new.inputs.is_empty() => {
-                checks::content(&drover_protocol::NewMessage {
-                    verify: new.verify.clone(),
-                    ..drover_protocol::NewMessage::new(prompt)
-                })?;
-                drover_session::clean_title(prompt).unwrap_or_default()
-            }
-            (None, Some(workflow)) if new.session_id.is_none() && new.verify.is_none() => workflow.clone(),
-            _ => return Err(unfit("give a prompt; or a workflow, with its inputs and with no session_id or verify")),
-        };
-        new.name = Some(checks::title(new.name.as_deref().unwrap_or(&what))?);
-        let (own, secret) = match (&mut new.session, &mut new.session_id) {
-            (Some(session), None) => {
-                let (own, secret) = sessions
-                    .builder
-                    .settle(drover_protocol::NewSession { worktree: false, ..session.clone() }, &id)
-                    .await?;
-                // A later change of the defaults must not widen its runs.
-                (session.mode, session.cwd, session.env) = (Some(own.mode), own.cwd.clone(), None);
-                (own, secret)
-            }
-            (None, Some(standing)) => {
-                let (whole, state) = sessions.replay(standing.as_str()).await?;
-                if state.settings.workflow.is_some() {
-                    return Err(unfit("a workflow's run takes no messages"));
-                }
-                *standing = whole;
-                (
-                    SessionCreated {
-                        mode: state.mode(),
-                        env: None,
-                        worktree: None,
-                        lineage: Default::default(),
-                        ..state.settings
-                    },
-                    None,
-                )
-            }
-            _ => return Err(unfit("give either session or session_id")),
-        };
+        new.timeout_seconds.get_or_insert(DEFAULT_TIMEOUT_SECONDS);
+        check_timing(&new)?;
+        let default_name = check_task(&new)?;
+        new.name = Some(checks::title(new.name.as_deref().unwrap_or(&default_name))?);
+        let (settings, secret) = self.settings_of_runs(&mut new, &id).await?;
         if let Some(workflow) = &new.workflow {
-            let place = PlaceQuery {
-                cwd: Some(own.cwd.clone()),
-                environment: Some(own.environment.clone()),
-                ..PlaceQuery::default()
-            };
-            let (extension_set, mut inputs) = (sessions.extensions.extension_set_at(&place).await?, new.inputs.clone());
-            if let Some(kind) = extension_set.payload_type(workflow).await?.filter(|_| new.webhook) {
-                inputs.entry("payload").or_insert(if kind == "array" { "[]" } else { "{}" }.into());
-            }
-            extension_set.pin(workflow, inputs).await?;
+            self.check_workflow(workflow, &new, &settings).await?;
         }
         let webhook_secret = new.webhook.then(|| self.secret(&id)).transpose()?;
-        let created = SessionCreated { agent: SCHEDULE.to_owned(), schedule: Some(new.into()), ..own };
-        Ok(Schedule {
-            webhook_secret,
-            ..self.describe(sessions.open(id, created, None, secret, Some(Input::Pause(false))).await?).await?
-        })
+        let created = SessionCreated { agent: SCHEDULE.to_owned(), schedule: Some(new.into()), ..settings };
+        // A new schedule begins by being resumed.
+        let log = self.0.open(id, created, None, secret, Some(Input::Pause(false))).await?;
+        Ok(Schedule { webhook_secret, ..self.describe(log).await? })
+    }
+
+    /// The settings that the runs will have, and their variables, encrypted. Fills in what `new` has left open.
+    async fn settings_of_runs(
+        &self,
+        new: &mut NewSchedule,
+        id: &SessionId,
+    ) -> Result<(SessionCreated, Option<Sealed>)> {
+        match (&mut new.session, &mut new.session_id) {
+            (Some(session), None) => {
+                let (settings, secret) =
+                    self.0.builder.build(NewSession { worktree: false, ..session.clone() }, id).await?;
+                // A later change of the defaults must not widen its runs.
+                session.mode = Some(settings.mode);
+                session.cwd.clone_from(&settings.cwd);
+                session.env = None;
+                Ok((settings, secret))
+            }
+            (None, Some(target)) => {
+                let (full_id, state) = self.0.replay(target.as_str()).await?;
+                if state.settings.workflow.is_some() {
+                    return Err(bad_schedule("a workflow's run takes no messages"));
+                }
+                *target = full_id;
+                let settings = SessionCreated {
+                    mode: state.mode(),
+                    env: None,
+                    worktree: None,
+                    lineage: Default::default(),
+                    ..state.settings
+                };
+                Ok((settings, None))
+            }
+            _ => Err(bad_schedule("give either session or session_id")),
+        }
+    }
+
+    /// Fails if the workflow could not be run with these inputs.
+    async fn check_workflow(&self, workflow: &str, new: &NewSchedule, settings: &SessionCreated) -> Result<()> {
+        let place = PlaceQuery {
+            cwd: Some(settings.cwd.clone()),
+            environment: Some(settings.environment.clone()),
+            ..PlaceQuery::default()
+        };
+        let extension_set = self.0.extensions.extension_set_at(&place).await?;
+        let mut inputs = new.inputs.clone();
+        if let Some(kind) = extension_set.payload_type(workflow).await?
+            && new.webhook
+        {
+            inputs.entry("payload").or_insert(if kind == "array" { "[]" } else { "{}" }.into());
+        }
+        extension_set.pin(workflow, inputs).await.map(drop)
     }
 
     pub async fn list(&self, after: Option<String>, limit: Option<u32>) -> Result<Page<Schedule>> {
         let query = SessionQuery { agent: Some(SCHEDULE.to_owned()), after, ..SessionQuery::default() };
-        let (Page { items: logs, next }, mut items) =
-            (self.0.store.sessions(query, page_length(limit)).await?, Vec::new());
+        let Page { items: logs, next } = self.0.store.sessions(query, page_length(limit)).await?;
+        let mut items = Vec::new();
         for log in logs {
-            items.extend(self.describe(log).await.inspect_err(|error| tracing::error!("{error}")).ok());
+            match self.describe(log).await {
+                Ok(schedule) => items.push(schedule),
+                Err(error) => tracing::error!("{error}"),
+            }
         }
         Ok(Page { items, next })
     }
@@ -120,7 +121,7 @@ impl Schedules {
         self.get(id).await
     }
 
-    /// The runs that are under way go on.
+    /// Deletes a schedule. The runs that are under way go on.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let id = self.find(id).await?;
         self.0.store.remove(&id, Timestamp::now()).await?;
@@ -141,7 +142,8 @@ impl Schedules {
 
     /// Each run as it stands, the latest first.
     pub async fn runs(&self, id: &str, after: Option<String>, limit: Option<u32>) -> Result<Page<ScheduleRun>> {
-        let (id, is_first) = (self.find(id).await?, after.is_none());
+        let id = self.find(id).await?;
+        let is_first = after.is_none();
         let page = self.0.store.latest_events(&id, &["schedule.progressed"], after, page_length(limit)).await?;
         let mut latest = std::collections::BTreeMap::new();
         for event in page.items {
@@ -202,4 +204,30 @@ impl Schedules {
             webhook_secret: None,
         })
     }
+}
+
+fn check_timing(new: &NewSchedule) -> Result<()> {
+    let timing = Timing::of(new).map_err(|why| bad_schedule(&why))?;
+    let now = Timestamp::now();
+    match timing {
+        Timing::At(at) if at + LEEWAY < now => Err(bad_schedule(&format!("{at} has passed"))),
+        Timing::Cron(..) if timing.after(now, now).is_none() => Err(bad_schedule("this cron pattern never comes true")),
+        _ => Ok(()),
+    }
+}
+
+/// Checks the prompt or the workflow, and gives a name that follows from it.
+fn check_task(new: &NewSchedule) -> Result<String> {
+    match (&new.prompt, &new.workflow) {
+        (Some(prompt), None) if new.inputs.is_empty() => {
+            checks::content(&NewMessage { verify: new.verify.clone(), ..NewMessage::new(prompt) })?;
+            Ok(drover_session::clean_title(prompt).unwrap_or_default())
+        }
+        (None, Some(workflow)) if new.session_id.is_none() && new.verify.is_none() => Ok(workflow.clone()),
+        _ => Err(bad_schedule("give a prompt; or a workflow, with its inputs and with no session_id or verify")),
+    }
+}
+
+fn bad_schedule(why: &str) -> Error {
+    Error::invalid("bad_schedule", why)
 }

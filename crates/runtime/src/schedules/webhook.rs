@@ -21,21 +21,22 @@ pub enum Signature {
     Standard { id: String, timestamp: String, signatures: String },
 }
 
-fn spell(key: &[u8]) -> String {
+/// A key as its owner is shown it.
+fn format_secret(key: &[u8]) -> String {
     format!("{PREFIX}{}", BASE64_STANDARD.encode(key))
 }
 
 impl Schedules {
-    /// Any server of this home can work it out again, so it need not be stored.
+    /// The secret that a schedule's webhooks are signed with. Any server of this home can work it out again, so it need not be stored.
     pub(super) fn secret(&self, id: &SessionId) -> Result<String> {
-        self.key(id).map(|key| spell(&key))
+        self.key(id).map(|key| format_secret(&key))
     }
 
     fn key(&self, id: &SessionId) -> Result<Vec<u8>> {
         Ok(<Sha256 as sha2::Digest>::digest(self.0.workspaces.vault.fingerprint(&format!("webhook {id}"))?).to_vec())
     }
 
-    /// `None` unless it is signed for a schedule that takes webhooks; then whether it is new.
+    /// Starts a run, and says whether the delivery is new. `None` unless it is signed for a schedule that takes webhooks.
     pub async fn webhook(&self, id: SessionId, signature: Signature, body: Vec<u8>) -> Result<Option<bool>> {
         let Some(key) = Self::check(&self.key(&id)?, signature, &body) else { return Ok(None) };
         match self.get(id.as_str()).await {
@@ -53,7 +54,7 @@ impl Schedules {
         }
     }
 
-    /// Gives what tells this delivery from any other, out of what is signed.
+    /// Checks the signature. Gives what tells this delivery from any other, out of what is signed.
     fn check(key: &[u8], signature: Signature, body: &[u8]) -> Option<String> {
         let signs = |key: &[u8], head: &str, tag: &[u8]| {
             Hmac::<Sha256>::new_from_slice(key)
@@ -66,7 +67,7 @@ impl Schedules {
                     .step_by(2)
                     .map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok())
                     .collect();
-                signs(spell(key).as_bytes(), "", &tag?).then(|| digest(body))
+                signs(format_secret(key).as_bytes(), "", &tag?).then(|| digest(body))
             }
             Signature::Standard { id, timestamp, signatures } => {
                 let is_fresh =

@@ -9,7 +9,7 @@ use drover_requests::{Result, ids::find_session, to_the_end};
 use super::Sessions;
 
 impl Sessions {
-    /// With its descendants. If any holds work that is not merged, none is deleted.
+    /// Deletes a session and its descendants. If any holds work that is not merged, none is deleted.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let id = find_session(&self.store, id).await?;
         self.make_room(&id).await?;
@@ -24,7 +24,7 @@ impl Sessions {
                     checkout.check_merged().await?;
                 }
             }
-            // Or it might make more, or go on with their answers.
+            // A running parent might start more children, or go on when the old ones are deleted.
             drop(self.interrupt(id.as_str()).await);
         }
         for member in self.store.descendants(&id).await?.iter().chain([&id]) {
@@ -49,10 +49,11 @@ impl Sessions {
 
     /// The log goes first, so that nothing can start a command between the killing and the purge.
     async fn delete_one(&self, id: &str) -> Result<()> {
-        let (session, sessions) = (self.get(id).await?, self.clone());
-        // Its paths mean nothing on this machine.
-        let is_far = session.pinned && self.store.is_elsewhere(&session);
-        let state = replay::state(&self.store, &session.id).await.ok().filter(|_| !is_far);
+        let session = self.get(id).await?;
+        let sessions = self.clone();
+        // The paths of a session that is pinned to another node mean nothing on this machine.
+        let is_elsewhere = session.pinned && self.store.is_elsewhere(&session);
+        let state = if is_elsewhere { None } else { replay::state(&self.store, &session.id).await.ok() };
         // Where the log or the environment is lost, the worktree is left where it is.
         if let Some(state) = &state
             && let Ok(checkout) = self.checkout(&session.id, state).await

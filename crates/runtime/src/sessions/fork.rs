@@ -19,16 +19,14 @@ impl Sessions {
         if source.settings.workflow.is_some() {
             return Err(drover_session::Refusal::Unsupported(source.settings.agent, "be forked".into()).into());
         }
-        let (known, agent) = (
-            self.environments.fresh().await.settings.clone(),
-            fork.agent.unwrap_or_else(|| source.settings.agent.clone()),
-        );
-        // A model of the old agent's would put an outside one on API billing unasked.
-        let usual = match drover_effects::agents::declared(&known, &agent)? {
-            Some(outside) if agent != source.settings.agent => outside.model.map(|model| model.to_string()),
+        let config = self.environments.fresh().await.settings.clone();
+        let agent = fork.agent.unwrap_or_else(|| source.settings.agent.clone());
+        // With the old agent's model, another external agent would leave its current login for API billing.
+        let default_model = match drover_effects::agents::declared(&config, &agent)? {
+            Some(external) if agent != source.settings.agent => external.model.map(|model| model.to_string()),
             _ => source.settings.model.clone(),
         };
-        let model = self.builder.model(&known, fork.model)?.or(usual);
+        let model = self.builder.model(&config, fork.model)?.or(default_model);
         if let Some(turn) = fork.turn.filter(|turn| !(1..=source.turns).contains(turn)) {
             return Err(Error::invalid(
                 "no_such_turn",
@@ -36,7 +34,8 @@ impl Sessions {
             ));
         }
         let id = SessionId::from_bits(seed.0);
-        let (mut copy, mut through) = (None, 0);
+        let mut copy = None;
+        let mut through = 0;
         let mut log = std::pin::pin!(events(self.store.clone(), from.clone()));
         while let Some(mut event) = log.try_next().await? {
             rename_interaction(&id, &mut event.data);
@@ -48,30 +47,32 @@ impl Sessions {
         }
         let mut state = copy.ok_or_else(|| Error::no_session(&from))?;
         // Only the conversation goes back. It may do what its source may do now, and in the same place.
-        let (now, checkpoints) = (Timestamp::now(), self.checkpoints(&from, &source));
-        let own = source.settings;
+        let now = Timestamp::now();
+        let checkpoints = self.checkpoints(&from, &source);
+        let current = source.settings;
         let settings = SessionUpdated {
-            add_dirs: Some(own.workspace(&own.environment).split_off(1)),
-            mode: Some(own.mode),
+            add_dirs: Some(current.workspace(&current.environment).split_off(1)),
+            mode: Some(current.mode),
             ceiling: None,
             agent: Some(agent),
             model,
-            cwd: Some(own.cwd),
-            effort: own.effort,
-            allowed_tools: own.allowed_tools,
-            roots: Some(own.roots),
+            cwd: Some(current.cwd),
+            effort: current.effort,
+            allowed_tools: current.allowed_tools,
+            roots: Some(current.roots),
         };
         let closing =
             close(&mut state, Input::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
         checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
-        let (session, fork_id) = (summarise(id.clone(), &state, now, now), id.clone());
+        let session = summarise(id.clone(), &state, now, now);
+        let fork_id = id.clone();
         let source =
             Source { session: from, through, adapt: Box::new(move |event| rename_interaction(&fork_id, event)) };
         first_stored(&self.store, &id, self.store.fork(source, session, closing).await).await
     }
 }
 
-/// The ids of interactions are unique in a store, which holds the source's too.
+/// Gives an interaction a new id. The ids of interactions are unique in a store, which holds the source's too.
 fn rename_interaction(fork: &SessionId, event: &mut EventData) {
     if let EventData::InteractionOpened(InteractionOpened { id, .. })
     | EventData::InteractionResolved(InteractionResolved { id, .. }) = event

@@ -31,7 +31,7 @@ impl Sessions {
         Ok(self.merge_for(id, force, Vec::new()).await?.0)
     }
 
-    /// `authors` are the session that asks for it and those above that, whose rewind then takes it back.
+    /// Merges on behalf of sessions. `authors` are the session that asks for it and those above that, whose rewind then takes it back.
     pub(crate) async fn merge_for(
         &self,
         id: &str,
@@ -104,7 +104,7 @@ impl Sessions {
         }
     }
 
-    /// The log first: it refuses if a turn has begun since the work was looked at.
+    /// Closes a worktree in the log, and then removes it. The log refuses if a turn has begun since the work was looked at.
     async fn end_worktree(
         &self,
         checkout: Checkout,
@@ -112,7 +112,8 @@ impl Sessions {
         closed: WorktreeClosed,
         keeps_output: bool,
     ) -> Result<Session> {
-        let (actors, closed) = (self.actors.clone(), Input::WorktreeClosed { closed, seen: state.turns });
+        let actors = self.actors.clone();
+        let closed = Input::WorktreeClosed { closed, seen: state.turns };
         let mut moves = Vec::new();
         for other in self.sharing_sessions(&checkout).await?.into_iter().filter(|other| other.worktree.is_none()) {
             let mut add_dirs = self.replay(other.id.as_str()).await?.1.settings.add_dirs;
@@ -146,7 +147,8 @@ fn refusal(MergePlan { target, conflicts, surprises, .. }: &MergePlan, is_forced
         let detail = format!("Nothing was merged into {target}: {reasons}. To merge it all the same, force the merge");
         return Error::Conflict { code: "merge_surprise", detail };
     }
-    let (paths, branch) = (conflicts[..conflicts.len().min(MAX_NAMED)].join(", "), branch(state));
+    let paths = conflicts[..conflicts.len().min(MAX_NAMED)].join(", ");
+    let branch = branch(state);
     let detail = format!(
         "Nothing was merged: the work conflicts with {target} in {paths}. It is committed on the branch {branch}. \
          Ask the session to commit, merge {target} and resolve that; or run 'git merge {branch}' yourself, and then discard the worktree"

@@ -33,7 +33,7 @@ use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
 use crate::actors::{Actors, Submission, first_commit, summarise};
 
-/// Wherever a method takes a session's id, a unique prefix will do.
+/// The requests about sessions. Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
 pub struct Sessions {
     pub(crate) store: Store,
@@ -68,9 +68,10 @@ impl Sessions {
     }
 
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
-        let (id, title) = (SessionId::from_bits(seed.0), new.title.as_deref().map(checks::title).transpose()?);
+        let id = SessionId::from_bits(seed.0);
+        let title = new.title.as_deref().map(checks::title).transpose()?;
         self.reserve.refill();
-        let (created, secret) = self.builder.settle(new, &id).await?;
+        let (created, secret) = self.builder.build(new, &id).await?;
         let has_worktree = created.worktree.is_some();
         let opened = self.open(id.clone(), created, title, secret, None).await;
         if has_worktree && opened.is_err() {
@@ -109,7 +110,12 @@ impl Sessions {
             ..commit
         };
         let sessions = self.clone();
-        to_the_end(async move { (store_first(&sessions.store, commit).await, sessions.actors.wake(&id)).0 }).await
+        to_the_end(async move {
+            let stored = store_first(&sessions.store, commit).await;
+            sessions.actors.wake(&id);
+            stored
+        })
+        .await
     }
 
     pub async fn get(&self, id: &str) -> Result<Session> {
@@ -127,7 +133,8 @@ impl Sessions {
 
     pub async fn update(&self, id: &str, patch: SessionPatch) -> Result<Session> {
         let title = patch.title.as_deref().map(checks::title).transpose()?;
-        let (snapshot, environment) = (self.environments.fresh().await, self.get(id).await?.environment);
+        let snapshot = self.environments.fresh().await;
+        let environment = self.get(id).await?.environment;
         let settings = SessionUpdated {
             agent: None,
             ceiling: None,
@@ -170,7 +177,8 @@ impl Sessions {
             .timeout_seconds
             .filter(|seconds| *seconds > 0)
             .map(|seconds| Timestamp::now() + std::time::Duration::from_secs(seconds.into()));
-        let (review, screen) = (self.reviewer(new.review).await?, self.reviewer(new.screen).await?);
+        let review = self.reviewer(new.review).await?;
+        let screen = self.reviewer(new.screen).await?;
         let id = MessageId::from_bits(seed.0);
         let message = Message {
             terms: Terms { verify: new.verify, rounds: new.rounds, review, screen, deadline, ..Terms::default() }
@@ -182,24 +190,26 @@ impl Sessions {
         };
         // Whoever has just saved the settings expects this turn to use them.
         self.environments.fresh().await;
-        let order =
+        let submission =
             Submission { blobs, secrets: Vec::from_iter(secret), ..Input::Send { message, queue: new.queue }.into() };
-        let after = match self.actors.submit(&session, order).await?.after {
+        let after = match self.actors.submit(&session, submission).await?.after {
             Some(after) => after,
             None => self.position_before(&session, &id).await?,
         };
         Ok(Accepted { id, after })
     }
 
-    /// So that a slip shows before the work, and not after it.
+    /// Checks a reviewer's agent and model, so that a mistake shows before the work and not after it.
     async fn reviewer(&self, reviewer: Option<Reviewer>) -> Result<Option<Reviewer>> {
         let Some(Reviewer { agent, model }) = reviewer else { return Ok(None) };
         let settings = &self.environments.fresh().await.settings;
-        agent.iter().try_for_each(|agent| drover_effects::agents::declared(settings, agent).map(drop))?;
+        if let Some(agent) = &agent {
+            drover_effects::agents::declared(settings, agent)?;
+        }
         Ok(Some(Reviewer { agent, model: self.builder.model(settings, model)? }))
     }
 
-    /// ACP has no way to speak to an agent that is at work.
+    /// Refuses a message for an ACP agent that is at work, since ACP has no way to send it.
     async fn check_steering(&self, id: &SessionId, message: &MessageId) -> Result<()> {
         let Session { agent, status, .. } = self.get(id.as_str()).await?;
         let is_acp = self
@@ -236,7 +246,7 @@ impl Sessions {
         self.submit(id, Input::Retitle).await
     }
 
-    /// For requests that need more of a session than its summary, and are rare enough to read its log.
+    /// Reads a session's whole log. This is for rare requests that need more than its summary.
     pub(crate) async fn replay(&self, id: &str) -> Result<(SessionId, State)> {
         let id = find_session(&self.store, id).await?;
         replay::state(&self.store, &id).await.map(|state| (id, state))
@@ -247,13 +257,13 @@ impl Sessions {
         found.ok_or_else(|| Error::NotFound { what: "blob", id: blob.to_string() })
     }
 
-    /// For text that leaves the server. Of one that is not whole yet, an end that may become a secret is held back.
+    /// Hides the secrets in a text that leaves the server. If it is not whole yet, an end that may become a secret is held back.
     pub fn mask(&self, text: &str, is_whole: bool) -> String {
         let masker = self.workspaces.known_secrets(&self.environments.snapshot().settings).apply(None).masker;
         if is_whole { masker.mask(text) } else { masker.stream().push(text) }
     }
 
-    /// It fails if the session has no worktree.
+    /// The session's worktree. It fails if there is none.
     async fn checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
         Checkout::of(&self.workspaces, &self.environments.snapshot(), id, &state.settings).await
     }
@@ -264,7 +274,8 @@ impl Sessions {
 
     /// Where a message stands that was sent again, because the server died before it could answer.
     async fn position_before(&self, session: &SessionId, id: &MessageId) -> Result<u64> {
-        let (mut read, mut before) = (0, 0);
+        let mut read = 0;
+        let mut before = 0;
         loop {
             let page = self.store.events(session, read, u32::MAX).await?;
             for event in page.items {

@@ -9,14 +9,16 @@ use drover_requests::Result;
 use super::Sessions;
 use crate::old_runs;
 
-/// Soon enough that a server which leaves when idle gets to it.
+/// When the first collection is made: soon enough that a server which leaves when idle gets to it.
 const FIRST_DELAY: Duration = Duration::from_mins(10);
 const INTERVAL: Duration = Duration::from_hours(24);
 const PAGE: u32 = 500;
 
 impl Sessions {
     pub async fn collect(&self) -> Result<Collected> {
-        let (snapshot, now, mut done) = (self.environments.fresh().await, Timestamp::now(), Collected::default());
+        let snapshot = self.environments.fresh().await;
+        let now = Timestamp::now();
+        let mut done = Collected::default();
         let kept = &snapshot.settings.retention;
         self.reserve.release(Reserve::ALL);
         // First, since it needs no room in the store.
@@ -42,9 +44,10 @@ impl Sessions {
                 page.items.into_iter().filter(|session| !(session.pinned && self.store.is_elsewhere(session)))
             {
                 let age = now.since(session.updated_at);
-                let mut limits = kept.sessions.into_iter().chain(session.schedule_id.as_ref().map(|_| kept.scheduled));
+                let is_old_run = session.schedule_id.is_some() && age >= kept.scheduled;
                 // A child goes with its parent.
-                let is_old = session.parent_id.is_none() && limits.any(|most| age >= most);
+                let is_old =
+                    session.parent_id.is_none() && (is_old_run || kept.sessions.is_some_and(|max_age| age >= max_age));
                 match self.collect_one(&session, is_old, age >= kept.worktrees, &mut done).await {
                     Ok(()) | Err(drover_requests::Error::NotFound { .. }) => {}
                     Err(error) => done.kept.push(format!("session {}: {error}", session.id)),

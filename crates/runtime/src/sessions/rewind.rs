@@ -12,10 +12,11 @@ impl Sessions {
         Checkpoints::new(self.workspaces.clone(), self.environments.snapshot(), id.clone(), state)
     }
 
-    /// Without a turn, all that the session has done.
+    /// What the session has done to the files from that turn on, or in all turns.
     pub async fn diff(&self, id: &str, turn: Option<u32>) -> Result<Diff> {
         let (id, state) = self.replay(id).await?;
-        let (checkpoints, files) = (self.checkpoints(&id, &state), state.files_since(turn)?);
+        let checkpoints = self.checkpoints(&id, &state);
+        let files = state.files_since(turn)?;
         if state.settings.worktree.is_none() {
             return checkpoints.diff(&files, None).await;
         }
@@ -32,12 +33,14 @@ impl Sessions {
         if turn.is_some_and(|turn| turn > 1) {
             let mut diff = checkpoints.diff(&files, None).await?;
             let caution = "the worktree has taken in other people's commits, which a diff of some turns may show";
-            diff.warnings.extend(has_new_base.then(|| caution.to_owned()));
+            if has_new_base {
+                diff.warnings.push(caution.to_owned());
+            }
             return Ok(diff);
         }
         // Only git knows which of the changes a rebase has brought.
-        let (by_git, rest) =
-            (checkpoints.mask(by_git).await?, checkpoints.diff(&files, Some(&checkout.folder())).await?);
+        let by_git = checkpoints.mask(by_git).await?;
+        let rest = checkpoints.diff(&files, Some(&checkout.folder())).await?;
         Ok(Diff {
             changes: [by_git.changes, rest.changes].concat(),
             patch: by_git.patch + &rest.patch,
@@ -48,7 +51,8 @@ impl Sessions {
 
     pub async fn rewind(&self, id: &str, asked: Rewind, seed: Seed) -> Result<Diff> {
         let Rewind { turn, undo, dry_run, force, partial } = asked;
-        let ((id, state), request) = (self.replay(id).await?, format!("{:032x}", seed.0));
+        let (id, state) = self.replay(id).await?;
+        let request = format!("{:032x}", seed.0);
         if state.has_made_rewind(&request) {
             return self.rewound_before(&id).await;
         }
@@ -67,7 +71,7 @@ impl Sessions {
             plan.warnings.extend(files_only);
             return Ok(plan);
         }
-        if let Some(why) = plan.shortfall.as_ref().filter(|_| !partial) {
+        if !partial && let Some(why) = &plan.shortfall {
             let more = if plan.can_force {
                 "A forced rewind takes back all the same what may be somebody else's. "
             } else {

@@ -15,13 +15,14 @@ impl Sessions {
         NewWorkflowRun { workflow, inputs, session: mut new }: NewWorkflowRun,
         seed: Seed,
     ) -> Result<Session> {
-        let (id, title) = (SessionId::from_bits(seed.0), new.title.take().as_deref().map(checks::title).transpose()?);
+        let id = SessionId::from_bits(seed.0);
+        let title = new.title.take().as_deref().map(checks::title).transpose()?;
         let place =
             PlaceQuery { cwd: Some(new.cwd.clone()), environment: new.environment.clone(), ..PlaceQuery::default() };
         let (pinned, definition) = self.extensions.extension_set_at(&place).await?.pin(&workflow, inputs).await?;
-        let (mut created, secret) = self.builder.settle(new, &id).await?;
-        let (title, message) =
-            (title.unwrap_or_else(|| pinned.name.clone()), make_run(&mut created, pinned, &definition, seed));
+        let (mut created, secret) = self.builder.build(new, &id).await?;
+        let title = title.unwrap_or_else(|| pinned.name.clone());
+        let message = make_run(&mut created, pinned, &definition, seed);
         self.open(id, created, Some(title), secret, Some(Input::Send { message, queue: false })).await
     }
 

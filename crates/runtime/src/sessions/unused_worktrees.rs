@@ -12,7 +12,7 @@ use super::Sessions;
 const MIN_UNUSED: Duration = Duration::from_hours(1);
 
 impl Sessions {
-    /// Removes the worktree that was made for a session which has not come to be. If this fails, `gc` does it.
+    /// Removes the worktree that was made for a session which was never stored. If this fails, `gc` does it.
     pub(crate) async fn remove_unused_worktree(&self, id: &SessionId) {
         for (session, checkout) in Checkout::list(&self.workspaces, &self.environments.snapshot(), Duration::ZERO).await
         {
@@ -26,7 +26,8 @@ impl Sessions {
 
     /// Removes those that a crash has left behind. Gives their number, and why any was kept.
     pub(crate) async fn remove_unused_worktrees(&self, snapshot: &Snapshot) -> (u64, Vec<String>) {
-        let (mut removed, mut kept) = (0, Vec::new());
+        let mut removed = 0;
+        let mut kept = Vec::new();
         for (session, checkout) in Checkout::list(&self.workspaces, snapshot, MIN_UNUSED).await {
             match self.remove_if_unused(&session, &checkout).await {
                 Ok(was_removed) => removed += u64::from(was_removed),

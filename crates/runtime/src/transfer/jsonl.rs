@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use drover_effects::replay::Copy;
+use drover_effects::replay::ImportedLog;
 use drover_protocol::{Attachment, BlobId, Event, EventData, Mode, Timestamp};
 use drover_requests::{Error, Result};
 use drover_session::{Input, State};
@@ -56,7 +56,7 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
     if damaged {
         return Err(unfit(format!("the export is not valid {}", encoding.name())));
     }
-    let (mut copy, mut blobs) = (Copy::default(), Vec::new());
+    let (mut copy, mut blobs) = (ImportedLog::default(), Vec::new());
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         take(line, &mut copy, &mut blobs).map_err(|cause| unfit(format!("line {number} of the export: {cause}")))?;
     }
@@ -72,7 +72,7 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
     Ok(Imported { state, events, blobs })
 }
 
-fn take(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), String> {
+fn take(line: &str, copy: &mut ImportedLog, blobs: &mut Vec<Blob>) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Kind {
         r#type: String,

@@ -1,0 +1,319 @@
+//! One poll of an external agent's process: send what is due, or read until there is something to commit.
+//!
+//! Each poll ends in a sync: the event `agent.synced`, which holds all that the next poll needs. A poll may be dropped
+//! anywhere, and the next begins from the same sync. Each line that is sent has a key that follows from its cause, and the
+//! executor writes a key's line once, so nothing reaches the agent twice.
+
+mod receive;
+mod send;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use drover_agents::{Driver, Kind, Out, Word};
+use drover_exec::{Executor, Telling};
+use drover_protocol::{AgentAttached, AgentSynced, CallId, Declaration};
+use drover_requests::{Error, Result};
+use drover_session::{Context, Entry, Input, News, Outside, Owed, State, ToolResult};
+use drover_tools::{Masker, Notes, Output};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{ExternalAgent, activity::OpenCalls, answer::AnswerWatch, draft::Draft};
+use crate::{agents, deltas::DeltaWriter};
+
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+/// How long an agent has to stop by itself, so that its own record of the conversation is in order.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What a poll takes from the session's state.
+pub(crate) struct PollInput {
+    process: AgentAttached,
+    outside: Outside,
+    /// How many syncs there have been.
+    syncs: u32,
+    turn: u32,
+    /// The tools that Drover offers to the agent.
+    tools: Vec<Declaration>,
+    /// Its requests that have been decided, and not yet answered.
+    answers: Vec<Owed>,
+    unsent: Option<Unsent>,
+    is_stopping: bool,
+    /// The step that shows the text which it is writing.
+    attempt: Option<u32>,
+    /// Its open calls, by its own ids.
+    calls: BTreeMap<String, CallId>,
+    open_calls: OpenCalls,
+}
+
+/// A history that has entries which the agent has not been sent.
+struct Unsent {
+    entries: Vec<Arc<Entry>>,
+    context: Context,
+    /// The index of the first such entry.
+    from: usize,
+}
+
+impl PollInput {
+    pub fn of(state: &State, syncs: u32, tools: Vec<Declaration>) -> Option<Self> {
+        Some(Self {
+            process: state.outside.process.clone()?,
+            outside: state.outside.clone(),
+            turn: state.turns,
+            answers: state.answers_due().cloned().collect(),
+            unsent: state.untold().map(|from| Unsent {
+                entries: state.history.entries.clone(),
+                context: state.history.latest.clone(),
+                from,
+            }),
+            is_stopping: state.must_end_process(),
+            attempt: state.step.as_ref().map(|step| step.attempt),
+            calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
+            open_calls: OpenCalls::of(state),
+            syncs,
+            tools,
+        })
+    }
+}
+
+/// What one poll leaves for the next. It is stored in the sync.
+#[derive(Default, Serialize, Deserialize)]
+struct SavedState {
+    /// How many bytes of the agent's output have been dealt with.
+    offset: u64,
+    /// It has started, and can take a message.
+    is_ready: bool,
+    /// It has been told nothing of the session yet.
+    is_fresh: bool,
+    /// The agent's own id for the conversation, until a sync has recorded it.
+    thread: Option<String>,
+    draft: Draft,
+    #[serde(default)]
+    answer: AnswerWatch,
+    /// The driver's own state.
+    driver: Value,
+}
+
+struct Poll<'a> {
+    agent: &'a ExternalAgent,
+    input: &'a PollInput,
+    executor: Executor,
+    process: drover_exec::Effect,
+    driver: Box<dyn Driver>,
+    saved: SavedState,
+    /// The offset in the output that the latest sync has.
+    synced_offset: u64,
+    deltas: DeltaWriter,
+    /// How much of each call's output has been shown.
+    shown: BTreeMap<String, u64>,
+    /// The end of what it wrote to its error stream.
+    error_output: String,
+    /// What the session is to be told.
+    news: Vec<News>,
+    synced: AgentSynced,
+    /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
+    needs_sync: bool,
+}
+
+impl ExternalAgent {
+    /// Polls the process once. If it is of no more use, it is ended.
+    pub(crate) async fn poll(self, input: PollInput, deltas: DeltaWriter) -> Input {
+        let syncs = input.syncs;
+        let polled = async { Poll::new(&self, &input, deltas)?.run().await };
+        let reason = match polled.await {
+            Ok((news, synced)) => return Input::Heard { syncs, news, synced },
+            Err(error) => error.to_string(),
+        };
+        // Whether the executor has died too. The agent is then not to blame.
+        let mut with_executor = false;
+        if let Ok(executor) = self.factory.main_executor() {
+            let process = super::effect(&input.process);
+            if executor.cancel(&process).await.is_ok() {
+                drop(executor.acknowledge(&process).await);
+                drop(self.remove_placeholders(&input.process).await);
+                drop(executor.set_activity(&process.id, None).await);
+            }
+            with_executor = executor.incarnation().await.is_ok_and(|now| now != input.process.executor);
+        }
+        let masked = self.factory.masker().await.map(|masker| masker.mask(&reason));
+        Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
+    }
+
+    /// Codex's sandbox makes an empty folder for each missing one that it guards, and leaves them if it is ended in a command.
+    async fn remove_placeholders(&self, process: &AgentAttached) -> Result<()> {
+        if !process.sandboxed || agents::kind(&self.agent()?) != Kind::Codex {
+            return Ok(());
+        }
+        let workspace = self.factory.main_workspace().await?;
+        for folder in &workspace.folders {
+            let command = drover_exec::Command {
+                session: self.factory.session.to_string(),
+                script: "rmdir .git .codex .agents .aws".into(),
+                cwd: folder.into(),
+                env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
+                inherit: false,
+                input: Default::default(),
+                sandbox: None,
+                is_trusted: false,
+                authorship: None,
+                timeout: STOP_TIMEOUT,
+            };
+            workspace.executor.run_to_end(command).await.map_err(lost)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Poll<'a> {
+    fn new(agent: &'a ExternalAgent, input: &'a PollInput, deltas: DeltaWriter) -> Result<Self> {
+        let saved = SavedState::deserialize(&input.outside.memo).unwrap_or_default();
+        Ok(Self {
+            agent,
+            input,
+            driver: agents::kind(&agent.agent()?).driver(&saved.driver),
+            executor: agent.factory.main_executor()?.clone(),
+            process: super::effect(&input.process),
+            synced_offset: saved.offset,
+            saved,
+            deltas,
+            shown: BTreeMap::new(),
+            error_output: String::new(),
+            news: Vec::new(),
+            synced: AgentSynced::default(),
+            needs_sync: false,
+        })
+    }
+
+    /// An error says why the process is of no more use.
+    async fn run(mut self) -> Result<(Vec<News>, AgentSynced)> {
+        let input = self.input;
+        if input.is_stopping {
+            drop(timeout(STOP_TIMEOUT, self.stop()).await);
+            // Only ending its whole tree is sure to end its commands.
+            return Err(Error::internal("the turn has been stopped"));
+        }
+        let masker = self.agent.factory.masker().await?;
+        if input.outside.memo.is_null() {
+            self.launch().await?;
+        } else if !self.saved.is_ready {
+            let late = |_| Error::internal(format!("it was not ready within {START_TIMEOUT:?}"));
+            timeout(START_TIMEOUT, self.listen(&masker)).await.map_err(late)??;
+        } else if !input.answers.is_empty() || input.unsent.is_some() {
+            self.announce(Some(&input.open_calls)).await?;
+            self.send_answers().await?;
+            self.send_message().await?;
+        } else {
+            self.announce(Some(&input.open_calls)).await?;
+            self.listen(&masker).await?;
+        }
+        self.announce_finished_calls(&masker).await?;
+        self.mask_news(&masker).await;
+
+        self.saved.driver = self.driver.memo();
+        let ready = self.saved.is_ready;
+        // A conversation in which nothing has been said is not worth resuming.
+        let thread = if ready && !self.saved.is_fresh { self.saved.thread.take() } else { None };
+        Ok((self.news, AgentSynced { ready, memo: json!(self.saved), thread, ..self.synced }))
+    }
+
+    /// Tells the executor what the agent is doing to the files. With `None`, it has stopped.
+    async fn announce(&mut self, calls: Option<&OpenCalls>) -> Result<()> {
+        let factory = &self.agent.factory;
+        let kind = agents::kind(&self.agent.agent()?);
+        let activity =
+            calls.and_then(|calls| calls.activity(&factory.session, &factory.session_settings, kind, self.input.turn));
+        self.executor.set_activity(&self.process.id, activity).await.map_err(lost)
+    }
+
+    /// If a call has ended or the agent has stopped, tells the executor, and takes its warnings about the files.
+    async fn announce_finished_calls(&mut self, masker: &Masker) -> Result<()> {
+        let mut calls = self.input.open_calls.clone();
+        let mut has_finished = false;
+        for news in &self.news {
+            if let News::Finished { id, .. } = news {
+                calls.finish(id);
+                has_finished = true;
+            }
+        }
+        if self.synced.stopped {
+            self.announce(None).await?;
+        } else if has_finished {
+            self.announce(Some(&calls)).await?;
+        } else {
+            return Ok(());
+        }
+        let notes = Notes::take(&self.executor, &self.agent.factory.session, masker).await;
+        self.news.extend(notes.into_warnings().into_iter().map(News::Warning));
+        Ok(())
+    }
+
+    /// Takes the secrets out of what goes into the log, and bounds the calls' output.
+    async fn mask_news(&mut self, masker: &Masker) {
+        let blobs = self.agent.factory.blobs();
+        for news in &mut self.news {
+            match news {
+                News::Finished { result, .. } => {
+                    let Output { outcome, text, attachments, .. } =
+                        Output::masked(result.outcome, &result.output, masker, &blobs).await;
+                    *result = ToolResult { outcome, output: text, attachments, file: None };
+                }
+                News::Warning(text) | News::GaveUp(Some(text)) => *text = masker.mask(text),
+                _ => {}
+            }
+        }
+    }
+
+    /// Sends the lines that the driver has written, and notes what it has reported. `cause` begins the lines' keys.
+    async fn flush(&mut self, cause: &str, out: Out) -> Result<()> {
+        for (number, (line, is_aside)) in out.lines.into_iter().enumerate() {
+            let telling = Telling {
+                key: format!("{cause} {number}"),
+                is_aside,
+                turn: self.input.turn,
+                settled: self.synced_offset,
+            };
+            match self.executor.tell(&self.process, telling, format!("{line}\n").as_bytes()).await {
+                // Listening will tell how it ended. A new process is told what this one was not.
+                Err(drover_exec::Error::Unknown) if cause == "open" || cause.starts_with("line") => {}
+                told => told.map_err(lost)?,
+            }
+        }
+        for word in out.words {
+            match word {
+                Word::Ready { is_fresh } => {
+                    self.saved.is_ready = true;
+                    self.saved.is_fresh = is_fresh;
+                }
+                Word::Thread(thread) => self.saved.thread = Some(thread),
+                Word::Call(call) => self.saved.draft.finish(Some(call), &mut self.news),
+                Word::Used(usage) => *self.synced.usage.get_or_insert_default() += usage,
+                Word::Broken(why) => return Err(Error::Internal(why)),
+                Word::Stopped => {
+                    self.saved.draft.finish(None, &mut self.news);
+                    self.synced.stopped = true;
+                }
+                Word::News(news) => {
+                    if matches!(news, News::Asked { .. } | News::GaveUp(_)) {
+                        self.saved.draft.finish(None, &mut self.news);
+                    }
+                    self.news.push(news);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Marks a text as coming from Drover, and not from the user.
+fn note(text: &str) -> String {
+    format!("<drover>\n{text}\n</drover>")
+}
+
+/// An executor's error about the agent's process, in words for the log.
+fn lost(error: drover_exec::Error) -> Error {
+    match error {
+        drover_exec::Error::Unknown => Error::internal("it has gone, or its executor has"),
+        other => Error::internal(other),
+    }
+}

@@ -1,0 +1,140 @@
+//! Reading an external agent's output, a line at a time, through its driver.
+
+use drover_agents::{Amendment, Content, Out, Word};
+use drover_exec::Outcome;
+use drover_protocol::DeltaKind;
+use drover_requests::{Error, Result};
+use drover_session::{Announced, Effect, News};
+use drover_tools::{HookFeedback, Masker};
+
+use super::{Poll, lost, note};
+use crate::{
+    deltas::DeltaWriter,
+    external::answer::{Ending, REMINDER},
+};
+
+/// How much output may be read without a sync, since the executor keeps that.
+const MAX_UNSYNCED_BYTES: u64 = 4 << 20;
+const MAX_ERROR_OUTPUT_BYTES: usize = 1000;
+
+impl Poll<'_> {
+    /// Reads lines until one of them is worth a commit. It stops there, since the next may be about that one's events.
+    pub(super) async fn listen(&mut self, masker: &Masker) -> Result<()> {
+        let step = self.input.attempt.map(|attempt| self.deltas.of(Effect::Step { attempt }));
+        if let Some(deltas) = &step {
+            self.saved.draft.show(deltas);
+        }
+        let was_ready = self.saved.is_ready;
+        let mut unread = Vec::new();
+        loop {
+            let wanted = self.saved.offset + unread.len() as u64;
+            let chunk = self.executor.follow(&self.process, wanted).await.map_err(lost)?;
+            if chunk.offset != wanted {
+                return Err(Error::internal("it wrote more than could be kept"));
+            }
+            // Looking at the new bytes alone keeps a long line from being searched again and again.
+            let is_mid_line = !chunk.bytes.contains(&b'\n');
+            unread.extend(chunk.bytes);
+            let mut consumed = 0;
+            for line in
+                unread.split_inclusive(|byte| *byte == b'\n').take_while(|line| !is_mid_line && line.ends_with(b"\n"))
+            {
+                consumed += line.len();
+                self.read_line(line, step.as_ref(), masker).await?;
+                let has_read_much = self.saved.offset - self.synced_offset > MAX_UNSYNCED_BYTES;
+                let has_news = !self.news.is_empty() || self.synced.stopped || self.saved.is_ready != was_ready;
+                if has_news || has_read_much || self.needs_sync {
+                    return Ok(());
+                }
+            }
+            unread.drain(..consumed);
+            if let Some(outcome) = chunk.outcome {
+                return Err(Error::internal(format!("{}{}", ending(outcome), self.error_output)));
+            }
+        }
+    }
+
+    async fn read_line(&mut self, line: &[u8], step: Option<&DeltaWriter>, masker: &Masker) -> Result<()> {
+        self.saved.offset += line.len() as u64;
+        let Ok(message) = serde_json::from_slice(line) else {
+            // The executor marks the lines of the error stream so.
+            if let Some(text) = String::from_utf8_lossy(line).strip_prefix("# ") {
+                self.error_output += &format!("\n{}", text.trim_end());
+                let excess = self.error_output.len().saturating_sub(MAX_ERROR_OUTPUT_BYTES);
+                self.error_output.drain(..self.error_output.ceil_char_boundary(excess));
+            }
+            return Ok(());
+        };
+        let mut out = Out::default();
+        self.driver.hear(&message, &self.input.tools, &mut out);
+        for word in std::mem::take(&mut out.words) {
+            match &word {
+                Word::Text(text) => self.saved.answer.hear(text, false),
+                Word::WholeText(text) => self.saved.answer.hear(text, true),
+                Word::Call(_) | Word::News(News::Asked { .. }) => self.saved.answer.expect(),
+                _ => {}
+            }
+            let draft = &mut self.saved.draft;
+            let news = &mut self.news;
+            match word {
+                Word::Text(text) => draft.write(DeltaKind::Text, &text, false, step, news),
+                Word::Reasoning(text) => draft.write(DeltaKind::Reasoning, &text, false, step, news),
+                Word::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, news),
+                Word::WholeReasoning(text) => draft.write(DeltaKind::Reasoning, &text, true, step, news),
+                Word::Output { id, text } => self.show_output(id, &masker.mask(&text)),
+                Word::Ran { call, output, request } => {
+                    let amendment = self.run_hooks(&call, &output).await?;
+                    self.driver.amend(&request, &amendment, &mut out);
+                }
+                Word::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
+                other => out.words.push(other),
+            }
+        }
+        self.flush(&format!("line {}", self.saved.offset), out).await
+    }
+
+    /// Runs the hooks that follow one of the agent's own calls.
+    async fn run_hooks(&mut self, call: &Announced, output: &str) -> Result<Amendment> {
+        let factory = &self.agent.factory;
+        let tools = factory.tools_at(factory.main_workspace().await?).await?;
+        let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
+        let HookFeedback { output, note, warnings } =
+            tools.after_external_call(&id, &call.name, &call.input, output).await;
+        self.news.extend(warnings.into_iter().map(News::Warning));
+        self.needs_sync = true;
+        Ok(Amendment { output, note })
+    }
+
+    /// The agent has stopped, which ends its work only if it has answered.
+    fn check_answer(&mut self, out: &mut Out) {
+        match self.saved.answer.stop() {
+            Ending::Answered => out.words.push(Word::Stopped),
+            Ending::Failed(why) => out.words.push(Word::News(News::GaveUp(Some(why)))),
+            Ending::Remind => {
+                self.saved.draft.finish(None, &mut self.news);
+                let key = format!("{} reminder {}", self.process.id, self.saved.offset);
+                self.driver.say(&key, Content { text: note(REMINDER), images: Vec::new() }, out);
+                self.needs_sync = true;
+            }
+        }
+    }
+
+    fn show_output(&mut self, id: String, text: &str) {
+        if let Some(call) = self.input.calls.get(&id) {
+            // From the offset of its line, so that the pieces stay in order from one poll to the next.
+            let offset = self.shown.entry(id).or_insert(self.saved.offset);
+            self.deltas.of(Effect::Run(call.clone())).write(DeltaKind::Output, *offset, text);
+            *offset += text.len() as u64;
+        }
+    }
+}
+
+/// How a process has ended, in words.
+fn ending(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Exited { code, .. } => format!("it exited with code {code}"),
+        Outcome::Signalled { signal } => format!("it was ended by signal {signal}"),
+        Outcome::Failed { reason } => reason,
+        _ => "it was ended".to_owned(),
+    }
+}

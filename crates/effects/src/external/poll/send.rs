@@ -1,0 +1,136 @@
+//! What is written to an external agent: its start, answers to its requests, messages, and an interrupt.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use drover_agents::{Answer, Content, Out};
+use drover_protocol::{Attachment, Role, Variables};
+use drover_requests::Result;
+use drover_session::{Context, Entry, News};
+use serde_json::Value;
+
+use super::{Poll, Unsent, lost, note};
+use crate::transcript::{head_and_tail, transcript};
+
+const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
+
+impl Poll<'_> {
+    pub(super) async fn launch(&mut self) -> Result<()> {
+        let input = self.input;
+        let plan = self.agent.plan(&input.process.process, input.outside.thread.clone(), input.tools.clone()).await?;
+        self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(lost)?;
+        let mut out = Out::default();
+        self.driver.open(&plan.setup, &mut out);
+        self.flush("open", out).await
+    }
+
+    /// Answers each of the agent's requests that has been decided.
+    pub(super) async fn send_answers(&mut self) -> Result<()> {
+        let factory = &self.agent.factory;
+        for pending in &self.input.answers {
+            let mut resolution = pending.resolution.clone();
+            if let Some(secret) = &pending.secret
+                && let Some(content) = resolution.as_mut().and_then(|resolution| resolution.content.as_mut())
+            {
+                reveal(content, &factory.workspaces.vault.open(&factory.session, secret).await?);
+            }
+            let result = pending.result.as_ref();
+            let images = self.images(result.map_or(&[], |result| &result.attachments)).await?;
+            let answer = Answer { is_allowed: pending.is_allowed, resolution, result, images };
+            let mut out = Out::default();
+            self.driver.answer(&pending.request, &answer, &mut out);
+            self.flush(&format!("answer {}", pending.call.id), out).await?;
+            self.synced.answered.push(pending.call.id.clone());
+        }
+        Ok(())
+    }
+
+    /// Sends one user message, with the notes around it. Its key then stands for the same words whatever has come since.
+    pub(super) async fn send_message(&mut self) -> Result<()> {
+        let Some(Unsent { entries, context, from }) = &self.input.unsent else { return Ok(()) };
+        let mut parts = Vec::new();
+        if std::mem::take(&mut self.saved.is_fresh) {
+            parts.extend(introduction(context, &entries[..*from]));
+        }
+        let mut content = Content::default();
+        let mut has_message = false;
+        let mut sent = *from;
+        for entry in &entries[*from..] {
+            match &**entry {
+                Entry::Message(message) if message.role == Role::User => {
+                    if has_message {
+                        break;
+                    }
+                    has_message = true;
+                    content.images = self.images(&message.attachments).await?;
+                    parts.push(message.text.clone());
+                }
+                Entry::Message(message) if message.role == Role::System => parts.push(note(&message.text)),
+                Entry::Note(text) => parts.push(note(text)),
+                _ => {}
+            }
+            sent += 1;
+        }
+        content.text = parts.join("\n\n");
+        let key = format!("{} {} {from}", self.process.id, self.input.turn);
+        let mut out = Out::default();
+        self.driver.say(&key, content, &mut out);
+        self.saved.answer.expect();
+        self.synced.told = Some(sent as u32);
+        self.flush(&key, out).await
+    }
+
+    /// Interrupts the agent, and waits until it has stopped.
+    pub(super) async fn stop(&mut self) -> Result<()> {
+        if !self.saved.is_ready {
+            return Ok(());
+        }
+        let masker = self.agent.factory.masker().await?;
+        let mut out = Out::default();
+        self.driver.interrupt(&mut out);
+        self.flush(&format!("interrupt {}", self.input.turn), out).await?;
+        while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, News::GaveUp(_))) {
+            self.listen(&masker).await?;
+        }
+        Ok(())
+    }
+
+    /// The images among these attachments, each as its media type and its bytes in base 64.
+    async fn images(&mut self, attachments: &[Attachment]) -> Result<Vec<(String, String)>> {
+        let factory = &self.agent.factory;
+        let mut images = Vec::new();
+        for image in attachments.iter().filter(|attachment| attachment.is_image()) {
+            let blob = factory.store.blob(&factory.session, &image.blob).await?;
+            images.extend(blob.map(|blob| (blob.media_type, BASE64_STANDARD.encode(blob.bytes))));
+        }
+        Ok(images)
+    }
+}
+
+/// What an agent that knows nothing of the session is told first.
+fn introduction(context: &Context, earlier: &[Arc<Entry>]) -> Vec<String> {
+    // An agent that is kept from the repository's settings does not read its instructions either.
+    let mut texts = vec![context.instructions.clone(), context.skills.clone()];
+    if !earlier.is_empty() {
+        let text = head_and_tail(&transcript(earlier), MAX_TRANSCRIPT_BYTES);
+        texts.push(format!(
+            "You take over this conversation. What has been done in it has been done:\n\n{}",
+            text.trim_end()
+        ));
+    }
+    texts.iter().filter(|text| !text.is_empty()).map(|text| note(text)).collect()
+}
+
+/// Puts back the secret values that the log has only by the names of their variables.
+fn reveal(content: &mut Value, secrets: &Variables) {
+    match content {
+        Value::String(text) => {
+            if let Some(secret) = text.strip_prefix('$').and_then(|name| secrets.get(name)) {
+                secret.clone_into(text);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| reveal(item, secrets)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| reveal(field, secrets)),
+        _ => {}
+    }
+}

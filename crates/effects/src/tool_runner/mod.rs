@@ -1,0 +1,101 @@
+//! A tool call's way from the model's words, past the policy, to the executor and back.
+
+mod review;
+mod run;
+
+use std::{collections::HashMap, sync::Arc};
+
+use drover_protocol::{AgentAttached, CallId, Duty, Mode, Request, SERVER};
+use drover_requests::{Error, Result};
+use drover_session::{Call, ToolResult};
+use drover_tools::{Output, Tools};
+
+use crate::{schema::validator, tool_factory::ToolFactory};
+
+/// The tools with which a workflow's run starts its children. No `allowed_tools` takes them away.
+const WORKFLOW_TOOLS: [&str; 3] = ["spawn", "workflow", "child"];
+
+/// Reviews one call, runs it or cancels it.
+pub(crate) struct ToolRunner {
+    pub factory: ToolFactory,
+    pub cache: ToolCache,
+    /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
+    pub incarnation: String,
+    /// The latest turn's number.
+    pub turn: u32,
+    /// The widest mode that the turn's messages allow.
+    pub max_mode: Option<Mode>,
+    /// The external agent's process.
+    pub process: Option<AgentAttached>,
+}
+
+/// Tools that have been made already. Each use saves a probe of the workspace.
+#[derive(Clone, Default)]
+pub(crate) struct ToolCache {
+    /// Those that have just let a call through, and that it then runs with.
+    by_call: Arc<parking_lot::Mutex<HashMap<CallId, Arc<Tools>>>>,
+    /// Those of the session's own environment, for all the calls that one decision has put up for review.
+    of_decision: Arc<tokio::sync::OnceCell<Arc<Tools>>>,
+}
+
+impl ToolCache {
+    pub fn end_decision(&mut self) {
+        self.of_decision = Arc::default();
+    }
+
+    pub fn end_call(&self, call: &CallId) {
+        self.by_call.lock().remove(call);
+    }
+}
+
+/// Where a call runs that the log shows as started.
+#[derive(Clone)]
+pub(crate) struct RunningCall {
+    pub environment: String,
+    /// The call, as its executor knows it.
+    pub effect: drover_exec::Effect,
+}
+
+impl RunningCall {
+    pub fn new(call: &CallId, environment: &str, executor: &str) -> Self {
+        Self {
+            environment: environment.to_owned(),
+            effect: drover_exec::Effect { id: call.to_string(), incarnation: executor.to_owned() },
+        }
+    }
+
+    /// False for a call that runs in the server, as one to an MCP server does.
+    pub fn is_in_executor(&self) -> bool {
+        !self.effect.incarnation.starts_with(SERVER)
+    }
+}
+
+impl ToolRunner {
+    /// Reads a call's arguments. A model may call only the tools that are `offered`.
+    fn parse(&self, call: &Call, offered: &[String]) -> Result<drover_tools::Call> {
+        let name = call.call.name.as_str();
+        let arguments = &call.call.arguments;
+        let environments = self.factory.session_settings.environment_ids();
+        let parsed = match &call.duty {
+            // A workflow is no way around what its run may not use.
+            Some(Duty::Step { .. }) if !WORKFLOW_TOOLS.contains(&name) && !self.factory.allows(name) => {
+                Err(format!("The session does not allow the tool {name}."))
+            }
+            Some(_) => drover_tools::Call::parse_internal(name, arguments, &environments),
+            None => drover_tools::Call::parse(name, arguments, offered, &environments),
+        };
+        parsed.map_err(Error::Internal)
+    }
+}
+
+/// Fails on a request whose schema no answer could be checked against.
+fn check_schema(request: Request) -> Result<Request> {
+    if let Some(schema) = &request.response_schema {
+        validator(schema).map_err(Error::Internal)?;
+    }
+    Ok(request)
+}
+
+fn to_result(Output { outcome, text, attachments, file }: Output) -> ToolResult {
+    ToolResult { outcome, output: text, attachments, file }
+}

@@ -1,0 +1,131 @@
+//! Putting a call to the policy and the hooks, which say whether it runs, asks a person or is refused.
+
+use std::sync::Arc;
+
+use drover_protocol::{CALLER, Finding};
+use drover_requests::{Error, Result};
+use drover_session::{Call, Input, Remarks, Review};
+use drover_tools::{Question, Reviewed};
+use serde_json::{Value, json};
+
+use super::{ToolCache, ToolRunner, check_schema, to_result};
+use crate::schema::validator;
+
+/// A review, with its reasons and what the hooks have said.
+struct Judgement {
+    review: Review,
+    findings: Vec<Finding>,
+    remarks: Remarks,
+}
+
+/// What the log is to say of a call, if it may run.
+struct Start {
+    input: Value,
+    /// The incarnation of whatever will run it.
+    executor: String,
+    environment: String,
+}
+
+impl ToolRunner {
+    pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Input> {
+        let Judgement { mut review, findings, remarks } = self.judge(&call, &offered).await?;
+        // A reviewer may allow a child's call only if the parent could have made it unasked.
+        if let Review::Ask { parent_could, .. } = &mut review
+            && self.factory.session_settings.lineage.screen.is_some()
+            && let Some(parent_mode) = self.factory.session_settings.lineage.ceiling
+        {
+            self.factory.session_settings.mode = parent_mode.min(self.max_mode.unwrap_or(parent_mode));
+            // The call must not run with the tools that are made for the parent's mode.
+            self.cache = ToolCache::default();
+            *parent_could = matches!(self.judge(&call, &offered).await?.review, Review::Run { .. });
+        }
+        Ok(Input::Reviewed { call: call.call.id, review, findings, remarks })
+    }
+
+    async fn judge(&self, call: &Call, offered: &[String]) -> Result<Judgement> {
+        if call.is_reviewers() {
+            let review = Review::Run {
+                input: json!({}),
+                executor: self.incarnation.clone(),
+                environment: self.factory.session_settings.environment.clone(),
+                sandboxed: false,
+            };
+            return Ok(Judgement { review, findings: Vec::new(), remarks: Remarks::default() });
+        }
+        let is_callers_tool = self.factory.session_settings.tools.iter().any(|tool| tool.name == call.call.name);
+        if call.wish.is_some() || is_callers_tool {
+            return self.judge_external(call).await;
+        }
+        self.judge_native(call, offered).await
+    }
+
+    /// Judges a call that Drover will run.
+    async fn judge_native(&self, call: &Call, offered: &[String]) -> Result<Judgement> {
+        let parsed = self.parse(call, offered)?;
+        let job = parsed.job().and_then(|id| self.factory.jobs.iter().find(|job| job.call_id.as_str() == id));
+        let named = job.map(|job| job.environment.as_str()).or(parsed.environment());
+        let environment = named.unwrap_or(&self.factory.session_settings.environment).to_owned();
+        let workspace = self.factory.workspace(&environment).await?;
+        let executor = if parsed.runs_in_server() {
+            self.incarnation.clone()
+        } else {
+            workspace.executor.incarnation().await.map_err(|error| workspace.failure(error))?
+        };
+        let make_tools = async || self.factory.tools_at(workspace).await.map(Arc::new);
+        let tools = if environment == self.factory.session_settings.environment {
+            self.cache.of_decision.get_or_try_init(make_tools).await?.clone()
+        } else {
+            make_tools().await?
+        };
+        let reviewed = tools.review(&call.call.id, &parsed, call.approved).await;
+        // A hook may take an hour, and change anything meanwhile.
+        if matches!(reviewed.review, drover_tools::Review::Run { .. }) && !tools.has_hooks() {
+            self.cache.by_call.lock().insert(call.call.id.clone(), tools);
+        }
+        Judgement::new(reviewed, Start { input: parsed.input(), executor, environment })
+    }
+
+    /// Judges a call that an external agent or the session's caller will run.
+    async fn judge_external(&self, Call { call, wish, approved, .. }: &Call) -> Result<Judgement> {
+        let invalid = |why: &dyn std::fmt::Display| Error::internal(format!("Invalid arguments: {why}."));
+        let input = match call.arguments.trim() {
+            "" => json!({}),
+            arguments => serde_json::from_str(arguments).map_err(|error| invalid(&error))?,
+        };
+        let workspace = self.factory.main_workspace().await?;
+        let is_agents_call = wish.is_some();
+        if !is_agents_call
+            && let Some(tool) = self.factory.session_settings.tools.iter().find(|tool| tool.name == call.name)
+        {
+            validator(&tool.parameters).map_err(Error::Internal)?.validate(&input).map_err(|error| invalid(&error))?;
+        }
+        let process = if is_agents_call { self.process.as_ref() } else { None };
+        let mut info = self.factory.probe(&workspace).await?;
+        // What counts is the sandbox that the process has, whatever the machine could give.
+        info.ground.bounds.has_sandbox = process.is_some_and(|process| process.sandboxed);
+        let extension_set = self.factory.extension_set(Some(&info)).await;
+        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
+        let reviewed = tools.review_external(&call.id, &call.name, &input, wish.as_ref(), *approved).await;
+        let executor = process.map_or(CALLER, |process| &process.executor).to_owned();
+        Judgement::new(
+            reviewed,
+            Start { input, executor, environment: self.factory.session_settings.environment.clone() },
+        )
+    }
+}
+
+impl Judgement {
+    fn new(Reviewed { review, findings, hooks }: Reviewed, start: Start) -> Result<Self> {
+        let Start { input, executor, environment } = start;
+        let review = match review {
+            drover_tools::Review::Run { sandboxed } => Review::Run { input, executor, environment, sandboxed },
+            drover_tools::Review::Ask(question) => {
+                let Question { request, expected_hash, grants, mode } = *question;
+                Review::Ask { request: check_schema(request)?, basis: expected_hash, grants, mode, parent_could: false }
+            }
+            drover_tools::Review::Finish(output) => Review::Finish(to_result(output)),
+        };
+        let context = (!hooks.context.is_empty()).then(|| hooks.context.join("\n"));
+        Ok(Self { review, findings, remarks: Remarks { context, warnings: hooks.warnings } })
+    }
+}

@@ -1,0 +1,142 @@
+//! Running a call that has passed its review, cancelling it, and fetching its result.
+
+use std::sync::Arc;
+
+use drover_protocol::{DeltaKind, ToolOutcome};
+use drover_requests::{Error, Result};
+use drover_session::{Act, Call, Detached, Input, ToolResult};
+use drover_tools::{JobChange, McpResume, Notes, Output, Permit, Run, RunResult, Tools, WorkspaceAccess};
+
+use super::{RunningCall, ToolRunner, check_schema, to_result};
+use crate::{deltas::DeltaWriter, spawner::Spawner};
+
+impl ToolRunner {
+    pub(crate) async fn run(
+        self,
+        spawner: Spawner,
+        call: Call,
+        running: RunningCall,
+        sandboxed: bool,
+        deltas: DeltaWriter,
+    ) -> Result<Input> {
+        let parsed = self.parse(&call, std::slice::from_ref(&call.call.name))?;
+        let id = call.call.id;
+        let from_review = self.cache.by_call.lock().remove(&id);
+        let tools = match from_review {
+            Some(tools) => tools,
+            None => Arc::new(self.tools_once_reachable(&running).await?),
+        };
+        let permit = Permit { approved: call.approved, expected_hash: call.basis.clone(), sandboxed };
+        let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
+        let mcp = McpResume {
+            calls: &self.factory.extensions.calls,
+            started_here: running.effect.incarnation == self.incarnation,
+            answers: &call.answers,
+        };
+
+        // The executor does not run a call to an MCP server, so it has to be told whose the changes to the files are.
+        let is_mcp_change = tools.is_mcp_change(&parsed).await;
+        if is_mcp_change {
+            let announced = tools.announce(id.as_str(), Some(self.turn)).await;
+            announced.map_err(|error| Error::of_executor(&running.environment, error))?;
+        }
+        let ran = tools.run(&parsed, &Run { effect: &running.effect, permit: &permit, live: &live, mcp }).await;
+        if is_mcp_change {
+            // If this is lost, the executor stops counting at the end of the turn.
+            drop(tools.announce(id.as_str(), None).await);
+        }
+
+        let (output, job_change) = match ran {
+            RunResult::Output(output) => (output, None),
+            RunResult::Job(output, change) => (output, Some(change)),
+            RunResult::Question(request) => return Ok(Input::Paused { call: id, request: check_schema(request)? }),
+            RunResult::Work(work) => return Ok(spawner.delegate(id, work).await),
+        };
+        let (mut output, mut warnings) = match call.duty {
+            Some(_) => (output, Vec::new()),
+            None => tools.after_call(&id, &parsed, output).await,
+        };
+        if is_mcp_change || parsed.may_change_files() || output.outcome == ToolOutcome::Error {
+            let notes = tools.notes().await;
+            output.text += &notes.for_model();
+            warnings.extend(notes.into_warnings());
+        }
+        let result = to_result(output);
+        let act = match job_change {
+            Some(JobChange::Started { command, service }) => Act::Detach { command, service, result },
+            Some(JobChange::Ended(command)) => Act::Outlive { command, result },
+            None => return Ok(Input::Ran { call: id, result, warnings }),
+        };
+        Ok(Input::Acted { call: id, act, warnings })
+    }
+
+    /// After a restart the call may still be running, so this waits for its executor however long the link is down.
+    async fn tools_once_reachable(&self, running: &RunningCall) -> Result<Tools> {
+        loop {
+            let workspace = self.factory.workspace(&running.environment).await?;
+            let executor = workspace.executor.clone();
+            if running.is_in_executor() {
+                executor.reach(&running.effect).await.map_err(|error| workspace.failure(error))?;
+            }
+            match self.factory.tools_at(workspace).await {
+                Err(Error::Unreachable(_))
+                    if running.is_in_executor() && executor.status() != drover_exec::Status::Ready => {}
+                tools => return tools,
+            }
+        }
+    }
+
+    /// Ends a command that runs in the background, and gives its last output as the hooks have left it.
+    pub(crate) async fn collect(self, running: RunningCall, job: Detached) -> Result<ToolResult> {
+        let mut ended = self.cancel(running.clone(), job.has_exited).await?;
+        if ended.outcome != ToolOutcome::Ok {
+            if let Ok(masker) = self.factory.masker().await
+                && let Ok(executor) = self.factory.snapshot.executor(&running.environment)
+            {
+                ended.output += &Notes::take(executor, &self.factory.session, &masker).await.for_model();
+            }
+            return Ok(ended);
+        }
+        let tools = self.factory.tools_at(self.factory.workspace(&running.environment).await?).await?;
+        let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
+        let (output, warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
+        // This result has no place for the hooks' warnings.
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(to_result(output))
+    }
+
+    /// Ends a call. Of a command that has exited, it only fetches the result.
+    pub(crate) async fn cancel(&self, running: RunningCall, has_exited: bool) -> Result<ToolResult> {
+        let mcp_result = self.factory.extensions.calls.end(&running.effect.id);
+        let tools = match self.tools_for_output(&running).await {
+            Ok(tools) => tools,
+            Err(error) => {
+                // Its output cannot be masked, and so not shown. But it can be ended.
+                if let Ok(executor) = self.factory.snapshot.executor(&running.environment) {
+                    drop(executor.cancel(&running.effect).await);
+                }
+                return Err(error);
+            }
+        };
+        let output = if has_exited {
+            tools.result_of(&running.effect).await
+        } else if running.is_in_executor() {
+            tools.cancel(&running.effect).await
+        } else if let Some(mcp_result) = mcp_result {
+            tools.mcp_output(mcp_result).await
+        } else {
+            let text = "[Interrupted. The server was told to stop, and may have acted already.]";
+            return Ok(ToolResult::new(ToolOutcome::Interrupted, text));
+        };
+        Ok(to_result(output))
+    }
+
+    /// Tools that only read a result. They need no probe of the workspace, which may be gone.
+    async fn tools_for_output(&self, running: &RunningCall) -> Result<Tools> {
+        let workspace = self.factory.workspace(&running.environment).await?;
+        let extension_set = self.factory.extension_set(None).await;
+        self.factory.tools(workspace, WorkspaceAccess::default(), &extension_set).await
+    }
+}
