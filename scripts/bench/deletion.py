@@ -27,7 +27,9 @@ def fill(folder: Path) -> None:
 
 def delete(server: Server, session: str) -> None:
     headers = {"authorization": f"Bearer {server.token}"}
-    build_opener(ProxyHandler({})).open(Request(f"{server.url}/api/v1/sessions/{session}", None, headers, method="DELETE"))
+    build_opener(ProxyHandler({})).open(
+        Request(f"{server.url}/api/v1/sessions/{session}", None, headers, method="DELETE")
+    )
 
 
 def main(root: Path) -> None:
@@ -51,7 +53,9 @@ def main(root: Path) -> None:
             sent = time.perf_counter()
             open_route(server, "/sessions", {"cwd": str(work)}).read()
             waits.append((time.perf_counter() - sent) * 1000)
-        print(f"the deletion took {time.perf_counter() - began:.1f} s; the longest of {len(waits)} writes {max(waits):.0f} ms")
+        print(
+            f"the deletion took {time.perf_counter() - began:.1f} s; the longest of {len(waits)} writes {max(waits):.0f} ms"
+        )
         print(f"the store went from {size >> 20} to {store.stat().st_size >> 20} MiB")
 
 

@@ -63,7 +63,7 @@ def own(model: Timed, home: Path) -> Iterator[Agent]:
         pass
     start_drover("drover", home)
     with drover(home, model.settings()) as server:
-        yield server.pid, lambda task: turn(server, home / "work", "full", task)
+        yield server.pid, lambda task: turn(server, home / "work", "auto", task)
 
 
 @contextmanager
@@ -144,6 +144,7 @@ def measure(name: str, model: Timed, agent: Agent) -> None:
 def workspace(home: Path) -> Path:
     (home / "work").mkdir(parents=True)
     (home / "work/note").write_text("a note\n")
+    subprocess.run(["git", "init", "-q"], cwd=home / "work", env={"PATH": os.defpath}, check=True)
     return home
 
 

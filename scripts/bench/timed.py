@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import threading
 import time
 from collections import defaultdict
@@ -29,7 +30,9 @@ class Timed(ThreadingHTTPServer):
         provider = f"{{ api = 'chat', base_url = '{self.url}/v1', context_window = 999999999 }}"
         # A turn of thousands of steps would stop to ask.
         limits = "turn_limits.unpriced_tokens = 0"
-        return f"model = 'bench/m'\ntitles = false\n{limits}\nproviders.bench = {provider}\n"
+        bubblewrap = shutil.which("bwrap")
+        sandbox = f"sandbox.bubblewrap = '{bubblewrap}'" if bubblewrap else ""
+        return f"model = 'bench/m'\ntitles = false\n{limits}\n{sandbox}\nproviders.bench = {provider}\n"
 
     def steps(self, task: str) -> list[float]:
         """Milliseconds from the end of each reply until the next request has come."""
@@ -51,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
         name, kind, count = (task[0].decode(), task[1], int(task[2])) if task and shell else ("", b"deltas", 1)
         step, calls = len(self.server.seen[name]), []
         if kind == b"steps" and shell and step < count:
-            calls = [(shell[1].decode(), {"command": f"cat note # {step}"})]
+            calls = [(shell[1].decode(), {"command": f"head -n {step + 1} note | cat"})]
         if kind == b"calls" and step < count:
             calls = [("glob", {"pattern": f"{step}.{number}"}) for number in range(16)]
         deltas: list[object] = [{"content": f"w{number} "} for number in range(count if kind in b"deltas held" else 1)]
