@@ -1,44 +1,35 @@
-//! The pure state machine of a session. It knows nothing of tokio, clocks or files.
+//! The pure state machines of sessions and schedules. They know nothing of tokio, clocks or files.
 //!
 //! This crate is internal: its API may change in any release.
 //!
-//! Three functions make up the machine:
+//! A [`Log`] is the state of a session ([`State`]) or of a schedule ([`schedule::State`]). Each has four functions:
 //!
-//! - [`State::apply`] folds one event into the state. It never decides anything, so replay is a plain loop.
-//! - [`State::handle`] takes an [`Input`] and decides which events follow, and which letters to other sessions.
-//! - [`State::effects`] says what should be under way. The runtime compares that with what *is* under way, so going on
+//! - `apply` folds one event into the state. It never decides anything, so replay is a plain loop.
+//! - `handle` takes an [`Input`] and decides which events follow, and which messages go to other logs.
+//! - `effects` says what work should be under way. The runtime compares that with what *is* under way, so going on
 //!   after a crash is the same code as going on after a commit.
+//! - `wake_at` says when time alone would make it move.
 
-mod decide;
 mod effect;
-mod family;
+mod error;
 mod history;
 mod input;
-mod limits;
-mod outside;
-mod progress;
-mod repeats;
-mod replies;
-mod skills;
-mod state;
-mod text_calls;
-mod timing;
-mod turn;
-mod undo;
-mod used_skills;
-mod volatile;
+mod log;
+mod outbox;
+mod report;
+pub mod schedule;
+mod session;
 
-pub use decide::{Decision, MAX_DEATHS, MAX_QUEUED, Refusal, ceiling_below, clean_title};
-pub use effect::Effect;
-pub use family::{Awaited, Detached, Family};
+pub use effect::{Effect, PollKey};
+pub use error::{Inconsistent, MAX_QUEUED, Refusal};
 pub use history::{Context, Entry, History};
-pub use input::{
-    Act, Announced, Deadlines, Ending, Errand, Failure, Input, News, Preparation, Remarks, Reply, Review, ToolResult,
-    World,
+pub use input::{Command, Deadlines, Input, World};
+pub use log::Log;
+pub use outbox::Decision;
+pub use report::{
+    Act, AgentEvent, Announced, ChildTask, Ending, Failure, Preparation, Remarks, Reply, Report, Review, ToolResult,
 };
-pub use outside::{Outside, Owed};
-pub use state::{Inconsistent, State};
-pub use text_calls::has_call;
-pub use timing::Timing;
-pub use turn::{Call, Phase};
-pub use undo::{Files, MAX_REWIND, Restoring, is_format1};
+pub use session::{
+    Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REWIND, PendingRequest, Phase, Restoring, State, clean_title,
+    has_call, is_format1, max_child_mode,
+};

@@ -2,14 +2,16 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod compaction;
+mod logs;
 mod repeats;
 
 use std::time::Duration;
 
 use drover_protocol::{EventData, Message, Part, Role, StepFault, ToolCall, ToolOutcome};
 use drover_session::{
-    Context, Effect, Failure, Input, MAX_QUEUED, Preparation, Refusal, Reply, Review, State, ToolResult, World,
-    clean_title,
+    Command, Context, Effect, Failure, Input, MAX_QUEUED, Preparation, Refusal, Reply, Report, Review, State,
+    ToolResult, World, clean_title,
 };
 
 struct Machine {
@@ -20,35 +22,41 @@ struct Machine {
 impl Machine {
     /// With its first step under way.
     fn thinking() -> Self {
+        Self::thinking_about(send("first"), false)
+    }
+
+    /// With the first step of a turn that begins with this command under way.
+    fn thinking_about(first: Command, checks_stop: bool) -> Self {
         let created = r#"{"cwd": "/", "agent": "native", "environment": "local", "mode": "ask"}"#;
         let state = State::begin(&EventData::from_json("session.created", created).unwrap()).unwrap();
         let world = World { retries: 9, ..World::default() };
         let mut machine = Self { state, world };
-        assert_eq!(machine.take(send("first")), "turn.started message.added title.set");
-        let ready = Preparation {
-            model: Some("p/m".into()),
-            tools: Vec::new(),
-            declarations: Vec::new(),
-            checks_stop: false,
-            context: Context::default(),
-            counters: Default::default(),
-            warnings: Vec::new(),
-        };
-        assert_eq!(
-            machine.take(Input::Prepared { turn: 1, result: Ok(ready) }),
-            "session.updated turn.prepared step.started"
-        );
-        let saved = Input::Checkpointed { turn: 1, checkpoints: Vec::new(), warnings: Vec::new() };
+        assert_eq!(machine.take(first), "turn.started message.added title.set");
+        assert_eq!(machine.prepare(checks_stop), "session.updated turn.prepared step.started");
+        let saved = Report::Checkpointed { turn: 1, checkpoints: Vec::new(), warnings: Vec::new() };
         assert_eq!(machine.take(saved), "turn.checkpointed");
         machine
     }
 
-    fn take(&mut self, input: Input) -> String {
+    fn prepare(&mut self, checks_stop: bool) -> String {
+        let ready = Preparation {
+            model: Some("p/m".into()),
+            tools: Vec::new(),
+            declarations: Vec::new(),
+            checks_stop,
+            context: Context::default(),
+            counters: Default::default(),
+            warnings: Vec::new(),
+        };
+        self.take(Report::Prepared { turn: self.state.turns, result: Ok(ready) })
+    }
+
+    fn take(&mut self, input: impl Into<Input>) -> String {
         self.state.handle(input, &self.world).unwrap().events.iter().map(EventData::kind).collect::<Vec<_>>().join(" ")
     }
 
     fn step(&mut self, result: Result<Reply, Failure>) -> String {
-        self.take(Input::Replied { attempt: self.state.step.as_ref().unwrap().attempt, result })
+        self.take(Report::Replied { attempt: self.state.steps.current.as_ref().unwrap().attempt, result })
     }
 
     fn effects(&self) -> Vec<Effect> {
@@ -56,7 +64,7 @@ impl Machine {
     }
 
     fn settle(&mut self, call: &str) -> String {
-        self.take(Input::Reviewed {
+        self.take(Report::Reviewed {
             call: call.into(),
             review: Review::Finish(ToolResult::new(ToolOutcome::Error, "no")),
             findings: Vec::new(),
@@ -65,8 +73,8 @@ impl Machine {
     }
 }
 
-fn send(text: &str) -> Input {
-    Input::Send { message: Message::new(text.into(), Role::User, text), queue: false }
+fn send(text: &str) -> Command {
+    Command::Send { message: Message::new(text.into(), Role::User, text), queue: false }
 }
 
 /// Calls of these tools, each with its name for an id.
@@ -86,10 +94,10 @@ fn calls(names: &[&str]) -> Result<Reply, Failure> {
 #[test]
 fn a_result_that_comes_after_a_retry_or_a_cancel_is_dropped() {
     let mut machine = Machine::thinking();
-    assert_eq!(machine.take(Input::Loaded { partial: String::new() }), "step.failed step.started");
-    assert_eq!(machine.take(Input::Replied { attempt: 1, result: calls(&[]) }), "");
-    assert_eq!(machine.take(Input::Interrupt { partial: String::new() }), "turn.stopping step.failed turn.finished");
-    assert_eq!(machine.take(Input::Replied { attempt: 2, result: calls(&[]) }), "");
+    assert_eq!(machine.take(Report::Loaded { partial: String::new() }), "step.failed step.started");
+    assert_eq!(machine.take(Report::Replied { attempt: 1, result: calls(&[]) }), "");
+    assert_eq!(machine.take(Command::Interrupt { partial: String::new() }), "turn.stopping step.failed turn.finished");
+    assert_eq!(machine.take(Report::Replied { attempt: 2, result: calls(&[]) }), "");
 }
 
 #[test]
@@ -108,10 +116,10 @@ fn the_backoff_doubles_up_to_a_minute_and_holds_no_effect_meanwhile() {
     let mut machine = Machine::thinking();
     for millis in [500, 1000, 2000, 4000, 8000, 16_000, 32_000, 60_000, 60_000] {
         assert_eq!(machine.step(Err(Failure::new(StepFault::Transient, "busy"))), "step.failed");
-        assert_eq!((machine.take(Input::Tick).as_str(), machine.effects()), ("", Vec::new()));
+        assert_eq!((machine.take(Command::Tick).as_str(), machine.effects()), ("", Vec::new()));
         machine.world.now = machine.world.now + Duration::from_millis(millis);
         assert_eq!(machine.state.wake_at(), Some(machine.world.now));
-        assert_eq!(machine.take(Input::Tick), "step.started");
+        assert_eq!(machine.take(Command::Tick), "step.started");
     }
     assert_eq!(machine.step(Err(Failure::new(StepFault::Transient, "busy"))), "step.failed turn.finished");
 }

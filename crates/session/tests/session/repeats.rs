@@ -1,7 +1,7 @@
 //! An agent that repeats itself is told, and then a person is asked or its turn fails.
 
 use drover_protocol::{Decision, Part, Resolution, ToolCall, ToolOutcome};
-use drover_session::{Input, Reply, Review, ToolResult};
+use drover_session::{Command, Reply, Report, Review, ToolResult};
 use serde_json::json;
 
 use crate::Machine;
@@ -28,7 +28,7 @@ fn play(machine: &mut Machine, step: impl Fn(usize) -> Step) -> (Option<usize>, 
         };
         machine.step(Ok(Reply { parts: vec![Part::ToolCall(call)], ..Reply::default() }));
         let review = Review::Finish(ToolResult::new(outcome, output));
-        let events = machine.take(Input::Reviewed {
+        let events = machine.take(Report::Reviewed {
             call: "call".into(),
             review,
             findings: Vec::new(),
@@ -37,7 +37,7 @@ fn play(machine: &mut Machine, step: impl Fn(usize) -> Step) -> (Option<usize>, 
         if events.contains("message.added") {
             told.get_or_insert(number);
         }
-        if machine.state.step.is_none() {
+        if machine.state.steps.current.is_none() {
             return (told, Some(number));
         }
     }
@@ -46,7 +46,7 @@ fn play(machine: &mut Machine, step: impl Fn(usize) -> Step) -> (Option<usize>, 
 
 fn answer(machine: &mut Machine, decision: Decision) -> String {
     let id = machine.state.pending().next().unwrap().id.clone();
-    machine.take(Input::Resolve { id, resolution: Resolution::new(decision), secret: None, person: "owner".into() })
+    machine.take(Command::Resolve { id, resolution: Resolution::new(decision), secret: None, person: "owner".into() })
 }
 
 #[test]

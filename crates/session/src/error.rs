@@ -1,0 +1,54 @@
+//! The two ways in which a machine says no: to an event, and to an input.
+
+use drover_protocol::{EventData, Mode};
+use serde::{Deserialize, Serialize};
+
+/// How many messages may wait in one session before the next is refused.
+pub const MAX_QUEUED: usize = 100;
+
+/// An event that cannot follow the ones before it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{event} does not fit the events before it: {reason}")]
+pub struct Inconsistent {
+    /// The event's type.
+    event: String,
+    /// What did not hold.
+    reason: &'static str,
+}
+
+impl Inconsistent {
+    pub(crate) fn new(event: &EventData, reason: &'static str) -> Self {
+        Self { event: event.kind().to_owned(), reason }
+    }
+}
+
+/// Why an input changed nothing. It is sent between nodes as JSON.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+pub enum Refusal {
+    #[error("the interaction is no longer pending")]
+    NotPending,
+    #[error("{MAX_QUEUED} messages are already waiting; let the turn go on, or interrupt it")]
+    QueueFull,
+    #[error("the message is not waiting; it may have been added already")]
+    NotQueued,
+    #[error("the session is busy; wait for its turn to end, or interrupt it")]
+    NotIdle,
+    #[error("{0}")]
+    NothingToUndo(String),
+    #[error("the user gave this title, so it is kept; rename the session to change it")]
+    TitleGiven,
+    #[error("the session has no conversation to {0} yet")]
+    Empty(String),
+    #[error("the agent {0} cannot {1}")]
+    Unsupported(String, String),
+    #[error("the call does not wait for a result; it may have one already, or its turn may have ended")]
+    NotWaiting,
+    #[error("a child's mode cannot be wider than its parent's, which allows {0}")]
+    TooWide(Mode),
+    #[error("the run has completed; start another")]
+    Completed,
+    /// A bug in this crate. The state is then unfit for use, which it is not after any other refusal.
+    #[serde(skip)]
+    #[error(transparent)]
+    Broken(#[from] Inconsistent),
+}

@@ -1,0 +1,68 @@
+//! What a decision gives: events for its own log, and an outbox of messages (`Letter`s) for other logs.
+
+use drover_protocol::{
+    ChildAnswered, EventData, Letter, MessageId, MessageSent, Notice, SessionId, TurnOutcome, Usage,
+};
+
+/// What follows from an input. The events and the letters are to be committed together.
+#[derive(Debug, PartialEq)]
+pub struct Decision {
+    pub events: Vec<EventData>,
+    pub letters: Vec<Letter>,
+}
+
+/// Collects the letters of one decision.
+pub(crate) struct Outbox {
+    /// The decision's random number, which makes the letters' keys unique.
+    random: u128,
+    letters: Vec<Letter>,
+}
+
+impl Outbox {
+    pub fn new(random: u128) -> Self {
+        Self { random, letters: Vec::new() }
+    }
+
+    pub fn send(&mut self, to: SessionId, notice: Notice) {
+        let key = format!("{:x} {}", self.random, self.letters.len());
+        self.letters.push(Letter { to, key, notice, unless: None });
+    }
+
+    /// Sends a message to a child, and stores a fallback reply for the sender.
+    ///
+    /// The fallback is delivered only if the child is deleted or cannot be replayed, so no sender waits for ever. The
+    /// child's real answer has the same key, and replaces it.
+    pub fn send_message(&mut self, sender: &SessionId, sent: &MessageSent) {
+        let why = "its session has been deleted, or set aside";
+        let fallback = plain_answer(&sent.to, &sent.message.id, TurnOutcome::Failed, why);
+        self.letters.push(Letter { unless: Some(sent.to.clone()), ..answer_letter(sender, fallback) });
+        self.send(sent.to.clone(), Notice::Message { message: sent.message.clone().into(), queue: sent.queue });
+    }
+
+    /// Tells the sender of a message what came of it.
+    pub fn send_answer(&mut self, to: &SessionId, answer: ChildAnswered) {
+        self.letters.push(answer_letter(to, answer));
+    }
+
+    pub fn into_letters(self) -> Vec<Letter> {
+        self.letters
+    }
+}
+
+/// A child's answer to a message, with no usage.
+pub(crate) fn plain_answer(child: &SessionId, message: &MessageId, outcome: TurnOutcome, text: &str) -> ChildAnswered {
+    ChildAnswered {
+        id: child.clone(),
+        message_id: message.clone(),
+        outcome,
+        text: text.to_owned(),
+        usage: Usage::default(),
+        is_repeat: false,
+        unmetered_tokens: 0,
+    }
+}
+
+fn answer_letter(to: &SessionId, answer: ChildAnswered) -> Letter {
+    let key = format!("answer {}", answer.message_id);
+    Letter { to: to.clone(), key, notice: Notice::Answer(answer), unless: None }
+}

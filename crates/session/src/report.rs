@@ -1,0 +1,263 @@
+//! What the server tells a machine: the results of its effects, and what has happened to its log.
+
+use drover_protocol::{
+    AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, FileVersion, FilesRestored,
+    Finding, Message, Mode, Notice, Part, Request, Rule, SessionId, SessionUpdated, SkillsUpdated, StepFault, Task,
+    Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage, Wish,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Context;
+
+/// An input that arises on the node that has the log, so it is never serialised.
+///
+/// An effect's report carries that effect's number or id, and is dropped if the effect is no longer wanted.
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// A message has come from another log's outbox, or from the server.
+    Notice(Notice),
+    /// The log has just been loaded, so any model call that it shows in flight has died. `partial` is its saved text.
+    Loaded { partial: String },
+    /// The log has come from an export, and nothing that it shows in flight may go on.
+    Imported { mode: Mode },
+    /// The log is a copy of another session's. It is closed like an import, but keeps what a person has granted.
+    Forked { from: SessionId, settings: SessionUpdated },
+
+    /// The result of `Effect::Prepare`.
+    Prepared { turn: u32, result: Result<Preparation, String> },
+    /// The result of `Effect::Checkpoint`.
+    Checkpointed { turn: u32, checkpoints: Vec<Checkpoint>, warnings: Vec<String> },
+    /// The result of `Effect::Restore`.
+    Restored(Result<FilesRestored, String>),
+    /// The result of `Effect::LoadSkills`.
+    SkillsLoaded { updated: SkillsUpdated, warnings: Vec<String> },
+    /// The result of `Effect::CheckStop`.
+    StopChecked {
+        attempt: u32,
+        /// Why the turn may not end yet.
+        objection: Option<String>,
+        /// Whether the turn must fail rather than end with this objection standing.
+        is_binding: bool,
+        warnings: Vec<String>,
+    },
+    /// The result of `Effect::Step`.
+    Replied { attempt: u32, result: Result<Reply, Failure> },
+    /// The result of `Effect::Title`.
+    Titled { attempt: u32, title: Result<String, String>, usage: Option<Usage> },
+    /// The result of `Effect::Launch`.
+    Launched { number: u32, result: Result<Box<ChildTask>, String> },
+
+    /// The result of `Effect::Review`.
+    Reviewed {
+        call: CallId,
+        review: Review,
+        /// What the policy found, if the call got as far as that.
+        findings: Vec<Finding>,
+        remarks: Remarks,
+    },
+    /// A call has ended.
+    Ran { call: CallId, result: ToolResult, warnings: Vec<String> },
+    /// A running call has a question for a person, and goes on once that is answered.
+    Paused { call: CallId, request: Request },
+    /// A running call needs something that only the session can do.
+    Acted { call: CallId, act: Act, warnings: Vec<String> },
+    /// A call that would start a child has met one of the turn's limits.
+    Held(TurnHeld),
+    /// The result of `Effect::Collect`: a background job has ended.
+    Collected { call: CallId, result: ToolResult },
+
+    /// The result of `Effect::Attach`. The strings are warnings, which are shown only if the process is a new one.
+    Attached { turn: u32, attempt: u32, result: Result<(AgentAttached, Vec<String>), String> },
+    /// The result of `Effect::Poll`: what the external agent has reported since the sync with the number `syncs`.
+    Polled { syncs: u32, events: Vec<AgentEvent>, synced: AgentSynced },
+    /// The external agent's process has ended.
+    AgentEnded {
+        /// Whether its executor has died, in which case the agent is not to blame.
+        with_executor: bool,
+        syncs: u32,
+        reason: String,
+    },
+}
+
+/// Something that a running call asks its session to do.
+#[derive(Clone, Debug)]
+pub enum Act {
+    /// Send a task to a child. If the call `waits`, the child's answer is its result. Otherwise that wakes the model later.
+    Delegate { task: Box<ChildTask>, waits: bool },
+    /// Stop a child.
+    Cancel(SessionId),
+    /// Send a note to the parent.
+    Tell(String),
+    /// Replace the plan.
+    Plan(Vec<Task>),
+    /// Record that a background job has ended, which this call has seen. `job` is the call that started it.
+    JobEnded { job: CallId, result: ToolResult },
+    /// Finish the call, and let its command run on as a background job.
+    Detach { command: String, service: bool, result: ToolResult },
+}
+
+/// A message for another session, which may have to be created first.
+#[derive(Clone, Debug)]
+pub struct ChildTask {
+    /// The session to create, unless it exists.
+    pub new_child: Option<ChildStarted>,
+    pub to: SessionId,
+    pub message: Message,
+}
+
+/// What the hooks before a call have said, besides their verdict.
+#[derive(Clone, Debug, Default)]
+pub struct Remarks {
+    /// Text for the model, which gets it with the call's result.
+    pub context: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+/// What a turn works with.
+#[derive(Clone, Debug)]
+pub struct Preparation {
+    pub model: Option<String>,
+    /// The names of all the tools on offer.
+    pub tools: Vec<String>,
+    /// The tools that are not Drover's own.
+    pub declarations: Vec<Declaration>,
+    /// Whether there are Stop hooks to ask before the turn ends.
+    pub checks_stop: bool,
+    pub context: Context,
+    pub warnings: Vec<String>,
+    /// What the session and its descendants have spent before this turn.
+    pub counters: TurnCounters,
+}
+
+/// A model's whole answer, whether a message or a summary.
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    /// Which model wrote it: an alias may have fallen back.
+    pub model: String,
+    pub parts: Vec<Part>,
+    pub usage: Usage,
+    pub ending: Ending,
+    /// Whether the session's alias has another model that could be asked.
+    pub has_fallback: bool,
+}
+
+/// How a reply ended. Each text is the provider's reason.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    Finished,
+    /// The model had more to write, and can be asked for it.
+    CutOff(String),
+    /// The model had more to write, and its context had no room.
+    ContextFull(String),
+    Refused(String),
+}
+
+/// A model call that gave no reply.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: StepFault,
+    pub error: String,
+    /// The text that had come before the failure.
+    pub partial: String,
+    /// When the provider said to come back.
+    pub retry_at: Option<Timestamp>,
+    /// For a spent budget: what an approval adds to the session's budget waivers.
+    pub waivers: Vec<String>,
+    /// Set in place of `waivers` if it is one of the turn's limits that has been reached.
+    pub held: Option<Box<TurnHeld>>,
+}
+
+impl Failure {
+    pub fn new(cause: StepFault, error: impl Into<String>) -> Self {
+        Self { cause, error: error.into(), partial: String::new(), retry_at: None, waivers: Vec::new(), held: None }
+    }
+}
+
+/// What is to become of a call, found out without running it.
+#[derive(Clone, Debug)]
+pub enum Review {
+    /// It may run.
+    Run { input: Value, executor: String, environment: String, sandboxed: bool },
+    /// It needs a person's approval or answer.
+    Ask {
+        request: Request,
+        /// The hash of the file whose diff the person is shown.
+        expected_hash: Option<String>,
+        /// What an approval allows for the rest of the turn.
+        grants: Vec<Rule>,
+        /// The mode that an approval switches the session to.
+        mode: Option<Mode>,
+        /// Whether the session's parent could have made the call without asking.
+        parent_could: bool,
+    },
+    /// It is malformed, denied or bound to fail, and this is its result.
+    Finish(ToolResult),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub outcome: ToolOutcome,
+    pub output: String,
+    pub attachments: Vec<Attachment>,
+    pub file: Option<FileVersion>,
+}
+
+impl ToolResult {
+    pub fn new(outcome: ToolOutcome, output: impl Into<String>) -> Self {
+        Self { outcome, output: output.into(), attachments: Vec::new(), file: None }
+    }
+}
+
+/// What an external agent has reported, in a form that all such agents share. Calls go by the agent's own ids.
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "each lives for one commit")]
+pub enum AgentEvent {
+    /// It has begun a message.
+    Writing,
+    /// It has finished a message, which may end in a call.
+    Said {
+        parts: Vec<Part>,
+        call: Option<Announced>,
+    },
+    /// It has sent a request, and waits for the answer.
+    Asked {
+        /// The call that the request is about. It need not have been announced before.
+        call: Announced,
+        /// The request's name within its process.
+        key: String,
+        /// A JSON object with what the driver needs in order to answer.
+        request: Value,
+        /// What it asks permission for. With `None`, it asks for the result of one of Drover's tools.
+        wish: Option<Wish>,
+    },
+    /// The call with this id has begun to run.
+    Started(String),
+    /// A call has ended.
+    Finished {
+        id: String,
+        result: ToolResult,
+    },
+    /// It has withdrawn the request with this key.
+    Withdrawn(String),
+    Plan(Vec<Task>),
+    Warning(String),
+    /// Its turn has failed for this reason or, with `None`, has been cancelled.
+    GaveUp(Option<String>),
+}
+
+/// A tool call, as an external agent has announced it.
+#[derive(Clone, Debug)]
+pub struct Announced {
+    pub id: String,
+    pub name: String,
+    pub input: Value,
+    /// Whether the agent runs it. Otherwise Drover does.
+    pub by_agent: bool,
+}
+
+/// All the text of a message's parts.
+pub(crate) fn text_of(parts: &[Part]) -> String {
+    parts.iter().filter_map(|part| if let Part::Text { text } = part { Some(text.as_str()) } else { None }).collect()
+}

@@ -1,0 +1,98 @@
+//! One tool call, and the phases that it goes through.
+
+use drover_protocol::{
+    CALLER, Duty, InteractionOpened, Resolution, SessionId, Timestamp, ToolCall, ToolFinished, Wish,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub call: ToolCall,
+    pub phase: Phase,
+    /// Whether a person has allowed it.
+    pub approved: bool,
+    /// The hash of the file whose diff that person saw.
+    pub expected_hash: Option<String>,
+    /// The answers to what it has asked while it ran.
+    pub answers: Vec<Resolution>,
+    /// The permission that an external agent has asked for, in order to run it.
+    pub wish: Option<Wish>,
+    /// Why Drover has made the call itself. `None` if a model has made it.
+    pub duty: Option<Duty>,
+    pub(super) deadline: Option<Timestamp>,
+    /// Whether it is being ended, since its deadline has passed.
+    pub(super) is_cancelled: bool,
+    /// The session whose answer it waits for.
+    pub(super) child: Option<SessionId>,
+    /// Whether the external agent that made it no longer waits for its result.
+    pub(super) is_orphan: bool,
+    /// The phase to return to, if it has asked a question while running.
+    pub(super) paused: Option<Phase>,
+    /// Text from a hook, which the model gets with the result.
+    pub(super) hook_context: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// It is to be reviewed: for the first time, or again after its approval.
+    Ready,
+    /// It waits for a person.
+    Asking(InteractionOpened),
+    Running {
+        executor: String,
+        environment: String,
+        sandboxed: bool,
+    },
+    Done(ToolFinished),
+}
+
+impl Call {
+    pub(super) fn new(call: ToolCall) -> Self {
+        Self {
+            call,
+            phase: Phase::Ready,
+            approved: false,
+            expected_hash: None,
+            answers: Vec::new(),
+            wish: None,
+            duty: None,
+            deadline: None,
+            is_cancelled: false,
+            child: None,
+            is_orphan: false,
+            paused: None,
+            hook_context: None,
+        }
+    }
+
+    /// Whether it starts a reviewer's session, rather than a tool.
+    pub fn is_reviewers(&self) -> bool {
+        matches!(self.duty, Some(Duty::Review | Duty::Screen { .. }))
+    }
+
+    /// Whether it has no result yet.
+    pub(super) fn is_open(&self) -> bool {
+        self.result().is_none()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
+    /// Whether it is a call to one of the API caller's own tools, and waits for that caller to post the result.
+    pub(super) fn waits_for_caller(&self) -> bool {
+        matches!(&self.phase, Phase::Running { executor, .. } if executor == CALLER)
+    }
+
+    /// Whether a person has allowed it, but the external agent's process that asked has gone.
+    pub(super) fn has_unused_approval(&self) -> bool {
+        self.is_orphan && self.call.by_agent && self.approved && self.phase == Phase::Ready
+    }
+
+    pub(super) fn result(&self) -> Option<&ToolFinished> {
+        if let Phase::Done(result) = &self.phase { Some(result) } else { None }
+    }
+
+    pub(super) fn interaction(&self) -> Option<&InteractionOpened> {
+        if let Phase::Asking(opened) = &self.phase { Some(opened) } else { None }
+    }
+}

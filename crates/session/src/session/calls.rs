@@ -1,0 +1,192 @@
+//! How tool calls start and end. Each ends in [`Decider::finish_call`], so every call gets a result.
+
+use std::time::Duration;
+
+use drover_protocol::{
+    CallId, CallMade, Check, Duty, Finding, InteractionOpened, PolicyDecided, ToolCall, ToolFinished, ToolOutcome,
+    ToolStarted, Verdict,
+};
+use serde_json::Value;
+
+use super::{Call, Decided, Decider, Folded, NO_TURN, Phase, State, require};
+use crate::{Refusal, Remarks, Review, ToolResult};
+
+impl State {
+    pub fn calls(&self) -> &[Call] {
+        self.turn.as_ref().map_or(&[], |turn| &turn.calls)
+    }
+
+    pub fn call(&self, id: &CallId) -> Option<&Call> {
+        self.calls().iter().find(|call| call.call.id == *id)
+    }
+
+    pub(super) fn is_running(&self, id: &CallId) -> bool {
+        self.call(id).is_some_and(Call::is_running)
+    }
+
+    pub(super) fn open_call_mut(&mut self, id: &CallId) -> Folded<&mut Call> {
+        let calls = &mut self.turn_mut()?.calls;
+        calls.iter_mut().find(|call| call.call.id == *id && call.is_open()).ok_or("no open call has that id")
+    }
+
+    pub(super) fn on_call_made(&mut self, CallMade { call, duty, deadline }: &CallMade) -> Folded {
+        // The user's own `verify` command needs no approval. A child's does: an agent may have written it, by way of a
+        // workflow's inputs.
+        let approved = *duty == Duty::Verify && self.settings.lineage.ancestors.is_empty();
+        let call = Call { duty: Some(duty.clone()), deadline: *deadline, approved, ..Call::new(call.clone()) };
+        self.turn_mut()?.calls.push(call);
+        Ok(())
+    }
+
+    pub(super) fn on_policy_decided(&mut self, decided: &PolicyDecided) -> Folded {
+        let call = self.open_call_mut(&decided.call_id)?;
+        if decided.context.is_some() {
+            call.hook_context.clone_from(&decided.context);
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_tool_started(&mut self, started: &ToolStarted) -> Folded {
+        let call = self.open_call_mut(&started.call_id)?;
+        require(call.phase == Phase::Ready, "the call is running already, or waits for a person")?;
+        call.phase = Phase::Running {
+            executor: started.executor.clone(),
+            environment: started.environment.clone(),
+            sandboxed: started.sandboxed,
+        };
+        self.external.record_permission(&started.call_id);
+        Ok(())
+    }
+
+    pub(super) fn on_tool_finished(&mut self, finished: &ToolFinished) -> Folded {
+        self.pass_result_to_external_agent(finished)?;
+        let call = self.open_call_mut(&finished.call_id)?;
+        require(call.interaction().is_none(), "the call waits for a person")?;
+        call.phase = Phase::Done(finished.clone());
+
+        let turn = self.turn.as_mut().ok_or(NO_TURN)?;
+        // Drover's own calls stay out of the conversation.
+        turn.calls.retain(|call| call.duty.is_none() || call.is_open());
+        // A reply's results join the history together, in the order of its calls.
+        if !turn.calls.is_empty() && !turn.calls.iter().any(Call::is_open) {
+            turn.limits.repeats.record(&turn.calls, turn.driver.external().is_some());
+            for call in turn.calls.drain(..) {
+                if let Some(result) = call.result() {
+                    self.history.add_result(&call.call, result);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Decider<'_> {
+    /// Makes a call that no model has asked for. A `timeout` of zero means none.
+    pub(super) fn make_call(&mut self, name: &str, arguments: Value, duty: Duty, timeout: Duration) -> Decided<CallId> {
+        let id = CallId::from_bits(self.id_bits());
+        let call = ToolCall {
+            id: id.clone(),
+            upstream_id: String::new(),
+            name: name.to_owned(),
+            arguments: arguments.to_string(),
+            by_agent: false,
+        };
+        self.emit(CallMade { call, duty, deadline: self.deadline_in(timeout) })?;
+        Ok(id)
+    }
+
+    pub(super) fn reviewed(
+        &mut self,
+        id: &CallId,
+        review: Review,
+        findings: Vec<Finding>,
+        remarks: Remarks,
+    ) -> Decided {
+        let Some(call) = self.state.call(id).filter(|call| call.phase == Phase::Ready) else { return Ok(()) };
+        let name = call.call.name.clone();
+        let mut verdict = findings.iter().map(|finding| finding.verdict).max();
+        if verdict.is_none() && remarks.context.is_some() {
+            // A hook's text needs an event to be stored in.
+            verdict = Some(Verdict::Allow);
+        }
+        // After an approval the person's decision stands, unless something has come to deny the call since.
+        if let Some(verdict) = verdict
+            && (!call.approved || verdict == Verdict::Deny)
+        {
+            let context = remarks.context;
+            self.emit(PolicyDecided { call_id: id.clone(), verdict, findings, context, person: None })?;
+        }
+        self.warn(remarks.warnings)?;
+        match review {
+            Review::Run { input, executor, environment, sandboxed } => {
+                self.emit(ToolStarted { call_id: id.clone(), name, input, executor, environment, sandboxed })
+            }
+            Review::Ask { request, expected_hash, grants, mode, parent_could } => {
+                let plain = self.new_interaction(Some(id.clone()), request);
+                self.ask_with_pre_review(
+                    InteractionOpened { basis: expected_hash, grants, mode, ..plain },
+                    parent_could,
+                )
+            }
+            Review::Finish(result) => self.finish_call(id, result),
+        }
+    }
+
+    pub(super) fn ran(&mut self, id: &CallId, result: ToolResult, warnings: Vec<String>) -> Decided {
+        if !self.state.is_running(id) {
+            return Ok(());
+        }
+        self.warn(warnings)?;
+        self.finish_call(id, result)
+    }
+
+    /// Takes the result of a call to one of the API caller's own tools.
+    pub(super) fn returned(&mut self, id: &CallId, result: ToolResult) -> Decided {
+        if !self.state.call(id).is_some_and(Call::waits_for_caller) {
+            return Err(Refusal::NotWaiting);
+        }
+        self.finish_call(id, result)
+    }
+
+    /// Gives a call its result. If Drover has made the call itself, the feature that wanted it goes on from there.
+    pub(super) fn finish_call(&mut self, id: &CallId, mut result: ToolResult) -> Decided {
+        let Some(call) = self.state.call(id) else { return Ok(()) };
+        let name = call.call.name.clone();
+        let duty = call.duty.clone();
+        let child = call.child.clone();
+        if let Some(text) = &call.hook_context
+            && duty.is_none()
+        {
+            result.output += &format!("\n[A hook says: {text}]");
+        }
+        if call.is_cancelled && result.outcome == ToolOutcome::Interrupted {
+            result.output = format!("{}\n[It has passed its deadline.]", result.output).trim_start().to_owned();
+        }
+        let ToolResult { outcome, output, attachments, file } = result.clone();
+        self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file })?;
+        match duty {
+            Some(Duty::Step { step, item }) => self.item_tried(step, item, child, &result),
+            _ if self.state.is_stopping() => Ok(()),
+            Some(Duty::Verify) => self.check_ended(Check::Verify, &result),
+            Some(Duty::Review) => self.check_ended(Check::Review, &result),
+            Some(Duty::Screen { asked, may_allow }) => self.pre_review_ended(*asked, may_allow, &result),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the same result to each call that `which` picks. It must pick no call that is done.
+    pub(super) fn finish_calls(&mut self, which: impl Fn(&Call) -> bool, result: &ToolResult) -> Decided {
+        while let Some(call) = self.state.calls().iter().find(|call| which(call)) {
+            self.finish_call(&call.call.id.clone(), result.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Withdraws every interaction, and finishes the calls that have not begun or that wait for the API caller.
+    pub(super) fn drop_unstarted_calls(&mut self, why: &str) -> Decided {
+        self.withdraw_interactions(|_| true)?;
+        let too_late = ToolResult::new(ToolOutcome::Interrupted, "The turn ended before the result came.");
+        self.finish_calls(Call::waits_for_caller, &too_late)?;
+        self.finish_calls(|call| call.phase == Phase::Ready, &ToolResult::new(ToolOutcome::Interrupted, why))
+    }
+}

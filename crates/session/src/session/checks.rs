@@ -1,0 +1,203 @@
+//! Completion checks: what an answer must pass before its turn completes.
+//!
+//! They come in this order: the *stop check* (the output schema and the Stop hooks), the `verify` command, and the
+//! reviewer. A check that fails sends the agent back to work, and its next answer is checked from the start.
+
+use drover_protocol::{Check, Duty, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
+use serde_json::{Value, json};
+
+use super::{Decided, Decider, Folded, NO_TURN, State};
+use crate::ToolResult;
+
+/// How often the stop check may object in one turn. A hook that is never content must not keep it going for ever.
+const MAX_OBJECTIONS: u32 = 8;
+/// How often `verify` and the reviewer may fail in one turn, unless its message says otherwise.
+const DEFAULT_ROUNDS: u32 = 3;
+const MAX_TASK_BYTES: usize = 64 << 10;
+
+/// Where one turn stands with its checks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Checks {
+    pub has_stop_hooks: bool,
+    /// The JSON schema that the answer must fit.
+    output_schema: Option<Value>,
+    /// Whether the latest answer has passed the stop check.
+    has_passed_stop: bool,
+    /// How often the stop check has objected.
+    objections: u32,
+    /// The later checks that the latest answer has passed.
+    passed: Vec<Check>,
+    /// How often those have not passed.
+    failed_rounds: u32,
+    /// The text of the turn's messages, which tells a reviewer what was asked for.
+    pub task: String,
+}
+
+impl Checks {
+    /// Takes in what a user's message asks for.
+    pub fn add_task(&mut self, message: &Message) {
+        if message.output_schema.is_some() {
+            self.output_schema.clone_from(&message.output_schema);
+        }
+        let room = MAX_TASK_BYTES.saturating_sub(self.task.len());
+        self.task += &message.text[..message.text.floor_char_boundary(room)];
+        self.task += "\n\n";
+    }
+
+    /// Makes the next answer pass every check again.
+    pub fn forget_passes(&mut self) {
+        self.has_passed_stop = false;
+        self.passed.clear();
+    }
+}
+
+impl State {
+    /// The JSON schema that the turn's answer must fit.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.turn.as_ref()?.checks.output_schema.as_ref()
+    }
+
+    /// The answer that the stop check is about, and whether that check has objected before in this turn.
+    pub fn stopping_with(&self) -> Option<(&str, bool)> {
+        self.turn.as_ref().map(|turn| (turn.text.as_str(), turn.checks.objections > 0))
+    }
+
+    /// Whether the agent has answered, and the stop check is what the turn waits for.
+    pub(super) fn is_stop_check_due(&self) -> bool {
+        let Some(turn) = self.active_turn() else { return false };
+        let has_stop_check = turn.checks.has_stop_hooks || turn.checks.output_schema.is_some();
+        has_stop_check
+            && !turn.checks.has_passed_stop
+            && turn.has_answered
+            && turn.calls.is_empty()
+            && !self.has_background_work()
+            && self.steps.current.is_none()
+    }
+
+    pub(super) fn on_stop_checked(&mut self, checked: &StopChecked) -> Folded {
+        let turn = self.turn_mut()?;
+        turn.has_answered = checked.objection.is_none();
+        turn.checks.has_passed_stop = checked.objection.is_none();
+        if let Some(objection) = &checked.objection {
+            turn.checks.objections += 1;
+            self.history.instruct(format!("You cannot stop yet:\n{objection}"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_check_judged(&mut self, GuardianJudged { check, verdict, text }: &GuardianJudged) -> Folded {
+        let turn = self.turn.as_mut().ok_or(NO_TURN)?;
+        if *verdict == Judgement::Pass {
+            turn.checks.passed.push(*check);
+            return Ok(());
+        }
+        turn.checks.failed_rounds += 1;
+        // After an error there is nothing for the agent to mend, so the check just runs again.
+        if *verdict == Judgement::Fail {
+            self.pending_notes.push(match check {
+                Check::Verify => {
+                    let command = turn.terms.verify.as_ref().ok_or("the turn has no verify command")?;
+                    format!("You cannot stop yet: `{command}` must pass, and it fails.\n{text}")
+                }
+                Check::Review => format!("You cannot stop yet: a reviewer has found this.\n{text}"),
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Decider<'_> {
+    /// The next move once the agent has answered and has no call open: wait, start the next check, or complete the turn.
+    pub(super) fn conclude(&mut self) -> Decided {
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        let deadlines = self.world.deadlines;
+        if self.state.has_background_work() {
+            self.wait_for_background()?;
+        } else if self.state.is_stop_check_due() {
+            // That check is an effect, so the turn waits for its report.
+        } else if let Some(command) = &turn.terms.verify
+            && !turn.checks.passed.contains(&Check::Verify)
+        {
+            self.make_call("shell", json!({"command": command}), Duty::Verify, deadlines.verify)?;
+        } else if let Some(reviewer) = &turn.terms.review
+            && !turn.checks.passed.contains(&Check::Review)
+        {
+            let arguments = json!({"reviewer": reviewer, "task": turn.checks.task, "work": turn.text});
+            self.make_call("review", arguments, Duty::Review, deadlines.review)?;
+        } else {
+            self.finish_turn(TurnOutcome::Completed, turn.text.clone())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop_checked(
+        &mut self,
+        attempt: u32,
+        mut objection: Option<String>,
+        is_binding: bool,
+        mut warnings: Vec<String>,
+    ) -> Decided {
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        if !self.state.is_stop_check_due() || attempt != self.state.steps.attempts {
+            return Ok(());
+        }
+        if turn.checks.objections >= MAX_OBJECTIONS
+            && let Some(objection) = objection.take()
+        {
+            if is_binding {
+                let reason = format!("after {MAX_OBJECTIONS} more tries, the answer still does not pass: {objection}");
+                return self.fail_turn(reason);
+            }
+            warnings.push(format!(
+                "the turn ends, though a hook has objected {MAX_OBJECTIONS} times and still does: {objection}"
+            ));
+        }
+        self.warn(warnings)?;
+        self.emit(StopChecked { objection })
+    }
+
+    /// Takes the result of the `verify` command or of the reviewer.
+    pub(super) fn check_ended(&mut self, check: Check, result: &ToolResult) -> Decided {
+        let judged = judge(check, result);
+        self.emit(judged.clone())?;
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        let rounds = turn.checks.failed_rounds;
+        if judged.verdict == Judgement::Pass || rounds < turn.terms.rounds.unwrap_or(DEFAULT_ROUNDS) {
+            return Ok(());
+        }
+        let what = match (check, judged.verdict) {
+            (Check::Verify, _) => format!("`{}` has not passed", turn.terms.verify.as_deref().unwrap_or_default()),
+            (Check::Review, Judgement::Error) => "the reviewer has given no verdict".to_owned(),
+            (Check::Review, _) => "the reviewer has not passed the work".to_owned(),
+        };
+        self.fail_turn(format!("after round {rounds}, {what}:\n{}", judged.text))
+    }
+}
+
+fn judge(check: Check, result: &ToolResult) -> GuardianJudged {
+    let answer = reviewer_answer(result);
+    let output = result.output.clone();
+    let (verdict, text) = match (check, result.outcome, answer["verdict"].as_str()) {
+        (Check::Verify, ToolOutcome::Ok, _) => (Judgement::Pass, output),
+        (Check::Verify, ToolOutcome::Error | ToolOutcome::Interrupted, _) => (Judgement::Fail, output),
+        (Check::Review, _, Some("pass")) => (Judgement::Pass, list_findings(&answer)),
+        (Check::Review, _, Some(_)) => (Judgement::Fail, list_findings(&answer)),
+        (_, ToolOutcome::Interrupted, _) if output.is_empty() => (Judgement::Error, "It was interrupted.".to_owned()),
+        _ => (Judgement::Error, output),
+    };
+    GuardianJudged { check, verdict, text }
+}
+
+fn list_findings(answer: &Value) -> String {
+    let Some(findings) = answer["findings"].as_array() else { return String::new() };
+    let lines: Vec<_> = findings.iter().filter_map(Value::as_str).map(|finding| format!("- {finding}")).collect();
+    lines.join("\n")
+}
+
+/// A reviewer's answer as JSON. It is null unless the reviewer's turn has completed.
+pub(super) fn reviewer_answer(result: &ToolResult) -> Value {
+    if result.outcome != ToolOutcome::Ok {
+        return Value::Null;
+    }
+    serde_json::from_str(&result.output).unwrap_or_default()
+}

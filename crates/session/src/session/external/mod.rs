@@ -1,0 +1,358 @@
+//! The turn of an external agent, such as Codex, and the life of its process.
+//!
+//! The agent runs its own loop. Its calls and requests become the same calls that the native agent's are, so the policy
+//! and the inbox treat them alike. The session *attaches* a process, and then polls it. Each poll ends in a *sync*, an
+//! event that records how far both sides have come, so a restarted server can go on from there.
+
+mod events;
+mod requests;
+
+use drover_protocol::{AgentAttached, AgentEnded, AgentSynced, Role, ToolOutcome, Warning, Wish};
+use serde_json::Value;
+
+pub use self::requests::PendingRequest;
+use super::{Call, Decided, Decider, Folded, NO_TURN, Phase, State};
+use crate::{Effect, Entry, PollKey, ToolResult};
+
+/// How often the process may die in one turn.
+pub const MAX_DEATHS: u32 = 3;
+const RESTARTED: &str =
+    "Your process was restarted, and any command that it was running has been ended. Go on with the task.";
+const NOT_EXTERNAL: &str = "no external agent's turn is under way";
+
+/// What the session knows of its external agent from one turn to the next.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ExternalState {
+    pub process: Option<AgentAttached>,
+    /// The state of the driver that translates for the process, as of the latest sync. Null before the first.
+    pub driver_state: Value,
+    /// The agent's own id for the conversation, by which a new process can resume it.
+    pub thread: Option<String>,
+    /// Counts syncs and lost processes, so that a report from before the latest can be dropped.
+    syncs: u32,
+    /// Whether the process has finished starting.
+    is_ready: bool,
+    /// The process's requests, until their answers have been sent.
+    requests: Vec<PendingRequest>,
+    /// The messages that it was sent while at work, and may not have read yet.
+    unread: Vec<String>,
+}
+
+impl ExternalState {
+    /// Forgets the agent's own record, which is of another conversation now. The next process is given a transcript.
+    pub(super) fn start_afresh(&mut self) {
+        *self = Self { syncs: self.syncs, ..Self::default() };
+    }
+
+    pub(super) fn end_turn(&mut self) {
+        self.requests.clear();
+    }
+}
+
+/// The part of a turn's state that only an external agent has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct ExternalTurn {
+    /// How many entries of the history the agent has been sent.
+    sent_entries: usize,
+    /// Whether it is at work on them.
+    is_busy: bool,
+    /// Whether it has a process in this turn.
+    is_attached: bool,
+    /// Whether the settings have changed since that process was attached.
+    pub is_stale: bool,
+    /// Whether the process is being ended, as the only way to hold it while a person is asked if it may go on.
+    is_pausing: bool,
+    /// How often a process has been attached, and how often one has died.
+    attachments: u32,
+    deaths: u32,
+    /// What a person allowed a process that had died. Each covers the same request from the next process, once.
+    unused_approvals: Vec<Wish>,
+}
+
+impl ExternalTurn {
+    pub fn new(history_length: usize) -> Self {
+        Self { sent_entries: history_length, ..Self::default() }
+    }
+
+    /// Has the process ended, if there is one, without counting that as a death.
+    pub fn pause(&mut self) {
+        if self.is_attached {
+            self.is_pausing = true;
+        }
+    }
+}
+
+impl State {
+    /// The index from which the history has yet to be sent to the external agent, if that part has anything for it.
+    pub fn unsent_from(&self) -> Option<usize> {
+        let from = self.external_turn()?.sent_entries;
+        if self.skills_request().is_some() {
+            return None;
+        }
+        let is_for_agent = |entry: &Entry| match entry {
+            Entry::Message(message) => message.role != Role::Assistant,
+            Entry::ContextChange(_) | Entry::Instruction(_) | Entry::Summary(_) => true,
+            Entry::Result { .. } => false,
+        };
+        self.history.entries.get(from..)?.iter().any(|entry| is_for_agent(entry)).then_some(from)
+    }
+
+    /// Whether the external agent's process is to be ended: for good, or until a person has answered.
+    pub fn must_end_process(&self) -> bool {
+        self.is_stopping() || self.external_turn().is_some_and(|external| external.is_pausing)
+    }
+
+    /// Whether the turn is an external agent's that calls its provider under its own login, and not through the gateway.
+    pub fn uses_own_login(&self) -> bool {
+        self.external_turn().is_some() && self.settings.model.is_none()
+    }
+
+    pub(super) fn external_turn(&self) -> Option<&ExternalTurn> {
+        self.turn.as_ref()?.driver.external()
+    }
+
+    pub(super) fn external_turn_mut(&mut self) -> Option<&mut ExternalTurn> {
+        self.turn.as_mut()?.driver.external_mut()
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        self.external_turn().is_some_and(|external| external.is_attached)
+    }
+
+    pub(super) fn external_effect(&self) -> Option<Effect> {
+        let turn = self.turn.as_ref().filter(|turn| turn.is_prepared() && turn.is_checkpointed)?;
+        let external = turn.driver.external()?;
+        let has_unsent = self.unsent_from().is_some();
+        let has_work = !turn.has_answered || has_unsent;
+        let needs_process = !external.is_attached || external.is_stale;
+        let is_at_rest = turn.has_nothing_open() && self.external.requests.is_empty() && !turn.is_stopping();
+        if needs_process && is_at_rest && has_work {
+            Some(Effect::Attach { turn: self.turns, attempt: external.attachments })
+        } else if external.is_attached && (has_work || external.is_pausing) {
+            let key = PollKey {
+                unsent_until: if has_unsent { self.history.entries.len() } else { 0 },
+                answers_due: self.answers_due().count(),
+                must_end_process: self.must_end_process(),
+            };
+            Some(Effect::Poll { syncs: self.external.syncs, key })
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn on_agent_attached(&mut self, attached: &AgentAttached) -> Folded {
+        if self.external.process.as_ref().is_none_or(|old| old.process != attached.process) {
+            self.lose_process()?;
+        }
+        let external = self.external_turn_mut().ok_or(NOT_EXTERNAL)?;
+        external.is_attached = true;
+        external.is_stale = false;
+        external.attachments += 1;
+        self.external.process = Some(attached.clone());
+        Ok(())
+    }
+
+    pub(super) fn on_agent_synced(&mut self, synced: &AgentSynced) -> Folded {
+        self.external.syncs += 1;
+        self.external.driver_state = synced.memo.clone();
+        self.external.is_ready = synced.ready;
+        if synced.thread.is_some() {
+            self.external.thread.clone_from(&synced.thread);
+        }
+        self.external.requests.retain(|request| !synced.answered.contains(&request.call.id));
+        if let Some(sent_entries) = synced.told {
+            self.record_sent(sent_entries as usize)?;
+        }
+        if let Some(usage) = synced.usage {
+            self.add_usage(usage);
+            // With a model of Drover's, its calls go through the gateway and are metered there.
+            if self.uses_own_login() {
+                self.turn_mut()?.limits.add_unmetered(usage.input_tokens.saturating_add(usage.output_tokens));
+            }
+        }
+        if synced.stopped {
+            self.record_stop()?;
+        }
+        let has_answered = synced.stopped && self.unsent_from().is_none();
+        self.turn_mut()?.has_answered = has_answered;
+        Ok(())
+    }
+
+    /// Records that the agent has now been sent this many entries of the history, and is at work on them.
+    fn record_sent(&mut self, sent_entries: usize) -> Folded {
+        let external = self.turn.as_mut().and_then(|turn| turn.driver.external_mut()).ok_or(NOT_EXTERNAL)?;
+        if external.is_busy {
+            for entry in self.history.entries.get(external.sent_entries..sent_entries).unwrap_or_default() {
+                if let Entry::Message(message) = &**entry
+                    && message.role != Role::Assistant
+                {
+                    self.external.unread.push(message.text.clone());
+                }
+            }
+        }
+        external.sent_entries = sent_entries;
+        external.is_busy = true;
+        Ok(())
+    }
+
+    /// Records that the agent has stopped working, and waits for nothing.
+    fn record_stop(&mut self) -> Folded {
+        self.external_turn_mut().ok_or(NOT_EXTERNAL)?.is_busy = false;
+        self.external.requests.clear();
+        self.external.unread.clear();
+        self.orphan_calls()
+    }
+
+    /// Marks the agent's calls as no longer awaited. Their results can then reach it only as notes.
+    fn orphan_calls(&mut self) -> Folded {
+        for call in &mut self.turn_mut()?.calls {
+            call.is_orphan = call.duty.is_none();
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_agent_ended(&mut self) -> Folded {
+        let external = self.external_turn_mut().ok_or(NOT_EXTERNAL)?;
+        if !external.is_pausing {
+            external.deaths += 1;
+        }
+        external.is_pausing = false;
+        if !self.external.is_ready && !self.is_stopping() {
+            // Resuming the thread may be what it died of.
+            self.external.thread = None;
+        }
+        self.lose_process()
+    }
+
+    /// Forgets the process. What it had yet to be told goes into the history, for the next one.
+    fn lose_process(&mut self) -> Folded {
+        let lost = std::mem::take(&mut self.external);
+        self.external.thread = lost.thread;
+        self.external.syncs = lost.syncs + 1;
+        for text in lost.unread {
+            let note = format!("This was sent to you as you were stopped, and may not have reached you:\n{text}");
+            self.pending_notes.push(note);
+        }
+        let turn = self.turn.as_mut().ok_or(NO_TURN)?;
+        let is_stopping = turn.is_stopping();
+        let external = turn.driver.external_mut().ok_or(NOT_EXTERNAL)?;
+        external.is_attached = false;
+        if is_stopping {
+            return Ok(());
+        }
+        if external.is_busy {
+            external.is_busy = false;
+            self.history.instruct(RESTARTED.to_owned());
+        }
+        for request in &lost.requests {
+            if let Some(result) = &request.result {
+                self.history.instruct(requests::describe_result(&request.call, result));
+            }
+        }
+        self.orphan_calls()
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn next_external_move(&mut self) -> Decided {
+        let state = &*self.state;
+        let Some(turn) = &state.turn else { return Ok(()) };
+        let is_agents_work = |call: &&Call| call.call.by_agent && (call.phase == Phase::Ready || call.is_running());
+        if !state.is_attached()
+            && let Some(call) = turn.calls.iter().find(is_agents_work)
+        {
+            return self.finish_call(&call.call.id.clone(), result_without_process(call, turn.is_stopping()));
+        }
+        if turn.is_stopping() {
+            let is_at_work = state.is_attached() && !turn.has_answered;
+            return if is_at_work { Ok(()) } else { self.finish_stopping() };
+        }
+        if !turn.is_prepared() || turn.skills.is_loading() {
+            Ok(())
+        } else if let Some(message) = state.messages.next_steering() {
+            self.emit(message.clone())
+        } else if !turn.has_answered
+            && let Some(request) = self.skills_to_load()
+        {
+            self.emit(request)
+        } else if !turn.has_nothing_open() {
+            Ok(())
+        } else if turn.has_answered {
+            self.conclude()
+        } else if let Some(response) = turn.limits.repeats.response() {
+            self.respond_to_repeats(response)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn attached(
+        &mut self,
+        turn: u32,
+        attempt: u32,
+        result: Result<(AgentAttached, Vec<String>), String>,
+    ) -> Decided {
+        if self.state.external_effect() != Some(Effect::Attach { turn, attempt }) {
+            return Ok(());
+        }
+        let (attached, warnings) = match result {
+            Ok(found) => found,
+            Err(why) => return self.fail_turn(why),
+        };
+        if self.state.external.process.as_ref() != Some(&attached) {
+            self.interrupt_step(String::new())?;
+            self.warn(warnings)?;
+        }
+        self.emit(attached)
+    }
+
+    /// Whether a poll that began at this sync is still wanted.
+    fn is_current_poll(&self, syncs: u32) -> bool {
+        self.state.external.syncs == syncs && self.state.is_attached()
+    }
+
+    pub(super) fn agent_ended(&mut self, syncs: u32, with_executor: bool, reason: String) -> Decided {
+        if !self.is_current_poll(syncs) {
+            return Ok(());
+        }
+        let was_ready = self.state.external.is_ready;
+        let had_thread = self.state.external.thread.is_some();
+        let was_intended = self.state.must_end_process();
+        self.interrupt_step(String::new())?;
+        self.emit(AgentEnded { reason: reason.clone() })?;
+        if was_intended {
+            return Ok(());
+        }
+        let name = &self.state.settings.agent;
+        if !was_ready && !had_thread && !with_executor {
+            return self.fail_turn(format!("the agent {name} did not start: {reason}"));
+        }
+        let deaths = self.state.external_turn().map_or(0, |external| external.deaths);
+        if deaths > MAX_DEATHS {
+            return self.fail_turn(format!("the agent {name} has died {deaths} times in this turn: {reason}"));
+        }
+        let what = if was_ready {
+            "has died, and will be resumed"
+        } else if had_thread {
+            "could not resume, so it is given a transcript"
+        } else {
+            "is started again"
+        };
+        self.emit(Warning { text: format!("the agent {name} {what}: {reason}") })
+    }
+}
+
+/// The result for a call of the agent's whose process has gone.
+fn result_without_process(call: &Call, is_turn_stopping: bool) -> ToolResult {
+    if is_turn_stopping {
+        ToolResult::new(ToolOutcome::Interrupted, "It was ended when the turn was.")
+    } else if call.has_unused_approval() {
+        let output = "The user has allowed it, but it has not run. Make the identical call again.";
+        ToolResult::new(ToolOutcome::Interrupted, output)
+    } else if call.phase == Phase::Ready && call.wish.is_some() {
+        ToolResult::new(ToolOutcome::Interrupted, "It has not run, since the agent's process ended.")
+    } else {
+        let output = "The agent's process ended, so the outcome is unknown. Check before repeating it.";
+        ToolResult::new(ToolOutcome::Unknown, output)
+    }
+}

@@ -1,0 +1,111 @@
+//! The requests of an external agent's process, from their coming until their answers have been sent.
+
+use drover_protocol::{AgentAsked, CallId, InteractionResolved, Resolution, SecretId, ToolCall, ToolFinished, Wish};
+use serde_json::{Value, json};
+
+use super::{ExternalState, NOT_EXTERNAL};
+use crate::session::{Folded, State};
+
+/// A request for permission, or for the result of one of Drover's tools, and what has come of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingRequest {
+    pub call: ToolCall,
+    /// What the driver needs in order to answer.
+    pub request: Value,
+    /// Whether the agent may run the call.
+    pub is_allowed: bool,
+    /// A person's answer.
+    pub resolution: Option<Resolution>,
+    /// The secrets that were taken out of that answer.
+    pub secret: Option<SecretId>,
+    /// The call's result, or the denial that stands for it.
+    pub result: Option<ToolFinished>,
+}
+
+impl ExternalState {
+    /// The request about a call, unless it has been allowed already.
+    fn undecided_request(&mut self, call: &CallId) -> Option<&mut PendingRequest> {
+        self.requests.iter_mut().find(|request| request.call.id == *call && !request.is_allowed)
+    }
+
+    /// Records that the agent may run a call, if it has asked to.
+    pub(crate) fn record_permission(&mut self, call: &CallId) {
+        if let Some(request) = self.undecided_request(call)
+            && request.call.by_agent
+        {
+            request.is_allowed = true;
+        }
+    }
+
+    /// Records a person's answer about a call, if the agent has asked about that.
+    pub(crate) fn record_resolution(&mut self, call: &CallId, resolved: &InteractionResolved) {
+        if let Some(request) = self.undecided_request(call)
+            && request.call.by_agent
+        {
+            request.resolution = resolved.resolution.clone();
+            request.secret = resolved.secret.clone();
+        }
+    }
+}
+
+impl State {
+    /// The external agent's requests that can be answered now.
+    pub fn answers_due(&self) -> impl Iterator<Item = &PendingRequest> {
+        self.external.requests.iter().filter(|request| request.is_allowed || request.result.is_some())
+    }
+
+    pub(crate) fn on_agent_asked(&mut self, asked: &AgentAsked) -> Folded {
+        let approvals = &mut self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals;
+        let approval = asked.wish.as_ref().and_then(|wish| approvals.iter().position(|it| asks_the_same(it, wish)));
+        if let Some(index) = approval {
+            approvals.remove(index);
+        }
+        let call = self.open_call_mut(&asked.call_id)?;
+        call.wish = asked.wish.clone();
+        call.approved = approval.is_some();
+        let request = PendingRequest {
+            call: call.call.clone(),
+            request: asked.request.clone(),
+            is_allowed: false,
+            resolution: None,
+            secret: None,
+            result: None,
+        };
+        self.external.requests.push(request);
+        Ok(())
+    }
+
+    /// Makes a call's result the answer to the request about it or, if the agent no longer waits for that, a note.
+    pub(crate) fn pass_result_to_external_agent(&mut self, finished: &ToolFinished) -> Folded {
+        if let Some(request) = self.external.undecided_request(&finished.call_id) {
+            request.result = Some(finished.clone());
+        }
+        let is_stopping = self.is_stopping();
+        let call = self.open_call_mut(&finished.call_id)?;
+        if !call.is_orphan || is_stopping {
+            return Ok(());
+        }
+        let call = call.clone();
+        self.history.instruct(describe_result(&call.call, finished));
+        self.turn_mut()?.reopen();
+        if call.has_unused_approval() {
+            self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals.extend(call.wish);
+        }
+        Ok(())
+    }
+}
+
+/// A call's result, as a note for a process that does not wait for it.
+pub(super) fn describe_result(call: &ToolCall, finished: &ToolFinished) -> String {
+    format!("About your call of {} with {}: {}", call.name, call.arguments, finished.output)
+}
+
+/// Whether two requests ask permission for the same thing. The reason that the agent gives does not count.
+fn asks_the_same(one: &Wish, other: &Wish) -> bool {
+    let without_reason = |wish| {
+        let mut fields = json!(wish);
+        fields["reason"] = Value::Null;
+        fields
+    };
+    without_reason(one) == without_reason(other)
+}

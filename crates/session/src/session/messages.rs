@@ -1,0 +1,130 @@
+//! Messages: the queue in which they wait, and how each joins the conversation.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use drover_protocol::{Message, MessageId, MessageQueued, MessageWithdrawn, Role, TurnOutcome};
+
+use super::{Call, Decided, Decider, Folded, NO_TURN, State, require, turn::Driver};
+use crate::{MAX_QUEUED, Refusal};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Messages {
+    /// The messages that have not joined the conversation yet, the oldest first.
+    queue: VecDeque<MessageQueued>,
+    /// The id of every message that a user has sent.
+    seen: BTreeSet<MessageId>,
+}
+
+impl Messages {
+    pub fn queued(&self) -> impl Iterator<Item = &Message> {
+        self.queue.iter().map(|queued| &queued.message)
+    }
+
+    pub fn find_queued(&self, id: &MessageId) -> Option<&Message> {
+        self.queued().find(|message| message.id == *id)
+    }
+
+    /// The oldest message that is meant for the turn under way.
+    pub fn next_steering(&self) -> Option<&Message> {
+        self.queue.iter().find(|queued| !queued.queue).map(|queued| &queued.message)
+    }
+
+    /// The message that begins the next turn. One that came too late to steer the last turn goes first.
+    pub fn next_for_new_turn(&self) -> Option<&Message> {
+        self.next_steering().or(self.queued().next())
+    }
+
+    pub fn enqueue(&mut self, queued: &MessageQueued) {
+        self.seen.insert(queued.message.id.clone());
+        self.queue.push_back(queued.clone());
+    }
+
+    pub fn dequeue(&mut self, id: &MessageId) {
+        self.queue.retain(|queued| queued.message.id != *id);
+    }
+}
+
+impl State {
+    pub fn has_seen(&self, message: &MessageId) -> bool {
+        self.messages.seen.contains(message)
+    }
+
+    pub(super) fn on_message_added(&mut self, message: &Message) -> Folded {
+        let turn = self.turn.as_mut().ok_or(NO_TURN)?;
+        // An external agent speaks, and is spoken to, while its calls run.
+        require(turn.calls.is_empty() || turn.driver.external().is_some(), "a call has no result")?;
+        match message.role {
+            Role::Assistant => return self.add_reply(message),
+            Role::User => {
+                turn.add_user_message(message);
+                if turn.driver == Driver::Workflow {
+                    self.progress.remember_first_terms(&message.terms);
+                }
+                self.messages.dequeue(&message.id);
+                self.messages.seen.insert(message.id.clone());
+                if message.env.is_some() {
+                    self.settings.env.clone_from(&message.env);
+                }
+            }
+            // The only such event is the warning that the agent is repeating itself.
+            Role::System => turn.limits.repeats.has_warned = true,
+        }
+        self.history.add_message(message);
+        Ok(())
+    }
+
+    fn add_reply(&mut self, reply: &Message) -> Folded {
+        self.end_step(reply.attempt.ok_or("the reply names no step")?, reply.usage.unwrap_or_default())?;
+        let turn = self.turn_mut()?;
+        let extends_last_reply = !turn.calls.is_empty();
+        turn.calls.extend(reply.calls().cloned().map(Call::new));
+        turn.reopen();
+        if let Some(native) = turn.driver.native_mut() {
+            native.steps += 1;
+            turn.text = native.bad_replies.add_reply(reply);
+            turn.has_answered = turn.calls.is_empty() && reply.fault.is_none();
+        } else {
+            // An external agent says by itself when it has answered, in `agent.synced`.
+            turn.text.clone_from(&reply.text);
+        }
+        if extends_last_reply {
+            self.history.extend_reply(reply);
+        } else {
+            self.history.add_message(reply);
+        }
+        Ok(())
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn send(&mut self, message: Message, queue: bool) -> Decided {
+        let state = &*self.state;
+        if state.has_seen(&message.id) {
+            Ok(())
+        } else if state.is_workflow_run() && state.turn.is_some() {
+            Err(Refusal::NotIdle)
+        } else if state.is_workflow_run() && state.outcome == Some(TurnOutcome::Completed) {
+            Err(Refusal::Completed)
+        } else if state.turn.is_none() && state.undo.restoring.is_none() {
+            self.start_turn(message)
+        } else if state.messages.queue.len() < MAX_QUEUED {
+            self.emit(MessageQueued { message, queue })
+        } else {
+            Err(Refusal::QueueFull)
+        }
+    }
+
+    pub(super) fn withdraw_message(&mut self, id: MessageId) -> Decided {
+        if self.state.messages.find_queued(&id).is_none() {
+            return Err(Refusal::NotQueued);
+        }
+        self.emit(MessageWithdrawn { id })
+    }
+
+    pub(super) fn withdraw_all_messages(&mut self) -> Decided {
+        while let Some(queued) = self.state.messages.queue.front() {
+            self.emit(MessageWithdrawn { id: queued.message.id.clone() })?;
+        }
+        Ok(())
+    }
+}

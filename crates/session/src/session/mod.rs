@@ -1,0 +1,162 @@
+//! The state machine of a session.
+//!
+//! This file defines the [`State`] and the [`Decider`]. `fold` routes events and `handle` routes inputs to the other
+//! modules, each of which has one feature: its part of the state, its fold and its decisions. `turn` has the main loop.
+
+mod call;
+mod calls;
+mod checks;
+mod children;
+mod copies;
+mod deadlines;
+mod external;
+mod fold;
+mod handle;
+mod interactions;
+mod jobs;
+mod limits;
+mod messages;
+mod native;
+mod notes;
+mod notices;
+mod pre_review;
+mod settings;
+mod skills;
+mod steps;
+mod titles;
+mod turn;
+mod undo;
+mod work;
+mod workflow;
+
+use std::sync::Arc;
+
+use drover_protocol::{Declaration, EventData, SessionCreated, SessionId, TurnOutcome, Usage, Warning};
+
+pub use self::{
+    call::{Call, Phase},
+    children::max_child_mode,
+    external::{ExternalState, MAX_DEATHS, PendingRequest},
+    jobs::Job,
+    native::has_call,
+    titles::clean_title,
+    undo::{Files, MAX_REWIND, Restoring, is_format1},
+};
+use self::{
+    children::Children, interactions::Grants, jobs::Jobs, messages::Messages, notes::PendingNotes, skills::Skills,
+    steps::Steps, titles::Title, turn::Turn, undo::Undo, workflow::Progress,
+};
+use crate::{History, Inconsistent, Refusal, World, outbox::Outbox};
+
+/// All that a session's log says, folded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    /// The settings that it was created with, with every later change made.
+    pub settings: SessionCreated,
+    pub history: History,
+    /// How many turns have begun, which is also the number of the latest.
+    pub turns: u32,
+    /// The turn that is under way.
+    turn: Option<Turn>,
+    /// How the last turn ended.
+    pub outcome: Option<TurnOutcome>,
+    pub usage: Usage,
+    messages: Messages,
+    pub steps: Steps,
+    pub grants: Grants,
+    /// The tools of the latest turn that are not Drover's own.
+    pub declarations: Arc<[Declaration]>,
+    pub skills: Skills,
+    pub children: Children,
+    pub jobs: Jobs,
+    pending_notes: PendingNotes,
+    /// The external agent's process, which outlives a turn. It stays empty in any other session.
+    pub external: ExternalState,
+    /// How far a workflow's run has come, over all its tries. It stays empty in any other session.
+    progress: Progress,
+    pub undo: Undo,
+    pub forked_from: Option<SessionId>,
+    title: Title,
+}
+
+impl State {
+    pub fn new(settings: SessionCreated) -> Self {
+        Self {
+            history: History::default(),
+            turns: 0,
+            turn: None,
+            outcome: None,
+            usage: Usage::default(),
+            messages: Messages::default(),
+            steps: Steps::default(),
+            grants: Grants::default(),
+            declarations: Arc::default(),
+            skills: Skills::default(),
+            children: Children::default(),
+            jobs: Jobs::default(),
+            pending_notes: PendingNotes::default(),
+            external: ExternalState::default(),
+            progress: Progress::new(settings.workflow.as_ref()),
+            undo: Undo::new(&settings),
+            forked_from: None,
+            title: Title::default(),
+            settings,
+        }
+    }
+
+    /// Begins a replay with the first event of a session's log.
+    pub fn begin(first: &EventData) -> Result<Self, Inconsistent> {
+        settings_of(first).map(Self::new)
+    }
+}
+
+/// The settings in a log's first event.
+pub(crate) fn settings_of(first: &EventData) -> Result<SessionCreated, Inconsistent> {
+    match first {
+        EventData::SessionCreated(created) => Ok(created.clone()),
+        other => Err(Inconsistent::new(other, "a log begins with session.created")),
+    }
+}
+
+/// The result of folding an event. The error says what did not hold.
+type Folded<T = ()> = Result<T, &'static str>;
+
+const NO_TURN: &str = "no turn is under way";
+
+fn require(holds: bool, otherwise: &'static str) -> Folded {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// The result of a part of a decision.
+type Decided<T = ()> = Result<T, Refusal>;
+
+/// One decision in the making.
+struct Decider<'a> {
+    state: &'a mut State,
+    world: &'a World,
+    events: Vec<EventData>,
+    outbox: Outbox,
+}
+
+impl Decider<'_> {
+    /// Adds an event to the decision. A decision changes the state in no other way, so a replay gives the same state.
+    fn emit(&mut self, event: impl Into<EventData>) -> Decided {
+        let event = event.into();
+        self.send_notices_for(&event);
+        self.state.apply(self.world.now, &event)?;
+        self.events.push(event);
+        Ok(())
+    }
+
+    fn warn(&mut self, warnings: Vec<String>) -> Decided {
+        for text in warnings {
+            self.emit(Warning { text })?;
+        }
+        Ok(())
+    }
+
+    /// The bits of a new id. They change with each event, so take at most one id for each.
+    fn id_bits(&self) -> u128 {
+        self.world.random.wrapping_add(self.events.len() as u128)
+    }
+}

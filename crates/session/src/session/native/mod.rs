@@ -1,0 +1,72 @@
+//! The turn of the native agent. [`Decider::next_native_move`] is the agent loop.
+
+mod replies;
+mod text_calls;
+
+use drover_protocol::{CompactionReason, CompactionRequested, NoteAdded, Purpose};
+
+use self::replies::{ASK_FOR_ANSWER, BadReplies};
+pub use self::text_calls::has_call;
+use super::{Decided, Decider, State};
+
+/// The share of the context window at which the history is compacted. The rest is room for a reply and its results.
+const COMPACT_AT_PERCENT: u64 = 80;
+
+/// The part of a turn's state that only the native agent has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct NativeTurn {
+    /// How many replies the model has given.
+    pub steps: u32,
+    pub bad_replies: BadReplies,
+}
+
+impl State {
+    /// The models of the session's alias that are not to be asked again in this turn.
+    pub fn skipped_models(&self) -> &[String] {
+        self.native_turn().map_or(&[], |native| &native.bad_replies.skipped_models)
+    }
+
+    fn native_turn(&self) -> Option<&NativeTurn> {
+        self.turn.as_ref()?.driver.native()
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn next_native_move(&mut self) -> Decided {
+        let state = &*self.state;
+        let (Some(turn), Some(native)) = (&state.turn, state.native_turn()) else { return Ok(()) };
+        if turn.is_stopping() {
+            return self.finish_stopping();
+        }
+        let is_waiting = !turn.is_prepared() || turn.skills.is_loading() || !turn.calls.is_empty() || state.is_held();
+        if is_waiting || !self.may_start_step() {
+            return Ok(());
+        }
+        // A summary would swallow the answer that the model is about to continue.
+        let may_compact = state.history.can_compact() && native.bad_replies.unfinished_text.is_empty();
+        let is_near_limit = |window: u64| state.history.tokens >= window.saturating_mul(COMPACT_AT_PERCENT) / 100;
+
+        if let Some(message) = state.messages.next_steering() {
+            self.emit(message.clone())
+        } else if state.steps.compaction.is_some() {
+            self.start_step(Purpose::Summary)
+        } else if turn.has_answered && turn.text.trim().is_empty() && !state.has_background_work() {
+            // The model said nothing because it was waiting, and the wait has ended without waking it.
+            self.emit(NoteAdded { text: ASK_FOR_ANSWER.to_owned() })
+        } else if turn.has_answered {
+            self.conclude()
+        } else if let Some(limit) = self.world.max_steps.filter(|limit| native.steps >= *limit) {
+            self.fail_turn(format!(
+                "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to go on"
+            ))
+        } else if let Some(response) = turn.limits.repeats.response() {
+            self.respond_to_repeats(response)
+        } else if let Some(request) = self.skills_to_load() {
+            self.emit(request)
+        } else if may_compact && self.world.context_window.is_some_and(is_near_limit) {
+            self.emit(CompactionRequested { reason: CompactionReason::NearLimit, focus: None })
+        } else {
+            self.start_step(Purpose::Reply)
+        }
+    }
+}

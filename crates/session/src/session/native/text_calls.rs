@@ -1,0 +1,308 @@
+//! Notices a tool call that a model has written as text, where it should have made one.
+//!
+//! That happens when a server does not know the model's format for calls. An answer may also quote such a format, so
+//! where the call stands matters, and so does the sentence that leads up to it.
+
+use serde_json::Value;
+
+/// How models' own formats begin a call.
+const MARKERS: [&str; 22] = [
+    "<tool_call>",
+    "<tool_calls>",
+    "<tool_use>",
+    "<tool_code>",
+    "<toolcall>",
+    "<function=",
+    "<function name=",
+    "<function_call>",
+    "<function_calls>",
+    "<invoke name=",
+    ":tool_call>",
+    "<start_function_call>",
+    "<|tool_call",
+    "<|python_tag|>",
+    "<|action_start|>",
+    "<｜tool▁call",
+    "<｜dsml｜",
+    "[tool_calls]",
+    "[tool_call]",
+    "[tool_request]",
+    "to=functions.",
+    "[calls ",
+];
+/// Words by which a sentence shows that an example follows.
+const EXAMPLE_WORDS: [&str; 14] = [
+    "example",
+    "e.g.",
+    "for instance",
+    "such as",
+    "like this",
+    "like so",
+    "look like",
+    "looks like",
+    "syntax",
+    "format is",
+    "this format",
+    "following format",
+    "would ",
+    "written as",
+];
+/// Words by which a sentence shows that the model means to act.
+const INTENT_WORDS: [&str; 9] =
+    ["i'll ", "i’ll ", "i will ", "let me ", "let's ", "i need to ", "going to ", "we need to ", "we will "];
+
+/// A reply's text without the reasoning that some servers leave at its start.
+pub(super) fn without_reasoning(text: &str) -> &str {
+    let text = text.trim();
+    for (open, close) in [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")] {
+        if text.starts_with(open) {
+            return text.split_once(close).map_or("", |(_, answer)| answer.trim());
+        }
+    }
+    text
+}
+
+/// Whether a reply that has made no call has written one out. `tools` are the names on offer.
+pub fn has_call(text: &str, tools: &[String]) -> bool {
+    if tools.is_empty() {
+        return false;
+    }
+    let text = without_reasoning(text).to_lowercase();
+    let tools: Vec<_> = tools.iter().map(|name| name.to_lowercase()).collect();
+    let passages = passages(&text);
+    let mut lead = "";
+    for (place, passage) in passages.iter().enumerate() {
+        let is_call = if passage.is_code {
+            // Code is quoted, unless it is the whole reply or the model has just said that it is about to act.
+            let is_meant = passages.len() == 1 || (has_any(lead, &INTENT_WORDS) && !has_any(lead, &EXAMPLE_WORDS));
+            let code = passage.text.trim();
+            let names_tool = code.split(|letter| !is_in_name(letter)).any(|word| tools.iter().any(|tool| tool == word));
+            is_meant && names_tool && (begins_with_marker(code) || begins_with_plain_call(code, &tools))
+        } else {
+            prose_has_call(passage.text, place + 1 == passages.len(), &tools)
+        };
+        if is_call {
+            return true;
+        }
+        lead = if passage.is_code { "" } else { last_line(passage.text) };
+    }
+    false
+}
+
+/// The inside of a fenced block, or the text between two of them.
+struct Passage<'a> {
+    text: &'a str,
+    is_code: bool,
+}
+
+fn passages(text: &str) -> Vec<Passage<'_>> {
+    let mut passages = Vec::new();
+    let mut start = 0;
+    let mut offset = 0;
+    let mut is_code = false;
+    for line in text.split_inclusive('\n') {
+        if line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~") {
+            passages.push(Passage { text: &text[start..offset], is_code });
+            is_code = !is_code;
+            start = offset + line.len();
+        }
+        offset += line.len();
+    }
+    passages.push(Passage { text: &text[start..], is_code });
+    passages.retain(|passage| !passage.text.trim().is_empty());
+    passages
+}
+
+fn prose_has_call(prose: &str, ends_reply: bool, tools: &[String]) -> bool {
+    let ends_in_markup = ends_reply && prose.trim_end().ends_with(['>', '}', ']']);
+    let mut offset = 0;
+    let mut is_example = false;
+    for line in prose.split_inclusive('\n') {
+        let rest = prose[offset..].trim_start();
+        offset += line.len();
+        // Indented code and block quotes are quotations too.
+        if line.trim().is_empty() || line.starts_with("    ") || line.starts_with(['\t', '>']) {
+            continue;
+        }
+        if begins_with_marker(rest) || begins_with_plain_call(rest, tools) {
+            if !is_example {
+                return true;
+            }
+        } else if !line.starts_with(['<', '{', '}', ' ']) {
+            // Within a sentence a call counts only if the reply ends with it.
+            if ends_in_markup && !is_example && sentence_runs_into_call(line, rest) {
+                return true;
+            }
+            // An example goes on until the next sentence.
+            if line.trim().contains(' ') || line.trim_end().ends_with(':') {
+                is_example = has_any(line, &EXAMPLE_WORDS);
+            }
+        }
+    }
+    false
+}
+
+/// Whether a call begins in the middle of a line. `rest` is that line with all that follows it.
+fn sentence_runs_into_call(line: &str, rest: &str) -> bool {
+    let line = line.trim_start();
+    let Some(at) = MARKERS.iter().filter_map(|marker| line.find(marker)).min() else { return false };
+    let is_inline_code = line[..at].matches('`').count() % 2 == 1;
+    !is_inline_code && !has_any(&line[..at], &EXAMPLE_WORDS) && begins_with_marker(&rest[at..])
+}
+
+/// Whether a text begins with a marker, and goes on as a call does and not as a sentence about that marker.
+fn begins_with_marker(text: &str) -> bool {
+    // Some formats put a namespace or a channel first, as in `<seed:tool_call>` and `<|channel|>commentary to=functions.x`.
+    let text = match text.strip_prefix('<') {
+        Some(tag) if tag.starts_with("|channel|>") || tag.starts_with("|start|>") => {
+            return tag.lines().next().is_some_and(|line| line.contains("to=functions."));
+        }
+        Some(tag) if tag.trim_start_matches(is_in_name).starts_with(':') => tag.trim_start_matches(is_in_name),
+        _ => text,
+    };
+    let Some(payload) = MARKERS.iter().find_map(|marker| text.strip_prefix(marker)) else { return false };
+    let after_name = payload.trim_start().trim_start_matches(|letter| is_in_name(letter) || "\":.▁".contains(letter));
+    after_name.is_empty()
+        || after_name.trim_start_matches(' ').starts_with(['{', '[', '(', '<', '>', ']', '|', '｜', '\n', '\r'])
+}
+
+/// Whether a text begins with a call in a format that has no marker: JSON, a Python call, a tag named after the tool,
+/// or ReAct. Such a call must name a tool.
+fn begins_with_plain_call(text: &str, tools: &[String]) -> bool {
+    let is_tool = |name: &str| tools.iter().any(|tool| tool == name);
+    let json = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    if text.starts_with(['{', '[']) && json.take(1).flatten().any(|value| is_json_call(&value, &is_tool)) {
+        return true;
+    }
+    if let Some((name, rest)) = text.strip_prefix('<').map(split_name) {
+        let has_parameters = rest.strip_prefix('>').is_some_and(|inside| inside.trim_start().starts_with(['<', '{']));
+        return is_tool(name) && has_parameters;
+    }
+    if let Some((name, rest)) = text.strip_prefix("action:").map(|action| split_name(action.trim_start())) {
+        return is_tool(name) && rest.trim_start().starts_with("action input:");
+    }
+    let wrappers = ["[", "print(", "default_api.", "functions."];
+    let (name, rest) = split_name(wrappers.iter().fold(text, |text, start| text.strip_prefix(start).unwrap_or(text)));
+    let Some(arguments) = rest.strip_prefix('(').filter(|_| is_tool(name)) else { return false };
+    let has_named_arguments = arguments.starts_with("{\"") || split_name(arguments.trim_start()).1.starts_with('=');
+    has_named_arguments && text.trim_end().ends_with([')', ']'])
+}
+
+fn is_json_call(value: &Value, is_tool: &impl Fn(&str) -> bool) -> bool {
+    let object = match value {
+        Value::Array(items) => return items.iter().any(|item| is_json_call(item, is_tool)),
+        Value::Object(object) => object,
+        _ => return false,
+    };
+    let members = |names: &'static [&str]| names.iter().filter_map(|name| object.get(*name));
+    let names_tool =
+        members(&["name", "tool", "tool_name", "function", "action"]).filter_map(Value::as_str).any(is_tool);
+    let arguments = members(&["arguments", "parameters", "args", "input", "tool_input", "action_input"]).next();
+    // A tool's declaration has a name and parameters too, but those are a schema.
+    let is_declaration = arguments.is_some_and(|arguments| arguments.get("properties").is_some());
+    (names_tool && arguments.is_some() && !is_declaration)
+        || members(&["function", "function_call", "tool_call", "tool_calls"]).any(|inner| is_json_call(inner, is_tool))
+}
+
+fn is_in_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
+}
+
+fn split_name(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|letter| !is_in_name(letter)).unwrap_or(text.len()))
+}
+
+fn last_line(text: &str) -> &str {
+    text.trim_end().lines().next_back().unwrap_or_default()
+}
+
+fn has_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JSON: &str = r#"{"name": "shell", "arguments": {"command": "ls"}}"#;
+
+    fn finds(text: &str) -> bool {
+        has_call(&text.replace("JSON", JSON), &["shell".into(), "write".into(), "read".into()])
+    }
+
+    #[test]
+    fn a_call_is_found_in_each_common_format() {
+        for text in [
+            "<tool_call>\nJSON\n</tool_call>",
+            "<tool_call>\r\nJSON\r\n</tool_call>\r\n",
+            "<TOOLCALL>[JSON]</TOOLCALL>",
+            "<tool_call>\n<function=write>\n<parameter=path>\na.txt\n</parameter>\n</function>\n</tool_call>",
+            "<function=shell>{\"command\": \"ls\"}</function>",
+            "<tool_call>shell\n<arg_key>command</arg_key><arg_value>ls</arg_value></tool_call>",
+            "<tool_call>{\"name\": \"made_up\", \"arguments\": {",
+            "<function_calls>\n<invoke name=\"shell\">\n<parameter name=\"command\">ls</parameter>\n</invoke>",
+            "<minimax:tool_call>\n<invoke name=\"shell\">",
+            "[TOOL_CALLS][JSON]",
+            "[TOOL_CALLS]shell[ARGS]{\"command\": \"ls\"}",
+            "[TOOL_REQUEST]\nJSON\n[END_TOOL_REQUEST]",
+            "<|python_tag|>{\"name\": \"shell\", \"parameters\": {}}",
+            "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>shell<｜tool▁sep｜>{}",
+            "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"shell\">",
+            "<|tool_calls_section_begin|><|tool_call_begin|>functions.shell:0",
+            "<|channel|>commentary to=functions.shell <|constrain|>json<|message|>{}",
+            "<|tool_call>call:shell{command:ls}<tool_call|>",
+            "JSON",
+            "[JSON, JSON]",
+            "{\"tool_calls\": [{\"type\": \"function\", \"function\": JSON}]}",
+            "```json\nJSON\n```",
+            "```xml\n<tool_call>JSON</tool_call>\n```",
+            "```tool_code\nprint(default_api.shell(command=\"ls\"))\n```",
+            "[shell(command=\"ls\")]",
+            "<write>\n<path>a.txt</path>\n</write>",
+            "Thought: list them\nAction: shell\nAction Input: {\"command\": \"ls\"}",
+            "[calls shell] {\"command\": \"ls\"}",
+        ] {
+            assert!(finds(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_call_is_found_among_other_words() {
+        for text in [
+            "I'll list the files.\n\n<tool_call>\nJSON\n</tool_call>",
+            "First the files. <tool_call>JSON</tool_call>",
+            "Listing:\n<tool_call>JSON</tool_call>\nDone, I have listed them.",
+            "<think>Which files?</think>\nJSON",
+            "I will format the code now.\nJSON",
+            "Let me look:\n```json\nJSON\n```\nThat lists them.",
+            "<tool_call>\n<function=write>\n<parameter=content>\n```sh\nls\n```\n</parameter>\n</function>\n</tool_call>",
+        ] {
+            assert!(finds(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_answer_that_quotes_a_call_has_none() {
+        for text in [
+            "The parser now accepts `<tool_call>JSON</tool_call>`",
+            "Qwen wraps a call in <tool_call> tags, and Mistral begins with [TOOL_CALLS].",
+            "It writes <tool_call>JSON</tool_call> and waits for the result.",
+            "<tool_call> is the tag that the parser looks for.",
+            "A call looks like this:\n\n<tool_call>\nJSON\n</tool_call>",
+            "For example:\n<tool_call>\n<function=write>\n<parameter=path>\na.txt\n</parameter>\n</function>\n</tool_call>",
+            "The test feeds it this:\n```xml\n<tool_call>\nJSON\n</tool_call>\n```",
+            "Let me show an example:\n```json\nJSON\n```",
+            "The log has:\n\n    <tool_call>JSON</tool_call>",
+            "It said:\n> <tool_call>JSON</tool_call>",
+            "```json\n{\"name\": \"get_weather\", \"arguments\": {}}\n```",
+            "{\"name\": \"drover\", \"version\": \"1\"}",
+            "{\"name\": \"read\", \"parameters\": {\"type\": \"object\", \"properties\": {}}}",
+            "read(2) returns the number of bytes (or -1)",
+            "```python\nwrite(fd, data)\n```",
+            "Done.",
+        ] {
+            assert!(!finds(text), "{text}");
+        }
+        assert!(!has_call(&format!("<tool_call>{JSON}</tool_call>"), &[]));
+    }
+}

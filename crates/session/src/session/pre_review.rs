@@ -1,0 +1,73 @@
+//! Pre-review: a reviewing agent looks at a child's request for approval before a person does. The API calls it `screen`.
+//!
+//! The reviewer may always deny. It may allow only what the child's parent could have done without asking.
+
+use drover_protocol::{Decision, Duty, InteractionKind, InteractionOpened, Resolution};
+use serde_json::json;
+
+use super::{Call, Decided, Decider, Phase, State, checks::reviewer_answer, interactions::Answerer, turn::Turn};
+use crate::ToolResult;
+
+impl Turn {
+    /// Whether a reviewer is looking at this call's request for approval.
+    pub fn is_in_pre_review(&self, call: &Call) -> bool {
+        self.calls.iter().any(|other| match &other.duty {
+            Some(Duty::Screen { asked, .. }) => asked.call_id.as_ref() == Some(&call.call.id),
+            _ => false,
+        })
+    }
+}
+
+impl State {
+    /// Takes the right to allow from the reviewers at work. The parent's mode has narrowed since they were given it.
+    pub(super) fn forbid_pre_reviews_to_allow(&mut self) {
+        let Some(turn) = &mut self.turn else { return };
+        for call in &mut turn.calls {
+            if let Some(Duty::Screen { may_allow, .. }) = &mut call.duty {
+                *may_allow = false;
+            }
+        }
+    }
+}
+
+impl Decider<'_> {
+    /// Opens an interaction. If it is a plain approval and the session has a reviewer for those, that goes first.
+    pub(super) fn ask_with_pre_review(&mut self, asked: InteractionOpened, may_allow: bool) -> Decided {
+        let request = &asked.request;
+        let is_plain_approval = request.kind == InteractionKind::Approval && asked.mode.is_none();
+        if is_plain_approval
+            && let Some(reviewer) = &self.state.settings.lineage.screen
+            && let Some(turn) = &self.state.turn
+        {
+            let work = format!("{}\n{}\n{}", request.title, request.body, request.diff.as_deref().unwrap_or_default());
+            let arguments = json!({"reviewer": reviewer, "task": turn.checks.task, "work": work});
+            let duty = Duty::Screen { asked: asked.into(), may_allow };
+            self.make_call("screen", arguments, duty, self.world.deadlines.review)?;
+            return Ok(());
+        }
+        self.ask(asked)
+    }
+
+    /// Opens the interaction, and resolves it at once if the reviewer has decided. Otherwise it is left to a person.
+    pub(super) fn pre_review_ended(
+        &mut self,
+        asked: InteractionOpened,
+        may_allow: bool,
+        result: &ToolResult,
+    ) -> Decided {
+        let call = asked.call_id.as_ref().and_then(|id| self.state.call(id));
+        if call.is_none_or(|call| call.phase != Phase::Ready) {
+            return Ok(());
+        }
+        let id = asked.id.clone();
+        self.ask(asked)?;
+        let answer = reviewer_answer(result);
+        let decision = match answer["verdict"].as_str() {
+            Some("deny") => Decision::Deny,
+            Some("allow") if may_allow => Decision::Allow,
+            _ => return Ok(()),
+        };
+        let reason = answer["reason"].as_str().map(str::to_owned);
+        self.resolve(id, Resolution { reason, ..Resolution::new(decision) }, None, Answerer::Reviewer)
+    }
+}

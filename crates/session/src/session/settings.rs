@@ -1,0 +1,84 @@
+//! Changes to a session's settings.
+
+use drover_protocol::{Mode, SessionUpdated};
+
+use super::{Decided, Decider, State};
+use crate::Refusal;
+
+impl State {
+    /// The mode in force: the session's, or a narrower one that this turn's messages have set.
+    pub fn mode(&self) -> Mode {
+        match self.terms().and_then(|terms| terms.ceiling) {
+            Some(max_mode) => max_mode.min(self.settings.mode),
+            None => self.settings.mode,
+        }
+    }
+
+    pub(super) fn on_session_updated(&mut self, changes: &SessionUpdated) {
+        if changes.ceiling.is_some() {
+            self.forbid_pre_reviews_to_allow();
+        }
+        if changes.model.is_some() {
+            // The failures were the other model's.
+            self.steps.forget_failures();
+        }
+        if let Some(external) = self.external_turn_mut() {
+            external.is_stale = true;
+        }
+        self.change_settings(changes.clone());
+        if self.has_left_worktree() {
+            self.undo.forget_files();
+        }
+    }
+
+    fn change_settings(&mut self, changes: SessionUpdated) {
+        let SessionUpdated { ceiling, agent, cwd, model, mode, effort, allowed_tools, add_dirs, roots } = changes;
+        let settings = &mut self.settings;
+        // Another agent does not inherit the old one's model.
+        if model.is_some() || agent.is_some() {
+            settings.model = model;
+        }
+        if let Some(agent) = agent {
+            settings.agent = agent;
+        }
+        if let Some(cwd) = cwd {
+            settings.cwd = cwd;
+        }
+        if let Some(roots) = roots {
+            settings.roots = roots;
+        }
+        if let Some(add_dirs) = add_dirs {
+            settings.add_dirs = add_dirs;
+        }
+        if allowed_tools.is_some() {
+            settings.allowed_tools = allowed_tools;
+        }
+        settings.effort = effort.or(settings.effort);
+        settings.mode = mode.unwrap_or(settings.mode);
+        settings.lineage.ceiling = ceiling.or(settings.lineage.ceiling);
+        if let Some(max_mode) = settings.lineage.ceiling {
+            settings.mode = settings.mode.min(max_mode);
+        }
+    }
+}
+
+impl Decider<'_> {
+    pub(super) fn update(&mut self, title: Option<String>, changes: SessionUpdated) -> Decided {
+        if changes.cwd.is_some() && self.state.turn.is_some() {
+            return Err(Refusal::NotIdle);
+        }
+        if let Some(mode) = changes.mode
+            && let Some(max_mode) = self.state.settings.lineage.ceiling
+            && mode > max_mode
+        {
+            return Err(Refusal::TooWide(max_mode));
+        }
+        if let Some(title) = title {
+            self.rename(title)?;
+        }
+        if changes != SessionUpdated::default() {
+            self.emit(changes)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! Steps: calls to the model, for a reply or for a summary, and their retries.
+
+use std::time::Duration;
+
+use drover_protocol::{
+    CompactionReason, CompactionRequested, HistoryCompacted, Message, MessageId, Part, Purpose, Remedy, Role,
+    StepFailed, StepFault, StepStarted, Timestamp, Usage,
+};
+
+use super::{Decided, Decider, Folded, State, require, turn::Driver};
+use crate::{Failure, Refusal, Reply, report::text_of};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+/// Where the session stands with its model. A summary can be written between turns, so this is no part of a turn.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Steps {
+    /// The step in flight.
+    pub current: Option<StepStarted>,
+    /// A summary that is wanted before the next reply.
+    pub compaction: Option<CompactionRequested>,
+    /// How many steps have begun, which is also the number of the latest.
+    pub(super) attempts: u32,
+    /// When the step that failed is tried again.
+    pub(super) retry_at: Option<Timestamp>,
+    /// How many transient faults there have been since the last step that succeeded.
+    faults: u32,
+}
+
+impl Steps {
+    pub(super) fn forget_failures(&mut self) {
+        self.retry_at = None;
+        self.faults = 0;
+    }
+
+    pub(super) fn end_turn(&mut self) {
+        self.compaction = None;
+        self.forget_failures();
+    }
+
+    fn take_current(&mut self, attempt: u32) -> Folded<StepStarted> {
+        let step = self.current.take().ok_or("no step is in flight")?;
+        require(step.attempt == attempt, "another attempt is in flight")?;
+        Ok(step)
+    }
+}
+
+impl State {
+    pub(super) fn on_step_started(&mut self, started: &StepStarted) -> Folded {
+        require(self.steps.current.is_none(), "a step is in flight already")?;
+        // An external agent goes on writing while its calls run.
+        require(self.calls().is_empty() || self.external_turn().is_some(), "a call has no result")?;
+        require(Some(started.attempt) == self.steps.attempts.checked_add(1), "its attempt is not the next one")?;
+        self.steps.current = Some(started.clone());
+        self.steps.attempts = started.attempt;
+        self.steps.retry_at = None;
+        Ok(())
+    }
+
+    /// Ends a step that has succeeded.
+    pub(super) fn end_step(&mut self, attempt: u32, usage: Usage) -> Folded {
+        self.steps.take_current(attempt)?;
+        self.steps.faults = 0;
+        self.add_usage(usage);
+        Ok(())
+    }
+
+    pub(super) fn on_step_failed(&mut self, failed: &StepFailed) -> Folded {
+        let step = self.steps.take_current(failed.attempt)?;
+        self.steps.retry_at = failed.retry_at;
+        self.add_usage(failed.usage.unwrap_or_default());
+        if let Some(native) = self.turn.as_mut().and_then(|turn| turn.driver.native_mut()) {
+            native.bad_replies.add_failure(failed);
+        }
+        match (failed.cause, &failed.remedy) {
+            (StepFault::Refused, None) => self.history.mark_refused(),
+            (_, Some(Remedy::LeaveOutRefused)) => self.history.leave_out_refused(),
+            _ => {}
+        }
+        let waits_for_budget = failed.cause == StepFault::Budget && self.turn.is_some();
+        if failed.retry_at.is_some() {
+            if failed.cause == StepFault::Transient {
+                self.steps.faults += 1;
+            }
+        } else if step.purpose == Purpose::Summary && !waits_for_budget {
+            // The summary has been given up.
+            self.steps.compaction = None;
+            self.steps.faults = 0;
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_history_compacted(&mut self, compacted: &HistoryCompacted) -> Folded {
+        self.end_step(compacted.attempt, compacted.usage)?;
+        self.steps.compaction = None;
+        self.history.compact(&compacted.summary);
+        Ok(())
+    }
+}
+
+impl Decider<'_> {
+    /// Whether no step is in flight, and no backoff is still running.
+    pub(super) fn may_start_step(&self) -> bool {
+        let steps = &self.state.steps;
+        steps.current.is_none() && steps.retry_at.is_none_or(|due| due <= self.world.now)
+    }
+
+    pub(super) fn start_step(&mut self, purpose: Purpose) -> Decided {
+        let attempt = self.state.steps.attempts + 1;
+        let model = self.state.settings.model.clone().unwrap_or_default();
+        self.emit(StepStarted { attempt, model, purpose, roots: self.world.roots.clone() })
+    }
+
+    /// Takes a user's request for a summary.
+    pub(super) fn compact(&mut self, focus: Option<String>) -> Decided {
+        let state = &*self.state;
+        let nothing_to_summarise = Refusal::Empty("summarise".into());
+        match Driver::new(&state.settings, 0) {
+            Driver::Workflow => Err(nothing_to_summarise),
+            Driver::External(_) => Err(Refusal::Unsupported(
+                state.settings.agent.clone(),
+                "compact on request, since it keeps its own context".into(),
+            )),
+            Driver::Native(_) if state.steps.compaction.is_some() => Ok(()),
+            Driver::Native(_) if state.history.can_compact() && state.settings.model.is_some() => {
+                self.emit(CompactionRequested { reason: CompactionReason::Requested, focus })
+            }
+            Driver::Native(_) => Err(nothing_to_summarise),
+        }
+    }
+
+    pub(super) fn replied(&mut self, attempt: u32, result: Result<Reply, Failure>) -> Decided {
+        let Some(step) = self.state.steps.current.clone().filter(|step| step.attempt == attempt) else { return Ok(()) };
+        match (step.purpose, result) {
+            (Purpose::Reply, Ok(reply)) => self.take_reply(&step, reply),
+            (Purpose::Summary, Ok(reply)) => self.take_summary(&step, &reply),
+            (Purpose::Reply, Err(failure)) if failure.cause == StepFault::Unusable => self.malformed(&step, failure),
+            (Purpose::Summary, Err(failure)) if failure.cause == StepFault::Unusable => {
+                self.fail_step(&step, Failure { cause: StepFault::Transient, ..failure })
+            }
+            (_, Err(failure)) => self.fail_step(&step, failure),
+        }
+    }
+
+    fn take_summary(&mut self, step: &StepStarted, reply: &Reply) -> Decided {
+        let summary = text_of(&reply.parts);
+        if summary.trim().is_empty() {
+            return self.fail_step(step, Failure::new(StepFault::Transient, "the model wrote an empty summary"));
+        }
+        self.emit(HistoryCompacted { attempt: step.attempt, summary, usage: reply.usage })
+    }
+
+    /// The assistant's message that ends a step.
+    pub(super) fn message_of(&self, step: &StepStarted, text: String) -> Message {
+        let message = Message::new(MessageId::from_bits(self.id_bits()), Role::Assistant, text);
+        Message { attempt: Some(step.attempt), model: Some(step.model.clone()), ..message }
+    }
+
+    /// Records a step's failure. It is then tried again, or a person is asked, or the turn fails.
+    fn fail_step(&mut self, step: &StepStarted, failure: Failure) -> Decided {
+        let Failure { cause, error, partial, waivers, held, .. } = failure;
+        let steps = &self.state.steps;
+        let retry_at = match cause {
+            StepFault::Restart => Some(self.world.now),
+            StepFault::RateLimit => Some(self.backoff(failure.retry_at)),
+            StepFault::Transient if steps.faults < self.world.retries => Some(self.backoff(failure.retry_at)),
+            _ => None,
+        };
+        let is_users_request = steps.compaction.as_ref().is_some_and(|it| it.reason == CompactionReason::Requested);
+        let tries = steps.faults + 1;
+        let attempt = step.attempt;
+        self.emit(StepFailed { attempt, cause, error: error.clone(), partial, retry_at, remedy: None, usage: None })?;
+        if retry_at.is_some() || self.state.turn.is_none() {
+            return Ok(());
+        }
+        match (cause, step.purpose) {
+            (StepFault::Interrupted, _) => Ok(()),
+            (StepFault::Budget, _) if let Some(held) = held => self.hold(*held),
+            // One question at a time. The step is tried again after the answer, and asks then.
+            (StepFault::Budget, _) if self.state.is_held() => Ok(()),
+            (StepFault::Budget, _) => self.ask_to_overspend(error, &waivers),
+            // The turn did not need that summary.
+            (_, Purpose::Summary) if is_users_request => Ok(()),
+            (_, Purpose::Summary) => self.fail_turn(format!("the history could not be compacted: {error}")),
+            (StepFault::Overflow, _) => self.compact_or_fail(step, &error),
+            (StepFault::Transient, _) if tries > 1 => self.fail_turn(format!("{error} (tried {tries} times)")),
+            _ => self.fail_turn(error),
+        }
+    }
+
+    /// Deals with a step that did not fit the model's context.
+    pub(super) fn compact_or_fail(&mut self, step: &StepStarted, error: &str) -> Decided {
+        if self.state.history.can_compact() {
+            return self.emit(CompactionRequested { reason: CompactionReason::Overflow, focus: None });
+        }
+        self.fail_turn(format!(
+            "the prompt is too long for {}, with nothing left to compact; shorten the message or the instructions, \
+             or use a model with a larger context ({error})",
+            step.model
+        ))
+    }
+
+    /// When to try again: when the provider said to, or else after a pause that doubles with each fault.
+    pub(super) fn backoff(&self, providers_time: Option<Timestamp>) -> Timestamp {
+        if let Some(at) = providers_time {
+            // Never at once, or a provider that always says "now" would be called in a tight loop.
+            return at.max(self.world.now + FIRST_BACKOFF / 5);
+        }
+        let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.state.steps.faults)).min(LONGEST_BACKOFF);
+        // Up to a quarter more, so that sessions do not all return together.
+        let jitter = pause * (self.world.random % 256) as u32 / 1024;
+        self.world.now + (pause + jitter)
+    }
+
+    /// Tries again a step that died with the server. An external agent's step has gone on meanwhile.
+    pub(super) fn restart_step(&mut self, partial: String) -> Decided {
+        let Some(step) = self.state.steps.current.clone() else { return Ok(()) };
+        if self.state.external_turn().is_some() {
+            return Ok(());
+        }
+        let failure = Failure::new(StepFault::Restart, "the server stopped during the call");
+        self.fail_step(&step, Failure { partial, ..failure })
+    }
+
+    /// Ends the step in flight. Its `partial` text stays in the conversation, since the user has read it.
+    pub(super) fn interrupt_step(&mut self, partial: String) -> Decided {
+        let steps = &self.state.steps;
+        if steps.current.is_none() && steps.compaction.is_some() && self.state.turn.is_none() {
+            // A summary waits for its retry. Only a failed step can cancel it, so one is started in order to fail.
+            self.start_step(Purpose::Summary)?;
+        }
+        let Some(step) = self.state.steps.current.clone() else { return Ok(()) };
+        if step.purpose == Purpose::Summary || partial.trim().is_empty() {
+            return self.fail_step(&step, Failure::new(StepFault::Interrupted, "interrupted"));
+        }
+        let parts = vec![Part::Text { text: partial.clone() }];
+        self.emit(Message { parts, ..self.message_of(&step, partial) })
+    }
+}

@@ -1,0 +1,384 @@
+//! A turn: all that happens from a message to its answer. [`Decider::advance`] is the main loop.
+
+use drover_protocol::{
+    InteractionOpened, Message, MessageId, NATIVE, NoteAdded, Purpose, Rule, SessionCreated, SessionId, SessionUpdated,
+    Terms, Timestamp, TurnFinished, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping, TurnWaiting, Usage, Warning,
+};
+
+use super::{
+    Call, Decided, Decider, Folded, NO_TURN, State, checks::Checks, external::ExternalTurn, limits::Limits,
+    native::NativeTurn, require, skills::SkillRequests,
+};
+use crate::Preparation;
+
+/// The part of the state that lasts for one turn.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Turn {
+    pub driver: Driver,
+    pub started_at: Timestamp,
+    /// The options that its messages have set, merged.
+    pub terms: Terms,
+    /// The messages from other sessions that it answers.
+    pub senders: Vec<Sender>,
+    /// The names of the tools on offer. `None` until the turn is prepared.
+    pub tools: Option<Vec<String>>,
+    /// The calls of the latest reply, until all of them are done, and the open calls that Drover has made itself.
+    pub calls: Vec<Call>,
+    /// An open question about a limit or a budget. It belongs to no call, and holds up the next step.
+    pub limit_question: Option<InteractionOpened>,
+    /// The text of the latest reply.
+    pub text: String,
+    /// Whether the agent has stopped, and has been told nothing since.
+    pub has_answered: bool,
+    /// Set while the agent has stopped, and its children or background jobs have not.
+    pub waiting: Option<TurnWaiting>,
+    /// Set once the turn is being ended, by an interrupt or a failure.
+    pub stopping: Option<TurnStopping>,
+    pub is_checkpointed: bool,
+    /// Whether a folder has no checkpoint, and no person has allowed anything since.
+    pub lacks_checkpoint: bool,
+    /// What a person has allowed until the turn ends.
+    pub grants: Vec<Rule>,
+    pub skills: SkillRequests,
+    pub checks: Checks,
+    pub limits: Limits,
+    pub usage: Usage,
+}
+
+/// What decides a turn's next move, with the state that only it needs.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Driver {
+    /// Drover's own agent loop.
+    Native(NativeTurn),
+    /// Another program, such as Codex, which runs its own loop.
+    External(ExternalTurn),
+    /// A workflow's steps. Their progress outlasts the turn, so that a retry can go on from it.
+    Workflow,
+}
+
+impl Driver {
+    /// The driver that a new turn would have.
+    pub fn new(settings: &SessionCreated, history_length: usize) -> Self {
+        if settings.workflow.is_some() {
+            Self::Workflow
+        } else if settings.agent == NATIVE {
+            Self::Native(NativeTurn::default())
+        } else {
+            Self::External(ExternalTurn::new(history_length))
+        }
+    }
+
+    pub fn native(&self) -> Option<&NativeTurn> {
+        if let Self::Native(native) = self { Some(native) } else { None }
+    }
+
+    pub fn native_mut(&mut self) -> Option<&mut NativeTurn> {
+        if let Self::Native(native) = self { Some(native) } else { None }
+    }
+
+    pub fn external(&self) -> Option<&ExternalTurn> {
+        if let Self::External(external) = self { Some(external) } else { None }
+    }
+
+    pub fn external_mut(&mut self) -> Option<&mut ExternalTurn> {
+        if let Self::External(external) = self { Some(external) } else { None }
+    }
+}
+
+impl Default for Driver {
+    fn default() -> Self {
+        Self::Native(NativeTurn::default())
+    }
+}
+
+/// A session that waits for the answer to one of its messages.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Sender {
+    pub session: SessionId,
+    pub message: MessageId,
+}
+
+impl Turn {
+    pub fn is_prepared(&self) -> bool {
+        self.tools.is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_some()
+    }
+
+    /// Whether it has no call and no question open.
+    pub fn has_nothing_open(&self) -> bool {
+        self.calls.is_empty() && self.limit_question.is_none()
+    }
+
+    /// Records that the agent has something new to answer.
+    pub fn reopen(&mut self) {
+        self.has_answered = false;
+        self.waiting = None;
+        self.checks.forget_passes();
+    }
+
+    /// Takes in a user's message, which either begins the turn or steers it.
+    pub fn add_user_message(&mut self, message: &Message) {
+        let new = (*message.terms).clone();
+        let old = std::mem::take(&mut self.terms);
+        self.terms = Terms {
+            verify: new.verify.or(old.verify),
+            review: new.review.or(old.review),
+            rounds: new.rounds.or(old.rounds),
+            screen: new.screen.or(old.screen),
+            deadline: lowest(new.deadline, old.deadline),
+            ceiling: lowest(new.ceiling, old.ceiling),
+            allowance: None,
+        };
+        if let Some(from) = &message.from {
+            self.senders.push(Sender { session: from.clone(), message: message.id.clone() });
+        }
+        if let Some(native) = self.driver.native_mut() {
+            native.bad_replies.start_over();
+        }
+        self.limits.offer_allowance(new.allowance);
+        self.limits.forget_repeats();
+        self.checks.add_task(message);
+        self.skills.add_mentions(&message.text);
+        self.reopen();
+    }
+}
+
+/// The lower of two limits, where `None` means no limit.
+fn lowest<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    [one, other].into_iter().flatten().min()
+}
+
+impl State {
+    /// The names of the tools on offer in this turn.
+    pub fn tools(&self) -> &[String] {
+        self.turn.as_ref().and_then(|turn| turn.tools.as_deref()).unwrap_or_default()
+    }
+
+    /// The options that this turn's messages have set.
+    pub fn terms(&self) -> Option<&Terms> {
+        self.turn.as_ref().map(|turn| &turn.terms)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.turn.as_ref().is_some_and(Turn::is_stopping)
+    }
+
+    /// The turn that is under way, unless it is stopping.
+    pub(super) fn active_turn(&self) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| !turn.is_stopping())
+    }
+
+    pub(super) fn turn_mut(&mut self) -> Folded<&mut Turn> {
+        self.turn.as_mut().ok_or(NO_TURN)
+    }
+
+    /// Whether a child or a background job is at work that the turn must wait for.
+    pub(super) fn has_background_work(&self) -> bool {
+        self.children.is_any_awaited() || self.jobs.awaited().next().is_some()
+    }
+
+    /// Whether the session has nothing to do but wait for its children and background jobs.
+    pub(super) fn waits_for_background(&self) -> bool {
+        let Some(turn) = &self.turn else { return false };
+        self.has_background_work()
+            && turn.has_answered
+            && turn.waiting.is_some()
+            && turn.has_nothing_open()
+            && !turn.skills.is_loading()
+            && self.steps.compaction.is_none()
+    }
+
+    /// Adds to the usage of the session and of its turn.
+    pub(super) fn add_usage(&mut self, usage: Usage) {
+        self.usage += usage;
+        if let Some(turn) = &mut self.turn {
+            turn.usage += usage;
+        }
+    }
+
+    pub(super) fn on_turn_started(&mut self, at: Timestamp, started: &TurnStarted) -> Folded {
+        require(self.turn.is_none(), "the turn before it has not finished")?;
+        require(started.turn == self.turns + 1, "its number is not the next one")?;
+        self.add_rewind_point(started.turn);
+        self.progress.reopen();
+        self.turns = started.turn;
+        let driver = Driver::new(&self.settings, self.history.entries.len());
+        self.turn = Some(Turn { driver, started_at: at, ..Turn::default() });
+        Ok(())
+    }
+
+    pub(super) fn on_turn_prepared(&mut self, prepared: &TurnPrepared) -> Folded {
+        let turn = self.turn_mut()?;
+        require(!turn.is_prepared(), "the turn is prepared already")?;
+        turn.tools = Some(prepared.tools.clone());
+        turn.checks.has_stop_hooks = prepared.checks_stop;
+        turn.limits.offer_allowance(prepared.allowance.clone());
+        if let Some(declarations) = &prepared.declarations {
+            self.declarations = declarations.as_slice().into();
+        }
+        self.history.update_context(prepared);
+        Ok(())
+    }
+
+    pub(super) fn on_turn_finished(&mut self, at: Timestamp, finished: &TurnFinished) -> Folded {
+        let turn = self.turn.take().ok_or(NO_TURN)?;
+        require(turn.calls.is_empty(), "a call has no result")?;
+        require(turn.limit_question.is_none(), "an interaction is still open")?;
+        require(self.steps.current.is_none(), "a step is still in flight")?;
+        self.outcome = Some(finished.outcome);
+        self.undo.end_turn(finished.outcome, at);
+        self.steps.end_turn();
+        self.external.end_turn();
+        self.history.end_turn();
+        Ok(())
+    }
+}
+
+impl Decider<'_> {
+    /// Makes every move that needs no input.
+    pub(super) fn advance(&mut self) -> Decided {
+        loop {
+            let before = self.events.len();
+            self.enforce_one_deadline()?;
+            if self.events.len() == before {
+                self.next_move()?;
+            }
+            if self.events.len() == before {
+                return Ok(());
+            }
+        }
+    }
+
+    fn next_move(&mut self) -> Decided {
+        let Some(turn) = &self.state.turn else { return self.next_idle_move() };
+        if let Some(question) = self.limit_to_ask_about() {
+            return self.ask_to_go_on(question);
+        }
+        match turn.driver {
+            Driver::Native(_) => self.next_native_move(),
+            Driver::External(_) => self.next_external_move(),
+            Driver::Workflow => self.next_workflow_move(),
+        }
+    }
+
+    /// The next move between turns.
+    fn next_idle_move(&mut self) -> Decided {
+        if self.state.undo.restoring.is_some() {
+            Ok(())
+        } else if let Some(message) = self.state.messages.next_for_new_turn() {
+            self.start_turn(message.clone())
+        } else if self.state.steps.compaction.is_some() && self.may_start_step() {
+            self.start_step(Purpose::Summary)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn start_turn(&mut self, message: Message) -> Decided {
+        let has_left_worktree = self.state.has_left_worktree();
+        self.emit(TurnStarted { turn: self.state.turns + 1 })?;
+        let text = message.text.clone();
+        self.emit(message)?;
+        if has_left_worktree {
+            let folder = &self.state.settings.cwd;
+            let text = format!("the session's worktree is gone, so it now works directly in your folder {folder}");
+            self.emit(Warning { text })?;
+        }
+        self.set_plain_title(&text)
+    }
+
+    pub(super) fn prepared(&mut self, turn: u32, result: Result<Preparation, String>) -> Decided {
+        if turn != self.state.turns || self.state.turn.as_ref().is_none_or(Turn::is_prepared) {
+            return Ok(());
+        }
+        let Preparation { model, tools, declarations, checks_stop, context, warnings, counters } = match result {
+            Ok(preparation) => preparation,
+            Err(error) => return self.fail_turn(error),
+        };
+        if self.state.settings.model.is_none() && model.is_some() {
+            // The model is pinned, so that a later change of the default never moves a conversation to another provider.
+            self.emit(SessionUpdated { model, ..SessionUpdated::default() })?;
+        }
+        self.warn(warnings)?;
+        // The event holds only what has changed since the last turn.
+        let latest = &self.state.history.latest;
+        let facts = (context.facts != latest.facts).then_some(context.facts);
+        let instructions = (context.instructions != latest.instructions).then_some(context.instructions);
+        let skills = (context.skills != latest.skills).then_some(context.skills);
+        let declarations = (*declarations != *self.state.declarations).then_some(declarations);
+        let allowance = self.own_allowance(counters);
+        self.emit(TurnPrepared { tools, facts, instructions, skills, declarations, checks_stop, allowance })?;
+        self.request_first_title()
+    }
+
+    /// Keeps the turn open for its children and background jobs. If jobs take too long, the model is asked about them.
+    pub(super) fn wait_for_background(&mut self) -> Decided {
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        let has_jobs = self.state.jobs.awaited().next().is_some();
+        let Some(waiting) = &turn.waiting else {
+            let until = if has_jobs { self.deadline_in(self.world.deadlines.wait) } else { None };
+            return self.emit(TurnWaiting { until });
+        };
+        if !self.has_passed(waiting.until) {
+            Ok(())
+        } else if has_jobs {
+            self.emit(NoteAdded { text: self.state.jobs.reminder() })
+        } else {
+            self.emit(TurnWaiting { until: None })
+        }
+    }
+
+    /// Stops all that the turn has under way. Messages that are still queued are kept, and start the next turn.
+    pub(super) fn interrupt(&mut self, partial: String) -> Decided {
+        if self.state.active_turn().is_some() {
+            self.emit(TurnStopping { failure: None })?;
+        }
+        self.interrupt_step(partial)?;
+        self.stop_children()?;
+        self.stop_jobs()?;
+        self.drop_unstarted_calls("The turn was interrupted before this call ran.")
+    }
+
+    /// Begins to stop the turn, which ends once all that it started has. With a `failure`, it then fails.
+    pub(super) fn stop_turn(&mut self, failure: Option<String>) -> Decided {
+        if self.state.active_turn().is_some() {
+            self.emit(TurnStopping { failure })?;
+        }
+        self.interrupt(String::new())
+    }
+
+    /// Ends a turn that is stopping, if nothing that it started is left.
+    pub(super) fn finish_stopping(&mut self) -> Decided {
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        if !turn.has_nothing_open() || self.state.has_background_work() {
+            return Ok(());
+        }
+        match turn.stopping.as_ref().and_then(|stopping| stopping.failure.clone()) {
+            Some(reason) => self.finish_turn(TurnOutcome::Failed, reason),
+            None => self.finish_turn(TurnOutcome::Interrupted, turn.text.clone()),
+        }
+    }
+
+    /// Fails the turn: at once if it can, and otherwise when what it started has been stopped.
+    pub(super) fn fail_turn(&mut self, reason: String) -> Decided {
+        let has_work_to_stop = self.state.external_turn().is_some()
+            || self.state.has_background_work()
+            || self.state.turn.as_ref().is_some_and(|turn| !turn.has_nothing_open());
+        if has_work_to_stop {
+            return self.stop_turn(Some(reason));
+        }
+        self.interrupt_step(String::new())?;
+        self.finish_turn(TurnOutcome::Failed, reason)
+    }
+
+    pub(super) fn finish_turn(&mut self, outcome: TurnOutcome, text: String) -> Decided {
+        // A question about a limit may still be open, if the workflow's step that it held up has timed out.
+        self.withdraw_interactions(|opened| opened.call_id.is_none())?;
+        let Some(turn) = &self.state.turn else { return Ok(()) };
+        let duration_ms = u64::try_from(self.world.now.since(turn.started_at).as_millis()).unwrap_or(u64::MAX);
+        self.emit(TurnFinished { turn: self.state.turns, outcome, text, usage: turn.usage, duration_ms })
+    }
+}
