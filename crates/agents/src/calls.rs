@@ -1,7 +1,7 @@
 //! What all agents report in much the same way: calls, results, plans and early stops.
 
 use drover_protocol::{Task, TaskStatus, ToolOutcome};
-use drover_session::{Announced, News, ToolResult};
+use drover_session::{AgentEvent, Announced, ToolResult};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,9 +19,9 @@ pub(crate) fn shell_call(id: &str, command: &str) -> Announced {
     agent_call(id, "shell", json!({"command": command}))
 }
 
-pub(crate) fn finished(id: String, has_succeeded: bool, output: String) -> News {
+pub(crate) fn finished(id: String, has_succeeded: bool, output: String) -> AgentEvent {
     let outcome = if has_succeeded { ToolOutcome::Ok } else { ToolOutcome::Error };
-    News::Finished { id, result: ToolResult::new(outcome, output) }
+    AgentEvent::Finished { id, result: ToolResult::new(outcome, output) }
 }
 
 /// Explains a failed turn, given the reason for stopping that the model or the agent gave.
@@ -53,7 +53,7 @@ enum PlanStatus {
     Pending,
 }
 
-pub(crate) fn plan(entries: Vec<PlanEntry>) -> News {
+pub(crate) fn plan(entries: Vec<PlanEntry>) -> AgentEvent {
     let task = |entry: PlanEntry| Task {
         text: entry.content,
         status: match entry.status {
@@ -62,7 +62,7 @@ pub(crate) fn plan(entries: Vec<PlanEntry>) -> News {
             PlanStatus::Pending => TaskStatus::Pending,
         },
     };
-    News::Plan(entries.into_iter().map(task).collect())
+    AgentEvent::Plan(entries.into_iter().map(task).collect())
 }
 
 /// The text of a tool's result, which is a string or a list of content blocks. A block without text is shown by its type.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use drover_protocol::{Decision, Declaration, Resolution, ToolFinished, ToolOutcome, Usage};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub trait Driver: Send {
     /// Sends a message, which starts work or steers it. `key` is unique to this message.
     fn say(&mut self, key: &str, content: Content, out: &mut Out);
 
-    /// Answers a request. `request` is what the driver put in [`News::Asked`].
+    /// Answers a request. `request` is what the driver put in [`AgentEvent::Asked`].
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out);
 
     /// Passes on the hooks' feedback about a result. `request` is what the driver put in [`Word::Ran`].
@@ -114,7 +114,7 @@ pub enum Word {
     /// The process cannot be used, for this reason.
     Broken(String),
     /// An event that goes to the session unchanged.
-    News(News),
+    News(AgentEvent),
 }
 
 /// What one call of a driver produces.
@@ -139,16 +139,16 @@ impl Out {
         self.words.push(output);
     }
 
-    pub(crate) fn event(&mut self, event: News) {
+    pub(crate) fn event(&mut self, event: AgentEvent) {
         self.report(Word::News(event));
     }
 
     pub(crate) fn fail_turn(&mut self, reason: impl Into<String>) {
-        self.event(News::GaveUp(Some(reason.into())));
+        self.event(AgentEvent::GaveUp(Some(reason.into())));
     }
 
     pub(crate) fn warn_unreadable(&mut self, message: &str, error: impl Display) {
-        self.event(News::Warning(unreadable(message, error)));
+        self.event(AgentEvent::Warning(unreadable(message, error)));
     }
 
     /// Ends the turn because a saved request cannot be read. The agent would otherwise wait for ever for its answer.

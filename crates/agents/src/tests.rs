@@ -1,7 +1,7 @@
 //! The requests that the real programs cannot be made to send, in the shapes that their schemas give.
 
 use drover_protocol::{Decision, InteractionKind, Request, Resolution, TaskStatus, Wish};
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde_json::{Value, json};
 
 use crate::{Answer, Driver, Kind, Out, Sandbox, Setup, Word};
@@ -27,7 +27,7 @@ fn request(method: &str, fields: Value) -> Value {
 
 fn asked(kind: Kind, line: Value) -> (Value, Wish) {
     match hear(&mut *kind.driver(&Value::Null), line).words.pop() {
-        Some(Word::News(News::Asked { request, wish: Some(wish), .. })) => (request, wish),
+        Some(Word::News(AgentEvent::Asked { request, wish: Some(wish), .. })) => (request, wish),
         other => panic!("{other:?}"),
     }
 }
@@ -47,12 +47,12 @@ fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
 }
 
 fn only_warns(out: &Out) -> bool {
-    out.words.iter().all(|word| matches!(word, Word::News(News::Warning(_))))
+    out.words.iter().all(|word| matches!(word, Word::News(AgentEvent::Warning(_))))
 }
 
 /// The text of the one warning that a driver has given.
 fn warning(out: &Out) -> &str {
-    let [Word::News(News::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
+    let [Word::News(AgentEvent::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
     text
 }
 
@@ -90,7 +90,7 @@ fn codex_is_told_the_time_and_its_plan_is_shown() {
     let params = json!({"threadId": "", "plan": [{"step": "Look", "status": "inProgress"}]});
     let out = hear(&mut *codex, json!({"method": "turn/plan/updated", "params": params}));
     assert!(
-        matches!(&out.words[..], [Word::News(News::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
+        matches!(&out.words[..], [Word::News(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
     );
     let out = hear(&mut *codex, json!({"method": "unheard/of"}));
     assert!(out.words.is_empty() && out.lines.is_empty());
@@ -148,7 +148,7 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
         let out =
             hear(&mut *Kind::Codex.driver(&codex.memo()), json!({"id": search["id"], "result": {"stdout": found}}));
         assert!(
-            matches!(&out.words[..], [Word::News(News::Asked { wish: Some(Wish::Command { outside, .. }), .. })] if *outside == leaves),
+            matches!(&out.words[..], [Word::News(AgentEvent::Asked { wish: Some(Wish::Command { outside, .. }), .. })] if *outside == leaves),
             "{found}"
         );
     }
@@ -161,7 +161,7 @@ fn claude_is_refused_what_is_unknown_and_may_withdraw_a_request() {
         hear(&mut *claude, json!({"type": "control_request", "request_id": "r", "request": {"subtype": "unheard_of"}}));
     assert_eq!(out.lines[0].0["response"], json!({"subtype": "error", "request_id": "r", "error": "method not found"}));
     let out = hear(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
-    assert!(matches!(&out.words[..], [Word::News(News::Withdrawn(key))] if key == "r"));
+    assert!(matches!(&out.words[..], [Word::News(AgentEvent::Withdrawn(key))] if key == "r"));
 }
 
 fn acp_update(update: Value) -> Value {
@@ -202,7 +202,10 @@ fn an_unreadable_end_of_a_turn_fails_it() {
         (Kind::Acp, json!({"id": "prompt 1", "result": {}})),
     ] {
         let out = hear(&mut *ready(kind), line);
-        assert!(matches!(&out.words[..], [Word::News(News::GaveUp(Some(why)))] if why.contains("missing")), "{out:?}");
+        assert!(
+            matches!(&out.words[..], [Word::News(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
+            "{out:?}"
+        );
     }
 }
 

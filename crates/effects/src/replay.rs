@@ -8,7 +8,7 @@ use drover_requests::{
     Error, Result,
     ids::{find_session, random},
 };
-use drover_session::{Input, State, World};
+use drover_session::{Report, State, World};
 use drover_store::Store;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
@@ -65,8 +65,8 @@ impl Copy {
         Ok(state)
     }
 
-    /// `closing` is the input that ends whatever the log shows under way.
-    pub fn close(mut self, closing: Input, now: Timestamp) -> Result<(State, Vec<(Timestamp, EventData)>), String> {
+    /// `closing` is the report that ends whatever the log shows under way.
+    pub fn close(mut self, closing: Report, now: Timestamp) -> Result<(State, Vec<(Timestamp, EventData)>), String> {
         let mut state = self.state.ok_or("it has no events")?;
         self.events.extend(close(&mut state, closing, now)?);
         Ok((state, self.events))
@@ -74,7 +74,7 @@ impl Copy {
 }
 
 /// The events with which `closing` ends whatever a copied log shows under way.
-pub fn close(state: &mut State, closing: Input, now: Timestamp) -> Result<Vec<(Timestamp, EventData)>, String> {
+pub fn close(state: &mut State, closing: Report, now: Timestamp) -> Result<Vec<(Timestamp, EventData)>, String> {
     let closed = state.handle(closing, &World { now, random: random(), ..World::default() });
     Ok(closed.map_err(|refusal| refusal.to_string())?.events.into_iter().map(|event| (now, event)).collect())
 }
@@ -87,6 +87,6 @@ impl FindSession for SessionFinder {
     async fn find(&self, prefix: &str) -> Result<FoundSession> {
         let id = find_session(&self.0, prefix).await?;
         let state = state(&self.0, &id).await?;
-        Ok(FoundSession { id, settings: state.settings, catalogs: state.catalogs })
+        Ok(FoundSession { id, settings: state.settings, catalogs: state.skills.catalogs })
     }
 }

@@ -10,7 +10,7 @@ use drover_protocol::{
     CallId, Declaration, Duty, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
 use drover_requests::{Result, Seed, ids::random};
-use drover_session::{Act, Deadlines, Detached, Effect, Input, Phase, State, World};
+use drover_session::{Act, Deadlines, Effect, Job, Log, Phase, Report, State, World, schedule};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tracing::{Instrument, Span, info_span};
 
@@ -31,16 +31,16 @@ use crate::{
 /// Carries out one session's effects. It may keep caches, and nothing that the log does not have.
 pub trait EffectRunner: Send {
     /// What the next decision may know. The effects that follow from that decision see the same world.
-    fn world(&mut self, state: &State) -> World;
+    fn world(&mut self, log: &Log) -> World;
 
     /// Whether a tool's calls may run beside one another.
     fn reads_only(&self, tool: &str) -> bool;
 
     /// The future is dropped if the effect is no longer wanted, or the server stops.
-    fn perform(&mut self, effect: &Effect, state: &State, deltas: DeltaWriter) -> BoxFuture<'static, Input>;
+    fn perform(&mut self, effect: &Effect, log: &Log, deltas: DeltaWriter) -> BoxFuture<'static, Report>;
 
     /// These events are now durable, and have led to this state.
-    fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State);
+    fn committed(&mut self, events: &[(Timestamp, EventData)], log: &Log);
 
     /// Nothing is under way. It may be used again if the log has not changed by then, and is to hold nothing open meanwhile.
     fn rest(&mut self) {}
@@ -66,7 +66,7 @@ pub struct SessionRunner {
 }
 
 /// Work that may fail. The failure becomes the effect's report.
-type Work = BoxFuture<'static, Result<Input>>;
+type Work = BoxFuture<'static, Result<Report>>;
 
 pub fn deadlines(settings: &Settings) -> Deadlines {
     let own = &settings.deadlines;
@@ -94,49 +94,45 @@ impl SessionRunner {
         if let Effect::Prepare { .. } = effect {
             self.known = SkillCache::default();
         }
-        self.known.catalogs = state.catalogs.clone();
-        self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.used_skills.names.iter()));
-        for Detached { command, .. } in &state.family.commands {
+        self.known.catalogs = state.skills.catalogs.clone();
+        self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.skills.used.iter()));
+        for Job { command, .. } in state.jobs.iter() {
             let held = Held::new(&command.call_id, &command.environment, &command.executor);
             self.held.insert(command.call_id.clone(), held);
         }
         Some(match effect {
-            Effect::Launch(number) => {
-                let payload = state.timetable.open.iter().find(|run| run.number == number)?.payload.clone();
-                let launched = self.spawner(state).launch(number, payload);
-                launched.map_ok(move |errand| Input::Launched { number, result: Ok(errand) }).boxed()
-            }
+            Effect::Launch(_) => return None,
             Effect::Prepare { turn } => {
                 let preparer = self.preparer(state);
-                async move { Ok(Input::Prepared { turn, result: Ok(preparer.prepare().await?) }) }.boxed()
+                async move { Ok(Report::Prepared { turn, result: Ok(preparer.prepare().await?) }) }.boxed()
             }
-            Effect::Brief { .. } => {
+            Effect::LoadSkills { .. } => {
                 let window = self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window;
                 let room = drover_skills::budget(window).saturating_sub(state.history.latest.skills.len());
                 let shown = state.shown_roots().cloned().collect();
                 let loaded = self.preparer(state).brief(state.skills_request()?.clone(), shown, room);
-                loaded.map_ok(|(updated, warnings)| Input::Briefed { updated, warnings }).boxed()
+                loaded.map_ok(|(updated, warnings)| Report::SkillsLoaded { updated, warnings }).boxed()
             }
             Effect::Checkpoint { turn } => {
                 let begun = self.checkpoints(state).begin_turn(turn);
                 begun
-                    .map(move |(checkpoints, warnings)| Ok(Input::Checkpointed { turn, checkpoints, warnings }))
+                    .map(move |(checkpoints, warnings)| Ok(Report::Checkpointed { turn, checkpoints, warnings }))
                     .boxed()
             }
             Effect::Restore => {
-                let restored = self.checkpoints(state).restore(state.restoring.clone()?);
-                restored.map_ok(|restored| Input::Restored(Ok(restored))).boxed()
+                let restored = self.checkpoints(state).restore(state.undo.restoring.clone()?);
+                restored.map_ok(|restored| Report::Restored(Ok(restored))).boxed()
             }
             Effect::Step { attempt } => {
                 let caller = self.model_caller(state);
-                let result = match state.step.as_ref()?.purpose {
+                let result = match state.steps.current.as_ref()?.purpose {
                     Purpose::Reply => caller.reply(self.prompt.catch_up(state), attempt, deltas).boxed(),
                     Purpose::Summary => {
-                        let focus = state.compaction.as_ref().and_then(|wanted| wanted.focus.clone());
+                        let focus = state.steps.compaction.as_ref().and_then(|wanted| wanted.focus.clone());
                         caller.summarise(transcript(state.history.settled()), focus).boxed()
                     }
                 };
-                result.map(move |result| Ok(Input::Replied { attempt, result })).boxed()
+                result.map(move |result| Ok(Report::Replied { attempt, result })).boxed()
             }
             Effect::Title { attempt } => {
                 self.model_caller(state).title(title::excerpt(&state.history.entries), attempt).map(Ok).boxed()
@@ -147,10 +143,10 @@ impl SessionRunner {
                 check_stop(self.factory(state), attempt, answer.to_owned(), has_objected, schema).boxed()
             }
             Effect::Attach { turn, attempt } => {
-                let attached = self.external_agent(state).attach(state.outside.process.clone(), turn, offered(state));
-                attached.map_ok(move |attached| Input::Attached { turn, attempt, result: Ok(attached) }).boxed()
+                let attached = self.external_agent(state).attach(state.external.process.clone(), turn, offered(state));
+                attached.map_ok(move |attached| Report::Attached { turn, attempt, result: Ok(attached) }).boxed()
             }
-            Effect::Converse { syncs, .. } => {
+            Effect::Poll { syncs, .. } => {
                 let agent = self.external_agent(state);
                 self.keep_tunnel_open(&agent, state);
                 agent.converse(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
@@ -162,14 +158,24 @@ impl SessionRunner {
             Effect::Cancel(id) => {
                 let (held, _) = self.hold(&id, state)?;
                 let runner = self.tool_runner(state);
-                async move { Ok(Input::Ran { call: id, result: runner.cancel(held, false).await?, warnings: Vec::new() }) }.boxed()
+                async move { Ok(Report::Ran { call: id, result: runner.cancel(held, false).await?, warnings: Vec::new() }) }.boxed()
             }
             Effect::Collect(call) => {
-                let job = state.family.command(&call)?.clone();
+                let job = state.jobs.get(&call)?.clone();
                 let collected = self.tool_runner(state).collect(self.held.get(&call)?.clone(), job);
-                collected.map_ok(|result| Input::Collected { call, result }).boxed()
+                collected.map_ok(|result| Report::Collected { call, result }).boxed()
             }
         })
+    }
+
+    /// `None` if the schedule has no such work, which would be a bug in the machine.
+    fn schedule_work(&mut self, effect: &Effect, schedule: &schedule::State) -> Option<Work> {
+        let Effect::Launch(number) = *effect else { return None };
+        let payload = schedule.saved.open.iter().find(|run| run.number == number)?.payload.clone();
+        self.known.in_use = Arc::new(InUse::new(&schedule.settings.lineage, std::iter::empty()));
+        let spawner = self.plain_spawner(self.plain_factory((*schedule.settings).clone()));
+        let launched = spawner.launch((*schedule.definition).clone(), number, payload);
+        Some(launched.map_ok(move |task| Report::Launched { number, result: Ok(task) }).boxed())
     }
 
     fn run_call(&mut self, id: CallId, state: &State, deltas: DeltaWriter) -> Option<Work> {
@@ -182,8 +188,8 @@ impl SessionRunner {
         let changes = (call.duty == Some(Duty::Review))
             .then(|| (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default()));
         let start_reviewer = async move {
-            let errand = spawner.reviewer(&id, &call.call.arguments, changes).await?;
-            Ok(Input::Acted { call: id, act: Act::Delegate { errand, waits: true }, warnings: Vec::new() })
+            let task = spawner.reviewer(&id, &call.call.arguments, changes).await?;
+            Ok(Report::Acted { call: id, act: Act::Delegate { task, waits: true }, warnings: Vec::new() })
         };
         Some(start_reviewer.boxed())
     }
@@ -200,14 +206,15 @@ impl SessionRunner {
 
     /// Each process that has been started gets a way to the gateway of its own.
     fn keep_tunnel_open(&mut self, agent: &ExternalAgent, state: &State) {
-        let started = if state.outside.memo.is_null() { None } else { state.outside.process.as_ref() };
+        let started = if state.external.driver_state.is_null() { None } else { state.external.process.as_ref() };
         if self.tunnel.as_ref().map(|tunnel| &tunnel.process) != started.map(|process| &process.process) {
             self.tunnel =
                 started.and_then(|process| agent.open_tunnel(process, limits_of(state), self.services.knocks.clone()));
         }
     }
 
-    fn factory(&self, state: &State) -> ToolFactory {
+    /// A factory for a log that has nothing but its settings.
+    fn plain_factory(&self, own: SessionCreated) -> ToolFactory {
         let services = &self.services;
         ToolFactory {
             store: services.store.clone(),
@@ -216,17 +223,25 @@ impl SessionRunner {
             environments: services.environments.clone(),
             snapshot: self.snapshot.clone(),
             session: self.session.clone(),
-            own: SessionCreated { mode: state.mode(), ..state.settings.clone() },
-            rules: state.rules().cloned().collect(),
-            secrets: state.secrets.clone(),
-            run_token: state
-                .outside
-                .process
-                .as_ref()
-                .map(|process| external::run_token(&services.salt, &process.process)),
-            jobs: state.family.commands.iter().map(|known| known.command.clone()).collect(),
+            own,
+            rules: Vec::new(),
+            secrets: Vec::new(),
+            run_token: None,
+            jobs: Vec::new(),
             known: self.known.clone(),
+            lacks_checkpoint: false,
+        }
+    }
+
+    fn factory(&self, state: &State) -> ToolFactory {
+        let process = state.external.process.as_ref();
+        ToolFactory {
+            rules: state.rules().cloned().collect(),
+            secrets: state.grants.secrets.clone(),
+            run_token: process.map(|process| external::run_token(&self.services.salt, &process.process)),
+            jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
+            ..self.plain_factory(SessionCreated { mode: state.mode(), ..state.settings.clone() })
         }
     }
 
@@ -240,7 +255,7 @@ impl SessionRunner {
             caller: Caller::session(self.session.clone(), &state.settings.lineage),
             model: model_of(state).to_owned(),
             skipped_models: state.skipped_models().to_vec(),
-            overspend: state.overspend.clone(),
+            overspend: state.grants.waivers.clone(),
             allowance: state.allowance().cloned(),
             environments: state.settings.environment_ids(),
         }
@@ -262,20 +277,31 @@ impl SessionRunner {
             incarnation: self.services.incarnation.clone(),
             turn: state.turns,
             max_mode: state.terms().and_then(|terms| terms.ceiling),
-            process: state.outside.process.clone(),
+            process: state.external.process.clone(),
+        }
+    }
+
+    /// A spawner for a log that has no turn and no children.
+    fn plain_spawner(&self, factory: ToolFactory) -> Spawner {
+        Spawner {
+            factory,
+            builder: self.services.session_builder(),
+            meter: self.services.meter.clone(),
+            control: self.control.clone(),
+            title: None,
+            children: Vec::new(),
+            screen: None,
+            allowance: None,
         }
     }
 
     fn spawner(&self, state: &State) -> Spawner {
         Spawner {
-            factory: self.factory(state),
-            builder: self.services.session_builder(),
-            meter: self.services.meter.clone(),
-            control: self.control.clone(),
             title: state.title().map(str::to_owned),
-            children: state.family.children.clone(),
+            children: state.children.started.clone(),
             screen: state.terms().and_then(|terms| terms.screen.clone()),
             allowance: state.allowance().cloned(),
+            ..self.plain_spawner(self.factory(state))
         }
     }
 
@@ -292,7 +318,8 @@ impl SessionRunner {
     }
 
     /// The span that an effect's log lines appear in. It holds ids and names, and no content.
-    fn span(&self, effect: &Effect, state: &State) -> Span {
+    fn span(&self, effect: &Effect, log: &Log) -> Span {
+        let Log::Session(state) = log else { return info_span!("schedule", id = %self.session) };
         let turn = info_span!("turn", session = %self.session, number = state.turns);
         match effect {
             Effect::Step { attempt } => info_span!(parent: &turn, "step", attempt),
@@ -305,7 +332,7 @@ impl SessionRunner {
 
     fn after_turn(&self, finished: &TurnFinished, state: &State) {
         self.checkpoints(state).settle(Some(finished.turn));
-        if let Some(process) = &state.outside.process
+        if let Some(process) = &state.external.process
             && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
         {
             let process = external::effect(process);
@@ -317,7 +344,7 @@ impl SessionRunner {
 
     /// Lets the executor drop a result that is in the log now, unless its command runs on.
     fn release(&mut self, call: &CallId, state: &State) {
-        if state.family.command(call).is_none()
+        if state.jobs.get(call).is_none()
             && let Some(held) = self.held.remove(call)
             && let Ok(executor) = self.snapshot.executor(&held.environment).cloned()
         {
@@ -329,7 +356,7 @@ impl SessionRunner {
     /// A `spawn` makes its child's worktree first, and the machine may then decline the child.
     fn after_spawn(&self, call: &CallId, state: &State) {
         let child = SessionId::from_bits(Seed::of(call.as_str()).0);
-        if state.family.children.iter().all(|(started, _)| *started != child) {
+        if state.children.started.iter().all(|(started, _)| *started != child) {
             let control = self.control.clone();
             tokio::spawn(async move { control.remove_unused_worktree(&child).await });
         }
@@ -337,11 +364,11 @@ impl SessionRunner {
 }
 
 impl EffectRunner for SessionRunner {
-    fn world(&mut self, state: &State) -> World {
+    fn world(&mut self, log: &Log) -> World {
         self.snapshot = self.services.environments.snapshot_for(&self.session, self.epoch);
         self.tools.end_decision();
         let settings = &self.snapshot.settings;
-        let model = model_of(state);
+        let model = log.settings().model.as_deref().unwrap_or_default();
         let limits = self.services.router.known_limits(settings, model);
         World {
             session: self.session.clone(),
@@ -355,11 +382,11 @@ impl EffectRunner for SessionRunner {
             max_unmetered_tokens: settings.turn_limits.unpriced_tokens,
             max_steps: settings.agent.max_steps.map(u32::from),
             // Under an agent's own login, Drover has no model to ask.
-            titles: settings.titles() && !(state.is_outside() && model.is_empty()),
-            roots: if state.status() == Status::Idle {
+            titles: settings.titles() && !log.as_session().is_some_and(State::uses_own_login),
+            roots: if log.status() == Status::Idle {
                 Vec::new()
             } else {
-                self.snapshot.usable_roots(&state.settings.roots)
+                self.snapshot.usable_roots(&log.settings().roots)
             },
         }
     }
@@ -368,12 +395,16 @@ impl EffectRunner for SessionRunner {
         drover_tools::reads_only(tool)
     }
 
-    fn perform(&mut self, effect: &Effect, state: &State, deltas: DeltaWriter) -> BoxFuture<'static, Input> {
+    fn perform(&mut self, effect: &Effect, log: &Log, deltas: DeltaWriter) -> BoxFuture<'static, Report> {
         let effect = effect.clone();
-        let Some(work) = self.work(effect.clone(), state, deltas) else {
+        let work = match log {
+            Log::Session(state) => self.work(effect.clone(), state, deltas),
+            Log::Schedule(schedule) => self.schedule_work(&effect, schedule),
+        };
+        let Some(work) = work else {
             return ready(effect.clone().failed(format!("there is no work for {effect:?}"))).boxed();
         };
-        let span = self.span(&effect, state);
+        let span = self.span(&effect, log);
         let report = async move {
             let began = std::time::Instant::now();
             tracing::debug!(?effect, "begins");
@@ -388,7 +419,8 @@ impl EffectRunner for SessionRunner {
         report.instrument(span).boxed()
     }
 
-    fn committed(&mut self, events: &[(Timestamp, EventData)], state: &State) {
+    fn committed(&mut self, events: &[(Timestamp, EventData)], log: &Log) {
+        let Log::Session(state) = log else { return };
         self.tools.end_decision();
         if let Some(tunnel) = &self.tunnel {
             tunnel.update(limits_of(state));
@@ -426,7 +458,7 @@ fn model_of(state: &State) -> &str {
 }
 
 fn limits_of(state: &State) -> TurnLimits {
-    TurnLimits { allowance: state.allowance().cloned(), overspend: state.overspend.clone() }
+    TurnLimits { allowance: state.allowance().cloned(), overspend: state.grants.waivers.clone() }
 }
 
 /// Drover's tools, for an external agent.

@@ -1,7 +1,7 @@
 //! The answer with which a turn is to end: whether it fits its schema, and whether the hooks let it stand.
 
 use drover_requests::{Error, Result};
-use drover_session::Input;
+use drover_session::Report;
 use serde_json::Value;
 
 use crate::{schema::validator, tool_factory::ToolFactory};
@@ -13,10 +13,10 @@ pub(crate) async fn check_stop(
     answer: String,
     has_objected: bool,
     schema: Option<Value>,
-) -> Result<Input> {
+) -> Result<Report> {
     if let Some(why) = schema.map(|schema| misfit(&answer, &schema)).transpose()?.flatten() {
         let objection = Some(format!("{why}. Answer again, with nothing but JSON that fits the schema."));
-        return Ok(Input::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
+        return Ok(Report::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
     }
     let said = match factory.workspace(&factory.own.environment).await {
         Ok(workspace) => factory.tools_at(workspace).await,
@@ -30,7 +30,7 @@ pub(crate) async fn check_stop(
         },
     };
     let objection = (!said.blocks.is_empty()).then(|| said.blocks.join("\n"));
-    Ok(Input::StopChecked { attempt, objection, is_binding: false, warnings: said.warnings })
+    Ok(Report::StopChecked { attempt, objection, is_binding: false, warnings: said.warnings })
 }
 
 fn misfit(answer: &str, schema: &Value) -> Result<Option<String>> {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use drover_exec::Effect;
 use drover_protocol::{AgentAttached, CALLER, CallId, DeltaKind, Finding, Mode, Request, SERVER, ToolOutcome};
 use drover_requests::{Error, Result};
-use drover_session::{Act, Call, Detached, Input, Remarks, Review, ToolResult};
+use drover_session::{Act, Call, Job, Remarks, Report, Review, ToolResult};
 use drover_tools::{
     JobChange, McpResume, Notes, Output, Permit, Question, Reviewed, Run, RunResult, Tools, WorkspaceAccess,
 };
@@ -80,7 +80,7 @@ impl ToolRunner {
         .map_err(Error::Internal)
     }
 
-    pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Input> {
+    pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Report> {
         let mut reviewed = self.judge(&call, &offered).await?;
         if let (Review::Ask { parent_could, .. }, Some(_), Some(ceiling)) =
             (&mut reviewed.0, &self.factory.own.lineage.screen, self.factory.own.lineage.ceiling)
@@ -91,7 +91,7 @@ impl ToolRunner {
             *parent_could = matches!(self.judge(&call, &offered).await?.0, Review::Run { .. });
         }
         let (review, findings, remarks) = reviewed;
-        Ok(Input::Reviewed { call: call.call.id, review, findings, remarks })
+        Ok(Report::Reviewed { call: call.call.id, review, findings, remarks })
     }
 
     async fn judge(&self, call: &Call, offered: &[String]) -> Result<(Review, Vec<Finding>, Remarks)> {
@@ -184,14 +184,14 @@ impl ToolRunner {
         held: Held,
         sandboxed: bool,
         deltas: DeltaWriter,
-    ) -> Result<Input> {
+    ) -> Result<Report> {
         let (parsed, id) = (self.parse(&call, std::slice::from_ref(&call.call.name))?, call.call.id);
         let judged = self.cache.by_call.lock().remove(&id);
         let tools = match judged {
             Some(tools) => tools,
             None => Arc::new(self.tools_for(&held).await?),
         };
-        let permit = Permit { approved: call.approved, expected_hash: call.basis.clone(), sandboxed };
+        let permit = Permit { approved: call.approved, expected_hash: call.expected_hash.clone(), sandboxed };
         let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
         let mcp = McpResume {
             calls: &self.factory.extensions.calls,
@@ -213,7 +213,7 @@ impl ToolRunner {
         let (output, job_change) = match ran {
             RunResult::Output(output) => (output, None),
             RunResult::Job(output, change) => (output, Some(change)),
-            RunResult::Question(request) => return Ok(Input::Paused { call: id, request: answerable(request)? }),
+            RunResult::Question(request) => return Ok(Report::Paused { call: id, request: answerable(request)? }),
             RunResult::Work(work) => return Ok(spawner.hand_on(id, work).await),
         };
         let (mut output, mut warnings) = match call.duty {
@@ -228,14 +228,14 @@ impl ToolRunner {
         }
         let act = match job_change {
             Some(JobChange::Started { command, service }) => Act::Detach { command, service, result: result(output) },
-            Some(JobChange::Ended(command)) => Act::Outlive { command, result: result(output) },
-            None => return Ok(Input::Ran { call: id, result: result(output), warnings }),
+            Some(JobChange::Ended(job)) => Act::JobEnded { job, result: result(output) },
+            None => return Ok(Report::Ran { call: id, result: result(output), warnings }),
         };
-        Ok(Input::Acted { call: id, act, warnings })
+        Ok(Report::Acted { call: id, act, warnings })
     }
 
     /// The last output of a command in the background, as the hooks have left it.
-    pub(crate) async fn collect(self, held: Held, detached: Detached) -> Result<ToolResult> {
+    pub(crate) async fn collect(self, held: Held, detached: Job) -> Result<ToolResult> {
         let mut ended = self.cancel(held.clone(), detached.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
             if let Ok(masker) = self.factory.masker().await
@@ -292,8 +292,8 @@ fn reviewed(
     let review = match review {
         drover_tools::Review::Run { sandboxed } => Review::Run { input, executor, environment, sandboxed },
         drover_tools::Review::Ask(question) => {
-            let Question { request, expected_hash: basis, grants, mode } = *question;
-            Review::Ask { request: answerable(request)?, basis, grants, mode, parent_could: false }
+            let Question { request, expected_hash, grants, mode } = *question;
+            Review::Ask { request: answerable(request)?, expected_hash, grants, mode, parent_could: false }
         }
         drover_tools::Review::Finish(output) => Review::Finish(result(output)),
     };

@@ -10,7 +10,7 @@ const MAX_TOOL_BYTES: usize = 2 << 10;
 
 pub(crate) fn transcript(entries: &[Arc<Entry>]) -> String {
     let passage = |entry: &Arc<Entry>| match &**entry {
-        Entry::Note(text) => format!("[note]\n{text}\n\n"),
+        Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => format!("[note]\n{text}\n\n"),
         Entry::Result { result, .. } => {
             format!("[result of {}: {}]\n{}\n\n", result.name, result.outcome, ends(&result.output, MAX_TOOL_BYTES))
         }

@@ -43,9 +43,9 @@ impl Checkpoints {
             snapshot,
             session,
             own: state.settings.clone(),
-            secrets: state.secrets.clone(),
+            secrets: state.grants.secrets.clone(),
             format1_ended: state.format1_ended(),
-            worktree_merged: state.worktree_merged,
+            worktree_merged: state.undo.worktree_merged,
         }
     }
 

@@ -9,7 +9,7 @@ use drover_requests::{
     ids::{find_session, only},
     limits::page_length,
 };
-use drover_session::{Input, Refusal};
+use drover_session::{Command, Refusal};
 use drover_store::Store;
 
 use crate::{
@@ -55,7 +55,7 @@ impl Inbox {
 
         if asked.status == InteractionStatus::Pending {
             let input =
-                Input::Resolve { id: id.clone(), resolution: resolution.clone(), secret: secret.clone(), person };
+                Command::Resolve { id: id.clone(), resolution: resolution.clone(), secret: secret.clone(), person };
             let rules = match resolution.scope {
                 Some(Scope::Project) => asked.request.rules,
                 Some(Scope::Always) => {

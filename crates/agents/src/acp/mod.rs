@@ -14,7 +14,7 @@ use agent_client_protocol_schema::v1::{
     SelectedPermissionOutcome, SessionId,
 };
 use drover_protocol::Declaration;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde_json::{Value, json};
 
 pub(crate) use self::state::Acp;
@@ -59,7 +59,7 @@ impl Driver for Acp {
                 self.next_prompt.push(ContentBlock::Image(ImageContent::new(data, media_type)));
             }
         } else if !content.images.is_empty() {
-            out.event(News::Warning("the agent cannot take images, so they are left out".into()));
+            out.event(AgentEvent::Warning("the agent cannot take images, so they are left out".into()));
         }
         if !self.is_busy {
             self.send_prompt(out);

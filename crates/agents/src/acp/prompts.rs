@@ -2,7 +2,7 @@
 
 use agent_client_protocol_schema::v1::{ContentBlock, ListSessionsRequest, PromptRequest, StopReason, TextContent};
 use drover_protocol::Usage;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -87,7 +87,7 @@ impl Acp {
                 self.send_prompt(out);
             }
             Extensible::Known(StopReason::EndTurn) => out.report(Word::Stopped),
-            Extensible::Known(StopReason::Cancelled) => out.event(News::GaveUp(None)),
+            Extensible::Known(StopReason::Cancelled) => out.event(AgentEvent::GaveUp(None)),
             Extensible::Known(reason) => out.fail_turn(stopped_early(json!(reason).to_string().trim_matches('"'))),
             Extensible::Unknown(reason) => out.fail_turn(stopped_early(&reason)),
         }

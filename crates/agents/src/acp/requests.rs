@@ -2,7 +2,7 @@
 
 use agent_client_protocol_schema::v1::{PermissionOptionId, PermissionOptionKind, SessionId};
 use drover_protocol::{Declaration, Wish};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -57,7 +57,7 @@ impl Acp {
         match handling {
             Ok(Handling::Ask { call, wish, pending }) => {
                 let key = request.id.to_string();
-                out.event(News::Asked { call: *call, key, request: json!(pending), wish: Some(*wish) });
+                out.event(AgentEvent::Asked { call: *call, key, request: json!(pending), wish: Some(*wish) });
             }
             Ok(Handling::Defer(call_id)) => {
                 self.early_requests.insert(call_id, request);
@@ -108,7 +108,7 @@ pub(super) fn on_mcp_line(line: &str, tools: &[Declaration], out: &mut Out) {
         Served::Reply(reply) => out.send_to_side_channel(reply),
         Served::Call { id, call } => {
             let key = format!("aside {id}");
-            out.event(News::Asked { call, key, request: json!(Pending::Tool { id }), wish: None });
+            out.event(AgentEvent::Asked { call, key, request: json!(Pending::Tool { id }), wish: None });
         }
         Served::Nothing => {}
     }

@@ -2,7 +2,7 @@
 
 use agent_client_protocol_schema::v1::{CancelRequestNotification, TextContent, ToolCallStatus, ToolKind};
 use drover_protocol::Declaration;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -59,7 +59,7 @@ impl Acp {
                 read(params).map(|UpdateParams { update }| self.on_update(update, tools, out))
             }
             "$/cancel_request" => read::<CancelRequestNotification>(params)
-                .map(|cancel| out.event(News::Withdrawn(json!(cancel.request_id).to_string()))),
+                .map(|cancel| out.event(AgentEvent::Withdrawn(json!(cancel.request_id).to_string()))),
             _ => Ok(()),
         };
         if let Err(error) = handled {

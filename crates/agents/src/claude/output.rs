@@ -1,7 +1,7 @@
 //! The lines that Claude Code prints, as reports to the session.
 
 use drover_protocol::{Declaration, Usage};
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -195,7 +195,7 @@ impl Claude {
     fn read_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) -> serde_json::Result<()> {
         match read(line)? {
             Line::ControlRequest { request_id, request } => self.on_request(request_id, &request, tools, out),
-            Line::ControlCancelRequest { request_id } => out.event(News::Withdrawn(request_id)),
+            Line::ControlCancelRequest { request_id } => out.event(AgentEvent::Withdrawn(request_id)),
             Line::ControlResponse { response } if response.request_id == INITIALIZE => {
                 self.is_ready = true;
                 out.report(match non_empty(response.error) {

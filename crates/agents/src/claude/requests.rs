@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use drover_protocol::{Declaration, Wish};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -101,7 +101,7 @@ impl Claude {
         match self.handle(request, tools, out) {
             Ok(Handling::Respond(response)) => out.send(Input::success(&key, response)),
             Ok(Handling::Ask { call, wish, pending }) => {
-                out.event(News::Asked { call, key, request: json!(pending), wish: wish.map(|wish| *wish) });
+                out.event(AgentEvent::Asked { call, key, request: json!(pending), wish: wish.map(|wish| *wish) });
             }
             Ok(Handling::Report { call, result }) => {
                 let output = results::output(&result);

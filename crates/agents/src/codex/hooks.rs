@@ -4,7 +4,7 @@
 //! pipe of the script's own. If it fails, Codex blocks the call.
 
 use drover_protocol::Wish;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -154,7 +154,7 @@ impl Codex {
         {
             self.reply_to_hook(pid, &Reply::mark(command), out);
         } else {
-            out.event(News::Asked { call, key: format!("hook {pid}"), request, wish: Some(wish) });
+            out.event(AgentEvent::Asked { call, key: format!("hook {pid}"), request, wish: Some(wish) });
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The items of a Codex turn: its messages, its reasoning and its calls.
 
 use drover_protocol::ToolOutcome;
-use drover_session::{News, ToolResult};
+use drover_session::{AgentEvent, ToolResult};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -99,7 +99,7 @@ impl Codex {
             Item::CollabAgentToolCall { id, tool, prompt, .. } => agent_call(&id, &tool, json!({"task": prompt})),
             Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => return,
         };
-        let started = News::Started(running.id.clone());
+        let started = AgentEvent::Started(running.id.clone());
         out.report(Word::Call(running));
         out.event(started);
     }
@@ -146,9 +146,9 @@ impl Codex {
     }
 }
 
-fn call_ended(id: String, status: &str, output: String) -> News {
+fn call_ended(id: String, status: &str, output: String) -> AgentEvent {
     if status == "declined" {
-        return News::Finished { id, result: ToolResult::new(ToolOutcome::Denied, "Codex declined it.") };
+        return AgentEvent::Finished { id, result: ToolResult::new(ToolOutcome::Denied, "Codex declined it.") };
     }
     finished(id, status == COMPLETED, output)
 }

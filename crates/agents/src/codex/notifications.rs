@@ -1,7 +1,7 @@
 //! Codex's notifications, as reports to the session.
 
 use drover_protocol::Usage;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -134,7 +134,7 @@ impl Codex {
             "serverRequest/resolved" => {
                 let key = read::<RequestResolved>(params)?.request_id.to_string();
                 self.searching.remove(&key);
-                out.event(News::Withdrawn(key));
+                out.event(AgentEvent::Withdrawn(key));
             }
             "thread/tokenUsage/updated" => {
                 let tokens = read::<UsageUpdate>(params)?.token_usage.last;
@@ -166,7 +166,7 @@ impl Codex {
                 let reason = non_empty(turn.error.map(|error| error.message));
                 out.fail_turn(reason.as_deref().unwrap_or("Codex gave no reason"));
             }
-            TurnStatus::Interrupted if self.pending_messages == 0 => out.event(News::GaveUp(None)),
+            TurnStatus::Interrupted if self.pending_messages == 0 => out.event(AgentEvent::GaveUp(None)),
             TurnStatus::Completed => self.has_completed = true,
             TurnStatus::Interrupted | TurnStatus::InProgress => {}
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drover_protocol::{Declaration, Timestamp, Wish};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -230,7 +230,7 @@ fn ask_or_refuse(request: Request, translated: Result<Translated, Refusal>, out:
     match translated {
         Ok(Translated { kind, call, wish }) => {
             let key = request.id.to_string();
-            out.event(News::Asked { call, key, request: json!(PendingRequest { id: request.id, kind }), wish });
+            out.event(AgentEvent::Asked { call, key, request: json!(PendingRequest { id: request.id, kind }), wish });
         }
         Err(refusal) => request.refuse(&refusal, out),
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use drover_protocol::VERSION;
-use drover_session::News;
+use drover_session::AgentEvent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -145,7 +145,7 @@ fn hook_states(listed: HooksResult, out: &mut Out) -> Result<BTreeMap<String, Ho
             has_drovers_hook = true;
         } else if hook.event_name == "permissionRequest" && hook.enabled && !hook.is_managed {
             states.insert(hook.key, HookState { enabled: false, trusted_hash: None });
-            out.event(News::Warning(format!(
+            out.event(AgentEvent::Warning(format!(
                 "Codex's PermissionRequest hook in {} is off, since Drover's policy answers its requests",
                 hook.source_path
             )));

@@ -10,7 +10,9 @@ use drover_agents::{Amendment, Answer, Content, Driver, Kind, Out, Word};
 use drover_exec::{Executor, Outcome, Telling};
 use drover_protocol::{AgentAttached, AgentSynced, Attachment, CallId, Declaration, DeltaKind, Role};
 use drover_requests::{Error, Result};
-use drover_session::{Announced, Context, Effect, Entry, Input, News, Outside, Owed, State, ToolResult};
+use drover_session::{
+    AgentEvent, Announced, Context, Effect, Entry, ExternalState, PendingRequest, Report, State, ToolResult,
+};
 use drover_tools::{HookFeedback, Masker, Notes, Output};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -39,11 +41,11 @@ const MAX_LAST_WORDS: usize = 1000;
 /// What a stretch takes from the state.
 pub(crate) struct PollInput {
     process: AgentAttached,
-    outside: Outside,
+    external: ExternalState,
     syncs: u32,
     turn: u32,
     tools: Vec<Declaration>,
-    answers: Vec<Owed>,
+    answers: Vec<PendingRequest>,
     /// The whole history and its context, and where the agent has yet to be told of it.
     untold: Option<(Vec<Arc<Entry>>, Context, usize)>,
     is_stopping: bool,
@@ -56,13 +58,13 @@ pub(crate) struct PollInput {
 impl PollInput {
     pub fn of(state: &State, syncs: u32, tools: Vec<Declaration>) -> Option<Self> {
         Some(Self {
-            process: state.outside.process.clone()?,
-            outside: state.outside.clone(),
+            process: state.external.process.clone()?,
+            external: state.external.clone(),
             turn: state.turns,
             answers: state.answers_due().cloned().collect(),
-            untold: state.untold().map(|from| (state.history.entries.clone(), state.history.latest.clone(), from)),
+            untold: state.unsent_from().map(|from| (state.history.entries.clone(), state.history.latest.clone(), from)),
             is_stopping: state.must_end_process(),
-            attempt: state.step.as_ref().map(|step| step.attempt),
+            attempt: state.steps.current.as_ref().map(|step| step.attempt),
             calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
             doing: Doing::of(state),
             syncs,
@@ -99,18 +101,18 @@ struct Poll<'a> {
     shown: BTreeMap<String, u64>,
     /// The end of what it wrote that was no message.
     last_words: String,
-    news: Vec<News>,
+    news: Vec<AgentEvent>,
     synced: AgentSynced,
     /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
     needs_sync: bool,
 }
 
 impl ExternalAgent {
-    pub(crate) async fn converse(self, input: PollInput, deltas: DeltaWriter) -> Input {
+    pub(crate) async fn converse(self, input: PollInput, deltas: DeltaWriter) -> Report {
         let (syncs, process) = (input.syncs, super::effect(&input.process));
         let talk = async {
             let (memo, kind) =
-                (Memo::deserialize(&input.outside.memo).unwrap_or_default(), agents::kind(&self.agent()?));
+                (Memo::deserialize(&input.external.driver_state).unwrap_or_default(), agents::kind(&self.agent()?));
             let (executor, driver, settled) = (
                 self.factory.snapshot.executor(&self.factory.own.environment)?.clone(),
                 kind.driver(&memo.driver),
@@ -137,7 +139,7 @@ impl ExternalAgent {
             .await
         };
         let reason = match talk.await {
-            Ok((news, synced)) => return Input::Heard { syncs, news, synced },
+            Ok((news, synced)) => return Report::Polled { syncs, events: news, synced },
             Err(error) => error.to_string(),
         };
         if let Ok(executor) = self.factory.snapshot.executor(&self.factory.own.environment)
@@ -151,7 +153,7 @@ impl ExternalAgent {
             async { self.factory.snapshot.executor(&self.factory.own.environment).ok()?.incarnation().await.ok() };
         let with_executor = executor.await.is_some_and(|now| now != input.process.executor);
         let masked = self.factory.masker().await.map(|masker| masker.mask(&reason));
-        Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
+        Report::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
     /// Codex's sandbox makes empty stand-ins for the folders that it guards, and leaves them if it is ended in a command.
@@ -192,7 +194,7 @@ impl ExternalAgent {
 
 impl Poll<'_> {
     /// An error says why the process is of no more use.
-    async fn run(mut self) -> Result<(Vec<News>, AgentSynced)> {
+    async fn run(mut self) -> Result<(Vec<AgentEvent>, AgentSynced)> {
         let input = self.input;
         if input.is_stopping {
             drop(timeout(STOPPING, self.stop()).await);
@@ -200,7 +202,7 @@ impl Poll<'_> {
             return Err(Error::internal("the turn has been stopped"));
         }
         let masker = self.agent.factory.masker().await?;
-        if input.outside.memo.is_null() {
+        if input.external.driver_state.is_null() {
             self.launch().await?;
         } else if !self.memo.is_ready {
             let late = |_| Error::internal(format!("it was not ready within {STARTING:?}"));
@@ -213,10 +215,10 @@ impl Poll<'_> {
             self.announce(Some(&input.doing)).await?;
             self.listen(&masker).await?;
         }
-        if self.synced.stopped || self.news.iter().any(|news| matches!(news, News::Finished { .. })) {
+        if self.synced.stopped || self.news.iter().any(|news| matches!(news, AgentEvent::Finished { .. })) {
             let mut doing = input.doing.clone();
             for news in &self.news {
-                if let News::Finished { id, .. } = news {
+                if let AgentEvent::Finished { id, .. } = news {
                     doing.finish(id);
                 }
             }
@@ -226,12 +228,12 @@ impl Poll<'_> {
                     .await
                     .into_warnings()
                     .into_iter()
-                    .map(News::Warning),
+                    .map(AgentEvent::Warning),
             );
         }
         for news in &mut self.news {
             match news {
-                News::Finished { result, .. } => {
+                AgentEvent::Finished { result, .. } => {
                     let output =
                         Output::masked(result.outcome, &result.output, &masker, &self.agent.factory.blobs()).await;
                     *result = ToolResult {
@@ -241,7 +243,7 @@ impl Poll<'_> {
                         file: None,
                     };
                 }
-                News::Warning(text) | News::GaveUp(Some(text)) => *text = masker.mask(text),
+                AgentEvent::Warning(text) | AgentEvent::GaveUp(Some(text)) => *text = masker.mask(text),
                 _ => {}
             }
         }
@@ -261,7 +263,7 @@ impl Poll<'_> {
 
     async fn launch(&mut self) -> Result<()> {
         let input = self.input;
-        let plan = self.agent.plan(&input.process.process, input.outside.thread.clone(), input.tools.clone()).await?;
+        let plan = self.agent.plan(&input.process.process, input.external.thread.clone(), input.tools.clone()).await?;
         self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(lost)?;
         let mut out = Out::default();
         self.driver.open(&plan.setup, &mut out);
@@ -308,7 +310,7 @@ impl Poll<'_> {
                     parts.push(message.text.clone());
                 }
                 Entry::Message(message) if message.role == Role::System => parts.push(note(&message.text)),
-                Entry::Note(text) => parts.push(note(text)),
+                Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => parts.push(note(text)),
                 _ => {}
             }
             told += 1;
@@ -340,7 +342,7 @@ impl Poll<'_> {
             let (mut out, masker) = (Out::default(), self.agent.factory.masker().await?);
             self.driver.interrupt(&mut out);
             self.take(&format!("interrupt {}", self.input.turn), out).await?;
-            while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, News::GaveUp(_))) {
+            while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, AgentEvent::GaveUp(_))) {
                 self.listen(&masker).await?;
             }
         }
@@ -394,7 +396,7 @@ impl Poll<'_> {
             match &word {
                 Word::Text(text) => self.memo.answer.hear(text, false),
                 Word::WholeText(text) => self.memo.answer.hear(text, true),
-                Word::Call(_) | Word::News(News::Asked { .. }) => self.memo.answer.expect(),
+                Word::Call(_) | Word::News(AgentEvent::Asked { .. }) => self.memo.answer.expect(),
                 _ => {}
             }
             let (draft, news) = (&mut self.memo.draft, &mut self.news);
@@ -425,7 +427,7 @@ impl Poll<'_> {
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
         let HookFeedback { output, note, warnings } =
             tools.after_external_call(&id, &call.name, &call.input, output).await;
-        self.news.extend(warnings.into_iter().map(News::Warning));
+        self.news.extend(warnings.into_iter().map(AgentEvent::Warning));
         self.needs_sync = true;
         Ok(Amendment { output, note })
     }
@@ -434,7 +436,7 @@ impl Poll<'_> {
     fn check_answer(&mut self, out: &mut Out) {
         match self.memo.answer.stop() {
             Ending::Answered => out.words.push(Word::Stopped),
-            Ending::Failed(why) => out.words.push(Word::News(News::GaveUp(Some(why)))),
+            Ending::Failed(why) => out.words.push(Word::News(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
                 self.memo.draft.finish(None, &mut self.news);
                 let key = format!("{} reminder {}", self.process.id, self.memo.offset);
@@ -476,7 +478,7 @@ impl Poll<'_> {
                     self.synced.stopped = true;
                 }
                 Word::News(news) => {
-                    if matches!(news, News::Asked { .. } | News::GaveUp(_)) {
+                    if matches!(news, AgentEvent::Asked { .. } | AgentEvent::GaveUp(_)) {
                         self.memo.draft.finish(None, &mut self.news);
                     }
                     self.news.push(news);

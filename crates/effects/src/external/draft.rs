@@ -1,7 +1,7 @@
 //! The message that an outside agent is writing, from its first piece until it is whole.
 
 use drover_protocol::{DeltaKind, Part};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::{Deserialize, Serialize};
 
 use crate::deltas::DeltaWriter;
@@ -23,7 +23,7 @@ impl Draft {
         text: &str,
         is_whole: bool,
         deltas: Option<&DeltaWriter>,
-        news: &mut Vec<News>,
+        news: &mut Vec<AgentEvent>,
     ) {
         if text.is_empty() {
             return;
@@ -31,7 +31,7 @@ impl Draft {
         if self.is_whole {
             self.finish(None, news);
         }
-        news.extend((!std::mem::replace(&mut self.has_begun, true)).then_some(News::Writing));
+        news.extend((!std::mem::replace(&mut self.has_begun, true)).then_some(AgentEvent::Writing));
         let kept = if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning };
         if is_whole {
             (*kept, self.is_whole) = (text.to_owned(), kind == DeltaKind::Text);
@@ -46,11 +46,11 @@ impl Draft {
         deltas.write(DeltaKind::Text, 0, &self.text);
     }
 
-    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<News>) {
+    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<AgentEvent>) {
         let Self { reasoning, text, .. } = std::mem::take(self);
         let reasoning =
             (!reasoning.is_empty()).then_some(Part::Reasoning { text: reasoning, signature: None, issuer: None });
-        news.push(News::Said {
+        news.push(AgentEvent::Said {
             parts: reasoning.into_iter().chain((!text.is_empty()).then_some(Part::Text { text })).collect(),
             call,
         });

@@ -129,7 +129,7 @@ impl ModelCaller {
         let note =
             |text: &str| Message::new(Role::User, vec![Part::Text(format!("<drover>\n{text}\n</drover>").into())]);
         Ok(match entry {
-            Entry::Note(text) => note(&text),
+            Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => note(&text),
             Entry::Message(message) => match message.role {
                 protocol::Role::System => note(&message.text),
                 protocol::Role::User => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_protocol::{Message, Role};
-use drover_session::{Entry, Input};
+use drover_session::{Entry, Report};
 
 use super::ModelCaller;
 use crate::transcript::ends;
@@ -14,9 +14,9 @@ const MAX_EXCERPT_BYTES: usize = 2 << 10;
 
 /// What the user said first and last. After a compaction, the summary stands for the start.
 pub(crate) fn excerpt(entries: &[Arc<Entry>]) -> String {
-    let said = entries.iter().enumerate().filter_map(|(place, entry)| match &**entry {
+    let said = entries.iter().filter_map(|entry| match &**entry {
         Entry::Message(Message { role: Role::User, text, .. }) => Some(text),
-        Entry::Note(summary) if place == 0 => Some(summary),
+        Entry::Summary(summary) => Some(summary),
         _ => None,
     });
     ends(&said.map(|text| ends(text, MAX_EXCERPT_BYTES)).collect::<Vec<_>>().join("\n\n"), MAX_EXCERPT_BYTES)
@@ -24,9 +24,9 @@ pub(crate) fn excerpt(entries: &[Arc<Entry>]) -> String {
 
 impl ModelCaller {
     /// A failure costs nothing but the title, so it is not tried again.
-    pub(crate) async fn title(self, excerpt: String, attempt: u32) -> Input {
+    pub(crate) async fn title(self, excerpt: String, attempt: u32) -> Report {
         let answer = self.ask_fast(INSTRUCTIONS, excerpt).await;
         let usage = answer.as_ref().ok().map(|answer| answer.usage);
-        Input::Titled { attempt, title: answer.map(|answer| answer.text()).map_err(|failure| failure.error), usage }
+        Report::Titled { attempt, title: answer.map(|answer| answer.text()).map_err(|failure| failure.error), usage }
     }
 }

@@ -7,7 +7,7 @@ use drover_protocol::{
     Terms,
 };
 use drover_requests::{Error, Result, Seed, limits};
-use drover_session::{Errand, ceiling_below};
+use drover_session::{ChildTask, max_child_mode};
 use drover_tools::{SpawnArgs, allows};
 use serde_json::{Map, Value};
 
@@ -22,7 +22,7 @@ const MAX_CHILDREN: usize = 10_000;
 
 impl Spawner {
     /// The ids follow from the call's, so that doing this again makes no second worktree.
-    pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<Errand>> {
+    pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<ChildTask>> {
         let role = match spawn.role.take() {
             Some(name) => self.role(&name).await?,
             None => AgentRole::default(),
@@ -43,11 +43,11 @@ impl Spawner {
         })
     }
 
-    pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<Errand>> {
+    pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<ChildTask>> {
         let own = &self.factory.own;
         let seed = Seed::of(call.as_str());
         limits::within("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
-        let (id, ceiling) = (SessionId::from_bits(seed.0), ceiling_below(own.mode));
+        let (id, ceiling) = (SessionId::from_bits(seed.0), max_child_mode(own.mode));
         let task = NewMessage {
             output_schema: spawn.output_schema,
             verify: spawn.verify,
@@ -131,12 +131,16 @@ impl Spawner {
             terms: terms.into(),
             ..Message::new(MessageId::from_bits(seed.0), Role::User, task.text)
         };
-        Ok(Errand { birth: Some(ChildStarted { id: id.clone(), title, settings: created.into() }), to: id, message }
-            .into())
+        Ok(ChildTask {
+            new_child: Some(ChildStarted { id: id.clone(), title, settings: created.into() }),
+            to: id,
+            message,
+        }
+        .into())
     }
 
     /// Takes up a child's run that did not complete, if it is still there.
-    pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<Errand>> {
+    pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<ChildTask>> {
         self.children.iter().find(|(child, _)| *child == run)?;
         let state = replay::state(&self.factory.store, &run).await.ok()?;
         if state.settings.workflow.is_none() || state.outcome == Some(drover_protocol::TurnOutcome::Completed) {
@@ -144,11 +148,16 @@ impl Spawner {
         }
         let (summary, _) = self.factory.store.session(&run).await.ok()??;
         let message = retry_message(&summary, &state, Seed::of(call.as_str()));
-        Some(Errand { birth: None, to: run, message }.into())
+        Some(ChildTask { new_child: None, to: run, message }.into())
     }
 
     /// Within a run, the workflow is as it was pinned with that.
-    pub(super) async fn start_run(&self, call: &CallId, name: &str, inputs: Map<String, Value>) -> Result<Box<Errand>> {
+    pub(super) async fn start_run(
+        &self,
+        call: &CallId,
+        name: &str,
+        inputs: Map<String, Value>,
+    ) -> Result<Box<ChildTask>> {
         let (pinned, definition) = match &self.factory.own.workflow {
             Some(outer) => pin(name, inputs, outer.definitions.iter())?,
             None => {
@@ -161,10 +170,10 @@ impl Spawner {
                     .await?
             }
         };
-        let mut errand = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
-        if let Some(birth) = &mut errand.birth {
-            errand.message = make_run(&mut birth.settings, pinned, &definition, Seed::of(call.as_str()));
+        let mut child_task = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
+        if let Some(child) = &mut child_task.new_child {
+            child_task.message = make_run(&mut child.settings, pinned, &definition, Seed::of(call.as_str()));
         }
-        Ok(errand)
+        Ok(child_task)
     }
 }

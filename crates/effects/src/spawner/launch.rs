@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use drover_accounts::CallerEnv;
-use drover_protocol::{BlobId, ChildStarted, Message, MessageId, PlaceQuery, Role, SessionId, Timestamp};
-use drover_requests::{Error, Result, Seed};
-use drover_session::Errand;
+use drover_protocol::{BlobId, ChildStarted, Message, MessageId, NewSchedule, PlaceQuery, Role, SessionId, Timestamp};
+use drover_requests::{Result, Seed};
+use drover_session::ChildTask;
 use serde_json::Value;
 
 use super::Spawner;
@@ -13,9 +13,13 @@ use crate::workflow_messages::make_run;
 
 impl Spawner {
     /// The ids follow from the run's number, so that doing this again makes no second worktree.
-    pub(crate) async fn launch(self, number: u32, payload: Option<BlobId>) -> Result<Box<Errand>> {
+    pub(crate) async fn launch(
+        self,
+        schedule: NewSchedule,
+        number: u32,
+        payload: Option<BlobId>,
+    ) -> Result<Box<ChildTask>> {
         let seed = Seed::of(&format!("{} {number}", self.factory.session));
-        let schedule = *self.factory.own.schedule.clone().ok_or_else(|| Error::internal("it is no schedule"))?;
         let payload = match payload {
             Some(blob) => self
                 .factory
@@ -30,7 +34,7 @@ impl Spawner {
             Role::User,
             schedule.prompt.unwrap_or_default() + &payload.as_deref().map(quote).unwrap_or_default(),
         );
-        let (to, mut birth) = (schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0)), None);
+        let (to, mut new_child) = (schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0)), None);
         if let Some(new) = schedule.session {
             let place = PlaceQuery {
                 cwd: Some(new.cwd.clone()),
@@ -56,7 +60,7 @@ impl Spawner {
             if let Some((pinned, definition)) = pinned {
                 message = make_run(&mut created, pinned, &definition, seed);
             }
-            birth = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
+            new_child = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
         }
         let deadline = schedule
             .timeout_seconds
@@ -65,7 +69,7 @@ impl Spawner {
         let terms = &mut message.terms;
         (terms.deadline, terms.ceiling, terms.verify) =
             (deadline.into_iter().chain(terms.deadline).min(), Some(self.factory.own.mode), schedule.verify);
-        Ok(Errand { birth, to, message }.into())
+        Ok(ChildTask { new_child, to, message }.into())
     }
 }
 

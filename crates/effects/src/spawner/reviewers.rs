@@ -4,7 +4,7 @@ use drover_environments::Checkpoints;
 use drover_extensions::Role;
 use drover_protocol::{CallId, Diff, Mode, Reviewer};
 use drover_requests::{Error, Result};
-use drover_session::{Errand, Files};
+use drover_session::{ChildTask, Files};
 use drover_tools::SpawnArgs;
 use serde::Deserialize;
 use serde_json::json;
@@ -35,7 +35,7 @@ impl Spawner {
         call: &CallId,
         arguments: &str,
         changes: Option<(Checkpoints, Files)>,
-    ) -> Result<Box<Errand>> {
+    ) -> Result<Box<ChildTask>> {
         let Case { reviewer, task, work } = serde_json::from_str(arguments).map_err(Error::internal)?;
         let (title, instructions, case, properties) = match changes {
             Some((checkpoints, files)) => {
@@ -77,12 +77,12 @@ impl Spawner {
             withheld: vec!["parent".into()],
             ..Role::default()
         };
-        let mut errand = self.child(call, spawn, role).await?;
-        errand.birth.iter_mut().for_each(|birth| {
-            let lineage = &mut birth.settings.lineage;
+        let mut child_task = self.child(call, spawn, role).await?;
+        if let Some(child) = &mut child_task.new_child {
+            let lineage = &mut child.settings.lineage;
             (lineage.screen, lineage.ceiling, lineage.is_reviewer) = (None, Some(Mode::ReadOnly), true);
-        });
-        Ok(errand)
+        }
+        Ok(child_task)
     }
 }
 

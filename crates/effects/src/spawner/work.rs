@@ -3,7 +3,7 @@
 use drover_accounts::CallerEnv;
 use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::only};
-use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
+use drover_session::{Act, ChildTask, Report, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
 use super::Spawner;
@@ -20,7 +20,7 @@ enum Outcome {
 }
 
 impl Spawner {
-    pub async fn hand_on(&self, call: CallId, work: Work) -> Input {
+    pub async fn hand_on(&self, call: CallId, work: Work) -> Report {
         if matches!(work, Work::Spawn(_) | Work::Workflow(WorkflowArgs { again: None, .. })) {
             // Before the child's worktree is made, which nothing would remove if the answer were no.
             match self
@@ -29,34 +29,34 @@ impl Spawner {
                 .await
             {
                 Ok(None) => {}
-                Ok(Some(held)) => return Input::Held(held),
+                Ok(Some(held)) => return Report::Held(held),
                 Err(error) => {
                     let result = ToolResult::new(ToolOutcome::Error, format!("No child was started: {error}"));
-                    return Input::Ran { call, result, warnings: Vec::new() };
+                    return Report::Ran { call, result, warnings: Vec::new() };
                 }
             }
         }
         let (outcome, output) = match self.try_hand_on(&call, work).await {
-            Ok(Outcome::Act(act)) => return Input::Acted { call, act, warnings: Vec::new() },
+            Ok(Outcome::Act(act)) => return Report::Acted { call, act, warnings: Vec::new() },
             Ok(Outcome::Output(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
         let masked = self.factory.masker().await.map_or_else(|error| error.to_string(), |masker| masker.mask(&output));
-        Input::Ran { call, result: ToolResult::new(outcome, ends(&masked, MAX_TEXT_BYTES)), warnings: Vec::new() }
+        Report::Ran { call, result: ToolResult::new(outcome, ends(&masked, MAX_TEXT_BYTES)), warnings: Vec::new() }
     }
 
     async fn try_hand_on(&self, call: &CallId, work: Work) -> Result<Outcome> {
         Ok(match work {
             Work::Spawn(spawn) => {
-                Outcome::Act(Act::Delegate { waits: !spawn.background, errand: self.spawn(call, *spawn).await? })
+                Outcome::Act(Act::Delegate { waits: !spawn.background, task: self.spawn(call, *spawn).await? })
             }
             Work::Workflow(WorkflowArgs { again: Some(run), .. })
-                if let Some(errand) = self.retry_run(call, run.clone()).await =>
+                if let Some(task) = self.retry_run(call, run.clone()).await =>
             {
-                Outcome::Act(Act::Delegate { errand, waits: true })
+                Outcome::Act(Act::Delegate { task, waits: true })
             }
             Work::Workflow(WorkflowArgs { name, inputs, background, .. }) => {
-                Outcome::Act(Act::Delegate { errand: self.start_run(call, &name, inputs).await?, waits: !background })
+                Outcome::Act(Act::Delegate { task: self.start_run(call, &name, inputs).await?, waits: !background })
             }
             Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
             Work::Parent { text } => drover_requests::limits::length("the text", &text, MAX_TEXT_BYTES)
@@ -76,9 +76,9 @@ impl Spawner {
                     ));
                 }
                 let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
-                message.terms.ceiling = Some(ceiling_below(self.factory.own.mode));
+                message.terms.ceiling = Some(max_child_mode(self.factory.own.mode));
                 Outcome::Act(Act::Delegate {
-                    errand: Errand { birth: None, to: self.own_child(&id)?, message }.into(),
+                    task: ChildTask { new_child: None, to: self.own_child(&id)?, message }.into(),
                     waits: !background,
                 })
             }
@@ -114,7 +114,7 @@ impl Spawner {
     async fn close_worktree(&self, id: &str, merges: bool) -> Result<String> {
         let id = self.own_child(id)?;
         let state = replay::state(&self.factory.store, &id).await?;
-        if state.worktree_merged == Some(merges) {
+        if state.undo.worktree_merged == Some(merges) {
             return Ok(if merges { "Merged." } else { "Discarded." }.to_owned());
         }
         if !merges {

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 use drover_effects::{DeltaWriter, EffectRunner, Live};
 use drover_protocol::{
     EventData, Letter, Notice, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
+    Usage,
 };
 use drover_requests::{Error, Result};
-use drover_session::{Effect, Input, Refusal, State};
+use drover_session::{Command, Decision, Effect, Input, Log, Refusal, Report, State};
 use drover_store::{Blob, Commit, Fence, Sealed};
 use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
@@ -18,8 +19,21 @@ use super::{
     slots::Slot,
 };
 
-/// Inputs that are committed together, each with whoever waits for it.
-type Batch = Vec<(Submission, Option<Answer>)>;
+/// Inputs that are committed together.
+type Batch = Vec<Queued>;
+
+enum Queued {
+    /// A caller's command, and where its answer goes.
+    Submitted(Submission, Answer),
+    /// An input that nobody waits for.
+    Own(Input),
+}
+
+impl Queued {
+    fn own(input: impl Into<Input>) -> Self {
+        Self::Own(input.into())
+    }
+}
 
 /// What has been decided, and is not yet durable.
 #[derive(Default)]
@@ -77,9 +91,9 @@ struct Actor<'a> {
     bytes: u64,
     session: Session,
     fence: Fence,
-    state: State,
+    log: Log,
     under_way: BTreeMap<Effect, AbortHandle>,
-    reports: JoinSet<(Effect, Input)>,
+    reports: JoinSet<(Effect, Report)>,
     /// A child needs one to begin any work. The number is how many there are.
     slot: Option<Slot>,
     slots: usize,
@@ -89,11 +103,11 @@ impl<'a> Actor<'a> {
     async fn load(actors: &'a Arc<Actors>, id: &SessionId, live: &'a Arc<Live>) -> Result<Self> {
         let (session, fence) = actors.host.session(id).await.map_err(damaged)?.ok_or_else(|| Error::no_session(id))?;
         let resting = actors.resting.lock().take(id);
-        let Resting { state, runner, bytes, .. } = match resting {
+        let Resting { log, runner, bytes, .. } = match resting {
             Some(resting) if (resting.fence.head, resting.fence.epoch) == (fence.head, fence.epoch) => resting,
             _ => {
-                let (state, bytes) = replay(&*actors.host, &session, fence).await?;
-                Resting { fence, state, runner: actors.host.runner(actors, id, fence.epoch), bytes }
+                let (log, bytes) = replay(&*actors.host, &session, fence).await?;
+                Resting { fence, log, runner: actors.host.runner(actors, id, fence.epoch), bytes }
             }
         };
         Ok(Self {
@@ -103,7 +117,7 @@ impl<'a> Actor<'a> {
             bytes,
             session,
             fence,
-            state,
+            log,
             under_way: BTreeMap::new(),
             reports: JoinSet::new(),
             slot: None,
@@ -112,15 +126,15 @@ impl<'a> Actor<'a> {
     }
 
     async fn serve(mut self, mailbox: &mut Mailbox) -> Result<()> {
-        let partial = match &self.state.step {
-            Some(step) => self.actors.host.draft(&self.session.id, step.attempt).await?,
+        let partial = match self.step_in_flight() {
+            Some(attempt) => self.actors.host.draft(&self.session.id, attempt).await?,
             None => String::new(),
         };
-        let mut batch: Batch = vec![(Input::Loaded { partial }.into(), None)];
+        let mut batch: Batch = vec![Queued::own(Report::Loaded { partial })];
         mailbox.wakeups.mark_changed();
         loop {
             while let Ok((order, answer)) = mailbox.mail.try_recv() {
-                batch.push((order, Some(answer)));
+                batch.push(Queued::Submitted(order, answer));
             }
             let mut pending = Pending::default();
             if mailbox.wakeups.borrow_and_update().has_changed() {
@@ -129,59 +143,81 @@ impl<'a> Actor<'a> {
                     pending.read.push(letter.key);
                     // Nothing else may move a session whose log has come from a backup.
                     let place = if letter.notice == Notice::BackupRestored { 0 } else { batch.len() };
-                    batch.insert(place, (Input::Notice(letter.notice).into(), None));
+                    batch.insert(place, Queued::own(Report::Notice(letter.notice)));
                 }
             }
             self.decide(std::mem::take(&mut batch), &mut pending);
             self.commit(pending).await?;
             let lacks_slot = !self.dispatch();
             if self.under_way.is_empty() && !lacks_slot && self.actors.retire(&self.session.id, mailbox) {
-                if self.state.wake_at().is_some() {
+                if self.log.wake_at().is_some() {
                     self.actors.rescheduled.notify_one();
                 }
                 self.runner.rest();
-                let Self { actors, session, fence, state, runner, bytes, .. } = self;
-                actors.resting.lock().put(session.id, Resting { fence, state, runner, bytes });
+                let Self { actors, session, fence, log, runner, bytes, .. } = self;
+                actors.resting.lock().put(session.id, Resting { fence, log, runner, bytes });
                 return Ok(());
             }
             tokio::select! {
                 biased;
                 Some(report) = self.reports.join_next() => {
                     let reports = std::iter::successors(Some(report), |_| self.reports.try_join_next());
-                    for (effect, input) in reports.flatten() {
+                    for (effect, report) in reports.flatten() {
                         self.under_way.remove(&effect);
-                        batch.push((input.into(), None));
+                        batch.push(Queued::own(report));
                     }
                 }
-                Some((order, answer)) = mailbox.mail.recv() => batch.push((order, Some(answer))),
+                Some((order, answer)) = mailbox.mail.recv() => batch.push(Queued::Submitted(order, answer)),
                 Ok(()) = mailbox.wakeups.changed() => mailbox.wakeups.mark_changed(),
                 () = self.actors.slots.has_room(self.slots), if lacks_slot => {}
-                () = self.actors.sleep_towards(self.state.wake_at()) => batch.push((Input::Tick.into(), None)),
+                () = self.actors.sleep_towards(self.log.wake_at()) => batch.push(Queued::own(Command::Tick)),
             }
         }
     }
 
+    /// The attempt of the model call that the log shows in flight.
+    fn step_in_flight(&self) -> Option<u32> {
+        Some(self.log.as_session()?.steps.current.as_ref()?.attempt)
+    }
+
     fn decide(&mut self, batch: Batch, pending: &mut Pending) {
-        for (mut order, answer) in batch {
-            if let (Input::Interrupt { partial }, Some(step)) = (&mut order.input, &self.state.step) {
-                *partial = self.live.text(&Effect::Step { attempt: step.attempt }, 0);
+        for queued in batch {
+            match queued {
+                // Nobody waits to hear of a refusal.
+                Queued::Own(input) => drop(self.handle(input, pending)),
+                Queued::Submitted(submission, answer) => self.handle_submission(submission, answer, pending),
             }
-            let world = self.runner.world(&self.state);
-            self.slots = world.slots;
-            let decided = self.state.handle(order.input, &world).map(|decided| {
-                let moved = !decided.events.is_empty();
-                pending.events.extend(decided.events.into_iter().map(|event| (world.now, event)));
-                pending.letters.extend(decided.letters);
-                pending.blobs.extend(order.blobs);
-                pending.secrets.extend(order.secrets);
-                pending.rules.extend(order.rules);
-                moved
-            });
-            if let Err(Refusal::Broken(cause)) = &decided {
-                pending.fault = Some(Error::SetAside(cause.to_string()));
-            }
-            pending.answers.extend(answer.map(|answer| (answer, decided)));
         }
+    }
+
+    fn handle_submission(&mut self, mut submission: Submission, answer: Answer, pending: &mut Pending) {
+        if let Command::Interrupt { partial } = &mut submission.input
+            && let Some(attempt) = self.step_in_flight()
+        {
+            *partial = self.live.text(&Effect::Step { attempt }, 0);
+        }
+        let decided = self.handle(submission.input.into(), pending);
+        if decided.is_ok() {
+            pending.blobs.extend(submission.blobs);
+            pending.secrets.extend(submission.secrets);
+            pending.rules.extend(submission.rules);
+        }
+        pending.answers.push((answer, decided));
+    }
+
+    /// Adds what follows from an input to `pending`. Says whether that has any event.
+    fn handle(&mut self, input: Input, pending: &mut Pending) -> Result<bool, Refusal> {
+        let world = self.runner.world(&self.log);
+        self.slots = world.slots;
+        let decided = self.log.handle(input, &world);
+        if let Err(Refusal::Broken(cause)) = &decided {
+            pending.fault = Some(Error::SetAside(cause.to_string()));
+        }
+        let Decision { events, letters } = decided?;
+        let has_events = !events.is_empty();
+        pending.events.extend(events.into_iter().map(|event| (world.now, event)));
+        pending.letters.extend(letters);
+        Ok(has_events)
     }
 
     /// Makes the events durable, and only then answers.
@@ -191,8 +227,8 @@ impl<'a> Actor<'a> {
         let after = self.fence.head;
         if outcome.is_ok() && !(events.is_empty() && read.is_empty()) {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
-            self.session = summarise(self.session.id.clone(), &self.state, self.session.created_at, now);
-            let wake_at = if self.effects().is_empty() { self.state.wake_at() } else { Some(Timestamp::default()) };
+            self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, now);
+            let wake_at = if self.effects().is_empty() { self.log.wake_at() } else { Some(Timestamp::default()) };
             let (session, fence) = (self.session.clone(), self.fence);
             let born = events.iter().filter_map(|(_, event)| {
                 if let EventData::ChildStarted(child) = event { Some(child.clone()) } else { None }
@@ -218,7 +254,7 @@ impl<'a> Actor<'a> {
             if outcome.is_ok() {
                 tracing::debug!(session = %self.session.id, events = ?Vec::from_iter(events.iter().map(|(_, it)| it.kind())), "committed");
                 self.bytes += events.iter().map(|(_, event)| estimate_bytes(event)).sum::<u64>();
-                self.runner.committed(&events, &self.state);
+                self.runner.committed(&events, &self.log);
                 addressed.iter().for_each(|id| self.actors.wake(id));
             }
         }
@@ -230,17 +266,16 @@ impl<'a> Actor<'a> {
     }
 
     fn effects(&self) -> Vec<Effect> {
-        self.state.effects(|tool| self.runner.reads_only(tool))
+        self.log.effects(|tool| self.runner.reads_only(tool))
     }
 
     /// Makes what is under way match what the committed state wants. Says false if that must wait for a slot.
     fn dispatch(&mut self) -> bool {
         let wanted = self.effects();
-        self.live.publish(self.fence.head, &wanted.iter().cloned().chain(self.state.shown()).collect::<Vec<_>>());
+        let external = self.log.as_session().map(State::external_work).unwrap_or_default();
+        self.live.publish(self.fence.head, &[wanted.as_slice(), &external].concat());
         self.under_way.extract_if(.., |effect, _| !wanted.contains(effect)).for_each(|(_, task)| task.abort());
-        let lineage = &self.state.settings.lineage;
-        let is_child = !lineage.ancestors.is_empty() && !lineage.is_reviewer && self.state.settings.workflow.is_none();
-        let needs_slot = is_child && self.state.status() == Status::Running && !self.state.is_stopping();
+        let needs_slot = self.log.as_session().is_some_and(needs_slot);
         self.slot = self
             .slot
             .take()
@@ -252,12 +287,12 @@ impl<'a> Actor<'a> {
         for effect in wanted {
             if !self.under_way.contains_key(&effect) {
                 let deltas = DeltaWriter::new(Arc::clone(self.live), effect.clone());
-                let work = AssertUnwindSafe(self.runner.perform(&effect, &self.state, deltas)).catch_unwind();
+                let work = AssertUnwindSafe(self.runner.perform(&effect, &self.log, deltas)).catch_unwind();
                 let token = effect.clone();
                 let task = self.reports.spawn(async move {
                     let panicked = |_| token.clone().failed("Drover hit a bug; see the server's log".into());
-                    let input = work.await.unwrap_or_else(panicked);
-                    (token, input)
+                    let report = work.await.unwrap_or_else(panicked);
+                    (token, report)
                 });
                 self.under_way.insert(effect, task);
             }
@@ -266,32 +301,40 @@ impl<'a> Actor<'a> {
     }
 }
 
+/// Whether the session is a child at work, of which only so many may be at once.
+fn needs_slot(state: &State) -> bool {
+    let lineage = &state.settings.lineage;
+    let is_child = !lineage.ancestors.is_empty() && !lineage.is_reviewer && !state.is_workflow_run();
+    is_child && state.status() == Status::Running && !state.is_stopping()
+}
+
 /// Folds a log up to the fence. Also says about how much memory that takes.
-async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(State, u64)> {
+async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log, u64)> {
     let id = &session.id;
     let mut bytes = 0;
-    let (mut state, mut head) = (None::<State>, 0);
+    let mut log = None::<Log>;
+    let mut head = 0;
     while head < fence.head {
         let events = host.events(id, head).await.map_err(damaged)?.items;
         head = events.last().ok_or_else(|| Error::SetAside(format!("event {} is missing", fence.head)))?.seq;
         for event in &events {
             bytes += estimate_bytes(&event.data);
-            let folded = match (&mut state, &event.data) {
+            let folded = match (&mut log, &event.data) {
                 (_, EventData::EventRemoved(_)) => return Err(Error::no_session(id)),
                 (_, EventData::EventDamaged(damaged)) => Err(damaged.error.clone()),
-                (Some(state), data) => state.apply(event.at, data).map_err(|error| error.to_string()),
-                (None, data) => State::begin(data).map(|first| state = Some(first)).map_err(|error| error.to_string()),
+                (Some(log), data) => log.apply(event.at, data).map_err(|error| error.to_string()),
+                (None, data) => Log::begin(data).map(|first| log = Some(first)).map_err(|error| error.to_string()),
             };
             folded.map_err(|error| Error::SetAside(format!("event {}: {error}", event.seq)))?;
-            if event.seq < session.turn_after && state.as_ref().is_some_and(|state| state.settings.schedule.is_some()) {
+            if event.seq < session.turn_after && matches!(log, Some(Log::Schedule(_))) {
                 // A schedule's latest `schedule.saved` stands for all before it, and follows this position.
                 head = session.turn_after;
                 break;
             }
         }
     }
-    let state = state.ok_or_else(|| Error::SetAside("it has no events".into()))?;
-    Ok((state, bytes))
+    let log = log.ok_or_else(|| Error::SetAside("it has no events".into()))?;
+    Ok((log, bytes))
 }
 
 /// A log that cannot be read sets its session aside.
@@ -304,8 +347,10 @@ fn damaged(error: drover_store::Error) -> Error {
 
 /// Tells whoever waits for these inputs why they were not taken.
 fn refuse(batch: Batch, error: &drover_store::Error) {
-    for answer in batch.into_iter().filter_map(|(_, answer)| answer) {
-        drop(answer.send(Err(error.clone().into())));
+    for queued in batch {
+        if let Queued::Submitted(_, answer) = queued {
+            drop(answer.send(Err(error.clone().into())));
+        }
     }
 }
 
@@ -315,26 +360,55 @@ pub(crate) fn first_commit(
     created: SessionCreated,
     title: Option<String>,
     now: Timestamp,
-) -> Result<(Commit, State)> {
-    let (mut state, mut events) = (State::new(created.clone()), vec![(now, created.into())]);
+) -> Result<(Commit, Log)> {
+    let mut log = Log::new(created.clone());
+    let mut events = vec![(now, created.into())];
     if let Some(title) = title {
         let named = TitleSet { title, source: TitleSource::User, error: None, usage: None }.into();
-        state.apply(now, &named).map_err(Error::internal)?;
+        log.apply(now, &named).map_err(Error::internal)?;
         events.push((now, named));
     }
-    Ok((Commit::new(summarise(id, &state, now, now), Fence::default(), events), state))
+    Ok((Commit::new(summarise_log(id, &log, now, now), Fence::default(), events), log))
+}
+
+/// The row that the store keeps for a log of either kind.
+pub(crate) fn summarise_log(id: SessionId, log: &Log, created_at: Timestamp, updated_at: Timestamp) -> Session {
+    match log {
+        Log::Session(state) => summarise(id, state, created_at, updated_at),
+        Log::Schedule(schedule) => {
+            Session { status: schedule.status(), ..summarise_settings(id, &schedule.settings, created_at, updated_at) }
+        }
+    }
 }
 
 /// A session as the API shows it. The store fills in what depends on positions.
 pub(crate) fn summarise(id: SessionId, state: &State, created_at: Timestamp, updated_at: Timestamp) -> Session {
-    let settings = &state.settings;
+    Session {
+        status: state.status(),
+        title: state.title().map(str::to_owned),
+        forked_from: state.forked_from.clone(),
+        turns: state.turns,
+        outcome: state.standing_outcome(),
+        rewound: state.is_rewound(),
+        usage: state.usage,
+        ..summarise_settings(id, &state.settings, created_at, updated_at)
+    }
+}
+
+/// The summary of a log in which nothing has happened.
+fn summarise_settings(
+    id: SessionId,
+    settings: &SessionCreated,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+) -> Session {
     Session {
         id,
-        status: state.status(),
+        status: Status::Idle,
         parent_id: settings.lineage.ancestors.last().map(|parent| parent.id.clone()),
         ancestors: settings.lineage.ancestors.clone(),
         schedule_id: settings.lineage.schedule_id.clone(),
-        title: state.title().map(str::to_owned),
+        title: None,
         cwd: settings.cwd.clone(),
         agent: settings.agent.clone(),
         model: settings.model.clone(),
@@ -342,12 +416,12 @@ pub(crate) fn summarise(id: SessionId, state: &State, created_at: Timestamp, upd
         effort: settings.effort,
         environment: settings.environment.clone(),
         worktree: settings.worktree.clone(),
-        forked_from: state.forked_from.clone(),
-        turns: state.turns,
+        forked_from: None,
+        turns: 0,
         turn_after: 0,
-        outcome: state.standing_outcome(),
-        rewound: state.is_rewound(),
-        usage: state.usage,
+        outcome: None,
+        rewound: false,
+        usage: Usage::default(),
         created_at,
         updated_at,
         error: None,

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use drover_effects::{DeltaBuffers, Live};
 use drover_protocol::{Rule, Session, SessionId, Timestamp};
 use drover_requests::{Error, Result};
-use drover_session::Input;
+use drover_session::Command;
 use drover_store::{Blob, Sealed};
 use parking_lot::Mutex;
 use tokio::{
@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use actor::{first_commit, summarise};
+pub(crate) use actor::{first_commit, summarise, summarise_log};
 pub use host::Host;
 
 const MAILBOX_LENGTH: usize = 256;
@@ -30,17 +30,17 @@ const STORE_PAUSE: Duration = Duration::from_secs(1);
 /// Sleeps do not count time spent suspended, nor see the clock being set, so a long one is taken in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-/// An input from outside, with what must be stored along with its events.
+/// A command, with what must be stored along with its events.
 #[derive(Clone)]
 pub struct Submission {
-    pub input: Input,
+    pub input: Command,
     pub blobs: Vec<Blob>,
     pub secrets: Vec<Sealed>,
     pub rules: Vec<Rule>,
 }
 
-impl From<Input> for Submission {
-    fn from(input: Input) -> Self {
+impl From<Command> for Submission {
+    fn from(input: Command) -> Self {
         Self { input, blobs: Vec::new(), secrets: Vec::new(), rules: Vec::new() }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use drover_effects::EffectRunner;
 use drover_protocol::{EventData, SessionId};
-use drover_session::State;
+use drover_session::Log;
 use drover_store::Fence;
 
 /// A shorter log is replayed in less time than a commit takes.
@@ -17,7 +17,7 @@ const MAX_BYTES: u64 = 128 << 20;
 pub(super) struct Resting {
     /// Where the log stood. If that has changed, the rest is of no use.
     pub fence: Fence,
-    pub state: State,
+    pub log: Log,
     /// It has the prompt.
     pub runner: Box<dyn EffectRunner>,
     /// The sum of [`estimate_bytes`] over the log.

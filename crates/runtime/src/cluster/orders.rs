@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{BlobId, Rule, SecretId, SessionId};
 use drover_requests::{Error, Result};
-use drover_session::{Input, Refusal};
+use drover_session::{Command, Refusal};
 use drover_store::{Blob, Sealed};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Serialize, Deserialize)]
 struct Sent {
     session: SessionId,
-    input: Input,
+    input: Command,
     rules: Vec<Rule>,
     secrets: Vec<(SecretId, Vec<u8>)>,
     /// Each with its media type, and in base 64.

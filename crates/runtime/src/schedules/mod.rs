@@ -8,7 +8,7 @@ use drover_protocol::{
     SessionCreated, SessionId, SessionQuery, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
-use drover_session::{Input, Timing};
+use drover_session::{Command, schedule::Timing};
 
 use crate::Sessions;
 
@@ -93,7 +93,7 @@ impl Schedules {
         let created = SessionCreated { agent: SCHEDULE.to_owned(), schedule: Some(new.into()), ..own };
         Ok(Schedule {
             webhook_secret,
-            ..self.describe(sessions.open(id, created, None, secret, Some(Input::Pause(false))).await?).await?
+            ..self.describe(sessions.open(id, created, None, secret, Some(Command::Pause(false))).await?).await?
         })
     }
 
@@ -116,7 +116,7 @@ impl Schedules {
     }
 
     pub async fn pause(&self, id: &str, paused: bool) -> Result<Schedule> {
-        self.0.actors.submit(&self.find(id).await?, Input::Pause(paused)).await?;
+        self.0.actors.submit(&self.find(id).await?, Command::Pause(paused)).await?;
         self.get(id).await
     }
 
@@ -167,7 +167,7 @@ impl Schedules {
             .deliver(Letter { to: id.clone(), key, notice: Notice::Trigger { payload }, unless: None })
             .await?;
         self.0.actors.wake(id);
-        self.0.actors.submit(id, Input::Tick).await.map(|_| is_new)
+        self.0.actors.submit(id, Command::Tick).await.map(|_| is_new)
     }
 
     async fn find(&self, prefix: &str) -> Result<SessionId> {

@@ -5,7 +5,7 @@ use drover_config::Settings;
 use drover_effects::Pass;
 use drover_models::Kind;
 use drover_requests::{Error, Result};
-use drover_session::Input;
+use drover_session::Command;
 
 use super::Sessions;
 
@@ -29,7 +29,9 @@ impl Sessions {
         loop {
             let overspend = limits.borrow_and_update().overspend.clone();
             let Some(spent) = meter.check(settings, &pass.caller, &overspend).await? else { break };
-            self.actors.submit(&pass.session, Input::Overspent { message: spent.message, marks: spent.marks }).await?;
+            self.actors
+                .submit(&pass.session, Command::Overspent { message: spent.message, waivers: spent.marks })
+                .await?;
             limits.changed().await.map_err(|_| Error::Stopping)?;
         }
         loop {
@@ -37,7 +39,7 @@ impl Sessions {
             let Some(held) = meter.check_turn(settings, &pass.session, allowance.as_ref()).await? else {
                 return Ok(());
             };
-            self.actors.submit(&pass.session, Input::Held(held)).await?;
+            self.actors.submit(&pass.session, Command::Held(held)).await?;
             limits.wait_for(|now| now.allowance != allowance).await.map_err(|_| Error::Stopping)?;
         }
     }

@@ -2,7 +2,7 @@
 
 use drover_protocol::{CallId, CallResult, ToolOutcome};
 use drover_requests::{Result, limits};
-use drover_session::{Input, ToolResult};
+use drover_session::{Command, ToolResult};
 
 use super::Sessions;
 
@@ -14,6 +14,6 @@ impl Sessions {
 
         let result =
             ToolResult::new(if is_error { ToolOutcome::Error } else { ToolOutcome::Ok }, self.mask(&output, true));
-        self.submit(id, Input::Returned { call, result }).await.map(drop)
+        self.submit(id, Command::Returned { call, result }).await.map(drop)
     }
 }

@@ -6,7 +6,7 @@ use drover_protocol::{
     Timestamp,
 };
 use drover_requests::{Error, Result, Seed};
-use drover_session::Input;
+use drover_session::Report;
 use drover_store::Source;
 use futures_util::TryStreamExt;
 
@@ -62,7 +62,7 @@ impl Sessions {
             roots: Some(own.roots),
         };
         let closing =
-            close(&mut state, Input::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
+            close(&mut state, Report::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
         checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
         let (session, fork_id) = (summarise(id.clone(), &state, now, now), id.clone());
         let source =

@@ -6,7 +6,7 @@ use drover_environments::{Checkout, change};
 use drover_exec::MergePlan;
 use drover_protocol::{Merge, MergePreview, Session, SessionUpdated, Status, WorktreeClosed};
 use drover_requests::{Error, Result};
-use drover_session::{Input, Refusal, State};
+use drover_session::{Command, Refusal, State};
 
 use super::Sessions;
 
@@ -112,7 +112,7 @@ impl Sessions {
         closed: WorktreeClosed,
         keeps_output: bool,
     ) -> Result<Session> {
-        let (actors, closed) = (self.actors.clone(), Input::WorktreeClosed { closed, seen: state.turns });
+        let (actors, closed) = (self.actors.clone(), Command::WorktreeClosed { closed, seen: state.turns });
         let mut moves = Vec::new();
         for other in self.sharing_sessions(&checkout).await?.into_iter().filter(|other| other.worktree.is_none()) {
             let mut add_dirs = self.replay(other.id.as_str()).await?.1.settings.add_dirs;
@@ -124,7 +124,7 @@ impl Sessions {
         drover_requests::to_the_end(async move {
             let session = actors.submit(&checkout.workspace.session, closed).await?.session;
             for (other, settings) in moves {
-                actors.submit(&other, Input::Update { title: None, settings }).await?;
+                actors.submit(&other, Command::Update { title: None, settings }).await?;
             }
             checkout.remove(keeps_output).await.map(|()| session)
         })

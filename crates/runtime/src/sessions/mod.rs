@@ -28,10 +28,10 @@ use drover_requests::{
     limits::{self, page_length},
     to_the_end,
 };
-use drover_session::{Input, Refusal, State, World};
+use drover_session::{Command, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
-use crate::actors::{Actors, Submission, first_commit, summarise};
+use crate::actors::{Actors, Submission, first_commit, summarise_log};
 
 /// Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
@@ -86,10 +86,10 @@ impl Sessions {
         created: SessionCreated,
         title: Option<String>,
         secret: Option<Sealed>,
-        first: Option<Input>,
+        first: Option<Command>,
     ) -> Result<Session> {
         let now = Timestamp::now();
-        let (mut commit, mut state) = first_commit(id.clone(), created, title, now)?;
+        let (mut commit, mut log) = first_commit(id.clone(), created, title, now)?;
         let Some(first) = first else {
             return store_first(&self.store, Commit { secrets: Vec::from_iter(secret), ..commit }).await;
         };
@@ -100,10 +100,10 @@ impl Sessions {
             deadlines: drover_effects::deadlines(&self.environments.snapshot().settings),
             ..World::default()
         };
-        commit.events.extend(state.handle(first, &world)?.events.into_iter().map(|event| (now, event)));
-        let wake_at = if state.effects(|_| false).is_empty() { state.wake_at() } else { Some(Timestamp::default()) };
+        commit.events.extend(log.handle(first, &world)?.events.into_iter().map(|event| (now, event)));
+        let wake_at = if log.effects(|_| false).is_empty() { log.wake_at() } else { Some(Timestamp::default()) };
         let commit = Commit {
-            session: summarise(id.clone(), &state, now, now),
+            session: summarise_log(id.clone(), &log, now, now),
             secrets: Vec::from_iter(secret),
             wake_at,
             ..commit
@@ -145,7 +145,7 @@ impl Sessions {
                 None => None,
             },
         };
-        self.submit(id, Input::Update { title, settings }).await
+        self.submit(id, Command::Update { title, settings }).await
     }
 
     pub async fn send(&self, id: &str, mut new: NewMessage, seed: Seed) -> Result<Accepted> {
@@ -183,7 +183,7 @@ impl Sessions {
         // Whoever has just saved the settings expects this turn to use them.
         self.environments.fresh().await;
         let order =
-            Submission { blobs, secrets: Vec::from_iter(secret), ..Input::Send { message, queue: new.queue }.into() };
+            Submission { blobs, secrets: Vec::from_iter(secret), ..Command::Send { message, queue: new.queue }.into() };
         let after = match self.actors.submit(&session, order).await?.after {
             Some(after) => after,
             None => self.position_before(&session, &id).await?,
@@ -219,21 +219,21 @@ impl Sessions {
     }
 
     pub async fn withdraw(&self, id: &str, message: MessageId) -> Result<()> {
-        self.submit(id, Input::Withdraw(message)).await.map(drop)
+        self.submit(id, Command::Withdraw(message)).await.map(drop)
     }
 
     pub async fn interrupt(&self, id: &str) -> Result<Session> {
         self.make_room(&find_session(&self.store, id).await?).await?;
-        self.submit(id, Input::Interrupt { partial: String::new() }).await
+        self.submit(id, Command::Interrupt { partial: String::new() }).await
     }
 
     pub async fn compact(&self, id: &str, focus: Option<String>) -> Result<Session> {
         limits::length("the focus", focus.as_deref().unwrap_or_default(), limits::MAX_NOTE_BYTES)?;
-        self.submit(id, Input::Compact { focus }).await
+        self.submit(id, Command::Compact { focus }).await
     }
 
     pub async fn retitle(&self, id: &str) -> Result<Session> {
-        self.submit(id, Input::Retitle).await
+        self.submit(id, Command::Retitle).await
     }
 
     /// For requests that need more of a session than its summary, and are rare enough to read its log.
@@ -258,7 +258,7 @@ impl Sessions {
         Checkout::of(&self.workspaces, &self.environments.snapshot(), id, &state.settings).await
     }
 
-    async fn submit(&self, id: &str, input: Input) -> Result<Session> {
+    async fn submit(&self, id: &str, input: Command) -> Result<Session> {
         Ok(self.actors.submit(&find_session(&self.store, id).await?, input).await?.session)
     }
 

@@ -3,7 +3,7 @@
 use drover_environments::Checkpoints;
 use drover_protocol::{Diff, EventData, FilesRestored, Rewind, RewindStarted, SessionId, Status};
 use drover_requests::{Error, Result, Seed};
-use drover_session::{Input, Refusal, State};
+use drover_session::{Command, Refusal, State};
 
 use super::Sessions;
 
@@ -79,7 +79,7 @@ impl Sessions {
             return Err(Error::Conflict { code: "incomplete_rewind", detail });
         }
         let asked = RewindStarted { turn, checkpoint: format!("{id}-r{request}"), id: request, force, partial };
-        let Some(after) = self.actors.submit(&id, Input::Rewind { asked, seen: state.turns }).await?.after else {
+        let Some(after) = self.actors.submit(&id, Command::Rewind { asked, seen: state.turns }).await?.after else {
             return self.rewound_before(&id).await;
         };
         let FilesRestored { mut warnings, copies } = self.restored(&id, after).await?;

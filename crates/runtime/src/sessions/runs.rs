@@ -5,7 +5,7 @@ use drover_protocol::{
     Allowance, NewWorkflowRun, PlaceQuery, RunStatus, Session, SessionId, TurnOutcome, WorkflowRun, WorkflowSnapshot,
 };
 use drover_requests::{Error, Result, Seed};
-use drover_session::{Input, State};
+use drover_session::{Command, State};
 
 use super::Sessions;
 
@@ -22,7 +22,7 @@ impl Sessions {
         let (mut created, secret) = self.builder.settle(new, &id).await?;
         let (title, message) =
             (title.unwrap_or_else(|| pinned.name.clone()), make_run(&mut created, pinned, &definition, seed));
-        self.open(id, created, Some(title), secret, Some(Input::Send { message, queue: false })).await
+        self.open(id, created, Some(title), secret, Some(Command::Send { message, queue: false })).await
     }
 
     pub async fn run(&self, id: &str) -> Result<WorkflowRun> {
@@ -39,7 +39,7 @@ impl Sessions {
             workflow: pinned.name,
             inputs: pinned.inputs,
             status,
-            steps: state.steps(),
+            steps: state.workflow_steps(),
         })
     }
 
@@ -50,7 +50,7 @@ impl Sessions {
         // What earlier tries have spent does not count toward this one's limits.
         let from = self.meter.counters(&run.id).await?;
         message.terms.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });
-        self.submit(id, Input::Send { message, queue: false }).await
+        self.submit(id, Command::Send { message, queue: false }).await
     }
 
     async fn replay_run(&self, id: &str) -> Result<(State, WorkflowSnapshot)> {

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_effects::replay::Copy;
 use drover_protocol::{Attachment, BlobId, Event, EventData, Mode, Timestamp};
 use drover_requests::{Error, Result};
-use drover_session::{Input, State};
+use drover_session::{Report, State};
 use drover_store::{Blob, Store};
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,7 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
     }
     let own =
         copy.state.as_ref().map(|state| state.settings.mode).filter(|own| matches!(own, Mode::ReadOnly | Mode::Plan));
-    let closed = copy.close(Input::Imported { mode: own.unwrap_or(mode) }, now);
+    let closed = copy.close(Report::Imported { mode: own.unwrap_or(mode) }, now);
     let (state, events) = closed.map_err(|cause| unfit(format!("the export cannot be used: {cause}")))?;
     let held: BTreeSet<_> = blobs.iter().map(|blob| &blob.id).collect();
     if let Some(lost) = events.iter().flat_map(|(_, event)| attachments(event)).find(|a| !held.contains(&a.blob)) {

@@ -8,7 +8,8 @@ use drover_protocol::{
     Timestamp, ToolCall, ToolOutcome, Usage,
 };
 use drover_session::{
-    Context, Deadlines, Effect, Ending, Failure, Input, Phase, Preparation, Reply, Review, State, ToolResult, World,
+    Context, Deadlines, Effect, Ending, Failure, Log, Phase, Preparation, Reply, Report, Review, State, ToolResult,
+    World,
 };
 use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -28,7 +29,7 @@ pub struct Scripted {
 }
 
 impl EffectRunner for Scripted {
-    fn world(&mut self, _: &State) -> World {
+    fn world(&mut self, _: &Log) -> World {
         let mut outside = self.outside.lock();
         let (now, random) = (outside.now(), outside.dice.u128(..));
         let [interaction, wait, verify, review] = [1500, 1500, 1000, 3000].map(Duration::from_millis);
@@ -52,31 +53,33 @@ impl EffectRunner for Scripted {
         !matches!(tool, "change" | "risky" | "background" | "cancel" | "tell")
     }
 
-    fn perform(&mut self, effect: &Effect, state: &State, _: DeltaWriter) -> BoxFuture<'static, Input> {
+    fn perform(&mut self, effect: &Effect, log: &Log, _: DeltaWriter) -> BoxFuture<'static, Report> {
         let outside = &mut *self.outside.lock();
         checks::on_dispatch(outside, &self.session, effect);
         let mut delay = Duration::from_millis(outside.dice.u64(..400));
-        let input = match effect.clone() {
-            Effect::Prepare { turn } => Input::Prepared { turn, result: prepare(&mut outside.dice) },
-            Effect::Checkpoint { turn } => Input::Checkpointed { turn, checkpoints: Vec::new(), warnings: Vec::new() },
+        let Log::Session(state) = log else {
+            let Effect::Launch(number) = *effect else { unreachable!("a schedule only launches runs") };
+            let task = unattended::child_task(&self.session, log.settings(), format!("run {number}"));
+            return tokio::time::sleep(delay).map(move |()| Report::Launched { number, result: Ok(task) }).boxed();
+        };
+        let report = match effect.clone() {
+            Effect::Prepare { turn } => Report::Prepared { turn, result: prepare(&mut outside.dice) },
+            Effect::Checkpoint { turn } => Report::Checkpointed { turn, checkpoints: Vec::new(), warnings: Vec::new() },
             Effect::Attach { turn, attempt } => external::attach(outside, &self.session, state, turn, attempt),
-            Effect::Converse { syncs, .. } => match external::poll(outside, &self.session, state, syncs) {
+            Effect::Poll { syncs, .. } => match external::poll(outside, &self.session, state, syncs) {
                 Some(report) => report,
                 None => return std::future::pending().boxed(),
             },
-            Effect::Launch(number) => Input::Launched {
-                number,
-                result: Ok(unattended::errand(&self.session, state, format!("run {number}"))),
-            },
-            Effect::Collect(call) => Input::Collected { call, result: ToolResult::new(ToolOutcome::Ok, "") },
+            Effect::Launch(_) => unreachable!("only a schedule launches runs"),
+            Effect::Collect(call) => Report::Collected { call, result: ToolResult::new(ToolOutcome::Ok, "") },
             Effect::Run(call) if let Some(acted) = unattended::act(&mut outside.dice, &self.session, state, &call) => {
                 acted
             }
-            Effect::Restore if outside.dice.u8(..4) == 0 => Input::Restored(Err("the disk is full".into())),
-            Effect::Restore => Input::Restored(Ok(Default::default())),
+            Effect::Restore if outside.dice.u8(..4) == 0 => Report::Restored(Err("the disk is full".into())),
+            Effect::Restore => Report::Restored(Ok(Default::default())),
             Effect::Title { attempt } => {
                 checks::on_start(outside, &self.session, effect.clone());
-                Input::Titled {
+                Report::Titled {
                     attempt,
                     title: outside.dice.bool().then(|| "A title".into()).ok_or_else(String::new),
                     usage: None,
@@ -84,21 +87,24 @@ impl EffectRunner for Scripted {
             }
             Effect::Step { attempt } => {
                 checks::on_start(outside, &self.session, effect.clone());
-                let purpose = state.step.as_ref().expect("a step").purpose;
-                Input::Replied { attempt, result: reply(outside, &self.session, state, purpose) }
+                let purpose = state.steps.current.as_ref().expect("a step").purpose;
+                Report::Replied { attempt, result: reply(outside, &self.session, state, purpose) }
             }
-            Effect::Review(call) => Input::Reviewed {
+            Effect::Review(call) => Report::Reviewed {
                 review: review(outside, state, &call),
                 call,
                 findings: Vec::new(),
                 remarks: Default::default(),
             },
-            Effect::Brief { .. } => {
+            Effect::LoadSkills { .. } => {
                 let names = state.skills_request().expect("a request").names.iter();
                 let loaded = names.map(|name| LoadedSkill { name: name.clone(), text: "steps".into() }).collect();
-                Input::Briefed { updated: SkillsUpdated { loaded, ..SkillsUpdated::default() }, warnings: Vec::new() }
+                Report::SkillsLoaded {
+                    updated: SkillsUpdated { loaded, ..SkillsUpdated::default() },
+                    warnings: Vec::new(),
+                }
             }
-            Effect::CheckStop { attempt } => Input::StopChecked {
+            Effect::CheckStop { attempt } => Report::StopChecked {
                 attempt,
                 objection: (outside.dice.u8(..4) == 0).then(|| "go on".into()),
                 is_binding: outside.dice.bool(),
@@ -107,13 +113,13 @@ impl EffectRunner for Scripted {
             Effect::Run(call)
                 if state.call(&call).is_some_and(|call| call.answers.len() < 2) && outside.dice.u8(..10) == 0 =>
             {
-                Input::Paused {
+                Report::Paused {
                     call,
                     request: Request { kind: InteractionKind::Form, dismissible: true, ..Request::approval("", "") },
                 }
             }
             Effect::Cancel(call) => {
-                Input::Ran { call, result: ToolResult::new(ToolOutcome::Interrupted, ""), warnings: Vec::new() }
+                Report::Ran { call, result: ToolResult::new(ToolOutcome::Interrupted, ""), warnings: Vec::new() }
             }
             Effect::Run(call) => {
                 let phase = &state.call(&call).expect("a call").phase;
@@ -134,13 +140,13 @@ impl EffectRunner for Scripted {
                     result =
                         ToolResult::new(if fails { ToolOutcome::Error } else { ToolOutcome::Ok }, call.to_string());
                 }
-                Input::Ran { call, result, warnings: Vec::new() }
+                Report::Ran { call, result, warnings: Vec::new() }
             }
         };
-        tokio::time::sleep(delay).map(|()| input).boxed()
+        tokio::time::sleep(delay).map(|()| report).boxed()
     }
 
-    fn committed(&mut self, _: &[(Timestamp, EventData)], live: &State) {
+    fn committed(&mut self, _: &[(Timestamp, EventData)], live: &Log) {
         checks::on_commit(&mut self.outside.lock(), &self.session, live);
     }
 }
@@ -207,7 +213,7 @@ fn review(outside: &Outside, state: &State, id: &CallId) -> Review {
     let call = state.call(id).expect("a call");
     let ask = |kind| {
         let request = Request { kind, dismissible: true, ..Request::approval("", "") };
-        Review::Ask { request, basis: None, grants: Vec::new(), mode: None, parent_could: true }
+        Review::Ask { request, expected_hash: None, grants: Vec::new(), mode: None, parent_could: true }
     };
     match call.call.name.as_str() {
         "nonsense" => Review::Finish(ToolResult::new(ToolOutcome::Error, id.to_string())),

@@ -1,7 +1,7 @@
 //! What must hold. A breach is noted and not thrown, since an actor would catch a panic.
 
 use drover_protocol::{CallId, Decision, EventData, Role, SessionId, StepFault, ToolOutcome, TurnOutcome};
-use drover_session::{Effect, State};
+use drover_session::{Effect, Log};
 
 use super::host::Outside;
 
@@ -11,10 +11,11 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         (Effect::Prepare { turn } | Effect::Checkpoint { turn }, EventData::TurnStarted(started)) => {
             started.turn == *turn
         }
-        (Effect::Restore, EventData::RewindStarted(_)) | (Effect::Brief { .. }, EventData::SkillsRequested(_)) => true,
-        (Effect::Brief { .. }, EventData::SkillsUpdated(_)) | (Effect::CheckStop { .. }, EventData::StopChecked(_)) => {
-            false
+        (Effect::Restore, EventData::RewindStarted(_)) | (Effect::LoadSkills { .. }, EventData::SkillsRequested(_)) => {
+            true
         }
+        (Effect::LoadSkills { .. }, EventData::SkillsUpdated(_))
+        | (Effect::CheckStop { .. }, EventData::StopChecked(_)) => false,
         (Effect::CheckStop { attempt }, EventData::StepStarted(started)) => started.attempt == *attempt,
         (Effect::Launch(number), EventData::ScheduleProgressed(run)) if run.number == *number => {
             run.status == drover_protocol::RunStatus::Pending
@@ -28,9 +29,9 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         (Effect::Step { attempt }, EventData::StepStarted(started)) => started.attempt == *attempt,
         (Effect::Review(id), EventData::MessageAdded(message)) => is_open || message.calls().any(|call| call.id == *id),
         (Effect::Attach { turn, .. }, EventData::TurnStarted(started)) => started.turn == *turn,
-        (Effect::Converse { .. }, EventData::AgentAttached(_)) => true,
-        (Effect::Converse { .. }, EventData::AgentEnded(_))
-        | (Effect::Attach { .. } | Effect::Converse { .. }, EventData::TurnFinished(_)) => false,
+        (Effect::Poll { .. }, EventData::AgentAttached(_)) => true,
+        (Effect::Poll { .. }, EventData::AgentEnded(_))
+        | (Effect::Attach { .. } | Effect::Poll { .. }, EventData::TurnFinished(_)) => false,
         (Effect::Run(id) | Effect::Cancel(id), EventData::ToolStarted(started)) => is_open || started.call_id == *id,
         (Effect::Run(id) | Effect::Review(id), EventData::ToolFinished(done)) => is_open && done.call_id != *id,
         (Effect::Step { .. }, EventData::StepFailed(_)) => false,
@@ -69,7 +70,7 @@ fn needs_approval(outside: &Outside, session: &SessionId, call: &CallId) -> bool
     needs
 }
 
-pub fn on_commit(outside: &mut Outside, session: &SessionId, live: &State) {
+pub fn on_commit(outside: &mut Outside, session: &SessionId, live: &Log) {
     if outside.sessions[session].replayed != *live {
         outside.breach(format!("the live state differs from the replayed one: {live:?}"));
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use drover_protocol::{
     AgentAttached, AgentSynced, Decision, EventData, Part, Role, SessionId, ToolOutcome, TurnOutcome, Wish,
 };
-use drover_session::{Announced, Entry, Input, News, State, ToolResult};
+use drover_session::{AgentEvent, Announced, Entry, Report, State, ToolResult};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ enum Activity {
 
 #[derive(Clone, Default)]
 struct Line {
-    events: Vec<News>,
+    events: Vec<AgentEvent>,
     /// With this line the agent ends its turn.
     stops: bool,
 }
@@ -53,37 +53,37 @@ impl Process {
                 return;
             }
             (Activity::Asking(key), _) => {
-                line.events.push(News::Withdrawn(key));
+                line.events.push(AgentEvent::Withdrawn(key));
                 self.activity = Activity::Thinking;
             }
             (Activity::Running(id), _) => {
-                line.events.push(News::Finished { id, result: ToolResult::new(ToolOutcome::Ok, "") });
+                line.events.push(AgentEvent::Finished { id, result: ToolResult::new(ToolOutcome::Ok, "") });
                 self.activity = Activity::Thinking;
             }
-            (Activity::Thinking, 1) => line.events.push(News::GaveUp(Some("it gave up".into()))),
-            (Activity::Thinking, 2..4) => line.events.push(News::Writing),
+            (Activity::Thinking, 1) => line.events.push(AgentEvent::GaveUp(Some("it gave up".into()))),
+            (Activity::Thinking, 2..4) => line.events.push(AgentEvent::Writing),
             (Activity::Thinking, 4..7) => {
-                line.events.push(News::Said { parts: Vec::new(), call: Some(call(&id, "look", true)) });
-                line.events.push(News::Started(id.clone()));
+                line.events.push(AgentEvent::Said { parts: Vec::new(), call: Some(call(&id, "look", true)) });
+                line.events.push(AgentEvent::Started(id.clone()));
                 self.activity = Activity::Running(id);
             }
             (Activity::Thinking, 7..12) => {
                 let call = call(&id, "risky", true);
                 if dice.bool() {
-                    line.events.push(News::Said { parts: Vec::new(), call: Some(call.clone()) });
+                    line.events.push(AgentEvent::Said { parts: Vec::new(), call: Some(call.clone()) });
                 }
                 let wish = Wish::Input { text: "yes".into(), reason: Some(id.clone()), dismissible: true };
-                line.events.push(News::Asked { call, key: id.clone(), request: json!({}), wish: Some(wish) });
+                line.events.push(AgentEvent::Asked { call, key: id.clone(), request: json!({}), wish: Some(wish) });
                 self.activity = Activity::Asking(id);
             }
             (Activity::Thinking, 12..14) => {
                 // One of Drover's own tools, whose result the process waits for.
                 let call = call(&id, "change", false);
-                line.events.push(News::Asked { call, key: id.clone(), request: json!({}), wish: None });
+                line.events.push(AgentEvent::Asked { call, key: id.clone(), request: json!({}), wish: None });
                 self.activity = Activity::Asking(id);
             }
             (Activity::Thinking, _) => {
-                line.events.push(News::Said { parts: vec![Part::Text { text: "Done.".into() }], call: None });
+                line.events.push(AgentEvent::Said { parts: vec![Part::Text { text: "Done.".into() }], call: None });
                 line.stops = true;
                 self.activity = Activity::Idle;
             }
@@ -111,9 +111,9 @@ fn call(id: &str, name: &str, by_agent: bool) -> Announced {
 }
 
 /// Mostly keeps the process that the session has, and otherwise names a new one.
-pub fn attach(outside: &mut Outside, session: &SessionId, state: &State, turn: u32, attempt: u32) -> Input {
+pub fn attach(outside: &mut Outside, session: &SessionId, state: &State, turn: u32, attempt: u32) -> Report {
     let executor = outside.incarnation.to_string();
-    let attached = match &state.outside.process {
+    let attached = match &state.external.process {
         Some(known) if known.executor == executor && outside.dice.u8(..4) > 0 => known.clone(),
         _ => AgentAttached {
             process: format!("{session} {turn} {attempt}"),
@@ -124,14 +124,14 @@ pub fn attach(outside: &mut Outside, session: &SessionId, state: &State, turn: u
     };
     let result =
         if outside.dice.u8(..30) == 0 { Err("it is not installed".into()) } else { Ok((attached, Vec::new())) };
-    Input::Attached { turn, attempt, result }
+    Report::Attached { turn, attempt, result }
 }
 
 /// Sends the process what is due, or else reads its next line. Gives `None` if it stays silent.
-pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u32) -> Option<Input> {
-    let attached = state.outside.process.as_ref().expect("a process");
+pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u32) -> Option<Report> {
+    let attached = state.external.process.as_ref().expect("a process");
     let with_executor = attached.executor != outside.incarnation.to_string();
-    let ended = Input::AgentEnded { syncs, with_executor, reason: "it has gone".into() };
+    let ended = Report::AgentEnded { syncs, with_executor, reason: "it has gone".into() };
     let untold = untold_keys(state);
     check_nothing_repeats(outside, session, state, &untold);
 
@@ -140,10 +140,10 @@ pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u3
     if process.is_dead {
         return Some(ended);
     }
-    let mut offset = state.outside.memo["offset"].as_u64().unwrap_or(0) as usize;
+    let mut offset = state.external.driver_state["offset"].as_u64().unwrap_or(0) as usize;
     let mut synced = AgentSynced { ready: true, thread: Some("a thread".into()), ..AgentSynced::default() };
     let mut line = Line::default();
-    if state.untold().is_some() || state.answers_due().next().is_some() {
+    if state.unsent_from().is_some() || state.answers_due().next().is_some() {
         for due in state.answers_due() {
             process.answer(&due.request, due.is_allowed);
             synced.answered.push(due.call.id.clone());
@@ -151,7 +151,7 @@ pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u3
         for key in &untold {
             process.tell(key);
         }
-        synced.told = state.untold().map(|_| state.history.entries.len() as u32);
+        synced.told = state.unsent_from().map(|_| state.history.entries.len() as u32);
     } else {
         if offset == process.output.len() {
             process.work(&mut outside.dice);
@@ -164,12 +164,12 @@ pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u3
     }
     synced.stopped = line.stops;
     synced.memo = json!({"offset": offset, "told": untold});
-    Some(Input::Heard { syncs, news: line.events, synced })
+    Some(Report::Polled { syncs, events: line.events, synced })
 }
 
 /// A key for each entry that the agent has yet to be told. That of a user's message is its id.
 fn untold_keys(state: &State) -> Vec<String> {
-    let entries = state.history.entries.iter().enumerate().skip(state.untold().unwrap_or(usize::MAX));
+    let entries = state.history.entries.iter().enumerate().skip(state.unsent_from().unwrap_or(usize::MAX));
     let keys = entries.filter_map(|(place, entry)| match &**entry {
         Entry::Message(message) if message.role == Role::User => Some(message.id.to_string()),
         Entry::Message(message) if message.role == Role::Assistant => None,

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use drover_effects::EffectRunner;
 use drover_protocol::{CallId, Event, EventData, Letter, Page, Session, SessionId, Timestamp};
 use drover_runtime::actors::{Actors, Host};
-use drover_session::{Effect, State};
+use drover_session::{Effect, Log};
 use drover_store::{Commit, Due, Error, Fence, Result};
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ pub struct Stored {
     pub session: Session,
     pub log: Vec<Event>,
     /// The fold of the log, as it reads back from JSON.
-    pub replayed: State,
+    pub replayed: Log,
     pub wake_at: Option<Timestamp>,
     pub letters: Vec<Letter>,
 }
@@ -95,7 +95,7 @@ impl Outside {
         let session = serde_json::from_value(fields.clone()).expect("a session");
         let data = EventData::from_json("session.created", &fields.to_string()).expect("its first event");
         self.head += 1;
-        let replayed = State::begin(&data).expect("a state");
+        let replayed = Log::begin(&data).expect("a state");
         let log = vec![Event { seq: self.head, session_id: Some(id.clone()), at: self.now(), data }];
         self.sessions.insert(id.clone(), Stored { session, log, replayed, wake_at: None, letters: Vec::new() });
     }

@@ -6,7 +6,7 @@ use drover_protocol::{
     AfterTry, Ancestor, CallId, ChildStarted, Duty, EventData, Letter, Message, MessageId, Missed, Notice, Reviewer,
     Role, RunStatus, SessionCreated, SessionId, Terms, ToolOutcome, TurnCounters, TurnHeld,
 };
-use drover_session::{Act, Errand, Input, State, ToolResult};
+use drover_session::{Act, ChildTask, Log, Report, State, ToolResult};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -49,43 +49,42 @@ pub fn workflow() -> Value {
     json!({"agent": "workflow", "workflow": {"name": "w", "definitions": {"w": {"steps": steps}}, "inputs": {}, "agent": "native"}})
 }
 
-pub fn errand(session: &SessionId, state: &State, name: String) -> Box<Errand> {
-    let (id, mut lineage) = (SessionId::from(format!("{session}/{name}")), state.settings.lineage.clone());
-    lineage.ancestors.extend(state.settings.schedule.is_none().then(|| Ancestor {
-        id: session.clone(),
-        title: None,
-        budget: None,
-    }));
-    lineage.screen = state.terms().and_then(|terms| terms.screen.clone());
-    let settings =
-        SessionCreated { agent: "native".into(), workflow: None, schedule: None, lineage, ..state.settings.clone() };
+/// A task for a new native session with these settings.
+pub fn child_task(session: &SessionId, settings: &SessionCreated, name: String) -> Box<ChildTask> {
+    let id = SessionId::from(format!("{session}/{name}"));
+    let settings = SessionCreated { agent: "native".into(), workflow: None, ..settings.clone() };
     let message = Message::new(MessageId::from(name), Role::User, "a task");
-    Errand {
-        birth: Some(ChildStarted { id: id.clone(), title: "A child".into(), settings: settings.into() }),
-        to: id,
-        message,
-    }
-    .into()
+    let child = ChildStarted { id: id.clone(), title: "A child".into(), settings: settings.into() };
+    Box::new(ChildTask { new_child: Some(child), to: id, message })
+}
+
+/// The settings that a session passes on to its children.
+fn childs_settings(session: &SessionId, state: &State) -> SessionCreated {
+    let mut settings = state.settings.clone();
+    settings.lineage.ancestors.push(Ancestor { id: session.clone(), title: None, budget: None });
+    settings.lineage.screen = state.terms().and_then(|terms| terms.screen.clone());
+    settings
 }
 
 /// For the calls that the session itself carries out.
-pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> Option<Input> {
+pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> Option<Report> {
     let call = state.call(id)?;
     if call.call.name == "spawn"
         && dice.u8(..8) == 0
         && let Some(held) = limit(session, state, Some(id))
     {
-        return Some(Input::Held(held));
+        return Some(Report::Held(held));
     }
     let act = match call.call.name.as_str() {
         "spawn" | "review" | "screen" => {
-            Act::Delegate { errand: errand(session, state, id.to_string()), waits: call.duty.is_some() || dice.bool() }
+            let task = child_task(session, &childs_settings(session, state), id.to_string());
+            Act::Delegate { task, waits: call.duty.is_some() || dice.bool() }
         }
         "tell" => Act::Tell("news".into()),
-        "cancel" => Act::Cancel(state.family.children.last().map(|(id, _)| id.clone()).unwrap_or_default()),
+        "cancel" => Act::Cancel(state.children.started.last().map(|(id, _)| id.clone()).unwrap_or_default()),
         _ => return None,
     };
-    Some(Input::Acted { call: id.clone(), act, warnings: Vec::new() })
+    Some(Report::Acted { call: id.clone(), act, warnings: Vec::new() })
 }
 
 /// The session has reached one of its turn's limits.
@@ -95,8 +94,8 @@ pub fn limit(session: &SessionId, state: &State, call: Option<&CallId>) -> Optio
     Some(TurnHeld { session_id: session.clone(), call_id: call.cloned(), allowance, next, reason: "a limit".into() })
 }
 
-pub fn detach(dice: &mut Rng, call: CallId) -> Input {
-    Input::Acted {
+pub fn detach(dice: &mut Rng, call: CallId) -> Report {
+    Report::Acted {
         warnings: Vec::new(),
         call,
         act: Act::Detach {
@@ -114,7 +113,12 @@ pub async fn look_out(outside: &Shared, server: &Server) {
         tokio::time::sleep(Duration::from_millis(700)).await;
         let mut world = outside.lock();
         let running = world.sessions.iter().flat_map(|(id, stored)| {
-            stored.replayed.family.commands.iter().map(|known| (id.clone(), known.command.call_id.clone()))
+            stored
+                .replayed
+                .as_session()
+                .into_iter()
+                .flat_map(|state| state.jobs.iter())
+                .map(|job| (id.clone(), job.command.call_id.clone()))
         });
         let ended: Vec<_> = running
             .filter(|(_, call)| {
@@ -173,7 +177,7 @@ pub fn breaches(outside: &Outside) -> Vec<String> {
             }
         }
         let keeps_all =
-            stored.replayed.settings.schedule.as_ref().is_some_and(|schedule| schedule.missed == Missed::All);
+            matches!(&stored.replayed, Log::Schedule(schedule) if schedule.definition.missed == Missed::All);
         require(
             times
                 .windows(2)

@@ -6,7 +6,7 @@ use drover_protocol::{
     Decision, InteractionKind, Message, Resolution, RewindStarted, Role, SessionId, SessionUpdated, Status,
 };
 use drover_runtime::{Error, actors::Actors};
-use drover_session::Input;
+use drover_session::Command;
 use fastrand::Rng;
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -26,21 +26,25 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
     let kind = is_unattended.then_some(seed / 4 % 5);
     if kind == Some(0) {
         outside.lock().create(&other, unattended::schedule(&mut dice));
-        submit(server, &other, &Input::Pause(false)).await;
+        submit(server, &other, &Command::Pause(false)).await;
         sleep(Duration::from_secs(10)).await;
-        submit(server, &other, &Input::Pause(true)).await;
+        submit(server, &other, &Command::Pause(true)).await;
     } else if kind == Some(1) {
         outside.lock().create(&other, unattended::workflow());
         for name in ["run", "retry"] {
-            submit(server, &other, &Input::Send { message: Message::new(name.into(), Role::User, name), queue: false })
-                .await;
+            submit(
+                server,
+                &other,
+                &Command::Send { message: Message::new(name.into(), Role::User, name), queue: false },
+            )
+            .await;
             sleep(Duration::from_millis(dice.u64(..1500))).await;
             answer(&mut dice, outside, server).await;
             sleep(Duration::from_secs(dice.u64(..4))).await;
             submit(
                 server,
                 &other,
-                &if name == "run" { Input::Interrupt { partial: String::new() } } else { Input::Tick },
+                &if name == "run" { Command::Interrupt { partial: String::new() } } else { Command::Tick },
             )
             .await;
             sleep(Duration::from_secs(2)).await;
@@ -54,26 +58,26 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
         let input = match if number == 0 { 0 } else { dice.u8(..13) } {
             ..4 => {
                 let terms = if is_unattended { unattended::terms(&mut dice, outside) } else { Default::default() };
-                Input::Send {
+                Command::Send {
                     message: Message { terms: terms.into(), ..Message::new(name.as_str().into(), Role::User, &name) },
                     queue: dice.bool(),
                 }
             }
-            4..7 => Input::Interrupt { partial: String::new() },
-            7 => Input::Compact { focus: None },
-            8 => Input::Retitle,
+            4..7 => Command::Interrupt { partial: String::new() },
+            7 => Command::Compact { focus: None },
+            8 => Command::Retitle,
             9..12 => {
-                let seen = outside.lock().sessions[session].replayed.turns;
+                let seen = outside.lock().sessions[session].replayed.as_session().expect("a session").turns;
                 let (turn, id) = ((dice.u8(..4) > 0).then_some(seen), dice.u64(..).to_string());
                 let asked = RewindStarted { turn, checkpoint: format!("r-{id}"), id, force: false, partial: false };
-                Input::Rewind { asked, seen }
+                Command::Rewind { asked, seen }
             }
-            _ => Input::Update {
+            _ => Command::Update {
                 title: Some("Mine".into()),
                 settings: SessionUpdated { model: Some("p/other".into()), ..Default::default() },
             },
         };
-        if submit(server, session, &input).await && matches!(input, Input::Send { .. }) {
+        if submit(server, session, &input).await && matches!(input, Command::Send { .. }) {
             outside.lock().accepted.push((session.clone(), name));
         }
         sleep(Duration::from_millis(dice.u64(..1500))).await;
@@ -86,7 +90,7 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
         outside.lock().sessions.values().any(|stored| {
             stored.session.status != Status::Idle
                 || stored.wake_at.is_some()
-                || !stored.replayed.family.commands.is_empty()
+                || stored.replayed.as_session().is_some_and(|state| state.jobs.iter().next().is_some())
         })
     };
     while is_busy() || server.borrow().count() > 0 {
@@ -98,8 +102,8 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
 async fn answer(dice: &mut Rng, outside: &Shared, server: &Server) {
     let mut pending = Vec::new();
     for (session, stored) in &outside.lock().sessions {
-        pending
-            .extend(stored.replayed.pending().map(|opened| (session.clone(), opened.id.clone(), opened.request.kind)));
+        let Some(state) = stored.replayed.as_session() else { continue };
+        pending.extend(state.pending().map(|opened| (session.clone(), opened.id.clone(), opened.request.kind)));
     }
     dice.shuffle(&mut pending);
     for (session, id, kind) in pending {
@@ -112,14 +116,14 @@ async fn answer(dice: &mut Rng, outside: &Shared, server: &Server) {
         submit(
             server,
             &session,
-            &Input::Resolve { id, resolution: Resolution::new(decision), secret: None, person: "owner".into() },
+            &Command::Resolve { id, resolution: Resolution::new(decision), secret: None, person: "owner".into() },
         )
         .await;
     }
 }
 
 /// Says whether the input was taken.
-async fn submit(server: &Server, session: &SessionId, input: &Input) -> bool {
+async fn submit(server: &Server, session: &SessionId, input: &Command) -> bool {
     loop {
         let actors = server.borrow().clone();
         match actors.submit(session, input.clone()).await {
