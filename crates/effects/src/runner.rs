@@ -21,10 +21,10 @@ use crate::{
     model::{ModelCaller, prompt, title},
     prepare::TurnPreparer,
     services::Services,
-    spawner::Spawner,
+    spawner::{ReviewSubject, Spawner},
     stop_check::check_stop,
     tool_factory::ToolFactory,
-    tool_runner::{Held, ToolCache, ToolRunner},
+    tool_runner::{RunningCall, ToolCache, ToolRunner},
     transcript::transcript,
 };
 
@@ -36,20 +36,20 @@ pub trait EffectRunner: Send {
     /// Whether a tool's calls may run beside one another.
     fn reads_only(&self, tool: &str) -> bool;
 
-    /// The future is dropped if the effect is no longer wanted, or the server stops.
+    /// Does the work, and gives its report. The future is dropped if the effect is no longer wanted, or the server stops.
     fn perform(&mut self, effect: &Effect, log: &Log, deltas: DeltaWriter) -> BoxFuture<'static, Report>;
 
     /// These events are now durable, and have led to this state.
     fn committed(&mut self, events: &[(Timestamp, EventData)], log: &Log);
 
-    /// Nothing is under way. It may be used again if the log has not changed by then, and is to hold nothing open meanwhile.
+    /// The actor retires. This runner may serve the next one, and is to hold nothing open meanwhile.
     fn rest(&mut self) {}
 }
 
 /// The server's [`EffectRunner`].
 pub struct SessionRunner {
     session: SessionId,
-    /// Which ownership of the session this is.
+    /// It grows each time that another node takes the session over.
     epoch: u64,
     services: Arc<Services>,
     control: Arc<dyn Control>,
@@ -57,20 +57,21 @@ pub struct SessionRunner {
     snapshot: Arc<Snapshot>,
     prompt: prompt::Cache,
     /// The skills that this turn has found.
-    known: SkillCache,
-    tools: ToolCache,
+    skill_cache: SkillCache,
+    tool_cache: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
-    held: HashMap<CallId, Held>,
-    /// For an external agent's model calls.
+    running_calls: HashMap<CallId, RunningCall>,
+    /// The way to the gateway for an external agent's model calls.
     tunnel: Option<GatewayTunnel>,
 }
 
 /// Work that may fail. The failure becomes the effect's report.
 type Work = BoxFuture<'static, Result<Report>>;
 
+/// The deadlines of the settings, as the state machine takes them.
 pub fn deadlines(settings: &Settings) -> Deadlines {
-    let own = &settings.deadlines;
-    Deadlines { interaction: own.interaction, wait: own.wait, verify: own.verify, review: own.review }
+    let set = &settings.deadlines;
+    Deadlines { interaction: set.interaction, wait: set.wait, verify: set.verify, review: set.review }
 }
 
 impl SessionRunner {
@@ -82,23 +83,23 @@ impl SessionRunner {
             services,
             control,
             prompt: prompt::Cache::default(),
-            known: SkillCache::default(),
-            tools: ToolCache::default(),
-            held: HashMap::new(),
+            skill_cache: SkillCache::default(),
+            tool_cache: ToolCache::default(),
+            running_calls: HashMap::new(),
             tunnel: None,
         }
     }
 
-    /// `None` if the state has no such work, which would be a bug in the machine.
+    /// The work for an effect. `None` if the state has no such work, which would be a bug in the machine.
     fn work(&mut self, effect: Effect, state: &State, deltas: DeltaWriter) -> Option<Work> {
         if let Effect::Prepare { .. } = effect {
-            self.known = SkillCache::default();
+            self.skill_cache = SkillCache::default();
         }
-        self.known.catalogs = state.skills.catalogs.clone();
-        self.known.in_use = Arc::new(InUse::new(&state.settings.lineage, state.skills.used.iter()));
+        self.skill_cache.catalogs = state.skills.catalogs.clone();
+        self.skill_cache.in_use = Arc::new(InUse::new(&state.settings.lineage, state.skills.used.iter()));
         for Job { command, .. } in state.jobs.iter() {
-            let held = Held::new(&command.call_id, &command.environment, &command.executor);
-            self.held.insert(command.call_id.clone(), held);
+            let running = RunningCall::new(&command.call_id, &command.environment, &command.executor);
+            self.running_calls.insert(command.call_id.clone(), running);
         }
         Some(match effect {
             Effect::Launch(_) => return None,
@@ -110,7 +111,7 @@ impl SessionRunner {
                 let window = self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window;
                 let room = drover_skills::budget(window).saturating_sub(state.history.latest.skills.len());
                 let shown = state.shown_roots().cloned().collect();
-                let loaded = self.preparer(state).brief(state.skills_request()?.clone(), shown, room);
+                let loaded = self.preparer(state).load_skills(state.skills_request()?.clone(), shown, room);
                 loaded.map_ok(|(updated, warnings)| Report::SkillsLoaded { updated, warnings }).boxed()
             }
             Effect::Checkpoint { turn } => {
@@ -149,20 +150,23 @@ impl SessionRunner {
             Effect::Poll { syncs, .. } => {
                 let agent = self.external_agent(state);
                 self.keep_tunnel_open(&agent, state);
-                agent.converse(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
+                agent.poll(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
             }
             Effect::Review(id) => {
                 self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
             }
             Effect::Run(id) => self.run_call(id, state, deltas)?,
             Effect::Cancel(id) => {
-                let (held, _) = self.hold(&id, state)?;
+                let (running, _) = self.track_call(&id, state)?;
                 let runner = self.tool_runner(state);
-                async move { Ok(Report::Ran { call: id, result: runner.cancel(held, false).await?, warnings: Vec::new() }) }.boxed()
+                async move {
+                    Ok(Report::Ran { call: id, result: runner.cancel(running, false).await?, warnings: Vec::new() })
+                }
+                .boxed()
             }
             Effect::Collect(call) => {
                 let job = state.jobs.get(&call)?.clone();
-                let collected = self.tool_runner(state).collect(self.held.get(&call)?.clone(), job);
+                let collected = self.tool_runner(state).collect(self.running_calls.get(&call)?.clone(), job);
                 collected.map_ok(|result| Report::Collected { call, result }).boxed()
             }
         })
@@ -172,49 +176,54 @@ impl SessionRunner {
     fn schedule_work(&mut self, effect: &Effect, schedule: &schedule::State) -> Option<Work> {
         let Effect::Launch(number) = *effect else { return None };
         let payload = schedule.saved.open.iter().find(|run| run.number == number)?.payload.clone();
-        self.known.in_use = Arc::new(InUse::new(&schedule.settings.lineage, std::iter::empty()));
+        self.skill_cache.in_use = Arc::new(InUse::new(&schedule.settings.lineage, std::iter::empty()));
         let spawner = self.plain_spawner(self.plain_factory((*schedule.settings).clone()));
         let launched = spawner.launch((*schedule.definition).clone(), number, payload);
         Some(launched.map_ok(move |task| Report::Launched { number, result: Ok(task) }).boxed())
     }
 
     fn run_call(&mut self, id: CallId, state: &State, deltas: DeltaWriter) -> Option<Work> {
-        let (held, sandboxed) = self.hold(&id, state)?;
+        let (running, sandboxed) = self.track_call(&id, state)?;
         let call = state.call(&id)?.clone();
         let spawner = self.spawner(state);
         if !call.is_reviewers() {
-            return Some(self.tool_runner(state).run(spawner, call, held, sandboxed, deltas).boxed());
+            return Some(self.tool_runner(state).run(spawner, call, running, sandboxed, deltas).boxed());
         }
-        let changes = (call.duty == Some(Duty::Review))
-            .then(|| (self.checkpoints(state), state.files_since(Some(state.turns)).unwrap_or_default()));
+        let subject = if call.duty == Some(Duty::Review) {
+            let files = state.files_since(Some(state.turns)).unwrap_or_default();
+            ReviewSubject::Turn { checkpoints: Box::new(self.checkpoints(state)), files }
+        } else {
+            ReviewSubject::Approval
+        };
         let start_reviewer = async move {
-            let task = spawner.reviewer(&id, &call.call.arguments, changes).await?;
+            let task = spawner.reviewer(&id, &call.call.arguments, subject).await?;
             Ok(Report::Acted { call: id, act: Act::Delegate { task, waits: true }, warnings: Vec::new() })
         };
         Some(start_reviewer.boxed())
     }
 
     /// Notes where a call runs, so that its result can be released later. Also says whether it runs in the sandbox.
-    fn hold(&mut self, id: &CallId, state: &State) -> Option<(Held, bool)> {
+    fn track_call(&mut self, id: &CallId, state: &State) -> Option<(RunningCall, bool)> {
         let Phase::Running { executor, environment, sandboxed } = &state.call(id)?.phase else { return None };
-        let held = Held::new(id, environment, executor);
-        if held.is_in_executor() {
-            self.held.insert(id.clone(), held.clone());
+        let running = RunningCall::new(id, environment, executor);
+        if running.is_in_executor() {
+            self.running_calls.insert(id.clone(), running.clone());
         }
-        Some((held, *sandboxed))
+        Some((running, *sandboxed))
     }
 
     /// Each process that has been started gets a way to the gateway of its own.
     fn keep_tunnel_open(&mut self, agent: &ExternalAgent, state: &State) {
         let started = if state.external.driver_state.is_null() { None } else { state.external.process.as_ref() };
         if self.tunnel.as_ref().map(|tunnel| &tunnel.process) != started.map(|process| &process.process) {
-            self.tunnel =
-                started.and_then(|process| agent.open_tunnel(process, limits_of(state), self.services.knocks.clone()));
+            self.tunnel = started.and_then(|process| {
+                agent.open_tunnel(process, limits_of(state), self.services.gateway_connections.clone())
+            });
         }
     }
 
     /// A factory for a log that has nothing but its settings.
-    fn plain_factory(&self, own: SessionCreated) -> ToolFactory {
+    fn plain_factory(&self, session_settings: SessionCreated) -> ToolFactory {
         let services = &self.services;
         ToolFactory {
             store: services.store.clone(),
@@ -223,12 +232,12 @@ impl SessionRunner {
             environments: services.environments.clone(),
             snapshot: self.snapshot.clone(),
             session: self.session.clone(),
-            own,
+            session_settings,
             rules: Vec::new(),
             secrets: Vec::new(),
             run_token: None,
             jobs: Vec::new(),
-            known: self.known.clone(),
+            skill_cache: self.skill_cache.clone(),
             lacks_checkpoint: false,
         }
     }
@@ -273,7 +282,7 @@ impl SessionRunner {
     fn tool_runner(&self, state: &State) -> ToolRunner {
         ToolRunner {
             factory: self.factory(state),
-            cache: self.tools.clone(),
+            cache: self.tool_cache.clone(),
             incarnation: self.services.incarnation.clone(),
             turn: state.turns,
             max_mode: state.terms().and_then(|terms| terms.ceiling),
@@ -290,7 +299,7 @@ impl SessionRunner {
             control: self.control.clone(),
             title: None,
             children: Vec::new(),
-            screen: None,
+            approval_reviewer: None,
             allowance: None,
         }
     }
@@ -299,7 +308,7 @@ impl SessionRunner {
         Spawner {
             title: state.title().map(str::to_owned),
             children: state.children.started.clone(),
-            screen: state.terms().and_then(|terms| terms.screen.clone()),
+            approval_reviewer: state.terms().and_then(|terms| terms.screen.clone()),
             allowance: state.allowance().cloned(),
             ..self.plain_spawner(self.factory(state))
         }
@@ -336,7 +345,8 @@ impl SessionRunner {
             && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
         {
             let process = external::effect(process);
-            let (turn, idle) = (finished.turn, self.snapshot.settings.agent.idle);
+            let turn = finished.turn;
+            let idle = self.snapshot.settings.agent.idle;
             // If this is lost, the next start ends the process.
             tokio::spawn(async move { executor.rest(&process, turn, idle).await });
         }
@@ -345,11 +355,11 @@ impl SessionRunner {
     /// Lets the executor drop a result that is in the log now, unless its command runs on.
     fn release(&mut self, call: &CallId, state: &State) {
         if state.jobs.get(call).is_none()
-            && let Some(held) = self.held.remove(call)
-            && let Ok(executor) = self.snapshot.executor(&held.environment).cloned()
+            && let Some(running) = self.running_calls.remove(call)
+            && let Ok(executor) = self.snapshot.executor(&running.environment).cloned()
         {
             // If this is lost, the next start releases it.
-            tokio::spawn(async move { executor.acknowledge(&held.effect).await });
+            tokio::spawn(async move { executor.acknowledge(&running.effect).await });
         }
     }
 
@@ -366,7 +376,7 @@ impl SessionRunner {
 impl EffectRunner for SessionRunner {
     fn world(&mut self, log: &Log) -> World {
         self.snapshot = self.services.environments.snapshot_for(&self.session, self.epoch);
-        self.tools.end_decision();
+        self.tool_cache.end_decision();
         let settings = &self.snapshot.settings;
         let model = log.settings().model.as_deref().unwrap_or_default();
         let limits = self.services.router.known_limits(settings, model);
@@ -421,7 +431,7 @@ impl EffectRunner for SessionRunner {
 
     fn committed(&mut self, events: &[(Timestamp, EventData)], log: &Log) {
         let Log::Session(state) = log else { return };
-        self.tools.end_decision();
+        self.tool_cache.end_decision();
         if let Some(tunnel) = &self.tunnel {
             tunnel.update(limits_of(state));
         }
@@ -433,7 +443,7 @@ impl EffectRunner for SessionRunner {
                 EventData::CommandFinished(finished) => self.release(&finished.call_id, state),
                 EventData::ToolFinished(finished) => {
                     self.services.extensions.calls.end(finished.call_id.as_str());
-                    self.tools.end_call(&finished.call_id);
+                    self.tool_cache.end_call(&finished.call_id);
                     self.release(&finished.call_id, state);
                     if finished.name == "spawn" {
                         self.after_spawn(&finished.call_id, state);
@@ -447,8 +457,8 @@ impl EffectRunner for SessionRunner {
     /// Only the prompt stays, which is what takes long to make again.
     fn rest(&mut self) {
         self.tunnel = None;
-        self.known = SkillCache::default();
-        self.tools = ToolCache::default();
+        self.skill_cache = SkillCache::default();
+        self.tool_cache = ToolCache::default();
     }
 }
 
@@ -461,9 +471,9 @@ fn limits_of(state: &State) -> TurnLimits {
     TurnLimits { allowance: state.allowance().cloned(), overspend: state.grants.waivers.clone() }
 }
 
-/// Drover's tools, for an external agent.
+/// The tools that Drover offers to an external agent.
 fn offered(state: &State) -> Vec<Declaration> {
-    let own = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
-    let own = own.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
-    own.chain(state.declarations.iter().cloned()).collect()
+    let builtin = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
+    let builtin = builtin.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
+    builtin.chain(state.declarations.iter().cloned()).collect()
 }

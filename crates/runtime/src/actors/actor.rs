@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
-    Actors, Answer, Done, Host, Mailbox, STORE_PAUSE, Submission,
+    Actors, Committed, Host, Mailbox, Reply, STORE_PAUSE, Submission,
     resting::{Resting, estimate_bytes},
     slots::Slot,
 };
@@ -23,8 +23,8 @@ use super::{
 type Batch = Vec<Queued>;
 
 enum Queued {
-    /// A caller's command, and where its answer goes.
-    Submitted(Submission, Answer),
+    /// A caller's command, and where its reply goes.
+    Submitted(Submission, Reply),
     /// An input that nobody waits for.
     Own(Input),
 }
@@ -45,18 +45,20 @@ struct Pending {
     letters: Vec<Letter>,
     /// The keys of the letters that have been dealt with.
     read: Vec<String>,
-    /// Each with whether its input has led to an event.
-    answers: Vec<(Answer, Result<bool, Refusal>)>,
+    /// Whoever waits for an input, each with whether that input has led to an event.
+    replies: Vec<(Reply, Result<bool, Refusal>)>,
+    /// Why nothing may be committed.
     fault: Option<Error>,
 }
 
+/// The actor's task. After a failure it begins again from the log.
 pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox) {
     let live = actors.live(&id);
     loop {
-        // Each life begins by reading its letters.
+        // An actor reads its letters whenever it has been loaded.
         mailbox.wakeups.mark_unchanged();
-        let life = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
-        let error = match AssertUnwindSafe(life).catch_unwind().await {
+        let served = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
+        let error = match AssertUnwindSafe(served).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
             Err(_) => Error::SetAside("Drover panicked on it; see the server's log".into()),
@@ -67,8 +69,8 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
         }
         // Either way there may be letters that nobody has been told of.
         actors.rescheduled.notify_one();
-        while let Ok((_, answer)) = mailbox.mail.try_recv() {
-            drop(answer.send(Err(error.clone())));
+        while let Ok((_, reply)) = mailbox.mail.try_recv() {
+            drop(reply.send(Err(error.clone())));
         }
         if let Error::Store(cause) = &error
             && !matches!(cause, drover_store::Error::Elsewhere)
@@ -90,12 +92,14 @@ struct Actor<'a> {
     /// About how much memory the state and the runner take.
     bytes: u64,
     session: Session,
+    /// The head and the epoch that the next commit expects to find.
     fence: Fence,
     log: Log,
     under_way: BTreeMap<Effect, AbortHandle>,
     reports: JoinSet<(Effect, Report)>,
-    /// A child needs one to begin any work. The number is how many there are.
+    /// Its place among the children that work at once. A child needs one to begin any work.
     slot: Option<Slot>,
+    /// How many such places there are.
     slots: usize,
 }
 
@@ -133,8 +137,8 @@ impl<'a> Actor<'a> {
         let mut batch: Batch = vec![Queued::own(Report::Loaded { partial })];
         mailbox.wakeups.mark_changed();
         loop {
-            while let Ok((order, answer)) = mailbox.mail.try_recv() {
-                batch.push(Queued::Submitted(order, answer));
+            while let Ok((submission, reply)) = mailbox.mail.try_recv() {
+                batch.push(Queued::Submitted(submission, reply));
             }
             let mut pending = Pending::default();
             if mailbox.wakeups.borrow_and_update().has_changed() {
@@ -167,7 +171,7 @@ impl<'a> Actor<'a> {
                         batch.push(Queued::own(report));
                     }
                 }
-                Some((order, answer)) = mailbox.mail.recv() => batch.push(Queued::Submitted(order, answer)),
+                Some((submission, reply)) = mailbox.mail.recv() => batch.push(Queued::Submitted(submission, reply)),
                 Ok(()) = mailbox.wakeups.changed() => mailbox.wakeups.mark_changed(),
                 () = self.actors.slots.has_room(self.slots), if lacks_slot => {}
                 () = self.actors.sleep_towards(self.log.wake_at()) => batch.push(Queued::own(Command::Tick)),
@@ -185,12 +189,12 @@ impl<'a> Actor<'a> {
             match queued {
                 // Nobody waits to hear of a refusal.
                 Queued::Own(input) => drop(self.handle(input, pending)),
-                Queued::Submitted(submission, answer) => self.handle_submission(submission, answer, pending),
+                Queued::Submitted(submission, reply) => self.handle_submission(submission, reply, pending),
             }
         }
     }
 
-    fn handle_submission(&mut self, mut submission: Submission, answer: Answer, pending: &mut Pending) {
+    fn handle_submission(&mut self, mut submission: Submission, reply: Reply, pending: &mut Pending) {
         if let Command::Interrupt { partial } = &mut submission.input
             && let Some(attempt) = self.step_in_flight()
         {
@@ -202,7 +206,7 @@ impl<'a> Actor<'a> {
             pending.secrets.extend(submission.secrets);
             pending.rules.extend(submission.rules);
         }
-        pending.answers.push((answer, decided));
+        pending.replies.push((reply, decided));
     }
 
     /// Adds what follows from an input to `pending`. Says whether that has any event.
@@ -220,16 +224,17 @@ impl<'a> Actor<'a> {
         Ok(has_events)
     }
 
-    /// Makes the events durable, and only then answers.
+    /// Makes the events durable, and only then replies.
     async fn commit(&mut self, pending: Pending) -> Result<()> {
-        let Pending { events, blobs, secrets, rules, letters, read, answers, fault } = pending;
+        let Pending { events, blobs, secrets, rules, letters, read, replies, fault } = pending;
         let mut outcome = fault.map_or(Ok(()), Err);
         let after = self.fence.head;
         if outcome.is_ok() && !(events.is_empty() && read.is_empty()) {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
             self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, now);
+            // A session with work is due at once, so that a restart resumes it.
             let wake_at = if self.effects().is_empty() { self.log.wake_at() } else { Some(Timestamp::default()) };
-            let (session, fence) = (self.session.clone(), self.fence);
+
             let born = events.iter().filter_map(|(_, event)| {
                 if let EventData::ChildStarted(child) = event { Some(child.clone()) } else { None }
             });
@@ -239,8 +244,8 @@ impl<'a> Actor<'a> {
             // A stand-in is due at once if its session has gone already.
             let addressed: Vec<_> = letters.iter().map(|letter| letter.to.clone()).collect();
             let commit = Commit {
-                session,
-                fence,
+                session: self.session.clone(),
+                fence: self.fence,
                 events: events.clone(),
                 wake_at,
                 blobs,
@@ -258,9 +263,11 @@ impl<'a> Actor<'a> {
                 addressed.iter().for_each(|id| self.actors.wake(id));
             }
         }
-        for (answer, decided) in answers {
+        for (reply, decided) in replies {
             let done = outcome.clone().and(decided.map_err(Error::from));
-            drop(answer.send(done.map(|moved| Done { session: self.session.clone(), after: moved.then_some(after) })));
+            drop(reply.send(
+                done.map(|has_events| Committed { session: self.session.clone(), after: has_events.then_some(after) }),
+            ));
         }
         outcome
     }
@@ -276,11 +283,11 @@ impl<'a> Actor<'a> {
         self.live.publish(self.fence.head, &[wanted.as_slice(), &external].concat());
         self.under_way.extract_if(.., |effect, _| !wanted.contains(effect)).for_each(|(_, task)| task.abort());
         let needs_slot = self.log.as_session().is_some_and(needs_slot);
-        self.slot = self
-            .slot
-            .take()
-            .filter(|_| needs_slot)
-            .or_else(|| needs_slot.then(|| self.actors.slots.take(self.slots))?);
+        if !needs_slot {
+            self.slot = None;
+        } else if self.slot.is_none() {
+            self.slot = self.actors.slots.take(self.slots);
+        }
         if needs_slot && self.slot.is_none() {
             return false;
         }
@@ -348,8 +355,8 @@ fn damaged(error: drover_store::Error) -> Error {
 /// Tells whoever waits for these inputs why they were not taken.
 fn refuse(batch: Batch, error: &drover_store::Error) {
     for queued in batch {
-        if let Queued::Submitted(_, answer) = queued {
-            drop(answer.send(Err(error.clone().into())));
+        if let Queued::Submitted(_, reply) = queued {
+            drop(reply.send(Err(error.clone().into())));
         }
     }
 }
