@@ -1,7 +1,7 @@
 //! The answer with which a turn is to end: whether it fits its schema, and whether the hooks let it stand.
 
 use drover_requests::{Error, Result};
-use drover_session::Input;
+use drover_session::Report;
 use serde_json::Value;
 
 use crate::{schema::validator, tool_factory::ToolFactory};
@@ -13,12 +13,12 @@ pub(crate) async fn check_stop(
     answer: String,
     has_objected: bool,
     schema: Option<Value>,
-) -> Result<Input> {
+) -> Result<Report> {
     if let Some(schema) = schema
         && let Some(why) = schema_violation(&answer, &schema)?
     {
         let objection = Some(format!("{why}. Answer again, with nothing but JSON that fits the schema."));
-        return Ok(Input::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
+        return Ok(Report::StopChecked { attempt, objection, is_binding: true, warnings: Vec::new() });
     }
     let tools = async { factory.tools_at(factory.main_workspace().await?).await };
     let hooks = match tools.await {
@@ -29,7 +29,7 @@ pub(crate) async fn check_stop(
         },
     };
     let objection = (!hooks.blocks.is_empty()).then(|| hooks.blocks.join("\n"));
-    Ok(Input::StopChecked { attempt, objection, is_binding: false, warnings: hooks.warnings })
+    Ok(Report::StopChecked { attempt, objection, is_binding: false, warnings: hooks.warnings })
 }
 
 /// Why the answer does not fit the schema, if it does not.

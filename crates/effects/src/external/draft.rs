@@ -1,7 +1,7 @@
 //! The message that an external agent is writing, from its first piece until it is whole.
 
 use drover_protocol::{DeltaKind, Part};
-use drover_session::{Announced, News};
+use drover_session::{AgentEvent, Announced};
 use serde::{Deserialize, Serialize};
 
 use crate::deltas::DeltaWriter;
@@ -23,7 +23,7 @@ impl Draft {
         text: &str,
         is_whole: bool,
         deltas: Option<&DeltaWriter>,
-        news: &mut Vec<News>,
+        news: &mut Vec<AgentEvent>,
     ) {
         if text.is_empty() {
             return;
@@ -33,7 +33,7 @@ impl Draft {
         }
         if !self.has_begun {
             self.has_begun = true;
-            news.push(News::Writing);
+            news.push(AgentEvent::Writing);
         }
         let kept = if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning };
         if is_whole {
@@ -56,7 +56,7 @@ impl Draft {
     }
 
     /// Reports the message, with the call that ends it, and begins a new one.
-    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<News>) {
+    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<AgentEvent>) {
         let Self { reasoning, text, .. } = std::mem::take(self);
         let mut parts = Vec::new();
         if !reasoning.is_empty() {
@@ -65,6 +65,6 @@ impl Draft {
         if !text.is_empty() {
             parts.push(Part::Text { text });
         }
-        news.push(News::Said { parts, call });
+        news.push(AgentEvent::Said { parts, call });
     }
 }

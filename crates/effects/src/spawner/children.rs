@@ -7,7 +7,7 @@ use drover_protocol::{
     Terms,
 };
 use drover_requests::{Error, Result, Seed, limits};
-use drover_session::{Errand, ceiling_below};
+use drover_session::{ChildTask, max_child_mode};
 use drover_tools::{SpawnArgs, allows};
 use serde_json::{Map, Value};
 
@@ -22,7 +22,7 @@ const MAX_CHILDREN: usize = 10_000;
 
 impl Spawner {
     /// Prepares a child. Its ids follow from the call's, so that doing this again makes no second worktree.
-    pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<Errand>> {
+    pub(super) async fn spawn(&self, call: &CallId, mut spawn: SpawnArgs) -> Result<Box<ChildTask>> {
         let role = match spawn.role.take() {
             Some(name) => self.role(&name).await?,
             None => AgentRole::default(),
@@ -41,7 +41,7 @@ impl Spawner {
     }
 
     /// A new child's settings and first message.
-    pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<Errand>> {
+    pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<ChildTask>> {
         limits::within("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
         let seed = Seed::of(call.as_str());
         let id = SessionId::from_bits(seed.0);
@@ -71,7 +71,7 @@ impl Spawner {
             ..Message::new(MessageId::from_bits(seed.0), Role::User, task.text)
         };
         let started = ChildStarted { id: id.clone(), title, settings: created.into() };
-        Ok(Errand { birth: Some(started), to: id, message }.into())
+        Ok(ChildTask { new_child: Some(started), to: id, message }.into())
     }
 
     /// What the call asks for comes first, then what the role says, and then what the parent has.
@@ -101,7 +101,7 @@ impl Spawner {
         let env = if environment == parent.environment { self.factory.callers_variables().await? } else { None };
         let request = NewSession {
             model: spawn.model.clone().or(roles_model).or(parents_model),
-            mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(ceiling_below(parent.mode), Mode::min)),
+            mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(max_child_mode(parent.mode), Mode::min)),
             effort: parent.effort,
             add_dirs: folders.filter(|folder| !spawn.worktree || parent.add_dirs.contains(folder)).collect(),
             roots: parent.roots.clone(),
@@ -146,7 +146,7 @@ impl Spawner {
         Lineage {
             ancestors,
             schedule_id: inherited.schedule_id.clone(),
-            ceiling: Some(ceiling_below(parent.mode)),
+            ceiling: Some(max_child_mode(parent.mode)),
             budget: None,
             role_name: Some(role.name).filter(|name| !name.is_empty()),
             role_hooks,
@@ -160,7 +160,7 @@ impl Spawner {
     }
 
     /// Takes up a child's run that did not complete, if it is still there.
-    pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<Errand>> {
+    pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<ChildTask>> {
         self.children.iter().find(|(child, _)| *child == run)?;
         let state = replay::state(&self.factory.store, &run).await.ok()?;
         if state.settings.workflow.is_none() || state.outcome == Some(drover_protocol::TurnOutcome::Completed) {
@@ -168,19 +168,24 @@ impl Spawner {
         }
         let (summary, _) = self.factory.store.session(&run).await.ok()??;
         let message = retry_message(&summary, &state, Seed::of(call.as_str()));
-        Some(Errand { birth: None, to: run, message }.into())
+        Some(ChildTask { new_child: None, to: run, message }.into())
     }
 
     /// Prepares a workflow's run as a child. A nested run uses the definitions that were stored with the outer one.
-    pub(super) async fn start_run(&self, call: &CallId, name: &str, inputs: Map<String, Value>) -> Result<Box<Errand>> {
+    pub(super) async fn start_run(
+        &self,
+        call: &CallId,
+        name: &str,
+        inputs: Map<String, Value>,
+    ) -> Result<Box<ChildTask>> {
         let (pinned, definition) = match &self.factory.session_settings.workflow {
             Some(outer) => pin(name, inputs, outer.definitions.iter())?,
             None => self.factory.main_extensions().await?.pin(name, inputs).await?,
         };
-        let mut errand = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
-        if let Some(birth) = &mut errand.birth {
-            errand.message = make_run(&mut birth.settings, pinned, &definition, Seed::of(call.as_str()));
+        let mut child_task = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
+        if let Some(child) = &mut child_task.new_child {
+            child_task.message = make_run(&mut child.settings, pinned, &definition, Seed::of(call.as_str()));
         }
-        Ok(errand)
+        Ok(child_task)
     }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use drover_accounts::CallerEnv;
 use drover_protocol::{
-    BlobId, ChildStarted, Message, MessageId, NewSession, PlaceQuery, Role, SessionId, Timestamp, WorkflowSnapshot,
+    BlobId, ChildStarted, Message, MessageId, NewSchedule, NewSession, PlaceQuery, Role, SessionId, Timestamp,
+    WorkflowSnapshot,
 };
-use drover_requests::{Error, Result, Seed};
-use drover_session::Errand;
+use drover_requests::{Result, Seed};
+use drover_session::ChildTask;
 use drover_workflows::Definition;
 use serde_json::{Map, Value};
 
@@ -16,10 +17,13 @@ use crate::workflow_messages::make_run;
 
 impl Spawner {
     /// Prepares a run. Its ids follow from its number, so that doing this again makes no second worktree.
-    pub(crate) async fn launch(self, number: u32, payload: Option<BlobId>) -> Result<Box<Errand>> {
+    pub(crate) async fn launch(
+        self,
+        schedule: NewSchedule,
+        number: u32,
+        payload: Option<BlobId>,
+    ) -> Result<Box<ChildTask>> {
         let seed = Seed::of(&format!("{} {number}", self.factory.session));
-        let schedule =
-            *self.factory.session_settings.schedule.clone().ok_or_else(|| Error::internal("it is no schedule"))?;
         let payload = match payload {
             Some(id) => self.factory.store.blob(&self.factory.session, &id).await?,
             None => None,
@@ -52,7 +56,7 @@ impl Spawner {
         }
         terms.ceiling = Some(self.factory.session_settings.mode);
         terms.verify = schedule.verify;
-        Ok(Errand { birth: started, to, message }.into())
+        Ok(ChildTask { new_child: started, to, message }.into())
     }
 
     /// Reads the workflow as it is now. A webhook's payload becomes its input `payload`, if it has one.

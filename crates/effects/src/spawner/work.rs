@@ -3,7 +3,7 @@
 use drover_accounts::CallerEnv;
 use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::only};
-use drover_session::{Act, Errand, Input, ToolResult, ceiling_below};
+use drover_session::{Act, ChildTask, Report, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
 use super::Spawner;
@@ -21,26 +21,26 @@ enum Outcome {
 
 impl Spawner {
     /// Carries out a call of the tools `spawn`, `workflow`, `child`, `parent`, `tasks` or `schedule`, and gives its report.
-    pub async fn delegate(&self, call: CallId, work: Work) -> Input {
+    pub async fn delegate(&self, call: CallId, work: Work) -> Report {
         if matches!(work, Work::Spawn(_) | Work::Workflow(WorkflowArgs { again: None, .. })) {
             // The limit is checked before the child's worktree is made.
             let settings = &self.factory.snapshot.settings;
             match self.meter.count_child(settings, &self.factory.session, self.allowance.as_ref(), &call).await {
                 Ok(None) => {}
-                Ok(Some(held)) => return Input::Held(held),
+                Ok(Some(held)) => return Report::Held(held),
                 Err(error) => {
                     let result = ToolResult::new(ToolOutcome::Error, format!("No child was started: {error}"));
-                    return Input::Ran { call, result, warnings: Vec::new() };
+                    return Report::Ran { call, result, warnings: Vec::new() };
                 }
             }
         }
         let (outcome, output) = match self.carry_out(&call, work).await {
-            Ok(Outcome::Act(act)) => return Input::Acted { call, act, warnings: Vec::new() },
+            Ok(Outcome::Act(act)) => return Report::Acted { call, act, warnings: Vec::new() },
             Ok(Outcome::Output(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
         let masked = self.factory.masker().await.map_or_else(|error| error.to_string(), |masker| masker.mask(&output));
-        Input::Ran {
+        Report::Ran {
             call,
             result: ToolResult::new(outcome, head_and_tail(&masked, MAX_TEXT_BYTES)),
             warnings: Vec::new(),
@@ -50,15 +50,15 @@ impl Spawner {
     async fn carry_out(&self, call: &CallId, work: Work) -> Result<Outcome> {
         Ok(match work {
             Work::Spawn(spawn) => {
-                Outcome::Act(Act::Delegate { waits: !spawn.background, errand: self.spawn(call, *spawn).await? })
+                Outcome::Act(Act::Delegate { waits: !spawn.background, task: self.spawn(call, *spawn).await? })
             }
             Work::Workflow(WorkflowArgs { again: Some(run), .. })
-                if let Some(errand) = self.retry_run(call, run.clone()).await =>
+                if let Some(task) = self.retry_run(call, run.clone()).await =>
             {
-                Outcome::Act(Act::Delegate { errand, waits: true })
+                Outcome::Act(Act::Delegate { task, waits: true })
             }
             Work::Workflow(WorkflowArgs { name, inputs, background, .. }) => {
-                Outcome::Act(Act::Delegate { errand: self.start_run(call, &name, inputs).await?, waits: !background })
+                Outcome::Act(Act::Delegate { task: self.start_run(call, &name, inputs).await?, waits: !background })
             }
             Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
             Work::Parent { text } => {
@@ -66,10 +66,9 @@ impl Spawner {
                 Outcome::Act(Act::Tell(text))
             }
             Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
-            Work::Child(ChildArgs::Message { id, text, background }) => Outcome::Act(Act::Delegate {
-                errand: self.message_to_child(call, &id, text).await?,
-                waits: !background,
-            }),
+            Work::Child(ChildArgs::Message { id, text, background }) => {
+                Outcome::Act(Act::Delegate { task: self.message_to_child(call, &id, text).await?, waits: !background })
+            }
             Work::Child(ChildArgs::List {}) => Outcome::Output(self.list_children().await?),
             Work::Child(ChildArgs::Diff { id }) => {
                 let diff = self.control.diff(&self.own_child(&id)?).await?;
@@ -82,7 +81,7 @@ impl Spawner {
         })
     }
 
-    async fn message_to_child(&self, call: &CallId, id: &str, text: String) -> Result<Box<Errand>> {
+    async fn message_to_child(&self, call: &CallId, id: &str, text: String) -> Result<Box<ChildTask>> {
         checks::content(&drover_protocol::NewMessage::new(&text))?;
         let to = self.own_child(id)?;
         let child = replay::state(&self.factory.store, &to).await?;
@@ -95,8 +94,8 @@ impl Spawner {
             return Err(Error::internal("That child has tools that this session no longer has. Start another."));
         }
         let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
-        message.terms.ceiling = Some(ceiling_below(self.factory.session_settings.mode));
-        Ok(Errand { birth: None, to, message }.into())
+        message.terms.ceiling = Some(max_child_mode(self.factory.session_settings.mode));
+        Ok(ChildTask { new_child: None, to, message }.into())
     }
 
     async fn list_children(&self) -> Result<String> {
@@ -120,7 +119,7 @@ impl Spawner {
     async fn close_worktree(&self, id: &str, merges: bool) -> Result<String> {
         let id = self.own_child(id)?;
         let state = replay::state(&self.factory.store, &id).await?;
-        if state.worktree_merged == Some(merges) {
+        if state.undo.worktree_merged == Some(merges) {
             return Ok(if merges { "Merged." } else { "Discarded." }.to_owned());
         }
         if !merges {

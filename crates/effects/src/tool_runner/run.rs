@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_protocol::{DeltaKind, ToolOutcome};
 use drover_requests::{Error, Result};
-use drover_session::{Act, Call, Detached, Input, ToolResult};
+use drover_session::{Act, Call, Job, Report, ToolResult};
 use drover_tools::{JobChange, McpResume, Notes, Output, Permit, Run, RunResult, Tools, WorkspaceAccess};
 
 use super::{RunningCall, ToolRunner, check_schema, to_result};
@@ -18,7 +18,7 @@ impl ToolRunner {
         running: RunningCall,
         sandboxed: bool,
         deltas: DeltaWriter,
-    ) -> Result<Input> {
+    ) -> Result<Report> {
         let parsed = self.parse(&call, std::slice::from_ref(&call.call.name))?;
         let id = call.call.id;
         let from_review = self.cache.by_call.lock().remove(&id);
@@ -26,7 +26,7 @@ impl ToolRunner {
             Some(tools) => tools,
             None => Arc::new(self.tools_once_reachable(&running).await?),
         };
-        let permit = Permit { approved: call.approved, expected_hash: call.basis.clone(), sandboxed };
+        let permit = Permit { approved: call.approved, expected_hash: call.expected_hash.clone(), sandboxed };
         let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
         let mcp = McpResume {
             calls: &self.factory.extensions.calls,
@@ -49,7 +49,7 @@ impl ToolRunner {
         let (output, job_change) = match ran {
             RunResult::Output(output) => (output, None),
             RunResult::Job(output, change) => (output, Some(change)),
-            RunResult::Question(request) => return Ok(Input::Paused { call: id, request: check_schema(request)? }),
+            RunResult::Question(request) => return Ok(Report::Paused { call: id, request: check_schema(request)? }),
             RunResult::Work(work) => return Ok(spawner.delegate(id, work).await),
         };
         let (mut output, mut warnings) = match call.duty {
@@ -64,10 +64,10 @@ impl ToolRunner {
         let result = to_result(output);
         let act = match job_change {
             Some(JobChange::Started { command, service }) => Act::Detach { command, service, result },
-            Some(JobChange::Ended(command)) => Act::Outlive { command, result },
-            None => return Ok(Input::Ran { call: id, result, warnings }),
+            Some(JobChange::Ended(job)) => Act::JobEnded { job, result },
+            None => return Ok(Report::Ran { call: id, result, warnings }),
         };
-        Ok(Input::Acted { call: id, act, warnings })
+        Ok(Report::Acted { call: id, act, warnings })
     }
 
     /// After a restart the call may still be running, so this waits for its executor however long the link is down.
@@ -87,7 +87,7 @@ impl ToolRunner {
     }
 
     /// Ends a command that runs in the background, and gives its last output as the hooks have left it.
-    pub(crate) async fn collect(self, running: RunningCall, job: Detached) -> Result<ToolResult> {
+    pub(crate) async fn collect(self, running: RunningCall, job: Job) -> Result<ToolResult> {
         let mut ended = self.cancel(running.clone(), job.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
             if let Ok(masker) = self.factory.masker().await

@@ -13,7 +13,7 @@ use drover_agents::{Driver, Kind, Out, Word};
 use drover_exec::{Executor, Telling};
 use drover_protocol::{AgentAttached, AgentSynced, CallId, Declaration};
 use drover_requests::{Error, Result};
-use drover_session::{Context, Entry, Input, News, Outside, Owed, State, ToolResult};
+use drover_session::{AgentEvent, Context, Entry, ExternalState, PendingRequest, Report, State, ToolResult};
 use drover_tools::{Masker, Notes, Output};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -29,14 +29,14 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a poll takes from the session's state.
 pub(crate) struct PollInput {
     process: AgentAttached,
-    outside: Outside,
+    external: ExternalState,
     /// How many syncs there have been.
     syncs: u32,
     turn: u32,
     /// The tools that Drover offers to the agent.
     tools: Vec<Declaration>,
     /// Its requests that have been decided, and not yet answered.
-    answers: Vec<Owed>,
+    answers: Vec<PendingRequest>,
     unsent: Option<Unsent>,
     is_stopping: bool,
     /// The step that shows the text which it is writing.
@@ -57,17 +57,17 @@ struct Unsent {
 impl PollInput {
     pub fn of(state: &State, syncs: u32, tools: Vec<Declaration>) -> Option<Self> {
         Some(Self {
-            process: state.outside.process.clone()?,
-            outside: state.outside.clone(),
+            process: state.external.process.clone()?,
+            external: state.external.clone(),
             turn: state.turns,
             answers: state.answers_due().cloned().collect(),
-            unsent: state.untold().map(|from| Unsent {
+            unsent: state.unsent_from().map(|from| Unsent {
                 entries: state.history.entries.clone(),
                 context: state.history.latest.clone(),
                 from,
             }),
             is_stopping: state.must_end_process(),
-            attempt: state.step.as_ref().map(|step| step.attempt),
+            attempt: state.steps.current.as_ref().map(|step| step.attempt),
             calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
             open_calls: OpenCalls::of(state),
             syncs,
@@ -109,7 +109,7 @@ struct Poll<'a> {
     /// The end of what it wrote to its error stream.
     error_output: String,
     /// What the session is to be told.
-    news: Vec<News>,
+    news: Vec<AgentEvent>,
     synced: AgentSynced,
     /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
     needs_sync: bool,
@@ -117,11 +117,11 @@ struct Poll<'a> {
 
 impl ExternalAgent {
     /// Polls the process once. If it is of no more use, it is ended.
-    pub(crate) async fn poll(self, input: PollInput, deltas: DeltaWriter) -> Input {
+    pub(crate) async fn poll(self, input: PollInput, deltas: DeltaWriter) -> Report {
         let syncs = input.syncs;
         let polled = async { Poll::new(&self, &input, deltas)?.run().await };
         let reason = match polled.await {
-            Ok((news, synced)) => return Input::Heard { syncs, news, synced },
+            Ok((news, synced)) => return Report::Polled { syncs, events: news, synced },
             Err(error) => error.to_string(),
         };
         // Whether the executor has died too. The agent is then not to blame.
@@ -136,7 +136,7 @@ impl ExternalAgent {
             with_executor = executor.incarnation().await.is_ok_and(|now| now != input.process.executor);
         }
         let masked = self.factory.masker().await.map(|masker| masker.mask(&reason));
-        Input::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
+        Report::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
     /// Codex's sandbox makes an empty folder for each missing one that it guards, and leaves them if it is ended in a command.
@@ -166,7 +166,7 @@ impl ExternalAgent {
 
 impl<'a> Poll<'a> {
     fn new(agent: &'a ExternalAgent, input: &'a PollInput, deltas: DeltaWriter) -> Result<Self> {
-        let saved = SavedState::deserialize(&input.outside.memo).unwrap_or_default();
+        let saved = SavedState::deserialize(&input.external.driver_state).unwrap_or_default();
         Ok(Self {
             agent,
             input,
@@ -185,7 +185,7 @@ impl<'a> Poll<'a> {
     }
 
     /// An error says why the process is of no more use.
-    async fn run(mut self) -> Result<(Vec<News>, AgentSynced)> {
+    async fn run(mut self) -> Result<(Vec<AgentEvent>, AgentSynced)> {
         let input = self.input;
         if input.is_stopping {
             drop(timeout(STOP_TIMEOUT, self.stop()).await);
@@ -193,7 +193,7 @@ impl<'a> Poll<'a> {
             return Err(Error::internal("the turn has been stopped"));
         }
         let masker = self.agent.factory.masker().await?;
-        if input.outside.memo.is_null() {
+        if input.external.driver_state.is_null() {
             self.launch().await?;
         } else if !self.saved.is_ready {
             let late = |_| Error::internal(format!("it was not ready within {START_TIMEOUT:?}"));
@@ -230,7 +230,7 @@ impl<'a> Poll<'a> {
         let mut calls = self.input.open_calls.clone();
         let mut has_finished = false;
         for news in &self.news {
-            if let News::Finished { id, .. } = news {
+            if let AgentEvent::Finished { id, .. } = news {
                 calls.finish(id);
                 has_finished = true;
             }
@@ -243,7 +243,7 @@ impl<'a> Poll<'a> {
             return Ok(());
         }
         let notes = Notes::take(&self.executor, &self.agent.factory.session, masker).await;
-        self.news.extend(notes.into_warnings().into_iter().map(News::Warning));
+        self.news.extend(notes.into_warnings().into_iter().map(AgentEvent::Warning));
         Ok(())
     }
 
@@ -252,12 +252,12 @@ impl<'a> Poll<'a> {
         let blobs = self.agent.factory.blobs();
         for news in &mut self.news {
             match news {
-                News::Finished { result, .. } => {
+                AgentEvent::Finished { result, .. } => {
                     let Output { outcome, text, attachments, .. } =
                         Output::masked(result.outcome, &result.output, masker, &blobs).await;
                     *result = ToolResult { outcome, output: text, attachments, file: None };
                 }
-                News::Warning(text) | News::GaveUp(Some(text)) => *text = masker.mask(text),
+                AgentEvent::Warning(text) | AgentEvent::GaveUp(Some(text)) => *text = masker.mask(text),
                 _ => {}
             }
         }
@@ -293,7 +293,7 @@ impl<'a> Poll<'a> {
                     self.synced.stopped = true;
                 }
                 Word::News(news) => {
-                    if matches!(news, News::Asked { .. } | News::GaveUp(_)) {
+                    if matches!(news, AgentEvent::Asked { .. } | AgentEvent::GaveUp(_)) {
                         self.saved.draft.finish(None, &mut self.news);
                     }
                     self.news.push(news);

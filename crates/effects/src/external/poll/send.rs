@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_agents::{Answer, Content, Out};
 use drover_protocol::{Attachment, Role, Variables};
 use drover_requests::Result;
-use drover_session::{Context, Entry, News};
+use drover_session::{AgentEvent, Context, Entry};
 use serde_json::Value;
 
 use super::{Poll, Unsent, lost, note};
@@ -17,7 +17,7 @@ const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
 impl Poll<'_> {
     pub(super) async fn launch(&mut self) -> Result<()> {
         let input = self.input;
-        let plan = self.agent.plan(&input.process.process, input.outside.thread.clone(), input.tools.clone()).await?;
+        let plan = self.agent.plan(&input.process.process, input.external.thread.clone(), input.tools.clone()).await?;
         self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(lost)?;
         let mut out = Out::default();
         self.driver.open(&plan.setup, &mut out);
@@ -66,7 +66,7 @@ impl Poll<'_> {
                     parts.push(message.text.clone());
                 }
                 Entry::Message(message) if message.role == Role::System => parts.push(note(&message.text)),
-                Entry::Note(text) => parts.push(note(text)),
+                Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => parts.push(note(text)),
                 _ => {}
             }
             sent += 1;
@@ -89,7 +89,7 @@ impl Poll<'_> {
         let mut out = Out::default();
         self.driver.interrupt(&mut out);
         self.flush(&format!("interrupt {}", self.input.turn), out).await?;
-        while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, News::GaveUp(_))) {
+        while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, AgentEvent::GaveUp(_))) {
             self.listen(&masker).await?;
         }
         Ok(())
