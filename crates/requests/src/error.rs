@@ -4,6 +4,7 @@ use drover_session::Refusal;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a request failed. The server maps each variant to an HTTP status.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no {what} {id}")]
@@ -13,24 +14,28 @@ pub enum Error {
     /// The request is well formed, but names or holds something that cannot be used.
     #[error("{detail}")]
     Invalid { code: &'static str, detail: String },
-    /// The request does not fit how things stand.
+    /// The request conflicts with the current state.
     #[error("{detail}")]
     Conflict { code: &'static str, detail: String },
+    /// An environment cannot be reached.
     #[error("{0}")]
     Unreachable(String),
-    /// It may work if it is sent again.
+    /// A temporary failure: the request may work if it is sent again.
     #[error("{detail}")]
     Unavailable { code: &'static str, detail: String },
     #[error("{0}")]
     TooLarge(String),
+    /// The interaction has already been answered or withdrawn.
     #[error("interaction {id} has already been {how}")]
     Resolved { id: String, how: &'static str },
+    /// The session is quarantined, for the reason given.
     #[error("the session is set aside, since its log cannot be replayed ({0}); it can be exported or deleted")]
     SetAside(String),
     #[error("the session has too many requests waiting; try again in a moment")]
     Busy,
     #[error("the server is stopping; try again when it is back")]
     Stopping,
+    /// The session's state machine has refused the command.
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -48,6 +53,7 @@ impl Error {
         Self::Internal(cause.to_string())
     }
 
+    /// Converts an error from the executor of `environment`.
     pub fn of_executor(environment: &str, error: drover_exec::Error) -> Self {
         match error {
             drover_exec::Error::Unreachable(why) => {
@@ -71,7 +77,8 @@ impl From<drover_config::Error> for Error {
     }
 }
 
-/// Runs `work` to its end even if its caller hangs up, for a change to both the store and memory.
+/// Runs `work` to completion even if the caller is cancelled. Use it for a change to both the store and memory, which
+/// must not stop half way.
 pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(work).await.map_err(Error::internal)?
 }

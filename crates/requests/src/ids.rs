@@ -6,12 +6,13 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-/// The source of the id of whatever a request makes. The same seed makes nothing a second time.
+/// The bits from which a request derives the id of what it creates. A repeated request has the same seed, and so
+/// creates nothing twice.
 #[derive(Clone, Copy, Debug)]
 pub struct Seed(pub u128);
 
 impl Seed {
-    /// For a request that may be sent again, from something that names it.
+    /// The seed of a request that may be repeated. `name` identifies the request, as an idempotency key does.
     pub fn of(name: &str) -> Self {
         Self(hash(name.as_bytes()))
     }
@@ -26,20 +27,25 @@ pub fn hash(bytes: &[u8]) -> u128 {
     Sha256::digest(bytes).iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
 }
 
-/// The bits of a new id. Ids grant nothing, so they need only differ.
+/// Random bits for a new id. Ids grant no access, so they need only be unique.
 pub fn random() -> u128 {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_or_else(|_| fastrand::u128(..), |()| u128::from_le_bytes(bytes))
 }
 
-/// The one id among those `found` to begin with `prefix`.
+/// Returns the single match for an id's prefix, or an error if `found` has none or several.
 pub fn only<T>(what: &'static str, prefix: &str, mut found: Vec<T>) -> Result<T> {
-    match found.pop().filter(|_| !prefix.is_empty()) {
-        Some(_) if !found.is_empty() => Err(Error::Ambiguous { what, prefix: prefix.to_owned() }),
-        found => found.ok_or_else(|| Error::NotFound { what, id: prefix.to_owned() }),
+    let not_found = || Error::NotFound { what, id: prefix.to_owned() };
+    if prefix.is_empty() {
+        return Err(not_found());
     }
+    if found.len() > 1 {
+        return Err(Error::Ambiguous { what, prefix: prefix.to_owned() });
+    }
+    found.pop().ok_or_else(not_found)
 }
 
+/// Resolves a session's id from a unique prefix of it.
 pub async fn find_session(store: &Store, prefix: &str) -> Result<SessionId> {
     only("session", prefix, store.sessions_from(&prefix.to_ascii_lowercase(), false).await?)
 }
