@@ -6,28 +6,30 @@ use drover_config::Cipher;
 use drover_requests::Result;
 use drover_store::{Memo, Store};
 
+/// The server's two keys.
 #[derive(Clone)]
 pub struct Ciphers {
-    /// For what is encrypted. On a node with another key than the cluster's, it refuses all work.
+    /// The key for encryption. On a node whose key differs from the cluster's, it refuses all work.
     pub secret: Arc<Cipher>,
-    /// For the hashes that every node must agree on, with the key or without: of receipts, codes and cookies. It follows
-    /// from the key, and a cluster keeps it in the store.
+    /// The key for the hashes of receipts, codes and cookies. It is derived from the secret key. A cluster keeps it in
+    /// the store, so that a node without the secret key computes the same hashes.
     pub salt: Arc<Cipher>,
 }
 
-/// The value that any node has offered first.
-async fn first(store: &Store, name: &str, own: &str) -> Result<String> {
+/// The cluster's value for `name`: whichever was offered first. Without a cluster, that is `own`.
+async fn agreed_value(store: &Store, name: &str, own: &str) -> Result<String> {
     let stored =
         if store.node().is_some() { store.remember_once(Memo::new("keys", name, own), None).await? } else { None };
     Ok(stored.unwrap_or_else(|| own.to_owned()))
 }
 
 impl Ciphers {
-    /// The first node's key is the cluster's.
+    /// Compares this node's key with the cluster's, which is that of the first node to start.
     pub async fn agree(store: &Store, own: Cipher) -> Result<Self> {
-        let [salt, check] = ["salt", "check"].map(|name| own.fingerprint(name.as_bytes()));
-        let (salt, is_agreed) =
-            (first(store, "salt", &salt).await?, own.check().is_ok() && first(store, "check", &check).await? == check);
-        Ok(Self { secret: Arc::new(if is_agreed { own } else { own.locked() }), salt: Arc::new(Cipher::new(&salt)) })
+        let salt = agreed_value(store, "salt", &own.fingerprint(b"salt")).await?;
+        let check = own.fingerprint(b"check");
+        let is_agreed = own.check().is_ok() && agreed_value(store, "check", &check).await? == check;
+        let secret = if is_agreed { own } else { own.locked() };
+        Ok(Self { secret: Arc::new(secret), salt: Arc::new(Cipher::new(&salt)) })
     }
 }

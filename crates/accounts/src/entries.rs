@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use crate::secrets::Secrets;
 
-/// Leaves room for a number within the 64 characters of a secret's name.
+/// The longest name before a number is appended. A secret's whole name has at most 64 characters.
 const MAX_STEM_CHARACTERS: usize = 58;
 
+/// Adds an entry to a section of the settings. If that fails, the secrets that were stored for it are removed.
 pub async fn add_entry(
     config: Arc<Config>,
     secrets: Arc<Secrets>,
@@ -56,14 +57,17 @@ async fn write(
     }
 
     let check = {
-        let (config, section, name, entry) = (config.clone(), section.clone(), name.clone(), entry.clone());
+        let config = config.clone();
+        let section = section.clone();
+        let name = name.clone();
+        let entry = entry.clone();
         move || config.check_entry(&section, &name, &entry)
     };
-    on_disk(check).await?;
+    edit_settings(check).await?;
     for (name, value) in missing {
         stored.push(secrets.add(&name, &value).await?.name);
     }
-    on_disk(move || config.add_entry(&section, &name, &entry).map(drop)).await
+    edit_settings(move || config.add_entry(&section, &name, &entry).map(drop)).await
 }
 
 /// The first of `NAME`, `NAME_2`, `NAME_3`... under which this value would replace nothing and reach no other entry.
@@ -96,7 +100,8 @@ fn rename_secret(key: &str, setting: &mut Value, old: &str, new: &str) {
     }
 }
 
-async fn on_disk(work: impl FnOnce() -> Result<(), drover_config::Error> + Send + 'static) -> Result<()> {
+/// Runs a blocking operation on the settings file, and converts its error.
+async fn edit_settings(work: impl FnOnce() -> Result<(), drover_config::Error> + Send + 'static) -> Result<()> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?.map_err(|error| match error {
         drover_config::Error::NameInUse { .. } => Error::Conflict { code: "name_in_use", detail: error.to_string() },
         drover_config::Error::Invalid(why) => Error::invalid("bad_settings", why),

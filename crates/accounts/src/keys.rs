@@ -15,9 +15,9 @@ pub const OWNER: &str = "owner";
 const ANY_MODEL: &str = "*";
 const MAX_MODELS: usize = 100;
 const MAX_MODEL_BYTES: usize = 256;
-const MAX_REMEMBERED: usize = 10_000;
+const MAX_CACHED: usize = 10_000;
 
-/// A token has 256 random bits, so a fast hash with no salt gives nothing away.
+/// The SHA-256 of a token. A token has 256 random bits, so a fast hash with no salt gives nothing away.
 type Hash = [u8; 32];
 
 /// Whoever makes a model call.
@@ -26,15 +26,16 @@ pub struct Caller {
     pub payer: Payer,
     pub name: String,
     pub budget: Budget,
-    /// Those that it, or a session above it, has of its own.
+    /// The budgets that the session and its ancestors have of their own, as workflow runs do.
     pub budgets: Vec<(SessionId, Budget)>,
+    /// The models that it may use. A `*` at the end matches any rest.
     models: Vec<String>,
 }
 
 /// Whom a call is metered to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Payer {
-    /// With those above it, the root first.
+    /// A session, and its ancestors from the root down.
     Session(SessionId, Vec<SessionId>),
     Key(KeyId),
 }
@@ -42,16 +43,21 @@ pub enum Payer {
 impl Caller {
     /// The native agent of a session.
     pub fn session(id: SessionId, lineage: &drover_protocol::Lineage) -> Self {
-        let above = lineage.ancestors.iter().map(|ancestor| (ancestor.id.clone(), ancestor.budget));
-        let budgets = above
-            .clone()
-            .chain([(id.clone(), lineage.budget)])
-            .filter_map(|(id, budget)| Some((id, budget?)))
-            .collect();
-        Self { budgets, ..Self::unlimited(id.to_string(), Payer::Session(id, above.map(|(id, _)| id).collect())) }
+        let mut ancestors = Vec::new();
+        let mut budgets = Vec::new();
+        for ancestor in &lineage.ancestors {
+            ancestors.push(ancestor.id.clone());
+            if let Some(budget) = ancestor.budget {
+                budgets.push((ancestor.id.clone(), budget));
+            }
+        }
+        if let Some(budget) = lineage.budget {
+            budgets.push((id.clone(), budget));
+        }
+        Self { budgets, ..Self::unlimited(id.to_string(), Payer::Session(id, ancestors)) }
     }
 
-    /// An outside agent has one model.
+    /// Restricts the caller to one model, as an external agent is.
     pub fn only(self, model: String) -> Self {
         Self { models: vec![model], ..self }
     }
@@ -60,7 +66,8 @@ impl Caller {
         Self { payer, name, budget: Budget::default(), budgets: Vec::new(), models: vec![ANY_MODEL.to_owned()] }
     }
 
-    /// The same for all run tokens of one session, so that a conversation can go on in its next turn.
+    /// The id of the session or the key that pays. All run tokens of a session share it, so that a conversation can go
+    /// on in its next turn.
     pub fn id(&self) -> &str {
         match &self.payer {
             Payer::Session(id, _) => id.as_str(),
@@ -74,11 +81,13 @@ impl Caller {
         self.models.iter().any(fits)
     }
 
+    /// Like [`Self::allows`], with an error for the gateway to return.
     pub fn permit(&self, model: &str) -> Result<(), drover_models::Error> {
         if self.allows(model) {
             return Ok(());
         }
-        let (name, allowed) = (&self.name, self.models.join(", "));
+        let name = &self.name;
+        let allowed = self.models.join(", ");
         let message = format!("the key {name:?} may not use the model {model:?}; it may use {allowed}");
         Err(drover_models::Error::new(Kind::Forbidden, message))
     }
@@ -96,46 +105,55 @@ impl From<Key> for Caller {
     }
 }
 
+/// Issues, checks and revokes gateway keys and run tokens.
 pub struct Keys {
     store: Store,
-    owner: (Hash, Arc<Caller>),
+    owner_hash: Hash,
+    owner: Arc<Caller>,
     /// Gateway keys that have been used. Run tokens are not here, since only the store knows when a run has ended.
-    remembered: Mutex<HashMap<Hash, Arc<Caller>>>,
-    /// Keeps a key from being read before a change and remembered after it.
+    cache: Mutex<HashMap<Hash, Arc<Caller>>>,
+    /// Write-locked during a change, so that no key is read before the change and cached after it.
     changing: tokio::sync::RwLock<()>,
 }
 
 impl Keys {
     pub fn new(store: Store, owner_token: &str) -> Arc<Self> {
-        let owner = (hash(owner_token), Arc::new(Caller::unlimited(OWNER.into(), Payer::Key(OWNER.into()))));
-        Arc::new(Self { store, owner, remembered: Mutex::default(), changing: Default::default() })
+        let owner = Arc::new(Caller::unlimited(OWNER.into(), Payer::Key(OWNER.into())));
+        Arc::new(Self {
+            store,
+            owner_hash: hash(owner_token),
+            owner,
+            cache: Mutex::default(),
+            changing: Default::default(),
+        })
     }
 
-    /// Whose token this is, if it is in force. That admits it to the gateway, and to nothing else.
+    /// The caller that a token belongs to, if the token is valid. It is admitted to the gateway, and to nothing else.
     pub async fn authenticate(&self, token: &str) -> Result<Option<Arc<Caller>>> {
         let hash = hash(token);
-        if hash == self.owner.0 {
-            return Ok(Some(self.owner.1.clone()));
+        if hash == self.owner_hash {
+            return Ok(Some(self.owner.clone()));
         }
-        if let Some(caller) = self.remembered.lock().get(&hash) {
+        if let Some(caller) = self.cache.lock().get(&hash) {
             return Ok(Some(caller.clone()));
         }
         let _unchanged = self.changing.read().await;
         let caller = self.store.key_by_hash(hash.into()).await?.map(|key| Arc::new(Caller::from(key)));
-        let mut remembered = self.remembered.lock();
-        if remembered.len() >= MAX_REMEMBERED {
-            remembered.clear();
+        let mut cache = self.cache.lock();
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
         }
-        // Another node may revoke it.
-        remembered.extend(
-            caller
-                .clone()
-                .filter(|caller| matches!(caller.payer, Payer::Key(_)) && self.store.node().is_none())
-                .map(|key| (hash, key)),
-        );
+        // A cluster caches nothing, since another node may revoke the key.
+        if let Some(caller) = &caller
+            && matches!(caller.payer, Payer::Key(_))
+            && self.store.node().is_none()
+        {
+            cache.insert(hash, caller.clone());
+        }
         Ok(caller)
     }
 
+    /// Creates a gateway key, or a run token if `new` names a session.
     pub async fn issue(&self, settings: &Settings, new: NewKey) -> Result<IssuedKey> {
         let name = new.name.trim().to_owned();
         if !is_name(&name) || name == OWNER {
@@ -175,7 +193,7 @@ impl Keys {
         find(&self.store, name).await
     }
 
-    /// It holds from the next call.
+    /// Changes a key's models or budget, from its next call on.
     pub async fn update(self: &Arc<Self>, settings: &Settings, name: &str, patch: KeyPatch) -> Result<Key> {
         let models = patch.models.map(|models| checked_models(settings, models)).transpose()?;
         self.change(name, move |key| Key {
@@ -186,18 +204,19 @@ impl Keys {
         .await
     }
 
-    /// No call begins with it once this has returned.
+    /// Revokes a key. No call begins with it once this has returned.
     pub async fn revoke(self: &Arc<Self>, name: &str) -> Result<Key> {
         self.change(name, |key| Key { revoked_at: key.revoked_at.or(Some(Timestamp::now())), ..key }).await
     }
 
     async fn change(self: &Arc<Self>, name: &str, change: impl FnOnce(Key) -> Key + Send + 'static) -> Result<Key> {
-        let (keys, name) = (Arc::clone(self), name.to_owned());
+        let keys = Arc::clone(self);
+        let name = name.to_owned();
         to_the_end(async move {
             let _changing = keys.changing.write().await;
             let key = change(find(&keys.store, &name).await?);
             check_budget(&key)?;
-            keys.remembered.lock().retain(|_, caller| caller.id() != key.id.as_str());
+            keys.cache.lock().retain(|_, caller| caller.id() != key.id.as_str());
             keys.store.update_key(key.clone()).await?;
             Ok(key)
         })
@@ -207,7 +226,7 @@ impl Keys {
 
 /// The key with this name, or with an id that begins so.
 pub async fn find(store: &Store, name: &str) -> Result<Key> {
-    // Whatever has the form of a token is not repeated.
+    // A token that was pasted by mistake must not appear in the error.
     let shown = if is_name(name) { name } else { "of that name" };
     let mut keys = if is_name(name) { store.keys_called(name).await? } else { Vec::new() };
     match (keys.pop(), keys.is_empty()) {
@@ -221,7 +240,7 @@ fn hash(token: &str) -> Hash {
     Sha256::digest(token).into()
 }
 
-/// A slip here would make a key that can do nothing, and be noticed only by whoever is given it.
+/// Validates and trims a key's models. A typo would make a key that can do nothing, and only its holder would notice.
 fn checked_models(settings: &Settings, models: Vec<String>) -> Result<Vec<String>> {
     let invalid = |detail: String| Error::invalid("unknown_model", detail);
     if !(1..=MAX_MODELS).contains(&models.len()) {

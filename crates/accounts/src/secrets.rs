@@ -1,4 +1,4 @@
-//! Stored secrets. They are opened only into the settings, from where the router and the masking take them.
+//! Stored secrets. Their decrypted values go only into the settings, where the router and the masking read them.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ enum IfExists {
     Refuse,
 }
 
+/// Keeps the encrypted secrets in the store and their values in the settings in step.
 pub struct Secrets {
     store: Store,
     cipher: Arc<Cipher>,
@@ -26,14 +27,14 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Hands the settings every secret that can be opened.
+    /// Decrypts the stored secrets into the settings.
     pub async fn load(store: Store, cipher: Arc<Cipher>, config: Arc<Config>) -> Result<Arc<Self>> {
         let secrets = Self { store, cipher, config, changing: Default::default(), adding_entry: Default::default() };
-        secrets.publish().await?;
+        secrets.reload().await?;
         Ok(Arc::new(secrets))
     }
 
-    /// With the secrets in them.
+    /// The current settings, with the secrets in them.
     pub fn settings(&self) -> Arc<Settings> {
         self.config.current()
     }
@@ -47,12 +48,12 @@ impl Secrets {
         Ok(self.store.secrets().await?.iter().map(|secret| self.describe(&settings, secret)).collect())
     }
 
-    /// Adds or replaces one. The next model call uses it.
+    /// Adds or replaces a secret. The next model call uses it.
     pub async fn set(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
         self.write(name, value, IfExists::Replace).await
     }
 
-    /// Adds one, unless its name is in use.
+    /// Adds a secret, unless its name is in use.
     pub async fn add(self: &Arc<Self>, name: &str, value: &Hidden) -> Result<Secret> {
         self.write(name, value, IfExists::Refuse).await
     }
@@ -64,7 +65,8 @@ impl Secrets {
     }
 
     async fn write(self: &Arc<Self>, name: &str, value: &Hidden, if_exists: IfExists) -> Result<Secret> {
-        let (name, value) = (checked(name)?, trimmed(value));
+        let name = checked_name(name)?;
+        let value = trimmed(value);
         if value.is_empty() {
             return Err(Error::invalid("empty_secret", "the secret is empty; to remove one, clear it"));
         }
@@ -72,7 +74,8 @@ impl Secrets {
             return Err(Error::TooLarge(format!("a secret may hold at most {MAX_SECRET_BYTES} bytes")));
         }
         let sealed = self.cipher.seal(&label(&name), value.as_bytes())?;
-        let (secrets, secret) = (Arc::clone(self), SealedSecret { name, sealed, updated_at: Timestamp::now() });
+        let secrets = Arc::clone(self);
+        let secret = SealedSecret { name, sealed, updated_at: Timestamp::now() };
         to_the_end(async move {
             let _changing = secrets.changing.lock().await;
             if secrets.store.secrets().await?.iter().filter(|other| other.name != secret.name).count() >= MAX_SECRETS {
@@ -85,8 +88,8 @@ impl Secrets {
                 IfExists::Replace => secrets.store.put_secret(secret.clone()).await.map(|()| true),
                 IfExists::Refuse => secrets.store.add_secret(secret.clone()).await,
             };
-            // Even after an error, since the write may have gone through.
-            secrets.publish().await?;
+            // Reload even after an error, since the write may have gone through.
+            secrets.reload().await?;
             if !stored? {
                 let detail = format!("there is a secret {} already; choose another name, or replace it", secret.name);
                 return Err(Error::Conflict { code: "name_in_use", detail });
@@ -96,32 +99,36 @@ impl Secrets {
         .await
     }
 
+    /// Deletes a secret.
     pub async fn clear(self: &Arc<Self>, name: &str) -> Result<()> {
-        let (secrets, name) = (Arc::clone(self), checked(name)?);
+        let secrets = Arc::clone(self);
+        let name = checked_name(name)?;
         to_the_end(async move {
             let _changing = secrets.changing.lock().await;
             let deleted = secrets.store.delete_secret(&name).await;
-            secrets.publish().await?;
-            deleted?.then_some(()).ok_or(Error::NotFound { what: "secret", id: name })
+            secrets.reload().await?;
+            if deleted? { Ok(()) } else { Err(Error::NotFound { what: "secret", id: name }) }
         })
         .await
     }
 
-    /// Takes up what other nodes change.
+    /// A background task that reloads the secrets whenever another node changes them.
     pub async fn follow(self: Arc<Self>) {
-        let (mut changes, mut known) = (self.store.changes(Topic::Secrets), None);
+        let mut changes = self.store.changes(Topic::Secrets);
+        let mut known = None;
         while changes.changed().await.is_ok() {
             let _changing = self.changing.lock().await;
             if let Ok(stored) = self.store.secrets().await
                 && known.as_ref() != Some(&stored)
-                && self.publish().await.is_ok()
+                && self.reload().await.is_ok()
             {
                 known = Some(stored);
             }
         }
     }
 
-    async fn publish(&self) -> Result<()> {
+    /// Replaces the secrets in the settings with those in the store. One that cannot be decrypted is left out.
+    async fn reload(&self) -> Result<()> {
         let opened = self.store.secrets().await?.into_iter().filter_map(|secret| {
             let value = self.open(&secret).inspect_err(|error| tracing::warn!("{}: {error}", secret.name)).ok()?;
             Some((secret.name, value))
@@ -140,8 +147,8 @@ impl Secrets {
         let variable = KeySource::Variable(name.clone());
         let users: Vec<_> =
             settings.providers().iter().filter(|p| p.keys.iter().any(|key| key.name() == name)).collect();
-        let hidden = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
-        let unused = hidden.then(|| format!("the server has a variable {name}, which is used in its place"));
+        let is_shadowed = settings.has_variable(name) && users.iter().any(|provider| provider.keys.contains(&variable));
+        let unused = is_shadowed.then(|| format!("the server has a variable {name}, which is used in its place"));
         Secret {
             name: name.clone(),
             updated_at: secret.updated_at,
@@ -151,16 +158,17 @@ impl Secrets {
     }
 }
 
-/// A value without the mark and white space that editors and shells add. No key holds those.
+/// A value without the byte order mark and white space that editors and shells add. No key holds those.
 fn trimmed(value: &Hidden) -> &str {
     value.expose().trim_start_matches('\u{feff}').trim()
 }
 
-fn checked(name: &str) -> Result<String> {
+fn checked_name(name: &str) -> Result<String> {
     let name = SecretName::try_from(name.to_owned()).map_err(|rule| Error::invalid("bad_name", rule))?;
     Ok(name.to_string())
 }
 
+/// The label under which a secret is encrypted. It binds the value to its name.
 fn label(name: &str) -> String {
     format!("secret {name}")
 }

@@ -9,13 +9,14 @@ use drover_store::{Sealed, Store};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// A caller's variables. Those of format 1 are all in the inherited form.
+/// The environment variables that a client has sent for a session's commands. A store of format 1 has only the
+/// `Inherited` form.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum CallerEnv {
-    /// A program has picked them.
+    /// The client has picked each variable on purpose.
     Chosen { chosen: Variables },
-    /// They are whatever the caller's shell had.
+    /// The variables are the whole environment of the client's shell.
     Inherited(Variables),
 }
 
@@ -33,13 +34,14 @@ impl CallerEnv {
         matches!(self, Self::Inherited(_))
     }
 
-    /// A new session that has the same.
+    /// Returns `new` with `env` as its variables.
     pub fn given_to(env: Option<Self>, new: NewSession) -> NewSession {
         let env_inherited = env.as_ref().is_some_and(Self::is_inherited);
         NewSession { env: env.map(|env| env.variables().clone()), env_inherited, ..new }
     }
 }
 
+/// Encrypts and decrypts the variables that are stored beside sessions' logs.
 #[derive(Clone)]
 pub struct Vault {
     store: Store,
@@ -53,7 +55,8 @@ impl Vault {
         Self { store, cipher, answers: Arc::default() }
     }
 
-    /// The same variables for the same `purpose` get the same id, which nobody without the key can work out.
+    /// Encrypts variables for the store. The same variables for the same `purpose` get the same id, which nobody
+    /// without the key can work out.
     pub fn seal(&self, purpose: &str, variables: &impl Serialize) -> Result<Sealed> {
         let plain = serde_json::to_vec(variables).map_err(Error::internal)?;
         let fingerprint = self.cipher.fingerprint(&[purpose.as_bytes(), &plain].concat());
@@ -61,17 +64,18 @@ impl Vault {
         Ok(Sealed { bytes: self.cipher.seal(id.as_str(), &plain)?, id })
     }
 
-    /// The same for the same text, and nobody without the key can work it out.
+    /// A keyed hash of `text`.
     pub fn fingerprint(&self, text: &str) -> Result<String> {
         self.cipher.check()?;
         Ok(self.cipher.fingerprint(text.as_bytes()))
     }
 
+    /// Whether the session has encrypted variables with this id.
     pub async fn holds(&self, session: &SessionId, id: &SecretId) -> Result<bool> {
         Ok(self.store.sealed(session, id).await?.is_some())
     }
 
-    /// Reads which secret answers there are now, in any session and on any node.
+    /// Refreshes the cache of secret answers from the store, for all sessions on all nodes.
     pub async fn load_answers(&self) -> Result<()> {
         let ids = self.store.secret_answer_ids().await?;
         self.answers.lock().retain(|id, _| ids.binary_search(id).is_ok());
@@ -87,11 +91,12 @@ impl Vault {
         Ok(())
     }
 
-    /// As of the last [`Self::load_answers`].
+    /// The values of all secret answers, as of the last [`Self::load_answers`].
     pub fn answers(&self) -> Vec<String> {
         self.answers.lock().values().flatten().cloned().collect()
     }
 
+    /// Reads and decrypts a session's variables.
     pub async fn open<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
         let sealed = self.store.sealed(session, id).await?;
         let sealed = sealed.ok_or_else(|| Error::internal("the session's variables are missing from the store"))?;

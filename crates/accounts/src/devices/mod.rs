@@ -1,6 +1,6 @@
-//! Letting devices in, and knowing them again.
+//! Pairing devices, signing in with a password, and authenticating devices' tokens.
 
-mod tries;
+mod throttle;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -12,16 +12,17 @@ use drover_store::{Store, Topic};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-const CODE_LIFE: Duration = Duration::from_secs(120);
+const CODE_LIFETIME: Duration = Duration::from_secs(120);
+/// How often a device's `seen_at` is updated, at most.
 const SEEN_EVERY: Duration = Duration::from_secs(300);
 const MAX_CODES: u32 = 5;
 const MAX_DEVICES: u32 = 200;
 const MAX_NAME_CHARACTERS: usize = 100;
 const PASSWORD_CHARACTERS: std::ops::RangeInclusive<usize> = 8..=1024;
-/// Begins the secret of a link.
-const LINK: &str = "drl_";
-const BEARER_TOKEN: &str = "drd_";
-const COOKIE_TOKEN: &str = "drb_";
+/// The start of the secret in a pairing link.
+const LINK_PREFIX: &str = "drl_";
+const BEARER_PREFIX: &str = "drd_";
+const COOKIE_PREFIX: &str = "drb_";
 
 /// Where a new device keeps its token.
 #[derive(Clone, Copy)]
@@ -40,11 +41,11 @@ pub struct Devices {
     hashing: Arc<Mutex<()>>,
 }
 
-/// Why a device has not been let in.
+/// Why a sign-in was refused.
 pub enum Turned {
     WrongCode,
     WrongPassword,
-    /// After too many wrong tries, none is looked at for this long.
+    /// There were too many wrong attempts. No other is checked for this long.
     Cooling(Duration),
 }
 
@@ -53,18 +54,21 @@ impl Devices {
         Self { store, cipher, hashing: Arc::default() }
     }
 
-    /// `url` is where the device finds the server.
+    /// Creates a pairing code and its link. `url` is where the device finds the server.
     pub async fn invite(&self, new: NewPairingCode, url: &str) -> Result<PairingCode> {
-        let secret = new_token(LINK).map_err(Error::internal)?;
+        let secret = new_token(LINK_PREFIX).map_err(Error::internal)?;
         let digits = ids::hash(new_token("").map_err(Error::internal)?.as_bytes()) % 1_000_000;
         let code = if new.link_only { secret.clone() } else { format!("{digits:06}") };
-        let expires_at = Timestamp::now() + CODE_LIFE;
-        self.store.add_code(self.print(&secret), self.print(&code), new.role, expires_at, MAX_CODES).await?;
+        let expires_at = Timestamp::now() + CODE_LIFETIME;
+        self.store
+            .add_code(self.fingerprint_code(&secret), self.fingerprint_code(&code), new.role, expires_at, MAX_CODES)
+            .await?;
         let link = format!("{}/#/pair/{secret}", url.trim_end_matches('/'));
         Ok(PairingCode { code: code.into(), link: link.into(), role: new.role, expires_at })
     }
 
-    /// Lets a device in. If it gets in, the device that it `replaces` is ended in the same step.
+    /// Signs a device in with a code or a password. On success, the device that it `replaces` is revoked in the same
+    /// step.
     pub async fn admit(
         &self,
         new: NewDevice,
@@ -80,14 +84,14 @@ impl Devices {
             ));
         }
         let code = new.code.map(|code| code.expose().replace(|c: char| c.is_whitespace() || c == '-', ""));
-        let guesser = match (&code, &new.password) {
+        let client = match (&code, &new.password) {
             // Nobody can guess a link, so those who try digits do not lock it out.
-            (Some(code), None) => (!code.starts_with(LINK)).then(|| tries::ANYONE.to_owned()),
-            (None, Some(_)) => Some(tries::guesser_at(from)),
+            (Some(code), None) => (!code.starts_with(LINK_PREFIX)).then(|| throttle::ANYONE.to_owned()),
+            (None, Some(_)) => Some(throttle::client_at(from)),
             _ => return Err(Error::invalid("bad_field", "give either a code or a password")),
         };
-        if let Some(guesser) = &guesser
-            && let Err(wait) = tries::take(&self.store, guesser).await?
+        if let Some(client) = &client
+            && let Some(wait) = throttle::begin_attempt(&self.store, client).await?
         {
             return Ok(Err(Turned::Cooling(wait)));
         }
@@ -96,7 +100,8 @@ impl Devices {
         {
             return Ok(Err(Turned::WrongPassword));
         }
-        let (token, now) = (token(token_use)?, Timestamp::now());
+        let token = token(token_use)?;
+        let now = Timestamp::now();
         let device = Device {
             id: DeviceId::from_bits(ids::random()),
             name,
@@ -104,22 +109,24 @@ impl Devices {
             created_at: now,
             seen_at: now,
         };
-        let code = code.map(|code| self.print(&code));
+        let code = code.map(|code| self.fingerprint_code(&code));
         let added = self.store.add_device(device, hash(&token), code, replaces, MAX_DEVICES).await?;
         let Some(device) = added else { return Ok(Err(Turned::WrongCode)) };
-        if let Some(guesser) = &guesser {
-            drop(tries::give_back(&self.store, guesser).await);
+        if let Some(client) = &client {
+            drop(throttle::refund_attempt(&self.store, client).await);
         }
         Ok(Ok(IssuedDevice { device, token: token.into() }))
     }
 
-    /// Whether any code could let a device in just now.
+    /// Whether any pairing code is valid now.
     pub async fn is_inviting(&self) -> Result<bool> {
         Ok(self.store.has_code(Timestamp::now()).await?)
     }
 
+    /// The device that a token belongs to, if the token is valid.
     pub async fn authenticate(&self, token: &str) -> Result<Option<Device>> {
-        let (device, now) = (self.store.device_by_hash(hash(token)).await?, Timestamp::now());
+        let device = self.store.device_by_hash(hash(token)).await?;
+        let now = Timestamp::now();
         if let Some(device) = device.as_ref().filter(|device| now.since(device.seen_at) > SEEN_EVERY) {
             // A full disk must not lock anyone out.
             drop(self.store.see_device(device.id.clone(), now).await);
@@ -127,7 +134,7 @@ impl Devices {
         Ok(device)
     }
 
-    /// Returns once this token is no longer in force, or that cannot be told.
+    /// Returns once this token is revoked, or the store can no longer confirm it.
     pub async fn lapse(self, token: String) {
         let mut changes = self.store.changes(Topic::Devices);
         while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
@@ -135,10 +142,10 @@ impl Devices {
 
     /// Whether this token counts only in a cookie, with its proof.
     pub fn is_for_cookie(token: &str) -> bool {
-        token.starts_with(COOKIE_TOKEN)
+        token.starts_with(COOKIE_PREFIX)
     }
 
-    /// What must come with a token that is in a cookie.
+    /// The value of the header `Drover-Proof`, which must come with a token that is in a cookie.
     pub fn proof(&self, token: &str) -> String {
         self.cipher.fingerprint(format!("proof {token}").as_bytes())
     }
@@ -147,6 +154,7 @@ impl Devices {
         Ok(self.store.devices().await?)
     }
 
+    /// Gives a device a new token in place of its old one.
     pub async fn rotate(&self, prefix: &str) -> Result<IssuedDevice> {
         let token = token(TokenUse::Bearer)?;
         Ok(IssuedDevice { device: self.replace_token(prefix, Some(hash(&token))).await?, token: token.into() })
@@ -157,7 +165,8 @@ impl Devices {
     }
 
     async fn replace_token(&self, prefix: &str, hash: Option<Vec<u8>>) -> Result<Device> {
-        let (mut found, prefix) = (self.list().await?, prefix.to_ascii_lowercase());
+        let mut found = self.list().await?;
+        let prefix = prefix.to_ascii_lowercase();
         found.retain(|device| device.id.as_str().starts_with(&prefix));
         let device = ids::only("device", &prefix, found)?;
         self.store.set_device_hash(device.id.clone(), hash).await?;
@@ -168,7 +177,7 @@ impl Devices {
         Ok(self.store.password().await?.is_some())
     }
 
-    /// The devices that are in stay in.
+    /// Sets or removes the password. Devices that have signed in stay signed in.
     pub async fn set_password(&self, password: Option<&str>) -> Result<()> {
         let Some(password) = password.map(str::to_owned) else { return Ok(self.store.set_password(None).await?) };
         if !PASSWORD_CHARACTERS.contains(&password.chars().count()) {
@@ -187,25 +196,32 @@ impl Devices {
         self.with_argon(move |argon| argon.verify_password(given.as_bytes(), hash.as_str()).is_ok()).await
     }
 
+    /// Runs one Argon2 operation on a blocking thread.
     async fn with_argon<T: Send + 'static>(&self, work: impl FnOnce(Argon2) -> T + Send + 'static) -> Result<T> {
-        let turn = self.hashing.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || (work(Argon2::default()), turn).0).await.map_err(Error::internal)
+        let lock = self.hashing.clone().lock_owned().await;
+        let hash = move || {
+            // The thread holds the lock, since it runs on if the caller is cancelled.
+            let _lock = lock;
+            work(Argon2::default())
+        };
+        tokio::task::spawn_blocking(hash).await.map_err(Error::internal)
     }
 
-    fn print(&self, code: &str) -> String {
+    /// The keyed hash under which a pairing code is stored.
+    fn fingerprint_code(&self, code: &str) -> String {
         self.cipher.fingerprint(format!("code {code}").as_bytes())
     }
 }
 
 fn token(token_use: TokenUse) -> Result<String> {
     let prefix = match token_use {
-        TokenUse::Bearer => BEARER_TOKEN,
-        TokenUse::Cookie => COOKIE_TOKEN,
+        TokenUse::Bearer => BEARER_PREFIX,
+        TokenUse::Cookie => COOKIE_PREFIX,
     };
     new_token(prefix).map_err(Error::internal)
 }
 
-/// A token has 256 random bits, so a fast hash with no salt gives nothing away.
+/// The hash under which a token is stored. A token has 256 random bits, so a fast hash with no salt gives nothing away.
 fn hash(token: &str) -> Vec<u8> {
     Sha256::digest(token).to_vec()
 }

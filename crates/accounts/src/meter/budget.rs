@@ -13,12 +13,14 @@ use crate::keys::{Caller, OWNER, Payer};
 #[derive(Debug, PartialEq)]
 pub struct Overspent {
     pub message: String,
-    /// Pass these to a later check to go on. Each holds until one more of its budget has been spent.
+    /// One waiver for each spent budget. A later check that is given them lets the call through, until that budget has
+    /// been spent once more.
     pub marks: Vec<String>,
-    /// If waiting is enough.
+    /// The time until all those budgets reset, if they all do.
     pub resets_in: Option<Duration>,
 }
 
+/// A budget, with the account whose spending it limits.
 pub(super) struct Cap {
     /// Its name in `[budgets]`.
     pub scope: &'static str,
@@ -28,78 +30,108 @@ pub(super) struct Cap {
 
 /// The budgets that hold for everyone together, if they are set.
 pub(super) fn shared_caps(settings: &Settings, now: Timestamp) -> impl Iterator<Item = Cap> {
-    let day = Cap { scope: "day", budget: from(settings.budgets.day), account: Day::of(now).account() };
-    let month = Cap { scope: "month", budget: from(settings.budgets.month), account: Day::of(now).month() };
+    let day = Cap { scope: "day", budget: to_protocol(settings.budgets.day), account: Day::of(now).account() };
+    let month = Cap { scope: "month", budget: to_protocol(settings.budgets.month), account: Day::of(now).month() };
     [day, month].into_iter().filter(|cap| cap.budget != Budget::default())
 }
 
+/// The budget of the caller's session or key, if it has one.
 fn own_cap(settings: &Settings, caller: &Caller) -> Option<Cap> {
     let (scope, budget, account) = match &caller.payer {
-        // A whole family has the one budget.
-        Payer::Session(id, above) => {
-            ("session", from(settings.budgets.session), Account::Session(above.first().unwrap_or(id).clone()))
-        }
+        // A whole tree of sessions shares the budget of its root.
+        Payer::Session(id, ancestors) => (
+            "session",
+            to_protocol(settings.budgets.session),
+            Account::Session(ancestors.first().unwrap_or(id).clone()),
+        ),
         Payer::Key(id) if id.as_str() == OWNER => return None,
         Payer::Key(id) if caller.budget == Budget::default() => {
-            ("key", from(settings.budgets.key), Account::Key(id.clone()))
+            ("key", to_protocol(settings.budgets.key), Account::Key(id.clone()))
         }
         Payer::Key(id) => ("key", caller.budget, Account::Key(id.clone())),
     };
     (budget != Budget::default()).then_some(Cap { scope, budget, account })
 }
 
-fn from(drover_config::Budget { usd, tokens }: drover_config::Budget) -> Budget {
+fn to_protocol(drover_config::Budget { usd, tokens }: drover_config::Budget) -> Budget {
     Budget { usd, tokens }
 }
 
 impl Meter {
-    /// `allowed` holds the marks that a person has let this caller go past.
-    pub async fn check(&self, settings: &Settings, caller: &Caller, allowed: &[String]) -> Result<Option<Overspent>> {
+    /// Checks all the budgets that apply to a caller. `waived` holds the waivers that a person has granted it.
+    pub async fn check(&self, settings: &Settings, caller: &Caller, waived: &[String]) -> Result<Option<Overspent>> {
         let now = Timestamp::now();
-        let (mut sentences, mut marks, mut resets_in) = (Vec::new(), Vec::new(), Some(Duration::ZERO));
-        let runs = caller.budgets.iter().map(|(id, budget)| Cap {
+        let mut sentences = Vec::new();
+        let mut waivers = Vec::new();
+        let mut resets_in = Some(Duration::ZERO);
+        let workflow_caps = caller.budgets.iter().map(|(id, budget)| Cap {
             scope: "workflow",
             budget: *budget,
             account: Account::Session(id.clone()),
         });
-        for cap in runs.chain(own_cap(settings, caller)).chain(shared_caps(settings, now)) {
+        for cap in workflow_caps.chain(own_cap(settings, caller)).chain(shared_caps(settings, now)) {
             let spend = self.spent(cap.account.clone()).await?;
-            for (mark, figures) in cap.reached(&spend).filter(|(mark, _)| !allowed.contains(mark)) {
-                sentences.push(match cap.scope {
-                    "key" => format!(
-                        "the budget of the key {:?} is spent ({figures}); its owner can raise it with `drover keys update`",
-                        caller.name
-                    ),
-                    "workflow" => format!("the workflow's budget is spent ({figures})"),
-scope => format!("the {scope}'s budget is spent ({figures}); budgets.{scope} in config.toml sets it"),
-                });
-                marks.push(mark);
+            for Reached { waiver, figures } in cap.reached(&spend) {
+                if waived.contains(&waiver) {
+                    continue;
+                }
+                sentences.push(cap.explain(caller, &figures));
+                waivers.push(waiver);
                 resets_in = resets_in.zip(cap.account.closes_in(now)).map(|(one, other)| one.max(other));
                 self.metrics.refused(cap.scope);
             }
         }
-        Ok((!marks.is_empty()).then(|| Overspent { message: sentences.join("\n"), marks, resets_in }))
+        if waivers.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Overspent { message: sentences.join("\n"), marks: waivers, resets_in }))
     }
 }
 
 impl Cap {
-    /// For each figure that is reached, its mark and its words.
-    fn reached(&self, spend: &Spend) -> impl Iterator<Item = (String, String)> {
-        let (usd, tokens) = (spend.cost_usd.unwrap_or(0.0), spend.tokens());
-        let in_usd = self.budget.usd.filter(|limit| usd >= *limit).map(|limit| {
-            let shown = (usd * 1e4).round() / 1e4;
-            (self.mark("usd", usd, limit), format!("${shown} of ${limit}"))
-        });
-        let in_tokens = self.budget.tokens.filter(|limit| tokens >= *limit);
-        let in_tokens = in_tokens
-            .map(|limit| (self.mark("tokens", tokens as f64, limit as f64), format!("{tokens} of {limit} tokens")));
-        in_usd.into_iter().chain(in_tokens)
+    /// Tells a person that this budget is spent, and where it is set.
+    fn explain(&self, caller: &Caller, figures: &str) -> String {
+        match self.scope {
+            "key" => format!(
+                "the budget of the key {:?} is spent ({figures}); its owner can raise it with `drover keys update`",
+                caller.name
+            ),
+            "workflow" => format!("the workflow's budget is spent ({figures})"),
+            scope => format!("the {scope}'s budget is spent ({figures}); budgets.{scope} in config.toml sets it"),
+        }
     }
 
-    /// It changes with the period, with the limit, and each time that the limit has been spent once more.
-    fn mark(&self, unit: &str, spent: f64, limit: f64) -> String {
+    /// The limits, in dollars and in tokens, that `spend` has reached.
+    fn reached(&self, spend: &Spend) -> Vec<Reached> {
+        let mut reached = Vec::new();
+        let usd = spend.cost_usd.unwrap_or(0.0);
+        if let Some(limit) = self.budget.usd
+            && usd >= limit
+        {
+            let shown = (usd * 1e4).round() / 1e4;
+            reached.push(Reached { waiver: self.waiver("usd", usd, limit), figures: format!("${shown} of ${limit}") });
+        }
+        let tokens = spend.tokens();
+        if let Some(limit) = self.budget.tokens
+            && tokens >= limit
+        {
+            let waiver = self.waiver("tokens", tokens as f64, limit as f64);
+            reached.push(Reached { waiver, figures: format!("{tokens} of {limit} tokens") });
+        }
+        reached
+    }
+
+    /// The text of a waiver. It changes with the period, with the limit, and each time the limit is spent once more.
+    fn waiver(&self, unit: &str, spent: f64, limit: f64) -> String {
         let period = self.account.scope().since.unwrap_or_default();
         let times = if limit > 0.0 { (spent / limit).floor() } else { spent };
         format!("{}:{period}:{unit}:{limit}:{times}", self.scope)
     }
+}
+
+/// One limit that has been reached.
+struct Reached {
+    waiver: String,
+    /// Such as `$5.1 of $5`.
+    figures: String,
 }

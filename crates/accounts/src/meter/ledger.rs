@@ -11,9 +11,9 @@ use jiff::{civil::Date, tz::Offset};
 
 use crate::keys::Payer;
 
-/// Of unwritten sums, and of totals.
+/// The most entries in each of the ledger's collections.
 const MAX_ENTRIES: usize = 10_000;
-/// Stands for the models that there is no room to tell apart.
+/// The name under which further models are counted once a collection is full.
 pub(super) const OTHER_MODELS: &str = "other";
 
 /// A day of UTC.
@@ -38,9 +38,10 @@ impl Day {
 /// The calls that one budget covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Account {
-    /// With its descendants.
+    /// A session and its descendants.
     Session(SessionId),
     Key(KeyId),
+    /// All callers, in a range of days.
     Days {
         first: Date,
         last: Date,
@@ -48,6 +49,7 @@ pub(super) enum Account {
 }
 
 impl Account {
+    /// The store's filter for the account's calls.
     pub fn scope(&self) -> Scope {
         let all = Scope::default();
         match self.clone() {
@@ -59,7 +61,7 @@ impl Account {
         }
     }
 
-    /// How long until a new account takes its place, if one ever does.
+    /// The time until the account's period ends. `None` for a session or a key, which have no period.
     pub fn closes_in(&self, now: Timestamp) -> Option<Duration> {
         let Self::Days { last, .. } = self else { return None };
         let end = Offset::UTC.to_timestamp(last.tomorrow().ok()?.into()).ok()?;
@@ -67,28 +69,32 @@ impl Account {
     }
 }
 
+/// What calls are summed by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Line {
+pub(super) struct UsageKey {
     day: Day,
     model: String,
     payer: Payer,
 }
 
-impl Line {
+impl UsageKey {
+    /// All the accounts that these calls count toward.
     fn accounts(&self) -> impl Iterator<Item = Account> {
-        let (own, above) = match &self.payer {
-            Payer::Session(id, above) => (Account::Session(id.clone()), &above[..]),
+        let (own, ancestors) = match &self.payer {
+            Payer::Session(id, ancestors) => (Account::Session(id.clone()), &ancestors[..]),
             Payer::Key(id) => (Account::Key(id.clone()), &[][..]),
         };
-        [own, self.day.account(), self.day.month()].into_iter().chain(above.iter().cloned().map(Account::Session))
+        [own, self.day.account(), self.day.month()].into_iter().chain(ancestors.iter().cloned().map(Account::Session))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    unwritten: HashMap<Line, Spend>,
-    /// Of the accounts that have been asked for: what the store holds and what is unwritten, together.
+    /// The sums that are not in the store yet.
+    unwritten: HashMap<UsageKey, Spend>,
+    /// The running totals of the accounts that have been asked for: stored and unwritten spending together.
     totals: HashMap<Account, Spend>,
+    /// When the totals were last cleared.
     totals_since: Option<Instant>,
     /// The spent budgets that the feed has been told of.
     announced: HashSet<String>,
@@ -96,19 +102,20 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn add(&mut self, day: Day, model: String, payer: Payer, spend: Spend) {
-        let mut line = Line { day, model, payer };
-        if self.unwritten.len() >= MAX_ENTRIES && !self.unwritten.contains_key(&line) {
-            line.model = OTHER_MODELS.to_owned();
+        let mut key = UsageKey { day, model, payer };
+        if self.unwritten.len() >= MAX_ENTRIES && !self.unwritten.contains_key(&key) {
+            key.model = OTHER_MODELS.to_owned();
         }
         if !self.totals.is_empty() {
-            for account in line.accounts() {
+            for account in key.accounts() {
                 self.totals.entry(account).and_modify(|total| *total += spend);
             }
         }
-        *self.unwritten.entry(line).or_default() += spend;
+        *self.unwritten.entry(key).or_default() += spend;
     }
 
-    pub fn is_news(&mut self, reached: String) -> bool {
+    /// Notes that a spent budget is being announced. Returns false if it has been already.
+    pub fn mark_announced(&mut self, reached: String) -> bool {
         if self.announced.len() >= MAX_ENTRIES {
             self.announced.clear();
         }
@@ -116,17 +123,22 @@ impl Ledger {
     }
 
     /// Takes out what is to be written.
-    pub fn unwritten(&mut self) -> HashMap<Line, Spend> {
+    pub fn take_unwritten(&mut self) -> HashMap<UsageKey, Spend> {
         std::mem::take(&mut self.unwritten)
     }
 
-    pub fn put_back(&mut self, batch: HashMap<Line, Spend>) {
-        batch.into_iter().for_each(|(line, spend)| *self.unwritten.entry(line).or_default() += spend);
+    /// Returns a batch whose write has failed.
+    pub fn put_back(&mut self, batch: HashMap<UsageKey, Spend>) {
+        for (key, spend) in batch {
+            *self.unwritten.entry(key).or_default() += spend;
+        }
     }
 
+    /// Clears the totals if they are older than `age`, so that they are read from the store again.
     pub fn forget_totals_after(&mut self, age: Duration) {
         if self.totals_since.is_none_or(|since| since.elapsed() > age) {
-            (self.totals, self.totals_since) = (HashMap::new(), Some(Instant::now()));
+            self.totals = HashMap::new();
+            self.totals_since = Some(Instant::now());
         }
     }
 
@@ -136,8 +148,11 @@ impl Ledger {
 
     /// Begins a running total, from what the store holds.
     pub fn open(&mut self, account: Account, mut total: Spend) -> Spend {
-        let own = self.unwritten.iter().filter(|(line, _)| line.accounts().any(|own| own == account));
-        own.for_each(|(_, spend)| total += *spend);
+        for (key, spend) in &self.unwritten {
+            if key.accounts().any(|own| own == account) {
+                total += *spend;
+            }
+        }
         if self.totals.len() >= MAX_ENTRIES {
             self.totals.clear();
         }
@@ -146,12 +161,13 @@ impl Ledger {
     }
 }
 
-pub(super) fn event((line, spend): (&Line, &Spend)) -> UsageRecorded {
-    let (session_id, key_id) = match line.payer.clone() {
+/// The event that records one unwritten sum.
+pub(super) fn event((key, spend): (&UsageKey, &Spend)) -> UsageRecorded {
+    let (session_id, key_id) = match key.payer.clone() {
         Payer::Session(id, _) => (Some(id), None),
         Payer::Key(id) => (None, Some(id)),
     };
-    UsageRecorded { day: line.day.0.to_string(), model: line.model.clone(), session_id, key_id, spend: *spend }
+    UsageRecorded { day: key.day.0.to_string(), model: key.model.clone(), session_id, key_id, spend: *spend }
 }
 
 #[cfg(test)]
@@ -164,7 +180,8 @@ mod tests {
 
     #[test]
     fn a_total_counts_each_call_once_and_only_in_its_own_day_and_month() {
-        let (eve, leap_day) = (Day::of(at("2028-02-28T23:59:59Z")), Day::of(at("2028-02-29T00:00:00Z")));
+        let eve = Day::of(at("2028-02-28T23:59:59Z"));
+        let leap_day = Day::of(at("2028-02-29T00:00:00Z"));
         let march = Day::of(at("2028-03-01T00:00:00Z"));
         let calls = |calls| Spend { calls, ..Spend::default() };
         let add = |ledger: &mut Ledger, day| ledger.add(day, "p/m".into(), Payer::Key("k".into()), calls(1));
@@ -173,7 +190,7 @@ mod tests {
         add(&mut ledger, eve);
         assert_eq!(ledger.open(eve.month(), calls(10)), calls(11));
         assert_eq!(ledger.open(leap_day.account(), calls(0)), calls(0));
-        let failed_write = ledger.unwritten();
+        let failed_write = ledger.take_unwritten();
         [eve, leap_day, march].into_iter().for_each(|day| add(&mut ledger, day));
         ledger.put_back(failed_write);
 

@@ -19,17 +19,18 @@ use prometheus_client::{
 
 use super::{Meter, ledger::OTHER_MODELS};
 
-/// Callers choose models' names, and each name is a set of series that is kept for ever.
+/// The most models that get series of their own. Callers choose the names, and a series is kept for ever.
 const MAX_MODELS: usize = 200;
 
 type Labels = Vec<(&'static str, String)>;
 
-/// One model's, so that a call need not look each up by its labels.
+/// One model's metrics, kept together so that a call need not look each up by its labels.
 struct Series {
     labels: Labels,
     calls: Counter,
     first_output: Histogram,
     latency: Histogram,
+    /// Input, cache reads, cache writes and output.
     tokens: [Counter; 4],
 }
 
@@ -73,6 +74,7 @@ impl Metrics {
         }
     }
 
+    /// Counts a model call whose reply began.
     pub fn called(&self, model: &str, spend: &Spend, first_output: Duration, latency: Duration) {
         let mut models = self.models.lock();
         let model = if models.len() < MAX_MODELS || models.contains_key(model) { model } else { OTHER_MODELS };
@@ -91,6 +93,7 @@ impl Metrics {
         }
     }
 
+    /// Counts a model call that got no reply.
     pub fn failed(&self, kind: Kind) {
         let cause = match kind {
             Kind::RateLimited => "rate_limit",
@@ -101,6 +104,7 @@ impl Metrics {
         self.failures.get_or_create(&vec![("cause", cause.to_owned())]).inc();
     }
 
+    /// Counts a call that a spent budget has stopped.
     pub fn refused(&self, scope: &str) {
         self.refusals.get_or_create(&vec![("scope", scope.to_owned())]).inc();
     }
@@ -109,7 +113,8 @@ impl Metrics {
         // Nothing in a label may need escaping, or a caller could write lines of its own.
         let label = ("model", model.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_"));
         let tokens = |kind: &str| self.tokens.get_or_create_owned(&vec![label.clone(), ("type", kind.to_owned())]);
-        let (tokens, labels) = (["input", "cache_read", "cache_write", "output"].map(tokens), vec![label]);
+        let tokens = ["input", "cache_read", "cache_write", "output"].map(tokens);
+        let labels = vec![label];
         Series {
             calls: self.calls.get_or_create_owned(&labels),
             first_output: self.first_output.get_or_create_owned(&labels),
@@ -121,7 +126,7 @@ impl Metrics {
 }
 
 impl Meter {
-    /// In the OpenMetrics text format.
+    /// All metrics, in the OpenMetrics text format.
     pub async fn metrics(&self) -> Result<String> {
         let counts = self.store.counts().await?;
         let set_aside = counts.set_aside.len() as u64;

@@ -31,19 +31,22 @@ use crate::keys::{Caller, Payer};
 /// The least time between two writes, and so about what a crash can lose.
 const WRITE_PAUSE: Duration = Duration::from_millis(250);
 /// How long a node goes without seeing what the others have spent.
-const SHARED_TOTALS: Duration = Duration::from_secs(1);
-/// How long to leave a failing store alone.
-const STORE_PAUSE: Duration = Duration::from_secs(5);
+const CLUSTER_TOTALS_MAX_AGE: Duration = Duration::from_secs(1);
+/// The pause after a failed write.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-/// No true figure of one call comes near these. A false one must not overflow the sums.
+/// The most tokens, and below the most dollars, that one call can count. A provider's false figure must not overflow
+/// the sums.
 const MAX_TOKENS: u64 = 1_000_000_000;
 const MAX_USD: f64 = 1_000_000.0;
 
+/// Records what model calls use, and checks it against budgets and turn limits.
 pub struct Meter {
     store: Store,
     ledger: Mutex<Ledger>,
     /// Held while sums move from the ledger to the store, when they can be counted in neither.
     writing: tokio::sync::Mutex<()>,
+    /// Wakes the task that writes.
     recorded: Notify,
     stop: CancellationToken,
     metrics: metrics::Metrics,
@@ -58,8 +61,14 @@ pub struct Metered {
 
 impl Meter {
     pub fn start(store: Store) -> Arc<Self> {
-        let (ledger, writing, recorded, stop) = Default::default();
-        let meter = Arc::new(Self { store, ledger, writing, recorded, stop, metrics: metrics::Metrics::new() });
+        let meter = Arc::new(Self {
+            store,
+            ledger: Mutex::default(),
+            writing: tokio::sync::Mutex::default(),
+            recorded: Notify::new(),
+            stop: CancellationToken::new(),
+            metrics: metrics::Metrics::new(),
+        });
         tokio::spawn(meter.stop.clone().run_until_cancelled_owned(Arc::clone(&meter).keep_writing()));
         meter
     }
@@ -83,16 +92,16 @@ impl Meter {
         Err(error)
     }
 
-    /// Once for each budget that is spent, however many calls it stops.
+    /// Puts `budget.reached` in the feed: once for each spent budget, however many calls it stops.
     async fn announce(&self, caller: &Caller, Overspent { message, marks, .. }: &Overspent) {
         let reached = format!("{} {}", caller.id(), marks.join(" "));
-        if self.ledger.lock().is_news(reached) {
+        if self.ledger.lock().mark_announced(reached) {
             drop(self.store.announce(Timestamp::now(), BudgetReached { text: message.clone() }.into()).await);
         }
     }
 
-    /// Takes over the router's call. If this is dropped before a reply has begun, the provider still charges for the
-    /// request, so what `abandoned` makes of the time waited is recorded.
+    /// Awaits the router's call, and wraps its reply for metering. If this future is dropped before the reply begins,
+    /// the provider still charges for the request. Then `abandoned` estimates that usage from the time waited.
     pub async fn track(
         self: &Arc<Self>,
         caller: &Caller,
@@ -100,7 +109,9 @@ impl Meter {
         abandoned: impl FnOnce(Duration) -> Option<Measure>,
     ) -> Result<Metered, Failure> {
         let waiting = scopeguard::guard(Instant::now(), |began| {
-            abandoned(began.elapsed()).into_iter().for_each(|measure| self.record(caller.payer.clone(), measure));
+            if let Some(measure) = abandoned(began.elapsed()) {
+                self.record(caller.payer.clone(), measure);
+            }
         });
         let begun = call.await;
         ScopeGuard::into_inner(waiting);
@@ -113,7 +124,7 @@ impl Meter {
         let meter = Arc::clone(self);
         to_the_end(async move {
             let _writing = meter.writing.lock().await;
-            let batch = meter.ledger.lock().unwritten();
+            let batch = meter.ledger.lock().take_unwritten();
             if !batch.is_empty() {
                 let written =
                     meter.store.record_usage(Timestamp::now(), batch.iter().map(ledger::event).collect()).await;
@@ -147,15 +158,15 @@ impl Meter {
         self.recorded.notify_one();
     }
 
-    /// All that an account has spent. With no other node, only the first time takes the store.
+    /// All that an account has spent. Outside a cluster, only the first call for an account reads the store.
     async fn spent(&self, account: Account) -> Result<Spend> {
         if self.store.node().is_some() {
-            self.ledger.lock().forget_totals_after(SHARED_TOTALS);
+            self.ledger.lock().forget_totals_after(CLUSTER_TOTALS_MAX_AGE);
         }
         if let Some(spend) = self.ledger.lock().total(&account) {
             return Ok(spend);
         }
-        let _still = self.writing.lock().await;
+        let _no_write = self.writing.lock().await;
         let stored = self.store.spend(account.scope()).await?;
         Ok(self.ledger.lock().open(account, stored))
     }
@@ -165,7 +176,7 @@ impl Meter {
             self.recorded.notified().await;
             while let Err(error) = self.flush().await {
                 tracing::warn!("cannot save the usage yet: {error}");
-                tokio::time::sleep(STORE_PAUSE).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
             tokio::time::sleep(WRITE_PAUSE).await;
         }

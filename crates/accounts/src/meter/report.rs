@@ -11,20 +11,20 @@ use super::{Meter, budget::shared_caps};
 use crate::keys;
 
 impl Meter {
-    /// It counts every call that has ended.
+    /// Answers `GET /usage`. It counts every call that has ended.
     pub async fn report(self: &Arc<Self>, settings: &Settings, query: UsageQuery) -> Result<UsageReport> {
         // With a full disk, what has been saved is still worth showing.
         if let Err(error) = self.flush().await {
             tracing::warn!("the usage report lacks the latest calls: {error}");
         }
         let mut scope = Scope {
-            since: day("since", query.since)?,
-            until: day("until", query.until)?,
+            since: parse_day("since", query.since)?,
+            until: parse_day("until", query.until)?,
             model: query.model,
             ..Scope::default()
         };
         if let Some(prefix) = &query.session_id {
-            scope.session = Some(self.session_from(prefix).await?);
+            scope.session = Some(self.find_session(prefix).await?);
         }
         scope.key = match query.key.as_deref() {
             None => None,
@@ -40,7 +40,8 @@ impl Meter {
         Ok(UsageReport { items: page.items, next: page.next, total, budgets })
     }
 
-    async fn session_from(&self, prefix: &str) -> Result<SessionId> {
+    /// Resolves a prefix among the sessions that exist, and the deleted ones that have usage.
+    async fn find_session(&self, prefix: &str) -> Result<SessionId> {
         let mut ids =
             [self.store.sessions_from(prefix, false).await?, self.store.spenders_from(prefix).await?].concat();
         ids.sort();
@@ -53,7 +54,7 @@ impl Meter {
     }
 }
 
-fn day(parameter: &str, text: Option<String>) -> Result<Option<String>> {
+fn parse_day(parameter: &str, text: Option<String>) -> Result<Option<String>> {
     let parse = |text: String| match jiff::civil::Date::strptime("%Y-%m-%d", text.trim()) {
         Ok(day) => Ok(day.to_string()),
         Err(_) => Err(Error::invalid("bad_day", format_args!("{parameter} is {text:?}; write a day as YYYY-MM-DD"))),

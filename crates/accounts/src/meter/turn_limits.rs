@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::{Account, Meter};
 
 const MICROS_PER_USD: f64 = 1e6;
+/// The scope of the key-value rows that hold [`StartedChildren`], by the id of the tree's top session.
 const CHILDREN_SCOPE: &str = "children of a turn";
 const SINCE: &str = "since it began or was last allowed to go on";
 
 /// The calls that have started a child in the latest turn of a tree. A call that is made again after a crash counts once.
 #[derive(Serialize, Deserialize)]
-struct Births {
+struct StartedChildren {
     turn: u32,
     calls: Vec<CallId>,
 }
@@ -27,7 +28,8 @@ impl Meter {
         Ok(TurnCounters { micro_usd, unpriced_tokens: spend.unpriced_tokens, children: 0 })
     }
 
-    /// Says why `session` must not call a model now, if it must not.
+    /// Checks the turn's limits on cost and tokens before a model call. If one is reached, returns the event that holds
+    /// `session`.
     pub async fn check_turn(
         &self,
         settings: &Settings,
@@ -35,8 +37,10 @@ impl Meter {
         allowance: Option<&Allowance>,
     ) -> Result<Option<TurnHeld>> {
         let Some(allowance) = allowance else { return Ok(None) };
-        let (limits, now) = (settings.turn_limits, self.counters(&allowance.session_id).await?);
-        let (mut next, mut reasons) = (allowance.from, Vec::new());
+        let limits = settings.turn_limits;
+        let now = self.counters(&allowance.session_id).await?;
+        let mut next = allowance.from;
+        let mut reasons = Vec::new();
 
         let usd = now.micro_usd.saturating_sub(allowance.from.micro_usd) as f64 / MICROS_PER_USD;
         if let Some(limit) = limits.usd.filter(|limit| *limit > 0.0 && usd >= *limit) {
@@ -45,8 +49,8 @@ impl Meter {
                 "the turn, with its children, has spent ${usd:.2} {SINCE}; turn_limits.usd in config.toml sets the limit of ${limit}"
             ));
         }
-        let (tokens, limit) =
-            (now.unpriced_tokens.saturating_sub(allowance.from.unpriced_tokens), limits.unpriced_tokens);
+        let tokens = now.unpriced_tokens.saturating_sub(allowance.from.unpriced_tokens);
+        let limit = limits.unpriced_tokens;
         if limit > 0 && tokens >= limit {
             next.unpriced_tokens = now.unpriced_tokens;
             reasons.push(format!(
@@ -74,19 +78,22 @@ impl Meter {
     ) -> Result<Option<TurnHeld>> {
         let limit = settings.turn_limits.children;
         let Some(allowance) = allowance.filter(|_| limit > 0) else { return Ok(None) };
-        let (top, turn, new_call) = (allowance.session_id.clone(), allowance.turn, call.clone());
-        let most = allowance.from.children.saturating_add(limit);
-        let count = move |stored: Option<Births>, _| {
-            let mut births = stored.filter(|births| births.turn == turn).unwrap_or(Births { turn, calls: Vec::new() });
-            let started = births.calls.len() as u64;
-            if births.calls.contains(&new_call) {
+        let top = allowance.session_id.clone();
+        let turn = allowance.turn;
+        let new_call = call.clone();
+        let max = allowance.from.children.saturating_add(limit);
+        let count = move |stored: Option<StartedChildren>, _| {
+            let mut children =
+                stored.filter(|children| children.turn == turn).unwrap_or(StartedChildren { turn, calls: Vec::new() });
+            let started = children.calls.len() as u64;
+            if children.calls.contains(&new_call) {
                 return (None, None);
             }
-            if started >= most {
+            if started >= max {
                 return (None, Some(started));
             }
-            births.calls.push(new_call);
-            (Some(Memo::new(CHILDREN_SCOPE, top.as_str(), births).of_session(&top)), None)
+            children.calls.push(new_call);
+            (Some(Memo::new(CHILDREN_SCOPE, top.as_str(), children).of_session(&top)), None)
         };
         let full_at = self.store.revise(CHILDREN_SCOPE, allowance.session_id.as_str(), count).await?;
         Ok(full_at.map(|children| TurnHeld {
