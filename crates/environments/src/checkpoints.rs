@@ -18,19 +18,22 @@ use crate::{diff_report::Report, registry::Snapshot, workspace::Workspace, works
 /// How often an executor is asked to finish a rewind that it may have begun.
 const RESTORE_ATTEMPTS: u32 = 3;
 
-/// The way to one session's checkpoints.
+/// A handle on one session's checkpoints, in all its environments.
 pub struct Checkpoints {
     workspaces: Workspaces,
     snapshot: Arc<Snapshot>,
     session: SessionId,
-    own: SessionCreated,
+    settings: SessionCreated,
+    /// The session's secret answers, which are masked in diffs.
     secrets: Vec<SecretId>,
+    /// When the session's last checkpoint of format 1 ended, if it has any.
     format1_ended: Option<Timestamp>,
+    /// Set once the session's worktree is closed: true if it was merged, false if it was discarded.
     worktree_merged: Option<bool>,
 }
 
-/// Those of some checkpoints that one environment holds.
-struct Part {
+/// The selected checkpoints that one environment holds.
+struct EnvironmentCheckpoints {
     workspace: Workspace,
     selection: Selection,
     folders: Vec<Folder>,
@@ -42,21 +45,23 @@ impl Checkpoints {
             workspaces,
             snapshot,
             session,
-            own: state.settings.clone(),
+            settings: state.settings.clone(),
             secrets: state.secrets.clone(),
             format1_ended: state.format1_ended(),
             worktree_merged: state.worktree_merged,
         }
     }
 
-    /// Gives a checkpoint for each folder, and warnings.
+    /// Opens the turn's checkpoints. Returns one for each folder, and warnings.
     pub async fn begin_turn(self, turn: u32) -> (Vec<Checkpoint>, Vec<String>) {
-        let (id, environments) = (format!("{}-{turn}", self.session), self.own.environment_ids());
+        let id = format!("{}-{turn}", self.session);
+        let environments = self.settings.environment_ids();
         let begun = join_all(environments.iter().map(|environment| self.begin_in(environment, &id))).await;
-        let (mut checkpoints, mut warnings) = (Vec::new(), Vec::new());
+        let mut checkpoints = Vec::new();
+        let mut warnings = Vec::new();
         for (environment, begun) in environments.iter().zip(begun) {
             let is_wanted = self.snapshot.settings.agent.checkpoints;
-            for path in outermost(self.own.workspace(environment)) {
+            for path in outermost(self.settings.workspace(environment)) {
                 if let (Err(error), true) = (&begun, is_wanted) {
                     warnings.push(format!("changes to {path} in this turn cannot be undone: {error}"));
                 }
@@ -68,6 +73,7 @@ impl Checkpoints {
         (checkpoints, warnings)
     }
 
+    /// Opens a checkpoint in one environment, and returns the executor's warnings.
     async fn begin_in(&self, environment: &str, checkpoint: &str) -> Result<Vec<String>> {
         let workspace = self.workspace(environment).await?;
         let bounds = workspace.probe_without_rules().await?.ground.bounds;
@@ -88,7 +94,7 @@ impl Checkpoints {
 
     /// Has the executors record what the session has changed so far. If this is lost, the next diff or turn does it.
     pub fn settle(self, ended_turn: Option<u32>) {
-        for environment in self.own.environment_ids() {
+        for environment in self.settings.environment_ids() {
             if let Ok(executor) = self.snapshot.executor(&environment).cloned() {
                 let session = self.session.clone();
                 tokio::spawn(async move { executor.settle(session.as_str(), ended_turn).await });
@@ -96,7 +102,8 @@ impl Checkpoints {
         }
     }
 
-    /// Gives them to a fork. An environment that cannot be asked leaves the fork without its part, which a rewind reports.
+    /// Gives checkpoints to a fork. If an environment cannot be reached, the fork lacks those there, which a rewind
+    /// reports.
     pub async fn share(&self, fork: &SessionId, checkpoints: Vec<Checkpoint>) {
         for (environment, executor) in &self.snapshot.executors {
             let held = checkpoints.iter().filter(|checkpoint| checkpoint.folder.environment == *environment);
@@ -107,12 +114,14 @@ impl Checkpoints {
         }
     }
 
-    /// What the session has done. The files in `shown_by_git` are left out, unless git ignores them.
+    /// The session's changes in the checkpoints that `files` selects. The files in `shown_by_git` are left out, unless
+    /// git ignores them.
     pub async fn diff(&self, files: &Files, shown_by_git: Option<&Folder>) -> Result<Diff> {
         let mut report = self.report(files);
         for environment in environments(files) {
             let compared = async {
-                let Part { workspace, mut selection, folders } = self.part(&environment, files).await?;
+                let EnvironmentCheckpoints { workspace, mut selection, folders } =
+                    self.checkpoints_in(&environment, files).await?;
                 let shown = shown_by_git.filter(|folder| folder.environment == environment);
                 let is_shown = |path: &Path| shown.is_some_and(|folder| path.starts_with(&folder.path));
                 selection.folders.retain(|folder| !is_shown(folder));
@@ -124,25 +133,26 @@ impl Checkpoints {
             match compared.await {
                 Ok((compared, folders)) => report.add(&environment, &folders, compared),
                 Err(error @ Error::Unreachable(_)) => return Err(error),
-                Err(error) => report.fall_short(format!("the changes in {environment} cannot be read: {error}")),
+                Err(error) => report.add_shortfall(format!("the changes in {environment} cannot be read: {error}")),
             }
         }
         self.mask(Diff { shortfall: None, can_force: false, ..report.finish() }).await
     }
 
-    /// What a rewind would do.
+    /// The changes that a rewind would take back. It touches no file.
     pub async fn plan(&self, files: &Files, is_forced: bool) -> Result<Diff> {
         let mut report = self.report(files);
         for environment in environments(files) {
             let planned = async {
-                let Part { workspace, selection, folders } = self.part(&environment, files).await?;
+                let EnvironmentCheckpoints { workspace, selection, folders } =
+                    self.checkpoints_in(&environment, files).await?;
                 Ok((restore(&workspace, Restore { selection, id: None, is_forced, is_partial: true }).await?, folders))
             };
             match planned.await {
                 Ok((planned, folders)) => report.add(&environment, &folders, planned),
-                // This may pass, and the conversation must not go back without its files.
+                // The outage may be temporary, and the conversation must not be rewound without its files.
                 Err(error @ Error::Unreachable(_)) => return Err(error),
-                Err(error) => report.fall_short(format!("the changes in {environment} cannot be read: {error}")),
+                Err(error) => report.add_shortfall(format!("the changes in {environment} cannot be read: {error}")),
             }
         }
         self.mask(report.finish()).await
@@ -151,23 +161,25 @@ impl Checkpoints {
     /// Takes the changes back in every environment. If that fails in one, those before it are changed back.
     pub async fn restore(self, Restoring { asked, files, .. }: Restoring) -> Result<FilesRestored> {
         let RewindStarted { checkpoint, force: is_forced, partial: is_partial, .. } = asked;
-        let (mut report, mut done) = (self.report(&files), Vec::new());
+        let mut report = self.report(&files);
+        let mut done = Vec::new();
         for environment in environments(&files) {
             let restored = async {
-                let part = self.part(&environment, &files).await?;
-                let (selection, id) = (part.selection.clone(), Some(checkpoint.clone()));
-                Ok((restore(&part.workspace, Restore { selection, id, is_forced, is_partial }).await?, part))
+                let held = self.checkpoints_in(&environment, &files).await?;
+                let selection = held.selection.clone();
+                let id = Some(checkpoint.clone());
+                Ok((restore(&held.workspace, Restore { selection, id, is_forced, is_partial }).await?, held))
             };
             match restored.await {
-                Ok((restored, part)) => {
-                    report.add(&environment, &part.folders, restored);
-                    done.push(part);
+                Ok((restored, held)) => {
+                    report.add(&environment, &held.folders, restored);
+                    done.push(held);
                 }
                 Err(Error::Unreachable(why)) => {
                     let why = format!("{why}; its files may have been put back or not, so rewind again");
                     return Err(Error::Unreachable(why + &roll_back(done, &checkpoint).await));
                 }
-                Err(error) if is_partial => report.fall_short(format!("{environment} is left as it is: {error}")),
+                Err(error) if is_partial => report.add_shortfall(format!("{environment} is left as it is: {error}")),
                 Err(error) => return Err(Error::Internal(error.to_string() + &roll_back(done, &checkpoint).await)),
             }
         }
@@ -177,7 +189,7 @@ impl Checkpoints {
 
     /// Hides the known secrets, in names as in contents.
     pub async fn mask(&self, mut diff: Diff) -> Result<Diff> {
-        for environment in self.own.environment_ids() {
+        for environment in self.settings.environment_ids() {
             // An environment that has been removed has no variables any more.
             let Ok(workspace) = self.workspace(&environment).await else { continue };
             let secrets = self.workspaces.secrets(&self.snapshot.settings, &workspace, &self.secrets).await?;
@@ -192,11 +204,11 @@ impl Checkpoints {
         Ok(diff)
     }
 
-    /// It begins with what is known to be missing.
+    /// Starts a report, with warnings for the checkpoints that are known to be missing.
     fn report(&self, files: &Files) -> Report {
-        let mut report = Report::new(&self.own.environment);
+        let mut report = Report::new(&self.settings.environment);
         if files.are_some_forgotten {
-            report.fall_short(
+            report.add_shortfall(
                 match self.worktree_merged {
                     Some(true) => "the session's worktree has been merged, so that work is git's to show and to revert",
                     Some(false) => "the session's worktree has been discarded",
@@ -206,13 +218,14 @@ impl Checkpoints {
             );
         }
         for Checkpoint { folder, .. } in files.checkpoints.iter().filter(|checkpoint| checkpoint.id.is_none()) {
-            report.fall_short(format!("no checkpoint was taken of {} in some turns", folder.path));
+            report.add_shortfall(format!("no checkpoint was taken of {} in some turns", folder.path));
         }
         report
     }
 
-    async fn part(&self, environment: &str, files: &Files) -> Result<Part> {
-        let (mut checkpoints, mut folders) = (Vec::new(), Vec::new());
+    async fn checkpoints_in(&self, environment: &str, files: &Files) -> Result<EnvironmentCheckpoints> {
+        let mut checkpoints = Vec::new();
+        let mut folders = Vec::new();
         for checkpoint in files.checkpoints.iter().filter(|checkpoint| checkpoint.folder.environment == environment) {
             let Some(id) = checkpoint.id.clone() else { continue };
             let format1 = is_format1(checkpoint).then(|| Format1 {
@@ -227,7 +240,7 @@ impl Checkpoints {
         // One checkpoint holds all the folders of an environment.
         checkpoints.dedup();
         let workspace = self.workspace(environment).await?;
-        // The session's own folder may be what it has deleted.
+        // Probe from `/`, since the session may have deleted its own folder.
         let anywhere = Workspace { folders: vec!["/".to_owned()], ..self.workspace(environment).await? };
         let selection = Selection {
             session: self.session.to_string(),
@@ -236,11 +249,11 @@ impl Checkpoints {
             private: anywhere.probe_without_rules().await?.ground.bounds.private(),
             max_bytes: self.max_bytes(),
         };
-        Ok(Part { workspace, selection, folders })
+        Ok(EnvironmentCheckpoints { workspace, selection, folders })
     }
 
     async fn workspace(&self, environment: &str) -> Result<Workspace> {
-        self.workspaces.of(&self.snapshot, &self.session, &self.own, environment).await
+        self.workspaces.of(&self.snapshot, &self.session, &self.settings, environment).await
     }
 
     fn max_bytes(&self) -> u64 {
@@ -248,7 +261,7 @@ impl Checkpoints {
     }
 }
 
-/// An executor that has died half way finishes the rewind when it is asked again.
+/// Sends a rewind to the executor, with retries. One that has died half way finishes it when it is asked again.
 async fn restore(workspace: &Workspace, restore: Restore) -> Result<Comparison> {
     let mut attempts = 1;
     loop {
@@ -261,10 +274,10 @@ async fn restore(workspace: &Workspace, restore: Restore) -> Result<Comparison> 
     }
 }
 
-/// Undoes a rewind where it has been made, and says where that has failed.
-async fn roll_back(done: Vec<Part>, checkpoint: &str) -> String {
+/// Undoes a rewind in the environments where it is done. Returns text about any failures, to append to an error.
+async fn roll_back(done: Vec<EnvironmentCheckpoints>, checkpoint: &str) -> String {
     let mut failures = String::new();
-    for Part { workspace, selection, .. } in done {
+    for EnvironmentCheckpoints { workspace, selection, .. } in done {
         let selection =
             Selection { checkpoints: vec![Selected { id: checkpoint.to_owned(), format1: None }], ..selection };
         let back = Restore { selection, id: Some(format!("{checkpoint}-back")), is_forced: false, is_partial: true };
@@ -275,7 +288,7 @@ async fn roll_back(done: Vec<Part>, checkpoint: &str) -> String {
     failures
 }
 
-/// Those that hold a checkpoint, each once.
+/// The environments that hold any of these checkpoints, each once.
 fn environments(files: &Files) -> Vec<String> {
     let taken = files.checkpoints.iter().filter(|checkpoint| checkpoint.id.is_some());
     let mut environments: Vec<_> = taken.map(|checkpoint| checkpoint.folder.environment.clone()).collect();
@@ -284,7 +297,7 @@ fn environments(files: &Files) -> Vec<String> {
     environments
 }
 
-/// A folder within another of them is covered with that one.
+/// Drops each folder that lies within another of the list, whose checkpoint covers it.
 fn outermost<P: AsRef<Path>>(mut folders: Vec<P>) -> Vec<P> {
     folders.sort_by(|one, other| one.as_ref().cmp(other.as_ref()));
     folders.dedup_by(|inner, outer| inner.as_ref().starts_with(outer.as_ref()));

@@ -13,11 +13,11 @@ use serde_json::Value;
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_RULES_IN_FILE: usize = 1000;
 
-/// A place where Claude Code keeps settings.
+/// The path of one of Claude Code's settings files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SettingsFile {
     path: PathBuf,
-    /// The user's, and not a repository's.
+    /// Whether it is the user's, and not a repository's.
     is_users: bool,
 }
 
@@ -29,11 +29,12 @@ pub struct Entry {
     text: String,
 }
 
-/// What the settings files of one site say.
+/// The rules in the settings files that apply to one workspace.
 #[derive(Default)]
 pub struct Permissions {
+    /// The rules as they are written.
     pub entries: Vec<Entry>,
-    /// Besides the entries' own: those that guard the files, or stand in for one that cannot be read.
+    /// The entries as Drover's rules, with those that guard the files or stand in for a file that cannot be read.
     pub rules: Vec<Rule>,
     pub warnings: Vec<String>,
 }
@@ -50,7 +51,7 @@ impl SettingsFile {
     }
 
     /// The repository's files, and the user's on that machine.
-    pub fn of_site(layout: &Layout, cwd: &Path) -> Vec<Self> {
+    pub fn of_workspace(layout: &Layout, cwd: &Path) -> Vec<Self> {
         let mut files = Vec::new();
         for folder in project_folders(layout, cwd) {
             let names = [".claude/settings.json", ".claude/settings.local.json"];
@@ -76,7 +77,8 @@ fn project_folders(layout: &Layout, cwd: &Path) -> Vec<PathBuf> {
 }
 
 impl Entry {
-    /// One that is not even written as a rule asks about so much that mending it must take effect at once.
+    /// Whether the entry has the syntax of a rule. A malformed one makes many calls ask, so a session does not remember
+    /// it, and a correction takes effect at once.
     pub fn is_well_formed(&self) -> bool {
         self.text.parse::<ClaudeRule>().is_ok()
     }
@@ -103,11 +105,11 @@ impl Permissions {
             most_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
-        let harvest = executor.gather(gather).await?;
-        if harvest.is_cut {
+        let gathered = executor.gather(gather).await?;
+        if gathered.is_cut {
             self.ask_about_everything("Claude Code's settings", "they are too large");
         }
-        for found in &harvest.files {
+        for found in &gathered.files {
             let Some(file) = files.get(found.place) else { continue };
             match entries(file, found) {
                 Ok(entries) if entries.is_empty() => {}
@@ -124,7 +126,8 @@ impl Permissions {
         Ok(())
     }
 
-    /// Changing the file would lift its rules. The sandbox keeps a path with such a rule read-only.
+    /// Adds a rule that asks before a write to this settings file, which could lift its rules. The sandbox keeps such a
+    /// path read-only.
     fn guard(&mut self, file: &Path) {
         let rule = Rule::new(Verdict::Ask, Subject::Write, drover_policy::pattern_of_path(file));
         self.add(rule, "a file with Claude Code's rules".to_owned());
@@ -147,7 +150,8 @@ impl Permissions {
 
     /// Turns the entries into rules. `remembered` are those that the session has seen before, which still hold.
     pub fn translate(&mut self, remembered: &[Entry], layout: &Layout, cwd: &Path) {
-        let (folders, present) = (project_folders(layout, cwd), self.entries.clone());
+        let folders = project_folders(layout, cwd);
+        let present = self.entries.clone();
         let removed = remembered.iter().filter(|old| !present.iter().any(|new| new.says_the_same(old)));
         for entry in present.iter().chain(removed) {
             let mut source = format!("{:.200} in {}", entry.text.trim(), entry.file.path.display());
@@ -163,11 +167,14 @@ impl Permissions {
                 }
                 self.warnings.push(warning);
             }
-            rules.into_iter().for_each(|rule| self.add(rule, source.clone()));
+            for rule in rules {
+                self.add(rule, source.clone());
+            }
         }
     }
 }
 
+/// Parses the rules that deny or ask from one settings file.
 fn entries(file: &SettingsFile, found: &Gathered) -> Result<Vec<Entry>, String> {
     if let Some(why) = &found.fault {
         return Err(why.clone());

@@ -1,15 +1,16 @@
-//! From what the executors say of some checkpoints to one diff for a person.
+//! Combines the executors' comparisons of checkpoints into one diff for a person.
 
 use std::path::Path;
 
 use drover_exec::{Comparison, Difference, FileChange, Reason};
 use drover_protocol::{Change, ChangeKind, Diff, Folder, RefChange};
 
-/// How many paths that are left are named, for each environment.
+/// The most paths, for each environment, that warnings name as left unchanged by a rewind.
 const MAX_NAMED: usize = 200;
 
+/// A diff that is being built.
 pub(super) struct Report {
-    /// The session's own, whose paths need no prefix.
+    /// The session's main environment. Warnings about any other begin with its name.
     environment: String,
     diff: Diff,
 }
@@ -19,15 +20,15 @@ impl Report {
         Self { environment: environment.to_owned(), diff: Diff::default() }
     }
 
-    /// Notes why a rewind cannot be whole.
-    pub fn fall_short(&mut self, why: String) {
+    /// Records a reason why a rewind would be incomplete.
+    pub fn add_shortfall(&mut self, why: String) {
         if !self.diff.warnings.contains(&why) {
             self.diff.shortfall.get_or_insert_with(|| why.clone());
             self.diff.warnings.push(why);
         }
     }
 
-    /// `folders` are those that the checkpoints are of.
+    /// Adds one environment's comparison. `folders` are the folders that its checkpoints cover.
     pub fn add(&mut self, environment: &str, folders: &[Folder], comparison: Comparison) {
         let diff = &mut self.diff;
         diff.shortfall = diff.shortfall.take().or(comparison.shortfall());
@@ -47,7 +48,7 @@ impl Report {
             warnings
                 .push(format!("checkpoints that are no longer kept, and whose changes are missing: {}", missing.len()));
         }
-        // Losses first, should the list be cut.
+        // Files that could not be saved come first, in case the list is cut.
         left.sort_by_key(|left| !matches!(left.reason, Reason::NotSaved(_)));
         warnings.extend(left.iter().take(MAX_NAMED).map(ToString::to_string));
         if left.len() > MAX_NAMED {
@@ -62,7 +63,7 @@ impl Report {
     }
 }
 
-/// The file's path is either absolute, or within the folder already.
+/// Converts an executor's change to the API's, whose path is relative to `folder`.
 pub fn change(folder: Folder, FileChange { path, difference, is_ignored }: FileChange) -> Change {
     let kind = match difference {
         Difference::Added => ChangeKind::Added,

@@ -14,9 +14,10 @@ use crate::{registry::Snapshot, workspace::machine_probe};
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_FOLDERS: usize = 32;
 
-/// A folder that exists, with its symbolic links resolved, so that moving one later does not move the workspace.
+/// Checks that a folder exists, and resolves its symbolic links, so that moving one later does not move the workspace.
 pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Result<String> {
-    let (executor, unfit) = (snapshot.executor(environment)?, |detail| Error::invalid("no_such_folder", detail));
+    let executor = snapshot.executor(environment)?;
+    let invalid = |detail| Error::invalid("no_such_folder", detail);
     let facts = match absolute(path)?.strip_prefix("~") {
         Ok(rest) => {
             async {
@@ -28,24 +29,29 @@ pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Resul
     };
     match facts {
         Ok(facts) => Ok(facts.folder.to_string_lossy().into_owned()),
-        Err(drover_exec::Error::Refused(why)) if environment == LOCAL => Err(unfit(why)),
-        Err(drover_exec::Error::Refused(why)) => Err(unfit(format!("in the environment {environment}: {why}"))),
+        Err(drover_exec::Error::Refused(why)) if environment == LOCAL => Err(invalid(why)),
+        Err(drover_exec::Error::Refused(why)) => Err(invalid(format!("in the environment {environment}: {why}"))),
         Err(other) => Err(Error::of_executor(environment, other)),
     }
 }
 
+/// Checks that a path is absolute, or starts at `~`.
 fn absolute(path: &str) -> Result<&Path> {
     length("a folder's path", path, MAX_PATH_BYTES)?;
-    let unfit = || Error::invalid("no_such_folder", format!("the folder {path:?} is not an absolute path"));
-    Some(Path::new(path)).filter(|path| path.is_absolute() || path.starts_with("~")).ok_or_else(unfit)
+    let checked = Path::new(path);
+    if !checked.is_absolute() && !checked.starts_with("~") {
+        return Err(Error::invalid("no_such_folder", format!("the folder {path:?} is not an absolute path")));
+    }
+    Ok(checked)
 }
 
+/// Checks and resolves a session's `add_dirs`.
 pub async fn folders(snapshot: &Snapshot, environment: &str, paths: &[String]) -> Result<Vec<String>> {
     within("add_dirs", paths.len(), MAX_FOLDERS, "folders")?;
     futures_util::future::try_join_all(paths.iter().map(|path| folder(snapshot, environment, path))).await
 }
 
-/// The workspaces in a session's further environments.
+/// Checks and resolves the folders in a session's other environments. `own` is its main environment.
 pub async fn further(snapshot: &Snapshot, own: &str, mut folders: Vec<Folder>) -> Result<Vec<Folder>> {
     within("environments", folders.len(), MAX_FOLDERS, "folders")?;
     for Folder { environment, path, .. } in &mut folders {

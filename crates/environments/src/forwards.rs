@@ -15,10 +15,11 @@ use crate::registry::Environments;
 const MAX_FORWARDS: usize = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// The open port forwards.
 pub struct Forwards {
     store: Store,
     environments: Arc<Environments>,
-    /// By their port on the server.
+    /// Each forward with its listening task, by its port on the server.
     open: Mutex<BTreeMap<u16, (Forward, AbortOnDropHandle<()>)>>,
 }
 
@@ -29,19 +30,16 @@ impl Forwards {
 
     pub async fn list(&self, session: &str) -> Result<Vec<Forward>> {
         let id = find_session(&self.store, session).await?;
-        Ok(self
-            .open
-            .lock()
-            .values()
-            .map(|(forward, _)| forward.clone())
-            .filter(|forward| forward.session_id == id)
-            .collect())
+        let open = self.open.lock();
+        let forwards = open.values().map(|(forward, _)| forward);
+        Ok(forwards.filter(|forward| forward.session_id == id).cloned().collect())
     }
 
-    /// Asking again for a port that is forwarded gives that forward.
+    /// Opens a forward. If the port is forwarded already, it returns that forward.
     pub async fn open(&self, session: &str, NewForward { port, local_port, .. }: NewForward) -> Result<Forward> {
-        let is_it = |known: &Forward| known.port == port && local_port.is_none_or(|wanted| wanted == known.local_port);
-        if let Some(known) = self.list(session).await?.into_iter().find(is_it) {
+        let matches =
+            |known: &Forward| known.port == port && local_port.is_none_or(|wanted| wanted == known.local_port);
+        if let Some(known) = self.list(session).await?.into_iter().find(matches) {
             return Ok(known);
         }
         if port == 0 {
@@ -82,7 +80,7 @@ impl Forwards {
     }
 }
 
-/// The executor bounds how many connections it carries.
+/// Accepts connections, and passes each to the executor, which limits how many it carries.
 async fn serve(listener: TcpListener, executor: Executor, session: SessionId, port: u16) {
     let mut connections = JoinSet::new();
     loop {
@@ -91,7 +89,8 @@ async fn serve(listener: TcpListener, executor: Executor, session: SessionId, po
             continue;
         };
         while connections.try_join_next().is_some() {}
-        let (executor, session) = (executor.clone(), session.clone());
+        let executor = executor.clone();
+        let session = session.clone();
         connections.spawn(async move { executor.forward(session.as_str(), port, stream).await });
     }
 }

@@ -3,13 +3,14 @@
 use drover_config::Settings;
 use drover_protocol::Variables;
 
-/// What the server was started with, and must keep from every program that it starts.
+/// The owner's token and the server's own variables. The keys among them must reach no program that it starts.
 pub struct Keyring {
     pub token: String,
     pub variables: Variables,
 }
 
 impl Keyring {
+    /// The secrets to withhold from commands and to mask in their output.
     pub fn secrets(&self, settings: &Settings) -> drover_tools::Secrets {
         drover_tools::Secrets {
             keys: settings.secret_values().chain([self.token.as_str()]).map(str::to_owned).collect(),

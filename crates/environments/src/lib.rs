@@ -1,4 +1,4 @@
-//! The machines that sessions work on, and a session's place on each: its folders, its rules, its checkpoints and its worktree.
+//! The machines that sessions work on, and a session's workspace on each: its folders, rules, checkpoints and worktree.
 //! It knows nothing of actors.
 //!
 //! This crate is internal: its API may change in any release.

@@ -10,12 +10,14 @@ use futures_util::future::{join_all, try_join_all};
 
 use crate::registry::{Environments, Snapshot};
 
-/// For another machine, whose link may be dead without anyone knowing yet.
+/// How long to wait for another machine, whose connection may be dead without anyone knowing yet.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Lists and ends the processes that sessions have started.
 #[derive(Clone)]
 pub struct Processes {
     environments: Arc<Environments>,
+    /// This node's id, in a cluster.
     node: Option<String>,
 }
 
@@ -44,12 +46,12 @@ impl Processes {
         Ok(try_join_all(lists).await?.concat())
     }
 
-    /// Ends one, with all its descendants.
+    /// Ends the process whose id has this prefix, with all its descendants.
     pub async fn kill(&self, prefix: &str) -> Result<()> {
         let mut found = self.list().await?;
         found.retain(|process| process.id.starts_with(&prefix.to_ascii_lowercase()));
-        let (Process { id, environment, .. }, snapshot) =
-            (only("process", prefix, found)?, self.environments.snapshot());
+        let Process { id, environment, .. } = only("process", prefix, found)?;
+        let snapshot = self.environments.snapshot();
         snapshot
             .executor(&environment)?
             .kill(&id)
@@ -58,7 +60,7 @@ impl Processes {
             .map_err(|error| Error::of_executor(&environment, error))
     }
 
-    /// Ends them all, and their executors too. In a cluster only this machine's, since other nodes use the rest.
+    /// Ends all processes, and their executors too. In a cluster only this machine's, since other nodes use the rest.
     pub async fn end_all(&self) -> Result<()> {
         let snapshot = self.environments.snapshot();
         let own = snapshot.executors.iter().filter(|(id, _)| *id == LOCAL || !self.environments.are_shared());
@@ -66,14 +68,15 @@ impl Processes {
     }
 }
 
-/// Ends a deleted session's processes, and drops its checkpoints.
-/// A machine that is not connected is seen to when it answers, so that it delays nobody.
+/// Ends a deleted session's processes, and drops its checkpoints. On a machine that is not connected, that is done in
+/// the background once it connects.
 pub async fn end_session(snapshot: &Snapshot, environments: &[String], session: &SessionId) -> Result<()> {
     for (id, executor) in snapshot.executors.iter().filter(|(id, _)| environments.contains(id)) {
         if executor.status() == Status::Ready {
             with_timeout(id, end_and_forget(executor, session)).await?;
         } else {
-            let (executor, session) = (executor.clone(), session.clone());
+            let executor = executor.clone();
+            let session = session.clone();
             tokio::spawn(async move { executor.incarnation().await.and(end_and_forget(&executor, &session).await) });
         }
     }
@@ -85,7 +88,7 @@ async fn end_and_forget(executor: &Executor, session: &SessionId) -> Result<(), 
     executor.forget(session.as_str()).await
 }
 
-/// Another machine that does not answer counts as holding nothing.
+/// Awaits a request to an executor. A remote one that does not answer gives the default value, such as an empty list.
 async fn with_timeout<T: Default>(
     environment: &str,
     request: impl Future<Output = Result<T, drover_exec::Error>>,

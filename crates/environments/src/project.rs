@@ -1,4 +1,5 @@
-//! Those of a repository's files that grant or run something, and so count only once a person has trusted them.
+//! A project's own configuration: the files that grant or run something, and so apply only once a person has trusted
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -9,33 +10,35 @@ use drover_requests::{Error, Result};
 use serde_json::{Map, Value, json};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
-const AMONG_OTHERS: [&str; 3] = ["hooks", "disableAllHooks", "disabledMcpjsonServers"];
+/// The keys of Claude Code's settings that need trust.
+const CLAUDE_KEYS: [&str; 3] = ["hooks", "disableAllHooks", "disabledMcpjsonServers"];
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FileKind {
     Settings,
     Servers,
     Hooks,
-    /// Claude Code's settings, of which only [`AMONG_OTHERS`] are read. It rewrites the rest often.
-    HooksAmongOthers,
+    /// Claude Code's settings, of which only [`CLAUDE_KEYS`] are read. It rewrites the rest often.
+    ClaudeSettings,
     Commands,
     Roles,
     Workflows,
 }
 
-const PLACES: [(&str, Kind); 10] = [
-    (".drover/config.toml", Kind::Settings),
-    (".mcp.json", Kind::Servers),
-    (".drover/hooks.json", Kind::Hooks),
-    (".claude/settings.json", Kind::HooksAmongOthers),
-    (".claude/settings.local.json", Kind::HooksAmongOthers),
-    (".drover/commands", Kind::Commands),
-    (".claude/commands", Kind::Commands),
-    (".drover/agents", Kind::Roles),
-    (".claude/agents", Kind::Roles),
-    (".drover/workflows", Kind::Workflows),
+const PATHS: [(&str, FileKind); 10] = [
+    (".drover/config.toml", FileKind::Settings),
+    (".mcp.json", FileKind::Servers),
+    (".drover/hooks.json", FileKind::Hooks),
+    (".claude/settings.json", FileKind::ClaudeSettings),
+    (".claude/settings.local.json", FileKind::ClaudeSettings),
+    (".drover/commands", FileKind::Commands),
+    (".claude/commands", FileKind::Commands),
+    (".drover/agents", FileKind::Roles),
+    (".claude/agents", FileKind::Roles),
+    (".drover/workflows", FileKind::Workflows),
 ];
 
+/// The content of a project's configuration files.
 #[derive(Default)]
 pub struct Project {
     pub settings: ProjectSettings,
@@ -44,37 +47,41 @@ pub struct Project {
     pub commands: Vec<drover_exec::Gathered>,
     pub roles: Vec<drover_exec::Gathered>,
     pub workflows: Vec<drover_exec::Gathered>,
-    /// All of it, for a person to read.
+    /// The text of all the files, for a person to read before trusting them.
     pub text: String,
-    /// What would trust it.
+    /// The entry to add to the policy in order to trust these files.
     pub trust: Trust,
 }
 
 impl Project {
-    /// `None` if it has no such file.
+    /// Reads the files of the project `id`. `None` if it has none.
     pub async fn read(executor: &Executor, layout: &Layout, id: String) -> Result<Option<Self>> {
-        // In the user's home folder, those two folders are the user's own.
+        // In the user's home folder, `.drover` and `.claude` are the user's own, and no project's.
         let is_home = layout.root == layout.user_home || layout.root.join(".drover") == layout.home;
-        let places: Vec<_> = PLACES.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();
+        let places: Vec<_> = PATHS.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();
         let gather = Gather {
             places: places.iter().map(|(path, _)| layout.root.join(path)).collect(),
             wanted: Wanted::Ending([".md", ".yaml", ".yml"].map(Into::into).into()),
             most_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
-        let harvest = executor.gather(gather).await.map_err(Error::internal)?;
-        let unfit = |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.root.display()));
-        if harvest.is_cut {
-            return Err(unfit(".claude and .drover hold too much".into()));
+        let gathered = executor.gather(gather).await.map_err(Error::internal)?;
+        let invalid = |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.root.display()));
+        if gathered.is_cut {
+            return Err(invalid(".claude and .drover hold too much".into()));
         }
-        let (mut project, mut texts) = (Self::default(), BTreeMap::new());
-        for file in harvest.files {
+        let mut project = Self::default();
+        let mut texts = BTreeMap::new();
+        for file in gathered.files {
             let (place, kind) = *places[file.place];
             let path = format!("{place}/{}", file.path.display()).trim_end_matches('/').to_owned();
-            texts.extend(project.take(&path, kind, file).map_err(unfit)?.map(|text| (path, text)));
+            if let Some(text) = project.add_file(&path, kind, file).map_err(invalid)? {
+                texts.insert(path, text);
+            }
         }
         project.text = texts.iter().map(|(path, text)| format!("==> {path} <==\n{}\n\n", text.trim_end())).collect();
-        (project.trust.project, project.trust.hash) = (id, digest(json!(texts).to_string().as_bytes()));
+        project.trust.project = id;
+        project.trust.hash = digest(json!(texts).to_string().as_bytes());
         Ok((!texts.is_empty()).then_some(project))
     }
 
@@ -90,24 +97,27 @@ impl Project {
         servers.as_object().into_iter().flat_map(Map::values).filter_map(line).collect()
     }
 
-    /// Gives the text that a person is to trust, if any.
-    fn take(&mut self, path: &str, kind: Kind, file: drover_exec::Gathered) -> Result<Option<String>, String> {
+    /// Parses one file into the project. Returns the text that a person is to trust, if there is any.
+    fn add_file(&mut self, path: &str, kind: FileKind, file: drover_exec::Gathered) -> Result<Option<String>, String> {
         if let Some(why) = &file.fault {
             return Err(format!("{path}: {why}"));
         }
-        let (mut text, document) =
-            (plain_text(&file.bytes), || read_document(&file.bytes, false).map_err(|why| format!("{path}: {why}")));
+        let mut text = plain_text(&file.bytes);
+        let document = || read_document(&file.bytes, false).map_err(|why| format!("{path}: {why}"));
+        let is_markdown = path.to_lowercase().ends_with(".md");
         match kind {
-            Kind::Settings => {
+            FileKind::Settings => {
                 self.settings = ProjectSettings::parse(&file.bytes).map_err(|why| format!(".drover/{why}"))?;
                 self.trust.rules.clone_from(&self.settings.rules);
                 self.trust.rules.iter().try_for_each(drover_policy::check).map_err(|why| format!("{path}: {why}"))?;
             }
-            Kind::Servers => self.servers = document()?,
-            Kind::Hooks => drop(self.trust.hooks.insert(path.to_owned(), document()?)),
-            Kind::HooksAmongOthers => {
+            FileKind::Servers => self.servers = document()?,
+            FileKind::Hooks => {
+                self.trust.hooks.insert(path.to_owned(), document()?);
+            }
+            FileKind::ClaudeSettings => {
                 let document = document()?;
-                let read: Map<_, _> = AMONG_OTHERS
+                let read: Map<_, _> = CLAUDE_KEYS
                     .iter()
                     .filter_map(|key| Some(((*key).to_owned(), field(&document, key)?.clone())))
                     .collect();
@@ -116,7 +126,9 @@ impl Project {
                 }
                 let read = Value::from(read);
                 text = format!("{read:#}");
-                self.trust.hooks.extend(read.get("hooks").map(|hooks| (path.to_owned(), hooks.clone())));
+                if let Some(hooks) = read.get("hooks") {
+                    self.trust.hooks.insert(path.to_owned(), hooks.clone());
+                }
                 if read["disableAllHooks"] == true {
                     self.trust.hooks.retain(|path, _| !path.starts_with(".claude/"));
                 }
@@ -126,10 +138,11 @@ impl Project {
                     });
                 }
             }
-            _ if path.to_lowercase().ends_with(".md") == matches!(kind, Kind::Workflows) => return Ok(None),
-            Kind::Commands => self.commands.push(file),
-            Kind::Roles => self.roles.push(file),
-            Kind::Workflows => self.workflows.push(file),
+            FileKind::Commands | FileKind::Roles if !is_markdown => return Ok(None),
+            FileKind::Workflows if is_markdown => return Ok(None),
+            FileKind::Commands => self.commands.push(file),
+            FileKind::Roles => self.roles.push(file),
+            FileKind::Workflows => self.workflows.push(file),
         }
         Ok(Some(text))
     }

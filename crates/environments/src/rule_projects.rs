@@ -1,4 +1,4 @@
-//! The project that a rule is for: how it is spelled, and whether the rule holds at a site.
+//! The project that a rule is for: how it is written, and whether the rule applies in a workspace.
 //!
 //! A project's id is the top of its main checkout, or else its folder. Outside the server's own machine, the
 //! environment and a colon come first.
@@ -13,7 +13,7 @@ pub fn project_id(environment: &str, folder: &Path) -> String {
     if environment == LOCAL { folder.display().to_string() } else { format!("{environment}:{}", folder.display()) }
 }
 
-/// A project as somebody has written it.
+/// A rule's `project`, split into its environment and its folder.
 pub struct Spelling<'a> {
     pub environment: &'a str,
     pub folder: &'a str,
@@ -32,15 +32,15 @@ impl<'a> Spelling<'a> {
     }
 }
 
-/// The rules that hold at one site.
+/// The rules that apply in one workspace.
 #[derive(Default)]
 pub struct Selection {
     pub rules: Vec<Rule>,
-    /// About rules that seem to be meant for the site, and do not name it properly.
+    /// Warnings about rules that seem to be meant for the workspace, and do not name it properly.
     pub warnings: Vec<String>,
 }
 
-/// The folders whose projects [`select`] needs to know.
+/// The folders that rules name in this environment. The probe must resolve them before [`select`] is called.
 pub fn folders<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str) -> Vec<String> {
     let spellings = rules.filter_map(|rule| rule.project.as_deref()).map(|project| Spelling::of(project.trim()));
     let here = spellings.filter(|spelling| spelling.environment == environment && !spelling.is_relative());
@@ -50,9 +50,11 @@ pub fn folders<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str) -> 
     folders
 }
 
-/// Projects are resolved before they are stored, but a folder can become a link or a part of a repository later, and
-/// an agent can bring that about. So a rule that asks or denies holds wherever its folder now leads, and below it.
-/// One that allows is taken as written.
+/// Picks the rules that apply in the probed workspace.
+///
+/// Projects are resolved before they are stored, but a folder can become a link or a part of a repository later, and an
+/// agent can bring that about. So a rule that asks or denies holds wherever its folder now leads, and below it. One
+/// that allows is taken as written.
 pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layout: &Layout) -> Selection {
     let mut selection = Selection::default();
     for rule in rules {

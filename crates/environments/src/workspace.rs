@@ -1,4 +1,4 @@
-//! Where a session works in one environment, and from that, the bounds that the policy judges by.
+//! A session's workspace in one environment, and the probe that gathers what the policy needs to know of it.
 
 use std::{
     path::{Path, PathBuf},
@@ -18,22 +18,26 @@ use crate::{
     rule_projects::{self, project_id},
 };
 
+/// A session's folders in one environment, with the executor and the variables to use there.
 pub struct Workspace {
     pub environment: String,
     pub executor: Executor,
     pub session: SessionId,
-    /// The working folder first.
+    /// The workspace's folders, the working folder first.
     pub folders: Vec<String>,
-    /// What its commands see, unless that is the executor's own.
+    /// The variables that its commands see. With `None`, they inherit the executor's.
     pub variables: Option<Variables>,
-    /// A program has given them on purpose.
+    /// Whether a client has picked the variables on purpose, rather than sent its whole environment.
     pub are_variables_chosen: bool,
+    /// The sandbox mechanisms that the settings allow.
     pub choice: Choice,
-    /// The executor on the server's own machine, and the user's Claude Code settings there. They hold everywhere.
+    /// The executor on the server's own machine.
     pub local: Executor,
+    /// The user's Claude Code settings on the server's machine. Their rules apply in every environment.
     pub user_settings: Vec<SettingsFile>,
 }
 
+/// The sandbox mechanisms that the settings allow.
 pub fn choice(settings: &Settings) -> Choice {
     let wants = |mechanism| [Mechanism::Auto, mechanism].contains(&settings.sandbox.mechanism);
     Choice {
@@ -43,7 +47,7 @@ pub fn choice(settings: &Settings) -> Choice {
     }
 }
 
-/// For what holds on a whole machine.
+/// A probe with no workspace, for facts about a whole machine: its user's home, and which sandbox works.
 pub fn machine_probe(settings: &Settings) -> Survey {
     Survey {
         session: String::new(),
@@ -66,36 +70,39 @@ fn git_settings(variables: &Variables) -> Vec<PathBuf> {
     named.chain(variables.get("XDG_CONFIG_HOME").map(|folder| Path::new(folder).join("git/config"))).collect()
 }
 
-/// What a site has turned out to be.
+/// The result of probing a workspace.
 pub struct WorkspaceInfo {
     pub environment: String,
+    /// What tools may do there: the policy's context, and the sandbox.
     pub ground: WorkspaceAccess,
+    /// The executor's answer: where the repository, the home and other folders are.
     pub layout: Layout,
-    /// What a person has trusted of the project, at any time.
+    /// The project's latest entry in the policy, even if its files have changed since.
     pub trust: Option<Trust>,
     /// The project's own files, if they are still as they were trusted.
     pub project: Option<Arc<Project>>,
     /// The rules that Claude Code's settings have at present.
     pub claude_entries: Vec<Entry>,
-    /// About rules that do not hold as they are written.
+    /// Warnings about rules that do not apply as they are written.
     pub warnings: Vec<String>,
 }
 
 impl Workspace {
-    /// `own` are the rules that the session has besides the policy's.
-    pub async fn probe(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<WorkspaceInfo> {
-        self.probe_remembering(policy, mode, own, &[]).await
+    /// Asks the executor about the workspace, and collects all the rules that apply there.
+    pub async fn probe(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
+        self.probe_remembering(policy, mode, session_rules, &[]).await
     }
 
-    /// Also with those of Claude Code's rules that a session has seen before.
+    /// Like [`Self::probe`]. `remembered` are Claude Code's rules that the session has seen before, which still apply
+    /// if they have been removed from their file.
     pub async fn probe_remembering(
         &self,
         policy: &Policy,
         mode: Mode,
-        own: &[Rule],
+        session_rules: &[Rule],
         remembered: &[Entry],
     ) -> Result<WorkspaceInfo> {
-        let mut info = self.probe_policy(policy, mode, own).await?;
+        let mut info = self.probe_policy(policy, mode, session_rules).await?;
         let mut permissions = self.claude_permissions(&info.layout).await?;
         permissions.translate(remembered, &info.layout, self.cwd());
         info.ground.bounds.rules.extend(permissions.rules);
@@ -107,7 +114,7 @@ impl Workspace {
         Ok(info)
     }
 
-    /// With no rule at all, for Drover's own work on the files.
+    /// Probes with no rule at all, for Drover's own work on the files.
     pub async fn probe_without_rules(&self) -> Result<WorkspaceInfo> {
         self.probe_policy(&Policy::default(), Mode::Auto, &[]).await
     }
@@ -133,6 +140,7 @@ impl Workspace {
         }
     }
 
+    /// Reads the rules in Claude Code's settings: the user's and the project's.
     async fn claude_permissions(&self, layout: &Layout) -> Result<Permissions> {
         let mut permissions = Permissions::default();
         let mut files = self.variables.as_ref().map(SettingsFile::of_user).unwrap_or_default();
@@ -142,7 +150,7 @@ impl Workspace {
             let read = permissions.read(&self.local, &self.user_settings).await;
             read.map_err(|error| Error::of_executor(LOCAL, error))?;
         }
-        files.extend(SettingsFile::of_site(layout, self.cwd()));
+        files.extend(SettingsFile::of_workspace(layout, self.cwd()));
         permissions.read(&self.executor, &files).await.map_err(|error| self.failure(error))?;
         Ok(permissions)
     }
@@ -168,7 +176,7 @@ impl Workspace {
         Ok(())
     }
 
-    /// Guards the scripts that these command lines run too.
+    /// Adds the scripts that these command lines run to the files that a sandboxed command may not change.
     pub async fn guard_scripts(&self, ground: &mut WorkspaceAccess, command_lines: Vec<String>) -> Result<()> {
         if !command_lines.is_empty() && ground.bounds.mode != Mode::Full {
             let found = self.executor.layout(Survey { command_lines, ..self.request(Vec::new()) }).await;
@@ -180,12 +188,13 @@ impl Workspace {
         Ok(())
     }
 
-    /// With the rules of Drover's own policy.
-    async fn probe_policy(&self, policy: &Policy, mode: Mode, own: &[Rule]) -> Result<WorkspaceInfo> {
+    /// Probes with the rules of Drover's own policy, and without Claude Code's.
+    async fn probe_policy(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
         let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
         let mut probe = self.request(Bounds::sensitive(policy.rules.iter().chain(trusted)));
-        probe.projects = rule_projects::folders(policy.rules.iter().chain(own), &self.environment);
-        let (workspace, choice) = (probe.workspace.clone(), self.choice.clone());
+        probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
+        let workspace = probe.workspace.clone();
+        let choice = self.choice.clone();
         let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
 
         let id = self.project_id(&layout);
@@ -196,7 +205,8 @@ impl Workspace {
             }
             None => None,
         };
-        let selection = rule_projects::select(policy.rules.iter().chain(own), &self.environment, &layout);
+        let selection = rule_projects::select(policy.rules.iter().chain(session_rules), &self.environment, &layout);
+        // Once the project's files have changed, only their rules that ask or deny still apply.
         let trusted = trust
             .iter()
             .flat_map(|trust| &trust.rules)
@@ -234,12 +244,8 @@ impl Workspace {
         if policy.trusted.is_empty() {
             return Ok(ProjectSettings::default());
         }
-        Ok(self
-            .probe_policy(policy, Mode::Auto, &[])
-            .await?
-            .project
-            .map(|project| project.settings.clone())
-            .unwrap_or_default())
+        let info = self.probe_policy(policy, Mode::Auto, &[]).await?;
+        Ok(info.project.map(|project| project.settings.clone()).unwrap_or_default())
     }
 
     /// The id of the project that a folder on this machine belongs to. `None` if there is no such folder.
@@ -262,6 +268,7 @@ impl Workspace {
         Project::read(&self.executor, layout, self.project_id(layout)).await
     }
 
+    /// Converts an error from this workspace's executor.
     pub fn failure(&self, error: drover_exec::Error) -> Error {
         Error::of_executor(&self.environment, error)
     }

@@ -1,4 +1,4 @@
-//! From a session's settings to its sites: the right executor, folders and variables for each of its environments.
+//! Builds a session's workspaces: the right executor, folders and variables for each of its environments.
 
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::{
     workspace::{Workspace, choice},
 };
 
+/// Makes [`Workspace`]s, and gathers the secrets to keep from their commands.
 #[derive(Clone)]
 pub struct Workspaces {
     pub vault: Vault,
@@ -23,22 +24,23 @@ pub struct Workspaces {
 }
 
 impl Workspaces {
-    /// A caller's variables are for the session's own environment, and the server's stay on the server's machine.
+    /// A session's workspace in one environment. A client's variables apply only in the session's main environment, and
+    /// the server's only on the server's machine.
     pub async fn of(
         &self,
         snapshot: &Snapshot,
         session: &SessionId,
-        own: &SessionCreated,
+        created: &SessionCreated,
         environment: &str,
     ) -> Result<Workspace> {
-        let variables = match own.env.as_ref().filter(|_| environment == own.environment) {
-            Some(id) => Some(self.vault.open(session, id).await?),
-            None => None,
+        let variables = match &created.env {
+            Some(id) if environment == created.environment => Some(self.vault.open(session, id).await?),
+            _ => None,
         };
-        self.workspace(snapshot, environment, session.clone(), own.workspace(environment), variables)
+        self.workspace(snapshot, environment, session.clone(), created.workspace(environment), variables)
     }
 
-    /// For a folder that no session works in yet.
+    /// A workspace for a folder that no session works in yet.
     pub async fn at(
         &self,
         snapshot: &Snapshot,
@@ -51,7 +53,8 @@ impl Workspaces {
         self.workspace(snapshot, environment, String::new().into(), vec![cwd], variables)
     }
 
-    /// All that is to be kept from a site's commands or masked in what comes from there. `answers` are the session's own.
+    /// The secrets to withhold from a workspace's commands, or to mask in their output. `answers` are the session's own
+    /// secret answers.
     pub async fn secrets(&self, settings: &Settings, workspace: &Workspace, answers: &[SecretId]) -> Result<Secrets> {
         self.vault.load_answers().await?;
         let mut secrets = self.known_secrets(settings);
@@ -62,13 +65,17 @@ impl Workspaces {
         for id in answers {
             for (name, value) in self.vault.open::<Variables>(&workspace.session, id).await? {
                 // One that a later answer has replaced is still a secret.
-                secrets.keys.extend(secrets.answers.insert(name, value.clone()).filter(|earlier| *earlier != value));
+                if let Some(earlier) = secrets.answers.insert(name, value.clone())
+                    && earlier != value
+                {
+                    secrets.keys.extend([earlier]);
+                }
             }
         }
         Ok(secrets)
     }
 
-    /// Those that belong to no one session.
+    /// The secrets that are masked in every session: the server's keys, and all secret answers.
     pub fn known_secrets(&self, settings: &Settings) -> Secrets {
         Secrets { others_answers: self.vault.answers(), ..self.keyring.secrets(settings) }
     }

@@ -9,15 +9,16 @@ use drover_tools::CommandEnv;
 
 use crate::{diff_report::change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
-/// One session's worktree, and the way to the executor that has it.
+/// A handle on one session's worktree.
 pub struct Checkout {
     pub workspace: Workspace,
+    /// Identifies the worktree in each request to the executor.
     request: drover_exec::Worktree,
     path: String,
 }
 
 impl Checkout {
-    /// Makes one for the site's folder, and gives that folder's counterpart in it too.
+    /// Creates a worktree for the workspace's working folder. Also returns the matching folder inside the worktree.
     pub async fn create(
         workspaces: &Workspaces,
         snapshot: &Snapshot,
@@ -32,15 +33,16 @@ impl Checkout {
         Ok((worktree, made.cwd.display().to_string()))
     }
 
+    /// The worktree of an existing session.
     pub async fn of(
         workspaces: &Workspaces,
         snapshot: &Snapshot,
         id: &SessionId,
-        own: &SessionCreated,
+        settings: &SessionCreated,
     ) -> Result<Self> {
         let none = Error::Conflict { code: "no_worktree", detail: "the session has no worktree".into() };
-        let tree = own.worktree.as_ref().ok_or(none)?;
-        let workspace = workspaces.of(snapshot, id, own, &own.environment).await?;
+        let tree = settings.worktree.as_ref().ok_or(none)?;
+        let workspace = workspaces.of(snapshot, id, settings, &settings.environment).await?;
         Self::new(workspaces, snapshot, workspace, id, &tree.origin, &tree.path).await
     }
 
@@ -52,7 +54,7 @@ impl Checkout {
         origin: &str,
         path: &str,
     ) -> Result<Self> {
-        // The worktree itself may have gone.
+        // Probe from `/`, since the worktree itself may have gone.
         let workspace = Workspace { folders: vec!["/".to_owned()], ..workspace };
         let ground = workspace.probe_without_rules().await?.ground;
         let secrets = workspaces.keyring.secrets(&snapshot.settings);
@@ -77,6 +79,7 @@ impl Checkout {
         Folder::new(&self.workspace.environment, &self.path)
     }
 
+    /// The folder that the worktree was made from.
     pub fn origin(&self) -> String {
         self.request.origin.display().to_string()
     }
@@ -91,7 +94,7 @@ impl Checkout {
             .collect())
     }
 
-    /// What differs from the branch that it came from, and whether it has taken in other people's commits.
+    /// The difference from the base branch, and whether the worktree has taken in other people's commits.
     pub async fn diff(&self) -> Result<(Diff, bool)> {
         let found =
             self.workspace.executor.diff_worktree(self.request.clone()).await.map_err(|error| self.failure(error))?;
@@ -112,20 +115,22 @@ impl Checkout {
         self.workspace.executor.merge_worktree(self.request.clone(), merge).await.map_err(|error| self.failure(error))
     }
 
-    /// `keeps_output` moves the files that git ignores aside.
+    /// Ends the session's processes, and removes the worktree. With `keeps_output`, the files that git ignores are
+    /// moved to a folder that is kept.
     pub async fn remove(&self, keeps_output: bool) -> Result<()> {
         let executor = &self.workspace.executor;
         executor.kill_session(&self.request.session).await.map_err(|error| self.failure(error))?;
         executor.remove_worktree(self.request.clone(), keeps_output).await.map_err(|error| self.failure(error))
     }
 
-    /// Those that have not changed for `age`, in the environments that are connected.
+    /// The worktrees that have not changed for `age`, in the environments that are connected.
     pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, age: Duration) -> Vec<(SessionId, Self)> {
         let mut found = Vec::new();
         let ready = snapshot.executors.iter().filter(|(_, executor)| executor.status() == drover_exec::Status::Ready);
         for (environment, executor) in ready {
             for (session, origin) in executor.worktrees(age).await.unwrap_or_default() {
-                let (id, origin) = (SessionId::from(session), origin.display().to_string());
+                let id = SessionId::from(session);
+                let origin = origin.display().to_string();
                 if let Ok(workspace) = workspaces.at(snapshot, Some(environment), "/", None).await
                     && let Ok(checkout) = Self::new(workspaces, snapshot, workspace, &id, &origin, "").await
                 {

@@ -1,4 +1,4 @@
-//! What the routes and the `cluster` tool do with the registry.
+//! Listing, adding, removing and testing environments, for the API and the `cluster` tool.
 
 use async_trait::async_trait;
 use drover_accounts::add_entry;
@@ -15,7 +15,7 @@ use crate::workspace::machine_probe;
 const MAX_ENVIRONMENTS: usize = 256;
 
 impl Environments {
-    /// Connects to none.
+    /// Lists the environments, without connecting to any.
     pub async fn list(&self) -> Vec<Environment> {
         let snapshot = self.fresh().await;
         let ids = [LOCAL].into_iter().chain(snapshot.settings.environments().map(|(id, _)| id.as_str()));
@@ -33,9 +33,11 @@ impl Environments {
         describe(&*self.fresh().await, id)
     }
 
-    /// Declaring the very same one again succeeds, and changes nothing. Any other under a name in use is refused.
+    /// Adds an environment to the settings. Declaring the very same one again succeeds, and changes nothing. Any other
+    /// under a name in use is refused.
     pub async fn add(&self, new: NewEnvironment) -> Result<Environment> {
-        let (id, snapshot) = (&new.id, self.fresh().await);
+        let id = &new.id;
+        let snapshot = self.fresh().await;
         check_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
         if new.url.is_some() != new.token.is_some() {
             return Err(Error::invalid("bad_environment", "a url takes a token, and nothing else does"));
@@ -53,8 +55,8 @@ impl Environments {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
         if let Some(known) = snapshot.settings.written(&["environments".into(), id.clone()]) {
-            if !self.is_declared_so(known, entry, new.token.as_ref()).await? {
-                return Err(exists(id));
+            if !self.is_same_declaration(known, entry, new.token.as_ref()).await? {
+                return Err(name_in_use(id));
             }
             return self.get(id).await;
         }
@@ -65,14 +67,14 @@ impl Environments {
         let entry = NewEntry { name: id.clone(), entry, secrets: secret.zip(new.token).into_iter().collect() };
         match add_entry(self.config.clone(), self.secrets.clone(), "environments".into(), entry).await {
             Ok(_) => self.get(id).await,
-            Err(Error::Conflict { code: "name_in_use", .. }) => Err(exists(id)),
+            Err(Error::Conflict { code: "name_in_use", .. }) => Err(name_in_use(id)),
             Err(Error::Invalid { code: "bad_settings", detail }) => Err(Error::invalid("bad_environment", detail)),
             Err(error) => Err(error),
         }
     }
 
     /// Whether `known` has these settings and this token, under whichever name the token is stored.
-    async fn is_declared_so(
+    async fn is_same_declaration(
         &self,
         known: &Value,
         mut entry: Map<String, Value>,
@@ -94,7 +96,7 @@ impl Environments {
         let settings = self.config.current();
         let token =
             settings.written(&["environments".into(), id.to_owned()]).and_then(|entry| entry["token_secret"].as_str());
-        self.undeclare(id).await?;
+        self.remove_from_settings(id).await?;
         // Only the token that was stored with it goes, and only if nothing else uses that.
         let is_own =
             |name: &&str| name.starts_with("environment.") && !self.config.current().mentions(&format!("\"{name}\""));
@@ -105,29 +107,27 @@ impl Environments {
         }
     }
 
-    /// Connects anew, with `deploy` after copying the binary again, and finds out which sandbox works there.
+    /// Reconnects, and finds out which sandbox works there. With `deploy`, it first copies the binary again.
     pub async fn test(&self, id: &str, deploy: bool) -> Result<Environment> {
         let snapshot = self.fresh().await;
-        let (known, executor) = (describe(&snapshot, id)?, snapshot.executor(id)?);
+        let known = describe(&snapshot, id)?;
+        let executor = snapshot.executor(id)?;
         let probe = machine_probe(&snapshot.settings);
-        Ok(
-            match async {
-                executor.reconnect(deploy).await?;
-                executor.layout(probe).await
+        let probed = match executor.reconnect(deploy).await {
+            Ok(_) => executor.layout(probe).await,
+            Err(error) => Err(error),
+        };
+        match probed {
+            Ok(layout) => {
+                let sandbox =
+                    layout.sandbox.map_or_else(|why| format!("none: {why}"), |mechanism| mechanism.to_string());
+                Ok(Environment { status: Health::Ready, error: None, sandbox: Some(sandbox), ..known })
             }
-            .await
-            {
-                Ok(layout) => {
-                    let sandbox =
-                        layout.sandbox.map_or_else(|why| format!("none: {why}"), |mechanism| mechanism.to_string());
-                    Environment { status: Health::Ready, error: None, sandbox: Some(sandbox), ..known }
-                }
-                Err(error) => {
-                    let why = if let drover_exec::Error::Unreachable(why) = error { why } else { error.to_string() };
-                    Environment { status: Health::Failed, error: Some(why), ..known }
-                }
-            },
-        )
+            Err(error) => {
+                let why = if let drover_exec::Error::Unreachable(why) = error { why } else { error.to_string() };
+                Ok(Environment { status: Health::Failed, error: Some(why), ..known })
+            }
+        }
     }
 
     pub async fn logs(&self, id: &str) -> Result<Vec<LogLine>> {
@@ -139,8 +139,9 @@ impl Environments {
         Ok(log.into_iter().map(|(time, text)| LogLine { at: at(time), text }).collect())
     }
 
-    async fn undeclare(&self, id: &str) -> Result<()> {
-        let (config, patch) = (self.config.clone(), json!({"environments": {id: null}}));
+    async fn remove_from_settings(&self, id: &str) -> Result<()> {
+        let config = self.config.clone();
+        let patch = json!({"environments": {id: null}});
         match tokio::task::spawn_blocking(move || config.patch(&patch)).await.map_err(Error::internal)? {
             Err(drover_config::Error::Invalid(why)) => Err(Error::invalid("bad_environment", why)),
             patched => patched.map(drop).map_err(Error::internal),
@@ -148,7 +149,7 @@ impl Environments {
     }
 }
 
-fn exists(id: &str) -> Error {
+fn name_in_use(id: &str) -> Error {
     let detail = format!("there is an environment {id} already; choose another name, or remove it first");
     Error::Conflict { code: "environment_exists", detail }
 }
@@ -162,7 +163,7 @@ fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
         Some(problem) => Error::invalid("bad_environment", problem),
         None => Error::NotFound { what: "environment", id: id.to_owned() },
     })?;
-    // A command's arguments may hold a credential.
+    // Only a command's program is shown, since its arguments may hold a credential.
     let address = match snapshot.settings.environments().find(|(known, _)| *known == id).map(|(_, declared)| declared) {
         Some(drover_config::Environment { ssh: Some(destination), .. }) => format!("ssh {}", &**destination),
         Some(drover_config::Environment { url: Some(url), .. }) => url.to_string(),
@@ -180,11 +181,11 @@ fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
 
 #[async_trait]
 impl Cluster for Environments {
-    async fn run(&self, errand: ClusterArgs) -> Result<String, String> {
+    async fn run(&self, args: ClusterArgs) -> Result<String, String> {
         let line = |Environment { id, address, status, error, .. }| {
             format!("{id} ({address}): {status}{}\n", error.map(|why| format!(": {why}")).unwrap_or_default())
         };
-        let done = match errand {
+        let done = match args {
             ClusterArgs::List {} => Ok(self.list().await.into_iter().map(line).collect()),
             ClusterArgs::Test { id } => self.test(&id, false).await.map(line),
             ClusterArgs::Deploy { id } => self.test(&id, true).await.map(line),

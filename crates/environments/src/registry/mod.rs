@@ -16,23 +16,26 @@ use parking_lot::Mutex;
 
 use crate::keyring::Keyring;
 
-/// After the user's own arguments, since `ssh` takes the first value that it is given for an option.
+/// Drover's options for `ssh`. They go after the user's own, since `ssh` takes the first value of an option.
 #[rustfmt::skip]
 const SSH_OPTIONS: [&str; 12] = [
     "-T", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=yes", "-o", "ConnectTimeout=20",
     "-o", "ServerAliveInterval=15", "-o", "ForwardAgent=no", "--",
 ];
-/// For a link to answer the health sweep.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that a connection may take to answer a health check.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How often a cluster's node tells executors to drop the results that have been committed.
 const RELEASE_INTERVAL: Duration = Duration::from_mins(10);
 
+/// Holds a handle on the executor of each environment in the settings.
 pub struct Environments {
     config: Arc<Config>,
     secrets: Arc<Secrets>,
     keyring: Arc<Keyring>,
     store: Store,
-    /// The calls that were running when the server started. An executor's first link releases all others.
+    /// The ids of the calls that were running when the server started. On its first connection, an executor drops the
+    /// results of all others.
     running: Vec<String>,
     latest: Mutex<Arc<Snapshot>>,
 }
@@ -74,31 +77,38 @@ impl Environments {
         Arc::new(Self { config, secrets, keyring, store, running, latest })
     }
 
-    /// With an edit to the settings that was saved just now.
+    /// A snapshot that includes an edit to the settings that was saved just now.
     pub async fn fresh(&self) -> Arc<Snapshot> {
         self.config.fresh().await;
         self.snapshot()
     }
 
-    /// An environment keeps its handle for as long as it is declared, so a change of address loses no call.
+    /// The current settings and executors. An environment keeps its handle for as long as it is declared, so a change
+    /// of address loses no call.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         let mut latest = self.latest.lock();
         let settings = self.config.current();
         if !Arc::ptr_eq(&settings, &latest.settings) {
             let mut executors = BTreeMap::from([(LOCAL.to_owned(), latest.local.clone())]);
             for (id, declared) in settings.environments() {
-                let (route, grace) = (self.route(declared, &settings), settings.executor.remote_grace);
+                let route = self.route(declared, &settings);
+                let grace = settings.executor.remote_grace;
                 let remote = Remote { store: self.store.id().to_owned(), environment: id.clone(), route, grace };
                 let known = latest.executors.get(id).inspect(|known| known.reroute(remote.clone())).cloned();
                 executors.insert(id.clone(), known.unwrap_or_else(|| self.open(remote)));
             }
-            latest.executors.iter().filter(|(id, _)| !executors.contains_key(*id)).for_each(|(_, gone)| gone.close());
+            for (id, executor) in &latest.executors {
+                if !executors.contains_key(id) {
+                    executor.close();
+                }
+            }
             *latest = Arc::new(Snapshot { settings, executors, local: latest.local.clone() });
         }
         latest.clone()
     }
 
-    /// For a session's owner, whom executors stop obeying once it has a later one.
+    /// A snapshot for the node that owns a session. Its requests carry `epoch`, so that executors refuse them once
+    /// another node has taken the session over.
     pub fn snapshot_for(&self, session: &SessionId, epoch: u64) -> Arc<Snapshot> {
         let shared = self.snapshot();
         if self.store.node().is_none() {
@@ -115,8 +125,9 @@ impl Environments {
 
     /// A new handle, whose outages are told to the feed until it is closed.
     fn open(&self, remote: Remote) -> Executor {
-        let (store, environment) = (self.store.clone(), remote.environment.clone());
-        // In a cluster, the others may be another node's.
+        let store = self.store.clone();
+        let environment = remote.environment.clone();
+        // In a cluster nothing is dropped, since an unknown call may be another node's.
         let executor = Executor::remote(remote, self.store.node().is_none().then(|| self.running.clone()));
         let watched = executor.clone();
         tokio::spawn(async move {
@@ -132,6 +143,7 @@ impl Environments {
         executor
     }
 
+    /// How to reach an environment: by WebSocket, by SSH or through a command.
     fn route(&self, declared: &drover_config::Environment, settings: &Settings) -> Route {
         if let Some(url) = &declared.url {
             let token =
@@ -158,7 +170,7 @@ impl Environments {
         Route::Program(Program { words, joins: declared.ssh.is_some(), variables, binary: declared.binary.clone() })
     }
 
-    /// Follows the settings, and sweeps the links for any that has stopped answering.
+    /// A background task that follows the settings, and checks that each connection still answers.
     pub async fn watch(self: Arc<Self>) {
         let mut changes = self.config.changes();
         loop {
@@ -167,18 +179,20 @@ impl Environments {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(interval), if !interval.is_zero() => {
-                    let timeout = TIMEOUT.min(interval.max(TIMEOUT / 5));
+                    let timeout = HEALTH_TIMEOUT.min(interval.max(HEALTH_TIMEOUT / 5));
                     join_all(snapshot.executors.values().map(|executor| executor.check_health(timeout))).await;
                 }
             }
         }
     }
 
+    /// Whether other nodes use these environments too.
     pub fn are_shared(&self) -> bool {
         self.store.node().is_some()
     }
 
-    /// For a cluster, where no node's start can release the results whose acknowledgements were lost.
+    /// A background task for a cluster. It has executors drop the results whose acknowledgements were lost. A single
+    /// server does that when it starts.
     pub async fn keep_releasing(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RELEASE_INTERVAL).await;
@@ -194,7 +208,7 @@ impl Environments {
         }
     }
 
-    /// What runs in them runs on.
+    /// Closes all connections. The commands in the environments keep running.
     pub fn close(&self) {
         self.snapshot().executors.values().for_each(Executor::close);
     }

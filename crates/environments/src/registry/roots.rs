@@ -1,4 +1,4 @@
-//! Which of a session's sources of skills a step can use. Nothing here waits.
+//! Which of a session's roots, the folders that it takes skills from, a step can use. Nothing here waits.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ impl Snapshot {
     }
 }
 
-/// Each environment is judged once, so that its roots come and go together.
+/// Keeps the roots whose environments are ready. Each is checked once, so that its roots come and go together.
 fn filter(roots: &[Folder], mut is_ready: impl FnMut(&str) -> bool) -> Vec<Folder> {
-    let mut judged = BTreeMap::new();
+    let mut checked = BTreeMap::new();
     let mut usable = roots.to_vec();
-    usable.retain(|root| *judged.entry(root.environment.clone()).or_insert_with(|| is_ready(&root.environment)));
+    usable.retain(|root| *checked.entry(root.environment.clone()).or_insert_with(|| is_ready(&root.environment)));
     usable
 }
 
@@ -33,12 +33,12 @@ mod tests {
     #[test]
     fn each_environment_is_judged_once() {
         let roots = ["ready", "missing", "ready", "missing"].map(|id| Folder::new(id, "/skills"));
-        let mut judged = Vec::new();
+        let mut checked = Vec::new();
         let found = filter(&roots, |id| {
-            judged.push(id.to_owned());
+            checked.push(id.to_owned());
             id == "ready"
         });
         assert_eq!(found, [roots[0].clone(), roots[2].clone()]);
-        assert_eq!(judged, ["ready", "missing"]);
+        assert_eq!(checked, ["ready", "missing"]);
     }
 }
