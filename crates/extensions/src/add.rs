@@ -7,16 +7,19 @@ use drover_protocol::{NewSkills, SkillList};
 use drover_requests::{Error, Result};
 use drover_skills::ENTRY;
 
-use super::{Extensions, library::Library, source::place};
+use super::{Extensions, extension_set::library::Library, source::move_durably};
 
 impl Extensions {
-    /// A clash refuses them all. Each arrives whole, or not at all.
+    /// Copies the skills from a folder or a repository. If any name is in use, none is copied. Each skill arrives
+    /// whole, or not at all.
     pub async fn add_skills(&self, new: NewSkills) -> Result<SkillList> {
         let fetched = self.fetcher.fetch(&new.source, new.revision.as_deref(), new.path.as_deref()).await?;
         let places = vec![("drover".to_owned(), fetched.folder.clone())];
         let found = Library::discover(&self.environments.snapshot().local, LOCAL, places, None).await;
         let Library { mut skills, mut warnings, .. } = found.map_err(Error::Internal)?;
-        warnings.iter_mut().for_each(|text| *text = text.replace(&*fetched.folder.to_string_lossy(), "."));
+        for warning in &mut warnings {
+            *warning = warning.replace(&*fetched.folder.to_string_lossy(), ".");
+        }
         if skills.is_empty() {
             let why = warnings.first().cloned().unwrap_or_else(|| format!("no folder there has a {ENTRY}"));
             return Err(Error::invalid("no_skills", format!("{} has no skill: {why}", new.source)));
@@ -39,14 +42,14 @@ impl Extensions {
         }
         let moved = tokio::task::spawn_blocking(move || {
             for skill in &mut skills {
-                let (entry, to, old) = (
-                    Path::new(&skill.entry),
-                    folder.join(&skill.name),
-                    fetched.staging.path().join(format!("old-{}", skill.name)),
-                );
+                let entry = Path::new(&skill.entry);
+                let to = folder.join(&skill.name);
+                let old = fetched.staging.path().join(format!("old-{}", skill.name));
                 let has_old = new.replace && fs::rename(&to, &old).is_ok();
-                if let Err(error) = place(entry.parent().unwrap_or(entry), &to) {
-                    drop(has_old.then(|| fs::rename(&old, &to)));
+                if let Err(error) = move_durably(entry.parent().unwrap_or(entry), &to) {
+                    if has_old {
+                        drop(fs::rename(&old, &to));
+                    }
                     return Err(Error::internal(format_args!("cannot write {}: {error}", to.display())));
                 }
                 skill.entry = to.join(entry.file_name().unwrap_or_default()).display().to_string();

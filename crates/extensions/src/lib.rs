@@ -4,17 +4,13 @@
 //! This crate is internal: its API may change in any release.
 
 mod add;
-mod commands;
 mod extension_set;
-mod hook_trust;
-mod hooks;
-mod library;
+mod launcher;
 mod manage;
+mod markdown;
 mod plugins;
-mod roles;
 mod servers;
 mod source;
-mod workflows;
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
@@ -26,14 +22,10 @@ use drover_store::Store;
 
 use self::{servers::Servers, source::Fetcher};
 
-pub use extension_set::ExtensionSet;
-pub use hooks::InUse;
-pub use library::SkillCache;
+pub use extension_set::{ExtensionSet, InUse, Role, SHIPPED, SkillCache, pin};
 pub use plugins::Plugins;
-pub use roles::Role;
-pub use workflows::{SHIPPED, pin};
 
-/// Tells where a session works, for the requests that name one.
+/// Looks up a session's settings, for the requests that name a session.
 #[async_trait::async_trait]
 pub trait FindSession: Send + Sync {
     /// `prefix` is the session's id, or the start of it.
@@ -47,8 +39,9 @@ pub struct FoundSession {
     pub catalogs: Arc<Vec<RootCatalog>>,
 }
 
+/// The server's skills, commands, MCP servers and plugins. An [`ExtensionSet`] is the part that one turn can use.
 pub struct Extensions {
-    /// With symbolic links resolved.
+    /// Drover's home, with symbolic links resolved.
     home: PathBuf,
     store: Store,
     environments: Arc<Environments>,
@@ -56,12 +49,14 @@ pub struct Extensions {
     sessions: Box<dyn FindSession>,
     fetcher: Fetcher,
     pub servers: Servers,
+    /// The calls to MCP servers that are under way.
     pub calls: Calls,
     pub plugins: Arc<Plugins>,
 }
 
 impl Extensions {
-    /// `executor` is a command line that leads to `drover_exec::main`. It starts the plugins' services, and nothing else.
+    /// Loads the plugins and starts their services. No MCP server starts yet. `executor` is a command line that leads
+    /// to `drover_exec::main`.
     pub async fn start(
         home: PathBuf,
         store: Store,
@@ -72,7 +67,7 @@ impl Extensions {
         executor: &[OsString],
     ) -> Arc<Self> {
         let tether = [executor, &["tether".into()]].concat();
-        let launcher = Arc::new(servers::Launcher { tether, keyring: workspaces.keyring.clone(), secrets });
+        let launcher = Arc::new(launcher::Launcher { tether, keyring: workspaces.keyring.clone(), secrets });
         let fetcher = Fetcher::new(&home, environments.clone(), workspaces.keyring.clone());
         let plugins = Plugins::start(home.join("plugins"), fetcher.clone(), launcher.clone()).await;
         let servers = Servers::new(launcher, plugins.clone());
@@ -89,7 +84,7 @@ impl Extensions {
         })
     }
 
-    /// Ends the servers that are no longer declared or used.
+    /// A background task that stops the MCP servers that are no longer declared or used.
     pub async fn watch(self: Arc<Self>) {
         self.servers.watch(&self.calls).await;
     }

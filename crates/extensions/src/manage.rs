@@ -1,4 +1,4 @@
-//! What people ask about skills, commands and MCP servers.
+//! The API's requests about skills, commands, workflows and MCP servers.
 
 use std::sync::Arc;
 
@@ -10,8 +10,7 @@ use drover_skills::{Document, ENTRY};
 use futures_util::future::join_all;
 
 use super::{
-    ExtensionSet, Extensions, FoundSession, SkillCache,
-    commands::{command_name, invocation},
+    ExtensionSet, Extensions, FoundSession, SkillCache, extension_set::commands::invocation, markdown::command_name,
 };
 
 impl Extensions {
@@ -23,10 +22,12 @@ impl Extensions {
             ..SkillList::default()
         };
         list.items.retain(|skill| place.authority.is_none_or(|only| skill.authority == only));
-        for skill in list.items.iter().filter(|_| place.packages) {
-            match extension_set.package(skill.clone()).await {
-                Ok(package) => list.packages.push(package),
-                Err(error) => list.warnings.push(error.to_string()),
+        if place.packages {
+            for skill in &list.items {
+                match extension_set.package(skill.clone()).await {
+                    Ok(package) => list.packages.push(package),
+                    Err(error) => list.warnings.push(error.to_string()),
+                }
             }
         }
         Ok(list)
@@ -53,7 +54,8 @@ impl Extensions {
         self.extension_set_at(place).await?.commands().await
     }
 
-    /// A message that begins with a command is replaced by its text. Any other stays, since a path looks the same.
+    /// Replaces a message that begins with a slash command by the command's text. An unknown name is left as it is,
+    /// since a path looks the same.
     pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<String> {
         let Some((name, arguments)) = invocation(&text) else { return Ok(text) };
         let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
@@ -79,14 +81,15 @@ impl Extensions {
         Ok(self.servers.launcher.masked(self.mcp_server(name, place).await?.log()))
     }
 
-    /// Gives the page at which a person signs in.
+    /// Begins an OAuth login. Returns the URL of the page at which a person signs in.
     pub async fn mcp_login(self: &Arc<Self>, name: &str, place: &PlaceQuery, redirect_uri: &str) -> Result<String> {
-        self.mcp_server(name, place).await?.begin_login(redirect_uri).await.map_err(no_login(name))
+        self.mcp_server(name, place).await?.begin_login(redirect_uri).await.map_err(login_failed(name))
     }
 
+    /// Finishes an OAuth login. `url` is where the browser was sent back to.
     pub async fn mcp_callback(self: &Arc<Self>, name: &str, place: &PlaceQuery, url: &str) -> Result<McpServer> {
         let server = self.mcp_server(name, place).await?;
-        server.finish_login(url).await.map_err(no_login(name))?;
+        server.finish_login(url).await.map_err(login_failed(name))?;
         Ok(self.describe(&server).await)
     }
 
@@ -107,7 +110,8 @@ impl Extensions {
             Ok(connection) => connection.tools(true).await.iter().map(|tool| tool.name.clone()).collect(),
             Err(_) => Vec::new(),
         };
-        let ((status, error), spec) = (server.health(), server.spec());
+        let (status, error) = server.health();
+        let spec = server.spec();
         let error = error.map(|why| self.servers.launcher.mask(&why));
         McpServer {
             name: spec.name.clone(),
@@ -127,28 +131,31 @@ impl Extensions {
         Ok(self.resolve_place(place).await?.0)
     }
 
+    /// The extensions of the session or the folder that a query names, with its probed workspace if it names one.
     async fn resolve_place(
         self: &Arc<Self>,
         place: &PlaceQuery,
     ) -> Result<(Arc<ExtensionSet>, Option<(Workspace, WorkspaceInfo)>)> {
-        let (snapshot, mut known) = (self.environments.fresh().await, SkillCache::default());
+        let snapshot = self.environments.fresh().await;
+        let mut cache = SkillCache::default();
         let (workspace, mode) = match (&place.session_id, &place.cwd) {
             (Some(id), _) => {
                 let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
-                known.catalogs = catalogs;
+                cache.catalogs = catalogs;
                 (self.workspaces.of(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
             }
             (None, Some(cwd)) => {
                 (self.workspaces.at(&snapshot, place.environment.as_deref(), cwd, None).await?, snapshot.settings.mode)
             }
-            (None, None) => return Ok((self.extension_set(snapshot, None, known).await, None)),
+            (None, None) => return Ok((self.extension_set(snapshot, None, cache).await, None)),
         };
         let info = workspace.probe(&self.store.policy().await?, mode, &[]).await?;
-        Ok((self.extension_set(snapshot, Some(&info), known).await, Some((workspace, info))))
+        Ok((self.extension_set(snapshot, Some(&info), cache).await, Some((workspace, info))))
     }
 }
 
 impl ExtensionSet {
+    /// A skill with its front matter and the list of its files.
     async fn package(&self, skill: Skill) -> Result<SkillPackage> {
         let entry = self.read_file(&skill, ENTRY).await.map_err(unreadable)?;
         let front_matter = Document::parse(&entry).unwrap_or_default().front.into();
@@ -160,6 +167,6 @@ fn unreadable(why: String) -> Error {
     Error::invalid("unreadable_skill", why)
 }
 
-fn no_login(name: &str) -> impl Fn(String) -> Error {
+fn login_failed(name: &str) -> impl Fn(String) -> Error {
     move |why| Error::Conflict { code: "login_failed", detail: format!("cannot sign in to {name}: {why}") }
 }

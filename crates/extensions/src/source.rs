@@ -19,7 +19,8 @@ const MAX_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;
 const TIMEOUT: Duration = Duration::from_mins(5);
 
-/// Not every server lets a commit be fetched by its id, and none by a part of it.
+/// The script that checks out `$REVISION` of `$SOURCE`, and prints its commit. It falls back to a full fetch, since not
+/// every server lets a commit be fetched by its id, and none by a prefix.
 const FETCH: &str = r#"set -e
 unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
 git() { command git -c core.hooksPath=/dev/null -c core.autocrlf=false -c protocol.ext.allow=never "$@"; }
@@ -30,6 +31,7 @@ commit=$(git rev-parse -q --verify "$REVISION^{commit}") || { echo "it has no re
 git checkout -q "$commit"
 echo "$commit""#;
 
+/// Fetches plugins and skills.
 #[derive(Clone)]
 pub(super) struct Fetcher {
     staging: PathBuf,
@@ -37,17 +39,18 @@ pub(super) struct Fetcher {
     keyring: Arc<Keyring>,
 }
 
-/// Whatever has not been moved away goes when this is dropped.
+/// A fetched copy. Whatever has not been moved away is deleted when this is dropped.
 pub(super) struct Fetched {
     pub staging: TempDir,
-    /// It holds only folders and regular files, and has the name of what was fetched.
+    /// The copy. It holds only folders and regular files, and has the name of what was fetched.
     pub folder: PathBuf,
     pub commit: Option<String>,
+    /// A hash of all its files.
     pub hash: String,
 }
 
 impl Fetcher {
-    /// Clears away what a crash has left.
+    /// Also deletes what a crash has left in the staging folder.
     pub fn new(home: &Path, environments: Arc<Environments>, keyring: Arc<Keyring>) -> Self {
         let staging = home.join("staging");
         let _ = fs::remove_dir_all(&staging);
@@ -55,40 +58,47 @@ impl Fetcher {
     }
 
     pub async fn fetch(&self, source: &str, revision: Option<&str>, path: Option<&str>) -> Result<Fetched> {
-        let (source, path) = (source.trim(), path.unwrap_or_default().trim());
+        let source = source.trim();
+        let path = path.unwrap_or_default().trim();
         let authority = source.split_once("://").and_then(|(_, rest)| rest.split('/').next());
         if authority.is_some_and(|authority| authority.contains('@')) && source.starts_with("http") {
             return Err(Error::invalid("bad_source", "the URL holds a login; leave that to git's credential helper"));
         }
-        let unfit = |why: String| Error::invalid("bad_source", format!("cannot use {source}: {why}"));
+        let invalid = |why: String| Error::invalid("bad_source", format!("cannot use {source}: {why}"));
         fs::create_dir_all(&self.staging).map_err(Error::internal)?;
         let staging = TempDir::new_in(&self.staging).map_err(Error::internal)?;
         let is_folder = source.starts_with('/');
         if !is_folder && !source.contains(':') {
-            return Err(unfit("it is neither an absolute path nor a git URL".into()));
+            return Err(invalid("it is neither an absolute path nor a git URL".into()));
         }
         let (top, commit) = if is_folder && revision.is_none() && !source.ends_with(".git") {
             (PathBuf::from(source), None)
         } else {
-            (staging.path().join("git"), Some(self.clone_into(staging.path(), source, revision).await.map_err(unfit)?))
+            (
+                staging.path().join("git"),
+                Some(self.clone_into(staging.path(), source, revision).await.map_err(invalid)?),
+            )
         };
         let name = Path::new(source.trim_end_matches(".git")).join(path);
         let folder = staging.path().join("new").join(name.file_name().unwrap_or("unnamed".as_ref()));
-        let (from, to) = (top.join(path), folder.clone());
+        let from = top.join(path);
+        let to = folder.clone();
         let hash = tokio::task::spawn_blocking(move || {
             let mut copier = Copier { top: top.canonicalize()?, listing: Vec::new(), bytes: 0 };
             copier.copy(&from, &to, Path::new(""))?;
             io::Result::Ok(digest(serde_json::to_string(&copier.listing)?.as_bytes()))
         });
-        let hash = hash.await.map_err(Error::internal)?.map_err(|error| unfit(error.to_string()))?;
+        let hash = hash.await.map_err(Error::internal)?.map_err(|error| invalid(error.to_string()))?;
         if !folder.is_dir() {
-            return Err(unfit("it is not a folder".into()));
+            return Err(invalid("it is not a folder".into()));
         }
         Ok(Fetched { staging, folder, commit, hash })
     }
 
+    /// Checks a revision out into `folder/git`, and returns its commit.
     async fn clone_into(&self, folder: &Path, source: &str, revision: Option<&str>) -> Result<String, String> {
-        let (snapshot, revision) = (self.environments.snapshot(), revision.unwrap_or("HEAD").trim());
+        let snapshot = self.environments.snapshot();
+        let revision = revision.unwrap_or("HEAD").trim();
         if revision.starts_with(['-', '+']) || revision.contains(':') {
             return Err(format!("{revision} is no branch, tag or commit"));
         }
@@ -108,12 +118,14 @@ impl Fetcher {
             authorship: None,
             timeout: TIMEOUT,
         };
-        let said = snapshot.local.run(command).await.map_err(|error| error.to_string())?;
-        Ok(said.lines().last().unwrap_or_default().to_owned())
+        let output = snapshot.local.run(command).await.map_err(|error| error.to_string())?;
+        Ok(output.lines().last().unwrap_or_default().to_owned())
     }
 }
 
+/// Copies a tree within limits, and lists its files for the hash.
 struct Copier {
+    /// The top of the source.
     top: PathBuf,
     /// Each file's path, whether it may be run, and its digest.
     listing: Vec<(String, bool, String)>,
@@ -121,7 +133,8 @@ struct Copier {
 }
 
 impl Copier {
-    /// A link becomes a copy, and may not lead out of the source.
+    /// Copies a file or a folder, whose path within the source is `path`. A link becomes a copy, and may not lead out
+    /// of the source.
     fn copy(&mut self, from: &Path, to: &Path, path: &Path) -> io::Result<()> {
         let refuse = |why: &dyn std::fmt::Display| io::Error::other(format!("./{}: {why}", path.display()));
         let real = from.canonicalize().map_err(|error| refuse(&error))?;
@@ -142,8 +155,8 @@ impl Copier {
                 self.copy(&real.join(name), &to.join(name), &path.join(name))?;
             }
         } else if found.is_file() && path != "" {
-            let (bytes, may_run) =
-                (fs::read(&real).map_err(|error| refuse(&error))?, found.permissions().mode() & 0o100 != 0);
+            let bytes = fs::read(&real).map_err(|error| refuse(&error))?;
+            let may_run = found.permissions().mode() & 0o100 != 0;
             fs::write(to, &bytes)?;
             fs::set_permissions(to, fs::Permissions::from_mode(if may_run { 0o755 } else { 0o644 }))?;
             self.listing.push((path.display().to_string(), may_run, digest(&bytes)));
@@ -152,15 +165,15 @@ impl Copier {
     }
 }
 
-/// Makes a folder durable, and moves it.
-pub(super) fn place(from: &Path, to: &Path) -> io::Result<()> {
+/// Syncs a folder to disk, and moves it in one step.
+pub(super) fn move_durably(from: &Path, to: &Path) -> io::Result<()> {
     fn sync(path: &Path) -> io::Result<()> {
         fs::read_dir(path).into_iter().flatten().try_for_each(|entry| sync(&entry?.path()))?;
         File::open(path)?.sync_all()
     }
-    let above = to.parent().unwrap_or(to);
-    fs::create_dir_all(above)?;
+    let parent = to.parent().unwrap_or(to);
+    fs::create_dir_all(parent)?;
     sync(from)?;
     fs::rename(from, to)?;
-    File::open(above)?.sync_all()
+    File::open(parent)?.sync_all()
 }

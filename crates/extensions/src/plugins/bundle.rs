@@ -12,19 +12,20 @@ use drover_skills::Document;
 use serde_json::Value;
 
 use crate::{
-    commands::command_name,
-    hooks::front_matter_hooks,
-    servers::{Declared, Origin},
+    launcher::{Declared, Origin},
+    markdown::{command_name, front_matter_hooks},
 };
 
-const OWN: &str = "plugin.toml";
-const FOREIGN: &str = ".claude-plugin/plugin.json";
-/// As much of a role as is ever read.
+const MANIFEST: &str = "plugin.toml";
+const CLAUDE_MANIFEST: &str = ".claude-plugin/plugin.json";
+/// The most that is read of a skill's or a role's file.
 const MAX_FILE_BYTES: usize = 256 << 10;
+/// The keys that Drover's manifest may have.
 const KEYS: [&str; 5] = ["name", "version", "description", "mcp", "services"];
-/// They are sources of skills already.
+/// Names that no plugin may have, since other sources of skills have them.
 const RESERVED: [&str; 5] = ["project", "drover", "user", "settings", "local"];
 
+/// The content of a plugin.
 #[derive(Default)]
 pub(crate) struct Bundle {
     pub name: String,
@@ -36,7 +37,7 @@ pub(crate) struct Bundle {
     pub workflows: Vec<PathBuf>,
     pub servers: Vec<Declared>,
     pub hooks: Vec<Hook>,
-    /// They name its folders.
+    /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`.
     pub variables: Variables,
     pub services: Vec<(String, Service, Origin)>,
     /// What it declares that Drover does not use.
@@ -44,15 +45,17 @@ pub(crate) struct Bundle {
 }
 
 impl Bundle {
-    /// `name` does if it gives none. Each plugin may keep data in a folder of its name within `data`.
+    /// Reads a plugin's folder. `name` is used if its manifest gives none. Each plugin may keep data in a folder of its
+    /// name within `data`.
     pub fn read(folder: &Path, name: &str, data: &Path) -> Result<Self, String> {
-        let (own, foreign) = (document(folder, OWN)?, document(folder, FOREIGN)?);
+        let own = document(folder, MANIFEST)?;
+        let claude = document(folder, CLAUDE_MANIFEST)?;
         if let Some(key) =
             own.as_object().into_iter().flat_map(|own| own.keys()).find(|key| !KEYS.contains(&&*key.to_lowercase()))
         {
-            return Err(format!("{OWN}: unknown key {key:?}; use {}", KEYS.join(", ")));
+            return Err(format!("{MANIFEST}: unknown key {key:?}; use {}", KEYS.join(", ")));
         }
-        let text = |key: &str| Some(field(&own, key).or(field(&foreign, key))?.as_str()?.trim().to_owned());
+        let text = |key: &str| Some(field(&own, key).or(field(&claude, key))?.as_str()?.trim().to_owned());
         let name = text("name").unwrap_or_else(|| name.to_owned()).to_lowercase().replace(' ', "-");
         if !is_name(&name) || name.starts_with('.') || RESERVED.contains(&&*name) {
             return Err(format!(
@@ -69,7 +72,7 @@ impl Bundle {
             .collect();
         let origin = Origin { source: name.clone(), folder: folder.to_owned(), variables };
         let folders = |usual: &[&str]| {
-            let named = entries(&foreign, usual[0]).filter_map(Value::as_str);
+            let named = entries(&claude, usual[0]).filter_map(Value::as_str);
             usual.iter().copied().chain(named).map(|path| inside(folder, path)).collect::<Result<Vec<_>, _>>()
         };
         let mut bundle = Self {
@@ -87,17 +90,17 @@ impl Bundle {
         for (name, entry) in table("mcp") {
             let server =
                 drover_config::McpServer::check_name(name).and_then(|()| drover_config::McpServer::read(entry));
-            let server = server.map_err(|why| format!("{OWN}: mcp.{name}: {why}"))?;
+            let server = server.map_err(|why| format!("{MANIFEST}: mcp.{name}: {why}"))?;
             bundle.servers.push(Declared { name: name.clone(), server: Ok(server), origin: origin.clone() });
         }
         for (name, entry) in table("services") {
-            let service = Service::read(entry).map_err(|why| format!("{OWN}: services.{name}: {why}"))?;
+            let service = Service::read(entry).map_err(|why| format!("{MANIFEST}: services.{name}: {why}"))?;
             bundle.services.push((name.clone(), service, origin.clone()));
         }
-        for servers in documents(folder, ".mcp.json", entries(&foreign, "mcpServers"))? {
+        for servers in documents(folder, ".mcp.json", entries(&claude, "mcpServers"))? {
             bundle.servers.extend(Declared::all(&servers, &origin));
         }
-        for hooks in documents(folder, "hooks/hooks.json", entries(&foreign, "hooks"))? {
+        for hooks in documents(folder, "hooks/hooks.json", entries(&claude, "hooks"))? {
             let Hooks { hooks, warnings } = Hooks::read(&hooks, &bundle.hook_source());
             bundle.hooks.extend(hooks);
             bundle.warnings.extend(warnings);
@@ -109,6 +112,7 @@ impl Bundle {
         Ok(bundle)
     }
 
+    /// A line for each program that the plugin would run and each address that it would call, for a person to approve.
     pub fn runs(&self) -> Vec<String> {
         let enabled = self.servers.iter().filter(|declared| declared.is_enabled());
         let servers = enabled.filter_map(|Declared { name, server, .. }| {
@@ -119,7 +123,8 @@ impl Bundle {
         servers.chain(services).chain(hooks).chain(self.hooks_in_front_matter()).collect()
     }
 
-    /// Stands for a plugin that cannot be read. It may have had a guard.
+    /// A stand-in for a plugin that cannot be read. It may have had a hook that blocks calls, so its hooks count as
+    /// unreadable, and not as absent.
     pub fn unreadable(name: &str, why: &str) -> Self {
         let mut bundle = Self { name: name.to_owned(), ..Self::default() };
         bundle.hooks = Hooks::unreadable(&bundle.hook_source(), why).hooks;
@@ -151,6 +156,7 @@ impl Bundle {
         lines
     }
 
+    /// A line for each of its skills, commands, roles and workflows.
     pub fn provides(&self) -> Vec<String> {
         let find = |places: &[PathBuf], wanted| {
             gather(&Gather { places: places.to_vec(), wanted, most_bytes: 0, front_matter: false }).files
@@ -170,7 +176,7 @@ impl Bundle {
     }
 }
 
-/// `None` for a hook that is not run.
+/// A line about a hook. `None` for a hook that is not run.
 fn describe(hook: &Hook, owner: &str) -> Option<String> {
     let env: String = hook.env.iter().map(|(name, value)| format!(" [with {name}={value:?}]")).collect();
     Some(format!("hook for {:?}{owner}: {}{env}", hook.moment, hook.program.as_ref().ok()?))
@@ -182,7 +188,7 @@ pub(super) fn marketplace(folder: &Path) -> Vec<String> {
     entries(&listed, "plugins").filter_map(|plugin| Some(plugin["source"].as_str()?.to_owned())).collect()
 }
 
-/// A field that may be one thing or a list of them.
+/// The items of a field that may hold one value or a list of them.
 fn entries<'a>(manifest: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     field(manifest, key)
         .into_iter()
@@ -194,23 +200,29 @@ fn documents<'a>(folder: &Path, usual: &str, more: impl Iterator<Item = &'a Valu
     let mut all = vec![document(folder, usual)?];
     for entry in more {
         let found = entry.as_str().map_or_else(|| Ok(entry.clone()), |path| document(folder, path))?;
-        all.extend((!all.contains(&found)).then_some(found));
+        if !all.contains(&found) {
+            all.push(found);
+        }
     }
     Ok(all)
 }
 
-/// Null if there is no such file.
+/// Reads one of the plugin's JSON or TOML files. Null if there is no such file.
 fn document(folder: &Path, path: &str) -> Result<Value, String> {
     match fs::read(inside(folder, path)?) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
-        read => read.map_err(|error| error.to_string()).and_then(|bytes| read_document(&bytes, path == OWN)),
+        read => read.map_err(|error| error.to_string()).and_then(|bytes| read_document(&bytes, path == MANIFEST)),
     }
     .map_err(|why| format!("{path}: {why}"))
 }
 
-/// The folder has no links in it, so the words of a path tell where it leads.
+/// Joins a path from a manifest to the plugin's folder, unless it leads out. The folder holds no links, so checking the
+/// text is enough.
 fn inside(folder: &Path, path: &str) -> Result<PathBuf, String> {
     let path = path.trim().trim_start_matches("${CLAUDE_PLUGIN_ROOT}/");
     let leaves = path.starts_with('/') || path.split('/').any(|part| part == "..");
-    (!leaves).then(|| folder.join(path)).ok_or_else(|| format!("{FOREIGN}: {path} is outside the plugin"))
+    if leaves {
+        return Err(format!("{CLAUDE_MANIFEST}: {path} is outside the plugin"));
+    }
+    Ok(folder.join(path))
 }

@@ -16,10 +16,10 @@ use drover_requests::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
-use self::service::Running;
+use self::service::RunningService;
 use super::{
-    servers::Launcher,
-    source::{Fetched, Fetcher, place},
+    launcher::Launcher,
+    source::{Fetched, Fetcher, move_durably},
 };
 
 pub(super) use self::bundle::Bundle;
@@ -27,9 +27,9 @@ pub(super) use self::bundle::Bundle;
 const INDEX: &str = "installed.json";
 const MAX_PLUGINS: usize = 100;
 
-/// A line of the index.
+/// One installed plugin, as the index records it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Pin {
+struct IndexEntry {
     name: String,
     source: String,
     revision: Option<String>,
@@ -38,12 +38,13 @@ struct Pin {
     hash: String,
 }
 
-impl Pin {
-    /// A plugin is upgraded only from its own source. One from elsewhere would take over its name and its data folder.
+impl IndexEntry {
+    /// Refuses a name that a plugin from another source has. A plugin is upgraded only from its own source. One from
+    /// elsewhere would take over its name and its data folder.
     fn check_name_is_free(&self, index: &[Self]) -> Result<()> {
-        let is_rival =
+        let clashes =
             |other: &&Self| other.name == self.name && (&other.source, &other.path) != (&self.source, &self.path);
-        let Some(Self { name, source, .. }) = index.iter().find(is_rival) else { return Ok(()) };
+        let Some(Self { name, source, .. }) = index.iter().find(clashes) else { return Ok(()) };
         let detail = format!("there is a plugin {name} already, from {source}; remove it first");
         Err(Error::Conflict { code: "name_in_use", detail })
     }
@@ -53,20 +54,22 @@ impl Pin {
     }
 }
 
-pub(super) struct Loaded {
-    /// Empty if it cannot be read.
+/// An installed plugin, as it was read from its folder.
+pub(super) struct LoadedPlugin {
+    /// Its content, which is empty if it cannot be read.
     pub bundle: Bundle,
     folder_name: String,
     error: Option<String>,
 }
 
+/// Installs and removes plugins, and runs their services.
 pub struct Plugins {
     folder: PathBuf,
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
-    loaded: watch::Sender<Arc<[Arc<Loaded>]>>,
-    /// By the name of their plugin's folder. Its lock is the one that every change and every reconcile holds.
-    services: Mutex<Vec<(String, Running)>>,
+    loaded: watch::Sender<Arc<[Arc<LoadedPlugin>]>>,
+    /// The running services, each after the name of its plugin's folder. Every change to the plugins holds this lock.
+    services: Mutex<Vec<(String, RunningService)>>,
 }
 
 impl Plugins {
@@ -75,19 +78,19 @@ impl Plugins {
             Arc::new(Self { folder, fetcher, launcher, loaded: watch::Sender::default(), services: Mutex::default() });
         if let Err(error) = plugins.change(|_, _| Ok(())).await {
             tracing::warn!("{error}");
-            // Which plugins there are is unknown, and so are their guards.
+            // Which plugins there are is unknown, and so are their hooks. A stand-in reports that.
             let bundle = Bundle::unreadable("", &error.to_string());
-            let unknown = Loaded { bundle, folder_name: String::new(), error: Some(error.to_string()) };
+            let unknown = LoadedPlugin { bundle, folder_name: String::new(), error: Some(error.to_string()) };
             plugins.loaded.send_replace([Arc::new(unknown)].into());
         }
         plugins
     }
 
-    pub(super) fn loaded(&self) -> Arc<[Arc<Loaded>]> {
+    pub(super) fn loaded(&self) -> Arc<[Arc<LoadedPlugin>]> {
         self.loaded.borrow().clone()
     }
 
-    pub(super) fn changes(&self) -> watch::Receiver<Arc<[Arc<Loaded>]>> {
+    pub(super) fn changes(&self) -> watch::Receiver<Arc<[Arc<LoadedPlugin>]>> {
         self.loaded.subscribe()
     }
 
@@ -96,10 +99,10 @@ impl Plugins {
     }
 
     pub async fn list(self: &Arc<Self>) -> Result<Vec<Plugin>> {
-        self.locked(|plugins, services| {
+        self.with_lock(|plugins, services| {
             let loaded = plugins.loaded();
-            let installed = |pin: Pin| {
-                let plugin = loaded.iter().find(|plugin| plugin.folder_name == pin.folder_name())?;
+            let installed = |entry: IndexEntry| {
+                let plugin = loaded.iter().find(|plugin| plugin.folder_name == entry.folder_name())?;
                 let services = services.iter().filter(|(owner, _)| *owner == plugin.folder_name).map(|(_, running)| {
                     let (status, error) = running.supervisor.health();
                     Service { name: running.name.clone(), status, error }
@@ -108,7 +111,7 @@ impl Plugins {
                     installed: true,
                     services: services.collect(),
                     error: plugin.error.clone(),
-                    ..describe(pin, &plugin.bundle)
+                    ..describe(entry, &plugin.bundle)
                 })
             };
             Ok(plugins.index()?.into_iter().filter_map(installed).collect())
@@ -116,34 +119,38 @@ impl Plugins {
         .await
     }
 
-    /// Without `approve`, it only says what would be installed.
+    /// Installs or upgrades a plugin. Without `approve`, it only says what would be installed.
     pub async fn add(self: &Arc<Self>, NewPlugin { source, revision, path, approve }: NewPlugin) -> Result<Plugin> {
         let Fetched { staging, folder, commit, hash } =
             self.fetcher.fetch(&source, revision.as_deref(), path.as_deref()).await?;
-        let (pin, from) = (Pin { name: String::new(), source, revision, path, commit, hash }, folder.clone());
-        let (pin, shown) = self.locked(move |plugins, _| plugins.preview(pin, &from)).await?;
+        let entry = IndexEntry { name: String::new(), source, revision, path, commit, hash };
+        let from = folder.clone();
+        let (entry, shown) = self.with_lock(move |plugins, _| plugins.preview(entry, &from)).await?;
         match approve {
             None => return Ok(shown),
-            Some(hash) if hash == pin.hash => {}
+            Some(hash) if hash == entry.hash => {}
             Some(_) => {
-                let detail = format!("{} has changed since it was shown; look at it again", pin.source);
+                let detail = format!("{} has changed since it was shown; look at it again", entry.source);
                 return Err(Error::Conflict { code: "plugin_changed", detail });
             }
         }
         self.change(move |plugins, index| {
-            let (to, _staging) = (plugins.folder.join("installed").join(pin.folder_name()), staging);
-            pin.check_name_is_free(index)?;
-            if index.iter().filter(|other| other.name != pin.name).count() >= MAX_PLUGINS {
+            let to = plugins.folder.join("installed").join(entry.folder_name());
+            let _staging = staging;
+            entry.check_name_is_free(index)?;
+            if index.iter().filter(|other| other.name != entry.name).count() >= MAX_PLUGINS {
                 return Err(Error::TooLarge(format!("{MAX_PLUGINS} plugins are installed; remove one")));
             }
             if !to.exists() {
-                place(&folder, &to).map_err(failed(&to))?;
+                move_durably(&folder, &to).map_err(failed(&to))?;
             }
             // It may have been renamed since it was installed.
-            index.retain(|other| other.name == pin.name || (&other.source, &other.path) != (&pin.source, &pin.path));
-            match index.iter_mut().find(|other| other.name == pin.name) {
-                Some(old) => *old = pin,
-                None => index.push(pin),
+            index.retain(|other| {
+                other.name == entry.name || (&other.source, &other.path) != (&entry.source, &entry.path)
+            });
+            match index.iter_mut().find(|other| other.name == entry.name) {
+                Some(old) => *old = entry,
+                None => index.push(entry),
             }
             Ok(())
         })
@@ -151,43 +158,44 @@ impl Plugins {
         Ok(self.list().await?.into_iter().find(|plugin| plugin.name == shown.name).unwrap_or(shown))
     }
 
-    fn preview(&self, mut pin: Pin, folder: &Path) -> Result<(Pin, Plugin)> {
-        let unfit = |why: String| Error::invalid("bad_plugin", format!("{} is no plugin: {why}", pin.source));
+    /// Reads a fetched plugin. Returns its entry with the name filled in, and its description.
+    fn preview(&self, mut entry: IndexEntry, folder: &Path) -> Result<(IndexEntry, Plugin)> {
+        let invalid = |why: String| Error::invalid("bad_plugin", format!("{} is no plugin: {why}", entry.source));
         let bundle =
             Bundle::read(folder, &folder.file_name().unwrap_or_default().to_string_lossy(), &self.folder.join("data"))
-                .map_err(unfit)?;
+                .map_err(invalid)?;
         if bundle.runs().is_empty() && bundle.provides().is_empty() {
-            return Err(unfit(match bundle::marketplace(folder) {
-                paths if paths.is_empty() => {
-                    ["it has no skill, command, workflow, hook, MCP server or service".to_owned()]
-                        .into_iter()
-                        .chain(bundle.warnings)
-                        .collect::<Vec<_>>()
-                        .join("; ")
-                }
-                paths => format!("it is a marketplace; give the path of one of its plugins: {}", paths.join(", ")),
-            }));
+            let paths = bundle::marketplace(folder);
+            if !paths.is_empty() {
+                let paths = paths.join(", ");
+                return Err(invalid(format!("it is a marketplace; give the path of one of its plugins: {paths}")));
+            }
+            let mut reasons = vec!["it has no skill, command, workflow, hook, MCP server or service".to_owned()];
+            reasons.extend(bundle.warnings);
+            return Err(invalid(reasons.join("; ")));
         }
-        pin.name.clone_from(&bundle.name);
+        entry.name.clone_from(&bundle.name);
         let index = self.index()?;
-        pin.check_name_is_free(&index)?;
-        let installed = index.iter().any(|other| other.folder_name() == pin.folder_name());
-        Ok((pin.clone(), Plugin { installed, ..describe(pin, &bundle) }))
+        entry.check_name_is_free(&index)?;
+        let installed = index.iter().any(|other| other.folder_name() == entry.folder_name());
+        Ok((entry.clone(), Plugin { installed, ..describe(entry, &bundle) }))
     }
 
-    /// Its data folder stays.
+    /// Uninstalls a plugin. Its data folder stays.
     pub async fn remove(self: &Arc<Self>, name: &str) -> Result<()> {
         let id = name.to_owned();
         self.change(|_, index| {
-            let place = index.iter().position(|pin| pin.name == id).ok_or(Error::NotFound { what: "plugin", id })?;
-            index.remove(place);
+            let position =
+                index.iter().position(|entry| entry.name == id).ok_or(Error::NotFound { what: "plugin", id })?;
+            index.remove(position);
             Ok(())
         })
         .await
     }
 
     pub async fn logs(&self, name: &str) -> Result<Vec<LogLine>> {
-        let (services, loaded) = (self.services.lock().await, self.loaded());
+        let services = self.services.lock().await;
+        let loaded = self.loaded();
         let plugin = loaded.iter().find(|plugin| plugin.bundle.name == name);
         let plugin = plugin.ok_or_else(|| Error::NotFound { what: "plugin", id: name.to_owned() })?;
         let own = services.iter().filter(|(owner, _)| *owner == plugin.folder_name).map(|(_, running)| running);
@@ -203,10 +211,10 @@ impl Plugins {
         Ok(lines)
     }
 
-    /// It runs to its end even if its caller hangs up.
-    async fn locked<T: Send + 'static>(
+    /// Runs `work` on a blocking thread, under the lock. It runs to its end even if its caller is cancelled.
+    async fn with_lock<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self, &mut Vec<(String, Running)>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self, &mut Vec<(String, RunningService)>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let plugins = self.clone();
         tokio::task::spawn_blocking(move || work(&plugins, &mut plugins.services.blocking_lock()))
@@ -217,9 +225,9 @@ impl Plugins {
     /// Edits the index, and then makes all else agree with it.
     async fn change(
         self: &Arc<Self>,
-        edit: impl FnOnce(&Self, &mut Vec<Pin>) -> Result<()> + Send + 'static,
+        edit: impl FnOnce(&Self, &mut Vec<IndexEntry>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.locked(|plugins, services| {
+        self.with_lock(|plugins, services| {
             let before = plugins.index()?;
             let mut index = before.clone();
             edit(plugins, &mut index)?;
@@ -232,42 +240,46 @@ impl Plugins {
         .await
     }
 
-    fn reconcile(&self, index: &[Pin], services: &mut Vec<(String, Running)>) {
-        let is_pinned = |name: &str| index.iter().any(|pin| pin.folder_name() == name);
-        let (before, mut loaded) = (self.loaded(), Vec::new());
-        // The new one may need the old one's port, and the old one its folder.
-        let ending = services.extract_if(.., |(owner, _)| !is_pinned(owner)).map(|(_, running)| running.stop());
+    /// Makes the loaded plugins, their services and their folders match the index.
+    fn reconcile(&self, index: &[IndexEntry], services: &mut Vec<(String, RunningService)>) {
+        let is_installed = |name: &str| index.iter().any(|entry| entry.folder_name() == name);
+        let before = self.loaded();
+        let mut loaded = Vec::new();
+        // Stop the old services first: a new version may need their ports, and their folder is about to go.
+        let ending = services.extract_if(.., |(owner, _)| !is_installed(owner)).map(|(_, running)| running.stop());
         tokio::runtime::Handle::current().block_on(futures_util::future::join_all(ending));
-        for pin in index {
-            let kept = before.iter().find(|plugin| plugin.folder_name == pin.folder_name() && plugin.error.is_none());
-            loaded.push(kept.cloned().unwrap_or_else(|| Arc::new(self.load(pin, services))));
+        for entry in index {
+            let kept = before.iter().find(|plugin| plugin.folder_name == entry.folder_name() && plugin.error.is_none());
+            loaded.push(kept.cloned().unwrap_or_else(|| Arc::new(self.load(entry, services))));
         }
         self.loaded.send_replace(loaded.into());
-        for entry in fs::read_dir(self.folder.join("installed")).into_iter().flatten().flatten() {
-            if !is_pinned(&entry.file_name().to_string_lossy()) {
-                let _ = fs::remove_dir_all(entry.path());
+        for child in fs::read_dir(self.folder.join("installed")).into_iter().flatten().flatten() {
+            if !is_installed(&child.file_name().to_string_lossy()) {
+                let _ = fs::remove_dir_all(child.path());
             }
         }
     }
 
-    fn load(&self, pin: &Pin, services: &mut Vec<(String, Running)>) -> Loaded {
-        let (folder_name, data) = (pin.folder_name(), self.folder.join("data"));
+    /// Reads an installed plugin, and starts its services.
+    fn load(&self, entry: &IndexEntry, services: &mut Vec<(String, RunningService)>) -> LoadedPlugin {
+        let folder_name = entry.folder_name();
+        let data = self.folder.join("data");
         let folder = self.folder.join("installed").join(&folder_name);
-        let is_there = fs::read_dir(&folder).and_then(|_| fs::create_dir_all(data.join(&pin.name)));
+        let is_there = fs::read_dir(&folder).and_then(|_| fs::create_dir_all(data.join(&entry.name)));
         let read = is_there
             .map_err(|error| format!("{error}; install it again"))
-            .and_then(|()| Bundle::read(&folder, &pin.name, &data));
+            .and_then(|()| Bundle::read(&folder, &entry.name, &data));
         let error = read.as_ref().err().cloned();
         let bundle =
-            Bundle { name: pin.name.clone(), ..read.unwrap_or_else(|why| Bundle::unreadable(&pin.name, &why)) };
+            Bundle { name: entry.name.clone(), ..read.unwrap_or_else(|why| Bundle::unreadable(&entry.name, &why)) };
         for (name, declared, origin) in bundle.services.iter().cloned() {
-            services.push((folder_name.clone(), Running::start(name, declared, origin, self.launcher.clone())));
+            services.push((folder_name.clone(), RunningService::start(name, declared, origin, self.launcher.clone())));
         }
-        Loaded { bundle, folder_name, error }
+        LoadedPlugin { bundle, folder_name, error }
     }
 
-    /// A damaged one is an error, so that no plugin's folder is taken for a leftover.
-    fn index(&self) -> Result<Vec<Pin>> {
+    /// Reads the index. A damaged one is an error, so that no plugin's folder is taken for a leftover.
+    fn index(&self) -> Result<Vec<IndexEntry>> {
         let path = self.folder.join(INDEX);
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -275,7 +287,7 @@ impl Plugins {
         }
     }
 
-    fn write_index(&self, index: &[Pin]) -> io::Result<()> {
+    fn write_index(&self, index: &[IndexEntry]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(&serde_json::to_vec_pretty(index)?)?;
         file.as_file().sync_all()?;
@@ -284,22 +296,19 @@ impl Plugins {
     }
 }
 
-fn describe(Pin { name, source, revision, path, commit, hash }: Pin, bundle: &Bundle) -> Plugin {
-    let (version, description, warnings) =
-        (bundle.version.clone(), bundle.description.clone(), bundle.warnings.clone());
-    let (runs, provides) = (bundle.runs(), bundle.provides());
+fn describe(IndexEntry { name, source, revision, path, commit, hash }: IndexEntry, bundle: &Bundle) -> Plugin {
     Plugin {
         name,
-        version,
-        description,
+        version: bundle.version.clone(),
+        description: bundle.description.clone(),
         source,
         revision,
         path,
         commit,
         hash,
-        runs,
-        provides,
-        warnings,
+        runs: bundle.runs(),
+        provides: bundle.provides(),
+        warnings: bundle.warnings.clone(),
         ..Plugin::default()
     }
 }

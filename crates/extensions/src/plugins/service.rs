@@ -9,54 +9,58 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::servers::{Launcher, Origin};
+use crate::launcher::{Launcher, Origin};
 
 /// How many checks in a row may fail.
-const CHANCES: u32 = 3;
-/// Until the first check passes, they come this often.
-const EAGER: Duration = Duration::from_millis(250);
+const MAX_FAILED_CHECKS: u32 = 3;
+/// The time between health checks, until the first one passes.
+const STARTUP_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) struct Running {
+/// A plugin's service, which is restarted whenever it ends or fails its health checks.
+pub(super) struct RunningService {
     pub name: String,
     pub supervisor: Arc<Supervisor<()>>,
     stop: CancellationToken,
-    /// Each life holds it.
-    living: Arc<Mutex<()>>,
+    /// Held for as long as a process of the service runs.
+    process_lock: Arc<Mutex<()>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Running {
+impl RunningService {
     pub fn start(name: String, declared: drover_config::Service, origin: Origin, launcher: Arc<Launcher>) -> Self {
         let supervisor = Arc::<Supervisor<()>>::default();
-        let (stop, living) = (CancellationToken::new(), Arc::<Mutex<()>>::default());
-        let (own, stopped, alive) = (supervisor.clone(), stop.clone(), living.clone());
+        let stop = CancellationToken::new();
+        let process_lock = Arc::<Mutex<()>>::default();
+        let task_supervisor = supervisor.clone();
+        let stopped = stop.clone();
+        let task_lock = process_lock.clone();
         supervisor.standing.send_replace(Standing::Starting);
         let task = tokio::spawn(async move {
-            // Variables are filled in for each life, so that a secret which was missing can still be set.
-            let life = async || {
+            // Variables are filled in for each start, so that a secret which was missing can still be set.
+            let attempt = async || {
                 let program =
                     launcher.program([&declared.command].into_iter().chain(&declared.args), &declared.env, &origin)?;
                 let check = declared
                     .health
                     .clone()
                     .map(|script| Program { words: vec!["sh".into(), "-c".into(), script], ..program.clone() });
-                let _alive = alive.lock().await;
-                live(&own, &program, check.as_ref(), declared.interval, &stopped).await
+                let _running = task_lock.lock().await;
+                run_once(&task_supervisor, &program, check.as_ref(), declared.interval, &stopped).await
             };
-            own.run(async || life().await.unwrap_or_else(|why| why)).await;
+            task_supervisor.run(async || attempt().await.unwrap_or_else(|why| why)).await;
         });
-        Self { name, supervisor, stop, living, _task: AbortOnDropHandle::new(task) }
+        Self { name, supervisor, stop, process_lock, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Returns once its whole tree has ended.
+    /// Stops the service, and returns once its whole process tree has ended.
     pub async fn stop(self) {
         self.stop.cancel();
-        drop(self.living.lock().await);
+        drop(self.process_lock.lock().await);
     }
 }
 
-/// Gives the reason why it ended.
-async fn live(
+/// Runs the program until it ends, fails its health checks or is stopped. Returns which it was, in words.
+async fn run_once(
     supervisor: &Supervisor<()>,
     program: &Program,
     check: Option<&Program>,
@@ -64,36 +68,38 @@ async fn live(
     stop: &CancellationToken,
 ) -> Result<String, String> {
     let mut child = program.start()?;
-    let (leash, output) =
-        (child.stdin.take(), [supervisor.listen(child.stdout.take()), supervisor.listen(child.stderr.take())]);
+    let stdin = child.stdin.take();
+    let output = [supervisor.listen(child.stdout.take()), supervisor.listen(child.stderr.take())];
     let why = tokio::select! {
         status = child.wait() => status.map_or_else(|error| error.to_string(), |status| format!("it has ended, with {status}")),
-        why = watch(supervisor, check, interval) => why,
+        why = watch_health(supervisor, check, interval) => why,
         () = stop.cancelled() => "it has been stopped".to_owned(),
     };
-    // The next life may need its port.
-    drop(leash);
+    // Closing stdin ends the process tree. Wait for that, since the next start may need its port.
+    drop(stdin);
     drop(child.wait().await);
-    drop(timeout(EAGER, futures_util::future::join_all(output)).await);
+    drop(timeout(STARTUP_INTERVAL, futures_util::future::join_all(output)).await);
     Ok(why)
 }
 
 /// Returns once the check has failed for too long.
-async fn watch(supervisor: &Supervisor<()>, check: Option<&Program>, interval: Duration) -> String {
-    let (mut passed, mut pause) = (Instant::now(), EAGER);
-    while passed.elapsed() <= interval * CHANCES {
+async fn watch_health(supervisor: &Supervisor<()>, check: Option<&Program>, interval: Duration) -> String {
+    let mut passed = Instant::now();
+    let mut pause = STARTUP_INTERVAL;
+    while passed.elapsed() <= interval * MAX_FAILED_CHECKS {
         sleep(pause).await;
         if timeout(interval, passes(check)).await == Ok(true) {
-            (passed, pause) = (Instant::now(), interval);
+            passed = Instant::now();
+            pause = interval;
             supervisor.standing.send_replace(Standing::Ready(()));
         }
     }
-    format!("its health check has not passed for {:?}", interval * CHANCES)
+    format!("its health check has not passed for {:?}", interval * MAX_FAILED_CHECKS)
 }
 
 async fn passes(check: Option<&Program>) -> bool {
     let Some(check) = check else { return true };
     let Ok(mut child) = check.start() else { return false };
-    let _leash = child.stdin.take();
+    let _stdin = child.stdin.take();
     child.wait_with_output().await.is_ok_and(|output| output.status.success())
 }

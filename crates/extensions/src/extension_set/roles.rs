@@ -1,4 +1,4 @@
-//! Roles: Markdown files that say what a child is to be.
+//! Roles: Markdown files that give a child session its instructions, model and tools.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use drover_protocol::{Mode, RoleHooks};
 use drover_requests::Result;
 use drover_skills::{Document, name_uniquely};
 
-use super::{ExtensionSet, commands::command_name, hooks::front_matter_hooks};
+use super::ExtensionSet;
+use crate::markdown::{command_name, front_matter_hooks};
 
-/// Claude Code's names for tools, where they are not Drover's in another case.
-const FOREIGN: [(&str, &str); 8] = [
+/// Claude Code's names for tools, each before Drover's. Names that differ only in case are left out.
+const CLAUDE_TOOL_NAMES: [(&str, &str); 8] = [
     ("bash", "shell"),
     ("multiedit", "edit"),
     ("notebookedit", "edit"),
@@ -29,7 +30,9 @@ pub struct Role {
     pub agent: Option<String>,
     pub model: Option<String>,
     pub mode: Option<Mode>,
+    /// The only tools that it has. With `None`, it has all.
     pub tools: Option<Vec<String>>,
+    /// The tools that it does not have.
     pub withheld: Vec<String>,
     /// Where it is from: `project`, `drover`, `user` or a plugin.
     pub source: String,
@@ -44,13 +47,14 @@ impl Role {
 }
 
 impl ExtensionSet {
-    /// Also gives a warning for each that is broken.
+    /// All the roles, and a warning for each that is broken.
     pub async fn roles(&self) -> Result<(Vec<Role>, Vec<String>)> {
         let project = self.project.iter().flat_map(|project| &project.roles);
         let files = self
-            .files_named(project, self.own_folders("agents", &[".claude"]), |bundle| &bundle.roles, &[".md"])
+            .collect_files(project, self.user_folders("agents", &[".claude"]), |bundle| &bundle.roles, &[".md"])
             .await?;
-        let (mut roles, mut warnings) = (Vec::new(), Vec::new());
+        let mut roles = Vec::new();
+        let mut warnings = Vec::new();
         let scoped_servers = self.scoped_servers();
         for (source, file) in &files {
             match read(file) {
@@ -69,7 +73,9 @@ impl ExtensionSet {
 }
 
 fn read(file: &Gathered) -> Result<Role, String> {
-    file.fault.iter().try_for_each(|why| Err(format!("{}: {why}", file.real.display())))?;
+    if let Some(why) = &file.fault {
+        return Err(format!("{}: {why}", file.real.display()));
+    }
     let document = Document::parse(&file.bytes).map_err(|fault| fault.at(file.real.display()))?;
     if document.front.is_empty() && document.body.trim().is_empty() {
         return Err(format!("{}: it is empty", file.real.display()));
@@ -107,21 +113,25 @@ fn own_mcp_name(written: &str, scoped_servers: &BTreeMap<String, String>) -> Str
     unscoped.unwrap_or_else(|| name.to_owned())
 }
 
-/// Those that Drover does not have are left out.
-/// A role cannot have a part of one, as in `Bash(git diff:*)`, so that counts only where it withholds.
+/// Parses a list of tools into Drover's names, and leaves out those that Drover does not have. A role cannot have a
+/// part of a tool, as in `Bash(git diff:*)`. So that grants nothing, and in a list that `withholds` it takes the whole
+/// tool.
 fn tools(list: &str, withholds: bool) -> Vec<String> {
     let own = |written: &str| {
-        let name = written.split_once('(').filter(|_| withholds).map_or(written, |(name, _)| name).to_lowercase();
-        let name = FOREIGN.iter().find(|(foreign, _)| *foreign == name).map_or(&*name, |(_, own)| own);
+        let name = match written.split_once('(') {
+            Some((name, _)) if withholds => name.to_lowercase(),
+            _ => written.to_lowercase(),
+        };
+        let name = CLAUDE_TOOL_NAMES.iter().find(|(foreign, _)| *foreign == name).map_or(&*name, |(_, own)| own);
         let is_known = drover_tools::declarations().any(|tool| tool.name == name);
         if written.starts_with("mcp__") { Some(written.to_owned()) } else { is_known.then(|| name.to_owned()) }
     };
     let mut depth = 0;
-    let parts = |letter| {
+    let is_separator = |letter| {
         depth += i32::from(letter == '(') - i32::from(letter == ')');
         depth <= 0 && ",; []".contains(letter)
     };
-    list.split(parts).filter_map(own).collect()
+    list.split(is_separator).filter_map(own).collect()
 }
 
 #[cfg(test)]

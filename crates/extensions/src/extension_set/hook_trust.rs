@@ -1,4 +1,5 @@
-//! What a project's hooks take trust for, besides their own files: the `env` of its settings, and the hooks of its skills.
+//! Two more things that need a person's trust: the `env` that a project's settings give to hooks, and the hooks of its
+//! skills.
 //!
 //! Each is trusted apart from the project's hash, so that a change to one takes nothing else's trust away.
 
@@ -10,19 +11,19 @@ use drover_exec::{Gather, Wanted, digest};
 use drover_protocol::{Project, Trust, Variables};
 use serde_json::json;
 
-use super::{ExtensionSet, extension_set::PROJECT};
+use super::{ExtensionSet, PROJECT};
 
-/// The later one's `env` wins.
+/// The files that can set `env`. The later one wins.
 const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 const MAX_FILE_BYTES: usize = 256 << 10;
 
 impl ExtensionSet {
-    /// Adds them to what a person is shown, and to what would trust it.
-    pub async fn add_hook_trust(&self, place: &WorkspaceInfo, project: &mut Project) -> Result<(), String> {
+    /// Adds both to the text that a person is shown, and to the entry that would trust the project.
+    pub async fn add_hook_trust(&self, workspace: &WorkspaceInfo, project: &mut Project) -> Result<(), String> {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
         let mut text = String::new();
-        let env = self.env_in(place, &place.layout.root).await?;
+        let env = self.env_in(workspace, &workspace.layout.root).await?;
         if !env.is_empty() {
             text += &format!("==> env of .claude's settings, for hooks <==\n{:#}\n\n", json!(env));
             trust.env_hash = Some(hash(&env));
@@ -35,7 +36,7 @@ impl ExtensionSet {
             }
         }
         if project.trust.is_some() || !text.is_empty() {
-            project.trusted = place.trust.as_ref().is_some_and(|known| {
+            project.trusted = workspace.trust.as_ref().is_some_and(|known| {
                 known.hash == trust.hash && known.env_hash == trust.env_hash && known.skill_hooks == trust.skill_hooks
             });
             project.settings.get_or_insert_default().push_str(&text);
@@ -45,23 +46,23 @@ impl ExtensionSet {
     }
 
     /// A warning, if there are hooks and the project has an `env` for them that nobody has trusted.
-    pub async fn untrusted_env(&self, place: &WorkspaceInfo) -> Option<String> {
-        if self.hooks.is_empty() || place.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
+    pub async fn untrusted_env(&self, workspace: &WorkspaceInfo) -> Option<String> {
+        if self.hooks.is_empty() || workspace.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
             return None;
         }
-        let env = self.env_in(place, &place.layout.root).await.ok()?;
+        let env = self.env_in(workspace, &workspace.layout.root).await.ok()?;
         let warning = "hooks do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
         (!env.is_empty()).then(|| warning.to_owned())
     }
 
     /// The project's `env` as it was trusted. Only its hash is stored, as it may hold keys, so a change is an error.
-    pub(super) async fn trusted_env(&self, place: &WorkspaceInfo) -> Result<Variables, String> {
-        let Some(trusted) = place.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
+    pub(crate) async fn trusted_env(&self, workspace: &WorkspaceInfo) -> Result<Variables, String> {
+        let Some(trusted) = workspace.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
             return Ok(Variables::new());
         };
         // A worktree lacks the settings that git ignores.
-        for folder in [&place.layout.root].into_iter().chain(&self.main_checkout) {
-            if let Ok(env) = self.env_in(place, folder).await
+        for folder in [&workspace.layout.root].into_iter().chain(&self.main_checkout) {
+            if let Ok(env) = self.env_in(workspace, folder).await
                 && hash(&env) == *trusted
             {
                 return Ok(env);
@@ -70,10 +71,11 @@ impl ExtensionSet {
         Err("the `env` of .claude's settings is not as it was trusted; read it with `drover policy trust`".to_owned())
     }
 
-    async fn env_in(&self, place: &WorkspaceInfo, folder: &Path) -> Result<Variables, String> {
+    /// Reads the `env` of Claude Code's settings in `folder`.
+    async fn env_in(&self, workspace: &WorkspaceInfo, folder: &Path) -> Result<Variables, String> {
         let mut env = Variables::new();
-        // There they are the user's own settings.
-        if folder == place.layout.user_home {
+        // In the home folder, these files are the user's own settings, and no project's.
+        if folder == workspace.layout.user_home {
             return Ok(env);
         }
         let gather = Gather {
@@ -82,7 +84,7 @@ impl ExtensionSet {
             most_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
-        let executor = self.snapshot.executor(&place.environment).map_err(|error| error.to_string())?;
+        let executor = self.snapshot.executor(&workspace.environment).map_err(|error| error.to_string())?;
         for file in executor.gather(gather).await.map_err(|error| error.to_string())?.files {
             let document = file.fault.map_or_else(|| read_document(&file.bytes, false), Err);
             env.extend(settings_env(&document.map_err(|why| format!("{}: {why}", file.real.display()))?));

@@ -1,4 +1,4 @@
-//! Finding skills, and reading each through the authority that listed it.
+//! Finding skills, and reading each from where it was found: a folder, a session's root or an MCP server.
 
 use std::{
     collections::BTreeMap,
@@ -18,17 +18,19 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{ExtensionSet, InUse, extension_set::PROJECT, hooks::front_matter_hooks};
+use super::{ExtensionSet, InUse, PROJECT};
+use crate::markdown::front_matter_hooks;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
-/// For another machine, whose link may be dead without anyone knowing yet.
+/// How long to wait for another machine, whose connection may be dead without anyone knowing yet.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// What a turn has found out so far.
+/// What a turn has learned about skills so far, so that each is looked for only once.
 #[derive(Clone, Default)]
 pub struct SkillCache {
     library: Arc<OnceCell<Library>>,
+    /// The skills that the session has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
     pub in_use: Arc<InUse>,
     /// The `hooks` of the skills of roots and MCP servers, by their entry.
@@ -38,23 +40,24 @@ pub struct SkillCache {
 type ReadOnce = Arc<OnceCell<Option<Value>>>;
 
 impl SkillCache {
-    pub(super) fn remote_hooks(&self, entry: &str) -> ReadOnce {
+    pub(crate) fn remote_hooks(&self, entry: &str) -> ReadOnce {
         self.remote_hooks.lock().entry(entry.to_owned()).or_default().clone()
     }
 }
 
-/// The host's skills, and then the orchestrator's, in the order in which they keep their names.
+/// The skills from folders and then from MCP servers. Of two with one name, the earlier keeps it.
 #[derive(Default)]
 pub struct Library {
     pub skills: Vec<Skill>,
-    /// The `hooks` of those that have some, by their entry.
+    /// The `hooks` in the skills' front matter, by the path of their `SKILL.md`.
     pub hooks: BTreeMap<String, Value>,
     pub warnings: Vec<String>,
 }
 
 impl Library {
-    /// `places` come with their sources. With `bounds`, a link cannot bring in what the session may not read.
-    pub(super) async fn discover(
+    /// Finds the skills in `places`, each of which is a source and a folder. With `bounds`, a link cannot bring in what
+    /// the session may not read.
+    pub(crate) async fn discover(
         executor: &Executor,
         environment: &str,
         places: Vec<(String, PathBuf)>,
@@ -63,26 +66,20 @@ impl Library {
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let gather =
             Gather { places, wanted: Wanted::Named(ENTRY.into()), most_bytes: MAX_HEAD_BYTES, front_matter: true };
-        let (harvest, mut found) = (with_timeout(executor.gather(gather)).await?, Self::default());
-        found
-            .warnings
-            .extend(harvest.is_cut.then(|| format!("there are too many skills in {environment} to list them all")));
-        for Gathered { place, path, real, bytes, fault, .. } in harvest.files {
+        let gathered = with_timeout(executor.gather(gather)).await?;
+        let mut found = Self::default();
+        if gathered.is_cut {
+            found.warnings.push(format!("there are too many skills in {environment} to list them all"));
+        }
+        for Gathered { place, path, real, bytes, fault, .. } in gathered.files {
             let folder = [&path, &real]
                 .into_iter()
                 .find_map(|entry| entry.parent()?.file_name())
                 .unwrap_or_default()
                 .to_string_lossy();
-            let heading = match fault.or_else(|| refusal(bounds, &real)) {
+            let heading = match fault.or_else(|| read_refusal(bounds, &real)) {
                 Some(why) => Err(format!("{}: {why}", real.display())),
-                None => Document::parse(&bytes)
-                    .inspect(|document| {
-                        found
-                            .hooks
-                            .extend(front_matter_hooks(document).map(|hooks| (real.display().to_string(), hooks)));
-                    })
-                    .and_then(|document| Heading::of(&document, &folder))
-                    .map_err(|fault| fault.at(real.display())),
+                None => found.read_heading(&bytes, &real, &folder).map_err(|fault| fault.at(real.display())),
             };
             match heading {
                 Ok(Heading { name, description, manual }) => found.skills.push(Skill {
@@ -100,6 +97,16 @@ impl Library {
         Ok(found)
     }
 
+    /// Parses a `SKILL.md`, and keeps its hooks even if the rest of it is unusable.
+    fn read_heading(&mut self, bytes: &[u8], entry: &Path, folder: &str) -> Result<Heading, drover_skills::Fault> {
+        let document = Document::parse(bytes)?;
+        if let Some(hooks) = front_matter_hooks(&document) {
+            self.hooks.insert(entry.display().to_string(), hooks);
+        }
+        Heading::of(&document, folder)
+    }
+
+    /// Appends the result of a search. A failed one becomes a warning.
     fn add(&mut self, found: Result<Self, String>) {
         let found = found.unwrap_or_else(|why| Self { warnings: vec![why], ..Self::default() });
         self.skills.extend(found.skills);
@@ -110,11 +117,11 @@ impl Library {
 
 impl ExtensionSet {
     pub async fn library(&self) -> &Library {
-        self.known.library.get_or_init(|| self.discover()).await
+        self.cache.library.get_or_init(|| self.discover()).await
     }
 
     async fn discover(&self) -> Library {
-        let mut places = self.own_folders("skills", &[".agents", ".claude"]);
+        let mut places = self.user_folders("skills", &[".agents", ".claude"]);
         for plugin in self.plugins.iter() {
             places.extend(plugin.bundle.skills.iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
         }
@@ -122,7 +129,7 @@ impl ExtensionSet {
         let offering =
             self.servers.iter().filter(|server| self.snapshot.settings.skills.mcp.contains(&server.spec().name));
         // One that is down has a warning of its own.
-        let mcp_tools = join_all(offering.map(async |server| {
+        let from_servers = join_all(offering.map(async |server| {
             let listed =
                 tokio::time::timeout(drover_mcp::PATIENCE, async { Some(server.present().await.ok()?.skills().await) });
             let late = || {
@@ -130,21 +137,23 @@ impl ExtensionSet {
             };
             listed.await.unwrap_or_else(|_| Some(late()))
         }));
-        let (project, own, mcp_tools) = tokio::join!(self.discover_project(), own, mcp_tools);
+        let (project, own, from_servers) = tokio::join!(self.discover_project(), own, from_servers);
         let mut library = Library::default();
-        [project, own].into_iter().for_each(|found| library.add(found));
+        library.add(project);
+        library.add(own);
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
-        for (skills, warnings) in mcp_tools.into_iter().flatten() {
+        for (skills, warnings) in from_servers.into_iter().flatten() {
             library.add(Ok(Library { skills, warnings, ..Library::default() }));
         }
-        name(&mut library.skills);
+        make_names_unique(&mut library.skills);
         library
     }
 
+    /// Finds the skills in the working folder, and in each folder above it up to the top of the checkout.
     async fn discover_project(&self) -> Result<Library, String> {
-        let Some((environment, ground)) = &self.place else { return Ok(Library::default()) };
+        let Some((environment, ground)) = &self.workspace else { return Ok(Library::default()) };
         let upward = ground.bounds.workspace.iter().take(1).flat_map(|cwd| cwd.ancestors());
         let folders = upward.take_while(|folder| folder.starts_with(&ground.root));
         let places = folders.flat_map(|folder| {
@@ -154,19 +163,20 @@ impl ExtensionSet {
             .await
     }
 
-    /// The skills above the working folder are the project's too.
+    /// The policy's context for reading the project's skills. It covers the whole checkout, since they may lie above
+    /// the working folder.
     fn project_bounds(&self) -> Option<Bounds> {
-        let (_, ground) = self.place.as_ref()?;
+        let (_, ground) = self.workspace.as_ref()?;
         let mut bounds = ground.bounds.clone();
         bounds.workspace.push(ground.root.clone());
         Some(bounds)
     }
 
-    /// The bounds of a session that works in the root, and nowhere else.
+    /// The policy's context for reading a root's skills: that of a session that works only in the root.
     async fn root_bounds(&self, root: &Folder) -> drover_requests::Result<Bounds> {
         let workspace =
             self.extensions.workspaces.at(&self.snapshot, Some(&root.environment), &root.path, None).await?;
-        let mode = self.place.as_ref().map_or(Mode::Ask, |(_, ground)| ground.bounds.mode);
+        let mode = self.workspace.as_ref().map_or(Mode::Ask, |(_, ground)| ground.bounds.mode);
         Ok(workspace.probe(&self.extensions.store.policy().await?, mode, &[]).await?.ground.bounds)
     }
 
@@ -175,49 +185,55 @@ impl ExtensionSet {
         let places = bounds.workspace.iter().map(|folder| (root.environment.clone(), folder.clone())).collect();
         let mut found =
             Library::discover(self.executor(&root.environment)?, &root.environment, places, Some(&bounds)).await?;
-        found.skills.iter_mut().for_each(|skill| skill.authority = Authority::Executor);
+        for skill in &mut found.skills {
+            skill.authority = Authority::Executor;
+        }
         Ok(found)
     }
 
-    /// The library's, and then those of the roots.
+    /// All the skills: the library's, and then those of the session's roots.
     pub async fn skills(&self) -> Vec<Skill> {
-        let rooted = self.known.catalogs.iter().flat_map(|catalog| &catalog.skills);
+        let rooted = self.cache.catalogs.iter().flat_map(|catalog| &catalog.skills);
         let mut skills: Vec<_> = self.library().await.skills.iter().chain(rooted).cloned().collect();
-        name(&mut skills);
+        make_names_unique(&mut skills);
         skills
     }
 
-    /// By its name, or with its source in front whether or not it needs that.
+    /// Finds a skill by its listed name, or by `SOURCE:NAME`.
     pub async fn find(&self, name: &str) -> Option<Skill> {
-        let (mut skills, name) = (self.skills().await, name.to_lowercase());
+        let mut skills = self.skills().await;
+        let name = name.to_lowercase();
         let qualified =
             || skills.iter().position(|skill| format!("{}:{}", skill.source.to_lowercase(), skill.name) == name);
         let place = skills.iter().position(|skill| skill.name == name).or_else(qualified)?;
         Some(skills.swap_remove(place))
     }
 
-    /// `path` has no `..` in it.
-    pub(super) async fn read_file(&self, skill: &Skill, path: &str) -> Result<Vec<u8>, String> {
+    /// Reads one of a skill's files. `path` is relative, and has no `..` in it.
+    pub(crate) async fn read_file(&self, skill: &Skill, path: &str) -> Result<Vec<u8>, String> {
         let Some(environment) = &skill.environment else {
             return self.connection(skill).await?.read_skill(&skill.entry, path).await;
         };
-        let (executor, package) = (self.executor(environment)?, package(skill));
-        if package == Path::new(&skill.entry) && path != ENTRY {
+        let executor = self.executor(environment)?;
+        let package_root = package_root(skill);
+        if package_root == Path::new(&skill.entry) && path != ENTRY {
             return Err(format!("the skill has no file {path}"));
         }
-        let file =
-            with_timeout(executor.stat(&if path == ENTRY { skill.entry.clone().into() } else { package.join(path) }))
-                .await?;
-        if !file.path.starts_with(package) {
+        let full_path = if path == ENTRY { PathBuf::from(&skill.entry) } else { package_root.join(path) };
+        let file = with_timeout(executor.stat(&full_path)).await?;
+        if !file.path.starts_with(package_root) {
             return Err(format!("{path} leads outside the skill"));
         }
-        if let Some(why) = refusal(self.bounds_of(skill).await?.as_ref(), &file.path) {
+        if let Some(why) = read_refusal(self.bounds_of(skill).await?.as_ref(), &file.path) {
             return Err(format!("{path}: {why}"));
         }
         match file.kind {
             Kind::File => {
                 let read = with_timeout(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
-                (!read.more).then_some(read.bytes).ok_or_else(|| format!("{path} has more than {MAX_FILE_BYTES} bytes"))
+                if read.more {
+                    return Err(format!("{path} has more than {MAX_FILE_BYTES} bytes"));
+                }
+                Ok(read.bytes)
             }
             Kind::Missing => Err(format!("the skill has no file {path}")),
             _ => Err(format!(
@@ -227,21 +243,23 @@ impl ExtensionSet {
         }
     }
 
-    /// Those that can be read.
-    pub(super) async fn files(&self, skill: &Skill) -> Result<Vec<SkillFile>, String> {
+    /// Lists those of a skill's files that the session may read.
+    pub(crate) async fn files(&self, skill: &Skill) -> Result<Vec<SkillFile>, String> {
         let Some(environment) = &skill.environment else {
             return self.connection(skill).await?.skill_files(&skill.entry).await;
         };
         let gather = Gather {
-            places: vec![package(skill).into()],
+            places: vec![package_root(skill).into()],
             wanted: Wanted::All,
             most_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
-        let (harvest, bounds) =
-            (with_timeout(self.executor(environment)?.gather(gather)).await?, self.bounds_of(skill).await?);
-        let readable =
-            harvest.files.iter().filter(|file| file.fault.is_none() && refusal(bounds.as_ref(), &file.real).is_none());
+        let gathered = with_timeout(self.executor(environment)?.gather(gather)).await?;
+        let bounds = self.bounds_of(skill).await?;
+        let readable = gathered
+            .files
+            .iter()
+            .filter(|file| file.fault.is_none() && read_refusal(bounds.as_ref(), &file.real).is_none());
         let describe = |file: &Gathered| SkillFile {
             path: if file.real == Path::new(&skill.entry) { ENTRY.to_owned() } else { file.path.display().to_string() },
             size: file.bytes.len() as u64,
@@ -250,7 +268,8 @@ impl ExtensionSet {
         Ok(readable.map(describe).collect())
     }
 
-    /// Only a rule that denies holds for those that the user has put in place.
+    /// The policy's context for reading a skill's files. For a skill that the user has installed, only rules that deny
+    /// apply.
     async fn bounds_of(&self, skill: &Skill) -> Result<Option<Bounds>, String> {
         let lists_it = |catalog: &&RootCatalog| {
             catalog
@@ -258,19 +277,22 @@ impl ExtensionSet {
                 .iter()
                 .any(|listed| (&listed.entry, &listed.environment) == (&skill.entry, &skill.environment))
         };
-        match self.known.catalogs.iter().find(lists_it).filter(|_| skill.authority == Authority::Executor) {
-            Some(catalog) => with_timeout(self.root_bounds(&catalog.root)).await.map(Some),
-            None if skill.source == PROJECT => Ok(self.project_bounds()),
-            None => Ok(self.project_bounds().map(|bounds| Bounds { mode: Mode::Full, ..bounds })),
+        if skill.authority == Authority::Executor
+            && let Some(catalog) = self.cache.catalogs.iter().find(lists_it)
+        {
+            return with_timeout(self.root_bounds(&catalog.root)).await.map(Some);
         }
+        if skill.source == PROJECT {
+            return Ok(self.project_bounds());
+        }
+        Ok(self.project_bounds().map(|bounds| Bounds { mode: Mode::Full, ..bounds }))
     }
 
     async fn connection(&self, skill: &Skill) -> Result<Arc<drover_mcp::Connection>, String> {
-        let server = self.server(&skill.source).filter(|_| self.snapshot.settings.skills.mcp.contains(&skill.source));
-        server
-            .ok_or_else(|| format!("the skills of the MCP server {} are no longer used", skill.source))?
-            .connection()
-            .await
+        match self.server(&skill.source) {
+            Some(server) if self.snapshot.settings.skills.mcp.contains(&skill.source) => server.connection().await,
+            _ => Err(format!("the skills of the MCP server {} are no longer used", skill.source)),
+        }
     }
 
     fn executor(&self, environment: &str) -> Result<&Executor, String> {
@@ -290,9 +312,13 @@ impl drover_tools::Skills for ExtensionSet {
             ));
         };
         let bytes = self.read_file(&skill, path).await?;
-        let filled =
-            str::from_utf8(&bytes).ok().filter(|_| path == ENTRY).map(|text| self.fill_in(&skill.source, text));
-        Ok((skill, filled.map_or(bytes, String::into_bytes)))
+        if path == ENTRY
+            && let Ok(text) = str::from_utf8(&bytes)
+        {
+            let expanded = self.expand_plugin_variables(&skill.source, text);
+            return Ok((skill, expanded.into_bytes()));
+        }
+        Ok((skill, bytes))
     }
 
     async fn names(&self, name: &str) -> Vec<String> {
@@ -304,17 +330,19 @@ impl drover_tools::Skills for ExtensionSet {
     }
 }
 
-fn name(skills: &mut [Skill]) {
+fn make_names_unique(skills: &mut [Skill]) {
     name_uniquely(skills.iter_mut().map(|skill| (&mut skill.name, skill.source.as_str())));
 }
 
-/// An entry that links to a file of another name does not bring the folder around that.
-fn package(skill: &Skill) -> &Path {
+/// The folder that holds a skill's files. If its `SKILL.md` is a link to a file of another name, it is only that file.
+fn package_root(skill: &Skill) -> &Path {
     let entry = Path::new(&skill.entry);
-    entry.parent().filter(|_| entry.file_name().is_some_and(|name| name.eq_ignore_ascii_case(ENTRY))).unwrap_or(entry)
+    let is_skill_file = entry.file_name().is_some_and(|name| name.eq_ignore_ascii_case(ENTRY));
+    if is_skill_file { entry.parent().unwrap_or(entry) } else { entry }
 }
 
-fn refusal(bounds: Option<&Bounds>, file: &Path) -> Option<String> {
+/// Why the policy does not let the session read a file without asking, if it does not.
+fn read_refusal(bounds: Option<&Bounds>, file: &Path) -> Option<String> {
     let judged = judge(&[Action::Read(file.to_owned())], bounds?);
     (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
 }

@@ -11,46 +11,38 @@ use drover_skills::{Command, Document, name_uniquely, split_arguments};
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
-use super::{ExtensionSet, extension_set::PROJECT, hooks::front_matter_hooks, plugins::Bundle};
+use super::{ExtensionSet, PROJECT};
+use crate::{
+    markdown::{command_name, front_matter_hooks},
+    plugins::Bundle,
+};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 
+/// Where a command's text comes from.
 enum Body {
+    /// A Markdown file, or why it cannot be used.
     File(Result<Command, String>),
     Prompt(Arc<Connection>, Prompt),
 }
 
-/// The word after the slash that begins a message, and the rest.
-pub(super) fn invocation(text: &str) -> Option<(String, &str)> {
+/// Splits a message of the form `/name arguments`. `None` for any other message.
+pub(crate) fn invocation(text: &str) -> Option<(String, &str)> {
     let text = text.trim_start().strip_prefix('/')?;
     let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (!name.is_empty() && !name.contains('/')).then(|| (name.to_lowercase(), rest.trim()))
 }
 
-/// A subfolder's name goes in front.
-pub(super) fn command_name(file: &Gathered) -> String {
-    let path = if file.path.as_os_str().is_empty() {
-        file.real.file_name().unwrap_or_default().into()
-    } else {
-        file.path.clone()
-    };
-    path.with_extension("").to_string_lossy().to_lowercase().replace('/', ":").replace(char::is_whitespace, "-")
-}
-
 impl ExtensionSet {
-    pub(super) async fn commands(&self) -> Result<Vec<SlashCommand>> {
-        Ok(self
-            .files_of_commands()
-            .await?
-            .into_iter()
-            .chain(self.prompts().await)
-            .map(|(command, _)| command)
-            .collect())
+    pub(crate) async fn commands(&self) -> Result<Vec<SlashCommand>> {
+        let mut all = self.file_commands().await?;
+        all.extend(self.prompts().await);
+        Ok(all.into_iter().map(|(command, _)| command).collect())
     }
 
-    /// What a command stands for. A skill's name counts as one too.
-    pub(super) async fn expand(&self, name: &str, arguments: &str) -> Result<Option<String>> {
-        let known = if name.starts_with("mcp__") { self.prompts().await } else { self.files_of_commands().await? };
+    /// The text that a command stands for, or `None` if there is no such command. A skill's name counts as one too.
+    pub(crate) async fn expand(&self, name: &str, arguments: &str) -> Result<Option<String>> {
+        let known = if name.starts_with("mcp__") { self.prompts().await } else { self.file_commands().await? };
         let find = |spell: fn(&SlashCommand) -> String| {
             known.iter().find(|(command, _)| spell(command).to_lowercase() == name)
         };
@@ -58,24 +50,23 @@ impl ExtensionSet {
             .or_else(|| find(|command| format!("{}:{}", command.source, command.name)));
         let text = match found {
             Some((listed, Body::File(command))) => {
-                command.clone().map(|command| self.fill_in(&listed.source, &command.expand(arguments)))
+                command.clone().map(|command| self.expand_plugin_variables(&listed.source, &command.expand(arguments)))
             }
             Some((command, Body::Prompt(connection, prompt))) => {
-                fill(connection, prompt, arguments, &command.arguments).await
+                get_prompt(connection, prompt, arguments, &command.arguments).await
             }
             None if name.starts_with("mcp__") => Err("no MCP server that is ready offers it".to_owned()),
             None => {
-                return Ok(self
-                    .find(name)
-                    .await
-                    .map(|skill| format!("${} {arguments}", skill.name).trim_end().to_owned()));
+                let Some(skill) = self.find(name).await else { return Ok(None) };
+                return Ok(Some(format!("${} {arguments}", skill.name).trim_end().to_owned()));
             }
         };
         text.map(Some).map_err(|why| Error::invalid("bad_command", format!("/{name}: {why}")))
     }
 
-    /// The project's files, then those with these endings in `places` and in the plugins, each with its source.
-    pub(super) async fn files_named<'a>(
+    /// Collects the files of one kind, each after its source: the project's, then those with these endings in `places`,
+    /// then those in each plugin's `folders`.
+    pub(crate) async fn collect_files<'a>(
         &self,
         project: impl Iterator<Item = &'a Gathered>,
         mut places: Vec<(String, PathBuf)>,
@@ -97,16 +88,17 @@ impl ExtensionSet {
         Ok(files)
     }
 
-    async fn files_of_commands(&self) -> Result<Vec<(SlashCommand, Body)>> {
+    async fn file_commands(&self) -> Result<Vec<(SlashCommand, Body)>> {
         let project = self.project.iter().flat_map(|project| &project.commands);
         let files = self
-            .files_named(project, self.own_folders("commands", &[".claude"]), |bundle| &bundle.commands, &[".md"])
+            .collect_files(project, self.user_folders("commands", &[".claude"]), |bundle| &bundle.commands, &[".md"])
             .await?;
-        let mut found: Vec<_> = files.iter().map(|(source, file)| read((source, file))).collect();
+        let mut found: Vec<_> = files.iter().map(|(source, file)| read_command(source, file)).collect();
         name_uniquely(found.iter_mut().map(|(command, _)| (&mut command.name, command.source.as_str())));
         Ok(found)
     }
 
+    /// The prompts of the MCP servers that are ready, as commands.
     async fn prompts(&self) -> Vec<(SlashCommand, Body)> {
         let lists = join_all(self.servers.iter().map(async |server| {
             let connection = server.present().await.ok()?;
@@ -128,11 +120,11 @@ impl ExtensionSet {
     }
 }
 
-/// A broken one is listed, with its fault for a description.
-fn read((source, file): (&str, &Gathered)) -> (SlashCommand, Body) {
+/// Parses a command's file. A broken one is still listed, with its error as its description.
+fn read_command(source: &str, file: &Gathered) -> (SlashCommand, Body) {
     let command = match &file.fault {
         Some(why) => Err(format!("{}: {why}", file.real.display())),
-        None if has_guard(&file.bytes) => Err(format!(
+        None if has_pre_tool_hook(&file.bytes) => Err(format!(
             "{}: a command cannot have a PreToolUse hook; make it a skill, whose hooks run",
             file.real.display()
         )),
@@ -143,17 +135,22 @@ fn read((source, file): (&str, &Gathered)) -> (SlashCommand, Body) {
     (SlashCommand { name: command_name(file), description, arguments, source: source.to_owned() }, Body::File(command))
 }
 
-/// A command is only text, so it would run without its guard.
-fn has_guard(bytes: &[u8]) -> bool {
+/// Whether a command's file declares a `PreToolUse` hook. A command is only text, so that hook would never run.
+fn has_pre_tool_hook(bytes: &[u8]) -> bool {
     let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
-    hooks.is_some_and(|hooks| Hooks::read(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse))
+    hooks.is_some_and(|hooks| {
+        Hooks::read_command(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse)
+    })
 }
 
-/// The words go to the prompt's arguments in order, and the last takes all that are left.
-async fn fill(connection: &Connection, prompt: &Prompt, written: &str, usage: &str) -> Result<String, String> {
+/// Asks an MCP server for a prompt's text. The words go to the prompt's arguments in order, and the last takes all that
+/// are left.
+async fn get_prompt(connection: &Connection, prompt: &Prompt, written: &str, usage: &str) -> Result<String, String> {
     let mut words = split_arguments(written);
     let rest = words.split_off(words.len().min(prompt.arguments.len().saturating_sub(1))).join(" ");
-    words.extend((!rest.is_empty()).then_some(rest));
+    if !rest.is_empty() {
+        words.push(rest);
+    }
     if prompt.arguments.iter().skip(words.len()).any(|argument| argument.required) {
         return Err(format!("it takes {usage}"));
     }

@@ -11,9 +11,9 @@ use drover_environments::WorkspaceInfo;
 use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
 use drover_skills::{Document, ENTRY};
 use drover_tools::{SessionHooks, mcp_safe};
-use serde_json::Value;
 
-use super::{ExtensionSet, extension_set::PROJECT};
+use super::{ExtensionSet, PROJECT};
+use crate::markdown::front_matter_hooks;
 
 /// The roles and skills that a session uses, with those that its ancestors had when they started it.
 #[derive(Default)]
@@ -36,39 +36,34 @@ impl InUse {
     }
 }
 
-/// The `hooks` in the front matter of a skill, a role or a command.
-pub(super) fn front_matter_hooks(document: &Document) -> Option<Value> {
-    let (_, hooks) = document.front.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case("hooks"))?;
-    (!hooks.is_null()).then(|| hooks.clone())
-}
-
 impl ExtensionSet {
-    pub(super) async fn find_hooks(&self, place: Option<&WorkspaceInfo>) -> Hooks {
+    /// Collects all the hooks, in this order: the user's, the plugins', the project's, the roles' and the skills'.
+    pub(crate) async fn find_hooks(&self, workspace: Option<&WorkspaceInfo>) -> Hooks {
         let mut found = self.users_hooks().await;
         found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.bundle.hooks.clone()));
-        // Without a place, no tool runs.
-        let Some(place) = place else { return found };
-        // As they were trusted: an agent must not be rid of a hook by editing its file.
-        let mut projects = Hooks::default();
-        for (path, document) in place.trust.iter().flat_map(|trust| &trust.hooks) {
-            projects.add(Hooks::read(document, &HookSource::new(path, Placement::Session)));
+        // Without a workspace, no tool runs.
+        let Some(workspace) = workspace else { return found };
+        // The project's hooks run as they were trusted: an agent must not be rid of one by editing its file.
+        let mut of_project = Hooks::default();
+        for (path, document) in workspace.trust.iter().flat_map(|trust| &trust.hooks) {
+            of_project.add(Hooks::read(document, &HookSource::new(path, Placement::Session)));
         }
-        let mut later = Hooks::default();
-        for role in &self.known.in_use.roles {
-            later.add(self.hooks_of_role(role));
+        let mut of_roles_and_skills = Hooks::default();
+        for role in &self.cache.in_use.roles {
+            of_roles_and_skills.add(self.hooks_of_role(role));
         }
-        later.add(self.hooks_of_used_skills(place).await);
+        of_roles_and_skills.add(self.hooks_of_used_skills(workspace).await);
 
-        let has_none = [&found, &projects, &later].iter().all(|part| part.hooks.is_empty());
-        let env = if has_none { Ok(Variables::new()) } else { self.trusted_env(place).await };
+        let has_none = [&found, &of_project, &of_roles_and_skills].iter().all(|part| part.hooks.is_empty());
+        let env = if has_none { Ok(Variables::new()) } else { self.trusted_env(workspace).await };
         if let Err(why) = &env {
-            for hook in &mut projects.hooks {
+            for hook in &mut of_project.hooks {
                 hook.program = Err(why.clone());
             }
-            projects.warnings.push(format!("the project's hooks cannot be run: {why}"));
+            of_project.warnings.push(format!("the project's hooks cannot be run: {why}"));
         }
-        found.add(projects);
-        found.add(later);
+        found.add(of_project);
+        found.add(of_roles_and_skills);
         for hook in &mut found.hooks {
             hook.env.extend(env.clone().unwrap_or_default());
         }
@@ -82,30 +77,30 @@ impl ExtensionSet {
             || self.library().await.hooks.values().any(|document| Hooks::read(document, &source).has(moment))
     }
 
-    pub(super) fn session_hooks(&self) -> SessionHooks {
+    pub(crate) fn session_hooks(&self) -> SessionHooks {
         SessionHooks {
             all: self.hooks.clone(),
             main_checkout: self.main_checkout.clone(),
             scoped_servers: self.scoped_servers(),
-            agent_type: self.known.in_use.own_role.clone(),
+            agent_type: self.cache.in_use.own_role.clone(),
         }
     }
 
     /// Claude Code's name for each MCP server that a plugin provides, by Drover's.
-    pub(super) fn scoped_servers(&self) -> BTreeMap<String, String> {
+    pub(crate) fn scoped_servers(&self) -> BTreeMap<String, String> {
         let specs = self.servers.iter().map(|server| server.spec());
         let of_plugins = specs.filter(|spec| self.plugin_folders(&spec.source).is_some());
         of_plugins.map(|spec| (spec.name.clone(), mcp_safe(&format!("plugin_{}_{}", spec.source, spec.name)))).collect()
     }
 
-    /// `None` unless `source` is a plugin.
-    pub(super) fn plugin_folders(&self, source: &str) -> Option<&Variables> {
+    /// The variables that name a plugin's folders. `None` unless `source` is a plugin.
+    pub(crate) fn plugin_folders(&self, source: &str) -> Option<&Variables> {
         self.plugins.iter().find(|plugin| plugin.bundle.name == source).map(|plugin| &plugin.bundle.variables)
     }
 
     async fn users_hooks(&self) -> Hooks {
         let path = self.extensions.home.join("hooks.json");
-        // Each tool call comes here, and mostly there is no such file: that is found out with no other thread.
+        // This runs for each tool call, and mostly there is no such file. Finding that out needs no blocking thread.
         if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Hooks::default();
         }
@@ -122,18 +117,19 @@ impl ExtensionSet {
         let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
         let mut found =
             Hooks::read(&role.hooks, &HookSource { name: format!("the role {}", role.role), placement, folders });
-        // An ancestor's guards hold below it, or it could hand what they forbid to a child. When it may stop is its own affair.
-        if self.known.in_use.own_role.as_ref() != Some(&role.role) {
+        // An ancestor's hooks apply to its descendants, or it could hand what they forbid to a child. Its `Stop` hooks
+        // are the exception.
+        if self.cache.in_use.own_role.as_ref() != Some(&role.role) {
             found.hooks.retain(|hook| hook.moment != Moment::Stop);
         }
         found
     }
 
-    async fn hooks_of_used_skills(&self, place: &WorkspaceInfo) -> Hooks {
+    async fn hooks_of_used_skills(&self, workspace: &WorkspaceInfo) -> Hooks {
         let mut found = Hooks::default();
         // By the name that each is listed under. One that has gone may still have trusted hooks.
         let mut used = BTreeMap::new();
-        for name in &self.known.in_use.skills {
+        for name in &self.cache.in_use.skills {
             let skill = self.find(name).await;
             let unqualified = || name.strip_prefix("project:").unwrap_or(name).to_owned();
             used.insert(skill.as_ref().map_or_else(unqualified, |skill| skill.name.clone()), skill);
@@ -145,7 +141,7 @@ impl ExtensionSet {
                 }
                 Some(skill) if skill.source != PROJECT => found.add(self.hooks_of_installed_skill(&skill).await),
                 skill => {
-                    found.add(self.hooks_of_projects_skill(&name, skill.as_ref(), place).await);
+                    found.add(self.hooks_of_projects_skill(&name, skill.as_ref(), workspace).await);
                     // An agent must not be rid of a guard by writing a skill that takes the name.
                     let hidden =
                         self.library().await.skills.iter().filter(|other| {
@@ -160,11 +156,12 @@ impl ExtensionSet {
         found
     }
 
-    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, place: &WorkspaceInfo) -> Hooks {
+    /// The hooks of a project's skill, as they were trusted. `skill` is `None` if it has been deleted since.
+    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, workspace: &WorkspaceInfo) -> Hooks {
         let source = skill_source(name, skill);
         let library = self.library().await;
         let written = skill.and_then(|skill| library.hooks.get(&skill.entry));
-        match (place.trust.as_ref().and_then(|trust| trust.skill_hooks.get(name)), written) {
+        match (workspace.trust.as_ref().and_then(|trust| trust.skill_hooks.get(name)), written) {
             (Some(trusted), _) => {
                 let mut found = Hooks::read(trusted, &source);
                 if written != Some(trusted) {
@@ -180,7 +177,8 @@ impl ExtensionSet {
         }
     }
 
-    /// A person has seen a plugin's hooks before installing it. Nobody need have seen another skill's, so those are sandboxed.
+    /// The hooks of a user's or a plugin's skill. A person has seen a plugin's hooks before installing it. Nobody need
+    /// have seen another skill's, so those are sandboxed.
     async fn hooks_of_installed_skill(&self, skill: &Skill) -> Hooks {
         let Some(document) = self.library().await.hooks.get(&skill.entry) else { return Hooks::default() };
         let mut source = skill_source(&skill.name, Some(skill));
@@ -191,10 +189,11 @@ impl ExtensionSet {
         Hooks::read(document, &source)
     }
 
-    /// One of a root or an MCP server. Its hooks never run, so if it is out of reach, nothing that ran has stopped.
+    /// The hooks of a skill from a root or an MCP server, marked as forbidden. They never run, so a skill that cannot
+    /// be read counts as having none.
     async fn hooks_of_remote_skill(&self, skill: &Skill) -> Hooks {
         let read = async || front_matter_hooks(&Document::parse(&self.read_file(skill, ENTRY).await.ok()?).ok()?);
-        let document = self.known.remote_hooks(&skill.entry).get_or_init(read).await.clone();
+        let document = self.cache.remote_hooks(&skill.entry).get_or_init(read).await.clone();
         let why = format!("a skill from {} cannot have hooks; install it with `drover skills add`", skill.source);
         Hooks::read(&document.unwrap_or_default(), &skill_source(&skill.name, None)).forbidden(&why)
     }

@@ -1,0 +1,153 @@
+//! The skills, commands, roles, workflows, MCP servers and hooks that one turn can use.
+
+pub(crate) mod commands;
+mod hook_trust;
+mod hooks;
+pub(crate) mod library;
+mod roles;
+mod workflows;
+
+use std::{path::PathBuf, sync::Arc};
+
+use drover_config::{Hook, Hooks, LOCAL};
+use drover_environments::{Project, Snapshot, WorkspaceInfo};
+use drover_mcp::Server;
+use drover_protocol::Variables;
+use drover_tools::{Extras, WorkspaceAccess};
+
+use crate::{
+    Extensions,
+    launcher::{Declared, Origin},
+    plugins::LoadedPlugin,
+};
+
+pub use hooks::InUse;
+pub use library::SkillCache;
+pub use roles::Role;
+pub use workflows::{SHIPPED, pin};
+
+/// The `source` of a project's skills, commands and servers.
+pub(crate) const PROJECT: &str = "project";
+
+/// The extensions of one workspace, under one snapshot of the settings. It is cheap to make: skills and commands are
+/// looked for only when they are asked for.
+pub struct ExtensionSet {
+    pub(crate) extensions: Arc<Extensions>,
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) plugins: Arc<[Arc<LoadedPlugin>]>,
+    /// The workspace's environment, and what tools may do there.
+    pub(crate) workspace: Option<(String, WorkspaceAccess)>,
+    /// If the workspace is a worktree, the top of its main checkout.
+    pub(crate) main_checkout: Option<PathBuf>,
+    /// The project's configuration, if it is trusted as it stands.
+    pub(crate) project: Option<Arc<Project>>,
+    pub(crate) cache: SkillCache,
+    pub servers: Vec<Arc<Server>>,
+    pub hooks: Vec<Hook>,
+    /// Warnings about what has been declared, and is left out.
+    pub warnings: Vec<String>,
+}
+
+impl Extensions {
+    /// Collects the extensions of a workspace. Without one, it has only what every session has.
+    pub async fn extension_set(
+        self: &Arc<Self>,
+        snapshot: Arc<Snapshot>,
+        workspace: Option<&WorkspaceInfo>,
+        cache: SkillCache,
+    ) -> Arc<ExtensionSet> {
+        let mut extension_set = ExtensionSet {
+            extensions: self.clone(),
+            snapshot,
+            plugins: self.plugins.loaded(),
+            workspace: workspace.map(|workspace| (workspace.environment.clone(), workspace.ground.clone())),
+            main_checkout: workspace
+                .filter(|workspace| workspace.layout.project != workspace.layout.root)
+                .map(|workspace| workspace.layout.project.clone()),
+            project: workspace.and_then(|workspace| workspace.project.clone()),
+            cache,
+            servers: Vec::new(),
+            hooks: Vec::new(),
+            warnings: Vec::new(),
+        };
+        if let Some(workspace) = workspace {
+            extension_set.add_project_servers(workspace);
+        }
+        let is_new = |server: &Arc<Server>| extension_set.server(&server.spec().name).is_none();
+        let shared: Vec<_> = self.servers.shared().into_iter().filter(is_new).collect();
+        extension_set.servers.extend(shared);
+        extension_set.warn_of_hidden_servers();
+        // After the servers, since looking for a skill asks them.
+        let Hooks { hooks, warnings } = extension_set.find_hooks(workspace).await;
+        extension_set.hooks = hooks;
+        extension_set.warnings.extend(warnings);
+        Arc::new(extension_set)
+    }
+}
+
+impl ExtensionSet {
+    fn add_project_servers(&mut self, workspace: &WorkspaceInfo) {
+        let Some(project) = workspace.project.as_ref().filter(|project| !project.servers.is_null()) else { return };
+        let folder = workspace.layout.project.clone();
+        let variables = Variables::from([("CLAUDE_PROJECT_DIR".to_owned(), folder.display().to_string())]);
+        let mut declared = Declared::all(&project.servers, &Origin { source: PROJECT.into(), folder, variables });
+        // It would run on the server's machine, among other files than it was written for.
+        let is_remote_program = |declared: &mut Declared| {
+            workspace.environment != LOCAL && declared.server.as_ref().is_ok_and(|server| server.command.is_some())
+        };
+        self.warnings.extend(declared.extract_if(.., is_remote_program).map(|Declared { name, .. }| {
+            format!(".mcp.json: the MCP server {name} is a program in another environment, and is not started")
+        }));
+        self.servers = self.extensions.servers.of_project(&project.trust, declared);
+    }
+
+    /// Warns of each plugin's MCP server whose name another source has taken.
+    fn warn_of_hidden_servers(&mut self) {
+        for Declared { name, origin, .. } in self.plugins.iter().flat_map(|plugin| &plugin.bundle.servers) {
+            let Some(server) = self.server(name) else { continue };
+            let other = &server.spec().source;
+            if *other != origin.source {
+                let plugin = &origin.source;
+                let warning = format!("the MCP server {name} of the plugin {plugin} is hidden by that of {other}");
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    /// Replaces variables such as `${CLAUDE_PLUGIN_ROOT}` in a text, if `source` is a plugin.
+    pub(crate) fn expand_plugin_variables(&self, source: &str, text: &str) -> String {
+        let variables = self
+            .plugins
+            .iter()
+            .filter(|plugin| plugin.bundle.name == source)
+            .flat_map(|plugin| &plugin.bundle.variables);
+        variables.fold(text.to_owned(), |text, (name, value)| text.replace(&format!("${{{name}}}"), value))
+    }
+
+    pub(crate) fn server(&self, name: &str) -> Option<&Arc<Server>> {
+        self.servers.iter().find(|server| server.spec().name == name)
+    }
+
+    /// The folder `name` in Drover's home, and then in each of the other agents' folders, such as `~/.claude`. Each
+    /// comes after its source.
+    pub(crate) fn user_folders(&self, name: &str, others: &[&str]) -> Vec<(String, PathBuf)> {
+        let user = self.extensions.workspaces.keyring.variables.get("HOME").map(PathBuf::from);
+        let others = user
+            .iter()
+            .flat_map(|home| others.iter().map(move |other| ("user".to_owned(), home.join(other).join(name))));
+        [("drover".to_owned(), self.extensions.home.join(name))].into_iter().chain(others).collect()
+    }
+
+    /// What the tools need from the extensions. `allowed` and `withheld` name tools, and `jobs` are the session's
+    /// background commands.
+    pub fn extras(
+        self: &Arc<Self>,
+        allowed: Option<Vec<String>>,
+        withheld: Vec<String>,
+        jobs: Vec<drover_protocol::CommandDetached>,
+    ) -> Extras {
+        let servers = self.servers.clone();
+        let hooks = self.session_hooks();
+        Extras { servers, hooks, skills: self.clone(), allowed, withheld, jobs, local: self.snapshot.local.clone() }
+    }
+}
