@@ -1,4 +1,4 @@
-//! Outside agents, and the tools that a caller brings.
+//! External agents, and the tools that a client brings.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +11,7 @@ pub const NATIVE: &str = "native";
 /// The `executor` of a call to one of the session's own `tools`. It waits for its [`CallResult`].
 pub const CALLER: &str = "caller";
 
-/// `GET /agents` gives a page of them.
+/// An agent that sessions can use. `GET /agents` gives a page of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Agent {
@@ -19,7 +19,7 @@ pub struct Agent {
     /// `native`, `codex`, `claude` or `acp`.
     pub kind: String,
     pub version: Option<String>,
-    /// With none, an outside agent runs under the user's own login.
+    /// Its model. With none, an external agent runs under the user's own login.
     pub model: Option<String>,
     /// Why it cannot run, and what to do about that.
     pub error: Option<String>,
@@ -63,7 +63,7 @@ pub enum TaskStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct AgentAttached {
-    /// One generation of the agent. Its requests mean nothing to another.
+    /// Identifies one run of the agent's program. Its requests mean nothing to another run.
     pub process: String,
     /// The incarnation of the executor that holds it.
     pub executor: String,
@@ -80,59 +80,33 @@ pub struct AgentAsked {
     pub call_id: CallId,
     /// What its driver needs to word the answer. It has no stable shape.
     pub request: Value,
-    /// Null if it waits for the result of one of Drover's tools.
+    /// What it asks to do. Null if it waits for the result of one of Drover's tools.
     pub wish: Option<Wish>,
 }
 
-/// What an outside agent wants, in words that all share.
+/// What an external agent asks permission for, in one form for all agents.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Wish {
-    Command {
-        command: String,
-        cwd: Option<String>,
-        outside: bool,
-        reason: Option<String>,
-        dismissible: bool,
-    },
+    /// To run a command; with `outside`, without a sandbox.
+    Command { command: String, cwd: Option<String>, outside: bool, reason: Option<String>, dismissible: bool },
     /// To type into a command that runs outside the sandbox.
-    Input {
-        text: String,
-        reason: Option<String>,
-        dismissible: bool,
-    },
-    Read {
-        paths: Vec<String>,
-    },
-    Change {
-        paths: Vec<String>,
-        diff: String,
-        dismissible: bool,
-    },
-    /// For the rest of the turn. `other` are those that name no plain path.
-    Permissions {
-        read: Vec<String>,
-        write: Vec<String>,
-        network: bool,
-        other: Vec<String>,
-        reason: Option<String>,
-    },
-    Fetch {
-        url: String,
-    },
+    Input { text: String, reason: Option<String>, dismissible: bool },
+    /// To read these files.
+    Read { paths: Vec<String> },
+    /// To change these files.
+    Change { paths: Vec<String>, diff: String, dismissible: bool },
+    /// To have more access for the rest of the turn. `other` lists what is no plain path.
+    Permissions { read: Vec<String>, write: Vec<String>, network: bool, other: Vec<String>, reason: Option<String> },
+    /// To fetch a URL.
+    Fetch { url: String },
     /// To call a tool of which nothing more is known.
-    Tool {
-        name: String,
-        input: Value,
-    },
+    Tool { name: String, input: Value },
     /// To carry out this plan.
-    Plan {
-        plan: String,
-    },
-    Answer {
-        request: Request,
-    },
+    Plan { plan: String },
+    /// To have a person answer a question.
+    Answer { request: Request },
 }
 
 /// All that the process has said up to some point is in the events before this one.
@@ -140,21 +114,22 @@ pub enum Wish {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default)]
 pub struct AgentSynced {
-    /// What its driver needs to go on from there. It has no stable shape.
+    /// The state that its driver needs to go on from there. It has no stable shape.
     pub memo: Value,
-    /// Whether it has come as far as to take a message.
+    /// Whether the process has started up, and can take a message.
     pub ready: bool,
     /// The agent's own name for the conversation, by which another process resumes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
-    /// It has been told this many entries of the history.
+    /// How many entries of the history it has been sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub told: Option<u32>,
+    /// The calls whose answers it has been sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub answered: Vec<CallId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// It has nothing more to do.
+    /// Whether it has finished its work for the turn.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
 }

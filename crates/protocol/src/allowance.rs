@@ -46,7 +46,7 @@ pub struct TurnHeld {
     pub reason: String,
 }
 
-/// All that was held goes on, with a new allowance.
+/// A person has let the turn go on. All the sessions that were held continue, with a new allowance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct TurnReleased {

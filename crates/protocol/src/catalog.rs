@@ -27,7 +27,7 @@ pub struct ModelInfo {
     pub price: Option<Price>,
 }
 
-/// In US dollars for a million tokens.
+/// A model's prices, in US dollars for a million tokens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Price {

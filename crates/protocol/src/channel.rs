@@ -53,12 +53,12 @@ pub struct Delivery {
     pub channel: String,
     pub notification: Notification,
     pub status: DeliveryStatus,
-    /// Names the message that carries it, with any that were merged with it. It is the same in each attempt.
+    /// The id of the message that carries it, with any that were merged with it. It is the same in each attempt.
     pub message_id: Option<String>,
     pub attempts: u32,
     /// Why the latest attempt failed.
     pub error: Option<String>,
-    /// When it is tried next, quiet hours apart; or else when it was settled.
+    /// When it is tried next, unless quiet hours delay it; or else when it was sent, failed or was dropped.
     pub due_at: Timestamp,
 }
 
@@ -103,7 +103,7 @@ pub struct Channel {
     pub name: String,
     /// `webhook`, `ntfy`, `desktop`, `push`, `telegram` or `slack`.
     pub kind: String,
-    /// Of a chat's connection, or of the latest delivery.
+    /// The health of a chat's connection, or of the latest delivery.
     pub status: Health,
     pub error: Option<String>,
     /// Null for a chat, which takes no notifications.
@@ -142,7 +142,7 @@ pub struct QuietHours {
     /// As in `22:00`.
     pub from: String,
     pub until: String,
-    /// Of the IANA database. The default is the server's.
+    /// A time zone from the IANA database. The default is the server's.
     #[serde(default)]
     pub timezone: Option<String>,
 }

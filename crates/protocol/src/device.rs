@@ -28,7 +28,7 @@ impl std::fmt::Display for DeviceRole {
     }
 }
 
-/// Its token is not kept, only a hash.
+/// A browser, phone or program that has signed in. Its token is not kept, only a hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Device {
@@ -36,7 +36,7 @@ pub struct Device {
     pub name: String,
     pub role: DeviceRole,
     pub created_at: Timestamp,
-    /// To within a few minutes.
+    /// When it was last used, to within a few minutes.
     pub seen_at: Timestamp,
 }
 
@@ -50,7 +50,7 @@ pub struct NewPairingCode {
     pub link_only: bool,
 }
 
-/// It lets one device in, by either its digits or its link.
+/// A code that lets one device in, by either its digits or its link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PairingCode {
@@ -70,7 +70,7 @@ pub struct NewDevice {
     /// The digits, or the secret that ends a link.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Hidden>,
-    /// It makes an owner.
+    /// The server's password, which gives the device the role `owner`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password: Option<Hidden>,
 }
@@ -96,7 +96,7 @@ pub struct SignedIn {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SignInOptions {
-    /// Whether one is set.
+    /// Whether a password is set.
     pub password: bool,
 }
 

@@ -1,5 +1,7 @@
 //! Environments: places with files and processes.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -78,7 +80,8 @@ pub struct NewForward {
     pub local_port: Option<u16>,
 }
 
-/// Lasts until it is deleted, its session is, or the server stops.
+/// A port of a session's private localhost, offered on the server's. It lasts until it is deleted, its session is, or
+/// the server stops.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Forward {
@@ -89,3 +92,6 @@ pub struct Forward {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
 }
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, String>;

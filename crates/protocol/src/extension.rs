@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::Hidden;
 
-/// How a process or a connection stands that Drover keeps going.
+/// The state of a process or a connection that Drover keeps going.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -39,7 +39,7 @@ pub struct McpServer {
     pub status: Health,
     pub error: Option<String>,
     pub needs_login: bool,
-    /// As the model knows them.
+    /// Its tools, by the names that the model sees.
     pub tools: Vec<String>,
 }
 
@@ -100,9 +100,9 @@ pub struct Plugin {
     pub path: Option<String>,
     /// What it is pinned to, if it came from git.
     pub commit: Option<String>,
-    /// Of all its files.
+    /// A hash of all its files.
     pub hash: String,
-    /// Whether these very files are.
+    /// Whether exactly these files are installed.
     pub installed: bool,
     /// Every program that it would run and every address that it would call, with no sandbox.
     pub runs: Vec<String>,
@@ -115,6 +115,7 @@ pub struct Plugin {
     pub error: Option<String>,
 }
 
+/// A plugin's long-running process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Service {

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 #[cfg(feature = "internal")]
-fn spell(bits: u128) -> String {
+fn encode(bits: u128) -> String {
     (0..20).map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize % 32])).collect()
 }
 
@@ -22,10 +22,10 @@ macro_rules! ids {
         pub struct $name(String);
 
         impl $name {
-            /// The id that spells the low 100 of these bits, which should be random or a hash.
+            /// The id that encodes the low 100 of these bits, which should be random or a hash.
             #[cfg(feature = "internal")]
-pub fn from_bits(bits: u128) -> Self {
-                Self(spell(bits))
+            pub fn from_bits(bits: u128) -> Self {
+                Self(encode(bits))
             }
 
             pub fn as_str(&self) -> &str {

@@ -45,7 +45,9 @@ pub struct Request {
 #[cfg(feature = "internal")]
 impl Request {
     pub fn approval(title: impl Into<String>, body: impl Into<String>) -> Self {
-        let (kind, title, body) = (InteractionKind::Approval, title.into(), body.into());
+        let kind = InteractionKind::Approval;
+        let title = title.into();
+        let body = body.into();
         Self { kind, title, body, diff: None, rules: Vec::new(), response_schema: None, dismissible: false }
     }
 }
@@ -104,7 +106,7 @@ pub struct InteractionQuery {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Resolution {
     pub decision: Decision,
-    /// Reaches the model.
+    /// Why the person decided so. The model is told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -148,6 +150,7 @@ pub enum Scope {
     Unknown,
 }
 
+/// A session has begun to wait for a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InteractionOpened {
@@ -179,6 +182,7 @@ impl InteractionOpened {
     }
 }
 
+/// An interaction has been answered or withdrawn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct InteractionResolved {

@@ -15,13 +15,13 @@ pub struct Key {
     pub name: String,
     /// The models and aliases that it may name. A `*` at the end stands for any rest.
     pub models: Vec<String>,
-    /// For its whole life. If empty, `budgets.key` of the settings holds.
+    /// The budget for its whole life. If empty, `budgets.key` of the settings applies.
     pub budget: Budget,
-    /// Set for a run token.
+    /// The session that it spends from, if it is a run token.
     pub session_id: Option<SessionId>,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
-    /// Empty for a run token, whose calls count as its session's.
+    /// What it has spent. Empty for a run token, whose calls count as its session's.
     pub spend: Spend,
 }
 
@@ -30,9 +30,9 @@ pub struct Key {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(deny_unknown_fields)]
 pub struct NewKey {
-    /// No other key in force may have it.
+    /// A name that no other valid key has.
     pub name: String,
-    /// All, if left out.
+    /// The models and aliases that it may name. All, if left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub models: Option<Vec<String>>,
     #[serde(default)]

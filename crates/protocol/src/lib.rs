@@ -9,20 +9,27 @@ mod agent;
 mod allowance;
 mod catalog;
 mod channel;
+mod checks;
+mod children;
 mod device;
 mod environment;
 mod event;
 mod extension;
-mod family;
 mod id;
 mod interaction;
+mod jobs;
 mod keys;
+mod lineage;
 mod message;
+mod mode;
+#[cfg(feature = "internal")]
+mod outbox;
 mod policy;
 mod reply;
 mod schedule;
 mod server;
 mod session;
+mod session_events;
 mod skills;
 mod time;
 mod turn;
@@ -34,21 +41,27 @@ pub use agent::*;
 pub use allowance::{Allowance, TurnCounters, TurnHeld, TurnReleased};
 pub use catalog::{Catalog, ModelInfo, Price};
 pub use channel::*;
+pub use checks::*;
+pub use children::*;
 pub use device::*;
-pub use environment::{Environment, Folder, Forward, LOCAL, LogLine, NewEnvironment, NewForward};
+pub use environment::{Environment, Folder, Forward, LOCAL, LogLine, NewEnvironment, NewForward, Variables};
 pub use event::{Delta, DeltaKind, Event, EventDamaged, EventData, EventRemoved, UnknownEvent, Update};
 pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service};
-pub use family::*;
 pub use id::{BlobId, CallId, DeviceId, InteractionId, KeyId, MessageId, SecretId, SessionId};
 pub use interaction::{
     Decision, Interaction, InteractionKind, InteractionOpened, InteractionQuery, InteractionResolved,
     InteractionStatus, Request, Resolution, Scope,
 };
+pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
+pub use lineage::*;
 pub use message::{
-    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role,
+    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role, Terms,
     ToolCall, Usage,
 };
+pub use mode::Mode;
+#[cfg(feature = "internal")]
+pub use outbox::{Letter, Notice};
 pub use policy::{
     Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule, Subject,
     Trust, Verdict,
@@ -58,10 +71,8 @@ pub use schedule::*;
 pub use server::{
     AddedEntry, NewEntry, Node, NodeStatus, Process, ProviderStatus, SectionHealth, ServerFile, ServerStatus, Shutdown,
 };
-pub use session::{
-    Effort, ExportFormat, Mode, NewSession, Session, SessionCreated, SessionImported, SessionPatch, SessionQuery,
-    SessionUpdated, Status, TitleRequested, TitleSet, TitleSource, Variables,
-};
+pub use session::{Effort, ExportFormat, NewSession, Session, SessionPatch, SessionQuery, Status};
+pub use session_events::{SessionCreated, SessionImported, SessionUpdated, TitleRequested, TitleSet, TitleSource};
 pub use skills::{
     Authority, LoadedSkill, NewSkills, PlaceQuery, RootCatalog, ShownRoot, Skill, SkillFile, SkillList, SkillPackage,
     SkillsRequested, SkillsUpdated, SlashCommand,
@@ -86,7 +97,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Whether it moves the cursor, or hides or reorders text, so that one command could pass for another.
+/// Whether a character moves the cursor, or hides or reorders text, so that one command could pass for another.
 #[cfg(feature = "internal")]
 pub fn is_unseen(letter: char) -> bool {
     let reorders =

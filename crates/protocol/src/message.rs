@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BlobId, CallId, MessageId, Reviewer, SecretId, SessionId, Terms, Variables};
+use crate::{Allowance, BlobId, CallId, MessageId, Mode, Reviewer, SecretId, SessionId, Timestamp, Variables};
 
 /// The body of `POST /sessions/{id}/messages`, which gives 202 and [`Accepted`]. It starts a turn, or steers the one
 /// that is running.
@@ -35,7 +35,7 @@ pub struct NewMessage {
     /// The turn completes only once this reviewer has passed its work.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub review: Option<Reviewer>,
-    /// How often those two may be tried before the turn fails; 3.
+    /// How often `verify` and `review` may be tried before the turn fails. The default is 3.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub rounds: Option<u32>,
     /// This reviewer sees the approvals of the turn's children before a person does.
@@ -98,6 +98,7 @@ pub struct Message {
     /// The parent or the schedule that sent it, and is told how its turn ends.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub from: Option<SessionId>,
+    /// The options for the turn that takes it up.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub terms: Box<Terms>,
     /// The attempt that wrote it, whose deltas it replaces.
@@ -127,13 +128,12 @@ pub enum ReplyFault {
 #[cfg(feature = "internal")]
 impl Message {
     pub fn new(id: MessageId, role: Role, text: impl Into<String>) -> Self {
-        let (parts, attachments) = (Vec::new(), Vec::new());
         Self {
             id,
             role,
             text: text.into(),
-            parts,
-            attachments,
+            parts: Vec::new(),
+            attachments: Vec::new(),
             env: None,
             output_schema: None,
             from: None,
@@ -163,6 +163,7 @@ pub enum Role {
     System,
 }
 
+/// One piece of what a model wrote.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -191,9 +192,9 @@ pub struct ToolCall {
     /// The id that the model gave, which goes back to it with the result.
     pub upstream_id: String,
     pub name: String,
-    /// As the model wrote them, which need not be JSON.
+    /// The arguments as the model wrote them, which need not be valid JSON.
     pub arguments: String,
-    /// An outside agent runs it itself.
+    /// Whether an external agent runs it itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_agent: bool,
 }
@@ -248,4 +249,31 @@ impl AddAssign for Usage {
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
     }
+}
+
+/// The options that a message sets for the turn that takes it up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct Terms {
+    /// A command that must pass before the turn completes.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub verify: Option<String>,
+    /// A reviewer that must pass the work before the turn completes.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub review: Option<Reviewer>,
+    /// How often `verify` and `review` may be tried before the turn fails.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub rounds: Option<u32>,
+    /// A reviewer that sees the approvals of the turn's children before a person does.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub screen: Option<Reviewer>,
+    /// When the turn fails, if it has not ended.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub deadline: Option<Timestamp>,
+    /// The widest mode that the turn can have.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub ceiling: Option<Mode>,
+    /// The turn whose limits this work counts toward.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub allowance: Option<Allowance>,
 }

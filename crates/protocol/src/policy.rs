@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{CallId, Mode};
 
-/// In order of strength: of several, the last holds.
+/// What the policy says of an action. Of several verdicts, the one that is latest in this list wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -34,11 +34,13 @@ pub enum Subject {
     Network,
     /// Running such a command outside the sandbox.
     Outside,
-    /// A path or a glob, with all below it.
+    /// Reading a path or a glob, with all below it.
     Read,
+    /// Writing to a path or a glob, with all below it.
     Write,
     /// Fetching from a host. `*.example.com` stands for its subdomains.
     Host,
+    /// Calling a tool, by its name.
     Tool,
     /// From a later release.
     #[cfg(not(feature = "internal"))]
@@ -46,7 +48,7 @@ pub enum Subject {
     Unknown,
 }
 
-/// Written in one line as `allow command cargo test *`.
+/// A rule of the policy. In one line it is written as `allow command cargo test *`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[cfg_attr(feature = "internal", serde(deny_unknown_fields))]
@@ -149,7 +151,7 @@ pub struct Project {
     /// The rules that hold there besides the policy's: those of Claude Code's settings. They take no trust.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
-    /// About rules that do not hold there as they are written.
+    /// Warnings about rules that do not apply there as they are written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -174,7 +176,7 @@ pub struct Explanation {
     pub mode: Mode,
     pub sandboxed: bool,
     pub findings: Vec<Finding>,
-    /// About rules that do not hold there as they are written.
+    /// Warnings about rules that do not apply there as they are written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -192,6 +194,7 @@ pub struct Finding {
     pub rule: Option<Rule>,
 }
 
+/// The verdict on a tool call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct PolicyDecided {

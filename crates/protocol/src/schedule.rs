@@ -24,7 +24,7 @@ pub struct NewSchedule {
     /// RFC 3339, or with no offset a time in the `timezone`.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub at: Option<String>,
-    /// Of the IANA database. The default is the server's.
+    /// A time zone from the IANA database. The default is the server's.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub timezone: Option<String>,
     /// A signed request can start a run too.
@@ -62,7 +62,7 @@ pub enum Missed {
     #[default]
     Once,
     Skip,
-    /// One after another.
+    /// Run for each of them, one after another.
     All,
     /// From a later release.
     #[cfg(not(feature = "internal"))]
@@ -93,13 +93,14 @@ pub struct Schedule {
     /// With its name, time zone, mode and timeout filled in.
     pub definition: NewSchedule,
     pub paused: bool,
-    /// Up to five.
+    /// The next times that it is due, up to five.
     pub next: Vec<Timestamp>,
+    /// How many runs it has had.
     pub runs: u32,
     /// How many are under way or queued.
     pub open: u32,
     pub created_at: Timestamp,
-    /// Only in the reply that makes it.
+    /// The secret that signs its webhook. Only the reply that creates the schedule has it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub webhook_secret: Option<String>,
 }
@@ -131,7 +132,7 @@ pub struct ScheduleRun {
     pub text: Option<String>,
 }
 
-/// Of a schedule's run, or a workflow's step.
+/// The status of a schedule's run, or of a workflow's run or step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -162,6 +163,6 @@ pub struct ScheduleSaved {
     pub next: Option<Timestamp>,
     pub paused: bool,
     pub runs: u32,
-    /// Pending or running, the oldest first.
+    /// The runs that are pending or running, the oldest first.
     pub open: Vec<ScheduleRun>,
 }

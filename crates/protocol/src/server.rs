@@ -15,7 +15,7 @@ pub struct ServerFile {
     pub url: String,
     pub pid: u32,
     pub version: String,
-    /// A command started it, so no service manager will start another if it dies.
+    /// Whether a command started it, in which case no service manager starts another if it dies.
     #[serde(default)]
     pub background: bool,
 }
@@ -29,7 +29,7 @@ pub struct ServerStatus {
     pub url: String,
     pub home: String,
     pub store_id: String,
-    /// For sessions that name none.
+    /// The mode of sessions that name none.
     pub mode: Mode,
     pub started_at: Timestamp,
     /// The default model, if there is one.
@@ -44,10 +44,10 @@ pub struct ServerStatus {
     pub running: u64,
     /// How many sessions wait for a person or a clock.
     pub waiting: u64,
-    /// Schedules that may yet run.
+    /// How many schedules may yet run.
     #[serde(default)]
     pub schedules: u64,
-    /// Sessions whose log cannot be replayed.
+    /// The quarantined sessions: those whose log cannot be replayed.
     pub set_aside: Vec<SessionId>,
 }
 
@@ -81,22 +81,22 @@ pub struct SectionHealth {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Node {
-    /// It belongs to its home.
+    /// The node's id, which is kept in its home.
     pub id: String,
     pub host: String,
     pub version: String,
     pub status: NodeStatus,
-    /// It runs the notifications and the chats.
+    /// Whether it is the leader, which runs the notifications and the chats.
     pub leads: bool,
-    /// It has the cluster's secret key.
+    /// Whether it has the cluster's secret key.
     pub has_key: bool,
     /// A hash of its settings, apart from `[server]` and `[store]`.
     pub settings_hash: String,
     /// How many of its sessions and schedules are not idle.
     pub busy: u64,
-    /// How many are pinned to it.
+    /// How many sessions are pinned to it.
     pub pinned: u64,
-    /// By its own clock.
+    /// When it last renewed its lease, by its own clock.
     pub seen_at: Timestamp,
 }
 

@@ -1,46 +1,11 @@
-//! A session as the API shows it, the requests that change it, and the events that record those changes.
+//! A session as the API shows it, and the requests that create and change it.
 
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{
-    Ancestor, Declaration, Folder, Lineage, NewSchedule, SecretId, SessionId, Timestamp, TurnOutcome, Usage,
-    WorkflowSnapshot, Worktree,
-};
-
-/// Environment variables, by name.
-pub type Variables = BTreeMap<String, String>;
-
-/// How much an agent may do without asking, from the least to the most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    /// It may only read.
-    #[serde(rename = "read-only")]
-    ReadOnly,
-    /// It may only read, until a person approves its plan.
-    Plan,
-    /// Reading in the workspace is free; whatever may change something asks.
-    Ask,
-    /// Anything inside the sandbox runs; leaving it asks.
-    #[default]
-    Auto,
-    /// There is no sandbox, and nothing asks. Rules that deny still hold.
-    Full,
-    /// From a later release.
-    #[cfg(not(feature = "internal"))]
-    #[serde(other)]
-    Unknown,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+use crate::{Ancestor, Declaration, Folder, Mode, SessionId, Timestamp, TurnOutcome, Usage, Variables, Worktree};
 
 /// How hard a model that reasons should think.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -96,7 +61,7 @@ pub struct Session {
     pub title: Option<String>,
     pub cwd: String,
     pub agent: String,
-    /// `provider/model`. If none was given, null until the first turn takes the default; it then stays. An outside
+    /// `provider/model`. If none was given, null until the first turn takes the default; it then stays. An external
     /// agent takes no default, and with none runs under the user's own login.
     pub model: Option<String>,
     pub mode: Mode,
@@ -113,19 +78,19 @@ pub struct Session {
     /// How the latest turn has ended. Absent while it runs, and once it is rewound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<TurnOutcome>,
-    /// The latest turn has been undone.
+    /// Whether the latest turn has been undone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rewound: bool,
     pub usage: Usage,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
-    /// Why the session is set aside. It can then only be read, exported or deleted.
+    /// Why the session is quarantined. It can then only be read, exported or deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// In a cluster, the node that runs it, or last did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// It uses that node's own files, and so moves to no other.
+    /// Whether it uses that node's own files, and so moves to no other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
     /// Why it cannot go on just now.
@@ -145,6 +110,7 @@ pub struct NewSession {
     pub cwd: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The agent to run the session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -243,123 +209,4 @@ pub enum ExportFormat {
     #[default]
     Jsonl,
     Markdown,
-}
-
-/// The first event of every session.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct SessionCreated {
-    pub cwd: String,
-    pub agent: String,
-    pub environment: String,
-    pub mode: Mode,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub effort: Option<Effort>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub env: Option<SecretId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allowed_tools: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub add_dirs: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub environments: Vec<Folder>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub roots: Vec<Folder>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub worktree: Option<Worktree>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<Declaration>,
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub lineage: Lineage,
-    /// If it is a workflow's run.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub workflow: Option<WorkflowSnapshot>,
-    /// If this is a schedule's log.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub schedule: Option<Box<NewSchedule>>,
-}
-
-#[cfg(feature = "internal")]
-impl SessionCreated {
-    /// The session's own first.
-    pub fn environment_ids(&self) -> Vec<String> {
-        let mut ids = vec![self.environment.clone()];
-        for folder in &self.environments {
-            ids.extend((!ids.contains(&folder.environment)).then(|| folder.environment.clone()));
-        }
-        ids
-    }
-    /// The folders that count as the workspace in one of the session's environments, the working folder first.
-    pub fn workspace(&self, environment: &str) -> Vec<String> {
-        let further =
-            self.environments.iter().filter(|folder| folder.environment == environment).map(|folder| &folder.path);
-        let own =
-            [&self.cwd].into_iter().chain(self.worktree.iter().map(|worktree| &worktree.path)).chain(&self.add_dirs);
-        own.filter(|_| environment == self.environment).chain(further).cloned().collect()
-    }
-}
-
-/// The settings that are named have changed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct SessionUpdated {
-    /// Its parent's mode has been narrowed to this.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub ceiling: Option<Mode>,
-    /// With another agent, a model that is left out is none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cwd: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mode: Option<Mode>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub effort: Option<Effort>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allowed_tools: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub add_dirs: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub roots: Option<Vec<Folder>>,
-}
-
-/// The events before this one came from an export.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct SessionImported {}
-
-/// The model is being asked for a title. `POST /sessions/{id}/title` asks again: 202 and the [`Session`], or 409 if the
-/// user gave the title.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct TitleRequested {
-    pub attempt: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct TitleSet {
-    pub title: String,
-    pub source: TitleSource,
-    /// Why the model gave none, so that the title which stood is set again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// What asking for it used.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Usage>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-#[serde(rename_all = "snake_case")]
-pub enum TitleSource {
-    /// Never replaced, except by the user.
-    User,
-    Model,
-    /// The start of the first message.
-    Plain,
 }

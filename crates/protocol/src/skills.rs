@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::Folder;
 
-/// Who has listed a skill. It is read through that one alone.
+/// The kind of source that has listed a skill. Its files are read only through that source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +24,7 @@ pub enum Authority {
     Unknown,
 }
 
+/// A folder of instructions and files that an agent can load.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Skill {
@@ -37,11 +38,11 @@ pub struct Skill {
     pub entry: String,
     /// Where that path is. Null for a URI.
     pub environment: Option<String>,
-    /// It is left out of the model's catalog, and only `$name` brings it in.
+    /// Whether it is left out of the model's catalog, so that only `$name` brings it in.
     pub manual: bool,
 }
 
-/// What is to be had depends on where one works. Without any of these, it is what every session has.
+/// Names the folder or the session whose extensions a request is about. With neither, it means what every session has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[into_params(parameter_in = Query)]
@@ -64,7 +65,7 @@ pub struct PlaceQuery {
 pub struct SkillList {
     pub items: Vec<Skill>,
     pub next: Option<String>,
-    /// If they were asked for.
+    /// The skills' packages, if they were asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<SkillPackage>,
     /// What could not be listed, and why.
@@ -81,10 +82,11 @@ pub struct SkillPackage {
     pub files: Vec<SkillFile>,
 }
 
+/// One file of a skill's package.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SkillFile {
-    /// Within the package.
+    /// Its path within the package.
     pub path: String,
     pub size: u64,
     /// `sha256:` and then hexadecimal.
@@ -106,7 +108,7 @@ pub struct NewSkills {
     pub replace: bool,
 }
 
-/// The next step waits until the model has been told of these.
+/// Skills are to be looked up. The next step waits for `skills.updated`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SkillsRequested {
@@ -116,6 +118,7 @@ pub struct SkillsRequested {
     pub names: Vec<String>,
 }
 
+/// The skills that have been found or loaded for the next step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SkillsUpdated {
@@ -126,6 +129,7 @@ pub struct SkillsUpdated {
     pub loaded: Vec<LoadedSkill>,
 }
 
+/// The skills in one of a session's roots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct RootCatalog {
@@ -133,6 +137,7 @@ pub struct RootCatalog {
     pub skills: Vec<Skill>,
 }
 
+/// A root whose skills the model knows of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct ShownRoot {
@@ -158,6 +163,6 @@ pub struct SlashCommand {
     pub description: String,
     /// What may follow the name.
     pub arguments: String,
-    /// As for a skill.
+    /// `project`, `drover` or `user`, or the name of a plugin or an MCP server.
     pub source: String,
 }

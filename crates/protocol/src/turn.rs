@@ -19,7 +19,7 @@ pub struct TurnStarted {
 pub struct TurnPrepared {
     /// The names of the tools on offer.
     pub tools: Vec<String>,
-    /// Folder, system, shell, date and branch. Left out if unchanged since the turn before.
+    /// The folder, system, shell, date and branch. Left out if unchanged since the turn before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<String>,
     /// The text of the `AGENTS.md` files. Left out if unchanged since the turn before.
@@ -34,7 +34,7 @@ pub struct TurnPrepared {
     /// Whether the turn may end only after a `stop.checked`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_stop: bool,
-    /// Set if the turn is at the top of its tree. A child's comes with its parent's message.
+    /// From where the turn's limits count, if it is at the top of its tree. A child's comes with its parent's message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowance: Option<Allowance>,
 }
@@ -47,7 +47,7 @@ pub struct Declaration {
     pub description: String,
     /// A JSON Schema.
     pub parameters: Value,
-    /// Its calls may run beside others.
+    /// Whether it changes nothing, so that its calls may run beside others.
     #[serde(default)]
     pub read_only: bool,
 }
@@ -58,7 +58,7 @@ impl Declaration {
     }
 }
 
-/// The agent has stopped, and the hooks have had their say.
+/// The agent has stopped, and its `Stop` hooks have run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct StopChecked {
@@ -109,6 +109,7 @@ pub struct StepStarted {
     pub roots: Vec<Folder>,
 }
 
+/// What a model call is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
@@ -119,7 +120,7 @@ pub enum Purpose {
     Summary,
 }
 
-/// A model call came to nothing, and its deltas are void.
+/// A model call has failed, and its deltas are void.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct StepFailed {
@@ -151,13 +152,14 @@ pub enum Remedy {
     LeaveOutRefused,
 }
 
+/// Why a model call has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
 pub enum StepFault {
-    /// It may pass, and is retried a limited number of times.
+    /// A temporary failure, which is retried a limited number of times.
     Transient,
-    /// Every key is resting. The turn sleeps for as long as that takes.
+    /// Every key is rate-limited. The turn sleeps until one is free.
     RateLimit,
     /// The prompt does not fit the model's context.
     Overflow,

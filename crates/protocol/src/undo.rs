@@ -14,7 +14,8 @@ pub struct Checkpoint {
     pub id: Option<String>,
 }
 
-/// Nothing that may change a file runs in a turn before this. A turn that ends first has none, and needs none.
+/// The turn's checkpoints are open. Nothing that may change a file runs in a turn before this. A turn that ends first
+/// has none, and needs none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct TurnCheckpointed {
@@ -26,7 +27,7 @@ pub struct TurnCheckpointed {
 #[into_params(parameter_in = Query)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct DiffQuery {
-    /// Since before this turn. If left out, all that the session has done.
+    /// Show the changes since just before this turn. If left out, all that the session has done.
     pub turn: Option<u32>,
 }
 
@@ -43,10 +44,10 @@ pub struct Diff {
     /// The branches, tags and stashes that the session has moved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refs: Vec<RefChange>,
-    /// Why a rewind would not be whole. It is then refused, unless it is `partial`.
+    /// Why a rewind would be incomplete. It is then refused, unless it is `partial`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
-    /// A rewind with `force` would take back more.
+    /// Whether a rewind with `force` would take back more.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub can_force: bool,
     /// The folders with plain copies of what a rewind has overwritten.
@@ -54,7 +55,7 @@ pub struct Diff {
     pub copies: Vec<Folder>,
 }
 
-/// Null stands for no such ref.
+/// A git ref that has moved. Null means that it did not exist, before or after.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct RefChange {
@@ -65,14 +66,15 @@ pub struct RefChange {
     pub after: Option<String>,
 }
 
+/// One changed file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Change {
     pub folder: Folder,
-    /// Within the folder.
+    /// Its path within the folder.
     pub path: String,
     pub kind: ChangeKind,
-    /// Git ignores it, so no patch shows it.
+    /// Whether git ignores it, so that no patch shows it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub ignored: bool,
 }
@@ -121,14 +123,14 @@ pub struct RewindStarted {
     pub partial: bool,
 }
 
-/// The conversation stays as it is.
+/// The files could not be put back. The conversation stays as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct RewindFailed {
     pub reason: String,
 }
 
-/// The conversation is now as it was. Later turns go on counting from the highest.
+/// The conversation is back as it was before a turn. Later turns go on counting from the highest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct SessionRewound {
@@ -141,7 +143,7 @@ pub struct SessionRewound {
     pub id: Option<String>,
 }
 
-/// Ends a rewind.
+/// The files are back. This is the last event of a rewind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct FilesRestored {
@@ -209,6 +211,7 @@ pub struct MergePreview {
     pub kept_in: String,
 }
 
+/// The session's worktree has been merged or discarded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorktreeClosed {

@@ -22,7 +22,7 @@ pub struct Spend {
     /// All output, reasoning included.
     pub output_tokens: u64,
     pub reasoning_tokens: u64,
-    /// Of the calls whose price is known. Null if there is no such call.
+    /// The cost of the calls whose price is known. Null if there is no such call.
     pub cost_usd: Option<f64>,
     /// The calls that `cost_usd` leaves out.
     pub unpriced_calls: u64,
@@ -120,10 +120,10 @@ pub enum UsageGroup {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct UsageReport {
-    /// Days from the latest; anything else from the dearest.
+    /// The rows: days with the latest first, anything else with the most expensive first.
     pub items: Vec<UsageRow>,
     pub next: Option<String>,
-    /// Of all pages.
+    /// The sum over all pages.
     pub total: Spend,
     /// How today's and this month's budgets stand, if they are set. The query does not narrow them.
     pub budgets: Vec<BudgetStatus>,

@@ -11,7 +11,7 @@ use crate::{NewSession, RunStatus, Session, Timestamp};
 /// The `agent` of a run.
 pub const WORKFLOW: &str = "workflow";
 
-/// `GET /workflows` gives a page of them.
+/// A workflow that can be run. `GET /workflows` gives a page of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Workflow {
@@ -43,16 +43,16 @@ impl NewWorkflowRun {
     }
 }
 
-/// What a run keeps to, whatever becomes of the files.
+/// A copy of a workflow and its inputs, taken when a run starts. Later changes to the files do not affect the run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct WorkflowSnapshot {
     pub name: String,
-    /// Its own, and those of all that it may run.
+    /// Its own definition, and those of all the workflows that it may run, by name.
     pub definitions: BTreeMap<String, Value>,
     #[schema(value_type = Object)]
     pub inputs: Map<String, Value>,
-    /// For the steps that name none.
+    /// The agent for the steps that name none.
     pub agent: String,
 }
 
@@ -103,6 +103,7 @@ pub struct WorkflowTried {
     pub then: AfterTry,
 }
 
+/// What follows a try at a workflow's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]

@@ -1,0 +1,69 @@
+//! The calls that Drover makes itself, for completion checks and workflows, and the results of those checks.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{CallId, InteractionOpened, Timestamp, ToolCall};
+
+/// A call that no model has made. It goes through the policy as any other, and stays out of the conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct CallMade {
+    pub call: ToolCall,
+    pub duty: Duty,
+    /// When it is cancelled, if it has not finished.
+    pub deadline: Option<Timestamp>,
+}
+
+/// Why Drover has made a call itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Duty {
+    /// To run the turn's `verify` command.
+    Verify,
+    /// To have the turn's work reviewed.
+    Review,
+    /// To have a reviewer look at a child's approval before a person does. `may_allow` says that the parent could have
+    /// done it without asking.
+    Screen { asked: Box<InteractionOpened>, may_allow: bool },
+    /// To run one item of a workflow's step.
+    Step { step: String, item: u32 },
+}
+
+/// A call that Drover has made itself has run past its deadline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct CallCancelled {
+    pub call_id: CallId,
+}
+
+/// The result of a completion check: the turn's `verify` command, or its review.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct GuardianJudged {
+    pub check: Check,
+    pub verdict: Judgement,
+    /// The command's output, the reviewer's findings, or why there are none.
+    pub text: String,
+}
+
+/// A check that must pass before a turn completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    Verify,
+    Review,
+}
+
+/// The verdict of a completion check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(rename_all = "snake_case")]
+pub enum Judgement {
+    Pass,
+    Fail,
+    /// The check itself went wrong. It is made again, and that takes a round.
+    Error,
+}

@@ -1,0 +1,81 @@
+//! The events between a session and its children.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{CallId, Message, MessageId, SessionCreated, SessionId, Timestamp, TurnOutcome, Usage};
+
+/// Begins the `executor` of a call that the server itself carries out.
+pub const SERVER: &str = "server";
+
+/// A child, or a schedule's run, has been created in the same commit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct ChildStarted {
+    pub id: SessionId,
+    pub title: String,
+    pub settings: Box<SessionCreated>,
+}
+
+/// A message is on its way to another session. `child.answered` always follows, even if that session is deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct MessageSent {
+    pub to: SessionId,
+    pub message: Message,
+    /// Whether it waits for the receiver's running turn to end.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub queue: bool,
+    /// The call that gets the answer as its result. With none, the answer wakes the model.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub call_id: Option<CallId>,
+}
+
+/// The turn that took up a message has ended, or no turn will.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct ChildAnswered {
+    pub id: SessionId,
+    pub message_id: MessageId,
+    pub outcome: TurnOutcome,
+    pub text: String,
+    /// What that turn has used. It counts as this session's usage too.
+    pub usage: Usage,
+    /// Whether the same turn has answered an earlier message.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    #[serde(rename = "repeat")]
+    pub is_repeat: bool,
+    /// The tokens that agents under their own login have used in that turn, and that no person has been asked about.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub unmetered_tokens: u64,
+}
+
+/// The child is told to end the turn that has this message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct ChildStopping {
+    pub id: SessionId,
+    pub message_id: MessageId,
+}
+
+/// A child has something to tell its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct NoteSent {
+    pub text: String,
+}
+
+/// A note for the model, which sees it before its next step. A turn that waits is woken for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct NoteAdded {
+    pub text: String,
+}
+
+/// The agent has stopped, and the turn waits for children or commands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct TurnWaiting {
+    /// When the model is woken to decide about the commands.
+    pub until: Option<Timestamp>,
+}

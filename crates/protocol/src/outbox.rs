@@ -1,0 +1,44 @@
+//! Durable messages to sessions. They are stored, and are no part of the API.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallId, ChildAnswered, Message, MessageId, Mode, SessionId};
+
+/// A durable message to a session, which wakes it. It is stored by the commit that causes it, and removed by the one
+/// that deals with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    pub to: SessionId,
+    /// Identifies the message for its receiver. A later one with the same key replaces it.
+    pub key: String,
+    pub notice: Notice,
+    /// Makes it a fallback reply: it is delivered only if this session is deleted or quarantined, in place of the
+    /// answer that will then never come.
+    pub unless: Option<SessionId>,
+}
+
+/// What an outbox message tells its receiver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Notice {
+    /// A message from its parent or a schedule.
+    Message { message: Box<Message>, queue: bool },
+    /// A child's answer.
+    Answer(ChildAnswered),
+    /// A note from a child.
+    Note { text: String },
+    /// End the turn that has this message.
+    Stop { message_id: MessageId },
+    /// The parent's mode has been narrowed to this.
+    Narrow { mode: Mode },
+    /// A background command has ended.
+    Exited { call_id: CallId },
+    /// A schedule is to run now.
+    Trigger { payload: Option<crate::BlobId> },
+    /// For the top of a tree: a session below it has reached a limit.
+    Held(crate::TurnHeld),
+    /// For that session: it may go on.
+    Released(crate::TurnReleased),
+    /// The store has been restored from a backup, so what the log shows under way may have been done since.
+    BackupRestored,
+}
