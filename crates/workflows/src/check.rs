@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Definition, Kind, Step,
-    place::Places,
-    template::{is_template, names},
+    locations::Locations,
+    template::{is_template, variables_used},
 };
 
 pub const MAX_FILE_BYTES: usize = 256 << 10;
@@ -25,6 +25,7 @@ const OWN_KEYS: [(Kind, &[&str]); 2] = [
     (Kind::Run, &["env", "network"]),
 ];
 
+/// An error in a workflow's file, with its position.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub line: u64,
@@ -38,8 +39,9 @@ impl Fault {
     }
 }
 
-/// `misfit` says what is wrong with running the workflow of some name from this one, if anything is.
-pub fn read(bytes: &[u8], misfit: impl Fn(&str) -> Option<String>) -> Result<Definition, Vec<Fault>> {
+/// Parses and checks a workflow's file. `check_call` is given the name of each workflow that this one runs, and says
+/// what is wrong with that, if anything.
+pub fn read(bytes: &[u8], check_call: impl Fn(&str) -> Option<String>) -> Result<Definition, Vec<Fault>> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(vec![Fault { line: 1, column: 1, message: format!("it has more than {MAX_FILE_BYTES} bytes") }]);
     }
@@ -52,16 +54,18 @@ pub fn read(bytes: &[u8], misfit: impl Fn(&str) -> Option<String>) -> Result<Def
     }
     let definition: Definition = yaml(&text).map_err(|fault| vec![fault])?;
     let mut checker = Checker { definition: &definition, faults: Vec::new() };
-    checker.whole();
+    checker.check_workflow();
     for (number, step) in definition.steps.iter().enumerate().take(MAX_STEPS) {
         let path = format!("steps.{number}");
-        checker.faults.extend(step.workflow.as_deref().and_then(&misfit).map(|why| (format!("{path}.workflow"), why)));
-        checker.step(&path, step, &definition.steps[..number]);
+        if let Some(why) = step.workflow.as_deref().and_then(&check_call) {
+            checker.report(format!("{path}.workflow"), why);
+        }
+        checker.check_step(&path, step, &definition.steps[..number]);
     }
     if checker.faults.is_empty() {
         return Ok(definition);
     }
-    let places: Places = yaml(&text).unwrap_or_default();
+    let places: Locations = yaml(&text).unwrap_or_default();
     let locate = |(path, message): (String, String)| {
         let (line, column) = places.find(&path);
         Fault { line, column, message }
@@ -71,12 +75,14 @@ pub fn read(bytes: &[u8], misfit: impl Fn(&str) -> Option<String>) -> Result<Def
     Err(faults)
 }
 
+/// Parses YAML, and rewords the parser's errors for people.
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true, with_snippet: false })
         .map_err(|error| {
-            let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
-            let said = error.to_string();
-            let message = said.split(" at line").next().unwrap_or_default().split(", set ").next().unwrap_or_default();
+            let (line, column) = error.location().map_or((1, 1), |location| (location.line(), location.column()));
+            let full_message = error.to_string();
+            let message =
+                full_message.split(" at line").next().unwrap_or_default().split(", set ").next().unwrap_or_default();
             let message = match message {
                 "invalid u32" | "invalid u64" => "this must be a whole number, with no quotes or unit",
                 "expected string scalar" => "this must be text; put quotes around one that begins with {{",
@@ -92,13 +98,9 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
 /// Whether the word after these is a program's text, as after `sh -c`.
 fn takes_code(words: &[&str]) -> bool {
     let interprets = |word: &&str| {
-        INTERPRETERS.contains(
-            &word
-                .rsplit('/')
-                .next()
-                .unwrap_or(word)
-                .trim_end_matches(|last: char| last.is_ascii_digit() || last == '.'),
-        )
+        let program = word.rsplit('/').next().unwrap_or(word);
+        let unversioned = program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
+        INTERPRETERS.contains(&unversioned)
     };
     let is_flag = |word: &&str| word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e']);
     words.first() == Some(&"eval") || words.last().is_some_and(is_flag) && words.iter().any(interprets)
@@ -110,18 +112,27 @@ fn is_identifier(name: &str) -> bool {
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
+/// Collects the errors in a parsed workflow.
 struct Checker<'a> {
     definition: &'a Definition,
-    /// Each with the path of its value.
+    /// The dotted path of each wrong value, and its message.
     faults: Vec<(String, String)>,
 }
 
 impl<'a> Checker<'a> {
-    fn require(&mut self, holds: bool, path: impl ToString, otherwise: impl ToString) {
-        self.faults.extend((!holds).then(|| (path.to_string(), otherwise.to_string())));
+    fn report(&mut self, path: impl ToString, message: impl ToString) {
+        self.faults.push((path.to_string(), message.to_string()));
     }
 
-    fn whole(&mut self) {
+    /// Reports `otherwise` unless the condition holds.
+    fn require(&mut self, holds: bool, path: impl ToString, otherwise: impl ToString) {
+        if !holds {
+            self.report(path, otherwise);
+        }
+    }
+
+    /// Checks all but the steps themselves.
+    fn check_workflow(&mut self) {
         let Definition { inputs, steps, result, budget, timeout_seconds, .. } = self.definition;
         self.require(
             (1..=MAX_STEPS).contains(&steps.len()),
@@ -140,13 +151,21 @@ impl<'a> Checker<'a> {
                 format_args!("inputs.{name}"),
                 "an input's name has letters, digits and underscores",
             );
-            let unfit = input.default.clone().and_then(|default| input.fit(default).err());
-            self.faults.extend(unfit.map(|why| (format!("inputs.{name}.default"), format!("the default {why}"))));
+            if let Some(default) = &input.default
+                && let Err(why) = input.coerce(default.clone())
+            {
+                self.report(format_args!("inputs.{name}.default"), format_args!("the default {why}"));
+            }
         }
-        self.texts("result", &json!(result), false, &steps.iter().map(|step| &*step.id).collect(), &[]);
+        self.check_templates("result", &json!(result), false, &steps.iter().map(|step| &*step.id).collect(), &[]);
     }
 
-    fn step(&mut self, path: &str, step: &'a Step, earlier: &[Step]) {
+    fn check_step(&mut self, path: &str, step: &'a Step, earlier: &[Step]) {
+        self.check_fields(path, step, earlier);
+        let before = self.check_needs(path, step, earlier);
+        self.check_step_templates(path, step, &before);
+    }
+    fn check_fields(&mut self, path: &str, step: &Step, earlier: &[Step]) {
         let at = |key: &str| format!("{path}.{key}");
         let written = json!(step);
         let kind = step.kind();
@@ -163,7 +182,7 @@ impl<'a> Checker<'a> {
         );
         for (owner, keys) in OWN_KEYS.iter().filter(|(owner, _)| step.kinds().all(|kind| kind != *owner)) {
             for key in keys.iter().filter(|key| ![Value::Null, json!(false), json!({})].contains(&written[**key])) {
-                self.require(false, at(key), format_args!("only a step with `{}` takes `{key}`", owner.name()));
+                self.report(at(key), format_args!("only a step with `{}` takes `{key}`", owner.name()));
             }
         }
         self.require(
@@ -192,13 +211,18 @@ impl<'a> Checker<'a> {
                 format_args!("use a number from {least} to {MAX_REPEATS}"),
             );
         }
-        step.env.keys().for_each(|name| {
+        for name in step.env.keys() {
             self.require(
                 is_identifier(name),
                 at(&format!("env.{name}")),
                 "a variable's name has letters, digits and underscores",
-            )
-        });
+            );
+        }
+    }
+
+    /// Checks a step's `needs`. Returns all the steps that end before it, directly or not.
+    fn check_needs(&mut self, path: &str, step: &'a Step, earlier: &[Step]) -> BTreeSet<&'a str> {
+        let at = |key: &str| format!("{path}.{key}");
         for (number, need) in step.needs.iter().enumerate() {
             self.require(
                 self.find(need).is_some(),
@@ -207,23 +231,32 @@ impl<'a> Checker<'a> {
             );
         }
         let mut before = BTreeSet::new();
-        if let Some(circle) = self
-            .explore(step, &mut vec![&step.id], &mut before)
-            .filter(|_| earlier.iter().all(|other| !before.contains(&*other.id)))
+        let cycle = self.find_cycle(step, &mut vec![&step.id], &mut before);
+        // A cycle is reported once, at its first step.
+        let is_first = earlier.iter().all(|other| !before.contains(&*other.id));
+        if let Some(cycle) = cycle
+            && is_first
         {
-            self.require(false, at("needs"), format_args!("these steps wait for one another: {circle}"));
+            self.report(at("needs"), format_args!("these steps wait for one another: {cycle}"));
         }
+        before
+    }
+
+    /// Checks a step's expressions and templates. `before` are the steps whose results they may use.
+    fn check_step_templates(&mut self, path: &str, step: &Step, before: &BTreeSet<&str>) {
+        let at = |key: &str| format!("{path}.{key}");
+        let written = json!(step);
 
         let mut locals = Vec::new();
         for key in ["if", "for_each"] {
-            self.texts(&at(key), &written[key], true, &before, &locals);
+            self.check_templates(&at(key), &written[key], true, before, &locals);
         }
-        locals.extend(
-            step.for_each
-                .iter()
-                .flat_map(|_| ["item", "index"])
-                .chain(step.until.iter().flat_map(|_| ["round", "previous"])),
-        );
+        if step.for_each.is_some() {
+            locals.extend(["item", "index"]);
+        }
+        if step.until.is_some() {
+            locals.extend(["round", "previous"]);
+        }
         for key in [
             "prompt",
             "agent",
@@ -238,61 +271,67 @@ impl<'a> Checker<'a> {
             "run",
             "verify",
         ] {
-            match written[key].as_str().filter(|_| matches!(key, "run" | "verify")) {
-                Some(text) => self.require(
+            match written[key].as_str() {
+                Some(text) if matches!(key, "run" | "verify") => self.require(
                     !is_template(text),
                     at(key),
                     "shell text takes no template; give a list of arguments, or pass the value in `env`",
                 ),
-                None => self.texts(&at(key), &written[key], false, &before, &locals),
+                _ => self.check_templates(&at(key), &written[key], false, before, &locals),
             }
             let words: Vec<_> = written[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            for number in (0..words.len()).filter(|number| is_template(words[*number]) && takes_code(&words[..*number]))
-            {
-                self.require(
-                    false,
-                    at(&format!("{key}.{number}")),
-                    "this would be run as code; pass the value as a further argument, or in `env`",
-                );
+            for (number, word) in words.iter().enumerate() {
+                if is_template(word) && takes_code(&words[..number]) {
+                    let message = "this would be run as code; pass the value as a further argument, or in `env`";
+                    self.report(at(&format!("{key}.{number}")), message);
+                }
             }
             self.require(written[key] != json!([]), at(key), "the command is empty");
         }
         locals.push("this");
-        self.texts(&at("until"), &written["until"], true, &before, &locals);
+        self.check_templates(&at("until"), &written["until"], true, before, &locals);
     }
 
     fn find(&self, id: &str) -> Option<&'a Step> {
         self.definition.steps.iter().find(|step| step.id == id)
     }
 
-    /// Notes all that must end before `step`, and gives a way back to the start of `way` if there is one.
-    fn explore(&self, step: &'a Step, way: &mut Vec<&'a str>, seen: &mut BTreeSet<&'a str>) -> Option<String> {
-        let mut circle = None;
+    /// Adds all the steps that must end before `step` to `seen`. Returns a chain of `needs` that leads back to the
+    /// start of `chain`, if there is one.
+    fn find_cycle(&self, step: &'a Step, chain: &mut Vec<&'a str>, seen: &mut BTreeSet<&'a str>) -> Option<String> {
+        let mut cycle = None;
         for need in step.needs.iter().filter_map(|need| self.find(need)) {
-            way.push(&need.id);
-            if way[0] == need.id {
-                circle = circle.or(Some(way.join(" → ")));
+            chain.push(&need.id);
+            if chain[0] == need.id {
+                cycle = cycle.or(Some(chain.join(" → ")));
             } else if seen.insert(&need.id) {
-                circle = circle.or(self.explore(need, way, seen));
+                cycle = cycle.or(self.find_cycle(need, chain, seen));
             }
-            way.pop();
+            chain.pop();
         }
-        circle
+        cycle
     }
 
     /// Checks each text within a value. `before` are the steps that it may use.
-    fn texts(&mut self, path: &str, value: &Value, is_expression: bool, before: &BTreeSet<&str>, locals: &[&str]) {
+    fn check_templates(
+        &mut self,
+        path: &str,
+        value: &Value,
+        is_expression: bool,
+        before: &BTreeSet<&str>,
+        locals: &[&str],
+    ) {
         let inner: Vec<_> = match value {
             Value::Array(items) => items.iter().enumerate().map(|(number, item)| (number.to_string(), item)).collect(),
             Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), field)).collect(),
             _ => Vec::new(),
         };
-        inner
-            .into_iter()
-            .for_each(|(key, value)| self.texts(&format!("{path}.{key}"), value, is_expression, before, locals));
-        let used = match value.as_str().map(|text| names(text, is_expression)) {
+        for (key, value) in inner {
+            self.check_templates(&format!("{path}.{key}"), value, is_expression, before, locals);
+        }
+        let used = match value.as_str().map(|text| variables_used(text, is_expression)) {
             None => return,
-            Some(Err(why)) => return self.require(false, path, why),
+            Some(Err(why)) => return self.report(path, why),
             Some(Ok(used)) => used,
         };
         for name in used {
@@ -303,12 +342,12 @@ impl<'a> Checker<'a> {
                     format_args!("there is no input {input}"),
                 ),
                 ["steps", id, ..] if self.find(id).is_none() => {
-                    self.require(false, path, format_args!("there is no step {id}"))
+                    self.report(path, format_args!("there is no step {id}"))
                 }
                 ["steps", _, field, ..] | ["this" | "previous", field, ..]
                     if !["ok", "output", "session"].contains(&field) =>
                 {
-                    self.require(false, path, format_args!("a result has ok, output and session, but no {field}"))
+                    self.report(path, format_args!("a result has ok, output and session, but no {field}"))
                 }
                 ["steps", id, ..] => self.require(
                     before.contains(id),

@@ -140,6 +140,7 @@ pub enum Script {
     Words(Vec<String>),
 }
 
+/// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -157,6 +158,7 @@ impl Kind {
 }
 
 impl Step {
+    /// The kinds whose keys the step has. A valid step has exactly one.
     pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> + use<> {
         let given = [
             self.prompt.is_some(),

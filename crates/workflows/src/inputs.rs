@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl Definition {
-    /// Adds the defaults.
+    /// Checks the given values against the declared inputs. Adds the defaults.
     pub fn bind(&self, mut given: Map<String, Value>) -> Result<Map<String, Value>, String> {
         if let Some(name) = given.keys().find(|name| !self.inputs.contains_key(*name)) {
             return Err(format!("there is no input {name:?}; it takes {}", self.signature()));
@@ -16,12 +16,12 @@ impl Definition {
         let bind = |(name, input): (&String, &Input)| {
             let value = given.remove(name).or(input.default.clone());
             let value = value.ok_or_else(|| format!("the input {name} is missing; it takes {}", self.signature()))?;
-            Ok((name.clone(), input.fit(value).map_err(|why| format!("the input {name} {why}"))?))
+            Ok((name.clone(), input.coerce(value).map_err(|why| format!("the input {name} {why}"))?))
         };
         self.inputs.iter().map(bind).collect()
     }
 
-    /// Such as `{task: string, tries?: integer}`.
+    /// The declared inputs in one line, such as `{task: string, tries?: integer}`.
     pub fn signature(&self) -> String {
         let describe = |(name, input): (&String, &Input)| {
             format!("{name}{}: {}", if input.default.is_some() { "?" } else { "" }, input.kind.name())
@@ -31,11 +31,12 @@ impl Definition {
 }
 
 impl Input {
-    /// A command line gives only text, so that is read as JSON where no text is wanted.
-    pub(crate) fn fit(&self, value: Value) -> Result<Value, String> {
-        let value = match value.as_str().filter(|_| self.kind != Type::String) {
-            Some(text) => serde_json::from_str(text).unwrap_or(value),
-            None => value,
+    /// Checks a value against the input's type and options. A command line gives only text, so that is read as JSON if
+    /// another type is wanted.
+    pub(crate) fn coerce(&self, value: Value) -> Result<Value, String> {
+        let value = match value.as_str() {
+            Some(text) if self.kind != Type::String => serde_json::from_str(text).unwrap_or(value),
+            _ => value,
         };
         let fits = match self.kind {
             Type::String => value.is_string(),
@@ -45,11 +46,15 @@ impl Input {
             Type::Array => value.is_array(),
             Type::Object => value.is_object(),
         };
-        match self.options.as_ref().filter(|options| !options.contains(&value)) {
-            _ if !fits => Err(format!("must be of the type {}", self.kind.name())),
-            Some(options) => Err(format!("must be one of {}", Value::from(options.clone()))),
-            None => Ok(value),
+        if !fits {
+            return Err(format!("must be of the type {}", self.kind.name()));
         }
+        if let Some(options) = &self.options
+            && !options.contains(&value)
+        {
+            return Err(format!("must be one of {}", Value::from(options.clone())));
+        }
+        Ok(value)
     }
 }
 

@@ -6,7 +6,7 @@
 mod check;
 mod definition;
 mod inputs;
-mod place;
+mod locations;
 mod template;
 
 pub use check::{Fault, MAX_FILE_BYTES, read};

@@ -17,13 +17,14 @@ const FUEL: u64 = 200_000;
 /// The values that a template sees.
 pub struct Scope(minijinja::Value);
 
+/// The template engine, with its limits and Drover's filter.
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     environment.set_fuel(Some(FUEL));
     environment.add_filter("fromjson", |text: &str| {
-        let unfit = |error| minijinja::Error::new(ErrorKind::InvalidOperation, format!("it is not JSON ({error})"));
-        serde_json::from_str::<Value>(text).map(|value| minijinja::Value::from(Serde(&value))).map_err(unfit)
+        let not_json = |error| minijinja::Error::new(ErrorKind::InvalidOperation, format!("it is not JSON ({error})"));
+        serde_json::from_str::<Value>(text).map(|value| minijinja::Value::from(Serde(&value))).map_err(not_json)
     });
     // Programs read JSON, and not Python's `True` and `None`.
     environment.set_formatter(|out, state, value| match value.kind() {
@@ -40,16 +41,16 @@ pub(crate) fn is_template(text: &str) -> bool {
 }
 
 /// The expression, if the text is nothing but one in braces.
-fn lone(text: &str) -> Option<&str> {
+fn sole_expression(text: &str) -> Option<&str> {
     text.trim().strip_prefix("{{")?.strip_suffix("}}").filter(|inner| !inner.contains("{{") && !inner.contains("}}"))
 }
 
 /// The dotted names that a text uses.
-pub(crate) fn names(text: &str, is_expression: bool) -> Result<HashSet<String>, String> {
+pub(crate) fn variables_used(text: &str, is_expression: bool) -> Result<HashSet<String>, String> {
     let environment = environment();
     let names = match is_expression {
         true => environment
-            .compile_expression(lone(text).unwrap_or(text))
+            .compile_expression(sole_expression(text).unwrap_or(text))
             .map(|compiled| compiled.undeclared_variables(true)),
         false => environment.template_from_str(text).map(|compiled| compiled.undeclared_variables(true)),
     };
@@ -69,24 +70,28 @@ impl Scope {
     fn evaluate(&self, expression: &str) -> Result<minijinja::Value, String> {
         let environment = environment();
         let value = environment
-            .compile_expression(lone(expression).unwrap_or(expression))
+            .compile_expression(sole_expression(expression).unwrap_or(expression))
             .and_then(|compiled| compiled.eval(self.0.clone()));
         value.map_err(|error| format!("{} in `{expression}`", explain(error)))
     }
 
+    /// Whether an expression is true.
     pub fn holds(&self, expression: &str) -> Result<bool, String> {
         self.evaluate(expression).map(|value| value.is_true())
     }
 
+    /// Evaluates an expression to JSON.
     pub fn value(&self, expression: &str) -> Result<Value, String> {
-        let value = Some(self.evaluate(expression)?)
-            .filter(|value| !value.is_undefined())
-            .ok_or_else(|| format!("`{expression}` has no value"))?;
+        let value = self.evaluate(expression)?;
+        if value.is_undefined() {
+            return Err(format!("`{expression}` has no value"));
+        }
         let text =
             bounded(|out| serde_json::to_writer(out, &value).map_err(|_| format!("`{expression}` gives too much")))?;
         serde_json::from_str(&text).map_err(|error| error.to_string())
     }
 
+    /// Renders a template.
     pub fn text(&self, template: &str) -> Result<String, String> {
         let environment = environment();
         let rendered = bounded(|out| {
@@ -96,10 +101,10 @@ impl Scope {
         rendered.map_err(|why| format!("{why} in `{:.80}`", template.trim()))
     }
 
-    /// A text that is one expression keeps the type of its value.
+    /// Renders each text within a value. A text that is one expression keeps the type of its value.
     fn fill(&self, value: &Value) -> Result<Value, String> {
         Ok(match value {
-            Value::String(text) if lone(text).is_some() => self.value(text)?,
+            Value::String(text) if sole_expression(text).is_some() => self.value(text)?,
             Value::String(text) => self.text(text)?.into(),
             Value::Array(items) => items.iter().map(|item| self.fill(item)).collect::<Result<_, _>>()?,
             Value::Object(fields) => Value::Object(
@@ -112,6 +117,7 @@ impl Scope {
         })
     }
 
+    /// The shell text of a command. The words of a list are rendered, and then quoted.
     fn script(&self, script: &Script) -> Result<String, String> {
         let words = match script {
             Script::Text(text) => return Ok(text.clone()),
@@ -122,8 +128,8 @@ impl Scope {
 
     /// The tool that does a step, and its arguments.
     pub fn call(&self, step: &Step) -> Result<(String, Value), String> {
-        // One that comes out empty is left out, so that an input can leave it to the default.
-        let maybe = |text: &Option<String>| {
+        // A field that renders as empty is left out, so that an input can leave it to the default.
+        let optional = |text: &Option<String>| {
             Ok::<_, String>(
                 text.as_deref().map(|text| self.text(text)).transpose()?.filter(|text| !text.trim().is_empty()),
             )
@@ -133,9 +139,9 @@ impl Scope {
         let (tool, mut arguments) = match step.kind() {
             Kind::Prompt => {
                 let arguments = json!({
-                    "task": maybe(&step.prompt)?.ok_or("its prompt is empty")?, "title": step.id, "agent": maybe(&step.agent)?,
-                    "model": maybe(&step.model)?, "role": maybe(&step.role)?, "mode": maybe(&step.mode)?,
-                    "environment": maybe(&step.environment)?, "cwd": maybe(&step.cwd)?, "worktree": step.worktree,
+                    "task": optional(&step.prompt)?.ok_or("its prompt is empty")?, "title": step.id, "agent": optional(&step.agent)?,
+                    "model": optional(&step.model)?, "role": optional(&step.role)?, "mode": optional(&step.mode)?,
+                    "environment": optional(&step.environment)?, "cwd": optional(&step.cwd)?, "worktree": step.worktree,
                     "output_schema": step.output, "verify": script(&step.verify)?, "review": step.review, "rounds": step.rounds,
                 });
                 ("spawn", arguments)
@@ -146,7 +152,7 @@ impl Scope {
                 ("shell", json!({"command": script(&step.run)?, "network": step.network, "variables": variables}))
             }
             Kind::Tool => (step.tool.as_deref().unwrap_or_default(), with()?),
-            Kind::Approval => ("approval", json!({"text": maybe(&step.approval)?})),
+            Kind::Approval => ("approval", json!({"text": optional(&step.approval)?})),
             Kind::Workflow => ("workflow", json!({"name": step.workflow, "inputs": with()?})),
         };
         if let Some(fields) = arguments.as_object_mut() {
@@ -156,12 +162,12 @@ impl Scope {
     }
 }
 
-/// What `write` writes. It fails to write more than the limit.
+/// Collects what `write` writes, and fails if that is more than [`MAX_TEXT_BYTES`].
 fn bounded(write: impl FnOnce(&mut io::Cursor<&mut [u8]>) -> Result<(), String>) -> Result<String, String> {
-    let mut room = vec![0; MAX_TEXT_BYTES];
-    let mut out = io::Cursor::new(&mut room[..]);
+    let mut buffer = vec![0; MAX_TEXT_BYTES];
+    let mut out = io::Cursor::new(&mut buffer[..]);
     let written = write(&mut out);
     let length = out.position() as usize;
     written.map_err(|why| if length == MAX_TEXT_BYTES { format!("more than {MAX_TEXT_BYTES} bytes") } else { why })?;
-    Ok(String::from_utf8_lossy(&room[..length]).into_owned())
+    Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }

@@ -1,4 +1,4 @@
-//! Where each value stands in a file.
+//! The line and column of each value in a YAML file, for error messages.
 
 use std::fmt;
 
@@ -8,11 +8,11 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
-/// The values within one, by their keys or their numbers.
+/// The children of one YAML value, by their keys or their indexes, each with its location.
 #[derive(Default)]
-pub(crate) struct Places(Vec<(String, Spanned<Places>)>);
+pub(crate) struct Locations(Vec<(String, Spanned<Locations>)>);
 
-impl Places {
+impl Locations {
     /// The line and column of a dotted path, or of as much of it as there is.
     pub fn find(&self, path: &str) -> (u64, u64) {
         let mut within = self;
@@ -26,7 +26,7 @@ impl Places {
     }
 }
 
-impl<'de> Deserialize<'de> for Places {
+impl<'de> Deserialize<'de> for Locations {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -40,7 +40,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Places {
+impl<'de> Visitor<'de> for Locations {
     type Value = Self;
 
     scalars!(
