@@ -5,7 +5,7 @@ use std::collections::HashMap;
 const MAX_RESOURCES: usize = 100;
 const MAX_BYTES: usize = 8 << 20;
 
-/// Once it is full, it keeps what it has and takes no more.
+/// A bounded cache of resources, by their URI. Once it is full, it keeps what it has and takes no more.
 #[derive(Default)]
 pub struct ReadCache {
     resources: HashMap<String, Vec<u8>>,
@@ -17,6 +17,7 @@ impl ReadCache {
         self.resources.get(uri).cloned()
     }
 
+    /// Adds a resource, if there is room.
     pub fn offer(&mut self, uri: &str, bytes: &[u8]) {
         if self.resources.len() < MAX_RESOURCES
             && self.bytes + bytes.len() <= MAX_BYTES

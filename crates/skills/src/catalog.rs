@@ -7,7 +7,7 @@ use drover_protocol::Skill;
 const BUDGET_PERCENT: u64 = 2;
 const BYTES_PER_TOKEN: u64 = 4;
 const BUDGET_IF_UNKNOWN: usize = 8000;
-const CUT: &str = "…";
+const ELLIPSIS: &str = "…";
 
 /// How many bytes the list of skills may take, for a model with this context window.
 pub fn budget(context_window: Option<u64>) -> usize {
@@ -26,6 +26,7 @@ pub fn name_uniquely<'a>(named: impl IntoIterator<Item = (&'a mut String, &'a st
     }
 }
 
+/// The catalog of skills, as the model sees it.
 #[derive(Debug)]
 pub struct Listing {
     /// A line for each skill.
@@ -33,7 +34,8 @@ pub struct Listing {
     pub warning: Option<String>,
 }
 
-/// Descriptions are shortened evenly. If even the names do not fit, the last skills are left out.
+/// Lists the skills in at most `budget` bytes. Descriptions are shortened evenly. If even the names do not fit, the
+/// last skills are left out.
 pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> Listing {
     let mut skills: Vec<_> = skills.into_iter().filter(|skill| !skill.manual).collect();
     let mut used = 0;
@@ -42,11 +44,11 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
         used <= budget
     });
     let left_out = skills.split_off(fitting.count());
-    let size = |most: usize| skills.iter().map(|skill| line(skill, most).len()).sum::<usize>();
+    let size = |max_bytes: usize| skills.iter().map(|skill| line(skill, max_bytes).len()).sum::<usize>();
     let longest = skills.iter().map(|skill| skill.description.len()).max().unwrap_or(0);
-    let most = Vec::from_iter(1..=longest).partition_point(|most| size(*most) <= budget);
+    let max_bytes = Vec::from_iter(1..=longest).partition_point(|max_bytes| size(*max_bytes) <= budget);
     Listing {
-        text: skills.iter().map(|skill| line(skill, most)).collect(),
+        text: skills.iter().map(|skill| line(skill, max_bytes)).collect(),
         warning: left_out.first().map(|first| {
             format!(
                 "{} skills, from {} on, do not fit in the model's catalog; `$name` still brings one in",
@@ -57,10 +59,11 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
     }
 }
 
-fn line(Skill { name, description, .. }: &Skill, most: usize) -> String {
-    match most.checked_sub(CUT.len() + 1) {
-        _ if description.len() <= most && most > 0 => format!("- {name}: {description}\n"),
-        Some(room) => format!("- {name}: {}{CUT}\n", &description[..description.floor_char_boundary(room + 1)]),
+/// One skill's line, with its description cut to `max_bytes`.
+fn line(Skill { name, description, .. }: &Skill, max_bytes: usize) -> String {
+    match max_bytes.checked_sub(ELLIPSIS.len() + 1) {
+        _ if description.len() <= max_bytes && max_bytes > 0 => format!("- {name}: {description}\n"),
+        Some(room) => format!("- {name}: {}{ELLIPSIS}\n", &description[..description.floor_char_boundary(room + 1)]),
         None => format!("- {name}\n"),
     }
 }

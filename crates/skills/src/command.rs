@@ -4,9 +4,11 @@ use crate::{Document, Fault};
 
 const MAX_DESCRIPTION_CHARS: usize = 200;
 
+/// A slash command that was read from a file.
 #[derive(Clone, Debug)]
 pub struct Command {
     pub description: String,
+    /// A hint at what may follow the name.
     pub arguments: String,
     template: String,
 }
@@ -27,7 +29,8 @@ impl Command {
         })
     }
 
-    /// `$ARGUMENTS` stands for all that follows the name, and `$ARGUMENTS[N]` and `$N` for its words. With none, it goes at the end.
+    /// Fills the arguments into the command's text. `$ARGUMENTS` stands for all of them, and `$ARGUMENTS[N]` and `$N`
+    /// for one word. If the text uses none of these, the arguments go at its end.
     pub fn expand(&self, arguments: &str) -> String {
         let words = split_arguments(arguments);
         let mut pieces = self.template.split('$');
@@ -55,7 +58,7 @@ impl Command {
     }
 }
 
-/// Words, with double quotes around one that has spaces.
+/// Splits arguments into words. Double quotes keep a word with spaces together.
 pub fn split_arguments(text: &str) -> Vec<String> {
     let mut is_quoted = false;
     let words = text.split(|letter: char| {

@@ -3,14 +3,17 @@
 use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
 
+/// A Markdown file, split into its front matter and its body.
 #[derive(Debug, Default)]
 pub struct Document {
+    /// The fields of the front matter.
     pub front: Map<String, Value>,
     pub body: String,
     /// Why a strict reader would refuse the front matter.
-    pub slip: Option<Fault>,
+    pub strict_error: Option<Fault>,
 }
 
+/// An error in a file, with its line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub line: u64,
@@ -28,6 +31,7 @@ impl Fault {
 }
 
 impl Document {
+    /// Parses a file. Front matter that is not valid YAML is repaired where its meaning is clear.
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let (text, _, is_damaged) = UTF_8.decode(bytes);
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -50,17 +54,19 @@ impl Document {
         let head: Vec<_> = lines.by_ref().take(length).collect();
         let body = lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned();
         match yaml(&head.join("\n"), first) {
-            Ok(front) => Ok(Self { front, body, slip: None }),
-            Err(fault) => {
-                Ok(Self { front: yaml(&mend(&head), first).map_err(|_| fault.clone())?, body, slip: Some(fault) })
-            }
+            Ok(front) => Ok(Self { front, body, strict_error: None }),
+            Err(fault) => Ok(Self {
+                front: yaml(&repair(&head), first).map_err(|_| fault.clone())?,
+                body,
+                strict_error: Some(fault),
+            }),
         }
     }
 
     /// A field as one line of text, whatever the case of its key.
     pub fn text(&self, key: &str) -> Option<String> {
-        let is_it = |written: &str| written.trim().replace('_', "-").eq_ignore_ascii_case(key);
-        let text = match self.front.iter().find(|(written, _)| is_it(written))?.1 {
+        let is_match = |written: &str| written.trim().replace('_', "-").eq_ignore_ascii_case(key);
+        let text = match self.front.iter().find(|(written, _)| is_match(written))?.1 {
             Value::Null => return None,
             Value::String(text) => text.clone(),
             other => other.to_string().replace('"', ""),
@@ -71,6 +77,7 @@ impl Document {
     }
 }
 
+/// Parses front matter. `lines_before` is added to the line of an error.
 fn yaml(text: &str, lines_before: u64) -> Result<Map<String, Value>, Fault> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     match serde_saphyr::from_str_with_options(&format!("{text}\n"), options) {
@@ -79,22 +86,23 @@ fn yaml(text: &str, lines_before: u64) -> Result<Map<String, Value>, Fault> {
         Ok(_) => Err(Fault::new(lines_before + 1, "the front matter must be lines such as `name: value`")),
         Err(error) => {
             let line = lines_before + error.location().map_or(1, |place| place.line());
-            let said = error.to_string();
+            let message = error.to_string();
             Err(Fault::new(
                 line,
-                format!("the front matter is not valid YAML: {}", said.split(" at line").next().unwrap_or_default()),
+                format!("the front matter is not valid YAML: {}", message.split(" at line").next().unwrap_or_default()),
             ))
         }
     }
 }
 
-/// Takes each top-level value that YAML cannot read as the text that its author meant.
-fn mend(lines: &[&str]) -> String {
+/// Quotes each top-level value that YAML cannot read, and drops repeated keys.
+fn repair(lines: &[&str]) -> String {
     let mut fields = Vec::<String>::new();
     for line in lines.iter().map(|line| line.replace('\t', "  ").replace('\u{a0}', " ")) {
-        match fields.last_mut().filter(|_| line.is_empty() || line.starts_with([' ', '-'])) {
-            Some(field) => field.extend(["\n", &line]),
-            None => fields.push(line),
+        let is_continuation = line.is_empty() || line.starts_with([' ', '-']);
+        match fields.last_mut() {
+            Some(field) if is_continuation => field.extend(["\n", &line]),
+            _ => fields.push(line),
         }
     }
     // Of two with one key, the first counts.

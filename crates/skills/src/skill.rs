@@ -2,20 +2,23 @@
 
 use crate::{Document, Fault};
 
+/// The name of a skill's main file.
 pub const ENTRY: &str = "SKILL.md";
 const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
 const MAX_COMPATIBILITY_CHARS: usize = 500;
 
+/// What a catalog needs from a skill's front matter.
 #[derive(Debug, PartialEq)]
 pub struct Heading {
     pub name: String,
     pub description: String,
+    /// Whether only the user may bring the skill in, with `$name`.
     pub manual: bool,
 }
 
 impl Heading {
-    /// Asks for no more than a model needs: a description. The folder's name does for a missing one.
+    /// Reads the heading. Only the description is required: a missing name is taken from the folder.
     pub fn of(document: &Document, folder: &str) -> Result<Self, Fault> {
         let description =
             document.text("description").ok_or_else(|| Fault::new(1, "it has no `description` in its front matter"))?;
@@ -33,40 +36,42 @@ impl Heading {
     }
 }
 
-/// Where a skill departs from the Agent Skills specification, which other agents may hold it to.
+/// Finds where a skill departs from the Agent Skills specification, which other agents may hold it to.
 pub fn check(bytes: &[u8], folder: &str) -> Vec<Fault> {
-    let (heading, document) =
-        match Document::parse(bytes).and_then(|document| Ok((Heading::of(&document, folder)?, document))) {
-            Ok(read) => read,
-            Err(fault) => return vec![fault],
-        };
+    let document = match Document::parse(bytes) {
+        Ok(document) => document,
+        Err(fault) => return vec![fault],
+    };
+    let heading = match Heading::of(&document, folder) {
+        Ok(heading) => heading,
+        Err(fault) => return vec![fault],
+    };
     let text = String::from_utf8_lossy(bytes).to_lowercase();
     let fault = |key: &str, message: String| {
         Fault::new(text.lines().position(|line| line.starts_with(key)).unwrap_or(0) as u64 + 1, message)
     };
-    let mut faults = Vec::from_iter(document.slip.clone());
-    faults.extend(
-        match document.text("name") {
-            None => Some("it has no `name`".to_owned()),
-            Some(name) if name != heading.name || name.contains(['_', ':']) => {
-                Some(format!("a name has up to {MAX_NAME_CHARS} lower-case letters, digits and single dashes"))
-            }
-            Some(name) => (name != folder).then(|| format!("the name should be the folder's, {folder}")),
+    let mut faults = Vec::from_iter(document.strict_error.clone());
+    match document.text("name") {
+        None => faults.push(fault("name", "it has no `name`".to_owned())),
+        Some(name) if name != heading.name || name.contains(['_', ':']) => {
+            let rule = format!("a name has up to {MAX_NAME_CHARS} lower-case letters, digits and single dashes");
+            faults.push(fault("name", rule));
         }
-        .map(|message| fault("name", message)),
-    );
-    for (key, most) in [("description", MAX_DESCRIPTION_CHARS), ("compatibility", MAX_COMPATIBILITY_CHARS)] {
-        faults.extend(
-            document
-                .text(key)
-                .filter(|text| text.chars().count() > most)
-                .map(|_| fault(key, format!("`{key}` has more than {most} characters"))),
-        );
+        Some(name) if name != folder => {
+            faults.push(fault("name", format!("the name should be the folder's, {folder}")))
+        }
+        Some(_) => {}
+    }
+    for (key, max) in [("description", MAX_DESCRIPTION_CHARS), ("compatibility", MAX_COMPATIBILITY_CHARS)] {
+        if document.text(key).is_some_and(|text| text.chars().count() > max) {
+            faults.push(fault(key, format!("`{key}` has more than {max} characters")));
+        }
     }
     faults
 }
 
-/// A path as a model wrote it, if its words keep it within the package.
+/// Normalises a path that a model wrote, and refuses one that leads out of the skill's folder. An empty one means
+/// `SKILL.md`.
 pub fn inner_path(path: &str) -> Result<String, String> {
     let parts: Vec<_> = path.trim().split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if path.trim().starts_with(['/', '~']) || parts.contains(&"..") {
