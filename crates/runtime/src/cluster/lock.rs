@@ -1,4 +1,5 @@
-//! One change to the nodes' homes at a time, or two nodes would make two changes in opposite orders.
+//! The cluster-wide lock on changes that every node applies to its own home. Without it, two nodes could apply two
+//! changes in opposite orders.
 
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 impl Cluster {
     /// Runs `change` while no other node runs one. The lock of a node that has gone away does not count.
     pub async fn alone<T>(&self, change: impl Future<Output = T>) -> Result<T> {
-        let (_own_turn, deadline) = (self.changing.lock().await, Instant::now() + TIMEOUT);
+        let _local_lock = self.changing.lock().await;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.take_lock().await? {
             if Instant::now() > deadline {
                 let detail = "another node is making a change; try again when it has finished".into();
@@ -40,19 +42,27 @@ impl Cluster {
         }
     }
 
+    /// Takes the lock, unless another node that is up holds it. Returns whether it has.
     async fn take_lock(&self) -> Result<bool> {
-        let (me, nodes) = (self.store.node().unwrap_or_default().to_owned(), self.nodes().await?);
+        let this_node = self.store.node().unwrap_or_default().to_owned();
+        let nodes = self.nodes().await?;
         let take = move |holder: Option<String>, _| {
             let is_held = nodes
                 .iter()
-                .any(|node| node.status == NodeStatus::Up && node.id != me && Some(&node.id) == holder.as_ref());
-            ((!is_held).then(|| Memo::new(SCOPE, KEY, me)), !is_held)
+                .any(|node| node.status == NodeStatus::Up && node.id != this_node && Some(&node.id) == holder.as_ref());
+            if is_held {
+                return (None, false);
+            }
+            (Some(Memo::new(SCOPE, KEY, this_node)), true)
         };
         Ok(self.store.revise(SCOPE, KEY, take).await?)
     }
 
     async fn release_lock(&self) -> Result<()> {
-        let me = self.store.node().map(str::to_owned);
-        Ok(self.store.revise(SCOPE, KEY, move |holder, _| ((holder == me).then(|| Memo::gone(SCOPE, KEY)), ())).await?)
+        let this_node = self.store.node().map(str::to_owned);
+        Ok(self
+            .store
+            .revise(SCOPE, KEY, move |holder, _| ((holder == this_node).then(|| Memo::gone(SCOPE, KEY)), ()))
+            .await?)
     }
 }

@@ -2,10 +2,11 @@
 //!
 //! With SQLite none of this runs, and the one server leads.
 
-mod bulletins;
 mod lock;
-mod mailbox;
-mod orders;
+mod presence;
+mod rpc;
+mod rpc_server;
+mod submissions;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -24,26 +25,30 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{actors::Actors, watchers::Watchers};
 
-pub use mailbox::Visit;
+pub use rpc::Visit;
 
 /// How often a lease is renewed within its length.
 const RENEWALS: u32 = 5;
 /// The least time between two looks for sessions to take over.
 const CLAIM_PAUSE: Duration = Duration::from_millis(20);
 
+/// This node's membership of the cluster: its lease, and its calls to other nodes.
 pub struct Cluster {
     store: Store,
     config: Arc<Config>,
+    /// Encrypts the requests between nodes that hold secrets.
     cipher: Arc<Cipher>,
+    /// The key for the hash of the settings.
     salt: Arc<Cipher>,
-    /// Names this process of the node.
-    run: String,
+    /// Identifies this process among those that have run as this node.
+    process_id: String,
     /// When this node's lead ends, unless it is renewed.
     leads_until: watch::Sender<Option<Instant>>,
-    /// Another process has joined as this node.
+    /// Cancelled when another process has joined as this node.
     pub replaced: CancellationToken,
-    /// Who waits for each errand that has been sent.
+    /// The callers that wait for another node's answer, by the id of their call.
     waiting: Mutex<HashMap<String, oneshot::Sender<Fate>>>,
+    /// Hands the API requests from other nodes to the HTTP server.
     visits: mpsc::Sender<Visit>,
     /// Held while this node has, or waits for, the lock on changes.
     changing: tokio::sync::Mutex<()>,
@@ -56,16 +61,26 @@ impl Cluster {
         ciphers: &Ciphers,
         visits: mpsc::Sender<Visit>,
     ) -> Result<Arc<Self>> {
-        let (leads_until, replaced, waiting, changing) = Default::default();
-        let (cipher, salt, run) = (ciphers.secret.clone(), ciphers.salt.clone(), format!("{:x}", random()));
-        let cluster = Self { store, config, cipher, salt, run, leads_until, replaced, waiting, visits, changing };
+        let cluster = Self {
+            store,
+            config,
+            cipher: ciphers.secret.clone(),
+            salt: ciphers.salt.clone(),
+            process_id: format!("{:x}", random()),
+            leads_until: watch::Sender::default(),
+            replaced: CancellationToken::new(),
+            waiting: Mutex::default(),
+            visits,
+            changing: tokio::sync::Mutex::default(),
+        };
         if cluster.store.node().is_some() {
-            cluster.store.join(cluster.run.clone()).await?;
+            cluster.store.join(cluster.process_id.clone()).await?;
             cluster.renew().await?;
         }
         Ok(Arc::new(cluster))
     }
 
+    /// Starts the cluster's background tasks.
     pub(crate) fn start(
         self: &Arc<Self>,
         actors: &Arc<Actors>,
@@ -79,18 +94,18 @@ impl Cluster {
             actors.spawn(self.clone().keep_lease(actors.clone()));
             actors.spawn(environments.keep_releasing());
             actors.spawn(self.clone().keep_claiming(actors.clone(), new_jobs));
-            actors.spawn(self.clone().keep_mailbox(actors.clone()));
-            actors.spawn(bulletins::follow_feed(self.store.clone(), actors.clone(), forwards));
-            actors.spawn(bulletins::exchange(self.store.clone(), actors.clone(), watchers));
+            actors.spawn(self.clone().serve_calls(actors.clone()));
+            actors.spawn(presence::follow_feed(self.store.clone(), actors.clone(), forwards));
+            actors.spawn(presence::exchange(self.store.clone(), actors.clone(), watchers));
             actors.spawn(secrets.follow());
         }
     }
 
-    /// Call it once the actors have stopped.
+    /// Gives up the lease, so that other nodes take over at once. Call it once the actors have stopped.
     pub(crate) async fn leave(&self) {
         self.waiting.lock().clear();
         if self.store.node().is_some()
-            && let Err(error) = self.store.leave(self.run.clone()).await
+            && let Err(error) = self.store.leave(self.process_id.clone()).await
         {
             tracing::warn!("the other nodes must wait for this one's lease to run out: {error}");
         }
@@ -103,7 +118,7 @@ impl Cluster {
         }
         let mut until = self.leads_until.subscribe();
         while until.wait_for(|until| *until > Some(Instant::now())).await.map(drop).is_ok() {
-            let lapse = async {
+            let lead_ends = async {
                 while let Some(end) = { *until.borrow_and_update() } {
                     tokio::select! {
                         () = sleep_until(end) => break,
@@ -111,7 +126,7 @@ impl Cluster {
                     }
                 }
             };
-            tokio::select! { biased; () = lapse => {}, () = work() => return }
+            tokio::select! { biased; () = lead_ends => {}, () = work() => return }
         }
     }
 
@@ -119,18 +134,22 @@ impl Cluster {
         Ok(if self.store.node().is_some() { self.store.nodes().await? } else { Vec::new() })
     }
 
+    /// Adds the differences between nodes to the health of the section `store`.
     pub async fn add_health(&self, sections: &mut [SectionHealth]) -> Result<()> {
         let Some(store) = sections.iter_mut().find(|section| section.section == "store") else { return Ok(()) };
         let own = self.describe();
         store.errors.extend(self.cipher.check().err().map(|error| error.to_string()));
         for node in self.nodes().await?.iter().filter(|node| node.status == NodeStatus::Up && node.id != own.id) {
             let name = format!("the node {} ({})", node.id, node.host);
-            store.errors.extend((!node.has_key).then(|| format!("{name} lacks the cluster's secret key")));
-            store.errors.extend(
-                (node.settings_hash != own.settings_hash)
-                    .then(|| format!("{name} has other settings; give each node the same config.toml")),
-            );
-            store.notes.extend((node.version != own.version).then(|| format!("{name} runs version {}", node.version)));
+            if !node.has_key {
+                store.errors.push(format!("{name} lacks the cluster's secret key"));
+            }
+            if node.settings_hash != own.settings_hash {
+                store.errors.push(format!("{name} has other settings; give each node the same config.toml"));
+            }
+            if node.version != own.version {
+                store.notes.push(format!("{name} runs version {}", node.version));
+            }
         }
         Ok(())
     }
@@ -150,10 +169,11 @@ impl Cluster {
         }
     }
 
-    /// Says whether the lease had lapsed.
+    /// Renews this node's lease. Returns whether it had run out.
     async fn renew(&self) -> Result<bool> {
-        let (asked, length) = (Instant::now(), self.config.current().store.lease);
-        let lease = self.store.renew(self.run.clone(), self.describe(), length).await?;
+        let asked = Instant::now();
+        let length = self.config.current().store.lease;
+        let lease = self.store.renew(self.process_id.clone(), self.describe(), length).await?;
         self.leads_until.send_replace(lease.filter(|lease| lease.leads).map(|_| asked + length));
         if lease.is_none() {
             tracing::error!(
@@ -164,16 +184,20 @@ impl Cluster {
         Ok(lease.is_none_or(|lease| lease.had_lapsed))
     }
 
+    /// A background task that renews the lease.
     async fn keep_lease(self: Arc<Self>, actors: Arc<Actors>) {
         let mut may_have_lost = false;
         loop {
             sleep(self.config.current().store.lease / RENEWALS).await;
             let renew = async {
                 may_have_lost |= self.renew().await?;
-                // Their next commits would be refused, but their model calls would run on until then.
-                for id in actors.sessions().iter().filter(|_| may_have_lost) {
-                    if self.store.session(id).await?.is_some_and(|(session, _)| self.store.is_elsewhere(&session)) {
-                        actors.dismiss(id).await;
+                // Stop the actors of sessions that another node has taken. Their next commits would be refused, but
+                // their model calls would run on until then.
+                if may_have_lost {
+                    for id in &actors.sessions() {
+                        if self.store.session(id).await?.is_some_and(|(session, _)| self.store.is_elsewhere(&session)) {
+                            actors.dismiss(id).await;
+                        }
                     }
                 }
                 self.free_stale_lock().await
@@ -185,16 +209,19 @@ impl Cluster {
         }
     }
 
+    /// Takes over one session, or with `None` any, whose node has lost its lease. Returns whether it has taken any.
     async fn claim(&self, session: Option<SessionId>) -> Result<bool> {
         let environments = self.config.current().environments().fold(LOCAL.to_owned(), |all, (id, _)| all + " " + id);
         Ok(self.store.claim(session, environments).await?)
     }
 
+    /// A background task that takes over the sessions of lost nodes.
     async fn keep_claiming(self: Arc<Self>, actors: Arc<Actors>, new_jobs: Arc<tokio::sync::Notify>) {
         let mut work = self.store.changes(Topic::Work);
         loop {
             let has_claimed = self.claim(None).await.unwrap_or(false);
-            // Also for one that a request has claimed, or that another node has left a letter for.
+            // Look for work even if nothing was claimed here: a request may have claimed a session, or another node may
+            // have sent one a message.
             actors.look_again();
             new_jobs.notify_one();
             sleep(CLAIM_PAUSE).await;

@@ -10,6 +10,7 @@ use drover_session::{Input, State};
 use drover_store::{Blob, Store};
 use serde::{Deserialize, Serialize};
 
+/// A line that is not an event.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
 enum Extra {
@@ -25,11 +26,13 @@ fn attachments(event: &EventData) -> &[Attachment] {
     }
 }
 
+/// The lines for one event: the event itself, and its blobs.
 pub(super) async fn lines(store: Store, event: Event) -> Result<String> {
     let mut lines = line(&event)?;
     let Some(session) = &event.session_id else { return Ok(lines) };
     for attachment in attachments(&event.data) {
-        // One that has outlived its retention stands with no type and no bytes, so that the file is not taken for cut short.
+        // A blob that retention has removed gets a line with no type and no bytes, so that the file does not look cut
+        // short.
         let found = store.blob(session, &attachment.blob).await?;
         let (media_type, bytes) = found.map(|blob| (blob.media_type, blob.bytes)).unwrap_or_default();
         lines +=
@@ -42,6 +45,7 @@ fn line(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map(|line| line + "\n").map_err(Error::internal)
 }
 
+/// A session as it was read from an export.
 pub(super) struct Imported {
     pub state: State,
     pub events: Vec<(Timestamp, EventData)>,
@@ -50,29 +54,35 @@ pub(super) struct Imported {
 
 /// Replays a file, and closes whatever it leaves open. The session gets `mode`, unless it was read-only.
 pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> {
-    let unfit = |detail: String| Error::invalid("bad_export", detail);
-    // PowerShell saves what a command prints as UTF-16, with a mark.
+    let invalid = |detail: String| Error::invalid("bad_export", detail);
+    // PowerShell saves what a command prints as UTF-16, with a byte order mark.
     let (text, encoding, damaged) = encoding_rs::UTF_8.decode(file);
     if damaged {
-        return Err(unfit(format!("the export is not valid {}", encoding.name())));
+        return Err(invalid(format!("the export is not valid {}", encoding.name())));
     }
-    let (mut copy, mut blobs) = (Copy::default(), Vec::new());
+    let mut copy = Copy::default();
+    let mut blobs = Vec::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        take(line, &mut copy, &mut blobs).map_err(|cause| unfit(format!("line {number} of the export: {cause}")))?;
+        read_line(line, &mut copy, &mut blobs)
+            .map_err(|cause| invalid(format!("line {number} of the export: {cause}")))?;
     }
-    let own =
-        copy.state.as_ref().map(|state| state.settings.mode).filter(|own| matches!(own, Mode::ReadOnly | Mode::Plan));
-    let closed = copy.close(Input::Imported { mode: own.unwrap_or(mode) }, now);
-    let (state, events) = closed.map_err(|cause| unfit(format!("the export cannot be used: {cause}")))?;
+    let restricted = copy
+        .state
+        .as_ref()
+        .map(|state| state.settings.mode)
+        .filter(|restricted| matches!(restricted, Mode::ReadOnly | Mode::Plan));
+    let closed = copy.close(Input::Imported { mode: restricted.unwrap_or(mode) }, now);
+    let (state, events) = closed.map_err(|cause| invalid(format!("the export cannot be used: {cause}")))?;
     let held: BTreeSet<_> = blobs.iter().map(|blob| &blob.id).collect();
     if let Some(lost) = events.iter().flat_map(|(_, event)| attachments(event)).find(|a| !held.contains(&a.blob)) {
-        return Err(unfit(format!("the export lacks blob {}; it may have been cut short", lost.blob)));
+        return Err(invalid(format!("the export lacks blob {}; it may have been cut short", lost.blob)));
     }
     blobs.retain(|blob| !blob.media_type.is_empty());
     Ok(Imported { state, events, blobs })
 }
 
-fn take(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), String> {
+/// Adds one line to the replayed events, or to the blobs.
+fn read_line(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Kind {
         r#type: String,
@@ -84,7 +94,7 @@ fn take(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), String
         return Ok(());
     }
     let Event { at, data, .. } = parse(line)?;
-    copy.take(at, data).map(drop)
+    copy.read_line(at, data).map(drop)
 }
 
 fn parse<T: serde::de::DeserializeOwned>(line: &str) -> Result<T, String> {

@@ -6,13 +6,15 @@ use drover_protocol::{Attachment, EventData, Role, Session, TurnOutcome};
 
 pub(super) fn heading(session: &Session) -> String {
     let title = escaped(session.title.as_deref().unwrap_or("Untitled"));
-    let (folder, model) = (escaped(&session.cwd), escaped(session.model.as_deref().unwrap_or("none yet")));
+    let folder = escaped(&session.cwd);
+    let model = escaped(session.model.as_deref().unwrap_or("none yet"));
     format!("# {title}\n\n- Folder: {folder}\n- Model: {model}\n- Begun: {}\n", session.created_at)
 }
 
 /// Turns the events of one log into text, in their order.
 pub(super) struct Sections {
     rewound_turns: BTreeSet<u32>,
+    /// Whether the current turn has been rewound.
     is_rewound: bool,
 }
 
@@ -31,8 +33,8 @@ impl Sections {
     }
 }
 
-/// `mark` follows the name of whoever speaks.
-fn section(event: &EventData, mark: &str) -> String {
+/// The text for one event. `suffix` follows the name of a message's author.
+fn section(event: &EventData, suffix: &str) -> String {
     match event {
         EventData::MessageAdded(message) => {
             let speaker = match message.role {
@@ -41,8 +43,9 @@ fn section(event: &EventData, mark: &str) -> String {
                 Role::System => "Drover",
             };
             let calls = message.calls().map(|call| block(&format!("Calls {}", call.name), &call.arguments));
-            let (text, calls) = (fenced(&message.text), calls.collect::<String>());
-            format!("\n## {speaker}{mark}\n{text}{}{calls}", attached(&message.attachments))
+            let text = fenced(&message.text);
+            let calls = calls.collect::<String>();
+            format!("\n## {speaker}{suffix}\n{text}{}{calls}", attached(&message.attachments))
         }
         EventData::ToolFinished(call) => {
             block(&format!("Result of {} ({})", call.name, call.outcome), &call.output) + &attached(&call.attachments)
@@ -69,7 +72,7 @@ fn attached(attachments: &[Attachment]) -> String {
         .collect()
 }
 
-/// The fence is longer than any run of backticks inside.
+/// Puts text in a code block, whose fence is longer than any run of backticks inside.
 fn fenced(text: &str) -> String {
     if text.trim().is_empty() {
         return String::new();
@@ -80,10 +83,10 @@ fn fenced(text: &str) -> String {
 }
 
 fn escaped(line: &str) -> String {
-    let spell = |c: char| match c {
+    let escape = |c: char| match c {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '#' | '~' => format!("\\{c}"),
         c if c.is_control() => " ".to_owned(),
         c => c.to_string(),
     };
-    line.chars().map(spell).collect()
+    line.chars().map(escape).collect()
 }

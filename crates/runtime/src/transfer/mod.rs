@@ -17,6 +17,7 @@ use futures_util::{
 
 use crate::{actors::summarise, sessions::begin};
 
+/// Exports and imports sessions.
 #[derive(Clone)]
 pub struct Transfer {
     store: Store,
@@ -28,9 +29,10 @@ impl Transfer {
         Self { store, config }
     }
 
-    /// The file in pieces, so that a long session is never in memory whole.
+    /// Streams a session as a file, so that a long one is never in memory whole.
     pub async fn export(&self, id: &str, format: ExportFormat) -> Result<BoxStream<'static, Result<String>>> {
-        let (store, id) = (self.store.clone(), find_session(&self.store, id).await?);
+        let store = self.store.clone();
+        let id = find_session(&self.store, id).await?;
         let (session, _) = store.session(&id).await?.ok_or_else(|| Error::no_session(&id))?;
         let events = events(store.clone(), id.clone());
         Ok(match format {
@@ -45,9 +47,10 @@ impl Transfer {
         })
     }
 
-    /// Makes a new session, in which nothing that the file shows under way goes on.
+    /// Makes a new session from an export. Work that the file shows as under way is closed, and not resumed.
     pub async fn import(&self, file: bytes::Bytes, seed: Seed) -> Result<Session> {
-        let (mode, now) = (self.config.current().mode, Timestamp::now());
+        let mode = self.config.current().mode;
+        let now = Timestamp::now();
         let read = tokio::task::spawn_blocking(move || jsonl::read(&file, mode, now));
         let jsonl::Imported { state, events, blobs } = read.await.map_err(Error::internal)??;
         let created_at = events.first().map_or(now, |(at, _)| *at);

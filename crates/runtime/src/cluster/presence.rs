@@ -14,15 +14,17 @@ use crate::{
     watchers::{Watched, Watchers},
 };
 
-/// Between two looks at the feed, or at the bulletins.
+/// The least time between two reads of the feed, or of the other nodes' presence.
 const PAUSE: Duration = Duration::from_millis(25);
-/// Between two looks at the deltas that others wait for.
+/// The time between two posts of the deltas that other nodes wait for.
 const DELTA_PAUSE: Duration = Duration::from_millis(75);
 
+/// What one node tells the others.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Bulletin {
+struct Presence {
+    /// The sessions that its clients are watching.
     watched: Watched,
-    /// Each session's drafts, and the head that they follow.
+    /// For each of its sessions that others watch: the `seq` of the last event, and the deltas since.
     buffers: BTreeMap<SessionId, (u64, Vec<Delta>)>,
 }
 
@@ -46,15 +48,21 @@ pub(super) async fn follow_feed(store: Store, actors: Arc<Actors>, forwards: Arc
     }
 }
 
+/// A background task that reads the other nodes' presence, and posts this node's whenever it changes.
 pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Watchers>) {
-    let (mut hints, mut own_changes) = (store.changes(Topic::Bulletins), watchers.own.subscribe());
-    let (mut posted, mut wanted) = (None, Vec::<SessionId>::new());
+    let mut hints = store.changes(Topic::Bulletins);
+    let mut own_changes = watchers.own.subscribe();
+    let mut posted = None;
+    let mut wanted = Vec::<SessionId>::new();
     hints.mark_changed();
     loop {
         if hints.borrow_and_update().has_changed()
-            && let Ok((others, has_own)) = store.bulletins::<Bulletin>().await
+            && let Ok((others, has_own)) = store.bulletins::<Presence>().await
         {
-            posted.take_if(|_| !has_own);
+            // A crash of the database has lost it, so it must be posted again.
+            if !has_own {
+                posted = None;
+            }
             wanted = others
                 .iter()
                 .flat_map(|other| &other.watched)
@@ -70,7 +78,7 @@ pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Wa
         }
         let buffers =
             wanted.iter().filter(|id| actors.has(id)).filter_map(|id| Some((id.clone(), actors.live(id).drafts()?)));
-        let own = Bulletin { watched: watchers.own.borrow().clone(), buffers: buffers.collect() };
+        let own = Presence { watched: watchers.own.borrow().clone(), buffers: buffers.collect() };
         if posted.as_ref() != Some(&own) && store.post_bulletin(&own).await.is_ok() {
             posted = Some(own);
         }
