@@ -1,6 +1,6 @@
 //! A session as the API shows it, and the requests that create and change it.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -123,7 +123,7 @@ pub struct NewSession {
     pub title: Option<String>,
     /// What commands see instead of the server's variables. It is stored encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub env: Option<Variables>,
     /// `env` is the caller's whole environment, not a choice from it. So sandboxed commands do not get its secrets.
     #[serde(default, skip_serializing_if = "crate::is_default")]

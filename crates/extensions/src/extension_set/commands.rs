@@ -138,9 +138,7 @@ fn read_command(source: &str, file: &Gathered) -> (SlashCommand, Body) {
 /// Whether a command's file declares a `PreToolUse` hook. A command is only text, so that hook would never run.
 fn has_pre_tool_hook(bytes: &[u8]) -> bool {
     let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
-    hooks.is_some_and(|hooks| {
-        Hooks::read_command(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse)
-    })
+    hooks.is_some_and(|hooks| Hooks::read(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse))
 }
 
 /// Asks an MCP server for a prompt's text. The words go to the prompt's arguments in order, and the last takes all that
