@@ -94,7 +94,7 @@ fn read_line(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), S
         return Ok(());
     }
     let Event { at, data, .. } = parse(line)?;
-    copy.read_line(at, data).map(drop)
+    copy.take(at, data).map(drop)
 }
 
 fn parse<T: serde::de::DeserializeOwned>(line: &str) -> Result<T, String> {
