@@ -13,7 +13,7 @@ use super::{
     Cluster,
     rpc::{SUBMISSION, node_away},
 };
-use crate::actors::{Actors, Done, Submission};
+use crate::actors::{Actors, Committed, Submission};
 
 /// How long to wait beyond a lease's length. If the node's lease runs out first, the call comes back unserved.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ enum Outcome {
 impl Cluster {
     /// Has the session's node carry out a submission. `None` if no other node has the session, or its node is gone, so
     /// that it may be this one's by now.
-    pub(crate) async fn forward(&self, id: &SessionId, submission: &Submission) -> Result<Option<Done>> {
+    pub(crate) async fn forward(&self, id: &SessionId, submission: &Submission) -> Result<Option<Committed>> {
         let current = async || Ok::<_, Error>(self.store.session(id).await?.ok_or_else(|| Error::no_session(id))?.0);
         let session = current().await?;
         if !self.store.is_elsewhere(&session) {
@@ -71,7 +71,7 @@ impl Cluster {
             return Ok(None);
         };
         match serde_json::from_slice(&answer).map_err(Error::internal)? {
-            Outcome::Done(after) => Ok(Some(Done { session: current().await?, after })),
+            Outcome::Done(after) => Ok(Some(Committed { session: current().await?, after })),
             Outcome::Refused(refusal) => Err(refusal.into()),
             Outcome::SetAside(why) => Err(Error::SetAside(why)),
             Outcome::Deleted => Err(Error::no_session(id)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use drover_effects::replay::Copy;
+use drover_effects::replay::ImportedLog;
 use drover_protocol::{Attachment, BlobId, Event, EventData, Mode, Timestamp};
 use drover_requests::{Error, Result};
 use drover_session::{Input, State};
@@ -60,17 +60,14 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
     if damaged {
         return Err(invalid(format!("the export is not valid {}", encoding.name())));
     }
-    let mut copy = Copy::default();
+    let mut copy = ImportedLog::default();
     let mut blobs = Vec::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         read_line(line, &mut copy, &mut blobs)
             .map_err(|cause| invalid(format!("line {number} of the export: {cause}")))?;
     }
-    let restricted = copy
-        .state
-        .as_ref()
-        .map(|state| state.settings.mode)
-        .filter(|restricted| matches!(restricted, Mode::ReadOnly | Mode::Plan));
+    let restricted =
+        copy.state.as_ref().map(|state| state.settings.mode).filter(|mode| matches!(mode, Mode::ReadOnly | Mode::Plan));
     let closed = copy.close(Input::Imported { mode: restricted.unwrap_or(mode) }, now);
     let (state, events) = closed.map_err(|cause| invalid(format!("the export cannot be used: {cause}")))?;
     let held: BTreeSet<_> = blobs.iter().map(|blob| &blob.id).collect();
@@ -82,7 +79,7 @@ pub(super) fn read(file: &[u8], mode: Mode, now: Timestamp) -> Result<Imported> 
 }
 
 /// Adds one line to the replayed events, or to the blobs.
-fn read_line(line: &str, copy: &mut Copy, blobs: &mut Vec<Blob>) -> Result<(), String> {
+fn read_line(line: &str, copy: &mut ImportedLog, blobs: &mut Vec<Blob>) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Kind {
         r#type: String,
