@@ -4,7 +4,7 @@ use drover_environments::Checkpoints;
 use drover_extensions::Role;
 use drover_protocol::{CallId, Diff, Mode, Reviewer};
 use drover_requests::{Error, Result};
-use drover_session::{Errand, Files};
+use drover_session::{ChildTask, Files};
 use drover_tools::SpawnArgs;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -82,7 +82,7 @@ impl Assignment {
 
 impl Spawner {
     /// Prepares a reviewer: a child that can only read.
-    pub async fn reviewer(&self, call: &CallId, arguments: &str, subject: ReviewSubject) -> Result<Box<Errand>> {
+    pub async fn reviewer(&self, call: &CallId, arguments: &str, subject: ReviewSubject) -> Result<Box<ChildTask>> {
         let ReviewArgs { reviewer, task, work } = serde_json::from_str(arguments).map_err(Error::internal)?;
         let Assignment { title, instructions, material, properties } = Assignment::of(subject, &work).await?;
         let required: Vec<_> = properties.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
@@ -105,14 +105,14 @@ impl Spawner {
             withheld: vec!["parent".into()],
             ..Role::default()
         };
-        let mut errand = self.child(call, spawn, role).await?;
-        if let Some(started) = &mut errand.birth {
+        let mut child_task = self.child(call, spawn, role).await?;
+        if let Some(started) = &mut child_task.new_child {
             let lineage = &mut started.settings.lineage;
             lineage.screen = None;
             lineage.ceiling = Some(Mode::ReadOnly);
             lineage.is_reviewer = true;
         }
-        Ok(errand)
+        Ok(child_task)
     }
 }
 

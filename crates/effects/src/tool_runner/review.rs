@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_protocol::{CALLER, Finding};
 use drover_requests::{Error, Result};
-use drover_session::{Call, Input, Remarks, Review};
+use drover_session::{Call, Remarks, Report, Review};
 use drover_tools::{Question, Reviewed};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ struct Start {
 }
 
 impl ToolRunner {
-    pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Input> {
+    pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Report> {
         let Judgement { mut review, findings, remarks } = self.judge(&call, &offered).await?;
         // A reviewer may allow a child's call only if the parent could have made it unasked.
         if let Review::Ask { parent_could, .. } = &mut review
@@ -39,7 +39,7 @@ impl ToolRunner {
             self.cache = ToolCache::default();
             *parent_could = matches!(self.judge(&call, &offered).await?.review, Review::Run { .. });
         }
-        Ok(Input::Reviewed { call: call.call.id, review, findings, remarks })
+        Ok(Report::Reviewed { call: call.call.id, review, findings, remarks })
     }
 
     async fn judge(&self, call: &Call, offered: &[String]) -> Result<Judgement> {
@@ -121,7 +121,7 @@ impl Judgement {
             drover_tools::Review::Run { sandboxed } => Review::Run { input, executor, environment, sandboxed },
             drover_tools::Review::Ask(question) => {
                 let Question { request, expected_hash, grants, mode } = *question;
-                Review::Ask { request: check_schema(request)?, basis: expected_hash, grants, mode, parent_could: false }
+                Review::Ask { request: check_schema(request)?, expected_hash, grants, mode, parent_could: false }
             }
             drover_tools::Review::Finish(output) => Review::Finish(to_result(output)),
         };

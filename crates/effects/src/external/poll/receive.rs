@@ -4,7 +4,7 @@ use drover_agents::{Amendment, Content, Out, Word};
 use drover_exec::Outcome;
 use drover_protocol::DeltaKind;
 use drover_requests::{Error, Result};
-use drover_session::{Announced, Effect, News};
+use drover_session::{AgentEvent, Announced, Effect};
 use drover_tools::{HookFeedback, Masker};
 
 use super::{Poll, lost, note};
@@ -71,7 +71,7 @@ impl Poll<'_> {
             match &word {
                 Word::Text(text) => self.saved.answer.hear(text, false),
                 Word::WholeText(text) => self.saved.answer.hear(text, true),
-                Word::Call(_) | Word::News(News::Asked { .. }) => self.saved.answer.expect(),
+                Word::Call(_) | Word::News(AgentEvent::Asked { .. }) => self.saved.answer.expect(),
                 _ => {}
             }
             let draft = &mut self.saved.draft;
@@ -100,7 +100,7 @@ impl Poll<'_> {
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
         let HookFeedback { output, note, warnings } =
             tools.after_external_call(&id, &call.name, &call.input, output).await;
-        self.news.extend(warnings.into_iter().map(News::Warning));
+        self.news.extend(warnings.into_iter().map(AgentEvent::Warning));
         self.needs_sync = true;
         Ok(Amendment { output, note })
     }
@@ -109,7 +109,7 @@ impl Poll<'_> {
     fn check_answer(&mut self, out: &mut Out) {
         match self.saved.answer.stop() {
             Ending::Answered => out.words.push(Word::Stopped),
-            Ending::Failed(why) => out.words.push(Word::News(News::GaveUp(Some(why)))),
+            Ending::Failed(why) => out.words.push(Word::News(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
                 self.saved.draft.finish(None, &mut self.news);
                 let key = format!("{} reminder {}", self.process.id, self.saved.offset);
