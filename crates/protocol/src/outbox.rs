@@ -34,7 +34,13 @@ pub enum Notice {
     /// A background command has ended.
     Exited { call_id: CallId },
     /// A schedule is to run now.
-    Trigger { payload: Option<crate::BlobId> },
+    Trigger {
+        /// The body of the webhook that has asked for the run.
+        payload: Option<crate::BlobId>,
+        /// Names the request that has asked for the run.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        request: Option<String>,
+    },
     /// For the top of a tree: a session below it has reached a limit.
     Held(crate::TurnHeld),
     /// For that session: it may go on.

@@ -127,6 +127,9 @@ pub struct ScheduleRun {
     /// The body of the webhook that has started it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub payload: Option<crate::BlobId>,
+    /// Names the `POST /schedules/{id}/runs` that has started it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub request: Option<String>,
     /// The start of its answer, or why it has none.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub text: Option<String>,

@@ -90,6 +90,18 @@ async fn a_run_that_overlaps_is_skipped_queued_or_allowed() {
 }
 
 #[tokio::test]
+async fn each_request_to_run_now_gets_its_own_run() {
+    let drover = started().await;
+    drover.model.on("MARK", [say("ran")]);
+    let schedule = add(&drover, json!({"cron": "0 0 1 1 *", "prompt": "MARK", "overlap": "queue"})).await;
+    let route = path(&schedule, "/runs");
+    let replies = futures_util::future::join_all((0..8).map(|_| drover.post(&route, json!({})))).await;
+    let mut numbers: Vec<_> = replies.iter().filter_map(|run| run["number"].as_u64()).collect();
+    numbers.sort();
+    assert_eq!(numbers, [1, 2, 3, 4, 5, 6, 7, 8]);
+}
+
+#[tokio::test]
 async fn an_unanswered_approval_blocks_no_schedule_and_no_run_is_wider_than_it_was_given() {
     let drover = started().await;
     drover.configure("mode = \"ask\"", "");

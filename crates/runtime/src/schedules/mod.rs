@@ -4,8 +4,8 @@ mod webhook;
 
 use drover_effects::checks;
 use drover_protocol::{
-    BlobId, EventData, Letter, NewMessage, NewSchedule, NewSession, Notice, Page, PlaceQuery, SCHEDULE, Schedule,
-    ScheduleRun, Session, SessionCreated, SessionId, SessionQuery, Timestamp,
+    EventData, Letter, NewMessage, NewSchedule, NewSession, Notice, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun,
+    Session, SessionCreated, SessionId, SessionQuery, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
 use drover_session::{Command, schedule::Timing};
@@ -129,15 +129,28 @@ impl Schedules {
         Ok(self.0.store.purge(&id).await?)
     }
 
-    /// Its `overlap` holds for this too.
+    /// Starts a run, and gives it as it stands. The schedule's `overlap` holds for this too.
     pub async fn run_now(&self, id: &str, seed: Seed) -> Result<ScheduleRun> {
-        self.trigger(&self.find(id).await?, format!("now {:x}", seed.0), None).await?;
-        self.runs(id, None, None)
-            .await?
-            .items
-            .into_iter()
-            .next()
-            .ok_or_else(|| Error::internal("the run has left no trace"))
+        let id = self.find(id).await?;
+        let request = format!("{:x}", seed.0);
+        let notice = Notice::Trigger { payload: None, request: Some(request.clone()) };
+        self.trigger(&id, format!("now {request}"), notice).await?;
+        // Other runs may have been added since.
+        let mut cursor = None;
+        loop {
+            let page = self.0.store.latest_events(&id, &["schedule.progressed"], cursor, page_length(None)).await?;
+            for event in page.items {
+                if let EventData::ScheduleProgressed(run) = event.data
+                    && run.request.as_ref() == Some(&request)
+                {
+                    return Ok(run);
+                }
+            }
+            cursor = page.next;
+            if cursor.is_none() {
+                return Err(Error::NotFound { what: "run", id: request });
+            }
+        }
     }
 
     /// Each run as it stands, the latest first.
@@ -161,13 +174,9 @@ impl Schedules {
         Ok(Page { items: latest.into_values().rev().filter(stands).collect(), next: page.next })
     }
 
-    /// Returns once the schedule has dealt with it. Says false if this key has come before.
-    async fn trigger(&self, id: &SessionId, key: String, payload: Option<BlobId>) -> Result<bool> {
-        let is_new = self
-            .0
-            .store
-            .deliver(Letter { to: id.clone(), key, notice: Notice::Trigger { payload }, unless: None })
-            .await?;
+    /// Sends a schedule a trigger, and returns once that has been dealt with. Says false if this key has come before.
+    async fn trigger(&self, id: &SessionId, key: String, notice: Notice) -> Result<bool> {
+        let is_new = self.0.store.deliver(Letter { to: id.clone(), key, notice, unless: None }).await?;
         self.0.actors.wake(id);
         self.0.actors.submit(id, Command::Tick).await.map(|_| is_new)
     }

@@ -8,8 +8,8 @@ mod timing;
 use std::time::Duration;
 
 use drover_protocol::{
-    BlobId, ChildAnswered, EventData, MessageSent, Missed, NewSchedule, Notice, Overlap, RunStatus, SCHEDULE,
-    ScheduleRun, ScheduleSaved, SessionCreated, Status, Timestamp, TurnOutcome,
+    ChildAnswered, EventData, MessageSent, Missed, NewSchedule, Notice, Overlap, RunStatus, SCHEDULE, ScheduleRun,
+    ScheduleSaved, SessionCreated, Status, Timestamp, TurnOutcome,
 };
 
 pub use self::timing::Timing;
@@ -94,8 +94,9 @@ impl Decider<'_> {
             }
             Input::Report(Report::Launched { number, result }) => self.launched(number, result),
             Input::Report(Report::Notice(Notice::Answer(answer))) => self.run_ended(answer),
-            Input::Report(Report::Notice(Notice::Trigger { payload })) => {
-                self.add_run(self.world.now, payload, self.overlap_reason());
+            Input::Report(Report::Notice(Notice::Trigger { payload, request })) => {
+                let run = ScheduleRun { payload, request, ..due_at(self.world.now) };
+                self.add_run(run, self.overlap_reason());
             }
             Input::Report(Report::Notice(Notice::BackupRestored)) => self.skip_runs_since_backup(),
             Input::Report(_) => {}
@@ -152,16 +153,16 @@ impl Decider<'_> {
         let now = self.world.now;
         let is_missed = due < self.world.up_since || now.since(due) > GRACE;
         match self.state.definition.missed {
-            Missed::Skip if is_missed => self.add_run(due, None, Some("it was missed")),
+            Missed::Skip if is_missed => self.add_run(due_at(due), Some("it was missed")),
             Missed::All if is_missed => {
                 // One more than there is room for, which then shows as skipped.
                 let most = MAX_OPEN + 1 - self.draft.open.len();
                 let timing = self.timing();
                 for at in timing.from(Some(due)).take_while(|at| *at <= now).take(most) {
-                    self.add_run(at, None, None);
+                    self.add_run(due_at(at), None);
                 }
             }
-            _ => self.add_run(due, None, self.overlap_reason()),
+            _ => self.add_run(due_at(due), self.overlap_reason()),
         }
     }
 
@@ -173,7 +174,7 @@ impl Decider<'_> {
             self.emit(ScheduleRun { status, text: Some(WHY.into()), ..run });
         }
         if let Some(due) = self.take_due_time() {
-            self.add_run(due, None, Some(WHY));
+            self.add_run(due_at(due), Some(WHY));
         }
     }
 
@@ -183,15 +184,15 @@ impl Decider<'_> {
         skips.then_some("an earlier run had not ended")
     }
 
-    /// Adds a pending run or, with a `skip_reason`, a skipped one.
-    fn add_run(&mut self, due: Timestamp, payload: Option<BlobId>, mut skip_reason: Option<&str>) {
+    /// Numbers a run and adds it: as pending or, with a `skip_reason`, as skipped.
+    fn add_run(&mut self, run: ScheduleRun, mut skip_reason: Option<&str>) {
         if skip_reason.is_none() && self.draft.open.len() >= MAX_OPEN {
             skip_reason = Some("too many runs are open");
         }
         self.draft.runs += 1;
         let status = if skip_reason.is_some() { RunStatus::Skipped } else { RunStatus::Pending };
         let text = skip_reason.map(str::to_owned);
-        let run = ScheduleRun { number: self.draft.runs, due, status, text, payload, ..ScheduleRun::default() };
+        let run = ScheduleRun { number: self.draft.runs, status, text, ..run };
         if status == RunStatus::Pending {
             self.draft.open.push(run.clone());
         }
@@ -242,4 +243,8 @@ impl Decider<'_> {
         text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
         self.emit(ScheduleRun { status, text: Some(text), ..run });
     }
+}
+
+fn due_at(due: Timestamp) -> ScheduleRun {
+    ScheduleRun { due, ..ScheduleRun::default() }
 }

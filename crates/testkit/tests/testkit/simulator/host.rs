@@ -39,6 +39,10 @@ pub struct Outside {
     faults: BTreeMap<usize, Fault>,
     pub is_unattended: bool,
     pub commits: usize,
+    /// How many events the actors have read back from the logs.
+    pub events_read: usize,
+    /// Reading the outbox fails while this is set.
+    pub is_outbox_broken: bool,
     head: u64,
     pub sessions: BTreeMap<SessionId, Stored>,
     pub incarnation: u32,
@@ -70,6 +74,8 @@ impl Outside {
             faults,
             is_unattended: super::UNATTENDED.contains(&seed),
             commits: 0,
+            events_read: 0,
+            is_outbox_broken: false,
             head: 0,
             sessions: BTreeMap::new(),
             incarnation: 0,
@@ -200,8 +206,10 @@ impl Host for Node {
     }
 
     async fn events(&self, id: &SessionId, after: u64) -> Result<Page<Event>> {
-        let outside = self.outside.lock();
-        let items = outside.sessions[id].log.iter().filter(|event| event.seq > after).take(16).cloned().collect();
+        let mut outside = self.outside.lock();
+        let items: Vec<_> =
+            outside.sessions[id].log.iter().filter(|event| event.seq > after).take(16).cloned().collect();
+        outside.events_read += items.len();
         Ok(Page { items, next: None })
     }
 
@@ -236,6 +244,9 @@ impl Host for Node {
 
     async fn letters(&self, id: &SessionId) -> Result<Vec<Letter>> {
         self.reach().await;
+        if self.outside.lock().is_outbox_broken {
+            return Err(Error::Failed("the outbox is broken".into()));
+        }
         Ok(self.outside.lock().sessions[id].letters.iter().filter(|letter| letter.unless.is_none()).cloned().collect())
     }
 

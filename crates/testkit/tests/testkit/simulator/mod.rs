@@ -10,6 +10,7 @@ mod external;
 mod host;
 mod unattended;
 mod user;
+mod waking;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
