@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_config::Cipher;
 use drover_requests::Result;
-use drover_store::{Memo, Store};
+use drover_store::{KeyValue, Store};
 
 /// The server's two keys.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct Ciphers {
 /// The cluster's value for `name`: whichever was offered first. Without a cluster, that is `own`.
 async fn agreed_value(store: &Store, name: &str, own: &str) -> Result<String> {
     let stored =
-        if store.node().is_some() { store.remember_once(Memo::new("keys", name, own), None).await? } else { None };
+        if store.node().is_some() { store.remember_once(KeyValue::new("keys", name, own), None).await? } else { None };
     Ok(stored.unwrap_or_else(|| own.to_owned()))
 }
 

@@ -12,7 +12,7 @@ mod secrets;
 mod vault;
 
 pub use ciphers::Ciphers;
-pub use devices::{Devices, TokenUse, Turned};
+pub use devices::{Devices, SignInRefusal, TokenUse};
 pub use entries::add_entry;
 pub use keys::{Caller, Keys};
 pub use meter::{Meter, Metered};

@@ -28,14 +28,14 @@ pub trait Driver: Send {
     /// Answers a request. `request` is what the driver put in [`AgentEvent::Asked`].
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out);
 
-    /// Passes on the hooks' feedback about a result. `request` is what the driver put in [`Word::Ran`].
+    /// Passes on the hooks' feedback about a result. `request` is what the driver put in [`DriverOutput::Ran`].
     fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out);
 
     /// Asks the agent to stop its turn.
     fn interrupt(&mut self, out: &mut Out);
 
     /// The driver's whole state. It is stored in the session's log, so its JSON must stay readable.
-    fn memo(&self) -> Value;
+    fn saved_state(&self) -> Value;
 }
 
 /// A message for the agent.
@@ -88,7 +88,7 @@ pub struct Amendment {
 
 /// One thing that a driver reports about the agent.
 #[derive(Debug)]
-pub enum Word {
+pub enum DriverOutput {
     /// The agent takes messages now. If it `is_fresh`, it remembers nothing of the session.
     Ready { is_fresh: bool },
     /// The agent's own name for the conversation, with which another process can resume it.
@@ -114,14 +114,14 @@ pub enum Word {
     /// The process cannot be used, for this reason.
     Broken(String),
     /// An event that goes to the session unchanged.
-    News(AgentEvent),
+    AgentEvent(AgentEvent),
 }
 
 /// What one call of a driver produces.
 #[derive(Debug, Default)]
 pub struct Out {
     /// Reports for the session.
-    pub words: Vec<Word>,
+    pub words: Vec<DriverOutput>,
     /// Lines for the agent. The flag is true for the side channel, and false for standard input.
     pub lines: Vec<(Value, bool)>,
 }
@@ -135,12 +135,12 @@ impl Out {
         self.lines.push((line, true));
     }
 
-    pub(crate) fn report(&mut self, output: Word) {
+    pub(crate) fn report(&mut self, output: DriverOutput) {
         self.words.push(output);
     }
 
     pub(crate) fn event(&mut self, event: AgentEvent) {
-        self.report(Word::News(event));
+        self.report(DriverOutput::AgentEvent(event));
     }
 
     pub(crate) fn fail_turn(&mut self, reason: impl Into<String>) {

@@ -28,7 +28,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::{
-    driver::{Amendment, Answer, Content, Driver, Out, Word},
+    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out},
     setup::{Gateway, Program, Sandbox, Setup},
 };
 

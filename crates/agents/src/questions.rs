@@ -1,6 +1,6 @@
 //! An agent's questions and elicitations, as requests for the inbox; and a person's answers to them.
 
-use drover_protocol::{InteractionKind, Request, Wish};
+use drover_protocol::{InteractionKind, Request, RequestedAction};
 use drover_session::Announced;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -46,7 +46,7 @@ impl Question {
 }
 
 /// The request for some questions. One question takes `answer`, and several take `answers`, in order.
-pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<Wish, Refusal> {
+pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<RequestedAction, Refusal> {
     let mut lines = Vec::new();
     for question in questions {
         if questions.len() > 1 {
@@ -74,7 +74,7 @@ pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<Wish, Ref
         dismissible,
         ..Request::approval(title, lines.join("\n"))
     };
-    Ok(Wish::Answer { request })
+    Ok(RequestedAction::Answer { request })
 }
 
 /// The schema of an object that has this one property.
@@ -108,9 +108,10 @@ struct Page {
 }
 
 /// Reads an elicitation: a form to fill in, or a page to open. All three protocols have taken its shape from MCP.
-pub(crate) fn elicitation(asker: &str, params: &Value) -> Result<(Announced, Wish), Refusal> {
+pub(crate) fn elicitation(asker: &str, params: &Value) -> Result<(Announced, RequestedAction), Refusal> {
     let call = |message: &str| agent_call(NO_ID, "ask", json!({"question": message}));
-    let wish = |request: Request| Wish::Answer { request: Request { dismissible: true, ..request } };
+    let requested_action =
+        |request: Request| RequestedAction::Answer { request: Request { dismissible: true, ..request } };
     match read::<ElicitationMode>(params)?.mode.as_deref() {
         None | Some("form") => {
             let Form { message, requested_schema } = read(params)?;
@@ -119,12 +120,12 @@ pub(crate) fn elicitation(asker: &str, params: &Value) -> Result<(Announced, Wis
                 response_schema: Some(requested_schema.into()),
                 ..Request::approval(format!("{asker} asks"), message.clone())
             };
-            Ok((call(&message), wish(request)))
+            Ok((call(&message), requested_action(request)))
         }
         Some("url") => {
             let Page { message, url } = read(params)?;
             let request = Request::approval(format!("{asker} asks you to open a page"), format!("{url}\n{message}"));
-            Ok((call(&message), wish(request)))
+            Ok((call(&message), requested_action(request)))
         }
         Some(_) => Err(Refusal::Unsupported),
     }

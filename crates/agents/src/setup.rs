@@ -15,7 +15,7 @@ pub struct Setup {
     /// A folder for this agent alone.
     pub home: PathBuf,
     /// The side channel: two named pipes in `home`, the first from the agent and the second to it.
-    pub aside: [PathBuf; 2],
+    pub side_channel_pipes: [PathBuf; 2],
     pub user_home: PathBuf,
     /// The conversation to resume.
     pub thread: Option<String>,
@@ -32,7 +32,7 @@ pub struct Setup {
     pub folders: Vec<PathBuf>,
     /// Whether the mode, a rule, a hook or a list of tools may stop a call that the sandbox would allow.
     pub is_restricted: bool,
-    /// Whether hooks run after the agent's calls. If so, the driver reports each result as [`Ran`](crate::Word::Ran).
+    /// Whether hooks run after the agent's calls. If so, the driver reports each result as [`Ran`](crate::DriverOutput::Ran).
     pub reports_results: bool,
 }
 

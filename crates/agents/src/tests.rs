@@ -1,10 +1,10 @@
 //! The requests that the real programs cannot be made to send, in the shapes that their schemas give.
 
-use drover_protocol::{Decision, InteractionKind, Request, Resolution, TaskStatus, Wish};
+use drover_protocol::{Decision, InteractionKind, Request, RequestedAction, Resolution, TaskStatus};
 use drover_session::AgentEvent;
 use serde_json::{Value, json};
 
-use crate::{Answer, Driver, Kind, Out, Sandbox, Setup, Word};
+use crate::{Answer, Driver, DriverOutput, Kind, Out, Sandbox, Setup};
 
 const COMMAND: &str = "item/commandExecution/requestApproval";
 const INPUT: &str = "item/tool/requestUserInput";
@@ -25,15 +25,17 @@ fn request(method: &str, fields: Value) -> Value {
     json!({"id": 7, "method": method, "params": params})
 }
 
-fn asked(kind: Kind, line: Value) -> (Value, Wish) {
+fn asked(kind: Kind, line: Value) -> (Value, RequestedAction) {
     match hear(&mut *kind.driver(&Value::Null), line).words.pop() {
-        Some(Word::News(AgentEvent::Asked { request, wish: Some(wish), .. })) => (request, wish),
+        Some(DriverOutput::AgentEvent(AgentEvent::Asked {
+            request, requested_action: Some(requested_action), ..
+        })) => (request, requested_action),
         other => panic!("{other:?}"),
     }
 }
 
-fn shown(wish: Wish) -> Request {
-    let Wish::Answer { request } = wish else { panic!("{wish:?}") };
+fn shown(requested_action: RequestedAction) -> Request {
+    let RequestedAction::Answer { request } = requested_action else { panic!("{requested_action:?}") };
     request
 }
 
@@ -47,12 +49,12 @@ fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
 }
 
 fn only_warns(out: &Out) -> bool {
-    out.words.iter().all(|word| matches!(word, Word::News(AgentEvent::Warning(_))))
+    out.words.iter().all(|word| matches!(word, DriverOutput::AgentEvent(AgentEvent::Warning(_))))
 }
 
 /// The text of the one warning that a driver has given.
 fn warning(out: &Out) -> &str {
-    let [Word::News(AgentEvent::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
+    let [DriverOutput::AgentEvent(AgentEvent::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
     text
 }
 
@@ -90,7 +92,7 @@ fn codex_is_told_the_time_and_its_plan_is_shown() {
     let params = json!({"threadId": "", "plan": [{"step": "Look", "status": "inProgress"}]});
     let out = hear(&mut *codex, json!({"method": "turn/plan/updated", "params": params}));
     assert!(
-        matches!(&out.words[..], [Word::News(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
+        matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
     );
     let out = hear(&mut *codex, json!({"method": "unheard/of"}));
     assert!(out.words.is_empty() && out.lines.is_empty());
@@ -99,16 +101,18 @@ fn codex_is_told_the_time_and_its_plan_is_shown() {
 #[test]
 fn codexs_questions_are_enums_or_secrets_and_a_command_is_dismissible_only_where_it_offers_that() {
     let questions = json!([{"id": "a", "question": "A?", "options": [{"label": "Red"}]}, {"id": "b", "question": "B?", "isSecret": true}]);
-    let (kept, wish) = asked(Kind::Codex, request(INPUT, json!({"questions": questions, "isBlocking": false})));
+    let (kept, requested_action) =
+        asked(Kind::Codex, request(INPUT, json!({"questions": questions, "isBlocking": false})));
     assert_eq!(
-        shown(wish).response_schema.unwrap()["properties"]["answers"]["prefixItems"],
+        shown(requested_action).response_schema.unwrap()["properties"]["answers"]["prefixItems"],
         json!([{"type": "string", "title": "A?", "enum": ["Red"]}, {"type": "string", "title": "B?", "writeOnly": true}])
     );
     let answered = answer(Kind::Codex, &kept, json!({"decision": "submit", "content": {"answers": ["Red", "s3"]}}));
     assert_eq!(answered, json!({"answers": {"a": {"answers": ["Red"]}, "b": {"answers": ["s3"]}}}));
 
-    let (_, wish) = asked(Kind::Codex, request(COMMAND, json!({"command": "ls", "availableDecisions": ["accept"]})));
-    assert!(matches!(wish, Wish::Command { dismissible: false, .. }));
+    let (_, requested_action) =
+        asked(Kind::Codex, request(COMMAND, json!({"command": "ls", "availableDecisions": ["accept"]})));
+    assert!(matches!(requested_action, RequestedAction::Command { dismissible: false, .. }));
 }
 
 #[test]
@@ -116,13 +120,13 @@ fn an_elicitation_is_a_link_or_a_form() {
     let page = json!({"mode": "url", "url": "https://login.example", "message": "Sign in"});
     let form = json!({"message": "Who?", "requestedSchema": {"type": "object"}});
     for (kind, method) in [(Kind::Codex, ELICITATION), (Kind::Acp, "elicitation/create")] {
-        let (kept, wish) = asked(kind, request(method, page.clone()));
-        assert_eq!(shown(wish).body, "https://login.example\nSign in");
+        let (kept, requested_action) = asked(kind, request(method, page.clone()));
+        assert_eq!(shown(requested_action).body, "https://login.example\nSign in");
         let action = |decision: &str| answer(kind, &kept, json!({"decision": decision}))["action"].take();
         assert_eq!(["allow", "deny", "dismiss"].map(action), ["accept", "decline", "cancel"]);
 
-        let (kept, wish) = asked(kind, request(method, form.clone()));
-        assert_eq!(shown(wish).kind, InteractionKind::Form);
+        let (kept, requested_action) = asked(kind, request(method, form.clone()));
+        assert_eq!(shown(requested_action).kind, InteractionKind::Form);
         let submitted = answer(kind, &kept, json!({"decision": "submit", "content": {"name": "A"}}));
         assert_eq!(submitted, json!({"action": "accept", "content": {"name": "A"}}));
     }
@@ -145,10 +149,12 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
         let mut codex = Kind::Codex.driver(&Value::Null);
         codex.open(&Setup { sandbox: Some(Sandbox::default()), ..Setup::default() }, &mut Out::default());
         let search = hear(&mut *codex, request(COMMAND, json!({"command": "/bin/bash -lc ls"}))).lines.remove(0).0;
-        let out =
-            hear(&mut *Kind::Codex.driver(&codex.memo()), json!({"id": search["id"], "result": {"stdout": found}}));
+        let out = hear(
+            &mut *Kind::Codex.driver(&codex.saved_state()),
+            json!({"id": search["id"], "result": {"stdout": found}}),
+        );
         assert!(
-            matches!(&out.words[..], [Word::News(AgentEvent::Asked { wish: Some(Wish::Command { outside, .. }), .. })] if *outside == leaves),
+            matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Asked { requested_action: Some(RequestedAction::Command { outside, .. }), .. })] if *outside == leaves),
             "{found}"
         );
     }
@@ -161,7 +167,7 @@ fn claude_is_refused_what_is_unknown_and_may_withdraw_a_request() {
         hear(&mut *claude, json!({"type": "control_request", "request_id": "r", "request": {"subtype": "unheard_of"}}));
     assert_eq!(out.lines[0].0["response"], json!({"subtype": "error", "request_id": "r", "error": "method not found"}));
     let out = hear(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
-    assert!(matches!(&out.words[..], [Word::News(AgentEvent::Withdrawn(key))] if key == "r"));
+    assert!(matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Withdrawn(key))] if key == "r"));
 }
 
 fn acp_update(update: Value) -> Value {
@@ -203,7 +209,7 @@ fn an_unreadable_end_of_a_turn_fails_it() {
     ] {
         let out = hear(&mut *ready(kind), line);
         assert!(
-            matches!(&out.words[..], [Word::News(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
+            matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
             "{out:?}"
         );
     }
@@ -223,8 +229,9 @@ fn unknown_variants_are_tolerated() {
         let out = hear(&mut *ready(kind), line);
         assert!(out.words.is_empty() && out.lines.is_empty(), "{out:?}");
     }
-    let (saved, wish) = asked(Kind::Acp, acp_permission(json!({"toolCallId": "c", "kind": "new", "title": "T"})));
-    assert!(matches!(wish, Wish::Tool { name, .. } if name == "T"));
+    let (saved, requested_action) =
+        asked(Kind::Acp, acp_permission(json!({"toolCallId": "c", "kind": "new", "title": "T"})));
+    assert!(matches!(requested_action, RequestedAction::Tool { name, .. } if name == "T"));
     assert_eq!(answer(Kind::Acp, &saved, json!({"decision": "allow"}))["outcome"]["optionId"], "yes");
 }
 
@@ -255,7 +262,7 @@ fn an_acp_change_with_an_unreadable_diff_is_refused() {
 
     let mut agent = ready(Kind::Acp);
     hear(&mut *agent, acp_update(call));
-    let out = hear(&mut *Kind::Acp.driver(&agent.memo()), acp_permission(json!({"toolCallId": "c"})));
+    let out = hear(&mut *Kind::Acp.driver(&agent.saved_state()), acp_permission(json!({"toolCallId": "c"})));
     assert!(out.words.is_empty() && out.lines[0].0["error"]["code"] == -32602);
 }
 
@@ -301,7 +308,7 @@ fn saved_state_keeps_its_names() {
         "held": [{"id": 1}], "reports_results": true,
     });
     for (kind, saved) in [(Kind::Codex, codex), (Kind::Claude, claude), (Kind::Acp, acp)] {
-        assert_keeps(&kind.driver(&saved).memo(), &saved);
+        assert_keeps(&kind.driver(&saved).saved_state(), &saved);
     }
 }
 

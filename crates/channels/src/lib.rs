@@ -15,7 +15,7 @@ use drover_config::{Cipher, Config};
 use drover_models::Http;
 use drover_protocol::Variables;
 use drover_runtime::{Cluster, Devices, Error, Feed, Inbox, Result, Sessions};
-use drover_store::{Memo, Store, Topic};
+use drover_store::{KeyValue, Store, Topic};
 
 use crate::task_set::TaskSet;
 
@@ -83,7 +83,7 @@ impl Channels {
         if !is_unclear {
             self.store.keep_deliveries(names.to_vec()).await?;
         }
-        for (consumer, _) in self.store.memos::<u64>(POSITIONS).await? {
+        for (consumer, _) in self.store.key_values::<u64>(POSITIONS).await? {
             let is_wanted = match consumer.strip_prefix(chat::PREFIX) {
                 Some(name) => {
                     settings.chats().any(|(known, _)| known == name) || settings.lost(&["chat", name]).is_some()
@@ -91,7 +91,7 @@ impl Channels {
                 None => !names.is_empty() || is_unclear,
             };
             if !is_wanted {
-                self.store.remember([Memo::gone(POSITIONS, &consumer)]).await?;
+                self.store.remember([KeyValue::gone(POSITIONS, &consumer)]).await?;
             }
         }
         Ok(())
@@ -99,16 +99,16 @@ impl Channels {
 
     /// Where a consumer stands in the feed. A new one begins at `head`.
     async fn position(&self, consumer: &str, head: u64) -> Result<u64> {
-        Ok(self.store.remember_once(Memo::new(POSITIONS, consumer, head), None).await?.unwrap_or(head))
+        Ok(self.store.remember_once(KeyValue::new(POSITIONS, consumer, head), None).await?.unwrap_or(head))
     }
 
     /// Records a channel's latest error, or that it works.
     async fn report(&self, channel: &str, error: Option<String>) -> Result<()> {
-        if self.store.memo(HEALTH, channel).await?.as_ref() != Some(&error) {
+        if self.store.key_value(HEALTH, channel).await?.as_ref() != Some(&error) {
             if let Some(error) = &error {
                 tracing::warn!("{channel}: {error}");
             }
-            self.store.remember([Memo::new(HEALTH, channel, error)]).await?;
+            self.store.remember([KeyValue::new(HEALTH, channel, error)]).await?;
         }
         Ok(())
     }

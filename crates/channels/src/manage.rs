@@ -6,7 +6,7 @@ use drover_protocol::{
     QuietHours, SectionHealth, Timestamp,
 };
 use drover_runtime::{Error, Result, page_length};
-use drover_store::Memo;
+use drover_store::KeyValue;
 
 use crate::{
     Channels, HEALTH, POSTING, chat,
@@ -28,9 +28,9 @@ impl Channels {
         }));
         let mut channels = Vec::new();
         for (name, kind, notifies) in kinds {
-            let posting: Option<String> = self.store.memo(HEALTH, &format!("{name}{POSTING}")).await?.flatten();
+            let posting: Option<String> = self.store.key_value(HEALTH, &format!("{name}{POSTING}")).await?.flatten();
             let (status, error) =
-                match self.store.memo::<Option<String>>(HEALTH, &name).await?.map(|own| own.or(posting)) {
+                match self.store.key_value::<Option<String>>(HEALTH, &name).await?.map(|own| own.or(posting)) {
                     None => (if notifies { Health::Idle } else { Health::Starting }, None),
                     Some(None) => (Health::Ready, None),
                     Some(error) => (Health::Failed, error),
@@ -71,7 +71,7 @@ impl Channels {
         if let Some(hours) = &preferences.quiet {
             quiet::left(hours, Timestamp::now()).map_err(|detail| Error::Invalid { code: "bad_field", detail })?;
         }
-        self.store.remember([Memo::new(PREFERENCES, name, preferences).of_device(device)]).await?;
+        self.store.remember([KeyValue::new(PREFERENCES, name, preferences).of_device(device)]).await?;
         self.get(name).await
     }
 
@@ -80,7 +80,7 @@ impl Channels {
         let device = self.target(name).await?.device();
         let key = name.to_owned();
         let change = move |stored: Option<Preferences>, _| match patched(stored.unwrap_or_default(), patch) {
-            Ok(preferences) => (Some(Memo::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
+            Ok(preferences) => (Some(KeyValue::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
             Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
         };
         self.store.revise(PREFERENCES, name, change).await??;

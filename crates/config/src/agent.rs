@@ -8,7 +8,7 @@ use crate::{ModelName, entry::Check, values::List};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct OutsideAgent {
+pub struct ExternalAgentSettings {
     pub kind: AgentKind,
     command: Option<List<String>>,
     pub model: Option<ModelName>,
@@ -38,7 +38,7 @@ impl AgentKind {
     }
 }
 
-impl Check for OutsideAgent {
+impl Check for ExternalAgentSettings {
     fn lack(&self) -> Option<&'static str> {
         if !self.trusted.iter().all(|folder| folder.is_absolute() || folder.starts_with("~")) {
             return Some("trusted has a relative path; begin each with / or ~/");
@@ -48,7 +48,7 @@ impl Check for OutsideAgent {
     }
 }
 
-impl OutsideAgent {
+impl ExternalAgentSettings {
     /// The agents that need no settings.
     pub(crate) fn usual() -> impl Iterator<Item = (String, Self)> {
         [AgentKind::Codex, AgentKind::Claude].into_iter().map(|kind| {

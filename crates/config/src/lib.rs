@@ -34,7 +34,7 @@ use std::path::{Path, PathBuf};
 
 use drover_protocol::Variables;
 
-pub use agent::{AgentKind, OutsideAgent};
+pub use agent::{AgentKind, ExternalAgentSettings};
 pub use channel::{Chat, ChatKind, Notify, NotifyKind};
 pub use cipher::Cipher;
 pub use dialect::Dialect;

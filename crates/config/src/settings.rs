@@ -21,7 +21,7 @@ use crate::reader::closest;
 use crate::sdk_variables::header_lists;
 use crate::store::Store;
 use crate::values::{List, ModelName, WebUrl, address, amount, days, seconds, some_days};
-use crate::{Environment, Error, KeySource, McpServer, OutsideAgent, Provider, variable};
+use crate::{Environment, Error, ExternalAgentSettings, KeySource, McpServer, Provider, variable};
 
 /// The sections whose entries have names of the user's choosing.
 pub(crate) const NAMED: [&str; 8] =
@@ -57,7 +57,7 @@ pub struct Settings {
     pub skills: Skills,
     pub(crate) mcp: BTreeMap<String, Checked<McpServer>>,
     pub(crate) environments: BTreeMap<String, Checked<Environment>>,
-    agents: BTreeMap<String, Checked<OutsideAgent>>,
+    agents: BTreeMap<String, Checked<ExternalAgentSettings>>,
     notify: BTreeMap<String, Checked<Notify>>,
     pub notifications: Notifications,
     chat: BTreeMap<String, Checked<Chat>>,
@@ -337,8 +337,8 @@ impl Settings {
     }
 
     /// The external agents that are declared, and the usual ones that need not be.
-    pub fn agents(&self) -> BTreeMap<String, OutsideAgent> {
-        OutsideAgent::usual()
+    pub fn agents(&self) -> BTreeMap<String, ExternalAgentSettings> {
+        ExternalAgentSettings::usual()
             .chain(self.agents.iter().map(|(name, declared)| (name.clone(), declared.0.clone())))
             .collect()
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_agents::Kind;
-use drover_config::{AgentKind, LOCAL, OutsideAgent, Settings};
+use drover_config::{AgentKind, ExternalAgentSettings, LOCAL, Settings};
 use drover_environments::{Snapshot, Workspace, Workspaces};
 use drover_exec::{Command, Outcome};
 use drover_protocol::{Agent, NATIVE, VERSION, Variables};
@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const NOT_FOUND: i32 = 127;
 
 /// An agent's settings. `None` for the native one.
-pub fn declared(settings: &Settings, name: &str) -> Result<Option<OutsideAgent>> {
+pub fn declared(settings: &Settings, name: &str) -> Result<Option<ExternalAgentSettings>> {
     let mut agents = settings.agents();
     match (agents.remove(name), settings.lost(&["agents", name])) {
         _ if name == NATIVE => Ok(None),
@@ -37,7 +37,7 @@ pub fn declared(settings: &Settings, name: &str) -> Result<Option<OutsideAgent>>
     }
 }
 
-pub(crate) fn kind(agent: &OutsideAgent) -> Kind {
+pub(crate) fn kind(agent: &ExternalAgentSettings) -> Kind {
     match agent.kind {
         AgentKind::Codex => Kind::Codex,
         AgentKind::Claude => Kind::Claude,
@@ -71,7 +71,7 @@ pub(crate) async fn version(
     workspace: &Workspace,
     variables: &Variables,
     name: &str,
-    agent: &OutsideAgent,
+    agent: &ExternalAgentSettings,
 ) -> Result<Option<String>, String> {
     let words = agent.words();
     let release = kind(agent).release();

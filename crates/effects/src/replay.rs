@@ -27,7 +27,7 @@ pub async fn state(store: &Store, id: &SessionId) -> Result<State> {
     let mut state = None;
     let mut log = std::pin::pin!(events(store.clone(), id.clone()));
     while let Some(event) = log.try_next().await? {
-        fold(&mut state, event.at, &event.data).map_err(Error::SetAside)?;
+        fold(&mut state, event.at, &event.data).map_err(Error::Quarantined)?;
     }
     state.ok_or_else(|| Error::no_session(id))
 }

@@ -7,7 +7,7 @@ use drover_config::Settings;
 use drover_environments::{Checkpoints, Snapshot};
 use drover_extensions::{InUse, SkillCache};
 use drover_protocol::{
-    CallId, Declaration, Duty, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
+    CallId, CallOrigin, Declaration, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
 use drover_requests::{Result, Seed, ids::random};
 use drover_session::{Act, Deadlines, Effect, Job, Log, Phase, Report, State, World, schedule};
@@ -189,7 +189,7 @@ impl SessionRunner {
         if !call.is_reviewers() {
             return Some(self.tool_runner(state).run(spawner, call, running, sandboxed, deltas).boxed());
         }
-        let subject = if call.duty == Some(Duty::Review) {
+        let subject = if call.call_origin == Some(CallOrigin::Review) {
             let files = state.files_since(Some(state.turns)).unwrap_or_default();
             ReviewSubject::Turn { checkpoints: Box::new(self.checkpoints(state)), files }
         } else {
@@ -285,7 +285,7 @@ impl SessionRunner {
             cache: self.tool_cache.clone(),
             incarnation: self.services.incarnation.clone(),
             turn: state.turns,
-            max_mode: state.terms().and_then(|terms| terms.ceiling),
+            max_mode: state.turn_options().and_then(|turn_options| turn_options.max_mode),
             process: state.external.process.clone(),
         }
     }
@@ -308,7 +308,7 @@ impl SessionRunner {
         Spawner {
             title: state.title().map(str::to_owned),
             children: state.children.started.clone(),
-            approval_reviewer: state.terms().and_then(|terms| terms.screen.clone()),
+            approval_reviewer: state.turn_options().and_then(|turn_options| turn_options.screen.clone()),
             allowance: state.allowance().cloned(),
             ..self.plain_spawner(self.factory(state))
         }
@@ -340,7 +340,7 @@ impl SessionRunner {
     }
 
     fn after_turn(&self, finished: &TurnFinished, state: &State) {
-        self.checkpoints(state).settle(Some(finished.turn));
+        self.checkpoints(state).record_changes(Some(finished.turn));
         if let Some(process) = &state.external.process
             && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
         {
@@ -438,7 +438,9 @@ impl EffectRunner for SessionRunner {
         for (_, event) in events {
             match event {
                 EventData::TurnFinished(finished) => self.after_turn(finished, state),
-                EventData::InteractionOpened(_) | EventData::TurnWaiting(_) => self.checkpoints(state).settle(None),
+                EventData::InteractionOpened(_) | EventData::TurnWaiting(_) => {
+                    self.checkpoints(state).record_changes(None)
+                }
                 EventData::SessionRewound(_) => self.prompt = prompt::Cache::default(),
                 EventData::CommandFinished(finished) => self.release(&finished.call_id, state),
                 EventData::ToolFinished(finished) => {

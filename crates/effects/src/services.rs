@@ -11,7 +11,7 @@ use drover_protocol::Timestamp;
 use drover_store::Store;
 use tokio::sync::mpsc;
 
-use crate::{external::Knock, session_builder::SessionBuilder};
+use crate::{external::TunnelConnection, session_builder::SessionBuilder};
 
 pub struct Services {
     pub store: Store,
@@ -23,7 +23,7 @@ pub struct Services {
     /// The key that run tokens are derived with.
     pub salt: Arc<Cipher>,
     /// Takes the connections that external agents make for their model calls.
-    pub gateway_connections: mpsc::Sender<Knock>,
+    pub gateway_connections: mpsc::Sender<TunnelConnection>,
     /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
     pub incarnation: String,
     pub up_since: Timestamp,

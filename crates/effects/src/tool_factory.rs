@@ -9,7 +9,7 @@ use drover_exec::Executor;
 use drover_extensions::{ExtensionSet, Extensions, SkillCache};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
-use drover_store::{Memo, Store};
+use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 
 use crate::blobs::SessionBlobs;
@@ -85,18 +85,18 @@ impl ToolFactory {
         let store = &self.store;
         let root = self.session_settings.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone();
         let key = format!("{root} {}", workspace.environment);
-        let remembered: Vec<ClaudeRule> = store.memo(CLAUDE_RULES, &key).await?.unwrap_or_default();
+        let remembered: Vec<ClaudeRule> = store.key_value(CLAUDE_RULES, &key).await?.unwrap_or_default();
         let mut info = workspace
             .probe_remembering(&store.policy().await?, self.session_settings.mode, &self.rules, &remembered)
             .await?;
-        info.ground.bounds.lacks_checkpoint = self.lacks_checkpoint;
+        info.access.policy_context.lacks_checkpoint = self.lacks_checkpoint;
         let mut new = info.claude_entries.clone();
         new.retain(|entry| entry.is_well_formed() && !remembered.iter().any(|known| known.says_the_same(entry)));
         if !new.is_empty() {
-            let memo_key = key.clone();
+            let row_key = key.clone();
             let extend = move |known: Option<Vec<ClaudeRule>>, _| {
                 let all = [known.unwrap_or_default(), new].concat();
-                (Some(Memo::new(CLAUDE_RULES, &memo_key, all).of_session(&root)), ())
+                (Some(KeyValue::new(CLAUDE_RULES, &row_key, all).of_session(&root)), ())
             };
             store.revise(CLAUDE_RULES, &key, extend).await?;
         }
@@ -111,7 +111,7 @@ impl ToolFactory {
     pub async fn tools_at(&self, workspace: Workspace) -> Result<Tools> {
         let info = self.probe(&workspace).await?;
         let extension_set = self.extension_set(Some(&info)).await;
-        self.tools(workspace, info.ground, &extension_set).await
+        self.tools(workspace, info.access, &extension_set).await
     }
 
     /// Makes what hides the secrets that are known in the session's own environment.
@@ -135,30 +135,30 @@ impl ToolFactory {
     pub async fn guard_what_runs_outside(
         &self,
         workspace: &Workspace,
-        ground: &mut WorkspaceAccess,
+        access: &mut WorkspaceAccess,
         extension_set: &ExtensionSet,
     ) -> Result<()> {
-        if ground.bounds.workspace.is_empty() {
+        if access.policy_context.workspace.is_empty() {
             return Ok(());
         }
         if self.snapshot.settings.agents().values().any(|agent| !agent.trusted.is_empty()) {
-            ground.bounds.guarded.extend(OPENCODE_FILES.map(|name| ground.root.join(name)));
+            access.policy_context.guarded.extend(OPENCODE_FILES.map(|name| access.root.join(name)));
         }
         let user_hooks = extension_set
             .hooks
             .iter()
             .filter(|hook| hook.source.placement == Placement::Server && workspace.environment == LOCAL);
         let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string()));
-        workspace.guard_scripts(ground, programs.collect()).await
+        workspace.guard_scripts(access, programs.collect()).await
     }
 
     pub async fn tools(
         &self,
         workspace: Workspace,
-        mut ground: WorkspaceAccess,
+        mut access: WorkspaceAccess,
         extension_set: &Arc<ExtensionSet>,
     ) -> Result<Tools> {
-        self.guard_what_runs_outside(&workspace, &mut ground, extension_set).await?;
+        self.guard_what_runs_outside(&workspace, &mut access, extension_set).await?;
         let secrets = self.secrets(&workspace).await?;
         let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
@@ -166,7 +166,7 @@ impl ToolFactory {
             remote_environment: Some(workspace.environment).filter(|id| id != LOCAL),
             session: self.session.clone(),
             ancestors: self.session_settings.lineage.ancestors.iter().map(|ancestor| ancestor.id.clone()).collect(),
-            workspace: ground,
+            workspace: access,
             working_mode: if self.snapshot.settings.mode == Mode::Ask { Mode::Ask } else { Mode::Auto },
             variables: workspace.variables,
             secrets,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    Budget, Message, MessageId, Role, Session, SessionCreated, Terms, Timestamp, WORKFLOW, WorkflowSnapshot,
+    Budget, Message, MessageId, Role, Session, SessionCreated, Timestamp, TurnOptions, WORKFLOW, WorkflowSnapshot,
 };
 use drover_requests::Seed;
 use drover_session::State;
@@ -29,17 +29,17 @@ pub fn make_run(
 
 /// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
 pub fn retry_message(run: &Session, state: &State, seed: Seed) -> Message {
-    let first = state.first_try_terms().cloned().unwrap_or_default();
+    let first = state.first_try_options().cloned().unwrap_or_default();
     // The deadline was set just before the run was stored, from a whole number of seconds.
     let seconds = first.deadline.map(|deadline| deadline.since(run.created_at).as_secs_f64().ceil().max(1.0) as u64);
     let mut message =
         message_with_timeout("Try again", seconds.or(state.workflow_timeout_seconds().map(u64::from)), seed);
-    *message.terms = Terms { deadline: message.terms.deadline, allowance: None, ..first };
+    *message.turn_options = TurnOptions { deadline: message.turn_options.deadline, allowance: None, ..first };
     message
 }
 
 fn message_with_timeout(text: &str, seconds: Option<u64>, seed: Seed) -> Message {
     let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
-    message.terms.deadline = seconds.map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
+    message.turn_options.deadline = seconds.map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
     message
 }

@@ -76,28 +76,28 @@ impl Checkpoints {
     /// Opens a checkpoint in one environment, and returns the executor's warnings.
     async fn begin_in(&self, environment: &str, checkpoint: &str) -> Result<Vec<String>> {
         let workspace = self.workspace(environment).await?;
-        let bounds = workspace.probe_without_rules().await?.ground.bounds;
+        let policy_context = workspace.probe_without_rules().await?.access.policy_context;
         let mut folders = Vec::new();
         if self.snapshot.settings.agent.checkpoints {
             // Commands may write to the repository's git folders, also where those lie above the workspace.
-            folders = outermost([&bounds.workspace[..], &bounds.git].concat());
+            folders = outermost([&policy_context.workspace[..], &policy_context.git].concat());
         }
         let start = TurnStart {
             session: self.session.to_string(),
             checkpoint: checkpoint.to_owned(),
             folders,
-            private: bounds.private(),
+            private: policy_context.private(),
             max_bytes: self.max_bytes(),
         };
         workspace.executor.begin_turn(start).await.map_err(|error| workspace.failure(error))
     }
 
     /// Has the executors record what the session has changed so far. If this is lost, the next diff or turn does it.
-    pub fn settle(self, ended_turn: Option<u32>) {
+    pub fn record_changes(self, ended_turn: Option<u32>) {
         for environment in self.settings.environment_ids() {
             if let Ok(executor) = self.snapshot.executor(&environment).cloned() {
                 let session = self.session.clone();
-                tokio::spawn(async move { executor.settle(session.as_str(), ended_turn).await });
+                tokio::spawn(async move { executor.record_changes(session.as_str(), ended_turn).await });
             }
         }
     }
@@ -246,7 +246,7 @@ impl Checkpoints {
             session: self.session.to_string(),
             checkpoints,
             folders: folders.iter().map(|folder| PathBuf::from(&folder.path)).collect(),
-            private: anywhere.probe_without_rules().await?.ground.bounds.private(),
+            private: anywhere.probe_without_rules().await?.access.policy_context.private(),
             max_bytes: self.max_bytes(),
         };
         Ok(EnvironmentCheckpoints { workspace, selection, folders })

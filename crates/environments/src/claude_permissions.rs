@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use drover_config::{field, read_document, variable};
-use drover_exec::{Executor, Gather, Gathered, Layout, Wanted};
+use drover_exec::{Executor, Gather, Gathered, Wanted, WorkspaceLayout};
 use drover_policy::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 use drover_protocol::{Rule, Subject, Variables, Verdict};
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ impl SettingsFile {
     }
 
     /// The repository's files, and the user's on that machine.
-    pub fn of_workspace(layout: &Layout, cwd: &Path) -> Vec<Self> {
+    pub fn of_workspace(layout: &WorkspaceLayout, cwd: &Path) -> Vec<Self> {
         let mut files = Vec::new();
         for folder in project_folders(layout, cwd) {
             let names = [".claude/settings.json", ".claude/settings.local.json"];
@@ -65,7 +65,7 @@ impl SettingsFile {
 
 /// The working folder and the top of its checkout. For a worktree also the same two in the main checkout: its ignored
 /// settings hold for its worktrees, and its files must not be reached from one.
-fn project_folders(layout: &Layout, cwd: &Path) -> Vec<PathBuf> {
+fn project_folders(layout: &WorkspaceLayout, cwd: &Path) -> Vec<PathBuf> {
     let mut folders = vec![layout.root.clone(), layout.project.clone()];
     let subfolder = cwd.strip_prefix(&layout.root).unwrap_or(Path::new(""));
     if !subfolder.as_os_str().is_empty() {
@@ -149,7 +149,7 @@ impl Permissions {
     }
 
     /// Turns the entries into rules. `remembered` are those that the session has seen before, which still hold.
-    pub fn translate(&mut self, remembered: &[Entry], layout: &Layout, cwd: &Path) {
+    pub fn translate(&mut self, remembered: &[Entry], layout: &WorkspaceLayout, cwd: &Path) {
         let folders = project_folders(layout, cwd);
         let present = self.entries.clone();
         let removed = remembered.iter().filter(|old| !present.iter().any(|new| new.says_the_same(old)));

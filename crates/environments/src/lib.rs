@@ -25,7 +25,7 @@ pub use keyring::Keyring;
 pub use processes::{Processes, end_session};
 pub use project::Project;
 pub use registry::{Environments, Snapshot};
-pub use rule_projects::Spelling;
+pub use rule_projects::ProjectPath;
 pub use workspace::{Workspace, WorkspaceInfo};
 pub use workspaces::Workspaces;
 pub use worktree::Checkout;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use drover_config::{ProjectSettings, field, plain_text, read_document};
-use drover_exec::{Executor, Gather, Layout, Wanted, digest};
+use drover_exec::{Executor, Gather, Wanted, WorkspaceLayout, digest};
 use drover_protocol::Trust;
 use drover_requests::{Error, Result};
 use serde_json::{Map, Value, json};
@@ -55,7 +55,7 @@ pub struct Project {
 
 impl Project {
     /// Reads the files of the project `id`. `None` if it has none.
-    pub async fn read(executor: &Executor, layout: &Layout, id: String) -> Result<Option<Self>> {
+    pub async fn read(executor: &Executor, layout: &WorkspaceLayout, id: String) -> Result<Option<Self>> {
         // In the user's home folder, `.drover` and `.claude` are the user's own, and no project's.
         let is_home = layout.root == layout.user_home || layout.root.join(".drover") == layout.home;
         let places: Vec<_> = PATHS.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();

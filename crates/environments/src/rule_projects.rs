@@ -6,7 +6,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use drover_config::LOCAL;
-use drover_exec::Layout;
+use drover_exec::WorkspaceLayout;
 use drover_protocol::{Rule, Verdict};
 
 pub fn project_id(environment: &str, folder: &Path) -> String {
@@ -14,12 +14,12 @@ pub fn project_id(environment: &str, folder: &Path) -> String {
 }
 
 /// A rule's `project`, split into its environment and its folder.
-pub struct Spelling<'a> {
+pub struct ProjectPath<'a> {
     pub environment: &'a str,
     pub folder: &'a str,
 }
 
-impl<'a> Spelling<'a> {
+impl<'a> ProjectPath<'a> {
     pub fn of(project: &'a str) -> Self {
         match project.split_once(':') {
             Some((environment, folder)) if !environment.contains('/') => Self { environment, folder },
@@ -42,9 +42,9 @@ pub struct Selection {
 
 /// The folders that rules name in this environment. The probe must resolve them before [`select`] is called.
 pub fn folders<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str) -> Vec<String> {
-    let spellings = rules.filter_map(|rule| rule.project.as_deref()).map(|project| Spelling::of(project.trim()));
-    let here = spellings.filter(|spelling| spelling.environment == environment && !spelling.is_relative());
-    let mut folders: Vec<_> = here.map(|spelling| spelling.folder.to_owned()).collect();
+    let spellings = rules.filter_map(|rule| rule.project.as_deref()).map(|project| ProjectPath::of(project.trim()));
+    let here = spellings.filter(|project_path| project_path.environment == environment && !project_path.is_relative());
+    let mut folders: Vec<_> = here.map(|project_path| project_path.folder.to_owned()).collect();
     folders.sort();
     folders.dedup();
     folders
@@ -55,23 +55,23 @@ pub fn folders<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str) -> 
 /// Projects are resolved before they are stored, but a folder can become a link or a part of a repository later, and an
 /// agent can bring that about. So a rule that asks or denies holds wherever its folder now leads, and below it. One
 /// that allows is taken as written.
-pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layout: &Layout) -> Selection {
+pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layout: &WorkspaceLayout) -> Selection {
     let mut selection = Selection::default();
     for rule in rules {
         let Some(project) = &rule.project else {
             selection.rules.push(rule.clone());
             continue;
         };
-        let spelling = Spelling::of(project.trim());
-        if spelling.environment != environment {
+        let project_path = ProjectPath::of(project.trim());
+        if project_path.environment != environment {
             continue;
         }
-        let folder = Path::new(spelling.folder);
+        let folder = Path::new(project_path.folder);
         let written = folder.strip_prefix("~").map_or_else(|_| folder.to_owned(), |rest| layout.user_home.join(rest));
         let is_exact = written == layout.project || *project == project_id(environment, &layout.project);
-        let resolved = layout.projects.get(spelling.folder);
+        let resolved = layout.projects.get(project_path.folder);
         let is_within = |folder: &PathBuf| layout.project.starts_with(folder) || layout.root.starts_with(folder);
-        let may_be_meant = if spelling.is_relative() {
+        let may_be_meant = if project_path.is_relative() {
             could_name(folder, &layout.project)
         } else {
             resolved == Some(&layout.project)
@@ -81,7 +81,7 @@ pub fn select<'a>(rules: impl Iterator<Item = &'a Rule>, environment: &str, layo
         if holds {
             selection.rules.push(rule.clone());
         }
-        if may_be_meant && (!holds || spelling.is_relative()) {
+        if may_be_meant && (!holds || project_path.is_relative()) {
             let effect = if holds { "holds wherever it might be meant" } else { "does not apply" };
             selection.warnings.push(format!(
                 "the rule `{rule}` is for {project:?}, which is not a project's full path, so it {effect}; \

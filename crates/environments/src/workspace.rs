@@ -6,8 +6,8 @@ use std::{
 };
 
 use drover_config::{LOCAL, Mechanism, ProjectSettings, Settings};
-use drover_exec::{Choice, Executor, Kind, Layout, Survey};
-use drover_policy::Bounds;
+use drover_exec::{Choice, Executor, Kind, ProbeRequest, WorkspaceLayout};
+use drover_policy::PolicyContext;
 use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
 use drover_requests::{Error, Result};
 use drover_tools::WorkspaceAccess;
@@ -48,8 +48,8 @@ pub fn choice(settings: &Settings) -> Choice {
 }
 
 /// A probe with no workspace, for facts about a whole machine: its user's home, and which sandbox works.
-pub fn machine_probe(settings: &Settings) -> Survey {
-    Survey {
+pub fn machine_probe(settings: &Settings) -> ProbeRequest {
+    ProbeRequest {
         session: String::new(),
         workspace: vec!["/".into()],
         user_home: None,
@@ -74,9 +74,9 @@ fn git_settings(variables: &Variables) -> Vec<PathBuf> {
 pub struct WorkspaceInfo {
     pub environment: String,
     /// What tools may do there: the policy's context, and the sandbox.
-    pub ground: WorkspaceAccess,
+    pub access: WorkspaceAccess,
     /// The executor's answer: where the repository, the home and other folders are.
-    pub layout: Layout,
+    pub layout: WorkspaceLayout,
     /// The project's latest entry in the policy, even if its files have changed since.
     pub trust: Option<Trust>,
     /// The project's own files, if they are still as they were trusted.
@@ -105,12 +105,12 @@ impl Workspace {
         let mut info = self.probe_policy(policy, mode, session_rules).await?;
         let mut permissions = self.claude_permissions(&info.layout).await?;
         permissions.translate(remembered, &info.layout, self.cwd());
-        info.ground.bounds.rules.extend(permissions.rules);
+        info.access.policy_context.rules.extend(permissions.rules);
         info.warnings.extend(permissions.warnings);
         info.claude_entries = permissions.entries;
         self.resolve_paths(&mut info).await?;
         let servers = info.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
-        self.guard_scripts(&mut info.ground, servers).await?;
+        self.guard_scripts(&mut info.access, servers).await?;
         Ok(info)
     }
 
@@ -124,9 +124,9 @@ impl Workspace {
     }
 
     /// What to ask the executor in order to learn where `paths` lead.
-    fn request(&self, paths: Vec<String>) -> Survey {
+    fn request(&self, paths: Vec<String>) -> ProbeRequest {
         let user_home = self.variables.as_ref().and_then(|variables| variables.get("HOME")).map(PathBuf::from);
-        Survey {
+        ProbeRequest {
             session: self.session.to_string(),
             workspace: self.folders.iter().map(PathBuf::from).collect(),
             user_home: user_home.filter(|home| home.is_absolute()),
@@ -141,7 +141,7 @@ impl Workspace {
     }
 
     /// Reads the rules in Claude Code's settings: the user's and the project's.
-    async fn claude_permissions(&self, layout: &Layout) -> Result<Permissions> {
+    async fn claude_permissions(&self, layout: &WorkspaceLayout) -> Result<Permissions> {
         let mut permissions = Permissions::default();
         let mut files = self.variables.as_ref().map(SettingsFile::of_user).unwrap_or_default();
         if self.environment == LOCAL {
@@ -157,30 +157,32 @@ impl Workspace {
 
     /// Finds the files behind the paths and globs that were not known when the layout was asked for.
     async fn resolve_paths(&self, info: &mut WorkspaceInfo) -> Result<()> {
-        let is_sandboxed = info.ground.confines();
-        let bounds = &mut info.ground.bounds;
-        let mut paths = Bounds::sensitive(bounds.rules.iter());
-        paths.retain(|path| !bounds.real.contains_key(path));
-        let globs = bounds.sensitive_globs();
+        let is_sandboxed = info.access.confines();
+        let policy_context = &mut info.access.policy_context;
+        let mut paths = PolicyContext::sensitive(policy_context.rules.iter());
+        paths.retain(|path| !policy_context.real.contains_key(path));
+        let globs = policy_context.sensitive_globs();
         if paths.is_empty() && globs.is_empty() {
             return Ok(());
         }
-        let found = self.executor.layout(Survey { globs, ..self.request(paths) }).await;
+        let found = self.executor.layout(ProbeRequest { globs, ..self.request(paths) }).await;
         let found = found.map_err(|error| self.failure(error))?;
-        bounds.real.extend(found.real);
+        policy_context.real.extend(found.real);
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
-            bounds.rules.push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
+            policy_context
+                .rules
+                .push(Rule { source: Some(why.to_owned()), ..Rule::new(Verdict::Ask, Subject::Tool, "shell") });
             info.warnings.push(format!("{why}, so every command asks; name their folders instead"));
         }
         Ok(())
     }
 
     /// Adds the scripts that these command lines run to the files that a sandboxed command may not change.
-    pub async fn guard_scripts(&self, ground: &mut WorkspaceAccess, command_lines: Vec<String>) -> Result<()> {
-        if !command_lines.is_empty() && ground.bounds.mode != Mode::Full {
-            let found = self.executor.layout(Survey { command_lines, ..self.request(Vec::new()) }).await;
-            let guarded = &mut ground.bounds.guarded;
+    pub async fn guard_scripts(&self, access: &mut WorkspaceAccess, command_lines: Vec<String>) -> Result<()> {
+        if !command_lines.is_empty() && access.policy_context.mode != Mode::Full {
+            let found = self.executor.layout(ProbeRequest { command_lines, ..self.request(Vec::new()) }).await;
+            let guarded = &mut access.policy_context.guarded;
             guarded.extend(found.map_err(|error| self.failure(error))?.guarded);
             guarded.sort();
             guarded.dedup();
@@ -191,7 +193,7 @@ impl Workspace {
     /// Probes with the rules of Drover's own policy, and without Claude Code's.
     async fn probe_policy(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
         let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
-        let mut probe = self.request(Bounds::sensitive(policy.rules.iter().chain(trusted)));
+        let mut probe = self.request(PolicyContext::sensitive(policy.rules.iter().chain(trusted)));
         probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
         let workspace = probe.workspace.clone();
         let choice = self.choice.clone();
@@ -212,8 +214,9 @@ impl Workspace {
             .flat_map(|trust| &trust.rules)
             .filter(|rule| project.is_some() || rule.verdict != Verdict::Allow);
         let rules = selection.rules.into_iter().chain(trusted.cloned()).collect();
-        let Layout { sandbox, home, user_home, temp, real, git, git_files, guarded, root, .. } = layout.clone();
-        let bounds = Bounds {
+        let WorkspaceLayout { sandbox, home, user_home, temp, real, git, git_files, guarded, root, .. } =
+            layout.clone();
+        let policy_context = PolicyContext {
             mode,
             rules,
             has_sandbox: sandbox.is_ok(),
@@ -227,10 +230,10 @@ impl Workspace {
             user_home,
             real,
         };
-        let ground = WorkspaceAccess { bounds, project: id, root, choice, withheld: Vec::new() };
+        let access = WorkspaceAccess { policy_context, project: id, root, choice, withheld: Vec::new() };
         Ok(WorkspaceInfo {
             environment: self.environment.clone(),
-            ground,
+            access,
             layout,
             trust,
             project,
@@ -250,7 +253,7 @@ impl Workspace {
 
     /// The id of the project that a folder on this machine belongs to. `None` if there is no such folder.
     pub async fn project_of(&self, folder: &str) -> Result<Option<String>> {
-        let probe = Survey { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
+        let probe = ProbeRequest { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
         let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
         let Some(real) = layout.real.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
         if self.executor.stat(real).await.map_err(|error| self.failure(error))?.kind != Kind::Folder {
@@ -259,12 +262,12 @@ impl Workspace {
         Ok(layout.projects.get(folder).map(|project| project_id(&self.environment, project)))
     }
 
-    fn project_id(&self, layout: &Layout) -> String {
+    fn project_id(&self, layout: &WorkspaceLayout) -> String {
         project_id(&self.environment, &layout.project)
     }
 
     /// The project's own files as they are now, trusted or not.
-    pub async fn project(&self, layout: &Layout) -> Result<Option<Project>> {
+    pub async fn project(&self, layout: &WorkspaceLayout) -> Result<Option<Project>> {
         Project::read(&self.executor, layout, self.project_id(layout)).await
     }
 

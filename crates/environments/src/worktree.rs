@@ -56,12 +56,12 @@ impl Checkout {
     ) -> Result<Self> {
         // Probe from `/`, since the worktree itself may have gone.
         let workspace = Workspace { folders: vec!["/".to_owned()], ..workspace };
-        let ground = workspace.probe_without_rules().await?.ground;
+        let access = workspace.probe_without_rules().await?.access;
         let secrets = workspaces.keyring.secrets(&snapshot.settings);
         let CommandEnv { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
-        let confinement = ground.confines().then(|| Confinement {
-            hidden: ground.bounds.private(),
-            choice: ground.choice.clone(),
+        let confinement = access.confines().then(|| Confinement {
+            hidden: access.policy_context.private(),
+            choice: access.choice.clone(),
             withheld,
         });
         // An agent may have put programs in the workspace under the names of those that git runs.

@@ -29,11 +29,11 @@ pub use place::end_executors;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use reserve::Reserve;
 pub use wire::{
-    ASIDE, Access, Activity, Authorship, Choice, Chunk, Command, Comparison, Confinement, Difference, Effect, Expect,
-    Facts, Fate, FileChange, Format1, Found, Frame, Gather, Gathered, Harvest, Hit, Kind, Launch, Layout, Left,
-    Mechanism, Merge, MergePlan, Notes, Outcome, PORT, Reason, RefChange, Request, Restore, Reverted, Running, Sandbox,
-    Search, Selected, Selection, Slice, Stat, Stdin, Survey, Telling, TurnStart, Wanted, Worktree, WorktreeDiff,
-    WorktreeMade, Write, digest,
+    Access, Activity, AgentWrite, Authorship, Choice, Chunk, Command, Comparison, Confinement, Difference, Effect,
+    Expect, Facts, FileChange, Format1, Found, Frame, Gather, Gathered, GatheredFiles, GuardOutcome, Hit, Kind, Launch,
+    Left, Mechanism, Merge, MergePlan, Notes, Outcome, PORT, ProbeRequest, Reason, RefChange, Request, Restore,
+    Reverted, Running, SIDE_CHANNEL_PIPES, Sandbox, Search, Selected, Selection, Slice, Stat, Stdin, TurnStart, Wanted,
+    WorkspaceLayout, Worktree, WorktreeDiff, WorktreeMade, Write, digest,
 };
 
 /// This machine's name.

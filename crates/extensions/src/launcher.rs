@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_accounts::Secrets;
 use drover_config::{KeySource, McpServer, Settings, expand};
 use drover_environments::Keyring;
-use drover_mcp::{OAuth, Program, Server, Spec, Tokens, Way};
+use drover_mcp::{OAuth, Program, Server, Spec, Tokens, Transport};
 use drover_protocol::{LogLine, Variables};
 use drover_requests::Error;
 
@@ -95,21 +95,21 @@ impl Launcher {
     }
 
     /// How to reach a server: by starting its program, or over HTTP.
-    fn way(&self, server: &McpServer, origin: &Origin) -> Result<Way, String> {
+    fn transport(&self, server: &McpServer, origin: &Origin) -> Result<Transport, String> {
         let settings = self.secrets.settings();
         let fill =
             |text: &Option<String>| text.as_deref().map(|text| self.fill(text.trim(), origin, &settings)).transpose();
         let Some(url) = fill(&server.url)? else {
             let program = self.program(server.command.iter().chain(&server.args), &server.env, origin)?;
             let cwd = fill(&server.cwd)?.map_or_else(|| origin.folder.clone(), |cwd| origin.folder.join(cwd));
-            return Ok(Way::Program(Program { cwd, ..program }));
+            return Ok(Transport::Program(Program { cwd, ..program }));
         };
         let oauth = OAuth {
             client_id: fill(&server.client_id)?,
             client_secret: fill(&server.client_secret)?,
             client_metadata_url: fill(&server.client_metadata_url)?,
         };
-        Ok(Way::Http { url, headers: self.fill_all(&server.headers, origin, &settings)?, oauth })
+        Ok(Transport::Http { url, headers: self.fill_all(&server.headers, origin, &settings)?, oauth })
     }
 
     /// Makes `running` match `declared`, and keeps the servers that have not changed. Of two with one name, the first
@@ -121,8 +121,9 @@ impl Launcher {
                 continue;
             }
             let McpServer { timeout, enabled_tools, disabled_tools, .. } = server.clone().unwrap_or_default();
-            let way = server.and_then(|server| self.way(&server, &origin)).unwrap_or_else(Way::Broken);
-            let spec = Spec { name, source: origin.source, way, timeout, enabled_tools, disabled_tools };
+            let transport =
+                server.and_then(|server| self.transport(&server, &origin)).unwrap_or_else(Transport::Broken);
+            let spec = Spec { name, source: origin.source, transport, timeout, enabled_tools, disabled_tools };
             let kept = before.iter().find(|known| *known.spec() == spec).cloned();
             running.push(kept.unwrap_or_else(|| {
                 let tokens = Arc::new(StoredTokens::new(&spec, self.secrets.clone()));
@@ -141,7 +142,7 @@ struct StoredTokens {
 impl StoredTokens {
     /// The secret's name includes a hash of the URL, so that another server of the same name never gets the tokens.
     fn new(spec: &Spec, secrets: Arc<Secrets>) -> Self {
-        let url = if let Way::Http { url, .. } = &spec.way { url.as_str() } else { "" };
+        let url = if let Transport::Http { url, .. } = &spec.transport { url.as_str() } else { "" };
         Self { secrets, name: format!("mcp.{}.{}", spec.name, &drover_exec::digest(url.as_bytes())[..11]) }
     }
 }

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use drover_exec::{Frame, Request};
 use drover_models::{Dialect, Framing, Incoming, Target};
-use drover_policy::{Action, Bounds, judge};
+use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Verdict};
 use futures_util::FutureExt;
 
@@ -94,7 +94,11 @@ fn commands(input: &[u8]) {
     let action = [Action::Command(String::from_utf8_lossy(input).into_owned())];
     let allows = |mode| {
         let (workspace, home, user_home) = (vec!["/project".into()], "/user/.drover".into(), "/user".into());
-        judge(&action, &Bounds { mode, workspace, home, user_home, temp: "/temp".into(), ..Bounds::default() }).verdict
+        judge(
+            &action,
+            &PolicyContext { mode, workspace, home, user_home, temp: "/temp".into(), ..PolicyContext::default() },
+        )
+        .verdict
             == Verdict::Allow
     };
     assert!(!allows(Mode::ReadOnly) || allows(Mode::Ask));

@@ -16,7 +16,7 @@ use rmcp::{
 use tokio::time::timeout;
 
 use crate::{
-    Connection, Spec, Standing, Supervisor, Tokens, Way,
+    Connection, ProcessState, Spec, Supervisor, Tokens, Transport,
     dispatcher::Dispatcher,
     failure::{login_advice, root_cause},
     http::{SessionGuard, http_client},
@@ -53,9 +53,9 @@ impl Connector {
     /// Connects with one kind of handshake, and gives the reason why the connection ended. It is an error if it never
     /// came up.
     async fn attempt(&self, lifecycle: ClientLifecycleMode) -> Result<String, String> {
-        match &self.spec.way {
-            Way::Broken(why) => Err(why.clone()),
-            Way::Program(program) => {
+        match &self.spec.transport {
+            Transport::Broken(why) => Err(why.clone()),
+            Transport::Program(program) => {
                 let mut child = program.start()?;
                 let last_stderr_line = self.supervisor.listen(child.stderr.take());
                 let pipes = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
@@ -81,7 +81,7 @@ impl Connector {
                 };
                 ended.map(explain).map_err(explain)
             }
-            Way::Http { url, headers, .. } => {
+            Transport::Http { url, headers, .. } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 for (name, value) in headers {
                     let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
@@ -124,7 +124,7 @@ impl Connector {
             .map_err(|error| self.refusal(&error))?;
         *self.challenge.lock() = None;
         let connection = Connection::new(&self.spec, service, self.challenge.clone()).await?;
-        self.supervisor.standing.send_replace(Standing::Ready(connection.clone()));
+        self.supervisor.process_state.send_replace(ProcessState::Ready(connection.clone()));
         Ok(connection)
     }
 

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Failure, PATIENCE, Spec,
+    Failure, READY_TIMEOUT, Spec,
     dispatcher::{CallChannel, Dispatcher, ask},
     failure::{login_advice, root_cause},
     skill_cache::SkillCache,
@@ -96,7 +96,7 @@ impl Connection {
                 while let Ok(Some(_)) = changes.next().await {
                     changed.store(true, SeqCst);
                 }
-                sleep(PATIENCE).await;
+                sleep(READY_TIMEOUT).await;
                 changed.store(true, SeqCst);
             }
         };
@@ -204,7 +204,9 @@ impl Connection {
             }
             Ok(items)
         };
-        timeout(PATIENCE, read).await.map_err(|_| Failure::Unknown(format!("{method} took more than {PATIENCE:?}")))?
+        timeout(READY_TIMEOUT, read)
+            .await
+            .map_err(|_| Failure::Unknown(format!("{method} took more than {READY_TIMEOUT:?}")))?
     }
 
     /// Sends a request, and goes through as many rounds of input as the server asks for. With no `call`, nobody can be

@@ -16,7 +16,7 @@ pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
     let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;
     // A redirect would carry the headers to wherever it points.
     let client =
-        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::PATIENCE);
+        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(crate::READY_TIMEOUT);
     let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
     if is_here { client.no_proxy() } else { client }.build().map_err(|error| root_cause(&error))
 }

@@ -23,8 +23,8 @@ pub use dispatcher::{Answer, Question};
 pub use failure::Failure;
 pub use oauth::Tokens;
 pub use server::Server;
-pub use spec::{OAuth, Spec, Way};
-pub use supervise::{Program, Standing, Supervisor};
+pub use spec::{OAuth, Spec, Transport};
+pub use supervise::{ProcessState, Program, Supervisor};
 
 /// The timeout for a listing, and for how long a turn waits for a server that is starting.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+pub const READY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rmcp::transport::auth::{AuthError, AuthorizationManager, CredentialStore, OAuthClientConfig, StoredCredentials};
 use serde::{Deserialize, Serialize};
 
-use crate::{OAuth, Spec, Way, http::http_client};
+use crate::{OAuth, Spec, Transport, http::http_client};
 
 /// Where one server's tokens are kept, encrypted.
 #[async_trait]
@@ -68,7 +68,7 @@ pub(crate) struct Authorizer<'a> {
 
 impl<'a> Authorizer<'a> {
     pub async fn new(spec: &'a Spec, tokens: &Arc<dyn Tokens>) -> Result<Self, String> {
-        let Way::Http { url, oauth, .. } = &spec.way else {
+        let Transport::Http { url, oauth, .. } = &spec.transport else {
             return Err("only a server with a url has a login".into());
         };
         // This checks the url, and installs the TLS provider that the SDK's own client needs.

@@ -8,7 +8,7 @@ use rmcp::transport::auth::AuthorizationSession;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Connection, PATIENCE, Spec, Standing, Supervisor, Tokens, connect::Connector};
+use crate::{Connection, ProcessState, READY_TIMEOUT, Spec, Supervisor, Tokens, connect::Connector};
 
 pub struct Server {
     pub(crate) connector: Arc<Connector>,
@@ -49,34 +49,34 @@ impl Server {
     /// for a person.
     pub async fn present(&self) -> Result<Arc<Connection>, String> {
         let began = self.start();
-        self.wait(began + PATIENCE, |standing| !matches!(standing, Standing::Starting)).await
+        self.wait(began + READY_TIMEOUT, |process_state| !matches!(process_state, ProcessState::Starting)).await
     }
 
     /// The connection for a call. If the server has failed, it waits for one more attempt.
     pub async fn connection(&self) -> Result<Arc<Connection>, String> {
         self.start();
-        let deadline = Instant::now() + PATIENCE;
-        let mut standing = self.connector.supervisor.standing.subscribe();
-        let is_dead = |standing: &Standing<Arc<Connection>>| matches!(standing, Standing::Ready(connection) if connection.is_lost());
-        let _ = timeout_at(deadline, standing.wait_for(|standing| !is_dead(standing))).await;
-        if matches!(*standing.borrow_and_update(), Standing::Failed(_)) {
+        let deadline = Instant::now() + READY_TIMEOUT;
+        let mut process_state = self.connector.supervisor.process_state.subscribe();
+        let is_dead = |process_state: &ProcessState<Arc<Connection>>| matches!(process_state, ProcessState::Ready(connection) if connection.is_lost());
+        let _ = timeout_at(deadline, process_state.wait_for(|process_state| !is_dead(process_state))).await;
+        if matches!(*process_state.borrow_and_update(), ProcessState::Failed(_)) {
             self.connector.supervisor.hurry();
-            let _ = timeout_at(deadline, standing.changed()).await;
+            let _ = timeout_at(deadline, process_state.changed()).await;
         }
-        self.wait(deadline, |standing| !matches!(standing, Standing::Starting)).await
+        self.wait(deadline, |process_state| !matches!(process_state, ProcessState::Starting)).await
     }
 
     async fn wait(
         &self,
         deadline: Instant,
-        is_settled: impl Fn(&Standing<Arc<Connection>>) -> bool,
+        is_settled: impl Fn(&ProcessState<Arc<Connection>>) -> bool,
     ) -> Result<Arc<Connection>, String> {
-        let mut standing = self.connector.supervisor.standing.subscribe();
+        let mut process_state = self.connector.supervisor.process_state.subscribe();
         let name = &self.spec().name;
-        let _ = timeout_at(deadline, standing.wait_for(is_settled)).await;
-        match standing.borrow().clone() {
-            Standing::Ready(connection) => Ok(connection),
-            Standing::Failed(why) => Err(format!("the MCP server {name} has failed: {why}")),
+        let _ = timeout_at(deadline, process_state.wait_for(is_settled)).await;
+        match process_state.borrow().clone() {
+            ProcessState::Ready(connection) => Ok(connection),
+            ProcessState::Failed(why) => Err(format!("the MCP server {name} has failed: {why}")),
             _ => Err(format!("the MCP server {name} is still starting")),
         }
     }
@@ -92,7 +92,7 @@ impl Server {
         let connector = self.connector.clone();
         let mut task = self.task.lock();
         *task = None;
-        connector.supervisor.standing.send_replace(Standing::Starting);
+        connector.supervisor.process_state.send_replace(ProcessState::Starting);
         *task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             connector.supervisor.run(|| connector.connect_until_lost()).await
         })));

@@ -10,7 +10,7 @@ pub struct Spec {
     pub name: String,
     /// Who has declared it.
     pub source: String,
-    pub way: Way,
+    pub transport: Transport,
     /// How long a call may go on without reporting progress.
     pub timeout: Duration,
     /// The only tools to offer, by the server's own names.
@@ -20,7 +20,7 @@ pub struct Spec {
 
 /// How a server is reached.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Way {
+pub enum Transport {
     Program(Program),
     Http {
         url: String,

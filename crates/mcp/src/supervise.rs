@@ -50,7 +50,7 @@ impl Program {
 
 /// The state of something that is supervised.
 #[derive(Clone, Debug, Default)]
-pub enum Standing<T> {
+pub enum ProcessState<T> {
     #[default]
     Idle,
     Starting,
@@ -60,14 +60,14 @@ pub enum Standing<T> {
 
 /// Restarts something whenever it ends, and keeps its state and its log.
 pub struct Supervisor<T> {
-    pub standing: watch::Sender<Standing<T>>,
+    pub process_state: watch::Sender<ProcessState<T>>,
     log: Arc<Mutex<VecDeque<LogLine>>>,
     hurry: Notify,
 }
 
 impl<T> Default for Supervisor<T> {
     fn default() -> Self {
-        Self { standing: watch::Sender::new(Standing::Idle), log: Arc::default(), hurry: Notify::new() }
+        Self { process_state: watch::Sender::new(ProcessState::Idle), log: Arc::default(), hurry: Notify::new() }
     }
 }
 
@@ -79,7 +79,7 @@ impl<T> Supervisor<T> {
             let began = Instant::now();
             let why = attempt().await;
             add_line(&self.log, format!("failed: {why}"));
-            self.standing.send_replace(Standing::Failed(why));
+            self.process_state.send_replace(ProcessState::Failed(why));
             if began.elapsed() > LONGEST_PAUSE {
                 pauses = BACKOFF.build();
             }
@@ -94,11 +94,11 @@ impl<T> Supervisor<T> {
     }
 
     pub fn health(&self) -> (Health, Option<String>) {
-        match &*self.standing.borrow() {
-            Standing::Idle => (Health::Idle, None),
-            Standing::Starting => (Health::Starting, None),
-            Standing::Ready(_) => (Health::Ready, None),
-            Standing::Failed(why) => (Health::Failed, Some(why.clone())),
+        match &*self.process_state.borrow() {
+            ProcessState::Idle => (Health::Idle, None),
+            ProcessState::Starting => (Health::Starting, None),
+            ProcessState::Ready(_) => (Health::Ready, None),
+            ProcessState::Failed(why) => (Health::Failed, Some(why.clone())),
         }
     }
 

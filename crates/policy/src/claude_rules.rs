@@ -13,9 +13,8 @@ use drover_protocol::{Rule, Subject, Verdict};
 use serde_json::Value;
 
 use crate::{
-    Bounds,
-    bounds::{is_glob, normalize},
-    check,
+    PolicyContext, check,
+    policy_context::{is_glob, normalize},
     rule::{Matcher, matches_wildcards},
     shell,
 };
@@ -112,17 +111,17 @@ impl ClaudeRule {
     /// Whether a call might fall under the rule. Where that cannot be told, it does.
     ///
     /// `tool` and `input` are as Claude Code would give them to a hook. `project` is what `/path` starts from.
-    pub fn covers(&self, tool: &str, input: &Value, project: &Path, bounds: &Bounds) -> bool {
+    pub fn covers(&self, tool: &str, input: &Value, project: &Path, policy_context: &PolicyContext) -> bool {
         if !self.names(tool) {
             return false;
         }
         if self.specifier.is_none() {
             return true;
         }
-        let folders = [project.to_owned(), bounds.expand(".")];
+        let folders = [project.to_owned(), policy_context.expand(".")];
         let translation = self.translate(Verdict::Deny, Anchors { working: &folders, settings: &folders });
         // An exception, such as `Read(!a)`, has no rules.
-        translation.rules.is_empty() || translation.rules.iter().any(|rule| matches_input(rule, input, bounds))
+        translation.rules.is_empty() || translation.rules.iter().any(|rule| matches_input(rule, input, policy_context))
     }
 
     /// Whether the rule is about the tool that Claude Code calls `tool`.
@@ -207,15 +206,17 @@ impl ClaudeRule {
 }
 
 /// Whether a translated rule matches the input of a call. An input that lacks what the rule is about matches.
-fn matches_input(rule: &Rule, input: &Value, bounds: &Bounds) -> bool {
-    let matcher = Matcher::new(rule, bounds);
+fn matches_input(rule: &Rule, input: &Value, policy_context: &PolicyContext) -> bool {
+    let matcher = Matcher::new(rule, policy_context);
     let path = ["file_path", "notebook_path", "path"].iter().find_map(|name| input[name].as_str());
     match (rule.subject, input["command"].as_str()) {
         (Subject::Command, Some(script)) => {
             let analysis = shell::analyse(script);
             analysis.unclear.is_some() || analysis.parts.iter().any(|words| matcher.matches_command(words))
         }
-        (Subject::Read | Subject::Write, _) => path.is_none_or(|path| matcher.matches_path(&bounds.expand(path))),
+        (Subject::Read | Subject::Write, _) => {
+            path.is_none_or(|path| matcher.matches_path(&policy_context.expand(path)))
+        }
         (Subject::Host, _) => {
             let url = input["url"].as_str().and_then(|url| url::Url::parse(url).ok());
             url.as_ref().and_then(url::Url::host_str).is_none_or(|host| matcher.matches_name(host))

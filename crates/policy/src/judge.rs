@@ -11,11 +11,10 @@ use drover_protocol::{
 };
 
 use crate::{
-    Bounds,
-    bounds::is_glob,
-    check,
+    PolicyContext, check,
     harmless::{is_harmless, only_reads},
     is_public,
+    policy_context::is_glob,
     rule::{Matcher, literal, pattern_for},
     shell::{Analysis, analyse},
 };
@@ -65,8 +64,8 @@ impl Judgement {
 }
 
 /// Says whether the actions may go ahead together. Each must be allowed, and a denial wins.
-pub fn judge(actions: &[Action], bounds: &Bounds) -> Judgement {
-    let mut judge = Judge::new(bounds);
+pub fn judge(actions: &[Action], policy_context: &PolicyContext) -> Judgement {
+    let mut judge = Judge::new(policy_context);
     for action in actions.iter() {
         judge.action(action);
     }
@@ -79,32 +78,32 @@ pub fn judge(actions: &[Action], bounds: &Bounds) -> Judgement {
 }
 
 /// Tells which files may come along with a folder that may be read: those that no further rule or secret keeps back.
-pub fn open_below<'a>(folder: &'a Path, bounds: &'a Bounds) -> impl Fn(&Path) -> bool + 'a {
-    let is_full = bounds.mode == Mode::Full;
-    let mut matchers = Judge::new(bounds).matchers;
+pub fn open_below<'a>(folder: &'a Path, policy_context: &'a PolicyContext) -> impl Fn(&Path) -> bool + 'a {
+    let is_full = policy_context.mode == Mode::Full;
+    let mut matchers = Judge::new(policy_context).matchers;
     matchers.retain(|matcher| {
-        let restricts = matcher.rule.verdict != Allow && counts(matcher.rule, bounds);
+        let restricts = matcher.rule.verdict != Allow && counts(matcher.rule, policy_context);
         restricts && matcher.rule.subject == Subject::Read && !matcher.matches_path(folder)
     });
-    let mut secrets = if is_full { Vec::new() } else { bounds.private() };
-    secrets.retain(|secret| *secret == bounds.home || !bounds.is_hidden_by(secret, folder));
+    let mut secrets = if is_full { Vec::new() } else { policy_context.private() };
+    secrets.retain(|secret| *secret == policy_context.home || !policy_context.is_hidden_by(secret, folder));
     move |path| {
         !matchers.iter().any(|matcher| matcher.matches_path(path))
-            && !secrets.iter().any(|secret| bounds.is_hidden_by(secret, path))
+            && !secrets.iter().any(|secret| policy_context.is_hidden_by(secret, path))
     }
 }
 
 /// Whether a rule has a say. In `full` mode the policy's own rules never ask. Those from Claude Code's settings do, as
 /// they would there, and so do those that stand in for a rule that cannot be understood.
-fn counts(rule: &Rule, bounds: &Bounds) -> bool {
-    bounds.mode != Mode::Full || rule.verdict != Ask || rule.source.is_some()
+fn counts(rule: &Rule, policy_context: &PolicyContext) -> bool {
+    policy_context.mode != Mode::Full || rule.verdict != Ask || rule.source.is_some()
 }
 
 /// What holds where no rule speaks.
 type Usual = (Verdict, &'static str);
 
 pub(crate) struct Judge<'a> {
-    bounds: &'a Bounds,
+    policy_context: &'a PolicyContext,
     pub matchers: Vec<Matcher<'a>>,
     /// A rule allows the tool as a whole, so that its ordinary work does not ask.
     tool_is_allowed: bool,
@@ -113,9 +112,9 @@ pub(crate) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(bounds: &'a Bounds) -> Self {
-        let matchers = bounds.rules.iter().map(|rule| Matcher::new(rule, bounds)).collect();
-        Self { bounds, matchers, tool_is_allowed: false, findings: Vec::new(), remedies: Some(Vec::new()) }
+    pub fn new(policy_context: &'a PolicyContext) -> Self {
+        let matchers = policy_context.rules.iter().map(|rule| Matcher::new(rule, policy_context)).collect();
+        Self { policy_context, matchers, tool_is_allowed: false, findings: Vec::new(), remedies: Some(Vec::new()) }
     }
 
     fn verdict(&self) -> Verdict {
@@ -125,12 +124,15 @@ impl<'a> Judge<'a> {
     /// The strongest rule that matches.
     fn rule(&self, subject: Subject, matches: impl Fn(&Matcher) -> bool) -> Option<&'a Rule> {
         let matching = self.matchers.iter().filter(|matcher| matcher.rule.subject == subject && matches(matcher));
-        matching.map(|matcher| matcher.rule).filter(|rule| counts(rule, self.bounds)).max_by_key(|rule| rule.verdict)
+        matching
+            .map(|matcher| matcher.rule)
+            .filter(|rule| counts(rule, self.policy_context))
+            .max_by_key(|rule| rule.verdict)
     }
 
     /// What the mode denies, no rule allows.
     fn find(&mut self, action: String, rule: Option<&Rule>, usual: Usual, remedy: Option<(Subject, String)>) {
-        let is_full = self.bounds.mode == Mode::Full;
+        let is_full = self.policy_context.mode == Mode::Full;
         let rule = rule.filter(|rule| rule.verdict == Deny || usual.0 != Deny);
         let (verdict, reason) = match (rule, usual) {
             (Some(rule @ Rule { source: Some(source), .. }), _) => {
@@ -160,7 +162,7 @@ impl<'a> Judge<'a> {
     }
 
     fn unless_read_only(&self, usual: Usual) -> Usual {
-        match self.bounds.mode {
+        match self.policy_context.mode {
             Mode::ReadOnly => (Deny, "the session is read-only"),
             Mode::Plan => (Deny, "the session is read-only until its plan is approved"),
             _ => usual,
@@ -169,11 +171,11 @@ impl<'a> Judge<'a> {
 
     /// Mode `auto` lets changes pass because they can be undone.
     fn require_checkpoint(&mut self, action: &Action) {
-        if !self.bounds.lacks_checkpoint || self.bounds.mode != Mode::Auto {
+        if !self.policy_context.lacks_checkpoint || self.policy_context.mode != Mode::Auto {
             return;
         }
         let changes_files = match action {
-            Action::Write(path) => !path.starts_with(&self.bounds.temp),
+            Action::Write(path) => !path.starts_with(&self.policy_context.temp),
             Action::Command(script) => !only_reads(script),
             Action::Mcp { read_only, .. } => !read_only,
             _ => false,
@@ -247,28 +249,29 @@ impl<'a> Judge<'a> {
     }
 
     fn path(&mut self, subject: Subject, path: &Path) {
-        let bounds = self.bounds;
+        let policy_context = self.policy_context;
         let writes = subject == Subject::Write;
         let mut rule = self.path_rule(subject, path);
-        let secret = bounds.credentials().find(|secret| bounds.is_hidden_by(secret, path));
-        let is_guarded = writes && bounds.is_guarded(path);
-        let mut usual = if bounds.mode == Mode::Full {
+        let secret = policy_context.credentials().find(|secret| policy_context.is_hidden_by(secret, path));
+        let is_guarded = writes && policy_context.is_guarded(path);
+        let mut usual = if policy_context.mode == Mode::Full {
             (Allow, "")
-        } else if !writes && bounds.library().any(|folder| path.starts_with(folder)) {
+        } else if !writes && policy_context.library().any(|folder| path.starts_with(folder)) {
             (Allow, "it belongs to a skill or a plugin")
-        } else if bounds.is_hidden_by(&bounds.home, path) {
+        } else if policy_context.is_hidden_by(&policy_context.home, path) {
             (Deny, "it is in Drover's own home")
         } else if secret.is_some() || is_guarded {
             // A rule for a folder around it was not written with this in mind.
-            let is_special =
-                |start: &PathBuf| secret.map_or_else(|| bounds.is_guarded(start), |secret| start.starts_with(secret));
+            let is_special = |start: &PathBuf| {
+                secret.map_or_else(|| policy_context.is_guarded(start), |secret| start.starts_with(secret))
+            };
             rule = rule.filter(|rule| rule.verdict != Allow).or_else(|| {
                 self.rule(subject, |matcher| matcher.matches_path(path) && matcher.paths.iter().any(is_special))
             });
             (Ask, if is_guarded { "it can make git or Drover run something later" } else { "it may hold credentials" })
         } else {
-            match (bounds.holds(path), writes, bounds.mode) {
-                (true, true, Mode::Ask) if !path.starts_with(&bounds.temp) => self.asks("it changes a file"),
+            match (policy_context.holds(path), writes, policy_context.mode) {
+                (true, true, Mode::Ask) if !path.starts_with(&policy_context.temp) => self.asks("it changes a file"),
                 (true, ..) => (Allow, "it is in the workspace"),
                 (false, false, Mode::Auto) => (Allow, "the sandbox may read it"),
                 (false, ..) => (Ask, "it is outside the workspace"),
@@ -277,18 +280,19 @@ impl<'a> Judge<'a> {
         if writes {
             usual = self.unless_read_only(usual);
         }
-        let root = bounds.workspace.iter().find(|root| path.starts_with(root) && secret.is_none() && !is_guarded);
+        let root =
+            policy_context.workspace.iter().find(|root| path.starts_with(root) && secret.is_none() && !is_guarded);
         let pattern = literal(root.map_or(path, |root| root));
         let action = format!("{} {}", if writes { "write" } else { "read" }, path.display());
         self.find(action, rule, usual, pattern.map(|pattern| (subject, pattern.to_owned())));
     }
 
     fn command(&mut self, analysis: &Analysis) {
-        let bounds = self.bounds;
-        let runs_freely = matches!(bounds.mode, Mode::Auto | Mode::Full);
+        let policy_context = self.policy_context;
+        let runs_freely = matches!(policy_context.mode, Mode::Auto | Mode::Full);
         let unsafe_here = "there is no sandbox here";
         if let Some(why) = analysis.unclear {
-            let usual = match (runs_freely, bounds.has_sandbox) {
+            let usual = match (runs_freely, policy_context.has_sandbox) {
                 (true, true) => (Allow, "it runs in the sandbox"),
                 (true, false) => self.asks(unsafe_here),
                 (false, _) => self.unless_read_only(self.asks("it cannot be analysed")),
@@ -302,7 +306,7 @@ impl<'a> Judge<'a> {
         }
         for words in &analysis.parts {
             let rule = self.rule(Subject::Command, |matcher| matcher.matches_command(words));
-            let usual = match (bounds.has_sandbox, runs_freely, is_harmless(words)) {
+            let usual = match (policy_context.has_sandbox, runs_freely, is_harmless(words)) {
                 (true, true, _) => (Allow, "it runs in the sandbox"),
                 (true, _, true) => (Allow, "it only reads"),
                 (false, true, _) | (false, _, true) => self.asks(unsafe_here),
@@ -328,12 +332,12 @@ impl<'a> Judge<'a> {
         let redirects =
             redirects.into_iter().flat_map(|(subject, paths)| paths.iter().map(move |path| (subject, path, true)));
         for (subject, written, is_path) in arguments.chain(redirects) {
-            let path = bounds.expand(written);
+            let path = policy_context.expand(written);
             // Claude Code's `Read(./build)` says nothing of `make build`.
             let may_be_meant = |rule: &Rule| rule.source.is_none() || is_path || written.contains(['/', '.']);
             let is_restricted =
                 self.path_rule(subject, &path).is_some_and(|rule| rule.verdict != Allow && may_be_meant(rule));
-            let is_news = subject == Subject::Write || !bounds.holds(&path);
+            let is_news = subject == Subject::Write || !policy_context.holds(&path);
             if is_restricted || (is_path && is_news && !runs_freely && analysis.unclear.is_none()) {
                 self.path(subject, &path);
             }

@@ -3,18 +3,18 @@
 //! This crate is internal: its API may change in any release.
 
 mod address;
-mod bounds;
 mod claude_rules;
 mod confine;
 mod harmless;
 mod judge;
+mod policy_context;
 mod rule;
 mod shell;
 
 pub use address::is_public;
-pub use bounds::Bounds;
 pub use claude_rules::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use harmless::only_reads;
 pub use judge::{Action, Judgement, judge, open_below};
+pub use policy_context::PolicyContext;
 pub use rule::{check, literal, pattern_of_path};

@@ -6,8 +6,8 @@ use drover_protocol::{Rule, Subject, Verdict};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::{
-    Bounds,
-    bounds::{absolute_glob, is_glob},
+    PolicyContext,
+    policy_context::{absolute_glob, is_glob},
     shell::{self, program},
 };
 
@@ -75,7 +75,7 @@ pub(crate) struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(rule: &'a Rule, bounds: &Bounds) -> Self {
+    pub fn new(rule: &'a Rule, policy_context: &PolicyContext) -> Self {
         let mut matcher = Self { rule, words: Vec::new(), paths: Vec::new(), glob: None };
         let pattern = &rule.pattern;
         match rule.subject {
@@ -83,15 +83,16 @@ impl<'a> Matcher<'a> {
                 matcher.words = shell::words(pattern).unwrap_or_default()
             }
             Subject::Read | Subject::Write if is_glob(pattern) => {
-                let whole = absolute_glob(rule, bounds);
+                let whole = absolute_glob(rule, policy_context);
                 matcher.glob = glob(&whole);
                 if rule.verdict != Verdict::Allow {
-                    matcher.paths = bounds.real.get(&whole).cloned().unwrap_or_default();
+                    matcher.paths = policy_context.real.get(&whole).cloned().unwrap_or_default();
                 }
             }
             Subject::Read | Subject::Write => {
-                let real = bounds.real.get(pattern).into_iter().flatten().filter(|_| rule.verdict != Verdict::Allow);
-                matcher.paths = real.cloned().chain([bounds.expand(pattern)]).collect();
+                let real =
+                    policy_context.real.get(pattern).into_iter().flatten().filter(|_| rule.verdict != Verdict::Allow);
+                matcher.paths = real.cloned().chain([policy_context.expand(pattern)]).collect();
             }
             Subject::Host | Subject::Tool => {}
         }

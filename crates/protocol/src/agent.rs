@@ -81,14 +81,15 @@ pub struct AgentAsked {
     /// What its driver needs to word the answer. It has no stable shape.
     pub request: Value,
     /// What it asks to do. Null if it waits for the result of one of Drover's tools.
-    pub wish: Option<Wish>,
+    #[serde(rename = "wish")]
+    pub requested_action: Option<RequestedAction>,
 }
 
 /// What an external agent asks permission for, in one form for all agents.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Wish {
+pub enum RequestedAction {
     /// To run a command; with `outside`, without a sandbox.
     Command { command: String, cwd: Option<String>, outside: bool, reason: Option<String>, dismissible: bool },
     /// To type into a command that runs outside the sandbox.
@@ -115,7 +116,8 @@ pub enum Wish {
 #[serde(default)]
 pub struct AgentSynced {
     /// The state that its driver needs to go on from there. It has no stable shape.
-    pub memo: Value,
+    #[serde(rename = "memo")]
+    pub saved_state: Value,
     /// Whether the process has started up, and can take a message.
     pub ready: bool,
     /// The agent's own name for the conversation, by which another process resumes it.

@@ -10,7 +10,8 @@ use crate::{CallId, InteractionOpened, Timestamp, ToolCall};
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct CallMade {
     pub call: ToolCall,
-    pub duty: Duty,
+    #[serde(rename = "duty")]
+    pub call_origin: CallOrigin,
     /// When it is cancelled, if it has not finished.
     pub deadline: Option<Timestamp>,
 }
@@ -19,7 +20,7 @@ pub struct CallMade {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Duty {
+pub enum CallOrigin {
     /// To run the turn's `verify` command.
     Verify,
     /// To have the turn's work reviewed.

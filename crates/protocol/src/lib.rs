@@ -56,12 +56,12 @@ pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use lineage::*;
 pub use message::{
-    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role, Terms,
-    ToolCall, Usage,
+    Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role,
+    ToolCall, TurnOptions, Usage,
 };
 pub use mode::Mode;
 #[cfg(feature = "internal")]
-pub use outbox::{Letter, Notice};
+pub use outbox::{OutboxMessage, Signal};
 pub use policy::{
     Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule, Subject,
     Trust, Verdict,

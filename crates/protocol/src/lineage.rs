@@ -27,7 +27,8 @@ pub struct Lineage {
     /// The schedule whose run it is, or is part of.
     pub schedule_id: Option<SessionId>,
     /// The widest mode that it can have.
-    pub ceiling: Option<Mode>,
+    #[serde(rename = "ceiling")]
+    pub max_mode: Option<Mode>,
     /// The budget for it and all its descendants.
     pub budget: Option<Budget>,
     /// The instructions of its role.

@@ -100,7 +100,8 @@ pub struct Message {
     pub from: Option<SessionId>,
     /// The options for the turn that takes it up.
     #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub terms: Box<Terms>,
+    #[serde(rename = "terms")]
+    pub turn_options: Box<TurnOptions>,
     /// The attempt that wrote it, whose deltas it replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
@@ -137,7 +138,7 @@ impl Message {
             env: None,
             output_schema: None,
             from: None,
-            terms: Box::default(),
+            turn_options: Box::default(),
             attempt: None,
             model: None,
             usage: None,
@@ -254,7 +255,7 @@ impl AddAssign for Usage {
 /// The options that a message sets for the turn that takes it up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct Terms {
+pub struct TurnOptions {
     /// A command that must pass before the turn completes.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub verify: Option<String>,
@@ -272,7 +273,8 @@ pub struct Terms {
     pub deadline: Option<Timestamp>,
     /// The widest mode that the turn can have.
     #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub ceiling: Option<Mode>,
+    #[serde(rename = "ceiling")]
+    pub max_mode: Option<Mode>,
     /// The turn whose limits this work counts toward.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub allowance: Option<Allowance>,

@@ -7,20 +7,22 @@ use crate::{CallId, ChildAnswered, Message, MessageId, Mode, SessionId};
 /// A durable message to a session, which wakes it. It is stored by the commit that causes it, and removed by the one
 /// that deals with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct OutboxMessage {
     pub to: SessionId,
     /// Identifies the message for its receiver. A later one with the same key replaces it.
     pub key: String,
-    pub notice: Notice,
+    #[serde(rename = "notice")]
+    pub signal: Signal,
     /// Makes it a fallback reply: it is delivered only if this session is deleted or quarantined, in place of the
     /// answer that will then never come.
-    pub unless: Option<SessionId>,
+    #[serde(rename = "unless")]
+    pub fallback_for: Option<SessionId>,
 }
 
 /// What an outbox message tells its receiver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Notice {
+pub enum Signal {
     /// A message from its parent or a schedule.
     Message { message: Box<Message>, queue: bool },
     /// A child's answer.

@@ -48,7 +48,8 @@ pub struct ServerStatus {
     #[serde(default)]
     pub schedules: u64,
     /// The quarantined sessions: those whose log cannot be replayed.
-    pub set_aside: Vec<SessionId>,
+    #[serde(rename = "set_aside")]
+    pub quarantined: Vec<SessionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

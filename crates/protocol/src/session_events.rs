@@ -78,7 +78,8 @@ impl SessionCreated {
 pub struct SessionUpdated {
     /// The widest mode that it can now have, since its parent's mode has been narrowed.
     #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub ceiling: Option<Mode>,
+    #[serde(rename = "ceiling")]
+    pub max_mode: Option<Mode>,
     /// The new agent. If `model` is left out with it, the session has no model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,

@@ -30,7 +30,7 @@ pub enum Error {
     Resolved { id: String, how: &'static str },
     /// The session is quarantined, for the reason given.
     #[error("the session is set aside, since its log cannot be replayed ({0}); it can be exported or deleted")]
-    SetAside(String),
+    Quarantined(String),
     #[error("the session has too many requests waiting; try again in a moment")]
     Busy,
     #[error("the server is stopping; try again when it is back")]

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use drover_protocol::{Letter, Notice};
+use drover_protocol::{OutboxMessage, Signal};
 use drover_store::Detached;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::Notify;
@@ -44,13 +44,13 @@ async fn wait(sessions: &Sessions, Detached { session, id, environment, executor
     {
         snapshot = sessions.environments.snapshot();
     }
-    let letter = Letter {
+    let outbox_message = OutboxMessage {
         to: session.clone(),
         key: format!("exit {id}"),
-        notice: Notice::Exited { call_id: id.into() },
-        unless: None,
+        signal: Signal::Exited { call_id: id.into() },
+        fallback_for: None,
     };
-    while sessions.store.deliver(letter.clone()).await.is_err() {
+    while sessions.store.deliver(outbox_message.clone()).await.is_err() {
         tokio::time::sleep(STORE_PAUSE).await;
     }
     sessions.actors.wake(&session);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_effects::{EffectRunner, Services, SessionRunner};
 use drover_environments::Forwards;
-use drover_protocol::{Event, EventData, Letter, Page, Session, SessionId, Timestamp};
+use drover_protocol::{Event, EventData, OutboxMessage, Page, Session, SessionId, Timestamp};
 use drover_store::{Commit, Due, Fence, Result, Store};
 use tokio::sync::Notify;
 
@@ -65,15 +65,15 @@ impl Host for StoreHost {
         committed
     }
 
-    async fn set_aside(&self, id: &SessionId, error: String) -> Result<()> {
-        self.store.set_aside(id, error).await
+    async fn quarantine(&self, id: &SessionId, error: String) -> Result<()> {
+        self.store.quarantine(id, error).await
     }
 
     async fn wakeups(&self, now: Timestamp) -> Result<Due> {
         self.store.wakeups(now).await
     }
 
-    async fn letters(&self, id: &SessionId) -> Result<Vec<Letter>> {
-        self.store.letters(id).await
+    async fn outbox_messages(&self, id: &SessionId) -> Result<Vec<OutboxMessage>> {
+        self.store.outbox_messages(id).await
     }
 }

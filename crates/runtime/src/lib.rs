@@ -21,11 +21,13 @@ mod watchers;
 
 use std::{ffi::OsString, sync::Arc};
 
-pub use cluster::{Cluster, Visit};
+pub use cluster::{Cluster, NodeRequest};
 use drover_accounts::Vault;
-pub use drover_accounts::{Caller, Ciphers, Devices, Keys, Meter, Metered, Secrets, TokenUse, Turned, add_entry};
+pub use drover_accounts::{
+    Caller, Ciphers, Devices, Keys, Meter, Metered, Secrets, SignInRefusal, TokenUse, add_entry,
+};
 use drover_config::{Config, Home, LOCAL};
-pub use drover_effects::{Knock, Pass};
+pub use drover_effects::{Pass, TunnelConnection};
 use drover_effects::{Services, replay::SessionFinder};
 pub use drover_environments::{Environments, Forwards, Processes};
 use drover_environments::{Keyring, Workspaces};
@@ -59,10 +61,10 @@ pub struct Parts {
     pub variables: Variables,
     /// A command line that leads to `drover_exec::main`.
     pub executor: Vec<OsString>,
-    /// Takes the connections that outside agents make for their model calls.
-    pub knocks: tokio::sync::mpsc::Sender<Knock>,
+    /// Takes the connections that external agents make for their model calls.
+    pub tunnel_connections: tokio::sync::mpsc::Sender<TunnelConnection>,
     /// Takes the requests that other nodes pass on.
-    pub visits: tokio::sync::mpsc::Sender<Visit>,
+    pub node_requests: tokio::sync::mpsc::Sender<NodeRequest>,
 }
 
 /// The services that the server's routes call. Each is cheap to clone, and is meant to be handed out alone.
@@ -89,9 +91,20 @@ pub struct Runtime {
 impl Runtime {
     /// Starts all services. It goes on with every turn that the last server left open, unless the store is a backup.
     pub async fn start(parts: Parts) -> Result<Self> {
-        let Parts { home, store, config, router, ciphers, token, variables, executor, knocks, visits } = parts;
+        let Parts {
+            home,
+            store,
+            config,
+            router,
+            ciphers,
+            token,
+            variables,
+            executor,
+            tunnel_connections,
+            node_requests,
+        } = parts;
         let position = PositionNote::check(home.path(), &store).await?;
-        let cluster = Cluster::join(store.clone(), config.clone(), &ciphers, visits).await?;
+        let cluster = Cluster::join(store.clone(), config.clone(), &ciphers, node_requests).await?;
         let Ciphers { secret: cipher, salt } = ciphers;
         let watchers = Arc::<watchers::Watchers>::default();
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
@@ -145,7 +158,7 @@ impl Runtime {
             environments: environments.clone(),
             workspaces: workspaces.clone(),
             meter: meter.clone(),
-            gateway_connections: knocks,
+            gateway_connections: tunnel_connections,
             home,
             salt,
         });

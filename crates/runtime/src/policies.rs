@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use drover_environments::{Environments, Spelling, WorkspaceInfo, Workspaces};
+use drover_environments::{Environments, ProjectPath, WorkspaceInfo, Workspaces};
 use drover_extensions::Extensions;
 use drover_policy::{Action, judge};
 use drover_protocol::{Explanation, Policy, PolicyCheck, Project, ProjectQuery, Timestamp};
@@ -70,16 +70,16 @@ impl Policies {
 
     async fn project_id(&self, written: &str) -> Result<String> {
         let refuse = |why: &str| Error::invalid("bad_project", format!("the project {written:?}: {why}"));
-        let spelling = Spelling::of(written.trim());
-        if spelling.is_relative() {
+        let project_path = ProjectPath::of(written.trim());
+        if project_path.is_relative() {
             return Err(refuse(
                 "give the full path of its folder, from / or ~, or none for a rule that holds everywhere",
             ));
         }
         let snapshot = self.environments.fresh().await;
-        let workspace = self.workspaces.at(&snapshot, Some(spelling.environment), "/", None).await?;
+        let workspace = self.workspaces.at(&snapshot, Some(project_path.environment), "/", None).await?;
         workspace
-            .project_of(spelling.folder)
+            .project_of(project_path.folder)
             .await?
             .ok_or_else(|| refuse("there is no such folder; check its spelling"))
     }
@@ -90,12 +90,12 @@ impl Policies {
         let policy = self.get().await?;
         let workspace = self.workspaces.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
         let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
-        let WorkspaceInfo { ground, warnings, .. } = workspace.probe(&policy, mode, &[]).await?;
-        let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &ground.bounds);
+        let WorkspaceInfo { access, warnings, .. } = workspace.probe(&policy, mode, &[]).await?;
+        let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &access.policy_context);
         Ok(Explanation {
             verdict: judged.verdict,
             mode,
-            sandboxed: ground.confines(),
+            sandboxed: access.confines(),
             findings: judged.findings,
             warnings,
         })
@@ -108,12 +108,12 @@ impl Policies {
         let workspace = self.workspaces.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let info = workspace.probe(&policy, snapshot.settings.mode, &[]).await?;
         let mut project = Project {
-            id: info.ground.project.clone(),
+            id: info.access.project.clone(),
             settings: None,
             trust: None,
             trusted: false,
             error: None,
-            rules: info.ground.bounds.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
+            rules: info.access.policy_context.rules.iter().filter(|rule| rule.source.is_some()).cloned().collect(),
             warnings: info.warnings.clone(),
         };
         match workspace.project(&info.layout).await {

@@ -102,7 +102,7 @@ pub(crate) async fn check(
         && is_event_stream(&response)
         && let Some(token) = token
     {
-        let revoked = authenticator.devices.lapse(token);
+        let revoked = authenticator.devices.wait_until_revoked(token);
         return Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))));
     }
     Ok(response)

@@ -21,7 +21,10 @@ use crate::{access::Peer, entry::EntryPoint, tls::Tls};
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves the connections that executors carry for external agents, until this future is dropped.
-pub(crate) async fn serve_agents(mut connections: tokio::sync::mpsc::Receiver<drover_runtime::Knock>, gateway: Router) {
+pub(crate) async fn serve_agents(
+    mut connections: tokio::sync::mpsc::Receiver<drover_runtime::TunnelConnection>,
+    gateway: Router,
+) {
     let mut open = tokio::task::JoinSet::new();
     while let Some((stream, pass)) = connections.recv().await {
         while open.try_join_next().is_some() {}

@@ -111,13 +111,13 @@ impl Server {
         let head = *store.watch().borrow();
         let variables = environment.clone();
         let parts = Parts {
-            knocks: agent_sender,
+            tunnel_connections: agent_sender,
             home: home.clone(),
             store: store.clone(),
             config: config.clone(),
             router: router.clone(),
             ciphers: ciphers.clone(),
-            visits: forwarded_sender,
+            node_requests: forwarded_sender,
             token: token.clone(),
             variables: environment,
             executor,

@@ -60,7 +60,7 @@ impl From<Error> for Problem {
             Error::Unavailable { code, .. } => (StatusCode::SERVICE_UNAVAILABLE, *code),
             Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Error::Resolved { .. } | Error::Refused(Refusal::NotPending) => (StatusCode::CONFLICT, "already_resolved"),
-            Error::SetAside(_) => (StatusCode::CONFLICT, "set_aside"),
+            Error::Quarantined(_) => (StatusCode::CONFLICT, "set_aside"),
             Error::Busy => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             Error::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
             Error::Refused(Refusal::QueueFull) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),

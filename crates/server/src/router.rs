@@ -8,7 +8,7 @@ use axum::{
     middleware::{from_fn, from_fn_with_state},
     routing::get,
 };
-use drover_runtime::{Ciphers, Runtime, Visit};
+use drover_runtime::{Ciphers, NodeRequest, Runtime};
 use drover_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -31,7 +31,7 @@ pub(crate) struct RouterParts<'a> {
     /// The route `/mcp`. It states no rules, so only an owner may call it.
     pub mcp: Router,
     /// The requests that other nodes forward to this one.
-    pub forwarded: mpsc::Receiver<Visit>,
+    pub forwarded: mpsc::Receiver<NodeRequest>,
     pub stopping: &'a CancellationToken,
 }
 

@@ -1,31 +1,31 @@
-//! What a decision gives: events for its own log, and an outbox of messages (`Letter`s) for other logs.
+//! What a decision gives: events for its own log, and an outbox of messages (`OutboxMessage`s) for other logs.
 
 use drover_protocol::{
-    ChildAnswered, EventData, Letter, MessageId, MessageSent, Notice, SessionId, TurnOutcome, Usage,
+    ChildAnswered, EventData, MessageId, MessageSent, OutboxMessage, SessionId, Signal, TurnOutcome, Usage,
 };
 
 /// What follows from an input. The events and the letters are to be committed together.
 #[derive(Debug, PartialEq)]
 pub struct Decision {
     pub events: Vec<EventData>,
-    pub letters: Vec<Letter>,
+    pub outbox_messages: Vec<OutboxMessage>,
 }
 
 /// Collects the letters of one decision.
 pub(crate) struct Outbox {
     /// The decision's random number, which makes the letters' keys unique.
     random: u128,
-    letters: Vec<Letter>,
+    outbox_messages: Vec<OutboxMessage>,
 }
 
 impl Outbox {
     pub fn new(random: u128) -> Self {
-        Self { random, letters: Vec::new() }
+        Self { random, outbox_messages: Vec::new() }
     }
 
-    pub fn send(&mut self, to: SessionId, notice: Notice) {
-        let key = format!("{:x} {}", self.random, self.letters.len());
-        self.letters.push(Letter { to, key, notice, unless: None });
+    pub fn send(&mut self, to: SessionId, signal: Signal) {
+        let key = format!("{:x} {}", self.random, self.outbox_messages.len());
+        self.outbox_messages.push(OutboxMessage { to, key, signal, fallback_for: None });
     }
 
     /// Sends a message to a child, and stores a fallback reply for the sender.
@@ -35,17 +35,18 @@ impl Outbox {
     pub fn send_message(&mut self, sender: &SessionId, sent: &MessageSent) {
         let why = "its session has been deleted, or set aside";
         let fallback = plain_answer(&sent.to, &sent.message.id, TurnOutcome::Failed, why);
-        self.letters.push(Letter { unless: Some(sent.to.clone()), ..answer_letter(sender, fallback) });
-        self.send(sent.to.clone(), Notice::Message { message: sent.message.clone().into(), queue: sent.queue });
+        self.outbox_messages
+            .push(OutboxMessage { fallback_for: Some(sent.to.clone()), ..answer_message(sender, fallback) });
+        self.send(sent.to.clone(), Signal::Message { message: sent.message.clone().into(), queue: sent.queue });
     }
 
     /// Tells the sender of a message what came of it.
     pub fn send_answer(&mut self, to: &SessionId, answer: ChildAnswered) {
-        self.letters.push(answer_letter(to, answer));
+        self.outbox_messages.push(answer_message(to, answer));
     }
 
-    pub fn into_letters(self) -> Vec<Letter> {
-        self.letters
+    pub fn into_outbox_messages(self) -> Vec<OutboxMessage> {
+        self.outbox_messages
     }
 }
 
@@ -62,7 +63,7 @@ pub(crate) fn plain_answer(child: &SessionId, message: &MessageId, outcome: Turn
     }
 }
 
-fn answer_letter(to: &SessionId, answer: ChildAnswered) -> Letter {
+fn answer_message(to: &SessionId, answer: ChildAnswered) -> OutboxMessage {
     let key = format!("answer {}", answer.message_id);
-    Letter { to: to.clone(), key, notice: Notice::Answer(answer), unless: None }
+    OutboxMessage { to: to.clone(), key, signal: Signal::Answer(answer), fallback_for: None }
 }

@@ -2,8 +2,8 @@
 
 use drover_protocol::{
     AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, FileVersion, FilesRestored,
-    Finding, Message, Mode, Notice, Part, Request, Rule, SessionId, SessionUpdated, SkillsUpdated, StepFault, Task,
-    Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage, Wish,
+    Finding, Message, Mode, Part, Request, RequestedAction, Rule, SessionId, SessionUpdated, Signal, SkillsUpdated,
+    StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +16,7 @@ use crate::Context;
 #[derive(Clone, Debug)]
 pub enum Report {
     /// A message has come from another log's outbox, or from the server.
-    Notice(Notice),
+    Signal(Signal),
     /// The log has just been loaded, so any model call that it shows in flight has died. `partial` is its saved text.
     Loaded { partial: String },
     /// The log has come from an export, and nothing that it shows in flight may go on.
@@ -230,7 +230,7 @@ pub enum AgentEvent {
         /// A JSON object with what the driver needs in order to answer.
         request: Value,
         /// What it asks permission for. With `None`, it asks for the result of one of Drover's tools.
-        wish: Option<Wish>,
+        requested_action: Option<RequestedAction>,
     },
     /// The call with this id has begun to run.
     Started(String),

@@ -1,6 +1,6 @@
 //! What one commit to a session's log consists of.
 
-use drover_protocol::{EventData, Letter, Rule, Session, Timestamp};
+use drover_protocol::{EventData, OutboxMessage, Rule, Session, Timestamp};
 
 use crate::{Blob, Sealed};
 
@@ -29,9 +29,9 @@ pub struct Commit {
     /// What an approval among the events adds to the policy.
     pub rules: Vec<Rule>,
     /// The sessions that the events make. Each gets this one's variables if it names them.
-    pub births: Vec<Commit>,
+    pub new_children: Vec<Commit>,
     /// The messages that the events send to other sessions.
-    pub letters: Vec<Letter>,
+    pub outbox_messages: Vec<OutboxMessage>,
     /// The keys of the messages to this session that have been dealt with.
     pub read: Vec<String>,
 }
@@ -46,8 +46,8 @@ impl Commit {
             blobs: Vec::new(),
             secrets: Vec::new(),
             rules: Vec::new(),
-            births: Vec::new(),
-            letters: Vec::new(),
+            new_children: Vec::new(),
+            outbox_messages: Vec::new(),
             read: Vec::new(),
         }
     }

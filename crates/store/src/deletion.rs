@@ -3,7 +3,7 @@
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 
 use crate::{
-    Memo, Result, Store, Topic, continuations, events, memos, outbox,
+    KeyValue, Result, Store, Topic, continuations, events, key_values, outbox,
     sql::{Sql, args},
 };
 
@@ -33,7 +33,7 @@ impl Store {
             }
             outbox::give_up(sql, &id)?;
             continuations::purge(sql, id.as_str())?;
-            memos::put(sql, &Memo::new(UNFINISHED, id.as_str(), ()))?;
+            key_values::put(sql, &KeyValue::new(UNFINISHED, id.as_str(), ()))?;
             events::insert(sql, Some(&id), &[(events::reserve(sql, 1), now, &EventRemoved {}.into())])
         })
         .await
@@ -42,14 +42,14 @@ impl Store {
     /// Empties the events of a session that has been removed.
     pub async fn purge(&self, id: &SessionId) -> Result<()> {
         self.empty_events(id, 0, i64::MAX.unsigned_abs(), Some(id.clone())).await?;
-        let memo = Memo::gone(UNFINISHED, id.as_str());
-        self.write(move |sql| memos::put(sql, &memo)).await?;
+        let key_value = KeyValue::gone(UNFINISHED, id.as_str());
+        self.write(move |sql| key_values::put(sql, &key_value)).await?;
         self.shrink().await
     }
 
     /// Finishes the deletions that a crash has cut short.
     pub async fn finish_deletions(&self) -> Result<()> {
-        for (id, ()) in self.memos(UNFINISHED).await? {
+        for (id, ()) in self.key_values(UNFINISHED).await? {
             self.purge(&id.into()).await?;
         }
         Ok(())

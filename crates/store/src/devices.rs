@@ -3,7 +3,7 @@
 use drover_protocol::{Device, DeviceId, DeviceRole, Timestamp};
 
 use crate::{
-    Memo, Result, Store, Topic, memos,
+    KeyValue, Result, Store, Topic, key_values,
     notifications::SUBSCRIPTIONS,
     sql::{Row, args},
 };
@@ -97,7 +97,7 @@ impl Store {
     pub async fn set_device_hash(&self, id: DeviceId, hash: Option<Vec<u8>>) -> Result<()> {
         self.write_on(Topic::Devices, move |sql| {
             sql.send("DELETE FROM pairing_codes", &[])?;
-            memos::put(sql, &Memo::gone(SUBSCRIPTIONS, id.as_str()))?;
+            key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, id.as_str()))?;
             match hash {
                 Some(hash) => sql.execute("UPDATE devices SET hash = ?2 WHERE id = ?1", args![id, hash]),
                 None => sql.execute("DELETE FROM devices WHERE id = ?1", args![id]),

@@ -11,15 +11,15 @@ use tokio::sync::watch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Devices,
-    Memos,
+    KeyValues,
     Deliveries,
     Secrets,
     /// Messages in the outbox, and sessions that have lost their node.
     Work,
     /// Calls between nodes, and their results.
-    Errands,
+    Rpcs,
     /// The nodes' presence.
-    Bulletins,
+    Presence,
 }
 
 /// A set of topics.

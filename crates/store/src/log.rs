@@ -22,7 +22,7 @@ impl Store {
     pub async fn commit(&self, commit: Commit) -> Result<Fence> {
         let node = self.node.clone();
         let hints = self.hints.clone();
-        let topics = if commit.letters.is_empty() { Topics::default() } else { Topic::Work.into() };
+        let topics = if commit.outbox_messages.is_empty() { Topics::default() } else { Topic::Work.into() };
         self.write_on(topics, move |sql| {
             let is_sound = commit.fence.head == 0 || commit.fence.outages == hints.outages();
             if is_sound { append(sql, &node, &commit) } else { Err(Error::Conflict) }
@@ -115,7 +115,7 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
         commands::project(sql, id, event)?;
     }
     policy::add(sql, &commit.rules, commit.session.updated_at)?;
-    for child in &commit.births {
+    for child in &commit.new_children {
         append(sql, node, child)?;
         if let Some((_, EventData::SessionCreated(created))) = child.events.first() {
             let copy = "INSERT INTO session_secrets (session_id, id, sealed) SELECT ?1, id, sealed FROM session_secrets WHERE session_id = ?2 AND id = ?3";
@@ -123,7 +123,7 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
         }
     }
     commit.read.iter().try_for_each(|key| outbox::remove(sql, id, key))?;
-    commit.letters.iter().try_for_each(|letter| outbox::put(sql, letter))?;
+    commit.outbox_messages.iter().try_for_each(|outbox_message| outbox::put(sql, outbox_message))?;
     Ok(Fence { head, ..commit.fence })
 }
 

@@ -1,5 +1,5 @@
 //! What nodes say to each other: calls, which are durable (the table `errands`), and each node's presence, which is not
-//! (the table `bulletins`).
+//! (the table `presences`).
 
 use drover_protocol::SessionId;
 use serde::{Serialize, de::DeserializeOwned};
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The result of a call that this node has made to another.
-pub enum Fate {
+pub enum RpcResult {
     Answered(Vec<u8>),
     /// The other node went away before it took the call.
     Returned,
@@ -20,30 +20,30 @@ pub enum Fate {
 
 /// What one poll finds, each with the id of its call.
 #[derive(Default)]
-pub struct Mail {
+pub struct PolledRpcs {
     /// The calls that this node is now to carry out.
     pub taken: Vec<(String, Vec<u8>)>,
     /// This node's own calls that have ended.
-    pub settled: Vec<(String, Fate)>,
+    pub finished: Vec<(String, RpcResult)>,
 }
 
 impl Store {
     /// Stores a call to another node. Says false, and stores nothing, if that node is away.
-    pub async fn send_errand(&self, id: String, node: String, body: Vec<u8>) -> Result<bool> {
+    pub async fn send_rpc(&self, id: String, node: String, body: Vec<u8>) -> Result<bool> {
         let me = self.node.to_string();
         let insert = "INSERT INTO errands (id, sender, node, body) SELECT ?1, ?2, id, ?4 FROM live_nodes WHERE id = ?3";
-        self.write_on(Topic::Errands, move |sql| Ok(sql.execute(insert, args![id, me, node, body])? == 1)).await
+        self.write_on(Topic::Rpcs, move |sql| Ok(sql.execute(insert, args![id, me, node, body])? == 1)).await
     }
 
-    pub async fn answer_errand(&self, id: String, answer: Vec<u8>) -> Result<()> {
-        self.write_on(Topic::Errands, move |sql| {
+    pub async fn answer_rpc(&self, id: String, answer: Vec<u8>) -> Result<()> {
+        self.write_on(Topic::Rpcs, move |sql| {
             sql.send("UPDATE errands SET answer = ?2, body = '' WHERE id = ?1", args![id, answer])
         })
         .await
     }
 
     /// Takes the calls to this node, each once at most, and the results of its own.
-    pub async fn collect_errands(&self) -> Result<Mail> {
+    pub async fn poll_rpcs(&self) -> Result<PolledRpcs> {
         const LOST: &str = "sender = ?1 AND answer IS NULL AND node NOT IN (SELECT id FROM live_nodes)";
         let me = self.node.to_string();
         let writer = self.node.to_string();
@@ -60,16 +60,17 @@ impl Store {
         });
         let (new, answered, has_lost) = found.await?;
         if new.is_empty() && answered.is_empty() && !has_lost {
-            return Ok(Mail::default());
+            return Ok(PolledRpcs::default());
         }
         self.write(move |sql| {
-            let fate = |row: Row<'_>| Ok((row.get(0)?, if row.get(1)? { Fate::Unknown } else { Fate::Returned }));
-            let mut mail = Mail {
+            let rpc_result =
+                |row: Row<'_>| Ok((row.get(0)?, if row.get(1)? { RpcResult::Unknown } else { RpcResult::Returned }));
+            let mut mail = PolledRpcs {
                 taken: Vec::new(),
-                settled: sql.all(
+                finished: sql.all(
                     &format!("DELETE FROM errands WHERE {LOST} RETURNING id, taken"),
                     args![writer],
-                    fate,
+                    rpc_result,
                 )?,
             };
             for (id, body) in new {
@@ -80,7 +81,8 @@ impl Store {
             }
             for (id, answer) in answered {
                 sql.send("DELETE FROM errands WHERE id = ?1", args![id])?;
-                mail.settled.push((id, if answer.is_empty() { Fate::Unknown } else { Fate::Answered(answer) }));
+                mail.finished
+                    .push((id, if answer.is_empty() { RpcResult::Unknown } else { RpcResult::Answered(answer) }));
             }
             Ok(mail)
         })
@@ -88,15 +90,15 @@ impl Store {
     }
 
     /// Publishes this node's presence: who is watching, and the deltas in flight.
-    pub async fn post_bulletin(&self, bulletin: &impl Serialize) -> Result<()> {
+    pub async fn post_presence(&self, presence: &impl Serialize) -> Result<()> {
         let me = self.node.to_string();
-        let text = serde_json::to_string(bulletin)?;
+        let text = serde_json::to_string(presence)?;
         let upsert = "INSERT INTO bulletins VALUES (?1, ?2) ON CONFLICT (node) DO UPDATE SET bulletin = ?2";
-        self.write_beside(Topic::Bulletins.into(), move |sql| sql.send(upsert, args![me, text])).await
+        self.write_beside(Topic::Presence.into(), move |sql| sql.send(upsert, args![me, text])).await
     }
 
     /// The other nodes' presence, and whether this node's own is still there. A crash of the database loses them all.
-    pub async fn bulletins<T: DeserializeOwned + Send + 'static>(&self) -> Result<(Vec<T>, bool)> {
+    pub async fn presences<T: DeserializeOwned + Send + 'static>(&self) -> Result<(Vec<T>, bool)> {
         let me = self.node.to_string();
         let query = "SELECT CASE WHEN id <> ?1 THEN bulletin END FROM bulletins JOIN live_nodes ON id = bulletins.node";
         let all = self.read(move |sql| sql.all(query, args![me], |row| row.get::<Option<String>>(0))).await?;

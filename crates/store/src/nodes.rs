@@ -29,7 +29,7 @@ impl Store {
     /// Takes the place of any earlier process of this node.
     pub async fn join(&self, run: String) -> Result<()> {
         let me = self.node.to_string();
-        self.write_on(Topic::Errands, move |sql| {
+        self.write_on(Topic::Rpcs, move |sql| {
             sql.send(
                 "INSERT INTO nodes VALUES (?1, ?2, 0, 0, 0, 0, '') ON CONFLICT (id) DO UPDATE SET run = ?2",
                 args![me, run],

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_protocol::{Delivery, DeliveryQuery, DeliveryStatus, DeviceId, Page, PushSubscription, Timestamp};
 
-use crate::{Memo, Result, Store, Topic, memos, sql::args};
+use crate::{KeyValue, Result, Store, Topic, key_values, sql::args};
 
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions";
 const MAX_PER_CHANNEL: u32 = 1000;
@@ -14,7 +14,7 @@ const REPEAT: Duration = Duration::from_mins(10);
 impl Store {
     /// Stores deliveries, together with the `position` in the feed. Each comes with a text by which repeats are known,
     /// and is left out if it repeats a recent one.
-    pub async fn add_deliveries(&self, new: Vec<(Delivery, String)>, position: Option<Memo>) -> Result<()> {
+    pub async fn add_deliveries(&self, new: Vec<(Delivery, String)>, position: Option<KeyValue>) -> Result<()> {
         let insert = "INSERT INTO notifications (channel, id, session_id, likeness, created_at, due_at, delivery)
                       SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 WHERE (?3 IS NULL OR EXISTS (SELECT 1 FROM sessions WHERE id = ?3))
                       AND NOT EXISTS (SELECT 1 FROM notifications WHERE channel = ?1 AND likeness = ?4 AND created_at > ?5 - ?8)
@@ -30,14 +30,14 @@ impl Store {
                 sql.send(insert, args![channel, id, session, likeness, at, due(delivery), text, repeat])?;
                 sql.send(trim, args![channel, MAX_PER_CHANNEL - 1])?;
             }
-            position.iter().try_for_each(|memo| memos::put(sql, memo))
+            position.iter().try_for_each(|key_value| key_values::put(sql, key_value))
         })
         .await
     }
 
     pub async fn subscriptions(&self) -> Result<Vec<(DeviceId, PushSubscription)>> {
         Ok(self
-            .memos(SUBSCRIPTIONS)
+            .key_values(SUBSCRIPTIONS)
             .await?
             .into_iter()
             .map(|(device, subscription)| (device.into(), subscription))
@@ -51,15 +51,16 @@ impl Store {
             let known: Vec<(String, PushSubscription)> =
                 sql.all(query, args![SUBSCRIPTIONS.to_owned()], |row| Ok((row.get(0)?, row.json(1)?)))?;
             for (earlier, _) in known.iter().filter(|(_, other)| other.endpoint == subscription.endpoint) {
-                memos::put(sql, &Memo::gone(SUBSCRIPTIONS, earlier))?;
+                key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, earlier))?;
             }
-            memos::put(sql, &Memo::new(SUBSCRIPTIONS, device.as_str(), subscription).of_device(Some(device)))
+            key_values::put(sql, &KeyValue::new(SUBSCRIPTIONS, device.as_str(), subscription).of_device(Some(device)))
         })
         .await
     }
 
     pub async fn unsubscribe(&self, device: DeviceId) -> Result<()> {
-        self.write_on(Topic::Devices, move |sql| memos::put(sql, &Memo::gone(SUBSCRIPTIONS, device.as_str()))).await
+        self.write_on(Topic::Devices, move |sql| key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, device.as_str())))
+            .await
     }
 
     pub async fn save_deliveries(&self, changed: Vec<Delivery>) -> Result<()> {

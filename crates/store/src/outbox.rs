@@ -1,7 +1,7 @@
-//! The outbox: durable messages (`Letter`) that a session, a command or a webhook leaves for a session, and that wake
+//! The outbox: durable messages (`OutboxMessage`) that a session, a command or a webhook leaves for a session, and that wake
 //! it.
 
-use drover_protocol::{Letter, SessionId};
+use drover_protocol::{OutboxMessage, SessionId};
 
 use crate::{
     Result, Store, Topic,
@@ -10,16 +10,16 @@ use crate::{
 
 impl Store {
     /// The messages that a session has yet to deal with, the oldest first.
-    pub async fn letters(&self, session: &SessionId) -> Result<Vec<Letter>> {
+    pub async fn outbox_messages(&self, session: &SessionId) -> Result<Vec<OutboxMessage>> {
         let to = session.clone();
         let query = "SELECT key, notice FROM letters WHERE session_id = ?1 AND unless IS NULL ORDER BY place";
         self.read(move |sql| {
             sql.all(query, args![to], |row| {
-                Ok(Letter {
+                Ok(OutboxMessage {
                     to: to.clone(),
                     key: row.get(0)?,
-                    notice: serde_json::from_str(&row.get::<String>(1)?)?,
-                    unless: None,
+                    signal: serde_json::from_str(&row.get::<String>(1)?)?,
+                    fallback_for: None,
                 })
             })
         })
@@ -28,13 +28,13 @@ impl Store {
 
     /// Stores a message that no commit causes. Says false, and does nothing, if one with its key has ever been
     /// delivered so.
-    pub async fn deliver(&self, letter: Letter) -> Result<bool> {
+    pub async fn deliver(&self, outbox_message: OutboxMessage) -> Result<bool> {
         let record = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1
                       ON CONFLICT DO NOTHING";
         self.write_on(Topic::Work, move |sql| {
-            let is_new = sql.execute(record, args![letter.to, letter.key])? == 1;
+            let is_new = sql.execute(record, args![outbox_message.to, outbox_message.key])? == 1;
             if is_new {
-                put(sql, &letter)?;
+                put(sql, &outbox_message)?;
             }
             Ok(is_new)
         })
@@ -42,15 +42,15 @@ impl Store {
     }
 }
 
-/// Stores a message, or drops it if its session has gone. One with `unless` is a fallback reply, and is held back while
+/// Stores a message, or drops it if its session has gone. One with `fallback_for` is a fallback reply, and is held back while
 /// that other session lives.
-pub(crate) fn put(sql: &dyn Sql, Letter { to, key, notice, unless }: &Letter) -> Result<()> {
+pub(crate) fn put(sql: &dyn Sql, OutboxMessage { to, key, signal, fallback_for }: &OutboxMessage) -> Result<()> {
     let upsert = "INSERT INTO letters (session_id, key, place, notice, unless)
         SELECT id, ?2, (SELECT coalesce(max(place), 0) + 1 FROM letters WHERE session_id = ?1), ?3,
             (SELECT id FROM sessions WHERE id = ?4 AND error IS NULL)
         FROM sessions WHERE id = ?1 AND error IS NULL
         ON CONFLICT (session_id, key) DO UPDATE SET place = excluded.place, notice = excluded.notice, unless = excluded.unless";
-    sql.send(upsert, args![to, key, serde_json::to_string(notice)?, unless])
+    sql.send(upsert, args![to, key, serde_json::to_string(signal)?, fallback_for])
 }
 
 pub(crate) fn remove(sql: &dyn Sql, session: &SessionId, key: &str) -> Result<()> {

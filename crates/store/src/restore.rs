@@ -7,10 +7,10 @@
 //! - It is in other PostgreSQL tables than those it was written to, as after `pg_dump` and `pg_restore`.
 //! - It is behind where a server has seen it, as after a copy of its files has been put back.
 
-use drover_protocol::{Letter, Notice, SessionId, Timestamp};
+use drover_protocol::{OutboxMessage, SessionId, Signal, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Memo, Result, Store, Topic, memos, outbox, sql::Sql};
+use crate::{KeyValue, Result, Store, Topic, key_values, outbox, sql::Sql};
 
 const SCOPE: &str = "store";
 /// The memo that says where the store belongs. A SQLite file that is in use has none.
@@ -45,11 +45,11 @@ impl Signs {
     fn read(sql: &dyn Sql) -> Result<Self> {
         let identity = sql.one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let (store, head) = identity.unwrap_or_default();
-        let restored_at = memos::get(sql, &Memo::gone(SCOPE, RESTORED_AT))?.unwrap_or_default();
+        let restored_at = key_values::get(sql, &KeyValue::gone(SCOPE, RESTORED_AT))?.unwrap_or_default();
         let tables = "SELECT system_identifier::text || ' ' || 'events'::regclass::oid::text FROM pg_control_system()";
         Ok(Self {
             position: Position { store, restored_at, head },
-            recorded_origin: memos::get(sql, &Memo::gone(SCOPE, ORIGIN))?,
+            recorded_origin: key_values::get(sql, &KeyValue::gone(SCOPE, ORIGIN))?,
             actual_origin: if sql.is_shared() { sql.one(tables, &[], |row| row.get(0))? } else { None },
         })
     }
@@ -78,11 +78,12 @@ impl Store {
             let mut position = signs.position;
             if was_restored {
                 position.restored_at = Timestamp::now();
-                memos::put(sql, &Memo::new(SCOPE, RESTORED_AT, position.restored_at))?;
+                key_values::put(sql, &KeyValue::new(SCOPE, RESTORED_AT, position.restored_at))?;
                 tell_sessions(sql)?;
             }
-            let origin = signs.actual_origin.map_or(Memo::gone(SCOPE, ORIGIN), |own| Memo::new(SCOPE, ORIGIN, own));
-            memos::put(sql, &origin)?;
+            let origin =
+                signs.actual_origin.map_or(KeyValue::gone(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
+            key_values::put(sql, &origin)?;
             Ok(Opening { position, was_restored })
         })
         .await
@@ -90,7 +91,7 @@ impl Store {
 }
 
 pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
-    memos::put(sql, &Memo::new(SCOPE, ORIGIN, BACKUP))
+    key_values::put(sql, &KeyValue::new(SCOPE, ORIGIN, BACKUP))
 }
 
 /// Tells each session that has work of the restore. Messages that were on their way are dropped, since they would start
@@ -101,13 +102,16 @@ fn tell_sessions(sql: &dyn Sql) -> Result<()> {
     let sessions: Vec<SessionId> = sql.all(with_work, &[], |row| row.get(0))?;
     let on_their_way: Vec<(SessionId, String, String)> =
         sql.all("SELECT session_id, key, notice FROM letters", &[], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
-    for (session, key, notice) in on_their_way {
-        if !matches!(serde_json::from_str(&notice), Ok(Notice::Narrow { .. })) {
+    for (session, key, signal) in on_their_way {
+        if !matches!(serde_json::from_str(&signal), Ok(Signal::Narrow { .. })) {
             outbox::remove(sql, &session, &key)?;
         }
     }
     for to in sessions {
-        outbox::put(sql, &Letter { to, key: "restored".into(), notice: Notice::BackupRestored, unless: None })?;
+        outbox::put(
+            sql,
+            &OutboxMessage { to, key: "restored".into(), signal: Signal::BackupRestored, fallback_for: None },
+        )?;
     }
     Ok(())
 }

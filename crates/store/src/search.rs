@@ -77,18 +77,18 @@ pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result
 /// Makes a word of each character of the scripts that are written without spaces, so that any run of them is found.
 fn separate_unspaced(text: &str) -> String {
     let mut separate_unspaced = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter {
+    for outbox_message in text.chars() {
+        match outbox_message {
             '\0' => separate_unspaced.push(' '),
-            _ if is_unspaced(letter) => separate_unspaced.extend([GAP, letter, GAP]),
-            _ => separate_unspaced.push(letter),
+            _ if is_unspaced(outbox_message) => separate_unspaced.extend([GAP, outbox_message, GAP]),
+            _ => separate_unspaced.push(outbox_message),
         }
     }
     separate_unspaced
 }
 
-fn is_unspaced(letter: char) -> bool {
-    matches!(letter, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
+fn is_unspaced(outbox_message: char) -> bool {
+    matches!(outbox_message, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
 }
 
 /// Splits a text into words as FTS5 does. PostgreSQL's own parser would keep a path or an address whole. The index
@@ -97,9 +97,12 @@ fn terms(text: &str) -> BTreeSet<String> {
     let plain = DecomposingNormalizerBorrowed::new_nfd()
         .normalize(&separate_unspaced(text).to_lowercase())
         .replace(|c| ('\u{300}'..='\u{36f}').contains(&c), "");
-    let letters: Vec<_> = text.chars().collect();
-    let pairs = letters.windows(2).filter(|pair| pair.iter().all(|letter| is_unspaced(*letter))).map(String::from_iter);
-    let words = plain.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    let outbox_messages: Vec<_> = text.chars().collect();
+    let pairs = outbox_messages
+        .windows(2)
+        .filter(|pair| pair.iter().all(|outbox_message| is_unspaced(*outbox_message)))
+        .map(String::from_iter);
+    let words = plain.split(|outbox_message: char| !outbox_message.is_alphanumeric()).filter(|word| !word.is_empty());
     words.map(|word| word.chars().take(MAX_WORD_CHARACTERS).collect()).chain(pairs).collect()
 }
 

@@ -17,7 +17,7 @@ pub struct Counts {
     /// The schedules that may yet run.
     pub schedules: u64,
     /// The sessions that are quarantined, since their logs cannot be replayed.
-    pub set_aside: Vec<SessionId>,
+    pub quarantined: Vec<SessionId>,
 }
 
 impl Store {
@@ -117,7 +117,7 @@ impl Store {
                 schedules: schedules.unwrap_or(0),
                 running: count(Status::Running)?.unwrap_or(0),
                 waiting: count(Status::Waiting)?.unwrap_or(0),
-                set_aside: sql
+                quarantined: sql
                     .all("SELECT id FROM sessions WHERE error IS NOT NULL LIMIT 100", &[], |row| row.get(0))?,
             })
         })
@@ -125,7 +125,7 @@ impl Store {
     }
 
     /// Records why the session cannot be replayed, and stops waking it. Its log is left as it is.
-    pub async fn set_aside(&self, id: &SessionId, error: String) -> Result<()> {
+    pub async fn quarantine(&self, id: &SessionId, error: String) -> Result<()> {
         let id = id.clone();
         self.write(move |sql| {
             sql.send("UPDATE sessions SET error = ?2, status = 'idle' WHERE id = ?1", args![id, error])?;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Model, Output, PATIENCE, Postgres, Process, http_client, until};
+use crate::{Model, Output, WAIT_TIMEOUT, Postgres, Process, http_client, until};
 
 /// The key of the scripted model, which Drover finds in `MODEL_KEY`.
 pub const PROVIDER_KEY: &str = "sk-provider-only-5150";
@@ -229,7 +229,7 @@ impl Drop for Drover {
         for id in self.executor_ids() {
             [Signal::TERM, Signal::CONT].into_iter().for_each(|next| signal(id, next));
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while (self.server_id().is_some() || !self.executor_ids().is_empty()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
         }

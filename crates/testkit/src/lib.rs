@@ -22,4 +22,4 @@ pub use postgres::Postgres;
 pub use process::{Output, Process};
 pub use receiver::{Received, Receiver};
 pub use rustix::process::Signal;
-pub use wait::{Gate, PATIENCE, eventually, until, within};
+pub use wait::{Gate, WAIT_TIMEOUT, eventually, until, within};

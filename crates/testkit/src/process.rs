@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, LocalModes, Winsize};
 
-use crate::{PATIENCE, eventually, until};
+use crate::{WAIT_TIMEOUT, eventually, until};
 
 /// A running child. It is killed when dropped.
 pub struct Process {
@@ -156,7 +156,7 @@ impl Process {
     /// Waits for the child to end and for its output to close.
     pub async fn finish(&mut self) -> Output {
         // A child that keeps writing is not stuck, unless it is only a spinner that turns.
-        let deadline = Instant::now() + 10 * PATIENCE;
+        let deadline = Instant::now() + 10 * WAIT_TIMEOUT;
         let status = loop {
             assert!(Instant::now() < deadline, "the child writes on and on, and does not end");
             let written = self.written().len();

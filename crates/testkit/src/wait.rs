@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 /// How long any wait may take. Generous, because only a failing test pays it.
-pub const PATIENCE: Duration = Duration::from_mins(2);
+pub const WAIT_TIMEOUT: Duration = Duration::from_mins(2);
 const POLL: Duration = Duration::from_millis(10);
 
-/// Awaits `future`, and panics naming `what` if that takes longer than [`PATIENCE`].
+/// Awaits `future`, and panics naming `what` if that takes longer than [`WAIT_TIMEOUT`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("waited {WAIT_TIMEOUT:?} for {what}"))
 }
 
 /// Asks `probe` until it finds something.

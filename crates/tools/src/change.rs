@@ -75,7 +75,8 @@ impl Prepared {
 pub async fn question(tools: &Tools, path: &str, file: Stat, change: Change) -> Fallible<Question> {
     let name = tools.short_path(&file.path);
     let body = tools.full_path(&file.path);
-    let is_readable = judge(&[Action::Read(file.path.clone())], &tools.workspace.bounds).verdict == Verdict::Allow;
+    let is_readable =
+        judge(&[Action::Read(file.path.clone())], &tools.workspace.policy_context).verdict == Verdict::Allow;
     let verb = if matches!(change, Change::Edit(_)) { "Edit" } else { "Replace" };
     let hash_of_path = path_hash(&file);
     match prepare(tools, path, file, change).await {

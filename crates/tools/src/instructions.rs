@@ -10,7 +10,7 @@ use std::{
 
 use drover_exec::{Executor, Facts, Kind, Stat};
 
-use drover_policy::{Action, Bounds, judge};
+use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Verdict};
 
 use crate::text::Text;
@@ -39,13 +39,13 @@ pub async fn gather(
     server: ServerMachine<'_>,
     executor: &Executor,
     facts: &Facts,
-    bounds: &Bounds,
+    policy_context: &PolicyContext,
 ) -> (String, Vec<String>) {
     // Whatever the mode, nothing comes in that would take an approval for being secret.
-    let bounds = &Bounds { mode: Mode::Auto, ..bounds.clone() };
+    let policy_context = &PolicyContext { mode: Mode::Auto, ..policy_context.clone() };
     let mut gatherer = Gatherer {
         executor: server.executor,
-        bounds,
+        policy_context,
         user_home: server.user_home,
         seen: HashSet::new(),
         text: String::new(),
@@ -53,7 +53,7 @@ pub async fn gather(
     };
     gatherer.folder(server.home, None).await;
     gatherer.executor = executor;
-    gatherer.user_home = Some(&*bounds.user_home);
+    gatherer.user_home = Some(&*policy_context.user_home);
     let root = facts.root.as_deref().unwrap_or(&facts.folder);
     let folders: Vec<_> = facts.folder.ancestors().take_while(|folder| folder.starts_with(root)).collect();
     for folder in folders.into_iter().rev() {
@@ -65,7 +65,7 @@ pub async fn gather(
 
 struct Gatherer<'a> {
     executor: &'a Executor,
-    bounds: &'a Bounds,
+    policy_context: &'a PolicyContext,
     user_home: Option<&'a Path>,
     seen: HashSet<PathBuf>,
     text: String,
@@ -133,7 +133,7 @@ impl Gatherer<'_> {
                     root.display()
                 ));
             }
-            let private = judge(&[Action::Read(path.to_owned())], self.bounds).verdict != Verdict::Allow;
+            let private = judge(&[Action::Read(path.to_owned())], self.policy_context).verdict != Verdict::Allow;
             if private || path.strip_prefix(root).is_ok_and(|below| below.iter().any(|part| part == ".git")) {
                 return Err("it may hold credentials, or a rule keeps it back".to_owned());
             }

@@ -1,6 +1,6 @@
 //! Telling the model and the person what the executor has seen commands do: files that it has put back, and losses.
 
-use drover_exec::{Executor, Fate, Reverted};
+use drover_exec::{Executor, GuardOutcome, Reverted};
 use drover_protocol::SessionId;
 
 use crate::mask::Masker;
@@ -44,16 +44,16 @@ impl Notes {
     }
 }
 
-fn describe(Reverted { path, kept, fate }: &Reverted) -> String {
+fn describe(Reverted { path, kept, guard_outcome }: &Reverted) -> String {
     let kept = kept.as_ref().map(|kept| format!("; the changed version is in {kept}")).unwrap_or_default();
-    match fate {
-        Fate::PutBack => format!(
+    match guard_outcome {
+        GuardOutcome::PutBack => format!(
             "{path} changed while a command ran, and was put back, since it decides what git or Drover will run{kept}"
         ),
-        Fate::Accepted => format!(
+        GuardOutcome::Accepted => format!(
             "{path}, which decides what git or Drover will run, changed during an approved command, while a sandboxed one ran too; it stays"
         ),
-        Fate::Failed(why) => format!(
+        GuardOutcome::Failed(why) => format!(
             "{path} may now make git or Drover run something, and could not be put back ({why}); check it before you use git there{kept}"
         ),
     }

@@ -52,7 +52,7 @@ impl Tools {
         };
         facts.extend(self.withheld_variables_note().map(|sentence| format!("\n{sentence}")));
         let (instructions, warnings) =
-            instructions::gather(server, &self.executor, &found, &self.workspace.bounds).await;
+            instructions::gather(server, &self.executor, &found, &self.workspace.policy_context).await;
         let warnings = warnings.iter().map(|warning| self.mask(warning)).collect();
         Ok(PromptContext { facts, instructions: self.mask(&instructions), warnings })
     }

@@ -95,7 +95,7 @@ impl Tools {
         for objection in hooks.objections() {
             request.title += &format!(" ({})", objection.reason);
         }
-        if self.workspace.bounds.lacks_checkpoint && request.kind == InteractionKind::Approval {
+        if self.workspace.policy_context.lacks_checkpoint && request.kind == InteractionKind::Approval {
             request.title += " (there is no checkpoint, so changes in this turn cannot be undone)";
         }
         for rule in request.rules.iter_mut().chain(&mut question.grants) {

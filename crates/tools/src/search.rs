@@ -21,7 +21,7 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
     if root.kind == Kind::Missing {
         return Err(missing(tools, path));
     }
-    let mut private = if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.bounds.private() };
+    let mut private = if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.policy_context.private() };
     private.retain(|path| *path != root.path);
     let search = Search {
         glob: glob.filter(|glob| !glob.is_empty()).map(|glob| below(&root.path, glob)).transpose()?,
@@ -31,7 +31,7 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
         root: root.path.clone(),
     };
     let mut found = tools.executor.search(search).await?;
-    let is_open = drover_policy::open_below(&root.path, &tools.workspace.bounds);
+    let is_open = drover_policy::open_below(&root.path, &tools.workspace.policy_context);
     found.hits.retain(|hit| is_open(&hit.path));
     drop(is_open);
     let mut text = String::new();

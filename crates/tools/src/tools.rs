@@ -72,7 +72,7 @@ impl Tools {
             remote_environment: setup.remote_environment,
             session: setup.session,
             ancestors: setup.ancestors,
-            cwd: setup.workspace.bounds.workspace.first().cloned().unwrap_or_default(),
+            cwd: setup.workspace.policy_context.workspace.first().cloned().unwrap_or_default(),
             workspace: WorkspaceAccess { withheld, ..setup.workspace },
             working_mode: setup.working_mode,
             variables,
@@ -120,14 +120,14 @@ impl Tools {
     }
 
     pub(crate) fn mode(&self) -> Mode {
-        self.workspace.bounds.mode
+        self.workspace.policy_context.mode
     }
 
     /// Puts a tool's use, and the actions that come with it, to the policy.
     pub(crate) fn judge(&self, tool: &str, actions: impl IntoIterator<Item = Action>) -> Judgement {
         let mut all = vec![Action::Tool(tool.to_owned())];
         all.extend(actions);
-        judge(&all, &self.workspace.bounds)
+        judge(&all, &self.workspace.policy_context)
     }
 
     /// Says whose work a change to the files is, so that a rewind takes back that alone.
@@ -137,9 +137,9 @@ impl Tools {
 
     /// The authorship of a command. `None` if its sandbox keeps it from changing anything in the workspace.
     pub(crate) fn authorship_in(&self, sandbox: Option<&Sandbox>, may_write: bool) -> Option<Authorship> {
-        let bounds = &self.workspace.bounds;
+        let policy_context = &self.workspace.policy_context;
         let opens_workspace = |(place, access): (&PathBuf, &Access)| {
-            let mut roots = bounds.workspace.iter().chain(&bounds.git);
+            let mut roots = policy_context.workspace.iter().chain(&policy_context.git);
             *access == Access::Write && roots.any(|root| root.starts_with(place) || place.starts_with(root))
         };
         sandbox.is_none_or(|sandbox| sandbox.places.iter().any(opens_workspace)).then(|| self.authorship(may_write))
@@ -153,7 +153,7 @@ impl Tools {
     /// Makes a path absolute, from the working folder or from `~`.
     pub(crate) fn expand(&self, path: &str) -> PathBuf {
         match Path::new(path).strip_prefix("~") {
-            Ok(rest) => self.workspace.bounds.user_home.join(rest),
+            Ok(rest) => self.workspace.policy_context.user_home.join(rest),
             Err(_) => self.cwd.join(path),
         }
     }

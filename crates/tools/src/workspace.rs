@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use drover_exec::{Access, Choice, Sandbox};
-use drover_policy::{Action, Bounds, confine};
+use drover_policy::{Action, PolicyContext, confine};
 use drover_protocol::Mode;
 
 /// Where a session works in one environment, and what it may do there.
 #[derive(Clone, Debug, Default)]
 pub struct WorkspaceAccess {
-    pub bounds: Bounds,
+    pub policy_context: PolicyContext,
     /// The project in which the rules that an approval adds will hold.
     pub project: String,
     /// The top of the checkout, or else the working folder.
@@ -23,7 +23,7 @@ pub struct WorkspaceAccess {
 impl WorkspaceAccess {
     /// The sandbox for a command. `approved` holds what a person has allowed for this very command.
     pub fn sandbox(&self, script: &str, approved: &[Action]) -> Sandbox {
-        let confined = confine(script, &self.bounds, approved);
+        let confined = confine(script, &self.policy_context, approved);
         let places = confined.places.into_iter().map(|(path, access)| match access {
             drover_policy::Access::None => (path, Access::None),
             drover_policy::Access::Read => (path, Access::Read),
@@ -36,7 +36,7 @@ impl WorkspaceAccess {
             guarded: confined.guarded,
             network: confined.network,
             withheld: self.withheld.clone(),
-            user_home: self.bounds.user_home.clone(),
+            user_home: self.policy_context.user_home.clone(),
         }
     }
 
@@ -44,12 +44,12 @@ impl WorkspaceAccess {
     pub fn closed_paths(&self) -> Vec<PathBuf> {
         let Sandbox { places, unwritable, .. } = self.sandbox("", &[]);
         let hidden = places.into_iter().filter(|(_, access)| *access == Access::None).map(|(path, _)| path);
-        let is_in_workspace = |path: &PathBuf| self.bounds.workspace.iter().any(|root| path.starts_with(root));
+        let is_in_workspace = |path: &PathBuf| self.policy_context.workspace.iter().any(|root| path.starts_with(root));
         hidden.chain(unwritable).filter(is_in_workspace).collect()
     }
 
     /// Whether commands run in a sandbox.
     pub fn confines(&self) -> bool {
-        self.bounds.has_sandbox && self.bounds.mode != Mode::Full
+        self.policy_context.has_sandbox && self.policy_context.mode != Mode::Full
     }
 }

@@ -23,7 +23,7 @@ export interface components {
         AgentAsked: {
             call_id: components["schemas"]["CallId"];
             request: unknown;
-            wish?: components["schemas"]["Wish"] | null;
+            wish?: components["schemas"]["RequestedAction"] | null;
         };
         AgentAttached: {
             executor: string;
@@ -79,7 +79,7 @@ export interface components {
         CallMade: {
             call: components["schemas"]["ToolCall"];
             deadline?: components["schemas"]["Timestamp"] | null;
-            duty: components["schemas"]["Duty"];
+            duty: components["schemas"]["CallOrigin"];
         };
         CallResult: {
             is_error?: boolean;
@@ -206,7 +206,7 @@ export interface components {
             shortfall?: string | null;
             warnings: string[];
         };
-        Duty: {
+        CallOrigin: {
             type: "verify";
         } | {
             type: "review";
@@ -597,7 +597,7 @@ export interface components {
             output_schema?: unknown;
             parts?: components["schemas"]["Part"][];
             role: components["schemas"]["Role"];
-            terms?: components["schemas"]["Terms"];
+            terms?: components["schemas"]["TurnOptions"];
             text: string;
             usage?: components["schemas"]["Usage"] | null;
         };
@@ -1449,7 +1449,7 @@ export interface components {
             text: string;
         };
         TaskStatus: "pending" | "in_progress" | "completed";
-        Terms: {
+        TurnOptions: {
             allowance?: components["schemas"]["Allowance"] | null;
             ceiling?: components["schemas"]["Mode"] | null;
             deadline?: components["schemas"]["Timestamp"] | null;
@@ -1584,7 +1584,7 @@ export interface components {
         Warning: {
             text: string;
         };
-        Wish: {
+        RequestedAction: {
             command: string;
             cwd?: string | null;
             dismissible: boolean;

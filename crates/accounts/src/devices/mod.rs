@@ -42,11 +42,11 @@ pub struct Devices {
 }
 
 /// Why a sign-in was refused.
-pub enum Turned {
+pub enum SignInRefusal {
     WrongCode,
     WrongPassword,
     /// There were too many wrong attempts. No other is checked for this long.
-    Cooling(Duration),
+    Throttled(Duration),
 }
 
 impl Devices {
@@ -75,7 +75,7 @@ impl Devices {
         from: IpAddr,
         token_use: TokenUse,
         replaces: Option<DeviceId>,
-    ) -> Result<Result<IssuedDevice, Turned>> {
+    ) -> Result<Result<IssuedDevice, SignInRefusal>> {
         let name = new.name.trim().to_owned();
         if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || name.contains(char::is_control) {
             return Err(Error::invalid(
@@ -93,12 +93,12 @@ impl Devices {
         if let Some(client) = &client
             && let Some(wait) = throttle::begin_attempt(&self.store, client).await?
         {
-            return Ok(Err(Turned::Cooling(wait)));
+            return Ok(Err(SignInRefusal::Throttled(wait)));
         }
         if let Some(password) = new.password
             && !self.is_password(password.expose()).await?
         {
-            return Ok(Err(Turned::WrongPassword));
+            return Ok(Err(SignInRefusal::WrongPassword));
         }
         let token = token(token_use)?;
         let now = Timestamp::now();
@@ -111,7 +111,7 @@ impl Devices {
         };
         let code = code.map(|code| self.fingerprint_code(&code));
         let added = self.store.add_device(device, hash(&token), code, replaces, MAX_DEVICES).await?;
-        let Some(device) = added else { return Ok(Err(Turned::WrongCode)) };
+        let Some(device) = added else { return Ok(Err(SignInRefusal::WrongCode)) };
         if let Some(client) = &client {
             drop(throttle::refund_attempt(&self.store, client).await);
         }
@@ -119,7 +119,7 @@ impl Devices {
     }
 
     /// Whether any pairing code is valid now.
-    pub async fn is_inviting(&self) -> Result<bool> {
+    pub async fn has_pairing_code(&self) -> Result<bool> {
         Ok(self.store.has_code(Timestamp::now()).await?)
     }
 
@@ -135,7 +135,7 @@ impl Devices {
     }
 
     /// Returns once this token is revoked, or the store can no longer confirm it.
-    pub async fn lapse(self, token: String) {
+    pub async fn wait_until_revoked(self, token: String) {
         let mut changes = self.store.changes(Topic::Devices);
         while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
     }

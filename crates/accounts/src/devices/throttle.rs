@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use drover_protocol::Timestamp;
-use drover_store::{Memo, Result, Store};
+use drover_store::{KeyValue, Result, Store};
 
 const FREE_ATTEMPTS: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_secs(30);
@@ -57,8 +57,8 @@ pub(super) async fn refund_attempt(store: &Store, client: &str) -> Result<()> {
         .await
 }
 
-fn row(client: &str, attempts: Attempts) -> Memo {
-    Memo::new(SCOPE, client, attempts).until(attempts.1 + FORGET_AFTER)
+fn row(client: &str, attempts: Attempts) -> KeyValue {
+    KeyValue::new(SCOPE, client, attempts).until(attempts.1 + FORGET_AFTER)
 }
 
 /// How much longer a client must wait after these attempts.

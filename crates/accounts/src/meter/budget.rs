@@ -15,7 +15,7 @@ pub struct Overspent {
     pub message: String,
     /// One waiver for each spent budget. A later check that is given them lets the call through, until that budget has
     /// been spent once more.
-    pub marks: Vec<String>,
+    pub waivers: Vec<String>,
     /// The time until all those budgets reset, if they all do.
     pub resets_in: Option<Duration>,
 }
@@ -84,7 +84,7 @@ impl Meter {
         if waivers.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Overspent { message: sentences.join("\n"), marks: waivers, resets_in }))
+        Ok(Some(Overspent { message: sentences.join("\n"), waivers, resets_in }))
     }
 }
 

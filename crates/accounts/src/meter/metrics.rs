@@ -129,8 +129,8 @@ impl Meter {
     /// All metrics, in the OpenMetrics text format.
     pub async fn metrics(&self) -> Result<String> {
         let counts = self.store.counts().await?;
-        let set_aside = counts.set_aside.len() as u64;
-        for (status, count) in [("running", counts.running), ("waiting", counts.waiting), ("set_aside", set_aside)] {
+        let quarantined = counts.quarantined.len() as u64;
+        for (status, count) in [("running", counts.running), ("waiting", counts.waiting), ("set_aside", quarantined)] {
             self.metrics.sessions.get_or_create(&vec![("status", status.to_owned())]).set(count.cast_signed());
         }
         let mut text = String::new();

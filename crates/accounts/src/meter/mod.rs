@@ -93,8 +93,8 @@ impl Meter {
     }
 
     /// Puts `budget.reached` in the feed: once for each spent budget, however many calls it stops.
-    async fn announce(&self, caller: &Caller, Overspent { message, marks, .. }: &Overspent) {
-        let reached = format!("{} {}", caller.id(), marks.join(" "));
+    async fn announce(&self, caller: &Caller, Overspent { message, waivers, .. }: &Overspent) {
+        let reached = format!("{} {}", caller.id(), waivers.join(" "));
         if self.ledger.lock().mark_announced(reached) {
             drop(self.store.announce(Timestamp::now(), BudgetReached { text: message.clone() }.into()).await);
         }

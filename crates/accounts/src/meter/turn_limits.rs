@@ -3,7 +3,7 @@
 use drover_config::Settings;
 use drover_protocol::{Allowance, CallId, SessionId, TurnCounters, TurnHeld};
 use drover_requests::Result;
-use drover_store::Memo;
+use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 
 use super::{Account, Meter};
@@ -93,7 +93,7 @@ impl Meter {
                 return (None, Some(started));
             }
             children.calls.push(new_call);
-            (Some(Memo::new(CHILDREN_SCOPE, top.as_str(), children).of_session(&top)), None)
+            (Some(KeyValue::new(CHILDREN_SCOPE, top.as_str(), children).of_session(&top)), None)
         };
         let full_at = self.store.revise(CHILDREN_SCOPE, allowance.session_id.as_str(), count).await?;
         Ok(full_at.map(|children| TurnHeld {

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 pub(crate) use self::state::Acp;
 use self::state::Pending;
 use crate::{
-    driver::{Amendment, Answer, Content, Driver, Out, Word, unreadable},
+    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable},
     json::read,
     mcp,
     questions::ElicitationResult,
@@ -107,7 +107,7 @@ impl Driver for Acp {
         }
     }
 
-    fn memo(&self) -> Value {
+    fn saved_state(&self) -> Value {
         json!(self)
     }
 }
@@ -132,7 +132,7 @@ impl Acp {
             }
         } else if start::STEPS.contains(&id) {
             if let Err(why) = result.and_then(|result| self.continue_starting(id, &result, out)) {
-                out.report(Word::Broken(why));
+                out.report(DriverOutput::Broken(why));
             }
         } else if id.starts_with("prompt ") {
             match result.and_then(|result| read(&result).map_err(|error| unreadable("reply to a prompt", error))) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::state::Acp;
 use crate::{
     calls::stopped_early,
-    driver::{Out, Word},
+    driver::{DriverOutput, Out},
     json::{Extensible, or_default},
     rpc,
 };
@@ -46,7 +46,7 @@ impl Acp {
 
     pub(super) fn send_prompt(&mut self, out: &mut Out) {
         let Some(session) = self.session.clone() else {
-            return out.report(Word::Broken("it has no session to take a message".to_owned()));
+            return out.report(DriverOutput::Broken("it has no session to take a message".to_owned()));
         };
         self.is_busy = true;
         self.prompts += 1;
@@ -72,7 +72,7 @@ impl Acp {
         let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
         let output_tokens = usage.output_tokens.unwrap_or(0);
         let input_tokens = usage.input_tokens.unwrap_or(0).saturating_add(cache_read_tokens);
-        out.report(Word::Used(Usage { input_tokens, output_tokens, cache_read_tokens }));
+        out.report(DriverOutput::Used(Usage { input_tokens, output_tokens, cache_read_tokens }));
         self.is_busy = false;
         self.calls.clear();
         self.early_requests.clear();
@@ -86,7 +86,7 @@ impl Acp {
             Extensible::Known(StopReason::EndTurn | StopReason::Cancelled) if !self.next_prompt.is_empty() => {
                 self.send_prompt(out);
             }
-            Extensible::Known(StopReason::EndTurn) => out.report(Word::Stopped),
+            Extensible::Known(StopReason::EndTurn) => out.report(DriverOutput::Stopped),
             Extensible::Known(StopReason::Cancelled) => out.event(AgentEvent::GaveUp(None)),
             Extensible::Known(reason) => out.fail_turn(stopped_early(json!(reason).to_string().trim_matches('"'))),
             Extensible::Unknown(reason) => out.fail_turn(stopped_early(&reason)),

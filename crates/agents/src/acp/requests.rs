@@ -1,7 +1,7 @@
 //! An ACP agent's requests, as requests to the session.
 
 use agent_client_protocol_schema::v1::{PermissionOptionId, PermissionOptionKind, SessionId};
-use drover_protocol::{Declaration, Wish};
+use drover_protocol::{Declaration, RequestedAction};
 use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::json;
@@ -40,7 +40,7 @@ struct PermissionOption {
 enum Handling {
     Ask {
         call: Box<Announced>,
-        wish: Box<Wish>,
+        requested_action: Box<RequestedAction>,
         pending: Pending,
     },
     /// The request waits for the details of the call with this id.
@@ -55,9 +55,14 @@ impl Acp {
             _ => Err(Refusal::Unsupported),
         };
         match handling {
-            Ok(Handling::Ask { call, wish, pending }) => {
+            Ok(Handling::Ask { call, requested_action, pending }) => {
                 let key = request.id.to_string();
-                out.event(AgentEvent::Asked { call: *call, key, request: json!(pending), wish: Some(*wish) });
+                out.event(AgentEvent::Asked {
+                    call: *call,
+                    key,
+                    request: json!(pending),
+                    requested_action: Some(*requested_action),
+                });
             }
             Ok(Handling::Defer(call_id)) => {
                 self.early_requests.insert(call_id, request);
@@ -86,19 +91,23 @@ impl Acp {
         let allow =
             option(PermissionOptionKind::AllowOnce).ok_or(Refusal::Invalid("the request cannot be allowed once"))?;
         let reject = option(PermissionOptionKind::RejectOnce);
-        let (call, wish) = translate(known);
+        let (call, requested_action) = translate(known);
         known.is_announced = true;
         if self.reports_results {
             known.asked = Some(Box::new(Call { asked: None, ..known.clone() }));
         }
         let pending = Pending::Permission { id: request.id.clone(), allow, reject };
-        Ok(Handling::Ask { call: call.into(), wish: wish.into(), pending })
+        Ok(Handling::Ask { call: call.into(), requested_action: requested_action.into(), pending })
     }
 }
 
 fn elicitation(request: &Request) -> Result<Handling, Refusal> {
-    let (call, wish) = questions::elicitation("The agent", &request.params)?;
-    Ok(Handling::Ask { call: call.into(), wish: wish.into(), pending: Pending::Elicitation { id: request.id.clone() } })
+    let (call, requested_action) = questions::elicitation("The agent", &request.params)?;
+    Ok(Handling::Ask {
+        call: call.into(),
+        requested_action: requested_action.into(),
+        pending: Pending::Elicitation { id: request.id.clone() },
+    })
 }
 
 /// Takes a line from the side channel, over which the agent uses Drover's MCP server.
@@ -108,7 +117,7 @@ pub(super) fn on_mcp_line(line: &str, tools: &[Declaration], out: &mut Out) {
         Served::Reply(reply) => out.send_to_side_channel(reply),
         Served::Call { id, call } => {
             let key = format!("aside {id}");
-            out.event(AgentEvent::Asked { call, key, request: json!(Pending::Tool { id }), wish: None });
+            out.event(AgentEvent::Asked { call, key, request: json!(Pending::Tool { id }), requested_action: None });
         }
         Served::Nothing => {}
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::state::Acp;
 use crate::{
-    driver::{Out, Word, unreadable},
+    driver::{DriverOutput, Out, unreadable},
     json::read,
     mcp::SERVER,
     rpc,
@@ -40,7 +40,7 @@ pub(super) fn session_params(setup: &Setup) -> NewSessionRequest {
     let mut params = NewSessionRequest::new(&setup.cwd);
     if !setup.tools.is_empty() {
         let mut arguments = ["-c", BRIDGE, "-"].map(str::to_owned).to_vec();
-        arguments.extend(setup.aside.iter().map(|pipe| pipe.display().to_string()));
+        arguments.extend(setup.side_channel_pipes.iter().map(|pipe| pipe.display().to_string()));
         params.mcp_servers.push(McpServer::Stdio(McpServerStdio::new(SERVER, "/bin/sh").args(arguments)));
     }
     params
@@ -57,8 +57,8 @@ impl Acp {
             Some(loaded) => loaded.clone(),
             None => read::<NewSessionResponse>(result).map_err(explain)?.session_id,
         };
-        out.report(Word::Thread(session.to_string()));
-        out.report(Word::Ready { is_fresh: step == "session/new" });
+        out.report(DriverOutput::Thread(session.to_string()));
+        out.report(DriverOutput::Ready { is_fresh: step == "session/new" });
         self.session = Some(session);
         self.is_ready = true;
         Ok(())

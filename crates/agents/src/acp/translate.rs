@@ -1,7 +1,7 @@
 //! An ACP agent's calls, translated to the names and the arguments of the native agent's tools.
 
 use agent_client_protocol_schema::v1::{Diff, ToolKind};
-use drover_protocol::Wish;
+use drover_protocol::RequestedAction;
 use drover_session::Announced;
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::{
 
 /// The call as the session shows it, and what the policy must allow for it. A call that does not say plainly what it does
 /// counts as an unknown tool.
-pub(super) fn translate(call: &Call) -> (Announced, Wish) {
+pub(super) fn translate(call: &Call) -> (Announced, RequestedAction) {
     let paths = paths(call);
     if call.is_change() && !paths.is_empty() {
         return change(call, paths);
@@ -24,12 +24,15 @@ pub(super) fn translate(call: &Call) -> (Announced, Wish) {
     {
         let cwd = argument(call, &["workdir", "cwd"]);
         let announced = shell_call(&call.id, &command);
-        return (announced, Wish::Command { command, cwd, outside: false, reason: None, dismissible: false });
+        return (
+            announced,
+            RequestedAction::Command { command, cwd, outside: false, reason: None, dismissible: false },
+        );
     }
     if call.kind() == ToolKind::Fetch
         && let Some(url) = argument(call, &["url"])
     {
-        return (agent_call(&call.id, "fetch", json!({"url": url})), Wish::Fetch { url });
+        return (agent_call(&call.id, "fetch", json!({"url": url})), RequestedAction::Fetch { url });
     }
     match call.kind() {
         ToolKind::Read if !paths.is_empty() => {
@@ -39,7 +42,7 @@ pub(super) fn translate(call: &Call) -> (Announced, Wish) {
                     arguments[name] = input[name].clone();
                 }
             }
-            (agent_call(&call.id, "read", arguments), Wish::Read { paths })
+            (agent_call(&call.id, "read", arguments), RequestedAction::Read { paths })
         }
         ToolKind::Search => {
             let name = if call.tool.as_deref() == Some("glob") { "glob" } else { "grep" };
@@ -48,11 +51,11 @@ pub(super) fn translate(call: &Call) -> (Announced, Wish) {
                 arguments.insert("glob".to_owned(), glob);
             }
             let paths = if paths.is_empty() { vec![".".to_owned()] } else { paths };
-            (agent_call(&call.id, name, arguments.into()), Wish::Read { paths })
+            (agent_call(&call.id, name, arguments.into()), RequestedAction::Read { paths })
         }
         _ => {
             let name = call.fields.title.clone().unwrap_or_else(|| "unknown".to_owned());
-            (agent_call(&call.id, &name, input.clone()), Wish::Tool { name, input: input.clone() })
+            (agent_call(&call.id, &name, input.clone()), RequestedAction::Tool { name, input: input.clone() })
         }
     }
 }
@@ -63,7 +66,7 @@ fn argument(call: &Call, names: &[&str]) -> Option<String> {
     names.iter().filter_map(|name| call.input()[name].as_str()).find(|text| !text.is_empty()).map(str::to_owned)
 }
 
-fn change(call: &Call, paths: Vec<String>) -> (Announced, Wish) {
+fn change(call: &Call, paths: Vec<String>) -> (Announced, RequestedAction) {
     let mut diff: String = call.diffs().map(unified).collect();
     if diff.is_empty() {
         diff = argument(call, &["diff"]).unwrap_or_else(|| format!("{:#}", call.input()));
@@ -75,7 +78,7 @@ fn change(call: &Call, paths: Vec<String>) -> (Announced, Wish) {
     } else {
         paths.iter().flat_map(|path| changes_in_diffs(call, path)).collect()
     };
-    (changes::announce(&call.id, files, &diff), Wish::Change { paths, diff, dismissible: false })
+    (changes::announce(&call.id, files, &diff), RequestedAction::Change { paths, diff, dismissible: false })
 }
 
 fn unified(diff: &Diff) -> String {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     calls::{PlanEntry, finished, plan},
-    driver::{Out, Word},
+    driver::{DriverOutput, Out},
     json::read,
     mcp::{self, SERVER},
 };
@@ -74,8 +74,10 @@ impl Acp {
         }
         let is_first_part = matches!(update, Update::ToolCall(_));
         match update {
-            Update::AgentMessageChunk { content: Chunk::Text(chunk) } => out.report(Word::Text(chunk.text)),
-            Update::AgentThoughtChunk { content: Chunk::Text(chunk) } => out.report(Word::Reasoning(chunk.text)),
+            Update::AgentMessageChunk { content: Chunk::Text(chunk) } => out.report(DriverOutput::Text(chunk.text)),
+            Update::AgentThoughtChunk { content: Chunk::Text(chunk) } => {
+                out.report(DriverOutput::Reasoning(chunk.text))
+            }
             Update::Plan { entries } => out.event(plan(entries)),
             Update::ToolCall(part) | Update::ToolCallChanged(part) => {
                 self.on_call_part(&part, is_first_part, tools, out);
@@ -112,7 +114,7 @@ impl Acp {
         // What a change does to each file is known only from its request.
         let is_described = has_input && status == Some(ToolCallStatus::InProgress) && !call.is_change();
         if !call.is_announced && (has_ended || is_described) {
-            out.report(Word::Call(translate(&call).0));
+            out.report(DriverOutput::Call(translate(&call).0));
             call.is_announced = true;
         }
         if !has_ended {
@@ -123,7 +125,7 @@ impl Acp {
         let has_succeeded = status == Some(ToolCallStatus::Completed);
         if has_succeeded && self.reports_results {
             let (call, _) = translate(call.asked.as_deref().unwrap_or(&call));
-            out.report(Word::Ran { call, output: output.clone(), request: Value::Null });
+            out.report(DriverOutput::Ran { call, output: output.clone(), request: Value::Null });
         }
         out.event(finished(call.id, has_succeeded, output));
     }

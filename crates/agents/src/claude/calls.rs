@@ -1,6 +1,6 @@
 //! Claude Code's calls, translated to the names and the arguments of the native agent's tools.
 
-use drover_protocol::Wish;
+use drover_protocol::RequestedAction;
 use drover_session::Announced;
 use serde::Deserialize;
 use serde_json::Value;
@@ -112,22 +112,22 @@ pub(super) fn announce(id: &str, tool: &str, input: &Value) -> Announced {
 }
 
 /// What the policy must allow for a call to run.
-pub(super) fn permission(tool: &str, input: &Value) -> Result<Wish, Refusal> {
+pub(super) fn permission(tool: &str, input: &Value) -> Result<RequestedAction, Refusal> {
     if let Some(Change { path, diff, .. }) = Change::read(tool, input)? {
-        return Ok(Wish::Change { paths: vec![path], diff, dismissible: false });
+        return Ok(RequestedAction::Change { paths: vec![path], diff, dismissible: false });
     }
     Ok(match tool {
         "Bash" => {
             let BashInput { command } = read(input)?;
-            Wish::Command { command, cwd: None, outside: false, reason: None, dismissible: false }
+            RequestedAction::Command { command, cwd: None, outside: false, reason: None, dismissible: false }
         }
-        "Read" => Wish::Read { paths: vec![read::<FileInput>(input)?.file_path.0] },
+        "Read" => RequestedAction::Read { paths: vec![read::<FileInput>(input)?.file_path.0] },
         "Grep" | "Glob" => {
             let SearchInput { path } = read(input)?;
-            Wish::Read { paths: vec![non_empty(path).unwrap_or_else(|| ".".to_owned())] }
+            RequestedAction::Read { paths: vec![non_empty(path).unwrap_or_else(|| ".".to_owned())] }
         }
-        "WebFetch" => Wish::Fetch { url: read::<FetchInput>(input)?.url },
-        "ExitPlanMode" => Wish::Plan { plan: read::<PlanInput>(input)?.plan.unwrap_or_default() },
+        "WebFetch" => RequestedAction::Fetch { url: read::<FetchInput>(input)?.url },
+        "ExitPlanMode" => RequestedAction::Plan { plan: read::<PlanInput>(input)?.plan.unwrap_or_default() },
         "AskUserQuestion" => {
             let question = |asked: ClaudeQuestion| Question {
                 text: asked.question,
@@ -140,9 +140,9 @@ pub(super) fn permission(tool: &str, input: &Value) -> Result<Wish, Refusal> {
         }
         // These lead at most to further calls, which are judged one by one. Rules for the tool, and hooks, still apply.
         _ if tool == "Skill" || is_plain_subagent(tool, input) || GUARDABLE.contains(&tool) => {
-            Wish::Read { paths: Vec::new() }
+            RequestedAction::Read { paths: Vec::new() }
         }
-        _ => Wish::Tool { name: tool.to_owned(), input: input.clone() },
+        _ => RequestedAction::Tool { name: tool.to_owned(), input: input.clone() },
     })
 }
 

@@ -95,7 +95,7 @@ impl Driver for Claude {
         out.send(Input::ControlRequest { request_id: "interrupt", request: ControlRequest::Interrupt });
     }
 
-    fn memo(&self) -> Value {
+    fn saved_state(&self) -> Value {
         json!(self)
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     calls::{PlanEntry, content_text, finished, plan, stopped_early},
-    driver::{Out, Word, unreadable},
+    driver::{DriverOutput, Out, unreadable},
     json::{non_empty, or_default, read},
 };
 
@@ -199,16 +199,16 @@ impl Claude {
             Line::ControlResponse { response } if response.request_id == INITIALIZE => {
                 self.is_ready = true;
                 out.report(match non_empty(response.error) {
-                    Some(why) => Word::Broken(why),
-                    None => Word::Ready { is_fresh: self.is_fresh },
+                    Some(why) => DriverOutput::Broken(why),
+                    None => DriverOutput::Ready { is_fresh: self.is_fresh },
                 });
             }
-            Line::System(SystemEvent::Init { session_id }) => out.report(Word::Thread(session_id)),
+            Line::System(SystemEvent::Init { session_id }) => out.report(DriverOutput::Thread(session_id)),
             Line::StreamEvent { event: StreamEvent { delta: Some(delta) }, parent_tool_use_id: None } => {
                 if let Some(text) = non_empty(delta.text) {
-                    out.report(Word::Text(text));
+                    out.report(DriverOutput::Text(text));
                 } else if let Some(thinking) = non_empty(delta.thinking) {
-                    out.report(Word::Reasoning(thinking));
+                    out.report(DriverOutput::Reasoning(thinking));
                 }
             }
             Line::Assistant { message, parent_tool_use_id } => {
@@ -237,13 +237,13 @@ impl Claude {
     }
 
     fn on_result(&self, result: TurnResult, out: &mut Out) {
-        out.report(Word::Used(result.usage.as_ref().map(Tokens::usage).unwrap_or_default()));
+        out.report(DriverOutput::Used(result.usage.as_ref().map(Tokens::usage).unwrap_or_default()));
         if !self.is_ready || result.has_failed() {
             self.fail(result.into_failure(), out);
         } else if self.unread.is_empty() {
             match result.early_stop() {
                 Some(reason) => out.fail_turn(stopped_early(reason)),
-                None => out.report(Word::Stopped),
+                None => out.report(DriverOutput::Stopped),
             }
         }
     }
@@ -253,7 +253,7 @@ impl Claude {
         if self.is_ready {
             out.fail_turn(why);
         } else {
-            out.report(Word::Broken(why));
+            out.report(DriverOutput::Broken(why));
         }
     }
 }
@@ -261,14 +261,14 @@ impl Claude {
 /// A subagent's calls are shown, but not its text. Drover's own tools are shown later, when they are called.
 fn report_block(block: AssistantBlock, is_main_agent: bool, out: &mut Out) {
     match block {
-        AssistantBlock::Text { text } if is_main_agent => out.report(Word::WholeText(text)),
-        AssistantBlock::Thinking { thinking } if is_main_agent => out.report(Word::WholeReasoning(thinking)),
+        AssistantBlock::Text { text } if is_main_agent => out.report(DriverOutput::WholeText(text)),
+        AssistantBlock::Thinking { thinking } if is_main_agent => out.report(DriverOutput::WholeReasoning(thinking)),
         AssistantBlock::ToolUse { name, input, .. } if name == "TodoWrite" => match read(&input) {
             Ok(TodoInput { todos }) => out.event(plan(todos)),
             Err(error) => out.warn_unreadable("list of tasks", error),
         },
         AssistantBlock::ToolUse { id, name, input } if !is_drover_tool(&name) => {
-            out.report(Word::Call(calls::announce(&id, &name, &input)));
+            out.report(DriverOutput::Call(calls::announce(&id, &name, &input)));
         }
         _ => {}
     }

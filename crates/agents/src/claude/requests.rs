@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use drover_protocol::{Declaration, Wish};
+use drover_protocol::{Declaration, RequestedAction};
 use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     calls::NO_ID,
-    driver::{Answer, Out, Word},
+    driver::{Answer, DriverOutput, Out},
     hash::hash,
     json::{NonEmpty, non_empty, read},
     mcp::{self, SERVER, Served},
@@ -83,7 +83,7 @@ enum Handling {
     /// The session decides.
     Ask {
         call: Announced,
-        wish: Option<Box<Wish>>,
+        requested_action: Option<Box<RequestedAction>>,
         pending: Pending,
     },
     /// The hooks get a call's result.
@@ -100,12 +100,17 @@ impl Claude {
         };
         match self.handle(request, tools, out) {
             Ok(Handling::Respond(response)) => out.send(Input::success(&key, response)),
-            Ok(Handling::Ask { call, wish, pending }) => {
-                out.event(AgentEvent::Asked { call, key, request: json!(pending), wish: wish.map(|wish| *wish) });
+            Ok(Handling::Ask { call, requested_action, pending }) => {
+                out.event(AgentEvent::Asked {
+                    call,
+                    key,
+                    request: json!(pending),
+                    requested_action: requested_action.map(|requested_action| *requested_action),
+                });
             }
             Ok(Handling::Report { call, result }) => {
                 let output = results::output(&result);
-                out.report(Word::Ran { call, output, request: json!(PendingResult { key, result }) });
+                out.report(DriverOutput::Ran { call, output, request: json!(PendingResult { key, result }) });
             }
             Err(refusal) => refuse(Some(&key), &refusal, out),
         }
@@ -122,7 +127,7 @@ impl Claude {
                 Ok(match mcp::serve(&message, tools) {
                     Served::Reply(mcp_response) => Handling::Respond(Response::Mcp { mcp_response }),
                     Served::Call { id, call } => {
-                        Handling::Ask { call, wish: None, pending: Pending::McpMessage { id } }
+                        Handling::Ask { call, requested_action: None, pending: Pending::McpMessage { id } }
                     }
                     // Claude Code waits for a reply even to a notification.
                     Served::Nothing => {
@@ -131,8 +136,12 @@ impl Claude {
                 })
             }
             Request::Elicitation { mcp_server_name } => {
-                let (call, wish) = questions::elicitation(&mcp_server_name, request)?;
-                Ok(Handling::Ask { call, wish: Some(wish.into()), pending: Pending::Elicitation })
+                let (call, requested_action) = questions::elicitation(&mcp_server_name, request)?;
+                Ok(Handling::Ask {
+                    call,
+                    requested_action: Some(requested_action.into()),
+                    pending: Pending::Elicitation,
+                })
             }
             Request::McpMessage { .. } | Request::Unknown => Err(Refusal::Unsupported),
         }
@@ -161,10 +170,10 @@ impl Claude {
         if is_exempt || FOR_A_PERSON.contains(&tool.as_str()) {
             return Ok(Handling::Respond(Response::decision(&hook_event_name, Decision::Ask, "")));
         }
-        let wish = calls::permission(&tool, &tool_input)?;
+        let requested_action = calls::permission(&tool, &tool_input)?;
         let pending =
             Pending::HookCallback { event: hook_event_name, call: id, fingerprint: fingerprint(&tool, &tool_input) };
-        Ok(Handling::Ask { call, wish: Some(wish.into()), pending })
+        Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
 
     /// A call that the policy has allowed at its hook is judged again only if a hook of the user's has changed it since.
@@ -175,10 +184,10 @@ impl Claude {
         if is_allowed || self.is_exempt(&tool, &input, mcp_server) {
             return Ok(Handling::Respond(Response::Permission(Permission::Allow { updated_input: None })));
         }
-        let wish = calls::permission(&tool, &input)?;
+        let requested_action = calls::permission(&tool, &input)?;
         let call = calls::announce(id, &tool, &input);
         let pending = Pending::CanUseTool { input: (tool == "AskUserQuestion").then_some(input) };
-        Ok(Handling::Ask { call, wish: Some(wish.into()), pending })
+        Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
 
     /// Whether the policy has no say in a call here. It sees Drover's own tools later, when they are called.

@@ -3,7 +3,7 @@
 //! The hook is a script. It passes its event on through the named pipe, and prints what the driver has Codex write to a
 //! pipe of the script's own. If it fails, Codex blocks the call.
 
-use drover_protocol::Wish;
+use drover_protocol::RequestedAction;
 use drover_session::AgentEvent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     calls::{NO_ID, agent_call, content_text, shell_call},
-    driver::{Amendment, Answer, Out, Word},
+    driver::{Amendment, Answer, DriverOutput, Out},
     json::read,
     setup::{HOOK_TIMEOUT_SECONDS, Setup},
 };
@@ -37,7 +37,7 @@ const ARGUMENT_CHARS: usize = 30_000;
 
 /// The settings that declare the hooks, each as the value of a `-c`.
 pub(super) fn settings(setup: &Setup) -> Vec<String> {
-    let paths = [setup.home.join(FILE), setup.aside[0].clone()].map(|path| path.display().to_string());
+    let paths = [setup.home.join(FILE), setup.side_channel_pipes[0].clone()].map(|path| path.display().to_string());
     let command = shlex::try_join(["/bin/sh", &paths[0], &paths[1]]).unwrap_or_default();
     let declare = |event: &str, tools: &str| {
         let handler = format!(
@@ -128,33 +128,41 @@ impl Codex {
     }
 
     fn on_hook_event(&self, pid: u32, event: Event, out: &mut Out) -> serde_json::Result<()> {
-        let (call, wish) = match event.tool_name.as_str() {
+        let (call, requested_action) = match event.tool_name.as_str() {
             "Bash" => {
                 let BashInput { command } = read(&event.tool_input)?;
                 let command = command.strip_prefix(MARKER).unwrap_or(&command).to_owned();
                 let call = shell_call(&event.tool_use_id, &command);
-                (call, Wish::Command { command, cwd: None, outside: false, reason: None, dismissible: false })
+                (
+                    call,
+                    RequestedAction::Command { command, cwd: None, outside: false, reason: None, dismissible: false },
+                )
             }
             "view_image" => {
                 let ViewImageInput { path } = read(&event.tool_input)?;
                 // Codex shows no item for an image that it fails to read, so no result can be expected.
-                (agent_call(NO_ID, "read", json!({"path": path})), Wish::Read { paths: vec![path] })
+                (agent_call(NO_ID, "read", json!({"path": path})), RequestedAction::Read { paths: vec![path] })
             }
             name => {
                 let call = agent_call(&event.tool_use_id, name, event.tool_input.clone());
-                (call, Wish::Tool { name: name.to_owned(), input: event.tool_input })
+                (call, RequestedAction::Tool { name: name.to_owned(), input: event.tool_input })
             }
         };
         let request = json!(Pending::Hook { hook: pid });
         if event.hook_event_name == "PostToolUse" {
             let output = content_text(event.tool_response.get("content").unwrap_or(&event.tool_response));
-            out.report(Word::Ran { call, output, request });
+            out.report(DriverOutput::Ran { call, output, request });
         } else if self.command_gate == CommandGate::Marker
-            && let Wish::Command { command, .. } = &wish
+            && let RequestedAction::Command { command, .. } = &requested_action
         {
             self.reply_to_hook(pid, &Reply::mark(command), out);
         } else {
-            out.event(AgentEvent::Asked { call, key: format!("hook {pid}"), request, wish: Some(wish) });
+            out.event(AgentEvent::Asked {
+                call,
+                key: format!("hook {pid}"),
+                request,
+                requested_action: Some(requested_action),
+            });
         }
         Ok(())
     }

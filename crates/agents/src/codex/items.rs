@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     calls::{agent_call, content_text, finished, shell_call},
-    driver::{Out, Word},
+    driver::{DriverOutput, Out},
     json::non_empty,
 };
 
@@ -82,7 +82,7 @@ impl Codex {
         // Commands and patches may still need approval. The other calls are running already.
         let running = match item {
             Item::CommandExecution { id, command, .. } => {
-                out.report(Word::Call(shell_call(&id, &script(&command))));
+                out.report(DriverOutput::Call(shell_call(&id, &script(&command))));
                 if self.command_gate == CommandGate::Marker {
                     self.unasked.insert(id);
                 }
@@ -90,7 +90,7 @@ impl Codex {
             }
             Item::FileChange { patch, .. } => {
                 self.patches.insert(patch.id.clone(), patch.clone());
-                return out.report(Word::Call(Patch::from(patch).call));
+                return out.report(DriverOutput::Call(Patch::from(patch).call));
             }
             Item::McpToolCall { id, server, tool, arguments, .. } => {
                 agent_call(&id, &format!("mcp__{server}__{tool}"), arguments)
@@ -100,16 +100,16 @@ impl Codex {
             Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => return,
         };
         let started = AgentEvent::Started(running.id.clone());
-        out.report(Word::Call(running));
+        out.report(DriverOutput::Call(running));
         out.event(started);
     }
 
     /// Codex's subagents have their own threads. Their calls are shown, but not their text.
     pub(super) fn on_item_completed(&mut self, item: Item, is_main_thread: bool, out: &mut Out) {
         match item {
-            Item::AgentMessage { text } if is_main_thread => out.report(Word::WholeText(text)),
+            Item::AgentMessage { text } if is_main_thread => out.report(DriverOutput::WholeText(text)),
             Item::Reasoning { summary, content } if is_main_thread => {
-                out.report(Word::WholeReasoning([summary, content].concat().join("\n\n")));
+                out.report(DriverOutput::WholeReasoning([summary, content].concat().join("\n\n")));
             }
             Item::CommandExecution { id, status, aggregated_output, exit_code, .. } => {
                 let has_run_unasked = self.unasked.remove(&id) && exit_code == Some(0) && status != "declined";
@@ -130,7 +130,7 @@ impl Codex {
                 self.patches.remove(&id);
                 if status == COMPLETED && self.reports_results {
                     let request = json!(Pending::Patch { patch: id.clone() });
-                    out.report(Word::Ran { call: Patch::from(patch).call, output: status.clone(), request });
+                    out.report(DriverOutput::Ran { call: Patch::from(patch).call, output: status.clone(), request });
                 }
                 out.event(call_ended(id, &status, status.clone()));
             }

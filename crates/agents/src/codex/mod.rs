@@ -27,7 +27,7 @@ use self::{
     thread::ThreadParams,
 };
 use crate::{
-    driver::{Amendment, Answer, Content, Driver, Out, Word, unreadable},
+    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable},
     hash::hash,
     json::read,
     rpc::{self, Message},
@@ -127,7 +127,7 @@ impl Driver for Codex {
         out.send(rpc::request("interrupt", "turn/interrupt", params));
     }
 
-    fn memo(&self) -> Value {
+    fn saved_state(&self) -> Value {
         json!(self)
     }
 }
@@ -143,7 +143,7 @@ impl Codex {
             self.on_search_result(key, result, out);
         } else if start::STEPS.contains(&id) {
             if let Err(why) = result.and_then(|result| self.continue_starting(id, &result, out)) {
-                out.report(Word::Broken(why));
+                out.report(DriverOutput::Broken(why));
             }
         } else if id.starts_with("say ") {
             match result.and_then(|result| read(&result).map_err(|error| unreadable("reply to turn/start", error))) {
@@ -156,7 +156,7 @@ impl Codex {
         } else if id.starts_with("hook ")
             && let Err(why) = result
         {
-            out.report(Word::Broken(format!("Drover could not answer its hook in Codex: {why}")));
+            out.report(DriverOutput::Broken(format!("Drover could not answer its hook in Codex: {why}")));
         }
     }
 }

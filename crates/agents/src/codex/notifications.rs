@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     calls::{PlanEntry, plan},
-    driver::{Out, Word, unreadable},
+    driver::{DriverOutput, Out, unreadable},
     json::{non_empty, read},
     rpc::Id,
 };
@@ -109,17 +109,17 @@ impl Codex {
             }
             "item/agentMessage/delta" => {
                 if let Some(Delta { delta, .. }) = self.in_main_thread(params)? {
-                    out.report(Word::Text(delta));
+                    out.report(DriverOutput::Text(delta));
                 }
             }
             "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta" => {
                 if let Some(Delta { delta, .. }) = self.in_main_thread(params)? {
-                    out.report(Word::Reasoning(delta));
+                    out.report(DriverOutput::Reasoning(delta));
                 }
             }
             "item/commandExecution/outputDelta" => {
                 let Delta { item_id, delta } = read(params)?;
-                out.report(Word::Output { id: item_id, text: delta });
+                out.report(DriverOutput::Output { id: item_id, text: delta });
             }
             "item/started" => self.on_item_started(read::<ItemUpdate>(params)?.item, out),
             "item/completed" => {
@@ -138,7 +138,7 @@ impl Codex {
             }
             "thread/tokenUsage/updated" => {
                 let tokens = read::<UsageUpdate>(params)?.token_usage.last;
-                out.report(Word::Used(Usage {
+                out.report(DriverOutput::Used(Usage {
                     input_tokens: tokens.input_tokens,
                     output_tokens: tokens.output_tokens,
                     cache_read_tokens: tokens.cached_input_tokens,
@@ -174,7 +174,7 @@ impl Codex {
             self.searching.clear();
             self.patches.clear();
             self.unasked.clear();
-            out.report(Word::Stopped);
+            out.report(DriverOutput::Stopped);
         }
     }
 }

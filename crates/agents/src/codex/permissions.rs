@@ -1,6 +1,6 @@
 //! The further permissions that Codex may ask for, for the rest of a turn.
 
-use drover_protocol::Wish;
+use drover_protocol::RequestedAction;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -47,7 +47,7 @@ struct Network {
     enabled: Option<bool>,
 }
 
-pub(super) fn request(profile: &Value, reason: Option<String>) -> serde_json::Result<Wish> {
+pub(super) fn request(profile: &Value, reason: Option<String>) -> serde_json::Result<RequestedAction> {
     let Profile { file_system, network, unknown } = read(profile)?;
     let files = file_system.unwrap_or_default();
     let mut readable = files.read.unwrap_or_default();
@@ -65,5 +65,5 @@ pub(super) fn request(profile: &Value, reason: Option<String>) -> serde_json::Re
     }
     other.extend(unknown.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| format!("{name}: {value}")));
     let network = network.is_some_and(|network| network.enabled == Some(true));
-    Ok(Wish::Permissions { read: readable, write: writable, network, other, reason })
+    Ok(RequestedAction::Permissions { read: readable, write: writable, network, other, reason })
 }

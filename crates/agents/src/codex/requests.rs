@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_protocol::{Declaration, Timestamp, Wish};
+use drover_protocol::{Declaration, RequestedAction, Timestamp};
 use drover_session::{AgentEvent, Announced};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -147,7 +147,7 @@ struct Translated {
     kind: RequestKind,
     call: Announced,
     /// `None` for a call to one of Drover's tools.
-    wish: Option<Wish>,
+    requested_action: Option<RequestedAction>,
 }
 
 impl Codex {
@@ -197,22 +197,22 @@ impl Codex {
         let command = non_empty(params.command).ok_or(Refusal::Invalid("the request has no command"))?;
         let dismissible = item.offers("cancel");
         let reason = non_empty(item.reason);
-        let (call, wish) = match params.kind {
+        let (call, requested_action) = match params.kind {
             None | Some(CommandKind::Command) => {
                 self.unasked.remove(&item.item_id.0);
                 let command = script(&command);
                 let stays = found.is_some_and(|found| rollout::stays_in_sandbox(&found.stdout, &command));
                 let outside = self.is_sandboxed && !stays;
                 let call = shell_call(&item.item_id.0, &command);
-                (call, Wish::Command { command, cwd: non_empty(params.cwd), outside, reason, dismissible })
+                (call, RequestedAction::Command { command, cwd: non_empty(params.cwd), outside, reason, dismissible })
             }
             Some(CommandKind::WriteStdin) => {
                 let call = agent_call(NO_ID, "terminal_input", json!({"command": command}));
-                (call, Wish::Input { text: command, reason, dismissible })
+                (call, RequestedAction::Input { text: command, reason, dismissible })
             }
             Some(CommandKind::Unknown) => return Err(Refusal::Unsupported),
         };
-        Ok(Translated { kind: RequestKind::Command, call, wish: Some(wish) })
+        Ok(Translated { kind: RequestKind::Command, call, requested_action: Some(requested_action) })
     }
 
     fn change(&mut self, params: &Value) -> Result<Translated, Refusal> {
@@ -221,16 +221,21 @@ impl Codex {
         let patch =
             self.patches.remove(&item.item_id.0).ok_or(Refusal::Invalid("no such change has been announced"))?;
         let Patch { call, paths, diff } = patch.into();
-        let wish = Wish::Change { paths, diff, dismissible: item.offers("cancel") };
-        Ok(Translated { kind: RequestKind::Change, call, wish: Some(wish) })
+        let requested_action = RequestedAction::Change { paths, diff, dismissible: item.offers("cancel") };
+        Ok(Translated { kind: RequestKind::Change, call, requested_action: Some(requested_action) })
     }
 }
 
 fn ask_or_refuse(request: Request, translated: Result<Translated, Refusal>, out: &mut Out) {
     match translated {
-        Ok(Translated { kind, call, wish }) => {
+        Ok(Translated { kind, call, requested_action }) => {
             let key = request.id.to_string();
-            out.event(AgentEvent::Asked { call, key, request: json!(PendingRequest { id: request.id, kind }), wish });
+            out.event(AgentEvent::Asked {
+                call,
+                key,
+                request: json!(PendingRequest { id: request.id, kind }),
+                requested_action,
+            });
         }
         Err(refusal) => request.refuse(&refusal, out),
     }
@@ -238,9 +243,9 @@ fn ask_or_refuse(request: Request, translated: Result<Translated, Refusal>, out:
 
 fn further_permissions(params: &Value) -> Result<Translated, Refusal> {
     let PermissionsParams { item, permissions } = read(params)?;
-    let wish = permissions::request(&permissions, non_empty(item.reason))?;
+    let requested_action = permissions::request(&permissions, non_empty(item.reason))?;
     let call = agent_call(NO_ID, "permissions", permissions.clone());
-    Ok(Translated { kind: RequestKind::Permissions { permissions }, call, wish: Some(wish) })
+    Ok(Translated { kind: RequestKind::Permissions { permissions }, call, requested_action: Some(requested_action) })
 }
 
 fn user_input(params: &Value) -> Result<Translated, Refusal> {
@@ -255,19 +260,23 @@ fn user_input(params: &Value) -> Result<Translated, Refusal> {
         return Err(Refusal::Invalid("two questions have one id"));
     }
     let call = agent_call(NO_ID, "ask", json!({"questions": params.questions}));
-    Ok(Translated { kind: RequestKind::Questions { ids }, call, wish: Some(questions::ask(&asked, false)?) })
+    Ok(Translated {
+        kind: RequestKind::Questions { ids },
+        call,
+        requested_action: Some(questions::ask(&asked, false)?),
+    })
 }
 
 fn elicitation(params: &Value) -> Result<Translated, Refusal> {
     let ElicitationParams { server_name: NonEmpty(server), meta, .. } = read(params)?;
-    let (call, wish) = if meta["codex_approval_kind"] == "mcp_tool_call" {
+    let (call, requested_action) = if meta["codex_approval_kind"] == "mcp_tool_call" {
         let McpApproval { tool_name, tool_params } = read(&meta)?;
         let name = format!("mcp__{server}__{tool_name}");
-        (agent_call(NO_ID, &name, tool_params.clone()), Wish::Tool { name, input: tool_params })
+        (agent_call(NO_ID, &name, tool_params.clone()), RequestedAction::Tool { name, input: tool_params })
     } else {
         questions::elicitation(&server, params)?
     };
-    Ok(Translated { kind: RequestKind::Elicitation, call, wish: Some(wish) })
+    Ok(Translated { kind: RequestKind::Elicitation, call, requested_action: Some(requested_action) })
 }
 
 fn tool_call(params: &Value, tools: &[Declaration]) -> Result<Translated, Refusal> {
@@ -275,5 +284,5 @@ fn tool_call(params: &Value, tools: &[Declaration]) -> Result<Translated, Refusa
     if namespace.is_some() {
         return Err(Refusal::Invalid("no namespace of tools has been declared"));
     }
-    Ok(Translated { kind: RequestKind::Tool, call: mcp::call(tool, arguments, tools), wish: None })
+    Ok(Translated { kind: RequestKind::Tool, call: mcp::call(tool, arguments, tools), requested_action: None })
 }

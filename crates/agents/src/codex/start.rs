@@ -15,7 +15,7 @@ use super::{
     state::Codex,
 };
 use crate::{
-    driver::{Out, Word, unreadable},
+    driver::{DriverOutput, Out, unreadable},
     json::read,
     rpc,
 };
@@ -96,8 +96,8 @@ impl Codex {
             let ThreadResult { thread } = read(result).map_err(explain)?;
             self.thread = thread.id;
             self.rollout = thread.path.unwrap_or_default();
-            out.report(Word::Thread(format!("{} {}", self.thread, self.tools_hash)));
-            out.report(Word::Ready { is_fresh: step == "thread/start" });
+            out.report(DriverOutput::Thread(format!("{} {}", self.thread, self.tools_hash)));
+            out.report(DriverOutput::Ready { is_fresh: step == "thread/start" });
             return Ok(());
         }
         let params = self.thread_params.as_mut().ok_or_else(|| format!("Codex replied to {step} out of order"))?;

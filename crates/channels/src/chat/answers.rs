@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_protocol::{Interaction, InteractionId, Timestamp};
 use drover_runtime::Result;
-use drover_store::{Memo, Topic};
+use drover_store::{KeyValue, Topic};
 
 use super::{Bot, Place, Update, asking, card::Card, intake::Job};
 use crate::excerpt;
@@ -70,7 +70,7 @@ impl Bot {
 
     async fn was_shown_before(&self, question: &Interaction, update: &Update) -> Result<bool> {
         let deadline = tokio::time::Instant::now() + RECORDING_TIME;
-        let mut changes = self.channels.store.changes(Topic::Memos);
+        let mut changes = self.channels.store.changes(Topic::KeyValues);
         loop {
             if let Some(card) = self.card_id(question).await? {
                 // A slash command is no message, and has no place in the chat's order.
@@ -92,17 +92,17 @@ impl Bot {
     }
 
     pub(super) async fn mark_answered_here(&self, id: &InteractionId) -> Result<()> {
-        let mark = Memo::new(&self.scope(ANSWERED_HERE), id.as_str(), true).until(Timestamp::now() + WRITING_TIME);
+        let mark = KeyValue::new(&self.scope(ANSWERED_HERE), id.as_str(), true).until(Timestamp::now() + WRITING_TIME);
         Ok(self.channels.store.remember([mark]).await?)
     }
 
     /// Notes that an interaction has been answered. If that was done elsewhere, someone here may be writing an answer still.
     pub(super) async fn note_answered(&self, place: &Place, asked: &Interaction) -> Result<()> {
         let store = &self.channels.store;
-        let was_here = store.memo::<bool>(&self.scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();
+        let was_here = store.key_value::<bool>(&self.scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();
         if asked.resolution.is_some() && asking::takes_text(&asked.request) && !was_here {
             let until = Timestamp::now() + WRITING_TIME;
-            store.remember([Memo::new(&self.scope(LATE_UNTIL), &place.key(), until).until(until)]).await?;
+            store.remember([KeyValue::new(&self.scope(LATE_UNTIL), &place.key(), until).until(until)]).await?;
         }
         Ok(())
     }
@@ -111,8 +111,8 @@ impl Bot {
     async fn take_late_mark(&self, place: &Place) -> Result<bool> {
         let store = &self.channels.store;
         let scope = self.scope(LATE_UNTIL);
-        let Some(until) = store.memo::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
-        store.remember([Memo::gone(&scope, &place.key())]).await?;
+        let Some(until) = store.key_value::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
+        store.remember([KeyValue::gone(&scope, &place.key())]).await?;
         Ok(Timestamp::now() < until)
     }
 }

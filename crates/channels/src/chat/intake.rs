@@ -6,8 +6,8 @@ use std::{net::Ipv4Addr, time::Duration};
 use drover_protocol::{
     DeviceId, DeviceRole, Interaction, InteractionId, InteractionQuery, InteractionStatus, NewDevice, Timestamp,
 };
-use drover_runtime::{Result, TokenUse, Turned};
-use drover_store::Memo;
+use drover_runtime::{Result, SignInRefusal, TokenUse};
+use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 
 use super::{Bot, Content, Place, Update, asking};
@@ -36,7 +36,7 @@ impl Bot {
         let store = &self.channels.store;
         let seen = self.scope("seen");
         let is_ours = update.is_addressed || self.current(&update.place).await?.is_some();
-        if !is_ours || store.memo::<bool>(&seen, &update.id).await?.is_some() {
+        if !is_ours || store.key_value::<bool>(&seen, &update.id).await?.is_some() {
             return Ok(());
         }
         let Some(job) = self.understand(&update).await? else { return Ok(()) };
@@ -44,10 +44,13 @@ impl Bot {
             // The text is not stored, since it may be a pairing code or a secret. The job has all that is needed.
             text.clear();
         }
-        let mark = Memo::new(&seen, &update.id, true).until(Timestamp::now() + MEMORY);
+        let mark = KeyValue::new(&seen, &update.id, true).until(Timestamp::now() + MEMORY);
         let order = jiff::Timestamp::now().as_nanosecond();
         store
-            .remember_once::<bool>(mark, Some(Memo::new(&self.scope("chores"), &format!("{order:024}"), (update, job))))
+            .remember_once::<bool>(
+                mark,
+                Some(KeyValue::new(&self.scope("chores"), &format!("{order:024}"), (update, job))),
+            )
             .await?;
         self.has_jobs.notify_one();
         Ok(())
@@ -104,7 +107,7 @@ impl Bot {
     async fn open_in(&self, place: &Place) -> Result<Vec<Interaction>> {
         let store = &self.channels.store;
         let mut open = Vec::new();
-        let jobs = store.memos::<(Update, Job)>(&self.scope("chores")).await?;
+        let jobs = store.key_values::<(Update, Job)>(&self.scope("chores")).await?;
         let query = InteractionQuery { status: Some(InteractionStatus::Pending), ..InteractionQuery::default() };
         for asked in store.interactions(query, u32::MAX).await?.items {
             let is_answered = jobs.iter().any(|(_, (_, job))| matches!(job, Job::Answer(id, _) if *id == asked.id));
@@ -122,7 +125,12 @@ impl Bot {
         if self.declared.users.iter().any(|listed| listed == user) {
             return Ok(Some(DeviceRole::Owner));
         }
-        Ok(self.channels.store.memo::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?.map(|(_, role)| role))
+        Ok(self
+            .channels
+            .store
+            .key_value::<(DeviceId, DeviceRole)>(&self.scope("users"), user)
+            .await?
+            .map(|(_, role)| role))
     }
 
     /// Pairs a user, who becomes a device that is listed and revoked as any other. Gives the reply, if there is to be
@@ -134,10 +142,10 @@ impl Bot {
             password: None,
         };
         // Only a plausible code counts as a try. Otherwise anyone who finds the bot could use up everyone's tries.
-        if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.is_inviting().await? {
+        if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.has_pairing_code().await? {
             return Ok(None);
         }
-        let paired = self.channels.store.memo::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?;
+        let paired = self.channels.store.key_value::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?;
         let earlier = paired.map(|(device, _)| device);
         Ok(match self.channels.devices.admit(new, Ipv4Addr::UNSPECIFIED.into(), TokenUse::Bearer, earlier).await? {
             Ok(issued) => {
@@ -145,11 +153,11 @@ impl Bot {
                 let role = issued.device.role;
                 self.channels
                     .store
-                    .remember([Memo::new(&self.scope("users"), user, (&id, role)).of_device(Some(id))])
+                    .remember([KeyValue::new(&self.scope("users"), user, (&id, role)).of_device(Some(id))])
                     .await?;
                 Some("You are paired. /help says what you can do.")
             }
-            Err(Turned::Cooling(_)) => None,
+            Err(SignInRefusal::Throttled(_)) => None,
             Err(_) => Some("That code is wrong, or has expired. `drover pair` makes another."),
         })
     }

@@ -17,7 +17,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use drover_config::{Chat, ChatKind, Settings};
 use drover_protocol::{InteractionId, SessionId};
-use drover_store::Memo;
+use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc,
@@ -196,14 +196,14 @@ impl Bot {
 
     /// The session that a place's messages go to.
     async fn current(&self, place: &Place) -> drover_store::Result<Option<SessionId>> {
-        self.channels.store.memo(&self.scope("places"), &place.key()).await
+        self.channels.store.key_value(&self.scope("places"), &place.key()).await
     }
 
     async fn binding(&self, session: &SessionId) -> drover_store::Result<Option<Binding>> {
-        self.channels.store.memo(&self.scope("sessions"), session.as_str()).await
+        self.channels.store.key_value(&self.scope("sessions"), session.as_str()).await
     }
 
-    fn bind(&self, session: &SessionId, binding: &Binding) -> Memo {
-        Memo::new(&self.scope("sessions"), session.as_str(), binding).of_session(session)
+    fn bind(&self, session: &SessionId, binding: &Binding) -> KeyValue {
+        KeyValue::new(&self.scope("sessions"), session.as_str(), binding).of_session(session)
     }
 }

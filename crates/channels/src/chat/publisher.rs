@@ -8,7 +8,7 @@ use std::{
 
 use drover_protocol::{DeltaKind, Event, EventData, InteractionStatus, Role, SessionId, Status, TurnOutcome, Update};
 use drover_runtime::{Error, Result};
-use drover_store::Memo;
+use drover_store::KeyValue;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
@@ -62,7 +62,7 @@ impl Bot {
             }
             let settled = backlogs.values().map(|backlog| backlog.after).min().unwrap_or(read);
             if settled >= saved + MAX_UNSAVED {
-                store.remember([Memo::new(POSITIONS, &self.name, settled)]).await?;
+                store.remember([KeyValue::new(POSITIONS, &self.name, settled)]).await?;
                 saved = settled;
             }
         }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use drover_protocol::{InteractionStatus, NewMessage, NewSession, SessionId, Status};
 use drover_runtime::{Error, Refusal, Result, Seed};
-use drover_store::Memo;
+use drover_store::KeyValue;
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
@@ -26,7 +26,7 @@ impl Bot {
         let store = &self.channels.store;
         let scope = self.scope("chores");
         loop {
-            for (key, (update, job)) in store.memos::<(Update, Job)>(&scope).await? {
+            for (key, (update, job)) in store.key_values::<(Update, Job)>(&scope).await? {
                 let reply = match self.perform(&update, job).await {
                     Err(error @ (Error::Store(_) | Error::Stopping | Error::Busy)) => return Err(error),
                     Err(error) => {
@@ -34,7 +34,7 @@ impl Bot {
                     }
                     Ok(reply) => reply,
                 };
-                store.remember([Memo::gone(&scope, &key)]).await?;
+                store.remember([KeyValue::gone(&scope, &key)]).await?;
                 if let Some(card) = reply {
                     drop(replies.try_send((update, card)));
                 }
@@ -70,7 +70,7 @@ impl Bot {
             (Job::Press, _) => Some(Card::plain(&self.press(update).await?)),
             (Job::Answer(id, text), _) => self.answer(update, &id, text).await?,
             (Job::New(text), _) if text.is_empty() => {
-                self.channels.store.remember([Memo::gone(&self.scope("places"), &update.place.key())]).await?;
+                self.channels.store.remember([KeyValue::gone(&self.scope("places"), &update.place.key())]).await?;
                 Some(Card::plain("Your next message starts a new session."))
             }
             (Job::New(text), _) | (Job::Send(text), None) => {
@@ -109,7 +109,7 @@ impl Bot {
         };
         let id = self.channels.sessions.create(new, self.seed(update)).await?.id;
         let binding = Binding { place: update.place.clone(), after: 0, draft: Vec::new(), asked: Vec::new() };
-        let current = Memo::new(&self.scope("places"), &update.place.key(), &id).of_session(&id);
+        let current = KeyValue::new(&self.scope("places"), &update.place.key(), &id).of_session(&id);
         self.channels.store.remember_once::<Binding>(self.bind(&id, &binding), Some(current)).await?;
         Ok(id)
     }

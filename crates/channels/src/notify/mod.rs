@@ -64,7 +64,7 @@ impl Channels {
     }
 
     pub(crate) async fn preferences(&self, channel: &str) -> Result<Preferences> {
-        Ok(self.store.memo(PREFERENCES, channel).await?.unwrap_or_default())
+        Ok(self.store.key_value(PREFERENCES, channel).await?.unwrap_or_default())
     }
 
     pub(crate) fn notification(

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use drover_protocol::{Channel, DeviceId, PushKeys, PushSubscription, Timestamp};
 use drover_runtime::{Error, Result};
-use drover_store::Memo;
+use drover_store::KeyValue;
 use reqwest::StatusCode;
 use ring::{
     aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey},
@@ -77,11 +77,11 @@ impl Channels {
     async fn signer(&self) -> Result<EcdsaKeyPair> {
         let random = SystemRandom::new();
         let failed = |cause: &dyn ToString| Error::Internal(format!("the key for Web Push: {}", cause.to_string()));
-        let mut sealed: Option<Vec<u8>> = self.store.memo("keys", KEY_LABEL).await?;
+        let mut sealed: Option<Vec<u8>> = self.store.key_value("keys", KEY_LABEL).await?;
         if sealed.is_none() {
             let new = EcdsaKeyPair::generate_pkcs8(&ES256, &random).map_err(|error| failed(&error))?;
             let new = self.cipher.seal(KEY_LABEL, new.as_ref()).map_err(|error| failed(&error))?;
-            sealed = self.store.remember_once(Memo::new("keys", KEY_LABEL, new), None).await?;
+            sealed = self.store.remember_once(KeyValue::new("keys", KEY_LABEL, new), None).await?;
         }
         let key = self.cipher.open(KEY_LABEL, &sealed.unwrap_or_default()).map_err(|error| failed(&error))?;
         EcdsaKeyPair::from_pkcs8(&ES256, &key, &random).map_err(|error| failed(&error))

@@ -6,7 +6,7 @@ use drover_protocol::{
     Category, Delivery, Event, EventData, Notification, RunStatus, Session, SessionId, Timestamp, TurnOutcome,
 };
 use drover_runtime::{Error, Result};
-use drover_store::Memo;
+use drover_store::KeyValue;
 
 use super::headline;
 use crate::{Channels, MAX_UNSAVED, POSITIONS, retry_store};
@@ -39,7 +39,7 @@ impl Channels {
             // The position is saved even if nobody is notified, since after a restart nothing would say who was
             // watching.
             if has_decided || read >= saved + MAX_UNSAVED {
-                self.store.add_deliveries(deliveries, Some(Memo::new(POSITIONS, CONSUMER, read))).await?;
+                self.store.add_deliveries(deliveries, Some(KeyValue::new(POSITIONS, CONSUMER, read))).await?;
                 saved = read;
             }
         }
@@ -50,7 +50,7 @@ impl Channels {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
             EventData::InteractionOpened(opened) => {
-                let is_budget = opened.call_id.is_none() && opened.basis.is_some();
+                let is_budget = opened.call_id.is_none() && opened.expected_hash.is_some();
                 let category = if is_budget { Category::BudgetReached } else { Category::NeedsYou };
                 (category, format!("{}\n{}", opened.request.title, opened.request.body), format!("inbox/{}", opened.id))
             }

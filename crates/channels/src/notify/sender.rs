@@ -23,7 +23,7 @@ pub(crate) async fn send_due(channels: Arc<Channels>, name: String) {
 impl Channels {
     async fn send_due(&self, name: &str) -> Result<Infallible> {
         let mut added = self.store.changes(Topic::Deliveries);
-        let mut preferred = self.store.changes(Topic::Memos);
+        let mut preferred = self.store.changes(Topic::KeyValues);
         loop {
             let pending = self.store.pending_deliveries(name).await?;
             let now = Timestamp::now();

@@ -107,7 +107,7 @@ impl Findings {
         if let Some(keys) = connect::unshared_keys(&status) {
             self.add("keys", Level::Warning, keys);
         }
-        for id in &status.set_aside {
+        for id in &status.quarantined {
             self.add(
                 "sessions",
                 Level::Warning,

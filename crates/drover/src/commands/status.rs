@@ -23,14 +23,14 @@ pub async fn status(format: Format) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let ServerStatus { url, version, pid, .. } = &status;
-    let set_aside: Vec<_> = status.set_aside.iter().map(ToString::to_string).collect();
+    let quarantined: Vec<_> = status.quarantined.iter().map(ToString::to_string).collect();
     screen::fields([
         ("server", Some(format!("{url}, version {version}, process {pid}, started {}", ago(status.started_at)))),
         ("home", Some(status.home.clone())),
         ("model", status.model_note.clone().or(status.model.clone())),
         ("sessions", Some(format!("{} running, {} waiting", status.running, status.waiting))),
         ("schedules", Some(status.schedules).filter(|count| *count > 0).map(|count| count.to_string())),
-        ("set aside", Some(set_aside.join(", ")).filter(|ids| !ids.is_empty())),
+        ("set aside", Some(quarantined.join(", ")).filter(|ids| !ids.is_empty())),
     ])?;
     connect::check_version(version);
     status.settings.iter().flat_map(|section| &section.errors).for_each(screen::warn);

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const KINDS: [&str; 7] = ["command", "approval", "question", "child", "background", "workflow", "schedule"];
-/// One round in this many also starts an outside agent, which takes seconds.
+/// One round in this many also starts an external agent, which takes seconds.
 const OUTSIDE_EVERY: usize = 12;
 static RUNS: AtomicUsize = AtomicUsize::new(0);
 
@@ -201,7 +201,7 @@ async fn nothing_is_lost_repeated_or_left_behind() {
         answered.len()
     );
 
-    // An outside agent dies with the executor. Drover's own has no reason to fail.
+    // An external agent dies with the executor. Drover's own has no reason to fail.
     let is_outside = |id: &Value| {
         all("session.created").any(|made| {
             made["session_id"] == *id

@@ -5,7 +5,7 @@
 
 use drover_agents::Kind;
 use drover_exec::{Activity, Authorship};
-use drover_protocol::{Mode, SessionCreated, SessionId, Wish};
+use drover_protocol::{Mode, RequestedAction, SessionCreated, SessionId};
 use drover_session::{Call, Phase, State};
 
 /// The agent's calls that have not ended.
@@ -32,7 +32,7 @@ impl OpenCalls {
     pub fn of(state: &State) -> Self {
         let mut calls = Self::default();
         for call in state.calls().iter().filter(|call| call.call.by_agent) {
-            match (&call.phase, &call.wish) {
+            match (&call.phase, &call.requested_action) {
                 (Phase::Running { .. }, _) | (Phase::Ready, None) => {
                     calls.running.extend(running(call).map(|running| (call.call.upstream_id.clone(), running)));
                 }
@@ -74,15 +74,20 @@ impl OpenCalls {
 
 /// `None` for a call that cannot change a file.
 fn running(call: &Call) -> Option<WritingCall> {
-    match &call.wish {
-        Some(Wish::Read { .. } | Wish::Fetch { .. } | Wish::Plan { .. } | Wish::Answer { .. }) => None,
+    match &call.requested_action {
+        Some(
+            RequestedAction::Read { .. }
+            | RequestedAction::Fetch { .. }
+            | RequestedAction::Plan { .. }
+            | RequestedAction::Answer { .. },
+        ) => None,
         None if drover_tools::reads_only(&call.call.name) => None,
-        Some(Wish::Command { command, outside, .. }) => Some(WritingCall {
+        Some(RequestedAction::Command { command, outside, .. }) => Some(WritingCall {
             only_reads: drover_policy::only_reads(command),
             is_trusted: *outside && call.approved,
             ..WritingCall::default()
         }),
-        Some(Wish::Change { paths, .. }) if call.approved => {
+        Some(RequestedAction::Change { paths, .. }) if call.approved => {
             Some(WritingCall { approved_paths: paths.clone(), ..WritingCall::default() })
         }
         _ => Some(WritingCall::default()),

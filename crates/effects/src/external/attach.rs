@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use drover_agents::{Gateway, Kind, Sandbox, Setup};
-use drover_config::{KeySource, Moment, OutsideAgent, expand};
+use drover_config::{ExternalAgentSettings, KeySource, Moment, expand};
 use drover_environments::Workspace;
-use drover_exec::{ASIDE, Access, Command, Launch, PORT, Telling, digest};
+use drover_exec::{Access, AgentWrite, Command, Launch, PORT, SIDE_CHANNEL_PIPES, digest};
 use drover_policy::Action;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
 use drover_requests::{Error, Result, ids::random};
@@ -28,13 +28,13 @@ pub(super) struct Plan {
     pub setup: Setup,
     pub command: Command,
     pub launch: Launch,
-    agent: OutsideAgent,
+    agent: ExternalAgentSettings,
     sandboxed: bool,
     warning: Option<String>,
 }
 
 impl ExternalAgent {
-    pub(super) fn agent(&self) -> Result<OutsideAgent> {
+    pub(super) fn agent(&self) -> Result<ExternalAgentSettings> {
         agents::declared(&self.factory.snapshot.settings, &self.factory.session_settings.agent)?
             .ok_or_else(|| Error::internal("the agent is the native one"))
     }
@@ -51,7 +51,11 @@ impl ExternalAgent {
         let launch_hash =
             digest(format!("{setup:?} {} {:?} {:?}", command.script, command.sandbox, agent.env).as_bytes());
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
-            && workspace.executor.tell(&super::effect(&old), Telling { turn, ..Telling::default() }, &[]).await.is_ok()
+            && workspace
+                .executor
+                .tell(&super::effect(&old), AgentWrite { turn, ..AgentWrite::default() }, &[])
+                .await
+                .is_ok()
         {
             return Ok((old, Vec::new()));
         }
@@ -79,7 +83,7 @@ impl ExternalAgent {
         let mode = self.factory.session_settings.mode;
         let mut info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
-        self.factory.guard_what_runs_outside(&workspace, &mut info.ground, &extension_set).await?;
+        self.factory.guard_what_runs_outside(&workspace, &mut info.access, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
         let may_meet_secrets = secrets.may_reach_commands();
         let CommandEnv { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
@@ -87,16 +91,20 @@ impl ExternalAgent {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
             variables.extend(login.map(|(name, value)| (name.clone(), value.clone())));
         }
-        let ground = &info.ground;
+        let access = &info.access;
         let layout = &info.layout;
         if kind == Kind::Acp {
             super::untrusted::check(&workspace, layout, &self.factory.session_settings.agent, &agent).await?;
         }
         let is_restricted = mode == Mode::Ask
             || extension_set.may_have_hook(Moment::PreToolUse).await
-            || ground.bounds.lacks_checkpoint
+            || access.policy_context.lacks_checkpoint
             || self.factory.session_settings.allowed_tools.is_some()
-            || ground.bounds.rules.iter().any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
+            || access
+                .policy_context
+                .rules
+                .iter()
+                .any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
         let gateway = self.factory.session_settings.model.clone().map(|model| Gateway {
             url: format!("http://127.0.0.1:{PORT}"),
             token: super::run_token(&self.salt, process),
@@ -104,12 +112,12 @@ impl ExternalAgent {
             model,
         });
         // One sandbox serves all its commands, so it is that of a command which a person has approved.
-        let mut sandbox = ground.sandbox("", &[Action::Command(String::new())]);
+        let mut sandbox = access.sandbox("", &[Action::Command(String::new())]);
         // What the agent's settings give it is given on purpose.
         sandbox.withheld = withheld.into_iter().filter(|name| !agent.env.contains_key(name)).collect();
         let mut sandboxed = mode != Mode::Full;
         let mut warning = None;
-        if let Some(why) = self.why_no_sandbox(kind, &workspace, ground, &sandbox).await?
+        if let Some(why) = self.why_no_sandbox(kind, &workspace, access, &sandbox).await?
             && sandboxed
         {
             sandboxed = false;
@@ -133,10 +141,10 @@ impl ExternalAgent {
         }
         let mut folders =
             vec![layout.root.clone(), layout.project.clone(), self.factory.session_settings.cwd.clone().into()];
-        folders.extend_from_slice(&ground.bounds.workspace);
+        folders.extend_from_slice(&access.policy_context.workspace);
         let setup = Setup {
             cwd: self.factory.session_settings.cwd.clone(),
-            aside: ASIDE.map(|name| layout.agent_home.join(name)),
+            side_channel_pipes: SIDE_CHANNEL_PIPES.map(|name| layout.agent_home.join(name)),
             home: layout.agent_home.clone(),
             user_home: layout.user_home.clone(),
             effort: self.factory.session_settings.effort,
@@ -172,13 +180,13 @@ impl ExternalAgent {
         &self,
         kind: Kind,
         workspace: &Workspace,
-        ground: &WorkspaceAccess,
+        access: &WorkspaceAccess,
         sandbox: &drover_exec::Sandbox,
     ) -> Result<Option<&'static str>> {
         if kind == Kind::Codex {
             return Ok(None);
         }
-        if !ground.bounds.has_sandbox {
+        if !access.policy_context.has_sandbox {
             return Ok(Some("there is no sandbox here"));
         }
         if self.factory.session_settings.model.is_none() {
@@ -194,7 +202,12 @@ impl ExternalAgent {
     }
 
     /// The variables of the process: the session's, with no provider's key; then the driver's; then those of the agent's settings.
-    fn variables(&self, mut variables: Variables, agent: &OutsideAgent, drivers: Variables) -> Result<Variables> {
+    fn variables(
+        &self,
+        mut variables: Variables,
+        agent: &ExternalAgentSettings,
+        drivers: Variables,
+    ) -> Result<Variables> {
         if self.factory.session_settings.model.is_some() {
             variables.retain(|name, _| !PROVIDER_VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start)));
             let no_proxy = variables

@@ -23,17 +23,17 @@ impl Draft {
         text: &str,
         is_whole: bool,
         deltas: Option<&DeltaWriter>,
-        news: &mut Vec<AgentEvent>,
+        agent_events: &mut Vec<AgentEvent>,
     ) {
         if text.is_empty() {
             return;
         }
         if self.is_whole {
-            self.finish(None, news);
+            self.finish(None, agent_events);
         }
         if !self.has_begun {
             self.has_begun = true;
-            news.push(AgentEvent::Writing);
+            agent_events.push(AgentEvent::Writing);
         }
         let kept = if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning };
         if is_whole {
@@ -41,7 +41,7 @@ impl Draft {
             self.is_whole = kind == DeltaKind::Text;
         } else {
             // What is yet to be committed may end the step that the writer is for.
-            if news.is_empty()
+            if agent_events.is_empty()
                 && let Some(deltas) = deltas
             {
                 deltas.write(kind, kept.len() as u64, text);
@@ -56,7 +56,7 @@ impl Draft {
     }
 
     /// Reports the message, with the call that ends it, and begins a new one.
-    pub fn finish(&mut self, call: Option<Announced>, news: &mut Vec<AgentEvent>) {
+    pub fn finish(&mut self, call: Option<Announced>, agent_events: &mut Vec<AgentEvent>) {
         let Self { reasoning, text, .. } = std::mem::take(self);
         let mut parts = Vec::new();
         if !reasoning.is_empty() {
@@ -65,6 +65,6 @@ impl Draft {
         if !text.is_empty() {
             parts.push(Part::Text { text });
         }
-        news.push(AgentEvent::Said { parts, call });
+        agent_events.push(AgentEvent::Said { parts, call });
     }
 }

@@ -18,7 +18,7 @@ use super::ExternalAgent;
 const BUFFER: usize = 64 << 10;
 
 /// A connection from an agent's process, which only the gateway may serve.
-pub type Knock = (DuplexStream, Arc<Pass>);
+pub type TunnelConnection = (DuplexStream, Arc<Pass>);
 
 /// Whom a connection must be from, and what its calls count toward.
 pub struct Pass {
@@ -59,7 +59,7 @@ impl ExternalAgent {
         &self,
         process: &AgentAttached,
         limits: TurnLimits,
-        gateway: mpsc::Sender<Knock>,
+        gateway: mpsc::Sender<TunnelConnection>,
     ) -> Option<GatewayTunnel> {
         let executor = self.factory.main_executor().ok()?.clone();
         let caller = Arc::new(
@@ -81,7 +81,12 @@ impl ExternalAgent {
     }
 }
 
-async fn carry(executor: Executor, process: drover_exec::Effect, pass: Arc<Pass>, gateway: mpsc::Sender<Knock>) {
+async fn carry(
+    executor: Executor,
+    process: drover_exec::Effect,
+    pass: Arc<Pass>,
+    gateway: mpsc::Sender<TunnelConnection>,
+) {
     let mut open = JoinSet::new();
     while let Some(accepted) = executor.accept(&process).await {
         while open.try_join_next().is_some() {}

@@ -5,9 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use drover_config::OutsideAgent;
+use drover_config::ExternalAgentSettings;
 use drover_environments::Workspace;
-use drover_exec::{Executor, Kind, Layout};
+use drover_exec::{Executor, Kind, WorkspaceLayout};
 use drover_requests::{Error, Result};
 
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
@@ -25,7 +25,12 @@ const SETTINGS_FILES: [&str; 5] = ["mcp", "opencode", "kilo", "crush", "aider"];
 const SETTINGS_ENDINGS: [&str; 5] = [".json", ".jsonc", ".toml", ".yaml", ".yml"];
 
 /// Fails, saying what to do, if the agent might run something from the workspace.
-pub(super) async fn check(workspace: &Workspace, layout: &Layout, name: &str, agent: &OutsideAgent) -> Result<()> {
+pub(super) async fn check(
+    workspace: &Workspace,
+    layout: &WorkspaceLayout,
+    name: &str,
+    agent: &ExternalAgentSettings,
+) -> Result<()> {
     let failure = |error| workspace.failure(error);
     for trusted in &agent.trusted {
         let trusted = trusted.strip_prefix("~").map_or_else(|_| trusted.clone(), |rest| layout.user_home.join(rest));

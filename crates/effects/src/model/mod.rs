@@ -64,7 +64,7 @@ impl ModelCaller {
         let caller = &self.caller;
         let checked = meter.check(&self.settings, caller, &self.overspend).await;
         if let Some(spent) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
-            return Err(Failure { waivers: spent.marks, ..Failure::new(StepFault::Budget, spent.message) });
+            return Err(Failure { waivers: spent.waivers, ..Failure::new(StepFault::Budget, spent.message) });
         }
         let checked = meter.check_turn(&self.settings, &self.session, self.allowance.as_ref()).await;
         if let Some(held) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {

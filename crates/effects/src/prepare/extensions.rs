@@ -125,7 +125,7 @@ impl TurnPreparer {
         }
         Arc::make_mut(&mut self.factory.skill_cache.catalogs).extend(updated.discovered.iter().cloned());
         let extension_set = self.factory.extension_set(Some(&info)).await;
-        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
+        let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
         let named = extension_set.skills().await;
         let mut rest = &named[extension_set.library().await.skills.len()..];
         for RootCatalog { root, skills } in self.factory.skill_cache.catalogs.iter() {

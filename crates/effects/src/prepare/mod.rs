@@ -9,7 +9,7 @@ use std::{
 
 use drover_accounts::Meter;
 use drover_config::Moment;
-use drover_extensions::{ExtensionSet, SHIPPED};
+use drover_extensions::{BUILT_IN_SOURCE, ExtensionSet};
 use drover_models::Router;
 use drover_requests::{Error, Result};
 use drover_session::{Context, Preparation};
@@ -156,8 +156,8 @@ impl TurnPreparer {
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let untrusted_env = extension_set.untrusted_env(&info).await;
         let closed =
-            if info.layout.closes_folders && info.ground.confines() { info.ground.closed_paths() } else { Vec::new() };
-        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
+            if info.layout.closes_folders && info.access.confines() { info.access.closed_paths() } else { Vec::new() };
+        let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
         let drover_tools::PromptContext { mut facts, instructions, mut warnings } =
             tools.prompt_context(server, &today).await.map_err(Error::Internal)?;
         facts.extend(
@@ -192,7 +192,7 @@ async fn list_roles(extension_set: &ExtensionSet, warnings: &mut Vec<String>) ->
 async fn list_workflows(extension_set: &ExtensionSet) -> Result<String> {
     let workflows = extension_set.workflows().await?;
     let mut lines = String::new();
-    for workflow in workflows.iter().filter(|workflow| workflow.source != SHIPPED).take(MAX_LISTED) {
+    for workflow in workflows.iter().filter(|workflow| workflow.source != BUILT_IN_SOURCE).take(MAX_LISTED) {
         let Ok(definition) = drover_workflows::Definition::deserialize(&workflow.definition) else { continue };
         lines += &format!("\n- {} {}: {:.300}", workflow.name, definition.signature(), workflow.description);
     }

@@ -4,7 +4,7 @@ use drover_accounts::CallerEnv;
 use drover_extensions::{Role as AgentRole, pin};
 use drover_protocol::{
     Ancestor, CallId, ChildStarted, Lineage, Message, MessageId, Mode, NATIVE, NewMessage, NewSession, Role, SessionId,
-    Terms,
+    TurnOptions,
 };
 use drover_requests::{Error, Result, Seed, limits};
 use drover_session::{ChildTask, max_child_mode};
@@ -59,15 +59,15 @@ impl Spawner {
         created.lineage = self.lineage(role, is_in_parents_workspace);
 
         let title = spawn.title.or_else(|| drover_session::clean_title(&task.text)).unwrap_or_default();
-        let terms = Terms {
+        let turn_options = TurnOptions {
             verify: task.verify,
             rounds: task.rounds,
             review: spawn.review.then(Default::default),
-            ..Terms::default()
+            ..TurnOptions::default()
         };
         let message = Message {
             output_schema: task.output_schema,
-            terms: terms.into(),
+            turn_options: turn_options.into(),
             ..Message::new(MessageId::from_bits(seed.0), Role::User, task.text)
         };
         let started = ChildStarted { id: id.clone(), title, settings: created.into() };
@@ -146,7 +146,7 @@ impl Spawner {
         Lineage {
             ancestors,
             schedule_id: inherited.schedule_id.clone(),
-            ceiling: Some(max_child_mode(parent.mode)),
+            max_mode: Some(max_child_mode(parent.mode)),
             budget: None,
             role_name: Some(role.name).filter(|name| !name.is_empty()),
             role_hooks,

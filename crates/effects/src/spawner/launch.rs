@@ -49,13 +49,13 @@ impl Spawner {
             started = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
         }
 
-        let terms = &mut message.terms;
+        let turn_options = &mut message.turn_options;
         if let Some(seconds) = schedule.timeout_seconds.filter(|seconds| *seconds > 0) {
             let deadline = Timestamp::now() + Duration::from_secs(seconds.into());
-            terms.deadline = Some(terms.deadline.map_or(deadline, |workflows| workflows.min(deadline)));
+            turn_options.deadline = Some(turn_options.deadline.map_or(deadline, |workflows| workflows.min(deadline)));
         }
-        terms.ceiling = Some(self.factory.session_settings.mode);
-        terms.verify = schedule.verify;
+        turn_options.max_mode = Some(self.factory.session_settings.mode);
+        turn_options.verify = schedule.verify;
         Ok(ChildTask { new_child: started, to, message }.into())
     }
 

@@ -109,7 +109,7 @@ impl Spawner {
         if let Some(started) = &mut child_task.new_child {
             let lineage = &mut started.settings.lineage;
             lineage.screen = None;
-            lineage.ceiling = Some(Mode::ReadOnly);
+            lineage.max_mode = Some(Mode::ReadOnly);
             lineage.is_reviewer = true;
         }
         Ok(child_task)

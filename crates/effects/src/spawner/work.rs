@@ -94,7 +94,7 @@ impl Spawner {
             return Err(Error::internal("That child has tools that this session no longer has. Start another."));
         }
         let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
-        message.terms.ceiling = Some(max_child_mode(self.factory.session_settings.mode));
+        message.turn_options.max_mode = Some(max_child_mode(self.factory.session_settings.mode));
         Ok(ChildTask { new_child: None, to, message }.into())
     }
 

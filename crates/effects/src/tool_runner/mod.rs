@@ -5,7 +5,7 @@ mod run;
 
 use std::{collections::HashMap, sync::Arc};
 
-use drover_protocol::{AgentAttached, CallId, Duty, Mode, Request, SERVER};
+use drover_protocol::{AgentAttached, CallId, CallOrigin, Mode, Request, SERVER};
 use drover_requests::{Error, Result};
 use drover_session::{Call, ToolResult};
 use drover_tools::{Output, Tools};
@@ -76,9 +76,9 @@ impl ToolRunner {
         let name = call.call.name.as_str();
         let arguments = &call.call.arguments;
         let environments = self.factory.session_settings.environment_ids();
-        let parsed = match &call.duty {
+        let parsed = match &call.call_origin {
             // A workflow is no way around what its run may not use.
-            Some(Duty::Step { .. }) if !WORKFLOW_TOOLS.contains(&name) && !self.factory.allows(name) => {
+            Some(CallOrigin::Step { .. }) if !WORKFLOW_TOOLS.contains(&name) && !self.factory.allows(name) => {
                 Err(format!("The session does not allow the tool {name}."))
             }
             Some(_) => drover_tools::Call::parse_internal(name, arguments, &environments),

@@ -32,7 +32,7 @@ impl ToolRunner {
         // A reviewer may allow a child's call only if the parent could have made it unasked.
         if let Review::Ask { parent_could, .. } = &mut review
             && self.factory.session_settings.lineage.screen.is_some()
-            && let Some(parent_mode) = self.factory.session_settings.lineage.ceiling
+            && let Some(parent_mode) = self.factory.session_settings.lineage.max_mode
         {
             self.factory.session_settings.mode = parent_mode.min(self.max_mode.unwrap_or(parent_mode));
             // The call must not run with the tools that are made for the parent's mode.
@@ -53,7 +53,7 @@ impl ToolRunner {
             return Ok(Judgement { review, findings: Vec::new(), remarks: Remarks::default() });
         }
         let is_callers_tool = self.factory.session_settings.tools.iter().any(|tool| tool.name == call.call.name);
-        if call.wish.is_some() || is_callers_tool {
+        if call.requested_action.is_some() || is_callers_tool {
             return self.judge_external(call).await;
         }
         self.judge_native(call, offered).await
@@ -86,14 +86,14 @@ impl ToolRunner {
     }
 
     /// Judges a call that an external agent or the session's caller will run.
-    async fn judge_external(&self, Call { call, wish, approved, .. }: &Call) -> Result<Judgement> {
+    async fn judge_external(&self, Call { call, requested_action, approved, .. }: &Call) -> Result<Judgement> {
         let invalid = |why: &dyn std::fmt::Display| Error::internal(format!("Invalid arguments: {why}."));
         let input = match call.arguments.trim() {
             "" => json!({}),
             arguments => serde_json::from_str(arguments).map_err(|error| invalid(&error))?,
         };
         let workspace = self.factory.main_workspace().await?;
-        let is_agents_call = wish.is_some();
+        let is_agents_call = requested_action.is_some();
         if !is_agents_call
             && let Some(tool) = self.factory.session_settings.tools.iter().find(|tool| tool.name == call.name)
         {
@@ -102,10 +102,10 @@ impl ToolRunner {
         let process = if is_agents_call { self.process.as_ref() } else { None };
         let mut info = self.factory.probe(&workspace).await?;
         // What counts is the sandbox that the process has, whatever the machine could give.
-        info.ground.bounds.has_sandbox = process.is_some_and(|process| process.sandboxed);
+        info.access.policy_context.has_sandbox = process.is_some_and(|process| process.sandboxed);
         let extension_set = self.factory.extension_set(Some(&info)).await;
-        let tools = self.factory.tools(workspace, info.ground, &extension_set).await?;
-        let reviewed = tools.review_external(&call.id, &call.name, &input, wish.as_ref(), *approved).await;
+        let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
+        let reviewed = tools.review_external(&call.id, &call.name, &input, requested_action.as_ref(), *approved).await;
         let executor = process.map_or(CALLER, |process| &process.executor).to_owned();
         Judgement::new(
             reviewed,

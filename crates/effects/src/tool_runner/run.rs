@@ -52,7 +52,7 @@ impl ToolRunner {
             RunResult::Question(request) => return Ok(Report::Paused { call: id, request: check_schema(request)? }),
             RunResult::Work(work) => return Ok(spawner.delegate(id, work).await),
         };
-        let (mut output, mut warnings) = match call.duty {
+        let (mut output, mut warnings) = match call.call_origin {
             Some(_) => (output, Vec::new()),
             None => tools.after_call(&id, &parsed, output).await,
         };

@@ -100,7 +100,7 @@ impl Checkpoints {
     /// Opens a turn's checkpoint. It copies nothing: that waits until something is about to write. Gives warnings.
     pub fn begin_turn(&self, start: &TurnStart) -> io::Result<Vec<String>> {
         self.losses.lock().entry(start.session.clone()).and_modify(|losses| losses.named.clear());
-        self.settle(&start.session)?;
+        self.record_changes(&start.session)?;
         let opened = self.journal.begin(start, start.folders.clone());
         let surveyed = opened.and_then(|()| self.survey(start));
         if surveyed.is_err() {
@@ -196,7 +196,7 @@ impl Checkpoints {
     }
 
     /// Logs what a session has changed, also where that takes a slow scan.
-    pub fn settle(&self, session: &str) -> io::Result<()> {
+    pub fn record_changes(&self, session: &str) -> io::Result<()> {
         for root in self.journal.mark(session).iter().flat_map(|mark| &mark.roots) {
             if let Some(tracker) = self.tracker(root, None) {
                 let mut tracker = tracker.lock();

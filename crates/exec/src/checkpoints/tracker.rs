@@ -27,7 +27,7 @@ use crate::{
     git::refs::Head,
 };
 
-/// Something that is at work on files: a command, a write, an outside agent's call, or Drover itself.
+/// Something that is at work on files: a command, a write, an external agent's call, or Drover itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Author {
     /// Its session, and then those above that. Drover itself has none.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Error, Executor, To};
-use crate::wire::{Command, Effect, Launch, Request, Telling};
+use crate::wire::{AgentWrite, Command, Effect, Launch, Request};
 
 impl Executor {
     /// Starts it unless the effect has been seen before, and ends any other of its session.
@@ -13,8 +13,8 @@ impl Executor {
     }
 
     /// [`Error::Unknown`] if it has ended.
-    pub async fn tell(&self, effect: &Effect, telling: Telling, bytes: &[u8]) -> Result<(), Error> {
-        let request = Request::Tell { effect: effect.id.clone(), telling };
+    pub async fn tell(&self, effect: &Effect, agent_write: AgentWrite, bytes: &[u8]) -> Result<(), Error> {
+        let request = Request::Tell { effect: effect.id.clone(), agent_write };
         self.exchange(To::Incarnation(&effect.incarnation), request, bytes).await.map(|((), _)| ())
     }
 

@@ -7,8 +7,8 @@ use std::{
 
 use super::{Error, Executor, To, or_nothing};
 use crate::wire::{
-    Chunk, Command, Effect, Facts, Found, Gather, Harvest, Layout, Notes, Outcome, Request, Running, Search, Slice,
-    Stat, Survey, Write,
+    Chunk, Command, Effect, Facts, Found, Gather, GatheredFiles, Notes, Outcome, ProbeRequest, Request, Running,
+    Search, Slice, Stat, WorkspaceLayout, Write,
 };
 
 /// Begins the id of a command that no event names.
@@ -170,17 +170,17 @@ impl Executor {
         self.ask(To::Any, Request::Facts { folder: folder.into() }).await
     }
 
-    pub async fn gather(&self, gather: Gather) -> Result<Harvest, Error> {
-        let (mut harvest, bytes): (Harvest, _) = self.exchange(To::Any, Request::Gather(gather), &[]).await?;
+    pub async fn gather(&self, gather: Gather) -> Result<GatheredFiles, Error> {
+        let (mut gathered, bytes): (GatheredFiles, _) = self.exchange(To::Any, Request::Gather(gather), &[]).await?;
         let mut rest = &bytes[..];
-        for file in &mut harvest.files {
+        for file in &mut gathered.files {
             file.bytes = rest.split_off(..file.length).unwrap_or_default().to_vec();
         }
-        Ok(harvest)
+        Ok(gathered)
     }
 
-    pub async fn layout(&self, survey: Survey) -> Result<Layout, Error> {
-        self.ask(To::Any, Request::Layout(survey)).await
+    pub async fn layout(&self, probe: ProbeRequest) -> Result<WorkspaceLayout, Error> {
+        self.ask(To::Any, Request::Layout(probe)).await
     }
 
     /// Runs a command of Drover's own to its end, and gives its output if it succeeds.

@@ -27,7 +27,7 @@ impl Executor {
     }
 
     /// Records all that a session has changed, where it waits or a turn has ended. Starts no executor.
-    pub async fn settle(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
+    pub async fn record_changes(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
         or_nothing(self.ask(To::Present, Request::Settle { session: session.to_owned(), ended_turn }).await)
     }
 

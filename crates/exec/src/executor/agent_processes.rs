@@ -24,7 +24,7 @@ use tokio::{
 use super::{State, effects::Entry, localhosts, supervisor::Job};
 use crate::{
     sandbox::Network,
-    wire::{ASIDE, Access, Launch, PORT, Telling},
+    wire::{Access, AgentWrite, Launch, PORT, SIDE_CHANNEL_PIPES},
 };
 
 const MAX_UNREAD: usize = 1024;
@@ -113,8 +113,11 @@ impl AgentProcess {
             )?;
         }
         let [unread, unread_side] = self.unread.lock().take().ok_or(io::ErrorKind::AlreadyExists)?;
-        tasks.spawn(feed(unread_side, pipe::Sender::from_file(fifo(&home.join(ASIDE[1]))?)?));
-        tasks.spawn(copy_side_channel(pipe::Receiver::from_file(fifo(&home.join(ASIDE[0]))?)?, self.entry.clone()));
+        tasks.spawn(feed(unread_side, pipe::Sender::from_file(fifo(&home.join(SIDE_CHANNEL_PIPES[1]))?)?));
+        tasks.spawn(copy_side_channel(
+            pipe::Receiver::from_file(fifo(&home.join(SIDE_CHANNEL_PIPES[0]))?)?,
+            self.entry.clone(),
+        ));
         // Unlike a pipe, a socket cannot be opened again through /proc, so no command can speak for its agent.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -140,12 +143,16 @@ impl AgentProcess {
     }
 
     /// Queues bytes for the process, unless their key has come before.
-    pub fn tell(&self, Telling { key, is_aside, turn, settled }: Telling, bytes: Vec<u8>) -> io::Result<()> {
+    pub fn tell(
+        &self,
+        AgentWrite { key, is_side_channel, turn, settled }: AgentWrite,
+        bytes: Vec<u8>,
+    ) -> io::Result<()> {
         self.turn.send_modify(|latest| *latest = turn.max(*latest));
         self.entry.settle(settled);
         let mut written_keys = self.written_keys.lock();
         if !bytes.is_empty() && !written_keys.contains(&key) {
-            self.inputs[usize::from(is_aside)]
+            self.inputs[usize::from(is_side_channel)]
                 .try_send(bytes)
                 .map_err(|_| io::Error::other("the agent does not read its input"))?;
             written_keys.insert(key);

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     files,
     guard::{Check, Depth, Guard, History},
-    wire::{Fate, Outcome, Reverted, Sandbox, Write},
+    wire::{GuardOutcome, Outcome, Reverted, Sandbox, Write},
 };
 
 /// The time between checks while a command runs, and between the complete ones for a command in the background.
@@ -267,8 +267,11 @@ impl Guards {
                 let changed = guard.accept(&excuse.paths).unwrap_or_default();
                 // Nobody has seen which files it would change, and the guarded command may have changed them meanwhile.
                 if excuse.session.is_some() {
-                    let accepted =
-                        |path: PathBuf| Reverted { path: path.display().to_string(), kept: None, fate: Fate::Accepted };
+                    let accepted = |path: PathBuf| Reverted {
+                        path: path.display().to_string(),
+                        kept: None,
+                        guard_outcome: GuardOutcome::Accepted,
+                    };
                     self.note(&active.session, changed.into_iter().map(accepted).collect());
                 }
             }

@@ -9,20 +9,20 @@ use crate::{
     files::{globs, real, real_with_links, repository, stat},
     guard::Watchlist,
     sandbox::{self, Scratch},
-    wire::{Layout, Survey},
+    wire::{ProbeRequest, WorkspaceLayout},
     worktrees::{git_folders, project_of},
 };
 
-pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Layout> {
+pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Result<WorkspaceLayout> {
     let own = std::env::home_dir().unwrap_or_else(|| "/".into());
-    let mut user_homes: Vec<_> = survey
+    let mut user_homes: Vec<_> = probe
         .user_home
         .iter()
         .chain([&own])
         .map(|home| stat(home).map(|found| found.path))
         .collect::<io::Result<_>>()?;
     user_homes.dedup();
-    let cwd = survey.workspace.first().ok_or(io::ErrorKind::InvalidInput)?;
+    let cwd = probe.workspace.first().ok_or(io::ErrorKind::InvalidInput)?;
     let resolve = |written: &String| {
         let paths = match Path::new(written).strip_prefix("~") {
             Ok(rest) => user_homes.iter().filter_map(|home| real(home, rest).ok()).collect(),
@@ -30,44 +30,44 @@ pub fn layout(survey: &Survey, home: &Path, scratch: &Scratch) -> io::Result<Lay
         };
         (written.clone(), paths)
     };
-    let mut roots: Vec<_> = survey.workspace.iter().filter_map(|folder| repository(folder)).collect();
+    let mut roots: Vec<_> = probe.workspace.iter().filter_map(|folder| repository(folder)).collect();
     roots.dedup();
     let root = repository(cwd).unwrap_or(cwd).to_owned();
     let project = project_of(home, cwd);
-    let checkouts: Vec<_> = survey.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
-    let matches = globs::expand(&survey.globs, &checkouts);
-    let projects = survey.projects.iter().map(resolve);
-    let mechanism = sandbox::find(&survey.choice);
-    Ok(Layout {
+    let checkouts: Vec<_> = probe.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
+    let matches = globs::expand(&probe.globs, &checkouts);
+    let projects = probe.projects.iter().map(resolve);
+    let mechanism = sandbox::find(&probe.choice);
+    Ok(WorkspaceLayout {
         closes_folders: mechanism.as_ref().is_ok_and(sandbox::closes_folders),
         sandbox: mechanism,
         home: home.to_owned(),
-        temp: scratch.temp(&survey.session),
+        temp: scratch.temp(&probe.session),
         cache: scratch.cache(cwd),
-        agent_home: scratch.agent_home(&survey.session),
-        real: survey.paths.iter().map(resolve).chain(matches.paths).collect(),
+        agent_home: scratch.agent_home(&probe.session),
+        real: probe.paths.iter().map(resolve).chain(matches.paths).collect(),
         has_too_many_matches: matches.is_cut,
         projects: projects.filter_map(|(written, paths)| Some((written, project_of(home, paths.first()?)))).collect(),
         git: roots.iter().flat_map(|root| git_folders(home, root)).collect(),
         git_files: roots.iter().map(|root| root.join(".git")).filter(|git| git.is_file()).collect(),
-        guarded: guarded(survey, &roots, &root, &user_homes[0]),
+        guarded: guarded(probe, &roots, &root, &user_homes[0]),
         project,
         user_home: user_homes[0].clone(),
         root,
     })
 }
 
-fn guarded(survey: &Survey, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
+fn guarded(probe: &ProbeRequest, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
     let mut list = Watchlist::new(user_home);
-    list.add_user_settings(&survey.git_settings);
+    list.add_user_settings(&probe.git_settings);
     for top in checkouts.iter() {
         list.add_checkout(top);
     }
-    for line in survey.command_lines.iter() {
+    for line in probe.command_lines.iter() {
         list.add_command_line(line, root);
     }
-    let is_in_workspace = |path: &Path| survey.workspace.iter().any(|folder| path.starts_with(folder));
-    let search_path = survey.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+    let is_in_workspace = |path: &Path| probe.workspace.iter().any(|folder| path.starts_with(folder));
+    let search_path = probe.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
     for folder in std::env::split_paths(&search_path).map(|folder| root.join(folder)) {
         if is_in_workspace(&folder) || is_in_workspace(&real_with_links(&folder).0) {
             list.add_search_folder(&folder);

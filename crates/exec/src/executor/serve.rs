@@ -72,10 +72,10 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
         }
         Request::Launch { effect, command, launch } => to
             .begin(effects.admit(&effect), |entry| command::start(state.clone(), effect, entry, command, Some(launch))),
-        Request::Tell { effect, telling } => state
+        Request::Tell { effect, agent_write } => state
             .agent_processes
             .get(&effect)
-            .map_or_else(|| to.unknown(), |agent_process| to.result(agent_process.tell(telling, bytes))),
+            .map_or_else(|| to.unknown(), |agent_process| to.result(agent_process.tell(agent_write, bytes))),
         Request::Feed { effect, key, closes } => to.result(state.inputs.write(&effect, key, bytes, closes)),
         Request::Rest { effect, turn, after } => {
             tokio::spawn(async move {
@@ -145,9 +145,9 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
             Err(error) => to.refuse(error),
         },
         Request::Gather(asked) => match on_disk(move || Ok(files::gather(&asked))).await {
-            Ok(harvest) => to.reply(
-                Reply::Ok(&harvest),
-                &harvest.files.iter().map(|file| &file.bytes[..]).collect::<Vec<_>>().concat(),
+            Ok(gathered) => to.reply(
+                Reply::Ok(&gathered),
+                &gathered.files.iter().map(|file| &file.bytes[..]).collect::<Vec<_>>().concat(),
             ),
             Err(error) => to.refuse(error),
         },
@@ -155,7 +155,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
         Request::Named { folder, names } => to.result(on_disk(move || files::named(&folder, &names)).await),
         Request::Entries { folder } => to.result(on_disk(move || files::entries(&folder)).await),
         Request::Search(search) => to.result(on_disk(move || files::search(&search)).await),
-        Request::Layout(survey) => to.result(on_disk(move || layout(&survey, &state.home, &state.scratch)).await),
+        Request::Layout(probe) => to.result(on_disk(move || layout(&probe, &state.home, &state.scratch)).await),
         Request::BeginTurn(start) => {
             activities::end_turn(&state, &start.session, u32::MAX).await;
             to.result(blocking(move || undo.begin_turn(&start)).await)
@@ -171,7 +171,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
             if let Some(turn) = ended_turn {
                 activities::end_turn(&state, &session, turn).await;
             }
-            to.result(blocking(move || undo.checkpoints.settle(&session)).await)
+            to.result(blocking(move || undo.checkpoints.record_changes(&session)).await)
         }
         Request::Compare { selection, patch } => {
             to.result(blocking(move || undo.checkpoints.compare(&selection, patch)).await)

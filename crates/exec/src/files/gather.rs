@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{MAX_READ, read};
-use crate::wire::{Gather, Gathered, Harvest, Wanted};
+use crate::wire::{Gather, Gathered, GatheredFiles, Wanted};
 
 const MAX_DEPTH: usize = 6;
 const MAX_FOLDERS: usize = 20_000;
@@ -16,8 +16,8 @@ const MAX_FILES: usize = 5000;
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
 
 /// Links are followed, and whatever is found by two ways is given once. A place that is missing holds nothing.
-pub fn gather(asked: &Gather) -> Harvest {
-    let mut gatherer = Gatherer { asked, place: 0, seen: HashSet::new(), bytes: 0, harvest: Harvest::default() };
+pub fn gather(asked: &Gather) -> GatheredFiles {
+    let mut gatherer = Gatherer { asked, place: 0, seen: HashSet::new(), bytes: 0, gathered: GatheredFiles::default() };
     for (place, path) in asked.places.iter().enumerate() {
         gatherer.place = place;
         match path.canonicalize() {
@@ -26,7 +26,7 @@ pub fn gather(asked: &Gather) -> Harvest {
             Err(_) => {}
         }
     }
-    gatherer.harvest
+    gatherer.gathered
 }
 
 struct Gatherer<'a> {
@@ -34,13 +34,13 @@ struct Gatherer<'a> {
     place: usize,
     seen: HashSet<PathBuf>,
     bytes: usize,
-    harvest: Harvest,
+    gathered: GatheredFiles,
 }
 
 impl Gatherer<'_> {
     fn folder(&mut self, path: &Path, real: PathBuf, depth: usize) {
-        self.harvest.is_cut |= self.seen.len() - self.harvest.files.len() >= MAX_FOLDERS;
-        if self.harvest.is_cut || depth > MAX_DEPTH || !self.seen.insert(real.clone()) {
+        self.gathered.is_cut |= self.seen.len() - self.gathered.files.len() >= MAX_FOLDERS;
+        if self.gathered.is_cut || depth > MAX_DEPTH || !self.seen.insert(real.clone()) {
             return;
         }
         let mut entries: Vec<_> = fs::read_dir(&real).into_iter().flatten().flatten().take(MAX_ENTRIES + 1).collect();
@@ -68,12 +68,12 @@ impl Gatherer<'_> {
                 _ => self.file(inner, target),
             }
         }
-        self.harvest.is_cut |= entries.len() > MAX_ENTRIES;
+        self.gathered.is_cut |= entries.len() > MAX_ENTRIES;
     }
 
     fn file(&mut self, path: PathBuf, real: PathBuf) {
-        self.harvest.is_cut |= self.harvest.files.len() == MAX_FILES;
-        if self.harvest.is_cut || real.to_str().and(path.to_str()).is_none() || !self.seen.insert(real.clone()) {
+        self.gathered.is_cut |= self.gathered.files.len() == MAX_FILES;
+        if self.gathered.is_cut || real.to_str().and(path.to_str()).is_none() || !self.seen.insert(real.clone()) {
             return;
         }
         let (mut bytes, mut fault) = match read(&real, 0, self.asked.most_bytes) {
@@ -92,9 +92,9 @@ impl Gatherer<'_> {
             fault = None;
         }
         self.bytes += bytes.len();
-        self.harvest.is_cut |= self.bytes > MAX_READ - (2 << 20);
-        if !self.harvest.is_cut {
-            self.harvest.files.push(Gathered { place: self.place, path, real, length: bytes.len(), bytes, fault });
+        self.gathered.is_cut |= self.bytes > MAX_READ - (2 << 20);
+        if !self.gathered.is_cut {
+            self.gathered.files.push(Gathered { place: self.place, path, real, length: bytes.len(), bytes, fault });
         }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     files::real_with_links,
     git::config::{self, Entry},
-    wire::{Fate, Reverted},
+    wire::{GuardOutcome, Reverted},
 };
 
 /// How much is checked. A command that is still at work may need its own repositories and its rebase as they are.
@@ -58,7 +58,11 @@ impl Guard {
             && let Err(error) = reverting.new_repositories(&self.baseline)
         {
             let path = self.scope.roots().next().unwrap_or(Path::new("")).display().to_string();
-            reverting.reverted.push(Reverted { path, kept: None, fate: Fate::Failed(error.to_string()) });
+            reverting.reverted.push(Reverted {
+                path,
+                kept: None,
+                guard_outcome: GuardOutcome::Failed(error.to_string()),
+            });
         }
         reverting.reverted
     }
@@ -290,7 +294,11 @@ impl Reverting<'_> {
         self.reverted.push(Reverted {
             path: path.display().to_string(),
             kept: kept.symlink_metadata().is_ok().then(|| kept.display().to_string()),
-            fate: done.err().map(|error| error.to_string()).or(was_too_large).map_or(Fate::PutBack, Fate::Failed),
+            guard_outcome: done
+                .err()
+                .map(|error| error.to_string())
+                .or(was_too_large)
+                .map_or(GuardOutcome::PutBack, GuardOutcome::Failed),
         });
     }
 

@@ -129,7 +129,8 @@ pub enum Request {
     /// The bytes are for its input.
     Tell {
         effect: String,
-        telling: Telling,
+        #[serde(rename = "telling")]
+        agent_write: AgentWrite,
     },
     /// The bytes are for a command's input, unless this key has come before.
     Feed {
@@ -152,7 +153,7 @@ pub enum Request {
     Localhost {
         session: String,
     },
-    Layout(Survey),
+    Layout(ProbeRequest),
     BeginTurn(TurnStart),
     Activity {
         key: String,

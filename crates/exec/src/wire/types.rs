@@ -218,7 +218,7 @@ pub enum Wanted {
 
 /// The files that a [`Gather`] has found.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Harvest {
+pub struct GatheredFiles {
     pub files: Vec<Gathered>,
     /// There were too many files, so some are missing.
     pub is_cut: bool,
@@ -267,13 +267,14 @@ pub struct Reverted {
     pub path: String,
     /// Where the changed version is.
     pub kept: Option<String>,
-    pub fate: Fate,
+    #[serde(rename = "fate")]
+    pub guard_outcome: GuardOutcome,
 }
 
 /// What the guard has done about a changed file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum GuardOutcome {
     PutBack,
     /// It stays, since a command that a person had approved was running too.
     Accepted,
@@ -283,7 +284,7 @@ pub enum Fate {
 
 /// A request to probe a workspace, for what the policy must know of the disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Survey {
+pub struct ProbeRequest {
     pub session: String,
     /// The working folder first.
     pub workspace: Vec<PathBuf>,
@@ -304,9 +305,9 @@ pub struct Survey {
     pub choice: Choice,
 }
 
-/// The answer to a [`Survey`]. Links are resolved.
+/// The answer to a [`ProbeRequest`]. Links are resolved.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Layout {
+pub struct WorkspaceLayout {
     /// The mechanism that works, or why there is none.
     pub sandbox: Result<Mechanism, String>,
     /// In that sandbox, a folder can get no new file if a path below it is hidden or denied.
@@ -339,7 +340,7 @@ pub struct Layout {
 pub const PORT: &str = "{{port}}";
 /// The side channel: two named pipes in an agent's home, from it and to it. What comes through the first joins its
 /// output.
-pub const ASIDE: [&str; 2] = ["aside.out", "aside.in"];
+pub const SIDE_CHANNEL_PIPES: [&str; 2] = ["aside.out", "aside.in"];
 
 /// What an agent's process has besides its command. Its stderr comes last in its output, and only the end of that.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -355,11 +356,12 @@ pub struct Launch {
 
 /// Describes one write to an agent's process.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Telling {
+pub struct AgentWrite {
     /// Bytes are written only the first time that they come with this key.
     pub key: String,
     /// Whether the bytes are for the side channel, and not for stdin.
-    pub is_aside: bool,
+    #[serde(rename = "is_aside")]
+    pub is_side_channel: bool,
     pub turn: u32,
     /// The output before this offset will not be asked for again.
     pub settled: u64,

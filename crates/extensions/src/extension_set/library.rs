@@ -10,7 +10,7 @@ use std::{
 use async_trait::async_trait;
 use drover_config::LOCAL;
 use drover_exec::{Executor, Gather, Gathered, Kind, Wanted, digest};
-use drover_policy::{Action, Bounds, judge};
+use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Authority, Folder, Mode, RootCatalog, Skill, SkillFile, Verdict};
 use drover_skills::{Document, ENTRY, Heading, name_uniquely};
 use futures_util::future::join_all;
@@ -55,13 +55,13 @@ pub struct Library {
 }
 
 impl Library {
-    /// Finds the skills in `places`, each of which is a source and a folder. With `bounds`, a link cannot bring in what
+    /// Finds the skills in `places`, each of which is a source and a folder. With `policy_context`, a link cannot bring in what
     /// the session may not read.
     pub(crate) async fn discover(
         executor: &Executor,
         environment: &str,
         places: Vec<(String, PathBuf)>,
-        bounds: Option<&Bounds>,
+        policy_context: Option<&PolicyContext>,
     ) -> Result<Self, String> {
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let gather =
@@ -77,7 +77,7 @@ impl Library {
                 .find_map(|entry| entry.parent()?.file_name())
                 .unwrap_or_default()
                 .to_string_lossy();
-            let heading = match fault.or_else(|| read_refusal(bounds, &real)) {
+            let heading = match fault.or_else(|| read_refusal(policy_context, &real)) {
                 Some(why) => Err(format!("{}: {why}", real.display())),
                 None => found.read_heading(&bytes, &real, &folder).map_err(|fault| fault.at(real.display())),
             };
@@ -130,8 +130,9 @@ impl ExtensionSet {
             self.servers.iter().filter(|server| self.snapshot.settings.skills.mcp.contains(&server.spec().name));
         // One that is down has a warning of its own.
         let from_servers = join_all(offering.map(async |server| {
-            let listed =
-                tokio::time::timeout(drover_mcp::PATIENCE, async { Some(server.present().await.ok()?.skills().await) });
+            let listed = tokio::time::timeout(drover_mcp::READY_TIMEOUT, async {
+                Some(server.present().await.ok()?.skills().await)
+            });
             let late = || {
                 (Vec::new(), vec![format!("the MCP server {} has not listed its skills in time", server.spec().name)])
             };
@@ -153,38 +154,44 @@ impl ExtensionSet {
 
     /// Finds the skills in the working folder, and in each folder above it up to the top of the checkout.
     async fn discover_project(&self) -> Result<Library, String> {
-        let Some((environment, ground)) = &self.workspace else { return Ok(Library::default()) };
-        let upward = ground.bounds.workspace.iter().take(1).flat_map(|cwd| cwd.ancestors());
-        let folders = upward.take_while(|folder| folder.starts_with(&ground.root));
+        let Some((environment, access)) = &self.workspace else { return Ok(Library::default()) };
+        let upward = access.policy_context.workspace.iter().take(1).flat_map(|cwd| cwd.ancestors());
+        let folders = upward.take_while(|folder| folder.starts_with(&access.root));
         let places = folders.flat_map(|folder| {
             [".agents", ".claude", ".drover"].map(|name| (PROJECT.to_owned(), folder.join(name).join("skills")))
         });
-        Library::discover(self.executor(environment)?, environment, places.collect(), self.project_bounds().as_ref())
-            .await
+        Library::discover(
+            self.executor(environment)?,
+            environment,
+            places.collect(),
+            self.project_policy_context().as_ref(),
+        )
+        .await
     }
 
     /// The policy's context for reading the project's skills. It covers the whole checkout, since they may lie above
     /// the working folder.
-    fn project_bounds(&self) -> Option<Bounds> {
-        let (_, ground) = self.workspace.as_ref()?;
-        let mut bounds = ground.bounds.clone();
-        bounds.workspace.push(ground.root.clone());
-        Some(bounds)
+    fn project_policy_context(&self) -> Option<PolicyContext> {
+        let (_, access) = self.workspace.as_ref()?;
+        let mut policy_context = access.policy_context.clone();
+        policy_context.workspace.push(access.root.clone());
+        Some(policy_context)
     }
 
     /// The policy's context for reading a root's skills: that of a session that works only in the root.
-    async fn root_bounds(&self, root: &Folder) -> drover_requests::Result<Bounds> {
+    async fn root_policy_context(&self, root: &Folder) -> drover_requests::Result<PolicyContext> {
         let workspace =
             self.extensions.workspaces.at(&self.snapshot, Some(&root.environment), &root.path, None).await?;
-        let mode = self.workspace.as_ref().map_or(Mode::Ask, |(_, ground)| ground.bounds.mode);
-        Ok(workspace.probe(&self.extensions.store.policy().await?, mode, &[]).await?.ground.bounds)
+        let mode = self.workspace.as_ref().map_or(Mode::Ask, |(_, access)| access.policy_context.mode);
+        Ok(workspace.probe(&self.extensions.store.policy().await?, mode, &[]).await?.access.policy_context)
     }
 
     pub async fn discover_root(&self, root: &Folder) -> Result<Library, String> {
-        let bounds = with_timeout(self.root_bounds(root)).await?;
-        let places = bounds.workspace.iter().map(|folder| (root.environment.clone(), folder.clone())).collect();
+        let policy_context = with_timeout(self.root_policy_context(root)).await?;
+        let places = policy_context.workspace.iter().map(|folder| (root.environment.clone(), folder.clone())).collect();
         let mut found =
-            Library::discover(self.executor(&root.environment)?, &root.environment, places, Some(&bounds)).await?;
+            Library::discover(self.executor(&root.environment)?, &root.environment, places, Some(&policy_context))
+                .await?;
         for skill in &mut found.skills {
             skill.authority = Authority::Executor;
         }
@@ -224,7 +231,7 @@ impl ExtensionSet {
         if !file.path.starts_with(package_root) {
             return Err(format!("{path} leads outside the skill"));
         }
-        if let Some(why) = read_refusal(self.bounds_of(skill).await?.as_ref(), &file.path) {
+        if let Some(why) = read_refusal(self.policy_context_of(skill).await?.as_ref(), &file.path) {
             return Err(format!("{path}: {why}"));
         }
         match file.kind {
@@ -255,11 +262,11 @@ impl ExtensionSet {
             front_matter: false,
         };
         let gathered = with_timeout(self.executor(environment)?.gather(gather)).await?;
-        let bounds = self.bounds_of(skill).await?;
+        let policy_context = self.policy_context_of(skill).await?;
         let readable = gathered
             .files
             .iter()
-            .filter(|file| file.fault.is_none() && read_refusal(bounds.as_ref(), &file.real).is_none());
+            .filter(|file| file.fault.is_none() && read_refusal(policy_context.as_ref(), &file.real).is_none());
         let describe = |file: &Gathered| SkillFile {
             path: if file.real == Path::new(&skill.entry) { ENTRY.to_owned() } else { file.path.display().to_string() },
             size: file.bytes.len() as u64,
@@ -270,7 +277,7 @@ impl ExtensionSet {
 
     /// The policy's context for reading a skill's files. For a skill that the user has installed, only rules that deny
     /// apply.
-    async fn bounds_of(&self, skill: &Skill) -> Result<Option<Bounds>, String> {
+    async fn policy_context_of(&self, skill: &Skill) -> Result<Option<PolicyContext>, String> {
         let lists_it = |catalog: &&RootCatalog| {
             catalog
                 .skills
@@ -280,12 +287,12 @@ impl ExtensionSet {
         if skill.authority == Authority::Executor
             && let Some(catalog) = self.cache.catalogs.iter().find(lists_it)
         {
-            return with_timeout(self.root_bounds(&catalog.root)).await.map(Some);
+            return with_timeout(self.root_policy_context(&catalog.root)).await.map(Some);
         }
         if skill.source == PROJECT {
-            return Ok(self.project_bounds());
+            return Ok(self.project_policy_context());
         }
-        Ok(self.project_bounds().map(|bounds| Bounds { mode: Mode::Full, ..bounds }))
+        Ok(self.project_policy_context().map(|policy_context| PolicyContext { mode: Mode::Full, ..policy_context }))
     }
 
     async fn connection(&self, skill: &Skill) -> Result<Arc<drover_mcp::Connection>, String> {
@@ -342,8 +349,8 @@ fn package_root(skill: &Skill) -> &Path {
 }
 
 /// Why the policy does not let the session read a file without asking, if it does not.
-fn read_refusal(bounds: Option<&Bounds>, file: &Path) -> Option<String> {
-    let judged = judge(&[Action::Read(file.to_owned())], bounds?);
+fn read_refusal(policy_context: Option<&PolicyContext>, file: &Path) -> Option<String> {
+    let judged = judge(&[Action::Read(file.to_owned())], policy_context?);
     (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
 }
 

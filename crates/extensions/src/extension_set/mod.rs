@@ -24,7 +24,7 @@ use crate::{
 pub use hooks::InUse;
 pub use library::SkillCache;
 pub use roles::Role;
-pub use workflows::{SHIPPED, pin};
+pub use workflows::{BUILT_IN_SOURCE, pin};
 
 /// The `source` of a project's skills, commands and servers.
 pub(crate) const PROJECT: &str = "project";
@@ -60,7 +60,7 @@ impl Extensions {
             extensions: self.clone(),
             snapshot,
             plugins: self.plugins.loaded(),
-            workspace: workspace.map(|workspace| (workspace.environment.clone(), workspace.ground.clone())),
+            workspace: workspace.map(|workspace| (workspace.environment.clone(), workspace.access.clone())),
             main_checkout: workspace
                 .filter(|workspace| workspace.layout.project != workspace.layout.root)
                 .map(|workspace| workspace.layout.project.clone()),

@@ -13,7 +13,7 @@ use super::ExtensionSet;
 use crate::markdown::command_name;
 
 /// The `source` of the workflows that come with Drover.
-pub const SHIPPED: &str = "built-in";
+pub const BUILT_IN_SOURCE: &str = "built-in";
 
 /// A workflow's file, not yet parsed.
 struct WorkflowFile<'a> {
@@ -75,7 +75,7 @@ impl ExtensionSet {
         for (name, text) in BUILT_IN {
             all.push(WorkflowFile {
                 name: name.to_owned(),
-                source: SHIPPED,
+                source: BUILT_IN_SOURCE,
                 path: name.to_owned(),
                 bytes: text.as_bytes(),
                 fault: None,

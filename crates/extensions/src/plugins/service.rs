@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use drover_mcp::{Program, Standing, Supervisor};
+use drover_mcp::{ProcessState, Program, Supervisor};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep, timeout},
@@ -34,7 +34,7 @@ impl RunningService {
         let task_supervisor = supervisor.clone();
         let stopped = stop.clone();
         let task_lock = process_lock.clone();
-        supervisor.standing.send_replace(Standing::Starting);
+        supervisor.process_state.send_replace(ProcessState::Starting);
         let task = tokio::spawn(async move {
             // Variables are filled in for each start, so that a secret which was missing can still be set.
             let attempt = async || {
@@ -91,7 +91,7 @@ async fn watch_health(supervisor: &Supervisor<()>, check: Option<&Program>, inte
         if timeout(interval, passes(check)).await == Ok(true) {
             passed = Instant::now();
             pause = interval;
-            supervisor.standing.send_replace(Standing::Ready(()));
+            supervisor.process_state.send_replace(ProcessState::Ready(()));
         }
     }
     format!("its health check has not passed for {:?}", interval * MAX_FAILED_CHECKS)

@@ -6,7 +6,7 @@ use drover_policy::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 use drover_protocol::{Mode, Verdict};
 use serde_json::json;
 
-use super::bounds;
+use super::policy_context;
 
 fn translate_in(folder: &str, text: &str) -> Translation {
     let (working, settings) = ([PathBuf::from(folder)], [PathBuf::from("/settings")]);
@@ -105,7 +105,7 @@ fn a_rule_covers_a_call_however_that_is_spelled() {
     ] {
         let input = json!({"command": argument, "file_path": argument, "url": argument});
         let parsed: ClaudeRule = rule.parse().unwrap();
-        let covers = parsed.covers(tool, &input, Path::new("/work"), &bounds(Mode::Auto, &[]));
+        let covers = parsed.covers(tool, &input, Path::new("/work"), &policy_context(Mode::Auto, &[]));
         assert_eq!(covers, expected, "{rule} on {tool} {argument}");
     }
 }

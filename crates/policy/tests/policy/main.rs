@@ -5,18 +5,18 @@ mod claude_rules;
 
 use std::path::PathBuf;
 
-use drover_policy::{Access, Action, Bounds, check, confine, is_public, judge, open_below};
+use drover_policy::{Access, Action, PolicyContext, check, confine, is_public, judge, open_below};
 use drover_protocol::{Mode, Rule, Verdict};
 
 const MODES: [Mode; 5] = [Mode::ReadOnly, Mode::Plan, Mode::Ask, Mode::Auto, Mode::Full];
 
-fn bounds(mode: Mode, rules: &[&str]) -> Bounds {
+fn policy_context(mode: Mode, rules: &[&str]) -> PolicyContext {
     let rules: Vec<Rule> = rules.iter().map(|rule| rule.parse().unwrap()).collect();
     rules.iter().for_each(|rule| check(rule).unwrap());
     let real = |path: String| (path.clone(), vec![PathBuf::from("/work").join(path.replace('~', "/home"))]);
-    Bounds {
+    PolicyContext {
         mode,
-        real: Bounds::sensitive(rules.iter()).into_iter().map(real).collect(),
+        real: PolicyContext::sensitive(rules.iter()).into_iter().map(real).collect(),
         rules,
         lacks_checkpoint: false,
         has_sandbox: true,
@@ -46,7 +46,7 @@ fn action(written: &str) -> Action {
 #[track_caller]
 fn table(rules: &[&str], rows: &[(&str, &str)]) {
     for (expected, written) in rows {
-        let letter = |mode| ['y', '?', 'n'][judge(&[action(written)], &bounds(mode, rules)).verdict as usize];
+        let letter = |mode| ['y', '?', 'n'][judge(&[action(written)], &policy_context(mode, rules)).verdict as usize];
         assert_eq!(MODES.map(letter).iter().collect::<String>(), *expected, "{written}");
     }
 }
@@ -159,9 +159,9 @@ fn rules_for_paths_and_hosts() {
             ("nnnnn", "host bad.example.com"),
         ],
     );
-    let bounds = bounds(Mode::Auto, &rules);
+    let policy_context = policy_context(Mode::Auto, &rules);
     let found = ["/home/notes", "/home/a/.env", "/home/.ssh/id", "/home/.drover/token"]
-        .map(|path| open_below("/home".as_ref(), &bounds)(path.as_ref()));
+        .map(|path| open_below("/home".as_ref(), &policy_context)(path.as_ref()));
     assert_eq!(found, [true, false, false, false]);
 }
 
@@ -192,10 +192,10 @@ fn the_rules_that_an_approval_offers_end_the_asking_and_no_more() {
         ("$ rm *", &[]),
         ("$ make; $x", &[]),
     ] {
-        let rules = judge(&[action(written)], &bounds(Mode::Ask, &[])).rules;
+        let rules = judge(&[action(written)], &policy_context(Mode::Ask, &[])).rules;
         assert_eq!(rules.iter().map(Rule::to_string).collect::<Vec<_>>(), offered, "{written}");
         assert_eq!(
-            judge(&[action(written)], &bounds(Mode::Ask, offered)).verdict == Verdict::Allow,
+            judge(&[action(written)], &policy_context(Mode::Ask, offered)).verdict == Verdict::Allow,
             !offered.is_empty(),
             "{written}"
         );
@@ -205,7 +205,8 @@ fn the_rules_that_an_approval_offers_end_the_asking_and_no_more() {
 #[test]
 fn with_no_sandbox_every_command_asks() {
     let verdict = |mode, script: &str| {
-        judge(&[Action::Command(script.into())], &Bounds { has_sandbox: false, ..bounds(mode, &[]) }).verdict
+        judge(&[Action::Command(script.into())], &PolicyContext { has_sandbox: false, ..policy_context(mode, &[]) })
+            .verdict
     };
     assert_eq!(["ls", "make", "$x"].map(|script| verdict(Mode::Auto, script)), [Verdict::Ask; 3]);
     assert_eq!([verdict(Mode::ReadOnly, "make"), verdict(Mode::Full, "make")], [Verdict::Deny, Verdict::Allow]);
@@ -214,8 +215,11 @@ fn with_no_sandbox_every_command_asks() {
 #[test]
 fn the_sandbox_holds_what_the_rules_say() {
     let access = |mode, script, approved: &[Action], path: &str| {
-        let confined =
-            confine(script, &bounds(mode, &["allow write ~", "deny read ~/diary", "deny write /work/lock"]), approved);
+        let confined = confine(
+            script,
+            &policy_context(mode, &["allow write ~", "deny read ~/diary", "deny write /work/lock"]),
+            approved,
+        );
         PathBuf::from(path).ancestors().find_map(|above| confined.places.get(above).copied()).unwrap_or(Access::Read)
     };
     let paths = [
@@ -276,11 +280,15 @@ fn no_text_makes_the_analysis_fail_or_lose_a_denial() {
         " ~",
         " ~-",
     ];
-    let (mut dice, bounds) = (fastrand::Rng::with_seed(1), bounds(Mode::Full, &["deny command rm *"]));
+    let (mut dice, policy_context) = (fastrand::Rng::with_seed(1), policy_context(Mode::Full, &["deny command rm *"]));
     let random =
         (0..1000).map(|_| (0..dice.usize(..24)).map(|_| pieces[dice.usize(..pieces.len())]).collect::<String>());
     for script in random.chain(pieces.iter().flat_map(|piece| [5, 19, 39, 5000].map(|count| piece.repeat(count)))) {
-        assert_eq!(judge(&[Action::Command(format!("rm a\n{script}"))], &bounds).verdict, Verdict::Deny, "{script}");
+        assert_eq!(
+            judge(&[Action::Command(format!("rm a\n{script}"))], &policy_context).verdict,
+            Verdict::Deny,
+            "{script}"
+        );
     }
 }
 
@@ -305,10 +313,10 @@ fn what_git_runs_is_written_only_by_a_rule_or_an_approval_that_names_it() {
         (&["allow write /work"], Verdict::Ask, true),
         (&["allow write /work/.husky"], Verdict::Allow, false),
     ] {
-        let bounds = bounds(Mode::Auto, rules);
-        assert_eq!(judge(std::slice::from_ref(&hook), &bounds).verdict, verdict, "{rules:?}");
-        assert_eq!(confine("true", &bounds, &[]).guarded.contains(&folder), is_guarded, "{rules:?}");
+        let policy_context = policy_context(Mode::Auto, rules);
+        assert_eq!(judge(std::slice::from_ref(&hook), &policy_context).verdict, verdict, "{rules:?}");
+        assert_eq!(confine("true", &policy_context, &[]).guarded.contains(&folder), is_guarded, "{rules:?}");
     }
-    let approved = confine("true", &bounds(Mode::Auto, &[]), &[Action::Write(folder.clone())]);
+    let approved = confine("true", &policy_context(Mode::Auto, &[]), &[Action::Write(folder.clone())]);
     assert_eq!((approved.places[&folder], approved.guarded.len()), (Access::Write, 0));
 }

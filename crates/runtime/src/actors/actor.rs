@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use drover_effects::{DeltaWriter, EffectRunner, Live};
 use drover_protocol::{
-    EventData, Letter, Notice, Rule, Session, SessionCreated, SessionId, Status, Timestamp, TitleSet, TitleSource,
-    Usage,
+    EventData, OutboxMessage, Rule, Session, SessionCreated, SessionId, Signal, Status, Timestamp, TitleSet,
+    TitleSource, Usage,
 };
 use drover_requests::{Error, Result};
 use drover_session::{Command, Decision, Effect, Input, Log, Refusal, Report, State};
@@ -42,7 +42,7 @@ struct Pending {
     blobs: Vec<Blob>,
     secrets: Vec<Sealed>,
     rules: Vec<Rule>,
-    letters: Vec<Letter>,
+    outbox_messages: Vec<OutboxMessage>,
     /// The keys of the letters that have been dealt with.
     read: Vec<String>,
     /// Whoever waits for an input, each with whether that input has led to an event.
@@ -61,11 +61,11 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
         let error = match AssertUnwindSafe(served).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
-            Err(_) => Error::SetAside("Drover panicked on it; see the server's log".into()),
+            Err(_) => Error::Quarantined("Drover panicked on it; see the server's log".into()),
         };
-        if let Error::SetAside(reason) = &error {
+        if let Error::Quarantined(reason) = &error {
             tracing::error!("session {id} is set aside: {reason}");
-            drop(actors.host.set_aside(&id, reason.clone()).await);
+            drop(actors.host.quarantine(&id, reason.clone()).await);
         }
         // Either way there may be letters that nobody has been told of.
         actors.rescheduled.notify_one();
@@ -142,12 +142,12 @@ impl<'a> Actor<'a> {
             }
             let mut pending = Pending::default();
             if mailbox.wakeups.borrow_and_update().has_changed() {
-                let letters = self.actors.host.letters(&self.session.id).await;
-                for letter in letters.inspect_err(|error| refuse(std::mem::take(&mut batch), error))? {
-                    pending.read.push(letter.key);
+                let outbox_messages = self.actors.host.outbox_messages(&self.session.id).await;
+                for outbox_message in outbox_messages.inspect_err(|error| refuse(std::mem::take(&mut batch), error))? {
+                    pending.read.push(outbox_message.key);
                     // Nothing else may move a session whose log has come from a backup.
-                    let place = if letter.notice == Notice::BackupRestored { 0 } else { batch.len() };
-                    batch.insert(place, Queued::own(Report::Notice(letter.notice)));
+                    let place = if outbox_message.signal == Signal::BackupRestored { 0 } else { batch.len() };
+                    batch.insert(place, Queued::own(Report::Signal(outbox_message.signal)));
                 }
             }
             self.decide(std::mem::take(&mut batch), &mut pending);
@@ -215,18 +215,18 @@ impl<'a> Actor<'a> {
         self.slots = world.slots;
         let decided = self.log.handle(input, &world);
         if let Err(Refusal::Broken(cause)) = &decided {
-            pending.fault = Some(Error::SetAside(cause.to_string()));
+            pending.fault = Some(Error::Quarantined(cause.to_string()));
         }
-        let Decision { events, letters } = decided?;
+        let Decision { events, outbox_messages } = decided?;
         let has_events = !events.is_empty();
         pending.events.extend(events.into_iter().map(|event| (world.now, event)));
-        pending.letters.extend(letters);
+        pending.outbox_messages.extend(outbox_messages);
         Ok(has_events)
     }
 
     /// Makes the events durable, and only then replies.
     async fn commit(&mut self, pending: Pending) -> Result<()> {
-        let Pending { events, blobs, secrets, rules, letters, read, replies, fault } = pending;
+        let Pending { events, blobs, secrets, rules, outbox_messages, read, replies, fault } = pending;
         let mut outcome = fault.map_or(Ok(()), Err);
         let after = self.fence.head;
         if outcome.is_ok() && !(events.is_empty() && read.is_empty()) {
@@ -238,11 +238,11 @@ impl<'a> Actor<'a> {
             let born = events.iter().filter_map(|(_, event)| {
                 if let EventData::ChildStarted(child) = event { Some(child.clone()) } else { None }
             });
-            let births = born
+            let new_children = born
                 .map(|child| first_commit(child.id, *child.settings, Some(child.title), now).map(|(commit, _)| commit))
                 .collect::<Result<_>>()?;
             // A stand-in is due at once if its session has gone already.
-            let addressed: Vec<_> = letters.iter().map(|letter| letter.to.clone()).collect();
+            let addressed: Vec<_> = outbox_messages.iter().map(|outbox_message| outbox_message.to.clone()).collect();
             let commit = Commit {
                 session: self.session.clone(),
                 fence: self.fence,
@@ -251,8 +251,8 @@ impl<'a> Actor<'a> {
                 blobs,
                 secrets,
                 rules,
-                births,
-                letters,
+                new_children,
+                outbox_messages,
                 read,
             };
             outcome = self.actors.host.commit(commit).await.map(|fence| self.fence = fence).map_err(Error::from);
@@ -323,7 +323,7 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
     let mut head = 0;
     while head < fence.head {
         let events = host.events(id, head).await.map_err(damaged)?.items;
-        head = events.last().ok_or_else(|| Error::SetAside(format!("event {} is missing", fence.head)))?.seq;
+        head = events.last().ok_or_else(|| Error::Quarantined(format!("event {} is missing", fence.head)))?.seq;
         for event in &events {
             bytes += estimate_bytes(&event.data);
             let folded = match (&mut log, &event.data) {
@@ -332,7 +332,7 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
                 (Some(log), data) => log.apply(event.at, data).map_err(|error| error.to_string()),
                 (None, data) => Log::begin(data).map(|first| log = Some(first)).map_err(|error| error.to_string()),
             };
-            folded.map_err(|error| Error::SetAside(format!("event {}: {error}", event.seq)))?;
+            folded.map_err(|error| Error::Quarantined(format!("event {}: {error}", event.seq)))?;
             if event.seq < session.turn_after && matches!(log, Some(Log::Schedule(_))) {
                 // A schedule's latest `schedule.saved` stands for all before it, and follows this position.
                 head = session.turn_after;
@@ -340,14 +340,14 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
             }
         }
     }
-    let log = log.ok_or_else(|| Error::SetAside("it has no events".into()))?;
+    let log = log.ok_or_else(|| Error::Quarantined("it has no events".into()))?;
     Ok((log, bytes))
 }
 
 /// A log that cannot be read sets its session aside.
 fn damaged(error: drover_store::Error) -> Error {
     match error {
-        drover_store::Error::Damaged(cause) => Error::SetAside(cause),
+        drover_store::Error::Damaged(cause) => Error::Quarantined(cause),
         other => other.into(),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_effects::EffectRunner;
-use drover_protocol::{Event, Letter, Page, Session, SessionId, Timestamp};
+use drover_protocol::{Event, OutboxMessage, Page, Session, SessionId, Timestamp};
 use drover_store::{Commit, Due, Fence, Result};
 
 use super::{Actors, Committed, Submission};
@@ -24,7 +24,7 @@ pub trait Host: Send + Sync {
     async fn events(&self, id: &SessionId, after: u64) -> Result<Page<Event>>;
     async fn draft(&self, id: &SessionId, attempt: u32) -> Result<String>;
     async fn commit(&self, commit: Commit) -> Result<Fence>;
-    async fn set_aside(&self, id: &SessionId, error: String) -> Result<()>;
+    async fn quarantine(&self, id: &SessionId, error: String) -> Result<()>;
     async fn wakeups(&self, now: Timestamp) -> Result<Due>;
-    async fn letters(&self, id: &SessionId) -> Result<Vec<Letter>>;
+    async fn outbox_messages(&self, id: &SessionId) -> Result<Vec<OutboxMessage>>;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_protocol::NodeStatus;
 use drover_requests::{Error, Result};
-use drover_store::Memo;
+use drover_store::KeyValue;
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 impl Cluster {
     /// Runs `change` while no other node runs one. The lock of a node that has gone away does not count.
-    pub async fn alone<T>(&self, change: impl Future<Output = T>) -> Result<T> {
+    pub async fn with_cluster_lock<T>(&self, change: impl Future<Output = T>) -> Result<T> {
         let _local_lock = self.changing.lock().await;
         let deadline = Instant::now() + TIMEOUT;
         while !self.take_lock().await? {
@@ -35,7 +35,7 @@ impl Cluster {
     /// Frees a lock that an earlier process of this node has left, or that this one could not free.
     pub(super) async fn free_stale_lock(&self) -> Result<()> {
         match self.changing.try_lock() {
-            Ok(_idle) if self.store.memo::<String>(SCOPE, KEY).await?.as_deref() == self.store.node() => {
+            Ok(_idle) if self.store.key_value::<String>(SCOPE, KEY).await?.as_deref() == self.store.node() => {
                 self.release_lock().await
             }
             _ => Ok(()),
@@ -53,7 +53,7 @@ impl Cluster {
             if is_held {
                 return (None, false);
             }
-            (Some(Memo::new(SCOPE, KEY, this_node)), true)
+            (Some(KeyValue::new(SCOPE, KEY, this_node)), true)
         };
         Ok(self.store.revise(SCOPE, KEY, take).await?)
     }
@@ -62,7 +62,7 @@ impl Cluster {
         let this_node = self.store.node().map(str::to_owned);
         Ok(self
             .store
-            .revise(SCOPE, KEY, move |holder, _| ((holder == this_node).then(|| Memo::gone(SCOPE, KEY)), ()))
+            .revise(SCOPE, KEY, move |holder, _| ((holder == this_node).then(|| KeyValue::gone(SCOPE, KEY)), ()))
             .await?)
     }
 }

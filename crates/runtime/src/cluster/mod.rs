@@ -15,7 +15,7 @@ use drover_config::{Cipher, Config};
 use drover_environments::{Environments, Forwards};
 use drover_protocol::{LOCAL, Node, NodeStatus, SectionHealth, SessionId, Timestamp, VERSION};
 use drover_requests::{Result, ids::random};
-use drover_store::{Fate, Store, Topic};
+use drover_store::{RpcResult, Store, Topic};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{actors::Actors, watchers::Watchers};
 
-pub use rpc::Visit;
+pub use rpc::NodeRequest;
 
 /// How often a lease is renewed within its length.
 const RENEWALS: u32 = 5;
@@ -47,9 +47,9 @@ pub struct Cluster {
     /// Cancelled when another process has joined as this node.
     pub replaced: CancellationToken,
     /// The callers that wait for another node's answer, by the id of their call.
-    waiting: Mutex<HashMap<String, oneshot::Sender<Fate>>>,
+    waiting: Mutex<HashMap<String, oneshot::Sender<RpcResult>>>,
     /// Hands the API requests from other nodes to the HTTP server.
-    visits: mpsc::Sender<Visit>,
+    node_requests: mpsc::Sender<NodeRequest>,
     /// Held while this node has, or waits for, the lock on changes.
     changing: tokio::sync::Mutex<()>,
 }
@@ -59,7 +59,7 @@ impl Cluster {
         store: Store,
         config: Arc<Config>,
         ciphers: &Ciphers,
-        visits: mpsc::Sender<Visit>,
+        node_requests: mpsc::Sender<NodeRequest>,
     ) -> Result<Arc<Self>> {
         let cluster = Self {
             store,
@@ -70,7 +70,7 @@ impl Cluster {
             leads_until: watch::Sender::default(),
             replaced: CancellationToken::new(),
             waiting: Mutex::default(),
-            visits,
+            node_requests,
             changing: tokio::sync::Mutex::default(),
         };
         if cluster.store.node().is_some() {

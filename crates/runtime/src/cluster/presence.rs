@@ -50,14 +50,14 @@ pub(super) async fn follow_feed(store: Store, actors: Arc<Actors>, forwards: Arc
 
 /// A background task that reads the other nodes' presence, and posts this node's whenever it changes.
 pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Watchers>) {
-    let mut hints = store.changes(Topic::Bulletins);
+    let mut hints = store.changes(Topic::Presence);
     let mut own_changes = watchers.own.subscribe();
     let mut posted = None;
     let mut wanted = Vec::<SessionId>::new();
     hints.mark_changed();
     loop {
         if hints.borrow_and_update().has_changed()
-            && let Ok((others, has_own)) = store.bulletins::<Presence>().await
+            && let Ok((others, has_own)) = store.presences::<Presence>().await
         {
             // A crash of the database has lost it, so it must be posted again.
             if !has_own {
@@ -79,7 +79,7 @@ pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Wa
         let buffers =
             wanted.iter().filter(|id| actors.has(id)).filter_map(|id| Some((id.clone(), actors.live(id).drafts()?)));
         let own = Presence { watched: watchers.own.borrow().clone(), buffers: buffers.collect() };
-        if posted.as_ref() != Some(&own) && store.post_bulletin(&own).await.is_ok() {
+        if posted.as_ref() != Some(&own) && store.post_presence(&own).await.is_ok() {
             posted = Some(own);
         }
         sleep(PAUSE).await;

@@ -7,7 +7,7 @@ use drover_requests::{
     Error, Result,
     ids::{find_session, random},
 };
-use drover_store::Fate;
+use drover_store::RpcResult;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
@@ -24,7 +24,7 @@ pub(super) const REPLY_LABEL: &str = "reply";
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// An API request that another node has received, and that this one is to serve.
-pub struct Visit {
+pub struct NodeRequest {
     pub request: Vec<u8>,
     /// Whether it was encrypted. If so, it comes from a node that has the secret key, and not just from someone who can
     /// write to the database.
@@ -55,14 +55,18 @@ impl Cluster {
     }
 
     /// Has that session's node serve a request, and gives the reply.
-    pub async fn visit(&self, session: &Session, request: &[u8], is_secret: bool) -> Result<Vec<u8>> {
+    pub async fn forward_request(&self, session: &Session, request: &[u8], is_secret: bool) -> Result<Vec<u8>> {
         self.send_request(session.node.clone().unwrap_or_default(), request, is_secret)
             .await?
             .ok_or_else(|| node_away(session))
     }
 
     /// Has every other node serve a request. Those that are away are left out.
-    pub async fn visit_all(&self, request: &[u8], is_secret: bool) -> Result<Vec<(Node, Result<Vec<u8>>)>> {
+    pub async fn forward_request_to_all(
+        &self,
+        request: &[u8],
+        is_secret: bool,
+    ) -> Result<Vec<(Node, Result<Vec<u8>>)>> {
         let mut others = self.nodes().await?;
         others.retain(|node| node.status == NodeStatus::Up && Some(&*node.id) != self.store.node());
         let replies = others.into_iter().map(async |node| {
@@ -87,12 +91,12 @@ impl Cluster {
         let (sender, result) = oneshot::channel();
         self.waiting.lock().insert(id.clone(), sender);
         scopeguard::defer!(drop(self.waiting.lock().remove(&id)));
-        if !self.store.send_errand(id.clone(), node, body).await? {
+        if !self.store.send_rpc(id.clone(), node, body).await? {
             return Ok(None);
         }
         match tokio::time::timeout(timeout, result).await {
-            Ok(Ok(Fate::Answered(answer))) => Ok(Some(answer)),
-            Ok(Ok(Fate::Returned)) => Ok(None),
+            Ok(Ok(RpcResult::Answered(answer))) => Ok(Some(answer)),
+            Ok(Ok(RpcResult::Returned)) => Ok(None),
             _ => Err(node_lost()),
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Cluster,
-    rpc::{REPLY_LABEL, REQUEST, REQUEST_LABEL, SEALED_REQUEST, SUBMISSION, Visit},
+    rpc::{NodeRequest, REPLY_LABEL, REQUEST, REQUEST_LABEL, SEALED_REQUEST, SUBMISSION},
     submissions,
 };
 use crate::actors::Actors;
@@ -18,11 +18,11 @@ const ANSWER_ATTEMPTS: u32 = 30;
 impl Cluster {
     /// A background task that polls the store for calls and answers.
     pub(super) async fn serve_calls(self: Arc<Self>, actors: Arc<Actors>) {
-        let mut hints = self.store.changes(Topic::Errands);
+        let mut hints = self.store.changes(Topic::Rpcs);
         loop {
-            match self.store.collect_errands().await {
+            match self.store.poll_rpcs().await {
                 Ok(polled) => {
-                    for (id, result) in polled.settled {
+                    for (id, result) in polled.finished {
                         if let Some(caller) = self.waiting.lock().remove(&id) {
                             drop(caller.send(result));
                         }
@@ -48,7 +48,7 @@ impl Cluster {
         };
         let answer = answer.unwrap_or_default();
         for _ in 0..ANSWER_ATTEMPTS {
-            let Err(error) = self.store.answer_errand(id.clone(), answer.clone()).await else { break };
+            let Err(error) = self.store.answer_rpc(id.clone(), answer.clone()).await else { break };
             tracing::warn!("cannot answer another node: {error}");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
@@ -57,7 +57,7 @@ impl Cluster {
     /// Hands an API request to the HTTP server, and waits for its reply.
     async fn serve_request(&self, request: Vec<u8>, was_sealed: bool) -> Option<Vec<u8>> {
         let (reply, receiver) = oneshot::channel();
-        self.visits.send(Visit { request, was_sealed, reply }).await.ok()?;
+        self.node_requests.send(NodeRequest { request, was_sealed, reply }).await.ok()?;
         receiver.await.ok()
     }
 

@@ -34,7 +34,8 @@ struct Forwarded {
 enum Outcome {
     Done(Option<u64>),
     Refused(Refusal),
-    SetAside(String),
+    #[serde(rename = "SetAside")]
+    Quarantined(String),
     Deleted,
     Failed(String),
 }
@@ -73,7 +74,7 @@ impl Cluster {
         match serde_json::from_slice(&answer).map_err(Error::internal)? {
             Outcome::Done(after) => Ok(Some(Committed { session: current().await?, after })),
             Outcome::Refused(refusal) => Err(refusal.into()),
-            Outcome::SetAside(why) => Err(Error::SetAside(why)),
+            Outcome::Quarantined(why) => Err(Error::Quarantined(why)),
             Outcome::Deleted => Err(Error::no_session(id)),
             Outcome::Failed(detail) => Err(Error::Unavailable { code: "node_lost", detail }),
         }
@@ -89,7 +90,7 @@ pub(super) async fn serve(actors: &Arc<Actors>, body: &[u8]) -> Option<Vec<u8>> 
     let answer = match actors.submit(&session, submission).await {
         Ok(done) => Outcome::Done(done.after),
         Err(Error::Refused(refusal)) => Outcome::Refused(refusal),
-        Err(Error::SetAside(why)) => Outcome::SetAside(why),
+        Err(Error::Quarantined(why)) => Outcome::Quarantined(why),
         Err(Error::NotFound { .. }) => Outcome::Deleted,
         Err(other) => Outcome::Failed(other.to_string()),
     };

@@ -4,8 +4,8 @@ mod webhook;
 
 use drover_effects::checks;
 use drover_protocol::{
-    EventData, Letter, NewMessage, NewSchedule, NewSession, Notice, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun,
-    Session, SessionCreated, SessionId, SessionQuery, Timestamp,
+    EventData, NewMessage, NewSchedule, NewSession, OutboxMessage, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun,
+    Session, SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
 use drover_session::{Command, schedule::Timing};
@@ -133,8 +133,8 @@ impl Schedules {
     pub async fn run_now(&self, id: &str, seed: Seed) -> Result<ScheduleRun> {
         let id = self.find(id).await?;
         let request = format!("{:x}", seed.0);
-        let notice = Notice::Trigger { payload: None, request: Some(request.clone()) };
-        self.trigger(&id, format!("now {request}"), notice).await?;
+        let signal = Signal::Trigger { payload: None, request: Some(request.clone()) };
+        self.trigger(&id, format!("now {request}"), signal).await?;
         // Other runs may have been added since.
         let mut cursor = None;
         loop {
@@ -175,8 +175,8 @@ impl Schedules {
     }
 
     /// Sends a schedule a trigger, and returns once that has been dealt with. Says false if this key has come before.
-    async fn trigger(&self, id: &SessionId, key: String, notice: Notice) -> Result<bool> {
-        let is_new = self.0.store.deliver(Letter { to: id.clone(), key, notice, unless: None }).await?;
+    async fn trigger(&self, id: &SessionId, key: String, signal: Signal) -> Result<bool> {
+        let is_new = self.0.store.deliver(OutboxMessage { to: id.clone(), key, signal, fallback_for: None }).await?;
         self.0.actors.wake(id);
         self.0.actors.submit(id, Command::Tick).await.map(|_| is_new)
     }

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_effects::blob;
 use drover_exec::digest;
-use drover_protocol::{Notice, SessionId, Timestamp};
+use drover_protocol::{SessionId, Signal, Timestamp};
 use drover_requests::{Error, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
@@ -45,9 +45,9 @@ impl Schedules {
             }
             Ok(schedule) if schedule.definition.webhook => {
                 let payload = blob("application/octet-stream", body);
-                let notice = Notice::Trigger { payload: Some(payload.id.clone()), request: None };
+                let signal = Signal::Trigger { payload: Some(payload.id.clone()), request: None };
                 self.0.store.put_blob(&id, payload).await?;
-                self.trigger(&id, format!("webhook {}", digest(key.as_bytes())), notice).await.map(Some)
+                self.trigger(&id, format!("webhook {}", digest(key.as_bytes())), signal).await.map(Some)
             }
             Ok(_) | Err(Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(error),

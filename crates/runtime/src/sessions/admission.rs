@@ -30,7 +30,7 @@ impl Sessions {
             let overspend = limits.borrow_and_update().overspend.clone();
             let Some(spent) = meter.check(settings, &pass.caller, &overspend).await? else { break };
             self.actors
-                .submit(&pass.session, Command::Overspent { message: spent.message, waivers: spent.marks })
+                .submit(&pass.session, Command::Overspent { message: spent.message, waivers: spent.waivers })
                 .await?;
             limits.changed().await.map_err(|_| Error::Stopping)?;
         }

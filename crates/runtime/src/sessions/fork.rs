@@ -40,7 +40,7 @@ impl Sessions {
         while let Some(mut event) = log.try_next().await? {
             rename_interaction(&id, &mut event.data);
             through = event.seq;
-            let turns = fold(&mut copy, event.at, &event.data).map_err(Error::SetAside)?.turns;
+            let turns = fold(&mut copy, event.at, &event.data).map_err(Error::Quarantined)?.turns;
             if Some(turns) == fork.turn && matches!(event.data, EventData::TurnFinished(_)) {
                 break;
             }
@@ -53,7 +53,7 @@ impl Sessions {
         let settings = SessionUpdated {
             add_dirs: Some(current.workspace(&current.environment).split_off(1)),
             mode: Some(current.mode),
-            ceiling: None,
+            max_mode: None,
             agent: Some(agent),
             model,
             cwd: Some(current.cwd),
@@ -62,7 +62,7 @@ impl Sessions {
             roots: Some(current.roots),
         };
         let closing =
-            close(&mut state, Report::Forked { from: from.clone(), settings }, now).map_err(Error::SetAside)?;
+            close(&mut state, Report::Forked { from: from.clone(), settings }, now).map_err(Error::Quarantined)?;
         checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
         let session = summarise(id.clone(), &state, now, now);
         let fork_id = id.clone();

@@ -20,7 +20,7 @@ use drover_exec::Reserve;
 use drover_extensions::Extensions;
 use drover_protocol::{
     Accepted, Attachment, BlobId, EventData, Message, MessageId, NewMessage, NewSession, Page, Reviewer, Role, Session,
-    SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Terms, Timestamp,
+    SessionCreated, SessionId, SessionPatch, SessionQuery, SessionUpdated, Timestamp, TurnOptions,
 };
 use drover_requests::{
     Error, Result, Seed,
@@ -137,7 +137,7 @@ impl Sessions {
         let environment = self.get(id).await?.environment;
         let settings = SessionUpdated {
             agent: None,
-            ceiling: None,
+            max_mode: None,
             cwd: match patch.cwd {
                 Some(cwd) => Some(folders::folder(&snapshot, &environment, &cwd).await?),
                 None => None,
@@ -181,8 +181,15 @@ impl Sessions {
         let screen = self.reviewer(new.screen).await?;
         let id = MessageId::from_bits(seed.0);
         let message = Message {
-            terms: Terms { verify: new.verify, rounds: new.rounds, review, screen, deadline, ..Terms::default() }
-                .into(),
+            turn_options: TurnOptions {
+                verify: new.verify,
+                rounds: new.rounds,
+                review,
+                screen,
+                deadline,
+                ..TurnOptions::default()
+            }
+            .into(),
             attachments: blobs.iter().map(attach).collect(),
             env: secret.as_ref().map(|secret| secret.id.clone()),
             output_schema: new.output_schema,

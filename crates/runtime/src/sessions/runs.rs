@@ -50,7 +50,7 @@ impl Sessions {
         let mut message = retry_message(&run, &state, seed);
         // What earlier tries have spent does not count toward this one's limits.
         let from = self.meter.counters(&run.id).await?;
-        message.terms.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });
+        message.turn_options.allowance = Some(Allowance { session_id: run.id, turn: state.turns + 1, from });
         self.submit(id, Command::Send { message, queue: false }).await
     }
 

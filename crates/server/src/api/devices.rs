@@ -12,7 +12,7 @@ use drover_config::Config;
 use drover_protocol::{
     Device, IssuedDevice, Me, NewDevice, NewPairingCode, NewPassword, Page, PairingCode, SignInOptions, SignedIn,
 };
-use drover_runtime::{Devices, TokenUse, Turned};
+use drover_runtime::{Devices, SignInRefusal, TokenUse};
 
 use super::routes::{Routes, routes};
 use crate::{
@@ -67,11 +67,11 @@ impl DeviceApi {
         let from = peer.client_address(&self.config.current().server, headers);
         match self.devices.admit(new, from, token_use, replaces).await? {
             Ok(issued) => Ok((StatusCode::CREATED, NO_STORE, reply(issued)).into_response()),
-            Err(Turned::WrongCode) => {
+            Err(SignInRefusal::WrongCode) => {
                 wrong("wrong_code", "this code is wrong, used or over two minutes old; `drover pair` makes another")
             }
-            Err(Turned::WrongPassword) => wrong("wrong_password", "this is not the password"),
-            Err(Turned::Cooling(wait)) => {
+            Err(SignInRefusal::WrongPassword) => wrong("wrong_password", "this is not the password"),
+            Err(SignInRefusal::Throttled(wait)) => {
                 let seconds = wait.as_millis().div_ceil(1000);
                 let problem = Problem::new(
                     StatusCode::TOO_MANY_REQUESTS,

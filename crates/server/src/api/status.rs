@@ -53,7 +53,7 @@ async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<Se
         Ok(found) => (Some(found.model), found.note),
         Err(failure) => (None, Some(failure.to_string())),
     };
-    let Counts { running, waiting, schedules, set_aside } = sources.store.counts().await?;
+    let Counts { running, waiting, schedules, quarantined } = sources.store.counts().await?;
     let mut health = settings.health();
     sources.channels.add_health(&mut health).await?;
     sources.cluster.add_health(&mut health).await?;
@@ -73,6 +73,6 @@ async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<Se
         running,
         waiting,
         schedules,
-        set_aside,
+        quarantined,
     }))
 }

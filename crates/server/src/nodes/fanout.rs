@@ -54,7 +54,7 @@ pub(crate) async fn middleware(
         Fanout::FinishLogin => finish_login(&cluster, local.await, &forwarded).await,
         Fanout::Repeat(change) => {
             // In a task of its own, so that the nodes end up alike even if the client hangs up.
-            let task = async move { cluster.alone(repeat(&cluster, local, forwarded, change)).await? };
+            let task = async move { cluster.with_cluster_lock(repeat(&cluster, local, forwarded, change)).await? };
             tokio::spawn(task.in_current_span()).await.map_err(Problem::internal)?
         }
     }
@@ -114,7 +114,7 @@ async fn ask_other_nodes(
     request: &ForwardedRequest,
     is_secret: bool,
 ) -> Result<Vec<ForwardedResponse>> {
-    let results = cluster.visit_all(&request.encode(), is_secret).await?;
+    let results = cluster.forward_request_to_all(&request.encode(), is_secret).await?;
     results.into_iter().filter_map(|(_, result)| result.ok()).map(|bytes| ForwardedResponse::decode(&bytes)).collect()
 }
 
@@ -152,7 +152,7 @@ async fn repeat(
     let Some(request) = request_for_other_nodes(request, change) else { return Ok(response) };
 
     let mut failures = Vec::new();
-    for (node, result) in cluster.visit_all(&request.encode(), true).await? {
+    for (node, result) in cluster.forward_request_to_all(&request.encode(), true).await? {
         let reason = match result {
             Ok(bytes) => match ForwardedResponse::decode(&bytes) {
                 Ok(remote) if is_done(remote.status) => {

@@ -5,7 +5,7 @@ mod forwarded;
 pub(crate) mod pinned;
 
 use axum::Router;
-use drover_runtime::Visit;
+use drover_runtime::NodeRequest;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::{sync::mpsc, task::JoinSet};
@@ -13,10 +13,10 @@ use tokio::{sync::mpsc, task::JoinSet};
 use self::forwarded::{ForwardedRequest, ForwardedResponse, FromOtherNode};
 
 /// Serves the requests that other nodes forward to this one, until this future is dropped.
-pub(crate) async fn serve(mut requests: mpsc::Receiver<Visit>, api: Router) {
+pub(crate) async fn serve(mut requests: mpsc::Receiver<NodeRequest>, api: Router) {
     let api = TowerToHyperService::new(api);
     let mut tasks = JoinSet::new();
-    while let Some(Visit { request, was_sealed, reply }) = requests.recv().await {
+    while let Some(NodeRequest { request, was_sealed, reply }) = requests.recv().await {
         while tasks.try_join_next().is_some() {}
         let api = api.clone();
         tasks.spawn(async move {

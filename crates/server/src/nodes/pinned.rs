@@ -57,6 +57,6 @@ async fn forward(cluster: &Cluster, session: &Session, request: Request) -> Resu
     let (_, request) = ForwardedRequest::read(request).await?;
     // The caller's variables may hold keys.
     let is_secret = serde_json::from_slice::<Value>(&request.body).is_ok_and(|body| !body["env"].is_null());
-    let response = cluster.visit(session, &request.encode(), is_secret).await?;
+    let response = cluster.forward_request(session, &request.encode(), is_secret).await?;
     ForwardedResponse::decode(&response)?.into_response()
 }

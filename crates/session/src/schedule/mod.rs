@@ -8,8 +8,8 @@ mod timing;
 use std::time::Duration;
 
 use drover_protocol::{
-    ChildAnswered, EventData, MessageSent, Missed, NewSchedule, Notice, Overlap, RunStatus, SCHEDULE, ScheduleRun,
-    ScheduleSaved, SessionCreated, Status, Timestamp, TurnOutcome,
+    ChildAnswered, EventData, MessageSent, Missed, NewSchedule, Overlap, RunStatus, SCHEDULE, ScheduleRun,
+    ScheduleSaved, SessionCreated, Signal, Status, Timestamp, TurnOutcome,
 };
 
 pub use self::timing::Timing;
@@ -52,7 +52,7 @@ impl State {
         decider.save();
         decider.fire_if_due();
         decider.save();
-        Ok(Decision { events: decider.events, letters: decider.outbox.into_letters() })
+        Ok(Decision { events: decider.events, outbox_messages: decider.outbox.into_outbox_messages() })
     }
 
     /// The pending runs that may begin now.
@@ -93,12 +93,12 @@ impl Decider<'_> {
                 return Err(Refusal::Unsupported(SCHEDULE.into(), "take a session's requests".into()));
             }
             Input::Report(Report::Launched { number, result }) => self.launched(number, result),
-            Input::Report(Report::Notice(Notice::Answer(answer))) => self.run_ended(answer),
-            Input::Report(Report::Notice(Notice::Trigger { payload, request })) => {
+            Input::Report(Report::Signal(Signal::Answer(answer))) => self.run_ended(answer),
+            Input::Report(Report::Signal(Signal::Trigger { payload, request })) => {
                 let run = ScheduleRun { payload, request, ..due_at(self.world.now) };
                 self.add_run(run, self.overlap_reason());
             }
-            Input::Report(Report::Notice(Notice::BackupRestored)) => self.skip_runs_since_backup(),
+            Input::Report(Report::Signal(Signal::BackupRestored)) => self.skip_runs_since_backup(),
             Input::Report(_) => {}
         }
         Ok(())
@@ -225,7 +225,7 @@ impl Decider<'_> {
         }
         message.from = Some(self.world.session.clone());
         // Each run counts its limits by itself.
-        message.terms.allowance = None;
+        message.turn_options.allowance = None;
         let sent = MessageSent { to, message, queue: true, call_id: None };
         self.outbox.send_message(&self.world.session, &sent);
         self.emit(sent);

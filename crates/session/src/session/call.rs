@@ -1,7 +1,7 @@
 //! One tool call, and the phases that it goes through.
 
 use drover_protocol::{
-    CALLER, Duty, InteractionOpened, Resolution, SessionId, Timestamp, ToolCall, ToolFinished, Wish,
+    CALLER, CallOrigin, InteractionOpened, RequestedAction, Resolution, SessionId, Timestamp, ToolCall, ToolFinished,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,9 +15,9 @@ pub struct Call {
     /// The answers to what it has asked while it ran.
     pub answers: Vec<Resolution>,
     /// The permission that an external agent has asked for, in order to run it.
-    pub wish: Option<Wish>,
+    pub requested_action: Option<RequestedAction>,
     /// Why Drover has made the call itself. `None` if a model has made it.
-    pub duty: Option<Duty>,
+    pub call_origin: Option<CallOrigin>,
     pub(super) deadline: Option<Timestamp>,
     /// Whether it is being ended, since its deadline has passed.
     pub(super) is_cancelled: bool,
@@ -53,8 +53,8 @@ impl Call {
             approved: false,
             expected_hash: None,
             answers: Vec::new(),
-            wish: None,
-            duty: None,
+            requested_action: None,
+            call_origin: None,
             deadline: None,
             is_cancelled: false,
             child: None,
@@ -66,7 +66,7 @@ impl Call {
 
     /// Whether it starts a reviewer's session, rather than a tool.
     pub fn is_reviewers(&self) -> bool {
-        matches!(self.duty, Some(Duty::Review | Duty::Screen { .. }))
+        matches!(self.call_origin, Some(CallOrigin::Review | CallOrigin::Screen { .. }))
     }
 
     /// Whether it has no result yet.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    CallId, CallMade, Check, Duty, Finding, InteractionOpened, PolicyDecided, ToolCall, ToolFinished, ToolOutcome,
-    ToolStarted, Verdict,
+    CallId, CallMade, CallOrigin, Check, Finding, InteractionOpened, PolicyDecided, ToolCall, ToolFinished,
+    ToolOutcome, ToolStarted, Verdict,
 };
 use serde_json::Value;
 
@@ -29,11 +29,12 @@ impl State {
         calls.iter_mut().find(|call| call.call.id == *id && call.is_open()).ok_or("no open call has that id")
     }
 
-    pub(super) fn on_call_made(&mut self, CallMade { call, duty, deadline }: &CallMade) -> Folded {
+    pub(super) fn on_call_made(&mut self, CallMade { call, call_origin, deadline }: &CallMade) -> Folded {
         // The user's own `verify` command needs no approval. A child's does: an agent may have written it, by way of a
         // workflow's inputs.
-        let approved = *duty == Duty::Verify && self.settings.lineage.ancestors.is_empty();
-        let call = Call { duty: Some(duty.clone()), deadline: *deadline, approved, ..Call::new(call.clone()) };
+        let approved = *call_origin == CallOrigin::Verify && self.settings.lineage.ancestors.is_empty();
+        let call =
+            Call { call_origin: Some(call_origin.clone()), deadline: *deadline, approved, ..Call::new(call.clone()) };
         self.turn_mut()?.calls.push(call);
         Ok(())
     }
@@ -66,7 +67,7 @@ impl State {
 
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         // Drover's own calls stay out of the conversation.
-        turn.calls.retain(|call| call.duty.is_none() || call.is_open());
+        turn.calls.retain(|call| call.call_origin.is_none() || call.is_open());
         // A reply's results join the history together, in the order of its calls.
         if !turn.calls.is_empty() && !turn.calls.iter().any(Call::is_open) {
             turn.limits.repeats.record(&turn.calls, turn.driver.external().is_some());
@@ -82,7 +83,13 @@ impl State {
 
 impl Decider<'_> {
     /// Makes a call that no model has asked for. A `timeout` of zero means none.
-    pub(super) fn make_call(&mut self, name: &str, arguments: Value, duty: Duty, timeout: Duration) -> Decided<CallId> {
+    pub(super) fn make_call(
+        &mut self,
+        name: &str,
+        arguments: Value,
+        call_origin: CallOrigin,
+        timeout: Duration,
+    ) -> Decided<CallId> {
         let id = CallId::from_bits(self.id_bits());
         let call = ToolCall {
             id: id.clone(),
@@ -91,7 +98,7 @@ impl Decider<'_> {
             arguments: arguments.to_string(),
             by_agent: false,
         };
-        self.emit(CallMade { call, duty, deadline: self.deadline_in(timeout) })?;
+        self.emit(CallMade { call, call_origin, deadline: self.deadline_in(timeout) })?;
         Ok(id)
     }
 
@@ -123,10 +130,7 @@ impl Decider<'_> {
             }
             Review::Ask { request, expected_hash, grants, mode, parent_could } => {
                 let plain = self.new_interaction(Some(id.clone()), request);
-                self.ask_with_pre_review(
-                    InteractionOpened { basis: expected_hash, grants, mode, ..plain },
-                    parent_could,
-                )
+                self.ask_with_pre_review(InteractionOpened { expected_hash, grants, mode, ..plain }, parent_could)
             }
             Review::Finish(result) => self.finish_call(id, result),
         }
@@ -152,10 +156,10 @@ impl Decider<'_> {
     pub(super) fn finish_call(&mut self, id: &CallId, mut result: ToolResult) -> Decided {
         let Some(call) = self.state.call(id) else { return Ok(()) };
         let name = call.call.name.clone();
-        let duty = call.duty.clone();
+        let call_origin = call.call_origin.clone();
         let child = call.child.clone();
         if let Some(text) = &call.hook_context
-            && duty.is_none()
+            && call_origin.is_none()
         {
             result.output += &format!("\n[A hook says: {text}]");
         }
@@ -164,12 +168,12 @@ impl Decider<'_> {
         }
         let ToolResult { outcome, output, attachments, file } = result.clone();
         self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file })?;
-        match duty {
-            Some(Duty::Step { step, item }) => self.item_tried(step, item, child, &result),
+        match call_origin {
+            Some(CallOrigin::Step { step, item }) => self.item_tried(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),
-            Some(Duty::Verify) => self.check_ended(Check::Verify, &result),
-            Some(Duty::Review) => self.check_ended(Check::Review, &result),
-            Some(Duty::Screen { asked, may_allow }) => self.pre_review_ended(*asked, may_allow, &result),
+            Some(CallOrigin::Verify) => self.check_ended(Check::Verify, &result),
+            Some(CallOrigin::Review) => self.check_ended(Check::Review, &result),
+            Some(CallOrigin::Screen { asked, may_allow }) => self.pre_review_ended(*asked, may_allow, &result),
             None => Ok(()),
         }
     }

@@ -3,7 +3,7 @@
 //! They come in this order: the *stop check* (the output schema and the Stop hooks), the `verify` command, and the
 //! reviewer. A check that fails sends the agent back to work, and its next answer is checked from the start.
 
-use drover_protocol::{Check, Duty, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
+use drover_protocol::{CallOrigin, Check, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
 use serde_json::{Value, json};
 
 use super::{Decided, Decider, Folded, NO_TURN, State};
@@ -96,7 +96,7 @@ impl State {
         if *verdict == Judgement::Fail {
             self.pending_notes.push(match check {
                 Check::Verify => {
-                    let command = turn.terms.verify.as_ref().ok_or("the turn has no verify command")?;
+                    let command = turn.turn_options.verify.as_ref().ok_or("the turn has no verify command")?;
                     format!("You cannot stop yet: `{command}` must pass, and it fails.\n{text}")
                 }
                 Check::Review => format!("You cannot stop yet: a reviewer has found this.\n{text}"),
@@ -115,15 +115,15 @@ impl Decider<'_> {
             self.wait_for_background()?;
         } else if self.state.is_stop_check_due() {
             // That check is an effect, so the turn waits for its report.
-        } else if let Some(command) = &turn.terms.verify
+        } else if let Some(command) = &turn.turn_options.verify
             && !turn.checks.passed.contains(&Check::Verify)
         {
-            self.make_call("shell", json!({"command": command}), Duty::Verify, deadlines.verify)?;
-        } else if let Some(reviewer) = &turn.terms.review
+            self.make_call("shell", json!({"command": command}), CallOrigin::Verify, deadlines.verify)?;
+        } else if let Some(reviewer) = &turn.turn_options.review
             && !turn.checks.passed.contains(&Check::Review)
         {
             let arguments = json!({"reviewer": reviewer, "task": turn.checks.task, "work": turn.text});
-            self.make_call("review", arguments, Duty::Review, deadlines.review)?;
+            self.make_call("review", arguments, CallOrigin::Review, deadlines.review)?;
         } else {
             self.finish_turn(TurnOutcome::Completed, turn.text.clone())?;
         }
@@ -162,11 +162,13 @@ impl Decider<'_> {
         self.emit(judged.clone())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let rounds = turn.checks.failed_rounds;
-        if judged.verdict == Judgement::Pass || rounds < turn.terms.rounds.unwrap_or(DEFAULT_ROUNDS) {
+        if judged.verdict == Judgement::Pass || rounds < turn.turn_options.rounds.unwrap_or(DEFAULT_ROUNDS) {
             return Ok(());
         }
         let what = match (check, judged.verdict) {
-            (Check::Verify, _) => format!("`{}` has not passed", turn.terms.verify.as_deref().unwrap_or_default()),
+            (Check::Verify, _) => {
+                format!("`{}` has not passed", turn.turn_options.verify.as_deref().unwrap_or_default())
+            }
             (Check::Review, Judgement::Error) => "the reviewer has given no verdict".to_owned(),
             (Check::Review, _) => "the reviewer has not passed the work".to_owned(),
         };

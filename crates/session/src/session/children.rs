@@ -97,11 +97,11 @@ impl Decider<'_> {
             // The mode may have been narrowed while the child was being made.
             let max_mode = max_child_mode(self.state.mode());
             child.settings.mode = child.settings.mode.min(max_mode);
-            child.settings.lineage.ceiling = child.settings.lineage.ceiling.map(|own| own.min(max_mode));
+            child.settings.lineage.max_mode = child.settings.lineage.max_mode.map(|own| own.min(max_mode));
             self.emit(child)?;
         }
         message.from = Some(self.world.session.clone());
-        message.terms.allowance = self.state.allowance().cloned();
+        message.turn_options.allowance = self.state.allowance().cloned();
         self.emit(MessageSent { to: to.clone(), message, queue: false, call_id: waits.then(|| call.clone()) })?;
         if waits {
             return Ok(());
@@ -121,7 +121,7 @@ impl Decider<'_> {
             TurnOutcome::Failed => ToolOutcome::Error,
         };
         // Drover's own calls parse the answer, so they get it bare.
-        let output = if call.duty.is_some() { answer.text } else { describe(&answer) };
+        let output = if call.call_origin.is_some() { answer.text } else { describe(&answer) };
         self.finish_call(&call.call.id.clone(), ToolResult::new(outcome, output))
     }
 

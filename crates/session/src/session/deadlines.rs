@@ -15,7 +15,7 @@ impl State {
     pub fn wake_at(&self) -> Option<Timestamp> {
         let mut times = vec![self.step_retry_time()];
         if let Some(turn) = self.active_turn() {
-            times.push(turn.terms.deadline);
+            times.push(turn.turn_options.deadline);
             times.push(self.next_workflow_retry());
             times.extend(turn.calls.iter().filter(|call| !call.is_cancelled).map(|call| call.deadline));
             if self.waits_for_background() {
@@ -23,7 +23,7 @@ impl State {
             }
         }
         times.extend(self.pending().map(|opened| opened.expires_at));
-        times.extend(self.messages.queued().map(|message| message.terms.deadline));
+        times.extend(self.messages.queued().map(|message| message.turn_options.deadline));
         times.into_iter().flatten().min()
     }
 
@@ -55,10 +55,10 @@ impl Decider<'_> {
     /// Acts on one deadline that has passed, if any has.
     pub(super) fn enforce_one_deadline(&mut self) -> Decided {
         let turn = self.state.active_turn();
-        if turn.is_some_and(|turn| self.has_passed(turn.terms.deadline)) {
+        if turn.is_some_and(|turn| self.has_passed(turn.turn_options.deadline)) {
             return self.fail_turn("the turn has passed its deadline".into());
         }
-        let late_message = self.state.messages.queued().find(|message| self.has_passed(message.terms.deadline));
+        let late_message = self.state.messages.queued().find(|message| self.has_passed(message.turn_options.deadline));
         if let Some(message) = late_message {
             return self.emit(MessageWithdrawn { id: message.id.clone() });
         }

@@ -14,7 +14,7 @@ impl State {
             Input::Report(report) => decider.take_report(report)?,
         }
         decider.advance()?;
-        Ok(Decision { events: decider.events, letters: decider.outbox.into_letters() })
+        Ok(Decision { events: decider.events, outbox_messages: decider.outbox.into_outbox_messages() })
     }
 }
 
@@ -44,7 +44,7 @@ impl Decider<'_> {
 
     fn take_report(&mut self, report: Report) -> Decided {
         match report {
-            Report::Notice(notice) => self.take_notice(notice),
+            Report::Signal(signal) => self.take_notice(signal),
             Report::Loaded { partial } => {
                 self.restart_title()?;
                 self.restart_step(partial)

@@ -51,7 +51,7 @@ impl State {
         let Some(id) = &opened.call_id else { return self.open_limit_question(opened) };
         let call = self.open_call_mut(id)?;
         match std::mem::replace(&mut call.phase, Phase::Asking(opened.clone())) {
-            Phase::Ready => call.expected_hash = opened.basis.clone(),
+            Phase::Ready => call.expected_hash = opened.expected_hash.clone(),
             running @ Phase::Running { .. } => call.paused = Some(running),
             Phase::Asking(_) | Phase::Done(_) => return Err("the call waits for a person already"),
         }

@@ -58,7 +58,7 @@ impl State {
             Role::User => {
                 turn.add_user_message(message);
                 if turn.driver == Driver::Workflow {
-                    self.progress.remember_first_terms(&message.terms);
+                    self.progress.remember_first_options(&message.turn_options);
                 }
                 self.messages.dequeue(&message.id);
                 self.messages.seen.insert(message.id.clone());

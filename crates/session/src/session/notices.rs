@@ -1,7 +1,7 @@
 //! Notices between sessions: those that an event puts in the outbox, and those that arrive.
 
 use drover_protocol::{
-    ChildAnswered, EventData, Message, MessageId, MessageWithdrawn, Mode, NoteAdded, Notice, SessionUpdated,
+    ChildAnswered, EventData, Message, MessageId, MessageWithdrawn, Mode, NoteAdded, SessionUpdated, Signal,
     TurnFinished, TurnOutcome,
 };
 
@@ -14,25 +14,25 @@ impl Decider<'_> {
         match event {
             EventData::MessageSent(sent) => self.outbox.send_message(&self.world.session, sent),
             EventData::ChildStopping(stopping) => {
-                self.outbox.send(stopping.id.clone(), Notice::Stop { message_id: stopping.message_id.clone() });
+                self.outbox.send(stopping.id.clone(), Signal::Stop { message_id: stopping.message_id.clone() });
             }
             EventData::NoteSent(note) => {
                 if let Some(parent) = self.state.settings.lineage.ancestors.last() {
                     let text = format!("The child {} says, while it works on:\n{}", self.world.session, note.text);
-                    self.outbox.send(parent.id.clone(), Notice::Note { text });
+                    self.outbox.send(parent.id.clone(), Signal::Note { text });
                 }
             }
             EventData::TurnFinished(finished) => self.answer_senders(finished),
             EventData::MessageWithdrawn(withdrawn) => {
                 if let Some(message) = self.state.messages.find_queued(&withdrawn.id).cloned() {
-                    let is_late = self.has_passed(message.terms.deadline);
+                    let is_late = self.has_passed(message.turn_options.deadline);
                     let outcome = if is_late { TurnOutcome::Failed } else { TurnOutcome::Interrupted };
                     self.turn_down(&message, outcome, "its turn never began");
                 }
             }
             &EventData::SessionUpdated(SessionUpdated { mode: Some(mode), .. }) if mode < self.state.settings.mode => {
                 for (child, _) in &self.state.children.started {
-                    self.outbox.send(child.clone(), Notice::Narrow { mode });
+                    self.outbox.send(child.clone(), Signal::Narrow { mode });
                 }
             }
             _ => {}
@@ -63,19 +63,19 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn take_notice(&mut self, notice: Notice) -> Decided {
-        match notice {
-            Notice::Message { message, queue } => self.take_task(&message, queue),
-            Notice::Stop { message_id } => self.cancel_task(message_id),
-            Notice::Narrow { mode } => self.parent_narrowed(mode),
-            Notice::Answer(answer) => self.child_answered(answer),
-            Notice::Note { text } => self.emit(NoteAdded { text }),
-            Notice::Held(held) => self.hold(held),
-            Notice::Released(released) => self.released(released),
-            Notice::Exited { call_id } => self.job_exited(call_id),
-            Notice::BackupRestored => self.backup_restored(),
+    pub(super) fn take_notice(&mut self, signal: Signal) -> Decided {
+        match signal {
+            Signal::Message { message, queue } => self.take_task(&message, queue),
+            Signal::Stop { message_id } => self.cancel_task(message_id),
+            Signal::Narrow { mode } => self.parent_narrowed(mode),
+            Signal::Answer(answer) => self.child_answered(answer),
+            Signal::Note { text } => self.emit(NoteAdded { text }),
+            Signal::Held(held) => self.hold(held),
+            Signal::Released(released) => self.released(released),
+            Signal::Exited { call_id } => self.job_exited(call_id),
+            Signal::BackupRestored => self.backup_restored(),
             // Only a schedule can be triggered.
-            Notice::Trigger { .. } => Ok(()),
+            Signal::Trigger { .. } => Ok(()),
         }
     }
 
@@ -103,11 +103,11 @@ impl Decider<'_> {
     }
 
     fn parent_narrowed(&mut self, parent_mode: Mode) -> Decided {
-        if self.state.settings.lineage.ceiling.is_none_or(|max_mode| parent_mode >= max_mode) {
+        if self.state.settings.lineage.max_mode.is_none_or(|max_mode| parent_mode >= max_mode) {
             return Ok(());
         }
         let max_mode = max_child_mode(parent_mode);
         let mode = max_mode.min(self.state.settings.mode);
-        self.emit(SessionUpdated { ceiling: Some(max_mode), mode: Some(mode), ..SessionUpdated::default() })
+        self.emit(SessionUpdated { max_mode: Some(max_mode), mode: Some(mode), ..SessionUpdated::default() })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The reviewer may always deny. It may allow only what the child's parent could have done without asking.
 
-use drover_protocol::{Decision, Duty, InteractionKind, InteractionOpened, Resolution};
+use drover_protocol::{CallOrigin, Decision, InteractionKind, InteractionOpened, Resolution};
 use serde_json::json;
 
 use super::{Call, Decided, Decider, Phase, State, checks::reviewer_answer, interactions::Answerer, turn::Turn};
@@ -11,8 +11,8 @@ use crate::ToolResult;
 impl Turn {
     /// Whether a reviewer is looking at this call's request for approval.
     pub fn is_in_pre_review(&self, call: &Call) -> bool {
-        self.calls.iter().any(|other| match &other.duty {
-            Some(Duty::Screen { asked, .. }) => asked.call_id.as_ref() == Some(&call.call.id),
+        self.calls.iter().any(|other| match &other.call_origin {
+            Some(CallOrigin::Screen { asked, .. }) => asked.call_id.as_ref() == Some(&call.call.id),
             _ => false,
         })
     }
@@ -23,7 +23,7 @@ impl State {
     pub(super) fn forbid_pre_reviews_to_allow(&mut self) {
         let Some(turn) = &mut self.turn else { return };
         for call in &mut turn.calls {
-            if let Some(Duty::Screen { may_allow, .. }) = &mut call.duty {
+            if let Some(CallOrigin::Screen { may_allow, .. }) = &mut call.call_origin {
                 *may_allow = false;
             }
         }
@@ -41,8 +41,8 @@ impl Decider<'_> {
         {
             let work = format!("{}\n{}\n{}", request.title, request.body, request.diff.as_deref().unwrap_or_default());
             let arguments = json!({"reviewer": reviewer, "task": turn.checks.task, "work": work});
-            let duty = Duty::Screen { asked: asked.into(), may_allow };
-            self.make_call("screen", arguments, duty, self.world.deadlines.review)?;
+            let call_origin = CallOrigin::Screen { asked: asked.into(), may_allow };
+            self.make_call("screen", arguments, call_origin, self.world.deadlines.review)?;
             return Ok(());
         }
         self.ask(asked)

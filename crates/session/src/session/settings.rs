@@ -8,14 +8,14 @@ use crate::Refusal;
 impl State {
     /// The mode in force: the session's, or a narrower one that this turn's messages have set.
     pub fn mode(&self) -> Mode {
-        match self.terms().and_then(|terms| terms.ceiling) {
+        match self.turn_options().and_then(|turn_options| turn_options.max_mode) {
             Some(max_mode) => max_mode.min(self.settings.mode),
             None => self.settings.mode,
         }
     }
 
     pub(super) fn on_session_updated(&mut self, changes: &SessionUpdated) {
-        if changes.ceiling.is_some() {
+        if changes.max_mode.is_some() {
             self.forbid_pre_reviews_to_allow();
         }
         if changes.model.is_some() {
@@ -32,7 +32,7 @@ impl State {
     }
 
     fn change_settings(&mut self, changes: SessionUpdated) {
-        let SessionUpdated { ceiling, agent, cwd, model, mode, effort, allowed_tools, add_dirs, roots } = changes;
+        let SessionUpdated { max_mode, agent, cwd, model, mode, effort, allowed_tools, add_dirs, roots } = changes;
         let settings = &mut self.settings;
         // Another agent does not inherit the old one's model.
         if model.is_some() || agent.is_some() {
@@ -55,8 +55,8 @@ impl State {
         }
         settings.effort = effort.or(settings.effort);
         settings.mode = mode.unwrap_or(settings.mode);
-        settings.lineage.ceiling = ceiling.or(settings.lineage.ceiling);
-        if let Some(max_mode) = settings.lineage.ceiling {
+        settings.lineage.max_mode = max_mode.or(settings.lineage.max_mode);
+        if let Some(max_mode) = settings.lineage.max_mode {
             settings.mode = settings.mode.min(max_mode);
         }
     }
@@ -68,7 +68,7 @@ impl Decider<'_> {
             return Err(Refusal::NotIdle);
         }
         if let Some(mode) = changes.mode
-            && let Some(max_mode) = self.state.settings.lineage.ceiling
+            && let Some(max_mode) = self.state.settings.lineage.max_mode
             && mode > max_mode
         {
             return Err(Refusal::TooWide(max_mode));

@@ -2,7 +2,8 @@
 
 use drover_protocol::{
     InteractionOpened, Message, MessageId, NATIVE, NoteAdded, Purpose, Rule, SessionCreated, SessionId, SessionUpdated,
-    Terms, Timestamp, TurnFinished, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping, TurnWaiting, Usage, Warning,
+    Timestamp, TurnFinished, TurnOptions, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping, TurnWaiting, Usage,
+    Warning,
 };
 
 use super::{
@@ -17,7 +18,7 @@ pub(super) struct Turn {
     pub driver: Driver,
     pub started_at: Timestamp,
     /// The options that its messages have set, merged.
-    pub terms: Terms,
+    pub turn_options: TurnOptions,
     /// The messages from other sessions that it answers.
     pub senders: Vec<Sender>,
     /// The names of the tools on offer. `None` until the turn is prepared.
@@ -121,15 +122,15 @@ impl Turn {
 
     /// Takes in a user's message, which either begins the turn or steers it.
     pub fn add_user_message(&mut self, message: &Message) {
-        let new = (*message.terms).clone();
-        let old = std::mem::take(&mut self.terms);
-        self.terms = Terms {
+        let new = (*message.turn_options).clone();
+        let old = std::mem::take(&mut self.turn_options);
+        self.turn_options = TurnOptions {
             verify: new.verify.or(old.verify),
             review: new.review.or(old.review),
             rounds: new.rounds.or(old.rounds),
             screen: new.screen.or(old.screen),
             deadline: lowest(new.deadline, old.deadline),
-            ceiling: lowest(new.ceiling, old.ceiling),
+            max_mode: lowest(new.max_mode, old.max_mode),
             allowance: None,
         };
         if let Some(from) = &message.from {
@@ -158,8 +159,8 @@ impl State {
     }
 
     /// The options that this turn's messages have set.
-    pub fn terms(&self) -> Option<&Terms> {
-        self.turn.as_ref().map(|turn| &turn.terms)
+    pub fn turn_options(&self) -> Option<&TurnOptions> {
+        self.turn.as_ref().map(|turn| &turn.turn_options)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -86,12 +86,12 @@ fn call_effects(turn: &Turn, reads_only: impl Fn(&str) -> bool) -> Vec<Effect> {
     let mut effects = Vec::new();
     // An external agent runs its own calls, and Drover only answers its requests for permission.
     for call in &turn.calls {
-        if call.wish.is_some() && call.phase == Phase::Ready && !turn.is_in_pre_review(call) {
+        if call.requested_action.is_some() && call.phase == Phase::Ready && !turn.is_in_pre_review(call) {
             effects.push(Effect::Review(call.call.id.clone()));
         }
     }
     let ours = turn.calls.iter().filter(|call| call.is_open() && !call.call.by_agent);
-    let (internal, from_model): (Vec<_>, Vec<_>) = ours.partition(|call| call.duty.is_some());
+    let (internal, from_model): (Vec<_>, Vec<_>) = ours.partition(|call| call.call_origin.is_some());
     for call in internal {
         effects.extend(call_effect(turn, call, turn.is_checkpointed));
     }

@@ -6,7 +6,7 @@ mod shared;
 mod upgrades;
 
 use drover_protocol::{EventData, Message, Role, Session, SessionId, SessionQuery, Timestamp, Warning};
-use drover_store::{Address, Blob, Commit, Error, Fence, Memo, Store};
+use drover_store::{Address, Blob, Commit, Error, Fence, KeyValue, Store};
 use drover_testkit::Postgres;
 use futures_util::future::join_all;
 use serde_json::json;
@@ -188,11 +188,11 @@ async fn a_copy_holds_all_and_only_an_empty_store_takes_one(store: Store) {
 async fn memos_go_with_their_session_and_the_first_stays(store: Store) {
     say(&store, "a", "").await;
     for (value, session) in [(1, "gone"), (2, "a"), (3, "a")] {
-        let kept = store.remember_once(Memo::new("s", "k", value).of_session(&session.into()), None).await.unwrap();
+        let kept = store.remember_once(KeyValue::new("s", "k", value).of_session(&session.into()), None).await.unwrap();
         assert_eq!(kept, (value > 1).then_some(2));
     }
     store.delete(&"a".into(), at(1)).await.unwrap();
-    assert_eq!(store.memos::<u8>("s").await.unwrap(), []);
+    assert_eq!(store.key_values::<u8>("s").await.unwrap(), []);
 }
 
 async fn a_channel_keeps_its_latest_thousand_notifications(store: Store) {

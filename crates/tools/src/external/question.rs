@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use drover_policy::{Action, literal};
-use drover_protocol::{Mode, Rule, Subject, Verdict, Wish};
+use drover_protocol::{Mode, RequestedAction, Rule, Subject, Verdict};
 use serde_json::Value;
 
 use crate::{
@@ -17,12 +17,12 @@ pub async fn actions_and_question(
     tools: &Tools,
     name: &str,
     input: &Value,
-    request: Option<&Wish>,
+    request: Option<&RequestedAction>,
 ) -> Fallible<(Vec<Action>, Question)> {
     let Some(request) = request else { return Ok((Vec::new(), ask_to_call(name, input))) };
     let mut actions = Vec::new();
     let question = match request {
-        Wish::Command { command, cwd, outside, reason, dismissible } => {
+        RequestedAction::Command { command, cwd, outside, reason, dismissible } => {
             actions.push(Action::Command(command.clone()));
             if *outside {
                 actions.push(Action::Outside(command.clone()));
@@ -32,17 +32,17 @@ pub async fn actions_and_question(
             let title = format!("Run a command in {}{warning}{}", tools.full_path(&folder), quote(reason));
             approval(title, command, *dismissible)
         }
-        Wish::Input { text, reason, dismissible } => {
+        RequestedAction::Input { text, reason, dismissible } => {
             actions.push(Action::Outside(String::new()));
             approval(format!("Type into a command that has no sandbox{}", quote(reason)), text, *dismissible)
         }
-        Wish::Read { paths } if paths.is_empty() => ask_to_call(name, input),
-        Wish::Read { paths } => {
+        RequestedAction::Read { paths } if paths.is_empty() => ask_to_call(name, input),
+        RequestedAction::Read { paths } => {
             let real = real_paths(tools, paths).await?;
             actions.extend(real.iter().cloned().map(Action::Read));
             approval(format!("Read {}", summary(tools, &real)), &listing(tools, &real), false)
         }
-        Wish::Change { paths, diff, dismissible } => {
+        RequestedAction::Change { paths, diff, dismissible } => {
             let real = real_paths(tools, paths).await?;
             actions.extend(real.iter().cloned().map(Action::Write));
             // The agent's diff of a whole file does not show what is lost.
@@ -53,7 +53,7 @@ pub async fn actions_and_question(
             question.request.diff = Some(diff.clone());
             question
         }
-        Wish::Permissions { read, write, network, other, reason } => {
+        RequestedAction::Permissions { read, write, network, other, reason } => {
             let mut lines = Vec::new();
             let mut grants = Vec::new();
             for path in real_paths(tools, read).await? {
@@ -76,20 +76,20 @@ pub async fn actions_and_question(
             let title = format!("Allow more for this turn{}", quote(reason));
             Question { grants, ..approval(title, &lines.join("\n"), false) }
         }
-        Wish::Fetch { url } => {
+        RequestedAction::Fetch { url } => {
             actions = fetch::url_actions(&fetch::parse_url(url).map_err(Output::error)?);
             approval("Fetch a page".to_owned(), url, false)
         }
-        Wish::Tool { name, input } => {
+        RequestedAction::Tool { name, input } => {
             actions.push(Action::Mcp { tool: name.clone(), read_only: false, open_world: true });
             ask_to_call(name, input)
         }
-        Wish::Plan { plan } => {
+        RequestedAction::Plan { plan } => {
             let mode = (tools.mode() == Mode::Plan).then_some(tools.working_mode);
             let title = format!("Carry out this plan, in {} mode", tools.working_mode);
             Question { mode, ..approval(title, plan, false) }
         }
-        Wish::Answer { request } => Question::new(request.clone()),
+        RequestedAction::Answer { request } => Question::new(request.clone()),
     };
     Ok((actions, question))
 }

@@ -1,7 +1,7 @@
 //! The review of a call that somebody else runs.
 
 use drover_policy::{Action, Judgement};
-use drover_protocol::{CallId, ToolOutcome, Verdict, Wish};
+use drover_protocol::{CallId, RequestedAction, ToolOutcome, Verdict};
 use serde_json::Value;
 
 use super::{
@@ -27,11 +27,12 @@ impl Tools {
         id: &CallId,
         name: &str,
         input: &Value,
-        request: Option<&Wish>,
+        request: Option<&RequestedAction>,
         approved: bool,
     ) -> Reviewed {
         let must_be_allowed =
-            !matches!(request, None | Some(Wish::Answer { .. } | Wish::Plan { .. })) && !BOOKKEEPING.contains(&name);
+            !matches!(request, None | Some(RequestedAction::Answer { .. } | RequestedAction::Plan { .. }))
+                && !BOOKKEEPING.contains(&name);
         let calls = native_calls(name, input);
         if must_be_allowed && let Some(call) = calls.iter().find(|call| !self.extras.allows(call.name)) {
             let why = format!("The session does not allow the tool {}.", call.name);
@@ -42,7 +43,7 @@ impl Tools {
             Err(failure) => return self.refuse(failure),
         };
         let (judged, mut hooks) = judge_each(self, id, &calls, actions, approved).await;
-        let needs_person = matches!(request, Some(Wish::Answer { .. })) || question.mode.is_some();
+        let needs_person = matches!(request, Some(RequestedAction::Answer { .. })) || question.mode.is_some();
         let review = if judged.verdict == Verdict::Deny {
             Review::Finish(self.sanitize(Output::denied(&judged)))
         } else if !approved && (judged.verdict == Verdict::Ask || needs_person) {
@@ -51,7 +52,7 @@ impl Tools {
             shown.body = self.mask(&shown.body);
             shown.diff = shown.diff.as_deref().map(|diff| self.mask(diff));
             self.ask(question, judged.rules, &hooks)
-        } else if let ("grep" | "glob", Some(Wish::Read { paths })) = (name, request) {
+        } else if let ("grep" | "glob", Some(RequestedAction::Read { paths })) = (name, request) {
             match search_instead(self, name, input, paths).await {
                 Ok(None) => Review::Run { sandboxed: false },
                 Ok(Some(found)) => {
@@ -62,7 +63,7 @@ impl Tools {
                 Err(failure) => Review::Finish(self.sanitize(failure)),
             }
         } else {
-            let stays_inside = matches!(request, Some(Wish::Command { outside: false, .. }));
+            let stays_inside = matches!(request, Some(RequestedAction::Command { outside: false, .. }));
             Review::Run { sandboxed: stays_inside && self.workspace.confines() }
         };
         Reviewed { review, findings: judged.findings, hooks }

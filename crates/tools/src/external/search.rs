@@ -37,11 +37,11 @@ pub async fn search_instead(tools: &Tools, name: &str, input: &Value, paths: &[S
 }
 
 fn may_reach_too_far(tools: &Tools, root: &Path, glob: Option<&str>) -> bool {
-    let bounds = &tools.workspace.bounds;
-    if bounds.rules.iter().any(|rule| rule.subject == Subject::Read && rule.verdict != Verdict::Allow) {
+    let policy_context = &tools.workspace.policy_context;
+    if policy_context.rules.iter().any(|rule| rule.subject == Subject::Read && rule.verdict != Verdict::Allow) {
         return true;
     }
     let leads_out = glob.is_some_and(|glob| glob.starts_with(['/', '~']) || glob.contains(".."));
-    let holds_credentials = bounds.private().iter().any(|private| private.starts_with(root) && private != root);
-    bounds.mode != Mode::Full && (leads_out || holds_credentials)
+    let holds_credentials = policy_context.private().iter().any(|private| private.starts_with(root) && private != root);
+    policy_context.mode != Mode::Full && (leads_out || holds_credentials)
 }

@@ -20,7 +20,8 @@ pub(super) fn condition_holds(tools: &Tools, condition: &str, call: &HookCall) -
         fields.entry("path").or_insert(tools.cwd.display().to_string().into());
     }
     let mut names = [&call.name].into_iter().chain(call.aliases.iter().filter(|alias| alias.starts_with("mcp__")));
-    let is_covered = names.any(|name| rule.covers(name, &input, &tools.workspace.root, &tools.workspace.bounds));
+    let is_covered =
+        names.any(|name| rule.covers(name, &input, &tools.workspace.root, &tools.workspace.policy_context));
     Ok(is_covered && !names_another(&rule, call))
 }
 

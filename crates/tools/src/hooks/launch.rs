@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use drover_config::{Hook, HookProgram, Placement};
 use drover_exec::{Command, Outcome, Sandbox, Stdin};
-use drover_policy::{Action, Bounds, judge};
+use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Variables, Verdict};
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ pub(super) async fn launch(
     }
     let is_unconfined = hook.source.placement == Placement::Server && tools.mode() != Mode::Full;
     if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
-        *search_path = outside_workspace(search_path, &tools.workspace.bounds.workspace);
+        *search_path = outside_workspace(search_path, &tools.workspace.policy_context.workspace);
     }
     env.extend(hook.env.clone());
     env.extend(folders);
@@ -104,9 +104,9 @@ pub(super) async fn launch(
 /// calls.
 async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<PathBuf>) -> Option<Sandbox> {
     let command = program.to_string();
-    let bounds = Bounds { mode: tools.mode().max(Mode::Auto), ..tools.workspace.bounds.clone() };
-    let may_leave = judge(&[Action::Outside(command.clone())], &bounds).verdict == Verdict::Allow;
-    let workspace = WorkspaceAccess { bounds, ..tools.workspace.clone() };
+    let policy_context = PolicyContext { mode: tools.mode().max(Mode::Auto), ..tools.workspace.policy_context.clone() };
+    let may_leave = judge(&[Action::Outside(command.clone())], &policy_context).verdict == Verdict::Allow;
+    let workspace = WorkspaceAccess { policy_context, ..tools.workspace.clone() };
     if !workspace.confines() || may_leave {
         return None;
     }

@@ -29,7 +29,7 @@ struct ProjectPath {
 /// What a sandboxed hook may read of `~/.claude`, which is hidden as it holds credentials: the folder `hooks`, and
 /// each file that the command names, with the subfolder that it is in.
 pub(super) async fn users_scripts(tools: &Tools, program: &HookProgram) -> Vec<PathBuf> {
-    let claude = tools.workspace.bounds.user_home.join(".claude");
+    let claude = tools.workspace.policy_context.user_home.join(".claude");
     let mut wanted = vec![claude.join("hooks")];
     for text in texts(program) {
         for (_, word) in words(text) {

@@ -1,4 +1,4 @@
-//! What holds for every outside agent, whatever the repository or the user's own settings say.
+//! What holds for every external agent, whatever the repository or the user's own settings say.
 
 use drover_testkit::{Drover, Reply, assert_holds, call, say};
 use serde_json::{Value, json};

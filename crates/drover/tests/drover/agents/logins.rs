@@ -12,7 +12,7 @@ pub enum Login {
     Own,
 }
 
-/// Declares each test for each outside agent and each login.
+/// Declares each test for each external agent and each login.
 macro_rules! with_each_login {
     ($tests:tt) => {
         with_each_login!(codex Codex Gateway $tests);

@@ -1,4 +1,4 @@
-//! Outside agents are held to a turn's limits too.
+//! External agents are held to a turn's limits too.
 
 use drover_testkit::{Reply, assert_holds, say};
 use serde_json::json;

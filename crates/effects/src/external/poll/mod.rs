@@ -9,8 +9,8 @@ mod send;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use drover_agents::{Driver, Kind, Out, Word};
-use drover_exec::{Executor, Telling};
+use drover_agents::{Driver, DriverOutput, Kind, Out};
+use drover_exec::{AgentWrite, Executor};
 use drover_protocol::{AgentAttached, AgentSynced, CallId, Declaration};
 use drover_requests::{Error, Result};
 use drover_session::{AgentEvent, Context, Entry, ExternalState, PendingRequest, Report, State, ToolResult};
@@ -109,7 +109,7 @@ struct Poll<'a> {
     /// The end of what it wrote to its error stream.
     error_output: String,
     /// What the session is to be told.
-    news: Vec<AgentEvent>,
+    agent_events: Vec<AgentEvent>,
     synced: AgentSynced,
     /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
     needs_sync: bool,
@@ -121,7 +121,7 @@ impl ExternalAgent {
         let syncs = input.syncs;
         let polled = async { Poll::new(&self, &input, deltas)?.run().await };
         let reason = match polled.await {
-            Ok((news, synced)) => return Report::Polled { syncs, events: news, synced },
+            Ok((agent_events, synced)) => return Report::Polled { syncs, events: agent_events, synced },
             Err(error) => error.to_string(),
         };
         // Whether the executor has died too. The agent is then not to blame.
@@ -178,7 +178,7 @@ impl<'a> Poll<'a> {
             deltas,
             shown: BTreeMap::new(),
             error_output: String::new(),
-            news: Vec::new(),
+            agent_events: Vec::new(),
             synced: AgentSynced::default(),
             needs_sync: false,
         })
@@ -207,13 +207,13 @@ impl<'a> Poll<'a> {
             self.listen(&masker).await?;
         }
         self.announce_finished_calls(&masker).await?;
-        self.mask_news(&masker).await;
+        self.mask_events(&masker).await;
 
-        self.saved.driver = self.driver.memo();
+        self.saved.driver = self.driver.saved_state();
         let ready = self.saved.is_ready;
         // A conversation in which nothing has been said is not worth resuming.
         let thread = if ready && !self.saved.is_fresh { self.saved.thread.take() } else { None };
-        Ok((self.news, AgentSynced { ready, memo: json!(self.saved), thread, ..self.synced }))
+        Ok((self.agent_events, AgentSynced { ready, saved_state: json!(self.saved), thread, ..self.synced }))
     }
 
     /// Tells the executor what the agent is doing to the files. With `None`, it has stopped.
@@ -229,8 +229,8 @@ impl<'a> Poll<'a> {
     async fn announce_finished_calls(&mut self, masker: &Masker) -> Result<()> {
         let mut calls = self.input.open_calls.clone();
         let mut has_finished = false;
-        for news in &self.news {
-            if let AgentEvent::Finished { id, .. } = news {
+        for agent_event in &self.agent_events {
+            if let AgentEvent::Finished { id, .. } = agent_event {
                 calls.finish(id);
                 has_finished = true;
             }
@@ -243,15 +243,15 @@ impl<'a> Poll<'a> {
             return Ok(());
         }
         let notes = Notes::take(&self.executor, &self.agent.factory.session, masker).await;
-        self.news.extend(notes.into_warnings().into_iter().map(AgentEvent::Warning));
+        self.agent_events.extend(notes.into_warnings().into_iter().map(AgentEvent::Warning));
         Ok(())
     }
 
     /// Takes the secrets out of what goes into the log, and bounds the calls' output.
-    async fn mask_news(&mut self, masker: &Masker) {
+    async fn mask_events(&mut self, masker: &Masker) {
         let blobs = self.agent.factory.blobs();
-        for news in &mut self.news {
-            match news {
+        for agent_event in &mut self.agent_events {
+            match agent_event {
                 AgentEvent::Finished { result, .. } => {
                     let Output { outcome, text, attachments, .. } =
                         Output::masked(result.outcome, &result.output, masker, &blobs).await;
@@ -265,14 +265,14 @@ impl<'a> Poll<'a> {
 
     /// Sends the lines that the driver has written, and notes what it has reported. `cause` begins the lines' keys.
     async fn flush(&mut self, cause: &str, out: Out) -> Result<()> {
-        for (number, (line, is_aside)) in out.lines.into_iter().enumerate() {
-            let telling = Telling {
+        for (number, (line, is_side_channel)) in out.lines.into_iter().enumerate() {
+            let agent_write = AgentWrite {
                 key: format!("{cause} {number}"),
-                is_aside,
+                is_side_channel,
                 turn: self.input.turn,
                 settled: self.synced_offset,
             };
-            match self.executor.tell(&self.process, telling, format!("{line}\n").as_bytes()).await {
+            match self.executor.tell(&self.process, agent_write, format!("{line}\n").as_bytes()).await {
                 // Listening will tell how it ended. A new process is told what this one was not.
                 Err(drover_exec::Error::Unknown) if cause == "open" || cause.starts_with("line") => {}
                 told => told.map_err(lost)?,
@@ -280,23 +280,23 @@ impl<'a> Poll<'a> {
         }
         for word in out.words {
             match word {
-                Word::Ready { is_fresh } => {
+                DriverOutput::Ready { is_fresh } => {
                     self.saved.is_ready = true;
                     self.saved.is_fresh = is_fresh;
                 }
-                Word::Thread(thread) => self.saved.thread = Some(thread),
-                Word::Call(call) => self.saved.draft.finish(Some(call), &mut self.news),
-                Word::Used(usage) => *self.synced.usage.get_or_insert_default() += usage,
-                Word::Broken(why) => return Err(Error::Internal(why)),
-                Word::Stopped => {
-                    self.saved.draft.finish(None, &mut self.news);
+                DriverOutput::Thread(thread) => self.saved.thread = Some(thread),
+                DriverOutput::Call(call) => self.saved.draft.finish(Some(call), &mut self.agent_events),
+                DriverOutput::Used(usage) => *self.synced.usage.get_or_insert_default() += usage,
+                DriverOutput::Broken(why) => return Err(Error::Internal(why)),
+                DriverOutput::Stopped => {
+                    self.saved.draft.finish(None, &mut self.agent_events);
                     self.synced.stopped = true;
                 }
-                Word::News(news) => {
-                    if matches!(news, AgentEvent::Asked { .. } | AgentEvent::GaveUp(_)) {
-                        self.saved.draft.finish(None, &mut self.news);
+                DriverOutput::AgentEvent(agent_event) => {
+                    if matches!(agent_event, AgentEvent::Asked { .. } | AgentEvent::GaveUp(_)) {
+                        self.saved.draft.finish(None, &mut self.agent_events);
                     }
-                    self.news.push(news);
+                    self.agent_events.push(agent_event);
                 }
                 _ => {}
             }

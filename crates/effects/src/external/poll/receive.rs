@@ -1,6 +1,6 @@
 //! Reading an external agent's output, a line at a time, through its driver.
 
-use drover_agents::{Amendment, Content, Out, Word};
+use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
 use drover_protocol::DeltaKind;
 use drover_requests::{Error, Result};
@@ -42,8 +42,9 @@ impl Poll<'_> {
                 consumed += line.len();
                 self.read_line(line, step.as_ref(), masker).await?;
                 let has_read_much = self.saved.offset - self.synced_offset > MAX_UNSYNCED_BYTES;
-                let has_news = !self.news.is_empty() || self.synced.stopped || self.saved.is_ready != was_ready;
-                if has_news || has_read_much || self.needs_sync {
+                let has_events =
+                    !self.agent_events.is_empty() || self.synced.stopped || self.saved.is_ready != was_ready;
+                if has_events || has_read_much || self.needs_sync {
                     return Ok(());
                 }
             }
@@ -69,24 +70,28 @@ impl Poll<'_> {
         self.driver.hear(&message, &self.input.tools, &mut out);
         for word in std::mem::take(&mut out.words) {
             match &word {
-                Word::Text(text) => self.saved.answer.hear(text, false),
-                Word::WholeText(text) => self.saved.answer.hear(text, true),
-                Word::Call(_) | Word::News(AgentEvent::Asked { .. }) => self.saved.answer.expect(),
+                DriverOutput::Text(text) => self.saved.answer.hear(text, false),
+                DriverOutput::WholeText(text) => self.saved.answer.hear(text, true),
+                DriverOutput::Call(_) | DriverOutput::AgentEvent(AgentEvent::Asked { .. }) => {
+                    self.saved.answer.expect()
+                }
                 _ => {}
             }
             let draft = &mut self.saved.draft;
-            let news = &mut self.news;
+            let agent_events = &mut self.agent_events;
             match word {
-                Word::Text(text) => draft.write(DeltaKind::Text, &text, false, step, news),
-                Word::Reasoning(text) => draft.write(DeltaKind::Reasoning, &text, false, step, news),
-                Word::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, news),
-                Word::WholeReasoning(text) => draft.write(DeltaKind::Reasoning, &text, true, step, news),
-                Word::Output { id, text } => self.show_output(id, &masker.mask(&text)),
-                Word::Ran { call, output, request } => {
+                DriverOutput::Text(text) => draft.write(DeltaKind::Text, &text, false, step, agent_events),
+                DriverOutput::Reasoning(text) => draft.write(DeltaKind::Reasoning, &text, false, step, agent_events),
+                DriverOutput::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, agent_events),
+                DriverOutput::WholeReasoning(text) => {
+                    draft.write(DeltaKind::Reasoning, &text, true, step, agent_events)
+                }
+                DriverOutput::Output { id, text } => self.show_output(id, &masker.mask(&text)),
+                DriverOutput::Ran { call, output, request } => {
                     let amendment = self.run_hooks(&call, &output).await?;
                     self.driver.amend(&request, &amendment, &mut out);
                 }
-                Word::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
+                DriverOutput::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
                 other => out.words.push(other),
             }
         }
@@ -100,7 +105,7 @@ impl Poll<'_> {
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
         let HookFeedback { output, note, warnings } =
             tools.after_external_call(&id, &call.name, &call.input, output).await;
-        self.news.extend(warnings.into_iter().map(AgentEvent::Warning));
+        self.agent_events.extend(warnings.into_iter().map(AgentEvent::Warning));
         self.needs_sync = true;
         Ok(Amendment { output, note })
     }
@@ -108,10 +113,10 @@ impl Poll<'_> {
     /// The agent has stopped, which ends its work only if it has answered.
     fn check_answer(&mut self, out: &mut Out) {
         match self.saved.answer.stop() {
-            Ending::Answered => out.words.push(Word::Stopped),
-            Ending::Failed(why) => out.words.push(Word::News(AgentEvent::GaveUp(Some(why)))),
+            Ending::Answered => out.words.push(DriverOutput::Stopped),
+            Ending::Failed(why) => out.words.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
-                self.saved.draft.finish(None, &mut self.news);
+                self.saved.draft.finish(None, &mut self.agent_events);
                 let key = format!("{} reminder {}", self.process.id, self.saved.offset);
                 self.driver.say(&key, Content { text: note(REMINDER), images: Vec::new() }, out);
                 self.needs_sync = true;

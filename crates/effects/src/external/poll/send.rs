@@ -89,7 +89,9 @@ impl Poll<'_> {
         let mut out = Out::default();
         self.driver.interrupt(&mut out);
         self.flush(&format!("interrupt {}", self.input.turn), out).await?;
-        while !self.synced.stopped && !self.news.drain(..).any(|news| matches!(news, AgentEvent::GaveUp(_))) {
+        while !self.synced.stopped
+            && !self.agent_events.drain(..).any(|agent_event| matches!(agent_event, AgentEvent::GaveUp(_)))
+        {
             self.listen(&masker).await?;
         }
         Ok(())

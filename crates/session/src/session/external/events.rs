@@ -1,8 +1,8 @@
 //! Turns what an external agent reports into the events that the native agent's loop would have made.
 
 use drover_protocol::{
-    AgentAsked, AgentSynced, CallId, InteractionResolved, Message, Part, PlanUpdated, Purpose, ToolCall, ToolOutcome,
-    ToolStarted, Warning, Wish,
+    AgentAsked, AgentSynced, CallId, InteractionResolved, Message, Part, PlanUpdated, Purpose, RequestedAction,
+    ToolCall, ToolOutcome, ToolStarted, Warning,
 };
 use serde_json::Value;
 
@@ -45,7 +45,9 @@ impl Decider<'_> {
         match event {
             AgentEvent::Writing => self.ensure_step(),
             AgentEvent::Said { parts, call } => self.agent_said(parts, call),
-            AgentEvent::Asked { call, key, request, wish } => self.agent_asked(call, key, request, wish),
+            AgentEvent::Asked { call, key, request, requested_action } => {
+                self.agent_asked(call, key, request, requested_action)
+            }
             AgentEvent::Started(id) => self.start_agents_call(&id),
             AgentEvent::Finished { id, result } => {
                 if result.outcome != ToolOutcome::Denied {
@@ -81,17 +83,25 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn agent_asked(&mut self, call: Announced, key: String, mut request: Value, wish: Option<Wish>) -> Decided {
-        let has_not_asked = |known: &Call| known.phase == Phase::Ready && known.wish.is_none() && known.call.by_agent;
+    fn agent_asked(
+        &mut self,
+        call: Announced,
+        key: String,
+        mut request: Value,
+        requested_action: Option<RequestedAction>,
+    ) -> Decided {
+        let has_not_asked =
+            |known: &Call| known.phase == Phase::Ready && known.requested_action.is_none() && known.call.by_agent;
         let call_id = match self.call_by_agents_id(&call.id) {
-            Some(known) if wish.is_some() && has_not_asked(known) => known.call.id.clone(),
+            Some(known) if requested_action.is_some() && has_not_asked(known) => known.call.id.clone(),
             _ => {
-                let placeholder = Announced { id: format!("{PLACEHOLDER}{key}"), by_agent: wish.is_some(), ..call };
+                let placeholder =
+                    Announced { id: format!("{PLACEHOLDER}{key}"), by_agent: requested_action.is_some(), ..call };
                 self.add_agents_call(Vec::new(), placeholder)?
             }
         };
         request["key"] = key.into();
-        self.emit(AgentAsked { call_id, request, wish })
+        self.emit(AgentAsked { call_id, request, requested_action })
     }
 
     /// Adds a message that ends in a call, and returns Drover's id for that call.
@@ -123,7 +133,8 @@ impl Decider<'_> {
 
     /// Records the start of a call that the agent runs without having asked.
     fn start_agents_call(&mut self, id: &str) -> Decided {
-        let unasked = self.call_by_agents_id(id).filter(|call| call.phase == Phase::Ready && call.wish.is_none());
+        let unasked =
+            self.call_by_agents_id(id).filter(|call| call.phase == Phase::Ready && call.requested_action.is_none());
         let Some(Call { call, .. }) = unasked else { return Ok(()) };
         let Some(process) = &self.state.external.process else { return Ok(()) };
         self.emit(ToolStarted {

@@ -7,7 +7,7 @@
 mod events;
 mod requests;
 
-use drover_protocol::{AgentAttached, AgentEnded, AgentSynced, Role, ToolOutcome, Warning, Wish};
+use drover_protocol::{AgentAttached, AgentEnded, AgentSynced, RequestedAction, Role, ToolOutcome, Warning};
 use serde_json::Value;
 
 pub use self::requests::PendingRequest;
@@ -66,7 +66,7 @@ pub(super) struct ExternalTurn {
     attachments: u32,
     deaths: u32,
     /// What a person allowed a process that had died. Each covers the same request from the next process, once.
-    unused_approvals: Vec<Wish>,
+    unused_approvals: Vec<RequestedAction>,
 }
 
 impl ExternalTurn {
@@ -154,7 +154,7 @@ impl State {
 
     pub(super) fn on_agent_synced(&mut self, synced: &AgentSynced) -> Folded {
         self.external.syncs += 1;
-        self.external.driver_state = synced.memo.clone();
+        self.external.driver_state = synced.saved_state.clone();
         self.external.is_ready = synced.ready;
         if synced.thread.is_some() {
             self.external.thread.clone_from(&synced.thread);
@@ -206,7 +206,7 @@ impl State {
     /// Marks the agent's calls as no longer awaited. Their results can then reach it only as notes.
     fn orphan_calls(&mut self) -> Folded {
         for call in &mut self.turn_mut()?.calls {
-            call.is_orphan = call.duty.is_none();
+            call.is_orphan = call.call_origin.is_none();
         }
         Ok(())
     }
@@ -349,7 +349,7 @@ fn result_without_process(call: &Call, is_turn_stopping: bool) -> ToolResult {
     } else if call.has_unused_approval() {
         let output = "The user has allowed it, but it has not run. Make the identical call again.";
         ToolResult::new(ToolOutcome::Interrupted, output)
-    } else if call.phase == Phase::Ready && call.wish.is_some() {
+    } else if call.phase == Phase::Ready && call.requested_action.is_some() {
         ToolResult::new(ToolOutcome::Interrupted, "It has not run, since the agent's process ended.")
     } else {
         let output = "The agent's process ended, so the outcome is unknown. Check before repeating it.";

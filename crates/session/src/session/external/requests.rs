@@ -1,6 +1,8 @@
 //! The requests of an external agent's process, from their coming until their answers have been sent.
 
-use drover_protocol::{AgentAsked, CallId, InteractionResolved, Resolution, SecretId, ToolCall, ToolFinished, Wish};
+use drover_protocol::{
+    AgentAsked, CallId, InteractionResolved, RequestedAction, Resolution, SecretId, ToolCall, ToolFinished,
+};
 use serde_json::{Value, json};
 
 use super::{ExternalState, NOT_EXTERNAL};
@@ -56,12 +58,15 @@ impl State {
 
     pub(crate) fn on_agent_asked(&mut self, asked: &AgentAsked) -> Folded {
         let approvals = &mut self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals;
-        let approval = asked.wish.as_ref().and_then(|wish| approvals.iter().position(|it| asks_the_same(it, wish)));
+        let approval = asked
+            .requested_action
+            .as_ref()
+            .and_then(|requested_action| approvals.iter().position(|it| asks_the_same(it, requested_action)));
         if let Some(index) = approval {
             approvals.remove(index);
         }
         let call = self.open_call_mut(&asked.call_id)?;
-        call.wish = asked.wish.clone();
+        call.requested_action = asked.requested_action.clone();
         call.approved = approval.is_some();
         let request = PendingRequest {
             call: call.call.clone(),
@@ -89,7 +94,7 @@ impl State {
         self.history.instruct(describe_result(&call.call, finished));
         self.turn_mut()?.reopen();
         if call.has_unused_approval() {
-            self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals.extend(call.wish);
+            self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals.extend(call.requested_action);
         }
         Ok(())
     }
@@ -101,9 +106,9 @@ pub(super) fn describe_result(call: &ToolCall, finished: &ToolFinished) -> Strin
 }
 
 /// Whether two requests ask permission for the same thing. The reason that the agent gives does not count.
-fn asks_the_same(one: &Wish, other: &Wish) -> bool {
-    let without_reason = |wish| {
-        let mut fields = json!(wish);
+fn asks_the_same(one: &RequestedAction, other: &RequestedAction) -> bool {
+    let without_reason = |requested_action| {
+        let mut fields = json!(requested_action);
         fields["reason"] = Value::Null;
         fields
     };

@@ -7,7 +7,7 @@ mod repeats;
 mod volatile;
 
 use drover_protocol::{
-    Allowance, CallId, InteractionOpened, Message, MessageId, Notice, Request, Role, TurnCounters, TurnHeld,
+    Allowance, CallId, InteractionOpened, Message, MessageId, Request, Role, Signal, TurnCounters, TurnHeld,
     TurnReleased,
 };
 
@@ -55,9 +55,9 @@ impl Limits {
     }
 }
 
-/// Why a turn asks whether to go on. It is stored as the interaction's `basis`.
+/// Why a turn asks whether to go on. It is stored as the interaction's `expected_hash`.
 ///
-/// A spent budget asks too. Its `basis` is the list of waivers that an approval gives.
+/// A spent budget asks too. Its `expected_hash` is the list of waivers that an approval gives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cause {
     TurnLimit,
@@ -66,7 +66,7 @@ enum Cause {
 }
 
 impl Cause {
-    fn basis(self) -> &'static str {
+    fn expected_hash(self) -> &'static str {
         match self {
             Self::TurnLimit => "turn-limit",
             Self::UnmeteredTokens => "unmetered-tokens",
@@ -76,8 +76,10 @@ impl Cause {
 
     /// `None` if the question is about a budget.
     fn of(question: &InteractionOpened) -> Option<Self> {
-        let basis = question.basis.as_deref()?;
-        [Self::TurnLimit, Self::UnmeteredTokens, Self::Repeats].into_iter().find(|cause| cause.basis() == basis)
+        let expected_hash = question.expected_hash.as_deref()?;
+        [Self::TurnLimit, Self::UnmeteredTokens, Self::Repeats]
+            .into_iter()
+            .find(|cause| cause.expected_hash() == expected_hash)
     }
 }
 
@@ -123,7 +125,7 @@ impl State {
             Some(Cause::UnmeteredTokens) => turn.limits.unmetered_tokens = 0,
             Some(Cause::Repeats) => turn.limits.forget_repeats(),
             None => {
-                let waivers = question.basis.unwrap_or_default();
+                let waivers = question.expected_hash.unwrap_or_default();
                 self.grants.waivers.extend(waivers.split_whitespace().map(str::to_owned));
             }
         }
@@ -147,7 +149,7 @@ impl Decider<'_> {
         if held.allowance != allowance {
             // A person has let the turn go on since that work began. The session's own work just tries again.
             if held.session_id != self.world.session {
-                self.outbox.send(held.session_id, Notice::Released(TurnReleased { allowance }));
+                self.outbox.send(held.session_id, Signal::Released(TurnReleased { allowance }));
             }
             return Ok(());
         }
@@ -156,7 +158,7 @@ impl Decider<'_> {
             return Ok(());
         }
         if allowance.session_id != self.world.session {
-            self.outbox.send(allowance.session_id, Notice::Held(held.clone()));
+            self.outbox.send(allowance.session_id, Signal::Held(held.clone()));
         }
         self.emit(held)
     }
@@ -175,7 +177,7 @@ impl Decider<'_> {
         let released = TurnReleased { allowance: Allowance { from: asked.next, ..asked.allowance.clone() } };
         for held in &turn.limits.holds {
             if held.session_id != self.world.session {
-                self.outbox.send(held.session_id.clone(), Notice::Released(released.clone()));
+                self.outbox.send(held.session_id.clone(), Signal::Released(released.clone()));
             }
         }
         self.emit(released)
@@ -208,12 +210,12 @@ impl Decider<'_> {
             Cause::Repeats => "The agent keeps repeating a call. Let it go on?",
         };
         let opened = self.new_interaction(None, Request::approval(title, reason));
-        self.ask(InteractionOpened { basis: Some(cause.basis().to_owned()), ..opened })
+        self.ask(InteractionOpened { expected_hash: Some(cause.expected_hash().to_owned()), ..opened })
     }
 
     pub(super) fn ask_to_overspend(&mut self, body: String, waivers: &[String]) -> Decided {
         let opened = self.new_interaction(None, Request::approval("Go on, and spend up to one more budget?", body));
-        self.ask(InteractionOpened { basis: Some(waivers.join(" ")), ..opened })
+        self.ask(InteractionOpened { expected_hash: Some(waivers.join(" ")), ..opened })
     }
 
     /// Asks about a budget that an external agent has spent. Its model call waits at the gateway meanwhile.

@@ -7,8 +7,8 @@ mod progress;
 use std::time::Duration;
 
 use drover_protocol::{
-    AfterTry, Duty, Request, RunStatus, RunStep, SessionId, Terms, Timestamp, ToolOutcome, TurnCounters, TurnOutcome,
-    TurnPrepared, WorkflowStepped, WorkflowTried,
+    AfterTry, CallOrigin, Request, RunStatus, RunStep, SessionId, Timestamp, ToolOutcome, TurnCounters, TurnOptions,
+    TurnOutcome, TurnPrepared, WorkflowStepped, WorkflowTried,
 };
 use drover_workflows::{Kind, Scope, Step};
 use serde_json::{Value, json};
@@ -32,8 +32,8 @@ impl State {
     }
 
     /// The options of a run's first try. A retry must keep to them too.
-    pub fn first_try_terms(&self) -> Option<&Terms> {
-        self.progress.first_terms.as_deref()
+    pub fn first_try_options(&self) -> Option<&TurnOptions> {
+        self.progress.first_turn_options.as_deref()
     }
 
     pub fn workflow_timeout_seconds(&self) -> Option<u32> {
@@ -72,8 +72,8 @@ impl State {
 
     /// The numbers of a step's items that have a call open.
     fn items_under_way(&self, id: &str) -> Vec<u32> {
-        let item_of = |call: &Call| match &call.duty {
-            Some(Duty::Step { step, item }) if step == id => Some(*item),
+        let item_of = |call: &Call| match &call.call_origin {
+            Some(CallOrigin::Step { step, item }) if step == id => Some(*item),
             _ => None,
         };
         self.calls().iter().filter_map(item_of).collect()
@@ -217,7 +217,8 @@ impl Decider<'_> {
         let default_seconds = if step.kind() == Kind::Run { DEFAULT_COMMAND_SECONDS } else { 0 };
         let timeout = Duration::from_secs(step.timeout_seconds.unwrap_or(default_seconds).into());
         let question = as_text(&arguments["text"]);
-        let call = self.make_call(&name, arguments, Duty::Step { step: step.id.clone(), item: number }, timeout)?;
+        let call =
+            self.make_call(&name, arguments, CallOrigin::Step { step: step.id.clone(), item: number }, timeout)?;
         if step.kind() == Kind::Approval {
             let workflow = self.state.settings.workflow.as_ref().map_or("", |pinned| &pinned.name);
             let title = format!("The workflow {workflow} asks, at its step {}", step.id);

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use drover_protocol::{AfterTry, RunStatus, Terms, WorkflowSnapshot, WorkflowStepped, WorkflowTried};
+use drover_protocol::{AfterTry, RunStatus, TurnOptions, WorkflowSnapshot, WorkflowStepped, WorkflowTried};
 use drover_workflows::Definition;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +18,7 @@ pub(crate) struct Progress {
     /// The steps that have begun, by their ids.
     pub(super) steps: BTreeMap<String, StepProgress>,
     /// The options of the message that began the run.
-    pub(super) first_terms: Option<Box<Terms>>,
+    pub(super) first_turn_options: Option<Box<TurnOptions>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,7 +59,7 @@ impl Item {
 impl Progress {
     pub fn new(pinned: Option<&WorkflowSnapshot>) -> Self {
         let definition = pinned.and_then(|pinned| Definition::deserialize(pinned.definitions.get(&pinned.name)?).ok());
-        Self { definition: definition.unwrap_or_default().into(), steps: BTreeMap::new(), first_terms: None }
+        Self { definition: definition.unwrap_or_default().into(), steps: BTreeMap::new(), first_turn_options: None }
     }
 
     pub(super) fn status(&self, step: &str) -> RunStatus {
@@ -89,8 +89,8 @@ impl Progress {
         })
     }
 
-    pub fn remember_first_terms(&mut self, terms: &Terms) {
-        self.first_terms.get_or_insert_with(|| Box::new(terms.clone()));
+    pub fn remember_first_options(&mut self, turn_options: &TurnOptions) {
+        self.first_turn_options.get_or_insert_with(|| Box::new(turn_options.clone()));
     }
 
     pub fn on_stepped(&mut self, stepped: &WorkflowStepped) {

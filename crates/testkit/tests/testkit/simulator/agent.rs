@@ -136,7 +136,7 @@ impl EffectRunner for Scripted {
                         return tokio::time::sleep(delay).map(|()| detached).boxed();
                     }
                     delay = outside.commands[&call].since(outside.now());
-                    let fails = made.duty.is_some() && outside.dice.u8(..4) == 0;
+                    let fails = made.call_origin.is_some() && outside.dice.u8(..4) == 0;
                     result =
                         ToolResult::new(if fails { ToolOutcome::Error } else { ToolOutcome::Ok }, call.to_string());
                 }

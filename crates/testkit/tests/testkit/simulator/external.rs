@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use drover_protocol::{
-    AgentAttached, AgentSynced, Decision, EventData, Part, Role, SessionId, ToolOutcome, TurnOutcome, Wish,
+    AgentAttached, AgentSynced, Decision, EventData, Part, RequestedAction, Role, SessionId, ToolOutcome, TurnOutcome,
 };
 use drover_session::{AgentEvent, Announced, Entry, Report, State, ToolResult};
 use fastrand::Rng;
@@ -72,14 +72,25 @@ impl Process {
                 if dice.bool() {
                     line.events.push(AgentEvent::Said { parts: Vec::new(), call: Some(call.clone()) });
                 }
-                let wish = Wish::Input { text: "yes".into(), reason: Some(id.clone()), dismissible: true };
-                line.events.push(AgentEvent::Asked { call, key: id.clone(), request: json!({}), wish: Some(wish) });
+                let requested_action =
+                    RequestedAction::Input { text: "yes".into(), reason: Some(id.clone()), dismissible: true };
+                line.events.push(AgentEvent::Asked {
+                    call,
+                    key: id.clone(),
+                    request: json!({}),
+                    requested_action: Some(requested_action),
+                });
                 self.activity = Activity::Asking(id);
             }
             (Activity::Thinking, 12..14) => {
                 // One of Drover's own tools, whose result the process waits for.
                 let call = call(&id, "change", false);
-                line.events.push(AgentEvent::Asked { call, key: id.clone(), request: json!({}), wish: None });
+                line.events.push(AgentEvent::Asked {
+                    call,
+                    key: id.clone(),
+                    request: json!({}),
+                    requested_action: None,
+                });
                 self.activity = Activity::Asking(id);
             }
             (Activity::Thinking, _) => {
@@ -163,7 +174,7 @@ pub fn poll(outside: &mut Outside, session: &SessionId, state: &State, syncs: u3
         offset += 1;
     }
     synced.stopped = line.stops;
-    synced.memo = json!({"offset": offset, "told": untold});
+    synced.saved_state = json!({"offset": offset, "told": untold});
     Some(Report::Polled { syncs, events: line.events, synced })
 }
 
@@ -181,7 +192,7 @@ fn untold_keys(state: &State) -> Vec<String> {
 
 /// The keys of the entries that a sync has told.
 fn told_keys(synced: &AgentSynced) -> impl Iterator<Item = &str> {
-    synced.memo["told"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    synced.saved_state["told"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// Once a sync is durable, what it has told and answered is never due again, not even for another process.

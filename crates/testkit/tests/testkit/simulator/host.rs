@@ -11,7 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 use drover_effects::EffectRunner;
-use drover_protocol::{CallId, Event, EventData, Letter, Page, Session, SessionId, Timestamp};
+use drover_protocol::{CallId, Event, EventData, OutboxMessage, Page, Session, SessionId, Timestamp};
 use drover_runtime::actors::{Actors, Host};
 use drover_session::{Effect, Log};
 use drover_store::{Commit, Due, Error, Fence, Result};
@@ -63,7 +63,7 @@ pub struct Stored {
     /// The fold of the log, as it reads back from JSON.
     pub replayed: Log,
     pub wake_at: Option<Timestamp>,
-    pub letters: Vec<Letter>,
+    pub outbox_messages: Vec<OutboxMessage>,
 }
 
 impl Outside {
@@ -103,13 +103,14 @@ impl Outside {
         self.head += 1;
         let replayed = Log::begin(&data).expect("a state");
         let log = vec![Event { seq: self.head, session_id: Some(id.clone()), at: self.now(), data }];
-        self.sessions.insert(id.clone(), Stored { session, log, replayed, wake_at: None, letters: Vec::new() });
+        self.sessions.insert(id.clone(), Stored { session, log, replayed, wake_at: None, outbox_messages: Vec::new() });
     }
 
-    pub fn post(&mut self, letter: Letter) {
-        let letters = &mut self.sessions.get_mut(&letter.to).expect("a session that exists").letters;
-        letters.retain(|earlier| earlier.key != letter.key);
-        letters.push(letter);
+    pub fn post(&mut self, outbox_message: OutboxMessage) {
+        let outbox_messages =
+            &mut self.sessions.get_mut(&outbox_message.to).expect("a session that exists").outbox_messages;
+        outbox_messages.retain(|earlier| earlier.key != outbox_message.key);
+        outbox_messages.push(outbox_message);
     }
 
     /// What else a crash takes with it, and how long the server stays down.
@@ -144,18 +145,18 @@ impl Outside {
             stored.log.push(Event { seq: self.head, session_id: Some(commit.session.id.clone()), at, data });
         }
         (stored.session, stored.wake_at) = (Session { turn_after, ..commit.session }, commit.wake_at);
-        stored.letters.retain(|letter| !commit.read.contains(&letter.key));
+        stored.outbox_messages.retain(|outbox_message| !commit.read.contains(&outbox_message.key));
         let fence = stored.fence();
-        for birth in commit.births {
-            let Some((_, EventData::SessionCreated(created))) = birth.events.first() else {
+        for new_child in commit.new_children {
+            let Some((_, EventData::SessionCreated(created))) = new_child.events.first() else {
                 unreachable!("a log begins so")
             };
-            let id = birth.session.id.clone();
+            let id = new_child.session.id.clone();
             self.breaches.extend(self.sessions.contains_key(&id).then(|| format!("{id} was born twice")));
             self.create(&id, json!(created));
-            self.append(Commit::new(birth.session, self.sessions[&id].fence(), birth.events[1..].to_vec()))?;
+            self.append(Commit::new(new_child.session, self.sessions[&id].fence(), new_child.events[1..].to_vec()))?;
         }
-        commit.letters.into_iter().for_each(|letter| self.post(letter));
+        commit.outbox_messages.into_iter().for_each(|outbox_message| self.post(outbox_message));
         Ok(fence)
     }
 }
@@ -237,17 +238,22 @@ impl Host for Node {
         }
     }
 
-    async fn set_aside(&self, id: &SessionId, error: String) -> Result<()> {
+    async fn quarantine(&self, id: &SessionId, error: String) -> Result<()> {
         self.outside.lock().breach(format!("{id} was set aside: {error}"));
         Ok(())
     }
 
-    async fn letters(&self, id: &SessionId) -> Result<Vec<Letter>> {
+    async fn outbox_messages(&self, id: &SessionId) -> Result<Vec<OutboxMessage>> {
         self.reach().await;
         if self.outside.lock().is_outbox_broken {
             return Err(Error::Failed("the outbox is broken".into()));
         }
-        Ok(self.outside.lock().sessions[id].letters.iter().filter(|letter| letter.unless.is_none()).cloned().collect())
+        Ok(self.outside.lock().sessions[id]
+            .outbox_messages
+            .iter()
+            .filter(|outbox_message| outbox_message.fallback_for.is_none())
+            .cloned()
+            .collect())
     }
 
     async fn wakeups(&self, now: Timestamp) -> Result<Due> {
@@ -255,11 +261,14 @@ impl Host for Node {
         let outside = self.outside.lock();
         let times = outside.sessions.iter().filter_map(|(id, stored)| Some((id.clone(), stored.wake_at?)));
         let (due, later): (Vec<_>, Vec<_>) = times.partition(|(_, at)| *at <= now);
-        let letters =
-            outside.sessions.values().flat_map(|stored| &stored.letters).filter(|letter| letter.unless.is_none());
+        let outbox_messages = outside
+            .sessions
+            .values()
+            .flat_map(|stored| &stored.outbox_messages)
+            .filter(|outbox_message| outbox_message.fallback_for.is_none());
         Ok(Due {
             sessions: due.into_iter().map(|(id, _)| id).collect(),
-            addressed: letters.map(|letter| letter.to.clone()).collect(),
+            addressed: outbox_messages.map(|outbox_message| outbox_message.to.clone()).collect(),
             next: later.into_iter().map(|(_, at)| at).min(),
         })
     }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use drover_protocol::{
-    AfterTry, Ancestor, CallId, ChildStarted, Duty, EventData, Letter, Message, MessageId, Missed, Notice, Reviewer,
-    Role, RunStatus, SessionCreated, SessionId, Terms, ToolOutcome, TurnCounters, TurnHeld,
+    AfterTry, Ancestor, CallId, CallOrigin, ChildStarted, EventData, Message, MessageId, Missed, OutboxMessage,
+    Reviewer, Role, RunStatus, SessionCreated, SessionId, Signal, ToolOutcome, TurnCounters, TurnHeld, TurnOptions,
 };
 use drover_session::{Act, ChildTask, Log, Report, State, ToolResult};
 use fastrand::Rng;
@@ -20,14 +20,14 @@ pub const VERDICTS: [&str; 5] =
     [r#"{"verdict": "pass"}"#, r#"{"verdict": "fail"}"#, r#"{"verdict": "allow"}"#, r#"{"verdict": "deny"}"#, "words"];
 const EVERY: Duration = Duration::from_secs(3);
 
-pub fn terms(dice: &mut Rng, outside: &Shared) -> Terms {
-    Terms {
+pub fn turn_options(dice: &mut Rng, outside: &Shared) -> TurnOptions {
+    TurnOptions {
         verify: dice.bool().then(|| "check".into()),
         review: (dice.u8(..3) == 0).then(Reviewer::default),
         screen: dice.bool().then(Reviewer::default),
         rounds: Some(2),
         deadline: (dice.u8(..5) == 0).then(|| outside.lock().now() + Duration::from_secs(3)),
-        ..Terms::default()
+        ..TurnOptions::default()
     }
 }
 
@@ -62,7 +62,7 @@ pub fn child_task(session: &SessionId, settings: &SessionCreated, name: String) 
 fn childs_settings(session: &SessionId, state: &State) -> SessionCreated {
     let mut settings = state.settings.clone();
     settings.lineage.ancestors.push(Ancestor { id: session.clone(), title: None, budget: None });
-    settings.lineage.screen = state.terms().and_then(|terms| terms.screen.clone());
+    settings.lineage.screen = state.turn_options().and_then(|turn_options| turn_options.screen.clone());
     settings
 }
 
@@ -78,7 +78,7 @@ pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> O
     let act = match call.call.name.as_str() {
         "spawn" | "review" | "screen" => {
             let task = child_task(session, &childs_settings(session, state), id.to_string());
-            Act::Delegate { task, waits: call.duty.is_some() || dice.bool() }
+            Act::Delegate { task, waits: call.call_origin.is_some() || dice.bool() }
         }
         "tell" => Act::Tell("news".into()),
         "cancel" => Act::Cancel(state.children.started.last().map(|(id, _)| id.clone()).unwrap_or_default()),
@@ -126,11 +126,11 @@ pub async fn look_out(outside: &Shared, server: &Server) {
             })
             .collect();
         for (to, call_id) in ended {
-            world.post(Letter {
+            world.post(OutboxMessage {
                 to: to.clone(),
                 key: call_id.to_string(),
-                notice: Notice::Exited { call_id },
-                unless: None,
+                signal: Signal::Exited { call_id },
+                fallback_for: None,
             });
             server.borrow().wake(&to);
         }
@@ -163,7 +163,7 @@ pub fn breaches(outside: &Outside) -> Vec<String> {
                 EventData::WorkflowTried(tried) if tried.then == AfterTry::Done => {
                     done.insert((tried.step.clone(), tried.item));
                 }
-                EventData::CallMade(made) if let Duty::Step { step, item } = &made.duty => {
+                EventData::CallMade(made) if let CallOrigin::Step { step, item } = &made.call_origin => {
                     require(!done.contains(&(step.clone(), *item)), "a finished step ran again")
                 }
                 EventData::ScheduleProgressed(run) => match run.status {
@@ -184,7 +184,7 @@ pub fn breaches(outside: &Outside) -> Vec<String> {
                 .all(|pair| if keeps_all { pair[1] == pair[0] + EVERY } else { pair[1] >= pair[0] + EVERY }),
             "a due time was doubled or lost",
         );
-        require(open.is_empty() && stored.letters.is_empty(), "something is still awaited");
+        require(open.is_empty() && stored.outbox_messages.is_empty(), "something is still awaited");
     }
     breaches
 }

@@ -57,9 +57,13 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
         );
         let input = match if number == 0 { 0 } else { dice.u8(..13) } {
             ..4 => {
-                let terms = if is_unattended { unattended::terms(&mut dice, outside) } else { Default::default() };
+                let turn_options =
+                    if is_unattended { unattended::turn_options(&mut dice, outside) } else { Default::default() };
                 Command::Send {
-                    message: Message { terms: terms.into(), ..Message::new(name.as_str().into(), Role::User, &name) },
+                    message: Message {
+                        turn_options: turn_options.into(),
+                        ..Message::new(name.as_str().into(), Role::User, &name)
+                    },
                     queue: dice.bool(),
                 }
             }

@@ -22,7 +22,7 @@ const SKILLS: &str = "~/.claude/skills";
 
 /// The context in which an action is judged. Paths are absolute, with symbolic links resolved.
 #[derive(Clone, Debug, Default)]
-pub struct Bounds {
+pub struct PolicyContext {
     pub mode: Mode,
     /// The rules that hold in this project.
     pub rules: Vec<Rule>,
@@ -42,12 +42,12 @@ pub struct Bounds {
     pub home: PathBuf,
     /// What `~` means.
     pub user_home: PathBuf,
-    /// Where each of the [`Bounds::sensitive`] paths really leads, and what each of the [`Bounds::sensitive_globs`]
+    /// Where each of the [`PolicyContext::sensitive`] paths really leads, and what each of the [`PolicyContext::sensitive_globs`]
     /// matches.
     pub real: BTreeMap<String, Vec<PathBuf>>,
 }
 
-impl Bounds {
+impl PolicyContext {
     /// The paths that must be known by any name: the credentials, and those of the rules that restrict. A rule that
     /// allows is taken as written, or an agent could widen it with a link.
     pub fn sensitive<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
@@ -120,12 +120,12 @@ impl Bounds {
 }
 
 /// A rule's glob, from the root of the file system.
-pub(crate) fn absolute_glob(rule: &Rule, bounds: &Bounds) -> String {
+pub(crate) fn absolute_glob(rule: &Rule, policy_context: &PolicyContext) -> String {
     let pattern = rule.pattern.as_str();
     let (start, rest) = match pattern.strip_prefix("~/") {
-        Some(rest) => (bounds.expand("~"), rest),
+        Some(rest) => (policy_context.expand("~"), rest),
         None if pattern.starts_with('/') || pattern.starts_with("**") => return pattern.to_owned(),
-        None => (bounds.expand("."), pattern.trim_start_matches("./")),
+        None => (policy_context.expand("."), pattern.trim_start_matches("./")),
     };
     let depth = if rule.verdict == Verdict::Allow || pattern.contains('/') { "" } else { "**/" };
     format!("{}/{depth}{rest}", globset::escape(start.to_string_lossy().trim_end_matches('/')))

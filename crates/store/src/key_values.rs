@@ -10,7 +10,7 @@ use crate::{
 
 /// A change to one key-value row: a new value, or its deletion.
 #[derive(Clone, Debug, Default)]
-pub struct Memo {
+pub struct KeyValue {
     scope: String,
     key: String,
     value: Option<String>,
@@ -19,7 +19,7 @@ pub struct Memo {
     expires_at: Option<Timestamp>,
 }
 
-impl Memo {
+impl KeyValue {
     pub fn new(scope: &str, key: &str, value: impl Serialize) -> Self {
         Self { value: serde_json::to_string(&value).ok(), ..Self::gone(scope, key) }
     }
@@ -44,31 +44,32 @@ impl Memo {
 }
 
 impl Store {
-    pub async fn memo<T: DeserializeOwned + Send + 'static>(&self, scope: &str, key: &str) -> Result<Option<T>> {
-        let memo = Memo::gone(scope, key);
-        self.read(move |sql| get(sql, &memo)).await
+    pub async fn key_value<T: DeserializeOwned + Send + 'static>(&self, scope: &str, key: &str) -> Result<Option<T>> {
+        let key_value = KeyValue::gone(scope, key);
+        self.read(move |sql| get(sql, &key_value)).await
     }
 
     /// All the keys and values of a scope, in the order of their keys.
-    pub async fn memos<T: DeserializeOwned + Send + 'static>(&self, scope: &str) -> Result<Vec<(String, T)>> {
+    pub async fn key_values<T: DeserializeOwned + Send + 'static>(&self, scope: &str) -> Result<Vec<(String, T)>> {
         let scope = scope.to_owned();
         let query = "SELECT key, value FROM memos WHERE scope = ?1 ORDER BY key";
         self.read(move |sql| sql.all(query, args![scope], |row| Ok((row.get(0)?, row.json(1)?)))).await
     }
 
-    pub async fn remember<const N: usize>(&self, memos: [Memo; N]) -> Result<()> {
-        self.write_on(Topic::Memos, move |sql| memos.iter().try_for_each(|memo| put(sql, memo))).await
+    pub async fn remember<const N: usize>(&self, key_values: [KeyValue; N]) -> Result<()> {
+        self.write_on(Topic::KeyValues, move |sql| key_values.iter().try_for_each(|key_value| put(sql, key_value)))
+            .await
     }
 
     /// Stores both rows, unless the first is there already. Gives the value that the first then has.
     pub async fn remember_once<T: DeserializeOwned + Send + 'static>(
         &self,
-        first: Memo,
-        also: Option<Memo>,
+        first: KeyValue,
+        also: Option<KeyValue>,
     ) -> Result<Option<T>> {
-        self.write_on(Topic::Memos, move |sql| {
+        self.write_on(Topic::KeyValues, move |sql| {
             if get::<serde::de::IgnoredAny>(sql, &first)?.is_none() {
-                [&first].into_iter().chain(&also).try_for_each(|memo| put(sql, memo))?;
+                [&first].into_iter().chain(&also).try_for_each(|key_value| put(sql, key_value))?;
             }
             get(sql, &first)
         })
@@ -80,21 +81,24 @@ impl Store {
         &self,
         scope: &str,
         key: &str,
-        change: impl FnOnce(Option<T>, u64) -> (Option<Memo>, R) + Send + 'static,
+        change: impl FnOnce(Option<T>, u64) -> (Option<KeyValue>, R) + Send + 'static,
     ) -> Result<R> {
-        let memo = Memo::gone(scope, key);
-        self.write_on(Topic::Memos, move |sql| {
+        let key_value = KeyValue::gone(scope, key);
+        self.write_on(Topic::KeyValues, move |sql| {
             expire(sql)?;
-            let count = sql.one("SELECT count(*) FROM memos WHERE scope = ?1", args![memo.scope], |row| row.get(0))?;
-            let (changed, result) = change(get(sql, &memo)?, count.unwrap_or(0));
-            changed.iter().try_for_each(|memo| put(sql, memo)).map(|()| result)
+            let count =
+                sql.one("SELECT count(*) FROM memos WHERE scope = ?1", args![key_value.scope], |row| row.get(0))?;
+            let (changed, result) = change(get(sql, &key_value)?, count.unwrap_or(0));
+            changed.iter().try_for_each(|key_value| put(sql, key_value)).map(|()| result)
         })
         .await
     }
 }
 
-pub(crate) fn get<T: DeserializeOwned>(sql: &dyn Sql, memo: &Memo) -> Result<Option<T>> {
-    sql.one("SELECT value FROM memos WHERE scope = ?1 AND key = ?2", args![memo.scope, memo.key], |row| row.json(0))
+pub(crate) fn get<T: DeserializeOwned>(sql: &dyn Sql, key_value: &KeyValue) -> Result<Option<T>> {
+    sql.one("SELECT value FROM memos WHERE scope = ?1 AND key = ?2", args![key_value.scope, key_value.key], |row| {
+        row.json(0)
+    })
 }
 
 fn expire(sql: &dyn Sql) -> Result<()> {
@@ -102,7 +106,7 @@ fn expire(sql: &dyn Sql) -> Result<()> {
 }
 
 /// Applies the change. A row for a session or a device that has gone is dropped.
-pub(crate) fn put(sql: &dyn Sql, Memo { scope, key, value, session, device, expires_at }: &Memo) -> Result<()> {
+pub(crate) fn put(sql: &dyn Sql, KeyValue { scope, key, value, session, device, expires_at }: &KeyValue) -> Result<()> {
     if value.is_none() {
         return sql.send("DELETE FROM memos WHERE scope = ?1 AND key = ?2", args![scope, key]);
     }
