@@ -68,7 +68,7 @@ impl Config {
     pub async fn fresh(self: &Arc<Self>) -> Arc<Settings> {
         let config = self.clone();
         let settled = tokio::task::spawn_blocking(move || {
-            config.file.settle();
+            config.file.wait_for_save();
             config.apply(&mut config.state.lock());
         });
         if let Err(error) = settled.await {
@@ -107,7 +107,7 @@ impl Config {
     /// The file's bytes after an edit of its text, unless that would add a fault.
     fn edited(&self, state: &State, edit: impl FnOnce(&str) -> Result<String, Error>) -> Result<Vec<u8>, Error> {
         // Writing half a save back would lose the rest of it.
-        if !self.file.settle() {
+        if !self.file.wait_for_save() {
             return Err(Error::Invalid("another program is saving config.toml; try again when it has done".into()));
         }
         let (before, form) = text::decode(&self.file.content().map_err(Error::Invalid)?);

@@ -73,7 +73,7 @@ impl SavedFile {
     }
 
     /// Waits a little for a save that is under way to end, and says whether none is any more.
-    pub fn settle(&self) -> bool {
+    pub fn wait_for_save(&self) -> bool {
         let began = Instant::now();
         while !self.poll() {
             if began.elapsed() > SAVE_TIMEOUT {

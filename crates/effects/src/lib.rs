@@ -26,7 +26,7 @@ mod workflow_messages;
 pub use blobs::blob;
 pub use control::Control;
 pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaWriter, Live};
-pub use external::{Pass, TunnelConnection};
+pub use external::{AgentCredential, TunnelConnection};
 pub use runner::{EffectRunner, SessionRunner, deadlines};
 pub use schema::validator;
 pub use services::Services;

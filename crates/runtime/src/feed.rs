@@ -47,7 +47,7 @@ impl Feed {
     ) -> Result<Page<Event>> {
         Ok(match session {
             Some(id) if children => {
-                self.store.family_events(&find_session(&self.store, id).await?, after, page_length(limit)).await?
+                self.store.tree_events(&find_session(&self.store, id).await?, after, page_length(limit)).await?
             }
             Some(id) => self.store.events(&find_session(&self.store, id).await?, after, page_length(limit)).await?,
             None => self.store.feed(after, page_length(limit)).await?,
@@ -141,7 +141,7 @@ impl Reader {
         let mut updates = Vec::new();
         if self.unread || head > self.read || deleted {
             let page = match self.feed {
-                Some(_) => self.store.family_events(&self.session, self.after, page_length(None)).await?,
+                Some(_) => self.store.tree_events(&self.session, self.after, page_length(None)).await?,
                 None => self.store.events(&self.session, self.after, page_length(None)).await?,
             };
             let last = page.items.iter().rfind(|event| event.session_id.as_ref() == Some(&self.session));

@@ -27,7 +27,7 @@ pub use drover_accounts::{
     Caller, Ciphers, Devices, Keys, Meter, Metered, Secrets, SignInRefusal, TokenUse, add_entry,
 };
 use drover_config::{Config, Home, LOCAL};
-pub use drover_effects::{Pass, TunnelConnection};
+pub use drover_effects::{AgentCredential, TunnelConnection};
 use drover_effects::{Services, replay::SessionFinder};
 pub use drover_environments::{Environments, Forwards, Processes};
 use drover_environments::{Keyring, Workspaces};

@@ -44,7 +44,7 @@ impl PositionNote {
             let is_copy = store.node().is_none() && first_created.zip(created).is_some_and(|(first, now)| first != now);
             if is_copy { Position { head: u64::MAX, ..position } } else { position }
         });
-        let opening = store.notice_restore(seen).await?;
+        let opening = store.detect_restore(seen).await?;
         if opening.was_restored {
             tracing::warn!("the store has been restored from a backup, so its open turns are ended and not resumed");
         }

@@ -36,7 +36,7 @@ impl Store {
     }
 
     /// The events of a session and all its descendants, after a position.
-    pub async fn family_events(&self, session: &SessionId, after: u64, limit: u32) -> Result<Page<Event>> {
+    pub async fn tree_events(&self, session: &SessionId, after: u64, limit: u32) -> Result<Page<Event>> {
         let session = session.clone();
         let query = format!(
             "SELECT seq, session_id, at, type, data FROM events WHERE {} AND seq > ?2 ORDER BY seq",

@@ -66,7 +66,7 @@ impl Signs {
 impl Store {
     /// Call it before any session is woken. If the store is a backup, each session that has work gets a letter that
     /// says so. `seen` is where this server last saw a store.
-    pub async fn notice_restore(&self, seen: Option<Position>) -> Result<Opening> {
+    pub async fn detect_restore(&self, seen: Option<Position>) -> Result<Opening> {
         let signs = self.read(Signs::read).await?;
         if !signs.show_restore(seen.as_ref()) && signs.recorded_origin == signs.actual_origin {
             return Ok(Opening { position: signs.position, was_restored: false });

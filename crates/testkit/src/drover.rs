@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Model, Output, WAIT_TIMEOUT, Postgres, Process, http_client, until};
+use crate::{Model, Output, Postgres, Process, WAIT_TIMEOUT, http_client, until};
 
 /// The key of the scripted model, which Drover finds in `MODEL_KEY`.
 pub const PROVIDER_KEY: &str = "sk-provider-only-5150";

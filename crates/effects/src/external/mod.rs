@@ -16,7 +16,7 @@ use drover_protocol::AgentAttached;
 
 use crate::tool_factory::ToolFactory;
 
-pub use self::tunnel::{Pass, TunnelConnection, TurnLimits};
+pub use self::tunnel::{AgentCredential, TunnelConnection, TurnLimits};
 pub(crate) use self::{poll::PollInput, tunnel::GatewayTunnel};
 
 /// Starts or polls a session's external agent, for one effect.

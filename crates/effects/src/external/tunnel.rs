@@ -18,10 +18,10 @@ use super::ExternalAgent;
 const BUFFER: usize = 64 << 10;
 
 /// A connection from an agent's process, which only the gateway may serve.
-pub type TunnelConnection = (DuplexStream, Arc<Pass>);
+pub type TunnelConnection = (DuplexStream, Arc<AgentCredential>);
 
 /// Whom a connection must be from, and what its calls count toward.
-pub struct Pass {
+pub struct AgentCredential {
     /// The run token. It is good only here, and so only while the process has a turn.
     pub token: String,
     pub caller: Arc<Caller>,
@@ -69,14 +69,14 @@ impl ExternalAgent {
         let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
         let token = super::run_token(&self.salt, &process.process);
         let limits = watch::Sender::new(limits);
-        let pass = Arc::new(Pass {
+        let credential = Arc::new(AgentCredential {
             token,
             caller,
             needs_whole_replies,
             session: self.factory.session.clone(),
             limits: limits.subscribe(),
         });
-        let task = tokio::spawn(carry(executor, super::effect(process), pass, gateway));
+        let task = tokio::spawn(carry(executor, super::effect(process), credential, gateway));
         Some(GatewayTunnel { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
     }
 }
@@ -84,7 +84,7 @@ impl ExternalAgent {
 async fn carry(
     executor: Executor,
     process: drover_exec::Effect,
-    pass: Arc<Pass>,
+    credential: Arc<AgentCredential>,
     gateway: mpsc::Sender<TunnelConnection>,
 ) {
     let mut open = JoinSet::new();
@@ -93,6 +93,6 @@ async fn carry(
         let Ok(tunnel) = accepted else { continue };
         let (near, far) = tokio::io::duplex(BUFFER);
         open.spawn(tunnel.join(near));
-        drop(gateway.send((far, pass.clone())).await);
+        drop(gateway.send((far, credential.clone())).await);
     }
 }

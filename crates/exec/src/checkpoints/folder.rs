@@ -27,7 +27,7 @@ const QUICK_SCAN: Duration = Duration::from_millis(5);
 
 /// How a folder is saved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct SaveOptions {
     pub root: PathBuf,
     pub private: Vec<PathBuf>,
     /// The most that one round copies.
@@ -38,14 +38,15 @@ pub(super) struct Terms {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Line<A> {
-    Terms(Terms),
+    #[serde(rename = "terms")]
+    SaveOptions(SaveOptions),
     Path(#[serde(with = "any_path")] PathBuf, Option<Record>),
     /// Who may have changed the folder since the lines before were written.
     Authors(A),
 }
 
 pub(super) struct Folder {
-    pub terms: Terms,
+    pub options: SaveOptions,
     pub tree: Tree,
     /// Its files have been saved once.
     pub is_saved: bool,
@@ -70,10 +71,10 @@ pub(super) struct Update {
 }
 
 impl Folder {
-    pub fn new(terms: Terms, limits: Limits) -> Self {
+    pub fn new(options: SaveOptions, limits: Limits) -> Self {
         Self {
-            tree: Tree::new(terms.root.clone()),
-            terms,
+            tree: Tree::new(options.root.clone()),
+            options,
             is_saved: false,
             limits,
             coverage: Coverage::default(),
@@ -90,7 +91,7 @@ impl Folder {
         let (count, mut folder, mut authors) = (all.len(), None::<Self>, None);
         for line in all {
             match (line, &mut folder) {
-                (Line::Terms(terms), _) => folder = Some(Self { is_saved: true, ..Self::new(terms, limits) }),
+                (Line::SaveOptions(options), _) => folder = Some(Self { is_saved: true, ..Self::new(options, limits) }),
                 (Line::Path(path, record), Some(folder)) => folder.tree.set(&path, record),
                 (Line::Authors(latest), _) => authors = Some(latest),
                 (Line::Path(..), None) => return None,
@@ -100,7 +101,7 @@ impl Folder {
     }
 
     /// Scans the whole folder and saves nothing. Gives the folders that are too large to be covered.
-    pub fn survey(&mut self) -> io::Result<Vec<PathBuf>> {
+    pub fn scan_first(&mut self) -> io::Result<Vec<PathBuf>> {
         let found = self.scan_all()?;
         let is_too_large =
             |found: &&Found| found.now.as_ref().is_some_and(|now| now.kind == Kind::Folder(Some(Skip::TooManyFiles)));
@@ -119,7 +120,7 @@ impl Folder {
         if !is_sound {
             self.notifier = None;
             if is_large {
-                self.notifier = Notifier::new(&self.terms.root, Watch::Contents);
+                self.notifier = Notifier::new(&self.options.root, Watch::Contents);
             }
         }
         self.differing.clear();
@@ -133,13 +134,13 @@ impl Folder {
     }
 
     fn scan(&mut self) -> Scan<'_> {
-        let Self { tree, terms, coverage, notifier, limits, .. } = self;
-        Scan { tree, private: &terms.private, coverage, notifier, limits: *limits, found: Vec::new(), count: 0 }
+        let Self { tree, options, coverage, notifier, limits, .. } = self;
+        Scan { tree, private: &options.private, coverage, notifier, limits: *limits, found: Vec::new(), count: 0 }
     }
 
     /// The paths that the kernel has reported. `None` if that is not all that may have changed.
     fn take_events(&mut self) -> Option<Vec<(PathBuf, bool)>> {
-        let notifier = self.notifier.as_mut().filter(|notifier| notifier.watches_the_same(&self.terms.root))?;
+        let notifier = self.notifier.as_mut().filter(|notifier| notifier.watches_the_same(&self.options.root))?;
         let Some(events) = notifier.events() else {
             self.notifier = None;
             return None;
@@ -163,7 +164,7 @@ impl Folder {
         let found = match events {
             Some(events) => {
                 let differing = std::mem::take(&mut self.differing);
-                self.scan_some([events, differing, vec![(self.terms.root.clone(), false)]].concat())
+                self.scan_some([events, differing, vec![(self.options.root.clone(), false)]].concat())
             }
             None if self.is_saved && is_slow && self.cannot_be_watched && !is_forced => {
                 is_complete = false;
@@ -171,7 +172,7 @@ impl Folder {
             }
             None => self.scan_all()?,
         };
-        let mut budget = if found.is_empty() { Budget::none() } else { objects.budget(self.terms.max_bytes)? };
+        let mut budget = if found.is_empty() { Budget::none() } else { objects.budget(self.options.max_bytes)? };
         let update = Update { is_complete, ..self.take_in(found, objects, &mut budget, started) };
         self.is_saved = true;
         Ok((update, budget))
@@ -197,7 +198,7 @@ impl Folder {
                 let is_below_ignored =
                     path.parent().and_then(|it| self.tree.get(it)).is_some_and(|it| it.record.role.is_ignored);
                 let is_ignored = git_depth.is_none()
-                    && path != self.terms.root
+                    && path != self.options.root
                     && (is_below_ignored || ignores.ignores(&path, entry.is_folder()));
                 let lacks_room = matches!(entry.content(), Some(Content::Unsaved { why: Unsaved::NoRoom, .. }));
                 let is_unsettled = !entry.is_folder() && (lacks_room || !now.stamp.is_settled(started));

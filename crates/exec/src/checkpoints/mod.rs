@@ -37,7 +37,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::tracker::Author;
 use self::{
-    folder::Terms,
+    folder::SaveOptions,
     journal::{ChangeSet, Journal},
     objects::Objects,
     scan::{LIMITS, Limits},
@@ -102,14 +102,14 @@ impl Checkpoints {
         self.losses.lock().entry(start.session.clone()).and_modify(|losses| losses.named.clear());
         self.record_changes(&start.session)?;
         let opened = self.journal.begin(start, start.folders.clone());
-        let surveyed = opened.and_then(|()| self.survey(start));
-        if surveyed.is_err() {
+        let scanned = opened.and_then(|()| self.scan_first(start));
+        if scanned.is_err() {
             let _ = self.journal.begin(start, Vec::new());
         }
-        surveyed
+        scanned
     }
 
-    fn survey(&self, TurnStart { folders, private, max_bytes, .. }: &TurnStart) -> io::Result<Vec<String>> {
+    fn scan_first(&self, TurnStart { folders, private, max_bytes, .. }: &TurnStart) -> io::Result<Vec<String>> {
         if self.objects.budget(u64::MAX)?.is_spent() {
             return Err(io::Error::other("the disk that holds Drover's home is nearly full"));
         }
@@ -120,11 +120,11 @@ impl Checkpoints {
                 fs::read_dir(root).map_err(failed("read", root))?;
             }
             let private = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
-            let terms = Terms { root: root.clone(), private, max_bytes: *max_bytes };
-            let tracker = self.tracker(root, Some(terms.clone())).ok_or(io::ErrorKind::NotFound)?;
+            let options = SaveOptions { root: root.clone(), private, max_bytes: *max_bytes };
+            let tracker = self.tracker(root, Some(options.clone())).ok_or(io::ErrorKind::NotFound)?;
             let mut tracker = tracker.lock();
-            tracker.folder.terms = terms;
-            warnings.extend(tracker.folder.survey()?.iter().map(|folder| too_large(folder)));
+            tracker.folder.options = options;
+            warnings.extend(tracker.folder.scan_first()?.iter().map(|folder| too_large(folder)));
         }
         Ok(warnings)
     }
@@ -158,7 +158,7 @@ impl Checkpoints {
             .map(|mark| mark.roots.clone());
         let own_roots = own_roots.unwrap_or_default();
         for root in &own_roots {
-            self.tracker(root, author.as_ref().and_then(|author| self.terms_of(author.sessions.first()?, root)));
+            self.tracker(root, author.as_ref().and_then(|author| self.options_of(author.sessions.first()?, root)));
         }
         match &author {
             Some(author) => self.authors.lock().insert(key.to_owned(), author.clone()),
@@ -184,9 +184,9 @@ impl Checkpoints {
         result
     }
 
-    fn terms_of(&self, session: &str, root: &Path) -> Option<Terms> {
+    fn options_of(&self, session: &str, root: &Path) -> Option<SaveOptions> {
         let mark = self.journal.mark(session)?;
-        Some(Terms { root: root.to_owned(), private: mark.private.clone(), max_bytes: mark.max_bytes })
+        Some(SaveOptions { root: root.to_owned(), private: mark.private.clone(), max_bytes: mark.max_bytes })
     }
 
     /// Nobody waits for what is at work under `key` any longer, so a person may be at work beside it.
@@ -292,13 +292,13 @@ impl Checkpoints {
         self.folders.join(&digest(root.as_os_str().as_bytes())[..32])
     }
 
-    /// `None` if the folder has never been saved, and there are no `terms` for it.
-    fn tracker(&self, root: &Path, terms: Option<Terms>) -> Option<Arc<Mutex<Tracker>>> {
+    /// `None` if the folder has never been saved, and there are no `options` for it.
+    fn tracker(&self, root: &Path, options: Option<SaveOptions>) -> Option<Arc<Mutex<Tracker>>> {
         if let Some(tracker) = self.trackers.lock().get(root) {
             return Some(tracker.clone());
         }
         // Outside the lock, since a large one takes a while to read.
-        let mut opened = Tracker::open(self.file_of(root), terms, self.limits)?;
+        let mut opened = Tracker::open(self.file_of(root), options, self.limits)?;
         let mut trackers = self.trackers.lock();
         for (key, author) in self.authors.lock().iter().filter(|(_, author)| author.touches(root)) {
             opened.join(key, author.clone());

@@ -16,7 +16,7 @@ use super::{
     apply::apply,
     diff,
     entry::{Change, Entry, any_path},
-    folder::Terms,
+    folder::SaveOptions,
     format1,
     history::History,
     journal::ChangeSet,
@@ -149,7 +149,7 @@ impl Checkpoints {
         };
         let mut sets = Vec::new();
         for tracker in &locked {
-            let root = tracker.folder.terms.root.clone();
+            let root = tracker.folder.options.root.clone();
             let own: Vec<_> = changes.extract_if(.., |change| change.path.starts_with(&root)).collect();
             sets.push(ChangeSet {
                 root,
@@ -169,8 +169,8 @@ impl Checkpoints {
             if let Some(tracker) = trackers.get(root) {
                 return Ok(tracker.clone());
             }
-            let terms = Terms { root: root.to_owned(), private: private.clone(), max_bytes: *max_bytes };
-            let tracker = self.tracker(root, Some(terms)).ok_or(io::ErrorKind::NotFound)?;
+            let options = SaveOptions { root: root.to_owned(), private: private.clone(), max_bytes: *max_bytes };
+            let tracker = self.tracker(root, Some(options)).ok_or(io::ErrorKind::NotFound)?;
             self.update(&mut tracker.lock(), true, &BTreeSet::new())?;
             tracker.lock().flush()?;
             Ok(trackers.entry(root.to_owned()).or_insert(tracker).clone())

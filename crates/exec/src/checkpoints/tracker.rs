@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     entry::{Change, Entry, Skip},
-    folder::{Folder, Line, Terms, Update},
+    folder::{Folder, Line, SaveOptions, Update},
     git_files::GitFile,
     journal::{ChangeSet, Journal, Repository},
     lines,
@@ -80,10 +80,10 @@ pub(super) struct Stores<'a> {
 }
 
 impl Tracker {
-    /// With what `file` holds, or else nothing. `None` if it has neither that nor `terms`.
-    pub fn open(file: PathBuf, terms: Option<Terms>, limits: Limits) -> Option<Self> {
+    /// With what `file` holds, or else nothing. `None` if it has neither that nor `options`.
+    pub fn open(file: PathBuf, options: Option<SaveOptions>, limits: Limits) -> Option<Self> {
         let loaded = Folder::load::<Vec<Author>>(&file, limits);
-        let (folder, authors, lines) = loaded.or_else(|| Some((Folder::new(terms?, limits), None, 0)))?;
+        let (folder, authors, lines) = loaded.or_else(|| Some((Folder::new(options?, limits), None, 0)))?;
         // They ended with an earlier executor. Nobody knows when, nor what a person has done since.
         let recent = authors.into_iter().flatten().map(|author| Arc::new(Author { is_in_background: true, ..author }));
         Some(Self {
@@ -161,7 +161,7 @@ impl Tracker {
             }
             if !was_saved && lines::create(&self.file).is_ok() {
                 self.unwritten
-                    .push((self.file.clone(), lines::encode([Line::<()>::Terms(self.folder.terms.clone())])?));
+                    .push((self.file.clone(), lines::encode([Line::<()>::SaveOptions(self.folder.options.clone())])?));
             }
         }
         if !records.is_empty() {
@@ -173,7 +173,7 @@ impl Tracker {
     }
 
     fn write_whole(&mut self) -> io::Result<()> {
-        let mut all = vec![Line::Terms(self.folder.terms.clone()), Line::Authors(&self.recent)];
+        let mut all = vec![Line::SaveOptions(self.folder.options.clone()), Line::Authors(&self.recent)];
         self.folder.tree.visit(|path, record| all.push(Line::Path(path.to_owned(), Some(record.clone()))));
         lines::replace(&self.file, &lines::encode(&all)?)?;
         self.lines = all.len();
@@ -195,7 +195,7 @@ impl Tracker {
     }
 
     fn log(&mut self, changes: Vec<Change>, stores: Stores<'_>) -> io::Result<Vec<Loss>> {
-        let root = &self.folder.terms.root;
+        let root = &self.folder.options.root;
         let mut by_session = BTreeMap::<(&str, bool), Vec<Change>>::new();
         let mut losses = Vec::new();
         for change in changes.into_iter().filter(is_worth_logging) {
@@ -244,7 +244,7 @@ impl Tracker {
 
     /// The folder's own repository, and those whose git folders the changes lie in.
     pub fn repositories(&self, changes: &[Change]) -> Vec<Repository> {
-        let own = repository(&self.folder.terms.root).map(|top| real_with_links(&git_folder(top)).0);
+        let own = repository(&self.folder.options.root).map(|top| real_with_links(&git_folder(top)).0);
         let changed = changes.iter().filter_map(|change| Some(change.role.split(&change.path)?.0));
         let git_folders: BTreeSet<_> = changed.chain(own.as_deref()).collect();
         let describe = |git_folder: &Path| Repository {

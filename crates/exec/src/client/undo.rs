@@ -28,7 +28,7 @@ impl Executor {
 
     /// Records all that a session has changed, where it waits or a turn has ended. Starts no executor.
     pub async fn record_changes(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
-        or_nothing(self.ask(To::Present, Request::Settle { session: session.to_owned(), ended_turn }).await)
+        or_nothing(self.ask(To::Present, Request::RecordChanges { session: session.to_owned(), ended_turn }).await)
     }
 
     pub async fn compare(&self, selection: Selection, patch: bool) -> Result<Comparison, Error> {

@@ -149,7 +149,7 @@ impl AgentProcess {
         bytes: Vec<u8>,
     ) -> io::Result<()> {
         self.turn.send_modify(|latest| *latest = turn.max(*latest));
-        self.entry.settle(settled);
+        self.entry.release_before(settled);
         let mut written_keys = self.written_keys.lock();
         if !bytes.is_empty() && !written_keys.contains(&key) {
             self.inputs[usize::from(is_side_channel)]

@@ -55,8 +55,8 @@ impl Entry {
         self.0.send_modify(|(spool, _)| spool.keep_whole());
     }
 
-    pub fn settle(&self, offset: u64) {
-        self.0.send_modify(|(spool, _)| spool.settle(offset));
+    pub fn release_before(&self, offset: u64) {
+        self.0.send_modify(|(spool, _)| spool.release_before(offset));
     }
 
     /// Adds a line between two of the command's own.

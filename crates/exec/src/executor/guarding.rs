@@ -85,7 +85,7 @@ impl Guarding {
     /// The command has finished, and left processes behind.
     pub async fn detach(&mut self) {
         *self.depth.lock() = Depth::RebaseSteps;
-        self.settle(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
+        self.run_check(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
         let undo = self.undo.clone();
         let id = self.id.clone();
         // If it fails, the next round finds the changes.
@@ -95,7 +95,7 @@ impl Guarding {
     /// Finishes guarding a command whose last process has gone.
     pub async fn end(&mut self) {
         let guard = self.guard.take();
-        self.settle(guard, Guards::end).await;
+        self.run_check(guard, Guards::end).await;
         // After the guard, so that what it has put back is no change.
         if let Some((session, cwd)) = self.author.take() {
             let undo = self.undo.clone();
@@ -104,13 +104,13 @@ impl Guarding {
         }
     }
 
-    async fn settle(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {
+    async fn run_check(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {
         let guards = self.guards.clone();
         let excuse = self.excuse.take();
         if guard.is_none() && excuse.is_none() {
             return;
         }
-        let settle = move || {
+        let run_check = move || {
             if let Some(excuse) = excuse {
                 guards.accept(excuse);
             }
@@ -119,6 +119,6 @@ impl Guarding {
             }
         };
         // It fails only if the executor is leaving, and then the next one makes the check.
-        let _ = spawn_blocking(settle).await;
+        let _ = spawn_blocking(run_check).await;
     }
 }

@@ -89,7 +89,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
             });
             to.ok(())
         }
-        Request::Knock { effect } => match state.agent_processes.get(&effect) {
+        Request::Accept { effect } => match state.agent_processes.get(&effect) {
             Some(agent_process) => {
                 if agent_process.wait_for_connection().await {
                     to.ok(())
@@ -167,7 +167,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
         Request::Background { effect } => {
             to.result(blocking(move || undo.checkpoints.move_to_background(&effect)).await)
         }
-        Request::Settle { session, ended_turn } => {
+        Request::RecordChanges { session, ended_turn } => {
             if let Some(turn) = ended_turn {
                 activities::end_turn(&state, &session, turn).await;
             }

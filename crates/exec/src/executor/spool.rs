@@ -45,7 +45,8 @@ impl Spool {
         self.is_whole = true;
     }
 
-    pub fn settle(&mut self, offset: u64) {
+    /// Drops the output before this offset, which the server has committed.
+    pub fn release_before(&mut self, offset: u64) {
         self.tail.drain(..self.tail.len().saturating_sub(self.len.saturating_sub(offset) as usize));
     }
 

@@ -144,7 +144,8 @@ pub enum Request {
         after: Duration,
     },
     /// Waits until the process has connected to its port. `Accept` then makes a tunnel of that.
-    Knock {
+    #[serde(rename = "knock")]
+    Accept {
         effect: String,
     },
     Accept {
@@ -162,7 +163,8 @@ pub enum Request {
     Background {
         effect: String,
     },
-    Settle {
+    #[serde(rename = "settle")]
+    RecordChanges {
         session: String,
         ended_turn: Option<u32>,
     },

@@ -319,11 +319,11 @@ pub struct WorkspaceLayout {
     /// The caches of sandboxed commands, and the private home of the session's agent.
     pub cache: PathBuf,
     pub agent_home: PathBuf,
-    /// What each of the survey's paths and globs leads to.
+    /// What each of the probe's paths and globs leads to.
     pub real: BTreeMap<String, Vec<PathBuf>>,
     /// The globs match too much, so `real` lacks some of it.
     pub has_too_many_matches: bool,
-    /// The project of each folder that the survey has asked about.
+    /// The project of each folder that the probe has asked about.
     pub projects: BTreeMap<String, PathBuf>,
     /// The workspace's git folders, and the `.git` files that point at them.
     pub git: Vec<PathBuf>,

@@ -138,7 +138,7 @@ impl McpFrontEnd {
             session_id: Some(id.to_string()),
             ..InteractionQuery::default()
         };
-        let settle = async {
+        let until_idle = async {
             let mut updates = client.follow_tree(id, session.turn_after);
             while client.session(id).await?.status != Status::Idle
                 && client.interactions(&query).await?.items.is_empty()
@@ -148,7 +148,7 @@ impl McpFrontEnd {
             }
             Done::Ok(())
         };
-        tokio::time::timeout(Duration::from_secs(seconds), settle).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(Duration::from_secs(seconds), until_idle).await.unwrap_or(Ok(()))?;
 
         let session = client.session(id).await?;
         let since = after.unwrap_or(session.turn_after);

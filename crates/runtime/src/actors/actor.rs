@@ -344,7 +344,7 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
     Ok((log, bytes))
 }
 
-/// A log that cannot be read sets its session aside.
+/// A log that cannot be read quarantines its session.
 fn damaged(error: drover_store::Error) -> Error {
     match error {
         drover_store::Error::Damaged(cause) => Error::Quarantined(cause),

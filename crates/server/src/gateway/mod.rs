@@ -15,7 +15,7 @@ use axum::{
 use drover_config::{Config, Settings};
 use drover_models::{Dialect, Error, Framing, Incoming, Kind, Prompt, Router, Transcript};
 use drover_protocol::Timestamp;
-use drover_runtime::{Caller, Keys, Meter, Pass, Sessions};
+use drover_runtime::{AgentCredential, Caller, Keys, Meter, Sessions};
 use drover_store::{Continuation, Retention, Store};
 use serde_json::json;
 
@@ -135,9 +135,9 @@ impl Gateway {
         let settings = self.config.current();
         let model = incoming.model().to_owned();
         // Counting costs nothing, so a spent budget does not stop it.
-        match parts.extensions.get::<Arc<Pass>>() {
+        match parts.extensions.get::<Arc<AgentCredential>>() {
             _ if route.operation == Operation::CountTokens => caller.permit(&model),
-            Some(pass) => Box::pin(self.sessions.admit(pass, &self.meter, &settings, &model)).await,
+            Some(credential) => Box::pin(self.sessions.admit(credential, &self.meter, &settings, &model)).await,
             None => self.meter.admit(&settings, &caller, &model).await,
         }?;
         if let Some(member) = incoming.own_fallbacks()
@@ -158,8 +158,9 @@ impl Gateway {
             let call = std::pin::pin!(self.router.send(&settings, &model, &mut prompt));
             self.meter.track(&caller, call, abandoned).await.map_err(|failure| failure.error)?
         };
-        let needs_whole_reply = parts.extensions.get::<Arc<Pass>>().is_some_and(|pass| pass.needs_whole_replies);
-        let holds_calls = parts.extensions.get::<Arc<Pass>>().is_some();
+        let needs_whole_reply =
+            parts.extensions.get::<Arc<AgentCredential>>().is_some_and(|credential| credential.needs_whole_replies);
+        let holds_calls = parts.extensions.get::<Arc<AgentCredential>>().is_some();
         Relay { gateway: self, caller, exchange, answer, needs_whole_reply, holds_calls }.respond().await
     }
 
@@ -175,9 +176,11 @@ impl Gateway {
         let mut message = "no key was sent; `drover keys create NAME` makes one";
         for token in tokens {
             let Some(token) = token else { continue };
-            let caller = match parts.extensions.get::<Arc<Pass>>() {
-                Some(pass) => bool::from(subtle::ConstantTimeEq::ct_eq(pass.token.as_bytes(), token.as_bytes()))
-                    .then(|| pass.caller.clone()),
+            let caller = match parts.extensions.get::<Arc<AgentCredential>>() {
+                Some(credential) => {
+                    bool::from(subtle::ConstantTimeEq::ct_eq(credential.token.as_bytes(), token.as_bytes()))
+                        .then(|| credential.caller.clone())
+                }
                 None => self.keys.authenticate(token).await.map_err(unavailable)?,
             };
             if let Some(caller) = caller {

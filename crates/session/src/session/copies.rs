@@ -88,7 +88,7 @@ impl Decider<'_> {
         self.withdraw_all_messages()?;
         self.abandon_title(RESTORED)?;
         self.stop_turn(Some(reason.clone()))?;
-        // Each child gets its own notice of the restore.
+        // Each child gets its own signal of the restore.
         self.abandon_children(RESTORED)?;
         self.abandon_commands(
             "The store was restored from a backup that was taken while this ran, so its outcome is unknown.",

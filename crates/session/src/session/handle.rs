@@ -44,7 +44,7 @@ impl Decider<'_> {
 
     fn take_report(&mut self, report: Report) -> Decided {
         match report {
-            Report::Signal(signal) => self.take_notice(signal),
+            Report::Signal(signal) => self.take_signal(signal),
             Report::Loaded { partial } => {
                 self.restart_title()?;
                 self.restart_step(partial)

@@ -18,9 +18,9 @@ mod limits;
 mod messages;
 mod native;
 mod notes;
-mod notices;
 mod pre_review;
 mod settings;
+mod signals;
 mod skills;
 mod steps;
 mod titles;
@@ -142,7 +142,7 @@ impl Decider<'_> {
     /// Adds an event to the decision. A decision changes the state in no other way, so a replay gives the same state.
     fn emit(&mut self, event: impl Into<EventData>) -> Decided {
         let event = event.into();
-        self.send_notices_for(&event);
+        self.send_signals_for(&event);
         self.state.apply(self.world.now, &event)?;
         self.events.push(event);
         Ok(())

@@ -163,7 +163,7 @@ impl Decider<'_> {
         self.emit(held)
     }
 
-    /// Takes the notice, from the top of the tree, that the work may go on.
+    /// Takes the signal, from the top of the tree, that the work may go on.
     pub(super) fn released(&mut self, released: TurnReleased) -> Decided {
         let new = &released.allowance;
         let is_replaced = |own: &Allowance| own.session_id == new.session_id && own.turn == new.turn && own != new;

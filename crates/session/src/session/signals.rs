@@ -10,7 +10,7 @@ use crate::{Refusal, outbox::plain_answer};
 
 impl Decider<'_> {
     /// Puts in the outbox what an event calls for. It reads the state from before that event.
-    pub(super) fn send_notices_for(&mut self, event: &EventData) {
+    pub(super) fn send_signals_for(&mut self, event: &EventData) {
         match event {
             EventData::MessageSent(sent) => self.outbox.send_message(&self.world.session, sent),
             EventData::ChildStopping(stopping) => {
@@ -63,7 +63,7 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn take_notice(&mut self, signal: Signal) -> Decided {
+    pub(super) fn take_signal(&mut self, signal: Signal) -> Decided {
         match signal {
             Signal::Message { message, queue } => self.take_task(&message, queue),
             Signal::Stop { message_id } => self.cancel_task(message_id),
