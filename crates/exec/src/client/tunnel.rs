@@ -21,7 +21,7 @@ impl Executor {
     pub async fn accept(&self, effect: &Effect) -> Option<io::Result<Tunnel>> {
         let to = To::Incarnation(&effect.incarnation);
         let id = || effect.id.clone();
-        self.ask::<()>(to, Request::Accept { effect: id() }).await.ok()?;
+        self.ask::<()>(to, Request::AwaitConnection { effect: id() }).await.ok()?;
         let link = self.link(to).await.ok()?;
         let accepted = call(&link, Request::Accept { effect: id() }, &[]).await;
         Some(accepted.and_then(|(json, _)| Ok(Tunnel(link, serde_json::from_str(&json)?))))

@@ -89,7 +89,7 @@ async fn answer(state: Arc<State>, tunnels: &Tunnels, to: Responder, request: Re
             });
             to.ok(())
         }
-        Request::Accept { effect } => match state.agent_processes.get(&effect) {
+        Request::AwaitConnection { effect } => match state.agent_processes.get(&effect) {
             Some(agent_process) => {
                 if agent_process.wait_for_connection().await {
                     to.ok(())

@@ -145,7 +145,7 @@ pub enum Request {
     },
     /// Waits until the process has connected to its port. `Accept` then makes a tunnel of that.
     #[serde(rename = "knock")]
-    Accept {
+    AwaitConnection {
         effect: String,
     },
     Accept {
