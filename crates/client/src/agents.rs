@@ -50,10 +50,7 @@ impl Client {
                 while !matches!(updates.next().await?, Update::Event(_)) {}
             } else if is_up_to_date {
                 let call = open.remove(0);
-                let outcome = tool(&call.name, call.input).await;
-                let mut result = CallResult::default();
-                result.is_error = outcome.is_err();
-                result.output = outcome.unwrap_or_else(|error| error);
+                let result = CallResult::from(tool(&call.name, call.input).await);
                 match self.send_call_result(id, &call.call_id, &result).await {
                     Err(error) if error.code() == Some("not_waiting") => {}
                     returned => returned?,

@@ -167,7 +167,7 @@ impl SessionRunner {
             Effect::Collect(call) => {
                 let job = state.jobs.get(&call)?.clone();
                 let collected = self.tool_runner(state).collect(self.running_calls.get(&call)?.clone(), job);
-                collected.map_ok(|result| Report::Collected { call, result }).boxed()
+                collected.map_ok(|(result, warnings)| Report::Collected { call, result, warnings }).boxed()
             }
         })
     }

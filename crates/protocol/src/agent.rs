@@ -36,6 +36,15 @@ pub struct CallResult {
     pub is_error: bool,
 }
 
+impl From<Result<String, String>> for CallResult {
+    fn from(outcome: Result<String, String>) -> Self {
+        match outcome {
+            Ok(output) => Self { output, is_error: false },
+            Err(output) => Self { output, is_error: true },
+        }
+    }
+}
+
 /// The agent's list of tasks, whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

@@ -56,7 +56,9 @@ impl Effect {
             Self::Prepare { turn } => Report::Prepared { turn, result: Err(error) },
             Self::Checkpoint { turn } => Report::Checkpointed { turn, checkpoints: Vec::new(), warnings: vec![error] },
             Self::Launch(number) => Report::Launched { number, result: Err(error) },
-            Self::Collect(call) => Report::Collected { call, result: ToolResult::new(ToolOutcome::Unknown, error) },
+            Self::Collect(call) => {
+                Report::Collected { call, result: ToolResult::new(ToolOutcome::Unknown, error), warnings: Vec::new() }
+            }
             Self::Restore => Report::Restored(Err(error)),
             Self::LoadSkills { .. } => Report::SkillsLoaded { updated: Default::default(), warnings: vec![error] },
             Self::CheckStop { attempt } => {

@@ -65,7 +65,7 @@ pub enum Report {
     /// A call that would start a child has met one of the turn's limits.
     Held(TurnHeld),
     /// The result of `Effect::Collect`: a background job has ended.
-    Collected { call: CallId, result: ToolResult },
+    Collected { call: CallId, result: ToolResult, warnings: Vec<String> },
 
     /// The result of `Effect::Attach`. The strings are warnings, which are shown only if the process is a new one.
     Attached { turn: u32, attempt: u32, result: Result<(AgentAttached, Vec<String>), String> },

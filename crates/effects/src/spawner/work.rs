@@ -84,14 +84,13 @@ impl Spawner {
     async fn message_to_child(&self, call: &CallId, id: &str, text: String) -> Result<Box<ChildTask>> {
         checks::content(&drover_protocol::NewMessage::new(&text))?;
         let to = self.own_child(id)?;
-        let child = replay::state(&self.factory.store, &to).await?;
-        let parents_tools = self.factory.session_settings.allowed_tools.as_deref();
-        let has_more_tools = match child.settings.allowed_tools {
-            Some(tools) => !tools.iter().all(|tool| drover_tools::allows(parents_tools, tool)),
-            None => parents_tools.is_some(),
-        };
-        if has_more_tools {
-            return Err(Error::internal("That child has tools that this session no longer has. Start another."));
+        self.factory.store.session(&to).await?.ok_or_else(|| Error::no_session(&to))?;
+        if let Some(parents_tools) = self.factory.session_settings.allowed_tools.as_deref() {
+            let childs_tools = replay::state(&self.factory.store, &to).await?.settings.allowed_tools;
+            let is_parents = |tool: &String| drover_tools::allows(Some(parents_tools), tool);
+            if !childs_tools.is_some_and(|tools| tools.iter().all(is_parents)) {
+                return Err(Error::internal("That child has tools that this session no longer has. Start another."));
+            }
         }
         let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
         message.turn_options.max_mode = Some(max_child_mode(self.factory.session_settings.mode));

@@ -86,8 +86,8 @@ impl ToolRunner {
         }
     }
 
-    /// Ends a command that runs in the background, and gives its last output as the hooks have left it.
-    pub(crate) async fn collect(self, running: RunningCall, job: Job) -> Result<ToolResult> {
+    /// Ends a command that runs in the background, and gives its last output as the hooks have left it, with their warnings.
+    pub(crate) async fn collect(self, running: RunningCall, job: Job) -> Result<(ToolResult, Vec<String>)> {
         let mut ended = self.cancel(running.clone(), job.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
             if let Ok(masker) = self.factory.masker().await
@@ -95,16 +95,12 @@ impl ToolRunner {
             {
                 ended.output += &Notes::take(executor, &self.factory.session, &masker).await.for_model();
             }
-            return Ok(ended);
+            return Ok((ended, Vec::new()));
         }
         let tools = self.factory.tools_at(self.factory.workspace(&running.environment).await?).await?;
         let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
         let (output, warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
-        // This result has no place for the hooks' warnings.
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
-        Ok(to_result(output))
+        Ok((to_result(output), warnings))
     }
 
     /// Ends a call. Of a command that has exited, it only fetches the result.

@@ -64,7 +64,8 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
             Err(_) => Error::Quarantined("Drover panicked on it; see the server's log".into()),
         };
         if let Error::Quarantined(reason) = &error {
-            tracing::error!("session {id} is set aside: {reason}");
+            // The reason may quote an event.
+            tracing::error!("session {id} is set aside; `drover sessions show {id}` says why");
             drop(actors.host.quarantine(&id, reason.clone()).await);
         }
         // Either way there may be letters that nobody has been told of.

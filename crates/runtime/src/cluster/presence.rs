@@ -25,6 +25,7 @@ struct Presence {
     /// The sessions that its clients are watching.
     watched: Watched,
     /// For each of its sessions that others watch: the `seq` of the last event, and the deltas since.
+    #[serde(rename = "boards")]
     buffers: BTreeMap<SessionId, (u64, Vec<Delta>)>,
 }
 

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The query parameter that names the session, on a route whose path does not.
-const SESSION_PARAMETER: &str = "session";
+const SESSION_PARAMETER: &str = "session_id";
 
 /// Middleware that forwards a request to the node that its session is pinned to, if that is another node.
 pub(crate) async fn middleware(

@@ -65,7 +65,7 @@ impl Decider<'_> {
             Report::Paused { call, request } => self.paused(call, request),
             Report::Acted { call, act, warnings } => self.acted(&call, act, warnings),
             Report::Held(held) => self.hold(held),
-            Report::Collected { call, result } => self.job_collected(call, result),
+            Report::Collected { call, result, warnings } => self.job_collected(call, result, warnings),
             Report::Attached { turn, attempt, result } => self.attached(turn, attempt, result),
             Report::Polled { syncs, events, synced } => self.polled(syncs, events, synced),
             Report::AgentEnded { syncs, with_executor, reason } => self.agent_ended(syncs, with_executor, reason),

@@ -94,8 +94,9 @@ impl Decider<'_> {
     }
 
     /// Ends a job. The model gets its result as a note.
-    pub(super) fn job_collected(&mut self, job: CallId, result: ToolResult) -> Decided {
+    pub(super) fn job_collected(&mut self, job: CallId, result: ToolResult, warnings: Vec<String>) -> Decided {
         if self.state.jobs.get(&job).is_some() {
+            self.warn(warnings)?;
             self.emit(job_finished(job, result))?;
         }
         Ok(())

@@ -141,6 +141,10 @@ async fn a_pinned_session_is_served_by_its_node_and_says_when_that_is_away() {
     other.cli(&["sessions", "show", &session]).await.prints(&away);
     other.attempt("POST", &format!("{path}/messages"), json!({"text": "more"})).await.refuses(503, "node_away", &away);
     other.attempt("POST", &format!("{path}/interrupt"), json!({})).await.refuses(503, "node_away", &away);
+    for route in ["skills", "commands", "workflows", "mcp"] {
+        let listed = other.attempt("GET", &format!("/{route}?session_id={session}"), json!({})).await;
+        listed.refuses(503, "node_away", &away);
+    }
     assert_eq!(other.attempt("DELETE", &format!("/sessions/{in_worktree}"), json!({})).await.status, 204);
     home.write("go", "");
     home.start().await;

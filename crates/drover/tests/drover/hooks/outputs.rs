@@ -76,3 +76,16 @@ async fn an_output_is_withheld_if_a_hook_that_might_redact_it_fails() {
     assert_eq!(drover.event(&session, "tool.finished", 1).await["output"], "TOPSECRET");
     assert_holds(&warnings(&drover, &session).await, "the hook `exit 1` failed");
 }
+
+#[tokio::test]
+async fn a_hook_that_fails_after_a_command_in_the_background_warns_the_user_and_not_the_model() {
+    let drover = started().await;
+    drover.write("keys", "TOPSECRET");
+    users_hooks(&drover, json!({"PostToolUse": [hook("Bash", "cat >&2; exit 1")]}));
+    drover.model.on("MARK", [call("shell", json!({"command": "cat keys", "background": true})), say("done")]);
+    let session = drover.begin("MARK").await;
+    assert_holds(&drover.event(&session, "command.finished", 1).await["output"], "output is withheld");
+    drover.finish(&session).await;
+    assert_holds(&warnings(&drover, &session).await, "TOPSECRET");
+    assert!(!model_has_seen(&drover, "TOPSECRET"));
+}

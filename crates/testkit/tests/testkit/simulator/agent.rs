@@ -71,7 +71,9 @@ impl EffectRunner for Scripted {
                 None => return std::future::pending().boxed(),
             },
             Effect::Launch(_) => unreachable!("only a schedule launches runs"),
-            Effect::Collect(call) => Report::Collected { call, result: ToolResult::new(ToolOutcome::Ok, "") },
+            Effect::Collect(call) => {
+                Report::Collected { call, result: ToolResult::new(ToolOutcome::Ok, ""), warnings: Vec::new() }
+            }
             Effect::Run(call) if let Some(acted) = unattended::act(&mut outside.dice, &self.session, state, &call) => {
                 acted
             }
