@@ -266,6 +266,61 @@ fn an_acp_change_with_an_unreadable_diff_is_refused() {
     assert!(out.words.is_empty() && out.lines[0].0["error"]["code"] == -32602);
 }
 
+#[test]
+fn a_command_that_codex_runs_unasked_fails_the_turn_even_if_its_item_is_malformed() {
+    for (mut item, is_asked, fails) in [
+        (json!({"command": "ls", "status": "completed", "exitCode": 0}), false, true),
+        (json!({"command": "ls", "exitCode": 0}), false, true),
+        (json!({"status": "completed", "exitCode": 0}), false, true),
+        (json!({"command": ["ls"], "status": 5, "exitCode": "0"}), false, true),
+        (json!({"command": "ls", "status": "declined", "exitCode": 0}), false, false),
+        (json!({"command": "ls", "exitCode": 0}), true, false),
+    ] {
+        item["type"] = "commandExecution".into();
+        item["id"] = "i".into();
+        let notification = |method: &str| json!({"method": method, "params": {"threadId": "t", "item": item}});
+        let mut codex = Kind::Codex.driver(&json!({"thread": "t", "command_gate": "Marker"}));
+        hear(&mut *codex, notification("item/started"));
+        if is_asked {
+            hear(&mut *codex, request(COMMAND, json!({"command": "ls"})));
+        }
+        let out = hear(&mut *codex, notification("item/completed"));
+        let has_failed = matches!(
+            out.words.last(),
+            Some(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))) if why.contains("without asking")
+        );
+        assert_eq!(has_failed, fails, "{item}: {out:?}");
+    }
+}
+
+#[test]
+fn opencode_is_recognised_even_if_it_gives_no_version() {
+    for (info, is_opencode) in [
+        (json!({"name": "OpenCode", "version": "1"}), true),
+        (json!({"name": "OpenCode"}), true),
+        (json!({"name": "other"}), false),
+        (Value::Null, false),
+    ] {
+        let mut agent = Kind::Acp.driver(&Value::Null);
+        agent.open(&Setup::default(), &mut Out::default());
+        let out = hear(&mut *agent, json!({"id": "initialize", "result": {"protocolVersion": 1, "agentInfo": info}}));
+        assert_eq!(out.lines[0].0["method"], "session/new");
+        assert_eq!(agent.saved_state()["is_opencode"], is_opencode, "{info}");
+    }
+}
+
+#[test]
+fn codexs_approval_of_an_mcp_tool_needs_no_tool_name() {
+    for (meta, expected) in [
+        (json!({"codex_approval_kind": "mcp_tool_call", "tool_name": "t"}), "mcp__x__t"),
+        (json!({"codex_approval_kind": "mcp_tool_call", "tool_name": null}), "mcp__x__"),
+        (json!({"codex_approval_kind": "mcp_tool_call"}), "mcp__x__"),
+    ] {
+        let (_, requested_action) = asked(Kind::Codex, request(ELICITATION, json!({"_meta": meta})));
+        assert!(matches!(requested_action, RequestedAction::Tool { name, .. } if name == expected), "{meta}");
+    }
+}
+
 /// Asserts that `restored` has every value of `saved`.
 fn assert_keeps(restored: &Value, saved: &Value) {
     match saved {

@@ -51,6 +51,9 @@ impl Acp {
     pub(super) fn continue_starting(&mut self, step: &str, result: &Value, out: &mut Out) -> Result<(), String> {
         let explain = |error| unreadable(&format!("reply to {step}"), error);
         if step == "initialize" {
+            // ACP's own type drops the whole `agentInfo` if it has no version.
+            let name = result["agentInfo"]["name"].as_str().unwrap_or_default();
+            self.is_opencode = name.eq_ignore_ascii_case("opencode");
             return self.open_session(read(result).map_err(explain)?, out);
         }
         let session = match &self.session {
@@ -69,7 +72,6 @@ impl Acp {
             return Err(format!("it speaks version {} of ACP, and Drover 1", json!(agent.protocol_version)));
         }
         let params = self.session_params.take().ok_or("it replied to initialize twice")?;
-        self.is_opencode = agent.agent_info.is_some_and(|info| info.name.eq_ignore_ascii_case("opencode"));
         self.takes_images = agent.agent_capabilities.prompt_capabilities.image;
         if !agent.agent_capabilities.load_session {
             self.session = None;

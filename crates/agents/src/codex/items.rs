@@ -33,8 +33,8 @@ pub(super) enum Item {
     },
     CommandExecution {
         id: String,
-        status: String,
-        command: String,
+        status: Option<String>,
+        command: Option<String>,
         aggregated_output: Option<String>,
         exit_code: Option<i64>,
     },
@@ -78,15 +78,33 @@ pub(super) struct Failure {
 }
 
 impl Codex {
+    /// Fails the turn if a command that Codex had to ask about has run without that request.
+    ///
+    /// It reads the item as plain JSON, so that a missing or malformed field cannot switch the check off.
+    pub(super) fn check_for_unasked_command(&mut self, method: &str, item: &Value, out: &mut Out) {
+        if item["type"] != "commandExecution" {
+            return;
+        }
+        let id = item["id"].as_str().unwrap_or_default();
+        if method == "item/started" && self.command_gate == CommandGate::Marker {
+            self.unasked.insert(id.to_owned());
+        } else if method == "item/completed" && self.unasked.remove(id) {
+            let exit_code = &item["exitCode"];
+            let has_failed = exit_code.is_null() || exit_code.as_i64().is_some_and(|code| code != 0);
+            if !has_failed && item["status"] != "declined" {
+                out.fail_turn(
+                    "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own \
+                     settings that allows it, or name a model with --model",
+                );
+            }
+        }
+    }
+
     pub(super) fn on_item_started(&mut self, item: Item, out: &mut Out) {
         // Commands and patches may still need approval. The other calls are running already.
         let running = match item {
             Item::CommandExecution { id, command, .. } => {
-                out.report(DriverOutput::Call(shell_call(&id, &script(&command))));
-                if self.command_gate == CommandGate::Marker {
-                    self.unasked.insert(id);
-                }
-                return;
+                return out.report(DriverOutput::Call(shell_call(&id, &script(&command.unwrap_or_default()))));
             }
             Item::FileChange { patch, .. } => {
                 self.patches.insert(patch.id.clone(), patch.clone());
@@ -112,18 +130,11 @@ impl Codex {
                 out.report(DriverOutput::WholeReasoning([summary, content].concat().join("\n\n")));
             }
             Item::CommandExecution { id, status, aggregated_output, exit_code, .. } => {
-                let has_run_unasked = self.unasked.remove(&id) && exit_code == Some(0) && status != "declined";
                 let mut output = aggregated_output.unwrap_or_default();
                 if let Some(code) = exit_code.filter(|code| *code != 0) {
                     output += &format!("\n[Exit code {code}.]");
                 }
-                out.event(call_ended(id, &status, output));
-                if has_run_unasked {
-                    out.fail_turn(
-                        "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own \
-                         settings that allows it, or name a model with --model",
-                    );
-                }
+                out.event(call_ended(id, status.as_deref().unwrap_or(COMPLETED), output));
             }
             Item::FileChange { patch, status } => {
                 let id = patch.id.clone();

@@ -125,8 +125,7 @@ struct ElicitationParams {
 #[derive(Deserialize)]
 struct McpApproval {
     /// Codex's schema does not promise this. Without it, only rules for the whole server apply.
-    #[serde(default)]
-    tool_name: String,
+    tool_name: Option<String>,
     #[serde(default)]
     tool_params: Value,
 }
@@ -271,7 +270,7 @@ fn elicitation(params: &Value) -> Result<Translated, Refusal> {
     let ElicitationParams { server_name: NonEmpty(server), meta, .. } = read(params)?;
     let (call, requested_action) = if meta["codex_approval_kind"] == "mcp_tool_call" {
         let McpApproval { tool_name, tool_params } = read(&meta)?;
-        let name = format!("mcp__{server}__{tool_name}");
+        let name = format!("mcp__{server}__{}", tool_name.unwrap_or_default());
         (agent_call(NO_ID, &name, tool_params.clone()), RequestedAction::Tool { name, input: tool_params })
     } else {
         questions::elicitation(&server, params)?
