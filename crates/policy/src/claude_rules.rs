@@ -1,7 +1,7 @@
 //! Claude Code's rule syntax, `Tool` or `Tool(specifier)`, which its permissions and a hook's `if` are written in.
 //!
-//! A rule is translated into Drover's own rules, and those do all the matching. They are read widely, as rules that ask
-//! or deny always are, so nothing here may be used to allow something.
+//! A rule is translated into Drover's own rules, and those do all the matching. In doubt they match, as rules that ask
+//! or deny always do, so nothing here may be used to allow something.
 
 use std::{
     fmt,
@@ -112,7 +112,7 @@ impl ClaudeRule {
     ///
     /// `tool` and `input` are as Claude Code would give them to a hook. `project` is what `/path` starts from.
     pub fn covers(&self, tool: &str, input: &Value, project: &Path, policy_context: &PolicyContext) -> bool {
-        if !self.names(tool) {
+        if !self.is_about_tool(tool) {
             return false;
         }
         if self.specifier.is_none() {
@@ -125,21 +125,25 @@ impl ClaudeRule {
     }
 
     /// Whether the rule is about the tool that Claude Code calls `tool`.
-    fn names(&self, tool: &str) -> bool {
+    fn is_about_tool(&self, tool: &str) -> bool {
         let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(tool));
-        let is_related = (self.is(&["Edit"]) && is_among(&EDITING_TOOLS))
-            || (self.is(&["Read"]) && self.specifier.is_some() && is_among(&READING_TOOLS));
+        let is_related = (self.is_one_of(&["Edit"]) && is_among(&EDITING_TOOLS))
+            || (self.is_one_of(&["Read"]) && self.specifier.is_some() && is_among(&READING_TOOLS));
         let mut patterns = self.tool_patterns().into_iter().chain([self.tool.clone()]);
         is_related || patterns.any(|pattern| matches_wildcards(&pattern.to_lowercase(), &tool.to_lowercase()))
     }
 
-    fn is(&self, tools: &[&str]) -> bool {
+    fn is_one_of(&self, tools: &[&str]) -> bool {
         tools.iter().any(|tool| tool.eq_ignore_ascii_case(&self.tool))
     }
 
     /// The subject of the rule's path, if its tool takes one.
     fn path_subject(&self) -> Option<Subject> {
-        if self.is(&READING_TOOLS) { Some(Subject::Read) } else { self.is(&EDITING_TOOLS).then_some(Subject::Write) }
+        if self.is_one_of(&READING_TOOLS) {
+            Some(Subject::Read)
+        } else {
+            self.is_one_of(&EDITING_TOOLS).then_some(Subject::Write)
+        }
     }
 
     fn translate(&self, verdict: Verdict, anchors: Anchors) -> Translation {
@@ -161,11 +165,13 @@ impl ClaudeRule {
                 exact(subject, path_patterns(path, anchors))
             }
             (Some(subject), _) => exact(subject, path_patterns(specifier, anchors)),
-            (None, Some(("domain", host))) if self.is(&["WebFetch"]) => exact(Subject::Host, vec![host.to_owned()]),
+            (None, Some(("domain", host))) if self.is_one_of(&["WebFetch"]) => {
+                exact(Subject::Host, vec![host.to_owned()])
+            }
             (None, Some((name, value))) if BASH_PARAMETERS.contains(&name) && value != "*" => {
                 self.ask_instead(format!("Drover's rules cannot match the argument `{name}`"))
             }
-            (None, _) if self.is(&["Bash"]) => match command_pattern(specifier) {
+            (None, _) if self.is_one_of(&["Bash"]) => match command_pattern(specifier) {
                 Some(pattern) => exact(Subject::Command, vec![pattern]),
                 None => Translation {
                     rules: vec![ask_about_part(specifier)],
@@ -212,7 +218,7 @@ fn matches_input(rule: &Rule, input: &Value, policy_context: &PolicyContext) -> 
     match (rule.subject, input["command"].as_str()) {
         (Subject::Command, Some(script)) => {
             let analysis = shell::analyse(script);
-            analysis.unclear.is_some() || analysis.parts.iter().any(|words| matcher.matches_command(words))
+            analysis.unclear_reason.is_some() || analysis.commands.iter().any(|words| matcher.matches_command(words))
         }
         (Subject::Read | Subject::Write, _) => {
             path.is_none_or(|path| matcher.matches_path(&policy_context.expand(path)))
@@ -225,7 +231,8 @@ fn matches_input(rule: &Rule, input: &Value, policy_context: &PolicyContext) -> 
     }
 }
 
-/// `rest` follows `mcp__`. A server's name alone stands for all its tools.
+/// The patterns for a rule about MCP tools. `rest` is what follows `mcp__`. A server's name alone stands for all its
+/// tools.
 fn mcp_patterns(rest: &str) -> Vec<String> {
     let names_tools = rest.contains("__") || rest.ends_with('*');
     let rest = if names_tools { rest.to_owned() } else { format!("{rest}__*") };
@@ -238,7 +245,7 @@ fn mcp_patterns(rest: &str) -> Vec<String> {
     patterns
 }
 
-/// `None` unless it is the words of one command.
+/// Drover's pattern for a `Bash` specifier. `None` unless that is the words of one command.
 fn command_pattern(specifier: &str) -> Option<String> {
     let pattern = specifier.strip_suffix(":*").map_or_else(|| specifier.to_owned(), |start| format!("{start} *"));
     shell::words(&pattern).is_some_and(|words| !words.is_empty()).then_some(pattern)
@@ -288,10 +295,10 @@ fn path_patterns(written: &str, anchors: Anchors) -> Vec<String> {
     for folder in folders {
         let is_covered = folders.iter().any(|outer| outer != folder && folder.starts_with(outer));
         if !(holds_at_any_depth && is_glob(rest)) {
-            patterns.extend(below(folder, rest));
+            patterns.extend(patterns_below(folder, rest));
         }
         if holds_at_any_depth && !is_covered {
-            patterns.extend(below(folder, &format!("**/{rest}")));
+            patterns.extend(patterns_below(folder, &format!("**/{rest}")));
         }
     }
     patterns.sort();
@@ -300,7 +307,7 @@ fn path_patterns(written: &str, anchors: Anchors) -> Vec<String> {
 }
 
 /// The patterns for `rest` within a folder, whose own name may look like a glob.
-fn below(folder: &Path, rest: &str) -> Vec<String> {
+fn patterns_below(folder: &Path, rest: &str) -> Vec<String> {
     let join = |folder: &str, rest: &str| normalize(&Path::new(folder).join(rest)).to_string_lossy().into_owned();
     let folder = folder.to_string_lossy();
     if !is_glob(&folder) && !is_glob(rest) {

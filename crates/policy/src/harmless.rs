@@ -1,24 +1,28 @@
-//! Commands that only look. They run unasked, but in a sandbox that lets them write nothing, so a slip here costs no file.
+//! Recognises commands that only read. They run without asking, but in a sandbox that lets them write nothing, so a
+//! mistake here cannot damage a file.
 
 use crate::shell::analyse;
 
 #[rustfmt::skip]
-const LOOKERS: [&str; 38] = [
+const READ_ONLY_PROGRAMS: [&str; 38] = [
     "basename", "cat", "cd", "cmp", "comm", "cut", "df", "diff", "dirname", "du", "echo", "false", "grep", "head", "id", "jq",
     "ls", "md5sum", "nl", "od", "pwd", "readlink", "realpath", "seq", "sha256sum", "sleep", "stat", "tac", "tail", "test",
     "tr", "true", "uname", "wc", "which", "whoami", "[", ":",
 ];
 #[rustfmt::skip]
-const GIT: [&str; 10] = [
+const READ_ONLY_GIT_COMMANDS: [&str; 10] = [
     "status", "diff", "log", "show", "blame", "ls-files", "rev-parse", "describe", "shortlog", "merge-base",
 ];
 
-/// Whether all of a script only looks.
+/// Whether every command of a script only reads.
 pub fn only_reads(script: &str) -> bool {
     let analysis = analyse(script);
-    analysis.unclear.is_none() && analysis.writes.is_empty() && analysis.parts.iter().all(|words| is_harmless(words))
+    analysis.unclear_reason.is_none()
+        && analysis.writes.is_empty()
+        && analysis.commands.iter().all(|words| is_harmless(words))
 }
 
+/// Whether one command, given as its words, only reads.
 pub(crate) fn is_harmless(words: &[String]) -> bool {
     let Some((name, arguments)) = words.split_first() else { return false };
     let lacks = |starts: &[&str]| !arguments.iter().any(|word| starts.iter().any(|start| word.starts_with(start)));
@@ -29,7 +33,7 @@ pub(crate) fn is_harmless(words: &[String]) -> bool {
         ("git", [verb, rest @ ..]) if verb == "branch" => {
             rest.iter().all(|flag| ["-a", "-r", "-v", "-vv", "--show-current"].contains(&&**flag))
         }
-        ("git", [verb, ..]) => GIT.contains(&&**verb) && lacks(&["--output", "--ext"]),
+        ("git", [verb, ..]) => READ_ONLY_GIT_COMMANDS.contains(&&**verb) && lacks(&["--output", "--ext"]),
         ("find", _) => lacks(&["-exec", "-ok", "-delete", "-fprint", "-fls"]),
         ("rg", _) => lacks(&["--pre", "--hostname-bin"]),
         ("sort", _) => {
@@ -39,6 +43,6 @@ pub(crate) fn is_harmless(words: &[String]) -> bool {
         ("sed", [quiet, script, files @ ..]) => {
             quiet == "-n" && is_lines(script) && files.iter().all(|file| !file.starts_with('-'))
         }
-        (name, _) => LOOKERS.contains(&name),
+        (name, _) => READ_ONLY_PROGRAMS.contains(&name),
     }
 }

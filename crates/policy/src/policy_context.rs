@@ -17,7 +17,7 @@ const CREDENTIALS: [&str; 27] = [
     "~/.mozilla", "~/.config/google-chrome", "~/.config/chromium",
 ];
 
-/// Where another agent keeps its skills.
+/// Where Claude Code keeps its skills.
 const SKILLS: &str = "~/.claude/skills";
 
 /// The context in which an action is judged. Paths are absolute, with symbolic links resolved.
@@ -29,7 +29,7 @@ pub struct PolicyContext {
     pub has_sandbox: bool,
     /// The turn has no checkpoint, so what it changes cannot be undone.
     pub lacks_checkpoint: bool,
-    /// The working folder first.
+    /// The session's folders, the working folder first.
     pub workspace: Vec<PathBuf>,
     /// The session's private temp folder.
     pub temp: PathBuf,
@@ -48,8 +48,8 @@ pub struct PolicyContext {
 }
 
 impl PolicyContext {
-    /// The paths that must be known by any name: the credentials, and those of the rules that restrict. A rule that
-    /// allows is taken as written, or an agent could widen it with a link.
+    /// The paths whose links the executor must resolve: the credentials, and those of the rules that restrict. A rule
+    /// that allows is taken as written, or an agent could widen it with a link.
     pub fn sensitive<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
         let written = rules
             .filter(|rule| restricts_paths(rule))
@@ -73,7 +73,7 @@ impl PolicyContext {
     }
 
     /// Skills and plugins, whose scripts commands must be able to run though they lie in hidden folders.
-    pub(crate) fn library(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn skill_and_plugin_folders(&self) -> impl Iterator<Item = PathBuf> {
         self.real
             .get(SKILLS)
             .into_iter()
@@ -82,7 +82,7 @@ impl PolicyContext {
             .chain(["skills", "plugins/installed"].map(|name| self.home.join(name)))
     }
 
-    /// What no search and no checkpoint goes into.
+    /// The paths that no search and no checkpoint goes into: the credentials, and Drover's home.
     pub fn private(&self) -> Vec<PathBuf> {
         self.credentials().chain([&self.home]).cloned().collect()
     }
@@ -93,11 +93,11 @@ impl PolicyContext {
         path.starts_with(secret) && !self.workspace.iter().chain([&self.temp]).any(is_own)
     }
 
-    pub(crate) fn holds(&self, path: &Path) -> bool {
+    pub(crate) fn is_in_workspace(&self, path: &Path) -> bool {
         self.workspace.iter().chain([&self.temp]).any(|root| path.starts_with(root))
     }
 
-    /// What is written there can make git or Drover run something later, with no sandbox.
+    /// Whether writing to the path can make git or Drover run something later, with no sandbox.
     pub(crate) fn is_guarded(&self, path: &Path) -> bool {
         let is_special =
             |part: &std::ffi::OsStr| part.eq_ignore_ascii_case(".git") || part.eq_ignore_ascii_case(".drover");

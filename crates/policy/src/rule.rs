@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use crate::{
     PolicyContext,
     policy_context::{absolute_glob, is_glob},
-    shell::{self, program},
+    shell::{self, program_name},
 };
 
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -50,8 +50,8 @@ fn glob(pattern: &str) -> Option<GlobMatcher> {
     Some(GlobBuilder::new(pattern).literal_separator(true).build().ok()?.compile_matcher())
 }
 
-/// A `*` at the end stands for any rest, and at the start for any beginning.
-fn fits(pattern: &str, word: &str) -> bool {
+/// Whether a word fits a pattern in which only a `*` at the start or at the end stands for any text.
+fn matches_edge_wildcard(pattern: &str, word: &str) -> bool {
     let starts = || pattern.strip_suffix('*').is_some_and(|start| word.starts_with(start));
     pattern == word || starts() || pattern.strip_prefix('*').is_some_and(|end| word.ends_with(end))
 }
@@ -69,7 +69,10 @@ pub(crate) fn matches_wildcards(pattern: &str, text: &str) -> bool {
 /// A rule, ready to be matched many times.
 pub(crate) struct Matcher<'a> {
     pub rule: &'a Rule,
+    /// For a rule about commands: the words of its pattern.
     words: Vec<String>,
+    /// For a rule about files: the paths that it covers, each with all below it. Unless the rule allows, these include
+    /// where its links lead.
     pub paths: Vec<PathBuf>,
     glob: Option<GlobMatcher>,
 }
@@ -90,16 +93,17 @@ impl<'a> Matcher<'a> {
                 }
             }
             Subject::Read | Subject::Write => {
-                let real =
-                    policy_context.real.get(pattern).into_iter().flatten().filter(|_| rule.verdict != Verdict::Allow);
-                matcher.paths = real.cloned().chain([policy_context.expand(pattern)]).collect();
+                if rule.verdict != Verdict::Allow {
+                    matcher.paths = policy_context.real.get(pattern).cloned().unwrap_or_default();
+                }
+                matcher.paths.push(policy_context.expand(pattern));
             }
             Subject::Host | Subject::Tool => {}
         }
         matcher
     }
 
-    pub fn is_for_all(&self) -> bool {
+    pub fn matches_any_command(&self) -> bool {
         self.words == ["*"]
     }
 
@@ -109,7 +113,8 @@ impl<'a> Matcher<'a> {
         let Some((name, arguments)) = named.split_first() else { return takes_more };
         if self.rule.verdict == Verdict::Allow {
             let is_long_enough = words.len() == named.len() || (takes_more && words.len() > named.len());
-            return is_long_enough && named.iter().zip(words).all(|(pattern, word)| fits(pattern, word));
+            return is_long_enough
+                && named.iter().zip(words).all(|(pattern, word)| matches_edge_wildcard(pattern, word));
         }
         // `git push` is also `sudo /usr/bin/git -C here push --force`.
         let has_the_words = |inner: &[String]| {
@@ -118,14 +123,14 @@ impl<'a> Matcher<'a> {
             let is_the_program = if name.ends_with("/*") {
                 matches_wildcards(name.trim_start_matches("./"), inner[0].trim_start_matches("./"))
             } else {
-                matches_wildcards(program(name), program(&inner[0]))
+                matches_wildcards(program_name(name), program_name(&inner[0]))
             };
             is_the_program && arguments.iter().all(|pattern| rest.any(|word| matches_wildcards(pattern, word)))
         };
         // A `*` may also stand for several words, as in `git*--force*`.
         let whole = self.words.join(" ");
         let has_the_text = |inner: &[String]| whole.contains('*') && matches_wildcards(&whole, &inner.join(" "));
-        has_the_text(words) || shell::unwrapped(words).any(|inner| has_the_words(inner) || has_the_text(inner))
+        has_the_text(words) || shell::wrapped_commands(words).any(|inner| has_the_words(inner) || has_the_text(inner))
     }
 
     pub fn matches_path(&self, path: &Path) -> bool {
@@ -141,7 +146,7 @@ impl<'a> Matcher<'a> {
             plain(&self.rule.pattern)
         };
         if self.rule.verdict == Verdict::Allow {
-            fits(&pattern, &plain(name))
+            matches_edge_wildcard(&pattern, &plain(name))
         } else {
             matches_wildcards(&pattern, &plain(name))
         }
@@ -149,7 +154,7 @@ impl<'a> Matcher<'a> {
 }
 
 /// The narrowest pattern that is still of use the next time: `cargo test *` for `cargo test -p x`, but `rm -r a` as it is.
-pub(crate) fn pattern_for(words: &[String]) -> Option<String> {
+pub(crate) fn suggested_pattern(words: &[String]) -> Option<String> {
     const WITH_SUBCOMMANDS: [&str; 10] = ["cargo", "git", "go", "npm", "pnpm", "yarn", "make", "just", "pip", "dotnet"];
     let is_plain =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+%".contains(c));

@@ -10,7 +10,7 @@ use brush_parser::{
 };
 
 const MAX_BYTES: usize = 64 << 10;
-/// The parser recurses and backtracks at each bracket or keyword that opens something.
+/// The most brackets and keywords that open a block. The parser recurses and backtracks at each.
 const MAX_OPENERS: usize = 40;
 const MAX_NESTING: usize = 6;
 /// How deep shells within shells are followed.
@@ -24,47 +24,53 @@ const WRAPPERS: [&str; 21] = [
 ];
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 
+/// The commands and redirections that a script's text shows.
 #[derive(Debug, Default)]
 pub(crate) struct Analysis {
     /// The words of each simple command, with its assignments in front.
-    pub parts: Vec<Vec<String>>,
+    pub commands: Vec<Vec<String>>,
+    /// The files that it redirects input from.
     pub reads: Vec<String>,
+    /// The files that it redirects output to.
     pub writes: Vec<String>,
-    /// Why the text does not tell all. The parts are then a guess, which is good for denying only.
-    pub unclear: Option<&'static str>,
+    /// Why the text does not show all that the script does. `commands` is then a guess, which is good for denying only.
+    pub unclear_reason: Option<&'static str>,
     depth: u32,
 }
 
 pub(crate) fn analyse(script: &str) -> Analysis {
     let mut analysis = Analysis::default();
-    analysis.script(script);
-    if analysis.unclear.is_some() {
+    analysis.visit_script(script);
+    if analysis.unclear_reason.is_some() {
         let pieces = script.split([';', '&', '|', '\n', '(', ')', '{', '}', '`']);
         let words = |piece: &str| -> Vec<_> {
             let is_keyword = |word: &&str| ["if", "then", "else", "elif", "do", "while", "until", "!"].contains(word);
             piece.split_whitespace().skip_while(is_keyword).map(|word| word.replace(['"', '\'', '\\'], "")).collect()
         };
-        analysis.parts.extend(pieces.map(words).filter(|words| !words.is_empty()));
+        analysis.commands.extend(pieces.map(words).filter(|words| !words.is_empty()));
     }
     analysis
 }
 
 /// The words of a rule's pattern, if that is one plain command.
 pub(crate) fn words(pattern: &str) -> Option<Vec<String>> {
-    // As arguments, since a pattern's first word may hold a `*`, and a command's may not.
+    // Parse the words as arguments of `:`, since a pattern's first word may hold a `*`, and a command's may not.
     let mut analysis = analyse(&format!(": {pattern}"));
-    let is_plain = analysis.unclear.is_none() && analysis.reads.is_empty() && analysis.writes.is_empty();
-    analysis.parts.pop().filter(|_| is_plain && analysis.parts.is_empty()).map(|mut words| words.split_off(1))
+    let is_plain = analysis.unclear_reason.is_none() && analysis.reads.is_empty() && analysis.writes.is_empty();
+    if !is_plain || analysis.commands.len() != 1 {
+        return None;
+    }
+    analysis.commands.pop().map(|mut words| words.split_off(1))
 }
 
-pub(crate) fn program(word: &str) -> &str {
+pub(crate) fn program_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
 /// Each command that these words may come to run. Which of a wrapper's arguments are its own is not known, so each counts.
-pub(crate) fn unwrapped(words: &[String]) -> impl Iterator<Item = &[String]> {
+pub(crate) fn wrapped_commands(words: &[String]) -> impl Iterator<Item = &[String]> {
     let words = &words[words.iter().take_while(|word| word.contains('=')).count()..];
-    let wraps = words.first().is_some_and(|name| WRAPPERS.contains(&program(name)));
+    let wraps = words.first().is_some_and(|name| WRAPPERS.contains(&program_name(name)));
     (0..words.len()).take(if wraps { 32 } else { 1 }).map(move |start| &words[start..])
 }
 
@@ -92,7 +98,7 @@ fn is_too_deep(script: &str) -> bool {
     script.len() > MAX_BYTES || openers > MAX_OPENERS || deepest + 2 * cases > MAX_NESTING
 }
 
-/// The parser may never end on a here-document whose tag is only quotes or blanks.
+/// Whether a here-document's tag may be only quotes or blanks. The parser may never end on one.
 fn may_have_empty_tag(script: &str) -> bool {
     let joined = script.replace("\\\n", "");
     let rests = joined.split("<<").skip(1).filter(|rest| !rest.is_empty()).map(|rest| rest.trim_start_matches('<'));
@@ -104,99 +110,116 @@ fn may_have_empty_tag(script: &str) -> bool {
     })
 }
 
-/// The parser panics on some text, such as a descriptor too large for its integer, or a `<<` left open within `$(`.
-fn parsed<T, E>(parse: impl FnOnce() -> Result<T, E> + std::panic::UnwindSafe) -> Option<T> {
+/// Runs a parser, and returns `None` if it fails or panics. It panics on some text, such as a descriptor too large for
+/// its integer, or a `<<` left open within `$(`.
+fn parse_catching_panics<T, E>(parse: impl FnOnce() -> Result<T, E> + std::panic::UnwindSafe) -> Option<T> {
     std::panic::catch_unwind(parse).ok()?.ok()
 }
 
 impl Analysis {
-    fn give_up(&mut self, why: &'static str) {
-        self.unclear.get_or_insert(why);
+    fn mark_unclear(&mut self, why: &'static str) {
+        self.unclear_reason.get_or_insert(why);
     }
 
-    fn script(&mut self, script: &str) {
+    fn visit_script(&mut self, script: &str) {
         if self.depth > MAX_DEPTH || is_too_deep(script) {
-            return self.give_up("it is too long or too deeply nested");
+            return self.mark_unclear("it is too long or too deeply nested");
         }
         if may_have_empty_tag(script) {
-            return self.give_up("no word follows a << in it");
+            return self.mark_unclear("no word follows a << in it");
         }
         self.depth += 1;
-        match parsed(|| Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program()) {
-            Some(program) => program.complete_commands.iter().for_each(|list| self.list(list)),
-            None => self.give_up("its syntax is not valid"),
+        match parse_catching_panics(|| Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program()) {
+            Some(program) => program.complete_commands.iter().for_each(|list| self.visit_list(list)),
+            None => self.mark_unclear("its syntax is not valid"),
         }
         self.depth -= 1;
     }
 
-    fn list(&mut self, list: &ast::CompoundList) {
+    fn visit_list(&mut self, list: &ast::CompoundList) {
         for ast::CompoundListItem(chain, _) in &list.0 {
             let more = chain.additional.iter().map(|(ast::AndOr::And(pipeline) | ast::AndOr::Or(pipeline))| pipeline);
-            [&chain.first]
-                .into_iter()
-                .chain(more)
-                .flat_map(|pipeline| &pipeline.seq)
-                .for_each(|command| self.command(command));
+            for pipeline in [&chain.first].into_iter().chain(more) {
+                for command in &pipeline.seq {
+                    self.visit_command(command);
+                }
+            }
         }
     }
 
-    fn command(&mut self, command: &ast::Command) {
+    fn visit_command(&mut self, command: &ast::Command) {
         match command {
-            ast::Command::Simple(simple) => self.simple(simple),
+            ast::Command::Simple(simple) => self.visit_simple_command(simple),
             ast::Command::Compound(compound, redirects) => {
-                redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+                for redirect in redirects.iter().flat_map(|list| &list.0) {
+                    self.visit_redirect(redirect);
+                }
                 match compound {
-                    CompoundCommand::BraceGroup(group) => self.list(&group.list),
-                    CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
+                    CompoundCommand::BraceGroup(group) => self.visit_list(&group.list),
+                    CompoundCommand::Subshell(subshell) => self.visit_list(&subshell.list),
                     CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
                         for list in [&clause.0, &clause.1.list] {
-                            self.list(list);
+                            self.visit_list(list);
                         }
                     }
                     CompoundCommand::IfClause(clause) => {
                         let others =
                             clause.elses.iter().flatten().flat_map(|other| other.condition.iter().chain([&other.body]));
-                        [&clause.condition, &clause.then].into_iter().chain(others).for_each(|list| self.list(list));
+                        for list in [&clause.condition, &clause.then].into_iter().chain(others) {
+                            self.visit_list(list);
+                        }
                     }
-                    _ => self.give_up("it computes what to run"),
+                    _ => self.mark_unclear("it computes what to run"),
                 }
             }
-            ast::Command::Function(_) | ast::Command::ExtendedTest(..) => self.give_up("it computes what to run"),
+            ast::Command::Function(_) | ast::Command::ExtendedTest(..) => self.mark_unclear("it computes what to run"),
         }
     }
 
-    fn simple(&mut self, simple: &ast::SimpleCommand) {
+    fn visit_simple_command(&mut self, simple: &ast::SimpleCommand) {
         let mut words = Vec::new();
-        simple.prefix.iter().flat_map(|prefix| &prefix.0).for_each(|item| self.item(item, &mut words));
+        if let Some(prefix) = &simple.prefix {
+            for item in &prefix.0 {
+                self.visit_item(item, &mut words);
+            }
+        }
         if let Some(name) = &simple.word_or_name {
             if name.value != "[" && name.value.contains(['*', '?', '[']) {
-                self.give_up("its program's name is a pattern");
+                self.mark_unclear("its program's name is a pattern");
             }
-            words.push(self.word(name));
+            words.push(self.unquote_word(name));
         }
-        simple.suffix.iter().flat_map(|suffix| &suffix.0).for_each(|item| self.item(item, &mut words));
-        for inner in unwrapped(&words) {
+        if let Some(suffix) = &simple.suffix {
+            for item in &suffix.0 {
+                self.visit_item(item, &mut words);
+            }
+        }
+        for inner in wrapped_commands(&words) {
             let is_script = |flag: &String| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c');
-            match (program(&inner[0]), inner.iter().position(is_script)) {
-                ("eval", _) => self.script(&inner[1..].join(" ")),
+            match (program_name(&inner[0]), inner.iter().position(is_script)) {
+                ("eval", _) => self.visit_script(&inner[1..].join(" ")),
                 (name, Some(flag)) if SHELLS.contains(&name) => {
-                    inner[flag + 1..].iter().take(1).for_each(|script| self.script(script))
+                    if let Some(script) = inner.get(flag + 1) {
+                        self.visit_script(script);
+                    }
                 }
                 _ => {}
             }
         }
-        self.parts.extend((!words.is_empty()).then_some(words));
-    }
-
-    fn item(&mut self, item: &Item, words: &mut Vec<String>) {
-        match item {
-            Item::Word(word) | Item::AssignmentWord(_, word) => words.push(self.word(word)),
-            Item::IoRedirect(redirect) => self.redirect(redirect),
-            Item::ProcessSubstitution(_, subshell) => self.list(&subshell.list),
+        if !words.is_empty() {
+            self.commands.push(words);
         }
     }
 
-    fn redirect(&mut self, redirect: &IoRedirect) {
+    fn visit_item(&mut self, item: &Item, words: &mut Vec<String>) {
+        match item {
+            Item::Word(word) | Item::AssignmentWord(_, word) => words.push(self.unquote_word(word)),
+            Item::IoRedirect(redirect) => self.visit_redirect(redirect),
+            Item::ProcessSubstitution(_, subshell) => self.visit_list(&subshell.list),
+        }
+    }
+
+    fn visit_redirect(&mut self, redirect: &IoRedirect) {
         let (word, reads) = match redirect {
             IoRedirect::File(_, _, Target::Fd(_)) => return,
             IoRedirect::File(_, _, Target::Duplicate(word))
@@ -204,50 +227,50 @@ impl Analysis {
             {
                 return;
             }
-            IoRedirect::File(_, _, Target::ProcessSubstitution(_, subshell)) => return self.list(&subshell.list),
+            IoRedirect::File(_, _, Target::ProcessSubstitution(_, subshell)) => return self.visit_list(&subshell.list),
             IoRedirect::File(_, kind, Target::Filename(word) | Target::Duplicate(word)) => {
                 (word, matches!(kind, Kind::Read))
             }
             IoRedirect::OutputAndError(word, _) => (word, false),
-            IoRedirect::HereString(_, word) => return drop(self.word(word)),
+            IoRedirect::HereString(_, word) => return drop(self.unquote_word(word)),
             IoRedirect::HereDocument(_, document)
                 if document.requires_expansion && document.doc.value.contains(['$', '`']) =>
             {
-                return self.give_up("it expands a document");
+                return self.mark_unclear("it expands a document");
             }
             IoRedirect::HereDocument(..) => return,
         };
-        let path = self.word(word);
+        let path = self.unquote_word(word);
         if !["/dev/null", "/dev/stdout", "/dev/stderr"].contains(&path.as_str()) {
             if reads { &mut self.reads } else { &mut self.writes }.push(path);
         }
     }
 
     /// A word without its quotes.
-    fn word(&mut self, word: &ast::Word) -> String {
+    fn unquote_word(&mut self, word: &ast::Word) -> String {
         let mut text = String::new();
-        match parsed(|| word::parse(&word.value, &ParserOptions::default())) {
-            Some(pieces) => self.pieces(&pieces, false, &mut text),
-            None => self.give_up("its syntax is not valid"),
+        match parse_catching_panics(|| word::parse(&word.value, &ParserOptions::default())) {
+            Some(pieces) => self.unquote_pieces(&pieces, false, &mut text),
+            None => self.mark_unclear("its syntax is not valid"),
         }
         text
     }
 
-    fn pieces(&mut self, pieces: &[WordPieceWithSource], is_quoted: bool, text: &mut String) {
+    fn unquote_pieces(&mut self, pieces: &[WordPieceWithSource], is_quoted: bool, text: &mut String) {
         for WordPieceWithSource { piece, .. } in pieces {
             match piece {
                 WordPiece::Text(plain) if !is_quoted && plain.replace("{}", "").contains('{') => {
-                    self.give_up("it expands braces")
+                    self.mark_unclear("it expands braces")
                 }
                 WordPiece::Text(plain) | WordPiece::SingleQuotedText(plain) => *text += plain,
                 WordPiece::EscapeSequence(escaped) => *text += escaped.strip_prefix('\\').unwrap_or(escaped),
-                WordPiece::DoubleQuotedSequence(inner) => self.pieces(inner, true, text),
+                WordPiece::DoubleQuotedSequence(inner) => self.unquote_pieces(inner, true, text),
                 WordPiece::TildeExpansion(TildeExpr::Home) => text.push('~'),
                 WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
-                    self.give_up("it uses one command's output in another");
-                    self.script(script);
+                    self.mark_unclear("it uses one command's output in another");
+                    self.visit_script(script);
                 }
-                _ => self.give_up("it expands a variable"),
+                _ => self.mark_unclear("it expands a variable"),
             }
         }
     }

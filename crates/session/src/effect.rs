@@ -20,7 +20,8 @@ pub enum Effect {
     CheckStop { attempt: u32 },
     /// Find or name the external agent's process for this turn. It starts nothing, so it may be repeated.
     Attach { turn: u32, attempt: u32 },
-    /// Send that process what is due, and read until it reports something. Each line is sent once, so it may be repeated.
+    /// Send that process what is due, and read until it reports something. Each line is sent once, so it may be
+    /// repeated. `syncs` is the number of the sync that it begins from.
     Poll { syncs: u32, key: PollKey },
     /// Work out the task for the schedule's run with this number. It may be repeated.
     Launch(u32),
@@ -32,19 +33,20 @@ pub enum Effect {
     Title { attempt: u32 },
     /// Parse the call and put it to the policy. It only reads, so it may be repeated.
     Review(CallId),
-    /// Have the call's executor run it, or go back to waiting for it if it already does.
+    /// Have the executor run the call. If it is running there already, wait for its result.
     Run(CallId),
     /// Have the call's executor end it.
     Cancel(CallId),
 }
 
-/// What a poll has to send to an external agent.
+/// A summary of what a poll has to send to an external agent.
 ///
 /// Anything new to send changes the key. That makes it another effect, which begins again from the latest sync.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PollKey {
     /// The length of the history if the agent has yet to be sent some of it, and otherwise zero.
     pub(crate) unsent_until: usize,
+    /// How many of the agent's requests can be answered now.
     pub(crate) answers_due: usize,
     pub(crate) must_end_process: bool,
 }

@@ -1,4 +1,4 @@
-//! The two ways in which a machine says no: to an event, and to an input.
+//! The errors of a state machine: an event that cannot be applied, and an input that is refused.
 
 use drover_protocol::{EventData, Mode};
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,8 @@ pub enum Refusal {
     TooWide(Mode),
     #[error("the run has completed; start another")]
     Completed,
-    /// A bug in this crate. The state is then unfit for use, which it is not after any other refusal.
+    /// A decision made an event that cannot be applied, which is a bug in this crate. The state must then be reloaded.
+    /// After any other refusal it is still fit for use.
     #[serde(skip)]
     #[error(transparent)]
     Broken(#[from] Inconsistent),

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Report, ToolResult};
 
-/// What a decision may know besides the log. Whatever it takes from here ends up in an event.
+/// All that a decision may know besides the log: the time, a random number and the current limits. Whatever it takes
+/// from here ends up in an event, so a replay does not need it.
 #[derive(Clone, Debug, Default)]
 pub struct World {
     /// The id of the log that decides.
@@ -50,7 +51,7 @@ pub struct Deadlines {
     pub review: Duration,
 }
 
-/// Anything that can make a log move.
+/// What a state machine decides on: a caller's request, or news of work that has ended.
 #[derive(Clone, Debug)]
 pub enum Input {
     Command(Command),
@@ -86,7 +87,7 @@ pub enum Command {
     Withdraw(MessageId),
     /// Stop the turn. `partial` is the text that the step in flight has written.
     Interrupt { partial: String },
-    /// Answer an interaction. The answer has been checked against its request, and its secrets sealed.
+    /// Answer an interaction. The answer has been checked against its request, and its secrets encrypted.
     Resolve {
         id: InteractionId,
         resolution: Resolution,

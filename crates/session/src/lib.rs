@@ -10,6 +10,7 @@
 //!   after a crash is the same code as going on after a commit.
 //! - `wake_at` says when time alone would make it move.
 
+mod backoff;
 mod effect;
 mod error;
 mod history;

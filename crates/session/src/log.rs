@@ -4,6 +4,7 @@ use drover_protocol::{EventData, SessionCreated, Status, Timestamp};
 
 use crate::{Decision, Effect, Inconsistent, Input, Refusal, State, World, schedule, session};
 
+/// The state that a log's events add up to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Log {
     Session(Box<State>),
@@ -21,7 +22,7 @@ impl Log {
 
     /// Begins a replay with the first event of a log.
     pub fn begin(first: &EventData) -> Result<Self, Inconsistent> {
-        session::settings_of(first).map(Self::new)
+        session::initial_settings(first).map(Self::new)
     }
 
     /// Folds in the next event, which happened `at`.

@@ -1,19 +1,19 @@
-//! What a decision gives: events for its own log, and an outbox of messages (`OutboxMessage`s) for other logs.
+//! What a decision gives: events for its own log, and outbox messages for other logs.
 
 use drover_protocol::{
     ChildAnswered, EventData, MessageId, MessageSent, OutboxMessage, SessionId, Signal, TurnOutcome, Usage,
 };
 
-/// What follows from an input. The events and the letters are to be committed together.
+/// What follows from an input. The events and the outbox messages are to be committed together.
 #[derive(Debug, PartialEq)]
 pub struct Decision {
     pub events: Vec<EventData>,
     pub outbox_messages: Vec<OutboxMessage>,
 }
 
-/// Collects the letters of one decision.
+/// Collects the outbox messages of one decision.
 pub(crate) struct Outbox {
-    /// The decision's random number, which makes the letters' keys unique.
+    /// The decision's random number, which makes the messages' keys unique.
     random: u128,
     outbox_messages: Vec<OutboxMessage>,
 }
@@ -34,7 +34,7 @@ impl Outbox {
     /// child's real answer has the same key, and replaces it.
     pub fn send_message(&mut self, sender: &SessionId, sent: &MessageSent) {
         let why = "its session has been deleted, or set aside";
-        let fallback = plain_answer(&sent.to, &sent.message.id, TurnOutcome::Failed, why);
+        let fallback = answer_without_usage(&sent.to, &sent.message.id, TurnOutcome::Failed, why);
         self.outbox_messages
             .push(OutboxMessage { fallback_for: Some(sent.to.clone()), ..answer_message(sender, fallback) });
         self.send(sent.to.clone(), Signal::Message { message: sent.message.clone().into(), queue: sent.queue });
@@ -51,7 +51,12 @@ impl Outbox {
 }
 
 /// A child's answer to a message, with no usage.
-pub(crate) fn plain_answer(child: &SessionId, message: &MessageId, outcome: TurnOutcome, text: &str) -> ChildAnswered {
+pub(crate) fn answer_without_usage(
+    child: &SessionId,
+    message: &MessageId,
+    outcome: TurnOutcome,
+    text: &str,
+) -> ChildAnswered {
     ChildAnswered {
         id: child.clone(),
         message_id: message.clone(),

@@ -1,4 +1,4 @@
-//! What the server tells a machine: the results of its effects, and what has happened to its log.
+//! What the server tells a state machine: the results of its effects, and what has happened to its log.
 
 use drover_protocol::{
     AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, FileVersion, FilesRestored,
@@ -21,7 +21,8 @@ pub enum Report {
     Loaded { partial: String },
     /// The log has come from an export, and nothing that it shows in flight may go on.
     Imported { mode: Mode },
-    /// The log is a copy of another session's. It is closed like an import, but keeps what a person has granted.
+    /// The log is a copy of another session's. As for an import, the work in flight is ended, but what a person has
+    /// granted is kept.
     Forked { from: SessionId, settings: SessionUpdated },
 
     /// The result of `Effect::Prepare`.
@@ -258,6 +259,6 @@ pub struct Announced {
 }
 
 /// All the text of a message's parts.
-pub(crate) fn text_of(parts: &[Part]) -> String {
+pub(crate) fn joined_text(parts: &[Part]) -> String {
     parts.iter().filter_map(|part| if let Part::Text { text } = part { Some(text.as_str()) } else { None }).collect()
 }

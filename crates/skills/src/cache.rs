@@ -1,4 +1,4 @@
-//! What has been read from an MCP server's skills, for one generation of its connection.
+//! A cache of the skill files that have been read from an MCP server. It lasts for one generation of the connection.
 
 use std::collections::HashMap;
 

@@ -8,6 +8,8 @@ const BUDGET_PERCENT: u64 = 2;
 const BYTES_PER_TOKEN: u64 = 4;
 const BUDGET_IF_UNKNOWN: usize = 8000;
 const ELLIPSIS: &str = "…";
+/// The room for a description in a line that has only the name.
+const NO_DESCRIPTION: usize = 0;
 
 /// How many bytes the list of skills may take, for a model with this context window.
 pub fn budget(context_window: Option<u64>) -> usize {
@@ -40,15 +42,15 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
     let mut skills: Vec<_> = skills.into_iter().filter(|skill| !skill.manual).collect();
     let mut used = 0;
     let fitting = skills.iter().take_while(|skill| {
-        used += line(skill, 0).len();
+        used += catalog_line(skill, NO_DESCRIPTION).len();
         used <= budget
     });
     let left_out = skills.split_off(fitting.count());
-    let size = |max_bytes: usize| skills.iter().map(|skill| line(skill, max_bytes).len()).sum::<usize>();
+    let size = |max_bytes: usize| skills.iter().map(|skill| catalog_line(skill, max_bytes).len()).sum::<usize>();
     let longest = skills.iter().map(|skill| skill.description.len()).max().unwrap_or(0);
     let max_bytes = Vec::from_iter(1..=longest).partition_point(|max_bytes| size(*max_bytes) <= budget);
     Listing {
-        text: skills.iter().map(|skill| line(skill, max_bytes)).collect(),
+        text: skills.iter().map(|skill| catalog_line(skill, max_bytes)).collect(),
         warning: left_out.first().map(|first| {
             format!(
                 "{} skills, from {} on, do not fit in the model's catalog; `$name` still brings one in",
@@ -60,7 +62,7 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
 }
 
 /// One skill's line, with its description cut to `max_bytes`.
-fn line(Skill { name, description, .. }: &Skill, max_bytes: usize) -> String {
+fn catalog_line(Skill { name, description, .. }: &Skill, max_bytes: usize) -> String {
     match max_bytes.checked_sub(ELLIPSIS.len() + 1) {
         _ if description.len() <= max_bytes && max_bytes > 0 => format!("- {name}: {description}\n"),
         Some(room) => format!("- {name}: {}{ELLIPSIS}\n", &description[..description.floor_char_boundary(room + 1)]),

@@ -37,11 +37,11 @@ impl Command {
         let mut text = pieces.next().unwrap_or_default().to_owned();
         let mut is_used = false;
         // Claude Code once counted from 1, and now counts from 0.
-        let first = usize::from(!self.template.contains("$0") && !self.template.contains("$ARGUMENTS["));
+        let first_number = usize::from(!self.template.contains("$0") && !self.template.contains("$ARGUMENTS["));
         for piece in pieces {
             let digits = piece.bytes().take_while(u8::is_ascii_digit).count();
             let number = if digits == 1 { piece[..digits].parse::<usize>().ok() } else { None };
-            let word = number.and_then(|number| words.get(number.checked_sub(first)?));
+            let word = number.and_then(|number| words.get(number.checked_sub(first_number)?));
             let indexed = piece.strip_prefix("ARGUMENTS[").and_then(|rest| rest.split_once(']'));
             let indexed = indexed.and_then(|(number, rest)| {
                 Some((words.get(number.parse::<usize>().ok()?).map_or("", String::as_str), rest))

@@ -53,10 +53,10 @@ impl Document {
             .ok_or_else(|| Fault::new(first, "the front matter never ends; close it with a line of ---"))?;
         let head: Vec<_> = lines.by_ref().take(length).collect();
         let body = lines.skip(1).collect::<Vec<_>>().join("\n").trim().to_owned();
-        match yaml(&head.join("\n"), first) {
+        match parse_front_matter(&head.join("\n"), first) {
             Ok(front) => Ok(Self { front, body, strict_error: None }),
             Err(fault) => Ok(Self {
-                front: yaml(&repair(&head), first).map_err(|_| fault.clone())?,
+                front: parse_front_matter(&repair(&head), first).map_err(|_| fault.clone())?,
                 body,
                 strict_error: Some(fault),
             }),
@@ -78,7 +78,7 @@ impl Document {
 }
 
 /// Parses front matter. `lines_before` is added to the line of an error.
-fn yaml(text: &str, lines_before: u64) -> Result<Map<String, Value>, Fault> {
+fn parse_front_matter(text: &str, lines_before: u64) -> Result<Map<String, Value>, Fault> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     match serde_saphyr::from_str_with_options(&format!("{text}\n"), options) {
         Ok(Value::Object(front)) => Ok(front),
@@ -109,7 +109,7 @@ fn repair(lines: &[&str]) -> String {
     let mut keys = std::collections::HashSet::new();
     fields.retain(|field| field.split_once(':').is_none_or(|(key, _)| keys.insert(key.to_owned())));
     let mended = fields.into_iter().map(|field| match field.split_once(':') {
-        Some((key, value)) if yaml(&field, 0).is_err() => {
+        Some((key, value)) if parse_front_matter(&field, 0).is_err() => {
             format!("{key}: {}", Value::from(value.split_whitespace().collect::<Vec<_>>().join(" ")))
         }
         _ => field,

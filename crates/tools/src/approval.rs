@@ -14,7 +14,7 @@ pub struct Question {
     pub mode: Option<Mode>,
 }
 
-/// What the session's log says about a call that has passed its review.
+/// What a call that has passed its review is permitted to do, as the session's log has recorded it.
 #[derive(Clone, Debug, Default)]
 pub struct Permit {
     /// Whether a person has allowed the call.
@@ -39,14 +39,14 @@ impl Question {
         Self::approval(title, body)
     }
 
-    pub(crate) fn expecting(self, hash: String) -> Self {
+    pub(crate) fn with_expected_hash(self, hash: String) -> Self {
         Self { expected_hash: Some(hash), ..self }
     }
 }
 
 impl Permit {
     /// Whether the person who approved the call was shown something other than what has this hash.
-    pub(crate) fn expects_other_than(&self, hash: &str) -> bool {
+    pub(crate) fn was_shown_other_than(&self, hash: &str) -> bool {
         self.expected_hash.as_ref().is_some_and(|expected| expected != hash)
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     arguments,
     builtin::mcp_call::{self, McpCall},
     output::shorten,
-    registered::{Registered, ToolCall},
+    registered::{RegisteredTool, ToolCall},
     registry::{self, MCP_PREFIX},
     tool::{Target, Tool},
 };
@@ -16,7 +16,7 @@ use crate::{
 /// A call whose arguments fit its tool.
 #[derive(Clone)]
 pub struct Call {
-    registered: &'static Registered,
+    registered: &'static RegisteredTool,
     pub(crate) tool: Arc<dyn ToolCall>,
     input: Value,
     /// Whether [`Tool::parse_internal`] has read it. No model reads the output of such a call.
@@ -62,7 +62,7 @@ impl Call {
     }
 
     fn parse_with_schema(
-        registered: &'static Registered,
+        registered: &'static RegisteredTool,
         schema: &Value,
         arguments: &str,
         environments: &[String],

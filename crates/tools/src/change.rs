@@ -9,14 +9,14 @@ use similar::TextDiff;
 
 use crate::{
     approval::{Permit, Question},
-    file_access::{FileAccess, missing, path_hash},
+    file_access::{FileAccess, missing_path_error, path_hash},
     mask::{MASK, Masker},
     outcome::{describe_outcome, executor_failure},
-    output::{Fallible, Output, count},
+    output::{Fallible, Output, count_with_noun},
     replace::{Replace, list_lines},
-    text::{Form, Text},
+    text::{Text, TextFormat},
     tool::Run,
-    tools::Tools,
+    tools::{MAY_WRITE, Tools},
 };
 
 const MAX_DIFF: usize = 256 << 10;
@@ -54,7 +54,7 @@ impl Prepared {
 
     fn diff(&self, name: &str, masker: &Masker) -> String {
         let plain = |bytes: &[u8]| match Text::decode(bytes) {
-            Some(text) => text.plain(),
+            Some(text) => text.with_unix_line_ends(),
             None => format!("[{} bytes of binary data]\n", bytes.len()),
         };
         let before = plain(self.before.as_deref().unwrap_or_default());
@@ -82,8 +82,8 @@ pub async fn question(tools: &Tools, path: &str, file: Stat, change: Change) -> 
     match prepare(tools, path, file, change).await {
         Ok(prepared) => {
             let verb = if prepared.creates() { "Create" } else { verb };
-            let mut question = Question::approval(format!("{verb} {name}"), body).expecting(prepared.hash());
-            question.request.diff = Some(tools.compute(move |masker| Ok(prepared.diff(&name, masker))).await?);
+            let mut question = Question::approval(format!("{verb} {name}"), body).with_expected_hash(prepared.hash());
+            question.request.diff = Some(tools.run_blocking(move |masker| Ok(prepared.diff(&name, masker))).await?);
             Ok(question)
         }
         Err(failure) if is_readable => Err(failure),
@@ -91,7 +91,7 @@ pub async fn question(tools: &Tools, path: &str, file: Stat, change: Change) -> 
         // approval cannot lead to a write.
         Err(_) => {
             let why = "The change does not apply. Allowing it lets the agent see why, which may quote the file.";
-            Ok(Question::approval(format!("{verb} {name}"), format!("{body}\n{why}")).expecting(hash_of_path))
+            Ok(Question::approval(format!("{verb} {name}"), format!("{body}\n{why}")).with_expected_hash(hash_of_path))
         }
     }
 }
@@ -116,7 +116,7 @@ pub async fn apply(tools: &Tools, tool: &str, path: &str, change: Change, run: &
         note: prepared.report,
         guard: is_guarded.then(|| tools.workspace.sandbox("", &[Action::Command(String::new())])),
         session: tools.session.to_string(),
-        authorship: tools.authorship(true),
+        authorship: tools.authorship(MAY_WRITE),
     };
     let mut output =
         describe_outcome(tools.executor.write(run.effect, write, &prepared.after).await.map_err(executor_failure)?);
@@ -135,7 +135,7 @@ async fn prepare_as_permitted(
 ) -> Fallible<Prepared> {
     let file = FileAccess::Write.resolve(tools, tool, path, permit).await?;
     let prepared = prepare(tools, path, file, change).await?;
-    if permit.expects_other_than(&prepared.hash()) {
+    if permit.was_shown_other_than(&prepared.hash()) {
         let why = "changed after the user saw the diff, so nothing was written. Read it again.";
         return Err(Output::error(format!("{path} {why}")));
     }
@@ -146,7 +146,7 @@ async fn prepare_as_permitted(
 async fn prepare(tools: &Tools, name: &str, file: Stat, change: Change) -> Fallible<Prepared> {
     let before = match (file.kind, &change) {
         (Kind::Missing, Change::Write(_)) => None,
-        (Kind::Missing, Change::Edit(_)) => return Err(missing(tools, name)),
+        (Kind::Missing, Change::Edit(_)) => return Err(missing_path_error(tools, name)),
         (Kind::Folder, _) => return Err(Output::error(format!("{name} is a folder, not a file."))),
         (Kind::Special, _) => {
             return Err(Output::error(format!("{name} is a pipe, socket or device, not a file.")));
@@ -158,7 +158,7 @@ async fn prepare(tools: &Tools, name: &str, file: Stat, change: Change) -> Falli
     let key = tools.full_path(&file.path);
     let last_seen = if before.is_some() { tools.log.last_seen(&key).await.map_err(Output::error)? } else { None };
     tools
-        .compute(move |masker| {
+        .run_blocking(move |masker| {
             let made = match &change {
                 Change::Write(content) => rewrite(&name, before.as_deref(), content, masker),
                 Change::Edit(edit) => apply_edit(&name, before.as_deref().unwrap_or_default(), edit, masker),
@@ -189,18 +189,18 @@ fn too_large(name: &str) -> Output {
 /// A file's new bytes, and the report for the model. A model sees neither encoding nor line ends, so a file keeps both.
 fn rewrite(name: &str, before: Option<&[u8]>, content: &str, masker: &Masker) -> Result<(Vec<u8>, String), String> {
     let old = before.and_then(Text::decode);
-    if old.as_ref().is_some_and(|old| content.contains(MASK) && masker.finds(&old.body)) {
+    if old.as_ref().is_some_and(|old| content.contains(MASK) && masker.finds_secret(&old.body)) {
         return Err(format!("It holds a secret, which you see as {MASK} and would overwrite. Use edit on the rest."));
     }
-    let form = old.map_or(Form::PLAIN, |old| old.form);
+    let form = old.map_or(TextFormat::UTF8_UNIX, |old| old.form);
     let converts = form.line_end != "\n" && !content.contains('\r');
     let body = if converts { content.replace('\n', form.line_end) } else { content.to_owned() };
     let verb = if before.is_some() { "Replaced" } else { "Created" };
-    let mut report = format!("{verb} {name} ({}).", count(content.lines().count(), "line"));
+    let mut report = format!("{verb} {name} ({}).", count_with_noun(content.lines().count(), "line"));
     if converts {
         report += &format!(" Its lines still end in {:?}.", form.line_end);
     }
-    let kept = if form == Form::PLAIN {
+    let kept = if form == TextFormat::UTF8_UNIX {
         Some(body.clone().into_bytes())
     } else {
         form.encode(body.trim_start_matches('\u{feff}'))
@@ -217,6 +217,10 @@ fn apply_edit(name: &str, before: &[u8], edit: &Replace, masker: &Masker) -> Res
     let after = text.replace(before, &edited.replacements)?;
     Ok((
         after,
-        format!("Edited {name}: {} at {}.", count(edited.lines.len(), "replacement"), list_lines(&edited.lines)),
+        format!(
+            "Edited {name}: {} at {}.",
+            count_with_noun(edited.lines.len(), "replacement"),
+            list_lines(&edited.lines)
+        ),
     ))
 }

@@ -1,4 +1,7 @@
 //! The server's list of environments, as the `cluster` tool reaches it.
+//!
+//! [`ClusterArgs`] is here, and not in the tool's file, because `Tools` holds a [`Cluster`] and every tool imports
+//! `Tools`. Moving it would make an import cycle.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -30,6 +33,7 @@ pub enum ClusterArgs {
     },
 }
 
+/// The server's side of the `cluster` tool.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Carries out a call of the `cluster` tool. Both the result and the error are text for the model.

@@ -1,4 +1,6 @@
 //! Following the output of a command in the executor.
+//!
+//! An `Effect` here is the executor's name for one command: the call's id, and the incarnation that runs it.
 
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use crate::{
 };
 
 /// The longest that a call waits for a command, and that a command other than a service runs.
-pub const MAX_SECONDS: u64 = 24 * 60 * 60;
+pub const MAX_COMMAND_SECONDS: u64 = 24 * 60 * 60;
 /// The pause between reads of a flood of output, of which only the end is kept anyway.
 const FLOOD_PAUSE: Duration = Duration::from_millis(100);
 /// The most output of a successful command that a workflow's later steps get whole.
@@ -34,12 +36,13 @@ pub struct ReadOptions<'a> {
 }
 
 /// What a command has printed so far, with a line about its state.
-pub struct Progress {
+pub struct CommandProgress {
     pub output: Output,
     pub has_ended: bool,
 }
 
-pub async fn read(tools: &Tools, effect: &Effect, options: ReadOptions<'_>, live: LiveOutput<'_>) -> Progress {
+/// Waits until the command ends or the timeout passes, and returns what it has printed. `live` gets that as it comes.
+pub async fn read(tools: &Tools, effect: &Effect, options: ReadOptions<'_>, live: LiveOutput<'_>) -> CommandProgress {
     let mut received = CommandOutput::new(&tools.masker);
     let following = follow(tools, effect, &mut received, options.from as u64, live);
     let ended = tokio::time::timeout(options.timeout.unwrap_or(Duration::MAX), following).await.ok();
@@ -67,7 +70,7 @@ pub async fn read(tools: &Tools, effect: &Effect, options: ReadOptions<'_>, live
     } else {
         Output::bounded(status.outcome, text, &*tools.blobs).await
     };
-    Progress { output, has_ended }
+    CommandProgress { output, has_ended }
 }
 
 /// Adds the command's output to `received` until the command ends, and says how it ended.

@@ -40,7 +40,7 @@ impl<'a> CommandOutput<'a> {
         self.offset() >= MAX_HEAD as u64 || self.dropped > 0
     }
 
-    /// Gives the text that these bytes add.
+    /// Adds bytes, and returns the masked text that they add. `last` says that no more follow.
     pub fn push(&mut self, bytes: &[u8], last: bool) -> String {
         let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
         let _ = self.decoder.decode_to_string(bytes, &mut text, last);
@@ -60,7 +60,7 @@ impl<'a> CommandOutput<'a> {
         text
     }
 
-    /// The executor did not keep the next `bytes`.
+    /// Records a gap: the executor did not keep the next `bytes`.
     pub fn skip(&mut self, bytes: u64) {
         self.dropped += bytes + self.tail.len() as u64;
         self.tail.clear();
@@ -87,6 +87,7 @@ enum Escape {
 }
 
 impl Escape {
+    /// Moves on by one character, and says whether that is text to keep.
     fn passes(&mut self, letter: char) -> bool {
         let passes = letter == '\n' || (*self == Self::None && letter != '\x1b');
         *self = match (*self, letter) {

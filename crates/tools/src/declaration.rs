@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 /// The argument that chooses the variant, in a tool whose arguments are an enum.
 const TAG: &str = "action";
 
+/// A tool's name, description and schema, as a model request lists them.
 #[derive(Clone, Debug)]
 pub struct Declaration {
     pub name: &'static str,

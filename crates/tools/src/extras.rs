@@ -8,6 +8,7 @@ use drover_exec::Executor;
 use drover_mcp::Server;
 use drover_protocol::{CommandDetached, Skill};
 
+/// The MCP servers, hooks, skills and background commands of one session, and the limits on its tools.
 pub struct Extras {
     pub servers: Vec<Arc<Server>>,
     pub hooks: SessionHooks,
@@ -34,6 +35,7 @@ pub struct SessionHooks {
     pub agent_type: Option<String>,
 }
 
+/// Reads the skills that a session can use.
 #[async_trait]
 pub trait Skills: Send + Sync {
     /// Reads one file of a skill, from the source that listed the skill. The error is for the model.

@@ -19,6 +19,7 @@ pub enum FileAccess {
 }
 
 impl FileAccess {
+    /// Resolves the path, and returns the action on it for the policy to judge.
     pub async fn intent(self, tools: &Tools, path: &str) -> Fallible<Intent> {
         let file = tools.stat(path).await?;
         Ok(Intent { actions: vec![self.action(&file)], file: Some(file) })
@@ -33,7 +34,7 @@ impl FileAccess {
             return Err(Output::denied(&judged));
         }
         // The hash of a write covers the content too, and is compared once the change is worked out.
-        let has_moved = self == Self::Read && permit.expects_other_than(&path_hash(&file));
+        let has_moved = self == Self::Read && permit.was_shown_other_than(&path_hash(&file));
         if has_moved || (judged.verdict == Verdict::Ask && !permit.approved) {
             return Err(Output::error(format!("{path} no longer leads where it was allowed to.")));
         }
@@ -51,7 +52,7 @@ impl FileAccess {
 /// The question for a tool that only reads a path. `verb` begins its title.
 pub fn ask_to_read(tools: &Tools, verb: &str, file: &Stat) -> Question {
     let title = format!("{verb} {}", tools.short_path(&file.path));
-    Question::approval(title, tools.full_path(&file.path)).expecting(path_hash(file))
+    Question::approval(title, tools.full_path(&file.path)).with_expected_hash(path_hash(file))
 }
 
 /// The hash for an approval that covers a path, whatever it holds.
@@ -60,7 +61,7 @@ pub fn path_hash(file: &Stat) -> String {
 }
 
 /// The error for a path that does not exist.
-pub fn missing(tools: &Tools, path: &str) -> Output {
+pub fn missing_path_error(tools: &Tools, path: &str) -> Output {
     let start = if path.starts_with(['/', '~']) { String::new() } else { format!(" in {}", tools.cwd.display()) };
     Output::error(format!("{path} does not exist{start}. Use glob to find a file."))
 }

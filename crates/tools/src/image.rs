@@ -1,6 +1,6 @@
 //! Images that a model can see.
 
-use crate::output::{Blobs, Fallible, Output, attach};
+use crate::output::{Blobs, Fallible, Output, store_attachment};
 
 /// The most bytes of an image. Providers take 5 MB at most, and some count that after base 64.
 pub const MAX_IMAGE: usize = 3_750_000;
@@ -22,7 +22,7 @@ pub async fn image_output(blobs: &dyn Blobs, name: &str, media_type: &str, size:
         let why = format!("{name} is an image of {size} bytes, and the limit is {MAX_IMAGE}. Read a smaller copy.");
         return Err(Output::error(why));
     }
-    let image = attach(blobs, media_type, bytes).await;
+    let image = store_attachment(blobs, media_type, bytes).await;
     let image = image.map_err(|error| Output::error(format!("The image could not be kept: {error}")))?;
     Ok(Output { attachments: vec![image], ..Output::ok(format!("{name} is an image ({media_type}, {size} bytes).")) })
 }

@@ -51,13 +51,13 @@ pub async fn gather(
         text: String::new(),
         warnings: Vec::new(),
     };
-    gatherer.folder(server.home, None).await;
+    gatherer.add_folder(server.home, None).await;
     gatherer.executor = executor;
     gatherer.user_home = Some(&*policy_context.user_home);
     let root = facts.root.as_deref().unwrap_or(&facts.folder);
     let folders: Vec<_> = facts.folder.ancestors().take_while(|folder| folder.starts_with(root)).collect();
     for folder in folders.into_iter().rev() {
-        gatherer.folder(folder, Some(root)).await;
+        gatherer.add_folder(folder, Some(root)).await;
     }
     gatherer.warnings.truncate(MAX_WARNINGS);
     (gatherer.text.trim_end().to_owned(), gatherer.warnings)
@@ -74,12 +74,12 @@ struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     /// Adds a folder's instructions. With `within`, no file outside that folder is read.
-    async fn folder(&mut self, folder: &Path, within: Option<&Path>) {
+    async fn add_folder(&mut self, folder: &Path, within: Option<&Path>) {
         // A folder that may be entered but not listed can still hold the usual spellings.
         let named = self.executor.named(folder, &NAMES.map(str::to_owned)).await;
         for path in named.unwrap_or_else(|_| NAMES.map(|name| folder.join(name)).into()) {
             if let Some(file) = self.find(&path).await {
-                return self.file(&path, file, within, 0).await;
+                return self.add_file(&path, file, within, 0).await;
             }
         }
     }
@@ -88,7 +88,7 @@ impl Gatherer<'_> {
         self.executor.stat(path).await.ok().filter(|found| found.kind == Kind::File)
     }
 
-    async fn file(&mut self, path: &Path, file: Stat, within: Option<&Path>, depth: usize) {
+    async fn add_file(&mut self, path: &Path, file: Stat, within: Option<&Path>, depth: usize) {
         if self.seen.contains(&file.path) {
             return;
         }
@@ -113,7 +113,7 @@ impl Gatherer<'_> {
                 _ => folder.join(&import),
             };
             match self.find(&path).await {
-                Some(file) => Box::pin(self.file(&path, file, within, depth + 1)).await,
+                Some(file) => Box::pin(self.add_file(&path, file, within, depth + 1)).await,
                 None if is_path(&import) => {
                     self.warnings.push(format!(
                         "@{import} is left out of the instructions: there is no file {}",
@@ -146,7 +146,7 @@ impl Gatherer<'_> {
             return Err(format!("they have reached {} KiB or {MAX_FILES} files", MAX_TOTAL >> 10));
         }
         let slice = self.executor.read(path, 0, room).await.map_err(|error| error.to_string())?;
-        let mut text = Text::decode(&slice.bytes).ok_or("it is not text")?.plain();
+        let mut text = Text::decode(&slice.bytes).ok_or("it is not text")?.with_unix_line_ends();
         if slice.more {
             self.warnings.push(format!("only the first {room} bytes of {} fit in the instructions", path.display()));
             text.truncate(text.rfind(char::is_whitespace).unwrap_or(0));

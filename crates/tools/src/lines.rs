@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::output::{MAX_LINE, count};
+use crate::output::{MAX_LINE, count_with_noun};
 
 const MAX_LINES: usize = 2000;
 const MAX_BYTES: usize = 40 << 10;
@@ -39,7 +39,11 @@ impl LineRange {
         }
         match last {
             _ if total == 0 => Ok("[It is empty.]\n".to_owned()),
-            0 => Err(format!("Offset {} is past the end: there are only {}.\n", self.first, count(total, "line"))),
+            0 => Err(format!(
+                "Offset {} is past the end: there are only {}.\n",
+                self.first,
+                count_with_noun(total, "line")
+            )),
             _ if last == total => Ok(shown),
             _ => Ok(format!("{shown}[Lines {}-{last} of {total}. Go on with offset {}.]\n", self.first, last + 1)),
         }

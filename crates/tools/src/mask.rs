@@ -19,7 +19,7 @@ impl Masker {
         Self { finder: if secrets.is_empty() { None } else { build() }, secrets }
     }
 
-    pub(crate) fn finds(&self, text: &str) -> bool {
+    pub(crate) fn finds_secret(&self, text: &str) -> bool {
         self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
     }
 
@@ -111,7 +111,7 @@ mod tests {
             let mut stream = masker.stream();
             let streamed = pieces.iter().map(|piece| stream.push(piece)).collect::<String>() + &stream.finish("");
             assert_eq!(streamed, masker.mask(&pieces.concat()), "{secrets:?} in {pieces:?}");
-            assert!(!masker.finds(&streamed), "{secrets:?} in {streamed}");
+            assert!(!masker.finds_secret(&streamed), "{secrets:?} in {streamed}");
         }
     }
 

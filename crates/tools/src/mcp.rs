@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     image::{MAX_IMAGE, image_type},
-    output::{Fallible, Output, attach},
+    output::{Fallible, Output, store_attachment},
     tools::Tools,
 };
 
@@ -74,7 +74,7 @@ async fn render_block(tools: &Tools, block: &Value, images: &mut Vec<Attachment>
         && bytes.len() <= MAX_IMAGE
         && images.len() < MAX_IMAGES
     {
-        return match attach(&*tools.blobs, media_type, bytes).await {
+        return match store_attachment(&*tools.blobs, media_type, bytes).await {
             Ok(image) => {
                 images.push(image);
                 "[An image.]".to_owned()

@@ -1,4 +1,6 @@
 //! Telling the model and the person what the executor has seen commands do: files that it has put back, and losses.
+//!
+//! A *guarded* file decides what git or Drover will run, so the executor reverts a sandboxed command's changes to it.
 
 use drover_exec::{Executor, GuardOutcome, Reverted};
 use drover_protocol::SessionId;

@@ -1,4 +1,4 @@
-//! How an effect ended, in words for the model.
+//! How a command or a write ended in the executor, in words for the model.
 
 use drover_exec::{Error, Outcome};
 use drover_protocol::ToolOutcome;

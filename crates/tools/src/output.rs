@@ -8,7 +8,7 @@ use drover_protocol::{Attachment, BlobId, FileVersion, ToolOutcome};
 
 use crate::mask::Masker;
 
-/// What the model sees of a long output. The end matters more: that is where errors and totals are.
+/// How many bytes of a long output's start and end the model sees. The end matters more: errors and totals are there.
 const SHOWN_HEAD: usize = 6 << 10;
 const SHOWN_TAIL: usize = 10 << 10;
 /// The most of one line that `read` shows.
@@ -23,7 +23,8 @@ pub trait Blobs: Send + Sync {
     async fn get(&self, id: &BlobId) -> Result<Option<Vec<u8>>, String>;
 }
 
-/// Takes a command's output as it comes, masked, with the byte offset of each piece. A flood leaves gaps.
+/// A callback that shows a running command's output. It gets each piece, masked, with its byte offset. Very fast output
+/// leaves gaps.
 pub type LiveOutput<'a> = &'a (dyn Fn(u64, &str) + Sync);
 
 /// What a call gives back.
@@ -38,7 +39,7 @@ pub struct Output {
     pub file: Option<FileVersion>,
 }
 
-/// The result of one step of a call. The error is the call's output, so that `?` can end the call early.
+/// The result of one stage of a call. The error is the call's output, so that `?` can end the call early.
 pub type Fallible<T = Output> = Result<T, Output>;
 
 impl Output {
@@ -74,10 +75,10 @@ impl Output {
         let head = head.rfind('\n').filter(|end| head.len() - end < MAX_LINE).map_or(head, |end| &head[..=end]);
         let tail = &text[text.ceil_char_boundary(text.len() - SHOWN_TAIL)..];
         let tail = tail.find('\n').filter(|end| *end < MAX_LINE).map_or(tail, |end| &tail[end + 1..]);
-        let stored = attach(blobs, "text/plain; charset=utf-8", text.clone().into_bytes()).await;
+        let stored = store_attachment(blobs, "text/plain; charset=utf-8", text.clone().into_bytes()).await;
         let rest = match &stored {
             Ok(whole) => {
-                let next = rows(head).count() + usize::from(head.ends_with('\n'));
+                let next = wrapped_lines(head).count() + usize::from(head.ends_with('\n'));
                 format!("To see them, read {OUTPUT_SCHEME}{} with offset {next}.", whole.blob)
             }
             Err(error) => format!("They could not be kept: {error}"),
@@ -97,13 +98,13 @@ impl From<drover_exec::Error> for Output {
 }
 
 /// Stores bytes as a blob of the session.
-pub async fn attach(blobs: &dyn Blobs, media_type: &str, bytes: Vec<u8>) -> Result<Attachment, String> {
+pub async fn store_attachment(blobs: &dyn Blobs, media_type: &str, bytes: Vec<u8>) -> Result<Attachment, String> {
     let size = bytes.len() as u64;
     Ok(Attachment { blob: blobs.put(media_type, bytes).await?, media_type: media_type.to_owned(), size })
 }
 
 /// The lines of a kept output, with long ones wrapped, so that `read` can reach every byte.
-pub fn rows(text: &str) -> impl Iterator<Item = &str> {
+pub fn wrapped_lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| {
         let mut rest = Some(line);
         std::iter::from_fn(move || {
@@ -120,6 +121,6 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 }
 
 /// A number with its noun, such as `1 line` or `2 lines`.
-pub fn count(number: usize, noun: &str) -> String {
+pub fn count_with_noun(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

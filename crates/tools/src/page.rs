@@ -23,16 +23,16 @@ pub fn markdown(html: &str) -> Result<(String, bool), String> {
         )
         .build();
     let tree = converter.html_to_tree(&html[..end.unwrap_or(html.len())]).map_err(|error| error.to_string())?;
-    if !is_within(tree.root(), MAX_DEPTH) {
+    if !fits_depth(tree.root(), MAX_DEPTH) {
         return Err("its elements are nested too deeply".to_owned());
     }
     Ok((converter.convert(&tree).map_err(|error| error.to_string())?, end.is_some()))
 }
 
-fn is_within(node: Node, depth: usize) -> bool {
+fn fits_depth(node: Node, depth: usize) -> bool {
     let levels = if matches!(node.tag_name(), Some("li" | "blockquote")) { INDENT_DEPTH } else { 1 };
     depth > levels
-        && std::iter::successors(node.first_child(), Node::next_sibling).all(|child| is_within(child, depth - levels))
+        && std::iter::successors(node.first_child(), Node::next_sibling).all(|child| fits_depth(child, depth - levels))
 }
 
 /// Writes one element of a table. The converter's own tables pad every cell to the widest, which

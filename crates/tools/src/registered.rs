@@ -18,7 +18,7 @@ use crate::{
 type Parsed = Result<Arc<dyn ToolCall>, String>;
 
 /// One entry of the registry.
-pub(crate) struct Registered {
+pub(crate) struct RegisteredTool {
     pub declaration: Declaration,
     pub read_only: bool,
     pub target: Target,
@@ -27,8 +27,8 @@ pub(crate) struct Registered {
     pub parse_internal: fn(&Value) -> Option<Parsed>,
 }
 
-pub(crate) fn register<T: Tool>() -> Registered {
-    Registered {
+pub(crate) fn register<T: Tool>() -> RegisteredTool {
+    RegisteredTool {
         declaration: Declaration::of::<T::Args>(T::NAME, T::DESCRIPTION, T::TARGET.takes_environment()),
         read_only: T::READ_ONLY,
         target: T::TARGET,

@@ -5,16 +5,16 @@ use std::sync::LazyLock;
 use crate::{
     builtin,
     declaration::Declaration,
-    registered::Registered,
+    registered::RegisteredTool,
     tool::{Target, TurnFacts},
 };
 
 /// The start of the name of each MCP server's tool.
 pub(crate) const MCP_PREFIX: &str = "mcp__";
 
-static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(builtin::all);
+static TOOLS: LazyLock<Vec<RegisteredTool>> = LazyLock::new(builtin::all);
 
-pub(crate) fn find(name: &str) -> Option<&'static Registered> {
+pub(crate) fn find(name: &str) -> Option<&'static RegisteredTool> {
     TOOLS.iter().find(|tool| tool.declaration.name == name)
 }
 

@@ -20,6 +20,7 @@ pub struct Replace {
     pub all: bool,
 }
 
+/// The replacements that a [`Replace`] comes to.
 pub struct Edited {
     pub replacements: Vec<Replacement>,
     /// Where each match began, before the edit.
@@ -32,15 +33,17 @@ impl Replace {
     pub fn apply(&self, text: &Text, masker: &Masker, limit: usize) -> Result<Edited, String> {
         let old = self.old.replace("\r\n", "\n");
         let new = self.new.replace("\r\n", "\n");
-        let flat = Flat::new(text);
-        let Some(first) = flat.text.find(&old) else { return Err(hint(&masker.mask(&text.plain()), &old, &new)) };
-        let mut starts: Vec<_> = flat.text.match_indices(&old).map(|(start, _)| start).collect();
+        let normalized = Normalized::new(text);
+        let Some(first) = normalized.text.find(&old) else {
+            return Err(explain_no_match(&masker.mask(&text.with_unix_line_ends()), &old, &new));
+        };
+        let mut starts: Vec<_> = normalized.text.match_indices(&old).map(|(start, _)| start).collect();
         if !self.all && starts.len() == 1 {
             // A second match may overlap the first.
-            let next = flat.text.ceil_char_boundary(first + 1);
-            starts.extend(flat.text[next..].find(&old).map(|distance| next + distance));
+            let next = normalized.text.ceil_char_boundary(first + 1);
+            starts.extend(normalized.text[next..].find(&old).map(|distance| next + distance));
         }
-        let lines: Vec<_> = starts.iter().map(|&start| flat.line_of(start) + 1).collect();
+        let lines: Vec<_> = starts.iter().map(|&start| normalized.line_of(start) + 1).collect();
         if !self.all && starts.len() > 1 {
             return Err(format!(
                 "`old` matches {} times, at {}. Add lines around it to pick one, or set `all` to true.",
@@ -51,20 +54,21 @@ impl Replace {
         let mut replacements = Vec::new();
         let mut added = 0;
         for start in starts {
-            let line_end = flat.ends.get(flat.line_of(start)).map_or(text.form.line_end, |end| end.kind);
+            let line_end = normalized.ends.get(normalized.line_of(start)).map_or(text.form.line_end, |end| end.kind);
             let new = new.replace('\n', line_end);
             added += new.len();
             if added > limit {
                 return Err(format!("The file would grow past {} MiB.", limit >> 20));
             }
-            replacements.push(Replacement { range: flat.original(start)..flat.original(start + old.len()), new });
+            replacements
+                .push(Replacement { range: normalized.original(start)..normalized.original(start + old.len()), new });
         }
         Ok(Edited { replacements, lines })
     }
 }
 
 /// A body with `\n` for every line end, and the way back to it.
-struct Flat {
+struct Normalized {
     text: String,
     ends: Vec<LineEnd>,
 }
@@ -76,22 +80,22 @@ struct LineEnd {
     dropped: usize,
 }
 
-impl Flat {
+impl Normalized {
     fn new(text: &Text) -> Self {
-        let mut flat = Self { text: String::new(), ends: Vec::new() };
+        let mut normalized = Self { text: String::new(), ends: Vec::new() };
         let mut dropped = 0;
         let (separator, kinds) =
             if text.form.line_end == "\r" { ('\r', &["\r"][..]) } else { ('\n', &["\r\n", "\n"][..]) };
         for line in text.body.split_inclusive(separator) {
             let kind = kinds.iter().copied().find(|kind| line.ends_with(kind));
-            flat.text.push_str(&line[..line.len() - kind.map_or(0, str::len)]);
+            normalized.text.push_str(&line[..line.len() - kind.map_or(0, str::len)]);
             if let Some(kind) = kind {
                 dropped += kind.len() - 1;
-                flat.ends.push(LineEnd { at: flat.text.len(), kind, dropped });
-                flat.text.push('\n');
+                normalized.ends.push(LineEnd { at: normalized.text.len(), kind, dropped });
+                normalized.text.push('\n');
             }
         }
-        flat
+        normalized
     }
 
     /// The line, from 0, that holds this offset.
@@ -114,7 +118,8 @@ pub fn list_lines(lines: &[usize]) -> String {
     format!("line{plural} {}{more}", listed.join(", "))
 }
 
-fn hint(text: &str, old: &str, new: &str) -> String {
+/// The error for an `old` that is not in the file, with the likeliest cause.
+fn explain_no_match(text: &str, old: &str, new: &str) -> String {
     let numbered = |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok());
     let advice = if old.contains(MASK) {
         format!("{MASK} stands for a hidden value; match the text beside it instead.")
@@ -125,7 +130,7 @@ fn hint(text: &str, old: &str, new: &str) -> String {
     } else {
         let done = !new.trim().is_empty() && !old.contains(new) && text.contains(new);
         let done = if done { "`new` is, so the edit may have been made already. " } else { "" };
-        match closest(text, old) {
+        match closest_line(text, old) {
             Some(line) => format!("{done}The closest text is now:\n{}", quote(text, line, old)),
             None => format!("{done}Read the file again: it may have changed."),
         }
@@ -145,7 +150,7 @@ fn find_ignoring_spaces(text: &str, old: &str) -> Option<usize> {
 }
 
 /// The line, from 0, where `old` would begin if its longest line stood on the line most like it.
-fn closest(text: &str, old: &str) -> Option<usize> {
+fn closest_line(text: &str, old: &str) -> Option<usize> {
     let (place, anchor) = old.lines().map(str::trim).enumerate().max_by_key(|(_, line)| line.len())?;
     let anchor = shorten(anchor, MAX_COMPARED_BYTES);
     let likeness = |line: &str| strsim::sorensen_dice(&shorten(line.trim(), MAX_COMPARED_BYTES), &anchor);

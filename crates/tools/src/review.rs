@@ -37,12 +37,12 @@ impl Tools {
     pub async fn review(&self, id: &CallId, call: &Call, approved: bool) -> Reviewed {
         let intent = match call.tool.actions(self).await {
             Ok(intent) => intent,
-            Err(failure) => return self.refuse(failure),
+            Err(failure) => return self.review_of_failure(failure),
         };
         let actions = intent.actions.clone();
         let (judged, hooks) = self.judge_with_hooks(id, call.name(), &call.arguments(), actions, approved).await;
         let review = if judged.verdict == Verdict::Deny {
-            Review::Finish(self.sanitize(Output::denied(&judged)))
+            Review::Finish(self.mask_and_shorten(Output::denied(&judged)))
         } else if call.tool.needs_person(approved) || (judged.verdict == Verdict::Ask && !approved) {
             self.ask_about(call, intent, judged.rules, &hooks).await
         } else {
@@ -55,14 +55,18 @@ impl Tools {
         let question = match call.tool.question(self, intent).await {
             Ok(Some(question)) => question,
             Ok(None) => Question::approval(format!("Call {}", call.name()), format!("{:#}", call.arguments())),
-            Err(failure) => return Review::Finish(self.sanitize(failure)),
+            Err(failure) => return Review::Finish(self.mask_and_shorten(failure)),
         };
-        self.ask(question, rules, hooks)
+        self.review_that_asks(question, rules, hooks)
     }
 
     /// The review of a call that fails before the policy sees it.
-    pub(crate) fn refuse(&self, failure: Output) -> Reviewed {
-        Reviewed { review: Review::Finish(self.sanitize(failure)), findings: Vec::new(), hooks: HookResults::default() }
+    pub(crate) fn review_of_failure(&self, failure: Output) -> Reviewed {
+        Reviewed {
+            review: Review::Finish(self.mask_and_shorten(failure)),
+            findings: Vec::new(),
+            hooks: HookResults::default(),
+        }
     }
 
     /// Adds the hooks' objections to the policy's judgement. Hooks are not run on a call that is approved or denied.
@@ -78,7 +82,7 @@ impl Tools {
         if approved || judged.verdict == Verdict::Deny {
             return (judged, HookResults::default());
         }
-        let hooks = self.before_tool(id, tool, input).await;
+        let hooks = self.run_pre_tool_hooks(id, tool, input).await;
         for Objection { verdict, reason } in hooks.objections() {
             judged.findings.push(Finding { action: format!("tool {tool}"), verdict, reason, rule: None });
             judged.verdict = judged.verdict.max(verdict);
@@ -89,7 +93,7 @@ impl Tools {
     }
 
     /// Completes a question with the hooks' objections, and with the `rules` that would allow such calls from now on.
-    pub(crate) fn ask(&self, mut question: Question, rules: Vec<Rule>, hooks: &HookResults) -> Review {
+    pub(crate) fn review_that_asks(&self, mut question: Question, rules: Vec<Rule>, hooks: &HookResults) -> Review {
         let request = &mut question.request;
         request.rules = rules;
         for objection in hooks.objections() {

@@ -19,17 +19,17 @@ use crate::{
 impl Tools {
     /// Runs the call, or resumes the run that its effect already had. Dropping the future only stops the waiting.
     pub async fn run(&self, call: &Call, run: &Run<'_>) -> RunResult {
-        let sanitize = |output: Output| {
+        let mask_and_shorten = |output: Output| {
             if call.is_internal {
                 // No model reads it, and the tool has bounded it.
                 Output { text: self.mask(&output.text), ..output }
             } else {
-                self.sanitize(output)
+                self.mask_and_shorten(output)
             }
         };
         match call.tool.run(self, run).await {
-            Ok(RunResult::Output(output)) | Err(output) => RunResult::Output(sanitize(output)),
-            Ok(RunResult::Job(output, change)) => RunResult::Job(sanitize(output), change),
+            Ok(RunResult::Output(output)) | Err(output) => RunResult::Output(mask_and_shorten(output)),
+            Ok(RunResult::Job(output, change)) => RunResult::Job(mask_and_shorten(output), change),
             Ok(result @ (RunResult::Question(_) | RunResult::Work(_))) => result,
         }
     }
@@ -38,7 +38,7 @@ impl Tools {
     pub async fn after_call(&self, id: &CallId, call: &Call, output: Output) -> (Output, Vec<String>) {
         match call.job().and_then(|job| self.extras.job(job)) {
             Some(job) => self.after_job(id, &job.command, output).await,
-            None => self.after_tool(id, call.name(), &call.arguments(), output).await,
+            None => self.run_post_tool_hooks(id, call.name(), &call.arguments(), output).await,
         }
     }
 
@@ -46,13 +46,13 @@ impl Tools {
     pub async fn cancel(&self, effect: &Effect) -> Output {
         match self.executor.cancel(effect).await {
             Ok(()) => self.result_of(effect).await,
-            Err(error) => self.sanitize(executor_failure(error)),
+            Err(error) => self.mask_and_shorten(executor_failure(error)),
         }
     }
 
     /// Waits for an effect to end, and gives its output.
     pub async fn result_of(&self, effect: &Effect) -> Output {
-        self.sanitize(command::read(self, effect, ReadOptions::default(), &|_, _| {}).await.output)
+        self.mask_and_shorten(command::read(self, effect, ReadOptions::default(), &|_, _| {}).await.output)
     }
 
     /// Whether the call goes to an MCP server's tool that does not say that it only reads.
@@ -63,7 +63,7 @@ impl Tools {
 
     /// The output of an MCP call that has ended with this result.
     pub async fn mcp_output(&self, result: Result<Value, Failure>) -> Output {
-        self.sanitize(mcp::output(self, result).await)
+        self.mask_and_shorten(mcp::output(self, result).await)
     }
 
     /// The instructions of a skill that the user has named. The error says why they cannot be read.

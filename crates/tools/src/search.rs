@@ -6,8 +6,8 @@ use drover_exec::{Kind, Search, Stat};
 use drover_protocol::{Mode, ToolOutcome};
 
 use crate::{
-    file_access::missing,
-    output::{Fallible, Output, count, shorten},
+    file_access::missing_path_error,
+    output::{Fallible, Output, count_with_noun, shorten},
     tools::Tools,
 };
 
@@ -19,12 +19,12 @@ const MAX_LINE: usize = 300;
 /// root.
 pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, regex: Option<&str>) -> Fallible {
     if root.kind == Kind::Missing {
-        return Err(missing(tools, path));
+        return Err(missing_path_error(tools, path));
     }
     let mut private = if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.policy_context.private() };
     private.retain(|path| *path != root.path);
     let search = Search {
-        glob: glob.filter(|glob| !glob.is_empty()).map(|glob| below(&root.path, glob)).transpose()?,
+        glob: glob.filter(|glob| !glob.is_empty()).map(|glob| relative_pattern(&root.path, glob)).transpose()?,
         regex: regex.map(str::to_owned),
         limit: if regex.is_some() { MAX_LINES } else { MAX_FILES },
         private,
@@ -48,13 +48,13 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
         text += "[No matches. Ignored files are searched only if `path` names them.]\n";
     }
     if found.unreadable > 0 {
-        let _ = writeln!(text, "[{} could not be read.]", count(found.unreadable, "path"));
+        let _ = writeln!(text, "[{} could not be read.]", count_with_noun(found.unreadable, "path"));
     }
     Ok(tools.masked_output(ToolOutcome::Ok, &text).await)
 }
 
 /// Makes a pattern relative to the root. The policy judged only the root, so a pattern may not lead out of it.
-fn below(root: &Path, glob: &str) -> Fallible<String> {
+fn relative_pattern(root: &Path, glob: &str) -> Fallible<String> {
     match Path::new(glob).strip_prefix(root) {
         Ok(rest) => Ok(format!("./{}", rest.display())),
         Err(_) if glob.starts_with('/') || glob.starts_with("~/") || glob.starts_with("../") => {

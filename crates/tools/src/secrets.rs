@@ -8,9 +8,9 @@ use crate::{
 };
 
 /// The shortest key that is masked. Local servers take keys such as `none`, and masking those would garble text.
-const MIN_KEY: usize = 8;
+const MIN_KEY_BYTES: usize = 8;
 /// The shortest secret answer or password that is masked.
-const MIN_ANSWER: usize = 4;
+const MIN_ANSWER_BYTES: usize = 4;
 /// Up to this length a value of nothing but lower-case letters, such as `postgres`, is taken for an ordinary word.
 const MAX_WORD: usize = 8;
 /// The shortest number that is taken for a secret. A shorter one turns up in too much unrelated text.
@@ -71,7 +71,7 @@ impl Secrets {
         let mut variables = variables.unwrap_or_default();
         let names = self.key_variables.iter().map(String::as_str).chain(["DROVER_TOKEN"]);
         let keys: Vec<_> = names.filter_map(|name| variables.remove(name)).chain(self.keys.iter().cloned()).collect();
-        let mut secrets: Vec<_> = keys.iter().flat_map(|key| spellings(key, MIN_KEY)).collect();
+        let mut secrets: Vec<_> = keys.iter().flat_map(|key| texts_to_mask(key, MIN_KEY_BYTES)).collect();
         variables.retain(|_, value| !secrets.iter().any(|key| value.contains(key)));
         // The shell trusts these over the folder that it is started in.
         variables.retain(|name, _| !matches!(name.as_str(), "PWD" | "OLDPWD"));
@@ -84,12 +84,12 @@ impl Secrets {
             }
             let passes = is_named || self.are_variables_chosen;
             if passes {
-                secrets.extend(spellings(value, MIN_ANSWER));
+                secrets.extend(texts_to_mask(value, MIN_ANSWER_BYTES));
             } else if !is_ordinary(value) {
-                secrets.extend(spellings(value, MIN_KEY));
+                secrets.extend(texts_to_mask(value, MIN_KEY_BYTES));
             }
             let password = password_in(value).filter(|password| !is_ordinary(password));
-            secrets.extend(password.iter().flat_map(|password| spellings(password, MIN_ANSWER)));
+            secrets.extend(password.iter().flat_map(|password| texts_to_mask(password, MIN_ANSWER_BYTES)));
             if !passes && !self.answers.contains_key(name) {
                 withheld.push(name.clone());
             }
@@ -104,7 +104,7 @@ impl Secrets {
             variables.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
         }
         let others = self.others_answers.iter().filter(|answer| !is_ordinary(answer));
-        secrets.extend(self.answers.values().chain(others).flat_map(|answer| spellings(answer, MIN_ANSWER)));
+        secrets.extend(self.answers.values().chain(others).flat_map(|answer| texts_to_mask(answer, MIN_ANSWER_BYTES)));
         variables.extend(self.answers);
         secrets.sort();
         secrets.dedup();
@@ -120,7 +120,7 @@ fn is_ordinary(value: &str) -> bool {
 
 /// The texts to mask for a secret: each of its lines, as it is and as JSON quotes it. Lines are masked one by one,
 /// since output may indent them or change their ends.
-fn spellings(secret: &str, shortest: usize) -> impl Iterator<Item = String> {
+fn texts_to_mask(secret: &str, shortest: usize) -> impl Iterator<Item = String> {
     let lines = secret.lines().map(str::trim).filter(move |line| line.len() >= shortest);
     lines.flat_map(|line| {
         let quoted = serde_json::Value::from(line).to_string();

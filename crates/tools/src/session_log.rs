@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use drover_protocol::Event;
 
+/// Reads a session's log.
 #[async_trait]
 pub trait SessionLog: Send + Sync {
     /// The session's last `message.added` and `tool.finished` events, the latest first.

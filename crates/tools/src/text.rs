@@ -12,15 +12,15 @@ const SAMPLE: usize = 8000;
 pub struct Text {
     /// The text, without a byte order mark but with its own line ends. Bytes that the encoding lacks are U+FFFD.
     pub body: String,
-    pub form: Form,
+    pub form: TextFormat,
 }
 
 /// How a file was saved.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Form {
+pub struct TextFormat {
     encoding: &'static Encoding,
     /// The length of its byte order mark.
-    mark: usize,
+    bom_length: usize,
     /// Its most common line end.
     pub line_end: &'static str,
 }
@@ -34,8 +34,8 @@ pub struct Replacement {
 impl Text {
     /// Decodes a file's bytes. `None` if it is binary.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess_encoding(bytes), 0));
-        let body = encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned();
+        let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess_encoding(bytes), 0));
+        let body = encoding.decode_without_bom_handling(&bytes[bom_length..]).0.into_owned();
         let sample = &body.as_bytes()[..body.len().min(SAMPLE)];
         let controls = sample.iter().filter(|byte| matches!(byte, 0..=6 | 14..=26 | 28..=31)).count();
         if sample.contains(&0) || (encoding != UTF_8 && controls * 20 > sample.len()) {
@@ -46,11 +46,11 @@ impl Text {
             lines if body.matches("\r\n").count() * 2 > lines => "\r\n",
             _ => "\n",
         };
-        Some(Self { body, form: Form { encoding, mark, line_end } })
+        Some(Self { body, form: TextFormat { encoding, bom_length, line_end } })
     }
 
     /// The text as models and people see it: every line ends in `\n`.
-    pub fn plain(&self) -> String {
+    pub fn with_unix_line_ends(&self) -> String {
         self.body.replace(if self.form.line_end == "\r" { "\r" } else { "\r\n" }, "\n")
     }
 
@@ -85,12 +85,12 @@ impl Text {
             let mut copied = 0;
             for Replacement { range, new } in replacements {
                 after.extend(&bytes[copied..position(range.start)]);
-                after.extend(Form { mark: 0, ..form }.encode(new).ok_or_else(lacking)?);
+                after.extend(TextFormat { bom_length: 0, ..form }.encode(new).ok_or_else(lacking)?);
                 copied = position(range.end);
             }
             [&after, &bytes[copied..]].concat()
         };
-        if form.encoding.decode_without_bom_handling(&after[form.mark..]).0 != body {
+        if form.encoding.decode_without_bom_handling(&after[form.bom_length..]).0 != body {
             return Err(format!("In its encoding, {name}, the result would read differently. Convert the file first."));
         }
         Ok(after)
@@ -115,8 +115,8 @@ impl Text {
     }
 }
 
-impl Form {
-    pub const PLAIN: Self = Self { encoding: UTF_8, mark: 0, line_end: "\n" };
+impl TextFormat {
+    pub const UTF8_UNIX: Self = Self { encoding: UTF_8, bom_length: 0, line_end: "\n" };
 
     /// The name of its encoding, unless that is UTF-8.
     pub fn unusual_encoding(self) -> Option<&'static str> {
@@ -125,7 +125,7 @@ impl Form {
 
     /// Encodes a text, and leaves its line ends as they are. `None` if the encoding lacks one of the characters.
     pub fn encode(self, body: &str) -> Option<Vec<u8>> {
-        let text = if self.mark > 0 { format!("\u{feff}{body}") } else { body.to_owned() };
+        let text = if self.bom_length > 0 { format!("\u{feff}{body}") } else { body.to_owned() };
         if self.encoding == UTF_16LE {
             Some(text.encode_utf16().flat_map(u16::to_le_bytes).collect())
         } else if self.encoding == UTF_16BE {
@@ -139,7 +139,7 @@ impl Form {
     /// A function from an offset in the decoded text to the same place in `bytes`. The offsets must not go back.
     fn byte_positions(self, bytes: &[u8]) -> impl FnMut(usize) -> usize {
         let mut decoder = self.encoding.new_decoder_without_bom_handling();
-        let mut read = self.mark;
+        let mut read = self.bom_length;
         let mut decoded = 0;
         move |offset| {
             while decoded < offset && read < bytes.len() {

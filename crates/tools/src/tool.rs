@@ -124,7 +124,7 @@ impl TurnFacts<'_> {
     }
 
     /// Whether the tool is allowed and the agent is the native one. External agents bring their own basic tools.
-    pub(crate) fn allows_native(&self, tool: &str) -> bool {
+    pub(crate) fn allows_for_native_agent(&self, tool: &str) -> bool {
         self.allows(tool) && self.external_agent.is_none()
     }
 }
@@ -143,11 +143,11 @@ impl Intent {
     }
 
     /// A change to Drover's own state, described in words.
-    pub fn manage(description: Option<String>) -> Self {
+    pub fn setup_change(description: Option<String>) -> Self {
         Self::new(description.map(Action::Manage))
     }
 
-    /// The description of an intent that [`Self::manage`] has made.
+    /// The description of an intent that [`Self::setup_change`] has made.
     pub fn description(&self) -> Option<&str> {
         match &self.actions[..] {
             [Action::Manage(description)] => Some(description),

@@ -24,6 +24,11 @@ use crate::{
 /// The most bytes of any output. It also bounds errors that quote what the model wrote.
 const MAX_TEXT: usize = 48 << 10;
 
+/// For [`Tools::authorship`]: the work is expected to change files, so their folder is saved before it begins.
+pub(crate) const MAY_WRITE: bool = true;
+/// For [`Tools::authorship`]: the work is no reason to save a folder that has never been saved.
+pub(crate) const NO_WRITE_EXPECTED: bool = false;
+
 /// What it takes to make [`Tools`].
 pub struct Setup {
     pub executor: Executor,
@@ -104,14 +109,14 @@ impl Tools {
         Notes::take(&self.executor, &self.session, &self.masker).await
     }
 
-    /// Tells the executor that the session waits for a call that the executor does not run, so that changes to the
-    /// files count as the session's. With no turn, it says that the call is over.
+    /// Tells the executor that a call which it does not run has begun in `turn`, so that changes to the files count as
+    /// the session's. With `None`, tells it that the call is over. `key` names the call.
     pub async fn announce(&self, key: &str, turn: Option<u32>) -> Result<(), drover_exec::Error> {
         let activity = turn.map(|turn| Activity {
             session: self.session.to_string(),
             turn,
             cwd: self.cwd.clone(),
-            authorship: self.authorship(true),
+            authorship: self.authorship(MAY_WRITE),
             is_in_background: false,
             approved_paths: Vec::new(),
             is_trusted: false,
@@ -136,7 +141,7 @@ impl Tools {
     }
 
     /// The authorship of a command. `None` if its sandbox keeps it from changing anything in the workspace.
-    pub(crate) fn authorship_in(&self, sandbox: Option<&Sandbox>, may_write: bool) -> Option<Authorship> {
+    pub(crate) fn command_authorship(&self, sandbox: Option<&Sandbox>, may_write: bool) -> Option<Authorship> {
         let policy_context = &self.workspace.policy_context;
         let opens_workspace = |(place, access): (&PathBuf, &Access)| {
             let mut roots = policy_context.workspace.iter().chain(&policy_context.git);
@@ -147,11 +152,11 @@ impl Tools {
 
     /// Finds where a path that the model wrote really leads.
     pub(crate) async fn stat(&self, path: &str) -> Fallible<Stat> {
-        Ok(self.executor.stat(&self.expand(path)).await?)
+        Ok(self.executor.stat(&self.absolute_path(path)).await?)
     }
 
     /// Makes a path absolute, from the working folder or from `~`.
-    pub(crate) fn expand(&self, path: &str) -> PathBuf {
+    pub(crate) fn absolute_path(&self, path: &str) -> PathBuf {
         match Path::new(path).strip_prefix("~") {
             Ok(rest) => self.workspace.policy_context.user_home.join(rest),
             Err(_) => self.cwd.join(path),
@@ -173,7 +178,7 @@ impl Tools {
     }
 
     /// Runs `work` on a blocking thread. Work on megabytes of text would hold up other sessions on an async one.
-    pub(crate) async fn compute<T: Send + 'static>(
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Masker) -> Fallible<T> + Send + 'static,
     ) -> Fallible<T> {
@@ -182,7 +187,7 @@ impl Tools {
     }
 
     /// Masks an output and cuts it to the limit. Every output for a model leaves through here.
-    pub(crate) fn sanitize(&self, output: Output) -> Output {
+    pub(crate) fn mask_and_shorten(&self, output: Output) -> Output {
         Output { text: shorten(&self.mask(&output.text), MAX_TEXT).into_owned(), ..output }
     }
 }

@@ -43,6 +43,7 @@ const SHAPES: [&str; 12] = [
     r"hooks\.slack\.com/services/|discord(app)?\.com/api/webhooks/",
 ];
 
+/// Whether an environment variable holds a secret.
 pub fn is_secret(name: &str, value: &str) -> bool {
     // These are searched for programs, and would make every command fail.
     let is_needed = matches!(name, "PATH" | "HOME" | "PWD" | "OLDPWD") || name.starts_with(GIT_SETTING);

@@ -1,6 +1,9 @@
 //! The calls that the session itself carries out. Their tools only read them and put them to the policy.
 //!
 //! The doc comment of an argument is shown to the model, unless the argument is marked `schemars(skip)`.
+//!
+//! The argument types are here, and not in their tools' files, because [`Work`] holds them and every tool's `run` can
+//! return a `Work`. Moving them would make an import cycle.
 
 use drover_protocol::{Mode, SessionId, Task};
 use schemars::JsonSchema;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Definition, Kind, Step,
     locations::Locations,
-    template::{is_template, variables_used},
+    template::{Syntax, is_template, variables_used},
 };
 
 pub const MAX_FILE_BYTES: usize = 256 << 10;
@@ -20,7 +20,7 @@ const TOOLS: [&str; 11] =
 const INTERPRETERS: [&str; 10] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "python", "node", "perl", "ruby"];
 const MODES: [&str; 5] = ["read-only", "plan", "ask", "auto", "full"];
 /// The keys that only one kind of step takes.
-const OWN_KEYS: [(Kind, &[&str]); 2] = [
+const KEYS_BY_KIND: [(Kind, &[&str]); 2] = [
     (Kind::Prompt, &["agent", "model", "role", "mode", "environment", "cwd", "worktree", "output", "verify", "review"]),
     (Kind::Run, &["env", "network"]),
 ];
@@ -52,7 +52,7 @@ pub fn read(bytes: &[u8], check_call: impl Fn(&str) -> Option<String>) -> Result
         let message = "this line is not UTF-8; save the file as UTF-8".to_owned();
         return Err(vec![Fault { line: index as u64 + 1, column: 1, message }]);
     }
-    let definition: Definition = yaml(&text).map_err(|fault| vec![fault])?;
+    let definition: Definition = parse_yaml(&text).map_err(|fault| vec![fault])?;
     let mut checker = Checker { definition: &definition, faults: Vec::new() };
     checker.check_workflow();
     for (number, step) in definition.steps.iter().enumerate().take(MAX_STEPS) {
@@ -65,7 +65,7 @@ pub fn read(bytes: &[u8], check_call: impl Fn(&str) -> Option<String>) -> Result
     if checker.faults.is_empty() {
         return Ok(definition);
     }
-    let places: Locations = yaml(&text).unwrap_or_default();
+    let places: Locations = parse_yaml(&text).unwrap_or_default();
     let locate = |(path, message): (String, String)| {
         let (line, column) = places.find(&path);
         Fault { line, column, message }
@@ -76,7 +76,7 @@ pub fn read(bytes: &[u8], check_call: impl Fn(&str) -> Option<String>) -> Result
 }
 
 /// Parses YAML, and rewords the parser's errors for people.
-fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true, with_snippet: false })
         .map_err(|error| {
             let (line, column) = error.location().map_or((1, 1), |location| (location.line(), location.column()));
@@ -96,7 +96,7 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
 }
 
 /// Whether the word after these is a program's text, as after `sh -c`.
-fn takes_code(words: &[&str]) -> bool {
+fn next_word_is_code(words: &[&str]) -> bool {
     let interprets = |word: &&str| {
         let program = word.rsplit('/').next().unwrap_or(word);
         let unversioned = program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
@@ -157,7 +157,13 @@ impl<'a> Checker<'a> {
                 self.report(format_args!("inputs.{name}.default"), format_args!("the default {why}"));
             }
         }
-        self.check_templates("result", &json!(result), false, &steps.iter().map(|step| &*step.id).collect(), &[]);
+        self.check_templates(
+            "result",
+            &json!(result),
+            Syntax::Template,
+            &steps.iter().map(|step| &*step.id).collect(),
+            &[],
+        );
     }
 
     fn check_step(&mut self, path: &str, step: &'a Step, earlier: &[Step]) {
@@ -180,7 +186,7 @@ impl<'a> Checker<'a> {
             path,
             "a step has exactly one of prompt, run, tool, approval and workflow",
         );
-        for (owner, keys) in OWN_KEYS.iter().filter(|(owner, _)| step.kinds().all(|kind| kind != *owner)) {
+        for (owner, keys) in KEYS_BY_KIND.iter().filter(|(owner, _)| step.kinds().all(|kind| kind != *owner)) {
             for key in keys.iter().filter(|key| ![Value::Null, json!(false), json!({})].contains(&written[**key])) {
                 self.report(at(key), format_args!("only a step with `{}` takes `{key}`", owner.name()));
             }
@@ -225,7 +231,7 @@ impl<'a> Checker<'a> {
         let at = |key: &str| format!("{path}.{key}");
         for (number, need) in step.needs.iter().enumerate() {
             self.require(
-                self.find(need).is_some(),
+                self.find_step(need).is_some(),
                 at(&format!("needs.{number}")),
                 format_args!("there is no step {need}"),
             );
@@ -249,7 +255,7 @@ impl<'a> Checker<'a> {
 
         let mut locals = Vec::new();
         for key in ["if", "for_each"] {
-            self.check_templates(&at(key), &written[key], true, before, &locals);
+            self.check_templates(&at(key), &written[key], Syntax::Expression, before, &locals);
         }
         if step.for_each.is_some() {
             locals.extend(["item", "index"]);
@@ -277,11 +283,11 @@ impl<'a> Checker<'a> {
                     at(key),
                     "shell text takes no template; give a list of arguments, or pass the value in `env`",
                 ),
-                _ => self.check_templates(&at(key), &written[key], false, before, &locals),
+                _ => self.check_templates(&at(key), &written[key], Syntax::Template, before, &locals),
             }
             let words: Vec<_> = written[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
             for (number, word) in words.iter().enumerate() {
-                if is_template(word) && takes_code(&words[..number]) {
+                if is_template(word) && next_word_is_code(&words[..number]) {
                     let message = "this would be run as code; pass the value as a further argument, or in `env`";
                     self.report(at(&format!("{key}.{number}")), message);
                 }
@@ -289,10 +295,10 @@ impl<'a> Checker<'a> {
             self.require(written[key] != json!([]), at(key), "the command is empty");
         }
         locals.push("this");
-        self.check_templates(&at("until"), &written["until"], true, before, &locals);
+        self.check_templates(&at("until"), &written["until"], Syntax::Expression, before, &locals);
     }
 
-    fn find(&self, id: &str) -> Option<&'a Step> {
+    fn find_step(&self, id: &str) -> Option<&'a Step> {
         self.definition.steps.iter().find(|step| step.id == id)
     }
 
@@ -300,7 +306,7 @@ impl<'a> Checker<'a> {
     /// start of `chain`, if there is one.
     fn find_cycle(&self, step: &'a Step, chain: &mut Vec<&'a str>, seen: &mut BTreeSet<&'a str>) -> Option<String> {
         let mut cycle = None;
-        for need in step.needs.iter().filter_map(|need| self.find(need)) {
+        for need in step.needs.iter().filter_map(|need| self.find_step(need)) {
             chain.push(&need.id);
             if chain[0] == need.id {
                 cycle = cycle.or(Some(chain.join(" → ")));
@@ -312,24 +318,18 @@ impl<'a> Checker<'a> {
         cycle
     }
 
-    /// Checks each text within a value. `before` are the steps that it may use.
-    fn check_templates(
-        &mut self,
-        path: &str,
-        value: &Value,
-        is_expression: bool,
-        before: &BTreeSet<&str>,
-        locals: &[&str],
-    ) {
+    /// Checks each text within a value, as a template or as a bare expression. `before` are the steps whose results it
+    /// may use, and `locals` the further variables, such as `item`.
+    fn check_templates(&mut self, path: &str, value: &Value, syntax: Syntax, before: &BTreeSet<&str>, locals: &[&str]) {
         let inner: Vec<_> = match value {
             Value::Array(items) => items.iter().enumerate().map(|(number, item)| (number.to_string(), item)).collect(),
             Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), field)).collect(),
             _ => Vec::new(),
         };
         for (key, value) in inner {
-            self.check_templates(&format!("{path}.{key}"), value, is_expression, before, locals);
+            self.check_templates(&format!("{path}.{key}"), value, syntax, before, locals);
         }
-        let used = match value.as_str().map(|text| variables_used(text, is_expression)) {
+        let used = match value.as_str().map(|text| variables_used(text, syntax)) {
             None => return,
             Some(Err(why)) => return self.report(path, why),
             Some(Ok(used)) => used,
@@ -341,7 +341,7 @@ impl<'a> Checker<'a> {
                     path,
                     format_args!("there is no input {input}"),
                 ),
-                ["steps", id, ..] if self.find(id).is_none() => {
+                ["steps", id, ..] if self.find_step(id).is_none() => {
                     self.report(path, format_args!("there is no step {id}"))
                 }
                 ["steps", _, field, ..] | ["this" | "previous", field, ..]

@@ -1,4 +1,4 @@
-//! The format. The comments here are the descriptions in its JSON Schema.
+//! The format of a workflow's file. The comments on its types are the descriptions in its JSON Schema.
 
 use std::collections::BTreeMap;
 

@@ -45,20 +45,29 @@ fn sole_expression(text: &str) -> Option<&str> {
     text.trim().strip_prefix("{{")?.strip_suffix("}}").filter(|inner| !inner.contains("{{") && !inner.contains("}}"))
 }
 
-/// The dotted names that a text uses.
-pub(crate) fn variables_used(text: &str, is_expression: bool) -> Result<HashSet<String>, String> {
-    let environment = environment();
-    let names = match is_expression {
-        true => environment
-            .compile_expression(sole_expression(text).unwrap_or(text))
-            .map(|compiled| compiled.undeclared_variables(true)),
-        false => environment.template_from_str(text).map(|compiled| compiled.undeclared_variables(true)),
-    };
-    let is_global = |name: &String| environment.globals().any(|(global, _)| global == name);
-    Ok(names.map_err(explain)?.into_iter().filter(|name| !is_global(name)).collect())
+/// How a text in a workflow is read.
+#[derive(Clone, Copy)]
+pub(crate) enum Syntax {
+    /// One expression, with or without braces around it.
+    Expression,
+    /// Text with expressions in braces.
+    Template,
 }
 
-fn explain(error: minijinja::Error) -> String {
+/// The dotted names that a text uses.
+pub(crate) fn variables_used(text: &str, syntax: Syntax) -> Result<HashSet<String>, String> {
+    let environment = environment();
+    let names = match syntax {
+        Syntax::Expression => environment
+            .compile_expression(sole_expression(text).unwrap_or(text))
+            .map(|compiled| compiled.undeclared_variables(true)),
+        Syntax::Template => environment.template_from_str(text).map(|compiled| compiled.undeclared_variables(true)),
+    };
+    let is_global = |name: &String| environment.globals().any(|(global, _)| global == name);
+    Ok(names.map_err(describe_error)?.into_iter().filter(|name| !is_global(name)).collect())
+}
+
+fn describe_error(error: minijinja::Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }
 
@@ -72,7 +81,7 @@ impl Scope {
         let value = environment
             .compile_expression(sole_expression(expression).unwrap_or(expression))
             .and_then(|compiled| compiled.eval(self.0.clone()));
-        value.map_err(|error| format!("{} in `{expression}`", explain(error)))
+        value.map_err(|error| format!("{} in `{expression}`", describe_error(error)))
     }
 
     /// Whether an expression is true.
@@ -86,31 +95,32 @@ impl Scope {
         if value.is_undefined() {
             return Err(format!("`{expression}` has no value"));
         }
-        let text =
-            bounded(|out| serde_json::to_writer(out, &value).map_err(|_| format!("`{expression}` gives too much")))?;
+        let text = collect_bounded(|out| {
+            serde_json::to_writer(out, &value).map_err(|_| format!("`{expression}` gives too much"))
+        })?;
         serde_json::from_str(&text).map_err(|error| error.to_string())
     }
 
     /// Renders a template.
     pub fn text(&self, template: &str) -> Result<String, String> {
         let environment = environment();
-        let rendered = bounded(|out| {
-            let compiled = environment.template_from_str(template).map_err(explain)?;
-            compiled.render_captured_to(self.0.clone(), out).map(drop).map_err(explain)
+        let rendered = collect_bounded(|out| {
+            let compiled = environment.template_from_str(template).map_err(describe_error)?;
+            compiled.render_captured_to(self.0.clone(), out).map(drop).map_err(describe_error)
         });
         rendered.map_err(|why| format!("{why} in `{:.80}`", template.trim()))
     }
 
     /// Renders each text within a value. A text that is one expression keeps the type of its value.
-    fn fill(&self, value: &Value) -> Result<Value, String> {
+    fn render_value(&self, value: &Value) -> Result<Value, String> {
         Ok(match value {
             Value::String(text) if sole_expression(text).is_some() => self.value(text)?,
             Value::String(text) => self.text(text)?.into(),
-            Value::Array(items) => items.iter().map(|item| self.fill(item)).collect::<Result<_, _>>()?,
+            Value::Array(items) => items.iter().map(|item| self.render_value(item)).collect::<Result<_, _>>()?,
             Value::Object(fields) => Value::Object(
                 fields
                     .iter()
-                    .map(|(name, field)| Ok((name.clone(), self.fill(field)?)))
+                    .map(|(name, field)| Ok((name.clone(), self.render_value(field)?)))
                     .collect::<Result<_, String>>()?,
             ),
             other => other.clone(),
@@ -118,7 +128,7 @@ impl Scope {
     }
 
     /// The shell text of a command. The words of a list are rendered, and then quoted.
-    fn script(&self, script: &Script) -> Result<String, String> {
+    fn render_script(&self, script: &Script) -> Result<String, String> {
         let words = match script {
             Script::Text(text) => return Ok(text.clone()),
             Script::Words(words) => words.iter().map(|word| self.text(word)).collect::<Result<Vec<_>, _>>()?,
@@ -134,8 +144,8 @@ impl Scope {
                 text.as_deref().map(|text| self.text(text)).transpose()?.filter(|text| !text.trim().is_empty()),
             )
         };
-        let script = |script: &Option<Script>| script.as_ref().map(|script| self.script(script)).transpose();
-        let with = || self.fill(&step.with.clone().into());
+        let script = |script: &Option<Script>| script.as_ref().map(|script| self.render_script(script)).transpose();
+        let with = || self.render_value(&step.with.clone().into());
         let (tool, mut arguments) = match step.kind() {
             Kind::Prompt => {
                 let arguments = json!({
@@ -163,7 +173,7 @@ impl Scope {
 }
 
 /// Collects what `write` writes, and fails if that is more than [`MAX_TEXT_BYTES`].
-fn bounded(write: impl FnOnce(&mut io::Cursor<&mut [u8]>) -> Result<(), String>) -> Result<String, String> {
+fn collect_bounded(write: impl FnOnce(&mut io::Cursor<&mut [u8]>) -> Result<(), String>) -> Result<String, String> {
     let mut buffer = vec![0; MAX_TEXT_BYTES];
     let mut out = io::Cursor::new(&mut buffer[..]);
     let written = write(&mut out);

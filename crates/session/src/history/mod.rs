@@ -1,4 +1,6 @@
 //! What the model is shown. Between compactions it only grows, so that each request extends the one before.
+//!
+//! A *compaction* replaces the entries that the model has answered by a summary, to make room in its context window.
 
 mod skills;
 
@@ -26,6 +28,7 @@ pub struct Context {
     pub skills: String,
 }
 
+/// One item of the conversation.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Message(Message),
@@ -61,9 +64,11 @@ impl Entry {
     }
 }
 
+/// The conversation and its context, as the next model call will send them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
-    /// Counts compactions. Within one generation `opening` stays the same, and `entries` are only appended to.
+    /// Counts compactions. Within one generation the context in the system prompt stays the same, and `entries` are
+    /// only appended to.
     pub generation: u32,
     /// Counts the times that refused entries have been left out. That is the one other change to earlier entries.
     pub omissions: u32,
@@ -73,28 +78,28 @@ pub struct History {
     pub opening: Option<Context>,
     /// The conversation. Entries are shared, since a copy of the history is kept for each turn that can be rewound.
     pub entries: Vec<Arc<Entry>>,
-    /// The context with every change made.
+    /// The current context: the one in the system prompt, with every later change applied.
     pub latest: Context,
     skills: Arc<ShownSkills>,
     /// The index of the first entry that the model has yet to answer. A summary replaces only those before it.
-    unanswered: usize,
-    /// What the user has said in this turn, as far as the model has begun on it.
-    request: String,
-    /// The output schema that came with `request`.
+    first_unanswered: usize,
+    /// The text of this turn's user messages that the model has replied to. It is repeated after a summary.
+    user_request: String,
+    /// The output schema that came with `user_request`.
     request_schema: Option<Value>,
     /// The size of the prompt: the provider's latest count, plus a guess for what came after.
     pub(crate) tokens: u64,
 }
 
 impl History {
-    /// The entries that a summary would replace.
+    /// The entries that the model has answered, which are those that a summary would replace.
     pub fn settled(&self) -> &[Arc<Entry>] {
-        &self.entries[..self.unanswered]
+        &self.entries[..self.first_unanswered]
     }
 
     /// Whether there is more to summarise than an earlier summary.
     pub(crate) fn can_compact(&self) -> bool {
-        self.unanswered > usize::from(self.generation > 0)
+        self.first_unanswered > usize::from(self.generation > 0)
     }
 
     /// The skill roots that the model knows of.
@@ -114,7 +119,7 @@ impl History {
             self.latest.skills.clone_from(skills);
         }
         if self.opening.is_none() {
-            self.open_with_latest_context();
+            self.reset_system_context();
             return;
         }
         match prepared.skills.as_deref() {
@@ -140,7 +145,7 @@ impl History {
         }
     }
 
-    pub(crate) fn instruct(&mut self, text: String) {
+    pub(crate) fn add_instruction(&mut self, text: String) {
         self.push(Entry::Instruction(text));
     }
 
@@ -152,10 +157,10 @@ impl History {
         }
         self.push(Entry::Message(message.clone()));
         if let Some(schema) = &message.output_schema {
-            self.instruct(schema_instruction(schema));
+            self.add_instruction(schema_instruction(schema));
         }
         if is_reply {
-            self.unanswered = self.entries.len();
+            self.first_unanswered = self.entries.len();
         }
         if let Some(usage) = message.usage
             && usage.input_tokens > 0
@@ -175,7 +180,7 @@ impl History {
 
     pub(crate) fn add_result(&mut self, call: &ToolCall, result: &ToolFinished) {
         self.push(Entry::Result { upstream_id: call.upstream_id.clone(), result: result.clone() });
-        self.unanswered = self.entries.len();
+        self.first_unanswered = self.entries.len();
     }
 
     /// Records that the provider has refused what came after the model's last reply.
@@ -205,21 +210,21 @@ impl History {
     }
 
     pub(crate) fn end_turn(&mut self) {
-        self.unanswered = self.entries.len();
-        self.request.clear();
+        self.first_unanswered = self.entries.len();
+        self.user_request.clear();
         self.request_schema = None;
     }
 
     /// Replaces the entries that the model has answered by a summary.
     pub(crate) fn compact(&mut self, summary: &str) {
-        let unanswered = self.entries.split_off(self.unanswered);
+        let unanswered = self.entries.split_off(self.first_unanswered);
         self.entries.clear();
         self.tokens = 0;
         self.generation += 1;
         self.refused = Range::default();
-        self.open_with_latest_context();
+        self.reset_system_context();
         self.push(Entry::Summary(self.summary_text(summary)));
-        self.unanswered = self.entries.len();
+        self.first_unanswered = self.entries.len();
         for entry in unanswered {
             if matches!(*entry, Entry::Message(_) | Entry::Instruction(_)) {
                 self.push(entry);
@@ -233,8 +238,9 @@ impl History {
         for skill in self.skills.texts_to_keep() {
             text += &format!("\n\n{skill}");
         }
-        if !self.request.is_empty() {
-            text += &format!("\n\nGo on from where it ends. The user's request, word for word:\n\n{}", self.request);
+        if !self.user_request.is_empty() {
+            text +=
+                &format!("\n\nGo on from where it ends. The user's request, word for word:\n\n{}", self.user_request);
         }
         if let Some(schema) = &self.request_schema {
             text += &format!("\n\n{}", schema_instruction(schema));
@@ -242,15 +248,15 @@ impl History {
         text
     }
 
-    /// Adds the user's messages that the model is now answering to `request`.
+    /// Adds the user's messages that the model is now answering to `user_request`.
     fn record_request(&mut self) {
-        for entry in &self.entries[self.unanswered..] {
+        for entry in &self.entries[self.first_unanswered..] {
             let Entry::Message(Message { role: Role::User, text, output_schema, .. }) = &**entry else { continue };
-            let room = MAX_REQUEST_BYTES.saturating_sub(self.request.len());
+            let room = MAX_REQUEST_BYTES.saturating_sub(self.user_request.len());
             let kept = &text[..text.floor_char_boundary(room)];
             if !kept.is_empty() {
-                self.request += kept;
-                self.request += if kept.len() < text.len() { " […]\n\n" } else { "\n\n" };
+                self.user_request += kept;
+                self.user_request += if kept.len() < text.len() { " […]\n\n" } else { "\n\n" };
             }
             if output_schema.is_some() {
                 self.request_schema.clone_from(output_schema);
@@ -258,7 +264,7 @@ impl History {
         }
     }
 
-    fn open_with_latest_context(&mut self) {
+    fn reset_system_context(&mut self) {
         let Context { facts, instructions, skills } = &self.latest;
         self.tokens += ((facts.len() + instructions.len() + skills.len()) / BYTES_PER_TOKEN) as u64;
         self.opening = Some(self.latest.clone());

@@ -5,6 +5,7 @@ use drover_protocol::{Folder, LoadedSkill, SkillsUpdated};
 /// How much text of the loaded skills is repeated after a summary. The latest skill always is.
 const MAX_KEPT_BYTES: usize = 64 << 10;
 
+/// The lists of skills, and the whole skills, that are in the conversation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct ShownSkills {
     roots: Vec<ShownRoot>,

@@ -16,12 +16,13 @@ pub use self::timing::Timing;
 use crate::{ChildTask, Command, Decision, Effect, Input, Refusal, Report, World, outbox::Outbox};
 
 /// How many runs may be pending or running.
-const MAX_OPEN: usize = 100;
+const MAX_OPEN_RUNS: usize = 100;
 /// A due time that is noticed later than this counts as missed, as after a suspend.
-const GRACE: Duration = Duration::from_secs(60);
+const MISSED_AFTER: Duration = Duration::from_secs(60);
 /// How much of a run's answer is kept.
 const MAX_TEXT_BYTES: usize = 500;
 
+/// All that a schedule's log says. A run is *open* while it is pending or running.
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
     /// Where and in which mode its runs work.
@@ -48,7 +49,7 @@ impl State {
     pub fn handle(&mut self, input: impl Into<Input>, world: &World) -> Result<Decision, Refusal> {
         let draft = self.saved.clone();
         let mut decider = Decider { state: self, world, draft, events: Vec::new(), outbox: Outbox::new(world.random) };
-        decider.take(input.into())?;
+        decider.handle_input(input.into())?;
         decider.save();
         decider.fire_if_due();
         decider.save();
@@ -57,7 +58,7 @@ impl State {
 
     /// The pending runs that may begin now.
     pub fn effects(&self) -> Vec<Effect> {
-        let at_once = if self.definition.overlap == Overlap::Allow { MAX_OPEN } else { 1 };
+        let at_once = if self.definition.overlap == Overlap::Allow { MAX_OPEN_RUNS } else { 1 };
         let oldest = self.saved.open.iter().take(at_once);
         oldest.filter(|run| run.status == RunStatus::Pending).map(|run| Effect::Launch(run.number)).collect()
     }
@@ -84,7 +85,7 @@ struct Decider<'a> {
 }
 
 impl Decider<'_> {
-    fn take(&mut self, input: Input) -> Result<(), Refusal> {
+    fn handle_input(&mut self, input: Input) -> Result<(), Refusal> {
         match input {
             Input::Command(Command::Pause(true)) => self.pause(),
             Input::Command(Command::Pause(false)) => self.resume(),
@@ -92,8 +93,8 @@ impl Decider<'_> {
             Input::Command(_) => {
                 return Err(Refusal::Unsupported(SCHEDULE.into(), "take a session's requests".into()));
             }
-            Input::Report(Report::Launched { number, result }) => self.launched(number, result),
-            Input::Report(Report::Signal(Signal::Answer(answer))) => self.run_ended(answer),
+            Input::Report(Report::Launched { number, result }) => self.handle_launch_result(number, result),
+            Input::Report(Report::Signal(Signal::Answer(answer))) => self.handle_run_answer(answer),
             Input::Report(Report::Signal(Signal::Trigger { payload, request })) => {
                 let run = ScheduleRun { payload, request, ..due_at(self.world.now) };
                 self.add_run(run, self.overlap_reason());
@@ -151,14 +152,14 @@ impl Decider<'_> {
     fn fire_if_due(&mut self) {
         let Some(due) = self.take_due_time() else { return };
         let now = self.world.now;
-        let is_missed = due < self.world.up_since || now.since(due) > GRACE;
+        let is_missed = due < self.world.up_since || now.since(due) > MISSED_AFTER;
         match self.state.definition.missed {
             Missed::Skip if is_missed => self.add_run(due_at(due), Some("it was missed")),
             Missed::All if is_missed => {
                 // One more than there is room for, which then shows as skipped.
-                let most = MAX_OPEN + 1 - self.draft.open.len();
+                let max_runs = MAX_OPEN_RUNS + 1 - self.draft.open.len();
                 let timing = self.timing();
-                for at in timing.from(Some(due)).take_while(|at| *at <= now).take(most) {
+                for at in timing.from(Some(due)).take_while(|at| *at <= now).take(max_runs) {
                     self.add_run(due_at(at), None);
                 }
             }
@@ -186,7 +187,7 @@ impl Decider<'_> {
 
     /// Numbers a run and adds it: as pending or, with a `skip_reason`, as skipped.
     fn add_run(&mut self, run: ScheduleRun, mut skip_reason: Option<&str>) {
-        if skip_reason.is_none() && self.draft.open.len() >= MAX_OPEN {
+        if skip_reason.is_none() && self.draft.open.len() >= MAX_OPEN_RUNS {
             skip_reason = Some("too many runs are open");
         }
         self.draft.runs += 1;
@@ -199,7 +200,7 @@ impl Decider<'_> {
         self.emit(run);
     }
 
-    fn launched(&mut self, number: u32, result: Result<Box<ChildTask>, String>) {
+    fn handle_launch_result(&mut self, number: u32, result: Result<Box<ChildTask>, String>) {
         let is_that_run = |run: &ScheduleRun| run.number == number && run.status == RunStatus::Pending;
         let Some(index) = self.draft.open.iter().position(is_that_run) else { return };
         match result {
@@ -231,7 +232,7 @@ impl Decider<'_> {
         self.emit(sent);
     }
 
-    fn run_ended(&mut self, ChildAnswered { message_id, outcome, mut text, .. }: ChildAnswered) {
+    fn handle_run_answer(&mut self, ChildAnswered { message_id, outcome, mut text, .. }: ChildAnswered) {
         let is_that_run = |run: &ScheduleRun| run.message_id.as_ref() == Some(&message_id);
         let Some(index) = self.draft.open.iter().position(is_that_run) else { return };
         let run = self.draft.open.remove(index);

@@ -29,7 +29,7 @@ impl Timing {
             (Some(0), None, None) => Err("every_seconds must be 1 or more".into()),
             (Some(seconds), None, None) => Ok(Self::Every(Duration::from_secs(seconds.into()))),
             (None, Some(pattern), None) => {
-                // As Vixie cron has it: a time of day that the clocks skip runs at once after, and one that they repeat runs once.
+                // As in Vixie cron: a time that daylight saving skips runs just after, and a repeated one runs once.
                 let parser = CronParser::builder()
                     .seconds(Seconds::Disallowed)
                     .fixed_time_rule(FixedTimeRule::NoWildcard)

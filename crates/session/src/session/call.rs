@@ -4,6 +4,7 @@ use drover_protocol::{
     CALLER, CallOrigin, InteractionOpened, RequestedAction, Resolution, SessionId, Timestamp, ToolCall, ToolFinished,
 };
 
+/// A tool call of the current turn, with all that has been decided about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub call: ToolCall,
@@ -26,11 +27,12 @@ pub struct Call {
     /// Whether the external agent that made it no longer waits for its result.
     pub(super) is_orphan: bool,
     /// The phase to return to, if it has asked a question while running.
-    pub(super) paused: Option<Phase>,
+    pub(super) phase_before_question: Option<Phase>,
     /// Text from a hook, which the model gets with the result.
     pub(super) hook_context: Option<String>,
 }
 
+/// How far a call has come.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     /// It is to be reviewed: for the first time, or again after its approval.
@@ -59,7 +61,7 @@ impl Call {
             is_cancelled: false,
             child: None,
             is_orphan: false,
-            paused: None,
+            phase_before_question: None,
             hook_context: None,
         }
     }

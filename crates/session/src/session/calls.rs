@@ -1,4 +1,7 @@
 //! How tool calls start and end. Each ends in [`Decider::finish_call`], so every call gets a result.
+//!
+//! A call is first *reviewed*: put to the policy and the hooks. It then runs, waits for a person, or ends at once. Most
+//! calls come from a model. One with a `call_origin` is Drover's own, such as a `verify` command or a workflow's step.
 
 use std::time::Duration;
 
@@ -8,7 +11,7 @@ use drover_protocol::{
 };
 use serde_json::Value;
 
-use super::{Call, Decided, Decider, Folded, NO_TURN, Phase, State, require};
+use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, require};
 use crate::{Refusal, Remarks, Review, ToolResult};
 
 impl State {
@@ -24,12 +27,12 @@ impl State {
         self.call(id).is_some_and(Call::is_running)
     }
 
-    pub(super) fn open_call_mut(&mut self, id: &CallId) -> Folded<&mut Call> {
+    pub(super) fn open_call_mut(&mut self, id: &CallId) -> FoldResult<&mut Call> {
         let calls = &mut self.turn_mut()?.calls;
         calls.iter_mut().find(|call| call.call.id == *id && call.is_open()).ok_or("no open call has that id")
     }
 
-    pub(super) fn on_call_made(&mut self, CallMade { call, call_origin, deadline }: &CallMade) -> Folded {
+    pub(super) fn on_call_made(&mut self, CallMade { call, call_origin, deadline }: &CallMade) -> FoldResult {
         // The user's own `verify` command needs no approval. A child's does: an agent may have written it, by way of a
         // workflow's inputs.
         let approved = *call_origin == CallOrigin::Verify && self.settings.lineage.ancestors.is_empty();
@@ -39,7 +42,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_policy_decided(&mut self, decided: &PolicyDecided) -> Folded {
+    pub(super) fn on_policy_decided(&mut self, decided: &PolicyDecided) -> FoldResult {
         let call = self.open_call_mut(&decided.call_id)?;
         if decided.context.is_some() {
             call.hook_context.clone_from(&decided.context);
@@ -47,7 +50,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_tool_started(&mut self, started: &ToolStarted) -> Folded {
+    pub(super) fn on_tool_started(&mut self, started: &ToolStarted) -> FoldResult {
         let call = self.open_call_mut(&started.call_id)?;
         require(call.phase == Phase::Ready, "the call is running already, or waits for a person")?;
         call.phase = Phase::Running {
@@ -59,7 +62,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_tool_finished(&mut self, finished: &ToolFinished) -> Folded {
+    pub(super) fn on_tool_finished(&mut self, finished: &ToolFinished) -> FoldResult {
         self.pass_result_to_external_agent(finished)?;
         let call = self.open_call_mut(&finished.call_id)?;
         require(call.interaction().is_none(), "the call waits for a person")?;
@@ -89,8 +92,8 @@ impl Decider<'_> {
         arguments: Value,
         call_origin: CallOrigin,
         timeout: Duration,
-    ) -> Decided<CallId> {
-        let id = CallId::from_bits(self.id_bits());
+    ) -> DecideResult<CallId> {
+        let id = CallId::from_bits(self.new_id_bits());
         let call = ToolCall {
             id: id.clone(),
             upstream_id: String::new(),
@@ -102,13 +105,13 @@ impl Decider<'_> {
         Ok(id)
     }
 
-    pub(super) fn reviewed(
+    pub(super) fn handle_review(
         &mut self,
         id: &CallId,
         review: Review,
         findings: Vec<Finding>,
         remarks: Remarks,
-    ) -> Decided {
+    ) -> DecideResult {
         let Some(call) = self.state.call(id).filter(|call| call.phase == Phase::Ready) else { return Ok(()) };
         let name = call.call.name.clone();
         let mut verdict = findings.iter().map(|finding| finding.verdict).max();
@@ -136,7 +139,12 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn ran(&mut self, id: &CallId, result: ToolResult, warnings: Vec<String>) -> Decided {
+    pub(super) fn handle_call_result(
+        &mut self,
+        id: &CallId,
+        result: ToolResult,
+        warnings: Vec<String>,
+    ) -> DecideResult {
         if !self.state.is_running(id) {
             return Ok(());
         }
@@ -145,7 +153,7 @@ impl Decider<'_> {
     }
 
     /// Takes the result of a call to one of the API caller's own tools.
-    pub(super) fn returned(&mut self, id: &CallId, result: ToolResult) -> Decided {
+    pub(super) fn handle_caller_result(&mut self, id: &CallId, result: ToolResult) -> DecideResult {
         if !self.state.call(id).is_some_and(Call::waits_for_caller) {
             return Err(Refusal::NotWaiting);
         }
@@ -153,7 +161,7 @@ impl Decider<'_> {
     }
 
     /// Gives a call its result. If Drover has made the call itself, the feature that wanted it goes on from there.
-    pub(super) fn finish_call(&mut self, id: &CallId, mut result: ToolResult) -> Decided {
+    pub(super) fn finish_call(&mut self, id: &CallId, mut result: ToolResult) -> DecideResult {
         let Some(call) = self.state.call(id) else { return Ok(()) };
         let name = call.call.name.clone();
         let call_origin = call.call_origin.clone();
@@ -169,17 +177,17 @@ impl Decider<'_> {
         let ToolResult { outcome, output, attachments, file } = result.clone();
         self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file })?;
         match call_origin {
-            Some(CallOrigin::Step { step, item }) => self.item_tried(step, item, child, &result),
+            Some(CallOrigin::Step { step, item }) => self.handle_try_result(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),
-            Some(CallOrigin::Verify) => self.check_ended(Check::Verify, &result),
-            Some(CallOrigin::Review) => self.check_ended(Check::Review, &result),
-            Some(CallOrigin::Screen { asked, may_allow }) => self.pre_review_ended(*asked, may_allow, &result),
+            Some(CallOrigin::Verify) => self.handle_check_result(Check::Verify, &result),
+            Some(CallOrigin::Review) => self.handle_check_result(Check::Review, &result),
+            Some(CallOrigin::Screen { asked, may_allow }) => self.handle_pre_review_result(*asked, may_allow, &result),
             None => Ok(()),
         }
     }
 
     /// Gives the same result to each call that `which` picks. It must pick no call that is done.
-    pub(super) fn finish_calls(&mut self, which: impl Fn(&Call) -> bool, result: &ToolResult) -> Decided {
+    pub(super) fn finish_calls(&mut self, which: impl Fn(&Call) -> bool, result: &ToolResult) -> DecideResult {
         while let Some(call) = self.state.calls().iter().find(|call| which(call)) {
             self.finish_call(&call.call.id.clone(), result.clone())?;
         }
@@ -187,7 +195,7 @@ impl Decider<'_> {
     }
 
     /// Withdraws every interaction, and finishes the calls that have not begun or that wait for the API caller.
-    pub(super) fn drop_unstarted_calls(&mut self, why: &str) -> Decided {
+    pub(super) fn drop_unstarted_calls(&mut self, why: &str) -> DecideResult {
         self.withdraw_interactions(|_| true)?;
         let too_late = ToolResult::new(ToolOutcome::Interrupted, "The turn ended before the result came.");
         self.finish_calls(Call::waits_for_caller, &too_late)?;

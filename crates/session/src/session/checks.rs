@@ -6,7 +6,7 @@
 use drover_protocol::{CallOrigin, Check, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
 use serde_json::{Value, json};
 
-use super::{Decided, Decider, Folded, NO_TURN, State};
+use super::{DecideResult, Decider, FoldResult, NO_TURN, State};
 use crate::ToolResult;
 
 /// How often the stop check may object in one turn. A hook that is never content must not keep it going for ever.
@@ -15,7 +15,7 @@ const MAX_OBJECTIONS: u32 = 8;
 const DEFAULT_ROUNDS: u32 = 3;
 const MAX_TASK_BYTES: usize = 64 << 10;
 
-/// Where one turn stands with its checks.
+/// The state of one turn's checks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Checks {
     pub has_stop_hooks: bool,
@@ -74,18 +74,18 @@ impl State {
             && self.steps.current.is_none()
     }
 
-    pub(super) fn on_stop_checked(&mut self, checked: &StopChecked) -> Folded {
+    pub(super) fn on_stop_checked(&mut self, checked: &StopChecked) -> FoldResult {
         let turn = self.turn_mut()?;
         turn.has_answered = checked.objection.is_none();
         turn.checks.has_passed_stop = checked.objection.is_none();
         if let Some(objection) = &checked.objection {
             turn.checks.objections += 1;
-            self.history.instruct(format!("You cannot stop yet:\n{objection}"));
+            self.history.add_instruction(format!("You cannot stop yet:\n{objection}"));
         }
         Ok(())
     }
 
-    pub(super) fn on_check_judged(&mut self, GuardianJudged { check, verdict, text }: &GuardianJudged) -> Folded {
+    pub(super) fn on_check_judged(&mut self, GuardianJudged { check, verdict, text }: &GuardianJudged) -> FoldResult {
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         if *verdict == Judgement::Pass {
             turn.checks.passed.push(*check);
@@ -108,7 +108,7 @@ impl State {
 
 impl Decider<'_> {
     /// The next move once the agent has answered and has no call open: wait, start the next check, or complete the turn.
-    pub(super) fn conclude(&mut self) -> Decided {
+    pub(super) fn check_and_complete_turn(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let deadlines = self.world.deadlines;
         if self.state.has_background_work() {
@@ -130,13 +130,13 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub(super) fn stop_checked(
+    pub(super) fn handle_stop_check(
         &mut self,
         attempt: u32,
         mut objection: Option<String>,
         is_binding: bool,
         mut warnings: Vec<String>,
-    ) -> Decided {
+    ) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         if !self.state.is_stop_check_due() || attempt != self.state.steps.attempts {
             return Ok(());
@@ -157,7 +157,7 @@ impl Decider<'_> {
     }
 
     /// Takes the result of the `verify` command or of the reviewer.
-    pub(super) fn check_ended(&mut self, check: Check, result: &ToolResult) -> Decided {
+    pub(super) fn handle_check_result(&mut self, check: Check, result: &ToolResult) -> DecideResult {
         let judged = judge(check, result);
         self.emit(judged.clone())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };

@@ -5,8 +5,8 @@ use drover_protocol::{
     TurnOutcome,
 };
 
-use super::{Decided, Decider, Folded, State};
-use crate::{ChildTask, ToolResult, outbox::plain_answer};
+use super::{DecideResult, Decider, FoldResult, State};
+use crate::{ChildTask, ToolResult, outbox::answer_without_usage};
 
 /// How many answers a session may wait for at once.
 const MAX_AWAITED: usize = 100;
@@ -14,6 +14,7 @@ const MAX_AWAITED: usize = 100;
 const MAX_ANSWER_BYTES: usize = 48 << 10;
 const NOT_AWAITED: &str = "no answer to that message is awaited";
 
+/// The children that a session has started, and the answers that it waits for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Children {
     /// The id and the title of each child that the session has started.
@@ -54,7 +55,7 @@ pub fn max_child_mode(mode: Mode) -> Mode {
 }
 
 impl State {
-    pub(super) fn on_message_sent(&mut self, sent: &MessageSent) -> Folded {
+    pub(super) fn on_message_sent(&mut self, sent: &MessageSent) -> FoldResult {
         self.children.awaited.push(AwaitedAnswer {
             child: sent.to.clone(),
             message: sent.message.id.clone(),
@@ -67,13 +68,13 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_child_stopping(&mut self, stopping: &ChildStopping) -> Folded {
+    pub(super) fn on_child_stopping(&mut self, stopping: &ChildStopping) -> FoldResult {
         let index = self.children.position(&stopping.message_id).ok_or(NOT_AWAITED)?;
         self.children.awaited[index].is_stopping = true;
         Ok(())
     }
 
-    pub(super) fn on_child_answered(&mut self, answer: &ChildAnswered) -> Folded {
+    pub(super) fn on_child_answered(&mut self, answer: &ChildAnswered) -> FoldResult {
         let index = self.children.position(&answer.message_id).ok_or(NOT_AWAITED)?;
         let awaited = self.children.awaited.remove(index);
         if awaited.call.is_none() && !answer.is_repeat {
@@ -87,7 +88,7 @@ impl State {
 
 impl Decider<'_> {
     /// Sends a call's task to a child. If the call `waits`, it stays open until the child answers.
-    pub(super) fn delegate(&mut self, call: &CallId, task: ChildTask, waits: bool) -> Decided {
+    pub(super) fn delegate(&mut self, call: &CallId, task: ChildTask, waits: bool) -> DecideResult {
         if self.state.children.awaited.len() >= MAX_AWAITED {
             let output = format!("{MAX_AWAITED} children are at work already.");
             return self.finish_call(call, ToolResult::new(ToolOutcome::Error, output));
@@ -110,7 +111,7 @@ impl Decider<'_> {
         self.finish_call(call, ToolResult::new(ToolOutcome::Ok, output))
     }
 
-    pub(super) fn child_answered(&mut self, answer: ChildAnswered) -> Decided {
+    pub(super) fn handle_child_answer(&mut self, answer: ChildAnswered) -> DecideResult {
         let Some(index) = self.state.children.position(&answer.message_id) else { return Ok(()) };
         let waiting_call = self.state.children.awaited[index].call.clone();
         self.emit(answer.clone())?;
@@ -125,7 +126,7 @@ impl Decider<'_> {
         self.finish_call(&call.call.id.clone(), ToolResult::new(outcome, output))
     }
 
-    pub(super) fn stop_child(&mut self, child: &SessionId) -> Decided {
+    pub(super) fn stop_child(&mut self, child: &SessionId) -> DecideResult {
         let is_at_work = |awaited: &&AwaitedAnswer| awaited.child == *child && !awaited.is_stopping;
         while let Some(awaited) = self.state.children.awaited.iter().find(is_at_work) {
             self.emit(ChildStopping { id: child.clone(), message_id: awaited.message.clone() })?;
@@ -133,7 +134,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub(super) fn stop_children(&mut self) -> Decided {
+    pub(super) fn stop_children(&mut self) -> DecideResult {
         while let Some(awaited) = self.state.children.awaited.iter().find(|awaited| !awaited.is_stopping) {
             self.stop_child(&awaited.child.clone())?;
         }
@@ -141,9 +142,14 @@ impl Decider<'_> {
     }
 
     /// Stops waiting for every child, as if each had answered that it was interrupted.
-    pub(super) fn abandon_children(&mut self, why: &str) -> Decided {
+    pub(super) fn abandon_children(&mut self, why: &str) -> DecideResult {
         while let Some(awaited) = self.state.children.awaited.first() {
-            self.child_answered(plain_answer(&awaited.child, &awaited.message, TurnOutcome::Interrupted, why))?;
+            self.handle_child_answer(answer_without_usage(
+                &awaited.child,
+                &awaited.message,
+                TurnOutcome::Interrupted,
+                why,
+            ))?;
         }
         Ok(())
     }

@@ -7,7 +7,10 @@ use drover_protocol::{
     TurnOutcome, Usage,
 };
 
-use super::{Call, Decided, Decider, State, children::Children, interactions::Grants, jobs::Jobs, notes::PendingNotes};
+use super::{
+    Call, DecideResult, Decider, NO_PARTIAL_TEXT, State, children::Children, interactions::Grants, jobs::Jobs,
+    notes::PendingNotes,
+};
 use crate::ToolResult;
 
 const COPIED: &str = "the session was copied";
@@ -24,7 +27,7 @@ impl State {
         self.settings.environments = Default::default();
         self.skills.catalogs = Default::default();
         self.undo.forget_worktree();
-        self.undo.forget_files();
+        self.undo.forget_checkpoints();
     }
 
     pub(super) fn on_session_forked(&mut self, forked: &SessionForked) {
@@ -42,15 +45,15 @@ impl State {
         self.children = Children::default();
         self.jobs = Jobs::default();
         self.pending_notes = PendingNotes::default();
-        self.external.start_afresh();
+        self.external.forget_conversation();
         self.steps.compaction = None;
         self.steps.retry_at = None;
     }
 }
 
 impl Decider<'_> {
-    pub(super) fn close_import(&mut self, mode: Mode) -> Decided {
-        self.close_copy()?;
+    pub(super) fn finish_import(&mut self, mode: Mode) -> DecideResult {
+        self.end_copied_work()?;
         self.emit(SessionImported {})?;
         // A file grants nothing: neither a mode nor further folders.
         self.emit(SessionUpdated {
@@ -61,23 +64,23 @@ impl Decider<'_> {
         })
     }
 
-    pub(super) fn close_fork(&mut self, from: SessionId, settings: SessionUpdated) -> Decided {
-        self.close_copy()?;
+    pub(super) fn finish_fork(&mut self, from: SessionId, settings: SessionUpdated) -> DecideResult {
+        self.end_copied_work()?;
         self.emit(SessionForked { from })?;
         self.emit(settings)
     }
 
-    fn close_copy(&mut self) -> Decided {
+    fn end_copied_work(&mut self) -> DecideResult {
         self.withdraw_all_messages()?;
         self.abandon_title(COPIED)?;
-        self.interrupt(String::new())?;
+        self.interrupt(NO_PARTIAL_TEXT)?;
         self.abandon_commands("The session was copied while this call ran, so its outcome is unknown.")?;
-        self.restored(Err(COPIED.into()))?;
+        self.finish_rewind(Err(COPIED.into()))?;
         let text = self.state.turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default();
         self.finish_turn(TurnOutcome::Interrupted, text)
     }
 
-    pub(super) fn backup_restored(&mut self) -> Decided {
+    pub(super) fn end_work_from_backup(&mut self) -> DecideResult {
         let is_run = self.state.is_workflow_run();
         let had_turn = self.state.turn.is_some();
         let next = if is_run { "run `drover workflow retry`" } else { "send a message" };
@@ -96,7 +99,7 @@ impl Decider<'_> {
         if self.state.is_attached() {
             self.emit(AgentEnded { reason: RESTORED.into() })?;
         }
-        self.restored(Err(format!("the rewind was not finished, since {RESTORED}")))?;
+        self.finish_rewind(Err(format!("the rewind was not finished, since {RESTORED}")))?;
         self.finish_turn(TurnOutcome::Failed, reason)?;
         if had_turn && !is_run {
             self.emit(NoteAdded { text: RESTORED_NOTE.into() })?;
@@ -105,7 +108,7 @@ impl Decider<'_> {
     }
 
     /// Gives every background job and running call an unknown outcome.
-    fn abandon_commands(&mut self, output: &str) -> Decided {
+    fn abandon_commands(&mut self, output: &str) -> DecideResult {
         let unknown = ToolResult::new(ToolOutcome::Unknown, output);
         self.abandon_jobs(&unknown)?;
         self.finish_calls(Call::is_running, &unknown)

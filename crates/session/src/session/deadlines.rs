@@ -7,7 +7,7 @@ use drover_protocol::{
     ToolOutcome,
 };
 
-use super::{Call, Decided, Decider, Phase, State, interactions::Answerer};
+use super::{Call, DecideResult, Decider, Phase, State, interactions::Answerer};
 use crate::ToolResult;
 
 impl State {
@@ -53,7 +53,7 @@ impl Decider<'_> {
     }
 
     /// Acts on one deadline that has passed, if any has.
-    pub(super) fn enforce_one_deadline(&mut self) -> Decided {
+    pub(super) fn enforce_one_deadline(&mut self) -> DecideResult {
         let turn = self.state.active_turn();
         if turn.is_some_and(|turn| self.has_passed(turn.turn_options.deadline)) {
             return self.fail_turn("the turn has passed its deadline".into());
@@ -73,14 +73,14 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn expire_interaction(&mut self, id: InteractionId, kind: InteractionKind) -> Decided {
+    fn expire_interaction(&mut self, id: InteractionId, kind: InteractionKind) -> DecideResult {
         let decision = if kind == InteractionKind::Approval { Decision::Deny } else { Decision::Dismiss };
         let reason = Some("Nobody answered in time.".to_owned());
-        self.resolve(id, Resolution { reason, ..Resolution::new(decision) }, None, Answerer::Deadline)
+        self.resolve_interaction(id, Resolution { reason, ..Resolution::new(decision) }, None, Answerer::Deadline)
     }
 
     /// Cancels a call. One that is running gets its result later, from its executor or its child.
-    fn cancel_call(&mut self, id: &CallId) -> Decided {
+    fn cancel_call(&mut self, id: &CallId) -> DecideResult {
         self.emit(CallCancelled { call_id: id.clone() })?;
         self.withdraw_interactions(|opened| opened.call_id.as_ref() == Some(id))?;
         if let Some(child) = self.state.call(id).and_then(|call| call.child.clone()) {

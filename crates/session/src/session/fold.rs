@@ -2,7 +2,7 @@
 
 use drover_protocol::{EventData, Timestamp};
 
-use super::{Folded, State};
+use super::{FoldResult, State};
 use crate::Inconsistent;
 
 impl State {
@@ -14,7 +14,7 @@ impl State {
         Ok(())
     }
 
-    fn fold(&mut self, at: Timestamp, event: &EventData) -> Folded {
+    fn fold(&mut self, at: Timestamp, event: &EventData) -> FoldResult {
         match event {
             EventData::SessionUpdated(changes) => self.on_session_updated(changes),
             EventData::SessionImported(_) => self.on_session_imported(),

@@ -2,7 +2,7 @@
 
 use drover_protocol::{CallId, NoteSent, PlanUpdated, ToolOutcome};
 
-use super::{Decided, Decider, State, interactions::Answerer};
+use super::{DecideResult, Decider, State, interactions::Answerer};
 use crate::{Act, Command, Decision, Input, Refusal, Report, ToolResult, World, outbox::Outbox};
 
 impl State {
@@ -10,8 +10,8 @@ impl State {
     pub fn handle(&mut self, input: impl Into<Input>, world: &World) -> Result<Decision, Refusal> {
         let mut decider = Decider { state: self, world, events: Vec::new(), outbox: Outbox::new(world.random) };
         match input.into() {
-            Input::Command(command) => decider.take_command(command)?,
-            Input::Report(report) => decider.take_report(report)?,
+            Input::Command(command) => decider.handle_command(command)?,
+            Input::Report(report) => decider.handle_report(report)?,
         }
         decider.advance()?;
         Ok(Decision { events: decider.events, outbox_messages: decider.outbox.into_outbox_messages() })
@@ -19,22 +19,22 @@ impl State {
 }
 
 impl Decider<'_> {
-    fn take_command(&mut self, command: Command) -> Decided {
+    fn handle_command(&mut self, command: Command) -> DecideResult {
         match command {
-            Command::Send { message, queue } => self.send(message, queue),
+            Command::Send { message, queue } => self.accept_message(message, queue),
             Command::Withdraw(id) => self.withdraw_message(id),
             Command::Interrupt { partial } => self.interrupt(partial),
             Command::Resolve { id, resolution, secret, person } => {
-                self.resolve(id, resolution, secret, Answerer::Person(&person))
+                self.resolve_interaction(id, resolution, secret, Answerer::Person(&person))
             }
-            Command::Update { title, settings } => self.update(title, settings),
+            Command::Update { title, settings } => self.update_title_and_settings(title, settings),
             Command::Retitle => self.retitle(),
-            Command::Compact { focus } => self.compact(focus),
+            Command::Compact { focus } => self.request_compaction(focus),
             Command::Rewind { asked, seen } => self.rewind(asked, seen),
             Command::WorktreeClosed { closed, seen } => self.close_worktree(closed, seen),
-            Command::Returned { call, result } => self.returned(&call, result),
-            Command::Overspent { message, waivers } => self.overspent(message, &waivers),
-            Command::Held(held) => self.hold(held),
+            Command::Returned { call, result } => self.handle_caller_result(&call, result),
+            Command::Overspent { message, waivers } => self.handle_spent_budget(message, &waivers),
+            Command::Held(held) => self.hold_at_limit(held),
             // Whatever is due happens after any input.
             Command::Tick => Ok(()),
             // Only a schedule can be paused.
@@ -42,40 +42,44 @@ impl Decider<'_> {
         }
     }
 
-    fn take_report(&mut self, report: Report) -> Decided {
+    fn handle_report(&mut self, report: Report) -> DecideResult {
         match report {
-            Report::Signal(signal) => self.take_signal(signal),
+            Report::Signal(signal) => self.handle_signal(signal),
             Report::Loaded { partial } => {
                 self.restart_title()?;
                 self.restart_step(partial)
             }
-            Report::Imported { mode } => self.close_import(mode),
-            Report::Forked { from, settings } => self.close_fork(from, settings),
-            Report::Prepared { turn, result } => self.prepared(turn, result),
-            Report::Checkpointed { turn, checkpoints, warnings } => self.checkpointed(turn, checkpoints, warnings),
-            Report::Restored(result) => self.restored(result),
-            Report::SkillsLoaded { updated, warnings } => self.skills_loaded(updated, warnings),
-            Report::StopChecked { attempt, objection, is_binding, warnings } => {
-                self.stop_checked(attempt, objection, is_binding, warnings)
+            Report::Imported { mode } => self.finish_import(mode),
+            Report::Forked { from, settings } => self.finish_fork(from, settings),
+            Report::Prepared { turn, result } => self.handle_preparation(turn, result),
+            Report::Checkpointed { turn, checkpoints, warnings } => {
+                self.handle_checkpoints(turn, checkpoints, warnings)
             }
-            Report::Replied { attempt, result } => self.replied(attempt, result),
-            Report::Titled { attempt, title, usage } => self.titled(attempt, title, usage),
-            Report::Reviewed { call, review, findings, remarks } => self.reviewed(&call, review, findings, remarks),
-            Report::Ran { call, result, warnings } => self.ran(&call, result, warnings),
-            Report::Paused { call, request } => self.paused(call, request),
-            Report::Acted { call, act, warnings } => self.acted(&call, act, warnings),
-            Report::Held(held) => self.hold(held),
-            Report::Collected { call, result } => self.job_collected(call, result),
-            Report::Attached { turn, attempt, result } => self.attached(turn, attempt, result),
-            Report::Polled { syncs, events, synced } => self.polled(syncs, events, synced),
-            Report::AgentEnded { syncs, with_executor, reason } => self.agent_ended(syncs, with_executor, reason),
+            Report::Restored(result) => self.finish_rewind(result),
+            Report::SkillsLoaded { updated, warnings } => self.handle_loaded_skills(updated, warnings),
+            Report::StopChecked { attempt, objection, is_binding, warnings } => {
+                self.handle_stop_check(attempt, objection, is_binding, warnings)
+            }
+            Report::Replied { attempt, result } => self.handle_step_result(attempt, result),
+            Report::Titled { attempt, title, usage } => self.handle_title(attempt, title, usage),
+            Report::Reviewed { call, review, findings, remarks } => {
+                self.handle_review(&call, review, findings, remarks)
+            }
+            Report::Ran { call, result, warnings } => self.handle_call_result(&call, result, warnings),
+            Report::Paused { call, request } => self.ask_for_running_call(call, request),
+            Report::Acted { call, act, warnings } => self.handle_call_request(&call, act, warnings),
+            Report::Held(held) => self.hold_at_limit(held),
+            Report::Collected { call, result } => self.handle_job_result(call, result),
+            Report::Attached { turn, attempt, result } => self.handle_attach_result(turn, attempt, result),
+            Report::Polled { syncs, events, synced } => self.handle_poll_result(syncs, events, synced),
+            Report::AgentEnded { syncs, with_executor, reason } => self.handle_agent_exit(syncs, with_executor, reason),
             // Only a schedule launches runs.
             Report::Launched { .. } => Ok(()),
         }
     }
 
     /// Does what a running call asks of its session.
-    fn acted(&mut self, id: &CallId, act: Act, warnings: Vec<String>) -> Decided {
+    fn handle_call_request(&mut self, id: &CallId, act: Act, warnings: Vec<String>) -> DecideResult {
         if !self.state.is_running(id) {
             return Ok(());
         }
@@ -87,8 +91,8 @@ impl Decider<'_> {
         }
         let output = match act {
             Act::Delegate { task, waits } => return self.delegate(id, *task, waits),
-            Act::JobEnded { job, result } => return self.saw_job_end(id, job, result),
-            Act::Detach { command, service, result } => return self.detach(id, command, service, result),
+            Act::JobEnded { job, result } => return self.finish_job_and_call(id, job, result),
+            Act::Detach { command, service, result } => return self.detach_as_job(id, command, service, result),
             Act::Cancel(child) => {
                 self.stop_child(&child)?;
                 "It has been told to stop."

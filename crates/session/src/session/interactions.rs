@@ -1,4 +1,7 @@
 //! Interactions: approvals and questions that wait for a person, and what the answers grant.
+//!
+//! An interaction belongs to a call, except for a *limit question*, which asks whether the turn may go past a limit or
+//! a budget.
 
 use drover_protocol::{
     CallId, Decision, InteractionId, InteractionKind, InteractionOpened, InteractionResolved, PolicyDecided, Request,
@@ -6,7 +9,7 @@ use drover_protocol::{
 };
 use serde_json::Value;
 
-use super::{Call, Decided, Decider, Folded, NO_TURN, Phase, State};
+use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State};
 use crate::{Refusal, ToolResult};
 
 const NOT_OPEN: &str = "no open interaction has that id";
@@ -47,18 +50,18 @@ impl State {
         self.pending().find(|opened| opened.id == *id)
     }
 
-    pub(super) fn on_interaction_opened(&mut self, opened: &InteractionOpened) -> Folded {
+    pub(super) fn on_interaction_opened(&mut self, opened: &InteractionOpened) -> FoldResult {
         let Some(id) = &opened.call_id else { return self.open_limit_question(opened) };
         let call = self.open_call_mut(id)?;
         match std::mem::replace(&mut call.phase, Phase::Asking(opened.clone())) {
             Phase::Ready => call.expected_hash = opened.expected_hash.clone(),
-            running @ Phase::Running { .. } => call.paused = Some(running),
+            running @ Phase::Running { .. } => call.phase_before_question = Some(running),
             Phase::Asking(_) | Phase::Done(_) => return Err("the call waits for a person already"),
         }
         Ok(())
     }
 
-    pub(super) fn on_interaction_resolved(&mut self, resolved: &InteractionResolved) -> Folded {
+    pub(super) fn on_interaction_resolved(&mut self, resolved: &InteractionResolved) -> FoldResult {
         let opened = self.interaction(&resolved.id).ok_or(NOT_OPEN)?.clone();
         let resolution = resolved.resolution.as_ref();
         let is_allowed = resolution.is_some_and(|answer| answer.decision == Decision::Allow);
@@ -71,7 +74,7 @@ impl State {
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         let is_asking = |call: &&mut Call| call.interaction().is_some_and(|own| own.id == resolved.id);
         let call = turn.calls.iter_mut().find(is_asking).ok_or(NOT_OPEN)?;
-        if let Some(running) = call.paused.take() {
+        if let Some(running) = call.phase_before_question.take() {
             // The answer is for the tool that asked, and grants nothing.
             call.phase = running;
             call.answers.extend(resolution.cloned());
@@ -93,29 +96,29 @@ impl State {
 
 impl Decider<'_> {
     pub(super) fn new_interaction(&self, call: Option<CallId>, request: Request) -> InteractionOpened {
-        InteractionOpened::new(InteractionId::from_bits(self.id_bits()), call, request)
+        InteractionOpened::new(InteractionId::from_bits(self.new_id_bits()), call, request)
     }
 
     /// Opens an interaction, with the deadline that the settings give.
-    pub(super) fn ask(&mut self, opened: InteractionOpened) -> Decided {
+    pub(super) fn open_interaction(&mut self, opened: InteractionOpened) -> DecideResult {
         self.emit(InteractionOpened { expires_at: self.deadline_in(self.world.deadlines.interaction), ..opened })
     }
 
     /// Puts a running call's question to a person.
-    pub(super) fn paused(&mut self, call: CallId, request: Request) -> Decided {
+    pub(super) fn ask_for_running_call(&mut self, call: CallId, request: Request) -> DecideResult {
         if !self.state.is_running(&call) || self.state.is_stopping() {
             return Ok(());
         }
-        self.ask(self.new_interaction(Some(call), request))
+        self.open_interaction(self.new_interaction(Some(call), request))
     }
 
-    pub(super) fn resolve(
+    pub(super) fn resolve_interaction(
         &mut self,
         id: InteractionId,
         resolution: Resolution,
         secret: Option<SecretId>,
         by: Answerer,
-    ) -> Decided {
+    ) -> DecideResult {
         let opened = self.state.interaction(&id).ok_or(Refusal::NotPending)?.clone();
         let result = result_of(&resolution, opened.request.kind, secret.is_some(), by);
         let is_allowed = result.is_none();
@@ -136,11 +139,11 @@ impl Decider<'_> {
             (Some(call), Some(result)) => self.finish_call(call, result),
             // The call is reviewed again, and then runs.
             (Some(_), None) => Ok(()),
-            (None, _) => self.limit_question_answered(opened, is_allowed),
+            (None, _) => self.handle_limit_answer(opened, is_allowed),
         }
     }
 
-    fn record_verdict(&mut self, call_id: CallId, is_allowed: bool, by: Answerer) -> Decided {
+    fn record_verdict(&mut self, call_id: CallId, is_allowed: bool, by: Answerer) -> DecideResult {
         let verdict = if is_allowed { Verdict::Allow } else { Verdict::Deny };
         let person = match by {
             Answerer::Person(name) => Some(name.into()),
@@ -151,7 +154,7 @@ impl Decider<'_> {
     }
 
     /// Closes the interactions that `which` picks, with no answer.
-    pub(super) fn withdraw_interactions(&mut self, which: impl Fn(&InteractionOpened) -> bool) -> Decided {
+    pub(super) fn withdraw_interactions(&mut self, which: impl Fn(&InteractionOpened) -> bool) -> DecideResult {
         let ids: Vec<_> = self.state.pending().filter(|opened| which(opened)).map(|opened| opened.id.clone()).collect();
         for id in ids {
             self.emit(InteractionResolved { id, resolution: None, secret: None })?;
@@ -177,7 +180,7 @@ fn result_of(resolution: &Resolution, kind: InteractionKind, has_secret: bool, b
         (Decision::Dismiss, _) => (ToolOutcome::Denied, "The user dismissed this without an answer.".to_owned()),
         (Decision::Submit, content) => {
             let content = content.as_ref().unwrap_or(&Value::Null);
-            let answer = content["answer"].as_str().filter(|_| kind == InteractionKind::Question);
+            let answer = if kind == InteractionKind::Question { content["answer"].as_str() } else { None };
             (ToolOutcome::Ok, answer.map_or_else(|| content.to_string(), str::to_owned))
         }
     };

@@ -1,8 +1,11 @@
 //! Background jobs: commands that run on after the call that started them. Each goes by that call's id.
+//!
+//! A *service* is a job that no turn waits for, such as a web server. To *collect* a job is to get its result from the
+//! executor.
 
 use drover_protocol::{CallId, CommandDetached, CommandEnding, CommandFinished, ToolOutcome};
 
-use super::{Decided, Decider, Folded, Phase, State};
+use super::{DecideResult, Decider, FoldResult, Phase, State};
 use crate::{Effect, ToolResult};
 
 const NO_JOB: &str = "no background job has that id";
@@ -11,6 +14,7 @@ const NO_JOB: &str = "no background job has that id";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Jobs(Vec<Job>);
 
+/// One background job.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub command: CommandDetached,
@@ -49,13 +53,13 @@ impl Jobs {
         self.0.push(Job { command: command.clone(), is_ending: false, has_exited: false });
     }
 
-    fn position(&self, id: &CallId) -> Folded<usize> {
+    fn position(&self, id: &CallId) -> FoldResult<usize> {
         self.iter().position(|job| job.command.call_id == *id).ok_or(NO_JOB)
     }
 }
 
 impl State {
-    pub(super) fn on_command_ending(&mut self, ending: &CommandEnding) -> Folded {
+    pub(super) fn on_command_ending(&mut self, ending: &CommandEnding) -> FoldResult {
         let index = self.jobs.position(&ending.call_id)?;
         let job = &mut self.jobs.0[index];
         job.is_ending = true;
@@ -63,7 +67,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_command_finished(&mut self, finished: &CommandFinished) -> Folded {
+    pub(super) fn on_command_finished(&mut self, finished: &CommandFinished) -> FoldResult {
         let index = self.jobs.position(&finished.call_id)?;
         let job = self.jobs.0.remove(index);
         if !finished.is_told {
@@ -78,7 +82,13 @@ impl State {
 
 impl Decider<'_> {
     /// Finishes a running call, and lets its command run on as a job.
-    pub(super) fn detach(&mut self, id: &CallId, command: String, service: bool, result: ToolResult) -> Decided {
+    pub(super) fn detach_as_job(
+        &mut self,
+        id: &CallId,
+        command: String,
+        service: bool,
+        result: ToolResult,
+    ) -> DecideResult {
         let phase = self.state.call(id).map(|call| call.phase.clone());
         let Some(Phase::Running { executor, environment, sandboxed }) = phase else { return Ok(()) };
         self.emit(CommandDetached { call_id: id.clone(), command, environment, executor, sandboxed, service })?;
@@ -86,7 +96,7 @@ impl Decider<'_> {
     }
 
     /// Has a job's result collected, now that the server has seen it exit.
-    pub(super) fn job_exited(&mut self, call_id: CallId) -> Decided {
+    pub(super) fn handle_job_exit(&mut self, call_id: CallId) -> DecideResult {
         if self.state.jobs.get(&call_id).is_some_and(|job| !job.is_ending) {
             self.emit(CommandEnding { call_id, has_exited: true })?;
         }
@@ -94,7 +104,7 @@ impl Decider<'_> {
     }
 
     /// Ends a job. The model gets its result as a note.
-    pub(super) fn job_collected(&mut self, job: CallId, result: ToolResult) -> Decided {
+    pub(super) fn handle_job_result(&mut self, job: CallId, result: ToolResult) -> DecideResult {
         if self.state.jobs.get(&job).is_some() {
             self.emit(job_finished(job, result))?;
         }
@@ -102,7 +112,7 @@ impl Decider<'_> {
     }
 
     /// Ends a job that a call has seen end. The model gets the job's result as that call's.
-    pub(super) fn saw_job_end(&mut self, call: &CallId, job: CallId, result: ToolResult) -> Decided {
+    pub(super) fn finish_job_and_call(&mut self, call: &CallId, job: CallId, result: ToolResult) -> DecideResult {
         if self.state.jobs.get(&job).is_none() {
             // It has been collected meanwhile, so a note is on its way.
             return self.finish_call(call, ToolResult::new(ToolOutcome::Ok, "It has ended. Its output follows."));
@@ -112,7 +122,7 @@ impl Decider<'_> {
     }
 
     /// Begins to end the jobs that the turn waits for. Services run on.
-    pub(super) fn stop_jobs(&mut self) -> Decided {
+    pub(super) fn stop_jobs(&mut self) -> DecideResult {
         let running = self.state.jobs.awaited().filter(|job| !job.is_ending);
         let ids: Vec<_> = running.map(|job| job.command.call_id.clone()).collect();
         for call_id in ids {
@@ -122,7 +132,7 @@ impl Decider<'_> {
     }
 
     /// Records this result for every job, without ending it or telling the model.
-    pub(super) fn abandon_jobs(&mut self, result: &ToolResult) -> Decided {
+    pub(super) fn abandon_jobs(&mut self, result: &ToolResult) -> DecideResult {
         while let Some(job) = self.state.jobs.0.first() {
             self.emit(CommandFinished { is_told: true, ..job_finished(job.command.call_id.clone(), result.clone()) })?;
         }

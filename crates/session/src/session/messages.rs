@@ -1,12 +1,16 @@
 //! Messages: the queue in which they wait, and how each joins the conversation.
+//!
+//! A message that comes during a turn either *steers* it, by joining that turn before its next step, or waits for the
+//! next turn.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use drover_protocol::{Message, MessageId, MessageQueued, MessageWithdrawn, Role, TurnOutcome};
 
-use super::{Call, Decided, Decider, Folded, NO_TURN, State, require, turn::Driver};
+use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, State, require, turn::Driver};
 use crate::{MAX_QUEUED, Refusal};
 
+/// The messages that wait, and the ids by which a repeated one is recognised.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Messages {
     /// The messages that have not joined the conversation yet, the oldest first.
@@ -49,7 +53,7 @@ impl State {
         self.messages.seen.contains(message)
     }
 
-    pub(super) fn on_message_added(&mut self, message: &Message) -> Folded {
+    pub(super) fn on_message_added(&mut self, message: &Message) -> FoldResult {
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         // An external agent speaks, and is spoken to, while its calls run.
         require(turn.calls.is_empty() || turn.driver.external().is_some(), "a call has no result")?;
@@ -73,12 +77,12 @@ impl State {
         Ok(())
     }
 
-    fn add_reply(&mut self, reply: &Message) -> Folded {
+    fn add_reply(&mut self, reply: &Message) -> FoldResult {
         self.end_step(reply.attempt.ok_or("the reply names no step")?, reply.usage.unwrap_or_default())?;
         let turn = self.turn_mut()?;
         let extends_last_reply = !turn.calls.is_empty();
         turn.calls.extend(reply.calls().cloned().map(Call::new));
-        turn.reopen();
+        turn.mark_unanswered();
         if let Some(native) = turn.driver.native_mut() {
             native.steps += 1;
             turn.text = native.bad_replies.add_reply(reply);
@@ -97,7 +101,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    pub(super) fn send(&mut self, message: Message, queue: bool) -> Decided {
+    pub(super) fn accept_message(&mut self, message: Message, queue: bool) -> DecideResult {
         let state = &*self.state;
         if state.has_seen(&message.id) {
             Ok(())
@@ -114,14 +118,14 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn withdraw_message(&mut self, id: MessageId) -> Decided {
+    pub(super) fn withdraw_message(&mut self, id: MessageId) -> DecideResult {
         if self.state.messages.find_queued(&id).is_none() {
             return Err(Refusal::NotQueued);
         }
         self.emit(MessageWithdrawn { id })
     }
 
-    pub(super) fn withdraw_all_messages(&mut self) -> Decided {
+    pub(super) fn withdraw_all_messages(&mut self) -> DecideResult {
         while let Some(queued) = self.state.messages.queue.front() {
             self.emit(MessageWithdrawn { id: queued.message.id.clone() })?;
         }

@@ -48,7 +48,7 @@ use self::{
 };
 use crate::{History, Inconsistent, Refusal, World, outbox::Outbox};
 
-/// All that a session's log says, folded.
+/// The state of a session: what its events add up to. To *fold* an event is to apply it to this state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
     /// The settings that it was created with, with every later change made.
@@ -106,12 +106,12 @@ impl State {
 
     /// Begins a replay with the first event of a session's log.
     pub fn begin(first: &EventData) -> Result<Self, Inconsistent> {
-        settings_of(first).map(Self::new)
+        initial_settings(first).map(Self::new)
     }
 }
 
 /// The settings in a log's first event.
-pub(crate) fn settings_of(first: &EventData) -> Result<SessionCreated, Inconsistent> {
+pub(crate) fn initial_settings(first: &EventData) -> Result<SessionCreated, Inconsistent> {
     match first {
         EventData::SessionCreated(created) => Ok(created.clone()),
         other => Err(Inconsistent::new(other, "a log begins with session.created")),
@@ -119,18 +119,22 @@ pub(crate) fn settings_of(first: &EventData) -> Result<SessionCreated, Inconsist
 }
 
 /// The result of folding an event. The error says what did not hold.
-type Folded<T = ()> = Result<T, &'static str>;
+type FoldResult<T = ()> = Result<T, &'static str>;
 
 const NO_TURN: &str = "no turn is under way";
 
-fn require(holds: bool, otherwise: &'static str) -> Folded {
+/// What an interrupt is given if there is no half-written reply to keep.
+const NO_PARTIAL_TEXT: String = String::new();
+
+/// Fails a fold with the reason `otherwise`, unless the condition holds.
+fn require(holds: bool, otherwise: &'static str) -> FoldResult {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
 /// The result of a part of a decision.
-type Decided<T = ()> = Result<T, Refusal>;
+type DecideResult<T = ()> = Result<T, Refusal>;
 
-/// One decision in the making.
+/// Works out the events and outbox messages that follow from one input. Each event is applied as it is emitted.
 struct Decider<'a> {
     state: &'a mut State,
     world: &'a World,
@@ -140,7 +144,7 @@ struct Decider<'a> {
 
 impl Decider<'_> {
     /// Adds an event to the decision. A decision changes the state in no other way, so a replay gives the same state.
-    fn emit(&mut self, event: impl Into<EventData>) -> Decided {
+    fn emit(&mut self, event: impl Into<EventData>) -> DecideResult {
         let event = event.into();
         self.send_signals_for(&event);
         self.state.apply(self.world.now, &event)?;
@@ -148,7 +152,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn warn(&mut self, warnings: Vec<String>) -> Decided {
+    fn warn(&mut self, warnings: Vec<String>) -> DecideResult {
         for text in warnings {
             self.emit(Warning { text })?;
         }
@@ -156,7 +160,7 @@ impl Decider<'_> {
     }
 
     /// The bits of a new id. They change with each event, so take at most one id for each.
-    fn id_bits(&self) -> u128 {
+    fn new_id_bits(&self) -> u128 {
         self.world.random.wrapping_add(self.events.len() as u128)
     }
 }

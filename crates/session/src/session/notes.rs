@@ -46,7 +46,7 @@ impl State {
         }
         for note in self.pending_notes.0.drain(..) {
             self.history.add_message(&Message::new(MessageId::default(), Role::System, note.text));
-            turn.reopen();
+            turn.mark_unanswered();
         }
     }
 }

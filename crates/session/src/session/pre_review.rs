@@ -5,7 +5,7 @@
 use drover_protocol::{CallOrigin, Decision, InteractionKind, InteractionOpened, Resolution};
 use serde_json::json;
 
-use super::{Call, Decided, Decider, Phase, State, checks::reviewer_answer, interactions::Answerer, turn::Turn};
+use super::{Call, DecideResult, Decider, Phase, State, checks::reviewer_answer, interactions::Answerer, turn::Turn};
 use crate::ToolResult;
 
 impl Turn {
@@ -32,7 +32,7 @@ impl State {
 
 impl Decider<'_> {
     /// Opens an interaction. If it is a plain approval and the session has a reviewer for those, that goes first.
-    pub(super) fn ask_with_pre_review(&mut self, asked: InteractionOpened, may_allow: bool) -> Decided {
+    pub(super) fn ask_with_pre_review(&mut self, asked: InteractionOpened, may_allow: bool) -> DecideResult {
         let request = &asked.request;
         let is_plain_approval = request.kind == InteractionKind::Approval && asked.mode.is_none();
         if is_plain_approval
@@ -45,22 +45,22 @@ impl Decider<'_> {
             self.make_call("screen", arguments, call_origin, self.world.deadlines.review)?;
             return Ok(());
         }
-        self.ask(asked)
+        self.open_interaction(asked)
     }
 
     /// Opens the interaction, and resolves it at once if the reviewer has decided. Otherwise it is left to a person.
-    pub(super) fn pre_review_ended(
+    pub(super) fn handle_pre_review_result(
         &mut self,
         asked: InteractionOpened,
         may_allow: bool,
         result: &ToolResult,
-    ) -> Decided {
+    ) -> DecideResult {
         let call = asked.call_id.as_ref().and_then(|id| self.state.call(id));
         if call.is_none_or(|call| call.phase != Phase::Ready) {
             return Ok(());
         }
         let id = asked.id.clone();
-        self.ask(asked)?;
+        self.open_interaction(asked)?;
         let answer = reviewer_answer(result);
         let decision = match answer["verdict"].as_str() {
             Some("deny") => Decision::Deny,
@@ -68,6 +68,6 @@ impl Decider<'_> {
             _ => return Ok(()),
         };
         let reason = answer["reason"].as_str().map(str::to_owned);
-        self.resolve(id, Resolution { reason, ..Resolution::new(decision) }, None, Answerer::Reviewer)
+        self.resolve_interaction(id, Resolution { reason, ..Resolution::new(decision) }, None, Answerer::Reviewer)
     }
 }

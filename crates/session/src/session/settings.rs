@@ -2,7 +2,7 @@
 
 use drover_protocol::{Mode, SessionUpdated};
 
-use super::{Decided, Decider, State};
+use super::{DecideResult, Decider, State};
 use crate::Refusal;
 
 impl State {
@@ -23,11 +23,11 @@ impl State {
             self.steps.forget_failures();
         }
         if let Some(external) = self.external_turn_mut() {
-            external.is_stale = true;
+            external.has_stale_settings = true;
         }
         self.change_settings(changes.clone());
         if self.has_left_worktree() {
-            self.undo.forget_files();
+            self.undo.forget_checkpoints();
         }
     }
 
@@ -63,7 +63,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    pub(super) fn update(&mut self, title: Option<String>, changes: SessionUpdated) -> Decided {
+    pub(super) fn update_title_and_settings(&mut self, title: Option<String>, changes: SessionUpdated) -> DecideResult {
         if changes.cwd.is_some() && self.state.turn.is_some() {
             return Err(Refusal::NotIdle);
         }

@@ -1,12 +1,12 @@
-//! Notices between sessions: those that an event puts in the outbox, and those that arrive.
+//! Signals between sessions: those that an event puts in the outbox, and those that arrive.
 
 use drover_protocol::{
     ChildAnswered, EventData, Message, MessageId, MessageWithdrawn, Mode, NoteAdded, SessionUpdated, Signal,
     TurnFinished, TurnOutcome,
 };
 
-use super::{Decided, Decider, max_child_mode};
-use crate::{Refusal, outbox::plain_answer};
+use super::{DecideResult, Decider, NO_PARTIAL_TEXT, max_child_mode};
+use crate::{Refusal, outbox::answer_without_usage};
 
 impl Decider<'_> {
     /// Puts in the outbox what an event calls for. It reads the state from before that event.
@@ -27,7 +27,7 @@ impl Decider<'_> {
                 if let Some(message) = self.state.messages.find_queued(&withdrawn.id).cloned() {
                     let is_late = self.has_passed(message.turn_options.deadline);
                     let outcome = if is_late { TurnOutcome::Failed } else { TurnOutcome::Interrupted };
-                    self.turn_down(&message, outcome, "its turn never began");
+                    self.answer_without_turn(&message, outcome, "its turn never began");
                 }
             }
             &EventData::SessionUpdated(SessionUpdated { mode: Some(mode), .. }) if mode < self.state.settings.mode => {
@@ -45,7 +45,7 @@ impl Decider<'_> {
         for (index, sender) in turn.senders.iter().enumerate() {
             let mut answer = ChildAnswered {
                 is_repeat: turn.senders[..index].iter().any(|earlier| earlier.session == sender.session),
-                ..plain_answer(&self.world.session, &sender.message, finished.outcome, &finished.text)
+                ..answer_without_usage(&self.world.session, &sender.message, finished.outcome, &finished.text)
             };
             // Only one answer carries the usage, so that it is counted once.
             if index == 0 {
@@ -57,52 +57,52 @@ impl Decider<'_> {
     }
 
     /// Tells the session that sent a message, if one did, that no turn will answer it.
-    fn turn_down(&mut self, message: &Message, outcome: TurnOutcome, why: &str) {
+    fn answer_without_turn(&mut self, message: &Message, outcome: TurnOutcome, why: &str) {
         if let Some(sender) = &message.from {
-            self.outbox.send_answer(sender, plain_answer(&self.world.session, &message.id, outcome, why));
+            self.outbox.send_answer(sender, answer_without_usage(&self.world.session, &message.id, outcome, why));
         }
     }
 
-    pub(super) fn take_signal(&mut self, signal: Signal) -> Decided {
+    pub(super) fn handle_signal(&mut self, signal: Signal) -> DecideResult {
         match signal {
-            Signal::Message { message, queue } => self.take_task(&message, queue),
+            Signal::Message { message, queue } => self.handle_task(&message, queue),
             Signal::Stop { message_id } => self.cancel_task(message_id),
-            Signal::Narrow { mode } => self.parent_narrowed(mode),
-            Signal::Answer(answer) => self.child_answered(answer),
+            Signal::Narrow { mode } => self.narrow_to_parent_mode(mode),
+            Signal::Answer(answer) => self.handle_child_answer(answer),
             Signal::Note { text } => self.emit(NoteAdded { text }),
-            Signal::Held(held) => self.hold(held),
-            Signal::Released(released) => self.released(released),
-            Signal::Exited { call_id } => self.job_exited(call_id),
-            Signal::BackupRestored => self.backup_restored(),
+            Signal::Held(held) => self.hold_at_limit(held),
+            Signal::Released(released) => self.handle_release(released),
+            Signal::Exited { call_id } => self.handle_job_exit(call_id),
+            Signal::BackupRestored => self.end_work_from_backup(),
             // Only a schedule can be triggered.
             Signal::Trigger { .. } => Ok(()),
         }
     }
 
     /// Takes a message from another session. A refusal goes back to that session as the answer.
-    fn take_task(&mut self, message: &Message, queue: bool) -> Decided {
-        match self.send(message.clone(), queue) {
+    fn handle_task(&mut self, message: &Message, queue: bool) -> DecideResult {
+        match self.accept_message(message.clone(), queue) {
             Ok(()) => Ok(()),
             Err(broken @ Refusal::Broken(_)) => Err(broken),
             Err(refusal) => {
-                self.turn_down(message, TurnOutcome::Failed, &refusal.to_string());
+                self.answer_without_turn(message, TurnOutcome::Failed, &refusal.to_string());
                 Ok(())
             }
         }
     }
 
     /// Stops the work on another session's message, wherever that stands.
-    fn cancel_task(&mut self, id: MessageId) -> Decided {
+    fn cancel_task(&mut self, id: MessageId) -> DecideResult {
         if self.state.messages.find_queued(&id).is_some() {
             self.emit(MessageWithdrawn { id })
         } else if self.state.turn.as_ref().is_some_and(|turn| turn.senders.iter().any(|sender| sender.message == id)) {
-            self.interrupt(String::new())
+            self.interrupt(NO_PARTIAL_TEXT)
         } else {
             Ok(())
         }
     }
 
-    fn parent_narrowed(&mut self, parent_mode: Mode) -> Decided {
+    fn narrow_to_parent_mode(&mut self, parent_mode: Mode) -> DecideResult {
         if self.state.settings.lineage.max_mode.is_none_or(|max_mode| parent_mode >= max_mode) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use std::{
 
 use drover_protocol::{CallId, EventData, Folder, RootCatalog, SkillsRequested, SkillsUpdated, ToolOutcome};
 
-use super::{Decided, Decider, Folded, State, require};
+use super::{DecideResult, Decider, FoldResult, State, require};
 
 /// How many skills one message can ask for.
 const MAX_MENTIONS: usize = 32;
@@ -95,14 +95,14 @@ impl State {
         self.history.shown_roots()
     }
 
-    pub(super) fn on_skills_requested(&mut self, requested: &SkillsRequested) -> Folded {
+    pub(super) fn on_skills_requested(&mut self, requested: &SkillsRequested) -> FoldResult {
         let requests = &mut self.turn_mut()?.skills;
         require(!requests.is_loading(), "skills are being loaded already")?;
         requests.loading = Some(requested.clone());
         Ok(())
     }
 
-    pub(super) fn on_skills_updated(&mut self, updated: &SkillsUpdated) -> Folded {
+    pub(super) fn on_skills_updated(&mut self, updated: &SkillsUpdated) -> FoldResult {
         let requests = &mut self.turn_mut()?.skills;
         let SkillsRequested { roots, names } = requests.loading.take().ok_or("no skills were requested")?;
         requests.looked_up.extend(names);
@@ -129,7 +129,7 @@ impl Decider<'_> {
         if names.is_empty() && are_roots_known { None } else { Some(SkillsRequested { roots: roots.clone(), names }) }
     }
 
-    pub(super) fn skills_loaded(&mut self, updated: SkillsUpdated, warnings: Vec<String>) -> Decided {
+    pub(super) fn handle_loaded_skills(&mut self, updated: SkillsUpdated, warnings: Vec<String>) -> DecideResult {
         if self.state.skills_request().is_none() {
             return Ok(());
         }

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    CompactionReason, CompactionRequested, HistoryCompacted, Message, MessageId, Part, Purpose, Remedy, Role,
+    CompactionReason, CompactionRequested, HistoryCompacted, Message, MessageId, NATIVE, Part, Purpose, Remedy, Role,
     StepFailed, StepFault, StepStarted, Timestamp, Usage,
 };
 
-use super::{Decided, Decider, Folded, State, require, turn::Driver};
-use crate::{Failure, Refusal, Reply, report::text_of};
+use super::{DecideResult, Decider, FoldResult, State, require};
+use crate::{Failure, Refusal, Reply, backoff::exponential_delay, report::joined_text};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
-/// Where the session stands with its model. A summary can be written between turns, so this is no part of a turn.
+/// The state of the session's model calls. A summary can be written between turns, so this is no part of a turn.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Steps {
     /// The step in flight.
@@ -39,7 +38,7 @@ impl Steps {
         self.forget_failures();
     }
 
-    fn take_current(&mut self, attempt: u32) -> Folded<StepStarted> {
+    fn take_current(&mut self, attempt: u32) -> FoldResult<StepStarted> {
         let step = self.current.take().ok_or("no step is in flight")?;
         require(step.attempt == attempt, "another attempt is in flight")?;
         Ok(step)
@@ -47,7 +46,7 @@ impl Steps {
 }
 
 impl State {
-    pub(super) fn on_step_started(&mut self, started: &StepStarted) -> Folded {
+    pub(super) fn on_step_started(&mut self, started: &StepStarted) -> FoldResult {
         require(self.steps.current.is_none(), "a step is in flight already")?;
         // An external agent goes on writing while its calls run.
         require(self.calls().is_empty() || self.external_turn().is_some(), "a call has no result")?;
@@ -59,14 +58,14 @@ impl State {
     }
 
     /// Ends a step that has succeeded.
-    pub(super) fn end_step(&mut self, attempt: u32, usage: Usage) -> Folded {
+    pub(super) fn end_step(&mut self, attempt: u32, usage: Usage) -> FoldResult {
         self.steps.take_current(attempt)?;
         self.steps.faults = 0;
         self.add_usage(usage);
         Ok(())
     }
 
-    pub(super) fn on_step_failed(&mut self, failed: &StepFailed) -> Folded {
+    pub(super) fn on_step_failed(&mut self, failed: &StepFailed) -> FoldResult {
         let step = self.steps.take_current(failed.attempt)?;
         self.steps.retry_at = failed.retry_at;
         self.add_usage(failed.usage.unwrap_or_default());
@@ -91,7 +90,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_history_compacted(&mut self, compacted: &HistoryCompacted) -> Folded {
+    pub(super) fn on_history_compacted(&mut self, compacted: &HistoryCompacted) -> FoldResult {
         self.end_step(compacted.attempt, compacted.usage)?;
         self.steps.compaction = None;
         self.history.compact(&compacted.summary);
@@ -106,36 +105,40 @@ impl Decider<'_> {
         steps.current.is_none() && steps.retry_at.is_none_or(|due| due <= self.world.now)
     }
 
-    pub(super) fn start_step(&mut self, purpose: Purpose) -> Decided {
+    pub(super) fn start_step(&mut self, purpose: Purpose) -> DecideResult {
         let attempt = self.state.steps.attempts + 1;
         let model = self.state.settings.model.clone().unwrap_or_default();
         self.emit(StepStarted { attempt, model, purpose, roots: self.world.roots.clone() })
     }
 
     /// Takes a user's request for a summary.
-    pub(super) fn compact(&mut self, focus: Option<String>) -> Decided {
+    pub(super) fn request_compaction(&mut self, focus: Option<String>) -> DecideResult {
         let state = &*self.state;
         let nothing_to_summarise = Refusal::Empty("summarise".into());
-        match Driver::new(&state.settings, 0) {
-            Driver::Workflow => Err(nothing_to_summarise),
-            Driver::External(_) => Err(Refusal::Unsupported(
+        if state.is_workflow_run() {
+            Err(nothing_to_summarise)
+        } else if state.settings.agent != NATIVE {
+            Err(Refusal::Unsupported(
                 state.settings.agent.clone(),
                 "compact on request, since it keeps its own context".into(),
-            )),
-            Driver::Native(_) if state.steps.compaction.is_some() => Ok(()),
-            Driver::Native(_) if state.history.can_compact() && state.settings.model.is_some() => {
-                self.emit(CompactionRequested { reason: CompactionReason::Requested, focus })
-            }
-            Driver::Native(_) => Err(nothing_to_summarise),
+            ))
+        } else if state.steps.compaction.is_some() {
+            Ok(())
+        } else if state.history.can_compact() && state.settings.model.is_some() {
+            self.emit(CompactionRequested { reason: CompactionReason::Requested, focus })
+        } else {
+            Err(nothing_to_summarise)
         }
     }
 
-    pub(super) fn replied(&mut self, attempt: u32, result: Result<Reply, Failure>) -> Decided {
+    pub(super) fn handle_step_result(&mut self, attempt: u32, result: Result<Reply, Failure>) -> DecideResult {
         let Some(step) = self.state.steps.current.clone().filter(|step| step.attempt == attempt) else { return Ok(()) };
         match (step.purpose, result) {
-            (Purpose::Reply, Ok(reply)) => self.take_reply(&step, reply),
-            (Purpose::Summary, Ok(reply)) => self.take_summary(&step, &reply),
-            (Purpose::Reply, Err(failure)) if failure.cause == StepFault::Unusable => self.malformed(&step, failure),
+            (Purpose::Reply, Ok(reply)) => self.handle_reply(&step, reply),
+            (Purpose::Summary, Ok(reply)) => self.handle_summary(&step, &reply),
+            (Purpose::Reply, Err(failure)) if failure.cause == StepFault::Unusable => {
+                self.handle_unusable_reply(&step, failure)
+            }
             (Purpose::Summary, Err(failure)) if failure.cause == StepFault::Unusable => {
                 self.fail_step(&step, Failure { cause: StepFault::Transient, ..failure })
             }
@@ -143,8 +146,8 @@ impl Decider<'_> {
         }
     }
 
-    fn take_summary(&mut self, step: &StepStarted, reply: &Reply) -> Decided {
-        let summary = text_of(&reply.parts);
+    fn handle_summary(&mut self, step: &StepStarted, reply: &Reply) -> DecideResult {
+        let summary = joined_text(&reply.parts);
         if summary.trim().is_empty() {
             return self.fail_step(step, Failure::new(StepFault::Transient, "the model wrote an empty summary"));
         }
@@ -152,19 +155,19 @@ impl Decider<'_> {
     }
 
     /// The assistant's message that ends a step.
-    pub(super) fn message_of(&self, step: &StepStarted, text: String) -> Message {
-        let message = Message::new(MessageId::from_bits(self.id_bits()), Role::Assistant, text);
+    pub(super) fn assistant_message(&self, step: &StepStarted, text: String) -> Message {
+        let message = Message::new(MessageId::from_bits(self.new_id_bits()), Role::Assistant, text);
         Message { attempt: Some(step.attempt), model: Some(step.model.clone()), ..message }
     }
 
     /// Records a step's failure. It is then tried again, or a person is asked, or the turn fails.
-    fn fail_step(&mut self, step: &StepStarted, failure: Failure) -> Decided {
+    fn fail_step(&mut self, step: &StepStarted, failure: Failure) -> DecideResult {
         let Failure { cause, error, partial, waivers, held, .. } = failure;
         let steps = &self.state.steps;
         let retry_at = match cause {
             StepFault::Restart => Some(self.world.now),
-            StepFault::RateLimit => Some(self.backoff(failure.retry_at)),
-            StepFault::Transient if steps.faults < self.world.retries => Some(self.backoff(failure.retry_at)),
+            StepFault::RateLimit => Some(self.next_retry_time(failure.retry_at)),
+            StepFault::Transient if steps.faults < self.world.retries => Some(self.next_retry_time(failure.retry_at)),
             _ => None,
         };
         let is_users_request = steps.compaction.as_ref().is_some_and(|it| it.reason == CompactionReason::Requested);
@@ -176,7 +179,7 @@ impl Decider<'_> {
         }
         match (cause, step.purpose) {
             (StepFault::Interrupted, _) => Ok(()),
-            (StepFault::Budget, _) if let Some(held) = held => self.hold(*held),
+            (StepFault::Budget, _) if let Some(held) = held => self.hold_at_limit(*held),
             // One question at a time. The step is tried again after the answer, and asks then.
             (StepFault::Budget, _) if self.state.is_held() => Ok(()),
             (StepFault::Budget, _) => self.ask_to_overspend(error, &waivers),
@@ -190,7 +193,7 @@ impl Decider<'_> {
     }
 
     /// Deals with a step that did not fit the model's context.
-    pub(super) fn compact_or_fail(&mut self, step: &StepStarted, error: &str) -> Decided {
+    pub(super) fn compact_or_fail(&mut self, step: &StepStarted, error: &str) -> DecideResult {
         if self.state.history.can_compact() {
             return self.emit(CompactionRequested { reason: CompactionReason::Overflow, focus: None });
         }
@@ -202,19 +205,19 @@ impl Decider<'_> {
     }
 
     /// When to try again: when the provider said to, or else after a pause that doubles with each fault.
-    pub(super) fn backoff(&self, providers_time: Option<Timestamp>) -> Timestamp {
+    pub(super) fn next_retry_time(&self, providers_time: Option<Timestamp>) -> Timestamp {
         if let Some(at) = providers_time {
             // Never at once, or a provider that always says "now" would be called in a tight loop.
             return at.max(self.world.now + FIRST_BACKOFF / 5);
         }
-        let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.state.steps.faults)).min(LONGEST_BACKOFF);
+        let pause = exponential_delay(FIRST_BACKOFF, self.state.steps.faults);
         // Up to a quarter more, so that sessions do not all return together.
         let jitter = pause * (self.world.random % 256) as u32 / 1024;
         self.world.now + (pause + jitter)
     }
 
     /// Tries again a step that died with the server. An external agent's step has gone on meanwhile.
-    pub(super) fn restart_step(&mut self, partial: String) -> Decided {
+    pub(super) fn restart_step(&mut self, partial: String) -> DecideResult {
         let Some(step) = self.state.steps.current.clone() else { return Ok(()) };
         if self.state.external_turn().is_some() {
             return Ok(());
@@ -224,7 +227,7 @@ impl Decider<'_> {
     }
 
     /// Ends the step in flight. Its `partial` text stays in the conversation, since the user has read it.
-    pub(super) fn interrupt_step(&mut self, partial: String) -> Decided {
+    pub(super) fn interrupt_step(&mut self, partial: String) -> DecideResult {
         let steps = &self.state.steps;
         if steps.current.is_none() && steps.compaction.is_some() && self.state.turn.is_none() {
             // A summary waits for its retry. Only a failed step can cancel it, so one is started in order to fail.
@@ -235,6 +238,6 @@ impl Decider<'_> {
             return self.fail_step(&step, Failure::new(StepFault::Interrupted, "interrupted"));
         }
         let parts = vec![Part::Text { text: partial.clone() }];
-        self.emit(Message { parts, ..self.message_of(&step, partial) })
+        self.emit(Message { parts, ..self.assistant_message(&step, partial) })
     }
 }

@@ -2,13 +2,14 @@
 
 use drover_protocol::{TitleRequested, TitleSet, TitleSource, Usage};
 
-use super::{Decided, Decider, State};
+use super::{DecideResult, Decider, State};
 use crate::{Effect, Refusal};
 
 /// The longest title that Drover makes, in characters.
 const MAX_LENGTH: usize = 60;
 const UNTITLED: &str = "Untitled";
 
+/// The session's title, and the state of the request to the model for one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Title {
     current: Option<(String, TitleSource)>,
@@ -57,7 +58,7 @@ impl State {
 
 impl Decider<'_> {
     /// Gives a session with no title one that is cut from a message.
-    pub(super) fn set_plain_title(&mut self, text: &str) -> Decided {
+    pub(super) fn set_plain_title(&mut self, text: &str) -> DecideResult {
         if self.state.title.current.is_some() {
             return Ok(());
         }
@@ -65,13 +66,13 @@ impl Decider<'_> {
         self.emit(TitleSet { title, source: TitleSource::Plain, error: None, usage: None })
     }
 
-    pub(super) fn request_first_title(&mut self) -> Decided {
+    pub(super) fn request_first_title(&mut self) -> DecideResult {
         let title = &self.state.title;
         let is_plain = matches!(title.current, Some((_, TitleSource::Plain)));
         if self.world.titles && is_plain && title.attempts == 0 { self.request_title() } else { Ok(()) }
     }
 
-    pub(super) fn retitle(&mut self) -> Decided {
+    pub(super) fn retitle(&mut self) -> DecideResult {
         match self.state.title.current {
             Some((_, TitleSource::User)) => Err(Refusal::TitleGiven),
             None => Err(Refusal::Empty("name".into())),
@@ -81,15 +82,20 @@ impl Decider<'_> {
     }
 
     /// Asks again for a title whose request died with the server.
-    pub(super) fn restart_title(&mut self) -> Decided {
+    pub(super) fn restart_title(&mut self) -> DecideResult {
         if self.state.title.is_in_flight { self.request_title() } else { Ok(()) }
     }
 
-    fn request_title(&mut self) -> Decided {
+    fn request_title(&mut self) -> DecideResult {
         self.emit(TitleRequested { attempt: self.state.title.attempts.saturating_add(1) })
     }
 
-    pub(super) fn titled(&mut self, attempt: u32, answer: Result<String, String>, usage: Option<Usage>) -> Decided {
+    pub(super) fn handle_title(
+        &mut self,
+        attempt: u32,
+        answer: Result<String, String>,
+        usage: Option<Usage>,
+    ) -> DecideResult {
         if self.state.title.effect() != Some(Effect::Title { attempt }) {
             return Ok(());
         }
@@ -104,11 +110,11 @@ impl Decider<'_> {
     }
 
     /// Ends the request for a title, if one is in flight.
-    pub(super) fn abandon_title(&mut self, why: &str) -> Decided {
-        self.titled(self.state.title.attempts, Err(why.into()), None)
+    pub(super) fn abandon_title(&mut self, why: &str) -> DecideResult {
+        self.handle_title(self.state.title.attempts, Err(why.into()), None)
     }
 
-    pub(super) fn rename(&mut self, title: String) -> Decided {
+    pub(super) fn rename(&mut self, title: String) -> DecideResult {
         self.emit(TitleSet { title, source: TitleSource::User, error: None, usage: None })
     }
 }

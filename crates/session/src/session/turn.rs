@@ -1,4 +1,7 @@
 //! A turn: all that happens from a message to its answer. [`Decider::advance`] is the main loop.
+//!
+//! A *move* is one thing that the session does next without waiting for an input, such as starting a step. A turn is
+//! *prepared* once its model, tools and context are known.
 
 use drover_protocol::{
     InteractionOpened, Message, MessageId, NATIVE, NoteAdded, Purpose, Rule, SessionCreated, SessionId, SessionUpdated,
@@ -7,8 +10,8 @@ use drover_protocol::{
 };
 
 use super::{
-    Call, Decided, Decider, Folded, NO_TURN, State, checks::Checks, external::ExternalTurn, limits::Limits,
-    native::NativeTurn, require, skills::SkillRequests,
+    Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, State, checks::Checks, external::ExternalTurn,
+    limits::Limits, native::NativeTurn, require, skills::SkillRequests,
 };
 use crate::Preparation;
 
@@ -58,7 +61,7 @@ pub(super) enum Driver {
 }
 
 impl Driver {
-    /// The driver that a new turn would have.
+    /// The driver for a new turn. An external agent is sent only the entries that come after `history_length`.
     pub fn new(settings: &SessionCreated, history_length: usize) -> Self {
         if settings.workflow.is_some() {
             Self::Workflow
@@ -114,7 +117,7 @@ impl Turn {
     }
 
     /// Records that the agent has something new to answer.
-    pub fn reopen(&mut self) {
+    pub fn mark_unanswered(&mut self) {
         self.has_answered = false;
         self.waiting = None;
         self.checks.forget_passes();
@@ -139,11 +142,11 @@ impl Turn {
         if let Some(native) = self.driver.native_mut() {
             native.bad_replies.start_over();
         }
-        self.limits.offer_allowance(new.allowance);
+        self.limits.set_allowance_if_none(new.allowance);
         self.limits.forget_repeats();
         self.checks.add_task(message);
         self.skills.add_mentions(&message.text);
-        self.reopen();
+        self.mark_unanswered();
     }
 }
 
@@ -172,7 +175,7 @@ impl State {
         self.turn.as_ref().filter(|turn| !turn.is_stopping())
     }
 
-    pub(super) fn turn_mut(&mut self) -> Folded<&mut Turn> {
+    pub(super) fn turn_mut(&mut self) -> FoldResult<&mut Turn> {
         self.turn.as_mut().ok_or(NO_TURN)
     }
 
@@ -200,23 +203,23 @@ impl State {
         }
     }
 
-    pub(super) fn on_turn_started(&mut self, at: Timestamp, started: &TurnStarted) -> Folded {
+    pub(super) fn on_turn_started(&mut self, at: Timestamp, started: &TurnStarted) -> FoldResult {
         require(self.turn.is_none(), "the turn before it has not finished")?;
         require(started.turn == self.turns + 1, "its number is not the next one")?;
         self.add_rewind_point(started.turn);
-        self.progress.reopen();
+        self.progress.reset_unfinished_steps();
         self.turns = started.turn;
         let driver = Driver::new(&self.settings, self.history.entries.len());
         self.turn = Some(Turn { driver, started_at: at, ..Turn::default() });
         Ok(())
     }
 
-    pub(super) fn on_turn_prepared(&mut self, prepared: &TurnPrepared) -> Folded {
+    pub(super) fn on_turn_prepared(&mut self, prepared: &TurnPrepared) -> FoldResult {
         let turn = self.turn_mut()?;
         require(!turn.is_prepared(), "the turn is prepared already")?;
         turn.tools = Some(prepared.tools.clone());
         turn.checks.has_stop_hooks = prepared.checks_stop;
-        turn.limits.offer_allowance(prepared.allowance.clone());
+        turn.limits.set_allowance_if_none(prepared.allowance.clone());
         if let Some(declarations) = &prepared.declarations {
             self.declarations = declarations.as_slice().into();
         }
@@ -224,7 +227,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_turn_finished(&mut self, at: Timestamp, finished: &TurnFinished) -> Folded {
+    pub(super) fn on_turn_finished(&mut self, at: Timestamp, finished: &TurnFinished) -> FoldResult {
         let turn = self.turn.take().ok_or(NO_TURN)?;
         require(turn.calls.is_empty(), "a call has no result")?;
         require(turn.limit_question.is_none(), "an interaction is still open")?;
@@ -240,7 +243,7 @@ impl State {
 
 impl Decider<'_> {
     /// Makes every move that needs no input.
-    pub(super) fn advance(&mut self) -> Decided {
+    pub(super) fn advance(&mut self) -> DecideResult {
         loop {
             let before = self.events.len();
             self.enforce_one_deadline()?;
@@ -253,7 +256,7 @@ impl Decider<'_> {
         }
     }
 
-    fn next_move(&mut self) -> Decided {
+    fn next_move(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return self.next_idle_move() };
         if let Some(question) = self.limit_to_ask_about() {
             return self.ask_to_go_on(question);
@@ -266,7 +269,7 @@ impl Decider<'_> {
     }
 
     /// The next move between turns.
-    fn next_idle_move(&mut self) -> Decided {
+    fn next_idle_move(&mut self) -> DecideResult {
         if self.state.undo.restoring.is_some() {
             Ok(())
         } else if let Some(message) = self.state.messages.next_for_new_turn() {
@@ -278,7 +281,7 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn start_turn(&mut self, message: Message) -> Decided {
+    pub(super) fn start_turn(&mut self, message: Message) -> DecideResult {
         let has_left_worktree = self.state.has_left_worktree();
         self.emit(TurnStarted { turn: self.state.turns + 1 })?;
         let text = message.text.clone();
@@ -291,7 +294,7 @@ impl Decider<'_> {
         self.set_plain_title(&text)
     }
 
-    pub(super) fn prepared(&mut self, turn: u32, result: Result<Preparation, String>) -> Decided {
+    pub(super) fn handle_preparation(&mut self, turn: u32, result: Result<Preparation, String>) -> DecideResult {
         if turn != self.state.turns || self.state.turn.as_ref().is_none_or(Turn::is_prepared) {
             return Ok(());
         }
@@ -310,13 +313,13 @@ impl Decider<'_> {
         let instructions = (context.instructions != latest.instructions).then_some(context.instructions);
         let skills = (context.skills != latest.skills).then_some(context.skills);
         let declarations = (*declarations != *self.state.declarations).then_some(declarations);
-        let allowance = self.own_allowance(counters);
+        let allowance = self.new_allowance_if_none(counters);
         self.emit(TurnPrepared { tools, facts, instructions, skills, declarations, checks_stop, allowance })?;
         self.request_first_title()
     }
 
     /// Keeps the turn open for its children and background jobs. If jobs take too long, the model is asked about them.
-    pub(super) fn wait_for_background(&mut self) -> Decided {
+    pub(super) fn wait_for_background(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let has_jobs = self.state.jobs.awaited().next().is_some();
         let Some(waiting) = &turn.waiting else {
@@ -333,7 +336,7 @@ impl Decider<'_> {
     }
 
     /// Stops all that the turn has under way. Messages that are still queued are kept, and start the next turn.
-    pub(super) fn interrupt(&mut self, partial: String) -> Decided {
+    pub(super) fn interrupt(&mut self, partial: String) -> DecideResult {
         if self.state.active_turn().is_some() {
             self.emit(TurnStopping { failure: None })?;
         }
@@ -344,15 +347,15 @@ impl Decider<'_> {
     }
 
     /// Begins to stop the turn, which ends once all that it started has. With a `failure`, it then fails.
-    pub(super) fn stop_turn(&mut self, failure: Option<String>) -> Decided {
+    pub(super) fn stop_turn(&mut self, failure: Option<String>) -> DecideResult {
         if self.state.active_turn().is_some() {
             self.emit(TurnStopping { failure })?;
         }
-        self.interrupt(String::new())
+        self.interrupt(NO_PARTIAL_TEXT)
     }
 
     /// Ends a turn that is stopping, if nothing that it started is left.
-    pub(super) fn finish_stopping(&mut self) -> Decided {
+    pub(super) fn finish_stopping(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         if !turn.has_nothing_open() || self.state.has_background_work() {
             return Ok(());
@@ -364,18 +367,18 @@ impl Decider<'_> {
     }
 
     /// Fails the turn: at once if it can, and otherwise when what it started has been stopped.
-    pub(super) fn fail_turn(&mut self, reason: String) -> Decided {
+    pub(super) fn fail_turn(&mut self, reason: String) -> DecideResult {
         let has_work_to_stop = self.state.external_turn().is_some()
             || self.state.has_background_work()
             || self.state.turn.as_ref().is_some_and(|turn| !turn.has_nothing_open());
         if has_work_to_stop {
             return self.stop_turn(Some(reason));
         }
-        self.interrupt_step(String::new())?;
+        self.interrupt_step(NO_PARTIAL_TEXT)?;
         self.finish_turn(TurnOutcome::Failed, reason)
     }
 
-    pub(super) fn finish_turn(&mut self, outcome: TurnOutcome, text: String) -> Decided {
+    pub(super) fn finish_turn(&mut self, outcome: TurnOutcome, text: String) -> DecideResult {
         // A question about a limit may still be open, if the workflow's step that it held up has timed out.
         self.withdraw_interactions(|opened| opened.call_id.is_none())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };

@@ -38,7 +38,7 @@ impl Tool for Ask {
     const TARGET: Target = Target::Other;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {
@@ -55,8 +55,11 @@ impl Tool for Ask {
         for field in &args.fields {
             // Names become variables, which are upper case.
             let repeated = !names.insert(field.name.to_ascii_uppercase());
-            if let Some(fault) = field.fault().or(repeated.then_some("is given twice")) {
-                return Err(format!("the field {:?} {fault}", field.name));
+            if let Some(problem) = field.problem() {
+                return Err(format!("the field {:?} {problem}", field.name));
+            }
+            if repeated {
+                return Err(format!("the field {:?} is given twice", field.name));
             }
         }
         Ok(())
@@ -95,7 +98,7 @@ struct Field {
 impl Args {
     fn request(&self) -> Request {
         let (kind, properties): (_, Map<_, _>) = if self.fields.is_empty() {
-            (InteractionKind::Question, Map::from_iter([("answer".to_owned(), choice("string", &self.options))]))
+            (InteractionKind::Question, Map::from_iter([("answer".to_owned(), value_schema("string", &self.options))]))
         } else {
             (InteractionKind::Form, self.fields.iter().map(|field| (field.name.clone(), field.schema())).collect())
         };
@@ -118,7 +121,7 @@ impl Field {
         self.options.as_deref().unwrap_or_default()
     }
 
-    fn fault(&self) -> Option<&'static str> {
+    fn problem(&self) -> Option<&'static str> {
         let plain = self.name.starts_with(|first: char| !first.is_ascii_digit())
             && self.name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         if !plain {
@@ -135,7 +138,7 @@ impl Field {
     }
 
     fn schema(&self) -> Value {
-        let mut schema = choice(self.kind(), self.options());
+        let mut schema = value_schema(self.kind(), self.options());
         if let Some(description) = &self.description {
             schema["description"] = json!(description);
         }
@@ -146,7 +149,7 @@ impl Field {
     }
 }
 
-fn choice(kind: &str, options: &[String]) -> Value {
+fn value_schema(kind: &str, options: &[String]) -> Value {
     let mut seen = HashSet::new();
     let options: Vec<_> = options.iter().filter(|option| seen.insert(*option)).collect();
     if options.is_empty() { json!({"type": kind}) } else { json!({"type": kind, "enum": options}) }

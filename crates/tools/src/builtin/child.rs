@@ -1,4 +1,6 @@
 //! `child`: see and steer the session's children, and merge or discard their work.
+//!
+//! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
 
 use drover_protocol::Mode;
 
@@ -32,7 +34,7 @@ impl Tool for Child {
     }
 
     async fn actions(tools: &Tools, args: &ChildArgs) -> Fallible<Intent> {
-        Ok(Intent::manage(match args {
+        Ok(Intent::setup_change(match args {
             ChildArgs::Discard { id } if tools.mode() <= Mode::Ask => {
                 Some(format!("Throw away the work of the child {id}"))
             }

@@ -19,11 +19,11 @@ impl Tool for Cluster {
     const TARGET: Target = Target::Other;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME) && turn.has_several_environments
+        turn.allows_for_native_agent(Self::NAME) && turn.has_several_environments
     }
 
     async fn actions(_tools: &Tools, args: &ClusterArgs) -> Fallible<Intent> {
-        Ok(Intent::manage(match args {
+        Ok(Intent::setup_change(match args {
             ClusterArgs::List {} | ClusterArgs::Test { .. } | ClusterArgs::Logs { .. } => None,
             ClusterArgs::Deploy { id } => Some(format!("Copy Drover to the environment {id}")),
             ClusterArgs::Add { id, ssh } => Some(format!("Add the environment {id}, reached by ssh {ssh}")),

@@ -106,7 +106,7 @@ async fn follow_redirects(tools: &Tools, first: Url, approved: bool) -> Fallible
         let response = get(tools, &url).await?;
         let location = match response.headers().get(LOCATION) {
             Some(location) if response.status().is_redirection() => location,
-            _ => return show(tools, &url, response).await,
+            _ => return response_output(tools, &url, response).await,
         };
         let next = url.join(&String::from_utf8_lossy(location.as_bytes())).map_err(|error| error.to_string());
         url = next
@@ -121,13 +121,13 @@ async fn get(tools: &Tools, url: &Url) -> Fallible<Response> {
     let host = url.host_str().unwrap_or_default();
     let port = url.port_or_known_default().unwrap_or_default();
     let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await;
-    let addresses: Vec<SocketAddr> = found.map_err(|error| failure(url, &error))?.collect();
+    let addresses: Vec<SocketAddr> = found.map_err(|error| fetch_error(url, &error))?.collect();
     let judged =
         tools.judge(Fetch::NAME, addresses.iter().map(|address| Action::Address(host.to_owned(), address.ip())));
     if judged.verdict == Verdict::Deny {
         return Err(Output::denied(&judged));
     }
-    // It fails only if a provider is installed already.
+    // Installing the TLS provider fails only if one is installed already.
     #[expect(deprecated, reason = "ring is the provider that is built")]
     rustls::crypto::ring::default_provider().install_default().ok();
     let mut client = Client::builder()
@@ -139,24 +139,24 @@ async fn get(tools: &Tools, url: &Url) -> Fallible<Response> {
         // So that a machine with no root certificates can still do this much.
         client = client.tls_certs_only([]);
     }
-    let request = client.build().map_err(|error| failure(url, &error))?.get(url.clone());
+    let request = client.build().map_err(|error| fetch_error(url, &error))?.get(url.clone());
     let request = request.header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.5");
-    request.send().await.map_err(|error| failure(url, &error))
+    request.send().await.map_err(|error| fetch_error(url, &error))
 }
 
-async fn show(tools: &Tools, url: &Url, mut response: Response) -> Fallible {
+async fn response_output(tools: &Tools, url: &Url, mut response: Response) -> Fallible {
     let kind =
         response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default().to_lowercase();
     let status = response.status();
     let mut bytes = Vec::new();
     while bytes.len() <= MAX_BYTES
-        && let Some(piece) = response.chunk().await.map_err(|error| failure(url, &error))?
+        && let Some(piece) = response.chunk().await.map_err(|error| fetch_error(url, &error))?
     {
         bytes.extend(piece);
     }
     let heading = format!("{url} ({status})");
-    let text = tools.compute(move |masker| {
-        let (text, is_cut) = convert(&kind, &bytes[..bytes.len().min(MAX_BYTES)])
+    let text = tools.run_blocking(move |masker| {
+        let (text, is_cut) = body_text(&kind, &bytes[..bytes.len().min(MAX_BYTES)])
             .map_err(|why| Output::error(format!("{heading} cannot be shown: {why}.")))?;
         let end = if is_cut || bytes.len() > MAX_BYTES { "\n[The page goes on, but is too long.]" } else { "" };
         Ok(masker.mask(&format!("{heading}\n\n{text}{end}")))
@@ -166,16 +166,16 @@ async fn show(tools: &Tools, url: &Url, mut response: Response) -> Fallible {
 }
 
 /// The text of a body, and whether its end had to be left out.
-fn convert(kind: &str, bytes: &[u8]) -> Result<(String, bool), String> {
+fn body_text(kind: &str, bytes: &[u8]) -> Result<(String, bool), String> {
     let charset = kind.split_once("charset=").and_then(|(_, rest)| rest.split(';').next());
     let text = match charset.and_then(|name| Encoding::for_label(name.trim_matches('"').as_bytes())) {
         Some(encoding) => encoding.decode(bytes).0.into_owned(),
-        None => Text::decode(bytes).ok_or_else(|| format!("it is not text, but {kind:?}"))?.plain(),
+        None => Text::decode(bytes).ok_or_else(|| format!("it is not text, but {kind:?}"))?.with_unix_line_ends(),
     };
     if kind.contains("html") { page::markdown(&text) } else { Ok((text, false)) }
 }
 
-fn failure(url: &Url, error: &dyn std::error::Error) -> Output {
+fn fetch_error(url: &Url, error: &dyn std::error::Error) -> Output {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     Output::error(format!("{url} cannot be fetched: {cause}."))
 }

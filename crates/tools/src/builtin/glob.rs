@@ -30,7 +30,7 @@ impl Tool for Glob {
     const TARGET: Target = Target::Path;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {

@@ -21,10 +21,10 @@ mod spawn;
 mod workflow;
 mod write;
 
-use crate::registered::{Registered, register};
+use crate::registered::{RegisteredTool, register};
 
 /// The tools, in the order in which a model sees them.
-pub fn all() -> Vec<Registered> {
+pub fn all() -> Vec<RegisteredTool> {
     vec![
         register::<read::Read>(),
         register::<write::Write>(),

@@ -38,7 +38,7 @@ impl Tool for Plan {
             // Without the tool, the mode could never end. Claude Code has its own.
             return turn.external_agent != Some(AgentKind::Claude);
         }
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {

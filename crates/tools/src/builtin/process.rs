@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::shell::Shell;
 use crate::{
     approval::Question,
-    command::{self, MAX_SECONDS, Progress, ReadOptions},
+    command::{self, CommandProgress, MAX_COMMAND_SECONDS, ReadOptions},
     outcome::executor_failure,
     output::{Fallible, Output},
     tool::{Intent, JobChange, Run, RunResult, Target, Tool, TurnFacts},
@@ -53,7 +53,7 @@ impl Tool for Process {
     const TARGET: Target = Target::Job;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Shell::NAME)
+        turn.allows_for_native_agent(Shell::NAME)
     }
 
     async fn actions(tools: &Tools, args: &Args) -> Fallible<Intent> {
@@ -83,7 +83,7 @@ impl Tool for Process {
         }
         let job = find_job(tools, args)?;
         let effect = Effect { id: job.call_id.to_string(), incarnation: job.executor.clone() };
-        let mut timeout = Some(Duration::from_secs(args.wait.unwrap_or(1).clamp(1, MAX_SECONDS)));
+        let mut timeout = Some(Duration::from_secs(args.wait.unwrap_or(1).clamp(1, MAX_COMMAND_SECONDS)));
         match args.action {
             Verb::Write => {
                 let fed = tools.executor.feed(&effect, &run.effect.id, args.text.as_bytes(), args.close).await;
@@ -96,7 +96,7 @@ impl Tool for Process {
             Verb::List | Verb::Read => {}
         }
         let options = ReadOptions { from: args.offset, timeout, ..ReadOptions::default() };
-        let Progress { mut output, has_ended } = command::read(tools, &effect, options, run.live).await;
+        let CommandProgress { mut output, has_ended } = command::read(tools, &effect, options, run.live).await;
         if args.action == Verb::End && output.outcome == ToolOutcome::Interrupted {
             output.outcome = ToolOutcome::Ok;
         }

@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use crate::{
     approval::Question,
-    file_access::{FileAccess, ask_to_read, missing},
+    file_access::{FileAccess, ask_to_read, missing_path_error},
     image::{image_output, image_type},
     lines::LineRange,
-    output::{Fallible, OUTPUT_SCHEME, Output, rows},
+    output::{Fallible, OUTPUT_SCHEME, Output, wrapped_lines},
     text::Text,
     tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
     tools::Tools,
@@ -38,7 +38,7 @@ impl Tool for Read {
     const TARGET: Target = Target::Path;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {
@@ -80,7 +80,7 @@ async fn read_path(tools: &Tools, path: &str, found: Stat, range: LineRange) -> 
         Kind::Missing => {
             // No content has this digest, so a file that someone makes there later counts as unseen.
             let file = Some(FileVersion { path: tools.full_path(&found.path), digest: String::new() });
-            Err(Output { file, ..missing(tools, path) })
+            Err(Output { file, ..missing_path_error(tools, path) })
         }
         Kind::Special => Err(Output::error(format!("{path} is a pipe, socket or device, not a file."))),
     }
@@ -90,7 +90,7 @@ async fn read_output(tools: &Tools, id: BlobId, range: LineRange) -> Fallible {
     let bytes = tools.blobs.get(&id).await.map_err(Output::error)?;
     let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
     let text = text.ok_or_else(|| Output::error(format!("This session has no {OUTPUT_SCHEME}{id}.")))?;
-    range.show(rows(&tools.mask(&text))).map(Output::ok).map_err(Output::error)
+    range.show(wrapped_lines(&tools.mask(&text))).map(Output::ok).map_err(Output::error)
 }
 
 async fn read_file(tools: &Tools, name: &str, path: &Path, size: u64, range: LineRange) -> Fallible {
@@ -102,13 +102,13 @@ async fn read_file(tools: &Tools, name: &str, path: &Path, size: u64, range: Lin
     let name = name.to_owned();
     let path = tools.full_path(path);
     tools
-        .compute(move |masker| {
+        .run_blocking(move |masker| {
             let file = Some(FileVersion { path, digest: digest(&slice.bytes) });
             let Some(text) = Text::decode(&slice.bytes) else {
                 let why = format!("{name} is a binary file of {size} bytes. Inspect it with a shell command.");
                 return Err(Output { file, ..Output::error(why) });
             };
-            let plain = text.plain();
+            let plain = text.with_unix_line_ends();
             let mut notes = String::new();
             if let Some(encoding) = text.form.unusual_encoding() {
                 let _ = writeln!(notes, "[Read as {encoding}, which edits keep.]");

@@ -1,4 +1,6 @@
 //! `schedule`: add, list and remove schedules.
+//!
+//! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
 
 use crate::{
     approval::Question,
@@ -28,7 +30,7 @@ impl Tool for Schedule {
     }
 
     async fn actions(tools: &Tools, args: &ScheduleArgs) -> Fallible<Intent> {
-        Ok(Intent::manage(match args {
+        Ok(Intent::setup_change(match args {
             ScheduleArgs::List {} => None,
             ScheduleArgs::Remove { id } => Some(format!("Remove the schedule {id}")),
             ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {

@@ -11,11 +11,11 @@ use serde_json::Value;
 
 use crate::{
     approval::{Permit, Question},
-    command::{self, MAX_SECONDS, Progress, ReadOptions},
+    command::{self, CommandProgress, MAX_COMMAND_SECONDS, ReadOptions},
     outcome::executor_failure,
     output::{Fallible, Output},
     tool::{Intent, JobChange, Run, RunResult, Target, Tool, TurnFacts},
-    tools::Tools,
+    tools::{MAY_WRITE, Tools},
 };
 
 const DEFAULT_SECONDS: u64 = 300;
@@ -67,7 +67,7 @@ impl Tool for Shell {
     const TARGET: Target = Target::Command;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {
@@ -128,7 +128,7 @@ impl Tool for Shell {
         let variables: String =
             args.variables.iter().map(|(name, value)| format!("\n[with {name}={value:?}]")).collect();
         let question = Question::approval(title, args.command.clone() + &tools.mask(&variables));
-        Ok(Some(Question { grants, ..question.expecting(paths_hash(&intent.actions)) }))
+        Ok(Some(Question { grants, ..question.with_expected_hash(paths_hash(&intent.actions)) }))
     }
 
     fn is_sandboxed(tools: &Tools, args: &Args) -> bool {
@@ -153,7 +153,7 @@ impl Tool for Shell {
             sandbox: sandbox.as_ref(),
             is_internal: args.is_internal,
         };
-        let Progress { output, has_ended } = command::read(tools, run.effect, options, run.live).await;
+        let CommandProgress { output, has_ended } = command::read(tools, run.effect, options, run.live).await;
         if has_ended {
             return Ok(RunResult::Output(output));
         }
@@ -174,7 +174,7 @@ impl Args {
             return None;
         }
         let seconds = self.timeout.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SECONDS);
-        Some(Duration::from_secs(seconds.min(MAX_SECONDS)))
+        Some(Duration::from_secs(seconds.min(MAX_COMMAND_SECONDS)))
     }
 }
 
@@ -214,8 +214,11 @@ fn executor_command(tools: &Tools, args: &Args, sandbox: Option<Sandbox>) -> Com
     } else {
         Stdin::default()
     };
-    let authorship =
-        if drover_policy::only_reads(&args.command) { None } else { tools.authorship_in(sandbox.as_ref(), true) };
+    let authorship = if drover_policy::only_reads(&args.command) {
+        None
+    } else {
+        tools.command_authorship(sandbox.as_ref(), MAY_WRITE)
+    };
     Command {
         session: tools.session.to_string(),
         script: args.command.clone(),
@@ -226,7 +229,7 @@ fn executor_command(tools: &Tools, args: &Args, sandbox: Option<Sandbox>) -> Com
         authorship,
         cwd: tools.cwd.clone(),
         env: tools.variables.clone().into_iter().chain(args.variables.clone()).collect(),
-        timeout: Duration::from_secs(if args.service { MAX_SECONDS * 365 } else { MAX_SECONDS }),
+        timeout: Duration::from_secs(if args.service { MAX_COMMAND_SECONDS * 365 } else { MAX_COMMAND_SECONDS }),
     }
 }
 

@@ -69,7 +69,7 @@ async fn read(tools: &Tools, args: &Args, requester: Requester) -> Fallible {
         return image_output(&*tools.blobs, &path, media_type, bytes.len() as u64, bytes).await;
     }
     let decoded = Text::decode(&bytes).ok_or_else(|| Output::error(format!("{path} is a binary file.")))?;
-    let mut text = tools.mask(&decoded.plain());
+    let mut text = tools.mask(&decoded.with_unix_line_ends());
     if text.len() > MAX_SHOWN || args.offset.is_some() {
         text = LineRange::new(args.offset, None).show(text.lines()).map_err(Output::error)?;
     } else if is_entry && let Ok(document) = Document::parse(text.as_bytes()) {

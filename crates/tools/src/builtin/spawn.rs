@@ -1,4 +1,6 @@
 //! `spawn`: give a task to a new child.
+//!
+//! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
 
 use drover_protocol::Mode;
 use serde::Deserialize;
@@ -36,14 +38,14 @@ impl Tool for Spawn {
         true
     }
 
-    /// Only what goes beyond the session's own workspace and mode. The child's calls are judged as it makes them.
+    /// Lists only what goes beyond the session's own workspace and mode. The child's calls are judged as it makes them.
     async fn actions(tools: &Tools, args: &SpawnArgs) -> Fallible<Intent> {
         if args.worktree && tools.mode() <= Mode::Plan {
-            return Ok(Intent::manage(Some("Make a branch and a worktree".to_owned())));
+            return Ok(Intent::setup_change(Some("Make a branch and a worktree".to_owned())));
         }
         let Some(cwd) = &args.cwd else { return Ok(Intent::default()) };
         let environment = args.environment.as_ref().map(|id| format!("{id}:")).unwrap_or_default();
-        Ok(Intent::manage(Some(format!("Start a child in {environment}{cwd}, for this:\n{}", args.task))))
+        Ok(Intent::setup_change(Some(format!("Start a child in {environment}{cwd}, for this:\n{}", args.task))))
     }
 
     async fn question(_tools: &Tools, _args: &SpawnArgs, intent: Intent) -> Fallible<Option<Question>> {

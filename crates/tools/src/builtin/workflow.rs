@@ -1,4 +1,6 @@
 //! `workflow`: run a workflow as a child.
+//!
+//! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
 
 use serde::Deserialize;
 use serde_json::Value;

@@ -29,7 +29,7 @@ impl Tool for Write {
     const TARGET: Target = Target::Path;
 
     fn is_offered(turn: &TurnFacts) -> bool {
-        turn.allows_native(Self::NAME)
+        turn.allows_for_native_agent(Self::NAME)
     }
 
     fn check(args: &Args) -> Result<(), String> {

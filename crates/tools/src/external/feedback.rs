@@ -3,7 +3,7 @@
 use drover_protocol::CallId;
 use serde_json::Value;
 
-use super::native_call::{add_new, native_calls};
+use super::native_call::{extend_unique, native_calls};
 use crate::{output::Output, tools::Tools};
 
 /// What the hooks make of the result of an external agent's call.
@@ -13,7 +13,7 @@ pub struct HookFeedback {
     pub output: Option<String>,
     /// What the model is to be told besides.
     pub note: Option<String>,
-    /// For the user.
+    /// Warnings for the user.
     pub warnings: Vec<String>,
 }
 
@@ -22,20 +22,21 @@ impl Tools {
     pub async fn after_external_call(&self, id: &CallId, name: &str, input: &Value, output: &str) -> HookFeedback {
         let mut given = self.mask(output);
         if name == "read" {
-            // As the native tool gives it.
+            // Number the lines, as the native `read` does.
             given = given.lines().zip(1..).map(|(line, number)| format!("{number}\t{line}\n")).collect();
         }
         let mut feedback = HookFeedback::default();
         let mut notes = Vec::new();
         for call in native_calls(name, input) {
-            let (after, warnings) = self.after_tool(id, call.name, &call.arguments, Output::ok(given.clone())).await;
-            add_new(&mut feedback.warnings, warnings);
+            let (after, warnings) =
+                self.run_post_tool_hooks(id, call.name, &call.arguments, Output::ok(given.clone())).await;
+            extend_unique(&mut feedback.warnings, warnings);
             let added = after.text.strip_prefix(&given).filter(|rest| rest.is_empty() || rest.starts_with("\n[A hook"));
             match added {
                 Some("") => {}
-                Some(note) => add_new(&mut notes, vec![note.trim().to_owned()]),
+                Some(note) => extend_unique(&mut notes, vec![note.trim().to_owned()]),
                 // The result of a change tells nothing that the model has not written itself.
-                None if matches!(name, "write" | "edit") => add_new(&mut notes, vec![after.text]),
+                None if matches!(name, "write" | "edit") => extend_unique(&mut notes, vec![after.text]),
                 None if name == "read" => feedback.output = Some(without_line_numbers(&after.text)),
                 None => feedback.output = Some(after.text),
             }

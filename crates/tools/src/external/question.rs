@@ -13,6 +13,7 @@ use crate::{
     tools::Tools,
 };
 
+/// The actions that the policy judges for a request, and the question for a person if it says to ask.
 pub async fn actions_and_question(
     tools: &Tools,
     name: &str,
@@ -27,20 +28,20 @@ pub async fn actions_and_question(
             if *outside {
                 actions.push(Action::Outside(command.clone()));
             }
-            let folder: PathBuf = tools.expand(cwd.as_deref().unwrap_or_default()).components().collect();
+            let folder: PathBuf = tools.absolute_path(cwd.as_deref().unwrap_or_default()).components().collect();
             let warning = if *outside || !tools.workspace.confines() { ", with no sandbox" } else { "" };
-            let title = format!("Run a command in {}{warning}{}", tools.full_path(&folder), quote(reason));
+            let title = format!("Run a command in {}{warning}{}", tools.full_path(&folder), reason_suffix(reason));
             approval(title, command, *dismissible)
         }
         RequestedAction::Input { text, reason, dismissible } => {
             actions.push(Action::Outside(String::new()));
-            approval(format!("Type into a command that has no sandbox{}", quote(reason)), text, *dismissible)
+            approval(format!("Type into a command that has no sandbox{}", reason_suffix(reason)), text, *dismissible)
         }
         RequestedAction::Read { paths } if paths.is_empty() => ask_to_call(name, input),
         RequestedAction::Read { paths } => {
             let real = real_paths(tools, paths).await?;
             actions.extend(real.iter().cloned().map(Action::Read));
-            approval(format!("Read {}", summary(tools, &real)), &listing(tools, &real), false)
+            Question::approval(format!("Read {}", summary(tools, &real)), listing(tools, &real))
         }
         RequestedAction::Change { paths, diff, dismissible } => {
             let real = real_paths(tools, paths).await?;
@@ -73,12 +74,12 @@ pub async fn actions_and_question(
             lines.extend(other.clone());
             // A folder brings all that is in it, which a rule for the folder alone was not written for.
             actions.push(Action::Outside(String::new()));
-            let title = format!("Allow more for this turn{}", quote(reason));
-            Question { grants, ..approval(title, &lines.join("\n"), false) }
+            let title = format!("Allow more for this turn{}", reason_suffix(reason));
+            Question { grants, ..Question::approval(title, lines.join("\n")) }
         }
         RequestedAction::Fetch { url } => {
             actions = fetch::url_actions(&fetch::parse_url(url).map_err(Output::error)?);
-            approval("Fetch a page".to_owned(), url, false)
+            Question::approval("Fetch a page", url)
         }
         RequestedAction::Tool { name, input } => {
             actions.push(Action::Mcp { tool: name.clone(), read_only: false, open_world: true });
@@ -87,7 +88,7 @@ pub async fn actions_and_question(
         RequestedAction::Plan { plan } => {
             let mode = (tools.mode() == Mode::Plan).then_some(tools.working_mode);
             let title = format!("Carry out this plan, in {} mode", tools.working_mode);
-            Question { mode, ..approval(title, plan, false) }
+            Question { mode, ..Question::approval(title, plan) }
         }
         RequestedAction::Answer { request } => Question::new(request.clone()),
     };
@@ -101,11 +102,11 @@ fn approval(title: String, body: &str, dismissible: bool) -> Question {
 }
 
 fn ask_to_call(name: &str, input: &Value) -> Question {
-    approval(format!("Call {name}"), &format!("{input:#}"), false)
+    Question::approval(format!("Call {name}"), format!("{input:#}"))
 }
 
 /// The agent's own reason, for the end of a title.
-fn quote(reason: &Option<String>) -> String {
+fn reason_suffix(reason: &Option<String>) -> String {
     reason.as_ref().map(|reason| format!(" (it says: {reason})")).unwrap_or_default()
 }
 

@@ -5,9 +5,9 @@ use drover_protocol::{CallId, RequestedAction, ToolOutcome, Verdict};
 use serde_json::Value;
 
 use super::{
-    native_call::{NativeCall, add_new, native_calls},
+    native_call::{NativeCall, extend_unique, native_calls},
     question::actions_and_question,
-    search::search_instead,
+    search::search_for_agent,
 };
 use crate::{
     hooks::HookResults,
@@ -36,31 +36,31 @@ impl Tools {
         let calls = native_calls(name, input);
         if must_be_allowed && let Some(call) = calls.iter().find(|call| !self.extras.allows(call.name)) {
             let why = format!("The session does not allow the tool {}.", call.name);
-            return self.refuse(Output::new(ToolOutcome::Denied, why));
+            return self.review_of_failure(Output::new(ToolOutcome::Denied, why));
         }
         let (actions, mut question) = match actions_and_question(self, name, input, request).await {
             Ok(found) => found,
-            Err(failure) => return self.refuse(failure),
+            Err(failure) => return self.review_of_failure(failure),
         };
         let (judged, mut hooks) = judge_each(self, id, &calls, actions, approved).await;
         let needs_person = matches!(request, Some(RequestedAction::Answer { .. })) || question.mode.is_some();
         let review = if judged.verdict == Verdict::Deny {
-            Review::Finish(self.sanitize(Output::denied(&judged)))
+            Review::Finish(self.mask_and_shorten(Output::denied(&judged)))
         } else if !approved && (judged.verdict == Verdict::Ask || needs_person) {
             let shown = &mut question.request;
             shown.title = self.mask(&shown.title);
             shown.body = self.mask(&shown.body);
             shown.diff = shown.diff.as_deref().map(|diff| self.mask(diff));
-            self.ask(question, judged.rules, &hooks)
+            self.review_that_asks(question, judged.rules, &hooks)
         } else if let ("grep" | "glob", Some(RequestedAction::Read { paths })) = (name, request) {
-            match search_instead(self, name, input, paths).await {
+            match search_for_agent(self, name, input, paths).await {
                 Ok(None) => Review::Run { sandboxed: false },
                 Ok(Some(found)) => {
-                    let (found, warnings) = self.after_tool(id, name, input, found).await;
+                    let (found, warnings) = self.run_post_tool_hooks(id, name, input, found).await;
                     hooks.warnings.extend(warnings);
-                    Review::Finish(self.sanitize(found))
+                    Review::Finish(self.mask_and_shorten(found))
                 }
-                Err(failure) => Review::Finish(self.sanitize(failure)),
+                Err(failure) => Review::Finish(self.mask_and_shorten(failure)),
             }
         } else {
             let stays_inside = matches!(request, Some(RequestedAction::Command { outside: false, .. }));
@@ -85,11 +85,11 @@ async fn judge_each(
         let (judged, hooks) = tools.judge_with_hooks(id, call.name, &call.arguments, actions.clone(), approved).await;
         rules_are_enough &= judged.verdict == Verdict::Allow || !judged.rules.is_empty();
         all.verdict = all.verdict.max(judged.verdict);
-        add_new(&mut all.findings, judged.findings);
-        add_new(&mut all.rules, judged.rules);
-        add_new(&mut all_hooks.asks, hooks.asks);
-        add_new(&mut all_hooks.context, hooks.context);
-        add_new(&mut all_hooks.warnings, hooks.warnings);
+        extend_unique(&mut all.findings, judged.findings);
+        extend_unique(&mut all.rules, judged.rules);
+        extend_unique(&mut all_hooks.asks, hooks.asks);
+        extend_unique(&mut all_hooks.context, hooks.context);
+        extend_unique(&mut all_hooks.warnings, hooks.warnings);
         if all.verdict == Verdict::Deny {
             break;
         }

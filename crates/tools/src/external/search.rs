@@ -13,7 +13,7 @@ use crate::{
 
 /// Runs a `grep` or a `glob` if the agent's own could reach a file that the policy keeps back, and otherwise gives
 /// `None`.
-pub async fn search_instead(tools: &Tools, name: &str, input: &Value, paths: &[String]) -> Fallible<Option<Output>> {
+pub async fn search_for_agent(tools: &Tools, name: &str, input: &Value, paths: &[String]) -> Fallible<Option<Output>> {
     let pattern = input["pattern"].as_str();
     let glob = if name == "glob" { pattern } else { input["glob"].as_str() };
     let mut roots = Vec::new();
@@ -36,6 +36,7 @@ pub async fn search_instead(tools: &Tools, name: &str, input: &Value, paths: &[S
     Ok(Some(Output::ok(text)))
 }
 
+/// Whether a search below `root` could come across a file that a rule closes, or one that may hold credentials.
 fn may_reach_too_far(tools: &Tools, root: &Path, glob: Option<&str>) -> bool {
     let policy_context = &tools.workspace.policy_context;
     if policy_context.rules.iter().any(|rule| rule.subject == Subject::Read && rule.verdict != Verdict::Allow) {

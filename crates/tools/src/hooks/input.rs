@@ -17,6 +17,7 @@ const MAX_DESCRIPTION: usize = 60;
 /// The arguments that hold a call's path.
 const PATH_KEYS: [&str; 2] = ["file_path", "path"];
 
+/// A call with Claude Code's names for its tool and its arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct HookCall {
     /// Claude Code's name for the tool, or Drover's where it has no such tool.
@@ -27,7 +28,7 @@ pub(super) struct HookCall {
 }
 
 pub(super) fn hook_call(tools: &Tools, tool: &str, arguments: &Value) -> HookCall {
-    let mut call = translate(tool, arguments, |path| tidy(&tools.expand(path)));
+    let mut call = translate(tool, arguments, |path| normalize_path(&tools.absolute_path(path)));
     if let Some(scoped) = scoped_mcp_name(tools, tool) {
         call.name = scoped;
     }
@@ -35,7 +36,7 @@ pub(super) fn hook_call(tools: &Tools, tool: &str, arguments: &Value) -> HookCal
 }
 
 /// The call under each name that its file or skill has, so that no spelling gets past a guard. Never empty.
-pub(super) async fn spellings(tools: &Tools, tool: &str, arguments: &Value) -> Vec<HookCall> {
+pub(super) async fn call_variants(tools: &Tools, tool: &str, arguments: &Value) -> Vec<HookCall> {
     let mut calls = vec![hook_call(tools, tool, arguments)];
     let (key, others) = match (tool, arguments["path"].as_str(), arguments["name"].as_str()) {
         (_, Some(path), _) if takes_path(tool) && !path.starts_with(OUTPUT_SCHEME) => {
@@ -93,12 +94,12 @@ fn translate(tool: &str, arguments: &Value, absolute: impl Fn(&str) -> PathBuf) 
         ("write", _) => input.renamed("Write", &[("path", "file_path")]),
         ("edit", _) => input.edit(),
         ("grep", _) => {
-            input.default("output_mode", "content");
+            input.set_default("output_mode", "content");
             "Grep"
         }
         ("glob", _) => "Glob",
         ("fetch", _) => {
-            input.default("prompt", "");
+            input.set_default("prompt", "");
             "WebFetch"
         }
         ("skill", _) => {
@@ -114,13 +115,13 @@ fn translate(tool: &str, arguments: &Value, absolute: impl Fn(&str) -> PathBuf) 
         ("plan", _) => "ExitPlanMode",
         // What is typed may be a command for a shell, so the guards of commands must see it.
         ("process", "write") => {
-            input.default("text", "");
+            input.set_default("text", "");
             input.renamed("Bash", &[("text", "command")])
         }
         ("process", "read") => input.renamed("TaskOutput", &[("id", "task_id")]),
         ("process", "end") | ("child", "cancel") => input.renamed("TaskStop", &[("id", "task_id")]),
         ("child", "message") | ("parent", _) => {
-            input.default("id", "parent");
+            input.set_default("id", "parent");
             input.renamed("SendMessage", &[("id", "to"), ("text", "message")])
         }
         ("schedule", "add") => "CronCreate",
@@ -133,7 +134,7 @@ fn translate(tool: &str, arguments: &Value, absolute: impl Fn(&str) -> PathBuf) 
         _ => tool,
     };
     if name == "Agent" {
-        // Its earlier name, which Claude Code still takes.
+        // `Task` is its earlier name, which Claude Code still accepts.
         aliases.push("Task".to_owned());
     }
     HookCall { name: name.to_owned(), aliases, input: input.0.into() }
@@ -147,7 +148,7 @@ impl Input {
         self.0.insert(key.to_owned(), value.into());
     }
 
-    fn default(&mut self, key: &str, value: impl Into<Value>) {
+    fn set_default(&mut self, key: &str, value: impl Into<Value>) {
         self.0.entry(key).or_insert(value.into());
     }
 
@@ -177,16 +178,16 @@ impl Input {
     fn edit(&mut self) -> &'static str {
         let keys = [("path", "file_path"), ("old", "old_string"), ("new", "new_string"), ("all", "replace_all")];
         let tool = self.renamed("Edit", &keys);
-        self.default("replace_all", false);
+        self.set_default("replace_all", false);
         tool
     }
 
     fn agent(&mut self) -> &'static str {
         let task = self.0.get("task").and_then(Value::as_str).unwrap_or_default();
         let description = shorten(task.lines().next().unwrap_or_default(), MAX_DESCRIPTION).into_owned();
-        self.default("description", description);
+        self.set_default("description", description);
         if let Some(role) = self.0.get("role").and_then(Value::as_str) {
-            // A role is found in any case.
+            // Roles are looked up without regard to case.
             self.set("role", role.trim().to_lowercase());
         }
         if self.0.shift_remove("worktree") == Some(Value::Bool(true)) {
@@ -194,7 +195,7 @@ impl Input {
         }
         let keys = [("task", "prompt"), ("role", "subagent_type"), ("background", "run_in_background")];
         let tool = self.renamed("Agent", &keys);
-        self.default("subagent_type", "general-purpose");
+        self.set_default("subagent_type", "general-purpose");
         tool
     }
 
@@ -234,7 +235,7 @@ impl Input {
 }
 
 /// An absolute path without `.`, `..` or doubled slashes.
-pub(super) fn tidy(path: &Path) -> PathBuf {
+pub(super) fn normalize_path(path: &Path) -> PathBuf {
     let mut whole = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {
@@ -286,7 +287,8 @@ mod tests {
             ["mcp__s__t", {"path": "a"}, "mcp__s__t", {"path": "a"}],
         ]);
         for case in cases.as_array().unwrap() {
-            let call = translate(case[0].as_str().unwrap(), &case[1], |path| tidy(&Path::new("/w").join(path)));
+            let call =
+                translate(case[0].as_str().unwrap(), &case[1], |path| normalize_path(&Path::new("/w").join(path)));
             assert_eq!((&json!(call.name), &call.input), (&case[2], &case[3]));
         }
     }

@@ -10,9 +10,13 @@ use serde_json::Value;
 
 use super::{
     reply::{Exit, Reply},
-    scripts::{MAIN_CHECKOUT, users_scripts, with_scripts_of},
+    scripts::{MAIN_CHECKOUT, readable_user_scripts, with_scripts_from_main_checkout},
 };
-use crate::{tools::Tools, variables::outside_workspace, workspace::WorkspaceAccess};
+use crate::{
+    tools::{NO_WRITE_EXPECTED, Tools},
+    variables::outside_workspace,
+    workspace::WorkspaceAccess,
+};
 
 /// The shell script that runs a hook.
 ///
@@ -23,8 +27,8 @@ use crate::{tools::Tools, variables::outside_workspace, workspace::WorkspaceAcce
 /// The space after the brace makes the JSON a group that is never closed, for a shell. So one that is started without
 /// its script, as by `bash $UNSET`, stops at a syntax error before it expands any of the model's text.
 ///
-/// The executor has one stream of output, so stderr is held back, and follows the mark. In a file, since a pipe would
-/// be kept open by any child that the hook leaves.
+/// The executor has one stream of output, so stderr is held back, and follows [`STDERR_SEPARATOR`]. It is held in
+/// a file, since a pipe would be kept open by any child that the hook leaves.
 const SCRIPT: &str = r#"said=$(mktemp) && exec 3>"$said" 4<"$said" && rm "$said" || exit
 kept=$(mktemp) && exec 5>"$kept" 6<"$kept" && rm "$kept" || exit
 kept=/proc/$$/fd/6; [ -r "$kept" ] || kept=/dev/fd/6
@@ -32,7 +36,7 @@ DROVER_GIVEN=$(cat) || exit
 (printf '%s\n' "$DROVER_GIVEN" | tail -n +2 >&5) 2>/dev/null
 (printf '{ "transcript_path":"%s",' "$kept"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
 code=$?; printf '\036'; cat <&4; exit $code"#;
-const MARK: char = '\u{1e}';
+const STDERR_SEPARATOR: char = '\u{1e}';
 
 /// Runs a hook to its end. `event` is the hook's input, an object with at least one field.
 pub(super) async fn launch(
@@ -49,7 +53,7 @@ pub(super) async fn launch(
     let mut to_run = program.clone();
     if !is_on_server && let Some(main) = &tools.extras.hooks.main_checkout {
         folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
-        to_run = with_scripts_of(tools, main, program).await;
+        to_run = with_scripts_from_main_checkout(tools, main, program).await;
         if to_run != *program {
             readable.push(main.clone());
         }
@@ -84,14 +88,14 @@ pub(super) async fn launch(
         env,
         inherit: tools.inherits_variables || is_on_server,
         input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
-        authorship: if is_on_server { None } else { tools.authorship_in(sandbox.as_ref(), false) },
+        authorship: if is_on_server { None } else { tools.command_authorship(sandbox.as_ref(), NO_WRITE_EXPECTED) },
         sandbox,
         is_trusted: false,
         timeout: hook.timeout,
     };
     let executor = if is_on_server { &tools.extras.local } else { &tools.executor };
     let exit = executor.run_to_end(command).await.map_err(|error| error.to_string()).and_then(exit_of);
-    // Before the reply cuts it short, since a secret that has been cut is no longer found.
+    // Mask stderr before the reply shortens it, since a secret that has been cut is no longer found.
     let exit = exit.map(|exit| Exit { stderr: tools.mask(&exit.stderr), ..exit });
     let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
     if is_sandboxed && let Some(why) = &mut reply.failure {
@@ -110,12 +114,12 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
     if !workspace.confines() || may_leave {
         return None;
     }
-    readable.extend(users_scripts(tools, program).await);
+    readable.extend(readable_user_scripts(tools, program).await);
     Some(workspace.sandbox(&command, &readable.into_iter().map(Action::Read).collect::<Vec<_>>()))
 }
 
 fn exit_of((outcome, output): (Outcome, String)) -> Result<Exit, String> {
-    match (outcome, output.split_once(MARK)) {
+    match (outcome, output.split_once(STDERR_SEPARATOR)) {
         (Outcome::Exited { code, .. }, Some((stdout, stderr))) => {
             Ok(Exit { code, stdout: stdout.to_owned(), stderr: stderr.to_owned() })
         }

@@ -2,6 +2,8 @@
 //!
 //! Unlike Claude Code's, they fail closed. If one fails before a call, a person is asked. If one fails after it, the
 //! output is withheld, since the hook may have been there to redact it.
+//!
+//! A *moment* is when a hook runs: before a call, after one, or before a turn ends. Claude Code calls it an event.
 
 mod condition;
 mod input;
@@ -18,10 +20,10 @@ use serde_json::{Value, json};
 pub use self::input::mcp_safe;
 use self::{
     condition::condition_holds,
-    input::{HookCall, spellings},
+    input::{HookCall, call_variants},
     launch::launch,
     reply::Reply,
-    transcript::foreign_transcript,
+    transcript::claude_transcript,
 };
 use crate::{
     output::{Output, shorten},
@@ -40,7 +42,7 @@ pub struct HookResults {
     pub blocks: Vec<String>,
     /// The reasons for which hooks want a person to decide.
     pub asks: Vec<String>,
-    /// What follows from each guard that has failed, and why.
+    /// An objection for each hook that has failed before a call.
     pub failures: Vec<Objection>,
     /// Further text for the model.
     pub context: Vec<String>,
@@ -64,8 +66,8 @@ impl HookResults {
     }
 }
 
-/// The running of the hooks of one moment.
-struct Round<'a> {
+/// Runs the hooks of one moment, and collects what they say.
+struct HookRunner<'a> {
     tools: &'a Tools,
     /// The conversation so far, which is read when the first hook starts.
     transcript: Option<String>,
@@ -74,26 +76,26 @@ struct Round<'a> {
 
 impl Tools {
     /// Runs the hooks that come before a call.
-    pub(crate) async fn before_tool(&self, id: &CallId, tool: &str, arguments: &Value) -> HookResults {
-        let mut round = Round::new(self);
+    pub(crate) async fn run_pre_tool_hooks(&self, id: &CallId, tool: &str, arguments: &Value) -> HookResults {
+        let mut runner = HookRunner::new(self);
         if hooks_for(self, Moment::PreToolUse).next().is_none() {
-            return round.results;
+            return runner.results;
         }
-        let spellings = spellings(self, tool, arguments).await;
+        let call_variants = call_variants(self, tool, arguments).await;
         for hook in hooks_for(self, Moment::PreToolUse) {
-            for call in &spellings {
-                let reply = match is_due(self, hook, call) {
+            for call in &call_variants {
+                let reply = match hook_applies(self, hook, call) {
                     Ok(false) => continue,
-                    Ok(true) => round.run(hook, call_event(id, call)).await,
+                    Ok(true) => runner.run(hook, call_event(id, call)).await,
                     Err(why) => Reply::failed(why),
                 };
                 let blocks = reply.block.is_some();
                 let has_failed = reply.failure.is_some();
-                if let Some(reason) = round.take(hook, reply)
+                if let Some(reason) = runner.record_reply(hook, reply)
                     && !blocks
                 {
                     let verdict = if hook.on_failure == OnFailure::Block { Verdict::Deny } else { Verdict::Ask };
-                    round.results.failures.push(Objection { verdict, reason });
+                    runner.results.failures.push(Objection { verdict, reason });
                 }
                 // After a failure another spelling may still be denied, unless the hook cannot run at all.
                 if blocks || (has_failed && hook.program.is_err()) {
@@ -101,29 +103,29 @@ impl Tools {
                 }
             }
         }
-        round.results.context.dedup();
-        round.results
+        runner.results.context.dedup();
+        runner.results
     }
 
     /// Runs the hooks on a background command's output. Gives the output as they have left it, and their warnings.
     pub async fn after_job(&self, id: &CallId, command: &str, output: Output) -> (Output, Vec<String>) {
-        self.after_tool(id, "shell", &json!({"command": command, "background": true}), output).await
+        self.run_post_tool_hooks(id, "shell", &json!({"command": command, "background": true}), output).await
     }
 
     /// Runs the hooks that come before a turn ends. `has_objected` tells them that they have kept it going before.
     pub async fn at_stop(&self, answer: &str, has_objected: bool) -> HookResults {
-        let mut round = Round::new(self);
+        let mut runner = HookRunner::new(self);
         for hook in hooks_for(self, Moment::Stop) {
             let event = json!({"stop_hook_active": has_objected, "last_assistant_message": answer});
-            let reply = round.run(hook, event).await;
-            round.take(hook, reply);
+            let reply = runner.run(hook, event).await;
+            runner.record_reply(hook, reply);
         }
-        round.results
+        runner.results
     }
 
     /// Runs the hooks that follow a call. Each sees the output as the one before has left it, so that none undoes
     /// another's redaction.
-    pub(crate) async fn after_tool(
+    pub(crate) async fn run_post_tool_hooks(
         &self,
         id: &CallId,
         tool: &str,
@@ -133,28 +135,28 @@ impl Tools {
         if output.outcome != ToolOutcome::Ok || hooks_for(self, Moment::PostToolUse).next().is_none() {
             return (output, Vec::new());
         }
-        let mut round = Round::new(self);
-        let spellings = spellings(self, tool, arguments).await;
+        let mut runner = HookRunner::new(self);
+        let call_variants = call_variants(self, tool, arguments).await;
         for hook in hooks_for(self, Moment::PostToolUse) {
-            let mut due = spellings.iter().map(|call| (call, is_due(self, hook, call)));
+            let mut due = call_variants.iter().map(|call| (call, hook_applies(self, hook, call)));
             let reply = match due.find(|(_, is_due)| *is_due != Ok(false)) {
                 None => continue,
                 Some((_, Err(why))) => Reply::failed(why),
-                Some((call, Ok(_))) => round.show_output(hook, id, call, &mut output).await,
+                Some((call, Ok(_))) => runner.run_on_output(hook, id, call, &mut output).await,
             };
-            if let Some(reason) = round.take(hook, reply)
+            if let Some(reason) = runner.record_reply(hook, reply)
                 && hook.on_failure != OnFailure::Continue
             {
                 // The hook's own complaint may quote the output, so only the user gets that.
                 let name = self.mask(&describe(hook));
                 output = Output::ok(format!("[The call succeeded, but its output is withheld, since {name} failed.]"));
-                round.results.warnings.retain(|warning| *warning != reason);
-                round.results.warnings.push(format!(
+                runner.results.warnings.retain(|warning| *warning != reason);
+                runner.results.warnings.push(format!(
                     "{reason}. The output is withheld; if the hook redacts nothing, give it \"onFailure\": \"continue\""
                 ));
             }
         }
-        let HookResults { blocks, asks, context, warnings, .. } = round.results;
+        let HookResults { blocks, asks, context, warnings, .. } = runner.results;
         output.text.extend(blocks.iter().chain(&asks).chain(&context).map(|text| format!("\n[A hook says: {text}]")));
         (output, warnings)
     }
@@ -164,7 +166,8 @@ fn hooks_for(tools: &Tools, moment: Moment) -> impl Iterator<Item = &Hook> {
     tools.extras.hooks.all.iter().filter(move |hook| hook.moment == moment)
 }
 
-fn is_due(tools: &Tools, hook: &Hook, call: &HookCall) -> Result<bool, String> {
+/// Whether the hook's matcher and its `if` cover the call. The error says why the `if` cannot be understood.
+fn hook_applies(tools: &Tools, hook: &Hook, call: &HookCall) -> Result<bool, String> {
     if !hook.matches(&call.name, &call.aliases) {
         return Ok(false);
     }
@@ -180,7 +183,7 @@ async fn whole_text(tools: &Tools, output: &Output) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-impl<'a> Round<'a> {
+impl<'a> HookRunner<'a> {
     fn new(tools: &'a Tools) -> Self {
         Self { tools, transcript: None, results: HookResults::default() }
     }
@@ -193,12 +196,12 @@ impl<'a> Round<'a> {
             Err(why) => return Reply::failed(why.clone()),
         };
         if self.transcript.is_none() {
-            // A hook that guards must run even so.
+            // A hook that could block the call must run even if the transcript cannot be read.
             let events = tools.log.conversation().await.unwrap_or_else(|why| {
                 self.results.warnings.push(format!("the hooks' transcript is empty: {why}"));
                 Vec::new()
             });
-            self.transcript = Some(foreign_transcript(tools, &events));
+            self.transcript = Some(claude_transcript(tools, &events));
         }
         event["hook_event_name"] = format!("{:?}", hook.moment).into();
         event["session_id"] = json!(tools.session);
@@ -218,7 +221,7 @@ impl<'a> Round<'a> {
     }
 
     /// Runs a hook on a call's output, and replaces that if the hook says so.
-    async fn show_output(&mut self, hook: &Hook, id: &CallId, call: &HookCall, output: &mut Output) -> Reply {
+    async fn run_on_output(&mut self, hook: &Hook, id: &CallId, call: &HookCall, output: &mut Output) -> Reply {
         let tools = self.tools;
         let text = match whole_text(tools, output).await {
             Ok(text) => text,
@@ -237,8 +240,8 @@ impl<'a> Round<'a> {
         reply
     }
 
-    /// Notes what a hook has said. If it has failed, gives that as a sentence.
-    fn take(&mut self, hook: &Hook, reply: Reply) -> Option<String> {
+    /// Adds a hook's reply to the results. If the hook has failed, returns a sentence that says why.
+    fn record_reply(&mut self, hook: &Hook, reply: Reply) -> Option<String> {
         let tools = self.tools;
         let clean = |text: String| shorten(tools.mask(&text).trim(), MAX_MESSAGE).into_owned();
         self.results.blocks.extend(reply.block.map(clean));

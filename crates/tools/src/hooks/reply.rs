@@ -24,11 +24,13 @@ pub(super) struct Exit {
 /// What one hook has decided.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Reply {
+    /// Why the hook blocks the call, or the end of the turn.
     pub block: Option<String>,
+    /// Why the hook wants a person to decide.
     pub ask: Option<String>,
-    /// For the model.
+    /// Further text for the model.
     pub context: Option<String>,
-    /// For the user.
+    /// A message for the user.
     pub message: Option<String>,
     /// What is to replace the tool's output.
     pub output: Option<Value>,

@@ -8,7 +8,7 @@ use std::{
 use drover_config::HookProgram;
 use drover_exec::Kind;
 
-use super::input::tidy;
+use super::input::normalize_path;
 use crate::tools::Tools;
 
 /// The variable that names a worktree's main checkout.
@@ -28,7 +28,7 @@ struct ProjectPath {
 
 /// What a sandboxed hook may read of `~/.claude`, which is hidden as it holds credentials: the folder `hooks`, and
 /// each file that the command names, with the subfolder that it is in.
-pub(super) async fn users_scripts(tools: &Tools, program: &HookProgram) -> Vec<PathBuf> {
+pub(super) async fn readable_user_scripts(tools: &Tools, program: &HookProgram) -> Vec<PathBuf> {
     let claude = tools.workspace.policy_context.user_home.join(".claude");
     let mut wanted = vec![claude.join("hooks")];
     for text in texts(program) {
@@ -53,7 +53,7 @@ pub(super) async fn users_scripts(tools: &Tools, program: &HookProgram) -> Vec<P
 
 /// The command, with each file that this worktree lacks taken from the main checkout, where git ignores it or
 /// nobody has committed it. `CLAUDE_PROJECT_DIR` stays the worktree, since guards compare paths with it.
-pub(super) async fn with_scripts_of(tools: &Tools, main: &Path, program: &HookProgram) -> HookProgram {
+pub(super) async fn with_scripts_from_main_checkout(tools: &Tools, main: &Path, program: &HookProgram) -> HookProgram {
     let subfolder = tools.cwd.strip_prefix(&tools.workspace.root).unwrap_or(Path::new(""));
     let mut changed = Vec::new();
     for text in texts(program) {
@@ -107,7 +107,7 @@ fn in_claude_folder(word: &str, claude: &Path) -> Option<PathBuf> {
     let literal = format!("{}/", claude.display());
     let starts = ["~/.claude/", "$HOME/.claude/", "${HOME}/.claude/", &literal];
     let rest = starts.iter().find_map(|start| word.strip_prefix(start))?;
-    rest.split('/').all(|part| !part.is_empty() && !part.starts_with('.')).then(|| tidy(&claude.join(rest)))
+    rest.split('/').all(|part| !part.is_empty() && !part.starts_with('.')).then(|| normalize_path(&claude.join(rest)))
 }
 
 /// What follows the project's variable and a slash.

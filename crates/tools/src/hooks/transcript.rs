@@ -9,12 +9,12 @@ use crate::tools::Tools;
 const MAX_TRANSCRIPT: usize = 4 << 20;
 
 /// A line of JSON for each message and result, the oldest first. `events` begin with the latest.
-pub(super) fn foreign_transcript(tools: &Tools, events: &[Event]) -> String {
+pub(super) fn claude_transcript(tools: &Tools, events: &[Event]) -> String {
     let mut lines = Vec::new();
     let mut size = 0;
     for (place, event) in events.iter().enumerate() {
         let message = match &event.data {
-            EventData::MessageAdded(message) => foreign_message(tools, message),
+            EventData::MessageAdded(message) => claude_message(tools, message),
             EventData::ToolFinished(call) => json!({"role": "user", "content": [{
                 "type": "tool_result", "tool_use_id": call.call_id, "content": call.output,
                 "is_error": call.outcome != ToolOutcome::Ok,
@@ -37,7 +37,7 @@ pub(super) fn foreign_transcript(tools: &Tools, events: &[Event]) -> String {
     lines.into_iter().rev().collect()
 }
 
-fn foreign_message(tools: &Tools, message: &Message) -> Value {
+fn claude_message(tools: &Tools, message: &Message) -> Value {
     if message.role != Role::Assistant {
         return json!({"role": "user", "content": tools.mask(&message.text)});
     }

@@ -1,4 +1,6 @@
 //! Turns what an external agent reports into the events that the native agent's loop would have made.
+//!
+//! A call is `by_agent` if the agent runs it itself. Its `upstream_id` is the agent's own id for it.
 
 use drover_protocol::{
     AgentAsked, AgentSynced, CallId, InteractionResolved, Message, Part, PlanUpdated, Purpose, RequestedAction,
@@ -9,15 +11,20 @@ use serde_json::Value;
 use super::PendingRequest;
 use crate::{
     AgentEvent, Announced, ToolResult,
-    report::text_of,
-    session::{Call, Decided, Decider, Phase},
+    report::joined_text,
+    session::{Call, DecideResult, Decider, NO_PARTIAL_TEXT, Phase},
 };
 
 /// Begins the `upstream_id` of a placeholder: a call that is made up for a request which belongs to no announced call.
 const PLACEHOLDER: &str = "request:";
 
 impl Decider<'_> {
-    pub(crate) fn polled(&mut self, syncs: u32, events: Vec<AgentEvent>, mut synced: AgentSynced) -> Decided {
+    pub(crate) fn handle_poll_result(
+        &mut self,
+        syncs: u32,
+        events: Vec<AgentEvent>,
+        mut synced: AgentSynced,
+    ) -> DecideResult {
         if !self.is_current_poll(syncs) || self.state.is_stopping() {
             return Ok(());
         }
@@ -30,10 +37,10 @@ impl Decider<'_> {
         };
         self.finish_calls(is_answered_placeholder, &ToolResult::new(ToolOutcome::Ok, "Allowed."))?;
         for event in events {
-            self.take_agent_event(event, &mut synced)?;
+            self.handle_agent_event(event, &mut synced)?;
         }
         if synced.stopped {
-            self.interrupt_step(String::new())?;
+            self.interrupt_step(NO_PARTIAL_TEXT)?;
             self.drop_unstarted_calls("The agent stopped before this call ran.")?;
             let unknown = ToolResult::new(ToolOutcome::Unknown, "It was still running when the agent stopped.");
             self.finish_calls(|call| call.call.by_agent && call.is_open(), &unknown)?;
@@ -41,12 +48,12 @@ impl Decider<'_> {
         self.emit(synced)
     }
 
-    fn take_agent_event(&mut self, event: AgentEvent, synced: &mut AgentSynced) -> Decided {
+    fn handle_agent_event(&mut self, event: AgentEvent, synced: &mut AgentSynced) -> DecideResult {
         match event {
             AgentEvent::Writing => self.ensure_step(),
-            AgentEvent::Said { parts, call } => self.agent_said(parts, call),
+            AgentEvent::Said { parts, call } => self.handle_agent_message(parts, call),
             AgentEvent::Asked { call, key, request, requested_action } => {
-                self.agent_asked(call, key, request, requested_action)
+                self.handle_agent_request(call, key, request, requested_action)
             }
             AgentEvent::Started(id) => self.start_agents_call(&id),
             AgentEvent::Finished { id, result } => {
@@ -68,11 +75,11 @@ impl Decider<'_> {
         }
     }
 
-    fn ensure_step(&mut self) -> Decided {
+    fn ensure_step(&mut self) -> DecideResult {
         if self.state.steps.current.is_none() { self.start_step(Purpose::Reply) } else { Ok(()) }
     }
 
-    fn agent_said(&mut self, parts: Vec<Part>, call: Option<Announced>) -> Decided {
+    fn handle_agent_message(&mut self, parts: Vec<Part>, call: Option<Announced>) -> DecideResult {
         // A call may be announced more than once.
         if let Some(call) = call.filter(|call| self.call_by_agents_id(&call.id).is_none()) {
             self.add_agents_call(parts, call)?;
@@ -83,13 +90,13 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn agent_asked(
+    fn handle_agent_request(
         &mut self,
         call: Announced,
         key: String,
         mut request: Value,
         requested_action: Option<RequestedAction>,
-    ) -> Decided {
+    ) -> DecideResult {
         let has_not_asked =
             |known: &Call| known.phase == Phase::Ready && known.requested_action.is_none() && known.call.by_agent;
         let call_id = match self.call_by_agents_id(&call.id) {
@@ -105,9 +112,9 @@ impl Decider<'_> {
     }
 
     /// Adds a message that ends in a call, and returns Drover's id for that call.
-    fn add_agents_call(&mut self, mut parts: Vec<Part>, call: Announced) -> Decided<CallId> {
+    fn add_agents_call(&mut self, mut parts: Vec<Part>, call: Announced) -> DecideResult<CallId> {
         self.ensure_step()?;
-        let id = CallId::from_bits(self.id_bits());
+        let id = CallId::from_bits(self.new_id_bits());
         parts.push(Part::ToolCall(ToolCall {
             id: id.clone(),
             upstream_id: call.id,
@@ -120,9 +127,9 @@ impl Decider<'_> {
     }
 
     /// Ends the step in flight with a message.
-    fn add_agents_message(&mut self, parts: Vec<Part>) -> Decided {
+    fn add_agents_message(&mut self, parts: Vec<Part>) -> DecideResult {
         let Some(step) = &self.state.steps.current else { return Ok(()) };
-        let message = self.message_of(step, text_of(&parts));
+        let message = self.assistant_message(step, joined_text(&parts));
         self.emit(Message { parts, model: self.state.settings.model.clone(), ..message })
     }
 
@@ -132,7 +139,7 @@ impl Decider<'_> {
     }
 
     /// Records the start of a call that the agent runs without having asked.
-    fn start_agents_call(&mut self, id: &str) -> Decided {
+    fn start_agents_call(&mut self, id: &str) -> DecideResult {
         let unasked =
             self.call_by_agents_id(id).filter(|call| call.phase == Phase::Ready && call.requested_action.is_none());
         let Some(Call { call, .. }) = unasked else { return Ok(()) };
@@ -148,7 +155,7 @@ impl Decider<'_> {
     }
 
     /// Finishes a call that the agent is done with. Any request about it needs no answer any more.
-    fn finish_agents_call(&mut self, id: CallId, result: ToolResult, synced: &mut AgentSynced) -> Decided {
+    fn finish_agents_call(&mut self, id: CallId, result: ToolResult, synced: &mut AgentSynced) -> DecideResult {
         synced.answered.push(id.clone());
         let Some(call) = self.state.call(&id).filter(|call| call.is_open()) else { return Ok(()) };
         if let Some(opened) = call.interaction() {

@@ -11,7 +11,7 @@ use drover_protocol::{AgentAttached, AgentEnded, AgentSynced, RequestedAction, R
 use serde_json::Value;
 
 pub use self::requests::PendingRequest;
-use super::{Call, Decided, Decider, Folded, NO_TURN, Phase, State};
+use super::{Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, Phase, State};
 use crate::{Effect, Entry, PollKey, ToolResult};
 
 /// How often the process may die in one turn.
@@ -40,7 +40,7 @@ pub struct ExternalState {
 
 impl ExternalState {
     /// Forgets the agent's own record, which is of another conversation now. The next process is given a transcript.
-    pub(super) fn start_afresh(&mut self) {
+    pub(super) fn forget_conversation(&mut self) {
         *self = Self { syncs: self.syncs, ..Self::default() };
     }
 
@@ -59,7 +59,7 @@ pub(super) struct ExternalTurn {
     /// Whether it has a process in this turn.
     is_attached: bool,
     /// Whether the settings have changed since that process was attached.
-    pub is_stale: bool,
+    pub has_stale_settings: bool,
     /// Whether the process is being ended, as the only way to hold it while a person is asked if it may go on.
     is_pausing: bool,
     /// How often a process has been attached, and how often one has died.
@@ -74,7 +74,7 @@ impl ExternalTurn {
         Self { sent_entries: history_length, ..Self::default() }
     }
 
-    /// Has the process ended, if there is one, without counting that as a death.
+    /// Asks for the process to be ended, if there is one. That does not count as a death.
     pub fn pause(&mut self) {
         if self.is_attached {
             self.is_pausing = true;
@@ -124,7 +124,7 @@ impl State {
         let external = turn.driver.external()?;
         let has_unsent = self.unsent_from().is_some();
         let has_work = !turn.has_answered || has_unsent;
-        let needs_process = !external.is_attached || external.is_stale;
+        let needs_process = !external.is_attached || external.has_stale_settings;
         let is_at_rest = turn.has_nothing_open() && self.external.requests.is_empty() && !turn.is_stopping();
         if needs_process && is_at_rest && has_work {
             Some(Effect::Attach { turn: self.turns, attempt: external.attachments })
@@ -140,19 +140,19 @@ impl State {
         }
     }
 
-    pub(super) fn on_agent_attached(&mut self, attached: &AgentAttached) -> Folded {
+    pub(super) fn on_agent_attached(&mut self, attached: &AgentAttached) -> FoldResult {
         if self.external.process.as_ref().is_none_or(|old| old.process != attached.process) {
-            self.lose_process()?;
+            self.forget_process()?;
         }
         let external = self.external_turn_mut().ok_or(NOT_EXTERNAL)?;
         external.is_attached = true;
-        external.is_stale = false;
+        external.has_stale_settings = false;
         external.attachments += 1;
         self.external.process = Some(attached.clone());
         Ok(())
     }
 
-    pub(super) fn on_agent_synced(&mut self, synced: &AgentSynced) -> Folded {
+    pub(super) fn on_agent_synced(&mut self, synced: &AgentSynced) -> FoldResult {
         self.external.syncs += 1;
         self.external.driver_state = synced.saved_state.clone();
         self.external.is_ready = synced.ready;
@@ -179,7 +179,7 @@ impl State {
     }
 
     /// Records that the agent has now been sent this many entries of the history, and is at work on them.
-    fn record_sent(&mut self, sent_entries: usize) -> Folded {
+    fn record_sent(&mut self, sent_entries: usize) -> FoldResult {
         let external = self.turn.as_mut().and_then(|turn| turn.driver.external_mut()).ok_or(NOT_EXTERNAL)?;
         if external.is_busy {
             for entry in self.history.entries.get(external.sent_entries..sent_entries).unwrap_or_default() {
@@ -196,7 +196,7 @@ impl State {
     }
 
     /// Records that the agent has stopped working, and waits for nothing.
-    fn record_stop(&mut self) -> Folded {
+    fn record_stop(&mut self) -> FoldResult {
         self.external_turn_mut().ok_or(NOT_EXTERNAL)?.is_busy = false;
         self.external.requests.clear();
         self.external.unread.clear();
@@ -204,14 +204,14 @@ impl State {
     }
 
     /// Marks the agent's calls as no longer awaited. Their results can then reach it only as notes.
-    fn orphan_calls(&mut self) -> Folded {
+    fn orphan_calls(&mut self) -> FoldResult {
         for call in &mut self.turn_mut()?.calls {
             call.is_orphan = call.call_origin.is_none();
         }
         Ok(())
     }
 
-    pub(super) fn on_agent_ended(&mut self) -> Folded {
+    pub(super) fn on_agent_ended(&mut self) -> FoldResult {
         let external = self.external_turn_mut().ok_or(NOT_EXTERNAL)?;
         if !external.is_pausing {
             external.deaths += 1;
@@ -221,11 +221,11 @@ impl State {
             // Resuming the thread may be what it died of.
             self.external.thread = None;
         }
-        self.lose_process()
+        self.forget_process()
     }
 
     /// Forgets the process. What it had yet to be told goes into the history, for the next one.
-    fn lose_process(&mut self) -> Folded {
+    fn forget_process(&mut self) -> FoldResult {
         let lost = std::mem::take(&mut self.external);
         self.external.thread = lost.thread;
         self.external.syncs = lost.syncs + 1;
@@ -242,11 +242,11 @@ impl State {
         }
         if external.is_busy {
             external.is_busy = false;
-            self.history.instruct(RESTARTED.to_owned());
+            self.history.add_instruction(RESTARTED.to_owned());
         }
         for request in &lost.requests {
             if let Some(result) = &request.result {
-                self.history.instruct(requests::describe_result(&request.call, result));
+                self.history.add_instruction(requests::describe_result(&request.call, result));
             }
         }
         self.orphan_calls()
@@ -254,7 +254,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    pub(super) fn next_external_move(&mut self) -> Decided {
+    pub(super) fn next_external_move(&mut self) -> DecideResult {
         let state = &*self.state;
         let Some(turn) = &state.turn else { return Ok(()) };
         let is_agents_work = |call: &&Call| call.call.by_agent && (call.phase == Phase::Ready || call.is_running());
@@ -278,20 +278,20 @@ impl Decider<'_> {
         } else if !turn.has_nothing_open() {
             Ok(())
         } else if turn.has_answered {
-            self.conclude()
-        } else if let Some(response) = turn.limits.repeats.response() {
+            self.check_and_complete_turn()
+        } else if let Some(response) = turn.limits.repeats.next_action() {
             self.respond_to_repeats(response)
         } else {
             Ok(())
         }
     }
 
-    pub(super) fn attached(
+    pub(super) fn handle_attach_result(
         &mut self,
         turn: u32,
         attempt: u32,
         result: Result<(AgentAttached, Vec<String>), String>,
-    ) -> Decided {
+    ) -> DecideResult {
         if self.state.external_effect() != Some(Effect::Attach { turn, attempt }) {
             return Ok(());
         }
@@ -300,7 +300,7 @@ impl Decider<'_> {
             Err(why) => return self.fail_turn(why),
         };
         if self.state.external.process.as_ref() != Some(&attached) {
-            self.interrupt_step(String::new())?;
+            self.interrupt_step(NO_PARTIAL_TEXT)?;
             self.warn(warnings)?;
         }
         self.emit(attached)
@@ -311,14 +311,14 @@ impl Decider<'_> {
         self.state.external.syncs == syncs && self.state.is_attached()
     }
 
-    pub(super) fn agent_ended(&mut self, syncs: u32, with_executor: bool, reason: String) -> Decided {
+    pub(super) fn handle_agent_exit(&mut self, syncs: u32, with_executor: bool, reason: String) -> DecideResult {
         if !self.is_current_poll(syncs) {
             return Ok(());
         }
         let was_ready = self.state.external.is_ready;
         let had_thread = self.state.external.thread.is_some();
         let was_intended = self.state.must_end_process();
-        self.interrupt_step(String::new())?;
+        self.interrupt_step(NO_PARTIAL_TEXT)?;
         self.emit(AgentEnded { reason: reason.clone() })?;
         if was_intended {
             return Ok(());

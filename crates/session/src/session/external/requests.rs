@@ -1,4 +1,6 @@
 //! The requests of an external agent's process, from their coming until their answers have been sent.
+//!
+//! A call is an *orphan* once the agent no longer waits for its result, because it has stopped or its process has died.
 
 use drover_protocol::{
     AgentAsked, CallId, InteractionResolved, RequestedAction, Resolution, SecretId, ToolCall, ToolFinished,
@@ -6,7 +8,7 @@ use drover_protocol::{
 use serde_json::{Value, json};
 
 use super::{ExternalState, NOT_EXTERNAL};
-use crate::session::{Folded, State};
+use crate::session::{FoldResult, State};
 
 /// A request for permission, or for the result of one of Drover's tools, and what has come of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +58,7 @@ impl State {
         self.external.requests.iter().filter(|request| request.is_allowed || request.result.is_some())
     }
 
-    pub(crate) fn on_agent_asked(&mut self, asked: &AgentAsked) -> Folded {
+    pub(crate) fn on_agent_asked(&mut self, asked: &AgentAsked) -> FoldResult {
         let approvals = &mut self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals;
         let approval = asked
             .requested_action
@@ -81,7 +83,7 @@ impl State {
     }
 
     /// Makes a call's result the answer to the request about it or, if the agent no longer waits for that, a note.
-    pub(crate) fn pass_result_to_external_agent(&mut self, finished: &ToolFinished) -> Folded {
+    pub(crate) fn pass_result_to_external_agent(&mut self, finished: &ToolFinished) -> FoldResult {
         if let Some(request) = self.external.undecided_request(&finished.call_id) {
             request.result = Some(finished.clone());
         }
@@ -91,8 +93,8 @@ impl State {
             return Ok(());
         }
         let call = call.clone();
-        self.history.instruct(describe_result(&call.call, finished));
-        self.turn_mut()?.reopen();
+        self.history.add_instruction(describe_result(&call.call, finished));
+        self.turn_mut()?.mark_unanswered();
         if call.has_unused_approval() {
             self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals.extend(call.requested_action);
         }

@@ -1,7 +1,10 @@
 //! What keeps a turn from running away: its limits, budgets, and the watch for an agent that repeats itself.
 //!
 //! A tree of sessions has one *allowance*, which says from where the limits of the turn at its top count. A session that
-//! reaches a limit is *held*, and writes to the top. The top asks a person once, and the answer releases them all.
+//! reaches a limit is *held*, and signals the top. The top asks a person once, and the answer releases them all.
+//!
+//! Tokens are *unmetered* if an external agent has used them under its own login, so that the gateway did not count
+//! them.
 
 mod repeats;
 mod volatile;
@@ -11,13 +14,13 @@ use drover_protocol::{
     TurnReleased,
 };
 
-use self::repeats::{Repeats, Response};
-use super::{Decided, Decider, Folded, NO_TURN, State, require};
+use self::repeats::{RepeatAction, Repeats};
+use super::{DecideResult, Decider, FoldResult, NO_TURN, State, require};
 
 const YOU_ARE_REPEATING: &str =
     "You are repeating the same calls and getting the same results. Try something else, or stop and say why.";
 
-/// Where one turn stands with its limits.
+/// The state of one turn's limits.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Limits {
     /// `None` until the turn is prepared or has its parent's message.
@@ -35,7 +38,7 @@ impl Limits {
     }
 
     /// Takes an allowance, unless the turn has one.
-    pub fn offer_allowance(&mut self, allowance: Option<Allowance>) {
+    pub fn set_allowance_if_none(&mut self, allowance: Option<Allowance>) {
         if self.allowance.is_none() {
             self.allowance = allowance;
         }
@@ -90,7 +93,7 @@ pub(super) struct LimitQuestion {
 }
 
 impl State {
-    /// From where this turn's limits count.
+    /// The counts from which this turn's limits are measured.
     pub fn allowance(&self) -> Option<&Allowance> {
         self.turn.as_ref()?.limits.allowance.as_ref()
     }
@@ -100,7 +103,7 @@ impl State {
         self.turn.as_ref().is_some_and(|turn| turn.limit_question.is_some() || !turn.limits.holds.is_empty())
     }
 
-    pub(super) fn open_limit_question(&mut self, question: &InteractionOpened) -> Folded {
+    pub(super) fn open_limit_question(&mut self, question: &InteractionOpened) -> FoldResult {
         let turn = self.turn_mut()?;
         require(turn.limit_question.is_none(), "a question about a limit is open already")?;
         turn.limit_question = Some(question.clone());
@@ -113,7 +116,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn close_limit_question(&mut self, is_allowed: bool) -> Folded {
+    pub(super) fn close_limit_question(&mut self, is_allowed: bool) -> FoldResult {
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         let question = turn.limit_question.take().ok_or("no question about a limit is open")?;
         if !is_allowed {
@@ -135,7 +138,7 @@ impl State {
 
 impl Decider<'_> {
     /// A new allowance that counts from these counters, unless the turn has one from its parent.
-    pub(super) fn own_allowance(&self, from: TurnCounters) -> Option<Allowance> {
+    pub(super) fn new_allowance_if_none(&self, from: TurnCounters) -> Option<Allowance> {
         if self.state.allowance().is_some() {
             return None;
         }
@@ -143,7 +146,7 @@ impl Decider<'_> {
     }
 
     /// Holds work that has met a limit: the session's own, or that of a session below it.
-    pub(super) fn hold(&mut self, held: TurnHeld) -> Decided {
+    pub(super) fn hold_at_limit(&mut self, held: TurnHeld) -> DecideResult {
         let Some(turn) = self.state.active_turn() else { return Ok(()) };
         let Some(allowance) = turn.limits.allowance.clone() else { return Ok(()) };
         if held.allowance != allowance {
@@ -164,14 +167,14 @@ impl Decider<'_> {
     }
 
     /// Takes the signal, from the top of the tree, that the work may go on.
-    pub(super) fn released(&mut self, released: TurnReleased) -> Decided {
+    pub(super) fn handle_release(&mut self, released: TurnReleased) -> DecideResult {
         let new = &released.allowance;
         let is_replaced = |own: &Allowance| own.session_id == new.session_id && own.turn == new.turn && own != new;
         if self.state.allowance().is_some_and(is_replaced) { self.emit(released) } else { Ok(()) }
     }
 
     /// Lets all held work go past the limit that a person was asked about. Whatever is at another limit is held again.
-    fn release_holds(&mut self) -> Decided {
+    fn release_holds(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let Some(asked) = turn.limits.holds.first() else { return Ok(()) };
         let released = TurnReleased { allowance: Allowance { from: asked.next, ..asked.allowance.clone() } };
@@ -204,28 +207,28 @@ impl Decider<'_> {
         Some(LimitQuestion { cause: Cause::UnmeteredTokens, reason })
     }
 
-    pub(super) fn ask_to_go_on(&mut self, LimitQuestion { cause, reason }: LimitQuestion) -> Decided {
+    pub(super) fn ask_to_go_on(&mut self, LimitQuestion { cause, reason }: LimitQuestion) -> DecideResult {
         let title = match cause {
             Cause::TurnLimit | Cause::UnmeteredTokens => "This turn is at a limit. Go on for as much again?",
             Cause::Repeats => "The agent keeps repeating a call. Let it go on?",
         };
         let opened = self.new_interaction(None, Request::approval(title, reason));
-        self.ask(InteractionOpened { expected_hash: Some(cause.expected_hash().to_owned()), ..opened })
+        self.open_interaction(InteractionOpened { expected_hash: Some(cause.expected_hash().to_owned()), ..opened })
     }
 
-    pub(super) fn ask_to_overspend(&mut self, body: String, waivers: &[String]) -> Decided {
+    pub(super) fn ask_to_overspend(&mut self, body: String, waivers: &[String]) -> DecideResult {
         let opened = self.new_interaction(None, Request::approval("Go on, and spend up to one more budget?", body));
-        self.ask(InteractionOpened { expected_hash: Some(waivers.join(" ")), ..opened })
+        self.open_interaction(InteractionOpened { expected_hash: Some(waivers.join(" ")), ..opened })
     }
 
     /// Asks about a budget that an external agent has spent. Its model call waits at the gateway meanwhile.
-    pub(super) fn overspent(&mut self, body: String, waivers: &[String]) -> Decided {
+    pub(super) fn handle_spent_budget(&mut self, body: String, waivers: &[String]) -> DecideResult {
         let is_waived = waivers.iter().all(|waiver| self.state.grants.waivers.contains(waiver));
         let may_ask = self.state.active_turn().is_some_and(|turn| turn.limit_question.is_none());
         if may_ask && !is_waived { self.ask_to_overspend(body, waivers) } else { Ok(()) }
     }
 
-    pub(super) fn limit_question_answered(&mut self, question: InteractionOpened, is_allowed: bool) -> Decided {
+    pub(super) fn handle_limit_answer(&mut self, question: InteractionOpened, is_allowed: bool) -> DecideResult {
         if !is_allowed {
             self.fail_turn(question.request.body)
         } else if Cause::of(&question) == Some(Cause::TurnLimit) {
@@ -235,13 +238,13 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn respond_to_repeats(&mut self, response: Response) -> Decided {
+    pub(super) fn respond_to_repeats(&mut self, response: RepeatAction) -> DecideResult {
         match response {
-            Response::Tell => {
-                self.emit(Message::new(MessageId::from_bits(self.id_bits()), Role::System, YOU_ARE_REPEATING))
+            RepeatAction::Warn => {
+                self.emit(Message::new(MessageId::from_bits(self.new_id_bits()), Role::System, YOU_ARE_REPEATING))
             }
-            Response::Ask(reason) => self.ask_to_go_on(LimitQuestion { cause: Cause::Repeats, reason }),
-            Response::Fail(reason) => self.fail_turn(reason),
+            RepeatAction::Ask(reason) => self.ask_to_go_on(LimitQuestion { cause: Cause::Repeats, reason }),
+            RepeatAction::Fail(reason) => self.fail_turn(reason),
         }
     }
 }

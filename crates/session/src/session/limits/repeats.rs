@@ -17,33 +17,34 @@ use crate::Call;
 
 /// After this many equal rounds of a circle, the model is told.
 const WARN_AT_ROUNDS: usize = 3;
-/// After this many, the turn fails.
+/// After this many equal rounds of a circle, the turn fails.
 const STOP_AT_ROUNDS: usize = 5;
 /// A round may span this many steps, as in "edit, test, undo, test".
 const LONGEST_ROUND: usize = 4;
 
 /// A person is asked once a call has given the same result this often. The model is told half way there.
 const ASK_AT_SAME_RESULTS: u32 = 10;
-/// The same for a call that has failed this often, whatever its output.
+/// A person is also asked once a call has failed this often, whatever its output.
 const ASK_AT_FAILURES: u32 = 24;
 /// How many different calls are remembered.
 const MAX_REMEMBERED: usize = 64;
 /// How much of a call a person is shown.
 const MAX_SHOWN_CHARS: usize = 300;
 /// The tools that only look, under the names that any agent has for them. A new call of one changes nothing.
-const LOOKING_TOOLS: [&str; 7] = ["read", "grep", "glob", "fetch", "webfetch", "skill", "mcp_search"];
+const READ_ONLY_TOOLS: [&str; 7] = ["read", "grep", "glob", "fetch", "webfetch", "skill", "mcp_search"];
 
 /// What to do about an agent's repeats.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Response {
+pub(crate) enum RepeatAction {
     /// Warn the model.
-    Tell,
+    Warn,
     /// Ask a person whether it may go on, for this reason.
     Ask(String),
     /// Fail the turn, for this reason.
     Fail(String),
 }
 
+/// A turn's latest steps and calls, as far as they are needed to notice a circle or a stall.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Repeats {
     /// Hashes of the latest steps, the latest first: each step's calls with their results.
@@ -68,9 +69,14 @@ struct Streak {
 }
 
 impl Streak {
-    /// Whether it has come `1 / divisor` of the way to where a person is asked.
-    fn has_reached(&self, divisor: u32) -> bool {
-        self.same_results >= ASK_AT_SAME_RESULTS / divisor || self.failures >= ASK_AT_FAILURES / divisor
+    /// Whether it is long enough to ask a person.
+    fn is_stalled(&self) -> bool {
+        self.same_results >= ASK_AT_SAME_RESULTS || self.failures >= ASK_AT_FAILURES
+    }
+
+    /// Whether it is long enough to warn the model.
+    fn is_half_stalled(&self) -> bool {
+        self.same_results >= ASK_AT_SAME_RESULTS / 2 || self.failures >= ASK_AT_FAILURES / 2
     }
 }
 
@@ -112,7 +118,7 @@ impl Repeats {
             self.steps.push_front(step.finish());
             self.steps.truncate(STOP_AT_ROUNDS * LONGEST_ROUND);
         }
-        if !self.is_suspect() {
+        if !self.deserves_warning() {
             self.has_warned = false;
         }
     }
@@ -120,7 +126,7 @@ impl Repeats {
     /// Moves a call to the front. A new one that may have changed something ends the streaks of all others.
     fn streak_of(&mut self, call: &ToolCall, hash: u64) -> &mut Streak {
         let known = self.calls.iter().position(|streak| streak.call == hash).and_then(|place| self.calls.remove(place));
-        if known.is_none() && !LOOKING_TOOLS.iter().any(|name| call.name.eq_ignore_ascii_case(name)) {
+        if known.is_none() && !READ_ONLY_TOOLS.iter().any(|name| call.name.eq_ignore_ascii_case(name)) {
             for streak in &mut self.calls {
                 streak.same_results = 0;
                 streak.failures = 0;
@@ -136,25 +142,25 @@ impl Repeats {
         &mut self.calls[0]
     }
 
-    pub fn response(&self) -> Option<Response> {
+    pub fn next_action(&self) -> Option<RepeatAction> {
         let rounds = self.rounds();
         if rounds >= STOP_AT_ROUNDS {
             let reason = format!("the agent made the same calls with the same results {rounds} times in a row");
-            return Some(Response::Fail(reason));
+            return Some(RepeatAction::Fail(reason));
         }
-        if let Some(streak) = self.calls.iter().find(|streak| streak.has_reached(1)) {
+        if let Some(streak) = self.calls.iter().find(|streak| streak.is_stalled()) {
             let what = match streak.failures {
                 0 => format!("has given the same result {} times", streak.same_results),
                 failures => format!("has failed {failures} times"),
             };
             let reason = format!("this call {what}, and the agent has changed nothing in between: {}", streak.shown);
-            return Some(Response::Ask(reason));
+            return Some(RepeatAction::Ask(reason));
         }
-        (self.is_suspect() && !self.has_warned).then_some(Response::Tell)
+        (self.deserves_warning() && !self.has_warned).then_some(RepeatAction::Warn)
     }
 
-    fn is_suspect(&self) -> bool {
-        self.rounds() >= WARN_AT_ROUNDS || self.calls.iter().any(|streak| streak.has_reached(2))
+    fn deserves_warning(&self) -> bool {
+        self.rounds() >= WARN_AT_ROUNDS || self.calls.iter().any(|streak| streak.is_half_stalled())
     }
 
     /// How many times in a row the latest round has been made.

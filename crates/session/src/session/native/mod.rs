@@ -7,7 +7,7 @@ use drover_protocol::{CompactionReason, CompactionRequested, NoteAdded, Purpose}
 
 use self::replies::{ASK_FOR_ANSWER, BadReplies};
 pub use self::text_calls::has_call;
-use super::{Decided, Decider, State};
+use super::{DecideResult, Decider, State};
 
 /// The share of the context window at which the history is compacted. The rest is room for a reply and its results.
 const COMPACT_AT_PERCENT: u64 = 80;
@@ -32,7 +32,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    pub(super) fn next_native_move(&mut self) -> Decided {
+    pub(super) fn next_native_move(&mut self) -> DecideResult {
         let state = &*self.state;
         let (Some(turn), Some(native)) = (&state.turn, state.native_turn()) else { return Ok(()) };
         if turn.is_stopping() {
@@ -54,12 +54,12 @@ impl Decider<'_> {
             // The model said nothing because it was waiting, and the wait has ended without waking it.
             self.emit(NoteAdded { text: ASK_FOR_ANSWER.to_owned() })
         } else if turn.has_answered {
-            self.conclude()
+            self.check_and_complete_turn()
         } else if let Some(limit) = self.world.max_steps.filter(|limit| native.steps >= *limit) {
             self.fail_turn(format!(
                 "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to go on"
             ))
-        } else if let Some(response) = turn.limits.repeats.response() {
+        } else if let Some(response) = turn.limits.repeats.next_action() {
             self.respond_to_repeats(response)
         } else if let Some(request) = self.skills_to_load() {
             self.emit(request)

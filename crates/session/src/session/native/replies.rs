@@ -1,4 +1,7 @@
 //! What becomes of a model's reply. Only one that is whole, and says something, can be a turn's answer.
+//!
+//! A *bad reply* is any other: blank, cut off, or with a tool call written as text. The model is asked again a few
+//! times. If the session's model is an *alias*, which is a list of models, the next of those then takes over.
 
 use drover_protocol::{
     CompactionReason, CompactionRequested, Message, NoteAdded, Part, Remedy, ReplyFault, StepFailed, StepFault,
@@ -9,8 +12,8 @@ use serde::de::IgnoredAny;
 use super::text_calls;
 use crate::{
     Ending, Failure, Reply,
-    report::text_of,
-    session::{Decided, Decider},
+    report::joined_text,
+    session::{DecideResult, Decider},
 };
 
 /// How often in a row one model is asked again, or asked to go on.
@@ -86,19 +89,21 @@ impl Discarded {
 }
 
 impl Decider<'_> {
-    pub(crate) fn take_reply(&mut self, step: &StepStarted, reply: Reply) -> Decided {
+    pub(crate) fn handle_reply(&mut self, step: &StepStarted, reply: Reply) -> DecideResult {
         let model = &reply.model;
-        let text = text_of(&reply.parts);
+        let text = joined_text(&reply.parts);
         let calls = || reply.parts.iter().filter_map(call_arguments);
         let has_calls = calls().next().is_some();
         let is_blank = !has_calls && text_calls::without_reasoning(&text).is_empty();
         match &reply.ending {
             Ending::Refused(reason) => {
                 let error = format!("{model} refused to answer ({reason})");
-                self.refused(step, Discarded::of(&reply, text), error)
+                self.handle_refusal(step, Discarded::of(&reply, text), error)
             }
-            Ending::ContextFull(reason) => self.context_full(step, &reply, text, reason),
-            Ending::CutOff(reason) if self.fills_context(reply.usage) => self.context_full(step, &reply, text, reason),
+            Ending::ContextFull(reason) => self.handle_full_context(step, &reply, text, reason),
+            Ending::CutOff(reason) if self.fills_context(reply.usage) => {
+                self.handle_full_context(step, &reply, text, reason)
+            }
             Ending::CutOff(reason) if is_blank => {
                 let error = format!("the reply of {model} was cut off before it had any answer ({reason})");
                 self.ask_again(step, Discarded::of(&reply, text), error, ASK_FOR_LESS_THOUGHT)
@@ -112,36 +117,36 @@ impl Decider<'_> {
                 }
                 // An unfinished call has a result, which tells the model.
                 let note = (!has_calls).then_some(ASK_FOR_THE_REST);
-                self.keep_and_go_on(step, reply, text, ReplyFault::CutOff, error, note)
+                self.keep_bad_reply(step, reply, text, ReplyFault::CutOff, error, note)
             }
             // A model that waits for its children or commands need say nothing. It is woken, and answers then.
             Ending::Finished if is_blank && self.state.has_background_work() => {
                 self.add_reply(step, Reply { parts: Vec::new(), ..reply }, String::new(), None)
             }
-            Ending::Finished if is_blank => self.blank(step, &reply, text),
+            Ending::Finished if is_blank => self.handle_blank_reply(step, &reply, text),
             Ending::Finished if !has_calls && self.is_call_as_text(&text) => {
                 let error = format!(
                     "{model} wrote a tool call as text, so nothing was run; check that its server supports its tool calls"
                 );
-                self.keep_and_go_on(step, reply, text, ReplyFault::CallAsText, error, Some(ASK_FOR_A_REAL_CALL))
+                self.keep_bad_reply(step, reply, text, ReplyFault::CallAsText, error, Some(ASK_FOR_A_REAL_CALL))
             }
             Ending::Finished => self.add_reply(step, reply, text, None),
         }
     }
 
     /// Asks again after a tool call that the provider could not parse.
-    pub(crate) fn malformed(&mut self, step: &StepStarted, failure: Failure) -> Decided {
+    pub(crate) fn handle_unusable_reply(&mut self, step: &StepStarted, failure: Failure) -> DecideResult {
         let discarded = Discarded { text: failure.partial, ..Discarded::default() };
         self.ask_again(step, discarded, failure.error, ASK_FOR_A_VALID_CALL)
     }
 
-    fn add_reply(&mut self, step: &StepStarted, reply: Reply, text: String, fault: Option<ReplyFault>) -> Decided {
-        let message = self.message_of(step, text);
+    fn add_reply(&mut self, step: &StepStarted, reply: Reply, text: String, fault: Option<ReplyFault>) -> DecideResult {
+        let message = self.assistant_message(step, text);
         self.emit(Message { parts: reply.parts, model: Some(reply.model), usage: Some(reply.usage), fault, ..message })
     }
 
     /// How many replies in a row have been no answer.
-    fn bad_replies(&self) -> u32 {
+    fn bad_reply_count(&self) -> u32 {
         self.state.native_turn().map_or(0, |native| native.bad_replies.count)
     }
 
@@ -160,21 +165,21 @@ impl Decider<'_> {
     }
 
     /// Discards a reply that ran out of context, and compacts. Half a reply would not survive the summary.
-    fn context_full(&mut self, step: &StepStarted, reply: &Reply, text: String, reason: &str) -> Decided {
+    fn handle_full_context(&mut self, step: &StepStarted, reply: &Reply, text: String, reason: &str) -> DecideResult {
         let error = format!("the reply of {} was cut off because its context is full ({reason})", reply.model);
         self.emit(Discarded::of(reply, text).into_event(step, StepFault::Overflow, error.clone()))?;
         self.compact_or_fail(step, &error)
     }
 
     /// Asks again after a reply with no answer and no call.
-    fn blank(&mut self, step: &StepStarted, reply: &Reply, text: String) -> Decided {
+    fn handle_blank_reply(&mut self, step: &StepStarted, reply: &Reply, text: String) -> DecideResult {
         let has_reasoning =
             !text.trim().is_empty() || reply.parts.iter().any(|part| matches!(part, Part::Reasoning { .. }));
         let what = if has_reasoning { "only reasoning, and no answer" } else { "an empty reply" };
         // Some local servers answer a prompt that does not fit with nothing, so the second such reply brings a summary.
         let history = &self.state.history;
         let may_be_full = self.world.context_window.is_none_or(|window| history.tokens >= window / 2);
-        let compacts = !has_reasoning && self.bad_replies() == 1 && may_be_full && history.can_compact();
+        let compacts = !has_reasoning && self.bad_reply_count() == 1 && may_be_full && history.can_compact();
         self.ask_again(step, Discarded::of(reply, text), format!("{} gave {what}", reply.model), ASK_FOR_ANSWER)?;
         if compacts {
             self.emit(CompactionRequested { reason: CompactionReason::Overflow, focus: None })?;
@@ -183,7 +188,7 @@ impl Decider<'_> {
     }
 
     /// Keeps a reply that is no answer in the conversation, so that the model can see what to mend.
-    fn keep_and_go_on(
+    fn keep_bad_reply(
         &mut self,
         step: &StepStarted,
         reply: Reply,
@@ -191,8 +196,8 @@ impl Decider<'_> {
         fault: ReplyFault,
         error: String,
         note: Option<&str>,
-    ) -> Decided {
-        if self.bad_replies() >= MAX_RETRIES {
+    ) -> DecideResult {
+        if self.bad_reply_count() >= MAX_RETRIES {
             return self.give_up_on_model(step, Discarded::of(&reply, text), error);
         }
         self.add_reply(step, reply, text, Some(fault))?;
@@ -203,23 +208,23 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn ask_again(&mut self, step: &StepStarted, discarded: Discarded, error: String, note: &str) -> Decided {
-        if self.bad_replies() >= MAX_RETRIES {
+    fn ask_again(&mut self, step: &StepStarted, discarded: Discarded, error: String, note: &str) -> DecideResult {
+        if self.bad_reply_count() >= MAX_RETRIES {
             return self.give_up_on_model(step, discarded, error);
         }
         let failed = discarded.into_event(step, StepFault::Unusable, error);
-        self.emit(StepFailed { retry_at: Some(self.backoff(None)), ..failed })?;
+        self.emit(StepFailed { retry_at: Some(self.next_retry_time(None)), ..failed })?;
         self.emit(NoteAdded { text: note.to_owned() })
     }
 
-    fn give_up_on_model(&mut self, step: &StepStarted, mut discarded: Discarded, error: String) -> Decided {
-        let error = format!("{error} (tried {} times)", self.bad_replies() + 1);
+    fn give_up_on_model(&mut self, step: &StepStarted, mut discarded: Discarded, error: String) -> DecideResult {
+        let error = format!("{error} (tried {} times)", self.bad_reply_count() + 1);
         let remedy = discarded.replaceable_model.take().map(|model| Remedy::SkipModel { model });
         self.remedy_or_fail(discarded.into_event(step, StepFault::Unusable, error), remedy)
     }
 
     /// Deals with a refusal. The same model would refuse the same request again, so one of the two must change.
-    fn refused(&mut self, step: &StepStarted, mut discarded: Discarded, error: String) -> Decided {
+    fn handle_refusal(&mut self, step: &StepStarted, mut discarded: Discarded, error: String) -> DecideResult {
         let remedy = match discarded.replaceable_model.take() {
             Some(model) => Some(Remedy::SkipModel { model }),
             None => self.state.history.has_refused_entries().then_some(Remedy::LeaveOutRefused),
@@ -228,7 +233,7 @@ impl Decider<'_> {
     }
 
     /// Records the failed step. With a remedy it is tried again at once, and with none the turn fails.
-    fn remedy_or_fail(&mut self, mut failed: StepFailed, remedy: Option<Remedy>) -> Decided {
+    fn remedy_or_fail(&mut self, mut failed: StepFailed, remedy: Option<Remedy>) -> DecideResult {
         let Some(remedy) = remedy else {
             let error = failed.error.clone();
             self.emit(failed)?;

@@ -183,7 +183,10 @@ fn begins_with_plain_call(text: &str, tools: &[String]) -> bool {
     }
     let wrappers = ["[", "print(", "default_api.", "functions."];
     let (name, rest) = split_name(wrappers.iter().fold(text, |text, start| text.strip_prefix(start).unwrap_or(text)));
-    let Some(arguments) = rest.strip_prefix('(').filter(|_| is_tool(name)) else { return false };
+    if !is_tool(name) {
+        return false;
+    }
+    let Some(arguments) = rest.strip_prefix('(') else { return false };
     let has_named_arguments = arguments.starts_with("{\"") || split_name(arguments.trim_start()).1.starts_with('=');
     has_named_arguments && text.trim_end().ends_with([')', ']'])
 }

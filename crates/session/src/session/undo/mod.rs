@@ -1,4 +1,7 @@
 //! Checkpoints, rewinds, and the end of a worktree. A turn *stands* until a rewind has undone it.
+//!
+//! A *checkpoint* records the changes that one turn or rewind has made to one folder. *Format 1* is the older format of
+//! logs, in which a checkpoint is a snapshot of the whole folder.
 
 mod past;
 
@@ -10,13 +13,14 @@ use drover_protocol::{
 };
 
 pub use self::past::{Files, MAX_REWIND, is_format1};
-use self::past::{Past, RemovedTurns, Rewind};
-use super::{Decided, Decider, Folded, NO_TURN, State, require};
+use self::past::{RemovedTurns, Rewind, RewindHistory};
+use super::{DecideResult, Decider, FoldResult, NO_TURN, State, require};
 use crate::Refusal;
 
 const NO_REWIND: &str = "no rewind is under way";
 const NO_REWIND_TO_UNDO: &str = "there is no rewind to undo";
 
+/// The part of a session's state that rewinds and worktrees need.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Undo {
     /// The rewind that is under way.
@@ -27,7 +31,7 @@ pub struct Undo {
     last_worktree: Option<String>,
     /// The ids of the latest rewinds, so that a request which is sent again changes nothing.
     rewind_ids: Vec<String>,
-    past: Past,
+    rewind_history: RewindHistory,
 }
 
 /// A rewind whose files are on their way back.
@@ -59,15 +63,15 @@ impl Undo {
     }
 
     pub(super) fn end_turn(&mut self, outcome: TurnOutcome, at: Timestamp) {
-        if let Some(point) = self.past.points.last_mut() {
+        if let Some(point) = self.rewind_history.points.last_mut() {
             point.outcome = Some(outcome);
         }
-        self.past.end_work(at);
+        self.rewind_history.end_work(at);
     }
 
     /// Drops every checkpoint, since the files that they are about are out of reach.
-    pub(super) fn forget_files(&mut self) {
-        self.past.forget_files();
+    pub(super) fn forget_checkpoints(&mut self) {
+        self.rewind_history.forget_checkpoints();
     }
 
     pub(super) fn forget_worktree(&mut self) {
@@ -78,11 +82,12 @@ impl Undo {
 impl State {
     /// The turns that can be undone, the oldest first.
     pub fn standing_turns(&self) -> impl DoubleEndedIterator<Item = u32> {
-        self.undo.past.points.iter().filter(|point| point.history.is_some()).map(|point| point.turn)
+        self.undo.rewind_history.points.iter().filter(|point| point.history.is_some()).map(|point| point.turn)
     }
 
     pub fn rewound_turns(&self) -> BTreeSet<u32> {
-        let stands = |turn: &u32| self.undo.past.points.binary_search_by_key(turn, |point| point.turn).is_ok();
+        let stands =
+            |turn: &u32| self.undo.rewind_history.points.binary_search_by_key(turn, |point| point.turn).is_ok();
         (1..=self.turns).filter(|turn| !stands(turn)).collect()
     }
 
@@ -92,12 +97,12 @@ impl State {
 
     /// Whether the latest turn has been undone.
     pub fn is_rewound(&self) -> bool {
-        self.undo.past.points.last().map_or(0, |point| point.turn) != self.turns
+        self.undo.rewind_history.points.last().map_or(0, |point| point.turn) != self.turns
     }
 
     /// How the latest turn has ended, unless it is undone.
     pub fn standing_outcome(&self) -> Option<TurnOutcome> {
-        if self.is_rewound() { None } else { self.undo.past.points.last()?.outcome }
+        if self.is_rewound() { None } else { self.undo.rewind_history.points.last()?.outcome }
     }
 
     /// Whether this turn has a folder with no checkpoint, and no person has allowed anything in it yet.
@@ -107,12 +112,12 @@ impl State {
 
     /// When the last work under a checkpoint of format 1 ended.
     pub fn format1_ended(&self) -> Option<Timestamp> {
-        self.undo.past.format1.as_ref()?.ended
+        self.undo.rewind_history.format1.as_ref()?.ended
     }
 
     /// The changes of a turn and of all later ones. With `None`, those of all turns.
     pub fn files_since(&self, turn: Option<u32>) -> Result<Files, Refusal> {
-        let past = &self.undo.past;
+        let past = &self.undo.rewind_history;
         let mut from = 0;
         if let Some(turn) = turn {
             let unknown = || Refusal::NothingToUndo(format!("turn {turn} has not happened, or has been undone"));
@@ -124,7 +129,7 @@ impl State {
     /// What a rewind to before a turn takes back. With `None`, what the latest rewind has changed.
     pub fn files_to_take_back(&self, turn: Option<u32>) -> Result<Files, Refusal> {
         let Some(turn) = turn else {
-            let past = &self.undo.past;
+            let past = &self.undo.rewind_history;
             let rewind = past.rewinds.last().ok_or_else(|| Refusal::NothingToUndo(NO_REWIND_TO_UNDO.into()))?;
             return Ok(past.join([&rewind.files]));
         };
@@ -138,12 +143,12 @@ impl State {
 
     /// Every checkpoint that a diff or a rewind may need.
     pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
-        self.undo.past.checkpoints()
+        self.undo.rewind_history.checkpoints()
     }
 
     /// Whether undoing the latest rewind brings its conversation back too.
     pub fn can_undo_conversation(&self) -> bool {
-        self.undo.past.rewinds.last().is_some_and(|rewind| rewind.removed.is_some())
+        self.undo.rewind_history.rewinds.last().is_some_and(|rewind| rewind.removed.is_some())
     }
 
     /// Whether the session's last turn was in a worktree, and its next will not be.
@@ -154,22 +159,22 @@ impl State {
 
     /// Remembers the conversation as a turn begins.
     pub(super) fn add_rewind_point(&mut self, turn: u32) {
-        self.undo.past.add_point(turn, &self.history);
+        self.undo.rewind_history.add_point(turn, &self.history);
         if self.has_left_worktree() {
             self.undo.forget_worktree();
         }
     }
 
-    pub(super) fn on_turn_checkpointed(&mut self, TurnCheckpointed { checkpoints }: &TurnCheckpointed) -> Folded {
+    pub(super) fn on_turn_checkpointed(&mut self, TurnCheckpointed { checkpoints }: &TurnCheckpointed) -> FoldResult {
         let turn = self.turn_mut()?;
         turn.is_checkpointed = true;
         turn.lacks_checkpoint = checkpoints.iter().any(|checkpoint| checkpoint.id.is_none());
-        self.undo.past.points.last_mut().ok_or(NO_TURN)?.files = Files::of(checkpoints);
-        self.undo.past.track_format1(checkpoints);
+        self.undo.rewind_history.points.last_mut().ok_or(NO_TURN)?.files = Files::of(checkpoints);
+        self.undo.rewind_history.track_format1(checkpoints);
         Ok(())
     }
 
-    pub(super) fn on_rewind_started(&mut self, asked: &RewindStarted) -> Folded {
+    pub(super) fn on_rewind_started(&mut self, asked: &RewindStarted) -> FoldResult {
         require(self.turn.is_none(), "a turn is under way")?;
         let files = self.files_to_take_back(asked.turn).or(Err("there is no such turn or rewind to undo"))?;
         self.undo.restoring = Some(Restoring { asked: asked.clone(), files, is_rewound: false });
@@ -179,13 +184,13 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_rewind_failed(&mut self) -> Folded {
+    pub(super) fn on_rewind_failed(&mut self) -> FoldResult {
         let failed = self.undo.restoring.take().ok_or(NO_REWIND)?;
         self.undo.rewind_ids.retain(|id| *id != failed.asked.id);
         Ok(())
     }
 
-    pub(super) fn on_session_rewound(&mut self, SessionRewound { turn, before, id }: &SessionRewound) -> Folded {
+    pub(super) fn on_session_rewound(&mut self, SessionRewound { turn, before, id }: &SessionRewound) -> FoldResult {
         if self.undo.restoring.is_none() {
             // A log of format 1 has no `rewind.started`, so its rewind begins here.
             let id = id.clone().unwrap_or_default();
@@ -197,16 +202,16 @@ impl State {
             Some(turn) => self.remove_turns_from(turn, Files::of(before))?,
             None => self.bring_back_removed_turns()?,
         }
-        self.undo.past.track_format1(before);
-        self.external.start_afresh();
+        self.undo.rewind_history.track_format1(before);
+        self.external.forget_conversation();
         self.progress.forget_steps();
         self.outcome = None;
         Ok(())
     }
 
     /// Takes a turn and all later ones out of the conversation. `files` are the rewind's own changes.
-    fn remove_turns_from(&mut self, turn: u32, files: Files) -> Folded {
-        let past = &mut self.undo.past;
+    fn remove_turns_from(&mut self, turn: u32, files: Files) -> FoldResult {
+        let past = &mut self.undo.rewind_history;
         let points = past.points.split_off(past.points.partition_point(|point| point.turn < turn));
         let earlier = points.first().and_then(|point| point.history.clone()).ok_or("that turn cannot be undone")?;
         let history = std::mem::replace(&mut self.history, earlier);
@@ -214,17 +219,17 @@ impl State {
         Ok(())
     }
 
-    fn bring_back_removed_turns(&mut self) -> Folded {
-        let rewind = self.undo.past.rewinds.pop().ok_or(NO_REWIND_TO_UNDO)?;
+    fn bring_back_removed_turns(&mut self) -> FoldResult {
+        let rewind = self.undo.rewind_history.rewinds.pop().ok_or(NO_REWIND_TO_UNDO)?;
         let removed = rewind.removed.ok_or("a turn has begun since that rewind")?;
         self.history = removed.history;
-        self.undo.past.points.extend(removed.points);
+        self.undo.rewind_history.points.extend(removed.points);
         Ok(())
     }
 
-    pub(super) fn on_files_restored(&mut self, at: Timestamp) -> Folded {
+    pub(super) fn on_files_restored(&mut self, at: Timestamp) -> FoldResult {
         let restoring = self.undo.restoring.take().ok_or(NO_REWIND)?;
-        let past = &mut self.undo.past;
+        let past = &mut self.undo.rewind_history;
         if !restoring.is_rewound {
             // An earlier rewind's files have come back without its conversation. They count as the latest turn's work.
             let checkpoints = restoring.own_checkpoints();
@@ -238,16 +243,21 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_worktree_closed(&mut self, closed: &WorktreeClosed) -> Folded {
+    pub(super) fn on_worktree_closed(&mut self, closed: &WorktreeClosed) -> FoldResult {
         self.settings.cwd = self.settings.worktree.take().ok_or("the session has no worktree")?.origin;
         self.undo.worktree_merged = Some(closed.merged);
-        self.undo.forget_files();
+        self.undo.forget_checkpoints();
         Ok(())
     }
 }
 
 impl Decider<'_> {
-    pub(super) fn checkpointed(&mut self, turn: u32, checkpoints: Vec<Checkpoint>, warnings: Vec<String>) -> Decided {
+    pub(super) fn handle_checkpoints(
+        &mut self,
+        turn: u32,
+        checkpoints: Vec<Checkpoint>,
+        warnings: Vec<String>,
+    ) -> DecideResult {
         if turn != self.state.turns || self.state.turn.as_ref().is_none_or(|turn| turn.is_checkpointed) {
             return Ok(());
         }
@@ -255,7 +265,7 @@ impl Decider<'_> {
         self.emit(TurnCheckpointed { checkpoints })
     }
 
-    pub(super) fn rewind(&mut self, asked: RewindStarted, seen_turns: u32) -> Decided {
+    pub(super) fn rewind(&mut self, asked: RewindStarted, seen_turns: u32) -> DecideResult {
         if self.state.has_made_rewind(&asked.id) {
             return Ok(());
         }
@@ -265,7 +275,7 @@ impl Decider<'_> {
     }
 
     /// Ends the rewind that is under way. The conversation goes back only once the files have.
-    pub(super) fn restored(&mut self, result: Result<FilesRestored, String>) -> Decided {
+    pub(super) fn finish_rewind(&mut self, result: Result<FilesRestored, String>) -> DecideResult {
         let Some(restoring) = &self.state.undo.restoring else { return Ok(()) };
         let RewindStarted { turn, id, .. } = restoring.asked.clone();
         match result {
@@ -282,13 +292,13 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn close_worktree(&mut self, closed: WorktreeClosed, seen_turns: u32) -> Decided {
+    pub(super) fn close_worktree(&mut self, closed: WorktreeClosed, seen_turns: u32) -> DecideResult {
         self.require_still_idle(seen_turns)?;
         if self.state.settings.worktree.is_some() { self.emit(closed) } else { Ok(()) }
     }
 
     /// Refuses unless the session is idle, and has had no turn since the caller looked.
-    fn require_still_idle(&self, seen_turns: u32) -> Decided {
+    fn require_still_idle(&self, seen_turns: u32) -> DecideResult {
         let is_unchanged = self.state.status() == Status::Idle && self.state.turns == seen_turns;
         if is_unchanged { Ok(()) } else { Err(Refusal::NotIdle) }
     }

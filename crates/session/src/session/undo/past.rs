@@ -1,4 +1,7 @@
 //! What a session can be rewound to: the conversation and the checkpoints of each turn, and the rewinds made so far.
+//!
+//! A *checkpoint* records the changes that one turn or rewind has made to one folder. *Format 1* is the older format of
+//! logs; see [`Format1`].
 
 use drover_protocol::{Checkpoint, Timestamp, TurnOutcome};
 
@@ -7,8 +10,9 @@ use crate::History;
 /// How many of the latest turns can be undone.
 pub const MAX_REWIND: usize = 100;
 
+/// The turns and the rewinds that can still be undone.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Past {
+pub(super) struct RewindHistory {
     /// One point for each turn that has not been undone, the oldest first.
     pub points: Vec<RewindPoint>,
     /// The rewinds that have not been undone, the latest last.
@@ -37,6 +41,7 @@ pub(super) struct Rewind {
     pub files: Files,
 }
 
+/// The turns that a rewind has taken out of the conversation.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct RemovedTurns {
     pub points: Vec<RewindPoint>,
@@ -82,7 +87,7 @@ impl Files {
     }
 }
 
-impl Past {
+impl RewindHistory {
     pub fn add_point(&mut self, turn: u32, history: &History) {
         for rewind in &mut self.rewinds {
             rewind.removed = None;
@@ -110,7 +115,7 @@ impl Past {
         }
     }
 
-    pub fn forget_files(&mut self) {
+    pub fn forget_checkpoints(&mut self) {
         self.format1 = None;
         for point in &mut self.points {
             point.files.forget();

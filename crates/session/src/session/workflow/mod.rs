@@ -1,6 +1,10 @@
 //! The turn of a workflow's run. Each try at a step is a call, so the policy, the inbox and recovery treat it as any other.
 //!
 //! The result of a step or a try is JSON with `ok`, `output` and `session`, since the workflow's templates read it.
+//!
+//! Here a *step* is a workflow's step, not a model call. It has one *item* for each value of its `for_each`, or else a
+//! single one. A *try* is one call for an item. A step with an `until` repeats each item, in *rounds*, until that
+//! holds.
 
 mod progress;
 
@@ -15,8 +19,8 @@ use serde_json::{Value, json};
 
 pub(super) use self::progress::Progress;
 use self::progress::{Item, StepProgress};
-use super::{Call, Decided, Decider, State};
-use crate::ToolResult;
+use super::{Call, DecideResult, Decider, State};
+use crate::{ToolResult, backoff::exponential_delay};
 
 const MAX_ITEMS: usize = 1000;
 /// How many of a step's items are tried at once, unless it says otherwise.
@@ -24,7 +28,7 @@ const DEFAULT_PARALLEL: u32 = 4;
 /// How many rounds a step with `until` may take, unless it says otherwise.
 const DEFAULT_ROUNDS: u32 = 3;
 const DEFAULT_COMMAND_SECONDS: u32 = 3600;
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 
 impl State {
     pub fn is_workflow_run(&self) -> bool {
@@ -79,8 +83,14 @@ impl State {
         self.calls().iter().filter_map(item_of).collect()
     }
 
-    /// The values that the workflow's templates can read. `this` is the result that an `until` is about.
-    fn scope(&self, within: Option<(&Step, u32)>, this: Option<&Value>) -> Scope {
+    /// The values that a template can read outside any item: the inputs, and the steps' results.
+    fn workflow_scope(&self) -> Scope {
+        self.template_scope(None, None)
+    }
+
+    /// The values that a template can read. `within` adds those of one item, given by its step and its number. `this`
+    /// is the result that an `until` is about.
+    fn template_scope(&self, within: Option<(&Step, u32)>, this: Option<&Value>) -> Scope {
         let steps = self.progress.steps.iter().map(|(id, step)| (id.clone(), step.result.clone()));
         let inputs = self.settings.workflow.as_ref().map(|pinned| &pinned.inputs);
         let mut values = json!({"inputs": inputs, "steps": Value::Object(steps.collect()), "this": this});
@@ -97,14 +107,14 @@ impl State {
 }
 
 impl Decider<'_> {
-    pub(super) fn next_workflow_move(&mut self) -> Decided {
+    pub(super) fn next_workflow_move(&mut self) -> DecideResult {
         let Some(turn) = &self.state.turn else { return Ok(()) };
         if turn.is_stopping() {
             return self.finish_stopping();
         }
         if !turn.is_prepared() {
             // A first try has spent nothing before it, and a retry's message brings an allowance.
-            let allowance = self.own_allowance(TurnCounters::default());
+            let allowance = self.new_allowance_if_none(TurnCounters::default());
             return self.emit(TurnPrepared { allowance, ..TurnPrepared::default() });
         }
         let before = self.events.len();
@@ -118,7 +128,7 @@ impl Decider<'_> {
         if self.events.len() == before { self.finish_run_if_over() } else { Ok(()) }
     }
 
-    fn finish_run_if_over(&mut self) -> Decided {
+    fn finish_run_if_over(&mut self) -> DecideResult {
         // After a failure, the calls that run may finish. Those that wait for a person are withdrawn.
         if self.state.calls().iter().any(|call| call.interaction().is_none()) {
             return Ok(());
@@ -127,7 +137,7 @@ impl Decider<'_> {
         if let Some((id, result)) = progress.failure() {
             return self.fail_turn(format!("the step {id} has failed: {}", as_text(&result["output"])));
         }
-        if !progress.definition.steps.iter().all(|step| progress.is_over(&step.id)) {
+        if !progress.definition.steps.iter().all(|step| progress.is_completed_or_skipped(&step.id)) {
             return Ok(());
         }
         match self.run_result() {
@@ -140,7 +150,7 @@ impl Decider<'_> {
     fn run_result(&self) -> Result<String, String> {
         let progress = &self.state.progress;
         if let Some(template) = &progress.definition.result {
-            return self.state.scope(None, None).text(template);
+            return self.state.workflow_scope().text(template);
         }
         let last = progress.definition.steps.iter().rfind(|step| progress.status(&step.id) == RunStatus::Completed);
         let last = last.and_then(|step| progress.steps.get(&step.id));
@@ -148,7 +158,7 @@ impl Decider<'_> {
     }
 
     /// Makes one move in a step, if it has one: it begins, ends, or tries an item.
-    fn move_step(&mut self, step: &Step) -> Decided {
+    fn move_step(&mut self, step: &Step) -> DecideResult {
         let Some(progress) = self.state.progress.steps.get(&step.id) else { return self.begin_step_if_ready(step) };
         if progress.status != RunStatus::Running {
             return Ok(());
@@ -169,9 +179,9 @@ impl Decider<'_> {
         }
     }
 
-    fn begin_step_if_ready(&mut self, step: &Step) -> Decided {
+    fn begin_step_if_ready(&mut self, step: &Step) -> DecideResult {
         let progress = &self.state.progress;
-        if progress.has_failed() || !step.needs.iter().all(|need| progress.is_over(need)) {
+        if progress.has_failed() || !step.needs.iter().all(|need| progress.is_completed_or_skipped(need)) {
             return Ok(());
         }
         let stepped = match self.items_of(step) {
@@ -179,14 +189,14 @@ impl Decider<'_> {
                 WorkflowStepped { step: step.id.clone(), status: RunStatus::Running, items, result: Value::Null }
             }
             Ok(None) => step_ended(step, RunStatus::Skipped, json!({"ok": false, "output": null, "session": null})),
-            Err(why) => step_ended(step, RunStatus::Failed, failure(why)),
+            Err(why) => step_ended(step, RunStatus::Failed, failed_result(why)),
         };
         self.emit(stepped)
     }
 
     /// The values of a step's items. `None` if its condition does not hold.
     fn items_of(&self, step: &Step) -> Result<Option<Vec<Value>>, String> {
-        let scope = self.state.scope(None, None);
+        let scope = self.state.workflow_scope();
         if let Some(condition) = &step.condition
             && !scope.holds(condition)?
         {
@@ -199,12 +209,17 @@ impl Decider<'_> {
         }
     }
 
-    fn try_item(&mut self, step: &Step, number: u32) -> Decided {
-        let (name, mut arguments) = match self.state.scope(Some((step, number)), None).call(step) {
+    fn try_item(&mut self, step: &Step, number: u32) -> DecideResult {
+        let (name, mut arguments) = match self.state.template_scope(Some((step, number)), None).call(step) {
             Ok(call) => call,
             Err(why) => {
                 let then = if step.may_fail { AfterTry::Done } else { AfterTry::Failed };
-                return self.emit(WorkflowTried { step: step.id.clone(), item: number, result: failure(why), then });
+                return self.emit(WorkflowTried {
+                    step: step.id.clone(),
+                    item: number,
+                    result: failed_result(why),
+                    then,
+                });
             }
         };
         // A nested run that has failed is retried, so that what it has done stays done.
@@ -222,26 +237,26 @@ impl Decider<'_> {
         if step.kind() == Kind::Approval {
             let workflow = self.state.settings.workflow.as_ref().map_or("", |pinned| &pinned.name);
             let title = format!("The workflow {workflow} asks, at its step {}", step.id);
-            self.ask(self.new_interaction(Some(call), Request::approval(title, question)))?;
+            self.open_interaction(self.new_interaction(Some(call), Request::approval(title, question)))?;
         }
         Ok(())
     }
 
     /// Takes the result of one try at an item. `session` is the child that made it, if one did.
-    pub(super) fn item_tried(
+    pub(super) fn handle_try_result(
         &mut self,
         id: String,
         number: u32,
         session: Option<SessionId>,
         tried: &ToolResult,
-    ) -> Decided {
+    ) -> DecideResult {
         let progress = &self.state.progress;
         let Some(step) = progress.definition.steps.iter().find(|step| step.id == id) else { return Ok(()) };
         let Some(item) = progress.item(&id, number) else { return Ok(()) };
         let is_ok = tried.outcome == ToolOutcome::Ok;
         let mut result = try_result(step, session, tried);
         let is_enough = match &step.until {
-            Some(until) => self.state.scope(Some((step, number)), Some(&result)).holds(until),
+            Some(until) => self.state.template_scope(Some((step, number)), Some(&result)).holds(until),
             None => Ok(true),
         };
         let may_retry = tried.outcome != ToolOutcome::Denied && item.failures < step.retries;
@@ -249,18 +264,19 @@ impl Decider<'_> {
         let then = match is_enough {
             _ if !is_ok && self.state.is_stopping() => AfterTry::Failed,
             _ if !is_ok && may_retry => {
-                let backoff = Duration::from_secs(2u64.saturating_pow(item.failures)).min(LONGEST_BACKOFF);
+                let backoff = exponential_delay(FIRST_BACKOFF, item.failures);
                 AfterTry::RetryAt(self.world.now + backoff)
             }
             _ if !is_ok && !step.may_fail => AfterTry::Failed,
             Ok(true) => AfterTry::Done,
             Ok(false) if round < step.rounds.unwrap_or(DEFAULT_ROUNDS) => AfterTry::Repeat,
             Ok(false) => {
-                result = failure(format!("after round {round}, `until` does not hold: {}", printed(tried)));
+                result =
+                    failed_result(format!("after round {round}, `until` does not hold: {}", trimmed_output(tried)));
                 AfterTry::Failed
             }
             Err(why) => {
-                result = failure(why);
+                result = failed_result(why);
                 AfterTry::Failed
             }
         };
@@ -286,9 +302,9 @@ fn try_result(step: &Step, session: Option<SessionId>, tried: &ToolResult) -> Va
     let is_structured = |value: &Value| {
         step.output.is_some() || (step.kind() == Kind::Workflow && (value.is_object() || value.is_array()))
     };
-    let output = match serde_json::from_str(printed(tried)) {
+    let output = match serde_json::from_str(trimmed_output(tried)) {
         Ok(value) if is_ok && is_structured(&value) => value,
-        _ => printed(tried).into(),
+        _ => trimmed_output(tried).into(),
     };
     json!({"ok": is_ok, "output": output, "session": session})
 }
@@ -305,12 +321,12 @@ fn joined_result(step: &Step, items: &[Item]) -> Value {
     json!({"ok": is_ok, "output": all("output"), "session": all("session")})
 }
 
-fn failure(why: String) -> Value {
+fn failed_result(why: String) -> Value {
     json!({"ok": false, "output": why, "session": null})
 }
 
 /// A call's output without its last line break.
-fn printed(result: &ToolResult) -> &str {
+fn trimmed_output(result: &ToolResult) -> &str {
     result.output.strip_suffix('\n').unwrap_or(&result.output)
 }
 

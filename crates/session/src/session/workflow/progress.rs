@@ -10,8 +10,9 @@ use drover_workflows::Definition;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::session::Folded;
+use crate::session::FoldResult;
 
+/// A run's workflow, and the state of each of its steps.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Progress {
     pub(super) definition: Arc<Definition>,
@@ -67,7 +68,7 @@ impl Progress {
     }
 
     /// Whether the steps that need this one may begin.
-    pub(super) fn is_over(&self, step: &str) -> bool {
+    pub(super) fn is_completed_or_skipped(&self, step: &str) -> bool {
         matches!(self.status(step), RunStatus::Completed | RunStatus::Skipped)
     }
 
@@ -100,7 +101,7 @@ impl Progress {
         step.items.extend(stepped.items.iter().map(|value| Item { value: value.clone(), ..Item::default() }));
     }
 
-    pub fn on_tried(&mut self, tried: &WorkflowTried) -> Folded {
+    pub fn on_tried(&mut self, tried: &WorkflowTried) -> FoldResult {
         let step = self.steps.get_mut(&tried.step).ok_or("the step has not begun")?;
         let item = step.items.get_mut(tried.item as usize).ok_or("the step has no such item")?;
         item.result = tried.result.clone();
@@ -116,7 +117,7 @@ impl Progress {
     }
 
     /// Makes the unfinished steps ready for another turn. What is done stays done, down to the single item.
-    pub fn reopen(&mut self) {
+    pub fn reset_unfinished_steps(&mut self) {
         // A step that failed before it had items begins again from its condition.
         self.steps.retain(|_, step| step.status != RunStatus::Failed || !step.items.is_empty());
         for step in self.steps.values_mut() {
