@@ -1,4 +1,6 @@
 //! What all agents report in much the same way: calls, results, plans and early stops.
+//!
+//! An `Announced` is a tool call as the session records and shows it.
 
 use drover_protocol::{Task, TaskStatus, ToolOutcome};
 use drover_session::{AgentEvent, Announced, ToolResult};
@@ -19,13 +21,14 @@ pub(crate) fn shell_call(id: &str, command: &str) -> Announced {
     agent_call(id, "shell", json!({"command": command}))
 }
 
-pub(crate) fn finished(id: String, has_succeeded: bool, output: String) -> AgentEvent {
+/// The event that gives the result of the call with this id.
+pub(crate) fn call_finished(id: String, has_succeeded: bool, output: String) -> AgentEvent {
     let outcome = if has_succeeded { ToolOutcome::Ok } else { ToolOutcome::Error };
     AgentEvent::Finished { id, result: ToolResult::new(outcome, output) }
 }
 
 /// Explains a failed turn, given the reason for stopping that the model or the agent gave.
-pub(crate) fn stopped_early(reason: &str) -> String {
+pub(crate) fn early_stop_text(reason: &str) -> String {
     match reason {
         "refusal" => "the model refused to go on (refusal); reword the task, or use another model".to_owned(),
         "max_tokens" | "model_context_window_exceeded" => {
@@ -53,7 +56,8 @@ enum PlanStatus {
     Pending,
 }
 
-pub(crate) fn plan(entries: Vec<PlanEntry>) -> AgentEvent {
+/// The event that replaces the session's list of tasks.
+pub(crate) fn plan_event(entries: Vec<PlanEntry>) -> AgentEvent {
     let task = |entry: PlanEntry| Task {
         text: entry.content,
         status: match entry.status {

@@ -32,7 +32,7 @@ impl FileChange {
 
     /// The edit that a unified diff of one file describes.
     pub fn of_diff(path: String, diff: &str) -> Self {
-        let Sides { old, new } = Sides::of_diff(diff);
+        let DiffSides { old, new } = DiffSides::of_diff(diff);
         Self::Edit { path, old, new, all: false }
     }
 
@@ -46,12 +46,12 @@ impl FileChange {
 
 /// The lines of all the hunks of a unified diff, before and after.
 #[derive(Default)]
-pub(crate) struct Sides {
+pub(crate) struct DiffSides {
     pub old: String,
     pub new: String,
 }
 
-impl Sides {
+impl DiffSides {
     pub fn of_diff(diff: &str) -> Self {
         let mut sides = Self::default();
         for line in diff.split_inclusive('\n').skip_while(|line| !line.starts_with("@@")) {
@@ -69,7 +69,7 @@ impl Sides {
 }
 
 /// The call that makes these changes. With several files it is an `edit` whose `files` list a call for each.
-pub(crate) fn announce(id: &str, files: Vec<FileChange>, diff: &str) -> Announced {
+pub(crate) fn as_call(id: &str, files: Vec<FileChange>, diff: &str) -> Announced {
     let mut calls: Vec<_> = files.into_iter().map(FileChange::into_call).collect();
     let (name, mut input) = if calls.len() == 1 {
         calls.remove(0)
@@ -84,12 +84,12 @@ pub(crate) fn announce(id: &str, files: Vec<FileChange>, diff: &str) -> Announce
 
 #[cfg(test)]
 mod tests {
-    use super::Sides;
+    use super::DiffSides;
 
     #[test]
     fn a_diffs_sides_keep_lines_that_look_like_its_headers() {
         let diff = "--- a\n+++ a\n@@ -1,2 +1,2 @@\n same\r\n--- old\n+++ new\n@@ -9 +9 @@\n-x\n+@@ y\n\\ No newline\n";
-        let sides = Sides::of_diff(diff);
+        let sides = DiffSides::of_diff(diff);
         assert_eq!(sides.old, "same\r\n-- old\nx\n");
         assert_eq!(sides.new, "same\r\n++ new\n@@ y\n");
     }

@@ -1,4 +1,7 @@
 //! The interface between a session and a driver.
+//!
+//! The *side channel* is a pair of named pipes beside the agent's standard input and output. Codex's hook script and an
+//! ACP agent's MCP client use it.
 
 use std::fmt::Display;
 
@@ -117,7 +120,7 @@ pub enum DriverOutput {
     AgentEvent(AgentEvent),
 }
 
-/// What one call of a driver produces.
+/// The output of one call to a driver: what to tell the session, and what to send to the agent.
 #[derive(Debug, Default)]
 pub struct Out {
     /// Reports for the session.
@@ -148,7 +151,7 @@ impl Out {
     }
 
     pub(crate) fn warn_unreadable(&mut self, message: &str, error: impl Display) {
-        self.event(AgentEvent::Warning(unreadable(message, error)));
+        self.event(AgentEvent::Warning(unreadable_text(message, error)));
     }
 
     /// Ends the turn because a saved request cannot be read. The agent would otherwise wait for ever for its answer.
@@ -157,7 +160,7 @@ impl Out {
     }
 }
 
-/// The text that reports a message which cannot be read.
-pub(crate) fn unreadable(message: &str, error: impl Display) -> String {
+/// The warning or error text for a message from the agent that cannot be read. `message` names its kind.
+pub(crate) fn unreadable_text(message: &str, error: impl Display) -> String {
     format!("Drover cannot read the agent's {message} ({error}); update the agent, or Drover")
 }

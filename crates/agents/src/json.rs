@@ -13,7 +13,9 @@ pub(crate) fn non_empty(text: Option<String>) -> Option<String> {
 }
 
 /// Reads an optional field that no schema fixes, such as a model's argument. A value of another type counts as absent.
-pub(crate) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
+pub(crate) fn default_if_unreadable<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    field: D,
+) -> Result<T, D::Error> {
     Ok(read(&Value::deserialize(field)?).unwrap_or_default())
 }
 

@@ -6,19 +6,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
+    calls::NO_ID,
     driver::Answer,
     hash::hash,
     json::read,
     rpc::{self, Id, Message, Refusal, Request},
 };
 
-/// The server's name.
-pub(crate) const SERVER: &str = "drover";
+/// The name of Drover's MCP server. Agents also know Drover's hooks and model provider by this name.
+pub(crate) const SERVER_NAME: &str = "drover";
 /// The longest name of a tool. Agents put the server's name in front, and the whole must stay within 64 bytes.
 const MAX_NAME_BYTES: usize = 50;
 
 /// The name under which a tool is offered. Agents reserve names that begin with `mcp__` for their own servers.
-pub(crate) fn alias(name: &str) -> String {
+pub(crate) fn offered_name(name: &str) -> String {
     let short = name.strip_prefix("mcp__").unwrap_or(name);
     let legal = short.replace(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter), "_");
     if legal == short && legal.len() <= MAX_NAME_BYTES { legal } else { format!("{legal:.41}_{:.8}", hash(name)) }
@@ -35,15 +36,19 @@ pub(crate) struct Tool {
 
 impl From<&Declaration> for Tool {
     fn from(tool: &Declaration) -> Self {
-        Self { name: alias(&tool.name), description: tool.description.clone(), input_schema: tool.parameters.clone() }
+        Self {
+            name: offered_name(&tool.name),
+            description: tool.description.clone(),
+            input_schema: tool.parameters.clone(),
+        }
     }
 }
 
 /// A call to one of Drover's tools. An unknown tool keeps its name, so the session refuses it as for the native agent.
-pub(crate) fn call(name: String, arguments: Option<Value>, tools: &[Declaration]) -> Announced {
-    let declared = tools.iter().find(|tool| name == alias(&tool.name));
+pub(crate) fn drover_call(name: String, arguments: Option<Value>, tools: &[Declaration]) -> Announced {
+    let declared = tools.iter().find(|tool| name == offered_name(&tool.name));
     Announced {
-        id: String::new(),
+        id: NO_ID.to_owned(),
         name: declared.map_or(name, |tool| tool.name.clone()),
         input: arguments.unwrap_or_else(|| json!({})),
         by_agent: false,
@@ -51,9 +56,9 @@ pub(crate) fn call(name: String, arguments: Option<Value>, tools: &[Declaration]
 }
 
 /// What the server does with a message.
-pub(crate) enum Served {
+pub(crate) enum McpHandling {
     Reply(Value),
-    /// The session must run this call. [`result`] then makes the reply.
+    /// The session must run this call. [`call_reply`] then makes the reply.
     Call {
         id: Id,
         call: Announced,
@@ -68,20 +73,23 @@ struct CallParams {
     arguments: Option<Value>,
 }
 
-pub(crate) fn serve(message: &Value, tools: &[Declaration]) -> Served {
+/// Handles one JSON-RPC message from the agent's MCP client.
+pub(crate) fn handle_message(message: &Value, tools: &[Declaration]) -> McpHandling {
     let Some(Message::Request(Request { id, method, params })) = Message::parse(message) else {
-        return Served::Nothing;
+        return McpHandling::Nothing;
     };
-    Served::Reply(match method.as_str() {
+    McpHandling::Reply(match method.as_str() {
         "tools/call" => match read(&params) {
-            Ok(CallParams { name, arguments }) => return Served::Call { id, call: call(name, arguments, tools) },
+            Ok(CallParams { name, arguments }) => {
+                return McpHandling::Call { id, call: drover_call(name, arguments, tools) };
+            }
             Err(error) => rpc::error_reply(&id, &error.into()),
         },
         "initialize" => {
             let server = json!({
                 "protocolVersion": "2025-06-18",
                 "capabilities": {"tools": {}},
-                "serverInfo": {"name": SERVER, "version": VERSION},
+                "serverInfo": {"name": SERVER_NAME, "version": VERSION},
             });
             rpc::reply(&id, server)
         }
@@ -106,7 +114,7 @@ enum Block<'a> {
 }
 
 /// The reply to a `tools/call`.
-pub(crate) fn result(id: &Id, answer: &Answer<'_>) -> Value {
+pub(crate) fn call_reply(id: &Id, answer: &Answer<'_>) -> Value {
     let mut content = vec![Block::Text { text: answer.output() }];
     content.extend(answer.images.iter().map(|(mime_type, data)| Block::Image { mime_type, data }));
     rpc::reply(id, CallResult { content, is_error: !answer.has_succeeded() })

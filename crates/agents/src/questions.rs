@@ -1,4 +1,6 @@
 //! An agent's questions and elicitations, as requests for the inbox; and a person's answers to them.
+//!
+//! An *elicitation* is MCP's term for a request that a person fill in a form or open a page.
 
 use drover_protocol::{InteractionKind, Request, RequestedAction};
 use drover_session::Announced;
@@ -45,8 +47,9 @@ impl Question {
     }
 }
 
-/// The request for some questions. One question takes `answer`, and several take `answers`, in order.
-pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<RequestedAction, Refusal> {
+/// The request that puts these questions to a person. Its reply has the field `answer` for one question, and the list
+/// `answers` for several.
+pub(crate) fn as_action(questions: &[Question], dismissible: bool) -> Result<RequestedAction, Refusal> {
     let mut lines = Vec::new();
     for question in questions {
         if questions.len() > 1 {
@@ -60,12 +63,12 @@ pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<Requested
     }
     let (title, schema) = match questions {
         [] => return Err(Refusal::Invalid("there is no question")),
-        [only] => (only.text.clone(), object_with("answer", only.schema()?)),
+        [only] => (only.text.clone(), object_schema_with("answer", only.schema()?)),
         several => {
             let count = several.len();
             let schemas = several.iter().map(Question::schema).collect::<Result<Vec<_>, _>>()?;
             let list = json!({"type": "array", "prefixItems": schemas, "minItems": count, "maxItems": count});
-            (format!("{count} questions"), object_with("answers", list))
+            (format!("{count} questions"), object_schema_with("answers", list))
         }
     };
     let request = Request {
@@ -78,12 +81,12 @@ pub(crate) fn ask(questions: &[Question], dismissible: bool) -> Result<Requested
 }
 
 /// The schema of an object that has this one property.
-fn object_with(name: &str, schema: Value) -> Value {
+fn object_schema_with(name: &str, schema: Value) -> Value {
     json!({"type": "object", "properties": {name: schema}, "required": [name], "additionalProperties": false})
 }
 
-/// A person's answers to [`ask`], in the order of the questions.
-pub(crate) fn answers<'a>(answer: &'a Answer<'_>) -> Vec<&'a Value> {
+/// A person's answers to [`as_action`], in the order of the questions.
+pub(crate) fn given_answers<'a>(answer: &'a Answer<'_>) -> Vec<&'a Value> {
     let Some(content) = answer.content() else { return Vec::new() };
     let several = content.get("answers").and_then(Value::as_array).into_iter().flatten();
     content.get("answer").into_iter().chain(several).collect()
@@ -108,7 +111,7 @@ struct Page {
 }
 
 /// Reads an elicitation: a form to fill in, or a page to open. All three protocols have taken its shape from MCP.
-pub(crate) fn elicitation(asker: &str, params: &Value) -> Result<(Announced, RequestedAction), Refusal> {
+pub(crate) fn read_elicitation(asker: &str, params: &Value) -> Result<(Announced, RequestedAction), Refusal> {
     let call = |message: &str| agent_call(NO_ID, "ask", json!({"question": message}));
     let requested_action =
         |request: Request| RequestedAction::Answer { request: Request { dismissible: true, ..request } };

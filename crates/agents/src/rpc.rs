@@ -32,6 +32,7 @@ pub(crate) struct Request {
     pub params: Value,
 }
 
+/// The fields of any JSON-RPC message. Which of them are present decides its kind.
 #[derive(Deserialize)]
 struct Envelope {
     id: Option<Id>,
@@ -83,6 +84,7 @@ pub(crate) enum Refusal {
     /// The request fits its type, but makes no sense.
     Invalid(&'static str),
     Unsupported,
+    /// The request is understood, but Drover cannot carry it out.
     Failed(&'static str),
 }
 

@@ -26,7 +26,7 @@ pub struct Setup {
     pub tools: Vec<Declaration>,
     /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.
     pub sandbox: Option<Sandbox>,
-    /// Whether the session waits for a plan to be approved.
+    /// Whether the session is in plan mode: the agent may change nothing until a person approves its plan.
     pub plans: bool,
     /// The folders of the workspace, and the roots of its checkouts. The agent must load no settings from them.
     pub folders: Vec<PathBuf>,

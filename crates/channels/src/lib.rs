@@ -1,12 +1,12 @@
-//! Notifications and chat, as consumers of the feed.
-//! It knows nothing of how turns run.
+//! Notifications and chat. Each reads the feed, which is all sessions' events in order, from a stored position. This
+//! crate knows nothing of how turns run.
 //!
 //! This crate is internal: its API may change in any release.
 
 mod chat;
-mod fault;
 mod manage;
 mod notify;
+mod send_error;
 mod task_set;
 
 use std::{sync::Arc, time::Duration};
@@ -20,15 +20,15 @@ use drover_store::{KeyValue, Store, Topic};
 use crate::task_set::TaskSet;
 
 /// How long to leave a failing store alone.
-const STORE_PAUSE: Duration = Duration::from_secs(1);
-/// The scope of the memos that hold each consumer's position in the feed.
-const POSITIONS: &str = "positions";
-/// The scope of the memos that hold each channel's latest error, which is null if it works.
-const HEALTH: &str = "health";
-/// Added to a chat's name in [`HEALTH`], for errors in posting as opposed to errors in connecting.
-const POSTING: &str = " posting";
-/// How many events that lead to nothing a consumer may have to read again after a restart.
-const MAX_UNSAVED: u64 = 1000;
+const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The scope of the key-value rows that hold each consumer's position in the feed.
+const POSITIONS_SCOPE: &str = "positions";
+/// The scope of the key-value rows that hold each channel's latest error, which is null if it works.
+const HEALTH_SCOPE: &str = "health";
+/// Added to a chat's name in [`HEALTH_SCOPE`], for errors in posting as opposed to errors in connecting.
+const POSTING_SUFFIX: &str = " posting";
+/// How many events a reader of the feed may skip before it saves its position. After a restart it reads them again.
+const MAX_UNSAVED_EVENTS: u64 = 1000;
 
 /// The notification channels and chats of a server, with what they need to run.
 pub struct Channels {
@@ -52,7 +52,7 @@ impl Channels {
         cluster.lead(|| self.clone().serve(head)).await;
     }
 
-    /// Keeps a task for each channel, and none otherwise.
+    /// Runs the tasks of the declared channels, and starts and ends them as the settings and the devices change.
     async fn serve(self: Arc<Self>, mut head: u64) {
         let mut settings = self.config.changes();
         let mut devices = self.store.changes(Topic::Devices);
@@ -62,13 +62,12 @@ impl Channels {
         loop {
             let names: Vec<_> = retry_store(|| self.targets()).await.into_keys().collect();
             // One router serves all channels, and runs only if there is any.
-            router.keep((!names.is_empty()).then_some(()), |()| notify::route(self.clone(), head));
-            senders.keep(names.clone(), |name| notify::send_due(self.clone(), name));
-            bots.keep(chat::BotSpec::all(&self.config.current()), |spec| chat::serve(self.clone(), spec, head));
-            retry_store(|| self.forget_all_but(&names)).await;
+            router.reconcile((!names.is_empty()).then_some(()), |()| notify::route(self.clone(), head));
+            senders.reconcile(names.clone(), |name| notify::send_due(self.clone(), name));
+            bots.reconcile(chat::BotSpec::all(&self.config.current()), |spec| chat::serve(self.clone(), spec, head));
+            retry_store(|| self.forget_removed_channels(&names)).await;
             tokio::select! {
                 _ = settings.changed() => {}
-
                 _ = devices.changed() => {}
             }
             head = *self.store.watch().borrow();
@@ -77,44 +76,50 @@ impl Channels {
 
     /// Drops the deliveries and positions of channels that are no longer declared. One that is declared again must not
     /// be told of all that has happened meanwhile.
-    async fn forget_all_but(&self, names: &[String]) -> Result<()> {
+    async fn forget_removed_channels(&self, names: &[String]) -> Result<()> {
         let settings = self.config.current();
-        let is_unclear = settings.lost(&["notify"]).is_some();
-        if !is_unclear {
+        let are_settings_unreadable = settings.lost(&["notify"]).is_some();
+        if !are_settings_unreadable {
             self.store.keep_deliveries(names.to_vec()).await?;
         }
-        for (consumer, _) in self.store.key_values::<u64>(POSITIONS).await? {
-            let is_wanted = match consumer.strip_prefix(chat::PREFIX) {
+        for (consumer, _) in self.store.key_values::<u64>(POSITIONS_SCOPE).await? {
+            let is_wanted = match consumer.strip_prefix(chat::NAME_PREFIX) {
                 Some(name) => {
                     settings.chats().any(|(known, _)| known == name) || settings.lost(&["chat", name]).is_some()
                 }
-                None => !names.is_empty() || is_unclear,
+                None => !names.is_empty() || are_settings_unreadable,
             };
             if !is_wanted {
-                self.store.remember([KeyValue::gone(POSITIONS, &consumer)]).await?;
+                self.store.remember([KeyValue::gone(POSITIONS_SCOPE, &consumer)]).await?;
             }
         }
         Ok(())
     }
 
     /// Where a consumer stands in the feed. A new one begins at `head`.
-    async fn position(&self, consumer: &str, head: u64) -> Result<u64> {
-        Ok(self.store.remember_once(KeyValue::new(POSITIONS, consumer, head), None).await?.unwrap_or(head))
+    async fn feed_position(&self, consumer: &str, head: u64) -> Result<u64> {
+        Ok(self.store.remember_once(KeyValue::new(POSITIONS_SCOPE, consumer, head), None).await?.unwrap_or(head))
     }
 
     /// Records a channel's latest error, or that it works.
-    async fn report(&self, channel: &str, error: Option<String>) -> Result<()> {
-        if self.store.key_value(HEALTH, channel).await?.as_ref() != Some(&error) {
+    async fn record_health(&self, channel: &str, error: Option<String>) -> Result<()> {
+        if self.store.key_value(HEALTH_SCOPE, channel).await?.as_ref() != Some(&error) {
             if let Some(error) = &error {
                 tracing::warn!("{channel}: {error}");
             }
-            self.store.remember([KeyValue::new(HEALTH, channel, error)]).await?;
+            self.store.remember([KeyValue::new(HEALTH_SCOPE, channel, error)]).await?;
         }
         Ok(())
     }
 
+    /// A complete text with its secrets hidden, fit to leave the server.
+    fn mask(&self, text: &str) -> String {
+        let is_whole = true;
+        self.sessions.mask(text, is_whole)
+    }
+
     /// The address of a page of the web app.
-    fn link(&self, page: &str) -> String {
+    fn web_link(&self, page: &str) -> String {
         let settings = self.config.current();
         format!("{}/#/{page}", settings.server.public_url.as_deref().unwrap_or(&self.url).trim_end_matches('/'))
     }
@@ -124,14 +129,14 @@ fn unknown_channel(name: &str) -> Error {
     Error::NotFound { what: "channel", id: name.to_owned() }
 }
 
-/// Tries until the store lets it succeed.
+/// Repeats `attempt` until it succeeds, with a pause after each failure, such as an outage of the store.
 async fn retry_store<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
     loop {
         match attempt().await {
             Ok(done) => return done,
             Err(error) => tracing::warn!("a channel is held up: {error}"),
         }
-        tokio::time::sleep(STORE_PAUSE).await;
+        tokio::time::sleep(STORE_RETRY_PAUSE).await;
     }
 }
 
@@ -147,6 +152,6 @@ fn excerpt(text: &str, bytes: usize) -> String {
 }
 
 /// Escapes the three characters that Telegram, Slack and desktops all read as markup.
-fn escape(text: &str) -> String {
+fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -1,4 +1,4 @@
-//! What the routes do with channels.
+//! The API's requests about channels: listing them, their preferences, their deliveries and tests.
 
 use drover_config::ChatKind;
 use drover_protocol::{
@@ -9,8 +9,8 @@ use drover_runtime::{Error, Result, page_length};
 use drover_store::KeyValue;
 
 use crate::{
-    Channels, HEALTH, POSTING, chat,
-    notify::{PREFERENCES, Target, quiet},
+    Channels, HEALTH_SCOPE, POSTING_SUFFIX, chat,
+    notify::{PREFERENCES_SCOPE, Target, quiet},
     unknown_channel,
 };
 
@@ -21,16 +21,17 @@ impl Channels {
             self.targets().await?.into_iter().map(|(name, target)| (name, target.kind(), true)).collect();
         kinds.extend(settings.chats().map(|(name, declared)| {
             (
-                format!("{}{name}", chat::PREFIX),
+                format!("{}{name}", chat::NAME_PREFIX),
                 if declared.kind == ChatKind::Slack { "slack" } else { "telegram" },
                 false,
             )
         }));
         let mut channels = Vec::new();
         for (name, kind, notifies) in kinds {
-            let posting: Option<String> = self.store.key_value(HEALTH, &format!("{name}{POSTING}")).await?.flatten();
+            let posting: Option<String> =
+                self.store.key_value(HEALTH_SCOPE, &format!("{name}{POSTING_SUFFIX}")).await?.flatten();
             let (status, error) =
-                match self.store.key_value::<Option<String>>(HEALTH, &name).await?.map(|own| own.or(posting)) {
+                match self.store.key_value::<Option<String>>(HEALTH_SCOPE, &name).await?.map(|own| own.or(posting)) {
                     None => (if notifies { Health::Idle } else { Health::Starting }, None),
                     Some(None) => (Health::Ready, None),
                     Some(error) => (Health::Failed, error),
@@ -45,7 +46,7 @@ impl Channels {
         self.list().await?.into_iter().find(|channel| channel.name == name).ok_or_else(|| unknown_channel(name))
     }
 
-    /// Adds each failing channel to its section.
+    /// Adds each failing channel's error to the health of its section of the settings.
     pub async fn add_health(&self, sections: &mut [SectionHealth]) -> Result<()> {
         for Channel { name, error, preferences, .. } in self.list().await? {
             let own = if preferences.is_some() { "notify" } else { "chat" };
@@ -56,7 +57,7 @@ impl Channels {
         Ok(())
     }
 
-    /// Whether someone may write in a chat, or a notification has yet to go out.
+    /// Whether the channels need the server to keep running: a chat is declared, or a notification has yet to go out.
     pub async fn is_needed(&self) -> Result<bool> {
         for name in self.targets().await?.keys() {
             if !self.store.pending_deliveries(name).await?.is_empty() {
@@ -66,12 +67,13 @@ impl Channels {
         Ok(self.config.current().chats().next().is_some())
     }
 
+    /// Replaces a channel's preferences: its muted categories and its quiet hours.
     pub async fn prefer(&self, name: &str, preferences: Preferences) -> Result<Channel> {
         let device = self.target(name).await?.device();
         if let Some(hours) = &preferences.quiet {
-            quiet::left(hours, Timestamp::now()).map_err(|detail| Error::Invalid { code: "bad_field", detail })?;
+            quiet::time_left(hours, Timestamp::now()).map_err(|detail| Error::Invalid { code: "bad_field", detail })?;
         }
-        self.store.remember([KeyValue::new(PREFERENCES, name, preferences).of_device(device)]).await?;
+        self.store.remember([KeyValue::new(PREFERENCES_SCOPE, name, preferences).of_device(device)]).await?;
         self.get(name).await
     }
 
@@ -80,10 +82,10 @@ impl Channels {
         let device = self.target(name).await?.device();
         let key = name.to_owned();
         let change = move |stored: Option<Preferences>, _| match patched(stored.unwrap_or_default(), patch) {
-            Ok(preferences) => (Some(KeyValue::new(PREFERENCES, &key, preferences).of_device(device)), Ok(())),
+            Ok(preferences) => (Some(KeyValue::new(PREFERENCES_SCOPE, &key, preferences).of_device(device)), Ok(())),
             Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
         };
-        self.store.revise(PREFERENCES, name, change).await??;
+        self.store.revise(PREFERENCES_SCOPE, name, change).await??;
         self.get(name).await
     }
 
@@ -100,18 +102,20 @@ impl Channels {
         let id = format!("test-{:016x}", fastrand::u64(..));
         let mut delivery =
             Delivery { message_id: Some(id.clone()), attempts: 1, ..Self::delivery(&id, name, notification, now) };
-        delivery.error = self.send(name, &target, &[delivery.clone()]).await?.err().map(|fault| fault.message);
+        delivery.error = self.send(name, &target, &[delivery.clone()]).await?.err().map(|failure| failure.message);
         delivery.status = if delivery.error.is_none() { DeliveryStatus::Sent } else { DeliveryStatus::Failed };
         self.store.add_deliveries(vec![(delivery.clone(), id)], None).await?;
         Ok(delivery)
     }
 
+    /// The secret that Drover has made for signing a webhook's messages.
     pub async fn signing_secret(&self, name: &str) -> Result<String> {
         match self.target(name).await? {
             Target::Declared(declared)
                 if declared.kind == drover_config::NotifyKind::Webhook && declared.signing_secret.is_none() =>
             {
-                self.own_secret(name).map_err(|fault| Error::Conflict { code: "no_secret", detail: fault.message })
+                self.default_signing_secret(name)
+                    .map_err(|failure| Error::Conflict { code: "no_secret", detail: failure.message })
             }
             _ => Err(Error::Conflict {
                 code: "no_secret",
@@ -141,7 +145,7 @@ fn patched(Preferences { mut muted, quiet }: Preferences, patch: PreferencesPatc
     };
     match (hours.from.is_empty(), hours.until.is_empty()) {
         (true, true) => Ok(Preferences { muted, quiet: None }),
-        (false, false) => quiet::left(&hours, Timestamp::now()).map(|_| Preferences { muted, quiet: Some(hours) }),
+        (false, false) => quiet::time_left(&hours, Timestamp::now()).map(|_| Preferences { muted, quiet: Some(hours) }),
         _ => Err("quiet hours need both a start and an end".to_owned()),
     }
 }

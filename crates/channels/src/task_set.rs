@@ -13,7 +13,7 @@ impl<K> Default for TaskSet<K> {
 
 impl<K: Clone + PartialEq> TaskSet<K> {
     /// Ends the tasks that are no longer wanted, and starts those that are missing.
-    pub fn keep<F: Future<Output = ()> + Send + 'static>(
+    pub fn reconcile<F: Future<Output = ()> + Send + 'static>(
         &mut self,
         wanted: impl IntoIterator<Item = K>,
         work: impl Fn(K) -> F,

@@ -1,11 +1,11 @@
-//! The words for a session's changes, which the command line and the terminal app share.
+//! The lines that describe a session's file changes, which the command line and the terminal app share.
 
 use drover_client::protocol::{Change, ChangeKind, Diff, RefChange};
 
 /// One verb each for a file that was added, modified or deleted.
 pub type Verbs = [&'static str; 3];
-pub const DONE: Verbs = ["added", "modified", "deleted"];
-pub const TO_UNDO: Verbs = ["remove", "overwrite", "restore"];
+pub const PAST_VERBS: Verbs = ["added", "modified", "deleted"];
+pub const UNDO_VERBS: Verbs = ["remove", "overwrite", "restore"];
 
 /// How many ignored files are named beside a patch.
 const MAX_IGNORED: usize = 20;
@@ -20,7 +20,7 @@ pub fn verb(change: &Change, [added, modified, deleted]: Verbs) -> &'static str 
 
 /// What a session has done to a git ref.
 pub fn ref_line(RefChange { git_folder, name, before, after }: &RefChange) -> String {
-    let what = match (before.as_deref().map(short), after.as_deref().map(short)) {
+    let what = match (before.as_deref().map(short_commit_id), after.as_deref().map(short_commit_id)) {
         (Some(before), Some(after)) => format!("has moved from {before} to {after}"),
         (None, _) => "has been made".to_owned(),
         (_, None) => "has been deleted".to_owned(),
@@ -31,7 +31,7 @@ pub fn ref_line(RefChange { git_folder, name, before, after }: &RefChange) -> St
 /// What a rewind does to a git ref.
 pub fn ref_undo_line(RefChange { git_folder, name, before, after }: &RefChange) -> String {
     let what = match (before, after) {
-        (Some(before), Some(_)) => format!("reset     {name} to {}", short(before)),
+        (Some(before), Some(_)) => format!("reset     {name} to {}", short_commit_id(before)),
         (None, _) => format!("remove    {name}"),
         (_, None) => format!("restore   {name}"),
     };
@@ -41,7 +41,7 @@ pub fn ref_undo_line(RefChange { git_folder, name, before, after }: &RefChange) 
 /// A line for each changed file that no patch shows.
 pub fn ignored_lines(diff: &Diff) -> Vec<String> {
     let ignored: Vec<_> = diff.changes.iter().filter(|change| change.ignored).collect();
-    let name = |change: &&Change| format!("{} {}, which git ignores", verb(change, DONE), change.path);
+    let name = |change: &&Change| format!("{} {}, which git ignores", verb(change, PAST_VERBS), change.path);
     let mut lines: Vec<_> = ignored.iter().take(MAX_IGNORED).map(name).collect();
     if ignored.len() > MAX_IGNORED {
         lines.push(format!("and {} more files that git ignores", ignored.len() - MAX_IGNORED));
@@ -49,11 +49,12 @@ pub fn ignored_lines(diff: &Diff) -> Vec<String> {
     lines
 }
 
+/// A line for each folder that holds copies of the files that a rewind overwrote.
 pub fn copy_lines(diff: &Diff) -> Vec<String> {
     diff.copies.iter().map(|folder| format!("copies of what was overwritten are in {}", folder.path)).collect()
 }
 
 /// A commit's id as git shortens it. The name of another ref stays whole.
-fn short(value: &str) -> &str {
+fn short_commit_id(value: &str) -> &str {
     if value.bytes().all(|byte| byte.is_ascii_hexdigit()) { value.get(..10).unwrap_or(value) } else { value }
 }

@@ -3,19 +3,21 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    exit::usage,
-    screen::plain,
+    exit::usage_error,
+    screen::terminal_safe,
     watch::{self, keyboard::Keyboard},
 };
 
-/// Fails unless it `is_agreed` already, or a person at the terminal says yes.
+/// Asks a yes-or-no question at the terminal, and fails unless the answer is yes. With `is_agreed`, as from `--yes`, it
+/// does not ask.
 pub async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
     if is_agreed {
         return Ok(());
     }
-    let keyboard = Keyboard::open_unless_piped().ok_or_else(|| usage("nothing was done; to go ahead, add --yes"))?;
-    let mut interrupts = watch::interrupts()?;
-    let prompt = format!("{} y or n:", plain(question));
+    let keyboard =
+        Keyboard::open_unless_piped().ok_or_else(|| usage_error("nothing was done; to go ahead, add --yes"))?;
+    let mut interrupts = watch::ctrl_c_signals()?;
+    let prompt = format!("{} y or n:", terminal_safe(question));
     let answer = async {
         keyboard.wait_for_pause(watch::ask::PAUSE_BEFORE_ANSWER).await?;
         keyboard.line(&prompt).await

@@ -1,4 +1,6 @@
 //! Finding the server, and starting one if there is none.
+//!
+//! The *home* is Drover's data folder. A running server holds a lock on it.
 
 use std::{
     convert::Infallible,
@@ -16,7 +18,7 @@ use drover_client::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    exit::{Exit, usage},
+    exit::{Exit, usage_error},
     screen,
 };
 
@@ -34,13 +36,13 @@ pub async fn client() -> Result<Client> {
         let server = loop {
             match home.server()? {
                 Some(server) => break server,
-                None if Instant::now() > deadline => bail!("{}", stuck(home)),
+                None if Instant::now() > deadline => bail!("{}", stuck_server_text(home)),
                 // It is starting, or stopping.
                 None if home.is_held()? => sleep(POLL_INTERVAL).await,
                 None => start(home)?,
             }
         };
-        check_version(&server.version);
+        warn_of_version_mismatch(&server.version);
     }
     Ok(client)
 }
@@ -50,7 +52,8 @@ pub fn is_local(client: &Client, environment: Option<&str>) -> bool {
     client.home().is_some() && environment.is_none_or(|id| id == LOCAL)
 }
 
-/// Returns once the new server listens, or has lost the home to another.
+/// Starts a server in the background. Returns once it listens, or has exited because another server locked the home
+/// first.
 fn start(home: &Home) -> Result<()> {
     let program = env::current_exe().context("cannot find the drover program, to start a server")?;
     let mut command = Command::new(&program);
@@ -69,7 +72,7 @@ fn start(home: &Home) -> Result<()> {
     let cause = stderr.rsplit_once("error: ").map_or_else(|| ended.to_string(), |(_, cause)| cause.trim().to_owned());
     match ended.code() {
         Some(0) => Ok(()),
-        Some(code) if code == Exit::Usage as i32 => Err(usage(format!("cannot start the server: {cause}"))),
+        Some(code) if code == Exit::Usage as i32 => Err(usage_error(format!("cannot start the server: {cause}"))),
         _ => bail!("cannot start the server: {cause}"),
     }
 }
@@ -113,17 +116,17 @@ pub async fn keep_alive(client: &Client, warn: fn(&str)) -> Result<Infallible> {
 pub async fn wait_for_exit(home: &Home, pid: u32) -> Result<()> {
     let deadline = Instant::now() + START_STOP_TIMEOUT;
     while home.is_held()? && home.server()?.is_none_or(|server| server.pid == pid) {
-        anyhow::ensure!(Instant::now() < deadline, "{}", stuck(home));
+        anyhow::ensure!(Instant::now() < deadline, "{}", stuck_server_text(home));
         sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
 
-fn stuck(home: &Home) -> String {
+fn stuck_server_text(home: &Home) -> String {
     format!("a server holds {0} but neither listens nor leaves; see {0}/server.log", home.path().display())
 }
 
-pub fn check_version(server: &str) {
+pub fn warn_of_version_mismatch(server: &str) {
     if let Some(mismatch) = version_mismatch(server) {
         screen::warn(mismatch);
     }
@@ -155,8 +158,8 @@ pub fn address_mismatch(status: &ServerStatus, model: &str) -> Option<String> {
     })
 }
 
-/// A sentence on the keys that the caller has and the server lacks, if there are any.
-pub fn unshared_keys(status: &ServerStatus) -> Option<String> {
+/// A warning about the API keys that are set in this process but not in the server's, if there are any.
+pub fn keys_missing_on_server(status: &ServerStatus) -> Option<String> {
     let is_set = |name: &&String| env::var(name).is_ok_and(|value| !value.trim().is_empty());
     let names: Vec<_> = status.missing_keys.iter().filter(is_set).map(String::as_str).collect();
     let first = names.first()?;

@@ -35,7 +35,7 @@ impl fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 /// An error that the caller can fix by changing the arguments or the settings.
-pub fn usage(message: impl ToString) -> anyhow::Error {
+pub fn usage_error(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
@@ -46,11 +46,11 @@ pub fn report(error: anyhow::Error) -> Exit {
         return Exit::Done;
     }
     screen::error(format_args!("{error:#}"));
-    if is_usage(&error) { Exit::Usage } else { Exit::Failed }
+    if is_usage_error(&error) { Exit::Usage } else { Exit::Failed }
 }
 
 /// Whether the caller can fix it by changing the arguments or the settings.
-pub fn is_usage(error: &anyhow::Error) -> bool {
+pub fn is_usage_error(error: &anyhow::Error) -> bool {
     let refused = match error.downcast_ref() {
         Some(drover_client::Error::Refused(problem)) => matches!(problem.status, 400 | 401 | 404 | 413 | 422),
         Some(drover_client::Error::Invalid(_)) => true,

@@ -8,7 +8,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use crate::exit::usage;
+use crate::exit::usage_error;
 
 const VARIABLE: &str = "DROVER_LOG";
 /// The name of each of Drover's crates starts with this.
@@ -56,7 +56,7 @@ fn parse_filter(written: &str) -> Result<Targets> {
         let (target, level) = directive.split_once('=').unwrap_or((OWN_CRATES, directive));
         let (target, level) = (target.trim(), level.trim());
         if !target.starts_with(OWN_CRATES) {
-            return Err(usage(format!(
+            return Err(usage_error(format!(
                 "{VARIABLE}: {target:?} is not a part of Drover; name one of its crates, as in drover_server=debug"
             )));
         }
@@ -64,7 +64,7 @@ fn parse_filter(written: &str) -> Result<Targets> {
             // The parser takes an empty level for `error`.
             Ok(parsed) if !level.is_empty() => parsed,
             _ => {
-                return Err(usage(format!(
+                return Err(usage_error(format!(
                     "{VARIABLE}: unknown level {level:?}; use off, error, warn, info, debug or trace"
                 )));
             }

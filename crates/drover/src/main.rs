@@ -35,13 +35,15 @@ fn main() -> ExitCode {
     match words.get(1).map(|first| first.to_string_lossy()).as_deref() {
         Some("-h" | "--help" | "-V" | "--version") => {}
         Some(first) if !first.starts_with('-') && first.contains(' ') => {
-            return exit::report(exit::usage("that is no command; to give an agent a task, use `drover run TASK`"))
-                .into();
+            return exit::report(exit::usage_error(
+                "that is no command; to give an agent a task, use `drover run TASK`",
+            ))
+            .into();
         }
         Some(first) if !first.starts_with('-') => {}
         // `drover --json sessions` would otherwise be shown the chat's usage.
         Some(_) if let Some(command) = misplaced_command(&words) => {
-            return exit::report(exit::usage(format!("flags go after the command: `drover {command} …`"))).into();
+            return exit::report(exit::usage_error(format!("flags go after the command: `drover {command} …`"))).into();
         }
         _ => words.insert(words.len().min(1), "chat".into()),
     }

@@ -1,4 +1,4 @@
-//! Writing to a terminal. Whatever came from a user, a model or a tool passes through [`plain`] on its way there.
+//! Writing to a terminal. Whatever came from a user, a model or a tool passes through [`terminal_safe`] on its way there.
 
 use std::{
     borrow::Cow,
@@ -14,10 +14,10 @@ use drover_client::protocol::{Budget, Spend, Timestamp, is_unseen};
 use serde::Serialize;
 
 /// How many characters of an id are shown. Ids are random, so these are as good as unique.
-const SHORT_ID: usize = 8;
+const SHORT_ID_CHARS: usize = 8;
 
-/// Text that can neither move the cursor nor reorder what is shown: such characters are spelled out.
-pub fn plain(text: &str) -> Cow<'_, str> {
+/// Escapes the characters with which a text could move the cursor or reorder what a terminal shows.
+pub fn terminal_safe(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unseen) {
         return text.into();
     }
@@ -25,29 +25,29 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     text.replace("\r\n", "\n").chars().map(spell).collect()
 }
 
-/// Plain text on one line of at most `width` columns.
-pub fn line(text: &str, width: usize) -> String {
-    let words = plain(text).split_whitespace().take(width).collect::<Vec<_>>().join(" ");
+/// Makes a text safe for a terminal, and fits it on one line of at most `width` columns.
+pub fn one_line(text: &str, width: usize) -> String {
+    let words = terminal_safe(text).split_whitespace().take(width).collect::<Vec<_>>().join(" ");
     console::truncate_str(&words, width, "…").into_owned()
 }
 
 /// The start of an id, which commands accept in place of the whole.
-pub fn short(id: &str) -> String {
-    id.chars().take(SHORT_ID).collect()
+pub fn short_id(id: &str) -> String {
+    id.chars().take(SHORT_ID_CHARS).collect()
 }
 
-/// A line on stdout. Unlike `println!`, it does not panic when the reader has gone.
+/// Prints a line on stdout. Unlike `println!`, it does not panic when the reader has gone.
 pub fn print(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-/// Text on stdout: exact for a program, harmless for a terminal.
+/// Prints text on stdout: unchanged for a program, and escaped for a terminal.
 pub fn print_text(text: &str) -> Result<()> {
-    let text = if io::stdout().is_terminal() { plain(text) } else { text.into() };
+    let text = if io::stdout().is_terminal() { terminal_safe(text) } else { text.into() };
     print(text.strip_suffix('\n').unwrap_or(&text))
 }
 
-/// One value on one line.
+/// Prints a value as JSON, on one line.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     // JSON escapes only the C0 controls, and a terminal obeys others too.
     let escape = |c: char| match c {
@@ -58,22 +58,22 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(if json.is_ascii() && !json.contains('\u{7f}') { json } else { json.chars().map(escape).collect() })
 }
 
-/// A line on stderr that is already fit for a terminal.
-pub fn show(text: impl Display) {
+/// Prints a line on stderr, unescaped. The caller must have made it safe for a terminal.
+pub fn print_stderr(text: impl Display) {
     drop(writeln!(io::stderr(), "{text}"));
 }
 
-/// A dim line on stderr.
+/// Prints a dim line on stderr.
 pub fn note(text: impl Display) {
-    show(style(plain(&text.to_string())).dim().for_stderr());
+    print_stderr(style(terminal_safe(&text.to_string())).dim().for_stderr());
 }
 
 pub fn warn(text: impl Display) {
-    show(format_args!("{} {}", style("warning:").yellow().for_stderr(), plain(&text.to_string())));
+    print_stderr(format_args!("{} {}", style("warning:").yellow().for_stderr(), terminal_safe(&text.to_string())));
 }
 
 pub fn error(text: impl Display) {
-    show(format_args!("{} {}", style("error:").red().bold().for_stderr(), plain(&text.to_string())));
+    print_stderr(format_args!("{} {}", style("error:").red().bold().for_stderr(), terminal_safe(&text.to_string())));
 }
 
 #[derive(Args, Clone, Copy)]
@@ -84,19 +84,19 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn log(self, lines: &[drover_client::protocol::LogLine]) -> Result<()> {
+    pub fn print_log(self, lines: &[drover_client::protocol::LogLine]) -> Result<()> {
         if self.json {
             return print_json(&lines);
         }
-        lines.iter().try_for_each(|line| print(format_args!("{} {}", line.at, plain(&line.text))))
+        lines.iter().try_for_each(|line| print(format_args!("{} {}", line.at, terminal_safe(&line.text))))
     }
 
     /// Prints `items` as a JSON array, or as a table whose last column may be cut to fit.
-    pub fn list<T: Serialize, const N: usize>(
+    pub fn print_list<T: Serialize, const N: usize>(
         self,
         items: &[T],
         if_empty: &str,
-        heads: [&str; N],
+        headers: [&str; N],
         row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
         if self.json {
@@ -106,14 +106,14 @@ impl Format {
             note(if_empty);
             return Ok(());
         }
-        table(heads, items.iter().map(row))
+        print_table(headers, items.iter().map(row))
     }
 }
 
-pub fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Result<()> {
+pub fn print_table<const N: usize>(headers: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Result<()> {
     const WIDEST_CELL: usize = 400;
-    let rows = rows.map(|row| row.map(|cell| line(&cell, WIDEST_CELL)));
-    let rows: Vec<_> = [heads.map(str::to_uppercase)].into_iter().chain(rows).collect();
+    let rows = rows.map(|row| row.map(|cell| one_line(&cell, WIDEST_CELL)));
+    let rows: Vec<_> = [headers.map(str::to_uppercase)].into_iter().chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
     let room = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
@@ -127,13 +127,13 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [Strin
 }
 
 /// Prints a name and its value on each line. Those with no value are left out.
-pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Result<()> {
+pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Result<()> {
     let mut known = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    known.try_for_each(|(name, value)| print(format_args!("{:<9} {}", style(name).bold(), plain(&value))))
+    known.try_for_each(|(name, value)| print(format_args!("{:<9} {}", style(name).bold(), terminal_safe(&value))))
 }
 
 /// A number in a short form: `950`, `12.3k`, `4.5M`.
-pub fn count(number: u64) -> String {
+pub fn compact_number(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         1000..999_950 => format!("{:.1}k", number as f64 / 1e3),
@@ -156,7 +156,7 @@ pub fn ago(moment: Timestamp) -> String {
     format!("{} ago", duration(Timestamp::now().since(moment)))
 }
 
-pub fn cost(spend: &Spend) -> String {
+pub fn cost_text(spend: &Spend) -> String {
     match (spend.cost_usd, spend.unpriced_calls) {
         (usd, 0) => format!("${:.4}", usd.unwrap_or(0.0)),
         (Some(usd), _) => format!("${usd:.4} + unknown"),
@@ -164,9 +164,11 @@ pub fn cost(spend: &Spend) -> String {
     }
 }
 
-pub fn budget(budget: Budget) -> String {
-    let limits =
-        [budget.usd.map(|usd| format!("${usd}")), budget.tokens.map(|tokens| format!("{} tokens", count(tokens)))];
+pub fn budget_text(budget: Budget) -> String {
+    let limits = [
+        budget.usd.map(|usd| format!("${usd}")),
+        budget.tokens.map(|tokens| format!("{} tokens", compact_number(tokens))),
+    ];
     limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }
 
@@ -176,7 +178,7 @@ mod tests {
 
     #[test]
     fn what_a_terminal_would_obey_is_spelled_out() {
-        assert_eq!(plain("a\x1b[2Jb\rc\u{9b}d\u{202e}e\r\n\tü"), "a\\u{1b}[2Jb\\rc\\u{9b}d\\u{202e}e\n\tü");
-        assert_eq!(line("one\ntwo   three", 9), "one two …");
+        assert_eq!(terminal_safe("a\x1b[2Jb\rc\u{9b}d\u{202e}e\r\n\tü"), "a\\u{1b}[2Jb\\rc\\u{9b}d\\u{202e}e\n\tü");
+        assert_eq!(one_line("one\ntwo   three", 9), "one two …");
     }
 }

@@ -8,7 +8,7 @@ use drover_client::protocol::{
     Timestamp, ToolFinished, ToolStarted, TurnFinished, Update,
 };
 
-use crate::screen::{line, short};
+use crate::screen::{one_line, short_id};
 
 /// The most columns that a one-line summary takes.
 pub const LINE_WIDTH: usize = 160;
@@ -65,12 +65,12 @@ pub struct Reply<'a> {
 
 /// Turns one session's updates into items. It counts what has been streamed, since a reconnect repeats deltas.
 #[derive(Default)]
-pub struct Fold {
+pub struct TranscriptFold {
     text_bytes: usize,
     reasoning_bytes: usize,
 }
 
-impl Fold {
+impl TranscriptFold {
     /// The item that `update` adds, if a person has any use for it.
     pub fn apply<'a>(&mut self, update: &'a Update) -> Option<Item<'a>> {
         match update {
@@ -104,10 +104,10 @@ impl Fold {
             EventData::ToolFinished(call) => Item::CallFinished(call),
             EventData::PlanUpdated(plan) => Item::Plan(&plan.tasks),
             EventData::WorkflowStepped(step) => {
-                Item::WorkflowStep(line(&format!("{}: {}", step.step, step.status), LINE_WIDTH))
+                Item::WorkflowStep(one_line(&format!("{}: {}", step.step, step.status), LINE_WIDTH))
             }
             EventData::ChildStarted(child) => {
-                Item::Note(line(&format!("{} {}", short(child.id.as_str()), child.title), LINE_WIDTH))
+                Item::Note(one_line(&format!("{} {}", short_id(child.id.as_str()), child.title), LINE_WIDTH))
             }
             // Otherwise the end is the result of a call, and is shown with that.
             EventData::CommandFinished(command) if !command.is_told => {
@@ -159,7 +159,7 @@ pub fn call_summary(call: &ToolStarted) -> String {
     let telling_arguments = ["command", "pattern", "url", "path", "action", "name", "task"];
     let subject = telling_arguments.iter().find_map(|name| call.input[name].as_str()).unwrap_or_default();
     let environment = call.input["environment"].as_str().map(|id| format!(" in {id}:")).unwrap_or_default();
-    line(&format!("{}{environment} {subject}", call.name), LINE_WIDTH)
+    one_line(&format!("{}{environment} {subject}", call.name), LINE_WIDTH)
 }
 
 /// A task of the plan, after a box that shows its status.
@@ -204,7 +204,7 @@ pub mod tests {
 
     #[test]
     fn repeated_pieces_and_pieces_after_a_gap_are_dropped() {
-        let mut fold = Fold::default();
+        let mut fold = TranscriptFold::default();
         assert_eq!(fold.apply(&delta("text", 0, "ü")), Some(Item::Text("ü")));
         assert_eq!(fold.apply(&delta("reasoning", 0, "hm")), Some(Item::Reasoning("hm")));
         assert_eq!(fold.apply(&delta("text", 0, "ü")), None);
@@ -215,7 +215,7 @@ pub mod tests {
 
     #[test]
     fn a_reply_brings_what_was_not_streamed() {
-        let mut fold = Fold::default();
+        let mut fold = TranscriptFold::default();
         fold.apply(&delta("text", 0, "one "));
         fold.apply(&delta("reasoning", 0, "a"));
         let parts = json!([{"type": "reasoning", "text": "ab"}, {"type": "reasoning", "text": "c"}]);
@@ -228,7 +228,7 @@ pub mod tests {
 
     #[test]
     fn a_new_step_streams_from_the_start() {
-        let mut fold = Fold::default();
+        let mut fold = TranscriptFold::default();
         fold.apply(&delta("text", 0, "cut sho"));
         fold.apply(&event("step.started", json!({"attempt": 2, "model": "m", "purpose": "summary"})));
         assert_eq!(fold.apply(&delta("text", 0, "again")), Some(Item::Text("again")));
@@ -236,7 +236,7 @@ pub mod tests {
 
     #[test]
     fn background_work_and_a_failed_rewind_are_shown() {
-        let mut fold = Fold::default();
+        let mut fold = TranscriptFold::default();
         assert_eq!(fold.apply(&child_started()), Some(Item::Note("01234567 Read the logs".into())));
         let ended = Item::Note("a command in the background has ended: ok".into());
         assert_eq!(fold.apply(&command_finished(false)), Some(ended));

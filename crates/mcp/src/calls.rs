@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Answer, Connection, Failure, Question, dispatcher::CallChannel};
 
-/// What a call has come to: a question for a person, or its result.
+/// Where a call stands: it has a question for a person, or it has its result.
 pub enum Progress {
     Asks(Question),
     Done(Result<Value, Failure>),
@@ -18,7 +18,7 @@ struct Running {
     session: String,
     server: String,
     /// How many answers went to an earlier run of the call, which a crash cut off.
-    spent: usize,
+    earlier_answers: usize,
     call: CallChannel,
     _task: AbortOnDropHandle<()>,
 }
@@ -28,10 +28,12 @@ struct Running {
 pub struct Calls(Mutex<HashMap<String, Running>>);
 
 impl Calls {
+    /// Whether a call with this id has been started, and not yet ended.
     pub fn knows(&self, id: &str) -> bool {
         self.0.lock().contains_key(id)
     }
 
+    /// Whether any call to this server is in flight.
     pub fn uses(&self, server: &str) -> bool {
         self.0.lock().values().any(|running| running.server == server)
     }
@@ -46,18 +48,26 @@ impl Calls {
                 let result = connection.request("tools/call", parameters, Some(&own)).await;
                 own.send_modify(|state| state.result = Some(result));
             });
-            Running { session: session.to_owned(), server, spent: answered, call, _task: AbortOnDropHandle::new(task) }
+            Running {
+                session: session.to_owned(),
+                server,
+                earlier_answers: answered,
+                call,
+                _task: AbortOnDropHandle::new(task),
+            }
         });
     }
 
     /// Waits for the next question or the result. `latest` is the answer to the last question, if there has been one:
     /// giving it twice does no harm, since `answered` counts them. `live` gets all progress so far.
     pub async fn follow(&self, id: &str, answered: usize, latest: Option<Answer>, live: impl Fn(&str)) -> Progress {
-        let Some((call, spent)) = self.0.lock().get(id).map(|running| (running.call.clone(), running.spent)) else {
+        let Some((call, earlier_answers)) =
+            self.0.lock().get(id).map(|running| (running.call.clone(), running.earlier_answers))
+        else {
             return Progress::Done(Err(Failure::Unknown("the call is no longer under way".into())));
         };
         call.send_modify(|state| {
-            let is_next_answer = spent + state.answers.len() + 1 == answered;
+            let is_next_answer = earlier_answers + state.answers.len() + 1 == answered;
             if is_next_answer && state.waits_for_a_person() {
                 state.answers.extend(latest);
             }

@@ -28,12 +28,12 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long to wait for the rest of stderr, once a program has ended.
 const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Makes the connections to one server, one after another.
+/// Connects to one server, and again whenever the connection is lost.
 pub(crate) struct Connector {
     pub spec: Spec,
     pub tokens: Arc<dyn Tokens>,
     pub supervisor: Supervisor<Arc<Connection>>,
-    /// The `WWW-Authenticate` of the latest refusal.
+    /// The `WWW-Authenticate` header with which the server last asked for a login. `None` if it needs none.
     pub challenge: Arc<Mutex<Option<String>>>,
 }
 
@@ -42,9 +42,9 @@ impl Connector {
     pub(crate) async fn connect_until_lost(&self) -> String {
         let modern =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        match self.attempt(modern).await {
-            // Some older servers end at a request that they do not know.
-            Err(_) if self.challenge.lock().is_none() => self.attempt(ClientLifecycleMode::Initialize).await,
+        match self.connect_with(modern).await {
+            // Some older servers exit at a request that they do not know.
+            Err(_) if self.challenge.lock().is_none() => self.connect_with(ClientLifecycleMode::Initialize).await,
             ended => ended,
         }
         .unwrap_or_else(|why| why)
@@ -52,19 +52,19 @@ impl Connector {
 
     /// Connects with one kind of handshake, and gives the reason why the connection ended. It is an error if it never
     /// came up.
-    async fn attempt(&self, lifecycle: ClientLifecycleMode) -> Result<String, String> {
+    async fn connect_with(&self, lifecycle: ClientLifecycleMode) -> Result<String, String> {
         match &self.spec.transport {
             Transport::Broken(why) => Err(why.clone()),
             Transport::Program(program) => {
                 let mut child = program.start()?;
                 let last_stderr_line = self.supervisor.listen(child.stderr.take());
                 let pipes = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
-                let ended = match self.open(pipes, lifecycle).await {
+                let ended = match self.handshake(pipes, lifecycle).await {
                     Ok(connection) => {
                         // Calls that still hold the connection must not keep the program of a server that has been removed.
-                        let _closing = connection.closing();
+                        let _closing = connection.close_on_drop();
                         Ok(
-                            tokio::select! { why = connection.lost() => why, _ = child.wait() => "it has ended".to_owned() },
+                            tokio::select! { why = connection.wait_until_lost() => why, _ = child.wait() => "it has ended".to_owned() },
                         )
                     }
                     Err(why) => Err(why),
@@ -89,9 +89,9 @@ impl Connector {
                     config.custom_headers.insert(name, value);
                 }
                 let client = http_client(url)?;
-                let connection = match oauth::authorised(&self.spec, &self.tokens).await? {
+                let connection = match oauth::signed_in_client(&self.spec, &self.tokens).await? {
                     Some(manager) => {
-                        self.open(
+                        self.handshake(
                             SessionGuard::new(StreamableHttpClientTransport::with_client(
                                 AuthClient::new(client, manager),
                                 config,
@@ -101,19 +101,20 @@ impl Connector {
                         .await
                     }
                     None => {
-                        self.open(
+                        self.handshake(
                             SessionGuard::new(StreamableHttpClientTransport::with_client(client, config)),
                             lifecycle,
                         )
                         .await
                     }
                 };
-                Ok(connection?.lost().await)
+                Ok(connection?.wait_until_lost().await)
             }
         }
     }
 
-    async fn open<E: Error + Send + Sync + 'static, A>(
+    /// Runs MCP's handshake over a transport, and marks the server as ready.
+    async fn handshake<E: Error + Send + Sync + 'static, A>(
         &self,
         transport: impl IntoTransport<RoleClient, E, A>,
         lifecycle: ClientLifecycleMode,
@@ -121,14 +122,14 @@ impl Connector {
         let opened = timeout(START_TIMEOUT, Dispatcher::default().serve_with_lifecycle(transport, lifecycle)).await;
         let service = opened
             .map_err(|_| format!("it did not answer within {START_TIMEOUT:?}"))?
-            .map_err(|error| self.refusal(&error))?;
+            .map_err(|error| self.explain_handshake_error(&error))?;
         *self.challenge.lock() = None;
         let connection = Connection::new(&self.spec, service, self.challenge.clone()).await?;
         self.supervisor.process_state.send_replace(ProcessState::Ready(connection.clone()));
         Ok(connection)
     }
 
-    fn refusal(&self, error: &ClientInitializeError) -> String {
+    fn explain_handshake_error(&self, error: &ClientInitializeError) -> String {
         if error.auth_challenge().is_some() || error.is_authorization_required() {
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
             return login_advice(&self.spec.name);

@@ -1,4 +1,7 @@
-//! One generation of a connection, and the requests that go over it.
+//! One connection to an MCP server, and the requests that go over it. A reconnect makes a new one.
+//!
+//! A server may answer a request by asking for a person's input. The request is then sent again with the answers; each
+//! sending is a *round*.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -19,17 +22,17 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Failure, READY_TIMEOUT, Spec,
-    dispatcher::{CallChannel, Dispatcher, ask},
+    dispatcher::{CallChannel, Dispatcher, ask_person},
     failure::{login_advice, root_cause},
     skill_cache::SkillCache,
 };
 
 const MAX_PAGES: usize = 100;
-const MAX_ROUNDS: usize = 16;
+const MAX_INPUT_ROUNDS: usize = 16;
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 /// How often the tools are listed again, in case the server does not say when they change.
-const LIST_AGE: Duration = Duration::from_mins(5);
-/// How a server of 2025-11-25 says that a page must be visited first.
+const MAX_TOOL_LIST_AGE: Duration = Duration::from_mins(5);
+/// The error code with which a server of protocol version 2025-11-25 says that a person must visit a page first.
 const URL_REQUIRED: i32 = -32042;
 
 #[derive(Clone, Debug)]
@@ -41,7 +44,7 @@ pub struct Tool {
     pub description: String,
     pub parameters: Value,
     pub read_only: bool,
-    /// It says that it reaches beyond the server.
+    /// Whether the tool says that it reaches beyond its server, as a web search does.
     pub open_world: bool,
 }
 
@@ -69,7 +72,9 @@ pub struct Connection {
     pub(crate) skill_cache: SkillCache,
     service: RunningService<RoleClient, Dispatcher>,
     spec: Spec,
+    /// The tools, and when they were listed.
     tools: tokio::sync::Mutex<(Instant, Arc<[Tool]>)>,
+    /// The `WWW-Authenticate` header with which the server last asked for a login.
     challenge: Arc<Mutex<Option<String>>>,
     lost: CancellationToken,
     _listening: Option<AbortOnDropHandle<()>>,
@@ -81,7 +86,7 @@ impl Connection {
         service: RunningService<RoleClient, Dispatcher>,
         challenge: Arc<Mutex<Option<String>>>,
     ) -> Result<Arc<Self>, String> {
-        // What is cached, and for how long, is decided here.
+        // The SDK's cache is off, since this type decides what is cached and for how long.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let info = service.peer_info().ok_or("it did not say what it offers")?;
         let capabilities = json!(info.capabilities);
@@ -123,13 +128,13 @@ impl Connection {
         self.lost.is_cancelled()
     }
 
-    pub(crate) async fn lost(&self) -> String {
+    pub(crate) async fn wait_until_lost(&self) -> String {
         self.lost.cancelled().await;
         "the connection was lost".to_owned()
     }
 
     /// A guard that closes the connection when it is dropped.
-    pub(crate) fn closing(&self) -> impl Sized + use<> {
+    pub(crate) fn close_on_drop(&self) -> impl Sized + use<> {
         scopeguard::guard(self.service.cancellation_token(), |token| token.cancel())
     }
 
@@ -140,7 +145,8 @@ impl Connection {
     /// The tools as last listed. With `fresh`, they are listed again if they may have changed.
     pub async fn tools(&self, fresh: bool) -> Arc<[Tool]> {
         let mut tools = self.tools.lock().await;
-        if fresh && (self.service.service().tools_changed.swap(false, SeqCst) || tools.0.elapsed() > LIST_AGE) {
+        if fresh && (self.service.service().tools_changed.swap(false, SeqCst) || tools.0.elapsed() > MAX_TOOL_LIST_AGE)
+        {
             *tools = (Instant::now(), self.list_tools().await.unwrap_or_else(|_| tools.1.clone()));
         }
         tools.1.clone()
@@ -177,7 +183,7 @@ impl Connection {
     /// The resources, and then the templates for more.
     pub async fn resources(&self) -> Result<Vec<Value>, Failure> {
         let resources = self.list("resources").await?;
-        let templates = self.pages("resources/templates/list", "resourceTemplates", MAX_PAGES).await;
+        let templates = self.list_pages("resources/templates/list", "resourceTemplates", MAX_PAGES).await;
         Ok([resources, templates.unwrap_or_default()].concat())
     }
 
@@ -187,14 +193,15 @@ impl Connection {
     }
 
     async fn list(&self, kind: &str) -> Result<Vec<Value>, Failure> {
-        if self.offers(kind) { self.pages(&format!("{kind}/list"), kind, MAX_PAGES).await } else { Ok(Vec::new()) }
+        if self.offers(kind) { self.list_pages(&format!("{kind}/list"), kind, MAX_PAGES).await } else { Ok(Vec::new()) }
     }
 
-    pub(crate) async fn pages(&self, method: &str, key: &str, most: usize) -> Result<Vec<Value>, Failure> {
+    /// Calls a listing method page by page, and collects the array `key` of each.
+    pub(crate) async fn list_pages(&self, method: &str, key: &str, max_pages: usize) -> Result<Vec<Value>, Failure> {
         let read = async {
             let mut items = Vec::new();
             let mut parameters = json!({});
-            for _ in 0..most {
+            for _ in 0..max_pages {
                 let mut page = self.request(method, parameters, None).await?;
                 items.extend(page[key].as_array_mut().map(std::mem::take).unwrap_or_default());
                 match page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()) {
@@ -214,17 +221,17 @@ impl Connection {
     pub(crate) async fn request(
         &self,
         method: &str,
-        first: Value,
+        first_parameters: Value,
         call: Option<&CallChannel>,
     ) -> Result<Value, Failure> {
-        let mut parameters = first.clone();
-        for _ in 0..MAX_ROUNDS {
-            let result = match (self.round(method, parameters.clone(), call).await, call) {
+        let mut parameters = first_parameters.clone();
+        for _ in 0..MAX_INPUT_ROUNDS {
+            let result = match (self.send_once(method, parameters.clone(), call).await, call) {
                 (Err(ServiceError::McpError(error)), Some(call)) if error.code.0 == URL_REQUIRED => {
                     for page in
                         error.data.as_ref().and_then(|data| data["elicitations"].as_array()).into_iter().flatten()
                     {
-                        if ask(call, page).await["action"] != "accept" {
+                        if ask_person(call, page).await["action"] != "accept" {
                             return Err(Failure::Refused(format!(
                                 "the user did not visit a page that it needs: {}",
                                 error.message
@@ -233,31 +240,36 @@ impl Connection {
                     }
                     continue;
                 }
-                (result, _) => result.map_err(|error| self.failure(&error))?,
+                (result, _) => result.map_err(|error| self.classify_error(&error))?,
             };
             if result["resultType"] != "input_required" {
                 return Ok(result);
             }
-            parameters = first.clone();
+            parameters = first_parameters.clone();
             for (key, wanted) in result["inputRequests"].as_object().into_iter().flatten() {
                 let call = if wanted["method"] == "elicitation/create" { call } else { None };
                 let call = call.ok_or_else(|| {
                     Failure::Refused(format!("it asks for {}, which cannot be given here", wanted["method"]))
                 })?;
-                parameters["inputResponses"][key] = ask(call, &wanted["params"]).await;
+                parameters["inputResponses"][key] = ask_person(call, &wanted["params"]).await;
             }
-            if parameters == first {
+            if parameters == first_parameters {
                 sleep(ROUND_PAUSE).await;
             }
             if result["requestState"].is_string() {
                 parameters["requestState"] = result["requestState"].clone();
             }
         }
-        Err(Failure::Refused(format!("it still asked for more after {MAX_ROUNDS} rounds")))
+        Err(Failure::Refused(format!("it still asked for more after {MAX_INPUT_ROUNDS} rounds")))
     }
 
     /// Sends one request and waits for its result. Dropping the future cancels the request.
-    async fn round(&self, method: &str, parameters: Value, call: Option<&CallChannel>) -> Result<Value, ServiceError> {
+    async fn send_once(
+        &self,
+        method: &str,
+        parameters: Value,
+        call: Option<&CallChannel>,
+    ) -> Result<Value, ServiceError> {
         let request: ClientRequest = serde_json::from_value(json!({"method": method, "params": parameters}))
             .map_err(|_| ServiceError::UnexpectedResponse)?;
         let dispatcher = self.service.service();
@@ -290,7 +302,8 @@ impl Connection {
         result.map(|result| json!(result))
     }
 
-    fn failure(&self, error: &ServiceError) -> Failure {
+    /// Converts the SDK's error, and notes if it means that a login is needed or that the connection is lost.
+    fn classify_error(&self, error: &ServiceError) -> Failure {
         if error.auth_challenge().is_some() || error.is_authorization_required() {
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
             return Failure::Refused(login_advice(&self.name));

@@ -52,6 +52,7 @@ pub(crate) struct CallState {
 /// A call's state, shared between the task that runs it and whoever follows it.
 pub(crate) type CallChannel = watch::Sender<CallState>;
 
+/// A call in flight, and the token by which the server's progress reports name it.
 type Registration = (CallChannel, Option<ProgressToken>);
 
 impl CallState {
@@ -61,7 +62,7 @@ impl CallState {
 }
 
 /// Puts the parameters of an `elicitation/create` to a person, and gives its result.
-pub(crate) async fn ask(call: &CallChannel, request: &Value) -> Value {
+pub(crate) async fn ask_person(call: &CallChannel, request: &Value) -> Value {
     let text = |name: &str| request[name].as_str().unwrap_or_default().to_owned();
     let message = text("message");
     let schema = &request["requestedSchema"];
@@ -70,20 +71,20 @@ pub(crate) async fn ask(call: &CallChannel, request: &Value) -> Value {
     } else {
         Question::Url { message, url: text("url") }
     };
-    let mut place = 0;
+    let mut index = 0;
     let is_asked = call.send_if_modified(|state| {
-        place = state.asked.len();
-        if place < MAX_QUESTIONS {
+        index = state.asked.len();
+        if index < MAX_QUESTIONS {
             state.asked.push(question);
         }
-        place < MAX_QUESTIONS
+        index < MAX_QUESTIONS
     });
     if !is_asked {
         return json!({"action": "cancel"});
     }
     let mut state = call.subscribe();
-    let answered = state.wait_for(|state| state.answers.len() > place).await;
-    match answered.ok().and_then(|state| state.answers.get(place).cloned()) {
+    let answered = state.wait_for(|state| state.answers.len() > index).await;
+    match answered.ok().and_then(|state| state.answers.get(index).cloned()) {
         Some(Answer::Accept(Some(Value::Object(mut content)))) => {
             for (name, field) in
                 schema["properties"].as_object().into_iter().flatten().filter(|(_, field)| !field["default"].is_null())
@@ -120,7 +121,7 @@ impl Dispatcher {
 
     /// Asks through any call in flight, and through another if that one ends. Before 2026-07-28 a request does not say
     /// which call it is for.
-    async fn ask_any(&self, request: Value) -> Value {
+    async fn ask_through_any_call(&self, request: Value) -> Value {
         let mut registered = self.calls.subscribe();
         loop {
             let calls: Vec<_> = registered.borrow().iter().map(|(call, _)| call.clone()).collect();
@@ -133,7 +134,7 @@ impl Dispatcher {
                     format!("{}\n{AMBIGUOUS_CALL_NOTE}", request["message"].as_str().unwrap_or_default()).into();
             }
             tokio::select! {
-                answer = ask(call, &shown) => return answer,
+                answer = ask_person(call, &shown) => return answer,
                 _ = registered.wait_for(|calls| calls.iter().all(|(known, _)| !known.same_channel(call))) => {}
             }
         }
@@ -152,15 +153,17 @@ impl ClientHandler for Dispatcher {
         request: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let result = context.ct.run_until_cancelled(self.ask_any(json!(request))).await;
+        let result = context.ct.run_until_cancelled(self.ask_through_any_call(json!(request))).await;
         serde_json::from_value(result.unwrap_or_else(|| json!({"action": "cancel"})))
             .map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
 
-    async fn on_progress(&self, told: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        let total = told.total.map(|total| format!("/{total}")).unwrap_or_default();
-        let text = format!("{}{total} {}", told.progress, told.message.unwrap_or_default());
-        for (call, _) in self.calls.borrow().iter().filter(|(_, token)| token.as_ref() == Some(&told.progress_token)) {
+    async fn on_progress(&self, notification: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        let total = notification.total.map(|total| format!("/{total}")).unwrap_or_default();
+        let text = format!("{}{total} {}", notification.progress, notification.message.unwrap_or_default());
+        for (call, _) in
+            self.calls.borrow().iter().filter(|(_, token)| token.as_ref() == Some(&notification.progress_token))
+        {
             call.send_modify(|state| {
                 if state.progress.len() + text.len() < MAX_PROGRESS_BYTES {
                     state.progress.extend([text.trim_end(), "\n"]);

@@ -5,9 +5,9 @@ use std::error::Error;
 /// A request that gave no result.
 #[derive(Clone, Debug)]
 pub enum Failure {
-    /// The server has answered, or was never asked.
+    /// The request was not carried out: the server refused it, or it was never sent.
     Refused(String),
-    /// It may or may not have acted.
+    /// The server may or may not have carried it out.
     Unknown(String),
 }
 

@@ -4,18 +4,19 @@ use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession, WWWAuthe
 
 use crate::{
     Server,
-    oauth::{Authorizer, explain},
+    oauth::{Authorizer, error_text},
 };
 
 impl Server {
-    /// Gives the page at which a person signs in. It asks for the scopes that the server has asked for since, and those
-    /// that it had.
+    /// Begins a login, and gives the address at which a person signs in. It requests the scopes that the server now
+    /// asks for, and those that were granted before.
     pub async fn begin_login(&self, redirect_uri: &str) -> Result<String, String> {
         drop(self.present().await);
         let Authorizer { mut manager, store, url, oauth } =
             Authorizer::new(self.spec(), &self.connector.tokens).await?;
         let challenge = self.connector.challenge.lock().clone().filter(|challenge| !challenge.is_empty());
-        let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await.map_err(explain)?.metadata;
+        let metadata =
+            manager.resolve_metadata_from_challenge(challenge.as_deref()).await.map_err(error_text)?.metadata;
         let knows_documents =
             metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|flag| flag == true);
         manager.set_metadata(metadata);
@@ -47,14 +48,14 @@ impl Server {
         store.client_secret.lock().clone_from(&request.client_secret);
         let session = AuthorizationSession::new(manager, request.with_scopes(scopes))
             .await
-            .map_err(|(_, error)| explain(error))?;
+            .map_err(|(_, error)| error_text(error))?;
         Ok(self.login.lock().insert(session).auth_url.clone())
     }
 
     /// Takes the address that the browser was sent back to, and connects anew.
     pub async fn finish_login(&self, callback: &str) -> Result<(), String> {
         let session = self.login.lock().take().ok_or("no login is under way; begin again")?;
-        session.handle_callback_url(callback).await.map_err(explain)?;
+        session.handle_callback_url(callback).await.map_err(error_text)?;
         self.restart();
         Ok(())
     }

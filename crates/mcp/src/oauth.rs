@@ -18,7 +18,7 @@ pub trait Tokens: Send + Sync {
 
 /// What is stored of a login.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Saved {
+pub(crate) struct SavedLogin {
     pub credentials: StoredCredentials,
     /// The SDK does not keep this, and a refresh may need it.
     client_secret: Option<String>,
@@ -26,25 +26,25 @@ pub(crate) struct Saved {
 
 /// Lets the SDK keep its credentials in [`Tokens`].
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct TokenStore {
     tokens: Arc<dyn Tokens>,
     pub client_secret: Arc<Mutex<Option<String>>>,
 }
 
-impl Store {
-    pub fn saved(&self) -> Option<Saved> {
+impl TokenStore {
+    pub fn saved(&self) -> Option<SavedLogin> {
         serde_json::from_str(self.tokens.load()?.lines().next()?).ok()
     }
 }
 
 #[async_trait]
-impl CredentialStore for Store {
+impl CredentialStore for TokenStore {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
         Ok(self.saved().map(|saved| saved.credentials))
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        let saved = serde_json::json!(Saved { credentials, client_secret: self.client_secret.lock().clone() });
+        let saved = serde_json::json!(SavedLogin { credentials, client_secret: self.client_secret.lock().clone() });
         // Each line of a secret is masked, so the tokens stand on lines of their own too.
         let token = |name: &str| saved["credentials"]["token_response"][name].as_str().unwrap_or_default();
         self.tokens
@@ -61,7 +61,7 @@ impl CredentialStore for Store {
 /// The SDK's OAuth client for one server, with what it was made from.
 pub(crate) struct Authorizer<'a> {
     pub manager: AuthorizationManager,
-    pub store: Store,
+    pub store: TokenStore,
     pub url: &'a str,
     pub oauth: &'a OAuth,
 }
@@ -73,30 +73,33 @@ impl<'a> Authorizer<'a> {
         };
         // This checks the url, and installs the TLS provider that the SDK's own client needs.
         http_client(url)?;
-        let mut manager = AuthorizationManager::new(url.as_str()).await.map_err(explain)?;
-        let store = Store { tokens: tokens.clone(), client_secret: Arc::default() };
+        let mut manager = AuthorizationManager::new(url.as_str()).await.map_err(error_text)?;
+        let store = TokenStore { tokens: tokens.clone(), client_secret: Arc::default() };
         manager.set_credential_store(store.clone());
         Ok(Self { manager, store, url, oauth })
     }
 }
 
 /// The OAuth client with the saved tokens. `None` until somebody has signed in.
-pub(crate) async fn authorised(spec: &Spec, tokens: &Arc<dyn Tokens>) -> Result<Option<AuthorizationManager>, String> {
+pub(crate) async fn signed_in_client(
+    spec: &Spec,
+    tokens: &Arc<dyn Tokens>,
+) -> Result<Option<AuthorizationManager>, String> {
     if tokens.load().is_none() {
         return Ok(None);
     }
     let Authorizer { mut manager, store, url, .. } = Authorizer::new(spec, tokens).await?;
-    if !manager.initialize_from_store().await.map_err(explain)? {
+    if !manager.initialize_from_store().await.map_err(error_text)? {
         return Ok(None);
     }
-    if let Some(Saved { credentials, client_secret: Some(secret) }) = store.saved() {
+    if let Some(SavedLogin { credentials, client_secret: Some(secret) }) = store.saved() {
         let client = OAuthClientConfig::new(credentials.client_id, url).with_client_secret(&secret);
-        manager.configure_client(client).map_err(explain)?;
+        manager.configure_client(client).map_err(error_text)?;
         *store.client_secret.lock() = Some(secret);
     }
     Ok(Some(manager))
 }
 
-pub(crate) fn explain(error: AuthError) -> String {
+pub(crate) fn error_text(error: AuthError) -> String {
     error.to_string()
 }

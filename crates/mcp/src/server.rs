@@ -15,7 +15,7 @@ pub struct Server {
     /// The login that a person has begun, and not yet finished.
     pub(crate) login: Mutex<Option<AuthorizationSession>>,
     task: Mutex<Option<AbortOnDropHandle<()>>>,
-    began: OnceLock<Instant>,
+    started_at: OnceLock<Instant>,
 }
 
 impl Server {
@@ -25,7 +25,7 @@ impl Server {
             connector: Arc::new(connector),
             login: Mutex::default(),
             task: Mutex::default(),
-            began: OnceLock::new(),
+            started_at: OnceLock::new(),
         })
     }
 
@@ -48,13 +48,16 @@ impl Server {
     /// The connection for a turn that is beginning. It waits only for the first start, and only briefly. The error is
     /// for a person.
     pub async fn present(&self) -> Result<Arc<Connection>, String> {
-        let began = self.start();
-        self.wait(began + READY_TIMEOUT, |process_state| !matches!(process_state, ProcessState::Starting)).await
+        let started_at = self.ensure_started();
+        self.wait_for_connection(started_at + READY_TIMEOUT, |process_state| {
+            !matches!(process_state, ProcessState::Starting)
+        })
+        .await
     }
 
     /// The connection for a call. If the server has failed, it waits for one more attempt.
     pub async fn connection(&self) -> Result<Arc<Connection>, String> {
-        self.start();
+        self.ensure_started();
         let deadline = Instant::now() + READY_TIMEOUT;
         let mut process_state = self.connector.supervisor.process_state.subscribe();
         let is_dead = |process_state: &ProcessState<Arc<Connection>>| matches!(process_state, ProcessState::Ready(connection) if connection.is_lost());
@@ -63,10 +66,10 @@ impl Server {
             self.connector.supervisor.hurry();
             let _ = timeout_at(deadline, process_state.changed()).await;
         }
-        self.wait(deadline, |process_state| !matches!(process_state, ProcessState::Starting)).await
+        self.wait_for_connection(deadline, |process_state| !matches!(process_state, ProcessState::Starting)).await
     }
 
-    async fn wait(
+    async fn wait_for_connection(
         &self,
         deadline: Instant,
         is_settled: impl Fn(&ProcessState<Arc<Connection>>) -> bool,
@@ -81,8 +84,9 @@ impl Server {
         }
     }
 
-    fn start(&self) -> Instant {
-        *self.began.get_or_init(|| {
+    /// Starts the server unless that has been done, and gives the time of its first start.
+    fn ensure_started(&self) -> Instant {
+        *self.started_at.get_or_init(|| {
             self.restart();
             Instant::now()
         })

@@ -1,4 +1,7 @@
 //! A server's skills: by the Skills extension (SEP-2640), or as the older resources of the type `mcp/skill`.
+//!
+//! A skill's *entry* is the URI of its `SKILL.md`. Its *manifest*, which only the extension has, lists its front matter
+//! and its files' digests.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Authority, Skill, SkillFile};
@@ -26,11 +29,14 @@ impl Connection {
         let list = async || {
             let listed =
                 match (self.capabilities["extensions"][SKILLS_EXTENSION_ID].is_object(), self.offers("resources")) {
-                    (true, _) => {
-                        self.pages("skills/list", "skills", MAX_PAGES).await?.into_iter().map(from_manifest).collect()
-                    }
+                    (true, _) => self
+                        .list_pages("skills/list", "skills", MAX_PAGES)
+                        .await?
+                        .into_iter()
+                        .map(from_manifest)
+                        .collect(),
                     (_, true) => self
-                        .pages("resources/list", "resources", MAX_PAGES)
+                        .list_pages("resources/list", "resources", MAX_PAGES)
                         .await?
                         .iter()
                         .filter(|found| found["mimeType"] == "mcp/skill")
@@ -90,7 +96,7 @@ impl Connection {
                 .ok_or_else(|| format!("the skill has no file {path}"))?
                 .uri
                 .clone(),
-            _ => package(entry).to_owned() + &encode(path),
+            _ => folder_uri(entry).to_owned() + &percent_encode_path(path),
         };
         if let Some(bytes) = self.skill_cache.reads.lock().get(&uri) {
             return Ok(bytes);
@@ -122,6 +128,7 @@ impl Connection {
     }
 }
 
+/// A listed skill's name and description, its entry and its manifest; or why it is left out.
 type Listed = Result<(Heading, String, Option<model::Skill>), String>;
 
 fn from_manifest(listed: Value) -> Listed {
@@ -157,17 +164,17 @@ fn verify(manifest: &model::Skill, uri: &str, bytes: &[u8]) -> Result<(), String
 }
 
 /// The address of a skill's folder, with its last slash.
-fn package(entry: &str) -> &str {
+fn folder_uri(entry: &str) -> &str {
     entry.strip_suffix(ENTRY).unwrap_or(entry)
 }
 
 fn path_within(entry: &str, uri: &str) -> String {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-    decode(uri).strip_prefix(&*decode(package(entry))).unwrap_or_default().to_owned()
+    decode(uri).strip_prefix(&*decode(folder_uri(entry))).unwrap_or_default().to_owned()
 }
 
 /// Percent-encodes a path, so that no server can take a part of it for `..`, a query or a fragment.
-pub(crate) fn encode(path: &str) -> String {
+pub(crate) fn percent_encode_path(path: &str) -> String {
     const KEPT: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
     percent_encoding::utf8_percent_encode(path, KEPT).to_string()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::Program;
 
-/// All that a connection depends on. A server whose spec is the same need not be restarted.
+/// The settings of one MCP server. It is restarted only when they change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     pub name: String,
@@ -27,7 +27,7 @@ pub enum Transport {
         headers: BTreeMap<String, String>,
         oauth: OAuth,
     },
-    /// Its settings lead nowhere, for this reason.
+    /// The settings are invalid, for this reason.
     Broken(String),
 }
 

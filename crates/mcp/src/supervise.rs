@@ -1,4 +1,5 @@
-//! Keeping something going: trying again with backoff, and remembering how it stands and what it has said.
+//! Keeps an MCP server or a plugin's service running: restarts it with backoff, and keeps its state and its latest
+//! output.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -27,11 +28,13 @@ const BACKOFF: ExponentialBuilder =
 const MAX_LOG_LINES: usize = 500;
 const MAX_LINE_BYTES: u64 = 2000;
 
-/// A program that is to run for long.
+/// A long-running program, and how to start it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program {
-    /// A command line that runs the rest, and ends its whole tree once its input closes.
+    /// The command line of the parent-death wrapper. It runs the program, and ends its whole process tree once its
+    /// input closes.
     pub tether: Vec<OsString>,
+    /// The program and its arguments.
     pub words: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub cwd: PathBuf,
@@ -88,7 +91,7 @@ impl<T> Supervisor<T> {
         }
     }
 
-    /// Cuts a pause short.
+    /// Ends the pause before the next attempt, so that it starts now.
     pub fn hurry(&self) {
         self.hurry.notify_waiters();
     }

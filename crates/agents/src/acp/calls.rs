@@ -29,7 +29,7 @@ impl TryFrom<Value> for CallPart {
     }
 }
 
-/// All that is known of an open call.
+/// An open call, merged from all its parts so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Call {
@@ -81,7 +81,7 @@ impl Call {
     }
 
     /// Whether the call reads something, but does not yet say what.
-    pub fn is_vague(&self) -> bool {
+    pub fn is_read_without_target(&self) -> bool {
         matches!(self.kind(), ToolKind::Read | ToolKind::Search)
             && self.input().is_null()
             && self.fields.locations.is_none()

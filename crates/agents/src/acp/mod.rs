@@ -1,4 +1,7 @@
 //! The driver for any agent that speaks the Agent Client Protocol, version 1.
+//!
+//! opencode is one such agent, and needs several workarounds. The *side channel* is a pair of named pipes, over which
+//! the agent reaches Drover's MCP server.
 
 mod calls;
 mod program;
@@ -20,7 +23,7 @@ use serde_json::{Value, json};
 pub(crate) use self::state::Acp;
 use self::state::Pending;
 use crate::{
-    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable},
+    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable_text},
     json::read,
     mcp,
     questions::ElicitationResult,
@@ -68,7 +71,7 @@ impl Driver for Acp {
 
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out) {
         match read(request) {
-            Ok(Pending::Tool { id }) => out.send_to_side_channel(mcp::result(&id, answer)),
+            Ok(Pending::Tool { id }) => out.send_to_side_channel(mcp::call_reply(&id, answer)),
             Ok(Pending::Elicitation { id }) => out.send(rpc::reply(&id, ElicitationResult::from(answer))),
             Ok(Pending::Permission { id, allow, reject }) => {
                 if !answer.is_allowed {
@@ -85,7 +88,7 @@ impl Driver for Acp {
         }
     }
 
-    /// The model has had the result already, so it can only be told more once it stops.
+    /// Queues the hooks' note for the next prompt. The output cannot be replaced, since the model has had it already.
     fn amend(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
         if amendment.output.is_some() {
             out.fail_turn(
@@ -126,16 +129,16 @@ impl Acp {
 
     /// Takes a reply. The id says what the request was for.
     fn on_reply(&mut self, id: &str, result: Result<Value, String>, out: &mut Out) {
-        if id == prompts::REFRESH {
+        if id == prompts::REFRESH_REQUEST_ID {
             for line in self.held_lines.drain(..) {
                 out.send(line);
             }
-        } else if start::STEPS.contains(&id) {
+        } else if start::STARTUP_REQUEST_IDS.contains(&id) {
             if let Err(why) = result.and_then(|result| self.continue_starting(id, &result, out)) {
                 out.report(DriverOutput::Broken(why));
             }
         } else if id.starts_with("prompt ") {
-            match result.and_then(|result| read(&result).map_err(|error| unreadable("reply to a prompt", error))) {
+            match result.and_then(|result| read(&result).map_err(|error| unreadable_text("reply to a prompt", error))) {
                 Ok(result) => self.on_prompt_result(result, out),
                 Err(why) => out.fail_turn(why),
             }

@@ -4,19 +4,19 @@ use serde_json::json;
 
 use crate::{
     hash::hash,
-    mcp::SERVER,
+    mcp::SERVER_NAME,
     setup::{Program, Setup, variables},
 };
 
 /// opencode's permissions. By default it asks about little. Folders outside the workspace are allowed here, since the call
 /// that reaches one is asked about anyway. Subagents are denied, since their requests never come over ACP.
-const ASK_ALWAYS: &str = r#"{"*": "ask", "todowrite": "allow", "task": "deny", "skill": "allow", "external_directory": "allow", "drover_*": "allow"}"#;
+const OPENCODE_PERMISSIONS: &str = r#"{"*": "ask", "todowrite": "allow", "task": "deny", "skill": "allow", "external_directory": "allow", "drover_*": "allow"}"#;
 
 pub(super) fn program(setup: &Setup) -> Program {
     // opencode also serves HTTP, to anyone unless it has a password.
     let password = hash(&format!("{setup:?}"));
     let mut env = variables([
-        ("OPENCODE_PERMISSION", ASK_ALWAYS),
+        ("OPENCODE_PERMISSION", OPENCODE_PERMISSIONS),
         ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
         ("OPENCODE_SERVER_PASSWORD", &password),
     ]);
@@ -32,9 +32,9 @@ pub(super) fn program(setup: &Setup) -> Program {
             "models": {model: {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
         });
         opencode = json!({
-            "model": format!("{SERVER}/{model}"),
-            "enabled_providers": [SERVER],
-            "provider": {SERVER: provider},
+            "model": format!("{SERVER_NAME}/{model}"),
+            "enabled_providers": [SERVER_NAME],
+            "provider": {SERVER_NAME: provider},
             "snapshot": false,
             "experimental": opencode["experimental"],
         });
@@ -61,12 +61,12 @@ pub(super) fn program(setup: &Setup) -> Program {
         env.extend(homes.map(|(name, below)| (name.to_owned(), setup.home.join(below).display().to_string())));
     }
     // An agent's permissions come last, so those of a new agent override all that the user's settings allow.
-    opencode["default_agent"] = SERVER.into();
-    opencode["agent"][SERVER] = json!({"mode": "primary", "permission": "ASK_ALWAYS"});
+    opencode["default_agent"] = SERVER_NAME.into();
+    opencode["agent"][SERVER_NAME] = json!({"mode": "primary", "permission": "ASK_ALWAYS"});
     // Both would run the repository's own tools and settings after an edit, unasked.
     opencode["formatter"] = false.into();
     opencode["lsp"] = false.into();
     // The permissions go in as text, since the order of their keys counts.
-    env.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string().replace(r#""ASK_ALWAYS""#, ASK_ALWAYS));
+    env.insert("OPENCODE_CONFIG_CONTENT".into(), opencode.to_string().replace(r#""ASK_ALWAYS""#, OPENCODE_PERMISSIONS));
     Program { variables: env, ..Program::default() }
 }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::state::Acp;
 use crate::{
-    calls::stopped_early,
+    calls::early_stop_text,
     driver::{DriverOutput, Out},
-    json::{Extensible, or_default},
+    json::{Extensible, default_if_unreadable},
     rpc,
 };
 
@@ -18,14 +18,14 @@ use crate::{
 const OPENCODE_OUTPUT_TOKENS: u64 = 32_000;
 
 /// The id of the request that refreshes opencode's connection.
-pub(super) const REFRESH: &str = "wake";
+pub(super) const REFRESH_REQUEST_ID: &str = "wake";
 
 /// The result of `session/prompt`. ACP's own type would fail on an unknown reason, and has no stable field for usage.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct PromptResult {
     stop_reason: Extensible<StopReason>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "default_if_unreadable")]
     usage: Tokens,
 }
 
@@ -49,9 +49,9 @@ impl Acp {
             return out.report(DriverOutput::Broken("it has no session to take a message".to_owned()));
         };
         self.is_busy = true;
-        self.prompts += 1;
+        self.prompts_sent += 1;
         let params = PromptRequest::new(session, std::mem::take(&mut self.next_prompt));
-        self.send_reliably(rpc::request(&format!("prompt {}", self.prompts), "session/prompt", params), out);
+        self.send_reliably(rpc::request(&format!("prompt {}", self.prompts_sent), "session/prompt", params), out);
     }
 
     /// Sends a line, to opencode only after a listing of its sessions.
@@ -64,7 +64,7 @@ impl Acp {
         }
         self.held_lines.push(line);
         if self.held_lines.len() == 1 {
-            out.send(rpc::request(REFRESH, "session/list", ListSessionsRequest::new()));
+            out.send(rpc::request(REFRESH_REQUEST_ID, "session/list", ListSessionsRequest::new()));
         }
     }
 
@@ -82,14 +82,14 @@ impl Acp {
         let written = output_tokens.saturating_add(usage.thought_tokens.unwrap_or(0));
         let is_cut_off = self.is_opencode && written == OPENCODE_OUTPUT_TOKENS;
         match stop_reason {
-            Extensible::Known(StopReason::EndTurn) if is_cut_off => out.fail_turn(stopped_early("max_tokens")),
+            Extensible::Known(StopReason::EndTurn) if is_cut_off => out.fail_turn(early_stop_text("max_tokens")),
             Extensible::Known(StopReason::EndTurn | StopReason::Cancelled) if !self.next_prompt.is_empty() => {
                 self.send_prompt(out);
             }
             Extensible::Known(StopReason::EndTurn) => out.report(DriverOutput::Stopped),
             Extensible::Known(StopReason::Cancelled) => out.event(AgentEvent::GaveUp(None)),
-            Extensible::Known(reason) => out.fail_turn(stopped_early(json!(reason).to_string().trim_matches('"'))),
-            Extensible::Unknown(reason) => out.fail_turn(stopped_early(&reason)),
+            Extensible::Known(reason) => out.fail_turn(early_stop_text(json!(reason).to_string().trim_matches('"'))),
+            Extensible::Unknown(reason) => out.fail_turn(early_stop_text(&reason)),
         }
     }
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     driver::Out,
     json::{Extensible, read},
-    mcp::{self, Served},
+    mcp::{self, McpHandling},
     questions,
     rpc::{Refusal, Request},
 };
@@ -50,8 +50,8 @@ enum Handling {
 impl Acp {
     pub(super) fn on_request(&mut self, request: Request, out: &mut Out) {
         let handling = match request.method.as_str() {
-            "session/request_permission" => self.permission(&request),
-            "elicitation/create" => elicitation(&request),
+            "session/request_permission" => self.handle_permission(&request),
+            "elicitation/create" => handle_elicitation(&request),
             _ => Err(Refusal::Unsupported),
         };
         match handling {
@@ -71,7 +71,7 @@ impl Acp {
         }
     }
 
-    fn permission(&mut self, request: &Request) -> Result<Handling, Refusal> {
+    fn handle_permission(&mut self, request: &Request) -> Result<Handling, Refusal> {
         let PermissionParams { tool_call: part, options, .. } = read(&request.params)?;
         let known = self.calls.entry(part.id.clone()).or_default();
         known.merge(&part, self.is_opencode);
@@ -81,7 +81,7 @@ impl Acp {
         if known.has_unreadable_diff {
             return Err(Refusal::Invalid("a diff of the call cannot be read"));
         }
-        if self.is_opencode && known.is_vague() {
+        if self.is_opencode && known.is_read_without_target() {
             return Ok(Handling::Defer(part.id));
         }
         let option = |kind| {
@@ -101,8 +101,8 @@ impl Acp {
     }
 }
 
-fn elicitation(request: &Request) -> Result<Handling, Refusal> {
-    let (call, requested_action) = questions::elicitation("The agent", &request.params)?;
+fn handle_elicitation(request: &Request) -> Result<Handling, Refusal> {
+    let (call, requested_action) = questions::read_elicitation("The agent", &request.params)?;
     Ok(Handling::Ask {
         call: call.into(),
         requested_action: requested_action.into(),
@@ -113,12 +113,12 @@ fn elicitation(request: &Request) -> Result<Handling, Refusal> {
 /// Takes a line from the side channel, over which the agent uses Drover's MCP server.
 pub(super) fn on_mcp_line(line: &str, tools: &[Declaration], out: &mut Out) {
     let Ok(message) = serde_json::from_str(line) else { return };
-    match mcp::serve(&message, tools) {
-        Served::Reply(reply) => out.send_to_side_channel(reply),
-        Served::Call { id, call } => {
+    match mcp::handle_message(&message, tools) {
+        McpHandling::Reply(reply) => out.send_to_side_channel(reply),
+        McpHandling::Call { id, call } => {
             let key = format!("aside {id}");
             out.event(AgentEvent::Asked { call, key, request: json!(Pending::Tool { id }), requested_action: None });
         }
-        Served::Nothing => {}
+        McpHandling::Nothing => {}
     }
 }

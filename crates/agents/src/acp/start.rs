@@ -13,18 +13,18 @@ use serde_json::{Value, json};
 
 use super::state::Acp;
 use crate::{
-    driver::{DriverOutput, Out, unreadable},
+    driver::{DriverOutput, Out, unreadable_text},
     json::read,
-    mcp::SERVER,
+    mcp::SERVER_NAME,
     rpc,
     setup::Setup,
 };
 
 /// The methods of the requests, which are also their ids.
-pub(super) const STEPS: [&str; 3] = ["initialize", "session/new", "session/load"];
+pub(super) const STARTUP_REQUEST_IDS: [&str; 3] = ["initialize", "session/new", "session/load"];
 
 /// A script that joins its stdio to the side channel, and so serves as Drover's MCP server. It ends with its input.
-const BRIDGE: &str = r#"cat "$2" & cat > "$1"; kill $!"#;
+const MCP_BRIDGE_SCRIPT: &str = r#"cat "$2" & cat > "$1"; kill $!"#;
 
 /// The first request.
 pub(super) fn initialize() -> Value {
@@ -32,24 +32,25 @@ pub(super) fn initialize() -> Value {
         ElicitationCapabilities::new().form(ElicitationFormCapabilities::new()).url(ElicitationUrlCapabilities::new());
     let params = InitializeRequest::new(ProtocolVersion::V1)
         .client_capabilities(ClientCapabilities::new().elicitation(elicitation))
-        .client_info(Implementation::new(SERVER, VERSION));
+        .client_info(Implementation::new(SERVER_NAME, VERSION));
     rpc::request("initialize", "initialize", params)
 }
 
+/// The parameters of `session/new`: the folder, and Drover's MCP server if there are tools to offer.
 pub(super) fn session_params(setup: &Setup) -> NewSessionRequest {
     let mut params = NewSessionRequest::new(&setup.cwd);
     if !setup.tools.is_empty() {
-        let mut arguments = ["-c", BRIDGE, "-"].map(str::to_owned).to_vec();
+        let mut arguments = ["-c", MCP_BRIDGE_SCRIPT, "-"].map(str::to_owned).to_vec();
         arguments.extend(setup.side_channel_pipes.iter().map(|pipe| pipe.display().to_string()));
-        params.mcp_servers.push(McpServer::Stdio(McpServerStdio::new(SERVER, "/bin/sh").args(arguments)));
+        params.mcp_servers.push(McpServer::Stdio(McpServerStdio::new(SERVER_NAME, "/bin/sh").args(arguments)));
     }
     params
 }
 
 impl Acp {
-    /// Takes the result of one of the [`STEPS`]. An error says why the agent cannot be used.
+    /// Takes the result of one of the [`STARTUP_REQUEST_IDS`]. An error says why the agent cannot be used.
     pub(super) fn continue_starting(&mut self, step: &str, result: &Value, out: &mut Out) -> Result<(), String> {
-        let explain = |error| unreadable(&format!("reply to {step}"), error);
+        let explain = |error| unreadable_text(&format!("reply to {step}"), error);
         if step == "initialize" {
             // ACP's own type drops the whole `agentInfo` if it has no version.
             let name = result["agentInfo"]["name"].as_str().unwrap_or_default();
@@ -67,6 +68,7 @@ impl Acp {
         Ok(())
     }
 
+    /// Notes what the agent supports, and asks it to load the earlier session or to make a new one.
     fn open_session(&mut self, agent: InitializeResponse, out: &mut Out) -> Result<(), String> {
         if agent.protocol_version != ProtocolVersion::V1 {
             return Err(format!("it speaks version {} of ACP, and Drover 1", json!(agent.protocol_version)));

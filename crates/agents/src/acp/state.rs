@@ -17,11 +17,13 @@ pub(crate) struct Acp {
     pub(super) session_params: Option<NewSessionRequest>,
     pub(super) session: Option<SessionId>,
     pub(super) takes_images: bool,
+    /// Whether the agent has made or loaded its session, and so takes prompts.
     pub(super) is_ready: bool,
     /// Whether a prompt is open.
     pub(super) is_busy: bool,
     /// How many prompts have been sent.
-    pub(super) prompts: u32,
+    #[serde(rename = "prompts")]
+    pub(super) prompts_sent: u32,
     /// The next prompt. ACP cannot steer an agent, so messages wait here until it stops.
     #[serde(rename = "later")]
     pub(super) next_prompt: Vec<ContentBlock>,
@@ -36,6 +38,7 @@ pub(crate) struct Acp {
     /// The lines that wait until opencode's connection has been refreshed, the oldest first.
     #[serde(rename = "held")]
     pub(super) held_lines: Vec<Value>,
+    /// Whether hooks run after the agent's calls, so that each result must be reported for them.
     pub(super) reports_results: bool,
 }
 

@@ -14,15 +14,15 @@ use crate::{
 /// The call as the session shows it, and what the policy must allow for it. A call that does not say plainly what it does
 /// counts as an unknown tool.
 pub(super) fn translate(call: &Call) -> (Announced, RequestedAction) {
-    let paths = paths(call);
+    let paths = named_paths(call);
     if call.is_change() && !paths.is_empty() {
-        return change(call, paths);
+        return translate_change(call, paths);
     }
     let input = call.input();
     if call.kind() == ToolKind::Execute
-        && let Some(command) = argument(call, &["command"])
+        && let Some(command) = text_argument(call, &["command"])
     {
-        let cwd = argument(call, &["workdir", "cwd"]);
+        let cwd = text_argument(call, &["workdir", "cwd"]);
         let announced = shell_call(&call.id, &command);
         return (
             announced,
@@ -30,7 +30,7 @@ pub(super) fn translate(call: &Call) -> (Announced, RequestedAction) {
         );
     }
     if call.kind() == ToolKind::Fetch
-        && let Some(url) = argument(call, &["url"])
+        && let Some(url) = text_argument(call, &["url"])
     {
         return (agent_call(&call.id, "fetch", json!({"url": url})), RequestedAction::Fetch { url });
     }
@@ -62,14 +62,14 @@ pub(super) fn translate(call: &Call) -> (Announced, RequestedAction) {
 
 /// The first of these arguments that is a string and not empty. ACP leaves a call's arguments to each agent, so they have
 /// no type, and several names are tried.
-fn argument(call: &Call, names: &[&str]) -> Option<String> {
+fn text_argument(call: &Call, names: &[&str]) -> Option<String> {
     names.iter().filter_map(|name| call.input()[name].as_str()).find(|text| !text.is_empty()).map(str::to_owned)
 }
 
-fn change(call: &Call, paths: Vec<String>) -> (Announced, RequestedAction) {
-    let mut diff: String = call.diffs().map(unified).collect();
+fn translate_change(call: &Call, paths: Vec<String>) -> (Announced, RequestedAction) {
+    let mut diff: String = call.diffs().map(as_unified_diff).collect();
     if diff.is_empty() {
-        diff = argument(call, &["diff"]).unwrap_or_else(|| format!("{:#}", call.input()));
+        diff = text_argument(call, &["diff"]).unwrap_or_else(|| format!("{:#}", call.input()));
     }
     let files = if let [only] = &paths[..]
         && let Some(change) = change_in_arguments(call, only)
@@ -78,21 +78,23 @@ fn change(call: &Call, paths: Vec<String>) -> (Announced, RequestedAction) {
     } else {
         paths.iter().flat_map(|path| changes_in_diffs(call, path)).collect()
     };
-    (changes::announce(&call.id, files, &diff), RequestedAction::Change { paths, diff, dismissible: false })
+    (changes::as_call(&call.id, files, &diff), RequestedAction::Change { paths, diff, dismissible: false })
 }
 
-fn unified(diff: &Diff) -> String {
+fn as_unified_diff(diff: &Diff) -> String {
     unified_diff(&diff.path.to_string_lossy(), diff.old_text.as_deref().unwrap_or_default(), &diff.new_text)
 }
 
 /// Every path that a call names, each once.
-fn paths(call: &Call) -> Vec<String> {
+fn named_paths(call: &Call) -> Vec<String> {
     let locations = call.fields.locations.iter().flatten().map(|location| &location.path);
     let listed = call.diffs().map(|diff| &diff.path).chain(locations);
     let mut paths: Vec<_> = listed.map(|path| path.display().to_string()).filter(|path| !path.is_empty()).collect();
     // In opencode's request for a patch, `filepath` is a list of names for a person to read.
     if paths.is_empty() || !call.input()["files"].is_array() {
-        paths.extend(["filePath", "filepath", "file_path", "path"].iter().filter_map(|name| argument(call, &[name])));
+        paths.extend(
+            ["filePath", "filepath", "file_path", "path"].iter().filter_map(|name| text_argument(call, &[name])),
+        );
     }
     paths.sort();
     paths.dedup();
@@ -103,7 +105,7 @@ fn paths(call: &Call) -> Vec<String> {
 fn change_in_arguments(call: &Call, path: &str) -> Option<FileChange> {
     let input = call.input();
     let path = path.to_owned();
-    if let Some(old) = argument(call, &["oldString", "old_string"])
+    if let Some(old) = text_argument(call, &["oldString", "old_string"])
         && let Some(new) = input["newString"].as_str().or(input["new_string"].as_str())
     {
         let all = input["replaceAll"] == true || input["replace_all"] == true;
@@ -122,7 +124,7 @@ fn changes_in_diffs(call: &Call, path: &str) -> Vec<FileChange> {
         changes.push(if is_written_whole || diff.old_text.as_ref().is_none_or(String::is_empty) {
             FileChange::Write { path: path.to_owned(), content: diff.new_text.clone() }
         } else {
-            FileChange::of_diff(path.to_owned(), &unified(diff))
+            FileChange::of_diff(path.to_owned(), &as_unified_diff(diff))
         });
     }
     if changes.is_empty() {

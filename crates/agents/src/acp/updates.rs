@@ -12,10 +12,10 @@ use super::{
     translate::translate,
 };
 use crate::{
-    calls::{PlanEntry, finished, plan},
+    calls::{PlanEntry, call_finished, plan_event},
     driver::{DriverOutput, Out},
     json::read,
-    mcp::{self, SERVER},
+    mcp::{self, SERVER_NAME},
 };
 
 #[derive(Deserialize)]
@@ -78,7 +78,7 @@ impl Acp {
             Update::AgentThoughtChunk { content: Chunk::Text(chunk) } => {
                 out.report(DriverOutput::Reasoning(chunk.text))
             }
-            Update::Plan { entries } => out.event(plan(entries)),
+            Update::Plan { entries } => out.event(plan_event(entries)),
             Update::ToolCall(part) | Update::ToolCallChanged(part) => {
                 self.on_call_part(&part, is_first_part, tools, out);
                 if let Some(request) = self.early_requests.remove(&part.id) {
@@ -127,11 +127,11 @@ impl Acp {
             let (call, _) = translate(call.asked.as_deref().unwrap_or(&call));
             out.report(DriverOutput::Ran { call, output: output.clone(), request: Value::Null });
         }
-        out.event(finished(call.id, has_succeeded, output));
+        out.event(call_finished(call.id, has_succeeded, output));
     }
 }
 
 fn is_drover_tool(call: &Call, tools: &[Declaration]) -> bool {
     let Some(title) = &call.fields.title else { return false };
-    title.contains(SERVER) && tools.iter().any(|tool| title.ends_with(&mcp::alias(&tool.name)))
+    title.contains(SERVER_NAME) && tools.iter().any(|tool| title.ends_with(&mcp::offered_name(&tool.name)))
 }

@@ -8,17 +8,18 @@ use serde_json::Value;
 use crate::{
     calls::agent_call,
     changes::{self, FileChange, unified_diff},
-    json::{NonEmpty, non_empty, or_default, read},
-    mcp::SERVER,
+    json::{NonEmpty, default_if_unreadable, non_empty, read},
+    mcp::SERVER_NAME,
     questions::{self, Choice, Question},
     rpc::Refusal,
 };
 
-/// Tools that touch only the agent's own state, but for which people write hooks and rules.
-pub(super) const GUARDABLE: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
+/// Tools that touch only the agent's own state, but for which people write hooks and rules. The policy sees them only
+/// in a session that has such restrictions.
+pub(super) const RESTRICTABLE_TOOLS: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
 
 pub(super) fn is_drover_tool(tool: &str) -> bool {
-    tool.starts_with(&format!("mcp__{SERVER}__"))
+    tool.starts_with(&format!("mcp__{SERVER_NAME}__"))
 }
 
 #[derive(Deserialize)]
@@ -48,7 +49,7 @@ struct EditInput {
     file_path: NonEmpty,
     old_string: String,
     new_string: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "default_if_unreadable")]
     replace_all: bool,
 }
 
@@ -84,11 +85,11 @@ pub(super) struct ClaudeQuestion {
 
 /// The call, as the session shows it. Arguments that the native tool lacks are kept, for the hooks. A call is shown even
 /// if the model has got its input wrong.
-pub(super) fn announce(id: &str, tool: &str, input: &Value) -> Announced {
+pub(super) fn as_native_call(id: &str, tool: &str, input: &Value) -> Announced {
     if let Ok(Some(change)) = Change::read(tool, input) {
-        return changes::announce(id, vec![change.file], &change.diff);
+        return changes::as_call(id, vec![change.file], &change.diff);
     }
-    let call = |name: &str, renamed: &[(&str, &str)]| agent_call(id, name, rename(input, renamed));
+    let call = |name: &str, renamed: &[(&str, &str)]| agent_call(id, name, rename_keys(input, renamed));
     match tool {
         "Bash" => {
             let mut call = call("shell", &[("run_in_background", "background")]);
@@ -112,7 +113,7 @@ pub(super) fn announce(id: &str, tool: &str, input: &Value) -> Announced {
 }
 
 /// What the policy must allow for a call to run.
-pub(super) fn permission(tool: &str, input: &Value) -> Result<RequestedAction, Refusal> {
+pub(super) fn requested_action(tool: &str, input: &Value) -> Result<RequestedAction, Refusal> {
     if let Some(Change { path, diff, .. }) = Change::read(tool, input)? {
         return Ok(RequestedAction::Change { paths: vec![path], diff, dismissible: false });
     }
@@ -136,10 +137,11 @@ pub(super) fn permission(tool: &str, input: &Value) -> Result<RequestedAction, R
                 is_secret: false,
             };
             let asked: Vec<_> = read::<QuestionsInput>(input)?.questions.into_iter().map(question).collect();
-            questions::ask(&asked, true)?
+            let is_dismissible = true;
+            questions::as_action(&asked, is_dismissible)?
         }
         // These lead at most to further calls, which are judged one by one. Rules for the tool, and hooks, still apply.
-        _ if tool == "Skill" || is_plain_subagent(tool, input) || GUARDABLE.contains(&tool) => {
+        _ if tool == "Skill" || is_plain_subagent(tool, input) || RESTRICTABLE_TOOLS.contains(&tool) => {
             RequestedAction::Read { paths: Vec::new() }
         }
         _ => RequestedAction::Tool { name: tool.to_owned(), input: input.clone() },
@@ -188,7 +190,8 @@ impl Change {
     }
 }
 
-fn rename(input: &Value, renamed: &[(&str, &str)]) -> Value {
+/// A copy of `input` with each `(old, new)` key renamed.
+fn rename_keys(input: &Value, renamed: &[(&str, &str)]) -> Value {
     let mut fields = input.as_object().cloned().unwrap_or_default();
     for (from, to) in renamed {
         if let Some(value) = fields.remove(*from) {

@@ -20,7 +20,7 @@ use crate::{
     driver::{Amendment, Answer, Content, Driver, Out},
     hash::hash,
     json::read,
-    mcp::SERVER,
+    mcp::SERVER_NAME,
     setup::{HOOK_TIMEOUT_SECONDS, Program, Setup},
 };
 
@@ -36,14 +36,14 @@ impl Driver for Claude {
             if setup.gateway.is_some() { setup.home.join("plans") } else { setup.user_home.join(".claude/plans") };
         // The policy decides at these hooks. By the time of a request for permission, the user's own rules and hooks could
         // have allowed the call; and for a command in a skill's text there is no such request.
-        let hook = [Hook { matcher: None, hook_callback_ids: [SERVER], timeout: HOOK_TIMEOUT_SECONDS }];
+        let hook = [Hook { matcher: None, hook_callback_ids: [SERVER_NAME], timeout: HOOK_TIMEOUT_SECONDS }];
         let hooks = Hooks {
             pre_tool_use: hook,
             pre_skill_shell_command: hook,
             post_tool_use: setup.reports_results.then_some(hook),
         };
-        let request = ControlRequest::Initialize { sdk_mcp_servers: [SERVER], hooks };
-        out.send(Input::ControlRequest { request_id: output::INITIALIZE, request });
+        let request = ControlRequest::Initialize { sdk_mcp_servers: [SERVER_NAME], hooks };
+        out.send(Input::ControlRequest { request_id: output::INITIALIZE_REQUEST_ID, request });
     }
 
     fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
@@ -64,7 +64,7 @@ impl Driver for Claude {
         }
         let uuid = uuid_for(key);
         out.send(Input::User { uuid: &uuid, message: UserMessage { content: blocks } });
-        self.unread.insert(uuid);
+        self.unread_messages.insert(uuid);
     }
 
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out) {
@@ -72,7 +72,7 @@ impl Driver for Claude {
             Ok(request) => request,
             Err(error) => return out.fail_saved_request(error),
         };
-        match self.response(pending, answer) {
+        match self.response_for(pending, answer) {
             Ok(response) => out.send(Input::success(&key, response)),
             Err(error) => out.fail_saved_request(error),
         }

@@ -10,13 +10,13 @@ use super::{
     state::Claude,
 };
 use crate::{
-    calls::{PlanEntry, content_text, finished, plan, stopped_early},
-    driver::{DriverOutput, Out, unreadable},
-    json::{non_empty, or_default, read},
+    calls::{PlanEntry, call_finished, content_text, early_stop_text, plan_event},
+    driver::{DriverOutput, Out, unreadable_text},
+    json::{default_if_unreadable, non_empty, read},
 };
 
 /// The id of the driver's first request.
-pub(super) const INITIALIZE: &str = "initialize";
+pub(super) const INITIALIZE_REQUEST_ID: &str = "initialize";
 
 /// One line. Those of a subagent have a `parent_tool_use_id`.
 #[derive(Deserialize)]
@@ -24,7 +24,7 @@ pub(super) const INITIALIZE: &str = "initialize";
 enum Line {
     /// This always reads, so that a malformed request still gets its refusal.
     ControlRequest {
-        #[serde(default, deserialize_with = "or_default")]
+        #[serde(default, deserialize_with = "default_if_unreadable")]
         request_id: Option<String>,
         #[serde(default)]
         request: Value,
@@ -151,7 +151,7 @@ struct Tokens {
 }
 
 impl Tokens {
-    /// Drover counts cached tokens as input too, and Claude Code does not.
+    /// Converts to Drover's counts, in which cached tokens are input too.
     fn usage(&self) -> Usage {
         let inputs = [self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens];
         Usage {
@@ -163,7 +163,7 @@ impl Tokens {
 }
 
 impl TurnResult {
-    /// A failure of the API has the subtype of a success, so both fields count.
+    /// Whether the turn failed. A failure of the API has the subtype `success`, so both fields count.
     fn has_failed(&self) -> bool {
         self.is_error || self.subtype != "success"
     }
@@ -173,7 +173,7 @@ impl TurnResult {
         non_empty(self.result).or(non_empty(first_error)).unwrap_or(self.subtype)
     }
 
-    /// Why the turn ended before the model had finished, if it did.
+    /// Why the turn ended before the model had call_finished, if it did.
     fn early_stop(&self) -> Option<&str> {
         let terminal = self.terminal_reason.as_deref().filter(|reason| !matches!(*reason, "" | "completed"));
         let is_unusual = |reason: &&str| !matches!(*reason, "" | "end_turn" | "stop_sequence" | "tool_use");
@@ -187,7 +187,7 @@ impl Claude {
         match self.read_line(line, tools, out) {
             Ok(()) => {}
             // Nothing else would end the turn.
-            Err(error) if kind == "result" => self.fail(unreadable("result", error), out),
+            Err(error) if kind == "result" => self.fail(unreadable_text("result", error), out),
             Err(error) => out.warn_unreadable(&format!("{kind} message"), error),
         }
     }
@@ -196,7 +196,7 @@ impl Claude {
         match read(line)? {
             Line::ControlRequest { request_id, request } => self.on_request(request_id, &request, tools, out),
             Line::ControlCancelRequest { request_id } => out.event(AgentEvent::Withdrawn(request_id)),
-            Line::ControlResponse { response } if response.request_id == INITIALIZE => {
+            Line::ControlResponse { response } if response.request_id == INITIALIZE_REQUEST_ID => {
                 self.is_ready = true;
                 out.report(match non_empty(response.error) {
                     Some(why) => DriverOutput::Broken(why),
@@ -218,17 +218,17 @@ impl Claude {
             }
             Line::User { uuid, message } => {
                 if let Some(uuid) = uuid {
-                    self.unread.remove(&uuid);
+                    self.unread_messages.remove(&uuid);
                 }
                 for block in message.content.as_array().into_iter().flatten() {
                     if let UserBlock::ToolResult { tool_use_id, content, is_error } = read(block)? {
-                        self.allowed.remove(&tool_use_id);
-                        out.event(finished(tool_use_id, is_error != Some(true), content_text(&content)));
+                        self.allowed_calls.remove(&tool_use_id);
+                        out.event(call_finished(tool_use_id, is_error != Some(true), content_text(&content)));
                     }
                 }
             }
             Line::CommandLifecycle { command_uuid, state } if state != "queued" => {
-                self.unread.remove(&command_uuid);
+                self.unread_messages.remove(&command_uuid);
             }
             Line::Result(result) => self.on_result(result, out),
             _ => {}
@@ -240,9 +240,9 @@ impl Claude {
         out.report(DriverOutput::Used(result.usage.as_ref().map(Tokens::usage).unwrap_or_default()));
         if !self.is_ready || result.has_failed() {
             self.fail(result.into_failure(), out);
-        } else if self.unread.is_empty() {
+        } else if self.unread_messages.is_empty() {
             match result.early_stop() {
-                Some(reason) => out.fail_turn(stopped_early(reason)),
+                Some(reason) => out.fail_turn(early_stop_text(reason)),
                 None => out.report(DriverOutput::Stopped),
             }
         }
@@ -258,17 +258,18 @@ impl Claude {
     }
 }
 
-/// A subagent's calls are shown, but not its text. Drover's own tools are shown later, when they are called.
+/// Reports one block of an assistant's message. A subagent's calls are shown, but not its text. Drover's own tools are
+/// shown later, when they are called.
 fn report_block(block: AssistantBlock, is_main_agent: bool, out: &mut Out) {
     match block {
         AssistantBlock::Text { text } if is_main_agent => out.report(DriverOutput::WholeText(text)),
         AssistantBlock::Thinking { thinking } if is_main_agent => out.report(DriverOutput::WholeReasoning(thinking)),
         AssistantBlock::ToolUse { name, input, .. } if name == "TodoWrite" => match read(&input) {
-            Ok(TodoInput { todos }) => out.event(plan(todos)),
+            Ok(TodoInput { todos }) => out.event(plan_event(todos)),
             Err(error) => out.warn_unreadable("list of tasks", error),
         },
         AssistantBlock::ToolUse { id, name, input } if !is_drover_tool(&name) => {
-            out.report(DriverOutput::Call(calls::announce(&id, &name, &input)));
+            out.report(DriverOutput::Call(calls::as_native_call(&id, &name, &input)));
         }
         _ => {}
     }

@@ -4,7 +4,7 @@ use drover_protocol::Effort;
 use serde_json::json;
 
 use crate::{
-    mcp::SERVER,
+    mcp::SERVER_NAME,
     setup::{Program, Setup, variables},
 };
 
@@ -16,7 +16,7 @@ const DISALLOWED_TOOLS: &str =
 /// Settings that override two variables. Either would switch off the hook through which the policy sees calls.
 const KEEP_HOOKS_ON: &str = r#"{"env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0"}}"#;
 /// The variables that name models. Claude Code would otherwise choose its own for small jobs and for subagents.
-const MODELS: [&str; 5] = [
+const MODEL_VARIABLES: [&str; 5] = [
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
@@ -25,8 +25,8 @@ const MODELS: [&str; 5] = [
 ];
 
 pub(super) fn program(setup: &Setup) -> Program {
-    let servers = json!({"mcpServers": {SERVER: {"type": "sdk", "name": SERVER}}}).to_string();
-    // In this mode it asks nobody whether a repository's settings may run their hooks, so it is not given them.
+    let servers = json!({"mcpServers": {SERVER_NAME: {"type": "sdk", "name": SERVER_NAME}}}).to_string();
+    // With `-p`, Claude Code runs the hooks in a repository's settings without asking, so it must not load those.
     // With a gateway the user's settings would be those in its own home, which its commands can write.
     let sources = if setup.gateway.is_some() { "" } else { "user" };
     let mut arguments: Vec<_> =
@@ -45,22 +45,24 @@ pub(super) fn program(setup: &Setup) -> Program {
         "--permission-mode",
         if setup.plans { "plan" } else { "manual" },
     ]);
-    arguments.extend(setup.thread.iter().flat_map(|thread| ["--resume", thread]));
-    arguments.extend(setup.effort.into_iter().flat_map(|effort| {
+    if let Some(thread) = &setup.thread {
+        arguments.extend(["--resume", thread.as_str()]);
+    }
+    if let Some(effort) = setup.effort {
         let level = match effort {
             Effort::None | Effort::Minimal | Effort::Low => "low",
             Effort::Medium => "medium",
             Effort::High => "high",
         };
-        ["--effort", level]
-    }));
+        arguments.extend(["--effort", level]);
+    }
     // Without the second, a command would run wherever the last one had gone, and its approval would name another folder.
     let mut env =
         variables([("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"), ("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR", "1")]);
     env.extend(variables([("CLAUDE_CODE_SIMPLE", "0"), ("CLAUDE_CODE_SAFE_MODE", "0")]));
     if let Some(gateway) = &setup.gateway {
         arguments.extend(["--model", &gateway.model]);
-        env.extend(MODELS.map(|name| (name.to_owned(), gateway.model.clone())));
+        env.extend(MODEL_VARIABLES.map(|name| (name.to_owned(), gateway.model.clone())));
         env.extend(variables([
             ("CLAUDE_CONFIG_DIR", &setup.home.to_string_lossy()),
             ("CLAUDE_CODE_TMPDIR", &setup.home.to_string_lossy()),

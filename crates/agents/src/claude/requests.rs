@@ -1,4 +1,7 @@
 //! Claude Code's control requests, and the response to each.
+//!
+//! A call may come twice: first at Drover's `PreToolUse` hook, where the policy judges it, and then as a request for
+//! permission, after the user's own hooks have run.
 
 use std::path::Path;
 
@@ -8,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    calls::{self, FileInput, GUARDABLE, QuestionsInput, is_drover_tool},
+    calls::{self, FileInput, QuestionsInput, RESTRICTABLE_TOOLS, is_drover_tool},
     input::{ControlResponse, Decision, Input, Permission, Response},
     results,
     state::{Claude, Pending, PendingResult},
@@ -18,15 +21,16 @@ use crate::{
     driver::{Answer, DriverOutput, Out},
     hash::hash,
     json::{NonEmpty, non_empty, read},
-    mcp::{self, SERVER, Served},
+    mcp::{self, McpHandling, SERVER_NAME},
     questions,
     rpc::{self, Refusal},
 };
 
 /// Tools that touch only the agent's own state.
-const HARMLESS: [&str; 6] = ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode", "ReportFindings"];
+const OWN_STATE_TOOLS: [&str; 6] =
+    ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "EnterPlanMode", "ReportFindings"];
 /// Tools that need a person's answer. A hook cannot carry that, so they wait for the request for permission.
-const FOR_A_PERSON: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+const TOOLS_THAT_ASK_A_PERSON: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
 
 const PRE_TOOL_USE: &str = "PreToolUse";
 pub(super) const POST_TOOL_USE: &str = "PostToolUse";
@@ -109,7 +113,7 @@ impl Claude {
                 });
             }
             Ok(Handling::Report { call, result }) => {
-                let output = results::output(&result);
+                let output = results::output_text(&result);
                 out.report(DriverOutput::Ran { call, output, request: json!(PendingResult { key, result }) });
             }
             Err(refusal) => refuse(Some(&key), &refusal, out),
@@ -123,20 +127,20 @@ impl Claude {
                 Handling::Respond(refuse_at_hook(&input, &refusal))
             })),
             Request::CanUseTool(request) => self.on_permission_request(request),
-            Request::McpMessage { server_name, message } if server_name == SERVER => {
-                Ok(match mcp::serve(&message, tools) {
-                    Served::Reply(mcp_response) => Handling::Respond(Response::Mcp { mcp_response }),
-                    Served::Call { id, call } => {
+            Request::McpMessage { server_name, message } if server_name == SERVER_NAME => {
+                Ok(match mcp::handle_message(&message, tools) {
+                    McpHandling::Reply(mcp_response) => Handling::Respond(Response::Mcp { mcp_response }),
+                    McpHandling::Call { id, call } => {
                         Handling::Ask { call, requested_action: None, pending: Pending::McpMessage { id } }
                     }
                     // Claude Code waits for a reply even to a notification.
-                    Served::Nothing => {
+                    McpHandling::Nothing => {
                         Handling::Respond(Response::Mcp { mcp_response: rpc::reply(&json!(0), json!({})) })
                     }
                 })
             }
             Request::Elicitation { mcp_server_name } => {
-                let (call, requested_action) = questions::elicitation(&mcp_server_name, request)?;
+                let (call, requested_action) = questions::read_elicitation(&mcp_server_name, request)?;
                 Ok(Handling::Ask {
                     call,
                     requested_action: Some(requested_action.into()),
@@ -159,7 +163,7 @@ impl Claude {
         let is_exempt = self.is_exempt(&tool, &tool_input, mcp_server);
         // A command in a skill's text is no call of the model's, and no result will come for it.
         let id = if hook_event_name == "PreSkillShellCommand" { None } else { tool_use_id };
-        let call = calls::announce(id.as_deref().unwrap_or(NO_ID), &tool, &tool_input);
+        let call = calls::as_native_call(id.as_deref().unwrap_or(NO_ID), &tool, &tool_input);
         if hook_event_name == POST_TOOL_USE {
             return Ok(if is_exempt {
                 Handling::Respond(Response::Hook { output: None })
@@ -167,25 +171,26 @@ impl Claude {
                 Handling::Report { call, result: tool_response }
             });
         }
-        if is_exempt || FOR_A_PERSON.contains(&tool.as_str()) {
+        if is_exempt || TOOLS_THAT_ASK_A_PERSON.contains(&tool.as_str()) {
             return Ok(Handling::Respond(Response::decision(&hook_event_name, Decision::Ask, "")));
         }
-        let requested_action = calls::permission(&tool, &tool_input)?;
+        let requested_action = calls::requested_action(&tool, &tool_input)?;
         let pending =
             Pending::HookCallback { event: hook_event_name, call: id, fingerprint: fingerprint(&tool, &tool_input) };
         Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
 
-    /// A call that the policy has allowed at its hook is judged again only if a hook of the user's has changed it since.
+    /// Handles `can_use_tool`. A call that the policy has allowed at its hook is judged again only if a hook of the
+    /// user's has changed it since.
     fn on_permission_request(&mut self, request: PermissionRequest) -> Result<Handling, Refusal> {
         let PermissionRequest { tool_name: NonEmpty(tool), input, tool_use_id, mcp_server } = request;
         let id = tool_use_id.as_deref().unwrap_or(NO_ID);
-        let is_allowed = self.allowed.remove(id) == Some(fingerprint(&tool, &input));
+        let is_allowed = self.allowed_calls.remove(id) == Some(fingerprint(&tool, &input));
         if is_allowed || self.is_exempt(&tool, &input, mcp_server) {
             return Ok(Handling::Respond(Response::Permission(Permission::Allow { updated_input: None })));
         }
-        let requested_action = calls::permission(&tool, &input)?;
-        let call = calls::announce(id, &tool, &input);
+        let requested_action = calls::requested_action(&tool, &input)?;
+        let call = calls::as_native_call(id, &tool, &input);
         let pending = Pending::CanUseTool { input: (tool == "AskUserQuestion").then_some(input) };
         Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
@@ -196,8 +201,8 @@ impl Claude {
             && read(input).is_ok_and(|FileInput { file_path }| self.is_plan_file(Path::new(&file_path.0)));
         let is_from_drovers_server = server.is_some_and(|server| server.source.as_deref() == Some("sdk"));
         is_on_own_plan
-            || HARMLESS.contains(&tool)
-            || (GUARDABLE.contains(&tool) && !self.is_restricted)
+            || OWN_STATE_TOOLS.contains(&tool)
+            || (RESTRICTABLE_TOOLS.contains(&tool) && !self.is_restricted)
             || (is_drover_tool(tool) && is_from_drovers_server)
     }
 
@@ -206,28 +211,29 @@ impl Claude {
     }
 
     /// The response to a request that the session has answered.
-    pub(super) fn response(&mut self, pending: Pending, answer: &Answer<'_>) -> serde_json::Result<Response> {
+    pub(super) fn response_for(&mut self, pending: Pending, answer: &Answer<'_>) -> serde_json::Result<Response> {
         Ok(match pending {
-            Pending::McpMessage { id } => Response::Mcp { mcp_response: mcp::result(&id, answer) },
+            Pending::McpMessage { id } => Response::Mcp { mcp_response: mcp::call_reply(&id, answer) },
             Pending::Elicitation => Response::Elicitation(answer.into()),
             Pending::HookCallback { event, .. } if !answer.is_allowed => {
                 Response::decision(&event, Decision::Deny, answer.output())
             }
             Pending::HookCallback { event, call, fingerprint } if event == PRE_TOOL_USE => {
                 if let Some(call) = call {
-                    self.allowed.insert(call, fingerprint);
+                    self.allowed_calls.insert(call, fingerprint);
                 }
                 // Claude Code then comes back with the input as the user's own hooks have left it.
                 Response::decision(&event, Decision::Ask, "")
             }
             Pending::HookCallback { event, .. } => Response::decision(&event, Decision::Allow, ""),
-            Pending::CanUseTool { input } => Response::Permission(permission(input, answer)?),
+            Pending::CanUseTool { input } => Response::Permission(permission_response(input, answer)?),
         })
     }
 }
 
-fn permission(questions_input: Option<Value>, answer: &Answer<'_>) -> serde_json::Result<Permission> {
-    let answers = questions::answers(answer);
+/// The response to `can_use_tool`. For `AskUserQuestion`, it is the tool's input with the person's answers added.
+fn permission_response(questions_input: Option<Value>, answer: &Answer<'_>) -> serde_json::Result<Permission> {
+    let answers = questions::given_answers(answer);
     if let Some(mut input) = questions_input
         && !answers.is_empty()
     {

@@ -9,7 +9,7 @@ use crate::{calls::content_text, json::read};
 const TEXT_FIELDS: [&str; 4] = ["/stdout", "/file/content", "/content", "/result"];
 
 /// The text of a tool's result.
-pub(super) fn output(result: &Value) -> String {
+pub(super) fn output_text(result: &Value) -> String {
     let mut output = content_text(TEXT_FIELDS.iter().find_map(|field| result.pointer(field)).unwrap_or(result));
     if output.is_empty() {
         output = read::<Vec<String>>(&result["filenames"]).unwrap_or_default().join("\n");

@@ -16,17 +16,19 @@ pub(crate) struct Claude {
     /// Whether the process began a new conversation.
     pub(super) is_fresh: bool,
     pub(super) is_ready: bool,
-    /// See [`Setup::is_restricted`](crate::Setup::is_restricted).
+    /// Whether the mode, a rule, a hook or a list of tools may stop a call that the sandbox would allow.
     pub(super) is_restricted: bool,
     /// The folder where Claude Code writes a plan before it asks for approval.
     #[serde(rename = "plans")]
     pub(super) plans_folder: PathBuf,
     /// The ids of the messages that Claude Code has not taken up yet. It does not send one result for each message, so
     /// only this tells when all is done.
-    pub(super) unread: BTreeSet<String>,
+    #[serde(rename = "unread")]
+    pub(super) unread_messages: BTreeSet<String>,
     /// The fingerprint of each call that the policy has allowed at the hook, by the call's id. It is kept until Claude Code
     /// asks about the call again.
-    pub(super) allowed: BTreeMap<String, String>,
+    #[serde(rename = "allowed")]
+    pub(super) allowed_calls: BTreeMap<String, String>,
 }
 
 /// What is saved with a control request, in order to answer it later. The session adds the request's id, as `key`.

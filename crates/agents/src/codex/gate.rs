@@ -6,7 +6,7 @@ use crate::setup::Setup;
 
 /// A prefix for a command, so that Codex asks about it. Codex skips the asking only if its rules allow every part of a
 /// command. Rules that forbid a part still hold.
-pub(super) const MARKER: &str = ": drover; ";
+pub(super) const ASK_PREFIX: &str = ": drover; ";
 
 /// How the policy gets to see a command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub(super) enum CommandGate {
     /// Codex has no rules of the user's, or the sandbox is all that the policy asks for.
     #[default]
     None,
-    /// The hook puts the [`MARKER`] before it, and Codex then asks.
+    /// The hook puts the [`ASK_PREFIX`] before it, and Codex then asks.
     Marker,
     /// The hook itself waits for the policy.
     Hook,
@@ -39,7 +39,7 @@ pub(super) fn asks_about_everything(setup: &Setup) -> bool {
     setup.gateway.is_some() || setup.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices)
 }
 
-/// Whether some rule may allow a shell with any script, which the [`MARKER`] does not get round.
+/// Whether some rule may allow a shell with any script, which the [`ASK_PREFIX`] does not get round.
 pub(super) fn allows_a_shell(rules: &str) -> bool {
     rules.split("prefix_rule").skip(1).any(|rule| {
         let pattern = rule.split_once('[').map_or("", |(_, rest)| rest);
@@ -50,7 +50,7 @@ pub(super) fn allows_a_shell(rules: &str) -> bool {
 }
 
 /// The command that the model wrote, without the system's shell that Codex puts before it. Any other shell stays in view.
-pub(super) fn script(command: &str) -> String {
+pub(super) fn unwrap_shell(command: &str) -> String {
     let is_system_shell = |shell: &str| {
         shell
             .strip_prefix("/usr")
@@ -60,7 +60,7 @@ pub(super) fn script(command: &str) -> String {
     };
     match shlex::split(command).as_deref() {
         Some([shell, flag, script]) if is_system_shell(shell) && (flag == "-lc" || flag == "-c") => {
-            script.strip_prefix(MARKER).unwrap_or(script).to_owned()
+            script.strip_prefix(ASK_PREFIX).unwrap_or(script).to_owned()
         }
         _ => command.to_owned(),
     }

@@ -2,6 +2,9 @@
 //!
 //! The hook is a script. It passes its event on through the named pipe, and prints what the driver has Codex write to a
 //! pipe of the script's own. If it fails, Codex blocks the call.
+//!
+//! A command may be given the `ASK_PREFIX`: a no-op that no rule of the user's allows, so that Codex has to ask about
+//! the command.
 
 use drover_protocol::RequestedAction;
 use drover_session::AgentEvent;
@@ -10,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     exec,
-    gate::{CommandGate, MARKER},
+    gate::{ASK_PREFIX, CommandGate},
     state::{Codex, Pending},
 };
 use crate::{
@@ -20,7 +23,7 @@ use crate::{
     setup::{HOOK_TIMEOUT_SECONDS, Setup},
 };
 
-pub(super) const FILE: &str = "hook.sh";
+pub(super) const SCRIPT_FILE: &str = "hook.sh";
 /// The hook's script. It cuts an event to the longest line that the side channel carries, and a cut event blocks its call.
 pub(super) const SCRIPT: &str = r#"set -e
 PATH=/usr/bin:/bin:/run/current-system/sw/bin
@@ -37,7 +40,8 @@ const ARGUMENT_CHARS: usize = 30_000;
 
 /// The settings that declare the hooks, each as the value of a `-c`.
 pub(super) fn settings(setup: &Setup) -> Vec<String> {
-    let paths = [setup.home.join(FILE), setup.side_channel_pipes[0].clone()].map(|path| path.display().to_string());
+    let paths =
+        [setup.home.join(SCRIPT_FILE), setup.side_channel_pipes[0].clone()].map(|path| path.display().to_string());
     let command = shlex::try_join(["/bin/sh", &paths[0], &paths[1]]).unwrap_or_default();
     let declare = |event: &str, tools: &str| {
         let handler = format!(
@@ -101,13 +105,13 @@ impl Reply {
         Self { decision: Some("block"), reason: Some(reason.to_owned()), hook_specific_output: None }
     }
 
-    /// Puts the [`MARKER`] before a command.
-    fn mark(command: &str) -> Self {
+    /// Puts the [`ASK_PREFIX`] before a command.
+    fn with_ask_prefix(command: &str) -> Self {
         // Codex takes this for a patch, and asks about its files.
         if command.starts_with("apply_patch <<") {
             return Self::default();
         }
-        let updated_input = BashInput { command: format!("{MARKER}{command}") };
+        let updated_input = BashInput { command: format!("{ASK_PREFIX}{command}") };
         let output = EventOutput::PreToolUse { permission_decision: "allow", updated_input };
         Self { hook_specific_output: Some(output), ..Self::default() }
     }
@@ -131,7 +135,7 @@ impl Codex {
         let (call, requested_action) = match event.tool_name.as_str() {
             "Bash" => {
                 let BashInput { command } = read(&event.tool_input)?;
-                let command = command.strip_prefix(MARKER).unwrap_or(&command).to_owned();
+                let command = command.strip_prefix(ASK_PREFIX).unwrap_or(&command).to_owned();
                 let call = shell_call(&event.tool_use_id, &command);
                 (
                     call,
@@ -155,7 +159,7 @@ impl Codex {
         } else if self.command_gate == CommandGate::Marker
             && let RequestedAction::Command { command, .. } = &requested_action
         {
-            self.reply_to_hook(pid, &Reply::mark(command), out);
+            self.reply_to_hook(pid, &Reply::with_ask_prefix(command), out);
         } else {
             out.event(AgentEvent::Asked {
                 call,
@@ -172,7 +176,8 @@ impl Codex {
         self.reply_to_hook(pid, &reply, out);
     }
 
-    /// After a call, the reason for a block is what the model gets in place of the output.
+    /// Gives the waiting script the feedback about a result. After a call, the reason for a block is what the model
+    /// gets in place of the output.
     pub(super) fn amend_through_hook(&self, pid: u32, amendment: &Amendment, out: &mut Out) {
         let mut reply = amendment.output.as_deref().map(Reply::block).unwrap_or_default();
         if let Some(note) = &amendment.note {

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    gate::{CommandGate, script},
+    gate::{CommandGate, unwrap_shell},
     patch::{Patch, PatchItem},
     state::{Codex, Pending},
 };
 use crate::{
-    calls::{agent_call, content_text, finished, shell_call},
+    calls::{agent_call, call_finished, content_text, shell_call},
     driver::{DriverOutput, Out},
     json::non_empty,
 };
@@ -87,8 +87,8 @@ impl Codex {
         }
         let id = item["id"].as_str().unwrap_or_default();
         if method == "item/started" && self.command_gate == CommandGate::Marker {
-            self.unasked.insert(id.to_owned());
-        } else if method == "item/completed" && self.unasked.remove(id) {
+            self.commands_not_yet_asked.insert(id.to_owned());
+        } else if method == "item/completed" && self.commands_not_yet_asked.remove(id) {
             let exit_code = &item["exitCode"];
             let has_failed = exit_code.is_null() || exit_code.as_i64().is_some_and(|code| code != 0);
             if !has_failed && item["status"] != "declined" {
@@ -104,7 +104,7 @@ impl Codex {
         // Commands and patches may still need approval. The other calls are running already.
         let running = match item {
             Item::CommandExecution { id, command, .. } => {
-                return out.report(DriverOutput::Call(shell_call(&id, &script(&command.unwrap_or_default()))));
+                return out.report(DriverOutput::Call(shell_call(&id, &unwrap_shell(&command.unwrap_or_default()))));
             }
             Item::FileChange { patch, .. } => {
                 self.patches.insert(patch.id.clone(), patch.clone());
@@ -122,7 +122,8 @@ impl Codex {
         out.event(started);
     }
 
-    /// Codex's subagents have their own threads. Their calls are shown, but not their text.
+    /// Reports an item's text or result. Codex's subagents have their own threads: their calls are shown, but not their
+    /// text.
     pub(super) fn on_item_completed(&mut self, item: Item, is_main_thread: bool, out: &mut Out) {
         match item {
             Item::AgentMessage { text } if is_main_thread => out.report(DriverOutput::WholeText(text)),
@@ -161,5 +162,5 @@ fn call_ended(id: String, status: &str, output: String) -> AgentEvent {
     if status == "declined" {
         return AgentEvent::Finished { id, result: ToolResult::new(ToolOutcome::Denied, "Codex declined it.") };
     }
-    finished(id, status == COMPLETED, output)
+    call_finished(id, status == COMPLETED, output)
 }

@@ -1,4 +1,6 @@
 //! The driver for Codex, which runs as `codex app-server`. `codex app-server generate-json-schema` prints its protocol.
+//!
+//! A *thread* is Codex's conversation, and an *item* is one message or call in it.
 
 mod exec;
 mod gate;
@@ -27,7 +29,7 @@ use self::{
     thread::ThreadParams,
 };
 use crate::{
-    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable},
+    driver::{Amendment, Answer, Content, Driver, DriverOutput, Out, unreadable_text},
     hash::hash,
     json::read,
     rpc::{self, Message},
@@ -83,7 +85,8 @@ impl Driver for Codex {
         }
     }
 
-    /// During a turn, `turn/start` joins that turn. Unlike `turn/steer`, it cannot come too late.
+    /// Sends the message with `turn/start`, which joins a turn that is running. Unlike `turn/steer`, it cannot come too
+    /// late.
     fn say(&mut self, key: &str, content: Content, out: &mut Out) {
         let mut input = vec![UserInput::Text { text: content.text }];
         for (media_type, data) in &content.images {
@@ -141,12 +144,13 @@ impl Codex {
     fn on_reply(&mut self, id: &str, result: Result<Value, String>, out: &mut Out) {
         if let Some(key) = id.strip_prefix("search ") {
             self.on_search_result(key, result, out);
-        } else if start::STEPS.contains(&id) {
+        } else if start::STARTUP_REQUEST_IDS.contains(&id) {
             if let Err(why) = result.and_then(|result| self.continue_starting(id, &result, out)) {
                 out.report(DriverOutput::Broken(why));
             }
         } else if id.starts_with("say ") {
-            match result.and_then(|result| read(&result).map_err(|error| unreadable("reply to turn/start", error))) {
+            match result.and_then(|result| read(&result).map_err(|error| unreadable_text("reply to turn/start", error)))
+            {
                 Ok(update) => {
                     self.pending_messages = self.pending_messages.saturating_sub(1);
                     self.on_turn_update(update, out);

@@ -10,8 +10,8 @@ use super::{
     state::Codex,
 };
 use crate::{
-    calls::{PlanEntry, plan},
-    driver::{DriverOutput, Out, unreadable},
+    calls::{PlanEntry, plan_event},
+    driver::{DriverOutput, Out, unreadable_text},
     json::{non_empty, read},
     rpc::Id,
 };
@@ -95,7 +95,7 @@ impl Codex {
         match self.read_notification(method, params, out) {
             Ok(()) => {}
             // Nothing else would end the turn.
-            Err(error) if method == "turn/completed" => out.fail_turn(unreadable(method, error)),
+            Err(error) if method == "turn/completed" => out.fail_turn(unreadable_text(method, error)),
             Err(error) => out.warn_unreadable(method, error),
         }
         self.check_for_unasked_command(method, &params["item"], out);
@@ -129,12 +129,12 @@ impl Codex {
             }
             "turn/plan/updated" => {
                 if let Some(PlanUpdate { plan: entries }) = self.in_main_thread(params)? {
-                    out.event(plan(entries));
+                    out.event(plan_event(entries));
                 }
             }
             "serverRequest/resolved" => {
                 let key = read::<RequestResolved>(params)?.request_id.to_string();
-                self.searching.remove(&key);
+                self.approvals_awaiting_search.remove(&key);
                 out.event(AgentEvent::Withdrawn(key));
             }
             "thread/tokenUsage/updated" => {
@@ -172,9 +172,9 @@ impl Codex {
             TurnStatus::Interrupted | TurnStatus::InProgress => {}
         }
         if self.has_completed && self.pending_messages == 0 {
-            self.searching.clear();
+            self.approvals_awaiting_search.clear();
             self.patches.clear();
-            self.unasked.clear();
+            self.commands_not_yet_asked.clear();
             out.report(DriverOutput::Stopped);
         }
     }

@@ -4,7 +4,7 @@ use drover_session::Announced;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    changes::{self, FileChange, Sides, unified_diff},
+    changes::{self, DiffSides, FileChange, unified_diff},
     json::non_empty,
 };
 
@@ -39,6 +39,7 @@ enum Operation {
     Update,
 }
 
+/// A patch, in the forms that the session and the policy need.
 pub(super) struct Patch {
     pub call: Announced,
     /// Every path that the patch touches.
@@ -68,7 +69,7 @@ impl From<PatchItem> for Patch {
                     let target = moved_to.as_ref().unwrap_or(&path);
                     whole_diff += &format!("--- {path}\n+++ {target}\n{}\n", body.trim_end_matches('\n'));
                     if let Some(target) = moved_to {
-                        let Sides { old, new } = Sides::of_diff(&body);
+                        let DiffSides { old, new } = DiffSides::of_diff(&body);
                         files.push(FileChange::removal(path, old));
                         files.push(FileChange::Write { path: target, content: new });
                     } else {
@@ -77,6 +78,6 @@ impl From<PatchItem> for Patch {
                 }
             }
         }
-        Self { call: changes::announce(&item.id, files, &whole_diff), paths, diff: whole_diff }
+        Self { call: changes::as_call(&item.id, files, &whole_diff), paths, diff: whole_diff }
     }
 }

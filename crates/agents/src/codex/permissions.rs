@@ -47,7 +47,8 @@ struct Network {
     enabled: Option<bool>,
 }
 
-pub(super) fn request(profile: &Value, reason: Option<String>) -> serde_json::Result<RequestedAction> {
+/// What the policy must allow for Codex to be granted this profile of permissions.
+pub(super) fn requested_action(profile: &Value, reason: Option<String>) -> serde_json::Result<RequestedAction> {
     let Profile { file_system, network, unknown } = read(profile)?;
     let files = file_system.unwrap_or_default();
     let mut readable = files.read.unwrap_or_default();

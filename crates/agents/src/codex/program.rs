@@ -7,7 +7,7 @@ use serde_json::json;
 use super::hooks;
 use crate::setup::{Program, Setup, variables};
 
-const TOKEN: &str = "DROVER_RUN_TOKEN";
+const TOKEN_VARIABLE: &str = "DROVER_RUN_TOKEN";
 const CONTEXT_IF_UNKNOWN: u64 = 128_000;
 const INSTRUCTIONS: &str = "You are a coding agent, and often nobody is watching, so carry the task through to the end \
 yourself. Look before you change, edit files with apply_patch, and check your work. End with a short answer: what you did, \
@@ -25,10 +25,10 @@ features = { goals = false, plugins = false, apps = false, unbounded_connection_
 
 pub(super) fn program(setup: &Setup) -> Program {
     let mut program = Program { arguments: vec!["app-server".into()], ..Program::default() };
-    for setting in [distrust(setup)].into_iter().chain(hooks::settings(setup)) {
+    for setting in [untrusted_folders_setting(setup)].into_iter().chain(hooks::settings(setup)) {
         program.arguments.extend(["-c".to_owned(), setting]);
     }
-    program.files.push((hooks::FILE.into(), hooks::SCRIPT.into()));
+    program.files.push((hooks::SCRIPT_FILE.into(), hooks::SCRIPT.into()));
     let Some(gateway) = &setup.gateway else { return program };
     // The model's name would otherwise choose among dialects of tools that only OpenAI's own models know.
     let catalog = json!({"models": [{
@@ -39,20 +39,20 @@ pub(super) fn program(setup: &Setup) -> Program {
     }]});
     // A JSON string is a TOML string too.
     let settings = format!(
-        "{SETTINGS}model = {}\nmodel_catalog_json = {}\nshell_environment_policy.exclude = [\"{TOKEN}\"]\n\
-         model_providers.drover = {{ name = \"Drover\", base_url = \"{}/v1\", wire_api = \"responses\", env_key = \"{TOKEN}\", stream_idle_timeout_ms = 3600000 }}\n",
+        "{SETTINGS}model = {}\nmodel_catalog_json = {}\nshell_environment_policy.exclude = [\"{TOKEN_VARIABLE}\"]\n\
+         model_providers.drover = {{ name = \"Drover\", base_url = \"{}/v1\", wire_api = \"responses\", env_key = \"{TOKEN_VARIABLE}\", stream_idle_timeout_ms = 3600000 }}\n",
         json!(gateway.model),
         json!(setup.home.join("models.json")),
         gateway.url,
     );
-    program.variables = variables([("CODEX_HOME", &setup.home.to_string_lossy()), (TOKEN, &gateway.token)]);
+    program.variables = variables([("CODEX_HOME", &setup.home.to_string_lossy()), (TOKEN_VARIABLE, &gateway.token)]);
     program.files.extend([("config.toml".into(), settings), ("models.json".into(), catalog.to_string())]);
     program
 }
 
 /// The setting that keeps Codex from loading any `.codex` folder of the workspace, and from writing trust into the user's
 /// settings. Codex looks up each folder on the way down by itself, and the user may have trusted any of them.
-fn distrust(setup: &Setup) -> String {
+fn untrusted_folders_setting(setup: &Setup) -> String {
     let folders: BTreeSet<_> = setup.folders.iter().flat_map(|folder| folder.ancestors()).collect();
     let entries: Vec<_> = folders
         .iter()

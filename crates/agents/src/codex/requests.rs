@@ -1,4 +1,7 @@
 //! Codex's requests, as requests to the session.
+//!
+//! A command's approval does not say whether it leaves the sandbox. So the driver first searches the *rollout*, Codex's
+//! record of the thread, for the model's own arguments.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     exec,
-    gate::script,
+    gate::unwrap_shell,
     patch::Patch,
     permissions, rollout,
     state::{Codex, PendingRequest, RequestKind},
@@ -49,7 +52,7 @@ impl ItemParams {
         self.available_decisions.as_ref().is_none_or(|offered| offered.iter().any(|offer| offer == decision))
     }
 
-    fn check_acceptable(&self) -> Result<(), Refusal> {
+    fn ensure_accept_is_offered(&self) -> Result<(), Refusal> {
         if self.offers("accept") { Ok(()) } else { Err(Refusal::Invalid("the request cannot be accepted once")) }
     }
 }
@@ -160,18 +163,22 @@ impl Codex {
             "item/commandExecution/requestApproval" => match read::<CommandParams>(params) {
                 Ok(command) if self.is_sandboxed && command.may_stay_in_sandbox() => {
                     let key = request.id.to_string();
-                    out.send(rollout::search(&format!("search {key}"), &self.rollout, &command.item.item_id.0));
-                    self.searching.insert(key, request);
+                    out.send(rollout::search_request(
+                        &format!("search {key}"),
+                        &self.rollout_path,
+                        &command.item.item_id.0,
+                    ));
+                    self.approvals_awaiting_search.insert(key, request);
                     return;
                 }
-                Ok(command) => self.command(command, None),
+                Ok(command) => self.translate_command(command, None),
                 Err(error) => Err(error.into()),
             },
-            "item/fileChange/requestApproval" => self.change(params),
-            "item/permissions/requestApproval" => further_permissions(params),
-            "item/tool/requestUserInput" => user_input(params),
-            "mcpServer/elicitation/request" => elicitation(params),
-            "item/tool/call" => tool_call(params, tools),
+            "item/fileChange/requestApproval" => self.translate_change(params),
+            "item/permissions/requestApproval" => translate_permissions(params),
+            "item/tool/requestUserInput" => translate_questions(params),
+            "mcpServer/elicitation/request" => translate_elicitation(params),
+            "item/tool/call" => translate_tool_call(params, tools),
             "account/chatgptAuthTokens/refresh" | "attestation/generate" => {
                 Err(Refusal::Failed("this client holds no login"))
             }
@@ -183,23 +190,24 @@ impl Codex {
     /// Goes on with a command's approval once the record has been searched. If the search has failed, the command counts as
     /// leaving the sandbox.
     pub(super) fn on_search_result(&mut self, key: &str, result: Result<Value, String>, out: &mut Out) {
-        let Some(request) = self.searching.remove(key) else { return };
+        let Some(request) = self.approvals_awaiting_search.remove(key) else { return };
         let found = result.ok().and_then(|result| read::<exec::Output>(&result).ok());
-        let translated = read(&request.params).map_err(Refusal::from).and_then(|params| self.command(params, found));
+        let translated =
+            read(&request.params).map_err(Refusal::from).and_then(|params| self.translate_command(params, found));
         ask_or_refuse(request, translated, out);
     }
 
     /// `found` is what a search of the record has printed about the command.
-    fn command(&mut self, params: CommandParams, found: Option<exec::Output>) -> Result<Translated, Refusal> {
+    fn translate_command(&mut self, params: CommandParams, found: Option<exec::Output>) -> Result<Translated, Refusal> {
         let item = params.item;
-        item.check_acceptable()?;
+        item.ensure_accept_is_offered()?;
         let command = non_empty(params.command).ok_or(Refusal::Invalid("the request has no command"))?;
         let dismissible = item.offers("cancel");
         let reason = non_empty(item.reason);
         let (call, requested_action) = match params.kind {
             None | Some(CommandKind::Command) => {
-                self.unasked.remove(&item.item_id.0);
-                let command = script(&command);
+                self.commands_not_yet_asked.remove(&item.item_id.0);
+                let command = unwrap_shell(&command);
                 let stays = found.is_some_and(|found| rollout::stays_in_sandbox(&found.stdout, &command));
                 let outside = self.is_sandboxed && !stays;
                 let call = shell_call(&item.item_id.0, &command);
@@ -214,9 +222,9 @@ impl Codex {
         Ok(Translated { kind: RequestKind::Command, call, requested_action: Some(requested_action) })
     }
 
-    fn change(&mut self, params: &Value) -> Result<Translated, Refusal> {
+    fn translate_change(&mut self, params: &Value) -> Result<Translated, Refusal> {
         let item: ItemParams = read(params)?;
-        item.check_acceptable()?;
+        item.ensure_accept_is_offered()?;
         let patch =
             self.patches.remove(&item.item_id.0).ok_or(Refusal::Invalid("no such change has been announced"))?;
         let Patch { call, paths, diff } = patch.into();
@@ -240,14 +248,14 @@ fn ask_or_refuse(request: Request, translated: Result<Translated, Refusal>, out:
     }
 }
 
-fn further_permissions(params: &Value) -> Result<Translated, Refusal> {
+fn translate_permissions(params: &Value) -> Result<Translated, Refusal> {
     let PermissionsParams { item, permissions } = read(params)?;
-    let requested_action = permissions::request(&permissions, non_empty(item.reason))?;
+    let requested_action = permissions::requested_action(&permissions, non_empty(item.reason))?;
     let call = agent_call(NO_ID, "permissions", permissions.clone());
     Ok(Translated { kind: RequestKind::Permissions { permissions }, call, requested_action: Some(requested_action) })
 }
 
-fn user_input(params: &Value) -> Result<Translated, Refusal> {
+fn translate_questions(params: &Value) -> Result<Translated, Refusal> {
     let params: QuestionsParams = read(params)?;
     let mut ids = Vec::new();
     let mut asked = Vec::new();
@@ -258,30 +266,31 @@ fn user_input(params: &Value) -> Result<Translated, Refusal> {
     if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
         return Err(Refusal::Invalid("two questions have one id"));
     }
+    let is_dismissible = false;
     let call = agent_call(NO_ID, "ask", json!({"questions": params.questions}));
     Ok(Translated {
         kind: RequestKind::Questions { ids },
         call,
-        requested_action: Some(questions::ask(&asked, false)?),
+        requested_action: Some(questions::as_action(&asked, is_dismissible)?),
     })
 }
 
-fn elicitation(params: &Value) -> Result<Translated, Refusal> {
+fn translate_elicitation(params: &Value) -> Result<Translated, Refusal> {
     let ElicitationParams { server_name: NonEmpty(server), meta, .. } = read(params)?;
     let (call, requested_action) = if meta["codex_approval_kind"] == "mcp_tool_call" {
         let McpApproval { tool_name, tool_params } = read(&meta)?;
         let name = format!("mcp__{server}__{}", tool_name.unwrap_or_default());
         (agent_call(NO_ID, &name, tool_params.clone()), RequestedAction::Tool { name, input: tool_params })
     } else {
-        questions::elicitation(&server, params)?
+        questions::read_elicitation(&server, params)?
     };
     Ok(Translated { kind: RequestKind::Elicitation, call, requested_action: Some(requested_action) })
 }
 
-fn tool_call(params: &Value, tools: &[Declaration]) -> Result<Translated, Refusal> {
+fn translate_tool_call(params: &Value, tools: &[Declaration]) -> Result<Translated, Refusal> {
     let ToolParams { namespace, tool, arguments, .. } = read(params)?;
     if namespace.is_some() {
         return Err(Refusal::Invalid("no namespace of tools has been declared"));
     }
-    Ok(Translated { kind: RequestKind::Tool, call: mcp::call(tool, arguments, tools), requested_action: None })
+    Ok(Translated { kind: RequestKind::Tool, call: mcp::drover_call(tool, arguments, tools), requested_action: None })
 }

@@ -60,7 +60,8 @@ impl<'a> Response<'a> {
                 Self::Permissions { permissions: granted, scope: "turn" }
             }
             RequestKind::Questions { ids } => {
-                let answers = questions::answers(answer).into_iter().map(|text| QuestionAnswer { answers: [text] });
+                let answers =
+                    questions::given_answers(answer).into_iter().map(|text| QuestionAnswer { answers: [text] });
                 Self::Answers { answers: ids.into_iter().zip(answers).collect() }
             }
             RequestKind::Elicitation => Self::Elicitation(answer.into()),

@@ -2,6 +2,8 @@
 //!
 //! Its approval does not tell: one that leaves with no reason looks like any other. Only the model's own arguments do, and
 //! those are in Codex's record of the thread, which no sandboxed command can reach. What is not found there counts as leaving.
+//!
+//! Codex calls that record the *rollout*. It is a file with one JSON object on each line.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -35,7 +37,7 @@ struct ExecArguments {
 }
 
 /// The request that searches the record for a call.
-pub(super) fn search(request_id: &str, rollout: &str, call_id: &str) -> Value {
+pub(super) fn search_request(request_id: &str, rollout: &str, call_id: &str) -> Value {
     exec::request(request_id, SEARCH, [format!("\"call_id\":{}", json!(call_id)), rollout.to_owned()])
 }
 

@@ -15,13 +15,13 @@ use super::{
     state::Codex,
 };
 use crate::{
-    driver::{DriverOutput, Out, unreadable},
+    driver::{DriverOutput, Out, unreadable_text},
     json::read,
     rpc,
 };
 
 /// The ids of the requests, in their order.
-pub(super) const STEPS: [&str; 6] =
+pub(super) const STARTUP_REQUEST_IDS: [&str; 6] =
     ["initialize", "config/read", "rules", "hooks/list", "thread/start", "thread/resume"];
 
 #[derive(Deserialize)]
@@ -89,13 +89,13 @@ pub(super) fn initialize() -> Value {
 }
 
 impl Codex {
-    /// Takes the result of one of the [`STEPS`], and makes the next request. An error says why Codex cannot be used.
+    /// Takes the result of one of the [`STARTUP_REQUEST_IDS`], and makes the next request. An error says why Codex cannot be used.
     pub(super) fn continue_starting(&mut self, step: &str, result: &Value, out: &mut Out) -> Result<(), String> {
-        let explain = |error| unreadable(&format!("reply to {step}"), error);
+        let explain = |error| unreadable_text(&format!("reply to {step}"), error);
         if matches!(step, "thread/start" | "thread/resume") {
             let ThreadResult { thread } = read(result).map_err(explain)?;
             self.thread = thread.id;
-            self.rollout = thread.path.unwrap_or_default();
+            self.rollout_path = thread.path.unwrap_or_default();
             out.report(DriverOutput::Thread(format!("{} {}", self.thread, self.tools_hash)));
             out.report(DriverOutput::Ready { is_fresh: step == "thread/start" });
             return Ok(());
@@ -140,7 +140,7 @@ fn hook_states(listed: HooksResult, out: &mut Out) -> Result<BTreeMap<String, Ho
     let mut states = BTreeMap::new();
     let mut has_drovers_hook = false;
     for hook in listed.data.into_iter().flat_map(|folder| folder.hooks) {
-        if hook.source == "sessionFlags" && hook.command.is_some_and(|command| command.contains(hooks::FILE)) {
+        if hook.source == "sessionFlags" && hook.command.is_some_and(|command| command.contains(hooks::SCRIPT_FILE)) {
             states.insert(hook.key, HookState { enabled: true, trusted_hash: Some(hook.current_hash) });
             has_drovers_hook = true;
         } else if hook.event_name == "permissionRequest" && hook.enabled && !hook.is_managed {
@@ -162,7 +162,7 @@ fn hook_states(listed: HooksResult, out: &mut Out) -> Result<BTreeMap<String, Ho
 /// Adds the overrides with which Codex asks about each tool of the user's MCP servers, plugins and apps.
 fn ask_about_tools(settings: &Value, overrides: &mut Value) {
     for table in ["mcp_servers", "plugins", "apps"] {
-        if let Some(prompting) = prompting(&settings[table]) {
+        if let Some(prompting) = prompt_mode_overrides(&settings[table]) {
             overrides[table] = prompting;
         }
     }
@@ -172,12 +172,12 @@ fn ask_about_tools(settings: &Value, overrides: &mut Value) {
 }
 
 /// The same tables with nothing but their approval modes, each set to `prompt`. `None` if they have no such mode.
-fn prompting(settings: &Value) -> Option<Value> {
+fn prompt_mode_overrides(settings: &Value) -> Option<Value> {
     let mut overrides = serde_json::Map::new();
     for (key, value) in settings.as_object()? {
         if value.is_string() && ["approval_mode", "default_tools_approval_mode"].contains(&key.as_str()) {
             overrides.insert(key.clone(), "prompt".into());
-        } else if let Some(inner) = prompting(value) {
+        } else if let Some(inner) = prompt_mode_overrides(value) {
             overrides.insert(key.clone(), inner);
         }
     }

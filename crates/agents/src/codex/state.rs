@@ -16,8 +16,11 @@ use crate::rpc::{Id, Request};
 pub(crate) struct Codex {
     /// The folder that holds the hook script.
     pub(super) home: PathBuf,
+    /// How the policy gets to see each command.
     pub(super) command_gate: CommandGate,
+    /// Whether hooks run after the agent's calls, so that each result must be reported for them.
     pub(super) reports_results: bool,
+    /// The id of Codex's conversation.
     pub(super) thread: String,
     /// A hash of Drover's tools. A thread keeps its tools for life, so other tools need another thread.
     #[serde(rename = "tools")]
@@ -35,13 +38,16 @@ pub(crate) struct Codex {
     #[serde(rename = "unplaced")]
     pub(super) pending_messages: u32,
     /// The path of Codex's record of the thread. It is empty if Codex keeps none.
-    pub(super) rollout: String,
+    #[serde(rename = "rollout")]
+    pub(super) rollout_path: String,
     /// The command approvals that wait for a search of that record, by their keys.
-    pub(super) searching: BTreeMap<String, Request>,
+    #[serde(rename = "searching")]
+    pub(super) approvals_awaiting_search: BTreeMap<String, Request>,
     /// The patches that Codex may still ask about, by their ids.
     pub(super) patches: BTreeMap<String, PatchItem>,
     /// The ids of the commands that Codex must ask about, and has not yet.
-    pub(super) unasked: BTreeSet<String>,
+    #[serde(rename = "unasked")]
+    pub(super) commands_not_yet_asked: BTreeSet<String>,
 }
 
 /// What is saved with a request or a result, in order to answer it later.

@@ -1,5 +1,7 @@
 //! Which question a typed message answers. A button names its interaction, but text names none, so text is passed on
 //! only where there is no doubt about what its writer had in front of them.
+//!
+//! A question is shown as a *card*: a message from the bot. A *place* is a chat, or a thread in one.
 
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use drover_protocol::{Interaction, InteractionId, Timestamp};
 use drover_runtime::Result;
 use drover_store::{KeyValue, Topic};
 
-use super::{Bot, Place, Update, asking, card::Card, intake::Job};
+use super::{Bot, ChatThread, Update, asking, card::Card, intake::Job};
 use crate::excerpt;
 
 /// How long someone may still be writing an answer to a question that has been answered elsewhere.
@@ -16,9 +18,9 @@ const WRITING_TIME: Duration = Duration::from_mins(1);
 const RECORDING_TIME: Duration = Duration::from_secs(3);
 /// How much of its id picks one question out of several.
 const LABEL_CHARACTERS: usize = 4;
-/// The scope of the memos that mark each interaction that has just been answered in this chat.
+/// The scope of the key-value rows that mark each interaction that has just been answered in this chat.
 const ANSWERED_HERE: &str = "answered here";
-/// The scope of the memos that hold, for a place, until when its next text may be a late answer.
+/// The scope of the key-value rows that hold, for a place, until when its next text may be a late answer.
 const LATE_UNTIL: &str = "late until";
 
 impl Bot {
@@ -26,12 +28,12 @@ impl Bot {
     pub(super) async fn as_answer(&self, update: &Update, text: &str, open: &[Interaction]) -> Result<Option<Job>> {
         let questions: Vec<_> = open.iter().filter(|asked| asking::takes_text(&asked.request)).collect();
         for question in &questions {
-            if update.reply_to.is_some() && self.card_id(question).await? == update.reply_to {
+            if update.reply_to.is_some() && self.card_message_id(question).await? == update.reply_to {
                 return Ok(Some(Job::Answer(question.id.clone(), text.to_owned())));
             }
             if let Some((first_word, rest)) = text.split_once(char::is_whitespace)
-                && first_word.eq_ignore_ascii_case(&label(question))
-                && questions.iter().filter(|other| label(other) == label(question)).count() == 1
+                && first_word.eq_ignore_ascii_case(&question_label(question))
+                && questions.iter().filter(|other| question_label(other) == question_label(question)).count() == 1
             {
                 return Ok(Some(Job::Answer(question.id.clone(), rest.trim().to_owned())));
             }
@@ -43,15 +45,15 @@ impl Bot {
         Ok(match questions[..] {
             [] => None,
             [only] if update.reply_to.is_none() => Some(Job::Answer(only.id.clone(), text.to_owned())),
-            _ => Some(Job::Reply(self.which_one(&questions))),
+            _ => Some(Job::Reply(self.which_question_text(&questions))),
         })
     }
 
-    fn which_one(&self, questions: &[&Interaction]) -> String {
+    fn which_question_text(&self, questions: &[&Interaction]) -> String {
         let mut text = "That was not passed on, since it is not clear which question it answers. Begin your answer with the question's label:".to_owned();
         for question in questions.iter().take(10) {
-            let title = self.channels.sessions.mask(&question.request.title, true);
-            text += &format!("\n{}: {}", label(question), excerpt(&title, 200));
+            let title = self.channels.mask(&question.request.title);
+            text += &format!("\n{}: {}", question_label(question), excerpt(&title, 200));
         }
         text
     }
@@ -64,17 +66,24 @@ impl Bot {
             return Ok(Some(Card::plain(why)));
         }
         self.mark_answered_here(id).await?;
-        self.channels.inbox.resolve(id.as_str(), asking::answer(text.into()), self.person(update)).await?;
+        self.channels
+            .inbox
+            .resolve(id.as_str(), asking::submit_answer(text.into()), self.answerer_name(update))
+            .await?;
         Ok(None)
     }
 
+    /// Whether the question's card was posted before this message was written.
     async fn was_shown_before(&self, question: &Interaction, update: &Update) -> Result<bool> {
         let deadline = tokio::time::Instant::now() + RECORDING_TIME;
         let mut changes = self.channels.store.changes(Topic::KeyValues);
         loop {
-            if let Some(card) = self.card_id(question).await? {
+            if let Some(card) = self.card_message_id(question).await? {
                 // A slash command is no message, and has no place in the chat's order.
-                return Ok(update.message.as_deref().is_none_or(|message| order(&card) < order(message)));
+                return Ok(update
+                    .message
+                    .as_deref()
+                    .is_none_or(|message| message_order(&card) < message_order(message)));
             }
             if !matches!(tokio::time::timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {
                 return Ok(false);
@@ -83,45 +92,47 @@ impl Bot {
     }
 
     /// The id of the message that shows this open interaction.
-    async fn card_id(&self, asked: &Interaction) -> Result<Option<String>> {
+    async fn card_message_id(&self, asked: &Interaction) -> Result<Option<String>> {
         let Some(root) = asked.ancestors.first().map(|root| &root.id).or(asked.session_id.as_ref()) else {
             return Ok(None);
         };
-        let cards = self.binding(root).await?.map(|binding| binding.asked).unwrap_or_default();
+        let cards = self.load_binding(root).await?.map(|binding| binding.open_cards).unwrap_or_default();
         Ok(cards.into_iter().find(|(id, _)| *id == asked.id).map(|(_, message)| message))
     }
 
     pub(super) async fn mark_answered_here(&self, id: &InteractionId) -> Result<()> {
-        let mark = KeyValue::new(&self.scope(ANSWERED_HERE), id.as_str(), true).until(Timestamp::now() + WRITING_TIME);
+        let mark =
+            KeyValue::new(&self.key_scope(ANSWERED_HERE), id.as_str(), true).until(Timestamp::now() + WRITING_TIME);
         Ok(self.channels.store.remember([mark]).await?)
     }
 
     /// Notes that an interaction has been answered. If that was done elsewhere, someone here may be writing an answer still.
-    pub(super) async fn note_answered(&self, place: &Place, asked: &Interaction) -> Result<()> {
+    pub(super) async fn note_answered(&self, place: &ChatThread, asked: &Interaction) -> Result<()> {
         let store = &self.channels.store;
-        let was_here = store.key_value::<bool>(&self.scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();
+        let was_here = store.key_value::<bool>(&self.key_scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();
         if asked.resolution.is_some() && asking::takes_text(&asked.request) && !was_here {
             let until = Timestamp::now() + WRITING_TIME;
-            store.remember([KeyValue::new(&self.scope(LATE_UNTIL), &place.key(), until).until(until)]).await?;
+            store.remember([KeyValue::new(&self.key_scope(LATE_UNTIL), &place.key(), until).until(until)]).await?;
         }
         Ok(())
     }
 
     /// Whether text in this place may be a late answer. It is so for one message only.
-    async fn take_late_mark(&self, place: &Place) -> Result<bool> {
+    async fn take_late_mark(&self, place: &ChatThread) -> Result<bool> {
         let store = &self.channels.store;
-        let scope = self.scope(LATE_UNTIL);
+        let scope = self.key_scope(LATE_UNTIL);
         let Some(until) = store.key_value::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
         store.remember([KeyValue::gone(&scope, &place.key())]).await?;
         Ok(Timestamp::now() < until)
     }
 }
 
-fn label(question: &Interaction) -> String {
+/// The short name with which a user picks one of several questions, such as `q-1a2b`.
+fn question_label(question: &Interaction) -> String {
     format!("q-{:.LABEL_CHARACTERS$}", question.id)
 }
 
 /// A message's place in its chat. Telegram's ids count up, and Slack's are times such as `1712345678.000200`.
-fn order(message: &str) -> Vec<u64> {
+fn message_order(message: &str) -> Vec<u64> {
     message.split('.').map(|part| part.parse().unwrap_or_default()).collect()
 }

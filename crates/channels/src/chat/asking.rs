@@ -1,4 +1,5 @@
-//! An interaction as a card, and a button's data as an answer.
+//! Shows an interaction as a card, which is a chat message with buttons, and turns the press of a button into an
+//! answer.
 
 use drover_protocol::{Decision, Interaction, InteractionKind, InteractionStatus, Request, Resolution, Scope};
 use serde_json::{Value, json};
@@ -10,14 +11,15 @@ use super::{
 use crate::excerpt;
 
 const MAX_CHOICES: usize = 24;
-/// Slack takes 75 characters.
+/// The longest label of a button. Slack takes 75 characters.
 const MAX_LABEL_BYTES: usize = 70;
-const CUT_BYTES: usize = 400;
+/// How much of the title, and of the details, is shown of a request that does not fit in one message.
+const EXCERPT_BYTES: usize = 400;
 
 impl Bot {
-    pub(super) fn card(&self, asked: &Interaction) -> Card {
+    pub(super) fn interaction_card(&self, asked: &Interaction) -> Card {
         let request = &asked.request;
-        let mask = |text: &str| self.channels.sessions.mask(text, true);
+        let mask = |text: &str| self.channels.mask(text);
         let details = mask([&*request.body, request.diff.as_deref().unwrap_or_default()].join("\n").trim());
         let style = if request.kind == InteractionKind::Approval { Style::Block } else { Style::Plain };
         let show = |title: &str, details: &str| {
@@ -26,10 +28,10 @@ impl Bot {
         let mut card = show(&mask(&request.title), &details);
         let is_whole = card.clone().split().len() <= 1;
         if !is_whole {
-            card = show(&excerpt(&mask(&request.title), CUT_BYTES), &excerpt(&details, CUT_BYTES));
+            card = show(&excerpt(&mask(&request.title), EXCERPT_BYTES), &excerpt(&details, EXCERPT_BYTES));
         }
         if asked.status != InteractionStatus::Pending {
-            return card.with(Style::Bold, &format!("\n{}", outcome(asked)));
+            return card.with(Style::Bold, &format!("\n{}", outcome_label(asked)));
         }
         let mut buttons = Vec::new();
         let advice = match request.kind {
@@ -44,12 +46,13 @@ impl Bot {
             }
             _ if takes_text(request) => "Reply with your answer, or give it here: ",
             _ if (1..=MAX_CHOICES).contains(&choices(request).len()) => {
-                let label = |choice: &Value| {
+                let choice_label = |choice: &Value| {
                     excerpt(&mask(&choice.as_str().map_or(choice.to_string(), str::to_owned)), MAX_LABEL_BYTES)
                 };
                 let numbered = choices(request).iter().enumerate();
                 buttons.extend(numbered.map(|(number, choice)| {
-                    (Some(label(choice)).filter(|label| !label.is_empty()).unwrap_or("…".into()), number.to_string())
+                    let label = choice_label(choice);
+                    (if label.is_empty() { "…".to_owned() } else { label }, number.to_string())
                 }));
                 ""
             }
@@ -64,11 +67,11 @@ impl Bot {
         }
         card.buttons = buttons.into_iter().map(|(label, action)| (label, format!("{} {action}", asked.id))).collect();
         card.with(Style::Plain, &format!("\n{advice}"))
-            .with(Style::Link, &self.channels.link(&format!("inbox/{}", asked.id)))
+            .with(Style::Link, &self.channels.web_link(&format!("inbox/{}", asked.id)))
     }
 }
 
-pub(super) fn outcome(asked: &Interaction) -> &'static str {
+pub(super) fn outcome_label(asked: &Interaction) -> &'static str {
     match asked.resolution.as_ref().map(|resolution| resolution.decision) {
         Some(Decision::Allow) => "Allowed",
         Some(Decision::Deny) => "Denied",
@@ -78,20 +81,21 @@ pub(super) fn outcome(asked: &Interaction) -> &'static str {
     }
 }
 
-pub(super) fn resolution(request: &Request, action: &str) -> Option<Resolution> {
+pub(super) fn resolution_for_button(request: &Request, action: &str) -> Option<Resolution> {
     Some(match action {
         "allow" => Resolution::new(Decision::Allow),
         "session" => Resolution { scope: Some(Scope::Session), ..Resolution::new(Decision::Allow) },
         "deny" => Resolution::new(Decision::Deny),
         "dismiss" => Resolution::new(Decision::Dismiss),
-        number => answer(choices(request).get(number.parse::<usize>().ok()?)?.clone()),
+        number => submit_answer(choices(request).get(number.parse::<usize>().ok()?)?.clone()),
     })
 }
 
-pub(super) fn answer(answer: Value) -> Resolution {
+pub(super) fn submit_answer(answer: Value) -> Resolution {
     Resolution { content: Some(json!({"answer": answer})), ..Resolution::new(Decision::Submit) }
 }
 
+/// Whether a request can be answered by typing in the chat.
 pub(super) fn takes_text(request: &Request) -> bool {
     request.kind == InteractionKind::Question && choices(request).is_empty() && !is_secret(request)
 }

@@ -1,4 +1,5 @@
-//! A message in no platform's markup. Its text is only ever text, so each platform can escape all of it.
+//! A *card*: a chat message as styled spans and buttons, in no platform's markup. Its spans hold only text, so each
+//! platform can escape all of it.
 
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
@@ -31,6 +32,7 @@ impl Card {
         Self::default().with(Style::Plain, text)
     }
 
+    /// Appends a span. Invisible characters are spelled out.
     pub fn with(mut self, style: Style, text: &str) -> Self {
         let spelled =
             |letter: char| if is_unseen(letter) { letter.escape_default().collect() } else { letter.to_string() };
@@ -43,7 +45,8 @@ impl Card {
         self
     }
 
-    /// Bold and code get their styles. All else stays as it is written, so a link cannot hide where it leads.
+    /// Converts Markdown. Bold and code get their styles. All else stays as it is written, so a link cannot hide where
+    /// it leads.
     pub fn of_markdown(source: &str) -> Self {
         let mut card = Self::default();
         let mut done = 0;

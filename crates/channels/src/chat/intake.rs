@@ -1,5 +1,7 @@
 //! Checks who has sent an update, and works out what it asks for. It only stores a job, so that the update can be
 //! acknowledged at once.
+//!
+//! An *update* is a user's message or press of a button. A *place* is a chat, or a thread in one.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -10,10 +12,10 @@ use drover_runtime::{Result, SignInRefusal, TokenUse};
 use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Bot, Content, Place, Update, asking};
+use super::{Bot, ChatThread, Content, JOBS, Update, asking};
 
 /// How long the id of an update is remembered. Telegram may repeat one for a day, and Slack for minutes.
-const MEMORY: Duration = Duration::from_hours(48);
+const SEEN_UPDATE_LIFETIME: Duration = Duration::from_hours(48);
 pub(super) const COMMANDS: [&str; 6] = ["help", "new", "pair", "start", "status", "stop"];
 const HELP: &str = "Write a task to start a session, and more to steer it.\n/new starts another, /stop interrupts, and /status says how it is.";
 
@@ -26,7 +28,9 @@ pub(super) enum Job {
     Stop,
     Status,
     Answer(InteractionId, String),
+    /// Resolves the interaction whose button the update has pressed.
     Press,
+    /// Only replies to the user, with this text.
     Reply(String),
 }
 
@@ -34,29 +38,30 @@ impl Bot {
     /// Stores the job for an update. Once this has succeeded, the update will be acted on exactly once.
     pub(super) async fn receive(&self, mut update: Update) -> Result<()> {
         let store = &self.channels.store;
-        let seen = self.scope("seen");
-        let is_ours = update.is_addressed || self.current(&update.place).await?.is_some();
+        let seen = self.key_scope("seen");
+        let is_ours = update.is_addressed || self.current_session(&update.place).await?.is_some();
         if !is_ours || store.key_value::<bool>(&seen, &update.id).await?.is_some() {
             return Ok(());
         }
-        let Some(job) = self.understand(&update).await? else { return Ok(()) };
+        let Some(job) = self.job_for(&update).await? else { return Ok(()) };
         if let Content::Text(text) = &mut update.content {
             // The text is not stored, since it may be a pairing code or a secret. The job has all that is needed.
             text.clear();
         }
-        let mark = KeyValue::new(&seen, &update.id, true).until(Timestamp::now() + MEMORY);
-        let order = jiff::Timestamp::now().as_nanosecond();
+        let mark = KeyValue::new(&seen, &update.id, true).until(Timestamp::now() + SEEN_UPDATE_LIFETIME);
+        let received_at = jiff::Timestamp::now().as_nanosecond();
         store
             .remember_once::<bool>(
                 mark,
-                Some(KeyValue::new(&self.scope("chores"), &format!("{order:024}"), (update, job))),
+                Some(KeyValue::new(&self.key_scope(JOBS), &format!("{received_at:024}"), (update, job))),
             )
             .await?;
         self.has_jobs.notify_one();
         Ok(())
     }
 
-    async fn understand(&self, update: &Update) -> Result<Option<Job>> {
+    /// The job that an update asks for, given its sender's role. `None` if the update is ignored.
+    async fn job_for(&self, update: &Update) -> Result<Option<Job>> {
         let reply = |text: &str| Job::Reply(text.to_owned());
         let role = self.role(&update.user).await?;
         let Content::Text(text) = &update.content else {
@@ -76,14 +81,14 @@ impl Bot {
             tracing::info!("{}: the user {:?} is neither listed nor paired, and is not heard", self.name, update.user);
             return Ok(None);
         };
-        let (job, least) = match &*command {
+        let (job, required_role) = match &*command {
             "" => (reply("Only text is read here."), DeviceRole::Viewer),
             "/start" | "/help" => (reply(HELP), DeviceRole::Viewer),
             "/status" => (Job::Status, DeviceRole::Viewer),
             "/stop" => (Job::Stop, DeviceRole::Approver),
             "/new" => (Job::New(rest.to_owned()), DeviceRole::Owner),
             _ => {
-                let pending = self.open_in(&update.place).await?;
+                let pending = self.open_interactions_in(&update.place).await?;
                 if pending.iter().any(|asked| asking::is_secret(&asked.request)) {
                     let why = "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.";
                     (reply(why), DeviceRole::Viewer)
@@ -96,24 +101,24 @@ impl Bot {
                 }
             }
         };
-        Ok(Some(if role >= least {
+        Ok(Some(if role >= required_role {
             job
         } else {
-            reply(&format!("That takes the role {least}, and you have the role {role}."))
+            reply(&format!("That takes the role {required_role}, and you have the role {role}."))
         }))
     }
 
     /// The interactions that are shown in a place, by whichever of its sessions, and that no job is about to answer.
-    async fn open_in(&self, place: &Place) -> Result<Vec<Interaction>> {
+    async fn open_interactions_in(&self, place: &ChatThread) -> Result<Vec<Interaction>> {
         let store = &self.channels.store;
         let mut open = Vec::new();
-        let jobs = store.key_values::<(Update, Job)>(&self.scope("chores")).await?;
+        let jobs = store.key_values::<(Update, Job)>(&self.key_scope(JOBS)).await?;
         let query = InteractionQuery { status: Some(InteractionStatus::Pending), ..InteractionQuery::default() };
         for asked in store.interactions(query, u32::MAX).await?.items {
             let is_answered = jobs.iter().any(|(_, (_, job))| matches!(job, Job::Answer(id, _) if *id == asked.id));
             if !is_answered
                 && let Some(root) = asked.ancestors.first().map(|root| &root.id).or(asked.session_id.as_ref())
-                && self.binding(root).await?.is_some_and(|binding| binding.place.key() == place.key())
+                && self.load_binding(root).await?.is_some_and(|binding| binding.place.key() == place.key())
             {
                 open.push(asked);
             }
@@ -128,7 +133,7 @@ impl Bot {
         Ok(self
             .channels
             .store
-            .key_value::<(DeviceId, DeviceRole)>(&self.scope("users"), user)
+            .key_value::<(DeviceId, DeviceRole)>(&self.key_scope("users"), user)
             .await?
             .map(|(_, role)| role))
     }
@@ -145,7 +150,7 @@ impl Bot {
         if !code.starts_with(|first: char| first.is_ascii_digit()) || !self.channels.devices.has_pairing_code().await? {
             return Ok(None);
         }
-        let paired = self.channels.store.key_value::<(DeviceId, DeviceRole)>(&self.scope("users"), user).await?;
+        let paired = self.channels.store.key_value::<(DeviceId, DeviceRole)>(&self.key_scope("users"), user).await?;
         let earlier = paired.map(|(device, _)| device);
         Ok(match self.channels.devices.admit(new, Ipv4Addr::UNSPECIFIED.into(), TokenUse::Bearer, earlier).await? {
             Ok(issued) => {
@@ -153,7 +158,7 @@ impl Bot {
                 let role = issued.device.role;
                 self.channels
                     .store
-                    .remember([KeyValue::new(&self.scope("users"), user, (&id, role)).of_device(Some(id))])
+                    .remember([KeyValue::new(&self.key_scope("users"), user, (&id, role)).of_device(Some(id))])
                     .await?;
                 Some("You are paired. /help says what you can do.")
             }

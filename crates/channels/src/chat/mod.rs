@@ -1,6 +1,8 @@
-//! Chat. For each bot, `intake` stores what is said as jobs, `worker` carries those out, and a `publisher` for each
-//! busy
-//! session tells the chat what happens.
+//! Chat bots. For each bot, `intake` stores what users write as jobs, `worker` carries those out, and a `publisher` for
+//! each busy session tells the chat what happens.
+//!
+//! An *update* is a user's message or press of a button. A *card* is one message from the bot. A *place* is a chat, or
+//! a thread in one.
 
 mod answers;
 mod asking;
@@ -25,35 +27,37 @@ use tokio::{
 };
 
 use self::card::Card;
-use crate::{Channels, POSTING, fault::Fault, retry_store};
+use crate::{Channels, POSTING_SUFFIX, retry_store, send_error::SendError};
 
 /// What a chat's name begins with, in the list of channels.
-pub(crate) const PREFIX: &str = "chat:";
+pub(crate) const NAME_PREFIX: &str = "chat:";
+/// The kind of the key-value rows that hold the jobs which the worker has yet to do.
+const JOBS: &str = "chores";
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 /// How many of the worker's replies may wait to be sent. Any more are dropped.
 const MAX_REPLIES: usize = 64;
 /// How long a platform may take to answer a request.
-const TIMEOUT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// All that differs between platforms. Each keeps to its own rate limits.
+/// A chat service: Slack or Telegram. Each keeps to its own rate limits.
 #[async_trait]
 trait Platform: Send + Sync {
     /// Connects, and acknowledges each update once the bot has stored it.
-    async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault>;
+    async fn listen(&self, bot: &Bot) -> Result<Infallible, SendError>;
     /// Posts a card, or puts it in the place of a message. Gives the message's id.
-    async fn show(&self, place: &Place, message: Option<&str>, card: &Card) -> Result<String, Fault>;
+    async fn show(&self, place: &ChatThread, message: Option<&str>, card: &Card) -> Result<String, SendError>;
     /// Answers the press of a button, to that user alone.
-    async fn answer_press(&self, update: &Update, token: &str, text: &str) -> Result<(), Fault>;
+    async fn answer_press(&self, update: &Update, token: &str, text: &str) -> Result<(), SendError>;
 }
 
 /// A chat, or a thread in one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Place {
+struct ChatThread {
     chat: String,
     thread: Option<String>,
 }
 
-impl Place {
+impl ChatThread {
     fn key(&self) -> String {
         format!("{} {}", self.chat, self.thread.as_deref().unwrap_or_default())
     }
@@ -64,7 +68,7 @@ impl Place {
 struct Update {
     /// Stays the same if the update is delivered again.
     id: String,
-    place: Place,
+    place: ChatThread,
     user: String,
     /// Whether it is addressed to the bot. If not, it counts only in a place that has a session.
     is_addressed: bool,
@@ -81,19 +85,28 @@ struct Update {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Content {
     Text(String),
-    Press { data: String, message: String, token: String },
+    /// The press of a button, with the button's data, the id of its message, and Telegram's token for replying to the
+    /// press.
+    Press {
+        data: String,
+        message: String,
+        token: String,
+    },
 }
 
 /// The place in which a session is shown, and how much of it has been. Once it is made, only its publisher changes it.
 #[derive(Clone, Serialize, Deserialize)]
-struct Binding {
-    place: Place,
+struct SessionBinding {
+    place: ChatThread,
     /// The position of the last event that has been dealt with.
-    after: u64,
+    #[serde(rename = "after")]
+    posted_up_to: u64,
     /// The messages of the reply that is being written.
-    draft: Vec<String>,
+    #[serde(rename = "draft")]
+    draft_messages: Vec<String>,
     /// The open interactions, and their messages.
-    asked: Vec<(InteractionId, String)>,
+    #[serde(rename = "asked")]
+    open_cards: Vec<(InteractionId, String)>,
 }
 
 /// The settings and tokens of one bot, which is started again when any of them changes.
@@ -101,6 +114,7 @@ struct Binding {
 pub(crate) struct BotSpec {
     name: String,
     declared: Chat,
+    /// The bot's token and Slack's app token, or why they cannot be read.
     tokens: Result<(String, String), String>,
 }
 
@@ -111,7 +125,7 @@ impl BotSpec {
             Ok((settings.secret(&declared.token_secret)?.to_owned(), app.to_owned()))
         };
         let spec = |(name, declared): (_, &Chat)| Self {
-            name: format!("{PREFIX}{name}"),
+            name: format!("{NAME_PREFIX}{name}"),
             declared: declared.clone(),
             tokens: tokens(declared),
         };
@@ -119,6 +133,7 @@ impl BotSpec {
     }
 }
 
+/// One running chat bot.
 struct Bot {
     channels: Arc<Channels>,
     name: String,
@@ -128,10 +143,11 @@ struct Bot {
     has_jobs: tokio::sync::Notify,
 }
 
+/// Runs one bot until it is dropped. A new bot begins at the feed's position `head`.
 pub(crate) async fn serve(channels: Arc<Channels>, BotSpec { name, declared, tokens }: BotSpec, head: u64) {
     let (token, app_token) = match tokens {
         Ok(tokens) => tokens,
-        Err(why) => return retry_store(|| channels.report(&name, Some(why.clone()))).await,
+        Err(why) => return retry_store(|| channels.record_health(&name, Some(why.clone()))).await,
     };
     let base = |usual| declared.base_url.as_deref().unwrap_or(usual).trim_end_matches('/').to_owned();
     let platform: Box<dyn Platform> = match declared.kind {
@@ -144,13 +160,13 @@ pub(crate) async fn serve(channels: Arc<Channels>, BotSpec { name, declared, tok
     };
     let bot = Bot { channels, name, declared, platform, has_jobs: Default::default() };
     // The position is stored first, so that no session begins before it.
-    retry_store(|| bot.channels.position(&bot.name, head)).await;
+    retry_store(|| bot.channels.feed_position(&bot.name, head)).await;
     let (replies, unsent) = mpsc::channel(MAX_REPLIES);
     tokio::join!(
         bot.stay_connected(),
-        retry_store(|| bot.work(&replies)),
-        bot.reply(unsent),
-        retry_store(|| bot.follow(head))
+        retry_store(|| bot.run_jobs(&replies)),
+        bot.send_replies(unsent),
+        retry_store(|| bot.publish_feed(head))
     );
 }
 
@@ -159,51 +175,50 @@ impl Bot {
         let mut failures = 0;
         loop {
             let began = Instant::now();
-            let Err(fault) = self.platform.listen(self).await;
+            let Err(failure) = self.platform.listen(self).await;
             failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
-            drop(self.channels.report(&self.name, Some(self.channels.sessions.mask(&fault.message, true))).await);
-            sleep(fault.pause(failures, LONGEST_PAUSE)).await;
+            drop(self.channels.record_health(&self.name, Some(self.channels.mask(&failure.message))).await);
+            sleep(failure.retry_pause(failures, LONGEST_PAUSE)).await;
         }
     }
 
-    async fn connected(&self) -> Result<(), Fault> {
-        Ok(self.channels.report(&self.name, None).await?)
+    async fn mark_connected(&self) -> Result<(), SendError> {
+        Ok(self.channels.record_health(&self.name, None).await?)
     }
 
     /// Posts or replaces a message, and gives its id. `None` if the platform refuses it for good, or after that many
     /// attempts.
-    async fn show(&self, place: &Place, message: Option<&str>, card: &Card, attempts: u32) -> Option<String> {
+    async fn show(&self, place: &ChatThread, message: Option<&str>, card: &Card, attempts: u32) -> Option<String> {
         for failures in 1..=attempts {
             let shown = self.platform.show(place, message, card).await;
-            let error = shown
-                .as_ref()
-                .err()
-                .map(|fault| format!("cannot post: {}", self.channels.sessions.mask(&fault.message, true)));
-            drop(self.channels.report(&format!("{}{POSTING}", self.name), error).await);
+            let error =
+                shown.as_ref().err().map(|failure| format!("cannot post: {}", self.channels.mask(&failure.message)));
+            drop(self.channels.record_health(&format!("{}{POSTING_SUFFIX}", self.name), error).await);
             match shown {
                 Ok(id) => return Some(id),
-                Err(fault) if fault.is_final => break,
-                Err(fault) => sleep(fault.pause(failures, LONGEST_PAUSE)).await,
+                Err(failure) if failure.is_permanent => break,
+                Err(failure) => sleep(failure.retry_pause(failures, LONGEST_PAUSE)).await,
             }
         }
         None
     }
 
-    /// The scope of this bot's memos of one kind.
-    fn scope(&self, what: &str) -> String {
+    /// The scope of this bot's key-value rows of one kind.
+    fn key_scope(&self, what: &str) -> String {
         format!("{} {what}", self.name)
     }
 
     /// The session that a place's messages go to.
-    async fn current(&self, place: &Place) -> drover_store::Result<Option<SessionId>> {
-        self.channels.store.key_value(&self.scope("places"), &place.key()).await
+    async fn current_session(&self, place: &ChatThread) -> drover_store::Result<Option<SessionId>> {
+        self.channels.store.key_value(&self.key_scope("places"), &place.key()).await
     }
 
-    async fn binding(&self, session: &SessionId) -> drover_store::Result<Option<Binding>> {
-        self.channels.store.key_value(&self.scope("sessions"), session.as_str()).await
+    async fn load_binding(&self, session: &SessionId) -> drover_store::Result<Option<SessionBinding>> {
+        self.channels.store.key_value(&self.key_scope("sessions"), session.as_str()).await
     }
 
-    fn bind(&self, session: &SessionId, binding: &Binding) -> KeyValue {
-        KeyValue::new(&self.scope("sessions"), session.as_str(), binding).of_session(session)
+    /// The key-value row that stores a session's binding.
+    fn binding_row(&self, session: &SessionId, binding: &SessionBinding) -> KeyValue {
+        KeyValue::new(&self.key_scope("sessions"), session.as_str(), binding).of_session(session)
     }
 }

@@ -1,4 +1,7 @@
 //! Tells each chat what its sessions do. A session that is idle, or that waits, has no publisher.
+//!
+//! A session's *binding* is the stored record of which chat shows it, and of what has been posted there. A *card* is
+//! one chat message.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,17 +16,20 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Binding, Bot,
+    Bot, SessionBinding,
     card::{Card, Style},
 };
-use crate::{MAX_UNSAVED, POSITIONS, excerpt, retry_store};
+use crate::{MAX_UNSAVED_EVENTS, POSITIONS_SCOPE, excerpt, retry_store};
 
-/// How long text gathers before it is shown.
-const GATHER: Duration = Duration::from_millis(500);
-/// How long a publisher with nothing to say stays.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long streamed text is collected before the chat's message is updated.
+const EDIT_DELAY: Duration = Duration::from_millis(500);
+/// How long a publisher waits for an update before it checks whether its session has stopped running.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The position that a publisher gives when its session is gone. It is past every event.
+const NOTHING_LEFT: u64 = u64::MAX;
+/// The most chat messages that one reply is split into.
 const MAX_MESSAGES: usize = 10;
-const PAGE: u32 = 1000;
+const FEED_PAGE_EVENTS: u32 = 1000;
 
 /// The stretch of the feed that a session's publisher has yet to post.
 struct Backlog {
@@ -35,9 +41,9 @@ struct Backlog {
 
 impl Bot {
     /// Reads the feed, and keeps a publisher for each session of this bot that has something to post.
-    pub(super) async fn follow(&self, head: u64) -> Result<Infallible> {
+    pub(super) async fn publish_feed(&self, head: u64) -> Result<Infallible> {
         let store = &self.channels.store;
-        let mut saved = self.channels.position(&self.name, head).await?;
+        let mut saved = self.channels.feed_position(&self.name, head).await?;
         let mut feed = store.watch();
         let mut read = saved;
         let mut publishers = FuturesUnordered::new();
@@ -46,7 +52,7 @@ impl Bot {
         loop {
             tokio::select! {
                 _ = async { feed.wait_for(|head| *head > read).await.map(drop) } => {
-                    let events = store.feed(read, PAGE).await?.items;
+                    let events = store.feed(read, FEED_PAGE_EVENTS).await?.items;
                     for root in self.extend_backlogs(&mut backlogs, read, &events).await? {
                         publishers.push(publish(root));
                     }
@@ -60,10 +66,10 @@ impl Bot {
                     }
                 }
             }
-            let settled = backlogs.values().map(|backlog| backlog.after).min().unwrap_or(read);
-            if settled >= saved + MAX_UNSAVED {
-                store.remember([KeyValue::new(POSITIONS, &self.name, settled)]).await?;
-                saved = settled;
+            let posted_up_to = backlogs.values().map(|backlog| backlog.after).min().unwrap_or(read);
+            if posted_up_to >= saved + MAX_UNSAVED_EVENTS {
+                store.remember([KeyValue::new(POSITIONS_SCOPE, &self.name, posted_up_to)]).await?;
+                saved = posted_up_to;
             }
         }
     }
@@ -81,7 +87,7 @@ impl Bot {
         for event in events.iter().rev().filter(|event| is_shown_in_chat(event)) {
             if let Some(session) = &event.session_id
                 && seen.insert(session)
-                && let Some(root) = self.bound_root(session).await?
+                && let Some(root) = self.bound_top_session(session).await?
             {
                 if let Some(backlog) = backlogs.get_mut(&root) {
                     backlog.latest = backlog.latest.max(event.seq);
@@ -95,18 +101,18 @@ impl Bot {
     }
 
     /// The top of the session's tree, if this bot has a binding for it.
-    async fn bound_root(&self, session: &SessionId) -> Result<Option<SessionId>> {
+    async fn bound_top_session(&self, session: &SessionId) -> Result<Option<SessionId>> {
         let Some((session, _)) = self.channels.store.session(session).await? else { return Ok(None) };
         let root = session.ancestors.first().map_or(session.id, |root| root.id.clone());
-        Ok(self.binding(&root).await?.map(|_| root))
+        Ok(self.load_binding(&root).await?.map(|_| root))
     }
 
     /// Posts what a session does until it stops running. Gives the position that has been reached.
     async fn publish(&self, session: &SessionId) -> Result<u64> {
-        let Some(binding) = self.binding(session).await? else { return Ok(u64::MAX) };
+        let Some(binding) = self.load_binding(session).await? else { return Ok(NOTHING_LEFT) };
         match (Publisher { bot: self, session, binding, text: String::new(), shown: Vec::new() }).run().await {
-            Err(Error::NotFound { .. }) => Ok(u64::MAX),
-            told => told,
+            Err(Error::NotFound { .. }) => Ok(NOTHING_LEFT),
+            published => published,
         }
     }
 }
@@ -123,7 +129,7 @@ fn is_shown_in_chat(event: &Event) -> bool {
 struct Publisher<'a> {
     bot: &'a Bot,
     session: &'a SessionId,
-    binding: Binding,
+    binding: SessionBinding,
     /// The text so far of the reply that is being written.
     text: String,
     /// What its messages hold, as far as this publisher knows.
@@ -133,37 +139,39 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     async fn run(mut self) -> Result<u64> {
         let channels = &self.bot.channels;
-        let mut updates = channels.feed.relay(self.session, self.binding.after).await?;
+        let mut updates = channels.feed.relay(self.session, self.binding.posted_up_to).await?;
         let mut due = None;
-        let mut saved = self.binding.after;
+        let mut saved = self.binding.posted_up_to;
         loop {
-            match timeout_at(due.unwrap_or(Instant::now() + LINGER), updates.next()).await.map(Option::transpose) {
+            match timeout_at(due.unwrap_or(Instant::now() + IDLE_TIMEOUT), updates.next()).await.map(Option::transpose)
+            {
                 Ok(update) => match update? {
                     Some(Update::Delta(delta)) if delta.kind == DeltaKind::Text => {
                         self.text.truncate(self.text.floor_char_boundary(delta.offset as usize));
                         self.text.push_str(&delta.text);
-                        due.get_or_insert(Instant::now() + GATHER);
+                        due.get_or_insert(Instant::now() + EDIT_DELAY);
                     }
                     Some(Update::Delta(_)) => {}
                     Some(Update::Event(event)) => {
                         let has_posted = self.post_event(&event).await?;
-                        self.binding.after = event.seq;
+                        self.binding.posted_up_to = event.seq;
                         if has_posted {
                             saved = self.save().await?;
                         }
                     }
-                    None => return Ok(u64::MAX),
+                    None => return Ok(NOTHING_LEFT),
                 },
                 Err(_)
                     if due.is_none()
                         && channels.sessions.get(self.session.as_str()).await?.status != Status::Running =>
                 {
-                    return if saved == self.binding.after { Ok(saved) } else { self.save().await };
+                    return if saved == self.binding.posted_up_to { Ok(saved) } else { self.save().await };
                 }
                 Err(_) => {}
             }
             if due.take_if(|due| *due <= Instant::now()).is_some() && !self.text.is_empty() {
-                self.write(&channels.sessions.mask(&self.text, false)).await?;
+                let is_whole = false;
+                self.show_reply(&channels.sessions.mask(&self.text, is_whole)).await?;
             }
         }
     }
@@ -178,17 +186,18 @@ impl Publisher<'_> {
                 let Some(asked) = asked.filter(|asked| asked.status == InteractionStatus::Pending) else {
                     return Ok(false);
                 };
-                let message = self.show(None, &bot.card(&asked)).await;
-                self.binding.asked.extend(message.map(|message| (asked.id, message)));
+                let message = self.show(None, &bot.interaction_card(&asked)).await;
+                self.binding.open_cards.extend(message.map(|message| (asked.id, message)));
                 return Ok(true);
             }
             EventData::InteractionResolved(resolved) => {
-                let Some((id, message)) = self.binding.asked.extract_if(.., |(id, _)| *id == resolved.id).next() else {
+                let Some((id, message)) = self.binding.open_cards.extract_if(.., |(id, _)| *id == resolved.id).next()
+                else {
                     return Ok(false);
                 };
                 if let Some(asked) = bot.channels.store.interaction(&id).await? {
                     bot.note_answered(&self.binding.place, &asked).await?;
-                    self.show(Some(&message), &bot.card(&asked)).await;
+                    self.show(Some(&message), &bot.interaction_card(&asked)).await;
                 }
                 return Ok(true);
             }
@@ -203,10 +212,10 @@ impl Publisher<'_> {
             }
             EventData::TurnFinished(turn) => match turn.outcome {
                 TurnOutcome::Failed => {
-                    format!("The turn failed: {}", excerpt(&bot.channels.sessions.mask(&turn.text, true), 2000))
+                    format!("The turn failed: {}", excerpt(&bot.channels.mask(&turn.text), 2000))
                 }
                 TurnOutcome::Interrupted => {
-                    self.binding.draft.clear();
+                    self.binding.draft_messages.clear();
                     "Stopped.".to_owned()
                 }
                 TurnOutcome::Completed if turn.text.trim().is_empty() => "Done.".to_owned(),
@@ -214,29 +223,29 @@ impl Publisher<'_> {
             },
             _ => return Ok(false),
         };
-        self.write(&bot.channels.sessions.mask(&words, true)).await?;
+        self.show_reply(&bot.channels.mask(&words)).await?;
         self.text.clear();
         self.shown.clear();
-        self.binding.draft.clear();
+        self.binding.draft_messages.clear();
         Ok(true)
     }
 
     /// Makes the reply's messages hold this text.
-    async fn write(&mut self, text: &str) -> Result<()> {
+    async fn show_reply(&mut self, text: &str) -> Result<()> {
         let mut cards = Card::of_markdown(text).split();
         if cards.len() > MAX_MESSAGES {
-            let link = self.bot.channels.link(&format!("sessions/{}", self.session));
+            let link = self.bot.channels.web_link(&format!("sessions/{}", self.session));
             cards.splice(MAX_MESSAGES - 1.., [Card::plain("The rest is here: ").with(Style::Link, &link)]);
         }
-        cards.resize(cards.len().max(self.binding.draft.len()), Card::plain("…"));
+        cards.resize(cards.len().max(self.binding.draft_messages.len()), Card::plain("…"));
         for (number, card) in cards.iter().enumerate() {
-            let message = self.binding.draft.get(number).map(String::as_str);
+            let message = self.binding.draft_messages.get(number).map(String::as_str);
             let is_done =
                 message.is_some() && (self.shown.get(number) == Some(card) || self.show(message, card).await.is_some());
             // A new message is also posted if someone has deleted the old one.
             if !is_done && let Some(id) = self.show(None, card).await {
-                let known = self.binding.draft.len();
-                self.binding.draft.splice(number.min(known)..(number + 1).min(known), [id]);
+                let known = self.binding.draft_messages.len();
+                self.binding.draft_messages.splice(number.min(known)..(number + 1).min(known), [id]);
                 self.save().await?;
             }
         }
@@ -249,7 +258,7 @@ impl Publisher<'_> {
     }
 
     async fn save(&self) -> Result<u64> {
-        self.bot.channels.store.remember([self.bot.bind(self.session, &self.binding)]).await?;
-        Ok(self.binding.after)
+        self.bot.channels.store.remember([self.bot.binding_row(self.session, &self.binding)]).await?;
+        Ok(self.binding.posted_up_to)
     }
 }

@@ -5,14 +5,15 @@ use std::{collections::HashMap, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::fault::Fault;
+use crate::send_error::SendError;
 
 /// When each limit next lets a request through.
 #[derive(Default)]
 pub(super) struct RateLimiter(Mutex<HashMap<String, Instant>>);
 
 impl RateLimiter {
-    /// Waits for a turn under a limit of one request in `millis`, with a margin for uneven delays on the way.
+    /// Waits until the limit with this name allows a request. It allows one in `millis`, plus a margin for uneven
+    /// network delays.
     pub async fn wait(&self, limit: &str, millis: u64) {
         let turn = {
             let mut next = self.0.lock();
@@ -26,8 +27,8 @@ impl RateLimiter {
     }
 
     /// Keeps later requests back for as long as the platform has asked.
-    pub fn hold_back(&self, limit: &str, fault: &Fault) {
-        let free = Instant::now() + fault.retry_after.unwrap_or_default();
+    pub fn hold_back(&self, limit: &str, failure: &SendError) {
+        let free = Instant::now() + failure.retry_after.unwrap_or_default();
         self.0.lock().entry(limit.to_owned()).and_modify(|next| *next = free.max(*next)).or_insert(free);
     }
 }

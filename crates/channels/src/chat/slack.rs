@@ -1,4 +1,6 @@
 //! Slack's Web API, and Socket Mode.
+//!
+//! An *envelope* is Slack's name for one message on the socket. Each must be acknowledged by its id.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,21 +16,21 @@ use tokio_tungstenite::{
 };
 
 use super::{
-    Bot, Content, Place, Platform, TIMEOUT, Update,
+    Bot, ChatThread, Content, Platform, REQUEST_TIMEOUT, Update,
     card::{Card, Style},
     intake::COMMANDS,
     rate_limit::RateLimiter,
 };
 use crate::{
-    Channels, escape, excerpt,
-    fault::{Fault, retry_seconds},
+    Channels, escape_markup, excerpt,
+    send_error::{SendError, retry_after_seconds},
 };
 
 /// After this long with no frame the socket is pinged, and after as long again it is given up.
-const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// The errors that time, or a mended token, may cure.
-const PASSING: [&str; 10] = [
+const TEMPORARY_ERRORS: [&str; 10] = [
     "ratelimited",
     "rate_limited",
     "internal_error",
@@ -54,24 +56,29 @@ impl Slack {
         Self { channels, base, token, app_token, limiter: RateLimiter::default() }
     }
 
-    async fn call(&self, token: &str, method: &str, body: Value) -> Result<Value, Fault> {
+    async fn call(&self, token: &str, method: &str, body: Value) -> Result<Value, SendError> {
         let request = self.channels.http.client(&self.base)?.post(format!("{}/{method}", self.base)).bearer_auth(token);
         let request = request.header("content-type", "application/json; charset=utf-8").body(body.to_string());
-        let response = request.timeout(TIMEOUT).send().await?;
+        let response = request.timeout(REQUEST_TIMEOUT).send().await?;
         let status = response.status();
-        let seconds = retry_seconds(&response);
+        let seconds = retry_after_seconds(&response);
         let reply: Value = serde_json::from_slice(&read_body(response, MAX_REPLY_BYTES).await).unwrap_or_default();
         if reply["ok"] == true {
             return Ok(reply);
         }
         let error = reply["error"].as_str();
-        let fault =
-            Fault::new(format_args!("Slack answered {method} with {}", excerpt(error.unwrap_or(status.as_str()), 200)));
-        Err(Fault { is_final: error.is_some_and(|error| !PASSING.contains(&error)), ..fault.after(seconds) })
+        let failure = SendError::new(format_args!(
+            "Slack answered {method} with {}",
+            excerpt(error.unwrap_or(status.as_str()), 200)
+        ));
+        Err(SendError {
+            is_permanent: error.is_some_and(|error| !TEMPORARY_ERRORS.contains(&error)),
+            ..failure.with_retry_after(seconds)
+        })
     }
 
-    /// Through the HTTP client, which knows the proxies and the roots.
-    async fn connect(&self) -> Result<WebSocketStream<Upgraded>, Fault> {
+    /// Opens the WebSocket. It goes through the HTTP client, which has the proxy settings and the root certificates.
+    async fn connect(&self) -> Result<WebSocketStream<Upgraded>, SendError> {
         let opened = self.call(&self.app_token, "apps.connections.open", json!({})).await?;
         let url = opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1);
         let headers = [
@@ -83,36 +90,37 @@ impl Slack {
         let request = headers
             .into_iter()
             .fold(self.channels.http.client(&url)?.get(&url), |request, (name, value)| request.header(name, value));
-        let response = timeout(TIMEOUT, request.send())
+        let response = timeout(REQUEST_TIMEOUT, request.send())
             .await
-            .map_err(|_| Fault::new("Slack's socket did not answer in time"))??;
+            .map_err(|_| SendError::new("Slack's socket did not answer in time"))??;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Err(Fault::new(format_args!("Slack's socket answered {}", response.status())));
+            return Err(SendError::new(format_args!("Slack's socket answered {}", response.status())));
         }
         Ok(WebSocketStream::from_raw_socket(response.upgrade().await?, Role::Client, None).await)
     }
 }
 
-/// Succeeds when Slack asks for a new socket.
-async fn serve(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str) -> Result<(), Fault> {
-    let broken = |error| Fault::new(format_args!("Slack's socket broke: {error}"));
+/// Passes the socket's updates to the bot. Returns `Ok` when Slack asks for a new socket.
+async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str) -> Result<(), SendError> {
+    let broken = |error| SendError::new(format_args!("Slack's socket broke: {error}"));
     loop {
-        let mut next = timeout(SILENCE, socket.next()).await;
+        let mut next = timeout(SILENCE_TIMEOUT, socket.next()).await;
         if next.is_err() {
             socket.send(Message::Ping(Default::default())).await.map_err(broken)?;
-            next = timeout(SILENCE, socket.next()).await;
+            next = timeout(SILENCE_TIMEOUT, socket.next()).await;
         }
-        let frame = next.ok().flatten().ok_or_else(|| Fault::new("Slack's socket has gone silent"))?.map_err(broken)?;
+        let frame =
+            next.ok().flatten().ok_or_else(|| SendError::new("Slack's socket has gone silent"))?.map_err(broken)?;
         let envelope: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
         match envelope["type"].as_str() {
-            Some("hello") => bot.connected().await?,
+            Some("hello") => bot.mark_connected().await?,
             Some("disconnect") if envelope["reason"] == "link_disabled" => {
-                return Err(Fault::new("Socket Mode is switched off for this app"));
+                return Err(SendError::new("Socket Mode is switched off for this app"));
             }
             Some("disconnect") => return Ok(()),
             _ => {}
         }
-        if let Some(update) = read(&envelope, mention) {
+        if let Some(update) = read_update(&envelope, mention) {
             bot.receive(update).await?;
         }
         if let Some(id) = envelope["envelope_id"].as_str() {
@@ -123,25 +131,25 @@ async fn serve(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str)
 
 #[async_trait]
 impl Platform for Slack {
-    async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault> {
+    async fn listen(&self, bot: &Bot) -> Result<Infallible, SendError> {
         let own = self.call(&self.token, "auth.test", json!({})).await?;
         let mention = format!("<@{}>", own["user_id"].as_str().unwrap_or_default());
         let mut socket = self.connect().await?;
         loop {
-            serve(bot, &mut socket, &mention).await?;
+            read_socket(bot, &mut socket, &mention).await?;
             // A press that finds no socket is lost, so the old one is served until there is a new one.
             let old = async {
-                drop(serve(bot, &mut socket, &mention).await);
+                drop(read_socket(bot, &mut socket, &mention).await);
                 std::future::pending().await
             };
             socket = tokio::select! { new = self.connect() => new?, never = old => never };
         }
     }
 
-    async fn show(&self, place: &Place, message: Option<&str>, card: &Card) -> Result<String, Fault> {
+    async fn show(&self, place: &ChatThread, message: Option<&str>, card: &Card) -> Result<String, SendError> {
         // The text is only for pop-ups. Unfurling would fetch whatever address a model has written.
         let mut body = json!({
-            "channel": place.chat, "blocks": blocks(card), "text": escape(&excerpt(&card.text(), 300)),
+            "channel": place.chat, "blocks": blocks(card), "text": escape_markup(&excerpt(&card.text(), 300)),
             "parse": "none", "link_names": false,
         });
         let (method, limit, millis) = match message {
@@ -159,14 +167,14 @@ impl Platform for Slack {
             }
         };
         self.limiter.wait(limit, millis).await;
-        Ok(self.call(&self.token, method, body).await.inspect_err(|fault| self.limiter.hold_back(limit, fault))?["ts"]
+        Ok(self.call(&self.token, method, body).await.inspect_err(|failure| self.limiter.hold_back(limit, failure))?["ts"]
             .as_str()
             .unwrap_or_default()
             .to_owned())
     }
 
-    async fn answer_press(&self, Update { place, user, .. }: &Update, _: &str, text: &str) -> Result<(), Fault> {
-        let mut body = json!({"channel": place.chat, "user": user, "text": escape(text)});
+    async fn answer_press(&self, Update { place, user, .. }: &Update, _: &str, text: &str) -> Result<(), SendError> {
+        let mut body = json!({"channel": place.chat, "user": user, "text": escape_markup(text)});
         if let Some(thread) = &place.thread {
             body["thread_ts"] = json!(thread);
         }
@@ -174,16 +182,17 @@ impl Platform for Slack {
     }
 }
 
-fn read(envelope: &Value, mention: &str) -> Option<Update> {
+/// The update in an envelope, if it has one from a person. `mention` is how a message names the bot.
+fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
     let payload = &envelope["payload"];
     let text = |value: &Value| value.as_str().map(str::to_owned);
     match envelope["type"].as_str()? {
         "events_api" => {
             let event = &payload["event"];
-            let is_persons = event["bot_id"].is_null()
+            let is_from_person = event["bot_id"].is_null()
                 && matches!(event["subtype"].as_str(), None | Some("file_share" | "thread_broadcast"));
             let is_message = event["type"] == "message" || event["type"] == "app_mention";
-            if !is_persons || !is_message {
+            if !is_from_person || !is_message {
                 return None;
             }
             let words = event["text"].as_str()?;
@@ -195,7 +204,7 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
                 id: format!("{chat} {ts}"),
                 message: Some(ts.clone()),
                 reply_to: None,
-                place: Place { chat, thread: text(&event["thread_ts"]).or((!is_direct).then_some(ts)) },
+                place: ChatThread { chat, thread: text(&event["thread_ts"]).or((!is_direct).then_some(ts)) },
                 user: text(&event["user"])?,
                 is_addressed: is_direct || words.contains(mention),
                 content: Content::Text(unescape(&words.replace(mention, ""))),
@@ -206,7 +215,7 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
             id: text(&payload["trigger_id"])?,
             message: None,
             reply_to: None,
-            place: Place { chat: text(&payload["channel_id"])?, thread: None },
+            place: ChatThread { chat: text(&payload["channel_id"])?, thread: None },
             user: text(&payload["user_id"])?,
             is_addressed: true,
             content: Content::Text(match unescape(payload["text"].as_str()?.trim()) {
@@ -222,7 +231,10 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
                 id: format!("{user} {}", action["action_ts"].as_str()?),
                 message: None,
                 reply_to: None,
-                place: Place { chat: text(&payload["channel"]["id"])?, thread: text(&payload["message"]["thread_ts"]) },
+                place: ChatThread {
+                    chat: text(&payload["channel"]["id"])?,
+                    thread: text(&payload["message"]["thread_ts"]),
+                },
                 content: Content::Press {
                     data: text(&action["value"])?,
                     message: text(&payload["container"]["message_ts"])?,
@@ -236,7 +248,8 @@ fn read(envelope: &Value, mention: &str) -> Option<Update> {
     }
 }
 
-/// Back to what was typed: Slack wraps whatever looks like an address, as `<address>` or `<address|as typed>`.
+/// Restores the text that the user typed. Slack wraps whatever looks like an address, as `<address>` or `<address|as
+/// typed>`.
 fn unescape(text: &str) -> String {
     let mut parts = text.split('<');
     let first = parts.next().unwrap_or_default().to_owned();
@@ -248,7 +261,7 @@ fn unescape(text: &str) -> String {
     plain.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
 
-/// Rich text has no markup, so nothing in it can mention anyone.
+/// A card as Slack's blocks. It uses rich text, which has no markup, so nothing in it can mention anyone.
 fn blocks(card: &Card) -> Vec<Value> {
     let element = |(style, text): &(Style, String)| match style {
         Style::Plain | Style::Block => json!({"type": "text", "text": text}),

@@ -7,13 +7,17 @@ use drover_models::read_body;
 use serde_json::{Value, json};
 
 use super::{
-    Bot, Content, Place, Platform, TIMEOUT, Update,
+    Bot, ChatThread, Content, Platform, REQUEST_TIMEOUT, Update,
     card::{Card, Style},
     rate_limit::RateLimiter,
 };
-use crate::{Channels, escape, excerpt, fault::Fault};
+use crate::{Channels, escape_markup, excerpt, send_error::SendError};
 
 const POLL_SECONDS: u64 = 50;
+/// Telegram's rate limits, as the time between two messages: in one group, in one private chat, and in all chats.
+const GROUP_INTERVAL_MILLIS: u64 = 3000;
+const PRIVATE_INTERVAL_MILLIS: u64 = 1000;
+const BOT_INTERVAL_MILLIS: u64 = 34;
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub(super) struct Telegram {
@@ -31,8 +35,8 @@ impl Telegram {
         Self { channels, url: format!("{base}/bot{token}"), bot_id, limiter: RateLimiter::default() }
     }
 
-    async fn call(&self, method: &str, body: Value) -> Result<Value, Fault> {
-        let limit = TIMEOUT + Duration::from_secs(body["timeout"].as_u64().unwrap_or(0));
+    async fn call(&self, method: &str, body: Value) -> Result<Value, SendError> {
+        let limit = REQUEST_TIMEOUT + Duration::from_secs(body["timeout"].as_u64().unwrap_or(0));
         let request = self.channels.http.client(&self.url)?.post(format!("{}/{method}", self.url));
         let response = request.json(&body).timeout(limit).send().await?;
         let status = response.status();
@@ -40,30 +44,30 @@ impl Telegram {
         if reply["ok"] == true {
             return Ok(reply["result"].take());
         }
-        let fault = Fault::new(format_args!(
+        let failure = SendError::new(format_args!(
             "Telegram answered {}: {}",
             status.as_u16(),
             excerpt(reply["description"].as_str().unwrap_or_default(), 200)
         ));
-        Err(Fault {
-            is_final: matches!(status.as_u16(), 400 | 403),
-            ..fault.after(reply["parameters"]["retry_after"].as_u64())
+        Err(SendError {
+            is_permanent: matches!(status.as_u16(), 400 | 403),
+            ..failure.with_retry_after(reply["parameters"]["retry_after"].as_u64())
         })
     }
 
-    fn read(&self, update: &Value, mention: &str) -> Option<Update> {
+    fn read_update(&self, update: &Value, mention: &str) -> Option<Update> {
         let written = update["message"]["text"].as_str().unwrap_or_default();
         // In a group, a command may end in the name of the bot that it is for.
         let words = written.replace(mention, "");
         if words.starts_with('/') && words.split_whitespace().next()?.contains('@') {
             return None;
         }
-        let is_answer =
+        let is_reply_to_bot =
             update["message"]["reply_to_message"]["from"]["id"].as_u64() == self.bot_id.parse().ok().or(Some(0));
         let is_addressed = update["message"]["chat"]["type"].as_str().is_none_or(|kind| kind == "private")
             || written.starts_with('/')
             || written.contains(mention)
-            || is_answer;
+            || is_reply_to_bot;
         let press = &update["callback_query"];
         let mut message = &update["message"];
         let (from, content) = match press["id"].as_str() {
@@ -82,26 +86,29 @@ impl Telegram {
         };
         // In a group, a reply has a thread too, but only a forum's topics can be written to.
         let thread = if message["is_topic_message"] == true { message["message_thread_id"].as_i64() } else { None };
-        let is_remark =
+        let is_group_message_without_text =
             message["chat"]["type"] != "private" && matches!(&content, Content::Text(text) if text.is_empty());
-        if is_remark {
+        if is_group_message_without_text {
             return None;
         }
         Some(Update {
             id: format!("{} {} {}", self.bot_id, update["update_id"], message["date"]),
-            place: Place { chat: message["chat"]["id"].as_i64()?.to_string(), thread: thread.map(|id| id.to_string()) },
+            place: ChatThread {
+                chat: message["chat"]["id"].as_i64()?.to_string(),
+                thread: thread.map(|id| id.to_string()),
+            },
             user: from["id"].as_u64()?.to_string(),
             is_addressed,
             content,
             message: update["message"]["message_id"].as_u64().map(|id| id.to_string()),
-            reply_to: is_answer.then(|| update["message"]["reply_to_message"]["message_id"].to_string()),
+            reply_to: is_reply_to_bot.then(|| update["message"]["reply_to_message"]["message_id"].to_string()),
         })
     }
 }
 
 #[async_trait]
 impl Platform for Telegram {
-    async fn listen(&self, bot: &Bot) -> Result<Infallible, Fault> {
+    async fn listen(&self, bot: &Bot) -> Result<Infallible, SendError> {
         let mention = format!("@{}", self.call("getMe", json!({})).await?["username"].as_str().unwrap_or_default());
         // The first poll does not wait, so that health soon shows whether the token works.
         let mut offset = 0;
@@ -109,13 +116,14 @@ impl Platform for Telegram {
         loop {
             let body = json!({"offset": offset, "timeout": timeout, "allowed_updates": ["message", "callback_query"]});
             let updates = self.call("getUpdates", body).await?;
-            if std::mem::replace(&mut timeout, POLL_SECONDS) == 0 {
-                bot.connected().await?;
+            if timeout == 0 {
+                timeout = POLL_SECONDS;
+                bot.mark_connected().await?;
             }
-            // The poll has confirmed all before it, and after a quiet week the numbers may begin lower.
+            // That poll confirmed all earlier updates. The offset is reset, since ids may start lower after a quiet week.
             offset = 0;
             for update in updates.as_array().into_iter().flatten() {
-                if let Some(update) = self.read(update, &mention) {
+                if let Some(update) = self.read_update(update, &mention) {
                     bot.receive(update).await?;
                 }
                 offset = update["update_id"].as_i64().unwrap_or_default().saturating_add(1);
@@ -123,7 +131,7 @@ impl Platform for Telegram {
         }
     }
 
-    async fn show(&self, place: &Place, message: Option<&str>, card: &Card) -> Result<String, Fault> {
+    async fn show(&self, place: &ChatThread, message: Option<&str>, card: &Card) -> Result<String, SendError> {
         let number = |id: Option<&str>| id.and_then(|id| id.parse::<i64>().ok());
         let rows: Vec<_> =
             card.buttons.iter().map(|(label, data)| json!([{"text": label, "callback_data": data}])).collect();
@@ -137,30 +145,28 @@ impl Platform for Telegram {
             (None, Some(thread)) => body["message_thread_id"] = thread.into(),
             (None, None) => {}
         }
-        self.limiter.wait(&place.chat, if place.chat.starts_with('-') { 3000 } else { 1000 }).await;
-        self.limiter.wait("all", 34).await;
-        match (
-            message,
-            self.call(if message.is_some() { "editMessageText" } else { "sendMessage" }, body)
-                .await
-                .inspect_err(|fault| self.limiter.hold_back(&place.chat, fault)),
-        ) {
-            (Some(id), Err(fault)) if fault.message.contains("message is not modified") => Ok(id.to_owned()),
+        let is_group = place.chat.starts_with('-');
+        self.limiter.wait(&place.chat, if is_group { GROUP_INTERVAL_MILLIS } else { PRIVATE_INTERVAL_MILLIS }).await;
+        self.limiter.wait("all", BOT_INTERVAL_MILLIS).await;
+        let method = if message.is_some() { "editMessageText" } else { "sendMessage" };
+        let sent = self.call(method, body).await.inspect_err(|failure| self.limiter.hold_back(&place.chat, failure));
+        match (message, sent) {
+            (Some(id), Err(failure)) if failure.message.contains("message is not modified") => Ok(id.to_owned()),
             (_, sent) => Ok(sent?["message_id"].to_string()),
         }
     }
 
-    async fn answer_press(&self, _: &Update, token: &str, text: &str) -> Result<(), Fault> {
+    async fn answer_press(&self, _: &Update, token: &str, text: &str) -> Result<(), SendError> {
         self.call("answerCallbackQuery", json!({"callback_query_id": token, "text": text})).await.map(drop)
     }
 }
 
 fn html(card: &Card) -> String {
     let span = |(style, text): &(Style, String)| match style {
-        Style::Plain | Style::Link => escape(text),
-        Style::Bold => format!("<b>{}</b>", escape(text)),
-        Style::Code => format!("<code>{}</code>", escape(text)),
-        Style::Block => format!("<pre>{}</pre>", escape(text)),
+        Style::Plain | Style::Link => escape_markup(text),
+        Style::Bold => format!("<b>{}</b>", escape_markup(text)),
+        Style::Code => format!("<code>{}</code>", escape_markup(text)),
+        Style::Block => format!("<pre>{}</pre>", escape_markup(text)),
     };
     card.spans.iter().map(span).collect()
 }

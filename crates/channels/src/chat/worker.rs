@@ -1,4 +1,6 @@
 //! Carries out the stored jobs in order. One that a crash has cut short is safe to do again.
+//!
+//! A job comes from an *update*: a user's message or press of a button. A *card* is a message from the bot.
 
 use std::convert::Infallible;
 
@@ -9,29 +11,27 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::{
-    Binding, Bot, Content, MAX_REPLIES, Update, asking,
+    Bot, Content, JOBS, MAX_REPLIES, SessionBinding, Update, asking,
     card::{Card, Style},
     intake::Job,
 };
 use crate::excerpt;
 
 /// How often a reply is tried. It is only a courtesy, so it may be lost.
-const ATTEMPTS: u32 = 3;
-const STALE: &str = "This is out of date";
-/// What Telegram shows of the answer to a press.
+const REPLY_ATTEMPTS: u32 = 3;
+const OUT_OF_DATE: &str = "This is out of date";
+/// How much Telegram shows of the reply to the press of a button.
 const MAX_PRESS_ANSWER_BYTES: usize = 190;
 
 impl Bot {
-    pub(super) async fn work(&self, replies: &mpsc::Sender<(Update, Card)>) -> Result<Infallible> {
+    pub(super) async fn run_jobs(&self, replies: &mpsc::Sender<(Update, Card)>) -> Result<Infallible> {
         let store = &self.channels.store;
-        let scope = self.scope("chores");
+        let scope = self.key_scope(JOBS);
         loop {
             for (key, (update, job)) in store.key_values::<(Update, Job)>(&scope).await? {
                 let reply = match self.perform(&update, job).await {
                     Err(error @ (Error::Store(_) | Error::Stopping | Error::Busy)) => return Err(error),
-                    Err(error) => {
-                        Some(Card::plain(&excerpt(&self.channels.sessions.mask(&error.to_string(), true), 1000)))
-                    }
+                    Err(error) => Some(Card::plain(&excerpt(&self.channels.mask(&error.to_string()), 1000))),
                     Ok(reply) => reply,
                 };
                 store.remember([KeyValue::gone(&scope, &key)]).await?;
@@ -45,38 +45,45 @@ impl Bot {
 
     /// Sends the worker's replies. It runs apart from the jobs, so that one chat's rate limit holds up no other's
     /// `/stop`.
-    pub(super) async fn reply(&self, mut replies: mpsc::Receiver<(Update, Card)>) {
+    pub(super) async fn send_replies(&self, mut replies: mpsc::Receiver<(Update, Card)>) {
         let send = async |(update, card): (Update, Card)| {
             let Content::Press { token, data, message } = &update.content else {
-                return drop(self.show(&update.place, None, &card, ATTEMPTS).await);
+                return drop(self.show(&update.place, None, &card, REPLY_ATTEMPTS).await);
             };
             drop(self.platform.answer_press(&update, token, &excerpt(&card.text(), MAX_PRESS_ANSWER_BYTES)).await);
             // Its publisher may not know this message, as when it was posted twice.
-            if card.text().starts_with(STALE)
+            if card.text().starts_with(OUT_OF_DATE)
                 && let Ok(asked) =
                     self.channels.store.interaction(&data.split(' ').next().unwrap_or_default().into()).await
             {
-                self.show(&update.place, Some(message), &asked.map_or(card, |asked| self.card(&asked)), 1).await;
+                self.show(&update.place, Some(message), &asked.map_or(card, |asked| self.interaction_card(&asked)), 1)
+                    .await;
             }
         };
         stream::poll_fn(|context| replies.poll_recv(context)).for_each_concurrent(MAX_REPLIES, send).await;
     }
 
+    /// Carries out one job, and gives the reply for the user, if there is one.
     async fn perform(&self, update: &Update, job: Job) -> Result<Option<Card>> {
         let sessions = &self.channels.sessions;
-        let current = self.current(&update.place).await?;
+        let current = self.current_session(&update.place).await?;
         Ok(match (job, current) {
             (Job::Reply(text), _) => Some(Card::plain(&text)),
-            (Job::Press, _) => Some(Card::plain(&self.press(update).await?)),
+            (Job::Press, _) => Some(Card::plain(&self.resolve_by_button(update).await?)),
             (Job::Answer(id, text), _) => self.answer(update, &id, text).await?,
             (Job::New(text), _) if text.is_empty() => {
-                self.channels.store.remember([KeyValue::gone(&self.scope("places"), &update.place.key())]).await?;
+                self.channels.store.remember([KeyValue::gone(&self.key_scope("places"), &update.place.key())]).await?;
                 Some(Card::plain("Your next message starts a new session."))
             }
             (Job::New(text), _) | (Job::Send(text), None) => {
-                self.send(update, &self.begin(update).await?, text).await.map(|()| None)?
+                let session = self.start_session(update).await?;
+                self.send(update, &session, text).await?;
+                None
             }
-            (Job::Send(text), Some(session)) => self.send(update, &session, text).await.map(|()| None)?,
+            (Job::Send(text), Some(session)) => {
+                self.send(update, &session, text).await?;
+                None
+            }
             (Job::Stop | Job::Status, None) => Some(Card::plain("There is no session here yet.")),
             (Job::Stop, Some(session)) => {
                 let was_idle = sessions.get(session.as_str()).await?.status == Status::Idle;
@@ -85,19 +92,20 @@ impl Bot {
             }
             (Job::Status, Some(session)) => {
                 let session = sessions.get(session.as_str()).await?;
-                let title = excerpt(&sessions.mask(session.title.as_deref().unwrap_or("Untitled"), true), 200);
+                let title = excerpt(&self.channels.mask(session.title.as_deref().unwrap_or("Untitled")), 200);
                 let tokens = session.usage.input_tokens + session.usage.output_tokens;
                 let facts = format!(
                     "\n{}, in turn {}; {tokens} tokens; mode {}\n",
                     session.status, session.turns, session.mode
                 );
-                let link = self.channels.link(&format!("sessions/{}", session.id));
+                let link = self.channels.web_link(&format!("sessions/{}", session.id));
                 Some(Card::default().with(Style::Bold, &title).with(Style::Plain, &facts).with(Style::Link, &link))
             }
         })
     }
 
-    async fn begin(&self, update: &Update) -> Result<SessionId> {
+    /// Makes a session, and binds it to the chat thread that the update came from.
+    async fn start_session(&self, update: &Update) -> Result<SessionId> {
         let declared = self.declared.clone();
         let new = NewSession {
             environment: declared.environment,
@@ -108,9 +116,14 @@ impl Bot {
             ..NewSession::new(declared.cwd)
         };
         let id = self.channels.sessions.create(new, self.seed(update)).await?.id;
-        let binding = Binding { place: update.place.clone(), after: 0, draft: Vec::new(), asked: Vec::new() };
-        let current = KeyValue::new(&self.scope("places"), &update.place.key(), &id).of_session(&id);
-        self.channels.store.remember_once::<Binding>(self.bind(&id, &binding), Some(current)).await?;
+        let binding = SessionBinding {
+            place: update.place.clone(),
+            posted_up_to: 0,
+            draft_messages: Vec::new(),
+            open_cards: Vec::new(),
+        };
+        let current = KeyValue::new(&self.key_scope("places"), &update.place.key(), &id).of_session(&id);
+        self.channels.store.remember_once::<SessionBinding>(self.binding_row(&id, &binding), Some(current)).await?;
         Ok(id)
     }
 
@@ -131,27 +144,29 @@ impl Bot {
 
     /// Resolves the interaction of a button, and gives what to tell whoever pressed it. The publisher changes the
     /// message itself.
-    async fn press(&self, update: &Update) -> Result<String> {
+    async fn resolve_by_button(&self, update: &Update) -> Result<String> {
         let Content::Press { data, .. } = &update.content else { return Ok(String::new()) };
         let (id, action) = data.split_once(' ').unwrap_or_default();
         let Some(asked) = self.channels.store.interaction(&id.into()).await? else {
-            return Ok(format!("{STALE}: its session has been deleted."));
+            return Ok(format!("{OUT_OF_DATE}: its session has been deleted."));
         };
         if asked.status != InteractionStatus::Pending {
-            return Ok(format!("{STALE}: it was already {}.", asking::outcome(&asked).to_lowercase()));
+            return Ok(format!("{OUT_OF_DATE}: it was already {}.", asking::outcome_label(&asked).to_lowercase()));
         }
-        let Some(resolution) = asking::resolution(&asked.request, action) else {
+        let Some(resolution) = asking::resolution_for_button(&asked.request, action) else {
             return Ok("That is not one of its answers.".to_owned());
         };
         self.mark_answered_here(&asked.id).await?;
-        Ok(asking::outcome(&self.channels.inbox.resolve(id, resolution, self.person(update)).await?).to_owned())
+        Ok(asking::outcome_label(&self.channels.inbox.resolve(id, resolution, self.answerer_name(update)).await?)
+            .to_owned())
     }
 
+    /// The seed for the ids of what an update makes, so that a repeated job makes nothing twice.
     fn seed(&self, update: &Update) -> Seed {
         Seed::of(&format!("{} {} {}", self.channels.store.id(), self.name, update.id))
     }
 
-    pub(super) fn person(&self, update: &Update) -> String {
+    pub(super) fn answerer_name(&self, update: &Update) -> String {
         format!("{} in {}", update.user, self.name)
     }
 }

@@ -1,4 +1,6 @@
 //! Notifications. One *router* turns events into deliveries, and each channel's own *sender* sends them.
+//!
+//! A *delivery* is the stored row of one notification for one channel.
 
 mod push;
 pub(crate) mod quiet;
@@ -18,8 +20,8 @@ pub(crate) use sender::send_due;
 
 use crate::{Channels, excerpt};
 
-pub(crate) const PREFERENCES: &str = "preferences";
-/// With these two bounds a message fits ntfy's 4 KiB, and Web Push's.
+pub(crate) const PREFERENCES_SCOPE: &str = "preferences";
+/// The longest title and body. Together they fit the 4 KiB that ntfy and Web Push allow.
 const MAX_TITLE_BYTES: usize = 200;
 const MAX_BODY_BYTES: usize = 1000;
 
@@ -44,7 +46,7 @@ impl Target {
     }
 
     /// Whether a person sees it. A webhook is for a program, and is sent even while someone is watching the session.
-    fn pops_up(&self) -> bool {
+    fn is_seen_by_person(&self) -> bool {
         !matches!(self, Self::Declared(Notify { kind: NotifyKind::Webhook, .. }))
     }
 }
@@ -64,9 +66,10 @@ impl Channels {
     }
 
     pub(crate) async fn preferences(&self, channel: &str) -> Result<Preferences> {
-        Ok(self.store.key_value(PREFERENCES, channel).await?.unwrap_or_default())
+        Ok(self.store.key_value(PREFERENCES_SCOPE, channel).await?.unwrap_or_default())
     }
 
+    /// Builds a notification that links to this page of the web app, with secrets masked and its texts cut to fit.
     pub(crate) fn notification(
         &self,
         category: Category,
@@ -76,10 +79,10 @@ impl Channels {
         at: Timestamp,
     ) -> Notification {
         // Secrets are masked before the text is cut, which could leave half of one.
-        let fit = |text, bytes| excerpt(&self.sessions.mask(text, true), bytes);
+        let fit = |text, bytes| excerpt(&self.mask(text), bytes);
         let title = fit(title, MAX_TITLE_BYTES).replace('\n', " ");
         let body = fit(body, MAX_BODY_BYTES);
-        Notification { category, title, body, link: self.link(page), session_id: None, interaction_id: None, at }
+        Notification { category, title, body, link: self.web_link(page), session_id: None, interaction_id: None, at }
     }
 
     pub(crate) fn delivery(id: &str, channel: &str, notification: Notification, due_at: Timestamp) -> Delivery {
@@ -90,8 +93,8 @@ impl Channels {
     }
 }
 
-/// A title that says nothing of the work.
-fn headline(category: Category) -> &'static str {
+/// The title for a category. It reveals nothing about the session's work.
+fn category_title(category: Category) -> &'static str {
     match category {
         Category::NeedsYou => "Needs you",
         Category::Finished => "Finished",

@@ -16,29 +16,32 @@ use serde_json::json;
 use url::Url;
 
 use super::transport::{Message, deliver};
-use crate::{Channels, fault::Fault};
+use crate::{Channels, send_error::SendError};
 
-/// The browsers' own. Any device may subscribe, and must not be able to aim the server at an address of its choice.
-const SERVICES: [&str; 5] =
+/// The push services of the common browsers. Others must be listed in the settings, since any device may subscribe, and
+/// must not be able to aim the server at an address of its choice.
+const BROWSER_PUSH_SERVICES: [&str; 5] =
     ["fcm.googleapis.com", "jmt17.google.com", "push.services.mozilla.com", "notify.windows.com", "push.apple.com"];
 const MAX_ENDPOINT_BYTES: usize = 2048;
 const RECORD_BYTES: u32 = 4096;
 const KEY_LABEL: &str = "push key";
-const HOUR: i64 = 60 * 60;
+const SECONDS_PER_HOUR: i64 = 60 * 60;
 
 impl Channels {
+    /// The name of a device's push channel.
     pub fn of_device(device: &DeviceId) -> String {
         format!("device:{device}")
     }
 
+    /// The public key with which a browser subscribes.
     pub async fn push_key(&self) -> Result<String> {
-        Ok(BASE64.encode(self.signer().await?.public_key()))
+        Ok(BASE64.encode(self.push_signing_key().await?.public_key()))
     }
 
     pub async fn subscribe(&self, device: DeviceId, subscription: PushSubscription) -> Result<Channel> {
         let invalid = |detail: String| Error::Invalid { code: "bad_subscription", detail };
         self.config.fresh().await;
-        self.service(&subscription.endpoint).map_err(invalid)?;
+        self.push_service_origin(&subscription.endpoint).map_err(invalid)?;
         encrypt(&subscription.keys, Vec::new())
             .ok_or_else(|| invalid("the keys are not those of a push subscription".into()))?;
         self.store.subscribe(device.clone(), subscription).await?;
@@ -49,8 +52,8 @@ impl Channels {
         Ok(self.store.unsubscribe(device).await?)
     }
 
-    /// The origin of an endpoint that may be used.
-    fn service(&self, endpoint: &str) -> Result<String, String> {
+    /// The origin of an endpoint, or an error if that is no allowed push service.
+    fn push_service_origin(&self, endpoint: &str) -> Result<String, String> {
         let url = match Url::parse(endpoint) {
             Ok(url) if endpoint.len() <= MAX_ENDPOINT_BYTES => url,
             _ => return Err("the endpoint is no address".into()),
@@ -59,7 +62,7 @@ impl Channels {
         let host = format!(".{}", url.domain().unwrap_or_default());
         let is_usual = url.scheme() == "https"
             && url.port().is_none()
-            && SERVICES.iter().any(|known| host.ends_with(&format!(".{known}")));
+            && BROWSER_PUSH_SERVICES.iter().any(|known| host.ends_with(&format!(".{known}")));
         let settings = self.config.current();
         let is_listed = settings
             .notifications
@@ -73,8 +76,9 @@ impl Channels {
         }
     }
 
-    /// Made at first need. Every subscription is tied to it.
-    async fn signer(&self) -> Result<EcdsaKeyPair> {
+    /// The server's VAPID key, which is made when it is first needed and stored encrypted. Every subscription is tied
+    /// to it.
+    async fn push_signing_key(&self) -> Result<EcdsaKeyPair> {
         let random = SystemRandom::new();
         let failed = |cause: &dyn ToString| Error::Internal(format!("the key for Web Push: {}", cause.to_string()));
         let mut sealed: Option<Vec<u8>> = self.store.key_value("keys", KEY_LABEL).await?;
@@ -87,16 +91,16 @@ impl Channels {
         EcdsaKeyPair::from_pkcs8(&ES256, &key, &random).map_err(|error| failed(&error))
     }
 
-    pub(super) async fn push(&self, subscription: &PushSubscription, message: &Message) -> Result<(), Fault> {
-        let signer = self.signer().await?;
-        let service = self.service(&subscription.endpoint).map_err(Fault::new)?;
-        // Apple refuses a contact that is neither of these.
-        let contact =
-            Some(self.link("")).filter(|link| link.starts_with("https:")).unwrap_or("mailto:drover@example.com".into());
-        let claims = json!({"aud": service, "exp": Timestamp::now().as_millis() / 1000 + 12 * HOUR, "sub": contact.trim_end_matches("/#/")});
+    pub(super) async fn send_push(&self, subscription: &PushSubscription, message: &Message) -> Result<(), SendError> {
+        let signer = self.push_signing_key().await?;
+        let service = self.push_service_origin(&subscription.endpoint).map_err(SendError::new)?;
+        // Apple refuses a contact that is neither an https: nor a mailto: address.
+        let own_address = self.web_link("");
+        let contact = if own_address.starts_with("https:") { own_address } else { "mailto:drover@example.com".into() };
+        let claims = json!({"aud": service, "exp": Timestamp::now().as_millis() / 1000 + 12 * SECONDS_PER_HOUR, "sub": contact.trim_end_matches("/#/")});
         let signed =
             format!("{}.{}", BASE64.encode(r#"{"typ":"JWT","alg":"ES256"}"#), BASE64.encode(claims.to_string()));
-        let signature = signer.sign(&SystemRandom::new(), signed.as_bytes()).map_err(Fault::new)?;
+        let signature = signer.sign(&SystemRandom::new(), signed.as_bytes()).map_err(SendError::new)?;
         let content = json!({"title": message.title, "body": message.body, "url": message.link, "tag": message.id});
         let request = self
             .post(&subscription.endpoint)?
@@ -106,17 +110,17 @@ impl Channels {
             )
             .header("content-encoding", "aes128gcm")
             .header("content-type", "application/octet-stream")
-            .header("ttl", 24 * HOUR)
+            .header("ttl", 24 * SECONDS_PER_HOUR)
             .header("urgency", if message.is_urgent { "high" } else { "normal" })
             .body(
                 encrypt(&subscription.keys, content.to_string().into())
-                    .ok_or_else(|| Fault::new("it cannot be encrypted"))?,
+                    .ok_or_else(|| SendError::new("it cannot be encrypted"))?,
             );
         deliver(request, &[StatusCode::NOT_FOUND, StatusCode::GONE]).await
     }
 }
 
-/// One record, with its header.
+/// Encrypts a message for a subscription, as one `aes128gcm` record with its header. `None` if the keys are not valid.
 fn encrypt(keys: &PushKeys, mut content: Vec<u8>) -> Option<Vec<u8>> {
     let decode = |text: &str| BASE64.decode(text.trim_end_matches('=')).ok();
     let theirs = decode(&keys.p256dh)?;
@@ -137,7 +141,7 @@ fn encrypt(keys: &PushKeys, mut content: Vec<u8>) -> Option<Vec<u8>> {
     Some([&salt[..], &RECORD_BYTES.to_be_bytes(), &[ours.as_ref().len() as u8], ours.as_ref(), &content].concat())
 }
 
-/// HKDF's first block.
+/// Derives a key with HKDF-SHA256. One block of output is enough.
 fn derive(salt: &[u8], material: &[u8], info: &[u8]) -> hmac::Tag {
     let mac = |key: &[u8], data: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), data);
     mac(mac(salt, material).as_ref(), &[info, &[1]].concat())

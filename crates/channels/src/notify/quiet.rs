@@ -6,7 +6,7 @@ use drover_protocol::{QuietHours, Timestamp};
 use jiff::{civil::Time, tz::TimeZone};
 
 /// How much longer the quiet hours last, or zero outside them. The error says what is wrong with them.
-pub(crate) fn left(hours: &QuietHours, now: Timestamp) -> Result<Duration, String> {
+pub(crate) fn time_left(hours: &QuietHours, now: Timestamp) -> Result<Duration, String> {
     let time = |text: &str| {
         Time::strptime("%H:%M", text.trim()).map_err(|_| format!("{text:?} is no time of day; write it as 22:00"))
     };
@@ -41,7 +41,7 @@ mod tests {
     fn they_cross_midnight_and_a_change_of_the_clocks() {
         let hours_left = |from, until, now: &str| {
             let hours = QuietHours { timezone: Some("Europe/Paris".into()), ..QuietHours::new(from, until) };
-            left(&hours, Timestamp::from_millis(now.parse::<jiff::Timestamp>().unwrap().as_millisecond()))
+            time_left(&hours, Timestamp::from_millis(now.parse::<jiff::Timestamp>().unwrap().as_millisecond()))
                 .unwrap()
                 .as_secs()
                 / 3600

@@ -1,4 +1,5 @@
-//! From events to deliveries, which are stored in one step with the position that has been reached.
+//! Turns the feed's events into *deliveries*: one stored row for each notification and channel. They are stored in one
+//! step with the position that has been reached.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,13 +9,13 @@ use drover_protocol::{
 use drover_runtime::{Error, Result};
 use drover_store::KeyValue;
 
-use super::headline;
-use crate::{Channels, MAX_UNSAVED, POSITIONS, retry_store};
+use super::category_title;
+use crate::{Channels, MAX_UNSAVED_EVENTS, POSITIONS_SCOPE, retry_store};
 
 const CONSUMER: &str = "notify";
-const PAGE: u32 = 1000;
+const FEED_PAGE_EVENTS: u32 = 1000;
 /// Only an event that is older than this when it is read is checked for having been imported.
-const FRESH: Duration = Duration::from_secs(2);
+const MAX_LIVE_EVENT_AGE: Duration = Duration::from_secs(2);
 
 pub(crate) async fn route(channels: Arc<Channels>, head: u64) {
     retry_store(|| channels.route_from(head)).await;
@@ -23,30 +24,30 @@ pub(crate) async fn route(channels: Arc<Channels>, head: u64) {
 impl Channels {
     async fn route_from(&self, head: u64) -> Result<Infallible> {
         let mut feed = self.store.watch();
-        let mut saved = self.position(CONSUMER, head).await?;
+        let mut saved = self.feed_position(CONSUMER, head).await?;
         let mut read = saved;
         loop {
             feed.wait_for(|head| *head > read).await.map(drop).map_err(|_| Error::Stopping)?;
             let mut deliveries = Vec::new();
             let mut has_decided = false;
-            for event in self.store.feed(read, PAGE).await?.items {
+            for event in self.store.feed(read, FEED_PAGE_EVENTS).await?.items {
                 read = event.seq;
-                if let Some((notification, watched_sessions)) = self.classify(&event).await? {
+                if let Some((notification, watched_sessions)) = self.notification_for(&event).await? {
                     has_decided = true;
-                    deliveries.extend(self.address(event.seq, notification, &watched_sessions).await?);
+                    deliveries.extend(self.deliveries_for(event.seq, notification, &watched_sessions).await?);
                 }
             }
             // The position is saved even if nobody is notified, since after a restart nothing would say who was
             // watching.
-            if has_decided || read >= saved + MAX_UNSAVED {
-                self.store.add_deliveries(deliveries, Some(KeyValue::new(POSITIONS, CONSUMER, read))).await?;
+            if has_decided || read >= saved + MAX_UNSAVED_EVENTS {
+                self.store.add_deliveries(deliveries, Some(KeyValue::new(POSITIONS_SCOPE, CONSUMER, read))).await?;
                 saved = read;
             }
         }
     }
 
     /// The notification for an event, if it calls for one, and the sessions whose watchers see the event anyway.
-    async fn classify(&self, event: &Event) -> Result<Option<(Notification, Vec<SessionId>)>> {
+    async fn notification_for(&self, event: &Event) -> Result<Option<(Notification, Vec<SessionId>)>> {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
             EventData::InteractionOpened(opened) => {
@@ -74,15 +75,18 @@ impl Channels {
             _ => return Ok(None),
         };
         let Some(id) = &event.session_id else {
-            return Ok(Some((self.notification(category, headline(category), &body, &page, event.at), Vec::new())));
+            return Ok(Some((
+                self.notification(category, category_title(category), &body, &page, event.at),
+                Vec::new(),
+            )));
         };
         let Some((session, _)) = self.store.session(id).await? else { return Ok(None) };
         let interaction_id =
             if let EventData::InteractionOpened(opened) = &event.data { Some(opened.id.clone()) } else { None };
-        // A child's end is its parent's business, and a run's failure its schedule's.
-        let is_told_above = interaction_id.is_none()
+        // A child's end goes to its parent instead, and a scheduled run's failure is reported by its schedule.
+        let is_reported_by_owner = interaction_id.is_none()
             && (session.parent_id.is_some() || (category == Category::Failed && session.schedule_id.is_some()));
-        if is_told_above || self.is_copy(event, &session).await? {
+        if is_reported_by_owner || self.is_replayed_event(event, &session).await? {
             return Ok(None);
         }
         let mut name = session.title;
@@ -94,18 +98,18 @@ impl Channels {
             name = created.schedule.and_then(|schedule| schedule.name);
             subject = run.session_id.clone();
         }
-        let title = format!("{}: {}", headline(category), name.as_deref().unwrap_or(id.as_str()));
+        let title = format!("{}: {}", category_title(category), name.as_deref().unwrap_or(id.as_str()));
         let notification = self.notification(category, &title, &body, &page, event.at);
         let watched_sessions = session.ancestors.into_iter().map(|ancestor| ancestor.id).chain([id.clone()]).collect();
         Ok(Some((Notification { session_id: subject, interaction_id, ..notification }, watched_sessions)))
     }
 
     /// Whether the event is an old one, which a fork or an import has put in the feed again.
-    async fn is_copy(&self, event: &Event, session: &Session) -> Result<bool> {
+    async fn is_replayed_event(&self, event: &Event, session: &Session) -> Result<bool> {
         if session.forked_from.is_some() && event.at < session.created_at {
             return Ok(true);
         }
-        Ok(Timestamp::now().since(event.at) > FRESH
+        Ok(Timestamp::now().since(event.at) > MAX_LIVE_EVENT_AGE
             && self
                 .store
                 .latest_events(&session.id, &["session.imported"], None, 1)
@@ -116,7 +120,7 @@ impl Channels {
     }
 
     /// A delivery for each channel that wants one, each with the text by which a repeat of it is known.
-    async fn address(
+    async fn deliveries_for(
         &self,
         seq: u64,
         notification: Notification,
@@ -129,10 +133,15 @@ impl Channels {
         let mut deliveries = Vec::new();
         // A channel whose settings are at fault gets its deliveries once they are mended.
         let broken = settings.broken("notify").map(|(name, _)| (name.to_owned(), true));
-        let all: Vec<_> =
-            self.targets().await?.into_iter().map(|(name, target)| (name, target.pops_up())).chain(broken).collect();
-        for (name, pops_up) in all {
-            let wait = match is_watched && pops_up {
+        let all: Vec<_> = self
+            .targets()
+            .await?
+            .into_iter()
+            .map(|(name, target)| (name, target.is_seen_by_person()))
+            .chain(broken)
+            .collect();
+        for (name, is_seen_by_person) in all {
+            let wait = match is_watched && is_seen_by_person {
                 false => settings.notifications.burst,
                 true if interaction_id.is_some() => settings.notifications.remind,
                 true => continue,

@@ -1,4 +1,6 @@
 //! Sends one channel's deliveries as they fall due, so that a dead channel delays no other.
+//!
+//! A *delivery* is the stored row of one notification. Several that fall due together are merged into one message.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -31,10 +33,10 @@ impl Channels {
             if wait.is_some()
                 && let Some(hours) = self.preferences(name).await?.quiet
             {
-                wait = wait.max(quiet::left(&hours, now).ok());
+                wait = wait.max(quiet::time_left(&hours, now).ok());
             }
             if wait == Some(Duration::ZERO) {
-                self.attempt(name, self.merge(pending, now)).await?;
+                self.attempt_batch(name, self.next_batch(pending, now)).await?;
                 continue;
             }
             tokio::select! {
@@ -46,7 +48,7 @@ impl Channels {
     }
 
     /// The first pending delivery, and those that go in the same message. A message that has been tried gains no more.
-    fn merge(&self, mut pending: Vec<Delivery>, now: Timestamp) -> Vec<Delivery> {
+    fn next_batch(&self, mut pending: Vec<Delivery>, now: Timestamp) -> Vec<Delivery> {
         let message = pending[0].message_id.clone();
         let horizon = now + self.config.current().notifications.burst;
         pending.retain(|delivery| delivery.message_id == message && delivery.due_at <= horizon);
@@ -54,7 +56,9 @@ impl Channels {
         pending
     }
 
-    async fn attempt(&self, name: &str, merged: Vec<Delivery>) -> Result<()> {
+    /// Tries once to send these deliveries as one message, and stores the outcome. Those that are muted, or whose
+    /// interaction no longer waits, are dropped.
+    async fn attempt_batch(&self, name: &str, merged: Vec<Delivery>) -> Result<()> {
         let mut wanted = Vec::new();
         let mut dropped = Vec::new();
         let is_new = merged[0].message_id.is_none();
@@ -80,24 +84,26 @@ impl Channels {
         }
         let Some(attempts) = wanted.first().map(|first| first.attempts + 1) else { return Ok(()) };
         let target = self.targets().await?.remove(name).ok_or_else(|| unknown_channel(name))?;
-        let fault = self.send(name, &target, &wanted).await?.err();
-        let (status, pause) = match &fault {
+        let failure = self.send(name, &target, &wanted).await?.err();
+        let (status, pause) = match &failure {
             None => (DeliveryStatus::Sent, Duration::ZERO),
-            Some(fault) if fault.is_final || attempts >= MAX_ATTEMPTS => (DeliveryStatus::Failed, Duration::ZERO),
-            Some(fault) => (DeliveryStatus::Pending, fault.pause(attempts, LONGEST_PAUSE)),
+            Some(failure) if failure.is_permanent || attempts >= MAX_ATTEMPTS => {
+                (DeliveryStatus::Failed, Duration::ZERO)
+            }
+            Some(failure) => (DeliveryStatus::Pending, failure.retry_pause(attempts, LONGEST_PAUSE)),
         };
         let due_at = Timestamp::now() + pause;
-        let error = fault.as_ref().map(ToString::to_string);
-        let settled =
+        let error = failure.as_ref().map(ToString::to_string);
+        let attempted =
             wanted.into_iter().map(|delivery| Delivery { status, attempts, due_at, error: error.clone(), ..delivery });
-        self.store.save_deliveries(settled.collect()).await?;
-        if fault.as_ref().is_some_and(|fault| fault.is_final)
+        self.store.save_deliveries(attempted.collect()).await?;
+        if failure.as_ref().is_some_and(|failure| failure.is_permanent)
             && let Some(device) = target.device()
         {
             self.unsubscribe(device).await?;
         }
         // A pause that the other end has asked for holds for the channel's other messages too.
-        tokio::time::sleep(fault.and_then(|fault| fault.retry_after).unwrap_or_default()).await;
+        tokio::time::sleep(failure.and_then(|failure| failure.retry_after).unwrap_or_default()).await;
         Ok(())
     }
 }

@@ -10,10 +10,10 @@ use reqwest::{RequestBuilder, StatusCode};
 use ring::{digest, hmac};
 use serde_json::json;
 
-use super::{MAX_BODY_BYTES, Target, headline};
+use super::{MAX_BODY_BYTES, Target, category_title};
 use crate::{
-    Channels, escape, excerpt,
-    fault::{Fault, retry_seconds},
+    Channels, escape_markup, excerpt,
+    send_error::{SendError, retry_after_seconds},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,28 +34,30 @@ pub(super) struct Message {
 }
 
 impl Channels {
-    /// The inner result is the channel's, and is kept as its health.
-    pub(crate) async fn send(&self, name: &str, target: &Target, merged: &[Delivery]) -> Result<Result<(), Fault>> {
-        let own = if let Target::Declared(declared) = target { declared.brief } else { None };
-        let message = self.message(merged, own.unwrap_or(self.config.current().notifications.brief));
+    /// Sends these deliveries as one message. The outer error is the store's. The inner one is the channel's, and is
+    /// recorded as its health.
+    pub(crate) async fn send(&self, name: &str, target: &Target, merged: &[Delivery]) -> Result<Result<(), SendError>> {
+        let own_brief = if let Target::Declared(declared) = target { declared.brief } else { None };
+        let message = self.compose_message(merged, own_brief.unwrap_or(self.config.current().notifications.brief));
         let sent = match target {
             Target::Declared(declared) => match declared.kind {
-                NotifyKind::Webhook => self.webhook(name, declared, &message).await,
-                NotifyKind::Ntfy => self.ntfy(declared, &message).await,
-                NotifyKind::Desktop => self.desktop(&message).await,
+                NotifyKind::Webhook => self.send_webhook(name, declared, &message).await,
+                NotifyKind::Ntfy => self.send_ntfy(declared, &message).await,
+                NotifyKind::Desktop => self.send_to_desktop(&message).await,
             },
-            Target::Push(_, subscription) => self.push(subscription, &message).await,
+            Target::Push(_, subscription) => self.send_push(subscription, &message).await,
         };
-        self.report(name, sent.as_ref().err().map(ToString::to_string)).await?;
+        self.record_health(name, sent.as_ref().err().map(ToString::to_string)).await?;
         Ok(sent)
     }
 
-    fn message(&self, merged: &[Delivery], is_brief: bool) -> Message {
+    /// Merges deliveries into one message. A brief one names only their categories.
+    fn compose_message(&self, merged: &[Delivery], is_brief: bool) -> Message {
         let mut parts: Vec<_> = merged.iter().map(|delivery| delivery.notification.clone()).collect();
         parts.sort_by_key(|part| part.at);
         if is_brief {
             for part in &mut parts {
-                part.title = headline(part.category).to_owned();
+                part.title = category_title(part.category).to_owned();
                 part.body = String::new();
             }
         }
@@ -69,7 +71,7 @@ impl Channels {
                     0 => (format!("{} updates", several.len()), "sessions"),
                     _ => (format!("{} updates, {waiting} waiting for you", several.len()), "inbox"),
                 };
-                (title, excerpt(&titles.join("\n"), MAX_BODY_BYTES), self.link(page))
+                (title, excerpt(&titles.join("\n"), MAX_BODY_BYTES), self.web_link(page))
             }
         };
         let id = merged.iter().find_map(|delivery| delivery.message_id.clone()).unwrap_or_default();
@@ -78,21 +80,21 @@ impl Channels {
     }
 
     /// A channel's default signing secret. It follows from the secret key, so it need not be stored.
-    pub(crate) fn own_secret(&self, name: &str) -> Result<String, Fault> {
-        self.cipher.check().map_err(Fault::new)?;
+    pub(crate) fn default_signing_secret(&self, name: &str) -> Result<String, SendError> {
+        self.cipher.check().map_err(SendError::new)?;
         let print = self.cipher.fingerprint(format!("notify {name}").as_bytes());
         Ok(format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(digest::digest(&digest::SHA256, print.as_bytes()))))
     }
 
     /// Posts the message, signed as Standard Webhooks has it.
-    async fn webhook(&self, name: &str, declared: &Notify, message: &Message) -> Result<(), Fault> {
+    async fn send_webhook(&self, name: &str, declared: &Notify, message: &Message) -> Result<(), SendError> {
         let secret = match &declared.signing_secret {
-            Some(stored) => self.config.current().secret(stored).map_err(Fault::new)?.to_owned(),
-            None => self.own_secret(name)?,
+            Some(stored) => self.config.current().secret(stored).map_err(SendError::new)?.to_owned(),
+            None => self.default_signing_secret(name)?,
         };
         let key = BASE64_STANDARD.decode(secret.strip_prefix(SECRET_PREFIX).unwrap_or(&secret));
         let key =
-            key.map_err(|_| Fault::new("its signing_secret must be base 64, as from `openssl rand -base64 32`"))?;
+            key.map_err(|_| SendError::new("its signing_secret must be base 64, as from `openssl rand -base64 32`"))?;
         let Message { id, title, body, link, parts, .. } = message;
         let data = json!({"title": title, "body": body, "link": link, "notifications": parts});
         let body =
@@ -109,52 +111,53 @@ impl Channels {
     }
 
     /// Posts the message as JSON, which ntfy takes at its root: a header could not carry every title.
-    async fn ntfy(&self, declared: &Notify, message: &Message) -> Result<(), Fault> {
-        let mut url = url::Url::parse(declared.url.as_deref().unwrap_or_default()).map_err(Fault::new)?;
+    async fn send_ntfy(&self, declared: &Notify, message: &Message) -> Result<(), SendError> {
+        let mut url = url::Url::parse(declared.url.as_deref().unwrap_or_default()).map_err(SendError::new)?;
         let path = url.path().trim_end_matches('/').to_owned();
         let (root, topic) = path.rsplit_once('/').unwrap_or_default();
         url.set_path(&format!("{root}/"));
-        // In place of an empty one it would show "triggered".
+        // For an empty body, ntfy would show "triggered".
         let text = if message.body.is_empty() { &message.link } else { &message.body };
         let priority = if message.is_urgent { 4 } else { 3 };
         let body = json!({"topic": topic, "title": message.title, "message": text, "click": message.link, "priority": priority});
         let mut request = self.post(url.as_str())?.json(&body);
         if let Some(stored) = &declared.token_secret {
-            request = request.bearer_auth(self.config.current().secret(stored).map_err(Fault::new)?);
+            request = request.bearer_auth(self.config.current().secret(stored).map_err(SendError::new)?);
         }
         deliver(request, &[]).await
     }
 
-    async fn desktop(&self, message: &Message) -> Result<(), Fault> {
+    async fn send_to_desktop(&self, message: &Message) -> Result<(), SendError> {
         let body = format!("{}\n{}", message.body, message.link).trim().to_owned();
         let script = "on run words\ndisplay notification (item 2 of words) with title (item 1 of words)\nend run";
         let (program, options, body) = match cfg!(target_os = "macos") {
             true => ("osascript", ["-e", script], body),
-            // It reads markup, and backslashes as C does.
-            false => ("notify-send", ["--app-name", "Drover"], escape(&body).replace('\\', "\\\\")),
+            // notify-send reads markup, and backslashes as C does.
+            false => ("notify-send", ["--app-name", "Drover"], escape_markup(&body).replace('\\', "\\\\")),
         };
         let mut command = tokio::process::Command::new(program);
         command.args(options).args(["--", &message.title, &body]).stdin(Stdio::null()).kill_on_drop(true);
         command.env_clear().envs(self.variables.iter().filter(|(name, _)| DESKTOP_VARIABLES.contains(&name.as_str())));
         let ran =
             tokio::time::timeout(TIMEOUT, command.output()).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
-        let ran = ran.map_err(|error| Fault::new(format_args!("cannot run {program}: {error}")))?;
-        let failed =
-            || Fault::new(format_args!("{program} failed: {}", excerpt(&String::from_utf8_lossy(&ran.stderr), 200)));
-        ran.status.success().then_some(()).ok_or_else(failed)
+        let ran = ran.map_err(|error| SendError::new(format_args!("cannot run {program}: {error}")))?;
+        let failed = || {
+            SendError::new(format_args!("{program} failed: {}", excerpt(&String::from_utf8_lossy(&ran.stderr), 200)))
+        };
+        if ran.status.success() { Ok(()) } else { Err(failed()) }
     }
 
-    pub(super) fn post(&self, url: &str) -> Result<RequestBuilder, Fault> {
+    pub(super) fn post(&self, url: &str) -> Result<RequestBuilder, SendError> {
         Ok(self.http.client(url)?.post(url).timeout(TIMEOUT))
     }
 }
 
-/// Sends the request. Any refusal but those that mean `gone` may be mended at the other end, and so is worth another
-/// attempt.
-pub(super) async fn deliver(request: RequestBuilder, gone: &[StatusCode]) -> Result<(), Fault> {
+/// Sends the request. Only the statuses in `gone` are permanent failures: any other may be mended at the other end.
+pub(super) async fn deliver(request: RequestBuilder, gone: &[StatusCode]) -> Result<(), SendError> {
     let response = request.send().await?;
     let status = response.status();
-    // Not its body, which may repeat the request's address or token.
-    let refused = || Fault { is_final: gone.contains(&status), ..Fault::new(format_args!("it answered {status}")) };
-    status.is_success().then_some(()).ok_or_else(|| refused().after(retry_seconds(&response)))
+    // The error leaves out the body, which may repeat the request's address or token.
+    let refused =
+        || SendError { is_permanent: gone.contains(&status), ..SendError::new(format_args!("it answered {status}")) };
+    if status.is_success() { Ok(()) } else { Err(refused().with_retry_after(retry_after_seconds(&response))) }
 }

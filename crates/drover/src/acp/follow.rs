@@ -15,7 +15,7 @@ use super::{
     interactions,
     updates::{Translator, agent_text},
 };
-use crate::{screen::plain, watch::ask::pending};
+use crate::{screen::terminal_safe, watch::ask::pending_interactions};
 
 pub struct Follower {
     editor: Arc<Editor>,
@@ -39,7 +39,7 @@ impl Follower {
         let session = self.session.clone();
         let mut updates = client.follow_tree(&session, after);
         let mut translator = Translator::default();
-        for waiting in pending(&client, Some(&session)).await? {
+        for waiting in pending_interactions(&client, Some(&session)).await? {
             self.ask(InteractionOpened::new(waiting.id, None, waiting.request));
         }
         loop {
@@ -87,7 +87,7 @@ impl Follower {
             // The editor shows the answer as given, so it must be told if another came first.
             if let Err(error) = client.resolve(&opened.id, &answer).await {
                 let notice = format!("\nYour answer to \"{}\" was not used: {error}\n", opened.request.title);
-                editor.update(&session, agent_text(&plain(&notice)));
+                editor.update(&session, agent_text(&terminal_safe(&notice)));
             }
         });
     }

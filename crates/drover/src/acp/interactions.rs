@@ -16,7 +16,7 @@ use super::{
     updates::{agent_text, fenced},
 };
 use crate::{
-    screen::{plain, short},
+    screen::{short_id, terminal_safe},
     watch::ask::{allow, submit},
 };
 
@@ -28,7 +28,7 @@ struct Choice {
 
 impl Choice {
     fn new(id: &str, kind: PermissionOptionKind, name: &str, resolution: Resolution) -> Self {
-        Self { option: PermissionOption::new(id.to_owned(), plain(name), kind), resolution }
+        Self { option: PermissionOption::new(id.to_owned(), terminal_safe(name), kind), resolution }
     }
 }
 
@@ -50,8 +50,8 @@ pub async fn ask(editor: &Editor, session: &SessionId, opened: &InteractionOpene
     if let Some(resolution) = ask_with_form(editor, session, request).await {
         return Some(resolution);
     }
-    let id = short(opened.id.as_str());
-    let advice = format!("\n{}\nThis waits in the inbox: `drover answer {id}`.\n", plain(&request.title));
+    let id = short_id(opened.id.as_str());
+    let advice = format!("\n{}\nThis waits in the inbox: `drover answer {id}`.\n", terminal_safe(&request.title));
     editor.update(session, agent_text(&advice));
     None
 }
@@ -93,7 +93,7 @@ async fn ask_to_choose(
 ) -> Option<Resolution> {
     let request = &opened.request;
     let call_id = opened.call_id.as_ref().map_or(opened.id.as_str(), |call| call.as_str());
-    let title = plain(&format!("{}: {}", request.title, request.body)).trim_end_matches([':', ' ']).to_owned();
+    let title = terminal_safe(&format!("{}: {}", request.title, request.body)).trim_end_matches([':', ' ']).to_owned();
     let fields = ToolCallUpdateFields::new().title(title).content(vec![fenced(&details(request))]);
     let options = choices.iter().map(|choice| choice.option.clone()).collect();
     let params =
@@ -124,5 +124,5 @@ async fn ask_with_form(editor: &Editor, session: &SessionId, request: &Request) 
 /// A request's body and its diff.
 fn details(request: &Request) -> String {
     let text = format!("{}\n{}", request.body, request.diff.as_deref().unwrap_or_default());
-    plain(&text).trim_end().to_owned()
+    terminal_safe(&text).trim_end().to_owned()
 }

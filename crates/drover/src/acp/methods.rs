@@ -30,7 +30,7 @@ use super::{
     params::{Prompt, read, read_without_servers, session_id},
     updates::Translator,
 };
-use crate::{connect, exit::usage, flags::values::choice, screen::warn, variables};
+use crate::{connect, exit::usage_error, flags::values::parse_choice, screen::warn, variables};
 
 /// A lock that keeps requests in the order in which they came. A request holds it until it has reached the server.
 pub type OrderGuard = OwnedMutexGuard<()>;
@@ -163,7 +163,7 @@ async fn cancel(request: CancelNotification) -> Result<()> {
 }
 
 async fn set_mode(request: SetSessionModeRequest) -> Result<SetSessionModeResponse> {
-    let mode = choice(&request.mode_id.0).map_err(usage)?;
+    let mode = parse_choice(&request.mode_id.0).map_err(usage_error)?;
     let patch = SessionPatch { mode: Some(mode), ..SessionPatch::default() };
     connect::client().await?.update_session(&session_id(&request.session_id), &patch).await?;
     Ok(SetSessionModeResponse::new())

@@ -25,7 +25,7 @@ use self::{
     editor::Editor,
     methods::{Defaults, Methods, OrderGuard},
 };
-use crate::{exit::is_usage, flags::values::choice, screen::warn};
+use crate::{exit::is_usage_error, flags::values::parse_choice, screen::warn};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
@@ -38,7 +38,7 @@ pub struct Acp {
     #[arg(long)]
     model: Option<String>,
     /// How much new sessions may do unasked: read-only, plan, ask, auto or full
-    #[arg(long, value_parser = choice::<Mode>)]
+    #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
 }
 
@@ -97,7 +97,7 @@ async fn serve(methods: Arc<Methods>, editor: Arc<Editor>, call: Call, order: Op
     let outcome = methods.call(&call.method, &call.params, order).await;
     let Some(id) = call.id else {
         if let Err(error) = outcome
-            && is_usage(&error)
+            && is_usage_error(&error)
         {
             warn(format!("the editor's {} is ignored: {error:#}", call.method));
         }
@@ -107,7 +107,7 @@ async fn serve(methods: Arc<Methods>, editor: Arc<Editor>, call: Call, order: Op
         Ok(Some(result)) => Ok(result),
         Ok(None) => Err(Error::new(ErrorCode::MethodNotFound.into(), "method not found")),
         Err(error) => {
-            let code = if is_usage(&error) { ErrorCode::InvalidParams } else { ErrorCode::InternalError };
+            let code = if is_usage_error(&error) { ErrorCode::InvalidParams } else { ErrorCode::InternalError };
             Err(Error::new(code.into(), format!("{error:#}")))
         }
     };

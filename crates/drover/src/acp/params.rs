@@ -6,10 +6,10 @@ use drover_client::protocol::{Image, NewMessage, SessionId};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::exit::usage;
+use crate::exit::usage_error;
 
 pub fn read<T: DeserializeOwned>(params: &Value) -> Result<T> {
-    T::deserialize(params).map_err(|error| usage(format!("the parameters cannot be read: {error}")))
+    T::deserialize(params).map_err(|error| usage_error(format!("the parameters cannot be read: {error}")))
 }
 
 /// Reads parameters that list the editor's MCP servers. Drover does not use those, so they may be missing or of any kind.
@@ -86,6 +86,6 @@ mod tests {
         ]);
         assert_eq!(message(blocks).unwrap().text, "Look\n\nfile:///a\n\nfile:///b:\nB");
         let error = message(json!([{"type": "text"}])).unwrap_err();
-        assert!(crate::exit::is_usage(&error) && error.to_string().contains("missing field `text`"), "{error}");
+        assert!(crate::exit::is_usage_error(&error) && error.to_string().contains("missing field `text`"), "{error}");
     }
 }

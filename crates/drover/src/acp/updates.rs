@@ -7,13 +7,13 @@ use agent_client_protocol_schema::v1::{
 use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolOutcome, Update};
 use serde_json::Value;
 
-use crate::transcript::{Fold, Item, Reply};
+use crate::transcript::{Item, Reply, TranscriptFold};
 
 /// Translates one session's transcript for an editor.
 #[derive(Default)]
 pub struct Translator {
     shows_user_messages: bool,
-    fold: Fold,
+    fold: TranscriptFold,
 }
 
 impl Translator {

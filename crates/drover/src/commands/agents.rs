@@ -17,7 +17,7 @@ pub struct Agents {
 impl Agents {
     pub async fn run(self) -> Result<()> {
         let agents = connect::client().await?.agents(self.env.as_deref()).await?.items;
-        self.format.list(&agents, "", ["name", "kind", "version", "model", "problem"], |agent| {
+        self.format.print_list(&agents, "", ["name", "kind", "version", "model", "problem"], |agent| {
             let usual = if agent.kind == drover_client::protocol::NATIVE { "the default" } else { "its own login" };
             let model = agent.model.clone().unwrap_or_else(|| usual.into());
             [

@@ -11,8 +11,8 @@ use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 use super::secrets;
 use crate::{
     connect,
-    flags::values::choice,
-    screen::{self, Format, ago, plain, short},
+    flags::values::parse_choice,
+    screen::{self, Format, ago, short_id, terminal_safe},
 };
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ impl Open {
         let local = client.home().map(|home| home.server()).transpose()?.flatten();
         let url = local.map(|server| server.url).or_else(|| std::env::var("DROVER_URL").ok()).unwrap_or_default();
         let link = format!("{}/#/pair/{}", url.trim().trim_end_matches('/'), made.code.expose());
-        screen::print(plain(&link))?;
+        screen::print(terminal_safe(&link))?;
         if !self.print && !open_in_browser(&link) {
             screen::note("no browser could be started; open this link within two minutes");
         }
@@ -46,7 +46,7 @@ fn open_in_browser(link: &str) -> bool {
 #[derive(Args)]
 pub struct Pair {
     /// What the device may do: viewer, approver or owner
-    #[arg(long, value_parser = choice::<DeviceRole>, default_value = "approver")]
+    #[arg(long, value_parser = parse_choice::<DeviceRole>, default_value = "approver")]
     role: DeviceRole,
     #[command(flatten)]
     format: Format,
@@ -68,8 +68,8 @@ impl Pair {
             .light_color(Dense1x2::Dark)
             .build();
         picture.lines().try_for_each(|line| screen::print(style(line).white().bright().on_black()))?;
-        let page = plain(link.split_once("/#").map_or(link, |(page, _)| page));
-        screen::print(format_args!("Scan this, or open {page} and type {}", style(plain(digits)).bold()))?;
+        let page = terminal_safe(link.split_once("/#").map_or(link, |(page, _)| page));
+        screen::print(format_args!("Scan this, or open {page} and type {}", style(terminal_safe(digits)).bold()))?;
         screen::note(format_args!("it lets one device in as {}, within two minutes", made.role));
         if page.contains("://127.0.0.1") || page.contains("://[::1]") {
             screen::warn("only this machine can reach that address; for a phone, set server.public_url");
@@ -106,11 +106,13 @@ impl Devices {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
         match self.action.unwrap_or(Action::List) {
-            Action::List => self.format.list(
+            Action::List => self.format.print_list(
                 &client.devices().await?.items,
                 "no devices",
                 ["id", "role", "seen", "name"],
-                |device| [short(device.id.as_str()), device.role.to_string(), ago(device.seen_at), device.name.clone()],
+                |device| {
+                    [short_id(device.id.as_str()), device.role.to_string(), ago(device.seen_at), device.name.clone()]
+                },
             ),
             Action::Rotate { id } => {
                 let issued = client.rotate_device(&id.into()).await?;
@@ -119,7 +121,7 @@ impl Devices {
             Action::Revoke { id } => Ok(client.revoke_device(&id.into()).await?),
             Action::Password { clear: true } => Ok(client.set_password(None).await?),
             Action::Password { clear: false } => {
-                Ok(client.set_password(Some(secrets::value("password").await?.trim_end_matches('\n'))).await?)
+                Ok(client.set_password(Some(secrets::read_secret("password").await?.trim_end_matches('\n'))).await?)
             }
         }
     }

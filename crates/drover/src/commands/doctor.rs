@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     connect,
     exit::Exit,
-    screen::{self, Format, plain},
+    screen::{self, Format, terminal_safe},
 };
 
 /// Below this much free space, a long turn may fill the disk.
@@ -36,11 +36,11 @@ struct Findings(Vec<Finding>);
 
 pub async fn doctor(format: Format) -> Result<Exit> {
     let mut findings = Findings::default();
-    if let Err(error) = async { findings.server(&connect::client().await?).await }.await {
+    if let Err(error) = async { findings.check_server(&connect::client().await?).await }.await {
         findings.add("server", Level::Error, format!("{error:#}"));
     }
     if let Some(home) = Client::from_env()?.home() {
-        findings.home(home.path());
+        findings.check_home(home.path());
     }
     if format.json {
         screen::print_json(&findings.0)?;
@@ -51,7 +51,7 @@ pub async fn doctor(format: Format) -> Result<Exit> {
                 Level::Warning => style("warning").yellow(),
                 Level::Error => style("error").red().bold(),
             };
-            screen::print(format_args!("{level:<8}{check:<10}{}", plain(detail)))?;
+            screen::print(format_args!("{level:<8}{check:<10}{}", terminal_safe(detail)))?;
         }
     }
     Ok(if findings.0.iter().any(|finding| finding.level == Level::Error) { Exit::Failed } else { Exit::Done })
@@ -62,15 +62,19 @@ impl Findings {
         self.0.push(Finding { check, level, detail: detail.to_string() });
     }
 
-    async fn server(&mut self, client: &Client) -> Result<()> {
+    async fn check_server(&mut self, client: &Client) -> Result<()> {
         let status = client.status().await?;
         match connect::version_mismatch(&status.version) {
             Some(mismatch) => self.add("server", Level::Warning, mismatch),
             None => self.add("server", Level::Ok, format_args!("version {} at {}", status.version, status.url)),
         }
         for section in &status.settings {
-            section.errors.iter().for_each(|error| self.add("settings", Level::Error, error));
-            section.notes.iter().for_each(|note| self.add("settings", Level::Warning, note));
+            for error in &section.errors {
+                self.add("settings", Level::Error, error);
+            }
+            for note in &section.notes {
+                self.add("settings", Level::Warning, note);
+            }
         }
         if status.settings.iter().all(|section| section.errors.is_empty()) {
             self.add("settings", Level::Ok, "no errors");
@@ -89,9 +93,9 @@ impl Findings {
             }
         }
         // Asking for the lists is the one harmless way to try each address and key.
-        let unlisted = client.models().await?.errors;
+        let listing_errors = client.models().await?.errors;
         let is_new = |error: &&String| status.providers.iter().all(|provider| provider.error.as_ref() != Some(error));
-        unlisted.iter().filter(is_new).for_each(|error| self.add("provider", Level::Warning, error));
+        listing_errors.iter().filter(is_new).for_each(|error| self.add("provider", Level::Warning, error));
         match client.test_environment("local").await? {
             Environment { error: Some(why), .. } => self.add("executor", Level::Error, why),
             Environment { sandbox: Some(sandbox), .. } if sandbox.starts_with("none") => {
@@ -104,7 +108,7 @@ impl Findings {
                 self.add("env", Level::Warning, format_args!("{id} has failed: {why}"));
             }
         }
-        if let Some(keys) = connect::unshared_keys(&status) {
+        if let Some(keys) = connect::keys_missing_on_server(&status) {
             self.add("keys", Level::Warning, keys);
         }
         for id in &status.quarantined {
@@ -117,7 +121,7 @@ impl Findings {
         Ok(())
     }
 
-    fn home(&mut self, home: &Path) {
+    fn check_home(&mut self, home: &Path) {
         for path in [home.to_owned(), home.join("token"), home.join("secret.key")] {
             if fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
                 self.add("home", Level::Error, format_args!("others can read {0}; run chmod go= {0}", path.display()));

@@ -7,8 +7,8 @@ use drover_client::protocol::{Environment, NewEnvironment, NewForward, SessionId
 use super::secrets;
 use crate::{
     connect,
-    exit::usage,
-    screen::{self, Format, plain},
+    exit::usage_error,
+    screen::{self, Format, terminal_safe},
 };
 
 #[derive(Args)]
@@ -63,18 +63,21 @@ impl Env {
         let client = connect::client().await?;
         let format = self.format;
         match self.action.unwrap_or(Action::List) {
-            Action::List => {
-                format.list(&client.environments().await?.items, "", ["id", "status", "address", "problem"], |found| {
+            Action::List => format.print_list(
+                &client.environments().await?.items,
+                "",
+                ["id", "status", "address", "problem"],
+                |found| {
                     [
                         found.id.clone(),
                         found.status.to_string(),
                         found.address.clone(),
                         found.error.clone().unwrap_or_default(),
                     ]
-                })
-            }
+                },
+            ),
             Action::Add(Add { id, ssh, url, command, fingerprint, binary, words }) => {
-                let token = if url.is_some() { Some(secrets::value("token").await?.into()) } else { None };
+                let token = if url.is_some() { Some(secrets::read_secret("token").await?.into()) } else { None };
                 let binary = binary.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
                 let words = Some(words).filter(|words| !words.is_empty());
                 let (command, ssh_args) = if command { (words, None) } else { (None, words) };
@@ -86,7 +89,7 @@ impl Env {
             }
             Action::Test { id } => report(&client.test_environment(&id).await?, format),
             Action::Deploy { id } => report(&client.deploy_environment(&id).await?, format),
-            Action::Logs { id } => format.log(&client.environment_logs(&id).await?.items),
+            Action::Logs { id } => format.print_log(&client.environment_logs(&id).await?.items),
             Action::Remove { id } => Ok(client.remove_environment(&id).await?),
         }
     }
@@ -99,7 +102,7 @@ fn report(tested: &Environment, format: Format) -> Result<()> {
     match &tested.error {
         Some(why) => bail!("{} has failed: {why}", tested.id),
         None if format.json => Ok(()),
-        None => screen::print(plain(&format!(
+        None => screen::print(terminal_safe(&format!(
             "{} is ready; its sandbox is {}",
             tested.id,
             tested.sandbox.as_deref().unwrap_or_default()
@@ -128,15 +131,15 @@ impl Forward {
         let client = connect::client().await?;
         let forwards = match (self.port, self.close) {
             (Some(port), true) => return Ok(client.close_forward(&self.id, port).await?),
-            (None, true) => return Err(usage("say which port to close")),
+            (None, true) => return Err(usage_error("say which port to close")),
             (Some(port), false) => {
                 vec![client.open_forward(&self.id, &NewForward { port, local_port: self.local }).await?]
             }
             (None, false) => client.forwards(&self.id).await?.items,
         };
-        self.format.list(&forwards, "no port is forwarded", ["port", "address"], |forward| {
+        self.format.print_list(&forwards, "no port is forwarded", ["port", "address"], |forward| {
             let on_node =
-                forward.node.as_ref().map(|node| format!(" on node {}", screen::short(node))).unwrap_or_default();
+                forward.node.as_ref().map(|node| format!(" on node {}", screen::short_id(node))).unwrap_or_default();
             [forward.port.to_string(), format!("http://127.0.0.1:{}{on_node}", forward.local_port)]
         })
     }

@@ -25,7 +25,7 @@ impl Executor {
     pub async fn run(self) -> Result<()> {
         let listener =
             Listener::bind(&self.listen.unwrap_or_default(), self.certificate, vec!["executor".into()]).await?;
-        screen::fields([
+        screen::print_fields([
             ("url", Some(format!("wss://{}", listener.address))),
             ("fingerprint", Some(listener.fingerprint.clone())),
             ("token in", Some(listener.token_file.display().to_string())),

@@ -10,10 +10,10 @@ use serde_json::Map;
 
 use crate::{
     connect,
-    exit::usage,
-    flags::values::choice,
-    input::read_stdin,
-    screen::{self, Format, ago, short},
+    exit::usage_error,
+    flags::values::parse_choice,
+    input::{MAX_PIPED_MIB, read_stdin},
+    screen::{self, Format, ago, short_id},
     watch::{self, ask, keyboard::Keyboard},
 };
 
@@ -29,19 +29,24 @@ impl Inbox {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
         let Some(id) = self.id else {
-            let heads = ["id", "session", "opened", "request"];
-            return self.format.list(&ask::pending(&client, None).await?, "nothing is waiting", heads, |item| {
-                let line = item.ancestors.iter().map(|ancestor| &ancestor.id).chain(&item.session_id);
-                let session = line.map(|id| short(id.as_str())).collect::<Vec<_>>().join(" › ");
-                let request = format!("{} {}", item.request.title, item.request.body);
-                [short(item.id.as_str()), session, ago(item.created_at), request]
-            });
+            let headers = ["id", "session", "opened", "request"];
+            return self.format.print_list(
+                &ask::pending_interactions(&client, None).await?,
+                "nothing is waiting",
+                headers,
+                |item| {
+                    let line = item.ancestors.iter().map(|ancestor| &ancestor.id).chain(&item.session_id);
+                    let session = line.map(|id| short_id(id.as_str())).collect::<Vec<_>>().join(" › ");
+                    let request = format!("{} {}", item.request.title, item.request.body);
+                    [short_id(item.id.as_str()), session, ago(item.created_at), request]
+                },
+            );
         };
         let interaction = find(&client, &id).await?;
         if self.format.json {
             return screen::print_json(&interaction);
         }
-        screen::print(ask::describe(&interaction, false))?;
+        screen::print(ask::describe(&interaction, ask::Stream::Stdout))?;
         screen::note(match interaction.status {
             InteractionStatus::Pending => ask::how_to_answer(&interaction),
             InteractionStatus::Resolved => "it has been answered".to_owned(),
@@ -56,13 +61,13 @@ pub struct Allow {
     /// The id from `drover inbox`, or the start of it
     id: String,
     /// Also add the rules that it shows: for the session, the project, or always
-    #[arg(long, value_parser = choice::<Scope>)]
+    #[arg(long, value_parser = parse_choice::<Scope>)]
     scope: Option<Scope>,
 }
 
 impl Allow {
     pub async fn run(self) -> Result<()> {
-        decide(&self.id, ask::allow(self.scope)).await
+        resolve_approval(&self.id, ask::allow(self.scope)).await
     }
 }
 
@@ -78,7 +83,7 @@ impl Deny {
     pub async fn run(self) -> Result<()> {
         let mut resolution = Resolution::new(Decision::Deny);
         resolution.reason = Some(self.reason.join(" ")).filter(|reason| !reason.is_empty());
-        decide(&self.id, resolution).await
+        resolve_approval(&self.id, resolution).await
     }
 }
 
@@ -104,66 +109,72 @@ impl AnswerCommand {
         let keyboard = Keyboard::open_unless_piped();
         let resolution = match (interaction.request.kind, &self.answer[..], keyboard) {
             (InteractionKind::Approval, ..) => {
-                return Err(usage(format!("this is an approval; use {}", ask::how_to_answer(&interaction))));
+                return Err(usage_error(format!("this is an approval; use {}", ask::how_to_answer(&interaction))));
             }
             (_, [], Some(keyboard)) => {
-                screen::show(ask::describe(&interaction, true));
-                let mut interrupts = watch::interrupts()?;
+                screen::print_stderr(ask::describe(&interaction, ask::Stream::Stderr));
+                let mut interrupts = watch::ctrl_c_signals()?;
                 let answer = tokio::select! {
                     answer = ask::ask(&keyboard, interaction, ask::PAUSE_BEFORE_ANSWER) => answer?,
                     _ = interrupts.recv() => None,
                 };
-                answer.ok_or_else(|| usage("no answer was given"))?
+                answer.ok_or_else(|| usage_error("no answer was given"))?
             }
             (InteractionKind::Question, words, _) if ask::fields(&interaction).count() > 1 => {
                 if words.len() != ask::fields(&interaction).count() {
-                    return Err(usage(format!(
+                    return Err(usage_error(format!(
                         "give one answer for each question: {}",
                         ask::how_to_answer(&interaction)
                     )));
                 }
-                ask::answers(ask::fields(&interaction).zip(words).map(|(field, word)| field.value(word)).collect())
+                ask::submit_answers(
+                    ask::fields(&interaction).zip(words).map(|(field, word)| field.value(word)).collect(),
+                )
             }
-            (InteractionKind::Question, [], None) => to_question(&interaction, read_stdin(1)?.trim_end())?,
-            (InteractionKind::Question, words, _) => to_question(&interaction, &words.join(" "))?,
+            (InteractionKind::Question, [], None) => {
+                question_resolution(&interaction, read_stdin(MAX_PIPED_MIB)?.trim_end())?
+            }
+            (InteractionKind::Question, words, _) => question_resolution(&interaction, &words.join(" "))?,
             (InteractionKind::Form, [], None) => {
-                let content = serde_json::from_str(&read_stdin(1)?);
-                ask::submit(content.map_err(|error| usage(format!("stdin is not JSON: {error}")))?)
+                let content = serde_json::from_str(&read_stdin(MAX_PIPED_MIB)?);
+                ask::submit(content.map_err(|error| usage_error(format!("stdin is not JSON: {error}")))?)
             }
-            (InteractionKind::Form, pairs, _) => to_form(&interaction, pairs)?,
+            (InteractionKind::Form, pairs, _) => form_resolution(&interaction, pairs)?,
         };
         resolve(&id, resolution).await
     }
 }
 
-fn to_question(interaction: &Interaction, text: &str) -> Result<Resolution> {
+fn question_resolution(interaction: &Interaction, text: &str) -> Result<Resolution> {
     if text.trim().is_empty() {
-        return Err(usage("the answer is empty; to give none, use --dismiss"));
+        return Err(usage_error("the answer is empty; to give none, use --dismiss"));
     }
     let answer = ask::fields(interaction).next().map_or_else(|| text.into(), |field| field.value(text));
-    Ok(ask::answers(vec![answer]))
+    Ok(ask::submit_answers(vec![answer]))
 }
 
-fn to_form(interaction: &Interaction, pairs: &[String]) -> Result<Resolution> {
+fn form_resolution(interaction: &Interaction, pairs: &[String]) -> Result<Resolution> {
     let entry = |pair: &String| {
         // The pair is not repeated in the error, since it may be a secret.
-        let (name, text) = pair.split_once('=').ok_or_else(|| usage("a form takes its answers as NAME=VALUE"))?;
+        let (name, text) = pair.split_once('=').ok_or_else(|| usage_error("a form takes its answers as NAME=VALUE"))?;
         let field = ask::fields(interaction).find(|field| field.name == name);
         Ok((name.to_owned(), field.map_or_else(|| text.into(), |field| field.value(text))))
     };
     Ok(ask::submit(pairs.iter().map(entry).collect::<Result<Map<_, _>>>()?.into()))
 }
 
-/// Finds an interaction. Given a session's id, which stands beside it in every listing, the error says what that waits for.
+/// Finds an interaction by its id. A session's id is an easy mistake, so the error then says what that session waits
+/// for.
 async fn find(client: &Client, id: &str) -> Result<Interaction> {
     let unknown = match client.interaction(&id.into()).await {
         Ok(interaction) => return Ok(interaction),
         Err(error) => error,
     };
     let Ok(session) = client.session(&id.into()).await else { return Err(unknown.into()) };
-    let ways: Vec<_> = ask::pending(client, Some(&session.id)).await?.iter().map(ask::how_to_answer).collect();
+    let ways: Vec<_> =
+        ask::pending_interactions(client, Some(&session.id)).await?.iter().map(ask::how_to_answer).collect();
     let waits = if ways.is_empty() { "nothing".to_owned() } else { ways.join("; and ") };
-    Err(usage(format!("{id} is a session, and not an item of the inbox. It waits for {waits}")))
+    Err(usage_error(format!("{id} is a session, and not an item of the inbox. It waits for {waits}")))
 }
 
 /// The shortest id that an answer takes. With a shorter one, a typing error could name an item that nobody has looked at.
@@ -171,24 +182,24 @@ const MIN_ID_CHARACTERS: usize = 4;
 
 async fn find_to_answer(id: &str) -> Result<Interaction> {
     if id.chars().count() < MIN_ID_CHARACTERS {
-        return Err(usage(format!(
+        return Err(usage_error(format!(
             "the id {id:?} is too short; give at least {MIN_ID_CHARACTERS} characters of an id from `drover inbox`"
         )));
     }
     find(&connect::client().await?, id).await
 }
 
-async fn decide(id: &str, resolution: Resolution) -> Result<()> {
+async fn resolve_approval(id: &str, resolution: Resolution) -> Result<()> {
     let interaction = find_to_answer(id).await?;
     if interaction.request.kind != InteractionKind::Approval {
-        return Err(usage(format!("this is no approval; use {}", ask::how_to_answer(&interaction))));
+        return Err(usage_error(format!("this is no approval; use {}", ask::how_to_answer(&interaction))));
     }
     resolve(&interaction.id, resolution).await
 }
 
 async fn resolve(id: &InteractionId, resolution: Resolution) -> Result<()> {
     let answered = connect::client().await?.resolve(id, &resolution).await?;
-    screen::note(ask::receipt(&answered));
+    screen::note(ask::answer_summary(&answered));
     if resolution.scope.is_some_and(|scope| scope != Scope::Once) {
         for rule in &answered.request.rules {
             screen::note(format_args!("added: {rule}"));

@@ -9,7 +9,7 @@ use drover_client::{
 
 use crate::{
     connect,
-    screen::{self, Format, budget, cost, count, short},
+    screen::{self, Format, budget_text, compact_number, cost_text, short_id},
 };
 
 #[derive(Args)]
@@ -81,15 +81,15 @@ impl Keys {
 }
 
 fn show(keys: &[Key], format: Format) -> Result<()> {
-    format.list(keys, "no keys", ["id", "name", "state", "tokens", "cost", "budget", "models"], |key| {
+    format.print_list(keys, "no keys", ["id", "name", "state", "tokens", "cost", "budget", "models"], |key| {
         let state = match (&key.revoked_at, &key.session_id) {
             (Some(_), _) => "revoked",
             (None, Some(_)) => "run token",
             (None, None) => "in force",
         };
-        let id = short(key.id.as_str());
-        let tokens = count(key.spend.tokens());
+        let id = short_id(key.id.as_str());
+        let tokens = compact_number(key.spend.tokens());
         let models = key.models.join(", ");
-        [id, key.name.clone(), state.to_owned(), tokens, cost(&key.spend), budget(key.budget), models]
+        [id, key.name.clone(), state.to_owned(), tokens, cost_text(&key.spend), budget_text(key.budget), models]
     })
 }

@@ -183,7 +183,7 @@ impl Command {
             Self::Fork(fork) => fork.run().await,
             Self::Merge(merge) => merge.run().await,
             Self::Discard { which, yes } => undo::discard(which, yes).await,
-            Self::Gc(format) => undo::collect(format).await,
+            Self::Gc(format) => undo::collect_garbage(format).await,
             Self::Agents(agents) => agents.run().await,
             Self::Acp(acp) => acp.run().await,
             Self::Env(env) => env.run().await,

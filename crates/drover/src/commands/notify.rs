@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use crate::{
     connect,
     exit::{self, Exit},
-    flags::values::choice,
+    flags::values::parse_choice,
     screen::{self, Format, ago},
 };
 
@@ -51,7 +51,7 @@ enum Action {
 #[derive(Args)]
 struct Categories {
     channel: String,
-    #[arg(required = true, value_parser = |text: &str| choice::<Category>(&text.replace('-', "_")))]
+    #[arg(required = true, value_parser = |text: &str| parse_choice::<Category>(&text.replace('-', "_")))]
     categories: Vec<Category>,
 }
 
@@ -84,7 +84,7 @@ impl Notify {
                     .split_once(['-', '–'])
                     .map(|(from, until)| QuietHours { timezone, ..QuietHours::new(from, until) });
                 if quiet.is_none() && !hours.eq_ignore_ascii_case("off") {
-                    return Err(exit::usage("write the hours as 22:00-07:00, or off"));
+                    return Err(exit::usage_error("write the hours as 22:00-07:00, or off"));
                 }
                 change_preferences(&client, format, &channel, |preferences| preferences.quiet = quiet).await
             }
@@ -98,7 +98,7 @@ async fn test(client: &Client, format: Format, channel: Option<String>) -> Resul
     let all = client.channels().await?.items.into_iter().filter(|channel| channel.preferences.is_some());
     let names = channel.map_or_else(|| all.map(|channel| channel.name).collect(), |name| vec![name]);
     if names.is_empty() {
-        return Err(exit::usage("there is no channel; add one to config.toml under [notify.NAME]"));
+        return Err(exit::usage_error("there is no channel; add one to config.toml under [notify.NAME]"));
     }
     let deliveries = try_join_all(names.iter().map(|name| client.test_channel(name))).await?;
     log(format, &deliveries)?;
@@ -121,7 +121,7 @@ async fn change_preferences(
 }
 
 fn list(format: Format, channels: &[Channel]) -> Result<()> {
-    format.list(channels, "no channels", ["name", "kind", "muted", "quiet", "status"], |channel| {
+    format.print_list(channels, "no channels", ["name", "kind", "muted", "quiet", "status"], |channel| {
         let Preferences { muted, quiet } = channel.preferences.clone().unwrap_or_default();
         [
             channel.name.clone(),
@@ -134,7 +134,7 @@ fn list(format: Format, channels: &[Channel]) -> Result<()> {
 }
 
 fn log(format: Format, deliveries: &[Delivery]) -> Result<()> {
-    format.list(deliveries, "no notifications", ["when", "channel", "status", "what"], |delivery| {
+    format.print_list(deliveries, "no notifications", ["when", "channel", "status", "what"], |delivery| {
         let error = delivery.error.as_ref().map(|error| format!("{error}: ")).unwrap_or_default();
         [
             ago(delivery.notification.at),

@@ -10,9 +10,9 @@ use drover_client::{
 use crate::{
     confirm::confirm,
     connect,
-    exit::usage,
-    flags::folders::Source,
-    screen::{self, Format, plain},
+    exit::usage_error,
+    flags::folders::SourceFlags,
+    screen::{self, Format, terminal_safe},
 };
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ enum Action {
     /// Show what a plugin would run, and install it
     Add {
         #[command(flatten)]
-        source: Source,
+        source: SourceFlags,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -56,7 +56,7 @@ impl Plugins {
         let client = connect::client().await?;
         let format = self.format;
         match self.action.unwrap_or(Action::List) {
-            Action::List => format.list(
+            Action::List => format.print_list(
                 &client.plugins().await?.items,
                 "no plugins",
                 ["name", "version", "source", "services"],
@@ -73,7 +73,7 @@ impl Plugins {
             }
             Action::Upgrade { name, revision, yes } => {
                 let old = client.plugins().await?.items.into_iter().find(|plugin| plugin.name == name);
-                let old = old.ok_or_else(|| usage(format!("there is no plugin {name}")))?;
+                let old = old.ok_or_else(|| usage_error(format!("there is no plugin {name}")))?;
                 let new = NewPlugin {
                     source: old.source,
                     revision: revision.or(old.revision),
@@ -83,7 +83,7 @@ impl Plugins {
                 install(&client, new, yes, format).await
             }
             Action::Remove { name } => Ok(client.remove_plugin(&name).await?),
-            Action::Logs { name } => format.log(&client.plugin_logs(&name).await?.items),
+            Action::Logs { name } => format.print_log(&client.plugin_logs(&name).await?.items),
         }
     }
 }
@@ -105,6 +105,8 @@ fn origin(plugin: &Plugin) -> String {
     plugin.commit.as_ref().map_or_else(|| plugin.source.clone(), |commit| format!("{} at {commit:.12}", plugin.source))
 }
 
+/// Shows what a plugin would run, asks, and then installs exactly what was shown. A request with no `approve` is only a
+/// preview.
 async fn install(client: &Client, new: NewPlugin, yes: bool, format: Format) -> Result<()> {
     let shown = client.add_plugin(&new).await?;
     let version = shown.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
@@ -124,7 +126,7 @@ async fn install(client: &Client, new: NewPlugin, yes: bool, format: Format) -> 
     let plugin = client.add_plugin(&NewPlugin { approve: Some(shown.hash), ..new }).await?;
     match (format.json, shown.installed) {
         (true, _) => screen::print_json(&plugin),
-        (_, true) => screen::print(plain(&format!("{} is up to date", plugin.name))),
-        _ => screen::print(plain(&format!("installed {}", plugin.name))),
+        (_, true) => screen::print(terminal_safe(&format!("{} is up to date", plugin.name))),
+        _ => screen::print(terminal_safe(&format!("installed {}", plugin.name))),
     }
 }

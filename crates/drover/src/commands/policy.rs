@@ -10,13 +10,13 @@ use drover_client::{
 use crate::{
     confirm::confirm,
     connect,
-    exit::{Exit, usage},
-    flags::{folders::FolderFlags, values::choice},
-    screen::{self, Format, plain},
+    exit::{Exit, usage_error},
+    flags::{folders::FolderFlags, values::parse_choice},
+    screen::{self, Format, terminal_safe},
 };
 
 /// How often to try again when somebody else has changed the policy meanwhile.
-const ATTEMPTS: u32 = 20;
+const MAX_RETRIES: u32 = 20;
 
 #[derive(Args)]
 pub struct Policy {
@@ -48,7 +48,7 @@ enum Action {
     Check {
         command: String,
         /// As in a session with this mode
-        #[arg(long, value_parser = choice::<Mode>)]
+        #[arg(long, value_parser = parse_choice::<Mode>)]
         mode: Option<Mode>,
         #[command(flatten)]
         location: FolderFlags,
@@ -74,7 +74,7 @@ struct RuleFlags {
     #[command(flatten)]
     location: FolderFlags,
     /// command, network, outside, read, write, host or tool
-    #[arg(value_parser = choice::<Subject>)]
+    #[arg(value_parser = parse_choice::<Subject>)]
     subject: Subject,
     /// Such as 'cargo test *', '~/notes' or '*.example.com'
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -105,9 +105,9 @@ impl Policy {
 
 impl RuleFlags {
     async fn add(self, client: &Client, verdict: Verdict) -> Result<()> {
-        // After the pattern it would become one of its words, and the rule would hold everywhere.
+        // A `--project` after the pattern would become one of its words, and the rule would hold in every project.
         if self.pattern.iter().skip(1).any(|word| word == "--project") {
-            return Err(usage(
+            return Err(usage_error(
                 "put --project before the subject; if it is a word of the pattern, quote the whole pattern",
             ));
         }
@@ -115,7 +115,7 @@ impl RuleFlags {
         if self.project || self.location.folder.is_some() || self.location.env.is_some() {
             rule.project = Some(project(client, &self.location).await?.id);
         }
-        change(client, |policy| {
+        update_policy(client, |policy| {
             if !policy.rules.contains(&rule) {
                 policy.rules.push(rule.clone());
             }
@@ -153,7 +153,12 @@ async fn list(client: &Client, location: &FolderFlags, format: Format) -> Result
             .chain(trust.rules.iter().map(|rule| format!("from that: {rule}")));
         lines.map(|line| [String::new(), trust.project.clone(), line])
     });
-    format.list(&own.chain(trusted).chain(added).collect::<Vec<_>>(), "no rules", ["#", "where", "rule"], Clone::clone)
+    format.print_list(
+        &own.chain(trusted).chain(added).collect::<Vec<_>>(),
+        "no rules",
+        ["#", "where", "rule"],
+        Clone::clone,
+    )
 }
 
 async fn remove(client: &Client, named: &str) -> Result<()> {
@@ -162,9 +167,9 @@ async fn remove(client: &Client, named: &str) -> Result<()> {
     };
     let removed: Vec<_> = (1..).zip(client.policy().await?.rules).filter(is_named).map(|(_, rule)| rule).collect();
     if removed.is_empty() {
-        return Err(usage(format!("there is no rule {named:?}; `drover policy` lists them")));
+        return Err(usage_error(format!("there is no rule {named:?}; `drover policy` lists them")));
     }
-    change(client, |policy| policy.rules.retain(|rule| !removed.contains(rule))).await?;
+    update_policy(client, |policy| policy.rules.retain(|rule| !removed.contains(rule))).await?;
     removed.iter().for_each(|rule| screen::note(format_args!("removed: {}", describe(rule))));
     Ok(())
 }
@@ -178,7 +183,7 @@ async fn check(client: &Client, asked: PolicyCheck, format: Format) -> Result<Ex
         let sandbox = if found.sandboxed { "in the sandbox" } else { "with no sandbox" };
         screen::print(format_args!("{} ({} mode, {sandbox})", found.verdict, found.mode))?;
         for finding in &found.findings {
-            screen::print(plain(&format!(
+            screen::print(terminal_safe(&format!(
                 "  {:<6}{}: {}",
                 finding.verdict.to_string(),
                 finding.action,
@@ -201,11 +206,12 @@ async fn project(client: &Client, location: &FolderFlags) -> Result<Project> {
 async fn trust(client: &Client, project: Project, yes: bool, revoke: bool) -> Result<()> {
     let trust = if revoke { None } else { project.trust };
     if !revoke {
-        let missing = || usage(project.error.unwrap_or_else(|| format!("{} has no file that takes trust", project.id)));
+        let missing =
+            || usage_error(project.error.unwrap_or_else(|| format!("{} has no file that takes trust", project.id)));
         screen::print_text(&project.settings.ok_or_else(missing)?)?;
         confirm("Trust these settings?", yes || project.trusted).await?;
     }
-    change(client, |policy| {
+    update_policy(client, |policy| {
         policy.trusted.retain(|known| known.project != project.id);
         policy.trusted.extend(trust.clone());
     })
@@ -215,8 +221,8 @@ async fn trust(client: &Client, project: Project, yes: bool, revoke: bool) -> Re
 }
 
 /// Reads the policy, edits it and writes it back.
-async fn change(client: &Client, edit: impl Fn(&mut protocol::Policy)) -> Result<()> {
-    let mut left = ATTEMPTS;
+async fn update_policy(client: &Client, edit: impl Fn(&mut protocol::Policy)) -> Result<()> {
+    let mut left = MAX_RETRIES;
     loop {
         let mut policy = client.policy().await?;
         edit(&mut policy);

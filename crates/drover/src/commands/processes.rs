@@ -8,7 +8,7 @@ use drover_client::{
 
 use crate::{
     connect,
-    screen::{self, Format, ago, short},
+    screen::{self, Format, ago, short_id},
 };
 
 pub async fn list(format: Format) -> Result<()> {
@@ -16,18 +16,24 @@ pub async fn list(format: Format) -> Result<()> {
 }
 
 fn show(processes: &[Process], format: Format) -> Result<()> {
-    format.list(processes, "nothing is running", ["id", "session", "env", "pid", "started", "command"], |process| {
-        let Process { id, session_id, environment, node, command, pid, started_at, left_behind } = process;
-        let location = node.as_ref().map_or_else(|| environment.clone(), |node| format!("node {}", short(node)));
-        let command = if *left_behind { format!("(left behind by) {command}") } else { command.clone() };
-        [short(id), short(session_id.as_str()), location, pid.to_string(), ago(*started_at), command]
-    })
+    format.print_list(
+        processes,
+        "nothing is running",
+        ["id", "session", "env", "pid", "started", "command"],
+        |process| {
+            let Process { id, session_id, environment, node, command, pid, started_at, left_behind } = process;
+            let location = node.as_ref().map_or_else(|| environment.clone(), |node| format!("node {}", short_id(node)));
+            let command = if *left_behind { format!("(left behind by) {command}") } else { command.clone() };
+            [short_id(id), short_id(session_id.as_str()), location, pid.to_string(), ago(*started_at), command]
+        },
+    )
 }
 
 pub async fn kill(id: &str) -> Result<()> {
     Ok(connect::client().await?.kill_process(id).await?)
 }
 
+/// Stops the server. With `all`, it also ends the agents' commands.
 pub async fn stop(all: bool) -> Result<()> {
     let client = Client::from_env()?;
     let mut pid = None;

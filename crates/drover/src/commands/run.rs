@@ -18,20 +18,20 @@ use drover_server::{Server, StartError};
 use super::serve;
 use crate::{
     connect,
-    exit::{Exit, usage},
+    exit::{Exit, usage_error},
     flags::{
         folders::{self, FolderFlags},
-        values::{choice, seconds},
+        values::{parse_choice, parse_seconds},
     },
-    input::{read, read_stdin},
+    input::{read_file_or_stdin, read_stdin},
     screen, variables,
-    watch::{Target, Watch},
+    watch::{FollowedTurn, WatchFlags},
 };
 
 const MAX_STDIN_MIB: u64 = 1;
 const MAX_IMAGE_MIB: u64 = 5;
 /// How long to wait for stdin before saying so, since a person may think that the command hangs.
-const STDIN_NOTICE: Duration = Duration::from_secs(2);
+const STDIN_NOTICE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("reviewer").multiple(true))]
@@ -56,10 +56,10 @@ pub struct Run {
     #[arg(long, value_name = "[ENV:]DIR")]
     root: Vec<String>,
     /// How much may be done unasked: read-only, plan, ask, auto or full
-    #[arg(long, value_parser = choice::<Mode>)]
+    #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
     /// How hard the model reasons: none, minimal, low, medium or high
-    #[arg(long, value_parser = choice::<Effort>)]
+    #[arg(long, value_parser = parse_choice::<Effort>)]
     effort: Option<Effort>,
     /// Go on with this folder's latest session
     #[arg(long = "continue", group = "earlier", conflicts_with = "env")]
@@ -104,7 +104,7 @@ pub struct Run {
     #[arg(long)]
     rounds: Option<u32>,
     /// Fail the turn after this long, as in 90s, 15m or 2h
-    #[arg(long, value_name = "SPAN", value_parser = seconds)]
+    #[arg(long, value_name = "SPAN", value_parser = parse_seconds)]
     timeout: Option<u32>,
     /// Print the session's id and leave it running
     #[arg(long, conflicts_with_all = ["wait", "no_daemon"])]
@@ -113,7 +113,7 @@ pub struct Run {
     #[arg(long)]
     pub no_daemon: bool,
     #[command(flatten)]
-    watch: Watch,
+    watch: WatchFlags,
 }
 
 impl Run {
@@ -128,7 +128,8 @@ impl Run {
         if crate::logging::is_requested() {
             crate::logging::start(None)?;
         }
-        let server = match Server::start(serve::options(home, None, false)?).await {
+        let leave_when_idle = false;
+        let server = match Server::start(serve::options(home, None, leave_when_idle)?).await {
             Err(StartError::Locked(_)) => return self.send_and_watch(&connect::client().await?, message).await,
             started => started?,
         };
@@ -152,7 +153,7 @@ impl Run {
         let mut text = self.prompt.join(" ");
         if !io::stdin().is_terminal() {
             let mut piped = tokio::task::spawn_blocking(|| read_stdin(MAX_STDIN_MIB));
-            let piped = match tokio::time::timeout(STDIN_NOTICE, &mut piped).await {
+            let piped = match tokio::time::timeout(STDIN_NOTICE_DELAY, &mut piped).await {
                 Ok(piped) => piped,
                 Err(_) => {
                     screen::note("waiting for stdin to end; if there is no input, add </dev/null");
@@ -163,12 +164,12 @@ impl Run {
             text = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
         }
         if text.trim().is_empty() && self.image.is_empty() {
-            return Err(usage("there is no task; give it as an argument, or pipe it in"));
+            return Err(usage_error("there is no task; give it as an argument, or pipe it in"));
         }
-        let image = |path: &PathBuf| Ok(Image::from_base64(STANDARD.encode(read(path, MAX_IMAGE_MIB)?)));
+        let image = |path: &PathBuf| Ok(Image::from_base64(STANDARD.encode(read_file_or_stdin(path, MAX_IMAGE_MIB)?)));
         let schema = |path: &PathBuf| {
-            drover_config::read_document(&read(path, MAX_STDIN_MIB)?, false)
-                .map_err(|why| usage(format!("{}: {why}", path.display())))
+            drover_config::read_document(&read_file_or_stdin(path, MAX_STDIN_MIB)?, false)
+                .map_err(|why| usage_error(format!("{}: {why}", path.display())))
         };
         let reviewer =
             || drover_client::protocol::Reviewer { agent: self.review_agent.clone(), model: self.review_model.clone() };
@@ -188,25 +189,25 @@ impl Run {
     }
 
     async fn send_and_watch(self, client: &Client, mut message: NewMessage) -> Result<Exit> {
-        let earlier = self.earlier(client).await?;
+        let earlier = self.earlier_session(client).await?;
         let model = self.model.clone().or_else(|| earlier.as_ref()?.model.clone());
         let is_native =
             earlier.as_ref().map(|session| &session.agent).or(self.agent.as_ref()).is_none_or(|agent| agent == NATIVE);
         // An external agent needs no model of Drover's.
         if is_native || model.is_some() {
-            check(&client.status().await?, model.as_deref(), client.home().is_some())?;
+            check_settings(&client.status().await?, model.as_deref(), client.home().is_some())?;
         }
         let is_new = earlier.is_none();
         let session = match earlier {
             Some(session) => {
-                client.update_session(&session.id, &self.patch(client, Some(&session.environment))?).await?
+                client.update_session(&session.id, &self.settings_patch(client, Some(&session.environment))?).await?
             }
             None => client.create_session(&self.new_session(client)?).await?,
         };
         if let Some(worktree) = &session.worktree
             && is_new
         {
-            let id = screen::short(session.id.as_str());
+            let id = screen::short_id(session.id.as_str());
             screen::note(format_args!(
                 "working in {}; end with `drover merge {id}` or `drover discard {id}`",
                 worktree.path
@@ -214,7 +215,7 @@ impl Run {
         }
         message.env = variables::for_environment(client, &session.environment);
         message.env_inherited = message.env.is_some();
-        let interrupts = crate::watch::interrupts()?;
+        let interrupts = crate::watch::ctrl_c_signals()?;
         let accepted = match client.send_message(&session.id, &message).await {
             Ok(accepted) => accepted,
             Err(refused) => {
@@ -231,17 +232,25 @@ impl Run {
         self.watch
             .follow(
                 client,
-                Target { session, after: accepted.after, message: Some(accepted.id), queued: self.queue, is_own: true },
+                FollowedTurn {
+                    session,
+                    after: accepted.after,
+                    message: Some(accepted.id),
+                    queued: self.queue,
+                    is_own: true,
+                },
                 interrupts,
             )
             .await
     }
 
     /// The session that `--session` or `--continue` names.
-    async fn earlier(&self, client: &Client) -> Result<Option<Session>> {
+    async fn earlier_session(&self, client: &Client) -> Result<Option<Session>> {
         Ok(match &self.session {
             Some(id) => Some(client.session(&id.as_str().into()).await?),
-            None if self.latest => Some(folders::latest(client, self.location.cwd(client, None)?, |_| true).await?),
+            None if self.latest => {
+                Some(folders::latest_session(client, self.location.cwd(client, None)?, |_| true).await?)
+            }
             None => None,
         })
     }
@@ -249,7 +258,7 @@ impl Run {
     fn new_session(&self, client: &Client) -> Result<NewSession> {
         let environment = self.location.env.as_deref();
         let SessionPatch { title, model, mode, effort, allowed_tools, add_dirs, roots, .. } =
-            self.patch(client, environment)?;
+            self.settings_patch(client, environment)?;
         Ok(NewSession {
             cwd: self.location.cwd(client, environment)?,
             agent: self.agent.clone(),
@@ -258,7 +267,11 @@ impl Run {
             env: (self.worktree && connect::is_local(client, environment)).then(variables::all),
             env_inherited: true,
             add_dirs: add_dirs.unwrap_or_default(),
-            environments: self.also.iter().map(|written| folders::qualified(client, written)).collect::<Result<_>>()?,
+            environments: self
+                .also
+                .iter()
+                .map(|written| folders::parse_qualified_folder(client, written))
+                .collect::<Result<_>>()?,
             roots: roots.unwrap_or_default(),
             worktree: self.worktree,
             tools: Vec::new(),
@@ -270,13 +283,18 @@ impl Run {
         })
     }
 
-    fn patch(&self, client: &Client, environment: Option<&str>) -> Result<SessionPatch> {
+    /// The session's settings that the flags give. Folders are resolved in `environment`.
+    fn settings_patch(&self, client: &Client, environment: Option<&str>) -> Result<SessionPatch> {
         let names = |tools: &Vec<String>| {
             tools.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
         };
-        let folder = |path: &PathBuf| folders::folder(client, environment, path);
+        let folder = |path: &PathBuf| folders::server_path(client, environment, path);
         let folders = self.add_dir.iter().map(folder).collect::<Result<Vec<_>>>()?;
-        let roots = self.root.iter().map(|written| folders::qualified(client, written)).collect::<Result<Vec<_>>>()?;
+        let roots = self
+            .root
+            .iter()
+            .map(|written| folders::parse_qualified_folder(client, written))
+            .collect::<Result<Vec<_>>>()?;
         Ok(SessionPatch {
             cwd: self.session.as_ref().and(self.location.folder.as_ref()).map(folder).transpose()?,
             title: self.title.clone(),
@@ -292,11 +310,11 @@ impl Run {
 
 /// Refuses a turn that is sure to fail because a setting is missing or wrong. Otherwise it warns of any other problems.
 /// `named` is the model that the user or the session has chosen.
-fn check(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<()> {
+fn check_settings(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<()> {
     if !is_local {
-        connect::check_version(&status.version);
+        connect::warn_of_version_mismatch(&status.version);
     }
-    let unshared = connect::unshared_keys(status);
+    let unshared = connect::keys_missing_on_server(status);
     let fault = match named.or(status.model.as_deref()) {
         None => status.model_note.as_ref().map(|why| format!("{why}\nthe settings are in {}/config.toml", status.home)),
         Some(model) if is_local => {
@@ -305,7 +323,7 @@ fn check(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<(
         Some(model) => connect::provider_error(status, model),
     };
     if let Some(fault) = fault {
-        return Err(usage([Some(fault), unshared].into_iter().flatten().collect::<Vec<_>>().join("\n")));
+        return Err(usage_error([Some(fault), unshared].into_iter().flatten().collect::<Vec<_>>().join("\n")));
     }
     status.settings.iter().flat_map(|section| &section.errors).chain(&unshared).for_each(screen::warn);
     if named.is_none()
@@ -321,7 +339,7 @@ pub struct Attach {
     #[command(flatten)]
     which: folders::SessionChoice,
     #[command(flatten)]
-    watch: Watch,
+    watch: WatchFlags,
 }
 
 impl Attach {
@@ -332,18 +350,18 @@ impl Attach {
             anyhow::bail!("the session is set aside ({error}); it can be exported or deleted");
         }
         if session.turns == 0 {
-            return Err(usage(format!(
+            return Err(usage_error(format!(
                 "the session has had no turn; start one with `drover run --session {}`",
                 session.id
             )));
         }
         if session.rewound {
-            let id = screen::short(session.id.as_str());
-            return Err(usage(format!(
+            let id = screen::short_id(session.id.as_str());
+            return Err(usage_error(format!(
                 "its latest turn has been rewound; `drover chat --session {id}` shows what stands"
             )));
         }
-        let target = Target { after: session.turn_after, session, message: None, queued: false, is_own: false };
-        self.watch.follow(&client, target, crate::watch::interrupts()?).await
+        let target = FollowedTurn { after: session.turn_after, session, message: None, queued: false, is_own: false };
+        self.watch.follow(&client, target, crate::watch::ctrl_c_signals()?).await
     }
 }

@@ -11,9 +11,9 @@ use crate::{
     connect,
     flags::{
         session::SessionFlags,
-        values::{choice, inputs, seconds},
+        values::{parse_choice, parse_inputs, parse_seconds},
     },
-    screen::{self, Format, short},
+    screen::{self, Format, short_id},
 };
 
 #[derive(Args)]
@@ -50,7 +50,7 @@ struct Add {
     /// The task; or with --workflow, its inputs as NAME=VALUE
     words: Vec<String>,
     /// As in 90s, 15m, 2h or 1d
-    #[arg(long, value_name = "SPAN", value_parser = seconds, group = "when")]
+    #[arg(long, value_name = "SPAN", value_parser = parse_seconds, group = "when")]
     every: Option<u32>,
     /// As in "30 2 * * 1-5"
     #[arg(long, value_name = "PATTERN", group = "when")]
@@ -77,13 +77,13 @@ struct Add {
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
     /// For times that pass while no server runs: once, skip or all
-    #[arg(long, value_parser = choice::<Missed>, default_value = "once")]
+    #[arg(long, value_parser = parse_choice::<Missed>, default_value = "once")]
     missed: Missed,
     /// For a time that comes during a run: skip, queue or allow
-    #[arg(long, value_parser = choice::<Overlap>, default_value = "skip")]
+    #[arg(long, value_parser = parse_choice::<Overlap>, default_value = "skip")]
     overlap: Overlap,
     /// A run fails after this long; 0 for never [default: 2h]
-    #[arg(long, value_name = "SPAN", value_parser = seconds)]
+    #[arg(long, value_name = "SPAN", value_parser = parse_seconds)]
     timeout: Option<u32>,
     #[command(flatten)]
     session_flags: SessionFlags,
@@ -95,14 +95,14 @@ impl Schedules {
         let format = self.format;
         let pause = async |id, paused| show(&client.update_schedule(&id, &SchedulePatch { paused }).await?, format);
         match self.action.unwrap_or(Action::List) {
-            Action::List => format.list(
+            Action::List => format.print_list(
                 &all_pages(|after| client.schedules(after)).await?,
                 "no schedules",
                 ["id", "when", "next", "name"],
                 |schedule| {
                     [
-                        short(schedule.id.as_str()),
-                        when(&schedule.definition),
+                        short_id(schedule.id.as_str()),
+                        trigger_text(&schedule.definition),
                         next_times(schedule).remove(0),
                         schedule.definition.name.clone().unwrap_or_default(),
                     ]
@@ -110,12 +110,12 @@ impl Schedules {
             ),
             Action::Add(add) => add.run(client, format).await,
             Action::Show { id } => show(&client.schedule(&id).await?, format),
-            Action::History { id } => format.list(
+            Action::History { id } => format.print_list(
                 &client.schedule_runs(&id, None).await?.items,
                 "no runs",
                 ["run", "due", "status", "session", "result"],
                 |run| {
-                    let session = run.session_id.as_ref().map(|id| short(id.as_str())).unwrap_or_default();
+                    let session = run.session_id.as_ref().map(|id| short_id(id.as_str())).unwrap_or_default();
                     [
                         run.number.to_string(),
                         run.due.to_string(),
@@ -162,7 +162,7 @@ impl Add {
         } = self;
         let new = NewSchedule {
             prompt: workflow.is_none().then(|| words.join(" ")),
-            inputs: if workflow.is_some() { inputs(&words)? } else { Default::default() },
+            inputs: if workflow.is_some() { parse_inputs(&words)? } else { Default::default() },
             session: session.is_none().then(|| session_flags.session(client)).transpose()?,
             session_id: session,
             every_seconds: every,
@@ -199,7 +199,7 @@ impl Add {
     }
 }
 
-fn when(schedule: &NewSchedule) -> String {
+fn trigger_text(schedule: &NewSchedule) -> String {
     let every = schedule.every_seconds.map(|seconds| {
         let (size, unit) = [(86_400, "d"), (3600, "h"), (60, "m")]
             .into_iter()
@@ -241,10 +241,10 @@ fn show(schedule: &Schedule, format: Format) -> Result<()> {
         .session
         .as_ref()
         .map(|session| format!("{}, in {} mode", session.cwd, session.mode.unwrap_or_default()));
-    screen::fields([
+    screen::print_fields([
         ("id", Some(schedule.id.to_string())),
         ("name", definition.name.clone()),
-        ("when", Some(when(definition))),
+        ("when", Some(trigger_text(definition))),
         ("next", Some(next_times(schedule).join("\n          "))),
         ("task", definition.prompt.clone()),
         ("workflow", definition.workflow.clone()),

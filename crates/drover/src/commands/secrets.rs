@@ -5,9 +5,9 @@ use clap::{Args, Subcommand};
 
 use crate::{
     connect,
-    exit::usage,
-    input::read_stdin,
-    screen::{self, Format, ago, plain},
+    exit::usage_error,
+    input::{MAX_PIPED_MIB, read_stdin},
+    screen::{self, Format, ago, terminal_safe},
     watch::{self, keyboard::Keyboard},
 };
 
@@ -34,16 +34,18 @@ impl Secrets {
         let client = connect::client().await?;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
-                let heads = ["name", "changed", "used by", "problem"];
-                self.format.list(&client.secrets().await?.items, "no secrets", heads, |secret| {
+                let headers = ["name", "changed", "used by", "problem"];
+                self.format.print_list(&client.secrets().await?.items, "no secrets", headers, |secret| {
                     let problem = secret.error.clone().unwrap_or_default();
                     [secret.name.clone(), ago(secret.updated_at), secret.used_by.join(", "), problem]
                 })
             }
             Action::Set { name } => {
-                let secret = client.set_secret(&name, &value(&name).await?).await?;
+                let secret = client.set_secret(&name, &read_secret(&name).await?).await?;
                 screen::note(format_args!("stored {}", secret.name));
-                secret.error.iter().for_each(screen::warn);
+                if let Some(error) = &secret.error {
+                    screen::warn(error);
+                }
                 Ok(())
             }
             Action::Clear { name } => Ok(client.clear_secret(&name).await?),
@@ -52,13 +54,13 @@ impl Secrets {
 }
 
 /// Asks for a secret, or reads it from stdin. It is never an argument, which other users and the shell's history would see.
-pub async fn value(name: &str) -> Result<String> {
-    let Some(keyboard) = Keyboard::open_unless_piped() else { return read_stdin(1) };
-    let mut interrupts = watch::interrupts()?;
-    let prompt = format!("{}:", plain(name));
+pub async fn read_secret(name: &str) -> Result<String> {
+    let Some(keyboard) = Keyboard::open_unless_piped() else { return read_stdin(MAX_PIPED_MIB) };
+    let mut interrupts = watch::ctrl_c_signals()?;
+    let prompt = format!("{}:", terminal_safe(name));
     let typed = tokio::select! {
         typed = keyboard.secret(&prompt) => typed?,
         _ = interrupts.recv() => None,
     };
-    typed.ok_or_else(|| usage("no value was given"))
+    typed.ok_or_else(|| usage_error("no value was given"))
 }

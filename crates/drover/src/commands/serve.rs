@@ -21,7 +21,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    /// What must be done before any thread or descriptor exists.
+    /// Detaches a background server from its terminal. This must happen before any thread or descriptor exists.
     pub fn prepare(&self) {
         if self.background {
             drover_exec::detach();
@@ -56,6 +56,7 @@ impl Serve {
     }
 }
 
+/// The options for a server in this process. Its executor is this same program.
 pub fn options(home: &Home, listen: Option<String>, leave_when_idle: bool) -> Result<Options> {
     let program = env::current_exe().context("cannot find the drover program, to start its executor")?;
     let home = drover_server::Home::at(home.path());

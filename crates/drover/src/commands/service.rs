@@ -25,7 +25,7 @@ impl Service {
         let folder = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(usual);
         let folder = folder.context("HOME is not set")?.join("systemd/user");
         let path = folder.join(NAME);
-        // First, so that nothing is changed where there is no systemd.
+        // This comes first, so that nothing is changed where there is no systemd.
         systemctl(&["daemon-reload"])?;
         if let Self::Uninstall = self {
             ensure!(path.exists(), "there is no {}", path.display());
@@ -44,10 +44,11 @@ impl Service {
             .and_then(|()| fs::write(&path, UNIT.replace("/usr/local/bin/drover serve", &own)));
         written.with_context(|| format!("cannot write {}", path.display()))?;
         if Client::from_env()?.home().is_some() && home.server()?.is_some() {
-            super::processes::stop(false).await?;
+            let ends_commands = false;
+            super::processes::stop(ends_commands).await?;
         }
         [&["daemon-reload"][..], &["enable", NAME], &["restart", NAME]].into_iter().try_for_each(systemctl)?;
-        screen::print(screen::plain(&path.to_string_lossy()))?;
+        screen::print(screen::terminal_safe(&path.to_string_lossy()))?;
         screen::note(
             "it has none of this shell's keys, so store them with `drover secrets set`; `loginctl enable-linger` keeps it up after logout",
         );
@@ -55,7 +56,7 @@ impl Service {
     }
 }
 
-/// As one word of a unit file.
+/// Quotes a text as one word of a systemd unit file.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%"))
 }

@@ -17,9 +17,9 @@ use drover_client::{
 
 use crate::{
     connect,
-    flags::values::choice,
-    input::read,
-    screen::{self, Format, ago, count, plain, short},
+    flags::values::parse_choice,
+    input::read_file_or_stdin,
+    screen::{self, Format, ago, compact_number, short_id, terminal_safe},
 };
 
 const MAX_IMPORT_MIB: u64 = 256;
@@ -38,7 +38,7 @@ pub struct Sessions {
 #[derive(Args)]
 struct Filter {
     /// Only those that are idle, running or waiting
-    #[arg(long, value_parser = choice::<Status>)]
+    #[arg(long, value_parser = parse_choice::<Status>)]
     status: Option<Status>,
     /// The most to list
     #[arg(long, default_value_t = 50)]
@@ -78,7 +78,7 @@ enum Action {
     Export {
         id: SessionId,
         /// jsonl, which can be imported, or markdown
-        #[arg(long = "format", value_name = "FORMAT", default_value = "jsonl", value_parser = choice::<ExportFormat>)]
+        #[arg(long = "format", value_name = "FORMAT", default_value = "jsonl", value_parser = parse_choice::<ExportFormat>)]
         kind: ExportFormat,
     },
     /// Make a session from a JSONL export; - is stdin
@@ -103,7 +103,7 @@ impl Sessions {
                 show_title(&client.update_session(&id, &patch).await?, format)
             }
             Action::Retitle { id } => {
-                let after = head(client, &id).await?;
+                let after = last_event_position(client, &id).await?;
                 client.retitle(&id).await?;
                 let set = wait_for_event(client, &id, after, |event| matches!(event, EventData::TitleSet(_))).await?;
                 if let EventData::TitleSet(TitleSet { error: Some(error), .. }) = set {
@@ -121,7 +121,7 @@ impl Sessions {
                 Ok(io::stdout().write_all(&file)?)
             }
             Action::Import { file } => {
-                let session = client.import(&read(&file, MAX_IMPORT_MIB)?).await?;
+                let session = client.import(&read_file_or_stdin(&file, MAX_IMPORT_MIB)?).await?;
                 if format.json { screen::print_json(&session) } else { screen::print(session.id) }
             }
             Action::Delete { ids } => {
@@ -149,15 +149,15 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
         }
         sessions.extend(page.items);
     }
-    format.list(&sessions, "no sessions", ["id", "status", "changed", "folder", "title"], |session| {
+    format.print_list(&sessions, "no sessions", ["id", "status", "changed", "folder", "title"], |session| {
         let title = [&session.title, &session.snippet].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ");
         let title = match &session.parent_id {
-            Some(parent) => format!("{title} (child of {})", short(parent.as_str())),
+            Some(parent) => format!("{title} (child of {})", short_id(parent.as_str())),
             None => title,
         };
         let (path, mark) = session.worktree.as_ref().map_or((&session.cwd, ""), |tree| (&tree.origin, " (worktree)"));
         let folder = format!("{}{mark}", path.rsplit('/').next().unwrap_or_default());
-        [short(session.id.as_str()), state(session), ago(session.updated_at), folder, title]
+        [short_id(session.id.as_str()), status_text(session), ago(session.updated_at), folder, title]
     })?;
     if query.after.is_some() {
         screen::note("there are more; raise --limit");
@@ -165,7 +165,7 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
     Ok(())
 }
 
-fn state(session: &Session) -> String {
+fn status_text(session: &Session) -> String {
     match (session.status, session.outcome) {
         _ if session.error.is_some() => "set aside".to_owned(),
         (Status::Idle, Some(TurnOutcome::Failed)) => "idle, failed".to_owned(),
@@ -182,7 +182,7 @@ fn show(session: &Session, format: Format) -> Result<()> {
     let facts = [
         ("id", Some(session.id.to_string())),
         ("title", session.title.clone()),
-        ("status", Some(state(session))),
+        ("status", Some(status_text(session))),
         ("error", session.error.clone()),
         ("node", session.node.clone()),
         ("notice", session.notice.clone()),
@@ -193,18 +193,25 @@ fn show(session: &Session, format: Format) -> Result<()> {
         ("model", session.model.clone()),
         ("mode", Some(session.mode.to_string())),
         ("turns", Some(session.turns.to_string())),
-        ("tokens", Some(format!("{} in, {} out", count(used.input_tokens), count(used.output_tokens)))),
+        (
+            "tokens",
+            Some(format!("{} in, {} out", compact_number(used.input_tokens), compact_number(used.output_tokens))),
+        ),
         ("changed", Some(ago(session.updated_at))),
     ];
-    screen::fields(facts)
+    screen::print_fields(facts)
 }
 
 fn show_title(session: &Session, format: Format) -> Result<()> {
-    if format.json { screen::print_json(session) } else { screen::print(plain(session.title.as_deref().unwrap_or(""))) }
+    if format.json {
+        screen::print_json(session)
+    } else {
+        screen::print(terminal_safe(session.title.as_deref().unwrap_or("")))
+    }
 }
 
 async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
-    let after = head(client, id).await?;
+    let after = last_event_position(client, id).await?;
     let session = client.compact(id, &Compaction { focus: Some(focus).filter(|focus| !focus.is_empty()) }).await?;
     if session.status == Status::Waiting {
         screen::note("the history will be summarised before the next step");
@@ -222,7 +229,7 @@ async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
 }
 
 /// The position of a session's last event.
-async fn head(client: &Client, id: &SessionId) -> Result<u64> {
+async fn last_event_position(client: &Client, id: &SessionId) -> Result<u64> {
     let mut head = client.session(id).await?.turn_after;
     while let Some(event) = client.events(id, head).await?.items.pop() {
         head = event.seq;

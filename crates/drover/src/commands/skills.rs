@@ -13,9 +13,9 @@ use drover_skills::{ENTRY, Heading};
 
 use crate::{
     connect,
-    exit::usage,
-    flags::folders::{LookupFlags, Source},
-    screen::{self, Format, plain},
+    exit::usage_error,
+    flags::folders::{LookupFlags, SourceFlags},
+    screen::{self, Format, terminal_safe},
 };
 
 const MAX_ENTRY_BYTES: usize = 4 << 20;
@@ -51,7 +51,7 @@ enum Action {
     /// Copy the skills of a folder or a git repository into Drover's home
     Add {
         #[command(flatten)]
-        source: Source,
+        source: SourceFlags,
         /// Replace those of the same names
         #[arg(long)]
         replace: bool,
@@ -87,7 +87,7 @@ impl Skills {
             }
         };
         list.warnings.iter().for_each(screen::warn);
-        format.list(&list.items, "no skills", ["name", "source", "description"], |skill| {
+        format.print_list(&list.items, "no skills", ["name", "source", "description"], |skill| {
             [skill.name.clone(), skill.source.clone(), skill.description.clone()]
         })
     }
@@ -102,7 +102,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     let files = gather(&asked).files;
     let mut faults = Vec::new();
     if let Some(empty) = asked.places.iter().find(|place| files.is_empty() || !place.exists()) {
-        return Err(usage(format!("{} holds no {ENTRY}", empty.display())));
+        return Err(usage_error(format!("{} holds no {ENTRY}", empty.display())));
     }
     for file in &files {
         let path = file.real.display();
@@ -113,7 +113,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     if format.json {
         screen::print_json(&faults)?;
     } else {
-        faults.iter().try_for_each(|fault| screen::print(plain(fault)))?;
+        faults.iter().try_for_each(|fault| screen::print(terminal_safe(fault)))?;
     }
     ensure!(faults.is_empty(), "faults: {}; skills checked: {}", faults.len(), files.len());
     screen::note(format_args!("no faults; skills checked: {}", files.len()));
@@ -122,7 +122,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
 
 fn create(skills: &Path, name: &str) -> Result<()> {
     if Heading::new(name, "").name != name || name.contains(['_', ':']) {
-        return Err(usage("a skill's name has up to 64 lower-case letters, digits and single dashes"));
+        return Err(usage_error("a skill's name has up to 64 lower-case letters, digits and single dashes"));
     }
     let file = skills.join(name).join(ENTRY);
     let text = format!(
@@ -132,7 +132,7 @@ fn create(skills: &Path, name: &str) -> Result<()> {
     fs::create_dir_all(skills.join(name))
         .and_then(|()| std::io::Write::write_all(&mut fs::File::create_new(&file)?, text.as_bytes()))
         .with_context(|| format!("cannot make {}", file.display()))?;
-    screen::print(plain(&file.display().to_string()))
+    screen::print(terminal_safe(&file.display().to_string()))
 }
 
 #[derive(Args)]
@@ -147,7 +147,7 @@ impl Commands {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
         let commands = client.commands(&self.lookup.query(&client)?).await?.items;
-        self.format.list(&commands, "no commands", ["command", "source", "description"], |command| {
+        self.format.print_list(&commands, "no commands", ["command", "source", "description"], |command| {
             [format!("/{} {}", command.name, command.arguments), command.source.clone(), command.description.clone()]
         })
     }

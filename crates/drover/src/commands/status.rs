@@ -9,7 +9,7 @@ use crate::{
     screen::{self, Format, ago},
 };
 
-/// It starts no server, and fails if there is none, so that a script can ask.
+/// Prints the server's status. It starts no server, and fails if there is none, so that a script can ask.
 pub async fn status(format: Format) -> Result<Exit> {
     let status = match Client::from_env()?.status().await {
         Err(Error::NoServer { .. }) => {
@@ -24,7 +24,7 @@ pub async fn status(format: Format) -> Result<Exit> {
     }
     let ServerStatus { url, version, pid, .. } = &status;
     let quarantined: Vec<_> = status.quarantined.iter().map(ToString::to_string).collect();
-    screen::fields([
+    screen::print_fields([
         ("server", Some(format!("{url}, version {version}, process {pid}, started {}", ago(status.started_at)))),
         ("home", Some(status.home.clone())),
         ("model", status.model_note.clone().or(status.model.clone())),
@@ -32,7 +32,7 @@ pub async fn status(format: Format) -> Result<Exit> {
         ("schedules", Some(status.schedules).filter(|count| *count > 0).map(|count| count.to_string())),
         ("set aside", Some(quarantined.join(", ")).filter(|ids| !ids.is_empty())),
     ])?;
-    connect::check_version(version);
+    connect::warn_of_version_mismatch(version);
     status.settings.iter().flat_map(|section| &section.errors).for_each(screen::warn);
     Ok(Exit::Done)
 }

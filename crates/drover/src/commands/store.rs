@@ -10,7 +10,7 @@ use drover_server::{Home, stores};
 use crate::{
     connect,
     exit::Exit,
-    screen::{self, Format, ago, plain},
+    screen::{self, Format, ago, terminal_safe},
     variables,
 };
 
@@ -34,8 +34,13 @@ pub async fn nodes(format: Format) -> Result<()> {
             status,
         ]
     };
-    let heads = ["id", "host", "version", "settings", "busy", "pinned", "seen", "status"];
-    format.list(&connect::client().await?.nodes().await?.items, "there is only this server, on SQLite", heads, row)
+    let headers = ["id", "host", "version", "settings", "busy", "pinned", "seen", "status"];
+    format.print_list(
+        &connect::client().await?.nodes().await?.items,
+        "there is only this server, on SQLite",
+        headers,
+        row,
+    )
 }
 
 #[derive(Subcommand)]
@@ -65,7 +70,7 @@ impl Store {
             ),
             Self::Check => {
                 let (faults, events) = stores::check(&home, variables::all()).await?;
-                faults.iter().try_for_each(|fault| screen::print(plain(fault)))?;
+                faults.iter().try_for_each(|fault| screen::print(terminal_safe(fault)))?;
                 screen::print(format_args!("{events} events read, {} faults", faults.len()))?;
                 return Ok(if faults.is_empty() { Exit::Done } else { Exit::Failed });
             }

@@ -8,12 +8,12 @@ use drover_client::Client;
 use drover_client::protocol::{self, Change, Collected, DiffQuery, Session, Worktree};
 
 use crate::{
-    changes::{self, DONE, TO_UNDO, Verbs},
+    changes::{self, PAST_VERBS, UNDO_VERBS, Verbs},
     confirm::confirm,
     connect,
-    exit::usage,
+    exit::usage_error,
     flags::folders::SessionChoice,
-    screen::{self, Format, plain, short},
+    screen::{self, Format, short_id, terminal_safe},
 };
 
 #[derive(Args)]
@@ -44,14 +44,14 @@ impl Diff {
             screen::note("no file has changed");
         }
         if self.names {
-            return diff.changes.iter().try_for_each(|change| screen::print(line(change, &session, DONE)));
+            return diff.changes.iter().try_for_each(|change| screen::print(change_line(change, &session, PAST_VERBS)));
         }
         changes::ignored_lines(&diff).into_iter().for_each(screen::note);
         screen::print_text(&diff.patch)
     }
 }
 
-fn line(change: &Change, session: &Session, verbs: Verbs) -> String {
+fn change_line(change: &Change, session: &Session, verbs: Verbs) -> String {
     let Change { folder, path, .. } = change;
     let verb = changes::verb(change, verbs);
     let start = match (folder.environment == session.environment, folder.path == session.cwd) {
@@ -59,7 +59,7 @@ fn line(change: &Change, session: &Session, verbs: Verbs) -> String {
         (true, false) => format!("{}/", folder.path),
         (false, _) => format!("{}:{}/", folder.environment, folder.path),
     };
-    plain(&format!("{verb:<10}{start}{path}")).replace('\n', "\\n")
+    terminal_safe(&format!("{verb:<10}{start}{path}")).replace('\n', "\\n")
 }
 
 #[derive(Args)]
@@ -98,8 +98,8 @@ impl Rewind {
             partial: self.partial,
         };
         let preview = client.rewind(&session.id, &asked).await?;
-        preview.changes.iter().try_for_each(|change| screen::print(line(change, &session, TO_UNDO)))?;
-        preview.refs.iter().try_for_each(|moved| screen::print(plain(&changes::ref_undo_line(moved))))?;
+        preview.changes.iter().try_for_each(|change| screen::print(change_line(change, &session, UNDO_VERBS)))?;
+        preview.refs.iter().try_for_each(|moved| screen::print(terminal_safe(&changes::ref_undo_line(moved))))?;
         preview.warnings.iter().for_each(screen::warn);
         let changes_nothing = preview.changes.is_empty() && preview.refs.is_empty();
         let shortfall = if self.partial { None } else { preview.shortfall.as_ref() };
@@ -128,7 +128,7 @@ impl Rewind {
         } else {
             "rewound"
         };
-        let back = format!("{what}; `drover rewind {} --undo` takes it back", short(session.id.as_str()));
+        let back = format!("{what}; `drover rewind {} --undo` takes it back", short_id(session.id.as_str()));
         screen::note(if self.undo { "the rewind is undone" } else { &back });
         Ok(())
     }
@@ -181,7 +181,10 @@ impl Merge {
         let preview = client.preview_merge(&session.id).await?;
         let listed = if self.dry_run { preview.changes.len() } else { preview.changes.len().min(MAX_LISTED) };
         for change in &preview.changes[..listed] {
-            screen::print(plain(&format!("{:<10}{}", changes::verb(change, DONE), change.path)).replace('\n', "\\n"))?;
+            screen::print(
+                terminal_safe(&format!("{:<10}{}", changes::verb(change, PAST_VERBS), change.path))
+                    .replace('\n', "\\n"),
+            )?;
         }
         if listed < preview.changes.len() {
             screen::note(format_args!("and {} more; --dry-run lists all", preview.changes.len() - listed));
@@ -219,14 +222,15 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<()> {
     Ok(())
 }
 
+/// The chosen session, or else this folder's latest that has a worktree, and that worktree.
 async fn with_worktree(which: SessionChoice, client: &Client) -> Result<(Session, Worktree)> {
-    let session = which.session_that(client, |session| session.worktree.is_some()).await?;
+    let session = which.session_matching(client, |session| session.worktree.is_some()).await?;
     let worktree =
-        session.worktree.clone().ok_or_else(|| usage(format!("the session {} has no worktree", session.id)))?;
+        session.worktree.clone().ok_or_else(|| usage_error(format!("the session {} has no worktree", session.id)))?;
     Ok((session, worktree))
 }
 
-pub async fn collect(format: Format) -> Result<()> {
+pub async fn collect_garbage(format: Format) -> Result<()> {
     let done = connect::client().await?.gc().await?;
     if format.json {
         return screen::print_json(&done);

@@ -8,14 +8,14 @@ use drover_client::protocol::{Spend, UsageGroup, UsageQuery, UsageRow};
 
 use crate::{
     connect,
-    flags::values::choice,
-    screen::{self, Format, budget, cost, count, short},
+    flags::values::parse_choice,
+    screen::{self, Format, budget_text, compact_number, cost_text, short_id},
 };
 
 #[derive(Args)]
 pub struct Usage {
     /// One row for each day, model, session or key
-    #[arg(long, default_value = "day", value_parser = choice::<UsageGroup>)]
+    #[arg(long, default_value = "day", value_parser = parse_choice::<UsageGroup>)]
     by: UsageGroup,
     /// The first day to count, in UTC
     #[arg(long, value_name = "YYYY-MM-DD")]
@@ -52,11 +52,15 @@ impl Usage {
             return screen::print_json(&report);
         }
         let rows = report.items.iter().map(|item| row(label(by, item), &item.spend));
-        let heads = ["", "calls", "in", "cached", "out", "cost", "first output", "latency"];
-        screen::table(heads, rows.chain([row("total".to_owned(), &report.total)]))?;
+        let headers = ["", "calls", "in", "cached", "out", "cost", "first output", "latency"];
+        screen::print_table(headers, rows.chain([row("total".to_owned(), &report.total)]))?;
         for status in &report.budgets {
-            let spent = format!("{} and {} tokens", cost(&status.spend), count(status.spend.tokens()));
-            screen::print(format_args!("this {}: {spent}, of a budget of {}", status.scope, budget(status.budget)))?;
+            let spent = format!("{} and {} tokens", cost_text(&status.spend), compact_number(status.spend.tokens()));
+            screen::print(format_args!(
+                "this {}: {spent}, of a budget of {}",
+                status.scope,
+                budget_text(status.budget)
+            ))?;
         }
         Ok(())
     }
@@ -66,7 +70,7 @@ fn label(by: UsageGroup, row: &UsageRow) -> String {
     match (by, &row.group, &row.name) {
         (_, None, _) => "(none)".to_owned(),
         (UsageGroup::Session, Some(id), title) => {
-            format!("{} {}", short(id), screen::line(title.as_deref().unwrap_or_default(), 30))
+            format!("{} {}", short_id(id), screen::one_line(title.as_deref().unwrap_or_default(), 30))
         }
         (_, Some(group), name) => name.as_ref().unwrap_or(group).clone(),
     }
@@ -75,7 +79,16 @@ fn label(by: UsageGroup, row: &UsageRow) -> String {
 fn row(label: String, spend: &Spend) -> [String; 8] {
     let mean = |sum: u64| screen::duration(Duration::from_millis(sum / spend.calls.max(1)));
     let cached = format!("{}%", spend.cache_read_tokens.saturating_mul(100) / spend.input_tokens.max(1));
-    let input = count(spend.input_tokens);
-    let output = count(spend.output_tokens);
-    [label, count(spend.calls), input, cached, output, cost(spend), mean(spend.first_output_ms), mean(spend.latency_ms)]
+    let input = compact_number(spend.input_tokens);
+    let output = compact_number(spend.output_tokens);
+    [
+        label,
+        compact_number(spend.calls),
+        input,
+        cached,
+        output,
+        cost_text(spend),
+        mean(spend.first_output_ms),
+        mean(spend.latency_ms),
+    ]
 }

@@ -11,12 +11,14 @@ use drover_client::{
 
 use crate::{
     connect,
-    exit::{Exit, usage},
-    flags::{folders::LookupFlags, session::SessionFlags, values::inputs},
-    input::read,
-    screen::{self, Format, ago, plain, short},
-    watch::{self, Target, Watch},
+    exit::{Exit, usage_error},
+    flags::{folders::LookupFlags, session::SessionFlags, values::parse_inputs},
+    input::read_file_or_stdin,
+    screen::{self, Format, ago, short_id, terminal_safe},
+    watch::{self, FollowedTurn, WatchFlags},
 };
+
+const MAX_FILE_MIB: u64 = 1;
 
 #[derive(Subcommand)]
 pub enum Workflows {
@@ -69,7 +71,7 @@ pub struct FollowFlags {
     #[arg(long, conflicts_with = "wait")]
     detach: bool,
     #[command(flatten)]
-    watch: Watch,
+    watch: WatchFlags,
 }
 
 impl Workflows {
@@ -85,17 +87,17 @@ impl Workflows {
                 for session in client.sessions(&latest).await?.items {
                     runs.push(client.workflow_run(&session.id).await?);
                 }
-                format.list(&runs, "no runs", ["id", "status", "changed", "title"], |run| {
+                format.print_list(&runs, "no runs", ["id", "status", "changed", "title"], |run| {
                     [
-                        short(run.session.id.as_str()),
+                        short_id(run.session.id.as_str()),
                         run.status.to_string(),
                         ago(run.session.updated_at),
                         run.session.title.clone().unwrap_or_default(),
                     ]
                 })?;
             }
-            Self::List { lookup, format, .. } => format.list(
-                &listed(lookup).await?,
+            Self::List { lookup, format, .. } => format.print_list(
+                &list_workflows(lookup).await?,
                 "no workflows",
                 ["name", "source", "inputs", "description"],
                 |workflow| {
@@ -114,7 +116,7 @@ impl Workflows {
             Self::Run { name, inputs: pairs, session_flags, flags } => {
                 let client = client().await?;
                 let new = NewWorkflowRun {
-                    inputs: inputs(&pairs)?,
+                    inputs: parse_inputs(&pairs)?,
                     ..NewWorkflowRun::new(name, session_flags.session(&client)?)
                 };
                 return flags.follow(&client, client.start_workflow_run(&new).await?).await;
@@ -132,8 +134,8 @@ impl Workflows {
                 if format.json {
                     return screen::print_json(&run).map(|()| Exit::Done);
                 }
-                screen::print(plain(&format!("{}: {}", run.workflow, run.status)))?;
-                screen::table(
+                screen::print(terminal_safe(&format!("{}: {}", run.workflow, run.status)))?;
+                screen::print_table(
                     ["step", "kind", "needs", "status", "output"],
                     run.steps.into_iter().map(|step| {
                         let output = Some(&step.result["output"]).filter(|output| !output.is_null());
@@ -155,23 +157,24 @@ impl FollowFlags {
                 .map(|()| Exit::Done);
         }
         let session = client.session(&run.id).await?;
-        let target = Target { after: session.turn_after, session, message: None, queued: false, is_own: true };
-        self.watch.follow(client, target, watch::interrupts()?).await
+        let target = FollowedTurn { after: session.turn_after, session, message: None, queued: false, is_own: true };
+        self.watch.follow(client, target, watch::ctrl_c_signals()?).await
     }
 }
 
-async fn listed(lookup: LookupFlags) -> Result<Vec<Workflow>> {
+async fn list_workflows(lookup: LookupFlags) -> Result<Vec<Workflow>> {
     let client = connect::client().await?;
     Ok(client.workflows(&lookup.query(&client)?).await?.items)
 }
 
 /// Checks these files, or with none all the workflows here. A file that runs no other workflow is checked with no server.
 async fn check(files: Vec<PathBuf>, lookup: LookupFlags) -> Result<Exit> {
-    let texts = files.iter().map(|file| Ok((file, read(file, 1)?))).collect::<Result<Vec<_>>>()?;
+    let texts =
+        files.iter().map(|file| Ok((file, read_file_or_stdin(file, MAX_FILE_MIB)?))).collect::<Result<Vec<_>>>()?;
     let calls = |(_, text): &(_, Vec<u8>)| {
         drover_workflows::read(text, |_| None).is_ok_and(|definition| definition.called().next().is_some())
     };
-    let known = if files.is_empty() || texts.iter().any(calls) { Some(listed(lookup).await?) } else { None };
+    let known = if files.is_empty() || texts.iter().any(calls) { Some(list_workflows(lookup).await?) } else { None };
     let mut errors = Vec::new();
     if files.is_empty() {
         errors.extend(known.iter().flatten().flat_map(|workflow| workflow.errors.clone()));
@@ -190,9 +193,9 @@ async fn check(files: Vec<PathBuf>, lookup: LookupFlags) -> Result<Exit> {
             errors.extend(faults.into_iter().map(|fault| fault.at(file.display())));
         }
     }
-    errors.iter().try_for_each(|error| screen::print(plain(error)))?;
+    errors.iter().try_for_each(|error| screen::print(terminal_safe(error)))?;
     if !errors.is_empty() {
-        return Err(usage(format!("found {} to mend", errors.len())));
+        return Err(usage_error(format!("found {} to mend", errors.len())));
     }
     screen::note(if files.is_empty() {
         "nothing is wrong; to check an untrusted repository's workflows, name their files"

@@ -9,7 +9,7 @@ use drover_client::{
     protocol::{Folder, LOCAL, PlaceQuery, Session, SessionId, SessionQuery},
 };
 
-use crate::{connect::is_local, exit::usage, screen};
+use crate::{connect::is_local, exit::usage_error, screen};
 
 #[derive(Args, Default)]
 pub struct FolderFlags {
@@ -25,31 +25,34 @@ impl FolderFlags {
     /// The folder that `-C` names in `environment`, or else the path of the current one.
     pub fn cwd(&self, client: &Client, environment: Option<&str>) -> Result<String> {
         match &self.folder {
-            Some(path) => folder(client, environment, path),
-            None => folder(client, None, Path::new(".")),
+            Some(path) => server_path(client, environment, path),
+            None => server_path(client, None, Path::new(".")),
         }
     }
 }
 
 /// The path by which the server knows a folder. In another environment, a relative one starts from the home there.
-pub fn folder(client: &Client, environment: Option<&str>, path: &Path) -> Result<String> {
+pub fn server_path(client: &Client, environment: Option<&str>, path: &Path) -> Result<String> {
     let whole = match environment.filter(|id| *id != LOCAL) {
         Some(_) => Ok(Path::new("~").join(path.strip_prefix("~").unwrap_or(path))),
         None if is_local(client, None) => path.canonicalize(),
         None => std::path::absolute(path),
     };
-    let whole = whole.map_err(|error| usage(format!("cannot use the folder {}: {error}", path.display())))?;
-    whole.into_os_string().into_string().map_err(|path| usage(format!("the folder's name is not UTF-8: {path:?}")))
+    let whole = whole.map_err(|error| usage_error(format!("cannot use the folder {}: {error}", path.display())))?;
+    whole
+        .into_os_string()
+        .into_string()
+        .map_err(|path| usage_error(format!("the folder's name is not UTF-8: {path:?}")))
 }
 
 /// Parses `ENVIRONMENT:DIR`, or a folder of this machine.
-pub fn qualified(client: &Client, written: &str) -> Result<Folder> {
+pub fn parse_qualified_folder(client: &Client, written: &str) -> Result<Folder> {
     let (environment, path) = written.split_once(':').filter(|(id, _)| !id.contains('/')).unwrap_or((LOCAL, written));
-    Ok(Folder::new(environment, folder(client, Some(environment), Path::new(path))?))
+    Ok(Folder::new(environment, server_path(client, Some(environment), Path::new(path))?))
 }
 
 /// The folder's latest session, or else that of a folder above it in the same repository. It says which that is.
-pub async fn latest(client: &Client, cwd: String, fits: fn(&Session) -> bool) -> Result<Session> {
+pub async fn latest_session(client: &Client, cwd: String, fits: fn(&Session) -> bool) -> Result<Session> {
     let ancestors = Path::new(&cwd).ancestors();
     let mut levels_to_root = 0;
     if is_local(client, None) {
@@ -58,12 +61,12 @@ pub async fn latest(client: &Client, cwd: String, fits: fn(&Session) -> bool) ->
     }
     for folder in ancestors.take(1 + levels_to_root) {
         if let Some(session) = latest_in(client, folder, fits).await? {
-            let title = screen::line(session.title.as_deref().unwrap_or_default(), 80);
-            screen::note(format_args!("session {} {title}", screen::short(session.id.as_str())));
+            let title = screen::one_line(session.title.as_deref().unwrap_or_default(), 80);
+            screen::note(format_args!("session {} {title}", screen::short_id(session.id.as_str())));
             return Ok(session);
         }
     }
-    Err(usage(format!("there is no session in {cwd} that this could be done to")))
+    Err(usage_error(format!("there is no session in {cwd} that this could be done to")))
 }
 
 /// The latest session in exactly this folder. A schedule's run is chosen only if no person has begun a session there,
@@ -96,14 +99,14 @@ pub struct SessionChoice {
 
 impl SessionChoice {
     pub async fn session(&self, client: &Client) -> Result<Session> {
-        self.session_that(client, |_| true).await
+        self.session_matching(client, |_| true).await
     }
 
     /// Without an id, only one that `fits` is chosen.
-    pub async fn session_that(&self, client: &Client, fits: fn(&Session) -> bool) -> Result<Session> {
+    pub async fn session_matching(&self, client: &Client, fits: fn(&Session) -> bool) -> Result<Session> {
         match &self.id {
             Some(id) => Ok(client.session(id).await?),
-            None => latest(client, folder(client, None, Path::new("."))?, fits).await,
+            None => latest_session(client, server_path(client, None, Path::new("."))?, fits).await,
         }
     }
 }
@@ -133,7 +136,7 @@ impl LookupFlags {
 }
 
 #[derive(Args)]
-pub struct Source {
+pub struct SourceFlags {
     /// A folder, or a git URL
     source: String,
     /// A branch, a tag or a commit
@@ -144,7 +147,7 @@ pub struct Source {
     pub path: Option<String>,
 }
 
-impl Source {
+impl SourceFlags {
     /// The URL, or the absolute path of the folder.
     pub fn resolve(&self) -> Result<String> {
         let is_url = self.source.contains(':') && !Path::new(&self.source).exists();

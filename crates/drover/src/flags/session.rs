@@ -7,7 +7,7 @@ use drover_client::{
     protocol::{Mode, NewSession},
 };
 
-use super::{folders::FolderFlags, values::choice};
+use super::{folders::FolderFlags, values::parse_choice};
 use crate::variables;
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct SessionFlags {
     #[arg(long)]
     agent: Option<String>,
     /// How much may be done unasked: read-only, plan, ask, auto or full
-    #[arg(long, value_parser = choice::<Mode>)]
+    #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
     /// Work on a new branch, in a checkout of its own
     #[arg(long)]

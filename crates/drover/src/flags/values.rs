@@ -4,25 +4,25 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::exit::usage;
+use crate::exit::usage_error;
 
 /// Parses a flag's value as the API spells it, so that the two cannot differ.
-pub fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn parse_choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let parsed = serde_json::from_value(text.trim().to_lowercase().into());
     parsed.map_err(|error| error.to_string().split_once(", ").map_or("unknown", |(_, expected)| expected).to_owned())
 }
 
 /// Parses a workflow's inputs, each written as `NAME=VALUE`.
-pub fn inputs(pairs: &[String]) -> Result<Map<String, Value>> {
+pub fn parse_inputs(pairs: &[String]) -> Result<Map<String, Value>> {
     let split = |pair: &String| pair.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.into()));
     pairs
         .iter()
-        .map(|pair| split(pair).ok_or_else(|| usage(format!("write the input {pair:?} as NAME=VALUE"))))
+        .map(|pair| split(pair).ok_or_else(|| usage_error(format!("write the input {pair:?} as NAME=VALUE"))))
         .collect()
 }
 
 /// Parses a span of time into seconds: a bare number, or as in `90s`, `15m`, `2h` and `1d`.
-pub fn seconds(text: &str) -> Result<u32, String> {
+pub fn parse_seconds(text: &str) -> Result<u32, String> {
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
     let unit =

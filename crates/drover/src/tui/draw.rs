@@ -1,4 +1,7 @@
 //! The screen: the transcript, a menu, the input and the status line.
+//!
+//! The *prompt* is the interaction that is on the screen to be answered. The *picker* is the list of `/sessions` or
+//! `/inbox`.
 
 use ratatui::{
     Frame,
@@ -9,7 +12,7 @@ use ratatui::{
 };
 
 use super::{Chat, text};
-use crate::screen::{count, line, short};
+use crate::screen::{compact_number, one_line, short_id};
 
 const MAX_INPUT_ROWS: usize = 10;
 const MAX_MENU_ROWS: usize = 8;
@@ -26,7 +29,8 @@ impl Chat {
         self.draw_transcript(frame, above);
 
         self.selected = self.selected.min(menu.len().saturating_sub(1));
-        let list = List::new(menu.iter().map(|(label, _)| line(label, width))).highlight_style(Style::new().reversed());
+        let list =
+            List::new(menu.iter().map(|(label, _)| one_line(label, width))).highlight_style(Style::new().reversed());
         frame.render_stateful_widget(list, choices, &mut ListState::default().with_selected(Some(self.selected)));
 
         let (label, colour) = match (&self.picker, &self.prompt) {
@@ -42,7 +46,7 @@ impl Chat {
         self.input.area.set_block(if label.is_empty() {
             frame_of_input
         } else {
-            frame_of_input.title(format!("─ {} ", line(&label, width)))
+            frame_of_input.title(format!("─ {} ", one_line(&label, width)))
         });
         if self.prompt.as_ref().is_some_and(|prompt| prompt.is_secret()) {
             self.input.area.set_mask_char('•');
@@ -85,7 +89,7 @@ impl Chat {
             }
         }
         self.scroll = self.scroll.min(rows.len().saturating_sub(height));
-        self.page = height.saturating_sub(2).max(1);
+        self.page_rows = height.saturating_sub(2).max(1);
         frame.render_widget(
             Paragraph::new(rows.into_iter().skip(self.scroll).take(height).rev().collect::<Vec<_>>()),
             area,
@@ -95,26 +99,26 @@ impl Chat {
     fn status_line(&self) -> Line<'static> {
         let session = self.session.as_ref();
         let context = self.transcript.context.as_ref();
-        let model = session.map_or(&self.new.model, |session| &session.model).clone();
+        let model = session.map_or(&self.new_session.model, |session| &session.model).clone();
         let external_agent = session
             .map(|session| &session.agent)
-            .or(self.new.agent.as_ref())
+            .or(self.new_session.agent.as_ref())
             .filter(|agent| *agent != drover_client::protocol::NATIVE);
         let used = context.map(|(model, tokens)| match self.context_windows.iter().find(|(known, _)| known == model) {
             Some((_, window)) => format!("{}% of context", tokens * 100 / window.max(&1)),
-            None => format!("{} in context", count(*tokens)),
+            None => format!("{} in context", compact_number(*tokens)),
         });
         let facts = [
             external_agent.cloned(),
             if external_agent.is_some() { model } else { model.or(self.status.model.clone()) },
-            session.map(|session| session.mode).or(self.new.mode).map(|mode| mode.to_string()),
+            session.map(|session| session.mode).or(self.new_session.mode).map(|mode| mode.to_string()),
             session
-                .map_or(self.new.effort, |session| session.effort)
+                .map_or(self.new_session.effort, |session| session.effort)
                 .map(|effort| format!("{effort:?} effort").to_lowercase()),
             used,
             Some(self.status.cost.replace("unknown", "cost unknown")).filter(|cost| !cost.is_empty()),
             Some(session.map_or("/help".to_owned(), |session| {
-                format!("{} {}", short(session.id.as_str()), session.title.as_deref().unwrap_or_default())
+                format!("{} {}", short_id(session.id.as_str()), session.title.as_deref().unwrap_or_default())
             })),
         ];
         let waiting = self.status.inbox.len();
@@ -133,7 +137,7 @@ impl Chat {
         Line::from(vec![
             state,
             inbox.yellow(),
-            line(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · "), 300).dim(),
+            one_line(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · "), 300).dim(),
         ])
     }
 }

@@ -3,7 +3,7 @@
 use ratatui::{crossterm::event::KeyEvent, style::Style};
 use ratatui_textarea::{TextArea, WrapMode};
 
-use super::text::harmless;
+use super::text::printable;
 
 const MAX_HISTORY: usize = 500;
 
@@ -15,7 +15,7 @@ pub struct Input {
     pub completions: Vec<Completion>,
 }
 
-/// Says that the text in the input is from the history.
+/// The entry of the history that the input is showing.
 struct Recalled {
     /// How far back it is from: 1 is the latest.
     depth: usize,
@@ -44,7 +44,7 @@ impl Input {
 
     pub fn paste(&mut self, text: &str) {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        self.area.insert_str(text.split('\t').map(harmless).collect::<Vec<_>>().join("\t"));
+        self.area.insert_str(text.split('\t').map(printable).collect::<Vec<_>>().join("\t"));
     }
 
     pub fn press(&mut self, key: KeyEvent) {
@@ -59,7 +59,7 @@ impl Input {
         text
     }
 
-    pub fn remember(&mut self, text: &str) {
+    pub fn add_to_history(&mut self, text: &str) {
         self.history.retain(|earlier| earlier != text);
         self.history.insert(0, text.to_owned());
         self.history.truncate(MAX_HISTORY);
@@ -70,7 +70,7 @@ impl Input {
     }
 
     /// Moves the cursor, or from the first or last line goes through the history.
-    pub fn step(&mut self, key: KeyEvent, is_back: bool) {
+    pub fn move_or_recall(&mut self, key: KeyEvent, is_back: bool) {
         let edge_row = if is_back { 0 } else { self.area.lines().len() - 1 };
         if self.area.cursor().0 != edge_row {
             self.area.input(key);

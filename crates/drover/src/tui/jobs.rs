@@ -1,4 +1,5 @@
-//! What a typed line asks for. Each job runs in a task of its own, so the screen never waits for a server.
+//! The *jobs* of the terminal app: what a typed line asks of the server. Each runs in a task of its own, so the screen
+//! never waits.
 
 use std::path::Path;
 
@@ -17,7 +18,7 @@ use super::{
     shell,
     text::{self, Lines},
 };
-use crate::{changes, connect, flags::values::choice, input::read, variables};
+use crate::{changes, connect, flags::values::parse_choice, input::read_file_or_stdin, variables};
 
 const MAX_IMAGE_MIB: u64 = 5;
 const MAX_FILES: usize = 20_000;
@@ -55,15 +56,15 @@ pub enum Job {
 /// What a job has led to.
 pub enum JobOutcome {
     Nothing,
-    /// With a line that says which request got which answer.
+    /// An interaction has been answered. The text says which, and how.
     Answered(String),
     Show(Lines),
     Opened(Box<Session>),
     /// New settings for the session that the first message will make.
-    Planned(Box<NewSession>),
+    NewSessionSettings(Box<NewSession>),
     Attached(Image),
     /// A `!COMMAND` has ended, with this output.
-    Ran(String),
+    ShellOutput(String),
     Sessions(Vec<Session>),
     Completions(Vec<Completion>),
 }
@@ -71,7 +72,7 @@ pub enum JobOutcome {
 /// What a job needs to know of the chat.
 pub struct JobContext {
     pub session: Option<Session>,
-    pub new: NewSession,
+    pub new_session: NewSession,
     pub last_turn: Option<u32>,
 }
 
@@ -83,15 +84,15 @@ impl JobContext {
                 self.check_command(&client, &message.text).await?;
                 let session = match &self.session {
                     Some(session) => session.clone(),
-                    None => client.create_session(&self.new).await?,
+                    None => client.create_session(&self.new_session).await?,
                 };
                 message.env = variables::for_environment(&client, &session.environment);
                 message.env_inherited = message.env.is_some();
                 client.send_message(&session.id, &message).await?;
                 JobOutcome::Opened(session.into())
             }
-            Job::Command { name, arguments } => self.command(&client, &name, &arguments).await?,
-            Job::Shell(command) => JobOutcome::Ran(
+            Job::Command { name, arguments } => self.run_command(&client, &name, &arguments).await?,
+            Job::Shell(command) => JobOutcome::ShellOutput(
                 shell::run(
                     &command,
                     self.local_folder(&client).context("this session's folder is on another machine")?,
@@ -99,14 +100,14 @@ impl JobContext {
                 .await?,
             ),
             Job::Resolve(id, resolution) => {
-                JobOutcome::Answered(crate::watch::ask::receipt(&client.resolve(&id, &resolution).await?))
+                JobOutcome::Answered(crate::watch::ask::answer_summary(&client.resolve(&id, &resolution).await?))
             }
             Job::Open(id) => JobOutcome::Opened(client.session(&id).await?.into()),
             Job::ListCompletions => JobOutcome::Completions(self.completions(&client).await),
         })
     }
 
-    async fn command(self, client: &Client, name: &str, rest: &str) -> Result<JobOutcome> {
+    async fn run_command(self, client: &Client, name: &str, rest: &str) -> Result<JobOutcome> {
         let id = || self.session.as_ref().map(|session| &session.id).context("there is no session yet");
         let mut patch = SessionPatch::default();
         let invalid = |expected| anyhow::anyhow!("{name}: {expected}");
@@ -116,8 +117,8 @@ impl JobContext {
                 bail!("name a model, as in /model PROVIDER/MODEL. {}", known.join(", "));
             }
             "/model" => patch.model = Some(rest.to_owned()),
-            "/mode" => patch.mode = Some(choice(rest).map_err(invalid)?),
-            "/effort" => patch.effort = Some(choice(rest).map_err(invalid)?),
+            "/mode" => patch.mode = Some(parse_choice(rest).map_err(invalid)?),
+            "/effort" => patch.effort = Some(parse_choice(rest).map_err(invalid)?),
             "/compact" => {
                 let focus = Some(rest.to_owned()).filter(|focus| !focus.is_empty());
                 return Ok(client.compact(id()?, &Compaction { focus }).await.map(|_| JobOutcome::Nothing)?);
@@ -155,8 +156,8 @@ impl JobContext {
         Ok(match &self.session {
             Some(session) => JobOutcome::Opened(client.update_session(&session.id, &patch).await?.into()),
             None => {
-                let new = self.new;
-                JobOutcome::Planned(
+                let new = self.new_session;
+                JobOutcome::NewSessionSettings(
                     NewSession {
                         model: patch.model.or(new.model),
                         mode: patch.mode.or(new.mode),
@@ -172,7 +173,7 @@ impl JobContext {
     /// Refuses a lone `/word` that names no command, since a typing error is not worth a turn.
     async fn check_command(&self, client: &Client, text: &str) -> Result<()> {
         let Some(name) = text.trim_end().strip_prefix('/') else { return Ok(()) };
-        let agent = self.session.as_ref().map(|session| &session.agent).or(self.new.agent.as_ref());
+        let agent = self.session.as_ref().map(|session| &session.agent).or(self.new_session.agent.as_ref());
         // An external agent may have commands of its own.
         let is_external = agent.is_some_and(|agent| agent != NATIVE);
         if is_external || !name.chars().all(char::is_alphabetic) {
@@ -187,13 +188,13 @@ impl JobContext {
     }
 
     fn cwd(&self) -> &str {
-        self.session.as_ref().map_or(&self.new.cwd, |session| &session.cwd)
+        self.session.as_ref().map_or(&self.new_session.cwd, |session| &session.cwd)
     }
 
     fn environment(&self) -> Option<&str> {
         match &self.session {
             Some(session) => Some(&session.environment),
-            None => self.new.environment.as_deref(),
+            None => self.new_session.environment.as_deref(),
         }
     }
 
@@ -252,7 +253,7 @@ fn read_image(written: &str) -> Result<Image> {
     const SIGNATURES: [&[u8]; 4] = [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"];
     let path = Path::new(written.trim_matches(['\'', '"']));
     ensure!(path.is_file(), "there is no file {written:?}");
-    let bytes = read(path, MAX_IMAGE_MIB)?;
+    let bytes = read_file_or_stdin(path, MAX_IMAGE_MIB)?;
     ensure!(SIGNATURES.iter().any(|start| bytes.starts_with(start)), "{written} is no PNG, JPEG, GIF or WebP file");
     Ok(Image::from_base64(STANDARD.encode(bytes)))
 }

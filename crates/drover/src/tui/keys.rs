@@ -1,4 +1,7 @@
 //! What each key does.
+//!
+//! The *prompt* is the interaction that is on the screen to be answered. The *picker* is the list of `/sessions` or
+//! `/inbox`.
 
 use drover_client::protocol::{InteractionId, NewMessage, SessionId};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
@@ -78,20 +81,20 @@ impl Chat {
             (KeyCode::Char('j'), true, _) => self.input.paste("\n"),
             (KeyCode::Enter, ..) if !key.modifiers.is_empty() => self.input.paste("\n"),
             (KeyCode::Tab, _, Some(Choice::Word(word))) => self.input.complete(&word),
-            (KeyCode::Enter, _, chosen) if self.picker.is_some() => self.pick(chosen),
-            (KeyCode::Esc, ..) if self.picker.is_some() => self.pick(None),
+            (KeyCode::Enter, _, chosen) if self.picker.is_some() => self.close_picker(chosen),
+            (KeyCode::Esc, ..) if self.picker.is_some() => self.close_picker(None),
             (KeyCode::Enter, _, Some(Choice::Word(word)))
                 if word.starts_with('/') && word != self.input.text() && self.prompt.is_none() =>
             {
                 self.input.complete(&word)
             }
-            (KeyCode::Enter, ..) => self.enter(),
+            (KeyCode::Enter, ..) => self.submit_line(),
             (KeyCode::Esc, ..) => self.interrupt(),
             (KeyCode::Up, _, Some(_)) => self.selected = self.selected.saturating_sub(1),
             (KeyCode::Down, _, Some(_)) => self.selected = (self.selected + 1).min(menu.len() - 1),
-            (KeyCode::Up | KeyCode::Down, ..) => self.input.step(key, key.code == KeyCode::Up),
-            (KeyCode::PageUp, ..) => self.scroll += self.page,
-            (KeyCode::PageDown, ..) => self.scroll = self.scroll.saturating_sub(self.page),
+            (KeyCode::Up | KeyCode::Down, ..) => self.input.move_or_recall(key, key.code == KeyCode::Up),
+            (KeyCode::PageUp, ..) => self.scroll += self.page_rows,
+            (KeyCode::PageDown, ..) => self.scroll = self.scroll.saturating_sub(self.page_rows),
             _ => {
                 self.input.press(key);
                 self.selected = 0;
@@ -99,7 +102,7 @@ impl Chat {
         }
     }
 
-    fn pick(&mut self, choice: Option<Choice>) {
+    fn close_picker(&mut self, choice: Option<Choice>) {
         self.picker = None;
         self.selected = 0;
         self.input.take();
@@ -115,25 +118,25 @@ impl Chat {
         }
     }
 
-    fn enter(&mut self) {
+    fn submit_line(&mut self) {
         let typed = self.input.take();
         let is_secret = self.prompt.as_ref().is_some_and(Prompt::is_secret);
         self.scroll = 0;
         let (name, rest) = typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
         let name = if name == "/exit" { "/quit" } else { name };
         if !is_secret && COMMANDS.iter().any(|(known, _)| *known == name) {
-            self.input.remember(&typed);
-            return self.command(name, rest.trim());
+            self.input.add_to_history(&typed);
+            return self.run_command(name, rest.trim());
         }
         let Some(typed) = self.offer_as_answer(typed) else { return };
-        if self.prompt.as_ref().is_some_and(|prompt| !self.owns(&prompt.interaction)) {
+        if self.prompt.as_ref().is_some_and(|prompt| !self.is_from_open_session(&prompt.interaction)) {
             // It would steer this session, and not the one that asks.
             return self.input.set(&typed);
         }
         if typed.trim().is_empty() {
             return;
         }
-        self.input.remember(&typed);
+        self.input.add_to_history(&typed);
         match typed.strip_prefix('!') {
             Some(command) => drop(self.shells.spawn(self.job_context().run(Job::Shell(command.trim().to_owned())))),
             None => self.jobs.push_back(Job::Send(NewMessage::new(typed))),
@@ -144,12 +147,14 @@ impl Chat {
     fn offer_as_answer(&mut self, typed: String) -> Option<String> {
         let Some(prompt) = &mut self.prompt else {
             // A second "y" must not steer the agent.
-            let is_bare_decision = ask::decision(&typed, true).is_some_and(|decision| decision.reason.is_none());
+            let takes_scope = true;
+            let is_bare_decision =
+                ask::parse_decision(&typed, takes_scope).is_some_and(|decision| decision.reason.is_none());
             let has_just_answered = self.answered_at.is_some_and(|at| at.elapsed() < ask::PAUSE_BEFORE_ANSWER);
             return (!is_bare_decision || !has_just_answered).then_some(typed);
         };
         let is_secret = prompt.is_secret();
-        let (unused, why) = match prompt.enter(typed) {
+        let (unused, why) = match prompt.submit_line(typed) {
             Entered::Message(typed) => return Some(typed),
             Entered::Incomplete => return None,
             Entered::Answer(resolution) => {
@@ -166,13 +171,13 @@ impl Chat {
         if !unused.trim().is_empty() {
             self.transcript.note(&format!("not sent: {why}"));
             if !is_secret {
-                self.input.remember(&unused);
+                self.input.add_to_history(&unused);
             }
         }
         None
     }
 
-    fn command(&mut self, name: &str, rest: &str) {
+    fn run_command(&mut self, name: &str, rest: &str) {
         match name {
             "/quit" => self.is_leaving = true,
             "/help" => self.transcript.note(HELP),

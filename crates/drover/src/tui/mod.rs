@@ -1,4 +1,7 @@
 //! The terminal app: a chat with one session at a time, through the public client alone.
+//!
+//! A *job* is a request to the server that a typed line leads to. The *prompt* is the interaction that is on the screen
+//! to be answered.
 
 mod draw;
 mod input;
@@ -41,9 +44,9 @@ use self::{
 };
 use crate::{
     connect,
-    exit::usage,
+    exit::usage_error,
     flags::{folders, session::SessionFlags},
-    screen::{self, ago, short},
+    screen::{self, ago, short_id},
 };
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(16);
@@ -62,10 +65,11 @@ pub struct ChatCommand {
     session: Option<String>,
 }
 
+/// The whole state of the terminal app.
 #[derive(Default)]
 struct Chat {
-    /// What the first message makes, unless a session has been opened.
-    new: NewSession,
+    /// The settings of the session that the first message will make, unless one has been opened.
+    new_session: NewSession,
     session: Option<Session>,
     transcript: Transcript,
     status: Status,
@@ -89,7 +93,7 @@ struct Chat {
     /// How many rows back the transcript is scrolled.
     scroll: usize,
     /// How many rows PageUp and PageDown move it.
-    page: usize,
+    page_rows: usize,
     /// The transcript as it was when it was scrolled back, so that new text does not move what is being read.
     frozen_blocks: Option<Vec<text::Lines>>,
     /// The jobs that wait. They run in order, one at a time.
@@ -110,25 +114,27 @@ struct Chat {
 impl ChatCommand {
     pub async fn run(self) -> Result<()> {
         if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-            return Err(usage("the chat needs a terminal; see `drover run` and `drover --help`"));
+            return Err(usage_error("the chat needs a terminal; see `drover run` and `drover --help`"));
         }
         let client = connect::client().await?;
-        let mut chat = Chat { new: self.session_flags.session(&client)?, ..Chat::default() };
+        let mut chat = Chat { new_session: self.session_flags.session(&client)?, ..Chat::default() };
         chat.input.set("");
         chat.open(match self.session {
             Some(id) => Some(client.session(&id.into()).await?),
-            None if self.latest => Some(folders::latest(&client, chat.new.cwd.clone(), |_| true).await?),
+            None if self.latest => {
+                Some(folders::latest_session(&client, chat.new_session.cwd.clone(), |_| true).await?)
+            }
             None => None,
         });
         chat.run(client).await?;
-        if tokio::time::timeout(FLUSH_TIMEOUT, chat.flush()).await.is_err() {
+        if tokio::time::timeout(FLUSH_TIMEOUT, chat.flush_jobs()).await.is_err() {
             screen::warn("the server has not answered, so what you entered last may not have reached it");
         }
         if let Some(session) = &chat.session {
             let runs_on = if chat.transcript.is_busy { "the turn goes on; " } else { "" };
             screen::note(format_args!(
                 "{runs_on}come back with `drover chat --session {}`",
-                short(session.id.as_str())
+                short_id(session.id.as_str())
             ));
         }
         Ok(())
@@ -180,11 +186,11 @@ impl Chat {
                 }
                 happened = &mut event => {
                     self.handle_event(happened?, &mut terminal);
-                    // A Ctrl-C that was meant for the editor.
+                    // Discards a Ctrl-C that was meant for the user's text editor.
                     interrupt.recv().now_or_never();
                     event = terminal::next_event().boxed();
                 }
-                update = next(&mut updates) => match update {
+                update = next_update(&mut updates) => match update {
                     Ok(update) => self.apply_update(&update),
                     Err(error) => {
                         self.transcript.error(&error.to_string());
@@ -192,10 +198,10 @@ impl Chat {
                     }
                 },
                 Some(ended) = self.running_job.join_next() => if let Ok((outcome, typed)) = ended {
-                    self.finish(outcome, typed);
+                    self.finish_job(outcome, typed);
                 },
                 Some(ended) = self.shells.join_next() => if let Ok(outcome) = ended {
-                    self.finish(outcome, None);
+                    self.finish_job(outcome, None);
                 },
                 Some(ended) = interrupting.join_next() => if let Err(error) = ended? {
                     self.transcript.error(&error.to_string());
@@ -223,8 +229,13 @@ impl Chat {
     /// Begins the next job, and shows the next of this session's interactions unless something is being typed.
     fn advance(&mut self) {
         let is_input_empty = self.input.area.is_empty();
-        self.prompt.take_if(|prompt| !prompt.advance(is_input_empty));
-        let is_due = |waiting: &&Interaction| self.owns(waiting) && !self.answered.contains(&waiting.id);
+        if let Some(prompt) = &mut self.prompt
+            && !prompt.advance(is_input_empty)
+        {
+            self.prompt = None;
+        }
+        let is_due =
+            |waiting: &&Interaction| self.is_from_open_session(waiting) && !self.answered.contains(&waiting.id);
         if self.prompt.is_none() && is_input_empty && self.picker.is_none() {
             self.prompt = self.status.inbox.iter().find(is_due).cloned().map(Prompt::new);
         }
@@ -242,11 +253,15 @@ impl Chat {
     }
 
     fn job_context(&self) -> JobContext {
-        JobContext { session: self.session.clone(), new: self.new.clone(), last_turn: self.transcript.last_turn() }
+        JobContext {
+            session: self.session.clone(),
+            new_session: self.new_session.clone(),
+            last_turn: self.transcript.last_turn(),
+        }
     }
 
     /// Sends what was entered just before leaving.
-    async fn flush(&mut self) {
+    async fn flush_jobs(&mut self) {
         loop {
             self.jobs.retain(|job| !matches!(job, Job::ListCompletions));
             self.advance();
@@ -254,17 +269,18 @@ impl Chat {
             if let Err(error) = &outcome {
                 screen::warn(error);
             }
-            self.finish(outcome, typed);
+            self.finish_job(outcome, typed);
         }
     }
 
     /// Whether the open session, or a descendant of it, is the one that asks.
-    fn owns(&self, waiting: &Interaction) -> bool {
-        let mut askers = waiting.session_id.iter().chain(waiting.ancestors.iter().map(|above| &above.id));
-        self.session.as_ref().is_some_and(|session| askers.any(|id| *id == session.id))
+    fn is_from_open_session(&self, waiting: &Interaction) -> bool {
+        let mut asking_sessions = waiting.session_id.iter().chain(waiting.ancestors.iter().map(|above| &above.id));
+        self.session.as_ref().is_some_and(|session| asking_sessions.any(|id| *id == session.id))
     }
 
-    fn finish(&mut self, outcome: Result<JobOutcome>, typed: Option<String>) {
+    /// Applies a job's outcome. `typed` is the message that it sent, which goes back into the input if it failed.
+    fn finish_job(&mut self, outcome: Result<JobOutcome>, typed: Option<String>) {
         if typed.is_some() && outcome.is_ok() {
             self.shell_outputs.clear();
             self.images.clear();
@@ -278,9 +294,9 @@ impl Chat {
                 self.session = Some(*session)
             }
             Ok(JobOutcome::Opened(session)) => self.open(Some(*session)),
-            Ok(JobOutcome::Planned(new)) => self.new = *new,
+            Ok(JobOutcome::NewSessionSettings(new)) => self.new_session = *new,
             Ok(JobOutcome::Attached(image)) => self.images.push(image),
-            Ok(JobOutcome::Ran(output)) => {
+            Ok(JobOutcome::ShellOutput(output)) => {
                 self.transcript.note(&output);
                 self.shell_outputs += &format!("\n\nI have run this:\n{output}");
             }
@@ -315,7 +331,8 @@ impl Chat {
         self.status.cost.clear();
         self.shell_outputs.clear();
         self.images.clear();
-        self.transcript.note(&format!("Drover, in {}", session.as_ref().map_or(&self.new.cwd, |session| &session.cwd)));
+        self.transcript
+            .note(&format!("Drover, in {}", session.as_ref().map_or(&self.new_session.cwd, |session| &session.cwd)));
         self.session = session;
         self.must_follow = true;
         self.must_poll = true;
@@ -337,7 +354,7 @@ impl Chat {
             if let EventData::MessageAdded(message) = &event.data
                 && message.role == Role::User
             {
-                self.input.remember(&message.text);
+                self.input.add_to_history(&message.text);
             }
         }
         self.transcript.apply(update);
@@ -352,7 +369,7 @@ impl Chat {
             && !waits(&prompt.interaction.id)
             && prompt.close()
         {
-            let title = screen::line(&prompt.interaction.request.title, 100);
+            let title = screen::one_line(&prompt.interaction.request.title, 100);
             self.transcript.note(&format!("already answered elsewhere, or withdrawn: {title}"));
         }
         self.session = status.session.take().or(self.session.take());
@@ -363,7 +380,11 @@ impl Chat {
         if !self.shells.is_empty() {
             self.shells.abort_all();
             self.transcript.note("the command has been ended");
-        } else if self.prompt.as_ref().is_some_and(|prompt| prompt.is_closed() || !self.owns(&prompt.interaction)) {
+        } else if self
+            .prompt
+            .as_ref()
+            .is_some_and(|prompt| prompt.is_closed() || !self.is_from_open_session(&prompt.interaction))
+        {
             // One that no longer waits, or another session's that was picked from the inbox, is only put away.
             self.prompt = None;
             self.input.take();
@@ -380,7 +401,7 @@ impl Chat {
     }
 }
 
-async fn next(updates: &mut Option<Updates>) -> Result<Update, drover_client::Error> {
+async fn next_update(updates: &mut Option<Updates>) -> Result<Update, drover_client::Error> {
     match updates {
         Some(updates) => updates.next().await,
         None => std::future::pending().await,

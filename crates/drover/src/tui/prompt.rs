@@ -123,7 +123,7 @@ impl Prompt {
     }
 
     pub fn lines(&self) -> Lines {
-        let mut lines = text::diff(&console::strip_ansi_codes(&ask::describe(&self.interaction, false)));
+        let mut lines = text::diff(&console::strip_ansi_codes(&ask::describe(&self.interaction, ask::Stream::Stdout)));
         if let Some(title) = lines.first_mut() {
             *title = title.clone().yellow().bold();
         }
@@ -145,8 +145,8 @@ impl Prompt {
         }
     }
 
-    pub fn enter(&mut self, typed: String) -> Entered {
-        let decision = ask::decision(&typed, !self.interaction.request.rules.is_empty());
+    pub fn submit_line(&mut self, typed: String) -> Entered {
+        let decision = ask::parse_decision(&typed, !self.interaction.request.rules.is_empty());
         if self.is_approval() {
             return match decision {
                 None => Entered::Message(typed),

@@ -8,7 +8,7 @@ use drover_client::{
     protocol::{Interaction, Session, SessionId, UsageQuery},
 };
 
-use crate::{screen::cost, watch::ask::pending};
+use crate::{screen::cost_text, watch::ask::pending_interactions};
 
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -25,11 +25,15 @@ pub struct Status {
 pub async fn poll(client: Client, session: Option<SessionId>, delay: Duration) -> Result<Status> {
     tokio::time::sleep(delay).await;
     let client = client.with_patience(Duration::ZERO);
-    let mut status =
-        Status { inbox: pending(&client, None).await?, model: client.status().await?.model, ..Status::default() };
+    let mut status = Status {
+        inbox: pending_interactions(&client, None).await?,
+        model: client.status().await?.model,
+        ..Status::default()
+    };
     if let Some(id) = session {
         let spent = client.usage(&UsageQuery { session_id: Some(id.to_string()), ..UsageQuery::default() }).await.ok();
-        status.cost = spent.filter(|spent| spent.total.calls > 0).map(|spent| cost(&spent.total)).unwrap_or_default();
+        status.cost =
+            spent.filter(|spent| spent.total.calls > 0).map(|spent| cost_text(&spent.total)).unwrap_or_default();
         status.session = client.session(&id).await.ok();
     }
     Ok(status)

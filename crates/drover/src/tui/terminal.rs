@@ -12,6 +12,7 @@ use ratatui::{
     },
 };
 
+/// The terminal, in raw mode on the alternate screen. Dropping this restores it.
 pub struct Terminal(pub DefaultTerminal);
 
 impl Terminal {

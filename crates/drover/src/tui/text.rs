@@ -6,17 +6,17 @@ use ratatui::{
     text::{Line, Span},
 };
 
-use crate::screen::plain;
+use crate::screen::terminal_safe;
 
 pub type Lines = Vec<Line<'static>>;
 
 /// Text with its control characters spelled out, and spaces for its tabs.
-pub fn harmless(text: &str) -> String {
-    plain(text).replace('\t', "    ")
+pub fn printable(text: &str) -> String {
+    terminal_safe(text).replace('\t', "    ")
 }
 
 pub fn lines(text: &str, style: Style) -> Lines {
-    harmless(text).lines().map(|line| Line::styled(line.to_owned(), style)).collect()
+    printable(text).lines().map(|line| Line::styled(line.to_owned(), style)).collect()
 }
 
 pub fn diff(patch: &str) -> Lines {
@@ -26,7 +26,7 @@ pub fn diff(patch: &str) -> Lines {
         Some('@') => Style::new().cyan(),
         _ => Style::new(),
     };
-    harmless(patch).lines().map(|line| Line::styled(line.to_owned(), colour(line))).collect()
+    printable(patch).lines().map(|line| Line::styled(line.to_owned(), colour(line))).collect()
 }
 
 pub fn markdown(text: &str) -> Lines {
@@ -132,7 +132,7 @@ impl MarkdownRenderer {
     }
 
     fn write(&mut self, text: &str, style: Style) {
-        for piece in harmless(text).split_inclusive('\n') {
+        for piece in printable(text).split_inclusive('\n') {
             if self.open.is_empty() && self.table.is_empty() {
                 self.open.push("│ ".repeat(self.quotes).dim());
             }

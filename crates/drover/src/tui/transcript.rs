@@ -1,12 +1,12 @@
-//! What a session's updates add up to on the screen.
+//! The conversation as the terminal app shows it, built up from a session's updates.
 
 use drover_client::protocol::{CallId, Message, ToolOutcome, ToolStarted, TurnOutcome, Update};
 use ratatui::style::Style;
 
 use super::text::{self, Lines};
 use crate::{
-    screen::line,
-    transcript::{Fold, Item, call_summary, task_line},
+    screen::one_line,
+    transcript::{Item, TranscriptFold, call_summary, task_line},
 };
 
 const MAX_ENTRIES: usize = 20_000;
@@ -16,7 +16,7 @@ const MAX_LIVE_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Transcript {
-    fold: Fold,
+    fold: TranscriptFold,
     entries: Vec<Entry>,
     /// The reply that is being written, and the end of the reasoning before it.
     draft: String,
@@ -30,6 +30,7 @@ pub struct Transcript {
     pub context: Option<(String, u64)>,
 }
 
+/// The entries and turns that one rewind has hidden, and the index where they began.
 struct Undone {
     start: usize,
     entries: Vec<Entry>,
@@ -44,7 +45,7 @@ enum Entry {
 
 struct Call {
     id: CallId,
-    head: Lines,
+    header: Lines,
     output: String,
     has_failed: bool,
 }
@@ -86,7 +87,7 @@ impl Transcript {
                 self.add(text::lines(&format!("› {}{images}", message.text), Style::new().bold()));
             }
             Item::MessageQueued(queued) => {
-                self.note(&format!("waits for the next step: {}", line(&queued.message.text, 60)))
+                self.note(&format!("waits for the next step: {}", one_line(&queued.message.text, 60)))
             }
             Item::StepStarted(_) => self.clear_draft(),
             Item::Text(text) => self.draft.push_str(text),
@@ -95,7 +96,7 @@ impl Transcript {
             Item::Retrying { error, .. } => self.error(&format!("{error}; trying again")),
             Item::CallStarted(call) => self.entries.push(Entry::Call(Call {
                 id: call.call_id.clone(),
-                head: head(call),
+                header: header(call),
                 output: String::new(),
                 has_failed: false,
             })),
@@ -109,7 +110,7 @@ impl Transcript {
                     call.output = last_lines(&finished.output);
                     call.has_failed = finished.outcome != ToolOutcome::Ok;
                 }
-                None => self.note(&line(&format!("{}: {}", finished.name, finished.output), 200)),
+                None => self.note(&one_line(&format!("{}: {}", finished.name, finished.output), 200)),
             },
             Item::Plan(tasks) => self.note(&tasks.iter().map(task_line).collect::<Vec<_>>().join("\n")),
             Item::WorkflowStep(text) | Item::Note(text) => self.note(&text),
@@ -177,10 +178,10 @@ impl Transcript {
         live.into_iter().chain(self.entries.iter().rev().map(|entry| match entry {
             Entry::Markdown(text) => text::markdown(text),
             Entry::Lines(lines) => lines.clone(),
-            Entry::Call(Call { head, output, has_failed, .. }) => {
+            Entry::Call(Call { header, output, has_failed, .. }) => {
                 let style = if *has_failed { Style::new().red() } else { Style::new().dim() };
                 let indented: String = last_lines(output).lines().map(|line| format!("  {line}\n")).collect();
-                [head.clone(), text::lines(&indented, style)].concat()
+                [header.clone(), text::lines(&indented, style)].concat()
             }
         }))
     }
@@ -193,7 +194,7 @@ fn push_keeping_end(text: &mut String, piece: &str) {
 }
 
 /// The lines above a call's output: its name, its subject and what it changes.
-fn head(tool: &ToolStarted) -> Lines {
+fn header(tool: &ToolStarted) -> Lines {
     let marked = |key: &str, mark: char| {
         tool.input[key].as_str().unwrap_or_default().lines().map(move |line| format!("  {mark}{line}\n"))
     };

@@ -13,15 +13,16 @@ use drover_client::{
 use serde_json::{Map, Value};
 
 use super::keyboard::Keyboard;
-use crate::screen::{self, plain, short};
+use crate::screen::{self, short_id, terminal_safe};
 
 /// How long the keyboard must be still before a new request takes an answer. A held key repeats sooner than this.
 pub const PAUSE_BEFORE_ANSWER: Duration = Duration::from_millis(700);
-/// The same after a request has been answered elsewhere, when someone here may have been about to answer it.
+/// How long typing is ignored after a request has been answered elsewhere, since someone here may have been about to
+/// answer it.
 pub const PAUSE_AFTER_ANSWER_ELSEWHERE: Duration = Duration::from_secs(3);
 
 /// The interactions that wait for an answer: all, or those of one session and its descendants.
-pub async fn pending(client: &Client, session: Option<&SessionId>) -> Result<Vec<Interaction>> {
+pub async fn pending_interactions(client: &Client, session: Option<&SessionId>) -> Result<Vec<Interaction>> {
     let page = |after| async move {
         let status = Some(InteractionStatus::Pending);
         let session_id = session.map(ToString::to_string);
@@ -30,11 +31,19 @@ pub async fn pending(client: &Client, session: Option<&SessionId>) -> Result<Vec
     Ok(all_pages(page).await?)
 }
 
+/// Where a text will be printed, which decides whether it gets colours.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
 /// The text of an interaction. Nothing is cut, since a person must see what they approve.
-pub fn describe(interaction: &Interaction, for_stderr: bool) -> String {
-    let base = if for_stderr { Style::new().for_stderr() } else { Style::new() };
+pub fn describe(interaction: &Interaction, stream: Stream) -> String {
+    let base = if stream == Stream::Stderr { Style::new().for_stderr() } else { Style::new() };
     let request = &interaction.request;
-    let mut lines = vec![base.clone().bold().yellow().apply_to(format!("? {}", plain(&request.title))).to_string()];
+    let mut lines =
+        vec![base.clone().bold().yellow().apply_to(format!("? {}", terminal_safe(&request.title))).to_string()];
     let above: Vec<_> = interaction
         .ancestors
         .iter()
@@ -44,9 +53,9 @@ pub fn describe(interaction: &Interaction, for_stderr: bool) -> String {
         (!above.is_empty()).then(|| format!("from a child of {}", above.join(" › "))),
         interaction.expires_at.map(|at| format!("it expires at {at}")),
     ];
-    lines.extend(notes.iter().flatten().map(|note| base.clone().dim().apply_to(plain(note)).to_string()));
-    lines.extend(plain(&request.body).lines().map(|line| format!("  {line}")));
-    lines.extend(plain(request.diff.as_deref().unwrap_or_default()).lines().map(|line| {
+    lines.extend(notes.iter().flatten().map(|note| base.clone().dim().apply_to(terminal_safe(note)).to_string()));
+    lines.extend(terminal_safe(&request.body).lines().map(|line| format!("  {line}")));
+    lines.extend(terminal_safe(request.diff.as_deref().unwrap_or_default()).lines().map(|line| {
         let style = match line.chars().next() {
             Some('+') => base.clone().green(),
             Some('-') => base.clone().red(),
@@ -58,21 +67,21 @@ pub fn describe(interaction: &Interaction, for_stderr: bool) -> String {
         request
             .rules
             .iter()
-            .map(|rule| base.clone().dim().apply_to(plain(&format!("with a scope, adds: {rule}"))).to_string()),
+            .map(|rule| base.clone().dim().apply_to(terminal_safe(&format!("with a scope, adds: {rule}"))).to_string()),
     );
     for field in fields(interaction) {
         if request.kind == InteractionKind::Form || fields(interaction).count() > 1 {
             let about = field.schema["description"].as_str().map(|about| format!(": {about}")).unwrap_or_default();
-            lines.push(format!("  {}", plain(&format!("{} ({}){about}", field.name, field.kind()))));
+            lines.push(format!("  {}", terminal_safe(&format!("{} ({}){about}", field.name, field.kind()))));
         }
         let options = (1..).zip(field.options());
-        lines.extend(options.map(|(number, option)| format!("    {number}. {}", plain(&option_text(option)))));
+        lines.extend(options.map(|(number, option)| format!("    {number}. {}", terminal_safe(&option_text(option)))));
     }
     lines.join("\n")
 }
 
 pub fn how_to_answer(interaction: &Interaction) -> String {
-    let id = short(interaction.id.as_str());
+    let id = short_id(interaction.id.as_str());
     match interaction.request.kind {
         InteractionKind::Approval => {
             let scope = if interaction.request.rules.is_empty() { "" } else { " [--scope session|project|always]" };
@@ -86,7 +95,7 @@ pub fn how_to_answer(interaction: &Interaction) -> String {
 }
 
 /// One line that says which request got which answer.
-pub fn receipt(answered: &Interaction) -> String {
+pub fn answer_summary(answered: &Interaction) -> String {
     let outcome = match answered.resolution.as_ref().map(|resolution| resolution.decision) {
         Some(Decision::Allow) => "allowed",
         Some(Decision::Deny) => "denied",
@@ -94,14 +103,14 @@ pub fn receipt(answered: &Interaction) -> String {
         Some(Decision::Submit) => "answered",
         None => "withdrawn",
     };
-    format!("{outcome}: {}", screen::line(&format!("{} {}", answered.request.title, answered.request.body), 100))
+    format!("{outcome}: {}", screen::one_line(&format!("{} {}", answered.request.title, answered.request.body), 100))
 }
 
 /// Asks once the keyboard has been still for `pause`. `None` if the person closes the input instead.
 pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration) -> Result<Option<Resolution>> {
     keyboard.wait_for_pause(pause).await?;
     if interaction.request.kind == InteractionKind::Approval {
-        return approve(keyboard, !interaction.request.rules.is_empty()).await;
+        return ask_for_approval(keyboard, !interaction.request.rules.is_empty()).await;
     }
     let may_dismiss = interaction.request.dismissible;
     let mut content = Vec::new();
@@ -109,7 +118,7 @@ pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration)
         screen::note("an empty answer dismisses it");
     }
     for field in fields(&interaction) {
-        let prompt = format!("{}:", plain(field.name));
+        let prompt = format!("{}:", terminal_safe(field.name));
         loop {
             let typed = if field.is_secret() { keyboard.secret(&prompt).await } else { keyboard.line(&prompt).await }?;
             match typed.as_deref() {
@@ -130,14 +139,14 @@ pub async fn ask(keyboard: &Keyboard, interaction: Interaction, pause: Duration)
 /// The answer to a question or a form, from its fields' names and values.
 pub fn submit_fields(interaction: &Interaction, content: Vec<(String, Value)>) -> Resolution {
     match interaction.request.kind {
-        InteractionKind::Question => answers(content.into_iter().map(|(_, value)| value).collect()),
+        InteractionKind::Question => submit_answers(content.into_iter().map(|(_, value)| value).collect()),
         _ => submit(Map::from_iter(content).into()),
     }
 }
 
-async fn approve(keyboard: &Keyboard, takes_scope: bool) -> Result<Option<Resolution>> {
+async fn ask_for_approval(keyboard: &Keyboard, takes_scope: bool) -> Result<Option<Resolution>> {
     while let Some(typed) = keyboard.line(&approval_prompt(takes_scope)).await? {
-        if let Some(resolution) = decision(&typed, takes_scope) {
+        if let Some(resolution) = parse_decision(&typed, takes_scope) {
             return Ok(Some(resolution));
         }
     }
@@ -149,7 +158,7 @@ pub fn approval_prompt(takes_scope: bool) -> String {
 }
 
 /// Parses what was typed at an approval. `None` if it is no answer to one.
-pub fn decision(typed: &str, takes_scope: bool) -> Option<Resolution> {
+pub fn parse_decision(typed: &str, takes_scope: bool) -> Option<Resolution> {
     let (word, reason) = typed.trim().split_once([' ', ',', ':']).unwrap_or((typed.trim(), ""));
     let mut resolution = match word.to_lowercase().as_str() {
         // "yes, but…" is a condition that nobody would read.
@@ -203,8 +212,8 @@ pub fn fields(interaction: &Interaction) -> impl Iterator<Item = Field<'_>> {
     fields.into_iter()
 }
 
-/// One answer for each of a question's fields.
-pub fn answers(mut values: Vec<Value>) -> Resolution {
+/// The resolution of a question, from one value for each of its fields.
+pub fn submit_answers(mut values: Vec<Value>) -> Resolution {
     submit(if values.len() == 1 {
         serde_json::json!({"answer": values.remove(0)})
     } else {

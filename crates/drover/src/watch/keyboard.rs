@@ -17,7 +17,8 @@ use tokio::sync::{Mutex, mpsc};
 
 pub struct Keyboard {
     terminal: File,
-    /// Read by a thread that starts with the first question, so that until then what is typed stays the shell's.
+    /// The terminal's input. The thread that reads it starts with the first question, so that until then what is typed
+    /// stays the shell's.
     typed: OnceCell<Mutex<mpsc::Receiver<Vec<u8>>>>,
 }
 
@@ -66,7 +67,7 @@ impl Keyboard {
         Ok((!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned()))
     }
 
-    /// The same, without echo.
+    /// Asks for a line without showing what is typed.
     pub async fn secret(&self, prompt: &str) -> Result<Option<String>> {
         let _restore =
             self.switch_mode(|mode| mode.local_modes = (mode.local_modes - LocalModes::ECHO) | LocalModes::ECHONL)?;

@@ -1,4 +1,5 @@
-//! Following one turn to its end.
+//! Follows one turn to its end for `drover run`, `attach` and `workflow`: shows its progress, asks about its
+//! interactions, and handles Ctrl-C.
 
 pub mod ask;
 pub mod keyboard;
@@ -26,7 +27,7 @@ use self::{keyboard::Keyboard, view::View};
 use crate::{connect, exit::Exit, screen};
 
 #[derive(Args)]
-pub struct Watch {
+pub struct WatchFlags {
     /// Print events, one a line
     #[arg(long)]
     pub json: bool,
@@ -36,7 +37,7 @@ pub struct Watch {
 }
 
 /// The turn to follow.
-pub struct Target {
+pub struct FollowedTurn {
     pub session: Session,
     /// The `seq` after which its events begin.
     pub after: u64,
@@ -49,7 +50,7 @@ pub struct Target {
 }
 
 /// A stream of Ctrl-C presses. From this call on, Ctrl-C no longer ends the process.
-pub fn interrupts() -> Result<Signal> {
+pub fn ctrl_c_signals() -> Result<Signal> {
     Ok(signal(SignalKind::interrupt())?)
 }
 
@@ -59,8 +60,8 @@ struct OpenPrompt<'a> {
     answer: LocalBoxFuture<'a, Result<Option<Resolution>>>,
 }
 
-impl Watch {
-    pub async fn follow(&self, client: &Client, target: Target, mut interrupts: Signal) -> Result<Exit> {
+impl WatchFlags {
+    pub async fn follow(&self, client: &Client, target: FollowedTurn, mut interrupts: Signal) -> Result<Exit> {
         let stopping = Notify::new();
         // Apart from the watching, so that Ctrl-C is heard even while a request waits for a server.
         let listen = async {
@@ -94,25 +95,27 @@ impl Watch {
         if !matches!(ended, Ok(Some(_))) {
             screen::note(format_args!(
                 "\nthe session goes on; `drover attach {}` returns to it",
-                screen::short(target.session.id.as_str())
+                screen::short_id(target.session.id.as_str())
             ));
         }
         Ok(ended?.unwrap_or(Exit::Interrupted))
     }
 
-    async fn watch(&self, client: &Client, target: &Target, stopping: &Notify) -> Result<Exit> {
-        let Target { session, after, message, .. } = target;
+    async fn watch(&self, client: &Client, target: &FollowedTurn, stopping: &Notify) -> Result<Exit> {
+        let FollowedTurn { session, after, message, .. } = target;
         let keyboard = if self.json { None } else { Keyboard::open() };
         let mut view = View::new(self.json, session.id.clone(), message.clone());
         let mut updates = client.follow_tree(&session.id, *after);
-        let mut is_added = message.is_none();
+        let mut is_message_added = message.is_none();
         let mut is_stopping = false;
         let mut unasked = VecDeque::new();
         let mut prompt: Option<OpenPrompt> = None;
         let mut ignore_keys_until = Instant::now();
         // A message that joins a waiting turn brings no event for what that turn waits on.
         if message.is_some() && session.status != Status::Idle {
-            unasked.extend(ask::pending(client, Some(&session.id)).await?.into_iter().map(|pending| pending.id));
+            unasked.extend(
+                ask::pending_interactions(client, Some(&session.id)).await?.into_iter().map(|pending| pending.id),
+            );
         }
         loop {
             while prompt.is_none()
@@ -122,7 +125,7 @@ impl Watch {
                 if interaction.status != InteractionStatus::Pending {
                     continue;
                 }
-                view.hold();
+                view.pause();
                 self.announce(&interaction, keyboard.is_some());
                 match &keyboard {
                     Some(keyboard) => {
@@ -151,7 +154,7 @@ impl Watch {
                             unasked.push_front(asked.id);
                         }
                         Err(error) if error.code() == Some("already_resolved") => screen::warn(error),
-                        answered => screen::note(ask::receipt(&answered?)),
+                        answered => screen::note(ask::answer_summary(&answered?)),
                     }
                     view.resume();
                 }
@@ -160,7 +163,7 @@ impl Watch {
                     view.show(&update)?;
                     let Update::Event(event) = update else { continue };
                     match event.data {
-                        EventData::MessageAdded(added) => is_added |= Some(&added.id) == message.as_ref(),
+                        EventData::MessageAdded(added) => is_message_added |= Some(&added.id) == message.as_ref(),
                         EventData::InteractionOpened(opened) => unasked.push_back(opened.id),
                         EventData::InteractionResolved(resolved) if prompt.as_ref().is_some_and(|it| it.id == resolved.id) => {
                             prompt = None;
@@ -171,9 +174,9 @@ impl Watch {
                             });
                             view.resume();
                         }
-                        EventData::TurnFinished(turn) if (is_added || is_stopping) && event.session_id.as_ref() == Some(&session.id) => {
+                        EventData::TurnFinished(turn) if (is_message_added || is_stopping) && event.session_id.as_ref() == Some(&session.id) => {
                             view.finish(&turn, &session.id)?;
-                            return Ok(exit(&turn));
+                            return Ok(exit_code(&turn));
                         }
                         _ => {}
                     }
@@ -184,7 +187,7 @@ impl Watch {
 
     fn announce(&self, interaction: &Interaction, can_ask: bool) {
         if !self.json {
-            screen::show(ask::describe(interaction, true));
+            screen::print_stderr(ask::describe(interaction, ask::Stream::Stderr));
         }
         if !can_ask {
             screen::note(format_args!("waiting for a person: {}", ask::how_to_answer(interaction)));
@@ -192,7 +195,7 @@ impl Watch {
     }
 }
 
-fn exit(turn: &TurnFinished) -> Exit {
+fn exit_code(turn: &TurnFinished) -> Exit {
     match turn.outcome {
         TurnOutcome::Completed => Exit::Done,
         TurnOutcome::Interrupted => Exit::Interrupted,

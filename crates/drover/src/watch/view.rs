@@ -14,12 +14,13 @@ use drover_client::protocol::{
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
-    screen::{self, count, line, plain, short},
-    transcript::{Fold, Item, LINE_WIDTH, Reply, call_summary, task_line},
+    screen::{self, compact_number, one_line, short_id, terminal_safe},
+    transcript::{Item, LINE_WIDTH, Reply, TranscriptFold, call_summary, task_line},
 };
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
+/// Draws one turn's updates as lines on a terminal, or prints them as JSON.
 pub struct View {
     json: bool,
     /// Whether stderr is a terminal, where text is shown as it is written.
@@ -32,9 +33,9 @@ pub struct View {
     activity: &'static str,
     /// The kind of text that the cursor stands in, in the middle of a line.
     open_line: Option<DeltaKind>,
-    fold: Fold,
+    fold: TranscriptFold,
     /// Updates that came while a person was being asked.
-    held: Option<Vec<Update>>,
+    paused_updates: Option<Vec<Update>>,
 }
 
 impl View {
@@ -47,28 +48,28 @@ impl View {
             spinner: None,
             activity: "starting",
             open_line: None,
-            fold: Fold::default(),
-            held: None,
+            fold: TranscriptFold::default(),
+            paused_updates: None,
         };
-        view.spin();
+        view.show_spinner();
         view
     }
 
-    /// Leaves the terminal to a question.
-    pub fn hold(&mut self) {
+    /// Stops drawing while a person is asked something. Events are kept until [`Self::resume`].
+    pub fn pause(&mut self) {
         self.clear();
-        self.held.get_or_insert_default();
+        self.paused_updates.get_or_insert_default();
     }
 
     pub fn resume(&mut self) {
-        for update in self.held.take().unwrap_or_default() {
+        for update in self.paused_updates.take().unwrap_or_default() {
             self.draw(&update);
         }
-        self.spin();
+        self.show_spinner();
     }
 
     pub fn show(&mut self, update: &Update) -> Result<()> {
-        match (update, &mut self.held) {
+        match (update, &mut self.paused_updates) {
             // A script that waits for `turn.finished` must not take a child's for it.
             (Update::Event(event), _)
                 if self.json
@@ -76,7 +77,7 @@ impl View {
                     && !event.data.kind().starts_with("interaction.") => {}
             (Update::Event(event), _) if self.json => screen::print_json(event)?,
             (Update::Delta(delta), _) if self.json && delta.kind != DeltaKind::Notice => {}
-            (Update::Event(_), Some(held)) => held.push(update.clone()),
+            (Update::Event(_), Some(paused_updates)) => paused_updates.push(update.clone()),
             (Update::Delta(_), Some(_)) => {}
             (_, None) => self.draw(update),
         }
@@ -89,8 +90,8 @@ impl View {
         {
             // Of a child's work, only its calls are shown.
             if let EventData::ToolStarted(call) = &event.data {
-                self.say(dim(&format!("  {} • {}", short(child.as_str()), call_summary(call))));
-                self.spin();
+                self.print_line(dim(&format!("  {} • {}", short_id(child.as_str()), call_summary(call))));
+                self.show_spinner();
             }
         } else if let Some(item) = self.fold.apply(update) {
             self.draw_item(item);
@@ -104,11 +105,15 @@ impl View {
             Item::CallOutput { text, .. } => return self.stream(DeltaKind::Output, text),
             Item::UserMessage(message) => {
                 if !self.is_own(&message.id) {
-                    self.say(style(format!("> {}", line(&message.text, LINE_WIDTH))).bold().for_stderr());
+                    self.print_line(style(format!("> {}", one_line(&message.text, LINE_WIDTH))).bold().for_stderr());
                 }
             }
             Item::MessageQueued(queued) if self.is_own(&queued.message.id) => {
-                self.say(dim(if queued.queue { "queued for the next turn" } else { "steering the running turn" }));
+                self.print_line(dim(if queued.queue {
+                    "queued for the next turn"
+                } else {
+                    "steering the running turn"
+                }));
             }
             Item::StepStarted(Purpose::Summary) => self.activity = "summarising",
             Item::StepStarted(_) => self.activity = "thinking",
@@ -119,21 +124,22 @@ impl View {
             }
             Item::CallStarted(call) => {
                 self.activity = "running";
-                self.say(format_args!("{} {}", style("•").cyan().for_stderr(), call_summary(call)));
+                self.print_line(format_args!("{} {}", style("•").cyan().for_stderr(), call_summary(call)));
             }
             Item::CallFinished(call) => {
                 if call.outcome != ToolOutcome::Ok {
-                    let text = line(&format!("{} {}: {}", call.name, call.outcome, failure_cause(call)), LINE_WIDTH);
-                    self.say(format_args!("  {}", style(text).red().for_stderr()));
+                    let text =
+                        one_line(&format!("{} {}: {}", call.name, call.outcome, failure_cause(call)), LINE_WIDTH);
+                    self.print_line(format_args!("  {}", style(text).red().for_stderr()));
                 }
             }
             Item::Plan(tasks) => {
                 for task in tasks {
-                    self.say(dim(&line(&task_line(task), LINE_WIDTH)));
+                    self.print_line(dim(&one_line(&task_line(task), LINE_WIDTH)));
                 }
             }
-            Item::WorkflowStep(text) => self.say(style(text).bold().for_stderr()),
-            Item::Note(text) => self.say(dim(&text)),
+            Item::WorkflowStep(text) => self.print_line(style(text).bold().for_stderr()),
+            Item::Note(text) => self.print_line(dim(&text)),
             Item::Warning(text) => self.warn(&text),
             Item::Waiting => self.activity = "waiting for work in the background",
             Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
@@ -141,7 +147,7 @@ impl View {
             Item::TurnStarted(_) | Item::TurnFinished(_) => return,
             Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) => return,
         }
-        self.spin();
+        self.show_spinner();
     }
 
     fn is_own(&self, message: &MessageId) -> bool {
@@ -156,7 +162,7 @@ impl View {
         let styled = match kind {
             DeltaKind::Reasoning => dim(text).italic(),
             DeltaKind::Output => dim(&console::strip_ansi_codes(text)),
-            _ => style(plain(text).into_owned()),
+            _ => style(terminal_safe(text).into_owned()),
         };
         if self.open_line != Some(kind) {
             self.clear();
@@ -164,7 +170,7 @@ impl View {
         drop(write!(io::stderr(), "{styled}"));
         self.open_line = if text.ends_with('\n') { None } else { Some(kind) };
         if kind == DeltaKind::Output && self.open_line.is_none() {
-            self.spin();
+            self.show_spinner();
         }
     }
 
@@ -175,7 +181,7 @@ impl View {
         if self.is_live {
             self.stream(DeltaKind::Text, reply.unstreamed_text);
         } else if !is_answer && !text.is_empty() {
-            self.say(plain(text));
+            self.print_line(terminal_safe(text));
         }
     }
 
@@ -193,14 +199,17 @@ impl View {
             TurnOutcome::Failed => screen::error(&turn.text),
         }
         let used = turn.usage;
-        let cached =
-            if used.cache_read_tokens > 0 { format!(" ({} cached)", count(used.cache_read_tokens)) } else { "".into() };
+        let cached = if used.cache_read_tokens > 0 {
+            format!(" ({} cached)", compact_number(used.cache_read_tokens))
+        } else {
+            "".into()
+        };
         screen::note(format_args!(
             "{} tokens in{cached}, {} out · {} · session {}",
-            count(used.input_tokens),
-            count(used.output_tokens),
+            compact_number(used.input_tokens),
+            compact_number(used.output_tokens),
             screen::duration(Duration::from_millis(turn.duration_ms)),
-            short(session.as_str())
+            short_id(session.as_str())
         ));
         Ok(())
     }
@@ -210,9 +219,9 @@ impl View {
         screen::warn(text);
     }
 
-    fn say(&mut self, text: impl std::fmt::Display) {
+    fn print_line(&mut self, text: impl std::fmt::Display) {
         self.clear();
-        screen::show(text);
+        screen::print_stderr(text);
     }
 
     /// Puts the cursor at the start of an empty line.
@@ -221,11 +230,11 @@ impl View {
             spinner.finish_and_clear();
         }
         if self.open_line.take().is_some() {
-            screen::show("");
+            screen::print_stderr("");
         }
     }
 
-    fn spin(&mut self) {
+    fn show_spinner(&mut self) {
         if !self.is_live {
             return;
         }
@@ -250,7 +259,7 @@ impl Drop for View {
 }
 
 fn dim(text: &str) -> StyledObject<String> {
-    style(plain(text).into_owned()).dim().for_stderr()
+    style(terminal_safe(text).into_owned()).dim().for_stderr()
 }
 
 /// The part of a failed call's output that says why it failed.

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
-struct McpFrontEnd {
+struct McpService {
     client: Client,
     /// Where its caller works, if that is known.
     cwd: Option<String>,
@@ -35,7 +35,7 @@ pub fn http(client: Client, stopping: CancellationToken) -> axum::Router {
     let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
     config.legacy_session_mode = false;
     config.cancellation_token = stopping;
-    let front = move || Ok(McpFrontEnd { client: client.clone(), cwd: None });
+    let front = move || Ok(McpService { client: client.clone(), cwd: None });
     axum::Router::new()
         .route_service("/mcp", StreamableHttpService::new(front, Arc::new(NeverSessionManager::default()), config))
 }
@@ -43,14 +43,14 @@ pub fn http(client: Client, stopping: CancellationToken) -> axum::Router {
 /// Serves MCP on stdin and stdout, until stdin closes.
 pub async fn stdio(client: Client, cwd: Option<String>) -> Result<(), String> {
     let service =
-        McpFrontEnd { client, cwd }.serve(rmcp::transport::stdio()).await.map_err(|error| error.to_string())?;
+        McpService { client, cwd }.serve(rmcp::transport::stdio()).await.map_err(|error| error.to_string())?;
     service.waiting().await.map(drop).map_err(|error| error.to_string())
 }
 
 type Context = RequestContext<RoleServer>;
 type Paging = Option<PaginatedRequestParams>;
 
-impl ServerHandler for McpFrontEnd {
+impl ServerHandler for McpService {
     fn get_info(&self) -> ServerConfig {
         let capabilities =
             ServerCapabilities::builder().enable_tools().enable_prompts().enable_resources().enable_skills().build();
@@ -58,17 +58,17 @@ impl ServerHandler for McpFrontEnd {
     }
 
     async fn list_tools(&self, _: Paging, _: Context) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(typed(sessions::declarations())?))
+        Ok(ListToolsResult::with_all_items(from_json(sessions::declarations())?))
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
         if !sessions::declarations().as_array().into_iter().flatten().any(|tool| tool["name"] == *call.name) {
             return Err(ErrorData::invalid_params(format!("there is no tool {}", call.name), None));
         }
-        let done = context.ct.run_until_cancelled(self.run(&call.name, call.arguments.unwrap_or_default())).await;
+        let done = context.ct.run_until_cancelled(self.run_tool(&call.name, call.arguments.unwrap_or_default())).await;
         Ok(match done.unwrap_or_else(|| Err("it was cancelled".into())) {
             Ok(result) => CallToolResult::structured(result),
-            Err(why) => CallToolResult::error(typed(json!([{"type": "text", "text": why.to_string()}]))?),
+            Err(why) => CallToolResult::error(from_json(json!([{"type": "text", "text": why.to_string()}]))?),
         }
         .into())
     }
@@ -82,7 +82,7 @@ impl ServerHandler for McpFrontEnd {
     }
 
     async fn get_skill(&self, asked: GetSkillRequestParams, _: Context) -> Result<GetSkillResult, ErrorData> {
-        let found = self.manifest(&self.find(&asked.uri).await?.0).await.filter(|skill| skill.uri == asked.uri);
+        let found = self.manifest(&self.locate_skill(&asked.uri).await?.0).await.filter(|skill| skill.uri == asked.uri);
         found
             .map(GetSkillResult::new)
             .ok_or_else(|| ErrorData::invalid_params(format!("there is no skill {}", asked.uri), None))
@@ -90,7 +90,7 @@ impl ServerHandler for McpFrontEnd {
 
     async fn list_resources(&self, _: Paging, _: Context) -> Result<ListResourcesResult, ErrorData> {
         let resource = |skill: rmcp::model::Skill| json!({"uri": skill.uri, "name": skill.name(), "description": skill.frontmatter.description, "mimeType": "text/markdown"});
-        Ok(ListResourcesResult::with_all_items(typed(self.manifests().await?.into_iter().map(resource).collect())?))
+        Ok(ListResourcesResult::with_all_items(from_json(self.manifests().await?.into_iter().map(resource).collect())?))
     }
 
     async fn read_resource(
@@ -98,13 +98,13 @@ impl ServerHandler for McpFrontEnd {
         asked: ReadResourceRequestParams,
         _: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let content = self.content(&asked.uri).await.ok_or_else(|| {
+        let content = self.read_skill_file(&asked.uri).await.ok_or_else(|| {
             ErrorData::resource_not_found("there is no such resource", Some(json!({"uri": asked.uri})))
         })?;
-        Ok(rmcp::model::ReadResourceResult::new(vec![typed(content)?]).into())
+        Ok(rmcp::model::ReadResourceResult::new(vec![from_json(content)?]).into())
     }
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
+fn from_json<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
     serde_json::from_value(value).map_err(|error| ErrorData::internal_error(error.to_string(), None))
 }

@@ -1,5 +1,7 @@
-//! The tools with which another agent starts sessions and follows them. None answers an interaction, and none leads to a
-//! session that may do more than one of the default mode, which would come to the same.
+//! The MCP tools with which another agent starts sessions and follows them.
+//!
+//! No tool answers an interaction. Nor can one start or steer a session in a wider mode than the default, since that
+//! would avoid the approvals too.
 
 use std::time::Duration;
 
@@ -11,13 +13,14 @@ use drover_protocol::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::McpFrontEnd;
+use super::McpService;
 
+const DEFAULT_WAIT_SECONDS: u64 = 30;
 const MAX_WAIT_SECONDS: u64 = 600;
 const MAX_ACTIVITY: usize = 100;
 const MAX_LINE_CHARS: usize = 300;
 
-type Done<T = Value> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type ToolResult<T = Value> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -84,12 +87,12 @@ pub(super) fn declarations() -> Value {
     ])
 }
 
-impl McpFrontEnd {
-    pub(super) async fn run(&self, name: &str, arguments: Map<String, Value>) -> Done {
+impl McpService {
+    pub(super) async fn run_tool(&self, name: &str, arguments: Map<String, Value>) -> ToolResult {
         let client = &self.client;
         Ok(match serde_json::from_value(json!({name: arguments}))? {
             Call::StartSession { prompt, cwd, model, mode, environment, worktree } => {
-                self.check(mode).await?;
+                self.ensure_mode_allowed(mode).await?;
                 let cwd = cwd.or(self.cwd.clone()).ok_or("give `cwd`, the folder to work in")?;
                 let session = client
                     .create_session(&NewSession {
@@ -103,11 +106,11 @@ impl McpFrontEnd {
                 json!({"session": session.id, "after": client.send_message(&session.id, &NewMessage::new(prompt)).await?.after})
             }
             Call::SendMessage { session, text } => {
-                self.check(Some(client.session(&session).await?.mode)).await?;
+                self.ensure_mode_allowed(Some(client.session(&session).await?.mode)).await?;
                 json!({"after": client.send_message(&session, &NewMessage::new(text)).await?.after})
             }
             Call::FollowSession { session, after, wait_seconds } => {
-                self.follow(&session, after, wait_seconds.unwrap_or(30).min(MAX_WAIT_SECONDS)).await?
+                self.follow(&session, after, wait_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS)).await?
             }
             Call::ListSessions { query } => {
                 let sessions = client
@@ -120,17 +123,18 @@ impl McpFrontEnd {
         })
     }
 
-    async fn check(&self, mode: Option<Mode>) -> Done<()> {
-        let most = self.client.status().await?.mode;
+    async fn ensure_mode_allowed(&self, mode: Option<Mode>) -> ToolResult<()> {
+        let default_mode = self.client.status().await?.mode;
         match mode {
-            Some(mode) if mode > most => {
-                Err(format!("{mode} mode is more than the default, {most}, and only a person may choose it").into())
+            Some(mode) if mode > default_mode => {
+                Err(format!("{mode} mode is more than the default, {default_mode}, and only a person may choose it")
+                    .into())
             }
             _ => Ok(()),
         }
     }
 
-    async fn follow(&self, id: &SessionId, after: Option<u64>, seconds: u64) -> Done {
+    async fn follow(&self, id: &SessionId, after: Option<u64>, seconds: u64) -> ToolResult {
         let client = &self.client;
         let session = client.session(id).await?;
         let query = InteractionQuery {
@@ -146,7 +150,7 @@ impl McpFrontEnd {
                 let is_stop = |update: &Update| matches!(update, Update::Event(event) if matches!(event.data, EventData::TurnFinished(_) | EventData::InteractionOpened(_)));
                 while !is_stop(&updates.next().await?) {}
             }
-            Done::Ok(())
+            ToolResult::Ok(())
         };
         tokio::time::timeout(Duration::from_secs(seconds), until_idle).await.unwrap_or(Ok(()))?;
 

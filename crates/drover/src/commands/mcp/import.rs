@@ -10,7 +10,7 @@ use drover_client::{
 use drover_config::{foreign_servers, read_document};
 use serde_json::{Value, json};
 
-use crate::{exit::usage, input::read, screen};
+use crate::{exit::usage_error, input::read_file_or_stdin, screen};
 
 const DEFAULT_FILES: [&str; 3] = [".claude.json", ".codex/config.toml", ".cursor/mcp.json"];
 const MAX_MIB: u64 = 64;
@@ -27,15 +27,15 @@ pub async fn run(client: &Client, mut files: Vec<PathBuf>) -> Result<()> {
     let mut found = Vec::new();
     for file in &files {
         let is_toml = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
-        let document =
-            read_document(&read(file, MAX_MIB)?, is_toml).map_err(|why| usage(format!("{}: {why}", file.display())))?;
+        let document = read_document(&read_file_or_stdin(file, MAX_MIB)?, is_toml)
+            .map_err(|why| usage_error(format!("{}: {why}", file.display())))?;
         found.extend(foreign_servers(&document));
         // Where `claude mcp add` puts one unless it is told otherwise.
         let here = &document["projects"][&*std::env::current_dir()?.to_string_lossy()]["mcpServers"];
         found.extend(foreign_servers(&json!({"mcpServers": here})));
     }
     if found.is_empty() {
-        return Err(usage("found no MCP server to import"));
+        return Err(usage_error("found no MCP server to import"));
     }
     for (name, entry) in found {
         match entry {
@@ -47,7 +47,7 @@ pub async fn run(client: &Client, mut files: Vec<PathBuf>) -> Result<()> {
 }
 
 async fn add(client: &Client, name: String, mut entry: Value) -> Result<()> {
-    let secrets = take_keys(&name, &mut entry);
+    let secrets = extract_secrets(&name, &mut entry);
     let new = NewEntry { name, entry: serde_json::from_value(entry)?, secrets };
     match client.add_entry("mcp", &new).await {
         Ok(_) => screen::note(format_args!("added {}", new.name)),
@@ -60,7 +60,7 @@ async fn add(client: &Client, name: String, mut entry: Value) -> Result<()> {
 }
 
 /// Finds a key in `text`, which is the value of `name`. Returns what stands before the key, such as `Bearer `, and the key.
-fn key_in<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
+fn find_key<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
     let is_secret =
         |name: &str| SECRET_SIGNS.iter().any(|sign| name.to_lowercase().replace("_path", "").contains(sign));
     let is_flag_or_variable =
@@ -81,7 +81,7 @@ fn key_in<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
 }
 
 /// Replaces what looks like a key by the name of a secret, since people share their settings. Gives those secrets.
-fn take_keys(server: &str, entry: &mut Value) -> BTreeMap<String, Hidden> {
+fn extract_secrets(server: &str, entry: &mut Value) -> BTreeMap<String, Hidden> {
     let mut secrets = BTreeMap::new();
     let mut named: Vec<(String, &mut Value)> = Vec::new();
     for (field, value) in entry.as_object_mut().into_iter().flatten() {
@@ -98,7 +98,7 @@ fn take_keys(server: &str, entry: &mut Value) -> BTreeMap<String, Hidden> {
         }
     }
     for (index, (name, value)) in named.into_iter().enumerate() {
-        let Some((scheme, key)) = value.as_str().and_then(|text| key_in(&name, text)) else { continue };
+        let Some((scheme, key)) = value.as_str().and_then(|text| find_key(&name, text)) else { continue };
         let unique = drover_exec::digest(format!("{server} {name} {index}").as_bytes());
         let secret = format!("MCP_{server:.24}_{name:.24}_{unique:.6}")
             .to_uppercase()

@@ -10,7 +10,7 @@ use drover_client::{
 use tokio::{net::TcpListener, sync::mpsc};
 
 use crate::{
-    screen::{self, plain},
+    screen::{self, terminal_safe},
     watch::keyboard::Keyboard,
 };
 
@@ -25,7 +25,7 @@ pub async fn run(client: &Client, name: &str, query: &PlaceQuery, port: u16) -> 
     screen::note(
         "Open this page and sign in. If the browser is on another machine, paste the address that it ends at.",
     );
-    screen::print(plain(&page.url))?;
+    screen::print(terminal_safe(&page.url))?;
     let (sender, mut callbacks) = mpsc::channel(1);
     let receive = async move |uri: axum::http::Uri| {
         drop(sender.try_send(format!("{redirect_uri}?{}", uri.query().unwrap_or_default())));

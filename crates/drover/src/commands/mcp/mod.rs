@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     connect,
-    exit::usage,
+    exit::usage_error,
     flags::folders::LookupFlags,
     screen::{self, Format},
 };
@@ -75,9 +75,9 @@ struct Add {
 
 impl Mcp {
     pub async fn run(self) -> Result<()> {
-        // Other agents spell a server's variables so, and the flag would be taken for an environment.
+        // In other agents `--env` sets a server's variable. Here it would silently name an environment.
         if matches!(self.action, Some(Action::Add(_))) && self.lookup.env.is_some() {
-            return Err(usage("--env names an environment; give the server a variable with -e NAME=VALUE"));
+            return Err(usage_error("--env names an environment; give the server a variable with -e NAME=VALUE"));
         }
         let client = connect::client().await?;
         let format = self.format;
@@ -95,8 +95,8 @@ impl Mcp {
                         "this project's .mcp.json is not trusted as it stands; read it with `drover policy trust`",
                     );
                 }
-                let heads = ["name", "source", "status", "tools", "problem"];
-                format.list(&client.mcp_servers(&query).await?.items, "no MCP servers", heads, |server| {
+                let headers = ["name", "source", "status", "tools", "problem"];
+                format.print_list(&client.mcp_servers(&query).await?.items, "no MCP servers", headers, |server| {
                     let problem = server.error.clone().unwrap_or_default();
                     [
                         server.name.clone(),
@@ -110,7 +110,7 @@ impl Mcp {
             Action::Add(add) => add.run(&client).await,
             Action::Remove { name } => {
                 if !client.settings().await?["mcp"][&name].is_object() && !is_broken(&client, &name).await? {
-                    return Err(usage(format!("the settings have no MCP server {name}")));
+                    return Err(usage_error(format!("the settings have no MCP server {name}")));
                 }
                 client.mcp_logout(&name, &Default::default()).await.ok();
                 Ok(client.update_settings(&json!({"mcp": {name: null}})).await.map(drop)?)
@@ -118,7 +118,7 @@ impl Mcp {
             Action::Import { files } => import::run(&client, files).await,
             Action::Login { name, port } => login::run(&client, &name, &query, port).await,
             Action::Logout { name } => Ok(client.mcp_logout(&name, &query).await?),
-            Action::Logs { name } => format.log(&client.mcp_logs(&name, &query).await?.items),
+            Action::Logs { name } => format.print_log(&client.mcp_logs(&name, &query).await?.items),
             Action::Serve => {
                 tokio::spawn(keep_awake(client.clone()));
                 drover_mcp::serve::stdio(client, query.cwd).await.map_err(|why| anyhow!(why))
@@ -161,12 +161,12 @@ impl Add {
                 .iter()
                 .map(split)
                 .collect::<Option<Map<_, _>>>()
-                .ok_or_else(|| usage(format!("write NAME{separator}VALUE")))?
+                .ok_or_else(|| usage_error(format!("write NAME{separator}VALUE")))?
                 .into();
         }
         let new = NewEntry { name: name.clone(), entry: serde_json::from_value(entry)?, ..NewEntry::default() };
         match client.add_entry("mcp", &new).await {
-            Err(error) if error.code() == Some("name_in_use") => return Err(usage(error)),
+            Err(error) if error.code() == Some("name_in_use") => return Err(usage_error(error)),
             added => added?,
         };
         screen::note(format_args!("added {name}; `drover mcp` tries it"));
