@@ -1,4 +1,4 @@
-//! The two keys of a server, and how nodes agree on them.
+//! The server's two keys, and how the nodes of a cluster agree on them.
 
 use std::sync::Arc;
 

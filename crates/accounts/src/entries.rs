@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_config::{Config, Settings};
 use drover_protocol::{AddedEntry, Hidden, NewEntry};
-use drover_requests::{Error, Result, to_the_end};
+use drover_requests::{Error, Result, run_uncancelled};
 use serde_json::Value;
 
 use crate::secrets::Secrets;
@@ -20,7 +20,7 @@ pub async fn add_entry(
     section: String,
     new: NewEntry,
 ) -> Result<AddedEntry> {
-    to_the_end(async move {
+    run_uncancelled(async move {
         let _adding = secrets.adding_entry.lock().await;
         let mut added = AddedEntry { secrets: Vec::new() };
         let outcome = write(config, &secrets, section, new, &mut added.secrets).await;
@@ -51,7 +51,7 @@ async fn write(
         for (key, setting) in &mut entry {
             rename_secret(key, setting, &wanted, &chosen);
         }
-        if secrets.holds(&chosen, &value).await?.is_none() {
+        if secrets.has_value(&chosen, &value).await?.is_none() {
             missing.push((chosen, value));
         }
     }
@@ -80,7 +80,7 @@ async fn choose_name(secrets: &Secrets, settings: &Settings, wanted: &str, value
     }
     let mut name = stem.clone();
     for number in 2.. {
-        match secrets.holds(&name, value).await? {
+        match secrets.has_value(&name, value).await? {
             Some(true) => break,
             None if !settings.mentions(&format!("\"{name}\"")) && !settings.mentions(&format!("${{{name}")) => break,
             _ => name = format!("{stem}_{number}"),

@@ -1,11 +1,14 @@
 //! Who may call the gateway: the owner, gateway keys and run tokens.
+//!
+//! A gateway key is a long-lived token for a program, with its own models and budget. A run token is a key that belongs
+//! to a session: it spends from that session's budget, and ends with its turn.
 
 use std::{collections::HashMap, sync::Arc};
 
 use drover_config::{Settings, is_name, new_token};
 use drover_models::{Kind, Router};
 use drover_protocol::{Budget, IssuedKey, Key, KeyId, KeyPatch, NewKey, Page, SessionId, Spend, Timestamp};
-use drover_requests::{Error, Result, limits::page_length, to_the_end};
+use drover_requests::{Error, Result, limits::page_length, run_uncancelled};
 use drover_store::{KeyClash, Store};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -20,11 +23,12 @@ const MAX_CACHED: usize = 10_000;
 /// The SHA-256 of a token. A token has 256 random bits, so a fast hash with no salt gives nothing away.
 type Hash = [u8; 32];
 
-/// Whoever makes a model call.
+/// Whoever makes a model call, as a session's agent or with a key: who pays, and which models and budgets apply.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
     pub payer: Payer,
     pub name: String,
+    /// A key's own budget. The default value means that it has none.
     pub budget: Budget,
     /// The budgets that the session and its ancestors have of their own, as workflow runs do.
     pub budgets: Vec<(SessionId, Budget)>,
@@ -32,7 +36,7 @@ pub struct Caller {
     models: Vec<String>,
 }
 
-/// Whom a call is metered to.
+/// The session or the key that a call's cost is charged to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Payer {
     /// A session, and its ancestors from the root down.
@@ -58,7 +62,7 @@ impl Caller {
     }
 
     /// Restricts the caller to one model, as an external agent is.
-    pub fn only(self, model: String) -> Self {
+    pub fn restricted_to_model(self, model: String) -> Self {
         Self { models: vec![model], ..self }
     }
 
@@ -82,7 +86,7 @@ impl Caller {
     }
 
     /// Like [`Self::allows`], with an error for the gateway to return.
-    pub fn permit(&self, model: &str) -> Result<(), drover_models::Error> {
+    pub fn check_model(&self, model: &str) -> Result<(), drover_models::Error> {
         if self.allows(model) {
             return Ok(());
         }
@@ -212,7 +216,7 @@ impl Keys {
     async fn change(self: &Arc<Self>, name: &str, change: impl FnOnce(Key) -> Key + Send + 'static) -> Result<Key> {
         let keys = Arc::clone(self);
         let name = name.to_owned();
-        to_the_end(async move {
+        run_uncancelled(async move {
             let _changing = keys.changing.write().await;
             let key = change(find(&keys.store, &name).await?);
             check_budget(&key)?;
@@ -224,7 +228,7 @@ impl Keys {
     }
 }
 
-/// The key with this name, or with an id that begins so.
+/// Finds a key by its name, or by a prefix of its id.
 pub async fn find(store: &Store, name: &str) -> Result<Key> {
     // A token that was pasted by mistake must not appear in the error.
     let shown = if is_name(name) { name } else { "of that name" };

@@ -15,6 +15,6 @@ pub use ciphers::Ciphers;
 pub use devices::{Devices, SignInRefusal, TokenUse};
 pub use entries::add_entry;
 pub use keys::{Caller, Keys};
-pub use meter::{Meter, Metered};
+pub use meter::{Meter, MeteredReply};
 pub use secrets::Secrets;
 pub use vault::{CallerEnv, Vault};

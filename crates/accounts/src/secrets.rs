@@ -1,10 +1,12 @@
 //! Stored secrets. Their decrypted values go only into the settings, where the router and the masking read them.
+//!
+//! "Sealed" means encrypted. A `Hidden` is a string that is kept out of logs.
 
 use std::sync::Arc;
 
 use drover_config::{Cipher, Config, KeySource, SecretName, Settings};
 use drover_protocol::{Hidden, Secret, Timestamp};
-use drover_requests::{Error, Result, to_the_end};
+use drover_requests::{Error, Result, run_uncancelled};
 use drover_store::{SealedSecret, Store, Topic};
 
 const MAX_SECRETS: usize = 1000;
@@ -59,9 +61,9 @@ impl Secrets {
     }
 
     /// Whether the secret of this name has this value. `None` if there is no such secret.
-    pub async fn holds(&self, name: &str, value: &Hidden) -> Result<Option<bool>> {
+    pub async fn has_value(&self, name: &str, value: &Hidden) -> Result<Option<bool>> {
         let stored = self.store.secrets().await?.into_iter().find(|secret| secret.name == name);
-        Ok(stored.map(|secret| self.open(&secret).is_ok_and(|known| known == trimmed(value))))
+        Ok(stored.map(|secret| self.decrypt(&secret).is_ok_and(|known| known == trimmed(value))))
     }
 
     async fn write(self: &Arc<Self>, name: &str, value: &Hidden, if_exists: IfExists) -> Result<Secret> {
@@ -76,7 +78,7 @@ impl Secrets {
         let sealed = self.cipher.seal(&label(&name), value.as_bytes())?;
         let secrets = Arc::clone(self);
         let secret = SealedSecret { name, sealed, updated_at: Timestamp::now() };
-        to_the_end(async move {
+        run_uncancelled(async move {
             let _changing = secrets.changing.lock().await;
             if secrets.store.secrets().await?.iter().filter(|other| other.name != secret.name).count() >= MAX_SECRETS {
                 return Err(Error::invalid(
@@ -103,7 +105,7 @@ impl Secrets {
     pub async fn clear(self: &Arc<Self>, name: &str) -> Result<()> {
         let secrets = Arc::clone(self);
         let name = checked_name(name)?;
-        to_the_end(async move {
+        run_uncancelled(async move {
             let _changing = secrets.changing.lock().await;
             let deleted = secrets.store.delete_secret(&name).await;
             secrets.reload().await?;
@@ -113,7 +115,7 @@ impl Secrets {
     }
 
     /// A background task that reloads the secrets whenever another node changes them.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn reload_on_change(self: Arc<Self>) {
         let mut changes = self.store.changes(Topic::Secrets);
         let mut known = None;
         while changes.changed().await.is_ok() {
@@ -130,18 +132,20 @@ impl Secrets {
     /// Replaces the secrets in the settings with those in the store. One that cannot be decrypted is left out.
     async fn reload(&self) -> Result<()> {
         let opened = self.store.secrets().await?.into_iter().filter_map(|secret| {
-            let value = self.open(&secret).inspect_err(|error| tracing::warn!("{}: {error}", secret.name)).ok()?;
+            let value = self.decrypt(&secret).inspect_err(|error| tracing::warn!("{}: {error}", secret.name)).ok()?;
             Some((secret.name, value))
         });
         self.config.set_secrets(opened.collect());
         Ok(())
     }
 
-    fn open(&self, secret: &SealedSecret) -> Result<String, drover_config::Error> {
+    /// Decrypts a stored secret.
+    fn decrypt(&self, secret: &SealedSecret) -> Result<String, drover_config::Error> {
         let value = self.cipher.open(&label(&secret.name), &secret.sealed)?;
         Ok(String::from_utf8_lossy(&value).into_owned())
     }
 
+    /// A secret as the API lists it: without its value, and with the providers that use it.
     fn describe(&self, settings: &Settings, secret: &SealedSecret) -> Secret {
         let name = &secret.name;
         let variable = KeySource::Variable(name.clone());
@@ -153,7 +157,7 @@ impl Secrets {
             name: name.clone(),
             updated_at: secret.updated_at,
             used_by: users.iter().map(|provider| provider.name.clone()).collect(),
-            error: self.open(secret).err().map(|error| error.to_string()).or(unused),
+            error: self.decrypt(secret).err().map(|error| error.to_string()).or(unused),
         }
     }
 }

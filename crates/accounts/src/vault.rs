@@ -1,4 +1,8 @@
 //! Variables that are kept beside a session's log, encrypted: a caller's environment, and secret answers.
+//!
+//! A caller's environment is the variables that a client sends for a session's commands. A secret answer is a value,
+//! such as a password, that a person has typed into a form. The log has only their ids. A [`Sealed`] is an id with its
+//! encrypted bytes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -35,7 +39,7 @@ impl CallerEnv {
     }
 
     /// Returns `new` with `env` as its variables.
-    pub fn given_to(env: Option<Self>, new: NewSession) -> NewSession {
+    pub fn set_on_request(env: Option<Self>, new: NewSession) -> NewSession {
         let env_inherited = env.as_ref().is_some_and(Self::is_inherited);
         NewSession { env: env.map(|env| env.variables().clone()), env_inherited, ..new }
     }
@@ -57,7 +61,7 @@ impl Vault {
 
     /// Encrypts variables for the store. The same variables for the same `purpose` get the same id, which nobody
     /// without the key can work out.
-    pub fn seal(&self, purpose: &str, variables: &impl Serialize) -> Result<Sealed> {
+    pub fn encrypt(&self, purpose: &str, variables: &impl Serialize) -> Result<Sealed> {
         let plain = serde_json::to_vec(variables).map_err(Error::internal)?;
         let fingerprint = self.cipher.fingerprint(&[purpose.as_bytes(), &plain].concat());
         let id = SecretId::from_bits(hash(fingerprint.as_bytes()));
@@ -71,7 +75,7 @@ impl Vault {
     }
 
     /// Whether the session has encrypted variables with this id.
-    pub async fn holds(&self, session: &SessionId, id: &SecretId) -> Result<bool> {
+    pub async fn contains(&self, session: &SessionId, id: &SecretId) -> Result<bool> {
         Ok(self.store.sealed(session, id).await?.is_some())
     }
 
@@ -97,7 +101,7 @@ impl Vault {
     }
 
     /// Reads and decrypts a session's variables.
-    pub async fn open<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
+    pub async fn decrypt<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
         let sealed = self.store.sealed(session, id).await?;
         let sealed = sealed.ok_or_else(|| Error::internal("the session's variables are missing from the store"))?;
         let plain = self.cipher.open(id.as_str(), &sealed)?;

@@ -14,8 +14,9 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// The shell's exit code for a program that is not there.
 const NOT_FOUND: i32 = 127;
 
-/// An agent's settings. `None` for the native one.
-pub fn declared(settings: &Settings, name: &str) -> Result<Option<ExternalAgentSettings>> {
+/// Looks an agent up by name. Returns an external agent's settings, `None` for the native agent, or an error for an
+/// unknown name.
+pub fn external_settings(settings: &Settings, name: &str) -> Result<Option<ExternalAgentSettings>> {
     let mut agents = settings.agents();
     match (agents.remove(name), settings.lost(&["agents", name])) {
         _ if name == NATIVE => Ok(None),
@@ -37,6 +38,7 @@ pub fn declared(settings: &Settings, name: &str) -> Result<Option<ExternalAgentS
     }
 }
 
+/// Which driver speaks this agent's protocol.
 pub(crate) fn kind(agent: &ExternalAgentSettings) -> Kind {
     match agent.kind {
         AgentKind::Codex => Kind::Codex,
@@ -48,9 +50,10 @@ pub(crate) fn kind(agent: &ExternalAgentSettings) -> Kind {
 /// Every agent, with its version in an environment or the reason why it cannot be used there.
 pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Option<&str>) -> Result<Vec<Agent>> {
     let settings = &snapshot.settings;
-    let workspace = &workspaces.at(snapshot, environment, "/", None).await?;
+    let workspace = &workspaces.for_folder(snapshot, environment, "/", None).await?;
     let variables = &workspaces.keyring.secrets(settings).apply(workspace.variables.clone()).variables;
-    let declared = settings.agents().into_iter().filter(|(name, _)| matches!(declared(settings, name), Ok(Some(_))));
+    let declared =
+        settings.agents().into_iter().filter(|(name, _)| matches!(external_settings(settings, name), Ok(Some(_))));
     let found = join_all(declared.map(async |(name, agent)| {
         let found = version(workspace, variables, &name, &agent).await;
         let kind = agent.kind.name().to_owned();
@@ -74,10 +77,11 @@ pub(crate) async fn version(
     agent: &ExternalAgentSettings,
 ) -> Result<Option<String>, String> {
     let words = agent.words();
+    // The oldest version that works, and the npm package that installs it.
     let release = kind(agent).release();
     let script = match release {
-        Some(_) => format!("{} --version 2>/dev/null", quote(&words)?),
-        None => format!("command -v {} || exit {NOT_FOUND}", quote(&words[..1])?),
+        Some(_) => format!("{} --version 2>/dev/null", shell_quote(&words)?),
+        None => format!("command -v {} || exit {NOT_FOUND}", shell_quote(&words[..1])?),
     };
 
     let command = Command {
@@ -93,7 +97,7 @@ pub(crate) async fn version(
         timeout: TIMEOUT,
     };
     let (outcome, said) =
-        workspace.executor.run_to_end(command).await.map_err(|error| workspace.failure(error).to_string())?;
+        workspace.executor.run_to_end(command).await.map_err(|error| workspace.executor_error(error).to_string())?;
     let place = if workspace.environment == LOCAL {
         String::new()
     } else {
@@ -123,7 +127,8 @@ pub(crate) async fn version(
     }
 }
 
-pub(crate) fn quote(words: &[String]) -> Result<String, String> {
+/// Joins words into a shell command line.
+pub(crate) fn shell_quote(words: &[String]) -> Result<String, String> {
     shlex::try_join(words.iter().map(String::as_str))
         .map_err(|_| "the agent's command holds a NUL character".to_owned())
 }

@@ -5,6 +5,7 @@ use drover_protocol::{BlobId, Event, EventData, SessionId};
 use drover_requests::ids::hash;
 use drover_store::{Blob, Store};
 
+/// Makes a blob, whose id is the hash of its bytes.
 pub fn blob(media_type: &str, bytes: Vec<u8>) -> Blob {
     Blob { id: BlobId::from_bits(hash(&bytes)), media_type: media_type.to_owned(), bytes }
 }

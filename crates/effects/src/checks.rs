@@ -1,10 +1,10 @@
-//! What a request about a session may hold.
+//! Validates the fields of requests about sessions: titles, tools, variables and messages.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Declaration, NewMessage, Variables};
 use drover_requests::{
     Error, Result,
-    limits::{MAX_NAME_BYTES, length, within},
+    limits::{MAX_NAME_BYTES, check_length, check_size},
 };
 use drover_store::Blob;
 
@@ -23,7 +23,7 @@ const MAX_ROUNDS: u32 = 100;
 
 /// Checks a title, and puts it on one line.
 pub fn title(title: &str) -> Result<String> {
-    length("the title", title, MAX_NAME_BYTES)?;
+    check_length("the title", title, MAX_NAME_BYTES)?;
     let words: Vec<_> = title.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
     if words.is_empty() { Err(Error::invalid("empty_title", "the title is empty")) } else { Ok(words.join(" ")) }
 }
@@ -31,8 +31,8 @@ pub fn title(title: &str) -> Result<String> {
 /// Checks the names in `allowed_tools`, and puts them in their usual case and order.
 pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
     let known: Vec<_> = drover_tools::declarations().map(|tool| tool.name).collect();
-    within("allowed_tools", asked.len(), MAX_TOOLS, "names")?;
-    asked.iter().try_for_each(|name| length("a tool's name", name, MAX_NAME_BYTES))?;
+    check_size("allowed_tools", asked.len(), MAX_TOOLS, "names")?;
+    asked.iter().try_for_each(|name| check_length("a tool's name", name, MAX_NAME_BYTES))?;
     // Which tools a server has is not known until it runs.
     let (mcp_tools, asked): (Vec<_>, Vec<_>) =
         asked.iter().map(|name| name.trim().to_owned()).partition(|name| name.starts_with("mcp__"));
@@ -46,7 +46,7 @@ pub fn tools(asked: Vec<String>) -> Result<Vec<String>> {
 /// Checks a caller's environment variables.
 pub fn variables(variables: &Variables) -> Result<&Variables> {
     let size = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
-    within("env", size, MAX_VARIABLE_BYTES, "bytes")?;
+    check_size("env", size, MAX_VARIABLE_BYTES, "bytes")?;
     let unfit =
         |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
     match variables.iter().find(unfit) {
@@ -57,15 +57,15 @@ pub fn variables(variables: &Variables) -> Result<&Variables> {
     }
 }
 
-/// Checks a message, and gives its images.
-pub fn content(message: &NewMessage) -> Result<Vec<Blob>> {
-    length("the message", &message.text, MAX_TEXT_BYTES)?;
-    within("the message", message.images.len(), MAX_IMAGES, "images")?;
+/// Validates a message, and returns its images as blobs.
+pub fn message(message: &NewMessage) -> Result<Vec<Blob>> {
+    check_length("the message", &message.text, MAX_TEXT_BYTES)?;
+    check_size("the message", message.images.len(), MAX_IMAGES, "images")?;
     if let Some(schema) = &message.output_schema {
-        length("the output schema", &schema.to_string(), MAX_SCHEMA_BYTES)?;
+        check_length("the output schema", &schema.to_string(), MAX_SCHEMA_BYTES)?;
         validator(schema).map_err(|why| Error::invalid("bad_schema", why))?;
     }
-    length("verify", message.verify.as_deref().unwrap_or_default(), MAX_SCHEMA_BYTES)?;
+    check_length("verify", message.verify.as_deref().unwrap_or_default(), MAX_SCHEMA_BYTES)?;
     if message.verify.as_ref().is_some_and(|command| command.trim().is_empty() || command.contains('\0')) {
         return Err(Error::invalid("bad_field", "verify must be a command"));
     }
@@ -83,15 +83,15 @@ fn image(what: &str, base64: &str) -> Result<Blob> {
     // The `base64` program wraps its lines.
     let digits: Vec<_> = base64.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
     let bytes = BASE64_STANDARD.decode(digits).map_err(|_| unfit("in base 64"))?;
-    within(what, bytes.len(), MAX_IMAGE_BYTES, "bytes")?;
+    check_size(what, bytes.len(), MAX_IMAGE_BYTES, "bytes")?;
     let media_type = drover_tools::image_type(&bytes).ok_or_else(|| unfit("a PNG, JPEG, GIF or WebP file"))?;
     Ok(blob(media_type, bytes))
 }
 
-/// Checks the tools that a session's caller brings.
+/// Validates the tools that a client declares for a session, and runs itself.
 pub fn callers_tools(tools: Vec<Declaration>) -> Result<Vec<Declaration>> {
-    within("tools", tools.len(), MAX_CALLERS_TOOLS, "tools")?;
-    length("tools", &serde_json::json!(tools).to_string(), MAX_DECLARED_BYTES)?;
+    check_size("tools", tools.len(), MAX_CALLERS_TOOLS, "tools")?;
+    check_length("tools", &serde_json::json!(tools).to_string(), MAX_DECLARED_BYTES)?;
     for (place, Declaration { name, parameters, .. }) in tools.iter().enumerate() {
         let is_plain = (1..=MAX_TOOL_NAME_BYTES).contains(&name.len())
             && !name.contains("__")

@@ -2,6 +2,8 @@
 //!
 //! Writers only overwrite shared state, and each reader takes what it has not yet seen. So nothing queues up for a slow
 //! reader, and no reader can hold up a turn.
+//!
+//! A draft is all the uncommitted text of one kind that one effect has written so far.
 
 use std::{
     collections::HashMap,
@@ -19,9 +21,9 @@ const OUTPUT_WINDOW: usize = 64 * 1024;
 /// One session's text that is not committed yet.
 #[derive(Default)]
 pub struct DeltaBuffer {
-    /// The session's last committed `seq`, as far as its actor has said.
+    /// The position (`seq`) of the session's latest committed event, as far as is known here.
     pub head: u64,
-    /// The head that the drafts follow.
+    /// The value of `head` when the drafts were written. A reader shows them only at that point of the log.
     pub drafted_at: u64,
     /// The text so far, for each open effect and kind of text. A notice has no effect.
     pub drafts: Vec<(Option<Effect>, Delta)>,
@@ -33,32 +35,35 @@ pub struct DeltaBuffer {
 
 /// The buffers of the sessions that have an actor or a reader.
 #[derive(Default)]
-pub struct DeltaBuffers(Mutex<HashMap<SessionId, Weak<Live>>>);
+pub struct DeltaBuffers(Mutex<HashMap<SessionId, Weak<DeltaHandle>>>);
 
 impl DeltaBuffers {
-    pub fn of(self: &Arc<Self>, id: &SessionId) -> Arc<Live> {
+    /// A handle on a session's buffer, which is made if there is none.
+    pub fn handle_for(self: &Arc<Self>, id: &SessionId) -> Arc<DeltaHandle> {
         let mut buffers = self.0.lock();
         buffers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let live = Arc::new(Live { id: id.clone(), buffers: Arc::clone(self), buffer: watch::Sender::default() });
-            buffers.insert(id.clone(), Arc::downgrade(&live));
-            live
+            let delta_handle =
+                Arc::new(DeltaHandle { id: id.clone(), buffers: Arc::clone(self), buffer: watch::Sender::default() });
+            buffers.insert(id.clone(), Arc::downgrade(&delta_handle));
+            delta_handle
         })
     }
 }
 
 /// A handle on one session's buffer, which lasts as long as any handle does.
-pub struct Live {
+pub struct DeltaHandle {
     id: SessionId,
     buffers: Arc<DeltaBuffers>,
     buffer: watch::Sender<DeltaBuffer>,
 }
 
-impl Live {
+impl DeltaHandle {
     pub fn watch(&self) -> watch::Receiver<DeltaBuffer> {
         self.buffer.subscribe()
     }
 
-    /// Says that the log has reached `head`, and drops the drafts that it has replaced.
+    /// Records that the log has reached `head`. Only the effects in `open` may still write, and the others' drafts are
+    /// dropped.
     pub fn publish(&self, head: u64, open: &[Effect]) {
         self.buffer.send_modify(|buffer| {
             buffer.drafts.retain(|(effect, _)| effect.as_ref().is_some_and(|effect| open.contains(effect)));
@@ -68,8 +73,8 @@ impl Live {
         });
     }
 
-    /// Says that the log has reached `head`, whoever has written it.
-    pub fn reach(&self, head: u64) {
+    /// Records that the log has reached `head`, as when another node has written to it.
+    pub fn advance_head(&self, head: u64) {
         self.buffer.send_if_modified(|buffer| {
             let has_moved = buffer.head < head;
             buffer.head = buffer.head.max(head);
@@ -98,8 +103,8 @@ impl Live {
         });
     }
 
-    /// Shows why the log cannot be written, until it can.
-    pub fn notice(&self, text: String) {
+    /// Shows readers why the log cannot be written. The next [`Self::publish`] removes the notice.
+    pub fn show_notice(&self, text: String) {
         self.buffer.send_modify(|buffer| {
             buffer.drafts.retain(|(effect, _)| effect.is_some());
             buffer
@@ -108,7 +113,8 @@ impl Live {
         });
     }
 
-    pub fn close(&self) {
+    /// Tells readers that the session has been deleted.
+    pub fn mark_deleted(&self) {
         self.buffer.send_modify(|buffer| buffer.deleted = true);
     }
 
@@ -121,7 +127,7 @@ impl Live {
     }
 }
 
-impl Drop for Live {
+impl Drop for DeltaHandle {
     fn drop(&mut self) {
         let mut buffers = self.buffers.0.lock();
         if buffers.get(&self.id).is_some_and(|buffer| buffer.strong_count() == 0) {
@@ -133,28 +139,28 @@ impl Drop for Live {
 /// Lets one effect write deltas, for as long as it is wanted.
 #[derive(Clone)]
 pub struct DeltaWriter {
-    live: Arc<Live>,
+    delta_handle: Arc<DeltaHandle>,
     effect: Effect,
 }
 
 impl DeltaWriter {
-    pub fn new(live: Arc<Live>, effect: Effect) -> Self {
-        Self { live, effect }
+    pub fn new(delta_handle: Arc<DeltaHandle>, effect: Effect) -> Self {
+        Self { delta_handle, effect }
     }
 
-    /// A writer for the step or a call of the external agent that this effect listens to.
-    pub(crate) fn of(&self, effect: Effect) -> Self {
-        Self { live: self.live.clone(), effect }
+    /// A writer for another effect of the same session. A poll uses it for an external agent's step and calls.
+    pub(crate) fn for_effect(&self, effect: Effect) -> Self {
+        Self { delta_handle: self.delta_handle.clone(), effect }
     }
 
     /// The text that this effect has written so far, from byte `start`.
     pub(crate) fn text_from(&self, start: usize) -> String {
-        self.live.text(&self.effect, start)
+        self.delta_handle.text(&self.effect, start)
     }
 
     /// Writes `text` at byte `offset` of what this effect writes of that kind.
     pub fn write(&self, kind: DeltaKind, offset: u64, text: &str) {
-        self.live.buffer.send_if_modified(|buffer| {
+        self.delta_handle.buffer.send_if_modified(|buffer| {
             if !buffer.open.contains(&self.effect) {
                 return false;
             }

@@ -25,10 +25,10 @@ mod workflow_messages;
 
 pub use blobs::blob;
 pub use control::Control;
-pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaWriter, Live};
+pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaHandle, DeltaWriter};
 pub use external::{AgentCredential, TunnelConnection};
 pub use runner::{EffectRunner, SessionRunner, deadlines};
 pub use schema::validator;
 pub use services::Services;
 pub use session_builder::SessionBuilder;
-pub use workflow_messages::{make_run, retry_message};
+pub use workflow_messages::{prepare_workflow_run, retry_message};

@@ -40,7 +40,7 @@ pub fn fold<'a>(state: &'a mut Option<State>, at: Timestamp, event: &EventData) 
     }
 }
 
-/// A file's log on its way to becoming a session's.
+/// The events of an exported file, replayed one by one so that they can be stored as a new session.
 #[derive(Default)]
 pub struct ImportedLog {
     pub state: Option<State>,
@@ -50,7 +50,8 @@ pub struct ImportedLog {
 }
 
 impl ImportedLog {
-    pub fn take(&mut self, at: Timestamp, mut event: EventData) -> Result<&State, String> {
+    /// Applies the next event, and keeps it. Interactions get new ids.
+    pub fn append(&mut self, at: Timestamp, mut event: EventData) -> Result<&State, String> {
         match &mut event {
             EventData::SessionCreated(created) if created.workflow.is_some() || created.schedule.is_some() => {
                 return Err("a workflow's run or a schedule cannot be copied".into());
@@ -72,13 +73,18 @@ impl ImportedLog {
     /// Gives the state and all events. `closing` is the report that ends whatever the log shows under way.
     pub fn close(mut self, closing: Report, now: Timestamp) -> Result<(State, Vec<(Timestamp, EventData)>), String> {
         let mut state = self.state.ok_or("it has no events")?;
-        self.events.extend(close(&mut state, closing, now)?);
+        self.events.extend(end_open_work(&mut state, closing, now)?);
         Ok((state, self.events))
     }
 }
 
-/// The events with which `closing` ends whatever a copied log shows under way.
-pub fn close(state: &mut State, closing: Report, now: Timestamp) -> Result<Vec<(Timestamp, EventData)>, String> {
+/// Applies the report `closing`, which ends whatever a copied log shows under way. Returns the events that follow from
+/// it.
+pub fn end_open_work(
+    state: &mut State,
+    closing: Report,
+    now: Timestamp,
+) -> Result<Vec<(Timestamp, EventData)>, String> {
     let closed = state.handle(closing, &World { now, random: random(), ..World::default() });
     Ok(closed.map_err(|refusal| refusal.to_string())?.events.into_iter().map(|event| (now, event)).collect())
 }

@@ -1,11 +1,14 @@
-//! From an effect to the work that carries it out.
+//! Starts the work for each effect, and turns its result into a report for the state machine.
+//!
+//! A [`Log`] is the replayed state of a session or a schedule. A [`World`] is what the pure state machine may know of
+//! the outside for one decision: the time, a random number and the limits.
 
 use std::{collections::HashMap, future::ready, sync::Arc};
 
 use drover_accounts::Caller;
 use drover_config::Settings;
 use drover_environments::{Checkpoints, Snapshot};
-use drover_extensions::{InUse, SkillCache};
+use drover_extensions::{RolesAndSkillsInUse, SkillCache};
 use drover_protocol::{
     CallId, CallOrigin, Declaration, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
@@ -30,7 +33,8 @@ use crate::{
 
 /// Carries out one session's effects. It may keep caches, and nothing that the log does not have.
 pub trait EffectRunner: Send {
-    /// What the next decision may know. The effects that follow from that decision see the same world.
+    /// Takes a new view of the outside for the next decision. The effects that follow from that decision see the same
+    /// settings.
     fn world(&mut self, log: &Log) -> World;
 
     /// Whether a tool's calls may run beside one another.
@@ -39,17 +43,18 @@ pub trait EffectRunner: Send {
     /// Does the work, and gives its report. The future is dropped if the effect is no longer wanted, or the server stops.
     fn perform(&mut self, effect: &Effect, log: &Log, deltas: DeltaWriter) -> BoxFuture<'static, Report>;
 
-    /// These events are now durable, and have led to this state.
+    /// Called once `events` are durable. `log` is the state that they have led to.
     fn committed(&mut self, events: &[(Timestamp, EventData)], log: &Log);
 
-    /// The actor retires. This runner may serve the next one, and is to hold nothing open meanwhile.
-    fn rest(&mut self) {}
+    /// Called when the actor retires. This runner may be cached for the next actor, and must hold nothing open
+    /// meanwhile.
+    fn on_retire(&mut self) {}
 }
 
 /// The server's [`EffectRunner`].
 pub struct SessionRunner {
     session: SessionId,
-    /// It grows each time that another node takes the session over.
+    /// The session's epoch, which grows each time that another node takes it over.
     epoch: u64,
     services: Arc<Services>,
     control: Arc<dyn Control>,
@@ -96,7 +101,7 @@ impl SessionRunner {
             self.skill_cache = SkillCache::default();
         }
         self.skill_cache.catalogs = state.skills.catalogs.clone();
-        self.skill_cache.in_use = Arc::new(InUse::new(&state.settings.lineage, state.skills.used.iter()));
+        self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&state.settings.lineage, state.skills.used.iter()));
         for Job { command, .. } in state.jobs.iter() {
             let running = RunningCall::new(&command.call_id, &command.environment, &command.executor);
             self.running_calls.insert(command.call_id.clone(), running);
@@ -144,13 +149,14 @@ impl SessionRunner {
                 check_stop(self.factory(state), attempt, answer.to_owned(), has_objected, schema).boxed()
             }
             Effect::Attach { turn, attempt } => {
-                let attached = self.external_agent(state).attach(state.external.process.clone(), turn, offered(state));
+                let attached =
+                    self.external_agent(state).attach(state.external.process.clone(), turn, offered_tools(state));
                 attached.map_ok(move |attached| Report::Attached { turn, attempt, result: Ok(attached) }).boxed()
             }
             Effect::Poll { syncs, .. } => {
                 let agent = self.external_agent(state);
                 self.keep_tunnel_open(&agent, state);
-                agent.poll(PollInput::of(state, syncs, offered(state))?, deltas).map(Ok).boxed()
+                agent.poll(PollInput::of(state, syncs, offered_tools(state))?, deltas).map(Ok).boxed()
             }
             Effect::Review(id) => {
                 self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
@@ -160,28 +166,35 @@ impl SessionRunner {
                 let (running, _) = self.track_call(&id, state)?;
                 let runner = self.tool_runner(state);
                 async move {
-                    Ok(Report::Ran { call: id, result: runner.cancel(running, false).await?, warnings: Vec::new() })
+                    let has_exited = false;
+                    Ok(Report::Ran {
+                        call: id,
+                        result: runner.cancel(running, has_exited).await?,
+                        warnings: Vec::new(),
+                    })
                 }
                 .boxed()
             }
             Effect::Collect(call) => {
                 let job = state.jobs.get(&call)?.clone();
-                let collected = self.tool_runner(state).collect(self.running_calls.get(&call)?.clone(), job);
+                let collected = self.tool_runner(state).collect_job(self.running_calls.get(&call)?.clone(), job);
                 collected.map_ok(|result| Report::Collected { call, result }).boxed()
             }
         })
     }
 
-    /// `None` if the schedule has no such work, which would be a bug in the machine.
+    /// The work for a schedule's effect. `None` if the schedule has no such work, which would be a bug in the state
+    /// machine.
     fn schedule_work(&mut self, effect: &Effect, schedule: &schedule::State) -> Option<Work> {
         let Effect::Launch(number) = *effect else { return None };
         let payload = schedule.saved.open.iter().find(|run| run.number == number)?.payload.clone();
-        self.skill_cache.in_use = Arc::new(InUse::new(&schedule.settings.lineage, std::iter::empty()));
+        self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&schedule.settings.lineage, std::iter::empty()));
         let spawner = self.plain_spawner(self.plain_factory((*schedule.settings).clone()));
         let launched = spawner.launch((*schedule.definition).clone(), number, payload);
         Some(launched.map_ok(move |task| Report::Launched { number, result: Ok(task) }).boxed())
     }
 
+    /// The work for a call that may run: running its tool, or starting its reviewer.
     fn run_call(&mut self, id: CallId, state: &State, deltas: DeltaWriter) -> Option<Work> {
         let (running, sandboxed) = self.track_call(&id, state)?;
         let call = state.call(&id)?.clone();
@@ -212,7 +225,7 @@ impl SessionRunner {
         Some((running, *sandboxed))
     }
 
-    /// Each process that has been started gets a way to the gateway of its own.
+    /// Opens a tunnel to the gateway for the agent's current process, and closes that of an earlier one.
     fn keep_tunnel_open(&mut self, agent: &ExternalAgent, state: &State) {
         let started = if state.external.driver_state.is_null() { None } else { state.external.process.as_ref() };
         if self.tunnel.as_ref().map(|tunnel| &tunnel.process) != started.map(|process| &process.process) {
@@ -222,7 +235,7 @@ impl SessionRunner {
         }
     }
 
-    /// A factory for a log that has nothing but its settings.
+    /// A tool factory from the settings alone, with no grants, secrets or jobs. A schedule has no more than that.
     fn plain_factory(&self, session_settings: SessionCreated) -> ToolFactory {
         let services = &self.services;
         ToolFactory {
@@ -264,7 +277,7 @@ impl SessionRunner {
             caller: Caller::session(self.session.clone(), &state.settings.lineage),
             model: model_of(state).to_owned(),
             skipped_models: state.skipped_models().to_vec(),
-            overspend: state.grants.waivers.clone(),
+            waivers: state.grants.waivers.clone(),
             allowance: state.allowance().cloned(),
             environments: state.settings.environment_ids(),
         }
@@ -339,12 +352,13 @@ impl SessionRunner {
         }
     }
 
+    /// Has the executors record the turn's file changes, and starts the idle timeout of an external agent's process.
     fn after_turn(&self, finished: &TurnFinished, state: &State) {
         self.checkpoints(state).record_changes(Some(finished.turn));
         if let Some(process) = &state.external.process
             && let Ok(executor) = self.snapshot.executor(&state.settings.environment).cloned()
         {
-            let process = external::effect(process);
+            let process = external::executor_effect(process);
             let turn = finished.turn;
             let idle = self.snapshot.settings.agent.idle;
             // If this is lost, the next start ends the process.
@@ -363,7 +377,8 @@ impl SessionRunner {
         }
     }
 
-    /// A `spawn` makes its child's worktree first, and the machine may then decline the child.
+    /// Removes the worktree of a child that was never started. A `spawn` makes the worktree first, and the state
+    /// machine may then decline the child.
     fn after_spawn(&self, call: &CallId, state: &State) {
         let child = SessionId::from_bits(Seed::of(call.as_str()).0);
         if state.children.started.iter().all(|(started, _)| *started != child) {
@@ -457,7 +472,7 @@ impl EffectRunner for SessionRunner {
     }
 
     /// Only the prompt stays, which is what takes long to make again.
-    fn rest(&mut self) {
+    fn on_retire(&mut self) {
         self.tunnel = None;
         self.skill_cache = SkillCache::default();
         self.tool_cache = ToolCache::default();
@@ -470,11 +485,11 @@ fn model_of(state: &State) -> &str {
 }
 
 fn limits_of(state: &State) -> TurnLimits {
-    TurnLimits { allowance: state.allowance().cloned(), overspend: state.grants.waivers.clone() }
+    TurnLimits { allowance: state.allowance().cloned(), waivers: state.grants.waivers.clone() }
 }
 
 /// The tools that Drover offers to an external agent.
-fn offered(state: &State) -> Vec<Declaration> {
+fn offered_tools(state: &State) -> Vec<Declaration> {
     let builtin = drover_tools::declarations().filter(|tool| state.tools().iter().any(|name| name == tool.name));
     let builtin = builtin.map(|tool| Declaration::new(tool.name, tool.description, tool.parameters.clone()));
     builtin.chain(state.declarations.iter().cloned()).collect()

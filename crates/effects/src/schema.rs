@@ -3,7 +3,7 @@
 use jsonschema::Validator;
 use serde_json::Value;
 
-/// Fails on a schema that no answer could be checked against.
+/// Compiles a JSON Schema. It fails if the schema itself is not valid.
 pub fn validator(schema: &Value) -> Result<Validator, String> {
     let validator = jsonschema::options().should_validate_formats(true).build(schema);
     validator.map_err(|error| format!("the schema is not valid: {error}"))

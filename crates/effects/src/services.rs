@@ -24,8 +24,9 @@ pub struct Services {
     pub salt: Arc<Cipher>,
     /// Takes the connections that external agents make for their model calls.
     pub gateway_connections: mpsc::Sender<TunnelConnection>,
-    /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
+    /// The incarnation of this server process. A call to an MCP server records it, as a command records its executor's.
     pub incarnation: String,
+    /// When this server process started.
     pub up_since: Timestamp,
     /// Drover's home, with symbolic links resolved.
     pub home: PathBuf,

@@ -23,17 +23,18 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
-    /// Checks what a session is to be, fills in the defaults, and makes its worktree. Also gives its variables, encrypted.
+    /// Validates a new session, fills in the defaults, and makes its worktree. Returns its settings, and the caller's
+    /// variables encrypted.
     pub async fn build(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
         let env = CallerEnv::new(new.env, new.env_inherited);
         let snapshot = self.environments.fresh().await;
-        let secret = self.seal(env.as_ref())?;
-        let workspace = self.workspaces.at(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
+        let secret = self.encrypt_env(env.as_ref())?;
+        let workspace = self.workspaces.for_folder(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
         let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
         // Neither Drover's default nor a repository's may swap a subscription for API billing.
-        let default_model =
-            crate::agents::declared(&snapshot.settings, &agent)?.map_or(project.model, |external| external.model);
+        let default_model = crate::agents::external_settings(&snapshot.settings, &agent)?
+            .map_or(project.model, |external| external.model);
         if agent != NATIVE && !new.environments.is_empty() {
             return Err(Refusal::Unsupported(agent, "work in more than one environment".into()).into());
         }
@@ -42,14 +43,15 @@ impl SessionBuilder {
             tools: checks::callers_tools(new.tools)?,
             environment: workspace.environment.clone(),
             mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
-            model: self.model(&snapshot.settings, new.model.or(default_model.map(|model| model.to_string())))?,
+            model: self.check_model(&snapshot.settings, new.model.or(default_model.map(|model| model.to_string())))?,
             effort: new.effort,
             env: secret.as_ref().map(|secret| secret.id.clone()),
             allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
             cwd: workspace.folders[0].clone(),
-            add_dirs: folders::folders(&snapshot, &workspace.environment, &new.add_dirs).await?,
-            environments: folders::further(&snapshot, &workspace.environment, new.environments).await?,
-            roots: folders::roots(new.roots)?,
+            add_dirs: folders::resolve_add_dirs(&snapshot, &workspace.environment, &new.add_dirs).await?,
+            environments: folders::resolve_other_environments(&snapshot, &workspace.environment, new.environments)
+                .await?,
+            roots: folders::check_roots(new.roots)?,
             worktree: None,
             lineage: Default::default(),
             workflow: None,
@@ -64,9 +66,9 @@ impl SessionBuilder {
     }
 
     /// Checks a model's name. A missing key is left for the turn to report, since it may well be there by then.
-    pub fn model(&self, settings: &Settings, model: Option<String>) -> Result<Option<String>> {
+    pub fn check_model(&self, settings: &Settings, model: Option<String>) -> Result<Option<String>> {
         let Some(model) = model.as_deref().map(str::trim) else { return Ok(None) };
-        limits::length("the model's name", model, limits::MAX_NAME_BYTES)?;
+        limits::check_length("the model's name", model, limits::MAX_NAME_BYTES)?;
         match self.router.check(settings, model) {
             Err(failure) if failure.error.kind == drover_models::Kind::UnknownModel => {
                 Err(Error::invalid("unknown_model", failure))
@@ -76,9 +78,9 @@ impl SessionBuilder {
     }
 
     /// Checks a caller's variables, and encrypts them.
-    pub fn seal(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
+    pub fn encrypt_env(&self, env: Option<&CallerEnv>) -> Result<Option<Sealed>> {
         let Some(env) = env else { return Ok(None) };
         checks::variables(env.variables())?;
-        self.workspaces.vault.seal("env", env).map(Some)
+        self.workspaces.vault.encrypt("env", env).map(Some)
     }
 }

@@ -1,4 +1,7 @@
-//! The answer with which a turn is to end: whether it fits its schema, and whether the hooks let it stand.
+//! Checks the answer with which a turn is about to end, against its output schema and the `Stop` hooks.
+//!
+//! An objection is text that sends the model back to work. One from the schema is binding: the turn cannot complete
+//! while it stands.
 
 use drover_requests::{Error, Result};
 use drover_session::Report;

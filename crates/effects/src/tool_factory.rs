@@ -14,10 +14,10 @@ use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 
 use crate::blobs::SessionBlobs;
 
-/// The scope of the memos that hold the rules of Claude Code which a session has seen.
-const CLAUDE_RULES: &str = "claude-rules";
+/// The scope of the key-value rows that hold the rules of Claude Code which a session has seen.
+const CLAUDE_RULES_SCOPE: &str = "claude-rules";
 
-/// What opencode runs from a repository.
+/// The paths in a repository from which opencode loads code.
 const OPENCODE_FILES: [&str; 6] = [
     ".opencode/plugin",
     ".opencode/plugins",
@@ -28,7 +28,7 @@ const OPENCODE_FILES: [&str; 6] = [
 ];
 
 /// The tools that a child or a schedule's run has only if its role names them.
-pub(crate) const RESERVED: [&str; 3] = ["schedule", "workflow", "cluster"];
+pub(crate) const TOP_LEVEL_TOOLS: [&str; 3] = ["schedule", "workflow", "cluster"];
 
 /// Makes the tools of one effect. It sees one snapshot of the settings from that effect's start to its end.
 #[derive(Clone)]
@@ -51,14 +51,14 @@ pub(crate) struct ToolFactory {
     pub jobs: Vec<CommandDetached>,
     /// The skills that the turn has found.
     pub skill_cache: SkillCache,
-    /// The turn should have had a checkpoint, and no person has allowed it to go on without.
+    /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
 }
 
 impl ToolFactory {
     /// The session's workspace in one of its environments.
     pub async fn workspace(&self, environment: &str) -> Result<Workspace> {
-        self.workspaces.of(&self.snapshot, &self.session, &self.session_settings, environment).await
+        self.workspaces.for_session(&self.snapshot, &self.session, &self.session_settings, environment).await
     }
 
     /// The workspace in the environment that the session was started in.
@@ -85,7 +85,7 @@ impl ToolFactory {
         let store = &self.store;
         let root = self.session_settings.lineage.ancestors.first().map_or(&self.session, |root| &root.id).clone();
         let key = format!("{root} {}", workspace.environment);
-        let remembered: Vec<ClaudeRule> = store.key_value(CLAUDE_RULES, &key).await?.unwrap_or_default();
+        let remembered: Vec<ClaudeRule> = store.key_value(CLAUDE_RULES_SCOPE, &key).await?.unwrap_or_default();
         let mut info = workspace
             .probe_remembering(&store.policy().await?, self.session_settings.mode, &self.rules, &remembered)
             .await?;
@@ -96,25 +96,26 @@ impl ToolFactory {
             let row_key = key.clone();
             let extend = move |known: Option<Vec<ClaudeRule>>, _| {
                 let all = [known.unwrap_or_default(), new].concat();
-                (Some(KeyValue::new(CLAUDE_RULES, &row_key, all).of_session(&root)), ())
+                (Some(KeyValue::new(CLAUDE_RULES_SCOPE, &row_key, all).of_session(&root)), ())
             };
-            store.revise(CLAUDE_RULES, &key, extend).await?;
+            store.revise(CLAUDE_RULES_SCOPE, &key, extend).await?;
         }
         Ok(info)
     }
 
-    /// Without a workspace, only the user's own extensions.
+    /// The extensions of a probed workspace. Without one, only the user's own.
     pub async fn extension_set(&self, info: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
         self.extensions.extension_set(self.snapshot.clone(), info, self.skill_cache.clone()).await
     }
 
+    /// Probes a workspace, and makes the tools for it.
     pub async fn tools_at(&self, workspace: Workspace) -> Result<Tools> {
         let info = self.probe(&workspace).await?;
         let extension_set = self.extension_set(Some(&info)).await;
         self.tools(workspace, info.access, &extension_set).await
     }
 
-    /// Makes what hides the secrets that are known in the session's own environment.
+    /// Makes the masker that hides the secrets of the session's main environment in a text.
     pub async fn masker(&self) -> Result<Masker> {
         let workspace = self.main_workspace().await?;
         Ok(self.secrets(&workspace).await?.apply(workspace.variables).masker)
@@ -124,6 +125,7 @@ impl ToolFactory {
         SessionBlobs { store: self.store.clone(), session: self.session.clone() }
     }
 
+    /// The secrets to withhold from a workspace's commands and to mask in their output.
     pub async fn secrets(&self, workspace: &Workspace) -> Result<drover_tools::Secrets> {
         let mut secrets = self.workspaces.secrets(&self.snapshot.settings, workspace, &self.secrets).await?;
         secrets.keys.extend(self.run_token.clone());
@@ -132,7 +134,7 @@ impl ToolFactory {
 
     /// Keeps commands from changing the workspace's files that run with no sandbox: the scripts of the user's own hooks, and
     /// the plugins of ACP agents that trust the project.
-    pub async fn guard_what_runs_outside(
+    pub async fn guard_unsandboxed_scripts(
         &self,
         workspace: &Workspace,
         access: &mut WorkspaceAccess,
@@ -152,13 +154,14 @@ impl ToolFactory {
         workspace.guard_scripts(access, programs.collect()).await
     }
 
+    /// Makes the tools for a workspace that has been probed already.
     pub async fn tools(
         &self,
         workspace: Workspace,
         mut access: WorkspaceAccess,
         extension_set: &Arc<ExtensionSet>,
     ) -> Result<Tools> {
-        self.guard_what_runs_outside(&workspace, &mut access, extension_set).await?;
+        self.guard_unsandboxed_scripts(&workspace, &mut access, extension_set).await?;
         let secrets = self.secrets(&workspace).await?;
         let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
@@ -184,7 +187,7 @@ impl ToolFactory {
     /// The environment variables that the session was started with.
     pub async fn callers_variables(&self) -> Result<Option<CallerEnv>> {
         match &self.session_settings.env {
-            Some(id) => self.workspaces.vault.open(&self.session, id).await.map(Some),
+            Some(id) => self.workspaces.vault.decrypt(&self.session, id).await.map(Some),
             None => Ok(None),
         }
     }
@@ -195,6 +198,6 @@ impl ToolFactory {
         let is_root = lineage.ancestors.is_empty() && lineage.schedule_id.is_none();
         allows(self.session_settings.allowed_tools.as_deref(), tool)
             && !allows(Some(&lineage.withheld), tool)
-            && (is_root || !RESERVED.contains(&tool) || lineage.granted.iter().any(|granted| granted == tool))
+            && (is_root || !TOP_LEVEL_TOOLS.contains(&tool) || lineage.granted.iter().any(|granted| granted == tool))
     }
 }

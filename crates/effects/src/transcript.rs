@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_protocol::Role;
 use drover_session::Entry;
 
-/// What is kept of a call's arguments or result.
+/// The most that is kept of a call's arguments or result.
 const MAX_TOOL_BYTES: usize = 2 << 10;
 
 pub(crate) fn transcript(entries: &[Arc<Entry>]) -> String {

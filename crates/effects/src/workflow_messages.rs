@@ -10,20 +10,22 @@ use drover_session::State;
 use drover_workflows::Definition;
 
 /// Turns a session's settings into a run's, and gives the message that starts it.
-pub fn make_run(
+pub fn prepare_workflow_run(
     created: &mut SessionCreated,
-    pinned: WorkflowSnapshot,
+    workflow_snapshot: WorkflowSnapshot,
     definition: &Definition,
     seed: Seed,
 ) -> Message {
     let message = message_with_timeout(
-        &format!("Run the workflow {}", pinned.name),
+        &format!("Run the workflow {}", workflow_snapshot.name),
         definition.timeout_seconds.map(u64::from),
         seed,
     );
     created.lineage.budget = definition.budget.map(|budget| Budget { usd: budget.usd, tokens: budget.tokens });
-    created.workflow =
-        Some(WorkflowSnapshot { agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()), ..pinned });
+    created.workflow = Some(WorkflowSnapshot {
+        agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()),
+        ..workflow_snapshot
+    });
     message
 }
 

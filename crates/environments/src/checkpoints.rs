@@ -1,4 +1,7 @@
 //! Opening, comparing and restoring the checkpoints of a session's folders, wherever they are.
+//!
+//! A checkpoint is an executor's record of what one turn changed in a session's folders. A shortfall is a reason why a
+//! rewind would be incomplete. "Format 1" checkpoints were written by an earlier release.
 
 use std::{
     path::{Path, PathBuf},
@@ -13,7 +16,7 @@ use drover_requests::{Error, Result};
 use drover_session::{Files, Restoring, State, is_format1};
 use futures_util::future::join_all;
 
-use crate::{diff_report::Report, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
+use crate::{diff_report::DiffBuilder, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
 /// How often an executor is asked to finish a rewind that it may have begun.
 const RESTORE_ATTEMPTS: u32 = 3;
@@ -62,7 +65,7 @@ impl Checkpoints {
         for (environment, begun) in environments.iter().zip(begun) {
             let is_wanted = self.snapshot.settings.agent.checkpoints;
             for path in outermost(self.settings.workspace(environment)) {
-                if let (Err(error), true) = (&begun, is_wanted) {
+                if is_wanted && let Err(error) = &begun {
                     warnings.push(format!("changes to {path} in this turn cannot be undone: {error}"));
                 }
                 let id = (is_wanted && begun.is_ok()).then(|| id.clone());
@@ -89,7 +92,7 @@ impl Checkpoints {
             private: policy_context.private(),
             max_bytes: self.max_bytes(),
         };
-        workspace.executor.begin_turn(start).await.map_err(|error| workspace.failure(error))
+        workspace.executor.begin_turn(start).await.map_err(|error| workspace.executor_error(error))
     }
 
     /// Has the executors record what the session has changed so far. If this is lost, the next diff or turn does it.
@@ -125,8 +128,12 @@ impl Checkpoints {
                 let shown = shown_by_git.filter(|folder| folder.environment == environment);
                 let is_shown = |path: &Path| shown.is_some_and(|folder| path.starts_with(&folder.path));
                 selection.folders.retain(|folder| !is_shown(folder));
-                let mut compared =
-                    workspace.executor.compare(selection, true).await.map_err(|error| workspace.failure(error))?;
+                let wants_patch = true;
+                let mut compared = workspace
+                    .executor
+                    .compare(selection, wants_patch)
+                    .await
+                    .map_err(|error| workspace.executor_error(error))?;
                 compared.changes.retain(|change| change.is_ignored || !is_shown(Path::new(&change.path)));
                 Ok((compared, folders))
             };
@@ -140,7 +147,7 @@ impl Checkpoints {
     }
 
     /// The changes that a rewind would take back. It touches no file.
-    pub async fn plan(&self, files: &Files, is_forced: bool) -> Result<Diff> {
+    pub async fn plan_rewind(&self, files: &Files, is_forced: bool) -> Result<Diff> {
         let mut report = self.report(files);
         for environment in environments(files) {
             let planned = async {
@@ -205,8 +212,8 @@ impl Checkpoints {
     }
 
     /// Starts a report, with warnings for the checkpoints that are known to be missing.
-    fn report(&self, files: &Files) -> Report {
-        let mut report = Report::new(&self.settings.environment);
+    fn report(&self, files: &Files) -> DiffBuilder {
+        let mut report = DiffBuilder::new(&self.settings.environment);
         if files.are_some_forgotten {
             report.add_shortfall(
                 match self.worktree_merged {
@@ -223,6 +230,7 @@ impl Checkpoints {
         report
     }
 
+    /// Collects the checkpoints of `files` that lie in one environment, in the form that its executor takes.
     async fn checkpoints_in(&self, environment: &str, files: &Files) -> Result<EnvironmentCheckpoints> {
         let mut checkpoints = Vec::new();
         let mut folders = Vec::new();
@@ -252,8 +260,9 @@ impl Checkpoints {
         Ok(EnvironmentCheckpoints { workspace, selection, folders })
     }
 
+    /// The session's workspace in one environment.
     async fn workspace(&self, environment: &str) -> Result<Workspace> {
-        self.workspaces.of(&self.snapshot, &self.session, &self.settings, environment).await
+        self.workspaces.for_session(&self.snapshot, &self.session, &self.settings, environment).await
     }
 
     fn max_bytes(&self) -> u64 {
@@ -269,7 +278,7 @@ async fn restore(workspace: &Workspace, restore: Restore) -> Result<Comparison> 
             Err(drover_exec::Error::Unreachable(_)) if restore.id.is_some() && attempts < RESTORE_ATTEMPTS => {
                 attempts += 1;
             }
-            answer => return answer.map_err(|error| workspace.failure(error)),
+            answer => return answer.map_err(|error| workspace.executor_error(error)),
         }
     }
 }

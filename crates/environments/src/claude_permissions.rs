@@ -1,4 +1,5 @@
-//! `permissions.deny` and `permissions.ask` in Claude Code's settings. They only narrow, so they hold with no trust.
+//! Reads `permissions.deny` and `permissions.ask` from Claude Code's settings files, and turns them into Drover's
+//! rules. They only restrict, so they apply even in a project that nobody has trusted.
 
 use std::path::{Path, PathBuf};
 
@@ -40,7 +41,7 @@ pub struct Permissions {
 }
 
 impl SettingsFile {
-    /// The user's files, going by these variables.
+    /// The user's settings files, found through `HOME` and `CLAUDE_CONFIG_DIR` in `variables`.
     pub fn of_user(variables: &Variables) -> Vec<Self> {
         let home = variable(variables, "HOME").map(Path::new);
         let chosen = variable(variables, "CLAUDE_CONFIG_DIR")
@@ -83,7 +84,7 @@ impl Entry {
         self.text.parse::<ClaudeRule>().is_ok()
     }
 
-    /// Whether both come to the same rules, as those of a checkout and its worktree do.
+    /// Whether two entries translate to the same rules, as those of a checkout and its worktree do.
     pub fn says_the_same(&self, other: &Self) -> bool {
         let is_alike = self.file == other.file || (!self.file.is_users && !other.file.is_users);
         is_alike && self.verdict == other.verdict && self.text == other.text
@@ -133,6 +134,7 @@ impl Permissions {
         self.add(rule, "a file with Claude Code's rules".to_owned());
     }
 
+    /// Adds a rule that makes every call ask, and a warning. It is used when a file's own rules cannot be read.
     fn ask_about_everything(&mut self, file: &str, why: &str) {
         self.add(Rule::new(Verdict::Ask, Subject::Tool, "*"), format!("{file}, which cannot be read"));
         self.warnings

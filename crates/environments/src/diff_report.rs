@@ -1,4 +1,7 @@
 //! Combines the executors' comparisons of checkpoints into one diff for a person.
+//!
+//! In a comparison, `left` lists the paths that a rewind leaves unchanged, and `copies` is the folder where it has kept
+//! copies of files.
 
 use std::path::Path;
 
@@ -9,13 +12,13 @@ use drover_protocol::{Change, ChangeKind, Diff, Folder, RefChange};
 const MAX_NAMED: usize = 200;
 
 /// A diff that is being built.
-pub(super) struct Report {
+pub(super) struct DiffBuilder {
     /// The session's main environment. Warnings about any other begin with its name.
     environment: String,
     diff: Diff,
 }
 
-impl Report {
+impl DiffBuilder {
     pub fn new(environment: &str) -> Self {
         Self { environment: environment.to_owned(), diff: Diff::default() }
     }
@@ -36,7 +39,7 @@ impl Report {
         diff.can_force |= left.iter().any(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
         diff.changes.extend(changes.into_iter().map(|file| {
             let holder = folders.iter().find(|folder| Path::new(&file.path).starts_with(&folder.path));
-            change(holder.cloned().unwrap_or_else(|| Folder::new(environment, "/")), file)
+            to_api_change(holder.cloned().unwrap_or_else(|| Folder::new(environment, "/")), file)
         }));
         diff.refs.extend(refs.into_iter().map(|drover_exec::RefChange { git_folder, name, before, after }| {
             RefChange { git_folder: Folder::new(environment, git_folder), name, before, after }
@@ -64,7 +67,7 @@ impl Report {
 }
 
 /// Converts an executor's change to the API's, whose path is relative to `folder`.
-pub fn change(folder: Folder, FileChange { path, difference, is_ignored }: FileChange) -> Change {
+pub fn to_api_change(folder: Folder, FileChange { path, difference, is_ignored }: FileChange) -> Change {
     let kind = match difference {
         Difference::Added => ChangeKind::Added,
         Difference::Modified => ChangeKind::Modified,

@@ -6,7 +6,7 @@ use drover_config::LOCAL;
 use drover_protocol::Folder;
 use drover_requests::{
     Error, Result,
-    limits::{MAX_NAME_BYTES, length, within},
+    limits::{MAX_NAME_BYTES, check_length, check_size},
 };
 
 use crate::{registry::Snapshot, workspace::machine_probe};
@@ -15,7 +15,7 @@ const MAX_PATH_BYTES: usize = 4096;
 const MAX_FOLDERS: usize = 32;
 
 /// Checks that a folder exists, and resolves its symbolic links, so that moving one later does not move the workspace.
-pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Result<String> {
+pub async fn resolve_folder(snapshot: &Snapshot, environment: &str, path: &str) -> Result<String> {
     let executor = snapshot.executor(environment)?;
     let invalid = |detail| Error::invalid("no_such_folder", detail);
     let facts = match absolute(path)?.strip_prefix("~") {
@@ -31,13 +31,13 @@ pub async fn folder(snapshot: &Snapshot, environment: &str, path: &str) -> Resul
         Ok(facts) => Ok(facts.folder.to_string_lossy().into_owned()),
         Err(drover_exec::Error::Refused(why)) if environment == LOCAL => Err(invalid(why)),
         Err(drover_exec::Error::Refused(why)) => Err(invalid(format!("in the environment {environment}: {why}"))),
-        Err(other) => Err(Error::of_executor(environment, other)),
+        Err(other) => Err(Error::from_executor(environment, other)),
     }
 }
 
 /// Checks that a path is absolute, or starts at `~`.
 fn absolute(path: &str) -> Result<&Path> {
-    length("a folder's path", path, MAX_PATH_BYTES)?;
+    check_length("a folder's path", path, MAX_PATH_BYTES)?;
     let checked = Path::new(path);
     if !checked.is_absolute() && !checked.starts_with("~") {
         return Err(Error::invalid("no_such_folder", format!("the folder {path:?} is not an absolute path")));
@@ -46,14 +46,18 @@ fn absolute(path: &str) -> Result<&Path> {
 }
 
 /// Checks and resolves a session's `add_dirs`.
-pub async fn folders(snapshot: &Snapshot, environment: &str, paths: &[String]) -> Result<Vec<String>> {
-    within("add_dirs", paths.len(), MAX_FOLDERS, "folders")?;
-    futures_util::future::try_join_all(paths.iter().map(|path| folder(snapshot, environment, path))).await
+pub async fn resolve_add_dirs(snapshot: &Snapshot, environment: &str, paths: &[String]) -> Result<Vec<String>> {
+    check_size("add_dirs", paths.len(), MAX_FOLDERS, "folders")?;
+    futures_util::future::try_join_all(paths.iter().map(|path| resolve_folder(snapshot, environment, path))).await
 }
 
 /// Checks and resolves the folders in a session's other environments. `own` is its main environment.
-pub async fn further(snapshot: &Snapshot, own: &str, mut folders: Vec<Folder>) -> Result<Vec<Folder>> {
-    within("environments", folders.len(), MAX_FOLDERS, "folders")?;
+pub async fn resolve_other_environments(
+    snapshot: &Snapshot,
+    own: &str,
+    mut folders: Vec<Folder>,
+) -> Result<Vec<Folder>> {
+    check_size("environments", folders.len(), MAX_FOLDERS, "folders")?;
     for Folder { environment, path, .. } in &mut folders {
         if environment == own {
             return Err(Error::invalid(
@@ -61,16 +65,16 @@ pub async fn further(snapshot: &Snapshot, own: &str, mut folders: Vec<Folder>) -
                 format!("{own} is the session's own environment; put {path} in add_dirs"),
             ));
         }
-        *path = folder(snapshot, environment, path).await?;
+        *path = resolve_folder(snapshot, environment, path).await?;
     }
     Ok(folders)
 }
 
 /// Checks the folders that skills come from. Neither a root nor its environment need exist yet.
-pub fn roots(roots: Vec<Folder>) -> Result<Vec<Folder>> {
-    within("roots", roots.len(), MAX_FOLDERS, "folders")?;
+pub fn check_roots(roots: Vec<Folder>) -> Result<Vec<Folder>> {
+    check_size("roots", roots.len(), MAX_FOLDERS, "folders")?;
     for root in &roots {
-        length("an environment's name", &root.environment, MAX_NAME_BYTES)?;
+        check_length("an environment's name", &root.environment, MAX_NAME_BYTES)?;
         absolute(&root.path)?;
     }
     let mut seen = std::collections::HashSet::new();

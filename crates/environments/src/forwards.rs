@@ -1,4 +1,5 @@
-//! Ports of a session's private localhost, offered on the server's.
+//! Port forwards: a port on the server's localhost that leads to a port on the private localhost of a session's
+//! sandbox.
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 

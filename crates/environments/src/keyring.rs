@@ -21,7 +21,7 @@ impl Keyring {
     }
 
     /// The server's variables, without any that holds a key.
-    pub fn keyless(&self, settings: &Settings) -> Variables {
+    pub fn variables_without_keys(&self, settings: &Settings) -> Variables {
         self.secrets(settings).apply(Some(self.variables.clone())).variables
     }
 }

@@ -19,7 +19,7 @@ mod worktree;
 
 pub use checkpoints::Checkpoints;
 pub use claude_permissions::Entry as ClaudeRule;
-pub use diff_report::change;
+pub use diff_report::to_api_change;
 pub use forwards::Forwards;
 pub use keyring::Keyring;
 pub use processes::{Processes, end_session};

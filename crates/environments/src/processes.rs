@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use drover_config::LOCAL;
 use drover_exec::{Error::Unreachable, Executor, Running, Status};
 use drover_protocol::{Process, SessionId, Timestamp};
-use drover_requests::{Error, Result, ids::only};
+use drover_requests::{Error, Result, ids::unique_match};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::registry::{Environments, Snapshot};
@@ -33,7 +33,7 @@ impl Processes {
                 id,
                 session_id: session.into(),
                 environment: environment.clone(),
-                node: self.node.clone().filter(|_| environment == LOCAL),
+                node: if environment == LOCAL { self.node.clone() } else { None },
                 command,
                 pid,
                 started_at: Timestamp::from_millis(started_ms),
@@ -50,14 +50,14 @@ impl Processes {
     pub async fn kill(&self, prefix: &str) -> Result<()> {
         let mut found = self.list().await?;
         found.retain(|process| process.id.starts_with(&prefix.to_ascii_lowercase()));
-        let Process { id, environment, .. } = only("process", prefix, found)?;
+        let Process { id, environment, .. } = unique_match("process", prefix, found)?;
         let snapshot = self.environments.snapshot();
         snapshot
             .executor(&environment)?
             .kill(&id)
             .await
             .map(drop)
-            .map_err(|error| Error::of_executor(&environment, error))
+            .map_err(|error| Error::from_executor(&environment, error))
     }
 
     /// Ends all processes, and their executors too. In a cluster only this machine's, since other nodes use the rest.

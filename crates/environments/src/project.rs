@@ -25,6 +25,7 @@ enum FileKind {
     Workflows,
 }
 
+/// The files and folders that make up a project's configuration, relative to the top of its checkout.
 const PATHS: [(&str, FileKind); 10] = [
     (".drover/config.toml", FileKind::Settings),
     (".mcp.json", FileKind::Servers),

@@ -88,13 +88,16 @@ pub struct WorkspaceInfo {
 }
 
 impl Workspace {
-    /// Asks the executor about the workspace, and collects all the rules that apply there.
-    pub async fn probe(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
-        self.probe_remembering(policy, mode, session_rules, &[]).await
+    /// Asks the executor about the workspace, and collects the rules that would apply to a new session there.
+    pub async fn probe(&self, policy: &Policy, mode: Mode) -> Result<WorkspaceInfo> {
+        let session_rules = [];
+        let remembered = [];
+        self.probe_remembering(policy, mode, &session_rules, &remembered).await
     }
 
-    /// Like [`Self::probe`]. `remembered` are Claude Code's rules that the session has seen before, which still apply
-    /// if they have been removed from their file.
+    /// Like [`Self::probe`], for an existing session. `session_rules` are those that a person has granted it.
+    /// `remembered` are Claude Code's rules that it has seen before, which still apply if they have been removed from
+    /// their file.
     pub async fn probe_remembering(
         &self,
         policy: &Policy,
@@ -123,7 +126,7 @@ impl Workspace {
         Path::new(self.folders.first().map_or("/", String::as_str))
     }
 
-    /// What to ask the executor in order to learn where `paths` lead.
+    /// Builds a probe of this workspace that also resolves the symbolic links in `paths`.
     fn request(&self, paths: Vec<String>) -> ProbeRequest {
         let user_home = self.variables.as_ref().and_then(|variables| variables.get("HOME")).map(PathBuf::from);
         ProbeRequest {
@@ -148,10 +151,10 @@ impl Workspace {
             files.extend_from_slice(&self.user_settings);
         } else {
             let read = permissions.read(&self.local, &self.user_settings).await;
-            read.map_err(|error| Error::of_executor(LOCAL, error))?;
+            read.map_err(|error| Error::from_executor(LOCAL, error))?;
         }
         files.extend(SettingsFile::of_workspace(layout, self.cwd()));
-        permissions.read(&self.executor, &files).await.map_err(|error| self.failure(error))?;
+        permissions.read(&self.executor, &files).await.map_err(|error| self.executor_error(error))?;
         Ok(permissions)
     }
 
@@ -166,7 +169,7 @@ impl Workspace {
             return Ok(());
         }
         let found = self.executor.layout(ProbeRequest { globs, ..self.request(paths) }).await;
-        let found = found.map_err(|error| self.failure(error))?;
+        let found = found.map_err(|error| self.executor_error(error))?;
         policy_context.real.extend(found.real);
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
@@ -183,7 +186,7 @@ impl Workspace {
         if !command_lines.is_empty() && access.policy_context.mode != Mode::Full {
             let found = self.executor.layout(ProbeRequest { command_lines, ..self.request(Vec::new()) }).await;
             let guarded = &mut access.policy_context.guarded;
-            guarded.extend(found.map_err(|error| self.failure(error))?.guarded);
+            guarded.extend(found.map_err(|error| self.executor_error(error))?.guarded);
             guarded.sort();
             guarded.dedup();
         }
@@ -197,7 +200,7 @@ impl Workspace {
         probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
         let workspace = probe.workspace.clone();
         let choice = self.choice.clone();
-        let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
+        let layout = self.executor.layout(probe).await.map_err(|error| self.executor_error(error))?;
 
         let id = self.project_id(&layout);
         let trust = policy.trusted.iter().rfind(|trust| trust.project == id).cloned();
@@ -254,9 +257,9 @@ impl Workspace {
     /// The id of the project that a folder on this machine belongs to. `None` if there is no such folder.
     pub async fn project_of(&self, folder: &str) -> Result<Option<String>> {
         let probe = ProbeRequest { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
-        let layout = self.executor.layout(probe).await.map_err(|error| self.failure(error))?;
+        let layout = self.executor.layout(probe).await.map_err(|error| self.executor_error(error))?;
         let Some(real) = layout.real.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
-        if self.executor.stat(real).await.map_err(|error| self.failure(error))?.kind != Kind::Folder {
+        if self.executor.stat(real).await.map_err(|error| self.executor_error(error))?.kind != Kind::Folder {
             return Ok(None);
         }
         Ok(layout.projects.get(folder).map(|project| project_id(&self.environment, project)))
@@ -272,7 +275,7 @@ impl Workspace {
     }
 
     /// Converts an error from this workspace's executor.
-    pub fn failure(&self, error: drover_exec::Error) -> Error {
-        Error::of_executor(&self.environment, error)
+    pub fn executor_error(&self, error: drover_exec::Error) -> Error {
+        Error::from_executor(&self.environment, error)
     }
 }

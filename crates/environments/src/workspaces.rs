@@ -26,7 +26,7 @@ pub struct Workspaces {
 impl Workspaces {
     /// A session's workspace in one environment. A client's variables apply only in the session's main environment, and
     /// the server's only on the server's machine.
-    pub async fn of(
+    pub async fn for_session(
         &self,
         snapshot: &Snapshot,
         session: &SessionId,
@@ -34,14 +34,14 @@ impl Workspaces {
         environment: &str,
     ) -> Result<Workspace> {
         let variables = match &created.env {
-            Some(id) if environment == created.environment => Some(self.vault.open(session, id).await?),
+            Some(id) if environment == created.environment => Some(self.vault.decrypt(session, id).await?),
             _ => None,
         };
         self.workspace(snapshot, environment, session.clone(), created.workspace(environment), variables)
     }
 
     /// A workspace for a folder that no session works in yet.
-    pub async fn at(
+    pub async fn for_folder(
         &self,
         snapshot: &Snapshot,
         environment: Option<&str>,
@@ -49,7 +49,7 @@ impl Workspaces {
         variables: Option<CallerEnv>,
     ) -> Result<Workspace> {
         let environment = environment.unwrap_or(LOCAL);
-        let cwd = folders::folder(snapshot, environment, cwd).await?;
+        let cwd = folders::resolve_folder(snapshot, environment, cwd).await?;
         self.workspace(snapshot, environment, String::new().into(), vec![cwd], variables)
     }
 
@@ -60,10 +60,11 @@ impl Workspaces {
         let mut secrets = self.known_secrets(settings);
         secrets.are_variables_chosen = workspace.are_variables_chosen;
         if workspace.variables.is_none() {
-            secrets.inherited = workspace.executor.variables().await.map_err(|error| workspace.failure(error))?;
+            secrets.inherited =
+                workspace.executor.variables().await.map_err(|error| workspace.executor_error(error))?;
         }
         for id in answers {
-            for (name, value) in self.vault.open::<Variables>(&workspace.session, id).await? {
+            for (name, value) in self.vault.decrypt::<Variables>(&workspace.session, id).await? {
                 // One that a later answer has replaced is still a secret.
                 if let Some(earlier) = secrets.answers.insert(name, value.clone())
                     && earlier != value

@@ -1,4 +1,4 @@
-//! A session's own branch and checkout. The executor does the work with git.
+//! A session's git worktree: its own branch, checked out in a folder of its own. The executor runs git.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use drover_protocol::{Diff, Folder, SessionCreated, SessionId, Worktree};
 use drover_requests::{Error, Result};
 use drover_tools::CommandEnv;
 
-use crate::{diff_report::change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
+use crate::{diff_report::to_api_change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
 /// A handle on one session's worktree.
 pub struct Checkout {
@@ -28,7 +28,7 @@ impl Checkout {
         let origin = workspace.folders[0].clone();
         let checkout = Self::new(workspaces, snapshot, workspace, id, &origin, "").await?;
         let made = checkout.workspace.executor.create_worktree(checkout.request.clone()).await;
-        let made = made.map_err(|error| checkout.failure(error))?;
+        let made = made.map_err(|error| checkout.executor_error(error))?;
         let worktree = Worktree { path: made.path.display().to_string(), branch: made.branch, origin, base: made.base };
         Ok((worktree, made.cwd.display().to_string()))
     }
@@ -42,10 +42,12 @@ impl Checkout {
     ) -> Result<Self> {
         let none = Error::Conflict { code: "no_worktree", detail: "the session has no worktree".into() };
         let tree = settings.worktree.as_ref().ok_or(none)?;
-        let workspace = workspaces.of(snapshot, id, settings, &settings.environment).await?;
+        let workspace = workspaces.for_session(snapshot, id, settings, &settings.environment).await?;
         Self::new(workspaces, snapshot, workspace, id, &tree.origin, &tree.path).await
     }
 
+    /// `origin` is the folder that the worktree is made from. `path` is the worktree's own, or empty if that is not
+    /// known.
     async fn new(
         workspaces: &Workspaces,
         snapshot: &Snapshot,
@@ -86,7 +88,8 @@ impl Checkout {
 
     /// The sessions whose worktrees were made from this one. Their git folders lie in its own.
     pub async fn dependents(&self) -> Result<Vec<SessionId>> {
-        let all = self.workspace.executor.worktrees(Duration::ZERO).await.map_err(|error| self.failure(error))?;
+        let all =
+            self.workspace.executor.worktrees(Duration::ZERO).await.map_err(|error| self.executor_error(error))?;
         Ok(all
             .into_iter()
             .filter(|(_, origin)| origin.starts_with(&self.path))
@@ -96,15 +99,25 @@ impl Checkout {
 
     /// The difference from the base branch, and whether the worktree has taken in other people's commits.
     pub async fn diff(&self) -> Result<(Diff, bool)> {
-        let found =
-            self.workspace.executor.diff_worktree(self.request.clone()).await.map_err(|error| self.failure(error))?;
-        let changes = found.changes.into_iter().map(|file| change(self.folder(), file)).collect();
+        let found = self
+            .workspace
+            .executor
+            .diff_worktree(self.request.clone())
+            .await
+            .map_err(|error| self.executor_error(error))?;
+        let changes = found.changes.into_iter().map(|file| to_api_change(self.folder(), file)).collect();
         Ok((Diff { changes, patch: found.patch, warnings: found.warnings, ..Diff::default() }, found.has_new_base))
     }
 
     /// Fails if removing it would lose a change, or a commit that no other branch has.
     pub async fn check_merged(&self) -> Result<()> {
-        if self.workspace.executor.worktree_has_work(self.request.clone()).await.map_err(|error| self.failure(error))? {
+        if self
+            .workspace
+            .executor
+            .worktree_has_work(self.request.clone())
+            .await
+            .map_err(|error| self.executor_error(error))?
+        {
             let detail = "its worktree holds work that is not merged; merge or discard that first".to_owned();
             return Err(Error::Conflict { code: "unmerged_work", detail });
         }
@@ -112,15 +125,19 @@ impl Checkout {
     }
 
     pub async fn merge(&self, merge: Merge) -> Result<MergePlan> {
-        self.workspace.executor.merge_worktree(self.request.clone(), merge).await.map_err(|error| self.failure(error))
+        self.workspace
+            .executor
+            .merge_worktree(self.request.clone(), merge)
+            .await
+            .map_err(|error| self.executor_error(error))
     }
 
     /// Ends the session's processes, and removes the worktree. With `keeps_output`, the files that git ignores are
     /// moved to a folder that is kept.
     pub async fn remove(&self, keeps_output: bool) -> Result<()> {
         let executor = &self.workspace.executor;
-        executor.kill_session(&self.request.session).await.map_err(|error| self.failure(error))?;
-        executor.remove_worktree(self.request.clone(), keeps_output).await.map_err(|error| self.failure(error))
+        executor.kill_session(&self.request.session).await.map_err(|error| self.executor_error(error))?;
+        executor.remove_worktree(self.request.clone(), keeps_output).await.map_err(|error| self.executor_error(error))
     }
 
     /// The worktrees that have not changed for `age`, in the environments that are connected.
@@ -131,7 +148,7 @@ impl Checkout {
             for (session, origin) in executor.worktrees(age).await.unwrap_or_default() {
                 let id = SessionId::from(session);
                 let origin = origin.display().to_string();
-                if let Ok(workspace) = workspaces.at(snapshot, Some(environment), "/", None).await
+                if let Ok(workspace) = workspaces.for_folder(snapshot, Some(environment), "/", None).await
                     && let Ok(checkout) = Self::new(workspaces, snapshot, workspace, &id, &origin, "").await
                 {
                     found.push((id, checkout));
@@ -141,10 +158,11 @@ impl Checkout {
         found
     }
 
-    fn failure(&self, error: drover_exec::Error) -> Error {
+    /// Converts an error from the executor. A refusal by git becomes a conflict.
+    fn executor_error(&self, error: drover_exec::Error) -> Error {
         match error {
             drover_exec::Error::Refused(detail) => Error::Conflict { code: "git_failed", detail },
-            other => self.workspace.failure(other),
+            other => self.workspace.executor_error(other),
         }
     }
 }

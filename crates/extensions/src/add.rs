@@ -1,4 +1,6 @@
 //! Copying skills into Drover's home.
+//!
+//! The files are first fetched into a staging folder. `ENTRY` is the name of a skill's main file, `SKILL.md`.
 
 use std::{fs, path::Path};
 
@@ -7,7 +9,7 @@ use drover_protocol::{NewSkills, SkillList};
 use drover_requests::{Error, Result};
 use drover_skills::ENTRY;
 
-use super::{Extensions, extension_set::library::Library, source::move_durably};
+use super::{Extensions, extension_set::library::SkillLibrary, source::move_durably};
 
 impl Extensions {
     /// Copies the skills from a folder or a repository. If any name is in use, none is copied. Each skill arrives
@@ -15,8 +17,8 @@ impl Extensions {
     pub async fn add_skills(&self, new: NewSkills) -> Result<SkillList> {
         let fetched = self.fetcher.fetch(&new.source, new.revision.as_deref(), new.path.as_deref()).await?;
         let places = vec![("drover".to_owned(), fetched.folder.clone())];
-        let found = Library::discover(&self.environments.snapshot().local, LOCAL, places, None).await;
-        let Library { mut skills, mut warnings, .. } = found.map_err(Error::Internal)?;
+        let found = SkillLibrary::discover(&self.environments.snapshot().local, LOCAL, places, None).await;
+        let SkillLibrary { mut skills, mut warnings, .. } = found.map_err(Error::Internal)?;
         for warning in &mut warnings {
             *warning = warning.replace(&*fetched.folder.to_string_lossy(), ".");
         }

@@ -12,7 +12,7 @@ use drover_requests::Error;
 
 /// An MCP server as the settings, a plugin or a project declare it.
 #[derive(Clone)]
-pub(super) struct Declared {
+pub(super) struct DeclaredServer {
     pub name: String,
     /// Its settings, or why they cannot be read.
     pub server: Result<McpServer, String>,
@@ -30,7 +30,7 @@ pub(super) struct Origin {
     pub variables: Variables,
 }
 
-impl Declared {
+impl DeclaredServer {
     /// The servers in a document in another agent's format, such as `.mcp.json`.
     pub fn all(document: &serde_json::Value, origin: &Origin) -> Vec<Self> {
         let declared = drover_config::foreign_servers(document).into_iter();
@@ -50,7 +50,7 @@ impl Declared {
 
 /// Turns declarations into what can be started.
 pub(super) struct Launcher {
-    /// The command line of the wrapper that ends a program's process tree when the server goes away.
+    /// The command line of the parent-death wrapper, which ends a program's process tree when the server goes away.
     pub tether: Vec<OsString>,
     pub keyring: Arc<Keyring>,
     pub secrets: Arc<Secrets>,
@@ -88,7 +88,7 @@ impl Launcher {
         origin: &Origin,
     ) -> Result<Program, String> {
         let settings = self.secrets.settings();
-        let mut variables = self.keyring.keyless(&settings);
+        let mut variables = self.keyring.variables_without_keys(&settings);
         variables.extend(origin.variables.clone().into_iter().chain(self.fill_all(env, origin, &settings)?));
         let words = words.into_iter().map(|word| self.fill(word, origin, &settings)).collect::<Result<_, _>>()?;
         Ok(Program { tether: self.tether.clone(), words, variables, cwd: origin.folder.clone() })
@@ -114,9 +114,9 @@ impl Launcher {
 
     /// Makes `running` match `declared`, and keeps the servers that have not changed. Of two with one name, the first
     /// counts.
-    pub fn reconcile(&self, running: &mut Vec<Arc<Server>>, declared: impl IntoIterator<Item = Declared>) {
+    pub fn reconcile(&self, running: &mut Vec<Arc<Server>>, declared: impl IntoIterator<Item = DeclaredServer>) {
         let before = std::mem::take(running);
-        for Declared { name, server, origin } in declared.into_iter().filter(Declared::is_enabled) {
+        for DeclaredServer { name, server, origin } in declared.into_iter().filter(DeclaredServer::is_enabled) {
             if running.iter().any(|known| known.spec().name == name) {
                 continue;
             }

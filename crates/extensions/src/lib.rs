@@ -22,7 +22,7 @@ use drover_store::Store;
 
 use self::{servers::Servers, source::Fetcher};
 
-pub use extension_set::{BUILT_IN_SOURCE, ExtensionSet, InUse, Role, SkillCache, pin};
+pub use extension_set::{BUILT_IN_SOURCE, ExtensionSet, Role, RolesAndSkillsInUse, SkillCache, snapshot_workflow};
 pub use plugins::Plugins;
 
 /// Looks up a session's settings, for the requests that name a session.

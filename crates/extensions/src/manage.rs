@@ -1,4 +1,6 @@
 //! The API's requests about skills, commands, workflows and MCP servers.
+//!
+//! A [`PlaceQuery`] names a session or a folder. The answer is about the extensions that a session there would have.
 
 use std::sync::Arc;
 
@@ -10,7 +12,8 @@ use drover_skills::{Document, ENTRY};
 use futures_util::future::join_all;
 
 use super::{
-    ExtensionSet, Extensions, FoundSession, SkillCache, extension_set::commands::invocation, markdown::command_name,
+    ExtensionSet, Extensions, FoundSession, SkillCache, extension_set::commands::split_slash_command,
+    markdown::command_name,
 };
 
 impl Extensions {
@@ -45,8 +48,10 @@ impl Extensions {
 
     async fn find(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<(Arc<ExtensionSet>, Skill)> {
         let extension_set = self.extension_set_at(place).await?;
-        let found =
-            extension_set.find(name).await.filter(|skill| place.authority.is_none_or(|only| skill.authority == only));
+        let found = extension_set
+            .find_skill(name)
+            .await
+            .filter(|skill| place.authority.is_none_or(|only| skill.authority == only));
         Ok((extension_set, found.ok_or_else(|| Error::NotFound { what: "skill", id: name.to_owned() })?))
     }
 
@@ -57,7 +62,7 @@ impl Extensions {
     /// Replaces a message that begins with a slash command by the command's text. An unknown name is left as it is,
     /// since a path looks the same.
     pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<String> {
-        let Some((name, arguments)) = invocation(&text) else { return Ok(text) };
+        let Some((name, arguments)) = split_slash_command(&text) else { return Ok(text) };
         let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
         let (extension_set, Some((workspace, info))) = self.resolve_place(&place).await? else { return Ok(text) };
         if let Some(expanded) = extension_set.expand(&name, arguments).await? {
@@ -142,14 +147,15 @@ impl Extensions {
             (Some(id), _) => {
                 let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
                 cache.catalogs = catalogs;
-                (self.workspaces.of(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
+                (self.workspaces.for_session(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
             }
-            (None, Some(cwd)) => {
-                (self.workspaces.at(&snapshot, place.environment.as_deref(), cwd, None).await?, snapshot.settings.mode)
-            }
+            (None, Some(cwd)) => (
+                self.workspaces.for_folder(&snapshot, place.environment.as_deref(), cwd, None).await?,
+                snapshot.settings.mode,
+            ),
             (None, None) => return Ok((self.extension_set(snapshot, None, cache).await, None)),
         };
-        let info = workspace.probe(&self.store.policy().await?, mode, &[]).await?;
+        let info = workspace.probe(&self.store.policy().await?, mode).await?;
         Ok((self.extension_set(snapshot, Some(&info), cache).await, Some((workspace, info))))
     }
 }

@@ -12,7 +12,7 @@ use drover_protocol::{Policy, Trust, Variables};
 use parking_lot::Mutex;
 
 use crate::{
-    launcher::{Declared, Launcher, Origin},
+    launcher::{DeclaredServer, Launcher, Origin},
     plugins::Plugins,
 };
 
@@ -53,14 +53,14 @@ impl Servers {
         };
         let good = settings.mcp_servers().map(|(name, server)| (name.as_str(), Ok(server.clone())));
         let own = good.chain(settings.broken("mcp").map(|(name, why)| (name, Err(why.to_owned()))));
-        let own = own.map(|(name, server)| Declared { name: name.to_owned(), server, origin: origin.clone() });
+        let own = own.map(|(name, server)| DeclaredServer { name: name.to_owned(), server, origin: origin.clone() });
         self.launcher
             .reconcile(&mut shared, own.chain(plugins.iter().flat_map(|plugin| plugin.bundle.servers.clone())));
         shared.clone()
     }
 
     /// A trusted project's servers, brought up to date with `declared`.
-    pub(super) fn of_project(&self, trust: &Trust, declared: Vec<Declared>) -> Vec<Arc<Server>> {
+    pub(super) fn of_project(&self, trust: &Trust, declared: Vec<DeclaredServer>) -> Vec<Arc<Server>> {
         let mut projects = self.projects.lock();
         let key = (trust.project.clone(), trust.hash.clone());
         let project =
@@ -77,7 +77,8 @@ impl Servers {
         });
     }
 
-    /// Follows the settings and the plugins, and stops the projects' servers that are idle.
+    /// A background task that follows the settings and the plugins, and stops the projects' servers that are idle. A
+    /// server stops when it is dropped.
     pub(super) async fn watch(&self, calls: &Calls) {
         let mut settings = self.launcher.secrets.changes();
         let mut plugins = self.plugins.changes();

@@ -57,6 +57,7 @@ impl Fetcher {
         Self { staging, environments, keyring }
     }
 
+    /// Copies `source`, an absolute path or a git URL, into a new staging folder. `path` picks a folder within it.
     pub async fn fetch(&self, source: &str, revision: Option<&str>, path: Option<&str>) -> Result<Fetched> {
         let source = source.trim();
         let path = path.unwrap_or_default().trim();
@@ -102,7 +103,7 @@ impl Fetcher {
         if revision.starts_with(['-', '+']) || revision.contains(':') {
             return Err(format!("{revision} is no branch, tag or commit"));
         }
-        let mut env = self.keyring.keyless(&snapshot.settings);
+        let mut env = self.keyring.variables_without_keys(&snapshot.settings);
         env.extend(
             [("SOURCE", source), ("REVISION", revision)].map(|(name, value)| (name.to_owned(), value.to_owned())),
         );

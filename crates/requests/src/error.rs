@@ -45,6 +45,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Invalid`]. `code` is the stable name that clients see, and `detail` is for a person.
     pub fn invalid(code: &'static str, detail: impl ToString) -> Self {
         Self::Invalid { code, detail: detail.to_string() }
     }
@@ -54,7 +55,7 @@ impl Error {
     }
 
     /// Converts an error from the executor of `environment`.
-    pub fn of_executor(environment: &str, error: drover_exec::Error) -> Self {
+    pub fn from_executor(environment: &str, error: drover_exec::Error) -> Self {
         match error {
             drover_exec::Error::Unreachable(why) => {
                 Self::Unreachable(format!("cannot reach the environment {environment}: {why}"))
@@ -79,6 +80,6 @@ impl From<drover_config::Error> for Error {
 
 /// Runs `work` to completion even if the caller is cancelled. Use it for a change to both the store and memory, which
 /// must not stop half way.
-pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub async fn run_uncancelled<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(work).await.map_err(Error::internal)?
 }

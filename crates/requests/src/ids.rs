@@ -22,7 +22,7 @@ impl Seed {
     }
 }
 
-/// The bits of an id that stands for these bytes.
+/// Derives the 128 bits of an id from `bytes`. The same bytes always give the same id.
 pub fn hash(bytes: &[u8]) -> u128 {
     Sha256::digest(bytes).iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
 }
@@ -34,7 +34,7 @@ pub fn random() -> u128 {
 }
 
 /// Returns the single match for an id's prefix, or an error if `found` has none or several.
-pub fn only<T>(what: &'static str, prefix: &str, mut found: Vec<T>) -> Result<T> {
+pub fn unique_match<T>(what: &'static str, prefix: &str, mut found: Vec<T>) -> Result<T> {
     let not_found = || Error::NotFound { what, id: prefix.to_owned() };
     if prefix.is_empty() {
         return Err(not_found());
@@ -47,5 +47,5 @@ pub fn only<T>(what: &'static str, prefix: &str, mut found: Vec<T>) -> Result<T>
 
 /// Resolves a session's id from a unique prefix of it.
 pub async fn find_session(store: &Store, prefix: &str) -> Result<SessionId> {
-    only("session", prefix, store.sessions_from(&prefix.to_ascii_lowercase(), false).await?)
+    unique_match("session", prefix, store.sessions_from(&prefix.to_ascii_lowercase(), false).await?)
 }

@@ -7,5 +7,5 @@ mod error;
 pub mod ids;
 pub mod limits;
 
-pub use error::{Error, Result, to_the_end};
+pub use error::{Error, Result, run_uncancelled};
 pub use ids::Seed;

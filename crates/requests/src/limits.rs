@@ -1,4 +1,4 @@
-//! The limits on what a request may hold, and on what a page gives back.
+//! Limits on the size of a request's fields, and on the length of a page of results.
 
 use crate::{Error, Result};
 
@@ -7,12 +7,12 @@ pub const MAX_NAME_BYTES: usize = 1024;
 pub const MAX_NOTE_BYTES: usize = 16 << 10;
 
 /// Refuses a text of more than `max` bytes. `what` names it in the error.
-pub fn length(what: &str, text: &str, max: usize) -> Result<()> {
-    within(what, text.len(), max, "bytes")
+pub fn check_length(what: &str, text: &str, max: usize) -> Result<()> {
+    check_size(what, text.len(), max, "bytes")
 }
 
-/// Refuses anything of more than `max` units.
-pub fn within(what: &str, size: usize, max: usize, unit: &str) -> Result<()> {
+/// Refuses a `size` of more than `max`. The error names the thing as `what`, and counts it in `unit`.
+pub fn check_size(what: &str, size: usize, max: usize, unit: &str) -> Result<()> {
     if size <= max { Ok(()) } else { Err(Error::TooLarge(format!("{what} has {size} {unit}; the limit is {max}"))) }
 }
 

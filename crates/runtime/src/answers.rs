@@ -1,17 +1,17 @@
-//! Checks an answer against what was asked, and takes the secrets out of it.
+//! Validates a person's answer to an interaction, and takes the secrets out of it.
 
 use drover_effects::validator;
 use drover_protocol::{Decision, InteractionKind, Request, Resolution, Scope, Variables};
 use drover_requests::{
     Error, Result,
-    limits::{MAX_NOTE_BYTES, length},
+    limits::{MAX_NOTE_BYTES, check_length},
 };
 use jsonschema::Validator;
 use serde_json::Value;
 
 const MAX_CONTENT_BYTES: usize = 64 << 10;
 
-/// Gives the answer as it may be logged, and the variables that its `writeOnly` values have become.
+/// Validates an answer. Returns it as it may be logged, and the variables that its `writeOnly` values have become.
 pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolution, Variables)> {
     let unfit = |detail: String| Error::invalid("unfit_answer", detail);
     let (usual, words) = match request.kind {
@@ -29,12 +29,12 @@ pub(crate) fn check(request: &Request, mut answer: Resolution) -> Result<(Resolu
     if answer.scope.is_some() && request.rules.is_empty() {
         return Err(unfit("no rule could stand for this, so it can only be allowed once".into()));
     }
-    length("the reason", answer.reason.as_deref().unwrap_or_default(), MAX_NOTE_BYTES)?;
+    check_length("the reason", answer.reason.as_deref().unwrap_or_default(), MAX_NOTE_BYTES)?;
 
     let secrets = match (answer.decision, &mut answer.content, &request.response_schema) {
         (Decision::Submit, None, _) => return Err(unfit("submit needs content".into())),
         (Decision::Submit, Some(content), schema) => {
-            length("the answer", &content.to_string(), MAX_CONTENT_BYTES)?;
+            check_length("the answer", &content.to_string(), MAX_CONTENT_BYTES)?;
             let validator = validator(schema.as_ref().unwrap_or(&Value::Bool(true))).map_err(Error::internal)?;
             if let Err(error) = validator.validate(content) {
                 // Masked, since the value may be a secret.
@@ -58,7 +58,7 @@ fn take_secrets(validator: &Validator, content: &mut Value) -> Result<Variables>
 
     let mut secrets = Variables::new();
     for place in places {
-        // One inside another has gone with it.
+        // A secret nested in another has already been replaced along with that.
         let Some(value) = content.pointer_mut(&place) else { continue };
         let letter = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
         let mut name = format!("SECRET{}", place.chars().map(letter).collect::<String>());

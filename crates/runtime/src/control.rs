@@ -16,7 +16,9 @@ impl Control for SessionControl {
     }
 
     async fn merge(&self, child: &SessionId, authors: Vec<String>) -> Result<WorktreeClosed> {
-        Ok(self.0.merge_for(child.as_str(), false, authors).await?.1)
+        let is_forced = false;
+        let (_, closed) = self.0.merge_for(child.as_str(), is_forced, authors).await?;
+        Ok(closed)
     }
 
     async fn discard(&self, child: &SessionId) -> Result<()> {

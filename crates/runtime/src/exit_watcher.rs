@@ -1,4 +1,5 @@
-//! One task that waits for all the commands that run on after their calls, so that their sessions need none.
+//! One task that waits for all jobs to exit, so that a session needs no actor while its jobs run. The store calls a job
+//! [`Detached`].
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -11,7 +12,7 @@ use crate::sessions::Sessions;
 
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 
-/// `new_jobs` is notified when the store may have another such command.
+/// A background task that waits for every job in the store. `new_jobs` is notified when the store may have another.
 pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
     let mut known = HashSet::new();
     let mut waits = FuturesUnordered::new();

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use drover_effects::{DeltaBuffer, Live};
+use drover_effects::{DeltaBuffer, DeltaHandle};
 use drover_protocol::{Delta, DeltaKind, Event, EventData, Page, SessionId, Timestamp, Update};
 use drover_requests::{Error, Result, ids::find_session, limits::page_length};
 use drover_session::Effect;
@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::{actors::Actors, watchers::Watchers};
 
+/// Reads the events of one session, of a tree of sessions, or of all.
 #[derive(Clone)]
 pub struct Feed {
     store: Store,
@@ -57,31 +58,36 @@ impl Feed {
     /// Follows the events live. One session's stream has its deltas too, and ends if the session is deleted.
     pub async fn follow(&self, session: Option<&str>, children: bool, after: u64) -> Result<Updates> {
         match session {
-            Some(session) => self.read_session(session, children, after, true).await,
+            Some(session) => {
+                let is_client = true;
+                self.read_session(session, children, after, is_client).await
+            }
             None => Ok(follow_all(self.store.clone(), after)),
         }
     }
 
     /// Follows a session and its descendants, without counting as someone who is watching.
     pub async fn relay(&self, session: &SessionId, after: u64) -> Result<Updates> {
-        self.read_session(session.as_str(), true, after, false).await
+        let children = true;
+        let is_client = false;
+        self.read_session(session.as_str(), children, after, is_client).await
     }
 
     async fn read_session(&self, session: &str, children: bool, after: u64, is_client: bool) -> Result<Updates> {
         let store = self.store.clone();
         let session = find_session(&store, session).await?;
-        let live = self.actors.live(&session);
-        let buffer = live.watch();
+        let delta_handle = self.actors.delta_handle(&session);
+        let buffer = delta_handle.watch();
         let reader = Reader {
             _watching: self.watchers.join(&session, is_client),
             feed: children.then(|| store.watch()),
             store,
             session,
             buffer,
-            _live: live,
+            _delta_handle: delta_handle,
             after,
-            read: 0,
-            unread: true,
+            own_head: 0,
+            may_have_more: true,
             sent: HashMap::new(),
             ended: false,
         };
@@ -89,6 +95,7 @@ impl Feed {
     }
 }
 
+/// Flattens a stream of batches into a stream of updates.
 fn batches(batches: impl futures_util::Stream<Item = Result<Vec<Update>>> + Send + 'static) -> Updates {
     batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()
 }
@@ -110,28 +117,30 @@ struct Reader {
     /// The head of the whole feed, if it follows the session's descendants too.
     feed: Option<watch::Receiver<u64>>,
     /// Keeps the buffer alive while the session has no actor.
-    _live: Arc<Live>,
+    _delta_handle: Arc<DeltaHandle>,
+    /// Counts this reader among the session's watchers, until it is dropped.
     _watching: Box<dyn Send + Sync>,
     /// The last event that this reader has passed on.
     after: u64,
     /// The last of the session's own events that this reader has passed on.
-    read: u64,
-    /// The log may hold more, whatever the buffer says.
-    unread: bool,
+    own_head: u64,
+    /// Whether the log may hold more events, whatever the buffer's head says.
+    may_have_more: bool,
     /// Where each draft ended when it was last passed on.
     sent: HashMap<(Option<Effect>, DeltaKind), u64>,
     ended: bool,
 }
 
 impl Reader {
+    /// Waits for a change, and returns the new events and deltas. `None` once the session is deleted.
     async fn next(mut self) -> Result<Option<(Vec<Update>, Self)>> {
         if self.ended {
             return Ok(None);
         }
-        if !self.unread {
+        if !self.may_have_more {
             tokio::select! {
                 changed = self.buffer.changed() => changed.map_err(|_| Error::Stopping)?,
-                Some(_) = async { self.feed.as_mut()?.changed().await.ok() } => self.unread = true,
+                Some(_) = async { self.feed.as_mut()?.changed().await.ok() } => self.may_have_more = true,
             }
         }
         let (head, deleted) = {
@@ -139,19 +148,19 @@ impl Reader {
             (buffer.head, buffer.deleted)
         };
         let mut updates = Vec::new();
-        if self.unread || head > self.read || deleted {
+        if self.may_have_more || head > self.own_head || deleted {
             let page = match self.feed {
                 Some(_) => self.store.tree_events(&self.session, self.after, page_length(None)).await?,
                 None => self.store.events(&self.session, self.after, page_length(None)).await?,
             };
             let last = page.items.iter().rfind(|event| event.session_id.as_ref() == Some(&self.session));
-            self.read =
-                last.map_or(if page.next.is_none() { self.read.max(head) } else { self.read }, |event| event.seq);
+            self.own_head = last
+                .map_or(if page.next.is_none() { self.own_head.max(head) } else { self.own_head }, |event| event.seq);
             self.after = page.items.last().map_or(self.after, |event| event.seq);
             let removed = last.is_some_and(|event| matches!(event.data, EventData::EventRemoved(_)));
             updates.extend(page.items.into_iter().map(Update::Event));
-            self.unread = page.next.is_some();
-            self.ended = !self.unread && (deleted || removed);
+            self.may_have_more = page.next.is_some();
+            self.ended = !self.may_have_more && (deleted || removed);
         }
         updates.extend(self.deltas().into_iter().map(Update::Delta));
         Ok(Some((updates, self)))
@@ -162,15 +171,20 @@ impl Reader {
         let buffer = self.buffer.borrow();
         let key = |(effect, draft): &(Option<Effect>, Delta)| (effect.clone(), draft.kind);
         self.sent.retain(|sent, _| buffer.drafts.iter().any(|draft| key(draft) == *sent));
-        let current = buffer.drafts.iter().filter(|(effect, _)| effect.is_none() || buffer.drafted_at == self.read);
+        let current = buffer.drafts.iter().filter(|(effect, _)| effect.is_none() || buffer.drafted_at == self.own_head);
         current
             .filter_map(|entry @ (_, draft)| {
                 let sent = self.sent.entry(key(entry)).or_default();
                 let offset = draft.offset.max(*sent);
                 let text = draft.text.get((offset - draft.offset) as usize..).filter(|text| !text.is_empty())?;
                 *sent = offset + text.len() as u64;
-                let (kind, attempt, call_id) = (draft.kind, draft.attempt, draft.call_id.clone());
-                Some(Delta { kind, attempt, call_id, offset, text: text.to_owned() })
+                Some(Delta {
+                    kind: draft.kind,
+                    attempt: draft.attempt,
+                    call_id: draft.call_id.clone(),
+                    offset,
+                    text: text.to_owned(),
+                })
             })
             .collect()
     }

@@ -21,7 +21,7 @@ pub(crate) struct StoreHost {
     pub services: Arc<Services>,
     pub cluster: Arc<Cluster>,
     pub forwards: Arc<Forwards>,
-    /// Notified when a command has been left to run on.
+    /// Notified when a commit may have added a job.
     pub new_jobs: Arc<Notify>,
 }
 

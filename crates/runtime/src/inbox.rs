@@ -6,7 +6,7 @@ use drover_accounts::Vault;
 use drover_protocol::{Interaction, InteractionQuery, InteractionStatus, Page, Resolution, Rule, Scope};
 use drover_requests::{
     Error, Result,
-    ids::{find_session, only},
+    ids::{find_session, unique_match},
     limits::page_length,
 };
 use drover_session::{Command, Refusal};
@@ -38,11 +38,13 @@ impl Inbox {
     }
 
     pub async fn get(&self, prefix: &str) -> Result<Interaction> {
-        let id = only("interaction", prefix, self.store.interactions_from(&prefix.to_ascii_lowercase()).await?)?;
+        let id =
+            unique_match("interaction", prefix, self.store.interactions_from(&prefix.to_ascii_lowercase()).await?)?;
         self.store.interaction(&id).await?.ok_or_else(|| Error::NotFound { what: "interaction", id: id.to_string() })
     }
 
-    /// The first answer wins. Giving the same one again succeeds, and changes nothing.
+    /// Answers an interaction on behalf of `person`. The first answer wins. Giving the same one again succeeds, and
+    /// changes nothing.
     pub async fn resolve(&self, prefix: &str, resolution: Resolution, person: String) -> Result<Interaction> {
         let asked = self.get(prefix).await?;
         let id = asked.id.clone();
@@ -51,7 +53,7 @@ impl Inbox {
             Err(_) if asked.status != InteractionStatus::Pending => return Err(too_late(&asked)),
             checked => checked?,
         };
-        let sealed = (!secrets.is_empty()).then(|| self.vault.seal(id.as_str(), &secrets)).transpose()?;
+        let sealed = (!secrets.is_empty()).then(|| self.vault.encrypt(id.as_str(), &secrets)).transpose()?;
         let secret = sealed.as_ref().map(|sealed| sealed.id.clone());
 
         if asked.status == InteractionStatus::Pending {
@@ -76,7 +78,7 @@ impl Inbox {
 
         let resolved = self.get(id.as_str()).await?;
         let same_secrets = match &secret {
-            Some(secret) => self.vault.holds(&session, secret).await?,
+            Some(secret) => self.vault.contains(&session, secret).await?,
             None => true,
         };
         let same = |first: &Resolution| {
@@ -91,6 +93,7 @@ impl Inbox {
     }
 }
 
+/// The error for an interaction that has already been resolved.
 fn too_late(interaction: &Interaction) -> Error {
     use drover_protocol::Decision::{Allow, Deny, Dismiss, Submit};
     let how = match interaction.resolution.as_ref().map(|resolution| resolution.decision) {

@@ -24,7 +24,7 @@ use std::{ffi::OsString, sync::Arc};
 pub use cluster::{Cluster, NodeRequest};
 use drover_accounts::Vault;
 pub use drover_accounts::{
-    Caller, Ciphers, Devices, Keys, Meter, Metered, Secrets, SignInRefusal, TokenUse, add_entry,
+    Caller, Ciphers, Devices, Keys, Meter, MeteredReply, Secrets, SignInRefusal, TokenUse, add_entry,
 };
 use drover_config::{Config, Home, LOCAL};
 pub use drover_effects::{AgentCredential, TunnelConnection};
@@ -85,6 +85,7 @@ pub struct Runtime {
     pub devices: Devices,
     pub meter: Arc<Meter>,
     pub secrets: Arc<Secrets>,
+    /// The file that records how far the store has come, by which a restored backup is detected.
     position: PositionNote,
 }
 
@@ -128,7 +129,7 @@ impl Runtime {
         if let Err(error) = local.release_except(running.clone()).await {
             tracing::warn!("{error}");
         }
-        // Before any turn resumes, since it may need one for its key.
+        // Load the secrets before any turn resumes, since a provider's key may be among them.
         let secrets = Secrets::load(store.clone(), cipher.clone(), config.clone()).await?;
         let devices = Devices::new(store.clone(), salt.clone());
         let keys = Keys::new(store.clone(), &token);

@@ -1,4 +1,6 @@
 //! Removing the record of a schedule's old runs, which would otherwise grow for ever.
+//!
+//! A payload is the body of the webhook that started a run. It is stored as a blob.
 
 use std::collections::HashSet;
 
@@ -26,7 +28,8 @@ pub(crate) async fn remove_before(store: &Store, time: Timestamp) -> Result<u64>
     }
 }
 
-/// Each `schedule.saved` holds the whole state, so a log needs nothing between its first event and one of those.
+/// Removes one schedule's old events and payloads. Each `schedule.saved` holds the whole state, so a log needs nothing
+/// between its first event and one of those.
 async fn remove_of(store: &Store, id: &SessionId, time: Timestamp) -> Result<u64> {
     let mut first = None;
     let mut last_old_save = None;
@@ -46,7 +49,7 @@ async fn remove_of(store: &Store, id: &SessionId, time: Timestamp) -> Result<u64
         }
     }
     let Some((first, last_old_save)) = first.zip(last_old_save) else { return Ok(0) };
-    // Before the events, which are all that names them.
+    // Remove the payloads first, since only the events name them.
     let unneeded = old_payloads.difference(&needed_payloads).cloned().collect();
     let removed = store.remove_blobs(id, Some(unneeded)).await?;
     store.remove_events(id, first, last_old_save).await?;

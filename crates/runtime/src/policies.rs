@@ -1,5 +1,5 @@
-//! The policy's document, as people read, change and try it. Sessions read it from the store before each call, so none
-//! can act on a revision that is not durable, or miss one that is.
+//! Reads, replaces and tries out the stored policy: its rules and its trusted projects. Sessions read it from the store
+//! before each call, so none can act on a revision that is not durable, or miss one that is.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -68,6 +68,7 @@ impl Policies {
         Ok(())
     }
 
+    /// Resolves a project's path, as a person has written it, to the project's id.
     async fn project_id(&self, written: &str) -> Result<String> {
         let refuse = |why: &str| Error::invalid("bad_project", format!("the project {written:?}: {why}"));
         let project_path = ProjectPath::of(written.trim());
@@ -77,20 +78,20 @@ impl Policies {
             ));
         }
         let snapshot = self.environments.fresh().await;
-        let workspace = self.workspaces.at(&snapshot, Some(project_path.environment), "/", None).await?;
+        let workspace = self.workspaces.for_folder(&snapshot, Some(project_path.environment), "/", None).await?;
         workspace
             .project_of(project_path.folder)
             .await?
             .ok_or_else(|| refuse("there is no such folder; check its spelling"))
     }
 
-    /// What a new session in that folder would make of the command.
+    /// Explains the verdict that a command would get in a new session in that folder.
     pub async fn check(&self, check: PolicyCheck) -> Result<Explanation> {
         let snapshot = self.environments.fresh().await;
         let policy = self.get().await?;
-        let workspace = self.workspaces.at(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
+        let workspace = self.workspaces.for_folder(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
         let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
-        let WorkspaceInfo { access, warnings, .. } = workspace.probe(&policy, mode, &[]).await?;
+        let WorkspaceInfo { access, warnings, .. } = workspace.probe(&policy, mode).await?;
         let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &access.policy_context);
         Ok(Explanation {
             verdict: judged.verdict,
@@ -105,8 +106,8 @@ impl Policies {
     pub async fn project(&self, query: ProjectQuery) -> Result<Project> {
         let snapshot = self.environments.fresh().await;
         let policy = self.get().await?;
-        let workspace = self.workspaces.at(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
-        let info = workspace.probe(&policy, snapshot.settings.mode, &[]).await?;
+        let workspace = self.workspaces.for_folder(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
+        let info = workspace.probe(&policy, snapshot.settings.mode).await?;
         let mut project = Project {
             id: info.access.project.clone(),
             settings: None,

@@ -1,4 +1,5 @@
-//! The home's note of how far its store has come. A store that is found behind it has been restored from a backup.
+//! Detects a store that has been restored from a backup. A file in the home, the note, records the position of the
+//! store's latest event. A store that is found behind that position is a backup.
 
 use std::{
     fs::File,
@@ -51,7 +52,7 @@ impl PositionNote {
         Ok(Self { path, store: store.clone(), at_start: opening.position, was_restored: opening.was_restored })
     }
 
-    /// Follows the store for as long as the server runs.
+    /// A background task that updates the note as the store's head moves.
     pub async fn keep_writing(self) {
         let mut head = self.store.watch();
         loop {
@@ -63,7 +64,8 @@ impl PositionNote {
         }
     }
 
-    /// The head is known only once it is durable, so the note is never ahead of a store that has merely crashed.
+    /// Writes the store's current head to the note. The head is known only once it is durable, so the note is never
+    /// ahead of a store that has merely crashed.
     pub fn write(&self) {
         let position = Position { head: *self.store.watch().borrow(), ..self.at_start.clone() };
         let draft = self.path.with_extension("position.new");

@@ -1,4 +1,5 @@
-//! Which sessions are followed live, or were a moment ago.
+//! Tracks which sessions a client is following live, or was a moment ago. Channels use that to skip notifications of
+//! what a person has already seen.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,7 @@
 //! Who a request is from, and whether its role allows it. No address is trusted to be anybody.
+//!
+//! The roles, from the least to the most: viewer, approver, owner. [`Me`] is the caller's role and device, which
+//! handlers can extract.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -15,7 +18,7 @@ use futures_util::StreamExt;
 use subtle::ConstantTimeEq;
 
 use crate::{
-    extract::{bearer, read, refuse},
+    extract::{bearer, read_body, refuse},
     problem::{Problem, Result},
     route_rules::{Access, RouteRules, path_segment},
 };
@@ -72,7 +75,7 @@ pub(crate) async fn check(
 ) -> Result<Response> {
     let Some(least) = least_role(&rules, &request) else {
         let (parts, body) = request.into_parts();
-        let body = read(body, MAX_PUBLIC_BODY_BYTES).await?;
+        let body = read_body(body, MAX_PUBLIC_BODY_BYTES).await?;
         return Ok(next.run(Request::from_parts(parts, body.into())).await);
     };
     let token = authenticator.token_in(request.headers());
@@ -162,7 +165,7 @@ pub(crate) async fn device_in_cookie(devices: &Devices, request: &HeaderMap) -> 
     Ok(devices.authenticate(token).await?.map(|device| device.id))
 }
 
-/// Sets the cookie, or with no token clears it.
+/// The header that sets the cookie. An empty `token` clears it.
 pub(crate) fn cookie(request: &HeaderMap, token: &str) -> [(HeaderName, String); 1] {
     let name = cookie_name(request);
     let secure = if header_text(request, header::ORIGIN).starts_with("https://") { "; Secure" } else { "" };

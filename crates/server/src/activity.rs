@@ -1,4 +1,4 @@
-//! Tells when a server has long had nothing to do and nothing to wait for.
+//! Detects that a server is idle, so that one which was started in the background can exit.
 
 use std::sync::Arc;
 

@@ -17,7 +17,7 @@ use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 use crate::{access::Peer, entry::EntryPoint, tls::Tls};
 
-/// How long a request's head may take to arrive. Clients close an idle connection sooner than this, so the server does not.
+/// How long a request's headers may take to arrive. It also ends idle connections, but clients close those sooner.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves the connections that executors carry for external agents, until this future is dropped.
@@ -26,9 +26,9 @@ pub(crate) async fn serve_agents(
     gateway: Router,
 ) {
     let mut open = tokio::task::JoinSet::new();
-    while let Some((stream, pass)) = connections.recv().await {
+    while let Some((stream, credential)) = connections.recv().await {
         while open.try_join_next().is_some() {}
-        let service = TowerToHyperService::new(gateway.clone().layer(axum::Extension(pass)));
+        let service = TowerToHyperService::new(gateway.clone().layer(axum::Extension(credential)));
         open.spawn(
             http1::Builder::new()
                 .timer(TokioTimer::new())

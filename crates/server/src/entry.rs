@@ -19,6 +19,7 @@ use crate::{
     request_span::RequestSpan,
 };
 
+/// Checks a request's host, counts it as activity, and hands it to the gateway or the router.
 pub(crate) struct EntryPoint {
     pub hosts: HostCheck,
     pub activity: Activity,

@@ -1,4 +1,6 @@
 //! Reading requests. Unlike axum's own extractors, these refuse with a problem document.
+//!
+//! A [`Problem`] is an error response in the form of RFC 9457.
 
 use std::time::Duration;
 
@@ -22,7 +24,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Reads a whole body. If its declared length is over the limit, it is refused unread.
-pub(crate) async fn read(mut body: Body, max_bytes: usize) -> Result<Bytes> {
+pub(crate) async fn read_body(mut body: Body, max_bytes: usize) -> Result<Bytes> {
     let mut bytes = BytesMut::new();
     loop {
         if bytes.len() as u64 + body.size_hint().lower() > max_bytes as u64 {
@@ -76,7 +78,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let bytes = read(request.into_body(), MAX_BODY_BYTES).await?;
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_end();
         let parsed = axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text });
         parsed.map(|parsed| Self(parsed.0)).map_err(|rejection| match rejection {

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use crate::{
-    extract::{MAX_BODY_BYTES, MAX_IMPORT_BYTES, read},
+    extract::{MAX_BODY_BYTES, MAX_IMPORT_BYTES, read_body},
     problem::{Problem, Result},
 };
 
@@ -32,6 +32,7 @@ const MAX_KEY_BYTES: usize = 255;
 
 type KeyLock = tokio::sync::Mutex<()>;
 
+/// The stored replies of requests that had an `Idempotency-Key`.
 pub(crate) struct Receipts {
     store: Store,
     ciphers: Ciphers,
@@ -52,11 +53,14 @@ impl Receipts {
         lock
     }
 
+    /// Replays the receipt for `key` if there is one. Otherwise it serves the request, and stores a receipt if that
+    /// succeeds.
     async fn serve(self: Arc<Self>, key: String, request: Request, next: Next) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
         let max_bytes = if parts.uri.path().ends_with("/sessions/import") { MAX_IMPORT_BYTES } else { MAX_BODY_BYTES };
-        let body = read(body, max_bytes).await?;
-        // A cluster's store holds the salt, so its reader could test guesses against a fingerprint that is made with that.
+        let body = read_body(body, max_bytes).await?;
+        // A fingerprint is a keyed hash. A cluster's store holds the key `salt`, so whoever reads the store could test
+        // guesses at a secret in the body. Such a body is hashed with the secret key instead.
         let cipher = if may_hold_secret(&body) { &self.ciphers.secret } else { &self.ciphers.salt };
         let fingerprint = cipher.fingerprint(format!("{} {}", cipher.fingerprint(&body), parts.uri).as_bytes());
 
@@ -113,6 +117,7 @@ fn may_hold_secret(body: &[u8]) -> bool {
         .any(|field| text.contains(&format!("\"{field}\"")))
 }
 
+/// The stored reply. It fails if the key was used for another request, or the reply held a secret.
 fn replay(receipt: Receipt, fingerprint: &str) -> Result<Response> {
     if receipt.fingerprint != fingerprint {
         let detail = "this Idempotency-Key was used for a different request; use a new one for each";
@@ -128,9 +133,9 @@ fn replay(receipt: Receipt, fingerprint: &str) -> Result<Response> {
 }
 
 /// Extracts the seed for the ids of what a request makes. It comes from the `Idempotency-Key`, or else is random.
-pub(crate) struct Seeded(pub Seed);
+pub(crate) struct RequestSeed(pub Seed);
 
-impl<S: Sync> FromRequestParts<S> for Seeded {
+impl<S: Sync> FromRequestParts<S> for RequestSeed {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {

@@ -26,6 +26,7 @@ async fn open_file(path: &Path) -> Result<Store, StartError> {
     Store::open(path).await.map_err(|error| StartError::Other(format!("{}: {error}", path.display())))
 }
 
+/// Connects to a PostgreSQL store, as this home's node.
 async fn connect(home: &Home, settings: &Settings, url: &str) -> Result<Store, StartError> {
     let password = settings.store_password().map_err(StartError::Settings)?;
     let address =
@@ -33,6 +34,7 @@ async fn connect(home: &Home, settings: &Settings, url: &str) -> Result<Store, S
     Store::connect(address, &home.node().map_err(StartError::other)?).await.map_err(StartError::other)
 }
 
+/// Loads the home's keys, and compares them with the cluster's.
 pub(crate) async fn ciphers(home: &Home, settings: &Settings, store: &Store) -> Result<Ciphers, StartError> {
     Ciphers::agree(store, Cipher::load(home, settings).map_err(StartError::other)?).await.map_err(StartError::other)
 }

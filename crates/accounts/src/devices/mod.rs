@@ -1,4 +1,7 @@
 //! Pairing devices, signing in with a password, and authenticating devices' tokens.
+//!
+//! A device is a browser, a phone or a chat that has signed in and has a token of its own. To pair one, the owner makes
+//! a short-lived code, which comes as six digits and as a link.
 
 mod throttle;
 
@@ -32,9 +35,11 @@ pub enum TokenUse {
     Cookie,
 }
 
+/// Signs devices in, and checks, replaces and revokes their tokens.
 #[derive(Clone)]
 pub struct Devices {
     store: Store,
+    /// The key for the hashes of pairing codes, and for cookies' proofs.
     cipher: Arc<Cipher>,
 
     /// Argon2 takes 19 MiB, so only one runs at a time.
@@ -55,7 +60,7 @@ impl Devices {
     }
 
     /// Creates a pairing code and its link. `url` is where the device finds the server.
-    pub async fn invite(&self, new: NewPairingCode, url: &str) -> Result<PairingCode> {
+    pub async fn create_pairing_code(&self, new: NewPairingCode, url: &str) -> Result<PairingCode> {
         let secret = new_token(LINK_PREFIX).map_err(Error::internal)?;
         let digits = ids::hash(new_token("").map_err(Error::internal)?.as_bytes()) % 1_000_000;
         let code = if new.link_only { secret.clone() } else { format!("{digits:06}") };
@@ -84,6 +89,7 @@ impl Devices {
             ));
         }
         let code = new.code.map(|code| code.expose().replace(|c: char| c.is_whitespace() || c == '-', ""));
+        // Whom this attempt counts against. With `None`, it is not throttled.
         let client = match (&code, &new.password) {
             // Nobody can guess a link, so those who try digits do not lock it out.
             (Some(code), None) => (!code.starts_with(LINK_PREFIX)).then(|| throttle::ANYONE.to_owned()),
@@ -100,7 +106,7 @@ impl Devices {
         {
             return Ok(Err(SignInRefusal::WrongPassword));
         }
-        let token = token(token_use)?;
+        let token = new_device_token(token_use)?;
         let now = Timestamp::now();
         let device = Device {
             id: DeviceId::from_bits(ids::random()),
@@ -156,7 +162,7 @@ impl Devices {
 
     /// Gives a device a new token in place of its old one.
     pub async fn rotate(&self, prefix: &str) -> Result<IssuedDevice> {
-        let token = token(TokenUse::Bearer)?;
+        let token = new_device_token(TokenUse::Bearer)?;
         Ok(IssuedDevice { device: self.replace_token(prefix, Some(hash(&token))).await?, token: token.into() })
     }
 
@@ -168,7 +174,7 @@ impl Devices {
         let mut found = self.list().await?;
         let prefix = prefix.to_ascii_lowercase();
         found.retain(|device| device.id.as_str().starts_with(&prefix));
-        let device = ids::only("device", &prefix, found)?;
+        let device = ids::unique_match("device", &prefix, found)?;
         self.store.set_device_hash(device.id.clone(), hash).await?;
         Ok(device)
     }
@@ -213,7 +219,8 @@ impl Devices {
     }
 }
 
-fn token(token_use: TokenUse) -> Result<String> {
+/// Makes a new token, whose prefix says where it may be used.
+fn new_device_token(token_use: TokenUse) -> Result<String> {
     let prefix = match token_use {
         TokenUse::Bearer => BEARER_PREFIX,
         TokenUse::Cookie => COOKIE_PREFIX,

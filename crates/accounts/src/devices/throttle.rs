@@ -1,4 +1,6 @@
 //! Throttles attempts to sign in: a few are free, and each further one must wait twice as long as the last.
+//!
+//! A client is what attempts are counted by: an address, or [`ANYONE`].
 
 use std::{net::IpAddr, time::Duration};
 
@@ -32,6 +34,7 @@ pub(super) fn client_at(address: IpAddr) -> String {
 pub(super) async fn begin_attempt(store: &Store, client: &str) -> Result<Option<Duration>> {
     let key = client.to_owned();
     let now = Timestamp::now();
+    // Returns the row to store, if any, and the time to wait, if any.
     let count_attempt = move |known: Option<Attempts>, clients| {
         let remaining = match known {
             Some(attempts) => wait(attempts, now),

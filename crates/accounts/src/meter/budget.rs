@@ -1,4 +1,7 @@
 //! Which budgets hold for a caller, and whether one is spent.
+//!
+//! A [`Caller`] is whoever makes a model call, and its [`Payer`] is the session or the key that is charged. An
+//! [`Account`] is the set of calls that one budget covers.
 
 use std::time::Duration;
 
@@ -9,7 +12,7 @@ use drover_requests::Result;
 use super::{Account, Day, Meter};
 use crate::keys::{Caller, OWNER, Payer};
 
-/// The budgets that stop a call.
+/// Why a call is stopped: one or more budgets are spent.
 #[derive(Debug, PartialEq)]
 pub struct Overspent {
     pub message: String,
@@ -21,7 +24,7 @@ pub struct Overspent {
 }
 
 /// A budget, with the account whose spending it limits.
-pub(super) struct Cap {
+pub(super) struct AppliedBudget {
     /// Its name in `[budgets]`.
     pub scope: &'static str,
     pub budget: Budget,
@@ -29,14 +32,19 @@ pub(super) struct Cap {
 }
 
 /// The budgets that hold for everyone together, if they are set.
-pub(super) fn shared_caps(settings: &Settings, now: Timestamp) -> impl Iterator<Item = Cap> {
-    let day = Cap { scope: "day", budget: to_protocol(settings.budgets.day), account: Day::of(now).account() };
-    let month = Cap { scope: "month", budget: to_protocol(settings.budgets.month), account: Day::of(now).month() };
-    [day, month].into_iter().filter(|cap| cap.budget != Budget::default())
+pub(super) fn shared_budgets(settings: &Settings, now: Timestamp) -> impl Iterator<Item = AppliedBudget> {
+    let day =
+        AppliedBudget { scope: "day", budget: to_protocol(settings.budgets.day), account: Day::of(now).day_account() };
+    let month = AppliedBudget {
+        scope: "month",
+        budget: to_protocol(settings.budgets.month),
+        account: Day::of(now).month_account(),
+    };
+    [day, month].into_iter().filter(|applied| applied.budget != Budget::default())
 }
 
 /// The budget of the caller's session or key, if it has one.
-fn own_cap(settings: &Settings, caller: &Caller) -> Option<Cap> {
+fn own_budget(settings: &Settings, caller: &Caller) -> Option<AppliedBudget> {
     let (scope, budget, account) = match &caller.payer {
         // A whole tree of sessions shares the budget of its root.
         Payer::Session(id, ancestors) => (
@@ -50,7 +58,7 @@ fn own_cap(settings: &Settings, caller: &Caller) -> Option<Cap> {
         }
         Payer::Key(id) => ("key", caller.budget, Account::Key(id.clone())),
     };
-    (budget != Budget::default()).then_some(Cap { scope, budget, account })
+    (budget != Budget::default()).then_some(AppliedBudget { scope, budget, account })
 }
 
 fn to_protocol(drover_config::Budget { usd, tokens }: drover_config::Budget) -> Budget {
@@ -59,26 +67,31 @@ fn to_protocol(drover_config::Budget { usd, tokens }: drover_config::Budget) -> 
 
 impl Meter {
     /// Checks all the budgets that apply to a caller. `waived` holds the waivers that a person has granted it.
-    pub async fn check(&self, settings: &Settings, caller: &Caller, waived: &[String]) -> Result<Option<Overspent>> {
+    pub async fn check_budgets(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        waived: &[String],
+    ) -> Result<Option<Overspent>> {
         let now = Timestamp::now();
         let mut sentences = Vec::new();
         let mut waivers = Vec::new();
         let mut resets_in = Some(Duration::ZERO);
-        let workflow_caps = caller.budgets.iter().map(|(id, budget)| Cap {
+        let workflow_budgets = caller.budgets.iter().map(|(id, budget)| AppliedBudget {
             scope: "workflow",
             budget: *budget,
             account: Account::Session(id.clone()),
         });
-        for cap in workflow_caps.chain(own_cap(settings, caller)).chain(shared_caps(settings, now)) {
-            let spend = self.spent(cap.account.clone()).await?;
-            for Reached { waiver, figures } in cap.reached(&spend) {
+        for applied in workflow_budgets.chain(own_budget(settings, caller)).chain(shared_budgets(settings, now)) {
+            let spend = self.total_spend(applied.account.clone()).await?;
+            for Reached { waiver, figures } in applied.reached(&spend) {
                 if waived.contains(&waiver) {
                     continue;
                 }
-                sentences.push(cap.explain(caller, &figures));
+                sentences.push(applied.explain(caller, &figures));
                 waivers.push(waiver);
-                resets_in = resets_in.zip(cap.account.closes_in(now)).map(|(one, other)| one.max(other));
-                self.metrics.refused(cap.scope);
+                resets_in = resets_in.zip(applied.account.time_until_reset(now)).map(|(one, other)| one.max(other));
+                self.metrics.count_refusal(applied.scope);
             }
         }
         if waivers.is_empty() {
@@ -88,7 +101,7 @@ impl Meter {
     }
 }
 
-impl Cap {
+impl AppliedBudget {
     /// Tells a person that this budget is spent, and where it is set.
     fn explain(&self, caller: &Caller, figures: &str) -> String {
         match self.scope {
@@ -123,7 +136,7 @@ impl Cap {
 
     /// The text of a waiver. It changes with the period, with the limit, and each time the limit is spent once more.
     fn waiver(&self, unit: &str, spent: f64, limit: f64) -> String {
-        let period = self.account.scope().since.unwrap_or_default();
+        let period = self.account.store_filter().since.unwrap_or_default();
         let times = if limit > 0.0 { (spent / limit).floor() } else { spent };
         format!("{}:{period}:{unit}:{limit}:{times}", self.scope)
     }

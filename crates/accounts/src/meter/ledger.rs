@@ -1,4 +1,6 @@
 //! The meter's memory: sums that have yet to be written, and the running totals that budgets are checked against.
+//!
+//! A [`Payer`] is the session or the key that a call is charged to. One call counts toward several [`Account`]s.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -26,11 +28,13 @@ impl Day {
         Self(Offset::UTC.to_datetime(moment).date())
     }
 
-    pub fn account(self) -> Account {
+    /// The account of all calls on this day.
+    pub fn day_account(self) -> Account {
         Account::Days { first: self.0, last: self.0 }
     }
 
-    pub fn month(self) -> Account {
+    /// The account of all calls in this day's month.
+    pub fn month_account(self) -> Account {
         Account::Days { first: self.0.first_of_month(), last: self.0.last_of_month() }
     }
 }
@@ -50,7 +54,7 @@ pub(super) enum Account {
 
 impl Account {
     /// The store's filter for the account's calls.
-    pub fn scope(&self) -> Scope {
+    pub fn store_filter(&self) -> Scope {
         let all = Scope::default();
         match self.clone() {
             Self::Session(id) => Scope { session: Some(id), ..all },
@@ -62,14 +66,14 @@ impl Account {
     }
 
     /// The time until the account's period ends. `None` for a session or a key, which have no period.
-    pub fn closes_in(&self, now: Timestamp) -> Option<Duration> {
+    pub fn time_until_reset(&self, now: Timestamp) -> Option<Duration> {
         let Self::Days { last, .. } = self else { return None };
         let end = Offset::UTC.to_timestamp(last.tomorrow().ok()?.into()).ok()?;
         Some(Timestamp::from_millis(end.as_millisecond()).since(now))
     }
 }
 
-/// What calls are summed by.
+/// The key of one sum: all calls with the same day, model and payer are added together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct UsageKey {
     day: Day,
@@ -84,7 +88,9 @@ impl UsageKey {
             Payer::Session(id, ancestors) => (Account::Session(id.clone()), &ancestors[..]),
             Payer::Key(id) => (Account::Key(id.clone()), &[][..]),
         };
-        [own, self.day.account(), self.day.month()].into_iter().chain(ancestors.iter().cloned().map(Account::Session))
+        [own, self.day.day_account(), self.day.month_account()]
+            .into_iter()
+            .chain(ancestors.iter().cloned().map(Account::Session))
     }
 }
 
@@ -101,6 +107,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// Adds one call's spending to its unwritten sum, and to each running total that it counts toward.
     pub fn add(&mut self, day: Day, model: String, payer: Payer, spend: Spend) {
         let mut key = UsageKey { day, model, payer };
         if self.unwritten.len() >= MAX_ENTRIES && !self.unwritten.contains_key(&key) {
@@ -142,12 +149,14 @@ impl Ledger {
         }
     }
 
+    /// An account's running total. `None` if none has been started.
     pub fn total(&self, account: &Account) -> Option<Spend> {
         self.totals.get(account).copied()
     }
 
-    /// Begins a running total, from what the store holds.
-    pub fn open(&mut self, account: Account, mut total: Spend) -> Spend {
+    /// Starts an account's running total, and returns it. `total` is what the store holds, to which the unwritten sums
+    /// are added.
+    pub fn start_total(&mut self, account: Account, mut total: Spend) -> Spend {
         for (key, spend) in &self.unwritten {
             if key.accounts().any(|own| own == account) {
                 total += *spend;
@@ -162,7 +171,7 @@ impl Ledger {
 }
 
 /// The event that records one unwritten sum.
-pub(super) fn event((key, spend): (&UsageKey, &Spend)) -> UsageRecorded {
+pub(super) fn usage_event((key, spend): (&UsageKey, &Spend)) -> UsageRecorded {
     let (session_id, key_id) = match key.payer.clone() {
         Payer::Session(id, _) => (Some(id), None),
         Payer::Key(id) => (None, Some(id)),
@@ -188,21 +197,21 @@ mod tests {
 
         let mut ledger = Ledger::default();
         add(&mut ledger, eve);
-        assert_eq!(ledger.open(eve.month(), calls(10)), calls(11));
-        assert_eq!(ledger.open(leap_day.account(), calls(0)), calls(0));
+        assert_eq!(ledger.start_total(eve.month_account(), calls(10)), calls(11));
+        assert_eq!(ledger.start_total(leap_day.day_account(), calls(0)), calls(0));
         let failed_write = ledger.take_unwritten();
         [eve, leap_day, march].into_iter().for_each(|day| add(&mut ledger, day));
         ledger.put_back(failed_write);
 
-        assert_eq!(ledger.total(&leap_day.month()), Some(calls(13)));
-        assert_eq!(ledger.total(&leap_day.account()), Some(calls(1)));
-        assert_eq!(ledger.open(Account::Key("k".into()), calls(0)), calls(4));
+        assert_eq!(ledger.total(&leap_day.month_account()), Some(calls(13)));
+        assert_eq!(ledger.total(&leap_day.day_account()), Some(calls(1)));
+        assert_eq!(ledger.start_total(Account::Key("k".into()), calls(0)), calls(4));
     }
 
     #[test]
     fn days_and_months_end_at_midnight_utc() {
         let now = at("2028-02-28T23:00:00Z");
-        assert_eq!(Day::of(now).account().closes_in(now), Some(Duration::from_hours(1)));
-        assert_eq!(Day::of(now).month().closes_in(now), Some(Duration::from_hours(25)));
+        assert_eq!(Day::of(now).day_account().time_until_reset(now), Some(Duration::from_hours(1)));
+        assert_eq!(Day::of(now).month_account().time_until_reset(now), Some(Duration::from_hours(25)));
     }
 }

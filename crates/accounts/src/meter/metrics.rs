@@ -75,7 +75,7 @@ impl Metrics {
     }
 
     /// Counts a model call whose reply began.
-    pub fn called(&self, model: &str, spend: &Spend, first_output: Duration, latency: Duration) {
+    pub fn count_call(&self, model: &str, spend: &Spend, first_output: Duration, latency: Duration) {
         let mut models = self.models.lock();
         let model = if models.len() < MAX_MODELS || models.contains_key(model) { model } else { OTHER_MODELS };
         let series = models.entry(model.to_owned()).or_insert_with(|| self.series(model));
@@ -94,7 +94,7 @@ impl Metrics {
     }
 
     /// Counts a model call that got no reply.
-    pub fn failed(&self, kind: Kind) {
+    pub fn count_failure(&self, kind: Kind) {
         let cause = match kind {
             Kind::RateLimited => "rate_limit",
             Kind::BadKey | Kind::Quota => "key",
@@ -105,7 +105,7 @@ impl Metrics {
     }
 
     /// Counts a call that a spent budget has stopped.
-    pub fn refused(&self, scope: &str) {
+    pub fn count_refusal(&self, scope: &str) {
         self.refusals.get_or_create(&vec![("scope", scope.to_owned())]).inc();
     }
 

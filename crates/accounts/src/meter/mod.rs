@@ -1,6 +1,12 @@
 //! Meters every model call, and holds callers to their budgets.
 //!
 //! A call only adds to sums in memory. A task of its own writes them, so that no reply waits for the disk.
+//!
+//! - A [`Caller`] is whoever makes a call: a session's agent, or the holder of a gateway key.
+//! - Its [`Payer`] is the session or the key that the cost is charged to.
+//! - An [`Account`] is the set of calls that one budget covers: a session's with its descendants', a key's, or
+//!   everyone's in a day or a month.
+//! - The [`Ledger`] holds the sums in memory: those not yet written, and a running total for each account.
 
 mod budget;
 mod ledger;
@@ -18,7 +24,7 @@ use budget::Overspent;
 use drover_config::Settings;
 use drover_models::{Exchange, Failure, Kind, Measure};
 use drover_protocol::{BudgetReached, Spend, Timestamp};
-use drover_requests::{Result, to_the_end};
+use drover_requests::{Result, run_uncancelled};
 use drover_store::Store;
 use ledger::{Account, Day, Ledger};
 use parking_lot::Mutex;
@@ -35,9 +41,9 @@ const CLUSTER_TOTALS_MAX_AGE: Duration = Duration::from_secs(1);
 /// The pause after a failed write.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-/// The most tokens, and below the most dollars, that one call can count. A provider's false figure must not overflow
-/// the sums.
+/// The most tokens that one call can count. A provider's false figure must not overflow the sums.
 const MAX_TOKENS: u64 = 1_000_000_000;
+/// The most dollars that one call can count, for the same reason.
 const MAX_USD: f64 = 1_000_000.0;
 
 /// Records what model calls use, and checks it against budgets and turn limits.
@@ -52,8 +58,8 @@ pub struct Meter {
     metrics: metrics::Metrics,
 }
 
-/// A reply that is metered when it is dropped, however far it has come.
-pub struct Metered {
+/// A model's reply in progress. Its usage is recorded when it is dropped, whether or not it has finished.
+pub struct MeteredReply {
     exchange: Exchange,
     meter: Arc<Meter>,
     payer: Payer,
@@ -83,9 +89,12 @@ impl Meter {
 
     /// Lets a call through the gateway, unless the model is not the caller's to use or a budget is spent.
     pub async fn admit(&self, settings: &Settings, caller: &Caller, model: &str) -> Result<(), drover_models::Error> {
-        caller.permit(model)?;
+        caller.check_model(model)?;
         let unknown = |error| drover_models::Error::new(Kind::Transient, format!("cannot check the budgets: {error}"));
-        let Some(overspent) = self.check(settings, caller, &[]).await.map_err(unknown)? else { return Ok(()) };
+        let no_waivers = [];
+        let Some(overspent) = self.check_budgets(settings, caller, &no_waivers).await.map_err(unknown)? else {
+            return Ok(());
+        };
         self.announce(caller, &overspent).await;
         let mut error = drover_models::Error::new(Kind::Quota, overspent.message);
         error.retry_after = overspent.resets_in;
@@ -107,7 +116,7 @@ impl Meter {
         caller: &Caller,
         call: impl Future<Output = Result<Exchange, Failure>>,
         abandoned: impl FnOnce(Duration) -> Option<Measure>,
-    ) -> Result<Metered, Failure> {
+    ) -> Result<MeteredReply, Failure> {
         let waiting = scopeguard::guard(Instant::now(), |began| {
             if let Some(measure) = abandoned(began.elapsed()) {
                 self.record(caller.payer.clone(), measure);
@@ -115,19 +124,19 @@ impl Meter {
         });
         let begun = call.await;
         ScopeGuard::into_inner(waiting);
-        let exchange = begun.inspect_err(|failure| self.metrics.failed(failure.error.kind))?;
-        Ok(Metered { exchange, meter: Arc::clone(self), payer: caller.payer.clone() })
+        let exchange = begun.inspect_err(|failure| self.metrics.count_failure(failure.error.kind))?;
+        Ok(MeteredReply { exchange, meter: Arc::clone(self), payer: caller.payer.clone() })
     }
 
     /// Returns once all that has been recorded is in the store.
     pub async fn flush(self: &Arc<Self>) -> Result<()> {
         let meter = Arc::clone(self);
-        to_the_end(async move {
+        run_uncancelled(async move {
             let _writing = meter.writing.lock().await;
             let batch = meter.ledger.lock().take_unwritten();
             if !batch.is_empty() {
                 let written =
-                    meter.store.record_usage(Timestamp::now(), batch.iter().map(ledger::event).collect()).await;
+                    meter.store.record_usage(Timestamp::now(), batch.iter().map(ledger::usage_event).collect()).await;
                 written.inspect_err(|_| meter.ledger.lock().put_back(batch))?;
             }
             Ok(())
@@ -135,6 +144,7 @@ impl Meter {
         .await
     }
 
+    /// Adds one call's usage to the metrics and the ledger, and wakes the task that writes.
     fn record(&self, payer: Payer, Measure { model, usage, cost, first_output, latency }: Measure) {
         let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
         let mut spend = Spend {
@@ -153,13 +163,13 @@ impl Meter {
         if cost.is_none() {
             spend.unpriced_tokens = spend.tokens();
         }
-        self.metrics.called(&model, &spend, first_output, latency);
+        self.metrics.count_call(&model, &spend, first_output, latency);
         self.ledger.lock().add(Day::of(Timestamp::now()), model, payer, spend);
         self.recorded.notify_one();
     }
 
     /// All that an account has spent. Outside a cluster, only the first call for an account reads the store.
-    async fn spent(&self, account: Account) -> Result<Spend> {
+    async fn total_spend(&self, account: Account) -> Result<Spend> {
         if self.store.node().is_some() {
             self.ledger.lock().forget_totals_after(CLUSTER_TOTALS_MAX_AGE);
         }
@@ -167,10 +177,11 @@ impl Meter {
             return Ok(spend);
         }
         let _no_write = self.writing.lock().await;
-        let stored = self.store.spend(account.scope()).await?;
-        Ok(self.ledger.lock().open(account, stored))
+        let stored = self.store.spend(account.store_filter()).await?;
+        Ok(self.ledger.lock().start_total(account, stored))
     }
 
+    /// A background task that writes the ledger's sums to the store.
     async fn keep_writing(self: Arc<Self>) {
         loop {
             self.recorded.notified().await;
@@ -183,7 +194,7 @@ impl Meter {
     }
 }
 
-impl Deref for Metered {
+impl Deref for MeteredReply {
     type Target = Exchange;
 
     fn deref(&self) -> &Exchange {
@@ -191,13 +202,13 @@ impl Deref for Metered {
     }
 }
 
-impl DerefMut for Metered {
+impl DerefMut for MeteredReply {
     fn deref_mut(&mut self) -> &mut Exchange {
         &mut self.exchange
     }
 }
 
-impl Drop for Metered {
+impl Drop for MeteredReply {
     fn drop(&mut self) {
         self.meter.record(self.payer.clone(), self.exchange.measure());
     }

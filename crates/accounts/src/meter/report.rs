@@ -7,7 +7,7 @@ use drover_protocol::{BudgetStatus, KeyId, SessionId, Timestamp, UsageQuery, Usa
 use drover_requests::{Error, Result, limits::page_length};
 use drover_store::Scope;
 
-use super::{Meter, budget::shared_caps};
+use super::{Meter, budget::shared_budgets};
 use crate::keys;
 
 impl Meter {
@@ -33,9 +33,9 @@ impl Meter {
         };
         let (page, total) = self.store.usage(scope, query.by, query.after, page_length(query.limit)).await?;
         let mut budgets = Vec::new();
-        for cap in shared_caps(settings, Timestamp::now()) {
-            let spend = self.spent(cap.account).await?;
-            budgets.push(BudgetStatus { scope: cap.scope.to_owned(), budget: cap.budget, spend });
+        for applied in shared_budgets(settings, Timestamp::now()) {
+            let spend = self.total_spend(applied.account).await?;
+            budgets.push(BudgetStatus { scope: applied.scope.to_owned(), budget: applied.budget, spend });
         }
         Ok(UsageReport { items: page.items, next: page.next, total, budgets })
     }

@@ -1,4 +1,7 @@
 //! Whether a turn, with its children at any depth, has reached one of `[turn_limits]`.
+//!
+//! The limits count from the turn's [`Allowance`]: what its tree of sessions had spent when the turn began, or when a
+//! person last let it go on. A session that reaches a limit is held, which means paused until a person answers.
 
 use drover_config::Settings;
 use drover_protocol::{Allowance, CallId, SessionId, TurnCounters, TurnHeld};
@@ -23,7 +26,7 @@ struct StartedChildren {
 impl Meter {
     /// What a session and its descendants have spent so far. A turn's limits count from here.
     pub async fn counters(&self, session: &SessionId) -> Result<TurnCounters> {
-        let spend = self.spent(Account::Session(session.clone())).await?;
+        let spend = self.total_spend(Account::Session(session.clone())).await?;
         let micro_usd = (spend.cost_usd.unwrap_or(0.0) * MICROS_PER_USD).round() as u64;
         Ok(TurnCounters { micro_usd, unpriced_tokens: spend.unpriced_tokens, children: 0 })
     }
@@ -77,11 +80,15 @@ impl Meter {
         call: &CallId,
     ) -> Result<Option<TurnHeld>> {
         let limit = settings.turn_limits.children;
-        let Some(allowance) = allowance.filter(|_| limit > 0) else { return Ok(None) };
+        let Some(allowance) = allowance else { return Ok(None) };
+        if limit == 0 {
+            return Ok(None);
+        }
         let top = allowance.session_id.clone();
         let turn = allowance.turn;
         let new_call = call.clone();
         let max = allowance.from.children.saturating_add(limit);
+        // Returns the row to store, if any, and the number of children if the limit is reached.
         let count = move |stored: Option<StartedChildren>, _| {
             let mut children =
                 stored.filter(|children| children.turn == turn).unwrap_or(StartedChildren { turn, calls: Vec::new() });

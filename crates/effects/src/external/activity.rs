@@ -11,9 +11,9 @@ use drover_session::{Call, Phase, State};
 /// The agent's calls that have not ended.
 #[derive(Clone, Default)]
 pub(super) struct OpenCalls {
-    /// Its open calls that may change a file, by its own ids.
+    /// The open calls that may change a file, each with the agent's own id for it.
     running: Vec<(String, WritingCall)>,
-    /// It has asked, and has no answer yet.
+    /// Whether the agent waits for the answer to a request.
     is_asking: bool,
 }
 
@@ -34,7 +34,7 @@ impl OpenCalls {
         for call in state.calls().iter().filter(|call| call.call.by_agent) {
             match (&call.phase, &call.requested_action) {
                 (Phase::Running { .. }, _) | (Phase::Ready, None) => {
-                    calls.running.extend(running(call).map(|running| (call.call.upstream_id.clone(), running)));
+                    calls.running.extend(as_writing_call(call).map(|running| (call.call.upstream_id.clone(), running)));
                 }
                 (Phase::Ready | Phase::Asking(_), _) => calls.is_asking = true,
                 (Phase::Done(_), _) => {}
@@ -47,7 +47,8 @@ impl OpenCalls {
         self.running.retain(|(id, _)| id != call);
     }
 
-    /// What the executor is to be told. `None` while the agent waits for an answer, since whatever changes then is somebody else's.
+    /// What to tell the executor about the agent's work. `None` while the agent waits for an answer, since whatever
+    /// changes then is somebody else's.
     pub fn activity(&self, session: &SessionId, own: &SessionCreated, kind: Kind, turn: u32) -> Option<Activity> {
         if self.running.is_empty() && self.is_asking {
             return None;
@@ -72,8 +73,8 @@ impl OpenCalls {
     }
 }
 
-/// `None` for a call that cannot change a file.
-fn running(call: &Call) -> Option<WritingCall> {
+/// What a call may change. `None` for a call that cannot change a file.
+fn as_writing_call(call: &Call) -> Option<WritingCall> {
     match &call.requested_action {
         Some(
             RequestedAction::Read { .. }

@@ -1,4 +1,5 @@
-//! Whether an external agent that has stopped has really answered.
+//! Detects an external agent that has stopped with no real answer: its last reply is empty, or is a tool call written
+//! as text. Such an agent is reminded to go on.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,7 @@ const MAX_TEXT_BYTES: usize = 16 << 10;
 /// Follows what an agent writes after its latest call or message.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct AnswerWatch {
-    /// It has made a call or been told something, and has yet to stop.
+    /// Whether an answer is due: the agent has made a call or been sent a message, and has not stopped since.
     is_owed: bool,
     /// The start of what it has written since.
     #[serde(default)]
@@ -23,6 +24,7 @@ pub(super) struct AnswerWatch {
     reminders: u32,
 }
 
+/// What to do about an agent that has stopped.
 pub(super) enum Ending {
     Answered,
     /// It is to be sent the [`REMINDER`].
@@ -31,21 +33,22 @@ pub(super) enum Ending {
 }
 
 impl AnswerWatch {
-    /// From here on, the agent owes an answer.
-    pub fn expect(&mut self) {
+    /// Notes that the agent owes an answer from here on.
+    pub fn expect_answer(&mut self) {
         self.is_owed = true;
         self.text.clear();
     }
 
     /// Notes what it has written. A text that `is_whole` replaces the pieces in which it has streamed.
-    pub fn hear(&mut self, text: &str, is_whole: bool) {
+    pub fn record_text(&mut self, text: &str, is_whole: bool) {
         if is_whole && !text.trim().is_empty() {
             self.text.clear();
         }
         self.text += &text[..text.floor_char_boundary(MAX_TEXT_BYTES.saturating_sub(self.text.len()))];
     }
 
-    pub fn stop(&mut self) -> Ending {
+    /// Judges the text with which the agent has stopped.
+    pub fn judge_stop(&mut self) -> Ending {
         let text = std::mem::take(&mut self.text);
         let is_answer = !text.trim().is_empty() && !drover_session::has_call(&text, &TOOLS.map(String::from));
         if !self.is_owed || is_answer {

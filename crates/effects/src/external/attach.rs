@@ -1,4 +1,5 @@
-//! What an agent's process is started with, and whether the one that runs will still do.
+//! Attaching: choosing the process of an external agent that will serve a turn. This works out its command, variables
+//! and sandbox, and whether the process that already runs can be reused.
 
 use std::time::Duration;
 
@@ -13,17 +14,17 @@ use drover_tools::{CommandEnv, WorkspaceAccess};
 use futures_util::future::join_all;
 
 use super::ExternalAgent;
-use crate::agents::{self, quote, version};
+use crate::agents::{self, shell_quote, version};
 
 /// With these, Claude Code signs in to a company's gateway.
 const CLAUDE_LOGIN: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"];
 /// The timeout of an agent's process. It is ended when it has been idle, and not for its age.
 const LIFETIME: Duration = Duration::from_hours(24 * 365);
-/// How the names of the variables begin that could lead an agent past the gateway.
+/// Prefixes of the variables that could make an agent call a provider directly, and not through the gateway.
 const PROVIDER_VARIABLE_PREFIXES: [&str; 5] = ["ANTHROPIC_", "CLAUDE_CODE_", "CODEX_", "OPENAI_", "OPENCODE_"];
 
-/// All that follows from the session's settings for a process.
-pub(super) struct Plan {
+/// Everything that is needed to start an agent's process.
+pub(super) struct LaunchPlan {
     pub workspace: Workspace,
     pub setup: Setup,
     pub command: Command,
@@ -34,32 +35,38 @@ pub(super) struct Plan {
 }
 
 impl ExternalAgent {
+    /// The settings of the session's external agent.
     pub(super) fn agent(&self) -> Result<ExternalAgentSettings> {
-        agents::declared(&self.factory.snapshot.settings, &self.factory.session_settings.agent)?
+        agents::external_settings(&self.factory.snapshot.settings, &self.factory.session_settings.agent)?
             .ok_or_else(|| Error::internal("the agent is the native one"))
     }
 
-    /// Names the process for a turn. The old one is kept if it lives, and was started as one would be now.
+    /// Chooses the process for a turn, and returns it with any warnings. `old` is reused if it is alive and was started
+    /// with the same settings. Otherwise this only picks a new id, and the first poll starts the process.
     pub(crate) async fn attach(
         self,
         old: Option<AgentAttached>,
         turn: u32,
         tools: Vec<Declaration>,
     ) -> Result<(AgentAttached, Vec<String>)> {
-        let Plan { workspace, setup, command, agent, sandboxed, warning, .. } = self.plan("", None, tools).await?;
-        // Not the variables: a caller's differ from one terminal to the next.
+        // The plan is only compared here, so it needs no process id and no thread.
+        let LaunchPlan { workspace, setup, command, agent, sandboxed, warning, .. } =
+            self.plan_launch("", None, tools).await?;
+        // The hash leaves out the caller's variables, which differ from one terminal to the next.
         let launch_hash =
             digest(format!("{setup:?} {} {:?} {:?}", command.script, command.sandbox, agent.env).as_bytes());
+        // An empty write tests whether the old process is alive.
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
             && workspace
                 .executor
-                .tell(&super::effect(&old), AgentWrite { turn, ..AgentWrite::default() }, &[])
+                .tell(&super::executor_effect(&old), AgentWrite { turn, ..AgentWrite::default() }, &[])
                 .await
                 .is_ok()
         {
             return Ok((old, Vec::new()));
         }
-        let incarnation = async || workspace.executor.incarnation().await.map_err(|error| workspace.failure(error));
+        let incarnation =
+            async || workspace.executor.incarnation().await.map_err(|error| workspace.executor_error(error));
         let mut executor = incarnation().await?;
         let mut deaths = 0;
         while let Err(why) = version(&workspace, &command.env, &self.factory.session_settings.agent, &agent).await {
@@ -76,14 +83,21 @@ impl ExternalAgent {
         ))
     }
 
-    pub(super) async fn plan(&self, process: &str, thread: Option<String>, tools: Vec<Declaration>) -> Result<Plan> {
+    /// Works out how to start the process with the id `process`. `thread` is the agent's own id of a conversation to
+    /// resume.
+    pub(super) async fn plan_launch(
+        &self,
+        process: &str,
+        thread: Option<String>,
+        tools: Vec<Declaration>,
+    ) -> Result<LaunchPlan> {
         let agent = self.agent()?;
         let workspace = self.factory.main_workspace().await?;
         let kind = agents::kind(&agent);
         let mode = self.factory.session_settings.mode;
         let mut info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
-        self.factory.guard_what_runs_outside(&workspace, &mut info.access, &extension_set).await?;
+        self.factory.guard_unsandboxed_scripts(&workspace, &mut info.access, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
         let may_meet_secrets = secrets.may_reach_commands();
         let CommandEnv { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
@@ -161,7 +175,10 @@ impl ExternalAgent {
         sandbox.withheld.retain(|name| !program.variables.contains_key(name));
         let command = Command {
             session: self.factory.session.to_string(),
-            script: format!("exec {}", quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?),
+            script: format!(
+                "exec {}",
+                shell_quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?
+            ),
             cwd: self.factory.session_settings.cwd.clone().into(),
             env: self.variables(variables, &agent, program.variables)?,
             inherit: workspace.variables.is_none(),
@@ -172,7 +189,7 @@ impl ExternalAgent {
             timeout: LIFETIME,
         };
         let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };
-        Ok(Plan { workspace, setup, command, launch, agent, sandboxed, warning })
+        Ok(LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning })
     }
 
     /// Why the agent's commands cannot be given a sandbox, if they cannot.
@@ -194,7 +211,7 @@ impl ExternalAgent {
         }
         if !sandbox.network {
             let has_localhost = workspace.executor.has_localhost(self.factory.session.as_str()).await;
-            if !has_localhost.map_err(|error| workspace.failure(error))? {
+            if !has_localhost.map_err(|error| workspace.executor_error(error))? {
                 return Ok(Some("a sandbox here can have no localhost, on which it would reach its model"));
             }
         }

@@ -6,17 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::deltas::DeltaWriter;
 
+/// The reasoning and the text of the message so far.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Draft {
     reasoning: String,
     text: String,
-    /// The agent has ended its text. The message waits for a call that may belong to it.
+    /// Whether the agent has ended its text. The message then waits for a call that may belong to it.
     is_whole: bool,
+    /// Whether the session has been told that the agent is writing.
     has_begun: bool,
 }
 
 impl Draft {
-    /// Adds a piece. With `is_whole`, the text replaces the pieces so far. There are `deltas` once its step is committed.
+    /// Adds a piece of text, or with `is_whole` replaces the pieces so far. `deltas` shows it to readers, and is `None`
+    /// until the message's step is committed.
     pub fn write(
         &mut self,
         kind: DeltaKind,
@@ -50,6 +53,7 @@ impl Draft {
         }
     }
 
+    /// Shows readers all that has been written so far.
     pub fn show(&self, deltas: &DeltaWriter) {
         deltas.write(DeltaKind::Reasoning, 0, &self.reasoning);
         deltas.write(DeltaKind::Text, 0, &self.text);

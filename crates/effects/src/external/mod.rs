@@ -32,7 +32,7 @@ pub(crate) fn run_token(salt: &Cipher, process: &str) -> String {
     format!("drr_{}", salt.fingerprint(format!("run {process}").as_bytes()))
 }
 
-/// The process, as its executor knows it.
-pub(crate) fn effect(process: &AgentAttached) -> drover_exec::Effect {
+/// The id by which the executor knows an agent's process.
+pub(crate) fn executor_effect(process: &AgentAttached) -> drover_exec::Effect {
     drover_exec::Effect { id: process.process.clone(), incarnation: process.executor.clone() }
 }

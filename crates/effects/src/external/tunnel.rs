@@ -20,12 +20,13 @@ const BUFFER: usize = 64 << 10;
 /// A connection from an agent's process, which only the gateway may serve.
 pub type TunnelConnection = (DuplexStream, Arc<AgentCredential>);
 
-/// Whom a connection must be from, and what its calls count toward.
+/// The token that requests on a tunnel must carry, and the session that their model calls are charged to.
 pub struct AgentCredential {
     /// The run token. It is good only here, and so only while the process has a turn.
     pub token: String,
     pub caller: Arc<Caller>,
-    /// The agent may take a reply that a limit has cut off for a whole one, as opencode does. So it gets an error instead.
+    /// Whether a reply that a token limit has cut off must end in an error. Some agents, such as opencode, would take
+    /// it for a whole one.
     pub needs_whole_replies: bool,
     pub session: SessionId,
     pub limits: watch::Receiver<TurnLimits>,
@@ -37,7 +38,7 @@ pub struct TurnLimits {
     /// What the turn's limits count from.
     pub allowance: Option<Allowance>,
     /// The spent budgets that a person has let the session go past.
-    pub overspend: Vec<String>,
+    pub waivers: Vec<String>,
 }
 
 /// Carries the connections of one agent's process, until this is dropped.
@@ -55,6 +56,8 @@ impl GatewayTunnel {
 }
 
 impl ExternalAgent {
+    /// Opens the tunnel for a process. `None` if its executor is unknown, or it runs under its own login and needs no
+    /// gateway.
     pub(crate) fn open_tunnel(
         &self,
         process: &AgentAttached,
@@ -64,7 +67,7 @@ impl ExternalAgent {
         let executor = self.factory.main_executor().ok()?.clone();
         let caller = Arc::new(
             Caller::session(self.factory.session.clone(), &self.factory.session_settings.lineage)
-                .only(self.factory.session_settings.model.clone()?),
+                .restricted_to_model(self.factory.session_settings.model.clone()?),
         );
         let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
         let token = super::run_token(&self.salt, &process.process);
@@ -76,11 +79,12 @@ impl ExternalAgent {
             session: self.factory.session.clone(),
             limits: limits.subscribe(),
         });
-        let task = tokio::spawn(carry(executor, super::effect(process), credential, gateway));
+        let task = tokio::spawn(carry(executor, super::executor_effect(process), credential, gateway));
         Some(GatewayTunnel { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })
     }
 }
 
+/// Accepts the process's connections from its executor, and hands each to the gateway.
 async fn carry(
     executor: Executor,
     process: drover_exec::Effect,

@@ -18,7 +18,7 @@ const PLAIN_FOLDERS: [&str; 23] = [
     ".yarn", ".idea", ".devcontainer", ".venv", ".tox", ".next", ".cache", ".pytest_cache", ".mypy_cache", ".ruff_cache",
     ".github",
 ];
-/// What an agent reads in those folders all the same.
+/// The paths within [`PLAIN_FOLDERS`] that an agent does read settings from.
 const IN_PLAIN_FOLDERS: [&str; 3] = [".github/hooks", ".github/mcp.json", ".github/copilot"];
 /// How the names of agents' settings files begin, after any dot.
 const SETTINGS_FILES: [&str; 5] = ["mcp", "opencode", "kilo", "crush", "aider"];
@@ -31,7 +31,7 @@ pub(super) async fn check(
     name: &str,
     agent: &ExternalAgentSettings,
 ) -> Result<()> {
-    let failure = |error| workspace.failure(error);
+    let failure = |error| workspace.executor_error(error);
     for trusted in &agent.trusted {
         let trusted = trusted.strip_prefix("~").map_or_else(|_| trusted.clone(), |rest| layout.user_home.join(rest));
         if workspace.executor.stat(&trusted).await.map_err(failure)?.path == layout.project {
@@ -69,6 +69,7 @@ pub(super) async fn check(
 /// The first file or folder that an agent might run something from.
 type Found = std::result::Result<Option<PathBuf>, drover_exec::Error>;
 
+/// Finds a plugin of opencode in `folder`, or a settings file that may name one.
 async fn opencodes_plugins(executor: &Executor, folder: &Path) -> Found {
     for path in [".opencode/plugin", ".opencode/plugins"].map(|name| folder.join(name)) {
         if executor.stat(&path).await?.kind != Kind::Missing {
@@ -92,12 +93,13 @@ async fn opencodes_plugins(executor: &Executor, folder: &Path) -> Found {
     Ok(None)
 }
 
-/// A key may be spelled with escapes.
+/// Whether opencode's settings may have a `plugin` key. Any escape counts, since a key can be spelled with escapes.
 fn may_name_plugins(settings: &str) -> bool {
     settings.contains("\"plugin") || settings.contains("\\u00")
 }
 
-/// `own_names` are those of the agent and its program, which its settings file may be called after.
+/// Finds anything in `folder` that may be an agent's settings. `own_names` are the names of the agent and its program,
+/// which its settings file may be called after.
 async fn any_settings(executor: &Executor, folder: &Path, own_names: &[String]) -> Found {
     let entries = executor.entries(folder).await?;
     for entry in entries.iter().map(|entry| entry.trim_end_matches('/')) {

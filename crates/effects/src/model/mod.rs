@@ -22,14 +22,14 @@ pub(crate) struct ModelCaller {
     pub meter: Arc<Meter>,
     pub settings: Arc<Settings>,
     pub session: SessionId,
-    /// Whose budgets the calls count toward.
+    /// The session as the meter knows it: who pays for the calls, and which budgets apply.
     pub caller: Caller,
     /// The session's own model. It is set before the first step.
     pub model: String,
     /// The models of an alias that this turn has given up on.
     pub skipped_models: Vec<String>,
     /// The spent budgets that a person has let the session go past.
-    pub overspend: Vec<String>,
+    pub waivers: Vec<String>,
     /// What the turn's limits count from. Outside a turn there is none.
     pub allowance: Option<Allowance>,
     /// The ids of the session's environments, which its tools can name.
@@ -62,7 +62,7 @@ impl ModelCaller {
     ) -> Result<ModelAnswer, Failure> {
         let meter = &self.meter;
         let caller = &self.caller;
-        let checked = meter.check(&self.settings, caller, &self.overspend).await;
+        let checked = meter.check_budgets(&self.settings, caller, &self.waivers).await;
         if let Some(spent) = checked.map_err(|error| Failure::new(StepFault::Transient, error.to_string()))? {
             return Err(Failure { waivers: spent.waivers, ..Failure::new(StepFault::Budget, spent.message) });
         }
@@ -87,7 +87,7 @@ impl ModelCaller {
     }
 
     /// The model for titles and summaries.
-    fn fast(&self) -> &str {
+    fn fast_model(&self) -> &str {
         Router::fast(&self.settings, &self.model)
     }
 
@@ -95,7 +95,7 @@ impl ModelCaller {
     async fn ask_fast(&self, instructions: &str, question: String) -> Result<ModelAnswer, Failure> {
         let messages = vec![Message::new(Role::User, vec![Part::Text(question.into())])];
         let request = Request { system: vec![instructions.into()], messages, stream: true, ..Request::default() };
-        let answer = self.call(self.fast(), &mut Prompt::new(request), &mut drop).await?;
+        let answer = self.call(self.fast_model(), &mut Prompt::new(request), &mut drop).await?;
         if answer.reply.stop == Stop::Refusal {
             let error = format!("{} refused to answer ({})", answer.model, answer.stop_detail);
             return Err(Failure::new(StepFault::Fatal, error));

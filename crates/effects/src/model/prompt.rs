@@ -12,10 +12,12 @@ use super::ModelCaller;
 
 const SYSTEM: &str = include_str!("system.txt");
 
-/// What a prompt begins with. When that changes, the prompt is built anew.
+/// What the start of a prompt depends on. When any of it changes, the prompt is built anew.
 #[derive(PartialEq)]
 struct PromptHead {
+    /// How many times the history has been compacted.
     generation: u32,
+    /// How many times refused entries have been left out of the history.
     omissions: u32,
     tools: Vec<String>,
     declarations: Arc<[protocol::Declaration]>,
@@ -94,13 +96,14 @@ impl CurrentPrompt {
 }
 
 impl ModelCaller {
-    pub(crate) async fn build(
+    /// Appends the new entries to the kept prompt, or to a new one.
+    pub(crate) async fn build_prompt(
         &self,
         PromptUpdate { cache, head, start, new, entries }: PromptUpdate,
     ) -> Result<CurrentPrompt, String> {
         let mut prompt = match start {
             Start::Kept(prompt) => *prompt,
-            Start::Fresh(context) => Prompt::new(self.opening(&head, &context)?),
+            Start::Fresh(context) => Prompt::new(self.empty_request(&head, &context)?),
         };
         for entry in new {
             prompt.push(self.message(Arc::unwrap_or_clone(entry)).await?);
@@ -108,7 +111,8 @@ impl ModelCaller {
         Ok(CurrentPrompt { cache, built: BuiltPrompt { head, entries, prompt } })
     }
 
-    fn opening(&self, head: &PromptHead, context: &Context) -> Result<Request, String> {
+    /// A request with no messages yet: the system prompt, the tools and the options.
+    fn empty_request(&self, head: &PromptHead, context: &Context) -> Result<Request, String> {
         let system = [SYSTEM, &context.facts, &context.instructions, &context.skills].map(str::trim);
         let system: Vec<_> = system.into_iter().filter(|text| !text.is_empty()).collect();
         let offered = drover_tools::declarations().filter(|tool| head.tools.iter().any(|name| name == tool.name));
@@ -133,6 +137,7 @@ impl ModelCaller {
         })
     }
 
+    /// Converts one entry of the history to a model's message.
     async fn message(&self, entry: Entry) -> Result<Message, String> {
         // Many chat templates refuse a system message anywhere but first.
         let note =

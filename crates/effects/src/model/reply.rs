@@ -13,10 +13,12 @@ use crate::deltas::DeltaWriter;
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// How often one step lets a provider go on: after a hosted tool's pause, or with Gemini's continuation token.
 const MAX_PAUSES: usize = 8;
-/// Stands for the arguments of a call that the model did not get to finish. It is no JSON, so the call is refused.
+/// The text that replaces the arguments of a call that the model did not get to finish. It is not JSON, so the call is
+/// refused.
 const CUT_OFF: &str = "(cut off at the limit for one reply; do this in smaller parts)";
 
 impl ModelCaller {
+    /// Asks the model for its next message. A failure carries the text that had been written by then.
     pub(crate) async fn reply(
         self,
         pending: PromptUpdate,
@@ -30,6 +32,7 @@ impl ModelCaller {
         result.map_err(|failure| Failure { partial: deltas.text_from(0), ..failure })
     }
 
+    /// Saves the text so far at intervals, so that a crash loses little. It never returns.
     async fn save_drafts(&self, attempt: u32, deltas: &DeltaWriter) -> Infallible {
         let mut saved = 0;
         loop {
@@ -42,8 +45,9 @@ impl ModelCaller {
         }
     }
 
+    /// Calls the model, and calls it again each time that the provider pauses the reply.
     async fn stream(&self, pending: PromptUpdate, deltas: &DeltaWriter) -> Result<Reply, Failure> {
-        let mut ready = self.build(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
+        let mut ready = self.build_prompt(pending).await.map_err(|error| Failure::new(StepFault::Transient, error))?;
         let mut reply = Reply::default();
         let mut shown = Streamed { deltas, text: 0, reasoning: 0, calls: Vec::new() };
         let mut model = self.model.clone();
@@ -139,6 +143,7 @@ fn part(part: &models::Part) -> Option<Part> {
     })
 }
 
+/// Makes a tool call with a new id. `upstream_id` is the provider's id for it.
 fn call(upstream_id: Option<String>, name: String, arguments: String) -> Part {
     let id = CallId::from_bits(random());
     Part::ToolCall(ToolCall {
@@ -150,6 +155,7 @@ fn call(upstream_id: Option<String>, name: String, arguments: String) -> Part {
     })
 }
 
+/// The pages that the model has cited, as a list to append to its text.
 fn sources(citations: &[models::Citation]) -> Option<Part> {
     let lines: String =
         citations.iter().map(|page| format!("\n- {} {}", page.title.decode(), page.url.decode())).collect();

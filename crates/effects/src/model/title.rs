@@ -26,7 +26,7 @@ pub(crate) fn excerpt(entries: &[Arc<Entry>]) -> String {
 }
 
 impl ModelCaller {
-    /// A failure costs nothing but the title, so it is not tried again.
+    /// Asks for a title. A failure costs nothing but the title, so it is not tried again.
     pub(crate) async fn title(self, excerpt: String, attempt: u32) -> Report {
         let answer = self.ask_fast(INSTRUCTIONS, excerpt).await;
         let usage = answer.as_ref().ok().map(|answer| answer.usage);

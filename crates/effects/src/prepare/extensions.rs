@@ -18,23 +18,24 @@ use crate::transcript::head_and_tail;
 const HEADING: &str = "Skills. When a task fits one, read it with the skill tool before you begin:\n";
 
 const CONTEXT_IF_UNKNOWN: u64 = 128_000;
-/// Some providers refuse more than 128 tools.
+/// The most MCP tools that are declared to the model. Some providers refuse more than 128 tools in all.
 const MAX_DECLARED: usize = 100;
 const MAX_INSTRUCTION_BYTES: usize = 2 << 10;
 
-/// What a turn has from its MCP servers.
+/// The tools and the instructions that a turn gets from its MCP servers.
 #[derive(Default)]
 pub(super) struct McpTools {
     pub declarations: Vec<Declaration>,
-    /// There are too many to declare, so the model searches for them.
+    /// Whether there are too many tools to declare, so that the model must search for them.
     pub needs_search: bool,
     pub has_resources: bool,
-    /// A line for each server.
+    /// Text for the system prompt: a line for each server, with its instructions.
     pub facts: String,
     pub warnings: Vec<String>,
 }
 
 impl TurnPreparer {
+    /// Connects to the MCP servers that the session may use, and collects their tools.
     pub(super) async fn mcp_tools(&self, extension_set: &ExtensionSet, context_window: Option<u64>) -> McpTools {
         let allowed = self.factory.session_settings.allowed_tools.as_deref();
         let withheld = Some(self.factory.session_settings.lineage.withheld.as_slice());
@@ -126,6 +127,7 @@ impl TurnPreparer {
         Arc::make_mut(&mut self.factory.skill_cache.catalogs).extend(updated.discovered.iter().cloned());
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
+        // All skills under their unique names: the library's first, and then each root's in the order of the catalogs.
         let named = extension_set.skills().await;
         let mut rest = &named[extension_set.library().await.skills.len()..];
         for RootCatalog { root, skills } in self.factory.skill_cache.catalogs.iter() {
@@ -146,7 +148,7 @@ impl TurnPreparer {
             }
         }
         for name in asked.names {
-            let Some(Skill { name, .. }) = extension_set.find(&name).await else { continue };
+            let Some(Skill { name, .. }) = extension_set.find_skill(&name).await else { continue };
             match tools.load_skill(&name).await {
                 Ok(text) => updated.loaded.push(LoadedSkill { name, text }),
                 Err(failure) => warnings.push(format!("the skill {name} cannot be brought in: {failure}")),

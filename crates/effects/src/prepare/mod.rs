@@ -1,4 +1,7 @@
 //! What a turn begins with: its model, its tools, and what the prompt says about where it works.
+//!
+//! The result's `Context` holds the three parts of the system prompt: `facts` about the workspace, the project's
+//! `instructions`, and the list of `skills`.
 
 mod extensions;
 
@@ -42,7 +45,8 @@ struct Inspection {
 impl TurnPreparer {
     pub async fn prepare(&self) -> Result<Preparation> {
         let settings = &*self.factory.snapshot.settings;
-        let external = crate::agents::declared(settings, &self.factory.session_settings.agent)?.map(|agent| agent.kind);
+        let external =
+            crate::agents::external_settings(settings, &self.factory.session_settings.agent)?.map(|agent| agent.kind);
         // An external agent with no model runs under its own login.
         let chosen = match (&self.factory.session_settings.model, external) {
             (None, None) => Some(self.router.default_model(settings).await.map_err(Error::internal)?.model),
@@ -72,11 +76,11 @@ impl TurnPreparer {
             workflows = list_workflows(&extension_set).await?;
         }
         let has_workflows = !workflows.is_empty();
-        // They go with the catalog of skills, since every agent is told that.
+        // Roles and workflows go with the list of skills, since external agents are sent that too.
         let role = &self.factory.session_settings.lineage.role;
         context.skills = tools.mask(format!("{}{roles}{workflows}\n\n{role}", catalog.text).trim());
         if external.is_some() {
-            // It finds out for itself where it works.
+            // An external agent finds out for itself where it works.
             context.facts.clear();
             context.skills.extend(tools.withheld_variables_note().map(|sentence| format!("\n\n{sentence}")));
         }
@@ -118,7 +122,7 @@ impl TurnPreparer {
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
 
-    /// Says so if a budget is set that cannot count this turn.
+    /// A warning if a budget is set that cannot count this turn's calls.
     fn budget_warning(&self, model: Option<&str>, is_unpriced: bool) -> Option<String> {
         let budgets = &self.factory.snapshot.settings.budgets;
         let budgets = [budgets.session, budgets.day, budgets.month];
@@ -136,6 +140,7 @@ impl TurnPreparer {
         }
     }
 
+    /// Probes the workspace, and reads its instructions and extensions.
     async fn inspect_workspace(&self) -> Result<Inspection> {
         let own = &self.factory.session_settings;
         let workspace = self.factory.main_workspace().await?;

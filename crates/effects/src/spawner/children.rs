@@ -1,7 +1,11 @@
-//! What a child begins with. Whatever is asked for, it gets no more than its parent has.
+//! Prepares child sessions: their settings, lineage and first message. Whatever is asked for, a child gets no more
+//! rights than its parent has.
+//!
+//! The result is a [`ChildTask`]: a message for a child, with the child's settings if it is new. A lineage's `screen`
+//! is the reviewer that sees the child's approvals before a person does.
 
 use drover_accounts::CallerEnv;
-use drover_extensions::{Role as AgentRole, pin};
+use drover_extensions::{Role as AgentRole, snapshot_workflow};
 use drover_protocol::{
     Ancestor, CallId, ChildStarted, Lineage, Message, MessageId, Mode, NATIVE, NewMessage, NewSession, Role, SessionId,
     TurnOptions,
@@ -14,8 +18,8 @@ use serde_json::{Map, Value};
 use super::Spawner;
 use crate::{
     checks, replay,
-    tool_factory::RESERVED,
-    workflow_messages::{make_run, retry_message},
+    tool_factory::TOP_LEVEL_TOOLS,
+    workflow_messages::{prepare_workflow_run, retry_message},
 };
 
 const MAX_CHILDREN: usize = 10_000;
@@ -30,6 +34,7 @@ impl Spawner {
         self.child(call, spawn, role).await
     }
 
+    /// Finds a role by its name.
     async fn role(&self, name: &str) -> Result<AgentRole> {
         let (roles, warnings) = self.factory.main_extensions().await?.roles().await?;
         let known = roles.iter().map(|role| role.name.clone()).chain(warnings).collect::<Vec<_>>().join(", ");
@@ -42,7 +47,7 @@ impl Spawner {
 
     /// A new child's settings and first message.
     pub(super) async fn child(&self, call: &CallId, spawn: SpawnArgs, role: AgentRole) -> Result<Box<ChildTask>> {
-        limits::within("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
+        limits::check_size("the session", self.children.len() + 1, MAX_CHILDREN, "children")?;
         let seed = Seed::of(call.as_str());
         let id = SessionId::from_bits(seed.0);
         let task = NewMessage {
@@ -51,7 +56,7 @@ impl Spawner {
             rounds: spawn.rounds,
             ..NewMessage::new(spawn.task.clone())
         };
-        checks::content(&task)?;
+        checks::message(&task)?;
 
         let request = self.session_request(&spawn, &role).await?;
         let (mut created, _) = self.builder.build(request, &id).await?;
@@ -74,7 +79,8 @@ impl Spawner {
         Ok(ChildTask { new_child: Some(started), to: id, message }.into())
     }
 
-    /// What the call asks for comes first, then what the role says, and then what the parent has.
+    /// Builds the request for the child's session. Each setting comes from the call, or else from the role, or else
+    /// from the parent.
     async fn session_request(&self, spawn: &SpawnArgs, role: &AgentRole) -> Result<NewSession> {
         let parent = &self.factory.session_settings;
         let environment = spawn.environment.clone().unwrap_or_else(|| parent.environment.clone());
@@ -86,7 +92,8 @@ impl Spawner {
             .next()
             .ok_or_else(|| Error::internal(format!("The session has no folder in {environment}; give `cwd`.")))?;
 
-        let parents_agent = parent.workflow.as_ref().map_or(&parent.agent, |pinned| &pinned.agent);
+        let parents_agent =
+            parent.workflow.as_ref().map_or(&parent.agent, |workflow_snapshot| &workflow_snapshot.agent);
         let agent = spawn.agent.as_ref().or(role.agent.as_ref()).unwrap_or(parents_agent).clone();
         // Claude Code's roles name models such as `sonnet`, which count only where an alias gives them a meaning.
         let aliases = &self.factory.snapshot.settings.aliases;
@@ -111,7 +118,7 @@ impl Spawner {
             allowed_tools,
             ..NewSession::new(cwd)
         };
-        Ok(CallerEnv::given_to(env, request))
+        Ok(CallerEnv::set_on_request(env, request))
     }
 
     /// What a child inherits from its ancestors and its role, and cannot change.
@@ -130,7 +137,7 @@ impl Spawner {
         role_hooks.extend(role.role_hooks().filter(|hooks| !inherited.role_hooks.contains(hooks)));
 
         let mut granted = role.tools.unwrap_or_default();
-        granted.retain(|tool| RESERVED.contains(&tool.as_str()) && self.factory.allows(tool));
+        granted.retain(|tool| TOP_LEVEL_TOOLS.contains(&tool.as_str()) && self.factory.allows(tool));
 
         let mut withheld = inherited.withheld.clone();
         withheld.retain(|tool| tool != "parent");
@@ -159,7 +166,8 @@ impl Spawner {
         }
     }
 
-    /// Takes up a child's run that did not complete, if it is still there.
+    /// Prepares another try of a workflow's run. `None` unless the run is this session's child, still exists and has
+    /// not completed.
     pub(super) async fn retry_run(&self, call: &CallId, run: SessionId) -> Option<Box<ChildTask>> {
         self.children.iter().find(|(child, _)| *child == run)?;
         let state = replay::state(&self.factory.store, &run).await.ok()?;
@@ -178,13 +186,15 @@ impl Spawner {
         name: &str,
         inputs: Map<String, Value>,
     ) -> Result<Box<ChildTask>> {
-        let (pinned, definition) = match &self.factory.session_settings.workflow {
-            Some(outer) => pin(name, inputs, outer.definitions.iter())?,
-            None => self.factory.main_extensions().await?.pin(name, inputs).await?,
+        let (workflow_snapshot, definition) = match &self.factory.session_settings.workflow {
+            Some(outer) => snapshot_workflow(name, inputs, outer.definitions.iter())?,
+            None => self.factory.main_extensions().await?.snapshot_workflow(name, inputs).await?,
         };
-        let mut child_task = self.spawn(call, SpawnArgs { task: pinned.name.clone(), ..SpawnArgs::default() }).await?;
+        let mut child_task =
+            self.spawn(call, SpawnArgs { task: workflow_snapshot.name.clone(), ..SpawnArgs::default() }).await?;
         if let Some(child) = &mut child_task.new_child {
-            child_task.message = make_run(&mut child.settings, pinned, &definition, Seed::of(call.as_str()));
+            child_task.message =
+                prepare_workflow_run(&mut child.settings, workflow_snapshot, &definition, Seed::of(call.as_str()));
         }
         Ok(child_task)
     }

@@ -1,4 +1,4 @@
-//! What a schedule's run begins with.
+//! Prepares one run of a schedule: its message, and its new session if the schedule asks for one.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use drover_workflows::Definition;
 use serde_json::{Map, Value};
 
 use super::Spawner;
-use crate::workflow_messages::make_run;
+use crate::workflow_messages::prepare_workflow_run;
 
 impl Spawner {
     /// Prepares a run. Its ids follow from its number, so that doing this again makes no second worktree.
@@ -29,22 +29,22 @@ impl Spawner {
             None => None,
         };
         let payload = payload.map(|blob| String::from_utf8_lossy(&blob.bytes).into_owned());
-        let text = schedule.prompt.unwrap_or_default() + &payload.as_deref().map(quote).unwrap_or_default();
+        let text = schedule.prompt.unwrap_or_default() + &payload.as_deref().map(quote_payload).unwrap_or_default();
         let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
         let to = schedule.session_id.unwrap_or_else(|| SessionId::from_bits(seed.0));
 
         let mut started = None;
         if let Some(new) = schedule.session {
             let workflow = match &schedule.workflow {
-                Some(name) => Some(self.pin_workflow(&new, name, schedule.inputs, payload).await?),
+                Some(name) => Some(self.snapshot_with_payload(&new, name, schedule.inputs, payload).await?),
                 None => None,
             };
             let title = new.title.clone().or(schedule.name).unwrap_or_default();
-            let new = CallerEnv::given_to(self.factory.callers_variables().await?, new);
+            let new = CallerEnv::set_on_request(self.factory.callers_variables().await?, new);
             let (mut created, _) = self.builder.build(new, &to).await?;
             created.lineage.schedule_id = Some(self.factory.session.clone());
-            if let Some((pinned, definition)) = workflow {
-                message = make_run(&mut created, pinned, &definition, seed);
+            if let Some((workflow_snapshot, definition)) = workflow {
+                message = prepare_workflow_run(&mut created, workflow_snapshot, &definition, seed);
             }
             started = Some(ChildStarted { id: to.clone(), title, settings: created.into() });
         }
@@ -60,7 +60,7 @@ impl Spawner {
     }
 
     /// Reads the workflow as it is now. A webhook's payload becomes its input `payload`, if it has one.
-    async fn pin_workflow(
+    async fn snapshot_with_payload(
         &self,
         session: &NewSession,
         name: &str,
@@ -78,12 +78,12 @@ impl Spawner {
         {
             inputs.insert("payload".to_owned(), payload.into());
         }
-        extension_set.pin(name, inputs).await
+        extension_set.snapshot_workflow(name, inputs).await
     }
 }
 
 /// Writes a payload as one line of JSON, in which nothing can pass for a `$skill`, an `@file` or a tag.
-fn quote(payload: &str) -> String {
+fn quote_payload(payload: &str) -> String {
     let json = serde_json::from_str(payload).unwrap_or_else(|_| Value::from(payload)).to_string();
     let json = json.replace('$', "\\u0024").replace('@', "\\u0040").replace('<', "\\u003c");
     format!(

@@ -26,6 +26,6 @@ pub(crate) struct Spawner {
     pub children: Vec<(SessionId, String)>,
     /// The reviewer who looks at its children's approvals before a person does.
     pub approval_reviewer: Option<Reviewer>,
-    /// What the turn's limits count from.
+    /// The counts from which the turn's limits are measured.
     pub allowance: Option<Allowance>,
 }

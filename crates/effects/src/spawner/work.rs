@@ -1,8 +1,11 @@
 //! Carries out the calls that hand work on. Each may be made again after a crash, and then does nothing twice.
+//!
+//! A [`Work`] is the parsed arguments of such a call. An [`Act`] is what the state machine is then asked to do, such as
+//! start a child.
 
 use drover_accounts::CallerEnv;
 use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
-use drover_requests::{Error, Result, Seed, ids::only};
+use drover_requests::{Error, Result, Seed, ids::unique_match};
 use drover_session::{Act, ChildTask, Report, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
@@ -11,9 +14,9 @@ use crate::{checks, replay, transcript::head_and_tail};
 
 const MAX_TEXT_BYTES: usize = 44 << 10;
 
-/// What has come of such a call.
+/// The result of carrying out a call.
 enum Outcome {
-    /// The session is to do this.
+    /// The state machine is to do this.
     Act(Act),
     /// The call has ended, with this output.
     Output(String),
@@ -62,7 +65,7 @@ impl Spawner {
             }
             Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
             Work::Parent { text } => {
-                drover_requests::limits::length("the text", &text, MAX_TEXT_BYTES)?;
+                drover_requests::limits::check_length("the text", &text, MAX_TEXT_BYTES)?;
                 Outcome::Act(Act::Tell(text))
             }
             Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
@@ -73,7 +76,7 @@ impl Spawner {
             Work::Child(ChildArgs::Diff { id }) => {
                 let diff = self.control.diff(&self.own_child(&id)?).await?;
                 let warnings: String = diff.warnings.iter().map(|warning| format!("[{warning}.]\n")).collect();
-                Outcome::Output(or_none(vec![warnings + &diff.patch]))
+                Outcome::Output(join_or_say_none(vec![warnings + &diff.patch]))
             }
             Work::Child(ChildArgs::Merge { id }) => Outcome::Output(self.close_worktree(&id, true).await?),
             Work::Child(ChildArgs::Discard { id }) => Outcome::Output(self.close_worktree(&id, false).await?),
@@ -82,7 +85,7 @@ impl Spawner {
     }
 
     async fn message_to_child(&self, call: &CallId, id: &str, text: String) -> Result<Box<ChildTask>> {
-        checks::content(&drover_protocol::NewMessage::new(&text))?;
+        checks::message(&drover_protocol::NewMessage::new(&text))?;
         let to = self.own_child(id)?;
         let child = replay::state(&self.factory.store, &to).await?;
         let parents_tools = self.factory.session_settings.allowed_tools.as_deref();
@@ -107,15 +110,16 @@ impl Spawner {
             };
             lines.push(format!("{id} ({status}): {title}"));
         }
-        Ok(or_none(lines))
+        Ok(join_or_say_none(lines))
     }
 
-    /// The child whose id begins so. No other session can be named.
+    /// Finds one of this session's children by a prefix of its id. No other session can be named.
     fn own_child(&self, prefix: &str) -> Result<SessionId> {
         let found = self.children.iter().map(|(id, _)| id).filter(|id| id.as_str().starts_with(prefix.trim()));
-        only("child", prefix.trim(), found.cloned().collect())
+        unique_match("child", prefix.trim(), found.cloned().collect())
     }
 
+    /// Merges a child's worktree if `merges`, and otherwise discards it.
     async fn close_worktree(&self, id: &str, merges: bool) -> Result<String> {
         let id = self.own_child(id)?;
         let state = replay::state(&self.factory.store, &id).await?;
@@ -138,7 +142,9 @@ impl Spawner {
             format!("{} ({next}): {}", schedule.id, schedule.definition.name.as_deref().unwrap_or_default())
         };
         match arguments {
-            ScheduleArgs::List {} => Ok(or_none(self.control.schedules().await?.iter().map(describe).collect())),
+            ScheduleArgs::List {} => {
+                Ok(join_or_say_none(self.control.schedules().await?.iter().map(describe).collect()))
+            }
             ScheduleArgs::Remove { id } => match self.control.delete_schedule(&id).await {
                 Ok(()) => Ok("Removed.".to_owned()),
                 Err(Error::NotFound { .. }) => Ok("There is no such schedule.".to_owned()),
@@ -147,7 +153,7 @@ impl Spawner {
             ScheduleArgs::Add { prompt, every_seconds, cron, at, timezone, here } => {
                 let own = self.factory.session_settings.clone();
                 let session = NewSession {
-                    agent: Some(own.workflow.map_or(own.agent, |pinned| pinned.agent)),
+                    agent: Some(own.workflow.map_or(own.agent, |workflow_snapshot| workflow_snapshot.agent)),
                     model: own.model,
                     mode: Some(own.mode),
                     environment: Some(own.environment),
@@ -156,7 +162,7 @@ impl Spawner {
                     worktree: own.worktree.is_some(),
                     ..NewSession::new(own.worktree.map_or(own.cwd, |worktree| worktree.origin))
                 };
-                let session = CallerEnv::given_to(self.factory.callers_variables().await?, session);
+                let session = CallerEnv::set_on_request(self.factory.callers_variables().await?, session);
                 let new = NewSchedule {
                     prompt: Some(prompt),
                     every_seconds,
@@ -173,6 +179,7 @@ impl Spawner {
     }
 }
 
-fn or_none(lines: Vec<String>) -> String {
+/// Joins lines for a tool's output, or says that there are none.
+fn join_or_say_none(lines: Vec<String>) -> String {
     Some(lines.join("\n")).filter(|text| !text.is_empty()).unwrap_or_else(|| "There are none.".to_owned())
 }

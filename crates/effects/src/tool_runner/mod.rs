@@ -1,4 +1,4 @@
-//! A tool call's way from the model's words, past the policy, to the executor and back.
+//! Reviews, runs and cancels tool calls. A review puts a call to the policy and the hooks.
 
 mod review;
 mod run;
@@ -19,7 +19,7 @@ const WORKFLOW_TOOLS: [&str; 3] = ["spawn", "workflow", "child"];
 pub(crate) struct ToolRunner {
     pub factory: ToolFactory,
     pub cache: ToolCache,
-    /// Names this server process, which holds the calls to MCP servers as an executor holds commands.
+    /// The incarnation of this server process. A call to an MCP server records it, as a command records its executor's.
     pub incarnation: String,
     /// The latest turn's number.
     pub turn: u32,
@@ -32,9 +32,10 @@ pub(crate) struct ToolRunner {
 /// Tools that have been made already. Each use saves a probe of the workspace.
 #[derive(Clone, Default)]
 pub(crate) struct ToolCache {
-    /// Those that have just let a call through, and that it then runs with.
+    /// The tools that a call was reviewed with, kept so that it runs with the same.
     by_call: Arc<parking_lot::Mutex<HashMap<CallId, Arc<Tools>>>>,
-    /// Those of the session's own environment, for all the calls that one decision has put up for review.
+    /// The tools of the session's main environment, shared by all the reviews that one decision of the state machine
+    /// has started.
     of_decision: Arc<tokio::sync::OnceCell<Arc<Tools>>>,
 }
 
@@ -48,7 +49,7 @@ impl ToolCache {
     }
 }
 
-/// Where a call runs that the log shows as started.
+/// The environment and the executor of a call that has started.
 #[derive(Clone)]
 pub(crate) struct RunningCall {
     pub environment: String,

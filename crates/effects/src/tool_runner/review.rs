@@ -1,4 +1,7 @@
 //! Putting a call to the policy and the hooks, which say whether it runs, asks a person or is refused.
+//!
+//! A call is native if Drover runs it. It is external if an external agent runs it, or the client that has declared the
+//! tool (`CALLER`).
 
 use std::sync::Arc;
 
@@ -18,7 +21,7 @@ struct Judgement {
     remarks: Remarks,
 }
 
-/// What the log is to say of a call, if it may run.
+/// The fields of `tool.started`, in case the call may run.
 struct Start {
     input: Value,
     /// The incarnation of whatever will run it.
@@ -27,6 +30,8 @@ struct Start {
 }
 
 impl ToolRunner {
+    /// Reviews a call. `offered` names the tools that the model was given. If the call must ask and the session has a
+    /// pre-reviewer (`screen`), it is judged again in the parent's mode.
     pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Report> {
         let Judgement { mut review, findings, remarks } = self.judge(&call, &offered).await?;
         // A reviewer may allow a child's call only if the parent could have made it unasked.
@@ -69,7 +74,7 @@ impl ToolRunner {
         let executor = if parsed.runs_in_server() {
             self.incarnation.clone()
         } else {
-            workspace.executor.incarnation().await.map_err(|error| workspace.failure(error))?
+            workspace.executor.incarnation().await.map_err(|error| workspace.executor_error(error))?
         };
         let make_tools = async || self.factory.tools_at(workspace).await.map(Arc::new);
         let tools = if environment == self.factory.session_settings.environment {

@@ -11,6 +11,7 @@ use super::{RunningCall, ToolRunner, check_schema, to_result};
 use crate::{deltas::DeltaWriter, spawner::Spawner};
 
 impl ToolRunner {
+    /// Runs a call, and then the hooks that follow it. A call that hands work on, such as `spawn`, goes to `spawner`.
     pub(crate) async fn run(
         self,
         spawner: Spawner,
@@ -38,7 +39,7 @@ impl ToolRunner {
         let is_mcp_change = tools.is_mcp_change(&parsed).await;
         if is_mcp_change {
             let announced = tools.announce(id.as_str(), Some(self.turn)).await;
-            announced.map_err(|error| Error::of_executor(&running.environment, error))?;
+            announced.map_err(|error| Error::from_executor(&running.environment, error))?;
         }
         let ran = tools.run(&parsed, &Run { effect: &running.effect, permit: &permit, live: &live, mcp }).await;
         if is_mcp_change {
@@ -70,13 +71,14 @@ impl ToolRunner {
         Ok(Report::Acted { call: id, act, warnings })
     }
 
-    /// After a restart the call may still be running, so this waits for its executor however long the link is down.
+    /// Makes the tools for a call, and waits for its executor however long the link is down. After a restart the call
+    /// may still be running there.
     async fn tools_once_reachable(&self, running: &RunningCall) -> Result<Tools> {
         loop {
             let workspace = self.factory.workspace(&running.environment).await?;
             let executor = workspace.executor.clone();
             if running.is_in_executor() {
-                executor.reach(&running.effect).await.map_err(|error| workspace.failure(error))?;
+                executor.reach(&running.effect).await.map_err(|error| workspace.executor_error(error))?;
             }
             match self.factory.tools_at(workspace).await {
                 Err(Error::Unreachable(_))
@@ -87,7 +89,7 @@ impl ToolRunner {
     }
 
     /// Ends a command that runs in the background, and gives its last output as the hooks have left it.
-    pub(crate) async fn collect(self, running: RunningCall, job: Job) -> Result<ToolResult> {
+    pub(crate) async fn collect_job(self, running: RunningCall, job: Job) -> Result<ToolResult> {
         let mut ended = self.cancel(running.clone(), job.has_exited).await?;
         if ended.outcome != ToolOutcome::Ok {
             if let Ok(masker) = self.factory.masker().await

@@ -81,7 +81,7 @@ impl Environments {
         token: Option<&Hidden>,
     ) -> Result<bool> {
         if let Some((name, token)) = known["token_secret"].as_str().zip(token) {
-            if self.secrets.holds(name, token).await? != Some(true) {
+            if self.secrets.has_value(name, token).await? != Some(true) {
                 return Ok(false);
             }
             entry.insert("token_secret".into(), name.into());
@@ -154,6 +154,7 @@ fn name_in_use(id: &str) -> Error {
     Error::Conflict { code: "environment_exists", detail }
 }
 
+/// The name of the stored secret that holds an environment's token.
 fn secret_name(id: &str) -> String {
     format!("environment.{id}")
 }

@@ -40,10 +40,11 @@ pub struct Environments {
     latest: Mutex<Arc<Snapshot>>,
 }
 
-/// The settings at one moment, and a handle for each environment that they declare.
+/// The settings at one moment, and a handle on the executor of each environment that they declare.
 pub struct Snapshot {
     pub settings: Arc<Settings>,
     pub executors: BTreeMap<String, Executor>,
+    /// The executor on the server's own machine. It is in `executors` too.
     pub local: Executor,
 }
 
@@ -123,7 +124,7 @@ impl Environments {
         })
     }
 
-    /// A new handle, whose outages are told to the feed until it is closed.
+    /// Makes a handle on a remote executor. Each outage is announced in the feed, until the handle is closed.
     fn open(&self, remote: Remote) -> Executor {
         let store = self.store.clone();
         let environment = remote.environment.clone();
@@ -166,7 +167,7 @@ impl Environments {
             }
             None => declared.command.clone(),
         };
-        let variables = self.keyring.keyless(settings);
+        let variables = self.keyring.variables_without_keys(settings);
         Route::Program(Program { words, joins: declared.ssh.is_some(), variables, binary: declared.binary.clone() })
     }
 
@@ -193,7 +194,7 @@ impl Environments {
 
     /// A background task for a cluster. It has executors drop the results whose acknowledgements were lost. A single
     /// server does that when it starts.
-    pub async fn keep_releasing(self: Arc<Self>) {
+    pub async fn keep_releasing_results(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RELEASE_INTERVAL).await;
             for executor in self.snapshot().executors.values() {

@@ -1,4 +1,7 @@
 //! Slash commands: Markdown files, and the prompts of MCP servers.
+//!
+//! A command's source is where it comes from: `project`, `drover`, `user`, a plugin or an MCP server. A `Gathered` is a
+//! file that an executor has read, and its `fault` says why it could not be.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -14,7 +17,7 @@ use serde_json::{Map, Value};
 use super::{ExtensionSet, PROJECT};
 use crate::{
     markdown::{command_name, front_matter_hooks},
-    plugins::Bundle,
+    plugins::PluginContents,
 };
 
 const MAX_FILE_BYTES: usize = 256 << 10;
@@ -27,7 +30,7 @@ enum Body {
 }
 
 /// Splits a message of the form `/name arguments`. `None` for any other message.
-pub(crate) fn invocation(text: &str) -> Option<(String, &str)> {
+pub(crate) fn split_slash_command(text: &str) -> Option<(String, &str)> {
     let text = text.trim_start().strip_prefix('/')?;
     let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (!name.is_empty() && !name.contains('/')).then(|| (name.to_lowercase(), rest.trim()))
@@ -57,20 +60,20 @@ impl ExtensionSet {
             }
             None if name.starts_with("mcp__") => Err("no MCP server that is ready offers it".to_owned()),
             None => {
-                let Some(skill) = self.find(name).await else { return Ok(None) };
+                let Some(skill) = self.find_skill(name).await else { return Ok(None) };
                 return Ok(Some(format!("${} {arguments}", skill.name).trim_end().to_owned()));
             }
         };
         text.map(Some).map_err(|why| Error::invalid("bad_command", format!("/{name}: {why}")))
     }
 
-    /// Collects the files of one kind, each after its source: the project's, then those with these endings in `places`,
-    /// then those in each plugin's `folders`.
+    /// Collects the files of one kind, each paired with its source: the project's, then those with these endings in
+    /// `places`, then those in each plugin's `folders`.
     pub(crate) async fn collect_files<'a>(
         &self,
         project: impl Iterator<Item = &'a Gathered>,
         mut places: Vec<(String, PathBuf)>,
-        folders: fn(&Bundle) -> &Vec<PathBuf>,
+        folders: fn(&PluginContents) -> &Vec<PathBuf>,
         endings: &[&str],
     ) -> Result<Vec<(String, Gathered)>> {
         let mut files: Vec<_> = project.map(|file| (PROJECT.to_owned(), file.clone())).collect();

@@ -1,7 +1,8 @@
-//! Two more things that need a person's trust: the `env` that a project's settings give to hooks, and the hooks of its
+//! Trust for a project's hooks. A person must trust the `env` that its settings give to hooks, and the hooks of its
 //! skills.
 //!
-//! Each is trusted apart from the project's hash, so that a change to one takes nothing else's trust away.
+//! Each is trusted apart from the hash of the project's other files, so that a change to one takes nothing else's trust
+//! away.
 
 use std::path::Path;
 
@@ -18,7 +19,8 @@ const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.js
 const MAX_FILE_BYTES: usize = 256 << 10;
 
 impl ExtensionSet {
-    /// Adds both to the text that a person is shown, and to the entry that would trust the project.
+    /// Adds the hooks' `env` and the skills' hooks to the text that a person is shown, and to the entry that would
+    /// trust the project.
     pub async fn add_hook_trust(&self, workspace: &WorkspaceInfo, project: &mut Project) -> Result<(), String> {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });

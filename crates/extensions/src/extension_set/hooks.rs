@@ -1,4 +1,7 @@
 //! Which hooks a session has: the user's, the plugins', the project's, and those of its roles and of the skills in use.
+//!
+//! A hook's `Moment` is when it runs, such as `PreToolUse`. Its `Placement` is where: `Session` means in the session's
+//! workspace and sandbox, and `Server` means on the server's machine with no sandbox.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,14 +20,14 @@ use crate::markdown::front_matter_hooks;
 
 /// The roles and skills that a session uses, with those that its ancestors had when they started it.
 #[derive(Default)]
-pub struct InUse {
+pub struct RolesAndSkillsInUse {
     pub skills: BTreeSet<String>,
     roles: Vec<RoleHooks>,
     /// If the session is a child, the name of its own role.
     own_role: Option<String>,
 }
 
-impl InUse {
+impl RolesAndSkillsInUse {
     /// `skills` are those that the session itself has brought in.
     pub fn new<'a>(lineage: &'a Lineage, skills: impl Iterator<Item = &'a String>) -> Self {
         let own_role = lineage.role_name.clone().unwrap_or_else(|| "general-purpose".to_owned());
@@ -130,7 +133,7 @@ impl ExtensionSet {
         // By the name that each is listed under. One that has gone may still have trusted hooks.
         let mut used = BTreeMap::new();
         for name in &self.cache.in_use.skills {
-            let skill = self.find(name).await;
+            let skill = self.find_skill(name).await;
             let unqualified = || name.strip_prefix("project:").unwrap_or(name).to_owned();
             used.insert(skill.as_ref().map_or_else(unqualified, |skill| skill.name.clone()), skill);
         }

@@ -1,4 +1,8 @@
-//! Finding skills, and reading each from where it was found: a folder, a session's root or an MCP server.
+//! Finds skills, and reads each from where it was found: a folder, a session's root or an MCP server.
+//!
+//! A skill's `entry` is the path of its main file, whose name is `ENTRY` (`SKILL.md`). Its `authority` says where it is
+//! from: `Host` for the user's, the plugins' and the project's folders, `Executor` for a root, and `Orchestrator` for
+//! an MCP server.
 
 use std::{
     collections::BTreeMap,
@@ -18,9 +22,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{ExtensionSet, InUse, PROJECT};
+use super::{ExtensionSet, PROJECT, RolesAndSkillsInUse};
 use crate::markdown::front_matter_hooks;
 
+/// The most that is read of a `SKILL.md` to find its front matter.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
 /// How long to wait for another machine, whose connection may be dead without anyone knowing yet.
@@ -29,14 +34,15 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// What a turn has learned about skills so far, so that each is looked for only once.
 #[derive(Clone, Default)]
 pub struct SkillCache {
-    library: Arc<OnceCell<Library>>,
+    library: Arc<OnceCell<SkillLibrary>>,
     /// The skills that the session has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
-    pub in_use: Arc<InUse>,
+    pub in_use: Arc<RolesAndSkillsInUse>,
     /// The `hooks` of the skills of roots and MCP servers, by their entry.
     remote_hooks: Arc<Mutex<BTreeMap<String, ReadOnce>>>,
 }
 
+/// One skill's `hooks`, read on first use.
 type ReadOnce = Arc<OnceCell<Option<Value>>>;
 
 impl SkillCache {
@@ -47,14 +53,14 @@ impl SkillCache {
 
 /// The skills from folders and then from MCP servers. Of two with one name, the earlier keeps it.
 #[derive(Default)]
-pub struct Library {
+pub struct SkillLibrary {
     pub skills: Vec<Skill>,
     /// The `hooks` in the skills' front matter, by the path of their `SKILL.md`.
     pub hooks: BTreeMap<String, Value>,
     pub warnings: Vec<String>,
 }
 
-impl Library {
+impl SkillLibrary {
     /// Finds the skills in `places`, each of which is a source and a folder. With `policy_context`, a link cannot bring in what
     /// the session may not read.
     pub(crate) async fn discover(
@@ -116,16 +122,17 @@ impl Library {
 }
 
 impl ExtensionSet {
-    pub async fn library(&self) -> &Library {
+    /// The skills of the project, the user, the plugins and the MCP servers. They are looked for on first use.
+    pub async fn library(&self) -> &SkillLibrary {
         self.cache.library.get_or_init(|| self.discover()).await
     }
 
-    async fn discover(&self) -> Library {
+    async fn discover(&self) -> SkillLibrary {
         let mut places = self.user_folders("skills", &[".agents", ".claude"]);
         for plugin in self.plugins.iter() {
             places.extend(plugin.bundle.skills.iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
         }
-        let own = Library::discover(&self.snapshot.local, LOCAL, places, None);
+        let own = SkillLibrary::discover(&self.snapshot.local, LOCAL, places, None);
         let offering =
             self.servers.iter().filter(|server| self.snapshot.settings.skills.mcp.contains(&server.spec().name));
         // One that is down has a warning of its own.
@@ -139,28 +146,28 @@ impl ExtensionSet {
             listed.await.unwrap_or_else(|_| Some(late()))
         }));
         let (project, own, from_servers) = tokio::join!(self.discover_project(), own, from_servers);
-        let mut library = Library::default();
+        let mut library = SkillLibrary::default();
         library.add(project);
         library.add(own);
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
         for (skills, warnings) in from_servers.into_iter().flatten() {
-            library.add(Ok(Library { skills, warnings, ..Library::default() }));
+            library.add(Ok(SkillLibrary { skills, warnings, ..SkillLibrary::default() }));
         }
         make_names_unique(&mut library.skills);
         library
     }
 
     /// Finds the skills in the working folder, and in each folder above it up to the top of the checkout.
-    async fn discover_project(&self) -> Result<Library, String> {
-        let Some((environment, access)) = &self.workspace else { return Ok(Library::default()) };
+    async fn discover_project(&self) -> Result<SkillLibrary, String> {
+        let Some((environment, access)) = &self.workspace else { return Ok(SkillLibrary::default()) };
         let upward = access.policy_context.workspace.iter().take(1).flat_map(|cwd| cwd.ancestors());
         let folders = upward.take_while(|folder| folder.starts_with(&access.root));
         let places = folders.flat_map(|folder| {
             [".agents", ".claude", ".drover"].map(|name| (PROJECT.to_owned(), folder.join(name).join("skills")))
         });
-        Library::discover(
+        SkillLibrary::discover(
             self.executor(environment)?,
             environment,
             places.collect(),
@@ -181,16 +188,17 @@ impl ExtensionSet {
     /// The policy's context for reading a root's skills: that of a session that works only in the root.
     async fn root_policy_context(&self, root: &Folder) -> drover_requests::Result<PolicyContext> {
         let workspace =
-            self.extensions.workspaces.at(&self.snapshot, Some(&root.environment), &root.path, None).await?;
+            self.extensions.workspaces.for_folder(&self.snapshot, Some(&root.environment), &root.path, None).await?;
         let mode = self.workspace.as_ref().map_or(Mode::Ask, |(_, access)| access.policy_context.mode);
-        Ok(workspace.probe(&self.extensions.store.policy().await?, mode, &[]).await?.access.policy_context)
+        Ok(workspace.probe(&self.extensions.store.policy().await?, mode).await?.access.policy_context)
     }
 
-    pub async fn discover_root(&self, root: &Folder) -> Result<Library, String> {
+    /// Finds the skills in one of the session's roots.
+    pub async fn discover_root(&self, root: &Folder) -> Result<SkillLibrary, String> {
         let policy_context = with_timeout(self.root_policy_context(root)).await?;
         let places = policy_context.workspace.iter().map(|folder| (root.environment.clone(), folder.clone())).collect();
         let mut found =
-            Library::discover(self.executor(&root.environment)?, &root.environment, places, Some(&policy_context))
+            SkillLibrary::discover(self.executor(&root.environment)?, &root.environment, places, Some(&policy_context))
                 .await?;
         for skill in &mut found.skills {
             skill.authority = Authority::Executor;
@@ -207,7 +215,7 @@ impl ExtensionSet {
     }
 
     /// Finds a skill by its listed name, or by `SOURCE:NAME`.
-    pub async fn find(&self, name: &str) -> Option<Skill> {
+    pub async fn find_skill(&self, name: &str) -> Option<Skill> {
         let mut skills = self.skills().await;
         let name = name.to_lowercase();
         let qualified =
@@ -295,6 +303,7 @@ impl ExtensionSet {
         Ok(self.project_policy_context().map(|policy_context| PolicyContext { mode: Mode::Full, ..policy_context }))
     }
 
+    /// The connection to the MCP server that a skill comes from.
     async fn connection(&self, skill: &Skill) -> Result<Arc<drover_mcp::Connection>, String> {
         match self.server(&skill.source) {
             Some(server) if self.snapshot.settings.skills.mcp.contains(&skill.source) => server.connection().await,
@@ -310,7 +319,7 @@ impl ExtensionSet {
 #[async_trait]
 impl drover_tools::Skills for ExtensionSet {
     async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String> {
-        let Some(skill) = self.find(name).await else {
+        let Some(skill) = self.find_skill(name).await else {
             let skills = self.skills().await;
             let near = drover_config::closest(name, skills.iter().map(|skill| skill.name.as_str()));
             return Err(format!(
@@ -329,7 +338,7 @@ impl drover_tools::Skills for ExtensionSet {
     }
 
     async fn names(&self, name: &str) -> Vec<String> {
-        let Some(skill) = self.find(name).await else { return Vec::new() };
+        let Some(skill) = self.find_skill(name).await else { return Vec::new() };
         let plain = skill.name.strip_prefix(&format!("{}:", skill.source)).unwrap_or(&skill.name);
         // Claude Code always puts a plugin's name in front.
         let scoped = self.plugin_folders(&skill.source).map(|_| format!("{}:{plain}", skill.source));

@@ -17,14 +17,14 @@ use drover_tools::{Extras, WorkspaceAccess};
 
 use crate::{
     Extensions,
-    launcher::{Declared, Origin},
+    launcher::{DeclaredServer, Origin},
     plugins::LoadedPlugin,
 };
 
-pub use hooks::InUse;
+pub use hooks::RolesAndSkillsInUse;
 pub use library::SkillCache;
 pub use roles::Role;
-pub use workflows::{BUILT_IN_SOURCE, pin};
+pub use workflows::{BUILT_IN_SOURCE, snapshot_workflow};
 
 /// The `source` of a project's skills, commands and servers.
 pub(crate) const PROJECT: &str = "project";
@@ -90,12 +90,12 @@ impl ExtensionSet {
         let Some(project) = workspace.project.as_ref().filter(|project| !project.servers.is_null()) else { return };
         let folder = workspace.layout.project.clone();
         let variables = Variables::from([("CLAUDE_PROJECT_DIR".to_owned(), folder.display().to_string())]);
-        let mut declared = Declared::all(&project.servers, &Origin { source: PROJECT.into(), folder, variables });
+        let mut declared = DeclaredServer::all(&project.servers, &Origin { source: PROJECT.into(), folder, variables });
         // It would run on the server's machine, among other files than it was written for.
-        let is_remote_program = |declared: &mut Declared| {
+        let is_remote_program = |declared: &mut DeclaredServer| {
             workspace.environment != LOCAL && declared.server.as_ref().is_ok_and(|server| server.command.is_some())
         };
-        self.warnings.extend(declared.extract_if(.., is_remote_program).map(|Declared { name, .. }| {
+        self.warnings.extend(declared.extract_if(.., is_remote_program).map(|DeclaredServer { name, .. }| {
             format!(".mcp.json: the MCP server {name} is a program in another environment, and is not started")
         }));
         self.servers = self.extensions.servers.of_project(&project.trust, declared);
@@ -103,7 +103,7 @@ impl ExtensionSet {
 
     /// Warns of each plugin's MCP server whose name another source has taken.
     fn warn_of_hidden_servers(&mut self) {
-        for Declared { name, origin, .. } in self.plugins.iter().flat_map(|plugin| &plugin.bundle.servers) {
+        for DeclaredServer { name, origin, .. } in self.plugins.iter().flat_map(|plugin| &plugin.bundle.servers) {
             let Some(server) = self.server(name) else { continue };
             let other = &server.spec().source;
             if *other != origin.source {
@@ -128,8 +128,8 @@ impl ExtensionSet {
         self.servers.iter().find(|server| server.spec().name == name)
     }
 
-    /// The folder `name` in Drover's home, and then in each of the other agents' folders, such as `~/.claude`. Each
-    /// comes after its source.
+    /// The folder `name` in Drover's home, and then in each of the other agents' folders, such as `~/.claude`. Each is
+    /// paired with its source, `drover` or `user`.
     pub(crate) fn user_folders(&self, name: &str, others: &[&str]) -> Vec<(String, PathBuf)> {
         let user = self.extensions.workspaces.keyring.variables.get("HOME").map(PathBuf::from);
         let others = user

@@ -10,7 +10,7 @@ use drover_skills::{Document, name_uniquely};
 use super::ExtensionSet;
 use crate::markdown::{command_name, front_matter_hooks};
 
-/// Claude Code's names for tools, each before Drover's. Names that differ only in case are left out.
+/// Pairs of Claude Code's name for a tool and Drover's. Names that differ only in case are left out.
 const CLAUDE_TOOL_NAMES: [(&str, &str); 8] = [
     ("bash", "shell"),
     ("multiedit", "edit"),
@@ -40,7 +40,7 @@ pub struct Role {
 }
 
 impl Role {
-    /// Its hooks, as a child keeps them.
+    /// The role's hooks, in the form that is stored in a child's lineage.
     pub fn role_hooks(&self) -> Option<RoleHooks> {
         Some(RoleHooks { role: self.name.clone(), source: self.source.clone(), hooks: self.hooks.clone()? })
     }
@@ -72,6 +72,7 @@ impl ExtensionSet {
     }
 }
 
+/// Parses a role's file. The caller fills in its `source`.
 fn read(file: &Gathered) -> Result<Role, String> {
     if let Some(why) = &file.fault {
         return Err(format!("{}: {why}", file.real.display()));

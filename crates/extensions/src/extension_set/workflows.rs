@@ -1,4 +1,5 @@
-//! Finding workflows, and taking the snapshot of one that a run keeps to.
+//! Finds workflows, and takes snapshots of them. A snapshot is a copy of a workflow's definition and inputs that is
+//! stored with a run, so that a later edit of the file does not change that run.
 
 use std::collections::BTreeMap;
 
@@ -98,7 +99,11 @@ impl ExtensionSet {
     }
 
     /// Takes the snapshot for a run of the workflow `name`.
-    pub async fn pin(&self, name: &str, inputs: Map<String, Value>) -> Result<(WorkflowSnapshot, Definition)> {
+    pub async fn snapshot_workflow(
+        &self,
+        name: &str,
+        inputs: Map<String, Value>,
+    ) -> Result<(WorkflowSnapshot, Definition)> {
         let found = self.workflows().await?;
         let name = name.trim().to_lowercase();
         let Some(workflow) = found.iter().find(|workflow| workflow.name == name) else {
@@ -111,13 +116,13 @@ impl ExtensionSet {
         if !workflow.errors.is_empty() {
             return Err(Error::invalid("bad_workflow", workflow.errors.join("\n")));
         }
-        pin(&name, inputs, found.iter().map(|workflow| (&workflow.name, &workflow.definition)))
+        snapshot_workflow(&name, inputs, found.iter().map(|workflow| (&workflow.name, &workflow.definition)))
     }
 }
 
 /// Takes a snapshot of the workflow `name`, with its inputs and all the workflows that it may run. `known` gives the
 /// definitions by name. The caller fills in the snapshot's `agent`.
-pub fn pin<'a>(
+pub fn snapshot_workflow<'a>(
     name: &str,
     inputs: Map<String, Value>,
     known: impl Iterator<Item = (&'a String, &'a Value)>,

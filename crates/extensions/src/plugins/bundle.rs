@@ -12,7 +12,7 @@ use drover_skills::Document;
 use serde_json::Value;
 
 use crate::{
-    launcher::{Declared, Origin},
+    launcher::{DeclaredServer, Origin},
     markdown::{command_name, front_matter_hooks},
 };
 
@@ -27,7 +27,7 @@ const RESERVED: [&str; 5] = ["project", "drover", "user", "settings", "local"];
 
 /// The content of a plugin.
 #[derive(Default)]
-pub(crate) struct Bundle {
+pub(crate) struct PluginContents {
     pub name: String,
     pub version: Option<String>,
     pub description: String,
@@ -35,7 +35,7 @@ pub(crate) struct Bundle {
     pub commands: Vec<PathBuf>,
     pub roles: Vec<PathBuf>,
     pub workflows: Vec<PathBuf>,
-    pub servers: Vec<Declared>,
+    pub servers: Vec<DeclaredServer>,
     pub hooks: Vec<Hook>,
     /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`.
     pub variables: Variables,
@@ -44,7 +44,7 @@ pub(crate) struct Bundle {
     pub warnings: Vec<String>,
 }
 
-impl Bundle {
+impl PluginContents {
     /// Reads a plugin's folder. `name` is used if its manifest gives none. Each plugin may keep data in a folder of its
     /// name within `data`.
     pub fn read(folder: &Path, name: &str, data: &Path) -> Result<Self, String> {
@@ -91,14 +91,14 @@ impl Bundle {
             let server =
                 drover_config::McpServer::check_name(name).and_then(|()| drover_config::McpServer::read(entry));
             let server = server.map_err(|why| format!("{MANIFEST}: mcp.{name}: {why}"))?;
-            bundle.servers.push(Declared { name: name.clone(), server: Ok(server), origin: origin.clone() });
+            bundle.servers.push(DeclaredServer { name: name.clone(), server: Ok(server), origin: origin.clone() });
         }
         for (name, entry) in table("services") {
             let service = Service::read(entry).map_err(|why| format!("{MANIFEST}: services.{name}: {why}"))?;
             bundle.services.push((name.clone(), service, origin.clone()));
         }
         for servers in documents(folder, ".mcp.json", entries(&claude, "mcpServers"))? {
-            bundle.servers.extend(Declared::all(&servers, &origin));
+            bundle.servers.extend(DeclaredServer::all(&servers, &origin));
         }
         for hooks in documents(folder, "hooks/hooks.json", entries(&claude, "hooks"))? {
             let Hooks { hooks, warnings } = Hooks::read(&hooks, &bundle.hook_source());
@@ -106,16 +106,16 @@ impl Bundle {
             bundle.warnings.extend(warnings);
         }
         let broken = bundle.servers.extract_if(.., |declared| declared.server.is_err());
-        bundle.warnings.extend(broken.filter_map(|Declared { name, server, .. }| {
+        bundle.warnings.extend(broken.filter_map(|DeclaredServer { name, server, .. }| {
             Some(format!("the MCP server {name} is not used: {}", server.err()?))
         }));
         Ok(bundle)
     }
 
     /// A line for each program that the plugin would run and each address that it would call, for a person to approve.
-    pub fn runs(&self) -> Vec<String> {
+    pub fn describe_programs(&self) -> Vec<String> {
         let enabled = self.servers.iter().filter(|declared| declared.is_enabled());
-        let servers = enabled.filter_map(|Declared { name, server, .. }| {
+        let servers = enabled.filter_map(|DeclaredServer { name, server, .. }| {
             Some(format!("MCP server {name}: {}", server.as_ref().ok()?.describe()))
         });
         let services = self.services.iter().map(|(name, service, _)| format!("service {name}: {}", service.describe()));
@@ -123,7 +123,7 @@ impl Bundle {
         servers.chain(services).chain(hooks).chain(self.hooks_in_front_matter()).collect()
     }
 
-    /// A stand-in for a plugin that cannot be read. It may have had a hook that blocks calls, so its hooks count as
+    /// A placeholder for a plugin that cannot be read. It may have had a hook that blocks calls, so its hooks count as
     /// unreadable, and not as absent.
     pub fn unreadable(name: &str, why: &str) -> Self {
         let mut bundle = Self { name: name.to_owned(), ..Self::default() };
@@ -157,7 +157,7 @@ impl Bundle {
     }
 
     /// A line for each of its skills, commands, roles and workflows.
-    pub fn provides(&self) -> Vec<String> {
+    pub fn describe_features(&self) -> Vec<String> {
         let find = |places: &[PathBuf], wanted| {
             gather(&Gather { places: places.to_vec(), wanted, most_bytes: 0, front_matter: false }).files
         };

@@ -22,7 +22,7 @@ use super::{
     source::{Fetched, Fetcher, move_durably},
 };
 
-pub(super) use self::bundle::Bundle;
+pub(super) use self::bundle::PluginContents;
 
 const INDEX: &str = "installed.json";
 const MAX_PLUGINS: usize = 100;
@@ -57,7 +57,7 @@ impl IndexEntry {
 /// An installed plugin, as it was read from its folder.
 pub(super) struct LoadedPlugin {
     /// Its content, which is empty if it cannot be read.
-    pub bundle: Bundle,
+    pub bundle: PluginContents,
     folder_name: String,
     error: Option<String>,
 }
@@ -68,7 +68,8 @@ pub struct Plugins {
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
     loaded: watch::Sender<Arc<[Arc<LoadedPlugin>]>>,
-    /// The running services, each after the name of its plugin's folder. Every change to the plugins holds this lock.
+    /// The running services, each paired with the name of its plugin's folder. Every change to the plugins holds this
+    /// lock.
     services: Mutex<Vec<(String, RunningService)>>,
 }
 
@@ -76,10 +77,11 @@ impl Plugins {
     pub(super) async fn start(folder: PathBuf, fetcher: Fetcher, launcher: Arc<Launcher>) -> Arc<Self> {
         let plugins =
             Arc::new(Self { folder, fetcher, launcher, loaded: watch::Sender::default(), services: Mutex::default() });
+        // An edit that changes nothing still loads the plugins that the index names.
         if let Err(error) = plugins.change(|_, _| Ok(())).await {
             tracing::warn!("{error}");
-            // Which plugins there are is unknown, and so are their hooks. A stand-in reports that.
-            let bundle = Bundle::unreadable("", &error.to_string());
+            // Which plugins there are is unknown, and so are their hooks. A placeholder plugin reports that.
+            let bundle = PluginContents::unreadable("", &error.to_string());
             let unknown = LoadedPlugin { bundle, folder_name: String::new(), error: Some(error.to_string()) };
             plugins.loaded.send_replace([Arc::new(unknown)].into());
         }
@@ -161,10 +163,13 @@ impl Plugins {
     /// Reads a fetched plugin. Returns its entry with the name filled in, and its description.
     fn preview(&self, mut entry: IndexEntry, folder: &Path) -> Result<(IndexEntry, Plugin)> {
         let invalid = |why: String| Error::invalid("bad_plugin", format!("{} is no plugin: {why}", entry.source));
-        let bundle =
-            Bundle::read(folder, &folder.file_name().unwrap_or_default().to_string_lossy(), &self.folder.join("data"))
-                .map_err(invalid)?;
-        if bundle.runs().is_empty() && bundle.provides().is_empty() {
+        let bundle = PluginContents::read(
+            folder,
+            &folder.file_name().unwrap_or_default().to_string_lossy(),
+            &self.folder.join("data"),
+        )
+        .map_err(invalid)?;
+        if bundle.describe_programs().is_empty() && bundle.describe_features().is_empty() {
             let paths = bundle::marketplace(folder);
             if !paths.is_empty() {
                 let paths = paths.join(", ");
@@ -222,7 +227,7 @@ impl Plugins {
             .map_err(Error::internal)?
     }
 
-    /// Edits the index, and then makes all else agree with it.
+    /// Edits the index, and then makes the loaded plugins, their services and their folders match it.
     async fn change(
         self: &Arc<Self>,
         edit: impl FnOnce(&Self, &mut Vec<IndexEntry>) -> Result<()> + Send + 'static,
@@ -268,10 +273,12 @@ impl Plugins {
         let is_there = fs::read_dir(&folder).and_then(|_| fs::create_dir_all(data.join(&entry.name)));
         let read = is_there
             .map_err(|error| format!("{error}; install it again"))
-            .and_then(|()| Bundle::read(&folder, &entry.name, &data));
+            .and_then(|()| PluginContents::read(&folder, &entry.name, &data));
         let error = read.as_ref().err().cloned();
-        let bundle =
-            Bundle { name: entry.name.clone(), ..read.unwrap_or_else(|why| Bundle::unreadable(&entry.name, &why)) };
+        let bundle = PluginContents {
+            name: entry.name.clone(),
+            ..read.unwrap_or_else(|why| PluginContents::unreadable(&entry.name, &why))
+        };
         for (name, declared, origin) in bundle.services.iter().cloned() {
             services.push((folder_name.clone(), RunningService::start(name, declared, origin, self.launcher.clone())));
         }
@@ -296,7 +303,7 @@ impl Plugins {
     }
 }
 
-fn describe(IndexEntry { name, source, revision, path, commit, hash }: IndexEntry, bundle: &Bundle) -> Plugin {
+fn describe(IndexEntry { name, source, revision, path, commit, hash }: IndexEntry, bundle: &PluginContents) -> Plugin {
     Plugin {
         name,
         version: bundle.version.clone(),
@@ -306,8 +313,8 @@ fn describe(IndexEntry { name, source, revision, path, commit, hash }: IndexEntr
         path,
         commit,
         hash,
-        runs: bundle.runs(),
-        provides: bundle.provides(),
+        runs: bundle.describe_programs(),
+        provides: bundle.describe_features(),
         warnings: bundle.warnings.clone(),
         ..Plugin::default()
     }

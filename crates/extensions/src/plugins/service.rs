@@ -1,4 +1,6 @@
-//! A plugin's long-running process. It is kept going until this is dropped.
+//! A plugin's service: a long-running process that is restarted until its [`RunningService`] is dropped.
+//!
+//! The [`Supervisor`] here is the `mcp` crate's restart loop, which also keeps the process's state and its log.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,8 +1,11 @@
 //! A session's actor: fold the log, then decide, commit and dispatch until nothing is under way.
+//!
+//! A [`Log`] is the replayed state of a session or a schedule. A [`Submission`] is a command with the blobs and secrets
+//! to store beside its events. A slot is one of the limited places for children that work at once.
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
-use drover_effects::{DeltaWriter, EffectRunner, Live};
+use drover_effects::{DeltaHandle, DeltaWriter, EffectRunner};
 use drover_protocol::{
     EventData, OutboxMessage, Rule, Session, SessionCreated, SessionId, Signal, Status, Timestamp, TitleSet,
     TitleSource, Usage,
@@ -15,7 +18,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
     Actors, Committed, Host, Mailbox, Reply, STORE_PAUSE, Submission,
-    resting::{Resting, estimate_bytes},
+    resting::{RetiredActor, estimate_bytes},
     slots::Slot,
 };
 
@@ -26,12 +29,12 @@ enum Queued {
     /// A caller's command, and where its reply goes.
     Submitted(Submission, Reply),
     /// An input that nobody waits for.
-    Own(Input),
+    Internal(Input),
 }
 
 impl Queued {
-    fn own(input: impl Into<Input>) -> Self {
-        Self::Own(input.into())
+    fn internal(input: impl Into<Input>) -> Self {
+        Self::Internal(input.into())
     }
 }
 
@@ -43,21 +46,21 @@ struct Pending {
     secrets: Vec<Sealed>,
     rules: Vec<Rule>,
     outbox_messages: Vec<OutboxMessage>,
-    /// The keys of the letters that have been dealt with.
+    /// The keys of the outbox messages that have been dealt with.
     read: Vec<String>,
     /// Whoever waits for an input, each with whether that input has led to an event.
     replies: Vec<(Reply, Result<bool, Refusal>)>,
-    /// Why nothing may be committed.
+    /// The error that forbids this commit, if a decision has broken the state.
     fault: Option<Error>,
 }
 
 /// The actor's task. After a failure it begins again from the log.
 pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox) {
-    let live = actors.live(&id);
+    let delta_handle = actors.delta_handle(&id);
     loop {
-        // An actor reads its letters whenever it has been loaded.
+        // An actor reads its outbox messages whenever it has been loaded.
         mailbox.wakeups.mark_unchanged();
-        let served = async { Actor::load(&actors, &id, &live).await?.serve(&mut mailbox).await };
+        let served = async { Actor::load(&actors, &id, &delta_handle).await?.serve(&mut mailbox).await };
         let error = match AssertUnwindSafe(served).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error,
@@ -67,8 +70,8 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
             tracing::error!("session {id} is set aside: {reason}");
             drop(actors.host.quarantine(&id, reason.clone()).await);
         }
-        // Either way there may be letters that nobody has been told of.
-        actors.rescheduled.notify_one();
+        // Either way there may be outbox messages that nobody has been told of.
+        actors.wakeups_changed.notify_one();
         while let Ok((_, reply)) = mailbox.mail.try_recv() {
             drop(reply.send(Err(error.clone())));
         }
@@ -77,7 +80,7 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
         {
             // The commit may or may not have happened, so only the log can say what is to be done next.
             tracing::warn!("session {id} is held up: {cause}");
-            live.notice(cause.to_string());
+            delta_handle.show_notice(cause.to_string());
             tokio::time::sleep(STORE_PAUSE).await;
         } else if actors.retire(&id, &mailbox) {
             return;
@@ -87,7 +90,7 @@ pub(super) async fn run(actors: Arc<Actors>, id: SessionId, mut mailbox: Mailbox
 
 struct Actor<'a> {
     actors: &'a Arc<Actors>,
-    live: &'a Arc<Live>,
+    delta_handle: &'a Arc<DeltaHandle>,
     runner: Box<dyn EffectRunner>,
     /// About how much memory the state and the runner take.
     bytes: u64,
@@ -95,28 +98,31 @@ struct Actor<'a> {
     /// The head and the epoch that the next commit expects to find.
     fence: Fence,
     log: Log,
+    /// The task of each effect that is running.
     under_way: BTreeMap<Effect, AbortHandle>,
     reports: JoinSet<(Effect, Report)>,
-    /// Its place among the children that work at once. A child needs one to begin any work.
+    /// Its slot, if it is a child at work. A child needs one to begin any work.
     slot: Option<Slot>,
-    /// How many such places there are.
+    /// How many slots there are in all.
     slots: usize,
 }
 
 impl<'a> Actor<'a> {
-    async fn load(actors: &'a Arc<Actors>, id: &SessionId, live: &'a Arc<Live>) -> Result<Self> {
-        let (session, fence) = actors.host.session(id).await.map_err(damaged)?.ok_or_else(|| Error::no_session(id))?;
+    /// Loads a session from the cache of retired actors, or else by replaying its log.
+    async fn load(actors: &'a Arc<Actors>, id: &SessionId, delta_handle: &'a Arc<DeltaHandle>) -> Result<Self> {
+        let (session, fence) =
+            actors.host.session(id).await.map_err(quarantine_if_damaged)?.ok_or_else(|| Error::no_session(id))?;
         let resting = actors.resting.lock().take(id);
-        let Resting { log, runner, bytes, .. } = match resting {
+        let RetiredActor { log, runner, bytes, .. } = match resting {
             Some(resting) if (resting.fence.head, resting.fence.epoch) == (fence.head, fence.epoch) => resting,
             _ => {
                 let (log, bytes) = replay(&*actors.host, &session, fence).await?;
-                Resting { fence, log, runner: actors.host.runner(actors, id, fence.epoch), bytes }
+                RetiredActor { fence, log, runner: actors.host.runner(actors, id, fence.epoch), bytes }
             }
         };
         Ok(Self {
             actors,
-            live,
+            delta_handle,
             runner,
             bytes,
             session,
@@ -129,12 +135,13 @@ impl<'a> Actor<'a> {
         })
     }
 
+    /// The main loop. It returns when the actor retires.
     async fn serve(mut self, mailbox: &mut Mailbox) -> Result<()> {
         let partial = match self.step_in_flight() {
             Some(attempt) => self.actors.host.draft(&self.session.id, attempt).await?,
             None => String::new(),
         };
-        let mut batch: Batch = vec![Queued::own(Report::Loaded { partial })];
+        let mut batch: Batch = vec![Queued::internal(Report::Loaded { partial })];
         mailbox.wakeups.mark_changed();
         loop {
             while let Ok((submission, reply)) = mailbox.mail.try_recv() {
@@ -147,7 +154,7 @@ impl<'a> Actor<'a> {
                     pending.read.push(outbox_message.key);
                     // Nothing else may move a session whose log has come from a backup.
                     let place = if outbox_message.signal == Signal::BackupRestored { 0 } else { batch.len() };
-                    batch.insert(place, Queued::own(Report::Signal(outbox_message.signal)));
+                    batch.insert(place, Queued::internal(Report::Signal(outbox_message.signal)));
                 }
             }
             self.decide(std::mem::take(&mut batch), &mut pending);
@@ -155,11 +162,11 @@ impl<'a> Actor<'a> {
             let lacks_slot = !self.dispatch();
             if self.under_way.is_empty() && !lacks_slot && self.actors.retire(&self.session.id, mailbox) {
                 if self.log.wake_at().is_some() {
-                    self.actors.rescheduled.notify_one();
+                    self.actors.wakeups_changed.notify_one();
                 }
-                self.runner.rest();
+                self.runner.on_retire();
                 let Self { actors, session, fence, log, runner, bytes, .. } = self;
-                actors.resting.lock().put(session.id, Resting { fence, log, runner, bytes });
+                actors.resting.lock().put(session.id, RetiredActor { fence, log, runner, bytes });
                 return Ok(());
             }
             tokio::select! {
@@ -168,13 +175,13 @@ impl<'a> Actor<'a> {
                     let reports = std::iter::successors(Some(report), |_| self.reports.try_join_next());
                     for (effect, report) in reports.flatten() {
                         self.under_way.remove(&effect);
-                        batch.push(Queued::own(report));
+                        batch.push(Queued::internal(report));
                     }
                 }
                 Some((submission, reply)) = mailbox.mail.recv() => batch.push(Queued::Submitted(submission, reply)),
                 Ok(()) = mailbox.wakeups.changed() => mailbox.wakeups.mark_changed(),
-                () = self.actors.slots.has_room(self.slots), if lacks_slot => {}
-                () = self.actors.sleep_towards(self.log.wake_at()) => batch.push(Queued::own(Command::Tick)),
+                () = self.actors.slots.wait_for_room(self.slots), if lacks_slot => {}
+                () = self.actors.sleep_towards(self.log.wake_at()) => batch.push(Queued::internal(Command::Tick)),
             }
         }
     }
@@ -188,7 +195,7 @@ impl<'a> Actor<'a> {
         for queued in batch {
             match queued {
                 // Nobody waits to hear of a refusal.
-                Queued::Own(input) => drop(self.handle(input, pending)),
+                Queued::Internal(input) => drop(self.handle(input, pending)),
                 Queued::Submitted(submission, reply) => self.handle_submission(submission, reply, pending),
             }
         }
@@ -198,7 +205,7 @@ impl<'a> Actor<'a> {
         if let Command::Interrupt { partial } = &mut submission.input
             && let Some(attempt) = self.step_in_flight()
         {
-            *partial = self.live.text(&Effect::Step { attempt }, 0);
+            *partial = self.delta_handle.text(&Effect::Step { attempt }, 0);
         }
         let decided = self.handle(submission.input.into(), pending);
         if decided.is_ok() {
@@ -209,7 +216,7 @@ impl<'a> Actor<'a> {
         pending.replies.push((reply, decided));
     }
 
-    /// Adds what follows from an input to `pending`. Says whether that has any event.
+    /// Adds what follows from an input to `pending`. Returns whether that includes any event.
     fn handle(&mut self, input: Input, pending: &mut Pending) -> Result<bool, Refusal> {
         let world = self.runner.world(&self.log);
         self.slots = world.slots;
@@ -233,15 +240,16 @@ impl<'a> Actor<'a> {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
             self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, now);
             // A session with work is due at once, so that a restart resumes it.
-            let wake_at = if self.effects().is_empty() { self.log.wake_at() } else { Some(Timestamp::default()) };
+            let at_once = Timestamp::default();
+            let wake_at = if self.effects().is_empty() { self.log.wake_at() } else { Some(at_once) };
 
-            let born = events.iter().filter_map(|(_, event)| {
+            let started_children = events.iter().filter_map(|(_, event)| {
                 if let EventData::ChildStarted(child) = event { Some(child.clone()) } else { None }
             });
-            let new_children = born
+            let new_children = started_children
                 .map(|child| first_commit(child.id, *child.settings, Some(child.title), now).map(|(commit, _)| commit))
                 .collect::<Result<_>>()?;
-            // A stand-in is due at once if its session has gone already.
+            // The addressees are woken after the commit. A fallback reply is due at once if its session has gone.
             let addressed: Vec<_> = outbox_messages.iter().map(|outbox_message| outbox_message.to.clone()).collect();
             let commit = Commit {
                 session: self.session.clone(),
@@ -276,11 +284,12 @@ impl<'a> Actor<'a> {
         self.log.effects(|tool| self.runner.reads_only(tool))
     }
 
-    /// Makes what is under way match what the committed state wants. Says false if that must wait for a slot.
+    /// Starts the effects that the committed state calls for, and aborts the others. Returns false if none can start
+    /// until a slot is free.
     fn dispatch(&mut self) -> bool {
         let wanted = self.effects();
         let external = self.log.as_session().map(State::external_work).unwrap_or_default();
-        self.live.publish(self.fence.head, &[wanted.as_slice(), &external].concat());
+        self.delta_handle.publish(self.fence.head, &[wanted.as_slice(), &external].concat());
         self.under_way.extract_if(.., |effect, _| !wanted.contains(effect)).for_each(|(_, task)| task.abort());
         let needs_slot = self.log.as_session().is_some_and(needs_slot);
         if !needs_slot {
@@ -293,13 +302,13 @@ impl<'a> Actor<'a> {
         }
         for effect in wanted {
             if !self.under_way.contains_key(&effect) {
-                let deltas = DeltaWriter::new(Arc::clone(self.live), effect.clone());
+                let deltas = DeltaWriter::new(Arc::clone(self.delta_handle), effect.clone());
                 let work = AssertUnwindSafe(self.runner.perform(&effect, &self.log, deltas)).catch_unwind();
-                let token = effect.clone();
+                let reported_effect = effect.clone();
                 let task = self.reports.spawn(async move {
-                    let panicked = |_| token.clone().failed("Drover hit a bug; see the server's log".into());
+                    let panicked = |_| reported_effect.clone().failed("Drover hit a bug; see the server's log".into());
                     let report = work.await.unwrap_or_else(panicked);
-                    (token, report)
+                    (reported_effect, report)
                 });
                 self.under_way.insert(effect, task);
             }
@@ -322,7 +331,7 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
     let mut log = None::<Log>;
     let mut head = 0;
     while head < fence.head {
-        let events = host.events(id, head).await.map_err(damaged)?.items;
+        let events = host.events(id, head).await.map_err(quarantine_if_damaged)?.items;
         head = events.last().ok_or_else(|| Error::Quarantined(format!("event {} is missing", fence.head)))?.seq;
         for event in &events {
             bytes += estimate_bytes(&event.data);
@@ -344,15 +353,15 @@ async fn replay(host: &dyn Host, session: &Session, fence: Fence) -> Result<(Log
     Ok((log, bytes))
 }
 
-/// A log that cannot be read quarantines its session.
-fn damaged(error: drover_store::Error) -> Error {
+/// Converts a store's error. A log that cannot be read quarantines its session.
+fn quarantine_if_damaged(error: drover_store::Error) -> Error {
     match error {
         drover_store::Error::Damaged(cause) => Error::Quarantined(cause),
         other => other.into(),
     }
 }
 
-/// Tells whoever waits for these inputs why they were not taken.
+/// Sends `error` to all who wait for an input of this batch.
 fn refuse(batch: Batch, error: &drover_store::Error) {
     for queued in batch {
         if let Queued::Submitted(_, reply) = queued {

@@ -7,7 +7,7 @@ mod slots;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use drover_effects::{DeltaBuffers, Live};
+use drover_effects::{DeltaBuffers, DeltaHandle};
 use drover_protocol::{Rule, Session, SessionId, Timestamp};
 use drover_requests::{Error, Result};
 use drover_session::Command;
@@ -23,11 +23,12 @@ pub(crate) use actor::{first_commit, summarise, summarise_log};
 pub use host::Host;
 
 const MAILBOX_LENGTH: usize = 256;
-/// How often a submission follows a session that changes hands.
+/// How many times a submission is tried while its session moves between nodes.
 const MAX_HOPS: usize = 5;
-/// How long to leave a failing store alone.
+/// The pause before a failing store is tried again.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
-/// Sleeps do not count time spent suspended, nor see the clock being set, so a long one is taken in parts.
+/// The longest single sleep. Sleeps do not count time spent suspended, nor see the clock being set, so a long one is
+/// taken in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// An input for a session, with what must be stored along with its events.
@@ -48,7 +49,7 @@ impl From<Command> for Submission {
 /// The answer to a submission, once its events are durable.
 pub struct Committed {
     pub session: Session,
-    /// The session's head before them, unless there were none.
+    /// The session's head before those events. `None` if there were no events.
     pub after: Option<u64>,
 }
 
@@ -59,11 +60,11 @@ type Mail = (Submission, Reply);
 /// The actor's end of its channels.
 struct Mailbox {
     mail: mpsc::Receiver<Mail>,
-    /// It changes when the store may have letters for the session.
+    /// Changes when the store may have outbox messages for the session.
     wakeups: watch::Receiver<()>,
 }
 
-/// The other end of those channels, and the task.
+/// A running actor: the sending ends of its [`Mailbox`], and its task.
 struct Running {
     mail: mpsc::Sender<Mail>,
     wakeups: watch::Sender<()>,
@@ -75,9 +76,10 @@ pub struct Actors {
     host: Arc<dyn Host>,
     running: Mutex<BTreeMap<SessionId, Running>>,
     buffers: Arc<DeltaBuffers>,
+    /// The states of the actors that have retired most recently.
     resting: Mutex<resting::Cache>,
     /// Notified when the store may have a new wake-up.
-    rescheduled: Notify,
+    wakeups_changed: Notify,
     slots: slots::Slots,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -91,7 +93,7 @@ impl Actors {
             running: Mutex::default(),
             buffers: Arc::default(),
             resting: Mutex::default(),
-            rescheduled: Notify::new(),
+            wakeups_changed: Notify::new(),
             slots: slots::Slots::default(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
@@ -131,7 +133,8 @@ impl Actors {
         done.await.unwrap_or(Err(Error::Stopping))
     }
 
-    /// Says that the store has letters or work for a session. If this is lost, the next look at the wake-ups finds them.
+    /// Tells a session's actor that the store has outbox messages or work for it. If this is lost, the next read of the
+    /// wake-ups finds them.
     pub fn wake(self: &Arc<Self>, id: &SessionId) {
         self.with_actor(id, |actor| actor.wakeups.send_replace(()));
     }
@@ -149,11 +152,12 @@ impl Actors {
         self.running.lock().len()
     }
 
-    pub(crate) fn live(&self, id: &SessionId) -> Arc<Live> {
-        self.buffers.of(id)
+    /// A handle on a session's deltas.
+    pub(crate) fn delta_handle(&self, id: &SessionId) -> Arc<DeltaHandle> {
+        self.buffers.handle_for(id)
     }
 
-    pub(crate) fn has(&self, id: &SessionId) -> bool {
+    pub(crate) fn has_actor(&self, id: &SessionId) -> bool {
         self.running.lock().contains_key(id)
     }
 
@@ -161,13 +165,13 @@ impl Actors {
         self.running.lock().keys().cloned().collect()
     }
 
-    /// Says that the store may have other wake-ups than it had.
-    pub(crate) fn look_again(&self) {
-        self.rescheduled.notify_one();
+    /// Has the wake-ups read from the store again, since they may have changed.
+    pub(crate) fn recheck_wakeups(&self) {
+        self.wakeups_changed.notify_one();
     }
 
-    /// Drops an actor wherever it stands.
-    pub(crate) async fn dismiss(&self, id: &SessionId) {
+    /// Aborts a session's actor, whatever it is doing.
+    pub(crate) async fn abort_actor(&self, id: &SessionId) {
         let running = self.running.lock().remove(id);
         if let Some(Running { task, .. }) = running {
             task.abort();
@@ -177,11 +181,11 @@ impl Actors {
 
     /// Ends the actor and the streams of a session that has been deleted.
     pub(crate) async fn evict(&self, id: &SessionId) {
-        self.dismiss(id).await;
+        self.abort_actor(id).await;
         drop(self.resting.lock().take(id));
-        self.live(id).close();
-        // Whoever waited for it has a letter now.
-        self.rescheduled.notify_one();
+        self.delta_handle(id).mark_deleted();
+        // Whoever waited for it has a fallback reply now.
+        self.wakeups_changed.notify_one();
     }
 
     /// Starts a task that ends when the actors stop.
@@ -202,7 +206,7 @@ impl Actors {
         enqueue(actor)
     }
 
-    /// Lets an actor go, unless it has mail.
+    /// Removes an actor from the running ones, unless it has mail. Returns whether it has been removed.
     fn retire(&self, id: &SessionId, mailbox: &Mailbox) -> bool {
         let mut running = self.running.lock();
         let empty = mailbox.mail.is_empty() && !mailbox.wakeups.has_changed().unwrap_or(false);
@@ -212,12 +216,18 @@ impl Actors {
         empty
     }
 
+    /// A background task that starts the actor of each session that is due.
     async fn wake_when_due(self: Arc<Self>) {
         loop {
             let next = match self.host.wakeups(self.host.now()).await {
                 Ok(due) => {
-                    due.sessions.iter().for_each(|id| self.with_actor(id, |_| {}));
-                    due.addressed.iter().for_each(|id| self.wake(id));
+                    for id in &due.sessions {
+                        // Starting the actor is enough: it finds its work when it loads.
+                        self.with_actor(id, |_| {});
+                    }
+                    for id in &due.addressed {
+                        self.wake(id);
+                    }
                     due.next
                 }
                 Err(error) => {
@@ -227,7 +237,7 @@ impl Actors {
             };
             tokio::select! {
                 biased;
-                () = self.rescheduled.notified() => {}
+                () = self.wakeups_changed.notified() => {}
                 () = self.sleep_towards(next) => {}
             }
         }

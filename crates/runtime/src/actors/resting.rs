@@ -1,4 +1,5 @@
-//! What the latest actors had in memory when they retired, so that waking a long session does not replay its log.
+//! A cache of what the latest actors had in memory when they retired, so that waking a long session does not replay its
+//! log.
 
 use std::collections::VecDeque;
 
@@ -12,15 +13,15 @@ const MIN_BYTES: u64 = 64 * EVENT_BYTES;
 /// What an event is taken to cost, apart from its text.
 const EVENT_BYTES: u64 = 256;
 const MAX_SESSIONS: usize = 32;
-/// The bound on all together. The latest session is kept whatever its size.
+/// The most memory for all cached states together. The latest is kept whatever its size.
 const MAX_BYTES: u64 = 128 << 20;
 
 /// What a retired actor has left for the next.
-pub(super) struct Resting {
+pub(super) struct RetiredActor {
     /// Where the log stood. If that has changed, the rest is of no use.
     pub fence: Fence,
     pub log: Log,
-    /// It has the prompt.
+    /// The runner of its effects, which holds the built prompt.
     pub runner: Box<dyn EffectRunner>,
     /// The sum of [`estimate_bytes`] over the log.
     pub bytes: u64,
@@ -38,17 +39,17 @@ pub(super) fn estimate_bytes(event: &EventData) -> u64 {
     EVENT_BYTES + 2 * text as u64
 }
 
-/// The resting sessions. The one that has rested longest comes first, and is dropped first.
+/// The states of retired actors. The oldest comes first, and is dropped first.
 #[derive(Default)]
-pub(super) struct Cache(VecDeque<(SessionId, Resting)>);
+pub(super) struct Cache(VecDeque<(SessionId, RetiredActor)>);
 
 impl Cache {
-    pub fn take(&mut self, id: &SessionId) -> Option<Resting> {
+    pub fn take(&mut self, id: &SessionId) -> Option<RetiredActor> {
         let place = self.0.iter().position(|(known, _)| known == id)?;
         self.0.remove(place).map(|(_, resting)| resting)
     }
 
-    pub fn put(&mut self, id: SessionId, resting: Resting) {
+    pub fn put(&mut self, id: SessionId, resting: RetiredActor) {
         if resting.bytes < MIN_BYTES {
             return;
         }

@@ -20,7 +20,7 @@ impl Slots {
     }
 
     /// Waits until a slot is free. Another child may take it first.
-    pub async fn has_room(&self, max: usize) {
+    pub async fn wait_for_room(&self, max: usize) {
         drop(self.0.subscribe().wait_for(|used| *used < max).await);
     }
 }

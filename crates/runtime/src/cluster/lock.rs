@@ -46,6 +46,7 @@ impl Cluster {
     async fn take_lock(&self) -> Result<bool> {
         let this_node = self.store.node().unwrap_or_default().to_owned();
         let nodes = self.nodes().await?;
+        // Returns the row to store, if any, and whether the lock is taken.
         let take = move |holder: Option<String>, _| {
             let is_held = nodes
                 .iter()

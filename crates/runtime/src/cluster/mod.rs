@@ -1,6 +1,8 @@
 //! Several nodes on one store. A session stays with its node for as long as that renews its lease.
 //!
 //! With SQLite none of this runs, and the one server leads.
+//!
+//! One node at a time leads: it does the work that must be done only once, such as sending notifications.
 
 mod lock;
 mod presence;
@@ -55,6 +57,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Registers this process as a node, and takes its first lease.
     pub(crate) async fn join(
         store: Store,
         config: Arc<Config>,
@@ -92,12 +95,12 @@ impl Cluster {
     ) {
         if self.store.node().is_some() {
             actors.spawn(self.clone().keep_lease(actors.clone()));
-            actors.spawn(environments.keep_releasing());
+            actors.spawn(environments.keep_releasing_results());
             actors.spawn(self.clone().keep_claiming(actors.clone(), new_jobs));
             actors.spawn(self.clone().serve_calls(actors.clone()));
             actors.spawn(presence::follow_feed(self.store.clone(), actors.clone(), forwards));
             actors.spawn(presence::exchange(self.store.clone(), actors.clone(), watchers));
-            actors.spawn(secrets.follow());
+            actors.spawn(secrets.reload_on_change());
         }
     }
 
@@ -154,6 +157,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// This node's row in the list of nodes.
     fn describe(&self) -> Node {
         Node {
             id: self.store.node().unwrap_or_default().to_owned(),
@@ -196,7 +200,7 @@ impl Cluster {
                 if may_have_lost {
                     for id in &actors.sessions() {
                         if self.store.session(id).await?.is_some_and(|(session, _)| self.store.is_elsewhere(&session)) {
-                            actors.dismiss(id).await;
+                            actors.abort_actor(id).await;
                         }
                     }
                 }
@@ -222,7 +226,7 @@ impl Cluster {
             let has_claimed = self.claim(None).await.unwrap_or(false);
             // Look for work even if nothing was claimed here: a request may have claimed a session, or another node may
             // have sent one a message.
-            actors.look_again();
+            actors.recheck_wakeups();
             new_jobs.notify_one();
             sleep(CLAIM_PAUSE).await;
             if !has_claimed {

@@ -39,7 +39,7 @@ pub(super) async fn follow_feed(store: Store, actors: Arc<Actors>, forwards: Arc
                     forwards.close_all(&session);
                     actors.evict(&session).await;
                 } else {
-                    actors.live(&session).reach(head);
+                    actors.delta_handle(&session).advance_head(head);
                 }
             }
             read = head;
@@ -71,13 +71,15 @@ pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Wa
                 .collect();
             *watchers.others.lock() = others.iter().map(|other| other.watched.clone()).collect();
             for (session, (head, drafts)) in
-                others.into_iter().flat_map(|other| other.buffers).filter(|(id, _)| !actors.has(id))
+                others.into_iter().flat_map(|other| other.buffers).filter(|(id, _)| !actors.has_actor(id))
             {
-                actors.live(&session).mirror(head, drafts);
+                actors.delta_handle(&session).mirror(head, drafts);
             }
         }
-        let buffers =
-            wanted.iter().filter(|id| actors.has(id)).filter_map(|id| Some((id.clone(), actors.live(id).drafts()?)));
+        let buffers = wanted
+            .iter()
+            .filter(|id| actors.has_actor(id))
+            .filter_map(|id| Some((id.clone(), actors.delta_handle(id).drafts()?)));
         let own = Presence { watched: watchers.own.borrow().clone(), buffers: buffers.collect() };
         if posted.as_ref() != Some(&own) && store.post_presence(&own).await.is_ok() {
             posted = Some(own);

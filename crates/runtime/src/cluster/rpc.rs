@@ -1,4 +1,7 @@
 //! Calls to other nodes, through the store. A call is carried out once at most.
+//!
+//! "Sealed" means encrypted with the cluster's secret key. A request that `is_secret` is sent sealed, and so is its
+//! reply.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! Serves the calls from other nodes, and hands the answers to this node's own calls to those who wait for them.
+//!
+//! A call's first byte gives its kind: a command for a session (`SUBMISSION`), an API request, or an API request that
+//! is sealed, which means encrypted.
 
 use std::{sync::Arc, time::Duration};
 

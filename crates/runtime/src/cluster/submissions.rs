@@ -32,6 +32,7 @@ struct Forwarded {
 /// What the owning node answers.
 #[derive(Serialize, Deserialize)]
 enum Outcome {
+    /// It is committed. This holds the session's head before its events, if it led to any.
     Done(Option<u64>),
     Refused(Refusal),
     #[serde(rename = "SetAside")]

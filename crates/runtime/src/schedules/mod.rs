@@ -7,7 +7,7 @@ use drover_protocol::{
     EventData, NewMessage, NewSchedule, NewSession, OutboxMessage, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun,
     Session, SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
 };
-use drover_requests::{Error, Result, Seed, ids::only, limits::page_length};
+use drover_requests::{Error, Result, Seed, ids::unique_match, limits::page_length};
 use drover_session::{Command, schedule::Timing};
 use drover_store::Sealed;
 
@@ -92,7 +92,7 @@ impl Schedules {
         {
             inputs.entry("payload").or_insert(if kind == "array" { "[]" } else { "{}" }.into());
         }
-        extension_set.pin(workflow, inputs).await.map(drop)
+        extension_set.snapshot_workflow(workflow, inputs).await.map(drop)
     }
 
     pub async fn list(&self, after: Option<String>, limit: Option<u32>) -> Result<Page<Schedule>> {
@@ -182,7 +182,7 @@ impl Schedules {
     }
 
     async fn find(&self, prefix: &str) -> Result<SessionId> {
-        only("schedule", prefix, self.0.store.sessions_from(&prefix.to_ascii_lowercase(), true).await?)
+        unique_match("schedule", prefix, self.0.store.sessions_from(&prefix.to_ascii_lowercase(), true).await?)
     }
 
     async fn saved(&self, id: &SessionId) -> Result<drover_protocol::ScheduleSaved> {
@@ -229,7 +229,7 @@ fn check_timing(new: &NewSchedule) -> Result<()> {
 fn check_task(new: &NewSchedule) -> Result<String> {
     match (&new.prompt, &new.workflow) {
         (Some(prompt), None) if new.inputs.is_empty() => {
-            checks::content(&NewMessage { verify: new.verify.clone(), ..NewMessage::new(prompt) })?;
+            checks::message(&NewMessage { verify: new.verify.clone(), ..NewMessage::new(prompt) })?;
             Ok(drover_session::clean_title(prompt).unwrap_or_default())
         }
         (None, Some(workflow)) if new.session_id.is_none() && new.verify.is_none() => Ok(workflow.clone()),

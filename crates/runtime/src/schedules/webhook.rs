@@ -13,7 +13,7 @@ use super::Schedules;
 const PREFIX: &str = "whsec_";
 const TOLERANCE_SECONDS: u64 = 5 * 60;
 
-/// The headers of a request.
+/// The signature headers of a webhook request, in either scheme.
 pub enum Signature {
     /// `X-Hub-Signature-256`.
     GitHub(String),
@@ -21,7 +21,7 @@ pub enum Signature {
     Standard { id: String, timestamp: String, signatures: String },
 }
 
-/// A key as its owner is shown it.
+/// Formats a signing key as it is shown to the schedule's owner.
 fn format_secret(key: &[u8]) -> String {
     format!("{PREFIX}{}", BASE64_STANDARD.encode(key))
 }
@@ -32,6 +32,7 @@ impl Schedules {
         self.key(id).map(|key| format_secret(&key))
     }
 
+    /// Derives a schedule's signing key from the server's secret key.
     fn key(&self, id: &SessionId) -> Result<Vec<u8>> {
         Ok(<Sha256 as sha2::Digest>::digest(self.0.workspaces.vault.fingerprint(&format!("webhook {id}"))?).to_vec())
     }
@@ -54,7 +55,8 @@ impl Schedules {
         }
     }
 
-    /// Checks the signature. Gives what tells this delivery from any other, out of what is signed.
+    /// Verifies the signature. Returns a signed value that identifies this delivery, so that a repeat can be
+    /// recognised.
     fn check(key: &[u8], signature: Signature, body: &[u8]) -> Option<String> {
         let signs = |key: &[u8], head: &str, tag: &[u8]| {
             Hmac::<Sha256>::new_from_slice(key)

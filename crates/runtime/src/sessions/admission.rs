@@ -1,4 +1,4 @@
-//! Holding an external agent's model calls at the session's budgets and the turn's limits.
+//! Makes an external agent's model call wait while a budget is spent or a turn's limit is reached.
 
 use drover_accounts::Meter;
 use drover_config::Settings;
@@ -18,17 +18,18 @@ impl Sessions {
         settings: &Settings,
         model: &str,
     ) -> Result<(), drover_models::Error> {
-        credential.caller.permit(model)?;
+        credential.caller.check_model(model)?;
         let waited = self.wait_for_limits(credential, meter, settings).await;
         waited.map_err(|error| drover_models::Error::new(Kind::Transient, error.to_string()))
     }
 
-    /// It looks again only when this session has moved, so the wait costs nothing.
+    /// Reports each spent budget or reached limit to the session, and waits for a person's answer. It checks again only
+    /// after the session commits, so the wait costs nothing.
     async fn wait_for_limits(&self, credential: &AgentCredential, meter: &Meter, settings: &Settings) -> Result<()> {
         let mut limits = credential.limits.clone();
         loop {
-            let overspend = limits.borrow_and_update().overspend.clone();
-            let Some(spent) = meter.check(settings, &credential.caller, &overspend).await? else { break };
+            let waivers = limits.borrow_and_update().waivers.clone();
+            let Some(spent) = meter.check_budgets(settings, &credential.caller, &waivers).await? else { break };
             self.actors
                 .submit(&credential.session, Command::Overspent { message: spent.message, waivers: spent.waivers })
                 .await?;

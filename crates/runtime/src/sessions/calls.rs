@@ -1,4 +1,4 @@
-//! The tools that a session's caller brings.
+//! Results of the tools that a client has declared for a session, and runs itself.
 
 use drover_protocol::{CallId, CallResult, ToolOutcome};
 use drover_requests::{Result, limits};
@@ -9,11 +9,13 @@ use super::Sessions;
 const MAX_RESULT_BYTES: usize = 256 << 10;
 
 impl Sessions {
+    /// Ends a call to such a tool with the client's result, in which secrets are masked.
     pub async fn return_call(&self, id: &str, call: CallId, CallResult { output, is_error }: CallResult) -> Result<()> {
-        limits::length("the output", &output, MAX_RESULT_BYTES)?;
+        limits::check_length("the output", &output, MAX_RESULT_BYTES)?;
 
+        let is_whole = true;
         let result =
-            ToolResult::new(if is_error { ToolOutcome::Error } else { ToolOutcome::Ok }, self.mask(&output, true));
+            ToolResult::new(if is_error { ToolOutcome::Error } else { ToolOutcome::Ok }, self.mask(&output, is_whole));
         self.submit(id, Command::Returned { call, result }).await.map(drop)
     }
 }

@@ -1,10 +1,13 @@
 //! Deleting a session, with all that is kept for it. It works on a full disk too, and gives the room back.
+//!
+//! The [`Reserve`] is disk space that is held back in advance, and released when the disk is full so that a deletion
+//! can still be written.
 
 use drover_effects::replay;
 use drover_environments::end_session;
 use drover_exec::Reserve;
 use drover_protocol::{SessionId, Timestamp};
-use drover_requests::{Result, ids::find_session, to_the_end};
+use drover_requests::{Result, ids::find_session, run_uncancelled};
 
 use super::Sessions;
 
@@ -12,7 +15,7 @@ impl Sessions {
     /// Deletes a session and its descendants. If any holds work that is not merged, none is deleted.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let id = find_session(&self.store, id).await?;
-        self.make_room(&id).await?;
+        self.free_disk_space(&id).await?;
         let below = self.store.descendants(&id).await?;
         if !below.is_empty() {
             for member in below.iter().chain([&id]) {
@@ -35,7 +38,7 @@ impl Sessions {
     }
 
     /// On a full disk, frees enough for a write. The session's commands go first, since they may be what fills it.
-    pub(super) async fn make_room(&self, id: &SessionId) -> Result<()> {
+    pub(super) async fn free_disk_space(&self, id: &SessionId) -> Result<()> {
         if self.reserve.is_needed() {
             let local = self.environments.snapshot().local.clone();
             for member in self.store.descendants(id).await?.iter().chain([id]) {
@@ -47,7 +50,8 @@ impl Sessions {
         Ok(())
     }
 
-    /// The log goes first, so that nothing can start a command between the killing and the purge.
+    /// Deletes one session. Its log goes first, so that nothing can start a command between the end of its processes
+    /// and the purge of its data.
     async fn delete_one(&self, id: &str) -> Result<()> {
         let session = self.get(id).await?;
         let sessions = self.clone();
@@ -58,10 +62,11 @@ impl Sessions {
         if let Some(state) = &state
             && let Ok(checkout) = self.checkout(&session.id, state).await
         {
-            self.retire_worktree(checkout, state, false).await?;
+            let keeps_output = false;
+            self.remove_merged_worktree(checkout, state, keeps_output).await?;
         }
         let environments = state.map_or(vec![session.environment], |state| state.settings.environment_ids());
-        to_the_end(async move {
+        run_uncancelled(async move {
             let snapshot = sessions.environments.snapshot();
             if sessions.reserve.is_needed() {
                 // Its temp folder and its checkpoints may hold the room that the deletion needs.

@@ -1,6 +1,6 @@
 //! A new session that begins with another's conversation.
 
-use drover_effects::replay::{close, events, fold};
+use drover_effects::replay::{end_open_work, events, fold};
 use drover_protocol::{
     EventData, Fork, InteractionId, InteractionOpened, InteractionResolved, Session, SessionId, SessionUpdated,
     Timestamp,
@@ -11,9 +11,11 @@ use drover_store::Source;
 use futures_util::TryStreamExt;
 
 use super::Sessions;
-use crate::{actors::summarise, sessions::first_stored};
+use crate::{actors::summarise, sessions::read_back_new_session};
 
 impl Sessions {
+    /// Copies a session's log, up to the end of `fork.turn` or whole, into a new session. Work that the copy shows
+    /// under way is ended.
     pub async fn fork(&self, id: &str, fork: Fork, seed: Seed) -> Result<Session> {
         let (from, source) = self.replay(id).await?;
         if source.settings.workflow.is_some() {
@@ -22,11 +24,11 @@ impl Sessions {
         let config = self.environments.fresh().await.settings.clone();
         let agent = fork.agent.unwrap_or_else(|| source.settings.agent.clone());
         // With the old agent's model, another external agent would leave its current login for API billing.
-        let default_model = match drover_effects::agents::declared(&config, &agent)? {
+        let default_model = match drover_effects::agents::external_settings(&config, &agent)? {
             Some(external) if agent != source.settings.agent => external.model.map(|model| model.to_string()),
             _ => source.settings.model.clone(),
         };
-        let model = self.builder.model(&config, fork.model)?.or(default_model);
+        let model = self.builder.check_model(&config, fork.model)?.or(default_model);
         if let Some(turn) = fork.turn.filter(|turn| !(1..=source.turns).contains(turn)) {
             return Err(Error::invalid(
                 "no_such_turn",
@@ -61,14 +63,14 @@ impl Sessions {
             allowed_tools: current.allowed_tools,
             roots: Some(current.roots),
         };
-        let closing =
-            close(&mut state, Report::Forked { from: from.clone(), settings }, now).map_err(Error::Quarantined)?;
+        let closing = end_open_work(&mut state, Report::Forked { from: from.clone(), settings }, now)
+            .map_err(Error::Quarantined)?;
         checkpoints.share(&id, state.checkpoints().cloned().collect()).await;
         let session = summarise(id.clone(), &state, now, now);
         let fork_id = id.clone();
         let source =
             Source { session: from, through, adapt: Box::new(move |event| rename_interaction(&fork_id, event)) };
-        first_stored(&self.store, &id, self.store.fork(source, session, closing).await).await
+        read_back_new_session(&self.store, &id, self.store.fork(source, session, closing).await).await
     }
 }
 

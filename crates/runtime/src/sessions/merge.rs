@@ -1,8 +1,12 @@
 //! The end of a worktree: merging it, or discarding it.
+//!
+//! A [`Checkout`] is a handle on a session's worktree. A merge's `surprises` are reasons to stop it unless it is
+//! forced. With `keeps_output`, the files that git ignores are moved to a folder that is kept when the worktree is
+//! removed.
 
 use std::path::Path;
 
-use drover_environments::{Checkout, change};
+use drover_environments::{Checkout, to_api_change};
 use drover_exec::MergePlan;
 use drover_protocol::{Merge, MergePreview, Session, SessionUpdated, Status, WorktreeClosed};
 use drover_requests::{Error, Result};
@@ -20,9 +24,9 @@ impl Sessions {
     pub async fn preview_merge(&self, id: &str) -> Result<MergePreview> {
         let (id, state) = self.replay(id).await?;
         let checkout = self.checkout(&id, &state).await?;
-        let plan = checkout.merge(drover_exec::Merge { is_dry_run: true, ..merge_of(&state) }).await?;
+        let plan = checkout.merge(drover_exec::Merge { is_dry_run: true, ..merge_request(&state) }).await?;
         let MergePlan { target, changes, commits, conflicts, surprises, kept, kept_in, .. } = plan;
-        let changes = changes.into_iter().map(|file| change(checkout.folder(), file)).collect();
+        let changes = changes.into_iter().map(|file| to_api_change(checkout.folder(), file)).collect();
         Ok(MergePreview { into: target, commits, changes, conflicts, surprises, kept, kept_in })
     }
 
@@ -31,7 +35,8 @@ impl Sessions {
         Ok(self.merge_for(id, force, Vec::new()).await?.0)
     }
 
-    /// Merges on behalf of sessions. `authors` are the session that asks for it and those above that, whose rewind then takes it back.
+    /// Merges a session's worktree, and removes it. `authors` are the session that asks for it and its ancestors, whose
+    /// rewind can then take the merge back.
     pub(crate) async fn merge_for(
         &self,
         id: &str,
@@ -39,28 +44,37 @@ impl Sessions {
         authors: Vec<String>,
     ) -> Result<(Session, WorktreeClosed)> {
         let (checkout, state) = self.idle_checkout(id).await?;
-        let plan = checkout.merge(drover_exec::Merge { is_forced, authors, ..merge_of(&state) }).await?;
+        let plan = checkout.merge(drover_exec::Merge { is_forced, authors, ..merge_request(&state) }).await?;
         if !plan.is_merged {
             return Err(refusal(&plan, is_forced, &state));
         }
         let kept_in = (!plan.kept.is_empty()).then_some(plan.kept_in);
         let closed = WorktreeClosed { merged: true, into: Some(plan.target), kept_in };
-        Ok((self.end_worktree(checkout, &state, closed.clone(), true).await?, closed))
+        let keeps_output = true;
+        Ok((self.end_worktree(checkout, &state, closed.clone(), keeps_output).await?, closed))
     }
 
     pub async fn discard(&self, id: &str) -> Result<Session> {
         let (checkout, state) = self.idle_checkout(id).await?;
-        self.end_worktree(checkout, &state, WorktreeClosed::default(), false).await
+        let keeps_output = false;
+        self.end_worktree(checkout, &state, WorktreeClosed::default(), keeps_output).await
     }
 
     /// Removes a worktree, unless it holds work that is not merged.
-    pub(crate) async fn retire_worktree(&self, checkout: Checkout, state: &State, keeps_output: bool) -> Result<()> {
+    pub(crate) async fn remove_merged_worktree(
+        &self,
+        checkout: Checkout,
+        state: &State,
+        keeps_output: bool,
+    ) -> Result<()> {
         checkout.check_merged().await?;
-        self.retire_dependents(&checkout).await?;
+        self.remove_dependent_worktrees(&checkout).await?;
         let closed = WorktreeClosed { merged: true, ..WorktreeClosed::default() };
         self.end_worktree(checkout, state, closed, keeps_output).await.map(drop)
     }
 
+    /// Gets a worktree ready to be closed. It fails unless all sessions in it are idle, and removes the worktrees that
+    /// were made from it.
     async fn idle_checkout(&self, id: &str) -> Result<(Checkout, State)> {
         let (id, state) = self.replay(id).await?;
         let checkout = self.checkout(&id, &state).await?;
@@ -68,16 +82,17 @@ impl Sessions {
             return Err(Refusal::NotIdle.into());
         }
         self.sharing_sessions(&checkout).await?;
-        self.retire_dependents(&checkout).await?;
+        self.remove_dependent_worktrees(&checkout).await?;
         Ok((checkout, state))
     }
 
     /// Removes the worktrees that were made from this one, and fails if one holds work. They cannot outlive it.
-    async fn retire_dependents(&self, checkout: &Checkout) -> Result<()> {
+    async fn remove_dependent_worktrees(&self, checkout: &Checkout) -> Result<()> {
         for id in checkout.dependents().await? {
             let retire = async {
                 let (id, state) = self.replay(id.as_str()).await?;
-                Box::pin(self.retire_worktree(self.checkout(&id, &state).await?, &state, true)).await
+                let keeps_output = true;
+                Box::pin(self.remove_merged_worktree(self.checkout(&id, &state).await?, &state, keeps_output)).await
             };
             match retire.await {
                 Ok(()) | Err(Error::NotFound { .. } | Error::Conflict { code: "no_worktree", .. }) => {}
@@ -122,7 +137,7 @@ impl Sessions {
                 SessionUpdated { cwd: Some(checkout.origin()), add_dirs: Some(add_dirs), ..SessionUpdated::default() };
             moves.push((other.id, settings));
         }
-        drover_requests::to_the_end(async move {
+        drover_requests::run_uncancelled(async move {
             let session = actors.submit(&checkout.workspace.session, closed).await?.session;
             for (other, settings) in moves {
                 actors.submit(&other, Command::Update { title: None, settings }).await?;
@@ -137,10 +152,11 @@ fn branch(state: &State) -> &str {
     state.settings.worktree.as_ref().map_or("", |worktree| &worktree.branch)
 }
 
-fn merge_of(state: &State) -> drover_exec::Merge {
+fn merge_request(state: &State) -> drover_exec::Merge {
     drover_exec::Merge { title: state.title().unwrap_or(branch(state)).to_owned(), ..Default::default() }
 }
 
+/// The error for a merge that was not made, because of surprises or conflicts.
 fn refusal(MergePlan { target, conflicts, surprises, .. }: &MergePlan, is_forced: bool, state: &State) -> Error {
     if !surprises.is_empty() && !is_forced {
         let reasons = surprises[..surprises.len().min(MAX_NAMED)].join("; ");

@@ -1,4 +1,7 @@
 //! What people ask of sessions. Each request is checked here, and then handed to the session's actor.
+//!
+//! A [`Sealed`] is a caller's variables, encrypted. A message's `screen` is the reviewer that sees children's approvals
+//! before a person does.
 
 mod admission;
 mod calls;
@@ -26,7 +29,7 @@ use drover_requests::{
     Error, Result, Seed,
     ids::find_session,
     limits::{self, page_length},
-    to_the_end,
+    run_uncancelled,
 };
 use drover_session::{Command, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
@@ -44,6 +47,7 @@ pub struct Sessions {
     pub(crate) forwards: Arc<Forwards>,
     pub(crate) workspaces: Workspaces,
     pub(crate) extensions: Arc<Extensions>,
+    /// Disk space that is held back, and released when the disk is full.
     pub(crate) reserve: Reserve,
 }
 
@@ -102,7 +106,9 @@ impl Sessions {
             ..World::default()
         };
         commit.events.extend(log.handle(first, &world)?.events.into_iter().map(|event| (now, event)));
-        let wake_at = if log.effects(|_| false).is_empty() { log.wake_at() } else { Some(Timestamp::default()) };
+        // A session with work is due at once. Which tools only read does not matter for whether it has any.
+        let has_work = !log.effects(|_| false).is_empty();
+        let wake_at = if has_work { Some(Timestamp::default()) } else { log.wake_at() };
         let commit = Commit {
             session: summarise_log(id.clone(), &log, now, now),
             secrets: Vec::from_iter(secret),
@@ -110,7 +116,7 @@ impl Sessions {
             ..commit
         };
         let sessions = self.clone();
-        to_the_end(async move {
+        run_uncancelled(async move {
             let stored = store_first(&sessions.store, commit).await;
             sessions.actors.wake(&id);
             stored
@@ -139,35 +145,36 @@ impl Sessions {
             agent: None,
             max_mode: None,
             cwd: match patch.cwd {
-                Some(cwd) => Some(folders::folder(&snapshot, &environment, &cwd).await?),
+                Some(cwd) => Some(folders::resolve_folder(&snapshot, &environment, &cwd).await?),
                 None => None,
             },
-            model: self.builder.model(&snapshot.settings, patch.model)?,
-            roots: patch.roots.map(folders::roots).transpose()?,
+            model: self.builder.check_model(&snapshot.settings, patch.model)?,
+            roots: patch.roots.map(folders::check_roots).transpose()?,
             mode: patch.mode,
             effort: patch.effort,
             allowed_tools: patch.allowed_tools.map(checks::tools).transpose()?,
             add_dirs: match patch.add_dirs {
-                Some(folders) => Some(folders::folders(&snapshot, &environment, &folders).await?),
+                Some(folders) => Some(folders::resolve_add_dirs(&snapshot, &environment, &folders).await?),
                 None => None,
             },
         };
         self.submit(id, Command::Update { title, settings }).await
     }
 
+    /// Sends a message, which starts a turn, steers the running one, or is queued.
     pub async fn send(&self, id: &str, mut new: NewMessage, seed: Seed) -> Result<Accepted> {
         let Session { id: session, agent, .. } = self.get(id).await?;
         if agent == drover_protocol::WORKFLOW {
             return Err(Refusal::Unsupported(agent, "take messages".into()).into());
         }
         new.text = self.extensions.expand(&session, new.text).await?;
-        let blobs = checks::content(&new)?;
+        let blobs = checks::message(&new)?;
         if !new.queue
             && self.environments.snapshot().settings.agents().values().any(|agent| agent.kind == AgentKind::Acp)
         {
             self.check_steering(&session, &MessageId::from_bits(seed.0)).await?;
         }
-        let secret = self.builder.seal(CallerEnv::new(new.env, new.env_inherited).as_ref())?;
+        let secret = self.builder.encrypt_env(CallerEnv::new(new.env, new.env_inherited).as_ref())?;
         let attach = |blob: &Blob| Attachment {
             blob: blob.id.clone(),
             media_type: blob.media_type.clone(),
@@ -211,9 +218,9 @@ impl Sessions {
         let Some(Reviewer { agent, model }) = reviewer else { return Ok(None) };
         let settings = &self.environments.fresh().await.settings;
         if let Some(agent) = &agent {
-            drover_effects::agents::declared(settings, agent)?;
+            drover_effects::agents::external_settings(settings, agent)?;
         }
-        Ok(Some(Reviewer { agent, model: self.builder.model(settings, model)? }))
+        Ok(Some(Reviewer { agent, model: self.builder.check_model(settings, model)? }))
     }
 
     /// Refuses a message for an ACP agent that is at work, since ACP has no way to send it.
@@ -240,12 +247,12 @@ impl Sessions {
     }
 
     pub async fn interrupt(&self, id: &str) -> Result<Session> {
-        self.make_room(&find_session(&self.store, id).await?).await?;
+        self.free_disk_space(&find_session(&self.store, id).await?).await?;
         self.submit(id, Command::Interrupt { partial: String::new() }).await
     }
 
     pub async fn compact(&self, id: &str, focus: Option<String>) -> Result<Session> {
-        limits::length("the focus", focus.as_deref().unwrap_or_default(), limits::MAX_NOTE_BYTES)?;
+        limits::check_length("the focus", focus.as_deref().unwrap_or_default(), limits::MAX_NOTE_BYTES)?;
         self.submit(id, Command::Compact { focus }).await
     }
 
@@ -279,7 +286,8 @@ impl Sessions {
         Ok(self.actors.submit(&find_session(&self.store, id).await?, input).await?.session)
     }
 
-    /// Where a message stands that was sent again, because the server died before it could answer.
+    /// The position just before a message that is already in the log. A message is sent again when the server has died
+    /// before it could answer.
     async fn position_before(&self, session: &SessionId, id: &MessageId) -> Result<u64> {
         let mut read = 0;
         let mut before = 0;
@@ -302,7 +310,7 @@ impl Sessions {
 }
 
 /// Stores the first events of a session that has no work to do.
-pub(crate) async fn begin(
+pub(crate) async fn store_idle_session(
     store: &Store,
     session: Session,
     events: Vec<(Timestamp, EventData)>,
@@ -313,11 +321,16 @@ pub(crate) async fn begin(
 
 async fn store_first(store: &Store, commit: Commit) -> Result<Session> {
     let id = commit.session.id.clone();
-    first_stored(store, &id, store.commit(commit).await.map(drop)).await
+    read_back_new_session(store, &id, store.commit(commit).await.map(drop)).await
 }
 
-/// The session whose first events have been `written`. If its id was taken, this is a request sent again.
-pub(crate) async fn first_stored(store: &Store, id: &SessionId, written: drover_store::Result<()>) -> Result<Session> {
+/// Reads back a new session, given the result of writing its first events. A conflict is no error: the id is taken
+/// because the request was sent before.
+pub(crate) async fn read_back_new_session(
+    store: &Store,
+    id: &SessionId,
+    written: drover_store::Result<()>,
+) -> Result<Session> {
     match written {
         Ok(()) | Err(drover_store::Error::Conflict) => {}
         Err(error) => return Err(error.into()),

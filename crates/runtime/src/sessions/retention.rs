@@ -15,7 +15,9 @@ const INTERVAL: Duration = Duration::from_hours(24);
 const PAGE: u32 = 500;
 
 impl Sessions {
-    pub async fn collect(&self) -> Result<Collected> {
+    /// Removes old checkpoints, sessions, worktrees and blobs. The result counts them, and its `kept` says what could
+    /// not be removed.
+    pub async fn collect_garbage(&self) -> Result<Collected> {
         let snapshot = self.environments.fresh().await;
         let now = Timestamp::now();
         let mut done = Collected::default();
@@ -68,6 +70,7 @@ impl Sessions {
         Ok(done)
     }
 
+    /// Removes a session's worktree if either is old, and the session itself if it `is_old`.
     async fn collect_one(
         &self,
         session: &Session,
@@ -78,7 +81,8 @@ impl Sessions {
         if session.worktree.is_some() && (is_old || has_old_tree) {
             let (id, state) = self.replay(session.id.as_str()).await?;
             let checkout = self.checkout(&id, &state).await?;
-            self.retire_worktree(checkout, &state, true).await?;
+            let keeps_output = true;
+            self.remove_merged_worktree(checkout, &state, keeps_output).await?;
             done.worktrees += 1;
         }
         // A turn may have begun since the list was read.
@@ -89,13 +93,14 @@ impl Sessions {
         Ok(())
     }
 
+    /// A background task that collects garbage once a day.
     pub(crate) async fn keep_collecting(self) {
         if let Err(error) = self.store.finish_deletions().await {
             tracing::warn!("cannot finish deleting a session: {error}");
         }
         tokio::time::sleep(FIRST_DELAY).await;
         loop {
-            if let Err(error) = self.collect().await {
+            if let Err(error) = self.collect_garbage().await {
                 tracing::warn!("cannot remove what is old: {error}");
             }
             tokio::time::sleep(INTERVAL).await;

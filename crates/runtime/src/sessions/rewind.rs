@@ -1,4 +1,7 @@
-//! What a session has changed, and taking it back.
+//! Diffs and rewinds: showing a session's file changes, and taking turns back.
+//!
+//! A plan's `shortfall` says why a rewind would be incomplete. A `partial` rewind goes ahead all the same. A forced one
+//! also takes back changes that may be somebody else's.
 
 use drover_environments::Checkpoints;
 use drover_protocol::{Diff, EventData, FilesRestored, Rewind, RewindStarted, SessionId, Status};
@@ -49,12 +52,13 @@ impl Sessions {
         })
     }
 
+    /// Takes back a turn and all later ones, or with `undo` the latest rewind. Returns once the files are restored.
     pub async fn rewind(&self, id: &str, asked: Rewind, seed: Seed) -> Result<Diff> {
         let Rewind { turn, undo, dry_run, force, partial } = asked;
         let (id, state) = self.replay(id).await?;
         let request = format!("{:032x}", seed.0);
         if state.has_made_rewind(&request) {
-            return self.rewound_before(&id).await;
+            return self.reply_to_repeated_rewind(&id).await;
         }
         let turn = match (turn, undo) {
             (Some(_), true) => return Err(Error::invalid("bad_rewind", "give a turn, or undo, but not both")),
@@ -64,7 +68,7 @@ impl Sessions {
         if state.status() != Status::Idle {
             return Err(Refusal::NotIdle.into());
         }
-        let mut plan = self.checkpoints(&id, &state).plan(&state.files_to_take_back(turn)?, force).await?;
+        let mut plan = self.checkpoints(&id, &state).plan_rewind(&state.files_to_take_back(turn)?, force).await?;
         let files_only = (undo && !state.can_undo_conversation())
             .then(|| "a turn has begun since that rewind, so only its files come back".to_owned());
         if dry_run {
@@ -84,24 +88,24 @@ impl Sessions {
         }
         let asked = RewindStarted { turn, checkpoint: format!("{id}-r{request}"), id: request, force, partial };
         let Some(after) = self.actors.submit(&id, Command::Rewind { asked, seen: state.turns }).await?.after else {
-            return self.rewound_before(&id).await;
+            return self.reply_to_repeated_rewind(&id).await;
         };
-        let FilesRestored { mut warnings, copies } = self.restored(&id, after).await?;
+        let FilesRestored { mut warnings, copies } = self.wait_for_restore(&id, after).await?;
         warnings.extend(files_only);
         Ok(Diff { warnings, copies, ..plan })
     }
 
-    /// The reply to a request that is sent again. Its files may still be on their way back.
-    async fn rewound_before(&self, id: &SessionId) -> Result<Diff> {
+    /// The reply to a rewind request that is sent again. It waits, since the files may not be restored yet.
+    async fn reply_to_repeated_rewind(&self, id: &SessionId) -> Result<Diff> {
         let latest = self.store.latest_events(id, &["rewind.started", "session.rewound"], None, 1).await?.items.pop();
         let FilesRestored { mut warnings, copies } =
-            self.restored(id, latest.ok_or_else(|| Error::no_session(id))?.seq).await?;
+            self.wait_for_restore(id, latest.ok_or_else(|| Error::no_session(id))?.seq).await?;
         warnings.push("this rewind had been made already".into());
         Ok(Diff { warnings, copies, ..Diff::default() })
     }
 
     /// Waits until the rewind has ended.
-    async fn restored(&self, id: &SessionId, mut after: u64) -> Result<FilesRestored> {
+    async fn wait_for_restore(&self, id: &SessionId, mut after: u64) -> Result<FilesRestored> {
         let mut head = self.store.watch();
         loop {
             for event in self.store.events(id, after, u32::MAX).await?.items {

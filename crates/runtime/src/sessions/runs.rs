@@ -1,6 +1,6 @@
 //! Starting a workflow's run, looking at it, and trying it again.
 
-use drover_effects::{checks, make_run, retry_message};
+use drover_effects::{checks, prepare_workflow_run, retry_message};
 use drover_protocol::{
     Allowance, NewWorkflowRun, PlaceQuery, RunStatus, Session, SessionId, TurnOutcome, WorkflowRun, WorkflowSnapshot,
 };
@@ -19,15 +19,17 @@ impl Sessions {
         let title = new.title.take().as_deref().map(checks::title).transpose()?;
         let place =
             PlaceQuery { cwd: Some(new.cwd.clone()), environment: new.environment.clone(), ..PlaceQuery::default() };
-        let (pinned, definition) = self.extensions.extension_set_at(&place).await?.pin(&workflow, inputs).await?;
+        let (workflow_snapshot, definition) =
+            self.extensions.extension_set_at(&place).await?.snapshot_workflow(&workflow, inputs).await?;
         let (mut created, secret) = self.builder.build(new, &id).await?;
-        let title = title.unwrap_or_else(|| pinned.name.clone());
-        let message = make_run(&mut created, pinned, &definition, seed);
+        let title = title.unwrap_or_else(|| workflow_snapshot.name.clone());
+        let message = prepare_workflow_run(&mut created, workflow_snapshot, &definition, seed);
         self.open(id, created, Some(title), secret, Some(Command::Send { message, queue: false })).await
     }
 
-    pub async fn run(&self, id: &str) -> Result<WorkflowRun> {
-        let (state, pinned) = self.replay_run(id).await?;
+    /// A workflow's run, with the status of each step.
+    pub async fn get_run(&self, id: &str) -> Result<WorkflowRun> {
+        let (state, workflow_snapshot) = self.replay_run(id).await?;
         let status = match state.outcome {
             _ if state.status() != drover_protocol::Status::Idle => RunStatus::Running,
             Some(TurnOutcome::Completed) => RunStatus::Completed,
@@ -37,8 +39,8 @@ impl Sessions {
         };
         Ok(WorkflowRun {
             session: self.get(id).await?,
-            workflow: pinned.name,
-            inputs: pinned.inputs,
+            workflow: workflow_snapshot.name,
+            inputs: workflow_snapshot.inputs,
             status,
             steps: state.workflow_steps(),
         })
@@ -54,13 +56,14 @@ impl Sessions {
         self.submit(id, Command::Send { message, queue: false }).await
     }
 
+    /// Replays a session, and fails unless it is a workflow's run.
     async fn replay_run(&self, id: &str) -> Result<(State, WorkflowSnapshot)> {
         let state = self.replay(id).await?.1;
         state
             .settings
             .workflow
             .clone()
-            .map(|pinned| (state, pinned))
+            .map(|workflow_snapshot| (state, workflow_snapshot))
             .ok_or_else(|| Error::NotFound { what: "run", id: id.to_owned() })
     }
 }

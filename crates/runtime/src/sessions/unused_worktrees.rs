@@ -8,7 +8,8 @@ use drover_requests::Result;
 
 use super::Sessions;
 
-/// A younger worktree with no session may be about to get one.
+/// How long a worktree must be unchanged before it counts as left behind. A younger one may be about to get its
+/// session.
 const MIN_UNUSED: Duration = Duration::from_hours(1);
 
 impl Sessions {
@@ -37,6 +38,7 @@ impl Sessions {
         (removed, kept)
     }
 
+    /// Removes a worktree unless its session still has it. Returns whether it was removed.
     async fn remove_if_unused(&self, id: &SessionId, checkout: &Checkout) -> Result<bool> {
         match self.store.session(id).await? {
             Some((session, _)) if session.worktree.is_some() => return Ok(false),
@@ -44,6 +46,7 @@ impl Sessions {
             Some(_) => {}
             None => checkout.check_merged().await?,
         }
-        checkout.remove(true).await.map(|()| true)
+        let keeps_output = true;
+        checkout.remove(keeps_output).await.map(|()| true)
     }
 }

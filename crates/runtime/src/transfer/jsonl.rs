@@ -91,7 +91,7 @@ fn read_line(line: &str, copy: &mut ImportedLog, blobs: &mut Vec<Blob>) -> Resul
         return Ok(());
     }
     let Event { at, data, .. } = parse(line)?;
-    copy.take(at, data).map(drop)
+    copy.append(at, data).map(drop)
 }
 
 fn parse<T: serde::de::DeserializeOwned>(line: &str) -> Result<T, String> {

@@ -15,7 +15,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use crate::{actors::summarise, sessions::begin};
+use crate::{actors::summarise, sessions::store_idle_session};
 
 /// Exports and imports sessions.
 #[derive(Clone)]
@@ -55,6 +55,6 @@ impl Transfer {
         let jsonl::Imported { state, events, blobs } = read.await.map_err(Error::internal)??;
         let created_at = events.first().map_or(now, |(at, _)| *at);
         let session = summarise(SessionId::from_bits(seed.0), &state, created_at, now);
-        begin(&self.store, session, events, blobs).await
+        store_idle_session(&self.store, session, events, blobs).await
     }
 }

@@ -12,6 +12,7 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(sessions: Sessions) -> Routes {
     routes! {
         state: sessions;

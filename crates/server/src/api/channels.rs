@@ -20,6 +20,8 @@ use crate::{
     problem::{Problem, Result},
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `OwnerOrMe` also
+/// admits any device to its own channel, `me`.
 pub(super) fn routes(channels: Arc<Channels>) -> Routes {
     routes! {
         state: channels;

@@ -31,6 +31,7 @@ struct DeviceApi {
     url: String,
 }
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(devices: Devices, config: Arc<Config>, url: String) -> Routes {
     routes! {
         state: DeviceApi { devices, config, url };
@@ -91,7 +92,7 @@ async fn create_pairing_code(
     Json(new): Json<NewPairingCode>,
 ) -> Result<impl IntoResponse> {
     let url = api.config.fresh().await.server.public_url.as_ref().map_or(api.url, |url| url.to_string());
-    Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.invite(new, &url).await?)))
+    Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.create_pairing_code(new, &url).await?)))
 }
 
 /// Get a token for a code or the password.

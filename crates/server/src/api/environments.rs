@@ -12,6 +12,9 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `Repeat` makes
+/// the same change in each node's home. `JoinLists` joins the nodes' lists, and a removal succeeds if any node had the
+/// item.
 pub(super) fn routes(environments: Arc<Environments>, forwards: Arc<Forwards>) -> Routes {
     let environments = routes! {
         state: environments;

@@ -32,6 +32,7 @@ struct EventApi {
     stopping: CancellationToken,
 }
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(feed: Feed, stopping: CancellationToken) -> Routes {
     routes! {
         state: EventApi { feed, stopping };

@@ -26,6 +26,7 @@ struct KeyApi {
     config: Arc<Config>,
 }
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(keys: Arc<Keys>, meter: Arc<Meter>, config: Arc<Config>) -> Routes {
     routes! {
         state: KeyApi { keys, meter, config };

@@ -1,4 +1,6 @@
 //! The MCP servers that Drover connects to. They are added and removed in the settings.
+//!
+//! A [`PlaceQuery`] names a session or a folder. "There" in the handlers' comments means that place.
 
 use std::sync::Arc;
 
@@ -12,6 +14,7 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     routes! {
         state: extensions;

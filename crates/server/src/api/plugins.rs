@@ -12,6 +12,8 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `Repeat` makes
+/// the same change in each node's home. With `IfApproved`, only a request that has `approve` is repeated.
 pub(super) fn routes(plugins: Arc<Plugins>) -> Routes {
     routes! {
         state: plugins;

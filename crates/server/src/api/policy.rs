@@ -10,6 +10,7 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(policies: Policies) -> Routes {
     routes! {
         state: policies;

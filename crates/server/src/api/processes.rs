@@ -13,6 +13,8 @@ use crate::{
     problem::{Problem, Result},
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `JoinLists` joins
+/// the nodes' lists, and a removal succeeds if any node had the item.
 pub(super) fn routes(processes: Processes, actors: Arc<Actors>, stopping: CancellationToken) -> Routes {
     let process_routes = routes! {
         state: processes.clone();

@@ -20,7 +20,8 @@ pub(crate) struct Routes<S = ()> {
     pub descriptions: Vec<fn() -> OpenApi>,
 }
 
-/// `routes! { state: STATE; HANDLER => ACCESS, PLACEMENT; ... }`. The variants of the enums in `route_rules` are in scope.
+/// `routes! { state: STATE; HANDLER => ACCESS, PLACEMENT; ... }`. `ACCESS` is the least role that may call the handler,
+/// and `PLACEMENT` says which node of a cluster serves it. The variants of the enums in `route_rules` are in scope.
 macro_rules! routes {
     (state: $state:expr; $($handler:ident => $access:expr, $placement:expr;)+) => {{
         #[allow(unused_imports, reason = "few modules need them all")]

@@ -14,13 +14,14 @@ use utoipa::IntoParams;
 
 use super::routes::{Routes, routes};
 use crate::{
-    extract::{Json, Path, Query, read},
-    idempotency::Seeded,
+    extract::{Json, Path, Query, read_body},
+    idempotency::RequestSeed,
     problem::{Problem, Result},
 };
 
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(schedules: Schedules) -> Routes {
     routes! {
         state: schedules;
@@ -60,7 +61,7 @@ async fn list_schedules(
 #[utoipa::path(post, path = "/schedules", tag = "schedules", request_body = NewSchedule, responses((status = 201, body = Schedule)))]
 async fn create_schedule(
     State(schedules): State<Schedules>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(new): Json<NewSchedule>,
 ) -> Result<impl IntoResponse> {
     let made = schedules.create(new, seed).await?;
@@ -106,7 +107,7 @@ async fn list_schedule_runs(
 async fn run_schedule(
     State(schedules): State<Schedules>,
     Path(id): Path<String>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
 ) -> Result<impl IntoResponse> {
     Ok((StatusCode::ACCEPTED, Json(schedules.run_now(&id, seed).await?)))
 }
@@ -119,7 +120,7 @@ async fn webhook(State(schedules): State<Schedules>, Path(id): Path<String>, req
         signatures if signatures.is_empty() => Signature::GitHub(text("x-hub-signature-256")),
         signatures => Signature::Standard { id: text("webhook-id"), timestamp: text("webhook-timestamp"), signatures },
     };
-    match schedules.webhook(id.into(), signature, read(body, MAX_PAYLOAD_BYTES).await?.into()).await? {
+    match schedules.webhook(id.into(), signature, read_body(body, MAX_PAYLOAD_BYTES).await?.into()).await? {
         Some(is_new) => Ok(if is_new { StatusCode::ACCEPTED } else { StatusCode::OK }),
         None => Err(Problem::new(
             StatusCode::UNAUTHORIZED,

@@ -14,10 +14,11 @@ use drover_runtime::Sessions;
 use super::routes::{Routes, routes};
 use crate::{
     extract::{Json, Path, Query},
-    idempotency::Seeded,
+    idempotency::RequestSeed,
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(sessions: Sessions) -> Routes {
     routes! {
         state: sessions;
@@ -44,7 +45,7 @@ pub(super) fn reply(status: StatusCode, session: Session) -> Response {
 #[utoipa::path(post, path = "/sessions", tag = "sessions", request_body = NewSession, responses((status = 201, body = Session)))]
 async fn create_session(
     State(sessions): State<Sessions>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(new): Json<NewSession>,
 ) -> Result<Response> {
     Ok(reply(StatusCode::CREATED, sessions.create(new, seed).await?))
@@ -93,7 +94,7 @@ async fn delete_session(State(sessions): State<Sessions>, Path(id): Path<String>
 async fn send_message(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(message): Json<NewMessage>,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     Ok((StatusCode::ACCEPTED, Json(sessions.send(&id, message, seed).await?)))

@@ -14,6 +14,8 @@ use crate::{
     problem::{Problem, Result},
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `Repeat` makes
+/// the same change in each node's home. `SharedSettings` leaves out the sections that may differ between nodes.
 pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>) -> Routes {
     let whole_file = routes! {
         state: config.clone();

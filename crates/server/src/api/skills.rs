@@ -1,4 +1,6 @@
 //! Skills and slash commands.
+//!
+//! A [`PlaceQuery`] names a session or a folder. "There" in the handlers' comments means that place.
 
 use std::sync::Arc;
 
@@ -12,6 +14,8 @@ use crate::{
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it. `Repeat` makes
+/// the same change in each node's home.
 pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
     routes! {
         state: extensions;

@@ -23,6 +23,7 @@ pub(crate) struct StatusSources {
     pub channels: Arc<drover_channels::Channels>,
 }
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(sources: StatusSources) -> Routes {
     routes! {
         state: Arc::new(sources);

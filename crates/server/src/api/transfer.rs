@@ -13,11 +13,12 @@ use utoipa::IntoParams;
 
 use super::routes::{Routes, routes};
 use crate::{
-    extract::{MAX_IMPORT_BYTES, Path, Query, read},
-    idempotency::Seeded,
+    extract::{MAX_IMPORT_BYTES, Path, Query, read_body},
+    idempotency::RequestSeed,
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(transfer: Transfer) -> Routes {
     routes! {
         state: transfer;
@@ -56,7 +57,11 @@ async fn export_session(
     post, path = "/sessions/import", tag = "sessions",
     request_body(content = String, content_type = "application/jsonl"), responses((status = 201, body = Session)),
 )]
-async fn import_session(State(transfer): State<Transfer>, Seeded(seed): Seeded, body: Body) -> Result<Response> {
-    let file = read(body, MAX_IMPORT_BYTES).await?;
+async fn import_session(
+    State(transfer): State<Transfer>,
+    RequestSeed(seed): RequestSeed,
+    body: Body,
+) -> Result<Response> {
+    let file = read_body(body, MAX_IMPORT_BYTES).await?;
     Ok(super::sessions::reply(StatusCode::CREATED, transfer.import(file, seed).await?))
 }

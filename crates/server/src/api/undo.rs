@@ -8,10 +8,11 @@ use super::routes::{Routes, routes};
 use super::sessions::reply;
 use crate::{
     extract::{Json, Path, Query},
-    idempotency::Seeded,
+    idempotency::RequestSeed,
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(sessions: Sessions) -> Routes {
     routes! {
         state: sessions;
@@ -46,7 +47,7 @@ async fn diff(
 async fn rewind(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(body): Json<Rewind>,
 ) -> Result<Json<Diff>> {
     Ok(Json(sessions.rewind(&id, body, seed).await?))
@@ -60,7 +61,7 @@ async fn rewind(
 async fn fork(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(body): Json<Fork>,
 ) -> Result<Response> {
     Ok(reply(StatusCode::CREATED, sessions.fork(&id, body, seed).await?))
@@ -90,5 +91,5 @@ async fn discard(State(sessions): State<Sessions>, Path(id): Path<String>) -> Re
 /// Remove what has outlived its retention setting.
 #[utoipa::path(post, path = "/gc", tag = "undo", responses((status = 200, body = Collected)))]
 async fn collect(State(sessions): State<Sessions>) -> Result<Json<Collected>> {
-    Ok(Json(sessions.collect().await?))
+    Ok(Json(sessions.collect_garbage().await?))
 }

@@ -14,6 +14,7 @@ use crate::{
     route_rules::{Access, Placement, Rules},
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(meter: Arc<Meter>, config: Arc<Config>) -> Routes {
     routes! {
         state: (meter, config);

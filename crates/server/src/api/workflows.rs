@@ -1,4 +1,6 @@
 //! Workflows and their runs.
+//!
+//! A [`PlaceQuery`] names a session or a folder. "There" in the handlers' comments means that place.
 
 use std::sync::Arc;
 
@@ -9,10 +11,11 @@ use drover_runtime::{Extensions, Sessions};
 use super::routes::{Routes, routes};
 use crate::{
     extract::{Json, Path, Query},
-    idempotency::Seeded,
+    idempotency::RequestSeed,
     problem::Result,
 };
 
+/// Each line names a handler, the least role that may call it, and which node of a cluster serves it.
 pub(super) fn routes(extensions: Arc<Extensions>, sessions: Sessions) -> Routes {
     let workflows = routes! {
         state: extensions;
@@ -40,7 +43,7 @@ async fn list_workflows(
 #[utoipa::path(post, path = "/workflow-runs", tag = "workflows", request_body = NewWorkflowRun, responses((status = 201, body = Session)))]
 async fn start_run(
     State(sessions): State<Sessions>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
     Json(new): Json<NewWorkflowRun>,
 ) -> Result<impl IntoResponse> {
     let session = sessions.start_run(new, seed).await?;
@@ -50,7 +53,7 @@ async fn start_run(
 /// How each of its steps stands.
 #[utoipa::path(get, path = "/workflow-runs/{id}", tag = "workflows", params(("id" = String, Path)), responses((status = 200, body = WorkflowRun)))]
 async fn get_run(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<WorkflowRun>> {
-    Ok(Json(sessions.run(&id).await?))
+    Ok(Json(sessions.get_run(&id).await?))
 }
 
 /// Take it up at the steps that did not complete.
@@ -58,7 +61,7 @@ async fn get_run(State(sessions): State<Sessions>, Path(id): Path<String>) -> Re
 async fn retry_run(
     State(sessions): State<Sessions>,
     Path(id): Path<String>,
-    Seeded(seed): Seeded,
+    RequestSeed(seed): RequestSeed,
 ) -> Result<impl IntoResponse> {
     let session = sessions.retry_run(&id, seed).await?;
     Ok((StatusCode::ACCEPTED, Extension(session.id.clone()), Json(session)))

@@ -28,7 +28,7 @@ pub(super) async fn list(State(gateway): State<Arc<Gateway>>, parts: Parts) -> R
     respond(dialect, page)
 }
 
-pub(super) async fn one(State(gateway): State<Arc<Gateway>>, parts: Parts) -> Response {
+pub(super) async fn get_one(State(gateway): State<Arc<Gateway>>, parts: Parts) -> Response {
     let dialect = dialect_of(&parts);
     let id = model_in(&parts.uri);
     let found = allowed(&gateway, &parts).await.and_then(|models| {
@@ -38,12 +38,14 @@ pub(super) async fn one(State(gateway): State<Arc<Gateway>>, parts: Parts) -> Re
     respond(dialect, found)
 }
 
+/// The models that the request's key may use.
 async fn allowed(gateway: &Gateway, parts: &Parts) -> Result<Vec<ModelInfo>, Error> {
-    let caller = gateway.caller(parts).await?;
+    let caller = gateway.authenticate(parts).await?;
     let catalog = gateway.router.catalog(&gateway.config.current()).await;
     Ok(catalog.items.into_iter().filter(|model| caller.allows(&model.id)).collect())
 }
 
+/// One model, in the JSON form of a dialect.
 fn entry(dialect: Dialect, model: &ModelInfo) -> Value {
     let ModelInfo { id, context_window, max_output_tokens, price, .. } = model;
     match dialect {

@@ -1,4 +1,7 @@
 //! The gateway: a client of any dialect reaches any provider. Errors go back in the client's own dialect.
+//!
+//! A [`Caller`] is whoever a request's key stands for. A request from an external agent's tunnel carries an
+//! [`AgentCredential`] instead. A continuation is a stored conversation, which a later request can name by its id.
 
 mod catalog;
 mod relay;
@@ -20,9 +23,9 @@ use drover_store::{Continuation, Retention, Store};
 use serde_json::json;
 
 use self::relay::Relay;
-use crate::extract::{Json, MAX_BODY_BYTES, bearer, discard, read};
+use crate::extract::{Json, MAX_BODY_BYTES, bearer, discard, read_body};
 
-/// How often stored conversations are checked for their age, when no new one causes that.
+/// How often old stored conversations are dropped. Storing a new one does that too.
 const TRIM_EVERY: Duration = Duration::from_hours(1);
 
 /// The routes whose bodies name the model.
@@ -78,14 +81,15 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> axum::Router {
     router
         .route("/v1/models", get(catalog::list))
         .route("/v1beta/models", get(catalog::list))
-        .route("/v1/models/{*model}", get(catalog::one).post(gemini))
-        .route("/v1beta/models/{*model}", get(catalog::one).post(gemini))
+        .route("/v1/models/{*model}", get(catalog::get_one).post(gemini))
+        .route("/v1beta/models/{*model}", get(catalog::get_one).post(gemini))
         .route("/v1/{*rest}", any(unknown))
         .route("/v1beta/{*rest}", any(unknown))
         .method_not_allowed_fallback(unknown)
         .with_state(gateway)
 }
 
+/// Serves a Gemini call, whose path ends in `MODEL:VERB`.
 async fn gemini(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let model_and_verb = model_in(request.uri());
     let is_sse = query(request.uri(), "alt").is_some_and(|alt| alt == "sse");
@@ -106,7 +110,7 @@ async fn unknown(State(gateway): State<Arc<Gateway>>, request: Request) -> Respo
     discard(body);
     let mut error = Error::invalid(format!("the gateway does not serve {} {}", parts.method, parts.uri.path()));
     error.status = Some(StatusCode::NOT_FOUND);
-    refuse(&gateway.caller(&parts).await.err().unwrap_or(error), dialect_of(&parts))
+    refuse(&gateway.authenticate(&parts).await.err().unwrap_or(error), dialect_of(&parts))
 }
 
 impl Gateway {
@@ -117,14 +121,14 @@ impl Gateway {
 
     async fn try_serve(self: Arc<Self>, route: CallRoute, request: Request) -> Result<Response, Error> {
         let (parts, body) = request.into_parts();
-        let caller = match self.caller(&parts).await {
+        let caller = match self.authenticate(&parts).await {
             Ok(caller) => caller,
             Err(error) => {
                 discard(body);
                 return Err(error);
             }
         };
-        let body = read(body, MAX_BODY_BYTES).await.map_err(|problem| match problem.status {
+        let body = read_body(body, MAX_BODY_BYTES).await.map_err(|problem| match problem.status {
             StatusCode::PAYLOAD_TOO_LARGE => Error::new(Kind::TooLarge, problem.detail),
             _ => Error::invalid(problem.detail),
         })?;
@@ -136,7 +140,7 @@ impl Gateway {
         let model = incoming.model().to_owned();
         // Counting costs nothing, so a spent budget does not stop it.
         match parts.extensions.get::<Arc<AgentCredential>>() {
-            _ if route.operation == Operation::CountTokens => caller.permit(&model),
+            _ if route.operation == Operation::CountTokens => caller.check_model(&model),
             Some(credential) => Box::pin(self.sessions.admit(credential, &self.meter, &settings, &model)).await,
             None => self.meter.admit(&settings, &caller, &model).await,
         }?;
@@ -146,7 +150,7 @@ impl Gateway {
             let message = format!("a key that is limited to chosen models may not name others in {member:?}");
             return Err(Error::new(Kind::Forbidden, message));
         }
-        self.resume(&settings, &caller, &mut incoming).await?;
+        self.load_conversation(&settings, &caller, &mut incoming).await?;
         let (mut prompt, answer) = incoming.open()?;
         if route.operation == Operation::CountTokens {
             return Box::pin(self.count(&settings, route.dialect, &model, &mut prompt)).await;
@@ -165,7 +169,7 @@ impl Gateway {
     }
 
     /// Who is calling, by the first good token. A client may send several, as when an old variable is still set.
-    async fn caller(&self, parts: &Parts) -> Result<Arc<Caller>, Error> {
+    async fn authenticate(&self, parts: &Parts) -> Result<Arc<Caller>, Error> {
         let in_query = query(&parts.uri, "key");
         let tokens = [
             bearer(&parts.headers),
@@ -192,7 +196,12 @@ impl Gateway {
     }
 
     /// If the request continues a stored conversation, puts that conversation before its messages.
-    async fn resume(&self, settings: &Settings, caller: &Caller, incoming: &mut Incoming) -> Result<(), Error> {
+    async fn load_conversation(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        incoming: &mut Incoming,
+    ) -> Result<(), Error> {
         let Some(id) = incoming.previous()? else { return Ok(()) };
         let stored = self.store.continuation(caller.id(), &id, retention(settings), Timestamp::now()).await;
         let Continuation { setup, messages } = match stored.map_err(unavailable)? {
@@ -203,7 +212,7 @@ impl Gateway {
     }
 
     /// Stores a conversation, so that a later request can continue it. If this fails, that request is told to send it all.
-    async fn remember(&self, caller: &Caller, id: String, Transcript { setup, messages }: Transcript) {
+    async fn store_conversation(&self, caller: &Caller, id: String, Transcript { setup, messages }: Transcript) {
         let continuation = Continuation { setup, messages };
         let keep = retention(&self.config.current());
         if let Err(error) = self.store.put_continuation(caller.id(), id, continuation, keep, Timestamp::now()).await {
@@ -211,7 +220,7 @@ impl Gateway {
         }
     }
 
-    /// Drops the stored conversations that are too old, again and again.
+    /// A background task that drops the stored conversations that are too old.
     pub async fn keep_trimming(self: Arc<Self>) {
         loop {
             if let Err(error) = self.store.trim_continuations(retention(&self.config.current()), Timestamp::now()).await
@@ -222,6 +231,7 @@ impl Gateway {
         }
     }
 
+    /// Counts a prompt's tokens, or estimates them if the provider cannot.
     async fn count(
         &self,
         settings: &Settings,
@@ -243,6 +253,7 @@ fn retention(settings: &Settings) -> Retention {
     }
 }
 
+/// An error response in the client's dialect.
 fn refuse(error: &Error, dialect: Dialect) -> Response {
     error.response(dialect).map(Body::from)
 }

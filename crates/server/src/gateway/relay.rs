@@ -9,7 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 use drover_models::{Answer, Decoder, Error, Framing, Stop};
-use drover_runtime::{Caller, Metered};
+use drover_runtime::{Caller, MeteredReply};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
 
@@ -23,11 +23,13 @@ const MAX_IGNORED: usize = 20;
 pub(super) struct Relay {
     pub gateway: Arc<Gateway>,
     pub caller: Arc<Caller>,
-    pub exchange: Metered,
+    /// The provider's reply, which is decoded as it arrives and metered when it is dropped.
+    pub exchange: MeteredReply,
+    /// Encodes the reply in the client's dialect. Its framing says whether that is streamed.
     pub answer: Answer,
     /// Whether a stream that a limit on tokens cuts off must end with an error.
     pub needs_whole_reply: bool,
-    /// The client is an external agent, which runs each call as it arrives. So calls are held until the reply has ended well.
+    /// Whether tool calls are held back until the reply has ended well. An external agent runs each call as it arrives.
     pub holds_calls: bool,
 }
 
@@ -109,7 +111,7 @@ impl Relay {
     /// The bytes that are ready for the client. A finished conversation is stored first, since the client may continue at once.
     async fn write(&mut self) -> Bytes {
         if let Some((id, transcript)) = self.answer.transcript(self.exchange.decoder()) {
-            self.gateway.remember(&self.caller, id, transcript).await;
+            self.gateway.store_conversation(&self.caller, id, transcript).await;
         }
         self.answer.write(self.exchange.decoder())
     }

@@ -1,4 +1,6 @@
 //! Requests that every node serves, since each has its own processes, forwards and logins, and the files of its home.
+//!
+//! A route's [`Fanout`] says how the nodes' responses are combined. `local` is always this node's own response.
 
 use std::sync::Arc;
 
@@ -22,6 +24,9 @@ use crate::{
 
 /// The sections of the settings that may differ between nodes.
 const PER_NODE_SECTIONS: [&str; 2] = ["server", "store"];
+/// The values of `is_secret`, which says whether a request to another node is encrypted.
+const ENCRYPTED: bool = true;
+const IN_CLEAR: bool = false;
 
 /// Middleware that serves a request on this node and on all the others, if its route says so.
 pub(crate) async fn middleware(
@@ -69,8 +74,9 @@ async fn join_lists(cluster: &Cluster, local: Response, request: &ForwardedReque
     Ok(Json(Page { items, next: None }).into_response())
 }
 
+/// Asks every node to remove something. It succeeds if any node had it.
 async fn remove(cluster: &Cluster, local: Response, request: &ForwardedRequest) -> Result<Response> {
-    let responses = ask_other_nodes(cluster, request, false).await?;
+    let responses = ask_other_nodes(cluster, request, IN_CLEAR).await?;
     first_success_or(responses, local)
 }
 
@@ -91,13 +97,14 @@ async fn ensure_unambiguous(
     Ok(())
 }
 
+/// Finishes an MCP server's OAuth login on whichever node began it.
 async fn finish_login(cluster: &Cluster, local: Response, request: &ForwardedRequest) -> Result<Response> {
     // A node that did not begin the login answers with a conflict.
     if local.status() != StatusCode::CONFLICT {
         return Ok(local);
     }
     // The request is secret, since it holds a code that is as good as a token.
-    let responses = ask_other_nodes(cluster, request, true).await?;
+    let responses = ask_other_nodes(cluster, request, ENCRYPTED).await?;
     first_success_or(responses, local)
 }
 
@@ -124,7 +131,7 @@ fn items_of(response: &ForwardedResponse) -> Result<Vec<Value>> {
 }
 
 async fn add_other_nodes_items(cluster: &Cluster, list: &ForwardedRequest, mut all: Vec<Value>) -> Result<Vec<Value>> {
-    for response in ask_other_nodes(cluster, list, false).await? {
+    for response in ask_other_nodes(cluster, list, IN_CLEAR).await? {
         if response.is_success() {
             let mut more = items_of(&response)?;
             // Several nodes may be connected to the machine that runs a process.
@@ -152,7 +159,7 @@ async fn repeat(
     let Some(request) = request_for_other_nodes(request, change) else { return Ok(response) };
 
     let mut failures = Vec::new();
-    for (node, result) in cluster.forward_request_to_all(&request.encode(), true).await? {
+    for (node, result) in cluster.forward_request_to_all(&request.encode(), ENCRYPTED).await? {
         let reason = match result {
             Ok(bytes) => match ForwardedResponse::decode(&bytes) {
                 Ok(remote) if is_done(remote.status) => {

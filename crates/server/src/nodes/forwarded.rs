@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    extract::{MAX_BODY_BYTES, read},
+    extract::{MAX_BODY_BYTES, read_body},
     problem::{Problem, Result},
 };
 
@@ -47,7 +47,7 @@ impl ForwardedRequest {
             method: parts.method.to_string(),
             uri: parts.uri.to_string(),
             headers: forwarded_headers(&parts.headers),
-            body: read(body, MAX_BODY_BYTES).await?,
+            body: read_body(body, MAX_BODY_BYTES).await?,
         };
         Ok((parts, forwarded))
     }
@@ -75,7 +75,7 @@ impl ForwardedResponse {
         Ok(Self {
             status: parts.status.as_u16(),
             headers: forwarded_headers(&parts.headers),
-            body: read(body, usize::MAX).await?,
+            body: read_body(body, usize::MAX).await?,
         })
     }
 

@@ -3,6 +3,9 @@
 //! Each poll ends in a sync: the event `agent.synced`, which holds all that the next poll needs. A poll may be dropped
 //! anywhere, and the next begins from the same sync. Each line that is sent has a key that follows from its cause, and the
 //! executor writes a key's line once, so nothing reaches the agent twice.
+//!
+//! The driver translates the agent's protocol. It fills an [`Out`] with the lines to send to the agent and with its
+//! `words`, which are the things that the agent has reported.
 
 mod receive;
 mod send;
@@ -35,18 +38,18 @@ pub(crate) struct PollInput {
     turn: u32,
     /// The tools that Drover offers to the agent.
     tools: Vec<Declaration>,
-    /// Its requests that have been decided, and not yet answered.
+    /// The agent's requests that have been decided, and not yet answered.
     answers: Vec<PendingRequest>,
     unsent: Option<Unsent>,
     is_stopping: bool,
-    /// The step that shows the text which it is writing.
+    /// The attempt number of the step whose text the agent is writing.
     attempt: Option<u32>,
-    /// Its open calls, by its own ids.
+    /// Drover's id for each open call, by the agent's id.
     calls: BTreeMap<String, CallId>,
     open_calls: OpenCalls,
 }
 
-/// A history that has entries which the agent has not been sent.
+/// The session's history, when the agent has not been sent all of it.
 struct Unsent {
     entries: Vec<Arc<Entry>>,
     context: Context,
@@ -81,9 +84,9 @@ impl PollInput {
 struct SavedState {
     /// How many bytes of the agent's output have been dealt with.
     offset: u64,
-    /// It has started, and can take a message.
+    /// Whether the agent has started, and can take a message.
     is_ready: bool,
-    /// It has been told nothing of the session yet.
+    /// Whether the agent has been told nothing of the session yet.
     is_fresh: bool,
     /// The agent's own id for the conversation, until a sync has recorded it.
     thread: Option<String>,
@@ -94,6 +97,7 @@ struct SavedState {
     driver: Value,
 }
 
+/// One poll in progress.
 struct Poll<'a> {
     agent: &'a ExternalAgent,
     input: &'a PollInput,
@@ -110,8 +114,10 @@ struct Poll<'a> {
     error_output: String,
     /// What the session is to be told.
     agent_events: Vec<AgentEvent>,
+    /// The sync that this poll will end in.
     synced: AgentSynced,
-    /// Hooks have run or a reminder has been sent, which a sync keeps from happening again.
+    /// Whether hooks have run or a reminder has been sent. The poll must then end in a sync, or the next would repeat
+    /// that.
     needs_sync: bool,
 }
 
@@ -127,7 +133,7 @@ impl ExternalAgent {
         // Whether the executor has died too. The agent is then not to blame.
         let mut with_executor = false;
         if let Ok(executor) = self.factory.main_executor() {
-            let process = super::effect(&input.process);
+            let process = super::executor_effect(&input.process);
             if executor.cancel(&process).await.is_ok() {
                 drop(executor.acknowledge(&process).await);
                 drop(self.remove_placeholders(&input.process).await);
@@ -139,7 +145,8 @@ impl ExternalAgent {
         Report::AgentEnded { syncs, with_executor, reason: masked.unwrap_or_else(|error| error.to_string()) }
     }
 
-    /// Codex's sandbox makes an empty folder for each missing one that it guards, and leaves them if it is ended in a command.
+    /// Removes the empty folders that Codex's sandbox makes for the missing ones that it guards. Codex leaves them
+    /// behind if it is ended during a command.
     async fn remove_placeholders(&self, process: &AgentAttached) -> Result<()> {
         if !process.sandboxed || agents::kind(&self.agent()?) != Kind::Codex {
             return Ok(());
@@ -158,7 +165,7 @@ impl ExternalAgent {
                 authorship: None,
                 timeout: STOP_TIMEOUT,
             };
-            workspace.executor.run_to_end(command).await.map_err(lost)?;
+            workspace.executor.run_to_end(command).await.map_err(process_error)?;
         }
         Ok(())
     }
@@ -172,7 +179,7 @@ impl<'a> Poll<'a> {
             input,
             driver: agents::kind(&agent.agent()?).driver(&saved.driver),
             executor: agent.factory.main_executor()?.clone(),
-            process: super::effect(&input.process),
+            process: super::executor_effect(&input.process),
             synced_offset: saved.offset,
             saved,
             deltas,
@@ -184,7 +191,7 @@ impl<'a> Poll<'a> {
         })
     }
 
-    /// An error says why the process is of no more use.
+    /// Does the next thing that is due: stop, launch, send or listen. An error says why the process is of no more use.
     async fn run(mut self) -> Result<(Vec<AgentEvent>, AgentSynced)> {
         let input = self.input;
         if input.is_stopping {
@@ -199,14 +206,14 @@ impl<'a> Poll<'a> {
             let late = |_| Error::internal(format!("it was not ready within {START_TIMEOUT:?}"));
             timeout(START_TIMEOUT, self.listen(&masker)).await.map_err(late)??;
         } else if !input.answers.is_empty() || input.unsent.is_some() {
-            self.announce(Some(&input.open_calls)).await?;
+            self.report_activity(Some(&input.open_calls)).await?;
             self.send_answers().await?;
             self.send_message().await?;
         } else {
-            self.announce(Some(&input.open_calls)).await?;
+            self.report_activity(Some(&input.open_calls)).await?;
             self.listen(&masker).await?;
         }
-        self.announce_finished_calls(&masker).await?;
+        self.report_finished_calls(&masker).await?;
         self.mask_events(&masker).await;
 
         self.saved.driver = self.driver.saved_state();
@@ -217,16 +224,16 @@ impl<'a> Poll<'a> {
     }
 
     /// Tells the executor what the agent is doing to the files. With `None`, it has stopped.
-    async fn announce(&mut self, calls: Option<&OpenCalls>) -> Result<()> {
+    async fn report_activity(&mut self, calls: Option<&OpenCalls>) -> Result<()> {
         let factory = &self.agent.factory;
         let kind = agents::kind(&self.agent.agent()?);
         let activity =
             calls.and_then(|calls| calls.activity(&factory.session, &factory.session_settings, kind, self.input.turn));
-        self.executor.set_activity(&self.process.id, activity).await.map_err(lost)
+        self.executor.set_activity(&self.process.id, activity).await.map_err(process_error)
     }
 
     /// If a call has ended or the agent has stopped, tells the executor, and takes its warnings about the files.
-    async fn announce_finished_calls(&mut self, masker: &Masker) -> Result<()> {
+    async fn report_finished_calls(&mut self, masker: &Masker) -> Result<()> {
         let mut calls = self.input.open_calls.clone();
         let mut has_finished = false;
         for agent_event in &self.agent_events {
@@ -236,9 +243,9 @@ impl<'a> Poll<'a> {
             }
         }
         if self.synced.stopped {
-            self.announce(None).await?;
+            self.report_activity(None).await?;
         } else if has_finished {
-            self.announce(Some(&calls)).await?;
+            self.report_activity(Some(&calls)).await?;
         } else {
             return Ok(());
         }
@@ -264,7 +271,7 @@ impl<'a> Poll<'a> {
     }
 
     /// Sends the lines that the driver has written, and notes what it has reported. `cause` begins the lines' keys.
-    async fn flush(&mut self, cause: &str, out: Out) -> Result<()> {
+    async fn apply_driver_output(&mut self, cause: &str, out: Out) -> Result<()> {
         for (number, (line, is_side_channel)) in out.lines.into_iter().enumerate() {
             let agent_write = AgentWrite {
                 key: format!("{cause} {number}"),
@@ -275,7 +282,7 @@ impl<'a> Poll<'a> {
             match self.executor.tell(&self.process, agent_write, format!("{line}\n").as_bytes()).await {
                 // Listening will tell how it ended. A new process is told what this one was not.
                 Err(drover_exec::Error::Unknown) if cause == "open" || cause.starts_with("line") => {}
-                told => told.map_err(lost)?,
+                told => told.map_err(process_error)?,
             }
         }
         for word in out.words {
@@ -306,12 +313,12 @@ impl<'a> Poll<'a> {
 }
 
 /// Marks a text as coming from Drover, and not from the user.
-fn note(text: &str) -> String {
+fn wrap_as_note(text: &str) -> String {
     format!("<drover>\n{text}\n</drover>")
 }
 
 /// An executor's error about the agent's process, in words for the log.
-fn lost(error: drover_exec::Error) -> Error {
+fn process_error(error: drover_exec::Error) -> Error {
     match error {
         drover_exec::Error::Unknown => Error::internal("it has gone, or its executor has"),
         other => Error::internal(other),

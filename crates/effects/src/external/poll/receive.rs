@@ -1,4 +1,7 @@
 //! Reading an external agent's output, a line at a time, through its driver.
+//!
+//! A sync is the event that ends a poll, and records how far the output has been read. The driver fills an [`Out`] with
+//! the lines to send back and with its `words`, which are the things that the agent has reported.
 
 use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
@@ -7,20 +10,21 @@ use drover_requests::{Error, Result};
 use drover_session::{AgentEvent, Announced, Effect};
 use drover_tools::{HookFeedback, Masker};
 
-use super::{Poll, lost, note};
+use super::{Poll, process_error, wrap_as_note};
 use crate::{
     deltas::DeltaWriter,
     external::answer::{Ending, REMINDER},
 };
 
-/// How much output may be read without a sync, since the executor keeps that.
+/// How much output may be read without a sync. The executor must keep all output since the last one.
 const MAX_UNSYNCED_BYTES: u64 = 4 << 20;
 const MAX_ERROR_OUTPUT_BYTES: usize = 1000;
 
 impl Poll<'_> {
-    /// Reads lines until one of them is worth a commit. It stops there, since the next may be about that one's events.
+    /// Reads lines until one of them is worth a commit. It stops there, since the next line may refer to that one's
+    /// events.
     pub(super) async fn listen(&mut self, masker: &Masker) -> Result<()> {
-        let step = self.input.attempt.map(|attempt| self.deltas.of(Effect::Step { attempt }));
+        let step = self.input.attempt.map(|attempt| self.deltas.for_effect(Effect::Step { attempt }));
         if let Some(deltas) = &step {
             self.saved.draft.show(deltas);
         }
@@ -28,7 +32,7 @@ impl Poll<'_> {
         let mut unread = Vec::new();
         loop {
             let wanted = self.saved.offset + unread.len() as u64;
-            let chunk = self.executor.follow(&self.process, wanted).await.map_err(lost)?;
+            let chunk = self.executor.follow(&self.process, wanted).await.map_err(process_error)?;
             if chunk.offset != wanted {
                 return Err(Error::internal("it wrote more than could be kept"));
             }
@@ -55,6 +59,7 @@ impl Poll<'_> {
         }
     }
 
+    /// Passes one line through the driver, and acts on what it reports. `step` shows the agent's text to readers.
     async fn read_line(&mut self, line: &[u8], step: Option<&DeltaWriter>, masker: &Masker) -> Result<()> {
         self.saved.offset += line.len() as u64;
         let Ok(message) = serde_json::from_slice(line) else {
@@ -70,10 +75,10 @@ impl Poll<'_> {
         self.driver.hear(&message, &self.input.tools, &mut out);
         for word in std::mem::take(&mut out.words) {
             match &word {
-                DriverOutput::Text(text) => self.saved.answer.hear(text, false),
-                DriverOutput::WholeText(text) => self.saved.answer.hear(text, true),
+                DriverOutput::Text(text) => self.saved.answer.record_text(text, false),
+                DriverOutput::WholeText(text) => self.saved.answer.record_text(text, true),
                 DriverOutput::Call(_) | DriverOutput::AgentEvent(AgentEvent::Asked { .. }) => {
-                    self.saved.answer.expect()
+                    self.saved.answer.expect_answer()
                 }
                 _ => {}
             }
@@ -95,7 +100,7 @@ impl Poll<'_> {
                 other => out.words.push(other),
             }
         }
-        self.flush(&format!("line {}", self.saved.offset), out).await
+        self.apply_driver_output(&format!("line {}", self.saved.offset), out).await
     }
 
     /// Runs the hooks that follow one of the agent's own calls.
@@ -110,25 +115,26 @@ impl Poll<'_> {
         Ok(Amendment { output, note })
     }
 
-    /// The agent has stopped, which ends its work only if it has answered.
+    /// Handles the agent's stop. That ends its work if it has answered, and otherwise it is reminded or given up on.
     fn check_answer(&mut self, out: &mut Out) {
-        match self.saved.answer.stop() {
+        match self.saved.answer.judge_stop() {
             Ending::Answered => out.words.push(DriverOutput::Stopped),
             Ending::Failed(why) => out.words.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
                 self.saved.draft.finish(None, &mut self.agent_events);
                 let key = format!("{} reminder {}", self.process.id, self.saved.offset);
-                self.driver.say(&key, Content { text: note(REMINDER), images: Vec::new() }, out);
+                self.driver.say(&key, Content { text: wrap_as_note(REMINDER), images: Vec::new() }, out);
                 self.needs_sync = true;
             }
         }
     }
 
+    /// Shows readers more output of the call that the agent knows as `id`.
     fn show_output(&mut self, id: String, text: &str) {
         if let Some(call) = self.input.calls.get(&id) {
             // From the offset of its line, so that the pieces stay in order from one poll to the next.
             let offset = self.shown.entry(id).or_insert(self.saved.offset);
-            self.deltas.of(Effect::Run(call.clone())).write(DeltaKind::Output, *offset, text);
+            self.deltas.for_effect(Effect::Run(call.clone())).write(DeltaKind::Output, *offset, text);
             *offset += text.len() as u64;
         }
     }

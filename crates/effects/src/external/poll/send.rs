@@ -1,4 +1,7 @@
 //! What is written to an external agent: its start, answers to its requests, messages, and an interrupt.
+//!
+//! The driver puts the lines to send into an [`Out`]. Each line has a key, and the executor writes a key only once, so
+//! a poll that is repeated sends nothing twice.
 
 use std::sync::Arc;
 
@@ -9,19 +12,21 @@ use drover_requests::Result;
 use drover_session::{AgentEvent, Context, Entry};
 use serde_json::Value;
 
-use super::{Poll, Unsent, lost, note};
+use super::{Poll, Unsent, process_error, wrap_as_note};
 use crate::transcript::{head_and_tail, transcript};
 
 const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
 
 impl Poll<'_> {
+    /// Starts the agent's process, and sends the driver's first lines.
     pub(super) async fn launch(&mut self) -> Result<()> {
         let input = self.input;
-        let plan = self.agent.plan(&input.process.process, input.external.thread.clone(), input.tools.clone()).await?;
-        self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(lost)?;
+        let plan =
+            self.agent.plan_launch(&input.process.process, input.external.thread.clone(), input.tools.clone()).await?;
+        self.executor.launch(&self.process, plan.command, plan.launch).await.map_err(process_error)?;
         let mut out = Out::default();
         self.driver.open(&plan.setup, &mut out);
-        self.flush("open", out).await
+        self.apply_driver_output("open", out).await
     }
 
     /// Answers each of the agent's requests that has been decided.
@@ -32,20 +37,21 @@ impl Poll<'_> {
             if let Some(secret) = &pending.secret
                 && let Some(content) = resolution.as_mut().and_then(|resolution| resolution.content.as_mut())
             {
-                reveal(content, &factory.workspaces.vault.open(&factory.session, secret).await?);
+                reveal(content, &factory.workspaces.vault.decrypt(&factory.session, secret).await?);
             }
             let result = pending.result.as_ref();
             let images = self.images(result.map_or(&[], |result| &result.attachments)).await?;
             let answer = Answer { is_allowed: pending.is_allowed, resolution, result, images };
             let mut out = Out::default();
             self.driver.answer(&pending.request, &answer, &mut out);
-            self.flush(&format!("answer {}", pending.call.id), out).await?;
+            self.apply_driver_output(&format!("answer {}", pending.call.id), out).await?;
             self.synced.answered.push(pending.call.id.clone());
         }
         Ok(())
     }
 
-    /// Sends one user message, with the notes around it. Its key then stands for the same words whatever has come since.
+    /// Sends the next user message, with the notes around it. It sends only one, so that a repeat under the same key
+    /// has the same text even if more messages have come.
     pub(super) async fn send_message(&mut self) -> Result<()> {
         let Some(Unsent { entries, context, from }) = &self.input.unsent else { return Ok(()) };
         let mut parts = Vec::new();
@@ -65,8 +71,10 @@ impl Poll<'_> {
                     content.images = self.images(&message.attachments).await?;
                     parts.push(message.text.clone());
                 }
-                Entry::Message(message) if message.role == Role::System => parts.push(note(&message.text)),
-                Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => parts.push(note(text)),
+                Entry::Message(message) if message.role == Role::System => parts.push(wrap_as_note(&message.text)),
+                Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => {
+                    parts.push(wrap_as_note(text))
+                }
                 _ => {}
             }
             sent += 1;
@@ -75,9 +83,9 @@ impl Poll<'_> {
         let key = format!("{} {} {from}", self.process.id, self.input.turn);
         let mut out = Out::default();
         self.driver.say(&key, content, &mut out);
-        self.saved.answer.expect();
+        self.saved.answer.expect_answer();
         self.synced.told = Some(sent as u32);
-        self.flush(&key, out).await
+        self.apply_driver_output(&key, out).await
     }
 
     /// Interrupts the agent, and waits until it has stopped.
@@ -88,7 +96,7 @@ impl Poll<'_> {
         let masker = self.agent.factory.masker().await?;
         let mut out = Out::default();
         self.driver.interrupt(&mut out);
-        self.flush(&format!("interrupt {}", self.input.turn), out).await?;
+        self.apply_driver_output(&format!("interrupt {}", self.input.turn), out).await?;
         while !self.synced.stopped
             && !self.agent_events.drain(..).any(|agent_event| matches!(agent_event, AgentEvent::GaveUp(_)))
         {
@@ -109,7 +117,7 @@ impl Poll<'_> {
     }
 }
 
-/// What an agent that knows nothing of the session is told first.
+/// The notes for an agent that knows nothing of the session: the instructions, the skills and the conversation so far.
 fn introduction(context: &Context, earlier: &[Arc<Entry>]) -> Vec<String> {
     // An agent that is kept from the repository's settings does not read its instructions either.
     let mut texts = vec![context.instructions.clone(), context.skills.clone()];
@@ -120,7 +128,7 @@ fn introduction(context: &Context, earlier: &[Arc<Entry>]) -> Vec<String> {
             text.trim_end()
         ));
     }
-    texts.iter().filter(|text| !text.is_empty()).map(|text| note(text)).collect()
+    texts.iter().filter(|text| !text.is_empty()).map(|text| wrap_as_note(text)).collect()
 }
 
 /// Puts back the secret values that the log has only by the names of their variables.
