@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::reader::same;
-use crate::settings::NAMED;
+use crate::reader::matches_loosely;
+use crate::settings::SECTIONS_WITH_NAMED_ENTRIES;
 use crate::{Error, Settings, document, patch};
 
-/// The text with the entry added. `settings` are those in force.
+/// Returns the file's text with the entry added. `settings` are those in force.
 pub(crate) fn apply(
     text: &str,
     settings: &Settings,
@@ -14,11 +14,14 @@ pub(crate) fn apply(
     name: &str,
     entry: &Map<String, Value>,
 ) -> Result<String, Error> {
-    if !NAMED.contains(&section) {
-        return Err(Error::Invalid(format!("{section:?} has no named entries; use one of {}", NAMED.join(", "))));
+    if !SECTIONS_WITH_NAMED_ENTRIES.contains(&section) {
+        return Err(Error::Invalid(format!(
+            "{section:?} has no named entries; use one of {}",
+            SECTIONS_WITH_NAMED_ENTRIES.join(", ")
+        )));
     }
     // A provider hides a preset whose name differs only in case or punctuation, so such names count as one.
-    let is_same = |other: &str| if section == "providers" { same(other, name) } else { other == name };
+    let is_same = |other: &str| if section == "providers" { matches_loosely(other, name) } else { other == name };
     let is_implied = section == "providers" && working_implied_providers(settings).any(is_same);
     if is_implied || written_names(text, section).iter().any(|other| is_same(other)) {
         return Err(Error::NameInUse { section: section.to_owned(), name: name.to_owned() });
@@ -30,7 +33,8 @@ pub(crate) fn apply(
 fn written_names(text: &str, section: &str) -> Vec<String> {
     // The patch reports text that is not TOML.
     let Ok(document) = document::parse(text) else { return Vec::new() };
-    let tables = document.iter().filter(|(key, _)| same(key, section)).filter_map(|(_, item)| item.as_table_like());
+    let tables =
+        document.iter().filter(|(key, _)| matches_loosely(key, section)).filter_map(|(_, item)| item.as_table_like());
     tables.flat_map(|table| table.iter()).map(|(name, _)| name.to_owned()).collect()
 }
 

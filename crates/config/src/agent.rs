@@ -1,4 +1,4 @@
-//! `[agents.NAME]`.
+//! `[agents.NAME]`: how an external agent is started.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -39,7 +39,7 @@ impl AgentKind {
 }
 
 impl Check for ExternalAgentSettings {
-    fn lack(&self) -> Option<&'static str> {
+    fn find_problem(&self) -> Option<&'static str> {
         if !self.trusted.iter().all(|folder| folder.is_absolute() || folder.starts_with("~")) {
             return Some("trusted has a relative path; begin each with / or ~/");
         }
@@ -50,7 +50,7 @@ impl Check for ExternalAgentSettings {
 
 impl ExternalAgentSettings {
     /// The agents that need no settings.
-    pub(crate) fn usual() -> impl Iterator<Item = (String, Self)> {
+    pub(crate) fn built_in() -> impl Iterator<Item = (String, Self)> {
         [AgentKind::Codex, AgentKind::Claude].into_iter().map(|kind| {
             (
                 kind.name().to_owned(),
@@ -59,7 +59,7 @@ impl ExternalAgentSettings {
         })
     }
 
-    /// The command line that starts it, which is never empty.
+    /// The program and the arguments that start the agent. The list is never empty.
     pub fn words(&self) -> Vec<String> {
         self.command
             .as_ref()

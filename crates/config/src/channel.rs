@@ -11,6 +11,7 @@ use crate::{
     values::{HookUrl, seconds},
 };
 
+/// `[notify.NAME]`: one place that notifications are sent to.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
@@ -20,6 +21,7 @@ pub struct Notify {
     pub signing_secret: Option<SecretName>,
     /// The stored secret that ntfy is sent.
     pub token_secret: Option<SecretName>,
+    /// Overrides `brief` of `[notifications]` for this channel.
     pub brief: Option<bool>,
 }
 
@@ -32,7 +34,7 @@ pub enum NotifyKind {
 }
 
 impl Check for Notify {
-    fn lack(&self) -> Option<&'static str> {
+    fn find_problem(&self) -> Option<&'static str> {
         let has_topic =
             |url: &HookUrl| url::Url::parse(url).is_ok_and(|url| url.path().trim_end_matches('/').len() > 1);
         match (self.kind, &self.url) {
@@ -52,6 +54,7 @@ impl Check for Notify {
     }
 }
 
+/// `[notifications]`: the settings that all notification channels share.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Notifications {
@@ -60,7 +63,7 @@ pub struct Notifications {
     /// How long a notification waits for others to merge with.
     #[serde(rename = "burst_seconds", deserialize_with = "seconds")]
     pub burst: Duration,
-    /// How long someone who is watching has to answer.
+    /// How long a person who is watching a session has to answer before a notification is sent.
     #[serde(rename = "remind_seconds", deserialize_with = "seconds")]
     pub remind: Duration,
     /// Push services besides the browsers' own.
@@ -73,17 +76,18 @@ impl Default for Notifications {
     }
 }
 
+/// `[chat.NAME]`: a bot on a chat platform.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Chat {
     pub kind: ChatKind,
     pub token_secret: SecretName,
-    /// Slack's, for Socket Mode.
+    /// The stored secret with Slack's app token, which Socket Mode needs.
     pub app_token_secret: Option<SecretName>,
     pub base_url: Option<WebUrl>,
     #[serde(default, deserialize_with = "users")]
     pub users: Vec<String>,
-    /// This and the rest are for the sessions that it starts.
+    /// The folder of the sessions that the bot starts. The fields below also apply to those sessions.
     pub cwd: String,
     pub environment: Option<String>,
     pub agent: Option<String>,
@@ -101,7 +105,7 @@ pub enum ChatKind {
 }
 
 impl Check for Chat {
-    fn lack(&self) -> Option<&'static str> {
+    fn find_problem(&self) -> Option<&'static str> {
         let is_id = |user: &String| match self.kind {
             ChatKind::Telegram => user.parse::<u64>().is_ok(),
             ChatKind::Slack => user.starts_with(['U', 'W']) && user.bytes().all(|byte| byte.is_ascii_alphanumeric()),
@@ -118,7 +122,7 @@ impl Check for Chat {
     }
 }
 
-/// Telegram's ids are numbers, which people write with quotes or without.
+/// Reads a list of user ids. Telegram's are numbers, which people write with quotes or without.
 fn users<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let read = |user| match user {
         serde_json::Value::String(id) => Ok(id.trim().to_ascii_uppercase()),

@@ -1,4 +1,6 @@
-//! Seals secrets with the home's key. The sealed bytes are kept elsewhere, so a copy of the store reveals none.
+//! Encrypts secrets with the home's key. To *seal* is to encrypt and authenticate; to *open* is to check and decrypt.
+//!
+//! The key is not in the store, so a copy of the store reveals no secret.
 
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
@@ -14,9 +16,10 @@ fn is_key(text: &str) -> bool {
 }
 
 pub struct Cipher {
-    sealer: XChaCha20Poly1305,
-    /// Already fed with the key. A truncated hash cannot be extended, so a secret prefix makes it a MAC.
-    printer: Sha512_256,
+    encryptor: XChaCha20Poly1305,
+    /// The hash for fingerprints, already fed with the key. A truncated hash cannot be extended, so a secret prefix
+    /// makes it a MAC.
+    fingerprint_hasher: Sha512_256,
     is_locked: bool,
 }
 
@@ -30,7 +33,7 @@ impl Cipher {
                     "the variable that store.key_env names must hold {KEY_DIGITS} hexadecimal digits, as secret.key does"
                 )));
             }
-            // A key of its own must not become the cluster's by an oversight.
+            // The variable is not set. Falling back on this node's own key could make that the cluster's by an oversight.
             Some(None) => return Ok(Self::new(&new_token("")?).locked()),
             None => {}
         }
@@ -45,8 +48,8 @@ impl Cipher {
 
     pub fn new(key: &str) -> Self {
         Self {
-            sealer: XChaCha20Poly1305::new(&Sha256::new_with_prefix("seal ").chain_update(key).finalize()),
-            printer: Sha512_256::new_with_prefix("fingerprint ").chain_update(key),
+            encryptor: XChaCha20Poly1305::new(&Sha256::new_with_prefix("seal ").chain_update(key).finalize()),
+            fingerprint_hasher: Sha512_256::new_with_prefix("fingerprint ").chain_update(key),
             is_locked: false,
         }
     }
@@ -56,6 +59,7 @@ impl Cipher {
         Self { is_locked: true, ..self }
     }
 
+    /// Fails if the cipher is [locked](Self::locked).
     pub fn check(&self) -> Result<(), Error> {
         if self.is_locked { Err(Error::OtherKey) } else { Ok(()) }
     }
@@ -64,18 +68,19 @@ impl Cipher {
     pub fn seal(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
         self.check()?;
         let nonce = random::<NONCE_BYTES>()?;
-        let sealed = self.sealer.encrypt(&nonce.into(), Payload { msg: plain, aad: label.as_bytes() });
+        let sealed = self.encryptor.encrypt(&nonce.into(), Payload { msg: plain, aad: label.as_bytes() });
         Ok([&nonce[..], &sealed.map_err(|_| Error::TooLarge)?].concat())
     }
 
     pub fn open(&self, label: &str, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         self.check()?;
         let (nonce, msg) = sealed.split_first_chunk::<NONCE_BYTES>().ok_or(Error::WrongKey)?;
-        self.sealer.decrypt(&(*nonce).into(), Payload { msg, aad: label.as_bytes() }).map_err(|_| Error::WrongKey)
+        self.encryptor.decrypt(&(*nonce).into(), Payload { msg, aad: label.as_bytes() }).map_err(|_| Error::WrongKey)
     }
 
-    /// Tells equal values from unequal ones, without letting anyone who lacks the key test a guess.
+    /// A keyed hash of `plain`. It tells equal values from unequal ones, without letting anyone who lacks the key test
+    /// a guess.
     pub fn fingerprint(&self, plain: &[u8]) -> String {
-        hex(&self.printer.clone().chain_update(plain).finalize())
+        hex(&self.fingerprint_hasher.clone().chain_update(plain).finalize())
     }
 }

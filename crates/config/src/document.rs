@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use toml_edit::{Document, Item};
 
-use crate::reader::same;
+use crate::reader::matches_loosely;
 use crate::text::{NOT_UTF8, undecoded_line};
 
 /// Parses the text. An error names the line, and the likely slip.
@@ -25,19 +25,20 @@ pub(crate) fn parse(text: &str) -> Result<Document<&str>, String> {
     })
 }
 
-/// The value that these keys lead to.
-pub(crate) fn find<'a>(values: &'a Map<String, Value>, unit: &[String]) -> Option<&'a Value> {
+/// The value at a path of keys, such as `["providers", "main"]`.
+pub(crate) fn value_at<'a>(values: &'a Map<String, Value>, unit: &[String]) -> Option<&'a Value> {
     let (section, name) = unit.split_first()?;
     name.iter().try_fold(values.get(section)?, |value, name| value.get(name))
 }
 
 /// Puts the line of the value at `path` before a message.
-pub(crate) fn located(document: &Document<&str>, path: &[String], message: &str) -> String {
+pub(crate) fn with_line_number(document: &Document<&str>, path: &[String], message: &str) -> String {
     let mut item = document.as_item();
     let mut offset = 0;
     for name in path {
         let Some(table) = item.as_table_like() else { break };
-        let loosely = || table.iter().find(|(key, _)| same(key, name)).and_then(|(key, _)| table.get_key_value(key));
+        let loosely =
+            || table.iter().find(|(key, _)| matches_loosely(key, name)).and_then(|(key, _)| table.get_key_value(key));
         let Some((key, inner)) = table.get_key_value(name).or_else(loosely) else { break };
         item = inner;
         offset = key.span().map_or(offset, |span| span.start);
@@ -50,12 +51,12 @@ fn line_of(text: &str, offset: usize) -> usize {
 }
 
 /// The item as JSON. Dates become null.
-pub(crate) fn json(item: &Item) -> Value {
+pub(crate) fn to_json(item: &Item) -> Value {
     if let Some(table) = item.as_table_like() {
-        return table.iter().map(|(key, item)| (key, json(item))).collect();
+        return table.iter().map(|(key, item)| (key, to_json(item))).collect();
     }
     match item.clone().into_value() {
-        Ok(toml_edit::Value::Array(items)) => items.into_iter().map(|value| json(&value.into())).collect(),
+        Ok(toml_edit::Value::Array(items)) => items.into_iter().map(|value| to_json(&value.into())).collect(),
         Ok(toml_edit::Value::String(text)) => text.into_value().into(),
         Ok(toml_edit::Value::Integer(number)) => number.into_value().into(),
         Ok(toml_edit::Value::Float(number)) => number.into_value().into(),

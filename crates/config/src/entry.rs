@@ -3,18 +3,20 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What no single field can tell.
+/// Validation of an entry as a whole, for rules that involve more than one field.
 pub(crate) trait Check {
-    fn lack(&self) -> Option<&'static str>;
+    /// What is wrong with the entry and how to mend it, or `None` if it is valid.
+    fn find_problem(&self) -> Option<&'static str>;
 }
 
+/// An entry that passed its [`Check`] as it was deserialized.
 #[derive(Debug)]
 pub(crate) struct Checked<T>(pub T);
 
 impl<'de, T: Check + Deserialize<'de>> Deserialize<'de> for Checked<T> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entry = T::deserialize(deserializer)?;
-        entry.lack().map_or(Ok(Self(entry)), |lack| Err(serde::de::Error::custom(lack)))
+        entry.find_problem().map_or(Ok(Self(entry)), |problem| Err(serde::de::Error::custom(problem)))
     }
 }
 

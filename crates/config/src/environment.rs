@@ -14,6 +14,7 @@ use crate::{
 /// The longest id of an environment, which becomes part of a secret's name.
 const MAX_ID_BYTES: usize = 48;
 
+/// One declared machine. Exactly one of `ssh`, `url` and `command` is set.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Environment {
@@ -29,7 +30,7 @@ pub struct Environment {
 }
 
 impl Check for Environment {
-    fn lack(&self) -> Option<&'static str> {
+    fn find_problem(&self) -> Option<&'static str> {
         let has_ssh = self.ssh.is_some();
         let has_url = self.url.is_some();
         if [has_ssh, has_url, !self.command.is_empty()].into_iter().filter(|is_set| *is_set).count() != 1 {

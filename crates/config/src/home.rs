@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, new_token, text};
 
+/// The path of that folder, from which the paths of its files follow.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home(PathBuf);
 
@@ -20,7 +21,7 @@ impl Home {
     /// Makes the folder if need be, and closes it to other users.
     pub fn create(&self) -> Result<(), Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(Error::io("create", &self.0))?;
-        close_to_others(&self.0)
+        make_private(&self.0)
     }
 
     pub fn path(&self) -> &Path {
@@ -76,24 +77,24 @@ impl Home {
         if !path.try_exists().map_err(Error::io("read", path))? {
             self.create()?;
             let line = make()? + "\n";
-            let made = staged(path, line.as_bytes()).and_then(|file| Ok(file.persist_noclobber(path)?));
+            let made = write_temp_file(path, line.as_bytes()).and_then(|file| Ok(file.persist_noclobber(path)?));
             match made.and_then(|_| sync_folder(path)) {
                 Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(Error::io("write", path)(cause)),
                 _ => {}
             }
         }
-        close_to_others(path)?;
+        make_private(path)?;
         let bytes = fs::read(path).map_err(Error::io("read", path))?;
         Ok(text::decode(&bytes).0.trim().to_owned())
     }
 }
 
 /// Replaces a file all at once. A symbolic link stays one, and the file keeps its mode.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let target = fs::canonicalize(path)
-        .or_else(|_| fs::read_link(path).map(|dangling| folder(path).join(dangling)))
+        .or_else(|_| fs::read_link(path).map(|dangling| parent_folder(path).join(dangling)))
         .unwrap_or_else(|_| path.to_owned());
-    let file = staged(&target, bytes)?;
+    let file = write_temp_file(&target, bytes)?;
     if let Ok(old) = fs::metadata(&target) {
         file.as_file().set_permissions(old.permissions())?;
     }
@@ -101,23 +102,23 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     sync_folder(&target)
 }
 
-/// A durable file of mode 0600 beside `path`, ready to take its name.
-fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(folder(path))?;
+/// Writes and syncs a temporary file of mode 0600 beside `path`, ready to be renamed to it.
+fn write_temp_file(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(parent_folder(path))?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     Ok(file)
 }
 
-fn folder(path: &Path) -> &Path {
+fn parent_folder(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
 fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(folder(path))?.sync_all()
+    File::open(parent_folder(path))?.sync_all()
 }
 
-fn close_to_others(path: &Path) -> Result<(), Error> {
+fn make_private(path: &Path) -> Result<(), Error> {
     let mode = fs::metadata(path).map_err(Error::io("read", path))?.permissions().mode();
     if mode & 0o077 == 0 {
         return Ok(());

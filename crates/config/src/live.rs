@@ -17,6 +17,7 @@ use crate::{Error, Home, Settings, add, patch, text};
 /// such files often live.
 const POLL: Duration = Duration::from_millis(200);
 
+/// The home's `config.toml`, and the latest [`Settings`] that were read from it.
 pub struct Config {
     file: SavedFile,
     current: watch::Sender<Arc<Settings>>,
@@ -26,6 +27,7 @@ pub struct Config {
 
 struct State {
     sources: Sources,
+    /// The content from which the current settings were made.
     applied: Content,
 }
 
@@ -35,7 +37,7 @@ impl Config {
         let file = SavedFile::open(home.config_file());
         let sources = Sources { variables, ..Sources::default() };
         let applied = file.content();
-        let current = watch::Sender::new(Arc::new(snapshot(&applied, None, &sources)));
+        let current = watch::Sender::new(Arc::new(load_snapshot(&applied, None, &sources)));
         Arc::new(Self { file, current, state: Mutex::new(State { sources, applied }) })
     }
 
@@ -64,14 +66,15 @@ impl Config {
         self.apply(&mut self.state.lock());
     }
 
-    /// The settings, with an edit saved just now. For requests that a person may have made straight after one.
+    /// The settings, after waiting for any save that is under way. It is for requests that a person may have made
+    /// straight after editing the file.
     pub async fn fresh(self: &Arc<Self>) -> Arc<Settings> {
         let config = self.clone();
-        let settled = tokio::task::spawn_blocking(move || {
+        let reload = tokio::task::spawn_blocking(move || {
             config.file.wait_for_save();
             config.apply(&mut config.state.lock());
         });
-        if let Err(error) = settled.await {
+        if let Err(error) = reload.await {
             tracing::warn!("cannot look at the settings: {error}");
         }
         self.current()
@@ -88,24 +91,24 @@ impl Config {
     /// Applies a JSON merge patch to the file, unless that would add a fault. It blocks on the disk.
     pub fn patch(&self, patch: &Value) -> Result<Arc<Settings>, Error> {
         let mut state = self.state.lock();
-        let bytes = self.edited(&state, |text| patch::apply(text, patch).map_err(Error::Invalid))?;
+        let bytes = self.edited_bytes(&state, |text| patch::apply(text, patch).map_err(Error::Invalid))?;
         self.save(&mut state, bytes)
     }
 
     /// Adds a named entry to the file, unless its name is in use or it would add a fault. It blocks on the disk.
     pub fn add_entry(&self, section: &str, name: &str, entry: &Map<String, Value>) -> Result<Arc<Settings>, Error> {
         let mut state = self.state.lock();
-        let bytes = self.edited(&state, |text| add::apply(text, &self.current(), section, name, entry))?;
+        let bytes = self.edited_bytes(&state, |text| add::apply(text, &self.current(), section, name, entry))?;
         self.save(&mut state, bytes)
     }
 
     /// Fails as [`Self::add_entry`] would, and writes nothing.
     pub fn check_entry(&self, section: &str, name: &str, entry: &Map<String, Value>) -> Result<(), Error> {
-        self.edited(&self.state.lock(), |text| add::apply(text, &self.current(), section, name, entry)).map(drop)
+        self.edited_bytes(&self.state.lock(), |text| add::apply(text, &self.current(), section, name, entry)).map(drop)
     }
 
     /// The file's bytes after an edit of its text, unless that would add a fault.
-    fn edited(&self, state: &State, edit: impl FnOnce(&str) -> Result<String, Error>) -> Result<Vec<u8>, Error> {
+    fn edited_bytes(&self, state: &State, edit: impl FnOnce(&str) -> Result<String, Error>) -> Result<Vec<u8>, Error> {
         // Writing half a save back would lose the rest of it.
         if !self.file.wait_for_save() {
             return Err(Error::Invalid("another program is saving config.toml; try again when it has done".into()));
@@ -119,9 +122,10 @@ impl Config {
 
         // Faults are compared without their lines, which a patch may move.
         let faults = |text: &str| load(Ok(text), None, &state.sources).derived.problems.into_iter();
-        let unplaced = |message: String| message.split_once(' ').map(|(_, rest)| rest.to_owned()).unwrap_or(message);
-        let old: Vec<_> = faults(&before).map(|problem| (problem.unit, unplaced(problem.message))).collect();
-        let mut new = faults(&after).map(|problem| (problem.unit, unplaced(problem.message)));
+        let without_line =
+            |message: String| message.split_once(' ').map(|(_, rest)| rest.to_owned()).unwrap_or(message);
+        let old: Vec<_> = faults(&before).map(|problem| (problem.unit, without_line(problem.message))).collect();
+        let mut new = faults(&after).map(|problem| (problem.unit, without_line(problem.message)));
         if let Some((_, message)) = new.find(|fault| !old.contains(fault)) {
             return Err(Error::Invalid(message));
         }
@@ -142,7 +146,7 @@ impl Config {
     }
 
     fn publish(&self, state: &mut State, content: Content) {
-        let settings = snapshot(&content, Some(&self.current()), &state.sources);
+        let settings = load_snapshot(&content, Some(&self.current()), &state.sources);
         if content != state.applied {
             for problem in settings.derived.problems.iter() {
                 tracing::warn!("{}", problem.message);
@@ -156,11 +160,11 @@ impl Config {
 impl Settings {
     /// The settings that a file with this text would give.
     pub fn parse(text: &str, variables: Variables) -> Self {
-        snapshot(&Ok(text.into()), None, &Sources { variables, ..Sources::default() })
+        load_snapshot(&Ok(text.into()), None, &Sources { variables, ..Sources::default() })
     }
 }
 
-fn snapshot(content: &Content, last: Option<&Settings>, sources: &Sources) -> Settings {
+fn load_snapshot(content: &Content, last: Option<&Settings>, sources: &Sources) -> Settings {
     let text = content.as_deref().map(|bytes| text::decode(bytes).0);
     load(text.as_deref().map_err(|message| message.as_str()), last, sources)
 }

@@ -2,15 +2,17 @@
 //!
 //! The file is judged in units: a top-level value, a section, or one entry of a section with named entries. A unit
 //! that is at fault keeps its last good value, and harms no other.
+//!
+//! A unit is *lost* if it is at fault and has never had a good value.
 
 use drover_protocol::Variables;
 use serde_json::{Map, Value};
 use toml_edit::Document;
 
-use crate::document::{find, json, located, parse};
+use crate::document::{parse, to_json, value_at, with_line_number};
 use crate::problem::Problem;
-use crate::reader::{self, Fault, Kind, closest, same};
-use crate::settings::{Derived, NAMED};
+use crate::reader::{self, Fault, FaultKind, closest, matches_loosely};
+use crate::settings::{Derived, SECTIONS_WITH_NAMED_ENTRIES};
 use crate::{McpServer, Settings, environment, provider, variable};
 
 /// What a snapshot is made from.
@@ -20,7 +22,8 @@ pub(crate) struct Sources {
     pub secrets: Variables,
 }
 
-/// The settings that `text` gives, or for its faulty parts `last`. An error in `text` says why it could not be read.
+/// Makes the settings from `text`. Faulty units keep their values from `last`. An error in `text` says why the file
+/// could not be read.
 pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &Sources) -> Settings {
     let mut variables = sources.secrets.clone();
     let set = sources.variables.iter().filter(|(name, _)| variable(&sources.variables, name).is_some());
@@ -30,8 +33,8 @@ pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &
     let document = text.map_err(str::to_owned).and_then(parse);
     match &document {
         Ok(document) => {
-            for (path, value) in units(document) {
-                take(&mut derived, document, path, value, last);
+            for (path, value) in split_into_units(document) {
+                apply_unit(&mut derived, document, path, value, last);
             }
         }
         Err(message) => {
@@ -52,24 +55,25 @@ pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &
                 unit: Vec::new(),
                 message: message.clone(),
                 lost: last.is_none_or(unread),
-                key_variables: text.map(key_variables).unwrap_or_default(),
+                key_variables: text.map(guess_key_variables).unwrap_or_default(),
             });
         }
     }
 
     // Every unit has been read alone, and no two have one name, so this cannot fail.
-    let mut settings = typed(&Value::Object(derived.values.clone()), &derived.variables).unwrap_or_default();
+    let mut settings = parse_settings(&Value::Object(derived.values.clone()), &derived.variables).unwrap_or_default();
     derived.providers = std::mem::take(&mut settings.derived.providers);
     settings.derived = derived;
     let unclaimed = |name: &str| {
-        !settings.declarations.keys().any(|declared| same(declared, name))
+        !settings.declarations.keys().any(|declared| matches_loosely(declared, name))
             && settings.lost(&["providers", name]).is_none()
     };
-    let implied: Vec<_> = provider::implied(&settings.derived.variables).filter(|p| unclaimed(&p.name)).collect();
+    let implied: Vec<_> =
+        provider::implied_providers(&settings.derived.variables).filter(|p| unclaimed(&p.name)).collect();
     settings.derived.providers.extend(implied);
     if let Ok(document) = &document {
-        let dangling = dangling(&settings).into_iter().map(|(unit, message)| Problem {
-            message: located(document, &unit, &message),
+        let dangling = find_unknown_models(&settings).into_iter().map(|(unit, message)| Problem {
+            message: with_line_number(document, &unit, &message),
             unit,
             ..Problem::default()
         });
@@ -78,30 +82,31 @@ pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &
     settings
 }
 
-fn typed(values: &Value, variables: &Variables) -> Result<Settings, Fault> {
+/// Deserializes and validates values, which may be the whole file or a single unit.
+fn parse_settings(values: &Value, variables: &Variables) -> Result<Settings, Fault> {
     let mut settings: Settings = reader::read(values)?;
-    settings.derived.providers = provider::declared(&settings.declarations, variables)?;
+    settings.derived.providers = provider::declared_providers(&settings.declarations, variables)?;
     if let Some((id, message)) =
         settings.environments.keys().find_map(|id| Some((id, environment::check_id(id).err()?)))
     {
-        return Err(Fault { path: vec!["environments".into(), id.clone()], kind: Kind::Other(message) });
+        return Err(Fault { path: vec!["environments".into(), id.clone()], kind: FaultKind::Other(message) });
     }
     if let Some((name, message)) = settings.mcp.keys().find_map(|name| Some((name, McpServer::check_name(name).err()?)))
     {
-        return Err(Fault { path: vec!["mcp".into(), name.clone()], kind: Kind::Other(message) });
+        return Err(Fault { path: vec!["mcp".into(), name.clone()], kind: FaultKind::Other(message) });
     }
     if let Some((key, message)) = settings.store.fault() {
-        return Err(Fault { path: vec!["store".into(), key.into()], kind: Kind::Other(message.into()) });
+        return Err(Fault { path: vec!["store".into(), key.into()], kind: FaultKind::Other(message.into()) });
     }
     Ok(settings)
 }
 
 /// Each unit's keys, as the file spells them, and its value.
-fn units(document: &Document<&str>) -> Vec<(Vec<String>, Value)> {
+fn split_into_units(document: &Document<&str>) -> Vec<(Vec<String>, Value)> {
     let mut units = Vec::new();
     for (key, item) in document.iter() {
-        match json(item) {
-            Value::Object(entries) if NAMED.iter().any(|named| same(named, key)) => {
+        match to_json(item) {
+            Value::Object(entries) if SECTIONS_WITH_NAMED_ENTRIES.iter().any(|named| matches_loosely(named, key)) => {
                 units.extend(entries.into_iter().map(|(name, entry)| (vec![key.to_owned(), name], entry)));
             }
             value => units.push((vec![key.to_owned()], value)),
@@ -111,41 +116,42 @@ fn units(document: &Document<&str>) -> Vec<(Vec<String>, Value)> {
 }
 
 /// Puts a unit among the values in force, or else its last good value.
-fn take(into: &mut Derived, document: &Document<&str>, path: Vec<String>, value: Value, last: Option<&Settings>) {
+fn apply_unit(into: &mut Derived, document: &Document<&str>, path: Vec<String>, value: Value, last: Option<&Settings>) {
     let alone =
         path.iter().rev().fold(value.clone(), |inner, key| Value::Object(Map::from_iter([(key.clone(), inner)])));
     let mut unit = path.clone();
     unit[0] = unit[0].trim().to_lowercase();
-    let checked = typed(&alone, &into.variables).and_then(|_| match find(&into.values, &unit) {
-        Some(_) => Err(Fault { path: path.clone(), kind: Kind::Other("it is set twice; remove one".into()) }),
+    let checked = parse_settings(&alone, &into.variables).and_then(|_| match value_at(&into.values, &unit) {
+        Some(_) => Err(Fault { path: path.clone(), kind: FaultKind::Other("it is set twice; remove one".into()) }),
         None => Ok(()),
     });
     let Err(fault) = checked else {
-        return put(&mut into.values, &unit, value);
+        return insert_unit(&mut into.values, &unit, value);
     };
 
     let mut at = fault.path.clone();
-    if let Kind::UnknownKey { key, known } = &fault.kind {
+    if let FaultKind::UnknownKey { key, known } = &fault.kind {
         at.push(key.clone());
         // A slip in a section's name must not switch that section off.
         if fault.path.is_empty() {
-            let absent = known.iter().copied().filter(|known| !document.iter().any(|(other, _)| same(other, known)));
+            let absent =
+                known.iter().copied().filter(|known| !document.iter().any(|(other, _)| matches_loosely(other, known)));
             unit[0] = closest(key, absent).map_or(unit[0].clone(), str::to_owned);
         }
     }
-    let kept = last.and_then(|last| find(&last.derived.values, &unit));
-    if let (Some(kept), None) = (kept, find(&into.values, &unit)) {
-        put(&mut into.values, &unit, kept.clone());
+    let kept = last.and_then(|last| value_at(&last.derived.values, &unit));
+    if let (Some(kept), None) = (kept, value_at(&into.values, &unit)) {
+        insert_unit(&mut into.values, &unit, kept.clone());
     }
     into.problems.push(Problem {
-        message: located(document, &at, &fault.to_string()),
-        lost: find(&into.values, &unit).is_none(),
+        message: with_line_number(document, &at, &fault.to_string()),
+        lost: value_at(&into.values, &unit).is_none(),
         unit,
-        key_variables: key_variables(&value.to_string()),
+        key_variables: guess_key_variables(&value.to_string()),
     });
 }
 
-fn put(values: &mut Map<String, Value>, unit: &[String], value: Value) {
+fn insert_unit(values: &mut Map<String, Value>, unit: &[String], value: Value) {
     match unit {
         [section, name] => values.entry(section).or_insert(Value::Null)[name] = value,
         _ => values.extend(unit.first().map(|key| (key.clone(), value))),
@@ -153,7 +159,7 @@ fn put(values: &mut Map<String, Value>, unit: &[String], value: Value) {
 }
 
 /// The words that follow `api_key_env` in a text that may not be readable in any other way.
-fn key_variables(text: &str) -> Vec<String> {
+fn guess_key_variables(text: &str) -> Vec<String> {
     let values = text.split("api_key_env").skip(1).map(|rest| {
         let rest = rest.trim_start_matches(['"', '=', ':', ' ']);
         rest.split(if rest.starts_with('[') { &[']'][..] } else { &['\n', ',', '#'] }).next().unwrap_or_default()
@@ -162,8 +168,9 @@ fn key_variables(text: &str) -> Vec<String> {
     words.filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// The names of models that lead nowhere. Such a value still counts: using an earlier one would switch models silently.
-fn dangling(settings: &Settings) -> Vec<(Vec<String>, String)> {
+/// Finds the settings that name an unknown model, each as its unit and a message. Such a value still counts: using an
+/// earlier one would switch models silently.
+fn find_unknown_models(settings: &Settings) -> Vec<(Vec<String>, String)> {
     let mut found = Vec::new();
     let mut report =
         |unit: &[&str], message: String| found.push((unit.iter().map(|&key| key.into()).collect(), message));

@@ -56,7 +56,7 @@ impl Default for McpServer {
 }
 
 impl Check for McpServer {
-    fn lack(&self) -> Option<&'static str> {
+    fn find_problem(&self) -> Option<&'static str> {
         match (&self.command, &self.url) {
             (Some(_), None) => None,
             (None, Some(url)) => (!["http://", "https://", "${"].iter().any(|start| url.trim().starts_with(start)))
@@ -69,19 +69,19 @@ impl Check for McpServer {
 impl McpServer {
     pub fn read(entry: &Value) -> Result<Self, String> {
         let server: Self = reader::read(entry).map_err(|fault| fault.to_string())?;
-        server.lack().map_or(Ok(server), |lack| Err(lack.to_owned()))
+        server.find_problem().map_or(Ok(server), |problem| Err(problem.to_owned()))
     }
 
     pub fn check_name(name: &str) -> Result<(), String> {
-        let fits = is_name(name) && name.len() <= MAX_NAME_BYTES && !name.contains("__");
-        fits.then_some(()).ok_or_else(|| {
+        let is_valid = is_name(name) && name.len() <= MAX_NAME_BYTES && !name.contains("__");
+        is_valid.then_some(()).ok_or_else(|| {
             format!(
                 "an MCP server's name has 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and single underscores"
             )
         })
     }
 
-    /// What it runs or calls, in full.
+    /// The command or the address in full, for a person to read.
     pub fn describe(&self) -> String {
         let variables = self.env.iter().map(|(name, value)| format!("{name}={value}"));
         let headers = self.headers.iter().map(|(name, value)| format!("[{name}: {value}]"));
@@ -103,12 +103,12 @@ impl McpServer {
     }
 }
 
-/// A JSON or TOML file, however it was saved. An error names the line.
+/// Parses a JSON or TOML file, in any encoding that editors save. An error names the line.
 pub fn read_document(bytes: &[u8], is_toml: bool) -> Result<Value, String> {
     let (text, _) = text::decode(bytes);
     if is_toml {
         return document::parse(&text)
-            .map(|document| document::json(document.as_item()))
+            .map(|document| document::to_json(document.as_item()))
             .map_err(|why| why.replacen("config.toml:", "line ", 1));
     }
     if let Some(line) = text::undecoded_line(&text) {
@@ -141,10 +141,15 @@ pub fn foreign_servers(document: &Value) -> Vec<(String, Result<Value, String>)>
             .filter(|word| !word.is_empty());
         words.collect::<Vec<_>>().join("-").replace("__", "-").chars().take(MAX_NAME_BYTES).collect::<String>()
     };
-    servers.map(|(name, entry)| (fit(name), McpServer::check_name(&fit(name)).and_then(|()| convert(entry)))).collect()
+    servers
+        .map(|(name, entry)| {
+            (fit(name), McpServer::check_name(&fit(name)).and_then(|()| convert_foreign_server(entry)))
+        })
+        .collect()
 }
 
-fn convert(entry: &Value) -> Result<Value, String> {
+/// Translates one server's entry from another agent's format to that of `[mcp.NAME]`.
+fn convert_foreign_server(entry: &Value) -> Result<Value, String> {
     let mut own = Value::from(Map::new());
     let named = |variable: &Value| format!("${{{}}}", variable.as_str().unwrap_or_default());
     let plain = |value: &Value| {

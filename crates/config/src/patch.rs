@@ -5,8 +5,8 @@ use toml_edit::{Array, Decor, InlineTable, Item, RawString, Table, TableLike};
 
 use crate::document;
 use crate::entry::HIDDEN;
-use crate::reader::same;
-use crate::settings::NAMED;
+use crate::reader::matches_loosely;
+use crate::settings::SECTIONS_WITH_NAMED_ENTRIES;
 
 pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
     let patch = patch.as_object().ok_or("a change to the settings must be a JSON object")?;
@@ -18,19 +18,22 @@ pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
     Ok(format!("{heading}{gap}{orphans}{document}"))
 }
 
+/// Which kind of table is being patched.
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Top,
-    /// Its keys are names, which are spelled exactly.
+    /// A section such as `[providers]`. Its keys are names that the user chose, and must match exactly.
     Entries,
+    /// A table of settings, whose keys match whatever their case and punctuation.
     Fields,
 }
 
-/// Returns the comments that stood over removed values and have found no new place.
+/// Merges the patch into the table. Returns the comments that stood over removed values and have found no new place.
 fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) -> Result<String, String> {
     let mut orphans = String::new();
     for (key, value) in patch {
-        let spelled = table.iter().map(|(key, _)| key).find(|known| level != Level::Entries && same(known, key));
+        let spelled =
+            table.iter().map(|(key, _)| key).find(|known| level != Level::Entries && matches_loosely(known, key));
         let key = if table.contains_key(key) { key } else { spelled.unwrap_or(key) }.to_owned();
         match value {
             Value::Null => orphans += &remove(table, &key),
@@ -42,16 +45,17 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
                     fresh.set_implicit(level == Level::Top);
                     table.insert(&key, fresh.into());
                 }
-                let named = level == Level::Top && NAMED.iter().any(|named| same(named, &key));
+                let named =
+                    level == Level::Top && SECTIONS_WITH_NAMED_ENTRIES.iter().any(|named| matches_loosely(named, &key));
                 if let Some(table) = table.get_mut(&key).and_then(Item::as_table_like_mut) {
                     orphans += &merge(table, inner, if named { Level::Entries } else { Level::Fields })?;
                 }
             }
             _ => {
-                let mut new = toml(value).ok_or_else(|| format!("the value of {key:?} has no form in TOML"))?;
+                let mut new = to_toml(value).ok_or_else(|| format!("the value of {key:?} has no form in TOML"))?;
                 match table.get_mut(&key).and_then(Item::as_value_mut) {
                     // An equal list keeps the comments inside it.
-                    Some(old) if document::json(&old.clone().into()) == *value => {}
+                    Some(old) if document::to_json(&old.clone().into()) == *value => {}
                     Some(old) => {
                         *new.decor_mut() = old.decor().clone();
                         *old = new;
@@ -86,16 +90,16 @@ fn remove(table: &mut dyn TableLike, key: &str) -> String {
     }
 }
 
-fn toml(value: &Value) -> Option<toml_edit::Value> {
+fn to_toml(value: &Value) -> Option<toml_edit::Value> {
     Some(match value {
         Value::Null => return None,
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) if number.is_f64() => number.as_f64()?.into(),
         Value::Number(number) => number.as_i64()?.into(),
         Value::String(text) => text.into(),
-        Value::Array(items) => items.iter().map(toml).collect::<Option<Array>>()?.into(),
+        Value::Array(items) => items.iter().map(to_toml).collect::<Option<Array>>()?.into(),
         Value::Object(table) => {
-            table.iter().map(|(key, value)| Some((key, toml(value)?))).collect::<Option<InlineTable>>()?.into()
+            table.iter().map(|(key, value)| Some((key, to_toml(value)?))).collect::<Option<InlineTable>>()?.into()
         }
     })
 }

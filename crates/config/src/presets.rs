@@ -3,9 +3,9 @@
 use serde::de::{self, Deserialize, Deserializer};
 
 use crate::Dialect::{self, Anthropic, Chat, Gemini, Responses};
-use crate::reader::same;
+use crate::reader::matches_loosely;
 
-/// A key that is sent as a bearer token, where Anthropic's other keys have a header of their own.
+/// The variable whose key is sent as a bearer token. Anthropic's other keys go in a header of their own.
 pub(crate) const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
 /// The variable whose comma-separated base URLs replace the local servers tried at first run.
@@ -16,7 +16,7 @@ pub struct Preset {
     pub name: &'static str,
     pub api: Dialect,
     pub base_url: &'static str,
-    /// The standard variables for its key. The first that is set counts. None: it runs on the user's machine.
+    /// The standard variables for its key. The first that is set counts. Empty for a server on the user's machine.
     pub key_variables: &'static [&'static str],
 }
 
@@ -51,7 +51,7 @@ static NAMES: [&str; PRESETS.len()] = {
 
 impl Preset {
     pub fn named(name: &str) -> Option<&'static Self> {
-        PRESETS.iter().find(|preset| same(preset.name, name))
+        PRESETS.iter().find(|preset| matches_loosely(preset.name, name))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What is wrong with one part of the settings.
 
 /// The section that stands for the file as a whole.
-pub(crate) const FILE: &str = "file";
+pub(crate) const WHOLE_FILE_SECTION: &str = "file";
 
 /// A fault in one unit of the file: a top-level value, a section, or a named entry.
 #[derive(Clone, Debug, Default)]
@@ -9,7 +9,7 @@ pub(crate) struct Problem {
     /// The keys of the unit at fault; none for the whole file.
     pub unit: Vec<String>,
     pub message: String,
-    /// There is no last good value to use.
+    /// The unit has never had a good value, so it is missing from the settings.
     pub lost: bool,
     /// The variables that the faulty unit seems to take keys from.
     pub key_variables: Vec<String>,
@@ -17,6 +17,6 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn section(&self) -> &str {
-        self.unit.first().map_or(FILE, String::as_str)
+        self.unit.first().map_or(WHOLE_FILE_SECTION, String::as_str)
     }
 }

@@ -1,11 +1,11 @@
-//! A repository's `.drover/config.toml`. Whether it counts is not decided here.
+//! A repository's `.drover/config.toml`. Whether the repository is trusted is not decided here.
 
 use drover_protocol::{Mode, Rule};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
     ModelName, document,
-    reader::{self, Kind},
+    reader::{self, FaultKind},
     text,
 };
 
@@ -19,13 +19,13 @@ pub struct ProjectSettings {
 }
 
 impl ProjectSettings {
-    /// The error begins with `config.toml:` and the line.
+    /// Parses the file. An error begins with `config.toml:` and the line.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let (text, _) = text::decode(bytes);
         let document = document::parse(&text)?;
-        reader::read(&document::json(document.as_item())).map_err(|fault| {
-            let unknown = if let Kind::UnknownKey { key, .. } = &fault.kind { Some(key.clone()) } else { None };
-            document::located(
+        reader::read(&document::to_json(document.as_item())).map_err(|fault| {
+            let unknown = if let FaultKind::UnknownKey { key, .. } = &fault.kind { Some(key.clone()) } else { None };
+            document::with_line_number(
                 &document,
                 &fault.path.iter().cloned().chain(unknown).collect::<Vec<_>>(),
                 &fault.to_string(),

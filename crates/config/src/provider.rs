@@ -10,7 +10,7 @@ use drover_protocol::{Hidden, Variables};
 use serde::Deserialize;
 
 use crate::presets::{ANTHROPIC_TOKEN, LOCAL_MODELS, PRESETS, Preset};
-use crate::reader::{Fault, Kind};
+use crate::reader::{Fault, FaultKind};
 use crate::sdk_variables::{self, Endpoint, is_same_server};
 use crate::values::{List, SecretName, VariableName, WebUrl, amount, is_name, seconds};
 use crate::{Dialect, variable};
@@ -39,23 +39,24 @@ impl fmt::Display for KeySource {
     }
 }
 
+/// A provider as it is used: its entry, completed from its preset and the server's variables.
 #[derive(Debug, PartialEq)]
 pub struct Provider {
     pub name: String,
-    /// Whether the settings hold it. Presets can be used without that.
+    /// Whether it has an entry in the file. Presets can be used without one.
     pub declared: bool,
     /// The known provider that it is, going by its `preset` or its address.
     pub preset: Option<&'static Preset>,
     pub api: Dialect,
     /// With no slash at the end.
     pub base_url: String,
-    /// The pool. Empty if the provider needs no key.
+    /// Where each of its API keys is found. Empty if the provider needs no key.
     pub keys: Vec<KeySource>,
     /// The one of those keys that is sent as a bearer token, whatever the dialect.
     pub bearer_token: Option<Hidden>,
     /// What each request carries besides the key. Names are in lower case.
     pub headers: Vec<(String, Hidden)>,
-    /// Why it must not be used: a variable beside its key cannot be honoured.
+    /// Why it must not be used: an SDK variable such as `OPENAI_BASE_URL` is set, and cannot be honoured.
     pub fault: Option<String>,
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u32>,
@@ -67,9 +68,10 @@ pub struct Provider {
     pub retries: u32,
 }
 
+/// A provider's entry, as the file has it.
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Declaration {
+pub(crate) struct ProviderEntry {
     preset: Option<&'static Preset>,
     api: Option<Dialect>,
     base_url: Option<WebUrl>,
@@ -87,7 +89,7 @@ pub(crate) struct Declaration {
     retries: u32,
 }
 
-impl Default for Declaration {
+impl Default for ProviderEntry {
     fn default() -> Self {
         Self {
             preset: None,
@@ -107,8 +109,9 @@ impl Default for Declaration {
     }
 }
 
-impl Declaration {
-    fn provider(&self, name: &str, declared: bool, variables: &Variables) -> Result<Provider, String> {
+impl ProviderEntry {
+    /// Completes the entry from its preset and the variables. `declared` says whether the file has the entry.
+    fn to_provider(&self, name: &str, declared: bool, variables: &Variables) -> Result<Provider, String> {
         if !is_name(name) {
             return Err("a provider's name has 1 to 64 letters, digits, dots, dashes and underscores".into());
         }
@@ -170,24 +173,24 @@ impl Declaration {
     }
 }
 
-pub(crate) fn declared(
-    declarations: &BTreeMap<String, Declaration>,
+pub(crate) fn declared_providers(
+    declarations: &BTreeMap<String, ProviderEntry>,
     variables: &Variables,
 ) -> Result<Vec<Arc<Provider>>, Fault> {
-    let provider = |(name, declaration): (&String, &Declaration)| {
-        let blame = |message| Fault { path: vec!["providers".into(), name.clone()], kind: Kind::Other(message) };
-        declaration.provider(name, true, variables).map(Arc::new).map_err(blame)
+    let provider = |(name, declaration): (&String, &ProviderEntry)| {
+        let blame = |message| Fault { path: vec!["providers".into(), name.clone()], kind: FaultKind::Other(message) };
+        declaration.to_provider(name, true, variables).map(Arc::new).map_err(blame)
     };
     declarations.iter().map(provider).collect()
 }
 
 /// The providers that need no settings: each preset, and `local`, `local2`... for the addresses in [`LOCAL_MODELS`].
-pub(crate) fn implied(variables: &Variables) -> impl Iterator<Item = Arc<Provider>> {
-    let presets = PRESETS.iter().map(|preset| (preset.name.to_owned(), Declaration::default()));
+pub(crate) fn implied_providers(variables: &Variables) -> impl Iterator<Item = Arc<Provider>> {
+    let presets = PRESETS.iter().map(|preset| (preset.name.to_owned(), ProviderEntry::default()));
     let addresses = variable(variables, LOCAL_MODELS).unwrap_or_default().split(',');
     let local = addresses.filter_map(|address| WebUrl::try_from(address.to_owned()).ok()).zip(1..).map(|(url, n)| {
         let name = if n == 1 { "local".to_owned() } else { format!("local{n}") };
-        (name, Declaration { api: Some(Dialect::Chat), base_url: Some(url), ..Declaration::default() })
+        (name, ProviderEntry { api: Some(Dialect::Chat), base_url: Some(url), ..ProviderEntry::default() })
     });
-    presets.chain(local).filter_map(|(name, implied)| implied.provider(&name, false, variables).ok().map(Arc::new))
+    presets.chain(local).filter_map(|(name, implied)| implied.to_provider(&name, false, variables).ok().map(Arc::new))
 }

@@ -16,7 +16,7 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
 }
 
 /// Whether two spellings name the same key or choice.
-pub(crate) fn same(one: &str, other: &str) -> bool {
+pub(crate) fn matches_loosely(one: &str, other: &str) -> bool {
     let plain = |word: &str| word.to_lowercase().replace(['_', '-', ' ', '.'], "");
     plain(one) == plain(other)
 }
@@ -28,22 +28,23 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     near.min_by_key(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known.len().abs_diff(word.len())))
 }
 
+/// An error in one value of the settings.
 #[derive(Debug)]
 pub(crate) struct Fault {
     /// The keys that lead to the faulty value, as they are spelled in the file.
     pub path: Vec<String>,
-    pub kind: Kind,
+    pub kind: FaultKind,
 }
 
 #[derive(Debug)]
-pub(crate) enum Kind {
+pub(crate) enum FaultKind {
     UnknownKey { key: String, known: &'static [&'static str] },
     UnknownChoice { choice: String, known: &'static [&'static str] },
     Other(String),
 }
 
-impl From<Kind> for Fault {
-    fn from(kind: Kind) -> Self {
+impl From<FaultKind> for Fault {
+    fn from(kind: FaultKind) -> Self {
         Self { path: Vec::new(), kind }
     }
 }
@@ -52,15 +53,15 @@ impl std::error::Error for Fault {}
 
 impl de::Error for Fault {
     fn custom<T: Display>(message: T) -> Self {
-        Kind::Other(message.to_string()).into()
+        FaultKind::Other(message.to_string()).into()
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Kind::UnknownKey { key: key.into(), known }.into()
+        FaultKind::UnknownKey { key: key.into(), known }.into()
     }
 
     fn unknown_variant(choice: &str, known: &'static [&'static str]) -> Self {
-        Kind::UnknownChoice { choice: choice.into(), known }.into()
+        FaultKind::UnknownChoice { choice: choice.into(), known }.into()
     }
 
     fn missing_field(key: &'static str) -> Self {
@@ -105,37 +106,37 @@ impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let place = |path: &[String]| match path {
             [] => String::new(),
-            [section, name] if same(section, "providers") => format!(" for provider {name:?}"),
+            [section, name] if matches_loosely(section, "providers") => format!(" for provider {name:?}"),
             _ => format!(" in [{}]", path.join(".").escape_debug()),
         };
         let (last, around) = self.path.split_last().map_or(("", &[][..]), |(last, around)| (last, around));
         match &self.kind {
-            Kind::UnknownKey { key, .. } if same(key, "api_key") => write!(
+            FaultKind::UnknownKey { key, .. } if matches_loosely(key, "api_key") => write!(
                 f,
                 "keys are not kept in this file; name a variable with api_key_env, \
                  or run `drover secrets set NAME` and name that with api_key_secret"
             ),
-            Kind::UnknownKey { key, known } => {
+            FaultKind::UnknownKey { key, known } => {
                 write!(f, "unknown setting {key:?}{}; ", place(&self.path))?;
                 match closest(key, known.iter().copied()) {
                     Some(meant) => write!(f, "did you mean {meant}?"),
-                    None => write!(f, "use {}", either(known)),
+                    None => write!(f, "use {}", join_with_or(known)),
                 }
             }
-            Kind::UnknownChoice { choice, known } => {
+            FaultKind::UnknownChoice { choice, known } => {
                 let shown = if choice.len() > MAX_ECHO_CHARS { String::new() } else { format!(" {choice:?}") };
-                write!(f, "unknown {last}{shown}{}; use {}", place(around), either(known))
+                write!(f, "unknown {last}{shown}{}; use {}", place(around), join_with_or(known))
             }
-            Kind::Other(message) => match &self.path[..] {
+            FaultKind::Other(message) => match &self.path[..] {
                 [] => f.write_str(message),
-                [section, name] if same(section, "providers") => write!(f, "provider {name:?}: {message}"),
+                [section, name] if matches_loosely(section, "providers") => write!(f, "provider {name:?}: {message}"),
                 _ => write!(f, "{}{}: {message}", last.escape_debug(), place(around)),
             },
         }
     }
 }
 
-fn either(words: &[&str]) -> String {
+fn join_with_or(words: &[&str]) -> String {
     match words {
         [rest @ .., last] if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
         _ => words.concat(),
@@ -143,8 +144,8 @@ fn either(words: &[&str]) -> String {
 }
 
 /// The known spelling of `word`, if it has one.
-fn spelled<'a>(word: &'a str, known: &[&'a str]) -> StrDeserializer<'a, Fault> {
-    StrDeserializer::new(known.iter().find(|known| same(known, word)).unwrap_or(&word))
+fn known_spelling<'a>(word: &'a str, known: &[&'a str]) -> StrDeserializer<'a, Fault> {
+    StrDeserializer::new(known.iter().find(|known| matches_loosely(known, word)).unwrap_or(&word))
 }
 
 struct Reader<'a>(&'a Value);
@@ -195,8 +196,8 @@ impl<'de> de::Deserializer<'de> for Reader<'de> {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         match self.0 {
-            Value::String(choice) => visitor.visit_enum(spelled(choice, known)),
-            _ => Err(Fault::custom(format_args!("use {}, in quotes", either(known)))),
+            Value::String(choice) => visitor.visit_enum(known_spelling(choice, known)),
+            _ => Err(Fault::custom(format_args!("use {}, in quotes", join_with_or(known)))),
         }
     }
 
@@ -225,7 +226,7 @@ impl<'de> de::MapAccess<'de> for Entries<'de> {
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
         self.current = self.rest.next();
-        self.current.map(|(key, _)| seed.deserialize(spelled(key, self.known))).transpose()
+        self.current.map(|(key, _)| seed.deserialize(known_spelling(key, self.known))).transpose()
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {

@@ -18,12 +18,14 @@ use crate::Error;
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// How long new content must stand still: usually, if it looks cut short, and if the file is empty or gone.
-const STILL: Duration = Duration::from_millis(50);
-const STILL_IF_CUT: Duration = Duration::from_secs(1);
-const STILL_IF_EMPTY: Duration = Duration::from_secs(2);
-/// Some program may never close the file.
-const STILL_IF_OPEN: Duration = Duration::from_secs(60);
+/// How long new content must stay unchanged before it counts as saved.
+const QUIET_TIME: Duration = Duration::from_millis(50);
+/// The same, if the content looks cut short.
+const QUIET_TIME_IF_CUT: Duration = Duration::from_secs(1);
+/// The same, if the file is empty or gone.
+const QUIET_TIME_IF_EMPTY: Duration = Duration::from_secs(2);
+/// The same, if a program has the file open for writing. It may never close it.
+const QUIET_TIME_IF_OPEN: Duration = Duration::from_secs(60);
 /// The longest that a caller waits for a save to end.
 const SAVE_TIMEOUT: Duration = Duration::from_millis(2500);
 
@@ -36,12 +38,12 @@ pub struct SavedFile {
 }
 
 struct State {
-    saved: Look,
+    saved: FileReading,
     /// Content that differs from what is saved, and when it was first seen.
     candidate: Option<(Content, Instant)>,
 }
 
-struct Look {
+struct FileReading {
     content: Content,
     inode: Option<u64>,
 }
@@ -51,9 +53,9 @@ impl SavedFile {
     pub fn open(path: PathBuf) -> Self {
         let began = Instant::now();
         while is_being_written(&path) && began.elapsed() < SAVE_TIMEOUT {
-            thread::sleep(STILL);
+            thread::sleep(QUIET_TIME);
         }
-        Self { state: Mutex::new(State { saved: look(&path), candidate: None }), path }
+        Self { state: Mutex::new(State { saved: read_file(&path), candidate: None }), path }
     }
 
     pub fn path(&self) -> &Path {
@@ -79,7 +81,7 @@ impl SavedFile {
             if began.elapsed() > SAVE_TIMEOUT {
                 return false;
             }
-            thread::sleep(STILL / 2);
+            thread::sleep(QUIET_TIME / 2);
         }
         true
     }
@@ -87,15 +89,15 @@ impl SavedFile {
     /// Takes one look at the file, and says whether it is as [`SavedFile::content`] has it.
     pub(crate) fn poll(&self) -> bool {
         let mut state = self.state.lock();
-        let found = look(&self.path);
+        let found = read_file(&self.path);
         let earlier = state.candidate.take().filter(|(content, _)| *content == found.content);
         if found.content != state.saved.content {
             let since = earlier.map_or_else(Instant::now, |(_, since)| since);
-            let still = since.elapsed();
+            let quiet_for = since.elapsed();
             // The second look rules out a writer that has finished since the first.
-            let is_whole = still >= stillness_needed(&state.saved, &found)
-                && (still >= STILL_IF_OPEN || !is_being_written(&self.path))
-                && look(&self.path).content == found.content;
+            let is_whole = quiet_for >= quiet_time_needed(&state.saved, &found)
+                && (quiet_for >= QUIET_TIME_IF_OPEN || !is_being_written(&self.path))
+                && read_file(&self.path).content == found.content;
             if !is_whole {
                 state.candidate = Some((found.content, since));
                 return false;
@@ -108,26 +110,26 @@ impl SavedFile {
     /// Replaces the file all at once, with content that counts straight away.
     pub(crate) fn replace(&self, bytes: Vec<u8>) -> Result<(), Error> {
         let mut state = self.state.lock();
-        crate::home::replace(&self.path, &bytes).map_err(Error::io("write", &self.path))?;
-        *state = State { saved: Look { content: Ok(bytes), ..look(&self.path) }, candidate: None };
+        crate::home::replace_atomically(&self.path, &bytes).map_err(Error::io("write", &self.path))?;
+        *state = State { saved: FileReading { content: Ok(bytes), ..read_file(&self.path) }, candidate: None };
         Ok(())
     }
 }
 
-fn stillness_needed(saved: &Look, found: &Look) -> Duration {
-    let (Ok(old), Ok(new)) = (&saved.content, &found.content) else { return STILL };
+fn quiet_time_needed(saved: &FileReading, found: &FileReading) -> Duration {
+    let (Ok(old), Ok(new)) = (&saved.content, &found.content) else { return QUIET_TIME };
     let last_line = old.split(|byte| *byte == b'\n').rfind(|line| !line.trim_ascii().is_empty());
     let has_the_ending = last_line.is_none_or(|last| new.split(|byte| *byte == b'\n').any(|line| line == last));
     if new.is_empty() {
-        STILL_IF_EMPTY
+        QUIET_TIME_IF_EMPTY
     } else if saved.inode == found.inode && (!has_the_ending || old.starts_with(new)) {
-        STILL_IF_CUT
+        QUIET_TIME_IF_CUT
     } else {
-        STILL
+        QUIET_TIME
     }
 }
 
-fn look(path: &Path) -> Look {
+fn read_file(path: &Path) -> FileReading {
     let mut bytes = Vec::new();
     let metadata = fs::metadata(path);
     let inode = metadata.as_ref().ok().map(MetadataExt::ino);
@@ -142,7 +144,7 @@ fn look(path: &Path) -> Look {
         Ok(size) if size > MAX_FILE_BYTES => Err(too_large(path)),
         Ok(_) => Ok(bytes),
     };
-    Look { content, inode }
+    FileReading { content, inode }
 }
 
 pub(crate) fn too_large(path: &Path) -> String {
@@ -150,8 +152,8 @@ pub(crate) fn too_large(path: &Path) -> String {
     format!("{name} may hold at most {MAX_FILE_BYTES} bytes; make it shorter")
 }
 
-/// Linux refuses a read lease on a file that any process has open for writing. Where there are no leases, as on
-/// another user's file, the other signs have to do.
+/// Whether any process has the file open for writing, in which case Linux refuses a read lease on it. Where there are
+/// no leases, as on another user's file, this says false.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn is_being_written(path: &Path) -> bool {

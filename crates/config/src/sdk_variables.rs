@@ -9,6 +9,7 @@ use url::Url;
 use crate::presets::ANTHROPIC_TOKEN;
 use crate::{Preset, WebUrl, variable};
 
+/// The variables that one provider's SDK reads.
 struct Sdk {
     preset: &'static str,
     /// The variables that give another address. The first that is set counts.
@@ -53,7 +54,7 @@ pub(crate) struct Endpoint {
 }
 
 /// The variables with lists of headers. Those often hold a gateway's key.
-pub(crate) fn header_lists() -> impl Iterator<Item = &'static str> {
+pub(crate) fn header_list_variables() -> impl Iterator<Item = &'static str> {
     SDKS.iter().filter_map(|sdk| sdk.header_list)
 }
 

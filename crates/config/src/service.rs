@@ -1,4 +1,4 @@
-//! `[services.NAME]` in a plugin's manifest.
+//! `[services.NAME]` in a plugin's manifest: a program that is kept running.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,11 +16,11 @@ pub struct Service {
     pub env: BTreeMap<String, String>,
     /// A shell command that succeeds while the service is well.
     pub health: Option<String>,
-    #[serde(rename = "health_seconds", deserialize_with = "seconds", default = "usual_interval")]
+    #[serde(rename = "health_seconds", deserialize_with = "seconds", default = "default_interval")]
     pub interval: Duration,
 }
 
-fn usual_interval() -> Duration {
+fn default_interval() -> Duration {
     Duration::from_secs(10)
 }
 
@@ -30,7 +30,7 @@ impl Service {
         (!service.interval.is_zero()).then_some(service).ok_or_else(|| "health_seconds must be more than 0".to_owned())
     }
 
-    /// All that it runs.
+    /// The command and its health check in full, for a person to read.
     pub fn describe(&self) -> String {
         let variables = self.env.iter().map(|(name, value)| format!("{name}={value}"));
         let check = self.health.iter().map(|script| format!("(checked with: {script})"));

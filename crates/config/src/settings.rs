@@ -1,4 +1,6 @@
 //! The settings, as one snapshot. A new setting is a field here, and a row in `docs/settings.md`.
+//!
+//! A part of the file that has an error keeps its last good value. If it has never had one, it is *lost*.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,19 +14,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::channel::{Chat, Notifications, Notify};
-use crate::document::find;
+use crate::document::value_at;
 use crate::entry::{self, Checked};
 use crate::presets::PRESETS;
-use crate::problem::{FILE, Problem};
-use crate::provider::Declaration;
+use crate::problem::{Problem, WHOLE_FILE_SECTION};
+use crate::provider::ProviderEntry;
 use crate::reader::closest;
-use crate::sdk_variables::header_lists;
+use crate::sdk_variables::header_list_variables;
 use crate::store::Store;
-use crate::values::{List, ModelName, WebUrl, address, amount, days, seconds, some_days};
+use crate::values::{List, ModelName, WebUrl, address, amount, days, optional_days, seconds};
 use crate::{Environment, Error, ExternalAgentSettings, KeySource, McpServer, Provider, variable};
 
 /// The sections whose entries have names of the user's choosing.
-pub(crate) const NAMED: [&str; 8] =
+pub(crate) const SECTIONS_WITH_NAMED_ENTRIES: [&str; 8] =
     ["providers", "aliases", "models", "mcp", "environments", "agents", "notify", "chat"];
 
 #[derive(Debug, Default, Deserialize)]
@@ -38,7 +40,7 @@ pub struct Settings {
     pub mode: Mode,
     titles: Option<bool>,
     #[serde(rename = "providers")]
-    pub(crate) declarations: BTreeMap<String, Declaration>,
+    pub(crate) declarations: BTreeMap<String, ProviderEntry>,
     /// The models that each alias stands for. They are tried in order until one answers.
     pub aliases: BTreeMap<String, List<ModelName>>,
     /// Corrections to the catalog, by `provider/model`.
@@ -103,7 +105,7 @@ pub struct ModelFacts {
 #[serde(default, deny_unknown_fields)]
 pub struct Budgets {
     pub session: Budget,
-    /// For each gateway key that has none of its own.
+    /// The budget of each gateway key that has none of its own.
     pub key: Budget,
     pub day: Budget,
     pub month: Budget,
@@ -134,6 +136,7 @@ impl Default for TurnLimits {
     }
 }
 
+/// `[agent]`: the settings for the agent of any session.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
@@ -151,6 +154,7 @@ impl Default for Agent {
     }
 }
 
+/// `[children]`: the limits on child sessions.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Children {
@@ -192,16 +196,17 @@ impl Default for Deadlines {
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     pub mechanism: Mechanism,
-    /// Where that program is, if not in a usual place.
+    /// The path of the bubblewrap program, if it is not in a usual place.
     pub bubblewrap: Option<PathBuf>,
     /// The secret variables that sandboxed commands get all the same.
     pub pass_env: Vec<String>,
 }
 
+/// Which sandbox confines commands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mechanism {
-    /// The first of the next two that works.
+    /// Bubblewrap if it works, or else Landlock.
     #[default]
     Auto,
     Bubblewrap,
@@ -222,15 +227,15 @@ pub struct Skills {
 pub struct Retention {
     #[serde(rename = "checkpoint_days", deserialize_with = "days")]
     pub checkpoints: Duration,
-    /// For each folder.
+    /// The most space that the checkpoints of one folder may take.
     pub checkpoint_mib: u64,
     #[serde(rename = "blob_days", deserialize_with = "days")]
     pub blobs: Duration,
     #[serde(rename = "worktree_days", deserialize_with = "days")]
     pub worktrees: Duration,
-    #[serde(rename = "session_days", deserialize_with = "some_days")]
+    #[serde(rename = "session_days", deserialize_with = "optional_days")]
     pub sessions: Option<Duration>,
-    /// For the sessions that schedules have made.
+    /// How long the sessions that schedules have made are kept.
     #[serde(rename = "scheduled_days", deserialize_with = "days")]
     pub scheduled: Duration,
 }
@@ -290,7 +295,7 @@ pub struct Server {
     pub listen: Option<SocketAddr>,
     pub public_url: Option<WebUrl>,
     pub allowed_hosts: Vec<String>,
-    /// PEM files, read from the start on. The key may be in the certificate's.
+    /// The PEM file of the TLS certificate, read when the server starts. It may also hold the private key.
     pub certificate: Option<std::path::PathBuf>,
     pub key: Option<std::path::PathBuf>,
     #[serde(deserialize_with = "crate::values::networks")]
@@ -338,7 +343,7 @@ impl Settings {
 
     /// The external agents that are declared, and the usual ones that need not be.
     pub fn agents(&self) -> BTreeMap<String, ExternalAgentSettings> {
-        ExternalAgentSettings::usual()
+        ExternalAgentSettings::built_in()
             .chain(self.agents.iter().map(|(name, declared)| (name.clone(), declared.0.clone())))
             .collect()
     }
@@ -372,7 +377,7 @@ impl Settings {
         lost.filter_map(|problem| Some((problem.unit.get(1)?.as_str(), problem.message.as_str())))
     }
 
-    /// The provider and the upstream name that `provider/model` stands for.
+    /// Splits `provider/model` into the provider and that provider's name for the model.
     pub fn split<'a>(&self, name: &'a str) -> Result<(&Arc<Provider>, &'a str), String> {
         let Some((provider, model)) = name.split_once('/').filter(|(_, model)| !model.is_empty()) else {
             if let Some(problem) = self.lost(&["aliases", name]) {
@@ -400,6 +405,7 @@ impl Settings {
         self.model.iter().chain(&self.fast).chain(self.aliases.values().flat_map(|names| &**names)).map(|name| &**name)
     }
 
+    /// The value of a provider's API key, if it is set.
     pub fn key(&self, source: &KeySource) -> Option<&str> {
         match source {
             KeySource::Variable(name) => variable(&self.derived.variables, name),
@@ -414,7 +420,7 @@ impl Settings {
 
     /// The variables that hold a provider's key, or would. Commands must not see them.
     pub fn key_variables(&self) -> impl Iterator<Item = &str> {
-        let standard = PRESETS.iter().flat_map(|preset| preset.key_variables).copied().chain(header_lists());
+        let standard = PRESETS.iter().flat_map(|preset| preset.key_variables).copied().chain(header_list_variables());
         // Those of a provider that is broken at present are keys all the same.
         standard
             .map(|name| -> &str { name })
@@ -432,7 +438,8 @@ impl Settings {
         keys.chain(self.derived.secrets.keys().filter_map(|name| variable(&self.derived.secrets, name)))
     }
 
-    /// Why the value at or under `path` is missing: the file has it, but broken, and it has never been good.
+    /// The error that explains why the value at or under `path` is missing: the file has it, but broken, and it has
+    /// never been good.
     pub fn lost(&self, path: &[&str]) -> Option<&str> {
         let overlaps = |problem: &&Problem| problem.unit.iter().zip(path).all(|(one, other)| one == other);
         self.derived.problems.iter().filter(|problem| problem.lost).find(overlaps).map(|problem| &*problem.message)
@@ -440,7 +447,7 @@ impl Settings {
 
     /// The value in force at `path`, as the file spells it.
     pub fn written(&self, path: &[String]) -> Option<&Value> {
-        find(&self.derived.values, path)
+        value_at(&self.derived.values, path)
     }
 
     /// Fails if it is unclear which store the file asks for. Serving anyway would put data where the user did not want it.
@@ -449,12 +456,12 @@ impl Settings {
         problem.map_or(Ok(()), |problem| Err(Error::Invalid(problem.message.clone())))
     }
 
-    /// The file, the providers, and each other section that the file has.
+    /// The errors of the file as a whole, of the providers, and of each other section that the file has.
     pub fn health(&self) -> Vec<SectionHealth> {
         let Derived { values, problems, .. } = &self.derived;
         let mut health: Vec<SectionHealth> = Vec::new();
         let written = values.keys().map(String::as_str).chain(problems.iter().map(Problem::section));
-        for section in [FILE, "providers"].into_iter().chain(written) {
+        for section in [WHOLE_FILE_SECTION, "providers"].into_iter().chain(written) {
             if health.iter().all(|known| known.section != section) {
                 let errors = problems.iter().filter(|problem| problem.section() == section);
 
@@ -493,7 +500,8 @@ impl Settings {
         Some(variable(&self.derived.variables, self.store.key_env.as_deref()?))
     }
 
-    /// The values that all nodes should have alike, spelled the same in whatever order the file has them.
+    /// The settings that all nodes of a cluster should have alike, as text that does not depend on their order in the
+    /// file.
     pub fn shared(&self) -> String {
         let mut values: serde_json::Value =
             self.derived.values.clone().into_iter().filter(|(key, _)| key != "server" && key != "store").collect();

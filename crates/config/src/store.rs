@@ -1,4 +1,4 @@
-//! `[store]`.
+//! `[store]`: which database holds the log, and where its password and the secret key are found.
 
 use std::time::Duration;
 

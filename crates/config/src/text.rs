@@ -4,21 +4,21 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 /// How a file was saved, so that a change can be saved the same way.
 #[derive(Clone, Copy)]
-pub(crate) struct Form {
+pub(crate) struct FileEncoding {
     encoding: &'static Encoding,
-    marked: bool,
+    has_bom: bool,
     line_end: &'static str,
 }
 
-/// The text, with `\n` for every line end, and plain spaces for the no-break ones that copying from a page brings.
-/// It is UTF-8 unless a byte-order mark says otherwise; [`undecoded_line`] tells if it was not.
-pub(crate) fn decode(bytes: &[u8]) -> (String, Form) {
+/// Decodes a file. Every line end becomes `\n`, and the no-break spaces that copying from a web page brings become
+/// plain ones. It is read as UTF-8 unless a byte-order mark says otherwise; [`undecoded_line`] tells if it was not.
+pub(crate) fn decode(bytes: &[u8]) -> (String, FileEncoding) {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let (text, _) = encoding.decode_without_bom_handling(&bytes[mark..]);
     let line_end = ["\r\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
     (
         text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "),
-        Form { encoding, marked: mark > 0, line_end },
+        FileEncoding { encoding, has_bom: mark > 0, line_end },
     )
 }
 
@@ -29,9 +29,9 @@ pub(crate) fn undecoded_line(text: &str) -> Option<usize> {
     text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).map(|index| index + 1)
 }
 
-impl Form {
+impl FileEncoding {
     pub(crate) fn encode(self, text: &str) -> Vec<u8> {
-        let text = format!("{}{}", if self.marked { "\u{feff}" } else { "" }, text.replace('\n', self.line_end));
+        let text = format!("{}{}", if self.has_bom { "\u{feff}" } else { "" }, text.replace('\n', self.line_end));
         if self.encoding == UTF_16LE {
             text.encode_utf16().flat_map(u16::to_le_bytes).collect()
         } else if self.encoding == UTF_16BE {

@@ -77,12 +77,13 @@ checked_text!(
 );
 
 checked_text!(
-/// It can pass for no option of `ssh`.
+/// An SSH destination such as `me@host`, which `ssh` cannot mistake for an option.
 pub Destination,
 |text| !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_alphanumeric() || "@.:-_[]%/+".contains(c)),
 "give a destination such as me@host; options go in ssh_args"
 );
 checked_text!(
+/// The address of an executor's WebSocket.
 pub SocketUrl,
 |text| url::Url::parse(text).is_ok_and(|url| url.scheme() == "wss" && url.username().is_empty() && url.query().is_none()),
 "use an address that starts with wss://, with no user or query in it"
@@ -93,7 +94,7 @@ pub fn is_name(text: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }
 
-/// A list that may be written as its only item.
+/// A list. One with a single item may be written as that item alone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct List<T>(Vec<T>);
 
@@ -149,15 +150,15 @@ pub(crate) fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dura
 
 /// A span of time, written in days.
 pub(crate) fn days<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    const MOST: f64 = 36_500.0;
+    const MAX_DAYS: f64 = 36_500.0;
     let days = f64::deserialize(deserializer)?;
-    if !(0.0..=MOST).contains(&days) {
-        return Err(de::Error::custom(format_args!("found {days}; use days from 0 to {MOST}")));
+    if !(0.0..=MAX_DAYS).contains(&days) {
+        return Err(de::Error::custom(format_args!("found {days}; use days from 0 to {MAX_DAYS}")));
     }
     Ok(Duration::from_hours(24).mul_f64(days))
 }
 
-pub(crate) fn some_days<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+pub(crate) fn optional_days<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     days(deserializer).map(Some)
 }
 

@@ -1,4 +1,6 @@
 //! The one conversation type. Every dialect is read into it and written from it.
+//!
+//! Strings are [`Text`] and JSON values are [`Raw`]: both are slices of the bytes that came in, still escaped.
 
 use std::str::FromStr;
 
@@ -28,7 +30,7 @@ pub struct Request {
     pub stop: Vec<Text>,
     /// Mark the instructions and the end of the conversation, for providers that cache only what is marked.
     pub cache: bool,
-    /// The same for all requests of one conversation.
+    /// A key for the provider's prompt cache, the same for all requests of one conversation.
     pub cache_key: Option<Text>,
     /// Let the model use the provider's own web search.
     pub web_search: bool,
@@ -84,13 +86,13 @@ impl Part {
 }
 
 /// The parts of one kind: `pick!(parts, Call)`.
-macro_rules! pick {
+macro_rules! parts_of_kind {
     ($parts:expr, $kind:ident) => {
         $parts.iter().filter_map(|part| if let $crate::Part::$kind(found) = part { Some(found) } else { None })
     };
 }
 
-pub(crate) use pick;
+pub(crate) use parts_of_kind;
 
 /// An image, a document or a recording.
 #[derive(Debug, Clone, PartialEq)]
@@ -115,7 +117,7 @@ impl Media {
     }
 
     /// Whether its type starts with `prefix`.
-    pub(crate) fn is(&self, prefix: &str) -> bool {
+    pub(crate) fn has_type_prefix(&self, prefix: &str) -> bool {
         self.mime.decode().starts_with(prefix)
     }
 }
@@ -127,6 +129,7 @@ pub struct Reasoning {
     pub text: Text,
     /// What the issuer needs to get back: a signature, or the JSON of a whole block.
     pub signature: Option<Text>,
+    /// Who wrote it: `dialect/provider`, or only the dialect if the provider is unknown.
     pub issuer: Option<Text>,
 }
 
@@ -135,7 +138,7 @@ pub struct Reasoning {
 pub struct Call {
     pub id: Text,
     pub name: Text,
-    /// What the model wrote, which need not be JSON.
+    /// The arguments as the model wrote them, which need not be JSON.
     pub arguments: Text,
     pub(crate) namespace: Option<Text>,
     /// The tool takes bare text, which stands in `arguments` as `{"input": text}`.
@@ -149,12 +152,12 @@ impl Call {
     }
 
     pub(crate) fn freeform(id: Text, name: Text, input: Text) -> Self {
-        Self { freeform: true, ..Self::new(id, name, Raw::of(obj! {"input": input}).quote()) }
+        Self { freeform: true, ..Self::new(id, name, Raw::of(obj! {"input": input}).to_json_text()) }
     }
 
     /// The arguments for a reader that takes only an object. Anything else is wrapped, so that it is not lost.
-    pub(crate) fn object(&self) -> Raw {
-        self.arguments.object().and_then(|doc| doc.root().raw()).unwrap_or_else(|| {
+    pub(crate) fn arguments_object(&self) -> Raw {
+        self.arguments.parse_object().and_then(|doc| doc.root().raw()).unwrap_or_else(|| {
             Raw::of(
                 obj! {"malformed_arguments": (!self.arguments.decode().trim().is_empty()).then_some(&self.arguments)},
             )
@@ -162,8 +165,8 @@ impl Call {
     }
 
     /// The bare text for a freeform tool. A model that ignored the wrapper wrote it directly.
-    pub(crate) fn input(&self) -> Text {
-        let wrapped = self.arguments.object().filter(|doc| doc.root().get("input").is_string());
+    pub(crate) fn freeform_input(&self) -> Text {
+        let wrapped = self.arguments.parse_object().filter(|doc| doc.root().get("input").is_string());
         wrapped.map_or_else(|| self.arguments.clone(), |doc| doc.root().get("input").text())
     }
 }
@@ -189,11 +192,11 @@ impl ToolResult {
     /// All its text, for a dialect that has no other way to say that the tool failed.
     pub(crate) fn text(&self) -> Text {
         let says_so = |text: &Text| text.escaped().get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"error"));
-        let texts = pick!(self.content, Text);
+        let texts = parts_of_kind!(self.content, Text);
         let label = (self.is_error && !texts.clone().next().is_some_and(says_so)).then(|| Text::from("Error:"));
         match (&label, &self.content[..]) {
             (None, [Part::Text(only)]) => only.clone(),
-            _ => Raw::of(joined(label.iter().chain(texts), "\\n")).unquote(),
+            _ => Raw::of(joined(label.iter().chain(texts), "\\n")).string_content(),
         }
     }
 }
@@ -316,8 +319,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The parts for a client, which would take a signature with nothing after it for the answer.
-    pub(crate) fn shown(&self) -> &[Part] {
+    /// The parts without any trailing reasoning that has no text. A client would take that bare signature for the
+    /// answer.
+    pub(crate) fn parts_for_client(&self) -> &[Part] {
         match &self.parts[..] {
             [before @ .., Part::Reasoning(last)] if last.text.is_empty() => before,
             all => all,
@@ -334,7 +338,7 @@ pub struct Citation {
 
 impl Citation {
     /// The members of OpenAI's annotation. Other providers do not say which words it backs.
-    pub(crate) fn openai(&self) -> impl Emit {
+    pub(crate) fn openai_fields(&self) -> impl Emit {
         fields! {"url": &self.url, "title": &self.title, "start_index": 0, "end_index": 0}
     }
 }

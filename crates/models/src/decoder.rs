@@ -1,10 +1,13 @@
 //! Reads a provider's reply as its bytes arrive, whether it is a stream or one document.
+//!
+//! What has been read goes into a *draft*, the reply under construction. If the gateway's client speaks the provider's
+//! dialect, the events are also *relayed*: kept as they are, to be passed on.
 
 use bytes::Bytes;
 
-use crate::alias::Names;
+use crate::alias::ToolAliases;
 use crate::codec::codec;
-use crate::draft::{Cursor, Draft, Step};
+use crate::draft::{Cursor, Draft, PartChange};
 use crate::json::{Doc, Json};
 use crate::origin::Relay;
 use crate::{Dialect, Error, Part, Reply, Target, Usage, sse};
@@ -23,7 +26,8 @@ pub enum Piece {
     Call(String),
 }
 
-enum Form {
+/// Whether the reply is a stream or one document, as its first byte shows.
+enum BodyFormat {
     /// Nothing but white space has come.
     Unknown,
     Stream(sse::Reader),
@@ -33,7 +37,7 @@ enum Form {
 /// Reads one reply.
 pub struct Decoder {
     dialect: Dialect,
-    form: Form,
+    form: BodyFormat,
     size: usize,
     count_only: bool,
     ended: bool,
@@ -42,39 +46,49 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub(crate) fn new(target: &Target, names: Names, relay: Option<Relay>) -> Self {
+    pub(crate) fn new(target: &Target, names: ToolAliases, relay: Option<Relay>) -> Self {
         let draft = Draft::new(target.issuer(), names, relay);
         let cursor = Cursor::default();
-        Self { dialect: target.dialect, form: Form::Unknown, size: 0, count_only: false, ended: false, cursor, draft }
+        Self {
+            dialect: target.dialect,
+            form: BodyFormat::Unknown,
+            size: 0,
+            count_only: false,
+            ended: false,
+            cursor,
+            draft,
+        }
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
         self.dialect
     }
 
+    /// Makes it read the reply to a request for a count of tokens.
     pub(crate) fn count_only(&mut self) {
         self.count_only = true;
     }
 
     /// Takes the next bytes. Returns whether they brought data, as comments and pings do not.
     pub fn feed(&mut self, chunk: Bytes) -> Result<bool, Error> {
-        if let (Form::Unknown, Some(first)) = (&self.form, chunk.trim_ascii_start().first()) {
+        if let (BodyFormat::Unknown, Some(first)) = (&self.form, chunk.trim_ascii_start().first()) {
             let whole = matches!(first, b'{' | b'[');
-            self.form = if whole { Form::Whole(Vec::new()) } else { Form::Stream(sse::Reader::default()) };
+            self.form = if whole { BodyFormat::Whole(Vec::new()) } else { BodyFormat::Stream(sse::Reader::default()) };
+            // A stream cannot be relayed to a client that wants one document, nor the reverse.
             self.draft.relay.take_if(|relay| relay.stream == whole);
         }
         let mut progress = false;
         let mut held = 0;
         match &mut self.form {
             _ if self.ended => {}
-            Form::Unknown => {}
-            Form::Whole(chunks) => {
+            BodyFormat::Unknown => {}
+            BodyFormat::Whole(chunks) => {
                 self.size += chunk.len();
                 progress = !chunk.trim_ascii().is_empty();
                 held = self.size;
                 chunks.push(chunk);
             }
-            Form::Stream(reader) => {
+            BodyFormat::Stream(reader) => {
                 reader.push(&chunk);
                 let events: Vec<_> = std::iter::from_fn(|| reader.next()).collect();
                 held = reader.held();
@@ -91,10 +105,10 @@ impl Decoder {
 
     /// Tells it that no more bytes will come. Fails if the reply was cut short.
     pub fn end(&mut self) -> Result<(), Error> {
-        match std::mem::replace(&mut self.form, Form::Unknown) {
+        match std::mem::replace(&mut self.form, BodyFormat::Unknown) {
             _ if self.ended => return Ok(()),
-            Form::Unknown => return Err(Error::transient("the provider's reply is empty")),
-            Form::Stream(mut reader) => {
+            BodyFormat::Unknown => return Err(Error::transient("the provider's reply is empty")),
+            BodyFormat::Stream(mut reader) => {
                 reader.push(b"\n\n");
                 // The last event counts without its blank line, unless it is itself cut short.
                 let is_whole =
@@ -103,9 +117,9 @@ impl Decoder {
                     self.read_event(event)?;
                 }
             }
-            Form::Whole(mut chunks) => {
+            BodyFormat::Whole(mut chunks) => {
                 let doc = parse(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })?;
-                for reply in doc.root().each() {
+                for reply in doc.root().one_or_many() {
                     self.read(Bytes::new(), reply, true)?;
                 }
             }
@@ -133,7 +147,7 @@ impl Decoder {
             self.draft.done = true;
         } else {
             let doc = parse(event.data.freeze())?;
-            match doc.root().get("type").tag() {
+            match doc.root().get("type").as_str() {
                 "ping" | "keepalive" => return Ok(false),
                 _ if &event.name[..] == b"error" => return Err(Error::from_json(self.dialect, None, doc.root())),
                 _ => self.read(event.name, doc.root(), false)?,
@@ -146,12 +160,12 @@ impl Decoder {
     }
 
     fn read(&mut self, name: Bytes, data: Json, whole: bool) -> Result<(), Error> {
-        if data.get("error").is_set() || data.get("type").tag() == "error" {
+        if data.get("error").is_truthy() || data.get("type").as_str() == "error" {
             return Err(Error::from_json(self.dialect, None, data));
         }
         let draft = &mut self.draft;
         if self.count_only {
-            let count = data.get("input_tokens").or(data.get("totalTokens")).count();
+            let count = data.get("input_tokens").or(data.get("totalTokens")).as_count();
             draft.usage.input =
                 count.ok_or_else(|| Error::transient("the provider's reply holds no count of tokens"))?;
             draft.done = true;
@@ -159,8 +173,11 @@ impl Decoder {
         }
         let relayed = codec!(self.dialect, provider::read(data, whole, draft))?;
         let edits = std::mem::take(&mut draft.edits);
-        if let (Some(relay), Some(raw), true) = (&mut draft.relay, data.raw(), relayed) {
-            let name = data.get("type").filled().map_or(name, |kind| kind.escaped().clone());
+        if relayed
+            && let Some(relay) = &mut draft.relay
+            && let Some(raw) = data.raw()
+        {
+            let name = data.get("type").non_empty().map_or(name, |kind| kind.escaped().clone());
             relay.events.push((name, edits.apply(&raw)));
         }
         draft.check_size()
@@ -193,9 +210,9 @@ impl Decoder {
     pub fn next_piece(&mut self) -> Option<Piece> {
         loop {
             match self.cursor.next(&self.draft, self.ended)? {
-                Step::Open(Part::Call(call)) => return Some(Piece::Call(call.name.to_string())),
-                Step::Grow(Part::Text(_), more) => return Some(Piece::Text(more.to_string())),
-                Step::Grow(Part::Reasoning(_), more) => return Some(Piece::Reasoning(more.to_string())),
+                PartChange::Open(Part::Call(call)) => return Some(Piece::Call(call.name.to_string())),
+                PartChange::Grow(Part::Text(_), more) => return Some(Piece::Text(more.to_string())),
+                PartChange::Grow(Part::Reasoning(_), more) => return Some(Piece::Reasoning(more.to_string())),
                 _ => {}
             }
         }
@@ -211,7 +228,8 @@ fn is_end_mark(data: &[u8]) -> bool {
     data.trim_ascii() == b"[DONE]"
 }
 
-/// Local servers cut characters in two when they run out of tokens, which is no reason to lose the reply.
+/// Parses an event or a whole reply, replacing invalid UTF-8. Local servers cut characters in two when they run out of
+/// tokens, which is no reason to lose the reply.
 fn parse(data: Bytes) -> Result<Doc, Error> {
     Doc::parse(data.clone()).or_else(|_| Doc::parse(String::from_utf8_lossy(&data).into_owned().into())).map_err(
         |what| {

@@ -1,15 +1,19 @@
 //! A reply while it is being written. Each codec reads events into it; a [`Cursor`] reads it back in order.
+//!
+//! A call's *slot* is whatever the provider's events identify it by: an index or an item's id. An event is *relayed* if
+//! it also goes to a client of the same dialect as it is, apart from small edits.
 
 use std::collections::HashSet;
 
-use crate::alias::{self, Names};
-use crate::conversation::pick;
+use crate::alias::{self, ToolAliases};
+use crate::conversation::parts_of_kind;
 use crate::json::{Edits, Emit, Json};
 use crate::origin::Relay;
 use crate::{Call, Citation, Error, Part, Raw, Reasoning, Reply, Stop, StopDetail, Text, Usage};
 
 const MAX_BLOCKS: usize = 10_000;
 
+/// One part of the reply: a text, some reasoning or a call.
 pub(crate) struct Block {
     /// All but the text that streams, which is `body`.
     head: Part,
@@ -18,7 +22,7 @@ pub(crate) struct Block {
     /// The provider's name for a call's place in the reply, and its id for the call.
     label: (Vec<u8>, Text),
     /// A call that was stopped before its arguments were whole.
-    cut: bool,
+    cut_short: bool,
 }
 
 impl Block {
@@ -40,7 +44,7 @@ impl Block {
         while let Some(before) = last.strip_suffix(b"\\n") {
             last = before.trim_ascii_end();
         }
-        last.ends_with(b"}") && Text::from_escaped(self.body.clone()).object().is_some()
+        last.ends_with(b"}") && Text::from_escaped(self.body.clone()).parse_object().is_some()
     }
 }
 
@@ -49,8 +53,10 @@ pub(crate) struct Draft {
     /// The positions of the calls among the blocks.
     calls: Vec<usize>,
     ids: HashSet<Text>,
+    /// The provider, as it is recorded in the reasoning that it writes.
     issuer: Text,
-    pub names: Names,
+    /// The aliases under which the provider knows the tools.
+    pub names: ToolAliases,
     pub citations: Vec<Citation>,
     pub usage: Usage,
     /// The reason that the provider gave.
@@ -65,12 +71,13 @@ pub(crate) struct Draft {
     /// What must change in the present event before it does.
     pub edits: Edits,
     /// The block or item that the provider has open, for codecs whose later events refer to it.
-    pub open: Open,
+    pub open: OpenBlock,
 }
 
+/// What a codec remembers of the content block or item that the provider is streaming.
 #[derive(Default)]
-pub(crate) struct Open {
-    /// How it began.
+pub(crate) struct OpenBlock {
+    /// The JSON with which it began.
     pub start: Option<Raw>,
     /// What has come for it and is of use only once whole.
     pub gathered: Vec<u8>,
@@ -81,7 +88,7 @@ pub(crate) struct Open {
 }
 
 impl Draft {
-    pub fn new(issuer: Text, names: Names, relay: Option<Relay>) -> Self {
+    pub fn new(issuer: Text, names: ToolAliases, relay: Option<Relay>) -> Self {
         Self {
             blocks: Vec::new(),
             calls: Vec::new(),
@@ -96,61 +103,61 @@ impl Draft {
             refused: false,
             relay,
             edits: Edits::default(),
-            open: Open::default(),
+            open: OpenBlock::default(),
         }
     }
 
     /// Changes a member of the present event, if it is relayed.
-    pub fn set(&mut self, object: Json, key: &str, value: impl Emit) {
+    pub fn edit_relayed(&mut self, object: Json, key: &str, value: impl Emit) {
         if self.relay.is_some() {
             self.edits.set(object, key, value);
         }
     }
 
     /// Keeps a relayed reply to one id: that which it is stored under, or else the first that the provider gave.
-    pub fn identify(&mut self, reply: Json) {
+    pub fn pin_reply_id(&mut self, reply: Json) {
         match &mut self.relay {
             Some(Relay { id: Some(id), .. }) => self.edits.set(reply, "id", &*id),
-            Some(relay) => relay.id = reply.get("id").filled(),
+            Some(relay) => relay.id = reply.get("id").non_empty(),
             None => {}
         }
     }
 
-    fn begin(&mut self, head: Part) -> &mut Block {
-        self.blocks.push_mut(Block { head, body: Vec::new(), label: Default::default(), cut: false })
+    fn start_block(&mut self, head: Part) -> &mut Block {
+        self.blocks.push_mut(Block { head, body: Vec::new(), label: Default::default(), cut_short: false })
     }
 
-    pub fn text(&mut self, text: Json) {
+    pub fn push_text(&mut self, text: Json) {
         match (self.blocks.last_mut(), text.escaped()) {
             (_, []) => {}
             (Some(Block { head: Part::Text(_), body, .. }), more) => body.extend_from_slice(more),
-            (_, first) => self.begin(Part::Text(Text::default())).body.extend_from_slice(first),
+            (_, first) => self.start_block(Part::Text(Text::default())).body.extend_from_slice(first),
         }
     }
 
     /// The reasoning that is still unsigned, or else new reasoning.
-    fn thought(&mut self) -> &mut Block {
+    fn unsigned_reasoning(&mut self) -> &mut Block {
         if !matches!(self.blocks.last(), Some(Block { head: Part::Reasoning(Reasoning { signature: None, .. }), .. })) {
-            self.begin(Part::Reasoning(Reasoning { issuer: Some(self.issuer.clone()), ..Reasoning::default() }));
+            self.start_block(Part::Reasoning(Reasoning { issuer: Some(self.issuer.clone()), ..Reasoning::default() }));
         }
         let last = self.blocks.len() - 1;
         &mut self.blocks[last]
     }
 
-    pub fn reasoning(&mut self, escaped: &[u8]) {
+    pub fn push_reasoning(&mut self, escaped: &[u8]) {
         if !escaped.is_empty() {
-            self.thought().body.extend_from_slice(escaped);
+            self.unsigned_reasoning().body.extend_from_slice(escaped);
         }
     }
 
     /// Ends the present reasoning with the signature that `sign` makes for its text.
-    pub fn sign(&mut self, sign: impl FnOnce(&[u8]) -> Text) {
-        if let Block { head: Part::Reasoning(reasoning), body, .. } = self.thought() {
+    pub fn sign_reasoning(&mut self, sign: impl FnOnce(&[u8]) -> Text) {
+        if let Block { head: Part::Reasoning(reasoning), body, .. } = self.unsigned_reasoning() {
             reasoning.signature = Some(sign(body));
         }
     }
 
-    pub fn cite(&mut self, url: Json, title: Json) {
+    pub fn add_citation(&mut self, url: Json, title: Json) {
         let citation = Citation { url: url.text(), title: title.text() };
         if !citation.url.is_empty() && self.citations.len() < MAX_BLOCKS && !self.citations.contains(&citation) {
             self.citations.push(citation);
@@ -158,20 +165,20 @@ impl Draft {
     }
 
     /// Starts a call at the place that the provider calls `slot`, and returns its number.
-    pub fn call(&mut self, slot: Json, id: Json) -> usize {
-        let own = id.filled().filter(|id| !self.ids.contains(id)).unwrap_or_else(alias::new_id);
+    pub fn start_call(&mut self, slot: Json, id: Json) -> usize {
+        let own = id.non_empty().filter(|id| !self.ids.contains(id)).unwrap_or_else(alias::new_id);
         self.ids.insert(own.clone());
         self.calls.push(self.blocks.len());
-        self.begin(Part::Call(Call { id: own, ..Call::default() })).label = (slot.slice().to_vec(), id.text());
+        self.start_block(Part::Call(Call { id: own, ..Call::default() })).label = (slot.slice().to_vec(), id.text());
         self.calls.len() - 1
     }
 
     /// Starts the call that `object` names, and whose id it holds under `id_key`.
-    pub fn named_call(&mut self, slot: Json, object: Json, id_key: &str) -> usize {
-        let call = self.call(slot, object.get(id_key));
-        self.name(call, object);
-        let id = self.head(call).id.clone();
-        self.set(object, id_key, id);
+    pub fn start_named_call(&mut self, slot: Json, object: Json, id_key: &str) -> usize {
+        let call = self.start_call(slot, object.get(id_key));
+        self.set_call_name(call, object);
+        let id = self.call_mut(call).id.clone();
+        self.edit_relayed(object, id_key, id);
         call
     }
 
@@ -184,7 +191,7 @@ impl Draft {
     }
 
     /// The call with this number, without its arguments.
-    pub fn head(&mut self, call: usize) -> &mut Call {
+    pub fn call_mut(&mut self, call: usize) -> &mut Call {
         match &mut self.blocks[self.calls[call]].head {
             Part::Call(head) => head,
             _ => unreachable!("`calls` lists only calls"),
@@ -192,26 +199,26 @@ impl Draft {
     }
 
     /// Names a call by the `name` of `object`, and gives the caller its own name back.
-    pub fn name(&mut self, call: usize, object: Json) {
-        let restored = self.restore(object);
-        let head = self.head(call);
+    pub fn set_call_name(&mut self, call: usize, object: Json) {
+        let restored = self.restore_tool_name(object);
+        let head = self.call_mut(call);
         *head = Call { id: head.id.clone(), ..restored };
     }
 
     /// The tool that the `name` of `object` stands for.
-    pub fn restore(&mut self, object: Json) -> Call {
+    pub fn restore_tool_name(&mut self, object: Json) -> Call {
         let restored = self.names.restore(object.get("name").text());
         if restored.name != object.get("name").text() {
-            self.set(object, "name", &restored.name);
+            self.edit_relayed(object, "name", &restored.name);
         }
         restored
     }
 
-    pub fn arguments(&mut self, call: usize) -> &mut Vec<u8> {
+    pub fn arguments_mut(&mut self, call: usize) -> &mut Vec<u8> {
         &mut self.blocks[self.calls[call]].body
     }
 
-    pub fn is_whole(&self, call: usize) -> bool {
+    pub fn is_call_complete(&self, call: usize) -> bool {
         self.blocks[self.calls[call]].has_whole_arguments()
     }
 
@@ -223,14 +230,14 @@ impl Draft {
     /// Whether a call that counts as finished has arguments that begin as an object and are none.
     pub fn has_broken_call(&self) -> bool {
         let is_broken = |block: &Block| block.body.trim_ascii_start().starts_with(b"{") && !block.has_whole_arguments();
-        self.calls.iter().map(|&at| &self.blocks[at]).any(|block| !block.cut && is_broken(block))
+        self.calls.iter().map(|&at| &self.blocks[at]).any(|block| !block.cut_short && is_broken(block))
     }
 
     /// Adds to the name of a call, which a few servers stream in pieces.
     pub fn extend_name(&mut self, call: usize, piece: &Text) {
-        let whole = Text::from_escaped([&self.head(call).name.escaped()[..], piece.escaped()].concat());
+        let whole = Text::from_escaped([&self.call_mut(call).name.escaped()[..], piece.escaped()].concat());
         let restored = self.names.restore(whole);
-        let head = self.head(call);
+        let head = self.call_mut(call);
         *head = Call { id: head.id.clone(), ..restored };
     }
 
@@ -248,7 +255,7 @@ impl Draft {
     }
 
     /// Why the model stopped, going by what it wrote: providers say `stop` after a call, and the reverse.
-    pub fn reason(&self) -> Stop {
+    pub fn stop_reason(&self) -> Stop {
         match self.stop {
             _ if self.refused => Stop::Refusal,
             Some(stop @ (Stop::Length | Stop::Refusal | Stop::Paused)) => stop,
@@ -258,7 +265,8 @@ impl Draft {
         }
     }
 
-    /// Settles the calls once the stream has ended.
+    /// Checks the calls once the stream has ended: gives `{}` to those with no arguments, and marks those that were cut
+    /// short.
     pub fn close(&mut self) -> Result<(), Error> {
         let last = self.blocks.len();
         let stopped = matches!(self.stop, Some(Stop::Length | Stop::Refusal));
@@ -266,34 +274,34 @@ impl Draft {
             if block.body.is_empty() && !((stopped || self.stop.is_none()) && at + 1 == last) {
                 block.body.extend_from_slice(b"{}");
             }
-            block.cut = (stopped || self.stop.is_none()) && !block.has_whole_arguments();
-            if block.cut && !stopped {
+            block.cut_short = (stopped || self.stop.is_none()) && !block.has_whole_arguments();
+            if block.cut_short && !stopped {
                 return Err(Error::transient("the provider's stream ended inside a tool call"));
             }
         }
         Ok(())
     }
 
-    /// Where the model refused in words, those are the explanation.
+    /// Why the model stopped. If it refused in words, those are the explanation.
     pub fn stop_detail(&self) -> StopDetail {
         if !self.refused {
             return self.detail.clone();
         }
         let parts = self.reply().parts;
-        StopDetail::new("refusal", &pick!(parts, Text).map(Text::decode).collect::<String>())
+        StopDetail::new("refusal", &parts_of_kind!(parts, Text).map(Text::decode).collect::<String>())
     }
 
     pub fn reply(&self) -> Reply {
-        let parts = self.blocks.iter().filter(|block| !block.cut).map(Block::part).collect();
-        Reply { parts, citations: self.citations.clone(), usage: self.usage, stop: self.reason() }
+        let parts = self.blocks.iter().filter(|block| !block.cut_short).map(Block::part).collect();
+        Reply { parts, citations: self.citations.clone(), usage: self.usage, stop: self.stop_reason() }
     }
 }
 
 /// What a [`Cursor`] finds next. The part that opens or grows is given without its text.
-pub(crate) enum Step<'a> {
+pub(crate) enum PartChange<'a> {
     Open(&'a Part),
     Grow(&'a Part, Text),
-    Close { part: Part, cut: bool },
+    Close { part: Part, cut_short: bool },
 }
 
 /// Reads a draft with one block open at a time, holding back whatever a provider interleaves with it.
@@ -307,7 +315,7 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    pub fn next<'a>(&mut self, draft: &'a Draft, ended: bool) -> Option<Step<'a>> {
+    pub fn next<'a>(&mut self, draft: &'a Draft, ended: bool) -> Option<PartChange<'a>> {
         let block = draft.blocks.get(self.at)?;
         let followed = self.at + 1 < draft.blocks.len();
         match self.sent {
@@ -321,18 +329,18 @@ impl Cursor {
             None => {
                 self.sent = Some(0);
                 self.checked = 0;
-                Some(Step::Open(&block.head))
+                Some(PartChange::Open(&block.head))
             }
             Some(sent) if sent < block.body.len() => {
                 self.sent = Some(block.body.len());
-                Some(Step::Grow(&block.head, Text::from_escaped(block.body[sent..].to_vec())))
+                Some(PartChange::Grow(&block.head, Text::from_escaped(block.body[sent..].to_vec())))
             }
             Some(sent) => {
                 let mut is_whole = || std::mem::replace(&mut self.checked, sent) < sent && block.has_whole_arguments();
                 (ended || (followed && (!block.is_call() || is_whole()))).then(|| {
                     self.at += 1;
                     self.sent = None;
-                    Step::Close { part: block.part(), cut: block.cut }
+                    PartChange::Close { part: block.part(), cut_short: block.cut_short }
                 })
             }
         }

@@ -57,7 +57,7 @@ pub struct Error {
 
 /// How a code or a message begins, in lower case, when the key is at fault. An error may quote the request, so words
 /// that stand anywhere else must not set a whole pool of keys aside.
-const KEY_SIGNS: [(Kind, &[&str]); 2] = [
+const KEY_ERROR_PREFIXES: [(Kind, &[&str]); 2] = [
     (
         Kind::BadKey,
         &["api_key_invalid", "api key not valid", "api key expired", "invalid_api_key", "authentication_error"],
@@ -66,7 +66,7 @@ const KEY_SIGNS: [(Kind, &[&str]); 2] = [
 ];
 
 /// Words, in lower case, by which providers' error bodies give their kind away. The first row that matches wins.
-const SIGNS: [(Kind, &[&str]); 3] = [
+const KIND_PHRASES: [(Kind, &[&str]); 3] = [
     (Kind::UnknownThread, &["previous_response_not_found", "thread_not_found"]),
     (
         Kind::StaleReasoning,
@@ -127,9 +127,9 @@ impl Error {
     /// Removes a key that the provider echoed.
     #[must_use]
     pub fn redact(mut self, secret: &str) -> Self {
-        const TELLING: usize = 12;
+        const PREFIX_BYTES: usize = 12;
         // Known by its start, since a message may have been cut in the middle of it.
-        let start = &secret[..secret.ceil_char_boundary(TELLING)];
+        let start = &secret[..secret.ceil_char_boundary(PREFIX_BYTES)];
         if !start.is_empty() {
             let mut pieces = self.message.split(start);
             let first = pieces.next().unwrap_or_default().to_owned();
@@ -160,17 +160,19 @@ impl Error {
     pub(crate) fn from_json(dialect: Dialect, status: Option<StatusCode>, body: Json) -> Self {
         let inner = body.get("error").or(body);
         let whole = String::from_utf8_lossy(body.slice());
-        let said = [inner.get("message"), inner, body.get("detail")].into_iter().find_map(Json::filled);
+        let said = [inner.get("message"), inner, body.get("detail")].into_iter().find_map(Json::non_empty);
         let message = said.map_or_else(|| whole.to_string(), |text| text.to_string());
-        let code = inner.get("code").count().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
-        let delay =
-            inner.get("details").items().find_map(|detail| seconds(detail.get("retryDelay").tag().strip_suffix('s')?));
+        let code = inner.get("code").as_count().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+        let delay = inner
+            .get("details")
+            .items()
+            .find_map(|detail| seconds(detail.get("retryDelay").as_str().strip_suffix('s')?));
         let well_formed = body.get("error").get("message").is_string() && status.is_some();
         let reasons = inner.get("details").items().map(|detail| detail.get("reason"));
         let mut labels = ["type", "code", "message"].map(|key| inner.get(key)).into_iter().chain(reasons);
         let of_key = labels.find_map(|label| {
             let label = label.string().to_lowercase();
-            KEY_SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| label.starts_with(sign)))
+            KEY_ERROR_PREFIXES.iter().find(|(_, signs)| signs.iter().any(|sign| label.starts_with(sign)))
         });
         Self {
             kind: of_key.map_or_else(|| classify(status.or(code), &whole), |(kind, _)| *kind),
@@ -195,7 +197,7 @@ impl Raw {
 fn classify(status: Option<StatusCode>, body: &str) -> Kind {
     let body = body.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| body.contains(sign));
-    match (status.map(|status| status.as_u16()), SIGNS.iter().find(|(_, signs)| says(signs))) {
+    match (status.map(|status| status.as_u16()), KIND_PHRASES.iter().find(|(_, signs)| says(signs))) {
         (Some(429), Some((Kind::Overflow, _))) => Kind::RateLimited,
         (_, Some((kind, _))) => *kind,
         (Some(401 | 403), _) => Kind::BadKey,

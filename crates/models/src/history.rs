@@ -4,11 +4,14 @@
 //! Afterwards every call has one result, the results come first and in the calls' order, names and ids are legal,
 //! nothing is empty, and reasoning is there only if this provider wrote it. An entry that needed none of this, or only
 //! other names, keeps its source.
+//!
+//! An entry's *source* is the JSON that a gateway client wrote for it. A provider of the same dialect gets those bytes,
+//! with any new names spliced in as `Edits`.
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::alias::{Ids, Names};
-use crate::conversation::pick;
+use crate::alias::{CallIdAliases, ToolAliases};
+use crate::conversation::parts_of_kind;
 use crate::json::Edits;
 use crate::{Dialect, Message, Part, Reasoning, Role, Target, Text, ToolResult};
 
@@ -18,43 +21,51 @@ pub(crate) fn exchanges(messages: &[Message]) -> impl Iterator<Item = &[Message]
     messages.chunk_by(|before, after| before.role == Role::Assistant || after.role != Role::Assistant)
 }
 
+/// Repairs exchanges for one provider.
 pub(crate) struct Repair<'a> {
     pub target: &'a Target,
-    /// The provider speaks the dialect that the sources are in.
+    /// The provider speaks the client's dialect, so an entry that needs no repair is sent as its source.
     pub verbatim: bool,
     pub keep_reasoning: bool,
-    pub names: &'a mut Names,
-    pub ids: &'a mut Ids,
+    pub names: &'a mut ToolAliases,
+    pub ids: &'a mut CallIdAliases,
 }
 
 impl Repair<'_> {
     pub fn exchange(&mut self, exchange: &[Message]) -> Vec<Message> {
-        let mut said: Vec<_> = exchange.iter().filter_map(|message| self.tidy(message)).collect();
-        let mut heard = said.split_off(said.iter().take_while(|message| message.role == Role::Assistant).count());
+        let mut model_messages: Vec<_> =
+            exchange.iter().filter_map(|message| self.drop_refused_parts(message)).collect();
+        let mut following = model_messages
+            .split_off(model_messages.iter().take_while(|message| message.role == Role::Assistant).count());
         // OpenAI refuses an item whose id it knows to have come with reasoning that is now missing.
-        let spoken = exchange.iter().filter(|message| message.role == Role::Assistant).count();
-        if !self.is_one_step(&said) || (self.target.dialect == Dialect::Responses && said.len() < spoken) {
-            said.iter_mut().filter(|message| !message.parts.is_empty()).for_each(|message| message.source = None);
+        let original_count = exchange.iter().filter(|message| message.role == Role::Assistant).count();
+        if !self.is_one_step(&model_messages)
+            || (self.target.dialect == Dialect::Responses && model_messages.len() < original_count)
+        {
+            model_messages
+                .iter_mut()
+                .filter(|message| !message.parts.is_empty())
+                .for_each(|message| message.source = None);
         }
         let mut edits = Edits::default();
-        let places = pair(&said, &heard);
-        let awaited = self.rename_calls(&mut said, &mut edits);
-        if self.in_place(&heard, &places, awaited.len()) {
-            for (result, &place) in results_mut(&mut heard).zip(places.iter().flatten()) {
-                address(result, &awaited[place], &mut edits);
+        let call_indexes = match_results_to_calls(&model_messages, &following);
+        let expected_results = self.rename_calls(&mut model_messages, &mut edits);
+        if self.results_are_in_place(&following, &call_indexes, expected_results.len()) {
+            for (result, &call_index) in results_mut(&mut following).zip(call_indexes.iter().flatten()) {
+                point_result_at(result, &expected_results[call_index], &mut edits);
             }
         } else {
-            heard = regroup(heard, &places, awaited);
+            following = move_results_first(following, &call_indexes, expected_results);
         }
-        said.append(&mut heard);
-        for message in &mut said {
+        model_messages.append(&mut following);
+        for message in &mut model_messages {
             message.source = message.source.as_ref().map(|source| edits.apply(source));
         }
-        self.merge(said)
+        self.merge(model_messages)
     }
 
     /// Leaves out what the provider would refuse, and the message if nothing remains.
-    fn tidy(&self, message: &Message) -> Option<Message> {
+    fn drop_refused_parts(&self, message: &Message) -> Option<Message> {
         let strict = !self.verbatim || self.target.dialect == Dialect::Anthropic;
         let mut intact = self.verbatim;
         let mut parts = Vec::with_capacity(message.parts.len());
@@ -62,7 +73,7 @@ impl Repair<'_> {
         for part in &message.parts {
             kept = match part {
                 Part::Text(text) => !(strict && self.is_blank(text)),
-                Part::Reasoning(reasoning) => self.returns(reasoning),
+                Part::Reasoning(reasoning) => self.can_send_back(reasoning),
                 Part::CacheMark(_) => kept,
                 _ => true,
             };
@@ -70,7 +81,9 @@ impl Repair<'_> {
             let wrapped =
                 matches!(part, Part::Reasoning(own) if own.issuer.as_ref().is_some_and(|by| !self.is_dialect(by)));
             intact &= kept && !wrapped;
-            parts.extend(kept.then(|| part.clone()));
+            if kept {
+                parts.push(part.clone());
+            }
         }
         let source = if intact { message.source.clone() } else { None };
         (source.is_some() || !parts.is_empty()).then_some(Message { role: message.role, parts, source })
@@ -82,12 +95,14 @@ impl Repair<'_> {
             || (self.target.dialect == Dialect::Anthropic && may_be_blank() && text.decode().trim().is_empty())
     }
 
-    /// A signature that passed through unwrapped is known only by its dialect.
+    /// Whether the issuer is only the name of the target's dialect. That is all that is known of a signature which
+    /// Drover did not wrap.
     fn is_dialect(&self, issuer: &Text) -> bool {
         issuer.escaped() == self.target.dialect.name().as_bytes()
     }
 
-    fn returns(&self, reasoning: &Reasoning) -> bool {
+    /// Whether this reasoning may be sent to the target.
+    fn can_send_back(&self, reasoning: &Reasoning) -> bool {
         let plain_is_taken = match self.target.dialect {
             Dialect::Chat => true,
             Dialect::Anthropic => false,
@@ -101,21 +116,23 @@ impl Repair<'_> {
     }
 
     /// Whether the model's entries can stand as they are before the results of their calls.
-    fn is_one_step(&self, said: &[Message]) -> bool {
-        let calls = || said.iter().flat_map(|message| pick!(message.parts, Call));
-        let is_signed = |message: &Message| pick!(message.parts, Reasoning).any(|own| own.signature.is_some());
+    fn is_one_step(&self, model_messages: &[Message]) -> bool {
+        let calls = || model_messages.iter().flat_map(|message| parts_of_kind!(message.parts, Call));
+        let is_signed = |message: &Message| parts_of_kind!(message.parts, Reasoning).any(|own| own.signature.is_some());
         match self.target.dialect {
             _ if calls().next().is_none() => true,
-            Dialect::Gemini => matches!(said, [only] if is_signed(only)),
-            dialect => calls().all(|call| !call.id.is_empty()) && (dialect == Dialect::Responses || said.len() == 1),
+            Dialect::Gemini => matches!(model_messages, [only] if is_signed(only)),
+            dialect => {
+                calls().all(|call| !call.id.is_empty()) && (dialect == Dialect::Responses || model_messages.len() == 1)
+            }
         }
     }
 
     /// Gives each call its legal name and id, and returns an error result addressed to each.
-    fn rename_calls(&mut self, said: &mut [Message], edits: &mut Edits) -> Vec<ToolResult> {
+    fn rename_calls(&mut self, model_messages: &mut [Message], edits: &mut Edits) -> Vec<ToolResult> {
         self.ids.begin_step(self.target);
-        let mut awaited = Vec::new();
-        for part in said.iter_mut().flat_map(|message| &mut message.parts) {
+        let mut expected_results = Vec::new();
+        for part in model_messages.iter_mut().flat_map(|message| &mut message.parts) {
             let Part::Call(call) = part else { continue };
             let id = self.ids.alias(&call.id, self.target);
             let name = self.names.alias(call.namespace.as_ref(), &call.name, call.freeform);
@@ -125,20 +142,24 @@ impl Repair<'_> {
                 call.namespace = None;
                 call.freeform = false;
             }
-            awaited.push(ToolResult { name, freeform: call.freeform, ..ToolResult::new(id, Vec::new(), true) });
+            expected_results.push(ToolResult {
+                name,
+                freeform: call.freeform,
+                ..ToolResult::new(id, Vec::new(), true)
+            });
         }
-        awaited
+        expected_results
     }
 
     /// Whether each call has its result already, in the entries where the client's dialect wants it.
-    fn in_place(&self, heard: &[Message], places: &[Option<usize>], calls: usize) -> bool {
+    fn results_are_in_place(&self, following: &[Message], call_indexes: &[Option<usize>], calls: usize) -> bool {
         let entries = if matches!(self.target.dialect, Dialect::Chat | Dialect::Responses) { calls } else { 1 };
-        let leading = heard.iter().take(entries).flat_map(|message| &message.parts);
+        let leading = following.iter().take(entries).flat_map(|message| &message.parts);
         let leading = leading.filter(|part| !matches!(part, Part::CacheMark(_))).take(calls);
         let is_addressed = |result: &ToolResult| self.target.dialect == Dialect::Gemini || !result.call_id.is_empty();
         (self.verbatim || calls == 0)
-            && places.len() == calls
-            && places.iter().all(Option::is_some)
+            && call_indexes.len() == calls
+            && call_indexes.iter().all(Option::is_some)
             && leading.filter(|part| matches!(part, Part::Result(result) if is_addressed(result))).count() == calls
     }
 
@@ -171,7 +192,8 @@ pub(crate) fn rename(name: &mut Text, alias: &Text, edits: &mut Edits) {
     }
 }
 
-fn address(result: &mut ToolResult, to: &ToolResult, edits: &mut Edits) {
+/// Gives a result the id and the name of the call that `to` answers.
+fn point_result_at(result: &mut ToolResult, to: &ToolResult, edits: &mut Edits) {
     rename(&mut result.call_id, &to.call_id, edits);
     rename(&mut result.name, &to.name, edits);
     result.freeform = to.freeform;
@@ -182,61 +204,75 @@ fn results_mut(messages: &mut [Message]) -> impl Iterator<Item = &mut ToolResult
     parts.filter_map(|part| if let Part::Result(result) = part { Some(result) } else { None })
 }
 
+/// What a result is matched to its call by.
+#[derive(PartialEq, Eq, Hash)]
+enum MatchBy {
+    Id,
+    Name,
+}
+
 /// For each result, the position of the call that it answers: the first unanswered one with its id or, failing an id,
 /// with its name.
-fn pair(said: &[Message], heard: &[Message]) -> Vec<Option<usize>> {
+fn match_results_to_calls(model_messages: &[Message], following: &[Message]) -> Vec<Option<usize>> {
     let mut waiting = HashMap::<_, VecDeque<_>>::new();
     let mut answered = Vec::new();
-    for (place, call) in said.iter().flat_map(|message| pick!(message.parts, Call)).enumerate() {
-        waiting.entry((true, &call.id)).or_default().push_back(place);
-        waiting.entry((false, &call.name)).or_default().push_back(place);
+    for (call_index, call) in model_messages.iter().flat_map(|message| parts_of_kind!(message.parts, Call)).enumerate()
+    {
+        waiting.entry((MatchBy::Id, &call.id)).or_default().push_back(call_index);
+        waiting.entry((MatchBy::Name, &call.name)).or_default().push_back(call_index);
         answered.push(false);
     }
     let mut claim = |key| {
         let queue = waiting.get_mut(&key)?;
-        std::iter::from_fn(|| queue.pop_front()).find(|&place| !std::mem::replace(&mut answered[place], true))
+        std::iter::from_fn(|| queue.pop_front()).find(|&call_index| !std::mem::replace(&mut answered[call_index], true))
     };
-    let results = heard.iter().flat_map(|message| pick!(message.parts, Result));
+    let results = following.iter().flat_map(|message| parts_of_kind!(message.parts, Result));
     results
         .map(|result| {
-            let by_id = result.call_id.filled().and_then(|id| claim((true, id)));
-            by_id.or_else(|| claim((false, &result.name))).or_else(|| claim((true, &result.call_id)))
+            let by_id = result.call_id.non_empty().and_then(|id| claim((MatchBy::Id, id)));
+            by_id.or_else(|| claim((MatchBy::Name, &result.name))).or_else(|| claim((MatchBy::Id, &result.call_id)))
         })
         .collect()
 }
 
 /// Gathers the results into one message at the front. A result without a call stays where it was, as the user's text.
-fn regroup(heard: Vec<Message>, places: &[Option<usize>], awaited: Vec<ToolResult>) -> Vec<Message> {
-    let mut answers = vec![Vec::new(); awaited.len()];
-    let mut places = places.iter();
+fn move_results_first(
+    following: Vec<Message>,
+    call_indexes: &[Option<usize>],
+    expected_results: Vec<ToolResult>,
+) -> Vec<Message> {
+    let mut answers = vec![Vec::new(); expected_results.len()];
+    let mut call_indexes = call_indexes.iter();
     let mut rest = Vec::new();
-    for mut message in heard {
-        if pick!(message.parts, Result).next().is_some() {
+    for mut message in following {
+        if parts_of_kind!(message.parts, Result).next().is_some() {
             message.source = None;
             let mut moved_to = None;
             for part in std::mem::take(&mut message.parts) {
                 match (part, moved_to.take()) {
-                    (Part::Result(mut result), _) => match places.next() {
-                        Some(&Some(place)) => {
-                            address(&mut result, &awaited[place], &mut Edits::default());
-                            answers[place].push(Part::Result(result));
-                            moved_to = Some(place);
+                    (Part::Result(mut result), _) => match call_indexes.next() {
+                        Some(&Some(call_index)) => {
+                            point_result_at(&mut result, &expected_results[call_index], &mut Edits::default());
+                            answers[call_index].push(Part::Result(result));
+                            moved_to = Some(call_index);
                         }
                         _ => {
-                            let id = result.call_id.filled().unwrap_or(&result.name);
+                            let id = result.call_id.non_empty().unwrap_or(&result.name);
                             message.parts.push(Part::Text(format!("Result of the tool call {id}:").into()));
                             message.parts.append(&mut result.content);
                         }
                     },
-                    (mark @ Part::CacheMark(_), Some(place)) => answers[place].push(mark),
+                    (mark @ Part::CacheMark(_), Some(call_index)) => answers[call_index].push(mark),
                     (other, _) => message.parts.push(other),
                 }
             }
         }
-        rest.extend((message.source.is_some() || !message.parts.is_empty()).then_some(message));
+        if message.source.is_some() || !message.parts.is_empty() {
+            rest.push(message);
+        }
     }
     let mut results = Vec::new();
-    for (mut answer, missing) in answers.into_iter().zip(awaited) {
+    for (mut answer, missing) in answers.into_iter().zip(expected_results) {
         if answer.is_empty() {
             answer.push(Part::Result(ToolResult { content: vec![Part::Text(NO_RESULT.into())], ..missing }));
         }

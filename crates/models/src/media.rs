@@ -3,10 +3,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 
-use crate::json::{Emit, Json, with};
+use crate::json::{Emit, Json, emit_with};
 use crate::{Data, Dialect, Error, Media, Part, Role, Target, Text};
 
-/// Takes either alphabet: Google's SDK writes the one for URLs.
+/// Decodes Base64 in either alphabet: Google's SDK writes the one for URLs.
 pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
     STANDARD_PAD_INDIFFERENT.decode(text).or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()
 }
@@ -29,11 +29,11 @@ impl Media {
     pub(crate) fn from_file(file: Json) -> Self {
         let media = Self::from_url(file.get("file_data").text(), "application/pdf");
         let (Data::Base64(data) | Data::Url(data)) = media.data;
-        Self { mime: media.mime, data: Data::Base64(data), name: file.get("filename").filled() }
+        Self { mime: media.mime, data: Data::Base64(data), name: file.get("filename").non_empty() }
     }
 
     pub(crate) fn url(&self) -> impl Emit {
-        with(|out| match &self.data {
+        emit_with(|out| match &self.data {
             Data::Url(url) => out.put(url),
             Data::Base64(data) => {
                 out.begin(b"\"data:").push(self.mime.escaped()).push(b";base64,").push(data.escaped()).push(b"\"");
@@ -41,7 +41,7 @@ impl Media {
         })
     }
 
-    /// OpenAI refuses a file that has no name.
+    /// Its name, or a default, since OpenAI refuses a file that has none.
     pub(crate) fn file_name(&self) -> Text {
         self.name.clone().unwrap_or_else(|| "document.pdf".into())
     }
@@ -60,9 +60,9 @@ impl Target {
                 _ => continue,
             };
             let inline = matches!(media.data, Data::Base64(_));
-            let is_pdf = media.is("application/pdf");
+            let is_pdf = media.has_type_prefix("application/pdf");
             if let Data::Base64(data) = &media.data
-                && media.is("text/")
+                && media.has_type_prefix("text/")
                 && let Some(bytes) = decode_base64(&data.decode())
             {
                 *part = Part::Text(String::from_utf8_lossy(&bytes).as_ref().into());
@@ -70,9 +70,9 @@ impl Target {
             }
             let carried = match self.dialect {
                 _ if role != Role::User => false,
-                _ if media.is("image/") => true,
-                Dialect::Chat => inline && (is_pdf || media.is("audio/")),
-                Dialect::Responses => media.is("application/") || media.is("text/"),
+                _ if media.has_type_prefix("image/") => true,
+                Dialect::Chat => inline && (is_pdf || media.has_type_prefix("audio/")),
+                Dialect::Responses => media.has_type_prefix("application/") || media.has_type_prefix("text/"),
                 _ => is_pdf,
             };
             if !carried {
@@ -81,7 +81,7 @@ impl Target {
                     (Role::User, false) => " given by URL",
                     _ => " outside a user message",
                 };
-                return Err(self.refuse(&format!("media of type {}{how}", media.mime)));
+                return Err(self.untranslatable_error(&format!("media of type {}{how}", media.mime)));
             }
         }
         Ok(())

@@ -1,21 +1,25 @@
 //! A conversation that only grows, and its encoding for whichever provider is asked.
+//!
+//! An *exchange* is what the model said in one step, and all that follows until it speaks again. The *preamble* is all
+//! of a request that comes before its first message. A gateway request has an *origin*: the client's own JSON, which a
+//! provider of the same dialect gets *verbatim*.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::alias::{Ids, Names};
-use crate::codec::{Head, codec};
-use crate::conversation::pick;
+use crate::alias::{CallIdAliases, ToolAliases};
+use crate::codec::{RequestPreamble, codec};
+use crate::conversation::parts_of_kind;
 use crate::history::{self, Repair};
-use crate::json::{Edits, Field, Out};
+use crate::json::{Edits, Field, JsonBuffer};
 use crate::{Decoder, Dialect, Error, Message, Origin, Part, Request, Role, Target, Text, Tool, ToolChoice, schema};
 
 /// What an image or a document is reckoned at, in bytes of text.
-const MEDIA_WEIGHT: usize = 6000;
+const MEDIA_BYTES: usize = 6000;
 /// What the JSON around a part is reckoned at.
-const PART_WEIGHT: usize = 16;
+const PART_OVERHEAD_BYTES: usize = 16;
 
 /// A request whose messages are only ever added to. Each exchange is repaired and encoded once; later requests to the
 /// same target add to those bytes.
@@ -23,7 +27,7 @@ const PART_WEIGHT: usize = 16;
 pub struct Prompt {
     request: Request,
     /// The size of its contents, in bytes of text.
-    weight: usize,
+    estimated_bytes: usize,
     keep_reasoning: bool,
     encoded: Option<Encoded>,
 }
@@ -38,15 +42,16 @@ pub struct Outgoing {
     pub decoder: Decoder,
 }
 
+/// The encoding for the latest target, kept so that the next request only adds to it.
 #[derive(Debug)]
 struct Encoded {
     target: Target,
     /// The body up to the end of the last exchange that can no longer change.
-    settled: Bytes,
+    stable_bytes: Bytes,
     /// How many messages that covers.
     count: usize,
-    names: Names,
-    ids: Ids,
+    names: ToolAliases,
+    ids: CallIdAliases,
     /// Changes to the tools, wherever a client declared them.
     edits: Edits,
 }
@@ -55,23 +60,27 @@ impl Prompt {
     /// Starts from `request`, whose instructions, tools and settings are now fixed.
     pub fn new(request: Request) -> Self {
         let tools = request.tools.iter().map(|tool| {
-            PART_WEIGHT + tool.name.escaped().len() + tool.description.escaped().len() + tool.schema.bytes().len()
+            PART_OVERHEAD_BYTES
+                + tool.name.escaped().len()
+                + tool.description.escaped().len()
+                + tool.schema.bytes().len()
         });
         let system = request.system.iter().map(|text| text.escaped().len());
-        let weight = tools.chain(system).chain(request.messages.iter().map(|message| weigh(&message.parts))).sum();
-        Self { request, weight, keep_reasoning: true, encoded: None }
+        let estimated_bytes =
+            tools.chain(system).chain(request.messages.iter().map(|message| estimate_bytes(&message.parts))).sum();
+        Self { request, estimated_bytes, keep_reasoning: true, encoded: None }
     }
 
     /// Adds a message at the end.
     pub fn push(&mut self, message: Message) {
-        self.weight += weigh(&message.parts);
+        self.estimated_bytes += estimate_bytes(&message.parts);
         self.request.messages.push(message);
         // Until the model has spoken, a new message may belong to the instructions at the head.
         self.encoded.take_if(|encoded| self.request.messages[..encoded.count].iter().all(|m| m.role == Role::System));
     }
 
     /// Applies a provider's own settings.
-    pub fn tune(&mut self, max_tokens: Option<u64>, temperature: Option<f64>, web_search: bool) {
+    pub fn apply_provider_settings(&mut self, max_tokens: Option<u64>, temperature: Option<f64>, web_search: bool) {
         let request = &mut self.request;
         if (request.max_tokens, request.temperature, request.web_search) != (max_tokens, temperature, web_search) {
             request.max_tokens = max_tokens;
@@ -94,14 +103,17 @@ impl Prompt {
 
     /// A rough count of its tokens, at four bytes each.
     pub fn estimate_tokens(&self) -> u64 {
-        self.weight.div_ceil(4) as u64
+        self.estimated_bytes.div_ceil(4) as u64
     }
 
     /// A number that is the same for every step of one conversation.
-    pub fn affinity(&self) -> u64 {
+    pub fn conversation_hash(&self) -> u64 {
         let asked = self.request.messages.iter().filter(|message| message.role == Role::User);
-        let key =
-            self.request.cache_key.as_ref().or_else(|| asked.flat_map(|message| pick!(message.parts, Text)).next());
+        let key = self
+            .request
+            .cache_key
+            .as_ref()
+            .or_else(|| asked.flat_map(|message| parts_of_kind!(message.parts, Text)).next());
         let mut hasher = DefaultHasher::new();
         key.map(|key| key.escaped()).hash(&mut hasher);
         hasher.finish()
@@ -110,24 +122,25 @@ impl Prompt {
     /// Leaves all reasoning out from now on. Returns whether that changes anything.
     pub fn forget_reasoning(&mut self) -> bool {
         self.encoded = None;
-        let has_any = self.request.messages.iter().any(|message| pick!(message.parts, Reasoning).next().is_some());
+        let has_any =
+            self.request.messages.iter().any(|message| parts_of_kind!(message.parts, Reasoning).next().is_some());
         std::mem::take(&mut self.keep_reasoning) && has_any
     }
 
     /// Encodes the request, or names what this target cannot be told.
     pub fn encode(&mut self, target: &Target) -> Result<Outgoing, Error> {
         let kept = self.encoded.take_if(|encoded| encoded.target == *target);
-        let mut out = Out::default();
-        let room = self.weight + self.weight / 4 + 512;
+        let mut out = JsonBuffer::default();
+        let room = self.estimated_bytes + self.estimated_bytes / 4 + 512;
         let mut encoded = match kept {
             Some(mut encoded) => {
                 // Once the last request has been sent this is its only owner, and nothing is copied.
-                out.0 = std::mem::take(&mut encoded.settled).into();
+                out.0 = std::mem::take(&mut encoded.stable_bytes).into();
                 encoded
             }
             None => {
                 out.0.reserve(room);
-                self.encode_head(target, &mut out)?
+                self.encode_preamble(target, &mut out)?
             }
         };
         let mut exchanges = history::exchanges(&self.request.messages[encoded.count..]).peekable();
@@ -141,19 +154,19 @@ impl Prompt {
             }
         }
         // The last exchange may still get results and messages, so it leaves nothing behind.
-        let settled = out.0.len();
+        let stable_length = out.0.len();
         let calls = encoded.ids.count();
         self.encode_exchange(last, true, &mut encoded, &mut out)?;
         encoded.ids.truncate(calls);
         out.push(b"]}");
 
         let body = Bytes::from(out);
-        let origin = self.verbatim(target);
+        let origin = self.same_dialect_origin(target);
         let decoder = Decoder::new(target, encoded.names.clone(), origin.map(|origin| origin.relay.clone()));
-        self.encoded = Some(Encoded { settled: body.slice(..settled), ..encoded });
+        self.encoded = Some(Encoded { stable_bytes: body.slice(..stable_length), ..encoded });
         Ok(Outgoing {
             url: target.url(self.request.stream),
-            headers: self.verbatim(target).map(|origin| origin.headers.clone()).unwrap_or_default(),
+            headers: self.same_dialect_origin(target).map(|origin| origin.headers.clone()).unwrap_or_default(),
             body,
             decoder,
         })
@@ -162,13 +175,13 @@ impl Prompt {
     /// Encodes a client's request to count tokens, if the target speaks the client's dialect. The count is the
     /// decoder's `usage().input`.
     pub fn encode_count(&mut self, target: &Target) -> Result<Option<Outgoing>, Error> {
-        if self.verbatim(target).is_none() {
+        if self.same_dialect_origin(target).is_none() {
             return Ok(None);
         }
         let mut outgoing = self.encode(target)?;
         outgoing.decoder.count_only();
         if target.dialect == Dialect::Gemini {
-            let mut out = Out::default();
+            let mut out = JsonBuffer::default();
             out.push(br#"{"generateContentRequest":{"#).put(Field("model", format!("models/{}", target.model)));
             out.push(b",").push(&outgoing.body[1..]).push(b"}");
             outgoing.url = outgoing.url.replace(":generateContent", ":countTokens");
@@ -179,16 +192,16 @@ impl Prompt {
         Ok(Some(outgoing))
     }
 
-    /// The client's own words, if the target speaks its dialect.
-    fn verbatim(&self, target: &Target) -> Option<&Origin> {
+    /// The request as the client wrote it, if the target speaks the client's dialect.
+    fn same_dialect_origin(&self, target: &Target) -> Option<&Origin> {
         self.request.origin.as_ref().filter(|origin| origin.dialect == target.dialect)
     }
 
     /// Writes all that comes before the first message.
-    fn encode_head(&self, target: &Target, out: &mut Out) -> Result<Encoded, Error> {
+    fn encode_preamble(&self, target: &Target, out: &mut JsonBuffer) -> Result<Encoded, Error> {
         let request = &self.request;
-        let verbatim = self.verbatim(target);
-        let mut names = Names::new(target.dialect, verbatim.is_some(), &request.tools);
+        let verbatim = self.same_dialect_origin(target);
+        let mut names = ToolAliases::new(target.dialect, verbatim.is_some(), &request.tools);
         let mut edits = Edits::default();
         let allowed = request.origin.as_ref().and_then(|origin| origin.allowed.as_ref());
         let mut tools = Vec::with_capacity(request.tools.len());
@@ -200,7 +213,9 @@ impl Prompt {
                 edits.replace(declared.schema.bytes(), schema.bytes().clone());
                 tool = Tool { schema, strict: false, ..tool };
             }
-            tools.extend(allowed.is_none_or(|allowed| allowed.contains(&declared.name)).then_some(tool));
+            if allowed.is_none_or(|allowed| allowed.contains(&declared.name)) {
+                tools.push(tool);
+            }
         }
         let mut choice = request.tool_choice.clone();
         let named = if let Some(ToolChoice::Named(name)) = &mut choice { Some(name) } else { None };
@@ -216,7 +231,7 @@ impl Prompt {
         let mut count = 0;
         if let Some(origin) = verbatim {
             // Mistral refuses to be asked for the usage that it reports anyway.
-            let is_taken = |key: &Text| key.escaped() != "stream_options" || !target.is_at(&["mistral.ai"]);
+            let is_taken = |key: &Text| key.escaped() != "stream_options" || !target.is_hosted_at(&["mistral.ai"]);
             origin
                 .settings
                 .iter()
@@ -226,18 +241,29 @@ impl Prompt {
             out.push(b":[");
         } else {
             if let Some(what) = request.origin.as_ref().and_then(|origin| origin.untranslatable.as_ref()) {
-                return Err(target.refuse(what));
+                return Err(target.untranslatable_error(what));
             }
-            let is_instruction = |m: &&Message| m.role == Role::System && pick!(m.parts, Media).next().is_none();
+            let is_instruction =
+                |m: &&Message| m.role == Role::System && parts_of_kind!(m.parts, Media).next().is_none();
             let leading = request.messages.iter().take_while(is_instruction);
             count = leading.clone().count();
             let mut system: Vec<_> = request.system.iter().cloned().map(Part::Text).collect();
             system.extend(leading.flat_map(|message| message.parts.iter().cloned()));
             system.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
             let choice = if tools.is_empty() { None } else { choice };
-            codec!(target.dialect, provider::write_head(&Head { request, target, system, tools, choice }, out))?;
+            codec!(
+                target.dialect,
+                provider::write_preamble(&RequestPreamble { request, target, system, tools, choice }, out)
+            )?;
         }
-        Ok(Encoded { target: target.clone(), settled: Bytes::new(), count, names, ids: Ids::default(), edits })
+        Ok(Encoded {
+            target: target.clone(),
+            stable_bytes: Bytes::new(),
+            count,
+            names,
+            ids: CallIdAliases::default(),
+            edits,
+        })
     }
 
     fn encode_exchange(
@@ -245,10 +271,10 @@ impl Prompt {
         exchange: &[Message],
         is_last: bool,
         state: &mut Encoded,
-        out: &mut Out,
+        out: &mut JsonBuffer,
     ) -> Result<(), Error> {
         let Encoded { target, names, ids, edits, .. } = state;
-        let verbatim = self.verbatim(target).is_some();
+        let verbatim = self.same_dialect_origin(target).is_some();
         let mut messages =
             Repair { target, verbatim, keep_reasoning: self.keep_reasoning, names, ids }.exchange(exchange);
         if is_last
@@ -270,14 +296,14 @@ impl Prompt {
     }
 }
 
-fn weigh(parts: &[Part]) -> usize {
-    let weights = parts.iter().map(|part| match part {
+fn estimate_bytes(parts: &[Part]) -> usize {
+    let sizes = parts.iter().map(|part| match part {
         Part::Text(text) => text.escaped().len(),
-        Part::Media(_) => MEDIA_WEIGHT,
+        Part::Media(_) => MEDIA_BYTES,
         Part::Reasoning(reasoning) => reasoning.text.escaped().len(),
         Part::Call(call) => call.name.escaped().len() + call.arguments.escaped().len(),
-        Part::Result(result) => weigh(&result.content),
+        Part::Result(result) => estimate_bytes(&result.content),
         Part::CacheMark(raw) | Part::Opaque(raw) => raw.bytes().len(),
     });
-    weights.map(|weight| weight + PART_WEIGHT).sum()
+    sizes.map(|size| size + PART_OVERHEAD_BYTES).sum()
 }

@@ -10,7 +10,7 @@ const UNIONS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 /// The schema as one object type, if it is not one already. It accepts whatever any branch of a union did.
 pub(crate) fn object_root(schema: &Raw) -> Option<Raw> {
     let doc = Doc::parse(schema.bytes().clone()).ok()?;
-    if doc.root().get("type").tag() == "object" && !UNIONS.iter().any(|key| doc.root().get(key).is_some()) {
+    if doc.root().get("type").as_str() == "object" && !UNIONS.iter().any(|key| doc.root().get(key).is_some()) {
         return None;
     }
     let whole: Value = serde_json::from_slice(schema.bytes()).ok()?;

@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::json::{Emit, Out};
+use crate::json::{Emit, JsonBuffer};
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -64,7 +64,7 @@ impl Reader {
 }
 
 /// Writes one event. Its data takes a single line: between JSON's tokens a space means the same as a line end.
-pub(crate) fn write(out: &mut Out, name: &[u8], data: impl Emit) {
+pub(crate) fn write(out: &mut JsonBuffer, name: &[u8], data: impl Emit) {
     if !name.is_empty() {
         out.push(b"event: ").push(name).push(b"\n");
     }

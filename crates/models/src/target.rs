@@ -34,7 +34,7 @@ impl Target {
     }
 
     /// The error for something that matters and that this provider's dialect cannot say.
-    pub(crate) fn refuse(&self, what: &str) -> Error {
+    pub(crate) fn untranslatable_error(&self, what: &str) -> Error {
         let provider = &self.provider;
         let dialect = self.dialect.name();
         let message = format!(
@@ -44,45 +44,45 @@ impl Target {
         Error { is_untranslatable: true, ..Error::invalid(message) }
     }
 
-    /// Marks reasoning as this provider's.
+    /// The name under which reasoning is recorded as this provider's.
     pub(crate) fn issuer(&self) -> Text {
         format!("{}/{}", self.dialect.name(), self.provider).into()
     }
 
-    pub(crate) fn is_at(&self, domains: &[&str]) -> bool {
+    pub(crate) fn is_hosted_at(&self, domains: &[&str]) -> bool {
         let host = self.base_url.split('/').nth(2).unwrap_or_default();
         domains.iter().any(|domain| host.ends_with(domain))
     }
 
-    pub(crate) fn model_has(&self, words: &[&str]) -> bool {
+    pub(crate) fn model_name_contains(&self, words: &[&str]) -> bool {
         let has =
             |word: &&str| self.model.as_bytes().windows(word.len()).any(|at| at.eq_ignore_ascii_case(word.as_bytes()));
         words.iter().any(has)
     }
 
     pub(crate) fn is_openai(&self) -> bool {
-        self.is_at(&["openai.com", "openai.azure.com"])
+        self.is_hosted_at(&["openai.com", "openai.azure.com"])
     }
 
-    /// Mistral's chat template checks call ids, wherever the model is hosted.
+    /// Whether it is a Mistral model, wherever it is hosted. Their chat template checks call ids.
     pub(crate) fn is_mistral(&self) -> bool {
         self.dialect == Dialect::Chat
-            && (self.is_at(&["mistral.ai"]) || self.model_has(&["stral", "pixtral", "mixtral"]))
+            && (self.is_hosted_at(&["mistral.ai"]) || self.model_name_contains(&["stral", "pixtral", "mixtral"]))
     }
 
-    /// OpenAI's older models refuse any setting that has to do with reasoning.
+    /// Whether it takes settings for reasoning. OpenAI's older models refuse them.
     pub(crate) fn may_reason(&self) -> bool {
-        !self.model_has(&["gpt-3.5", "gpt-4"])
+        !self.model_name_contains(&["gpt-3.5", "gpt-4"])
     }
 
     /// Whether a tool's schema must be a plain object at its root.
     pub(crate) fn needs_object_root(&self) -> bool {
-        self.dialect == Dialect::Anthropic || self.model_has(&["gpt-3.5", "gpt-4", "claude"])
+        self.dialect == Dialect::Anthropic || self.model_name_contains(&["gpt-3.5", "gpt-4", "claude"])
     }
 
-    /// A limit on output that the model can meet.
-    pub(crate) fn cap(&self, max_tokens: u64) -> u64 {
-        self.max_output.map_or(max_tokens, |most| most.min(max_tokens))
+    /// Lowers a limit on output to the most that the model can write.
+    pub(crate) fn clamp_max_tokens(&self, max_tokens: u64) -> u64 {
+        self.max_output.map_or(max_tokens, |limit| limit.min(max_tokens))
     }
 }
 

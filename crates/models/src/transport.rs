@@ -67,7 +67,7 @@ impl Http {
         body: Bytes,
     ) -> Result<Response, Error> {
         let request = self.client(url)?.post(url).headers(headers).body(body);
-        request.send().await.map_err(|cause| unreachable(provider, cause))
+        request.send().await.map_err(|cause| connection_error(provider, cause))
     }
 
     fn build(&self, scheme: &Scheme, secure: bool) -> Result<Client, Error> {
@@ -135,7 +135,7 @@ pub(crate) fn headers(provider: &Provider, key: Option<&str>) -> Result<HeaderMa
     Ok(headers)
 }
 
-pub(crate) fn unreachable(provider: &Provider, error: reqwest::Error) -> Error {
+pub(crate) fn connection_error(provider: &Provider, error: reqwest::Error) -> Error {
     let url = &provider.base_url;
     let cause = root_cause(&error);
     Error::transient(if error.is_connect() {

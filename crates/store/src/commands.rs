@@ -1,10 +1,10 @@
-//! The commands that run on after their calls.
+//! Jobs: the commands that run on in the background after their calls have ended.
 
 use drover_protocol::{EventData, SessionId};
 
 use crate::{
     Result, Store,
-    nodes::OWNED,
+    nodes::OWNED_BY_NODE,
     sql::{Sql, args},
 };
 
@@ -22,8 +22,8 @@ impl Store {
     pub async fn detached(&self) -> Result<Vec<Detached>> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {
-            sql.all(
-                &format!("SELECT session_id, id, environment, executor FROM commands WHERE {OWNED}"),
+            sql.query_all(
+                &format!("SELECT session_id, id, environment, executor FROM commands WHERE {OWNED_BY_NODE}"),
                 args![node],
                 |row| {
                     Ok(Detached {
@@ -39,14 +39,16 @@ impl Store {
     }
 }
 
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, event: &EventData) -> Result<()> {
+pub(crate) fn update_projection(sql: &dyn Sql, session: &SessionId, event: &EventData) -> Result<()> {
     match event {
-        EventData::CommandDetached(command) => sql.send(
+        EventData::CommandDetached(command) => sql.execute_deferred(
             "INSERT INTO commands (session_id, id, environment, executor) VALUES (?1, ?2, ?3, ?4)",
             args![session, *command.call_id.as_str(), command.environment, command.executor],
         ),
-        EventData::CommandFinished(finished) => sql
-            .send("DELETE FROM commands WHERE session_id = ?1 AND id = ?2", args![session, *finished.call_id.as_str()]),
+        EventData::CommandFinished(finished) => sql.execute_deferred(
+            "DELETE FROM commands WHERE session_id = ?1 AND id = ?2",
+            args![session, *finished.call_id.as_str()],
+        ),
         _ => Ok(()),
     }
 }

@@ -11,8 +11,8 @@ pub struct Fence {
     pub head: u64,
     /// Counts the times that another node has taken the session over.
     pub epoch: u64,
-    /// How often the database had been lost. Work that has met an outage may have failed for no other reason, so its
-    /// result is refused.
+    /// How often the connection to the database had been lost. Work that has met an outage may have failed for no other
+    /// reason, so its result is refused.
     pub outages: u64,
 }
 
@@ -25,6 +25,7 @@ pub struct Commit {
     /// When it next needs an actor.
     pub wake_at: Option<Timestamp>,
     pub blobs: Vec<Blob>,
+    /// The encrypted variables and answers that the events refer to.
     pub secrets: Vec<Sealed>,
     /// What an approval among the events adds to the policy.
     pub rules: Vec<Rule>,
@@ -32,7 +33,7 @@ pub struct Commit {
     pub new_children: Vec<Commit>,
     /// The messages that the events send to other sessions.
     pub outbox_messages: Vec<OutboxMessage>,
-    /// The keys of the messages to this session that have been dealt with.
+    /// The keys of the outbox messages to this session that have been dealt with, and are to be removed.
     pub read: Vec<String>,
 }
 

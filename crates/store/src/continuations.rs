@@ -1,4 +1,7 @@
 //! The conversations that the gateway's clients may continue.
+//!
+//! Each message is a row of `links`, named by a hash of itself and all before it. So conversations share their common
+//! start, and a conversation is known by its *tip*, the hash of its last message.
 
 use std::time::Duration;
 
@@ -51,13 +54,14 @@ impl Store {
         self.read(move |sql| {
             let query = "SELECT body, tip FROM continuations JOIN links ON hash = setup
                          WHERE id = ?1 AND owner = ?2 AND created_at >= ?3";
-            let found = sql.one(query, args![id, owner, keep.oldest(now)], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            let found =
+                sql.query_one(query, args![id, owner, keep.oldest(now)], |row| Ok((row.get(0)?, row.get(1)?)))?;
             let Some((setup, tip)): Option<(Vec<u8>, Hash)> = found else { return Ok(None) };
             let chain = "WITH RECURSIVE chain (depth, hash) AS (
                              SELECT 0, hash FROM links WHERE hash = ?1 UNION ALL
                              SELECT depth + 1, parent FROM chain JOIN links USING (hash) WHERE parent IS NOT NULL)
                          SELECT body FROM chain JOIN links USING (hash) ORDER BY depth DESC";
-            let messages = sql.all(chain, args![tip], |row| row.get::<Vec<u8>>(0).map(Bytes::from))?;
+            let messages = sql.query_all(chain, args![tip], |row| row.get::<Vec<u8>>(0).map(Bytes::from))?;
             Ok(Some(Continuation { setup: setup.into(), messages }))
         })
         .await
@@ -98,8 +102,8 @@ impl Store {
                 }
                 let insert =
                     "INSERT INTO continuations (id, owner, setup, tip, created_at) VALUES (?1, ?2, ?3, ?4, ?5)";
-                sql.send(insert, args![id, owner, setup_hash, tip, now])?;
-                grow(sql, ROW_BYTES)?;
+                sql.execute_deferred(insert, args![id, owner, setup_hash, tip, now])?;
+                add_to_total_size(sql, ROW_BYTES)?;
             }
             trim(sql, keep, now)
         })
@@ -117,44 +121,48 @@ fn add_link(sql: &dyn Sql, hash: &Hash, parent: Option<&Hash>, body: &[u8]) -> R
     let insert = "INSERT INTO links (hash, parent, body) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
     let is_new = sql.execute(insert, args![hash, parent, body])? > 0;
     if is_new {
-        grow(sql, body.len() as i64 + ROW_BYTES)?;
+        add_to_total_size(sql, body.len() as i64 + ROW_BYTES)?;
     }
     Ok(is_new)
 }
 
-fn grow(sql: &dyn Sql, bytes: i64) -> Result<()> {
-    sql.send("UPDATE continuations_size SET bytes = bytes + ?1", args![bytes])
+/// Adds to the recorded size of all stored conversations.
+fn add_to_total_size(sql: &dyn Sql, bytes: i64) -> Result<()> {
+    sql.execute_deferred("UPDATE continuations_size SET bytes = bytes + ?1", args![bytes])
 }
 
 fn trim(sql: &dyn Sql, keep: Retention, now: Timestamp) -> Result<()> {
     let query = "SELECT id FROM (SELECT id, created_at FROM continuations ORDER BY created_at LIMIT 1) AS oldest
                  WHERE created_at < ?1 OR (SELECT bytes FROM continuations_size) > ?2";
-    while let Some(id) = sql.one(query, args![keep.oldest(now), keep.bytes], |row| row.get::<String>(0))? {
+    while let Some(id) = sql.query_one(query, args![keep.oldest(now), keep.bytes], |row| row.get::<String>(0))? {
         remove(sql, &id)?;
     }
     Ok(())
 }
 
 pub(crate) fn purge(sql: &dyn Sql, owner: &str) -> Result<()> {
-    let ids = sql.all("SELECT id FROM continuations WHERE owner = ?1", args![owner], |row| row.get::<String>(0))?;
+    let ids =
+        sql.query_all("SELECT id FROM continuations WHERE owner = ?1", args![owner], |row| row.get::<String>(0))?;
     ids.iter().try_for_each(|id| remove(sql, id))
 }
 
 /// Deletes a conversation, with the links that no other leads to.
 fn remove(sql: &dyn Sql, id: &str) -> Result<()> {
     let delete = "DELETE FROM continuations WHERE id = ?1 RETURNING setup, tip";
-    let ends = sql.one(delete, args![id], |row| Ok([row.get::<Hash>(0)?, row.get(1)?]))?;
+    let ends = sql.query_one(delete, args![id], |row| Ok([row.get::<Hash>(0)?, row.get(1)?]))?;
     let prune = "DELETE FROM links WHERE hash = ?1 AND NOT EXISTS (SELECT 1 FROM links WHERE parent = ?1)
                  AND NOT EXISTS (SELECT 1 FROM continuations WHERE tip = ?1 OR setup = ?1) RETURNING parent, length(body)";
     let mut freed = ROW_BYTES;
     for end in ends.into_iter().flatten() {
         let mut next = Some(end);
         while let Some(hash) = next.take() {
-            if let Some((parent, bytes)) = sql.one(prune, args![hash], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))? {
+            if let Some((parent, bytes)) =
+                sql.query_one(prune, args![hash], |row| Ok((row.get(0)?, row.get::<i64>(1)?)))?
+            {
                 next = parent;
                 freed = freed + bytes + ROW_BYTES;
             }
         }
     }
-    grow(sql, -freed)
+    add_to_total_size(sql, -freed)
 }

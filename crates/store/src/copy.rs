@@ -39,11 +39,11 @@ const TABLES: [&str; 25] = [
     "notifications",
 ];
 /// How many of the first tables have one row even in an empty store.
-const SEEDED: usize = 3;
+const PREFILLED_TABLES: usize = 3;
 const ROWS_IN_FLIGHT: usize = 64;
 const MAX_FAULTS: usize = 100;
 
-enum Owned {
+enum OwnedValue {
     Null,
     Integer(i64),
     Text(String),
@@ -71,8 +71,8 @@ impl Checksum {
     }
 }
 
-enum Piece {
-    Row(Vec<Owned>),
+enum CopyMessage {
+    Row(Vec<OwnedValue>),
     End(Checksum),
 }
 
@@ -96,27 +96,28 @@ impl Store {
             lift_timeouts(sql)?;
             for table in TABLES {
                 let mut checksum = Checksum::default();
-                sql.each(
+                sql.for_each_row(
                     &format!("SELECT * FROM {table}{}", if table == "events" { " ORDER BY seq" } else { "" }),
                     &[],
                     &mut |row| {
                         checksum.add(row);
-                        Ok(sender.send(Piece::Row(row.0.iter().map(own).collect())).is_ok())
+                        Ok(sender.send(CopyMessage::Row(row.0.iter().map(to_owned_value).collect())).is_ok())
                     },
                 )?;
-                drop(sender.send(Piece::End(checksum)));
+                drop(sender.send(CopyMessage::End(checksum)));
             }
             Ok(())
         });
         let write = target.write(move |sql| {
             lift_timeouts(sql)?;
-            for table in &TABLES[SEEDED..] {
-                if sql.one(&format!("SELECT 1 FROM {table} LIMIT 1"), &[], |_| Ok(()))?.is_some() {
+            for table in &TABLES[PREFILLED_TABLES..] {
+                if sql.query_one(&format!("SELECT 1 FROM {table} LIMIT 1"), &[], |_| Ok(()))?.is_some() {
                     return Err(Error::NotEmpty);
                 }
             }
-            let counts = TABLES.iter().map(|table| Ok((*table, fill(sql, table, &pieces)?))).collect::<Result<_>>()?;
-            sql.send("UPDATE sessions SET node = ?1 WHERE node = ?2", args![node, crate::ONLY_NODE])?;
+            let counts =
+                TABLES.iter().map(|table| Ok((*table, fill_table(sql, table, &pieces)?))).collect::<Result<_>>()?;
+            sql.execute_deferred("UPDATE sessions SET node = ?1 WHERE node = ?2", args![node, crate::ONLY_NODE])?;
             finish(sql)?;
             Ok(counts)
         });
@@ -128,15 +129,15 @@ impl Store {
     pub async fn check(&self) -> Result<(Vec<String>, u64)> {
         self.read(|sql| {
             lift_timeouts(sql)?;
-            let texts = |query| sql.all(query, &[], |row| row.get::<String>(0));
+            let texts = |query| sql.query_all(query, &[], |row| row.get::<String>(0));
             let mut faults = Vec::new();
-            if !sql.is_shared() {
+            if !sql.is_postgres() {
                 faults = texts("SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'")?;
             }
             let mut last = 0;
             let mut count = 0;
-            sql.each("SELECT seq, session_id, at, type, data FROM events ORDER BY seq", &[], &mut |row| {
-                let event = events::event_of(row)?;
+            sql.for_each_row("SELECT seq, session_id, at, type, data FROM events ORDER BY seq", &[], &mut |row| {
+                let event = events::event_from_row(row)?;
                 if event.seq != last + 1 {
                     faults.push(format!("the feed has nothing between {last} and {}", event.seq));
                 }
@@ -161,7 +162,7 @@ impl Store {
 
 /// Lets this transaction take as long as it needs on PostgreSQL.
 fn lift_timeouts(sql: &dyn Sql) -> Result<()> {
-    if sql.is_shared() {
+    if sql.is_postgres() {
         for limit in ["statement_timeout", "idle_in_transaction_session_timeout"] {
             sql.execute(&format!("SET LOCAL {limit} = 0"), &[])?;
         }
@@ -169,25 +170,25 @@ fn lift_timeouts(sql: &dyn Sql) -> Result<()> {
     Ok(())
 }
 
-fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u64> {
-    sql.send(&format!("DELETE FROM {table}"), &[])?;
+fn fill_table(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<CopyMessage>) -> Result<u64> {
+    sql.execute_deferred(&format!("DELETE FROM {table}"), &[])?;
     let expected = loop {
         let row = match pieces.recv().map_err(|_| Error::Closed)? {
-            Piece::Row(row) => row,
-            Piece::End(checksum) => break checksum,
+            CopyMessage::Row(row) => row,
+            CopyMessage::End(checksum) => break checksum,
         };
         let (values, places): (Vec<_>, Vec<_>) =
-            row.iter().zip(1..).map(|(value, place)| (borrow(value), format!("?{place}"))).unzip();
-        sql.send(&format!("INSERT INTO {table} VALUES ({})", places.join(", ")), &values)?;
+            row.iter().zip(1..).map(|(value, place)| (borrow_value(value), format!("?{place}"))).unzip();
+        sql.execute_deferred(&format!("INSERT INTO {table} VALUES ({})", places.join(", ")), &values)?;
         if table == "events"
-            && let event = events::event_of(Row(&values))?
+            && let event = events::event_from_row(Row(&values))?
             && let Some(session) = &event.session_id
         {
-            search::project(sql, session, &[(event.seq, event.at, &event.data)])?;
+            search::update_projection(sql, session, &[(event.seq, event.at, &event.data)])?;
         }
     };
     let mut found = Checksum::default();
-    sql.each(&format!("SELECT * FROM {table}"), &[], &mut |row| {
+    sql.for_each_row(&format!("SELECT * FROM {table}"), &[], &mut |row| {
         found.add(row);
         Ok(true)
     })?;
@@ -198,20 +199,20 @@ fn fill(sql: &dyn Sql, table: &str, pieces: &mpsc::Receiver<Piece>) -> Result<u6
     }
 }
 
-fn own(value: &Value<'_>) -> Owned {
+fn to_owned_value(value: &Value<'_>) -> OwnedValue {
     match *value {
-        Value::Null => Owned::Null,
-        Value::Integer(number) => Owned::Integer(number),
-        Value::Text(text) => Owned::Text(text.into()),
-        Value::Bytes(bytes) => Owned::Bytes(bytes.into()),
+        Value::Null => OwnedValue::Null,
+        Value::Integer(number) => OwnedValue::Integer(number),
+        Value::Text(text) => OwnedValue::Text(text.into()),
+        Value::Bytes(bytes) => OwnedValue::Bytes(bytes.into()),
     }
 }
 
-fn borrow(value: &Owned) -> Value<'_> {
+fn borrow_value(value: &OwnedValue) -> Value<'_> {
     match value {
-        Owned::Null => Value::Null,
-        Owned::Integer(number) => Value::Integer(*number),
-        Owned::Text(text) => Value::Text(text),
-        Owned::Bytes(bytes) => Value::Bytes(bytes),
+        OwnedValue::Null => Value::Null,
+        OwnedValue::Integer(number) => Value::Integer(*number),
+        OwnedValue::Text(text) => Value::Text(text),
+        OwnedValue::Bytes(bytes) => Value::Bytes(bytes),
     }
 }

@@ -1,4 +1,7 @@
 //! Deleting sessions, blobs and old events. It goes in small writes, so that no other write waits long.
+//!
+//! The feed may have no gaps, so an event is never deleted. It is overwritten with an empty `event.removed`, called a
+//! *mark*.
 
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 
@@ -7,8 +10,8 @@ use crate::{
     sql::{Sql, args},
 };
 
-/// The scope of the memos that name the deleted sessions whose events are still to be emptied.
-const UNFINISHED: &str = "deleting";
+/// The scope of the key-value rows that name the deleted sessions whose events are still to be emptied.
+const PENDING_DELETIONS_SCOPE: &str = "deleting";
 /// The most that one write removes. Taking a text out of the search index costs far more than its bytes.
 const BATCH_ROWS: usize = 256;
 const BATCH_EVENT_BYTES: u64 = 48 << 10;
@@ -27,14 +30,14 @@ impl Store {
         // The blobs go first, in batches, or they would all be deleted in one write with the session's row.
         self.remove_blobs(id, None).await?;
         let id = id.clone();
-        self.write_on(Topic::Work, move |sql| {
+        self.write_and_hint(Topic::Work, move |sql| {
             if sql.execute("DELETE FROM sessions WHERE id = ?1", args![id])? == 0 {
                 return Ok(());
             }
-            outbox::give_up(sql, &id)?;
+            outbox::release_waiters(sql, &id)?;
             continuations::purge(sql, id.as_str())?;
-            key_values::put(sql, &KeyValue::new(UNFINISHED, id.as_str(), ()))?;
-            events::insert(sql, Some(&id), &[(events::reserve(sql, 1), now, &EventRemoved {}.into())])
+            key_values::put(sql, &KeyValue::new(PENDING_DELETIONS_SCOPE, id.as_str(), ()))?;
+            events::insert(sql, Some(&id), &[(events::reserve_positions(sql, 1), now, &EventRemoved {}.into())])
         })
         .await
     }
@@ -42,14 +45,14 @@ impl Store {
     /// Empties the events of a session that has been removed.
     pub async fn purge(&self, id: &SessionId) -> Result<()> {
         self.empty_events(id, 0, i64::MAX.unsigned_abs(), Some(id.clone())).await?;
-        let key_value = KeyValue::gone(UNFINISHED, id.as_str());
+        let key_value = KeyValue::gone(PENDING_DELETIONS_SCOPE, id.as_str());
         self.write(move |sql| key_values::put(sql, &key_value)).await?;
         self.shrink().await
     }
 
     /// Finishes the deletions that a crash has cut short.
     pub async fn finish_deletions(&self) -> Result<()> {
-        for (id, ()) in self.key_values(UNFINISHED).await? {
+        for (id, ()) in self.key_values(PENDING_DELETIONS_SCOPE).await? {
             self.purge(&id.into()).await?;
         }
         Ok(())
@@ -65,15 +68,17 @@ impl Store {
         let id = session.clone();
         let query = "SELECT id, octet_length(bytes) FROM blobs WHERE session_id = ?1";
         let mut blobs: Vec<(BlobId, u64)> =
-            self.read(move |sql| sql.all(query, args![id], |row| Ok((row.get(0)?, row.get(1)?)))).await?;
+            self.read(move |sql| sql.query_all(query, args![id], |row| Ok((row.get(0)?, row.get(1)?)))).await?;
         blobs.retain(|(blob, _)| only.as_ref().is_none_or(|only| only.contains(blob)));
         let count = blobs.len() as u64;
         while !blobs.is_empty() {
             let batch: Vec<_> = blobs.drain(..batch_length(&blobs, BATCH_BLOB_BYTES)).collect();
             let session = session.clone();
             let delete = "DELETE FROM blobs WHERE session_id = ?1 AND id = ?2";
-            self.write(move |sql| batch.iter().try_for_each(|(blob, _)| sql.send(delete, args![session, blob])))
-                .await?;
+            self.write(move |sql| {
+                batch.iter().try_for_each(|(blob, _)| sql.execute_deferred(delete, args![session, blob]))
+            })
+            .await?;
         }
         Ok(count)
     }
@@ -83,13 +88,16 @@ impl Store {
         let query = "SELECT id FROM sessions JOIN events ON seq = head
                      WHERE status = 'idle' AND at <= ?1 AND EXISTS (SELECT 1 FROM blobs WHERE blobs.session_id = sessions.id)";
         let mut count = 0;
-        for session in self.read(move |sql| sql.all(query, args![idle_since], |row| row.get::<SessionId>(0))).await? {
+        for session in
+            self.read(move |sql| sql.query_all(query, args![idle_since], |row| row.get::<SessionId>(0))).await?
+        {
             count += self.remove_blobs(&session, None).await?;
         }
         self.shrink().await.map(|()| count)
     }
 
-    /// `owner` is the session that the marks then belong to.
+    /// Overwrites a session's events between two positions with marks. `owner` is the session that the marks then
+    /// belong to.
     async fn empty_events(&self, id: &SessionId, mut after: u64, before: u64, owner: Option<SessionId>) -> Result<()> {
         loop {
             let id = id.clone();
@@ -100,16 +108,16 @@ impl Store {
                      ORDER BY seq LIMIT {BATCH_ROWS}"
                 );
                 let events: Vec<(u64, u64)> =
-                    sql.all(&query, args![id, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
+                    sql.query_all(&query, args![id, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
                 let Some(&(last, _)) = events[..batch_length(&events, BATCH_EVENT_BYTES)].last() else {
                     return Ok(None);
                 };
                 let batch = "session_id = ?1 AND seq > ?2 AND seq <= ?3";
                 let unindex = format!("DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE {batch})");
-                sql.send(&unindex, args![id, after, last])?;
+                sql.execute_deferred(&unindex, args![id, after, last])?;
                 let empty = format!("UPDATE events SET session_id = ?4, type = ?5, data = '{{}}' WHERE {batch}");
                 let mark = EventData::from(EventRemoved {});
-                sql.send(&empty, args![id, after, last, owner, mark.kind()]).map(|()| Some(last))
+                sql.execute_deferred(&empty, args![id, after, last, owner, mark.kind()]).map(|()| Some(last))
             };
             match self.write(empty_batch).await? {
                 Some(last) => after = last,
@@ -121,9 +129,9 @@ impl Store {
     /// Gives the free pages of SQLite's file back to the disk, and leaves no copy of them in its journal.
     async fn shrink(&self) -> Result<()> {
         let free_batch = |sql: &dyn Sql| {
-            let free_pages = || sql.one("PRAGMA freelist_count", &[], |row| row.get::<u64>(0));
+            let free_pages = || sql.query_one("PRAGMA freelist_count", &[], |row| row.get::<u64>(0));
             let before = free_pages()?;
-            sql.each(&format!("PRAGMA incremental_vacuum({BATCH_PAGES})"), &[], &mut |_| Ok(true))?;
+            sql.for_each_row(&format!("PRAGMA incremental_vacuum({BATCH_PAGES})"), &[], &mut |_| Ok(true))?;
             Ok(free_pages()? < before)
         };
         while self.node().is_none() && self.write(free_batch).await? {}

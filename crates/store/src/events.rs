@@ -8,8 +8,10 @@ use crate::{
 };
 
 /// Takes `count` positions and returns the first.
-pub(crate) fn reserve(sql: &dyn Sql, count: usize) -> u64 {
-    sql.head().replace(sql.head().get() + count as u64) + 1
+pub(crate) fn reserve_positions(sql: &dyn Sql, count: usize) -> u64 {
+    let last = sql.feed_head().get();
+    sql.feed_head().set(last + count as u64);
+    last + 1
 }
 
 /// An event with its position and its time.
@@ -23,7 +25,7 @@ pub(crate) fn insert(sql: &dyn Sql, session: Option<&SessionId>, events: &[Posit
     sql.insert_all("events (seq, session_id, at, type, data)", "(?, ?, ?, ?, ?)", &rows.collect::<Vec<_>>())
 }
 
-pub(crate) fn event_of(row: Row<'_>) -> Result<Event> {
+pub(crate) fn event_from_row(row: Row<'_>) -> Result<Event> {
     let text = |column| match row.0.get(column) {
         Some(Value::Text(text)) => (*text).into(),
         Some(Value::Bytes(bytes)) => String::from_utf8_lossy(bytes),

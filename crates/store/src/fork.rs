@@ -2,7 +2,7 @@
 
 use drover_protocol::{EventData, Session, SessionId, Timestamp};
 
-use crate::{Commit, Error, Fence, Result, Store, events::event_of, log::append, sql::args};
+use crate::{Commit, Error, Fence, Result, Store, events::event_from_row, log::append, sql::args};
 
 const PAGE: u32 = 200;
 
@@ -21,12 +21,12 @@ impl Store {
         let node = self.node.clone();
         self.write(move |sql| {
             let Source { session: from, through, adapt } = source;
-            sql.one("SELECT 1 FROM sessions WHERE id = ?1", args![from], |_| Ok(()))?.ok_or(Error::Conflict)?;
+            sql.query_one("SELECT 1 FROM sessions WHERE id = ?1", args![from], |_| Ok(()))?.ok_or(Error::Conflict)?;
             let query = "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq";
     let mut fence = Fence::default();
     let mut after = 0;
             loop {
-                let mut page = sql.page(query, args![from, after, through], PAGE, event_of)?.items;
+                let mut page = sql.page(query, args![from, after, through], PAGE, event_from_row)?.items;
                 let Some(last) = page.last() else { break };
                 after = last.seq;
                 for event in page.iter_mut() { adapt(&mut event.data); }
@@ -37,7 +37,7 @@ impl Store {
                 "INSERT INTO blobs (session_id, id, media_type, bytes) SELECT ?1, id, media_type, bytes FROM blobs WHERE session_id = ?2",
                 "INSERT INTO session_secrets (session_id, id, sealed, is_answer) SELECT ?1, id, sealed, is_answer FROM session_secrets WHERE session_id = ?2",
             ] {
-                sql.send(copy, args![session.id, from])?;
+                sql.execute_deferred(copy, args![session.id, from])?;
             }
             append(sql, &node, &Commit::new(session, fence, closing)).map(drop)
         })

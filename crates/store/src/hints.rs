@@ -53,12 +53,12 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
-    pub fn on(&self, topic: Topic) -> watch::Receiver<()> {
+    pub fn subscribe(&self, topic: Topic) -> watch::Receiver<()> {
         self.topics[topic as usize].subscribe()
     }
 
     /// Signals these topics, and the feed's head if that has advanced.
-    pub fn give(&self, head: u64, topics: Topics) {
+    pub fn signal(&self, head: u64, topics: Topics) {
         self.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
         for (bit, topic) in self.topics.iter().enumerate() {
             if topics.0 >> bit & 1 == 1 {

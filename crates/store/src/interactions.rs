@@ -6,7 +6,7 @@ use drover_protocol::{
 
 use crate::{
     Result, Store,
-    sql::{Row, Sql, args, cursor},
+    sql::{Row, Sql, args, parse_cursor},
 };
 
 const SELECT: &str = "SELECT seq, id, session_id, status, created_at, request, resolution, expires_at,
@@ -16,27 +16,29 @@ impl Store {
     /// Two at most of the interactions whose id begins with `prefix`.
     pub async fn interactions_from(&self, prefix: &str) -> Result<Vec<InteractionId>> {
         let prefix = prefix.to_owned();
-        self.read(move |sql| sql.ids_from("interactions", &prefix)).await
+        self.read(move |sql| sql.ids_with_prefix("interactions", &prefix)).await
     }
 
     pub async fn interaction(&self, id: &InteractionId) -> Result<Option<Interaction>> {
         let id = id.clone();
-        self.read(move |sql| sql.one(&format!("{SELECT} WHERE id = ?1"), args![id], interaction_of)).await
+        self.read(move |sql| sql.query_one(&format!("{SELECT} WHERE id = ?1"), args![id], interaction_from_row)).await
     }
 
     /// A page of interactions, the oldest first. The filter's session id must be whole.
     pub async fn interactions(&self, filter: InteractionQuery, limit: u32) -> Result<Page<Interaction>> {
-        let after = cursor(filter.after.as_deref())?.unwrap_or(0);
+        let after = parse_cursor(filter.after.as_deref())?.unwrap_or(0);
         // Spelled out for each case, so that the planner can use the index that fits.
         let status = if filter.status.is_some() { "status = ?2" } else { "?2 IS NULL" };
-        let session = if filter.session_id.is_some() { crate::sessions::in_tree("?3") } else { "?3 IS NULL".into() };
+        let session =
+            if filter.session_id.is_some() { crate::sessions::in_tree_condition("?3") } else { "?3 IS NULL".into() };
         let query = format!("{SELECT} WHERE seq > ?1 AND {status} AND {session} ORDER BY seq");
-        let status = filter.status.map(name);
-        self.read(move |sql| sql.page(&query, args![after, status, filter.session_id], limit, interaction_of)).await
+        let status = filter.status.map(status_name);
+        self.read(move |sql| sql.page(&query, args![after, status, filter.session_id], limit, interaction_from_row))
+            .await
     }
 }
 
-fn name(status: InteractionStatus) -> &'static str {
+fn status_name(status: InteractionStatus) -> &'static str {
     match status {
         InteractionStatus::Pending => "pending",
         InteractionStatus::Resolved => "resolved",
@@ -44,25 +46,31 @@ fn name(status: InteractionStatus) -> &'static str {
     }
 }
 
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, seq: u64, at: Timestamp, event: &EventData) -> Result<()> {
+pub(crate) fn update_projection(
+    sql: &dyn Sql,
+    session: &SessionId,
+    seq: u64,
+    at: Timestamp,
+    event: &EventData,
+) -> Result<()> {
     match event {
         EventData::InteractionOpened(opened) => {
             let insert = "INSERT INTO interactions (id, session_id, seq, status, created_at, request, expires_at)
                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
             let request = serde_json::to_string(&opened.request)?;
-            sql.send(
+            sql.execute_deferred(
                 insert,
-                args![opened.id, session, seq, name(InteractionStatus::Pending), at, request, opened.expires_at],
+                args![opened.id, session, seq, status_name(InteractionStatus::Pending), at, request, opened.expires_at],
             )?;
         }
         EventData::InteractionResolved(resolved) => {
             let resolution = resolved.resolution.as_ref().map(serde_json::to_string).transpose()?;
             let status = if resolution.is_some() { InteractionStatus::Resolved } else { InteractionStatus::Withdrawn };
             let update = "UPDATE interactions SET status = ?3, resolution = ?4 WHERE id = ?1 AND session_id = ?2";
-            sql.send(update, args![resolved.id, session, name(status), resolution])?;
+            sql.execute_deferred(update, args![resolved.id, session, status_name(status), resolution])?;
             if let Some(secret) = &resolved.secret {
                 let mark = "UPDATE session_secrets SET is_answer = 1 WHERE session_id = ?1 AND id = ?2";
-                sql.send(mark, args![session, secret])?;
+                sql.execute_deferred(mark, args![session, secret])?;
             }
         }
         _ => {}
@@ -70,7 +78,7 @@ pub(crate) fn project(sql: &dyn Sql, session: &SessionId, seq: u64, at: Timestam
     Ok(())
 }
 
-fn interaction_of(row: Row<'_>) -> Result<Interaction> {
+fn interaction_from_row(row: Row<'_>) -> Result<Interaction> {
     let session = row.get::<Option<String>>(8)?.and_then(|summary| serde_json::from_str::<Session>(&summary).ok());
     let (ancestors, session_title) = session.map(|session| (session.ancestors, session.title)).unwrap_or_default();
     Ok(Interaction {

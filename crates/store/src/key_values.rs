@@ -1,4 +1,6 @@
-//! Memos: small things to remember that are in no session's log, such as a position in the feed.
+//! Key-value rows: small things to remember that are in no session's log, such as a position in the feed.
+//!
+//! A *scope* is a named group of keys. The table is called `memos`.
 
 use drover_protocol::{DeviceId, SessionId, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
@@ -24,6 +26,7 @@ impl KeyValue {
         Self { value: serde_json::to_string(&value).ok(), ..Self::gone(scope, key) }
     }
 
+    /// The change that deletes a row.
     pub fn gone(scope: &str, key: &str) -> Self {
         Self { scope: scope.to_owned(), key: key.to_owned(), ..Self::default() }
     }
@@ -33,6 +36,7 @@ impl KeyValue {
         Self { session: Some(session.clone()), ..self }
     }
 
+    /// Has the row deleted with that device, if one is given.
     pub fn of_device(self, device: Option<DeviceId>) -> Self {
         Self { device, ..self }
     }
@@ -45,20 +49,24 @@ impl KeyValue {
 
 impl Store {
     pub async fn key_value<T: DeserializeOwned + Send + 'static>(&self, scope: &str, key: &str) -> Result<Option<T>> {
-        let key_value = KeyValue::gone(scope, key);
-        self.read(move |sql| get(sql, &key_value)).await
+        let scope = scope.to_owned();
+        let key = key.to_owned();
+        self.read(move |sql| get(sql, &scope, &key)).await
     }
 
     /// All the keys and values of a scope, in the order of their keys.
     pub async fn key_values<T: DeserializeOwned + Send + 'static>(&self, scope: &str) -> Result<Vec<(String, T)>> {
         let scope = scope.to_owned();
         let query = "SELECT key, value FROM memos WHERE scope = ?1 ORDER BY key";
-        self.read(move |sql| sql.all(query, args![scope], |row| Ok((row.get(0)?, row.json(1)?)))).await
+        self.read(move |sql| sql.query_all(query, args![scope], |row| Ok((row.get(0)?, row.json(1)?)))).await
     }
 
+    /// Applies the changes in one transaction.
     pub async fn remember<const N: usize>(&self, key_values: [KeyValue; N]) -> Result<()> {
-        self.write_on(Topic::KeyValues, move |sql| key_values.iter().try_for_each(|key_value| put(sql, key_value)))
-            .await
+        self.write_and_hint(Topic::KeyValues, move |sql| {
+            key_values.iter().try_for_each(|key_value| put(sql, key_value))
+        })
+        .await
     }
 
     /// Stores both rows, unless the first is there already. Gives the value that the first then has.
@@ -67,11 +75,11 @@ impl Store {
         first: KeyValue,
         also: Option<KeyValue>,
     ) -> Result<Option<T>> {
-        self.write_on(Topic::KeyValues, move |sql| {
-            if get::<serde::de::IgnoredAny>(sql, &first)?.is_none() {
+        self.write_and_hint(Topic::KeyValues, move |sql| {
+            if get::<serde::de::IgnoredAny>(sql, &first.scope, &first.key)?.is_none() {
                 [&first].into_iter().chain(&also).try_for_each(|key_value| put(sql, key_value))?;
             }
-            get(sql, &first)
+            get(sql, &first.scope, &first.key)
         })
         .await
     }
@@ -83,35 +91,36 @@ impl Store {
         key: &str,
         change: impl FnOnce(Option<T>, u64) -> (Option<KeyValue>, R) + Send + 'static,
     ) -> Result<R> {
-        let key_value = KeyValue::gone(scope, key);
-        self.write_on(Topic::KeyValues, move |sql| {
-            expire(sql)?;
-            let count =
-                sql.one("SELECT count(*) FROM memos WHERE scope = ?1", args![key_value.scope], |row| row.get(0))?;
-            let (changed, result) = change(get(sql, &key_value)?, count.unwrap_or(0));
-            changed.iter().try_for_each(|key_value| put(sql, key_value)).map(|()| result)
+        let scope = scope.to_owned();
+        let key = key.to_owned();
+        self.write_and_hint(Topic::KeyValues, move |sql| {
+            delete_expired(sql)?;
+            let count = sql.query_one("SELECT count(*) FROM memos WHERE scope = ?1", args![scope], |row| row.get(0))?;
+            let (changed, result) = change(get(sql, &scope, &key)?, count.unwrap_or(0));
+            if let Some(key_value) = &changed {
+                put(sql, key_value)?;
+            }
+            Ok(result)
         })
         .await
     }
 }
 
-pub(crate) fn get<T: DeserializeOwned>(sql: &dyn Sql, key_value: &KeyValue) -> Result<Option<T>> {
-    sql.one("SELECT value FROM memos WHERE scope = ?1 AND key = ?2", args![key_value.scope, key_value.key], |row| {
-        row.json(0)
-    })
+pub(crate) fn get<T: DeserializeOwned>(sql: &dyn Sql, scope: &str, key: &str) -> Result<Option<T>> {
+    sql.query_one("SELECT value FROM memos WHERE scope = ?1 AND key = ?2", args![scope, key], |row| row.json(0))
 }
 
-fn expire(sql: &dyn Sql) -> Result<()> {
-    sql.send("DELETE FROM memos WHERE expires_at < ?1", args![Timestamp::now()])
+fn delete_expired(sql: &dyn Sql) -> Result<()> {
+    sql.execute_deferred("DELETE FROM memos WHERE expires_at < ?1", args![Timestamp::now()])
 }
 
 /// Applies the change. A row for a session or a device that has gone is dropped.
 pub(crate) fn put(sql: &dyn Sql, KeyValue { scope, key, value, session, device, expires_at }: &KeyValue) -> Result<()> {
     if value.is_none() {
-        return sql.send("DELETE FROM memos WHERE scope = ?1 AND key = ?2", args![scope, key]);
+        return sql.execute_deferred("DELETE FROM memos WHERE scope = ?1 AND key = ?2", args![scope, key]);
     }
     if expires_at.is_some() {
-        expire(sql)?;
+        delete_expired(sql)?;
     }
     let upsert =
         "INSERT INTO memos (scope, key, value, session_id, device_id, expires_at) SELECT ?1, ?2, ?3, ?4, ?5, ?6
@@ -119,5 +128,5 @@ pub(crate) fn put(sql: &dyn Sql, KeyValue { scope, key, value, session, device, 
                     AND (?5 IS NULL OR EXISTS (SELECT 1 FROM devices WHERE id = ?5))
                   ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value, session_id = excluded.session_id,
                       device_id = excluded.device_id, expires_at = excluded.expires_at";
-    sql.send(upsert, args![scope, key, value, session, device, expires_at])
+    sql.execute_deferred(upsert, args![scope, key, value, session, device, expires_at])
 }

@@ -1,4 +1,6 @@
 //! Gateway keys and run tokens, found by the hashes of their tokens.
+//!
+//! A *run token* is a key that belongs to one session, and is deleted when that session's turn ends.
 
 use drover_protocol::{EventData, Key, KeyId, Page, SessionId, Spend};
 
@@ -21,7 +23,7 @@ pub enum KeyClash {
 impl Store {
     pub async fn add_key(&self, key: Key, hash: Vec<u8>) -> Result<Result<(), KeyClash>> {
         self.write(move |sql| {
-            let exists = |query, value: &str| sql.one(query, args![value], |_| Ok(())).map(|row| row.is_some());
+            let exists = |query, value: &str| sql.query_one(query, args![value], |_| Ok(())).map(|row| row.is_some());
             if exists("SELECT 1 FROM keys WHERE name = ?1 AND revoked_at IS NULL", &key.name)? {
                 return Ok(Err(KeyClash::NameTaken));
             }
@@ -35,7 +37,7 @@ impl Store {
             }
             let models = serde_json::to_string(&key.models)?;
             let budget = serde_json::to_string(&key.budget)?;
-            sql.send(
+            sql.execute_deferred(
                 "INSERT INTO keys (id, hash, name, models, budget, session_id, created_at)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
                 args![key.id, hash, key.name, models, budget, key.session_id, key.created_at],
@@ -50,7 +52,7 @@ impl Store {
         let models = serde_json::to_string(&key.models)?;
         let budget = serde_json::to_string(&key.budget)?;
         let update = "UPDATE keys SET models = ?2, budget = ?3, revoked_at = ?4 WHERE id = ?1";
-        self.write(move |sql| sql.send(update, args![key.id, models, budget, key.revoked_at])).await
+        self.write(move |sql| sql.execute_deferred(update, args![key.id, models, budget, key.revoked_at])).await
     }
 
     /// The key in force whose token has this hash, without its spend.
@@ -59,7 +61,7 @@ impl Store {
             "SELECT {COLUMNS} FROM keys WHERE hash = ?1 AND revoked_at IS NULL
              AND NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.id = keys.session_id AND error IS NOT NULL)"
         );
-        self.read(move |sql| sql.one(&query, args![hash], key_of)).await
+        self.read(move |sql| sql.query_one(&query, args![hash], key_from_row)).await
     }
 
     /// The latest key of this name; failing that, two at most of those whose id begins so.
@@ -67,11 +69,18 @@ impl Store {
         let name = name.to_owned();
         let order = "ORDER BY revoked_at IS NOT NULL, created_at DESC";
         self.read(move |sql| {
-            let mut keys =
-                sql.all(&format!("SELECT {COLUMNS} FROM keys WHERE name = ?1 {order} LIMIT 1"), args![name], key_of)?;
+            let mut keys = sql.query_all(
+                &format!("SELECT {COLUMNS} FROM keys WHERE name = ?1 {order} LIMIT 1"),
+                args![name],
+                key_from_row,
+            )?;
             if keys.is_empty() {
-                for id in sql.ids_from::<KeyId>("keys", &name)? {
-                    keys.extend(sql.one(&format!("SELECT {COLUMNS} FROM keys WHERE id = ?1"), args![id], key_of)?);
+                for id in sql.ids_with_prefix::<KeyId>("keys", &name)? {
+                    keys.extend(sql.query_one(
+                        &format!("SELECT {COLUMNS} FROM keys WHERE id = ?1"),
+                        args![id],
+                        key_from_row,
+                    )?);
                 }
             }
             with_spend(sql, keys)
@@ -83,17 +92,17 @@ impl Store {
     pub async fn keys(&self, after: Option<String>, limit: u32) -> Result<Page<Key>> {
         self.read(move |sql| {
             let query = format!("SELECT {COLUMNS} FROM keys ORDER BY created_at, id");
-            let Page { items, next } = sql.page_by_place(&query, &[], after.as_deref(), limit, key_of)?;
+            let Page { items, next } = sql.page_by_offset(&query, &[], after.as_deref(), limit, key_from_row)?;
             Ok(Page { items: with_spend(sql, items)?, next })
         })
         .await
     }
 }
 
-/// A run token dies in the transaction that ends its turn.
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, event: &EventData) -> Result<()> {
+/// Deletes a session's run tokens in the transaction that ends its turn.
+pub(crate) fn update_projection(sql: &dyn Sql, session: &SessionId, event: &EventData) -> Result<()> {
     if let EventData::TurnFinished(_) = event {
-        sql.send("DELETE FROM keys WHERE session_id = ?1", args![session])?;
+        sql.execute_deferred("DELETE FROM keys WHERE session_id = ?1", args![session])?;
     }
     Ok(())
 }
@@ -106,7 +115,7 @@ fn with_spend(sql: &dyn Sql, keys: Vec<Key>) -> Result<Vec<Key>> {
     keys.into_iter().map(add).collect()
 }
 
-fn key_of(row: Row<'_>) -> Result<Key> {
+fn key_from_row(row: Row<'_>) -> Result<Key> {
     Ok(Key {
         id: row.get(0)?,
         name: row.get(1)?,

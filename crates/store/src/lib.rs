@@ -61,7 +61,7 @@ use sql::Sql;
 use tokio::sync::{oneshot, watch};
 pub use usage::Scope;
 pub use wakeups::Due;
-use workers::{Access, Connection, Queues, Respond, Write};
+use workers::{Access, Connection, Queues, ReportCommit, Write};
 
 /// The node that owns every session of a store that has only one.
 const ONLY_NODE: &str = "local";
@@ -91,12 +91,13 @@ impl Store {
     async fn new(node: Arc<str>, queues: Queues, hints: Arc<Hints>) -> Result<Self> {
         let store = Self { id: "".into(), node, queues, hints };
         let (id, head) = store.identity().await?;
-        store.hints.give(head, Topics::default());
+        store.hints.signal(head, Topics::default());
         Ok(Self { id: id.into(), ..store })
     }
 
     async fn identity(&self) -> Result<(String, u64)> {
-        let row = self.read(|sql| sql.one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?))));
+        let row =
+            self.read(|sql| sql.query_one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?))));
         row.await?.ok_or_else(|| Error::Damaged("it has no id".into()))
     }
 
@@ -121,7 +122,7 @@ impl Store {
 
     /// A signal that something of this topic may have changed.
     pub fn changes(&self, topic: Topic) -> watch::Receiver<()> {
-        self.hints.on(topic)
+        self.hints.subscribe(topic)
     }
 
     /// Runs `query` on one snapshot.
@@ -138,7 +139,7 @@ impl Store {
     }
 
     /// Runs a change that appends no event, in a transaction of its own, without waiting for the writers.
-    async fn write_beside<T: Send + 'static>(
+    async fn write_concurrently<T: Send + 'static>(
         &self,
         topics: Topics,
         change: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static,
@@ -166,17 +167,17 @@ impl Store {
 
     /// Runs `change` wholly or not at all, with no other writer on any node, and returns once it is durable.
     async fn write<T: Send + 'static>(&self, change: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static) -> Result<T> {
-        self.write_on(Topics::default(), change).await
+        self.write_and_hint(Topics::default(), change).await
     }
 
     /// Like [`Self::write`], and then hints at these topics.
-    async fn write_on<T: Send + 'static>(
+    async fn write_and_hint<T: Send + 'static>(
         &self,
         topics: impl Into<Topics>,
         change: impl FnOnce(&dyn Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let job = Box::new(move |sql: Result<&dyn Sql>| -> (Result<()>, Respond) {
+        let job = Box::new(move |sql: Result<&dyn Sql>| -> (Result<()>, ReportCommit) {
             let done = sql.and_then(change);
             (
                 done.as_ref().map(drop).map_err(Error::clone),
@@ -187,10 +188,10 @@ impl Store {
         result.await.map_err(|_| Error::Closed)?
     }
 
-    /// Returns once no journal of SQLite's holds a copy of what has been deleted.
+    /// Returns once no journal of SQLite's holds a copy of deleted data.
     pub async fn scrub(&self) -> Result<()> {
         let (reply, result) = oneshot::channel();
-        self.queues.writes.send(Write::Scrub(reply)).await.map_err(|_| Error::Closed)?;
+        self.queues.writes.send(Write::EraseDeletedData(reply)).await.map_err(|_| Error::Closed)?;
         result.await.map_err(|_| Error::Closed)?
     }
 }

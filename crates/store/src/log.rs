@@ -4,7 +4,7 @@ use drover_protocol::{CallId, Event, EventData, Page, SessionId, Timestamp};
 
 use crate::{
     Commit, Error, Fence, Result, Store, Topic, blobs, commands, drafts,
-    events::{event_of, insert, reserve},
+    events::{event_from_row, insert, reserve_positions},
     hints::Topics,
     interactions, keys, outbox, policy, search, sessions,
     sql::{Sql, args},
@@ -23,7 +23,7 @@ impl Store {
         let node = self.node.clone();
         let hints = self.hints.clone();
         let topics = if commit.outbox_messages.is_empty() { Topics::default() } else { Topic::Work.into() };
-        self.write_on(topics, move |sql| {
+        self.write_and_hint(topics, move |sql| {
             let is_sound = commit.fence.head == 0 || commit.fence.outages == hints.outages();
             if is_sound { append(sql, &node, &commit) } else { Err(Error::Conflict) }
         })
@@ -32,7 +32,7 @@ impl Store {
 
     /// Appends an event that belongs to no session.
     pub async fn announce(&self, at: Timestamp, event: EventData) -> Result<()> {
-        self.write(move |sql| insert(sql, None, &[(reserve(sql, 1), at, &event)])).await
+        self.write(move |sql| insert(sql, None, &[(reserve_positions(sql, 1), at, &event)])).await
     }
 
     /// The events of a session and all its descendants, after a position.
@@ -40,9 +40,9 @@ impl Store {
         let session = session.clone();
         let query = format!(
             "SELECT seq, session_id, at, type, data FROM events WHERE {} AND seq > ?2 ORDER BY seq",
-            sessions::in_tree("?1")
+            sessions::in_tree_condition("?1")
         );
-        self.read_without_snapshot(move |sql| sql.page(&query, args![session, after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(&query, args![session, after], limit, event_from_row)).await
     }
 
     /// A session's events of these types before a position, the latest first.
@@ -54,12 +54,12 @@ impl Store {
         limit: u32,
     ) -> Result<Page<Event>> {
         let session = session.clone();
-        let before = crate::sql::cursor(before.as_deref())?.unwrap_or(i64::MAX);
+        let before = crate::sql::parse_cursor(before.as_deref())?.unwrap_or(i64::MAX);
         let query = format!(
             "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq < ?2 AND type IN ('{}') ORDER BY seq DESC",
             kinds.join("', '")
         );
-        self.read_without_snapshot(move |sql| sql.page(&query, args![session, before], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(&query, args![session, before], limit, event_from_row)).await
     }
 
     /// A session's events after a position.
@@ -67,16 +67,17 @@ impl Store {
         let session = session.clone();
         let query =
             "SELECT seq, session_id, at, type, data FROM events WHERE session_id = ?1 AND seq > ?2 ORDER BY seq";
-        self.read_without_snapshot(move |sql| sql.page(query, args![session, after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(query, args![session, after], limit, event_from_row)).await
     }
 
     /// The calls that have started and not finished, or whose commands run on.
     pub async fn running_calls(&self) -> Result<Vec<CallId>> {
         self.read(move |sql| {
             let mut running = Vec::new();
-            let detached = sql.all("SELECT id FROM commands", &[], |row| row.get::<String>(0).map(CallId::from))?;
-            sql.each(OPEN_CALLS, &[], &mut |row| {
-                match event_of(row)?.data {
+            let detached =
+                sql.query_all("SELECT id FROM commands", &[], |row| row.get::<String>(0).map(CallId::from))?;
+            sql.for_each_row(OPEN_CALLS, &[], &mut |row| {
+                match event_from_row(row)?.data {
                     EventData::ToolStarted(call) => running.push(call.call_id),
                     EventData::AgentAttached(agent) => running.push(agent.process.into()),
                     EventData::ToolFinished(call) => running.retain(|id| *id != call.call_id),
@@ -92,13 +93,13 @@ impl Store {
     /// Everyone's events after a position.
     pub async fn feed(&self, after: u64, limit: u32) -> Result<Page<Event>> {
         let query = "SELECT seq, session_id, at, type, data FROM events WHERE seq > ?1 ORDER BY seq";
-        self.read_without_snapshot(move |sql| sql.page(query, args![after], limit, event_of)).await
+        self.read_without_snapshot(move |sql| sql.page(query, args![after], limit, event_from_row)).await
     }
 }
 
 pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence> {
     let id = &commit.session.id;
-    let first = reserve(sql, commit.events.len());
+    let first = reserve_positions(sql, commit.events.len());
     let head = sessions::put(sql, node, commit, first)?;
     if commit.fence.head > 0 || commit.wake_at.is_some() {
         wakeups::set(sql, id, commit.wake_at)?;
@@ -107,19 +108,19 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
     commit.secrets.iter().try_for_each(|secret| blobs::put_sealed(sql, id, secret))?;
     let events: Vec<_> = (first..).zip(&commit.events).map(|(seq, (at, event))| (seq, *at, event)).collect();
     insert(sql, Some(id), &events)?;
-    search::project(sql, id, &events)?;
+    search::update_projection(sql, id, &events)?;
     for (seq, at, event) in events {
-        interactions::project(sql, id, seq, at, event)?;
-        drafts::project(sql, id, event)?;
-        keys::project(sql, id, event)?;
-        commands::project(sql, id, event)?;
+        interactions::update_projection(sql, id, seq, at, event)?;
+        drafts::update_projection(sql, id, event)?;
+        keys::update_projection(sql, id, event)?;
+        commands::update_projection(sql, id, event)?;
     }
     policy::add(sql, &commit.rules, commit.session.updated_at)?;
     for child in &commit.new_children {
         append(sql, node, child)?;
         if let Some((_, EventData::SessionCreated(created))) = child.events.first() {
             let copy = "INSERT INTO session_secrets (session_id, id, sealed) SELECT ?1, id, sealed FROM session_secrets WHERE session_id = ?2 AND id = ?3";
-            sql.send(copy, args![child.session.id, id, created.env])?;
+            sql.execute_deferred(copy, args![child.session.id, id, created.env])?;
         }
     }
     commit.read.iter().try_for_each(|key| outbox::remove(sql, id, key))?;
@@ -136,7 +137,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&folder.path().join("drover.db")).await.unwrap();
         let explain = format!("EXPLAIN QUERY PLAN {OPEN_CALLS}");
-        let plan: Vec<String> = store.read(move |sql| sql.all(&explain, &[], |row| row.get(3))).await.unwrap();
+        let plan: Vec<String> = store.read(move |sql| sql.query_all(&explain, &[], |row| row.get(3))).await.unwrap();
         let scans: Vec<_> = plan.iter().filter(|step| step.starts_with("SCAN")).collect();
         assert_eq!(scans, ["SCAN sessions USING INDEX sessions_busy"]);
     }

@@ -1,5 +1,5 @@
-//! What nodes say to each other: calls, which are durable (the table `errands`), and each node's presence, which is not
-//! (the table `presences`).
+//! What nodes say to each other: RPCs, which are durable (the table `errands`), and each node's presence, which is not
+//! (the table `bulletins`).
 
 use drover_protocol::SessionId;
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,12 +32,12 @@ impl Store {
     pub async fn send_rpc(&self, id: String, node: String, body: Vec<u8>) -> Result<bool> {
         let me = self.node.to_string();
         let insert = "INSERT INTO errands (id, sender, node, body) SELECT ?1, ?2, id, ?4 FROM live_nodes WHERE id = ?3";
-        self.write_on(Topic::Rpcs, move |sql| Ok(sql.execute(insert, args![id, me, node, body])? == 1)).await
+        self.write_and_hint(Topic::Rpcs, move |sql| Ok(sql.execute(insert, args![id, me, node, body])? == 1)).await
     }
 
     pub async fn answer_rpc(&self, id: String, answer: Vec<u8>) -> Result<()> {
-        self.write_on(Topic::Rpcs, move |sql| {
-            sql.send("UPDATE errands SET answer = ?2, body = '' WHERE id = ?1", args![id, answer])
+        self.write_and_hint(Topic::Rpcs, move |sql| {
+            sql.execute_deferred("UPDATE errands SET answer = ?2, body = '' WHERE id = ?1", args![id, answer])
         })
         .await
     }
@@ -49,9 +49,10 @@ impl Store {
         let writer = self.node.to_string();
         // Not under the writers' lock: no timeout frees that from a frozen node that is being sent something large.
         let found = self.read(move |sql| {
-            let all = |query| sql.all(query, args![me], |row| Ok((row.get::<String>(0)?, row.get::<Vec<u8>>(1)?)));
+            let all =
+                |query| sql.query_all(query, args![me], |row| Ok((row.get::<String>(0)?, row.get::<Vec<u8>>(1)?)));
             let has_lost =
-                sql.one(&format!("SELECT 1 FROM errands WHERE {LOST} LIMIT 1"), args![me], |_| Ok(()))?.is_some();
+                sql.query_one(&format!("SELECT 1 FROM errands WHERE {LOST} LIMIT 1"), args![me], |_| Ok(()))?.is_some();
             Ok((
                 all("SELECT id, body FROM errands WHERE node = ?1 AND taken = 0")?,
                 all("SELECT id, answer FROM errands WHERE sender = ?1 AND answer IS NOT NULL")?,
@@ -65,9 +66,9 @@ impl Store {
         self.write(move |sql| {
             let rpc_result =
                 |row: Row<'_>| Ok((row.get(0)?, if row.get(1)? { RpcResult::Unknown } else { RpcResult::Returned }));
-            let mut mail = PolledRpcs {
+            let mut polled = PolledRpcs {
                 taken: Vec::new(),
-                finished: sql.all(
+                finished: sql.query_all(
                     &format!("DELETE FROM errands WHERE {LOST} RETURNING id, taken"),
                     args![writer],
                     rpc_result,
@@ -76,15 +77,16 @@ impl Store {
             for (id, body) in new {
                 let is_taken = sql.execute("UPDATE errands SET taken = 1 WHERE id = ?1 AND taken = 0", args![id])? == 1;
                 if is_taken {
-                    mail.taken.push((id, body));
+                    polled.taken.push((id, body));
                 }
             }
             for (id, answer) in answered {
-                sql.send("DELETE FROM errands WHERE id = ?1", args![id])?;
-                mail.finished
+                sql.execute_deferred("DELETE FROM errands WHERE id = ?1", args![id])?;
+                polled
+                    .finished
                     .push((id, if answer.is_empty() { RpcResult::Unknown } else { RpcResult::Answered(answer) }));
             }
-            Ok(mail)
+            Ok(polled)
         })
         .await
     }
@@ -94,14 +96,14 @@ impl Store {
         let me = self.node.to_string();
         let text = serde_json::to_string(presence)?;
         let upsert = "INSERT INTO bulletins VALUES (?1, ?2) ON CONFLICT (node) DO UPDATE SET bulletin = ?2";
-        self.write_beside(Topic::Presence.into(), move |sql| sql.send(upsert, args![me, text])).await
+        self.write_concurrently(Topic::Presence.into(), move |sql| sql.execute_deferred(upsert, args![me, text])).await
     }
 
     /// The other nodes' presence, and whether this node's own is still there. A crash of the database loses them all.
     pub async fn presences<T: DeserializeOwned + Send + 'static>(&self) -> Result<(Vec<T>, bool)> {
         let me = self.node.to_string();
         let query = "SELECT CASE WHEN id <> ?1 THEN bulletin END FROM bulletins JOIN live_nodes ON id = bulletins.node";
-        let all = self.read(move |sql| sql.all(query, args![me], |row| row.get::<Option<String>>(0))).await?;
+        let all = self.read(move |sql| sql.query_all(query, args![me], |row| row.get::<Option<String>>(0))).await?;
         // One from another release may not be readable.
         Ok((all.iter().flatten().filter_map(|text| serde_json::from_str(text).ok()).collect(), all.contains(&None)))
     }
@@ -111,7 +113,7 @@ impl Store {
         let query = "SELECT session_id, max(seq), bool_or(type = 'event.removed') FROM events
                      WHERE seq > ?1 AND seq <= ?2 AND session_id IS NOT NULL GROUP BY 1";
         self.read_without_snapshot(move |sql| {
-            sql.all(query, args![after, until], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+            sql.query_all(query, args![after, until], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
         })
         .await
     }

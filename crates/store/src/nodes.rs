@@ -1,4 +1,6 @@
 //! Nodes, their leases, and which sessions they own. Only a shared store has any.
+//!
+//! A `run` argument is the id of one server process, which tells it from earlier and later processes of the same node.
 
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ use crate::{
 };
 
 /// An SQL condition: the row's session belongs to the node in the first parameter, or that parameter is null.
-pub(crate) const OWNED: &str =
+pub(crate) const OWNED_BY_NODE: &str =
     "(?1 IS NULL OR EXISTS (SELECT 1 FROM sessions WHERE sessions.id = session_id AND node = ?1))";
 /// The most sessions taken over at once, so that the remaining nodes share those of one that has gone.
 const MAX_CLAIMED: u32 = 16;
@@ -21,21 +23,24 @@ const MAX_CLAIMED: u32 = 16;
 pub struct Lease {
     /// It had run out, so other nodes may have taken sessions.
     pub had_lapsed: bool,
-    /// This node does what is done once in the cluster.
+    /// This node is the leader, which does the work that only one node of the cluster may do.
     pub leads: bool,
 }
 
 impl Store {
-    /// Takes the place of any earlier process of this node.
+    /// Registers this process as the node, in place of any earlier process of it.
     pub async fn join(&self, run: String) -> Result<()> {
         let me = self.node.to_string();
-        self.write_on(Topic::Rpcs, move |sql| {
-            sql.send(
+        self.write_and_hint(Topic::Rpcs, move |sql| {
+            sql.execute_deferred(
                 "INSERT INTO nodes VALUES (?1, ?2, 0, 0, 0, 0, '') ON CONFLICT (id) DO UPDATE SET run = ?2",
                 args![me, run],
             )?;
-            sql.send("DELETE FROM errands WHERE sender = ?1", args![me])?;
-            sql.send("UPDATE errands SET answer = '' WHERE node = ?1 AND taken = 1 AND answer IS NULL", args![me])
+            sql.execute_deferred("DELETE FROM errands WHERE sender = ?1", args![me])?;
+            sql.execute_deferred(
+                "UPDATE errands SET answer = '' WHERE node = ?1 AND taken = 1 AND answer IS NULL",
+                args![me],
+            )
         })
         .await
     }
@@ -47,11 +52,12 @@ impl Store {
                      leads = CASE WHEN EXISTS (SELECT 1 FROM live_nodes WHERE id <> ?1 AND (leads = 1 OR has_key > ?4)) THEN 0 ELSE 1 END
                      WHERE id = ?1 AND run = ?2 RETURNING leads";
         self.write(move |sql| {
-            sql.send("DELETE FROM errands WHERE created_at < now() - INTERVAL '1 hour'", &[])?;
-            let had_lapsed = sql.one("SELECT 1 FROM live_nodes WHERE id = ?1", args![node.id], |_| Ok(()))?.is_none();
+            sql.execute_deferred("DELETE FROM errands WHERE created_at < now() - INTERVAL '1 hour'", &[])?;
+            let had_lapsed =
+                sql.query_one("SELECT 1 FROM live_nodes WHERE id = ?1", args![node.id], |_| Ok(()))?.is_none();
             let millis = lease.as_millis() as u64;
             let text = serde_json::to_string(&node)?;
-            sql.one(renew, args![node.id, run, millis, node.has_key, text], |row| {
+            sql.query_one(renew, args![node.id, run, millis, node.has_key, text], |row| {
                 Ok(Lease { had_lapsed, leads: row.get(0)? })
             })
         })
@@ -62,7 +68,7 @@ impl Store {
     pub async fn leave(&self, run: String) -> Result<()> {
         let me = self.node.to_string();
         let leave = "UPDATE nodes SET alive_until = 0 WHERE id = ?1 AND run = ?2";
-        self.write_on(Topics::ALL, move |sql| sql.send(leave, args![me, run])).await
+        self.write_and_hint(Topics::ALL, move |sql| sql.execute_deferred(leave, args![me, run])).await
     }
 
     /// Lists the nodes. One that has been gone for a day is left out, unless a session is pinned to it.
@@ -81,7 +87,7 @@ impl Store {
             };
             Ok(Node { status, leads: is_alive && row.get(3)?, busy: row.get(4)?, pinned: row.get(5)?, ..row.json(0)? })
         };
-        let mut nodes = self.read(move |sql| sql.all(query, &[], read)).await?;
+        let mut nodes = self.read(move |sql| sql.query_all(query, &[], read)).await?;
         let now = drover_protocol::Timestamp::now();
         nodes.retain(|node| {
             node.status == NodeStatus::Up || node.pinned > 0 || now.since(node.seen_at) < Duration::from_hours(24)
@@ -110,8 +116,10 @@ impl Store {
                  LIMIT {MAX_CLAIMED} FOR NO KEY UPDATE SKIP LOCKED)"
         );
         let me = self.node.to_string();
-        self.write_beside(Default::default(), move |sql| Ok(sql.execute(&claim, args![me, session, environments])? > 0))
-            .await
+        self.write_concurrently(Default::default(), move |sql| {
+            Ok(sql.execute(&claim, args![me, session, environments])? > 0)
+        })
+        .await
     }
 
     /// Whether another node owns the session.
@@ -125,7 +133,7 @@ pub(crate) fn note_absent_nodes<'a>(sql: &dyn Sql, sessions: impl IntoIterator<I
     let mut pinned = sessions.into_iter().filter(|session| session.pinned).peekable();
     if pinned.peek().is_some() {
         let query = "SELECT node, id IN (SELECT id FROM live_nodes) FROM nodes WHERE node <> ''";
-        let nodes: Vec<(Node, bool)> = sql.all(query, &[], |row| Ok((row.json(0)?, row.get(1)?)))?;
+        let nodes: Vec<(Node, bool)> = sql.query_all(query, &[], |row| Ok((row.json(0)?, row.get(1)?)))?;
         for session in pinned {
             let own = nodes.iter().find(|(node, _)| Some(&node.id) == session.node.as_ref());
             if own.is_none_or(|(_, is_alive)| !is_alive) {

@@ -1,4 +1,6 @@
 //! Notifications on their way, and what became of them.
+//!
+//! A *delivery* is one notification for one channel.
 
 use std::time::Duration;
 
@@ -6,10 +8,11 @@ use drover_protocol::{Delivery, DeliveryQuery, DeliveryStatus, DeviceId, Page, P
 
 use crate::{KeyValue, Result, Store, Topic, key_values, sql::args};
 
+/// The scope of the key-value rows that hold each device's push subscription.
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions";
 const MAX_PER_CHANNEL: u32 = 1000;
 /// How long the same words count as a repeat.
-const REPEAT: Duration = Duration::from_mins(10);
+const REPEAT_WINDOW: Duration = Duration::from_mins(10);
 
 impl Store {
     /// Stores deliveries, together with the `position` in the feed. Each comes with a text by which repeats are known,
@@ -21,16 +24,19 @@ impl Store {
                       ON CONFLICT DO NOTHING";
         let trim = "DELETE FROM notifications WHERE channel = ?1 AND created_at <
                     (SELECT created_at FROM notifications WHERE channel = ?1 ORDER BY created_at DESC LIMIT 1 OFFSET ?2)";
-        self.write_on(Topic::Deliveries, move |sql| {
+        self.write_and_hint(Topic::Deliveries, move |sql| {
             for (delivery @ Delivery { channel, id, notification, .. }, likeness) in &new {
                 let text = serde_json::to_string(delivery)?;
-                let repeat = REPEAT.as_millis() as u64;
+                let repeat = REPEAT_WINDOW.as_millis() as u64;
                 let session = &notification.session_id;
                 let at = notification.at;
-                sql.send(insert, args![channel, id, session, likeness, at, due(delivery), text, repeat])?;
-                sql.send(trim, args![channel, MAX_PER_CHANNEL - 1])?;
+                sql.execute_deferred(insert, args![channel, id, session, likeness, at, due(delivery), text, repeat])?;
+                sql.execute_deferred(trim, args![channel, MAX_PER_CHANNEL - 1])?;
             }
-            position.iter().try_for_each(|key_value| key_values::put(sql, key_value))
+            if let Some(position) = &position {
+                key_values::put(sql, position)?;
+            }
+            Ok(())
         })
         .await
     }
@@ -44,12 +50,13 @@ impl Store {
             .collect())
     }
 
-    /// An endpoint stands for one browser, so any other device that has it is an earlier sign-in there, and loses it.
+    /// Stores a device's push subscription. An endpoint stands for one browser, so any other device that has it is an
+    /// earlier sign-in there, and loses it.
     pub async fn subscribe(&self, device: DeviceId, subscription: PushSubscription) -> Result<()> {
-        self.write_on(Topic::Devices, move |sql| {
+        self.write_and_hint(Topic::Devices, move |sql| {
             let query = "SELECT key, value FROM memos WHERE scope = ?1";
             let known: Vec<(String, PushSubscription)> =
-                sql.all(query, args![SUBSCRIPTIONS.to_owned()], |row| Ok((row.get(0)?, row.json(1)?)))?;
+                sql.query_all(query, args![SUBSCRIPTIONS.to_owned()], |row| Ok((row.get(0)?, row.json(1)?)))?;
             for (earlier, _) in known.iter().filter(|(_, other)| other.endpoint == subscription.endpoint) {
                 key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, earlier))?;
             }
@@ -59,27 +66,30 @@ impl Store {
     }
 
     pub async fn unsubscribe(&self, device: DeviceId) -> Result<()> {
-        self.write_on(Topic::Devices, move |sql| key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, device.as_str())))
-            .await
+        self.write_and_hint(Topic::Devices, move |sql| {
+            key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, device.as_str()))
+        })
+        .await
     }
 
     pub async fn save_deliveries(&self, changed: Vec<Delivery>) -> Result<()> {
         let update = "UPDATE notifications SET due_at = ?3, delivery = ?4 WHERE channel = ?1 AND id = ?2";
         self.write(move |sql| {
-            changed
-                .iter()
-                .try_for_each(|one| sql.send(update, args![one.channel, one.id, due(one), serde_json::to_string(one)?]))
+            changed.iter().try_for_each(|one| {
+                sql.execute_deferred(update, args![one.channel, one.id, due(one), serde_json::to_string(one)?])
+            })
         })
         .await
     }
 
     /// Drops the deliveries of all channels but these.
     pub async fn keep_deliveries(&self, channels: Vec<String>) -> Result<()> {
-        let mut gone: Vec<String> =
-            self.read(|sql| sql.all("SELECT DISTINCT channel FROM notifications", &[], |row| row.get(0))).await?;
-        gone.retain(|channel| !channels.contains(channel));
-        for channel in gone {
-            self.write(move |sql| sql.send("DELETE FROM notifications WHERE channel = ?1", args![channel])).await?;
+        let mut removed_channels: Vec<String> =
+            self.read(|sql| sql.query_all("SELECT DISTINCT channel FROM notifications", &[], |row| row.get(0))).await?;
+        removed_channels.retain(|channel| !channels.contains(channel));
+        for channel in removed_channels {
+            self.write(move |sql| sql.execute_deferred("DELETE FROM notifications WHERE channel = ?1", args![channel]))
+                .await?;
         }
         Ok(())
     }
@@ -88,7 +98,7 @@ impl Store {
     pub async fn pending_deliveries(&self, channel: &str) -> Result<Vec<Delivery>> {
         let channel = channel.to_owned();
         let query = "SELECT delivery FROM notifications WHERE channel = ?1 AND due_at IS NOT NULL ORDER BY due_at, id LIMIT 100";
-        self.read(move |sql| sql.all(query, args![channel], |row| row.json(0))).await
+        self.read(move |sql| sql.query_all(query, args![channel], |row| row.json(0))).await
     }
 
     pub async fn deliveries(
@@ -97,7 +107,8 @@ impl Store {
         limit: u32,
     ) -> Result<Page<Delivery>> {
         let query = "SELECT delivery FROM notifications WHERE ?1 IS NULL OR channel = ?1 ORDER BY created_at DESC, id DESC, channel";
-        self.read(move |sql| sql.page_by_place(query, args![channel], after.as_deref(), limit, |row| row.json(0))).await
+        self.read(move |sql| sql.page_by_offset(query, args![channel], after.as_deref(), limit, |row| row.json(0)))
+            .await
     }
 }
 

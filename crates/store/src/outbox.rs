@@ -1,5 +1,7 @@
-//! The outbox: durable messages (`OutboxMessage`) that a session, a command or a webhook leaves for a session, and that wake
-//! it.
+//! The outbox: durable messages that a session, a command or a webhook leaves for a session, and that wake it.
+//!
+//! The table is called `letters`. Its column `notice` holds the signal, and `unless` the session that a fallback reply
+//! answers for.
 
 use drover_protocol::{OutboxMessage, SessionId};
 
@@ -14,7 +16,7 @@ impl Store {
         let to = session.clone();
         let query = "SELECT key, notice FROM letters WHERE session_id = ?1 AND unless IS NULL ORDER BY place";
         self.read(move |sql| {
-            sql.all(query, args![to], |row| {
+            sql.query_all(query, args![to], |row| {
                 Ok(OutboxMessage {
                     to: to.clone(),
                     key: row.get(0)?,
@@ -31,7 +33,7 @@ impl Store {
     pub async fn deliver(&self, outbox_message: OutboxMessage) -> Result<bool> {
         let record = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1
                       ON CONFLICT DO NOTHING";
-        self.write_on(Topic::Work, move |sql| {
+        self.write_and_hint(Topic::Work, move |sql| {
             let is_new = sql.execute(record, args![outbox_message.to, outbox_message.key])? == 1;
             if is_new {
                 put(sql, &outbox_message)?;
@@ -50,16 +52,16 @@ pub(crate) fn put(sql: &dyn Sql, OutboxMessage { to, key, signal, fallback_for }
             (SELECT id FROM sessions WHERE id = ?4 AND error IS NULL)
         FROM sessions WHERE id = ?1 AND error IS NULL
         ON CONFLICT (session_id, key) DO UPDATE SET place = excluded.place, notice = excluded.notice, unless = excluded.unless";
-    sql.send(upsert, args![to, key, serde_json::to_string(signal)?, fallback_for])
+    sql.execute_deferred(upsert, args![to, key, serde_json::to_string(signal)?, fallback_for])
 }
 
 pub(crate) fn remove(sql: &dyn Sql, session: &SessionId, key: &str) -> Result<()> {
-    sql.send("DELETE FROM letters WHERE session_id = ?1 AND key = ?2", args![session, key])
+    sql.execute_deferred("DELETE FROM letters WHERE session_id = ?1 AND key = ?2", args![session, key])
 }
 
 /// For a session that is deleted or quarantined: drops its messages, and releases the fallback replies of those that
 /// wait for it.
-pub(crate) fn give_up(sql: &dyn Sql, session: &SessionId) -> Result<()> {
-    sql.send("DELETE FROM letters WHERE session_id = ?1", args![session])?;
-    sql.send("UPDATE letters SET unless = NULL WHERE unless = ?1", args![session])
+pub(crate) fn release_waiters(sql: &dyn Sql, session: &SessionId) -> Result<()> {
+    sql.execute_deferred("DELETE FROM letters WHERE session_id = ?1", args![session])?;
+    sql.execute_deferred("UPDATE letters SET unless = NULL WHERE unless = ?1", args![session])
 }

@@ -29,7 +29,7 @@ pub(crate) fn add(sql: &dyn Sql, rules: &[Rule], now: Timestamp) -> Result<()> {
 }
 
 fn get(sql: &dyn Sql) -> Result<Policy> {
-    let document = sql.one("SELECT document FROM policy", &[], |row| row.get::<String>(0))?;
+    let document = sql.query_one("SELECT document FROM policy", &[], |row| row.get::<String>(0))?;
     Ok(serde_json::from_str(&document.ok_or_else(|| Error::Damaged("it has no policy".into()))?)?)
 }
 
@@ -40,6 +40,6 @@ fn put(sql: &dyn Sql, mut policy: Policy, now: Timestamp) -> Result<Policy> {
     if sql.execute(update, args![revision, serde_json::to_string(&policy)?])? == 0 {
         return Err(Error::Conflict);
     }
-    events::insert(sql, None, &[(events::reserve(sql, 1), now, &PolicyChanged { revision }.into())])?;
+    events::insert(sql, None, &[(events::reserve_positions(sql, 1), now, &PolicyChanged { revision }.into())])?;
     Ok(policy)
 }

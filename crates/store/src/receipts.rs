@@ -24,7 +24,7 @@ impl Store {
         let oldest = now.as_millis() - LIFETIME_MILLIS;
         let query = "SELECT fingerprint, status, body FROM receipts WHERE key = ?1 AND created_at >= ?2";
         let read = |row: Row<'_>| Ok(Receipt { fingerprint: row.get(0)?, status: row.get(1)?, body: row.get(2)? });
-        self.read(move |sql| sql.one(query, args![key, oldest], read)).await
+        self.read(move |sql| sql.query_one(query, args![key, oldest], read)).await
     }
 
     /// Stores the reply to a request. If it names a session, it is deleted with that session.
@@ -36,10 +36,13 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         self.write(move |sql| {
-            sql.send("DELETE FROM receipts WHERE created_at < ?1", args![now.as_millis() - LIFETIME_MILLIS])?;
+            sql.execute_deferred(
+                "DELETE FROM receipts WHERE created_at < ?1",
+                args![now.as_millis() - LIFETIME_MILLIS],
+            )?;
             let insert = "INSERT INTO receipts (key, session_id, fingerprint, status, body, created_at)
                           VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
-            sql.send(insert, args![key, session, receipt.fingerprint, receipt.status, receipt.body, now])
+            sql.execute_deferred(insert, args![key, session, receipt.fingerprint, receipt.status, receipt.body, now])
         })
         .await
     }

@@ -13,17 +13,19 @@ use serde::{Deserialize, Serialize};
 use crate::{KeyValue, Result, Store, Topic, key_values, outbox, sql::Sql};
 
 const SCOPE: &str = "store";
-/// The memo that says where the store belongs. A SQLite file that is in use has none.
+/// The key of the row that says which PostgreSQL tables the store was written to, or that it is a backup. A SQLite file
+/// that is in use has none.
 const ORIGIN: &str = "origin";
 const BACKUP: &str = "backup";
-/// The memo that says when a restore was last dealt with.
+/// The key of the row that says when a restore was last dealt with.
 const RESTORED_AT: &str = "restored_at";
 
 /// How far a store has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub store: String,
-    /// A restore takes `head` back and moves this on. So the second node to start does not take it for another restore.
+    /// When a restore was last dealt with. A restore takes `head` back and moves this on, so the second node to start
+    /// does not take it for another restore.
     pub restored_at: Timestamp,
     pub head: u64,
 }
@@ -35,26 +37,26 @@ pub struct Opening {
 }
 
 /// What tells a backup from the store that was in use.
-struct Signs {
+struct RestoreEvidence {
     position: Position,
     recorded_origin: Option<String>,
     actual_origin: Option<String>,
 }
 
-impl Signs {
+impl RestoreEvidence {
     fn read(sql: &dyn Sql) -> Result<Self> {
-        let identity = sql.one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let identity = sql.query_one("SELECT id, head FROM store", &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let (store, head) = identity.unwrap_or_default();
-        let restored_at = key_values::get(sql, &KeyValue::gone(SCOPE, RESTORED_AT))?.unwrap_or_default();
+        let restored_at = key_values::get(sql, SCOPE, RESTORED_AT)?.unwrap_or_default();
         let tables = "SELECT system_identifier::text || ' ' || 'events'::regclass::oid::text FROM pg_control_system()";
         Ok(Self {
             position: Position { store, restored_at, head },
-            recorded_origin: key_values::get(sql, &KeyValue::gone(SCOPE, ORIGIN))?,
-            actual_origin: if sql.is_shared() { sql.one(tables, &[], |row| row.get(0))? } else { None },
+            recorded_origin: key_values::get(sql, SCOPE, ORIGIN)?,
+            actual_origin: if sql.is_postgres() { sql.query_one(tables, &[], |row| row.get(0))? } else { None },
         })
     }
 
-    fn show_restore(&self, seen: Option<&Position>) -> bool {
+    fn shows_restore(&self, seen: Option<&Position>) -> bool {
         let own = &self.position;
         let has_moved = self.recorded_origin.is_some() && self.recorded_origin != self.actual_origin;
         let is_behind = seen
@@ -64,25 +66,25 @@ impl Signs {
 }
 
 impl Store {
-    /// Call it before any session is woken. If the store is a backup, each session that has work gets a letter that
-    /// says so. `seen` is where this server last saw a store.
+    /// Checks whether the store is a restored backup. If so, each session that has work gets an outbox message that
+    /// says so. Call it before any session is woken. `seen` is where this server last saw a store.
     pub async fn detect_restore(&self, seen: Option<Position>) -> Result<Opening> {
-        let signs = self.read(Signs::read).await?;
-        if !signs.show_restore(seen.as_ref()) && signs.recorded_origin == signs.actual_origin {
-            return Ok(Opening { position: signs.position, was_restored: false });
+        let evidence = self.read(RestoreEvidence::read).await?;
+        if !evidence.shows_restore(seen.as_ref()) && evidence.recorded_origin == evidence.actual_origin {
+            return Ok(Opening { position: evidence.position, was_restored: false });
         }
-        self.write_on(Topic::Work, move |sql| {
+        self.write_and_hint(Topic::Work, move |sql| {
             // Another node may have dealt with it meanwhile.
-            let signs = Signs::read(sql)?;
-            let was_restored = signs.show_restore(seen.as_ref());
-            let mut position = signs.position;
+            let evidence = RestoreEvidence::read(sql)?;
+            let was_restored = evidence.shows_restore(seen.as_ref());
+            let mut position = evidence.position;
             if was_restored {
                 position.restored_at = Timestamp::now();
                 key_values::put(sql, &KeyValue::new(SCOPE, RESTORED_AT, position.restored_at))?;
                 tell_sessions(sql)?;
             }
             let origin =
-                signs.actual_origin.map_or(KeyValue::gone(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
+                evidence.actual_origin.map_or(KeyValue::gone(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
             key_values::put(sql, &origin)?;
             Ok(Opening { position, was_restored })
         })
@@ -99,9 +101,11 @@ pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
 fn tell_sessions(sql: &dyn Sql) -> Result<()> {
     let with_work = "SELECT id FROM sessions WHERE status <> 'idle' UNION SELECT session_id FROM wakeups
                      UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands";
-    let sessions: Vec<SessionId> = sql.all(with_work, &[], |row| row.get(0))?;
+    let sessions: Vec<SessionId> = sql.query_all(with_work, &[], |row| row.get(0))?;
     let on_their_way: Vec<(SessionId, String, String)> =
-        sql.all("SELECT session_id, key, notice FROM letters", &[], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        sql.query_all("SELECT session_id, key, notice FROM letters", &[], |row| {
+            Ok((row.get(0)?, row.get(1)?, row.get(2)?))
+        })?;
     for (session, key, signal) in on_their_way {
         if !matches!(serde_json::from_str(&signal), Ok(Signal::Narrow { .. })) {
             outbox::remove(sql, &session, &key)?;

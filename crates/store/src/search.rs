@@ -19,13 +19,13 @@ const MAX_INDEXED_BYTES: usize = 256 << 10;
 const SNIPPET_WORDS: usize = 16;
 
 /// The user's words as the backend's query: each one quoted, so that none is an operator, and matched as a prefix.
-pub(crate) fn words(sql: &dyn Sql, query: &str) -> Option<String> {
+pub(crate) fn to_backend_query(sql: &dyn Sql, query: &str) -> Option<String> {
     let words: Vec<_> = query
         .split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty())
         .take(MAX_WORDS)
         .collect();
-    let quoted = match sql.is_shared() {
+    let quoted = match sql.is_postgres() {
         true => terms(&words.join(" "))
             .iter()
             .take(8 * MAX_WORDS)
@@ -41,9 +41,9 @@ pub(crate) fn words(sql: &dyn Sql, query: &str) -> Option<String> {
     (!words.is_empty()).then_some(quoted)
 }
 
-/// A subquery for the ids of the sessions that match the [`words`] in a parameter.
-pub(crate) fn matching(sql: &dyn Sql, parameter: &str) -> String {
-    let test = if sql.is_shared() {
+/// A subquery for the ids of the sessions that match the result of [`to_backend_query`] in a parameter.
+pub(crate) fn matching_sessions(sql: &dyn Sql, parameter: &str) -> String {
+    let test = if sql.is_postgres() {
         format!("words @@ CAST({parameter} AS TSQUERY)")
     } else {
         format!("search MATCH {parameter}")
@@ -52,14 +52,14 @@ pub(crate) fn matching(sql: &dyn Sql, parameter: &str) -> String {
 }
 
 pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result<Option<String>> {
-    if !sql.is_shared() {
+    if !sql.is_postgres() {
         let query = "SELECT snippet(search, 0, '', '', '…', 16) FROM search CROSS JOIN events ON seq = search.rowid
                      WHERE search MATCH ?2 AND session_id = ?1 AND search.rowid >= (SELECT min(seq) FROM events WHERE session_id = ?1) LIMIT 1";
-        return sql.one(query, args![session, words], |row| Ok(row.get::<String>(0)?.replace(GAP, "")));
+        return sql.query_one(query, args![session, words], |row| Ok(row.get::<String>(0)?.replace(GAP, "")));
     }
     let query = "SELECT seq, session_id, at, type, data FROM search JOIN events ON seq = rowid
                  WHERE session_id = ?1 AND words @@ CAST(?2 AS TSQUERY) ORDER BY seq LIMIT 1";
-    let found = sql.one(query, args![session, words], events::event_of)?;
+    let found = sql.query_one(query, args![session, words], events::event_from_row)?;
     let first = words.split('\'').nth(1).unwrap_or_default();
     Ok(found.and_then(|event| text_of(&event.data)).map(|text| {
         let words: Vec<_> = text.split_whitespace().collect();
@@ -76,19 +76,19 @@ pub(crate) fn snippet(sql: &dyn Sql, session: &SessionId, words: &str) -> Result
 
 /// Makes a word of each character of the scripts that are written without spaces, so that any run of them is found.
 fn separate_unspaced(text: &str) -> String {
-    let mut separate_unspaced = String::with_capacity(text.len());
-    for outbox_message in text.chars() {
-        match outbox_message {
-            '\0' => separate_unspaced.push(' '),
-            _ if is_unspaced(outbox_message) => separate_unspaced.extend([GAP, outbox_message, GAP]),
-            _ => separate_unspaced.push(outbox_message),
+    let mut separated = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\0' => separated.push(' '),
+            _ if is_unspaced(character) => separated.extend([GAP, character, GAP]),
+            _ => separated.push(character),
         }
     }
-    separate_unspaced
+    separated
 }
 
-fn is_unspaced(outbox_message: char) -> bool {
-    matches!(outbox_message, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
+fn is_unspaced(character: char) -> bool {
+    matches!(character, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
 }
 
 /// Splits a text into words as FTS5 does. PostgreSQL's own parser would keep a path or an address whole. The index
@@ -97,12 +97,12 @@ fn terms(text: &str) -> BTreeSet<String> {
     let plain = DecomposingNormalizerBorrowed::new_nfd()
         .normalize(&separate_unspaced(text).to_lowercase())
         .replace(|c| ('\u{300}'..='\u{36f}').contains(&c), "");
-    let outbox_messages: Vec<_> = text.chars().collect();
-    let pairs = outbox_messages
+    let characters: Vec<_> = text.chars().collect();
+    let pairs = characters
         .windows(2)
-        .filter(|pair| pair.iter().all(|outbox_message| is_unspaced(*outbox_message)))
+        .filter(|pair| pair.iter().all(|character| is_unspaced(*character)))
         .map(String::from_iter);
-    let words = plain.split(|outbox_message: char| !outbox_message.is_alphanumeric()).filter(|word| !word.is_empty());
+    let words = plain.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
     words.map(|word| word.chars().take(MAX_WORD_CHARACTERS).collect()).chain(pairs).collect()
 }
 
@@ -119,23 +119,27 @@ fn text_of(event: &EventData) -> Option<String> {
     }
 }
 
-pub(crate) fn project(sql: &dyn Sql, session: &SessionId, events: &[events::PositionedEvent<'_>]) -> Result<()> {
+pub(crate) fn update_projection(
+    sql: &dyn Sql,
+    session: &SessionId,
+    events: &[events::PositionedEvent<'_>],
+) -> Result<()> {
     let is_title = |event: &EventData| matches!(event, EventData::TitleSet(_));
     let title = events.iter().rfind(|(.., event)| is_title(event));
     if let Some((.., event)) = title {
-        sql.send(
+        sql.execute_deferred(
             "DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE session_id = ?1 AND type = ?2)",
             args![session, event.kind()],
         )?;
     }
-    let spell = |text: String| match sql.is_shared() {
+    let spell = |text: String| match sql.is_postgres() {
         true => Vec::from_iter(terms(&text[..text.floor_char_boundary(MAX_INDEXED_BYTES)])).join(" "),
         false => separate_unspaced(&text),
     };
     let found = events.iter().filter(|(.., event)| !is_title(event)).chain(title);
     let texts: Vec<_> = found.filter_map(|(seq, _, event)| Some((seq, spell(text_of(event)?)))).collect();
     let rows: Vec<_> = texts.iter().map(|(seq, text)| [seq.to_value(), text.to_value()]).collect();
-    match sql.is_shared() {
+    match sql.is_postgres() {
         true => sql.insert_all("search", "(?, array_to_tsvector(string_to_array(?, ' ')))", &rows),
         false => sql.insert_all("search (rowid, text)", "(?, ?)", &rows),
     }

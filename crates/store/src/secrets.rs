@@ -1,4 +1,4 @@
-//! Named secrets, which the store cannot read.
+//! Named secrets. They arrive *sealed* (encrypted), so the store cannot read them.
 
 use drover_protocol::Timestamp;
 
@@ -18,25 +18,26 @@ impl Store {
     /// All stored secrets, in the order of their names.
     pub async fn secrets(&self) -> Result<Vec<SealedSecret>> {
         let read = |row: Row<'_>| Ok(SealedSecret { name: row.get(0)?, sealed: row.get(1)?, updated_at: row.get(2)? });
-        self.read(move |sql| sql.all("SELECT name, sealed, updated_at FROM secrets ORDER BY name", &[], read)).await
+        self.read(move |sql| sql.query_all("SELECT name, sealed, updated_at FROM secrets ORDER BY name", &[], read))
+            .await
     }
 
     /// Stores or replaces a secret. No copy of an earlier value stays in the file.
     pub async fn put_secret(&self, secret: SealedSecret) -> Result<()> {
         let upsert = "INSERT INTO secrets (name, sealed, updated_at) VALUES (?1, ?2, ?3)
                       ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed, updated_at = excluded.updated_at";
-        self.write_on(Topic::Secrets, move |sql| {
+        self.write_and_hint(Topic::Secrets, move |sql| {
             sql.execute(upsert, args![secret.name, secret.sealed, secret.updated_at])
         })
         .await?;
         self.scrub().await
     }
 
-    /// Says whether it was stored, which it is not if its name is in use.
+    /// Stores a secret unless its name is in use, and says whether it did.
     pub async fn add_secret(&self, secret: SealedSecret) -> Result<bool> {
         let insert = "INSERT INTO secrets (name, sealed, updated_at) VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING";
         let added = self
-            .write_on(Topic::Secrets, move |sql| {
+            .write_and_hint(Topic::Secrets, move |sql| {
                 sql.execute(insert, args![secret.name, secret.sealed, secret.updated_at])
             })
             .await?;
@@ -47,7 +48,7 @@ impl Store {
     pub async fn delete_secret(&self, name: &str) -> Result<bool> {
         let name = name.to_owned();
         let deleted = self
-            .write_on(Topic::Secrets, move |sql| sql.execute("DELETE FROM secrets WHERE name = ?1", args![name]))
+            .write_and_hint(Topic::Secrets, move |sql| sql.execute("DELETE FROM secrets WHERE name = ?1", args![name]))
             .await?;
         self.scrub().await.map(|()| deleted > 0)
     }

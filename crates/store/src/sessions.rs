@@ -1,10 +1,12 @@
 //! The list of sessions.
+//!
+//! A row's `summary` is the `Session` as JSON, and its `turn_after` is the position after which its latest turn begins.
 
 use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
 
 use crate::{
     Commit, Error, Fence, Result, Store, nodes, outbox, search,
-    sql::{Row, Sql, args, cursor},
+    sql::{Row, Sql, args, parse_cursor},
 };
 
 const COLUMNS: &str = "head, summary, turn_after, error, epoch, node, pinned";
@@ -27,7 +29,7 @@ impl Store {
         let test = if schedules { "=" } else { "<>" };
         let query = format!("SELECT id FROM sessions WHERE id >= ?1 AND id < ?2 AND agent {test} ?3 LIMIT 2");
         self.read_without_snapshot(move |sql| {
-            sql.all(&query, args![prefix, format!("{prefix}~"), SCHEDULE], |row| row.get(0))
+            sql.query_all(&query, args![prefix, format!("{prefix}~"), SCHEDULE], |row| row.get(0))
         })
         .await
     }
@@ -37,7 +39,7 @@ impl Store {
         let id = id.clone();
         let query = "SELECT id FROM lineage JOIN sessions ON id = session_id WHERE ancestor = ?1
     ORDER BY (SELECT count(*) FROM lineage below WHERE below.ancestor = id)";
-        self.read(move |sql| sql.all(query, args![id], |row| row.get(0))).await
+        self.read(move |sql| sql.query_all(query, args![id], |row| row.get(0))).await
     }
 
     pub async fn session(&self, id: &SessionId) -> Result<Option<(Session, Fence)>> {
@@ -45,8 +47,8 @@ impl Store {
         let query = format!("SELECT {COLUMNS} FROM sessions WHERE id = ?1");
         let outages = self.hints.outages();
         self.read_without_snapshot(move |sql| {
-            let mut found = sql.one(&query, args![id], |row| {
-                Ok((session_of(sql, row)?, Fence { head: row.get(0)?, epoch: row.get(4)?, outages }))
+            let mut found = sql.query_one(&query, args![id], |row| {
+                Ok((session_from_row(sql, row)?, Fence { head: row.get(0)?, epoch: row.get(4)?, outages }))
             })?;
             nodes::note_absent_nodes(sql, found.as_mut().map(|(session, _)| session)).map(|()| found)
         })
@@ -56,7 +58,7 @@ impl Store {
     /// A page of sessions, the most recently changed first. Schedules are listed only if the filter asks for their
     /// agent.
     pub async fn sessions(&self, filter: SessionQuery, limit: u32) -> Result<Page<Session>> {
-        let before = cursor(filter.after.as_deref())?.unwrap_or(i64::MAX);
+        let before = parse_cursor(filter.after.as_deref())?.unwrap_or(i64::MAX);
 
         let parent = match filter.parent_id.as_deref() {
             None => "?5 IS NULL",
@@ -64,8 +66,8 @@ impl Store {
             Some(_) => "parent_id = ?5",
         };
         self.read(move |sql| {
-            let words = filter.q.as_deref().and_then(|query| search::words(sql, query));
-            let matching = search::matching(sql, "?4");
+            let words = filter.q.as_deref().and_then(|query| search::to_backend_query(sql, query));
+            let matching = search::matching_sessions(sql, "?4");
             let query = format!(
                 "SELECT {COLUMNS} FROM sessions
                  WHERE head < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
@@ -74,7 +76,8 @@ impl Store {
             );
             let status = filter.status.map(|status| status.to_string());
             // A row that cannot be read is left out, so that it does not hide the others.
-            let read = |row: Row<'_>| Ok(session_of(sql, row).inspect_err(|error| tracing::error!("{error}")).ok());
+            let read =
+                |row: Row<'_>| Ok(session_from_row(sql, row).inspect_err(|error| tracing::error!("{error}")).ok());
             let Page { items, next } = sql.page(
                 &query,
                 args![before, filter.cwd, status, words, filter.parent_id, filter.agent],
@@ -101,14 +104,14 @@ impl Store {
             "SELECT {COLUMNS} FROM sessions WHERE (cwd = ?1 OR substr(cwd, 1, length(?2)) = ?2) AND agent <> '{SCHEDULE}'
              LIMIT {limit}"
         );
-        self.read(move |sql| sql.all(&query, args![folder, below], |row| session_of(sql, row))).await
+        self.read(move |sql| sql.query_all(&query, args![folder, below], |row| session_from_row(sql, row))).await
     }
 
     pub async fn counts(&self) -> Result<Counts> {
         self.read(|sql| {
             let query = "SELECT count(*) FROM sessions WHERE status <> 'idle' AND status = ?1 AND agent <> ?2";
-            let count = |status: Status| sql.one(query, args![status.to_string(), SCHEDULE], |row| row.get(0));
-            let schedules = sql.one(
+            let count = |status: Status| sql.query_one(query, args![status.to_string(), SCHEDULE], |row| row.get(0));
+            let schedules = sql.query_one(
                 "SELECT count(*) FROM sessions WHERE status <> 'idle' AND agent = ?1",
                 args![SCHEDULE],
                 |row| row.get(0),
@@ -117,8 +120,11 @@ impl Store {
                 schedules: schedules.unwrap_or(0),
                 running: count(Status::Running)?.unwrap_or(0),
                 waiting: count(Status::Waiting)?.unwrap_or(0),
-                quarantined: sql
-                    .all("SELECT id FROM sessions WHERE error IS NOT NULL LIMIT 100", &[], |row| row.get(0))?,
+                quarantined: sql.query_all(
+                    "SELECT id FROM sessions WHERE error IS NOT NULL LIMIT 100",
+                    &[],
+                    |row| row.get(0),
+                )?,
             })
         })
         .await
@@ -128,16 +134,16 @@ impl Store {
     pub async fn quarantine(&self, id: &SessionId, error: String) -> Result<()> {
         let id = id.clone();
         self.write(move |sql| {
-            sql.send("UPDATE sessions SET error = ?2, status = 'idle' WHERE id = ?1", args![id, error])?;
-            outbox::give_up(sql, &id)?;
-            sql.send("DELETE FROM wakeups WHERE session_id = ?1", args![id])
+            sql.execute_deferred("UPDATE sessions SET error = ?2, status = 'idle' WHERE id = ?1", args![id, error])?;
+            outbox::release_waiters(sql, &id)?;
+            sql.execute_deferred("DELETE FROM wakeups WHERE session_id = ?1", args![id])
         })
         .await
     }
 }
 
 /// An SQL condition: the row's session is the one that `parameter` names, or a descendant of it.
-pub(crate) fn in_tree(parameter: &str) -> String {
+pub(crate) fn in_tree_condition(parameter: &str) -> String {
     format!("session_id IN (SELECT {parameter} UNION ALL SELECT session_id FROM lineage WHERE ancestor = {parameter})")
 }
 
@@ -152,7 +158,7 @@ pub(crate) fn put(
     let turn_after =
         events.iter().rposition(|(_, event)| matches!(event, EventData::TurnStarted(_) | EventData::ScheduleSaved(_)));
     let turn_after = turn_after.map(|place| first + place as u64 - 1);
-    let pins = events.iter().any(|(_, event)| pins(event));
+    let pins = events.iter().any(|(_, event)| pins_to_node(event));
     let status = session.status.to_string();
     let summary = serde_json::to_string(session)?;
     // People look for a session where they started it.
@@ -162,7 +168,7 @@ pub(crate) fn put(
         let insert = "INSERT INTO sessions (id, node, epoch, head, turn_after, status, cwd, summary, parent_id, agent, pinned)
                       SELECT ?1, ?2, ?3, ?9, coalesce(?10, 0), ?4, ?5, ?6, ?7, ?8, ?11 WHERE NOT EXISTS (SELECT 1 FROM events WHERE session_id = ?1)";
         for ancestor in &session.ancestors {
-            sql.send(
+            sql.execute_deferred(
                 "INSERT INTO lineage (ancestor, session_id) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
                 args![ancestor.id, session.id],
             )?;
@@ -192,7 +198,7 @@ pub(crate) fn put(
 }
 
 /// Whether the event gives the session a folder on its node's own machine, which ties it to that node.
-fn pins(event: &EventData) -> bool {
+fn pins_to_node(event: &EventData) -> bool {
     let is_local = |folder: &drover_protocol::Folder| folder.environment == LOCAL;
     match event {
         // A schedule that only sends messages to a session needs no folder.
@@ -209,10 +215,10 @@ fn pins(event: &EventData) -> bool {
     }
 }
 
-fn session_of(sql: &dyn Sql, row: Row<'_>) -> Result<Session> {
+fn session_from_row(sql: &dyn Sql, row: Row<'_>) -> Result<Session> {
     let session: Session = serde_json::from_str(&row.get::<String>(1)?)?;
     let error: Option<String> = row.get(3)?;
     let status = if error.is_some() { Status::Idle } else { session.status };
-    let (node, pinned) = if sql.is_shared() { (row.get(5)?, row.get(6)?) } else { (None, false) };
+    let (node, pinned) = if sql.is_postgres() { (row.get(5)?, row.get(6)?) } else { (None, false) };
     Ok(Session { turn_after: row.get(2)?, status, node, pinned, error, ..session })
 }

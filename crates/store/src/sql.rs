@@ -1,4 +1,4 @@
-//! The little that a backend must provide.
+//! The interface that queries are written against, which each backend provides, and the values that cross it.
 
 use std::cell::Cell;
 
@@ -11,30 +11,41 @@ pub(crate) trait Sql {
     /// Returns how many rows were changed.
     fn execute(&self, statement: &str, args: &[Value<'_>]) -> Result<usize>;
 
-    /// The same, for a statement whose effect is not looked at. A failure may show only at a later one.
-    fn send(&self, statement: &str, args: &[Value<'_>]) -> Result<()> {
+    /// Executes a statement whose result is not needed. The backend may hold it back, so a failure may show only at a
+    /// later statement.
+    fn execute_deferred(&self, statement: &str, args: &[Value<'_>]) -> Result<()> {
         self.execute(statement, args).map(drop)
     }
 
     /// Hands over each row, for as long as `take` says true.
-    fn each(&self, query: &str, args: &[Value<'_>], take: &mut dyn FnMut(Row<'_>) -> Result<bool>) -> Result<()>;
+    fn for_each_row(
+        &self,
+        query: &str,
+        args: &[Value<'_>],
+        take: &mut dyn FnMut(Row<'_>) -> Result<bool>,
+    ) -> Result<()>;
 
     /// The feed's last position, for a writer. It holds the counter's row, and stores this there when it commits.
-    fn head(&self) -> &Cell<u64>;
+    fn feed_head(&self) -> &Cell<u64>;
 
     /// Whether this is PostgreSQL.
-    fn is_shared(&self) -> bool;
+    fn is_postgres(&self) -> bool;
 }
 
 impl dyn Sql + '_ {
-    pub fn all<T>(&self, query: &str, args: &[Value<'_>], read: impl Fn(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn query_all<T>(&self, query: &str, args: &[Value<'_>], read: impl Fn(Row<'_>) -> Result<T>) -> Result<Vec<T>> {
         let mut rows = Vec::new();
-        self.each(query, args, &mut |row| read(row).map(|row| rows.push(row)).map(|()| true))?;
+        self.for_each_row(query, args, &mut |row| read(row).map(|row| rows.push(row)).map(|()| true))?;
         Ok(rows)
     }
 
-    pub fn one<T>(&self, query: &str, args: &[Value<'_>], read: impl Fn(Row<'_>) -> Result<T>) -> Result<Option<T>> {
-        Ok(self.all(query, args, read)?.pop())
+    pub fn query_one<T>(
+        &self,
+        query: &str,
+        args: &[Value<'_>],
+        read: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.query_all(query, args, read)?.pop())
     }
 
     /// Inserts rows with few statements, each of which is a message to PostgreSQL. `row` has a `?` for each value.
@@ -49,7 +60,7 @@ impl dyn Sql + '_ {
                 .split_inclusive('?')
                 .zip(1..)
                 .map(|(text, place)| if text.ends_with('?') { format!("{text}{place}") } else { text.to_owned() });
-            self.send(&numbered.collect::<String>(), these.as_flattened())?;
+            self.execute_deferred(&numbered.collect::<String>(), these.as_flattened())?;
         }
         Ok(())
     }
@@ -68,7 +79,7 @@ impl dyn Sql + '_ {
         let mut last = 0;
         let mut bytes = 0;
         let limit = limit.clamp(1, MAX_PAGE_ROWS);
-        self.each(&format!("{query} LIMIT {}", limit + 1), args, &mut |row| {
+        self.for_each_row(&format!("{query} LIMIT {}", limit + 1), args, &mut |row| {
             if page.items.len() >= limit as usize || bytes >= MAX_PAGE_BYTES {
                 page.next = Some(last.to_string());
                 return Ok(false);
@@ -82,8 +93,8 @@ impl dyn Sql + '_ {
         Ok(page)
     }
 
-    /// A page of rows that have no number to be a cursor, so that their place in the order is.
-    pub fn page_by_place<T>(
+    /// A page of rows that have no column to serve as a cursor. The cursor is the number of rows to skip.
+    pub fn page_by_offset<T>(
         &self,
         query: &str,
         args: &[Value<'_>],
@@ -91,22 +102,22 @@ impl dyn Sql + '_ {
         limit: u32,
         read: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<Page<T>> {
-        let skipped = cursor(after)?.unwrap_or(0).max(0);
+        let skipped = parse_cursor(after)?.unwrap_or(0).max(0);
         let limit = limit.max(1) as usize;
-        let mut items = self.all(&format!("{query} LIMIT {} OFFSET {skipped}", limit + 1), args, read)?;
+        let mut items = self.query_all(&format!("{query} LIMIT {} OFFSET {skipped}", limit + 1), args, read)?;
         let next = (items.len() > limit).then(|| (skipped + limit as i64).to_string());
         items.truncate(limit);
         Ok(Page { items, next })
     }
 
     /// Two at most of the table's ids that begin with `prefix`, which tells none from one from several.
-    pub fn ids_from<T: FromValue>(&self, table: &'static str, prefix: &str) -> Result<Vec<T>> {
+    pub fn ids_with_prefix<T: FromValue>(&self, table: &'static str, prefix: &str) -> Result<Vec<T>> {
         let query = format!("SELECT id FROM {table} WHERE id >= ?1 AND id < ?2 LIMIT 2");
-        self.all(&query, args![prefix, format!("{prefix}~")], |row| row.get(0))
+        self.query_all(&query, args![prefix, format!("{prefix}~")], |row| row.get(0))
     }
 }
 
-pub(crate) fn cursor(after: Option<&str>) -> Result<Option<i64>> {
+pub(crate) fn parse_cursor(after: Option<&str>) -> Result<Option<i64>> {
     after.map(|text| text.parse().map_err(|_| Error::BadCursor(text.to_owned()))).transpose()
 }
 

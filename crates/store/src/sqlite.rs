@@ -11,7 +11,7 @@ use crate::{
     workers::{self, Access, Queues},
 };
 
-/// A store's format is the number of these that it has had. Only ever append.
+/// The migrations, in order. A store's format is the number of these that it has had. Only ever append.
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/sqlite/0001_sessions.sql"),
     include_str!("../migrations/sqlite/0002_keys_and_usage.sql"),
@@ -78,10 +78,10 @@ impl workers::Connection for Sqlite {
     fn begin(&self, access: Access) -> Result<()> {
         match access {
             Access::Autocommit => Ok(()),
-            Access::Read | Access::SideWrite => self.send("BEGIN", &[]),
-            Access::Write => {
-                self.send("BEGIN IMMEDIATE", &[]).and_then(|()| workers::read_head(self, "SELECT head FROM store"))
-            }
+            Access::Read | Access::SideWrite => self.execute_deferred("BEGIN", &[]),
+            Access::Write => self
+                .execute_deferred("BEGIN IMMEDIATE", &[])
+                .and_then(|()| workers::read_head(self, "SELECT head FROM store")),
         }
     }
 
@@ -91,7 +91,7 @@ impl workers::Connection for Sqlite {
 
     fn roll_back(&self) {
         if !self.connection.is_autocommit()
-            && let Err(error) = self.send("ROLLBACK", &[])
+            && let Err(error) = self.execute_deferred("ROLLBACK", &[])
         {
             tracing::error!("cannot end a transaction: {error}");
         }
@@ -103,11 +103,11 @@ impl workers::Connection for Sqlite {
 }
 
 impl Sql for Sqlite {
-    fn head(&self) -> &Cell<u64> {
+    fn feed_head(&self) -> &Cell<u64> {
         &self.head
     }
 
-    fn is_shared(&self) -> bool {
+    fn is_postgres(&self) -> bool {
         false
     }
 
@@ -115,7 +115,12 @@ impl Sql for Sqlite {
         Ok(self.connection.prepare_cached(statement)?.execute(params_from_iter(args.iter().map(parameter)))?)
     }
 
-    fn each(&self, query: &str, args: &[Value<'_>], take: &mut dyn FnMut(Row<'_>) -> Result<bool>) -> Result<()> {
+    fn for_each_row(
+        &self,
+        query: &str,
+        args: &[Value<'_>],
+        take: &mut dyn FnMut(Row<'_>) -> Result<bool>,
+    ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(query)?;
         let columns = statement.column_count();
         let mut rows = statement.query(params_from_iter(args.iter().map(parameter)))?;

@@ -7,8 +7,8 @@ use crate::{
     sql::{Row, Sql, Value, args},
 };
 
-/// The columns that are summed, in the order in which [`add`] writes and [`spend_of`] reads them.
-const FIGURES: [&str; 10] = [
+/// The columns that are summed, in the order in which [`add`] writes and [`spend_from_row`] reads them.
+const SUMMED_COLUMNS: [&str; 10] = [
     "calls",
     "input_tokens",
     "cache_read_tokens",
@@ -34,7 +34,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// Only the conditions that are set, so that the indexes serve.
+    /// The SQL condition and its arguments. It has only the tests that are set, so that the indexes serve.
     fn condition(&self) -> (String, Vec<Value<'_>>) {
         let tests = [
             ("day >=", self.since.as_deref()),
@@ -50,7 +50,7 @@ impl Scope {
         }
         if let Some(session) = &self.session {
             args.push(Value::Text(session.as_str()));
-            condition += &format!(" AND {}", crate::sessions::in_tree(&format!("?{}", args.len())));
+            condition += &format!(" AND {}", crate::sessions::in_tree_condition(&format!("?{}", args.len())));
         }
         (condition, args)
     }
@@ -61,7 +61,7 @@ impl Store {
     pub async fn record_usage(&self, at: Timestamp, batch: Vec<UsageRecorded>) -> Result<()> {
         self.write(move |sql| {
             batch.iter().try_for_each(|recorded| add(sql, recorded))?;
-            let positions = events::reserve(sql, batch.len())..;
+            let positions = events::reserve_positions(sql, batch.len())..;
             positions
                 .zip(batch)
                 .try_for_each(|(seq, recorded)| events::insert(sql, None, &[(seq, at, &recorded.into())]))
@@ -92,9 +92,9 @@ impl Store {
             let (condition, args) = scope.condition();
             let sums = sums();
             let query = format!("SELECT {column}, {sums} FROM usage WHERE {condition} GROUP BY 1 ORDER BY {order}");
-            let mut page = sql.page_by_place(&query, &args, after.as_deref(), limit, |row| {
+            let mut page = sql.page_by_offset(&query, &args, after.as_deref(), limit, |row| {
                 let group = Some(row.get::<String>(0)?).filter(|group| !group.is_empty());
-                Ok(UsageRow { group, name: None, spend: spend_of(Row(&row.0[1..]))? })
+                Ok(UsageRow { group, name: None, spend: spend_from_row(Row(&row.0[1..]))? })
             })?;
             for row in &mut page.items {
                 row.name = name_of(sql, by, row.group.as_deref())?;
@@ -109,17 +109,17 @@ impl Store {
         let first = prefix.to_owned();
         let last = format!("{prefix}~");
         let query = "SELECT DISTINCT session_id FROM usage WHERE session_id >= ?1 AND session_id < ?2 LIMIT 2";
-        self.read(move |sql| sql.all(query, args![first, last], |row| row.get(0))).await
+        self.read(move |sql| sql.query_all(query, args![first, last], |row| row.get(0))).await
     }
 }
 
 fn add(sql: &dyn Sql, UsageRecorded { day, model, session_id, key_id, spend }: &UsageRecorded) -> Result<()> {
-    let additions = FIGURES.map(|figure| format!("{figure} = usage.{figure} + excluded.{figure}")).join(", ");
+    let additions = SUMMED_COLUMNS.map(|figure| format!("{figure} = usage.{figure} + excluded.{figure}")).join(", ");
     let upsert = format!(
         "INSERT INTO usage (day, model, session_id, key_id, {})
          VALUES (?1, ?2, coalesce(?3, ''), coalesce(?4, ''), ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (day, model, session_id, key_id) DO UPDATE SET {additions}",
-        FIGURES.join(", ")
+        SUMMED_COLUMNS.join(", ")
     );
     let cost = (spend.cost_usd.unwrap_or(0.0) * COST_UNITS_PER_USD).round() as u64;
     let args = args![
@@ -138,22 +138,24 @@ fn add(sql: &dyn Sql, UsageRecorded { day, model, session_id, key_id, spend }: &
         spend.first_output_ms,
         spend.latency_ms
     ];
-    sql.send(&upsert, args)
+    sql.execute_deferred(&upsert, args)
 }
 
 pub(crate) fn sum(sql: &dyn Sql, scope: &Scope) -> Result<Spend> {
     let (condition, args) = scope.condition();
-    Ok(sql.one(&format!("SELECT {} FROM usage WHERE {condition}", sums()), &args, spend_of)?.unwrap_or_default())
+    Ok(sql
+        .query_one(&format!("SELECT {} FROM usage WHERE {condition}", sums()), &args, spend_from_row)?
+        .unwrap_or_default())
 }
 
 fn sums() -> String {
     // A row is one model on one day, so its calls all have a price or all lack one, unless that was set during the day.
     let unpriced_tokens = "CASE WHEN unpriced_calls > 0 THEN input_tokens + output_tokens ELSE 0 END";
     let sum = |figure: &str| format!("CAST(coalesce(sum({figure}), 0) AS BIGINT)");
-    format!("{}, {}", FIGURES.map(sum).join(", "), sum(unpriced_tokens))
+    format!("{}, {}", SUMMED_COLUMNS.map(sum).join(", "), sum(unpriced_tokens))
 }
 
-fn spend_of(row: Row<'_>) -> Result<Spend> {
+fn spend_from_row(row: Row<'_>) -> Result<Spend> {
     let (calls, cost, unpriced_calls): (u64, u64, u64) = (row.get(0)?, row.get(6)?, row.get(7)?);
     Ok(Spend {
         calls,
@@ -171,7 +173,7 @@ fn spend_of(row: Row<'_>) -> Result<Spend> {
 }
 
 fn name_of(sql: &dyn Sql, by: UsageGroup, id: Option<&str>) -> Result<Option<String>> {
-    let text = |query| sql.one(query, args![id], |row| row.get::<String>(0));
+    let text = |query| sql.query_one(query, args![id], |row| row.get::<String>(0));
     match by {
         UsageGroup::Key => text("SELECT name FROM keys WHERE id = ?1"),
         UsageGroup::Session => Ok(text("SELECT summary FROM sessions WHERE id = ?1")?

@@ -4,18 +4,19 @@ use drover_protocol::{SessionId, Timestamp};
 
 use crate::{
     Result, Store,
-    nodes::OWNED,
+    nodes::OWNED_BY_NODE,
     sql::{Sql, args},
 };
 
 /// The key of the wake-up that follows from a session's own state.
-const OWN: &str = "own";
+const TIMER_KEY: &str = "own";
 
 /// The sessions that need an actor now.
 #[derive(Default)]
 pub struct Due {
+    /// The sessions whose timers are due.
     pub sessions: Vec<SessionId>,
-    /// The sessions that have messages waiting.
+    /// The sessions that have outbox messages waiting.
     pub addressed: Vec<SessionId>,
     /// When the next timer is due.
     pub next: Option<Timestamp>,
@@ -26,14 +27,15 @@ impl Store {
     pub async fn wakeups(&self, now: Timestamp) -> Result<Due> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {
-            let due = sql.all(
-                &format!("SELECT DISTINCT session_id FROM wakeups WHERE {OWNED} AND due_at <= ?2"),
+            let due = sql.query_all(
+                &format!("SELECT DISTINCT session_id FROM wakeups WHERE {OWNED_BY_NODE} AND due_at <= ?2"),
                 args![node, now],
                 |row| row.get(0),
             )?;
-            let next = sql.one("SELECT min(due_at) FROM wakeups WHERE due_at > ?1", args![now], |row| row.get(0))?;
-            let addressed = sql.all(
-                &format!("SELECT DISTINCT session_id FROM letters WHERE {OWNED} AND unless IS NULL"),
+            let next =
+                sql.query_one("SELECT min(due_at) FROM wakeups WHERE due_at > ?1", args![now], |row| row.get(0))?;
+            let addressed = sql.query_all(
+                &format!("SELECT DISTINCT session_id FROM letters WHERE {OWNED_BY_NODE} AND unless IS NULL"),
                 args![node],
                 |row| row.get(0),
             )?;
@@ -47,7 +49,9 @@ pub(crate) fn set(sql: &dyn Sql, session: &SessionId, due_at: Option<Timestamp>)
     let upsert = "INSERT INTO wakeups (session_id, key, due_at) VALUES (?1, ?2, ?3) ON CONFLICT (session_id, key)
                   DO UPDATE SET due_at = excluded.due_at WHERE wakeups.due_at <> excluded.due_at";
     match due_at {
-        Some(due_at) => sql.send(upsert, args![session, OWN, due_at]),
-        None => sql.send("DELETE FROM wakeups WHERE session_id = ?1 AND key = ?2", args![session, OWN]),
+        Some(due_at) => sql.execute_deferred(upsert, args![session, TIMER_KEY, due_at]),
+        None => {
+            sql.execute_deferred("DELETE FROM wakeups WHERE session_id = ?1 AND key = ?2", args![session, TIMER_KEY])
+        }
     }
 }

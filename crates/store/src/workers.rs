@@ -1,4 +1,6 @@
 //! The threads that run queries, whatever the backend: one that writes, and a few that read.
+//!
+//! A *hint* tells waiting tasks, here and on other nodes, that the feed or some topic may have changed.
 
 use std::{sync::Arc, thread};
 
@@ -52,13 +54,13 @@ pub(crate) struct Queues {
 }
 
 pub(crate) type Read = Box<dyn FnOnce(Result<&dyn Connection>) + Send>;
-pub(crate) type Change = Box<dyn FnOnce(Result<&dyn Sql>) -> (Result<()>, Respond) + Send>;
+pub(crate) type Change = Box<dyn FnOnce(Result<&dyn Sql>) -> (Result<()>, ReportCommit) + Send>;
 /// Tells the caller of a change whether it was committed.
-pub(crate) type Respond = Box<dyn FnOnce(Result<()>) + Send>;
+pub(crate) type ReportCommit = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub(crate) enum Write {
     Change(Change, Topics),
-    Scrub(oneshot::Sender<Result<()>>),
+    EraseDeletedData(oneshot::Sender<Result<()>>),
 }
 
 pub(crate) fn start<C: Connection>(writer: C, readers: Vec<C>, hints: Arc<Hints>) -> Result<Queues> {
@@ -86,42 +88,42 @@ fn serve_writes(connection: &dyn Connection, mut queue: mpsc::Receiver<Write>, h
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, QUEUE_LENGTH) > 0 {
         let mut attempts = Vec::new();
-        let mut scrubs = Vec::new();
+        let mut erase_requests = Vec::new();
         let mut topics = Topics::default();
         let mut transaction = connection.begin(Access::Write);
-        let before = connection.head().get();
+        let before = connection.feed_head().get();
         for job in jobs.drain(..) {
             match job {
                 Write::Change(change, own) => {
-                    attempts.push(attempt(connection, change, &mut transaction));
+                    attempts.push(run_change(connection, change, &mut transaction));
                     topics = topics | own;
                 }
-                Write::Scrub(reply) => scrubs.push(reply),
+                Write::EraseDeletedData(reply) => erase_requests.push(reply),
             }
         }
         let committed = transaction.and_then(|()| commit(connection, before, topics));
         connection.roll_back();
         // The hint is given here, so that the feed's readers are woken even if the caller has gone.
         if committed.is_ok() {
-            hints.give(connection.head().get(), topics);
+            hints.signal(connection.feed_head().get(), topics);
         }
         for (own, respond) in attempts {
             respond(own.and(committed.clone()));
         }
-        for reply in scrubs {
+        for reply in erase_requests {
             let _ = reply.send(connection.scrub());
         }
     }
 }
 
 /// Runs one change under its own savepoint, so that its failure undoes no other.
-fn attempt(connection: &dyn Connection, change: Change, transaction: &mut Result<()>) -> (Result<()>, Respond) {
-    *transaction = transaction.clone().and_then(|()| connection.send("SAVEPOINT change", &[]));
-    let head = connection.head().get();
+fn run_change(connection: &dyn Connection, change: Change, transaction: &mut Result<()>) -> (Result<()>, ReportCommit) {
+    *transaction = transaction.clone().and_then(|()| connection.execute_deferred("SAVEPOINT change", &[]));
+    let head = connection.feed_head().get();
     let (done, respond) = change(transaction.clone().map(|()| connection as &dyn Sql));
     let done = done.and_then(|()| connection.execute("RELEASE SAVEPOINT change", &[]).map(drop));
     if let (Ok(()), Err(error)) = (&*transaction, &done) {
-        connection.head().set(head);
+        connection.feed_head().set(head);
         // The whole transaction may be gone, as on a full disk, and then that is everyone's error.
         *transaction = connection
             .undo_change()
@@ -131,9 +133,9 @@ fn attempt(connection: &dyn Connection, change: Change, transaction: &mut Result
 }
 
 fn commit(connection: &dyn Connection, before: u64, topics: Topics) -> Result<()> {
-    let head = connection.head().get();
+    let head = connection.feed_head().get();
     if head != before {
-        connection.send("UPDATE store SET head = ?1", args![head])?;
+        connection.execute_deferred("UPDATE store SET head = ?1", args![head])?;
     }
     if head != before || topics != Topics::default() {
         connection.hint(topics)?;
@@ -143,6 +145,7 @@ fn commit(connection: &dyn Connection, before: u64, topics: Topics) -> Result<()
 
 /// Loads the feed's last position, for a writer whose transaction has just begun.
 pub(crate) fn read_head(sql: &dyn Sql, query: &str) -> Result<()> {
-    sql.head().set(sql.one(query, &[], |row| row.get(0))?.ok_or_else(|| Error::Damaged("it has no counter".into()))?);
+    sql.feed_head()
+        .set(sql.query_one(query, &[], |row| row.get(0))?.ok_or_else(|| Error::Damaged("it has no counter".into()))?);
     Ok(())
 }

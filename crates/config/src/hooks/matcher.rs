@@ -2,7 +2,7 @@
 
 use fancy_regex::Regex;
 
-/// What lets an expression match a name by what the name is *not*.
+/// The regex syntax with which an expression matches a name by what the name is *not*.
 const NEGATIONS: [&str; 3] = ["(?!", "(?<!", "[^"];
 
 #[derive(Clone, Debug)]
@@ -10,7 +10,7 @@ pub(super) enum Matcher {
     All,
     /// Whole names, in any case.
     Names(Vec<String>),
-    /// It may match anywhere in a name, and may look ahead and behind as in JavaScript.
+    /// A regular expression. It may match anywhere in a name, and may look ahead and behind as in JavaScript.
     Expression(Box<Regex>),
 }
 

@@ -1,6 +1,7 @@
 //! Hooks, as Claude Code's settings declare them.
 //!
-//! A hook that guards is never dropped. One that cannot be understood is kept with the reason, and fails when it is due.
+//! A *guard* is a hook that can block a tool call or withhold its output. A guard is never dropped. One that cannot be
+//! understood is kept with the reason, and fails when it is due.
 
 mod matcher;
 mod program;
@@ -19,6 +20,7 @@ const MAX_HOOKS: usize = 100;
 /// An event's name with no more wrong letters than this is a misspelt `PreToolUse`.
 const MAX_TYPOS: usize = 2;
 
+/// The event at which a hook runs, by Claude Code's name for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     PreToolUse,
@@ -45,7 +47,7 @@ pub struct HookSource {
     pub folders: Variables,
 }
 
-/// A hook's `onFailure`.
+/// A hook's `onFailure`: whether a hook that fails blocks what it guards.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnFailure {
     Unset,
@@ -83,7 +85,7 @@ impl HookSource {
 }
 
 impl Hooks {
-    /// Takes a whole settings file, or its `hooks`.
+    /// Reads the hooks of a whole settings file, or of its `hooks` member alone.
     pub fn read(document: &Value, source: &HookSource) -> Self {
         let mut found = Self::default();
         found.read_events(document, source);
@@ -115,7 +117,7 @@ impl Hooks {
         }
     }
 
-    /// The same hooks, where nobody has allowed them to run. The calls that they guard ask.
+    /// Disables hooks that nobody has allowed to run. The tool calls that they guard then ask a person.
     pub fn forbidden(self, why: &str) -> Self {
         let warnings = self.hooks.first().map(|hook| format!("{}: its hooks are not run: {why}", hook.source.name));
         let guards = self.hooks.into_iter().filter(|hook| hook.moment == Moment::PreToolUse);

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
 use super::{Facts, Rates};
-use crate::transport::{Http, read_body, unreachable};
+use crate::transport::{Http, connection_error, read_body};
 use crate::{Dialect, Error, Kind};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +39,7 @@ impl Listing {
 #[derive(Default)]
 pub(crate) struct Listings(Mutex<HashMap<String, Arc<Slot>>>);
 
+/// The cached list of one provider.
 #[derive(Default)]
 struct Slot {
     base_url: String,
@@ -48,7 +49,7 @@ struct Slot {
 }
 
 impl Listings {
-    pub(crate) fn known(&self, provider: &Provider) -> Option<Arc<Listing>> {
+    pub(crate) fn cached(&self, provider: &Provider) -> Option<Arc<Listing>> {
         let slots = self.0.lock();
         let slot = slots.get(&provider.name).filter(|slot| slot.base_url == provider.base_url)?;
         slot.latest.lock().as_ref().map(|(_, listing)| listing.clone())
@@ -115,7 +116,7 @@ async fn fetch(http: &Http, provider: &Provider, key: Option<&str>) -> Result<Ve
         if let Some(cursor) = cursor {
             request = request.query(&[(cursor_name, cursor)]);
         }
-        let response = request.send().await.map_err(|cause| unreachable(provider, cause))?;
+        let response = request.send().await.map_err(|cause| connection_error(provider, cause))?;
         let status = response.status();
         let headers = response.headers().clone();
         let body = read_body(response, MAX_PAGE_BYTES).await;
@@ -145,7 +146,7 @@ struct Page {
     next_page_token: Option<String>,
 }
 
-/// Every server has its own names for the same facts, and some give a name that is known here another shape.
+/// One model in a provider's list. Its facts stay untyped, since every server has its own names and shapes for them.
 #[derive(Deserialize)]
 struct Entry {
     id: Option<String>,
@@ -162,8 +163,8 @@ impl Entry {
         };
         // OpenRouter gives dollars a token, as text, and -1 where it cannot say.
         let price = |name: &str| {
-            let each = self.rest.get("pricing")?.get(name)?.as_str()?.parse::<f64>().ok()?;
-            (0.0..1.0).contains(&each).then(|| (each * 1e12).round() / 1e6)
+            let per_token = self.rest.get("pricing")?.get(name)?.as_str()?.parse::<f64>().ok()?;
+            (0.0..1.0).contains(&per_token).then(|| (per_token * 1e12).round() / 1e6)
         };
         let rates = price("prompt").zip(price("completion")).map(|(input, output)| {
             Rates::new(input, output, price("input_cache_read"), price("input_cache_write"), "the provider's list")

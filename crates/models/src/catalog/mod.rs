@@ -10,8 +10,9 @@ use drover_protocol::{ModelInfo, Price};
 
 use crate::Usage;
 pub(crate) use listing::{Listing, Listings};
-pub(crate) use table::first_choice;
+pub(crate) use table::default_model_of;
 
+/// A model's limits and prices, as far as they are known.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Facts {
     pub context_window: Option<u64>,
@@ -105,11 +106,16 @@ impl Facts {
 
 /// A provider's models: those that it lists, or failing that the built-in ones, and those that the settings name.
 pub(crate) fn entries(settings: &Settings, provider: &Provider, listing: &Listing) -> Vec<ModelInfo> {
-    let built_in = provider.preset.filter(|_| listing.error.is_some()).map(|preset| table::models(preset.name));
     let named = settings.models.keys().map(String::as_str).chain(settings.named_models());
     let mut models: Vec<&str> = named.filter_map(|name| name.strip_prefix(&provider.name)?.strip_prefix('/')).collect();
     models.extend(listing.names());
-    built_in.into_iter().flatten().for_each(|model| models.push(model));
+    if listing.error.is_some()
+        && let Some(preset) = provider.preset
+    {
+        for model in table::models(preset.name) {
+            models.push(model);
+        }
+    }
     models.sort_unstable();
     models.dedup();
     let info = |model| Facts::of(settings, provider, model, Some(listing)).info(format!("{}/{model}", provider.name));

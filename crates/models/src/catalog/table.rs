@@ -14,7 +14,7 @@ const HAIKU_LONG: Option<Surcharge> = Some(Surcharge { above: 100_000, input: 5.
 /// Preset, model, most input tokens, most output tokens, the prices of input, output, cache reads and cache writes.
 type Row = (&'static str, &'static str, u64, u64, [f64; 4], Option<Surcharge>);
 
-/// A preset's first row is the model that a first run takes.
+/// The built-in models. A preset's first row is the model that a first run takes.
 #[rustfmt::skip]
 const ROWS: &[Row] = &[
     ("anthropic",  "claude-sonnet-5-5",      1_000_000, 128_000, [2.0,  10.0, 0.1,   2.5],   None),
@@ -48,12 +48,13 @@ pub(super) fn models(preset: &str) -> impl Iterator<Item = &'static str> {
     ROWS.iter().filter(move |row| row.0 == preset).map(|row| row.1)
 }
 
-pub(crate) fn first_choice(preset: &str) -> Option<&'static str> {
+pub(crate) fn default_model_of(preset: &str) -> Option<&'static str> {
     // OpenRouter's own list has its prices, so it needs no rows.
     if preset == "openrouter" { Some("anthropic/claude-sonnet-5.5") } else { models(preset).next() }
 }
 
-/// A model's limits are its own wherever it is served. Its price holds only at the provider that set it.
+/// The built-in facts of a model. Its limits hold wherever it is served, but its price only at the provider that set
+/// it.
 pub(super) fn facts(preset: Option<&str>, model: &str) -> Facts {
     let is_date = |rest: &str| rest.len() > 8 && rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
     let found = ROWS.iter().find(|row| model.strip_prefix(row.1).is_some_and(|rest| rest.is_empty() || is_date(rest)));

@@ -1,23 +1,28 @@
 //! Writes a provider's reply for a client: event for event if both speak one dialect, and otherwise from its meaning.
+//!
+//! Passing on the provider's own events is called *relaying*. The decoder's *draft* is the reply as far as it has come.
 
 use bytes::Bytes;
 
 use super::Transcript;
 use crate::codec::{Framing, ReplyWriter, codec};
-use crate::draft::{Cursor, Step};
+use crate::draft::{Cursor, PartChange};
 use crate::{Citation, Decoder, Dialect, Error, Part, Raw, Text};
 
 /// The answer to one request.
 pub struct Answer {
     writer: ReplyWriter,
     cursor: Cursor,
+    /// The conversation so far, if the client wants it stored.
     transcript: Option<Transcript>,
+    /// The request's members that a provider of another dialect is not given.
     ignored: Vec<Text>,
     /// How many citations the client has had.
     cited: usize,
     /// The name of the last event that was relayed.
     relayed: Option<Bytes>,
-    /// The events that were relayed in a thread, to be stored as one message.
+    /// The events that were relayed to an Anthropic client whose conversation is stored. They are stored as one
+    /// message.
     kept: Vec<Raw>,
     finished: bool,
 }
@@ -58,15 +63,15 @@ impl Answer {
             (_, Dialect::Responses) => crate::codec::responses::reply::items(&decoder.reply(), &self.writer),
             (Some(relay), _) => {
                 let events = self.kept.iter().chain(relay.events.iter().map(|(_, data)| data));
-                crate::codec::anthropic::reply::assemble(events).into_iter().collect()
+                crate::codec::anthropic::reply::assemble_stored_message(events).into_iter().collect()
             }
-            _ => crate::codec::anthropic::reply::entry(&decoder.reply()).into_iter().collect(),
+            _ => crate::codec::anthropic::reply::to_stored_message(&decoder.reply()).into_iter().collect(),
         };
         transcript.messages.extend(entries.into_iter().map(Bytes::from));
         Some((self.writer.id.to_string(), transcript))
     }
 
-    /// Whatever is new since the last call, and the ending once the reply is complete.
+    /// Returns the bytes for whatever is new since the last call, and the ending once the reply is complete.
     pub fn write(&mut self, decoder: &mut Decoder) -> Bytes {
         let ends = decoder.is_done() && !self.finished;
         // Anthropic's SDKs would make the most of the fragments that they have had, and run the call with those.
@@ -89,7 +94,7 @@ impl Answer {
             self.catch_up(decoder);
         }
         match self.writer.dialect {
-            Dialect::Responses => crate::codec::responses::reply::fail(error, &mut self.writer),
+            Dialect::Responses => crate::codec::responses::reply::write_failure(error, &mut self.writer),
             dialect => self.writer.frame(b"error", error.body(dialect)),
         }
         self.writer.close(false);
@@ -106,6 +111,7 @@ impl Answer {
         })
     }
 
+    /// Writes all that the decoder has read and the client has not had yet.
     fn catch_up(&mut self, decoder: &mut Decoder) {
         let writer = &mut self.writer;
         let ended = decoder.is_done();
@@ -113,22 +119,24 @@ impl Answer {
             writer.id = relay.id.clone().unwrap_or_else(|| writer.id.clone());
             for (name, data) in relay.events.drain(..) {
                 writer.frame(&name, &data);
-                self.kept.extend((self.transcript.is_some() && writer.dialect == Dialect::Anthropic).then_some(data));
+                if self.transcript.is_some() && writer.dialect == Dialect::Anthropic {
+                    self.kept.push(data);
+                }
                 self.relayed = Some(name);
             }
             return;
         }
         let draft = &decoder.draft;
         if writer.frames == 0 {
-            codec!(writer.dialect, reply::start(draft.usage, writer));
+            codec!(writer.dialect, reply::write_start(draft.usage, writer));
         }
-        while let Some(step) = self.cursor.next(draft, ended) {
+        while let Some(change) = self.cursor.next(draft, ended) {
             let mut citations: &[Citation] = &[];
-            if let Step::Close { part: Part::Text(_), .. } = step {
+            if let PartChange::Close { part: Part::Text(_), .. } = change {
                 citations = &draft.citations[std::mem::replace(&mut self.cited, draft.citations.len())..];
             }
-            codec!(writer.dialect, reply::step(&step, citations, writer));
-            writer.begun = matches!(step, Step::Grow(..));
+            codec!(writer.dialect, reply::write_change(&change, citations, writer));
+            writer.has_part_content = matches!(change, PartChange::Grow(..));
         }
     }
 
@@ -138,12 +146,12 @@ impl Answer {
         let relayed = decoder.draft.relay.as_mut().map(|relay| (relay.events.pop(), std::mem::take(&mut relay.items)));
         match (writer.framing, relayed) {
             (Framing::Whole, Some((Some((_, document)), _))) => writer.out.0 = Bytes::from(document).into(),
-            (Framing::Whole, _) => codec!(writer.dialect, reply::whole(&decoder.reply(), writer)),
-            (_, None) => codec!(writer.dialect, reply::end(&decoder.reply(), writer)),
+            (Framing::Whole, _) => codec!(writer.dialect, reply::write_whole(&decoder.reply(), writer)),
+            (_, None) => codec!(writer.dialect, reply::write_end(&decoder.reply(), writer)),
             // The provider left out its dialect's ending, which the client waits for.
             (_, Some((_, items))) if !has_stop => {
                 writer.items = items;
-                codec!(writer.dialect, reply::end(&decoder.reply(), writer));
+                codec!(writer.dialect, reply::write_end(&decoder.reply(), writer));
             }
             _ if writer.dialect == Dialect::Anthropic && self.relayed.as_deref() != Some(b"message_stop") => {
                 writer.event("message_stop", ());

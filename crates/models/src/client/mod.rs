@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue};
 pub use answer::Answer;
 pub use transcript::Transcript;
 
-use crate::codec::{Framing, Reader, ReplyWriter, codec};
+use crate::codec::{Framing, ReplyWriter, RequestReader, codec};
 use crate::json::{Doc, Json, obj};
 use crate::origin::{Origin, Relay};
 use crate::{Dialect, Error, Prompt, Raw};
@@ -41,7 +41,7 @@ impl Incoming {
     /// Reads a Gemini request, whose URL says those things.
     pub fn gemini(model: &str, framing: Framing, body: Bytes) -> Result<Self, Error> {
         let mut doc = parse_object(body)?;
-        if let Some(counted) = doc.root().proto("generateContentRequest").raw() {
+        if let Some(counted) = doc.root().get_any_case("generateContentRequest").raw() {
             doc = parse_object(counted.into())?;
         }
         Ok(Self { dialect: Dialect::Gemini, doc, headers: HeaderMap::new(), model: check_model(model)?, framing })
@@ -53,7 +53,7 @@ impl Incoming {
 
     /// The member by which the request asks the provider itself to fall back on other models, if it has one.
     pub fn own_fallbacks(&self) -> Option<&'static str> {
-        let has = |name| self.doc.root().members().any(|(key, value)| is_key(key, name) && value.is_set());
+        let has = |name| self.doc.root().members().any(|(key, value)| is_key(key, name) && value.is_truthy());
         ["models", "fallbacks"].into_iter().find(|name| has(name))
     }
 
@@ -61,9 +61,9 @@ impl Incoming {
     pub fn open(self) -> Result<(Prompt, Answer), Error> {
         let dialect = self.dialect;
         let root = self.doc.root();
-        let mut reader = Reader::default();
+        let mut reader = RequestReader::default();
         codec!(dialect, request::read(root, &mut reader))?;
-        let Reader { mut request, untranslatable, allowed, ignored } = reader;
+        let RequestReader { mut request, untranslatable, allowed, ignored } = reader;
         request.stream = self.framing != Framing::Whole;
         // Other providers cache unasked, so an agent that was written for them sets no marks.
         request.cache |= !request.tools.is_empty();
@@ -87,7 +87,8 @@ impl Incoming {
         } else {
             Vec::new()
         };
-        let writer = ReplyWriter::new(dialect, self.framing, &self.model, echo, options.get("include_usage").is_set());
+        let writer =
+            ReplyWriter::new(dialect, self.framing, &self.model, echo, options.get("include_usage").is_truthy());
         let relay = Relay {
             id: transcript.is_some().then(|| writer.id.clone()),
             echo: writer.echo.clone(),
@@ -100,7 +101,8 @@ impl Incoming {
     }
 }
 
-/// Compares as the most lenient provider would, so that no other spelling of `model` slips past the gateway.
+/// Whether a member's key is `name`. It compares as the most lenient provider would, so that no other spelling of
+/// `model` slips past the gateway.
 fn is_key(key: Json, name: &str) -> bool {
     !name.is_empty() && key.string().eq_ignore_ascii_case(name)
 }
@@ -118,7 +120,7 @@ fn check_model(model: &str) -> Result<String, Error> {
     }
 }
 
-/// The headers that choose features. Those that say who the client is stay here.
+/// The client's headers that go on to the provider: those that choose features, and none that say who the client is.
 fn passed_headers(dialect: Dialect, headers: &HeaderMap) -> HeaderMap {
     let names: &[_] =
         if dialect == Dialect::Anthropic { &["anthropic-beta", "anthropic-version"] } else { &["openai-beta"] };

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 
 use super::{Incoming, parse_object};
-use crate::json::{Edits, Field, Json, Out, list, obj, with};
+use crate::json::{Edits, Field, Json, JsonBuffer, emit_with, list, obj};
 use crate::{Dialect, Error, Kind, Raw};
 
 /// A conversation as it is stored: JSON in the client's dialect, with the client's own names.
@@ -25,7 +25,8 @@ impl Dialect {
         }
     }
 
-    /// OpenAI does not carry `instructions` over, and its clients count on that.
+    /// The members that a continuation inherits from the stored request. OpenAI does not carry `instructions` over, and
+    /// its clients count on that.
     fn inherited_keys(self) -> &'static [&'static str] {
         if self == Self::Anthropic { &["system", "tools"] } else { &["tools"] }
     }
@@ -37,12 +38,12 @@ impl Incoming {
         let said = self.doc.root().get(self.dialect.previous_key());
         let (id, name) = match self.dialect {
             Dialect::Responses if said.is_some() => (said, "previous_response_id"),
-            Dialect::Anthropic if said.get("type").tag() == "continue" => {
+            Dialect::Anthropic if said.get("type").as_str() == "continue" => {
                 (said.get("previous_message_id"), "thread.previous_message_id")
             }
             _ => return Ok(None),
         };
-        let id = id.filled().ok_or_else(|| Error::invalid(format!("{name} must be the id of a reply")))?;
+        let id = id.non_empty().ok_or_else(|| Error::invalid(format!("{name} must be the id of a reply")))?;
         Ok(Some(id.to_string()))
     }
 
@@ -72,8 +73,8 @@ impl Incoming {
         let history_key = self.dialect.history_key();
         let setup = parse_object(earlier.setup.clone())?;
         let own = self.entries()?;
-        let mut out = Out::default();
-        let history = with(|out| {
+        let mut out = JsonBuffer::default();
+        let history = emit_with(|out| {
             for message in &earlier.messages {
                 out.begin(message);
             }
@@ -81,9 +82,9 @@ impl Incoming {
                 out.put(entry);
             }
         });
-        let members = with(|out| {
-            let given = root.members().filter(|(key, value)| key.tag() != history_key && value.is_some());
-            let inherited = setup.root().members().filter(|(key, _)| !root.get(key.tag()).is_some());
+        let members = emit_with(|out| {
+            let given = root.members().filter(|(key, value)| key.as_str() != history_key && value.is_some());
+            let inherited = setup.root().members().filter(|(key, _)| !root.get(key.as_str()).is_some());
             given.chain(inherited).for_each(|(key, value)| out.put(Field(key, value)));
         });
         out.put(obj! {; (members, Field(history_key, list([&history])))});
@@ -98,7 +99,7 @@ impl Incoming {
     /// The conversation so far, if the client wants it stored.
     pub(super) fn transcript(&self) -> Result<Option<Transcript>, Error> {
         let root = self.doc.root();
-        let wanted = match (self.dialect, root.get("thread").get("type").tag()) {
+        let wanted = match (self.dialect, root.get("thread").get("type").as_str()) {
             (Dialect::Responses, _) => root.get("store").bool() != Some(false),
             (Dialect::Anthropic, "create" | "continue") => true,
             (Dialect::Anthropic, _) if root.get("thread").is_some() => {
@@ -110,7 +111,8 @@ impl Incoming {
             return Ok(None);
         }
         let keys = self.dialect.inherited_keys();
-        let setup = Raw::of(obj! {; with(|out| keys.iter().for_each(|key| out.put(Field(key, root.get(key).raw()))))});
+        let setup =
+            Raw::of(obj! {; emit_with(|out| keys.iter().for_each(|key| out.put(Field(key, root.get(key).raw()))))});
         // Anthropic takes four cache marks at most, so those of past turns must not pile up.
         let mut edits = Edits::default();
         for block in root.get("messages").items().flat_map(|message| message.get("content").items()) {

@@ -1,26 +1,27 @@
 //! Carries reasoning through a client of another dialect, in a field that the client returns untouched.
 //!
-//! An envelope says who issued each signature, so that it goes back there and nowhere else. It hides nothing and proves
-//! nothing: a client that makes one up only sends its provider a signature that will be refused.
+//! The reasoning travels as an *envelope*: Base64 of a marker and a JSON list. It says which provider issued each
+//! signature, so that the signature goes back there and nowhere else. It is not encrypted and proves nothing: a client
+//! that makes one up only sends its provider a signature that will be refused.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::json::{Doc, list, obj, with};
+use crate::json::{Doc, emit_with, list, obj};
 use crate::media::decode_base64;
 use crate::{Part, Raw, Reasoning, Text};
 
-/// Six bytes, so that every envelope starts with the same eight characters.
+/// The marker at the start of an envelope. It has six bytes, so that its Base64 is always the same eight characters.
 const MAGIC: &[u8] = b"drover";
 const MAGIC_IN_BASE64: &[u8] = b"ZHJvdmVy";
 
 /// Packs the reasoning among these parts into an envelope. Of any other part it keeps only the place. It is in Base64,
 /// since Google's SDKs decode a signature.
-pub(crate) fn seal<'a>(parts: impl IntoIterator<Item = &'a Part> + Clone) -> Text {
+pub(crate) fn wrap_reasoning<'a>(parts: impl IntoIterator<Item = &'a Part> + Clone) -> Text {
     let entry = |part: &'a Part| {
-        with(move |out| match part {
+        emit_with(move |out| match part {
             Part::Reasoning(own) => {
-                out.put(obj! {"by": &own.issuer, "text": own.text.filled(), "signature": &own.signature})
+                out.put(obj! {"by": &own.issuer, "text": own.text.non_empty(), "signature": &own.signature})
             }
             _ => out.put(Raw::NULL),
         })
@@ -29,18 +30,19 @@ pub(crate) fn seal<'a>(parts: impl IntoIterator<Item = &'a Part> + Clone) -> Tex
     Text::from_escaped(STANDARD.encode([MAGIC, Raw::of(list(&entries)).bytes()].concat()))
 }
 
-/// What `seal` was given, with empty text for each place. `None` if this is no envelope, and nothing if it is damaged.
-pub(crate) fn unseal(signature: &Text) -> Option<Vec<Part>> {
+/// Unpacks an envelope into its parts, with empty text for each that was not reasoning. `None` if this is no envelope,
+/// and an empty list if it is damaged.
+pub(crate) fn unwrap_reasoning(signature: &Text) -> Option<Vec<Part>> {
     if !signature.escaped().starts_with(MAGIC_IN_BASE64) {
         return None;
     }
     let doc =
         decode_base64(&signature.decode()).and_then(|bytes| Doc::parse(bytes.get(MAGIC.len()..)?.to_vec().into()).ok());
-    let parts = doc.iter().flat_map(|doc| doc.root().items()).map(|entry| match entry.get("by").filled() {
+    let parts = doc.iter().flat_map(|doc| doc.root().items()).map(|entry| match entry.get("by").non_empty() {
         None => Part::Text(Text::default()),
         issuer => Part::Reasoning(Reasoning {
             text: entry.get("text").text(),
-            signature: entry.get("signature").filled(),
+            signature: entry.get("signature").non_empty(),
             issuer,
         }),
     });

@@ -5,7 +5,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 
 use crate::codec::codec;
-use crate::json::{Emit, obj, with};
+use crate::json::{Emit, emit_with, obj};
 use crate::{Dialect, Error, Kind, Raw};
 
 impl Error {
@@ -29,10 +29,11 @@ impl Error {
 
     /// The provider's own body if the client can read it and it is about the request, or else the same restated.
     pub(crate) fn body(&self, dialect: Dialect) -> Raw {
-        let stands = matches!(self.kind, Kind::Invalid | Kind::TooLarge | Kind::StaleReasoning | Kind::Transient);
+        let is_about_request =
+            matches!(self.kind, Kind::Invalid | Kind::TooLarge | Kind::StaleReasoning | Kind::Transient);
         match self.original.as_deref() {
-            Some((own, body)) if stands && *own == dialect => body.clone(),
-            _ => codec!(dialect, reply::error(self)),
+            Some((own, body)) if is_about_request && *own == dialect => body.clone(),
+            _ => codec!(dialect, reply::error_body(self)),
         }
     }
 
@@ -52,8 +53,8 @@ impl Error {
         }
     }
 
-    /// The message. Clients know an overflow by its wording, so that one starts with `overflow`.
-    pub(crate) fn worded(&self, overflow: &str) -> String {
+    /// The message, with `overflow` put first if the prompt was too long. Clients know that error by its wording.
+    pub(crate) fn message_for_client(&self, overflow: &str) -> String {
         match self.kind == Kind::Overflow && !self.message.starts_with(overflow) {
             true => format!("{overflow}: {}", self.message),
             false => self.message.clone(),
@@ -61,7 +62,7 @@ impl Error {
     }
 
     /// The error object of both of OpenAI's dialects.
-    pub(crate) fn openai(&self) -> impl Emit {
+    pub(crate) fn openai_object(&self) -> impl Emit {
         const REQUEST: &str = "invalid_request_error";
         let (kind, code) = match self.kind {
             Kind::Invalid => (REQUEST, "invalid_prompt"),
@@ -76,10 +77,10 @@ impl Error {
             Kind::RateLimited => ("rate_limit_error", "rate_limit_exceeded"),
             Kind::BadKey | Kind::Transient => ("server_error", "server_error"),
         };
-        let param = with(|out| match self.kind {
+        let param = emit_with(|out| match self.kind {
             Kind::UnknownThread => out.put("previous_response_id"),
             _ => out.put(Raw::NULL),
         });
-        obj! {"message": self.worded("Your input exceeds the context window"), "type": kind, "param": param, "code": code}
+        obj! {"message": self.message_for_client("Your input exceeds the context window"), "type": kind, "param": param, "code": code}
     }
 }

@@ -10,8 +10,8 @@ mod reader;
 pub(crate) mod responses;
 mod writer;
 
-pub(crate) use envelope::{seal, unseal};
-pub(crate) use reader::Reader;
+pub(crate) use envelope::{unwrap_reasoning, wrap_reasoning};
+pub(crate) use reader::RequestReader;
 pub use writer::Framing;
 pub(crate) use writer::ReplyWriter;
 
@@ -32,7 +32,7 @@ macro_rules! codec {
 pub(crate) use codec;
 
 /// What a codec writes before the first message, with names already legal.
-pub(crate) struct Head<'a> {
+pub(crate) struct RequestPreamble<'a> {
     pub request: &'a Request,
     pub target: &'a Target,
     /// Text and cache marks.
@@ -41,9 +41,9 @@ pub(crate) struct Head<'a> {
     pub choice: Option<ToolChoice>,
 }
 
-impl Head<'_> {
+impl RequestPreamble<'_> {
     pub fn max_tokens(&self) -> Option<u64> {
-        self.request.max_tokens.map(|asked| self.target.cap(asked))
+        self.request.max_tokens.map(|asked| self.target.clamp_max_tokens(asked))
     }
 
     /// The value of OpenAI's `parallel_tool_calls`, which it refuses when there are no tools.

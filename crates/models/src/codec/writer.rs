@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::json::{Emit, Out, obj};
+use crate::json::{Emit, JsonBuffer, obj};
 use crate::{Dialect, Part, Raw, Text, sse};
 
 /// The form in which a client wants its answer.
@@ -20,7 +20,7 @@ pub enum Framing {
 pub(crate) struct ReplyWriter {
     pub dialect: Dialect,
     pub framing: Framing,
-    pub out: Out,
+    pub out: JsonBuffer,
     pub id: Text,
     pub model: Text,
     pub created: u64,
@@ -33,9 +33,10 @@ pub(crate) struct ReplyWriter {
     /// The number of the open block, call or item.
     pub index: usize,
     /// Some of the open part has been written.
-    pub begun: bool,
-    /// Reasoning that waits for something to travel on.
-    pub waiting: Vec<Part>,
+    pub has_part_content: bool,
+    /// Parts that are held back: reasoning that waits for a text or a call to carry its signature, or arguments that
+    /// are not a JSON object.
+    pub held_parts: Vec<Part>,
     /// The finished items of a Responses reply.
     pub items: Vec<Raw>,
 }
@@ -52,7 +53,7 @@ impl ReplyWriter {
         Self {
             dialect,
             framing,
-            out: Out::default(),
+            out: JsonBuffer::default(),
             // An id opens a conversation only to the key that made it, so it need not be hard to guess.
             id: Text::from_escaped(format!("{prefix}{:032x}", fastrand::u128(..))),
             model: model.into(),
@@ -61,8 +62,8 @@ impl ReplyWriter {
             shows_usage,
             frames: 0,
             index: 0,
-            begun: false,
-            waiting: Vec::new(),
+            has_part_content: false,
+            held_parts: Vec::new(),
             items: Vec::new(),
         }
     }

@@ -13,7 +13,7 @@ use std::hash::{Hash, Hasher};
 use bytes::Bytes;
 
 pub(crate) use read::{Doc, Json};
-pub(crate) use write::{Edits, Emit, Field, Object, Out, fields, filled, joined, list, obj, with};
+pub(crate) use write::{Edits, Emit, Field, JsonBuffer, Object, emit_with, fields, joined, list, obj, omit_if_empty};
 
 /// A string, kept as JSON spells it. Cloning copies no bytes.
 #[derive(Clone, Default)]
@@ -39,19 +39,19 @@ impl Text {
         unescape(&self.0)
     }
 
-    pub(crate) fn filled(&self) -> Option<&Self> {
+    pub(crate) fn non_empty(&self) -> Option<&Self> {
         (!self.is_empty()).then_some(self)
     }
 
     /// The JSON object that this text spells, if it spells one.
-    pub(crate) fn object(&self) -> Option<Doc> {
+    pub(crate) fn parse_object(&self) -> Option<Doc> {
         Doc::parse(self.decode().into_owned().into()).ok().filter(|doc| doc.root().is_object())
     }
 }
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Raw::of(text).unquote()
+        Raw::of(text).string_content()
     }
 }
 
@@ -95,7 +95,7 @@ impl Raw {
     pub(crate) const NULL: Self = Self(Bytes::from_static(b"null"));
 
     pub(crate) fn of(value: impl Emit) -> Self {
-        let mut out = Out::default();
+        let mut out = JsonBuffer::default();
         out.put(value);
         Self(out.into())
     }
@@ -105,12 +105,12 @@ impl Raw {
     }
 
     /// The text of a value that is a string.
-    pub(crate) fn unquote(&self) -> Text {
+    pub(crate) fn string_content(&self) -> Text {
         Text(self.0.slice(1..self.0.len() - 1))
     }
 
     /// The string whose content is this value's JSON.
-    pub(crate) fn quote(&self) -> Text {
+    pub(crate) fn to_json_text(&self) -> Text {
         String::from_utf8_lossy(&self.0).as_ref().into()
     }
 }
@@ -139,7 +139,7 @@ impl fmt::Debug for Raw {
     }
 }
 
-/// Half a surrogate pair, which models do write, becomes U+FFFD.
+/// Decodes the escapes of a JSON string. Half a surrogate pair, which models do write, becomes U+FFFD.
 fn unescape(escaped: &[u8]) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(escaped);
     if !escaped.contains(&b'\\') {

@@ -10,6 +10,7 @@ use super::{Raw, Text, unescape};
 const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 2_000_000;
 
+/// Where one value lies in the document's bytes.
 #[derive(Clone, Copy, Default)]
 struct Span {
     start: u32,
@@ -18,6 +19,7 @@ struct Span {
     inner: u32,
 }
 
+/// A valid JSON document, with the position of each of its values.
 pub(crate) struct Doc {
     bytes: Bytes,
     spans: Vec<Span>,
@@ -64,7 +66,7 @@ impl<'a> Json<'a> {
     }
 
     /// Something other than what clients write for "off": `null`, `false`, zero, or an empty string, list or object.
-    pub fn is_set(self) -> bool {
+    pub fn is_truthy(self) -> bool {
         let empty = (self.is_array() || self.is_object()) && self.spans.len() == 1;
         self.is_some() && !empty && !matches!(self.slice(), b"false" | b"0" | b"\"\"")
     }
@@ -99,12 +101,12 @@ impl<'a> Json<'a> {
     }
 
     /// The items of a list; any other value stands for a list of one.
-    pub fn each(self) -> impl Iterator<Item = Self> + Clone {
+    pub fn one_or_many(self) -> impl Iterator<Item = Self> + Clone {
         self.items().chain((self.is_some() && !self.is_array()).then_some(self))
     }
 
     pub fn first(self) -> Self {
-        self.each().next().unwrap_or(Self { spans: &[], ..self })
+        self.one_or_many().next().unwrap_or(Self { spans: &[], ..self })
     }
 
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> + Clone {
@@ -122,12 +124,12 @@ impl<'a> Json<'a> {
     }
 
     /// Looks a key up as Google's APIs do, which take `camelCase` and `snake_case` alike.
-    pub fn proto(self, key: &str) -> Self {
-        self.find(|found| found.spells(key))
+    pub fn get_any_case(self, key: &str) -> Self {
+        self.find(|found| found.equals_any_case(key))
     }
 
     /// Whether it is the string `name`, apart from case and underscores.
-    pub fn spells(self, name: &str) -> bool {
+    pub fn equals_any_case(self, name: &str) -> bool {
         let letters = |word: &'_ u8| (*word != b'_').then(|| word.to_ascii_lowercase());
         self.escaped().iter().filter_map(letters).eq(name.as_bytes().iter().filter_map(letters))
     }
@@ -140,8 +142,8 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// A string that names a kind of thing, to match on. Escapes are left as they are.
-    pub fn tag(self) -> &'a str {
+    /// A string's content with its escapes left as they are. It is for matching keywords, such as a `type`.
+    pub fn as_str(self) -> &'a str {
         std::str::from_utf8(self.escaped()).unwrap_or_default()
     }
 
@@ -154,7 +156,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string that is not empty.
-    pub fn filled(self) -> Option<Text> {
+    pub fn non_empty(self) -> Option<Text> {
         (!self.escaped().is_empty()).then(|| self.text())
     }
 
@@ -167,7 +169,7 @@ impl<'a> Json<'a> {
     }
 
     /// A number that counts something. No real count comes near the cap, which keeps sums from overflowing.
-    pub fn count(self) -> Option<u64> {
+    pub fn as_count(self) -> Option<u64> {
         self.number().filter(|&number| number >= 0.0).map(|number| u64::from(number as u32))
     }
 

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use super::{Json, Raw, Text};
 
 #[derive(Default)]
-pub(crate) struct Out(pub Vec<u8>);
+pub(crate) struct JsonBuffer(pub Vec<u8>);
 
-impl Out {
+impl JsonBuffer {
     pub fn put(&mut self, value: impl Emit) {
         value.emit(self);
     }
@@ -29,15 +29,15 @@ impl Out {
     }
 }
 
-impl From<Out> for Bytes {
-    fn from(out: Out) -> Self {
+impl From<JsonBuffer> for Bytes {
+    fn from(out: JsonBuffer) -> Self {
         out.0.into()
     }
 }
 
 /// Something that writes any number of values, or of members.
 pub(crate) trait Emit {
-    fn emit(&self, out: &mut Out);
+    fn emit(&self, out: &mut JsonBuffer);
 }
 
 /// Members without their braces: `fields! {"key": value, ...}`, and after a `;` something that writes more of them.
@@ -58,7 +58,7 @@ pub(crate) use {fields, obj};
 pub(crate) struct Field<K, V>(pub K, pub V);
 
 impl<K: Emit, V: Emit> Emit for Field<K, V> {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         let before = out.0.len();
         out.put(&self.0);
         out.push(b":").put(&self.1);
@@ -71,7 +71,7 @@ impl<K: Emit, V: Emit> Emit for Field<K, V> {
 pub(crate) struct Object<M>(pub M);
 
 impl<M: Emit> Emit for Object<M> {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         out.begin(b"{").put(&self.0);
         out.push(b"}");
     }
@@ -79,19 +79,19 @@ impl<M: Emit> Emit for Object<M> {
 
 struct With<F>(F);
 
-impl<F: Fn(&mut Out)> Emit for With<F> {
-    fn emit(&self, out: &mut Out) {
+impl<F: Fn(&mut JsonBuffer)> Emit for With<F> {
+    fn emit(&self, out: &mut JsonBuffer) {
         self.0(out);
     }
 }
 
 /// Whatever `write` writes.
-pub(crate) fn with(write: impl Fn(&mut Out)) -> impl Emit {
+pub(crate) fn emit_with(write: impl Fn(&mut JsonBuffer)) -> impl Emit {
     With(write)
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item: Emit> + Clone) -> impl Emit {
-    with(move |out| {
+    emit_with(move |out| {
         out.begin(b"[");
         for item in items.clone() {
             out.put(item);
@@ -101,8 +101,8 @@ pub(crate) fn list(items: impl IntoIterator<Item: Emit> + Clone) -> impl Emit {
 }
 
 /// The value, unless it is an empty list, object or string.
-pub(crate) fn filled(value: impl Emit) -> impl Emit {
-    with(move |out| {
+pub(crate) fn omit_if_empty(value: impl Emit) -> impl Emit {
+    emit_with(move |out| {
         let before = out.0.len();
         out.put(&value);
         let written = &out.0[before..];
@@ -114,9 +114,9 @@ pub(crate) fn filled(value: impl Emit) -> impl Emit {
 
 /// One string: the texts, with `gap` (as JSON spells it) between them.
 pub(crate) fn joined<'a>(texts: impl Iterator<Item = &'a Text> + Clone, gap: &'static str) -> impl Emit {
-    with(move |out| {
+    emit_with(move |out| {
         out.begin(b"\"");
-        for (index, text) in texts.clone().filter_map(Text::filled).enumerate() {
+        for (index, text) in texts.clone().filter_map(Text::non_empty).enumerate() {
             out.push(if index == 0 { b"" } else { gap.as_bytes() }).push(&text.0);
         }
         out.push(b"\"");
@@ -124,7 +124,7 @@ pub(crate) fn joined<'a>(texts: impl Iterator<Item = &'a Text> + Clone, gap: &'s
 }
 
 impl Emit for str {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         out.begin(b"");
         if self.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
             // Writing to a `Vec` cannot fail.
@@ -136,25 +136,25 @@ impl Emit for str {
 }
 
 impl Emit for String {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         self.as_str().emit(out);
     }
 }
 
 impl Emit for Text {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         out.begin(b"\"").push(&self.0).push(b"\"");
     }
 }
 
 impl Emit for Raw {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         out.begin(&self.0);
     }
 }
 
 impl Emit for Json<'_> {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         if !self.slice().is_empty() {
             out.begin(self.slice());
         }
@@ -164,7 +164,7 @@ impl Emit for Json<'_> {
 macro_rules! emit_as_displayed {
     ($($kind:ty),*) => {$(
         impl Emit for $kind {
-            fn emit(&self, out: &mut Out) {
+            fn emit(&self, out: &mut JsonBuffer) {
                 let _ = write!(out.begin(b"").0, "{self}");
             }
         }
@@ -174,18 +174,18 @@ macro_rules! emit_as_displayed {
 emit_as_displayed!(bool, u16, i32, u64, usize, f64, serde_json::Value);
 
 impl Emit for () {
-    fn emit(&self, _: &mut Out) {}
+    fn emit(&self, _: &mut JsonBuffer) {}
 }
 
 impl<A: Emit, B: Emit> Emit for (A, B) {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         self.0.emit(out);
         self.1.emit(out);
     }
 }
 
 impl<T: Emit> Emit for Option<T> {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         if let Some(value) = self {
             value.emit(out);
         }
@@ -193,7 +193,7 @@ impl<T: Emit> Emit for Option<T> {
 }
 
 impl<T: Emit + ?Sized> Emit for &T {
-    fn emit(&self, out: &mut Out) {
+    fn emit(&self, out: &mut JsonBuffer) {
         (**self).emit(out);
     }
 }
@@ -201,8 +201,8 @@ impl<T: Emit + ?Sized> Emit for &T {
 impl<'a> Json<'a> {
     /// The members of an object, but for those named.
     pub(crate) fn without(self, keys: &'a [&str]) -> impl Emit {
-        let kept = self.members().filter(|(key, _)| !keys.contains(&key.tag()));
-        with(move |out| kept.clone().for_each(|(key, value)| out.put(Field(key, value))))
+        let kept = self.members().filter(|(key, _)| !keys.contains(&key.as_str()));
+        emit_with(move |out| kept.clone().for_each(|(key, value)| out.put(Field(key, value))))
     }
 }
 
@@ -235,7 +235,9 @@ impl Edits {
         let mut edited = Vec::new();
         let from = self.0.partition_point(|(range, _)| range.start < base);
         for (range, new) in self.0[from..].iter().take_while(|(range, _)| range.start < base + raw.0.len()) {
-            if let Some(before) = raw.0.get(copied..range.start - base).filter(|_| range.end <= base + raw.0.len()) {
+            if range.end <= base + raw.0.len()
+                && let Some(before) = raw.0.get(copied..range.start - base)
+            {
                 edited.extend_from_slice(before);
                 edited.extend_from_slice(new);
                 copied = range.end - base;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Failure, Route};
 use crate::catalog::Rates;
-use crate::transport::{Http, read_body, unreachable};
+use crate::transport::{Http, connection_error, read_body};
 use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -68,7 +68,7 @@ impl Exchange {
         let mut all = crate::transport::headers(provider, key)?;
         all.extend(headers);
         let response = timeout_at(deadline, http.post(provider, &url, all, body)).await;
-        let mut response = response.map_err(|_| late(provider, false))??;
+        let mut response = response.map_err(|_| timeout_error(provider, false))??;
         let status = response.status();
         let headers = std::mem::take(response.headers_mut());
         if status.is_redirection() {
@@ -111,36 +111,36 @@ impl Exchange {
 
     /// Gives the decoder more of the reply. False if there was no more. It is safe to cancel.
     pub async fn advance(&mut self) -> Result<bool, Failure> {
-        self.read().await.map_err(|error| Failure::of(&self.model, error.redact(&self.key)))
+        self.read().await.map_err(|error| Failure::from_error(&self.model, error.redact(&self.key)))
     }
 
     async fn read(&mut self) -> Result<bool, Error> {
         let Some(response) = &mut self.response else { return Ok(false) };
         let chunk = timeout_at(self.deadline, response.chunk()).await;
-        let chunk = chunk.map_err(|_| late(&self.provider, self.first_output.is_some()))?;
-        match chunk.map_err(|cause| unreachable(&self.provider, cause))? {
+        let chunk = chunk.map_err(|_| timeout_error(&self.provider, self.first_output.is_some()))?;
+        match chunk.map_err(|cause| connection_error(&self.provider, cause))? {
             None => {
                 self.response = None;
                 self.decoder.end()?;
             }
             Some(chunk) => {
                 if self.decoder.feed(chunk)? {
-                    self.progress();
+                    self.extend_deadline();
                 } else if Instant::now() >= self.deadline {
                     // A timeout never fires while keep-alives are ready to be read.
-                    return Err(late(&self.provider, self.first_output.is_some()));
+                    return Err(timeout_error(&self.provider, self.first_output.is_some()));
                 }
                 if self.decoder.is_done()
                     && let Some(response) = self.response.take()
                 {
-                    release(response);
+                    drain_body(response);
                 }
             }
         }
         Ok(true)
     }
 
-    fn progress(&mut self) {
+    fn extend_deadline(&mut self) {
         let now = Instant::now();
 
         if self.decoder.has_output() {
@@ -173,7 +173,8 @@ impl Exchange {
         self.decoder.stop_detail()
     }
 
-    /// Counts that the provider has not given are estimated, so that a reply cut short does not slip past a budget.
+    /// What the call has used so far. Counts that the provider has not given are estimated, so that a reply cut short
+    /// does not slip past a budget.
     pub fn measure(&self) -> Measure {
         let mut usage = self.decoder.usage();
         if usage.input == 0 {
@@ -193,14 +194,15 @@ impl Exchange {
     }
 }
 
-/// A connection returns to the pool only once its body has been read to the end.
-fn release(mut response: Response) {
+/// Reads the rest of a body in the background. A connection returns to the pool only once its body has been read to the
+/// end.
+fn drain_body(mut response: Response) {
     if !matches!(response.chunk().now_or_never(), Some(Ok(None))) {
         tokio::spawn(timeout(DRAIN_TIMEOUT, read_body(response, MAX_ERROR_BYTES)));
     }
 }
 
-fn late(provider: &Provider, begun: bool) -> Error {
+fn timeout_error(provider: &Provider, begun: bool) -> Error {
     let (what, span, setting) = match begun {
         true => ("the reply stalled for", provider.stall_timeout, "stall_seconds"),
         false => ("no reply began within", provider.first_token_timeout, "first_token_seconds"),

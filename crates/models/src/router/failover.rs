@@ -1,4 +1,7 @@
 //! Tries keys and fallbacks in turn, until a reply begins.
+//!
+//! A *route* is one `provider/model` that the requested name stands for, with its keys. A key that has failed lately is
+//! *suspect*, and is tried last.
 
 use std::time::Duration;
 
@@ -21,9 +24,10 @@ struct Choice<'a> {
     key: Option<&'a str>,
     key_id: KeyId,
     /// Whether the conversation prefers it to the route's other keys.
-    usual: bool,
+    is_preferred: bool,
 }
 
+/// Makes the request for one route. `None` if its dialect has no such request.
 type Encode = fn(&mut Prompt, &Route, &Target) -> Result<Option<Outgoing>, Error>;
 
 impl Router {
@@ -41,14 +45,18 @@ impl Router {
         prompt: &mut Prompt,
     ) -> Result<Exchange, Failure> {
         let encode: Encode = |prompt, Route { provider, .. }, target| {
-            prompt.tune(provider.max_output_tokens.map(u64::from), provider.temperature, provider.web_search);
+            prompt.apply_provider_settings(
+                provider.max_output_tokens.map(u64::from),
+                provider.temperature,
+                provider.web_search,
+            );
             prompt.encode(target).map(Some)
         };
         let mut routes = routes(settings, model)?;
         if routes.iter().any(|route| !route.is_among(skipped)) {
             routes.retain(|route| !route.is_among(skipped));
         }
-        self.fail_over(settings, model, routes, prompt, encode).await?.ok_or_else(|| unanswered(model))
+        self.fail_over(settings, model, routes, prompt, encode).await?.ok_or_else(|| no_usable_model(model))
     }
 
     /// Whether `model` stands for one that can be asked, and is neither `answered` nor `skipped`.
@@ -61,7 +69,7 @@ impl Router {
     pub async fn send(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Exchange, Failure> {
         let encode: Encode = |prompt, _, target| prompt.encode(target).map(Some);
         let begun = self.fail_over(settings, model, routes(settings, model)?, prompt, encode).await?;
-        begun.ok_or_else(|| unanswered(model))
+        begun.ok_or_else(|| no_usable_model(model))
     }
 
     /// The provider's own count of the prompt's tokens, if its dialect has one.
@@ -81,61 +89,61 @@ impl Router {
         prompt: &mut Prompt,
         encode: Encode,
     ) -> Result<Option<Exchange>, Failure> {
-        let conversation = |route: &Route| hash((prompt.affinity(), &route.provider.name));
+        let conversation = |route: &Route| hash((prompt.conversation_hash(), &route.provider.name));
         let conversations: Vec<_> = routes.iter().map(conversation).collect();
         let mut server_errors = vec![0; routes.len()];
         let mut best: Option<Failure> = None;
 
-        for Choice { route: at, key, key_id, usual } in self.choices(&routes, &conversations) {
+        for Choice { route: at, key, key_id, is_preferred } in self.choices(&routes, &conversations) {
             let route = &routes[at];
             let failure = if server_errors[at] >= MAX_SERVER_ERRORS {
                 continue;
-            } else if let KeyStatus::RateLimited(rest) = self.pool.status(key_id) {
-                let message = format!("every key is rate-limited; try again in {} s", rest.as_secs() + 1);
-                Failure::rested(route.name, Error::new(Kind::RateLimited, message), rest)
+            } else if let KeyStatus::RateLimited(wait) = self.pool.status(key_id) {
+                let message = format!("every key is rate-limited; try again in {} s", wait.as_secs() + 1);
+                Failure::rate_limited(route.name, Error::new(Kind::RateLimited, message), wait)
             } else {
                 let mut error = match self.attempt(settings, route, key, prompt, encode).await {
                     Err(error) => error.redact(key.unwrap_or_default()),
                     Ok(exchange) => {
-                        self.pool.answered(key_id);
-                        if !usual && let Some(key) = key {
-                            self.pool.moved(conversations[at], key);
+                        self.pool.record_success(key_id);
+                        if !is_preferred && let Some(key) = key {
+                            self.pool.record_failover(conversations[at], key);
                         }
                         return Ok(exchange);
                     }
                 };
                 match error.kind {
                     Kind::RateLimited => {
-                        let rest = self.pool.rate_limited(key_id, error.retry_after);
-                        Failure::rested(route.name, error, rest)
+                        let wait = self.pool.record_rate_limit(key_id, error.retry_after);
+                        Failure::rate_limited(route.name, error, wait)
                     }
                     Kind::BadKey | Kind::Quota => {
-                        self.pool.suspect(key_id, SUSPECT_KEY_FOR);
-                        error.message += &route.advice(settings, key);
-                        Failure::of(route.name, error)
+                        self.pool.mark_suspect(key_id, SUSPECT_KEY_FOR);
+                        error.message += &route.refused_key_advice(settings, key);
+                        Failure::from_error(route.name, error)
                     }
                     Kind::Transient | Kind::UnknownModel => {
-                        self.pool.suspect(key_id, SUSPECT_MODEL_FOR);
+                        self.pool.mark_suspect(key_id, SUSPECT_MODEL_FOR);
                         // With no answer at all, the key cannot be the cause.
                         server_errors[at] += if error.status.is_some() { 1 } else { MAX_SERVER_ERRORS };
-                        Failure::of(route.name, error)
+                        Failure::from_error(route.name, error)
                     }
                     // The next model may speak a dialect that can say it.
                     _ if error.is_untranslatable => {
                         server_errors[at] = MAX_SERVER_ERRORS;
-                        Failure::of(route.name, error)
+                        Failure::from_error(route.name, error)
                     }
-                    _ => return Err(Failure::of(route.name, error)),
+                    _ => return Err(Failure::from_error(route.name, error)),
                 }
             };
             // The message stays out of the log, since a provider may quote the prompt or the key in it.
             tracing::debug!(kind = ?failure.error.kind, status = ?failure.error.status, "a model call failed");
             best = Some(match best {
-                Some(best) => best.or(failure),
+                Some(best) => best.most_promising(failure),
                 None => failure,
             });
         }
-        Err(best.unwrap_or_else(|| unanswered(model)))
+        Err(best.unwrap_or_else(|| no_usable_model(model)))
     }
 
     /// Every key of every route, in the order to try them.
@@ -143,11 +151,11 @@ impl Router {
         let mut choices = Vec::new();
         for (at, route) in routes.iter().enumerate() {
             let mut keys = route.keys.clone();
-            self.pool.order(conversations[at], &mut keys);
+            self.pool.sort_keys(conversations[at], &mut keys);
             let keyless = keys.is_empty().then_some(None);
             choices.extend(keys.into_iter().map(Some).chain(keyless).enumerate().map(|(place, key)| {
                 let key_id = KeyId(hash((&route.provider.base_url, route.name, key)));
-                Choice { route: at, key, key_id, usual: place == 0 }
+                Choice { route: at, key, key_id, is_preferred: place == 0 }
             }));
         }
         choices.sort_by_cached_key(|choice| self.pool.status(choice.key_id) == KeyStatus::Suspect);
@@ -183,6 +191,6 @@ impl Router {
     }
 }
 
-fn unanswered(model: &str) -> Failure {
-    Failure::never(Kind::UnknownModel, format!("{model:?} leads to no model that can be asked"))
+fn no_usable_model(model: &str) -> Failure {
+    Failure::permanent(Kind::UnknownModel, format!("{model:?} leads to no model that can be asked"))
 }

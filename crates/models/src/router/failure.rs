@@ -33,11 +33,11 @@ impl Failure {
         self.error.kind == Kind::Overflow
     }
 
-    pub(super) fn never(kind: Kind, message: impl Into<String>) -> Self {
+    pub(super) fn permanent(kind: Kind, message: impl Into<String>) -> Self {
         Self { error: Error::new(kind, message), retry: Retry::Never }
     }
 
-    pub(super) fn of(model: &str, mut error: Error) -> Self {
+    pub(super) fn from_error(model: &str, mut error: Error) -> Self {
         // Clients know an overflow by how its message starts.
         if error.kind != Kind::Overflow {
             error.message = format!("{model}: {}", error.message);
@@ -47,14 +47,14 @@ impl Failure {
         Self { error, retry }
     }
 
-    pub(super) fn rested(model: &str, error: Error, rest: Duration) -> Self {
-        Self { retry: Retry::Rested(rest), ..Self::of(model, error.after(rest)) }
+    pub(super) fn rate_limited(model: &str, error: Error, wait: Duration) -> Self {
+        Self { retry: Retry::Rested(wait), ..Self::from_error(model, error.after(wait)) }
     }
 
     /// Of two failures, the one that promises a reply sooner. A retry meets both causes again.
-    pub(super) fn or(self, later: Self) -> Self {
+    pub(super) fn most_promising(self, later: Self) -> Self {
         let rank = |failure: &Self| match failure.retry {
-            Retry::Rested(rest) => (0, rest),
+            Retry::Rested(wait) => (0, wait),
             Retry::Soon => (1, Duration::ZERO),
             Retry::After(delay) => (1, delay),
             Retry::Never => (2, Duration::ZERO),
@@ -62,8 +62,8 @@ impl Failure {
         let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
         // A fallback that stumbled may be back long before a rest of hours is over.
         let retry = match (best.retry, other.retry) {
-            (Retry::Rested(rest), Retry::Soon) => Retry::Rested(rest.min(SUSPECT_MODEL_FOR)),
-            (Retry::Rested(rest), Retry::After(delay)) => Retry::Rested(rest.min(delay.max(SUSPECT_MODEL_FOR))),
+            (Retry::Rested(wait), Retry::Soon) => Retry::Rested(wait.min(SUSPECT_MODEL_FOR)),
+            (Retry::Rested(wait), Retry::After(delay)) => Retry::Rested(wait.min(delay.max(SUSPECT_MODEL_FOR))),
             (retry, _) => retry,
         };
         Self { retry, ..best }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{Failure, Router};
 use crate::Kind;
-use crate::catalog::first_choice;
+use crate::catalog::default_model_of;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -20,9 +20,10 @@ pub struct DefaultModel {
 }
 
 impl Router {
-    /// Once a model has been found it stays the default, whatever else appears. Until then each call looks again.
+    /// The model in the settings, or else one that is found by its key or on a local server. Once found it stays the
+    /// default, whatever else appears. Until then each call looks again.
     pub async fn default_model(&self, settings: &Settings) -> Result<DefaultModel, Failure> {
-        let none = |message: String| Failure::never(Kind::UnknownModel, message);
+        let none = |message: String| Failure::permanent(Kind::UnknownModel, message);
         if let Some(model) = &settings.model {
             return Ok(DefaultModel { model: model.to_string(), note: None });
         }
@@ -35,16 +36,16 @@ impl Router {
         if let Some(found) = self.found.lock().clone().filter(|found| self.check(settings, &found.model).is_ok()) {
             return Ok(found);
         }
-        let found = match by_key(settings) {
+        let found = match find_by_key(settings) {
             Some(found) => found,
-            None => self.by_probe(settings).await.ok_or_else(|| none(nothing_found(settings)))?,
+            None => self.find_on_local_server(settings).await.ok_or_else(|| none(nothing_found(settings)))?,
         };
         *self.found.lock() = Some(found.clone());
         Ok(found)
     }
 
-    async fn by_probe(&self, settings: &Settings) -> Option<DefaultModel> {
-        let probes = self.local(settings).map(async |provider| {
+    async fn find_on_local_server(&self, settings: &Settings) -> Option<DefaultModel> {
+        let probes = self.local_providers(settings).map(async |provider| {
             let listing = self.listings.get(&self.http, provider, None, Duration::ZERO);
             let listing = timeout(PROBE_TIMEOUT, listing).await.ok().filter(|listing| listing.error.is_none())?;
             let model = listing.names().find(|name| !name.to_lowercase().contains("embed"))?;
@@ -54,7 +55,7 @@ impl Router {
     }
 
     /// The servers on this machine that are looked for.
-    pub(super) fn local<'a>(&self, settings: &'a Settings) -> impl Iterator<Item = &'a Provider> {
+    pub(super) fn local_providers<'a>(&self, settings: &'a Settings) -> impl Iterator<Item = &'a Provider> {
         let overridden = self.local_overridden;
         settings.providers().iter().map(|provider| &**provider).filter(move |provider| match provider.preset {
             _ if provider.declared => false,
@@ -64,14 +65,14 @@ impl Router {
     }
 }
 
-fn by_key(settings: &Settings) -> Option<DefaultModel> {
+fn find_by_key(settings: &Settings) -> Option<DefaultModel> {
     settings.providers().iter().find_map(|provider| {
         let source = provider.keys.iter().find(|source| settings.key(source).is_some())?;
         let preset = provider.preset?;
         let address = &provider.base_url;
         let is_elsewhere = provider.fault.is_none() && address != preset.base_url;
         let place = if is_elsewhere { format!(", for {address}") } else { String::new() };
-        Some(found(provider, first_choice(preset.name)?, format_args!("{} is set{place}", source.name())))
+        Some(found(provider, default_model_of(preset.name)?, format_args!("{} is set{place}", source.name())))
     })
 }
 

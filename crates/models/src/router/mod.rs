@@ -33,7 +33,9 @@ pub struct Router {
     http: Http,
     pool: pool::Pool,
     listings: Listings,
+    /// A variable lists the local servers to look for, in place of the usual ones.
     local_overridden: bool,
+    /// The default model, if the settings name none and one has been found.
     found: Mutex<Option<DefaultModel>>,
 }
 
@@ -86,7 +88,7 @@ impl Router {
         settings.aliases.get(model).map_or_else(|| vec![model], |names| names.iter().map(|name| &**name).collect())
     }
 
-    /// Asks the providers for their lists, where nothing else gives a context window.
+    /// The limits of `model`. Asks the providers for their lists, where nothing else gives a context window.
     pub async fn limits(&self, settings: &Settings, model: &str) -> Limits {
         let routes = routes(settings, model).unwrap_or_default();
         join_all(routes.iter().map(|route| self.facts(settings, route, |known| known.context_window.is_none()))).await;
@@ -97,7 +99,7 @@ impl Router {
     pub fn known_limits(&self, settings: &Settings, model: &str) -> Limits {
         let routes = routes(settings, model).unwrap_or_default();
         let facts = routes.iter().map(|Route { provider, model, .. }| {
-            Facts::of(settings, provider, model, self.listings.known(provider).as_deref())
+            Facts::of(settings, provider, model, self.listings.cached(provider).as_deref())
         });
         let facts: Vec<_> = facts.collect();
         Limits {
@@ -111,12 +113,13 @@ impl Router {
     pub fn abandoned(&self, settings: &Settings, model: &str, input: u64, latency: Duration) -> Option<Measure> {
         let Route { name, provider, model, .. } = routes(settings, model).ok()?.swap_remove(0);
         let usage = Usage { input, ..Usage::default() };
-        let listing = self.listings.known(provider);
+        let listing = self.listings.cached(provider);
         let cost = Facts::of(settings, provider, model, listing.as_deref()).rates.map(|rates| rates.cost(&usage));
         Some(Measure { model: name.to_owned(), usage, cost, first_output: latency, latency })
     }
 
-    /// The provider is asked for its list only if what is known without it is `lacking`.
+    /// The limits and prices of a route's model. The provider is asked for its list only if what is known without it is
+    /// `lacking`.
     async fn facts(&self, settings: &Settings, route: &Route<'_>, lacking: impl Fn(Facts) -> bool) -> Facts {
         let listing = match lacking(Facts::of(settings, route.provider, route.model, None)) {
             true => Some(
@@ -128,16 +131,17 @@ impl Router {
                 ))
                 .await,
             ),
-            false => self.listings.known(route.provider),
+            false => self.listings.cached(route.provider),
         };
         Facts::of(settings, route.provider, route.model, listing.as_deref())
     }
 
     pub async fn catalog(&self, settings: &Settings) -> Catalog {
-        let mut providers: Vec<_> = self.in_use(settings).map(|provider| (provider, true)).collect();
+        let mut providers: Vec<_> = self.providers_in_use(settings).map(|provider| (provider, true)).collect();
         if settings.providers().iter().all(|provider| !provider.declared) {
             let unasked = |local: &&Provider| providers.iter().all(|(provider, _)| provider.name != local.name);
-            providers.extend(self.local(settings).filter(unasked).map(|local| (local, false)).collect::<Vec<_>>());
+            providers
+                .extend(self.local_providers(settings).filter(unasked).map(|local| (local, false)).collect::<Vec<_>>());
         }
         let lists = providers.into_iter().map(async |(provider, expected)| match keys(settings, provider) {
             Err(missing) => (Vec::new(), Some(missing)),
@@ -166,7 +170,7 @@ impl Router {
             error: keys(settings, provider).err(),
             missing_keys: missing_variables(settings, provider).collect(),
         };
-        self.in_use(settings).map(status).collect()
+        self.providers_in_use(settings).map(status).collect()
     }
 
     /// The variables that would give the server a key that it may need, and that it lacks.
@@ -174,7 +178,7 @@ impl Router {
         let undecided = settings.model.is_none() && settings.providers().iter().all(|provider| !provider.declared);
         let providers: Vec<_> = match undecided {
             true => settings.providers().iter().map(|provider| &**provider).collect(),
-            false => self.in_use(settings).collect(),
+            false => self.providers_in_use(settings).collect(),
         };
         let mut names: Vec<_> =
             providers.into_iter().flat_map(|provider| missing_variables(settings, provider)).collect();
@@ -184,7 +188,7 @@ impl Router {
     }
 
     /// The providers that are declared, named by a setting, found at first run, or whose standard key is set.
-    fn in_use<'a>(&self, settings: &'a Settings) -> impl Iterator<Item = &'a Provider> {
+    fn providers_in_use<'a>(&self, settings: &'a Settings) -> impl Iterator<Item = &'a Provider> {
         let found = self.found.lock().clone().map(|found| found.model);
         settings.providers().iter().map(|provider| &**provider).filter(move |provider| {
             let mut named = settings.named_models().chain(found.as_deref());
@@ -201,7 +205,7 @@ impl Route<'_> {
     }
 
     /// What to do about a key that was refused.
-    fn advice(&self, settings: &Settings, key: Option<&str>) -> String {
+    fn refused_key_advice(&self, settings: &Settings, key: Option<&str>) -> String {
         match self.provider.keys.iter().find(|source| key.is_some() && settings.key(source) == key) {
             Some(source @ KeySource::Variable(_)) => {
                 format!(
@@ -237,7 +241,7 @@ fn routes<'a>(settings: &'a Settings, model: &'a str) -> Result<Vec<Route<'a>>, 
         return Ok(routes);
     }
     let (kind, message) = fault.unwrap_or_else(|| (Kind::UnknownModel, format!("the alias {model:?} names no model")));
-    Err(Failure::never(kind, message))
+    Err(Failure::permanent(kind, message))
 }
 
 /// The keys that are at hand. An error says what to set.
@@ -246,7 +250,11 @@ fn keys<'a>(settings: &'a Settings, provider: &Provider) -> Result<Vec<&'a str>,
         return Err(fault.clone());
     }
     let keys: Vec<_> = provider.keys.iter().filter_map(|source| settings.key(source)).collect();
-    let (name, Some(source), true) = (&provider.name, provider.keys.first(), keys.is_empty()) else { return Ok(keys) };
+    if !keys.is_empty() {
+        return Ok(keys);
+    }
+    let Some(source) = provider.keys.first() else { return Ok(keys) };
+    let name = &provider.name;
     let restart = match source {
         KeySource::Variable(variable) => format!("set {variable} and start the server again (`drover stop`), or "),
         KeySource::Secret(_) => String::new(),

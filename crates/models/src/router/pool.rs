@@ -10,13 +10,13 @@ use tokio::time::Instant;
 
 /// How many keys that failed, and how many conversations that moved to another key, are remembered.
 const MAX_REMEMBERED: usize = 10_000;
-const MAX_REST: Duration = Duration::from_hours(24);
+const MAX_PAUSE: Duration = Duration::from_hours(24);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// The least pause after a rate limit, which doubles while the limit persists.
 const BACKOFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
+    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_BACKOFF).without_max_times();
 /// More than it takes to reach the longest pause.
 const MAX_DOUBLINGS: u32 = 20;
 
@@ -43,12 +43,12 @@ pub(super) enum KeyStatus {
 struct KeyRecord {
     until: Instant,
     /// How many rate limits it has met in a row. Zero means that it is only suspect.
-    limits: u32,
+    rate_limits: u32,
 }
 
 impl KeyRecord {
     fn is_rate_limited(&self, now: Instant) -> bool {
-        self.limits > 0 && self.until > now
+        self.rate_limits > 0 && self.until > now
     }
 }
 
@@ -61,14 +61,14 @@ pub(super) struct Pool {
 
 impl Pool {
     /// Puts keys in the order that a conversation prefers. Adding a key to a pool moves only its share of them.
-    pub(super) fn order(&self, conversation: u64, keys: &mut [&str]) {
+    pub(super) fn sort_keys(&self, conversation: u64, keys: &mut [&str]) {
         if keys.len() > 1 {
             let moved = self.moved.lock().get(&conversation).copied();
             keys.sort_by_cached_key(|key| (Some(hash(key)) != moved, hash((conversation, key))));
         }
     }
 
-    pub(super) fn moved(&self, conversation: u64, key: &str) {
+    pub(super) fn record_failover(&self, conversation: u64, key: &str) {
         let mut moved = self.moved.lock();
         if moved.len() >= MAX_REMEMBERED {
             moved.clear();
@@ -78,7 +78,9 @@ impl Pool {
 
     pub(super) fn status(&self, key_id: KeyId) -> KeyStatus {
         let records = self.records.lock();
-        match records.get(&key_id).map(|record| (record.until.saturating_duration_since(Instant::now()), record.limits))
+        match records
+            .get(&key_id)
+            .map(|record| (record.until.saturating_duration_since(Instant::now()), record.rate_limits))
         {
             None | Some((Duration::ZERO, _)) => KeyStatus::Good,
             Some((_, 0)) => KeyStatus::Suspect,
@@ -87,30 +89,30 @@ impl Pool {
     }
 
     /// Records that a key has met a rate limit, and says how long it must not be used.
-    pub(super) fn rate_limited(&self, key_id: KeyId, hint: Option<Duration>) -> Duration {
+    pub(super) fn record_rate_limit(&self, key_id: KeyId, hint: Option<Duration>) -> Duration {
         self.record(key_id, |record, now| {
             // Calls that were in flight together met one limit.
             if !record.is_rate_limited(now) {
-                *record = KeyRecord { until: now, limits: record.limits.saturating_add(1) };
+                *record = KeyRecord { until: now, rate_limits: record.rate_limits.saturating_add(1) };
             }
-            let doublings = (record.limits - 1).min(MAX_DOUBLINGS);
-            let least = BACKOFF.build().nth(doublings as usize).unwrap_or(LONGEST_PAUSE);
-            record.until = record.until.max(now + hint.unwrap_or(least).clamp(least, MAX_REST));
+            let doublings = (record.rate_limits - 1).min(MAX_DOUBLINGS);
+            let least = BACKOFF.build().nth(doublings as usize).unwrap_or(LONGEST_BACKOFF);
+            record.until = record.until.max(now + hint.unwrap_or(least).clamp(least, MAX_PAUSE));
             record.until - now
         })
     }
 
     /// Has a key tried last for this long.
-    pub(super) fn suspect(&self, key_id: KeyId, span: Duration) {
+    pub(super) fn mark_suspect(&self, key_id: KeyId, span: Duration) {
         self.record(key_id, |record, now| {
             if !record.is_rate_limited(now) {
-                *record = KeyRecord { until: now + span, limits: 0 };
+                *record = KeyRecord { until: now + span, rate_limits: 0 };
             }
         });
     }
 
     /// Clears a key's record after a success. A rate limit that began while this call was in flight stands.
-    pub(super) fn answered(&self, key_id: KeyId) {
+    pub(super) fn record_success(&self, key_id: KeyId) {
         let mut records = self.records.lock();
         if records.get(&key_id).is_some_and(|record| !record.is_rate_limited(Instant::now())) {
             records.remove(&key_id);
@@ -123,6 +125,6 @@ impl Pool {
         if records.len() >= MAX_REMEMBERED {
             records.clear();
         }
-        change(records.entry(key_id).or_insert(KeyRecord { until: now, limits: 0 }), now)
+        change(records.entry(key_id).or_insert(KeyRecord { until: now, rate_limits: 0 }), now)
     }
 }

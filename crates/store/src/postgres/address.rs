@@ -22,7 +22,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// No error repeats the URL, which may hold a password.
+    /// Reads a `postgres://` URL. No error repeats it, since it may hold a password.
     pub fn parse(url: &str, password: Option<&str>) -> Result<Self, String> {
         let (start, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         if !start.starts_with("postgres://") && !start.starts_with("postgresql://") {

@@ -1,4 +1,5 @@
-//! Passes on the other nodes' hints. Since any may be lost, it also gives every hint once a second.
+//! Passes on the other nodes' hints, which say that the feed or some topic has changed. Since any may be lost, it also
+//! signals every topic once a second.
 
 use std::{
     sync::{Arc, Weak},
@@ -19,14 +20,14 @@ pub(super) async fn listen(address: Address, node: Arc<str>, hints: Weak<Hints>)
     }
 }
 
-/// Succeeds once the store has been dropped.
+/// Listens on one connection, until that fails or the store has been dropped.
 async fn follow(address: &Address, node: Arc<str>, hints: &Weak<Hints>) -> Result<()> {
     let heard = hints.clone();
     let hear = move |payload: &str| {
         if let ([head, topics, from], Some(hints)) = (&payload.split(' ').collect::<Vec<_>>()[..], heard.upgrade())
             && *from != &*node
         {
-            hints.give(head.parse().unwrap_or(0), Topics(topics.parse().unwrap_or(0)));
+            hints.signal(head.parse().unwrap_or(0), Topics(topics.parse().unwrap_or(0)));
         }
     };
     let client = address.connect(hear).await?;
@@ -37,7 +38,7 @@ async fn follow(address: &Address, node: Arc<str>, hints: &Weak<Hints>) -> Resul
     loop {
         let head: i64 = with_timeout(client.query_one("SELECT head FROM store", &[])).await?.try_get(0)?;
         let Some(hints) = hints.upgrade() else { return Ok(()) };
-        hints.give(head.cast_unsigned(), Topics::ALL);
+        hints.signal(head.cast_unsigned(), Topics::ALL);
         drop(hints);
         tokio::time::sleep(POLL).await;
     }

@@ -25,15 +25,16 @@ use crate::{
     workers::{self, Access, Connection, Queues},
 };
 
-/// A store's format is the number of these that it has had. Only ever append.
+/// The migrations, in order. A store's format is the number of these that it has had. Only ever append.
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/postgres/0001_store.sql"),
     include_str!("../../migrations/postgres/0002_secret_answers.sql"),
 ];
-/// "drover", in ASCII.
+/// The key of the advisory lock that is held while migrating: "drover", in ASCII.
 const MIGRATION_LOCK: i64 = 0x6472_6f76_6572;
 const READERS: usize = 4;
-/// A node that freezes in a transaction holds up all writers until the database ends it. An acknowledged write must be on disk.
+/// The settings of each connection. A node that freezes in a transaction holds up all writers until the database ends
+/// it. An acknowledged write must be on disk.
 const SESSION_SETTINGS: &str =
     "SET idle_in_transaction_session_timeout = '4s'; SET statement_timeout = '25s'; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
@@ -51,10 +52,10 @@ pub(crate) async fn open(address: Address, node: Arc<str>, hints: Arc<Hints>) ->
             address: address.clone(),
             node: node.clone(),
             hints: hints.clone(),
-            runtime: Driver::new()?,
-            link: RefCell::default(),
+            runtime: WorkerRuntime::new()?,
+            connection: RefCell::default(),
             head: Cell::default(),
-            refused: RefCell::default(),
+            last_failure: RefCell::default(),
         })
     };
     let queues = workers::start(worker()?, (0..READERS).map(|_| worker()).collect::<Result<_>>()?, hints.clone())?;
@@ -85,16 +86,17 @@ struct Postgres {
     address: Address,
     node: Arc<str>,
     hints: Arc<Hints>,
-    runtime: Driver,
-    link: RefCell<Option<Link>>,
+    runtime: WorkerRuntime,
+    connection: RefCell<Option<OpenConnection>>,
     head: Cell<u64>,
-    refused: RefCell<Option<(Instant, Error)>>,
+    /// The latest failure to connect, and its time.
+    last_failure: RefCell<Option<(Instant, Error)>>,
 }
 
 /// The runtime of one worker's connection. It runs only while the worker waits, so a query crosses no thread.
-struct Driver(Option<Runtime>);
+struct WorkerRuntime(Option<Runtime>);
 
-impl Driver {
+impl WorkerRuntime {
     fn new() -> Result<Self> {
         Ok(Self(Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?)))
     }
@@ -104,7 +106,7 @@ impl Driver {
     }
 }
 
-impl Drop for Driver {
+impl Drop for WorkerRuntime {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
@@ -112,7 +114,7 @@ impl Drop for Driver {
     }
 }
 
-struct Link {
+struct OpenConnection {
     client: Client,
     prepared: HashMap<String, Statement>,
     /// Statements that go out with the next one whose answer is needed.
@@ -120,9 +122,9 @@ struct Link {
     in_transaction: bool,
 }
 
-impl Link {
+impl OpenConnection {
     async fn prepare(&mut self, statement: &str, args: &[Value<'_>]) -> Result<(Statement, Vec<Parameter>)> {
-        let text = values::spell(statement, args);
+        let text = values::to_postgres_syntax(statement, args);
         let parameters = args.iter().map(Parameter::from).collect::<Vec<_>>();
         if let Some(prepared) = self.prepared.get(&text) {
             return Ok((prepared.clone(), parameters));
@@ -144,11 +146,12 @@ impl Link {
 }
 
 impl Postgres {
-    fn with_link<T>(&self, work: impl AsyncFnOnce(&mut Link) -> Result<T>) -> Result<T> {
-        let mut link = self.link.borrow_mut();
-        let done = self.runtime.run(work(link.as_mut().ok_or_else(|| Error::Down("the connection was lost".into()))?));
+    fn with_connection<T>(&self, work: impl AsyncFnOnce(&mut OpenConnection) -> Result<T>) -> Result<T> {
+        let mut connection = self.connection.borrow_mut();
+        let done =
+            self.runtime.run(work(connection.as_mut().ok_or_else(|| Error::Down("the connection was lost".into()))?));
         if let Err(Error::Down(_)) = &done {
-            *link = None;
+            *connection = None;
             self.hints.note_outage();
         }
         done
@@ -156,59 +159,69 @@ impl Postgres {
 
     fn connect(&self) -> Result<()> {
         // Lets the connection notice that the database has hung up since its last use.
-        let is_open = self.link.borrow().as_ref().is_some_and(|link| {
+        let is_open = self.connection.borrow().as_ref().is_some_and(|connection| {
             let look = async {
                 tokio::task::yield_now().await;
                 tokio::task::yield_now().await;
-                Ok(!link.client.is_closed())
+                Ok(!connection.client.is_closed())
             };
             self.runtime.run(look).unwrap_or(false)
         });
         if is_open {
             return Ok(());
         }
-        self.link.take();
-        let recent = self.refused.borrow().clone().filter(|(at, _)| at.elapsed() < RETRY_PAUSE);
+        self.connection.take();
+        let recent = self.last_failure.borrow().clone().filter(|(at, _)| at.elapsed() < RETRY_PAUSE);
         let made = match recent {
             Some((_, error)) => Err(error),
             None => self.runtime.run(self.address.connect(|_| {})).inspect_err(|error| {
-                self.refused.replace(Some((Instant::now(), error.clone())));
+                self.last_failure.replace(Some((Instant::now(), error.clone())));
             }),
         };
         let client = made.inspect_err(|_| self.hints.note_outage())?;
-        self.link.replace(Some(Link { client, prepared: HashMap::new(), unsent: Vec::new(), in_transaction: false }));
+        self.connection.replace(Some(OpenConnection {
+            client,
+            prepared: HashMap::new(),
+            unsent: Vec::new(),
+            in_transaction: false,
+        }));
         Ok(())
     }
 }
 
 impl Sql for Postgres {
     fn execute(&self, statement: &str, args: &[Value<'_>]) -> Result<usize> {
-        self.with_link(async |link| {
-            let prepared = link.prepare(statement, args).await?;
-            link.unsent.push(prepared);
-            let changed = Link::flush(&link.client, std::mem::take(&mut link.unsent)).await?;
-            link.in_transaction &= !matches!(statement, "COMMIT" | "ROLLBACK");
+        self.with_connection(async |connection| {
+            let prepared = connection.prepare(statement, args).await?;
+            connection.unsent.push(prepared);
+            let changed = OpenConnection::flush(&connection.client, std::mem::take(&mut connection.unsent)).await?;
+            connection.in_transaction &= !matches!(statement, "COMMIT" | "ROLLBACK");
             Ok(changed as usize)
         })
     }
 
-    fn send(&self, statement: &str, args: &[Value<'_>]) -> Result<()> {
-        self.with_link(async |link| {
-            let prepared = link.prepare(statement, args).await?;
-            link.unsent.push(prepared);
-            if link.unsent.len() >= MAX_UNSENT {
-                Link::flush(&link.client, std::mem::take(&mut link.unsent)).await?;
+    fn execute_deferred(&self, statement: &str, args: &[Value<'_>]) -> Result<()> {
+        self.with_connection(async |connection| {
+            let prepared = connection.prepare(statement, args).await?;
+            connection.unsent.push(prepared);
+            if connection.unsent.len() >= MAX_UNSENT {
+                OpenConnection::flush(&connection.client, std::mem::take(&mut connection.unsent)).await?;
             }
             Ok(())
         })
     }
 
-    fn each(&self, query: &str, args: &[Value<'_>], take: &mut dyn FnMut(Row<'_>) -> Result<bool>) -> Result<()> {
-        self.with_link(async |link| {
-            let (statement, parameters) = link.prepare(query, args).await?;
-            let unsent = std::mem::take(&mut link.unsent);
-            let flush = Link::flush(&link.client, unsent);
-            let query = with_timeout(link.client.query_raw(&statement, &parameters));
+    fn for_each_row(
+        &self,
+        query: &str,
+        args: &[Value<'_>],
+        take: &mut dyn FnMut(Row<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        self.with_connection(async |connection| {
+            let (statement, parameters) = connection.prepare(query, args).await?;
+            let unsent = std::mem::take(&mut connection.unsent);
+            let flush = OpenConnection::flush(&connection.client, unsent);
+            let query = with_timeout(connection.client.query_raw(&statement, &parameters));
             let (earlier, rows) = tokio::join!(biased; flush, query);
             let mut rows = pin!(earlier.and(rows)?);
             while let Some(row) = with_timeout(rows.try_next()).await?
@@ -218,11 +231,11 @@ impl Sql for Postgres {
         })
     }
 
-    fn head(&self) -> &Cell<u64> {
+    fn feed_head(&self) -> &Cell<u64> {
         &self.head
     }
 
-    fn is_shared(&self) -> bool {
+    fn is_postgres(&self) -> bool {
         true
     }
 }
@@ -230,16 +243,16 @@ impl Sql for Postgres {
 impl Connection for Postgres {
     fn begin(&self, access: Access) -> Result<()> {
         self.connect()?;
-        if let Some(link) = self.link.borrow_mut().as_mut() {
-            link.in_transaction = !matches!(access, Access::Autocommit);
+        if let Some(connection) = self.connection.borrow_mut().as_mut() {
+            connection.in_transaction = !matches!(access, Access::Autocommit);
         }
         match access {
             Access::Autocommit => Ok(()),
-            Access::Read => self.send("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[]),
-            Access::SideWrite => self.send("BEGIN ISOLATION LEVEL READ COMMITTED", &[]),
+            Access::Read => self.execute_deferred("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[]),
+            Access::SideWrite => self.execute_deferred("BEGIN ISOLATION LEVEL READ COMMITTED", &[]),
             Access::Write => {
                 // The counter is locked first. Locked last, one node's batch could hold it and want a row of another's.
-                self.send("BEGIN ISOLATION LEVEL READ COMMITTED", &[])?;
+                self.execute_deferred("BEGIN ISOLATION LEVEL READ COMMITTED", &[])?;
                 workers::read_head(self, "SELECT head FROM store FOR UPDATE")
             }
         }
@@ -247,23 +260,25 @@ impl Connection for Postgres {
 
     fn undo_change(&self) -> Result<()> {
         // The unsent statements go first, since the savepoint itself may be among them.
-        drop(self.with_link(async |link| Link::flush(&link.client, std::mem::take(&mut link.unsent)).await));
+        drop(self.with_connection(async |connection| {
+            OpenConnection::flush(&connection.client, std::mem::take(&mut connection.unsent)).await
+        }));
         self.execute("ROLLBACK TO SAVEPOINT change", &[])?;
-        self.send("RELEASE SAVEPOINT change", &[])
+        self.execute_deferred("RELEASE SAVEPOINT change", &[])
     }
 
     fn roll_back(&self) {
-        let is_open = self.link.borrow_mut().as_mut().is_some_and(|link| {
-            link.unsent.clear();
-            link.in_transaction
+        let is_open = self.connection.borrow_mut().as_mut().is_some_and(|connection| {
+            connection.unsent.clear();
+            connection.in_transaction
         });
         if is_open && self.execute("ROLLBACK", &[]).is_err() {
-            self.link.take();
+            self.connection.take();
         }
     }
 
     fn hint(&self, topics: Topics) -> Result<()> {
-        self.send(
+        self.execute_deferred(
             "SELECT pg_notify('drover_' || id, head || ' ' || ?1) FROM store",
             args![format!("{} {}", topics.0, self.node)],
         )

@@ -5,8 +5,9 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use crate::{Result, sql::Value};
 
-/// A null is written into the statement, since nothing says which type it has.
-pub(super) fn spell(statement: &str, args: &[Value<'_>]) -> String {
+/// Rewrites the parameters `?1`, `?2`... as `$1`, `$2`... A null is written into the statement, since nothing says
+/// which type it has.
+pub(super) fn to_postgres_syntax(statement: &str, args: &[Value<'_>]) -> String {
     let mut parts = statement.split('?');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |text, part| {
@@ -18,7 +19,7 @@ pub(super) fn spell(statement: &str, args: &[Value<'_>]) -> String {
     })
 }
 
-/// In the binary format.
+/// A parameter's type, and its value in PostgreSQL's binary format.
 #[derive(Debug)]
 pub(super) struct Parameter(Type, Vec<u8>);
 

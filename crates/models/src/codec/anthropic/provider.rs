@@ -1,8 +1,10 @@
-//! Writes a request for a provider, and reads its reply.
+//! Writes a request for an Anthropic provider, and reads its reply into a `Draft`, the reply under construction.
+//!
+//! A request's *preamble* is all that comes before its first message.
 
-use crate::codec::Head;
-use crate::draft::{Draft, Open};
-use crate::json::{Doc, Emit, Json, Out, fields, filled, list, obj, with};
+use crate::codec::RequestPreamble;
+use crate::draft::{Draft, OpenBlock};
+use crate::json::{Doc, Emit, Json, JsonBuffer, emit_with, fields, list, obj, omit_if_empty};
 use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage};
 
 /// The limit on output if the request names none and the model's own is unknown. Anthropic requires one.
@@ -11,31 +13,36 @@ const MIN_BUDGET: u64 = 1024;
 /// Models that think only to a budget.
 const OLDER_MODELS: [&str; 5] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025"];
 
-pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
-    let Head { request, target, .. } = head;
+pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -> Result<(), Error> {
+    let RequestPreamble { request, target, .. } = preamble;
     // Thinking cannot be combined with a forced call.
-    let forced = matches!(head.choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
+    let forced = matches!(preamble.choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
     let effort = request.effort.filter(|&effort| effort != Effort::None && !forced);
-    let adaptive = effort.filter(|_| target.model_has(&["claude"]) && !target.model_has(&OLDER_MODELS));
+    let thinks_adaptively = target.model_name_contains(&["claude"]) && !target.model_name_contains(&OLDER_MODELS);
+    let adaptive = if thinks_adaptively { effort } else { None };
     let wanted_budget =
-        effort.filter(|_| adaptive.is_none()).map(|effort| request.thinking_budget.unwrap_or(effort.budget()));
-    let max_tokens = head.max_tokens().or(target.max_output).unwrap_or(DEFAULT_MAX_TOKENS + wanted_budget.unwrap_or(0));
+        if thinks_adaptively { None } else { effort.map(|effort| request.thinking_budget.unwrap_or(effort.budget())) };
+    let max_tokens =
+        preamble.max_tokens().or(target.max_output).unwrap_or(DEFAULT_MAX_TOKENS + wanted_budget.unwrap_or(0));
     let budget = wanted_budget
         .map(|wanted_budget| wanted_budget.min(max_tokens / 4 * 3).max(MIN_BUDGET))
         .filter(|&budget| budget < max_tokens);
-    let thinking = with(|out| match (adaptive, budget) {
+    let thinking = emit_with(|out| match (adaptive, budget) {
         (Some(_), _) => out.put(obj! {"type": "adaptive"}),
         (_, Some(budget)) => out.put(obj! {"type": "enabled", "budget_tokens": budget}),
         _ => {}
     });
-    let samples = adaptive.is_none() && budget.is_none();
+    let takes_sampling = adaptive.is_none() && budget.is_none();
+    let temperature = if takes_sampling { request.temperature } else { None };
+    // Anthropic takes only one of `temperature` and `top_p`.
+    let top_p = if takes_sampling && temperature.is_none() { request.top_p } else { None };
 
-    let tools = head.tools.iter().map(|tool| {
-        obj! {"name": &tool.name, "description": tool.description.filled(), "input_schema": &tool.schema, "strict": tool.strict.then_some(true)}
+    let tools = preamble.tools.iter().map(|tool| {
+        obj! {"name": &tool.name, "description": tool.description.non_empty(), "input_schema": &tool.schema, "strict": tool.strict.then_some(true)}
     });
     let search = request.web_search.then_some(obj! {"type": "web_search_20250305", "name": "web_search"});
-    let serial = head.parallel_calls().map(|_| true);
-    let choice = with(|out| match &head.choice {
+    let serial = preamble.parallel_calls().map(|_| true);
+    let choice = emit_with(|out| match &preamble.choice {
         None if serial.is_none() => {}
         None | Some(ToolChoice::Auto) => out.put(obj! {"type": "auto", "disable_parallel_tool_use": serial}),
         Some(ToolChoice::None) => out.put(obj! {"type": "none"}),
@@ -47,37 +54,36 @@ pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
     let schema = match &request.format {
         None => None,
         Some(Format::Schema { schema, .. }) => Some(schema),
-        Some(Format::Json) => return Err(target.refuse("JSON output without a schema (json_object)")),
+        Some(Format::Json) => return Err(target.untranslatable_error("JSON output without a schema (json_object)")),
     };
-    let mut system = head.system.clone();
+    let mut system = preamble.system.clone();
     system.extend(request.cache.then(Part::cache_mark));
     out.put(fields! {
         "max_tokens": max_tokens,
         "stream": request.stream.then_some(true),
-        "temperature": request.temperature.filter(|_| samples).map(|temperature| temperature.min(1.0)),
-        // Anthropic takes one of the two.
-        "top_p": request.top_p.filter(|_| samples && request.temperature.is_none()),
-        "stop_sequences": filled(list(&request.stop)),
+        "temperature": temperature.map(|temperature| temperature.min(1.0)),
+        "top_p": top_p,
+        "stop_sequences": omit_if_empty(list(&request.stop)),
         "thinking": thinking,
-        "output_config": filled(obj! {
+        "output_config": omit_if_empty(obj! {
             "effort": adaptive.map(|effort| effort.max(Effort::Low).as_str()),
             "format": schema.map(|schema| obj! {"type": "json_schema", "schema": schema}),
         }),
-        "tools": filled(list([&(with(|out| tools.clone().for_each(|tool| out.put(tool))), search)])),
+        "tools": omit_if_empty(list([&(emit_with(|out| tools.clone().for_each(|tool| out.put(tool))), search)])),
         "tool_choice": choice,
-        "system": filled(blocks(&system)),
+        "system": omit_if_empty(blocks(&system)),
     });
     out.begin(br#""messages":["#);
     Ok(())
 }
 
-pub(crate) fn write_message(message: &Message, _: &Target, out: &mut Out) {
+pub(crate) fn write_message(message: &Message, _: &Target, out: &mut JsonBuffer) {
     let role = if message.role == Role::Assistant { "assistant" } else { "user" };
     out.put(obj! {"role": role, "content": blocks(&message.parts)});
 }
 
 fn blocks(parts: &[Part]) -> impl Emit {
-    with(move |out| {
+    emit_with(move |out| {
         out.begin(b"[");
         for (index, part) in parts.iter().enumerate() {
             let mark = if let Some(Part::CacheMark(mark)) = parts.get(index + 1) { Some(mark) } else { None };
@@ -87,29 +93,29 @@ fn blocks(parts: &[Part]) -> impl Emit {
     })
 }
 
-fn write_block(part: &Part, mark: Option<&Raw>, out: &mut Out) {
+fn write_block(part: &Part, mark: Option<&Raw>, out: &mut JsonBuffer) {
     let mark = fields! {"cache_control": mark};
     match part {
-        Part::Text(text) => out.put(text.filled().map(|text| obj! {"type": "text", "text": text; mark})),
+        Part::Text(text) => out.put(text.non_empty().map(|text| obj! {"type": "text", "text": text; mark})),
         Part::Media(media) => {
-            let source = with(|out| match &media.data {
+            let source = emit_with(|out| match &media.data {
                 Data::Base64(data) => out.put(obj! {"type": "base64", "media_type": &media.mime, "data": data}),
                 Data::Url(url) => out.put(obj! {"type": "url", "url": url}),
             });
-            let (kind, title) = if media.is("image/") { ("image", None) } else { ("document", media.name.as_ref()) };
+            let (kind, title) =
+                if media.has_type_prefix("image/") { ("image", None) } else { ("document", media.name.as_ref()) };
             out.put(obj! {"type": kind, "source": source, "title": title; mark});
         }
-        Part::Reasoning(reasoning) => match reasoning.signature.as_ref().and_then(Text::object) {
+        Part::Reasoning(reasoning) => match reasoning.signature.as_ref().and_then(Text::parse_object) {
             Some(block) => out.put(block.root()),
             None => out.put(obj! {"type": "thinking", "thinking": &reasoning.text, "signature": &reasoning.signature}),
         },
-        Part::Call(call) => {
-            out.put(obj! {"type": "tool_use", "id": &call.id, "name": &call.name, "input": call.object(); mark})
-        }
+        Part::Call(call) => out
+            .put(obj! {"type": "tool_use", "id": &call.id, "name": &call.name, "input": call.arguments_object(); mark}),
         Part::Result(result) => {
-            let content = with(|out| match &result.content[..] {
-                [Part::Text(text)] => out.put(text.filled()),
-                parts => out.put(filled(blocks(parts))),
+            let content = emit_with(|out| match &result.content[..] {
+                [Part::Text(text)] => out.put(text.non_empty()),
+                parts => out.put(omit_if_empty(blocks(parts))),
             });
             let is_error = result.is_error.then_some(true);
             out.put(obj! {"type": "tool_result", "tool_use_id": &result.call_id, "content": content, "is_error": is_error; mark});
@@ -123,21 +129,23 @@ fn write_block(part: &Part, mark: Option<&Raw>, out: &mut Out) {
 pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, Error> {
     let delta = event.get("delta");
     // Such a reply is to be discarded with its calls, and no other dialect has a stop reason that says so.
-    if draft.relay.is_none() && delta.or(event).get("stop_reason").tag() == "schema_enforcement_failed" {
+    if draft.relay.is_none() && delta.or(event).get("stop_reason").as_str() == "schema_enforcement_failed" {
         return Err(Error::transient("the model's output did not fit the schema"));
     }
-    match event.get("type").tag() {
+    match event.get("type").as_str() {
         _ if whole => read_message(event, draft),
         "message_start" => read_message(event.get("message"), draft),
         "content_block_start" => start_block(event.get("content_block"), event.get("index"), draft),
-        "content_block_delta" => match delta.get("type").tag() {
-            "text_delta" => draft.text(delta.get("text")),
-            "thinking_delta" => draft.reasoning(delta.get("thinking").escaped()),
-            "citations_delta" => draft.cite(delta.get("citation").get("url"), delta.get("citation").get("title")),
+        "content_block_delta" => match delta.get("type").as_str() {
+            "text_delta" => draft.push_text(delta.get("text")),
+            "thinking_delta" => draft.push_reasoning(delta.get("thinking").escaped()),
+            "citations_delta" => {
+                draft.add_citation(delta.get("citation").get("url"), delta.get("citation").get("title"))
+            }
             _ => {
                 let more = delta.get("partial_json").or(delta.get("signature")).or(delta.get("content")).escaped();
                 match draft.find_call(event.get("index"), None) {
-                    Some(call) => draft.arguments(call).extend_from_slice(more),
+                    Some(call) => draft.arguments_mut(call).extend_from_slice(more),
                     None => draft.open.gathered.extend_from_slice(more),
                 }
             }
@@ -154,7 +162,7 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
 }
 
 fn read_message(message: Json, draft: &mut Draft) {
-    draft.identify(message);
+    draft.pin_reply_id(message);
     for block in message.get("content").items() {
         start_block(block, block.get("index"), draft);
         stop_block(draft);
@@ -164,48 +172,51 @@ fn read_message(message: Json, draft: &mut Draft) {
 }
 
 fn start_block(block: Json, index: Json, draft: &mut Draft) {
-    draft.open = Open::default();
-    match block.get("type").tag() {
+    draft.open = OpenBlock::default();
+    match block.get("type").as_str() {
         "text" => {
-            draft.text(block.get("text"));
-            block.get("citations").items().for_each(|cited| draft.cite(cited.get("url"), cited.get("title")));
+            draft.push_text(block.get("text"));
+            block.get("citations").items().for_each(|cited| draft.add_citation(cited.get("url"), cited.get("title")));
         }
         "thinking" => {
-            draft.reasoning(block.get("thinking").escaped());
+            draft.push_reasoning(block.get("thinking").escaped());
             draft.open.gathered.extend_from_slice(block.get("signature").escaped());
         }
         "tool_use" => {
-            let call = draft.named_call(index, block, "id");
+            let call = draft.start_named_call(index, block, "id");
             // In a stream, `input` is a placeholder for the fragments that follow.
             match block.get("input") {
-                input if input.is_set() => draft.arguments(call).extend_from_slice(Raw::of(input).quote().escaped()),
-                _ => draft.set(block, "input", obj! {}),
+                input if input.is_truthy() => {
+                    draft.arguments_mut(call).extend_from_slice(Raw::of(input).to_json_text().escaped())
+                }
+                _ => draft.edit_relayed(block, "input", obj! {}),
             }
         }
         _ => draft.open.start = block.raw(),
     }
 }
 
-/// Redacted thinking and the blocks of hosted tools are kept whole, for Anthropic alone to read again.
+/// Ends the open content block. Redacted thinking and the blocks of hosted tools are kept whole, as signatures, for
+/// Anthropic alone to read again.
 fn stop_block(draft: &mut Draft) {
-    let Open { start, gathered, .. } = std::mem::take(&mut draft.open);
+    let OpenBlock { start, gathered, .. } = std::mem::take(&mut draft.open);
     let gathered = Text::from_escaped(gathered);
     let Some(doc) = start.and_then(|start| Doc::parse(start.into()).ok()) else {
         if !gathered.is_empty() {
-            draft.sign(|_| gathered);
+            draft.sign_reasoning(|_| gathered);
         }
         return;
     };
-    let block = match gathered.object() {
+    let block = match gathered.parse_object() {
         _ if gathered.is_empty() => Raw::of(doc.root()),
         Some(input) => Raw::of(obj! {"input": input.root(); doc.root().without(&["input"])}),
         None => Raw::of(obj! {"content": gathered; doc.root().without(&["content"])}),
     };
-    draft.sign(|_| block.quote());
+    draft.sign_reasoning(|_| block.to_json_text());
 }
 
 fn read_stop(holder: Json, draft: &mut Draft) {
-    let said = holder.get("stop_reason").tag();
+    let said = holder.get("stop_reason").as_str();
     draft.stop = Some(match said {
         "" => return,
         "max_tokens" | "model_context_window_exceeded" | "server_timeout" => Stop::Length,
@@ -219,16 +230,21 @@ fn read_stop(holder: Json, draft: &mut Draft) {
     let is_context_full = said == "model_context_window_exceeded";
     draft.detail = StopDetail { is_context_full, ..StopDetail::new(said, &explanation) };
     if matches!(said, "end_turn" | "tool_use") {
-        draft.set(holder, "stop_reason", if draft.reason() == Stop::Calls { "tool_use" } else { "end_turn" });
+        draft.edit_relayed(
+            holder,
+            "stop_reason",
+            if draft.stop_reason() == Stop::Calls { "tool_use" } else { "end_turn" },
+        );
     }
 }
 
-/// Each figure replaces the one before. Anthropic's input leaves out what was read from the cache or written to it.
+/// Updates the usage: each figure replaces the one before. Anthropic's input leaves out what was read from the cache or
+/// written to it.
 fn read_usage(said: Json, usage: &mut Usage) {
-    let fresh = said.get("input_tokens").count().unwrap_or(usage.uncached());
-    usage.cached = said.get("cache_read_input_tokens").count().unwrap_or(usage.cached);
-    usage.cache_written = said.get("cache_creation_input_tokens").count().unwrap_or(usage.cache_written);
+    let fresh = said.get("input_tokens").as_count().unwrap_or(usage.uncached());
+    usage.cached = said.get("cache_read_input_tokens").as_count().unwrap_or(usage.cached);
+    usage.cache_written = said.get("cache_creation_input_tokens").as_count().unwrap_or(usage.cache_written);
     usage.input = fresh + usage.cached + usage.cache_written;
-    usage.output = said.get("output_tokens").count().unwrap_or(usage.output);
-    usage.reasoning = said.get("output_tokens_details").get("thinking_tokens").count().unwrap_or(usage.reasoning);
+    usage.output = said.get("output_tokens").as_count().unwrap_or(usage.output);
+    usage.reasoning = said.get("output_tokens_details").get("thinking_tokens").as_count().unwrap_or(usage.reasoning);
 }

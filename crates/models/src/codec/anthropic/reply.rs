@@ -1,14 +1,16 @@
-//! Writes a reply for a client.
+//! Writes a reply for a client that speaks Anthropic's Messages, as one document or as a stream.
+//!
+//! Reasoning is wrapped into a thinking block's signature, so that it comes back with the next request.
 
 use serde_json::{Map, Value};
 
-use crate::codec::{ReplyWriter, seal};
-use crate::draft::Step;
-use crate::json::{Emit, fields, filled, list, obj, with};
+use crate::codec::{ReplyWriter, wrap_reasoning};
+use crate::draft::PartChange;
+use crate::json::{Emit, emit_with, fields, list, obj, omit_if_empty};
 use crate::{Citation, Dialect, Error, Kind, Part, Raw, Reply, Stop, Usage};
 
-pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
-    let parts = reply.shown();
+pub(crate) fn write_whole(reply: &Reply, writer: &mut ReplyWriter) {
+    let parts = reply.parts_for_client();
     let last_text = parts.iter().rposition(|part| matches!(part, Part::Text(_)));
     let cited = |at| if Some(at) == last_text { &reply.citations[..] } else { &[] };
     let content = list(parts.iter().enumerate().map(|(at, part)| block(part, cited(at))));
@@ -16,13 +18,13 @@ pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
 }
 
 /// The reply as an entry of a conversation, unless it is empty.
-pub(crate) fn entry(reply: &Reply) -> Option<Raw> {
+pub(crate) fn to_stored_message(reply: &Reply) -> Option<Raw> {
     let content = list(reply.parts.iter().map(|part| block(part, &[])));
     (!reply.parts.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": content}))
 }
 
-/// The same from the provider's own events, or its one document, with every field that they have.
-pub(crate) fn assemble<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw> {
+/// Builds that entry from the provider's own events, or its one document, with every field that they have.
+pub(crate) fn assemble_stored_message<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw> {
     let mut blocks = Vec::<Value>::new();
     let mut input = String::new();
     for mut event in events.filter_map(|event| serde_json::from_slice::<Map<_, _>>(event.bytes()).ok()) {
@@ -60,42 +62,48 @@ pub(crate) fn assemble<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw>
     (!blocks.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": list(&blocks)}))
 }
 
-pub(crate) fn start(usage: Usage, writer: &mut ReplyWriter) {
+pub(crate) fn write_start(usage: Usage, writer: &mut ReplyWriter) {
     let message = message(list(None::<Raw>), Raw::NULL, Usage { output: 0, reasoning: 0, ..usage }, writer);
     writer.event("message_start", fields! {"message": message});
 }
 
-pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter) {
+pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: &mut ReplyWriter) {
     let index = writer.index;
-    match step {
-        Step::Open(part) => {
-            let block = with(|out| match part {
+    match change {
+        PartChange::Open(part) => {
+            let block = emit_with(|out| match part {
                 Part::Reasoning(_) => out.put(obj! {"type": "thinking", "thinking": "", "signature": ""}),
                 other => out.put(block(other, &[])),
             });
             writer.event("content_block_start", fields! {"index": index, "content_block": block});
         }
-        Step::Grow(Part::Reasoning(_), more) => delta("thinking_delta", fields! {"thinking": more}, writer),
-        Step::Grow(Part::Call(_), more) => {
+        PartChange::Grow(Part::Reasoning(_), more) => write_delta("thinking_delta", fields! {"thinking": more}, writer),
+        PartChange::Grow(Part::Call(_), more) => {
             // SDKs fail on input that is not an object, so arguments that do not start as one are wrapped at the end.
-            if !writer.begun && !more.decode().trim_start().starts_with('{') {
-                writer.waiting.push(Part::Text(more.clone()));
-            } else if writer.waiting.is_empty() {
-                delta("input_json_delta", fields! {"partial_json": more}, writer);
+            if !writer.has_part_content && !more.decode().trim_start().starts_with('{') {
+                writer.held_parts.push(Part::Text(more.clone()));
+            } else if writer.held_parts.is_empty() {
+                write_delta("input_json_delta", fields! {"partial_json": more}, writer);
             }
         }
-        Step::Grow(_, more) => delta("text_delta", fields! {"text": more}, writer),
-        Step::Close { part, cut } => {
-            let held = writer.waiting.pop().is_some();
+        PartChange::Grow(_, more) => write_delta("text_delta", fields! {"text": more}, writer),
+        PartChange::Close { part, cut_short } => {
+            let held = writer.held_parts.pop().is_some();
             match part {
-                Part::Reasoning(_) => delta("signature_delta", fields! {"signature": seal([part])}, writer),
-                Part::Call(call) if held && !cut => {
-                    delta("input_json_delta", fields! {"partial_json": call.object().quote()}, writer);
+                Part::Reasoning(_) => {
+                    write_delta("signature_delta", fields! {"signature": wrap_reasoning([part])}, writer)
+                }
+                Part::Call(call) if held && !cut_short => {
+                    write_delta(
+                        "input_json_delta",
+                        fields! {"partial_json": call.arguments_object().to_json_text()},
+                        writer,
+                    );
                 }
                 _ => {}
             }
             for cited in citations.iter() {
-                delta("citations_delta", fields! {"citation": citation(cited)}, writer);
+                write_delta("citations_delta", fields! {"citation": citation(cited)}, writer);
             }
             writer.event("content_block_stop", fields! {"index": index});
             writer.index += 1;
@@ -103,13 +111,13 @@ pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter
     }
 }
 
-pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
+pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
     let stop = obj! {"stop_reason": stop_reason(reply.stop), "stop_sequence": Raw::NULL};
     writer.event("message_delta", fields! {"delta": stop, "usage": write_usage(reply.usage)});
     writer.event("message_stop", ());
 }
 
-pub(crate) fn error(error: &Error) -> Raw {
+pub(crate) fn error_body(error: &Error) -> Raw {
     let kind = match error.status_for(Dialect::Anthropic).as_u16() {
         401 => "authentication_error",
         403 => "permission_error",
@@ -121,7 +129,7 @@ pub(crate) fn error(error: &Error) -> Raw {
         _ => "invalid_request_error",
     };
     let details = (error.kind == Kind::UnknownThread).then_some(obj! {"error_code": "thread_not_found"});
-    let inner = obj! {"type": kind, "message": error.worded("prompt is too long"), "details": details};
+    let inner = obj! {"type": kind, "message": error.message_for_client("prompt is too long"), "details": details};
     Raw::of(obj! {"type": "error", "error": inner, "request_id": Raw::NULL})
 }
 
@@ -139,13 +147,14 @@ fn message<C: Emit, S: Emit>(content: C, stop: S, usage: Usage, writer: &ReplyWr
 }
 
 fn block(part: &Part, citations: &[Citation]) -> impl Emit {
-    with(move |out| match part {
-        Part::Text(text) => {
-            out.put(obj! {"type": "text", "text": text, "citations": filled(list(citations.iter().map(citation)))})
+    emit_with(move |out| match part {
+        Part::Text(text) => out
+            .put(obj! {"type": "text", "text": text, "citations": omit_if_empty(list(citations.iter().map(citation)))}),
+        Part::Reasoning(own) => {
+            out.put(obj! {"type": "thinking", "thinking": &own.text, "signature": wrap_reasoning([part])})
         }
-        Part::Reasoning(own) => out.put(obj! {"type": "thinking", "thinking": &own.text, "signature": seal([part])}),
         Part::Call(call) => {
-            out.put(obj! {"type": "tool_use", "id": &call.id, "name": &call.name, "input": call.object()})
+            out.put(obj! {"type": "tool_use", "id": &call.id, "name": &call.name, "input": call.arguments_object()})
         }
         _ => {}
     })
@@ -155,7 +164,7 @@ fn citation(cited: &Citation) -> impl Emit {
     obj! {"type": "web_search_result_location", "url": &cited.url, "title": &cited.title, "cited_text": "", "encrypted_index": ""}
 }
 
-fn delta(kind: &str, members: impl Emit, writer: &mut ReplyWriter) {
+fn write_delta(kind: &str, members: impl Emit, writer: &mut ReplyWriter) {
     writer.event("content_block_delta", fields! {"index": writer.index, "delta": obj! {"type": kind; members}});
 }
 

@@ -4,17 +4,18 @@ pub(crate) mod provider;
 pub(crate) mod reply;
 pub(crate) mod request;
 
-use crate::json::{Emit, Json, obj, with};
+use crate::json::{Emit, Json, emit_with, obj};
 use crate::{Call, Stop, Text, Usage};
 
 /// Stands between a call's id and the reasoning that travels with it.
-const ID_JOINT: &str = "__";
+const ID_SEPARATOR: &str = "__";
 
 fn write_call(call: &Call, id: &Text, more: impl Emit) -> impl Emit {
-    with(move |out| match call.freeform {
-        true => out
-            .put(obj! {"id": id, "type": "custom", "custom": obj! {"name": &call.name, "input": call.input()}; &more}),
-        false => {
+    emit_with(move |out| {
+        if call.freeform {
+            let custom = obj! {"name": &call.name, "input": call.freeform_input()};
+            out.put(obj! {"id": id, "type": "custom", "custom": custom; &more});
+        } else {
             let function = obj! {"name": &call.name, "arguments": &call.arguments};
             out.put(obj! {"id": id, "type": "function", "function": function; &more});
         }
@@ -33,10 +34,10 @@ fn finish_reason(stop: Stop) -> &'static str {
 fn read_usage(usage: Json) -> Usage {
     let details = usage.get("prompt_tokens_details");
     Usage {
-        input: usage.get("prompt_tokens").count().unwrap_or(0),
-        cached: details.get("cached_tokens").or(usage.get("prompt_cache_hit_tokens")).count().unwrap_or(0),
-        cache_written: details.get("cache_write_tokens").count().unwrap_or(0),
-        output: usage.get("completion_tokens").count().unwrap_or(0),
-        reasoning: usage.get("completion_tokens_details").get("reasoning_tokens").count().unwrap_or(0),
+        input: usage.get("prompt_tokens").as_count().unwrap_or(0),
+        cached: details.get("cached_tokens").or(usage.get("prompt_cache_hit_tokens")).as_count().unwrap_or(0),
+        cache_written: details.get("cache_write_tokens").as_count().unwrap_or(0),
+        output: usage.get("completion_tokens").as_count().unwrap_or(0),
+        reasoning: usage.get("completion_tokens_details").get("reasoning_tokens").as_count().unwrap_or(0),
     }
 }

@@ -1,91 +1,97 @@
-//! Writes a request for a provider, and reads its reply.
+//! Writes a request for a Chat Completions provider, and reads its reply into a `Draft`, the reply under construction.
+//!
+//! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
+//! dialect too, and so gets the provider's own chunks.
 
 use super::{read_usage, write_call};
-use crate::codec::Head;
-use crate::conversation::pick;
+use crate::codec::RequestPreamble;
+use crate::conversation::parts_of_kind;
 use crate::draft::Draft;
-use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
+use crate::json::{Emit, Json, JsonBuffer, emit_with, fields, joined, list, obj, omit_if_empty};
 use crate::{
     Call, Data, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, ToolResult,
 };
 
-pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
-    let Head { request, target, .. } = head;
-    let is_openrouter = target.is_at(&["openrouter.ai"]);
+pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -> Result<(), Error> {
+    let RequestPreamble { request, target, .. } = preamble;
+    let is_openrouter = target.is_hosted_at(&["openrouter.ai"]);
     // Most servers ignore `web_search_options`, and the client would take the model's guesses for a search.
-    let searches =
-        request.origin.is_none() || target.is_openai() || is_openrouter || target.model_has(&["search", "sonar"]);
+    let searches = request.origin.is_none()
+        || target.is_openai()
+        || is_openrouter
+        || target.model_name_contains(&["search", "sonar"]);
     if request.web_search && !searches {
-        return Err(target.refuse("the hosted tool web_search"));
+        return Err(target.untranslatable_error("the hosted tool web_search"));
     }
-    let tools = head.tools.iter().map(|tool| {
+    let tools = preamble.tools.iter().map(|tool| {
         obj! {"type": "function", "function": obj! {
             "name": &tool.name,
-            "description": tool.description.filled(),
+            "description": tool.description.non_empty(),
             "parameters": &tool.schema,
             "strict": tool.strict.then_some(true),
         }}
     });
-    let choice = with(|out| match &head.choice {
+    let choice = emit_with(|out| match &preamble.choice {
         Some(ToolChoice::Named(name)) => out.put(obj! {"type": "function", "function": obj! {"name": name}}),
         other => out.put(other.as_ref().map(ToolChoice::openai_name)),
     });
-    let format = with(|out| match &request.format {
+    let format = emit_with(|out| match &request.format {
         None => {}
         Some(Format::Json) => out.put(obj! {"type": "json_object"}),
         Some(Format::Schema { name, schema, strict }) => out.put(obj! {"type": "json_schema", "json_schema": obj! {
             "name": name.clone().unwrap_or_else(|| "answer".into()), "schema": schema, "strict": strict,
         }}),
     });
-    let renamed_limit = target.is_openai() || target.model_has(&["gpt-5", "gpt-6"]);
-    let asks_usage = request.stream && !target.is_at(&["mistral.ai"]);
+    let renamed_limit = target.is_openai() || target.model_name_contains(&["gpt-5", "gpt-6"]);
+    let asks_usage = request.stream && !target.is_hosted_at(&["mistral.ai"]);
     out.put(fields! {
         "stream": request.stream.then_some(true),
         "stream_options": asks_usage.then_some(obj! {"include_usage": true}),
-        "max_tokens": head.max_tokens().filter(|_| !renamed_limit),
-        "max_completion_tokens": head.max_tokens().filter(|_| renamed_limit),
+        "max_tokens": if renamed_limit { None } else { preamble.max_tokens() },
+        "max_completion_tokens": if renamed_limit { preamble.max_tokens() } else { None },
         "temperature": request.temperature,
         "top_p": request.top_p,
-        "stop": filled(list(&request.stop)),
-        "reasoning_effort": request.effort.filter(|_| target.may_reason()).map(|effort| effort.as_str()),
+        "stop": omit_if_empty(list(&request.stop)),
+        "reasoning_effort": if target.may_reason() { request.effort.map(|effort| effort.as_str()) } else { None },
         "response_format": format,
-        "prompt_cache_key": request.cache_key.as_ref().filter(|_| target.is_openai()),
-        "cache_control": (request.cache && is_openrouter && target.model_has(&["claude"])).then_some(obj! {"type": "ephemeral"}),
+        "prompt_cache_key": if target.is_openai() { request.cache_key.as_ref() } else { None },
+        "cache_control": (request.cache && is_openrouter && target.model_name_contains(&["claude"])).then_some(obj! {"type": "ephemeral"}),
         "web_search_options": request.web_search.then_some(obj! {}),
-        "tools": filled(list(tools)),
+        "tools": omit_if_empty(list(tools)),
         "tool_choice": choice,
-        "parallel_tool_calls": head.parallel_calls(),
+        "parallel_tool_calls": preamble.parallel_calls(),
     });
     out.begin(br#""messages":["#);
-    if !head.system.is_empty() {
-        out.put(obj! {"role": "system", "content": joined(pick!(head.system, Text), "\\n\\n")});
+    if !preamble.system.is_empty() {
+        out.put(obj! {"role": "system", "content": joined(parts_of_kind!(preamble.system, Text), "\\n\\n")});
     }
     Ok(())
 }
 
-pub(crate) fn write_message(message: &Message, target: &Target, out: &mut Out) {
+pub(crate) fn write_message(message: &Message, target: &Target, out: &mut JsonBuffer) {
     let parts = &message.parts;
     if message.role == Role::Assistant {
         return write_assistant(parts, target, out);
     }
-    for result in pick!(parts, Result) {
+    for result in parts_of_kind!(parts, Result) {
         out.put(obj! {"role": "tool", "tool_call_id": &result.call_id, "content": result_text(result)});
     }
     // A tool message holds only text, so its images follow the last result.
-    let shown = pick!(parts, Result).flat_map(|result| &result.content).filter(|part| matches!(part, Part::Media(_)));
+    let shown =
+        parts_of_kind!(parts, Result).flat_map(|result| &result.content).filter(|part| matches!(part, Part::Media(_)));
     let said =
         shown.chain(parts.iter().filter(|part| matches!(part, Part::Text(_) | Part::Media(_) | Part::Opaque(_))));
     let role = if message.role == Role::System { "system" } else { "user" };
     if said.clone().any(|part| !matches!(part, Part::Text(_))) {
         out.put(obj! {"role": role, "content": list(said.map(content))});
     } else if said.count() > 0 {
-        out.put(obj! {"role": role, "content": joined(pick!(parts, Text), "\\n\\n")});
+        out.put(obj! {"role": role, "content": joined(parts_of_kind!(parts, Text), "\\n\\n")});
     }
 }
 
 fn result_text(result: &ToolResult) -> impl Emit {
-    with(|out| match result.text() {
-        text if text.is_empty() && pick!(result.content, Media).next().is_some() => {
+    emit_with(|out| match result.text() {
+        text if text.is_empty() && parts_of_kind!(result.content, Media).next().is_some() => {
             out.put("See the attachment below.")
         }
         text => out.put(text),
@@ -93,11 +99,13 @@ fn result_text(result: &ToolResult) -> impl Emit {
 }
 
 fn content(part: &Part) -> impl Emit {
-    with(move |out| match part {
+    emit_with(move |out| match part {
         Part::Text(text) => out.put(obj! {"type": "text", "text": text}),
         Part::Media(media) => match &media.data {
-            _ if media.is("image/") => out.put(obj! {"type": "image_url", "image_url": obj! {"url": media.url()}}),
-            Data::Base64(data) if media.is("audio/") => {
+            _ if media.has_type_prefix("image/") => {
+                out.put(obj! {"type": "image_url", "image_url": obj! {"url": media.url()}})
+            }
+            Data::Base64(data) if media.has_type_prefix("audio/") => {
                 let format = media.mime.decode().replace("audio/", "").replace("mpeg", "mp3");
                 out.put(obj! {"type": "input_audio", "input_audio": obj! {"data": data, "format": format}});
             }
@@ -108,52 +116,57 @@ fn content(part: &Part) -> impl Emit {
     })
 }
 
-fn write_assistant(parts: &[Part], target: &Target, out: &mut Out) {
-    let calls = pick!(parts, Call);
-    let texts = pick!(parts, Text);
+fn write_assistant(parts: &[Part], target: &Target, out: &mut JsonBuffer) {
+    let calls = parts_of_kind!(parts, Call);
+    let texts = parts_of_kind!(parts, Text);
     if calls.clone().count() + texts.clone().count() == 0 {
         return;
     }
     // OpenRouter signs with entries of `reasoning_details`, and Google with a call's `extra_content`.
-    let signatures = pick!(parts, Reasoning).filter_map(|reasoning| reasoning.signature.as_ref()?.object());
+    let signatures =
+        parts_of_kind!(parts, Reasoning).filter_map(|reasoning| reasoning.signature.as_ref()?.parse_object());
     let (extra, details): (Vec<_>, Vec<_>) = signatures.partition(|doc| doc.root().get("google").is_some());
     let calls = calls.enumerate().map(|(index, call)| {
         // Servers that apply a chat template fail on arguments that are not JSON.
-        let whole = if call.arguments.object().is_some() { call.arguments.clone() } else { call.object().quote() };
-        let extra = extra.first().filter(|_| index == 0).map(|doc| doc.root());
+        let whole = if call.arguments.parse_object().is_some() {
+            call.arguments.clone()
+        } else {
+            call.arguments_object().to_json_text()
+        };
+        let extra = if index == 0 { extra.first().map(|doc| doc.root()) } else { None };
         Raw::of(write_call(&Call { arguments: whole, ..call.clone() }, &call.id, fields! {"extra_content": extra}))
     });
-    let takes_thoughts = !target.is_openai() && !target.is_at(&["groq.com", "mistral.ai"]);
-    let thoughts = joined(pick!(parts, Reasoning).map(|reasoning| &reasoning.text), "");
+    let takes_thoughts = !target.is_openai() && !target.is_hosted_at(&["groq.com", "mistral.ai"]);
+    let thoughts = joined(parts_of_kind!(parts, Reasoning).map(|reasoning| &reasoning.text), "");
     out.put(obj! {
         "role": "assistant",
         "content": joined(texts, ""),
-        "reasoning_content": takes_thoughts.then(|| filled(thoughts)),
-        "reasoning_details": filled(list(details.iter().map(|doc| doc.root()))),
-        "tool_calls": filled(list(calls)),
+        "reasoning_content": takes_thoughts.then(|| omit_if_empty(thoughts)),
+        "reasoning_details": omit_if_empty(list(details.iter().map(|doc| doc.root()))),
+        "tool_calls": omit_if_empty(list(calls)),
     });
 }
 
 /// Reads a chunk or a whole reply. Returns whether a client of this dialect should get it too.
 pub(crate) fn read(chunk: Json, whole: bool, draft: &mut Draft) -> Result<bool, Error> {
-    draft.identify(chunk);
+    draft.pin_reply_id(chunk);
     let usage = chunk.get("usage").or(chunk.get("x_groq").get("usage"));
-    if usage.is_set() {
+    if usage.is_truthy() {
         draft.usage = read_usage(usage);
     }
     for choice in chunk.get("choices").items() {
         let message = choice.get("delta").or(choice.get("message"));
-        if choice.get("index").count().is_some_and(|index| index > 0) {
-            message.get("tool_calls").items().for_each(|call| drop(draft.restore(call.get("function"))));
+        if choice.get("index").as_count().is_some_and(|index| index > 0) {
+            message.get("tool_calls").items().for_each(|call| drop(draft.restore_tool_name(call.get("function"))));
             continue;
         }
-        if message.get("images").is_set() && draft.relay.is_none() {
+        if message.get("images").is_truthy() && draft.relay.is_none() {
             return Err(Error::invalid("the model answered with images, which only a Chat client can receive"));
         }
         read_message(message, whole, draft);
         let said = choice.get("finish_reason");
         // Gateways pass on the words of the provider behind them, in its own case.
-        let reason = said.tag().to_ascii_lowercase();
+        let reason = said.as_str().to_ascii_lowercase();
         let is_context_full = matches!(&*reason, "model_length" | "model_context_window_exceeded");
         let stop = match &*reason {
             "" if !whole => continue,
@@ -172,83 +185,84 @@ pub(crate) fn read(chunk: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
         // Some servers end every stream with one more chunk that says `stop`.
         if stop != Stop::End || draft.stop.is_none() {
             draft.stop = Some(stop);
-            draft.detail = StopDetail { is_context_full, ..StopDetail::new(said.tag(), "") };
+            draft.detail = StopDetail { is_context_full, ..StopDetail::new(said.as_str(), "") };
         }
-        if matches!(said.tag(), "" | "stop" | "tool_calls") && !draft.refused {
-            draft.set(choice, "finish_reason", super::finish_reason(draft.reason()));
+        if matches!(said.as_str(), "" | "stop" | "tool_calls") && !draft.refused {
+            draft.edit_relayed(choice, "finish_reason", super::finish_reason(draft.stop_reason()));
         }
     }
-    let only_usage = !whole && usage.is_set() && !chunk.get("choices").is_set();
+    let only_usage = !whole && usage.is_truthy() && !chunk.get("choices").is_truthy();
     Ok(!only_usage || draft.relay.as_ref().is_some_and(|relay| relay.usage))
 }
 
 fn read_message(message: Json, whole: bool, draft: &mut Draft) {
     // Some servers repeat the role in every chunk, and SDKs would join those too.
-    if message.get("role").is_set() && std::mem::replace(&mut draft.open.streamed, true) {
-        draft.set(message, "role", Raw::NULL);
+    if message.get("role").is_truthy() && std::mem::replace(&mut draft.open.streamed, true) {
+        draft.edit_relayed(message, "role", Raw::NULL);
     }
-    draft.reasoning(message.get("reasoning_content").or(message.get("reasoning")).escaped());
+    draft.push_reasoning(message.get("reasoning_content").or(message.get("reasoning")).escaped());
     for detail in message.get("reasoning_details").items() {
-        if detail.get("signature").is_set() {
+        if detail.get("signature").is_truthy() {
             let rest = detail.without(&["text"]);
-            draft.sign(|text| Raw::of(obj! {"text": Text::from_escaped(text.to_vec()); rest}).quote());
-        } else if detail.get("data").is_set() {
-            draft.sign(|_| Raw::of(detail).quote());
+            draft.sign_reasoning(|text| Raw::of(obj! {"text": Text::from_escaped(text.to_vec()); rest}).to_json_text());
+        } else if detail.get("data").is_truthy() {
+            draft.sign_reasoning(|_| Raw::of(detail).to_json_text());
         }
     }
-    for part in message.get("content").each() {
-        part.get("thinking").items().for_each(|thought| draft.reasoning(thought.get("text").escaped()));
-        draft.text(part.get("text").or(part));
+    for part in message.get("content").one_or_many() {
+        part.get("thinking").items().for_each(|thought| draft.push_reasoning(thought.get("text").escaped()));
+        draft.push_text(part.get("text").or(part));
     }
-    draft.refused |= message.get("refusal").is_set();
-    draft.text(message.get("refusal"));
+    draft.refused |= message.get("refusal").is_truthy();
+    draft.push_text(message.get("refusal"));
     for note in message.get("annotations").items().map(|note| note.get("url_citation")) {
-        draft.cite(note.get("url"), note.get("title"));
+        draft.add_citation(note.get("url"), note.get("title"));
     }
     for entry in message.get("tool_calls").items() {
         read_call(entry, whole, draft);
     }
 }
 
-/// Servers give parallel calls one index, one id, or neither, and some repeat the id and name with every fragment.
+/// Reads one entry of `tool_calls`, which starts a call or adds to one. Servers give parallel calls one index, one id,
+/// or neither, and some repeat the id and name with every fragment.
 fn read_call(entry: Json, whole: bool, draft: &mut Draft) {
     let slot = entry.get("index");
     let id = entry.get("id");
     let function = entry.get("function").or(entry.get("custom"));
     let name = function.get("name");
     let arguments = function.get("arguments");
-    let is_named = name.is_set();
+    let is_named = name.is_truthy();
     let known = draft
-        .find_call(slot, id.filled().as_ref())
-        .or_else(|| draft.find_call(slot, None).filter(|&call| !is_named && !draft.is_whole(call)));
-    let known = known.filter(|&call| !(whole || (is_named && arguments.is_set() && draft.is_whole(call))));
+        .find_call(slot, id.non_empty().as_ref())
+        .or_else(|| draft.find_call(slot, None).filter(|&call| !is_named && !draft.is_call_complete(call)));
+    let known = known.filter(|&call| !(whole || (is_named && arguments.is_truthy() && draft.is_call_complete(call))));
     let call = known.unwrap_or_else(|| {
-        if entry.get("extra_content").get("google").is_set() {
-            draft.sign(|_| Raw::of(entry.get("extra_content")).quote());
+        if entry.get("extra_content").get("google").is_truthy() {
+            draft.sign_reasoning(|_| Raw::of(entry.get("extra_content")).to_json_text());
         }
-        let call = draft.call(slot, id);
-        let id = draft.head(call).id.clone();
-        draft.set(entry, "id", id);
-        draft.set(entry, "type", if entry.get("custom").is_some() { "custom" } else { "function" });
+        let call = draft.start_call(slot, id);
+        let id = draft.call_mut(call).id.clone();
+        draft.edit_relayed(entry, "id", id);
+        draft.edit_relayed(entry, "type", if entry.get("custom").is_some() { "custom" } else { "function" });
         call
     });
     // SDKs join whatever strings they are given, so a repeated one must not reach them.
-    if known.is_some() && id.is_set() {
-        draft.set(entry, "id", Raw::NULL);
+    if known.is_some() && id.is_truthy() {
+        draft.edit_relayed(entry, "id", Raw::NULL);
     }
-    if is_named && draft.head(call).name.is_empty() {
-        draft.name(call, function);
+    if is_named && draft.call_mut(call).name.is_empty() {
+        draft.set_call_name(call, function);
     } else if is_named
-        && draft.arguments(call).is_empty()
-        && draft.names.restore(name.text()).name != draft.head(call).name
+        && draft.arguments_mut(call).is_empty()
+        && draft.names.restore(name.text()).name != draft.call_mut(call).name
     {
         draft.extend_name(call, &name.text());
     } else if is_named {
-        draft.set(function, "name", Raw::NULL);
+        draft.edit_relayed(function, "name", Raw::NULL);
     }
     if !whole {
-        draft.set(entry, "index", call);
+        draft.edit_relayed(entry, "index", call);
     }
-    let fragment = if arguments.is_object() { Raw::of(arguments).quote() } else { arguments.text() };
-    draft.arguments(call).extend_from_slice(fragment.escaped());
+    let fragment = if arguments.is_object() { Raw::of(arguments).to_json_text() } else { arguments.text() };
+    draft.arguments_mut(call).extend_from_slice(fragment.escaped());
 }

@@ -1,102 +1,105 @@
-//! Writes a reply for a client.
+//! Writes a reply for a client that speaks Chat Completions, as one document or as a stream.
+//!
+//! A *freeform* call is one whose tool takes plain text in place of JSON arguments.
 
-use super::{ID_JOINT, finish_reason, write_call};
-use crate::codec::{ReplyWriter, seal};
-use crate::conversation::pick;
-use crate::draft::Step;
-use crate::json::{Emit, fields, filled, joined, list, obj, with};
+use super::{ID_SEPARATOR, finish_reason, write_call};
+use crate::codec::{ReplyWriter, wrap_reasoning};
+use crate::conversation::parts_of_kind;
+use crate::draft::PartChange;
+use crate::json::{Emit, emit_with, fields, joined, list, obj, omit_if_empty};
 use crate::{Call, Citation, Error, Part, Raw, Reply, Text, Usage};
 
-pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
+pub(crate) fn write_whole(reply: &Reply, writer: &mut ReplyWriter) {
     let mut calls = Vec::new();
     for part in &reply.parts {
         match part {
-            Part::Call(call) => calls.push(Raw::of(write_call(call, &carrying_id(call, writer), ()))),
-            other => hold(other, writer),
+            Part::Call(call) => calls.push(Raw::of(write_call(call, &id_with_reasoning(call, writer), ()))),
+            other => hold_for_next_call(other, writer),
         }
     }
-    let content = with(|out| match pick!(reply.parts, Text).next() {
+    let content = emit_with(|out| match parts_of_kind!(reply.parts, Text).next() {
         None if !calls.is_empty() => out.put(Raw::NULL),
-        _ => out.put(joined(pick!(reply.parts, Text), "")),
+        _ => out.put(joined(parts_of_kind!(reply.parts, Text), "")),
     });
     let message = obj! {
         "role": "assistant",
         "content": content,
-        "reasoning_content": filled(joined(pick!(reply.parts, Reasoning).map(|own| &own.text), "")),
+        "reasoning_content": omit_if_empty(joined(parts_of_kind!(reply.parts, Reasoning).map(|own| &own.text), "")),
         "annotations": annotations(&reply.citations),
-        "tool_calls": filled(list(&calls)),
+        "tool_calls": omit_if_empty(list(&calls)),
     };
     let choice = obj! {"index": 0, "message": message, "finish_reason": finish_reason(reply.stop)};
-    document("chat.completion", choice, Some(reply.usage), writer);
+    write_document("chat.completion", choice, Some(reply.usage), writer);
 }
 
-pub(crate) fn start(_: Usage, writer: &mut ReplyWriter) {
-    delta(fields! {"role": "assistant"}, writer);
+pub(crate) fn write_start(_: Usage, writer: &mut ReplyWriter) {
+    write_delta(fields! {"role": "assistant"}, writer);
 }
 
-pub(crate) fn step(step: &Step, _: &[Citation], writer: &mut ReplyWriter) {
+pub(crate) fn write_change(change: &PartChange, _: &[Citation], writer: &mut ReplyWriter) {
     let index = writer.index;
-    match step {
-        Step::Grow(Part::Text(_), more) => delta(fields! {"content": more}, writer),
-        Step::Grow(Part::Reasoning(_), more) => delta(fields! {"reasoning_content": more}, writer),
-        Step::Open(Part::Call(call)) if !call.freeform => begin_call(call, writer),
-        Step::Grow(Part::Call(call), more) if !call.freeform => {
+    match change {
+        PartChange::Grow(Part::Text(_), more) => write_delta(fields! {"content": more}, writer),
+        PartChange::Grow(Part::Reasoning(_), more) => write_delta(fields! {"reasoning_content": more}, writer),
+        PartChange::Open(Part::Call(call)) if !call.freeform => begin_call(call, writer),
+        PartChange::Grow(Part::Call(call), more) if !call.freeform => {
             let entry = obj! {"index": index, "function": obj! {"arguments": more}};
-            delta(fields! {"tool_calls": list([&entry])}, writer);
+            write_delta(fields! {"tool_calls": list([&entry])}, writer);
         }
         // Bare text can be taken out of its wrapper only once that is whole.
-        Step::Close { part: Part::Call(call), cut } => {
-            if call.freeform && !cut {
+        PartChange::Close { part: Part::Call(call), cut_short } => {
+            if call.freeform && !cut_short {
                 begin_call(call, writer);
             }
-            writer.index += usize::from(!(call.freeform && *cut));
+            writer.index += usize::from(!(call.freeform && *cut_short));
         }
-        Step::Close { part, .. } => hold(part, writer),
+        PartChange::Close { part, .. } => hold_for_next_call(part, writer),
         _ => {}
     }
 }
 
-pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
+pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
     let last = obj! {"annotations": annotations(&reply.citations)};
     let choice = obj! {"index": 0, "delta": last, "finish_reason": finish_reason(reply.stop)};
-    document("chat.completion.chunk", choice, None, writer);
+    write_document("chat.completion.chunk", choice, None, writer);
     if writer.shows_usage {
-        document("chat.completion.chunk", (), Some(reply.usage), writer);
+        write_document("chat.completion.chunk", (), Some(reply.usage), writer);
     }
 }
 
-pub(crate) fn error(error: &Error) -> Raw {
-    Raw::of(obj! {"error": error.openai()})
+pub(crate) fn error_body(error: &Error) -> Raw {
+    Raw::of(obj! {"error": error.openai_object()})
 }
 
 fn begin_call(call: &Call, writer: &mut ReplyWriter) {
-    let id = carrying_id(call, writer);
+    let id = id_with_reasoning(call, writer);
     let index = writer.index;
-    delta(fields! {"tool_calls": list([&write_call(call, &id, fields! {"index": index})])}, writer);
+    write_delta(fields! {"tool_calls": list([&write_call(call, &id, fields! {"index": index})])}, writer);
 }
 
 /// Keeps signed reasoning for the next call, and the place of any text among it.
-fn hold(part: &Part, writer: &mut ReplyWriter) {
+fn hold_for_next_call(part: &Part, writer: &mut ReplyWriter) {
     if !matches!(part, Part::Reasoning(own) if own.signature.is_none()) {
-        writer.waiting.push(part.clone());
+        writer.held_parts.push(part.clone());
     }
 }
 
-/// Chat has no field for a signature, and a call's id is all that every client sends back.
-fn carrying_id(call: &Call, writer: &mut ReplyWriter) -> Text {
-    let waiting = std::mem::take(&mut writer.waiting);
-    match pick!(waiting, Reasoning).next() {
+/// The call's id, with any held reasoning wrapped into it. Chat has no field for a signature, and a call's id is all
+/// that every client sends back.
+fn id_with_reasoning(call: &Call, writer: &mut ReplyWriter) -> Text {
+    let waiting = std::mem::take(&mut writer.held_parts);
+    match parts_of_kind!(waiting, Reasoning).next() {
         None => call.id.clone(),
-        Some(_) => Raw::of(joined([&call.id, &seal(&waiting)].into_iter(), ID_JOINT)).unquote(),
+        Some(_) => Raw::of(joined([&call.id, &wrap_reasoning(&waiting)].into_iter(), ID_SEPARATOR)).string_content(),
     }
 }
 
-fn delta(members: impl Emit, writer: &mut ReplyWriter) {
+fn write_delta(members: impl Emit, writer: &mut ReplyWriter) {
     let choice = obj! {"index": 0, "delta": obj! {; members}, "finish_reason": Raw::NULL};
-    document("chat.completion.chunk", choice, None, writer);
+    write_document("chat.completion.chunk", choice, None, writer);
 }
 
-fn document(kind: &str, choice: impl Emit, usage: Option<Usage>, writer: &mut ReplyWriter) {
+fn write_document(kind: &str, choice: impl Emit, usage: Option<Usage>, writer: &mut ReplyWriter) {
     let usage = usage.map(|usage| {
         obj! {
             "prompt_tokens": usage.input,
@@ -112,5 +115,7 @@ fn document(kind: &str, choice: impl Emit, usage: Option<Usage>, writer: &mut Re
 }
 
 fn annotations(citations: &[Citation]) -> impl Emit {
-    filled(list(citations.iter().map(|cited| obj! {"type": "url_citation", "url_citation": obj! {; cited.openai()}})))
+    omit_if_empty(list(
+        citations.iter().map(|cited| obj! {"type": "url_citation", "url_citation": obj! {; cited.openai_fields()}}),
+    ))
 }

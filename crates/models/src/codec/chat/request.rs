@@ -1,68 +1,72 @@
-//! Reads a client's request.
+//! Reads the request of a client that speaks Chat Completions.
+//!
+//! A call's id may hold reasoning, which Drover wrapped into it in an earlier reply.
 
-use crate::codec::{Reader, unseal};
+use crate::codec::{RequestReader, unwrap_reasoning};
 use crate::json::Json;
 use crate::{Call, Error, Media, Part, Raw, Reasoning, Role, Text, ToolResult};
 
+/// The members of a request that Drover reads, and can pass on in any dialect.
 #[rustfmt::skip]
-const CARRIED: &[&str] = &[
+const TRANSLATED_KEYS: &[&str] = &[
     "model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "response_format",
     "max_tokens", "max_completion_tokens", "temperature", "top_p", "stop", "reasoning_effort", "prompt_cache_key",
     "web_search_options", "n", "modalities",
 ];
-/// The last four are how vLLM and llama.cpp constrain an answer.
+/// The members that change the answer, and that no other dialect can express. The last four are how vLLM and llama.cpp
+/// constrain an answer.
 #[rustfmt::skip]
-const MATTER: &[&str] = &[
+const UNTRANSLATABLE_KEYS: &[&str] = &[
     "audio", "functions", "function_call", "logit_bias", "logprobs", "top_logprobs", "moderation",
     "grammar", "json_schema", "guided_json", "structured_outputs",
 ];
 
-pub(crate) fn read(root: Json, reader: &mut Reader) -> Result<(), Error> {
-    reader.account(root, CARRIED, MATTER);
-    if root.get("n").count().is_some_and(|choices| choices > 1) {
-        reader.refuse("n above 1");
+pub(crate) fn read(root: Json, reader: &mut RequestReader) -> Result<(), Error> {
+    reader.check_members(root, TRANSLATED_KEYS, UNTRANSLATABLE_KEYS);
+    if root.get("n").as_count().is_some_and(|choices| choices > 1) {
+        reader.mark_untranslatable("n above 1");
     }
-    if root.get("modalities").items().any(|kind| kind.tag() != "text") {
-        reader.refuse("modalities other than text");
+    if root.get("modalities").items().any(|kind| kind.as_str() != "text") {
+        reader.mark_untranslatable("modalities other than text");
     }
     let limit = if root.get("max_completion_tokens").is_some() { "max_completion_tokens" } else { "max_tokens" };
-    reader.sampling(root, [limit, "top_p", "stop"])?;
-    reader.effort(root.get("reasoning_effort"));
-    reader.openai_choice(root.get("tool_choice"));
-    reader.openai_format(root.get("response_format"));
+    reader.read_sampling(root, [limit, "top_p", "stop"])?;
+    reader.read_effort(root.get("reasoning_effort"));
+    reader.read_openai_tool_choice(root.get("tool_choice"));
+    reader.read_openai_format(root.get("response_format"));
     reader.request.serial_calls = root.get("parallel_tool_calls").bool() == Some(false);
-    reader.request.cache_key = root.get("prompt_cache_key").filled();
+    reader.request.cache_key = root.get("prompt_cache_key").non_empty();
     reader.request.web_search = root.get("web_search_options").is_some();
 
     for tool in root.objects("tools")? {
         let function = tool.get("function");
         let custom = tool.get("custom");
-        match tool.get("type").tag() {
-            "function" | "" => drop(reader.function(function, function.get("parameters").raw())?),
-            "custom" => drop(reader.freeform(custom, custom.get("format").get("grammar"))?),
-            other => reader.refuse(&format!("the tool type {other}")),
+        match tool.get("type").as_str() {
+            "function" | "" => drop(reader.add_function_tool(function, function.get("parameters").raw())?),
+            "custom" => drop(reader.add_freeform_tool(custom, custom.get("format").get("grammar"))?),
+            other => reader.mark_untranslatable(&format!("the tool type {other}")),
         }
     }
-    if !root.get("messages").is_set() {
+    if !root.get("messages").is_truthy() {
         return Err(Error::invalid("messages must list at least one message"));
     }
     root.objects("messages")?.try_for_each(|message| read_message(message, reader))
 }
 
-fn read_message(message: Json, reader: &mut Reader) -> Result<(), Error> {
-    let content: Vec<_> = message.get("content").each().map(|part| read_part(part, reader)).collect();
-    match message.get("role").tag() {
-        "system" | "developer" => reader.push(Role::System, content, Some(message)),
-        "user" => reader.push(Role::User, content, Some(message)),
+fn read_message(message: Json, reader: &mut RequestReader) -> Result<(), Error> {
+    let content: Vec<_> = message.get("content").one_or_many().map(|part| read_part(part, reader)).collect();
+    match message.get("role").as_str() {
+        "system" | "developer" => reader.push_message(Role::System, content, Some(message)),
+        "user" => reader.push_message(Role::User, content, Some(message)),
         "assistant" => return read_assistant(message, content, reader),
         "tool" => {
             let (id, carried) = split_id(message.get("tool_call_id"));
             let result = Part::Result(ToolResult::new(id, content, false));
-            reader.push(Role::User, vec![result], carried.is_none().then_some(message));
+            reader.push_message(Role::User, vec![result], carried.is_none().then_some(message));
         }
         "function" => {
-            reader.refuse("the role function");
-            reader.push(Role::User, Vec::new(), Some(message));
+            reader.mark_untranslatable("the role function");
+            reader.push_message(Role::User, Vec::new(), Some(message));
         }
         other => {
             let roles = "system, developer, user, assistant or tool";
@@ -72,11 +76,11 @@ fn read_message(message: Json, reader: &mut Reader) -> Result<(), Error> {
     Ok(())
 }
 
-fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut Reader) -> Result<(), Error> {
-    for key in ["audio", "function_call"].into_iter().filter(|key| message.get(key).is_set()) {
-        reader.refuse(key);
+fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut RequestReader) -> Result<(), Error> {
+    for key in ["audio", "function_call"].into_iter().filter(|key| message.get(key).is_truthy()) {
+        reader.mark_untranslatable(key);
     }
-    content.extend(message.get("refusal").filled().map(Part::Text));
+    content.extend(message.get("refusal").non_empty().map(Part::Text));
     let mut parts = Vec::new();
     let mut source = Some(message);
     for entry in message.objects("tool_calls")? {
@@ -96,37 +100,39 @@ fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut Reader) ->
         let arguments = function.get("arguments");
         parts.push(Part::Call(match custom.is_some() {
             true => Call::freeform(id, custom.get("name").text(), custom.get("input").text()),
-            false if arguments.is_object() => Call::new(id, function.get("name").text(), Raw::from(arguments).quote()),
+            false if arguments.is_object() => {
+                Call::new(id, function.get("name").text(), Raw::from(arguments).to_json_text())
+            }
             false => Call::new(id, function.get("name").text(), arguments.text()),
         }));
     }
     parts.append(&mut content);
     // An id carries the same text, with its signature.
     if source.is_some()
-        && let Some(text) = message.get("reasoning_content").filled()
+        && let Some(text) = message.get("reasoning_content").non_empty()
     {
         parts.insert(0, Part::Reasoning(Reasoning { text, ..Reasoning::default() }));
     }
-    reader.push(Role::Assistant, parts, source);
+    reader.push_message(Role::Assistant, parts, source);
     Ok(())
 }
 
 /// A call's own id, and the reasoning that travelled with it.
 fn split_id(id: Json) -> (Text, Option<Vec<Part>>) {
     let id = id.text();
-    let split = memchr::memmem::rfind(id.escaped(), super::ID_JOINT.as_bytes()).and_then(|at| {
-        let carried = unseal(&Text::from_escaped(id.escaped().slice(at + super::ID_JOINT.len()..)))?;
+    let split = memchr::memmem::rfind(id.escaped(), super::ID_SEPARATOR.as_bytes()).and_then(|at| {
+        let carried = unwrap_reasoning(&Text::from_escaped(id.escaped().slice(at + super::ID_SEPARATOR.len()..)))?;
         Some((Text::from_escaped(id.escaped().slice(..at)), Some(carried)))
     });
     split.unwrap_or((id, None))
 }
 
-fn read_part(part: Json, reader: &mut Reader) -> Part {
+fn read_part(part: Json, reader: &mut RequestReader) -> Part {
     let image = part.get("image_url");
     let file = part.get("file");
     let audio = part.get("input_audio");
-    reader.request.cache |= part.get("cache_control").is_set();
-    match part.get("type").tag() {
+    reader.request.cache |= part.get("cache_control").is_truthy();
+    match part.get("type").as_str() {
         _ if part.is_string() => Part::Text(part.text()),
         "text" | "refusal" => Part::Text(part.get("text").or(part.get("refusal")).text()),
         "image_url" => Part::Media(Media::from_url(image.get("url").or(image).text(), "image/*")),
@@ -134,8 +140,8 @@ fn read_part(part: Json, reader: &mut Reader) -> Part {
             let mime = format!("audio/{}", audio.get("format").string());
             Part::Media(Media::inline(mime, audio.get("data").text()))
         }
-        "file" if file.get("file_data").is_set() => Part::Media(Media::from_file(file)),
-        "file" => reader.opaque(part, "a file given by file_id"),
-        other => reader.opaque(part, &format!("content of type {other:?}")),
+        "file" if file.get("file_data").is_truthy() => Part::Media(Media::from_file(file)),
+        "file" => reader.opaque_part(part, "a file given by file_id"),
+        other => reader.opaque_part(part, &format!("content of type {other:?}")),
     }
 }

@@ -1,9 +1,12 @@
-//! Writes a request for a provider, and reads its reply.
+//! Writes a request for a Gemini provider, and reads its reply into a `Draft`, the reply under construction.
+//!
+//! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
+//! dialect too, and so gets the provider's own chunks.
 
-use crate::codec::Head;
-use crate::conversation::pick;
+use crate::codec::RequestPreamble;
+use crate::conversation::parts_of_kind;
 use crate::draft::Draft;
-use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
+use crate::json::{Emit, Json, JsonBuffer, emit_with, fields, joined, list, obj, omit_if_empty};
 use crate::{
     Data, Effort, Error, Format, Media, Message, Part, Raw, Role, Stop, StopDetail, Target, Text, ToolChoice, Usage,
 };
@@ -13,28 +16,28 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 /// The largest budget that all models which take one accept.
 const MAX_BUDGET: u64 = 24_576;
 
-pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
-    let Head { request, target, .. } = head;
+pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -> Result<(), Error> {
+    let RequestPreamble { request, target, .. } = preamble;
     // `parameters` takes only a subset of JSON Schema, and refuses the rest.
-    let functions = head.tools.iter().map(|tool| {
-        obj! {"name": &tool.name, "description": tool.description.filled(), "parametersJsonSchema": &tool.schema}
+    let functions = preamble.tools.iter().map(|tool| {
+        obj! {"name": &tool.name, "description": tool.description.non_empty(), "parametersJsonSchema": &tool.schema}
     });
     let tools = (
-        filled(obj! {"functionDeclarations": filled(list(functions))}),
+        omit_if_empty(obj! {"functionDeclarations": omit_if_empty(list(functions))}),
         request.web_search.then_some(obj! {"googleSearch": obj! {}}),
     );
-    let calling = head.choice.as_ref().map(|choice| {
+    let calling = preamble.choice.as_ref().map(|choice| {
         let (mode, name) = match choice {
             ToolChoice::Auto => ("AUTO", None),
             ToolChoice::None => ("NONE", None),
             ToolChoice::Required => ("ANY", None),
             ToolChoice::Named(name) => ("ANY", Some(name)),
         };
-        obj! {"mode": mode, "allowedFunctionNames": filled(list(name))}
+        obj! {"mode": mode, "allowedFunctionNames": omit_if_empty(list(name))}
     });
-    let mixes_tools = request.web_search && !head.tools.is_empty();
+    let mixes_tools = request.web_search && !preamble.tools.is_empty();
     let thinking = request.effort.map(|effort| {
-        let by_budget = target.model_has(&["gemini-2"]) || effort == Effort::None;
+        let by_budget = target.model_name_contains(&["gemini-2"]) || effort == Effort::None;
         obj! {
             "includeThoughts": (effort != Effort::None).then_some(true),
             "thinkingBudget": by_budget.then(|| request.thinking_budget.unwrap_or(effort.budget()).min(MAX_BUDGET)),
@@ -42,31 +45,33 @@ pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
         }
     });
     out.put(fields! {
-        "generationConfig": filled(obj! {
-            "maxOutputTokens": head.max_tokens(),
+        "generationConfig": omit_if_empty(obj! {
+            "maxOutputTokens": preamble.max_tokens(),
             "temperature": request.temperature,
             "topP": request.top_p,
-            "stopSequences": filled(list(&request.stop)),
+            "stopSequences": omit_if_empty(list(&request.stop)),
             "responseMimeType": request.format.as_ref().map(|_| "application/json"),
             "responseJsonSchema": if let Some(Format::Schema { schema, .. }) = &request.format { Some(schema) } else { None },
             "thinkingConfig": thinking,
         }),
         "continuationToken": &request.continuation,
-        "tools": filled(list([&tools])),
-        "toolConfig": filled(obj! {"functionCallingConfig": calling, "includeServerSideToolInvocations": mixes_tools.then_some(true)}),
-        "systemInstruction": filled(obj! {"parts": filled(list(pick!(head.system, Text).map(|text| obj! {"text": text})))}),
+        "tools": omit_if_empty(list([&tools])),
+        "toolConfig": omit_if_empty(obj! {"functionCallingConfig": calling, "includeServerSideToolInvocations": mixes_tools.then_some(true)}),
+        "systemInstruction": omit_if_empty(obj! {"parts": omit_if_empty(list(parts_of_kind!(preamble.system, Text).map(|text| obj! {"text": text})))}),
     });
     out.begin(br#""contents":["#);
     Ok(())
 }
 
-pub(crate) fn write_message(message: &Message, _: &Target, out: &mut Out) {
+pub(crate) fn write_message(message: &Message, _: &Target, out: &mut JsonBuffer) {
     // A signature belongs on the part that follows it here; if none does, on the last.
     let mut parts: Vec<(&Part, Option<Text>)> = Vec::new();
     let mut signature = None;
     for part in &message.parts {
         match part {
-            Part::Reasoning(own) if own.signature.as_ref().and_then(Text::object).is_some() => parts.push((part, None)),
+            Part::Reasoning(own) if own.signature.as_ref().and_then(Text::parse_object).is_some() => {
+                parts.push((part, None))
+            }
             Part::Reasoning(own) => signature = own.signature.clone().or(signature),
             Part::CacheMark(_) => {}
             _ => parts.push((part, signature.take())),
@@ -84,24 +89,24 @@ pub(crate) fn write_message(message: &Message, _: &Target, out: &mut Out) {
 }
 
 fn write_part(part: &Part, signature: Option<&Text>) -> impl Emit {
-    with(move |out| {
+    emit_with(move |out| {
         let signed = fields! {"thoughtSignature": signature};
         match part {
             Part::Text(text) => out.put(obj! {"text": text; signed}),
             Part::Media(media) => out.put(obj! {; (write_media(media), signed)}),
             Part::Call(call) => {
-                out.put(obj! {"functionCall": obj! {"id": call.id.filled(), "name": &call.name, "args": call.object()}; signed});
+                out.put(obj! {"functionCall": obj! {"id": call.id.non_empty(), "name": &call.name, "args": call.arguments_object()}; signed});
             }
             Part::Result(result) => {
-                let text = || joined(pick!(result.content, Text), "\\n");
+                let text = || joined(parts_of_kind!(result.content, Text), "\\n");
                 out.put(obj! {"functionResponse": obj! {
-                    "id": result.call_id.filled(),
+                    "id": result.call_id.non_empty(),
                     "name": &result.name,
                     "response": obj! {"output": (!result.is_error).then(text), "error": result.is_error.then(text)},
-                    "parts": filled(list(pick!(result.content, Media).map(|media| obj! {; write_media(media)}))),
+                    "parts": omit_if_empty(list(parts_of_kind!(result.content, Media).map(|media| obj! {; write_media(media)}))),
                 }});
             }
-            Part::Reasoning(own) => out.put(own.signature.as_ref().and_then(|part| part.object()?.root().raw())),
+            Part::Reasoning(own) => out.put(own.signature.as_ref().and_then(|part| part.parse_object()?.root().raw())),
             Part::Opaque(raw) => out.put(raw),
             Part::CacheMark(_) => {}
         }
@@ -109,7 +114,7 @@ fn write_part(part: &Part, signature: Option<&Text>) -> impl Emit {
 }
 
 fn write_media(media: &Media) -> impl Emit {
-    with(move |out| match &media.data {
+    emit_with(move |out| match &media.data {
         Data::Base64(data) => out.put(fields! {"inlineData": obj! {"mimeType": &media.mime, "data": data}}),
         Data::Url(url) => {
             let mime = (!media.mime.escaped().ends_with(b"*")).then_some(&media.mime);
@@ -122,24 +127,25 @@ fn write_media(media: &Media) -> impl Emit {
 pub(crate) fn read(chunk: Json, _whole: bool, draft: &mut Draft) -> Result<bool, Error> {
     for (position, candidate) in chunk.get("candidates").items().enumerate() {
         let parts = candidate.get("content").get("parts").items();
-        if position > 0 || candidate.get("index").is_set() {
-            parts.for_each(|part| drop(draft.restore(part.get("functionCall"))));
+        if position > 0 || candidate.get("index").is_truthy() {
+            parts.for_each(|part| drop(draft.restore_tool_name(part.get("functionCall"))));
             continue;
         }
         for part in parts {
             read_part(part, draft)?;
         }
         for page in candidate.get("groundingMetadata").get("groundingChunks").items().map(|chunk| chunk.get("web")) {
-            draft.cite(page.get("uri"), page.get("title"));
+            draft.add_citation(page.get("uri"), page.get("title"));
         }
         read_stop(candidate, draft)?;
     }
     let feedback = chunk.get("promptFeedback");
-    if feedback.get("blockReason").is_set() {
+    if feedback.get("blockReason").is_truthy() {
         draft.stop = Some(Stop::Refusal);
-        draft.detail = StopDetail::new(feedback.get("blockReason").tag(), &feedback.get("blockReasonMessage").string());
+        draft.detail =
+            StopDetail::new(feedback.get("blockReason").as_str(), &feedback.get("blockReasonMessage").string());
     }
-    let count = |key| chunk.get("usageMetadata").get(key).count().unwrap_or(0);
+    let count = |key| chunk.get("usageMetadata").get(key).as_count().unwrap_or(0);
     if count("promptTokenCount") + count("candidatesTokenCount") > 0 {
         draft.usage = Usage {
             input: count("promptTokenCount") + count("toolUsePromptTokenCount"),
@@ -153,13 +159,13 @@ pub(crate) fn read(chunk: Json, _whole: bool, draft: &mut Draft) -> Result<bool,
 }
 
 fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
-    let reason = candidate.get("finishReason").tag();
+    let reason = candidate.get("finishReason").as_str();
     if matches!(reason, "" | "FINISH_REASON_UNSPECIFIED") {
         return Ok(());
     }
     draft.detail = StopDetail {
         is_premature: reason == "OTHER",
-        continuation: candidate.get("continuationToken").filled().filter(|_| reason == "CONTINUATION"),
+        continuation: if reason == "CONTINUATION" { candidate.get("continuationToken").non_empty() } else { None },
         ..StopDetail::new(reason, &candidate.get("finishMessage").string())
     };
     draft.stop = Some(match reason {
@@ -180,24 +186,26 @@ fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
 fn read_part(part: Json, draft: &mut Draft) -> Result<(), Error> {
     let text = part.get("text");
     let function = part.get("functionCall");
-    let sign = |draft: &mut Draft| part.get("thoughtSignature").filled().map(|signature| draft.sign(|_| signature));
+    let sign = |draft: &mut Draft| {
+        part.get("thoughtSignature").non_empty().map(|signature| draft.sign_reasoning(|_| signature))
+    };
     if function.is_some() {
         sign(draft);
-        let call = draft.call(function.get("index"), function.get("id"));
-        draft.name(call, function);
-        let arguments = function.get("args").raw().map_or_else(|| "{}".into(), |args| args.quote());
-        draft.arguments(call).extend_from_slice(arguments.escaped());
+        let call = draft.start_call(function.get("index"), function.get("id"));
+        draft.set_call_name(call, function);
+        let arguments = function.get("args").raw().map_or_else(|| "{}".into(), |args| args.to_json_text());
+        draft.arguments_mut(call).extend_from_slice(arguments.escaped());
     } else if part.get("inlineData").is_some() && draft.relay.is_none() {
         return Err(Error::invalid("the model answered with inlineData, which only a Gemini client can receive"));
-    } else if text.is_some() || part.members().all(|(key, _)| key.tag().starts_with("thought")) {
-        match part.get("thought").is_set() {
-            true => draft.reasoning(text.escaped()),
-            false => draft.text(text),
+    } else if text.is_some() || part.members().all(|(key, _)| key.as_str().starts_with("thought")) {
+        match part.get("thought").is_truthy() {
+            true => draft.push_reasoning(text.escaped()),
+            false => draft.push_text(text),
         }
         sign(draft);
     } else {
         // The work of hosted tools goes back to the provider as the parts that it wrote.
-        draft.sign(|_| Raw::of(part).quote());
+        draft.sign_reasoning(|_| Raw::of(part).to_json_text());
     }
     Ok(())
 }

@@ -1,39 +1,43 @@
-//! Writes a reply for a client.
+//! Writes a reply for a client that speaks Gemini, as one document or as a stream.
 
-use crate::codec::{ReplyWriter, seal};
-use crate::draft::Step;
-use crate::json::{Emit, fields, filled, list, obj};
+use crate::codec::{ReplyWriter, wrap_reasoning};
+use crate::draft::PartChange;
+use crate::json::{Emit, fields, list, obj, omit_if_empty};
 use crate::{Citation, Dialect, Error, Part, Raw, Reply, Stop, Usage};
 
-pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
+pub(crate) fn write_whole(reply: &Reply, writer: &mut ReplyWriter) {
     let mut parts = Vec::new();
     for part in &reply.parts {
         parts.extend(write_part(part, writer));
-        writer.waiting.extend(matches!(part, Part::Reasoning(_)).then(|| part.clone()));
+        if matches!(part, Part::Reasoning(_)) {
+            writer.held_parts.push(part.clone());
+        }
     }
-    chunk(&parts, Some(reply), writer);
+    write_chunk(&parts, Some(reply), writer);
 }
 
-pub(crate) fn start(_: Usage, _: &mut ReplyWriter) {}
+pub(crate) fn write_start(_: Usage, _: &mut ReplyWriter) {}
 
-pub(crate) fn step(step: &Step, _: &[Citation], writer: &mut ReplyWriter) {
-    let part = match step {
-        Step::Grow(Part::Text(_), more) => write_part(&Part::Text(more.clone()), writer),
-        Step::Grow(Part::Reasoning(_), more) => Some(Raw::of(obj! {"text": more, "thought": true})),
-        Step::Close { part: call @ Part::Call(_), cut: false } => write_part(call, writer),
-        Step::Close { part: reasoning @ Part::Reasoning(_), .. } => return writer.waiting.push(reasoning.clone()),
+pub(crate) fn write_change(change: &PartChange, _: &[Citation], writer: &mut ReplyWriter) {
+    let part = match change {
+        PartChange::Grow(Part::Text(_), more) => write_part(&Part::Text(more.clone()), writer),
+        PartChange::Grow(Part::Reasoning(_), more) => Some(Raw::of(obj! {"text": more, "thought": true})),
+        PartChange::Close { part: call @ Part::Call(_), cut_short: false } => write_part(call, writer),
+        PartChange::Close { part: reasoning @ Part::Reasoning(_), .. } => {
+            return writer.held_parts.push(reasoning.clone());
+        }
         _ => None,
     };
     if let Some(part) = part {
-        chunk(&[part], None, writer);
+        write_chunk(&[part], None, writer);
     }
 }
 
-pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
-    chunk(&[], Some(reply), writer);
+pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
+    write_chunk(&[], Some(reply), writer);
 }
 
-pub(crate) fn error(error: &Error) -> Raw {
+pub(crate) fn error_body(error: &Error) -> Raw {
     let code = error.status_for(Dialect::Gemini).as_u16();
     let status = match code {
         401 => "UNAUTHENTICATED",
@@ -47,30 +51,30 @@ pub(crate) fn error(error: &Error) -> Raw {
     let retry = error.retry_after.map(|delay| {
         obj! {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": format!("{}s", delay.as_secs_f64().ceil())}
     });
-    let message = error.worded("The input token count exceeds the maximum number of tokens allowed");
+    let message = error.message_for_client("The input token count exceeds the maximum number of tokens allowed");
     Raw::of(
-        obj! {"error": obj! {"code": code, "message": message, "status": status, "details": filled(list([&retry]))}},
+        obj! {"error": obj! {"code": code, "message": message, "status": status, "details": omit_if_empty(list([&retry]))}},
     )
 }
 
-/// Reasoning travels back as the signature of the text or call that follows it.
+/// The JSON for one part. Held reasoning is wrapped into the signature of the text or call that follows it.
 fn write_part(part: &Part, writer: &mut ReplyWriter) -> Option<Raw> {
     let mut signed = || {
-        let waiting = std::mem::take(&mut writer.waiting);
-        fields! {"thoughtSignature": (!waiting.is_empty()).then(|| seal(&waiting))}
+        let waiting = std::mem::take(&mut writer.held_parts);
+        fields! {"thoughtSignature": (!waiting.is_empty()).then(|| wrap_reasoning(&waiting))}
     };
     match part {
         Part::Text(text) => Some(Raw::of(obj! {"text": text; signed()})),
         Part::Call(call) => Some(Raw::of(
-            obj! {"functionCall": obj! {"id": &call.id, "name": &call.name, "args": call.object()}; signed()},
+            obj! {"functionCall": obj! {"id": &call.id, "name": &call.name, "args": call.arguments_object()}; signed()},
         )),
-        Part::Reasoning(own) => own.text.filled().map(|text| Raw::of(obj! {"text": text, "thought": true})),
+        Part::Reasoning(own) => own.text.non_empty().map(|text| Raw::of(obj! {"text": text, "thought": true})),
         _ => None,
     }
 }
 
-/// The last chunk is the one that has the finished `reply`.
-fn chunk(parts: &[Raw], reply: Option<&Reply>, writer: &mut ReplyWriter) {
+/// Writes one chunk. Only the last is given the finished `reply`.
+fn write_chunk(parts: &[Raw], reply: Option<&Reply>, writer: &mut ReplyWriter) {
     let finish = reply.map(|reply| match reply.stop {
         Stop::Length | Stop::Paused => "MAX_TOKENS",
         Stop::Refusal => "SAFETY",
@@ -83,7 +87,7 @@ fn chunk(parts: &[Raw], reply: Option<&Reply>, writer: &mut ReplyWriter) {
     let candidate = obj! {
         "content": obj! {"role": "model", "parts": list(if parts.is_empty() { &filler } else { parts })},
         "finishReason": finish,
-        "groundingMetadata": filled(obj! {"groundingChunks": filled(list(pages))}),
+        "groundingMetadata": omit_if_empty(obj! {"groundingChunks": omit_if_empty(list(pages))}),
         "index": 0,
     };
     let usage = reply.map(|reply| write_usage(reply.usage));

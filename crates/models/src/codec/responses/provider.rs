@@ -1,10 +1,13 @@
-//! Writes a request for a provider, and reads its reply.
+//! Writes a request for a Responses provider, and reads its reply into a `Draft`, the reply under construction.
+//!
+//! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
+//! dialect too, and so gets the provider's own events.
 
 use super::write_call;
-use crate::codec::Head;
-use crate::conversation::pick;
+use crate::codec::RequestPreamble;
+use crate::conversation::parts_of_kind;
 use crate::draft::Draft;
-use crate::json::{Emit, Json, Out, fields, filled, joined, list, obj, with};
+use crate::json::{Emit, Json, JsonBuffer, emit_with, fields, joined, list, obj, omit_if_empty};
 use crate::{
     Call, Data, Dialect, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDetail, Target, ToolChoice, Usage,
 };
@@ -12,24 +15,24 @@ use crate::{
 /// The least `max_output_tokens` that OpenAI takes.
 const MIN_MAX_TOKENS: u64 = 16;
 
-pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
-    let Head { request, target, .. } = head;
+pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -> Result<(), Error> {
+    let RequestPreamble { request, target, .. } = preamble;
     if !request.stop.is_empty() {
-        return Err(target.refuse("stop sequences (stop, stop_sequences or stopSequences)"));
+        return Err(target.untranslatable_error("stop sequences (stop, stop_sequences or stopSequences)"));
     }
-    let tools = with(|out| {
+    let tools = emit_with(|out| {
         // Left unsaid, `strict` is tried, and the model then fills optional arguments with blanks.
-        for tool in &head.tools {
-            let description = tool.description.filled();
+        for tool in &preamble.tools {
+            let description = tool.description.non_empty();
             out.put(obj! {"type": "function", "name": &tool.name, "description": description, "parameters": &tool.schema, "strict": tool.strict});
         }
         out.put(request.web_search.then_some(obj! {"type": "web_search"}));
     });
-    let choice = with(|out| match &head.choice {
+    let choice = emit_with(|out| match &preamble.choice {
         Some(ToolChoice::Named(name)) => out.put(obj! {"type": "function", "name": name}),
         other => out.put(other.as_ref().map(ToolChoice::openai_name)),
     });
-    let format = with(|out| {
+    let format = emit_with(|out| {
         match &request.format {
         None => {}
         Some(Format::Json) => out.put(obj! {"type": "json_object"}),
@@ -45,40 +48,41 @@ pub(crate) fn write_head(head: &Head, out: &mut Out) -> Result<(), Error> {
         "stream": request.stream.then_some(true),
         "store": false,
         "include": may_reason.then(|| list(["reasoning.encrypted_content"])),
-        "max_output_tokens": head.max_tokens().map(|most| most.max(MIN_MAX_TOKENS)),
+        "max_output_tokens": preamble.max_tokens().map(|limit| limit.max(MIN_MAX_TOKENS)),
         "temperature": request.temperature,
         "top_p": request.top_p,
-        "reasoning": request.effort.filter(|_| may_reason).map(reasoning),
-        "text": filled(obj! {"format": format}),
+        "reasoning": if may_reason { request.effort.map(reasoning) } else { None },
+        "text": omit_if_empty(obj! {"format": format}),
         "prompt_cache_key": &request.cache_key,
-        "tools": filled(list([&tools])),
+        "tools": omit_if_empty(list([&tools])),
         "tool_choice": choice,
-        "parallel_tool_calls": head.parallel_calls(),
-        "instructions": filled(joined(pick!(head.system, Text), "\\n\\n")),
+        "parallel_tool_calls": preamble.parallel_calls(),
+        "instructions": omit_if_empty(joined(parts_of_kind!(preamble.system, Text), "\\n\\n")),
     });
     out.begin(br#""input":["#);
     Ok(())
 }
 
-pub(crate) fn write_message(message: &Message, _: &Target, out: &mut Out) {
+pub(crate) fn write_message(message: &Message, _: &Target, out: &mut JsonBuffer) {
     let is_content = |part: &Part| matches!(part, Part::Text(_) | Part::Media(_) | Part::Opaque(_));
     for run in message.parts.chunk_by(|before, after| is_content(before) && is_content(after)) {
         match &run[0] {
             Part::CacheMark(_) => {}
             Part::Call(call) => out.put(write_call(call, ())),
             Part::Reasoning(reasoning) => {
-                out.put(reasoning.signature.as_ref().and_then(|item| item.object()?.root().raw()))
+                out.put(reasoning.signature.as_ref().and_then(|item| item.parse_object()?.root().raw()))
             }
             Part::Result(result) => {
-                let output = with(|out| match pick!(result.content, Text).count() == result.content.len() {
-                    true => out.put(result.text()),
-                    false => out.put(list(result.content.iter().map(content))),
-                });
+                let output =
+                    emit_with(|out| match parts_of_kind!(result.content, Text).count() == result.content.len() {
+                        true => out.put(result.text()),
+                        false => out.put(list(result.content.iter().map(content))),
+                    });
                 let kind = if result.freeform { "custom_tool_call_output" } else { "function_call_output" };
                 out.put(obj! {"type": kind, "call_id": &result.call_id, "output": output});
             }
             _ if message.role == Role::Assistant => {
-                let text = obj! {"type": "output_text", "text": joined(pick!(run, Text), "")};
+                let text = obj! {"type": "output_text", "text": joined(parts_of_kind!(run, Text), "")};
                 out.put(obj! {"type": "message", "role": "assistant", "content": list([&text])});
             }
             _ => {
@@ -90,10 +94,10 @@ pub(crate) fn write_message(message: &Message, _: &Target, out: &mut Out) {
 }
 
 fn content(part: &Part) -> impl Emit {
-    with(move |out| match part {
+    emit_with(move |out| match part {
         Part::Text(text) => out.put(obj! {"type": "input_text", "text": text}),
         Part::Media(media) => match &media.data {
-            _ if media.is("image/") => {
+            _ if media.has_type_prefix("image/") => {
                 out.put(obj! {"type": "input_image", "image_url": media.url(), "detail": "auto"})
             }
             Data::Url(url) => out.put(obj! {"type": "input_file", "file_url": url}),
@@ -110,40 +114,40 @@ fn content(part: &Part) -> impl Emit {
 pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, Error> {
     let item = event.get("item");
     let delta = event.get("delta");
-    match event.get("type").tag().strip_prefix("response.").unwrap_or_default() {
+    match event.get("type").as_str().strip_prefix("response.").unwrap_or_default() {
         _ if whole => read_end(event, draft)?,
         "completed" | "incomplete" | "failed" => read_end(event.get("response"), draft)?,
         "created" | "queued" | "in_progress" => {
             // SDKs cannot follow llama.cpp's stream, which numbers no item and shows it by having no `output`.
-            if event.get("type").tag() == "response.created" && !event.get("response").get("output").is_array() {
+            if event.get("type").as_str() == "response.created" && !event.get("response").get("output").is_array() {
                 draft.relay = None;
             }
-            echo(event.get("response"), draft);
+            restore_echoed_members(event.get("response"), draft);
         }
         "output_item.added" => {
             draft.open.streamed = false;
-            if item.get("type").tag() == "function_call" {
-                draft.named_call(item.get("id").or(item.get("call_id")), item, "call_id");
+            if item.get("type").as_str() == "function_call" {
+                draft.start_named_call(item.get("id").or(item.get("call_id")), item, "call_id");
             } else {
-                draft.restore(item);
+                draft.restore_tool_name(item);
             }
         }
         kind @ ("output_text.delta" | "refusal.delta") => {
-            draft.refused |= kind == "refusal.delta" && delta.is_set();
+            draft.refused |= kind == "refusal.delta" && delta.is_truthy();
             draft.open.streamed = true;
-            draft.text(delta);
+            draft.push_text(delta);
         }
-        "reasoning_summary_part.added" if draft.open.streamed => draft.reasoning(b"\\n\\n"),
+        "reasoning_summary_part.added" if draft.open.streamed => draft.push_reasoning(b"\\n\\n"),
         "reasoning_summary_text.delta" | "reasoning_text.delta" => {
             draft.open.streamed = true;
-            draft.reasoning(delta.escaped());
+            draft.push_reasoning(delta.escaped());
         }
         "function_call_arguments.delta" => {
             if let Some(call) = draft.find_call(event.get("item_id"), None) {
-                draft.arguments(call).extend_from_slice(delta.escaped());
+                draft.arguments_mut(call).extend_from_slice(delta.escaped());
             }
         }
-        "function_call_arguments.done" => drop(draft.restore(event)),
+        "function_call_arguments.done" => drop(draft.restore_tool_name(event)),
         "output_item.done" => read_item(item, draft),
         _ => {}
     }
@@ -154,44 +158,45 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
 fn read_item(item: Json, draft: &mut Draft) {
     let streamed = std::mem::take(&mut draft.open.streamed);
     draft.open.finished += 1;
-    match item.get("type").tag() {
+    match item.get("type").as_str() {
         "message" => {
             for part in item.get("content").items() {
-                draft.refused |= part.get("refusal").is_set();
+                draft.refused |= part.get("refusal").is_truthy();
                 if !streamed {
-                    draft.text(part.get("text").or(part.get("refusal")));
+                    draft.push_text(part.get("text").or(part.get("refusal")));
                 }
-                part.get("annotations").items().for_each(|note| draft.cite(note.get("url"), note.get("title")));
+                part.get("annotations").items().for_each(|note| draft.add_citation(note.get("url"), note.get("title")));
             }
         }
         kind @ ("function_call" | "custom_tool_call") => {
             let slot = item.get("id").or(item.get("call_id"));
-            let known = draft.find_call(slot, item.get("call_id").filled().as_ref()).filter(|_| slot.is_some());
-            let call = known.unwrap_or_else(|| draft.call(slot, item.get("call_id")));
-            draft.name(call, item);
+            let known =
+                if slot.is_some() { draft.find_call(slot, item.get("call_id").non_empty().as_ref()) } else { None };
+            let call = known.unwrap_or_else(|| draft.start_call(slot, item.get("call_id")));
+            draft.set_call_name(call, item);
             let freeform = kind == "custom_tool_call";
-            let head = draft.head(call);
-            head.freeform = head.freeform || freeform;
-            head.namespace = head.namespace.take().or(item.get("namespace").filled());
-            let id = head.id.clone();
-            draft.set(item, "call_id", &id);
+            let stored_call = draft.call_mut(call);
+            stored_call.freeform = stored_call.freeform || freeform;
+            stored_call.namespace = stored_call.namespace.take().or(item.get("namespace").non_empty());
+            let id = stored_call.id.clone();
+            draft.edit_relayed(item, "call_id", &id);
             let whole = if freeform {
                 Call::freeform(id, Default::default(), item.get("input").text()).arguments
             } else {
                 item.get("arguments").text()
             };
-            let so_far = draft.arguments(call);
+            let so_far = draft.arguments_mut(call);
             so_far.extend_from_slice(whole.escaped().strip_prefix(&so_far[..]).unwrap_or_default());
         }
         _ => {
             for (index, part) in item.get("summary").items().chain(item.get("content").items()).enumerate() {
-                if !streamed && item.get("type").tag() == "reasoning" {
-                    draft.reasoning(if index == 0 { b"" } else { b"\\n\\n" });
-                    draft.reasoning(part.get("text").escaped());
+                if !streamed && item.get("type").as_str() == "reasoning" {
+                    draft.push_reasoning(if index == 0 { b"" } else { b"\\n\\n" });
+                    draft.push_reasoning(part.get("text").escaped());
                 }
             }
             // Reasoning and the work of hosted tools go back to the provider as the items that it wrote.
-            draft.sign(|_| Raw::of(item).quote());
+            draft.sign_reasoning(|_| Raw::of(item).to_json_text());
         }
     }
     if let (Some(relay), Some(raw)) = (&mut draft.relay, item.raw()) {
@@ -200,31 +205,31 @@ fn read_item(item: Json, draft: &mut Draft) {
 }
 
 fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
-    if response.get("error").is_set() || matches!(response.get("status").tag(), "failed" | "cancelled") {
+    if response.get("error").is_truthy() || matches!(response.get("status").as_str(), "failed" | "cancelled") {
         return Err(Error::from_json(Dialect::Responses, None, response.get("error").or(response.get("status"))));
     }
-    echo(response, draft);
+    restore_echoed_members(response, draft);
     let finished = draft.open.finished;
     for (index, item) in response.get("output").items().enumerate() {
         if index < finished {
-            draft.restore(item);
+            draft.restore_tool_name(item);
         } else {
             read_item(item, draft);
         }
     }
     let usage = response.get("usage");
     draft.usage = Usage {
-        input: usage.get("input_tokens").count().unwrap_or(0),
-        cached: usage.get("input_tokens_details").get("cached_tokens").count().unwrap_or(0),
-        cache_written: usage.get("input_tokens_details").get("cache_write_tokens").count().unwrap_or(0),
-        output: usage.get("output_tokens").count().unwrap_or(0),
-        reasoning: usage.get("output_tokens_details").get("reasoning_tokens").count().unwrap_or(0),
+        input: usage.get("input_tokens").as_count().unwrap_or(0),
+        cached: usage.get("input_tokens_details").get("cached_tokens").as_count().unwrap_or(0),
+        cache_written: usage.get("input_tokens_details").get("cache_write_tokens").as_count().unwrap_or(0),
+        output: usage.get("output_tokens").as_count().unwrap_or(0),
+        reasoning: usage.get("output_tokens_details").get("reasoning_tokens").as_count().unwrap_or(0),
     };
     let reason = response.get("incomplete_details").get("reason");
-    draft.detail = StopDetail::new(reason.or(response.get("status")).tag(), "");
-    draft.stop = match reason.tag() {
+    draft.detail = StopDetail::new(reason.or(response.get("status")).as_str(), "");
+    draft.stop = match reason.as_str() {
         "content_filter" => Some(Stop::Refusal),
-        _ if response.get("status").tag() == "incomplete" => Some(Stop::Length),
+        _ if response.get("status").as_str() == "incomplete" => Some(Stop::Length),
         _ if draft.refused => Some(Stop::Refusal),
         _ => Some(Stop::End),
     };
@@ -235,9 +240,9 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
     Ok(())
 }
 
-/// A response repeats parts of its request, and the client should recognise them as its own.
-fn echo(response: Json, draft: &mut Draft) {
-    draft.identify(response);
+/// Puts the client's own values back where a relayed response repeats parts of its request.
+fn restore_echoed_members(response: Json, draft: &mut Draft) {
+    draft.pin_reply_id(response);
     for (key, value) in draft.relay.iter().flat_map(|relay| &relay.echo) {
         if *key == "previous_response_id" || (key.starts_with("tool") && draft.names.any_changed()) {
             draft.edits.set(response, key, value);

@@ -1,15 +1,17 @@
-//! Writes a reply for a client.
+//! Writes a reply for a client that speaks OpenAI's Responses, as one document or as a stream.
+//!
+//! A *freeform* call is one whose tool takes plain text in place of JSON arguments.
 
 use super::write_call;
-use crate::codec::{ReplyWriter, seal};
-use crate::draft::Step;
-use crate::json::{Emit, Field, fields, list, obj, with};
+use crate::codec::{ReplyWriter, wrap_reasoning};
+use crate::draft::PartChange;
+use crate::json::{Emit, Field, emit_with, fields, list, obj};
 use crate::{Citation, Error, Part, Raw, Reply, Stop, Text, Usage};
 
-pub(crate) fn whole(reply: &Reply, writer: &mut ReplyWriter) {
+pub(crate) fn write_whole(reply: &Reply, writer: &mut ReplyWriter) {
     writer.items = items(reply, writer);
-    writer.items.truncate(reply.shown().len());
-    writer.frame(b"", finished(reply, writer));
+    writer.items.truncate(reply.parts_for_client().len());
+    writer.frame(b"", finished_response(reply, writer));
 }
 
 /// The reply as items of a conversation.
@@ -24,16 +26,16 @@ pub(crate) fn items(reply: &Reply, writer: &ReplyWriter) -> Vec<Raw> {
         .collect()
 }
 
-pub(crate) fn start(_: Usage, writer: &mut ReplyWriter) {
+pub(crate) fn write_start(_: Usage, writer: &mut ReplyWriter) {
     let response = response("in_progress", (), writer);
     writer.event("response.created", fields! {"response": &response});
     writer.event("response.in_progress", fields! {"response": response});
 }
 
-pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter) {
-    let part = match step {
-        Step::Open(part) | Step::Grow(part, _) => *part,
-        Step::Close { part, .. } => part,
+pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: &mut ReplyWriter) {
+    let part = match change {
+        PartChange::Open(part) | PartChange::Grow(part, _) => *part,
+        PartChange::Close { part, .. } => part,
     };
     let index = writer.index;
     let id = item_id(part, writer.index, writer);
@@ -45,19 +47,23 @@ pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter
         let item = item(part, &id, "in_progress", &[]);
         writer.event("response.output_item.added", fields! {"output_index": index, "item": item});
     };
-    match (step, part) {
+    match (change, part) {
         // Bare text can be taken out of its wrapper only once that is whole.
-        (Step::Open(_) | Step::Grow(..) | Step::Close { cut: true, .. }, Part::Call(call)) if call.freeform => return,
-        (Step::Open(_), Part::Text(text)) => {
+        (PartChange::Open(_) | PartChange::Grow(..) | PartChange::Close { cut_short: true, .. }, Part::Call(call))
+            if call.freeform =>
+        {
+            return;
+        }
+        (PartChange::Open(_), Part::Text(text)) => {
             add(writer);
             writer.event("response.content_part.added", fields! {"part": output_text(text, &[]); in_text});
         }
-        (Step::Open(_), _) => add(writer),
-        (Step::Grow(_, more), Part::Call(_)) => {
+        (PartChange::Open(_), _) => add(writer),
+        (PartChange::Grow(_, more), Part::Call(_)) => {
             writer.event("response.function_call_arguments.delta", fields! {"delta": more; &at})
         }
-        (Step::Grow(_, more), Part::Reasoning(own)) => {
-            if !writer.begun {
+        (PartChange::Grow(_, more), Part::Reasoning(own)) => {
+            if !writer.has_part_content {
                 writer.event(
                     "response.reasoning_summary_part.added",
                     fields! {"part": summary_text(&own.text); &in_summary},
@@ -65,56 +71,58 @@ pub(crate) fn step(step: &Step, citations: &[Citation], writer: &mut ReplyWriter
             }
             writer.event("response.reasoning_summary_text.delta", fields! {"delta": more; in_summary});
         }
-        (Step::Grow(_, more), _) => {
+        (PartChange::Grow(_, more), _) => {
             writer.event("response.output_text.delta", fields! {"delta": more; (in_text, no_logprobs)})
         }
-        (Step::Close { .. }, Part::Text(text)) => {
+        (PartChange::Close { .. }, Part::Text(text)) => {
             writer.event("response.output_text.done", fields! {"text": text; (&in_text, no_logprobs)});
             writer.event("response.content_part.done", fields! {"part": output_text(text, citations); in_text});
         }
-        (Step::Close { .. }, Part::Reasoning(own)) if writer.begun => {
+        (PartChange::Close { .. }, Part::Reasoning(own)) if writer.has_part_content => {
             writer.event("response.reasoning_summary_text.done", fields! {"text": &own.text; &in_summary});
             writer.event("response.reasoning_summary_part.done", fields! {"part": summary_text(&own.text); in_summary});
         }
-        (Step::Close { .. }, Part::Call(call)) if call.freeform => {
+        (PartChange::Close { .. }, Part::Call(call)) if call.freeform => {
             let head = Part::Call(crate::Call { arguments: Text::default(), ..call.clone() });
             let item = item(&head, &id, "in_progress", &[]);
             writer.event("response.output_item.added", fields! {"output_index": index, "item": item});
-            writer.event("response.custom_tool_call_input.delta", fields! {"delta": call.input(); &at});
-            writer.event("response.custom_tool_call_input.done", fields! {"input": call.input(); &at});
+            writer.event("response.custom_tool_call_input.delta", fields! {"delta": call.freeform_input(); &at});
+            writer.event("response.custom_tool_call_input.done", fields! {"input": call.freeform_input(); &at});
         }
-        (Step::Close { cut: false, .. }, Part::Call(call)) => {
+        (PartChange::Close { cut_short: false, .. }, Part::Call(call)) => {
             let done = fields! {"name": &call.name, "arguments": &call.arguments; &at};
             writer.event("response.function_call_arguments.done", done);
         }
-        (Step::Close { .. }, _) => {}
+        (PartChange::Close { .. }, _) => {}
     }
-    if let Step::Close { cut, .. } = step {
-        let item = item(part, &id, if *cut { "incomplete" } else { "completed" }, citations);
+    if let PartChange::Close { cut_short, .. } = change {
+        let item = item(part, &id, if *cut_short { "incomplete" } else { "completed" }, citations);
         writer.event("response.output_item.done", fields! {"output_index": index, "item": &item});
         writer.items.push(item);
         writer.index += 1;
     }
 }
 
-pub(crate) fn end(reply: &Reply, writer: &mut ReplyWriter) {
-    let name = if shortfall(reply.stop).is_some() { "response.incomplete" } else { "response.completed" };
-    writer.event(name, fields! {"response": finished(reply, writer)});
+pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
+    let name = if incomplete_reason(reply.stop).is_some() { "response.incomplete" } else { "response.completed" };
+    writer.event(name, fields! {"response": finished_response(reply, writer)});
 }
 
-pub(crate) fn fail(error: &Error, writer: &mut ReplyWriter) {
+pub(crate) fn write_failure(error: &Error, writer: &mut ReplyWriter) {
     if writer.frames == 0 {
-        start(Usage::default(), writer);
+        write_start(Usage::default(), writer);
     }
-    writer
-        .event("response.failed", fields! {"response": response("failed", fields! {"error": error.openai()}, writer)});
+    writer.event(
+        "response.failed",
+        fields! {"response": response("failed", fields! {"error": error.openai_object()}, writer)},
+    );
 }
 
-pub(crate) fn error(error: &Error) -> Raw {
-    Raw::of(obj! {"error": error.openai()})
+pub(crate) fn error_body(error: &Error) -> Raw {
+    Raw::of(obj! {"error": error.openai_object()})
 }
 
-fn shortfall(stop: Stop) -> Option<&'static str> {
+fn incomplete_reason(stop: Stop) -> Option<&'static str> {
     match stop {
         Stop::Length | Stop::Paused => Some("max_output_tokens"),
         Stop::Refusal => Some("content_filter"),
@@ -122,9 +130,9 @@ fn shortfall(stop: Stop) -> Option<&'static str> {
     }
 }
 
-fn finished(reply: &Reply, writer: &ReplyWriter) -> Raw {
+fn finished_response(reply: &Reply, writer: &ReplyWriter) -> Raw {
     let usage = reply.usage;
-    let reason = shortfall(reply.stop);
+    let reason = incomplete_reason(reply.stop);
     let usage = obj! {
         "input_tokens": usage.input,
         "input_tokens_details": obj! {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_written},
@@ -138,7 +146,7 @@ fn finished(reply: &Reply, writer: &ReplyWriter) -> Raw {
 
 fn response(status: &str, more: impl Emit, writer: &ReplyWriter) -> Raw {
     let unsaid = |name| writer.echo.iter().all(|(key, _)| *key != name);
-    let echo = with(|out| writer.echo.iter().for_each(|(key, value)| out.put(Field(key, value))));
+    let echo = emit_with(|out| writer.echo.iter().for_each(|(key, value)| out.put(Field(key, value))));
     Raw::of(obj! {
         "id": &writer.id,
         "object": "response",
@@ -153,7 +161,7 @@ fn response(status: &str, more: impl Emit, writer: &ReplyWriter) -> Raw {
     })
 }
 
-/// OpenAI checks the prefix of an id that comes back to it.
+/// The id of an output item. Its prefix says the item's kind, which OpenAI checks when an id comes back to it.
 fn item_id(part: &Part, index: usize, writer: &ReplyWriter) -> Text {
     let prefix = match part {
         Part::Reasoning(_) => "rs",
@@ -171,8 +179,8 @@ fn item(part: &Part, id: &Text, status: &str, citations: &[Citation]) -> Raw {
         Part::Reasoning(own) => Raw::of(obj! {
             "type": "reasoning",
             "id": id,
-            "summary": list([&own.text.filled().map(summary_text)]),
-            "encrypted_content": is_finished.then(|| seal([part])),
+            "summary": list([&own.text.non_empty().map(summary_text)]),
+            "encrypted_content": is_finished.then(|| wrap_reasoning([part])),
         }),
         Part::Text(text) => {
             let content = is_finished.then(|| output_text(text, citations));
@@ -185,7 +193,7 @@ fn item(part: &Part, id: &Text, status: &str, citations: &[Citation]) -> Raw {
 }
 
 fn output_text(text: &Text, citations: &[Citation]) -> impl Emit {
-    let annotations = citations.iter().map(|cited| obj! {"type": "url_citation"; cited.openai()});
+    let annotations = citations.iter().map(|cited| obj! {"type": "url_citation"; cited.openai_fields()});
     obj! {"type": "output_text", "text": text, "annotations": list(annotations)}
 }
 
