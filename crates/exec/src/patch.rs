@@ -3,7 +3,7 @@
 pub(crate) const MAX_PATCH_BYTES: usize = 8 << 20;
 
 /// Shortens a patch to the bound, and says so at its end.
-pub(crate) fn cut(patch: &mut String) {
+pub(crate) fn truncate_patch(patch: &mut String) {
     patch.truncate(patch.floor_char_boundary(MAX_PATCH_BYTES));
     *patch += "\n[The diff is cut here.]\n";
 }

@@ -12,19 +12,23 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, WaitOptions, wait};
 use tokio::signal::unix::Signal;
 
+/// The children that a thread waits for, each with a channel that is told whether it succeeded.
 static AWAITED: LazyLock<Mutex<HashMap<Pid, mpsc::Sender<bool>>>> = LazyLock::new(Mutex::default);
 
+/// Reaps every child that ends. `exits` is the stream of SIGCHLD.
 pub async fn reap(mut exits: Signal) {
     while exits.recv().await.is_some() {
         let mut awaited = AWAITED.lock();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            awaited.remove(&pid).map(|waiter| waiter.send(status.exit_status() == Some(0)));
+            if let Some(waiter) = awaited.remove(&pid) {
+                let _ = waiter.send(status.exit_status() == Some(0));
+            }
         }
     }
 }
 
 /// Runs a program to its end, and says whether it succeeded. It blocks.
-pub fn wait_for(command: &mut Command) -> io::Result<bool> {
+pub fn run_and_wait(command: &mut Command) -> io::Result<bool> {
     let (waiter, ended) = mpsc::channel();
     {
         // Held across the start, so that even a child that ends at once is known.

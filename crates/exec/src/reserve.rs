@@ -10,13 +10,14 @@ const SIZE: u64 = 8 << 20;
 /// With less than this free, a write to the store may fail.
 const NEARLY_FULL: u64 = 4 << 20;
 
-/// A file that holds nothing but room.
+/// A file that only takes up disk space, and is shrunk to free some in an emergency.
 #[derive(Clone)]
 pub struct Reserve(PathBuf);
 
 impl Reserve {
-    /// What one small write to the store needs, and all there is.
+    /// The bytes to release for one small write to the store.
     pub const PART: u64 = SIZE / 4;
+    /// The bytes of the whole reserve.
     pub const ALL: u64 = SIZE;
 
     pub fn of(home: &Path) -> Self {
@@ -27,6 +28,7 @@ impl Reserve {
         rustix::fs::statvfs(self.0.parent()?).ok().map(|disk| disk.f_bavail * disk.f_frsize)
     }
 
+    /// Whether the disk is nearly full.
     pub fn is_needed(&self) -> bool {
         self.free_bytes().is_some_and(|free| free < NEARLY_FULL)
     }

@@ -1,6 +1,8 @@
 //! Making a plan's changes on the disk: all of them, or none.
 //!
 //! A command may be running and may swap any part of a path for a link. So no link is ever followed.
+//!
+//! An [`Entry`] is the saved state of one path, and a [`Stamp`] tells whether a file has changed without reading it.
 
 use std::{
     fs::{self, File, Permissions},
@@ -11,27 +13,30 @@ use std::{
 
 use super::{
     entry::{Change, Entry},
-    objects::Objects,
+    objects::ObjectStore,
     tree::Stamp,
 };
-use crate::files::{Pinned, failed};
+use crate::files::{NoFollowPath, failed_to};
 
 /// The name under which a file is written, beside its place. A rewind that is done again after a crash replaces it.
-const DRAFT: &str = ".drover-rewind";
+const DRAFT_NAME: &str = ".drover-rewind";
 
-/// `changes` are in order of path. `stamp_of` gives what a file was when it was saved.
+/// Makes the changes, which are in order of path, and rolls them back if one fails. `stamp_of` gives what a file was
+/// when it was saved.
 pub(super) fn apply(
     changes: &[Change],
-    objects: &Objects,
+    objects: &ObjectStore,
     stamp_of: impl Fn(&Path) -> Option<Stamp>,
 ) -> io::Result<()> {
     let mut begun = vec![false; changes.len()];
-    let Err(error) = make(changes, objects, &stamp_of, &mut |place| begun[place] = true) else { return Ok(()) };
+    let Err(error) = make_changes(changes, objects, &stamp_of, &mut |position| begun[position] = true) else {
+        return Ok(());
+    };
     let back =
         |change: &Change| Change { before: change.after.clone(), after: change.before.clone(), ..change.clone() };
     let undone: Vec<_> =
         changes.iter().zip(begun).filter(|(_, is_begun)| *is_begun).map(|(change, _)| back(change)).collect();
-    match make(&undone, objects, &|_| None, &mut |_| {}) {
+    match make_changes(&undone, objects, &|_| None, &mut |_| {}) {
         Ok(()) => Err(io::Error::other(format!("{error}; no file has been changed"))),
         Err(second) => {
             Err(io::Error::other(format!("{error}; some files have gone back, and cannot be reset ({second})")))
@@ -39,47 +44,49 @@ pub(super) fn apply(
     }
 }
 
-/// `done` is told of each change that has touched the disk.
-fn make(
+/// Makes the changes. `done` is given the index of each that has touched the disk.
+fn make_changes(
     changes: &[Change],
-    objects: &Objects,
+    objects: &ObjectStore,
     stamp_of: &dyn Fn(&Path) -> Option<Stamp>,
     done: &mut dyn FnMut(usize),
 ) -> io::Result<()> {
     let is_folder = |entry: &Option<Entry>| entry.as_ref().is_some_and(Entry::is_folder);
     // A folder that the session has locked must be open while what it holds goes back.
-    for (place, change) in changes.iter().enumerate() {
-        if let Some(Entry::Folder { mode, .. }) = change.before.as_ref().filter(|_| change.path.is_dir())
+    for (position, change) in changes.iter().enumerate() {
+        if let Some(Entry::Folder { mode, .. }) = &change.before
+            && change.path.is_dir()
             && mode & 0o700 != 0o700
         {
-            set_mode(&change.path, mode | 0o700).map_err(failed("open", &change.path))?;
-            done(place);
+            set_mode(&change.path, mode | 0o700).map_err(failed_to("open", &change.path))?;
+            done(position);
         }
     }
-    for (place, change) in changes.iter().enumerate().rev() {
+    for (position, change) in changes.iter().enumerate().rev() {
         if change.before.is_some() && (change.after.is_none() || is_folder(&change.before) != is_folder(&change.after))
         {
             let remove = |entry: &Path| {
-                check(entry, stamp_of(&change.path)).and_then(|()| remove(entry, change.after.is_none()))
+                check_unchanged(entry, stamp_of(&change.path)).and_then(|()| remove(entry, change.after.is_none()))
             };
             match within_folder(&change.path, remove) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                removed => removed.map_err(failed("remove", &change.path))?,
+                removed => removed.map_err(failed_to("remove", &change.path))?,
             }
-            done(place);
+            done(position);
         }
     }
-    for (place, change) in changes.iter().enumerate() {
+    for (position, change) in changes.iter().enumerate() {
         let Some(target) = &change.after else { continue };
         let put = |entry: &Path| {
-            check(entry, stamp_of(&change.path)).and_then(|()| put(entry, change.before.as_ref(), target, objects))
+            check_unchanged(entry, stamp_of(&change.path))
+                .and_then(|()| put(entry, change.before.as_ref(), target, objects))
         };
-        within_folder(&change.path, put).map_err(failed("restore", &change.path))?;
-        done(place);
+        within_folder(&change.path, put).map_err(failed_to("restore", &change.path))?;
+        done(position);
     }
     for change in changes.iter().rev() {
         if let Some(Entry::Folder { mode, .. }) = &change.after {
-            set_mode(&change.path, *mode).map_err(failed("restore", &change.path))?;
+            set_mode(&change.path, *mode).map_err(failed_to("restore", &change.path))?;
         }
     }
     Ok(())
@@ -88,7 +95,7 @@ fn make(
 /// Calls `work` with a name for `path` that no link can lead astray. A read-only folder is writable meanwhile.
 fn within_folder(path: &Path, work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let folder = Pinned::folder(parent)?;
+    let folder = NoFollowPath::folder(parent)?;
     let permissions = fs::metadata(folder.path())?.permissions();
     let is_opened = permissions.mode() & 0o300 != 0o300
         && fs::set_permissions(folder.path(), Permissions::from_mode(permissions.mode() | 0o300)).is_ok();
@@ -100,7 +107,7 @@ fn within_folder(path: &Path, work: impl FnOnce(&Path) -> io::Result<()>) -> io:
 }
 
 /// Fails if a file is not the one that has been saved.
-fn check(entry: &Path, saved: Option<Stamp>) -> io::Result<()> {
+fn check_unchanged(entry: &Path, saved: Option<Stamp>) -> io::Result<()> {
     let found = fs::symlink_metadata(entry).ok().filter(|found| !found.is_dir());
     match found.zip(saved) {
         Some((found, saved)) if Stamp::of(&found).version != saved.version => {
@@ -110,28 +117,29 @@ fn check(entry: &Path, saved: Option<Stamp>) -> io::Result<()> {
     }
 }
 
-/// A folder may hold what no checkpoint knows, such as a socket. It then stays, if it `may_stay`.
+/// Removes a file or an empty folder. A folder may hold what no checkpoint knows, such as a socket. It then stays, if
+/// it `may_stay`.
 fn remove(entry: &Path, may_stay: bool) -> io::Result<()> {
     if !fs::symlink_metadata(entry)?.is_dir() {
         return fs::remove_file(entry);
     }
-    let _ = fs::remove_file(entry.join(DRAFT));
+    let _ = fs::remove_file(entry.join(DRAFT_NAME));
     match fs::remove_dir(entry) {
         Err(error) if may_stay && error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
         removed => removed,
     }
 }
 
-fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &Objects) -> io::Result<()> {
+fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &ObjectStore) -> io::Result<()> {
     let owner = fs::symlink_metadata(entry).or_else(|_| fs::metadata(entry.parent().unwrap_or(entry)))?;
     // Only root may give a file away, and only root needs to.
-    let give = |path: &Path| drop(lchown(path, Some(owner.uid()), Some(owner.gid())));
-    let draft = entry.with_file_name(DRAFT);
+    let set_owner = |path: &Path| drop(lchown(path, Some(owner.uid()), Some(owner.gid())));
+    let draft = entry.with_file_name(DRAFT_NAME);
     let write = || match target {
-        Entry::Link(link) => symlink(link, &draft).map(|()| give(&draft)),
+        Entry::Link(link) => symlink(link, &draft).map(|()| set_owner(&draft)),
         Entry::File { mode, .. } => {
             objects.write_out(target, &draft)?;
-            give(&draft);
+            set_owner(&draft);
             let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(&draft)?;
             file.set_permissions(Permissions::from_mode(*mode))
         }
@@ -139,7 +147,7 @@ fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &Objects) -> 
     };
     match target {
         Entry::Folder { .. } if fs::symlink_metadata(entry).is_ok_and(|found| found.is_dir()) => Ok(()),
-        Entry::Folder { .. } => fs::DirBuilder::new().mode(0o700).create(entry).map(|()| give(entry)),
+        Entry::Folder { .. } => fs::DirBuilder::new().mode(0o700).create(entry).map(|()| set_owner(entry)),
         Entry::File { mode, content, .. } if now.and_then(Entry::content) == Some(content) => {
             set_mode_in_folder(entry, *mode)
         }
@@ -154,9 +162,9 @@ fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &Objects) -> 
 }
 
 fn set_mode(folder: &Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(Pinned::folder(folder)?.path(), Permissions::from_mode(mode))
+    fs::set_permissions(NoFollowPath::folder(folder)?.path(), Permissions::from_mode(mode))
 }
 
 fn set_mode_in_folder(entry: &Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(Pinned::file_in(entry)?.path(), Permissions::from_mode(mode))
+    fs::set_permissions(NoFollowPath::file_in(entry)?.path(), Permissions::from_mode(mode))
 }

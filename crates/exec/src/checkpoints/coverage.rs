@@ -10,19 +10,20 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::tree::Stamp;
 use crate::{
-    files::{self, git_folder, repository},
+    files::{self, checkout_root, git_folder},
     git,
 };
 
 const MAX_IGNORE_BYTES: usize = 1 << 20;
 
-/// Remembers git's answers, each for as long as the index is as it was.
+/// Tells the folders that tools make again, which checkpoints skip. One in which git tracks a file is not skipped.
+/// Git's answers are remembered for as long as its index stays the same.
 #[derive(Default)]
-pub(super) struct Coverage {
+pub(super) struct ToolFolderDetector {
     tracked: HashMap<PathBuf, (Stamp, bool)>,
 }
 
-impl Coverage {
+impl ToolFolderDetector {
     /// `has_marker` says whether the folder holds one of [`files::TOOL_MARKERS`].
     pub fn is_made_by_tools(&mut self, folder: &Path, has_marker: bool) -> bool {
         let looks_so = if has_marker { files::is_tool_folder(folder) } else { files::is_named_as_tool_folder(folder) };
@@ -30,7 +31,7 @@ impl Coverage {
     }
 
     fn has_tracked_files(&mut self, folder: &Path) -> bool {
-        let Some(top) = repository(folder) else { return false };
+        let Some(top) = checkout_root(folder) else { return false };
         let Ok(index) = fs::metadata(git_folder(top).join("index")).map(|found| Stamp::of(&found)) else {
             return false;
         };
@@ -54,7 +55,7 @@ pub(super) fn tracked(top: &Path, paths: &[&Path]) -> Option<Vec<PathBuf>> {
     Some(git::paths(&listed).map(|path| top.join(path)).collect())
 }
 
-/// The ignore files that one round has read, by their folders.
+/// The ignore rules that one update has read, by their folders, each with whether that is the top of a checkout.
 #[derive(Default)]
 pub(super) struct Ignores(HashMap<PathBuf, (Gitignore, bool)>);
 
@@ -71,13 +72,13 @@ impl Ignores {
     }
 }
 
-/// Also says whether the folder is the top of a checkout, above which no rule counts.
+/// A folder's ignore rules, and whether it is the top of a checkout, above which no rule counts.
 fn read_rules(folder: &Path) -> (Gitignore, bool) {
     let is_top = folder.join(".git").exists();
     let excluded = is_top.then(|| git_folder(folder).join("info/exclude"));
     let mut rules = GitignoreBuilder::new(folder);
     for file in excluded.into_iter().chain([folder.join(".gitignore")]) {
-        let bytes = files::read(&files::real_with_links(&file).0, 0, MAX_IGNORE_BYTES).map(|slice| slice.bytes);
+        let bytes = files::read(&files::resolve_with_links(&file).0, 0, MAX_IGNORE_BYTES).map(|slice| slice.bytes);
         for line in encoding_rs::UTF_8.decode(&bytes.unwrap_or_default()).0.lines() {
             // Git passes over a bad pattern too.
             let _ = rules.add_line(None, line);

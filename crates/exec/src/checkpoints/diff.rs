@@ -1,4 +1,7 @@
 //! What a session has done to the files, as a list and as a patch.
+//!
+//! A [`History`] has the recorded *transitions* of each path, from one saved [`Entry`] to the next. A transition is
+//! *certain* if nobody but the session was at work then.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -10,16 +13,16 @@ use similar::TextDiff;
 
 use super::{
     coverage,
-    entry::{Change, Entry, Skip},
+    entry::{Change, Entry, SkipReason},
     history::{History, PathHistory},
     invert::{MAX_TEXT_BYTES, invert},
-    objects::Objects,
-    plan_git::ref_steps,
-    tracker::loss_of,
+    objects::ObjectStore,
+    plan_git::ref_transitions,
+    tracker::why_unrecoverable,
 };
 use crate::{
-    files::repository,
-    patch::{MAX_PATCH_BYTES, cut},
+    files::checkout_root,
+    patch::{MAX_PATCH_BYTES, truncate_patch},
     wire::{Comparison, Difference, FileChange, Left, Reason, RefChange},
 };
 
@@ -28,40 +31,49 @@ const DIFF_TIME: Duration = Duration::from_secs(10);
 /// With more ignored files than this in one repository, git is asked for all that it tracks.
 const MAX_NAMED: usize = 200;
 
-pub(super) fn compare(history: &History, objects: &Objects, folders: &[PathBuf], wants_patch: bool) -> Comparison {
+pub(super) fn compare(history: &History, objects: &ObjectStore, folders: &[PathBuf], wants_patch: bool) -> Comparison {
     let mut comparison = Comparison::default();
     let mut changes = Vec::new();
-    for (path, known) in &history.paths {
+    for (path, path_history) in &history.paths {
         let mut leave = |reason| comparison.left.push(Left { path: path.display().to_string(), reason });
         let change = |before: &Option<Entry>, after: &Option<Entry>| Change {
             path: path.clone(),
             before: before.clone(),
             after: after.clone(),
-            role: known.role,
+            role: path_history.role,
         };
-        let entries = || known.steps.iter().flat_map(|step| step.before.iter().chain(&step.after));
-        if let Some(why) = known.steps.iter().find_map(|step| loss_of(&change(&step.before, &step.after), objects)) {
+        let entries =
+            || path_history.transitions.iter().flat_map(|transition| transition.before.iter().chain(&transition.after));
+        if let Some(why) = path_history
+            .transitions
+            .iter()
+            .find_map(|transition| why_unrecoverable(&change(&transition.before, &transition.after), objects))
+        {
             leave(Reason::NotSaved(why));
-        } else if known.role.git_depth.is_some() {
+        } else if path_history.role.git_depth.is_some() {
             continue;
-        } else if entries().any(|entry| entry.skipped() == Some(Skip::MadeByTools)) {
+        } else if entries().any(|entry| entry.skipped() == Some(SkipReason::MadeByTools)) {
             // Python makes these beside any module that it loads.
             if !path.ends_with("__pycache__") {
                 leave(Reason::MadeByTools);
             }
-        } else if known.steps.iter().any(|step| !step.is_certain) && !entries().all(Entry::is_folder) {
+        } else if path_history.transitions.iter().any(|transition| !transition.is_certain)
+            && !entries().all(Entry::is_folder)
+        {
             leave(Reason::Unattributed);
         }
-        if let Some((before, after)) = own_work(known, objects).filter(|_| known.role.git_depth.is_none()) {
+        if path_history.role.git_depth.is_none()
+            && let Some((before, after)) = own_work(path_history, objects)
+        {
             changes.push(change(&before, &after));
         }
     }
-    unmark_tracked(&mut changes);
-    comparison.changes = listed(&changes, false);
+    unignore_tracked(&mut changes);
+    comparison.changes = to_file_changes(&changes, /* is_inverse */ false);
     for git_folder in history.git_folders() {
-        for (name, mut steps) in ref_steps(history, git_folder, objects) {
-            steps.retain(|step| step.is_certain);
-            if let Some((first, last)) = steps.first().zip(steps.last()) {
+        for (name, mut transitions) in ref_transitions(history, git_folder, objects) {
+            transitions.retain(|transition| transition.is_certain);
+            if let Some((first, last)) = transitions.first().zip(transitions.last()) {
                 let (before, after) = (first.before.clone(), last.after.clone());
                 comparison.refs.push(RefChange { git_folder: git_folder.display().to_string(), name, before, after });
             }
@@ -73,7 +85,7 @@ pub(super) fn compare(history: &History, objects: &Objects, folders: &[PathBuf],
         let Some(name) = folders.iter().find_map(|folder| change.path.strip_prefix(folder).ok()) else { continue };
         comparison.patch += &patch_of(change, name, objects, deadline);
         if comparison.patch.len() > MAX_PATCH_BYTES {
-            cut(&mut comparison.patch);
+            truncate_patch(&mut comparison.patch);
             break;
         }
     }
@@ -81,21 +93,21 @@ pub(super) fn compare(history: &History, objects: &Objects, folders: &[PathBuf],
 }
 
 /// The file as the session has left it, and as it would then have been without the session.
-fn own_work(known: &PathHistory, objects: &Objects) -> Option<(Option<Entry>, Option<Entry>)> {
-    let mut steps = known.steps.iter().rev().filter(|step| step.is_certain).peekable();
-    let after = steps.peek()?.after.clone();
+fn own_work(path_history: &PathHistory, objects: &ObjectStore) -> Option<(Option<Entry>, Option<Entry>)> {
+    let mut transitions = path_history.transitions.iter().rev().filter(|transition| transition.is_certain).peekable();
+    let after = transitions.peek()?.after.clone();
     let mut before = after.clone();
-    for step in steps {
-        before = invert(step, before.as_ref(), objects).unwrap_or_else(|_| step.before.clone());
+    for transition in transitions {
+        before = invert(transition, before.as_ref(), objects).unwrap_or_else(|_| transition.before.clone());
     }
     Some((before, after))
 }
 
 /// Git's rules do not ignore a file that it tracks.
-pub(super) fn unmark_tracked(changes: &mut [Change]) {
+pub(super) fn unignore_tracked(changes: &mut [Change]) {
     let mut by_checkout = BTreeMap::<&Path, Vec<&Path>>::new();
     for change in changes.iter().filter(|change| change.role.is_ignored) {
-        if let Some(top) = change.path.parent().and_then(repository) {
+        if let Some(top) = change.path.parent().and_then(checkout_root) {
             by_checkout.entry(top).or_default().push(&change.path);
         }
     }
@@ -106,7 +118,7 @@ pub(super) fn unmark_tracked(changes: &mut [Change]) {
 }
 
 /// The changes of files and links. `is_inverse` names each by what it takes back.
-pub(super) fn listed(changes: &[Change], is_inverse: bool) -> Vec<FileChange> {
+pub(super) fn to_file_changes(changes: &[Change], is_inverse: bool) -> Vec<FileChange> {
     let describe = |change: &Change| {
         let (before, after) = (file(&change.before), file(&change.after));
         let difference = match if is_inverse { (after, before) } else { (before, after) } {
@@ -124,8 +136,8 @@ fn file(entry: &Option<Entry>) -> Option<&Entry> {
     entry.as_ref().filter(|entry| !entry.is_folder())
 }
 
-/// In git's format.
-fn patch_of(change: &Change, name: &Path, objects: &Objects, deadline: Instant) -> String {
+/// One file's change, as a patch in git's format.
+fn patch_of(change: &Change, name: &Path, objects: &ObjectStore, deadline: Instant) -> String {
     let (before, after) = (file(&change.before), file(&change.after));
     let mode = |entry: &Entry| match entry {
         Entry::File { mode, .. } if mode & 0o100 != 0 => "100755",

@@ -9,6 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The saved state of one path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Entry {
@@ -20,12 +21,13 @@ pub(super) enum Entry {
     Link(#[serde(with = "any_path")] PathBuf),
     Folder {
         mode: u32,
-        /// Why nothing in it is covered.
+        /// Why nothing in it is saved, if so.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        skipped: Option<Skip>,
+        skipped: Option<SkipReason>,
     },
 }
 
+/// Where a file's content is in the object store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Content {
@@ -37,7 +39,7 @@ pub(super) enum Content {
         /// In nanoseconds. Git's objects have none, since git renews their times.
         modified: Option<i64>,
     },
-    /// `version` tells one content from another.
+    /// It is not in the store. `version` tells one content from another.
     Unsaved { why: Unsaved, version: u64 },
 }
 
@@ -48,16 +50,17 @@ pub(super) enum Unsaved {
     Unreadable,
 }
 
+/// Why a folder's content is not saved.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Skip {
-    /// As `node_modules` is.
+pub(super) enum SkipReason {
+    /// Tools make it again, as they do `node_modules`.
     MadeByTools,
     TooManyFiles,
     Unreadable,
 }
 
-impl fmt::Display for Skip {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::MadeByTools => "tools make it again",
@@ -72,7 +75,7 @@ impl Entry {
         matches!(self, Self::Folder { .. })
     }
 
-    pub fn skipped(&self) -> Option<Skip> {
+    pub fn skipped(&self) -> Option<SkipReason> {
         if let Self::Folder { skipped, .. } = self { *skipped } else { None }
     }
 
@@ -89,7 +92,7 @@ impl Entry {
     }
 }
 
-/// `None` stands for nothing being there.
+/// One path's entry before and after a change. `None` stands for nothing being there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Change {
     #[serde(with = "any_path")]
@@ -97,12 +100,12 @@ pub(super) struct Change {
     pub before: Option<Entry>,
     pub after: Option<Entry>,
     #[serde(flatten)]
-    pub role: Role,
+    pub role: GitRole,
 }
 
 /// What a path is to git.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Role {
+pub(super) struct GitRole {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ignored: bool,
     /// If it is a git folder or lies in one, how many parts the path of that folder has.
@@ -110,7 +113,7 @@ pub(super) struct Role {
     pub git_depth: Option<usize>,
 }
 
-impl Role {
+impl GitRole {
     /// The git folder, and the path within it.
     pub fn split<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
         let folder = path.ancestors().nth(path.iter().count().checked_sub(self.git_depth?)?)?;

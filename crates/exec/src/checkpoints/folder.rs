@@ -1,4 +1,7 @@
 //! One folder's saved state, in memory and on the disk, and bringing that up to date.
+//!
+//! One such update is a *round*. It scans for the paths that differ from the saved [`Tree`], and saves their content in
+//! the object store. A [`Stamp`] tells whether a file has changed without reading it.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,19 +13,19 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    coverage::{Coverage, Ignores},
-    entry::{Change, Content, Entry, Role, Skip, Unsaved, any_path},
+    coverage::{Ignores, ToolFolderDetector},
+    entry::{Change, Content, Entry, GitRole, SkipReason, Unsaved, any_path},
     git_files::GitFile,
     lines,
-    objects::{Budget, Objects},
-    scan::{Found, Kind, Limits, Scan, Seen},
+    objects::{CopyBudget, ObjectStore},
+    scan::{ChangedPath, DiskState, Kind, Limits, Scan},
     tree::{Record, Stamp, Tree},
 };
 use crate::files::{Notifier, Watch};
 
 /// With more entries than this, the kernel is asked to say what changes.
 const FEW_ENTRIES: usize = 200;
-/// Where it cannot, a scan that takes longer than this is made only where a turn begins, waits and ends.
+/// Where the kernel cannot, a scan that takes longer than this is made only where a turn begins, waits and ends.
 const QUICK_SCAN: Duration = Duration::from_millis(5);
 
 /// How a folder is saved.
@@ -34,10 +37,10 @@ pub(super) struct SaveOptions {
     pub max_bytes: u64,
 }
 
-/// A line of a folder's file.
+/// A line of the file that holds a folder's saved state.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Line<A> {
+pub(super) enum StateLine<A> {
     #[serde(rename = "terms")]
     SaveOptions(SaveOptions),
     Path(#[serde(with = "any_path")] PathBuf, Option<Record>),
@@ -45,15 +48,16 @@ pub(super) enum Line<A> {
     Authors(A),
 }
 
-pub(super) struct Folder {
+pub(super) struct TrackedFolder {
     pub options: SaveOptions,
     pub tree: Tree,
     /// Its files have been saved once.
     pub is_saved: bool,
     limits: Limits,
-    coverage: Coverage,
+    coverage: ToolFolderDetector,
     notifier: Option<Notifier>,
-    /// What a scan has found to differ, and has not been saved yet. It counts only with a notifier.
+    /// The paths that a scan has found to differ and that are not saved yet, each with whether to scan below it too. It
+    /// counts only with a notifier.
     differing: Vec<(PathBuf, bool)>,
     /// The system had no notifier to give, or too few watches.
     cannot_be_watched: bool,
@@ -70,14 +74,14 @@ pub(super) struct Update {
     pub is_complete: bool,
 }
 
-impl Folder {
+impl TrackedFolder {
     pub fn new(options: SaveOptions, limits: Limits) -> Self {
         Self {
             tree: Tree::new(options.root.clone()),
             options,
             is_saved: false,
             limits,
-            coverage: Coverage::default(),
+            coverage: ToolFolderDetector::default(),
             notifier: None,
             differing: Vec::new(),
             cannot_be_watched: false,
@@ -85,16 +89,21 @@ impl Folder {
         }
     }
 
-    /// Also gives the last authors, and the number of lines. `None` if there is no such file.
+    /// Reads a folder's saved state. Also gives the last authors, and the number of lines. `None` if there is no such
+    /// file.
     pub fn load<A: for<'a> Deserialize<'a>>(file: &Path, limits: Limits) -> Option<(Self, Option<A>, usize)> {
-        let all = lines::read::<Line<A>>(file).ok()?;
-        let (count, mut folder, mut authors) = (all.len(), None::<Self>, None);
+        let all = lines::read::<StateLine<A>>(file).ok()?;
+        let count = all.len();
+        let mut folder = None::<Self>;
+        let mut authors = None;
         for line in all {
             match (line, &mut folder) {
-                (Line::SaveOptions(options), _) => folder = Some(Self { is_saved: true, ..Self::new(options, limits) }),
-                (Line::Path(path, record), Some(folder)) => folder.tree.set(&path, record),
-                (Line::Authors(latest), _) => authors = Some(latest),
-                (Line::Path(..), None) => return None,
+                (StateLine::SaveOptions(options), _) => {
+                    folder = Some(Self { is_saved: true, ..Self::new(options, limits) })
+                }
+                (StateLine::Path(path, record), Some(folder)) => folder.tree.set(&path, record),
+                (StateLine::Authors(latest), _) => authors = Some(latest),
+                (StateLine::Path(..), None) => return None,
             }
         }
         Some((folder?, authors, count))
@@ -103,8 +112,9 @@ impl Folder {
     /// Scans the whole folder and saves nothing. Gives the folders that are too large to be covered.
     pub fn scan_first(&mut self) -> io::Result<Vec<PathBuf>> {
         let found = self.scan_all()?;
-        let is_too_large =
-            |found: &&Found| found.now.as_ref().is_some_and(|now| now.kind == Kind::Folder(Some(Skip::TooManyFiles)));
+        let is_too_large = |found: &&ChangedPath| {
+            found.now.as_ref().is_some_and(|now| now.kind == Kind::Folder(Some(SkipReason::TooManyFiles)))
+        };
         let mut too_large = self.tree.too_large();
         too_large.retain(|known| found.iter().all(|found| found.path != *known));
         too_large.extend(found.iter().filter(is_too_large).map(|found| found.path.clone()));
@@ -114,7 +124,7 @@ impl Folder {
         Ok(too_large)
     }
 
-    fn scan_all(&mut self) -> io::Result<Vec<Found>> {
+    fn scan_all(&mut self) -> io::Result<Vec<ChangedPath>> {
         let is_large = self.last_scan.is_some_and(|(entries, _)| entries > FEW_ENTRIES);
         let is_sound = self.take_events().is_some();
         if !is_sound {
@@ -124,9 +134,10 @@ impl Folder {
             }
         }
         self.differing.clear();
-        let (started, is_new) = (Instant::now(), !self.is_saved);
+        let started = Instant::now();
+        let is_new = !self.is_saved;
         let mut scan = self.scan();
-        let scanned = scan.all(is_new);
+        let scanned = scan.whole_tree(is_new);
         let Scan { found, count, .. } = scan;
         self.last_scan = Some((count, started.elapsed()));
         self.cannot_be_watched = is_large && self.notifier.is_none();
@@ -138,7 +149,8 @@ impl Folder {
         Scan { tree, private: &options.private, coverage, notifier, limits: *limits, found: Vec::new(), count: 0 }
     }
 
-    /// The paths that the kernel has reported. `None` if that is not all that may have changed.
+    /// The paths that the kernel has reported, each with whether it is a folder. `None` if that is not all that may
+    /// have changed.
     fn take_events(&mut self) -> Option<Vec<(PathBuf, bool)>> {
         let notifier = self.notifier.as_mut().filter(|notifier| notifier.watches_the_same(&self.options.root))?;
         let Some(events) = notifier.events() else {
@@ -153,10 +165,10 @@ impl Folder {
     /// Saves what has changed. Where that takes a slow scan and is not `is_forced`, only what is at `paths`.
     pub fn update(
         &mut self,
-        objects: &Objects,
+        objects: &ObjectStore,
         is_forced: bool,
         paths: &BTreeSet<PathBuf>,
-    ) -> io::Result<(Update, Budget)> {
+    ) -> io::Result<(Update, CopyBudget)> {
         let is_slow = self.last_scan.is_some_and(|(entries, time)| entries > FEW_ENTRIES && time > QUICK_SCAN);
         let mut is_complete = true;
         let started = SystemTime::now();
@@ -172,28 +184,36 @@ impl Folder {
             }
             None => self.scan_all()?,
         };
-        let mut budget = if found.is_empty() { Budget::none() } else { objects.budget(self.options.max_bytes)? };
-        let update = Update { is_complete, ..self.take_in(found, objects, &mut budget, started) };
+        let mut budget = if found.is_empty() { CopyBudget::none() } else { objects.budget(self.options.max_bytes)? };
+        let update = Update { is_complete, ..self.save_changed(found, objects, &mut budget, started) };
         self.is_saved = true;
         Ok((update, budget))
     }
 
-    fn scan_some(&mut self, paths: Vec<(PathBuf, bool)>) -> Vec<Found> {
+    fn scan_some(&mut self, paths: Vec<(PathBuf, bool)>) -> Vec<ChangedPath> {
         let mut scan = self.scan();
-        scan.some(paths);
+        scan.only_paths(paths);
         scan.found
     }
 
-    fn take_in(&mut self, found: Vec<Found>, objects: &Objects, budget: &mut Budget, started: SystemTime) -> Update {
+    /// Saves what a scan has found, and brings the tree up to date with it.
+    fn save_changed(
+        &mut self,
+        found: Vec<ChangedPath>,
+        objects: &ObjectStore,
+        budget: &mut CopyBudget,
+        started: SystemTime,
+    ) -> Update {
         let mut files = self.save_files(&found, objects, budget);
-        let (mut update, mut ignores) = (Update::default(), Ignores::default());
-        for (place, Found { path, now, git_depth, is_first_sight }) in found.into_iter().enumerate() {
+        let mut update = Update::default();
+        let mut ignores = Ignores::default();
+        for (position, ChangedPath { path, now, git_depth, is_first_sight }) in found.into_iter().enumerate() {
             let old = self.tree.get(&path);
             let record = now.and_then(|now| {
                 let entry = match now.kind {
                     Kind::Folder(skipped) => Entry::Folder { mode: now.mode, skipped },
                     Kind::Link => Entry::Link(fs::read_link(&path).ok()?),
-                    Kind::File => files.remove(&place)?,
+                    Kind::File => files.remove(&position)?,
                 };
                 let is_below_ignored =
                     path.parent().and_then(|it| self.tree.get(it)).is_some_and(|it| it.record.role.is_ignored);
@@ -201,22 +221,24 @@ impl Folder {
                     && path != self.options.root
                     && (is_below_ignored || ignores.ignores(&path, entry.is_folder()));
                 let lacks_room = matches!(entry.content(), Some(Content::Unsaved { why: Unsaved::NoRoom, .. }));
-                let is_unsettled = !entry.is_folder() && (lacks_room || !now.stamp.is_settled(started));
+                let is_unsettled = !entry.is_folder() && (lacks_room || !now.stamp.is_reliable(started));
                 Some(Record {
                     stamp: stamp_after_saving(&path, &entry, &now),
                     entry,
                     is_unsettled,
-                    role: Role { is_ignored, git_depth },
+                    role: GitRole { is_ignored, git_depth },
                 })
             });
             let before = old.map(|node| &node.record);
             let stays_folder = record.as_ref().is_some_and(|record| record.entry.is_folder());
             if !is_first_sight {
                 update.changes.extend(change_of(&path, before, record.as_ref()));
-                for (name, child) in old.filter(|_| !stays_folder).into_iter().flat_map(|node| &node.children) {
-                    child.visit(&path.join(name), &mut |below, gone| {
-                        update.changes.extend(change_of(below, Some(gone), None))
-                    });
+                if !stays_folder && let Some(old) = old {
+                    for (name, child) in &old.children {
+                        child.visit(&path.join(name), &mut |below, gone| {
+                            update.changes.extend(change_of(below, Some(gone), None))
+                        });
+                    }
                 }
             }
             if before != record.as_ref() {
@@ -227,21 +249,27 @@ impl Folder {
         update
     }
 
-    /// Gives each file's entry by its place in `found`. The smallest go first, so that a large one costs no other its copy.
-    fn save_files(&self, found: &[Found], objects: &Objects, budget: &mut Budget) -> HashMap<usize, Entry> {
-        let files = found.iter().enumerate().filter_map(|(place, found)| Some((place, found, found.now.as_ref()?)));
+    /// Saves the files' content, and gives each one's entry by its index in `found`. The smallest go first, so that a
+    /// large one costs no other its copy.
+    fn save_files(
+        &self,
+        found: &[ChangedPath],
+        objects: &ObjectStore,
+        budget: &mut CopyBudget,
+    ) -> HashMap<usize, Entry> {
+        let files =
+            found.iter().enumerate().filter_map(|(position, found)| Some((position, found, found.now.as_ref()?)));
         let mut files: Vec<_> = files.filter(|(.., now)| now.kind == Kind::File).collect();
         files.sort_by_key(|(.., now)| now.size);
         let mut entries = HashMap::new();
-        for (place, Found { path, git_depth, .. }, now) in files {
-            let role = Role { git_depth: *git_depth, is_ignored: false };
+        for (position, ChangedPath { path, git_depth, .. }, now) in files {
+            let role = GitRole { git_depth: *git_depth, is_ignored: false };
             let is_immutable = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
             let (size, mut content) = objects.save(path, now.stamp.version, is_immutable, budget);
-            let known = self
-                .tree
-                .get(path)
-                .map(|node| &node.record)
-                .filter(|old| old.stamp.version == now.stamp.version && objects.lack(&old.entry).is_none());
+            let known =
+                self.tree.get(path).map(|node| &node.record).filter(|old| {
+                    old.stamp.version == now.stamp.version && objects.why_unrestorable(&old.entry).is_none()
+                });
             // Only its mode has changed, or there is now more room or less. That is no change of its content.
             if let Some(old) = known.and_then(|old| old.entry.content())
                 && !matches!((old, &content), (Content::Copy(_), Content::Copy(_)))
@@ -250,15 +278,15 @@ impl Folder {
             }
             // It has gone since the scan.
             if size.is_some() || path.symlink_metadata().is_ok() {
-                entries.insert(place, Entry::File { mode: now.mode, size: size.unwrap_or(now.size), content });
+                entries.insert(position, Entry::File { mode: now.mode, size: size.unwrap_or(now.size), content });
             }
         }
         entries
     }
 }
 
-/// Making a hard link changes a file's stamp.
-fn stamp_after_saving(path: &Path, entry: &Entry, now: &Seen) -> Stamp {
+/// A file's stamp once it has been saved. Making a hard link changes it.
+fn stamp_after_saving(path: &Path, entry: &Entry, now: &DiskState) -> Stamp {
     let is_linked = matches!(entry.content(), Some(Content::Shared { .. }));
     let later = is_linked.then(|| fs::symlink_metadata(path).ok()).flatten().map(|found| Stamp::of(&found));
     later.filter(|later| later.version == now.stamp.version).unwrap_or(now.stamp)
@@ -285,6 +313,6 @@ fn change_of(path: &Path, before: Option<&Record>, after: Option<&Record>) -> Op
         path: path.to_owned(),
         before: entry(before),
         after: entry(after),
-        role: Role { is_ignored, ..role },
+        role: GitRole { is_ignored, ..role },
     })
 }

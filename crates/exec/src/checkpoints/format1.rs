@@ -1,7 +1,8 @@
-//! The checkpoints of format 1: a commit of a whole folder, in a git store in the home, for the start of each turn.
+//! The checkpoints of format 1, which earlier releases wrote: a commit of a whole folder, in a git store in the home,
+//! for the start of each turn.
 //!
-//! They do not say who has changed what. So all that differs from one counts as the session's, unless it was last written
-//! after the session's turn had ended.
+//! They do not say who has changed what. So all that differs from one counts as the session's, unless it was last
+//! written after the session's turn had ended.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,11 +15,11 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    entry::{Change, Content, Entry, Role, Unsaved},
+    entry::{Change, Content, Entry, GitRole, Unsaved},
     history::History,
-    invert::file_of,
+    invert::save_as_entry,
     journal::ChangeSet,
-    objects::Objects,
+    objects::ObjectStore,
     tree::Tree,
 };
 use crate::{git, wire::digest};
@@ -39,7 +40,7 @@ pub(super) fn changes(
     ended: SystemTime,
     tree: &Tree,
     later: &History,
-    objects: &Objects,
+    objects: &ObjectStore,
 ) -> io::Result<Option<Vec<ChangeSet>>> {
     let store = stores.join(&digest(tree.root.as_os_str().as_bytes())[..32]);
     if !id.bytes().all(|byte| byte.is_ascii_hexdigit()) || !store.join("refs/kept").join(id).is_file() {
@@ -97,18 +98,24 @@ pub(super) fn changes(
     }
 
     let set = |is_certain| ChangeSet { root: tree.root.clone(), is_certain, ..ChangeSet::default() };
-    let (mut own, mut others) = (set(true), set(false));
+    let mut own = set(true);
+    let mut others = set(false);
     for path in paths {
-        let first_later = later.paths.get(&path).and_then(|known| known.steps.first());
-        let after = first_later
-            .map_or_else(|| tree.get(&path).map(|node| node.record.entry.clone()), |step| step.before.clone());
+        let first_later = later.paths.get(&path).and_then(|known| known.transitions.first());
+        let after = first_later.map_or_else(
+            || tree.get(&path).map(|node| node.record.entry.clone()),
+            |transition| transition.before.clone(),
+        );
         let before = match saved.get(&path).map(|facts| facts.split(' ').collect::<Vec<_>>()).as_deref() {
             Some(["120000", blob, _]) => {
                 Some(Entry::Link(std::ffi::OsStr::from_bytes(&git(&["cat-file", "blob", blob])?).into()))
             }
             Some([mode, blob, _]) => {
                 let mode = mode_of(*mode == "100755", note.private.contains(&name_of(&path)), after.as_ref());
-                Some(file_of(&git(&["cat-file", "blob", blob])?, mode, objects).ok_or(io::ErrorKind::StorageFull)?)
+                Some(
+                    save_as_entry(&git(&["cat-file", "blob", blob])?, mode, objects)
+                        .ok_or(io::ErrorKind::StorageFull)?,
+                )
             }
             _ if note.huge.contains(&name_of(&path)) => {
                 Some(Entry::File { mode: 0, size: 0, content: Content::Unsaved { why: Unsaved::NoRoom, version: 0 } })
@@ -121,12 +128,8 @@ pub(super) fn changes(
         let written = changed.map(|changed| SystemTime::UNIX_EPOCH + Duration::from_nanos(changed.unsigned_abs()));
         let is_later = first_later.is_none() && written.is_some_and(|written| written > ended);
         if before != after {
-            if is_later { &mut others } else { &mut own }.changes.push(Change {
-                path,
-                before,
-                after,
-                role: Role::default(),
-            });
+            let change_set = if is_later { &mut others } else { &mut own };
+            change_set.changes.push(Change { path, before, after, role: GitRole::default() });
         }
     }
     Ok(Some(vec![own, others]))
@@ -137,7 +140,8 @@ fn listed<'a>(paths: impl Iterator<Item = &'a PathBuf>, root: &Path) -> Vec<u8> 
     paths.flat_map(|path| [path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
-/// Git knew only whether a file could be run. The mode that it has now is the best sign of the rest.
+/// Guesses a file's earlier mode. Git knew only whether it could be run. The mode that it has now is the best sign of
+/// the rest.
 fn mode_of(is_executable: bool, is_private: bool, now: Option<&Entry>) -> u32 {
     let usual = if is_executable { 0o755 } else { 0o644 };
     let mode = match now {

@@ -6,7 +6,7 @@ use std::path::Path;
 pub(super) enum GitFile {
     /// A lock, or a cache that git makes again. It is not saved.
     Transient,
-    /// It never changes, and does no harm if nothing refers to it.
+    /// An object. It never changes, and does no harm if nothing refers to it.
     Object,
     /// A ref in a file of its own, or the folders of those.
     LooseRef,
@@ -18,12 +18,12 @@ pub(super) enum GitFile {
     Index,
     /// `HEAD`, and the state of a merge or a rebase that belongs with it.
     Head,
-    /// As the settings and the hooks are.
+    /// Any other file, such as the settings or a hook. A rewind treats it like a file of the checkout.
     Ordinary,
 }
 
 impl GitFile {
-    /// `path` is within the git folder.
+    /// Classifies a path, which is relative to the git folder.
     pub fn of(path: &Path) -> Self {
         let path = path.to_string_lossy();
         let (first, rest) = path.split_once('/').unwrap_or((&path, ""));

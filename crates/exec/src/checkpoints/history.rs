@@ -1,4 +1,7 @@
 //! The changes of several checkpoints, path by path.
+//!
+//! An [`Entry`] is the saved state of one path, and a [`ChangeSet`] is the changes that were found in one folder at one
+//! time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,33 +9,37 @@ use std::{
 };
 
 use super::{
-    entry::{Entry, Role},
+    entry::{Entry, GitRole},
     git_files::GitFile,
     journal::ChangeSet,
 };
 
 /// One change of a value: a file's entry, or a ref's object.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Step<T = Entry> {
+pub(super) struct Transition<T = Entry> {
     pub before: Option<T>,
     pub after: Option<T>,
+    /// Nobody but the session and its children was at work, so the change is theirs.
     pub is_certain: bool,
 }
 
-/// Adds a step. One that goes on where the last has ended joins it.
-pub(super) fn add_step<T: PartialEq>(steps: &mut Vec<Step<T>>, step: Step<T>) {
-    match steps.last_mut() {
-        Some(last) if last.after == step.before && last.is_certain == step.is_certain => last.after = step.after,
-        _ => steps.push(step),
+/// Adds a transition. One that goes on where the last has ended is merged with it.
+pub(super) fn add_transition<T: PartialEq>(transitions: &mut Vec<Transition<T>>, transition: Transition<T>) {
+    match transitions.last_mut() {
+        Some(last) if last.after == transition.before && last.is_certain == transition.is_certain => {
+            last.after = transition.after
+        }
+        _ => transitions.push(transition),
     }
-    steps.pop_if(|last| last.before == last.after);
+    transitions.pop_if(|last| last.before == last.after);
 }
 
+/// All recorded changes of one path.
 #[derive(Debug, Default)]
 pub(super) struct PathHistory {
     /// The oldest first.
-    pub steps: Vec<Step>,
-    pub role: Role,
+    pub transitions: Vec<Transition>,
+    pub role: GitRole,
 }
 
 #[derive(Default)]
@@ -47,24 +54,28 @@ impl History {
         let mut paths = BTreeMap::<PathBuf, PathHistory>::new();
         for set in &sets {
             for change in &set.changes {
-                let known = paths.entry(change.path.clone()).or_default();
-                known.role = Role { is_ignored: known.role.is_ignored || change.role.is_ignored, ..change.role };
-                let step =
-                    Step { before: change.before.clone(), after: change.after.clone(), is_certain: set.is_certain };
-                add_step(&mut known.steps, step);
+                let path_history = paths.entry(change.path.clone()).or_default();
+                path_history.role =
+                    GitRole { is_ignored: path_history.role.is_ignored || change.role.is_ignored, ..change.role };
+                let transition = Transition {
+                    before: change.before.clone(),
+                    after: change.after.clone(),
+                    is_certain: set.is_certain,
+                };
+                add_transition(&mut path_history.transitions, transition);
             }
         }
-        paths.retain(|_, known| !known.steps.is_empty());
+        paths.retain(|_, path_history| !path_history.transitions.is_empty());
         Self { paths, sets }
     }
 
     /// The paths outside git folders.
     pub fn files(&self) -> impl Iterator<Item = (&PathBuf, &PathHistory)> {
-        self.paths.iter().filter(|(_, known)| known.role.git_depth.is_none())
+        self.paths.iter().filter(|(_, path_history)| path_history.role.git_depth.is_none())
     }
 
     pub fn git_folders(&self) -> BTreeSet<&Path> {
-        self.paths.iter().filter_map(|(path, known)| Some(known.role.split(path)?.0)).collect()
+        self.paths.iter().filter_map(|(path, path_history)| Some(path_history.role.split(path)?.0)).collect()
     }
 
     /// The paths in one git folder, without those of the git folders within it.
@@ -73,9 +84,9 @@ impl History {
         git_folder: &'a Path,
     ) -> impl Iterator<Item = (&'a PathBuf, &'a PathHistory, GitFile)> {
         let below = self.paths.range(git_folder.to_owned()..).take_while(move |(path, _)| path.starts_with(git_folder));
-        below.filter_map(move |(path, known)| {
-            let (own, below) = known.role.split(path)?;
-            (own == git_folder).then(|| (path, known, GitFile::of(below)))
+        below.filter_map(move |(path, path_history)| {
+            let (own, below) = path_history.role.split(path)?;
+            (own == git_folder).then(|| (path, path_history, GitFile::of(below)))
         })
     }
 }

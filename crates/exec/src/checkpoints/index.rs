@@ -9,30 +9,31 @@ use std::{
 
 use super::{
     entry::Entry,
-    history::Step,
-    invert::{Conflict, file_of},
-    objects::Objects,
+    history::Transition,
+    invert::{Conflict, save_as_entry},
+    objects::ObjectStore,
 };
 use crate::git;
 
 /// The lines of `git ls-files --stage` for each path. One that has a conflict has several.
 type Staged = BTreeMap<Vec<u8>, Vec<Vec<u8>>>;
 
-/// What `now` would be without `step`. An entry that somebody has staged anew since stays. `path` is the index's own.
+/// What the index `now` would be without `transition`. An entry that somebody has staged anew since stays. `path` is
+/// the index's own.
 pub(super) fn invert(
-    step: &Step,
+    transition: &Transition,
     now: Option<&Entry>,
     path: &Path,
-    objects: &Objects,
+    objects: &ObjectStore,
 ) -> Result<Option<Entry>, Conflict> {
     let read = |entry| staged(entry, path, objects);
-    let (before, after) = (read(step.before.as_ref()), read(step.after.as_ref()));
+    let (before, after) = (read(transition.before.as_ref()), read(transition.after.as_ref()));
     // Git has only refreshed it.
-    if before.is_some() && before == after && now.is_some() && step.after.is_some() {
+    if before.is_some() && before == after && now.is_some() && transition.after.is_some() {
         return Ok(now.cloned());
     }
-    if now == step.after.as_ref() || now == step.before.as_ref() {
-        return Ok(step.before.clone());
+    if now == transition.after.as_ref() || now == transition.before.as_ref() {
+        return Ok(transition.before.clone());
     }
     let (before, after, present) = (before.ok_or(Conflict)?, after.ok_or(Conflict)?, read(now).ok_or(Conflict)?);
     let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
@@ -52,16 +53,17 @@ pub(super) fn invert(
     let mode = if let Some(Entry::File { mode, .. }) = now { *mode } else { 0o644 };
     let changed = with_copy(now, path, objects, |git, copy| {
         git::run(git.args(["-c", "core.splitIndex=false", "update-index", "-z", "--index-info"]), &orders).ok()?;
-        file_of(&fs::read(copy).ok()?, mode, objects)
+        save_as_entry(&fs::read(copy).ok()?, mode, objects)
     });
     changed.map(Some).ok_or(Conflict)
 }
 
-pub(super) fn says_the_same(one: Option<&Entry>, other: Option<&Entry>, path: &Path, objects: &Objects) -> bool {
+/// Whether two saved indexes stage the same content.
+pub(super) fn stages_the_same(one: Option<&Entry>, other: Option<&Entry>, path: &Path, objects: &ObjectStore) -> bool {
     one == other || staged(one, path, objects).is_some_and(|one| Some(one) == staged(other, path, objects))
 }
 
-fn staged(index: Option<&Entry>, path: &Path, objects: &Objects) -> Option<Staged> {
+fn staged(index: Option<&Entry>, path: &Path, objects: &ObjectStore) -> Option<Staged> {
     let listed = with_copy(index, path, objects, |git, _| git::run(git.args(["ls-files", "--stage", "-z"]), &[]).ok())?;
     let mut staged = Staged::new();
     for line in listed.split(|byte| *byte == 0).filter(|line| !line.is_empty()) {
@@ -75,7 +77,7 @@ fn staged(index: Option<&Entry>, path: &Path, objects: &Objects) -> Option<Stage
 fn with_copy<T>(
     index: Option<&Entry>,
     path: &Path,
-    objects: &Objects,
+    objects: &ObjectStore,
     work: impl FnOnce(&mut Command, &Path) -> Option<T>,
 ) -> Option<T> {
     let scratch = objects.scratch().ok()?;

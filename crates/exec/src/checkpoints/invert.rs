@@ -1,11 +1,13 @@
 //! Taking one file's changes back from what it is now: a three-way merge.
+//!
+//! An [`Entry`] is the saved state of one path, and a [`Transition`] is one recorded change from an entry to another.
 
 use similar::TextMerge;
 
 use super::{
     entry::Entry,
-    history::Step,
-    objects::{Budget, Objects},
+    history::Transition,
+    objects::{CopyBudget, ObjectStore},
 };
 
 /// A larger file is not merged, nor shown in a diff.
@@ -14,11 +16,15 @@ pub(super) const MAX_TEXT_BYTES: u64 = 8 << 20;
 /// The file has changed since in a way that does not merge.
 pub(super) struct Conflict;
 
-/// What `now` would be if `step` had not been made.
-pub(super) fn invert(step: &Step, now: Option<&Entry>, objects: &Objects) -> Result<Option<Entry>, Conflict> {
-    let (before, after) = (step.before.as_ref(), step.after.as_ref());
+/// What `now` would be if `transition` had not been made.
+pub(super) fn invert(
+    transition: &Transition,
+    now: Option<&Entry>,
+    objects: &ObjectStore,
+) -> Result<Option<Entry>, Conflict> {
+    let (before, after) = (transition.before.as_ref(), transition.after.as_ref());
     if now == after || now == before {
-        return Ok(step.before.clone());
+        return Ok(transition.before.clone());
     }
     let pick = |before: u32, after: u32, now: u32| if now == after { before } else { now };
     match (before, after, now) {
@@ -43,7 +49,7 @@ pub(super) fn invert(step: &Step, now: Option<&Entry>, objects: &Objects) -> Res
             Some(Entry::Folder { mode, skipped }),
         ) => Ok(Some(Entry::Folder { mode: pick(*before, *after, *mode), skipped: *skipped })),
         // Whether a folder can go depends on what it holds, not on its mode.
-        (_, Some(Entry::Folder { .. }), Some(Entry::Folder { .. })) => Ok(step.before.clone()),
+        (_, Some(Entry::Folder { .. }), Some(Entry::Folder { .. })) => Ok(transition.before.clone()),
         (Some(Entry::Folder { .. }), _, Some(Entry::Folder { .. })) => Ok(now.cloned()),
         (Some(Entry::Folder { .. }), Some(Entry::Folder { .. }), _) | (None, Some(Entry::Folder { .. }), _) => {
             Ok(now.cloned())
@@ -57,7 +63,7 @@ pub(super) fn invert(step: &Step, now: Option<&Entry>, objects: &Objects) -> Res
     }
 }
 
-fn merge(base: &Entry, ours: &Entry, theirs: &Entry, objects: &Objects) -> Option<Entry> {
+fn merge(base: &Entry, ours: &Entry, theirs: &Entry, objects: &ObjectStore) -> Option<Entry> {
     let text = |entry| objects.read(entry, MAX_TEXT_BYTES).filter(|bytes| !bytes.contains(&0));
     let (base, ours, theirs) = (text(base)?, text(ours)?, text(theirs)?);
     let merged = TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
@@ -66,11 +72,11 @@ fn merge(base: &Entry, ours: &Entry, theirs: &Entry, objects: &Objects) -> Optio
     }
     let mut bytes = Vec::new();
     merged.to_writer(&mut bytes).ok()?;
-    file_of(&bytes, 0, objects)
+    save_as_entry(&bytes, 0, objects)
 }
 
 /// Saves new content as an entry.
-pub(super) fn file_of(bytes: &[u8], mode: u32, objects: &Objects) -> Option<Entry> {
-    let content = objects.save_bytes(bytes, &mut Budget::unlimited()).ok()?;
+pub(super) fn save_as_entry(bytes: &[u8], mode: u32, objects: &ObjectStore) -> Option<Entry> {
+    let content = objects.save_bytes(bytes, &mut CopyBudget::unlimited()).ok()?;
     Some(Entry::File { mode, size: bytes.len() as u64, content })
 }

@@ -22,10 +22,10 @@ use crate::{
     wire::{Left, TurnStart, digest},
 };
 
-const MARK: &str = "turn.json";
-pub(super) const LOG: &str = "log";
+const CURRENT_TURN_FILE: &str = "turn.json";
+pub(super) const LOG_EXTENSION: &str = "log";
 
-/// The changes that one round has found in one folder.
+/// The changes that one update of a folder's saved state has found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct ChangeSet {
     pub root: PathBuf,
@@ -39,12 +39,13 @@ pub(super) struct ChangeSet {
     pub uncovered: Vec<Left>,
 }
 
+/// The state of a repository after a set of changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Repository {
     #[serde(with = "any_path")]
     pub git_folder: PathBuf,
     pub head: Head,
-    /// A ref that has no file of its own has its value there.
+    /// Its `packed-refs` file, which has the value of each ref with no file of its own.
     pub packed_refs: Option<Entry>,
     /// If that file has changed, the refs that do have a file of their own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -53,7 +54,7 @@ pub(super) struct Repository {
 
 /// The turn that a session is in, or was in last.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct CurrentTurn {
     pub checkpoint: String,
     pub roots: Vec<PathBuf>,
     pub private: Vec<PathBuf>,
@@ -64,30 +65,34 @@ pub(super) struct Mark {
 
 pub(super) struct Journal {
     folder: PathBuf,
-    marks: Mutex<HashMap<String, Option<Arc<Mark>>>>,
+    current_turns: Mutex<HashMap<String, Option<Arc<CurrentTurn>>>>,
 }
 
 impl Journal {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, marks: Mutex::default() }
+        Self { folder, current_turns: Mutex::default() }
     }
 
     pub fn folder_of(&self, session: &str) -> PathBuf {
-        self.folder.join(safe(session))
+        self.folder.join(safe_file_name(session))
     }
 
     pub fn log(&self, session: &str, checkpoint: &str) -> PathBuf {
-        self.folder_of(session).join(safe(checkpoint)).with_extension(LOG)
+        self.folder_of(session).join(safe_file_name(checkpoint)).with_extension(LOG_EXTENSION)
     }
 
-    pub fn mark(&self, session: &str) -> Option<Arc<Mark>> {
+    pub fn current_turn(&self, session: &str) -> Option<Arc<CurrentTurn>> {
         const MAX_CACHED: usize = 4096;
-        let mut marks = self.marks.lock();
-        if marks.len() >= MAX_CACHED {
-            marks.clear();
+        let mut current_turns = self.current_turns.lock();
+        if current_turns.len() >= MAX_CACHED {
+            current_turns.clear();
         }
-        let read = || read_mark(&self.folder_of(session)).filter(|mark| !mark.roots.is_empty()).map(Arc::new);
-        marks.entry(session.to_owned()).or_insert_with(read).clone()
+        let read = || {
+            read_current_turn(&self.folder_of(session))
+                .filter(|current_turn| !current_turn.roots.is_empty())
+                .map(Arc::new)
+        };
+        current_turns.entry(session.to_owned()).or_insert_with(read).clone()
     }
 
     /// From now on the session's changes in these folders go to this checkpoint.
@@ -96,19 +101,20 @@ impl Journal {
         let private =
             start.private.iter().filter(|path| roots.iter().any(|root| path.starts_with(root))).cloned().collect();
         // If this fails, the turn before must not get them.
-        self.marks.lock().insert(session.to_owned(), None);
-        let mut all_roots = read_mark(&self.folder_of(session)).unwrap_or_default().all_roots;
+        self.current_turns.lock().insert(session.to_owned(), None);
+        let mut all_roots = read_current_turn(&self.folder_of(session)).unwrap_or_default().all_roots;
         all_roots.extend(roots.iter().cloned());
-        let mark = Mark { checkpoint: checkpoint.to_owned(), roots, private, max_bytes: *max_bytes, all_roots };
-        lines::replace(&self.folder_of(session).join(MARK), &lines::encode([&mark])?)?;
-        if !mark.roots.is_empty() {
+        let current_turn =
+            CurrentTurn { checkpoint: checkpoint.to_owned(), roots, private, max_bytes: *max_bytes, all_roots };
+        lines::replace(&self.folder_of(session).join(CURRENT_TURN_FILE), &lines::encode([&current_turn])?)?;
+        if !current_turn.roots.is_empty() {
             lines::create(&self.log(session, checkpoint))?;
-            self.marks.lock().insert(session.to_owned(), Some(Arc::new(mark)));
+            self.current_turns.lock().insert(session.to_owned(), Some(Arc::new(current_turn)));
         }
         Ok(())
     }
 
-    /// `None` if the checkpoint is no longer kept.
+    /// Reads a checkpoint's log. `None` if it is no longer kept.
     pub fn read(&self, session: &str, checkpoint: &str) -> io::Result<Option<Vec<ChangeSet>>> {
         match read_log(&self.log(session, checkpoint)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -118,9 +124,12 @@ impl Journal {
 
     /// Gives a fork the checkpoints of its source, which then stay until both have been deleted.
     pub fn share(&self, from: &str, to: &str, checkpoints: &[String]) -> io::Result<()> {
-        let all_roots = read_mark(&self.folder_of(from)).unwrap_or_default().all_roots;
+        let all_roots = read_current_turn(&self.folder_of(from)).unwrap_or_default().all_roots;
         if !self.folder_of(to).exists() {
-            lines::replace(&self.folder_of(to).join(MARK), &lines::encode([Mark { all_roots, ..Mark::default() }])?)?;
+            lines::replace(
+                &self.folder_of(to).join(CURRENT_TURN_FILE),
+                &lines::encode([CurrentTurn { all_roots, ..CurrentTurn::default() }])?,
+            )?;
         }
         for checkpoint in checkpoints {
             // It fails for one that is no longer kept, or is there already.
@@ -131,7 +140,7 @@ impl Journal {
 
     /// Says whether the session had anything here.
     pub fn forget(&self, session: &str) -> bool {
-        self.marks.lock().remove(session);
+        self.current_turns.lock().remove(session);
         self.remove(&self.folder_of(session))
     }
 
@@ -147,29 +156,30 @@ impl Journal {
     }
 }
 
-pub(super) fn read_mark(session_folder: &Path) -> Option<Mark> {
-    lines::read(&session_folder.join(MARK)).ok()?.pop()
+pub(super) fn read_current_turn(session_folder: &Path) -> Option<CurrentTurn> {
+    lines::read(&session_folder.join(CURRENT_TURN_FILE)).ok()?.pop()
 }
 
-/// A file that one turn has changed many times in a row is left with one change, so that the versions between can go.
+/// Reads a log. A file that one turn has changed many times in a row is left with one change, so that the versions
+/// between can go.
 pub(super) fn read_log(log: &Path) -> io::Result<Vec<ChangeSet>> {
     let mut sets: Vec<ChangeSet> = lines::read(log)?;
     let mut latest = BTreeMap::<PathBuf, (usize, usize)>::new();
     for set in 0..sets.len() {
-        for place in 0..sets[set].changes.len() {
-            let change = sets[set].changes[place].clone();
+        for position in 0..sets[set].changes.len() {
+            let change = sets[set].changes[position].clone();
             // A ref's value depends on the other changes of its set.
             if change.role.git_depth.is_some() && !change.path.ends_with("index") {
                 continue;
             }
-            if let Some((earlier_set, earlier_place)) = latest.insert(change.path.clone(), (set, place))
+            if let Some((earlier_set, earlier_position)) = latest.insert(change.path.clone(), (set, position))
                 && sets[earlier_set].is_certain == sets[set].is_certain
-                && sets[earlier_set].changes[earlier_place].after == change.before
+                && sets[earlier_set].changes[earlier_position].after == change.before
             {
-                let earlier = &mut sets[earlier_set].changes[earlier_place];
+                let earlier = &mut sets[earlier_set].changes[earlier_position];
                 earlier.after = None;
                 let (before, was_ignored) = (earlier.before.take(), earlier.role.is_ignored);
-                let later = &mut sets[set].changes[place];
+                let later = &mut sets[set].changes[position];
                 later.before = before;
                 later.role.is_ignored |= was_ignored;
             }
@@ -179,7 +189,7 @@ pub(super) fn read_log(log: &Path) -> io::Result<Vec<ChangeSet>> {
     Ok(sets)
 }
 
-fn safe(id: &str) -> String {
+fn safe_file_name(id: &str) -> String {
     let is_plain =
         (1..=100).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if is_plain { id.to_owned() } else { digest(id.as_bytes()) }

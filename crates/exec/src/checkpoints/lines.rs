@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::files::failed;
+use crate::files::failed_to;
 
 pub(super) fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -20,9 +20,9 @@ pub(super) fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::R
     Ok(bytes)
 }
 
-/// Makes an empty one, unless it is there.
+/// Makes an empty file, unless it is there.
 pub(super) fn create(path: &Path) -> io::Result<()> {
-    File::options().append(true).create(true).open(path).map(drop).map_err(failed("write", path))
+    File::options().append(true).create(true).open(path).map(drop).map_err(failed_to("write", path))
 }
 
 /// Adds whole lines, or none. It makes no file, or a log that has been dropped would come back as if it were whole.
@@ -36,7 +36,7 @@ pub(super) fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
         let start: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
         file.write_all(&[start, lines].concat()).inspect_err(|_| drop(file.set_len(length)))
     };
-    add().map_err(failed("write", path))
+    add().map_err(failed_to("write", path))
 }
 
 /// Replaces the file in one step.
@@ -47,10 +47,10 @@ pub(super) fn replace(path: &Path, lines: &[u8]) -> io::Result<()> {
         fs::write(&draft, lines).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(&draft, path)
     };
-    write().map_err(failed("write", path))
+    write().map_err(failed_to("write", path))
 }
 
-/// A line that a crash has cut short is passed over.
+/// Reads all values. A line that a crash has cut short is passed over.
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
     let mut values = Vec::new();
     for line in BufReader::new(File::open(path)?).split(b'\n') {

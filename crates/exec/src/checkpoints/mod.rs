@@ -2,6 +2,9 @@
 //!
 //! A [`Tracker`] keeps a saved copy of one folder, and attributes each change to whoever was at work then. The changes go to
 //! the log of the session's turn. A diff reads those logs, and a rewind applies their inverse. All of it blocks.
+//!
+//! An [`Author`] is whatever is at work on the files, such as a command. A *loss* is a change that no rewind can take
+//! back. The [`Journal`] holds the logs, and the [`ObjectStore`] the files' contents.
 
 mod apply;
 mod coverage;
@@ -39,12 +42,12 @@ pub(crate) use self::tracker::Author;
 use self::{
     folder::SaveOptions,
     journal::{ChangeSet, Journal},
-    objects::Objects,
+    objects::ObjectStore,
     scan::{LIMITS, Limits},
     tracker::{Stores, Tracker},
 };
 use crate::{
-    files::{self, failed},
+    files::{self, failed_to},
     wire::{Left, Reason, TurnStart, digest},
 };
 
@@ -59,12 +62,12 @@ const MAX_LOSSES: usize = 20;
 pub(crate) struct Checkpoints {
     /// Holds a file for each folder, with its saved state.
     folders: PathBuf,
-    /// Holds the stores of format 1.
+    /// Holds the git stores in which earlier releases kept their checkpoints.
     format1: PathBuf,
-    objects: Objects,
+    objects: ObjectStore,
     journal: Journal,
     limits: Limits,
-    /// By their folders.
+    /// The trackers that are in memory, by their folders.
     trackers: Mutex<HashMap<PathBuf, Arc<Mutex<Tracker>>>>,
     /// All that is at work, by a key of the caller's.
     authors: Mutex<HashMap<String, Arc<Author>>>,
@@ -73,20 +76,23 @@ pub(crate) struct Checkpoints {
     rewinding: Mutex<()>,
 }
 
-/// One session's, in its present turn.
+/// One session's losses in its present turn.
 #[derive(Default)]
 struct Losses {
+    /// The paths that have been reported, so that none is reported twice.
     named: BTreeSet<PathBuf>,
+    /// The reports that the session has yet to fetch.
     untold: Vec<Left>,
 }
 
 impl Checkpoints {
-    /// `name` is the executor's own, so that no other writes to its store.
+    /// `name` is the executor's, so that no other executor writes to the same store.
     pub fn new(home: &Path, name: &str) -> Self {
-        let (all, own) = (home.join("checkpoints"), home.join("checkpoints").join(name));
+        let all = home.join("checkpoints");
+        let own = home.join("checkpoints").join(name);
         Self {
             folders: own.join("folders"),
-            objects: Objects::new(own.join("objects")),
+            objects: ObjectStore::new(own.join("objects")),
             journal: Journal::new(own.join("sessions")),
             format1: all,
             limits: LIMITS,
@@ -117,7 +123,7 @@ impl Checkpoints {
         for root in folders {
             // One that has gone has nothing to lose.
             if root.exists() {
-                fs::read_dir(root).map_err(failed("read", root))?;
+                fs::read_dir(root).map_err(failed_to("read", root))?;
             }
             let private = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
             let options = SaveOptions { root: root.clone(), private, max_bytes: *max_bytes };
@@ -131,14 +137,16 @@ impl Checkpoints {
 
     /// An author for a session's work anywhere in its folders. `sessions` begins with that one.
     pub fn author(&self, mut sessions: Vec<String>, cwd: &Path) -> Author {
-        let mark = sessions.first().and_then(|session| self.journal.mark(session));
-        let folders = mark.map_or_else(|| vec![cwd.to_owned()], |mark| mark.roots.clone());
+        let current_turn = sessions.first().and_then(|session| self.journal.current_turn(session));
+        let folders = current_turn.map_or_else(|| vec![cwd.to_owned()], |current_turn| current_turn.roots.clone());
         // A worktree's git folder lies within that of its repository.
         let exclusive: BTreeSet<_> =
             folders.iter().filter(|folder| crate::worktrees::is_private_git_folder(folder)).cloned().collect();
         // What a child does in a worktree of its own is not its parent's to take back.
         let shares_them = |session: &String| {
-            self.journal.mark(session).is_some_and(|mark| exclusive.iter().all(|it| mark.roots.contains(it)))
+            self.journal
+                .current_turn(session)
+                .is_some_and(|current_turn| exclusive.iter().all(|it| current_turn.roots.contains(it)))
         };
         sessions.retain(|session| exclusive.is_empty() || shares_them(session));
         Author { sessions, folders, exclusive, is_in_background: false }
@@ -154,8 +162,8 @@ impl Checkpoints {
         }
         let own_roots = author
             .as_ref()
-            .and_then(|author| self.journal.mark(author.sessions.first()?))
-            .map(|mark| mark.roots.clone());
+            .and_then(|author| self.journal.current_turn(author.sessions.first()?))
+            .map(|current_turn| current_turn.roots.clone());
         let own_roots = own_roots.unwrap_or_default();
         for root in &own_roots {
             self.tracker(root, author.as_ref().and_then(|author| self.options_of(author.sessions.first()?, root)));
@@ -184,31 +192,41 @@ impl Checkpoints {
         result
     }
 
+    /// Says that the work under `key` has ended, and logs what it has changed.
+    pub fn remove_author(&self, key: &str) -> io::Result<()> {
+        self.set_author(key, None, /* may_write */ false)
+    }
+
     fn options_of(&self, session: &str, root: &Path) -> Option<SaveOptions> {
-        let mark = self.journal.mark(session)?;
-        Some(SaveOptions { root: root.to_owned(), private: mark.private.clone(), max_bytes: mark.max_bytes })
+        let current_turn = self.journal.current_turn(session)?;
+        Some(SaveOptions {
+            root: root.to_owned(),
+            private: current_turn.private.clone(),
+            max_bytes: current_turn.max_bytes,
+        })
     }
 
     /// Nobody waits for what is at work under `key` any longer, so a person may be at work beside it.
     pub fn move_to_background(&self, key: &str) -> io::Result<()> {
         let Some(author) = self.authors.lock().get(key).cloned() else { return Ok(()) };
-        self.set_author(key, Some(Author { is_in_background: true, ..(*author).clone() }), false)
+        self.set_author(key, Some(Author { is_in_background: true, ..(*author).clone() }), /* may_write */ false)
     }
 
     /// Logs what a session has changed, also where that takes a slow scan.
     pub fn record_changes(&self, session: &str) -> io::Result<()> {
-        for root in self.journal.mark(session).iter().flat_map(|mark| &mark.roots) {
+        for root in self.journal.current_turn(session).iter().flat_map(|current_turn| &current_turn.roots) {
             if let Some(tracker) = self.tracker(root, None) {
                 let mut tracker = tracker.lock();
                 if tracker.has_unlogged_work() {
-                    self.update(&mut tracker, true, &BTreeSet::new())?;
+                    self.update(&mut tracker, /* is_forced */ true, &BTreeSet::new())?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Says whether it has found all that differs.
+    /// Brings a tracker up to date, and says whether it has found all that differs. Unless `is_forced`, a folder that
+    /// is slow to scan is only looked at in `paths`.
     fn update(&self, tracker: &mut Tracker, is_forced: bool, paths: &BTreeSet<PathBuf>) -> io::Result<bool> {
         let (is_complete, losses) =
             tracker.update(Stores { objects: &self.objects, journal: &self.journal }, is_forced, paths)?;
@@ -218,9 +236,10 @@ impl Checkpoints {
         Ok(is_complete)
     }
 
-    /// Each path is named once in a turn. A session that has switched checkpoints off is not told.
+    /// Notes a change that cannot be taken back, to tell the session. Each path is named once in a turn. A session that
+    /// has switched checkpoints off is not told.
     pub fn note_loss(&self, session: &str, path: &Path, why: String) {
-        if self.journal.mark(session).is_some() {
+        if self.journal.current_turn(session).is_some() {
             let mut all = self.losses.lock();
             let own = all.entry(session.to_owned()).or_default();
             if own.named.len() < MAX_LOSSES && own.named.insert(path.to_owned()) {
@@ -232,8 +251,8 @@ impl Checkpoints {
     /// Why a rewind could not take back a tool's write to this path, if it lies where no checkpoint looks.
     /// Call it before the write, since it keeps a plain copy of a file in the workspace.
     pub fn prepare_write(&self, session: &str, path: &Path) -> Option<String> {
-        let mark = self.journal.mark(session)?;
-        let Some(root) = mark.roots.iter().find(|root| path.starts_with(root)) else {
+        let current_turn = self.journal.current_turn(session)?;
+        let Some(root) = current_turn.roots.iter().find(|root| path.starts_with(root)) else {
             return Some("it lies outside the workspace".to_owned());
         };
         let tracker = self.tracker(root, None)?;
@@ -242,7 +261,7 @@ impl Checkpoints {
         if !path.ancestors().any(is_skipped) {
             return None;
         }
-        let copies = self.journal.log(session, &mark.checkpoint).with_extension(rewind::COPIES);
+        let copies = self.journal.log(session, &current_turn.checkpoint).with_extension(rewind::COPIES_EXTENSION);
         let copy = copies.join("earlier").join(path.strip_prefix("/").unwrap_or(path));
         let keep = || {
             let mut original = files::open(path)?;
@@ -259,13 +278,13 @@ impl Checkpoints {
 
     /// Records a write for which [`Self::prepare_write`] has given a reason.
     pub fn note_uncovered_write(&self, session: &str, path: &Path, why: String) {
-        let Some(mark) = self.journal.mark(session) else { return };
+        let Some(current_turn) = self.journal.current_turn(session) else { return };
         self.note_loss(session, path, why.clone());
         let left = Left { path: path.display().to_string(), reason: Reason::NotSaved(why) };
         let set = ChangeSet { uncovered: vec![left], ..ChangeSet::default() };
         // The session has been told in any case.
-        let _ =
-            lines::encode([set]).and_then(|line| lines::append(&self.journal.log(session, &mark.checkpoint), &line));
+        let _ = lines::encode([set])
+            .and_then(|line| lines::append(&self.journal.log(session, &current_turn.checkpoint), &line));
     }
 
     /// What a session has destroyed since the last call, and cannot be brought back.
@@ -288,30 +307,34 @@ impl Checkpoints {
         self.objects.added.load(Relaxed) > TIDY_AFTER_BYTES
     }
 
-    fn file_of(&self, root: &Path) -> PathBuf {
+    fn state_file_of(&self, root: &Path) -> PathBuf {
         self.folders.join(&digest(root.as_os_str().as_bytes())[..32])
     }
 
-    /// `None` if the folder has never been saved, and there are no `options` for it.
+    /// A folder's tracker, which is loaded if need be. `None` if the folder has never been saved, and there are no
+    /// `options` for it.
     fn tracker(&self, root: &Path, options: Option<SaveOptions>) -> Option<Arc<Mutex<Tracker>>> {
         if let Some(tracker) = self.trackers.lock().get(root) {
             return Some(tracker.clone());
         }
         // Outside the lock, since a large one takes a while to read.
-        let mut opened = Tracker::open(self.file_of(root), options, self.limits)?;
+        let mut opened = Tracker::open(self.state_file_of(root), options, self.limits)?;
         let mut trackers = self.trackers.lock();
         for (key, author) in self.authors.lock().iter().filter(|(_, author)| author.touches(root)) {
-            opened.join(key, author.clone());
+            opened.add_running_author(key, author.clone());
         }
         let is_idle = |tracker: &Arc<Mutex<Tracker>>| {
-            let tracker = tracker.try_lock().filter(|_| Arc::strong_count(tracker) == 1)?;
+            if Arc::strong_count(tracker) > 1 {
+                return None;
+            }
+            let tracker = tracker.try_lock()?;
             (!tracker.is_in_use()).then_some(tracker.used_at)
         };
         let mut idle: Vec<_> =
             trackers.iter().filter_map(|(root, tracker)| Some((is_idle(tracker)?, root.clone()))).collect();
         idle.sort_by(|one, other| other.cmp(one));
-        for (place, (used_at, root)) in idle.iter().enumerate() {
-            if place >= MAX_IDLE || used_at.elapsed() > IDLE_LIFETIME {
+        for (position, (used_at, root)) in idle.iter().enumerate() {
+            if position >= MAX_IDLE || used_at.elapsed() > IDLE_LIFETIME {
                 trackers.remove(root);
             }
         }

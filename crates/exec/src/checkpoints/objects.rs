@@ -1,4 +1,7 @@
 //! The saved contents of files. All folders share them, so a worktree costs no second copy of its repository.
+//!
+//! Each saved content is an *object*. A small file is copied. A large one is *shared*: the store gets a reflink or a
+//! hard link to it. A *round* is one update of a folder's saved state.
 
 use std::{
     collections::HashSet,
@@ -15,7 +18,7 @@ use tempfile::NamedTempFile;
 
 use super::entry::{Content, Entry, Unsaved};
 use crate::{
-    files::{self, Pinned, digest_of},
+    files::{self, NoFollowPath, digest_of},
     wire::digest,
 };
 
@@ -27,7 +30,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 const MIN_FREE_BYTES: u64 = 256 << 20;
 const BLOCK_BYTES: u64 = 4096;
 
-pub(super) struct Objects {
+pub(super) struct ObjectStore {
     folder: PathBuf,
     /// While unused objects are being removed, those that have come into use meanwhile.
     newly_used: Mutex<Option<HashSet<String>>>,
@@ -36,17 +39,17 @@ pub(super) struct Objects {
 }
 
 /// What one round of saving may still copy, and has copied.
-pub(super) struct Budget {
+pub(super) struct CopyBudget {
     bytes: u64,
     pub written: Vec<PathBuf>,
 }
 
-impl Budget {
+impl CopyBudget {
     pub fn none() -> Self {
         Self { bytes: 0, written: Vec::new() }
     }
 
-    /// For what a rewind writes anyway.
+    /// A budget with no limit, for what a rewind must write anyway.
     pub fn unlimited() -> Self {
         Self { bytes: u64::MAX, written: Vec::new() }
     }
@@ -56,14 +59,14 @@ impl Budget {
     }
 }
 
-impl Objects {
+impl ObjectStore {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, newly_used: Mutex::default(), added: AtomicU64::new(0) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        let (fan, rest) = name.split_at_checked(2).unwrap_or(("", name));
-        self.folder.join(fan).join(rest)
+        let (shard, rest) = name.split_at_checked(2).unwrap_or(("", name));
+        self.folder.join(shard).join(rest)
     }
 
     /// A folder that is removed when it is dropped.
@@ -72,17 +75,24 @@ impl Objects {
         tempfile::tempdir_in(self.folder.parent().unwrap_or(&self.folder))
     }
 
-    /// At most `most` bytes, and at most half of the room that the disk can spare.
-    pub fn budget(&self, most: u64) -> io::Result<Budget> {
+    /// A budget of at most `max_bytes`, and at most half of the room that the disk can spare.
+    pub fn budget(&self, max_bytes: u64) -> io::Result<CopyBudget> {
         fs::create_dir_all(&self.folder)?;
         let disk = rustix::fs::statvfs(&self.folder)?;
-        let (free, total) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
+        let free = disk.f_bavail * disk.f_frsize;
+        let total = disk.f_blocks * disk.f_frsize;
         let spare = free.saturating_sub(MIN_FREE_BYTES.min(total / 10));
-        Ok(Budget { bytes: most.min(spare / 2), written: Vec::new() })
+        Ok(CopyBudget { bytes: max_bytes.min(spare / 2), written: Vec::new() })
     }
 
     /// Saves a file as well as can be done, and gives its size and content. `is_immutable` is for git's objects.
-    pub fn save(&self, path: &Path, version: u64, is_immutable: bool, budget: &mut Budget) -> (Option<u64>, Content) {
+    pub fn save(
+        &self,
+        path: &Path,
+        version: u64,
+        is_immutable: bool,
+        budget: &mut CopyBudget,
+    ) -> (Option<u64>, Content) {
         let opened = files::open(path).and_then(|file| Ok((file.metadata()?, file)));
         let Ok((found, mut file)) = opened else {
             return (None, Content::Unsaved { why: Unsaved::Unreadable, version });
@@ -101,8 +111,8 @@ impl Objects {
         }
     }
 
-    /// The file may be changing meanwhile. The copy is then named by what was read.
-    fn copy(&self, file: &mut File, size: u64, budget: &mut Budget) -> io::Result<(u64, Content)> {
+    /// Copies a file into the store. It may be changing meanwhile, so the copy is named by what was read.
+    fn copy(&self, file: &mut File, size: u64, budget: &mut CopyBudget) -> io::Result<(u64, Content)> {
         file.rewind()?;
         if size <= SMALL_BYTES {
             let mut bytes = Vec::with_capacity(size as usize);
@@ -118,8 +128,9 @@ impl Objects {
         Ok((size, Content::Copy(name)))
     }
 
-    pub fn save_bytes(&self, bytes: &[u8], budget: &mut Budget) -> io::Result<Content> {
-        let (name, size) = (digest(bytes), bytes.len() as u64);
+    pub fn save_bytes(&self, bytes: &[u8], budget: &mut CopyBudget) -> io::Result<Content> {
+        let name = digest(bytes);
+        let size = bytes.len() as u64;
         if !self.has(&name, size) {
             if size + BLOCK_BYTES > budget.bytes {
                 return Err(ErrorKind::StorageFull.into());
@@ -131,7 +142,8 @@ impl Objects {
         Ok(Content::Copy(name))
     }
 
-    /// The size tells one that a power cut has left empty.
+    /// Whether the store has this object, which then counts as in use. The size tells one that a power cut has left
+    /// empty.
     fn has(&self, name: &str, size: u64) -> bool {
         if let Some(used) = &mut *self.newly_used.lock() {
             used.insert(name.to_owned());
@@ -139,18 +151,18 @@ impl Objects {
         fs::metadata(self.path(name)).is_ok_and(|found| found.size() == size)
     }
 
-    fn keep(&self, draft: NamedTempFile, name: &str, size: u64, budget: &mut Budget) -> io::Result<()> {
-        let place = self.place(name)?;
-        draft.persist(&place)?;
+    fn keep(&self, draft: NamedTempFile, name: &str, size: u64, budget: &mut CopyBudget) -> io::Result<()> {
+        let object_path = self.prepare_path(name)?;
+        draft.persist(&object_path)?;
         budget.bytes = budget.bytes.saturating_sub(size + BLOCK_BYTES);
-        budget.written.push(place);
+        budget.written.push(object_path);
         self.added.fetch_add(size, Relaxed);
         Ok(())
     }
 
-    fn place(&self, name: &str) -> io::Result<PathBuf> {
-        let place = self.path(name);
-        place.parent().filter(|fan| !fan.exists()).map_or(Ok(()), fs::create_dir_all).map(|()| place)
+    fn prepare_path(&self, name: &str) -> io::Result<PathBuf> {
+        let object_path = self.path(name);
+        object_path.parent().filter(|shard| !shard.exists()).map_or(Ok(()), fs::create_dir_all).map(|()| object_path)
     }
 
     fn share(&self, path: &Path, file: &File, found: &fs::Metadata, is_immutable: bool) -> io::Result<Content> {
@@ -159,15 +171,15 @@ impl Objects {
         let version = modified.map_or(i128::from(found.ino()), i128::from);
         let name = digest(&[path.as_os_str().as_bytes(), format!("\0{} {version}", found.size()).as_bytes()].concat());
         if !(self.has(&name, found.size()) && self.is_unchanged(&name, found.size(), modified)) {
-            let place = self.place(&name)?;
-            let _ = fs::remove_file(&place);
+            let object_path = self.prepare_path(&name)?;
+            let _ = fs::remove_file(&object_path);
             let draft = NamedTempFile::new_in(&self.folder)?;
             if reflink(file, draft.as_file()) {
                 draft.as_file().set_modified(found.modified()?)?;
-                draft.persist(place)?;
+                draft.persist(object_path)?;
             } else {
                 let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-                fs::hard_link(Pinned::folder(folder)?.path().join(name), place)?;
+                fs::hard_link(NoFollowPath::folder(folder)?.path().join(name), object_path)?;
             }
         }
         Ok(Content::Shared { name, modified })
@@ -179,7 +191,7 @@ impl Objects {
     }
 
     /// Why an entry could not be brought back.
-    pub fn lack(&self, entry: &Entry) -> Option<String> {
+    pub fn why_unrestorable(&self, entry: &Entry) -> Option<String> {
         let why = match entry {
             Entry::Link(_) => return None,
             Entry::Folder { skipped, .. } => return skipped.map(|why| why.to_string()),
@@ -201,19 +213,20 @@ impl Objects {
         Some(why.to_owned())
     }
 
-    /// The bytes of a file or the target of a link, unless it has more than `most`.
-    pub fn read(&self, entry: &Entry, most: u64) -> Option<Vec<u8>> {
+    /// The bytes of a file or the target of a link, unless it has more than `max_bytes`.
+    pub fn read(&self, entry: &Entry, max_bytes: u64) -> Option<Vec<u8>> {
         if let Entry::Link(target) = entry {
             return Some(target.as_os_str().as_bytes().to_vec());
         }
-        let (name, _) = entry.object().filter(|(_, size)| *size <= most && self.lack(entry).is_none())?;
+        let (name, _) =
+            entry.object().filter(|(_, size)| *size <= max_bytes && self.why_unrestorable(entry).is_none())?;
         fs::read(self.path(name)).ok()
     }
 
     /// Makes a new file at `path` with an entry's content, which only its owner can read.
     pub fn write_out(&self, entry: &Entry, path: &Path) -> io::Result<()> {
         use std::os::unix::fs::OpenOptionsExt;
-        if let Some(why) = self.lack(entry) {
+        if let Some(why) = self.why_unrestorable(entry) {
             return Err(io::Error::other(why));
         }
         let (name, _) = entry.object().ok_or(ErrorKind::InvalidInput)?;
@@ -225,7 +238,8 @@ impl Objects {
             }
             return io::copy(&mut File::open(object)?, &mut create()?).map(drop);
         };
-        let (mut from, mut to) = (File::open(&object)?, create()?);
+        let mut from = File::open(&object)?;
+        let mut to = create()?;
         if !reflink(&from, &to) {
             fs::remove_file(path)?;
             if fs::hard_link(&object, path).is_ok() {
@@ -240,7 +254,7 @@ impl Objects {
     }
 
     /// Makes what a round has written survive a power cut.
-    pub fn make_durable(&self, budget: &Budget) {
+    pub fn make_durable(&self, budget: &CopyBudget) {
         const MAX_SINGLY: usize = 64;
         #[cfg(target_os = "linux")]
         if budget.written.len() > MAX_SINGLY {
@@ -258,15 +272,15 @@ impl Objects {
         let _end = scopeguard::guard((), |()| *self.newly_used.lock() = None);
         self.added.store(0, Relaxed);
         let used = used()?;
-        for fan in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+        for shard in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             // A draft that a crash has left.
             let age =
-                fan.metadata().ok().filter(fs::Metadata::is_file).and_then(|it| it.modified().ok()?.elapsed().ok());
+                shard.metadata().ok().filter(fs::Metadata::is_file).and_then(|it| it.modified().ok()?.elapsed().ok());
             if age.is_some_and(|age| age > Duration::from_hours(1)) {
-                fs::remove_file(fan.path())?;
+                fs::remove_file(shard.path())?;
             }
-            for object in fs::read_dir(fan.path()).into_iter().flatten().flatten() {
-                let name = format!("{}{}", fan.file_name().display(), object.file_name().display());
+            for object in fs::read_dir(shard.path()).into_iter().flatten().flatten() {
+                let name = format!("{}{}", shard.file_name().display(), object.file_name().display());
                 let newly_used = self.newly_used.lock();
                 if !used.contains(&name) && !newly_used.as_ref().is_some_and(|new| new.contains(&name)) {
                     fs::remove_file(object.path())?;

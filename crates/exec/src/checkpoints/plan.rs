@@ -1,4 +1,7 @@
 //! Working out what a rewind is to do to each path. It changes nothing.
+//!
+//! A [`History`] has the recorded *transitions* of each path, from one saved [`Entry`] to the next. The plan inverts
+//! them, the latest first. A transition is *certain* if nobody but the session was at work then.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -6,10 +9,10 @@ use std::{
 };
 
 use super::{
-    entry::{Change, Entry, Role, Skip},
+    entry::{Change, Entry, GitRole, SkipReason},
     history::{History, PathHistory},
     invert::{Conflict, invert},
-    objects::Objects,
+    objects::ObjectStore,
     tree::{Node, Tree},
 };
 use crate::wire::{Left, Reason, RefChange};
@@ -20,7 +23,7 @@ const FOLDER_MODE: u32 = 0o700;
 pub(super) struct Planner<'a> {
     /// The folders as they are now.
     pub trees: Vec<&'a Tree>,
-    pub objects: &'a Objects,
+    pub objects: &'a ObjectStore,
     pub history: &'a History,
     /// Also take back what may be somebody else's, and overwrite what does not merge.
     pub is_forced: bool,
@@ -31,6 +34,7 @@ pub(super) struct Planner<'a> {
 pub(super) struct Plan {
     /// Each from what is there now to what is to be there.
     pub changes: BTreeMap<PathBuf, Change>,
+    /// The changed paths that the rewind leaves as they are, and why.
     pub left: BTreeMap<PathBuf, Reason>,
     pub refs: Vec<RefChange>,
     /// The git folders that go as a whole.
@@ -47,15 +51,15 @@ impl Plan {
 }
 
 impl<'a> Planner<'a> {
-    pub fn finish(mut self) -> Plan {
+    pub fn build_plan(mut self) -> Plan {
         let history = self.history;
-        for (path, known) in history.files() {
-            self.take_back(path, known);
+        for (path, path_history) in history.files() {
+            self.take_back(path, path_history);
         }
-        self.repositories();
+        self.plan_repositories();
         self.spare_moved_content();
         self.keep_folders_that_hold_something();
-        self.make_room();
+        self.plan_missing_parents();
         self.plan
     }
 
@@ -63,60 +67,62 @@ impl<'a> Planner<'a> {
         self.trees.iter().find_map(|tree| tree.get(path))
     }
 
-    pub fn now(&self, path: &Path) -> Option<&'a Entry> {
+    pub fn entry_now(&self, path: &Path) -> Option<&'a Entry> {
         self.node(path).map(|node| &node.record.entry)
     }
 
     /// What a path is to be after the rewind, as the plan stands.
-    pub fn then(&self, path: &Path) -> Option<&Entry> {
-        self.plan.changes.get(path).map_or_else(|| self.now(path), |change| change.after.as_ref())
+    pub fn entry_after_rewind(&self, path: &Path) -> Option<&Entry> {
+        self.plan.changes.get(path).map_or_else(|| self.entry_now(path), |change| change.after.as_ref())
     }
 
-    pub fn take_back(&mut self, path: &Path, known: &PathHistory) {
-        match self.target_of(path, known) {
-            Ok(target) => self.set(path, target, known.role),
-            Err(Conflict) => self.leave(path, Reason::Conflict),
+    pub fn take_back(&mut self, path: &Path, path_history: &PathHistory) {
+        match self.target_of(path, path_history) {
+            Ok(target) => self.plan_change(path, target, path_history.role),
+            Err(Conflict) => self.leave_unchanged(path, Reason::Conflict),
         }
     }
 
-    pub fn target_of(&mut self, path: &Path, known: &PathHistory) -> Result<Option<Entry>, Conflict> {
-        let mut target = self.now(path).cloned();
-        for step in known.steps.iter().rev() {
-            let inverted = invert(step, target.as_ref(), self.objects);
-            if step.is_certain || self.is_forced {
+    /// What a path is to be once the session's changes to it have been taken back.
+    pub fn target_of(&mut self, path: &Path, path_history: &PathHistory) -> Result<Option<Entry>, Conflict> {
+        let mut target = self.entry_now(path).cloned();
+        for transition in path_history.transitions.iter().rev() {
+            let inverted = invert(transition, target.as_ref(), self.objects);
+            if transition.is_certain || self.is_forced {
                 target = inverted
-                    .or_else(|conflict| if self.is_forced { Ok(step.before.clone()) } else { Err(conflict) })?;
-            } else if step.before.iter().chain(&step.after).any(|entry| !entry.is_folder())
-                && known.role.git_depth.is_none()
+                    .or_else(|conflict| if self.is_forced { Ok(transition.before.clone()) } else { Err(conflict) })?;
+            } else if transition.before.iter().chain(&transition.after).any(|entry| !entry.is_folder())
+                && path_history.role.git_depth.is_none()
             {
-                self.leave(path, Reason::Unattributed);
+                self.leave_unchanged(path, Reason::Unattributed);
             }
         }
         Ok(target)
     }
 
-    pub fn leave(&mut self, path: &Path, reason: Reason) {
+    pub fn leave_unchanged(&mut self, path: &Path, reason: Reason) {
         self.plan.left.insert(path.to_owned(), reason);
     }
 
     /// Plans a change, unless it cannot be made or could not be taken back in its turn.
-    pub fn set(&mut self, path: &Path, target: Option<Entry>, role: Role) {
-        let now = self.now(path);
+    pub fn plan_change(&mut self, path: &Path, target: Option<Entry>, role: GitRole) {
+        let now = self.entry_now(path);
         let stays_folder = now.is_some_and(Entry::is_folder) && target.as_ref().is_some_and(Entry::is_folder);
         let keeps_content = stays_folder
             || (now.and_then(Entry::content).is_some()
                 && now.and_then(Entry::content) == target.as_ref().and_then(Entry::content));
-        let lack = |entry: Option<&Entry>| entry.filter(|_| !keeps_content).and_then(|entry| self.objects.lack(entry));
+        let why_unrestorable =
+            |entry: Option<&Entry>| if keeps_content { None } else { self.objects.why_unrestorable(entry?) };
         let is_made_by_tools =
-            |entry: Option<&Entry>| !stays_folder && entry.and_then(Entry::skipped) == Some(Skip::MadeByTools);
+            |entry: Option<&Entry>| !stays_folder && entry.and_then(Entry::skipped) == Some(SkipReason::MadeByTools);
         if now == target.as_ref() {
             self.plan.changes.remove(path);
         } else if is_made_by_tools(now) || is_made_by_tools(target.as_ref()) {
-            self.leave(path, Reason::MadeByTools);
-        } else if let Some(why) = lack(target.as_ref()) {
-            self.leave(path, Reason::NotSaved(why));
-        } else if let Some(why) = lack(now) {
-            self.leave(path, Reason::NotSaved(format!("what it holds now has no copy: {why}")));
+            self.leave_unchanged(path, Reason::MadeByTools);
+        } else if let Some(why) = why_unrestorable(target.as_ref()) {
+            self.leave_unchanged(path, Reason::NotSaved(why));
+        } else if let Some(why) = why_unrestorable(now) {
+            self.leave_unchanged(path, Reason::NotSaved(format!("what it holds now has no copy: {why}")));
         } else {
             self.plan
                 .changes
@@ -127,9 +133,13 @@ impl<'a> Planner<'a> {
     /// If a file that the session has moved cannot go back, it must stay where it is.
     fn spare_moved_content(&mut self) {
         let stuck = self.plan.left.iter().filter(|(_, reason)| **reason == Reason::Conflict);
-        let steps = stuck.filter_map(|(path, _)| self.history.paths.get(path)).flat_map(|known| &known.steps);
-        let contents: HashSet<_> =
-            steps.filter_map(|step| step.before.as_ref()?.object()).filter(|(_, size)| *size > 0).collect();
+        let transitions = stuck
+            .filter_map(|(path, _)| self.history.paths.get(path))
+            .flat_map(|path_history| &path_history.transitions);
+        let contents: HashSet<_> = transitions
+            .filter_map(|transition| transition.before.as_ref()?.object())
+            .filter(|(_, size)| *size > 0)
+            .collect();
         let holds_one =
             |change: &Change| change.before.as_ref().and_then(Entry::object).is_some_and(|it| contents.contains(&it));
         let spared: Vec<_> = self
@@ -137,10 +147,13 @@ impl<'a> Planner<'a> {
             .changes
             .extract_if(.., |_, change| change.role.git_depth.is_none() && holds_one(change))
             .collect();
-        spared.iter().for_each(|(path, _)| self.leave(path, Reason::Conflict));
+        for (path, _) in &spared {
+            self.leave_unchanged(path, Reason::Conflict);
+        }
     }
 
-    /// The deepest first, since a folder that stays keeps those above it.
+    /// Drops the removal of each folder that will not be empty. The deepest go first, since a folder that stays keeps
+    /// those above it.
     fn keep_folders_that_hold_something(&mut self) {
         let goes = |change: &&Change| {
             change.before.as_ref().is_some_and(Entry::is_folder) && !change.after.as_ref().is_some_and(Entry::is_folder)
@@ -151,16 +164,16 @@ impl<'a> Planner<'a> {
             let below =
                 self.plan.changes.range(folder.clone()..).skip(1).take_while(|(path, _)| path.starts_with(&folder));
             let gets_one = below.into_iter().any(|(_, change)| change.after.is_some());
-            if (gets_one || children.any(|name| self.then(&folder.join(name)).is_some()))
+            if (gets_one || children.any(|name| self.entry_after_rewind(&folder.join(name)).is_some()))
                 && self.plan.changes.remove(&folder).is_some_and(|change| change.after.is_some())
             {
-                self.leave(&folder, Reason::Conflict);
+                self.leave_unchanged(&folder, Reason::Conflict);
             }
         }
     }
 
-    /// Each path that is to be there needs folders above it.
-    fn make_room(&mut self) {
+    /// Plans the missing folders above each path that is to be there. A path with no place for them is a conflict.
+    fn plan_missing_parents(&mut self) {
         let wanted: Vec<_> = self
             .plan
             .changes
@@ -171,19 +184,18 @@ impl<'a> Planner<'a> {
         for (path, role) in wanted {
             let is_tracked = |above: &&Path| self.trees.iter().any(|tree| above.starts_with(&tree.root));
             let above: Vec<_> = path.ancestors().skip(1).take_while(is_tracked).collect();
-            if above
-                .iter()
-                .any(|folder| self.then(folder).is_some_and(|entry| !entry.is_folder() || entry.skipped().is_some()))
-            {
+            if above.iter().any(|folder| {
+                self.entry_after_rewind(folder).is_some_and(|entry| !entry.is_folder() || entry.skipped().is_some())
+            }) {
                 self.plan.changes.remove(&path);
-                self.leave(&path, Reason::Conflict);
+                self.leave_unchanged(&path, Reason::Conflict);
                 continue;
             }
             let mut mode = FOLDER_MODE;
             for folder in above.into_iter().rev() {
-                match self.then(folder) {
+                match self.entry_after_rewind(folder) {
                     Some(Entry::Folder { mode: own, .. }) => mode = *own,
-                    _ => self.set(folder, Some(Entry::Folder { mode, skipped: None }), role),
+                    _ => self.plan_change(folder, Some(Entry::Folder { mode, skipped: None }), role),
                 }
             }
         }

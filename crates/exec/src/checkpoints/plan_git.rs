@@ -2,6 +2,9 @@
 //!
 //! Git moves a ref between files and rewrites the index without changing what either says. So those are compared by what
 //! they say. `HEAD` and the index go back only if nobody has moved `HEAD` since.
+//!
+//! A *transition* is one recorded change of a file or a ref. It is *certain* if nobody but the session was at work
+//! then. A *target* is what the rewind is to make of a file or a ref.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,12 +12,12 @@ use std::{
 };
 
 use super::{
-    entry::{Entry, Role},
+    entry::{Entry, GitRole},
     git_files::GitFile,
-    history::{History, PathHistory, Step, add_step},
+    history::{History, PathHistory, Transition, add_transition},
     index,
-    invert::{Conflict, MAX_TEXT_BYTES, file_of},
-    objects::Objects,
+    invert::{Conflict, MAX_TEXT_BYTES, save_as_entry},
+    objects::ObjectStore,
     plan::Planner,
 };
 use crate::{
@@ -27,12 +30,12 @@ const MAX_REFS_BYTES: u64 = 256 << 20;
 const STASH: &str = "refs/stash";
 
 /// The changes of each ref in a git folder, by its name.
-pub(super) fn ref_steps(
+pub(super) fn ref_transitions(
     history: &History,
     git_folder: &Path,
-    objects: &Objects,
-) -> BTreeMap<String, Vec<Step<String>>> {
-    let mut all = BTreeMap::<String, Vec<Step<String>>>::new();
+    objects: &ObjectStore,
+) -> BTreeMap<String, Vec<Transition<String>>> {
+    let mut all = BTreeMap::<String, Vec<Transition<String>>>::new();
     for set in &history.sets {
         let mut loose = BTreeMap::new();
         let mut packed = None;
@@ -65,36 +68,40 @@ pub(super) fn ref_steps(
                 .or_else(|| packed_before.get(name).cloned());
             let after =
                 loose_ref(change.and_then(|it| it.after.as_ref()), objects).or_else(|| packed_after.get(name).cloned());
-            add_step(all.entry(name.to_owned()).or_default(), Step { before, after, is_certain: set.is_certain });
+            add_transition(
+                all.entry(name.to_owned()).or_default(),
+                Transition { before, after, is_certain: set.is_certain },
+            );
         }
     }
     // What a fetch has brought is nobody's work, and stays.
-    let is_fetched = |name: &str, steps: &[Step<String>]| {
-        name.starts_with("refs/remotes/") && steps.iter().all(|step| step.after.is_some())
+    let is_fetched = |name: &str, transitions: &[Transition<String>]| {
+        name.starts_with("refs/remotes/") && transitions.iter().all(|transition| transition.after.is_some())
     };
-    all.retain(|name, steps| !steps.is_empty() && !is_fetched(name, steps));
+    all.retain(|name, transitions| !transitions.is_empty() && !is_fetched(name, transitions));
     all
 }
 
-fn packed_refs(entry: Option<&Entry>, objects: &Objects) -> Refs {
+fn packed_refs(entry: Option<&Entry>, objects: &ObjectStore) -> Refs {
     refs::parse(&String::from_utf8_lossy(
         &entry.and_then(|entry| objects.read(entry, MAX_REFS_BYTES)).unwrap_or_default(),
     ))
 }
 
-fn loose_ref(entry: Option<&Entry>, objects: &Objects) -> Option<String> {
+fn loose_ref(entry: Option<&Entry>, objects: &ObjectStore) -> Option<String> {
     Some(String::from_utf8_lossy(&objects.read(entry?, MAX_TEXT_BYTES)?).trim().to_owned())
 }
 
 impl Planner<'_> {
-    pub(super) fn repositories(&mut self) {
+    pub(super) fn plan_repositories(&mut self) {
         let history = self.history;
         let last_heads: BTreeMap<_, _> =
             history.sets.iter().flat_map(|set| &set.repositories).map(|it| (&*it.git_folder, &it.head)).collect();
         let moved: BTreeSet<_> =
             last_heads.iter().filter(|(folder, head)| Head::of(folder) != ***head).map(|(folder, _)| *folder).collect();
         for git_folder in &moved {
-            let (then, now) = (last_heads[git_folder], Head::of(git_folder));
+            let then = last_heads[git_folder];
+            let now = Head::of(git_folder);
             let name = |head: &Head| {
                 head.branch.as_deref().map_or("no branch", |it| it.trim_start_matches("refs/heads/")).to_owned()
             };
@@ -111,70 +118,79 @@ impl Planner<'_> {
             if self.plan.removed_repositories.iter().any(|removed| git_folder.starts_with(removed)) {
                 continue;
             }
-            let first_step = history.paths.get(git_folder).and_then(|known| known.steps.first());
-            match first_step.filter(|step| step.before.is_none() && self.now(git_folder).is_some()) {
+            let first_transition =
+                history.paths.get(git_folder).and_then(|path_history| path_history.transitions.first());
+            match first_transition
+                .filter(|transition| transition.before.is_none() && self.entry_now(git_folder).is_some())
+            {
                 Some(made) => self.remove_repository(git_folder, made.is_certain),
                 None => {
                     // A folder with no `HEAD` is no repository, so bringing it back whole overwrites nobody's work.
                     let was_forced = self.is_forced;
-                    self.is_forced |= self.now(&git_folder.join("HEAD")).is_none();
-                    self.repository(git_folder, moved.contains(git_folder) && !self.is_forced);
+                    self.is_forced |= self.entry_now(&git_folder.join("HEAD")).is_none();
+                    self.plan_repository(git_folder, moved.contains(git_folder) && !self.is_forced);
                     self.is_forced = was_forced;
                 }
             }
         }
     }
 
-    /// One that the session has made goes as a whole, unless someone has worked in it since.
+    /// Plans to remove a repository that the session has made, unless someone has worked in it since.
     fn remove_repository(&mut self, git_folder: &Path, is_certain: bool) {
         let Some(node) = self.node(git_folder) else { return };
         let mut present = Vec::new();
         node.visit(git_folder, &mut |path, record| present.push((path.to_owned(), record.role)));
-        let is_anothers = |(path, role): &(PathBuf, Role)| {
-            let now = self.now(path);
-            let steps = self.history.paths.get(path).map_or(&[][..], |known| &known.steps);
+        let is_anothers = |(path, role): &(PathBuf, GitRole)| {
+            let now = self.entry_now(path);
+            let transitions = self.history.paths.get(path).map_or(&[][..], |path_history| &path_history.transitions);
             match role.split(path).map(|(_, below)| GitFile::of(below)) {
                 _ if now.is_some_and(Entry::is_folder) => false,
                 Some(GitFile::Object) => false,
-                Some(GitFile::Index) => {
-                    !index::says_the_same(steps.last().and_then(|step| step.after.as_ref()), now, path, self.objects)
-                }
-                _ => !matches!(steps, [Step { after, is_certain: true, .. }] if after.as_ref() == now),
+                Some(GitFile::Index) => !index::stages_the_same(
+                    transitions.last().and_then(|transition| transition.after.as_ref()),
+                    now,
+                    path,
+                    self.objects,
+                ),
+                _ => !matches!(transitions, [Transition { after, is_certain: true, .. }] if after.as_ref() == now),
             }
         };
         if !self.is_forced && (!is_certain || present.iter().any(is_anothers)) {
-            return self.leave(git_folder, if is_certain { Reason::Conflict } else { Reason::Unattributed });
+            return self.leave_unchanged(git_folder, if is_certain { Reason::Conflict } else { Reason::Unattributed });
         }
-        present.into_iter().for_each(|(path, role)| self.set(&path, None, role));
+        for (path, role) in present {
+            self.plan_change(&path, None, role);
+        }
         self.plan.removed_repositories.push(git_folder.to_owned());
         self.plan
             .warnings
             .push(format!("the repository {}, which the session has made, goes too", git_folder.display()));
     }
 
-    /// `has_moved` says that somebody has moved `HEAD` since.
-    fn repository(&mut self, git_folder: &Path, has_moved: bool) {
+    /// Plans the rewind of one git folder. `has_moved` says that somebody has moved `HEAD` since.
+    fn plan_repository(&mut self, git_folder: &Path, has_moved: bool) {
         let mut keeps_head = has_moved;
         let history = self.history;
-        let role = Role { git_depth: Some(git_folder.iter().count()), is_ignored: false };
+        let role = GitRole { git_depth: Some(git_folder.iter().count()), is_ignored: false };
         let branch = Head::of(git_folder).branch;
         let mut targets = BTreeMap::new();
-        let packed = packed_refs(self.now(&git_folder.join("packed-refs")), self.objects);
-        let steps = ref_steps(history, git_folder, self.objects);
+        let packed = packed_refs(self.entry_now(&git_folder.join("packed-refs")), self.objects);
+        let transitions = ref_transitions(history, git_folder, self.objects);
         let has_stash_log = history.paths.contains_key(&git_folder.join("logs").join(STASH));
-        for (name, steps) in steps.iter().filter(|(name, _)| *name != STASH || !has_stash_log) {
-            let now = loose_ref(self.now(&git_folder.join(name)), self.objects).or_else(|| packed.get(name).cloned());
-            match self.ref_target(steps, now.clone()) {
+        for (name, transitions) in transitions.iter().filter(|(name, _)| *name != STASH || !has_stash_log) {
+            let now =
+                loose_ref(self.entry_now(&git_folder.join(name)), self.objects).or_else(|| packed.get(name).cloned());
+            match self.ref_target(transitions, now.clone()) {
                 Ok(target) if target == now => {}
                 // The files that its commits hold are not here to go back, and may be in no other place.
-                Ok(_) if has_moved && now.is_some() => self.leave(&git_folder.join(name), Reason::Conflict),
+                Ok(_) if has_moved && now.is_some() => self.leave_unchanged(&git_folder.join(name), Reason::Conflict),
                 Ok(_) if now.is_some() && !self.is_forced && self.is_checked_out_elsewhere(git_folder, name) => {
-                    self.leave(&git_folder.join(name), Reason::Conflict);
+                    self.leave_unchanged(&git_folder.join(name), Reason::Conflict);
                 }
                 Ok(target) => drop(targets.insert(name.clone(), (now, target))),
                 Err(reason) => {
                     keeps_head |= branch.as_ref() == Some(name);
-                    self.leave(&git_folder.join(name), reason);
+                    self.leave_unchanged(&git_folder.join(name), reason);
                 }
             }
         }
@@ -183,57 +199,71 @@ impl Planner<'_> {
         // The branch that somebody has checked out since must not vanish from under them.
         if let Some(branch) = branch.filter(|branch| keeps_head && targets.contains_key(branch)) {
             targets.remove(&branch);
-            self.leave(&git_folder.join(branch), Reason::Conflict);
+            self.leave_unchanged(&git_folder.join(branch), Reason::Conflict);
         }
         let mut reftable = Vec::new();
-        for (path, known, kind) in history.in_git_folder(git_folder) {
-            let is_folder =
-                known.steps.iter().flat_map(|step| step.before.iter().chain(&step.after)).all(Entry::is_folder);
+        for (path, path_history, kind) in history.in_git_folder(git_folder) {
+            let is_folder = path_history
+                .transitions
+                .iter()
+                .flat_map(|transition| transition.before.iter().chain(&transition.after))
+                .all(Entry::is_folder);
             match kind {
-                GitFile::Object => self.restore_if_harmed(path, known),
-                GitFile::LooseRef | GitFile::Reflog if is_folder => self.restore_if_harmed(path, known),
-                GitFile::Reflog => self.reflog(path, known),
+                GitFile::Object => self.restore_if_harmed(path, path_history),
+                GitFile::LooseRef | GitFile::Reflog if is_folder => self.restore_if_harmed(path, path_history),
+                GitFile::Reflog => self.plan_reflog(path, path_history),
                 GitFile::StashLog => {
-                    let now = loose_ref(self.now(&git_folder.join(STASH)), self.objects)
+                    let now = loose_ref(self.entry_now(&git_folder.join(STASH)), self.objects)
                         .or_else(|| packed.get(STASH).cloned());
-                    let target = self.stash(path, known);
-                    targets.extend((target != now).then(|| (STASH.to_owned(), (now, target))));
+                    let target = self.plan_stash(path, path_history);
+                    if target != now {
+                        targets.insert(STASH.to_owned(), (now, target));
+                    }
                 }
-                GitFile::Reftable => reftable.push((path, known)),
-                GitFile::Index if !keeps_head => self.index(path, known),
-                GitFile::Head if !keeps_head && path.ends_with("HEAD") => self.set(path, head.clone(), known.role),
+                GitFile::Reftable => reftable.push((path, path_history)),
+                GitFile::Index if !keeps_head => self.plan_index(path, path_history),
+                GitFile::Head if !keeps_head && path.ends_with("HEAD") => {
+                    self.plan_change(path, head.clone(), path_history.role)
+                }
                 GitFile::Head if !keeps_head => {
-                    if let Ok(target) = self.target_of(path, known) {
-                        self.set(path, target, known.role);
+                    if let Ok(target) = self.target_of(path, path_history) {
+                        self.plan_change(path, target, path_history.role);
                     }
                 }
                 GitFile::Ordinary => {
-                    self.take_back(path, known);
-                    if !self.is_forced && !is_folder && known.steps.iter().any(|step| !step.is_certain) {
-                        self.leave(path, Reason::Unattributed);
+                    self.take_back(path, path_history);
+                    if !self.is_forced
+                        && !is_folder
+                        && path_history.transitions.iter().any(|transition| !transition.is_certain)
+                    {
+                        self.leave_unchanged(path, Reason::Unattributed);
                     }
                 }
                 _ => {}
             }
         }
         if keeps_head && !reftable.is_empty() {
-            self.leave(&git_folder.join("reftable"), Reason::Conflict);
+            self.leave_unchanged(&git_folder.join("reftable"), Reason::Conflict);
         } else {
-            reftable.into_iter().for_each(|(path, known)| self.take_back(path, known));
+            for (path, path_history) in reftable {
+                self.take_back(path, path_history);
+            }
         }
-        self.set_refs(git_folder, targets, packed, role);
+        self.plan_refs(git_folder, targets, packed, role);
     }
 
-    /// `HEAD` goes back as far as the last time that somebody else has moved it.
+    /// What `HEAD` is to be. It goes back as far as the last time that somebody else has moved it.
     fn head_target(&self, git_folder: &Path) -> Option<Entry> {
         let path = git_folder.join("HEAD");
-        let mut target = self.now(&path).cloned();
-        for step in self.history.paths.get(&path).iter().flat_map(|known| known.steps.iter().rev()) {
-            let is_own = step.is_certain && target == step.after;
+        let mut target = self.entry_now(&path).cloned();
+        for transition in
+            self.history.paths.get(&path).iter().flat_map(|path_history| path_history.transitions.iter().rev())
+        {
+            let is_own = transition.is_certain && target == transition.after;
             if !self.is_forced && !is_own {
                 break;
             }
-            target.clone_from(&step.before);
+            target.clone_from(&transition.before);
         }
         target
     }
@@ -269,45 +299,54 @@ impl Planner<'_> {
         })
     }
 
-    fn ref_target(&self, steps: &[Step<String>], mut value: Option<String>) -> Result<Option<String>, Reason> {
-        for step in steps.iter().rev() {
-            if !self.is_forced && value != step.before {
-                if !step.is_certain {
+    fn ref_target(
+        &self,
+        transitions: &[Transition<String>],
+        mut value: Option<String>,
+    ) -> Result<Option<String>, Reason> {
+        for transition in transitions.iter().rev() {
+            if !self.is_forced && value != transition.before {
+                if !transition.is_certain {
                     return Err(Reason::Unattributed);
-                } else if value != step.after {
+                } else if value != transition.after {
                     return Err(Reason::Conflict);
                 }
             }
-            value.clone_from(&step.before);
+            value.clone_from(&transition.before);
         }
         Ok(value)
     }
 
-    /// `targets` has what each ref is now, and what it is to be.
-    fn set_refs(
+    /// Plans the changes of refs. `targets` has what each is now, and what it is to be.
+    fn plan_refs(
         &mut self,
         git_folder: &Path,
         targets: BTreeMap<String, (Option<String>, Option<String>)>,
         mut packed: Refs,
-        role: Role,
+        role: GitRole,
     ) {
         let packed_count = packed.len();
         for (name, (now, target)) in targets {
             if let Some(branch) = name.strip_prefix("refs/heads/") {
-                let pushed = loose_ref(self.now(&git_folder.join("refs/remotes/origin").join(branch)), self.objects);
+                let pushed =
+                    loose_ref(self.entry_now(&git_folder.join("refs/remotes/origin").join(branch)), self.objects);
                 if now.is_some() && pushed == now {
                     self.plan.warnings.push(format!("{branch} has been pushed, and the remote keeps its commits"));
                 }
             }
-            let file = target.as_ref().and_then(|id| file_of(format!("{id}\n").as_bytes(), FILE_MODE, self.objects));
+            let file =
+                target.as_ref().and_then(|id| save_as_entry(format!("{id}\n").as_bytes(), FILE_MODE, self.objects));
             if target.is_none() {
                 packed.remove(&name);
-                self.set(&git_folder.join("logs").join(&name), None, role);
+                self.plan_change(&git_folder.join("logs").join(&name), None, role);
             } else if file.is_none() {
-                self.leave(&git_folder.join(&name), Reason::NotSaved("there is no room to write it".to_owned()));
+                self.leave_unchanged(
+                    &git_folder.join(&name),
+                    Reason::NotSaved("there is no room to write it".to_owned()),
+                );
                 continue;
             }
-            self.set(&git_folder.join(&name), file, role);
+            self.plan_change(&git_folder.join(&name), file, role);
             self.plan.refs.push(RefChange {
                 git_folder: git_folder.display().to_string(),
                 name,
@@ -316,35 +355,42 @@ impl Planner<'_> {
             });
         }
         if packed.len() != packed_count
-            && let Some(file) = file_of(refs::render(&packed).as_bytes(), FILE_MODE, self.objects)
+            && let Some(file) = save_as_entry(refs::render(&packed).as_bytes(), FILE_MODE, self.objects)
         {
-            self.set(&git_folder.join("packed-refs"), Some(file), role);
+            self.plan_change(&git_folder.join("packed-refs"), Some(file), role);
         }
     }
 
     /// Brings back what was there first, if it has gone or is as the session has left it. Whose work that was does not
     /// matter, since an object or a folder more harms nobody.
-    fn restore_if_harmed(&mut self, path: &Path, known: &PathHistory) {
-        let original = known.steps.iter().find_map(|step| step.before.clone());
-        let now = self.now(path);
-        if original.is_some() && (now.is_none() || now == known.steps.last().and_then(|step| step.after.as_ref())) {
-            self.set(path, original, known.role);
+    fn restore_if_harmed(&mut self, path: &Path, path_history: &PathHistory) {
+        let original = path_history.transitions.iter().find_map(|transition| transition.before.clone());
+        let now = self.entry_now(path);
+        if original.is_some()
+            && (now.is_none()
+                || now == path_history.transitions.last().and_then(|transition| transition.after.as_ref()))
+        {
+            self.plan_change(path, original, path_history.role);
         }
     }
 
-    /// Lines that have only been added stay, so the agent's commits can still be found there.
-    fn reflog(&mut self, path: &Path, known: &PathHistory) {
+    /// Plans to restore a reflog that has lost lines. Lines that have only been added stay, so the agent's commits can
+    /// still be found there.
+    fn plan_reflog(&mut self, path: &Path, path_history: &PathHistory) {
         let read = |entry: &Option<Entry>| {
             entry.as_ref().and_then(|entry| self.objects.read(entry, MAX_REFS_BYTES)).unwrap_or_default()
         };
-        let has_lost_lines = known.steps.iter().any(|step| !read(&step.after).starts_with(&read(&step.before)));
-        if has_lost_lines && let Ok(target @ Some(_)) = self.target_of(path, known) {
-            self.set(path, target, known.role);
+        let has_lost_lines = path_history
+            .transitions
+            .iter()
+            .any(|transition| !read(&transition.after).starts_with(&read(&transition.before)));
+        if has_lost_lines && let Ok(target @ Some(_)) = self.target_of(path, path_history) {
+            self.plan_change(path, target, path_history.role);
         }
     }
 
     /// Takes the session's stashes out of the list and puts back those that it has dropped. Gives the latest then.
-    fn stash(&mut self, path: &Path, known: &PathHistory) -> Option<String> {
+    fn plan_stash(&mut self, path: &Path, path_history: &PathHistory) -> Option<String> {
         // A line has the stash before it, its own commit, and then who has made it and when.
         let read = |entry: Option<&Entry>| -> Vec<String> {
             let bytes = entry.and_then(|entry| self.objects.read(entry, MAX_TEXT_BYTES)).unwrap_or_default();
@@ -353,54 +399,55 @@ impl Planner<'_> {
                 .filter_map(|line| Some(line.split_once(' ')?.1.to_owned()))
                 .collect()
         };
-        let present = read(self.now(path));
-        let (mut stashes, mut is_in_doubt) = (present.clone(), false);
-        for step in known.steps.iter().rev() {
-            if !step.is_certain && !self.is_forced {
+        let present = read(self.entry_now(path));
+        let mut stashes = present.clone();
+        let mut is_in_doubt = false;
+        for transition in path_history.transitions.iter().rev() {
+            if !transition.is_certain && !self.is_forced {
                 is_in_doubt = true;
                 continue;
             }
-            let (before, after) = (read(step.before.as_ref()), read(step.after.as_ref()));
+            let (before, after) = (read(transition.before.as_ref()), read(transition.after.as_ref()));
             let later: Vec<_> =
                 stashes.iter().filter(|it| !before.contains(it) && !after.contains(it)).cloned().collect();
             stashes =
                 before.into_iter().filter(|it| stashes.contains(it) || !after.contains(it)).chain(later).collect();
         }
         if is_in_doubt {
-            self.leave(path, Reason::Unattributed);
+            self.leave_unchanged(path, Reason::Unattributed);
         }
         let leaves_a_file = self.history.files().any(|(file, _)| self.plan.left.get(file) == Some(&Reason::Conflict));
         let dropped: Vec<_> = present.iter().filter(|stash| !stashes.contains(stash)).cloned().collect();
         if leaves_a_file && !dropped.is_empty() {
             // They may hold what that file should have got back.
             stashes.extend(dropped);
-            self.leave(path, Reason::Conflict);
+            self.leave_unchanged(path, Reason::Conflict);
         }
         let commit_of = |stash: &String| stash.split(' ').next().unwrap_or_default().to_owned();
         if stashes != present {
-            let (mut text, mut earlier) = (String::new(), None);
+            let mut text = String::new();
+            let mut earlier = None;
             for stash in &stashes {
                 let commit = commit_of(stash);
                 text += &format!("{} {stash}\n", earlier.unwrap_or_else(|| "0".repeat(commit.len())));
                 earlier = Some(commit);
             }
-            self.set(
-                path,
-                file_of(text.as_bytes(), FILE_MODE, self.objects).filter(|_| !stashes.is_empty()),
-                known.role,
-            );
+            let file = if stashes.is_empty() { None } else { save_as_entry(text.as_bytes(), FILE_MODE, self.objects) };
+            self.plan_change(path, file, path_history.role);
         }
         stashes.last().map(commit_of)
     }
 
-    fn index(&mut self, path: &Path, known: &PathHistory) {
-        let mut target = self.now(path).cloned();
-        for step in known.steps.iter().rev().filter(|step| step.is_certain || self.is_forced) {
-            match index::invert(step, target.as_ref(), path, self.objects) {
+    fn plan_index(&mut self, path: &Path, path_history: &PathHistory) {
+        let mut target = self.entry_now(path).cloned();
+        for transition in
+            path_history.transitions.iter().rev().filter(|transition| transition.is_certain || self.is_forced)
+        {
+            match index::invert(transition, target.as_ref(), path, self.objects) {
                 Ok(inverted) => target = inverted,
-                Err(Conflict) => return self.leave(path, Reason::Conflict),
+                Err(Conflict) => return self.leave_unchanged(path, Reason::Conflict),
             }
         }
-        self.set(path, target, known.role);
+        self.plan_change(path, target, path_history.role);
     }
 }

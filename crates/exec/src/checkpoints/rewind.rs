@@ -1,4 +1,7 @@
 //! Diffs and rewinds: reading the checkpoints that a request names, and carrying a plan out.
+//!
+//! A [`Tracker`] holds one folder's saved state. A [`ChangeSet`] is one line of a checkpoint's log, and a [`History`]
+//! is several logs, path by path.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,17 +29,17 @@ use super::{
     tree::Stamp,
 };
 use crate::{
-    files::{failed, remove_tree},
+    files::{failed_to, remove_tree},
     wire::{Comparison, Left, Reason, Restore, Selection},
 };
 
 /// The endings of what a rewind keeps beside its log: its plan, and plain copies of the files.
-pub(super) const PLAN: &str = "plan";
-pub(super) const COPIES: &str = "files";
+pub(super) const PLAN_EXTENSION: &str = "plan";
+pub(super) const COPIES_EXTENSION: &str = "files";
 
 /// A rewind that has been decided on. It is written before the first file is touched, so a crash leads to the same one.
 #[derive(Serialize, Deserialize)]
-struct Decided {
+struct SavedPlan {
     report: Comparison,
     removed_repositories: Vec<AnyPath>,
 }
@@ -46,7 +49,8 @@ struct AnyPath(#[serde(with = "any_path")] PathBuf);
 
 type Trackers = BTreeMap<PathBuf, Arc<Mutex<Tracker>>>;
 
-struct Selected {
+/// The checkpoints of a request, and the trackers of their folders.
+struct LoadedCheckpoints {
     history: History,
     trackers: Trackers,
     /// The checkpoints that are no longer kept.
@@ -59,61 +63,69 @@ struct Selected {
 impl Checkpoints {
     pub fn compare(&self, selection: &Selection, wants_patch: bool) -> io::Result<Comparison> {
         let _alone = self.rewinding.lock();
-        let Selected { history, missing, warnings, uncovered, .. } = self.select(selection)?;
+        let LoadedCheckpoints { history, missing, warnings, uncovered, .. } = self.load_checkpoints(selection)?;
         let compared = diff::compare(&history, &self.objects, &selection.folders, wants_patch);
         Ok(Comparison { missing, warnings, left: [compared.left, uncovered].concat(), ..compared })
     }
 
-    /// Takes the changes back, wholly or not at all. Doing it again with the same id changes no more.
-    /// `around` is given the paths, and the work of changing them.
+    /// Takes the changes back, wholly or not at all. Doing it again with the same id changes no more. `around` is given
+    /// the paths and the work of changing them, and must run that work.
     pub fn restore(
         &self,
         Restore { selection, id, is_forced, is_partial }: &Restore,
         around: impl FnOnce(Vec<PathBuf>, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>,
     ) -> io::Result<Comparison> {
         let _alone = self.rewinding.lock();
-        let Selected { history, trackers, missing, warnings, uncovered } = self.select(selection)?;
+        let LoadedCheckpoints { history, trackers, missing, warnings, uncovered } = self.load_checkpoints(selection)?;
         let log = id.as_ref().map(|id| self.journal.log(&selection.session, id));
-        let earlier = log.as_ref().and_then(|log| lines::read::<Decided>(&log.with_extension(PLAN)).ok()?.pop());
-        let (mut decided, sets) = match (earlier, &log) {
-            (Some(decided), Some(log)) => (decided, lines::read(log)?),
+        let earlier =
+            log.as_ref().and_then(|log| lines::read::<SavedPlan>(&log.with_extension(PLAN_EXTENSION)).ok()?.pop());
+        let (mut saved_plan, sets) = match (earlier, &log) {
+            (Some(saved_plan), Some(log)) => (saved_plan, lines::read(log)?),
             _ => {
-                let (mut decided, sets) = self.decide(&history, &trackers, *is_forced, missing);
-                decided.report.warnings.extend(warnings);
-                decided.report.left.extend(uncovered);
-                if let Some(why) = decided.report.shortfall().filter(|_| log.is_some() && !is_partial) {
+                let (mut saved_plan, sets) = self.plan_rewind(&history, &trackers, *is_forced, missing);
+                saved_plan.report.warnings.extend(warnings);
+                saved_plan.report.left.extend(uncovered);
+                if log.is_some()
+                    && !is_partial
+                    && let Some(why) = saved_plan.report.shortfall()
+                {
                     return Err(io::Error::other(why));
                 }
                 if log.is_some() && !is_forced {
                     check_git_locks(&sets)?;
                 }
-                (decided, sets)
+                (saved_plan, sets)
             }
         };
-        let Some(log) = log else { return Ok(decided.report) };
+        let Some(log) = log else { return Ok(saved_plan.report) };
         lines::replace(&log, &lines::encode(&sets)?)?;
-        lines::replace(&log.with_extension(PLAN), &lines::encode([&decided])?)?;
+        lines::replace(&log.with_extension(PLAN_EXTENSION), &lines::encode([&saved_plan])?)?;
         // They hold the only way back to what is overwritten.
         fs::File::open(&log)?.sync_data()?;
 
-        let Remaining { changes, stamps, overtaken } = remaining(&sets, &trackers);
-        for path in overtaken.iter().map(|path| path.display().to_string()) {
-            decided.report.changes.retain(|change| change.path != path);
-            decided.report.left.push(Left { path, reason: Reason::Conflict });
+        let Remaining { changes, stamps, changed_since } = remaining(&sets, &trackers);
+        for path in changed_since.iter().map(|path| path.display().to_string()) {
+            saved_plan.report.changes.retain(|change| change.path != path);
+            saved_plan.report.left.push(Left { path, reason: Reason::Conflict });
         }
         let paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
         let key = format!("rewind {}", log.display());
-        self.set_author(&key, Some(Author { exclusive: paths.clone(), ..Author::default() }), false)?;
+        self.set_author(
+            &key,
+            Some(Author { exclusive: paths.clone(), ..Author::default() }),
+            /* may_write */ false,
+        )?;
         let applied = around(paths.into_iter().collect(), &mut || {
             apply(&changes, &self.objects, |path| stamps.get(path).copied())
         });
         if applied.is_ok() {
             // What is left of them is git's locks and caches.
-            decided.removed_repositories.iter().for_each(|AnyPath(git_folder)| remove_tree(git_folder));
+            saved_plan.removed_repositories.iter().for_each(|AnyPath(git_folder)| remove_tree(git_folder));
         }
-        let recorded = self.set_author(&key, None, false);
+        let recorded = self.remove_author(&key);
         if let Err(error) = applied {
-            let _ = fs::remove_file(log.with_extension(PLAN));
+            let _ = fs::remove_file(log.with_extension(PLAN_EXTENSION));
             return Err(error);
         }
         recorded?;
@@ -122,25 +134,25 @@ impl Checkpoints {
             Some(ChangeSet { repositories, changes: Vec::new(), ..set.clone() })
         };
         lines::append(&log, &lines::encode(sets.iter().filter_map(afterwards))?)?;
-        let copies = self.keep_copies(&log.with_extension(COPIES), &sets, &history, &decided.report);
-        Ok(Comparison { copies, ..decided.report })
+        let copies = self.keep_copies(&log.with_extension(COPIES_EXTENSION), &sets, &history, &saved_plan.report);
+        Ok(Comparison { copies, ..saved_plan.report })
     }
 
-    fn decide(
+    fn plan_rewind(
         &self,
         history: &History,
         trackers: &Trackers,
         is_forced: bool,
         missing: Vec<String>,
-    ) -> (Decided, Vec<ChangeSet>) {
+    ) -> (SavedPlan, Vec<ChangeSet>) {
         let locked: Vec<_> = trackers.values().map(|tracker| tracker.lock()).collect();
         let trees = locked.iter().map(|tracker| &tracker.folder.tree).collect();
-        let plan = Planner { trees, objects: &self.objects, history, is_forced, plan: Plan::default() }.finish();
+        let plan = Planner { trees, objects: &self.objects, history, is_forced, plan: Plan::default() }.build_plan();
         let left = plan.left();
         let mut changes: Vec<_> = plan.changes.into_values().collect();
-        diff::unmark_tracked(&mut changes);
+        diff::unignore_tracked(&mut changes);
         let report = Comparison {
-            changes: diff::listed(&changes, true),
+            changes: diff::to_file_changes(&changes, /* is_inverse */ true),
             refs: plan.refs,
             left,
             missing,
@@ -159,11 +171,14 @@ impl Checkpoints {
                 uncovered: Vec::new(),
             });
         }
-        (Decided { report, removed_repositories: plan.removed_repositories.into_iter().map(AnyPath).collect() }, sets)
+        (SavedPlan { report, removed_repositories: plan.removed_repositories.into_iter().map(AnyPath).collect() }, sets)
     }
 
     /// Reads the checkpoints, with their folders up to date.
-    fn select(&self, Selection { session, checkpoints, private, max_bytes, .. }: &Selection) -> io::Result<Selected> {
+    fn load_checkpoints(
+        &self,
+        Selection { session, checkpoints, private, max_bytes, .. }: &Selection,
+    ) -> io::Result<LoadedCheckpoints> {
         let mut trackers = Trackers::new();
         let mut update = |root: &Path| -> io::Result<Arc<Mutex<Tracker>>> {
             if let Some(tracker) = trackers.get(root) {
@@ -171,17 +186,18 @@ impl Checkpoints {
             }
             let options = SaveOptions { root: root.to_owned(), private: private.clone(), max_bytes: *max_bytes };
             let tracker = self.tracker(root, Some(options)).ok_or(io::ErrorKind::NotFound)?;
-            self.update(&mut tracker.lock(), true, &BTreeSet::new())?;
+            self.update(&mut tracker.lock(), /* is_forced */ true, &BTreeSet::new())?;
             tracker.lock().flush()?;
             Ok(trackers.entry(root.to_owned()).or_insert(tracker).clone())
         };
         // First, since the latest turn's last changes may not be in its log yet.
-        for root in self.journal.mark(session).iter().flat_map(|mark| &mark.roots) {
+        for root in self.journal.current_turn(session).iter().flat_map(|current_turn| &current_turn.roots) {
             if self.tracker(root, None).is_some_and(|tracker| tracker.lock().folder.is_saved) {
                 update(root)?;
             }
         }
-        let (mut sets, mut missing) = (Vec::new(), Vec::new());
+        let mut sets = Vec::new();
+        let mut missing = Vec::new();
         for checkpoint in checkpoints.iter().filter(|checkpoint| checkpoint.format1.is_none()) {
             match self.journal.read(session, &checkpoint.id)? {
                 Some(read) => sets.extend(read),
@@ -197,7 +213,7 @@ impl Checkpoints {
         sets.iter().try_for_each(|set: &ChangeSet| update(&set.root).map(drop))?;
         let mut history = History::of(sets);
         for (checkpoint, old) in checkpoints.iter().filter_map(|it| Some((it, it.format1.as_ref()?))) {
-            fs::read_dir(&old.folder).map_err(failed("read", &old.folder))?;
+            fs::read_dir(&old.folder).map_err(failed_to("read", &old.folder))?;
             let tracker = update(&old.folder)?;
             let ended = SystemTime::UNIX_EPOCH + Duration::from_millis(old.ended_ms);
             let changes = format1::changes(
@@ -215,7 +231,7 @@ impl Checkpoints {
         }
         let too_large = trackers.values().flat_map(|tracker| tracker.lock().folder.tree.too_large());
         let warnings = too_large.map(|folder| super::too_large(&folder)).collect();
-        Ok(Selected { history, trackers, missing, warnings, uncovered })
+        Ok(LoadedCheckpoints { history, trackers, missing, warnings, uncovered })
     }
 
     /// Leaves what a rewind has overwritten, and the earlier versions that it could not put back, where a person can read them.
@@ -224,8 +240,9 @@ impl Checkpoints {
         let overwritten = overwritten.map(|change| ("overwritten", &*change.path, change.before.as_ref()));
         let stuck = report.left.iter().filter(|left| matches!(left.reason, Reason::Conflict | Reason::Unattributed));
         let earlier = stuck.filter_map(|left| history.paths.get_key_value(Path::new(&left.path)));
-        let earlier = earlier
-            .map(|(path, known)| ("earlier", &**path, known.steps.first().and_then(|step| step.before.as_ref())));
+        let earlier = earlier.map(|(path, known)| {
+            ("earlier", &**path, known.transitions.first().and_then(|transition| transition.before.as_ref()))
+        });
         let mut has_any = false;
         for (kind, path, entry) in overwritten.chain(earlier) {
             let Some((name, _)) = entry.and_then(Entry::object) else { continue };
@@ -255,12 +272,15 @@ struct Remaining {
     /// What their files were when they were saved.
     stamps: BTreeMap<PathBuf, Stamp>,
     /// The files that a person has changed since the plan was made.
-    overtaken: Vec<PathBuf>,
+    changed_since: Vec<PathBuf>,
 }
 
-/// After a crash, some changes have been made, and a path may be between its old kind and its new.
+/// The part of a plan that is still to be done. After a crash, some changes have been made, and a path may be between
+/// its old kind and its new.
 fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> Remaining {
-    let (mut changes, mut stamps, mut overtaken) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut changes = Vec::new();
+    let mut stamps = BTreeMap::new();
+    let mut changed_since = Vec::new();
     for set in sets {
         let Some(tracker) = trackers.get(&set.root).map(|tracker| tracker.lock()) else { continue };
         for change in &set.changes {
@@ -273,10 +293,10 @@ fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> Remaining {
                 stamps.insert(change.path.clone(), record.map(|record| record.stamp).unwrap_or_default());
                 changes.push(Change { before: now.cloned(), ..change.clone() });
             } else if now != change.after.as_ref() && change.role.git_depth.is_none() {
-                overtaken.push(change.path.clone());
+                changed_since.push(change.path.clone());
             }
         }
     }
     changes.sort_by(|one, other| one.path.cmp(&other.path));
-    Remaining { changes, stamps, overtaken }
+    Remaining { changes, stamps, changed_since }
 }

@@ -1,4 +1,7 @@
 //! Finding the paths at which the disk differs from a [`Tree`]. It reads no file's content, and changes nothing.
+//!
+//! A folder is *covered* if its content is saved, and *skipped* if not. A [`Stamp`] tells whether a file has changed
+//! without reading it.
 
 use std::{
     ffi::OsString,
@@ -9,16 +12,16 @@ use std::{
 };
 
 use super::{
-    coverage::Coverage,
-    entry::{Entry, Role, Skip},
+    coverage::ToolFolderDetector,
+    entry::{Entry, GitRole, SkipReason},
     git_files::GitFile,
     tree::{Node, Stamp, Tree},
 };
-use crate::files::{Notifier, TOOL_MARKERS, failed};
+use crate::files::{Notifier, TOOL_MARKERS, failed_to};
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// A folder with more entries than this, at all depths, is skipped. So the others keep their cover.
+    /// A folder with more entries than this, at all depths, is skipped, so that the others can still be saved.
     pub folder: usize,
     pub total: usize,
     pub depth: usize,
@@ -27,16 +30,18 @@ pub(super) struct Limits {
 pub(super) const LIMITS: Limits = Limits { folder: 250_000, total: 1_000_000, depth: 200 };
 
 /// A path that differs.
-pub(super) struct Found {
+pub(super) struct ChangedPath {
     pub path: PathBuf,
     /// `None` if it has gone.
-    pub now: Option<Seen>,
+    pub now: Option<DiskState>,
+    /// If it is a git folder or lies in one, how many parts the path of that folder has.
     pub git_depth: Option<usize>,
     /// It lies in a folder that has never been read, so it is not known to be new.
     pub is_first_sight: bool,
 }
 
-pub(super) struct Seen {
+/// What is on the disk at a path.
+pub(super) struct DiskState {
     pub kind: Kind,
     pub mode: u32,
     pub size: u64,
@@ -47,25 +52,27 @@ pub(super) struct Seen {
 pub(super) enum Kind {
     File,
     Link,
-    Folder(Option<Skip>),
+    /// With the reason why it is skipped, if it is.
+    Folder(Option<SkipReason>),
 }
 
 pub(super) struct Scan<'a> {
     pub tree: &'a Tree,
     /// What is never looked at: credentials, and Drover's home.
     pub private: &'a [PathBuf],
-    pub coverage: &'a mut Coverage,
-    /// It is dropped if it cannot watch a folder.
+    pub coverage: &'a mut ToolFolderDetector,
+    /// Reports later changes in the folders that are listed. It is dropped if it cannot watch one.
     pub notifier: &'a mut Option<Notifier>,
     pub limits: Limits,
-    /// Each folder before what it holds.
-    pub found: Vec<Found>,
+    /// The paths that differ, each folder before what it holds.
+    pub found: Vec<ChangedPath>,
+    /// How many entries have been looked at.
     pub count: usize,
 }
 
 /// What holds for the entries of one folder.
 #[derive(Clone, Copy)]
-struct Within {
+struct FolderContext {
     git_depth: Option<usize>,
     is_first_sight: bool,
     /// Whether the folders that are known are listed again.
@@ -75,19 +82,20 @@ struct Within {
 
 impl Scan<'_> {
     /// Looks at the whole tree. `is_new` says that it has never been seen.
-    pub fn all(&mut self, is_new: bool) -> io::Result<()> {
-        let (tree, root) = (self.tree, &self.tree.root);
-        let within = Within { git_depth: None, is_first_sight: is_new, is_deep: true, depth: 0 };
-        self.look(root, fs::symlink_metadata(root), tree.get(root), within);
+    pub fn whole_tree(&mut self, is_new: bool) -> io::Result<()> {
+        let tree = self.tree;
+        let root = &self.tree.root;
+        let within = FolderContext { git_depth: None, is_first_sight: is_new, is_deep: true, depth: 0 };
+        self.scan_entry(root, fs::symlink_metadata(root), tree.get(root), within);
         if self.count > self.limits.total {
             let why = format!("it has more than {} files", self.limits.total);
-            return Err(failed("save", root)(io::Error::other(why)));
+            return Err(failed_to("save", root)(io::Error::other(why)));
         }
         Ok(())
     }
 
     /// Looks at some paths, each with whether all below it may have changed too.
-    pub fn some(&mut self, mut paths: Vec<(PathBuf, bool)>) {
+    pub fn only_paths(&mut self, mut paths: Vec<(PathBuf, bool)>) {
         let tree = self.tree;
         let is_listed = |path: &Path| tree.get(path).is_some_and(|node| is_covered_folder(&node.record.entry));
         for (path, is_deep) in &mut paths {
@@ -111,18 +119,18 @@ impl Scan<'_> {
             let git_depth =
                 path.parent().and_then(|parent| tree.get(parent)).and_then(|node| node.record.role.git_depth);
             let depth = path.iter().count() - tree.root.iter().count();
-            self.look(
+            self.scan_entry(
                 path,
                 found,
                 tree.get(path),
-                Within { git_depth, is_first_sight: false, is_deep: *is_deep, depth },
+                FolderContext { git_depth, is_first_sight: false, is_deep: *is_deep, depth },
             );
         }
     }
 
-    fn look(&mut self, path: &Path, found: io::Result<fs::Metadata>, node: Option<&Node>, within: Within) {
+    fn scan_entry(&mut self, path: &Path, found: io::Result<fs::Metadata>, node: Option<&Node>, within: FolderContext) {
         self.count += 1;
-        let role = Role { git_depth: within.git_depth, is_ignored: false };
+        let role = GitRole { git_depth: within.git_depth, is_ignored: false };
         let is_transient = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Transient);
         if is_transient
             || (within.depth > 0 && self.private.iter().any(|private| private.as_os_str() == path.as_os_str()))
@@ -130,7 +138,7 @@ impl Scan<'_> {
             return;
         }
         let found = match found {
-            Ok(found) if found.is_dir() => return self.look_at_folder(path, &found, node, within),
+            Ok(found) if found.is_dir() => return self.scan_folder(path, &found, node, within),
             Ok(found) if found.is_file() || found.is_symlink() => Some(found),
             // Nothing can be told, so it counts as it was.
             Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return,
@@ -142,32 +150,36 @@ impl Scan<'_> {
             (node, now) => node.is_none() && now.is_none(),
         };
         if !is_same {
-            let Within { git_depth, is_first_sight, .. } = within;
-            self.found.push(Found { path: path.to_owned(), now, git_depth, is_first_sight });
+            let FolderContext { git_depth, is_first_sight, .. } = within;
+            self.found.push(ChangedPath { path: path.to_owned(), now, git_depth, is_first_sight });
         }
     }
 
-    fn look_at_folder(&mut self, path: &Path, found: &fs::Metadata, node: Option<&Node>, within: Within) {
+    fn scan_folder(&mut self, path: &Path, found: &fs::Metadata, node: Option<&Node>, within: FolderContext) {
         let known = node.map(|node| &node.record.entry);
-        let (was_covered, was_skipped) = (known.is_some_and(is_covered_folder), known.and_then(Entry::skipped));
+        let was_covered = known.is_some_and(is_covered_folder);
+        let was_skipped = known.and_then(Entry::skipped);
         let mut git_depth = node.and_then(|node| node.record.role.git_depth).or(within.git_depth);
         let start = self.found.len();
         let is_known = (was_covered || was_skipped.is_some()) && !within.is_deep;
-        let is_still_too_much =
-            was_skipped == Some(Skip::TooManyFiles) && node.is_some_and(|node| node.record.stamp == Stamp::of(found));
+        let is_still_too_much = was_skipped == Some(SkipReason::TooManyFiles)
+            && node.is_some_and(|node| node.record.stamp == Stamp::of(found));
         let skipped = if is_known || is_still_too_much {
             was_skipped
         } else {
             let count = self.count;
-            let within = Within { is_first_sight: within.is_first_sight || was_skipped.is_some(), ..within };
-            let mut skipped = self.list(path, node.filter(|_| was_covered), &mut git_depth, within);
+            let within = FolderContext { is_first_sight: within.is_first_sight || was_skipped.is_some(), ..within };
+            let listed_before = if was_covered { node } else { None };
+            let mut skipped = self.list(path, listed_before, &mut git_depth, within);
             let is_too_much = self.count - count > self.limits.folder || within.depth > self.limits.depth;
             if is_too_much && within.depth > 0 && !was_covered {
                 self.found.truncate(start);
                 self.count = count;
-                skipped = Some(Skip::TooManyFiles);
+                skipped = Some(SkipReason::TooManyFiles);
             }
-            if let Some(notifier) = self.notifier.as_mut().filter(|_| skipped.is_some()) {
+            if skipped.is_some()
+                && let Some(notifier) = self.notifier.as_mut()
+            {
                 notifier.unwatch_below(path);
             }
             skipped
@@ -178,7 +190,7 @@ impl Scan<'_> {
         });
         if !is_same {
             let found =
-                Found { path: path.to_owned(), now: Some(now), git_depth, is_first_sight: within.is_first_sight };
+                ChangedPath { path: path.to_owned(), now: Some(now), git_depth, is_first_sight: within.is_first_sight };
             self.found.insert(start, found);
         }
     }
@@ -189,16 +201,16 @@ impl Scan<'_> {
         path: &Path,
         node: Option<&Node>,
         git_depth: &mut Option<usize>,
-        within: Within,
-    ) -> Option<Skip> {
+        within: FolderContext,
+    ) -> Option<SkipReason> {
         // A folder that is covered stays so, or a command could uncover it before destroying it.
         let may_skip = node.is_none() && within.depth > 0 && git_depth.is_none();
-        if may_skip && self.coverage.is_made_by_tools(path, false) {
-            return Some(Skip::MadeByTools);
+        if may_skip && self.coverage.is_made_by_tools(path, /* has_marker */ false) {
+            return Some(SkipReason::MadeByTools);
         }
         // Before the listing, so that no new entry is missed.
         let is_watched = self.notifier.as_mut().is_none_or(|notifier| notifier.watch(path));
-        let Ok(listed) = fs::read_dir(path) else { return node.is_none().then_some(Skip::Unreadable) };
+        let Ok(listed) = fs::read_dir(path) else { return node.is_none().then_some(SkipReason::Unreadable) };
         if !is_watched {
             *self.notifier = None;
         }
@@ -208,26 +220,26 @@ impl Scan<'_> {
         let has = |name: &OsString| entries.binary_search_by(|(known, _)| known.cmp(name)).is_ok();
         if may_skip
             && TOOL_MARKERS.iter().any(|marker| has(&marker.into()))
-            && self.coverage.is_made_by_tools(path, true)
+            && self.coverage.is_made_by_tools(path, /* has_marker */ true)
         {
-            return Some(Skip::MadeByTools);
+            return Some(SkipReason::MadeByTools);
         }
         let may_be_git = git_depth.is_some() || within.depth == 0;
         let looks_like_git = || has(&"HEAD".into()) && (has(&"objects".into()) || has(&"commondir".into()));
         if path.ends_with(".git") || (may_be_git && looks_like_git()) {
             *git_depth = Some(path.iter().count());
         }
-        let (count, within) =
-            (self.count, Within { git_depth: *git_depth, is_deep: true, depth: within.depth + 1, ..within });
+        let count = self.count;
+        let within = FolderContext { git_depth: *git_depth, is_deep: true, depth: within.depth + 1, ..within };
         for (name, child) in node.into_iter().flat_map(|node| &node.children).filter(|(name, _)| !has(name)) {
-            self.look(&path.join(name), Err(ErrorKind::NotFound.into()), Some(child), within);
+            self.scan_entry(&path.join(name), Err(ErrorKind::NotFound.into()), Some(child), within);
         }
-        let most = if within.depth > 1 && node.is_none() { self.limits.folder } else { self.limits.total };
+        let max_entries = if within.depth > 1 && node.is_none() { self.limits.folder } else { self.limits.total };
         for (name, entry) in &entries {
-            if self.count - count > most || within.depth > self.limits.depth + 1 {
+            if self.count - count > max_entries || within.depth > self.limits.depth + 1 {
                 break;
             }
-            self.look(&path.join(name), entry.metadata(), node.and_then(|node| node.children.get(name)), within);
+            self.scan_entry(&path.join(name), entry.metadata(), node.and_then(|node| node.children.get(name)), within);
         }
         None
     }
@@ -237,6 +249,6 @@ fn is_covered_folder(entry: &Entry) -> bool {
     matches!(entry, Entry::Folder { skipped: None, .. })
 }
 
-fn seen(kind: Kind, found: &fs::Metadata) -> Seen {
-    Seen { kind, mode: found.mode() & 0o7777, size: found.size(), stamp: Stamp::of(found) }
+fn seen(kind: Kind, found: &fs::Metadata) -> DiskState {
+    DiskState { kind, mode: found.mode() & 0o7777, size: found.size(), stamp: Stamp::of(found) }
 }

@@ -1,4 +1,7 @@
 //! Removing the checkpoints that are too old or too many, and all that nothing refers to any more.
+//!
+//! A checkpoint is a log of changes. The *objects* are the saved contents of files, to which the logs and the folders'
+//! saved states refer.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -12,10 +15,10 @@ use serde::de::IgnoredAny;
 use super::{
     Checkpoints,
     entry::Entry,
-    folder::Folder,
+    folder::TrackedFolder,
     format1,
-    journal::{self, ChangeSet, LOG},
-    rewind::{COPIES, PLAN},
+    journal::{self, ChangeSet, LOG_EXTENSION},
+    rewind::{COPIES_EXTENSION, PLAN_EXTENSION},
     tree::Stamp,
 };
 use crate::files::remove_tree;
@@ -34,7 +37,8 @@ impl Checkpoints {
     pub fn tidy(&self, age: Duration, max_bytes: u64) -> io::Result<u64> {
         let _alone = self.rewinding.lock();
         let mut dropped = format1::tidy(&self.format1, age)?;
-        let (mut logs, mut roots) = (Vec::new(), BTreeSet::new());
+        let mut logs = Vec::new();
+        let mut roots = BTreeSet::new();
         for session in self.journal.sessions() {
             let (old, young): (Vec<_>, Vec<_>) =
                 logs_in(&session).partition(|log| log.written.elapsed().unwrap_or_default() >= age);
@@ -43,7 +47,7 @@ impl Checkpoints {
             if young.is_empty() && !old.is_empty() {
                 self.journal.remove(&session);
             }
-            roots.extend(journal::read_mark(&session).unwrap_or_default().all_roots);
+            roots.extend(journal::read_current_turn(&session).unwrap_or_default().all_roots);
             logs.extend(young);
         }
         logs.sort_by_key(|log| std::cmp::Reverse(log.written));
@@ -59,7 +63,7 @@ impl Checkpoints {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                     read => read?,
                 };
-                if !take_in(&sets, &mut used, &mut spent, max_bytes) {
+                if !keep_if_within_budget(&sets, &mut used, &mut spent, max_bytes) {
                     dropped += 1;
                     remove_log(&log.path);
                 }
@@ -72,7 +76,7 @@ impl Checkpoints {
     /// The objects of the folders as they are now. A folder that no session has a checkpoint of is forgotten.
     fn present_objects(&self, roots: &BTreeSet<PathBuf>) -> io::Result<HashSet<String>> {
         let mut used = HashSet::new();
-        let mut add = |folder: &Folder, has_unlogged_work: bool| {
+        let mut add = |folder: &TrackedFolder, has_unlogged_work: bool| {
             folder.tree.visit(|path, record| {
                 let Some((name, size)) = record.entry.object() else { return };
                 // A person has changed or removed it since, and no rewind takes that back.
@@ -83,7 +87,7 @@ impl Checkpoints {
                 }
             });
         };
-        let mut wanted: HashSet<_> = roots.iter().map(|root| self.file_of(root)).collect();
+        let mut wanted: HashSet<_> = roots.iter().map(|root| self.state_file_of(root)).collect();
         let loaded: Vec<_> =
             self.trackers.lock().iter().map(|(root, tracker)| (root.clone(), tracker.clone())).collect();
         let mut seen = HashSet::new();
@@ -97,14 +101,14 @@ impl Checkpoints {
             // The objects of a change that is in no log yet would go. On a full disk, that leaves only removing logs.
             tracker.flush()?;
             add(&tracker.folder, tracker.has_unlogged_work());
-            wanted.insert(self.file_of(&root));
-            seen.insert(self.file_of(&root));
+            wanted.insert(self.state_file_of(&root));
+            seen.insert(self.state_file_of(&root));
         }
         for file in fs::read_dir(&self.folders).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if !wanted.contains(&file) {
                 let _ = fs::remove_file(file);
             } else if !seen.contains(&file)
-                && let Some((folder, authors, _)) = Folder::load::<Vec<IgnoredAny>>(&file, self.limits)
+                && let Some((folder, authors, _)) = TrackedFolder::load::<Vec<IgnoredAny>>(&file, self.limits)
             {
                 add(&folder, authors.is_some_and(|authors| !authors.is_empty()));
             }
@@ -114,7 +118,12 @@ impl Checkpoints {
 }
 
 /// Counts a log's objects as used, unless its folder has spent its bytes. The latest log of a folder always stays.
-fn take_in(sets: &[ChangeSet], used: &mut HashSet<String>, spent: &mut HashMap<PathBuf, u64>, max_bytes: u64) -> bool {
+fn keep_if_within_budget(
+    sets: &[ChangeSet],
+    used: &mut HashSet<String>,
+    spent: &mut HashMap<PathBuf, u64>,
+    max_bytes: u64,
+) -> bool {
     let mut new = HashMap::new();
     let mut fits = true;
     let mut totals = HashMap::<&Path, u64>::new();
@@ -140,12 +149,12 @@ fn take_in(sets: &[ChangeSet], used: &mut HashSet<String>, spent: &mut HashMap<P
 
 fn logs_in(session: &Path) -> impl Iterator<Item = Log> + use<> {
     let files = fs::read_dir(session).into_iter().flatten().flatten();
-    let logs = files.filter(|file| file.path().extension().is_some_and(|ending| ending == LOG));
+    let logs = files.filter(|file| file.path().extension().is_some_and(|ending| ending == LOG_EXTENSION));
     logs.filter_map(|log| Some(Log { written: log.metadata().ok()?.modified().ok()?, path: log.path() }))
 }
 
 fn remove_log(log: &Path) {
     let _ = fs::remove_file(log);
-    let _ = fs::remove_file(log.with_extension(PLAN));
-    remove_tree(&log.with_extension(COPIES));
+    let _ = fs::remove_file(log.with_extension(PLAN_EXTENSION));
+    remove_tree(&log.with_extension(COPIES_EXTENSION));
 }

@@ -1,7 +1,8 @@
 //! Telling whose each change in a folder is.
 //!
-//! The folder is brought up to date whenever someone's work in it begins or ends. So all that one round finds was done
-//! while the same authors were at work. With none it is a person's; with one it is that session's; with more, nobody knows.
+//! The folder's saved state is brought up to date whenever someone's work in it begins or ends. So all that one such
+//! *round* finds was done while the same authors were at work. With none it is a person's; with one it is that
+//! session's; with more, nobody knows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,16 +15,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    entry::{Change, Entry, Skip},
-    folder::{Folder, Line, SaveOptions, Update},
+    entry::{Change, Entry, SkipReason},
+    folder::{SaveOptions, StateLine, TrackedFolder, Update},
     git_files::GitFile,
     journal::{ChangeSet, Journal, Repository},
     lines,
-    objects::Objects,
+    objects::ObjectStore,
     scan::Limits,
 };
 use crate::{
-    files::{git_folder, real_with_links, repository},
+    files::{checkout_root, git_folder, resolve_with_links},
     git::refs::Head,
 };
 
@@ -46,7 +47,7 @@ impl Author {
         self.folders.iter().chain(&self.exclusive).any(|own| own.starts_with(root) || root.starts_with(own))
     }
 
-    fn has_alone(&self, path: &Path) -> bool {
+    fn is_sole_writer_of(&self, path: &Path) -> bool {
         !self.exclusive.is_empty() && path.ancestors().any(|above| self.exclusive.contains(above))
     }
 }
@@ -59,31 +60,33 @@ pub(super) struct Loss {
 }
 
 pub(super) struct Tracker {
-    pub folder: Folder,
+    pub folder: TrackedFolder,
     pub used_at: Instant,
     file: PathBuf,
     /// How many lines that file has, and had when it was last written whole.
     lines: usize,
     lines_when_whole: usize,
+    /// Who is at work now, by the caller's keys.
     active: BTreeMap<String, Arc<Author>>,
     /// All who have been at work since the last complete round.
     recent: Vec<Arc<Author>>,
-    /// What the disk had no room for, in order.
+    /// The lines that are yet to be appended, each with its file, in order. They pile up while the disk is full.
     unwritten: Vec<(PathBuf, Vec<u8>)>,
 }
 
 /// What a tracker works with.
 #[derive(Clone, Copy)]
 pub(super) struct Stores<'a> {
-    pub objects: &'a Objects,
+    pub objects: &'a ObjectStore,
     pub journal: &'a Journal,
 }
 
 impl Tracker {
-    /// With what `file` holds, or else nothing. `None` if it has neither that nor `options`.
+    /// Loads the saved state in `file`, or else begins an empty one. `None` if there is neither that file nor
+    /// `options`.
     pub fn open(file: PathBuf, options: Option<SaveOptions>, limits: Limits) -> Option<Self> {
-        let loaded = Folder::load::<Vec<Author>>(&file, limits);
-        let (folder, authors, lines) = loaded.or_else(|| Some((Folder::new(options?, limits), None, 0)))?;
+        let loaded = TrackedFolder::load::<Vec<Author>>(&file, limits);
+        let (folder, authors, lines) = loaded.or_else(|| Some((TrackedFolder::new(options?, limits), None, 0)))?;
         // They ended with an earlier executor. Nobody knows when, nor what a person has done since.
         let recent = authors.into_iter().flatten().map(|author| Arc::new(Author { is_in_background: true, ..author }));
         Some(Self {
@@ -107,8 +110,8 @@ impl Tracker {
         self.folder.is_saved && !self.recent.is_empty()
     }
 
-    /// For one who was at work before this tracker was opened.
-    pub fn join(&mut self, key: &str, author: Arc<Author>) {
+    /// Adds an author who was at work before this tracker was opened.
+    pub fn add_running_author(&mut self, key: &str, author: Arc<Author>) {
         self.recent.push(Arc::new(Author { is_in_background: true, ..(*author).clone() }));
         self.active.insert(key.to_owned(), author);
     }
@@ -127,7 +130,7 @@ impl Tracker {
             self.recent.extend(author.filter(|author| !self.recent.contains(author)));
         }
         if self.folder.is_saved {
-            let line = lines::encode([Line::Authors(&self.recent)]).unwrap_or_default();
+            let line = lines::encode([StateLine::Authors(&self.recent)]).unwrap_or_default();
             self.lines += 1;
             self.unwritten.push((self.file.clone(), line));
             // It is tried again, and a rewind refuses until it has worked.
@@ -160,12 +163,14 @@ impl Tracker {
                 return Ok((is_complete, losses));
             }
             if !was_saved && lines::create(&self.file).is_ok() {
-                self.unwritten
-                    .push((self.file.clone(), lines::encode([Line::<()>::SaveOptions(self.folder.options.clone())])?));
+                self.unwritten.push((
+                    self.file.clone(),
+                    lines::encode([StateLine::<()>::SaveOptions(self.folder.options.clone())])?,
+                ));
             }
         }
         if !records.is_empty() {
-            let records = records.into_iter().map(|(path, record)| Line::<()>::Path(path, record));
+            let records = records.into_iter().map(|(path, record)| StateLine::<()>::Path(path, record));
             self.unwritten.push((self.file.clone(), lines::encode(records)?));
         }
         let _ = self.flush();
@@ -173,15 +178,16 @@ impl Tracker {
     }
 
     fn write_whole(&mut self) -> io::Result<()> {
-        let mut all = vec![Line::SaveOptions(self.folder.options.clone()), Line::Authors(&self.recent)];
-        self.folder.tree.visit(|path, record| all.push(Line::Path(path.to_owned(), Some(record.clone()))));
+        let mut all = vec![StateLine::SaveOptions(self.folder.options.clone()), StateLine::Authors(&self.recent)];
+        self.folder.tree.visit(|path, record| all.push(StateLine::Path(path.to_owned(), Some(record.clone()))));
         lines::replace(&self.file, &lines::encode(&all)?)?;
         self.lines = all.len();
         self.lines_when_whole = all.len();
         Ok(())
     }
 
-    /// A log is written before the folder's own file, so a crash between the two loses no change.
+    /// Appends the unwritten lines. A log is written before the folder's own file, so a crash between the two loses no
+    /// change.
     pub fn flush(&mut self) -> io::Result<()> {
         while let Some((file, bytes)) = self.unwritten.first() {
             match lines::append(file, bytes) {
@@ -201,7 +207,7 @@ impl Tracker {
         for change in changes.into_iter().filter(is_worth_logging) {
             let authors = self.authors_of(&change.path);
             let sessions: BTreeSet<_> = authors.iter().flat_map(|author| &author.sessions).collect();
-            let loss = loss_of(&change, stores.objects).filter(|_| !authors.is_empty());
+            let loss = if authors.is_empty() { None } else { why_unrecoverable(&change, stores.objects) };
             for session in sessions {
                 let is_certain = authors.iter().all(|author| author.sessions.contains(session))
                     && authors.iter().any(|author| !author.is_in_background);
@@ -219,7 +225,11 @@ impl Tracker {
         let mut appends = Vec::new();
         for ((session, is_certain), changes) in by_session {
             // A folder within another is tracked twice, and each session takes the changes from its own.
-            let Some(mark) = stores.journal.mark(session).filter(|mark| mark.roots.contains(root)) else { continue };
+            let Some(current_turn) =
+                stores.journal.current_turn(session).filter(|current_turn| current_turn.roots.contains(root))
+            else {
+                continue;
+            };
             let set = ChangeSet {
                 root: root.clone(),
                 is_certain,
@@ -227,7 +237,7 @@ impl Tracker {
                 changes,
                 uncovered: Vec::new(),
             };
-            appends.push((stores.journal.log(session, &mark.checkpoint), lines::encode([set])?));
+            appends.push((stores.journal.log(session, &current_turn.checkpoint), lines::encode([set])?));
         }
         self.unwritten.extend(appends);
         Ok(losses)
@@ -235,7 +245,7 @@ impl Tracker {
 
     fn authors_of(&self, path: &Path) -> Vec<&Author> {
         let all = self.recent.iter().map(|author| &**author);
-        let alone: Vec<_> = all.clone().filter(|author| author.has_alone(path)).collect();
+        let alone: Vec<_> = all.clone().filter(|author| author.is_sole_writer_of(path)).collect();
         if !alone.is_empty() {
             return alone;
         }
@@ -244,7 +254,7 @@ impl Tracker {
 
     /// The folder's own repository, and those whose git folders the changes lie in.
     pub fn repositories(&self, changes: &[Change]) -> Vec<Repository> {
-        let own = repository(&self.folder.options.root).map(|top| real_with_links(&git_folder(top)).0);
+        let own = checkout_root(&self.folder.options.root).map(|top| resolve_with_links(&git_folder(top)).0);
         let changed = changes.iter().filter_map(|change| Some(change.role.split(&change.path)?.0));
         let git_folders: BTreeSet<_> = changed.chain(own.as_deref()).collect();
         let describe = |git_folder: &Path| Repository {
@@ -270,19 +280,19 @@ impl Tracker {
     }
 }
 
-/// A new object of git's is never taken back.
+/// False for a new object of git's, which is never taken back.
 fn is_worth_logging(change: &Change) -> bool {
     let is_object = change.role.split(&change.path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
     !is_object || change.before.is_some()
 }
 
 /// Why what the change has destroyed cannot be brought back.
-pub(super) fn loss_of(change: &Change, objects: &Objects) -> Option<String> {
+pub(super) fn why_unrecoverable(change: &Change, objects: &ObjectStore) -> Option<String> {
     let before = change.before.as_ref()?;
     let is_destroyed = match (before, &change.after) {
-        (Entry::Folder { skipped: Some(Skip::MadeByTools), .. }, _) => false,
+        (Entry::Folder { skipped: Some(SkipReason::MadeByTools), .. }, _) => false,
         (Entry::Folder { .. }, after) => !after.as_ref().is_some_and(Entry::is_folder),
         (_, after) => before.content() != after.as_ref().and_then(Entry::content),
     };
-    is_destroyed.then(|| objects.lack(before)).flatten()
+    is_destroyed.then(|| objects.why_unrestorable(before)).flatten()
 }

@@ -12,10 +12,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Role, Skip};
+use super::entry::{Entry, GitRole, SkipReason};
 
-/// A file that has changed as lately as this could change again without its times showing it.
+/// The resolution of file times. A file that has changed as lately as this could change again without its times showing
+/// it.
 const TICK: Duration = Duration::from_millis(20);
+/// The same, on a file system that keeps whole seconds.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// What tells, without reading a file, that it is as it was.
@@ -36,7 +38,7 @@ impl Stamp {
     }
 
     /// Whether any further change, from `now` on, is sure to give another stamp.
-    pub fn is_settled(&self, now: SystemTime) -> bool {
+    pub fn is_reliable(&self, now: SystemTime) -> bool {
         let tick = if self.changed % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed.unsigned_abs()) + tick < now
     }
@@ -51,7 +53,7 @@ pub(super) struct Record {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unsettled: bool,
     #[serde(flatten)]
-    pub role: Role,
+    pub role: GitRole,
 }
 
 pub(super) struct Node {
@@ -84,12 +86,16 @@ impl Tree {
         path.strip_prefix(&self.root).ok()?.iter().try_fold(self.top.as_ref()?, |node, name| node.children.get(name))
     }
 
-    /// With no record, removes the path and all below it. Its parent must be known.
+    /// Sets a path's record, or with none removes the path and all below it. Its parent must be known.
     pub fn set(&mut self, path: &Path, record: Option<Record>) {
         let Ok(below) = path.strip_prefix(&self.root) else { return };
         let renew = |old: Option<Node>, record: Record| {
             let keeps_children = record.entry.is_folder() && record.entry.skipped().is_none();
-            Node { children: old.filter(|_| keeps_children).map(|old| old.children).unwrap_or_default(), record }
+            let children = match old {
+                Some(old) if keeps_children => old.children,
+                _ => BTreeMap::new(),
+            };
+            Node { children, record }
         };
         let (Some(above), Some(name)) = (below.parent(), below.file_name()) else {
             self.top = record.map(|record| renew(self.top.take(), record));
@@ -110,7 +116,7 @@ impl Tree {
         while let Some((path, node)) = pending.pop() {
             let folders = node.children.iter().filter(|(_, child)| child.record.entry.is_folder());
             pending.extend(folders.map(|(name, child)| (path.join(name), child)));
-            found.extend((node.record.entry.skipped() == Some(Skip::TooManyFiles)).then_some(path));
+            found.extend((node.record.entry.skipped() == Some(SkipReason::TooManyFiles)).then_some(path));
         }
         found
     }

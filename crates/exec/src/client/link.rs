@@ -22,22 +22,24 @@ use crate::wire::{Frame, Reply, Request, VERSION};
 
 const MAX_UNSENT: usize = 64;
 
-pub type Answer = (Reply<Box<RawValue>>, Vec<u8>);
-/// `None` once the stream has ended.
-type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
+/// A reply whose JSON has not been parsed yet, and the frame's raw bytes.
+pub type RawReply = (Reply<Box<RawValue>>, Vec<u8>);
+/// The calls that wait for a reply, by the ids of their requests. `None` once the stream has ended.
+type PendingCalls = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<RawReply>>>>>;
 
-/// Dropping it closes the stream.
+/// An open connection to an executor. Dropping it closes the stream.
 pub struct Link {
     pub incarnation: String,
     pub closed: CancellationToken,
-    next: AtomicU64,
-    /// A task does the writing, so that a call that is dropped never leaves half a frame.
+    next_id: AtomicU64,
+    /// The frames that wait to be written. A task writes them, so that a dropped call never leaves half a frame.
     unsent: mpsc::Sender<Vec<u8>>,
-    waiting: Waiting,
+    waiting: PendingCalls,
 }
 
 impl Link {
-    /// `None` if the stream ends first, as when the executor was just leaving.
+    /// Greets the executor, and tells it for how long (`grace`) to keep its results with no server. `None` if the
+    /// stream ends first, as when the executor was just exiting.
     pub async fn open(
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
         grace: Duration,
@@ -45,8 +47,8 @@ impl Link {
         let (unsent, frames) = mpsc::channel(MAX_UNSENT);
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let closed = CancellationToken::new();
-        tokio::spawn(carry(stream, frames, waiting.clone(), closed.clone()));
-        let link = Self { incarnation: String::new(), closed, next: AtomicU64::new(0), unsent, waiting };
+        tokio::spawn(pump_frames(stream, frames, waiting.clone(), closed.clone()));
+        let link = Self { incarnation: String::new(), closed, next_id: AtomicU64::new(0), unsent, waiting };
         match link.call(&Request::Hello { version: VERSION, grace }, &[]).await? {
             Some((Reply::Ok(json), _)) => Ok(Some(Self { incarnation: serde_json::from_str(json.get())?, ..link })),
             Some((Reply::Refused(why), _)) => Err(io::Error::other(format!("{why}, and this server {VERSION}"))),
@@ -54,9 +56,9 @@ impl Link {
         }
     }
 
-    /// `None` if the stream ends before the answer.
-    pub async fn call(&self, request: &Request, bytes: &[u8]) -> io::Result<Option<Answer>> {
-        let id = self.next.fetch_add(1, Ordering::Relaxed);
+    /// Sends a request and waits for its reply. `None` if the stream ends first.
+    pub async fn call(&self, request: &Request, bytes: &[u8]) -> io::Result<Option<RawReply>> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let frame = Frame { id, body: request }.encode(bytes)?;
         let Ok(slot) = self.unsent.reserve().await else { return Ok(None) };
         let (sender, answer) = oneshot::channel();
@@ -66,10 +68,11 @@ impl Link {
     }
 }
 
-async fn carry(
+/// Writes the queued frames and hands each reply to its caller, until the stream ends.
+async fn pump_frames(
     stream: impl AsyncRead + AsyncWrite,
     mut frames: mpsc::Receiver<Vec<u8>>,
-    waiting: Waiting,
+    waiting: PendingCalls,
     closed: CancellationToken,
 ) {
     let (reader, mut writer) = tokio::io::split(stream);

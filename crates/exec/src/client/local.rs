@@ -1,4 +1,4 @@
-//! Keeping a link to the executor of this machine.
+//! Keeping a link, which is one open connection, to the executor of this machine.
 
 use std::{
     io,
@@ -45,7 +45,7 @@ impl LocalConnector {
             self.local.start().await?;
             link = connect(&self.local).await?;
             if link.is_none() {
-                // The place is still held by one that is leaving.
+                // An executor that is exiting still holds the folder's lock.
                 sleep(RETRY_PAUSE).await;
             }
         }
@@ -59,7 +59,7 @@ fn stay_connected(shared: Weak<LocalConnector>, closed: CancellationToken) {
         closed.cancelled().await;
         sleep(RETRY_PAUSE).await;
         if let Some(shared) = shared.upgrade() {
-            let _ = shared.link(false).await;
+            let _ = shared.link(/* start */ false).await;
         }
     });
 }
@@ -88,8 +88,8 @@ mod tests {
             variables: Vec::new(),
             grace: Default::default(),
         };
-        std::fs::create_dir_all(local.place().0).unwrap();
-        let listener = std::os::unix::net::UnixListener::bind(local.place().socket()).unwrap();
+        std::fs::create_dir_all(local.executor_folder().0).unwrap();
+        let listener = std::os::unix::net::UnixListener::bind(local.executor_folder().socket()).unwrap();
         let (link, ()) = tokio::join!(biased; connect(&local), async { drop(listener) });
         assert!(link.unwrap().is_none());
     }

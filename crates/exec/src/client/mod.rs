@@ -1,4 +1,7 @@
 //! The server's handle on an executor.
+//!
+//! A *link* is one open connection to it. An *effect* here is one command, agent process or file write, which the
+//! executor does at most once.
 
 mod agent_process;
 mod link;
@@ -13,6 +16,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use rustix::process::{Signal, kill_process};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +25,7 @@ pub use self::remote::{Remote, Status};
 use self::{
     link::Link,
     local::LocalConnector,
-    remote::{RemoteConnector, Wait},
+    remote::{LinkWait, RemoteConnector},
 };
 use crate::{
     Local,
@@ -32,7 +36,14 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// How many times in a row one request may lose its connection.
-const MAX_ATTEMPTS: u32 = 8;
+const MAX_ATTEMPTS: usize = 8;
+/// The pauses before a request is sent again. Together they come to about half a second.
+const RESEND_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(RETRY_PAUSE)
+    .with_max_delay(Duration::from_millis(100))
+    .with_max_times(MAX_ATTEMPTS - 1);
+/// A request that has waited this long before it lost its link begins its attempts anew.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -64,15 +75,15 @@ enum Connector {
 
 /// Which executor a request is for.
 #[derive(Clone, Copy)]
-enum To<'a> {
-    /// Any, started if need be.
-    Any,
-    /// The one that runs now, if any does.
-    Present,
-    /// This one, however long its link is down.
+enum Target<'a> {
+    /// Whichever incarnation runs. One is started if none does.
+    StartIfNeeded,
+    /// The incarnation that is reachable now. With none, the request fails with [`Error::Unknown`].
+    IfRunning,
+    /// This incarnation. A lost link is waited for as long as the executor keeps its results.
     Incarnation(&'a str),
-    /// This one, for a person who is waiting.
-    Soon(&'a str),
+    /// This incarnation, but a lost link is waited for only briefly, since a person is waiting.
+    IncarnationWithTimeout(&'a str),
 }
 
 impl Executor {
@@ -80,7 +91,8 @@ impl Executor {
         Self { connector: Connector::Local(LocalConnector::new(local)), owner: None }
     }
 
-    /// `keep` names the effects whose results are still wanted; the first link releases all others.
+    /// A handle on another machine's executor. `keep` names the effects whose results are still wanted; the first link
+    /// releases all others.
     pub fn remote(remote: Remote, keep: Option<Vec<String>>) -> Self {
         Self { connector: Connector::Remote(RemoteConnector::new(remote, keep)), owner: None }
     }
@@ -94,7 +106,7 @@ impl Executor {
         if let Connector::Remote(connector) = &self.connector { Some(connector) } else { None }
     }
 
-    /// The local one is started in an instant, so it always counts as ready.
+    /// The state of the connection. The local executor starts in an instant, so it always counts as ready.
     pub fn status(&self) -> Status {
         self.remote_connector().map_or(Status::Ready, |connector| connector.status())
     }
@@ -111,6 +123,7 @@ impl Executor {
         }
     }
 
+    /// Changes how a remote executor is reached, and reconnects if that differs.
     pub fn reroute(&self, remote: Remote) {
         if let Some(connector) = self.remote_connector() {
             connector.reroute(remote);
@@ -135,10 +148,10 @@ impl Executor {
     /// Drops the link if it does not answer in time, as happens when the network has gone silently.
     pub async fn check_health(&self, limit: Duration) {
         if let Some((connector, link)) =
-            self.remote_connector().and_then(|connector| Some((connector, connector.present()?)))
+            self.remote_connector().and_then(|connector| Some((connector, connector.current_link()?)))
             && timeout(limit, link.call(&Request::Ping, &[])).await.is_err()
         {
-            connector.cut("it does not answer");
+            connector.disconnect("it does not answer");
         }
     }
 
@@ -149,30 +162,34 @@ impl Executor {
 
     /// Ends the executor and all its processes, and any executor of another version that drains beside it.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        or_nothing::<()>(self.ask(To::Present, Request::Shutdown).await)?;
+        default_if_gone::<()>(self.send_request(Target::IfRunning, Request::Shutdown).await)?;
         let Connector::Local(connector) = &self.connector else { return Ok(()) };
-        let places: Vec<_> = connector.local.place().versions().collect();
-        let holders: Vec<_> = places.iter().filter_map(|place| Some((place, place.holder()?))).collect();
-        for (_, holder) in &holders {
-            let _ = kill_process(*holder, Signal::TERM);
+        let executor_folders: Vec<_> = connector.local.executor_folder().all_versions().collect();
+        let lock_owners: Vec<_> = executor_folders
+            .iter()
+            .filter_map(|executor_folder| Some((executor_folder, executor_folder.lock_owner_pid()?)))
+            .collect();
+        for (_, pid) in &lock_owners {
+            let _ = kill_process(*pid, Signal::TERM);
         }
         let gone = async {
-            while holders.iter().any(|(place, holder)| place.holder() == Some(*holder)) {
+            while lock_owners.iter().any(|(executor_folder, pid)| executor_folder.lock_owner_pid() == Some(*pid)) {
                 sleep(RETRY_PAUSE).await;
             }
         };
         timeout(TIMEOUT, gone).await.map_err(|_| Error::Unreachable(format!("it still runs after {TIMEOUT:?}")))
     }
 
-    async fn ask<T: DeserializeOwned>(&self, to: To<'_>, request: Request) -> Result<T, Error> {
-        Ok(self.exchange(to, request, &[]).await?.0)
+    /// Sends a request where neither it nor its reply has raw bytes.
+    async fn send_request<T: DeserializeOwned>(&self, target: Target<'_>, request: Request) -> Result<T, Error> {
+        Ok(self.send_with_bytes(target, request, &[]).await?.0)
     }
 
     /// Sends a request, and again if the link is lost. That is safe: a request either changes nothing the second time,
     /// or names its effect.
-    async fn exchange<T: DeserializeOwned>(
+    async fn send_with_bytes<T: DeserializeOwned>(
         &self,
-        to: To<'_>,
+        target: Target<'_>,
         request: Request,
         bytes: &[u8],
     ) -> Result<(T, Vec<u8>), Error> {
@@ -180,13 +197,11 @@ impl Executor {
             Some((session, epoch)) => Request::As { session, epoch, request: request.into() },
             None => request,
         };
-        let mut attempt = 0;
-        while attempt < MAX_ATTEMPTS {
-            let link = self.link(to).await?;
+        let mut pauses = RESEND_BACKOFF.build();
+        loop {
+            let link = self.link(target).await?;
             let sent = Instant::now();
             let answer = link.call(&request, bytes).await;
-            // A long wait on a poor line may lose many links, none of them by its own fault.
-            attempt = if sent.elapsed() > Duration::from_secs(1) { 0 } else { attempt + 1 };
             match answer.map_err(|error| Error::Refused(error.to_string()))? {
                 Some((Reply::Ok(json), bytes)) => {
                     let value = serde_json::from_str(json.get());
@@ -194,27 +209,39 @@ impl Executor {
                 }
                 Some((Reply::Refused(why), _)) => return Err(Error::Refused(why)),
                 Some((Reply::Unknown, _)) => return Err(Error::Unknown),
-                None => sleep(RETRY_PAUSE * attempt).await,
+                // A long wait on a poor line may lose many links, none of them by its own fault.
+                None if sent.elapsed() > LONG_WAIT => pauses = RESEND_BACKOFF.build(),
+                None => match pauses.next() {
+                    Some(pause) => sleep(pause).await,
+                    None => return Err(Error::Unreachable(format!("the connection was lost {MAX_ATTEMPTS} times"))),
+                },
             }
         }
-        Err(Error::Unreachable(format!("the connection was lost {MAX_ATTEMPTS} times")))
     }
 
-    async fn link(&self, to: To<'_>) -> Result<Arc<Link>, Error> {
-        let link = match (&self.connector, to) {
-            (Connector::Local(connector), _) => connector.link(matches!(to, To::Any)).await?,
-            (Connector::Remote(connector), To::Present) => connector.present(),
-            (Connector::Remote(connector), To::Any) => Some(connector.link(Wait::Briefly).await?),
-            (Connector::Remote(connector), To::Soon(_)) => Some(connector.link(Wait::For(TIMEOUT / 3)).await?),
-            (Connector::Remote(connector), To::Incarnation(_)) => Some(connector.link(Wait::Grace).await?),
+    async fn link(&self, target: Target<'_>) -> Result<Arc<Link>, Error> {
+        let link = match (&self.connector, target) {
+            (Connector::Local(connector), _) => connector.link(matches!(target, Target::StartIfNeeded)).await?,
+            (Connector::Remote(connector), Target::IfRunning) => connector.current_link(),
+            (Connector::Remote(connector), Target::StartIfNeeded) => {
+                Some(connector.link(LinkWait::ThroughShortOutage).await?)
+            }
+            (Connector::Remote(connector), Target::IncarnationWithTimeout(_)) => {
+                Some(connector.link(LinkWait::For(TIMEOUT / 3)).await?)
+            }
+            (Connector::Remote(connector), Target::Incarnation(_)) => {
+                Some(connector.link(LinkWait::WhileResultsAreKept).await?)
+            }
         };
-        let wanted =
-            |link: &Arc<Link>| !matches!(to, To::Incarnation(named) | To::Soon(named) if named != link.incarnation);
-        link.filter(wanted).ok_or(Error::Unknown)
+        let is_wanted = |link: &Arc<Link>| match target {
+            Target::Incarnation(named) | Target::IncarnationWithTimeout(named) => named == link.incarnation,
+            Target::StartIfNeeded | Target::IfRunning => true,
+        };
+        link.filter(is_wanted).ok_or(Error::Unknown)
     }
 }
 
-/// An executor that is not there holds nothing.
-fn or_nothing<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
+/// Turns [`Error::Unknown`] into an empty answer, since an executor that is gone holds nothing.
+fn default_if_gone<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
     result.or_else(|error| if error == Error::Unknown { Ok(T::default()) } else { Err(error) })
 }

@@ -1,4 +1,5 @@
-//! Keeping a link to another machine: made at first need, and made again for as long as the environment is declared.
+//! Keeping a link, which is one open connection, to another machine's executor. It is made at first need, and made
+//! again for as long as the environment is declared.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Error, TIMEOUT, link::Link};
 use crate::{
-    place::file_name,
+    executor_folder::safe_file_name,
     reach::{Log, Route},
     wire::Request,
 };
@@ -28,7 +29,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BACKOFF: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
 /// How long new work waits for a link that was there a moment ago.
-const OUTAGE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(60);
 const MAX_LOG_LINES: usize = 200;
 
 /// Where an executor on another machine is found.
@@ -41,6 +42,7 @@ pub struct Remote {
     pub grace: Duration,
 }
 
+/// The state of the connection to an executor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
     Idle,
@@ -53,10 +55,11 @@ pub enum Status {
 struct LinkState {
     status: Status,
     link: Option<Arc<Link>>,
-    /// How many attempts have begun, and how many have ended.
-    begun: u64,
-    ended: u64,
+    /// How many attempts to connect have begun.
+    attempts_begun: u64,
+    attempts_ended: u64,
     lost_at: Option<Instant>,
+    /// The next attempt is to copy the binary there, even if it is there already.
     must_deploy: bool,
 }
 
@@ -64,33 +67,40 @@ struct LinkState {
 pub(super) struct RemoteConnector {
     remote: Mutex<Remote>,
     state: watch::Sender<LinkState>,
-    hurry: Notify,
+    /// Cuts the pause before the next attempt short.
+    retry_now: Notify,
     closed: CancellationToken,
     log: Mutex<VecDeque<(std::time::SystemTime, String)>>,
     /// The effects that are still wanted, until the first link has released all others.
     keep: Mutex<Option<Vec<String>>>,
-    /// An incarnation, and its variables.
+    /// The cached environment variables of the executor, with the incarnation that they came from.
     pub variables: Mutex<Option<(String, BTreeMap<String, String>)>>,
 }
 
 /// How long a call waits for a link.
 #[derive(Clone, Copy)]
-pub(super) enum Wait {
+pub(super) enum LinkWait {
     /// For one attempt, or for an outage to pass.
-    Briefly,
+    ThroughShortOutage,
     For(Duration),
     /// For as long as the executor would keep the result.
-    Grace,
+    WhileResultsAreKept,
 }
 
 impl RemoteConnector {
     pub fn new(remote: Remote, keep: Option<Vec<String>>) -> Arc<Self> {
-        let state =
-            LinkState { status: Status::Idle, link: None, begun: 0, ended: 0, lost_at: None, must_deploy: false };
+        let state = LinkState {
+            status: Status::Idle,
+            link: None,
+            attempts_begun: 0,
+            attempts_ended: 0,
+            lost_at: None,
+            must_deploy: false,
+        };
         Arc::new(Self {
             remote: remote.into(),
             state: watch::Sender::new(state),
-            hurry: Notify::new(),
+            retry_now: Notify::new(),
             closed: CancellationToken::new(),
             log: Mutex::default(),
             keep: keep.into(),
@@ -108,7 +118,7 @@ impl RemoteConnector {
         self.closed.run_until_cancelled(found).await?
     }
 
-    pub fn present(&self) -> Option<Arc<Link>> {
+    pub fn current_link(&self) -> Option<Arc<Link>> {
         self.state.borrow().link.clone().filter(|link| !link.closed.is_cancelled())
     }
 
@@ -116,7 +126,7 @@ impl RemoteConnector {
         self.log.lock().iter().cloned().collect()
     }
 
-    fn note(&self, line: &str) {
+    fn add_log_line(&self, line: &str) {
         let mut log = self.log.lock();
         if log.len() == MAX_LOG_LINES {
             log.pop_front();
@@ -124,6 +134,7 @@ impl RemoteConnector {
         log.push_back((std::time::SystemTime::now(), line.to_owned()));
     }
 
+    /// Starts the task that connects, unless it has been started.
     pub fn start(self: &Arc<Self>) {
         let is_first = self.state.send_if_modified(|state| {
             let is_idle = state.status == Status::Idle;
@@ -133,59 +144,64 @@ impl RemoteConnector {
             is_idle
         });
         if is_first {
-            tokio::spawn(self.closed.clone().run_until_cancelled_owned(Arc::clone(self).supervise()));
+            tokio::spawn(self.closed.clone().run_until_cancelled_owned(Arc::clone(self).stay_connected()));
         }
     }
 
-    /// Calls that are waiting go on by the new route.
+    /// Replaces the settings, and reconnects if they differ. Calls that are waiting go on by the new route.
     pub fn reroute(&self, remote: Remote) {
         if std::mem::replace(&mut *self.remote.lock(), remote.clone()) != remote {
-            self.cut("its settings have changed");
+            self.disconnect("its settings have changed");
         }
     }
 
     /// Drops the link, so that another is made at once.
-    pub fn cut(&self, why: &str) {
-        if let Some(link) = self.present() {
-            self.note(why);
+    pub fn disconnect(&self, why: &str) {
+        if let Some(link) = self.current_link() {
+            self.add_log_line(why);
             link.closed.cancel();
         }
-        self.hurry.notify_one();
+        self.retry_now.notify_one();
     }
 
     pub fn close(&self) {
         self.closed.cancel();
-        self.cut("it is closed");
+        self.disconnect("it is closed");
     }
 
     /// Makes a new link now, and gives the outcome of that very attempt.
     pub async fn retry(self: &Arc<Self>, deploy: bool) -> Result<(), Error> {
         let mut state = self.state.subscribe();
-        let mut begun = 0;
+        let mut attempts_begun = 0;
         self.state.send_modify(|state| {
-            begun = state.begun;
+            attempts_begun = state.attempts_begun;
             state.must_deploy |= deploy;
         });
         self.start();
         loop {
             let now = state.borrow_and_update().clone();
             match now.status {
-                Status::Failed(why) if now.ended > begun => return Err(Error::Unreachable(why)),
-                _ if now.ended > begun => return Ok(()),
-                _ if now.begun == begun && now.ended == begun && begun > 0 => self.cut("connecting anew, as asked"),
+                Status::Failed(why) if now.attempts_ended > attempts_begun => return Err(Error::Unreachable(why)),
+                _ if now.attempts_ended > attempts_begun => return Ok(()),
+                _ if now.attempts_begun == attempts_begun
+                    && now.attempts_ended == attempts_begun
+                    && attempts_begun > 0 =>
+                {
+                    self.disconnect("connecting anew, as asked")
+                }
                 _ => {}
             }
             self.changed(&mut state).await?;
         }
     }
 
-    pub async fn link(self: &Arc<Self>, wait: Wait) -> Result<Arc<Link>, Error> {
+    pub async fn link(self: &Arc<Self>, wait: LinkWait) -> Result<Arc<Link>, Error> {
         let mut state = self.state.subscribe();
         let began = Instant::now();
         let first = state.borrow().clone();
         self.start();
-        if matches!((wait, &first.status), (Wait::Briefly, Status::Failed(_))) {
-            self.hurry.notify_one();
+        if matches!((wait, &first.status), (LinkWait::ThroughShortOutage, Status::Failed(_))) {
+            self.retry_now.notify_one();
         }
         loop {
             let now = state.borrow_and_update().clone();
@@ -193,12 +209,12 @@ impl RemoteConnector {
                 return Ok(link);
             }
             let deadline = match wait {
-                Wait::Briefly => now.lost_at.map_or(began, |lost| lost + OUTAGE),
-                Wait::For(span) => began + span,
-                Wait::Grace => began + self.remote.lock().grace,
+                LinkWait::ThroughShortOutage => now.lost_at.map_or(began, |lost| lost + MAX_OUTAGE_WAIT),
+                LinkWait::For(span) => began + span,
+                LinkWait::WhileResultsAreKept => began + self.remote.lock().grace,
             };
             match now.status {
-                Status::Failed(why) if now.ended > first.ended && Instant::now() >= deadline => {
+                Status::Failed(why) if now.attempts_ended > first.attempts_ended && Instant::now() >= deadline => {
                     return Err(Error::Unreachable(why));
                 }
                 _ => self.changed(&mut state).await?,
@@ -211,27 +227,32 @@ impl RemoteConnector {
         changed.map(drop).ok_or_else(|| Error::Unreachable("the environment has been removed".into()))
     }
 
-    async fn supervise(self: Arc<Self>) {
+    /// Connects, waits until the link is lost, pauses, and begins again.
+    async fn stay_connected(self: Arc<Self>) {
         let mut pauses = BACKOFF.build();
         loop {
             let mut pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             let mut deploy = false;
             self.state.send_modify(|state| {
-                state.begun += 1;
+                state.attempts_begun += 1;
                 deploy = std::mem::take(&mut state.must_deploy);
             });
             let made = self.connect(deploy).await.map(Arc::new);
             let status = made.as_ref().map_or_else(|error| Status::Failed(error.to_string()), |_| Status::Ready);
-            self.note(&if let Status::Failed(why) = &status { format!("failed: {why}") } else { "ready".to_owned() });
+            self.add_log_line(&if let Status::Failed(why) = &status {
+                format!("failed: {why}")
+            } else {
+                "ready".to_owned()
+            });
             self.state.send_modify(|state| {
                 state.status = status;
                 state.link = made.as_ref().ok().cloned();
-                state.ended = state.begun;
+                state.attempts_ended = state.attempts_begun;
             });
             if let Ok(link) = made {
                 let since = Instant::now();
                 link.closed.cancelled().await;
-                self.note("the link is lost");
+                self.add_log_line("the link is lost");
                 self.state.send_modify(|state| {
                     state.status = Status::Starting;
                     state.link = None;
@@ -242,15 +263,16 @@ impl RemoteConnector {
                     pause = pauses.next().unwrap_or(FIRST_PAUSE);
                 }
             }
-            let _ = timeout(pause, self.hurry.notified()).await;
+            let _ = timeout(pause, self.retry_now.notified()).await;
         }
     }
 
     async fn connect(self: &Arc<Self>, deploy: bool) -> io::Result<Link> {
         let Remote { store, environment, route, grace } = self.remote.lock().clone();
         let connector = Arc::clone(self);
-        let log: Log = Arc::new(move |line| connector.note(line));
-        let stream = route.open(&format!("{}-{}", file_name(&store), file_name(&environment)), deploy, &log).await?;
+        let log: Log = Arc::new(move |line| connector.add_log_line(line));
+        let stream =
+            route.open(&format!("{}-{}", safe_file_name(&store), safe_file_name(&environment)), deploy, &log).await?;
         let greet = async {
             let link = Link::open(stream, grace).await?.ok_or_else(|| io::Error::other("the executor hung up"))?;
             let keep = self.keep.lock().clone();

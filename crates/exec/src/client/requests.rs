@@ -1,61 +1,66 @@
 //! What can be asked of an executor.
+//!
+//! An [`Effect`] here names one command or file write, and the incarnation of the executor that may do it. The executor
+//! keeps its result until it is acknowledged.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use super::{Error, Executor, To, or_nothing};
+use super::{Error, Executor, Target, default_if_gone};
 use crate::wire::{
     Chunk, Command, Effect, Facts, Found, Gather, GatheredFiles, Notes, Outcome, ProbeRequest, Request, Running,
     Search, Slice, Stat, WorkspaceLayout, Write,
 };
 
-/// Begins the id of a command that no event names.
-const OWN: &str = "own-";
+/// Begins the id of a command that Drover runs for itself, and that no event names.
+const INTERNAL_ID_PREFIX: &str = "own-";
 
 impl Executor {
     /// The incarnation to name in a new effect's event. Starts the executor if need be.
     pub async fn incarnation(&self) -> Result<String, Error> {
-        Ok(self.link(To::Any).await?.incarnation.clone())
+        Ok(self.link(Target::StartIfNeeded).await?.incarnation.clone())
     }
 
     /// Waits for a link, for as long as the effect's result would be kept.
     pub async fn reach(&self, effect: &Effect) -> Result<(), Error> {
-        or_nothing(self.link(To::Incarnation(&effect.incarnation)).await.map(drop))
+        default_if_gone(self.link(Target::Incarnation(&effect.incarnation)).await.map(drop))
     }
 
     /// Starts a command unless the effect has been seen before. Either way, [`follow`](Self::follow) it next.
     pub async fn start(&self, effect: &Effect, command: Command) -> Result<(), Error> {
         let request = Request::Start { effect: effect.id.clone(), command };
-        self.or_finished(effect, self.ask(To::Incarnation(&effect.incarnation), request).await).await
+        self.ok_if_result_was_saved(effect, self.send_request(Target::Incarnation(&effect.incarnation), request).await)
+            .await
     }
 
     /// Writes to a command's input, once for each key.
     pub async fn feed(&self, effect: &Effect, key: &str, bytes: &[u8], closes: bool) -> Result<(), Error> {
         let request = Request::Feed { effect: effect.id.clone(), key: key.to_owned(), closes };
-        self.exchange(To::Incarnation(&effect.incarnation), request, bytes).await.map(|((), _)| ())
+        self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, bytes).await.map(|((), _)| ())
     }
 
     /// Waits for output at or after `offset`, or for the outcome.
     pub async fn follow(&self, effect: &Effect, offset: u64) -> Result<Chunk, Error> {
         let request = Request::Follow { effect: effect.id.clone(), offset };
-        match self.exchange(To::Incarnation(&effect.incarnation), request, &[]).await {
-            Err(Error::Unknown) => self.recall(effect, offset).await,
+        match self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, &[]).await {
+            Err(Error::Unknown) => self.read_saved_result(effect, offset).await,
             followed => followed.map(|(chunk, bytes)| Chunk { bytes, ..chunk }),
         }
     }
 
-    /// Asks the next incarnation for what the effect's own has left behind.
-    async fn recall(&self, effect: &Effect, offset: u64) -> Result<Chunk, Error> {
-        let recalled = self.exchange(To::Any, Request::Recall { effect: effect.clone(), offset }, &[]).await;
+    /// Asks the present incarnation for a result that the effect's own incarnation saved before it exited.
+    async fn read_saved_result(&self, effect: &Effect, offset: u64) -> Result<Chunk, Error> {
+        let recalled =
+            self.send_with_bytes(Target::StartIfNeeded, Request::Recall { effect: effect.clone(), offset }, &[]).await;
         recalled.map(|(chunk, bytes)| Chunk { bytes, ..chunk }).map_err(|_| Error::Unknown)
     }
 
-    /// An effect whose incarnation has gone needs no start and no end, if that has left its result.
-    async fn or_finished(&self, effect: &Effect, answer: Result<(), Error>) -> Result<(), Error> {
+    /// Turns [`Error::Unknown`] into success if the effect's incarnation saved its result before it exited.
+    async fn ok_if_result_was_saved(&self, effect: &Effect, answer: Result<(), Error>) -> Result<(), Error> {
         match answer {
-            Err(Error::Unknown) => self.recall(effect, u64::MAX).await.map(drop),
+            Err(Error::Unknown) => self.read_saved_result(effect, u64::MAX).await.map(drop),
             other => other,
         }
     }
@@ -64,8 +69,8 @@ impl Executor {
     /// before, gives the outcome of that time.
     pub async fn write(&self, effect: &Effect, write: Write, content: &[u8]) -> Result<Outcome, Error> {
         let request = Request::Write { effect: effect.id.clone(), write };
-        let sent = self.exchange(To::Incarnation(&effect.incarnation), request, content).await;
-        self.or_finished(effect, sent.map(|((), _)| ())).await?;
+        let sent = self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, content).await;
+        self.ok_if_result_was_saved(effect, sent.map(|((), _)| ())).await?;
         self.outcome(effect).await
     }
 
@@ -77,15 +82,22 @@ impl Executor {
     /// Returns once the effect's processes are gone. One that has not started never will. Its output can still be read.
     pub async fn cancel(&self, effect: &Effect) -> Result<(), Error> {
         let request = Request::Cancel { effect: effect.id.clone() };
-        self.or_finished(effect, self.ask(To::Soon(&effect.incarnation), request).await).await
+        self.ok_if_result_was_saved(
+            effect,
+            self.send_request(Target::IncarnationWithTimeout(&effect.incarnation), request).await,
+        )
+        .await
     }
 
     /// Says that the result is committed, so the executor may drop it. The id stays spent.
     pub async fn acknowledge(&self, effect: &Effect) -> Result<(), Error> {
-        match self.ask(To::Incarnation(&effect.incarnation), Request::Release { effect: effect.id.clone() }).await {
-            Err(Error::Unknown) => {
-                or_nothing(self.ask(To::Present, Request::ReleaseRecalled { effect: effect.clone() }).await)
-            }
+        match self
+            .send_request(Target::Incarnation(&effect.incarnation), Request::Release { effect: effect.id.clone() })
+            .await
+        {
+            Err(Error::Unknown) => default_if_gone(
+                self.send_request(Target::IfRunning, Request::ReleaseRecalled { effect: effect.clone() }).await,
+            ),
             released => released,
         }
     }
@@ -93,85 +105,96 @@ impl Executor {
     /// Acknowledges every effect but these, and ends those of them that still run (daemons stay). Call it at start-up,
     /// before any new effect; it is also what tells a waiting executor that its server is back. Starts no executor.
     pub async fn release_except(&self, keep: Vec<String>) -> Result<(), Error> {
-        or_nothing(self.ask(To::Present, Request::ReleaseExcept { keep }).await)
+        default_if_gone(self.send_request(Target::IfRunning, Request::ReleaseExcept { keep }).await)
     }
 
     /// The effects that have yet to be acknowledged, of those that events name. Starts no executor.
     pub async fn held(&self) -> Result<Vec<Effect>, Error> {
-        let (incarnation, ids): (String, Vec<String>) = or_nothing(self.ask(To::Present, Request::Held).await)?;
+        let (incarnation, ids): (String, Vec<String>) =
+            default_if_gone(self.send_request(Target::IfRunning, Request::Held).await)?;
         Ok(ids
             .into_iter()
-            .filter(|id| !id.starts_with(OWN))
+            .filter(|id| !id.starts_with(INTERNAL_ID_PREFIX))
             .map(|id| Effect { id, incarnation: incarnation.clone() })
             .collect())
     }
 
     /// Commands and daemons, oldest first. Starts no executor.
     pub async fn list(&self) -> Result<Vec<Running>, Error> {
-        or_nothing(self.ask(To::Present, Request::List).await)
+        default_if_gone(self.send_request(Target::IfRunning, Request::List).await)
     }
 
     /// Ends the tree of one entry of [`list`](Self::list), and says whether there was one.
     pub async fn kill(&self, id: &str) -> Result<bool, Error> {
-        Ok(or_nothing::<usize>(self.ask(To::Present, Request::Kill { effect: id.to_owned() }).await)? > 0)
+        Ok(default_if_gone::<usize>(
+            self.send_request(Target::IfRunning, Request::Kill { effect: id.to_owned() }).await,
+        )? > 0)
     }
 
     /// Ends a session's commands and daemons, and says how many there were.
     pub async fn kill_session(&self, session: &str) -> Result<usize, Error> {
-        or_nothing(self.ask(To::Present, Request::KillSession { session: session.to_owned() }).await)
+        default_if_gone(
+            self.send_request(Target::IfRunning, Request::KillSession { session: session.to_owned() }).await,
+        )
     }
 
-    /// What a session's commands have planted or destroyed since the last call. Starts no executor.
+    /// What a session's commands have had reverted or have destroyed since the last call. Starts no executor.
     pub async fn notes(&self, session: &str) -> Result<Notes, Error> {
-        or_nothing(self.ask(To::Present, Request::Notes { session: session.to_owned() }).await)
+        default_if_gone(self.send_request(Target::IfRunning, Request::Notes { session: session.to_owned() }).await)
     }
 
     /// The executor's own variables. While its link is down, those that it had last.
     pub async fn variables(&self) -> Result<BTreeMap<String, String>, Error> {
-        let Some(connector) = self.remote_connector() else { return self.ask(To::Any, Request::Variables).await };
-        let present = connector.present().map(|link| link.incarnation.clone());
+        let Some(connector) = self.remote_connector() else {
+            return self.send_request(Target::StartIfNeeded, Request::Variables).await;
+        };
+        let present = connector.current_link().map(|link| link.incarnation.clone());
         if let Some((incarnation, known)) = &*connector.variables.lock()
             && present.is_none_or(|present| present == *incarnation)
         {
             return Ok(known.clone());
         }
         let incarnation = self.incarnation().await?;
-        let variables: BTreeMap<String, String> = self.ask(To::Any, Request::Variables).await?;
+        let variables: BTreeMap<String, String> = self.send_request(Target::StartIfNeeded, Request::Variables).await?;
         *connector.variables.lock() = Some((incarnation, variables.clone()));
         Ok(variables)
     }
 
     /// Up to `limit` bytes of a regular file, and at most [`MAX_READ`](crate::files::MAX_READ).
     pub async fn read(&self, path: &Path, offset: u64, limit: usize) -> Result<Slice, Error> {
-        let (slice, bytes) = self.exchange(To::Any, Request::Read { path: path.into(), offset, limit }, &[]).await?;
+        let (slice, bytes) = self
+            .send_with_bytes(Target::StartIfNeeded, Request::Read { path: path.into(), offset, limit }, &[])
+            .await?;
         Ok(Slice { bytes, ..slice })
     }
 
     pub async fn stat(&self, path: &Path) -> Result<Stat, Error> {
-        self.ask(To::Any, Request::Stat { path: path.into() }).await
+        self.send_request(Target::StartIfNeeded, Request::Stat { path: path.into() }).await
     }
 
     /// See [`files::named`](crate::files::named).
     pub async fn named(&self, folder: &Path, names: &[String]) -> Result<Vec<PathBuf>, Error> {
-        self.ask(To::Any, Request::Named { folder: folder.into(), names: names.into() }).await
+        self.send_request(Target::StartIfNeeded, Request::Named { folder: folder.into(), names: names.into() }).await
     }
 
     /// The names in a folder, in order, with a slash after each folder's.
     pub async fn entries(&self, folder: &Path) -> Result<Vec<String>, Error> {
-        self.ask(To::Any, Request::Entries { folder: folder.into() }).await
+        self.send_request(Target::StartIfNeeded, Request::Entries { folder: folder.into() }).await
     }
 
     pub async fn search(&self, search: Search) -> Result<Found, Error> {
-        self.ask(To::Any, Request::Search(search)).await
+        self.send_request(Target::StartIfNeeded, Request::Search(search)).await
     }
 
-    /// Refused, in words for a person, if `folder` is not one.
+    /// What the system prompt says about a folder. Refused, in words for a person, if `folder` is not one.
     pub async fn facts(&self, folder: &Path) -> Result<Facts, Error> {
-        self.ask(To::Any, Request::Facts { folder: folder.into() }).await
+        self.send_request(Target::StartIfNeeded, Request::Facts { folder: folder.into() }).await
     }
 
+    /// Finds and reads many small files in one request.
     pub async fn gather(&self, gather: Gather) -> Result<GatheredFiles, Error> {
-        let (mut gathered, bytes): (GatheredFiles, _) = self.exchange(To::Any, Request::Gather(gather), &[]).await?;
+        let (mut gathered, bytes): (GatheredFiles, _) =
+            self.send_with_bytes(Target::StartIfNeeded, Request::Gather(gather), &[]).await?;
         let mut rest = &bytes[..];
         for file in &mut gathered.files {
             file.bytes = rest.split_off(..file.length).unwrap_or_default().to_vec();
@@ -179,8 +202,9 @@ impl Executor {
         Ok(gathered)
     }
 
+    /// Probes a workspace.
     pub async fn layout(&self, probe: ProbeRequest) -> Result<WorkspaceLayout, Error> {
-        self.ask(To::Any, Request::Layout(probe)).await
+        self.send_request(Target::StartIfNeeded, Request::Layout(probe)).await
     }
 
     /// Runs a command of Drover's own to its end, and gives its output if it succeeds.
@@ -195,15 +219,18 @@ impl Executor {
     /// Runs a command that no event names, and gives its outcome and output. Unlike an effect, it is ended if nobody
     /// waits for it.
     pub async fn run_to_end(&self, command: Command) -> Result<(Outcome, String), Error> {
-        let id = format!("{OWN}{:x}", getrandom::u64().map_err(|error| Error::Refused(error.to_string()))?);
+        let id =
+            format!("{INTERNAL_ID_PREFIX}{:x}", getrandom::u64().map_err(|error| Error::Refused(error.to_string()))?);
         let effect = Effect { id, incarnation: self.incarnation().await? };
         let mut output = Vec::new();
-        let mut held = scopeguard::guard((self.clone(), effect.clone(), false), |(executor, effect, has_ended)| {
+        let executor = self.clone();
+        let to_release = effect.clone();
+        let mut has_ended = scopeguard::guard(false, move |has_ended| {
             let release = async move {
                 if !has_ended {
-                    drop(executor.cancel(&effect).await);
+                    drop(executor.cancel(&to_release).await);
                 }
-                executor.acknowledge(&effect).await
+                executor.acknowledge(&to_release).await
             };
             drop(tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(release)));
         });
@@ -217,7 +244,7 @@ impl Executor {
                 break outcome;
             }
         };
-        held.2 = true;
+        *has_ended = true;
         Ok((outcome, String::from_utf8_lossy(&output).trim().to_owned()))
     }
 }

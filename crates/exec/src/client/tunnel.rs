@@ -4,41 +4,44 @@ use std::{io, sync::Arc};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Executor, To, link::Link};
+use super::{Executor, Target, link::Link};
 use crate::wire::{Effect, Reply, Request};
 
-const PIECE: usize = 64 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
 
 impl Executor {
     /// Joins `stream` to the port, until the far side ends. Unlike an effect, it does not outlive its link.
     pub async fn forward(&self, session: &str, port: u16, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
-        let link = self.link(To::Any).await.map_err(io::Error::other)?;
+        let link = self.link(Target::StartIfNeeded).await.map_err(io::Error::other)?;
         let (json, _) = call(&link, Request::Connect { session: session.to_owned(), port }, &[]).await?;
-        Tunnel(link, serde_json::from_str(&json)?).join(stream).await
+        Tunnel { link, id: serde_json::from_str(&json)? }.join(stream).await
     }
 
     /// Waits for an agent's process to connect to its port. `None` once it has ended.
     pub async fn accept(&self, effect: &Effect) -> Option<io::Result<Tunnel>> {
-        let to = To::Incarnation(&effect.incarnation);
+        let target = Target::Incarnation(&effect.incarnation);
         let id = || effect.id.clone();
-        self.ask::<()>(to, Request::AwaitConnection { effect: id() }).await.ok()?;
-        let link = self.link(to).await.ok()?;
+        self.send_request::<()>(target, Request::AwaitConnection { effect: id() }).await.ok()?;
+        let link = self.link(target).await.ok()?;
         let accepted = call(&link, Request::Accept { effect: id() }, &[]).await;
-        Some(accepted.and_then(|(json, _)| Ok(Tunnel(link, serde_json::from_str(&json)?))))
+        Some(accepted.and_then(|(json, _)| Ok(Tunnel { link, id: serde_json::from_str(&json)? })))
     }
 }
 
-/// Dropping it closes the connection.
-pub struct Tunnel(Arc<Link>, u64);
+/// One connection that is carried over a link to the executor. Dropping it closes the connection.
+pub struct Tunnel {
+    link: Arc<Link>,
+    id: u64,
+}
 
 impl Tunnel {
-    /// Until the far side ends.
+    /// Copies bytes both ways between the tunnel and `stream`, until the far side ends.
     pub async fn join(self, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
-        let link = self.0.clone();
-        let tunnel = self.1;
+        let link = self.link.clone();
+        let tunnel = self.id;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let inward = async {
-            let mut piece = vec![0; PIECE];
+            let mut piece = vec![0; BUFFER_BYTES];
             loop {
                 let count = reader.read(&mut piece).await?;
                 call(&link, Request::Send { tunnel }, &piece[..count]).await?;
@@ -69,8 +72,8 @@ async fn call(link: &Link, request: Request, bytes: &[u8]) -> io::Result<(String
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        let link = self.0.clone();
-        let tunnel = self.1;
+        let link = self.link.clone();
+        let tunnel = self.id;
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { call(&link, Request::Close { tunnel }, &[]).await });
         }

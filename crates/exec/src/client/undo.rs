@@ -4,59 +4,68 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::de::DeserializeOwned;
 
-use super::{Error, Executor, To, or_nothing};
+use super::{Error, Executor, Target, default_if_gone};
 use crate::wire::{
-    Activity, Comparison, Effect, Merge, MergePlan, Request, Restore, Selection, TurnStart, Worktree, WorktreeAction,
-    WorktreeDiff, WorktreeMade,
+    Activity, Comparison, CreatedWorktree, Effect, Merge, MergePlan, Request, Restore, Selection, TurnStart, Worktree,
+    WorktreeAction, WorktreeDiff,
 };
 
 impl Executor {
     /// Opens a turn's checkpoint, and gives warnings.
     pub async fn begin_turn(&self, start: TurnStart) -> Result<Vec<String>, Error> {
-        self.ask(To::Any, Request::BeginTurn(start)).await
+        self.send_request(Target::StartIfNeeded, Request::BeginTurn(start)).await
     }
 
-    /// Says what is going on under a key of the caller's. With `None`, nothing is.
+    /// Reports work on the files that the executor does not run itself, under a key of the caller's. `None` ends it.
     pub async fn set_activity(&self, key: &str, activity: Option<Activity>) -> Result<(), Error> {
-        self.ask(To::Any, Request::Activity { key: key.to_owned(), activity }).await
+        self.send_request(Target::StartIfNeeded, Request::Activity { key: key.to_owned(), activity }).await
     }
 
     /// Says that nobody waits for a command any longer.
     pub async fn move_to_background(&self, effect: &Effect) -> Result<(), Error> {
-        self.ask(To::Incarnation(&effect.incarnation), Request::Background { effect: effect.id.clone() }).await
+        self.send_request(Target::Incarnation(&effect.incarnation), Request::Background { effect: effect.id.clone() })
+            .await
     }
 
     /// Records all that a session has changed, where it waits or a turn has ended. Starts no executor.
     pub async fn record_changes(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
-        or_nothing(self.ask(To::Present, Request::RecordChanges { session: session.to_owned(), ended_turn }).await)
+        default_if_gone(
+            self.send_request(Target::IfRunning, Request::RecordChanges { session: session.to_owned(), ended_turn })
+                .await,
+        )
     }
 
+    /// What a session has changed in these checkpoints, with `patch` also as a diff.
     pub async fn compare(&self, selection: Selection, patch: bool) -> Result<Comparison, Error> {
-        self.ask(To::Any, Request::Compare { selection, patch }).await
+        self.send_request(Target::StartIfNeeded, Request::Compare { selection, patch }).await
     }
 
-    /// Takes the changes back, wholly or not at all.
+    /// Rewinds the files, wholly or not at all.
     pub async fn restore(&self, restore: Restore) -> Result<Comparison, Error> {
-        self.ask(To::Any, Request::Restore(restore)).await
+        self.send_request(Target::StartIfNeeded, Request::Restore(restore)).await
     }
 
     /// Gives a fork the checkpoints of its source.
     pub async fn share_checkpoints(&self, from: &str, to: &str, checkpoints: Vec<String>) -> Result<(), Error> {
-        self.ask(To::Any, Request::Share { from: from.to_owned(), to: to.to_owned(), checkpoints }).await
+        self.send_request(
+            Target::StartIfNeeded,
+            Request::Share { from: from.to_owned(), to: to.to_owned(), checkpoints },
+        )
+        .await
     }
 
     /// Removes all that is kept for a session that has been deleted.
     pub async fn forget(&self, session: &str) -> Result<(), Error> {
-        self.ask(To::Any, Request::Forget { session: session.to_owned() }).await
+        self.send_request(Target::StartIfNeeded, Request::Forget { session: session.to_owned() }).await
     }
 
     /// Drops old checkpoints and scratch folders, and says how many checkpoints went.
     pub async fn tidy(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
-        self.ask(To::Any, Request::Tidy { age, bytes }).await
+        self.send_request(Target::StartIfNeeded, Request::Tidy { age, bytes }).await
     }
 
-    /// Doing it again changes nothing.
-    pub async fn create_worktree(&self, worktree: Worktree) -> Result<WorktreeMade, Error> {
+    /// Creates a session's worktree. Doing it again changes nothing.
+    pub async fn create_worktree(&self, worktree: Worktree) -> Result<CreatedWorktree, Error> {
         self.on_worktree(worktree, WorktreeAction::Create).await
     }
 
@@ -79,10 +88,10 @@ impl Executor {
 
     /// The session and the origin of each worktree that has not changed for `age`.
     pub async fn worktrees(&self, age: Duration) -> Result<Vec<(String, PathBuf)>, Error> {
-        self.ask(To::Any, Request::Worktrees { age }).await
+        self.send_request(Target::StartIfNeeded, Request::Worktrees { age }).await
     }
 
     async fn on_worktree<T: DeserializeOwned>(&self, worktree: Worktree, action: WorktreeAction) -> Result<T, Error> {
-        self.ask(To::Any, Request::Worktree { worktree, action }).await
+        self.send_request(Target::StartIfNeeded, Request::Worktree { worktree, action }).await
     }
 }

@@ -21,14 +21,14 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{State, effects::Entry, localhosts, supervisor::Job};
+use super::{State, effects::ResultSlot, localhosts, supervisor::Job};
 use crate::{
     sandbox::Network,
     wire::{Access, AgentWrite, Launch, PORT, SIDE_CHANNEL_PIPES},
 };
 
-const MAX_UNREAD: usize = 1024;
-const MAX_WAITING: usize = 64;
+const MAX_QUEUED_WRITES: usize = 1024;
+const MAX_PENDING_CONNECTIONS: usize = 64;
 const MAX_SIDE_LINE_BYTES: u64 = 4 << 20;
 
 /// The agents' processes that run, by the ids of their effects.
@@ -37,31 +37,34 @@ pub struct AgentProcesses(Mutex<HashMap<String, Arc<AgentProcess>>>);
 
 pub struct AgentProcess {
     session: String,
-    entry: Entry,
+    /// Where its output and its outcome go.
+    result_slot: ResultSlot,
     /// The queues to its stdin, and to the named pipe that is its side channel.
     inputs: [mpsc::Sender<Vec<u8>>; 2],
-    unread: Mutex<Option<[mpsc::Receiver<Vec<u8>>; 2]>>,
+    /// The receiving ends of those two queues, until [`Self::prepare`] takes them.
+    queued: Mutex<Option<[mpsc::Receiver<Vec<u8>>; 2]>>,
     written_keys: Mutex<HashSet<String>>,
     /// The latest turn that has needed it.
     turn: watch::Sender<u32>,
-    waiting: watch::Sender<VecDeque<TcpStream>>,
+    /// The connections that it has made to its port, and that the server has yet to accept.
+    connections: watch::Sender<VecDeque<TcpStream>>,
 }
 
 impl AgentProcesses {
     /// Registers a process. Also gives the session's other processes, which are to end before this one starts.
-    pub fn add(&self, id: &str, session: &str, entry: Entry) -> (Arc<AgentProcess>, Vec<String>) {
-        let (main, unread) = mpsc::channel(MAX_UNREAD);
-        let (side_channel, unread_side) = mpsc::channel(MAX_UNREAD);
-        let unread = Mutex::new(Some([unread, unread_side]));
-        entry.keep_whole();
+    pub fn add(&self, id: &str, session: &str, result_slot: ResultSlot) -> (Arc<AgentProcess>, Vec<String>) {
+        let (main, queued) = mpsc::channel(MAX_QUEUED_WRITES);
+        let (side_channel, queued_for_side_channel) = mpsc::channel(MAX_QUEUED_WRITES);
+        let queued = Mutex::new(Some([queued, queued_for_side_channel]));
+        result_slot.keep_until_released();
         let agent_process = Arc::new(AgentProcess {
             session: session.to_owned(),
-            entry,
+            result_slot,
             inputs: [main, side_channel],
-            unread,
+            queued,
             written_keys: Mutex::default(),
             turn: watch::Sender::default(),
-            waiting: watch::Sender::default(),
+            connections: watch::Sender::default(),
         });
         let mut all = self.0.lock();
         let others = all.iter().filter(|(_, other)| other.session == session).map(|(id, _)| id.clone()).collect();
@@ -95,7 +98,7 @@ impl AgentProcess {
                 if let Network::Private(namespaces) = &spec.network { namespaces.clone() } else { Vec::new() }
             }
             None if launch.own_sandbox.is_some() => {
-                state.scratch.prepare(&self.session, &job.cwd, false, &mut job.env).map(|_| Vec::new())?
+                state.scratch.prepare(&self.session, &job.cwd, /* network */ false, &mut job.env).map(|_| Vec::new())?
             }
             None => Vec::new(),
         };
@@ -108,20 +111,23 @@ impl AgentProcess {
         job.env.values_mut().for_each(|value| *value = value.replace(PORT, &port));
         for (name, text) in &launch.files {
             io::Write::write_all(
-                &mut fs::File::create_new(cleared(&home.join(name)))?,
+                &mut fs::File::create_new(remove_existing(&home.join(name)))?,
                 text.replace(PORT, &port).as_bytes(),
             )?;
         }
-        let [unread, unread_side] = self.unread.lock().take().ok_or(io::ErrorKind::AlreadyExists)?;
-        tasks.spawn(feed(unread_side, pipe::Sender::from_file(fifo(&home.join(SIDE_CHANNEL_PIPES[1]))?)?));
+        let [queued, queued_for_side_channel] = self.queued.lock().take().ok_or(io::ErrorKind::AlreadyExists)?;
+        tasks.spawn(write_queued(
+            queued_for_side_channel,
+            pipe::Sender::from_file(create_fifo(&home.join(SIDE_CHANNEL_PIPES[1]))?)?,
+        ));
         tasks.spawn(copy_side_channel(
-            pipe::Receiver::from_file(fifo(&home.join(SIDE_CHANNEL_PIPES[0]))?)?,
-            self.entry.clone(),
+            pipe::Receiver::from_file(create_fifo(&home.join(SIDE_CHANNEL_PIPES[0]))?)?,
+            self.result_slot.clone(),
         ));
         // Unlike a pipe, a socket cannot be opened again through /proc, so no command can speak for its agent.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        tasks.spawn(feed(unread, UnixStream::from_std(ours.try_clone()?)?));
+        tasks.spawn(write_queued(queued, UnixStream::from_std(ours.try_clone()?)?));
         job.is_agent = true;
         Ok((theirs.into(), pipe::Receiver::from_owned_fd_unchecked(ours.into())?, tasks))
     }
@@ -134,22 +140,22 @@ impl AgentProcess {
                 continue;
             };
             let _ = stream.set_nodelay(true);
-            self.waiting.send_modify(|waiting| {
-                waiting.push_back(stream);
+            self.connections.send_modify(|connections| {
+                connections.push_back(stream);
                 // By now its maker has given up on the oldest.
-                waiting.drain(..waiting.len().saturating_sub(MAX_WAITING));
+                connections.drain(..connections.len().saturating_sub(MAX_PENDING_CONNECTIONS));
             });
         }
     }
 
     /// Queues bytes for the process, unless their key has come before.
-    pub fn tell(
+    pub fn write_input(
         &self,
         AgentWrite { key, is_side_channel, turn, settled }: AgentWrite,
         bytes: Vec<u8>,
     ) -> io::Result<()> {
         self.turn.send_modify(|latest| *latest = turn.max(*latest));
-        self.entry.release_before(settled);
+        self.result_slot.release_before(settled);
         let mut written_keys = self.written_keys.lock();
         if !bytes.is_empty() && !written_keys.contains(&key) {
             self.inputs[usize::from(is_side_channel)]
@@ -160,7 +166,7 @@ impl AgentProcess {
         Ok(())
     }
 
-    /// Says whether this long has passed with no later turn.
+    /// Waits for `time`, and says whether no turn after `turn` has used the process meanwhile.
     pub async fn stays_idle(&self, turn: u32, time: Duration) -> bool {
         tokio::time::timeout(time, self.turn.subscribe().wait_for(|latest| *latest > turn)).await.is_err()
     }
@@ -168,44 +174,44 @@ impl AgentProcess {
     /// Waits for the process to connect, and says false if it ends first. The connection stays queued, since whoever
     /// asked may have gone by then.
     pub async fn wait_for_connection(self: Arc<Self>) -> bool {
-        let mut waiting = self.waiting.subscribe();
+        let mut connections = self.connections.subscribe();
         drop(self);
-        waiting.wait_for(|waiting| !waiting.is_empty()).await.is_ok()
+        connections.wait_for(|connections| !connections.is_empty()).await.is_ok()
     }
 
     pub fn accept(&self) -> Option<TcpStream> {
         let mut first = None;
-        self.waiting.send_modify(|waiting| first = waiting.pop_front());
+        self.connections.send_modify(|connections| first = connections.pop_front());
         first
     }
 }
 
 /// Removes whatever is at the path. The agent's commands can write in its home, so that may be a link.
-fn cleared(path: &Path) -> &Path {
+fn remove_existing(path: &Path) -> &Path {
     let _ = fs::remove_file(path);
     path
 }
 
 /// Makes a named pipe and opens both its ends, so that opening does not block, and the other side's leaving does not
 /// end it.
-fn fifo(path: &Path) -> io::Result<fs::File> {
-    mknodat(CWD, cleared(path), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+fn create_fifo(path: &Path) -> io::Result<fs::File> {
+    mknodat(CWD, remove_existing(path), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
     fs::File::options().read(true).write(true).custom_flags(OFlags::NOFOLLOW.bits().cast_signed()).open(path)
 }
 
-async fn feed(mut unread: mpsc::Receiver<Vec<u8>>, mut input: impl AsyncWrite + Unpin) {
-    while let Some(bytes) = unread.recv().await
+async fn write_queued(mut queued: mpsc::Receiver<Vec<u8>>, mut input: impl AsyncWrite + Unpin) {
+    while let Some(bytes) = queued.recv().await
         && input.write_all(&bytes).await.is_ok()
     {}
 }
 
 /// Adds each line of the side channel to the output as a JSON string, which no line of the agent's own is.
-async fn copy_side_channel(side_channel: pipe::Receiver, entry: Entry) {
+async fn copy_side_channel(side_channel: pipe::Receiver, result_slot: ResultSlot) {
     let mut side_channel = BufReader::new(side_channel);
     let mut line = Vec::new();
     while (&mut side_channel).take(MAX_SIDE_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0)
     {
-        entry.interject(
+        result_slot.insert_line(
             format!("{}\n", serde_json::Value::from(String::from_utf8_lossy(&std::mem::take(&mut line)))).as_bytes(),
         );
     }

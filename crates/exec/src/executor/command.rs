@@ -1,4 +1,7 @@
 //! One command, from its start until its last process is gone.
+//!
+//! The command runs below a supervisor, to which it is sent as a [`Job`]. If processes outlive its shell, it counts as
+//! finished, and goes on as a *daemon*.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     State,
-    effects::{Entry, Process},
+    effects::{Process, ResultSlot},
     guarding::Guarding,
     supervisor::{Job, Report, StdioEnds},
     supervisors::Supervisor,
@@ -21,7 +24,7 @@ use super::{
 };
 use crate::{
     sandbox::{self, Network, SandboxSpec},
-    variables::own_variables,
+    variables::inheritable_variables,
     wire::{Access, Command, Launch, Outcome, Running, Sandbox, Stdin},
 };
 
@@ -29,7 +32,9 @@ use crate::{
 const LINGER: Duration = Duration::from_millis(200);
 const READ_SIZE: usize = 64 << 10;
 
-pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, launch: Option<Launch>) {
+/// Starts a command in a new task, which puts its output and its outcome in `result_slot`. With `launch`, it is an
+/// external agent's process.
+pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command: Command, launch: Option<Launch>) {
     // While a service runs, a person may change those files, and only a mount tells the two apart.
     if !matches!(command.input, Stdin::Text(_))
         && let Some(sandbox) = &mut command.sandbox
@@ -40,15 +45,17 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
     let session = command.session.clone();
     let script = command.script.clone();
     let running = Running { id: id.clone(), session, command: script, pid: 0, started_ms, daemon: false };
-    let process = Process { running, supervisor: None, end: CancellationToken::new(), gone: CancellationToken::new() };
+    let process =
+        Process { running, supervisor: None, end_request: CancellationToken::new(), exited: CancellationToken::new() };
     state.effects.track(process.clone());
-    let agent_process = launch.map(|launch| (launch, state.agent_processes.add(&id, &command.session, entry.clone())));
+    let agent_process =
+        launch.map(|launch| (launch, state.agent_processes.add(&id, &command.session, result_slot.clone())));
     // At once, since it may be written to as soon as this returns.
     let ordinary_stdio = state.inputs.open(&id, &command.input);
     tokio::spawn(async move {
         let mut guarding = Guarding::new(&state, &id);
         let begin = async {
-            let mut job = job(&state, &command).await?;
+            let mut job = build_job(&state, &command).await?;
             let (ends, pipe, tasks) = match &agent_process {
                 Some((launch, (agent_process, others))) => {
                     state.effects.kill(|running| others.contains(&running.id)).await;
@@ -65,12 +72,13 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
         };
         match begin.await {
             Ok((supervisor, pipe, _tasks)) => {
-                let output = Output { pipe: Some(pipe), entry: Some(entry), buffer: Vec::with_capacity(READ_SIZE) };
+                let output =
+                    Output { pipe: Some(pipe), result_slot: Some(result_slot), buffer: Vec::with_capacity(READ_SIZE) };
                 follow(&state, process, supervisor, output, command.timeout, &mut guarding).await;
             }
             Err(error) => {
                 guarding.end().await;
-                entry.finish(Outcome::Failed { reason: format!("cannot start the command: {error}") });
+                result_slot.finish(Outcome::Failed { reason: format!("cannot start the command: {error}") });
             }
         }
         state.agent_processes.remove(&id);
@@ -80,8 +88,9 @@ pub fn start(state: Arc<State>, id: String, entry: Entry, mut command: Command, 
     });
 }
 
-async fn job(state: &State, command: &Command) -> io::Result<Job> {
-    let own = if command.inherit { own_variables() } else { BTreeMap::new() };
+/// What a supervisor needs to run the command, with its variables and its sandbox worked out.
+async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
+    let own = if command.inherit { inheritable_variables() } else { BTreeMap::new() };
     let mut job = Job {
         script: command.script.clone(),
         cwd: command.cwd.clone(),
@@ -92,7 +101,7 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
     };
     if let Some(Sandbox { choice, mut places, unwritable, network, withheld, .. }) = command.sandbox.clone() {
         job.env.retain(|name, _| !withheld.contains(name));
-        let find = move || sandbox::find(&choice).map(|found| (sandbox::closes_folders(&found), found));
+        let find = move || sandbox::find_mechanism(&choice).map(|found| (sandbox::closes_folders(&found), found));
         let (closes_folders, mechanism) = spawn_blocking(find).await?.map_err(io::Error::other)?;
         places.extend(
             state.scratch.prepare(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
@@ -100,7 +109,7 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
         let network = if network {
             Network::Open
         } else {
-            let namespaces = state.localhosts.of(state, &command.session).await;
+            let namespaces = state.localhosts.namespaces_of(state, &command.session).await;
             if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
         };
         job.sandbox = Some(SandboxSpec { mechanism, places, unwritable, closes_folders, network });
@@ -108,6 +117,7 @@ async fn job(state: &State, command: &Command) -> io::Result<Job> {
     Ok(job)
 }
 
+/// Collects the command's output and its supervisor's reports, until its last process is gone.
 async fn follow(
     state: &State,
     mut process: Process,
@@ -116,16 +126,16 @@ async fn follow(
     timeout: Duration,
     guarding: &mut Guarding,
 ) {
-    let patrol = guarding.patrol(process.end.clone());
-    let end = process.end.clone();
+    let periodic_checks = guarding.check_periodically(process.end_request.clone());
+    let end = process.end_request.clone();
     // The timeout while the shell runs; then the linger; or, once the supervisor is dismissed, how long it may take.
     let mut timer = Box::pin(sleep(timeout));
     let mut outcome = None;
     let mut dismissed = false;
-    let free = loop {
+    let is_supervisor_free = loop {
         let reason = tokio::select! {
                 () = output.pump() => continue,
-                report = supervisor.report() => match report {
+                report = supervisor.next_report() => match report {
                     Some(Report::Started { pid }) => {
         process.running.pid = pid;
         process.supervisor = Some(supervisor.pid);
@@ -167,20 +177,22 @@ async fn follow(
         supervisor.dismiss().await;
         timer.set(sleep(GIVE_UP_AFTER));
     };
-    if !free {
-        state.supervisors.end_strays(supervisor, Pid::from_raw(process.running.pid.cast_signed())).await;
+    if !is_supervisor_free {
+        state.supervisors.end_failed(supervisor, Pid::from_raw(process.running.pid.cast_signed())).await;
     } else if !dismissed {
-        state.supervisors.put_back(supervisor);
+        state.supervisors.keep_as_spare(supervisor);
     }
-    drop(patrol);
+    drop(periodic_checks);
     guarding.end().await;
     output.finish(outcome.unwrap_or(Outcome::Lost));
 }
 
+/// Moves a command's output from its pipe to its result.
 struct Output {
     pipe: Option<pipe::Receiver>,
-    /// Gone once the command has finished. A daemon's output is still read, so that it neither blocks nor gets SIGPIPE.
-    entry: Option<Entry>,
+    /// `None` once the command has finished. A daemon's output is still read, so that it neither blocks nor gets
+    /// SIGPIPE.
+    result_slot: Option<ResultSlot>,
     buffer: Vec<u8>,
 }
 
@@ -188,16 +200,16 @@ impl Output {
     async fn pump(&mut self) {
         let Some(pipe) = &mut self.pipe else { return std::future::pending().await };
         self.buffer.clear();
-        match (pipe.read_buf(&mut self.buffer).await, &self.entry) {
+        match (pipe.read_buf(&mut self.buffer).await, &self.result_slot) {
             (Ok(0) | Err(_), _) => self.pipe = None,
-            (Ok(_), Some(entry)) => entry.append(&self.buffer),
+            (Ok(_), Some(result_slot)) => result_slot.append(&self.buffer),
             (Ok(_), None) => {}
         }
     }
 
     /// Takes what is in the pipe now and no more, since a daemon may never stop writing.
     fn finish(&mut self, outcome: Outcome) {
-        let Some(entry) = self.entry.take() else { return };
+        let Some(result_slot) = self.result_slot.take() else { return };
         if let Some(pipe) = &self.pipe {
             // A terminal does not count all that it holds, and gives it in pieces.
             let mut rest = vec![0; READ_SIZE.max(rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize)];
@@ -206,9 +218,9 @@ impl Output {
                 taken += count;
             }
             if taken > 0 {
-                entry.append(&rest[..taken]);
+                result_slot.append(&rest[..taken]);
             }
         }
-        entry.finish(outcome);
+        result_slot.finish(outcome);
     }
 }

@@ -14,8 +14,8 @@ use rustix::{
     },
 };
 
-/// The socket must have room for that byte.
-pub fn pass(socket: impl AsFd, file: impl AsFd) -> io::Result<()> {
+/// Sends the file's descriptor. The socket must have room for the one byte that carries it.
+pub fn send(socket: impl AsFd, file: impl AsFd) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let descriptors = [file.as_fd()];
     let mut passed = SendAncillaryBuffer::new(&mut space);
@@ -24,7 +24,7 @@ pub fn pass(socket: impl AsFd, file: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-pub fn take(socket: impl AsFd) -> io::Result<OwnedFd> {
+pub fn receive(socket: impl AsFd) -> io::Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut passed = RecvAncillaryBuffer::new(&mut space);
     retry_on_intr(|| recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut passed, RecvFlags::empty()))?;

@@ -1,4 +1,7 @@
 //! The executor's memory: which effects it has seen, their results, and which commands still have processes.
+//!
+//! An *effect* here is one command, agent process or file write. Its result is *held* until the server *releases* it.
+//! Its id is then *spent*: remembered, so that it never runs again.
 
 use std::{collections::HashMap, io, path::PathBuf};
 
@@ -8,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{results::Finished, spool::Spool, tree};
+use super::{results::FinishedEffect, spool::Spool, tree};
 use crate::wire::{Chunk, Outcome, Running};
 
 /// The most effects that are not yet acknowledged, and also the most commands with living processes.
@@ -17,22 +20,24 @@ const MAX_HELD: usize = 1024;
 const MAX_SPENT: usize = 3_000_000;
 
 pub struct Effects {
+    /// The folder for the files of long outputs.
     output: PathBuf,
     tables: Mutex<Tables>,
 }
 
 #[derive(Default)]
 struct Tables {
-    held: HashMap<String, Entry>,
-    spent: HashMap<[u8; 16], Spent>,
+    held: HashMap<String, ResultSlot>,
+    spent: HashMap<[u8; 16], SpentReason>,
     processes: HashMap<String, Process>,
     closed: bool,
 }
 
 /// Why an id that is not held can never start.
 #[derive(Clone, Copy, PartialEq)]
-enum Spent {
+enum SpentReason {
     Released,
+    /// It was cancelled before it had started.
     Forestalled,
 }
 
@@ -43,16 +48,16 @@ fn fingerprint(id: &str) -> [u8; 16] {
 
 /// An effect's output and result.
 #[derive(Clone)]
-pub struct Entry(watch::Sender<(Spool, Option<Outcome>)>);
+pub struct ResultSlot(watch::Sender<(Spool, Option<Outcome>)>);
 
-impl Entry {
+impl ResultSlot {
     pub fn append(&self, bytes: &[u8]) {
         self.0.send_modify(|(spool, _)| spool.append(bytes));
     }
 
-    /// From now on nothing is dropped until it is settled.
-    pub fn keep_whole(&self) {
-        self.0.send_modify(|(spool, _)| spool.keep_whole());
+    /// From now on no output is dropped, except by [`Self::release_before`].
+    pub fn keep_until_released(&self) {
+        self.0.send_modify(|(spool, _)| spool.keep_until_released());
     }
 
     pub fn release_before(&self, offset: u64) {
@@ -60,8 +65,8 @@ impl Entry {
     }
 
     /// Adds a line between two of the command's own.
-    pub fn interject(&self, line: &[u8]) {
-        self.0.send_modify(|(spool, _)| spool.interject(line));
+    pub fn insert_line(&self, line: &[u8]) {
+        self.0.send_modify(|(spool, _)| spool.insert_line(line));
     }
 
     pub fn finish(&self, outcome: Outcome) {
@@ -72,14 +77,15 @@ impl Entry {
     }
 }
 
+/// A command that has living processes.
 #[derive(Clone)]
 pub struct Process {
     pub running: Running,
     pub supervisor: Option<Pid>,
     /// Asks for the tree to be ended.
-    pub end: CancellationToken,
+    pub end_request: CancellationToken,
     /// Signals that the tree has ended.
-    pub gone: CancellationToken,
+    pub exited: CancellationToken,
 }
 
 impl Effects {
@@ -92,8 +98,8 @@ impl Effects {
         tables.held.is_empty() && tables.processes.is_empty()
     }
 
-    /// Gives an entry to fill the first time that it sees an id, and never again.
-    pub fn admit(&self, id: &str) -> io::Result<Option<Entry>> {
+    /// Registers an effect, and gives the slot for its result. `None` if the id has been seen before.
+    pub fn register_if_new(&self, id: &str) -> io::Result<Option<ResultSlot>> {
         let mut tables = self.tables.lock();
         let fingerprint = fingerprint(id);
         if tables.held.contains_key(id) || tables.spent.contains_key(&fingerprint) {
@@ -107,18 +113,18 @@ impl Effects {
             "the executor has run as many commands as it can remember; renew it with `drover stop --all`"
         } else {
             let spool = Spool::new(self.output.join(format!("{:032x}", u128::from_be_bytes(fingerprint))));
-            let entry = Entry(watch::Sender::new((spool, None)));
-            tables.held.insert(id.to_owned(), entry.clone());
-            return Ok(Some(entry));
+            let result_slot = ResultSlot(watch::Sender::new((spool, None)));
+            tables.held.insert(id.to_owned(), result_slot.clone());
+            return Ok(Some(result_slot));
         };
         Err(io::Error::other(refusal))
     }
 
     /// Waits for output past `offset`, or for the end.
     pub async fn follow(&self, id: &str, offset: u64) -> Option<Chunk> {
-        let held = self.tables.lock().held.get(id).map(|entry| entry.0.subscribe());
+        let held = self.tables.lock().held.get(id).map(|result_slot| result_slot.0.subscribe());
         let Some(mut progress) = held else {
-            let forestalled = self.tables.lock().spent.get(&fingerprint(id)) == Some(&Spent::Forestalled);
+            let forestalled = self.tables.lock().spent.get(&fingerprint(id)) == Some(&SpentReason::Forestalled);
             return forestalled.then(|| Chunk { offset, bytes: Vec::new(), outcome: Some(Outcome::Forestalled) });
         };
         let (spool, outcome) = &*progress.wait_for(|(spool, end)| spool.len() > offset || end.is_some()).await.ok()?;
@@ -132,19 +138,19 @@ impl Effects {
         {
             let mut tables = self.tables.lock();
             if !tables.held.contains_key(id) {
-                tables.spent.entry(fingerprint(id)).or_insert(Spent::Forestalled);
+                tables.spent.entry(fingerprint(id)).or_insert(SpentReason::Forestalled);
             }
         }
         self.kill(|running| running.id == id).await;
     }
 
-    /// Forgets all but the id. A command that nobody waits for is ended; what a finished one left behind is not.
+    /// Drops an effect's result, and remembers only its id. A command that still runs is ended; a daemon is not.
     pub fn release(&self, id: &str) {
         let mut tables = self.tables.lock();
         tables.held.remove(id);
-        tables.spent.entry(fingerprint(id)).or_insert(Spent::Released);
+        tables.spent.entry(fingerprint(id)).or_insert(SpentReason::Released);
         if let Some(process) = tables.processes.get(id).filter(|process| !process.running.daemon) {
-            process.end.cancel();
+            process.end_request.cancel();
         }
     }
 
@@ -163,11 +169,11 @@ impl Effects {
     }
 
     /// The commands and writes that have ended by themselves, and whose results no server has stored.
-    pub fn finished(&self) -> Vec<Finished> {
-        let finished = |(id, entry): (&String, &Entry)| {
-            let (spool, outcome) = &*entry.0.borrow();
+    pub fn finished(&self) -> Vec<FinishedEffect> {
+        let finished = |(id, result_slot): (&String, &ResultSlot)| {
+            let (spool, outcome) = &*result_slot.0.borrow();
             let outcome = outcome.clone().filter(|outcome| *outcome != Outcome::Cancelled)?;
-            Some(Finished { id: id.clone(), outcome, pieces: spool.pieces()? })
+            Some(FinishedEffect { id: id.clone(), outcome, pieces: spool.pieces()? })
         };
         self.tables.lock().held.iter().filter_map(finished).collect()
     }
@@ -182,7 +188,7 @@ impl Effects {
 
     pub fn untrack(&self, id: &str) {
         if let Some(process) = self.tables.lock().processes.remove(id) {
-            process.gone.cancel();
+            process.exited.cancel();
         }
     }
 
@@ -203,15 +209,15 @@ impl Effects {
         processes.into_iter().map(describe).collect()
     }
 
-    /// Returns how many commands it ended, once their processes are gone.
+    /// Ends the chosen commands, and says how many there were once their processes are gone.
     pub async fn kill(&self, chosen: impl Fn(&Running) -> bool) -> usize {
         let chosen_processes: Vec<_> =
             self.tables.lock().processes.values().filter(|it| chosen(&it.running)).cloned().collect();
         for process in chosen_processes.iter() {
-            process.end.cancel();
+            process.end_request.cancel();
         }
         for process in &chosen_processes {
-            process.gone.cancelled().await;
+            process.exited.cancelled().await;
         }
         chosen_processes.len()
     }
@@ -231,14 +237,14 @@ mod tests {
     fn only_so_many_effects_are_held_or_remembered() {
         let folder = tempfile::tempdir().unwrap();
         let effects = Effects::new(folder.path().into());
-        let refusal = |id| effects.admit(id).err().map(|error| error.to_string()).unwrap_or_default();
-        (0..MAX_HELD).for_each(|number| assert!(effects.admit(&number.to_string()).unwrap().is_some()));
+        let refusal = |id| effects.register_if_new(id).err().map(|error| error.to_string()).unwrap_or_default();
+        (0..MAX_HELD).for_each(|number| assert!(effects.register_if_new(&number.to_string()).unwrap().is_some()));
         assert!(refusal("more").contains("too many commands"));
         (0..2).for_each(|number| effects.release(&number.to_string()));
         assert_eq!(refusal("more"), "");
 
-        effects.tables.lock().spent.extend((2..MAX_SPENT as u128).map(|id| (id.to_be_bytes(), Spent::Released)));
+        effects.tables.lock().spent.extend((2..MAX_SPENT as u128).map(|id| (id.to_be_bytes(), SpentReason::Released)));
         assert!(refusal("last").contains("drover stop --all"));
-        assert!(effects.admit("0").unwrap().is_none());
+        assert!(effects.register_if_new("0").unwrap().is_none());
     }
 }

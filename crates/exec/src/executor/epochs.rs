@@ -1,4 +1,4 @@
-//! The latest owner of each session that has changed nodes.
+//! The latest epoch of each session that has changed nodes, so that requests from its earlier node are refused.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,8 @@ const MAX_SESSIONS: usize = 100_000;
 pub struct Epochs(Mutex<HashMap<String, u64>>);
 
 impl Epochs {
-    pub fn admit(&self, session: &str, epoch: u64) -> bool {
+    /// Records the epoch, and says whether it is at least as late as any seen for this session.
+    pub fn accept_if_latest(&self, session: &str, epoch: u64) -> bool {
         let mut epochs = self.0.lock();
         let latest = epochs.get(session).copied().unwrap_or(0);
         if epoch > latest {

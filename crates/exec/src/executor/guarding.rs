@@ -1,4 +1,7 @@
 //! One command's dealings with the guards and the checkpoints, from its start to its end.
+//!
+//! A guard reverts changes to the files that git or Drover would run. An *exemption* keeps all guards from reverting
+//! what a person has approved. A command is *detached* if no call waits for its end, as with a service or an agent.
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -8,27 +11,28 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     State,
-    guards::{Active, Excuse, Guards},
+    guards::{ActiveGuard, Exemption, Guards},
     supervisor::Job,
     undo::Undo,
 };
 use crate::{
-    guard::Depth,
+    guard::CheckDepth,
     wire::{Command, Launch, Mechanism, Stdin},
 };
 
+/// The guard, the exemption and the checkpoint authorship of one command.
 pub struct Guarding {
     guards: Arc<Guards>,
     undo: Arc<Undo>,
-    /// The id of its effect.
+    /// The command's id.
     id: String,
     /// Its session and its folder, while the changes to the files count as its own.
     author: Option<(String, PathBuf)>,
-    guard: Option<Arc<Active>>,
-    /// The number of the excuse for what a person has let it change.
-    excuse: Option<u64>,
-    /// How far its guard goes while it runs.
-    depth: Arc<Mutex<Depth>>,
+    guard: Option<Arc<ActiveGuard>>,
+    /// The number of the exemption for what a person has let it change.
+    exemption: Option<u64>,
+    /// How much the periodic checks cover while it runs.
+    depth: Arc<Mutex<CheckDepth>>,
 }
 
 impl Guarding {
@@ -39,16 +43,17 @@ impl Guarding {
             id: id.to_owned(),
             author: None,
             guard: None,
-            excuse: None,
-            depth: Arc::new(Mutex::new(Depth::KnownFiles)),
+            exemption: None,
+            depth: Arc::new(Mutex::new(CheckDepth::KnownFiles)),
         }
     }
 
+    /// Starts to record the command's changes, and to guard against them. Call it before the command starts.
     pub async fn begin(&mut self, command: &Command, launch: Option<&Launch>, job: &Job) -> io::Result<()> {
         let is_detached = launch.is_some() || !matches!(command.input, Stdin::Text(_));
         if is_detached {
             // An agent may be in the middle of a rebase. That is checked after each of its calls.
-            *self.depth.lock() = if launch.is_some() { Depth::NewRepositories } else { Depth::RebaseSteps };
+            *self.depth.lock() = if launch.is_some() { CheckDepth::NewRepositories } else { CheckDepth::RebaseSteps };
         }
         if let Some(authorship) = command.authorship.clone() {
             let undo = self.undo.clone();
@@ -56,36 +61,38 @@ impl Guarding {
             let (session, cwd) = self.author.insert((command.session.clone(), command.cwd.clone())).clone();
             spawn_blocking(move || undo.begin(&id, &session, &authorship, &cwd, is_detached)).await?;
         }
-        let mut excused = None;
+        let mut wanted_exemption = None;
         if let Some(sandbox) = command.sandbox.clone().or_else(|| launch?.own_sandbox.clone()) {
             // An agent's own sandbox is bubblewrap.
             let mounts = job.sandbox.as_ref().is_none_or(|spec| spec.mechanism != Mechanism::Landlock);
             let guards = self.guards.clone();
             let session = command.session.clone();
             self.guard = spawn_blocking(move || guards.begin(&session, &sandbox, mounts)).await??;
-            excused = self.guard.as_ref().map(|guard| Excuse { session: None, paths: guard.granted() });
+            wanted_exemption =
+                self.guard.as_ref().map(|guard| Exemption { session: None, paths: guard.granted_paths() });
         } else if command.is_trusted && !self.guards.is_idle() {
-            excused = Some(Excuse { session: Some(command.session.clone()), paths: vec!["/".into()] });
+            wanted_exemption = Some(Exemption { session: Some(command.session.clone()), paths: vec!["/".into()] });
         }
-        // An excuse that lasted as long as a service would switch the guards off.
-        if let Some(excuse) = excused.filter(|excuse| !is_detached && !excuse.paths.is_empty()) {
+        // An exemption that lasted as long as a service would switch the guards off.
+        if let Some(exemption) = wanted_exemption.filter(|exemption| !is_detached && !exemption.paths.is_empty()) {
             let guards = self.guards.clone();
-            self.excuse = Some(spawn_blocking(move || guards.excuse(excuse)).await?);
+            self.exemption = Some(spawn_blocking(move || guards.begin_exemption(exemption)).await?);
         }
         Ok(())
     }
 
-    /// Checks while the command runs, until the handle is dropped. `end` ends a command that goes on planting.
-    pub fn patrol(&self, end: CancellationToken) -> Option<AbortOnDropHandle<()>> {
+    /// Checks while the command runs, until the handle is dropped. `end` is cancelled, to end the command, if it goes
+    /// on changing guarded files.
+    pub fn check_periodically(&self, end: CancellationToken) -> Option<AbortOnDropHandle<()>> {
         let depth = self.depth.clone();
-        let patrol = self.guards.clone().patrol(self.guard.clone()?, move || *depth.lock(), end);
-        Some(AbortOnDropHandle::new(tokio::spawn(patrol)))
+        let periodic_checks = self.guards.clone().check_periodically(self.guard.clone()?, move || *depth.lock(), end);
+        Some(AbortOnDropHandle::new(tokio::spawn(periodic_checks)))
     }
 
-    /// The command has finished, and left processes behind.
+    /// Moves to the background a command that has finished and left processes behind.
     pub async fn detach(&mut self) {
-        *self.depth.lock() = Depth::RebaseSteps;
-        self.run_check(self.guard.clone(), |guards, guard| guards.check(guard, Depth::RebaseSteps, None)).await;
+        *self.depth.lock() = CheckDepth::RebaseSteps;
+        self.run_check(self.guard.clone(), |guards, guard| guards.check(guard, CheckDepth::RebaseSteps, None)).await;
         let undo = self.undo.clone();
         let id = self.id.clone();
         // If it fails, the next round finds the changes.
@@ -104,15 +111,16 @@ impl Guarding {
         }
     }
 
-    async fn run_check(&mut self, guard: Option<Arc<Active>>, check: fn(&Guards, &Arc<Active>) -> bool) {
+    /// Ends the command's exemption, and then runs `check` on its guard.
+    async fn run_check(&mut self, guard: Option<Arc<ActiveGuard>>, check: fn(&Guards, &Arc<ActiveGuard>) -> bool) {
         let guards = self.guards.clone();
-        let excuse = self.excuse.take();
-        if guard.is_none() && excuse.is_none() {
+        let exemption = self.exemption.take();
+        if guard.is_none() && exemption.is_none() {
             return;
         }
         let run_check = move || {
-            if let Some(excuse) = excuse {
-                guards.accept(excuse);
+            if let Some(exemption) = exemption {
+                guards.end_exemption(exemption);
             }
             if let Some(guard) = guard {
                 check(&guards, &guard);

@@ -1,6 +1,9 @@
 //! The guards of the commands that are running, and what they have reverted.
 //!
 //! Each guard is also kept in a file, so that the next executor finishes its work if this one is killed.
+//!
+//! A guard records the files that git or Drover would run, and each *check* reverts the changes to them. An *exemption*
+//! keeps the guards from reverting changes that a person has approved.
 
 use std::{
     collections::HashMap,
@@ -21,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     files,
-    guard::{Check, Depth, Guard, History},
+    guard::{Check, CheckDepth, Guard, UserHistory},
     wire::{GuardOutcome, Outcome, Reverted, Sandbox, Write},
 };
 
@@ -34,7 +37,7 @@ const PAUSE_RATIO: u32 = 20;
 const MAX_REVERTS: u32 = 3;
 const MAX_NOTES: usize = 20;
 /// How long after a guard's last check its command may still have been alive, if the executor was killed.
-const LAST_WRITES: Duration = Duration::from_secs(10);
+const MAX_LIFE_AFTER_CHECK: Duration = Duration::from_secs(10);
 
 pub struct Guards {
     /// Holds a file for each guard.
@@ -42,35 +45,37 @@ pub struct Guards {
     home: PathBuf,
     next_number: AtomicU64,
     /// The guards at work, the oldest first.
-    active: Mutex<Vec<Arc<Active>>>,
-    excuses: Mutex<HashMap<u64, Excuse>>,
-    /// What each session has yet to be told.
+    active: Mutex<Vec<Arc<ActiveGuard>>>,
+    exemptions: Mutex<HashMap<u64, Exemption>>,
+    /// The reverted files of which each session has yet to be told.
     notes: Mutex<HashMap<String, Vec<Reverted>>>,
-    histories: Mutex<HashMap<String, Arc<Mutex<History>>>>,
+    /// For each session, the versions of guarded files that count as the user's own.
+    histories: Mutex<HashMap<String, Arc<Mutex<UserHistory>>>>,
 }
 
-pub struct Active {
+/// The guard of a running command, and the file in which it is saved.
+pub struct ActiveGuard {
     session: String,
     file: PathBuf,
     guard: Mutex<Guard>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved<G> {
+struct SavedGuard<G> {
     session: String,
     guard: G,
 }
 
-/// Changes that a person has approved.
+/// Paths whose changes a person has approved, so that no guard reverts them.
 #[derive(Clone)]
-pub struct Excuse {
-    /// With none, it holds for the guards of every session.
+pub struct Exemption {
+    /// The session whose guards it holds for. With none, it holds for those of every session.
     pub session: Option<String>,
     pub paths: Vec<PathBuf>,
 }
 
-impl Excuse {
-    fn holds_for(&self, active: &Active) -> bool {
+impl Exemption {
+    fn holds_for(&self, active: &ActiveGuard) -> bool {
         self.session.as_ref().is_none_or(|session| *session == active.session)
     }
 }
@@ -82,7 +87,7 @@ impl Guards {
             home,
             next_number: AtomicU64::new(0),
             active: Mutex::default(),
-            excuses: Mutex::default(),
+            exemptions: Mutex::default(),
             notes: Mutex::default(),
             histories: Mutex::default(),
         }
@@ -92,12 +97,13 @@ impl Guards {
     pub fn recover(&self) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         for file in fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {
-            let ended = fs::metadata(&file).and_then(|found| found.modified()).ok().map(|seen| seen + LAST_WRITES);
+            let ended =
+                fs::metadata(&file).and_then(|found| found.modified()).ok().map(|seen| seen + MAX_LIFE_AFTER_CHECK);
             // One that is not whole was being written before its command had started.
-            if let Ok(Saved::<Guard> { session, guard }) = serde_json::from_slice(&fs::read(&file)?) {
+            if let Ok(SavedGuard::<Guard> { session, guard }) = serde_json::from_slice(&fs::read(&file)?) {
                 self.check(
-                    &Active { session, file: file.clone(), guard: Mutex::new(guard) },
-                    Depth::RebaseSteps,
+                    &ActiveGuard { session, file: file.clone(), guard: Mutex::new(guard) },
+                    CheckDepth::RebaseSteps,
                     ended,
                 );
             }
@@ -106,8 +112,9 @@ impl Guards {
         Ok(())
     }
 
-    /// Notes the guarded files before a command starts. It blocks.
-    pub fn begin(&self, session: &str, sandbox: &Sandbox, mounts: bool) -> io::Result<Option<Arc<Active>>> {
+    /// Records the guarded files before a command starts. `mounts` says whether its sandbox is made of mounts. `None`
+    /// if it can write nowhere. It blocks.
+    pub fn begin(&self, session: &str, sandbox: &Sandbox, mounts: bool) -> io::Result<Option<Arc<ActiveGuard>>> {
         // First, since a guard that ends meanwhile may revert what the baseline has caught.
         let older = self.active.lock().clone();
         let Some(mut guard) = Guard::new(sandbox, mounts, &self.home)? else { return Ok(None) };
@@ -116,17 +123,17 @@ impl Guards {
         for other in older.iter().chain(&newer).rev() {
             guard.inherit(&other.guard.lock());
         }
-        guard.note_in(&mut self.history(session).lock());
+        guard.record_in_history(&mut self.history(session).lock());
         let file = self.folder.join(self.next_number.fetch_add(1, Relaxed).to_string());
         // A full disk must not keep a command from running, since that may be the one to make room.
-        let _ =
-            serde_json::to_vec(&Saved { session: session.to_owned(), guard: &guard }).map(|it| fs::write(&file, it));
-        let active = Arc::new(Active { session: session.to_owned(), file, guard: Mutex::new(guard) });
+        let _ = serde_json::to_vec(&SavedGuard { session: session.to_owned(), guard: &guard })
+            .map(|it| fs::write(&file, it));
+        let active = Arc::new(ActiveGuard { session: session.to_owned(), file, guard: Mutex::new(guard) });
         all.push(active.clone());
         Ok(Some(active))
     }
 
-    fn history(&self, session: &str) -> Arc<Mutex<History>> {
+    fn history(&self, session: &str) -> Arc<Mutex<UserHistory>> {
         self.histories.lock().entry(session.to_owned()).or_default().clone()
     }
 
@@ -137,22 +144,28 @@ impl Guards {
     }
 
     /// The last check, once all of a command's processes have gone. Says whether it has reverted anything. It blocks.
-    pub fn end(&self, active: &Arc<Active>) -> bool {
-        let has_reverted = self.check(active, Depth::RebaseSteps, None);
+    pub fn end(&self, active: &Arc<ActiveGuard>) -> bool {
+        let has_reverted = self.check(active, CheckDepth::RebaseSteps, None);
         self.active.lock().retain(|other| !Arc::ptr_eq(other, active));
         let _ = fs::remove_file(&active.file);
         has_reverted
     }
 
-    /// Checks again and again, until it is dropped. `deepest` gives how far it goes every few seconds.
-    pub async fn patrol(self: Arc<Self>, active: Arc<Active>, deepest: impl Fn() -> Depth, end: CancellationToken) {
+    /// Checks again and again, until it is dropped. Every few seconds a check goes as deep as `deepest` says. `end` is
+    /// cancelled, to end the command, if it goes on changing guarded files.
+    pub async fn check_periodically(
+        self: Arc<Self>,
+        active: Arc<ActiveGuard>,
+        deepest: impl Fn() -> CheckDepth,
+        end: CancellationToken,
+    ) {
         let mut pause = CHECK_PAUSE;
         let mut last_complete = Instant::now();
         let mut reverts = 0;
         loop {
             sleep(pause).await;
             let started = Instant::now();
-            let mut depth = Depth::KnownFiles;
+            let mut depth = CheckDepth::KnownFiles;
             if last_complete.elapsed() >= COMPLETE_CHECK_PAUSE {
                 depth = deepest();
                 last_complete = started;
@@ -165,7 +178,7 @@ impl Guards {
             };
             reverts += u32::from(spawn_blocking(check).await.unwrap_or(false));
             // A person's own change may have been taken for a service's. Its end tells the session, and spares the next.
-            let is_service = deepest() == Depth::RebaseSteps;
+            let is_service = deepest() == CheckDepth::RebaseSteps;
             if reverts >= if is_service { 1 } else { MAX_REVERTS } {
                 end.cancel();
             }
@@ -173,13 +186,20 @@ impl Guards {
         }
     }
 
-    /// Says whether it has reverted anything. It blocks.
-    pub fn check(&self, active: &Active, depth: Depth, ended: Option<SystemTime>) -> bool {
+    /// Reverts the changes to the guarded files, and says whether there were any. `ended` is when the command died, if
+    /// later changes are to stay. It blocks.
+    pub fn check(&self, active: &ActiveGuard, depth: CheckDepth, ended: Option<SystemTime>) -> bool {
         let mut guard = active.guard.lock();
-        let excuses = self.excuses.lock().values().filter(|it| it.holds_for(active)).cloned().collect::<Vec<_>>();
-        let excused: Vec<_> = excuses.into_iter().flat_map(|excuse| excuse.paths).collect();
+        let exemptions = self.exemptions.lock().values().filter(|it| it.holds_for(active)).cloned().collect::<Vec<_>>();
+        let exempt_paths: Vec<_> = exemptions.into_iter().flat_map(|exemption| exemption.paths).collect();
         let history = self.history(&active.session);
-        let check = Check { depth, history: &history.lock(), excused: &excused, ended, keep_in: &self.place_to_keep() };
+        let check = Check {
+            depth,
+            history: &history.lock(),
+            exempt_paths: &exempt_paths,
+            ended,
+            reverted_folder: &self.new_reverted_folder(),
+        };
         let reverted = guard.revert(&check);
         let has_reverted = !reverted.is_empty();
         self.note(&active.session, reverted);
@@ -199,12 +219,12 @@ impl Guards {
     /// Makes a write of the file tools, which is guarded as a command is unless a person has approved it. It blocks.
     pub fn write(&self, mut write: Write, content: &[u8]) -> Outcome {
         let Some(sandbox) = write.guard.take() else {
-            let excuse = self.excuse(Excuse { session: None, paths: vec![write.path.clone()] });
+            let exemption = self.begin_exemption(Exemption { session: None, paths: vec![write.path.clone()] });
             let outcome = files::write(write, content);
-            self.accept(excuse);
+            self.end_exemption(exemption);
             return outcome;
         };
-        let guard = match self.begin(&write.session, &sandbox, false) {
+        let guard = match self.begin(&write.session, &sandbox, /* mounts */ false) {
             Ok(guard) => guard,
             Err(error) => return Outcome::Failed { reason: error.to_string() },
         };
@@ -218,7 +238,7 @@ impl Guards {
     }
 
     /// Where a reverted file is kept: in the scratch folder, whose entries are removed by age.
-    fn place_to_keep(&self) -> PathBuf {
+    fn new_reverted_folder(&self) -> PathBuf {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         self.home.join(format!("scratch/reverted-{now}"))
     }
@@ -227,13 +247,13 @@ impl Guards {
     pub fn take_notes(&self, session: &str) -> Vec<Reverted> {
         let own: Vec<_> = self.active.lock().iter().filter(|active| active.session == session).cloned().collect();
         for active in own {
-            self.check(&active, Depth::RebaseSteps, None);
+            self.check(&active, CheckDepth::RebaseSteps, None);
         }
         self.notes.lock().remove(session).unwrap_or_default()
     }
 
     /// Whether [`Self::take_notes`] has anything to do.
-    pub fn knows(&self, session: &str) -> bool {
+    pub fn has_notes_or_guards(&self, session: &str) -> bool {
         self.notes.lock().contains_key(session) || self.active.lock().iter().any(|active| active.session == session)
     }
 
@@ -241,32 +261,33 @@ impl Guards {
         self.active.lock().is_empty()
     }
 
-    /// Until [`Self::accept`] is called with the number that this gives, no guard reverts these changes. It blocks.
-    pub fn excuse(&self, excuse: Excuse) -> u64 {
+    /// Begins an exemption, which lasts until [`Self::end_exemption`] is called with the number that this gives. It
+    /// blocks.
+    pub fn begin_exemption(&self, exemption: Exemption) -> u64 {
         // What has been planted before must not pass with them.
-        for active in self.concerned_by(&excuse) {
-            if active.guard.lock().is_concerned_by(&excuse.paths) {
-                self.check(&active, Depth::NewRepositories, None);
+        for active in self.guards_under(&exemption) {
+            if active.guard.lock().is_affected_by(&exemption.paths) {
+                self.check(&active, CheckDepth::NewRepositories, None);
             }
         }
         let number = self.next_number.fetch_add(1, Relaxed);
-        self.excuses.lock().insert(number, excuse);
+        self.exemptions.lock().insert(number, exemption);
         number
     }
 
-    /// Ends an excuse, and takes what it has changed for the user's own. It blocks.
-    pub fn accept(&self, number: u64) {
-        let excuse = self.excuses.lock().get(&number).cloned();
-        if let Some(excuse) = excuse {
-            for active in self.concerned_by(&excuse) {
+    /// Ends an exemption. What has changed in its paths then counts as the user's own. It blocks.
+    pub fn end_exemption(&self, number: u64) {
+        let exemption = self.exemptions.lock().get(&number).cloned();
+        if let Some(exemption) = exemption {
+            for active in self.guards_under(&exemption) {
                 let mut guard = active.guard.lock();
-                if !guard.is_concerned_by(&excuse.paths) {
+                if !guard.is_affected_by(&exemption.paths) {
                     continue;
                 }
                 // If the tree cannot be read, the next check says so.
-                let changed = guard.accept(&excuse.paths).unwrap_or_default();
+                let changed = guard.accept_changes(&exemption.paths).unwrap_or_default();
                 // Nobody has seen which files it would change, and the guarded command may have changed them meanwhile.
-                if excuse.session.is_some() {
+                if exemption.session.is_some() {
                     let accepted = |path: PathBuf| Reverted {
                         path: path.display().to_string(),
                         kept: None,
@@ -276,17 +297,17 @@ impl Guards {
                 }
             }
         }
-        self.excuses.lock().remove(&number);
+        self.exemptions.lock().remove(&number);
     }
 
-    fn concerned_by(&self, excuse: &Excuse) -> Vec<Arc<Active>> {
-        self.active.lock().iter().filter(|active| excuse.holds_for(active)).cloned().collect()
+    fn guards_under(&self, exemption: &Exemption) -> Vec<Arc<ActiveGuard>> {
+        self.active.lock().iter().filter(|active| exemption.holds_for(active)).cloned().collect()
     }
 }
 
-impl Active {
+impl ActiveGuard {
     /// The guarded paths that a person has let this command write.
-    pub fn granted(&self) -> Vec<PathBuf> {
-        self.guard.lock().granted()
+    pub fn granted_paths(&self) -> Vec<PathBuf> {
+        self.guard.lock().granted_paths()
     }
 }

@@ -19,22 +19,25 @@ use tokio_util::task::AbortOnDropHandle;
 use super::supervisor::StdioEnds;
 use crate::wire::Stdin;
 
-const MAX_UNREAD: usize = 64;
+const MAX_QUEUED_WRITES: usize = 64;
 /// What a terminal takes for the end of input.
 const CONTROL_D: u8 = 4;
 
+/// The inputs of the running commands, by the commands' ids.
 #[derive(Default)]
 pub struct Inputs(Mutex<HashMap<String, Input>>);
 
 struct Input {
-    unread: Option<mpsc::Sender<Vec<u8>>>,
+    /// The queue of bytes to write. `None` once the input has been closed.
+    write_queue: Option<mpsc::Sender<Vec<u8>>>,
     is_terminal: bool,
-    written: HashSet<String>,
+    /// The keys of the writes so far, so that a repeated one is skipped.
+    written_keys: HashSet<String>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Inputs {
-    /// Gives the command's ends, and ours of its output.
+    /// Makes a command's stdio. Gives the command's ends, and our end of its output.
     pub fn open(&self, id: &str, stdin: &Stdin) -> io::Result<(StdioEnds, pipe::Receiver)> {
         let piped = || {
             let (reader, writer) = io::pipe()?;
@@ -46,25 +49,25 @@ impl Inputs {
                 Ok((reader.into(), pipe::Sender::from_owned_fd(writer.into())?, piped()?))
             })?,
             Stdin::Terminal => {
-                let (near, far) = terminal()?;
+                let (ours, theirs) = open_terminal()?;
                 (
-                    far.try_clone()?,
-                    pipe::Sender::from_owned_fd_unchecked(near.try_clone()?)?,
-                    (far, pipe::Receiver::from_owned_fd_unchecked(near)?),
+                    theirs.try_clone()?,
+                    pipe::Sender::from_owned_fd_unchecked(ours.try_clone()?)?,
+                    (theirs, pipe::Receiver::from_owned_fd_unchecked(ours)?),
                 )
             }
         };
-        let (unread, mut queue) = mpsc::channel::<Vec<u8>>(MAX_UNREAD);
+        let (write_queue, mut queue) = mpsc::channel::<Vec<u8>>(MAX_QUEUED_WRITES);
         let task = tokio::spawn(async move {
             while let Some(bytes) = queue.recv().await
                 && writer.write_all(&bytes).await.is_ok()
             {}
         });
         let is_terminal = matches!(stdin, Stdin::Terminal);
-        let written = HashSet::new();
+        let written_keys = HashSet::new();
         self.0.lock().insert(
             id.to_owned(),
-            Input { unread: Some(unread), is_terminal, written, _task: AbortOnDropHandle::new(task) },
+            Input { write_queue: Some(write_queue), is_terminal, written_keys, _task: AbortOnDropHandle::new(task) },
         );
         Ok((StdioEnds { input: Some(input), output }, reader))
     }
@@ -74,18 +77,18 @@ impl Inputs {
         let mut inputs = self.0.lock();
         let input =
             inputs.get_mut(id).ok_or_else(|| io::Error::other("it has ended, or was not started in the background"))?;
-        if input.written.contains(&key) {
+        if input.written_keys.contains(&key) {
             return Ok(());
         }
         if closes && input.is_terminal {
             bytes.push(CONTROL_D);
         }
-        let unread = input.unread.as_ref().ok_or_else(|| io::Error::other("its input has been closed"))?;
-        unread.try_send(bytes).map_err(|_| io::Error::other("it does not read its input"))?;
+        let write_queue = input.write_queue.as_ref().ok_or_else(|| io::Error::other("its input has been closed"))?;
+        write_queue.try_send(bytes).map_err(|_| io::Error::other("it does not read its input"))?;
         if closes && !input.is_terminal {
-            input.unread = None;
+            input.write_queue = None;
         }
-        input.written.insert(key);
+        input.written_keys.insert(key);
         Ok(())
     }
 
@@ -94,17 +97,18 @@ impl Inputs {
     }
 }
 
-fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let near = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
-    fcntl_setfd(&near, FdFlags::CLOEXEC)?;
-    ioctl_fionbio(&near, true)?;
-    pty::grantpt(&near)?;
-    pty::unlockpt(&near)?;
-    let far = rustix::fs::open(
-        pty::ptsname(&near, Vec::new())?,
+/// Opens a pseudo-terminal. Gives our end, and then the command's.
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+    fcntl_setfd(&ours, FdFlags::CLOEXEC)?;
+    ioctl_fionbio(&ours, true)?;
+    pty::grantpt(&ours)?;
+    pty::unlockpt(&ours)?;
+    let theirs = rustix::fs::open(
+        pty::ptsname(&ours, Vec::new())?,
         OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
         Mode::empty(),
     )?;
-    tcsetwinsize(&far, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })?;
-    Ok((near, far))
+    tcsetwinsize(&theirs, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })?;
+    Ok((ours, theirs))
 }

@@ -1,4 +1,5 @@
-//! What the policy must know of the disk before it can judge: where things really are.
+//! The probe of a workspace: what the policy must know of the disk, such as where links lead and which git folders
+//! there are.
 
 use std::{
     io,
@@ -6,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    files::{globs, real, real_with_links, repository, stat},
+    files::{checkout_root, globs, resolve_from, resolve_with_links, stat},
     guard::Watchlist,
     sandbox::{self, Scratch},
     wire::{ProbeRequest, WorkspaceLayout},
@@ -25,19 +26,19 @@ pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Resul
     let cwd = probe.workspace.first().ok_or(io::ErrorKind::InvalidInput)?;
     let resolve = |written: &String| {
         let paths = match Path::new(written).strip_prefix("~") {
-            Ok(rest) => user_homes.iter().filter_map(|home| real(home, rest).ok()).collect(),
-            Err(_) => Vec::from_iter(real(Path::new(""), &cwd.join(written))),
+            Ok(rest) => user_homes.iter().filter_map(|home| resolve_from(home, rest).ok()).collect(),
+            Err(_) => Vec::from_iter(resolve_from(Path::new(""), &cwd.join(written))),
         };
         (written.clone(), paths)
     };
-    let mut roots: Vec<_> = probe.workspace.iter().filter_map(|folder| repository(folder)).collect();
+    let mut roots: Vec<_> = probe.workspace.iter().filter_map(|folder| checkout_root(folder)).collect();
     roots.dedup();
-    let root = repository(cwd).unwrap_or(cwd).to_owned();
+    let root = checkout_root(cwd).unwrap_or(cwd).to_owned();
     let project = project_of(home, cwd);
     let checkouts: Vec<_> = probe.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
     let matches = globs::expand(&probe.globs, &checkouts);
     let projects = probe.projects.iter().map(resolve);
-    let mechanism = sandbox::find(&probe.choice);
+    let mechanism = sandbox::find_mechanism(&probe.choice);
     Ok(WorkspaceLayout {
         closes_folders: mechanism.as_ref().is_ok_and(sandbox::closes_folders),
         sandbox: mechanism,
@@ -57,6 +58,7 @@ pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Resul
     })
 }
 
+/// The files that decide what git or Drover will run, which a sandboxed command must not change.
 fn guarded(probe: &ProbeRequest, checkouts: &[&Path], root: &Path, user_home: &Path) -> Vec<PathBuf> {
     let mut list = Watchlist::new(user_home);
     list.add_user_settings(&probe.git_settings);
@@ -69,9 +71,9 @@ fn guarded(probe: &ProbeRequest, checkouts: &[&Path], root: &Path, user_home: &P
     let is_in_workspace = |path: &Path| probe.workspace.iter().any(|folder| path.starts_with(folder));
     let search_path = probe.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
     for folder in std::env::split_paths(&search_path).map(|folder| root.join(folder)) {
-        if is_in_workspace(&folder) || is_in_workspace(&real_with_links(&folder).0) {
+        if is_in_workspace(&folder) || is_in_workspace(&resolve_with_links(&folder).0) {
             list.add_search_folder(&folder);
         }
     }
-    list.fixed().collect()
+    list.protected_paths().collect()
 }

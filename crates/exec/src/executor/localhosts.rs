@@ -1,4 +1,7 @@
 //! The sessions' private localhosts, and connections into them.
+//!
+//! A private localhost is a network namespace that a session's sandboxed commands share. A *role* is a subcommand of
+//! `drover executor`, which runs here as a helper process.
 
 use std::{
     collections::HashMap,
@@ -27,15 +30,15 @@ const MAX_IDLE: usize = 32;
 pub struct Localhosts(Mutex<HashMap<String, Vec<File>>>);
 
 impl Localhosts {
-    /// The namespaces to join, which are made at first need.
-    pub async fn of(&self, state: &State, session: &str) -> Vec<PathBuf> {
+    /// The paths of the namespaces of a session's localhost, which are made at first need.
+    pub async fn namespaces_of(&self, state: &State, session: &str) -> Vec<PathBuf> {
         let mut known = self.0.lock().await;
         if !known.contains_key(session) {
             if known.len() >= MAX_IDLE {
                 let running = state.effects.list();
                 known.retain(|session, _| running.iter().any(|running| running.session == *session));
             }
-            known.insert(session.to_owned(), make(state).await.unwrap_or_default());
+            known.insert(session.to_owned(), create_namespaces(state).await.unwrap_or_default());
         }
         let path = |file: &File| format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into();
         known.get(session).into_iter().flatten().map(path).collect()
@@ -44,30 +47,30 @@ impl Localhosts {
     /// Connects to a port of the session's localhost, or else of the machine's, where commands with the network listen.
     pub async fn connect(&self, state: &State, session: &str, port: u16) -> io::Result<BufReader<UnixStream>> {
         let mut fault = String::new();
-        for namespaces in [self.of(state, session).await, Vec::new()] {
+        for namespaces in [self.namespaces_of(state, session).await, Vec::new()] {
             let role = ["connect".into(), port.to_string().into()].into_iter().chain(namespaces);
-            let (_, said, stream) = helper(state, role.collect()).await?;
-            if said == "connected" {
+            let (_, first_line, stream) = spawn_helper(state, role.collect()).await?;
+            if first_line == "connected" {
                 return Ok(stream);
             }
-            fault = said;
+            fault = first_line;
         }
         Err(io::Error::other(format!("nothing answers on port {port}: {fault}")))
     }
 }
 
-/// A free port of the localhost in those namespaces, or with none of the machine's.
+/// Listens on a free port of the localhost in these namespaces. With no namespaces, it is the machine's localhost.
 pub async fn listen(state: &State, namespaces: Vec<PathBuf>) -> io::Result<tokio::net::TcpListener> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     state
         .supervisors
-        .own_program()?
+        .command_for_self()?
         .arg("listen")
         .args(namespaces)
         .stdin(Stdio::null())
         .stdout(OwnedFd::from(theirs))
         .spawn()?;
-    let listener = TcpListener::from(tokio::task::spawn_blocking(move || descriptors::take(ours)).await??);
+    let listener = TcpListener::from(tokio::task::spawn_blocking(move || descriptors::receive(ours)).await??);
     listener.set_nonblocking(true)?;
     tokio::net::TcpListener::from_std(listener)
 }
@@ -75,23 +78,23 @@ pub async fn listen(state: &State, namespaces: Vec<PathBuf>) -> io::Result<tokio
 /// The role that opens such a port, and passes it back.
 pub fn open_port(namespaces: &[PathBuf]) -> io::Result<()> {
     localhost::enter(namespaces)?;
-    descriptors::pass(io::stdout(), TcpListener::bind(("127.0.0.1", 0))?)
+    descriptors::send(io::stdout(), TcpListener::bind(("127.0.0.1", 0))?)
 }
 
-async fn make(state: &State) -> io::Result<Vec<File>> {
-    let (pid, kinds, _until_they_are_open) = helper(state, vec!["localhost".into()]).await?;
+async fn create_namespaces(state: &State) -> io::Result<Vec<File>> {
+    let (pid, kinds, _until_they_are_open) = spawn_helper(state, vec!["localhost".into()]).await?;
     kinds.split_whitespace().map(|kind| File::open(format!("/proc/{pid}/ns/{kind}"))).collect()
 }
 
 /// Starts this program in another role, on a socket, and reads its first line. A process with threads can neither make
 /// nor join a user namespace.
-async fn helper(state: &State, role: Vec<PathBuf>) -> io::Result<(u32, String, BufReader<UnixStream>)> {
+async fn spawn_helper(state: &State, role: Vec<PathBuf>) -> io::Result<(u32, String, BufReader<UnixStream>)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let theirs = OwnedFd::from(theirs);
     let pid = state
         .supervisors
-        .own_program()?
+        .command_for_self()?
         .args(role)
         .stdin(theirs.try_clone()?)
         .stdout(theirs)

@@ -1,4 +1,7 @@
-//! The executor process: its start, and when it leaves.
+//! The executor process: its start, and when it exits.
+//!
+//! The same program also runs in other *roles*, such as a command's supervisor. The first argument of [`main`] names
+//! the role.
 
 mod activities;
 mod agent_processes;
@@ -43,11 +46,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
 use self::{
-    effects::Effects, guards::Guards, localhosts::Localhosts, results::Results, supervisors::Supervisors, undo::Undo,
+    effects::Effects, guards::Guards, localhosts::Localhosts, results::SavedResults, supervisors::Supervisors,
+    undo::Undo,
 };
 use crate::{
-    files::{digest_of, failed},
-    place::Place,
+    executor_folder::ExecutorFolder,
+    files::{digest_of, failed_to},
     reach::attach,
     reaper,
     sandbox::{Scratch, localhost},
@@ -61,17 +65,22 @@ const IDLE_CHECK: Duration = Duration::from_millis(250);
 /// All that the executor's connections share.
 struct State {
     incarnation: String,
+    /// The commands, agent processes and writes that it has been asked for, with their results.
     effects: Effects,
     agent_processes: agent_processes::AgentProcesses,
     inputs: inputs::Inputs,
     guards: Arc<Guards>,
+    /// The checkpoints and the worktrees.
     undo: Arc<Undo>,
+    /// The work on files that it is only told of, such as an external agent's calls.
     activities: activities::Activities,
-    results: Results,
+    /// The results that earlier incarnations have saved to files.
+    results: SavedResults,
     supervisors: Supervisors,
     localhosts: Localhosts,
     epochs: epochs::Epochs,
     home: PathBuf,
+    /// The temp folders and caches of sandboxed commands.
     scratch: Scratch,
     /// How long to keep commands and results with no server, as the latest server has set it.
     grace: Mutex<Duration>,
@@ -85,8 +94,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         std::env::args_os().take(std::env::args_os().len().saturating_sub(arguments.len())).collect();
     let ran = match arguments.as_slice() {
         [role] if role == "keep" => supervisor::main(),
-        [role, folder] if role == "serve" => start(Place(folder.into()), invocation),
-        [role] if role == "localhost" => localhost::hold(),
+        [role, folder] if role == "serve" => start(ExecutorFolder(folder.into()), invocation),
+        [role] if role == "localhost" => localhost::create_and_hold(),
         [role, port, namespaces @ ..] if role == "connect" => {
             let namespaces: Vec<_> = namespaces.iter().map(PathBuf::from).collect();
             port.to_string_lossy()
@@ -117,37 +126,37 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     )
 }
 
-/// Serves as the executor of a place. `invocation` is the command line up to the role, with which it starts its
+/// Serves as the executor of a folder. `invocation` is the command line up to the role, with which it starts its
 /// supervisors.
-fn start(place: Place, invocation: Vec<OsString>) -> io::Result<()> {
+fn start(executor_folder: ExecutorFolder, invocation: Vec<OsString>) -> io::Result<()> {
     detach();
     crate::allow_many_open_files();
-    let Some(_lock) = place.claim().map_err(failed("use", &place.0))? else { return Ok(()) };
+    let Some(_lock) = executor_folder.try_lock().map_err(failed_to("use", &executor_folder.0))? else { return Ok(()) };
     tree::adopt_orphans()?;
-    let output = place.0.join("output");
+    let output = executor_folder.0.join("output");
     // What an earlier incarnation left can never be asked for.
-    let _ = fs::remove_file(place.socket());
+    let _ = fs::remove_file(executor_folder.socket());
     let _ = fs::remove_dir_all(&output);
-    fs::create_dir(&output).map_err(failed("create", &output))?;
-    let guards = Arc::new(Guards::new(place.0.join("guards"), place.home()?));
+    fs::create_dir(&output).map_err(failed_to("create", &output))?;
+    let guards = Arc::new(Guards::new(executor_folder.0.join("guards"), executor_folder.home()?));
     let state = Arc::new(State {
         incarnation: format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?),
         effects: Effects::new(output.clone()),
         agent_processes: Default::default(),
         inputs: Default::default(),
         epochs: Default::default(),
-        undo: Arc::new(Undo::new(place.home()?, place.name(), guards.clone())),
+        undo: Arc::new(Undo::new(executor_folder.home()?, executor_folder.name(), guards.clone())),
         activities: Default::default(),
-        results: Results(place.0.join("results")),
+        results: SavedResults(executor_folder.0.join("results")),
         guards,
         supervisors: Supervisors::new(invocation),
         localhosts: Localhosts::default(),
-        scratch: Scratch(place.home()?.join("scratch")),
-        home: place.home()?,
+        scratch: Scratch(executor_folder.home()?.join("scratch")),
+        home: executor_folder.home()?,
         grace: Mutex::default(),
         shutdown: CancellationToken::new(),
     });
-    let served = block_on(run(&place, state));
+    let served = block_on(run(&executor_folder, state));
     let _ = fs::remove_dir_all(&output);
     served
 }
@@ -178,15 +187,15 @@ pub fn detach() {
     }
 }
 
-async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
+async fn run(executor_folder: &ExecutorFolder, state: Arc<State>) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(reaper::reap(signal(SignalKind::child())?));
     let guards = state.guards.clone();
-    tokio::task::spawn_blocking(move || guards.recover()).await?.map_err(failed("use", &place.0))?;
-    let listener = place.with_address(async |address| UnixListener::bind(address)).await;
-    let listener = listener.map_err(failed("listen on", &place.socket()))?;
+    tokio::task::spawn_blocking(move || guards.recover()).await?.map_err(failed_to("use", &executor_folder.0))?;
+    let listener = executor_folder.with_address(async |address| UnixListener::bind(address)).await;
+    let listener = listener.map_err(failed_to("listen on", &executor_folder.socket()))?;
     // The server reads our first stderr to its end: that is how it learns that we are ready, or why we are not.
-    rustix::stdio::dup2_stderr(File::create(place.0.join("log")).or_else(|_| File::create("/dev/null"))?)?;
+    rustix::stdio::dup2_stderr(File::create(executor_folder.0.join("log")).or_else(|_| File::create("/dev/null"))?)?;
 
     let mut connections = JoinSet::new();
     let mut first = timeout(FIRST_CONNECT_TIMEOUT, listener.accept()).await.ok().and_then(Result::ok);
@@ -197,7 +206,7 @@ async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
         }
         // With its socket gone, as when the home is deleted, no server could ever find it.
         let unwanted = || state.effects.is_empty() || last_seen.elapsed() >= *state.grace.lock();
-        if connections.is_empty() && (unwanted() || !place.socket().exists()) {
+        if connections.is_empty() && (unwanted() || !executor_folder.socket().exists()) {
             break;
         }
         tokio::select! {
@@ -214,10 +223,10 @@ async fn run(place: &Place, state: Arc<State>) -> io::Result<()> {
     // Results are written before the socket goes, so that the next executor finds them. What cannot be written is
     // reported as unknown.
     for finished in state.effects.finished() {
-        let _ = state.results.leave(&state.incarnation, finished);
+        let _ = state.results.save(&state.incarnation, finished);
     }
     drop(listener);
-    let _ = fs::remove_file(place.socket());
+    let _ = fs::remove_file(executor_folder.socket());
     state.effects.close().await;
     Ok(())
 }

@@ -10,33 +10,33 @@ use rustix::{
 };
 
 use super::tree;
-use crate::files::failed;
+use crate::files::failed_to;
 
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// How long a program has to leave by itself, once its input has closed.
-const GRACE: Duration = Duration::from_millis(300);
+const EXIT_GRACE: Duration = Duration::from_millis(300);
 
 pub fn main(program: &OsString, arguments: &[OsString]) -> io::Result<()> {
     tree::adopt_orphans()?;
     let child =
-        Command::new(program).args(arguments).process_group(0).spawn().map_err(failed("start", program.as_ref()))?;
-    let own = Pid::from_child(&child);
+        Command::new(program).args(arguments).process_group(0).spawn().map_err(failed_to("start", program.as_ref()))?;
+    let child_pid = Pid::from_child(&child);
     let input = io::stdin();
     let status = loop {
         match wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid == own => break Some(status),
+            Ok(Some((pid, status))) if pid == child_pid => break Some(status),
             Ok(Some(_)) => {}
             // Asking for no event leaves the data to the program, and still reports a hang-up.
-            _ if poll(&mut [PollFd::new(&input, PollFlags::empty())], Some(&LOOK_EVERY))
+            _ if poll(&mut [PollFd::new(&input, PollFlags::empty())], Some(&POLL_INTERVAL))
                 .is_ok_and(|count| count > 0) =>
             {
-                std::thread::sleep(GRACE);
+                std::thread::sleep(EXIT_GRACE);
                 break None;
             }
             _ => {}
         }
     };
     std::thread::spawn(|| while wait(WaitOptions::empty()).is_ok() {});
-    tree::end(Some(own), |_| false);
+    tree::end_descendants(Some(child_pid), |_| false);
     std::process::exit(status.map_or(0, |status| status.exit_status().unwrap_or(1)))
 }

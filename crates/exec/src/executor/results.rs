@@ -1,4 +1,6 @@
 //! The results that an executor leaves behind, when it goes before its server has fetched them.
+//!
+//! An [`Effect`] here names one command or file write, and the incarnation that did it.
 
 use std::{fs, io, path::PathBuf, time::Duration};
 
@@ -6,17 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::{Chunk, Effect, Frame, Outcome, digest};
 
-/// The folder that has a file for each.
-pub struct Results(pub PathBuf);
+/// The folder that has a file for each saved result.
+pub struct SavedResults(pub PathBuf);
 
 /// A finished effect. Its output is in pieces, between which too much was printed to keep.
-pub struct Finished {
+pub struct FinishedEffect {
     pub id: String,
     pub outcome: Outcome,
     pub pieces: Vec<(u64, Vec<u8>)>,
 }
 
-/// A file is one frame: this, and then the bytes of the pieces.
+/// The JSON part of a result's file. The file is one frame, whose raw bytes are those of the pieces.
 #[derive(Serialize, Deserialize)]
 struct Header {
     outcome: Outcome,
@@ -24,12 +26,12 @@ struct Header {
     pieces: Vec<(u64, usize)>,
 }
 
-impl Results {
+impl SavedResults {
     fn file(&self, effect: &Effect) -> PathBuf {
         self.0.join(digest(format!("{} {}", effect.incarnation, effect.id).as_bytes()))
     }
 
-    pub fn leave(&self, incarnation: &str, Finished { id, outcome, pieces }: Finished) -> io::Result<()> {
+    pub fn save(&self, incarnation: &str, FinishedEffect { id, outcome, pieces }: FinishedEffect) -> io::Result<()> {
         let body = Header { outcome, pieces: pieces.iter().map(|(offset, bytes)| (*offset, bytes.len())).collect() };
         let bytes: Vec<_> = pieces.into_iter().flat_map(|(_, bytes)| bytes).collect();
         fs::create_dir_all(&self.0)?;
@@ -37,7 +39,7 @@ impl Results {
     }
 
     /// The first piece that ends after `offset`. `None` if there is no such result, or it was cut short.
-    pub async fn recall(&self, effect: &Effect, offset: u64) -> Option<Chunk> {
+    pub async fn read(&self, effect: &Effect, offset: u64) -> Option<Chunk> {
         let file = self.file(effect);
         let content = tokio::task::spawn_blocking(|| fs::read(file)).await.ok()?.ok()?;
         let (Frame { body: Header { outcome, pieces }, .. }, bytes) =

@@ -51,7 +51,9 @@ pub struct Job {
     pub env: BTreeMap<String, String>,
     pub input: Stdin,
     /// Whether it is an agent's process, whose input and output are one socket.
+    #[serde(rename = "talks")]
     pub is_agent: bool,
+    #[serde(rename = "cell")]
     pub sandbox: Option<SandboxSpec>,
 }
 
@@ -61,11 +63,12 @@ pub enum Report {
     Started {
         pid: u32,
     },
-    /// The shell is gone. If it was `alone`, the supervisor is free; otherwise `Free` follows.
+    /// The shell is gone. With `alone` it left no process behind, and the supervisor is free; otherwise `Free` follows.
     Finished {
         outcome: Outcome,
         alone: bool,
     },
+    /// The last process is gone, so the supervisor can take another command.
     Free,
 }
 
@@ -85,21 +88,21 @@ pub fn main() -> io::Result<()> {
                 latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, stderr_done))?));
             }
             Err(error) => {
-                let outcome = Outcome::Failed { reason: explain(&command, &error) };
+                let outcome = Outcome::Failed { reason: explain_start_failure(&command, &error) };
                 report(&socket, Report::Finished { outcome, alone: true });
             }
         }
     }
     if let Some((shell, watcher)) = latest.filter(|(_, watcher)| !watcher.is_finished()) {
-        tree::end(Some(shell), |_| false);
+        tree::end_descendants(Some(shell), |_| false);
         let _ = watcher.join();
     }
     Ok(())
 }
 
 fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
-    let input = descriptors::take(socket)?;
-    let output = descriptors::take(socket)?;
+    let input = descriptors::receive(socket)?;
+    let output = descriptors::receive(socket)?;
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     Ok((serde_json::from_str(&line)?, input, output))
@@ -107,7 +110,7 @@ fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
 
 /// Starts the command. The receiver hangs up once the end of an agent's stderr has been passed on.
 fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Child, mpsc::Receiver<()>)> {
-    let mut command = in_shell(job, &input)?;
+    let mut command = shell_command(job, &input)?;
     start_own_group(&mut command, matches!(job.input, Stdin::Terminal));
     let stdin = match &job.input {
         Stdin::Text(text) if !job.is_agent && text.is_empty() => Stdio::null(),
@@ -129,7 +132,7 @@ fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Chi
     Ok((child, stderr_done))
 }
 
-fn in_shell(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
+fn shell_command(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
     // Bash reads ~/.bashrc even for `-c` if the environment looks like sshd's.
     let flags = shell().ends_with("bash").then_some("--norc").into_iter().chain(["-c", "--", &job.script]);
     let words: Vec<_> = [shell()].into_iter().chain(flags).collect();
@@ -137,7 +140,7 @@ fn in_shell(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
     command.args(&words[1..]).env_clear().envs(&job.env);
     let mut spec = job.sandbox.clone();
     if let (Some(spec), Stdin::Terminal) = (&mut spec, &job.input) {
-        spec.admit_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
+        spec.allow_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
     }
     spec.map_or(Ok(command), |spec| spec.command(&words, &job.env))
 }
@@ -165,7 +168,8 @@ fn stderr_tail(mut stderr: impl Read) -> Vec<u8> {
     String::from_utf8_lossy(&kept).lines().flat_map(|line| format!("\n# {line}\n").into_bytes()).collect()
 }
 
-fn explain(command: &Job, error: &io::Error) -> String {
+/// Says for a person why a command could not start.
+fn explain_start_failure(command: &Job, error: &io::Error) -> String {
     match fs::metadata(command.cwd.join(".")) {
         Err(error) => format!("cannot enter the folder {}: {error}", command.cwd.display()),
         Ok(_) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
@@ -175,6 +179,7 @@ fn explain(command: &Job, error: &io::Error) -> String {
     }
 }
 
+/// Waits for the shell and then for all that it left behind, and reports each.
 fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
     let status = loop {
         match retry_on_intr(|| wait(WaitOptions::empty())) {

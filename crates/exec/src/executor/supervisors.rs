@@ -28,8 +28,10 @@ use crate::reaper;
 const MAX_SPARE: usize = 2;
 
 pub struct Supervisors {
+    /// The command line that started this program, up to the subcommand.
     invocation: Vec<OsString>,
     spare: Mutex<Vec<Supervisor>>,
+    /// The process ids of all supervisors, busy or spare.
     living: Arc<Mutex<HashSet<Pid>>>,
 }
 
@@ -59,8 +61,8 @@ impl Supervisors {
         }
     }
 
-    /// The command line that starts this program, without the role that is to follow.
-    pub fn own_program(&self) -> io::Result<process::Command> {
+    /// A command that starts this program again. The caller adds the subcommand.
+    pub fn command_for_self(&self) -> io::Result<process::Command> {
         // This names our own code even after an upgrade has replaced the file.
         let program =
             if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
@@ -74,9 +76,9 @@ impl Supervisors {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let socket = BufReader::new(UnixStream::from_std(ours)?).lines();
-        // Held across the start, so that `end_strays` never takes a new supervisor for a stray.
+        // Held across the start, so that `end_failed` never takes a new supervisor for a stray.
         let mut living = self.living.lock();
-        let mut supervisor = self.own_program()?;
+        let mut supervisor = self.command_for_self()?;
         supervisor.arg("keep").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         // In a group of its own, it outlives a kill of the executor's group, and can clean up.
         let pid = Pid::from_child(&supervisor.process_group(0).spawn()?);
@@ -84,7 +86,7 @@ impl Supervisors {
         Ok(Supervisor { pid, socket, living: self.living.clone() })
     }
 
-    pub fn put_back(&self, supervisor: Supervisor) {
+    pub fn keep_as_spare(&self, supervisor: Supervisor) {
         let mut spare = self.spare.lock();
         if spare.len() < MAX_SPARE {
             spare.push(supervisor);
@@ -92,11 +94,13 @@ impl Supervisors {
     }
 
     /// Ends a supervisor that has failed, and its command's processes, which fall to the executor when it dies.
-    pub async fn end_strays(&self, supervisor: Supervisor, group: Option<Pid>) {
+    pub async fn end_failed(&self, supervisor: Supervisor, group: Option<Pid>) {
         drop(supervisor);
         let living = self.living.clone();
-        let _ = spawn_blocking(move || tree::end(group, |pid| living.lock().contains(&pid) || reaper::is_awaited(pid)))
-            .await;
+        let _ = spawn_blocking(move || {
+            tree::end_descendants(group, |pid| living.lock().contains(&pid) || reaper::is_awaited(pid))
+        })
+        .await;
     }
 }
 
@@ -106,12 +110,12 @@ impl Supervisor {
         // A free supervisor's socket is empty.
         [input.as_ref().unwrap_or(output), output]
             .into_iter()
-            .try_for_each(|file| descriptors::pass(&*socket, file))?;
+            .try_for_each(|file| descriptors::send(&*socket, file))?;
         socket.write_all((serde_json::to_string(command)? + "\n").as_bytes()).await
     }
 
     /// The supervisor's next report, or `None` once it is gone. It is safe to cancel.
-    pub async fn report(&mut self) -> Option<Report> {
+    pub async fn next_report(&mut self) -> Option<Report> {
         serde_json::from_str(&self.socket.next_line().await.ok()??).ok()
     }
 

@@ -17,6 +17,7 @@ const KILL_AFTER: Duration = Duration::from_secs(1);
 /// How long to wait for a process that cannot be killed: another user's, or one stuck in the kernel.
 pub const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
+/// Makes this process a subreaper.
 pub fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;
@@ -64,7 +65,7 @@ impl ProcessTable {
 }
 
 /// Ends all below this process but the `spared` and theirs, and blocks until they are gone. Another thread must reap.
-pub fn end(group: Option<Pid>, spared: impl Fn(Pid) -> bool) {
+pub fn end_descendants(group: Option<Pid>, spared: impl Fn(Pid) -> bool) {
     let began = Instant::now();
     // A stopped process acts on SIGTERM only once it runs.
     let mut signals: &[_] = &[Signal::TERM, Signal::CONT];

@@ -1,4 +1,4 @@
-//! One client's connections to ports. They end with that client's own.
+//! One client's tunnels, which are connections to ports. They close when the client's own connection does.
 
 use std::{collections::HashMap, io, sync::Arc};
 

@@ -1,5 +1,8 @@
 //! Where checkpoints, worktrees and guards meet. All that changes files goes through here, so that each of the three knows
 //! whose work it is. It blocks.
+//!
+//! An *author* is whatever changes files for a time: the checkpoints attribute changes to it. An *exemption* keeps the
+//! guards from reverting changes that a person has approved.
 
 use std::{
     io,
@@ -14,7 +17,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, to_value};
 
-use super::guards::{Excuse, Guards};
+use super::guards::{Exemption, Guards};
 use crate::{
     checkpoints::{Author, Checkpoints},
     wire::{self, Authorship, Comparison, Outcome, Restore, TurnStart, WorktreeAction, Write},
@@ -25,7 +28,7 @@ pub struct Undo {
     pub checkpoints: Checkpoints,
     guards: Arc<Guards>,
     home: PathBuf,
-    /// The executor's own.
+    /// The executor's name.
     name: String,
     next_number: AtomicU64,
     /// The bound on the checkpoints' size, as the latest turn has set it.
@@ -59,7 +62,8 @@ impl Undo {
     /// What changes from now on, until [`Self::end`] with the same key, is the session's.
     pub fn begin(&self, key: &str, session: &str, authorship: &Authorship, cwd: &Path, is_in_background: bool) {
         self.sync_worktree(cwd);
-        let author = Author { is_in_background, ..self.checkpoints.author(lineage(session, authorship), cwd) };
+        let author =
+            Author { is_in_background, ..self.checkpoints.author(session_and_ancestors(session, authorship), cwd) };
         // It runs all the same, since it may be what makes room. The session is told.
         if let Err(error) = self.checkpoints.set_author(key, Some(author), authorship.may_write) {
             self.checkpoints.note_loss(session, cwd, error.to_string());
@@ -67,7 +71,7 @@ impl Undo {
     }
 
     pub fn end(self: &Arc<Self>, key: &str, session: &str, cwd: &Path) {
-        if let Err(error) = self.checkpoints.set_author(key, None, false) {
+        if let Err(error) = self.checkpoints.remove_author(key) {
             self.checkpoints.note_loss(session, cwd, error.to_string());
         }
         self.sync_worktree(cwd);
@@ -76,17 +80,21 @@ impl Undo {
         }
     }
 
-    /// A write of the file tools. It is known to change one file, so it needs no luck to be told from other work.
+    /// Makes a write of the file tools. It is known to change one file, so it is told from other work at the same time.
     pub fn write(&self, key: &str, write: Write, content: &[u8]) -> Outcome {
         let session = write.session.clone();
         let path = write.path.clone();
         let first_missing = path.ancestors().take_while(|above| !above.exists()).last();
         let exclusive = [first_missing.unwrap_or(&path).to_owned(), path.clone()].into();
-        let sessions = self.checkpoints.author(lineage(&session, &write.authorship), &path).sessions;
-        let begun = self.checkpoints.set_author(key, Some(Author { sessions, exclusive, ..Author::default() }), true);
+        let sessions = self.checkpoints.author(session_and_ancestors(&session, &write.authorship), &path).sessions;
+        let begun = self.checkpoints.set_author(
+            key,
+            Some(Author { sessions, exclusive, ..Author::default() }),
+            /* may_write */ true,
+        );
         let uncovered = self.checkpoints.prepare_write(&session, &path);
         let outcome = self.guards.write(write, content);
-        match self.checkpoints.set_author(key, None, false).and(begun) {
+        match self.checkpoints.remove_author(key).and(begun) {
             Err(error) => self.checkpoints.note_loss(&session, &path, error.to_string()),
             Ok(()) if matches!(outcome, Outcome::Written { .. }) && !path.starts_with(self.home.join("scratch")) => {
                 if let Some(why) = uncovered {
@@ -99,7 +107,7 @@ impl Undo {
     }
 
     pub fn restore(&self, restore: &Restore) -> io::Result<Comparison> {
-        let restored = self.checkpoints.restore(restore, |paths, work| self.excused(paths, work));
+        let restored = self.checkpoints.restore(restore, |paths, work| self.with_exemption(paths, work));
         for folder in restore.selection.folders.iter() {
             self.sync_worktree(folder);
         }
@@ -136,25 +144,26 @@ impl Undo {
         worktrees::list(&self.home, &self.name, age)
     }
 
+    /// Carries out one action on a worktree, and gives its answer as JSON.
     pub fn worktree(&self, asked: &wire::Worktree, action: &WorktreeAction) -> io::Result<Value> {
         let mut tree = Worktree::open(&self.home, &self.name, asked)?;
         let own_paths = tree.record.own_paths();
         let git_folder = vec![tree.record.git_folder.clone()];
         Ok(match action {
             WorktreeAction::Create => {
-                to_value(self.as_drover(own_paths, || self.excused(git_folder, || tree.create()))?)?
+                to_value(self.as_drover(own_paths, || self.with_exemption(git_folder, || tree.create()))?)?
             }
             WorktreeAction::Diff => to_value(tree.diff()?)?,
             WorktreeAction::HasWork => to_value(tree.has_work()?)?,
             WorktreeAction::Remove { keeps_output } => {
-                self.as_drover(own_paths, || self.excused(git_folder, || tree.remove(*keeps_output)))?;
+                self.as_drover(own_paths, || self.with_exemption(git_folder, || tree.remove(*keeps_output)))?;
                 Value::Null
             }
             WorktreeAction::Merge(merge) => {
                 let around = |top: &Path, paths, work: &mut dyn FnMut() -> io::Result<()>| {
                     let mut author = self.checkpoints.author(merge.authors.clone(), top);
                     author.folders.push(top.to_owned());
-                    self.as_author(author, || self.excused(paths, work))
+                    self.as_author(author, || self.with_exemption(paths, work))
                 };
                 to_value(self.as_drover(own_paths, || tree.merge(merge, around))?)?
             }
@@ -163,7 +172,7 @@ impl Undo {
 
     /// Brings the refs of the worktree that holds a folder in step with the user's.
     fn sync_worktree(&self, folder: &Path) {
-        let Some(asked) = worktrees::out_of_step(&self.home, folder) else { return };
+        let Some(asked) = worktrees::needing_sync(&self.home, folder) else { return };
         // If it fails, it is tried again around the next command. A merge does not depend on it.
         if let Ok(mut tree) = Worktree::open(&self.home, &self.name, &asked) {
             let mut paths = tree.record.own_paths();
@@ -180,21 +189,21 @@ impl Undo {
     fn as_author<T>(&self, author: Author, work: impl FnOnce() -> T) -> T {
         let key = format!("drover {}", self.next_number.fetch_add(1, Relaxed));
         // A folder that cannot be saved is named in the turns that work in it.
-        let _ = self.checkpoints.set_author(&key, Some(author), true);
+        let _ = self.checkpoints.set_author(&key, Some(author), /* may_write */ true);
         let done = work();
-        let _ = self.checkpoints.set_author(&key, None, false);
+        let _ = self.checkpoints.remove_author(&key);
         done
     }
 
     /// Runs work that makes changes which a person has asked for, so that no guard puts them back.
-    fn excused<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
-        let excuse = self.guards.excuse(Excuse { session: None, paths });
+    fn with_exemption<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
+        let exemption = self.guards.begin_exemption(Exemption { session: None, paths });
         let done = work();
-        self.guards.accept(excuse);
+        self.guards.end_exemption(exemption);
         done
     }
 }
 
-fn lineage(session: &str, authorship: &Authorship) -> Vec<String> {
+fn session_and_ancestors(session: &str, authorship: &Authorship) -> Vec<String> {
     [session.to_owned()].into_iter().chain(authorship.ancestors.iter().cloned()).collect()
 }

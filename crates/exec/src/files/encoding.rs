@@ -9,7 +9,7 @@ const ESCAPE: u8 = 0x1B;
 /// In other encodings, some pairs of bytes are UTF-8 by chance, but fewer than this.
 const SOUND_BYTES_FOR_EACH_STRAY: usize = 3;
 
-/// `bytes` may be only the file's start. A byte-order mark is the decoder's business.
+/// Guesses the encoding of `bytes`, which may be only the file's start. A byte-order mark is left to the decoder.
 pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
     // The detector would say the same, but is slow, and a search asks about every file.
     if str::from_utf8(bytes).is_ok() && !bytes.contains(&ESCAPE) {

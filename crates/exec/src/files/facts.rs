@@ -10,6 +10,7 @@ use std::{
 use super::{read, stat};
 use crate::wire::{Facts, Kind};
 
+/// The shell that runs commands: bash, or else `/bin/sh`.
 pub fn shell() -> &'static str {
     const BASH: [&str; 4] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/run/current-system/sw/bin/bash"];
     static SHELL: LazyLock<&str> =
@@ -23,12 +24,13 @@ pub fn facts(folder: &Path) -> io::Result<Facts> {
         let what = if found.kind == Kind::Missing { "does not exist" } else { "is not a folder" };
         return Err(io::Error::other(format!("{} {what}; choose an existing folder", folder.display())));
     }
-    let root = repository(&found.path).map(Path::to_owned);
+    let root = checkout_root(&found.path).map(Path::to_owned);
     let branch = root.as_deref().and_then(branch);
     Ok(Facts { folder: found.path, system: format!("{OS} {ARCH}"), shell: shell().to_owned(), root, branch })
 }
 
-pub fn repository(path: &Path) -> Option<&Path> {
+/// The nearest folder at or above `path` that has a `.git`.
+pub fn checkout_root(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }
 

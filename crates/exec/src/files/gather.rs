@@ -15,7 +15,8 @@ const MAX_ENTRIES: usize = 20_000;
 const MAX_FILES: usize = 5000;
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
 
-/// Links are followed, and whatever is found by two ways is given once. A place that is missing holds nothing.
+/// Finds and reads the wanted files. Links are followed, and whatever is found by two ways is given once. A place that
+/// is missing holds nothing.
 pub fn gather(asked: &Gather) -> GatheredFiles {
     let mut gatherer = Gatherer { asked, place: 0, seen: HashSet::new(), bytes: 0, gathered: GatheredFiles::default() };
     for (place, path) in asked.places.iter().enumerate() {
@@ -31,6 +32,7 @@ pub fn gather(asked: &Gather) -> GatheredFiles {
 
 struct Gatherer<'a> {
     asked: &'a Gather,
+    /// The index of the place that is being looked through.
     place: usize,
     seen: HashSet<PathBuf>,
     bytes: usize,

@@ -8,7 +8,7 @@ use std::{
 
 use globset::{Glob, GlobBuilder, GlobSet};
 
-use super::real;
+use super::resolve_from;
 
 /// The most matches, since each becomes a mount for every command.
 const MAX_MATCHES: usize = 500;
@@ -26,7 +26,8 @@ pub(crate) struct Matches {
     entries: usize,
 }
 
-/// The globs are absolute. A `**` that begins above some of the `checkouts`, as in `/**/.env`, is sought only in those.
+/// Finds the matches of absolute globs. A `**` that begins above some of the `checkouts`, as in `/**/.env`, is sought
+/// only in those.
 pub(crate) fn expand(globs: &[String], checkouts: &[&Path]) -> Matches {
     let mut matches = Matches::default();
     let mut recursive = Vec::new();
@@ -102,7 +103,7 @@ impl Matches {
     }
 
     fn add(&mut self, pattern: &str, path: &Path) {
-        let Ok(path) = real(Path::new(""), path) else { return };
+        let Ok(path) = resolve_from(Path::new(""), path) else { return };
         let known = self.paths.entry(pattern.to_owned()).or_default();
         if known.iter().any(|above| path.starts_with(above)) {
             return;

@@ -18,10 +18,10 @@ use std::{
 };
 
 pub use encoding::guess_encoding;
-pub(crate) use facts::{facts, first_line, git_folder, repository, shell};
+pub(crate) use facts::{checkout_root, facts, first_line, git_folder, shell};
 pub use gather::gather;
 pub(crate) use notify::{Notifier, Watch};
-pub(crate) use pin::{Pinned, pin};
+pub(crate) use pin::{NoFollowPath, open_no_follow};
 use rustix::fs::OFlags;
 pub(crate) use search::search;
 use sha2::{Digest, Sha256};
@@ -37,7 +37,7 @@ const MAX_LINKS: usize = 40;
 
 pub fn stat(path: &Path) -> io::Result<Stat> {
     let inspect = || {
-        let resolved = real(Path::new(""), &std::path::absolute(path)?)?;
+        let resolved = resolve_from(Path::new(""), &std::path::absolute(path)?)?;
         let (kind, size) = match fs::metadata(&resolved) {
             Ok(found) if found.is_file() => (Kind::File, found.len()),
             Ok(found) if found.is_dir() => (Kind::Folder, 0),
@@ -47,24 +47,25 @@ pub fn stat(path: &Path) -> io::Result<Stat> {
         };
         Ok(Stat { path: resolved, kind, size })
     };
-    inspect().map_err(failed("look at", path))
+    inspect().map_err(failed_to("look at", path))
 }
 
 /// Where `path` leads from `folder`, which has been resolved already.
-pub(crate) fn real(folder: &Path, path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn resolve_from(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut resolved = folder.to_owned();
     resolve(path, &mut resolved, &mut Vec::new()).map(|()| resolved)
 }
 
 /// Where an absolute path leads, and the links on the way. In a loop of links, it is as far as it got.
-pub(crate) fn real_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+pub(crate) fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     let mut resolved = PathBuf::new();
     let mut links = Vec::new();
     let _ = resolve(path, &mut resolved, &mut links);
     (resolved, links)
 }
 
-/// Unlike `canonicalize`, goes on past what is missing, so that a new file's real place is known before it is made.
+/// Follows `path` from `resolved`, and notes the links on the way. Unlike `canonicalize`, it goes on past what is
+/// missing, so that a new file's real place is known before it is made.
 fn resolve(path: &Path, resolved: &mut PathBuf, links: &mut Vec<PathBuf>) -> io::Result<()> {
     for part in path.components() {
         match part {
@@ -97,10 +98,11 @@ pub fn read(path: &Path, offset: u64, limit: usize) -> io::Result<Slice> {
         bytes.truncate(limit);
         Ok(Slice { bytes, more })
     };
-    fill().map_err(failed("read", path))
+    fill().map_err(failed_to("read", path))
 }
 
-/// Opening a pipe would wait, and opening a device may act on it. The flags cover one swapped in after the check.
+/// Opens a regular file for reading, following no link. Opening a pipe would wait, and opening a device may act on it.
+/// The flags cover one swapped in after the check.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -110,10 +112,10 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 
 /// The [`digest`](crate::digest) of a file of any size.
 pub(crate) fn digest_of(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path).map_err(failed("read", path))?;
+    let mut file = File::open(path).map_err(failed_to("read", path))?;
     let mut hash = Sha256::new();
     let mut piece = vec![0; 1 << 18];
-    while let count @ 1.. = file.read(&mut piece).map_err(failed("read", path))? {
+    while let count @ 1.. = file.read(&mut piece).map_err(failed_to("read", path))? {
         hash.update(&piece[..count]);
     }
     Ok(hex(&hash.finalize()))
@@ -121,7 +123,7 @@ pub(crate) fn digest_of(path: &Path) -> io::Result<String> {
 
 /// The entries of a folder that have one of `names` in any case: in the order of `names`, exact spellings first.
 pub fn named(folder: &Path, names: &[String]) -> io::Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).map_err(failed("list", folder))?;
+    let entries = fs::read_dir(folder).map_err(failed_to("list", folder))?;
     let mut found: Vec<_> = entries
         .filter_map(|entry| {
             let name = entry.ok()?.file_name();
@@ -138,10 +140,10 @@ pub(crate) fn entries(folder: &Path) -> io::Result<Vec<String>> {
         let slash = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
         format!("{}{slash}", entry.file_name().display())
     };
-    let entries = fs::read_dir(folder).map_err(failed("list", folder))?;
+    let entries = fs::read_dir(folder).map_err(failed_to("list", folder))?;
     let mut names: Vec<_> = entries.flatten().take(MAX_ENTRIES + 1).map(describe).collect();
     if names.len() > MAX_ENTRIES {
-        return Err(failed("list", folder)(io::Error::other(format!("it has more than {MAX_ENTRIES} entries"))));
+        return Err(failed_to("list", folder)(io::Error::other(format!("it has more than {MAX_ENTRIES} entries"))));
     }
     names.sort();
     Ok(names)
@@ -152,7 +154,7 @@ pub(crate) fn remove_tree(folder: &Path) {
     if fs::remove_dir_all(folder).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
         let mut folders = vec![folder.to_owned()];
         while let Some(below) = folders.pop() {
-            let _ = Pinned::file_in(&below)
+            let _ = NoFollowPath::file_in(&below)
                 .and_then(|held| fs::set_permissions(held.path(), PermissionsExt::from_mode(0o700)));
             let entries = fs::read_dir(below).into_iter().flatten().flatten();
             folders.extend(
@@ -163,6 +165,7 @@ pub(crate) fn remove_tree(folder: &Path) {
     }
 }
 
-pub(crate) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+/// For `map_err`: makes an error read "cannot VERB PATH: CAUSE".
+pub(crate) fn failed_to(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
 }

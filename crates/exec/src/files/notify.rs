@@ -56,6 +56,7 @@ mod platform {
         .union(WatchFlags::ONLYDIR)
         .union(WatchFlags::DONT_FOLLOW);
 
+    /// An inotify instance that watches folders below one root.
     pub struct Notifier {
         inotify: OwnedFd,
         root_watch: i32,

@@ -1,5 +1,5 @@
-//! Opening a path that has been judged, and nothing else. Since it was resolved, a command may have made any part of it
-//! a link.
+//! Opening a resolved path without following any link. Since the policy judged the path, a command may have made any
+//! part of it a link.
 
 use std::{
     io,
@@ -12,35 +12,35 @@ use rustix::{
     io::Errno,
 };
 
-/// Enough to pass through a folder that may not be listed.
+/// Opens a handle that only names a file. That is enough to pass through a folder that may not be listed.
 #[cfg(target_os = "linux")]
-const PLACE: OFlags = OFlags::PATH;
+const HANDLE_ONLY: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-const PLACE: OFlags = OFlags::RDONLY;
-const STRICT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+const HANDLE_ONLY: OFlags = OFlags::RDONLY;
+const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
-/// A folder that is held open, with a name that no link made from now on can lead astray.
-pub struct Pinned {
+/// A file or folder that is held open, with a path to it that no link made from now on can redirect.
+pub struct NoFollowPath {
     _held: OwnedFd,
     path: PathBuf,
 }
 
-impl Pinned {
+impl NoFollowPath {
     pub fn folder(path: &Path) -> io::Result<Self> {
-        folder(path, false).map(|held| Self::new(held, path))
+        folder(path, /* create */ false).map(|held| Self::new(held, path))
     }
 
     /// Makes it, and those above it, if they are missing.
     pub fn create_folder(path: &Path) -> io::Result<Self> {
-        folder(path, true).map(|held| Self::new(held, path))
+        folder(path, /* create */ true).map(|held| Self::new(held, path))
     }
 
-    /// Whatever is at `entry`, unless that is a link. The folder above it has been pinned already.
+    /// Whatever is at `entry`, unless that is a link. The folder above it is held open already.
     pub fn file_in(entry: &Path) -> io::Result<Self> {
-        unless_link(openat(CWD, entry, PLACE | STRICT, Mode::empty())?).map(|held| Self::new(held, entry))
+        unless_link(openat(CWD, entry, HANDLE_ONLY | NO_FOLLOW, Mode::empty())?).map(|held| Self::new(held, entry))
     }
 
-    /// Only Linux can name a folder by its descriptor.
+    /// On Linux the path goes through the descriptor. Other systems cannot do that.
     fn new(held: OwnedFd, path: &Path) -> Self {
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
         Self { path: if cfg!(target_os = "linux") { by_descriptor } else { path.to_owned() }, _held: held }
@@ -53,7 +53,7 @@ impl Pinned {
 
 /// Goes down to a folder part by part, following no link.
 fn folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
-    let flags = PLACE | STRICT | OFlags::DIRECTORY;
+    let flags = HANDLE_ONLY | NO_FOLLOW | OFlags::DIRECTORY;
     path.components().try_fold(openat(CWD, "/", flags, Mode::empty())?, |above, part| {
         let Component::Normal(name) = part else { return Ok(above) };
         let open = || openat(&above, name, flags, Mode::empty());
@@ -69,13 +69,15 @@ fn folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
 }
 
 pub fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    let Some((above, name)) = path.parent().zip(path.file_name()) else { return folder(path, false) };
-    Ok(openat(folder(above, false)?, name, flags | STRICT, Mode::empty())?)
+    let Some((above, name)) = path.parent().zip(path.file_name()) else {
+        return folder(path, /* create */ false);
+    };
+    Ok(openat(folder(above, /* create */ false)?, name, flags | NO_FOLLOW, Mode::empty())?)
 }
 
 /// A handle on whatever is there, unless that is a link.
-pub fn pin(path: &Path) -> io::Result<OwnedFd> {
-    unless_link(open(path, PLACE)?)
+pub fn open_no_follow(path: &Path) -> io::Result<OwnedFd> {
+    unless_link(open(path, HANDLE_ONLY)?)
 }
 
 fn unless_link(found: OwnedFd) -> io::Result<OwnedFd> {

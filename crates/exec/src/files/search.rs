@@ -13,7 +13,7 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Encoding, Searcher, SearcherBuilder, sinks};
 use ignore::WalkBuilder;
 
-use super::{facts::repository, failed, guess_encoding, open, pin};
+use super::{facts::checkout_root, failed_to, guess_encoding, open, open_no_follow};
 use crate::wire::{Found, Hit, Search};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -26,7 +26,7 @@ pub fn search(search: &Search) -> io::Result<Found> {
     let glob = search.glob.as_deref().map(glob).transpose()?;
     let regex = search.regex.as_deref().map(regex).transpose()?;
     let root = &search.root;
-    pin(root).map_err(failed("search", root))?;
+    open_no_follow(root).map_err(failed_to("search", root))?;
     let limit = search.limit.min(MAX_HITS);
     let began = Instant::now();
     let mut searchers = HashMap::new();
@@ -83,7 +83,7 @@ fn searcher(encoding: &'static encoding_rs::Encoding) -> Searcher {
     builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).encoding(decoded).build()
 }
 
-/// What searches and checkpoints see.
+/// A walk that leaves out `.git`, the `private` paths and what git ignores.
 pub fn walk(root: &Path, private: &[PathBuf]) -> WalkBuilder {
     let private: Vec<_> = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
     let mut walk = WalkBuilder::new(root);
@@ -91,7 +91,7 @@ pub fn walk(root: &Path, private: &[PathBuf]) -> WalkBuilder {
         .hidden(false)
         .git_global(false)
         // Outside a repository every `.gitignore` counts; inside one, none from above its top.
-        .require_git(repository(root).is_some())
+        .require_git(checkout_root(root).is_some())
         .filter_entry(move |entry| entry.file_name() != ".git" && !private.iter().any(|path| path == entry.path()));
     walk
 }

@@ -9,20 +9,21 @@ use std::{
 use parking_lot::Mutex;
 use rustix::fs::Access;
 
-use super::{MAX_READ, Pinned, failed, read, stat};
+use super::{MAX_READ, NoFollowPath, failed_to, read, stat};
 use crate::wire::{Expect, Kind, Outcome, Write, digest};
 
 /// Makes comparing and renaming one step as far as other sessions are concerned.
 static COMMIT: Mutex<()> = Mutex::new(());
 
 pub fn write(write: Write, content: &[u8]) -> Outcome {
-    match replace(&write, content).map_err(failed("write", &write.path)) {
+    match replace(&write, content).map_err(failed_to("write", &write.path)) {
         Ok(true) => Outcome::Written { note: write.note },
         Ok(false) => Outcome::Stale,
         Err(error) => Outcome::Failed { reason: error.to_string() },
     }
 }
 
+/// Writes the file, or returns false if it is not as expected.
 fn replace(write: &Write, content: &[u8]) -> io::Result<bool> {
     let target = stat(&write.path)?;
     let (Kind::File | Kind::Missing, Some(folder), Some(name)) =
@@ -33,7 +34,7 @@ fn replace(write: &Write, content: &[u8]) -> io::Result<bool> {
     if target.path != write.path {
         return Ok(false);
     }
-    let pinned = Pinned::create_folder(folder)?;
+    let pinned = NoFollowPath::create_folder(folder)?;
     let folder = pinned.path();
     let old = fs::metadata(&target.path).ok();
     // A new file gets what the umask leaves; a private file's content is never open to others on the way.

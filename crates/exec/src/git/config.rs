@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 const MAX_CACHED: usize = 256;
 
-/// Settings that name no program and no file. `*` stands for any subsection, or any last part.
+/// The *inert* settings: those that name no program and no file. `*` stands for any subsection, or any last part.
 #[rustfmt::skip]
 const INERT: [&str; 58] = [
     "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",

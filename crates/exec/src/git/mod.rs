@@ -12,7 +12,7 @@ use std::{
     process::Command,
 };
 
-use crate::reaper::wait_for;
+use crate::reaper::run_and_wait;
 
 /// Where git is looked for. It is never a caller's `PATH`, which may lead into the workspace.
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin";
@@ -77,7 +77,7 @@ fn execute(git: &mut Command, mut stdin: File) -> io::Result<Output> {
     let stderr = buffer()?;
     stdin.rewind()?;
     git.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let has_succeeded = wait_for(git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
+    let has_succeeded = run_and_wait(git).map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
     Ok(Output { has_succeeded, stdout, stderr: String::from_utf8_lossy(&content(stderr)?).into_owned() })
 }
 

@@ -12,6 +12,7 @@ use crate::files;
 /// Each ref's object, by the ref's full name.
 pub(crate) type Refs = BTreeMap<String, String>;
 
+/// What a git folder's `HEAD` points at.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Head {
     /// The full name of the branch that is checked out.
@@ -38,14 +39,17 @@ impl Head {
 /// The folder that holds a git folder's refs and objects. For a linked worktree that is another.
 pub(crate) fn common_folder(git_folder: &Path) -> PathBuf {
     let pointer = text(&git_folder.join("commondir"));
-    pointer.map_or_else(|| git_folder.to_owned(), |pointer| files::real_with_links(&git_folder.join(pointer.trim())).0)
+    pointer
+        .map_or_else(|| git_folder.to_owned(), |pointer| files::resolve_with_links(&git_folder.join(pointer.trim())).0)
 }
 
+/// The object that a ref names, from its own file or else from `packed-refs`.
 pub(crate) fn value_of(git_folder: &Path, name: &str) -> Option<String> {
     let loose = text(&git_folder.join(name)).map(|text| text.trim().to_owned());
     loose.or_else(|| parse(&text(&git_folder.join("packed-refs"))?).remove(name))
 }
 
+/// A file's text. `None` if it cannot be read, or its path has a link or `..` in it.
 pub(crate) fn text(path: &Path) -> Option<String> {
     let is_plain = !path.components().any(|part| part == std::path::Component::ParentDir);
     if !is_plain {

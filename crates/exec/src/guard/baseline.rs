@@ -1,4 +1,7 @@
 //! The guarded files as they were before a command.
+//!
+//! A guard compares the disk with this *baseline*, and reverts what differs. A [`WriteScope`] is what the command may
+//! write.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,17 +14,19 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Scope,
+    WriteScope,
     folders::{self, Repositories},
-    node::Node,
+    node::FileNode,
     watchlist::{self, Rule, Watched, Watchlist},
 };
-use crate::{files::repository, wire::Access};
+use crate::{files::checkout_root, wire::Access};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Baseline {
-    pub files: BTreeMap<PathBuf, Original>,
-    pub git_folders: BTreeMap<PathBuf, Option<Identity>>,
+    pub files: BTreeMap<PathBuf, BaselineFile>,
+    /// The git folders that there were, each with what recognises it if it is moved.
+    pub git_folders: BTreeMap<PathBuf, Option<FileIdentity>>,
+    /// The folders in which a hook's Python looks first for modules.
     pub python_folders: BTreeSet<PathBuf>,
     /// The modules in those that have the name of one of Python's, and are the user's own.
     pub modules: BTreeSet<PathBuf>,
@@ -31,10 +36,11 @@ pub(super) struct Baseline {
     pub granted: Vec<PathBuf>,
 }
 
+/// One guarded file or folder as it was, with the rule for its changes.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Original {
+pub(super) struct BaselineFile {
     pub watched: Watched,
-    pub node: Node,
+    pub node: FileNode,
     /// The read-only mount that it lies in. While that holds, only the user can have changed it.
     pub mount: Option<Mount>,
 }
@@ -42,17 +48,17 @@ pub(super) struct Original {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mount {
     path: PathBuf,
-    identity: Identity,
+    identity: FileIdentity,
 }
 
 /// What tells a file from any other. An inode's number alone is soon used again.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Identity {
+pub(super) struct FileIdentity {
     inode: u64,
     created: Option<SystemTime>,
 }
 
-impl Identity {
+impl FileIdentity {
     /// `None` for a link, and for what is missing.
     pub fn of(path: &Path) -> Option<Self> {
         let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
@@ -61,31 +67,32 @@ impl Identity {
 }
 
 impl Mount {
-    /// A mount ends when the file is replaced from outside the sandbox, as `git config` does.
-    pub fn holds(&self) -> bool {
-        Identity::of(&self.path) == Some(self.identity)
+    /// Whether the mount still protects the file. It ends when the file is replaced from outside the sandbox, as `git
+    /// config` does.
+    pub fn is_intact(&self) -> bool {
+        FileIdentity::of(&self.path) == Some(self.identity)
     }
 }
 
-impl Scope {
+impl WriteScope {
     pub(super) fn repositories(&self) -> io::Result<Repositories> {
         let mut all = Repositories::default();
         for root in self.outermost_roots() {
             let found = folders::repositories(root, &self.home)?;
-            all.checkouts.extend(found.checkouts.into_iter().filter(|top| self.covers(top)));
-            all.git_folders.extend(found.git_folders.into_iter().filter(|folder| self.covers(folder)));
+            all.checkouts.extend(found.checkouts.into_iter().filter(|top| self.contains(top)));
+            all.git_folders.extend(found.git_folders.into_iter().filter(|folder| self.contains(folder)));
         }
         Ok(all)
     }
 
     fn mount_of(&self, path: &Path) -> Option<Mount> {
         let (place, access) = path.ancestors().find_map(|above| self.places.get_key_value(above))?;
-        let identity = Identity::of(place)?;
+        let identity = FileIdentity::of(place)?;
         (self.mounts && *access == Access::Read).then(|| Mount { path: place.clone(), identity })
     }
 
     /// The read-only places that the sandbox may fail to keep so.
-    fn weak_places(&self) -> impl Iterator<Item = &PathBuf> {
+    fn unreliable_read_only_places(&self) -> impl Iterator<Item = &PathBuf> {
         let read_only = self.places.iter().filter(|(_, access)| **access == Access::Read).map(|(path, _)| path);
         // A `.drover` folder that is new grants nothing until it is trusted.
         read_only
@@ -94,9 +101,9 @@ impl Scope {
 }
 
 impl Baseline {
-    pub fn take(scope: &Scope) -> io::Result<Self> {
+    pub fn capture(scope: &WriteScope) -> io::Result<Self> {
         let Repositories { mut checkouts, git_folders } = scope.repositories()?;
-        checkouts.extend(scope.roots().filter_map(repository).map(Path::to_owned));
+        checkouts.extend(scope.writable_roots().filter_map(checkout_root).map(Path::to_owned));
         let checkouts: BTreeSet<_> = checkouts.into_iter().collect();
         let mut list = Watchlist::new(&scope.user_home);
         for top in checkouts.iter() {
@@ -105,12 +112,15 @@ impl Baseline {
         for folder in git_folders.iter() {
             list.add_git_folder(folder);
         }
-        scope.weak_places().chain(&scope.guarded).for_each(|path| list.freeze(path));
-        let modules = list.python_folders.iter().flat_map(|folder| watchlist::python_impostors(folder)).collect();
+        for path in scope.unreliable_read_only_places().chain(&scope.guarded) {
+            list.freeze(path);
+        }
+        let modules =
+            list.python_folders.iter().flat_map(|folder| watchlist::shadowing_python_modules(folder)).collect();
 
-        let mut files = BTreeMap::<PathBuf, Original>::new();
+        let mut files = BTreeMap::<PathBuf, BaselineFile>::new();
         let mut granted = Vec::new();
-        for (path, watched) in list.paths.into_iter().filter(|(path, _)| scope.covers(path)) {
+        for (path, watched) in list.paths.into_iter().filter(|(path, _)| scope.contains(path)) {
             // In order of path, so a folder comes before all that is in it.
             let is_frozen = |above: &Path| files.get(above).is_some_and(|file| file.watched.rule == Rule::Frozen);
             let is_below_known =
@@ -118,15 +128,19 @@ impl Baseline {
             if scope.has_grant_for(&path) {
                 granted.push(path);
             } else if !is_below_known {
-                granted.extend(scope.roots().filter(|root| root.starts_with(&path)).map(Path::to_owned));
-                let original = Original { watched, node: Node::read(&path), mount: scope.mount_of(&path) };
+                granted.extend(scope.writable_roots().filter(|root| root.starts_with(&path)).map(Path::to_owned));
+                let original = BaselineFile { watched, node: FileNode::read(&path), mount: scope.mount_of(&path) };
                 files.insert(path, original);
             }
         }
         let leads = |top: PathBuf| watchlist::git_folder_of(&top).map(|git_folder| (top, git_folder));
         Ok(Self {
             files,
-            git_folders: list.git_folders.into_iter().map(|folder| (folder.clone(), Identity::of(&folder))).collect(),
+            git_folders: list
+                .git_folders
+                .into_iter()
+                .map(|folder| (folder.clone(), FileIdentity::of(&folder)))
+                .collect(),
             python_folders: list.python_folders,
             modules,
             checkouts: checkouts.into_iter().filter_map(leads).collect(),
@@ -134,23 +148,25 @@ impl Baseline {
         })
     }
 
-    pub fn inherit(&mut self, scope: &Scope, older: &Self, older_scope: &Scope) {
+    /// Takes over what an older guard that is still at work has recorded, and forgets what has appeared since in its
+    /// scope. That may be the other command's work, and must not count as the user's own.
+    pub fn inherit(&mut self, scope: &WriteScope, older: &Self, older_scope: &WriteScope) {
         let is_new =
-            |git_folder: &PathBuf| older_scope.covers(git_folder) && !older.git_folders.contains_key(git_folder);
+            |git_folder: &PathBuf| older_scope.contains(git_folder) && !older.git_folders.contains_key(git_folder);
         self.git_folders.retain(|git_folder, _| !is_new(git_folder));
         self.files.retain(|_, file| !file.watched.git_folder.as_ref().is_some_and(is_new));
         let is_new_checkout = |top: &PathBuf, git_folder: &mut PathBuf| {
-            older_scope.covers(top) && older.checkouts.get(top) != Some(git_folder)
+            older_scope.contains(top) && older.checkouts.get(top) != Some(git_folder)
         };
         for (top, _) in self.checkouts.extract_if(.., is_new_checkout) {
             self.files.retain(|path, _| !path.starts_with(&top));
         }
-        self.modules.retain(|module| !older_scope.covers(module) || older.modules.contains(module));
+        self.modules.retain(|module| !older_scope.contains(module) || older.modules.contains(module));
         for (path, file) in &older.files {
-            let is_safe = file.mount.as_ref().is_some_and(Mount::holds);
-            if !is_safe && scope.covers(path) && !scope.has_grant_for(path) {
+            let is_safe = file.mount.as_ref().is_some_and(Mount::is_intact);
+            if !is_safe && scope.contains(path) && !scope.has_grant_for(path) {
                 let mount = self.files.get(path).and_then(|own| own.mount.clone());
-                self.files.insert(path.clone(), Original { mount, ..file.clone() });
+                self.files.insert(path.clone(), BaselineFile { mount, ..file.clone() });
             }
         }
     }
@@ -174,22 +190,22 @@ impl Baseline {
         for (path, file) in later.files {
             // The sandbox was made before, so no mount is new.
             if is_within(&path) && !self.files.contains_key(&path) {
-                self.files.insert(path, Original { mount: None, ..file });
+                self.files.insert(path, BaselineFile { mount: None, ..file });
             }
         }
         for (known, file) in &mut self.files {
             if is_within(known) {
-                let now = Node::read(known);
+                let now = FileNode::read(known);
                 if now != file.node {
                     changed.push(known.clone());
                 }
                 file.node = now;
-                file.mount.take_if(|mount| !mount.holds());
+                file.mount.take_if(|mount| !mount.is_intact());
                 continue;
             }
             for path in paths {
                 if let Ok(below) = path.strip_prefix(known) {
-                    file.node.set(below, Node::read(path));
+                    file.node.set(below, FileNode::read(path));
                 }
             }
         }

@@ -55,11 +55,12 @@ pub(super) fn repositories(root: &Path, skipped: &Path) -> io::Result<Repositori
     tree.lock().repositories()
 }
 
+/// What is remembered of the folders below one root.
 struct Tree {
     root: PathBuf,
     skipped: PathBuf,
     folders: BTreeMap<PathBuf, Folder>,
-    /// Those whose changes no notifier reports.
+    /// The folders whose changes no notifier reports.
     polled: BTreeSet<PathBuf>,
     notifier: Option<Notifier>,
     checkouts: BTreeSet<PathBuf>,
@@ -67,12 +68,13 @@ struct Tree {
 }
 
 struct Folder {
-    /// `None` if it had changed too lately for this to be relied on.
+    /// Its stamp when it was listed. `None` if it had changed too lately for that to be relied on.
     stamp: Option<Stamp>,
     /// The names of its subfolders.
     subfolders: BTreeSet<OsString>,
 }
 
+/// A folder's inode and time of change, which tell whether it must be listed again.
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
     inode: u64,
@@ -151,7 +153,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Says whether there is one now. Then all is to be listed anew, since a folder must be watched before it is listed.
+    /// Tries to start a notifier, and says whether it has. Then all is to be listed anew, since a folder must be
+    /// watched before it is listed.
     fn start_notifier(&mut self) -> bool {
         let Some(notifier) = Notifier::new(&self.root, Watch::Entries) else { return false };
         *self = Self { notifier: Some(notifier), ..Self::new(&self.root, &self.skipped) };
@@ -219,13 +222,14 @@ fn set_member(set: &mut BTreeSet<PathBuf>, path: &Path, is_member: bool) {
     }
 }
 
-/// Git passes through a folder that may not be listed, so such a folder of the user's own is opened for a moment.
+/// A folder's entries. Git passes through a folder that may not be listed, so such a folder of the user's own is made
+/// readable for a moment.
 fn entries(path: &Path, found: &fs::Metadata) -> Vec<fs::DirEntry> {
     let mut listed = fs::read_dir(path);
     let is_only_passable = found.mode() & 0o500 == 0o100;
     if listed.is_err()
         && is_only_passable
-        && let Ok(pinned) = crate::files::Pinned::folder(path)
+        && let Ok(pinned) = crate::files::NoFollowPath::folder(path)
         && fs::set_permissions(pinned.path(), fs::Permissions::from_mode(found.mode() | 0o400)).is_ok()
     {
         listed = fs::read_dir(path);

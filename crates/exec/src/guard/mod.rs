@@ -1,8 +1,9 @@
-//! Putting back what a sandboxed command has planted for the user's next git or Drover command to run.
+//! Reverting what a sandboxed command has *planted*: changes to files, such as hooks, that the user's next git or
+//! Drover command would run.
 //!
-//! No sandbox can prevent all of it. Landlock cannot keep one file read-only in a folder that is writable, bubblewrap can
-//! guard only what exists, and either lets a command make a repository of its own. So a [`Guard`] notes those files
-//! before a command starts, and reverts what has changed in them.
+//! No sandbox can prevent all of it. Landlock cannot keep one file read-only in a folder that is writable, bubblewrap
+//! can guard only what exists, and either lets a command make a repository of its own. So a [`Guard`] records those
+//! files before a command starts, as its *baseline*, and reverts what has changed in them.
 
 mod baseline;
 mod folders;
@@ -22,18 +23,20 @@ use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
 pub(crate) use self::{
-    history::History,
-    revert::{Check, Depth},
+    history::UserHistory,
+    revert::{Check, CheckDepth},
     watchlist::Watchlist,
 };
 use crate::wire::{Access, Sandbox};
 
 /// What one command may write.
 #[derive(Clone, Serialize, Deserialize)]
-struct Scope {
+struct WriteScope {
+    /// The sandbox's access below each path.
     places: BTreeMap<PathBuf, Access>,
     /// What the sandbox keeps read-only under any mechanism, if it exists.
     unwritable: Vec<PathBuf>,
+    /// The files that the probe has found git or Drover to run.
     guarded: Vec<PathBuf>,
     /// The sandbox mounts each read-only place that exists.
     mounts: bool,
@@ -41,23 +44,25 @@ struct Scope {
     user_home: PathBuf,
 }
 
-impl Scope {
-    fn roots(&self) -> impl Iterator<Item = &Path> {
+impl WriteScope {
+    fn writable_roots(&self) -> impl Iterator<Item = &Path> {
         self.places.iter().filter(|(_, access)| **access == Access::Write).map(|(path, _)| &**path)
     }
 
     /// The writable folders that lie in no other.
     fn outermost_roots(&self) -> impl Iterator<Item = &Path> {
-        self.roots().filter(|root| !self.roots().any(|outer| outer != *root && root.starts_with(outer)))
+        self.writable_roots()
+            .filter(|root| !self.writable_roots().any(|outer| outer != *root && root.starts_with(outer)))
     }
 
-    /// Whether it lies in a writable folder, and is not hidden.
-    fn covers(&self, path: &Path) -> bool {
+    /// Whether a path lies in a writable folder, and is not hidden.
+    fn contains(&self, path: &Path) -> bool {
         let nearest = path.ancestors().find_map(|above| self.places.get(above));
-        nearest != Some(&Access::None) && self.roots().any(|root| path.starts_with(root))
+        nearest != Some(&Access::None) && self.writable_roots().any(|root| path.starts_with(root))
     }
 
-    /// Whether git may bring another of the user's versions there. A rule of the policy allows none.
+    /// Whether git may bring another of the user's versions to this path. It may not where a rule of the policy denies
+    /// writing.
     fn may_take_from_history(&self, path: &Path) -> bool {
         !self.unwritable.iter().any(|denied| path.starts_with(denied))
     }
@@ -71,14 +76,14 @@ impl Scope {
 /// Guards the workspace against one command, with all its processes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Guard {
-    scope: Scope,
+    scope: WriteScope,
     baseline: Baseline,
 }
 
 impl Guard {
     /// `None` if the command can write nowhere. `mounts` says whether its sandbox is made of mounts.
     pub fn new(sandbox: &Sandbox, mounts: bool, home: &Path) -> io::Result<Option<Self>> {
-        let scope = Scope {
+        let scope = WriteScope {
             places: sandbox.places.clone(),
             unwritable: sandbox.unwritable.clone(),
             guarded: sandbox.guarded.clone(),
@@ -86,10 +91,10 @@ impl Guard {
             home: home.to_owned(),
             user_home: sandbox.user_home.clone(),
         };
-        if scope.roots().next().is_none() {
+        if scope.writable_roots().next().is_none() {
             return Ok(None);
         }
-        Ok(Some(Self { baseline: Baseline::take(&scope)?, scope }))
+        Ok(Some(Self { baseline: Baseline::capture(&scope)?, scope }))
     }
 
     /// Takes over what a guard that is still at work knows. Its command may have planted something just now, which must
@@ -99,7 +104,7 @@ impl Guard {
     }
 
     /// Tells the session's history what the user has in the checkouts.
-    pub fn note_in(&self, history: &mut History) {
+    pub fn record_in_history(&self, history: &mut UserHistory) {
         for (path, file) in &self.baseline.files {
             if let Some((git_folder, _)) = self.baseline.checkout_of(path) {
                 history.note_repository(git_folder);
@@ -109,21 +114,23 @@ impl Guard {
     }
 
     /// The paths that a person has let the command write, although they are guarded.
-    pub fn granted(&self) -> Vec<PathBuf> {
+    pub fn granted_paths(&self) -> Vec<PathBuf> {
         self.baseline.granted.clone()
     }
 
     /// Whether a change in one of these paths could be taken for the command's.
-    pub fn is_concerned_by(&self, paths: &[PathBuf]) -> bool {
+    pub fn is_affected_by(&self, paths: &[PathBuf]) -> bool {
         let is_guarded =
             |path: &PathBuf| self.baseline.files.keys().any(|file| file.starts_with(path) || path.starts_with(file));
         paths.iter().any(|path| {
-            is_guarded(path) || self.scope.covers(path) || self.scope.roots().any(|root| root.starts_with(path))
+            is_guarded(path)
+                || self.scope.contains(path)
+                || self.scope.writable_roots().any(|root| root.starts_with(path))
         })
     }
 
     /// Takes what is in these paths now for the user's own. Gives the guarded files that have changed.
-    pub fn accept(&mut self, paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
-        Ok(self.baseline.replace(paths, Baseline::take(&self.scope)?))
+    pub fn accept_changes(&mut self, paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        Ok(self.baseline.replace(paths, Baseline::capture(&self.scope)?))
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, Pinned};
+use crate::files::{self, NoFollowPath};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// The most that is held of one node, with all below it.
@@ -20,8 +20,9 @@ const MAX_BYTES: u64 = 16 << 20;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_DEPTH: usize = 32;
 
+/// What is at a path, with all below it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Node {
+pub(super) enum FileNode {
     Missing,
     File {
         is_executable: bool,
@@ -30,7 +31,7 @@ pub(super) enum Node {
     },
     Link(OsString),
     /// In order of name.
-    Folder(Vec<(OsString, Node)>),
+    Folder(Vec<(OsString, FileNode)>),
     /// It is too large to hold, cannot be read, or is a pipe or the like. Its size and times stand for it.
     Opaque {
         inode: u64,
@@ -51,25 +52,26 @@ impl PartialEq for Mode {
     }
 }
 
-struct Allowance {
+/// How much more one read may hold in memory.
+struct ReadBudget {
     bytes: u64,
     entries: usize,
 }
 
-impl Node {
+impl FileNode {
     pub fn text(text: String) -> Self {
         Self::File { is_executable: false, mode: Mode(0o644), bytes: text.into_bytes() }
     }
 
-    /// `path` has been resolved, apart from its last part.
+    /// Reads what is at `path`, which has been resolved apart from its last part.
     pub fn read(path: &Path) -> Self {
         if link_above(path).is_some() {
             return Self::BehindLink;
         }
-        Self::read_within(path, &mut Allowance { bytes: MAX_BYTES, entries: MAX_ENTRIES }, 0)
+        Self::read_within(path, &mut ReadBudget { bytes: MAX_BYTES, entries: MAX_ENTRIES }, 0)
     }
 
-    fn read_within(path: &Path, left: &mut Allowance, depth: usize) -> Self {
+    fn read_within(path: &Path, left: &mut ReadBudget, depth: usize) -> Self {
         let Ok(found) = fs::symlink_metadata(path) else { return Self::Missing };
         let opaque =
             Self::Opaque { inode: found.ino(), size: found.size(), changed: (found.ctime(), found.ctime_nsec()) };
@@ -107,23 +109,23 @@ impl Node {
     }
 
     /// The entries of a folder. Anything else has none.
-    pub fn entries(&self) -> &[(OsString, Node)] {
+    pub fn entries(&self) -> &[(OsString, FileNode)] {
         if let Self::Folder(entries) = self { entries } else { &[] }
     }
 
-    pub fn entry(&self, name: &OsStr) -> &Node {
-        self.entries().iter().find(|(known, _)| known == name).map_or(&Node::Missing, |(_, node)| node)
+    pub fn entry(&self, name: &OsStr) -> &FileNode {
+        self.entries().iter().find(|(known, _)| known == name).map_or(&FileNode::Missing, |(_, node)| node)
     }
 
     /// This node, without the entries that `other` lacks.
-    pub fn shared_with(&self, other: &Node) -> Node {
+    pub fn restricted_to(&self, other: &FileNode) -> FileNode {
         let Self::Folder(entries) = self else { return self.clone() };
-        let shared = entries.iter().filter(|(name, _)| *other.entry(name) != Node::Missing);
-        Self::Folder(shared.map(|(name, node)| (name.clone(), node.shared_with(other.entry(name)))).collect())
+        let shared = entries.iter().filter(|(name, _)| *other.entry(name) != FileNode::Missing);
+        Self::Folder(shared.map(|(name, node)| (name.clone(), node.restricted_to(other.entry(name)))).collect())
     }
 
     /// Replaces what is at a path below it.
-    pub fn set(&mut self, below: &Path, node: Node) {
+    pub fn set(&mut self, below: &Path, node: FileNode) {
         let mut parts = below.iter();
         let Some(name) = parts.next() else {
             *self = node;
@@ -158,7 +160,7 @@ impl Node {
     }
 }
 
-/// Git never runs its sample hooks.
+/// Whether it is one of git's sample hooks, which git never runs.
 fn is_inert(name: &OsStr) -> bool {
     name.as_encoded_bytes().ends_with(b".sample")
 }
@@ -166,14 +168,14 @@ fn is_inert(name: &OsStr) -> bool {
 /// The topmost folder above `path` that is a link.
 pub(super) fn link_above(path: &Path) -> Option<&Path> {
     let parent = path.parent()?;
-    if Pinned::folder(parent).is_ok() {
+    if NoFollowPath::folder(parent).is_ok() {
         return None;
     }
     parent.ancestors().filter(|above| above.is_symlink()).last()
 }
 
-/// Takes whatever is at `path` away, and leaves it at `kept` as far as that can be done.
-pub(super) fn set_aside(path: &Path, kept: &Path) -> io::Result<()> {
+/// Removes whatever is at `path`, and keeps it at `kept` if that can be done.
+pub(super) fn move_away(path: &Path, kept: &Path) -> io::Result<()> {
     let (_folder, pinned) = writable_entry(path)?;
     let found = match fs::symlink_metadata(&pinned) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -184,7 +186,7 @@ pub(super) fn set_aside(path: &Path, kept: &Path) -> io::Result<()> {
         return Ok(());
     }
     // It is on another file system, or the disk is full. Then its removal matters more than its copy.
-    let _ = Node::read(path).write(kept);
+    let _ = FileNode::read(path).write(kept);
     if !found.is_dir() {
         return fs::remove_file(pinned);
     }
@@ -197,9 +199,9 @@ pub(super) fn set_aside(path: &Path, kept: &Path) -> io::Result<()> {
 
 /// A name for `path` that no later link can lead astray, for as long as its folder is held. The folder is made if it is
 /// missing, and made writable if a command has locked it.
-fn writable_entry(path: &Path) -> io::Result<(Pinned, PathBuf)> {
+fn writable_entry(path: &Path) -> io::Result<(NoFollowPath, PathBuf)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let folder = Pinned::create_folder(parent)?;
+    let folder = NoFollowPath::create_folder(parent)?;
     let mode = fs::metadata(folder.path())?.mode();
     if mode & 0o300 != 0o300 {
         fs::set_permissions(folder.path(), Permissions::from_mode(mode | 0o300))?;

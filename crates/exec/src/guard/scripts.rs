@@ -39,8 +39,9 @@ pub(super) const PYTHON_MODULES: &str = "__future__ abc argparse array ast atexi
     textwrap threading token tokenize traceback tty types typing typing_extensions unicodedata urllib uuid virtualenv \
     warnings weakref winreg xml yaml zipfile zlib";
 
+/// Something that a text runs.
 #[derive(Debug, PartialEq)]
-pub(super) enum Run {
+pub(super) enum Invocation {
     /// A script, or a folder of them. It is relative to the working folder or to the folder of the text itself.
     Path(String),
     /// What a variable is set to. It counts only if it is a script.
@@ -48,7 +49,7 @@ pub(super) enum Run {
     PythonModule(String),
 }
 
-pub(super) fn runs(text: &str) -> Vec<Run> {
+pub(super) fn find_invocations(text: &str) -> Vec<Invocation> {
     let mut found = Vec::new();
     for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
         let line = without_folder_lookups(line).replace(['"', '\''], "");
@@ -60,21 +61,21 @@ pub(super) fn runs(text: &str) -> Vec<Run> {
     found
 }
 
-fn read_command(words: &[&str], found: &mut Vec<Run>) {
+fn read_command(words: &[&str], found: &mut Vec<Invocation>) {
     if let ["for", _, "in", items @ ..] = words {
-        found.extend(items.iter().filter_map(|item| Some(Run::Path(relative(item.strip_suffix("/*")?)?))));
+        found.extend(items.iter().filter_map(|item| Some(Invocation::Path(relative(item.strip_suffix("/*")?)?))));
         return;
     }
     let mut is_script_due = false;
-    for (place, word) in words.iter().enumerate() {
+    for (position, word) in words.iter().enumerate() {
         let name = word.rsplit('/').next().unwrap_or(word);
         if is_script_due && let Some(module) = word.strip_prefix("-m") {
-            let module = if module.is_empty() { words.get(place + 1).unwrap_or(&"") } else { module };
-            return found.push(Run::PythonModule(module.to_owned()));
+            let module = if module.is_empty() { words.get(position + 1).unwrap_or(&"") } else { module };
+            return found.push(Invocation::PythonModule(module.to_owned()));
         } else if word.starts_with('-') || PREFIXES.contains(word) {
             continue;
         } else if let Some((_, value)) = word.split_once('=') {
-            found.extend(relative(value).map(Run::Maybe));
+            found.extend(relative(value).map(Invocation::Maybe));
         } else if name == "."
             || INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
         {
@@ -84,7 +85,7 @@ fn read_command(words: &[&str], found: &mut Vec<Run>) {
             is_script_due = true;
         } else {
             if word.contains('/') || (is_script_due && word.contains('.')) {
-                found.extend(relative(word).map(Run::Path));
+                found.extend(relative(word).map(Invocation::Path));
             }
             return;
         }
@@ -117,7 +118,7 @@ mod tests {
 
     #[test]
     fn what_is_run_is_told_from_what_is_only_named() {
-        let path = |path: &str| vec![Run::Path(path.to_owned())];
+        let path = |path: &str| vec![Invocation::Path(path.to_owned())];
         for (text, expected) in [
             ("./lint --fix src/a.py", path("./lint")),
             ("exec python3.12 -u tools/vet.py", path("tools/vet.py")),
@@ -126,11 +127,14 @@ mod tests {
             ("A=$B node ${ROOT}/a.js", path("a.js")),
             ("for h in hooks.d/*; do sh $h; done", path("hooks.d")),
             ("    entry: scripts/check", path("scripts/check")),
-            ("LINT=tools/lint", vec![Run::Maybe("tools/lint".into())]),
-            (r#"exec "$INSTALL_PYTHON" -mpre_commit "${ARGS[@]}""#, vec![Run::PythonModule("pre_commit".into())]),
+            ("LINT=tools/lint", vec![Invocation::Maybe("tools/lint".into())]),
+            (
+                r#"exec "$INSTALL_PYTHON" -mpre_commit "${ARGS[@]}""#,
+                vec![Invocation::PythonModule("pre_commit".into())],
+            ),
             ("ruff check src/a.py && npx eslint src/index.js; pytest tests/test_a.py\n# ./old", vec![]),
         ] {
-            assert_eq!(runs(text), expected, "{text}");
+            assert_eq!(find_invocations(text), expected, "{text}");
         }
     }
 }

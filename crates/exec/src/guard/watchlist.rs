@@ -9,9 +9,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::scripts::{self, Run};
+use super::scripts::{self, Invocation};
 use crate::{
-    files::{self, real_with_links},
+    files::{self, resolve_with_links},
     git::config::{self, Entry},
 };
 
@@ -47,9 +47,11 @@ const HOOK_MANAGERS: [(&str, &[&str]); 5] = [
     ]),
     ("overcommit", &[".overcommit.yml", ".git-hooks"]),
 ];
-const INSTALLED: [&str; 5] = ["node_modules", ".venv", "venv", "vendor", "target"];
+/// The folders that hold installed packages.
+const PACKAGE_FOLDERS: [&str; 5] = ["node_modules", ".venv", "venv", "vendor", "target"];
 const SCRIPT_ENDINGS: [&str; 11] = ["sh", "bash", "zsh", "py", "js", "cjs", "mjs", "ts", "rb", "pl", "php"];
 
+/// Which changes a watched path may have.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Rule {
     /// Nothing in it may change.
@@ -99,7 +101,7 @@ impl Watchlist {
     }
 
     /// The paths that no command has a reason to change.
-    pub fn fixed(self) -> impl Iterator<Item = PathBuf> {
+    pub fn protected_paths(self) -> impl Iterator<Item = PathBuf> {
         self.paths.into_iter().filter(|(_, watched)| watched.rule != Rule::RebaseSteps).map(|(path, _)| path)
     }
 
@@ -149,9 +151,9 @@ impl Watchlist {
         }
     }
 
-    /// Gives where the path really leads.
+    /// Watches a path and the links on the way to it, and gives where it really leads.
     fn add(&mut self, path: &Path, rule: Rule, repository: Repository<'_>) -> PathBuf {
-        let (real, links) = real_with_links(path);
+        let (real, links) = resolve_with_links(path);
         let git_folder = repository.git_folder.map(Path::to_owned);
         for link in links {
             self.paths.entry(link).or_insert(Watched { rule: Rule::Frozen, git_folder: git_folder.clone() });
@@ -160,7 +162,8 @@ impl Watchlist {
         real
     }
 
-    /// An include counts whatever its condition, since a command can make that true.
+    /// Watches a settings file and all that it names. An include counts whatever its condition, since a command can
+    /// make that true.
     fn add_config(&mut self, file: &Path, repository: Repository<'_>, depth: usize) {
         let real = self.add(file, Rule::Config, repository);
         let Some(entries) = read(&real).and_then(|bytes| config::parse(&bytes).ok()) else { return };
@@ -190,7 +193,7 @@ impl Watchlist {
     }
 
     fn add_hooks(&mut self, folder: &Path, repository: Repository<'_>) {
-        let (real, _) = real_with_links(folder);
+        let (real, _) = resolve_with_links(folder);
         let holds_the_checkout = repository.top.starts_with(&real);
         if !holds_the_checkout {
             self.add(folder, Rule::Frozen, repository);
@@ -228,22 +231,22 @@ impl Watchlist {
             return;
         }
         let top = repository.top;
-        for run in scripts::runs(text) {
+        for run in scripts::find_invocations(text) {
             let paths = match &run {
-                Run::Path(path) | Run::Maybe(path) => [top.join(path), own_folder.join(path)],
-                Run::PythonModule(module) => {
+                Invocation::Path(path) | Invocation::Maybe(path) => [top.join(path), own_folder.join(path)],
+                Invocation::PythonModule(module) => {
                     self.python_folders.insert(top.to_owned());
                     let path = top.join(module.replace('.', "/"));
                     [path.with_extension("py"), path.join("__main__.py")]
                 }
             };
-            let is_missing = !matches!(run, Run::Maybe(_)) && !paths.iter().any(|path| path.exists());
+            let is_missing = !matches!(run, Invocation::Maybe(_)) && !paths.iter().any(|path| path.exists());
             for path in paths {
-                let (real, _) = real_with_links(&path);
+                let (real, _) = resolve_with_links(&path);
                 let Ok(below) = real.strip_prefix(top) else { continue };
                 // The packages' own scripts are replaced by each install.
-                let is_installed = below.iter().any(|part| INSTALLED.iter().any(|name| part == *name));
-                let is_folder_of_scripts = matches!(run, Run::Path(_)) && real.is_dir() && real != top;
+                let is_installed = below.iter().any(|part| PACKAGE_FOLDERS.iter().any(|name| part == *name));
+                let is_folder_of_scripts = matches!(run, Invocation::Path(_)) && real.is_dir() && real != top;
                 let is_run = is_missing || is_folder_of_scripts || is_script(&real);
                 if is_run && !is_installed && !self.paths.contains_key(&real) {
                     self.add_script(&path, repository, depth.max(1));
@@ -270,7 +273,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 
 /// Where a checkout's `.git` really leads.
 pub(super) fn git_folder_of(top: &Path) -> Option<PathBuf> {
-    let (entry, _) = real_with_links(&top.join(".git"));
+    let (entry, _) = resolve_with_links(&top.join(".git"));
     if entry.is_dir() {
         return Some(entry);
     }
@@ -279,7 +282,7 @@ pub(super) fn git_folder_of(top: &Path) -> Option<PathBuf> {
 
 /// The git folder whose hooks and settings this one uses in place of its own, as a worktree's does.
 pub(super) fn common_folder_of(git_folder: &Path) -> Option<PathBuf> {
-    pointed_at(&read(&real_with_links(&git_folder.join("commondir")).0)?, git_folder)
+    pointed_at(&read(&resolve_with_links(&git_folder.join("commondir")).0)?, git_folder)
 }
 
 /// Reads a pointer as git does: without its line ends, and up to any NUL.
@@ -289,11 +292,11 @@ fn pointed_at(mut written: &[u8], from: &Path) -> Option<PathBuf> {
         written = rest;
     }
     let written = written.split(|byte| *byte == 0).next()?;
-    Some(real_with_links(&from.join(std::ffi::OsStr::from_bytes(written))).0)
+    Some(resolve_with_links(&from.join(std::ffi::OsStr::from_bytes(written))).0)
 }
 
 /// The entries of a folder that Python would import in place of a module that it needs.
-pub(super) fn python_impostors(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn shadowing_python_modules(folder: &Path) -> Vec<PathBuf> {
     let is_impostor = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let (module, ending) = name.split_once('.').unwrap_or((&name, ""));

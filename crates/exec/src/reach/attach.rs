@@ -11,8 +11,8 @@ use tokio::{
 use crate::Local;
 
 /// The line after which the protocol begins. A login shell may print anything before it.
-pub const READY: &str = "drover:ready";
-const TRIES: u32 = 500;
+pub const READY_MARKER: &str = "drover:ready";
+const MAX_CONNECT_ATTEMPTS: u32 = 500;
 
 pub fn home() -> io::Result<PathBuf> {
     let chosen = std::env::var_os("DROVER_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
@@ -23,8 +23,9 @@ pub fn home() -> io::Result<PathBuf> {
     home.canonicalize()
 }
 
-/// `arguments` lead from this program to [`crate::main`].
-pub async fn executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStream> {
+/// Connects to the executor called `name`, which is started if need be. `arguments` are those with which this program
+/// runs [`crate::main`].
+pub async fn connect_to_executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStream> {
     let (store, environment) = name.split_once('-').unwrap_or((name, ""));
     // Another server may have copied the same build here just now, and then `current_exe` names a deleted file.
     let started_as = std::env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
@@ -39,7 +40,7 @@ pub async fn executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStre
         variables: std::env::vars_os().collect(),
         grace: Duration::ZERO,
     };
-    for _ in 0..TRIES {
+    for _ in 0..MAX_CONNECT_ATTEMPTS {
         if let Some(stream) = local.stream().await? {
             return Ok(stream);
         }
@@ -50,15 +51,15 @@ pub async fn executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStre
 }
 
 pub async fn main(name: &str, arguments: &[OsString]) -> io::Result<()> {
-    let executor = executor(name, arguments).await?;
+    let executor = connect_to_executor(name, arguments).await?;
     let mut output = tokio::io::stdout();
-    output.write_all(format!("\n{READY}\n").as_bytes()).await?;
+    output.write_all(format!("\n{READY_MARKER}\n").as_bytes()).await?;
     output.flush().await?;
-    join(executor, tokio::io::join(tokio::io::stdin(), output)).await
+    copy_both_ways(executor, tokio::io::join(tokio::io::stdin(), output)).await
 }
 
 /// Copies bytes both ways, until either side ends.
-pub async fn join(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+pub async fn copy_both_ways(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) -> io::Result<()> {
     let (mut from_one, mut to_one) = tokio::io::split(one);
     let (mut from_other, mut to_other) = tokio::io::split(other);
     tokio::select! {

@@ -31,9 +31,9 @@ use tokio_tungstenite::{
 
 use super::{
     attach,
-    websocket::{HANDSHAKE, carry, provider},
+    websocket::{HANDSHAKE_TIMEOUT, provider, pump_messages},
 };
-use crate::{files::failed, wire::digest};
+use crate::{files::failed_to, wire::digest};
 
 const MAX_CONNECTIONS: usize = 256;
 
@@ -54,7 +54,7 @@ impl Listener {
     pub async fn bind(address: &str, identity: Option<PathBuf>, arguments: Vec<OsString>) -> io::Result<Self> {
         let home = attach::home()?;
         let token_file = home.join("executor.token");
-        let token = kept(&token_file, || {
+        let token = read_or_create(&token_file, || {
             let mut bytes = [0; 32];
             getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
             Ok(digest(&bytes))
@@ -67,25 +67,25 @@ impl Listener {
             )));
         }
         let pem = match &identity {
-            Some(path) => fs::read_to_string(path).map_err(failed("read", path))?,
-            None => kept(&home.join("executor.pem"), || {
+            Some(path) => fs::read_to_string(path).map_err(failed_to("read", path))?,
+            None => read_or_create(&home.join("executor.pem"), || {
                 let made = rcgen::generate_simple_self_signed(["drover".to_owned()]).map_err(io::Error::other)?;
                 Ok(made.cert.pem() + &made.signing_key.serialize_pem())
             })?,
         };
-        let unfit = |error: &dyn ToString| {
+        let bad_identity = |error: &dyn ToString| {
             io::Error::other(format!("cannot use the certificate and its key: {}", error.to_string()))
         };
         let pem = pem.trim_start_matches('\u{feff}').as_bytes();
         let chain: Vec<_> =
-            CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|error| unfit(&error))?;
-        let fingerprint = digest(chain.first().ok_or_else(|| unfit(&"there is no certificate"))?);
-        let key = PrivateKeyDer::from_pem_slice(pem).map_err(|error| unfit(&error))?;
+            CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|error| bad_identity(&error))?;
+        let fingerprint = digest(chain.first().ok_or_else(|| bad_identity(&"there is no certificate"))?);
+        let key = PrivateKeyDer::from_pem_slice(pem).map_err(|error| bad_identity(&error))?;
         let tls = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13]);
         let tls = tls
             .and_then(|tls| tls.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|error| unfit(&error))?;
-        let socket = TcpListener::bind(address).await.map_err(failed("listen on", Path::new(address)))?;
+            .map_err(|error| bad_identity(&error))?;
+        let socket = TcpListener::bind(address).await.map_err(failed_to("listen on", Path::new(address)))?;
         let address = socket.local_addr()?;
         let tls = Arc::new(tls).into();
         let bearer = format!("Bearer {token}");
@@ -94,9 +94,9 @@ impl Listener {
 
     pub async fn run(self) -> io::Result<()> {
         let listener = Arc::new(self);
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let place = room.clone().acquire_owned().await.map_err(io::Error::other)?;
+            let permit = permits.clone().acquire_owned().await.map_err(io::Error::other)?;
             let Ok((stream, peer)) = listener.socket.accept().await else {
                 sleep(Duration::from_millis(100)).await;
                 continue;
@@ -106,7 +106,7 @@ impl Listener {
                 if let Err(error) = listener.serve(stream).await {
                     let _ = writeln!(io::stderr(), "{peer}: {error}");
                 }
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -129,18 +129,18 @@ impl Listener {
         };
         let handshake =
             async { accept_hdr_async(self.tls.accept(stream).await?, admit).await.map_err(io::Error::other) };
-        let socket = timeout(HANDSHAKE, handshake).await??;
-        carry(socket, attach::executor(&name, &self.arguments).await?).await;
+        let socket = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+        pump_messages(socket, attach::connect_to_executor(&name, &self.arguments).await?).await;
         Ok(())
     }
 }
 
-/// A file's text, made the first time.
-fn kept(path: &Path, make: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+/// Reads a private file, which is first written with the text from `make` if it is missing.
+fn read_or_create(path: &Path, make: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
     if !path.exists() {
         let text = make()?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(failed("write", path))?;
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(failed_to("write", path))?;
     }
-    fs::read_to_string(path).map_err(failed("read", path))
+    fs::read_to_string(path).map_err(failed_to("read", path))
 }

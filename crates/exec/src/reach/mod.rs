@@ -16,6 +16,7 @@ pub(crate) type Stream = Pin<Box<dyn Duplex>>;
 /// Takes a line for the environment's log.
 pub(crate) type Log = std::sync::Arc<dyn Fn(&str) + Send + Sync>;
 
+/// How another machine is reached.
 #[derive(Clone, PartialEq)]
 pub enum Route {
     Program(Program),
@@ -29,15 +30,16 @@ pub enum Route {
     Broken(String),
 }
 
-/// A program that runs a command there, on its stdio.
+/// A program, such as `ssh`, that runs a command on the other machine and connects it to its own stdio.
 #[derive(Clone, PartialEq)]
 pub struct Program {
+    /// The program and its arguments.
     pub words: Vec<String>,
     /// Whether it hands its further arguments to a shell as one line, as `ssh` does.
     pub joins: bool,
-    /// The program's own, here.
+    /// The environment variables of that program, on this machine.
     pub variables: BTreeMap<String, String>,
-    /// What to copy there, if not this program.
+    /// The build of Drover to copy to the other machine, if not the one that is running.
     pub binary: Option<PathBuf>,
 }
 

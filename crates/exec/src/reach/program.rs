@@ -1,4 +1,7 @@
-//! The way through `ssh`, or any other program that runs a command elsewhere. It brings the binary there too.
+//! Reaching an executor through `ssh`, or any other program that runs a command elsewhere. Drover's binary is copied
+//! there too.
+//!
+//! The scripts that run there answer with a *marker*, a line that begins with `drover:`.
 
 use std::{
     env::consts::{ARCH, OS},
@@ -16,17 +19,17 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Log, Program, Stream, attach::READY};
-use crate::files::{digest_of, failed};
+use super::{Log, Program, Stream, attach::READY_MARKER};
+use crate::files::{digest_of, failed_to};
 
-const CONNECTING: Duration = Duration::from_secs(60);
-const COPYING: Duration = Duration::from_mins(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const COPY_TIMEOUT: Duration = Duration::from_mins(20);
 const MAX_LINE: u64 = 4096;
-const MISSING: &str = "drover:missing";
-const COPIED: &str = "drover:copied";
+const MISSING_MARKER: &str = "drover:missing";
+const COPIED_MARKER: &str = "drover:copied";
 
-/// A script that is running there.
-struct Call {
+/// A script that is running on the other machine.
+struct RemoteScript {
     _child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -38,27 +41,29 @@ impl Program {
     pub(super) async fn open(&self, name: &str, deploy: bool, log: &Log) -> io::Result<Stream> {
         let (binary, hash) = self.binary().await?;
         // Each version has a name of its own, so two servers can share a machine and a running one is never replaced.
-        let place = format!(r#"d="${{DROVER_HOME:-$HOME/.drover}}/bin"; f="$d/drover-{}""#, &hash[..16]);
+        let set_paths = format!(r#"d="${{DROVER_HOME:-$HOME/.drover}}/bin"; f="$d/drover-{}""#, &hash[..16]);
         let attach = |is_forced: bool| {
             let test = if is_forced { "false" } else { r#"[ -x "$f" ]"# };
-            format!(r#"{place}; {test} && exec "$f" executor attach {name}; echo; echo {MISSING} $(uname -sm)"#)
+            format!(
+                r#"{set_paths}; {test} && exec "$f" executor attach {name}; echo; echo {MISSING_MARKER} $(uname -sm)"#
+            )
         };
         for is_first in [true, false] {
-            let mut call = self.call(&attach(deploy && is_first), log)?;
-            let said = call.answer(CONNECTING).await?;
-            if said == READY {
+            let mut remote_script = self.start_script(&attach(deploy && is_first), log)?;
+            let reply = remote_script.read_marker(CONNECT_TIMEOUT).await?;
+            if reply == READY_MARKER {
                 let (ours, theirs) = tokio::io::duplex(1 << 16);
                 tokio::spawn(async move {
                     // The child is ended with this task.
-                    let Call { _child, input, output, .. } = call;
-                    super::attach::join(theirs, tokio::io::join(output, input)).await
+                    let RemoteScript { _child, input, output, .. } = remote_script;
+                    super::attach::copy_both_ways(theirs, tokio::io::join(output, input)).await
                 });
                 return Ok(Box::pin(ours));
             }
             if is_first {
-                self.check_system(said.strip_prefix(MISSING).unwrap_or(&said).trim())?;
+                self.check_system(reply.strip_prefix(MISSING_MARKER).unwrap_or(&reply).trim())?;
                 log(&format!("copying {} there", binary.display()));
-                self.copy(&binary, &hash, &place, log).await?;
+                self.copy(&binary, &hash, &set_paths, log).await?;
             }
         }
         Err(io::Error::other("the binary was copied, but may not be run there; is its home mounted noexec?"))
@@ -66,16 +71,16 @@ impl Program {
 
     /// The file to copy, and its hash.
     async fn binary(&self) -> io::Result<(PathBuf, String)> {
-        static OWN: OnceLock<String> = OnceLock::new();
+        static OWN_HASH: OnceLock<String> = OnceLock::new();
         // This names our own code even after an upgrade has replaced the file.
         let own = || if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() };
         let path = self.binary.clone().map_or_else(own, Ok)?;
-        if let (None, Some(hash)) = (&self.binary, OWN.get()) {
+        if let (None, Some(hash)) = (&self.binary, OWN_HASH.get()) {
             return Ok((path, hash.clone()));
         }
         let (path, hash) = spawn_blocking(move || digest_of(&path).map(|hash| (path, hash))).await??;
         if self.binary.is_none() {
-            OWN.get_or_init(|| hash.clone());
+            OWN_HASH.get_or_init(|| hash.clone());
         }
         Ok((path, hash))
     }
@@ -91,22 +96,23 @@ impl Program {
         )))
     }
 
-    /// The copy hashes itself, which also shows that it runs there. Only then does it get its name.
-    async fn copy(&self, binary: &Path, hash: &str, place: &str, log: &Log) -> io::Result<()> {
+    /// Copies the binary there. The copy hashes itself, which also shows that it runs there. Only then does it get its
+    /// name.
+    async fn copy(&self, binary: &Path, hash: &str, set_paths: &str, log: &Log) -> io::Result<()> {
         let script = format!(
-            r#"{place}; t="$f.$$"; umask 077; mkdir -p "$d" && cat > "$t" && chmod 700 "$t" && h=$("$t" executor digest) && {{ [ "$h" = {hash} ] || {{ echo "it arrived damaged" >&2; false; }}; }} && mv "$t" "$f" && echo && echo {COPIED}; rm -f "$t"; find "$d" -name "drover-*" -mtime +30 -exec rm -f {{}} + 2>/dev/null"#
+            r#"{set_paths}; t="$f.$$"; umask 077; mkdir -p "$d" && cat > "$t" && chmod 700 "$t" && h=$("$t" executor digest) && {{ [ "$h" = {hash} ] || {{ echo "it arrived damaged" >&2; false; }}; }} && mv "$t" "$f" && echo && echo {COPIED_MARKER}; rm -f "$t"; find "$d" -name "drover-*" -mtime +30 -exec rm -f {{}} + 2>/dev/null"#
         );
-        let Call { _child, mut input, output, stderr_text } = self.call(&script, log)?;
+        let RemoteScript { _child, mut input, output, stderr_text } = self.start_script(&script, log)?;
         let mut file =
-            BufReader::with_capacity(1 << 18, tokio::fs::File::open(binary).await.map_err(failed("read", binary))?);
+            BufReader::with_capacity(1 << 18, tokio::fs::File::open(binary).await.map_err(failed_to("read", binary))?);
         let sending = tokio::spawn(async move { tokio::io::copy_buf(&mut file, &mut input).await });
-        let copied = answer(&mut { output }, &mut { stderr_text }, COPYING).await;
+        let copied = read_marker(&mut { output }, &mut { stderr_text }, COPY_TIMEOUT).await;
         sending.abort();
         let advice = "if this build cannot run there, set `binary` for the environment to one that can";
         copied.map(drop).map_err(|error| io::Error::other(format!("cannot set the binary up there: {error}; {advice}")))
     }
 
-    fn call(&self, script: &str, log: &Log) -> io::Result<Call> {
+    fn start_script(&self, script: &str, log: &Log) -> io::Result<RemoteScript> {
         let (program, arguments) = self.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(&self.variables).kill_on_drop(true).process_group(0);
@@ -117,7 +123,7 @@ impl Program {
             command.args(["sh", "-c", script])
         };
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = piped.spawn().map_err(failed("start", Path::new(program)))?;
+        let mut child = piped.spawn().map_err(failed_to("start", Path::new(program)))?;
         let (Some(input), Some(output), Some(errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -132,18 +138,18 @@ impl Program {
             }
             last.join(" ").trim().to_owned()
         });
-        Ok(Call { _child: child, input, output: BufReader::new(output), stderr_text })
+        Ok(RemoteScript { _child: child, input, output: BufReader::new(output), stderr_text })
     }
 }
 
-impl Call {
-    async fn answer(&mut self, limit: Duration) -> io::Result<String> {
-        answer(&mut self.output, &mut self.stderr_text, limit).await
+impl RemoteScript {
+    async fn read_marker(&mut self, limit: Duration) -> io::Result<String> {
+        read_marker(&mut self.output, &mut self.stderr_text, limit).await
     }
 }
 
-/// The first line that is ours. If none comes, what the program had to say.
-async fn answer(
+/// The first marker line. If none comes, the error holds the end of the program's stderr.
+async fn read_marker(
     output: &mut BufReader<ChildStdout>,
     stderr_text: &mut JoinHandle<String>,
     limit: Duration,
@@ -154,13 +160,13 @@ async fn answer(
                 return Ok(line);
             }
         }
-        let said = stderr_text.await?;
-        Err(io::Error::other(match said.as_str() {
+        let errors = stderr_text.await?;
+        Err(io::Error::other(match errors.as_str() {
             "" => "the connection closed without a word".to_owned(),
-            _ if said.contains("Host key verification failed") => {
-                format!("{said} Connect once with ssh, to check the host's key and save it.")
+            _ if errors.contains("Host key verification failed") => {
+                format!("{errors} Connect once with ssh, to check the host's key and save it.")
             }
-            _ => said,
+            _ => errors,
         }))
     };
     timeout(limit, read).await.map_err(|_| io::Error::other(format!("no answer within {limit:?}")))?

@@ -1,4 +1,4 @@
-//! The way over a WebSocket, always within TLS.
+//! Reaching an executor over a WebSocket, always within TLS.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -23,8 +23,8 @@ use tokio_tungstenite::{
 use super::Stream;
 use crate::wire::digest;
 
-pub const HANDSHAKE: Duration = Duration::from_secs(20);
-const PIECE: usize = 64 << 10;
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[allow(deprecated, reason = "ring needs no C toolchain beyond cc")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -40,7 +40,9 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
     let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let port = request.uri().port_u16();
     let verifier: Arc<dyn ServerCertVerifier> = match fingerprint {
-        Some(written) => Arc::new(Pinned(written.to_lowercase().trim_start_matches("sha256:").replace(':', ""))),
+        Some(written) => {
+            Arc::new(PinnedCertificate(written.to_lowercase().trim_start_matches("sha256:").replace(':', "")))
+        }
         None => Arc::new(rustls_platform_verifier::Verifier::new(provider()).map_err(io::Error::other)?),
     };
     let tls = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13]);
@@ -59,20 +61,23 @@ pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &s
             other => io::Error::other(other),
         })
     };
-    let (socket, _) = timeout(HANDSHAKE, handshake)
+    let (socket, _) = timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
-        .map_err(|_| io::Error::other(format!("no answer within {HANDSHAKE:?}")))??;
-    let (ours, theirs) = tokio::io::duplex(PIECE);
-    tokio::spawn(carry(socket, theirs));
+        .map_err(|_| io::Error::other(format!("no answer within {HANDSHAKE_TIMEOUT:?}")))??;
+    let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
+    tokio::spawn(pump_messages(socket, theirs));
     Ok(Box::pin(ours))
 }
 
 /// Carries a byte stream in binary messages, until either side ends.
-pub async fn carry(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>, bytes: impl AsyncRead + AsyncWrite) {
+pub async fn pump_messages(
+    socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
+    bytes: impl AsyncRead + AsyncWrite,
+) {
     let (mut outward, mut inward) = socket.split();
     let (mut reader, mut writer) = tokio::io::split(bytes);
     let send = async {
-        let mut piece = vec![0; PIECE];
+        let mut piece = vec![0; BUFFER_BYTES];
         while let Ok(count @ 1..) = reader.read(&mut piece).await
             && outward.send(Message::binary(piece[..count].to_vec())).await.is_ok()
         {}
@@ -87,9 +92,9 @@ pub async fn carry(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
 
 /// Accepts the one certificate that has this hash, whoever signed it.
 #[derive(Debug)]
-struct Pinned(String);
+struct PinnedCertificate(String);
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,

@@ -18,8 +18,8 @@ use rustix::{
     io::{FdFlags, fcntl_setfd},
 };
 
-use super::{Network, SandboxSpec, filter::filter, localhost::Namespaces};
-use crate::{files::pin, wire::Access};
+use super::{Network, SandboxSpec, filter::seccomp_filter, localhost::Namespaces};
+use crate::{files::open_no_follow, wire::Access};
 
 /// Bubblewrap's arguments, which are passed in a file: `ps` would show the variables, and in bubblewrap's own
 /// environment one such as `LD_LIBRARY_PATH` would act before there is a sandbox.
@@ -44,6 +44,7 @@ impl Arguments {
     }
 }
 
+/// A command that runs `words` under the bubblewrap at `program`, with only these variables.
 #[allow(unsafe_code)]
 pub fn command(
     program: &Path,
@@ -59,12 +60,12 @@ pub fn command(
     mount(&mut arguments, &spec.places);
     arguments.add(["--dev", "/dev", "--proc", "/proc"]);
     arguments.add(variables.iter().flat_map(|(name, value)| ["--setenv", name, value]));
-    let steps = filter(true)?
+    let steps = seccomp_filter(/* internet */ true)?
         .into_iter()
         .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat());
-    arguments.pass("--seccomp", in_memory(&steps.collect::<Vec<_>>())?);
+    arguments.pass("--seccomp", memory_file(&steps.collect::<Vec<_>>())?);
 
-    let list = in_memory(&arguments.bytes)?;
+    let list = memory_file(&arguments.bytes)?;
     let namespaces = Namespaces::of(&spec.network)?;
     let mut command = Command::new(program);
     command.env_clear().args(["--args", &list.as_raw_fd().to_string(), "--"]).args(words);
@@ -77,27 +78,28 @@ pub fn command(
     Ok(command)
 }
 
+/// Adds a mount for each place whose access differs from that of the folder around it.
 fn mount(arguments: &mut Arguments, places: &BTreeMap<PathBuf, Access>) {
-    let around =
+    let access_around =
         |path: &Path| path.ancestors().skip(1).find_map(|above| places.get(above)).copied().unwrap_or(Access::Read);
     let mut mounts: BTreeMap<_, _> = places
         .iter()
-        .filter(|(path, access)| around(path) != **access)
+        .filter(|(path, access)| access_around(path) != **access)
         .map(|(path, access)| (&**path, *access))
         .collect();
     // A mount point cannot be renamed, and the folders above a guarded one must not be either.
-    for (path, _) in mounts.clone().into_iter().filter(|(path, _)| around(path) == Access::Write) {
-        if path.ends_with("hooks") && path.parent().is_some_and(|git| pin(&git.join("HEAD")).is_ok()) {
+    for (path, _) in mounts.clone().into_iter().filter(|(path, _)| access_around(path) == Access::Write) {
+        if path.ends_with("hooks") && path.parent().is_some_and(|git| open_no_follow(&git.join("HEAD")).is_ok()) {
             // Only what exists can be guarded.
             let _ = std::fs::create_dir(path);
         }
-        let above = path.ancestors().skip(1).take_while(|above| around(above) == Access::Write && path.exists());
+        let above = path.ancestors().skip(1).take_while(|above| access_around(above) == Access::Write && path.exists());
         mounts.extend(above.map(|above| (above, Access::Write)));
     }
     let mut covers = Vec::new();
     for (path, access) in &mounts {
         // By descriptor, so that a command that is still running cannot slip in a link to somewhere else.
-        let Ok(found) = pin(path) else { continue };
+        let Ok(found) = open_no_follow(path) else { continue };
         let is_folder = fstat(&found).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
         match access {
             Access::Write => arguments.pass("--bind-fd", found),
@@ -114,7 +116,7 @@ fn mount(arguments: &mut Arguments, places: &BTreeMap<PathBuf, Access>) {
     arguments.add(covers.into_iter().flat_map(|path| [Path::new("--remount-ro"), path]));
 }
 
-fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
+fn memory_file(bytes: &[u8]) -> io::Result<OwnedFd> {
     let mut file = File::from(memfd_create("drover", MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     file.rewind()?;

@@ -1,4 +1,6 @@
 //! Mounts that close single paths in a writable folder, which Landlock cannot do without closing the folder to new files.
+//!
+//! Such a mount is a *cover*. It hides a path, or makes it read-only.
 
 use std::{
     collections::BTreeSet,
@@ -17,15 +19,15 @@ use rustix::{
     process::{getegid, geteuid},
 };
 
-use crate::{files::shell, reaper::wait_for};
+use crate::{files::shell, reaper::run_and_wait};
 
-/// From `linux/mount.h`.
+/// This and the next three are from `linux/mount.h`.
 const OPEN_TREE_CLONE: c_long = 1;
 const MOVE_FROM_DESCRIPTOR: c_long = 4;
 const READ_ONLY: u64 = 1;
 const NO_DEVICES: u64 = 4;
 
-/// All is prepared beforehand, since nothing may be allocated between fork and exec.
+/// The mounts for one command. All is prepared beforehand, since nothing may be allocated between fork and exec.
 pub struct Covers {
     /// The deepest first, so that a folder is bound with all that has been mounted in it.
     mounts: Vec<(CString, Cover)>,
@@ -37,7 +39,7 @@ enum Cover {
     HiddenFolder,
     HiddenFile,
     ReadOnly,
-    /// It is above another. As a mount point it cannot be renamed.
+    /// A folder above another cover, which is mounted on itself so that it cannot be renamed.
     Fixed,
 }
 
@@ -49,7 +51,7 @@ pub fn are_possible() -> bool {
         let mut probe = Command::new(shell());
         // SAFETY: between fork and exec it makes only plain system calls, which neither allocate nor take locks.
         unsafe { probe.args(["-c", "true"]).env_clear().pre_exec(move || covers.mount()) };
-        wait_for(&mut probe).unwrap_or(false)
+        run_and_wait(&mut probe).unwrap_or(false)
     });
     *WORKS
 }

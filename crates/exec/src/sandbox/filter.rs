@@ -10,9 +10,9 @@ use seccompiler::{
 const X32: i64 = 0x4000_0000;
 const SOCKET_KIND: u64 = 0xf;
 
-/// Unix sockets stay closed even with the network: they lead to Docker, to key agents and to the executor, and no
-/// read-only mount keeps a process from connecting to one.
-pub fn filter(internet: bool) -> io::Result<BpfProgram> {
+/// Builds the filter. `internet` allows IP sockets. Unix sockets stay closed even then: they lead to Docker, to key
+/// agents and to the executor, and no read-only mount keeps a process from connecting to one.
+pub fn seccomp_filter(internet: bool) -> io::Result<BpfProgram> {
     let build = || -> Result<BpfProgram, seccompiler::BackendError> {
         let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
         let is_none_of =

@@ -20,12 +20,12 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Network, SandboxSpec, covers::Covers, filter::filter, localhost::Namespaces};
-use crate::{files::pin, wire::Access};
+use super::{Network, SandboxSpec, covers::Covers, filter::seccomp_filter, localhost::Namespaces};
+use crate::{files::open_no_follow, wire::Access};
 
 /// The oldest version of Landlock that will do: the first that governs truncation, from Linux 6.2.
 const OLDEST: ABI = ABI::V3;
-/// The rest of `/dev` is hidden: root could read a whole disk there.
+/// The devices that a command may use. The rest of `/dev` is hidden: root could read a whole disk there.
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 #[allow(unsafe_code)]
@@ -40,7 +40,7 @@ pub fn command(spec: &SandboxSpec, words: &[&str], variables: &BTreeMap<String, 
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
     let namespaces = Namespaces::of(&spec.network)?;
-    let filter = filter(!matches!(spec.network, Network::None))?;
+    let filter = seccomp_filter(!matches!(spec.network, Network::None))?;
 
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).env_clear().envs(variables);
@@ -73,10 +73,13 @@ fn cover<'a>(spec: &'a SandboxSpec, places: &mut BTreeMap<PathBuf, Access>) -> i
         |path: &Path| spec.places.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
     let hidden = spec.places.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
     let hidden: Vec<_> =
-        hidden.filter(|path| is_in_writable(path) && !has_opening(path) && pin(path).is_ok()).collect();
+        hidden.filter(|path| is_in_writable(path) && !has_opening(path) && open_no_follow(path).is_ok()).collect();
     places.retain(|path, _| !hidden.contains(&path.as_path()));
-    let read_only =
-        spec.unwritable.iter().map(PathBuf::as_path).filter(|path| is_in_writable(path) && pin(path).is_ok());
+    let read_only = spec
+        .unwritable
+        .iter()
+        .map(PathBuf::as_path)
+        .filter(|path| is_in_writable(path) && open_no_follow(path).is_ok());
     Ok((Covers::new(&hidden, &read_only.collect::<Vec<_>>(), is_in_writable)?, &[]))
 }
 
@@ -108,6 +111,7 @@ fn ruleset(places: &BTreeMap<PathBuf, Access>, unwritable: &[PathBuf]) -> Result
     Ok(rules)
 }
 
+/// Grants rights below `path`, entry by entry where it holds one of the `hidden` paths.
 fn grant(
     rules: &mut RulesetCreated,
     path: &Path,
@@ -117,11 +121,15 @@ fn grant(
     if !hidden.iter().any(|secret| secret.starts_with(path)) {
         return add(rules, path, rights);
     }
-    let entries = fs::read_dir(path).into_iter().flatten().flatten().filter(|_| !hidden.contains(&path));
-    entries.into_iter().try_for_each(|entry| grant(rules, &entry.path(), rights, hidden))
+    if hidden.contains(&path) {
+        return Ok(());
+    }
+    let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+    entries.try_for_each(|entry| grant(rules, &entry.path(), rights, hidden))
 }
 
-/// A link needs no rule, since it is judged by where it leads. Rights that only a folder can have are dropped for a file.
+/// Adds one rule. A link needs none, since it is judged by where it leads. Rights that only a folder can have are
+/// dropped for a file.
 fn add(rules: &mut RulesetCreated, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), RulesetError> {
-    pin(path).map_or(Ok(()), |found| rules.add_rule(PathBeneath::new(found, rights)).map(drop))
+    open_no_follow(path).map_or(Ok(()), |found| rules.add_rule(PathBeneath::new(found, rights)).map(drop))
 }

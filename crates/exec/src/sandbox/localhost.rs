@@ -17,7 +17,7 @@ use super::Network;
 
 /// Makes the namespaces, prints their kinds, and waits for the executor to have opened them. Call it with one thread.
 #[allow(unsafe_code)]
-pub fn hold() -> io::Result<()> {
+pub fn create_and_hold() -> io::Result<()> {
     // SAFETY: it is the table of descriptors that must not be unshared, and neither flag does that.
     let unshare = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
     let user = geteuid().as_raw();
@@ -47,7 +47,7 @@ pub fn hold() -> io::Result<()> {
     io::read_to_string(io::stdin()).map(drop)
 }
 
-/// Moves this process there. Call it with one thread.
+/// Moves this process into these namespaces. Call it with one thread.
 pub fn enter(namespaces: &[PathBuf]) -> io::Result<()> {
     Namespaces::of(&Network::Private(namespaces.to_vec()))?.join()
 }

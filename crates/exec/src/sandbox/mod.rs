@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::scratch::Scratch;
 use crate::{
     files::shell,
-    reaper::wait_for,
+    reaper::run_and_wait,
     wire::{Access, Choice, Mechanism},
 };
 
@@ -38,10 +38,11 @@ const BUBBLEWRAP: [&str; 4] =
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SandboxSpec {
     pub mechanism: Mechanism,
+    /// The access below each path. For any file the longest matching path decides.
     pub places: BTreeMap<PathBuf, Access>,
-    /// See [`Sandbox::unwritable`](crate::Sandbox::unwritable).
+    /// The read-only places that a rule of the policy denies.
     pub unwritable: Vec<PathBuf>,
-    /// See [`closes_folders`].
+    /// Whether a path that is hidden or read-only keeps the folders above it from getting new files.
     pub closes_folders: bool,
     pub network: Network,
 }
@@ -55,7 +56,7 @@ pub(crate) enum Network {
 }
 
 /// The first mechanism that is wanted and really runs a command here, or why there is none. It blocks the first time.
-pub(crate) fn find(choice: &Choice) -> Result<Mechanism, String> {
+pub(crate) fn find_mechanism(choice: &Choice) -> Result<Mechanism, String> {
     static FOUND: LazyLock<Mutex<HashMap<Choice, Result<Mechanism, String>>>> = LazyLock::new(Mutex::default);
     let search = || {
         let programs = choice.program.iter().cloned().chain(BUBBLEWRAP.map(PathBuf::from));
@@ -64,7 +65,7 @@ pub(crate) fn find(choice: &Choice) -> Result<Mechanism, String> {
             [(choice.bubblewrap, program.map(Mechanism::Bubblewrap)), (choice.landlock, Ok(Mechanism::Landlock))];
         let mut faults = Vec::new();
         for (_, candidate) in candidates.into_iter().filter(|(is_wanted, _)| *is_wanted) {
-            match candidate.map_err(str::to_owned).and_then(try_out) {
+            match candidate.map_err(str::to_owned).and_then(test_mechanism) {
                 Ok(mechanism) => return Ok(mechanism),
                 Err(fault) => faults.push(fault),
             }
@@ -82,7 +83,7 @@ pub(crate) fn closes_folders(mechanism: &Mechanism) -> bool {
     return *mechanism == Mechanism::Landlock;
 }
 
-fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
+fn test_mechanism(mechanism: Mechanism) -> Result<Mechanism, String> {
     let spec = SandboxSpec {
         mechanism,
         places: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
@@ -93,7 +94,7 @@ fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
     let run = || {
         let mut command = spec.command(&[shell(), "-c", "echo ready"], &BTreeMap::new())?;
         let (reader, writer) = io::pipe()?;
-        wait_for(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer))?;
+        run_and_wait(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer))?;
         drop(command);
         io::read_to_string(reader)
     };
@@ -106,7 +107,7 @@ fn try_out(mechanism: Mechanism) -> Result<Mechanism, String> {
 
 impl SandboxSpec {
     /// Lets a command open its own terminal by name. Bubblewrap's `/dev` does so as it is.
-    pub fn admit_terminal(&mut self, path: &str) {
+    pub fn allow_terminal(&mut self, path: &str) {
         if matches!(self.mechanism, Mechanism::Landlock) {
             self.places.extend([path, "/dev/tty"].map(|device| (device.into(), Access::Write)));
         }
@@ -130,7 +131,7 @@ impl SandboxSpec {
 pub(crate) mod localhost {
     use std::{io, path::PathBuf};
 
-    pub fn hold() -> io::Result<()> {
+    pub fn create_and_hold() -> io::Result<()> {
         Ok(())
     }
 

@@ -11,8 +11,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::{files::remove_tree, place::file_name, wire::digest};
+use crate::{executor_folder::safe_file_name, files::remove_tree, wire::digest};
 
+/// The variable by which each tool finds its cache, and the name of the folder that it gets.
 const CACHES: [(&str, &str); 5] = [
     ("npm_config_cache", "npm"),
     ("YARN_CACHE_FOLDER", "yarn"),
@@ -21,11 +22,12 @@ const CACHES: [(&str, &str); 5] = [
     ("GOCACHE", "go"),
 ];
 
+/// The folder in the home that holds the temp folders, the caches and the agents' private homes.
 pub struct Scratch(pub PathBuf);
 
 impl Scratch {
     pub fn temp(&self, session: &str) -> PathBuf {
-        self.0.join(format!("tmp-{}", file_name(session)))
+        self.0.join(format!("tmp-{}", safe_file_name(session)))
     }
 
     pub fn cache(&self, cwd: &Path) -> PathBuf {
@@ -33,10 +35,10 @@ impl Scratch {
     }
 
     pub fn agent_home(&self, session: &str) -> PathBuf {
-        self.0.join(format!("agent-{}", file_name(session)))
+        self.0.join(format!("agent-{}", safe_file_name(session)))
     }
 
-    /// Makes the two folders, points the variables at them, and returns them.
+    /// Makes the temp folder and the cache folder, points the variables at them, and returns them.
     pub fn prepare(
         &self,
         session: &str,
@@ -47,7 +49,7 @@ impl Scratch {
         let temp = self.temp(session);
         let cache = self.cache(cwd);
         let usual = variables.get("HOME").map(|home| Path::new(home).join(".cargo"));
-        let users = variables.get("CARGO_HOME").map(PathBuf::from).or(usual).unwrap_or_default();
+        let user_cargo_home = variables.get("CARGO_HOME").map(PathBuf::from).or(usual).unwrap_or_default();
         let cargo = cache.join("cargo");
         fs::create_dir_all(&temp)?;
         // Only while it is new: after that, anything in it may be a link that a command has made.
@@ -55,8 +57,8 @@ impl Scratch {
             fs::create_dir(&cargo)?;
             ["config.toml", "config"]
                 .iter()
-                .filter(|name| users.join(name).exists())
-                .try_for_each(|name| symlink(users.join(name), cargo.join(name)))?;
+                .filter(|name| user_cargo_home.join(name).exists())
+                .try_for_each(|name| symlink(user_cargo_home.join(name), cargo.join(name)))?;
         }
         let mut point =
             |name: &str, path: &Path| variables.insert(name.to_owned(), path.to_string_lossy().into_owned());
@@ -65,7 +67,7 @@ impl Scratch {
             point(name, &cache.join(folder));
         }
         // With no network, the crates that the user has are all there are, and cargo can use them read-only.
-        if network || cargo.join("registry").exists() || !users.join("registry").exists() {
+        if network || cargo.join("registry").exists() || !user_cargo_home.join("registry").exists() {
             point("CARGO_HOME", &cargo);
         }
         for folder in [&temp, &cache] {

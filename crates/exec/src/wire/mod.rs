@@ -2,6 +2,9 @@
 //!
 //! A frame is two big-endian `u32` lengths, then that much JSON and that many raw bytes. The client numbers its
 //! requests and the executor answers each once, in any order. Output is pulled, so a slow client needs no queue.
+//!
+//! An `effect` in a request is the id of one command, agent process or file write; see [`Effect`]. Its result is *held*
+//! until the client *releases* it. The methods of [`Executor`](crate::Executor) say more about each request.
 
 mod sandbox;
 mod types;
@@ -18,6 +21,7 @@ pub use self::{sandbox::*, types::*, undo::*};
 pub const VERSION: u32 = 2;
 const MAX_FRAME: usize = 32 << 20;
 
+/// The JSON part of a message. A reply has the `id` of its request.
 #[derive(Serialize, Deserialize)]
 pub struct Frame<T> {
     pub id: u64,
@@ -65,15 +69,17 @@ pub enum Request {
         epoch: u64,
         request: Box<Request>,
     },
+    /// Starts a command, unless its id has been seen before.
     Start {
         effect: String,
         command: Command,
     },
-    /// The frame's bytes are the new content.
+    /// Replaces or creates a file. The frame's bytes are the new content.
     Write {
         effect: String,
         write: Write,
     },
+    /// Waits for output at or after `offset`, or for the outcome.
     Follow {
         effect: String,
         offset: u64,
@@ -83,19 +89,24 @@ pub enum Request {
         effect: Effect,
         offset: u64,
     },
+    /// Deletes a result that an earlier incarnation has left behind.
     ReleaseRecalled {
         effect: Effect,
     },
+    /// Ends an effect's processes, or makes sure that it never starts.
     Cancel {
         effect: String,
     },
+    /// Drops a result that the server has committed.
     Release {
         effect: String,
     },
     ReleaseExcept {
         keep: Vec<String>,
     },
+    /// Asks for the incarnation, and the ids of the effects that have not been released.
     Held,
+    /// Asks for the commands that have living processes.
     List,
     Kill {
         effect: String,
@@ -112,6 +123,7 @@ pub enum Request {
     Stat {
         path: PathBuf,
     },
+    /// Asks for the entries of a folder that have one of these names, in any case.
     Named {
         folder: PathBuf,
         names: Vec<String>,
@@ -121,23 +133,25 @@ pub enum Request {
     },
     Search(Search),
     Gather(Gather),
+    /// Starts an external agent's process.
     Launch {
         effect: String,
         command: Command,
         launch: Launch,
     },
-    /// The bytes are for its input.
+    /// Writes the frame's bytes to an agent's process.
     Tell {
         effect: String,
         #[serde(rename = "telling")]
         agent_write: AgentWrite,
     },
-    /// The bytes are for a command's input, unless this key has come before.
+    /// Writes the frame's bytes to a command's input, unless this key has come before. `closes` then ends that input.
     Feed {
         effect: String,
         key: String,
         closes: bool,
     },
+    /// Ends an agent's process after this long, unless a later turn has written to it by then.
     Rest {
         effect: String,
         turn: u32,
@@ -151,15 +165,19 @@ pub enum Request {
     Accept {
         effect: String,
     },
+    /// Asks whether the session's sandboxed commands have a private localhost.
     Localhost {
         session: String,
     },
+    /// Probes a workspace.
     Layout(ProbeRequest),
     BeginTurn(TurnStart),
+    /// Reports work on the files that the executor does not run itself. `None` says that it has ended.
     Activity {
         key: String,
         activity: Option<Activity>,
     },
+    /// Says that nobody waits for a command any longer.
     Background {
         effect: String,
     },
@@ -168,16 +186,20 @@ pub enum Request {
         session: String,
         ended_turn: Option<u32>,
     },
+    /// Asks what a session has changed, with `patch` also as a diff.
     Compare {
         selection: Selection,
         patch: bool,
     },
+    /// Rewinds the files.
     Restore(Restore),
+    /// Gives a fork the checkpoints of its source. `from` and `to` are sessions.
     Share {
         from: String,
         to: String,
         checkpoints: Vec<String>,
     },
+    /// Removes all that is kept for a deleted session.
     Forget {
         session: String,
     },
@@ -185,9 +207,11 @@ pub enum Request {
         worktree: Worktree,
         action: WorktreeAction,
     },
+    /// Asks for the worktrees that have not changed for `age`.
     Worktrees {
         age: Duration,
     },
+    /// Removes what is older than `age`, and the oldest checkpoints of each folder that has more than `bytes` of them.
     Tidy {
         age: Duration,
         bytes: u64,
@@ -195,19 +219,20 @@ pub enum Request {
     Ping,
     /// The executor's own variables, which a command gets if it inherits.
     Variables,
-    /// Checks what a session's commands have done, and gives all that it has not been told.
+    /// Asks what a session's commands have had reverted or have destroyed, since it last asked.
     Notes {
         session: String,
     },
-    /// The answer is a tunnel's number.
+    /// Connects to a port of the session's localhost. The answer is a tunnel's number.
     Connect {
         session: String,
         port: u16,
     },
-    /// The frame's bytes go down the tunnel, and the answer's come up it. None stand for its end.
+    /// Writes the frame's bytes to a tunnel. An empty frame says that no more will come.
     Send {
         tunnel: u64,
     },
+    /// Waits for bytes from a tunnel. An empty answer says that it has ended.
     Receive {
         tunnel: u64,
     },

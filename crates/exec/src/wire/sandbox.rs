@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     pub choice: Choice,
-    /// The access below each path. The longest that a path begins with holds for it, and all else can be read.
+    /// The access below each path. For any file the longest matching path decides, and with none it can be read.
     pub places: BTreeMap<PathBuf, Access>,
-    /// The read-only places that a rule denies. Landlock keeps these read-only too; the guard sees to the others.
+    /// The read-only places that a rule of the policy denies. Landlock keeps these read-only too; for other read-only
+    /// places it relies on the guard, which reverts changes.
     pub unwritable: Vec<PathBuf>,
     /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
     pub guarded: Vec<PathBuf>,
@@ -29,7 +30,7 @@ pub enum Access {
     Write,
 }
 
-/// Which mechanisms may be used.
+/// Which sandbox mechanisms the settings allow.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Choice {
     pub bubblewrap: bool,
@@ -38,6 +39,7 @@ pub struct Choice {
     pub program: Option<PathBuf>,
 }
 
+/// What enforces a sandbox: bubblewrap, with the path of its program, or Landlock.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mechanism {

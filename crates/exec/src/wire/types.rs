@@ -7,7 +7,11 @@ use sha2::{Digest, Sha256};
 
 use super::{Authorship, Choice, Left, Mechanism, Sandbox};
 
-/// Something that must not happen twice, and the one executor process that may be asked to do it.
+/// Names one command, agent process or file write, which must not happen twice, and the one incarnation of the executor
+/// that may be asked to do it.
+///
+/// It is not the effect of ARCHITECTURE.md, which is any work that a session's state calls for. One of those, such as a
+/// tool call, uses one of these when it needs the executor.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Effect {
     /// Unique in the store, for ever.
@@ -15,6 +19,7 @@ pub struct Effect {
     pub incarnation: String,
 }
 
+/// A shell command for the executor to run.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
     pub session: String,
@@ -52,11 +57,12 @@ impl Default for Stdin {
     }
 }
 
+/// A request to replace or create one file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Write {
     pub path: PathBuf,
     pub expect: Expect,
-    /// Comes back in [`Outcome::Written`], for a caller that has since lost its memory.
+    /// Any text of the caller's. It comes back in [`Outcome::Written`], for a caller that has restarted since.
     pub note: String,
     /// Unless a person has approved the write, it is guarded as a command in this sandbox would be.
     pub guard: Option<Sandbox>,
@@ -82,6 +88,7 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// How a command or a write has ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -137,6 +144,7 @@ pub struct Running {
     pub daemon: bool,
 }
 
+/// A part of a file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Slice {
     #[serde(skip)]
@@ -163,6 +171,7 @@ pub enum Kind {
     Special,
 }
 
+/// A search for files by name, or for lines by pattern.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Search {
     /// A folder, or one file.
@@ -176,6 +185,7 @@ pub struct Search {
     pub private: Vec<PathBuf>,
 }
 
+/// The result of a [`Search`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Found {
     /// In order of path, then line.
@@ -189,7 +199,7 @@ pub struct Found {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hit {
     pub path: PathBuf,
-    /// Its number from 1, and its text, which is cut if very long.
+    /// The matching line's number from 1, and its text, which is cut if very long.
     pub line: Option<(u64, String)>,
 }
 
@@ -199,20 +209,21 @@ pub struct Gather {
     /// Folders to look through, or files.
     pub places: Vec<PathBuf>,
     pub wanted: Wanted,
+    /// The most bytes that are read of each file.
     pub most_bytes: usize,
     /// Only the start of each file is wanted.
     pub front_matter: bool,
 }
 
-/// Names are compared in any case.
+/// Which files a [`Gather`] collects. Names are compared in any case.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wanted {
-    /// A folder that has this file is not looked into further.
+    /// The files of this name. A folder that has one is not looked into further.
     Named(String),
-    /// Any of these.
+    /// The files whose names have any of these endings.
     Ending(Vec<String>),
-    /// All that is really within the place, which has been resolved.
+    /// Every file, except where a link leads out of the place. The place's path must be resolved.
     All,
 }
 
@@ -224,21 +235,23 @@ pub struct GatheredFiles {
     pub is_cut: bool,
 }
 
+/// One file that a [`Gather`] has found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gathered {
-    /// Which of the places it is in, and its path from there.
+    /// The index in [`Gather::places`] of the place that holds it.
     pub place: usize,
+    /// Its path from that place.
     pub path: PathBuf,
     /// Its whole path, with links resolved.
     pub real: PathBuf,
     pub(crate) length: usize,
     #[serde(skip)]
     pub bytes: Vec<u8>,
-    /// Why those are not all of its bytes.
+    /// Why `bytes` is not the whole file.
     pub fault: Option<String>,
 }
 
-/// What a prompt says about a folder.
+/// What the system prompt says about a working folder and its machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Facts {
     /// With symbolic links resolved.
@@ -253,7 +266,7 @@ pub struct Facts {
     pub branch: Option<String>,
 }
 
-/// What a session has yet to be told of its commands.
+/// What a session's commands have had reverted or have destroyed, of which it has not been told yet.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Notes {
     pub reverted: Vec<Reverted>,
@@ -342,7 +355,7 @@ pub const PORT: &str = "{{port}}";
 /// output.
 pub const SIDE_CHANNEL_PIPES: [&str; 2] = ["aside.out", "aside.in"];
 
-/// What an agent's process has besides its command. Its stderr comes last in its output, and only the end of that.
+/// What an agent's process needs besides its command. Only the end of its stderr is kept, and comes last in its output.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
     /// The name and the text of each file to write in the agent's home.

@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Choice;
 
-/// From now on, what the session changes in these folders goes to this checkpoint.
+/// Opens a turn's checkpoint: from now on, it records what the session changes in these folders.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TurnStart {
     pub session: String,
     pub checkpoint: String,
-    /// With none, nothing is recorded.
+    /// The folders to record. With none, nothing is recorded.
     pub folders: Vec<PathBuf>,
-    /// What is left out, should a folder hold it.
+    /// Paths that are never saved, such as credentials and Drover's home.
     pub private: Vec<PathBuf>,
-    /// The most that is copied at once.
+    /// The most bytes that are copied at once.
     pub max_bytes: u64,
 }
 
@@ -56,13 +56,14 @@ pub struct Selection {
     pub max_bytes: u64,
 }
 
+/// One checkpoint of a [`Selection`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Selected {
     pub id: String,
     pub format1: Option<Format1>,
 }
 
-/// What is needed to read a checkpoint of format 1.
+/// What is needed to read a checkpoint of format 1, in which earlier releases saved a whole folder as a git commit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Format1 {
     pub folder: PathBuf,
@@ -70,6 +71,7 @@ pub struct Format1 {
     pub ended_ms: u64,
 }
 
+/// A request to rewind: to take back the changes in some checkpoints.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Restore {
     pub selection: Selection,
@@ -86,6 +88,7 @@ pub struct Restore {
 pub struct Comparison {
     pub changes: Vec<FileChange>,
     pub refs: Vec<RefChange>,
+    /// The changed paths that a rewind leaves as they are.
     pub left: Vec<Left>,
     /// The checkpoints that are no longer kept.
     pub missing: Vec<String>,
@@ -96,7 +99,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Why a rewind with this plan would not be whole.
+    /// Why a rewind with this plan would not take everything back, if so.
     pub fn shortfall(&self) -> Option<String> {
         let lost = self.left.iter().find(|left| matches!(left.reason, Reason::NotSaved(_)));
         let conflict = self.left.iter().find(|left| left.reason == Reason::Conflict);
@@ -162,6 +165,7 @@ impl fmt::Display for Left {
     }
 }
 
+/// Why a rewind leaves a path as it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -169,6 +173,7 @@ pub enum Reason {
     Conflict,
     /// Somebody else was at work at the same time.
     Unattributed,
+    /// It is a folder that tools make again, such as `node_modules`, so it is not saved.
     MadeByTools,
     /// What was there has no copy, for this reason.
     NotSaved(String),
@@ -183,7 +188,8 @@ pub struct Worktree {
     pub env: BTreeMap<String, String>,
     /// Whether `env` is added to the executor's own variables, or is all there is.
     pub inherit: bool,
-    /// For git's reading of the checkout, where a filter of the user's may run code that the agent has written.
+    /// The sandbox in which git reads the checkout, since a filter of the user's may run code that the agent has
+    /// written.
     pub confinement: Option<Confinement>,
 }
 
@@ -211,10 +217,11 @@ pub enum WorktreeAction {
     },
 }
 
+/// A worktree that has been created.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct WorktreeMade {
+pub struct CreatedWorktree {
     pub path: PathBuf,
-    /// The counterpart of the origin.
+    /// The folder in the worktree that corresponds to [`Worktree::origin`].
     pub cwd: PathBuf,
     pub branch: String,
     /// The branch that it came from.
@@ -230,6 +237,7 @@ pub struct WorktreeDiff {
     pub warnings: Vec<String>,
 }
 
+/// A request to merge a worktree into the branch that it came from.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Merge {
     pub title: String,
@@ -239,6 +247,7 @@ pub struct Merge {
     pub authors: Vec<String>,
 }
 
+/// What a merge would do, or has done.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct MergePlan {
     /// The branch that gets the work.
@@ -247,9 +256,9 @@ pub struct MergePlan {
     pub changes: Vec<FileChange>,
     pub commits: u64,
     pub conflicts: Vec<String>,
-    /// Why it is made only if it is forced.
+    /// Warnings that stop the merge unless it is forced, such as a huge new file.
     pub surprises: Vec<String>,
-    /// What git does not carry, and where that is moved.
+    /// The files that git does not carry, such as ignored ones. They are moved to the folder `kept_in`.
     pub kept: Vec<String>,
     pub kept_in: String,
     pub is_merged: bool,

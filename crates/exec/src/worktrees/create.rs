@@ -1,60 +1,64 @@
 //! Making a worktree.
+//!
+//! The *origin* is the user's folder that it is made for. Its record has three git folders: `source` is the origin's,
+//! `common` holds the user's refs and objects, and `git_folder` is the worktree's own.
 
 use std::{fs, io, path::Path};
 
 use super::Worktree;
 use crate::{
-    files::{self, Pinned, failed},
-    wire::WorktreeMade,
+    files::{self, NoFollowPath, failed_to},
+    wire::CreatedWorktree,
 };
 
 impl Worktree {
-    /// Doing it again changes nothing. If it fails, nothing of it stays.
-    pub fn create(&mut self) -> io::Result<WorktreeMade> {
+    /// Creates the worktree. Doing it again changes nothing. If it fails, nothing of it stays.
+    pub fn create(&mut self) -> io::Result<CreatedWorktree> {
         let origin = self.record.origin.clone();
-        let below = files::repository(&origin).and_then(|top| origin.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+        let below =
+            files::checkout_root(&origin).and_then(|top| origin.strip_prefix(top).ok()).unwrap_or(Path::new(""));
         let cwd: std::path::PathBuf = self.path.iter().chain(below).collect();
         if !self.record.is_ready
             && let Err(error) = self.build(&cwd)
         {
-            let _ = self.remove(false);
+            let _ = self.remove(/* keeps_output */ false);
             return Err(error);
         }
         let base = self.record.base.as_deref().map(|base| base.trim_start_matches("refs/heads/").to_owned());
-        Ok(WorktreeMade { path: self.path.clone(), cwd, branch: self.record.branch(), base })
+        Ok(CreatedWorktree { path: self.path.clone(), cwd, branch: self.record.branch(), base })
     }
 
     fn build(&mut self, cwd: &Path) -> io::Result<()> {
         let no_commit = || {
             io::Error::other(format!("{} is not in a git repository that has a commit", self.record.origin.display()))
         };
-        let start = self.source().commit("HEAD").ok_or_else(no_commit)?;
+        let start = self.user_git().resolve_commit("HEAD").ok_or_else(no_commit)?;
         // What a crash has left.
-        self.remove(false)?;
-        self.record.base = self.source().branch();
+        self.remove(/* keeps_output */ false)?;
+        self.record.base = self.user_git().branch();
         self.record.start = Some(start.clone());
         self.record.save(&self.home)?;
 
-        self.make_git_folder(&start).map_err(failed("create", &self.record.git_folder))?;
-        fs::create_dir(&self.path).map_err(failed("create", &self.path))?;
+        self.make_git_folder(&start).map_err(failed_to("create", &self.record.git_folder))?;
+        fs::create_dir(&self.path).map_err(failed_to("create", &self.path))?;
         fs::write(self.path.join(".git"), format!("gitdir: {}\n", self.record.git_folder.display()))?;
         self.copy_refs()?;
-        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&[
+        self.git.in_git_folder(&self.record.git_folder).in_checkout(&self.path).run(&[
             "read-tree",
             "--reset",
             "-u",
             "HEAD",
         ])?;
-        Pinned::create_folder(cwd).map_err(failed("create", cwd))?;
-        self.publish(&start)?;
+        NoFollowPath::create_folder(cwd).map_err(failed_to("create", cwd))?;
+        self.publish_branch(&start)?;
         self.record.seen_tip = Some(start);
         self.record.is_ready = true;
         self.record.save(&self.home)
     }
 
     fn make_git_folder(&self, start: &str) -> io::Result<()> {
-        let super::Record { source, common, git_folder, .. } = &self.record;
-        let pinned = Pinned::create_folder(git_folder)?;
+        let super::WorktreeRecord { source, common, git_folder, .. } = &self.record;
+        let pinned = NoFollowPath::create_folder(git_folder)?;
         let own = pinned.path();
         for folder in ["hooks", "info", "objects/info", "objects/pack", "refs/heads/drover", "refs/tags"] {
             fs::create_dir_all(own.join(folder))?;
@@ -76,18 +80,19 @@ impl Worktree {
         fs::write(own.join("HEAD"), format!("ref: {}\n", self.record.branch_ref()))
     }
 
-    /// The user's own, by reference, with what must differ.
+    /// The text of the worktree's git settings. They include the user's own, and then override what must differ.
     fn settings(&self) -> io::Result<String> {
-        let (source, record) = (self.source(), &self.record);
-        let mut text = match source.text(&["rev-parse", "--show-object-format"])?.as_str() {
+        let source = self.user_git();
+        let record = &self.record;
+        let mut text = match source.run_for_text(&["rev-parse", "--show-object-format"])?.as_str() {
             "sha1" => "[core]\n\trepositoryformatversion = 0\n".to_owned(),
             other => format!("[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}\n"),
         };
-        if source.text(&["config", "--get", "core.hooksPath"]).is_err() {
+        if source.run_for_text(&["config", "--get", "core.hooksPath"]).is_err() {
             text += &format!("[core]\n\thooksPath = {}\n", quoted(&record.common.join("hooks")));
         }
         text += &format!("[include]\n\tpath = {}\n", quoted(&record.common.join("config")));
-        if source.flag("extensions.worktreeConfig") == Some(true) {
+        if source.bool_setting("extensions.worktreeConfig") == Some(true) {
             text += &format!("\tpath = {}\n", quoted(&record.source.join("config.worktree")));
         }
         // The sandbox hides the signing key, so commits are signed when they are merged.

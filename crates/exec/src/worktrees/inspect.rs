@@ -1,4 +1,7 @@
 //! What a worktree holds, read without changing it or the user's repository.
+//!
+//! Its record has three git folders: `source` is that of the user's checkout, `common` holds the user's refs and
+//! objects, and `git_folder` is the worktree's own.
 
 use std::{
     collections::BTreeSet,
@@ -9,11 +12,11 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{FOLDER, Worktree, repository::Git, sync::alternates};
+use super::{WORKTREES_FOLDER, Worktree, repository::Git, sync::alternates};
 use crate::{
-    files::{self, failed},
+    files::{self, failed_to},
     git::{self, refs::Refs},
-    patch::{MAX_PATCH_BYTES, cut},
+    patch::{MAX_PATCH_BYTES, truncate_patch},
     wire::{Access, Difference, FileChange, WorktreeDiff},
 };
 
@@ -21,7 +24,7 @@ use crate::{
 pub(super) const MAX_FILE_BYTES: u64 = 100 << 20;
 
 /// The worktree's files as a tree of git's.
-pub(super) struct Snapshot {
+pub(super) struct WorktreeSnapshot {
     /// Git with the user's settings, which writes its index and its objects to `scratch`.
     pub git: Git,
     /// The same in the sandbox, for all that may run a filter or a merge driver among the agent's files.
@@ -38,19 +41,22 @@ pub(super) struct Snapshot {
 }
 
 impl Worktree {
-    pub(super) fn snapshot(&self, takes_huge: bool) -> io::Result<Snapshot> {
+    /// Writes the worktree's files as a tree, in a temporary folder. Only with `takes_huge` does that have the very
+    /// large ones.
+    pub(super) fn snapshot(&self, takes_huge: bool) -> io::Result<WorktreeSnapshot> {
         let record = &self.record;
-        let own = self.git.in_folder(&record.git_folder);
+        let own = self.git.in_git_folder(&record.git_folder);
         let has_own = self.path.exists() && record.git_folder.exists();
-        let head = if has_own { own.commit("HEAD") } else { self.source().commit(&record.branch_ref()) };
+        let head =
+            if has_own { own.resolve_commit("HEAD") } else { self.user_git().resolve_commit(&record.branch_ref()) };
         let head =
             head.ok_or_else(|| io::Error::other(format!("the worktree {} has lost its commits", self.path.display())))?;
-        let scratch = tempfile::tempdir_in(self.home.join(FOLDER))?;
+        let scratch = tempfile::tempdir_in(self.home.join(WORKTREES_FOLDER))?;
         fs::create_dir(scratch.path().join("objects"))?;
         let git = self
-            .source()
-            .with("GIT_OBJECT_DIRECTORY", scratch.path().join("objects"))
-            .with(
+            .user_git()
+            .with_variable("GIT_OBJECT_DIRECTORY", scratch.path().join("objects"))
+            .with_variable(
                 "GIT_ALTERNATE_OBJECT_DIRECTORIES",
                 alternates(
                     [&record.common, &record.git_folder]
@@ -59,16 +65,24 @@ impl Worktree {
                         .filter(|it| it.exists()),
                 ),
             )
-            .with("GIT_INDEX_FILE", scratch.path().join("index"))
-            .setting("index.sparse=false");
+            .with_variable("GIT_INDEX_FILE", scratch.path().join("index"))
+            .with_setting("index.sparse=false");
         let refs = if has_own && !record.is_linked() { own.refs()? } else { Refs::new() };
-        let tree = git.text(&["rev-parse", &format!("{head}^{{tree}}")])?;
-        let (huge, repositories) = Default::default();
+        let tree = git.run_for_text(&["rev-parse", &format!("{head}^{{tree}}")])?;
         let confined_git = self.confine(&git, scratch.path())?;
-        let mut snapshot =
-            Snapshot { git, confined_git, scratch, head, tree, refs, has_conflicts: false, huge, repositories };
+        let mut snapshot = WorktreeSnapshot {
+            git,
+            confined_git,
+            scratch,
+            head,
+            tree,
+            refs,
+            has_conflicts: false,
+            huge: Vec::new(),
+            repositories: Vec::new(),
+        };
         if self.path.exists() {
-            self.add_files(&mut snapshot, takes_huge).map_err(failed("read", &self.path))?;
+            self.add_files(&mut snapshot, takes_huge).map_err(failed_to("read", &self.path))?;
         }
         Ok(snapshot)
     }
@@ -79,11 +93,12 @@ impl Worktree {
         let readable = [&self.path, &record.common, &record.source].map(|path| (path.clone(), Access::Read));
         // Git LFS's filter stores each file's content there.
         let writable = [scratch.to_owned(), record.common.join("lfs")].map(|path| (path, Access::Write));
-        git.with("TMPDIR", scratch).confined(confinement, [&readable[..], &writable].concat())
+        git.with_variable("TMPDIR", scratch).confined(confinement, [&readable[..], &writable].concat())
     }
 
-    /// As `git add --all` does. That would also run git in each repository below, with that one's settings.
-    fn add_files(&self, snapshot: &mut Snapshot, takes_huge: bool) -> io::Result<()> {
+    /// Stages all files, as `git add --all` does. That command would also run git in each repository below, with that
+    /// one's settings.
+    fn add_files(&self, snapshot: &mut WorktreeSnapshot, takes_huge: bool) -> io::Result<()> {
         let git = snapshot.confined_git.in_checkout(&self.path);
         match files::open(&self.record.git_folder.join("index")) {
             Ok(mut index) => {
@@ -92,12 +107,12 @@ impl Worktree {
                 // By this time git tells the entries that it cannot judge by their own.
                 copy.set_modified(index.metadata()?.modified()?)?;
             }
-            Err(_) => drop(git.bytes(&["read-tree", &snapshot.head])?),
+            Err(_) => drop(git.run(&["read-tree", &snapshot.head])?),
         }
-        snapshot.has_conflicts = !git.bytes(&["ls-files", "--unmerged"])?.is_empty();
-        self.unhide(&git)?;
-        let mut paths: BTreeSet<_> = git.paths(&["ls-files", "-z", "--cached"])?.into_iter().collect();
-        for path in git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
+        snapshot.has_conflicts = !git.run(&["ls-files", "--unmerged"])?.is_empty();
+        self.clear_unchanged_flags(&git)?;
+        let mut paths: BTreeSet<_> = git.run_for_paths(&["ls-files", "-z", "--cached"])?.into_iter().collect();
+        for path in git.run_for_paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
             match self.path.join(&path).symlink_metadata() {
                 Ok(found) if found.is_dir() => snapshot.repositories.push(path.iter().collect()),
                 Ok(found) if found.len() > MAX_FILE_BYTES && !takes_huge => snapshot.huge.push(path),
@@ -105,26 +120,27 @@ impl Worktree {
             }
         }
         let listed: Vec<_> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
-        git.feed(
+        git.run_with_input(
             &["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin"],
             &listed,
         )?;
         for line in git
-            .bytes(&["ls-files", "-z", "--stage"])?
+            .run(&["ls-files", "-z", "--stage"])?
             .split(|byte| *byte == 0)
             .filter(|line| line.starts_with(b"160000 "))
         {
             let path = line.splitn(2, |byte| *byte == b'\t').nth(1).and_then(|name| git::paths(name).next());
             snapshot.repositories.extend(path.filter(|path| has_unpushed_work(&self.path.join(path))));
         }
-        snapshot.tree = git.text(&["write-tree"])?;
+        snapshot.tree = git.run_for_text(&["write-tree"])?;
         Ok(())
     }
 
     /// Makes git look at the files that the index tells it to take as unchanged, or their edits would not arrive.
-    fn unhide(&self, git: &Git) -> io::Result<()> {
-        let (mut assumed, mut skipped) = (Vec::new(), Vec::new());
-        for line in git.bytes(&["ls-files", "-z", "-v"])?.split_inclusive(|byte| *byte == 0) {
+    fn clear_unchanged_flags(&self, git: &Git) -> io::Result<()> {
+        let mut assumed = Vec::new();
+        let mut skipped = Vec::new();
+        for line in git.run(&["ls-files", "-z", "-v"])?.split_inclusive(|byte| *byte == 0) {
             let [tag, b' ', name @ ..] = line else { continue };
             if tag.is_ascii_lowercase() {
                 assumed.extend_from_slice(name);
@@ -137,43 +153,44 @@ impl Worktree {
         }
         for (option, names) in [("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)] {
             if !names.is_empty() {
-                git.feed(&["update-index", option, "-z", "--stdin"], &names)?;
+                git.run_with_input(&["update-index", option, "-z", "--stdin"], &names)?;
             }
         }
         Ok(())
     }
 
     /// The full name of the branch that is to get the work.
-    pub(super) fn target(&self) -> Option<String> {
-        self.record.base.clone().or_else(|| self.source().branch())
+    pub(super) fn target_branch(&self) -> Option<String> {
+        self.record.base.clone().or_else(|| self.user_git().branch())
     }
 
     /// The commits that the user's repository or a remote has, apart from those of the worktree's own branch.
-    pub(super) fn shared_tips(&self, snapshot: &Snapshot) -> io::Result<Vec<String>> {
+    pub(super) fn shared_tips(&self, snapshot: &WorktreeSnapshot) -> io::Result<Vec<String>> {
         let own_ending = format!("/{}", self.record.branch());
         let fetched = snapshot.refs.clone().into_iter().filter(|(name, _)| name.starts_with("refs/remotes/"));
-        let tips = self.source().refs()?.into_iter().chain(fetched).filter(|(name, _)| !name.ends_with(&own_ending));
+        let tips = self.user_git().refs()?.into_iter().chain(fetched).filter(|(name, _)| !name.ends_with(&own_ending));
         Ok(tips.map(|(_, id)| id).chain(self.record.start.clone()).collect())
     }
 
     pub fn diff(&self) -> io::Result<WorktreeDiff> {
-        let snapshot = self.snapshot(false)?;
-        let Snapshot { git, head, tree, .. } = &snapshot;
+        let snapshot = self.snapshot(/* takes_huge */ false)?;
+        let WorktreeSnapshot { git, head, tree, .. } = &snapshot;
         // The latest commit in its history that is not its own.
-        let upstream = self.target().and_then(|target| {
-            let name = git.text(&["for-each-ref", "--format=%(upstream)", &target]).ok()?;
-            snapshot.refs.get(&name).cloned().or_else(|| git.commit(&name))
+        let upstream = self.target_branch().and_then(|target| {
+            let name = git.run_for_text(&["for-each-ref", "--format=%(upstream)", &target]).ok()?;
+            snapshot.refs.get(&name).cloned().or_else(|| git.resolve_commit(&name))
         });
-        let tips = [self.target().and_then(|target| git.commit(&target)), upstream, self.record.start.clone()];
+        let tips =
+            [self.target_branch().and_then(|target| git.resolve_commit(&target)), upstream, self.record.start.clone()];
         let words: Vec<_> = ["merge-base", head].into_iter().chain(tips.iter().flatten().map(String::as_str)).collect();
         let base = git
-            .text(&words)
+            .run_for_text(&words)
             .map_err(|_| io::Error::other("the worktree shares no history with the branch that it came from"))?;
         let mut changes = changes_between(git, &base, tree)?;
         let mut patch =
-            String::from_utf8_lossy(&git.bytes(&["diff-tree", "-r", "-p", "--no-renames", &base, tree])?).into_owned();
+            String::from_utf8_lossy(&git.run(&["diff-tree", "-r", "-p", "--no-renames", &base, tree])?).into_owned();
         if patch.len() > MAX_PATCH_BYTES {
-            cut(&mut patch);
+            truncate_patch(&mut patch);
         }
         let unread = snapshot.huge.iter().chain(&snapshot.repositories).map(|path| path.display().to_string());
         let unread: Vec<_> = unread.filter(|path| changes.iter().all(|change| change.path != *path)).collect();
@@ -193,13 +210,13 @@ impl Worktree {
 
     /// Whether removing it would lose a change, or a commit that no other branch has.
     pub fn has_work(&self) -> io::Result<bool> {
-        let branch = self.source().commit(&self.record.branch_ref());
+        let branch = self.user_git().resolve_commit(&self.record.branch_ref());
         if !self.path.exists() && branch.is_none() {
             return Ok(false);
         }
-        let snapshot = self.snapshot(false)?;
-        let Snapshot { git, head, tree, huge, repositories, .. } = &snapshot;
-        if *tree != git.text(&["rev-parse", &format!("{head}^{{tree}}")])?
+        let snapshot = self.snapshot(/* takes_huge */ false)?;
+        let WorktreeSnapshot { git, head, tree, huge, repositories, .. } = &snapshot;
+        if *tree != git.run_for_text(&["rev-parse", &format!("{head}^{{tree}}")])?
             || !huge.is_empty()
             || !repositories.is_empty()
         {
@@ -212,27 +229,31 @@ impl Worktree {
             .refs
             .clone()
             .into_iter()
-            .chain(self.source().refs()?)
+            .chain(self.user_git().refs()?)
             .filter(|(name, _)| name.starts_with("refs/remotes/"));
         let known: Vec<_> = self.shared_tips(&snapshot)?.into_iter().chain(pushed.map(|(_, id)| id)).collect();
-        Ok(!git.commits(&tips, &known)?.is_empty())
+        Ok(!git.commits_leading_to(&tips, &known)?.is_empty())
     }
 
     /// The branches and the stash that the agent has made or moved.
-    pub(super) fn own_refs<'a>(&'a self, snapshot: &'a Snapshot) -> impl Iterator<Item = (&'a String, &'a String)> {
+    pub(super) fn own_refs<'a>(
+        &'a self,
+        snapshot: &'a WorktreeSnapshot,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
         let is_work = |name: &str| name.starts_with("refs/heads/") || name == "refs/stash";
         snapshot.refs.iter().filter(move |(name, id)| is_work(name) && self.record.copied_refs.get(*name) != Some(*id))
     }
 
-    /// What git does not carry and no tool makes again.
-    pub(super) fn output(&self, snapshot: &Snapshot) -> io::Result<Vec<PathBuf>> {
+    /// The files to keep when the worktree goes: those that git does not carry and no tool makes again.
+    pub(super) fn files_to_keep(&self, snapshot: &WorktreeSnapshot) -> io::Result<Vec<PathBuf>> {
         if !self.path.exists() {
             return Ok(Vec::new());
         }
         let git = snapshot.git.in_checkout(&self.path);
-        let ignored = git.paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let ignored =
+            git.run_for_paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
         let mut output: Vec<PathBuf> = ignored.into_iter().map(|path| path.iter().collect()).collect();
-        output.retain(|path| holds_output(&self.path.join(path), 0));
+        output.retain(|path| holds_files_to_keep(&self.path.join(path), 0));
         output.extend(snapshot.huge.iter().chain(&snapshot.repositories).cloned());
         output.sort();
         output.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -240,18 +261,18 @@ impl Worktree {
     }
 }
 
-fn holds_output(path: &Path, depth: usize) -> bool {
+fn holds_files_to_keep(path: &Path, depth: usize) -> bool {
     const MAX_DEPTH: usize = 20;
     if depth > MAX_DEPTH || !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         return true;
     }
     let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
-    !files::is_tool_folder(path) && entries.any(|entry| holds_output(&entry.path(), depth + 1))
+    !files::is_tool_folder(path) && entries.any(|entry| holds_files_to_keep(&entry.path(), depth + 1))
 }
 
-/// Paths are within the repository.
+/// The files that differ between two trees or commits. Paths are within the repository.
 pub(super) fn changes_between(git: &Git, one: &str, other: &str) -> io::Result<Vec<FileChange>> {
-    let fields = git.paths(&["diff-tree", "-r", "-z", "--no-renames", "--name-status", one, other])?;
+    let fields = git.run_for_paths(&["diff-tree", "-r", "-z", "--no-renames", "--name-status", one, other])?;
     let change = |[status, path]: &[PathBuf; 2]| {
         let difference = match status.to_str() {
             Some("A") => Difference::Added,
@@ -263,7 +284,7 @@ pub(super) fn changes_between(git: &Git, one: &str, other: &str) -> io::Result<V
     Ok(fields.as_chunks().0.iter().map(change).collect())
 }
 
-/// For a repository within the worktree. If git cannot tell, it has.
+/// Whether a repository within the worktree has changes or commits that no remote has. True if git cannot tell.
 fn has_unpushed_work(top: &Path) -> bool {
     let run = |settings: &[String], words: &[&str]| {
         let mut git = git::in_repository(&files::git_folder(top));

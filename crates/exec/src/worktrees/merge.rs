@@ -1,6 +1,9 @@
 //! Merging a worktree into the branch that it came from.
 //!
 //! The result is worked out aside. The user's branch and files then move to it in one fast-forward, or not at all.
+//!
+//! A *surprise* is a warning that stops a merge unless it is forced. A [`WorktreeSnapshot`] is the worktree's files as
+//! a tree of git's.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,7 +13,7 @@ use std::{
 
 use super::{
     Worktree,
-    inspect::{MAX_FILE_BYTES, Snapshot, changes_between},
+    inspect::{MAX_FILE_BYTES, WorktreeSnapshot, changes_between},
     repository::Git,
 };
 use crate::{
@@ -22,15 +25,17 @@ use crate::{
 const MAX_NEW_FILES: usize = 500;
 
 impl Worktree {
-    /// `around` is given the folder that is to change, the paths in it, and the work of changing them.
+    /// Merges, or only plans to. `around` is given the folder that is to change, the paths in it and the work of
+    /// changing them, and must run that work.
     pub fn merge(
         &mut self,
         asked: &Merge,
         around: impl FnOnce(&Path, Vec<PathBuf>, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>,
     ) -> io::Result<MergePlan> {
-        let (origin, branch) = (self.record.origin.display().to_string(), self.record.branch());
+        let origin = self.record.origin.display().to_string();
+        let branch = self.record.branch();
         let target = self
-            .target()
+            .target_branch()
             .ok_or_else(|| refusal(format!("{origin} is on no branch; switch to the one that is to get the work")))?;
         let name = target.trim_start_matches("refs/heads/").to_owned();
         let gone = || {
@@ -38,13 +43,13 @@ impl Worktree {
                 "the branch {name}, which the worktree came from, no longer exists; make it again with `git branch {name} COMMIT`"
             ))
         };
-        let tip = self.source().commit(&target).ok_or_else(gone)?;
+        let tip = self.user_git().resolve_commit(&target).ok_or_else(gone)?;
         let snapshot = self.snapshot(asked.is_forced)?;
         self.check_state(&snapshot)?;
 
         let committer = Committer::new(&snapshot.git, !asked.is_dry_run);
         let mut work = snapshot.head.clone();
-        if snapshot.tree != snapshot.git.text(&["rev-parse", &format!("{work}^{{tree}}")])? {
+        if snapshot.tree != snapshot.git.run_for_text(&["rev-parse", &format!("{work}^{{tree}}")])? {
             work = Committer { signs: false, ..committer.clone() }.commit(
                 &snapshot.tree,
                 &[&work],
@@ -52,13 +57,13 @@ impl Worktree {
             )?;
         }
         let shared = self.shared_tips(&snapshot)?;
-        let commits = snapshot.git.commits(&[&work], [&tip])?;
-        let own_commits = snapshot.git.commits(&[&work], shared.iter().chain([&tip]))?;
+        let commits = snapshot.git.commits_leading_to(&[&work], [&tip])?;
+        let own_commits = snapshot.git.commits_leading_to(&[&work], shared.iter().chain([&tip]))?;
         let merged = merge_trees(&snapshot, &tip, &work)?;
         let mut plan = MergePlan {
             target: name,
             commits: commits.len() as u64,
-            kept: self.output(&snapshot)?.iter().map(|path| path.display().to_string()).collect(),
+            kept: self.files_to_keep(&snapshot)?.iter().map(|path| path.display().to_string()).collect(),
             kept_in: self.kept_folder().display().to_string(),
             ..MergePlan::default()
         };
@@ -66,12 +71,12 @@ impl Worktree {
             Merged::Tree(tree) => plan.changes = changes_between(&snapshot.git, &tip, tree)?,
             Merged::Conflicts(paths) => {
                 plan.changes =
-                    changes_between(&snapshot.git, &snapshot.git.text(&["merge-base", &tip, &work])?, &work)?;
+                    changes_between(&snapshot.git, &snapshot.git.run_for_text(&["merge-base", &tip, &work])?, &work)?;
                 plan.conflicts.clone_from(paths);
             }
         }
-        let stranded = self.stranded(&snapshot, &work, &shared)?;
-        plan.surprises = self.surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &tip)?;
+        let stranded = self.find_stranded(&snapshot, &work, &shared)?;
+        plan.surprises = self.find_surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &tip)?;
         for Stranded { name, kept_as, .. } in &stranded {
             plan.surprises
                 .push(format!("{name} holds commits that would not arrive; a forced merge keeps them as {kept_as}"));
@@ -84,48 +89,49 @@ impl Worktree {
         self.keep_on_branch(&snapshot, &work)?;
         let Merged::Tree(tree) = merged else { return Ok(plan) };
         for Stranded { commit, kept_as, .. } in &stranded {
-            snapshot.git.send(commit, &self.source())?;
-            self.source().bytes(&["update-ref", &format!("refs/heads/{kept_as}"), commit])?;
+            snapshot.git.send_objects(commit, &self.user_git())?;
+            self.user_git().run(&["update-ref", &format!("refs/heads/{kept_as}"), commit])?;
         }
         plan.is_merged = true;
         // As after a crash between a merge and its record.
         if plan.changes.is_empty() {
             return Ok(plan);
         }
-        let result = if snapshot.git.is_ancestor(&tip, &work) && snapshot.git.flag("merge.ff") != Some(false) {
+        let result = if snapshot.git.is_ancestor(&tip, &work) && snapshot.git.bool_setting("merge.ff") != Some(false) {
             work
         } else {
             committer.commit(&tree, &[&tip, &work], format!("Merge {branch}: {}", asked.title).as_bytes())?
         };
-        snapshot.git.send(&result, &self.source())?;
+        snapshot.git.send_objects(&result, &self.user_git())?;
         let failed =
             |error| refusal(format!("{error}\nNothing was merged. The work is committed on the branch {branch}."));
-        let Some(top) = self.checkout_of(&target)? else {
+        let Some(top) = self.checkout_on_branch(&target)? else {
             // Unlike `update-ref`, it refuses a branch that is being rebased.
             let words = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
             let (from, moves) = (self.record.source.to_string_lossy(), format!("{result}:{target}"));
-            let git = self.source().setting("protocol.version=2");
-            let mut advance = || git.bytes(&[&words[..], &[&from, &moves]].concat()).map(drop);
+            let git = self.user_git().with_setting("protocol.version=2");
+            let mut advance = || git.run(&[&words[..], &[&from, &moves]].concat()).map(drop);
             return around(&self.record.common, Vec::new(), &mut advance).map(|()| plan).map_err(failed);
         };
-        let git = self.git.in_folder(&files::git_folder(&top)).in_checkout(&top);
-        let git = git.setting("merge.autoStash=false").setting(format!("branch.{}.mergeOptions=", plan.target));
+        let git = self.git.in_git_folder(&files::git_folder(&top)).in_checkout(&top);
+        let git =
+            git.with_setting("merge.autoStash=false").with_setting(format!("branch.{}.mergeOptions=", plan.target));
         let mut advance = || {
-            git.bytes(&["merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-verify-signatures", &result])
-                .map(drop)
+            git.run(&["merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-verify-signatures", &result]).map(drop)
         };
         around(&top, plan.changes.iter().map(|change| top.join(&change.path)).collect(), &mut advance)
             .map_err(failed)?;
         Ok(plan)
     }
 
-    /// What no force gets past.
-    fn check_state(&self, snapshot: &Snapshot) -> io::Result<()> {
-        let (path, branch) = (self.path.display(), self.record.branch());
+    /// Refuses a worktree that has conflicts or is in a rebase, even if the merge is forced.
+    fn check_state(&self, snapshot: &WorktreeSnapshot) -> io::Result<()> {
+        let path = self.path.display();
+        let branch = self.record.branch();
         if snapshot.has_conflicts {
             return Err(refusal(format!("the worktree {path} has conflicts; have them resolved first")));
         }
-        let tip = self.git.in_folder(&self.record.git_folder).commit(&self.record.branch_ref());
+        let tip = self.git.in_git_folder(&self.record.git_folder).resolve_commit(&self.record.branch_ref());
         let is_rebasing =
             ["rebase-merge", "rebase-apply"].iter().any(|name| self.record.git_folder.join(name).exists());
         if is_rebasing || tip.is_some_and(|tip| !snapshot.git.is_ancestor(&tip, &snapshot.head)) {
@@ -136,9 +142,9 @@ impl Worktree {
         Ok(())
     }
 
-    fn surprises(
+    fn find_surprises(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &WorktreeSnapshot,
         plan: &MergePlan,
         foreign: usize,
         work: &str,
@@ -178,7 +184,7 @@ impl Worktree {
             "--not",
             tip,
         ];
-        if !has_huge && snapshot.git.text(&words)?.contains('~') {
+        if !has_huge && snapshot.git.run_for_text(&words)?.contains('~') {
             found.push(format!("its commits hold a file of over {} MiB", MAX_FILE_BYTES >> 20));
         }
         if foreign > 0 {
@@ -190,42 +196,52 @@ impl Worktree {
         Ok(found)
     }
 
-    fn stranded(&self, snapshot: &Snapshot, work: &String, shared: &[String]) -> io::Result<Vec<Stranded>> {
-        let (branch, mut tips) = (self.record.branch(), Vec::new());
+    fn find_stranded(
+        &self,
+        snapshot: &WorktreeSnapshot,
+        work: &String,
+        shared: &[String],
+    ) -> io::Result<Vec<Stranded>> {
+        let branch = self.record.branch();
+        let mut tips = Vec::new();
         for (name, commit) in self.own_refs(snapshot) {
             match name.strip_prefix("refs/heads/") {
                 Some(name) => tips.push((name.to_owned(), commit.clone())),
                 None => {
-                    let stashes =
-                        self.git.in_folder(&self.record.git_folder).text(&["rev-list", "--walk-reflogs", name])?;
+                    let stashes = self.git.in_git_folder(&self.record.git_folder).run_for_text(&[
+                        "rev-list",
+                        "--walk-reflogs",
+                        name,
+                    ])?;
                     tips.extend(
-                        stashes.lines().enumerate().map(|(place, it)| (format!("stash-{place}"), it.to_owned())),
+                        stashes.lines().enumerate().map(|(position, it)| (format!("stash-{position}"), it.to_owned())),
                     );
                 }
             }
         }
         // A person may have committed on the branch in their own repository.
-        let published = self.source().commit(&self.record.branch_ref());
+        let published = self.user_git().resolve_commit(&self.record.branch_ref());
         tips.extend(
             published.filter(|tip| Some(tip) != self.record.published_tip.as_ref()).map(|tip| (branch.clone(), tip)),
         );
         let mut stranded = Vec::new();
         for (name, commit) in tips {
-            if !snapshot.git.commits(&[&commit], shared.iter().chain([work]))?.is_empty() {
+            if !snapshot.git.commits_leading_to(&[&commit], shared.iter().chain([work]))?.is_empty() {
                 stranded.push(Stranded { kept_as: format!("{branch}-{}", name.replace('/', "-")), name, commit });
             }
         }
         Ok(stranded)
     }
 
-    /// So that a person can merge it by hand, should this merge fail.
-    fn keep_on_branch(&mut self, snapshot: &Snapshot, work: &str) -> io::Result<()> {
-        snapshot.git.send(work, &self.source())?;
+    /// Puts the work on the worktree's branch in the user's repository, so that a person can merge it by hand should
+    /// this merge fail.
+    fn keep_on_branch(&mut self, snapshot: &WorktreeSnapshot, work: &str) -> io::Result<()> {
+        snapshot.git.send_objects(work, &self.user_git())?;
         if !self.record.is_linked() {
-            return self.publish(work).and_then(|()| self.record.save(&self.home));
+            return self.publish_branch(work).and_then(|()| self.record.save(&self.home));
         }
-        self.git.in_folder(&self.record.git_folder).in_checkout(&self.path).bytes(&["update-ref", "HEAD", work])?;
-        self.git.in_folder(&self.record.git_folder).bytes(&["read-tree", work]).map(drop)
+        self.git.in_git_folder(&self.record.git_folder).in_checkout(&self.path).run(&["update-ref", "HEAD", work])?;
+        self.git.in_git_folder(&self.record.git_folder).run(&["read-tree", work]).map(drop)
     }
 }
 
@@ -242,29 +258,32 @@ enum Merged {
     Conflicts(Vec<String>),
 }
 
-/// In an empty folder with an index of its own, which works with every version of git.
-fn merge_trees(snapshot: &Snapshot, ours: &str, theirs: &str) -> io::Result<Merged> {
-    let tree_of = |commit: &str| snapshot.git.text(&["rev-parse", &format!("{commit}^{{tree}}")]).map(Merged::Tree);
+/// Merges two commits in an empty folder with an index of its own, which works with every version of git.
+fn merge_trees(snapshot: &WorktreeSnapshot, ours: &str, theirs: &str) -> io::Result<Merged> {
+    let tree_of =
+        |commit: &str| snapshot.git.run_for_text(&["rev-parse", &format!("{commit}^{{tree}}")]).map(Merged::Tree);
     if snapshot.git.is_ancestor(ours, theirs) {
         return tree_of(theirs);
     } else if snapshot.git.is_ancestor(theirs, ours) {
         return tree_of(ours);
     }
-    let bases = snapshot.git.text(&["merge-base", "--all", ours, theirs]);
+    let bases = snapshot.git.run_for_text(&["merge-base", "--all", ours, theirs]);
     let bases =
         bases.map_err(|_| refusal("the worktree shares no history with the branch that it came from".to_owned()))?;
     let folder = snapshot.scratch.path().join("merge");
     fs::create_dir(&folder)?;
-    let git =
-        snapshot.confined_git.in_checkout(&folder).with("GIT_INDEX_FILE", snapshot.scratch.path().join("merge-index"));
-    let git = git.with("GIT_LFS_SKIP_SMUDGE", "1").setting("core.sparseCheckout=false");
-    git.bytes(&["read-tree", ours])?;
+    let git = snapshot
+        .confined_git
+        .in_checkout(&folder)
+        .with_variable("GIT_INDEX_FILE", snapshot.scratch.path().join("merge-index"));
+    let git = git.with_variable("GIT_LFS_SKIP_SMUDGE", "1").with_setting("core.sparseCheckout=false");
+    git.run(&["read-tree", ours])?;
     let words: Vec<_> = ["merge-recursive"].into_iter().chain(bases.lines()).chain(["--", ours, theirs]).collect();
     let attempt = git.attempt(&words)?;
     if attempt.has_succeeded {
-        return git.text(&["write-tree"]).map(Merged::Tree);
+        return git.run_for_text(&["write-tree"]).map(Merged::Tree);
     }
-    let unmerged = git.paths(&["ls-files", "-z", "--unmerged"])?;
+    let unmerged = git.run_for_paths(&["ls-files", "-z", "--unmerged"])?;
     let paths: BTreeSet<_> =
         unmerged.iter().filter_map(|line| Some(line.to_string_lossy().split_once('\t')?.1.to_owned())).collect();
     if paths.is_empty() { Err(attempt.failure()) } else { Ok(Merged::Conflicts(paths.into_iter().collect())) }
@@ -279,17 +298,19 @@ struct Committer {
 
 impl Committer {
     fn new(git: &Git, may_sign: bool) -> Self {
-        let signs = may_sign && git.flag("commit.gpgsign") == Some(true);
-        match git.bytes(&["var", "GIT_COMMITTER_IDENT"]) {
+        let signs = may_sign && git.bool_setting("commit.gpgsign") == Some(true);
+        match git.run(&["var", "GIT_COMMITTER_IDENT"]) {
             Ok(_) => Self { git: git.clone(), signs },
-            Err(_) => Self { git: git.setting("user.name=Drover").setting("user.email=drover@localhost"), signs },
+            Err(_) => {
+                Self { git: git.with_setting("user.name=Drover").with_setting("user.email=drover@localhost"), signs }
+            }
         }
     }
 
     fn commit(&self, tree: &str, parents: &[&str], message: &[u8]) -> io::Result<String> {
         let mut words = vec!["commit-tree", if self.signs { "-S" } else { "--no-gpg-sign" }, tree];
         words.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        let made = self.git.feed(&words, &[message.trim_ascii_end(), b"\n"].concat());
+        let made = self.git.run_with_input(&words, &[message.trim_ascii_end(), b"\n"].concat());
         let made = made.map_err(|error| {
             if self.signs { refusal(format!("commit.gpgsign is set, and signing failed: {error}")) } else { error }
         })?;
@@ -298,18 +319,31 @@ impl Committer {
 
     /// Makes each commit again with a signature, if the user wants those. Gives what has become of `tip`.
     fn sign_all(&self, commits: &[String], tip: String) -> io::Result<String> {
+        if !self.signs {
+            return Ok(tip);
+        }
         let mut signed = HashMap::<&str, String>::new();
-        for commit in commits.iter().filter(|_| self.signs) {
+        for commit in commits {
             let format = "--format=%T%x00%P%x00%an%x00%ae%x00%ad%x00%B";
-            let shown =
-                self.git.text(&["log", "-1", "--no-show-signature", "--no-mailmap", "--date=raw", format, commit])?;
+            let shown = self.git.run_for_text(&[
+                "log",
+                "-1",
+                "--no-show-signature",
+                "--no-mailmap",
+                "--date=raw",
+                format,
+                commit,
+            ])?;
             let [tree, parents, name, email, date, message] = shown.splitn(6, '\0').collect::<Vec<_>>()[..] else {
                 return Err(refusal(format!("cannot read the commit {commit}")));
             };
             let parents: Vec<_> =
                 parents.split_whitespace().map(|it| signed.get(it).map_or(it, String::as_str)).collect();
-            let git =
-                self.git.with("GIT_AUTHOR_NAME", name).with("GIT_AUTHOR_EMAIL", email).with("GIT_AUTHOR_DATE", date);
+            let git = self
+                .git
+                .with_variable("GIT_AUTHOR_NAME", name)
+                .with_variable("GIT_AUTHOR_EMAIL", email)
+                .with_variable("GIT_AUTHOR_DATE", date);
             let made = Self { git, signs: true }.commit(tree, &parents, message.as_bytes())?;
             signed.insert(commit, made);
         }

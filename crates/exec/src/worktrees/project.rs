@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Record;
-use crate::files::{first_line, repository};
+use super::WorktreeRecord;
+use crate::files::{checkout_root, first_line};
 
 /// The top of a folder's main checkout, or else the folder itself.
 pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
-    if let Some(record) = Record::of(home, folder) {
+    if let Some(record) = WorktreeRecord::of(home, folder) {
         return record.project;
     }
-    let root = repository(folder).unwrap_or(folder);
+    let root = checkout_root(folder).unwrap_or(folder);
     let main = git_folders(home, root).pop().filter(|git| git.ends_with(".git"));
     main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
 }
@@ -18,7 +18,7 @@ pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
 /// A checkout's own git folder, and for a worktree that git links then the one that it shares. They become writable, and an agent may
 /// have written the `.git` file, so it is believed only as far as the other end bears it out.
 pub fn git_folders(home: &Path, root: &Path) -> Vec<PathBuf> {
-    if let Some(record) = Record::of(home, root).filter(|record| record.path(home) == root) {
+    if let Some(record) = WorktreeRecord::of(home, root).filter(|record| record.path(home) == root) {
         return vec![record.git_folder];
     }
     let entry = root.join(".git");

@@ -2,43 +2,47 @@
 
 use std::{fs, io};
 
-use super::{GIT_FOLDERS, RECORD, Worktree};
-use crate::files::{Pinned, failed, remove_tree};
+use super::{PRIVATE_GIT_FOLDERS, RECORD_EXTENSION, Worktree};
+use crate::files::{NoFollowPath, failed_to, remove_tree};
 
 impl Worktree {
+    /// Removes the worktree. With `keeps_output`, the files that git ignores are first moved to a folder beside it.
     /// Doing it again changes nothing.
     pub fn remove(&mut self, keeps_output: bool) -> io::Result<()> {
         if keeps_output && self.path.exists() {
-            self.keep_output().map_err(failed("keep the ignored files of", &self.path))?;
+            self.keep_output().map_err(failed_to("keep the ignored files of", &self.path))?;
         }
         remove_tree(&self.path);
         if self.path.exists() {
             return Err(io::Error::other(format!("cannot remove all of {}", self.path.display())));
         }
         if let Some((above, name)) = self.record.git_folder.parent().zip(self.record.git_folder.file_name())
-            && let Ok(above) = Pinned::folder(above)
+            && let Ok(above) = NoFollowPath::folder(above)
         {
             remove_tree(&above.path().join(name));
         }
-        let _ = fs::remove_dir(self.record.common.join(GIT_FOLDERS));
+        let _ = fs::remove_dir(self.record.common.join(PRIVATE_GIT_FOLDERS));
         let name = self.record.branch_ref();
-        if let Some(tip) = self.source().commit(&name) {
+        if let Some(tip) = self.user_git().resolve_commit(&name) {
             // The user may have checked it out, and gone on with it.
             let is_ours = self.record.is_linked()
                 || [&self.record.published_tip, &self.record.start].contains(&&Some(tip.clone()));
-            if is_ours && self.checkout_of(&name)?.is_none() {
-                self.source().bytes(&["update-ref", "-d", &name, &tip])?;
+            if is_ours && self.checkout_on_branch(&name)?.is_none() {
+                self.user_git().run(&["update-ref", "-d", &name, &tip])?;
             }
         }
-        let _ = fs::remove_file(self.path.with_added_extension(RECORD));
+        let _ = fs::remove_file(self.path.with_added_extension(RECORD_EXTENSION));
         Ok(())
     }
 
     fn keep_output(&self) -> io::Result<()> {
-        for path in self.output(&self.snapshot(false)?)? {
+        for path in self.files_to_keep(&self.snapshot(/* takes_huge */ false)?)? {
             let (from, to) = (self.path.join(&path), self.kept_folder().join(&path));
             let Some(((from, to), name)) = from.parent().zip(to.parent()).zip(path.file_name()) else { continue };
-            fs::rename(Pinned::folder(from)?.path().join(name), Pinned::create_folder(to)?.path().join(name))?;
+            fs::rename(
+                NoFollowPath::folder(from)?.path().join(name),
+                NoFollowPath::create_folder(to)?.path().join(name),
+            )?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     git::{self, Output, refs::Refs},
     sandbox::{self, Network, SandboxSpec},
-    variables::own_variables,
+    variables::inheritable_variables,
     wire::{self, Access, Confinement},
 };
 
@@ -19,6 +19,7 @@ use crate::{
 const USER_VARIABLES: [&str; 6] =
     ["GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH"];
 
+/// The variables, settings and sandbox with which to run git.
 #[derive(Clone)]
 pub(super) struct Git {
     variables: BTreeMap<OsString, OsString>,
@@ -29,7 +30,7 @@ pub(super) struct Git {
 
 impl Git {
     pub fn of_user(asked: &wire::Worktree) -> Self {
-        let own = if asked.inherit { own_variables() } else { BTreeMap::new() };
+        let own = if asked.inherit { inheritable_variables() } else { BTreeMap::new() };
         let is_wanted =
             |name: &str| !name.starts_with("GIT_") || USER_VARIABLES.iter().any(|start| name.starts_with(start));
         let variables = own.into_iter().chain(asked.env.clone()).filter(|(name, _)| is_wanted(name));
@@ -43,34 +44,34 @@ impl Git {
             cwd: "/".into(),
             sandbox: None,
         }
-        .with("GIT_TERMINAL_PROMPT", "0")
-        .with("GIT_LITERAL_PATHSPECS", "1")
-        .with("GIT_NO_REPLACE_OBJECTS", "1")
+        .with_variable("GIT_TERMINAL_PROMPT", "0")
+        .with_variable("GIT_LITERAL_PATHSPECS", "1")
+        .with_variable("GIT_NO_REPLACE_OBJECTS", "1")
     }
 
-    pub fn with(&self, name: &str, value: impl AsRef<OsStr>) -> Self {
+    pub fn with_variable(&self, name: &str, value: impl AsRef<OsStr>) -> Self {
         let mut git = self.clone();
         git.variables.insert(name.into(), value.as_ref().to_owned());
         git
     }
 
-    pub fn setting(&self, setting: impl Into<String>) -> Self {
+    pub fn with_setting(&self, setting: impl Into<String>) -> Self {
         let mut git = self.clone();
         git.settings.push(setting.into());
         git
     }
 
-    pub fn in_folder(&self, git_folder: &Path) -> Self {
-        self.with("GIT_DIR", git_folder)
+    pub fn in_git_folder(&self, git_folder: &Path) -> Self {
+        self.with_variable("GIT_DIR", git_folder)
     }
 
     pub fn in_checkout(&self, top: &Path) -> Self {
-        Self { cwd: top.to_owned(), ..self.with("GIT_WORK_TREE", top) }
+        Self { cwd: top.to_owned(), ..self.with_variable("GIT_WORK_TREE", top) }
     }
 
     /// The same in a sandbox, which opens these `places` and lets it write nowhere else.
     pub fn confined(&self, confinement: &Confinement, places: Vec<(PathBuf, Access)>) -> io::Result<Self> {
-        let mechanism = sandbox::find(&confinement.choice).map_err(io::Error::other)?;
+        let mechanism = sandbox::find_mechanism(&confinement.choice).map_err(io::Error::other)?;
         let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));
         let mut git = self.clone();
         git.variables.retain(|name, _| confinement.withheld.iter().all(|withheld| name != withheld.as_str()));
@@ -98,65 +99,69 @@ impl Git {
         Ok(command)
     }
 
-    /// It fails only if git cannot be run.
+    /// Runs git, and gives its output whether or not it succeeded. It fails only if git cannot be run.
     pub fn attempt(&self, words: &[&str]) -> io::Result<Output> {
         git::attempt(&mut self.command(words)?, &[])
     }
 
-    pub fn feed(&self, words: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn run_with_input(&self, words: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
         git::run(&mut self.command(words)?, input)
     }
 
-    pub fn bytes(&self, words: &[&str]) -> io::Result<Vec<u8>> {
-        self.feed(words, &[])
+    pub fn run(&self, words: &[&str]) -> io::Result<Vec<u8>> {
+        self.run_with_input(words, &[])
     }
 
-    /// Without the end of its last line.
-    pub fn text(&self, words: &[&str]) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes(words)?).trim_end_matches('\n').to_owned())
+    /// Runs git, and gives its output without the end of its last line.
+    pub fn run_for_text(&self, words: &[&str]) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(words)?).trim_end_matches('\n').to_owned())
     }
 
-    pub fn paths(&self, words: &[&str]) -> io::Result<Vec<PathBuf>> {
-        Ok(git::paths(&self.bytes(words)?).collect())
+    pub fn run_for_paths(&self, words: &[&str]) -> io::Result<Vec<PathBuf>> {
+        Ok(git::paths(&self.run(words)?).collect())
     }
 
-    pub fn commit(&self, name: &str) -> Option<String> {
-        self.text(&["rev-parse", "-q", "--verify", &format!("{name}^{{commit}}")]).ok()
+    pub fn resolve_commit(&self, name: &str) -> Option<String> {
+        self.run_for_text(&["rev-parse", "-q", "--verify", &format!("{name}^{{commit}}")]).ok()
     }
 
     /// The full name of the branch that is checked out.
     pub fn branch(&self) -> Option<String> {
-        self.text(&["symbolic-ref", "-q", "HEAD"]).ok()
+        self.run_for_text(&["symbolic-ref", "-q", "HEAD"]).ok()
     }
 
     pub fn is_ancestor(&self, one: &str, other: &str) -> bool {
-        self.bytes(&["merge-base", "--is-ancestor", one, other]).is_ok()
+        self.run(&["merge-base", "--is-ancestor", one, other]).is_ok()
     }
 
-    pub fn flag(&self, name: &str) -> Option<bool> {
-        self.text(&["config", "--type=bool", "--get", name]).ok().map(|value| value == "true")
+    pub fn bool_setting(&self, name: &str) -> Option<bool> {
+        self.run_for_text(&["config", "--type=bool", "--get", name]).ok().map(|value| value == "true")
     }
 
     pub fn refs(&self) -> io::Result<Refs> {
-        Ok(git::refs::parse(&self.text(&["for-each-ref", "--format=%(objectname) %(refname)"])?))
+        Ok(git::refs::parse(&self.run_for_text(&["for-each-ref", "--format=%(objectname) %(refname)"])?))
     }
 
     /// The commits that lead to `tips` and to none of `known`, each after its parents.
-    pub fn commits<'a>(&self, tips: &[&str], known: impl IntoIterator<Item = &'a String>) -> io::Result<Vec<String>> {
+    pub fn commits_leading_to<'a>(
+        &self,
+        tips: &[&str],
+        known: impl IntoIterator<Item = &'a String>,
+    ) -> io::Result<Vec<String>> {
         let words = ["rev-list", "--topo-order", "--reverse", "--ignore-missing", "--stdin"];
-        let listed = self.feed(&words, revisions(tips, known).as_bytes())?;
+        let listed = self.run_with_input(&words, revisions(tips, known).as_bytes())?;
         Ok(String::from_utf8_lossy(&listed).lines().map(str::to_owned).collect())
     }
 
     /// Gives `to` the objects of a commit that it lacks. Their ids are worked out again there, so none can be forged.
-    pub fn send(&self, commit: &str, to: &Self) -> io::Result<()> {
+    pub fn send_objects(&self, commit: &str, to: &Self) -> io::Result<()> {
         let known = to.refs()?;
         let mut pack = self.command(&["pack-objects", "-q", "--revs", "--stdout"])?;
         let pack = git::run_to_file(&mut pack, revisions(&[commit], known.values()).as_bytes())?;
         git::run_from_file(&mut to.command(&["unpack-objects", "-q"])?, pack)?;
         // It fails if anything is still missing.
         let check = ["rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin"];
-        to.feed(&check, revisions(&[commit], known.values()).as_bytes()).map(drop)
+        to.run_with_input(&check, revisions(&[commit], known.values()).as_bytes()).map(drop)
     }
 }
 

@@ -1,4 +1,6 @@
 //! Keeping a worktree's refs in step with the user's: theirs are copied in, and its own branch is copied out.
+//!
+//! In its record, `common` is the git folder with the user's refs and objects, and `git_folder` is the worktree's own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,9 +11,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Record, Worktree, repository::Git};
+use super::{Worktree, WorktreeRecord, repository::Git};
 use crate::{
-    files::{self, Pinned},
+    files::{self, NoFollowPath},
     git::refs::{self, Head},
     wire,
 };
@@ -19,8 +21,8 @@ use crate::{
 const MAX_REF_FOLDERS: usize = 10_000;
 
 /// The worktree that holds a folder, if its refs are out of step. It runs no program, since it is asked around each command.
-pub(crate) fn out_of_step(home: &Path, folder: &Path) -> Option<wire::Worktree> {
-    let record = Record::of(home, folder).filter(|record| record.is_ready)?;
+pub(crate) fn needing_sync(home: &Path, folder: &Path) -> Option<wire::Worktree> {
+    let record = WorktreeRecord::of(home, folder).filter(|record| record.is_ready)?;
     let has_moved = refs::value_of(&record.git_folder, &record.branch_ref()) != record.seen_tip;
     let is_stale = has_moved || refs_stamp(&record.common) != record.refs_stamp;
     is_stale.then(|| wire::Worktree {
@@ -40,8 +42,8 @@ impl Worktree {
         let tip = refs::value_of(&self.record.git_folder, &self.record.branch_ref());
         if tip != self.record.seen_tip {
             if let Some(tip) = tip.as_deref().filter(|tip| tip.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-                self.borrowing().send(tip, &self.source())?;
-                self.publish(tip)?;
+                self.user_git_with_worktree_objects().send_objects(tip, &self.user_git())?;
+                self.publish_branch(tip)?;
             }
             self.record.seen_tip = tip;
         }
@@ -51,37 +53,40 @@ impl Worktree {
 
     /// Git in the user's repository, which also sees the worktree's objects. An agent has written the worktree's git folder,
     /// so nothing is ever run in that which writes.
-    pub(super) fn borrowing(&self) -> Git {
-        self.source().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates([self.record.git_folder.join("objects")]))
+    pub(super) fn user_git_with_worktree_objects(&self) -> Git {
+        self.user_git()
+            .with_variable("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates([self.record.git_folder.join("objects")]))
     }
 
     /// Sets the worktree's branch in the user's repository, which has the commit. One that they have checked out or moved stays.
-    pub(super) fn publish(&mut self, commit: &str) -> io::Result<()> {
-        let (source, name) = (self.source(), self.record.branch_ref());
-        let present = source.commit(&name);
+    pub(super) fn publish_branch(&mut self, commit: &str) -> io::Result<()> {
+        let source = self.user_git();
+        let name = self.record.branch_ref();
+        let present = source.resolve_commit(&name);
         let is_ours = present.is_none() || present == self.record.published_tip;
-        if present.as_deref() == Some(commit) || (is_ours && self.checkout_of(&name)?.is_none()) {
-            source.bytes(&["update-ref", "-m", "drover", &name, commit, present.as_deref().unwrap_or_default()])?;
+        if present.as_deref() == Some(commit) || (is_ours && self.checkout_on_branch(&name)?.is_none()) {
+            source.run(&["update-ref", "-m", "drover", &name, commit, present.as_deref().unwrap_or_default()])?;
             self.record.published_tip = Some(commit.to_owned());
         }
         copy_lfs_objects(&self.record.git_folder.join("lfs/objects"), &self.record.common.join("lfs/objects"))
     }
 
     /// The top of the user's checkout that is on a branch.
-    pub(super) fn checkout_of(&self, branch: &str) -> io::Result<Option<PathBuf>> {
-        if self.source().branch().as_deref() == Some(branch) {
-            return Ok(files::repository(&self.record.origin).map(Path::to_owned));
+    pub(super) fn checkout_on_branch(&self, branch: &str) -> io::Result<Option<PathBuf>> {
+        if self.user_git().branch().as_deref() == Some(branch) {
+            return Ok(files::checkout_root(&self.record.origin).map(Path::to_owned));
         }
-        let listed = self.source().text(&["worktree", "list", "--porcelain"])?;
+        let listed = self.user_git().run_for_text(&["worktree", "list", "--porcelain"])?;
         let found =
             listed.split("\n\n").find(|one| one.lines().any(|line| line.strip_prefix("branch ") == Some(branch)));
         Ok(found.and_then(|one| one.lines().next()?.strip_prefix("worktree ")).map(PathBuf::from))
     }
 
-    /// They go to `packed-refs`. One that the agent has moved has a file of its own, which counts first.
+    /// Copies the user's refs to the worktree's `packed-refs`. One that the agent has moved has a file of its own,
+    /// which counts first.
     pub(super) fn copy_refs(&mut self) -> io::Result<()> {
         let stamp = refs_stamp(&self.record.common);
-        let mut theirs = self.source().refs()?;
+        let mut theirs = self.user_git().refs()?;
         theirs.retain(|name, _| {
             *name != self.record.branch_ref() && name != "refs/stash" && !name.starts_with("refs/bisect/")
         });
@@ -100,7 +105,7 @@ impl Worktree {
             }
         }
         if copied != record.copied_refs {
-            let folder = Pinned::folder(&record.git_folder)?;
+            let folder = NoFollowPath::folder(&record.git_folder)?;
             let lock = folder.path().join("packed-refs.lock");
             let mut file = File::create_new(&lock)?;
             let written = file.write_all(refs::render(&packed).as_bytes());
@@ -121,7 +126,7 @@ pub(super) fn alternates(folders: impl IntoIterator<Item = PathBuf>) -> String {
     folders.into_iter().map(quoted).collect::<Vec<_>>().join(":")
 }
 
-/// It changes with any ref, since git replaces a ref's file and never writes into it.
+/// A hash that changes with any ref, since git replaces a ref's file and never writes into it.
 fn refs_stamp(git_folder: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
     let mut paths: Vec<_> = ["packed-refs", "reftable", "refs"].map(|name| git_folder.join(name)).into();
@@ -138,15 +143,18 @@ fn refs_stamp(git_folder: &Path) -> u64 {
     hasher.finish()
 }
 
-/// Each is named by its SHA-256, and lies two folders down.
+/// Copies the Git LFS objects that `to` lacks. Each is named by its SHA-256, and lies two folders down.
 fn copy_lfs_objects(from: &Path, to: &Path) -> io::Result<()> {
     let below = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     for object in below(from.to_owned()).flat_map(below).flat_map(below) {
         let target = to.join(object.strip_prefix(from).unwrap_or(&object));
-        let Some((folder, name)) = target.parent().zip(target.file_name()).filter(|_| !target.exists()) else {
+        if target.exists() {
+            continue;
+        }
+        let Some((folder, name)) = target.parent().zip(target.file_name()) else {
             continue;
         };
-        let folder = Pinned::create_folder(folder)?;
+        let folder = NoFollowPath::create_folder(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder.path())?;
         io::copy(&mut files::open(&object)?, &mut draft)?;
         if name == files::digest_of(draft.path())?.as_str() {

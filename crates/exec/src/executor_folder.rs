@@ -1,4 +1,5 @@
-//! Where a local executor is found: `executors/STORE-ENVIRONMENT/vVERSION/` in the home.
+//! A local executor's folder, which holds its socket, its lock and its log: `executors/STORE-ENVIRONMENT/vVERSION/` in
+//! the home.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -14,29 +15,31 @@ use tokio::time::{Instant, sleep};
 use crate::wire::{VERSION, digest};
 
 /// The shortest limit on a socket's address among the systems we run on (macOS has 104 bytes, Linux 108).
-const MAX_ADDRESS: usize = 103;
+const MAX_SOCKET_PATH_BYTES: usize = 103;
 /// How long an executor may take to end its processes.
-const LEAVING: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The folder of the executor for one store, one environment and one version of the protocol.
 #[derive(Clone)]
-pub struct Place(pub PathBuf);
+pub struct ExecutorFolder(pub PathBuf);
 
-impl Place {
+impl ExecutorFolder {
     pub fn new(home: &Path, store: &str, environment: &str) -> Self {
-        Self(home.join(format!("executors/{}-{}/v{VERSION}", file_name(store), file_name(environment))))
+        Self(home.join(format!("executors/{}-{}/v{VERSION}", safe_file_name(store), safe_file_name(environment))))
     }
 
-    /// The places of all versions of this executor.
-    pub fn versions(&self) -> impl Iterator<Item = Place> {
+    /// The folders of this executor for all versions of the protocol.
+    pub fn all_versions(&self) -> impl Iterator<Item = ExecutorFolder> {
         let entries = self.0.parent().and_then(|parent| fs::read_dir(parent).ok());
-        entries.into_iter().flatten().flatten().map(|entry| Place(entry.path()))
+        entries.into_iter().flatten().flatten().map(|entry| ExecutorFolder(entry.path()))
     }
 
+    /// Drover's home, in which this folder lies.
     pub fn home(&self) -> io::Result<PathBuf> {
         self.0.join("../../..").canonicalize()
     }
 
-    /// What all versions of this executor share, and no other has.
+    /// The executor's name, `STORE-ENVIRONMENT`, which all its versions share.
     pub fn name(&self) -> String {
         self.0.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().into_owned()
     }
@@ -47,7 +50,7 @@ impl Place {
 
     /// Calls `open` with an address for the socket: through a short-lived link, if the home is too deep for one.
     pub async fn with_address<T>(&self, open: impl AsyncFnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-        if self.socket().as_os_str().len() <= MAX_ADDRESS {
+        if self.socket().as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return open(self.socket()).await;
         }
         let short = tempfile::tempdir_in("/tmp")?;
@@ -55,8 +58,8 @@ impl Place {
         open(short.path().join("to/socket")).await
     }
 
-    /// Takes the place for as long as the file is open, unless another executor has it.
-    pub fn claim(&self) -> io::Result<Option<File>> {
+    /// Locks the folder for as long as the returned file is open. `None` if another executor holds the lock.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let lock = File::options().create(true).write(true).truncate(false).open(self.0.join("lock"))?;
         match lock.try_lock() {
@@ -66,8 +69,8 @@ impl Place {
         }
     }
 
-    /// The process that has claimed the place, whatever protocol it speaks.
-    pub fn holder(&self) -> Option<Pid> {
+    /// The process that holds the folder's lock, whatever protocol it speaks.
+    pub fn lock_owner_pid(&self) -> Option<Pid> {
         let lock = File::open(self.0.join("lock")).ok()?;
         let Err(TryLockError::WouldBlock) = lock.try_lock_shared() else { return None };
         Pid::from_raw(io::read_to_string(lock).ok()?.trim().parse::<i32>().ok()?.max(0))
@@ -77,18 +80,22 @@ impl Place {
 /// Ends every executor of a home, with all that it runs, and says how many there were.
 pub async fn end_executors(home: &Path) -> usize {
     let folders = fs::read_dir(home.join("executors")).into_iter().flatten().flatten();
-    let places: Vec<_> =
-        folders.flat_map(|folder| Place(folder.path().join("any")).versions().collect::<Vec<_>>()).collect();
-    let holders = places.iter().filter_map(Place::holder);
-    let told = holders.filter(|holder| kill_process(*holder, Signal::TERM).is_ok()).count();
-    let deadline = Instant::now() + LEAVING;
-    while places.iter().any(|place| place.holder().is_some()) && Instant::now() < deadline {
+    let executor_folders: Vec<_> = folders
+        .flat_map(|folder| ExecutorFolder(folder.path().join("any")).all_versions().collect::<Vec<_>>())
+        .collect();
+    let lock_owners = executor_folders.iter().filter_map(ExecutorFolder::lock_owner_pid);
+    let signalled = lock_owners.filter(|pid| kill_process(*pid, Signal::TERM).is_ok()).count();
+    let deadline = Instant::now() + EXIT_TIMEOUT;
+    while executor_folders.iter().any(|executor_folder| executor_folder.lock_owner_pid().is_some())
+        && Instant::now() < deadline
+    {
         sleep(Duration::from_millis(10)).await;
     }
-    told
+    signalled
 }
 
-pub(crate) fn file_name(id: &str) -> String {
+/// The id itself if it is safe as a file's name, or else its hash.
+pub(crate) fn safe_file_name(id: &str) -> String {
     let plain = id.len() <= 64 && id.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
     if plain { id.to_owned() } else { digest(id.as_bytes())[..32].to_owned() }
 }
