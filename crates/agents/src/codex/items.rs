@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    gate::{CommandGate, script},
+    gate::{CommandGate, unwrap_shell},
     patch::{Patch, PatchItem},
     state::{Codex, Pending},
 };
 use crate::{
-    calls::{agent_call, content_text, finished, shell_call},
+    calls::{agent_call, call_finished, content_text, shell_call},
     driver::{DriverOutput, Out},
     json::non_empty,
 };
@@ -33,8 +33,8 @@ pub(super) enum Item {
     },
     CommandExecution {
         id: String,
-        status: String,
-        command: String,
+        status: Option<String>,
+        command: Option<String>,
         aggregated_output: Option<String>,
         exit_code: Option<i64>,
     },
@@ -78,15 +78,33 @@ pub(super) struct Failure {
 }
 
 impl Codex {
+    /// Fails the turn if a command that Codex had to ask about has run without that request.
+    ///
+    /// It reads the item as plain JSON, so that a missing or malformed field cannot switch the check off.
+    pub(super) fn check_for_unasked_command(&mut self, method: &str, item: &Value, out: &mut Out) {
+        if item["type"] != "commandExecution" {
+            return;
+        }
+        let id = item["id"].as_str().unwrap_or_default();
+        if method == "item/started" && self.command_gate == CommandGate::Marker {
+            self.commands_not_yet_asked.insert(id.to_owned());
+        } else if method == "item/completed" && self.commands_not_yet_asked.remove(id) {
+            let exit_code = &item["exitCode"];
+            let has_failed = exit_code.is_null() || exit_code.as_i64().is_some_and(|code| code != 0);
+            if !has_failed && item["status"] != "declined" {
+                out.fail_turn(
+                    "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own \
+                     settings that allows it, or name a model with --model",
+                );
+            }
+        }
+    }
+
     pub(super) fn on_item_started(&mut self, item: Item, out: &mut Out) {
         // Commands and patches may still need approval. The other calls are running already.
         let running = match item {
             Item::CommandExecution { id, command, .. } => {
-                out.report(DriverOutput::Call(shell_call(&id, &script(&command))));
-                if self.command_gate == CommandGate::Marker {
-                    self.unasked.insert(id);
-                }
-                return;
+                return out.report(DriverOutput::Call(shell_call(&id, &unwrap_shell(&command.unwrap_or_default()))));
             }
             Item::FileChange { patch, .. } => {
                 self.patches.insert(patch.id.clone(), patch.clone());
@@ -104,7 +122,8 @@ impl Codex {
         out.event(started);
     }
 
-    /// Codex's subagents have their own threads. Their calls are shown, but not their text.
+    /// Reports an item's text or result. Codex's subagents have their own threads: their calls are shown, but not their
+    /// text.
     pub(super) fn on_item_completed(&mut self, item: Item, is_main_thread: bool, out: &mut Out) {
         match item {
             Item::AgentMessage { text } if is_main_thread => out.report(DriverOutput::WholeText(text)),
@@ -112,18 +131,11 @@ impl Codex {
                 out.report(DriverOutput::WholeReasoning([summary, content].concat().join("\n\n")));
             }
             Item::CommandExecution { id, status, aggregated_output, exit_code, .. } => {
-                let has_run_unasked = self.unasked.remove(&id) && exit_code == Some(0) && status != "declined";
                 let mut output = aggregated_output.unwrap_or_default();
                 if let Some(code) = exit_code.filter(|code| *code != 0) {
                     output += &format!("\n[Exit code {code}.]");
                 }
-                out.event(call_ended(id, &status, output));
-                if has_run_unasked {
-                    out.fail_turn(
-                        "Codex ran a command without asking Drover's policy; remove the rule or hook in Codex's own \
-                         settings that allows it, or name a model with --model",
-                    );
-                }
+                out.event(call_ended(id, status.as_deref().unwrap_or(COMPLETED), output));
             }
             Item::FileChange { patch, status } => {
                 let id = patch.id.clone();
@@ -150,5 +162,5 @@ fn call_ended(id: String, status: &str, output: String) -> AgentEvent {
     if status == "declined" {
         return AgentEvent::Finished { id, result: ToolResult::new(ToolOutcome::Denied, "Codex declined it.") };
     }
-    finished(id, status == COMPLETED, output)
+    call_finished(id, status == COMPLETED, output)
 }
