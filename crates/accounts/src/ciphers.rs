@@ -18,8 +18,11 @@ pub struct Ciphers {
 
 /// The cluster's value for `name`: whichever was offered first. Without a cluster, that is `own`.
 async fn agreed_value(store: &Store, name: &str, own: &str) -> Result<String> {
-    let stored =
-        if store.node().is_some() { store.remember_once(KeyValue::new("keys", name, own), None).await? } else { None };
+    let stored = if store.node().is_some() {
+        store.put_key_value_if_absent(KeyValue::new("keys", name, own), None).await?
+    } else {
+        None
+    };
     Ok(stored.unwrap_or_else(|| own.to_owned()))
 }
 

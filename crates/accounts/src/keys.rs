@@ -182,7 +182,7 @@ impl Keys {
                 code: "key_exists",
                 detail: format!("there is a key {name:?} already; revoke it, or choose another name"),
             }),
-            Err(KeyClash::NoRun) => Err(Error::invalid(
+            Err(KeyClash::NoTurnRunning) => Err(Error::invalid(
                 "no_run",
                 "a run token needs a session with a turn under way; send it a message first",
             )),
@@ -232,7 +232,7 @@ impl Keys {
 pub async fn find(store: &Store, name: &str) -> Result<Key> {
     // A token that was pasted by mistake must not appear in the error.
     let shown = if is_name(name) { name } else { "of that name" };
-    let mut keys = if is_name(name) { store.keys_called(name).await? } else { Vec::new() };
+    let mut keys = if is_name(name) { store.find_keys_by_name_or_id(name).await? } else { Vec::new() };
     match (keys.pop(), keys.is_empty()) {
         (Some(key), true) => Ok(key),
         (Some(_), false) => Err(Error::Ambiguous { what: "key", prefix: shown.to_owned() }),

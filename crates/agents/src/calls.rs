@@ -1,23 +1,23 @@
 //! What all agents report in much the same way: calls, results, plans and early stops.
 //!
-//! An `Announced` is a tool call as the session records and shows it.
+//! An `AnnouncedCall` is a tool call as the session records and shows it.
 
 use drover_protocol::{Task, TaskStatus, ToolOutcome};
-use drover_session::{AgentEvent, Announced, ToolResult};
+use drover_session::{AgentEvent, AnnouncedCall, ToolResult};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::json::{non_empty, read};
 
 /// A call that the agent runs itself.
-pub(crate) fn agent_call(id: &str, name: &str, input: Value) -> Announced {
-    Announced { id: id.to_owned(), name: name.to_owned(), input, by_agent: true }
+pub(crate) fn agent_call(id: &str, name: &str, input: Value) -> AnnouncedCall {
+    AnnouncedCall { id: id.to_owned(), name: name.to_owned(), input, by_agent: true }
 }
 
 /// The id of a call that only stands for a request. The agent will report no result for it.
 pub(crate) const NO_ID: &str = "";
 
-pub(crate) fn shell_call(id: &str, command: &str) -> Announced {
+pub(crate) fn shell_call(id: &str, command: &str) -> AnnouncedCall {
     agent_call(id, "shell", json!({"command": command}))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde_json::{Value, json};
 
 use crate::calls::agent_call;
@@ -69,7 +69,7 @@ impl DiffSides {
 }
 
 /// The call that makes these changes. With several files it is an `edit` whose `files` list a call for each.
-pub(crate) fn as_call(id: &str, files: Vec<FileChange>, diff: &str) -> Announced {
+pub(crate) fn as_call(id: &str, files: Vec<FileChange>, diff: &str) -> AnnouncedCall {
     let mut calls: Vec<_> = files.into_iter().map(FileChange::into_call).collect();
     let (name, mut input) = if calls.len() == 1 {
         calls.remove(0)

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use drover_protocol::{Decision, Declaration, Resolution, ToolFinished, ToolOutcome, Usage};
-use drover_session::{AgentEvent, Announced};
+use drover_session::{AgentEvent, AnnouncedCall};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -105,11 +105,11 @@ pub enum DriverOutput {
     /// The whole reasoning, which replaces the pieces.
     WholeReasoning(String),
     /// The agent has made a call.
-    Call(Announced),
+    Call(AnnouncedCall),
     /// The next piece of a call's output.
     Output { id: String, text: String },
     /// One of the agent's own calls has run. [`Driver::amend`] must follow, with this `request`.
-    Ran { call: Announced, output: String, request: Value },
+    Ran { call: AnnouncedCall, output: String, request: Value },
     /// The tokens that the agent has used since it last reported any.
     Used(Usage),
     /// The agent has dealt with every message that it was sent.
@@ -124,7 +124,7 @@ pub enum DriverOutput {
 #[derive(Debug, Default)]
 pub struct Out {
     /// Reports for the session.
-    pub words: Vec<DriverOutput>,
+    pub reports: Vec<DriverOutput>,
     /// Lines for the agent. The flag is true for the side channel, and false for standard input.
     pub lines: Vec<(Value, bool)>,
 }
@@ -139,7 +139,7 @@ impl Out {
     }
 
     pub(crate) fn report(&mut self, output: DriverOutput) {
-        self.words.push(output);
+        self.reports.push(output);
     }
 
     pub(crate) fn event(&mut self, event: AgentEvent) {

@@ -1,7 +1,7 @@
 //! A minimal MCP server, which offers Drover's tools to an agent under names that the agent accepts.
 
 use drover_protocol::{Declaration, VERSION};
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -45,9 +45,9 @@ impl From<&Declaration> for Tool {
 }
 
 /// A call to one of Drover's tools. An unknown tool keeps its name, so the session refuses it as for the native agent.
-pub(crate) fn drover_call(name: String, arguments: Option<Value>, tools: &[Declaration]) -> Announced {
+pub(crate) fn drover_call(name: String, arguments: Option<Value>, tools: &[Declaration]) -> AnnouncedCall {
     let declared = tools.iter().find(|tool| name == offered_name(&tool.name));
-    Announced {
+    AnnouncedCall {
         id: NO_ID.to_owned(),
         name: declared.map_or(name, |tool| tool.name.clone()),
         input: arguments.unwrap_or_else(|| json!({})),
@@ -61,7 +61,7 @@ pub(crate) enum McpHandling {
     /// The session must run this call. [`call_reply`] then makes the reply.
     Call {
         id: Id,
-        call: Announced,
+        call: AnnouncedCall,
     },
     /// The message is no request.
     Nothing,

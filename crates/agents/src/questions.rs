@@ -3,7 +3,7 @@
 //! An *elicitation* is MCP's term for a request that a person fill in a form or open a page.
 
 use drover_protocol::{InteractionKind, Request, RequestedAction};
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -111,7 +111,7 @@ struct Page {
 }
 
 /// Reads an elicitation: a form to fill in, or a page to open. All three protocols have taken its shape from MCP.
-pub(crate) fn read_elicitation(asker: &str, params: &Value) -> Result<(Announced, RequestedAction), Refusal> {
+pub(crate) fn read_elicitation(asker: &str, params: &Value) -> Result<(AnnouncedCall, RequestedAction), Refusal> {
     let call = |message: &str| agent_call(NO_ID, "ask", json!({"question": message}));
     let requested_action =
         |request: Request| RequestedAction::Answer { request: Request { dismissible: true, ..request } };

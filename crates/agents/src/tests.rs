@@ -26,7 +26,7 @@ fn request(method: &str, fields: Value) -> Value {
 }
 
 fn asked(kind: Kind, line: Value) -> (Value, RequestedAction) {
-    match hear(&mut *kind.driver(&Value::Null), line).words.pop() {
+    match hear(&mut *kind.driver(&Value::Null), line).reports.pop() {
         Some(DriverOutput::AgentEvent(AgentEvent::Asked {
             request, requested_action: Some(requested_action), ..
         })) => (request, requested_action),
@@ -49,12 +49,12 @@ fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
 }
 
 fn only_warns(out: &Out) -> bool {
-    out.words.iter().all(|word| matches!(word, DriverOutput::AgentEvent(AgentEvent::Warning(_))))
+    out.reports.iter().all(|word| matches!(word, DriverOutput::AgentEvent(AgentEvent::Warning(_))))
 }
 
 /// The text of the one warning that a driver has given.
 fn warning(out: &Out) -> &str {
-    let [DriverOutput::AgentEvent(AgentEvent::Warning(text))] = &out.words[..] else { panic!("{out:?}") };
+    let [DriverOutput::AgentEvent(AgentEvent::Warning(text))] = &out.reports[..] else { panic!("{out:?}") };
     text
 }
 
@@ -92,10 +92,10 @@ fn codex_is_told_the_time_and_its_plan_is_shown() {
     let params = json!({"threadId": "", "plan": [{"step": "Look", "status": "inProgress"}]});
     let out = hear(&mut *codex, json!({"method": "turn/plan/updated", "params": params}));
     assert!(
-        matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
+        matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
     );
     let out = hear(&mut *codex, json!({"method": "unheard/of"}));
-    assert!(out.words.is_empty() && out.lines.is_empty());
+    assert!(out.reports.is_empty() && out.lines.is_empty());
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
             json!({"id": search["id"], "result": {"stdout": found}}),
         );
         assert!(
-            matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Asked { requested_action: Some(RequestedAction::Command { outside, .. }), .. })] if *outside == leaves),
+            matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Asked { requested_action: Some(RequestedAction::Command { outside, .. }), .. })] if *outside == leaves),
             "{found}"
         );
     }
@@ -167,7 +167,7 @@ fn claude_is_refused_what_is_unknown_and_may_withdraw_a_request() {
         hear(&mut *claude, json!({"type": "control_request", "request_id": "r", "request": {"subtype": "unheard_of"}}));
     assert_eq!(out.lines[0].0["response"], json!({"subtype": "error", "request_id": "r", "error": "method not found"}));
     let out = hear(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
-    assert!(matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::Withdrawn(key))] if key == "r"));
+    assert!(matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Withdrawn(key))] if key == "r"));
 }
 
 fn acp_update(update: Value) -> Value {
@@ -209,7 +209,7 @@ fn an_unreadable_end_of_a_turn_fails_it() {
     ] {
         let out = hear(&mut *ready(kind), line);
         assert!(
-            matches!(&out.words[..], [DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
+            matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
             "{out:?}"
         );
     }
@@ -227,7 +227,7 @@ fn unknown_variants_are_tolerated() {
         (Kind::Acp, acp_update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "unheard_of"}}))),
     ] {
         let out = hear(&mut *ready(kind), line);
-        assert!(out.words.is_empty() && out.lines.is_empty(), "{out:?}");
+        assert!(out.reports.is_empty() && out.lines.is_empty(), "{out:?}");
     }
     let (saved, requested_action) =
         asked(Kind::Acp, acp_permission(json!({"toolCallId": "c", "kind": "new", "title": "T"})));
@@ -263,7 +263,7 @@ fn an_acp_change_with_an_unreadable_diff_is_refused() {
     let mut agent = ready(Kind::Acp);
     hear(&mut *agent, acp_update(call));
     let out = hear(&mut *Kind::Acp.driver(&agent.saved_state()), acp_permission(json!({"toolCallId": "c"})));
-    assert!(out.words.is_empty() && out.lines[0].0["error"]["code"] == -32602);
+    assert!(out.reports.is_empty() && out.lines[0].0["error"]["code"] == -32602);
 }
 
 #[test]
@@ -286,7 +286,7 @@ fn a_command_that_codex_runs_unasked_fails_the_turn_even_if_its_item_is_malforme
         }
         let out = hear(&mut *codex, notification("item/completed"));
         let has_failed = matches!(
-            out.words.last(),
+            out.reports.last(),
             Some(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))) if why.contains("without asking")
         );
         assert_eq!(has_failed, fails, "{item}: {out:?}");

@@ -80,7 +80,7 @@ impl Channels {
         let settings = self.config.current();
         let are_settings_unreadable = settings.lost(&["notify"]).is_some();
         if !are_settings_unreadable {
-            self.store.keep_deliveries(names.to_vec()).await?;
+            self.store.drop_deliveries_except(names.to_vec()).await?;
         }
         for (consumer, _) in self.store.key_values::<u64>(POSITIONS_SCOPE).await? {
             let is_wanted = match consumer.strip_prefix(chat::NAME_PREFIX) {
@@ -90,7 +90,7 @@ impl Channels {
                 None => !names.is_empty() || are_settings_unreadable,
             };
             if !is_wanted {
-                self.store.remember([KeyValue::gone(POSITIONS_SCOPE, &consumer)]).await?;
+                self.store.put_key_values([KeyValue::deleted(POSITIONS_SCOPE, &consumer)]).await?;
             }
         }
         Ok(())
@@ -98,7 +98,11 @@ impl Channels {
 
     /// Where a consumer stands in the feed. A new one begins at `head`.
     async fn feed_position(&self, consumer: &str, head: u64) -> Result<u64> {
-        Ok(self.store.remember_once(KeyValue::new(POSITIONS_SCOPE, consumer, head), None).await?.unwrap_or(head))
+        Ok(self
+            .store
+            .put_key_value_if_absent(KeyValue::new(POSITIONS_SCOPE, consumer, head), None)
+            .await?
+            .unwrap_or(head))
     }
 
     /// Records a channel's latest error, or that it works.
@@ -107,7 +111,7 @@ impl Channels {
             if let Some(error) = &error {
                 tracing::warn!("{channel}: {error}");
             }
-            self.store.remember([KeyValue::new(HEALTH_SCOPE, channel, error)]).await?;
+            self.store.put_key_values([KeyValue::new(HEALTH_SCOPE, channel, error)]).await?;
         }
         Ok(())
     }

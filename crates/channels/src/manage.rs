@@ -68,12 +68,12 @@ impl Channels {
     }
 
     /// Replaces a channel's preferences: its muted categories and its quiet hours.
-    pub async fn prefer(&self, name: &str, preferences: Preferences) -> Result<Channel> {
+    pub async fn replace_preferences(&self, name: &str, preferences: Preferences) -> Result<Channel> {
         let device = self.target(name).await?.device();
         if let Some(hours) = &preferences.quiet {
             quiet::time_left(hours, Timestamp::now()).map_err(|detail| Error::Invalid { code: "bad_field", detail })?;
         }
-        self.store.remember([KeyValue::new(PREFERENCES_SCOPE, name, preferences).of_device(device)]).await?;
+        self.store.put_key_values([KeyValue::new(PREFERENCES_SCOPE, name, preferences).of_device(device)]).await?;
         self.get(name).await
     }
 
@@ -85,7 +85,7 @@ impl Channels {
             Ok(preferences) => (Some(KeyValue::new(PREFERENCES_SCOPE, &key, preferences).of_device(device)), Ok(())),
             Err(detail) => (None, Err(Error::Invalid { code: "bad_field", detail })),
         };
-        self.store.revise(PREFERENCES_SCOPE, name, change).await??;
+        self.store.update_key_value(PREFERENCES_SCOPE, name, change).await??;
         self.get(name).await
     }
 

@@ -48,7 +48,7 @@ impl Check for Environment {
 }
 
 /// Fails on an id that no declared environment may have.
-pub fn check_id(id: &str) -> Result<(), String> {
+pub fn check_environment_id(id: &str) -> Result<(), String> {
     match id {
         LOCAL => Err(format!("{LOCAL} is the server's own machine; choose another name")),
         _ if is_name(id) && id.len() <= MAX_ID_BYTES && !id.starts_with('.') => Ok(()),

@@ -38,7 +38,7 @@ pub use agent::{AgentKind, ExternalAgentSettings};
 pub use channel::{Chat, ChatKind, Notify, NotifyKind};
 pub use cipher::Cipher;
 pub use dialect::Dialect;
-pub use environment::{Environment, LOCAL, check_id};
+pub use environment::{Environment, LOCAL, check_environment_id};
 pub use home::Home;
 pub use hooks::{Hook, HookProgram, HookSource, Hooks, Moment, OnFailure, Placement, field, settings_env};
 pub use live::Config;

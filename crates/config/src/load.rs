@@ -87,7 +87,7 @@ fn parse_settings(values: &Value, variables: &Variables) -> Result<Settings, Fau
     let mut settings: Settings = reader::read(values)?;
     settings.derived.providers = provider::declared_providers(&settings.declarations, variables)?;
     if let Some((id, message)) =
-        settings.environments.keys().find_map(|id| Some((id, environment::check_id(id).err()?)))
+        settings.environments.keys().find_map(|id| Some((id, environment::check_environment_id(id).err()?)))
     {
         return Err(Fault { path: vec!["environments".into(), id.clone()], kind: FaultKind::Other(message) });
     }

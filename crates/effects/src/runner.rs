@@ -135,7 +135,7 @@ impl SessionRunner {
                     Purpose::Reply => caller.reply(self.prompt.catch_up(state), attempt, deltas).boxed(),
                     Purpose::Summary => {
                         let focus = state.steps.compaction.as_ref().and_then(|wanted| wanted.focus.clone());
-                        caller.summarise(transcript(state.history.settled()), focus).boxed()
+                        caller.summarise(transcript(state.history.answered_entries()), focus).boxed()
                     }
                 };
                 result.map(move |result| Ok(Report::Replied { attempt, result })).boxed()
@@ -144,7 +144,7 @@ impl SessionRunner {
                 self.model_caller(state).title(title::excerpt(&state.history.entries), attempt).map(Ok).boxed()
             }
             Effect::CheckStop { attempt } => {
-                let (answer, has_objected) = state.stopping_with()?;
+                let (answer, has_objected) = state.stop_check_input()?;
                 let schema = state.output_schema().cloned();
                 check_stop(self.factory(state), attempt, answer.to_owned(), has_objected, schema).boxed()
             }
@@ -199,7 +199,7 @@ impl SessionRunner {
         let (running, sandboxed) = self.track_call(&id, state)?;
         let call = state.call(&id)?.clone();
         let spawner = self.spawner(state);
-        if !call.is_reviewers() {
+        if !call.starts_reviewer() {
             return Some(self.tool_runner(state).run(spawner, call, running, sandboxed, deltas).boxed());
         }
         let subject = if call.call_origin == Some(CallOrigin::Review) {

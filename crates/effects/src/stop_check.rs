@@ -25,7 +25,7 @@ pub(crate) async fn check_stop(
     }
     let tools = async { factory.tools_at(factory.main_workspace().await?).await };
     let hooks = match tools.await {
-        Ok(tools) => tools.at_stop(&answer, has_objected).await,
+        Ok(tools) => tools.run_stop_hooks(&answer, has_objected).await,
         Err(error) => drover_tools::HookResults {
             warnings: vec![format!("the hooks could not be run: {error}")],
             ..Default::default()

@@ -98,7 +98,7 @@ impl ToolFactory {
                 let all = [known.unwrap_or_default(), new].concat();
                 (Some(KeyValue::new(CLAUDE_RULES_SCOPE, &row_key, all).of_session(&root)), ())
             };
-            store.revise(CLAUDE_RULES_SCOPE, &key, extend).await?;
+            store.update_key_value(CLAUDE_RULES_SCOPE, &key, extend).await?;
         }
         Ok(info)
     }

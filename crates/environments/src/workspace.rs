@@ -160,7 +160,7 @@ impl Workspace {
 
     /// Finds the files behind the paths and globs that were not known when the layout was asked for.
     async fn resolve_paths(&self, info: &mut WorkspaceInfo) -> Result<()> {
-        let is_sandboxed = info.access.confines();
+        let is_sandboxed = info.access.uses_sandbox();
         let policy_context = &mut info.access.policy_context;
         let mut paths = PolicyContext::sensitive(policy_context.rules.iter());
         paths.retain(|path| !policy_context.real.contains_key(path));

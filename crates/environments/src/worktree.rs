@@ -61,7 +61,7 @@ impl Checkout {
         let access = workspace.probe_without_rules().await?.access;
         let secrets = workspaces.keyring.secrets(&snapshot.settings);
         let CommandEnv { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
-        let confinement = access.confines().then(|| Confinement {
+        let confinement = access.uses_sandbox().then(|| Confinement {
             hidden: access.policy_context.private(),
             choice: access.choice.clone(),
             withheld,
@@ -69,7 +69,7 @@ impl Checkout {
         // An agent may have put programs in the workspace under the names of those that git runs.
         if let Some(search_path) = env.get_mut("PATH") {
             let writable: Vec<_> = [origin, path].into_iter().filter(|folder| !folder.is_empty()).collect();
-            *search_path = drover_tools::outside_workspace(search_path, &writable);
+            *search_path = drover_tools::search_path_without_workspace(search_path, &writable);
         }
         let inherit = workspace.variables.is_none();
         let request =

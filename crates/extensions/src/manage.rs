@@ -43,7 +43,10 @@ impl Extensions {
 
     pub async fn skill_file(self: &Arc<Self>, name: &str, path: &str, place: &PlaceQuery) -> Result<Vec<u8>> {
         let (extension_set, skill) = self.find(name, place).await?;
-        extension_set.read_file(&skill, &drover_skills::inner_path(path).map_err(unreadable)?).await.map_err(unreadable)
+        extension_set
+            .read_file(&skill, &drover_skills::path_within_skill(path).map_err(unreadable)?)
+            .await
+            .map_err(unreadable)
     }
 
     async fn find(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<(Arc<ExtensionSet>, Skill)> {

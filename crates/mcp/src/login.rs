@@ -11,7 +11,7 @@ impl Server {
     /// Begins a login, and gives the address at which a person signs in. It requests the scopes that the server now
     /// asks for, and those that were granted before.
     pub async fn begin_login(&self, redirect_uri: &str) -> Result<String, String> {
-        drop(self.present().await);
+        drop(self.connection_for_turn().await);
         let Authorizer { mut manager, store, url, oauth } =
             Authorizer::new(self.spec(), &self.connector.tokens).await?;
         let challenge = self.connector.challenge.lock().clone().filter(|challenge| !challenge.is_empty());

@@ -47,7 +47,7 @@ impl Server {
 
     /// The connection for a turn that is beginning. It waits only for the first start, and only briefly. The error is
     /// for a person.
-    pub async fn present(&self) -> Result<Arc<Connection>, String> {
+    pub async fn connection_for_turn(&self) -> Result<Arc<Connection>, String> {
         let started_at = self.ensure_started();
         self.wait_for_connection(started_at + READY_TIMEOUT, |process_state| {
             !matches!(process_state, ProcessState::Starting)

@@ -38,6 +38,6 @@ pub use error::{Error, Kind};
 pub use json::{Raw, Text};
 pub use origin::Origin;
 pub use prompt::{Outgoing, Prompt};
-pub use router::{DefaultModel, Exchange, Failure, Limits, Measure, Retry, Router};
+pub use router::{CallUsage, DefaultModel, Exchange, Failure, Limits, Retry, Router};
 pub use target::Target;
 pub use transport::{Http, read_body, root_cause};

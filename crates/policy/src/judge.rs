@@ -85,7 +85,7 @@ pub fn judge(actions: &[Action], policy_context: &PolicyContext) -> Judgement {
 
 /// Returns a test for the files below a folder that may be read. It passes those that no further rule closes, and that
 /// hold no credentials.
-pub fn open_below<'a>(folder: &'a Path, policy_context: &'a PolicyContext) -> impl Fn(&Path) -> bool + 'a {
+pub fn readable_files_filter<'a>(folder: &'a Path, policy_context: &'a PolicyContext) -> impl Fn(&Path) -> bool + 'a {
     let is_full = policy_context.mode == Mode::Full;
     let mut matchers = Judge::new(policy_context).matchers;
     matchers.retain(|matcher| {

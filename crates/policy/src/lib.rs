@@ -15,6 +15,6 @@ pub use address::is_public;
 pub use claude_rules::{Anchors, ClaudeRule, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use harmless::only_reads;
-pub use judge::{Action, Judgement, judge, open_below};
+pub use judge::{Action, Judgement, judge, readable_files_filter};
 pub use policy_context::PolicyContext;
 pub use rule::{check, literal, pattern_of_path};

@@ -1,10 +1,10 @@
 //! One task that waits for all jobs to exit, so that a session needs no actor while its jobs run. The store calls a job
-//! [`Detached`].
+//! [`RunningJob`].
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use drover_protocol::{OutboxMessage, Signal};
-use drover_store::Detached;
+use drover_store::RunningJob;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::Notify;
 
@@ -35,7 +35,7 @@ pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
 }
 
 /// Waits for one command, and then tells its session.
-async fn wait(sessions: &Sessions, Detached { session, id, environment, executor }: Detached) {
+async fn wait(sessions: &Sessions, RunningJob { session, id, environment, executor }: RunningJob) {
     let effect = drover_exec::Effect { id: id.clone(), incarnation: executor };
     // A change of settings may replace the link without ending the command.
     let mut snapshot = sessions.environments.snapshot();

@@ -38,8 +38,11 @@ impl Inbox {
     }
 
     pub async fn get(&self, prefix: &str) -> Result<Interaction> {
-        let id =
-            unique_match("interaction", prefix, self.store.interactions_from(&prefix.to_ascii_lowercase()).await?)?;
+        let id = unique_match(
+            "interaction",
+            prefix,
+            self.store.interaction_ids_with_prefix(&prefix.to_ascii_lowercase()).await?,
+        )?;
         self.store.interaction(&id).await?.ok_or_else(|| Error::NotFound { what: "interaction", id: id.to_string() })
     }
 

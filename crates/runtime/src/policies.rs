@@ -96,7 +96,7 @@ impl Policies {
         Ok(Explanation {
             verdict: judged.verdict,
             mode,
-            sandboxed: access.confines(),
+            sandboxed: access.uses_sandbox(),
             findings: judged.findings,
             warnings,
         })

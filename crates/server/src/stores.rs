@@ -78,7 +78,7 @@ pub async fn back_up(home: &Home, variables: Variables, path: &Path) -> Result<C
     let target = open_file(path).await?;
     let copied = source.back_up_to(target.clone()).await;
     // The file must be whole without its journal, and half a backup must not pass for one.
-    let copied = target.scrub().await.and(copied).inspect_err(|_| drop(std::fs::remove_file(path)));
+    let copied = target.erase_deleted_data().await.and(copied).inspect_err(|_| drop(std::fs::remove_file(path)));
     for journal in ["-wal", "-shm"] {
         drop(std::fs::remove_file([path.as_os_str(), journal.as_ref()].join(std::ffi::OsStr::new(""))));
     }

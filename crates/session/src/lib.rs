@@ -28,9 +28,10 @@ pub use input::{Command, Deadlines, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
 pub use report::{
-    Act, AgentEvent, Announced, ChildTask, Ending, Failure, Preparation, Remarks, Reply, Report, Review, ToolResult,
+    Act, AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
+    ToolResult,
 };
 pub use session::{
     Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REWIND, PendingRequest, Phase, Restoring, State, clean_title,
-    has_call, is_format1, max_child_mode,
+    has_call_as_text, is_format1, max_child_mode,
 };

@@ -55,7 +55,7 @@ pub enum Report {
         review: Review,
         /// What the policy found, if the call got as far as that.
         findings: Vec<Finding>,
-        remarks: Remarks,
+        remarks: HookRemarks,
     },
     /// A call has ended.
     Ran { call: CallId, result: ToolResult, warnings: Vec<String> },
@@ -109,7 +109,7 @@ pub struct ChildTask {
 
 /// What the hooks before a call have said, besides their verdict.
 #[derive(Clone, Debug, Default)]
-pub struct Remarks {
+pub struct HookRemarks {
     /// Text for the model, which gets it with the call's result.
     pub context: Option<String>,
     pub warnings: Vec<String>,
@@ -220,12 +220,12 @@ pub enum AgentEvent {
     /// It has finished a message, which may end in a call.
     Said {
         parts: Vec<Part>,
-        call: Option<Announced>,
+        call: Option<AnnouncedCall>,
     },
     /// It has sent a request, and waits for the answer.
     Asked {
         /// The call that the request is about. It need not have been announced before.
-        call: Announced,
+        call: AnnouncedCall,
         /// The request's name within its process.
         key: String,
         /// A JSON object with what the driver needs in order to answer.
@@ -250,7 +250,7 @@ pub enum AgentEvent {
 
 /// A tool call, as an external agent has announced it.
 #[derive(Clone, Debug)]
-pub struct Announced {
+pub struct AnnouncedCall {
     pub id: String,
     pub name: String,
     pub input: Value,

@@ -13,4 +13,4 @@ pub use cache::ReadCache;
 pub use catalog::{Listing, budget, list, name_uniquely};
 pub use command::{Command, split_arguments};
 pub use document::{Document, Fault};
-pub use skill::{ENTRY, Heading, check, inner_path};
+pub use skill::{ENTRY, Heading, check, path_within_skill};

@@ -72,7 +72,7 @@ pub fn check(bytes: &[u8], folder: &str) -> Vec<Fault> {
 
 /// Normalises a path that a model wrote, and refuses one that leads out of the skill's folder. An empty one means
 /// `SKILL.md`.
-pub fn inner_path(path: &str) -> Result<String, String> {
+pub fn path_within_skill(path: &str) -> Result<String, String> {
     let parts: Vec<_> = path.trim().split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if path.trim().starts_with(['/', '~']) || parts.contains(&"..") {
         return Err(format!("{path} is outside the skill; give a path from its folder"));

@@ -10,7 +10,7 @@ use crate::{
 
 /// A command that runs on in the background after its call has returned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Detached {
+pub struct RunningJob {
     pub session: SessionId,
     pub id: String,
     pub environment: String,
@@ -19,14 +19,14 @@ pub struct Detached {
 
 impl Store {
     /// The background commands of this node's sessions whose results are not in the log yet.
-    pub async fn detached(&self) -> Result<Vec<Detached>> {
+    pub async fn detached(&self) -> Result<Vec<RunningJob>> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {
             sql.query_all(
                 &format!("SELECT session_id, id, environment, executor FROM commands WHERE {OWNED_BY_NODE}"),
                 args![node],
                 |row| {
-                    Ok(Detached {
+                    Ok(RunningJob {
                         session: row.get(0)?,
                         id: row.get(1)?,
                         environment: row.get(2)?,

@@ -45,7 +45,7 @@ impl Store {
     /// Empties the events of a session that has been removed.
     pub async fn purge(&self, id: &SessionId) -> Result<()> {
         self.empty_events(id, 0, i64::MAX.unsigned_abs(), Some(id.clone())).await?;
-        let key_value = KeyValue::gone(PENDING_DELETIONS_SCOPE, id.as_str());
+        let key_value = KeyValue::deleted(PENDING_DELETIONS_SCOPE, id.as_str());
         self.write(move |sql| key_values::put(sql, &key_value)).await?;
         self.shrink().await
     }
@@ -135,7 +135,7 @@ impl Store {
             Ok(free_pages()? < before)
         };
         while self.node().is_none() && self.write(free_batch).await? {}
-        self.scrub().await
+        self.erase_deleted_data().await
     }
 }
 

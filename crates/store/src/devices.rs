@@ -14,7 +14,7 @@ const COLUMNS: &str = "id, name, role, created_at, seen_at";
 
 impl Store {
     /// Stores a pairing code. It replaces any with the same digits, and only the latest `max_codes` are kept.
-    pub async fn add_code(
+    pub async fn add_pairing_code(
         &self,
         link_hash: String,
         digits_hash: String,
@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// Whether any pairing code is still valid.
-    pub async fn has_code(&self, now: Timestamp) -> Result<bool> {
+    pub async fn has_pairing_code(&self, now: Timestamp) -> Result<bool> {
         self.read(move |sql| {
             Ok(sql.query_one("SELECT 1 FROM pairing_codes WHERE expires_at > ?1", args![now], |_| Ok(()))?.is_some())
         })
@@ -96,7 +96,7 @@ impl Store {
         .await
     }
 
-    pub async fn see_device(&self, id: DeviceId, now: Timestamp) -> Result<()> {
+    pub async fn mark_device_seen(&self, id: DeviceId, now: Timestamp) -> Result<()> {
         self.write(move |sql| sql.execute_deferred("UPDATE devices SET seen_at = ?2 WHERE id = ?1", args![id, now]))
             .await
     }
@@ -107,7 +107,7 @@ impl Store {
     pub async fn set_device_hash(&self, id: DeviceId, hash: Option<Vec<u8>>) -> Result<()> {
         self.write_and_hint(Topic::Devices, move |sql| {
             sql.execute_deferred("DELETE FROM pairing_codes", &[])?;
-            key_values::put(sql, &KeyValue::gone(SUBSCRIPTIONS, id.as_str()))?;
+            key_values::put(sql, &KeyValue::deleted(SUBSCRIPTIONS, id.as_str()))?;
             match hash {
                 Some(hash) => sql.execute("UPDATE devices SET hash = ?2 WHERE id = ?1", args![id, hash]),
                 None => sql.execute("DELETE FROM devices WHERE id = ?1", args![id]),
@@ -127,7 +127,7 @@ impl Store {
             hash.map_or(Ok(0), |hash| sql.execute("INSERT INTO password VALUES (?1)", args![hash]))
         })
         .await?;
-        self.scrub().await
+        self.erase_deleted_data().await
     }
 }
 

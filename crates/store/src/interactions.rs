@@ -14,7 +14,7 @@ const SELECT: &str = "SELECT seq, id, session_id, status, created_at, request, r
 
 impl Store {
     /// Two at most of the interactions whose id begins with `prefix`.
-    pub async fn interactions_from(&self, prefix: &str) -> Result<Vec<InteractionId>> {
+    pub async fn interaction_ids_with_prefix(&self, prefix: &str) -> Result<Vec<InteractionId>> {
         let prefix = prefix.to_owned();
         self.read(move |sql| sql.ids_with_prefix("interactions", &prefix)).await
     }

@@ -23,11 +23,11 @@ pub struct KeyValue {
 
 impl KeyValue {
     pub fn new(scope: &str, key: &str, value: impl Serialize) -> Self {
-        Self { value: serde_json::to_string(&value).ok(), ..Self::gone(scope, key) }
+        Self { value: serde_json::to_string(&value).ok(), ..Self::deleted(scope, key) }
     }
 
     /// The change that deletes a row.
-    pub fn gone(scope: &str, key: &str) -> Self {
+    pub fn deleted(scope: &str, key: &str) -> Self {
         Self { scope: scope.to_owned(), key: key.to_owned(), ..Self::default() }
     }
 
@@ -62,7 +62,7 @@ impl Store {
     }
 
     /// Applies the changes in one transaction.
-    pub async fn remember<const N: usize>(&self, key_values: [KeyValue; N]) -> Result<()> {
+    pub async fn put_key_values<const N: usize>(&self, key_values: [KeyValue; N]) -> Result<()> {
         self.write_and_hint(Topic::KeyValues, move |sql| {
             key_values.iter().try_for_each(|key_value| put(sql, key_value))
         })
@@ -70,7 +70,7 @@ impl Store {
     }
 
     /// Stores both rows, unless the first is there already. Gives the value that the first then has.
-    pub async fn remember_once<T: DeserializeOwned + Send + 'static>(
+    pub async fn put_key_value_if_absent<T: DeserializeOwned + Send + 'static>(
         &self,
         first: KeyValue,
         also: Option<KeyValue>,
@@ -85,7 +85,7 @@ impl Store {
     }
 
     /// Reads and changes a row in a single step. `change` is also told how many rows its scope has.
-    pub async fn revise<T: DeserializeOwned, R: Send + 'static>(
+    pub async fn update_key_value<T: DeserializeOwned, R: Send + 'static>(
         &self,
         scope: &str,
         key: &str,

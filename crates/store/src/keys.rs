@@ -17,7 +17,7 @@ const COLUMNS: &str = "id, name, models, budget, session_id, created_at, revoked
 pub enum KeyClash {
     NameTaken,
     /// The run token's session has no turn under way.
-    NoRun,
+    NoTurnRunning,
 }
 
 impl Store {
@@ -33,7 +33,7 @@ impl Store {
             if let Some(session) = &key.session_id
                 && !exists(in_turn, session.as_str())?
             {
-                return Ok(Err(KeyClash::NoRun));
+                return Ok(Err(KeyClash::NoTurnRunning));
             }
             let models = serde_json::to_string(&key.models)?;
             let budget = serde_json::to_string(&key.budget)?;
@@ -65,7 +65,7 @@ impl Store {
     }
 
     /// The latest key of this name; failing that, two at most of those whose id begins so.
-    pub async fn keys_called(&self, name: &str) -> Result<Vec<Key>> {
+    pub async fn find_keys_by_name_or_id(&self, name: &str) -> Result<Vec<Key>> {
         let name = name.to_owned();
         let order = "ORDER BY revoked_at IS NOT NULL, created_at DESC";
         self.read(move |sql| {

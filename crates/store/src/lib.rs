@@ -41,7 +41,7 @@ mod workers;
 use std::{path::Path, sync::Arc};
 
 pub use blobs::{Blob, Sealed};
-pub use commands::Detached;
+pub use commands::RunningJob;
 pub use commit::{Commit, Fence};
 pub use continuations::{Continuation, Retention};
 pub use error::{Error, Result};
@@ -54,7 +54,7 @@ pub use node_rpc::{PolledRpcs, RpcResult};
 pub use nodes::Lease;
 pub use postgres::Address;
 pub use receipts::Receipt;
-pub use restore::{Opening, Position};
+pub use restore::{Position, RestoreCheck};
 pub use secrets::SealedSecret;
 pub use sessions::Counts;
 use sql::Sql;
@@ -189,7 +189,7 @@ impl Store {
     }
 
     /// Returns once no journal of SQLite's holds a copy of deleted data.
-    pub async fn scrub(&self) -> Result<()> {
+    pub async fn erase_deleted_data(&self) -> Result<()> {
         let (reply, result) = oneshot::channel();
         self.queues.writes.send(Write::EraseDeletedData(reply)).await.map_err(|_| Error::Closed)?;
         result.await.map_err(|_| Error::Closed)?

@@ -31,7 +31,7 @@ pub struct Position {
 }
 
 /// What a server finds as it starts.
-pub struct Opening {
+pub struct RestoreCheck {
     pub position: Position,
     pub was_restored: bool,
 }
@@ -68,10 +68,10 @@ impl RestoreEvidence {
 impl Store {
     /// Checks whether the store is a restored backup. If so, each session that has work gets an outbox message that
     /// says so. Call it before any session is woken. `seen` is where this server last saw a store.
-    pub async fn detect_restore(&self, seen: Option<Position>) -> Result<Opening> {
+    pub async fn detect_restore(&self, seen: Option<Position>) -> Result<RestoreCheck> {
         let evidence = self.read(RestoreEvidence::read).await?;
         if !evidence.shows_restore(seen.as_ref()) && evidence.recorded_origin == evidence.actual_origin {
-            return Ok(Opening { position: evidence.position, was_restored: false });
+            return Ok(RestoreCheck { position: evidence.position, was_restored: false });
         }
         self.write_and_hint(Topic::Work, move |sql| {
             // Another node may have dealt with it meanwhile.
@@ -83,10 +83,11 @@ impl Store {
                 key_values::put(sql, &KeyValue::new(SCOPE, RESTORED_AT, position.restored_at))?;
                 tell_sessions(sql)?;
             }
-            let origin =
-                evidence.actual_origin.map_or(KeyValue::gone(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
+            let origin = evidence
+                .actual_origin
+                .map_or(KeyValue::deleted(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
             key_values::put(sql, &origin)?;
-            Ok(Opening { position, was_restored })
+            Ok(RestoreCheck { position, was_restored })
         })
         .await
     }

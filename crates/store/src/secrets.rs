@@ -30,7 +30,7 @@ impl Store {
             sql.execute(upsert, args![secret.name, secret.sealed, secret.updated_at])
         })
         .await?;
-        self.scrub().await
+        self.erase_deleted_data().await
     }
 
     /// Stores a secret unless its name is in use, and says whether it did.
@@ -50,6 +50,6 @@ impl Store {
         let deleted = self
             .write_and_hint(Topic::Secrets, move |sql| sql.execute("DELETE FROM secrets WHERE name = ?1", args![name]))
             .await?;
-        self.scrub().await.map(|()| deleted > 0)
+        self.erase_deleted_data().await.map(|()| deleted > 0)
     }
 }

@@ -24,7 +24,7 @@ pub struct Counts {
 
 impl Store {
     /// Two at most of the sessions, or else of the schedules, whose id begins with `prefix`.
-    pub async fn sessions_from(&self, prefix: &str, schedules: bool) -> Result<Vec<SessionId>> {
+    pub async fn session_ids_with_prefix(&self, prefix: &str, schedules: bool) -> Result<Vec<SessionId>> {
         let prefix = prefix.to_owned();
         let test = if schedules { "=" } else { "<>" };
         let query = format!("SELECT id FROM sessions WHERE id >= ?1 AND id < ?2 AND agent {test} ?3 LIMIT 2");

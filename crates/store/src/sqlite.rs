@@ -97,7 +97,7 @@ impl workers::Connection for Sqlite {
         }
     }
 
-    fn scrub(&self) -> Result<()> {
+    fn erase_deleted_data(&self) -> Result<()> {
         Ok(self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 }

@@ -105,7 +105,7 @@ impl Store {
     }
 
     /// Two at most of the sessions, deleted or not, whose id begins with `prefix` and that have used a model.
-    pub async fn spenders_from(&self, prefix: &str) -> Result<Vec<SessionId>> {
+    pub async fn usage_session_ids_with_prefix(&self, prefix: &str) -> Result<Vec<SessionId>> {
         let first = prefix.to_owned();
         let last = format!("{prefix}~");
         let query = "SELECT DISTINCT session_id FROM usage WHERE session_id >= ?1 AND session_id < ?2 LIMIT 2";

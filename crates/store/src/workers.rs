@@ -28,7 +28,7 @@ pub(crate) trait Connection: Sql + Send + 'static {
         Ok(())
     }
     /// Returns once no journal holds a copy of what has been deleted, where that can be had.
-    fn scrub(&self) -> Result<()> {
+    fn erase_deleted_data(&self) -> Result<()> {
         Ok(())
     }
 }
@@ -111,7 +111,7 @@ fn serve_writes(connection: &dyn Connection, mut queue: mpsc::Receiver<Write>, h
             respond(own.and(committed.clone()));
         }
         for reply in erase_requests {
-            let _ = reply.send(connection.scrub());
+            let _ = reply.send(connection.erase_deleted_data());
         }
     }
 }

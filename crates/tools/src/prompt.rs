@@ -23,7 +23,7 @@ impl Tools {
     pub fn withheld_variables_note(&self) -> Option<String> {
         let names = self.workspace.withheld.join(", ");
         let remedy = "The user can pass one with sandbox.pass_env.";
-        (self.workspace.confines() && !names.is_empty())
+        (self.workspace.uses_sandbox() && !names.is_empty())
             .then(|| format!("Secret variables that are withheld from sandboxed commands: {names}. {remedy}"))
     }
 
@@ -45,7 +45,7 @@ impl Tools {
         facts += match self.mode() {
             Mode::ReadOnly => "\nMode: read-only.",
             Mode::Plan => "\nMode: plan. Look around, then call plan. Until it is approved you can only read.",
-            _ if self.workspace.confines() => {
+            _ if self.workspace.uses_sandbox() => {
                 "\nSandbox: commands have no network, and write only in the workspace and $TMPDIR (not /tmp)."
             }
             _ => "",

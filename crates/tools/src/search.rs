@@ -31,7 +31,7 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
         root: root.path.clone(),
     };
     let mut found = tools.executor.search(search).await?;
-    let is_open = drover_policy::open_below(&root.path, &tools.workspace.policy_context);
+    let is_open = drover_policy::readable_files_filter(&root.path, &tools.workspace.policy_context);
     found.hits.retain(|hit| is_open(&hit.path));
     drop(is_open);
     let mut text = String::new();

@@ -84,7 +84,7 @@ fn has_secret_shape(value: &str) -> bool {
 }
 
 /// A `PATH` without the folders that an agent can put programs in, for what runs with no sandbox.
-pub fn outside_workspace(search_path: &str, workspace: &[impl AsRef<Path>]) -> String {
+pub fn search_path_without_workspace(search_path: &str, workspace: &[impl AsRef<Path>]) -> String {
     let is_safe =
         |folder: &&str| folder.starts_with('/') && !workspace.iter().any(|own| Path::new(folder).starts_with(own));
     search_path.split(':').filter(is_safe).collect::<Vec<_>>().join(":")

@@ -49,7 +49,7 @@ impl WorkspaceAccess {
     }
 
     /// Whether commands run in a sandbox.
-    pub fn confines(&self) -> bool {
+    pub fn uses_sandbox(&self) -> bool {
         self.policy_context.has_sandbox && self.policy_context.mode != Mode::Full
     }
 }

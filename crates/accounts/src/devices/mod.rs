@@ -66,7 +66,13 @@ impl Devices {
         let code = if new.link_only { secret.clone() } else { format!("{digits:06}") };
         let expires_at = Timestamp::now() + CODE_LIFETIME;
         self.store
-            .add_code(self.fingerprint_code(&secret), self.fingerprint_code(&code), new.role, expires_at, MAX_CODES)
+            .add_pairing_code(
+                self.fingerprint_code(&secret),
+                self.fingerprint_code(&code),
+                new.role,
+                expires_at,
+                MAX_CODES,
+            )
             .await?;
         let link = format!("{}/#/pair/{secret}", url.trim_end_matches('/'));
         Ok(PairingCode { code: code.into(), link: link.into(), role: new.role, expires_at })
@@ -126,7 +132,7 @@ impl Devices {
 
     /// Whether any pairing code is valid now.
     pub async fn has_pairing_code(&self) -> Result<bool> {
-        Ok(self.store.has_code(Timestamp::now()).await?)
+        Ok(self.store.has_pairing_code(Timestamp::now()).await?)
     }
 
     /// The device that a token belongs to, if the token is valid.
@@ -135,7 +141,7 @@ impl Devices {
         let now = Timestamp::now();
         if let Some(device) = device.as_ref().filter(|device| now.since(device.seen_at) > SEEN_EVERY) {
             // A full disk must not lock anyone out.
-            drop(self.store.see_device(device.id.clone(), now).await);
+            drop(self.store.mark_device_seen(device.id.clone(), now).await);
         }
         Ok(device)
     }

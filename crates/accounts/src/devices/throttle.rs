@@ -47,14 +47,14 @@ pub(super) async fn begin_attempt(store: &Store, client: &str) -> Result<Option<
         let count = known.map_or(0, |(count, _)| count) + 1;
         (Some(row(&key, (count, now))), None)
     };
-    store.revise(SCOPE, client, count_attempt).await
+    store.update_key_value(SCOPE, client, count_attempt).await
 }
 
 /// Takes back an attempt that has turned out to be right.
 pub(super) async fn refund_attempt(store: &Store, client: &str) -> Result<()> {
     let key = client.to_owned();
     store
-        .revise(SCOPE, client, move |known: Option<Attempts>, _| {
+        .update_key_value(SCOPE, client, move |known: Option<Attempts>, _| {
             (known.map(|(count, last)| row(&key, (count.saturating_sub(1), last))), ())
         })
         .await

@@ -22,7 +22,7 @@ use std::{
 
 use budget::Overspent;
 use drover_config::Settings;
-use drover_models::{Exchange, Failure, Kind, Measure};
+use drover_models::{CallUsage, Exchange, Failure, Kind};
 use drover_protocol::{BudgetReached, Spend, Timestamp};
 use drover_requests::{Result, run_uncancelled};
 use drover_store::Store;
@@ -115,11 +115,11 @@ impl Meter {
         self: &Arc<Self>,
         caller: &Caller,
         call: impl Future<Output = Result<Exchange, Failure>>,
-        abandoned: impl FnOnce(Duration) -> Option<Measure>,
+        abandoned: impl FnOnce(Duration) -> Option<CallUsage>,
     ) -> Result<MeteredReply, Failure> {
         let waiting = scopeguard::guard(Instant::now(), |began| {
-            if let Some(measure) = abandoned(began.elapsed()) {
-                self.record(caller.payer.clone(), measure);
+            if let Some(call_usage) = abandoned(began.elapsed()) {
+                self.record(caller.payer.clone(), call_usage);
             }
         });
         let begun = call.await;
@@ -145,7 +145,7 @@ impl Meter {
     }
 
     /// Adds one call's usage to the metrics and the ledger, and wakes the task that writes.
-    fn record(&self, payer: Payer, Measure { model, usage, cost, first_output, latency }: Measure) {
+    fn record(&self, payer: Payer, CallUsage { model, usage, cost, first_output, latency }: CallUsage) {
         let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
         let mut spend = Spend {
             calls: 1,
@@ -210,6 +210,6 @@ impl DerefMut for MeteredReply {
 
 impl Drop for MeteredReply {
     fn drop(&mut self) {
-        self.meter.record(self.payer.clone(), self.exchange.measure());
+        self.meter.record(self.payer.clone(), self.exchange.call_usage());
     }
 }

@@ -42,8 +42,11 @@ impl Meter {
 
     /// Resolves a prefix among the sessions that exist, and the deleted ones that have usage.
     async fn find_session(&self, prefix: &str) -> Result<SessionId> {
-        let mut ids =
-            [self.store.sessions_from(prefix, false).await?, self.store.spenders_from(prefix).await?].concat();
+        let mut ids = [
+            self.store.session_ids_with_prefix(prefix, false).await?,
+            self.store.usage_session_ids_with_prefix(prefix).await?,
+        ]
+        .concat();
         ids.sort();
         ids.dedup();
         match &ids[..] {

@@ -102,7 +102,7 @@ impl Meter {
             children.calls.push(new_call);
             (Some(KeyValue::new(CHILDREN_SCOPE, top.as_str(), children).of_session(&top)), None)
         };
-        let full_at = self.store.revise(CHILDREN_SCOPE, allowance.session_id.as_str(), count).await?;
+        let full_at = self.store.update_key_value(CHILDREN_SCOPE, allowance.session_id.as_str(), count).await?;
         Ok(full_at.map(|children| TurnHeld {
             session_id: session.clone(),
             call_id: Some(call.clone()),

@@ -2,7 +2,7 @@
 
 use agent_client_protocol_schema::v1::{PermissionOptionId, PermissionOptionKind, SessionId};
 use drover_protocol::{Declaration, RequestedAction};
-use drover_session::{AgentEvent, Announced};
+use drover_session::{AgentEvent, AnnouncedCall};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -39,7 +39,7 @@ struct PermissionOption {
 /// What the driver does with a request.
 enum Handling {
     Ask {
-        call: Box<Announced>,
+        call: Box<AnnouncedCall>,
         requested_action: Box<RequestedAction>,
         pending: Pending,
     },

@@ -2,7 +2,7 @@
 
 use agent_client_protocol_schema::v1::{Diff, ToolKind};
 use drover_protocol::RequestedAction;
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde_json::{Value, json};
 
 use super::calls::Call;
@@ -13,7 +13,7 @@ use crate::{
 
 /// The call as the session shows it, and what the policy must allow for it. A call that does not say plainly what it does
 /// counts as an unknown tool.
-pub(super) fn translate(call: &Call) -> (Announced, RequestedAction) {
+pub(super) fn translate(call: &Call) -> (AnnouncedCall, RequestedAction) {
     let paths = named_paths(call);
     if call.is_change() && !paths.is_empty() {
         return translate_change(call, paths);
@@ -66,7 +66,7 @@ fn text_argument(call: &Call, names: &[&str]) -> Option<String> {
     names.iter().filter_map(|name| call.input()[name].as_str()).find(|text| !text.is_empty()).map(str::to_owned)
 }
 
-fn translate_change(call: &Call, paths: Vec<String>) -> (Announced, RequestedAction) {
+fn translate_change(call: &Call, paths: Vec<String>) -> (AnnouncedCall, RequestedAction) {
     let mut diff: String = call.diffs().map(as_unified_diff).collect();
     if diff.is_empty() {
         diff = text_argument(call, &["diff"]).unwrap_or_else(|| format!("{:#}", call.input()));

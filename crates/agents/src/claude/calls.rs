@@ -1,7 +1,7 @@
 //! Claude Code's calls, translated to the names and the arguments of the native agent's tools.
 
 use drover_protocol::RequestedAction;
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -85,7 +85,7 @@ pub(super) struct ClaudeQuestion {
 
 /// The call, as the session shows it. Arguments that the native tool lacks are kept, for the hooks. A call is shown even
 /// if the model has got its input wrong.
-pub(super) fn as_native_call(id: &str, tool: &str, input: &Value) -> Announced {
+pub(super) fn as_native_call(id: &str, tool: &str, input: &Value) -> AnnouncedCall {
     if let Ok(Some(change)) = Change::read(tool, input) {
         return changes::as_call(id, vec![change.file], &change.diff);
     }

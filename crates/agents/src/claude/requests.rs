@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use drover_protocol::{Declaration, RequestedAction};
-use drover_session::{AgentEvent, Announced};
+use drover_session::{AgentEvent, AnnouncedCall};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -86,13 +86,13 @@ enum Handling {
     Respond(Response),
     /// The session decides.
     Ask {
-        call: Announced,
+        call: AnnouncedCall,
         requested_action: Option<Box<RequestedAction>>,
         pending: Pending,
     },
     /// The hooks get a call's result.
     Report {
-        call: Announced,
+        call: AnnouncedCall,
         result: Value,
     },
 }

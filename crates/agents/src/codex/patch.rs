@@ -1,6 +1,6 @@
 //! Codex's patches, as calls and diffs.
 
-use drover_session::Announced;
+use drover_session::AnnouncedCall;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -41,7 +41,7 @@ enum Operation {
 
 /// A patch, in the forms that the session and the policy need.
 pub(super) struct Patch {
-    pub call: Announced,
+    pub call: AnnouncedCall,
     /// Every path that the patch touches.
     pub paths: Vec<String>,
     pub diff: String,

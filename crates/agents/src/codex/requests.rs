@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use drover_protocol::{Declaration, RequestedAction, Timestamp};
-use drover_session::{AgentEvent, Announced};
+use drover_session::{AgentEvent, AnnouncedCall};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -147,7 +147,7 @@ struct ToolParams {
 /// A request, translated for the session.
 struct Translated {
     kind: RequestKind,
-    call: Announced,
+    call: AnnouncedCall,
     /// `None` for a call to one of Drover's tools.
     requested_action: Option<RequestedAction>,
 }

@@ -103,7 +103,7 @@ impl Bot {
     pub(super) async fn mark_answered_here(&self, id: &InteractionId) -> Result<()> {
         let mark =
             KeyValue::new(&self.key_scope(ANSWERED_HERE), id.as_str(), true).until(Timestamp::now() + WRITING_TIME);
-        Ok(self.channels.store.remember([mark]).await?)
+        Ok(self.channels.store.put_key_values([mark]).await?)
     }
 
     /// Notes that an interaction has been answered. If that was done elsewhere, someone here may be writing an answer still.
@@ -112,7 +112,9 @@ impl Bot {
         let was_here = store.key_value::<bool>(&self.key_scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();
         if asked.resolution.is_some() && asking::takes_text(&asked.request) && !was_here {
             let until = Timestamp::now() + WRITING_TIME;
-            store.remember([KeyValue::new(&self.key_scope(LATE_UNTIL), &place.key(), until).until(until)]).await?;
+            store
+                .put_key_values([KeyValue::new(&self.key_scope(LATE_UNTIL), &place.key(), until).until(until)])
+                .await?;
         }
         Ok(())
     }
@@ -122,7 +124,7 @@ impl Bot {
         let store = &self.channels.store;
         let scope = self.key_scope(LATE_UNTIL);
         let Some(until) = store.key_value::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
-        store.remember([KeyValue::gone(&scope, &place.key())]).await?;
+        store.put_key_values([KeyValue::deleted(&scope, &place.key())]).await?;
         Ok(Timestamp::now() < until)
     }
 }

@@ -51,7 +51,7 @@ impl Bot {
         let mark = KeyValue::new(&seen, &update.id, true).until(Timestamp::now() + SEEN_UPDATE_LIFETIME);
         let received_at = jiff::Timestamp::now().as_nanosecond();
         store
-            .remember_once::<bool>(
+            .put_key_value_if_absent::<bool>(
                 mark,
                 Some(KeyValue::new(&self.key_scope(JOBS), &format!("{received_at:024}"), (update, job))),
             )
@@ -158,7 +158,7 @@ impl Bot {
                 let role = issued.device.role;
                 self.channels
                     .store
-                    .remember([KeyValue::new(&self.key_scope("users"), user, (&id, role)).of_device(Some(id))])
+                    .put_key_values([KeyValue::new(&self.key_scope("users"), user, (&id, role)).of_device(Some(id))])
                     .await?;
                 Some("You are paired. /help says what you can do.")
             }

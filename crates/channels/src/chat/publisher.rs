@@ -68,7 +68,7 @@ impl Bot {
             }
             let posted_up_to = backlogs.values().map(|backlog| backlog.after).min().unwrap_or(read);
             if posted_up_to >= saved + MAX_UNSAVED_EVENTS {
-                store.remember([KeyValue::new(POSITIONS_SCOPE, &self.name, posted_up_to)]).await?;
+                store.put_key_values([KeyValue::new(POSITIONS_SCOPE, &self.name, posted_up_to)]).await?;
                 saved = posted_up_to;
             }
         }
@@ -258,7 +258,7 @@ impl Publisher<'_> {
     }
 
     async fn save(&self) -> Result<u64> {
-        self.bot.channels.store.remember([self.bot.binding_row(self.session, &self.binding)]).await?;
+        self.bot.channels.store.put_key_values([self.bot.binding_row(self.session, &self.binding)]).await?;
         Ok(self.binding.posted_up_to)
     }
 }

@@ -34,7 +34,7 @@ impl Bot {
                     Err(error) => Some(Card::plain(&excerpt(&self.channels.mask(&error.to_string()), 1000))),
                     Ok(reply) => reply,
                 };
-                store.remember([KeyValue::gone(&scope, &key)]).await?;
+                store.put_key_values([KeyValue::deleted(&scope, &key)]).await?;
                 if let Some(card) = reply {
                     drop(replies.try_send((update, card)));
                 }
@@ -72,7 +72,10 @@ impl Bot {
             (Job::Press, _) => Some(Card::plain(&self.resolve_by_button(update).await?)),
             (Job::Answer(id, text), _) => self.answer(update, &id, text).await?,
             (Job::New(text), _) if text.is_empty() => {
-                self.channels.store.remember([KeyValue::gone(&self.key_scope("places"), &update.place.key())]).await?;
+                self.channels
+                    .store
+                    .put_key_values([KeyValue::deleted(&self.key_scope("places"), &update.place.key())])
+                    .await?;
                 Some(Card::plain("Your next message starts a new session."))
             }
             (Job::New(text), _) | (Job::Send(text), None) => {
@@ -123,7 +126,10 @@ impl Bot {
             open_cards: Vec::new(),
         };
         let current = KeyValue::new(&self.key_scope("places"), &update.place.key(), &id).of_session(&id);
-        self.channels.store.remember_once::<SessionBinding>(self.binding_row(&id, &binding), Some(current)).await?;
+        self.channels
+            .store
+            .put_key_value_if_absent::<SessionBinding>(self.binding_row(&id, &binding), Some(current))
+            .await?;
         Ok(id)
     }
 

@@ -85,7 +85,7 @@ impl Channels {
         if sealed.is_none() {
             let new = EcdsaKeyPair::generate_pkcs8(&ES256, &random).map_err(|error| failed(&error))?;
             let new = self.cipher.seal(KEY_LABEL, new.as_ref()).map_err(|error| failed(&error))?;
-            sealed = self.store.remember_once(KeyValue::new("keys", KEY_LABEL, new), None).await?;
+            sealed = self.store.put_key_value_if_absent(KeyValue::new("keys", KEY_LABEL, new), None).await?;
         }
         let key = self.cipher.open(KEY_LABEL, &sealed.unwrap_or_default()).map_err(|error| failed(&error))?;
         EcdsaKeyPair::from_pkcs8(&ES256, &key, &random).map_err(|error| failed(&error))

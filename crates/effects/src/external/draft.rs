@@ -1,7 +1,7 @@
 //! The message that an external agent is writing, from its first piece until it is whole.
 
 use drover_protocol::{DeltaKind, Part};
-use drover_session::{AgentEvent, Announced};
+use drover_session::{AgentEvent, AnnouncedCall};
 use serde::{Deserialize, Serialize};
 
 use crate::deltas::DeltaWriter;
@@ -60,7 +60,7 @@ impl Draft {
     }
 
     /// Reports the message, with the call that ends it, and begins a new one.
-    pub fn finish(&mut self, call: Option<Announced>, agent_events: &mut Vec<AgentEvent>) {
+    pub fn finish(&mut self, call: Option<AnnouncedCall>, agent_events: &mut Vec<AgentEvent>) {
         let Self { reasoning, text, .. } = std::mem::take(self);
         let mut parts = Vec::new();
         if !reasoning.is_empty() {

@@ -80,10 +80,10 @@ impl ModelCaller {
         while let Some(piece) = exchange.next().await.map_err(failure)? {
             show(piece);
         }
-        let measure = exchange.measure();
-        let used = measure.usage;
+        let call_usage = exchange.call_usage();
+        let used = call_usage.usage;
         let usage = Usage { input_tokens: used.input, output_tokens: used.output, cache_read_tokens: used.cached };
-        Ok(ModelAnswer { model: measure.model, reply: exchange.reply(), stop_detail: exchange.stop_detail(), usage })
+        Ok(ModelAnswer { model: call_usage.model, reply: exchange.reply(), stop_detail: exchange.stop_detail(), usage })
     }
 
     /// The model for titles and summaries.
@@ -110,9 +110,9 @@ fn failure(failure: drover_models::Failure) -> Failure {
         _ if failure.error.is_malformed_reply => (StepFault::Unusable, None),
         Retry::Never if failure.is_overflow() => (StepFault::Overflow, None),
         Retry::Never => (StepFault::Fatal, None),
-        Retry::Soon => (StepFault::Transient, None),
+        Retry::AfterBackoff => (StepFault::Transient, None),
         Retry::After(wait) => (StepFault::Transient, Some(wait)),
-        Retry::Rested(wait) => (StepFault::RateLimit, Some(wait)),
+        Retry::AfterRateLimit(wait) => (StepFault::RateLimit, Some(wait)),
     };
     Failure { retry_at: wait.map(|wait| Timestamp::now() + wait), ..Failure::new(cause, failure.to_string()) }
 }

@@ -72,7 +72,7 @@ impl Cache {
         };
         let (start, converted) = match self.0.lock().take().filter(|built| built.head == head) {
             Some(built) => (Start::Kept(Box::new(built.prompt)), built.entries),
-            None => (Start::Fresh(history.opening.clone().unwrap_or_default()), 0),
+            None => (Start::Fresh(history.system_context.clone().unwrap_or_default()), 0),
         };
         PromptUpdate {
             cache: self.clone(),

@@ -47,7 +47,7 @@ impl TurnPreparer {
         };
         let reached =
             extension_set.servers.iter().filter(|server| is_of_use(&server.spec().name)).map(async |server| {
-                let connection = server.present().await?;
+                let connection = server.connection_for_turn().await?;
                 Ok((connection.tools(true).await, connection))
             });
         let mut mcp_tools = McpTools::default();

@@ -160,8 +160,11 @@ impl TurnPreparer {
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let untrusted_env = extension_set.untrusted_env(&info).await;
-        let closed =
-            if info.layout.closes_folders && info.access.confines() { info.access.closed_paths() } else { Vec::new() };
+        let closed = if info.layout.closes_folders && info.access.uses_sandbox() {
+            info.access.closed_paths()
+        } else {
+            Vec::new()
+        };
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
         let drover_tools::PromptContext { mut facts, instructions, mut warnings } =
             tools.prompt_context(server, &today).await.map_err(Error::Internal)?;

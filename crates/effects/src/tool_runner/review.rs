@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use drover_protocol::{CALLER, Finding};
 use drover_requests::{Error, Result};
-use drover_session::{Call, Remarks, Report, Review};
+use drover_session::{Call, HookRemarks, Report, Review};
 use drover_tools::{Question, Reviewed};
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use crate::schema::validator;
 struct Judgement {
     review: Review,
     findings: Vec<Finding>,
-    remarks: Remarks,
+    remarks: HookRemarks,
 }
 
 /// The fields of `tool.started`, in case the call may run.
@@ -48,14 +48,14 @@ impl ToolRunner {
     }
 
     async fn judge(&self, call: &Call, offered: &[String]) -> Result<Judgement> {
-        if call.is_reviewers() {
+        if call.starts_reviewer() {
             let review = Review::Run {
                 input: json!({}),
                 executor: self.incarnation.clone(),
                 environment: self.factory.session_settings.environment.clone(),
                 sandboxed: false,
             };
-            return Ok(Judgement { review, findings: Vec::new(), remarks: Remarks::default() });
+            return Ok(Judgement { review, findings: Vec::new(), remarks: HookRemarks::default() });
         }
         let is_callers_tool = self.factory.session_settings.tools.iter().any(|tool| tool.name == call.call.name);
         if call.requested_action.is_some() || is_callers_tool {
@@ -131,6 +131,6 @@ impl Judgement {
             drover_tools::Review::Finish(output) => Review::Finish(to_result(output)),
         };
         let context = (!hooks.context.is_empty()).then(|| hooks.context.join("\n"));
-        Ok(Self { review, findings, remarks: Remarks { context, warnings: hooks.warnings } })
+        Ok(Self { review, findings, remarks: HookRemarks { context, warnings: hooks.warnings } })
     }
 }

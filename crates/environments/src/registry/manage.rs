@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use drover_accounts::add_entry;
-use drover_config::{LOCAL, check_id};
+use drover_config::{LOCAL, check_environment_id};
 use drover_exec::Status;
 use drover_protocol::{Environment, Health, Hidden, LogLine, NewEntry, NewEnvironment, Timestamp};
 use drover_requests::{Error, Result};
@@ -38,7 +38,7 @@ impl Environments {
     pub async fn add(&self, new: NewEnvironment) -> Result<Environment> {
         let id = &new.id;
         let snapshot = self.fresh().await;
-        check_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
+        check_environment_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
         if new.url.is_some() != new.token.is_some() {
             return Err(Error::invalid("bad_environment", "a url takes a token, and nothing else does"));
         }

@@ -104,7 +104,7 @@ impl ExtensionSet {
     /// The prompts of the MCP servers that are ready, as commands.
     async fn prompts(&self) -> Vec<(SlashCommand, Body)> {
         let lists = join_all(self.servers.iter().map(async |server| {
-            let connection = server.present().await.ok()?;
+            let connection = server.connection_for_turn().await.ok()?;
             let prompts = connection.prompts().await.ok()?;
             Some(prompts.into_iter().map(move |prompt| {
                 let arguments = prompt.arguments.iter().map(|argument| {

@@ -13,7 +13,7 @@ use drover_config::{HookSource, Hooks, Moment, Placement, read_document};
 use drover_environments::WorkspaceInfo;
 use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
 use drover_skills::{Document, ENTRY};
-use drover_tools::{SessionHooks, mcp_safe};
+use drover_tools::{SessionHooks, sanitize_mcp_name};
 
 use super::{ExtensionSet, PROJECT};
 use crate::markdown::front_matter_hooks;
@@ -93,7 +93,9 @@ impl ExtensionSet {
     pub(crate) fn scoped_servers(&self) -> BTreeMap<String, String> {
         let specs = self.servers.iter().map(|server| server.spec());
         let of_plugins = specs.filter(|spec| self.plugin_folders(&spec.source).is_some());
-        of_plugins.map(|spec| (spec.name.clone(), mcp_safe(&format!("plugin_{}_{}", spec.source, spec.name)))).collect()
+        of_plugins
+            .map(|spec| (spec.name.clone(), sanitize_mcp_name(&format!("plugin_{}_{}", spec.source, spec.name))))
+            .collect()
     }
 
     /// The variables that name a plugin's folders. `None` unless `source` is a plugin.

@@ -138,7 +138,7 @@ impl ExtensionSet {
         // One that is down has a warning of its own.
         let from_servers = join_all(offering.map(async |server| {
             let listed = tokio::time::timeout(drover_mcp::READY_TIMEOUT, async {
-                Some(server.present().await.ok()?.skills().await)
+                Some(server.connection_for_turn().await.ok()?.skills().await)
             });
             let late = || {
                 (Vec::new(), vec![format!("the MCP server {} has not listed its skills in time", server.spec().name)])

@@ -40,7 +40,7 @@ pub struct Exchange {
 
 /// What a call has used so far.
 #[derive(Clone, Debug)]
-pub struct Measure {
+pub struct CallUsage {
     /// The `provider/model` that answered.
     pub model: String,
     pub usage: Usage,
@@ -175,7 +175,7 @@ impl Exchange {
 
     /// What the call has used so far. Counts that the provider has not given are estimated, so that a reply cut short
     /// does not slip past a budget.
-    pub fn measure(&self) -> Measure {
+    pub fn call_usage(&self) -> CallUsage {
         let mut usage = self.decoder.usage();
         if usage.input == 0 {
             usage.input = self.bytes_sent / BYTES_PER_TOKEN;
@@ -184,7 +184,7 @@ impl Exchange {
             usage.output = usage.output.max((self.decoder.draft.size() as u64).div_ceil(BYTES_PER_TOKEN));
         }
         let latency = self.began.elapsed();
-        Measure {
+        CallUsage {
             model: self.model.clone(),
             cost: self.rates.map(|rates| rates.cost(&usage)),
             usage,

@@ -20,11 +20,11 @@ pub struct Failure {
 pub enum Retry {
     Never,
     /// After a backoff.
-    Soon,
+    AfterBackoff,
     /// After the time that the provider asks for.
     After(Duration),
     /// Every key is rate-limited, the first for this long. Waiting is certain to help, so it uses up no retry.
-    Rested(Duration),
+    AfterRateLimit(Duration),
 }
 
 impl Failure {
@@ -43,27 +43,29 @@ impl Failure {
             error.message = format!("{model}: {}", error.message);
         }
         let passing = matches!(error.kind, Kind::Transient | Kind::RateLimited);
-        let retry = if passing { error.retry_after.map_or(Retry::Soon, Retry::After) } else { Retry::Never };
+        let retry = if passing { error.retry_after.map_or(Retry::AfterBackoff, Retry::After) } else { Retry::Never };
         Self { error, retry }
     }
 
     pub(super) fn rate_limited(model: &str, error: Error, wait: Duration) -> Self {
-        Self { retry: Retry::Rested(wait), ..Self::from_error(model, error.after(wait)) }
+        Self { retry: Retry::AfterRateLimit(wait), ..Self::from_error(model, error.after(wait)) }
     }
 
     /// Of two failures, the one that promises a reply sooner. A retry meets both causes again.
     pub(super) fn most_promising(self, later: Self) -> Self {
         let rank = |failure: &Self| match failure.retry {
-            Retry::Rested(wait) => (0, wait),
-            Retry::Soon => (1, Duration::ZERO),
+            Retry::AfterRateLimit(wait) => (0, wait),
+            Retry::AfterBackoff => (1, Duration::ZERO),
             Retry::After(delay) => (1, delay),
             Retry::Never => (2, Duration::ZERO),
         };
         let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
         // A fallback that stumbled may be back long before a rest of hours is over.
         let retry = match (best.retry, other.retry) {
-            (Retry::Rested(wait), Retry::Soon) => Retry::Rested(wait.min(SUSPECT_MODEL_FOR)),
-            (Retry::Rested(wait), Retry::After(delay)) => Retry::Rested(wait.min(delay.max(SUSPECT_MODEL_FOR))),
+            (Retry::AfterRateLimit(wait), Retry::AfterBackoff) => Retry::AfterRateLimit(wait.min(SUSPECT_MODEL_FOR)),
+            (Retry::AfterRateLimit(wait), Retry::After(delay)) => {
+                Retry::AfterRateLimit(wait.min(delay.max(SUSPECT_MODEL_FOR)))
+            }
             (retry, _) => retry,
         };
         Self { retry, ..best }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::{self, Facts, Listings};
 use crate::{Http, Kind, Usage};
-pub use exchange::{Exchange, Measure};
+pub use exchange::{CallUsage, Exchange};
 pub use failure::{Failure, Retry};
 pub use first_run::DefaultModel;
 
@@ -110,12 +110,12 @@ impl Router {
     }
 
     /// What to count for a call that was given up before its reply began: its input, at the first model's price.
-    pub fn abandoned(&self, settings: &Settings, model: &str, input: u64, latency: Duration) -> Option<Measure> {
+    pub fn abandoned(&self, settings: &Settings, model: &str, input: u64, latency: Duration) -> Option<CallUsage> {
         let Route { name, provider, model, .. } = routes(settings, model).ok()?.swap_remove(0);
         let usage = Usage { input, ..Usage::default() };
         let listing = self.listings.cached(provider);
         let cost = Facts::of(settings, provider, model, listing.as_deref()).rates.map(|rates| rates.cost(&usage));
-        Some(Measure { model: name.to_owned(), usage, cost, first_output: latency, latency })
+        Some(CallUsage { model: name.to_owned(), usage, cost, first_output: latency, latency })
     }
 
     /// The limits and prices of a route's model. The provider is asked for its list only if what is known without it is

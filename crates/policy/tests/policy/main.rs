@@ -5,7 +5,7 @@ mod claude_rules;
 
 use std::path::PathBuf;
 
-use drover_policy::{Access, Action, PolicyContext, check, confine, is_public, judge, open_below};
+use drover_policy::{Access, Action, PolicyContext, check, confine, is_public, judge, readable_files_filter};
 use drover_protocol::{Mode, Rule, Verdict};
 
 const MODES: [Mode; 5] = [Mode::ReadOnly, Mode::Plan, Mode::Ask, Mode::Auto, Mode::Full];
@@ -161,7 +161,7 @@ fn rules_for_paths_and_hosts() {
     );
     let policy_context = policy_context(Mode::Auto, &rules);
     let found = ["/home/notes", "/home/a/.env", "/home/.ssh/id", "/home/.drover/token"]
-        .map(|path| open_below("/home".as_ref(), &policy_context)(path.as_ref()));
+        .map(|path| readable_files_filter("/home".as_ref(), &policy_context)(path.as_ref()));
     assert_eq!(found, [true, false, false, false]);
 }
 

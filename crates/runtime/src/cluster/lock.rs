@@ -56,14 +56,16 @@ impl Cluster {
             }
             (Some(KeyValue::new(SCOPE, KEY, this_node)), true)
         };
-        Ok(self.store.revise(SCOPE, KEY, take).await?)
+        Ok(self.store.update_key_value(SCOPE, KEY, take).await?)
     }
 
     async fn release_lock(&self) -> Result<()> {
         let this_node = self.store.node().map(str::to_owned);
         Ok(self
             .store
-            .revise(SCOPE, KEY, move |holder, _| ((holder == this_node).then(|| KeyValue::gone(SCOPE, KEY)), ()))
+            .update_key_value(SCOPE, KEY, move |holder, _| {
+                ((holder == this_node).then(|| KeyValue::deleted(SCOPE, KEY)), ())
+            })
             .await?)
     }
 }

@@ -182,7 +182,11 @@ impl Schedules {
     }
 
     async fn find(&self, prefix: &str) -> Result<SessionId> {
-        unique_match("schedule", prefix, self.0.store.sessions_from(&prefix.to_ascii_lowercase(), true).await?)
+        unique_match(
+            "schedule",
+            prefix,
+            self.0.store.session_ids_with_prefix(&prefix.to_ascii_lowercase(), true).await?,
+        )
     }
 
     async fn saved(&self, id: &SessionId) -> Result<drover_protocol::ScheduleSaved> {

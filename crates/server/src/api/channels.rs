@@ -75,7 +75,7 @@ async fn set_preferences(
     Extension(me): Extension<Me>,
     Json(preferences): Json<Preferences>,
 ) -> Result<Json<Channel>> {
-    Ok(Json(channels.prefer(&channel_name(name, me)?, preferences).await?))
+    Ok(Json(channels.replace_preferences(&channel_name(name, me)?, preferences).await?))
 }
 
 /// Change some of a channel's preferences, and leave the rest.

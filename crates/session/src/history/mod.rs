@@ -75,7 +75,7 @@ pub struct History {
     /// The entries that were new to the model when it refused, if it has given no reply since.
     refused: Range<usize>,
     /// The context that stands in the system prompt. Later changes are entries.
-    pub opening: Option<Context>,
+    pub system_context: Option<Context>,
     /// The conversation. Entries are shared, since a copy of the history is kept for each turn that can be rewound.
     pub entries: Vec<Arc<Entry>>,
     /// The current context: the one in the system prompt, with every later change applied.
@@ -93,7 +93,7 @@ pub struct History {
 
 impl History {
     /// The entries that the model has answered, which are those that a summary would replace.
-    pub fn settled(&self) -> &[Arc<Entry>] {
+    pub fn answered_entries(&self) -> &[Arc<Entry>] {
         &self.entries[..self.first_unanswered]
     }
 
@@ -118,7 +118,7 @@ impl History {
         if let Some(skills) = &prepared.skills {
             self.latest.skills.clone_from(skills);
         }
-        if self.opening.is_none() {
+        if self.system_context.is_none() {
             self.reset_system_context();
             return;
         }
@@ -267,7 +267,7 @@ impl History {
     fn reset_system_context(&mut self) {
         let Context { facts, instructions, skills } = &self.latest;
         self.tokens += ((facts.len() + instructions.len() + skills.len()) / BYTES_PER_TOKEN) as u64;
-        self.opening = Some(self.latest.clone());
+        self.system_context = Some(self.latest.clone());
     }
 
     fn push(&mut self, entry: impl Into<Arc<Entry>>) {

@@ -67,7 +67,7 @@ impl Call {
     }
 
     /// Whether it starts a reviewer's session, rather than a tool.
-    pub fn is_reviewers(&self) -> bool {
+    pub fn starts_reviewer(&self) -> bool {
         matches!(self.call_origin, Some(CallOrigin::Review | CallOrigin::Screen { .. }))
     }
 

@@ -12,7 +12,7 @@ use drover_protocol::{
 use serde_json::Value;
 
 use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, require};
-use crate::{Refusal, Remarks, Review, ToolResult};
+use crate::{HookRemarks, Refusal, Review, ToolResult};
 
 impl State {
     pub fn calls(&self) -> &[Call] {
@@ -110,7 +110,7 @@ impl Decider<'_> {
         id: &CallId,
         review: Review,
         findings: Vec<Finding>,
-        remarks: Remarks,
+        remarks: HookRemarks,
     ) -> DecideResult {
         let Some(call) = self.state.call(id).filter(|call| call.phase == Phase::Ready) else { return Ok(()) };
         let name = call.call.name.clone();

@@ -58,7 +58,7 @@ impl State {
     }
 
     /// The answer that the stop check is about, and whether that check has objected before in this turn.
-    pub fn stopping_with(&self) -> Option<(&str, bool)> {
+    pub fn stop_check_input(&self) -> Option<(&str, bool)> {
         self.turn.as_ref().map(|turn| (turn.text.as_str(), turn.checks.objections > 0))
     }
 

@@ -38,7 +38,7 @@ pub use self::{
     children::max_child_mode,
     external::{ExternalState, MAX_DEATHS, PendingRequest},
     jobs::Job,
-    native::has_call,
+    native::has_call_as_text,
     titles::clean_title,
     undo::{Files, MAX_REWIND, Restoring, is_format1},
 };

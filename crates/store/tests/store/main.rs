@@ -163,7 +163,10 @@ async fn words_are_found_by_their_beginnings_and_go_with_their_session(store: St
     for words in ["rich", "都京", "' | ! \" \\ :*", "mend OR nothing"] {
         assert_eq!(found(&store, words).await, [""; 0], "{words}");
     }
-    assert_eq!((found(&store, "mend").await.len(), store.sessions_from("\0", false).await.unwrap()), (2, Vec::new()));
+    assert_eq!(
+        (found(&store, "mend").await.len(), store.session_ids_with_prefix("\0", false).await.unwrap()),
+        (2, Vec::new())
+    );
     store.delete(&"a".into(), at(1)).await.unwrap();
     assert_eq!(found(&store, "zuri").await, [""; 0]);
 }
@@ -188,7 +191,10 @@ async fn a_copy_holds_all_and_only_an_empty_store_takes_one(store: Store) {
 async fn memos_go_with_their_session_and_the_first_stays(store: Store) {
     say(&store, "a", "").await;
     for (value, session) in [(1, "gone"), (2, "a"), (3, "a")] {
-        let kept = store.remember_once(KeyValue::new("s", "k", value).of_session(&session.into()), None).await.unwrap();
+        let kept = store
+            .put_key_value_if_absent(KeyValue::new("s", "k", value).of_session(&session.into()), None)
+            .await
+            .unwrap();
         assert_eq!(kept, (value > 1).then_some(2));
     }
     store.delete(&"a".into(), at(1)).await.unwrap();

@@ -62,7 +62,7 @@ async fn rank(tools: &Tools, query: &str) -> Vec<(usize, drover_mcp::Tool)> {
     let count = |text: &str| words.iter().filter(|word| text.to_lowercase().contains(**word)).count();
     let mut ranked = Vec::new();
     for server in &tools.extras.servers {
-        let Ok(connection) = server.present().await else { continue };
+        let Ok(connection) = server.connection_for_turn().await else { continue };
         for tool in connection.tools(true).await.iter().filter(|tool| tools.extras.allows(&tool.name)) {
             ranked.push((NAME_WEIGHT * count(&tool.name) + count(&tool.description), tool.clone()));
         }

@@ -62,7 +62,7 @@ impl Tool for Process {
         }
         // What is typed may be a command for a shell, so it is judged as one.
         let mut actions = vec![Action::Command(args.text.clone())];
-        if !find_job(tools, args)?.sandboxed && tools.workspace.confines() {
+        if !find_job(tools, args)?.sandboxed && tools.workspace.uses_sandbox() {
             actions.push(Action::Outside(args.text.clone()));
         }
         Ok(Intent::new(actions))

@@ -132,7 +132,7 @@ impl Tool for Shell {
     }
 
     fn is_sandboxed(tools: &Tools, args: &Args) -> bool {
-        tools.workspace.confines() && !args.outside
+        tools.workspace.uses_sandbox() && !args.outside
     }
 
     async fn run(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<RunResult> {

@@ -58,7 +58,7 @@ pub async fn load(tools: &Tools, name: &str) -> Fallible {
 }
 
 async fn read(tools: &Tools, args: &Args, requester: Requester) -> Fallible {
-    let path = drover_skills::inner_path(args.path.as_deref().unwrap_or_default()).map_err(Output::error)?;
+    let path = drover_skills::path_within_skill(args.path.as_deref().unwrap_or_default()).map_err(Output::error)?;
     let name = args.name.trim().trim_start_matches('$');
     let (skill, bytes) = tools.extras.skills.read(name, &path).await.map_err(Output::error)?;
     let is_entry = path == ENTRY;

@@ -29,7 +29,7 @@ pub async fn actions_and_question(
                 actions.push(Action::Outside(command.clone()));
             }
             let folder: PathBuf = tools.absolute_path(cwd.as_deref().unwrap_or_default()).components().collect();
-            let warning = if *outside || !tools.workspace.confines() { ", with no sandbox" } else { "" };
+            let warning = if *outside || !tools.workspace.uses_sandbox() { ", with no sandbox" } else { "" };
             let title = format!("Run a command in {}{warning}{}", tools.full_path(&folder), reason_suffix(reason));
             approval(title, command, *dismissible)
         }

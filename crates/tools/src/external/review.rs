@@ -64,7 +64,7 @@ impl Tools {
             }
         } else {
             let stays_inside = matches!(request, Some(RequestedAction::Command { outside: false, .. }));
-            Review::Run { sandboxed: stays_inside && self.workspace.confines() }
+            Review::Run { sandboxed: stays_inside && self.workspace.uses_sandbox() }
         };
         Reviewed { review, findings: judged.findings, hooks }
     }

@@ -65,11 +65,11 @@ fn scoped_mcp_name(tools: &Tools, tool: &str) -> Option<String> {
     let rest = tool.strip_prefix("mcp__")?;
     let server = &tools.extras.server_of(tool)?.spec().name;
     let scoped = tools.extras.hooks.scoped_servers.get(server).unwrap_or(server);
-    Some(mcp_safe(&format!("mcp__{scoped}{}", &rest[server.len()..])))
+    Some(sanitize_mcp_name(&format!("mcp__{scoped}{}", &rest[server.len()..])))
 }
 
 /// A name with the characters that Claude Code keeps in the names of MCP tools.
-pub fn mcp_safe(name: &str) -> String {
+pub fn sanitize_mcp_name(name: &str) -> String {
     name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     tools::{NO_WRITE_EXPECTED, Tools},
-    variables::outside_workspace,
+    variables::search_path_without_workspace,
     workspace::WorkspaceAccess,
 };
 
@@ -76,7 +76,7 @@ pub(super) async fn launch(
     }
     let is_unconfined = hook.source.placement == Placement::Server && tools.mode() != Mode::Full;
     if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
-        *search_path = outside_workspace(search_path, &tools.workspace.policy_context.workspace);
+        *search_path = search_path_without_workspace(search_path, &tools.workspace.policy_context.workspace);
     }
     env.extend(hook.env.clone());
     env.extend(folders);
@@ -111,7 +111,7 @@ async fn hook_sandbox(tools: &Tools, program: &HookProgram, mut readable: Vec<Pa
     let policy_context = PolicyContext { mode: tools.mode().max(Mode::Auto), ..tools.workspace.policy_context.clone() };
     let may_leave = judge(&[Action::Outside(command.clone())], &policy_context).verdict == Verdict::Allow;
     let workspace = WorkspaceAccess { policy_context, ..tools.workspace.clone() };
-    if !workspace.confines() || may_leave {
+    if !workspace.uses_sandbox() || may_leave {
         return None;
     }
     readable.extend(readable_user_scripts(tools, program).await);

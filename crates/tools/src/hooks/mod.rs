@@ -17,7 +17,7 @@ use drover_config::{Hook, Moment, OnFailure};
 use drover_protocol::{CallId, Mode, ToolOutcome, Verdict};
 use serde_json::{Value, json};
 
-pub use self::input::mcp_safe;
+pub use self::input::sanitize_mcp_name;
 use self::{
     condition::condition_holds,
     input::{HookCall, call_variants},
@@ -113,7 +113,7 @@ impl Tools {
     }
 
     /// Runs the hooks that come before a turn ends. `has_objected` tells them that they have kept it going before.
-    pub async fn at_stop(&self, answer: &str, has_objected: bool) -> HookResults {
+    pub async fn run_stop_hooks(&self, answer: &str, has_objected: bool) -> HookResults {
         let mut runner = HookRunner::new(self);
         for hook in hooks_for(self, Moment::Stop) {
             let event = json!({"stop_hook_active": has_objected, "last_assistant_message": answer});

@@ -285,7 +285,7 @@ impl<'a> Poll<'a> {
                 told => told.map_err(process_error)?,
             }
         }
-        for word in out.words {
+        for word in out.reports {
             match word {
                 DriverOutput::Ready { is_fresh } => {
                     self.saved.is_ready = true;

@@ -7,7 +7,7 @@ use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
 use drover_protocol::DeltaKind;
 use drover_requests::{Error, Result};
-use drover_session::{AgentEvent, Announced, Effect};
+use drover_session::{AgentEvent, AnnouncedCall, Effect};
 use drover_tools::{HookFeedback, Masker};
 
 use super::{Poll, process_error, wrap_as_note};
@@ -73,7 +73,7 @@ impl Poll<'_> {
         };
         let mut out = Out::default();
         self.driver.hear(&message, &self.input.tools, &mut out);
-        for word in std::mem::take(&mut out.words) {
+        for word in std::mem::take(&mut out.reports) {
             match &word {
                 DriverOutput::Text(text) => self.saved.answer.record_text(text, false),
                 DriverOutput::WholeText(text) => self.saved.answer.record_text(text, true),
@@ -97,14 +97,14 @@ impl Poll<'_> {
                     self.driver.amend(&request, &amendment, &mut out);
                 }
                 DriverOutput::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
-                other => out.words.push(other),
+                other => out.reports.push(other),
             }
         }
         self.apply_driver_output(&format!("line {}", self.saved.offset), out).await
     }
 
     /// Runs the hooks that follow one of the agent's own calls.
-    async fn run_hooks(&mut self, call: &Announced, output: &str) -> Result<Amendment> {
+    async fn run_hooks(&mut self, call: &AnnouncedCall, output: &str) -> Result<Amendment> {
         let factory = &self.agent.factory;
         let tools = factory.tools_at(factory.main_workspace().await?).await?;
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
@@ -118,8 +118,8 @@ impl Poll<'_> {
     /// Handles the agent's stop. That ends its work if it has answered, and otherwise it is reminded or given up on.
     fn check_answer(&mut self, out: &mut Out) {
         match self.saved.answer.judge_stop() {
-            Ending::Answered => out.words.push(DriverOutput::Stopped),
-            Ending::Failed(why) => out.words.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
+            Ending::Answered => out.reports.push(DriverOutput::Stopped),
+            Ending::Failed(why) => out.reports.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
                 self.saved.draft.finish(None, &mut self.agent_events);
                 let key = format!("{} reminder {}", self.process.id, self.saved.offset);

@@ -18,7 +18,7 @@ async fn cost(preset: &str, name: &str, settings: &str, input: u64, cached: u64)
     model.otherwise(say("hi").usage(Usage { input, cached, output: 1000, reasoning: 0 }));
     let provider = provider("p", &model, &format!("preset = '{preset}'\napi_key_env = 'KEY'"));
     let routing = Routing::new(&(provider + settings), &[("KEY", "sk-some-key")]);
-    let cost = routing.ask(&format!("p/{name}"), "hello").await.unwrap().measure().cost;
+    let cost = routing.ask(&format!("p/{name}"), "hello").await.unwrap().call_usage().cost;
     cost.map(|dollars| (dollars * 1e9).round() / 1e9)
 }
 
@@ -128,6 +128,6 @@ async fn a_reply_that_is_dropped_before_its_counts_is_estimated() {
     let model = Model::start().await;
     model.otherwise(say("half").stall());
     let routing = Routing::new(&provider("p", &model, ""), &[]);
-    let usage = routing.begin("p/m", &"word ".repeat(800)).await.unwrap().measure().usage;
+    let usage = routing.begin("p/m", &"word ".repeat(800)).await.unwrap().call_usage().usage;
     assert!((1000..1100).contains(&usage.input) && usage.output > 0, "{usage:?}");
 }

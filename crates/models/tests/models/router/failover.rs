@@ -98,7 +98,7 @@ async fn when_every_key_rests_the_failure_gives_the_first_reset_and_no_more_is_s
     let (model, routing) = pool(Reply::in_turn([limited(7200), limited(3600), limited(9000)])).await;
     for _ in 0..2 {
         let failure = routing.failure("p/m").await;
-        assert!(matches!(failure.retry, Retry::Rested(rest) if rest <= HOUR && rest > HOUR / 2), "{failure:?}");
+        assert!(matches!(failure.retry, Retry::AfterRateLimit(rest) if rest <= HOUR && rest > HOUR / 2), "{failure:?}");
         assert_eq!(failure.error.kind, Kind::RateLimited);
         assert_eq!(model.asides().len(), 3);
     }
@@ -107,7 +107,7 @@ async fn when_every_key_rests_the_failure_gives_the_first_reset_and_no_more_is_s
 #[tokio::test]
 async fn a_key_is_used_again_after_its_rest() {
     let (model, routing) = pool(Reply::in_turn([limited(0), limited(0), limited(0), say("hi")])).await;
-    assert!(matches!(routing.failure("p/m").await.retry, Retry::Rested(rest) if !rest.is_zero()));
+    assert!(matches!(routing.failure("p/m").await.retry, Retry::AfterRateLimit(rest) if !rest.is_zero()));
     eventually("a rest to end", async || routing.ask("p/m", "hello").await.ok()).await;
     assert_eq!(model.asides().len(), 4);
 }
@@ -156,7 +156,7 @@ async fn an_alias_falls_back_on_any_failure_before_the_first_output() {
 
 #[tokio::test]
 async fn nothing_falls_back_after_the_first_output_or_on_a_bad_request() {
-    for (fault, retry) in [(say("half").cut(), Retry::Soon), (error(400, "bad"), Retry::Never)] {
+    for (fault, retry) in [(say("half").cut(), Retry::AfterBackoff), (error(400, "bad"), Retry::Never)] {
         let (_one, two, routing) = fallbacks(fault, say("hi"), "").await;
         assert_eq!(routing.failure("smart").await.retry, retry);
         assert!(two.asides().is_empty());
@@ -182,7 +182,7 @@ async fn a_fallback_without_a_key_is_left_out_and_alone_says_what_to_set() {
 #[tokio::test]
 async fn a_long_rest_does_not_outwait_a_fallback_that_stumbled() {
     let (_one, _two, routing) = fallbacks(limited(3600), error(503, "restarting"), "").await;
-    assert_eq!(routing.failure("smart").await.retry, Retry::Rested(Duration::from_secs(30)));
+    assert_eq!(routing.failure("smart").await.retry, Retry::AfterRateLimit(Duration::from_secs(30)));
 }
 
 #[tokio::test]
@@ -195,7 +195,7 @@ async fn each_timeout_names_its_own_setting() {
     ] {
         let (_one, _two, routing) = fallbacks(reply, say("hi"), &format!("{setting} = 0.2")).await;
         let failure = routing.failure("one/m").await;
-        assert!(failure.retry == Retry::Soon && failure.to_string().contains(setting), "{failure:?}");
+        assert!(failure.retry == Retry::AfterBackoff && failure.to_string().contains(setting), "{failure:?}");
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::PendingRequest;
 use crate::{
-    AgentEvent, Announced, ToolResult,
+    AgentEvent, AnnouncedCall, ToolResult,
     report::joined_text,
     session::{Call, DecideResult, Decider, NO_PARTIAL_TEXT, Phase},
 };
@@ -79,7 +79,7 @@ impl Decider<'_> {
         if self.state.steps.current.is_none() { self.start_step(Purpose::Reply) } else { Ok(()) }
     }
 
-    fn handle_agent_message(&mut self, parts: Vec<Part>, call: Option<Announced>) -> DecideResult {
+    fn handle_agent_message(&mut self, parts: Vec<Part>, call: Option<AnnouncedCall>) -> DecideResult {
         // A call may be announced more than once.
         if let Some(call) = call.filter(|call| self.call_by_agents_id(&call.id).is_none()) {
             self.add_agents_call(parts, call)?;
@@ -92,7 +92,7 @@ impl Decider<'_> {
 
     fn handle_agent_request(
         &mut self,
-        call: Announced,
+        call: AnnouncedCall,
         key: String,
         mut request: Value,
         requested_action: Option<RequestedAction>,
@@ -103,7 +103,7 @@ impl Decider<'_> {
             Some(known) if requested_action.is_some() && has_not_asked(known) => known.call.id.clone(),
             _ => {
                 let placeholder =
-                    Announced { id: format!("{PLACEHOLDER}{key}"), by_agent: requested_action.is_some(), ..call };
+                    AnnouncedCall { id: format!("{PLACEHOLDER}{key}"), by_agent: requested_action.is_some(), ..call };
                 self.add_agents_call(Vec::new(), placeholder)?
             }
         };
@@ -112,7 +112,7 @@ impl Decider<'_> {
     }
 
     /// Adds a message that ends in a call, and returns Drover's id for that call.
-    fn add_agents_call(&mut self, mut parts: Vec<Part>, call: Announced) -> DecideResult<CallId> {
+    fn add_agents_call(&mut self, mut parts: Vec<Part>, call: AnnouncedCall) -> DecideResult<CallId> {
         self.ensure_step()?;
         let id = CallId::from_bits(self.new_id_bits());
         parts.push(Part::ToolCall(ToolCall {

@@ -6,7 +6,7 @@ mod text_calls;
 use drover_protocol::{CompactionReason, CompactionRequested, NoteAdded, Purpose};
 
 use self::replies::{ASK_FOR_ANSWER, BadReplies};
-pub use self::text_calls::has_call;
+pub use self::text_calls::has_call_as_text;
 use super::{DecideResult, Decider, State};
 
 /// The share of the context window at which the history is compacted. The rest is room for a reply and its results.

@@ -155,7 +155,7 @@ impl Decider<'_> {
         let whole = format!("{}{text}", native.bad_replies.unfinished_text);
         // JSON that was asked for is judged by its schema.
         let is_asked_for = self.state.output_schema().is_some() && serde_json::from_str::<IgnoredAny>(&whole).is_ok();
-        !is_asked_for && text_calls::has_call(&whole, self.state.tools())
+        !is_asked_for && text_calls::has_call_as_text(&whole, self.state.tools())
     }
 
     fn fills_context(&self, usage: Usage) -> bool {

@@ -63,7 +63,7 @@ pub(super) fn without_reasoning(text: &str) -> &str {
 }
 
 /// Whether a reply that has made no call has written one out. `tools` are the names on offer.
-pub fn has_call(text: &str, tools: &[String]) -> bool {
+pub fn has_call_as_text(text: &str, tools: &[String]) -> bool {
     if tools.is_empty() {
         return false;
     }
@@ -230,7 +230,7 @@ mod tests {
     const JSON: &str = r#"{"name": "shell", "arguments": {"command": "ls"}}"#;
 
     fn finds(text: &str) -> bool {
-        has_call(&text.replace("JSON", JSON), &["shell".into(), "write".into(), "read".into()])
+        has_call_as_text(&text.replace("JSON", JSON), &["shell".into(), "write".into(), "read".into()])
     }
 
     #[test]
@@ -306,6 +306,6 @@ mod tests {
         ] {
             assert!(!finds(text), "{text}");
         }
-        assert!(!has_call(&format!("<tool_call>{JSON}</tool_call>"), &[]));
+        assert!(!has_call_as_text(&format!("<tool_call>{JSON}</tool_call>"), &[]));
     }
 }

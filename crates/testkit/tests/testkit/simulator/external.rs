@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use drover_protocol::{
     AgentAttached, AgentSynced, Decision, EventData, Part, RequestedAction, Role, SessionId, ToolOutcome, TurnOutcome,
 };
-use drover_session::{AgentEvent, Announced, Entry, Report, State, ToolResult};
+use drover_session::{AgentEvent, AnnouncedCall, Entry, Report, State, ToolResult};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -117,8 +117,8 @@ impl Process {
     }
 }
 
-fn call(id: &str, name: &str, by_agent: bool) -> Announced {
-    Announced { id: id.into(), name: name.into(), input: json!({}), by_agent }
+fn call(id: &str, name: &str, by_agent: bool) -> AnnouncedCall {
+    AnnouncedCall { id: id.into(), name: name.into(), input: json!({}), by_agent }
 }
 
 /// Mostly keeps the process that the session has, and otherwise names a new one.
