@@ -81,6 +81,19 @@ export interface components {
             deadline?: components["schemas"]["Timestamp"] | null;
             duty: components["schemas"]["CallOrigin"];
         };
+        CallOrigin: {
+            type: "verify";
+        } | {
+            type: "review";
+        } | {
+            asked: components["schemas"]["InteractionOpened"];
+            may_allow: boolean;
+            type: "screen";
+        } | {
+            item: number;
+            step: string;
+            type: "step";
+        };
         CallResult: {
             is_error?: boolean;
             output: string;
@@ -205,19 +218,6 @@ export interface components {
             refs?: components["schemas"]["RefChange"][];
             shortfall?: string | null;
             warnings: string[];
-        };
-        CallOrigin: {
-            type: "verify";
-        } | {
-            type: "review";
-        } | {
-            asked: components["schemas"]["InteractionOpened"];
-            may_allow: boolean;
-            type: "screen";
-        } | {
-            item: number;
-            step: string;
-            type: "step";
         };
         Effort: "none" | "minimal" | "low" | "medium" | "high";
         Environment: {
@@ -947,6 +947,7 @@ export interface components {
                 message_id?: components["schemas"]["MessageId"] | null;
                 number: number;
                 payload?: components["schemas"]["BlobId"] | null;
+                request?: string | null;
                 session_id?: components["schemas"]["SessionId"] | null;
                 status: components["schemas"]["RunStatus"];
                 text?: string | null;
@@ -1157,6 +1158,47 @@ export interface components {
             rules?: components["schemas"]["Rule"][];
             title: string;
         };
+        RequestedAction: {
+            command: string;
+            cwd?: string | null;
+            dismissible: boolean;
+            outside: boolean;
+            reason?: string | null;
+            type: "command";
+        } | {
+            dismissible: boolean;
+            reason?: string | null;
+            text: string;
+            type: "input";
+        } | {
+            paths: string[];
+            type: "read";
+        } | {
+            diff: string;
+            dismissible: boolean;
+            paths: string[];
+            type: "change";
+        } | {
+            network: boolean;
+            other: string[];
+            read: string[];
+            reason?: string | null;
+            type: "permissions";
+            write: string[];
+        } | {
+            type: "fetch";
+            url: string;
+        } | {
+            input: unknown;
+            name: string;
+            type: "tool";
+        } | {
+            plan: string;
+            type: "plan";
+        } | {
+            request: components["schemas"]["Request"];
+            type: "answer";
+        };
         Resolution: {
             content?: unknown;
             decision: components["schemas"]["Decision"];
@@ -1227,6 +1269,7 @@ export interface components {
             message_id?: components["schemas"]["MessageId"] | null;
             number: number;
             payload?: components["schemas"]["BlobId"] | null;
+            request?: string | null;
             session_id?: components["schemas"]["SessionId"] | null;
             status: components["schemas"]["RunStatus"];
             text?: string | null;
@@ -1449,15 +1492,6 @@ export interface components {
             text: string;
         };
         TaskStatus: "pending" | "in_progress" | "completed";
-        TurnOptions: {
-            allowance?: components["schemas"]["Allowance"] | null;
-            ceiling?: components["schemas"]["Mode"] | null;
-            deadline?: components["schemas"]["Timestamp"] | null;
-            review?: components["schemas"]["Reviewer"] | null;
-            rounds?: number | null;
-            screen?: components["schemas"]["Reviewer"] | null;
-            verify?: string | null;
-        };
         Timestamp: string;
         TitleRequested: {
             attempt: number;
@@ -1527,6 +1561,15 @@ export interface components {
             reason: string;
             session_id: components["schemas"]["SessionId"];
         };
+        TurnOptions: {
+            allowance?: components["schemas"]["Allowance"] | null;
+            ceiling?: components["schemas"]["Mode"] | null;
+            deadline?: components["schemas"]["Timestamp"] | null;
+            review?: components["schemas"]["Reviewer"] | null;
+            rounds?: number | null;
+            screen?: components["schemas"]["Reviewer"] | null;
+            verify?: string | null;
+        };
         TurnOutcome: "completed" | "interrupted" | "failed";
         TurnPrepared: {
             allowance?: components["schemas"]["Allowance"] | null;
@@ -1583,47 +1626,6 @@ export interface components {
         Verdict: "allow" | "ask" | "deny";
         Warning: {
             text: string;
-        };
-        RequestedAction: {
-            command: string;
-            cwd?: string | null;
-            dismissible: boolean;
-            outside: boolean;
-            reason?: string | null;
-            type: "command";
-        } | {
-            dismissible: boolean;
-            reason?: string | null;
-            text: string;
-            type: "input";
-        } | {
-            paths: string[];
-            type: "read";
-        } | {
-            diff: string;
-            dismissible: boolean;
-            paths: string[];
-            type: "change";
-        } | {
-            network: boolean;
-            other: string[];
-            read: string[];
-            reason?: string | null;
-            type: "permissions";
-            write: string[];
-        } | {
-            type: "fetch";
-            url: string;
-        } | {
-            input: unknown;
-            name: string;
-            type: "tool";
-        } | {
-            plan: string;
-            type: "plan";
-        } | {
-            request: components["schemas"]["Request"];
-            type: "answer";
         };
         Workflow: {
             definition: unknown;

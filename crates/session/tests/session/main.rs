@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod compaction;
+mod external;
 mod logs;
 mod repeats;
 

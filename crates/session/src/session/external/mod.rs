@@ -83,12 +83,14 @@ impl ExternalTurn {
 }
 
 impl State {
-    /// The index from which the history has yet to be sent to the external agent, if that part has anything for it.
+    /// The index from which the history is to be sent to the external agent now. A message waits for the skills that it names.
     pub fn unsent_from(&self) -> Option<usize> {
+        if self.skills_request().is_some() { None } else { self.first_unsent() }
+    }
+
+    /// The index from which the history has yet to be sent to the external agent, if that part has anything for it.
+    fn first_unsent(&self) -> Option<usize> {
         let from = self.external_turn()?.sent_entries;
-        if self.skills_request().is_some() {
-            return None;
-        }
         let is_for_agent = |entry: &Entry| match entry {
             Entry::Message(message) => message.role != Role::Assistant,
             Entry::ContextChange(_) | Entry::Instruction(_) | Entry::Summary(_) => true,
@@ -173,7 +175,7 @@ impl State {
         if synced.stopped {
             self.record_stop()?;
         }
-        let has_answered = synced.stopped && self.unsent_from().is_none();
+        let has_answered = synced.stopped && self.first_unsent().is_none();
         self.turn_mut()?.has_answered = has_answered;
         Ok(())
     }

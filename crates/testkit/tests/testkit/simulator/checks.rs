@@ -167,12 +167,9 @@ pub fn situations(outside: &Outside) -> Vec<&'static str> {
         _ => None,
     };
     let met = |event| {
-        place(event)
-            .map(|at| SITUATIONS[at])
-            .or(super::unattended::situation(event))
-            .or(super::external::situation(event))
+        [place(event).map(|at| SITUATIONS[at]), super::unattended::situation(event), super::external::situation(event)]
     };
-    outside.sessions.keys().flat_map(|id| events(outside, id)).filter_map(met).collect()
+    outside.sessions.keys().flat_map(|id| events(outside, id)).flat_map(met).flatten().collect()
 }
 
 fn events<'a>(outside: &'a Outside, session: &SessionId) -> impl Iterator<Item = &'a EventData> + use<'a> {
