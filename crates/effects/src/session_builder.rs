@@ -7,7 +7,7 @@ use drover_config::Settings;
 use drover_environments::{Checkout, Environments, Workspaces, folders};
 use drover_models::Router;
 use drover_protocol::{NATIVE, NewSession, SessionCreated, SessionId};
-use drover_requests::{Error, Result, limits};
+use drover_requests::{Error, Result, limits, require_settings};
 use drover_session::Refusal;
 use drover_store::{Sealed, Store};
 
@@ -38,11 +38,15 @@ impl SessionBuilder {
         if agent != NATIVE && !new.environments.is_empty() {
             return Err(Refusal::Unsupported(agent, "work in more than one environment".into()).into());
         }
+        let mode = new.mode.or(project.mode);
+        if mode.is_none() {
+            require_settings(&snapshot.settings, &["mode"])?;
+        }
         let mut created = SessionCreated {
             agent,
             tools: checks::callers_tools(new.tools)?,
             environment: workspace.environment.clone(),
-            mode: new.mode.or(project.mode).unwrap_or(snapshot.settings.mode),
+            mode: mode.unwrap_or(snapshot.settings.mode),
             model: self.check_model(&snapshot.settings, new.model.or(default_model.map(|model| model.to_string())))?,
             effort: new.effort,
             env: secret.as_ref().map(|secret| secret.id.clone()),

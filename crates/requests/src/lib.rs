@@ -6,6 +6,8 @@
 mod error;
 pub mod ids;
 pub mod limits;
+mod settings;
 
 pub use error::{Error, Result, run_uncancelled};
 pub use ids::Seed;
+pub use settings::require_settings;

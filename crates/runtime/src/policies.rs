@@ -7,7 +7,7 @@ use drover_environments::{Environments, ProjectPath, WorkspaceInfo, Workspaces};
 use drover_extensions::Extensions;
 use drover_policy::{Action, judge};
 use drover_protocol::{Explanation, Policy, PolicyCheck, Project, ProjectQuery, Timestamp};
-use drover_requests::{Error, Result};
+use drover_requests::{Error, Result, require_settings};
 use drover_store::Store;
 
 const MAX_RULES: usize = 2000;
@@ -90,7 +90,11 @@ impl Policies {
         let snapshot = self.environments.fresh().await;
         let policy = self.get().await?;
         let workspace = self.workspaces.for_folder(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
-        let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode).unwrap_or(snapshot.settings.mode);
+        let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode);
+        if mode.is_none() {
+            require_settings(&snapshot.settings, &["mode"])?;
+        }
+        let mode = mode.unwrap_or(snapshot.settings.mode);
         let WorkspaceInfo { access, warnings, .. } = workspace.probe(&policy, mode).await?;
         let judged = judge(&[Action::Tool("shell".into()), Action::Command(check.command)], &access.policy_context);
         Ok(Explanation {

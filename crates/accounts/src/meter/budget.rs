@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use drover_config::Settings;
 use drover_protocol::{Budget, Spend, Timestamp};
-use drover_requests::Result;
+use drover_requests::{Result, require_settings};
 
 use super::{Account, Day, Meter};
 use crate::keys::{Caller, OWNER, Payer};
@@ -73,6 +73,7 @@ impl Meter {
         caller: &Caller,
         waived: &[String],
     ) -> Result<Option<Overspent>> {
+        require_settings(settings, &["budgets"])?;
         let now = Timestamp::now();
         let mut sentences = Vec::new();
         let mut waivers = Vec::new();

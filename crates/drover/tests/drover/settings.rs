@@ -34,6 +34,32 @@ async fn a_bad_edit_keeps_the_last_good_values_and_a_good_one_applies() {
 }
 
 #[tokio::test]
+async fn no_default_stands_in_for_a_limit_that_has_never_been_readable() {
+    let drover = started().await;
+    drover.configure("mode = \"asc\"", "[retention]\ncheckpoint_days = \"many\"");
+    for (route, body) in
+        [("/sessions", json!({"cwd": drover.work})), ("/policy/check", json!({"cwd": drover.work, "command": "ls"}))]
+    {
+        drover.attempt("POST", route, body).await.refuses(422, "bad_settings", "asc");
+    }
+    drover.cli(&["gc"]).await.says("mend the settings first");
+    assert_eq!(model_used(&drover).await, "m", "a session that names its mode needs neither");
+
+    let calls = drover.model.requests().len();
+    for section in ["sandbox", "turn_limits", "agent", "children", "deadlines", "budgets"] {
+        drover.configure("", &format!("[{section}]\nmisspelt = 1"));
+        let finished = drover.event(&drover.begin("MARK").await, "turn.finished", 1).await;
+        assert_eq!(finished["outcome"], "failed", "{section}");
+        assert_holds(&finished["text"], "misspelt");
+    }
+    let chat = json!({"model": "chat/m", "messages": [{"role": "user", "content": "MARK"}]});
+    let refused =
+        drover.send(drover.request("POST", "/v1/chat/completions").bearer_auth(drover.token()).json(&chat)).await;
+    assert_holds(&refused.json, "misspelt");
+    assert_eq!(drover.model.requests().len(), calls);
+}
+
+#[tokio::test]
 async fn a_write_through_the_api_keeps_comments_and_a_bad_one_is_refused() {
     let drover = started().await;
     drover.configure("# Mine\nmodel = \"chat/m\" # for now", "");

@@ -14,13 +14,15 @@ use drover_accounts::Meter;
 use drover_config::Moment;
 use drover_extensions::{BUILT_IN_SOURCE, ExtensionSet};
 use drover_models::Router;
-use drover_requests::{Error, Result};
+use drover_requests::{Error, Result, require_settings};
 use drover_session::{Context, Preparation};
 use drover_tools::{ServerMachine, Tools, TurnFacts};
 use serde::Deserialize;
 
 use crate::tool_factory::ToolFactory;
 
+/// The sections of the settings that limit what a turn may do.
+const LIMITING_SETTINGS: [&str; 6] = ["sandbox", "budgets", "turn_limits", "agent", "children", "deadlines"];
 const MAX_WARNINGS: usize = 20;
 /// How many roles the model is told of, and how many workflows.
 const MAX_LISTED: usize = 50;
@@ -45,6 +47,7 @@ struct Inspection {
 impl TurnPreparer {
     pub async fn prepare(&self) -> Result<Preparation> {
         let settings = &*self.factory.snapshot.settings;
+        require_settings(settings, &LIMITING_SETTINGS)?;
         let external =
             crate::agents::external_settings(settings, &self.factory.session_settings.agent)?.map(|agent| agent.kind);
         // An external agent with no model runs under its own login.

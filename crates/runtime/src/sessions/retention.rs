@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_exec::{Reserve, Status};
 use drover_protocol::{Collected, Session, SessionQuery, Timestamp};
-use drover_requests::Result;
+use drover_requests::{Result, require_settings};
 
 use super::Sessions;
 use crate::old_runs;
@@ -19,6 +19,7 @@ impl Sessions {
     /// not be removed.
     pub async fn collect_garbage(&self) -> Result<Collected> {
         let snapshot = self.environments.fresh().await;
+        require_settings(&snapshot.settings, &["retention"])?;
         let now = Timestamp::now();
         let mut done = Collected::default();
         let kept = &snapshot.settings.retention;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use drover_config::Config;
 use drover_effects::replay::{self, events};
 use drover_protocol::{ExportFormat, Session, SessionId, Timestamp};
-use drover_requests::{Error, Result, Seed, ids::find_session};
+use drover_requests::{Error, Result, Seed, ids::find_session, require_settings};
 use drover_store::Store;
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -49,7 +49,9 @@ impl Transfer {
 
     /// Makes a new session from an export. Work that the file shows as under way is closed, and not resumed.
     pub async fn import(&self, file: bytes::Bytes, seed: Seed) -> Result<Session> {
-        let mode = self.config.current().mode;
+        let settings = self.config.current();
+        require_settings(&settings, &["mode"])?;
+        let mode = settings.mode;
         let now = Timestamp::now();
         let read = tokio::task::spawn_blocking(move || jsonl::read(&file, mode, now));
         let jsonl::Imported { state, events, blobs } = read.await.map_err(Error::internal)??;

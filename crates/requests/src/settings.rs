@@ -1,0 +1,15 @@
+//! Refusing work that needs a broken setting.
+
+use drover_config::Settings;
+
+use crate::error::{Error, Result};
+
+/// Fails if one of these top-level keys or sections is broken, and has had no good value since the server started.
+///
+/// Its default must not stand in for it: that may allow more, or keep less, than the user has asked for.
+pub fn require_settings(settings: &Settings, keys: &[&str]) -> Result<()> {
+    match keys.iter().find_map(|key| settings.lost(&[key])) {
+        Some(problem) => Err(Error::invalid("bad_settings", format!("mend the settings first: {problem}"))),
+        None => Ok(()),
+    }
+}
