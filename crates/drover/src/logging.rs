@@ -13,6 +13,30 @@ use crate::exit::usage_error;
 const VARIABLE: &str = "DROVER_LOG";
 /// The name of each of Drover's crates starts with this.
 const OWN_CRATES: &str = "drover";
+/// The crates that a filter can name, after that prefix.
+const CRATES: [&str; 21] = [
+    "accounts",
+    "agents",
+    "channels",
+    "client",
+    "config",
+    "effects",
+    "environments",
+    "exec",
+    "extensions",
+    "mcp",
+    "models",
+    "policy",
+    "protocol",
+    "requests",
+    "runtime",
+    "server",
+    "session",
+    "skills",
+    "store",
+    "tools",
+    "workflows",
+];
 const MAX_FILE_BYTES: i64 = 8 << 20;
 
 /// Whether the user has set a filter.
@@ -54,8 +78,10 @@ fn parse_filter(written: &str) -> Result<Targets> {
     let mut filter = Targets::new().with_target(OWN_CRATES, LevelFilter::INFO);
     for directive in written.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
         let (target, level) = directive.split_once('=').unwrap_or((OWN_CRATES, directive));
-        let (target, level) = (target.trim(), level.trim());
-        if !target.starts_with(OWN_CRATES) {
+        // Cargo spells the crates' names with a hyphen.
+        let target = target.trim().to_lowercase().replace('-', "_");
+        let level = level.trim();
+        if !is_own_target(&target) {
             return Err(usage_error(format!(
                 "{VARIABLE}: {target:?} is not a part of Drover; name one of its crates, as in drover_server=debug"
             )));
@@ -74,6 +100,12 @@ fn parse_filter(written: &str) -> Result<Targets> {
     Ok(filter)
 }
 
+/// Whether the target is one of Drover's crates, or a module in one.
+fn is_own_target(target: &str) -> bool {
+    let name = target.split("::").next().unwrap_or_default();
+    name == OWN_CRATES || CRATES.iter().any(|known| name == format!("{OWN_CRATES}_{known}"))
+}
+
 #[cfg(test)]
 mod tests {
     use tracing::Level;
@@ -87,12 +119,23 @@ mod tests {
             ("", "drover_server::gateway", Level::DEBUG, false),
             ("TRACE", "drover::commands", Level::TRACE, true),
             ("off", "drover_store", Level::ERROR, false),
+            ("Drover-Server=debug", "drover_server::gateway", Level::DEBUG, true),
             ("drover_server=debug", "drover_store", Level::INFO, true),
             (" drover_server = debug, warn,", "drover_server::gateway", Level::DEBUG, true),
             (" drover_server = debug, warn,", "drover_store", Level::INFO, false),
         ] {
             assert_eq!(parse_filter(written).unwrap().would_enable(target, &level), is_logged, "{written}: {target}");
         }
+    }
+
+    #[test]
+    fn every_crate_can_be_named_and_a_misspelt_one_is_refused() {
+        for folder in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).unwrap() {
+            let name = folder.unwrap().file_name().into_string().unwrap();
+            let is_library = !["drover", "testkit", "fuzz"].contains(&name.as_str());
+            assert_eq!(parse_filter(&format!("drover_{name}=debug")).is_ok(), is_library, "{name}");
+        }
+        assert!(parse_filter("drover_sever=debug").is_err());
     }
 
     #[test]

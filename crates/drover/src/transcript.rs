@@ -3,10 +3,13 @@
 //! `drover run`, the terminal app and ACP each draw these items in their own way. Each of them matches on every
 //! [`Item`], so none can miss a new one.
 
+use std::collections::HashMap;
+
 use drover_client::protocol::{
-    CallId, Delta, DeltaKind, EventData, Message, MessageQueued, Mode, Part, Purpose, Role, Task, TaskStatus,
-    Timestamp, ToolFinished, ToolStarted, TurnFinished, Update,
+    CallId, CommandFinished, Delta, DeltaKind, EventData, Message, MessageQueued, Mode, Part, Purpose, Role, Task,
+    TaskStatus, Timestamp, ToolFinished, ToolStarted, TurnFinished, Update,
 };
+use serde_json::Value;
 
 use crate::screen::{one_line, short_id};
 
@@ -39,6 +42,11 @@ pub enum Item<'a> {
         text: &'a str,
     },
     CallFinished(&'a ToolFinished),
+    /// A command in the background has ended. The summary is one line that says which, and how.
+    JobFinished {
+        job: &'a CommandFinished,
+        summary: String,
+    },
     Plan(&'a [Task]),
     /// A workflow's step and its new status, as one line.
     WorkflowStep(String),
@@ -68,6 +76,8 @@ pub struct Reply<'a> {
 pub struct TranscriptFold {
     text_bytes: usize,
     reasoning_bytes: usize,
+    /// The commands that run in the background.
+    jobs: HashMap<CallId, String>,
 }
 
 impl TranscriptFold {
@@ -96,7 +106,7 @@ impl TranscriptFold {
             EventData::MessageAdded(message) if message.role == Role::Assistant => Item::Reply(self.reply(message)),
             EventData::MessageQueued(queued) => Item::MessageQueued(queued),
             EventData::StepStarted(step) => {
-                *self = Self::default();
+                self.restart_stream();
                 Item::StepStarted(step.purpose)
             }
             EventData::StepFailed(failed) => Item::Retrying { error: &failed.error, at: failed.retry_at? },
@@ -109,10 +119,11 @@ impl TranscriptFold {
             EventData::ChildStarted(child) => {
                 Item::Note(one_line(&format!("{} {}", short_id(child.id.as_str()), child.title), LINE_WIDTH))
             }
-            // Otherwise the end is the result of a call, and is shown with that.
-            EventData::CommandFinished(command) if !command.is_told => {
-                Item::Note(format!("a command in the background has ended: {}", command.outcome))
+            EventData::CommandDetached(job) => {
+                self.jobs.insert(job.call_id.clone(), job.command.clone());
+                return None;
             }
+            EventData::CommandFinished(job) => self.job_finished(job)?,
             EventData::GuardianJudged(judged) => {
                 Item::Note(format!("{:?}: {:?}", judged.check, judged.verdict).to_lowercase())
             }
@@ -128,6 +139,24 @@ impl TranscriptFold {
         })
     }
 
+    fn restart_stream(&mut self) {
+        self.text_bytes = 0;
+        self.reasoning_bytes = 0;
+    }
+
+    fn job_finished<'a>(&mut self, job: &'a CommandFinished) -> Option<Item<'a>> {
+        let command = self.jobs.remove(&job.call_id);
+        if job.is_told {
+            // Its end is the result of a call, and is shown with that.
+            return None;
+        }
+        let mut summary = format!("a command in the background has ended: {}", job.outcome);
+        if let Some(command) = command {
+            summary += &format!(" ({command})");
+        }
+        Some(Item::JobFinished { job, summary: one_line(&summary, LINE_WIDTH) })
+    }
+
     fn reply<'a>(&mut self, message: &'a Message) -> Reply<'a> {
         let mut reasoning = String::new();
         for part in &message.parts {
@@ -140,7 +169,7 @@ impl TranscriptFold {
             unstreamed_text: message.text.get(self.text_bytes..).unwrap_or_default(),
             unstreamed_reasoning: reasoning.get(self.reasoning_bytes..).unwrap_or_default().to_owned(),
         };
-        *self = Self::default();
+        self.restart_stream();
         reply
     }
 }
@@ -156,10 +185,15 @@ fn next_piece<'a>(streamed: &mut usize, delta: &'a Delta) -> Option<&'a str> {
 
 /// A call on one line: its name, and the argument that says most about it.
 pub fn call_summary(call: &ToolStarted) -> String {
-    let telling_arguments = ["command", "pattern", "url", "path", "action", "name", "task"];
-    let subject = telling_arguments.iter().find_map(|name| call.input[name].as_str()).unwrap_or_default();
-    let environment = call.input["environment"].as_str().map(|id| format!(" in {id}:")).unwrap_or_default();
-    one_line(&format!("{}{environment} {subject}", call.name), LINE_WIDTH)
+    call_title(&call.name, &call.input)
+}
+
+/// The same for a call that has not started yet.
+pub fn call_title(tool: &str, input: &Value) -> String {
+    let main_arguments = ["command", "pattern", "url", "path", "action", "name", "task"];
+    let subject = main_arguments.iter().find_map(|name| input[name].as_str()).unwrap_or_default();
+    let environment = input["environment"].as_str().map(|id| format!(" in {id}:")).unwrap_or_default();
+    one_line(&format!("{tool}{environment} {subject}"), LINE_WIDTH)
 }
 
 /// A task of the plan, after a box that shows its status.
@@ -174,7 +208,7 @@ pub fn task_line(task: &Task) -> String {
 
 #[cfg(test)]
 pub mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -238,8 +272,11 @@ pub mod tests {
     fn background_work_and_a_failed_rewind_are_shown() {
         let mut fold = TranscriptFold::default();
         assert_eq!(fold.apply(&child_started()), Some(Item::Note("01234567 Read the logs".into())));
-        let ended = Item::Note("a command in the background has ended: ok".into());
-        assert_eq!(fold.apply(&command_finished(false)), Some(ended));
+        let job = json!({"call_id": "c", "command": "make test", "environment": "local", "executor": "e"});
+        assert_eq!(fold.apply(&event("command.detached", job)), None);
+        let finished = command_finished(false);
+        let Some(Item::JobFinished { summary, .. }) = fold.apply(&finished) else { panic!("no job has finished") };
+        assert_eq!(summary, "a command in the background has ended: ok (make test)");
         assert_eq!(fold.apply(&command_finished(true)), None);
         assert_eq!(fold.apply(&rewind_failed()), Some(Item::Warning("the rewind failed: a.txt has changed".into())));
         assert_eq!(fold.apply(&event("later.type", json!({}))), None);

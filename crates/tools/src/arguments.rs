@@ -74,7 +74,8 @@ fn required(schema: &Value) -> impl Iterator<Item = &str> {
 pub fn signature(schema: &Value) -> String {
     let describe = |(name, property): (&String, &Value)| {
         let optional = if required(schema).any(|it| it == name) { "" } else { "?" };
-        format!("{name:?}{optional}: {}", property["type"].as_str().unwrap_or_default())
+        let items = property["items"]["type"].as_str().map(|kind| format!(" of {kind}s")).unwrap_or_default();
+        format!("{name:?}{optional}: {}{items}", property["type"].as_str().unwrap_or_default())
     };
     let arguments: Vec<_> = schema["properties"].as_object().into_iter().flatten().map(describe).collect();
     format!("{{{}}}", arguments.join(", "))

@@ -7,12 +7,14 @@ use agent_client_protocol_schema::v1::{
 use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolOutcome, Update};
 use serde_json::Value;
 
-use crate::transcript::{Item, Reply, TranscriptFold};
+use crate::transcript::{Item, Reply, TranscriptFold, call_title};
 
 /// Translates one session's transcript for an editor.
 #[derive(Default)]
 pub struct Translator {
     shows_user_messages: bool,
+    /// The editor's latest update is the agent's text, to which it would join the next text with no break.
+    ends_in_text: bool,
     fold: TranscriptFold,
 }
 
@@ -25,7 +27,20 @@ impl Translator {
     /// The `session/update` notifications that `update` leads to.
     pub fn translate(&mut self, update: &Update) -> Vec<SessionUpdate> {
         let Some(item) = self.fold.apply(update) else { return Vec::new() };
+        match &item {
+            Item::Text(_) => self.ends_in_text = true,
+            Item::Reply(Reply { message, .. }) => {
+                self.ends_in_text = !message.text.is_empty() && message.calls().next().is_none()
+            }
+            Item::TurnStarted(_) | Item::UserMessage(_) => self.ends_in_text = false,
+            _ => {}
+        }
         match item {
+            Item::StepStarted(_) if self.ends_in_text => {
+                self.ends_in_text = false;
+                vec![agent_text("\n\n")]
+            }
+            Item::Retrying { error, .. } => vec![agent_thought(&format!("Warning: {error}; trying again\n"))],
             Item::UserMessage(message) if self.shows_user_messages => {
                 vec![SessionUpdate::UserMessageChunk(ContentChunk::new(message.text.as_str().into()))]
             }
@@ -35,12 +50,8 @@ impl Translator {
             Item::CallStarted(call) => {
                 vec![call_update(&call.call_id, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
             }
-            Item::CallFinished(call) => {
-                let status =
-                    if call.outcome == ToolOutcome::Ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
-                let fields = ToolCallUpdateFields::new().status(status).content(vec![fenced(&call.output)]);
-                vec![call_update(&call.call_id, fields)]
-            }
+            Item::CallFinished(call) => vec![call_result(&call.call_id, call.outcome, &call.output)],
+            Item::JobFinished { job, .. } => vec![call_result(&job.call_id, job.outcome, &job.output)],
             Item::Plan(tasks) => vec![SessionUpdate::Plan(Plan::new(tasks.iter().map(plan_entry).collect()))],
             Item::ModeChanged(mode) => vec![SessionUpdate::CurrentModeUpdate(CurrentModeUpdate::new(mode.to_string()))],
             Item::Warning(text) => vec![agent_thought(&format!("Warning: {text}\n"))],
@@ -48,7 +59,6 @@ impl Translator {
             Item::UserMessage(_) | Item::MessageQueued(_) | Item::TurnStarted(_) | Item::TurnFinished(_) => Vec::new(),
             // ACP has no update for these.
             Item::StepStarted(_)
-            | Item::Retrying { .. }
             | Item::CallOutput { .. }
             | Item::WorkflowStep(_)
             | Item::Note(_)
@@ -73,10 +83,14 @@ fn reply_updates(reply: &Reply) -> Vec<SessionUpdate> {
 
 fn pending_call(call: &ToolCall) -> SessionUpdate {
     let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-    let subject = ["command", "pattern", "url", "path"].iter().find_map(|name| input[name].as_str());
-    let title = format!("{} {}", call.name, subject.unwrap_or_default());
+    let title = call_title(&call.name, &input);
     let call = acp::ToolCall::new(call.id.as_str().to_owned(), title.trim_end()).kind(kind(&call.name));
     SessionUpdate::ToolCall(call.raw_input(input))
+}
+
+fn call_result(id: &CallId, outcome: ToolOutcome, output: &str) -> SessionUpdate {
+    let status = if outcome == ToolOutcome::Ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+    call_update(id, ToolCallUpdateFields::new().status(status).content(vec![fenced(output)]))
 }
 
 fn call_update(id: &CallId, fields: ToolCallUpdateFields) -> SessionUpdate {
@@ -122,7 +136,20 @@ fn kind(tool: &str) -> ToolKind {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transcript::tests::rewind_failed;
+    use crate::transcript::tests::{event, rewind_failed};
+    use serde_json::json;
+
+    #[test]
+    fn the_end_of_a_job_updates_its_call_and_the_next_answer_begins_a_paragraph() {
+        let mut translator = Translator::default();
+        translator.translate(&event("message.added", json!({"id": "m", "role": "assistant", "text": "Started."})));
+        let ended = json!({"call_id": "c", "outcome": "error", "output": "[exit code 4]", "attachments": []});
+        let updates = json!(translator.translate(&event("command.finished", ended)));
+        assert_eq!([&updates[0]["toolCallId"], &updates[0]["status"]], ["c", "failed"]);
+        let step = event("step.started", json!({"attempt": 2, "model": "m", "purpose": "reply"}));
+        assert_eq!(json!(translator.translate(&step))[0]["content"]["text"], "\n\n");
+        assert!(translator.translate(&step).is_empty());
+    }
 
     #[test]
     fn a_failed_rewind_reaches_the_editor() {

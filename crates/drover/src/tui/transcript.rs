@@ -113,7 +113,7 @@ impl Transcript {
                 None => self.note(&one_line(&format!("{}: {}", finished.name, finished.output), 200)),
             },
             Item::Plan(tasks) => self.note(&tasks.iter().map(task_line).collect::<Vec<_>>().join("\n")),
-            Item::WorkflowStep(text) | Item::Note(text) => self.note(&text),
+            Item::WorkflowStep(text) | Item::Note(text) | Item::JobFinished { summary: text, .. } => self.note(&text),
             Item::Warning(text) => self.error(&text),
             Item::Waiting => self.note("waiting for work in the background"),
             Item::Rewound(first) => self.rewind(first),

@@ -34,6 +34,8 @@ pub struct View {
     /// The kind of text that the cursor stands in, in the middle of a line.
     open_line: Option<DeltaKind>,
     fold: TranscriptFold,
+    /// A reply that has not been shown, since it goes to stdout if it turns out to be the turn's last.
+    held_answer: Option<String>,
     /// Updates that came while a person was being asked.
     paused_updates: Option<Vec<Update>>,
 }
@@ -49,6 +51,7 @@ impl View {
             activity: "starting",
             open_line: None,
             fold: TranscriptFold::default(),
+            held_answer: None,
             paused_updates: None,
         };
         view.show_spinner();
@@ -99,6 +102,11 @@ impl View {
     }
 
     fn draw_item(&mut self, item: Item) {
+        if matches!(item, Item::StepStarted(Purpose::Reply) | Item::Waiting)
+            && let Some(text) = self.held_answer.take()
+        {
+            self.print_line(terminal_safe(&text));
+        }
         match item {
             Item::Text(text) => return self.stream(DeltaKind::Text, text),
             Item::Reasoning(text) => return self.stream(DeltaKind::Reasoning, text),
@@ -139,7 +147,7 @@ impl View {
                 }
             }
             Item::WorkflowStep(text) => self.print_line(style(text).bold().for_stderr()),
-            Item::Note(text) => self.print_line(dim(&text)),
+            Item::Note(text) | Item::JobFinished { summary: text, .. } => self.print_line(dim(&text)),
             Item::Warning(text) => self.warn(&text),
             Item::Waiting => self.activity = "waiting for work in the background",
             Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
@@ -176,11 +184,12 @@ impl View {
 
     fn draw_reply(&mut self, reply: &Reply) {
         let text = reply.message.text.trim();
-        // A reply with no call is the answer, which `finish` prints on stdout.
         let is_answer = reply.message.calls().next().is_none();
         if self.is_live {
             self.stream(DeltaKind::Text, reply.unstreamed_text);
-        } else if !is_answer && !text.is_empty() {
+        } else if is_answer && !text.is_empty() {
+            self.held_answer = Some(text.to_owned());
+        } else if !text.is_empty() {
             self.print_line(terminal_safe(text));
         }
     }
@@ -274,5 +283,9 @@ fn failure_cause(call: &ToolFinished) -> String {
             None => lines[last].to_owned(),
         };
     }
-    lines.first().copied().unwrap_or_default().to_owned()
+    match lines[..] {
+        [introduction, cause, ..] if introduction.ends_with(':') => format!("{introduction} {cause}"),
+        [cause, ..] => cause.to_owned(),
+        [] => String::new(),
+    }
 }

@@ -22,6 +22,21 @@ async fn run_starts_a_server_and_keeps_the_answer_apart_from_the_progress() {
 }
 
 #[tokio::test]
+async fn a_piped_run_shows_an_answer_that_was_not_the_last() {
+    let drover = started().await;
+    let job = drover_testkit::call("shell", json!({"command": HOLD, "background": true}));
+    drover.model.on("MARK", [job, say("an early report"), say("it has ended")]);
+    let end_job = async {
+        until("the second step", || drover.model.requests().iter().filter(|it| !it.tools.is_empty()).count() >= 2)
+            .await;
+        drover.write("go", "");
+    };
+    let (run, ()) = tokio::join!(drover.cli(&["run", "--mode", "full", "MARK"]), end_job);
+    assert_eq!(run.stdout, "it has ended\n");
+    run.exits(0).says("an early report\n").says(&format!("has ended: ok ({HOLD})"));
+}
+
+#[tokio::test]
 async fn run_takes_stdin_images_a_folder_and_tools() {
     let drover = started().await;
     drover.write("sub/dot.png", png());

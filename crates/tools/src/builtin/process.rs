@@ -109,7 +109,8 @@ impl Tool for Process {
 }
 
 fn find_job<'a>(tools: &'a Tools, args: &Args) -> Fallible<&'a CommandDetached> {
-    let job = args.id.as_deref().and_then(|id| tools.extras.job(id.trim()));
+    let id = args.id.as_deref().ok_or_else(|| Output::error("`id` is missing. The action `list` gives the ids."))?;
+    let job = tools.extras.job(id.trim());
     job.ok_or_else(|| Output::error("No process with this `id` runs. When one ends, you are given its output."))
 }
 
