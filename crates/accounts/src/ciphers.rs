@@ -11,9 +11,10 @@ use drover_store::{KeyValue, Store};
 pub struct Ciphers {
     /// The key for encryption. On a node whose key differs from the cluster's, it refuses all work.
     pub secret: Arc<Cipher>,
-    /// The key for the hashes of receipts, codes and cookies. It is derived from the secret key. A cluster keeps it in
-    /// the store, so that a node without the secret key computes the same hashes.
-    pub salt: Arc<Cipher>,
+    /// The key for the keyed hashes of idempotency receipts (the stored replies to requests that may be sent again), of
+    /// devices' pairing codes and of cookies. It is derived from the secret key. A cluster keeps it in the store, under
+    /// the name `salt`, so that a node without the secret key computes the same hashes.
+    pub hash_key: Arc<Cipher>,
 }
 
 /// The cluster's value for `name`: whichever was offered first. Without a cluster, that is `own`.
@@ -29,10 +30,11 @@ async fn agreed_value(store: &Store, name: &str, own: &str) -> Result<String> {
 impl Ciphers {
     /// Compares this node's key with the cluster's, which is that of the first node to start.
     pub async fn agree(store: &Store, own: Cipher) -> Result<Self> {
-        let salt = agreed_value(store, "salt", &own.fingerprint(b"salt")).await?;
-        let check = own.fingerprint(b"check");
-        let is_agreed = own.check().is_ok() && agreed_value(store, "check", &check).await? == check;
-        let secret = if is_agreed { own } else { own.locked() };
-        Ok(Self { secret: Arc::new(secret), salt: Arc::new(Cipher::new(&salt)) })
+        let hash_key = agreed_value(store, "salt", &own.fingerprint(b"salt")).await?;
+        let key_fingerprint = own.fingerprint(b"check");
+        let is_agreed =
+            own.ensure_enabled().is_ok() && agreed_value(store, "check", &key_fingerprint).await? == key_fingerprint;
+        let secret = if is_agreed { own } else { own.disabled() };
+        Ok(Self { secret: Arc::new(secret), hash_key: Arc::new(Cipher::new(&hash_key)) })
     }
 }

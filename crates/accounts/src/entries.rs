@@ -44,7 +44,7 @@ async fn write(
     NewEntry { name, mut entry, secrets: given }: NewEntry,
     stored: &mut Vec<String>,
 ) -> Result<()> {
-    let settings = config.fresh().await;
+    let settings = config.current_after_save().await;
     let mut missing = Vec::new();
     for (wanted, value) in given {
         let chosen = choose_name(secrets, &settings, &wanted, &value).await?;

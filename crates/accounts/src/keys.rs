@@ -259,9 +259,9 @@ fn checked_models(settings: &Settings, models: Vec<String>) -> Result<Vec<String
             )));
         }
         if start.is_none_or(|start| start.contains('/')) {
-            Router::expand(settings, model)
+            Router::expand_alias(settings, model)
                 .into_iter()
-                .try_for_each(|name| settings.split(name).map(drop))
+                .try_for_each(|name| settings.split_model_name(name).map(drop))
                 .map_err(invalid)?;
         }
         Ok(model.to_owned())

@@ -70,13 +70,13 @@ impl Vault {
 
     /// A keyed hash of `text`.
     pub fn fingerprint(&self, text: &str) -> Result<String> {
-        self.cipher.check()?;
+        self.cipher.ensure_enabled()?;
         Ok(self.cipher.fingerprint(text.as_bytes()))
     }
 
     /// Whether the session has encrypted variables with this id.
     pub async fn contains(&self, session: &SessionId, id: &SecretId) -> Result<bool> {
-        Ok(self.store.sealed(session, id).await?.is_some())
+        Ok(self.store.sealed_secret(session, id).await?.is_some())
     }
 
     /// Refreshes the cache of secret answers from the store, for all sessions on all nodes.
@@ -102,7 +102,7 @@ impl Vault {
 
     /// Reads and decrypts a session's variables.
     pub async fn decrypt<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
-        let sealed = self.store.sealed(session, id).await?;
+        let sealed = self.store.sealed_secret(session, id).await?;
         let sealed = sealed.ok_or_else(|| Error::internal("the session's variables are missing from the store"))?;
         let plain = self.cipher.open(id.as_str(), &sealed)?;
         serde_json::from_slice(&plain).map_err(Error::internal)

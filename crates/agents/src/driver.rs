@@ -23,16 +23,16 @@ pub trait Driver: Send {
 
     /// Takes one line from the agent. An unknown line is ignored, and an unknown request is refused. A JSON string is a
     /// line from the side channel.
-    fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out);
+    fn handle_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out);
 
     /// Sends a message, which starts work or steers it. `key` is unique to this message.
-    fn say(&mut self, key: &str, content: Content, out: &mut Out);
+    fn send_message(&mut self, key: &str, content: Content, out: &mut Out);
 
     /// Answers a request. `request` is what the driver put in [`AgentEvent::Asked`].
     fn answer(&mut self, request: &Value, answer: &Answer<'_>, out: &mut Out);
 
     /// Passes on the hooks' feedback about a result. `request` is what the driver put in [`DriverOutput::Ran`].
-    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out);
+    fn send_hook_feedback(&mut self, request: &Value, amendment: &Amendment, out: &mut Out);
 
     /// Asks the agent to stop its turn.
     fn interrupt(&mut self, out: &mut Out);
@@ -108,7 +108,7 @@ pub enum DriverOutput {
     Call(AnnouncedCall),
     /// The next piece of a call's output.
     Output { id: String, text: String },
-    /// One of the agent's own calls has run. [`Driver::amend`] must follow, with this `request`.
+    /// One of the agent's own calls has run. [`Driver::send_hook_feedback`] must follow, with this `request`.
     Ran { call: AnnouncedCall, output: String, request: Value },
     /// The tokens that the agent has used since it last reported any.
     Used(Usage),
@@ -123,8 +123,8 @@ pub enum DriverOutput {
 /// The output of one call to a driver: what to tell the session, and what to send to the agent.
 #[derive(Debug, Default)]
 pub struct Out {
-    /// Reports for the session.
-    pub reports: Vec<DriverOutput>,
+    /// What the driver has learned from the agent, for the session.
+    pub outputs: Vec<DriverOutput>,
     /// Lines for the agent. The flag is true for the side channel, and false for standard input.
     pub lines: Vec<(Value, bool)>,
 }
@@ -139,7 +139,7 @@ impl Out {
     }
 
     pub(crate) fn report(&mut self, output: DriverOutput) {
-        self.reports.push(output);
+        self.outputs.push(output);
     }
 
     pub(crate) fn event(&mut self, event: AgentEvent) {

@@ -52,7 +52,7 @@ impl Kind {
     }
 
     /// The oldest release that the driver is known to work with, and the npm package that has it.
-    pub fn release(self) -> Option<([u32; 2], &'static str)> {
+    pub fn oldest_supported_release(self) -> Option<([u32; 2], &'static str)> {
         match self {
             Self::Codex => Some(([0, 177], "@openai/codex")),
             Self::Claude => Some(([2, 1], "@anthropic-ai/claude-code")),

@@ -27,7 +27,7 @@ pub struct Setup {
     /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.
     pub sandbox: Option<Sandbox>,
     /// Whether the session is in plan mode: the agent may change nothing until a person approves its plan.
-    pub plans: bool,
+    pub is_plan_mode: bool,
     /// The folders of the workspace, and the roots of its checkouts. The agent must load no settings from them.
     pub folders: Vec<PathBuf>,
     /// Whether the mode, a rule, a hook or a list of tools may stop a call that the sandbox would allow.
@@ -50,11 +50,11 @@ pub struct Gateway {
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
     /// Paths, each with its access: `read`, `write` or `deny`.
-    pub places: Vec<(PathBuf, &'static str)>,
+    pub path_access: Vec<(PathBuf, &'static str)>,
     pub network: bool,
     /// Whether the agent needs to ask only before it leaves the sandbox. That is so if the sandbox allows no change, or
     /// if the policy allows everything that the sandbox does.
-    pub suffices: bool,
+    pub asks_only_to_leave: bool,
     /// The variables that the agent's commands must not get.
     pub withheld: Vec<String>,
 }

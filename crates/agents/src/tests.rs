@@ -10,9 +10,9 @@ const COMMAND: &str = "item/commandExecution/requestApproval";
 const INPUT: &str = "item/tool/requestUserInput";
 const ELICITATION: &str = "mcpServer/elicitation/request";
 
-fn hear(driver: &mut dyn Driver, line: Value) -> Out {
+fn handle_line(driver: &mut dyn Driver, line: Value) -> Out {
     let mut out = Out::default();
-    driver.hear(&line, &[], &mut out);
+    driver.handle_line(&line, &[], &mut out);
     out
 }
 
@@ -26,7 +26,7 @@ fn request(method: &str, fields: Value) -> Value {
 }
 
 fn asked(kind: Kind, line: Value) -> (Value, RequestedAction) {
-    match hear(&mut *kind.driver(&Value::Null), line).reports.pop() {
+    match handle_line(&mut *kind.driver(&Value::Null), line).outputs.pop() {
         Some(DriverOutput::AgentEvent(AgentEvent::Asked {
             request, requested_action: Some(requested_action), ..
         })) => (request, requested_action),
@@ -49,12 +49,12 @@ fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
 }
 
 fn only_warns(out: &Out) -> bool {
-    out.reports.iter().all(|word| matches!(word, DriverOutput::AgentEvent(AgentEvent::Warning(_))))
+    out.outputs.iter().all(|output| matches!(output, DriverOutput::AgentEvent(AgentEvent::Warning(_))))
 }
 
 /// The text of the one warning that a driver has given.
 fn warning(out: &Out) -> &str {
-    let [DriverOutput::AgentEvent(AgentEvent::Warning(text))] = &out.reports[..] else { panic!("{out:?}") };
+    let [DriverOutput::AgentEvent(AgentEvent::Warning(text))] = &out.outputs[..] else { panic!("{out:?}") };
     text
 }
 
@@ -77,7 +77,7 @@ fn codex_is_refused_what_is_malformed_or_unsupported() {
         (ELICITATION, json!({"mode": "openai/form"}), -32601),
         ("item/tool/call", json!({"tool": "skill", "namespace": "other"}), -32602),
     ] {
-        let out = hear(&mut *Kind::Codex.driver(&Value::Null), request(method, fields.clone()));
+        let out = handle_line(&mut *Kind::Codex.driver(&Value::Null), request(method, fields.clone()));
         let [(reply, _)] = &out.lines[..] else { panic!("{method} {fields}: {out:?}") };
         assert!(only_warns(&out) && reply["id"] == 7 && reply["error"]["code"] == code, "{method} {fields}: {out:?}");
     }
@@ -86,16 +86,17 @@ fn codex_is_refused_what_is_malformed_or_unsupported() {
 #[test]
 fn codex_is_told_the_time_and_its_plan_is_shown() {
     let mut codex = Kind::Codex.driver(&json!(null));
-    let time = hear(&mut *codex, request("currentTime/read", json!({}))).lines[0].0["result"]["currentTimeAt"].as_u64();
+    let time =
+        handle_line(&mut *codex, request("currentTime/read", json!({}))).lines[0].0["result"]["currentTimeAt"].as_u64();
     assert!((1_700_000_000..10_000_000_000).contains(&time.unwrap()));
 
     let params = json!({"threadId": "", "plan": [{"step": "Look", "status": "inProgress"}]});
-    let out = hear(&mut *codex, json!({"method": "turn/plan/updated", "params": params}));
+    let out = handle_line(&mut *codex, json!({"method": "turn/plan/updated", "params": params}));
     assert!(
-        matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
+        matches!(&out.outputs[..], [DriverOutput::AgentEvent(AgentEvent::Plan(tasks))] if tasks[0].text == "Look" && tasks[0].status == TaskStatus::InProgress)
     );
-    let out = hear(&mut *codex, json!({"method": "unheard/of"}));
-    assert!(out.reports.is_empty() && out.lines.is_empty());
+    let out = handle_line(&mut *codex, json!({"method": "unheard/of"}));
+    assert!(out.outputs.is_empty() && out.lines.is_empty());
 }
 
 #[test]
@@ -148,13 +149,14 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
     ] {
         let mut codex = Kind::Codex.driver(&Value::Null);
         codex.open(&Setup { sandbox: Some(Sandbox::default()), ..Setup::default() }, &mut Out::default());
-        let search = hear(&mut *codex, request(COMMAND, json!({"command": "/bin/bash -lc ls"}))).lines.remove(0).0;
-        let out = hear(
+        let search =
+            handle_line(&mut *codex, request(COMMAND, json!({"command": "/bin/bash -lc ls"}))).lines.remove(0).0;
+        let out = handle_line(
             &mut *Kind::Codex.driver(&codex.saved_state()),
             json!({"id": search["id"], "result": {"stdout": found}}),
         );
         assert!(
-            matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Asked { requested_action: Some(RequestedAction::Command { outside, .. }), .. })] if *outside == leaves),
+            matches!(&out.outputs[..], [DriverOutput::AgentEvent(AgentEvent::Asked { requested_action: Some(RequestedAction::Command { outside, .. }), .. })] if *outside == leaves),
             "{found}"
         );
     }
@@ -163,11 +165,13 @@ fn a_command_of_codexs_leaves_the_sandbox_unless_its_record_shows_otherwise() {
 #[test]
 fn claude_is_refused_what_is_unknown_and_may_withdraw_a_request() {
     let mut claude = Kind::Claude.driver(&Value::Null);
-    let out =
-        hear(&mut *claude, json!({"type": "control_request", "request_id": "r", "request": {"subtype": "unheard_of"}}));
+    let out = handle_line(
+        &mut *claude,
+        json!({"type": "control_request", "request_id": "r", "request": {"subtype": "unheard_of"}}),
+    );
     assert_eq!(out.lines[0].0["response"], json!({"subtype": "error", "request_id": "r", "error": "method not found"}));
-    let out = hear(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
-    assert!(matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::Withdrawn(key))] if key == "r"));
+    let out = handle_line(&mut *claude, json!({"type": "control_cancel_request", "request_id": "r"}));
+    assert!(matches!(&out.outputs[..], [DriverOutput::AgentEvent(AgentEvent::Withdrawn(key))] if key == "r"));
 }
 
 fn acp_update(update: Value) -> Value {
@@ -195,7 +199,7 @@ fn a_missing_field_is_reported_by_its_name() {
         (Kind::Claude, json!({"type": "system", "subtype": "init"}), "session_id"),
         (Kind::Acp, acp_update(json!({"sessionUpdate": "tool_call", "title": "T"})), "toolCallId"),
     ] {
-        let out = hear(&mut *ready(kind), line);
+        let out = handle_line(&mut *ready(kind), line);
         assert!(warning(&out).contains(&format!("missing field `{field}`")), "{out:?}");
     }
 }
@@ -207,9 +211,9 @@ fn an_unreadable_end_of_a_turn_fails_it() {
         (Kind::Claude, json!({"type": "result"})),
         (Kind::Acp, json!({"id": "prompt 1", "result": {}})),
     ] {
-        let out = hear(&mut *ready(kind), line);
+        let out = handle_line(&mut *ready(kind), line);
         assert!(
-            matches!(&out.reports[..], [DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
+            matches!(&out.outputs[..], [DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))] if why.contains("missing")),
             "{out:?}"
         );
     }
@@ -226,8 +230,8 @@ fn unknown_variants_are_tolerated() {
         (Kind::Acp, acp_update(json!({"sessionUpdate": "unheard_of"}))),
         (Kind::Acp, acp_update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "unheard_of"}}))),
     ] {
-        let out = hear(&mut *ready(kind), line);
-        assert!(out.reports.is_empty() && out.lines.is_empty(), "{out:?}");
+        let out = handle_line(&mut *ready(kind), line);
+        assert!(out.outputs.is_empty() && out.lines.is_empty(), "{out:?}");
     }
     let (saved, requested_action) =
         asked(Kind::Acp, acp_permission(json!({"toolCallId": "c", "kind": "new", "title": "T"})));
@@ -243,11 +247,11 @@ fn a_call_that_cannot_be_read_is_stopped() {
     ] {
         let request = json!({"subtype": "hook_callback", "input": event});
         let line = json!({"type": "control_request", "request_id": "r", "request": request});
-        let out = hear(&mut *ready(Kind::Claude), line);
+        let out = handle_line(&mut *ready(Kind::Claude), line);
         assert!(warning(&out).contains("missing field"));
         assert_eq!(out.lines[0].0["response"]["response"]["hookSpecificOutput"]["permissionDecision"], "deny");
 
-        let out = hear(&mut *ready(Kind::Codex), format!("12 {event}").into());
+        let out = handle_line(&mut *ready(Kind::Codex), format!("12 {event}").into());
         assert!(warning(&out).contains("missing field"));
         assert!(out.lines[0].0["params"]["command"][5].as_str().unwrap().contains(r#""decision":"block""#));
     }
@@ -257,13 +261,13 @@ fn a_call_that_cannot_be_read_is_stopped() {
 fn an_acp_change_with_an_unreadable_diff_is_refused() {
     let diffs = json!([{"type": "diff", "path": "/a", "newText": ""}, {"type": "diff", "path": "/hidden"}]);
     let call = json!({"sessionUpdate": "tool_call", "toolCallId": "c", "kind": "edit", "content": diffs});
-    let out = hear(&mut *ready(Kind::Acp), acp_permission(call.clone()));
+    let out = handle_line(&mut *ready(Kind::Acp), acp_permission(call.clone()));
     assert!(warning(&out).contains("newText") && out.lines[0].0["error"]["code"] == -32602);
 
     let mut agent = ready(Kind::Acp);
-    hear(&mut *agent, acp_update(call));
-    let out = hear(&mut *Kind::Acp.driver(&agent.saved_state()), acp_permission(json!({"toolCallId": "c"})));
-    assert!(out.reports.is_empty() && out.lines[0].0["error"]["code"] == -32602);
+    handle_line(&mut *agent, acp_update(call));
+    let out = handle_line(&mut *Kind::Acp.driver(&agent.saved_state()), acp_permission(json!({"toolCallId": "c"})));
+    assert!(out.outputs.is_empty() && out.lines[0].0["error"]["code"] == -32602);
 }
 
 #[test]
@@ -280,13 +284,13 @@ fn a_command_that_codex_runs_unasked_fails_the_turn_even_if_its_item_is_malforme
         item["id"] = "i".into();
         let notification = |method: &str| json!({"method": method, "params": {"threadId": "t", "item": item}});
         let mut codex = Kind::Codex.driver(&json!({"thread": "t", "command_gate": "Marker"}));
-        hear(&mut *codex, notification("item/started"));
+        handle_line(&mut *codex, notification("item/started"));
         if is_asked {
-            hear(&mut *codex, request(COMMAND, json!({"command": "ls"})));
+            handle_line(&mut *codex, request(COMMAND, json!({"command": "ls"})));
         }
-        let out = hear(&mut *codex, notification("item/completed"));
+        let out = handle_line(&mut *codex, notification("item/completed"));
         let has_failed = matches!(
-            out.reports.last(),
+            out.outputs.last(),
             Some(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))) if why.contains("without asking")
         );
         assert_eq!(has_failed, fails, "{item}: {out:?}");
@@ -303,7 +307,8 @@ fn opencode_is_recognised_even_if_it_gives_no_version() {
     ] {
         let mut agent = Kind::Acp.driver(&Value::Null);
         agent.open(&Setup::default(), &mut Out::default());
-        let out = hear(&mut *agent, json!({"id": "initialize", "result": {"protocolVersion": 1, "agentInfo": info}}));
+        let out =
+            handle_line(&mut *agent, json!({"id": "initialize", "result": {"protocolVersion": 1, "agentInfo": info}}));
         assert_eq!(out.lines[0].0["method"], "session/new");
         assert_eq!(agent.saved_state()["is_opencode"], is_opencode, "{info}");
     }

@@ -70,7 +70,7 @@ impl Channels {
                 _ = settings.changed() => {}
                 _ = devices.changed() => {}
             }
-            head = *self.store.watch().borrow();
+            head = *self.store.watch_feed_head().borrow();
         }
     }
 
@@ -78,19 +78,20 @@ impl Channels {
     /// be told of all that has happened meanwhile.
     async fn forget_removed_channels(&self, names: &[String]) -> Result<()> {
         let settings = self.config.current();
-        let are_settings_unreadable = settings.lost(&["notify"]).is_some();
+        let are_settings_unreadable = settings.load_error_at(&["notify"]).is_some();
         if !are_settings_unreadable {
             self.store.drop_deliveries_except(names.to_vec()).await?;
         }
         for (consumer, _) in self.store.key_values::<u64>(POSITIONS_SCOPE).await? {
             let is_wanted = match consumer.strip_prefix(chat::NAME_PREFIX) {
                 Some(name) => {
-                    settings.chats().any(|(known, _)| known == name) || settings.lost(&["chat", name]).is_some()
+                    settings.chats().any(|(known, _)| known == name)
+                        || settings.load_error_at(&["chat", name]).is_some()
                 }
                 None => !names.is_empty() || are_settings_unreadable,
             };
             if !is_wanted {
-                self.store.put_key_values([KeyValue::deleted(POSITIONS_SCOPE, &consumer)]).await?;
+                self.store.put_key_values([KeyValue::deletion(POSITIONS_SCOPE, &consumer)]).await?;
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ use crate::{
 
 impl Channels {
     pub async fn list(&self) -> Result<Vec<Channel>> {
-        let settings = self.config.fresh().await;
+        let settings = self.config.current_after_save().await;
         let mut kinds: Vec<_> =
             self.targets().await?.into_iter().map(|(name, target)| (name, target.kind(), true)).collect();
         kinds.extend(settings.chats().map(|(name, declared)| {
@@ -125,7 +125,7 @@ impl Channels {
     }
 
     async fn target(&self, name: &str) -> Result<Target> {
-        self.config.fresh().await;
+        self.config.current_after_save().await;
         self.targets().await?.remove(name).ok_or_else(|| unknown_channel(name))
     }
 }

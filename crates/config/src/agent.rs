@@ -60,7 +60,7 @@ impl ExternalAgentSettings {
     }
 
     /// The program and the arguments that start the agent. The list is never empty.
-    pub fn words(&self) -> Vec<String> {
+    pub fn command_line(&self) -> Vec<String> {
         self.command
             .as_ref()
             .filter(|words| !words.is_empty())

@@ -20,7 +20,7 @@ pub struct Cipher {
     /// The hash for fingerprints, already fed with the key. A truncated hash cannot be extended, so a secret prefix
     /// makes it a MAC.
     fingerprint_hasher: Sha512_256,
-    is_locked: bool,
+    is_disabled: bool,
 }
 
 impl Cipher {
@@ -34,7 +34,7 @@ impl Cipher {
                 )));
             }
             // The variable is not set. Falling back on this node's own key could make that the cluster's by an oversight.
-            Some(None) => return Ok(Self::new(&new_token("")?).locked()),
+            Some(None) => return Ok(Self::new(&new_token("")?).disabled()),
             None => {}
         }
         let path = home.secret_key_file();
@@ -50,30 +50,30 @@ impl Cipher {
         Self {
             encryptor: XChaCha20Poly1305::new(&Sha256::new_with_prefix("seal ").chain_update(key).finalize()),
             fingerprint_hasher: Sha512_256::new_with_prefix("fingerprint ").chain_update(key),
-            is_locked: false,
+            is_disabled: false,
         }
     }
 
     /// A cipher that refuses to work, for a node whose key is not the cluster's: what it sealed, no other could open.
-    pub fn locked(self) -> Self {
-        Self { is_locked: true, ..self }
+    pub fn disabled(self) -> Self {
+        Self { is_disabled: true, ..self }
     }
 
-    /// Fails if the cipher is [locked](Self::locked).
-    pub fn check(&self) -> Result<(), Error> {
-        if self.is_locked { Err(Error::OtherKey) } else { Ok(()) }
+    /// Fails if the cipher is [disabled](Self::disabled).
+    pub fn ensure_enabled(&self) -> Result<(), Error> {
+        if self.is_disabled { Err(Error::OtherKey) } else { Ok(()) }
     }
 
     /// Encrypts `plain`. It opens only under the same `label`, so one sealed value cannot stand in for another.
     pub fn seal(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
-        self.check()?;
+        self.ensure_enabled()?;
         let nonce = random::<NONCE_BYTES>()?;
         let sealed = self.encryptor.encrypt(&nonce.into(), Payload { msg: plain, aad: label.as_bytes() });
         Ok([&nonce[..], &sealed.map_err(|_| Error::TooLarge)?].concat())
     }
 
     pub fn open(&self, label: &str, sealed: &[u8]) -> Result<Vec<u8>, Error> {
-        self.check()?;
+        self.ensure_enabled()?;
         let (nonce, msg) = sealed.split_first_chunk::<NONCE_BYTES>().ok_or(Error::WrongKey)?;
         self.encryptor.decrypt(&(*nonce).into(), Payload { msg, aad: label.as_bytes() }).map_err(|_| Error::WrongKey)
     }

@@ -68,7 +68,7 @@ impl Config {
 
     /// The settings, after waiting for any save that is under way. It is for requests that a person may have made
     /// straight after editing the file.
-    pub async fn fresh(self: &Arc<Self>) -> Arc<Settings> {
+    pub async fn current_after_save(self: &Arc<Self>) -> Arc<Settings> {
         let config = self.clone();
         let reload = tokio::task::spawn_blocking(move || {
             config.file.wait_for_save();

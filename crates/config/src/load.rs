@@ -11,7 +11,7 @@ use toml_edit::Document;
 
 use crate::document::{parse, to_json, value_at, with_line_number};
 use crate::problem::Problem;
-use crate::reader::{self, Fault, FaultKind, closest, matches_loosely};
+use crate::reader::{self, Fault, FaultKind, closest_spelling, matches_loosely};
 use crate::settings::{Derived, SECTIONS_WITH_NAMED_ENTRIES};
 use crate::{McpServer, Settings, environment, provider, variable};
 
@@ -66,7 +66,7 @@ pub(crate) fn load(text: Result<&str, &str>, last: Option<&Settings>, sources: &
     settings.derived = derived;
     let unclaimed = |name: &str| {
         !settings.declarations.keys().any(|declared| matches_loosely(declared, name))
-            && settings.lost(&["providers", name]).is_none()
+            && settings.load_error_at(&["providers", name]).is_none()
     };
     let implied: Vec<_> =
         provider::implied_providers(&settings.derived.variables).filter(|p| unclaimed(&p.name)).collect();
@@ -136,7 +136,7 @@ fn apply_unit(into: &mut Derived, document: &Document<&str>, path: Vec<String>, 
         if fault.path.is_empty() {
             let absent =
                 known.iter().copied().filter(|known| !document.iter().any(|(other, _)| matches_loosely(other, known)));
-            unit[0] = closest(key, absent).map_or(unit[0].clone(), str::to_owned);
+            unit[0] = closest_spelling(key, absent).map_or(unit[0].clone(), str::to_owned);
         }
     }
     let kept = last.and_then(|last| value_at(&last.derived.values, &unit));
@@ -177,11 +177,12 @@ fn find_unknown_models(settings: &Settings) -> Vec<(Vec<String>, String)> {
     // A provider that is broken has been reported already.
     let fault = |name: &str| {
         let provider = name.split_once('/').map(|(provider, _)| provider);
-        let is_reported = provider.is_some_and(|name| settings.lost(&["providers", name]).is_some());
-        if is_reported { None } else { settings.split(name).err() }
+        let is_reported = provider.is_some_and(|name| settings.load_error_at(&["providers", name]).is_some());
+        if is_reported { None } else { settings.split_model_name(name).err() }
     };
     for (key, name) in [("model", &settings.model), ("fast", &settings.fast)] {
-        let is_alias = |name: &str| settings.aliases.contains_key(name) || settings.lost(&["aliases", name]).is_some();
+        let is_alias =
+            |name: &str| settings.aliases.contains_key(name) || settings.load_error_at(&["aliases", name]).is_some();
         let name = name.as_deref().filter(|name| !is_alias(name) && (*name, key) != ("fast", "model"));
         if let Some(message) = name.and_then(fault) {
             report(&[key], message);

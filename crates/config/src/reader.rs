@@ -22,7 +22,7 @@ pub(crate) fn matches_loosely(one: &str, other: &str) -> bool {
 }
 
 /// The known word that `word` is most likely a slip for.
-pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest_spelling<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let near = known.into_iter().filter(|known| strsim::jaro_winkler(&word, &known.to_lowercase()) >= 0.82);
     near.min_by_key(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known.len().abs_diff(word.len())))
@@ -118,7 +118,7 @@ impl Display for Fault {
             ),
             FaultKind::UnknownKey { key, known } => {
                 write!(f, "unknown setting {key:?}{}; ", place(&self.path))?;
-                match closest(key, known.iter().copied()) {
+                match closest_spelling(key, known.iter().copied()) {
                     Some(meant) => write!(f, "did you mean {meant}?"),
                     None => write!(f, "use {}", join_with_or(known)),
                 }

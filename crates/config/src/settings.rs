@@ -19,7 +19,7 @@ use crate::entry::{self, Checked};
 use crate::presets::PRESETS;
 use crate::problem::{Problem, WHOLE_FILE_SECTION};
 use crate::provider::ProviderEntry;
-use crate::reader::closest;
+use crate::reader::closest_spelling;
 use crate::sdk_variables::header_list_variables;
 use crate::store::Store;
 use crate::values::{List, ModelName, WebUrl, address, amount, days, optional_days, seconds};
@@ -328,7 +328,7 @@ impl Server {
 
 impl Settings {
     /// Whether a model is asked for titles.
-    pub fn titles(&self) -> bool {
+    pub fn wants_titles(&self) -> bool {
         self.titles.unwrap_or(true)
     }
 
@@ -372,18 +372,18 @@ impl Settings {
     }
 
     /// The entries of a section that are broken and have never been good, each with its error.
-    pub fn broken<'a>(&'a self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    pub fn broken_entries<'a>(&'a self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         let lost = self.derived.problems.iter().filter(move |problem| problem.lost && problem.section() == section);
         lost.filter_map(|problem| Some((problem.unit.get(1)?.as_str(), problem.message.as_str())))
     }
 
     /// Splits `provider/model` into the provider and that provider's name for the model.
-    pub fn split<'a>(&self, name: &'a str) -> Result<(&Arc<Provider>, &'a str), String> {
+    pub fn split_model_name<'a>(&self, name: &'a str) -> Result<(&Arc<Provider>, &'a str), String> {
         let Some((provider, model)) = name.split_once('/').filter(|(_, model)| !model.is_empty()) else {
-            if let Some(problem) = self.lost(&["aliases", name]) {
+            if let Some(problem) = self.load_error_at(&["aliases", name]) {
                 return Err(format!("the model {name:?} cannot be used until the settings are mended: {problem}"));
             }
-            return Err(match closest(name, self.aliases.keys().map(String::as_str)) {
+            return Err(match closest_spelling(name, self.aliases.keys().map(String::as_str)) {
                 Some(alias) => format!("unknown model {name:?}; did you mean the alias {alias}?"),
                 None => format!("unknown model {name:?}; write it as provider/model (`drover models` lists them)"),
             });
@@ -391,10 +391,10 @@ impl Settings {
         if let Some(found) = self.providers().iter().find(|known| known.name == provider) {
             return Ok((found, model));
         }
-        if let Some(problem) = self.lost(&["providers", provider]) {
+        if let Some(problem) = self.load_error_at(&["providers", provider]) {
             return Err(format!("the provider {provider:?} cannot be used until the settings are mended: {problem}"));
         }
-        Err(match closest(provider, self.providers().iter().map(|known| known.name.as_str())) {
+        Err(match closest_spelling(provider, self.providers().iter().map(|known| known.name.as_str())) {
             Some(meant) => format!("unknown provider {provider:?}; did you mean {meant}?"),
             None => format!("unknown provider {provider:?}; add it to config.toml under [providers]"),
         })
@@ -440,13 +440,13 @@ impl Settings {
 
     /// The error that explains why the value at or under `path` is missing: the file has it, but broken, and it has
     /// never been good.
-    pub fn lost(&self, path: &[&str]) -> Option<&str> {
+    pub fn load_error_at(&self, path: &[&str]) -> Option<&str> {
         let overlaps = |problem: &&Problem| problem.unit.iter().zip(path).all(|(one, other)| one == other);
         self.derived.problems.iter().filter(|problem| problem.lost).find(overlaps).map(|problem| &*problem.message)
     }
 
     /// The value in force at `path`, as the file spells it.
-    pub fn written(&self, path: &[String]) -> Option<&Value> {
+    pub fn value_as_written(&self, path: &[String]) -> Option<&Value> {
         value_at(&self.derived.values, path)
     }
 
@@ -502,7 +502,7 @@ impl Settings {
 
     /// The settings that all nodes of a cluster should have alike, as text that does not depend on their order in the
     /// file.
-    pub fn shared(&self) -> String {
+    pub fn cluster_wide_text(&self) -> String {
         let mut values: serde_json::Value =
             self.derived.values.clone().into_iter().filter(|(key, _)| key != "server" && key != "store").collect();
         values.sort_all_objects();

@@ -18,7 +18,7 @@ const NOT_FOUND: i32 = 127;
 /// unknown name.
 pub fn external_settings(settings: &Settings, name: &str) -> Result<Option<ExternalAgentSettings>> {
     let mut agents = settings.agents();
-    match (agents.remove(name), settings.lost(&["agents", name])) {
+    match (agents.remove(name), settings.load_error_at(&["agents", name])) {
         _ if name == NATIVE => Ok(None),
         _ if [drover_protocol::WORKFLOW, drover_protocol::SCHEDULE].contains(&name) => {
             Err(Error::invalid("unknown_agent", format!("no agent can be called {name}")))
@@ -60,7 +60,7 @@ pub async fn list(workspaces: &Workspaces, snapshot: &Snapshot, environment: Opt
         let model = agent.model.map(|model| model.to_string());
         Agent { name, kind, model, version: found.clone().ok().flatten(), error: found.err() }
     }));
-    let broken = settings.broken("agents").map(|(name, why)| Agent {
+    let broken = settings.broken_entries("agents").map(|(name, why)| Agent {
         name: name.to_owned(),
         error: Some(why.to_owned()),
         ..Agent::default()
@@ -76,9 +76,9 @@ pub(crate) async fn version(
     name: &str,
     agent: &ExternalAgentSettings,
 ) -> Result<Option<String>, String> {
-    let words = agent.words();
+    let words = agent.command_line();
     // The oldest version that works, and the npm package that installs it.
-    let release = kind(agent).release();
+    let release = kind(agent).oldest_supported_release();
     let script = match release {
         Some(_) => format!("{} --version 2>/dev/null", shell_quote(&words)?),
         None => format!("command -v {} || exit {NOT_FOUND}", shell_quote(&words[..1])?),
@@ -89,7 +89,7 @@ pub(crate) async fn version(
         script,
         cwd: "/".into(),
         env: variables.clone(),
-        inherit: workspace.variables.is_none(),
+        inherits_env: workspace.variables.is_none(),
         input: Default::default(),
         sandbox: None,
         is_trusted: false,

@@ -13,7 +13,7 @@ use drover_protocol::{
     CallId, CallOrigin, Declaration, EventData, Purpose, SessionCreated, SessionId, Status, Timestamp, TurnFinished,
 };
 use drover_requests::{Result, Seed, ids::random};
-use drover_session::{Act, Deadlines, Effect, Job, Log, Phase, Report, State, World, schedule};
+use drover_session::{Deadlines, Effect, Job, Log, Phase, Report, SessionAction, State, World, schedule};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tracing::{Instrument, Span, info_span};
 
@@ -210,7 +210,7 @@ impl SessionRunner {
         };
         let start_reviewer = async move {
             let task = spawner.reviewer(&id, &call.call.arguments, subject).await?;
-            Ok(Report::Acted { call: id, act: Act::Delegate { task, waits: true }, warnings: Vec::new() })
+            Ok(Report::Acted { call: id, act: SessionAction::Delegate { task, waits: true }, warnings: Vec::new() })
         };
         Some(start_reviewer.boxed())
     }
@@ -260,7 +260,7 @@ impl SessionRunner {
         ToolFactory {
             rules: state.rules().cloned().collect(),
             secrets: state.grants.secrets.clone(),
-            run_token: process.map(|process| external::run_token(&self.services.salt, &process.process)),
+            run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
             jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
             ..self.plain_factory(SessionCreated { mode: state.mode(), ..state.settings.clone() })
@@ -331,7 +331,7 @@ impl SessionRunner {
         ExternalAgent {
             factory: self.factory(state),
             router: self.services.router.clone(),
-            salt: self.services.salt.clone(),
+            hash_key: self.services.hash_key.clone(),
         }
     }
 
@@ -362,7 +362,7 @@ impl SessionRunner {
             let turn = finished.turn;
             let idle = self.snapshot.settings.agent.idle;
             // If this is lost, the next start ends the process.
-            tokio::spawn(async move { executor.rest(&process, turn, idle).await });
+            tokio::spawn(async move { executor.end_agent_when_idle(&process, turn, idle).await });
         }
     }
 
@@ -400,14 +400,14 @@ impl EffectRunner for SessionRunner {
             now: Timestamp::now(),
             up_since: self.services.up_since,
             deadlines: deadlines(settings),
-            slots: settings.children.at_once.get() as usize,
+            max_working_children: settings.children.at_once.get() as usize,
             random: random(),
             context_window: limits.context_window,
             retries: limits.retries,
             max_unmetered_tokens: settings.turn_limits.unpriced_tokens,
             max_steps: settings.agent.max_steps.map(u32::from),
             // Under an agent's own login, Drover has no model to ask.
-            titles: settings.titles() && !log.as_session().is_some_and(State::uses_own_login),
+            titles: settings.wants_titles() && !log.as_session().is_some_and(State::uses_own_login),
             roots: if log.status() == Status::Idle {
                 Vec::new()
             } else {

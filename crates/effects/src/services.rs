@@ -21,7 +21,7 @@ pub struct Services {
     pub workspaces: Workspaces,
     pub extensions: Arc<Extensions>,
     /// The key that run tokens are derived with.
-    pub salt: Arc<Cipher>,
+    pub hash_key: Arc<Cipher>,
     /// Takes the connections that external agents make for their model calls.
     pub gateway_connections: mpsc::Sender<TunnelConnection>,
     /// The incarnation of this server process. A call to an MCP server records it, as a command records its executor's.

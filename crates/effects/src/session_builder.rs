@@ -27,7 +27,7 @@ impl SessionBuilder {
     /// variables encrypted.
     pub async fn build(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
         let env = CallerEnv::new(new.env, new.env_inherited);
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let secret = self.encrypt_env(env.as_ref())?;
         let workspace = self.workspaces.for_folder(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
@@ -73,7 +73,7 @@ impl SessionBuilder {
     pub fn check_model(&self, settings: &Settings, model: Option<String>) -> Result<Option<String>> {
         let Some(model) = model.as_deref().map(str::trim) else { return Ok(None) };
         limits::check_length("the model's name", model, limits::MAX_NAME_BYTES)?;
-        match self.router.check(settings, model) {
+        match self.router.ensure_callable(settings, model) {
             Err(failure) if failure.error.kind == drover_models::Kind::UnknownModel => {
                 Err(Error::invalid("unknown_model", failure))
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_accounts::CallerEnv;
-use drover_config::{LOCAL, Placement};
+use drover_config::{HookPlacement, LOCAL};
 use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
 use drover_exec::Executor;
 use drover_extensions::{ExtensionSet, Extensions, SkillCache};
@@ -149,7 +149,7 @@ impl ToolFactory {
         let user_hooks = extension_set
             .hooks
             .iter()
-            .filter(|hook| hook.source.placement == Placement::Server && workspace.environment == LOCAL);
+            .filter(|hook| hook.source.placement == HookPlacement::Server && workspace.environment == LOCAL);
         let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string()));
         workspace.guard_scripts(access, programs.collect()).await
     }

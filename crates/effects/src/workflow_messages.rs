@@ -22,6 +22,7 @@ pub fn prepare_workflow_run(
         seed,
     );
     created.lineage.budget = definition.budget.map(|budget| Budget { usd: budget.usd, tokens: budget.tokens });
+    // The workflow takes the agent's place as the session's driver. The agent is saved for the steps that name none.
     created.workflow = Some(WorkflowSnapshot {
         agent: std::mem::replace(&mut created.agent, WORKFLOW.to_owned()),
         ..workflow_snapshot
@@ -29,7 +30,8 @@ pub fn prepare_workflow_run(
     message
 }
 
-/// The message that takes a run up again, on the terms of its first try. A schedule may have set some of those.
+/// The message that takes a run up again, with the turn options of its first try. A schedule may have set some of
+/// those.
 pub fn retry_message(run: &Session, state: &State, seed: Seed) -> Message {
     let first = state.first_try_options().cloned().unwrap_or_default();
     // The deadline was set just before the run was stored, from a whole number of seconds.

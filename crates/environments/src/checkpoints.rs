@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use drover_exec::{Comparison, Format1, Restore, Selected, Selection, TurnStart};
+use drover_exec::{Comparison, Format1, Restore, SelectedCheckpoint, Selection, TurnStart};
 use drover_protocol::{
     Checkpoint, Diff, FilesRestored, Folder, RewindStarted, SecretId, SessionCreated, SessionId, Timestamp,
 };
@@ -89,7 +89,7 @@ impl Checkpoints {
             session: self.session.to_string(),
             checkpoint: checkpoint.to_owned(),
             folders,
-            private: policy_context.private(),
+            private_paths: policy_context.private_paths(),
             max_bytes: self.max_bytes(),
         };
         workspace.executor.begin_turn(start).await.map_err(|error| workspace.executor_error(error))
@@ -131,7 +131,7 @@ impl Checkpoints {
                 let wants_patch = true;
                 let mut compared = workspace
                     .executor
-                    .compare(selection, wants_patch)
+                    .compare_checkpoints(selection, wants_patch)
                     .await
                     .map_err(|error| workspace.executor_error(error))?;
                 compared.changes.retain(|change| change.is_ignored || !is_shown(Path::new(&change.path)));
@@ -240,7 +240,7 @@ impl Checkpoints {
                 folder: checkpoint.folder.path.clone().into(),
                 ended_ms: self.format1_ended.unwrap_or_else(Timestamp::now).as_millis().unsigned_abs(),
             });
-            checkpoints.push(Selected { id, format1 });
+            checkpoints.push(SelectedCheckpoint { id, format1 });
             if !folders.contains(&checkpoint.folder) {
                 folders.push(checkpoint.folder.clone());
             }
@@ -254,7 +254,7 @@ impl Checkpoints {
             session: self.session.to_string(),
             checkpoints,
             folders: folders.iter().map(|folder| PathBuf::from(&folder.path)).collect(),
-            private: anywhere.probe_without_rules().await?.access.policy_context.private(),
+            private_paths: anywhere.probe_without_rules().await?.access.policy_context.private_paths(),
             max_bytes: self.max_bytes(),
         };
         Ok(EnvironmentCheckpoints { workspace, selection, folders })
@@ -287,8 +287,10 @@ async fn restore(workspace: &Workspace, restore: Restore) -> Result<Comparison> 
 async fn roll_back(done: Vec<EnvironmentCheckpoints>, checkpoint: &str) -> String {
     let mut failures = String::new();
     for EnvironmentCheckpoints { workspace, selection, .. } in done {
-        let selection =
-            Selection { checkpoints: vec![Selected { id: checkpoint.to_owned(), format1: None }], ..selection };
+        let selection = Selection {
+            checkpoints: vec![SelectedCheckpoint { id: checkpoint.to_owned(), format1: None }],
+            ..selection
+        };
         let back = Restore { selection, id: Some(format!("{checkpoint}-back")), is_forced: false, is_partial: true };
         if let Err(error) = restore(&workspace, back).await {
             failures += &format!("; the files in {} stay rewound: {error}", workspace.environment);

@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use drover_config::{field, read_document, variable};
-use drover_exec::{Executor, Gather, Gathered, Wanted, WorkspaceLayout};
-use drover_policy::{Anchors, ClaudeRule, Translation, translate_claude_rule};
+use drover_exec::{Executor, FileFilter, Gather, Gathered, WorkspaceLayout};
+use drover_policy::{ClaudeRule, RuleBaseFolders, Translation, translate_claude_rule};
 use drover_protocol::{Rule, Subject, Variables, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -93,7 +93,7 @@ impl Entry {
     fn translate(&self, folders: &[PathBuf]) -> Translation {
         let beside = Vec::from_iter(self.file.path.parent().map(Path::to_owned));
         let settings = if self.file.is_users { &beside } else { folders };
-        translate_claude_rule(&self.text, self.verdict, Anchors { working: folders, settings })
+        translate_claude_rule(&self.text, self.verdict, RuleBaseFolders { working: folders, settings })
     }
 }
 
@@ -101,17 +101,17 @@ impl Permissions {
     /// Reads those of the files that exist on the executor's machine.
     pub async fn read(&mut self, executor: &Executor, files: &[SettingsFile]) -> Result<(), drover_exec::Error> {
         let gather = Gather {
-            places: files.iter().map(|file| file.path.clone()).collect(),
-            wanted: Wanted::Ending(Vec::new()),
-            most_bytes: MAX_FILE_BYTES,
+            start_paths: files.iter().map(|file| file.path.clone()).collect(),
+            wanted: FileFilter::Ending(Vec::new()),
+            max_file_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
         let gathered = executor.gather(gather).await?;
-        if gathered.is_cut {
+        if gathered.is_truncated {
             self.ask_about_everything("Claude Code's settings", "they are too large");
         }
         for found in &gathered.files {
-            let Some(file) = files.get(found.place) else { continue };
+            let Some(file) = files.get(found.start_index) else { continue };
             match entries(file, found) {
                 Ok(entries) if entries.is_empty() => {}
                 Ok(entries) => {

@@ -21,11 +21,13 @@ pub async fn resolve_folder(snapshot: &Snapshot, environment: &str, path: &str) 
     let facts = match absolute(path)?.strip_prefix("~") {
         Ok(rest) => {
             async {
-                executor.facts(&executor.layout(machine_probe(&snapshot.settings)).await?.user_home.join(rest)).await
+                executor
+                    .folder_facts(&executor.layout(machine_probe(&snapshot.settings)).await?.user_home.join(rest))
+                    .await
             }
             .await
         }
-        Err(_) => executor.facts(Path::new(path)).await,
+        Err(_) => executor.folder_facts(Path::new(path)).await,
     };
     match facts {
         Ok(facts) => Ok(facts.folder.to_string_lossy().into_owned()),

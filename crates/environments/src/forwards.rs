@@ -92,6 +92,6 @@ async fn serve(listener: TcpListener, executor: Executor, session: SessionId, po
         while connections.try_join_next().is_some() {}
         let executor = executor.clone();
         let session = session.clone();
-        connections.spawn(async move { executor.forward(session.as_str(), port, stream).await });
+        connections.spawn(async move { executor.forward_port(session.as_str(), port, stream).await });
     }
 }

@@ -15,7 +15,7 @@ impl Keyring {
         drover_tools::Secrets {
             keys: settings.secret_values().chain([self.token.as_str()]).map(str::to_owned).collect(),
             key_variables: settings.key_variables().map(str::to_owned).collect(),
-            passed: settings.sandbox.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
+            passed_to_sandbox: settings.sandbox.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
             ..drover_tools::Secrets::default()
         }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_config::LOCAL;
-use drover_exec::{Error::Unreachable, Executor, Running, Status};
+use drover_exec::{Error::Unreachable, Executor, RunningCommand, Status};
 use drover_protocol::{Process, SessionId, Timestamp};
 use drover_requests::{Error, Result, ids::unique_match};
 use futures_util::future::{join_all, try_join_all};
@@ -29,7 +29,7 @@ impl Processes {
     pub async fn list(&self) -> Result<Vec<Process>> {
         let snapshot = self.environments.snapshot();
         let lists = snapshot.executors.iter().map(|(environment, executor)| async move {
-            let process = |Running { id, session, command, pid, started_ms, daemon }| Process {
+            let process = |RunningCommand { id, session, command, pid, started_ms, daemon }| Process {
                 id,
                 session_id: session.into(),
                 environment: environment.clone(),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use drover_config::{ProjectSettings, field, plain_text, read_document};
-use drover_exec::{Executor, Gather, Wanted, WorkspaceLayout, digest};
+use drover_exec::{Executor, FileFilter, Gather, WorkspaceLayout, digest};
 use drover_protocol::Trust;
 use drover_requests::{Error, Result};
 use serde_json::{Map, Value, json};
@@ -61,20 +61,20 @@ impl Project {
         let is_home = layout.root == layout.user_home || layout.root.join(".drover") == layout.home;
         let places: Vec<_> = PATHS.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();
         let gather = Gather {
-            places: places.iter().map(|(path, _)| layout.root.join(path)).collect(),
-            wanted: Wanted::Ending([".md", ".yaml", ".yml"].map(Into::into).into()),
-            most_bytes: MAX_FILE_BYTES,
+            start_paths: places.iter().map(|(path, _)| layout.root.join(path)).collect(),
+            wanted: FileFilter::Ending([".md", ".yaml", ".yml"].map(Into::into).into()),
+            max_file_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
         let gathered = executor.gather(gather).await.map_err(Error::internal)?;
         let invalid = |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.root.display()));
-        if gathered.is_cut {
+        if gathered.is_truncated {
             return Err(invalid(".claude and .drover hold too much".into()));
         }
         let mut project = Self::default();
         let mut texts = BTreeMap::new();
         for file in gathered.files {
-            let (place, kind) = *places[file.place];
+            let (place, kind) = *places[file.start_index];
             let path = format!("{place}/{}", file.path.display()).trim_end_matches('/').to_owned();
             if let Some(text) = project.add_file(&path, kind, file).map_err(invalid)? {
                 texts.insert(path, text);

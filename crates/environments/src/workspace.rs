@@ -6,7 +6,7 @@ use std::{
 };
 
 use drover_config::{LOCAL, Mechanism, ProjectSettings, Settings};
-use drover_exec::{Choice, Executor, Kind, ProbeRequest, WorkspaceLayout};
+use drover_exec::{Executor, Kind, ProbeRequest, SandboxChoice, WorkspaceLayout};
 use drover_policy::PolicyContext;
 use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
 use drover_requests::{Error, Result};
@@ -30,7 +30,7 @@ pub struct Workspace {
     /// Whether a client has picked the variables on purpose, rather than sent its whole environment.
     pub are_variables_chosen: bool,
     /// The sandbox mechanisms that the settings allow.
-    pub choice: Choice,
+    pub choice: SandboxChoice,
     /// The executor on the server's own machine.
     pub local: Executor,
     /// The user's Claude Code settings on the server's machine. Their rules apply in every environment.
@@ -38,9 +38,9 @@ pub struct Workspace {
 }
 
 /// The sandbox mechanisms that the settings allow.
-pub fn choice(settings: &Settings) -> Choice {
+pub fn choice(settings: &Settings) -> SandboxChoice {
     let wants = |mechanism| [Mechanism::Auto, mechanism].contains(&settings.sandbox.mechanism);
-    Choice {
+    SandboxChoice {
         bubblewrap: wants(Mechanism::Bubblewrap),
         landlock: wants(Mechanism::Landlock),
         program: settings.sandbox.bubblewrap.clone(),
@@ -162,15 +162,15 @@ impl Workspace {
     async fn resolve_paths(&self, info: &mut WorkspaceInfo) -> Result<()> {
         let is_sandboxed = info.access.uses_sandbox();
         let policy_context = &mut info.access.policy_context;
-        let mut paths = PolicyContext::sensitive(policy_context.rules.iter());
-        paths.retain(|path| !policy_context.real.contains_key(path));
+        let mut paths = PolicyContext::sensitive_paths(policy_context.rules.iter());
+        paths.retain(|path| !policy_context.resolved_paths.contains_key(path));
         let globs = policy_context.sensitive_globs();
         if paths.is_empty() && globs.is_empty() {
             return Ok(());
         }
         let found = self.executor.layout(ProbeRequest { globs, ..self.request(paths) }).await;
         let found = found.map_err(|error| self.executor_error(error))?;
-        policy_context.real.extend(found.real);
+        policy_context.resolved_paths.extend(found.resolved_paths);
         if found.has_too_many_matches && is_sandboxed {
             let why = "the rules' globs match too many files for the sandbox to guard each";
             policy_context
@@ -196,7 +196,7 @@ impl Workspace {
     /// Probes with the rules of Drover's own policy, and without Claude Code's.
     async fn probe_policy(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
         let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
-        let mut probe = self.request(PolicyContext::sensitive(policy.rules.iter().chain(trusted)));
+        let mut probe = self.request(PolicyContext::sensitive_paths(policy.rules.iter().chain(trusted)));
         probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
         let workspace = probe.workspace.clone();
         let choice = self.choice.clone();
@@ -217,7 +217,7 @@ impl Workspace {
             .flat_map(|trust| &trust.rules)
             .filter(|rule| project.is_some() || rule.verdict != Verdict::Allow);
         let rules = selection.rules.into_iter().chain(trusted.cloned()).collect();
-        let WorkspaceLayout { sandbox, home, user_home, temp, real, git, git_files, guarded, root, .. } =
+        let WorkspaceLayout { sandbox, home, user_home, temp, resolved_paths, git, git_files, guarded, root, .. } =
             layout.clone();
         let policy_context = PolicyContext {
             mode,
@@ -231,7 +231,7 @@ impl Workspace {
             guarded,
             home,
             user_home,
-            real,
+            resolved_paths,
         };
         let access = WorkspaceAccess { policy_context, project: id, root, choice, withheld: Vec::new() };
         Ok(WorkspaceInfo {
@@ -258,7 +258,7 @@ impl Workspace {
     pub async fn project_of(&self, folder: &str) -> Result<Option<String>> {
         let probe = ProbeRequest { projects: vec![folder.to_owned()], ..self.request(vec![folder.to_owned()]) };
         let layout = self.executor.layout(probe).await.map_err(|error| self.executor_error(error))?;
-        let Some(real) = layout.real.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
+        let Some(real) = layout.resolved_paths.get(folder).and_then(|paths| paths.first()) else { return Ok(None) };
         if self.executor.stat(real).await.map_err(|error| self.executor_error(error))?.kind != Kind::Folder {
             return Ok(None);
         }

@@ -62,7 +62,7 @@ impl Checkout {
         let secrets = workspaces.keyring.secrets(&snapshot.settings);
         let CommandEnv { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
         let confinement = access.uses_sandbox().then(|| Confinement {
-            hidden: access.policy_context.private(),
+            hidden: access.policy_context.private_paths(),
             choice: access.choice.clone(),
             withheld,
         });
@@ -71,9 +71,9 @@ impl Checkout {
             let writable: Vec<_> = [origin, path].into_iter().filter(|folder| !folder.is_empty()).collect();
             *search_path = drover_tools::search_path_without_workspace(search_path, &writable);
         }
-        let inherit = workspace.variables.is_none();
+        let inherits_env = workspace.variables.is_none();
         let request =
-            drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherit, confinement };
+            drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherits_env, confinement };
         Ok(Self { workspace, request, path: path.to_owned() })
     }
 

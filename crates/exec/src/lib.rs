@@ -32,11 +32,12 @@ pub use open_files::allow_many_open_files;
 pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_provider};
 pub use reserve::Reserve;
 pub use wire::{
-    Access, Activity, AgentWrite, Authorship, Choice, Chunk, Command, Comparison, Confinement, CreatedWorktree,
-    Difference, Effect, Expect, Facts, FileChange, Format1, Found, Frame, Gather, Gathered, GatheredFiles,
-    GuardOutcome, Hit, Kind, Launch, Left, Mechanism, Merge, MergePlan, Notes, Outcome, PORT, ProbeRequest, Reason,
-    RefChange, Request, Restore, Reverted, Running, SIDE_CHANNEL_PIPES, Sandbox, Search, Selected, Selection, Slice,
-    Stat, Stdin, TurnStart, Wanted, WorkspaceLayout, Worktree, WorktreeDiff, Write, digest,
+    Access, Activity, AgentWrite, Authorship, Chunk, Command, Comparison, Confinement, CreatedWorktree, Difference,
+    Effect, FileChange, FileFilter, FolderFacts, Format1, Frame, Gather, Gathered, GatheredFiles, GuardOutcome, Hit,
+    Kind, Launch, Mechanism, Merge, MergePlan, Notes, Outcome, PORT, ProbeRequest, Reason, RefChange, Request, Restore,
+    Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice, Search, SearchResult, SelectedCheckpoint,
+    Selection, Slice, Stat, Stdin, TurnStart, UnrestorablePath, WorkspaceLayout, Worktree, WorktreeDiff, Write,
+    WritePrecondition, digest,
 };
 
 /// This machine's name.

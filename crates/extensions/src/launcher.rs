@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_accounts::Secrets;
 use drover_config::{KeySource, McpServer, Settings, expand};
 use drover_environments::Keyring;
-use drover_mcp::{OAuth, Program, Server, Spec, Tokens, Transport};
+use drover_mcp::{OAuth, Program, Server, ServerSpec, Tokens, Transport};
 use drover_protocol::{LogLine, Variables};
 use drover_requests::Error;
 
@@ -51,7 +51,7 @@ impl DeclaredServer {
 /// Turns declarations into what can be started.
 pub(super) struct Launcher {
     /// The command line of the parent-death wrapper, which ends a program's process tree when the server goes away.
-    pub tether: Vec<OsString>,
+    pub parent_death_wrapper: Vec<OsString>,
     pub keyring: Arc<Keyring>,
     pub secrets: Arc<Secrets>,
 }
@@ -91,7 +91,12 @@ impl Launcher {
         let mut variables = self.keyring.variables_without_keys(&settings);
         variables.extend(origin.variables.clone().into_iter().chain(self.fill_all(env, origin, &settings)?));
         let words = words.into_iter().map(|word| self.fill(word, origin, &settings)).collect::<Result<_, _>>()?;
-        Ok(Program { tether: self.tether.clone(), words, variables, cwd: origin.folder.clone() })
+        Ok(Program {
+            parent_death_wrapper: self.parent_death_wrapper.clone(),
+            words,
+            variables,
+            cwd: origin.folder.clone(),
+        })
     }
 
     /// How to reach a server: by starting its program, or over HTTP.
@@ -123,7 +128,7 @@ impl Launcher {
             let McpServer { timeout, enabled_tools, disabled_tools, .. } = server.clone().unwrap_or_default();
             let transport =
                 server.and_then(|server| self.transport(&server, &origin)).unwrap_or_else(Transport::Broken);
-            let spec = Spec { name, source: origin.source, transport, timeout, enabled_tools, disabled_tools };
+            let spec = ServerSpec { name, source: origin.source, transport, timeout, enabled_tools, disabled_tools };
             let kept = before.iter().find(|known| *known.spec() == spec).cloned();
             running.push(kept.unwrap_or_else(|| {
                 let tokens = Arc::new(StoredTokens::new(&spec, self.secrets.clone()));
@@ -141,7 +146,7 @@ struct StoredTokens {
 
 impl StoredTokens {
     /// The secret's name includes a hash of the URL, so that another server of the same name never gets the tokens.
-    fn new(spec: &Spec, secrets: Arc<Secrets>) -> Self {
+    fn new(spec: &ServerSpec, secrets: Arc<Secrets>) -> Self {
         let url = if let Transport::Http { url, .. } = &spec.transport { url.as_str() } else { "" };
         Self { secrets, name: format!("mcp.{}.{}", spec.name, &drover_exec::digest(url.as_bytes())[..11]) }
     }

@@ -66,8 +66,9 @@ impl Extensions {
         secrets: Arc<Secrets>,
         executor: &[OsString],
     ) -> Arc<Self> {
-        let tether = [executor, &["tether".into()]].concat();
-        let launcher = Arc::new(launcher::Launcher { tether, keyring: workspaces.keyring.clone(), secrets });
+        let parent_death_wrapper = [executor, &["tether".into()]].concat();
+        let launcher =
+            Arc::new(launcher::Launcher { parent_death_wrapper, keyring: workspaces.keyring.clone(), secrets });
         let fetcher = Fetcher::new(&home, environments.clone(), workspaces.keyring.clone());
         let plugins = Plugins::start(home.join("plugins"), fetcher.clone(), launcher.clone()).await;
         let servers = Servers::new(launcher, plugins.clone());

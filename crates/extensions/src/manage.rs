@@ -144,7 +144,7 @@ impl Extensions {
         self: &Arc<Self>,
         place: &PlaceQuery,
     ) -> Result<(Arc<ExtensionSet>, Option<(Workspace, WorkspaceInfo)>)> {
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let mut cache = SkillCache::default();
         let (workspace, mode) = match (&place.session_id, &place.cwd) {
             (Some(id), _) => {

@@ -52,7 +52,7 @@ impl Servers {
             variables: Variables::new(),
         };
         let good = settings.mcp_servers().map(|(name, server)| (name.as_str(), Ok(server.clone())));
-        let own = good.chain(settings.broken("mcp").map(|(name, why)| (name, Err(why.to_owned()))));
+        let own = good.chain(settings.broken_entries("mcp").map(|(name, why)| (name, Err(why.to_owned()))));
         let own = own.map(|(name, server)| DeclaredServer { name: name.to_owned(), server, origin: origin.clone() });
         self.launcher
             .reconcile(&mut shared, own.chain(plugins.iter().flat_map(|plugin| plugin.bundle.servers.clone())));
@@ -89,7 +89,7 @@ impl Servers {
                 () = tokio::time::sleep(IDLE_TIMEOUT / 2) => {}
             }
             self.shared();
-            let is_busy = |server: &Arc<Server>| calls.uses(&server.spec().name);
+            let is_busy = |server: &Arc<Server>| calls.has_call_to(&server.spec().name);
             self.projects
                 .lock()
                 .retain(|_, project| project.last_used.elapsed() < IDLE_TIMEOUT || project.servers.iter().any(is_busy));

@@ -112,7 +112,7 @@ impl Fetcher {
             script: FETCH.to_owned(),
             cwd: folder.to_owned(),
             env,
-            inherit: false,
+            inherits_env: false,
             input: Default::default(),
             sandbox: None,
             is_trusted: false,

@@ -29,12 +29,12 @@ pub struct Calls(Mutex<HashMap<String, Running>>);
 
 impl Calls {
     /// Whether a call with this id has been started, and not yet ended.
-    pub fn knows(&self, id: &str) -> bool {
+    pub fn is_in_flight(&self, id: &str) -> bool {
         self.0.lock().contains_key(id)
     }
 
     /// Whether any call to this server is in flight.
-    pub fn uses(&self, server: &str) -> bool {
+    pub fn has_call_to(&self, server: &str) -> bool {
         self.0.lock().values().any(|running| running.server == server)
     }
 

@@ -16,7 +16,7 @@ use rmcp::{
 use tokio::time::timeout;
 
 use crate::{
-    Connection, ProcessState, Spec, Supervisor, Tokens, Transport,
+    Connection, ProcessState, ServerSpec, Supervisor, Tokens, Transport,
     dispatcher::Dispatcher,
     failure::{login_advice, root_cause},
     http::{SessionGuard, http_client},
@@ -30,7 +30,7 @@ const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Connects to one server, and again whenever the connection is lost.
 pub(crate) struct Connector {
-    pub spec: Spec,
+    pub spec: ServerSpec,
     pub tokens: Arc<dyn Tokens>,
     pub supervisor: Supervisor<Arc<Connection>>,
     /// The `WWW-Authenticate` header with which the server last asked for a login. `None` if it needs none.

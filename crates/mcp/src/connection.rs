@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Failure, READY_TIMEOUT, Spec,
+    Failure, READY_TIMEOUT, ServerSpec,
     dispatcher::{CallChannel, Dispatcher, ask_person},
     failure::{login_advice, root_cause},
     skill_cache::SkillCache,
@@ -40,7 +40,7 @@ pub struct Tool {
     /// `mcp__SERVER__TOOL`.
     pub name: String,
     /// As the server spells it.
-    pub own_name: String,
+    pub name_on_server: String,
     pub description: String,
     pub parameters: Value,
     pub read_only: bool,
@@ -71,7 +71,7 @@ pub struct Connection {
     pub(crate) capabilities: Value,
     pub(crate) skill_cache: SkillCache,
     service: RunningService<RoleClient, Dispatcher>,
-    spec: Spec,
+    spec: ServerSpec,
     /// The tools, and when they were listed.
     tools: tokio::sync::Mutex<(Instant, Arc<[Tool]>)>,
     /// The `WWW-Authenticate` header with which the server last asked for a login.
@@ -82,7 +82,7 @@ pub struct Connection {
 
 impl Connection {
     pub(crate) async fn new(
-        spec: &Spec,
+        spec: &ServerSpec,
         service: RunningService<RoleClient, Dispatcher>,
         challenge: Arc<Mutex<Option<String>>>,
     ) -> Result<Arc<Self>, String> {
@@ -154,19 +154,19 @@ impl Connection {
 
     async fn list_tools(&self) -> Result<Arc<[Tool]>, Failure> {
         let tool = |listed: &Value| {
-            let own_name = listed["name"].as_str()?.to_owned();
+            let name_on_server = listed["name"].as_str()?.to_owned();
             Some(Tool {
-                name: format!("mcp__{}__{own_name}", self.name),
-                own_name,
+                name: format!("mcp__{}__{name_on_server}", self.name),
+                name_on_server,
                 description: listed["description"].as_str().unwrap_or_default().to_owned(),
                 parameters: listed["inputSchema"].clone(),
                 read_only: listed["annotations"]["readOnlyHint"] == true,
                 open_world: listed["annotations"]["openWorldHint"] == true,
             })
         };
-        let is_wanted = |Tool { own_name, .. }: &Tool| {
-            self.spec.enabled_tools.as_ref().is_none_or(|only| only.contains(own_name))
-                && !self.spec.disabled_tools.contains(own_name)
+        let is_wanted = |Tool { name_on_server, .. }: &Tool| {
+            self.spec.enabled_tools.as_ref().is_none_or(|only| only.contains(name_on_server))
+                && !self.spec.disabled_tools.contains(name_on_server)
         };
         Ok(self.list("tools").await?.iter().filter_map(tool).filter(is_wanted).collect())
     }

@@ -23,7 +23,7 @@ pub use dispatcher::{Answer, Question};
 pub use failure::Failure;
 pub use oauth::Tokens;
 pub use server::Server;
-pub use spec::{OAuth, Spec, Transport};
+pub use spec::{OAuth, ServerSpec, Transport};
 pub use supervise::{ProcessState, Program, Supervisor};
 
 /// The timeout for a listing, and for how long a turn waits for a server that is starting.

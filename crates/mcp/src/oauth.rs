@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rmcp::transport::auth::{AuthError, AuthorizationManager, CredentialStore, OAuthClientConfig, StoredCredentials};
 use serde::{Deserialize, Serialize};
 
-use crate::{OAuth, Spec, Transport, http::http_client};
+use crate::{OAuth, ServerSpec, Transport, http::http_client};
 
 /// Where one server's tokens are kept, encrypted.
 #[async_trait]
@@ -67,7 +67,7 @@ pub(crate) struct Authorizer<'a> {
 }
 
 impl<'a> Authorizer<'a> {
-    pub async fn new(spec: &'a Spec, tokens: &Arc<dyn Tokens>) -> Result<Self, String> {
+    pub async fn new(spec: &'a ServerSpec, tokens: &Arc<dyn Tokens>) -> Result<Self, String> {
         let Transport::Http { url, oauth, .. } = &spec.transport else {
             return Err("only a server with a url has a login".into());
         };
@@ -82,7 +82,7 @@ impl<'a> Authorizer<'a> {
 
 /// The OAuth client with the saved tokens. `None` until somebody has signed in.
 pub(crate) async fn signed_in_client(
-    spec: &Spec,
+    spec: &ServerSpec,
     tokens: &Arc<dyn Tokens>,
 ) -> Result<Option<AuthorizationManager>, String> {
     if tokens.load().is_none() {

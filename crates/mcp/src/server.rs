@@ -8,7 +8,7 @@ use rmcp::transport::auth::AuthorizationSession;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Connection, ProcessState, READY_TIMEOUT, Spec, Supervisor, Tokens, connect::Connector};
+use crate::{Connection, ProcessState, READY_TIMEOUT, ServerSpec, Supervisor, Tokens, connect::Connector};
 
 pub struct Server {
     pub(crate) connector: Arc<Connector>,
@@ -19,7 +19,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(spec: Spec, tokens: Arc<dyn Tokens>) -> Arc<Self> {
+    pub fn new(spec: ServerSpec, tokens: Arc<dyn Tokens>) -> Arc<Self> {
         let connector = Connector { spec, tokens, supervisor: Supervisor::default(), challenge: Arc::default() };
         Arc::new(Self {
             connector: Arc::new(connector),
@@ -29,7 +29,7 @@ impl Server {
         })
     }
 
-    pub fn spec(&self) -> &Spec {
+    pub fn spec(&self) -> &ServerSpec {
         &self.connector.spec
     }
 
@@ -63,7 +63,7 @@ impl Server {
         let is_dead = |process_state: &ProcessState<Arc<Connection>>| matches!(process_state, ProcessState::Ready(connection) if connection.is_lost());
         let _ = timeout_at(deadline, process_state.wait_for(|process_state| !is_dead(process_state))).await;
         if matches!(*process_state.borrow_and_update(), ProcessState::Failed(_)) {
-            self.connector.supervisor.hurry();
+            self.connector.supervisor.retry_now();
             let _ = timeout_at(deadline, process_state.changed()).await;
         }
         self.wait_for_connection(deadline, |process_state| !matches!(process_state, ProcessState::Starting)).await

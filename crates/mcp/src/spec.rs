@@ -6,7 +6,7 @@ use crate::Program;
 
 /// The settings of one MCP server. It is restarted only when they change.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Spec {
+pub struct ServerSpec {
     pub name: String,
     /// Who has declared it.
     pub source: String,

@@ -33,7 +33,7 @@ const MAX_LINE_BYTES: u64 = 2000;
 pub struct Program {
     /// The command line of the parent-death wrapper. It runs the program, and ends its whole process tree once its
     /// input closes.
-    pub tether: Vec<OsString>,
+    pub parent_death_wrapper: Vec<OsString>,
     /// The program and its arguments.
     pub words: Vec<String>,
     pub variables: BTreeMap<String, String>,
@@ -43,7 +43,7 @@ pub struct Program {
 impl Program {
     /// Starts it. The program ends when the child's stdin is dropped, or when this process dies.
     pub fn start(&self) -> Result<Child, String> {
-        let mut words = self.tether.iter().cloned().chain(self.words.iter().map(OsString::from));
+        let mut words = self.parent_death_wrapper.iter().cloned().chain(self.words.iter().map(OsString::from));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env_clear().envs(&self.variables).current_dir(&self.cwd).process_group(0);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -92,7 +92,7 @@ impl<T> Supervisor<T> {
     }
 
     /// Ends the pause before the next attempt, so that it starts now.
-    pub fn hurry(&self) {
+    pub fn retry_now(&self) {
         self.hurry.notify_waiters();
     }
 

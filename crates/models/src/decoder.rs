@@ -19,7 +19,7 @@ const MAX_STREAM_BYTES: usize = 256 << 20;
 
 /// Something new to show while a reply streams.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Piece {
+pub enum ReplyDelta {
     Text(String),
     Reasoning(String),
     /// The model has begun to call the tool of this name.
@@ -207,12 +207,12 @@ impl Decoder {
     }
 
     /// The next thing that has come since the last call.
-    pub fn next_piece(&mut self) -> Option<Piece> {
+    pub fn next_piece(&mut self) -> Option<ReplyDelta> {
         loop {
             match self.cursor.next(&self.draft, self.ended)? {
-                PartChange::Open(Part::Call(call)) => return Some(Piece::Call(call.name.to_string())),
-                PartChange::Grow(Part::Text(_), more) => return Some(Piece::Text(more.to_string())),
-                PartChange::Grow(Part::Reasoning(_), more) => return Some(Piece::Reasoning(more.to_string())),
+                PartChange::Open(Part::Call(call)) => return Some(ReplyDelta::Call(call.name.to_string())),
+                PartChange::Grow(Part::Text(_), more) => return Some(ReplyDelta::Text(more.to_string())),
+                PartChange::Grow(Part::Reasoning(_), more) => return Some(ReplyDelta::Reasoning(more.to_string())),
                 _ => {}
             }
         }

@@ -32,7 +32,7 @@ pub use conversation::{
     Call, Citation, Data, Effort, Format, Media, Message, Part, Reasoning, Reply, Request, Role, Stop, StopDetail,
     Tool, ToolChoice, ToolResult, Usage,
 };
-pub use decoder::{Decoder, Piece};
+pub use decoder::{Decoder, ReplyDelta};
 pub use dialect::Dialect;
 pub use error::{Error, Kind};
 pub use json::{Raw, Text};

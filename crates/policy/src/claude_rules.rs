@@ -54,7 +54,7 @@ pub struct ClaudeRule {
 
 /// The folders that a rule's paths start from. A path is matched from each of them.
 #[derive(Clone, Copy, Debug)]
-pub struct Anchors<'a> {
+pub struct RuleBaseFolders<'a> {
     /// For `path` and `./path`.
     pub working: &'a [PathBuf],
     /// For `/path`: the project's folder, or for the user's settings the folder that holds them.
@@ -96,7 +96,7 @@ impl fmt::Display for ClaudeRule {
 }
 
 /// Translates an entry of `permissions.deny` or `permissions.ask`, whether or not it can be parsed.
-pub fn translate_claude_rule(text: &str, verdict: Verdict, anchors: Anchors) -> Translation {
+pub fn translate_claude_rule(text: &str, verdict: Verdict, anchors: RuleBaseFolders) -> Translation {
     match text.parse::<ClaudeRule>() {
         Ok(rule) => rule.translate(verdict, anchors),
         Err(problem) => {
@@ -119,7 +119,7 @@ impl ClaudeRule {
             return true;
         }
         let folders = [project.to_owned(), policy_context.expand(".")];
-        let translation = self.translate(Verdict::Deny, Anchors { working: &folders, settings: &folders });
+        let translation = self.translate(Verdict::Deny, RuleBaseFolders { working: &folders, settings: &folders });
         // An exception, such as `Read(!a)`, has no rules.
         translation.rules.is_empty() || translation.rules.iter().any(|rule| matches_input(rule, input, policy_context))
     }
@@ -146,7 +146,7 @@ impl ClaudeRule {
         }
     }
 
-    fn translate(&self, verdict: Verdict, anchors: Anchors) -> Translation {
+    fn translate(&self, verdict: Verdict, anchors: RuleBaseFolders) -> Translation {
         let exact = |subject, patterns: Vec<String>| {
             let rules: Vec<_> = patterns.into_iter().map(|pattern| Rule::new(verdict, subject, pattern)).collect();
             match rules.iter().try_for_each(check) {
@@ -274,7 +274,7 @@ fn ask_about_part(specifier: &str) -> Rule {
 }
 
 /// Drover's patterns for a path in gitignore's syntax.
-fn path_patterns(written: &str, anchors: Anchors) -> Vec<String> {
+fn path_patterns(written: &str, anchors: RuleBaseFolders) -> Vec<String> {
     let root = [PathBuf::from("/")];
     let home = [PathBuf::from("~")];
     let (folders, rest, is_relative) = if let Some(rest) = written.strip_prefix("//") {

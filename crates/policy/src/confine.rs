@@ -23,11 +23,11 @@ pub enum Access {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Confinement {
     /// The access to each of these paths and all below it. The longest match holds. All else can be read.
-    pub places: BTreeMap<PathBuf, Access>,
+    pub path_access: BTreeMap<PathBuf, Access>,
     /// The read-only places that a rule denies.
     pub unwritable: Vec<PathBuf>,
-    /// The guarded files that `places` leaves writable, though nobody has allowed that. The executor reverts changes to
-    /// them.
+    /// The guarded files that `path_access` leaves writable, though nobody has allowed that. The executor reverts
+    /// changes to them.
     pub guarded: Vec<PathBuf>,
     pub network: bool,
 }
@@ -44,7 +44,7 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
         !(policy_context.is_read_only() || policy_context.mode == Mode::Ask && approved.is_empty() && only_reads());
     let max_access = if may_write { Access::Write } else { Access::Read };
 
-    let mut places: BTreeMap<_, _> =
+    let mut path_access: BTreeMap<_, _> =
         policy_context.workspace.iter().chain(&policy_context.git).map(|root| (root.clone(), max_access)).collect();
     let in_git = policy_context
         .git
@@ -53,8 +53,8 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
     let guarded = in_git
         .chain(policy_context.git_files.clone())
         .chain(policy_context.workspace.iter().map(|root| root.join(".drover")));
-    places.extend(guarded.map(|path| (path, Access::Read)));
-    places.extend(policy_context.credentials().map(|path| (path.clone(), Access::None)));
+    path_access.extend(guarded.map(|path| (path, Access::Read)));
+    path_access.extend(policy_context.credentials().map(|path| (path.clone(), Access::None)));
 
     let matchers = Judge::new(policy_context).matchers;
     let paths_of_rules = |verdict| {
@@ -68,29 +68,29 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
             _ => None,
         })
     };
-    let grant = |places: &mut BTreeMap<_, _>, path: &Path, writes| {
-        widen(places, path, if writes { max_access } else { Access::Read });
+    let grant = |path_access: &mut BTreeMap<_, _>, path: &Path, writes| {
+        widen(path_access, path, if writes { max_access } else { Access::Read });
         // The executor puts back what a command changes there, unless a place names it.
         if writes && policy_context.is_guarded(path) {
-            places.insert(path.to_owned(), access_to(places, path));
+            path_access.insert(path.to_owned(), access_to(path_access, path));
         }
     };
     for (path, writes) in paths_of_rules(Verdict::Allow) {
-        grant(&mut places, path, writes);
+        grant(&mut path_access, path, writes);
     }
     for (path, writes) in paths_of_rules(Verdict::Ask) {
-        narrow(&mut places, path, writes);
+        narrow(&mut path_access, path, writes);
     }
     for (path, writes) in approved_paths() {
-        grant(&mut places, path, writes);
+        grant(&mut path_access, path, writes);
     }
-    places.retain(|path, _| !policy_context.is_hidden_by(&policy_context.home, path));
-    places.insert(policy_context.home.clone(), Access::None);
+    path_access.retain(|path, _| !policy_context.is_hidden_by(&policy_context.home, path));
+    path_access.insert(policy_context.home.clone(), Access::None);
     for path in policy_context.skill_and_plugin_folders() {
-        widen(&mut places, &path, Access::Read);
+        widen(&mut path_access, &path, Access::Read);
     }
     for (path, writes) in paths_of_rules(Verdict::Deny) {
-        narrow(&mut places, path, writes);
+        narrow(&mut path_access, path, writes);
     }
 
     let wanted = Action::Network(script.to_owned());
@@ -98,34 +98,37 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
     let restricted = paths_of_rules(Verdict::Deny).map(|(path, _)| path);
     // A guarded path counts as granted only if it is named itself. A rule for a folder around it is not enough.
     let is_granted = |path: &Path| {
-        path.ancestors().any(|above| places.contains_key(above) && policy_context.guarded.iter().any(|it| it == above))
+        path.ancestors()
+            .any(|above| path_access.contains_key(above) && policy_context.guarded.iter().any(|it| it == above))
     };
-    let guarded =
-        policy_context.guarded.iter().filter(|path| access_to(&places, path) == Access::Write && !is_granted(path));
+    let guarded = policy_context
+        .guarded
+        .iter()
+        .filter(|path| access_to(&path_access, path) == Access::Write && !is_granted(path));
     Confinement {
         guarded: guarded.cloned().collect(),
-        unwritable: restricted.filter(|path| places.get(*path) == Some(&Access::Read)).cloned().collect(),
-        places,
+        unwritable: restricted.filter(|path| path_access.get(*path) == Some(&Access::Read)).cloned().collect(),
+        path_access,
         network: verdict == Verdict::Allow || (verdict == Verdict::Ask && approved.contains(&wanted)),
     }
 }
 
-fn access_to(places: &BTreeMap<PathBuf, Access>, path: &Path) -> Access {
-    path.ancestors().find_map(|above| places.get(above)).copied().unwrap_or(Access::Read)
+fn access_to(path_access: &BTreeMap<PathBuf, Access>, path: &Path) -> Access {
+    path.ancestors().find_map(|above| path_access.get(above)).copied().unwrap_or(Access::Read)
 }
 
 /// Raises the access to a path. What is hidden or guarded further down stays so.
-fn widen(places: &mut BTreeMap<PathBuf, Access>, path: &Path, access: Access) {
-    if access_to(places, path) < access {
-        places.insert(path.to_owned(), access);
+fn widen(path_access: &mut BTreeMap<PathBuf, Access>, path: &Path, access: Access) {
+    if access_to(path_access, path) < access {
+        path_access.insert(path.to_owned(), access);
     }
 }
 
 /// Takes writing, or all access, from a path and all below it.
-fn narrow(places: &mut BTreeMap<PathBuf, Access>, path: &Path, only_writing: bool) {
+fn narrow(path_access: &mut BTreeMap<PathBuf, Access>, path: &Path, only_writing: bool) {
     let max_access = if only_writing { Access::Read } else { Access::None };
-    places.insert(path.to_owned(), access_to(places, path));
-    for (below, access) in places.iter_mut() {
+    path_access.insert(path.to_owned(), access_to(path_access, path));
+    for (below, access) in path_access.iter_mut() {
         if below.starts_with(path) {
             *access = max_access.min(*access);
         }

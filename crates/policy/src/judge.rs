@@ -92,7 +92,7 @@ pub fn readable_files_filter<'a>(folder: &'a Path, policy_context: &'a PolicyCon
         let restricts = matcher.rule.verdict != Allow && applies_in_mode(matcher.rule, policy_context);
         restricts && matcher.rule.subject == Subject::Read && !matcher.matches_path(folder)
     });
-    let mut secrets = if is_full { Vec::new() } else { policy_context.private() };
+    let mut secrets = if is_full { Vec::new() } else { policy_context.private_paths() };
     secrets.retain(|secret| *secret == policy_context.home || !policy_context.is_hidden_by(secret, folder));
     move |path| {
         !matchers.iter().any(|matcher| matcher.matches_path(path))

@@ -12,7 +12,7 @@ mod rule;
 mod shell;
 
 pub use address::is_public;
-pub use claude_rules::{Anchors, ClaudeRule, Translation, translate_claude_rule};
+pub use claude_rules::{ClaudeRule, RuleBaseFolders, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use harmless::only_reads;
 pub use judge::{Action, Judgement, judge, readable_files_filter};

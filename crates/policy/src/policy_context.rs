@@ -42,15 +42,15 @@ pub struct PolicyContext {
     pub home: PathBuf,
     /// What `~` means.
     pub user_home: PathBuf,
-    /// Where each of the [`PolicyContext::sensitive`] paths really leads, and what each of the [`PolicyContext::sensitive_globs`]
-    /// matches.
-    pub real: BTreeMap<String, Vec<PathBuf>>,
+    /// Where each of the [`PolicyContext::sensitive_paths`] really leads, and what each of the
+    /// [`PolicyContext::sensitive_globs`] matches.
+    pub resolved_paths: BTreeMap<String, Vec<PathBuf>>,
 }
 
 impl PolicyContext {
     /// The paths whose links the executor must resolve: the credentials, and those of the rules that restrict. A rule
     /// that allows is taken as written, or an agent could widen it with a link.
-    pub fn sensitive<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
+    pub fn sensitive_paths<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
         let written = rules
             .filter(|rule| restricts_paths(rule))
             .map(|rule| rule.pattern.as_str())
@@ -69,12 +69,12 @@ impl PolicyContext {
     }
 
     pub(crate) fn credentials(&self) -> impl Iterator<Item = &PathBuf> {
-        CREDENTIALS.iter().filter_map(|written| self.real.get(*written)).flatten()
+        CREDENTIALS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten()
     }
 
     /// Skills and plugins, whose scripts commands must be able to run though they lie in hidden folders.
     pub(crate) fn skill_and_plugin_folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.real
+        self.resolved_paths
             .get(SKILLS)
             .into_iter()
             .flatten()
@@ -83,7 +83,7 @@ impl PolicyContext {
     }
 
     /// The paths that no search and no checkpoint goes into: the credentials, and Drover's home.
-    pub fn private(&self) -> Vec<PathBuf> {
+    pub fn private_paths(&self) -> Vec<PathBuf> {
         self.credentials().chain([&self.home]).cloned().collect()
     }
 

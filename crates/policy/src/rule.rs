@@ -89,12 +89,12 @@ impl<'a> Matcher<'a> {
                 let whole = absolute_glob(rule, policy_context);
                 matcher.glob = glob(&whole);
                 if rule.verdict != Verdict::Allow {
-                    matcher.paths = policy_context.real.get(&whole).cloned().unwrap_or_default();
+                    matcher.paths = policy_context.resolved_paths.get(&whole).cloned().unwrap_or_default();
                 }
             }
             Subject::Read | Subject::Write => {
                 if rule.verdict != Verdict::Allow {
-                    matcher.paths = policy_context.real.get(pattern).cloned().unwrap_or_default();
+                    matcher.paths = policy_context.resolved_paths.get(pattern).cloned().unwrap_or_default();
                 }
                 matcher.paths.push(policy_context.expand(pattern));
             }

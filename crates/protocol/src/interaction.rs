@@ -164,7 +164,7 @@ pub struct InteractionOpened {
     /// the file no longer has it. For a budget, how far it had been spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "basis")]
-    pub expected_hash: Option<String>,
+    pub approval_subject: Option<String>,
     /// What any `allow` grants until the turn ends.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Rule>,
@@ -179,7 +179,7 @@ pub struct InteractionOpened {
 #[cfg(feature = "internal")]
 impl InteractionOpened {
     pub fn new(id: InteractionId, call_id: Option<CallId>, request: Request) -> Self {
-        Self { id, call_id, request, expected_hash: None, grants: Vec::new(), mode: None, expires_at: None }
+        Self { id, call_id, request, approval_subject: None, grants: Vec::new(), mode: None, expires_at: None }
     }
 }
 

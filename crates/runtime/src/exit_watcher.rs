@@ -17,7 +17,7 @@ pub(crate) async fn watch(sessions: Sessions, new_jobs: Arc<Notify>) {
     let mut known = HashSet::new();
     let mut waits = FuturesUnordered::new();
     loop {
-        let Ok(all) = sessions.store.detached().await else {
+        let Ok(all) = sessions.store.running_jobs().await else {
             tokio::time::sleep(STORE_PAUSE).await;
             continue;
         };

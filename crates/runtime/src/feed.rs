@@ -1,7 +1,7 @@
 //! Reading the log, by the page or live.
 //!
-//! A live reader subscribes first, and takes each signal only as a hint to read the log from where it stands. So it
-//! misses nothing, and however slow it is, nothing queues up for it.
+//! A live reader subscribes first, and at each of the store's hints, which say only that something may have changed,
+//! reads the log from where it stands. So it misses nothing, and however slow it is, nothing queues up for it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -80,7 +80,7 @@ impl Feed {
         let buffer = delta_handle.watch();
         let reader = Reader {
             _watching: self.watchers.join(&session, is_client),
-            feed: children.then(|| store.watch()),
+            feed: children.then(|| store.watch_feed_head()),
             store,
             session,
             buffer,
@@ -101,7 +101,7 @@ fn batches(batches: impl futures_util::Stream<Item = Result<Vec<Update>>> + Send
 }
 
 fn follow_all(store: Store, after: u64) -> Updates {
-    batches(stream::try_unfold((store.watch(), store, after), async |(mut head, store, after)| {
+    batches(stream::try_unfold((store.watch_feed_head(), store, after), async |(mut head, store, after)| {
         head.wait_for(|head| *head > after).await.map(drop).map_err(|_| Error::Stopping)?;
         let events = store.feed(after, page_length(None)).await?.items;
         let after = events.last().ok_or_else(|| Error::internal(format!("the log has lost event {}", after + 1)))?.seq;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_effects::{EffectRunner, Services, SessionRunner};
 use drover_environments::Forwards;
 use drover_protocol::{Event, EventData, OutboxMessage, Page, Session, SessionId, Timestamp};
-use drover_store::{Commit, Due, Fence, Result, Store};
+use drover_store::{Commit, DueSessions, Fence, Result, Store};
 use tokio::sync::Notify;
 
 use crate::{
@@ -69,7 +69,7 @@ impl Host for StoreHost {
         self.store.quarantine(id, error).await
     }
 
-    async fn wakeups(&self, now: Timestamp) -> Result<Due> {
+    async fn wakeups(&self, now: Timestamp) -> Result<DueSessions> {
         self.store.wakeups(now).await
     }
 

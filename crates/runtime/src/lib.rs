@@ -106,7 +106,7 @@ impl Runtime {
         } = parts;
         let position = PositionNote::check(home.path(), &store).await?;
         let cluster = Cluster::join(store.clone(), config.clone(), &ciphers, node_requests).await?;
-        let Ciphers { secret: cipher, salt } = ciphers;
+        let Ciphers { secret: cipher, hash_key } = ciphers;
         let watchers = Arc::<watchers::Watchers>::default();
         let (program, arguments) = executor.split_first().ok_or_else(|| Error::internal("no executor was given"))?;
         let home = home.path().canonicalize().map_err(Error::internal)?;
@@ -131,7 +131,7 @@ impl Runtime {
         }
         // Load the secrets before any turn resumes, since a provider's key may be among them.
         let secrets = Secrets::load(store.clone(), cipher.clone(), config.clone()).await?;
-        let devices = Devices::new(store.clone(), salt.clone());
+        let devices = Devices::new(store.clone(), hash_key.clone());
         let keys = Keys::new(store.clone(), &token);
         let meter = Meter::start(store.clone());
         let vault = Vault::new(store.clone(), cipher);
@@ -161,7 +161,7 @@ impl Runtime {
             meter: meter.clone(),
             gateway_connections: tunnel_connections,
             home,
-            salt,
+            hash_key,
         });
         let new_jobs = Arc::new(Notify::new());
         let actors = Actors::start(Arc::new(StoreHost {

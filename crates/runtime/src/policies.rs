@@ -77,7 +77,7 @@ impl Policies {
                 "give the full path of its folder, from / or ~, or none for a rule that holds everywhere",
             ));
         }
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let workspace = self.workspaces.for_folder(&snapshot, Some(project_path.environment), "/", None).await?;
         workspace
             .project_of(project_path.folder)
@@ -87,7 +87,7 @@ impl Policies {
 
     /// Explains the verdict that a command would get in a new session in that folder.
     pub async fn check(&self, check: PolicyCheck) -> Result<Explanation> {
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let policy = self.get().await?;
         let workspace = self.workspaces.for_folder(&snapshot, check.environment.as_deref(), &check.cwd, None).await?;
         let mode = check.mode.or(workspace.trusted_settings(&policy).await?.mode);
@@ -108,7 +108,7 @@ impl Policies {
 
     /// A folder's project, with its settings and what trusting it would grant.
     pub async fn project(&self, query: ProjectQuery) -> Result<Project> {
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let policy = self.get().await?;
         let workspace = self.workspaces.for_folder(&snapshot, query.environment.as_deref(), &query.cwd, None).await?;
         let info = workspace.probe(&policy, snapshot.settings.mode).await?;

@@ -54,7 +54,7 @@ impl PositionNote {
 
     /// A background task that updates the note as the store's head moves.
     pub async fn keep_writing(self) {
-        let mut head = self.store.watch();
+        let mut head = self.store.watch_feed_head();
         loop {
             self.write();
             tokio::time::sleep(WRITE_PAUSE).await;
@@ -67,7 +67,7 @@ impl PositionNote {
     /// Writes the store's current head to the note. The head is known only once it is durable, so the note is never
     /// ahead of a store that has merely crashed.
     pub fn write(&self) {
-        let position = Position { head: *self.store.watch().borrow(), ..self.at_start.clone() };
+        let position = Position { head: *self.store.watch_feed_head().borrow(), ..self.at_start.clone() };
         let draft = self.path.with_extension("position.new");
         let written = File::create(&draft).and_then(|file| {
             let note = Note { position, created: file.metadata()?.created().ok() };

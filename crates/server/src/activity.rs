@@ -42,7 +42,7 @@ impl Activity {
     /// Returns once `server.idle_seconds` have passed with no request and no event, and there is nothing to wait for.
     pub async fn idle(&self) {
         let mut requests = self.open_requests.subscribe();
-        let mut feed = self.store.watch();
+        let mut feed = self.store.watch_feed_head();
         let mut settings = self.config.changes();
         loop {
             let after_idle_time = async {

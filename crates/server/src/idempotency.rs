@@ -59,9 +59,9 @@ impl Receipts {
         let (mut parts, body) = request.into_parts();
         let max_bytes = if parts.uri.path().ends_with("/sessions/import") { MAX_IMPORT_BYTES } else { MAX_BODY_BYTES };
         let body = read_body(body, max_bytes).await?;
-        // A fingerprint is a keyed hash. A cluster's store holds the key `salt`, so whoever reads the store could test
+        // A fingerprint is a keyed hash. A cluster's store holds `hash_key`, so whoever reads the store could test
         // guesses at a secret in the body. Such a body is hashed with the secret key instead.
-        let cipher = if may_hold_secret(&body) { &self.ciphers.secret } else { &self.ciphers.salt };
+        let cipher = if may_hold_secret(&body) { &self.ciphers.secret } else { &self.ciphers.hash_key };
         let fingerprint = cipher.fingerprint(format!("{} {}", cipher.fingerprint(&body), parts.uri).as_bytes());
 
         let _guard = self.lock_for(&key).lock_owned().await;
@@ -105,7 +105,7 @@ pub(crate) async fn middleware(
         let detail = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes");
         return Err(Problem::new(StatusCode::BAD_REQUEST, "bad_idempotency_key", detail));
     }
-    let key = receipts.ciphers.salt.fingerprint(key.as_bytes());
+    let key = receipts.ciphers.hash_key.fingerprint(key.as_bytes());
     // In a task of its own, so that the receipt is written even if the client hangs up.
     tokio::spawn(receipts.serve(key, request, next).in_current_span()).await.map_err(Problem::internal)?
 }

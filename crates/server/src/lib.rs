@@ -108,7 +108,7 @@ impl Server {
         let router = Arc::new(drover_models::Router::new(&environment));
         let (agent_sender, agent_connections) = mpsc::channel(MAX_WAITING);
         let (forwarded_sender, forwarded) = mpsc::channel(MAX_WAITING);
-        let head = *store.watch().borrow();
+        let head = *store.watch_feed_head().borrow();
         let variables = environment.clone();
         let parts = Parts {
             tunnel_connections: agent_sender,

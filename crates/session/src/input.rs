@@ -21,7 +21,7 @@ pub struct World {
     pub up_since: Timestamp,
     pub deadlines: Deadlines,
     /// How many children may work at once.
-    pub slots: usize,
+    pub max_working_children: usize,
     /// A fresh random number for each decision: the source of ids and of jitter.
     pub random: u128,
     /// The context window of the session's model, in tokens, if known.
@@ -51,7 +51,7 @@ pub struct Deadlines {
     pub review: Duration,
 }
 
-/// What a state machine decides on: a caller's request, or news of work that has ended.
+/// What a state machine decides on: a caller's request, or a report of work that has ended.
 #[derive(Clone, Debug)]
 pub enum Input {
     Command(Command),

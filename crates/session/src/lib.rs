@@ -28,8 +28,8 @@ pub use input::{Command, Deadlines, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
 pub use report::{
-    Act, AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
-    ToolResult,
+    AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
+    SessionAction, ToolResult,
 };
 pub use session::{
     Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REWIND, PendingRequest, Phase, Restoring, State, clean_title,

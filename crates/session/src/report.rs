@@ -62,7 +62,7 @@ pub enum Report {
     /// A running call has a question for a person, and goes on once that is answered.
     Paused { call: CallId, request: Request },
     /// A running call needs something that only the session can do.
-    Acted { call: CallId, act: Act, warnings: Vec<String> },
+    Acted { call: CallId, act: SessionAction, warnings: Vec<String> },
     /// A call that would start a child has met one of the turn's limits.
     Held(TurnHeld),
     /// The result of `Effect::Collect`: a background job has ended.
@@ -83,7 +83,7 @@ pub enum Report {
 
 /// Something that a running call asks its session to do.
 #[derive(Clone, Debug)]
-pub enum Act {
+pub enum SessionAction {
     /// Send a task to a child. If the call `waits`, the child's answer is its result. Otherwise that wakes the model later.
     Delegate { task: Box<ChildTask>, waits: bool },
     /// Stop a child.
@@ -184,8 +184,8 @@ pub enum Review {
     /// It needs a person's approval or answer.
     Ask {
         request: Request,
-        /// The hash of the file whose diff the person is shown.
-        expected_hash: Option<String>,
+        /// What exactly is to be approved, such as the hash of the file whose diff the person is shown.
+        approval_subject: Option<String>,
         /// What an approval allows for the rest of the turn.
         grants: Vec<Rule>,
         /// The mode that an approval switches the session to.

@@ -49,7 +49,7 @@ impl Store {
     }
 
     /// The encrypted bytes of one of a session's secrets.
-    pub async fn sealed(&self, session: &SessionId, id: &SecretId) -> Result<Option<Vec<u8>>> {
+    pub async fn sealed_secret(&self, session: &SessionId, id: &SecretId) -> Result<Option<Vec<u8>>> {
         let session = session.clone();
         let id = id.clone();
         let query = "SELECT sealed FROM session_secrets WHERE session_id = ?1 AND id = ?2";

@@ -19,7 +19,7 @@ pub struct RunningJob {
 
 impl Store {
     /// The background commands of this node's sessions whose results are not in the log yet.
-    pub async fn detached(&self) -> Result<Vec<RunningJob>> {
+    pub async fn running_jobs(&self) -> Result<Vec<RunningJob>> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {
             sql.query_all(

@@ -34,7 +34,7 @@ pub struct Commit {
     /// The messages that the events send to other sessions.
     pub outbox_messages: Vec<OutboxMessage>,
     /// The keys of the outbox messages to this session that have been dealt with, and are to be removed.
-    pub read: Vec<String>,
+    pub handled_messages: Vec<String>,
 }
 
 impl Commit {
@@ -49,7 +49,7 @@ impl Commit {
             rules: Vec::new(),
             new_children: Vec::new(),
             outbox_messages: Vec::new(),
-            read: Vec::new(),
+            handled_messages: Vec::new(),
         }
     }
 }

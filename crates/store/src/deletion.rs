@@ -22,10 +22,10 @@ impl Store {
     /// Purges all that the session holds, down to the bytes in the file. Its events become empty marks.
     pub async fn delete(&self, id: &SessionId, now: Timestamp) -> Result<()> {
         self.remove(id, now).await?;
-        self.purge(id).await
+        self.purge_events(id).await
     }
 
-    /// The first half of a deletion, after which the session is gone. [`Self::purge`] is to follow.
+    /// The first half of a deletion, after which the session is gone. [`Self::purge_events`] is to follow.
     pub async fn remove(&self, id: &SessionId, now: Timestamp) -> Result<()> {
         // The blobs go first, in batches, or they would all be deleted in one write with the session's row.
         self.remove_blobs(id, None).await?;
@@ -43,9 +43,9 @@ impl Store {
     }
 
     /// Empties the events of a session that has been removed.
-    pub async fn purge(&self, id: &SessionId) -> Result<()> {
+    pub async fn purge_events(&self, id: &SessionId) -> Result<()> {
         self.empty_events(id, 0, i64::MAX.unsigned_abs(), Some(id.clone())).await?;
-        let key_value = KeyValue::deleted(PENDING_DELETIONS_SCOPE, id.as_str());
+        let key_value = KeyValue::deletion(PENDING_DELETIONS_SCOPE, id.as_str());
         self.write(move |sql| key_values::put(sql, &key_value)).await?;
         self.shrink().await
     }
@@ -53,7 +53,7 @@ impl Store {
     /// Finishes the deletions that a crash has cut short.
     pub async fn finish_deletions(&self) -> Result<()> {
         for (id, ()) in self.key_values(PENDING_DELETIONS_SCOPE).await? {
-            self.purge(&id.into()).await?;
+            self.purge_events(&id.into()).await?;
         }
         Ok(())
     }

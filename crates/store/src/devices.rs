@@ -107,7 +107,7 @@ impl Store {
     pub async fn set_device_hash(&self, id: DeviceId, hash: Option<Vec<u8>>) -> Result<()> {
         self.write_and_hint(Topic::Devices, move |sql| {
             sql.execute_deferred("DELETE FROM pairing_codes", &[])?;
-            key_values::put(sql, &KeyValue::deleted(SUBSCRIPTIONS, id.as_str()))?;
+            key_values::put(sql, &KeyValue::deletion(SUBSCRIPTIONS, id.as_str()))?;
             match hash {
                 Some(hash) => sql.execute("UPDATE devices SET hash = ?2 WHERE id = ?1", args![id, hash]),
                 None => sql.execute("DELETE FROM devices WHERE id = ?1", args![id]),

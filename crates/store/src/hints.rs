@@ -44,7 +44,7 @@ impl BitOr for Topics {
     }
 }
 
-/// The signals that tell waiting tasks to read the store again.
+/// The channels for the hints that tell waiting tasks to read the store again.
 #[derive(Default)]
 pub(crate) struct Hints {
     pub head: watch::Sender<u64>,
@@ -57,8 +57,8 @@ impl Hints {
         self.topics[topic as usize].subscribe()
     }
 
-    /// Signals these topics, and the feed's head if that has advanced.
-    pub fn signal(&self, head: u64, topics: Topics) {
+    /// Sends a hint for each of these topics, and one for the feed's head if that has advanced.
+    pub fn notify(&self, head: u64, topics: Topics) {
         self.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
         for (bit, topic) in self.topics.iter().enumerate() {
             if topics.0 >> bit & 1 == 1 {

@@ -23,11 +23,11 @@ pub struct KeyValue {
 
 impl KeyValue {
     pub fn new(scope: &str, key: &str, value: impl Serialize) -> Self {
-        Self { value: serde_json::to_string(&value).ok(), ..Self::deleted(scope, key) }
+        Self { value: serde_json::to_string(&value).ok(), ..Self::deletion(scope, key) }
     }
 
     /// The change that deletes a row.
-    pub fn deleted(scope: &str, key: &str) -> Self {
+    pub fn deletion(scope: &str, key: &str) -> Self {
         Self { scope: scope.to_owned(), key: key.to_owned(), ..Self::default() }
     }
 

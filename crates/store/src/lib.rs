@@ -60,7 +60,7 @@ pub use sessions::Counts;
 use sql::Sql;
 use tokio::sync::{oneshot, watch};
 pub use usage::Scope;
-pub use wakeups::Due;
+pub use wakeups::DueSessions;
 use workers::{Access, Connection, Queues, ReportCommit, Write};
 
 /// The node that owns every session of a store that has only one.
@@ -91,7 +91,7 @@ impl Store {
     async fn new(node: Arc<str>, queues: Queues, hints: Arc<Hints>) -> Result<Self> {
         let store = Self { id: "".into(), node, queues, hints };
         let (id, head) = store.identity().await?;
-        store.hints.signal(head, Topics::default());
+        store.hints.notify(head, Topics::default());
         Ok(Self { id: id.into(), ..store })
     }
 
@@ -116,11 +116,11 @@ impl Store {
     }
 
     /// The feed's last position. A change is only a hint: read the log for what happened.
-    pub fn watch(&self) -> watch::Receiver<u64> {
+    pub fn watch_feed_head(&self) -> watch::Receiver<u64> {
         self.hints.head.subscribe()
     }
 
-    /// A signal that something of this topic may have changed.
+    /// A hint that something of this topic may have changed.
     pub fn changes(&self, topic: Topic) -> watch::Receiver<()> {
         self.hints.subscribe(topic)
     }

@@ -31,7 +31,7 @@ impl Store {
     }
 
     /// Appends an event that belongs to no session.
-    pub async fn announce(&self, at: Timestamp, event: EventData) -> Result<()> {
+    pub async fn append_global_event(&self, at: Timestamp, event: EventData) -> Result<()> {
         self.write(move |sql| insert(sql, None, &[(reserve_positions(sql, 1), at, &event)])).await
     }
 
@@ -123,7 +123,7 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
             sql.execute_deferred(copy, args![child.session.id, id, created.env])?;
         }
     }
-    commit.read.iter().try_for_each(|key| outbox::remove(sql, id, key))?;
+    commit.handled_messages.iter().try_for_each(|key| outbox::remove(sql, id, key))?;
     commit.outbox_messages.iter().try_for_each(|outbox_message| outbox::put(sql, outbox_message))?;
     Ok(Fence { head, ..commit.fence })
 }

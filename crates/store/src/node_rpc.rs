@@ -109,7 +109,7 @@ impl Store {
     }
 
     /// The sessions with events in that stretch of the feed: each with its last there, and whether it has been deleted.
-    pub async fn heads(&self, after: u64, until: u64) -> Result<Vec<(SessionId, u64, bool)>> {
+    pub async fn session_heads(&self, after: u64, until: u64) -> Result<Vec<(SessionId, u64, bool)>> {
         let query = "SELECT session_id, max(seq), bool_or(type = 'event.removed') FROM events
                      WHERE seq > ?1 AND seq <= ?2 AND session_id IS NOT NULL GROUP BY 1";
         self.read_without_snapshot(move |sql| {

@@ -58,7 +58,7 @@ impl Store {
             let known: Vec<(String, PushSubscription)> =
                 sql.query_all(query, args![SUBSCRIPTIONS.to_owned()], |row| Ok((row.get(0)?, row.json(1)?)))?;
             for (earlier, _) in known.iter().filter(|(_, other)| other.endpoint == subscription.endpoint) {
-                key_values::put(sql, &KeyValue::deleted(SUBSCRIPTIONS, earlier))?;
+                key_values::put(sql, &KeyValue::deletion(SUBSCRIPTIONS, earlier))?;
             }
             key_values::put(sql, &KeyValue::new(SUBSCRIPTIONS, device.as_str(), subscription).of_device(Some(device)))
         })
@@ -67,7 +67,7 @@ impl Store {
 
     pub async fn unsubscribe(&self, device: DeviceId) -> Result<()> {
         self.write_and_hint(Topic::Devices, move |sql| {
-            key_values::put(sql, &KeyValue::deleted(SUBSCRIPTIONS, device.as_str()))
+            key_values::put(sql, &KeyValue::deletion(SUBSCRIPTIONS, device.as_str()))
         })
         .await
     }

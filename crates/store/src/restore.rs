@@ -85,7 +85,7 @@ impl Store {
             }
             let origin = evidence
                 .actual_origin
-                .map_or(KeyValue::deleted(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
+                .map_or(KeyValue::deletion(SCOPE, ORIGIN), |own| KeyValue::new(SCOPE, ORIGIN, own));
             key_values::put(sql, &origin)?;
             Ok(RestoreCheck { position, was_restored })
         })

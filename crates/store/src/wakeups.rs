@@ -13,18 +13,18 @@ const TIMER_KEY: &str = "own";
 
 /// The sessions that need an actor now.
 #[derive(Default)]
-pub struct Due {
+pub struct DueSessions {
     /// The sessions whose timers are due.
     pub sessions: Vec<SessionId>,
     /// The sessions that have outbox messages waiting.
-    pub addressed: Vec<SessionId>,
+    pub with_messages: Vec<SessionId>,
     /// When the next timer is due.
     pub next: Option<Timestamp>,
 }
 
 impl Store {
     /// This node's sessions that are due, and when the next after them is. A row stays until a commit of its session removes it.
-    pub async fn wakeups(&self, now: Timestamp) -> Result<Due> {
+    pub async fn wakeups(&self, now: Timestamp) -> Result<DueSessions> {
         let node = self.node().map(str::to_owned);
         self.read(move |sql| {
             let due = sql.query_all(
@@ -34,12 +34,12 @@ impl Store {
             )?;
             let next =
                 sql.query_one("SELECT min(due_at) FROM wakeups WHERE due_at > ?1", args![now], |row| row.get(0))?;
-            let addressed = sql.query_all(
+            let with_messages = sql.query_all(
                 &format!("SELECT DISTINCT session_id FROM letters WHERE {OWNED_BY_NODE} AND unless IS NULL"),
                 args![node],
                 |row| row.get(0),
             )?;
-            Ok(Due { sessions: due, addressed, next: next.flatten() })
+            Ok(DueSessions { sessions: due, with_messages, next: next.flatten() })
         })
         .await
     }

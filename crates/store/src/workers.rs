@@ -105,7 +105,7 @@ fn serve_writes(connection: &dyn Connection, mut queue: mpsc::Receiver<Write>, h
         connection.roll_back();
         // The hint is given here, so that the feed's readers are woken even if the caller has gone.
         if committed.is_ok() {
-            hints.signal(connection.feed_head().get(), topics);
+            hints.notify(connection.feed_head().get(), topics);
         }
         for (own, respond) in attempts {
             respond(own.and(committed.clone()));

@@ -43,7 +43,7 @@ impl Call {
                 return Err(format!("Unknown tool {:?}. The tools on offer are: {tools}.", shorten(name, 100)));
             }
         };
-        let schema = &registered.declaration.within(environments).parameters;
+        let schema = &registered.declaration.for_environments(environments).parameters;
         Self::parse_with_schema(registered, schema, arguments, environments).map_err(|why| {
             let signature = arguments::signature(schema);
             format!("Invalid arguments: {}. Call {name} again with {signature}.", shorten(&why, 400))

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use drover_exec::{Expect, Kind, Outcome, Stat, Write, digest, files::MAX_READ};
+use drover_exec::{Kind, Outcome, Stat, Write, WritePrecondition, digest, files::MAX_READ};
 use drover_policy::{Action, judge};
 use drover_protocol::{FileVersion, Mode, ToolOutcome, Verdict};
 use similar::TextDiff;
@@ -34,7 +34,7 @@ struct Prepared {
     path: PathBuf,
     before: Option<Vec<u8>>,
     after: Vec<u8>,
-    expect: Expect,
+    expect: WritePrecondition,
     /// What the model is told once it is made.
     report: String,
     /// What the agent then knows the file to be. `None` if it still holds changes that the agent has not read.
@@ -44,7 +44,7 @@ struct Prepared {
 impl Prepared {
     /// A hash that differs if the file's content changes, or a link comes to point at another file.
     fn hash(&self) -> String {
-        let content = if let Expect::Digest(digest) = &self.expect { digest } else { "" };
+        let content = if let WritePrecondition::Digest(digest) = &self.expect { digest } else { "" };
         digest(format!("{content}:{}", self.path.display()).as_bytes())
     }
 
@@ -176,7 +176,7 @@ async fn prepare(tools: &Tools, name: &str, file: Stat, change: Change) -> Falli
                 return Err(Output::error(format!("{name} {why}")));
             }
             let seen = (!has_unseen_changes).then(|| FileVersion { path: key, digest: digest(&after) });
-            let expect = present.map_or(Expect::Absent, Expect::Digest);
+            let expect = present.map_or(WritePrecondition::Absent, WritePrecondition::Digest);
             Ok(Prepared { path: file.path, before, after, expect, report, seen })
         })
         .await

@@ -30,7 +30,7 @@ impl Declaration {
     }
 
     /// The declaration for a session with these environments, of which the first is the session's own.
-    pub fn within(&self, environments: &[String]) -> Cow<'_, Self> {
+    pub fn for_environments(&self, environments: &[String]) -> Cow<'_, Self> {
         let mut declaration = Cow::Borrowed(self);
         if self.takes_environment
             && let [own, _, ..] = environments

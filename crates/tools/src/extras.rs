@@ -9,7 +9,7 @@ use drover_mcp::Server;
 use drover_protocol::{CommandDetached, Skill};
 
 /// The MCP servers, hooks, skills and background commands of one session, and the limits on its tools.
-pub struct Extras {
+pub struct SessionExtensions {
     pub servers: Vec<Arc<Server>>,
     pub hooks: SessionHooks,
     pub skills: Arc<dyn Skills>,
@@ -44,7 +44,7 @@ pub trait Skills: Send + Sync {
     async fn names(&self, name: &str) -> Vec<String>;
 }
 
-impl Extras {
+impl SessionExtensions {
     /// The background command with this id.
     pub(crate) fn job(&self, id: &str) -> Option<&CommandDetached> {
         self.jobs.iter().find(|job| job.call_id.as_str() == id)

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use drover_exec::{Executor, Facts, Kind, Stat};
+use drover_exec::{Executor, FolderFacts, Kind, Stat};
 
 use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Verdict};
@@ -38,7 +38,7 @@ pub struct ServerMachine<'a> {
 pub async fn gather(
     server: ServerMachine<'_>,
     executor: &Executor,
-    facts: &Facts,
+    facts: &FolderFacts,
     policy_context: &PolicyContext,
 ) -> (String, Vec<String>) {
     // Whatever the mode, nothing comes in that would take an approval for being secret.
@@ -76,7 +76,7 @@ impl Gatherer<'_> {
     /// Adds a folder's instructions. With `within`, no file outside that folder is read.
     async fn add_folder(&mut self, folder: &Path, within: Option<&Path>) {
         // A folder that may be entered but not listed can still hold the usual spellings.
-        let named = self.executor.named(folder, &NAMES.map(str::to_owned)).await;
+        let named = self.executor.entries_named(folder, &NAMES.map(str::to_owned)).await;
         for path in named.unwrap_or_else(|_| NAMES.map(|name| folder.join(name)).into()) {
             if let Some(file) = self.find(&path).await {
                 return self.add_file(&path, file, within, 0).await;
@@ -147,7 +147,7 @@ impl Gatherer<'_> {
         }
         let slice = self.executor.read(path, 0, room).await.map_err(|error| error.to_string())?;
         let mut text = Text::decode(&slice.bytes).ok_or("it is not text")?.with_unix_line_ends();
-        if slice.more {
+        if slice.has_more {
             self.warnings.push(format!("only the first {room} bytes of {} fit in the instructions", path.display()));
             text.truncate(text.rfind(char::is_whitespace).unwrap_or(0));
             text += "\n[The file goes on; read it for the rest.]";

@@ -20,7 +20,7 @@ impl Notes {
     /// Takes the notes that have gathered since they were last taken.
     pub async fn take(executor: &Executor, session: &SessionId, masker: &Masker) -> Self {
         // If the executor cannot be asked, it keeps them for the next time.
-        let notes = executor.notes(session.as_str()).await.unwrap_or_default();
+        let notes = executor.take_notes(session.as_str()).await.unwrap_or_default();
         Self {
             reverted: notes.reverted.iter().map(|one| masker.mask(&describe(one))).collect(),
             losses: notes.losses.iter().map(|lost| masker.mask(&lost.to_string())).collect(),

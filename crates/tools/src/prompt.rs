@@ -29,7 +29,7 @@ impl Tools {
 
     /// Gathers the facts and the instructions. The error is for a person.
     pub async fn prompt_context(&self, server: ServerMachine<'_>, date: &str) -> Result<PromptContext, String> {
-        let found = self.executor.facts(&self.cwd).await.map_err(|error| error.to_string())?;
+        let found = self.executor.folder_facts(&self.cwd).await.map_err(|error| error.to_string())?;
         let mut facts = format!(
             "Working folder: {}\nSystem: {}\nShell: {}\nDate: {date}",
             found.folder.display(),

@@ -24,7 +24,7 @@ pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
 }
 
 /// The names of the built-in tools that a turn is offered.
-pub fn offered(turn: &TurnFacts) -> Vec<&'static str> {
+pub fn offered_tool_names(turn: &TurnFacts) -> Vec<&'static str> {
     TOOLS.iter().filter(|tool| (tool.is_offered)(turn)).map(|tool| tool.declaration.name).collect()
 }
 

@@ -37,7 +37,7 @@ pub fn sandbox_hint(tools: &Tools, sandbox: &Sandbox, printed: &str, has_failed:
     if !(shows(&FILE_SIGNS) || (has_failed && !sandbox.network && shows(&NETWORK_SIGNS))) {
         return None;
     }
-    let may_write = sandbox.places.get(&tools.cwd) == Some(&Access::Write);
+    let may_write = sandbox.path_access.get(&tools.cwd) == Some(&Access::Write);
     let writes = if may_write { "the workspace and $TMPDIR, but not git's hooks and config" } else { "$TMPDIR" };
     let network = if sandbox.network { "" } else { " There is no network." };
     let remedy = match tools.mode() {

@@ -21,13 +21,14 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
     if root.kind == Kind::Missing {
         return Err(missing_path_error(tools, path));
     }
-    let mut private = if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.policy_context.private() };
-    private.retain(|path| *path != root.path);
+    let mut private_paths =
+        if tools.mode() == Mode::Full { Vec::new() } else { tools.workspace.policy_context.private_paths() };
+    private_paths.retain(|path| *path != root.path);
     let search = Search {
         glob: glob.filter(|glob| !glob.is_empty()).map(|glob| relative_pattern(&root.path, glob)).transpose()?,
         regex: regex.map(str::to_owned),
         limit: if regex.is_some() { MAX_LINES } else { MAX_FILES },
-        private,
+        private_paths,
         root: root.path.clone(),
     };
     let mut found = tools.executor.search(search).await?;
@@ -42,7 +43,7 @@ pub async fn search(tools: &Tools, path: &str, root: Stat, glob: Option<&str>, r
             None => writeln!(text, "{name}"),
         };
     }
-    if found.more {
+    if found.has_more {
         text += "[The search stopped here, and there may be more. Narrow the pattern or the path.]\n";
     } else if found.hits.is_empty() {
         text += "[No matches. Ignored files are searched only if `path` names them.]\n";

@@ -42,7 +42,7 @@ pub struct Secrets {
     /// A program has given the session's variables on purpose, so none of them is withheld.
     pub are_variables_chosen: bool,
     /// The secret variables that sandboxed commands get all the same, from `sandbox.pass_env`.
-    pub passed: Vec<String>,
+    pub passed_to_sandbox: Vec<String>,
     /// The variables of an executor elsewhere, which its commands get unless the session has its own.
     pub inherited: BTreeMap<String, String>,
 }
@@ -59,7 +59,7 @@ impl Secrets {
     /// Whether a sandboxed command may come across one: in a file where an answer was saved, or in a variable.
     pub fn may_reach_commands(&self) -> bool {
         self.are_variables_chosen
-            || !self.passed.is_empty()
+            || !self.passed_to_sandbox.is_empty()
             || !self.answers.is_empty()
             || !self.others_answers.is_empty()
     }
@@ -78,7 +78,7 @@ impl Secrets {
 
         let mut withheld = Vec::new();
         for (name, value) in variables.iter().chain(&self.inherited) {
-            let is_named = self.passed.contains(name);
+            let is_named = self.passed_to_sandbox.contains(name);
             if !is_named && !is_secret(name, value) {
                 continue;
             }
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn what_is_secret_is_withheld_unless_it_is_passed_and_is_masked_either_way() {
-        let applied = Secrets { passed: vec!["DB".into()], ..Secrets::default() }.apply(Some(variables()));
+        let applied = Secrets { passed_to_sandbox: vec!["DB".into()], ..Secrets::default() }.apply(Some(variables()));
         assert_eq!(applied.withheld, ["A_TOKEN", "PGPASSWORD"]);
         let masked = applied.masker.mask("first-secret pg://u:s3cr3t@h s3cr3t postgres C.UTF-8!");
         assert_eq!(masked, "[secret] [secret] [secret] postgres C.UTF-8!");

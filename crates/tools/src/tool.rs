@@ -170,7 +170,7 @@ pub struct McpResume<'a> {
     /// The MCP calls that are under way in this server process.
     pub calls: &'a Calls,
     /// Whether this very server process was the one to start the call.
-    pub started_here: bool,
+    pub started_by_this_process: bool,
     /// The answers to its questions so far.
     pub answers: &'a [Resolution],
 }

@@ -12,7 +12,7 @@ use drover_protocol::{Mode, SessionId, ToolOutcome};
 
 use crate::{
     cluster::Cluster,
-    extras::Extras,
+    extras::SessionExtensions,
     mask::Masker,
     notes::Notes,
     output::{Blobs, Fallible, Output, shorten},
@@ -46,7 +46,7 @@ pub struct Setup {
     pub blobs: Arc<dyn Blobs>,
     pub log: Arc<dyn SessionLog>,
     pub cluster: Arc<dyn Cluster>,
-    pub extras: Extras,
+    pub extras: SessionExtensions,
 }
 
 /// The tools of one session in one environment. It holds no state of its own, and is cheap to make.
@@ -65,7 +65,7 @@ pub struct Tools {
     pub(crate) blobs: Arc<dyn Blobs>,
     pub(crate) log: Arc<dyn SessionLog>,
     pub(crate) cluster: Arc<dyn Cluster>,
-    pub(crate) extras: Extras,
+    pub(crate) extras: SessionExtensions,
 }
 
 impl Tools {
@@ -105,13 +105,13 @@ impl Tools {
     }
 
     /// Takes the executor's notes about the session's commands. See [`Notes::take`].
-    pub async fn notes(&self) -> Notes {
+    pub async fn take_notes(&self) -> Notes {
         Notes::take(&self.executor, &self.session, &self.masker).await
     }
 
     /// Tells the executor that a call which it does not run has begun in `turn`, so that changes to the files count as
     /// the session's. With `None`, tells it that the call is over. `key` names the call.
-    pub async fn announce(&self, key: &str, turn: Option<u32>) -> Result<(), drover_exec::Error> {
+    pub async fn report_call_activity(&self, key: &str, turn: Option<u32>) -> Result<(), drover_exec::Error> {
         let activity = turn.map(|turn| Activity {
             session: self.session.to_string(),
             turn,
@@ -147,7 +147,9 @@ impl Tools {
             let mut roots = policy_context.workspace.iter().chain(&policy_context.git);
             *access == Access::Write && roots.any(|root| root.starts_with(place) || place.starts_with(root))
         };
-        sandbox.is_none_or(|sandbox| sandbox.places.iter().any(opens_workspace)).then(|| self.authorship(may_write))
+        sandbox
+            .is_none_or(|sandbox| sandbox.path_access.iter().any(opens_workspace))
+            .then(|| self.authorship(may_write))
     }
 
     /// Finds where a path that the model wrote really leads.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use drover_exec::{Access, Choice, Sandbox};
+use drover_exec::{Access, Sandbox, SandboxChoice};
 use drover_policy::{Action, PolicyContext, confine};
 use drover_protocol::Mode;
 
@@ -15,7 +15,7 @@ pub struct WorkspaceAccess {
     /// The top of the checkout, or else the working folder.
     pub root: PathBuf,
     /// Which sandbox mechanisms may be used.
-    pub choice: Choice,
+    pub choice: SandboxChoice,
     /// The variables that no sandboxed command gets.
     pub withheld: Vec<String>,
 }
@@ -24,14 +24,14 @@ impl WorkspaceAccess {
     /// The sandbox for a command. `approved` holds what a person has allowed for this very command.
     pub fn sandbox(&self, script: &str, approved: &[Action]) -> Sandbox {
         let confined = confine(script, &self.policy_context, approved);
-        let places = confined.places.into_iter().map(|(path, access)| match access {
+        let path_access = confined.path_access.into_iter().map(|(path, access)| match access {
             drover_policy::Access::None => (path, Access::None),
             drover_policy::Access::Read => (path, Access::Read),
             drover_policy::Access::Write => (path, Access::Write),
         });
         Sandbox {
             choice: self.choice.clone(),
-            places: places.collect(),
+            path_access: path_access.collect(),
             unwritable: confined.unwritable,
             guarded: confined.guarded,
             network: confined.network,
@@ -42,8 +42,8 @@ impl WorkspaceAccess {
 
     /// The paths that a rule closes in the workspace.
     pub fn closed_paths(&self) -> Vec<PathBuf> {
-        let Sandbox { places, unwritable, .. } = self.sandbox("", &[]);
-        let hidden = places.into_iter().filter(|(_, access)| *access == Access::None).map(|(path, _)| path);
+        let Sandbox { path_access, unwritable, .. } = self.sandbox("", &[]);
+        let hidden = path_access.into_iter().filter(|(_, access)| *access == Access::None).map(|(path, _)| path);
         let is_in_workspace = |path: &PathBuf| self.policy_context.workspace.iter().any(|root| path.starts_with(root));
         hidden.chain(unwritable).filter(is_in_workspace).collect()
     }

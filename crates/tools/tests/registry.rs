@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use drover_config::AgentKind;
 use drover_protocol::Mode;
-use drover_tools::{Call, TurnFacts, declarations, offered, reads_only};
+use drover_tools::{Call, TurnFacts, declarations, offered_tool_names, reads_only};
 use serde_json::{Value, json};
 
 /// A native session with no parent, no extensions and one environment.
@@ -94,7 +94,7 @@ fn only_the_tools_that_change_nothing_are_read_only() {
 
 #[test]
 fn a_turn_is_offered_the_tools_that_it_can_use() {
-    let names = |turn: TurnFacts| offered(&turn).join(" ");
+    let names = |turn: TurnFacts| offered_tool_names(&turn).join(" ");
     assert_eq!(names(plain_turn()), "read write edit shell process grep glob ask fetch plan spawn child schedule");
     let codex = TurnFacts { external_agent: Some(AgentKind::Codex), ..plain_turn() };
     assert_eq!(names(codex), "fetch spawn child schedule");
@@ -111,7 +111,7 @@ fn a_turn_is_offered_the_tools_that_it_can_use() {
         has_mcp_resources: true,
         ..plain_turn()
     };
-    assert_eq!(offered(&everything).len(), declarations().count());
+    assert_eq!(offered_tool_names(&everything).len(), declarations().count());
 }
 
 #[test]

@@ -105,20 +105,22 @@ impl Meter {
     async fn announce(&self, caller: &Caller, Overspent { message, waivers, .. }: &Overspent) {
         let reached = format!("{} {}", caller.id(), waivers.join(" "));
         if self.ledger.lock().mark_announced(reached) {
-            drop(self.store.announce(Timestamp::now(), BudgetReached { text: message.clone() }.into()).await);
+            drop(
+                self.store.append_global_event(Timestamp::now(), BudgetReached { text: message.clone() }.into()).await,
+            );
         }
     }
 
     /// Awaits the router's call, and wraps its reply for metering. If this future is dropped before the reply begins,
-    /// the provider still charges for the request. Then `abandoned` estimates that usage from the time waited.
+    /// the provider still charges for the request. Then `usage_if_abandoned` estimates that usage from the time waited.
     pub async fn track(
         self: &Arc<Self>,
         caller: &Caller,
         call: impl Future<Output = Result<Exchange, Failure>>,
-        abandoned: impl FnOnce(Duration) -> Option<CallUsage>,
+        usage_if_abandoned: impl FnOnce(Duration) -> Option<CallUsage>,
     ) -> Result<MeteredReply, Failure> {
         let waiting = scopeguard::guard(Instant::now(), |began| {
-            if let Some(call_usage) = abandoned(began.elapsed()) {
+            if let Some(call_usage) = usage_if_abandoned(began.elapsed()) {
                 self.record(caller.payer.clone(), call_usage);
             }
         });

@@ -43,7 +43,7 @@ impl Driver for Acp {
         out.send(start::initialize());
     }
 
-    fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
+    fn handle_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
         if let Some(from_side_channel) = line.as_str() {
             return requests::on_mcp_line(from_side_channel, tools, out);
         }
@@ -55,7 +55,7 @@ impl Driver for Acp {
         }
     }
 
-    fn say(&mut self, _: &str, content: Content, out: &mut Out) {
+    fn send_message(&mut self, _: &str, content: Content, out: &mut Out) {
         self.queue_text(content.text);
         if self.takes_images {
             for (media_type, data) in content.images {
@@ -89,7 +89,7 @@ impl Driver for Acp {
     }
 
     /// Queues the hooks' note for the next prompt. The output cannot be replaced, since the model has had it already.
-    fn amend(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
+    fn send_hook_feedback(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
         if amendment.output.is_some() {
             out.fail_turn(
                 "a hook replaces a call's output, but an ACP agent gives that to its model first, so the turn is \

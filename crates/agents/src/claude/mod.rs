@@ -46,11 +46,11 @@ impl Driver for Claude {
         out.send(Input::ControlRequest { request_id: output::INITIALIZE_REQUEST_ID, request });
     }
 
-    fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
+    fn handle_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
         self.on_line(line, tools, out);
     }
 
-    fn say(&mut self, key: &str, content: Content, out: &mut Out) {
+    fn send_message(&mut self, key: &str, content: Content, out: &mut Out) {
         let mut blocks = Vec::new();
         for (media_type, data) in &content.images {
             blocks.push(Block::Image { source: ImageSource { media_type, data } });
@@ -78,7 +78,7 @@ impl Driver for Claude {
         }
     }
 
-    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
+    fn send_hook_feedback(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
         let PendingResult { key, result } = match read(request) {
             Ok(request) => request,
             Err(error) => return out.fail_saved_request(error),

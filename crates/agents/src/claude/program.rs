@@ -43,7 +43,7 @@ pub(super) fn program(setup: &Setup) -> Program {
         "--disallowedTools",
         &disallowed,
         "--permission-mode",
-        if setup.plans { "plan" } else { "manual" },
+        if setup.is_plan_mode { "plan" } else { "manual" },
     ]);
     if let Some(thread) = &setup.thread {
         arguments.extend(["--resume", thread.as_str()]);

@@ -36,7 +36,7 @@ impl CommandGate {
 /// OpenAI's own models may call their tools through code. Every request then counts as leaving the sandbox, so under the
 /// user's own login Codex asks about no more than it must.
 pub(super) fn asks_about_everything(setup: &Setup) -> bool {
-    setup.gateway.is_some() || setup.sandbox.as_ref().is_none_or(|sandbox| !sandbox.suffices)
+    setup.gateway.is_some() || setup.sandbox.as_ref().is_none_or(|sandbox| !sandbox.asks_only_to_leave)
 }
 
 /// Whether some rule may allow a shell with any script, which the [`ASK_PREFIX`] does not get round.

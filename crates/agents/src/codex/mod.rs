@@ -73,7 +73,7 @@ impl Driver for Codex {
         out.send(start::initialize());
     }
 
-    fn hear(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
+    fn handle_line(&mut self, line: &Value, tools: &[Declaration], out: &mut Out) {
         if let Some(from_hook) = line.as_str() {
             return self.on_hook_line(from_hook, out);
         }
@@ -87,7 +87,7 @@ impl Driver for Codex {
 
     /// Sends the message with `turn/start`, which joins a turn that is running. Unlike `turn/steer`, it cannot come too
     /// late.
-    fn say(&mut self, key: &str, content: Content, out: &mut Out) {
+    fn send_message(&mut self, key: &str, content: Content, out: &mut Out) {
         let mut input = vec![UserInput::Text { text: content.text }];
         for (media_type, data) in &content.images {
             input.push(UserInput::Image { url: data_url(media_type, data) });
@@ -112,7 +112,7 @@ impl Driver for Codex {
         }
     }
 
-    fn amend(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
+    fn send_hook_feedback(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
         match read(request) {
             Ok(Pending::Hook { hook }) => self.amend_through_hook(hook, amendment, out),
             Ok(Pending::Patch { patch }) => {
@@ -137,7 +137,7 @@ impl Driver for Codex {
 
 impl Codex {
     fn send_text(&mut self, key: &str, text: &str, out: &mut Out) {
-        self.say(key, Content { text: text.to_owned(), images: Vec::new() }, out);
+        self.send_message(key, Content { text: text.to_owned(), images: Vec::new() }, out);
     }
 
     /// Takes a reply. The id says what the request was for.

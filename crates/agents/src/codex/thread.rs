@@ -71,7 +71,7 @@ impl ThreadParams {
     fn use_sandbox(&mut self, sandbox: &Sandbox) {
         let mut filesystem = Map::new();
         filesystem.insert("/".to_owned(), "read".into());
-        for (path, access) in &sandbox.places {
+        for (path, access) in &sandbox.path_access {
             filesystem.insert(path.display().to_string(), (*access).into());
         }
         self.permissions = Some("drover".to_owned());

@@ -124,7 +124,7 @@ impl Bot {
         let store = &self.channels.store;
         let scope = self.key_scope(LATE_UNTIL);
         let Some(until) = store.key_value::<Timestamp>(&scope, &place.key()).await? else { return Ok(false) };
-        store.put_key_values([KeyValue::deleted(&scope, &place.key())]).await?;
+        store.put_key_values([KeyValue::deletion(&scope, &place.key())]).await?;
         Ok(Timestamp::now() < until)
     }
 }

@@ -44,7 +44,7 @@ impl Bot {
     pub(super) async fn publish_feed(&self, head: u64) -> Result<Infallible> {
         let store = &self.channels.store;
         let mut saved = self.channels.feed_position(&self.name, head).await?;
-        let mut feed = store.watch();
+        let mut feed = store.watch_feed_head();
         let mut read = saved;
         let mut publishers = FuturesUnordered::new();
         let mut backlogs: HashMap<SessionId, Backlog> = HashMap::new();

@@ -34,7 +34,7 @@ impl Bot {
                     Err(error) => Some(Card::plain(&excerpt(&self.channels.mask(&error.to_string()), 1000))),
                     Ok(reply) => reply,
                 };
-                store.put_key_values([KeyValue::deleted(&scope, &key)]).await?;
+                store.put_key_values([KeyValue::deletion(&scope, &key)]).await?;
                 if let Some(card) = reply {
                     drop(replies.try_send((update, card)));
                 }
@@ -74,7 +74,7 @@ impl Bot {
             (Job::New(text), _) if text.is_empty() => {
                 self.channels
                     .store
-                    .put_key_values([KeyValue::deleted(&self.key_scope("places"), &update.place.key())])
+                    .put_key_values([KeyValue::deletion(&self.key_scope("places"), &update.place.key())])
                     .await?;
                 Some(Card::plain("Your next message starts a new session."))
             }

@@ -40,7 +40,7 @@ impl Channels {
 
     pub async fn subscribe(&self, device: DeviceId, subscription: PushSubscription) -> Result<Channel> {
         let invalid = |detail: String| Error::Invalid { code: "bad_subscription", detail };
-        self.config.fresh().await;
+        self.config.current_after_save().await;
         self.push_service_origin(&subscription.endpoint).map_err(invalid)?;
         encrypt(&subscription.keys, Vec::new())
             .ok_or_else(|| invalid("the keys are not those of a push subscription".into()))?;

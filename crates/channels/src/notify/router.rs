@@ -23,7 +23,7 @@ pub(crate) async fn route(channels: Arc<Channels>, head: u64) {
 
 impl Channels {
     async fn route_from(&self, head: u64) -> Result<Infallible> {
-        let mut feed = self.store.watch();
+        let mut feed = self.store.watch_feed_head();
         let mut saved = self.feed_position(CONSUMER, head).await?;
         let mut read = saved;
         loop {
@@ -51,7 +51,7 @@ impl Channels {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
             EventData::InteractionOpened(opened) => {
-                let is_budget = opened.call_id.is_none() && opened.expected_hash.is_some();
+                let is_budget = opened.call_id.is_none() && opened.approval_subject.is_some();
                 let category = if is_budget { Category::BudgetReached } else { Category::NeedsYou };
                 (category, format!("{}\n{}", opened.request.title, opened.request.body), format!("inbox/{}", opened.id))
             }
@@ -132,7 +132,7 @@ impl Channels {
         let repeat_key = format!("{category} {:?} {interaction_id:?} {body}", watched_sessions.last());
         let mut deliveries = Vec::new();
         // A channel whose settings are at fault gets its deliveries once they are mended.
-        let broken = settings.broken("notify").map(|(name, _)| (name.to_owned(), true));
+        let broken = settings.broken_entries("notify").map(|(name, _)| (name.to_owned(), true));
         let all: Vec<_> = self
             .targets()
             .await?

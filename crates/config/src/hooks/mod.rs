@@ -22,7 +22,7 @@ const MAX_TYPOS: usize = 2;
 
 /// The event at which a hook runs, by Claude Code's name for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Moment {
+pub enum HookEvent {
     PreToolUse,
     PostToolUse,
     Stop,
@@ -30,7 +30,7 @@ pub enum Moment {
 
 /// Where a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Placement {
+pub enum HookPlacement {
     /// In the session's environment and sandbox.
     Session,
     /// On the server's machine, with no sandbox.
@@ -42,7 +42,7 @@ pub enum Placement {
 pub struct HookSource {
     /// How messages name it.
     pub name: String,
-    pub placement: Placement,
+    pub placement: HookPlacement,
     /// The variables that name its folders, such as `CLAUDE_PLUGIN_ROOT`.
     pub folders: Variables,
 }
@@ -57,7 +57,7 @@ pub enum OnFailure {
 
 #[derive(Clone, Debug)]
 pub struct Hook {
-    pub moment: Moment,
+    pub moment: HookEvent,
     /// What to run, or why the hook cannot be run.
     pub program: Result<HookProgram, String>,
     /// Its `if`, a rule in Claude Code's syntax.
@@ -79,7 +79,7 @@ pub struct Hooks {
 }
 
 impl HookSource {
-    pub fn new(name: impl Into<String>, placement: Placement) -> Self {
+    pub fn new(name: impl Into<String>, placement: HookPlacement) -> Self {
         Self { name: name.into(), placement, folders: Variables::new() }
     }
 }
@@ -95,7 +95,7 @@ impl Hooks {
         let excess = found.hooks.split_off(found.hooks.len().min(MAX_HOOKS));
         if !excess.is_empty() {
             let why = format!("only the first {MAX_HOOKS} hooks are run");
-            let guards = [Moment::PreToolUse, Moment::PostToolUse].into_iter();
+            let guards = [HookEvent::PreToolUse, HookEvent::PostToolUse].into_iter();
             for moment in guards.filter(|moment| excess.iter().any(|hook| hook.moment == *moment)) {
                 found.hooks.push(Hook::broken(moment, source, &why));
             }
@@ -112,7 +112,7 @@ impl Hooks {
     /// Stands for a file whose hooks are unknown. Any of them may be a guard, so every call asks.
     pub fn unreadable(source: &HookSource, why: &str) -> Self {
         Self {
-            hooks: vec![Hook::broken(Moment::PreToolUse, source, why)],
+            hooks: vec![Hook::broken(HookEvent::PreToolUse, source, why)],
             warnings: vec![format!("{}: its hooks cannot be run, so every tool call asks: {why}", source.name)],
         }
     }
@@ -120,7 +120,7 @@ impl Hooks {
     /// Disables hooks that nobody has allowed to run. The tool calls that they guard then ask a person.
     pub fn forbidden(self, why: &str) -> Self {
         let warnings = self.hooks.first().map(|hook| format!("{}: its hooks are not run: {why}", hook.source.name));
-        let guards = self.hooks.into_iter().filter(|hook| hook.moment == Moment::PreToolUse);
+        let guards = self.hooks.into_iter().filter(|hook| hook.moment == HookEvent::PreToolUse);
         let hooks = guards.map(|hook| Hook { program: Err(why.to_owned()), on_failure: OnFailure::Unset, ..hook });
         Self { hooks: hooks.collect(), warnings: Vec::from_iter(warnings) }
     }
@@ -130,7 +130,7 @@ impl Hooks {
         self.warnings.extend(other.warnings);
     }
 
-    pub fn has(&self, moment: Moment) -> bool {
+    pub fn has(&self, moment: HookEvent) -> bool {
         self.hooks.iter().any(|hook| hook.moment == moment)
     }
 
@@ -144,9 +144,9 @@ impl Hooks {
         for (event, groups) in events.iter().filter(|(key, _)| !key.trim().eq_ignore_ascii_case("hooks")) {
             let name = event.trim().replace(['_', '-', ' '], "").to_lowercase();
             match name.as_str() {
-                "pretooluse" => self.read_groups(Moment::PreToolUse, groups, source),
-                "posttooluse" => self.read_groups(Moment::PostToolUse, groups, source),
-                "stop" => self.read_groups(Moment::Stop, groups, source),
+                "pretooluse" => self.read_groups(HookEvent::PreToolUse, groups, source),
+                "posttooluse" => self.read_groups(HookEvent::PostToolUse, groups, source),
+                "stop" => self.read_groups(HookEvent::Stop, groups, source),
                 _ if strsim::damerau_levenshtein(&name, "pretooluse") <= MAX_TYPOS => {
                     self.add(Self::unreadable(source, &format!("there is no event {event}; use PreToolUse")));
                 }
@@ -163,7 +163,7 @@ impl Hooks {
         }
     }
 
-    fn read_groups(&mut self, moment: Moment, groups: &Value, source: &HookSource) {
+    fn read_groups(&mut self, moment: HookEvent, groups: &Value, source: &HookSource) {
         for group in one_or_many(groups) {
             for declared in field(group, "hooks").map_or(slice::from_ref(group), one_or_many) {
                 let hook = Hook::read(moment, group, declared, source);
@@ -172,10 +172,10 @@ impl Hooks {
                     continue;
                 };
                 let consequence = match (moment, hook.on_failure) {
-                    (Moment::PreToolUse, OnFailure::Block) => Some(", so the calls that it guards are denied"),
-                    (Moment::PreToolUse, _) => Some(", so the calls that it guards ask"),
-                    (Moment::Stop, _) | (_, OnFailure::Continue) => None,
-                    (Moment::PostToolUse, _) => Some(", so the output that it would see is withheld"),
+                    (HookEvent::PreToolUse, OnFailure::Block) => Some(", so the calls that it guards are denied"),
+                    (HookEvent::PreToolUse, _) => Some(", so the calls that it guards ask"),
+                    (HookEvent::Stop, _) | (_, OnFailure::Continue) => None,
+                    (HookEvent::PostToolUse, _) => Some(", so the output that it would see is withheld"),
                 };
                 let said = consequence.unwrap_or_default();
                 self.warnings.push(format!("{}: a hook for {moment:?} is not run{said}: {why}", source.name));
@@ -194,7 +194,7 @@ impl Hook {
     }
 
     /// A hook that fails for every call.
-    fn broken(moment: Moment, source: &HookSource, why: &str) -> Self {
+    fn broken(moment: HookEvent, source: &HookSource, why: &str) -> Self {
         Self {
             moment,
             program: Err(why.to_owned()),
@@ -207,11 +207,11 @@ impl Hook {
         }
     }
 
-    fn read(moment: Moment, group: &Value, declared: &Value, source: &HookSource) -> Self {
+    fn read(moment: HookEvent, group: &Value, declared: &Value, source: &HookSource) -> Self {
         let mut program = HookProgram::read(declared);
         let matcher = text_field(group, "matcher").and_then(Matcher::new).unwrap_or_else(|why| {
             // A Stop hook has no use for its matcher.
-            if moment != Moment::Stop {
+            if moment != HookEvent::Stop {
                 program = Err(why);
             }
             Matcher::All
@@ -238,12 +238,12 @@ impl Hook {
     }
 }
 
-fn read_on_failure(moment: Moment, declared: &Value) -> Result<OnFailure, String> {
+fn read_on_failure(moment: HookEvent, declared: &Value) -> Result<OnFailure, String> {
     // In Claude Code these cannot replace an output, so none of them is there to redact.
     let only_observes = matches!(text_field(declared, "type"), Ok(Some("prompt" | "agent")))
         || ["async", "asyncRewake"].iter().any(|key| field(declared, key) == Some(&Value::Bool(true)));
     match text_field(declared, "onFailure")?.map(str::to_lowercase).as_deref() {
-        None if moment == Moment::PostToolUse && only_observes => Ok(OnFailure::Continue),
+        None if moment == HookEvent::PostToolUse && only_observes => Ok(OnFailure::Continue),
         None => Ok(OnFailure::Unset),
         Some("block") => Ok(OnFailure::Block),
         Some("continue") => Ok(OnFailure::Continue),
@@ -291,7 +291,7 @@ mod tests {
     use super::*;
 
     fn read(document: Value) -> Hooks {
-        Hooks::read(&document, &HookSource::new("hooks.json", Placement::Server))
+        Hooks::read(&document, &HookSource::new("hooks.json", HookPlacement::Server))
     }
 
     #[test]
@@ -320,7 +320,7 @@ mod tests {
         ] {
             let Hooks { hooks, warnings } = read(document.clone());
             let [hook] = &hooks[..] else { panic!("{document} gives {hooks:?}") };
-            assert!(hook.moment == Moment::PreToolUse && hook.matches("Bash", &[]), "{document}");
+            assert!(hook.moment == HookEvent::PreToolUse && hook.matches("Bash", &[]), "{document}");
             assert!(hook.program.as_ref().is_err_and(|why| why.contains(reason)), "{document} gives {hook:?}");
             assert!(warnings[0].contains(reason), "{warnings:?}");
         }

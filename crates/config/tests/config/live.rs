@@ -31,15 +31,15 @@ async fn a_bad_edit_keeps_the_last_good_values_of_its_own_unit() {
     let good = config.current();
     for (text, mode) in edits {
         fs::write(&path, &text).unwrap();
-        let settings = config.fresh().await;
+        let settings = config.current_after_save().await;
         assert_eq!(errors(&settings).len(), 1, "{text}");
         assert_eq!((&settings.model, settings.mode), (&good.model, mode), "{text}");
-        assert_eq!(settings.split("main/m"), good.split("main/m"), "{text}");
-        assert_eq!(settings.lost(&[]), None, "{text}");
+        assert_eq!(settings.split_model_name("main/m"), good.split_model_name("main/m"), "{text}");
+        assert_eq!(settings.load_error_at(&[]), None, "{text}");
     }
     fs::write(&path, "titles = false").unwrap();
-    let settings = config.fresh().await;
-    assert!(errors(&settings).is_empty() && !settings.titles() && settings.split("main/m").is_err());
+    let settings = config.current_after_save().await;
+    assert!(errors(&settings).is_empty() && !settings.wants_titles() && settings.split_model_name("main/m").is_err());
 }
 
 #[tokio::test]
@@ -51,7 +51,7 @@ async fn half_a_save_is_never_applied_however_often_it_is_looked_at_but_a_file_t
         assert_eq!(config.current().mode, Mode::ReadOnly);
     }
     fs::remove_file(&path).unwrap();
-    assert_eq!(config.fresh().await.mode, Mode::Auto);
+    assert_eq!(config.current_after_save().await.mode, Mode::Auto);
 }
 
 #[tokio::test]
@@ -61,13 +61,13 @@ async fn a_file_that_is_still_open_for_writing_is_neither_applied_nor_patched() 
     fs::rename(&path, path.with_extension("old")).unwrap();
     let mut file = fs::File::create(&path).unwrap();
     file.write_all(b"titles = false\n").unwrap();
-    assert_eq!(config.fresh().await.mode, Mode::ReadOnly);
+    assert_eq!(config.current_after_save().await.mode, Mode::ReadOnly);
     assert!(config.patch(&json!({"mode": "full"})).unwrap_err().to_string().contains("another program is saving"));
 
     file.write_all(b"mode = 'ask'\n").unwrap();
     drop(file);
-    let settings = config.fresh().await;
-    assert_eq!((settings.mode, settings.titles()), (Mode::Ask, false));
+    let settings = config.current_after_save().await;
+    assert_eq!((settings.mode, settings.wants_titles()), (Mode::Ask, false));
 }
 
 #[tokio::test]
@@ -124,7 +124,7 @@ fn a_patch_that_adds_a_fault_changes_nothing_and_an_old_fault_does_not_stop_one(
     }
     config.patch(&config.current().values()).unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), text);
-    assert!(!config.patch(&json!({"titles": false})).unwrap().titles());
+    assert!(!config.patch(&json!({"titles": false})).unwrap().wants_titles());
 
     fs::write(&path, "model = [").unwrap();
     assert!(config.patch(&json!({"titles": true})).unwrap_err().to_string().contains("mend the file first"));

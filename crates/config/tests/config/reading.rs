@@ -22,7 +22,7 @@ fn every_example_in_the_manual_is_sound() {
 #[test]
 fn no_file_gives_the_defaults() {
     let settings = parse("");
-    assert_eq!((settings.mode, settings.titles(), settings.agent.max_steps), (Mode::Auto, true, None));
+    assert_eq!((settings.mode, settings.wants_titles(), settings.agent.max_steps), (Mode::Auto, true, None));
     assert_eq!((settings.server.idle, settings.executor.grace), (Duration::from_mins(30), Duration::from_mins(10)));
     assert!(settings.providers().iter().all(|provider| !provider.declared));
 }
@@ -124,7 +124,7 @@ fn a_broken_entry_harms_no_other_section() {
         [("file", 0, 0), ("providers", 0, 0), ("model", 0, 0), ("mode", 0, 0), ("notify", 0, 0), ("mcp", 1, 0)];
     assert_eq!(summary, expected);
     assert_eq!(settings.values()["notify"]["ok"], serde_json::json!({"kind": "ntfy", "url": "(hidden)"}));
-    let (provider, model) = settings.split("main/some/model").unwrap();
+    let (provider, model) = settings.split_model_name("main/some/model").unwrap();
     assert_eq!((provider.api, &*provider.base_url, model), (Dialect::Anthropic, "http://127.0.0.1:9", "some/model"));
     assert_eq!(settings.key(&provider.keys[0]), Some("sk-main"));
 }
@@ -145,7 +145,7 @@ fn a_store_url_is_never_ignored() {
 
 #[test]
 fn a_standard_key_goes_only_to_its_own_address_unless_the_preset_is_named() {
-    let keys = |text: &str, name: &str| parse(text).split(name).unwrap().0.keys.clone();
+    let keys = |text: &str, name: &str| parse(text).split_model_name(name).unwrap().0.keys.clone();
     let standard = [KeySource::Variable("GOOGLE_API_KEY".into())];
     assert_eq!(keys("", "gemini/m"), standard);
     assert_eq!(keys("[providers.gemini]\nretries = 1", "gemini/m"), standard);
@@ -158,7 +158,7 @@ fn a_preset_never_stands_in_for_a_broken_provider_of_its_name() {
     for text in
         ["[providers.openai]\nbase_url = 3", "[providers.openai]\nbase_url = ", "[provider.openai]\nretries = 1"]
     {
-        let error = parse(text).split("openai/m").unwrap_err();
+        let error = parse(text).split_model_name("openai/m").unwrap_err();
         assert!(error.contains("mended: config.toml:"), "{error}");
     }
 }

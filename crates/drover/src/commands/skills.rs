@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use drover_client::{Home, protocol::NewSkills};
-use drover_exec::{Gather, Wanted, files::gather};
+use drover_exec::{FileFilter, Gather, files::gather};
 use drover_skills::{ENTRY, Heading};
 
 use crate::{
@@ -97,8 +97,12 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     if places.is_empty() {
         places.push(".".into());
     }
-    let asked =
-        Gather { places, wanted: Wanted::Named(ENTRY.into()), most_bytes: MAX_ENTRY_BYTES, front_matter: false };
+    let asked = Gather {
+        start_paths: places,
+        wanted: FileFilter::Named(ENTRY.into()),
+        max_file_bytes: MAX_ENTRY_BYTES,
+        front_matter: false,
+    };
     let files = gather(&asked).files;
     let mut faults = Vec::new();
     if let Some(empty) = asked.places.iter().find(|place| files.is_empty() || !place.exists()) {

@@ -148,7 +148,11 @@ impl JobContext {
                 let refs = diff.refs.iter().map(changes::ref_line);
                 let notes: Vec<_> = refs.chain(changes::ignored_lines(&diff)).chain(diff.warnings).collect();
                 let shown = diff.patch + &notes.join("\n");
-                return Ok(JobOutcome::Show(text::diff(if shown.is_empty() { "no file has changed" } else { &shown })));
+                return Ok(JobOutcome::Show(text::highlight_diff(if shown.is_empty() {
+                    "no file has changed"
+                } else {
+                    &shown
+                })));
             }
             "/image" => return Ok(JobOutcome::Attached(read_image(rest)?)),
             _ => return Ok(JobOutcome::Sessions(client.sessions(&SessionQuery::default()).await?.items)),

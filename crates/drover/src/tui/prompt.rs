@@ -110,6 +110,12 @@ impl Prompt {
         self.interaction.request.kind == InteractionKind::Approval
     }
 
+    /// Whether an approval can be given for the session, the project or always, and not only once. Such an answer
+    /// stores the request's `rules`, so there must be some.
+    fn takes_scope(&self) -> bool {
+        !self.interaction.request.rules.is_empty()
+    }
+
     /// The field that is being asked for.
     fn field(&self) -> Option<Field<'_>> {
         if self.is_approval() {
@@ -123,7 +129,10 @@ impl Prompt {
     }
 
     pub fn lines(&self) -> Lines {
-        let mut lines = text::diff(&console::strip_ansi_codes(&ask::describe(&self.interaction, ask::Stream::Stdout)));
+        // The stream only decides on ANSI colours. Those are stripped, since ratatui has its own styles, so either
+        // would do.
+        let description = ask::describe(&self.interaction, ask::Stream::Stdout);
+        let mut lines = text::highlight_diff(&console::strip_ansi_codes(&description));
         if let Some(title) = lines.first_mut() {
             *title = title.clone().yellow().bold();
         }
@@ -137,7 +146,7 @@ impl Prompt {
             _ if self.is_closed() => "Already answered elsewhere, or withdrawn. Esc goes on".to_owned(),
             _ if self.has_early_text => "This text was begun before the request above. Ctrl-C clears it".to_owned(),
             _ if !self.takes_answer() => "A new request".to_owned(),
-            _ if self.is_approval() => ask::approval_prompt(!request.rules.is_empty()),
+            _ if self.is_approval() => ask::approval_prompt(self.takes_scope()),
             Some(field) if !field.is_required => format!("{} (optional):", field.name),
             Some(field) if request.dismissible => format!("{} (an empty answer dismisses it):", field.name),
             Some(field) => format!("{}:", field.name),
@@ -146,7 +155,7 @@ impl Prompt {
     }
 
     pub fn submit_line(&mut self, typed: String) -> Entered {
-        let decision = ask::parse_decision(&typed, !self.interaction.request.rules.is_empty());
+        let decision = ask::parse_decision(&typed, self.takes_scope());
         if self.is_approval() {
             return match decision {
                 None => Entered::Message(typed),

@@ -19,7 +19,7 @@ pub fn lines(text: &str, style: Style) -> Lines {
     printable(text).lines().map(|line| Line::styled(line.to_owned(), style)).collect()
 }
 
-pub fn diff(patch: &str) -> Lines {
+pub fn highlight_diff(patch: &str) -> Lines {
     let colour = |line: &str| match line.trim_start().chars().next() {
         Some('+') => Style::new().green(),
         Some('-') => Style::new().red(),
@@ -65,7 +65,7 @@ impl MarkdownRenderer {
                 self.styles.pop();
                 self.end(tag);
             }
-            Event::Text(text) if self.is_diff => self.lines.extend(diff(&text)),
+            Event::Text(text) if self.is_diff => self.lines.extend(highlight_diff(&text)),
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => self.write(&text, style),
             Event::Code(text) => self.write(&text, style.cyan()),
             Event::TaskListMarker(is_done) => self.write(if is_done { "[x] " } else { "[ ] " }, style),

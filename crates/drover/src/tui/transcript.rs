@@ -203,7 +203,7 @@ fn header(tool: &ToolStarted) -> Lines {
     if change.next().is_some() {
         patch.push_str("  … /diff shows it all");
     }
-    [text::lines(&format!("• {}", call_summary(tool)), Style::new().cyan()), text::diff(&patch)].concat()
+    [text::lines(&format!("• {}", call_summary(tool)), Style::new().cyan()), text::highlight_diff(&patch)].concat()
 }
 
 fn last_lines(output: &str) -> String {

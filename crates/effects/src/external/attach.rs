@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use drover_agents::{Gateway, Kind, Sandbox, Setup};
-use drover_config::{ExternalAgentSettings, KeySource, Moment, expand};
+use drover_config::{ExternalAgentSettings, HookEvent, KeySource, expand};
 use drover_environments::Workspace;
 use drover_exec::{Access, AgentWrite, Command, Launch, PORT, SIDE_CHANNEL_PIPES, digest};
 use drover_policy::Action;
@@ -59,7 +59,7 @@ impl ExternalAgent {
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
             && workspace
                 .executor
-                .tell(&super::executor_effect(&old), AgentWrite { turn, ..AgentWrite::default() }, &[])
+                .write_to_agent(&super::executor_effect(&old), AgentWrite { turn, ..AgentWrite::default() }, &[])
                 .await
                 .is_ok()
         {
@@ -99,7 +99,7 @@ impl ExternalAgent {
         let extension_set = self.factory.extension_set(Some(&info)).await;
         self.factory.guard_unsandboxed_scripts(&workspace, &mut info.access, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
-        let may_meet_secrets = secrets.may_reach_commands();
+        let output_may_hold_secrets = secrets.may_reach_commands();
         let CommandEnv { mut variables, withheld, .. } = secrets.apply(workspace.variables.clone());
         if kind == Kind::Claude && self.factory.session_settings.model.is_none() {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
@@ -110,8 +110,10 @@ impl ExternalAgent {
         if kind == Kind::Acp {
             super::untrusted::check(&workspace, layout, &self.factory.session_settings.agent, &agent).await?;
         }
+        // Whether the policy or a hook may stop a call that the sandbox would allow. The agent must then ask about
+        // calls inside the sandbox too.
         let is_restricted = mode == Mode::Ask
-            || extension_set.may_have_hook(Moment::PreToolUse).await
+            || extension_set.may_have_hook(HookEvent::PreToolUse).await
             || access.policy_context.lacks_checkpoint
             || self.factory.session_settings.allowed_tools.is_some()
             || access
@@ -121,7 +123,7 @@ impl ExternalAgent {
                 .any(|rule| rule.verdict != Verdict::Allow && rule.subject != Subject::Host);
         let gateway = self.factory.session_settings.model.clone().map(|model| Gateway {
             url: format!("http://127.0.0.1:{PORT}"),
-            token: super::run_token(&self.salt, process),
+            token: super::run_token(&self.hash_key, process),
             context_window: self.router.known_limits(&self.factory.snapshot.settings, &model).context_window,
             model,
         });
@@ -140,16 +142,22 @@ impl ExternalAgent {
         }
         // Codex puts its commands in a sandbox itself. Any other agent runs wholly inside Drover's.
         let uses_own_sandbox = sandboxed && kind == Kind::Codex;
-        let mut guarded = None;
-        let mut own_sandbox = None;
+        // The executor's guard, which reverts changes to the files that git runs, needs to know what Codex may write.
+        let mut sandbox_for_guard = None;
+        let mut codex_sandbox = None;
         if uses_own_sandbox {
             drop_missing_paths(&workspace, &mut sandbox).await;
-            guarded = Some(sandbox.clone());
-            sandbox.places.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
-            own_sandbox = Some(Sandbox {
-                places: sandbox.places.iter().map(|(path, access)| (path.clone(), access_word(access))).collect(),
+            sandbox_for_guard = Some(sandbox.clone());
+            sandbox.path_access.extend([&layout.temp, &layout.cache].map(|path| (path.clone(), Access::Write)));
+            codex_sandbox = Some(Sandbox {
+                path_access: sandbox
+                    .path_access
+                    .iter()
+                    .map(|(path, access)| (path.clone(), access_word(access)))
+                    .collect(),
                 network: sandbox.network,
-                suffices: matches!(mode, Mode::ReadOnly | Mode::Plan) || (mode == Mode::Auto && !is_restricted),
+                asks_only_to_leave: matches!(mode, Mode::ReadOnly | Mode::Plan)
+                    || (mode == Mode::Auto && !is_restricted),
                 withheld: sandbox.withheld.clone(),
             });
         }
@@ -162,9 +170,9 @@ impl ExternalAgent {
             home: layout.agent_home.clone(),
             user_home: layout.user_home.clone(),
             effort: self.factory.session_settings.effort,
-            sandbox: own_sandbox,
-            plans: mode == Mode::Plan,
-            reports_results: may_meet_secrets || extension_set.may_have_hook(Moment::PostToolUse).await,
+            sandbox: codex_sandbox,
+            is_plan_mode: mode == Mode::Plan,
+            reports_results: output_may_hold_secrets || extension_set.may_have_hook(HookEvent::PostToolUse).await,
             folders,
             is_restricted,
             thread,
@@ -177,18 +185,22 @@ impl ExternalAgent {
             session: self.factory.session.to_string(),
             script: format!(
                 "exec {}",
-                shell_quote(&[agent.words(), program.arguments].concat()).map_err(Error::Internal)?
+                shell_quote(&[agent.command_line(), program.arguments].concat()).map_err(Error::Internal)?
             ),
             cwd: self.factory.session_settings.cwd.clone().into(),
             env: self.variables(variables, &agent, program.variables)?,
-            inherit: workspace.variables.is_none(),
+            inherits_env: workspace.variables.is_none(),
             input: Default::default(),
             sandbox: (sandboxed && !uses_own_sandbox).then_some(sandbox),
             is_trusted: false,
             authorship: None,
             timeout: LIFETIME,
         };
-        let launch = Launch { files: program.files, calls_back: setup.gateway.is_some(), own_sandbox: guarded };
+        let launch = Launch {
+            files: program.files,
+            needs_gateway_tunnel: setup.gateway.is_some(),
+            own_sandbox: sandbox_for_guard,
+        };
         Ok(LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning })
     }
 
@@ -223,7 +235,7 @@ impl ExternalAgent {
         &self,
         mut variables: Variables,
         agent: &ExternalAgentSettings,
-        drivers: Variables,
+        driver_variables: Variables,
     ) -> Result<Variables> {
         if self.factory.session_settings.model.is_some() {
             variables.retain(|name, _| !PROVIDER_VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start)));
@@ -234,7 +246,7 @@ impl ExternalAgent {
             variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), no_proxy.clone())));
         }
         let value_of = |name: &str| {
-            drivers
+            driver_variables
                 .get(name)
                 .map(String::as_str)
                 .or_else(|| self.factory.snapshot.settings.key(&KeySource::Variable(name.to_owned())))
@@ -242,19 +254,19 @@ impl ExternalAgent {
         let own =
             agent.env.iter().map(|(name, value)| Ok((name.clone(), expand(value, value_of).map_err(Error::Internal)?)));
         let own: Variables = own.collect::<Result<_>>()?;
-        variables.extend(drivers.into_iter().chain(own));
+        variables.extend(driver_variables.into_iter().chain(own));
         Ok(variables)
     }
 }
 
 /// Codex would make a placeholder for a guarded path that is missing, which fails in a race and misleads git.
 async fn drop_missing_paths(workspace: &Workspace, sandbox: &mut drover_exec::Sandbox) {
-    let paths: Vec<_> = sandbox.places.keys().cloned().collect();
+    let paths: Vec<_> = sandbox.path_access.keys().cloned().collect();
     let found = join_all(paths.iter().map(|path| workspace.executor.stat(path))).await;
     for (path, stat) in paths.iter().zip(found) {
         let is_missing = stat.is_ok_and(|stat| stat.kind == drover_exec::Kind::Missing);
-        if is_missing && !path.ends_with("hooks") && sandbox.places.get(path) != Some(&Access::Write) {
-            sandbox.places.remove(path);
+        if is_missing && !path.ends_with("hooks") && sandbox.path_access.get(path) != Some(&Access::Write) {
+            sandbox.path_access.remove(path);
         }
     }
 }

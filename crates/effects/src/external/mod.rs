@@ -24,12 +24,12 @@ pub(crate) struct ExternalAgent {
     pub factory: ToolFactory,
     pub router: Arc<Router>,
     /// The key that run tokens are derived with.
-    pub salt: Arc<Cipher>,
+    pub hash_key: Arc<Cipher>,
 }
 
 /// The token with which a process calls the gateway. Any server of this store can work it out again, so it is not stored.
-pub(crate) fn run_token(salt: &Cipher, process: &str) -> String {
-    format!("drr_{}", salt.fingerprint(format!("run {process}").as_bytes()))
+pub(crate) fn run_token(hash_key: &Cipher, process: &str) -> String {
+    format!("drr_{}", hash_key.fingerprint(format!("run {process}").as_bytes()))
 }
 
 /// The id by which the executor knows an agent's process.

@@ -70,7 +70,7 @@ impl ExternalAgent {
                 .restricted_to_model(self.factory.session_settings.model.clone()?),
         );
         let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
-        let token = super::run_token(&self.salt, &process.process);
+        let token = super::run_token(&self.hash_key, &process.process);
         let limits = watch::Sender::new(limits);
         let credential = Arc::new(AgentCredential {
             token,

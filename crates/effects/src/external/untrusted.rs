@@ -38,7 +38,7 @@ pub(super) async fn check(
             return Ok(());
         }
     }
-    let programs: Vec<_> = agent.words().iter().map(|word| file_name(Path::new(word))).collect();
+    let programs: Vec<_> = agent.command_line().iter().map(|word| file_name(Path::new(word))).collect();
     let is_opencode = programs.iter().any(|word| word == "opencode" || word.starts_with("opencode-ai"));
     let own_names = [name.to_lowercase(), programs[0].clone()];
     let cwd = workspace.folders.first().map_or("/", String::as_str);

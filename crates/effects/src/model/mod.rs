@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use drover_accounts::{Caller, Meter};
 use drover_config::Settings;
-use drover_models::{Message, Part, Piece, Prompt, Reply, Request, Retry, Role, Router, Stop, StopDetail};
+use drover_models::{Message, Part, Prompt, Reply, ReplyDelta, Request, Retry, Role, Router, Stop, StopDetail};
 use drover_protocol::{Allowance, SessionId, StepFault, Timestamp, Usage};
 use drover_session::Failure;
 use drover_store::Store;
@@ -58,7 +58,7 @@ impl ModelCaller {
         &self,
         model: &str,
         prompt: &mut Prompt,
-        show: &mut (dyn FnMut(Piece) + Send),
+        show: &mut (dyn FnMut(ReplyDelta) + Send),
     ) -> Result<ModelAnswer, Failure> {
         let meter = &self.meter;
         let caller = &self.caller;
@@ -74,9 +74,9 @@ impl ModelCaller {
         let router = &self.router;
         let settings = &*self.settings;
         let input_tokens = prompt.estimate_tokens();
-        let abandoned = |waited| router.abandoned(settings, model, input_tokens, waited);
-        let request = router.stream_skipping(settings, model, &self.skipped_models, prompt);
-        let mut exchange = meter.track(caller, request, abandoned).await.map_err(failure)?;
+        let usage_if_abandoned = |waited| router.usage_of_abandoned_call(settings, model, input_tokens, waited);
+        let request = router.stream_excluding_models(settings, model, &self.skipped_models, prompt);
+        let mut exchange = meter.track(caller, request, usage_if_abandoned).await.map_err(failure)?;
         while let Some(piece) = exchange.next().await.map_err(failure)? {
             show(piece);
         }
@@ -88,7 +88,7 @@ impl ModelCaller {
 
     /// The model for titles and summaries.
     fn fast_model(&self) -> &str {
-        Router::fast(&self.settings, &self.model)
+        Router::fast_model(&self.settings, &self.model)
     }
 
     /// Puts one question to the fast model, with no tools.

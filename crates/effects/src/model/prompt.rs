@@ -122,7 +122,7 @@ impl ModelCaller {
             Ok(Tool::new(name.to_owned(), description.to_owned(), schema))
         };
         let builtin = offered
-            .map(|tool| tool.within(&environments))
+            .map(|tool| tool.for_environments(&environments))
             .map(|tool| declare(tool.name, tool.description, &tool.parameters));
         let tools = builtin
             .chain(head.declarations.iter().map(|tool| declare(&tool.name, &tool.description, &tool.parameters)));

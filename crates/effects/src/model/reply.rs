@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use drover_models::{self as models, Piece, Router, Stop, StopDetail, Text};
+use drover_models::{self as models, ReplyDelta, Router, Stop, StopDetail, Text};
 use drover_protocol::{CallId, DeltaKind, Part, StepFault, ToolCall};
 use drover_requests::ids::random;
 use drover_session::{Ending, Failure, Reply};
@@ -107,11 +107,11 @@ struct Streamed<'a> {
 }
 
 impl Streamed<'_> {
-    fn add(&mut self, piece: Piece) {
+    fn add(&mut self, piece: ReplyDelta) {
         let (kind, offset, text) = match piece {
-            Piece::Text(text) => (DeltaKind::Text, &mut self.text, text),
-            Piece::Reasoning(text) => (DeltaKind::Reasoning, &mut self.reasoning, text),
-            Piece::Call(name) => return self.calls.push(name),
+            ReplyDelta::Text(text) => (DeltaKind::Text, &mut self.text, text),
+            ReplyDelta::Reasoning(text) => (DeltaKind::Reasoning, &mut self.reasoning, text),
+            ReplyDelta::Call(name) => return self.calls.push(name),
         };
         self.deltas.write(kind, *offset, &text);
         *offset += text.len() as u64;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use drover_accounts::Meter;
-use drover_config::Moment;
+use drover_config::HookEvent;
 use drover_extensions::{BUILT_IN_SOURCE, ExtensionSet};
 use drover_models::Router;
 use drover_requests::{Error, Result, require_settings};
@@ -48,21 +48,21 @@ impl TurnPreparer {
     pub async fn prepare(&self) -> Result<Preparation> {
         let settings = &*self.factory.snapshot.settings;
         require_settings(settings, &LIMITING_SETTINGS)?;
-        let external =
+        let external_kind =
             crate::agents::external_settings(settings, &self.factory.session_settings.agent)?.map(|agent| agent.kind);
         // An external agent with no model runs under its own login.
-        let chosen = match (&self.factory.session_settings.model, external) {
+        let chosen = match (&self.factory.session_settings.model, external_kind) {
             (None, None) => Some(self.router.default_model(settings).await.map_err(Error::internal)?.model),
             (model, _) => model.clone(),
         };
         if let Some(model) = &chosen {
-            self.router.check(settings, model).map_err(Error::internal)?;
+            self.router.ensure_callable(settings, model).map_err(Error::internal)?;
         }
         let model = chosen.as_deref().unwrap_or_default();
         // Asking for the limits is what makes them known to the decisions that follow.
         let (inspected, limits) = tokio::join!(self.inspect_workspace(), self.router.limits(settings, model));
         let Inspection { tools, extension_set, mut context, mut warnings } = inspected?;
-        warnings.extend(self.budget_warning(chosen.as_deref(), limits.unpriced));
+        warnings.extend(self.budget_warning(chosen.as_deref(), limits.has_unpriced_model));
 
         let skills = async { if self.factory.allows("skill") { Some(extension_set.library().await) } else { None } };
         let (mcp_tools, library) = tokio::join!(self.mcp_tools(&extension_set, limits.context_window), skills);
@@ -82,13 +82,13 @@ impl TurnPreparer {
         // Roles and workflows go with the list of skills, since external agents are sent that too.
         let role = &self.factory.session_settings.lineage.role;
         context.skills = tools.mask(format!("{}{roles}{workflows}\n\n{role}", catalog.text).trim());
-        if external.is_some() {
+        if external_kind.is_some() {
             // An external agent finds out for itself where it works.
             context.facts.clear();
             context.skills.extend(tools.withheld_variables_note().map(|sentence| format!("\n\n{sentence}")));
         }
 
-        warnings.extend(tools.notes().await.into_warnings());
+        warnings.extend(tools.take_notes().await.into_warnings());
         let more = extension_set
             .warnings
             .iter()
@@ -103,11 +103,11 @@ impl TurnPreparer {
 
         let has_skills = library
             .is_some_and(|library| !library.skills.is_empty() || !self.factory.session_settings.roots.is_empty());
-        let builtin = drover_tools::offered(&TurnFacts {
+        let builtin = drover_tools::offered_tool_names(&TurnFacts {
             allows: &|tool| self.factory.allows(tool),
             withheld: &self.factory.session_settings.lineage.withheld,
             mode: self.factory.session_settings.mode,
-            external_agent: external,
+            external_agent: external_kind,
             has_model: chosen.is_some(),
             has_parent: !self.factory.session_settings.lineage.ancestors.is_empty(),
             may_delegate,
@@ -120,7 +120,7 @@ impl TurnPreparer {
         let declarations = [self.factory.session_settings.tools.clone(), mcp_tools.declarations.clone()].concat();
         let tools =
             builtin.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
-        let checks_stop = extension_set.may_have_hook(Moment::Stop).await;
+        let checks_stop = extension_set.may_have_hook(HookEvent::Stop).await;
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }

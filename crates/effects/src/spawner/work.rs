@@ -1,12 +1,12 @@
 //! Carries out the calls that hand work on. Each may be made again after a crash, and then does nothing twice.
 //!
-//! A [`Work`] is the parsed arguments of such a call. An [`Act`] is what the state machine is then asked to do, such as
-//! start a child.
+//! A [`Work`] is the parsed arguments of such a call. A [`SessionAction`] is what the state machine is then asked to
+//! do, such as start a child.
 
 use drover_accounts::CallerEnv;
 use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::unique_match};
-use drover_session::{Act, ChildTask, Report, ToolResult, max_child_mode};
+use drover_session::{ChildTask, Report, SessionAction, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
 
 use super::Spawner;
@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: usize = 44 << 10;
 /// The result of carrying out a call.
 enum Outcome {
     /// The state machine is to do this.
-    Act(Act),
+    Act(SessionAction),
     /// The call has ended, with this output.
     Output(String),
 }
@@ -52,26 +52,29 @@ impl Spawner {
 
     async fn carry_out(&self, call: &CallId, work: Work) -> Result<Outcome> {
         Ok(match work {
-            Work::Spawn(spawn) => {
-                Outcome::Act(Act::Delegate { waits: !spawn.background, task: self.spawn(call, *spawn).await? })
-            }
+            Work::Spawn(spawn) => Outcome::Act(SessionAction::Delegate {
+                waits: !spawn.background,
+                task: self.spawn(call, *spawn).await?,
+            }),
             Work::Workflow(WorkflowArgs { again: Some(run), .. })
                 if let Some(task) = self.retry_run(call, run.clone()).await =>
             {
-                Outcome::Act(Act::Delegate { task, waits: true })
+                Outcome::Act(SessionAction::Delegate { task, waits: true })
             }
-            Work::Workflow(WorkflowArgs { name, inputs, background, .. }) => {
-                Outcome::Act(Act::Delegate { task: self.start_run(call, &name, inputs).await?, waits: !background })
-            }
-            Work::Tasks(tasks) => Outcome::Act(Act::Plan(tasks)),
+            Work::Workflow(WorkflowArgs { name, inputs, background, .. }) => Outcome::Act(SessionAction::Delegate {
+                task: self.start_run(call, &name, inputs).await?,
+                waits: !background,
+            }),
+            Work::Tasks(tasks) => Outcome::Act(SessionAction::Plan(tasks)),
             Work::Parent { text } => {
                 drover_requests::limits::check_length("the text", &text, MAX_TEXT_BYTES)?;
-                Outcome::Act(Act::Tell(text))
+                Outcome::Act(SessionAction::Tell(text))
             }
-            Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(Act::Cancel(self.own_child(&id)?)),
-            Work::Child(ChildArgs::Message { id, text, background }) => {
-                Outcome::Act(Act::Delegate { task: self.message_to_child(call, &id, text).await?, waits: !background })
-            }
+            Work::Child(ChildArgs::Cancel { id }) => Outcome::Act(SessionAction::Cancel(self.own_child(&id)?)),
+            Work::Child(ChildArgs::Message { id, text, background }) => Outcome::Act(SessionAction::Delegate {
+                task: self.message_to_child(call, &id, text).await?,
+                waits: !background,
+            }),
             Work::Child(ChildArgs::List {}) => Outcome::Output(self.list_children().await?),
             Work::Child(ChildArgs::Diff { id }) => {
                 let diff = self.control.diff(&self.own_child(&id)?).await?;

@@ -126,7 +126,13 @@ impl Judgement {
             drover_tools::Review::Run { sandboxed } => Review::Run { input, executor, environment, sandboxed },
             drover_tools::Review::Ask(question) => {
                 let Question { request, expected_hash, grants, mode } = *question;
-                Review::Ask { request: check_schema(request)?, expected_hash, grants, mode, parent_could: false }
+                Review::Ask {
+                    request: check_schema(request)?,
+                    approval_subject: expected_hash,
+                    grants,
+                    mode,
+                    parent_could: false,
+                }
             }
             drover_tools::Review::Finish(output) => Review::Finish(to_result(output)),
         };

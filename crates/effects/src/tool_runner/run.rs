@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_protocol::{DeltaKind, ToolOutcome};
 use drover_requests::{Error, Result};
-use drover_session::{Act, Call, Job, Report, ToolResult};
+use drover_session::{Call, Job, Report, SessionAction, ToolResult};
 use drover_tools::{JobChange, McpResume, Notes, Output, Permit, Run, RunResult, Tools, WorkspaceAccess};
 
 use super::{RunningCall, ToolRunner, check_schema, to_result};
@@ -27,24 +27,24 @@ impl ToolRunner {
             Some(tools) => tools,
             None => Arc::new(self.tools_once_reachable(&running).await?),
         };
-        let permit = Permit { approved: call.approved, expected_hash: call.expected_hash.clone(), sandboxed };
+        let permit = Permit { approved: call.approved, expected_hash: call.approval_subject.clone(), sandboxed };
         let live = |offset, text: &str| deltas.write(DeltaKind::Output, offset, text);
         let mcp = McpResume {
             calls: &self.factory.extensions.calls,
-            started_here: running.effect.incarnation == self.incarnation,
+            started_by_this_process: running.effect.incarnation == self.incarnation,
             answers: &call.answers,
         };
 
         // The executor does not run a call to an MCP server, so it has to be told whose the changes to the files are.
         let is_mcp_change = tools.is_mcp_change(&parsed).await;
         if is_mcp_change {
-            let announced = tools.announce(id.as_str(), Some(self.turn)).await;
+            let announced = tools.report_call_activity(id.as_str(), Some(self.turn)).await;
             announced.map_err(|error| Error::from_executor(&running.environment, error))?;
         }
         let ran = tools.run(&parsed, &Run { effect: &running.effect, permit: &permit, live: &live, mcp }).await;
         if is_mcp_change {
             // If this is lost, the executor stops counting at the end of the turn.
-            drop(tools.announce(id.as_str(), None).await);
+            drop(tools.report_call_activity(id.as_str(), None).await);
         }
 
         let (output, job_change) = match ran {
@@ -58,14 +58,14 @@ impl ToolRunner {
             None => tools.after_call(&id, &parsed, output).await,
         };
         if is_mcp_change || parsed.may_change_files() || output.outcome == ToolOutcome::Error {
-            let notes = tools.notes().await;
+            let notes = tools.take_notes().await;
             output.text += &notes.for_model();
             warnings.extend(notes.into_warnings());
         }
         let result = to_result(output);
         let act = match job_change {
-            Some(JobChange::Started { command, service }) => Act::Detach { command, service, result },
-            Some(JobChange::Ended(job)) => Act::JobEnded { job, result },
+            Some(JobChange::Started { command, service }) => SessionAction::Detach { command, service, result },
+            Some(JobChange::Ended(job)) => SessionAction::JobEnded { job, result },
             None => return Ok(Report::Ran { call: id, result, warnings }),
         };
         Ok(Report::Acted { call: id, act, warnings })
@@ -78,7 +78,7 @@ impl ToolRunner {
             let workspace = self.factory.workspace(&running.environment).await?;
             let executor = workspace.executor.clone();
             if running.is_in_executor() {
-                executor.reach(&running.effect).await.map_err(|error| workspace.executor_error(error))?;
+                executor.wait_for_link(&running.effect).await.map_err(|error| workspace.executor_error(error))?;
             }
             match self.factory.tools_at(workspace).await {
                 Err(Error::Unreachable(_))

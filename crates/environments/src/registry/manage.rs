@@ -17,9 +17,9 @@ const MAX_ENVIRONMENTS: usize = 256;
 impl Environments {
     /// Lists the environments, without connecting to any.
     pub async fn list(&self) -> Vec<Environment> {
-        let snapshot = self.fresh().await;
+        let snapshot = self.snapshot_after_save().await;
         let ids = [LOCAL].into_iter().chain(snapshot.settings.environments().map(|(id, _)| id.as_str()));
-        let broken = snapshot.settings.broken("environments").map(|(id, why)| Environment {
+        let broken = snapshot.settings.broken_entries("environments").map(|(id, why)| Environment {
             id: id.to_owned(),
             address: String::new(),
             status: Health::Failed,
@@ -30,14 +30,14 @@ impl Environments {
     }
 
     pub async fn get(&self, id: &str) -> Result<Environment> {
-        describe(&*self.fresh().await, id)
+        describe(&*self.snapshot_after_save().await, id)
     }
 
     /// Adds an environment to the settings. Declaring the very same one again succeeds, and changes nothing. Any other
     /// under a name in use is refused.
     pub async fn add(&self, new: NewEnvironment) -> Result<Environment> {
         let id = &new.id;
-        let snapshot = self.fresh().await;
+        let snapshot = self.snapshot_after_save().await;
         check_environment_id(id).map_err(|why| Error::invalid("bad_environment", why))?;
         if new.url.is_some() != new.token.is_some() {
             return Err(Error::invalid("bad_environment", "a url takes a token, and nothing else does"));
@@ -54,7 +54,7 @@ impl Environments {
             .filter(|(_, value)| !value.is_null())
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
-        if let Some(known) = snapshot.settings.written(&["environments".into(), id.clone()]) {
+        if let Some(known) = snapshot.settings.value_as_written(&["environments".into(), id.clone()]) {
             if !self.is_same_declaration(known, entry, new.token.as_ref()).await? {
                 return Err(name_in_use(id));
             }
@@ -94,8 +94,9 @@ impl Environments {
             return Err(Error::invalid("bad_environment", "the server's own machine cannot be removed"));
         }
         let settings = self.config.current();
-        let token =
-            settings.written(&["environments".into(), id.to_owned()]).and_then(|entry| entry["token_secret"].as_str());
+        let token = settings
+            .value_as_written(&["environments".into(), id.to_owned()])
+            .and_then(|entry| entry["token_secret"].as_str());
         self.remove_from_settings(id).await?;
         // Only the token that was stored with it goes, and only if nothing else uses that.
         let is_own =
@@ -109,7 +110,7 @@ impl Environments {
 
     /// Reconnects, and finds out which sandbox works there. With `deploy`, it first copies the binary again.
     pub async fn test(&self, id: &str, deploy: bool) -> Result<Environment> {
-        let snapshot = self.fresh().await;
+        let snapshot = self.snapshot_after_save().await;
         let known = describe(&snapshot, id)?;
         let executor = snapshot.executor(id)?;
         let probe = machine_probe(&snapshot.settings);
@@ -131,7 +132,7 @@ impl Environments {
     }
 
     pub async fn logs(&self, id: &str) -> Result<Vec<LogLine>> {
-        let snapshot = self.fresh().await;
+        let snapshot = self.snapshot_after_save().await;
         let log = snapshot.executor(&describe(&snapshot, id)?.id)?.log();
         let at = |time: std::time::SystemTime| {
             Timestamp::default() + time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default()
@@ -160,10 +161,11 @@ fn secret_name(id: &str) -> String {
 }
 
 fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
-    let executor = snapshot.executors.get(id).ok_or_else(|| match snapshot.settings.lost(&["environments", id]) {
-        Some(problem) => Error::invalid("bad_environment", problem),
-        None => Error::NotFound { what: "environment", id: id.to_owned() },
-    })?;
+    let executor =
+        snapshot.executors.get(id).ok_or_else(|| match snapshot.settings.load_error_at(&["environments", id]) {
+            Some(problem) => Error::invalid("bad_environment", problem),
+            None => Error::NotFound { what: "environment", id: id.to_owned() },
+        })?;
     // Only a command's program is shown, since its arguments may hold a credential.
     let address = match snapshot.settings.environments().find(|(known, _)| *known == id).map(|(_, declared)| declared) {
         Some(drover_config::Environment { ssh: Some(destination), .. }) => format!("ssh {}", &**destination),

@@ -51,7 +51,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn executor(&self, id: &str) -> Result<&Executor> {
         self.executors.get(id).ok_or_else(|| {
-            let detail = match self.settings.lost(&["environments", id]) {
+            let detail = match self.settings.load_error_at(&["environments", id]) {
                 Some(problem) => {
                     format!("the environment {id:?} cannot be used until the settings are mended: {problem}")
                 }
@@ -79,8 +79,8 @@ impl Environments {
     }
 
     /// A snapshot that includes an edit to the settings that was saved just now.
-    pub async fn fresh(&self) -> Arc<Snapshot> {
-        self.config.fresh().await;
+    pub async fn snapshot_after_save(&self) -> Arc<Snapshot> {
+        self.config.current_after_save().await;
         self.snapshot()
     }
 
@@ -135,7 +135,7 @@ impl Environments {
             while let Some(Status::Failed(error)) = watched.wait_for(|status| matches!(status, Status::Failed(_))).await
             {
                 let failed = EnvironmentFailed { environment: environment.clone(), error };
-                if let Err(error) = store.announce(Timestamp::now(), failed.into()).await {
+                if let Err(error) = store.append_global_event(Timestamp::now(), failed.into()).await {
                     tracing::warn!("cannot record that {environment} has failed: {error}");
                 }
                 watched.wait_for(|status| *status == Status::Ready).await;
@@ -168,7 +168,12 @@ impl Environments {
             None => declared.command.clone(),
         };
         let variables = self.keyring.variables_without_keys(settings);
-        Route::Program(Program { words, joins: declared.ssh.is_some(), variables, binary: declared.binary.clone() })
+        Route::Program(Program {
+            words,
+            joins_arguments: declared.ssh.is_some(),
+            variables,
+            binary: declared.binary.clone(),
+        })
     }
 
     /// A background task that follows the settings, and checks that each connection still answers.
@@ -199,7 +204,9 @@ impl Environments {
             tokio::time::sleep(RELEASE_INTERVAL).await;
             for executor in self.snapshot().executors.values() {
                 // In this order, since a call is in the log before it starts.
-                let (Ok(held), Ok(running)) = (executor.held().await, self.store.running_calls().await) else {
+                let (Ok(held), Ok(running)) =
+                    (executor.unacknowledged_effects().await, self.store.running_calls().await)
+                else {
                     continue;
                 };
                 for effect in held.iter().filter(|effect| running.iter().all(|call| call.as_str() != effect.id)) {

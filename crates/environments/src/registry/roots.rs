@@ -12,7 +12,7 @@ impl Snapshot {
     pub fn usable_roots(&self, roots: &[Folder]) -> Vec<Folder> {
         filter(roots, |id| {
             let Some(executor) = self.executors.get(id) else { return false };
-            executor.wake();
+            executor.start_connecting();
             executor.status() == Status::Ready
         })
     }

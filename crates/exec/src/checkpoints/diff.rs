@@ -23,7 +23,7 @@ use super::{
 use crate::{
     files::checkout_root,
     patch::{MAX_PATCH_BYTES, truncate_patch},
-    wire::{Comparison, Difference, FileChange, Left, Reason, RefChange},
+    wire::{Comparison, Difference, FileChange, Reason, RefChange, UnrestorablePath},
 };
 
 /// After this, the remaining files get a coarser diff.
@@ -35,7 +35,7 @@ pub(super) fn compare(history: &History, objects: &ObjectStore, folders: &[PathB
     let mut comparison = Comparison::default();
     let mut changes = Vec::new();
     for (path, path_history) in &history.paths {
-        let mut leave = |reason| comparison.left.push(Left { path: path.display().to_string(), reason });
+        let mut leave = |reason| comparison.left.push(UnrestorablePath { path: path.display().to_string(), reason });
         let change = |before: &Option<Entry>, after: &Option<Entry>| Change {
             path: path.clone(),
             before: before.clone(),

@@ -32,7 +32,8 @@ const QUICK_SCAN: Duration = Duration::from_millis(5);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SaveOptions {
     pub root: PathBuf,
-    pub private: Vec<PathBuf>,
+    #[serde(rename = "private")]
+    pub private_paths: Vec<PathBuf>,
     /// The most that one round copies.
     pub max_bytes: u64,
 }
@@ -146,7 +147,15 @@ impl TrackedFolder {
 
     fn scan(&mut self) -> Scan<'_> {
         let Self { tree, options, coverage, notifier, limits, .. } = self;
-        Scan { tree, private: &options.private, coverage, notifier, limits: *limits, found: Vec::new(), count: 0 }
+        Scan {
+            tree,
+            private_paths: &options.private_paths,
+            coverage,
+            notifier,
+            limits: *limits,
+            found: Vec::new(),
+            count: 0,
+        }
     }
 
     /// The paths that the kernel has reported, each with whether it is a folder. `None` if that is not all that may

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     files,
     git::refs::Head,
-    wire::{Left, TurnStart, digest},
+    wire::{TurnStart, UnrestorablePath, digest},
 };
 
 const CURRENT_TURN_FILE: &str = "turn.json";
@@ -36,7 +36,7 @@ pub(super) struct ChangeSet {
     pub repositories: Vec<Repository>,
     /// The files that a tool has written where no checkpoint looks. A set that has these has nothing else.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub uncovered: Vec<Left>,
+    pub uncovered: Vec<UnrestorablePath>,
 }
 
 /// The state of a repository after a set of changes.
@@ -57,7 +57,8 @@ pub(super) struct Repository {
 pub(super) struct CurrentTurn {
     pub checkpoint: String,
     pub roots: Vec<PathBuf>,
-    pub private: Vec<PathBuf>,
+    #[serde(rename = "private")]
+    pub private_paths: Vec<PathBuf>,
     pub max_bytes: u64,
     /// The roots of all its turns.
     pub all_roots: BTreeSet<PathBuf>,
@@ -98,14 +99,18 @@ impl Journal {
     /// From now on the session's changes in these folders go to this checkpoint.
     pub fn begin(&self, start: &TurnStart, roots: Vec<PathBuf>) -> io::Result<()> {
         let TurnStart { session, checkpoint, max_bytes, .. } = start;
-        let private =
-            start.private.iter().filter(|path| roots.iter().any(|root| path.starts_with(root))).cloned().collect();
+        let private_paths = start
+            .private_paths
+            .iter()
+            .filter(|path| roots.iter().any(|root| path.starts_with(root)))
+            .cloned()
+            .collect();
         // If this fails, the turn before must not get them.
         self.current_turns.lock().insert(session.to_owned(), None);
         let mut all_roots = read_current_turn(&self.folder_of(session)).unwrap_or_default().all_roots;
         all_roots.extend(roots.iter().cloned());
         let current_turn =
-            CurrentTurn { checkpoint: checkpoint.to_owned(), roots, private, max_bytes: *max_bytes, all_roots };
+            CurrentTurn { checkpoint: checkpoint.to_owned(), roots, private_paths, max_bytes: *max_bytes, all_roots };
         lines::replace(&self.folder_of(session).join(CURRENT_TURN_FILE), &lines::encode([&current_turn])?)?;
         if !current_turn.roots.is_empty() {
             lines::create(&self.log(session, checkpoint))?;

@@ -48,7 +48,7 @@ use self::{
 };
 use crate::{
     files::{self, failed_to},
-    wire::{Left, Reason, TurnStart, digest},
+    wire::{Reason, TurnStart, UnrestorablePath, digest},
 };
 
 /// How many folders that nobody works in stay in memory, and for how long.
@@ -82,7 +82,7 @@ struct Losses {
     /// The paths that have been reported, so that none is reported twice.
     named: BTreeSet<PathBuf>,
     /// The reports that the session has yet to fetch.
-    untold: Vec<Left>,
+    untold: Vec<UnrestorablePath>,
 }
 
 impl Checkpoints {
@@ -115,7 +115,7 @@ impl Checkpoints {
         scanned
     }
 
-    fn scan_first(&self, TurnStart { folders, private, max_bytes, .. }: &TurnStart) -> io::Result<Vec<String>> {
+    fn scan_first(&self, TurnStart { folders, private_paths, max_bytes, .. }: &TurnStart) -> io::Result<Vec<String>> {
         if self.objects.budget(u64::MAX)?.is_spent() {
             return Err(io::Error::other("the disk that holds Drover's home is nearly full"));
         }
@@ -125,8 +125,8 @@ impl Checkpoints {
             if root.exists() {
                 fs::read_dir(root).map_err(failed_to("read", root))?;
             }
-            let private = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
-            let options = SaveOptions { root: root.clone(), private, max_bytes: *max_bytes };
+            let private_paths = private_paths.iter().filter(|path| path.starts_with(root)).cloned().collect();
+            let options = SaveOptions { root: root.clone(), private_paths, max_bytes: *max_bytes };
             let tracker = self.tracker(root, Some(options.clone())).ok_or(io::ErrorKind::NotFound)?;
             let mut tracker = tracker.lock();
             tracker.folder.options = options;
@@ -201,7 +201,7 @@ impl Checkpoints {
         let current_turn = self.journal.current_turn(session)?;
         Some(SaveOptions {
             root: root.to_owned(),
-            private: current_turn.private.clone(),
+            private_paths: current_turn.private_paths.clone(),
             max_bytes: current_turn.max_bytes,
         })
     }
@@ -243,7 +243,7 @@ impl Checkpoints {
             let mut all = self.losses.lock();
             let own = all.entry(session.to_owned()).or_default();
             if own.named.len() < MAX_LOSSES && own.named.insert(path.to_owned()) {
-                own.untold.push(Left { path: path.display().to_string(), reason: Reason::NotSaved(why) });
+                own.untold.push(UnrestorablePath { path: path.display().to_string(), reason: Reason::NotSaved(why) });
             }
         }
     }
@@ -280,7 +280,7 @@ impl Checkpoints {
     pub fn note_uncovered_write(&self, session: &str, path: &Path, why: String) {
         let Some(current_turn) = self.journal.current_turn(session) else { return };
         self.note_loss(session, path, why.clone());
-        let left = Left { path: path.display().to_string(), reason: Reason::NotSaved(why) };
+        let left = UnrestorablePath { path: path.display().to_string(), reason: Reason::NotSaved(why) };
         let set = ChangeSet { uncovered: vec![left], ..ChangeSet::default() };
         // The session has been told in any case.
         let _ = lines::encode([set])
@@ -288,7 +288,7 @@ impl Checkpoints {
     }
 
     /// What a session has destroyed since the last call, and cannot be brought back.
-    pub fn take_losses(&self, session: &str) -> Vec<Left> {
+    pub fn take_losses(&self, session: &str) -> Vec<UnrestorablePath> {
         self.losses.lock().get_mut(session).map(|losses| std::mem::take(&mut losses.untold)).unwrap_or_default()
     }
 

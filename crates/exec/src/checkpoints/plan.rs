@@ -15,7 +15,7 @@ use super::{
     objects::ObjectStore,
     tree::{Node, Tree},
 };
-use crate::wire::{Left, Reason, RefChange};
+use crate::wire::{Reason, RefChange, UnrestorablePath};
 
 /// A folder that is made only to hold a file gets the mode of the one above it, and at the top this one.
 const FOLDER_MODE: u32 = 0o700;
@@ -43,9 +43,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn left(&self) -> Vec<Left> {
-        let left =
-            |(path, reason): (&PathBuf, &Reason)| Left { path: path.display().to_string(), reason: reason.clone() };
+    pub fn left(&self) -> Vec<UnrestorablePath> {
+        let left = |(path, reason): (&PathBuf, &Reason)| UnrestorablePath {
+            path: path.display().to_string(),
+            reason: reason.clone(),
+        };
         self.left.iter().map(left).collect()
     }
 }

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     files::{failed_to, remove_tree},
-    wire::{Comparison, Left, Reason, Restore, Selection},
+    wire::{Comparison, Reason, Restore, Selection, UnrestorablePath},
 };
 
 /// The endings of what a rewind keeps beside its log: its plan, and plain copies of the files.
@@ -57,7 +57,7 @@ struct LoadedCheckpoints {
     missing: Vec<String>,
     warnings: Vec<String>,
     /// The files that tools have written where no checkpoint looks.
-    uncovered: Vec<Left>,
+    uncovered: Vec<UnrestorablePath>,
 }
 
 impl Checkpoints {
@@ -107,7 +107,7 @@ impl Checkpoints {
         let Remaining { changes, stamps, changed_since } = remaining(&sets, &trackers);
         for path in changed_since.iter().map(|path| path.display().to_string()) {
             saved_plan.report.changes.retain(|change| change.path != path);
-            saved_plan.report.left.push(Left { path, reason: Reason::Conflict });
+            saved_plan.report.left.push(UnrestorablePath { path, reason: Reason::Conflict });
         }
         let paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
         let key = format!("rewind {}", log.display());
@@ -177,14 +177,15 @@ impl Checkpoints {
     /// Reads the checkpoints, with their folders up to date.
     fn load_checkpoints(
         &self,
-        Selection { session, checkpoints, private, max_bytes, .. }: &Selection,
+        Selection { session, checkpoints, private_paths, max_bytes, .. }: &Selection,
     ) -> io::Result<LoadedCheckpoints> {
         let mut trackers = Trackers::new();
         let mut update = |root: &Path| -> io::Result<Arc<Mutex<Tracker>>> {
             if let Some(tracker) = trackers.get(root) {
                 return Ok(tracker.clone());
             }
-            let options = SaveOptions { root: root.to_owned(), private: private.clone(), max_bytes: *max_bytes };
+            let options =
+                SaveOptions { root: root.to_owned(), private_paths: private_paths.clone(), max_bytes: *max_bytes };
             let tracker = self.tracker(root, Some(options)).ok_or(io::ErrorKind::NotFound)?;
             self.update(&mut tracker.lock(), /* is_forced */ true, &BTreeSet::new())?;
             tracker.lock().flush()?;
@@ -204,7 +205,7 @@ impl Checkpoints {
                 None => missing.push(checkpoint.id.clone()),
             }
         }
-        let mut uncovered = Vec::<Left>::new();
+        let mut uncovered = Vec::<UnrestorablePath>::new();
         for left in sets.extract_if(.., |set: &mut ChangeSet| !set.uncovered.is_empty()).flat_map(|set| set.uncovered) {
             if uncovered.iter().all(|known| known.path != left.path) {
                 uncovered.push(left);

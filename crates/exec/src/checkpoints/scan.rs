@@ -59,7 +59,7 @@ pub(super) enum Kind {
 pub(super) struct Scan<'a> {
     pub tree: &'a Tree,
     /// What is never looked at: credentials, and Drover's home.
-    pub private: &'a [PathBuf],
+    pub private_paths: &'a [PathBuf],
     pub coverage: &'a mut ToolFolderDetector,
     /// Reports later changes in the folders that are listed. It is dropped if it cannot watch one.
     pub notifier: &'a mut Option<Notifier>,
@@ -133,7 +133,7 @@ impl Scan<'_> {
         let role = GitRole { git_depth: within.git_depth, is_ignored: false };
         let is_transient = role.split(path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Transient);
         if is_transient
-            || (within.depth > 0 && self.private.iter().any(|private| private.as_os_str() == path.as_os_str()))
+            || (within.depth > 0 && self.private_paths.iter().any(|private| private.as_os_str() == path.as_os_str()))
         {
             return;
         }

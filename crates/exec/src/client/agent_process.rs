@@ -18,13 +18,13 @@ impl Executor {
     }
 
     /// Writes bytes to an agent's process. [`Error::Unknown`] if it has ended.
-    pub async fn tell(&self, effect: &Effect, agent_write: AgentWrite, bytes: &[u8]) -> Result<(), Error> {
+    pub async fn write_to_agent(&self, effect: &Effect, agent_write: AgentWrite, bytes: &[u8]) -> Result<(), Error> {
         let request = Request::Tell { effect: effect.id.clone(), agent_write };
         self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, bytes).await.map(|((), _)| ())
     }
 
     /// Ends and releases an agent's process after this long, unless a later turn has written to it by then.
-    pub async fn rest(&self, effect: &Effect, turn: u32, after: Duration) -> Result<(), Error> {
+    pub async fn end_agent_when_idle(&self, effect: &Effect, turn: u32, after: Duration) -> Result<(), Error> {
         self.send_request(
             Target::Incarnation(&effect.incarnation),
             Request::Rest { effect: effect.id.clone(), turn, after },

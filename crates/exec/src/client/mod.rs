@@ -117,7 +117,7 @@ impl Executor {
     }
 
     /// Begins to connect, if nothing has yet, and does not wait.
-    pub fn wake(&self) {
+    pub fn start_connecting(&self) {
         if let Some(connector) = self.remote_connector() {
             connector.start();
         }

@@ -10,8 +10,8 @@ use std::{
 
 use super::{Error, Executor, Target, default_if_gone};
 use crate::wire::{
-    Chunk, Command, Effect, Facts, Found, Gather, GatheredFiles, Notes, Outcome, ProbeRequest, Request, Running,
-    Search, Slice, Stat, WorkspaceLayout, Write,
+    Chunk, Command, Effect, FolderFacts, Gather, GatheredFiles, Notes, Outcome, ProbeRequest, Request, RunningCommand,
+    Search, SearchResult, Slice, Stat, WorkspaceLayout, Write,
 };
 
 /// Begins the id of a command that Drover runs for itself, and that no event names.
@@ -24,7 +24,7 @@ impl Executor {
     }
 
     /// Waits for a link, for as long as the effect's result would be kept.
-    pub async fn reach(&self, effect: &Effect) -> Result<(), Error> {
+    pub async fn wait_for_link(&self, effect: &Effect) -> Result<(), Error> {
         default_if_gone(self.link(Target::Incarnation(&effect.incarnation)).await.map(drop))
     }
 
@@ -36,7 +36,7 @@ impl Executor {
     }
 
     /// Writes to a command's input, once for each key.
-    pub async fn feed(&self, effect: &Effect, key: &str, bytes: &[u8], closes: bool) -> Result<(), Error> {
+    pub async fn write_stdin(&self, effect: &Effect, key: &str, bytes: &[u8], closes: bool) -> Result<(), Error> {
         let request = Request::Feed { effect: effect.id.clone(), key: key.to_owned(), closes };
         self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, bytes).await.map(|((), _)| ())
     }
@@ -109,7 +109,7 @@ impl Executor {
     }
 
     /// The effects that have yet to be acknowledged, of those that events name. Starts no executor.
-    pub async fn held(&self) -> Result<Vec<Effect>, Error> {
+    pub async fn unacknowledged_effects(&self) -> Result<Vec<Effect>, Error> {
         let (incarnation, ids): (String, Vec<String>) =
             default_if_gone(self.send_request(Target::IfRunning, Request::Held).await)?;
         Ok(ids
@@ -120,7 +120,7 @@ impl Executor {
     }
 
     /// Commands and daemons, oldest first. Starts no executor.
-    pub async fn list(&self) -> Result<Vec<Running>, Error> {
+    pub async fn list(&self) -> Result<Vec<RunningCommand>, Error> {
         default_if_gone(self.send_request(Target::IfRunning, Request::List).await)
     }
 
@@ -139,7 +139,7 @@ impl Executor {
     }
 
     /// What a session's commands have had reverted or have destroyed since the last call. Starts no executor.
-    pub async fn notes(&self, session: &str) -> Result<Notes, Error> {
+    pub async fn take_notes(&self, session: &str) -> Result<Notes, Error> {
         default_if_gone(self.send_request(Target::IfRunning, Request::Notes { session: session.to_owned() }).await)
     }
 
@@ -172,8 +172,8 @@ impl Executor {
         self.send_request(Target::StartIfNeeded, Request::Stat { path: path.into() }).await
     }
 
-    /// See [`files::named`](crate::files::named).
-    pub async fn named(&self, folder: &Path, names: &[String]) -> Result<Vec<PathBuf>, Error> {
+    /// See [`files::entries_named`](crate::files::named).
+    pub async fn entries_named(&self, folder: &Path, names: &[String]) -> Result<Vec<PathBuf>, Error> {
         self.send_request(Target::StartIfNeeded, Request::Named { folder: folder.into(), names: names.into() }).await
     }
 
@@ -182,12 +182,12 @@ impl Executor {
         self.send_request(Target::StartIfNeeded, Request::Entries { folder: folder.into() }).await
     }
 
-    pub async fn search(&self, search: Search) -> Result<Found, Error> {
+    pub async fn search(&self, search: Search) -> Result<SearchResult, Error> {
         self.send_request(Target::StartIfNeeded, Request::Search(search)).await
     }
 
     /// What the system prompt says about a folder. Refused, in words for a person, if `folder` is not one.
-    pub async fn facts(&self, folder: &Path) -> Result<Facts, Error> {
+    pub async fn folder_facts(&self, folder: &Path) -> Result<FolderFacts, Error> {
         self.send_request(Target::StartIfNeeded, Request::Facts { folder: folder.into() }).await
     }
 

@@ -11,7 +11,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 impl Executor {
     /// Joins `stream` to the port, until the far side ends. Unlike an effect, it does not outlive its link.
-    pub async fn forward(&self, session: &str, port: u16, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+    pub async fn forward_port(&self, session: &str, port: u16, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
         let link = self.link(Target::StartIfNeeded).await.map_err(io::Error::other)?;
         let (json, _) = call(&link, Request::Connect { session: session.to_owned(), port }, &[]).await?;
         Tunnel { link, id: serde_json::from_str(&json)? }.join(stream).await

@@ -36,7 +36,7 @@ impl Executor {
     }
 
     /// What a session has changed in these checkpoints, with `patch` also as a diff.
-    pub async fn compare(&self, selection: Selection, patch: bool) -> Result<Comparison, Error> {
+    pub async fn compare_checkpoints(&self, selection: Selection, patch: bool) -> Result<Comparison, Error> {
         self.send_request(Target::StartIfNeeded, Request::Compare { selection, patch }).await
     }
 
@@ -60,7 +60,7 @@ impl Executor {
     }
 
     /// Drops old checkpoints and scratch folders, and says how many checkpoints went.
-    pub async fn tidy(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
+    pub async fn prune_checkpoints_and_scratch(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
         self.send_request(Target::StartIfNeeded, Request::Tidy { age, bytes }).await
     }
 

@@ -94,7 +94,7 @@ impl AgentProcess {
         fs::create_dir_all(&home)?;
         let namespaces = match &mut job.sandbox {
             Some(spec) => {
-                spec.places.insert(home.clone(), Access::Write);
+                spec.path_access.insert(home.clone(), Access::Write);
                 if let Network::Private(namespaces) = &spec.network { namespaces.clone() } else { Vec::new() }
             }
             None if launch.own_sandbox.is_some() => {
@@ -103,7 +103,7 @@ impl AgentProcess {
             None => Vec::new(),
         };
         let mut port = String::new();
-        if launch.calls_back {
+        if launch.needs_gateway_tunnel {
             let listener = localhosts::listen(state, namespaces).await?;
             port = listener.local_addr()?.port().to_string();
             tasks.spawn(self.clone().accept_connections(listener));
@@ -151,11 +151,11 @@ impl AgentProcess {
     /// Queues bytes for the process, unless their key has come before.
     pub fn write_input(
         &self,
-        AgentWrite { key, is_side_channel, turn, settled }: AgentWrite,
+        AgentWrite { key, is_side_channel, turn, release_output_before }: AgentWrite,
         bytes: Vec<u8>,
     ) -> io::Result<()> {
         self.turn.send_modify(|latest| *latest = turn.max(*latest));
-        self.result_slot.release_before(settled);
+        self.result_slot.release_before(release_output_before);
         let mut written_keys = self.written_keys.lock();
         if !bytes.is_empty() && !written_keys.contains(&key) {
             self.inputs[usize::from(is_side_channel)]

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     sandbox::{self, Network, SandboxSpec},
     variables::inheritable_variables,
-    wire::{Access, Command, Launch, Outcome, Running, Sandbox, Stdin},
+    wire::{Access, Command, Launch, Outcome, RunningCommand, Sandbox, Stdin},
 };
 
 /// How long processes that outlive the shell may still add to its output, as `cmd > >(tee log)` needs.
@@ -39,12 +39,12 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
     if !matches!(command.input, Stdin::Text(_))
         && let Some(sandbox) = &mut command.sandbox
     {
-        sandbox.places.extend(sandbox.guarded.iter().map(|path| (path.clone(), Access::Read)));
+        sandbox.path_access.extend(sandbox.guarded.iter().map(|path| (path.clone(), Access::Read)));
     }
     let started_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
     let session = command.session.clone();
     let script = command.script.clone();
-    let running = Running { id: id.clone(), session, command: script, pid: 0, started_ms, daemon: false };
+    let running = RunningCommand { id: id.clone(), session, command: script, pid: 0, started_ms, daemon: false };
     let process =
         Process { running, supervisor: None, end_request: CancellationToken::new(), exited: CancellationToken::new() };
     state.effects.track(process.clone());
@@ -90,7 +90,7 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
 
 /// What a supervisor needs to run the command, with its variables and its sandbox worked out.
 async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
-    let own = if command.inherit { inheritable_variables() } else { BTreeMap::new() };
+    let own = if command.inherits_env { inheritable_variables() } else { BTreeMap::new() };
     let mut job = Job {
         script: command.script.clone(),
         cwd: command.cwd.clone(),
@@ -99,11 +99,11 @@ async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
         is_agent: false,
         sandbox: None,
     };
-    if let Some(Sandbox { choice, mut places, unwritable, network, withheld, .. }) = command.sandbox.clone() {
+    if let Some(Sandbox { choice, mut path_access, unwritable, network, withheld, .. }) = command.sandbox.clone() {
         job.env.retain(|name, _| !withheld.contains(name));
         let find = move || sandbox::find_mechanism(&choice).map(|found| (sandbox::closes_folders(&found), found));
         let (closes_folders, mechanism) = spawn_blocking(find).await?.map_err(io::Error::other)?;
-        places.extend(
+        path_access.extend(
             state.scratch.prepare(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
         );
         let network = if network {
@@ -112,7 +112,7 @@ async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
             let namespaces = state.localhosts.namespaces_of(state, &command.session).await;
             if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
         };
-        job.sandbox = Some(SandboxSpec { mechanism, places, unwritable, closes_folders, network });
+        job.sandbox = Some(SandboxSpec { mechanism, path_access, unwritable, closes_folders, network });
     }
     Ok(job)
 }

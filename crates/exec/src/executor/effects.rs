@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{results::FinishedEffect, spool::Spool, tree};
-use crate::wire::{Chunk, Outcome, Running};
+use crate::wire::{Chunk, Outcome, RunningCommand};
 
 /// The most effects that are not yet acknowledged, and also the most commands with living processes.
 const MAX_HELD: usize = 1024;
@@ -80,7 +80,7 @@ impl ResultSlot {
 /// A command that has living processes.
 #[derive(Clone)]
 pub struct Process {
-    pub running: Running,
+    pub running: RunningCommand,
     pub supervisor: Option<Pid>,
     /// Asks for the tree to be ended.
     pub end_request: CancellationToken,
@@ -193,7 +193,7 @@ impl Effects {
     }
 
     /// The commands that have living processes, the oldest first.
-    pub fn list(&self) -> Vec<Running> {
+    pub fn list(&self) -> Vec<RunningCommand> {
         let mut processes: Vec<_> = self.tables.lock().processes.values().cloned().collect();
         processes.sort_by_key(|process| process.running.started_ms);
         let processes_now = tree::ProcessTable::read();
@@ -210,7 +210,7 @@ impl Effects {
     }
 
     /// Ends the chosen commands, and says how many there were once their processes are gone.
-    pub async fn kill(&self, chosen: impl Fn(&Running) -> bool) -> usize {
+    pub async fn kill(&self, chosen: impl Fn(&RunningCommand) -> bool) -> usize {
         let chosen_processes: Vec<_> =
             self.tables.lock().processes.values().filter(|it| chosen(&it.running)).cloned().collect();
         for process in chosen_processes.iter() {

@@ -171,7 +171,7 @@ async fn answer(
         },
         Request::Stat { path } => responder.result(blocking_with_timeout(move || files::stat(&path)).await),
         Request::Named { folder, names } => {
-            responder.result(blocking_with_timeout(move || files::named(&folder, &names)).await)
+            responder.result(blocking_with_timeout(move || files::entries_named(&folder, &names)).await)
         }
         Request::Entries { folder } => responder.result(blocking_with_timeout(move || files::entries(&folder)).await),
         Request::Search(search) => responder.result(blocking_with_timeout(move || files::search(&search)).await),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{read, stat};
-use crate::wire::{Facts, Kind};
+use crate::wire::{FolderFacts, Kind};
 
 /// The shell that runs commands: bash, or else `/bin/sh`.
 pub fn shell() -> &'static str {
@@ -18,7 +18,7 @@ pub fn shell() -> &'static str {
     &SHELL
 }
 
-pub fn facts(folder: &Path) -> io::Result<Facts> {
+pub fn facts(folder: &Path) -> io::Result<FolderFacts> {
     let found = stat(folder)?;
     if found.kind != Kind::Folder {
         let what = if found.kind == Kind::Missing { "does not exist" } else { "is not a folder" };
@@ -26,7 +26,7 @@ pub fn facts(folder: &Path) -> io::Result<Facts> {
     }
     let root = checkout_root(&found.path).map(Path::to_owned);
     let branch = root.as_deref().and_then(branch);
-    Ok(Facts { folder: found.path, system: format!("{OS} {ARCH}"), shell: shell().to_owned(), root, branch })
+    Ok(FolderFacts { folder: found.path, system: format!("{OS} {ARCH}"), shell: shell().to_owned(), root, branch })
 }
 
 /// The nearest folder at or above `path` that has a `.git`.

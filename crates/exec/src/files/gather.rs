@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{MAX_READ, read};
-use crate::wire::{Gather, Gathered, GatheredFiles, Wanted};
+use crate::wire::{FileFilter, Gather, Gathered, GatheredFiles};
 
 const MAX_DEPTH: usize = 6;
 const MAX_FOLDERS: usize = 20_000;
@@ -15,12 +15,13 @@ const MAX_ENTRIES: usize = 20_000;
 const MAX_FILES: usize = 5000;
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
 
-/// Finds and reads the wanted files. Links are followed, and whatever is found by two ways is given once. A place that
-/// is missing holds nothing.
+/// Finds and reads the wanted files. Links are followed, and whatever is found by two ways is given once. A start path
+/// that is missing holds nothing.
 pub fn gather(asked: &Gather) -> GatheredFiles {
-    let mut gatherer = Gatherer { asked, place: 0, seen: HashSet::new(), bytes: 0, gathered: GatheredFiles::default() };
-    for (place, path) in asked.places.iter().enumerate() {
-        gatherer.place = place;
+    let mut gatherer =
+        Gatherer { asked, start_index: 0, seen: HashSet::new(), bytes: 0, gathered: GatheredFiles::default() };
+    for (start_index, path) in asked.start_paths.iter().enumerate() {
+        gatherer.start_index = start_index;
         match path.canonicalize() {
             Ok(real) if real.is_dir() => gatherer.folder(Path::new(""), real, 0),
             Ok(real) => gatherer.file(PathBuf::new(), real),
@@ -32,8 +33,8 @@ pub fn gather(asked: &Gather) -> GatheredFiles {
 
 struct Gatherer<'a> {
     asked: &'a Gather,
-    /// The index of the place that is being looked through.
-    place: usize,
+    /// The index of the start path that is being looked through.
+    start_index: usize,
     seen: HashSet<PathBuf>,
     bytes: usize,
     gathered: GatheredFiles,
@@ -41,13 +42,13 @@ struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     fn folder(&mut self, path: &Path, real: PathBuf, depth: usize) {
-        self.gathered.is_cut |= self.seen.len() - self.gathered.files.len() >= MAX_FOLDERS;
-        if self.gathered.is_cut || depth > MAX_DEPTH || !self.seen.insert(real.clone()) {
+        self.gathered.is_truncated |= self.seen.len() - self.gathered.files.len() >= MAX_FOLDERS;
+        if self.gathered.is_truncated || depth > MAX_DEPTH || !self.seen.insert(real.clone()) {
             return;
         }
         let mut entries: Vec<_> = fs::read_dir(&real).into_iter().flatten().flatten().take(MAX_ENTRIES + 1).collect();
         entries.sort_by_cached_key(DirEntry::file_name);
-        if let Wanted::Named(name) = &self.asked.wanted
+        if let FileFilter::Named(name) = &self.asked.wanted
             && let Some(found) = entries.iter().position(|entry| entry.file_name().eq_ignore_ascii_case(name))
         {
             entries = vec![entries.swap_remove(found)];
@@ -63,23 +64,25 @@ impl Gatherer<'_> {
                 },
             };
             match &self.asked.wanted {
-                Wanted::All if !target.starts_with(&self.asked.places[self.place]) => {}
+                FileFilter::All if !target.starts_with(&self.asked.start_paths[self.start_index]) => {}
                 _ if is_folder => self.folder(&inner, target, depth + 1),
-                Wanted::Named(wanted) if !name.eq_ignore_ascii_case(wanted) => {}
-                Wanted::Ending(endings) if !endings.iter().any(|ending| name.ends_with(ending)) => {}
+                FileFilter::Named(wanted) if !name.eq_ignore_ascii_case(wanted) => {}
+                FileFilter::Ending(endings) if !endings.iter().any(|ending| name.ends_with(ending)) => {}
                 _ => self.file(inner, target),
             }
         }
-        self.gathered.is_cut |= entries.len() > MAX_ENTRIES;
+        self.gathered.is_truncated |= entries.len() > MAX_ENTRIES;
     }
 
     fn file(&mut self, path: PathBuf, real: PathBuf) {
-        self.gathered.is_cut |= self.gathered.files.len() == MAX_FILES;
-        if self.gathered.is_cut || real.to_str().and(path.to_str()).is_none() || !self.seen.insert(real.clone()) {
+        self.gathered.is_truncated |= self.gathered.files.len() == MAX_FILES;
+        if self.gathered.is_truncated || real.to_str().and(path.to_str()).is_none() || !self.seen.insert(real.clone()) {
             return;
         }
-        let (mut bytes, mut fault) = match read(&real, 0, self.asked.most_bytes) {
-            Ok(slice) => (slice.bytes, slice.more.then(|| format!("it has more than {} bytes", self.asked.most_bytes))),
+        let (mut bytes, mut fault) = match read(&real, 0, self.asked.max_file_bytes) {
+            Ok(slice) => {
+                (slice.bytes, slice.has_more.then(|| format!("it has more than {} bytes", self.asked.max_file_bytes)))
+            }
             Err(error) => (Vec::new(), Some(error.to_string())),
         };
         if self.asked.front_matter && !bytes.is_empty() {
@@ -94,9 +97,16 @@ impl Gatherer<'_> {
             fault = None;
         }
         self.bytes += bytes.len();
-        self.gathered.is_cut |= self.bytes > MAX_READ - (2 << 20);
-        if !self.gathered.is_cut {
-            self.gathered.files.push(Gathered { place: self.place, path, real, length: bytes.len(), bytes, fault });
+        self.gathered.is_truncated |= self.bytes > MAX_READ - (2 << 20);
+        if !self.gathered.is_truncated {
+            self.gathered.files.push(Gathered {
+                start_index: self.start_index,
+                path,
+                real,
+                length: bytes.len(),
+                bytes,
+                fault,
+            });
         }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Matches {
     /// The matches of each glob, with links resolved.
     pub paths: BTreeMap<String, Vec<PathBuf>>,
     /// There were too many matches or too many files, so some are missing.
-    pub is_cut: bool,
+    pub is_truncated: bool,
     matched: usize,
     entries: usize,
 }
@@ -74,7 +74,7 @@ impl Matches {
 
     fn walk(&mut self, starts: BTreeSet<PathBuf>, globs: &[Glob]) {
         let Ok(set) = GlobSet::new(globs) else {
-            self.is_cut = true;
+            self.is_truncated = true;
             return;
         };
         let mut folders: Vec<_> = starts.iter().cloned().collect();
@@ -93,12 +93,12 @@ impl Matches {
     }
 
     fn list(&mut self, folder: &Path) -> Vec<fs::DirEntry> {
-        if self.is_cut {
+        if self.is_truncated {
             return Vec::new();
         }
         let entries: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES + 1).collect();
         self.entries += entries.len();
-        self.is_cut = self.entries > MAX_ENTRIES;
+        self.is_truncated = self.entries > MAX_ENTRIES;
         entries
     }
 
@@ -109,8 +109,8 @@ impl Matches {
             return;
         }
         self.matched += 1;
-        self.is_cut |= self.matched > MAX_MATCHES;
-        if !self.is_cut {
+        self.is_truncated |= self.matched > MAX_MATCHES;
+        if !self.is_truncated {
             known.push(path);
         }
     }
@@ -136,8 +136,8 @@ mod tests {
         assert_eq!(found("a?p/keys/*.pem"), [root.join("app/keys/a.pem"), root.join("vault")].into());
 
         (0..MAX_MATCHES).for_each(|number| fs::write(root.join(format!("{number}.log")), "").unwrap());
-        assert!(!expand("*.log").is_cut);
+        assert!(!expand("*.log").is_truncated);
         fs::write(root.join("last.log"), "").unwrap();
-        assert!(expand("*.log").is_cut);
+        assert!(expand("*.log").is_truncated);
     }
 }

@@ -94,9 +94,9 @@ pub fn read(path: &Path, offset: u64, limit: usize) -> io::Result<Slice> {
         let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(offset))?;
         file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        let more = bytes.len() > limit;
+        let has_more = bytes.len() > limit;
         bytes.truncate(limit);
-        Ok(Slice { bytes, more })
+        Ok(Slice { bytes, has_more })
     };
     fill().map_err(failed_to("read", path))
 }
@@ -122,7 +122,7 @@ pub(crate) fn digest_of(path: &Path) -> io::Result<String> {
 }
 
 /// The entries of a folder that have one of `names` in any case: in the order of `names`, exact spellings first.
-pub fn named(folder: &Path, names: &[String]) -> io::Result<Vec<PathBuf>> {
+pub fn entries_named(folder: &Path, names: &[String]) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).map_err(failed_to("list", folder))?;
     let mut found: Vec<_> = entries
         .filter_map(|entry| {

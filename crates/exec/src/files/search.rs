@@ -14,7 +14,7 @@ use grep_searcher::{BinaryDetection, Encoding, Searcher, SearcherBuilder, sinks}
 use ignore::WalkBuilder;
 
 use super::{facts::checkout_root, failed_to, guess_encoding, open, open_no_follow};
-use crate::wire::{Found, Hit, Search};
+use crate::wire::{Hit, Search, SearchResult};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
 const MAX_HITS: usize = 1000;
@@ -22,7 +22,7 @@ const MAX_HIT_BYTES: usize = 4096;
 const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(20);
 
-pub fn search(search: &Search) -> io::Result<Found> {
+pub fn search(search: &Search) -> io::Result<SearchResult> {
     let glob = search.glob.as_deref().map(glob).transpose()?;
     let regex = search.regex.as_deref().map(regex).transpose()?;
     let root = &search.root;
@@ -30,10 +30,10 @@ pub fn search(search: &Search) -> io::Result<Found> {
     let limit = search.limit.min(MAX_HITS);
     let began = Instant::now();
     let mut searchers = HashMap::new();
-    let mut found = Found::default();
-    for entry in walk(root, &search.private).sort_by_file_name(Ord::cmp).build() {
-        found.more |= began.elapsed() > MAX_SEARCH_TIME;
-        if found.more {
+    let mut found = SearchResult::default();
+    for entry in walk(root, &search.private_paths).sort_by_file_name(Ord::cmp).build() {
+        found.has_more |= began.elapsed() > MAX_SEARCH_TIME;
+        if found.has_more {
             break;
         }
         let Ok(entry) = entry else {
@@ -46,11 +46,11 @@ pub fn search(search: &Search) -> io::Result<Found> {
             continue;
         }
         let mut add = |line| {
-            found.more = found.hits.len() == limit;
-            if !found.more {
+            found.has_more = found.hits.len() == limit;
+            if !found.has_more {
                 found.hits.push(Hit { path: path.to_string_lossy().into_owned().into(), line });
             }
-            !found.more
+            !found.has_more
         };
         match &regex {
             None => drop(add(None)),
@@ -83,16 +83,18 @@ fn searcher(encoding: &'static encoding_rs::Encoding) -> Searcher {
     builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).encoding(decoded).build()
 }
 
-/// A walk that leaves out `.git`, the `private` paths and what git ignores.
-pub fn walk(root: &Path, private: &[PathBuf]) -> WalkBuilder {
-    let private: Vec<_> = private.iter().filter(|path| path.starts_with(root)).cloned().collect();
+/// A walk that leaves out `.git`, the `private_paths` and what git ignores.
+pub fn walk(root: &Path, private_paths: &[PathBuf]) -> WalkBuilder {
+    let private_paths: Vec<_> = private_paths.iter().filter(|path| path.starts_with(root)).cloned().collect();
     let mut walk = WalkBuilder::new(root);
     walk.ignore(false)
         .hidden(false)
         .git_global(false)
         // Outside a repository every `.gitignore` counts; inside one, none from above its top.
         .require_git(checkout_root(root).is_some())
-        .filter_entry(move |entry| entry.file_name() != ".git" && !private.iter().any(|path| path == entry.path()));
+        .filter_entry(move |entry| {
+            entry.file_name() != ".git" && !private_paths.iter().any(|path| path == entry.path())
+        });
     walk
 }
 

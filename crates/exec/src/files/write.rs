@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustix::fs::Access;
 
 use super::{MAX_READ, NoFollowPath, failed_to, read, stat};
-use crate::wire::{Expect, Kind, Outcome, Write, digest};
+use crate::wire::{Kind, Outcome, Write, WritePrecondition, digest};
 
 /// Makes comparing and renaming one step as far as other sessions are concerned.
 static COMMIT: Mutex<()> = Mutex::new(());
@@ -52,9 +52,9 @@ fn replace(write: &Write, content: &[u8]) -> io::Result<bool> {
 
     let commit = COMMIT.lock();
     let found = match read(&target.path, 0, MAX_READ) {
-        Ok(slice) if slice.more => return Ok(false),
-        Ok(slice) => Expect::Digest(digest(&slice.bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Expect::Absent,
+        Ok(slice) if slice.has_more => return Ok(false),
+        Ok(slice) => WritePrecondition::Digest(digest(&slice.bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => WritePrecondition::Absent,
         Err(error) => return Err(error),
     };
     if found != write.expect {

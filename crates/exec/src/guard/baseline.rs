@@ -86,14 +86,14 @@ impl WriteScope {
     }
 
     fn mount_of(&self, path: &Path) -> Option<Mount> {
-        let (place, access) = path.ancestors().find_map(|above| self.places.get_key_value(above))?;
+        let (place, access) = path.ancestors().find_map(|above| self.path_access.get_key_value(above))?;
         let identity = FileIdentity::of(place)?;
         (self.mounts && *access == Access::Read).then(|| Mount { path: place.clone(), identity })
     }
 
     /// The read-only places that the sandbox may fail to keep so.
     fn unreliable_read_only_places(&self) -> impl Iterator<Item = &PathBuf> {
-        let read_only = self.places.iter().filter(|(_, access)| **access == Access::Read).map(|(path, _)| path);
+        let read_only = self.path_access.iter().filter(|(_, access)| **access == Access::Read).map(|(path, _)| path);
         // A `.drover` folder that is new grants nothing until it is trusted.
         read_only
             .filter(|path| if path.exists() { !self.unwritable.contains(path) } else { !path.ends_with(".drover") })

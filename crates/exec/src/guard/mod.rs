@@ -33,7 +33,8 @@ use crate::wire::{Access, Sandbox};
 #[derive(Clone, Serialize, Deserialize)]
 struct WriteScope {
     /// The sandbox's access below each path.
-    places: BTreeMap<PathBuf, Access>,
+    #[serde(rename = "places")]
+    path_access: BTreeMap<PathBuf, Access>,
     /// What the sandbox keeps read-only under any mechanism, if it exists.
     unwritable: Vec<PathBuf>,
     /// The files that the probe has found git or Drover to run.
@@ -46,7 +47,7 @@ struct WriteScope {
 
 impl WriteScope {
     fn writable_roots(&self) -> impl Iterator<Item = &Path> {
-        self.places.iter().filter(|(_, access)| **access == Access::Write).map(|(path, _)| &**path)
+        self.path_access.iter().filter(|(_, access)| **access == Access::Write).map(|(path, _)| &**path)
     }
 
     /// The writable folders that lie in no other.
@@ -57,7 +58,7 @@ impl WriteScope {
 
     /// Whether a path lies in a writable folder, and is not hidden.
     fn contains(&self, path: &Path) -> bool {
-        let nearest = path.ancestors().find_map(|above| self.places.get(above));
+        let nearest = path.ancestors().find_map(|above| self.path_access.get(above));
         nearest != Some(&Access::None) && self.writable_roots().any(|root| path.starts_with(root))
     }
 
@@ -69,7 +70,7 @@ impl WriteScope {
 
     /// Whether a person has let the command write this very path.
     fn has_grant_for(&self, path: &Path) -> bool {
-        self.places.get(path) == Some(&Access::Write)
+        self.path_access.get(path) == Some(&Access::Write)
     }
 }
 
@@ -84,7 +85,7 @@ impl Guard {
     /// `None` if the command can write nowhere. `mounts` says whether its sandbox is made of mounts.
     pub fn new(sandbox: &Sandbox, mounts: bool, home: &Path) -> io::Result<Option<Self>> {
         let scope = WriteScope {
-            places: sandbox.places.clone(),
+            path_access: sandbox.path_access.clone(),
             unwritable: sandbox.unwritable.clone(),
             guarded: sandbox.guarded.clone(),
             mounts,

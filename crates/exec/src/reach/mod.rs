@@ -36,7 +36,7 @@ pub struct Program {
     /// The program and its arguments.
     pub words: Vec<String>,
     /// Whether it hands its further arguments to a shell as one line, as `ssh` does.
-    pub joins: bool,
+    pub joins_arguments: bool,
     /// The environment variables of that program, on this machine.
     pub variables: BTreeMap<String, String>,
     /// The build of Drover to copy to the other machine, if not the one that is running.

@@ -117,7 +117,7 @@ impl Program {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(&self.variables).kill_on_drop(true).process_group(0);
         // The scripts hold no single quote, backslash or line end, so every login shell reads this alike.
-        if self.joins {
+        if self.joins_arguments {
             command.arg(format!("sh -c '{script}'"))
         } else {
             command.args(["sh", "-c", script])

@@ -57,7 +57,7 @@ pub fn command(
     arguments.add(["--cap-drop", "ALL", "--unshare-pid", "--ro-bind", "/", "/"]);
     arguments.add((!matches!(spec.network, Network::Private(_))).then_some("--unshare-ipc"));
     arguments.add(matches!(spec.network, Network::None).then_some("--unshare-net"));
-    mount(&mut arguments, &spec.places);
+    mount(&mut arguments, &spec.path_access);
     arguments.add(["--dev", "/dev", "--proc", "/proc"]);
     arguments.add(variables.iter().flat_map(|(name, value)| ["--setenv", name, value]));
     let steps = seccomp_filter(/* internet */ true)?
@@ -79,10 +79,11 @@ pub fn command(
 }
 
 /// Adds a mount for each place whose access differs from that of the folder around it.
-fn mount(arguments: &mut Arguments, places: &BTreeMap<PathBuf, Access>) {
-    let access_around =
-        |path: &Path| path.ancestors().skip(1).find_map(|above| places.get(above)).copied().unwrap_or(Access::Read);
-    let mut mounts: BTreeMap<_, _> = places
+fn mount(arguments: &mut Arguments, path_access: &BTreeMap<PathBuf, Access>) {
+    let access_around = |path: &Path| {
+        path.ancestors().skip(1).find_map(|above| path_access.get(above)).copied().unwrap_or(Access::Read)
+    };
+    let mut mounts: BTreeMap<_, _> = path_access
         .iter()
         .filter(|(path, access)| access_around(path) != **access)
         .map(|(path, access)| (&**path, *access))

@@ -30,12 +30,12 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 
 #[allow(unsafe_code)]
 pub fn command(spec: &SandboxSpec, words: &[&str], variables: &BTreeMap<String, String>) -> io::Result<Command> {
-    let mut places = spec.places.clone();
-    places.entry("/".into()).or_insert(Access::Read);
-    places.insert("/dev".into(), Access::None);
-    places.extend(DEVICES.map(|device| (device.into(), Access::Write)));
-    let (covers, unwritable) = cover(spec, &mut places)?;
-    let rules: Option<OwnedFd> = ruleset(&places, unwritable)
+    let mut path_access = spec.path_access.clone();
+    path_access.entry("/".into()).or_insert(Access::Read);
+    path_access.insert("/dev".into(), Access::None);
+    path_access.extend(DEVICES.map(|device| (device.into(), Access::Write)));
+    let (covers, unwritable) = cover(spec, &mut path_access)?;
+    let rules: Option<OwnedFd> = ruleset(&path_access, unwritable)
         .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
@@ -62,19 +62,23 @@ pub fn command(spec: &SandboxSpec, words: &[&str], variables: &BTreeMap<String, 
     Ok(command)
 }
 
-/// Takes the paths that mounts can close out of `places`. Also gives the unwritable ones that are left to Landlock.
-fn cover<'a>(spec: &'a SandboxSpec, places: &mut BTreeMap<PathBuf, Access>) -> io::Result<(Covers, &'a [PathBuf])> {
+/// Takes the paths that mounts can close out of `path_access`. Also gives the unwritable ones that are left to
+/// Landlock.
+fn cover<'a>(
+    spec: &'a SandboxSpec,
+    path_access: &mut BTreeMap<PathBuf, Access>,
+) -> io::Result<(Covers, &'a [PathBuf])> {
     if spec.closes_folders {
         return Ok((Covers::new(&[], &[], |_| false)?, &spec.unwritable));
     }
     let is_in_writable =
-        |path: &Path| path.ancestors().skip(1).any(|above| spec.places.get(above) == Some(&Access::Write));
+        |path: &Path| path.ancestors().skip(1).any(|above| spec.path_access.get(above) == Some(&Access::Write));
     let has_opening =
-        |path: &Path| spec.places.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
-    let hidden = spec.places.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
+        |path: &Path| spec.path_access.iter().any(|(below, access)| *access != Access::None && below.starts_with(path));
+    let hidden = spec.path_access.iter().filter(|(_, access)| **access == Access::None).map(|(path, _)| path.as_path());
     let hidden: Vec<_> =
         hidden.filter(|path| is_in_writable(path) && !has_opening(path) && open_no_follow(path).is_ok()).collect();
-    places.retain(|path, _| !hidden.contains(&path.as_path()));
+    path_access.retain(|path, _| !hidden.contains(&path.as_path()));
     let read_only = spec
         .unwritable
         .iter()
@@ -83,20 +87,20 @@ fn cover<'a>(spec: &'a SandboxSpec, places: &mut BTreeMap<PathBuf, Access>) -> i
     Ok((Covers::new(&hidden, &read_only.collect::<Vec<_>>(), is_in_writable)?, &[]))
 }
 
-fn ruleset(places: &BTreeMap<PathBuf, Access>, unwritable: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {
+fn ruleset(path_access: &BTreeMap<PathBuf, Access>, unwritable: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {
     let handled =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(OLDEST))?;
     let mut rules = handled.set_compatibility(CompatLevel::BestEffort).scope(Scope::Signal)?.create()?;
     // Names are not hidden, or no folder above a hidden one could be listed.
     add(&mut rules, Path::new("/"), AccessFs::ReadDir.into())?;
-    let hidden: Vec<_> = places
+    let hidden: Vec<_> = path_access
         .iter()
         .filter(|(path, access)| **access == Access::None && path.exists())
         .map(|(path, _)| &**path)
         .collect();
     let unwritable = unwritable.iter().filter(|path| path.exists()).map(PathBuf::as_path);
     let closed_to_writing: Vec<_> = hidden.iter().copied().chain(unwritable).collect();
-    for (path, access) in places {
+    for (path, access) in path_access {
         match access {
             Access::None => {}
             Access::Read => grant(&mut rules, path, AccessFs::from_read(OLDEST), &hidden)?,

@@ -27,7 +27,7 @@ pub(crate) use self::scratch::Scratch;
 use crate::{
     files::shell,
     reaper::run_and_wait,
-    wire::{Access, Choice, Mechanism},
+    wire::{Access, Mechanism, SandboxChoice},
 };
 
 /// Where bubblewrap is looked for. The command's own `PATH` is never used, since it may lead into the workspace.
@@ -39,7 +39,8 @@ const BUBBLEWRAP: [&str; 4] =
 pub(crate) struct SandboxSpec {
     pub mechanism: Mechanism,
     /// The access below each path. For any file the longest matching path decides.
-    pub places: BTreeMap<PathBuf, Access>,
+    #[serde(rename = "places")]
+    pub path_access: BTreeMap<PathBuf, Access>,
     /// The read-only places that a rule of the policy denies.
     pub unwritable: Vec<PathBuf>,
     /// Whether a path that is hidden or read-only keeps the folders above it from getting new files.
@@ -56,8 +57,8 @@ pub(crate) enum Network {
 }
 
 /// The first mechanism that is wanted and really runs a command here, or why there is none. It blocks the first time.
-pub(crate) fn find_mechanism(choice: &Choice) -> Result<Mechanism, String> {
-    static FOUND: LazyLock<Mutex<HashMap<Choice, Result<Mechanism, String>>>> = LazyLock::new(Mutex::default);
+pub(crate) fn find_mechanism(choice: &SandboxChoice) -> Result<Mechanism, String> {
+    static FOUND: LazyLock<Mutex<HashMap<SandboxChoice, Result<Mechanism, String>>>> = LazyLock::new(Mutex::default);
     let search = || {
         let programs = choice.program.iter().cloned().chain(BUBBLEWRAP.map(PathBuf::from));
         let program = programs.into_iter().find(|program| program.exists()).ok_or("bubblewrap is not installed");
@@ -86,7 +87,7 @@ pub(crate) fn closes_folders(mechanism: &Mechanism) -> bool {
 fn test_mechanism(mechanism: Mechanism) -> Result<Mechanism, String> {
     let spec = SandboxSpec {
         mechanism,
-        places: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
+        path_access: [("/usr".into(), Access::Read), ("/tmp".into(), Access::Write)].into(),
         unwritable: Vec::new(),
         closes_folders: true,
         network: Network::None,
@@ -109,7 +110,7 @@ impl SandboxSpec {
     /// Lets a command open its own terminal by name. Bubblewrap's `/dev` does so as it is.
     pub fn allow_terminal(&mut self, path: &str) {
         if matches!(self.mechanism, Mechanism::Landlock) {
-            self.places.extend([path, "/dev/tty"].map(|device| (device.into(), Access::Write)));
+            self.path_access.extend([path, "/dev/tty"].map(|device| (device.into(), Access::Write)));
         }
     }
     /// A command that runs `words` in this sandbox, with only these variables.

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 /// What a sandboxed command may read, write and reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
-    pub choice: Choice,
+    pub choice: SandboxChoice,
     /// The access below each path. For any file the longest matching path decides, and with none it can be read.
-    pub places: BTreeMap<PathBuf, Access>,
+    #[serde(rename = "places")]
+    pub path_access: BTreeMap<PathBuf, Access>,
     /// The read-only places that a rule of the policy denies. Landlock keeps these read-only too; for other read-only
     /// places it relies on the guard, which reverts changes.
     pub unwritable: Vec<PathBuf>,
@@ -32,7 +33,7 @@ pub enum Access {
 
 /// Which sandbox mechanisms the settings allow.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Choice {
+pub struct SandboxChoice {
     pub bubblewrap: bool,
     pub landlock: bool,
     /// Where bubblewrap is, if not in a usual place.

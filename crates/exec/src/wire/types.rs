@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Authorship, Choice, Left, Mechanism, Sandbox};
+use super::{Authorship, Mechanism, Sandbox, SandboxChoice, UnrestorablePath};
 
 /// Names one command, agent process or file write, which must not happen twice, and the one incarnation of the executor
 /// that may be asked to do it.
@@ -23,12 +23,13 @@ pub struct Effect {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
     pub session: String,
-    /// Run by the shell that [`Facts`] names.
+    /// Run by the shell that [`FolderFacts`] names.
     pub script: String,
     pub cwd: PathBuf,
     pub env: BTreeMap<String, String>,
     /// Whether `env` is added to the executor's own variables, or is all there is.
-    pub inherit: bool,
+    #[serde(rename = "inherit")]
+    pub inherits_env: bool,
     pub input: Stdin,
     /// The sandbox to run in. If that cannot be made, the command does not run.
     pub sandbox: Option<Sandbox>,
@@ -61,7 +62,7 @@ impl Default for Stdin {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Write {
     pub path: PathBuf,
-    pub expect: Expect,
+    pub expect: WritePrecondition,
     /// Any text of the caller's. It comes back in [`Outcome::Written`], for a caller that has restarted since.
     pub note: String,
     /// Unless a person has approved the write, it is guarded as a command in this sandbox would be.
@@ -73,7 +74,7 @@ pub struct Write {
 /// What a file must be for a write to go ahead.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Expect {
+pub enum WritePrecondition {
     Absent,
     /// Its content has this [`digest`].
     Digest(String),
@@ -132,7 +133,7 @@ pub struct Chunk {
 
 /// A command that has a living process.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Running {
+pub struct RunningCommand {
     /// The id of its effect.
     pub id: String,
     pub session: String,
@@ -150,7 +151,8 @@ pub struct Slice {
     #[serde(skip)]
     pub bytes: Vec<u8>,
     /// The file goes on after these bytes.
-    pub more: bool,
+    #[serde(rename = "more")]
+    pub has_more: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,16 +184,18 @@ pub struct Search {
     pub regex: Option<String>,
     pub limit: usize,
     /// Folders that are searched only if the root is in them.
-    pub private: Vec<PathBuf>,
+    #[serde(rename = "private")]
+    pub private_paths: Vec<PathBuf>,
 }
 
 /// The result of a [`Search`].
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Found {
+pub struct SearchResult {
     /// In order of path, then line.
     pub hits: Vec<Hit>,
     /// The search stopped at its limit of hits or of time.
-    pub more: bool,
+    #[serde(rename = "more")]
+    pub has_more: bool,
     /// How many files and folders could not be read.
     pub unreadable: usize,
 }
@@ -207,10 +211,12 @@ pub struct Hit {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gather {
     /// Folders to look through, or files.
-    pub places: Vec<PathBuf>,
-    pub wanted: Wanted,
+    #[serde(rename = "places")]
+    pub start_paths: Vec<PathBuf>,
+    pub wanted: FileFilter,
     /// The most bytes that are read of each file.
-    pub most_bytes: usize,
+    #[serde(rename = "most_bytes")]
+    pub max_file_bytes: usize,
     /// Only the start of each file is wanted.
     pub front_matter: bool,
 }
@@ -218,7 +224,7 @@ pub struct Gather {
 /// Which files a [`Gather`] collects. Names are compared in any case.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wanted {
+pub enum FileFilter {
     /// The files of this name. A folder that has one is not looked into further.
     Named(String),
     /// The files whose names have any of these endings.
@@ -232,15 +238,17 @@ pub enum Wanted {
 pub struct GatheredFiles {
     pub files: Vec<Gathered>,
     /// There were too many files, so some are missing.
-    pub is_cut: bool,
+    #[serde(rename = "is_cut")]
+    pub is_truncated: bool,
 }
 
 /// One file that a [`Gather`] has found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gathered {
-    /// The index in [`Gather::places`] of the place that holds it.
-    pub place: usize,
-    /// Its path from that place.
+    /// The index in [`Gather::start_paths`] of the path below which it was found.
+    #[serde(rename = "place")]
+    pub start_index: usize,
+    /// Its path from there.
     pub path: PathBuf,
     /// Its whole path, with links resolved.
     pub real: PathBuf,
@@ -253,7 +261,7 @@ pub struct Gathered {
 
 /// What the system prompt says about a working folder and its machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct FolderFacts {
     /// With symbolic links resolved.
     pub folder: PathBuf,
     /// Such as `linux x86_64`.
@@ -271,7 +279,7 @@ pub struct Facts {
 pub struct Notes {
     pub reverted: Vec<Reverted>,
     /// What they have destroyed, and no rewind can bring back.
-    pub losses: Vec<Left>,
+    pub losses: Vec<UnrestorablePath>,
 }
 
 /// A file that a command had changed, and that was put back since git or Drover would have run what it says.
@@ -315,7 +323,7 @@ pub struct ProbeRequest {
     pub git_settings: Vec<PathBuf>,
     /// Command lines that Drover runs at the top of the checkout with no sandbox. Their scripts are to be guarded.
     pub command_lines: Vec<String>,
-    pub choice: Choice,
+    pub choice: SandboxChoice,
 }
 
 /// The answer to a [`ProbeRequest`]. Links are resolved.
@@ -333,8 +341,9 @@ pub struct WorkspaceLayout {
     pub cache: PathBuf,
     pub agent_home: PathBuf,
     /// What each of the probe's paths and globs leads to.
-    pub real: BTreeMap<String, Vec<PathBuf>>,
-    /// The globs match too much, so `real` lacks some of it.
+    #[serde(rename = "real")]
+    pub resolved_paths: BTreeMap<String, Vec<PathBuf>>,
+    /// The globs match too much, so `resolved_paths` lacks some of it.
     pub has_too_many_matches: bool,
     /// The project of each folder that the probe has asked about.
     pub projects: BTreeMap<String, PathBuf>,
@@ -361,7 +370,8 @@ pub struct Launch {
     /// The name and the text of each file to write in the agent's home.
     pub files: Vec<(String, String)>,
     /// It gets a port on its localhost, whose connections the server accepts.
-    pub calls_back: bool,
+    #[serde(rename = "calls_back")]
+    pub needs_gateway_tunnel: bool,
     /// The sandbox that it makes for its commands itself. It is guarded as such a command is, and gets the same temp
     /// folder and caches.
     pub own_sandbox: Option<Sandbox>,
@@ -377,5 +387,6 @@ pub struct AgentWrite {
     pub is_side_channel: bool,
     pub turn: u32,
     /// The output before this offset will not be asked for again.
-    pub settled: u64,
+    #[serde(rename = "settled")]
+    pub release_output_before: u64,
 }

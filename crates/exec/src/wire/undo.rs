@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Choice;
+use super::SandboxChoice;
 
 /// Opens a turn's checkpoint: from now on, it records what the session changes in these folders.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -14,7 +14,8 @@ pub struct TurnStart {
     /// The folders to record. With none, nothing is recorded.
     pub folders: Vec<PathBuf>,
     /// Paths that are never saved, such as credentials and Drover's home.
-    pub private: Vec<PathBuf>,
+    #[serde(rename = "private")]
+    pub private_paths: Vec<PathBuf>,
     /// The most bytes that are copied at once.
     pub max_bytes: u64,
 }
@@ -49,16 +50,17 @@ pub struct Activity {
 pub struct Selection {
     pub session: String,
     /// The oldest first.
-    pub checkpoints: Vec<Selected>,
+    pub checkpoints: Vec<SelectedCheckpoint>,
     /// A patch shows the files in these.
     pub folders: Vec<PathBuf>,
-    pub private: Vec<PathBuf>,
+    #[serde(rename = "private")]
+    pub private_paths: Vec<PathBuf>,
     pub max_bytes: u64,
 }
 
 /// One checkpoint of a [`Selection`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Selected {
+pub struct SelectedCheckpoint {
     pub id: String,
     pub format1: Option<Format1>,
 }
@@ -89,7 +91,7 @@ pub struct Comparison {
     pub changes: Vec<FileChange>,
     pub refs: Vec<RefChange>,
     /// The changed paths that a rewind leaves as they are.
-    pub left: Vec<Left>,
+    pub left: Vec<UnrestorablePath>,
     /// The checkpoints that are no longer kept.
     pub missing: Vec<String>,
     pub warnings: Vec<String>,
@@ -106,9 +108,9 @@ impl Comparison {
         let is_stuck = self.left.iter().any(|left| left.reason == Reason::Unattributed);
         if !self.missing.is_empty() {
             Some("some of its checkpoints are no longer kept".to_owned())
-        } else if let Some(Left { path, .. }) = lost {
+        } else if let Some(UnrestorablePath { path, .. }) = lost {
             Some(format!("{path} cannot be brought back"))
-        } else if let Some(Left { path, .. }) = conflict {
+        } else if let Some(UnrestorablePath { path, .. }) = conflict {
             Some(format!("the session's change to {path} cannot be taken back by itself"))
         } else if is_stuck && self.changes.is_empty() && self.refs.is_empty() {
             Some("none of the changes can be taken back safely".to_owned())
@@ -144,12 +146,12 @@ pub struct RefChange {
 
 /// A path that has changed, and that a rewind leaves as it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Left {
+pub struct UnrestorablePath {
     pub path: String,
     pub reason: Reason,
 }
 
-impl fmt::Display for Left {
+impl fmt::Display for UnrestorablePath {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = &self.path;
         match &self.reason {
@@ -187,7 +189,8 @@ pub struct Worktree {
     pub origin: PathBuf,
     pub env: BTreeMap<String, String>,
     /// Whether `env` is added to the executor's own variables, or is all there is.
-    pub inherit: bool,
+    #[serde(rename = "inherit")]
+    pub inherits_env: bool,
     /// The sandbox in which git reads the checkout, since a filter of the user's may run code that the agent has
     /// written.
     pub confinement: Option<Confinement>,
@@ -196,7 +199,7 @@ pub struct Worktree {
 /// A sandbox with no network, which can read all but `hidden`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Confinement {
-    pub choice: Choice,
+    pub choice: SandboxChoice,
     pub hidden: Vec<PathBuf>,
     /// The names of the variables that it does not get.
     pub withheld: Vec<String>,

@@ -30,7 +30,7 @@ pub(super) struct Git {
 
 impl Git {
     pub fn of_user(asked: &wire::Worktree) -> Self {
-        let own = if asked.inherit { inheritable_variables() } else { BTreeMap::new() };
+        let own = if asked.inherits_env { inheritable_variables() } else { BTreeMap::new() };
         let is_wanted =
             |name: &str| !name.starts_with("GIT_") || USER_VARIABLES.iter().any(|start| name.starts_with(start));
         let variables = own.into_iter().chain(asked.env.clone()).filter(|(name, _)| is_wanted(name));
@@ -69,8 +69,8 @@ impl Git {
         Self { cwd: top.to_owned(), ..self.with_variable("GIT_WORK_TREE", top) }
     }
 
-    /// The same in a sandbox, which opens these `places` and lets it write nowhere else.
-    pub fn confined(&self, confinement: &Confinement, places: Vec<(PathBuf, Access)>) -> io::Result<Self> {
+    /// The same in a sandbox, which opens these `path_access` and lets it write nowhere else.
+    pub fn confined(&self, confinement: &Confinement, path_access: Vec<(PathBuf, Access)>) -> io::Result<Self> {
         let mechanism = sandbox::find_mechanism(&confinement.choice).map_err(io::Error::other)?;
         let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));
         let mut git = self.clone();
@@ -78,7 +78,7 @@ impl Git {
         git.sandbox = Some(SandboxSpec {
             closes_folders: sandbox::closes_folders(&mechanism),
             mechanism,
-            places: hidden.chain(places.into_iter().filter(|(path, _)| path.exists())).collect(),
+            path_access: hidden.chain(path_access.into_iter().filter(|(path, _)| path.exists())).collect(),
             unwritable: Vec::new(),
             network: Network::None,
         });

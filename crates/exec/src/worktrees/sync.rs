@@ -30,7 +30,7 @@ pub(crate) fn needing_sync(home: &Path, folder: &Path) -> Option<wire::Worktree>
         origin: record.origin,
         env: BTreeMap::new(),
         confinement: None,
-        inherit: false,
+        inherits_env: false,
     })
 }
 

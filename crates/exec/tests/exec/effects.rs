@@ -1,6 +1,6 @@
 //! No effect runs twice, and no result is lost.
 
-use drover_exec::{Effect, Error, Executor, Expect, Outcome, Write};
+use drover_exec::{Effect, Error, Executor, Outcome, Write, WritePrecondition};
 use drover_testkit::{is_alive, until};
 
 use crate::Bench;
@@ -36,7 +36,7 @@ async fn a_write_is_made_once_and_only_on_what_was_seen() {
     let bench = Bench::new();
     let write = Write {
         path: bench.work.join("file"),
-        expect: Expect::Absent,
+        expect: WritePrecondition::Absent,
         note: "made".into(),
         guard: None,
         authorship: Default::default(),

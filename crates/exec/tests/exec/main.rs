@@ -49,7 +49,7 @@ impl Bench {
             script: script.into(),
             cwd: self.work.clone(),
             env,
-            inherit: false,
+            inherits_env: false,
             input: Default::default(),
             sandbox: None,
             is_trusted: false,

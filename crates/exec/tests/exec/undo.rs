@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, fs, panic::AssertUnwindSafe, process};
 
-use drover_exec::{Authorship, Command, Comparison, Restore, Selected, Selection, TurnStart};
+use drover_exec::{Authorship, Command, Comparison, Restore, SelectedCheckpoint, Selection, TurnStart};
 use drover_testkit::{Signal, is_alive, signal, until};
 use fastrand::Rng;
 use futures_util::FutureExt;
@@ -127,7 +127,7 @@ impl World {
             session: session.name.into(),
             checkpoint: checkpoint.clone(),
             folders: vec![self.bench.work.clone()],
-            private: Vec::new(),
+            private_paths: Vec::new(),
             max_bytes: u64::MAX,
         };
         self.bench.executor.begin_turn(start).await.unwrap();
@@ -176,9 +176,9 @@ impl World {
     async fn restore(&mut self, session: &str, checkpoints: Vec<String>, id: String) -> Comparison {
         let selection = Selection {
             session: session.into(),
-            checkpoints: checkpoints.into_iter().map(|id| Selected { id, format1: None }).collect(),
+            checkpoints: checkpoints.into_iter().map(|id| SelectedCheckpoint { id, format1: None }).collect(),
             folders: vec![self.bench.work.clone()],
-            private: Vec::new(),
+            private_paths: Vec::new(),
             max_bytes: u64::MAX,
         };
         let restore = Restore { selection, id: Some(id), is_forced: false, is_partial: true };

@@ -5,8 +5,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use drover_config::{HookSource, Hooks, Moment, Placement};
-use drover_exec::{Gather, Gathered, Wanted};
+use drover_config::{HookEvent, HookPlacement, HookSource, Hooks};
+use drover_exec::{FileFilter, Gather, Gathered};
 use drover_mcp::{Connection, Prompt};
 use drover_protocol::SlashCommand;
 use drover_requests::{Error, Result};
@@ -81,13 +81,15 @@ impl ExtensionSet {
             places.extend(folders(&plugin.bundle).iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
         }
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
-        let wanted = Wanted::Ending(endings.iter().map(ToString::to_string).collect());
+        let wanted = FileFilter::Ending(endings.iter().map(ToString::to_string).collect());
         let own = self
             .snapshot
             .local
-            .gather(Gather { places, wanted, most_bytes: MAX_FILE_BYTES, front_matter: false })
+            .gather(Gather { start_paths: places, wanted, max_file_bytes: MAX_FILE_BYTES, front_matter: false })
             .await;
-        files.extend(own.map_err(Error::internal)?.files.into_iter().map(|file| (sources[file.place].clone(), file)));
+        files.extend(
+            own.map_err(Error::internal)?.files.into_iter().map(|file| (sources[file.start_index].clone(), file)),
+        );
         Ok(files)
     }
 
@@ -141,7 +143,9 @@ fn read_command(source: &str, file: &Gathered) -> (SlashCommand, Body) {
 /// Whether a command's file declares a `PreToolUse` hook. A command is only text, so that hook would never run.
 fn has_pre_tool_hook(bytes: &[u8]) -> bool {
     let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
-    hooks.is_some_and(|hooks| Hooks::read(&hooks, &HookSource::new("", Placement::Session)).has(Moment::PreToolUse))
+    hooks.is_some_and(|hooks| {
+        Hooks::read(&hooks, &HookSource::new("", HookPlacement::Session)).has(HookEvent::PreToolUse)
+    })
 }
 
 /// Asks an MCP server for a prompt's text. The words go to the prompt's arguments in order, and the last takes all that

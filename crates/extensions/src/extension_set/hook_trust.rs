@@ -8,7 +8,7 @@ use std::path::Path;
 
 use drover_config::{read_document, settings_env};
 use drover_environments::WorkspaceInfo;
-use drover_exec::{Gather, Wanted, digest};
+use drover_exec::{FileFilter, Gather, digest};
 use drover_protocol::{Project, Trust, Variables};
 use serde_json::json;
 
@@ -81,9 +81,9 @@ impl ExtensionSet {
             return Ok(env);
         }
         let gather = Gather {
-            places: SETTINGS.map(|path| folder.join(path)).into(),
-            wanted: Wanted::All,
-            most_bytes: MAX_FILE_BYTES,
+            start_paths: SETTINGS.map(|path| folder.join(path)).into(),
+            wanted: FileFilter::All,
+            max_file_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
         let executor = self.snapshot.executor(&workspace.environment).map_err(|error| error.to_string())?;

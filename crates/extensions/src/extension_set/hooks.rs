@@ -1,7 +1,7 @@
 //! Which hooks a session has: the user's, the plugins', the project's, and those of its roles and of the skills in use.
 //!
-//! A hook's `Moment` is when it runs, such as `PreToolUse`. Its `Placement` is where: `Session` means in the session's
-//! workspace and sandbox, and `Server` means on the server's machine with no sandbox.
+//! A hook's `HookEvent` is when it runs, such as `PreToolUse`. Its `HookPlacement` is where: `Session` means in the
+//! session's workspace and sandbox, and `Server` means on the server's machine with no sandbox.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use drover_config::{HookSource, Hooks, Moment, Placement, read_document};
+use drover_config::{HookEvent, HookPlacement, HookSource, Hooks, read_document};
 use drover_environments::WorkspaceInfo;
 use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
 use drover_skills::{Document, ENTRY};
@@ -49,7 +49,7 @@ impl ExtensionSet {
         // The project's hooks run as they were trusted: an agent must not be rid of one by editing its file.
         let mut of_project = Hooks::default();
         for (path, document) in workspace.trust.iter().flat_map(|trust| &trust.hooks) {
-            of_project.add(Hooks::read(document, &HookSource::new(path, Placement::Session)));
+            of_project.add(Hooks::read(document, &HookSource::new(path, HookPlacement::Session)));
         }
         let mut of_roles_and_skills = Hooks::default();
         for role in &self.cache.in_use.roles {
@@ -74,8 +74,8 @@ impl ExtensionSet {
     }
 
     /// Whether the session has such a hook, or could get one in mid-turn by using a skill.
-    pub async fn may_have_hook(&self, moment: Moment) -> bool {
-        let source = HookSource::new("", Placement::Session);
+    pub async fn may_have_hook(&self, moment: HookEvent) -> bool {
+        let source = HookSource::new("", HookPlacement::Session);
         self.hooks.iter().any(|hook| hook.moment == moment)
             || self.library().await.hooks.values().any(|document| Hooks::read(document, &source).has(moment))
     }
@@ -109,7 +109,7 @@ impl ExtensionSet {
         if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Hooks::default();
         }
-        let source = HookSource::new(path.display().to_string(), Placement::Server);
+        let source = HookSource::new(path.display().to_string(), HookPlacement::Server);
         let bytes = tokio::fs::read(&path).await.map_err(|error| error.to_string());
         match bytes.and_then(|bytes| read_document(&bytes, false)) {
             Ok(document) => Hooks::read(&document, &source),
@@ -118,14 +118,14 @@ impl ExtensionSet {
     }
 
     fn hooks_of_role(&self, role: &RoleHooks) -> Hooks {
-        let placement = if role.source == PROJECT { Placement::Session } else { Placement::Server };
+        let placement = if role.source == PROJECT { HookPlacement::Session } else { HookPlacement::Server };
         let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
         let mut found =
             Hooks::read(&role.hooks, &HookSource { name: format!("the role {}", role.role), placement, folders });
         // An ancestor's hooks apply to its descendants, or it could hand what they forbid to a child. Its `Stop` hooks
         // are the exception.
         if self.cache.in_use.own_role.as_ref() != Some(&role.role) {
-            found.hooks.retain(|hook| hook.moment != Moment::Stop);
+            found.hooks.retain(|hook| hook.moment != HookEvent::Stop);
         }
         found
     }
@@ -188,7 +188,7 @@ impl ExtensionSet {
         let Some(document) = self.library().await.hooks.get(&skill.entry) else { return Hooks::default() };
         let mut source = skill_source(&skill.name, Some(skill));
         if let Some(folders) = self.plugin_folders(&skill.source) {
-            source.placement = Placement::Server;
+            source.placement = HookPlacement::Server;
             source.folders.extend(folders.clone());
         }
         Hooks::read(document, &source)
@@ -205,7 +205,7 @@ impl ExtensionSet {
 }
 
 fn skill_source(name: &str, skill: Option<&Skill>) -> HookSource {
-    let mut source = HookSource::new(format!("the skill {name}"), Placement::Session);
+    let mut source = HookSource::new(format!("the skill {name}"), HookPlacement::Session);
     if let Some(folder) = skill.and_then(|skill| Path::new(&skill.entry).parent()) {
         source.folders.insert("CLAUDE_SKILL_DIR".to_owned(), folder.display().to_string());
     }

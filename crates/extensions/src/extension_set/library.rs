@@ -13,7 +13,7 @@ use std::{
 
 use async_trait::async_trait;
 use drover_config::LOCAL;
-use drover_exec::{Executor, Gather, Gathered, Kind, Wanted, digest};
+use drover_exec::{Executor, FileFilter, Gather, Gathered, Kind, digest};
 use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Authority, Folder, Mode, RootCatalog, Skill, SkillFile, Verdict};
 use drover_skills::{Document, ENTRY, Heading, name_uniquely};
@@ -70,14 +70,18 @@ impl SkillLibrary {
         policy_context: Option<&PolicyContext>,
     ) -> Result<Self, String> {
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
-        let gather =
-            Gather { places, wanted: Wanted::Named(ENTRY.into()), most_bytes: MAX_HEAD_BYTES, front_matter: true };
+        let gather = Gather {
+            start_paths: places,
+            wanted: FileFilter::Named(ENTRY.into()),
+            max_file_bytes: MAX_HEAD_BYTES,
+            front_matter: true,
+        };
         let gathered = with_timeout(executor.gather(gather)).await?;
         let mut found = Self::default();
-        if gathered.is_cut {
+        if gathered.is_truncated {
             found.warnings.push(format!("there are too many skills in {environment} to list them all"));
         }
-        for Gathered { place, path, real, bytes, fault, .. } in gathered.files {
+        for Gathered { start_index: place, path, real, bytes, fault, .. } in gathered.files {
             let folder = [&path, &real]
                 .into_iter()
                 .find_map(|entry| entry.parent()?.file_name())
@@ -245,7 +249,7 @@ impl ExtensionSet {
         match file.kind {
             Kind::File => {
                 let read = with_timeout(executor.read(&file.path, 0, MAX_FILE_BYTES)).await?;
-                if read.more {
+                if read.has_more {
                     return Err(format!("{path} has more than {MAX_FILE_BYTES} bytes"));
                 }
                 Ok(read.bytes)
@@ -264,9 +268,9 @@ impl ExtensionSet {
             return self.connection(skill).await?.skill_files(&skill.entry).await;
         };
         let gather = Gather {
-            places: vec![package_root(skill).into()],
-            wanted: Wanted::All,
-            most_bytes: MAX_FILE_BYTES,
+            start_paths: vec![package_root(skill).into()],
+            wanted: FileFilter::All,
+            max_file_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
         let gathered = with_timeout(self.executor(environment)?.gather(gather)).await?;
@@ -321,7 +325,7 @@ impl drover_tools::Skills for ExtensionSet {
     async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String> {
         let Some(skill) = self.find_skill(name).await else {
             let skills = self.skills().await;
-            let near = drover_config::closest(name, skills.iter().map(|skill| skill.name.as_str()));
+            let near = drover_config::closest_spelling(name, skills.iter().map(|skill| skill.name.as_str()));
             return Err(format!(
                 "There is no skill {name:?}.{}",
                 near.map(|near| format!(" Did you mean {near}?")).unwrap_or_default()

@@ -13,7 +13,7 @@ use drover_config::{Hook, Hooks, LOCAL};
 use drover_environments::{Project, Snapshot, WorkspaceInfo};
 use drover_mcp::Server;
 use drover_protocol::Variables;
-use drover_tools::{Extras, WorkspaceAccess};
+use drover_tools::{SessionExtensions, WorkspaceAccess};
 
 use crate::{
     Extensions,
@@ -145,9 +145,17 @@ impl ExtensionSet {
         allowed: Option<Vec<String>>,
         withheld: Vec<String>,
         jobs: Vec<drover_protocol::CommandDetached>,
-    ) -> Extras {
+    ) -> SessionExtensions {
         let servers = self.servers.clone();
         let hooks = self.session_hooks();
-        Extras { servers, hooks, skills: self.clone(), allowed, withheld, jobs, local: self.snapshot.local.clone() }
+        SessionExtensions {
+            servers,
+            hooks,
+            skills: self.clone(),
+            allowed,
+            withheld,
+            jobs,
+            local: self.snapshot.local.clone(),
+        }
     }
 }

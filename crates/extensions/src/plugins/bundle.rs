@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use drover_config::{Hook, HookSource, Hooks, Placement, Service, field, is_name, read_document};
-use drover_exec::{Gather, Wanted, files::gather};
+use drover_config::{Hook, HookPlacement, HookSource, Hooks, Service, field, is_name, read_document};
+use drover_exec::{FileFilter, Gather, files::gather};
 use drover_protocol::Variables;
 use drover_skills::Document;
 use serde_json::Value;
@@ -133,19 +133,23 @@ impl PluginContents {
 
     fn hook_source(&self) -> HookSource {
         let name = format!("the plugin {}", self.name).trim_end().to_owned();
-        HookSource { name, placement: Placement::Server, folders: self.variables.clone() }
+        HookSource { name, placement: HookPlacement::Server, folders: self.variables.clone() }
     }
 
     /// Describes the hooks of its skills and roles.
     fn hooks_in_front_matter(&self) -> Vec<String> {
         let kinds = [
-            ("skill", &self.skills, Wanted::Named(drover_skills::ENTRY.into())),
-            ("role", &self.roles, Wanted::Ending(vec![".md".into()])),
+            ("skill", &self.skills, FileFilter::Named(drover_skills::ENTRY.into())),
+            ("role", &self.roles, FileFilter::Ending(vec![".md".into()])),
         ];
         let mut lines = Vec::new();
         for (kind, places, wanted) in kinds {
-            let found =
-                gather(&Gather { places: places.clone(), wanted, most_bytes: MAX_FILE_BYTES, front_matter: true });
+            let found = gather(&Gather {
+                start_paths: places.clone(),
+                wanted,
+                max_file_bytes: MAX_FILE_BYTES,
+                front_matter: true,
+            });
             for file in found.files {
                 let declared = Document::parse(&file.bytes).ok().and_then(|document| front_matter_hooks(&document));
                 let owner = format!(" of the {kind} {}", command_name(&file).trim_end_matches(":skill"));
@@ -159,9 +163,9 @@ impl PluginContents {
     /// A line for each of its skills, commands, roles and workflows.
     pub fn describe_features(&self) -> Vec<String> {
         let find = |places: &[PathBuf], wanted| {
-            gather(&Gather { places: places.to_vec(), wanted, most_bytes: 0, front_matter: false }).files
+            gather(&Gather { start_paths: places.to_vec(), wanted, max_file_bytes: 0, front_matter: false }).files
         };
-        let skills = find(&self.skills, Wanted::Named(drover_skills::ENTRY.into())).into_iter();
+        let skills = find(&self.skills, FileFilter::Named(drover_skills::ENTRY.into())).into_iter();
         let skills = skills.filter_map(|file| Some(format!("skill {}", file.real.parent()?.file_name()?.display())));
         let kinds = [
             ("command /", &self.commands, &[".md"][..]),
@@ -169,7 +173,7 @@ impl PluginContents {
             ("workflow ", &self.workflows, &[".yaml", ".yml"]),
         ];
         let files = kinds.into_iter().flat_map(|(kind, places, endings)| {
-            let found = find(places, Wanted::Ending(endings.iter().map(ToString::to_string).collect()));
+            let found = find(places, FileFilter::Ending(endings.iter().map(ToString::to_string).collect()));
             found.into_iter().map(move |file| format!("{kind}{}", command_name(&file)))
         });
         skills.chain(files).collect()

@@ -46,7 +46,7 @@ impl Answer {
     }
 
     /// The names of the request's members that this provider was not given.
-    pub fn ignored(&self, decoder: &Decoder) -> impl Iterator<Item = String> {
+    pub fn ignored_members(&self, decoder: &Decoder) -> impl Iterator<Item = String> {
         let translated = decoder.dialect() != self.writer.dialect;
         let ignored = if translated { &self.ignored[..] } else { &[] };
         ignored.iter().map(Text::to_string)

@@ -52,7 +52,7 @@ impl Incoming {
     }
 
     /// The member by which the request asks the provider itself to fall back on other models, if it has one.
-    pub fn own_fallbacks(&self) -> Option<&'static str> {
+    pub fn provider_fallback_member(&self) -> Option<&'static str> {
         let has = |name| self.doc.root().members().any(|(key, value)| is_key(key, name) && value.is_truthy());
         ["models", "fallbacks"].into_iter().find(|name| has(name))
     }

@@ -34,7 +34,7 @@ impl Dialect {
 
 impl Incoming {
     /// The id of the reply that this request continues.
-    pub fn previous(&self) -> Result<Option<String>, Error> {
+    pub fn previous_reply_id(&self) -> Result<Option<String>, Error> {
         let said = self.doc.root().get(self.dialect.previous_key());
         let (id, name) = match self.dialect {
             Dialect::Responses if said.is_some() => (said, "previous_response_id"),
@@ -52,7 +52,7 @@ impl Incoming {
         id.starts_with(self.dialect.id_prefix())
     }
 
-    /// The error for a [`previous`](Self::previous) reply that is not stored.
+    /// The error for a [`previous_reply_id`](Self::previous) reply that is not stored.
     pub fn not_found(&self, id: &str) -> Error {
         let id: String = id.chars().take(100).collect();
         let message = match self.dialect {

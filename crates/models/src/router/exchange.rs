@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{Failure, Route};
 use crate::catalog::Rates;
 use crate::transport::{Http, connection_error, read_body};
-use crate::{Decoder, Dialect, Error, Outgoing, Piece, Reply, StopDetail, Usage};
+use crate::{Decoder, Dialect, Error, Outgoing, Reply, ReplyDelta, StopDetail, Usage};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -98,7 +98,7 @@ impl Exchange {
     }
 
     /// The next piece of text, reasoning or call, until the reply has ended.
-    pub async fn next(&mut self) -> Result<Option<Piece>, Failure> {
+    pub async fn next(&mut self) -> Result<Option<ReplyDelta>, Failure> {
         loop {
             if let Some(piece) = self.decoder.next_piece() {
                 return Ok(Some(piece));

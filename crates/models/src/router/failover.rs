@@ -33,11 +33,11 @@ type Encode = fn(&mut Prompt, &Route, &Target) -> Result<Option<Outgoing>, Error
 impl Router {
     /// Asks for the native agent's reply, with the provider's settings for it.
     pub async fn stream(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Exchange, Failure> {
-        self.stream_skipping(settings, model, &[], prompt).await
+        self.stream_excluding_models(settings, model, &[], prompt).await
     }
 
     /// The same, but the `skipped` models of an alias are not asked while it has another.
-    pub async fn stream_skipping(
+    pub async fn stream_excluding_models(
         &self,
         settings: &Settings,
         model: &str,
@@ -73,7 +73,12 @@ impl Router {
     }
 
     /// The provider's own count of the prompt's tokens, if its dialect has one.
-    pub async fn count(&self, settings: &Settings, model: &str, prompt: &mut Prompt) -> Result<Option<u64>, Failure> {
+    pub async fn count_tokens(
+        &self,
+        settings: &Settings,
+        model: &str,
+        prompt: &mut Prompt,
+    ) -> Result<Option<u64>, Failure> {
         let encode: Encode = |prompt, _, target| prompt.encode_count(target);
         let begun = self.fail_over(settings, model, routes(settings, model)?, prompt, encode).await?;
         let Some(mut exchange) = begun else { return Ok(None) };

@@ -27,13 +27,15 @@ impl Router {
         if let Some(model) = &settings.model {
             return Ok(DefaultModel { model: model.to_string(), note: None });
         }
-        if let Some(problem) = settings.lost(&["model"]).or(settings.lost(&["providers"])) {
+        if let Some(problem) = settings.load_error_at(&["model"]).or(settings.load_error_at(&["providers"])) {
             return Err(none(format!("there is no model until the settings are mended: {problem}")));
         }
         if let Some(Provider { name, .. }) = settings.providers().iter().map(|p| &**p).find(|p| p.declared) {
             return Err(none(format!("no model is set; add model = \"{name}/MODEL\" to config.toml, or pass --model")));
         }
-        if let Some(found) = self.found.lock().clone().filter(|found| self.check(settings, &found.model).is_ok()) {
+        if let Some(found) =
+            self.found.lock().clone().filter(|found| self.ensure_callable(settings, &found.model).is_ok())
+        {
             return Ok(found);
         }
         let found = match find_by_key(settings) {

@@ -46,7 +46,7 @@ pub struct Limits {
     pub context_window: Option<u64>,
     pub retries: u32,
     /// A model that may answer has no known price.
-    pub unpriced: bool,
+    pub has_unpriced_model: bool,
 }
 
 /// One model that a name allows, and that has what it needs to be asked.
@@ -72,17 +72,17 @@ impl Router {
     }
 
     /// Fails, saying what to set, unless a call to `model` could be sent.
-    pub fn check(&self, settings: &Settings, model: &str) -> Result<(), Failure> {
+    pub fn ensure_callable(&self, settings: &Settings, model: &str) -> Result<(), Failure> {
         routes(settings, model).map(drop)
     }
 
     /// The model for the titles and summaries of a session whose own is `model`.
-    pub fn fast<'a>(settings: &'a Settings, model: &'a str) -> &'a str {
+    pub fn fast_model<'a>(settings: &'a Settings, model: &'a str) -> &'a str {
         settings.fast.as_deref().unwrap_or(model)
     }
 
     /// The `provider/model` names that `model` stands for, in order.
-    pub fn expand<'a>(settings: &'a Settings, model: &'a str) -> Vec<&'a str> {
+    pub fn expand_alias<'a>(settings: &'a Settings, model: &'a str) -> Vec<&'a str> {
         let role = if model == FAST { settings.fast.as_deref().or(settings.model.as_deref()) } else { None };
         let model = role.unwrap_or(model);
         settings.aliases.get(model).map_or_else(|| vec![model], |names| names.iter().map(|name| &**name).collect())
@@ -105,12 +105,18 @@ impl Router {
         Limits {
             context_window: facts.iter().filter_map(|facts| facts.context_window).min(),
             retries: routes.first().map_or(0, |route| route.provider.retries),
-            unpriced: facts.iter().any(|facts| facts.rates.is_none()),
+            has_unpriced_model: facts.iter().any(|facts| facts.rates.is_none()),
         }
     }
 
     /// What to count for a call that was given up before its reply began: its input, at the first model's price.
-    pub fn abandoned(&self, settings: &Settings, model: &str, input: u64, latency: Duration) -> Option<CallUsage> {
+    pub fn usage_of_abandoned_call(
+        &self,
+        settings: &Settings,
+        model: &str,
+        input: u64,
+        latency: Duration,
+    ) -> Option<CallUsage> {
         let Route { name, provider, model, .. } = routes(settings, model).ok()?.swap_remove(0);
         let usage = Usage { input, ..Usage::default() };
         let listing = self.listings.cached(provider);
@@ -154,7 +160,7 @@ impl Router {
         let models = models.concat();
         let aliases = settings.aliases.keys().map(String::as_str).chain(settings.fast.as_ref().map(|_| FAST));
         let aliases = aliases.map(|alias| {
-            let alias_of: Vec<_> = Self::expand(settings, alias).into_iter().map(str::to_owned).collect();
+            let alias_of: Vec<_> = Self::expand_alias(settings, alias).into_iter().map(str::to_owned).collect();
             let first = models.iter().find(|model| Some(&model.id) == alias_of.first());
             ModelInfo { id: alias.to_owned(), alias_of, ..first.cloned().unwrap_or_default() }
         });
@@ -222,16 +228,17 @@ impl Route<'_> {
 fn routes<'a>(settings: &'a Settings, model: &'a str) -> Result<Vec<Route<'a>>, Failure> {
     let mut routes = Vec::new();
     let mut fault = None;
-    for name in Router::expand(settings, model) {
-        let route =
-            settings.split(name).map_err(|unknown| (Kind::UnknownModel, unknown)).and_then(|(provider, model)| {
+    for name in Router::expand_alias(settings, model) {
+        let route = settings.split_model_name(name).map_err(|unknown| (Kind::UnknownModel, unknown)).and_then(
+            |(provider, model)| {
                 Ok(Route {
                     name,
                     provider,
                     model,
                     keys: keys(settings, provider).map_err(|lack| (Kind::BadKey, lack))?,
                 })
-            });
+            },
+        );
         match route {
             Ok(route) => routes.push(route),
             Err(error) => fault = fault.or(Some(error)),

@@ -214,7 +214,7 @@ fn a_search_that_cannot_be_asked_for_as_written_is_named_among_what_is_left_out(
     {
         let trip = Trip::new(client, Gemini, body);
         assert_eq!(trip.sent.get("tools").is_some(), searches);
-        assert_eq!(trip.answer.ignored(&trip.decoder).collect::<Vec<_>>().join(" "), left_out);
+        assert_eq!(trip.answer.ignored_members(&trip.decoder).collect::<Vec<_>>().join(" "), left_out);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use drover_policy::{Anchors, ClaudeRule, Translation, translate_claude_rule};
+use drover_policy::{ClaudeRule, RuleBaseFolders, Translation, translate_claude_rule};
 use drover_protocol::{Mode, Verdict};
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use super::policy_context;
 
 fn translate_in(folder: &str, text: &str) -> Translation {
     let (working, settings) = ([PathBuf::from(folder)], [PathBuf::from("/settings")]);
-    translate_claude_rule(text, Verdict::Deny, Anchors { working: &working, settings: &settings })
+    translate_claude_rule(text, Verdict::Deny, RuleBaseFolders { working: &working, settings: &settings })
 }
 
 fn spell(translation: &Translation) -> String {

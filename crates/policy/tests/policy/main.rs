@@ -16,7 +16,7 @@ fn policy_context(mode: Mode, rules: &[&str]) -> PolicyContext {
     let real = |path: String| (path.clone(), vec![PathBuf::from("/work").join(path.replace('~', "/home"))]);
     PolicyContext {
         mode,
-        real: PolicyContext::sensitive(rules.iter()).into_iter().map(real).collect(),
+        resolved_paths: PolicyContext::sensitive_paths(rules.iter()).into_iter().map(real).collect(),
         rules,
         lacks_checkpoint: false,
         has_sandbox: true,
@@ -220,7 +220,10 @@ fn the_sandbox_holds_what_the_rules_say() {
             &policy_context(mode, &["allow write ~", "deny read ~/diary", "deny write /work/lock"]),
             approved,
         );
-        PathBuf::from(path).ancestors().find_map(|above| confined.places.get(above).copied()).unwrap_or(Access::Read)
+        PathBuf::from(path)
+            .ancestors()
+            .find_map(|above| confined.path_access.get(above).copied())
+            .unwrap_or(Access::Read)
     };
     let paths = [
         "/work/a",
@@ -318,5 +321,5 @@ fn what_git_runs_is_written_only_by_a_rule_or_an_approval_that_names_it() {
         assert_eq!(confine("true", &policy_context, &[]).guarded.contains(&folder), is_guarded, "{rules:?}");
     }
     let approved = confine("true", &policy_context(Mode::Auto, &[]), &[Action::Write(folder.clone())]);
-    assert_eq!((approved.places[&folder], approved.guarded.len()), (Access::Write, 0));
+    assert_eq!((approved.path_access[&folder], approved.guarded.len()), (Access::Write, 0));
 }

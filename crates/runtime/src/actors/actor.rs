@@ -47,7 +47,7 @@ struct Pending {
     rules: Vec<Rule>,
     outbox_messages: Vec<OutboxMessage>,
     /// The keys of the outbox messages that have been dealt with.
-    read: Vec<String>,
+    handled_messages: Vec<String>,
     /// Whoever waits for an input, each with whether that input has led to an event.
     replies: Vec<(Reply, Result<bool, Refusal>)>,
     /// The error that forbids this commit, if a decision has broken the state.
@@ -152,7 +152,7 @@ impl<'a> Actor<'a> {
             if mailbox.wakeups.borrow_and_update().has_changed() {
                 let outbox_messages = self.actors.host.outbox_messages(&self.session.id).await;
                 for outbox_message in outbox_messages.inspect_err(|error| refuse(std::mem::take(&mut batch), error))? {
-                    pending.read.push(outbox_message.key);
+                    pending.handled_messages.push(outbox_message.key);
                     // Nothing else may move a session whose log has come from a backup.
                     let place = if outbox_message.signal == Signal::BackupRestored { 0 } else { batch.len() };
                     batch.insert(place, Queued::internal(Report::Signal(outbox_message.signal)));
@@ -220,7 +220,7 @@ impl<'a> Actor<'a> {
     /// Adds what follows from an input to `pending`. Returns whether that includes any event.
     fn handle(&mut self, input: Input, pending: &mut Pending) -> Result<bool, Refusal> {
         let world = self.runner.world(&self.log);
-        self.slots = world.slots;
+        self.slots = world.max_working_children;
         let decided = self.log.handle(input, &world);
         if let Err(Refusal::Broken(cause)) = &decided {
             pending.fault = Some(Error::Quarantined(cause.to_string()));
@@ -234,10 +234,10 @@ impl<'a> Actor<'a> {
 
     /// Makes the events durable, and only then replies.
     async fn commit(&mut self, pending: Pending) -> Result<()> {
-        let Pending { events, blobs, secrets, rules, outbox_messages, read, replies, fault } = pending;
+        let Pending { events, blobs, secrets, rules, outbox_messages, handled_messages, replies, fault } = pending;
         let mut outcome = fault.map_or(Ok(()), Err);
         let after = self.fence.head;
-        if outcome.is_ok() && !(events.is_empty() && read.is_empty()) {
+        if outcome.is_ok() && !(events.is_empty() && handled_messages.is_empty()) {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
             self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, now);
             // A session with work is due at once, so that a restart resumes it.
@@ -262,7 +262,7 @@ impl<'a> Actor<'a> {
                 rules,
                 new_children,
                 outbox_messages,
-                read,
+                handled_messages,
             };
             outcome = self.actors.host.commit(commit).await.map(|fence| self.fence = fence).map_err(Error::from);
             if outcome.is_ok() {

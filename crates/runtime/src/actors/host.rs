@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_effects::EffectRunner;
 use drover_protocol::{Event, OutboxMessage, Page, Session, SessionId, Timestamp};
-use drover_store::{Commit, Due, Fence, Result};
+use drover_store::{Commit, DueSessions, Fence, Result};
 
 use super::{Actors, Committed, Submission};
 
@@ -31,7 +31,7 @@ pub trait Host: Send + Sync {
     async fn commit(&self, commit: Commit) -> Result<Fence>;
     async fn quarantine(&self, id: &SessionId, error: String) -> Result<()>;
     /// The sessions that are due at `now` or have outbox messages, and the time of the next timer.
-    async fn wakeups(&self, now: Timestamp) -> Result<Due>;
+    async fn wakeups(&self, now: Timestamp) -> Result<DueSessions>;
     /// The outbox messages that wait for this session.
     async fn outbox_messages(&self, id: &SessionId) -> Result<Vec<OutboxMessage>>;
 }

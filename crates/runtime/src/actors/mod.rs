@@ -225,7 +225,7 @@ impl Actors {
                         // Starting the actor is enough: it finds its work when it loads.
                         self.with_actor(id, |_| {});
                     }
-                    for id in &due.addressed {
+                    for id in &due.with_messages {
                         self.wake(id);
                     }
                     due.next

@@ -64,7 +64,7 @@ impl Cluster {
         Ok(self
             .store
             .update_key_value(SCOPE, KEY, move |holder, _| {
-                ((holder == this_node).then(|| KeyValue::deleted(SCOPE, KEY)), ())
+                ((holder == this_node).then(|| KeyValue::deletion(SCOPE, KEY)), ())
             })
             .await?)
     }

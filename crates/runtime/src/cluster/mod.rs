@@ -41,7 +41,7 @@ pub struct Cluster {
     /// Encrypts the requests between nodes that hold secrets.
     cipher: Arc<Cipher>,
     /// The key for the hash of the settings.
-    salt: Arc<Cipher>,
+    hash_key: Arc<Cipher>,
     /// Identifies this process among those that have run as this node.
     process_id: String,
     /// When this node's lead ends, unless it is renewed.
@@ -68,7 +68,7 @@ impl Cluster {
             store,
             config,
             cipher: ciphers.secret.clone(),
-            salt: ciphers.salt.clone(),
+            hash_key: ciphers.hash_key.clone(),
             process_id: format!("{:x}", random()),
             leads_until: watch::Sender::default(),
             replaced: CancellationToken::new(),
@@ -141,7 +141,7 @@ impl Cluster {
     pub async fn add_health(&self, sections: &mut [SectionHealth]) -> Result<()> {
         let Some(store) = sections.iter_mut().find(|section| section.section == "store") else { return Ok(()) };
         let own = self.describe();
-        store.errors.extend(self.cipher.check().err().map(|error| error.to_string()));
+        store.errors.extend(self.cipher.ensure_enabled().err().map(|error| error.to_string()));
         for node in self.nodes().await?.iter().filter(|node| node.status == NodeStatus::Up && node.id != own.id) {
             let name = format!("the node {} ({})", node.id, node.host);
             if !node.has_key {
@@ -165,8 +165,9 @@ impl Cluster {
             version: VERSION.to_owned(),
             status: NodeStatus::Up,
             leads: false,
-            has_key: self.cipher.check().is_ok(),
-            settings_hash: self.salt.fingerprint(self.config.current().shared().as_bytes())[..12].to_owned(),
+            has_key: self.cipher.ensure_enabled().is_ok(),
+            settings_hash: self.hash_key.fingerprint(self.config.current().cluster_wide_text().as_bytes())[..12]
+                .to_owned(),
             busy: 0,
             pinned: 0,
             seen_at: Timestamp::now(),

@@ -31,10 +31,10 @@ struct Presence {
 
 /// Wakes the readers of sessions that other nodes write, and ends the actors and forwards of those that they delete.
 pub(super) async fn follow_feed(store: Store, actors: Arc<Actors>, forwards: Arc<Forwards>) {
-    let mut feed = store.watch();
+    let mut feed = store.watch_feed_head();
     let mut read = *feed.borrow();
     while let Ok(head) = feed.wait_for(|head| *head > read).await.map(|head| *head) {
-        if let Ok(heads) = store.heads(read, head).await {
+        if let Ok(heads) = store.session_heads(read, head).await {
             for (session, head, is_deleted) in heads {
                 if is_deleted {
                     forwards.close_all(&session);

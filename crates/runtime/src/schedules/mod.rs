@@ -126,7 +126,7 @@ impl Schedules {
         let id = self.find(id).await?;
         self.0.store.remove(&id, Timestamp::now()).await?;
         self.0.actors.evict(&id).await;
-        Ok(self.0.store.purge(&id).await?)
+        Ok(self.0.store.purge_events(&id).await?)
     }
 
     /// Starts a run, and gives it as it stands. The schedule's `overlap` holds for this too.

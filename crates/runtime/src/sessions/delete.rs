@@ -78,7 +78,7 @@ impl Sessions {
             sessions.forwards.close_all(&session.id);
             sessions.extensions.calls.end_session(session.id.as_str());
             let ended = end_session(&snapshot, &environments, &session.id).await;
-            sessions.store.purge(&session.id).await?;
+            sessions.store.purge_events(&session.id).await?;
             ended
         })
         .await

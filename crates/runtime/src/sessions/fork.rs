@@ -21,7 +21,7 @@ impl Sessions {
         if source.settings.workflow.is_some() {
             return Err(drover_session::Refusal::Unsupported(source.settings.agent, "be forked".into()).into());
         }
-        let config = self.environments.fresh().await.settings.clone();
+        let config = self.environments.snapshot_after_save().await.settings.clone();
         let agent = fork.agent.unwrap_or_else(|| source.settings.agent.clone());
         // With the old agent's model, another external agent would leave its current login for API billing.
         let default_model = match drover_effects::agents::external_settings(&config, &agent)? {

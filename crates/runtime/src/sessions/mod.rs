@@ -68,7 +68,8 @@ impl Sessions {
 
     /// The agents that a session in this environment could have.
     pub async fn agents(&self, environment: Option<&str>) -> Result<Vec<drover_protocol::Agent>> {
-        drover_effects::agents::list(&self.workspaces, &*self.environments.fresh().await, environment).await
+        drover_effects::agents::list(&self.workspaces, &*self.environments.snapshot_after_save().await, environment)
+            .await
     }
 
     pub async fn create(&self, new: NewSession, seed: Seed) -> Result<Session> {
@@ -139,7 +140,7 @@ impl Sessions {
 
     pub async fn update(&self, id: &str, patch: SessionPatch) -> Result<Session> {
         let title = patch.title.as_deref().map(checks::title).transpose()?;
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         let environment = self.get(id).await?.environment;
         let settings = SessionUpdated {
             agent: None,
@@ -203,7 +204,7 @@ impl Sessions {
             ..Message::new(id.clone(), Role::User, new.text)
         };
         // Whoever has just saved the settings expects this turn to use them.
-        self.environments.fresh().await;
+        self.environments.snapshot_after_save().await;
         let submission =
             Submission { blobs, secrets: Vec::from_iter(secret), ..Command::Send { message, queue: new.queue }.into() };
         let after = match self.actors.submit(&session, submission).await?.after {
@@ -216,7 +217,7 @@ impl Sessions {
     /// Checks a reviewer's agent and model, so that a mistake shows before the work and not after it.
     async fn reviewer(&self, reviewer: Option<Reviewer>) -> Result<Option<Reviewer>> {
         let Some(Reviewer { agent, model }) = reviewer else { return Ok(None) };
-        let settings = &self.environments.fresh().await.settings;
+        let settings = &self.environments.snapshot_after_save().await.settings;
         if let Some(agent) = &agent {
             drover_effects::agents::external_settings(settings, agent)?;
         }

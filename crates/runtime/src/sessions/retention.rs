@@ -18,7 +18,7 @@ impl Sessions {
     /// Removes old checkpoints, sessions, worktrees and blobs. The result counts them, and its `kept` says what could
     /// not be removed.
     pub async fn collect_garbage(&self) -> Result<Collected> {
-        let snapshot = self.environments.fresh().await;
+        let snapshot = self.environments.snapshot_after_save().await;
         require_settings(&snapshot.settings, &["retention"])?;
         let now = Timestamp::now();
         let mut done = Collected::default();
@@ -29,7 +29,7 @@ impl Sessions {
             // Tidying is no reason to wake a machine.
             let tidied = match executor.status() {
                 Status::Ready => executor
-                    .tidy(kept.checkpoints, kept.checkpoint_mib.saturating_mul(1 << 20))
+                    .prune_checkpoints_and_scratch(kept.checkpoints, kept.checkpoint_mib.saturating_mul(1 << 20))
                     .await
                     .map_err(|error| error.to_string()),
                 _ => Err("it is not connected".to_owned()),

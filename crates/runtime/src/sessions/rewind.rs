@@ -106,7 +106,7 @@ impl Sessions {
 
     /// Waits until the rewind has ended.
     async fn wait_for_restore(&self, id: &SessionId, mut after: u64) -> Result<FilesRestored> {
-        let mut head = self.store.watch();
+        let mut head = self.store.watch_feed_head();
         loop {
             for event in self.store.events(id, after, u32::MAX).await?.items {
                 after = event.seq;

@@ -91,7 +91,7 @@ async fn create_pairing_code(
     State(api): State<DeviceApi>,
     Json(new): Json<NewPairingCode>,
 ) -> Result<impl IntoResponse> {
-    let url = api.config.fresh().await.server.public_url.as_ref().map_or(api.url, |url| url.to_string());
+    let url = api.config.current_after_save().await.server.public_url.as_ref().map_or(api.url, |url| url.to_string());
     Ok((StatusCode::CREATED, NO_STORE, Json(api.devices.create_pairing_code(new, &url).await?)))
 }
 

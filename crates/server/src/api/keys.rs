@@ -49,7 +49,7 @@ struct Paging {
 /// Make a key. The reply holds the only copy of its token.
 #[utoipa::path(post, path = "/keys", tag = "models", request_body = NewKey, responses((status = 201, body = IssuedKey)))]
 async fn create_key(State(api): State<KeyApi>, Json(new): Json<NewKey>) -> Result<impl IntoResponse> {
-    let issued = api.keys.issue(&*api.config.fresh().await, new).await?;
+    let issued = api.keys.issue(&*api.config.current_after_save().await, new).await?;
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(issued)))
 }
 
@@ -78,7 +78,7 @@ async fn update_key(
     Path(id): Path<String>,
     Json(patch): Json<KeyPatch>,
 ) -> Result<Json<Key>> {
-    Ok(Json(api.keys.update(&*api.config.fresh().await, &id, patch).await?))
+    Ok(Json(api.keys.update(&*api.config.current_after_save().await, &id, patch).await?))
 }
 
 /// Revoke a key. It stays in the list.

@@ -32,7 +32,7 @@ pub(super) fn routes(config: Arc<Config>, secrets: Arc<Secrets>) -> Routes {
 /// The settings in force, as the file spells them.
 #[utoipa::path(get, path = "/settings", tag = "server", responses((status = 200, body = Object)))]
 async fn get_settings(State(config): State<Arc<Config>>) -> Json<Value> {
-    Json(config.fresh().await.values())
+    Json(config.current_after_save().await.values())
 }
 
 /// Apply a JSON merge patch to the file, keeping its comments. One that would add a fault is refused.

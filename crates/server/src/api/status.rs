@@ -42,13 +42,13 @@ async fn list_nodes(State(sources): State<Arc<StatusSources>>) -> Result<Json<Pa
 /// The aliases, and the models of each provider in use.
 #[utoipa::path(get, path = "/models", tag = "models", responses((status = 200, body = Catalog)))]
 async fn list_models(State(sources): State<Arc<StatusSources>>) -> Json<Catalog> {
-    Json(sources.router.catalog(&*sources.config.fresh().await).await)
+    Json(sources.router.catalog(&*sources.config.current_after_save().await).await)
 }
 
 /// The server's version, model, health and load.
 #[utoipa::path(get, path = "/status", tag = "server", responses((status = 200, body = ServerStatus)))]
 async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<ServerStatus>> {
-    let settings = sources.config.fresh().await;
+    let settings = sources.config.current_after_save().await;
     let router = &sources.router;
     let (model, model_note) = match router.default_model(&settings).await {
         Ok(found) => (Some(found.model), found.note),

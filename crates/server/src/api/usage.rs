@@ -28,7 +28,7 @@ async fn get_usage(
     State((meter, config)): State<(Arc<Meter>, Arc<Config>)>,
     Query(query): Query<UsageQuery>,
 ) -> Result<Json<UsageReport>> {
-    Ok(Json(meter.report(&*config.fresh().await, query).await?))
+    Ok(Json(meter.report(&*config.current_after_save().await, query).await?))
 }
 
 pub(super) fn metrics(meter: Arc<Meter>) -> Routes {

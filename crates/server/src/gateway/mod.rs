@@ -144,7 +144,7 @@ impl Gateway {
             Some(credential) => Box::pin(self.sessions.admit(credential, &self.meter, &settings, &model)).await,
             None => self.meter.admit(&settings, &caller, &model).await,
         }?;
-        if let Some(member) = incoming.own_fallbacks()
+        if let Some(member) = incoming.provider_fallback_member()
             && !caller.allows("*")
         {
             let message = format!("a key that is limited to chosen models may not name others in {member:?}");
@@ -156,11 +156,11 @@ impl Gateway {
             return Box::pin(self.count(&settings, route.dialect, &model, &mut prompt)).await;
         }
         let input = prompt.estimate_tokens();
-        let abandoned = |waited| self.router.abandoned(&settings, &model, input, waited);
+        let usage_if_abandoned = |waited| self.router.usage_of_abandoned_call(&settings, &model, input, waited);
         let exchange = {
             // Pinned here, or the meter's future would hold a second copy of it.
             let call = std::pin::pin!(self.router.send(&settings, &model, &mut prompt));
-            self.meter.track(&caller, call, abandoned).await.map_err(|failure| failure.error)?
+            self.meter.track(&caller, call, usage_if_abandoned).await.map_err(|failure| failure.error)?
         };
         let needs_whole_reply =
             parts.extensions.get::<Arc<AgentCredential>>().is_some_and(|credential| credential.needs_whole_replies);
@@ -202,7 +202,7 @@ impl Gateway {
         caller: &Caller,
         incoming: &mut Incoming,
     ) -> Result<(), Error> {
-        let Some(id) = incoming.previous()? else { return Ok(()) };
+        let Some(id) = incoming.previous_reply_id()? else { return Ok(()) };
         let stored = self.store.continuation(caller.id(), &id, retention(settings), Timestamp::now()).await;
         let Continuation { setup, messages } = match stored.map_err(unavailable)? {
             Some(stored) if incoming.could_continue(&id) => stored,
@@ -239,7 +239,7 @@ impl Gateway {
         model: &str,
         prompt: &mut Prompt,
     ) -> Result<Response, Error> {
-        let counted = self.router.count(settings, model, prompt).await.map_err(|failure| failure.error)?;
+        let counted = self.router.count_tokens(settings, model, prompt).await.map_err(|failure| failure.error)?;
         let name = if dialect == Dialect::Gemini { "totalTokens" } else { "input_tokens" };
         let estimated = counted.is_none().then_some([("x-drover-estimated", "true")]);
         Ok((estimated, Json(json!({name: counted.unwrap_or_else(|| prompt.estimate_tokens())}))).into_response())

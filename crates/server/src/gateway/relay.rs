@@ -67,7 +67,7 @@ impl Relay {
                 headers.insert(name, id.clone());
             }
         }
-        let ignored = self.answer.ignored(self.exchange.decoder()).filter(|name| name.len() <= 64);
+        let ignored = self.answer.ignored_members(self.exchange.decoder()).filter(|name| name.len() <= 64);
         let ignored = ignored.take(MAX_IGNORED).collect::<Vec<_>>().join(", ");
         for (name, text) in [("x-drover-model", self.exchange.model()), ("x-drover-ignored", &ignored)] {
             if !text.is_empty()

@@ -11,8 +11,8 @@ pub struct Call {
     pub phase: Phase,
     /// Whether a person has allowed it.
     pub approved: bool,
-    /// The hash of the file whose diff that person saw.
-    pub expected_hash: Option<String>,
+    /// What exactly that person approved, such as the hash of the file whose diff they saw.
+    pub approval_subject: Option<String>,
     /// The answers to what it has asked while it ran.
     pub answers: Vec<Resolution>,
     /// The permission that an external agent has asked for, in order to run it.
@@ -53,7 +53,7 @@ impl Call {
             call,
             phase: Phase::Ready,
             approved: false,
-            expected_hash: None,
+            approval_subject: None,
             answers: Vec::new(),
             requested_action: None,
             call_origin: None,

@@ -131,9 +131,9 @@ impl Decider<'_> {
             Review::Run { input, executor, environment, sandboxed } => {
                 self.emit(ToolStarted { call_id: id.clone(), name, input, executor, environment, sandboxed })
             }
-            Review::Ask { request, expected_hash, grants, mode, parent_could } => {
+            Review::Ask { request, approval_subject, grants, mode, parent_could } => {
                 let plain = self.new_interaction(Some(id.clone()), request);
-                self.ask_with_pre_review(InteractionOpened { expected_hash, grants, mode, ..plain }, parent_could)
+                self.ask_with_pre_review(InteractionOpened { approval_subject, grants, mode, ..plain }, parent_could)
             }
             Review::Finish(result) => self.finish_call(id, result),
         }

@@ -22,7 +22,7 @@ impl State {
                 times.push(turn.waiting.as_ref().and_then(|waiting| waiting.until));
             }
         }
-        times.extend(self.pending().map(|opened| opened.expires_at));
+        times.extend(self.open_interactions().map(|opened| opened.expires_at));
         times.extend(self.messages.queued().map(|message| message.turn_options.deadline));
         times.into_iter().flatten().min()
     }
@@ -62,7 +62,7 @@ impl Decider<'_> {
         if let Some(message) = late_message {
             return self.emit(MessageWithdrawn { id: message.id.clone() });
         }
-        let late_interaction = self.state.pending().find(|opened| self.has_passed(opened.expires_at));
+        let late_interaction = self.state.open_interactions().find(|opened| self.has_passed(opened.expires_at));
         if let Some(opened) = late_interaction {
             return self.expire_interaction(opened.id.clone(), opened.request.kind);
         }

@@ -3,7 +3,7 @@
 use drover_protocol::{CallId, NoteSent, PlanUpdated, ToolOutcome};
 
 use super::{DecideResult, Decider, State, interactions::Answerer};
-use crate::{Act, Command, Decision, Input, Refusal, Report, ToolResult, World, outbox::Outbox};
+use crate::{Command, Decision, Input, Refusal, Report, SessionAction, ToolResult, World, outbox::Outbox};
 
 impl State {
     /// Decides what follows from the input. The events are folded in already.
@@ -79,7 +79,7 @@ impl Decider<'_> {
     }
 
     /// Does what a running call asks of its session.
-    fn handle_call_request(&mut self, id: &CallId, act: Act, warnings: Vec<String>) -> DecideResult {
+    fn handle_call_request(&mut self, id: &CallId, act: SessionAction, warnings: Vec<String>) -> DecideResult {
         if !self.state.is_running(id) {
             return Ok(());
         }
@@ -90,18 +90,20 @@ impl Decider<'_> {
             return Ok(());
         }
         let output = match act {
-            Act::Delegate { task, waits } => return self.delegate(id, *task, waits),
-            Act::JobEnded { job, result } => return self.finish_job_and_call(id, job, result),
-            Act::Detach { command, service, result } => return self.detach_as_job(id, command, service, result),
-            Act::Cancel(child) => {
+            SessionAction::Delegate { task, waits } => return self.delegate(id, *task, waits),
+            SessionAction::JobEnded { job, result } => return self.finish_job_and_call(id, job, result),
+            SessionAction::Detach { command, service, result } => {
+                return self.detach_as_job(id, command, service, result);
+            }
+            SessionAction::Cancel(child) => {
                 self.stop_child(&child)?;
                 "It has been told to stop."
             }
-            Act::Tell(text) => {
+            SessionAction::Tell(text) => {
                 self.emit(NoteSent { text })?;
                 "Sent."
             }
-            Act::Plan(tasks) => {
+            SessionAction::Plan(tasks) => {
                 self.emit(PlanUpdated { tasks })?;
                 "Noted."
             }

@@ -41,20 +41,20 @@ impl State {
     }
 
     /// The open interactions.
-    pub fn pending(&self) -> impl Iterator<Item = &InteractionOpened> {
+    pub fn open_interactions(&self) -> impl Iterator<Item = &InteractionOpened> {
         let limit_question = self.turn.as_ref().and_then(|turn| turn.limit_question.as_ref());
         self.calls().iter().filter_map(Call::interaction).chain(limit_question)
     }
 
     fn interaction(&self, id: &InteractionId) -> Option<&InteractionOpened> {
-        self.pending().find(|opened| opened.id == *id)
+        self.open_interactions().find(|opened| opened.id == *id)
     }
 
     pub(super) fn on_interaction_opened(&mut self, opened: &InteractionOpened) -> FoldResult {
         let Some(id) = &opened.call_id else { return self.open_limit_question(opened) };
         let call = self.open_call_mut(id)?;
         match std::mem::replace(&mut call.phase, Phase::Asking(opened.clone())) {
-            Phase::Ready => call.expected_hash = opened.expected_hash.clone(),
+            Phase::Ready => call.approval_subject = opened.approval_subject.clone(),
             running @ Phase::Running { .. } => call.phase_before_question = Some(running),
             Phase::Asking(_) | Phase::Done(_) => return Err("the call waits for a person already"),
         }
@@ -155,7 +155,8 @@ impl Decider<'_> {
 
     /// Closes the interactions that `which` picks, with no answer.
     pub(super) fn withdraw_interactions(&mut self, which: impl Fn(&InteractionOpened) -> bool) -> DecideResult {
-        let ids: Vec<_> = self.state.pending().filter(|opened| which(opened)).map(|opened| opened.id.clone()).collect();
+        let ids: Vec<_> =
+            self.state.open_interactions().filter(|opened| which(opened)).map(|opened| opened.id.clone()).collect();
         for id in ids {
             self.emit(InteractionResolved { id, resolution: None, secret: None })?;
         }

@@ -59,7 +59,7 @@ impl State {
         if self.turn.is_none() && self.steps.compaction.is_none() && self.undo.restoring.is_none() {
             return Status::Idle;
         }
-        let waits = self.pending().next().is_some()
+        let waits = self.open_interactions().next().is_some()
             || self.calls().iter().any(|call| self.waits_for_others(call))
             || (self.is_held() && !self.is_stopping())
             || self.waits_for_background()

@@ -45,7 +45,7 @@ fn play(machine: &mut Machine, step: impl Fn(usize) -> Step) -> (Option<usize>, 
 }
 
 fn answer(machine: &mut Machine, decision: Decision) -> String {
-    let id = machine.state.pending().next().unwrap().id.clone();
+    let id = machine.state.open_interactions().next().unwrap().id.clone();
     machine.take(Command::Resolve { id, resolution: Resolution::new(decision), secret: None, person: "owner".into() })
 }
 
@@ -62,7 +62,7 @@ fn a_failure_with_any_output_asks_and_an_answer_allows_as_much_again() {
     let mut machine = Machine::thinking();
     let step = |number| failing_test(format!("seed {}", "x".repeat(number)));
     assert_eq!(play(&mut machine, step), (Some(12), Some(24)));
-    assert!(machine.state.pending().next().unwrap().request.body.contains("has failed 24 times"));
+    assert!(machine.state.open_interactions().next().unwrap().request.body.contains("has failed 24 times"));
     assert_eq!(answer(&mut machine, Decision::Allow), "interaction.resolved step.started");
     assert_eq!(play(&mut machine, step), (Some(12), Some(24)));
     assert_eq!(answer(&mut machine, Decision::Deny), "interaction.resolved turn.finished");

@@ -1,5 +1,5 @@
 //! Passes on the other nodes' hints, which say that the feed or some topic has changed. Since any may be lost, it also
-//! signals every topic once a second.
+//! sends a hint for every topic once a second.
 
 use std::{
     sync::{Arc, Weak},
@@ -27,7 +27,7 @@ async fn follow(address: &Address, node: Arc<str>, hints: &Weak<Hints>) -> Resul
         if let ([head, topics, from], Some(hints)) = (&payload.split(' ').collect::<Vec<_>>()[..], heard.upgrade())
             && *from != &*node
         {
-            hints.signal(head.parse().unwrap_or(0), Topics(topics.parse().unwrap_or(0)));
+            hints.notify(head.parse().unwrap_or(0), Topics(topics.parse().unwrap_or(0)));
         }
     };
     let client = address.connect(hear).await?;
@@ -38,7 +38,7 @@ async fn follow(address: &Address, node: Arc<str>, hints: &Weak<Hints>) -> Resul
     loop {
         let head: i64 = with_timeout(client.query_one("SELECT head FROM store", &[])).await?.try_get(0)?;
         let Some(hints) = hints.upgrade() else { return Ok(()) };
-        hints.signal(head.cast_unsigned(), Topics::ALL);
+        hints.notify(head.cast_unsigned(), Topics::ALL);
         drop(hints);
         tokio::time::sleep(POLL).await;
     }

@@ -74,7 +74,7 @@ async fn of_writers_with_one_view_one_wins_and_the_others_leave_nothing_and_harm
     assert!(results.iter().all(|result| matches!(result, Ok(_) | Err(Error::Conflict))));
     let feed = store.feed(0, 1000).await.unwrap().items;
     assert_eq!(feed.iter().map(|event| event.seq).collect::<Vec<_>>(), Vec::from_iter(1..=100));
-    assert_eq!(*store.watch().borrow(), 100);
+    assert_eq!(*store.watch_feed_head().borrow(), 100);
 }
 
 async fn a_stale_epoch_is_refused_with_all_that_came_with_it(store: Store) {

@@ -18,7 +18,7 @@ async fn nodes_that_start_and_write_at_once_leave_one_store_and_no_gap() {
         .map(|(name, store)| store.commit(commit(name, Fence::default(), &["a", "b"])));
     assert_eq!(join_all(writes).await.iter().filter(|result| result.is_ok()).count(), 100);
     for store in &stores {
-        within("the head", store.watch().wait_for(|head| *head == 200)).await.unwrap();
+        within("the head", store.watch_feed_head().wait_for(|head| *head == 200)).await.unwrap();
         assert_eq!((store.id(), store.check().await.unwrap()), (stores[0].id(), (Vec::new(), 200)));
     }
 }

@@ -20,7 +20,7 @@ async fn fill(store: &Store) {
 async fn check(store: &Store) {
     assert_eq!(store.secret_answer_ids().await.unwrap(), ["sec_answer".into()] as [drover_protocol::SecretId; 1]);
     assert_eq!(store.secret_answer(&"sec_answer".into()).await.unwrap().unwrap(), b"sec_answer");
-    assert_eq!(store.sealed(&"s".into(), &"sec_env".into()).await.unwrap().unwrap(), b"sec_env");
+    assert_eq!(store.sealed_secret(&"s".into(), &"sec_env".into()).await.unwrap().unwrap(), b"sec_env");
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ impl Tool for McpCall {
     }
 
     async fn run(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<RunResult> {
-        if !run.mcp.calls.knows(&run.effect.id) {
+        if !run.mcp.calls.is_in_flight(&run.effect.id) {
             start(tools, args, run).await?;
         }
         let answer = run.mcp.answers.last().map(|answer| match answer.decision {
@@ -78,12 +78,12 @@ impl Tool for McpCall {
 /// Sends the call to its server. One that an earlier server process may have sent is repeated only if it only reads.
 async fn start(tools: &Tools, args: &Args, run: &Run<'_>) -> Fallible<()> {
     match mcp::find_tool(tools, &args.name).await {
-        Ok((connection, tool)) if run.mcp.started_here || tool.read_only => {
-            let params = json!({"name": tool.own_name, "arguments": args.arguments});
+        Ok((connection, tool)) if run.mcp.started_by_this_process || tool.read_only => {
+            let params = json!({"name": tool.name_on_server, "arguments": args.arguments});
             run.mcp.calls.start(&run.effect.id, tools.session.as_str(), connection, params, run.mcp.answers.len());
             Ok(())
         }
-        Err(failure) if run.mcp.started_here => Err(failure),
+        Err(failure) if run.mcp.started_by_this_process => Err(failure),
         _ => Err(mcp::output(tools, Err(Failure::Unknown("Drover stopped during the call".into()))).await),
     }
 }

@@ -86,7 +86,7 @@ impl Tool for Process {
         let mut timeout = Some(Duration::from_secs(args.wait.unwrap_or(1).clamp(1, MAX_COMMAND_SECONDS)));
         match args.action {
             Verb::Write => {
-                let fed = tools.executor.feed(&effect, &run.effect.id, args.text.as_bytes(), args.close).await;
+                let fed = tools.executor.write_stdin(&effect, &run.effect.id, args.text.as_bytes(), args.close).await;
                 fed.map_err(executor_failure)?;
             }
             Verb::End => {

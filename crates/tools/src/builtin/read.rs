@@ -113,7 +113,7 @@ async fn read_file(tools: &Tools, name: &str, path: &Path, size: u64, range: Lin
             if let Some(encoding) = text.form.unusual_encoding() {
                 let _ = writeln!(notes, "[Read as {encoding}, which edits keep.]");
             }
-            let masked = if slice.more {
+            let masked = if slice.has_more {
                 let reach = MAX_READ >> 20;
                 let _ = writeln!(
                     notes,

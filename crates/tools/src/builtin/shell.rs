@@ -222,7 +222,7 @@ fn executor_command(tools: &Tools, args: &Args, sandbox: Option<Sandbox>) -> Com
     Command {
         session: tools.session.to_string(),
         script: args.command.clone(),
-        inherit: tools.inherits_variables,
+        inherits_env: tools.inherits_variables,
         input,
         is_trusted: sandbox.is_none(),
         sandbox,

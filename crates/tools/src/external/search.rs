@@ -43,6 +43,7 @@ fn may_reach_too_far(tools: &Tools, root: &Path, glob: Option<&str>) -> bool {
         return true;
     }
     let leads_out = glob.is_some_and(|glob| glob.starts_with(['/', '~']) || glob.contains(".."));
-    let holds_credentials = policy_context.private().iter().any(|private| private.starts_with(root) && private != root);
+    let holds_credentials =
+        policy_context.private_paths().iter().any(|private| private.starts_with(root) && private != root);
     policy_context.mode != Mode::Full && (leads_out || holds_credentials)
 }

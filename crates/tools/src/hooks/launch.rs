@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use drover_config::{Hook, HookProgram, Placement};
+use drover_config::{Hook, HookPlacement, HookProgram};
 use drover_exec::{Command, Outcome, Sandbox, Stdin};
 use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Variables, Verdict};
@@ -48,7 +48,7 @@ pub(super) async fn launch(
 ) -> Reply {
     let mut folders = hook.source.folders.clone();
     folders.insert("CLAUDE_PROJECT_DIR".to_owned(), tools.workspace.root.display().to_string());
-    let is_on_server = hook.source.placement == Placement::Server && tools.remote_environment.is_some();
+    let is_on_server = hook.source.placement == HookPlacement::Server && tools.remote_environment.is_some();
     let mut readable = Vec::new();
     let mut to_run = program.clone();
     if !is_on_server && let Some(main) = &tools.extras.hooks.main_checkout {
@@ -59,8 +59,8 @@ pub(super) async fn launch(
         }
     }
     let mut sandbox = match hook.source.placement {
-        Placement::Session => hook_sandbox(tools, program, readable).await,
-        Placement::Server => None,
+        HookPlacement::Session => hook_sandbox(tools, program, readable).await,
+        HookPlacement::Server => None,
     };
     let is_sandboxed = sandbox.is_some();
     let script = match to_run {
@@ -74,7 +74,7 @@ pub(super) async fn launch(
     if let Some(sandbox) = &mut sandbox {
         sandbox.withheld.retain(|name| !hook.env.contains_key(name));
     }
-    let is_unconfined = hook.source.placement == Placement::Server && tools.mode() != Mode::Full;
+    let is_unconfined = hook.source.placement == HookPlacement::Server && tools.mode() != Mode::Full;
     if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
         *search_path = search_path_without_workspace(search_path, &tools.workspace.policy_context.workspace);
     }
@@ -86,7 +86,7 @@ pub(super) async fn launch(
         script: SCRIPT.to_owned(),
         cwd: if is_on_server { "/".into() } else { tools.cwd.clone() },
         env,
-        inherit: tools.inherits_variables || is_on_server,
+        inherits_env: tools.inherits_variables || is_on_server,
         input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
         authorship: if is_on_server { None } else { tools.command_authorship(sandbox.as_ref(), NO_WRITE_EXPECTED) },
         sandbox,

@@ -13,7 +13,7 @@ mod response;
 mod scripts;
 mod transcript;
 
-use drover_config::{Hook, Moment, OnFailure};
+use drover_config::{Hook, HookEvent, OnFailure};
 use drover_protocol::{CallId, Mode, ToolOutcome, Verdict};
 use serde_json::{Value, json};
 
@@ -78,11 +78,11 @@ impl Tools {
     /// Runs the hooks that come before a call.
     pub(crate) async fn run_pre_tool_hooks(&self, id: &CallId, tool: &str, arguments: &Value) -> HookResults {
         let mut runner = HookRunner::new(self);
-        if hooks_for(self, Moment::PreToolUse).next().is_none() {
+        if hooks_for(self, HookEvent::PreToolUse).next().is_none() {
             return runner.results;
         }
         let call_variants = call_variants(self, tool, arguments).await;
-        for hook in hooks_for(self, Moment::PreToolUse) {
+        for hook in hooks_for(self, HookEvent::PreToolUse) {
             for call in &call_variants {
                 let reply = match hook_applies(self, hook, call) {
                     Ok(false) => continue,
@@ -115,7 +115,7 @@ impl Tools {
     /// Runs the hooks that come before a turn ends. `has_objected` tells them that they have kept it going before.
     pub async fn run_stop_hooks(&self, answer: &str, has_objected: bool) -> HookResults {
         let mut runner = HookRunner::new(self);
-        for hook in hooks_for(self, Moment::Stop) {
+        for hook in hooks_for(self, HookEvent::Stop) {
             let event = json!({"stop_hook_active": has_objected, "last_assistant_message": answer});
             let reply = runner.run(hook, event).await;
             runner.record_reply(hook, reply);
@@ -132,12 +132,12 @@ impl Tools {
         arguments: &Value,
         mut output: Output,
     ) -> (Output, Vec<String>) {
-        if output.outcome != ToolOutcome::Ok || hooks_for(self, Moment::PostToolUse).next().is_none() {
+        if output.outcome != ToolOutcome::Ok || hooks_for(self, HookEvent::PostToolUse).next().is_none() {
             return (output, Vec::new());
         }
         let mut runner = HookRunner::new(self);
         let call_variants = call_variants(self, tool, arguments).await;
-        for hook in hooks_for(self, Moment::PostToolUse) {
+        for hook in hooks_for(self, HookEvent::PostToolUse) {
             let mut due = call_variants.iter().map(|call| (call, hook_applies(self, hook, call)));
             let reply = match due.find(|(_, is_due)| *is_due != Ok(false)) {
                 None => continue,
@@ -162,7 +162,7 @@ impl Tools {
     }
 }
 
-fn hooks_for(tools: &Tools, moment: Moment) -> impl Iterator<Item = &Hook> {
+fn hooks_for(tools: &Tools, moment: HookEvent) -> impl Iterator<Item = &Hook> {
     tools.extras.hooks.all.iter().filter(move |hook| hook.moment == moment)
 }
 

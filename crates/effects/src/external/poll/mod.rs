@@ -3,9 +3,6 @@
 //! Each poll ends in a sync: the event `agent.synced`, which holds all that the next poll needs. A poll may be dropped
 //! anywhere, and the next begins from the same sync. Each line that is sent has a key that follows from its cause, and the
 //! executor writes a key's line once, so nothing reaches the agent twice.
-//!
-//! The driver translates the agent's protocol. It fills an [`Out`] with the lines to send to the agent and with its
-//! `reports`, which are the things that the agent has reported.
 
 mod receive;
 mod send;
@@ -158,7 +155,7 @@ impl ExternalAgent {
                 script: "rmdir .git .codex .agents .aws".into(),
                 cwd: folder.into(),
                 env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
-                inherit: false,
+                inherits_env: false,
                 input: Default::default(),
                 sandbox: None,
                 is_trusted: false,
@@ -277,16 +274,16 @@ impl<'a> Poll<'a> {
                 key: format!("{cause} {number}"),
                 is_side_channel,
                 turn: self.input.turn,
-                settled: self.synced_offset,
+                release_output_before: self.synced_offset,
             };
-            match self.executor.tell(&self.process, agent_write, format!("{line}\n").as_bytes()).await {
+            match self.executor.write_to_agent(&self.process, agent_write, format!("{line}\n").as_bytes()).await {
                 // Listening will tell how it ended. A new process is told what this one was not.
                 Err(drover_exec::Error::Unknown) if cause == "open" || cause.starts_with("line") => {}
                 told => told.map_err(process_error)?,
             }
         }
-        for word in out.reports {
-            match word {
+        for output in out.outputs {
+            match output {
                 DriverOutput::Ready { is_fresh } => {
                     self.saved.is_ready = true;
                     self.saved.is_fresh = is_fresh;

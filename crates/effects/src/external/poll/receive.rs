@@ -1,7 +1,6 @@
 //! Reading an external agent's output, a line at a time, through its driver.
 //!
-//! A sync is the event that ends a poll, and records how far the output has been read. The driver fills an [`Out`] with
-//! the lines to send back and with its `reports`, which are the things that the agent has reported.
+//! A sync is the event that ends a poll, and records how far the output has been read.
 
 use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
@@ -72,9 +71,9 @@ impl Poll<'_> {
             return Ok(());
         };
         let mut out = Out::default();
-        self.driver.hear(&message, &self.input.tools, &mut out);
-        for word in std::mem::take(&mut out.reports) {
-            match &word {
+        self.driver.handle_line(&message, &self.input.tools, &mut out);
+        for output in std::mem::take(&mut out.outputs) {
+            match &output {
                 DriverOutput::Text(text) => self.saved.answer.record_text(text, false),
                 DriverOutput::WholeText(text) => self.saved.answer.record_text(text, true),
                 DriverOutput::Call(_) | DriverOutput::AgentEvent(AgentEvent::Asked { .. }) => {
@@ -84,7 +83,7 @@ impl Poll<'_> {
             }
             let draft = &mut self.saved.draft;
             let agent_events = &mut self.agent_events;
-            match word {
+            match output {
                 DriverOutput::Text(text) => draft.write(DeltaKind::Text, &text, false, step, agent_events),
                 DriverOutput::Reasoning(text) => draft.write(DeltaKind::Reasoning, &text, false, step, agent_events),
                 DriverOutput::WholeText(text) => draft.write(DeltaKind::Text, &text, true, step, agent_events),
@@ -94,10 +93,10 @@ impl Poll<'_> {
                 DriverOutput::Output { id, text } => self.show_output(id, &masker.mask(&text)),
                 DriverOutput::Ran { call, output, request } => {
                     let amendment = self.run_hooks(&call, &output).await?;
-                    self.driver.amend(&request, &amendment, &mut out);
+                    self.driver.send_hook_feedback(&request, &amendment, &mut out);
                 }
                 DriverOutput::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
-                other => out.reports.push(other),
+                other => out.outputs.push(other),
             }
         }
         self.apply_driver_output(&format!("line {}", self.saved.offset), out).await
@@ -118,12 +117,12 @@ impl Poll<'_> {
     /// Handles the agent's stop. That ends its work if it has answered, and otherwise it is reminded or given up on.
     fn check_answer(&mut self, out: &mut Out) {
         match self.saved.answer.judge_stop() {
-            Ending::Answered => out.reports.push(DriverOutput::Stopped),
-            Ending::Failed(why) => out.reports.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
+            Ending::Answered => out.outputs.push(DriverOutput::Stopped),
+            Ending::Failed(why) => out.outputs.push(DriverOutput::AgentEvent(AgentEvent::GaveUp(Some(why)))),
             Ending::Remind => {
                 self.saved.draft.finish(None, &mut self.agent_events);
                 let key = format!("{} reminder {}", self.process.id, self.saved.offset);
-                self.driver.say(&key, Content { text: wrap_as_note(REMINDER), images: Vec::new() }, out);
+                self.driver.send_message(&key, Content { text: wrap_as_note(REMINDER), images: Vec::new() }, out);
                 self.needs_sync = true;
             }
         }

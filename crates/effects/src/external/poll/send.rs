@@ -82,7 +82,7 @@ impl Poll<'_> {
         content.text = parts.join("\n\n");
         let key = format!("{} {} {from}", self.process.id, self.input.turn);
         let mut out = Out::default();
-        self.driver.say(&key, content, &mut out);
+        self.driver.send_message(&key, content, &mut out);
         self.saved.answer.expect_answer();
         self.synced.told = Some(sent as u32);
         self.apply_driver_output(&key, out).await

@@ -220,9 +220,12 @@ async fn a_providers_settings_reach_the_request() {
 fn the_fast_role_is_the_sessions_model_unless_it_is_set() {
     let unset = Routing::new("model = 'ollama/big'", &[]).settings;
     assert_eq!(
-        (Router::fast(&unset, "ollama/own"), Router::expand(&unset, "fast")),
+        (Router::fast_model(&unset, "ollama/own"), Router::expand_alias(&unset, "fast")),
         ("ollama/own", vec!["ollama/big"])
     );
     let set = Routing::new("fast = 'quick'\naliases.quick = ['ollama/a', 'vllm/b']", &[]).settings;
-    assert_eq!((Router::fast(&set, "ollama/own"), Router::expand(&set, "fast")), ("quick", vec!["ollama/a", "vllm/b"]));
+    assert_eq!(
+        (Router::fast_model(&set, "ollama/own"), Router::expand_alias(&set, "fast")),
+        ("quick", vec!["ollama/a", "vllm/b"])
+    );
 }

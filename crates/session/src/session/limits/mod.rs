@@ -58,9 +58,9 @@ impl Limits {
     }
 }
 
-/// Why a turn asks whether to go on. It is stored as the interaction's `expected_hash`.
+/// Why a turn asks whether to go on. It is stored as the interaction's `as_str`.
 ///
-/// A spent budget asks too. Its `expected_hash` is the list of waivers that an approval gives.
+/// A spent budget asks too. Its `as_str` is the list of waivers that an approval gives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cause {
     TurnLimit,
@@ -69,7 +69,7 @@ enum Cause {
 }
 
 impl Cause {
-    fn expected_hash(self) -> &'static str {
+    fn as_str(self) -> &'static str {
         match self {
             Self::TurnLimit => "turn-limit",
             Self::UnmeteredTokens => "unmetered-tokens",
@@ -79,10 +79,8 @@ impl Cause {
 
     /// `None` if the question is about a budget.
     fn of(question: &InteractionOpened) -> Option<Self> {
-        let expected_hash = question.expected_hash.as_deref()?;
-        [Self::TurnLimit, Self::UnmeteredTokens, Self::Repeats]
-            .into_iter()
-            .find(|cause| cause.expected_hash() == expected_hash)
+        let stored_cause = question.approval_subject.as_deref()?;
+        [Self::TurnLimit, Self::UnmeteredTokens, Self::Repeats].into_iter().find(|cause| cause.as_str() == stored_cause)
     }
 }
 
@@ -128,7 +126,7 @@ impl State {
             Some(Cause::UnmeteredTokens) => turn.limits.unmetered_tokens = 0,
             Some(Cause::Repeats) => turn.limits.forget_repeats(),
             None => {
-                let waivers = question.expected_hash.unwrap_or_default();
+                let waivers = question.approval_subject.unwrap_or_default();
                 self.grants.waivers.extend(waivers.split_whitespace().map(str::to_owned));
             }
         }
@@ -213,12 +211,12 @@ impl Decider<'_> {
             Cause::Repeats => "The agent keeps repeating a call. Let it go on?",
         };
         let opened = self.new_interaction(None, Request::approval(title, reason));
-        self.open_interaction(InteractionOpened { expected_hash: Some(cause.expected_hash().to_owned()), ..opened })
+        self.open_interaction(InteractionOpened { approval_subject: Some(cause.as_str().to_owned()), ..opened })
     }
 
     pub(super) fn ask_to_overspend(&mut self, body: String, waivers: &[String]) -> DecideResult {
         let opened = self.new_interaction(None, Request::approval("Go on, and spend up to one more budget?", body));
-        self.open_interaction(InteractionOpened { expected_hash: Some(waivers.join(" ")), ..opened })
+        self.open_interaction(InteractionOpened { approval_subject: Some(waivers.join(" ")), ..opened })
     }
 
     /// Asks about a budget that an external agent has spent. Its model call waits at the gateway meanwhile.

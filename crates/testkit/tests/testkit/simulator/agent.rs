@@ -39,7 +39,7 @@ impl EffectRunner for Scripted {
             session: self.session.clone(),
             up_since: self.up_since,
             deadlines,
-            slots: 1,
+            max_working_children: 1,
             now,
             random,
             context_window: Some(1000),
@@ -215,7 +215,7 @@ fn review(outside: &Outside, state: &State, id: &CallId) -> Review {
     let call = state.call(id).expect("a call");
     let ask = |kind| {
         let request = Request { kind, dismissible: true, ..Request::approval("", "") };
-        Review::Ask { request, expected_hash: None, grants: Vec::new(), mode: None, parent_could: true }
+        Review::Ask { request, approval_subject: None, grants: Vec::new(), mode: None, parent_could: true }
     };
     match call.call.name.as_str() {
         "nonsense" => Review::Finish(ToolResult::new(ToolOutcome::Error, id.to_string())),

@@ -14,7 +14,7 @@ use drover_effects::EffectRunner;
 use drover_protocol::{CallId, Event, EventData, OutboxMessage, Page, Session, SessionId, Timestamp};
 use drover_runtime::actors::{Actors, Host};
 use drover_session::{Effect, Log};
-use drover_store::{Commit, Due, Error, Fence, Result};
+use drover_store::{Commit, DueSessions, Error, Fence, Result};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -145,7 +145,7 @@ impl Outside {
             stored.log.push(Event { seq: self.head, session_id: Some(commit.session.id.clone()), at, data });
         }
         (stored.session, stored.wake_at) = (Session { turn_after, ..commit.session }, commit.wake_at);
-        stored.outbox_messages.retain(|outbox_message| !commit.read.contains(&outbox_message.key));
+        stored.outbox_messages.retain(|outbox_message| !commit.handled_messages.contains(&outbox_message.key));
         let fence = stored.fence();
         for new_child in commit.new_children {
             let Some((_, EventData::SessionCreated(created))) = new_child.events.first() else {
@@ -256,7 +256,7 @@ impl Host for Node {
             .collect())
     }
 
-    async fn wakeups(&self, now: Timestamp) -> Result<Due> {
+    async fn wakeups(&self, now: Timestamp) -> Result<DueSessions> {
         self.reach().await;
         let outside = self.outside.lock();
         let times = outside.sessions.iter().filter_map(|(id, stored)| Some((id.clone(), stored.wake_at?)));
@@ -266,9 +266,9 @@ impl Host for Node {
             .values()
             .flat_map(|stored| &stored.outbox_messages)
             .filter(|outbox_message| outbox_message.fallback_for.is_none());
-        Ok(Due {
+        Ok(DueSessions {
             sessions: due.into_iter().map(|(id, _)| id).collect(),
-            addressed: outbox_messages.map(|outbox_message| outbox_message.to.clone()).collect(),
+            with_messages: outbox_messages.map(|outbox_message| outbox_message.to.clone()).collect(),
             next: later.into_iter().map(|(_, at)| at).min(),
         })
     }

@@ -6,7 +6,7 @@ use drover_protocol::{
     AfterTry, Ancestor, CallId, CallOrigin, ChildStarted, EventData, Message, MessageId, Missed, OutboxMessage,
     Reviewer, Role, RunStatus, SessionCreated, SessionId, Signal, ToolOutcome, TurnCounters, TurnHeld, TurnOptions,
 };
-use drover_session::{Act, ChildTask, Log, Report, State, ToolResult};
+use drover_session::{ChildTask, Log, Report, SessionAction, State, ToolResult};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -78,10 +78,10 @@ pub fn act(dice: &mut Rng, session: &SessionId, state: &State, id: &CallId) -> O
     let act = match call.call.name.as_str() {
         "spawn" | "review" | "screen" => {
             let task = child_task(session, &childs_settings(session, state), id.to_string());
-            Act::Delegate { task, waits: call.call_origin.is_some() || dice.bool() }
+            SessionAction::Delegate { task, waits: call.call_origin.is_some() || dice.bool() }
         }
-        "tell" => Act::Tell("news".into()),
-        "cancel" => Act::Cancel(state.children.started.last().map(|(id, _)| id.clone()).unwrap_or_default()),
+        "tell" => SessionAction::Tell("news".into()),
+        "cancel" => SessionAction::Cancel(state.children.started.last().map(|(id, _)| id.clone()).unwrap_or_default()),
         _ => return None,
     };
     Some(Report::Acted { call: id.clone(), act, warnings: Vec::new() })
@@ -98,7 +98,7 @@ pub fn detach(dice: &mut Rng, call: CallId) -> Report {
     Report::Acted {
         warnings: Vec::new(),
         call,
-        act: Act::Detach {
+        act: SessionAction::Detach {
             command: "x".into(),
             service: dice.u8(..4) == 0,
             result: ToolResult::new(ToolOutcome::Ok, ""),

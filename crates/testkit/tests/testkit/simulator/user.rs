@@ -107,7 +107,8 @@ async fn answer(dice: &mut Rng, outside: &Shared, server: &Server) {
     let mut pending = Vec::new();
     for (session, stored) in &outside.lock().sessions {
         let Some(state) = stored.replayed.as_session() else { continue };
-        pending.extend(state.pending().map(|opened| (session.clone(), opened.id.clone(), opened.request.kind)));
+        pending
+            .extend(state.open_interactions().map(|opened| (session.clone(), opened.id.clone(), opened.request.kind)));
     }
     dice.shuffle(&mut pending);
     for (session, id, kind) in pending {
