@@ -105,7 +105,7 @@ fn check(mut places: Vec<PathBuf>, format: Format) -> Result<()> {
     };
     let files = gather(&asked).files;
     let mut faults = Vec::new();
-    if let Some(empty) = asked.places.iter().find(|place| files.is_empty() || !place.exists()) {
+    if let Some(empty) = asked.start_paths.iter().find(|place| files.is_empty() || !place.exists()) {
         return Err(usage_error(format!("{} holds no {ENTRY}", empty.display())));
     }
     for file in &files {
