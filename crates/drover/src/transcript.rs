@@ -272,7 +272,7 @@ pub mod tests {
     fn background_work_and_a_failed_rewind_are_shown() {
         let mut fold = TranscriptFold::default();
         assert_eq!(fold.apply(&child_started()), Some(Item::Note("01234567 Read the logs".into())));
-        let job = json!({"call_id": "c", "command": "make test", "environment": "local", "executor": "e"});
+        let job = json!({"call_id": "c", "command": "make test", "environment": "local", "executor": "e", "sandboxed": true, "service": false});
         assert_eq!(fold.apply(&event("command.detached", job)), None);
         let finished = command_finished(false);
         let Some(Item::JobFinished { summary, .. }) = fold.apply(&finished) else { panic!("no job has finished") };
