@@ -4,6 +4,10 @@
 //! No sandbox can prevent all of it. Landlock cannot keep one file read-only in a folder that is writable, bubblewrap
 //! can guard only what exists, and either lets a command make a repository of its own. So a [`Guard`] records those
 //! files before a command starts, as its *baseline*, and reverts what has changed in them.
+//!
+//! A checkout, a merge or a stash changes tracked hooks too, and that is no plant. So a session keeps a [`UserHistory`]
+//! of the *user's versions* of those files: what they held before its commands, and what is in the commits that were
+//! there before its first one.
 
 mod baseline;
 mod folders;
@@ -107,6 +111,7 @@ impl Guard {
     /// Tells the session's history what the user has in the checkouts.
     pub fn record_in_history(&self, history: &mut UserHistory) {
         for (path, file) in &self.baseline.files {
+            // Only files in a git working tree count. A `node` is a copy in memory of the file or folder at a path.
             if let Some((git_folder, _)) = self.baseline.checkout_of(path) {
                 history.note_repository(git_folder);
                 history.note_file(path, &file.node);

@@ -26,10 +26,12 @@ pub fn home() -> io::Result<PathBuf> {
 /// Connects to the executor called `name`, which is started if need be. `arguments` are those with which this program
 /// runs [`crate::main`].
 pub async fn connect_to_executor(name: &str, arguments: &[OsString]) -> io::Result<UnixStream> {
+    // The name is `STORE-ENVIRONMENT`: the id of the server's store, and that of the environment.
     let (store, environment) = name.split_once('-').unwrap_or((name, ""));
     // Another server may have copied the same build here just now, and then `current_exe` names a deleted file.
     let started_as = std::env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
     let program = started_as.map_or_else(std::env::current_exe, Ok)?;
+    // Where the executor's socket is on this machine, and how to start the executor.
     let local = Local {
         home: home()?,
         store: store.to_owned(),
@@ -38,6 +40,7 @@ pub async fn connect_to_executor(name: &str, arguments: &[OsString]) -> io::Resu
         arguments: arguments.to_vec(),
         // Commands there see what a login has, unless their session brings variables of its own.
         variables: std::env::vars_os().collect(),
+        // How long results are kept with no server connected. Unused here: the server sends its own in its greeting.
         grace: Duration::ZERO,
     };
     for _ in 0..MAX_CONNECT_ATTEMPTS {

@@ -1,6 +1,10 @@
 //! From a model's name to a reply: aliases, providers, keys and failover.
 //!
 //! The router makes one pass over what a name allows, and never sleeps. Its caller decides whether to wait and retry.
+//!
+//! A provider is *declared* if the settings file has an entry for it; well-known ones can be used without. Its
+//! *listing* is the list of models that it gives when asked. A model's *facts* are its token limits and its prices
+//! (`rates`), as far as they are known.
 
 mod exchange;
 mod failover;
@@ -31,7 +35,9 @@ const FAST: &str = "fast";
 
 pub struct Router {
     http: Http,
+    /// Which API keys have failed of late or are rate-limited, and which conversations have moved to another key.
     pool: pool::Pool,
+    /// The cache of each provider's list of models.
     listings: Listings,
     /// A variable lists the local servers to look for, in place of the usual ones.
     local_overridden: bool,
@@ -253,6 +259,7 @@ fn routes<'a>(settings: &'a Settings, model: &'a str) -> Result<Vec<Route<'a>>, 
 
 /// The keys that are at hand. An error says what to set.
 fn keys<'a>(settings: &'a Settings, provider: &Provider) -> Result<Vec<&'a str>, String> {
+    // A provider has a fault if an SDK variable such as `OPENAI_BASE_URL` is set, and cannot be honoured.
     if let Some(fault) = &provider.fault {
         return Err(fault.clone());
     }
