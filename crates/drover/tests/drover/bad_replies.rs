@@ -153,6 +153,17 @@ async fn a_reply_with_no_answer_is_asked_for_again_a_few_times_in_each_dialect()
 }
 
 #[tokio::test]
+async fn a_reply_that_announces_a_call_and_has_none_completes_no_turn() {
+    let drover = started().await;
+    for (mark, reason) in [("FIRST", "tool_calls"), ("SECOND", "function_call"), ("THIRD", "TOOL_USE")] {
+        let chunk =
+            json!({"choices": [{"index": 0, "delta": {"content": "I will write it."}, "finish_reason": reason}]});
+        drover.model.on(mark, [stream(&[chunk])]);
+        assert_holds(&failure(&drover, &begin(&drover, mark, "chat/m").await).await, "announced a tool call");
+    }
+}
+
+#[tokio::test]
 async fn an_answer_that_was_cut_off_is_continued_and_given_whole() {
     let drover = started().await;
     drover.model.on("MARK", [say("{\"a\": ").truncated(), say("[1, ").truncated(), say("2]}")]);

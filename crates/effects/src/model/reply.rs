@@ -10,6 +10,8 @@ use drover_session::{Ending, Failure, Reply};
 use super::{ModelCaller, prompt::PromptUpdate};
 use crate::deltas::DeltaWriter;
 
+/// The stop reasons with which providers say that a reply ends in a tool call. Some servers drop a call that they cannot parse.
+const REASONS_FOR_A_CALL: [&str; 3] = ["tool_calls", "function_call", "tool_use"];
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// How often one step lets a provider go on: after a hosted tool's pause, or with Gemini's continuation token.
 const MAX_PAUSES: usize = 8;
@@ -125,6 +127,9 @@ fn ending(stop: Stop, detail: &StopDetail) -> Ending {
         Stop::Length => Ending::CutOff(format!("{detail}; max_output_tokens raises the limit for one reply")),
         Stop::Paused => Ending::CutOff(format!("{detail}; the provider's own tool did not come to an end")),
         Stop::End if detail.is_premature => Ending::CutOff(detail.to_string()),
+        Stop::End if REASONS_FOR_A_CALL.iter().any(|reason| detail.reason.eq_ignore_ascii_case(reason)) => {
+            Ending::CutOff(format!("{detail}; the provider announced a tool call, and sent none"))
+        }
         Stop::End | Stop::Calls | Stop::Sequence => Ending::Finished,
     }
 }
