@@ -79,7 +79,7 @@ fn start(home: &Home) -> Result<()> {
 
 /// Starts another server whenever a background one dies, and returns only if it is stopped on purpose. One that was
 /// started in any other way is left to whoever started it.
-pub async fn keep_alive(client: &Client, warn: fn(&str)) -> Result<Infallible> {
+pub async fn keep_alive(client: &Client, warn: impl Fn(&str)) -> Result<Infallible> {
     let Some(home) = client.home() else { return std::future::pending().await };
     let mut last = None;
     let mut restarts = 0;

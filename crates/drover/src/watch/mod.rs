@@ -5,7 +5,7 @@ pub mod ask;
 pub mod keyboard;
 pub mod view;
 
-use std::collections::VecDeque;
+use std::{cell::RefCell, collections::VecDeque};
 
 use anyhow::Result;
 use clap::Args;
@@ -63,6 +63,8 @@ struct OpenPrompt<'a> {
 impl WatchFlags {
     pub async fn follow(&self, client: &Client, target: FollowedTurn, mut interrupts: Signal) -> Result<Exit> {
         let stopping = Notify::new();
+        // Warnings about the server go through the view too, since only it knows whether a line is open.
+        let view = RefCell::new(View::new(self.json, target.session.id.clone(), target.message.clone()));
         // Apart from the watching, so that Ctrl-C is heard even while a request waits for a server.
         let listen = async {
             interrupts.recv().await;
@@ -88,10 +90,12 @@ impl WatchFlags {
             }
         };
         let ended = tokio::select! {
-            ended = self.watch(client, &target, &stopping) => ended.map(Some),
+            ended = self.watch(client, &target, &view, &stopping) => ended.map(Some),
             left = listen => left,
-            Err(gone) = connect::keep_alive(client, |text| screen::warn(text)) => Err(gone),
+            Err(gone) = connect::keep_alive(client, |text| view.borrow_mut().warn(text)) => Err(gone),
         };
+        // This takes the spinner away, and ends any open line.
+        drop(view);
         if !matches!(ended, Ok(Some(_))) {
             screen::note(format_args!(
                 "\nthe session goes on; `drover attach {}` returns to it",
@@ -101,10 +105,15 @@ impl WatchFlags {
         Ok(ended?.unwrap_or(Exit::Interrupted))
     }
 
-    async fn watch(&self, client: &Client, target: &FollowedTurn, stopping: &Notify) -> Result<Exit> {
+    async fn watch(
+        &self,
+        client: &Client,
+        target: &FollowedTurn,
+        view: &RefCell<View>,
+        stopping: &Notify,
+    ) -> Result<Exit> {
         let FollowedTurn { session, after, message, .. } = target;
         let keyboard = if self.json { None } else { Keyboard::open() };
-        let mut view = View::new(self.json, session.id.clone(), message.clone());
         let mut updates = client.follow_tree(&session.id, *after);
         let mut is_message_added = message.is_none();
         let mut is_stopping = false;
@@ -125,14 +134,14 @@ impl WatchFlags {
                 if interaction.status != InteractionStatus::Pending {
                     continue;
                 }
-                view.pause();
+                view.borrow_mut().pause();
                 self.announce(&interaction, keyboard.is_some());
                 match &keyboard {
                     Some(keyboard) => {
                         let pause = (ignore_keys_until - Instant::now()).max(ask::PAUSE_BEFORE_ANSWER);
                         prompt = Some(OpenPrompt { id, answer: ask::ask(keyboard, interaction, pause).boxed_local() })
                     }
-                    None if self.wait => view.resume(),
+                    None if self.wait => view.borrow_mut().resume(),
                     None => return Ok(Exit::Waiting),
                 }
             }
@@ -141,7 +150,7 @@ impl WatchFlags {
                 () = stopping.notified() => {
                     prompt = None;
                     is_stopping = true;
-                    view.resume();
+                    view.borrow_mut().resume();
                 }
                 Some(answer) = async { Some(prompt.as_mut()?.answer.as_mut().await) } => {
                     let Some((asked, resolution)) = prompt.take().zip(answer?) else {
@@ -156,11 +165,11 @@ impl WatchFlags {
                         Err(error) if error.code() == Some("already_resolved") => screen::warn(error),
                         answered => screen::note(ask::answer_summary(&answered?)),
                     }
-                    view.resume();
+                    view.borrow_mut().resume();
                 }
                 update = updates.next() => {
                     let update = update?;
-                    view.show(&update)?;
+                    view.borrow_mut().show(&update)?;
                     let Update::Event(event) = update else { continue };
                     match event.data {
                         EventData::MessageAdded(added) => is_message_added |= Some(&added.id) == message.as_ref(),
@@ -172,10 +181,10 @@ impl WatchFlags {
                                 Some(_) => "\nalready answered elsewhere",
                                 None => "\nwithdrawn before anyone answered",
                             });
-                            view.resume();
+                            view.borrow_mut().resume();
                         }
                         EventData::TurnFinished(turn) if (is_message_added || is_stopping) && event.session_id.as_ref() == Some(&session.id) => {
-                            view.finish(&turn, &session.id)?;
+                            view.borrow_mut().finish(&turn, &session.id)?;
                             return Ok(exit_code(&turn));
                         }
                         _ => {}

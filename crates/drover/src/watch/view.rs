@@ -223,7 +223,8 @@ impl View {
         Ok(())
     }
 
-    fn warn(&mut self, text: &str) {
+    /// Shows a warning on a line of its own.
+    pub fn warn(&mut self, text: &str) {
         self.clear();
         screen::warn(text);
     }
