@@ -26,7 +26,7 @@ mod workflow_messages;
 pub use blobs::blob;
 pub use control::Control;
 pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaHandle, DeltaWriter};
-pub use external::{AgentCredential, TunnelConnection};
+pub use external::{AgentCredential, TunnelConnection, TurnLimits};
 pub use runner::{EffectRunner, SessionRunner, deadlines};
 pub use schema::validator;
 pub use services::Services;
