@@ -1,4 +1,7 @@
 //! From what a model wrote to a call, or to an error that tells it how to write one.
+//!
+//! A [`RegisteredTool`] is a built-in tool's entry in the registry, a [`ToolCall`] is that tool with one call's checked
+//! arguments, and a [`Target`] is the kind of thing that the tool acts on.
 
 use std::sync::Arc;
 
@@ -115,5 +118,30 @@ impl Call {
 
     pub(crate) fn as_mcp(&self) -> Option<&mcp_call::Args> {
         self.tool.args().downcast_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error_of(tool: &str, arguments: &str) -> String {
+        Call::parse(tool, arguments, &[tool.to_owned()], &[]).err().unwrap_or_default()
+    }
+
+    #[test]
+    fn an_empty_task_is_refused_by_name() {
+        assert!(error_of("spawn", r#"{"task": " "}"#).contains("`task` is empty"));
+        assert_eq!(error_of("spawn", r#"{"task": "Look around"}"#), "");
+    }
+
+    #[test]
+    fn an_empty_child_id_is_refused_by_name() {
+        for action in ["cancel", "diff", "merge", "discard"] {
+            let arguments = json!({"action": action, "id": ""}).to_string();
+            assert!(error_of("child", &arguments).contains("`id` is empty"), "{action}");
+        }
+        assert!(error_of("child", r#"{"action": "message", "id": " ", "text": "Hi"}"#).contains("`id` is empty"));
+        assert_eq!(error_of("child", r#"{"action": "list"}"#), "");
     }
 }

@@ -29,6 +29,21 @@ impl Tool for Child {
         turn.may_delegate && (turn.allows(Spawn::NAME) || may_run_workflows)
     }
 
+    fn check(args: &ChildArgs) -> Result<(), String> {
+        let id = match args {
+            ChildArgs::List {} => return Ok(()),
+            ChildArgs::Message { id, .. }
+            | ChildArgs::Cancel { id }
+            | ChildArgs::Diff { id }
+            | ChildArgs::Merge { id }
+            | ChildArgs::Discard { id } => id,
+        };
+        if id.trim().is_empty() {
+            return Err("`id` is empty; the action `list` shows your children's ids".to_owned());
+        }
+        Ok(())
+    }
+
     fn runs_in_server(_args: &ChildArgs) -> bool {
         true
     }

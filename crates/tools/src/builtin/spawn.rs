@@ -30,6 +30,13 @@ impl Tool for Spawn {
         turn.allows(Self::NAME) && turn.may_delegate
     }
 
+    fn check(args: &SpawnArgs) -> Result<(), String> {
+        if args.task.trim().is_empty() {
+            return Err("`task` is empty; say what the child is to do".to_owned());
+        }
+        Ok(())
+    }
+
     fn parse_internal(input: &Value) -> Option<serde_json::Result<SpawnArgs>> {
         Some(SpawnArgs::deserialize(input))
     }
