@@ -1,4 +1,7 @@
 //! The trait that each built-in tool implements, and the types in its signatures.
+//!
+//! [`Tools`] is a session's workspace, rules and extensions, as a call uses them. A [`Fallible`] is a result whose error
+//! is the call's output for the model.
 
 use drover_config::AgentKind;
 use drover_exec::{Effect, Stat};

@@ -2,8 +2,9 @@
 //!
 //! The doc comment of an argument is shown to the model, unless the argument is marked `schemars(skip)`.
 //!
-//! The argument types are here, and not in their tools' files, because [`Work`] holds them and every tool's `run` can
-//! return a `Work`. Moving them would make an import cycle.
+//! The argument types are here, and not in their tools' files, because they are also the requests that the `effects`
+//! crate carries out, field for field. Every tool's `run` can return a [`Work`], so moving them would make an import
+//! cycle. A tool that does its own work keeps its arguments in its own file.
 
 use drover_protocol::{Mode, SessionId, Task};
 use schemars::JsonSchema;

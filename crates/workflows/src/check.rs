@@ -15,6 +15,7 @@ pub const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_STEPS: usize = 100;
 const MAX_REPEATS: u32 = 100;
 /// The tools that a `tool` step may call. Those that take shell text or make sessions have kinds of step of their own.
+/// A new tool is refused, with an error that names these, until it is added here.
 const TOOLS: [&str; 11] =
     ["read", "write", "edit", "grep", "glob", "fetch", "ask", "skill", "child", "schedule", "cluster"];
 const INTERPRETERS: [&str; 10] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "python", "node", "perl", "ruby"];

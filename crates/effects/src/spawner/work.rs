@@ -23,7 +23,7 @@ enum Outcome {
 }
 
 impl Spawner {
-    /// Carries out a call of the tools `spawn`, `workflow`, `child`, `parent`, `tasks` or `schedule`, and gives its report.
+    /// Carries out a call of the tools `spawn`, `workflow`, `child`, `parent`, `plan` or `schedule`, and gives its report.
     pub async fn delegate(&self, call: CallId, work: Work) -> Report {
         if matches!(work, Work::Spawn(_) | Work::Workflow(WorkflowArgs { again: None, .. })) {
             // The limit is checked before the child's worktree is made.

@@ -1,4 +1,5 @@
-//! The built-in tools, one to a file. To add a tool, write its file and register it in [`all`].
+//! The built-in tools, one to a file. To add a tool, write its file, name it in a `mod` line, and register it in
+//! [`all`].
 
 mod ask;
 mod child;

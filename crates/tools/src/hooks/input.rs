@@ -1,4 +1,6 @@
 //! A call as Claude Code would give it to a hook: `tool_name` and `tool_input`.
+//!
+//! A tool that Claude Code lacks needs no entry here: it keeps its own name and arguments.
 
 use std::path::{Component, Path, PathBuf};
 

@@ -58,9 +58,9 @@ impl Limits {
     }
 }
 
-/// Why a turn asks whether to go on. It is stored as the interaction's `as_str`.
+/// Why a turn asks whether to go on. It is stored as the interaction's `approval_subject`.
 ///
-/// A spent budget asks too. Its `as_str` is the list of waivers that an approval gives.
+/// A spent budget asks too. Its `approval_subject` is the list of waivers that an approval gives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cause {
     TurnLimit,

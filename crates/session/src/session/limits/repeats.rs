@@ -31,7 +31,8 @@ const MAX_REMEMBERED: usize = 64;
 /// How much of a call a person is shown.
 const MAX_SHOWN_CHARS: usize = 300;
 /// The tools that only look, under the names that any agent has for them. A new call of one changes nothing.
-const READ_ONLY_TOOLS: [&str; 7] = ["read", "grep", "glob", "fetch", "webfetch", "skill", "mcp_search"];
+/// Any other tool is taken to change something. That is the safe guess: at worst, a person is asked later.
+const READ_ONLY_TOOLS: [&str; 8] = ["read", "grep", "glob", "fetch", "webfetch", "skill", "mcp_search", "mcp_resource"];
 
 /// What to do about an agent's repeats.
 #[derive(Debug, PartialEq)]
