@@ -1,4 +1,6 @@
 //! The server's two keys, and how the nodes of a cluster agree on them.
+//!
+//! A `Cipher` encrypts with one key, and its `fingerprint` is a keyed hash. `store.node()` is `Some` only in a cluster.
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! Adding a named entry, such as a provider, to the settings together with its secrets.
 //! It replaces neither an entry nor a secret, and a refusal changes nothing.
+//!
+//! A `Hidden` is a string that is kept out of logs. `run_uncancelled` finishes its work even if the request is dropped.
 
 use std::sync::Arc;
 

@@ -2,6 +2,8 @@
 //!
 //! A gateway key is a long-lived token for a program, with its own models and budget. A run token is a key that belongs
 //! to a session: it spends from that session's budget, and ends with its turn.
+//!
+//! `run_uncancelled` finishes its work even if the request is dropped. `store.node()` is `Some` only in a cluster.
 
 use std::{collections::HashMap, sync::Arc};
 

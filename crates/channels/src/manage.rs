@@ -1,4 +1,8 @@
 //! The API's requests about channels: listing them, their preferences, their deliveries and tests.
+//!
+//! A *delivery* is the stored row of one notification for one channel. A `Target` is where notifications go: a channel
+//! that is `Declared` in the settings, or a browser's push subscription. The rows of `HEALTH_SCOPE` hold each channel's
+//! latest error; a chat has a second row, with `POSTING_SUFFIX`, for errors in posting.
 
 use drover_config::ChatKind;
 use drover_protocol::{

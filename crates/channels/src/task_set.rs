@@ -1,4 +1,4 @@
-//! Tasks that come and go with a list.
+//! A set of background tasks that is kept in step with a list of keys.
 
 use tokio_util::task::AbortOnDropHandle;
 

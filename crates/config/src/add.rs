@@ -1,4 +1,7 @@
 //! Adding a named entry, such as a provider, to the file's text. It never changes an entry that is there.
+//!
+//! A *preset* is a well-known provider. An *implied* provider is one that can be used with no entry in the file, and a
+//! `declared` one has an entry.
 
 use serde_json::{Map, Value, json};
 

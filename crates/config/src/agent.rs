@@ -12,10 +12,11 @@ pub struct ExternalAgentSettings {
     pub kind: AgentKind,
     command: Option<List<String>>,
     pub model: Option<ModelName>,
-    /// In these, `${NAME}` stands for a variable or a stored secret.
+    /// The agent's environment variables. In their values, `${NAME}` stands for a variable or a stored secret.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// The projects in which an ACP agent may start though it might run what their own settings declare.
+    /// The project folders in which an ACP agent may start, even though it might run commands from the project's own
+    /// settings.
     #[serde(default)]
     pub trusted: Vec<PathBuf>,
 }

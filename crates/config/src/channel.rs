@@ -16,6 +16,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct Notify {
     pub kind: NotifyKind,
+    /// The webhook's or the ntfy topic's address. It may hold a secret.
     pub url: Option<HookUrl>,
     /// The stored secret that a webhook is signed with.
     pub signing_secret: Option<SecretName>,

@@ -21,11 +21,16 @@ pub struct Environment {
     pub ssh: Option<Destination>,
     #[serde(default)]
     pub ssh_args: Vec<String>,
+    /// The `wss://` address of an executor that is already running.
     pub url: Option<SocketUrl>,
+    /// The stored secret with the token for that executor.
     pub token_secret: Option<SecretName>,
+    /// The fingerprint that its TLS certificate must have.
     pub fingerprint: Option<String>,
+    /// A command that leads to the machine, as `ssh` would.
     #[serde(default)]
     pub command: Vec<String>,
+    /// The Drover build to copy to the machine, if the server's own would not run there.
     pub binary: Option<PathBuf>,
 }
 

@@ -1,4 +1,7 @@
 //! The settings in force, kept in step with the file.
+//!
+//! A `SavedFile` gives a file's `Content` (its bytes, or a read error) only once a save has ended. `Sources` are the
+//! server's variables and the stored secrets. A problem's `unit` is the keys of the section or entry at fault.
 
 use std::sync::Arc;
 use std::thread;

@@ -4,6 +4,10 @@
 //! that is at fault keeps its last good value, and harms no other.
 //!
 //! A unit is *lost* if it is at fault and has never had a good value.
+//!
+//! `Derived` is what the settings hold besides their fields: the values as written, the providers and the problems. A
+//! `Fault` is an error in one value, and a `Problem` is its record for a unit. An *implied* provider needs no entry in
+//! the file.
 
 use drover_protocol::Variables;
 use serde_json::{Map, Value};

@@ -11,7 +11,7 @@ use crate::settings::SECTIONS_WITH_NAMED_ENTRIES;
 pub(crate) fn apply(text: &str, patch: &Value) -> Result<String, String> {
     let patch = patch.as_object().ok_or("a change to the settings must be a JSON object")?;
     let mut document = document::parse(text).map_err(|fault| format!("{fault}; mend the file first"))?.into_mut();
-    // In a file of comments alone they count as its end, but they are its heading.
+    // The parser takes a file of only comments as trailing text. Keep those comments at the top, above what is added.
     let heading = if document.is_empty() { std::mem::take(&mut document).to_string() } else { String::new() };
     let orphans = merge(document.as_table_mut(), patch, Level::Top)?;
     let gap = if heading.is_empty() || heading.ends_with('\n') { "" } else { "\n" };
@@ -37,7 +37,7 @@ fn merge(table: &mut dyn TableLike, patch: &Map<String, Value>, level: Level) ->
         let key = if table.contains_key(key) { key } else { spelled.unwrap_or(key) }.to_owned();
         match value {
             Value::Null => orphans += &remove(table, &key),
-            // What was read with `values` can be sent back.
+            // The API shows secret values as this placeholder. Sending it back changes nothing.
             Value::String(text) if text == HIDDEN => {}
             Value::Object(inner) => {
                 if !table.get(&key).is_some_and(Item::is_table_like) {

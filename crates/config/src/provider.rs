@@ -1,4 +1,7 @@
 //! `[providers.NAME]`: a model endpoint, and where its keys are found.
+//!
+//! A *preset* is a well-known provider's dialect, address and key variables. A `Hidden` is a string that is kept out of
+//! logs.
 
 use std::collections::BTreeMap;
 use std::fmt;

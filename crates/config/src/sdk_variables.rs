@@ -1,7 +1,10 @@
 //! What providers' own SDKs read beside the key: another address, and further headers.
 //!
-//! A key that is set beside a company gateway's address belongs to that gateway, and must not reach the public API. So a
-//! variable that cannot be honoured makes the provider unusable.
+//! A key that is set beside a company gateway's address belongs to that gateway, and must not reach the public API. So
+//! a variable that cannot be honoured makes the provider unusable.
+//!
+//! A `Preset` is a well-known provider's public address and key variables. A `Hidden` is a string that is kept out of
+//! logs.
 
 use drover_protocol::{Hidden, Variables};
 use url::Url;

@@ -39,6 +39,7 @@ pub struct Settings {
     /// The mode for sessions that name none.
     pub mode: Mode,
     titles: Option<bool>,
+    /// The `[providers.NAME]` entries as written. [`Self::providers`] has them completed.
     #[serde(rename = "providers")]
     pub(crate) declarations: BTreeMap<String, ProviderEntry>,
     /// The models that each alias stands for. They are tried in order until one answers.
@@ -71,7 +72,7 @@ pub struct Settings {
 #[derive(Default)]
 pub(crate) struct Derived {
     pub providers: Vec<Arc<Provider>>,
-    /// The server's variables, and under them the stored secrets.
+    /// The server's variables, and the stored secrets whose names no variable has.
     pub variables: Variables,
     pub secrets: Variables,
     /// The values in force, as they were written.
@@ -262,7 +263,7 @@ pub struct Executor {
     pub grace: Duration,
     #[serde(rename = "remote_grace_seconds", deserialize_with = "seconds")]
     pub remote_grace: Duration,
-    /// The time between checks that each link still answers. Zero means no checks.
+    /// The time between checks that each environment's executor still answers. Zero means no checks.
     #[serde(rename = "health_seconds", deserialize_with = "seconds")]
     pub health: Duration,
 }
@@ -300,7 +301,7 @@ pub struct Server {
     pub key: Option<std::path::PathBuf>,
     #[serde(deserialize_with = "crate::values::networks")]
     trusted_proxies: Vec<ipnet::IpNet>,
-    /// How long a server that a command started stays with nothing to do.
+    /// How long a server that the command line has started keeps running with nothing to do.
     #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
     pub idle: Duration,
 }
@@ -450,7 +451,8 @@ impl Settings {
         value_at(&self.derived.values, path)
     }
 
-    /// Fails if it is unclear which store the file asks for. Serving anyway would put data where the user did not want it.
+    /// Fails if it is unclear which store the file asks for. Serving anyway would put data where the user did not want
+    /// it.
     pub fn check_store(&self) -> Result<(), Error> {
         let problem = self.derived.problems.iter().find(|problem| problem.section() == "store");
         problem.map_or(Ok(()), |problem| Err(Error::Invalid(problem.message.clone())))

@@ -1,4 +1,7 @@
 //! Turns the declarations of MCP servers and services into programs and addresses, with their variables filled in.
+//!
+//! The `Keyring` holds the Drover server's environment variables, and knows which of them are secret. A `ServerSpec` is
+//! an MCP server's settings with all variables filled in.
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, sync::Arc};
 

@@ -66,6 +66,7 @@ impl Extensions {
         secrets: Arc<Secrets>,
         executor: &[OsString],
     ) -> Arc<Self> {
+        // `tether` is the executor's subcommand that acts as the parent-death wrapper.
         let parent_death_wrapper = [executor, &["tether".into()]].concat();
         let launcher =
             Arc::new(launcher::Launcher { parent_death_wrapper, keyring: workspaces.keyring.clone(), secrets });

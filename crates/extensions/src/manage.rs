@@ -1,6 +1,9 @@
 //! The API's requests about skills, commands, workflows and MCP servers.
 //!
 //! A [`PlaceQuery`] names a session or a folder. The answer is about the extensions that a session there would have.
+//!
+//! A skill's *package* is its front matter and its list of files. Its `authority` says whether it is from a folder, a
+//! root or an MCP server. `ENTRY` is the file name `SKILL.md`.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! The one registry of MCP servers. It follows the settings, and starts none until something needs it.
+//!
+//! The `Launcher` turns declarations into servers that can start. A `Trust` is the record that a person has approved a
+//! project's files, as they were at one `hash`.
 
 use std::{
     collections::HashMap,
@@ -55,7 +58,7 @@ impl Servers {
         let own = good.chain(settings.broken_entries("mcp").map(|(name, why)| (name, Err(why.to_owned()))));
         let own = own.map(|(name, server)| DeclaredServer { name: name.to_owned(), server, origin: origin.clone() });
         self.launcher
-            .reconcile(&mut shared, own.chain(plugins.iter().flat_map(|plugin| plugin.bundle.servers.clone())));
+            .reconcile(&mut shared, own.chain(plugins.iter().flat_map(|plugin| plugin.contents.servers.clone())));
         shared.clone()
     }
 

@@ -1,4 +1,6 @@
 //! Fetching a folder or a git repository into a staging folder, from which it can be moved into place in one step.
+//!
+//! The `Keyring` holds the server's environment variables, and knows which of them are secret.
 
 use std::{
     fs::{self, File},

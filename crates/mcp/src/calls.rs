@@ -1,4 +1,7 @@
 //! Tool calls in flight. They belong to no session's task, since a session that waits for a person has none.
+//!
+//! A `Question` is a server's request for a person's input. A `CallChannel` is a watch channel with one call's progress
+//! text, questions, answers and result. `Failure::Unknown` means that the call may or may not have run.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -1,4 +1,8 @@
 //! Making a connection: from starting the program or reaching the address, to losing it.
+//!
+//! The `Supervisor` here is this crate's restart loop, which keeps a server's state and log. The `Dispatcher` handles
+//! what a server sends unasked. A `SessionGuard` ends an HTTP transport once the server has forgotten its MCP session.
+//! `Tokens` is where OAuth tokens are stored.
 
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -61,7 +65,8 @@ impl Connector {
                 let pipes = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
                 let ended = match self.handshake(pipes, lifecycle).await {
                     Ok(connection) => {
-                        // Calls that still hold the connection must not keep the program of a server that has been removed.
+                        // Close it on leaving, so that calls which still hold the connection do not keep a removed
+                        // server's program running.
                         let _closing = connection.close_on_drop();
                         Ok(
                             tokio::select! { why = connection.wait_until_lost() => why, _ = child.wait() => "it has ended".to_owned() },

@@ -2,6 +2,9 @@
 //!
 //! A server may answer a request by asking for a person's input. The request is then sent again with the answers; each
 //! sending is a *round*.
+//!
+//! The `Dispatcher` passes a server's questions and progress to a call's `CallChannel`, a watch channel with that
+//! call's state. `Failure::Refused` means that a request did not run, and `Failure::Unknown` that it may have.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},

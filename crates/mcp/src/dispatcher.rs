@@ -119,8 +119,8 @@ impl Dispatcher {
         self.calls.send_modify(|calls| calls.retain(|(known, _)| !known.same_channel(call)));
     }
 
-    /// Asks through any call in flight, and through another if that one ends. Before 2026-07-28 a request does not say
-    /// which call it is for.
+    /// Asks through any call in flight, and through another if that one ends. Before MCP version 2026-07-28, a server's
+    /// request does not say which call it is for.
     async fn ask_through_any_call(&self, request: Value) -> Value {
         let mut registered = self.calls.subscribe();
         loop {

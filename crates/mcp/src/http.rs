@@ -10,7 +10,7 @@ use crate::failure::root_cause;
 
 /// The HTTP client for a server at this address.
 pub(crate) fn http_client(url: &str) -> Result<reqwest::Client, String> {
-    // It fails only if a provider is installed already.
+    // Installs the TLS crypto provider. It fails only if one is installed already.
     #[expect(deprecated, reason = "ring is the provider that is built")]
     rustls::crypto::ring::default_provider().install_default().ok();
     let url = reqwest::Url::parse(url).map_err(|error| format!("its url is not valid: {error}"))?;

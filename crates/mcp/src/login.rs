@@ -1,4 +1,7 @@
 //! Signing in to a server with OAuth, and out again.
+//!
+//! An `Authorizer` is the MCP SDK's OAuth client with its token store. The `challenge` is the `WWW-Authenticate` header
+//! with which the server last asked for a login.
 
 use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession, WWWAuthenticateParams};
 
@@ -11,6 +14,7 @@ impl Server {
     /// Begins a login, and gives the address at which a person signs in. It requests the scopes that the server now
     /// asks for, and those that were granted before.
     pub async fn begin_login(&self, redirect_uri: &str) -> Result<String, String> {
+        // Try to connect first, which records the server's challenge.
         drop(self.connection_for_turn().await);
         let Authorizer { mut manager, store, url, oauth } =
             Authorizer::new(self.spec(), &self.connector.tokens).await?;

@@ -1,4 +1,7 @@
 //! Keeping a server's OAuth tokens, and connecting with them.
+//!
+//! "The SDK" is `rmcp`. A `ServerSpec` is one MCP server's settings, and its `OAuth` holds the id and secret of a
+//! client that is registered already.
 
 use std::sync::Arc;
 
@@ -45,7 +48,7 @@ impl CredentialStore for TokenStore {
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
         let saved = serde_json::json!(SavedLogin { credentials, client_secret: self.client_secret.lock().clone() });
-        // Each line of a secret is masked, so the tokens stand on lines of their own too.
+        // Drover masks each line of a stored secret in output, so the tokens are repeated on lines of their own.
         let token = |name: &str| saved["credentials"]["token_response"][name].as_str().unwrap_or_default();
         self.tokens
             .save(Some(format!("{saved}\n{}\n{}", token("access_token"), token("refresh_token"))))

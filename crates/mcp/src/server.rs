@@ -1,4 +1,7 @@
 //! One MCP server, shared by all sessions. It starts at first need, and is kept going until this is dropped.
+//!
+//! The `Connector` makes each connection. Its `Supervisor` is the restart loop, which keeps the server's state and log,
+//! and its `challenge` is set while the server asks for a login.
 
 use std::sync::{Arc, OnceLock};
 

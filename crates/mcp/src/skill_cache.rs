@@ -11,12 +11,13 @@ use tokio::sync::OnceCell;
 #[derive(Default)]
 pub(crate) struct SkillCache {
     pub catalog: OnceCell<Catalog>,
+    /// The contents of the skills' files that have been read, by URI.
     pub reads: Mutex<ReadCache>,
 }
 
 #[derive(Default)]
 pub(crate) struct Catalog {
-    /// Each skill, with its manifest if it came by the Skills extension.
+    /// Each skill, with its manifest (front matter and files) if the server lists it through MCP's Skills extension.
     pub skills: Vec<(Skill, Option<model::Skill>)>,
     pub warnings: Vec<String>,
 }

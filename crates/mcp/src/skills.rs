@@ -2,6 +2,9 @@
 //!
 //! A skill's *entry* is the URI of its `SKILL.md`. Its *manifest*, which only the extension has, lists its front matter
 //! and its files' digests.
+//!
+//! A `Heading` is a skill's name and description, and whether it is `manual`: used only when a person names it.
+//! `Authority::Orchestrator` marks a skill as coming from an MCP server.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Authority, Skill, SkillFile};

@@ -8,7 +8,7 @@ use crate::Program;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerSpec {
     pub name: String,
-    /// Who has declared it.
+    /// Where it is declared: `settings`, `project` or a plugin's name.
     pub source: String,
     pub transport: Transport,
     /// How long a call may go on without reporting progress.
@@ -21,6 +21,7 @@ pub struct ServerSpec {
 /// How a server is reached.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transport {
+    /// A local program that speaks MCP on stdin and stdout.
     Program(Program),
     Http {
         url: String,

@@ -65,12 +65,12 @@ pub enum ProcessState<T> {
 pub struct Supervisor<T> {
     pub process_state: watch::Sender<ProcessState<T>>,
     log: Arc<Mutex<VecDeque<LogLine>>>,
-    hurry: Notify,
+    retry_signal: Notify,
 }
 
 impl<T> Default for Supervisor<T> {
     fn default() -> Self {
-        Self { process_state: watch::Sender::new(ProcessState::Idle), log: Arc::default(), hurry: Notify::new() }
+        Self { process_state: watch::Sender::new(ProcessState::Idle), log: Arc::default(), retry_signal: Notify::new() }
     }
 }
 
@@ -87,13 +87,13 @@ impl<T> Supervisor<T> {
                 pauses = BACKOFF.build();
             }
             let pause = pauses.next().unwrap_or(LONGEST_PAUSE);
-            let _ = timeout(pause, self.hurry.notified()).await;
+            let _ = timeout(pause, self.retry_signal.notified()).await;
         }
     }
 
     /// Ends the pause before the next attempt, so that it starts now.
     pub fn retry_now(&self) {
-        self.hurry.notify_waiters();
+        self.retry_signal.notify_waiters();
     }
 
     pub fn health(&self) -> (Health, Option<String>) {

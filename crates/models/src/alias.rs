@@ -4,6 +4,9 @@
 //!
 //! A *namespace* is a named group of tools, and a *freeform* tool takes plain text in place of JSON. A provider of
 //! another dialect gets flat names, and ordinary functions.
+//!
+//! Here an *alias* is such a spelling, and not a name for models. `Text` is a string that keeps its JSON escapes;
+//! `decode` removes them. The `Target` is the provider and model that are asked.
 
 use std::collections::{HashMap, HashSet};
 
@@ -64,7 +67,7 @@ pub(crate) struct ToolAliases {
     dialect: Dialect,
     /// The provider speaks the client's dialect, and so knows its namespaces.
     keeps_namespaces: bool,
-    /// For each name that does not simply stand for itself, a call of the tool that it stands for.
+    /// By alias, the tool's original name, namespace and kind, held as a `Call` with no id or arguments.
     originals: HashMap<Text, Call>,
     /// Names outside any namespace, which a flattened name must not land on. Only filled if there is a namespace.
     taken: HashSet<Text>,
@@ -116,8 +119,9 @@ pub(crate) fn new_id() -> Text {
 /// Gives each call of a conversation an id that its provider takes, the same one every turn.
 #[derive(Debug, Default)]
 pub(crate) struct CallIdAliases {
+    /// The ids that have been handed out, in order.
     given: Vec<Text>,
-    /// Those that may not be given again.
+    /// The ids that may not be given again.
     used: HashSet<Text>,
 }
 

@@ -1,6 +1,9 @@
 //! The one conversation type. Every dialect is read into it and written from it.
 //!
 //! Strings are [`Text`] and JSON values are [`Raw`]: both are slices of the bytes that came in, still escaped.
+//!
+//! A *hosted* tool is one that the provider runs itself. A *freeform* tool takes plain text in place of JSON, and a
+//! *namespace* is a named group of tools; only OpenAI's dialects have those two.
 
 use std::str::FromStr;
 
@@ -36,7 +39,7 @@ pub struct Request {
     pub web_search: bool,
     /// Gemini's token for going on with a reply to this same request.
     pub continuation: Option<Text>,
-    /// Set when a client of the gateway wrote the request.
+    /// The client's own JSON and headers, if a client of the gateway wrote the request.
     pub origin: Option<Origin>,
 }
 
@@ -58,7 +61,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// A message in no dialect.
+    /// A message that Drover has made, with no client's JSON behind it.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
         Self { role, parts, source: None }
     }
@@ -85,7 +88,7 @@ impl Part {
     }
 }
 
-/// The parts of one kind: `pick!(parts, Call)`.
+/// The parts of one kind: `parts_of_kind!(parts, Call)`.
 macro_rules! parts_of_kind {
     ($parts:expr, $kind:ident) => {
         $parts.iter().filter_map(|part| if let $crate::Part::$kind(found) = part { Some(found) } else { None })
@@ -117,7 +120,7 @@ impl Media {
     }
 
     /// Whether its type starts with `prefix`.
-    pub(crate) fn has_type_prefix(&self, prefix: &str) -> bool {
+    pub(crate) fn mime_starts_with(&self, prefix: &str) -> bool {
         self.mime.decode().starts_with(prefix)
     }
 }
@@ -208,6 +211,7 @@ pub struct Tool {
     pub description: Text,
     /// The JSON Schema of its arguments.
     pub schema: Raw,
+    /// The provider must make the arguments fit the schema exactly.
     pub(crate) strict: bool,
     pub(crate) namespace: Option<Text>,
     pub(crate) freeform: bool,
@@ -288,7 +292,7 @@ impl Effort {
         Self::LEVELS[self as usize].2
     }
 
-    /// Keeps to the levels that every reasoning model knows.
+    /// The level for a budget of thinking tokens. It is one of those that every reasoning model knows.
     pub(crate) fn of_budget(tokens: u64) -> Self {
         [Self::None, Self::Low, Self::Medium].into_iter().find(|level| tokens <= level.budget()).unwrap_or(Self::High)
     }

@@ -2,6 +2,9 @@
 //!
 //! What has been read goes into a *draft*, the reply under construction. If the gateway's client speaks the provider's
 //! dialect, the events are also *relayed*: kept as they are, to be passed on.
+//!
+//! `ToolAliases` maps the tool names that the provider was given back to the caller's. A `Cursor` reads the draft as
+//! `PartChange`s: each part opens, grows and closes. `codec!` calls a function of the given dialect's module.
 
 use bytes::Bytes;
 
@@ -37,7 +40,7 @@ enum BodyFormat {
 /// Reads one reply.
 pub struct Decoder {
     dialect: Dialect,
-    form: BodyFormat,
+    body_format: BodyFormat,
     size: usize,
     count_only: bool,
     ended: bool,
@@ -51,7 +54,7 @@ impl Decoder {
         let cursor = Cursor::default();
         Self {
             dialect: target.dialect,
-            form: BodyFormat::Unknown,
+            body_format: BodyFormat::Unknown,
             size: 0,
             count_only: false,
             ended: false,
@@ -69,17 +72,18 @@ impl Decoder {
         self.count_only = true;
     }
 
-    /// Takes the next bytes. Returns whether they brought data, as comments and pings do not.
+    /// Takes the next bytes. Returns whether they held data; comments and pings do not count.
     pub fn feed(&mut self, chunk: Bytes) -> Result<bool, Error> {
-        if let (BodyFormat::Unknown, Some(first)) = (&self.form, chunk.trim_ascii_start().first()) {
+        if let (BodyFormat::Unknown, Some(first)) = (&self.body_format, chunk.trim_ascii_start().first()) {
             let whole = matches!(first, b'{' | b'[');
-            self.form = if whole { BodyFormat::Whole(Vec::new()) } else { BodyFormat::Stream(sse::Reader::default()) };
+            self.body_format =
+                if whole { BodyFormat::Whole(Vec::new()) } else { BodyFormat::Stream(sse::Reader::default()) };
             // A stream cannot be relayed to a client that wants one document, nor the reverse.
             self.draft.relay.take_if(|relay| relay.stream == whole);
         }
         let mut progress = false;
         let mut held = 0;
-        match &mut self.form {
+        match &mut self.body_format {
             _ if self.ended => {}
             BodyFormat::Unknown => {}
             BodyFormat::Whole(chunks) => {
@@ -105,7 +109,7 @@ impl Decoder {
 
     /// Tells it that no more bytes will come. Fails if the reply was cut short.
     pub fn end(&mut self) -> Result<(), Error> {
-        match std::mem::replace(&mut self.form, BodyFormat::Unknown) {
+        match std::mem::replace(&mut self.body_format, BodyFormat::Unknown) {
             _ if self.ended => return Ok(()),
             BodyFormat::Unknown => return Err(Error::transient("the provider's reply is empty")),
             BodyFormat::Stream(mut reader) => {

@@ -2,6 +2,9 @@
 //!
 //! A call's *slot* is whatever the provider's events identify it by: an index or an item's id. An event is *relayed* if
 //! it also goes to a client of the same dialect as it is, apart from small edits.
+//!
+//! `Text` is a string that keeps its JSON escapes, and a `Json` is a view of a value in the present event. A
+//! *signature* is opaque data that the provider wants back with its reasoning.
 
 use std::collections::HashSet;
 
@@ -15,11 +18,11 @@ const MAX_BLOCKS: usize = 10_000;
 
 /// One part of the reply: a text, some reasoning or a call.
 pub(crate) struct Block {
-    /// All but the text that streams, which is `body`.
+    /// The part without its streamed text, which is in `body`.
     head: Part,
     /// Text, reasoning or arguments so far, still escaped.
     body: Vec<u8>,
-    /// The provider's name for a call's place in the reply, and its id for the call.
+    /// For a call, its slot and the id that the provider gave it.
     label: (Vec<u8>, Text),
     /// A call that was stopped before its arguments were whole.
     cut_short: bool,
@@ -48,6 +51,7 @@ impl Block {
     }
 }
 
+/// The reply so far, and what the codec must remember between events.
 pub(crate) struct Draft {
     blocks: Vec<Block>,
     /// The positions of the calls among the blocks.
@@ -56,22 +60,22 @@ pub(crate) struct Draft {
     /// The provider, as it is recorded in the reasoning that it writes.
     issuer: Text,
     /// The aliases under which the provider knows the tools.
-    pub names: ToolAliases,
+    pub tool_aliases: ToolAliases,
     pub citations: Vec<Citation>,
     pub usage: Usage,
     /// The reason that the provider gave.
     pub stop: Option<Stop>,
-    pub detail: StopDetail,
+    pub stop_detail: StopDetail,
     /// The event that ends the stream has come.
     pub done: bool,
     /// The text is a refusal.
     pub refused: bool,
     /// Set while events also go to the client as they are.
     pub relay: Option<Relay>,
-    /// What must change in the present event before it does.
+    /// The changes to splice into the present event before it is relayed.
     pub edits: Edits,
     /// The block or item that the provider has open, for codecs whose later events refer to it.
-    pub open: OpenBlock,
+    pub open_block: OpenBlock,
 }
 
 /// What a codec remembers of the content block or item that the provider is streaming.
@@ -79,31 +83,31 @@ pub(crate) struct Draft {
 pub(crate) struct OpenBlock {
     /// The JSON with which it began.
     pub start: Option<Raw>,
-    /// What has come for it and is of use only once whole.
-    pub gathered: Vec<u8>,
+    /// Fragments that are of use only once complete, such as those of a signature.
+    pub buffered: Vec<u8>,
     /// Some of its text has come.
-    pub streamed: bool,
-    /// How many came before it.
-    pub finished: usize,
+    pub has_streamed: bool,
+    /// How many items were finished before this one.
+    pub finished_before: usize,
 }
 
 impl Draft {
-    pub fn new(issuer: Text, names: ToolAliases, relay: Option<Relay>) -> Self {
+    pub fn new(issuer: Text, tool_aliases: ToolAliases, relay: Option<Relay>) -> Self {
         Self {
             blocks: Vec::new(),
             calls: Vec::new(),
             ids: HashSet::new(),
             issuer,
-            names,
+            tool_aliases,
             citations: Vec::new(),
             usage: Usage::default(),
             stop: None,
-            detail: StopDetail::default(),
+            stop_detail: StopDetail::default(),
             done: false,
             refused: false,
             relay,
             edits: Edits::default(),
-            open: OpenBlock::default(),
+            open_block: OpenBlock::default(),
         }
     }
 
@@ -114,8 +118,9 @@ impl Draft {
         }
     }
 
-    /// Keeps a relayed reply to one id: that which it is stored under, or else the first that the provider gave.
-    pub fn pin_reply_id(&mut self, reply: Json) {
+    /// Gives all events of a relayed reply one id: the one that it is stored under, or else the first that the provider
+    /// gave.
+    pub fn keep_relayed_id_stable(&mut self, reply: Json) {
         match &mut self.relay {
             Some(Relay { id: Some(id), .. }) => self.edits.set(reply, "id", &*id),
             Some(relay) => relay.id = reply.get("id").non_empty(),
@@ -198,7 +203,7 @@ impl Draft {
         }
     }
 
-    /// Names a call by the `name` of `object`, and gives the caller its own name back.
+    /// Sets a call's name from the `name` of `object`, turning an alias back into the original name.
     pub fn set_call_name(&mut self, call: usize, object: Json) {
         let restored = self.restore_tool_name(object);
         let head = self.call_mut(call);
@@ -207,7 +212,7 @@ impl Draft {
 
     /// The tool that the `name` of `object` stands for.
     pub fn restore_tool_name(&mut self, object: Json) -> Call {
-        let restored = self.names.restore(object.get("name").text());
+        let restored = self.tool_aliases.restore(object.get("name").text());
         if restored.name != object.get("name").text() {
             self.edit_relayed(object, "name", &restored.name);
         }
@@ -227,8 +232,8 @@ impl Draft {
         self.blocks.iter().map(|block| block.body.len()).sum()
     }
 
-    /// Whether a call that counts as finished has arguments that begin as an object and are none.
-    pub fn has_broken_call(&self) -> bool {
+    /// Whether a finished call has arguments that start with `{` but are not valid JSON.
+    pub fn has_malformed_call_arguments(&self) -> bool {
         let is_broken = |block: &Block| block.body.trim_ascii_start().starts_with(b"{") && !block.has_whole_arguments();
         self.calls.iter().map(|&at| &self.blocks[at]).any(|block| !block.cut_short && is_broken(block))
     }
@@ -236,7 +241,7 @@ impl Draft {
     /// Adds to the name of a call, which a few servers stream in pieces.
     pub fn extend_name(&mut self, call: usize, piece: &Text) {
         let whole = Text::from_escaped([&self.call_mut(call).name.escaped()[..], piece.escaped()].concat());
-        let restored = self.names.restore(whole);
+        let restored = self.tool_aliases.restore(whole);
         let head = self.call_mut(call);
         *head = Call { id: head.id.clone(), ..restored };
     }
@@ -285,7 +290,7 @@ impl Draft {
     /// Why the model stopped. If it refused in words, those are the explanation.
     pub fn stop_detail(&self) -> StopDetail {
         if !self.refused {
-            return self.detail.clone();
+            return self.stop_detail.clone();
         }
         let parts = self.reply().parts;
         StopDetail::new("refusal", &parts_of_kind!(parts, Text).map(Text::decode).collect::<String>())
@@ -307,6 +312,7 @@ pub(crate) enum PartChange<'a> {
 /// Reads a draft with one block open at a time, holding back whatever a provider interleaves with it.
 #[derive(Default)]
 pub(crate) struct Cursor {
+    /// The position of the block that is being read.
     at: usize,
     /// How much of the open block has been handed out.
     sent: Option<usize>,
@@ -319,7 +325,7 @@ impl Cursor {
         let block = draft.blocks.get(self.at)?;
         let followed = self.at + 1 < draft.blocks.len();
         match self.sent {
-            // A signature with nothing after it: clients would take it for the answer.
+            // Hold back reasoning that has only a signature and comes last: clients would take it for the answer.
             None if block.body.is_empty() && !followed && !block.is_call() => None,
             None if !ended
                 && matches!(&block.head, Part::Call(call) if block.body.is_empty() || call.name.is_empty()) =>

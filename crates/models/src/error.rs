@@ -1,4 +1,6 @@
 //! One error for all dialects. Providers disagree on statuses, so the body has a say in what kind it is.
+//!
+//! `Doc` is a parsed JSON document, `Json` a view of one value in it, and `Raw` the bytes of one value.
 
 use std::time::{Duration, SystemTime};
 
@@ -55,8 +57,8 @@ pub struct Error {
     pub(crate) original: Option<Box<(Dialect, Raw)>>,
 }
 
-/// How a code or a message begins, in lower case, when the key is at fault. An error may quote the request, so words
-/// that stand anywhere else must not set a whole pool of keys aside.
+/// How a code or a message begins, in lower case, when the key is at fault. Only the start counts: an error may quote
+/// the request, and quoted words must not get good keys marked as bad.
 const KEY_ERROR_PREFIXES: [(Kind, &[&str]); 2] = [
     (
         Kind::BadKey,
@@ -128,7 +130,7 @@ impl Error {
     #[must_use]
     pub fn redact(mut self, secret: &str) -> Self {
         const PREFIX_BYTES: usize = 12;
-        // Known by its start, since a message may have been cut in the middle of it.
+        // The key is searched for by its first bytes, since the message may have been cut in the middle of it.
         let start = &secret[..secret.ceil_char_boundary(PREFIX_BYTES)];
         if !start.is_empty() {
             let mut pieces = self.message.split(start);

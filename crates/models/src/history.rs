@@ -7,6 +7,10 @@
 //!
 //! An entry's *source* is the JSON that a gateway client wrote for it. A provider of the same dialect gets those bytes,
 //! with any new names spliced in as `Edits`.
+//!
+//! The `Target` is the provider and model that are asked. `ToolAliases` and `CallIdAliases` give the names and ids that
+//! it accepts. Reasoning has an `issuer`, which is `dialect/provider`, and may have a `signature`: opaque data that
+//! only its issuer takes back. A `CacheMark` asks for caching up to the part before it.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -77,9 +81,9 @@ impl Repair<'_> {
                 Part::CacheMark(_) => kept,
                 _ => true,
             };
-            // A client holds what we wrapped for it, or an id with that inside, in place of what the provider wrote.
-            let wrapped =
-                matches!(part, Part::Reasoning(own) if own.issuer.as_ref().is_some_and(|by| !self.is_dialect(by)));
+            // Reasoning that names its provider was encoded by Drover for the client. The source has that encoding in
+            // place of what the provider wrote, so it cannot be sent.
+            let wrapped = matches!(part, Part::Reasoning(own) if own.issuer.as_ref().is_some_and(|by| !self.is_only_dialect_name(by)));
             intact &= kept && !wrapped;
             if kept {
                 parts.push(part.clone());
@@ -97,7 +101,7 @@ impl Repair<'_> {
 
     /// Whether the issuer is only the name of the target's dialect. That is all that is known of a signature which
     /// Drover did not wrap.
-    fn is_dialect(&self, issuer: &Text) -> bool {
+    fn is_only_dialect_name(&self, issuer: &Text) -> bool {
         issuer.escaped() == self.target.dialect.name().as_bytes()
     }
 
@@ -107,15 +111,16 @@ impl Repair<'_> {
             Dialect::Chat => true,
             Dialect::Anthropic => false,
             Dialect::Responses | Dialect::Gemini => {
-                self.verbatim && reasoning.issuer.as_ref().is_none_or(|by| self.is_dialect(by))
+                self.verbatim && reasoning.issuer.as_ref().is_none_or(|by| self.is_only_dialect_name(by))
             }
         };
-        let is_own = reasoning.issuer.as_ref().is_none_or(|by| self.is_dialect(by) || *by == self.target.issuer());
+        let is_own =
+            reasoning.issuer.as_ref().is_none_or(|by| self.is_only_dialect_name(by) || *by == self.target.issuer());
         let is_signed = reasoning.signature.is_some() && reasoning.issuer.is_some();
         self.keep_reasoning && is_own && (is_signed || plain_is_taken)
     }
 
-    /// Whether the model's entries can stand as they are before the results of their calls.
+    /// Whether the model's entries already form one valid step in this dialect, so that their sources can be sent.
     fn is_one_step(&self, model_messages: &[Message]) -> bool {
         let calls = || model_messages.iter().flat_map(|message| parts_of_kind!(message.parts, Call));
         let is_signed = |message: &Message| parts_of_kind!(message.parts, Reasoning).any(|own| own.signature.is_some());

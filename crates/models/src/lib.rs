@@ -1,8 +1,9 @@
 //! One conversation type, the four dialect codecs and the router.
 //! It knows nothing of sessions.
 //!
-//! A [`Request`] becomes a [`Prompt`], which encodes it for a [`Target`] and hands out the [`Decoder`] for the reply.
-//! In the gateway an [`Incoming`] request yields the prompt, and an [`Answer`] writes out what the decoder reads.
+//! A [`Request`] becomes a [`Prompt`], which encodes it for a [`Target`] (one model at one provider) and hands out the
+//! [`Decoder`] for the reply. In the gateway an [`Incoming`] request yields the prompt, and an [`Answer`] writes out
+//! what the decoder reads.
 //!
 //! This crate is internal: its API may change in any release.
 

@@ -1,4 +1,7 @@
 //! Which images, documents and recordings each dialect carries, and OpenAI's way of spelling them as URLs.
+//!
+//! `Text` is a string that keeps its JSON escapes, and an `Emit` is anything that writes itself as JSON. The `Target`
+//! is the provider and model that are asked.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
@@ -49,20 +52,20 @@ impl Media {
 
 impl Target {
     /// Turns plain-text documents into text, and refuses the media that this dialect has no place for.
-    pub(crate) fn fit_media(&self, role: Role, parts: &mut [Part]) -> Result<(), Error> {
+    pub(crate) fn convert_or_refuse_media(&self, role: Role, parts: &mut [Part]) -> Result<(), Error> {
         for part in parts {
             let media = match part {
                 Part::Result(result) => {
-                    self.fit_media(role, &mut result.content)?;
+                    self.convert_or_refuse_media(role, &mut result.content)?;
                     continue;
                 }
                 Part::Media(media) if self.dialect != Dialect::Gemini => media,
                 _ => continue,
             };
             let inline = matches!(media.data, Data::Base64(_));
-            let is_pdf = media.has_type_prefix("application/pdf");
+            let is_pdf = media.mime_starts_with("application/pdf");
             if let Data::Base64(data) = &media.data
-                && media.has_type_prefix("text/")
+                && media.mime_starts_with("text/")
                 && let Some(bytes) = decode_base64(&data.decode())
             {
                 *part = Part::Text(String::from_utf8_lossy(&bytes).as_ref().into());
@@ -70,9 +73,9 @@ impl Target {
             }
             let carried = match self.dialect {
                 _ if role != Role::User => false,
-                _ if media.has_type_prefix("image/") => true,
-                Dialect::Chat => inline && (is_pdf || media.has_type_prefix("audio/")),
-                Dialect::Responses => media.has_type_prefix("application/") || media.has_type_prefix("text/"),
+                _ if media.mime_starts_with("image/") => true,
+                Dialect::Chat => inline && (is_pdf || media.mime_starts_with("audio/")),
+                Dialect::Responses => media.mime_starts_with("application/") || media.mime_starts_with("text/"),
                 _ => is_pdf,
             };
             if !carried {

@@ -1,4 +1,6 @@
 //! What the gateway keeps of a client's own request, so that a provider of the same dialect needs no translation.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -9,10 +11,11 @@ use crate::{Dialect, Raw, Text};
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub(crate) dialect: Dialect,
-    /// Its members, but for the model, the conversation and what the gateway handles itself.
+    /// The request's top-level members, except the model, the conversation and what the gateway handles itself.
     pub(crate) settings: Vec<(Text, Raw)>,
     pub(crate) headers: HeaderMap,
-    /// The first thing in it that matters and that no other dialect can say.
+    /// The first feature of the request that no other dialect can express. It is named in the error if the request must
+    /// be translated.
     pub(crate) untranslatable: Option<String>,
     /// The only tools that may be called.
     pub(crate) allowed: Option<Vec<Text>>,
@@ -30,8 +33,8 @@ pub(crate) struct Relay {
     /// The client wants a stream.
     pub stream: bool,
     /// The client wants Chat's last chunk, which holds nothing but usage.
-    pub usage: bool,
-    /// Names and data not yet handed to the client.
+    pub wants_usage_chunk: bool,
+    /// The events that the client has not had yet, each as its name and its data.
     pub events: Vec<(Bytes, Raw)>,
     /// The finished items of a Responses reply.
     pub items: Vec<Raw>,

@@ -3,6 +3,10 @@
 //! An *exchange* is what the model said in one step, and all that follows until it speaks again. The *preamble* is all
 //! of a request that comes before its first message. A gateway request has an *origin*: the client's own JSON, which a
 //! provider of the same dialect gets *verbatim*.
+//!
+//! The `Target` is the provider and model that are asked. `ToolAliases` and `CallIdAliases` respell the names and ids
+//! that it would refuse, and `Edits` splice those into the client's JSON. `Repair` makes an exchange valid for the
+//! target. `codec!` calls a function of the given dialect's module.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -153,7 +157,7 @@ impl Prompt {
                 encoded.count += exchange.len();
             }
         }
-        // The last exchange may still get results and messages, so it leaves nothing behind.
+        // The last exchange may still get results and messages, so neither its bytes nor its call ids are kept.
         let stable_length = out.0.len();
         let calls = encoded.ids.count();
         self.encode_exchange(last, true, &mut encoded, &mut out)?;
@@ -288,7 +292,7 @@ impl Prompt {
             if let Some(source) = &message.source {
                 out.put(edits.apply(source));
             } else {
-                target.fit_media(message.role, &mut message.parts)?;
+                target.convert_or_refuse_media(message.role, &mut message.parts)?;
                 codec!(target.dialect, provider::write_message(&message, target, out));
             }
         }

@@ -1,4 +1,5 @@
-//! The two changes that a JSON Schema may need. Both are rare and touch small documents, so they work on a tree.
+//! Two conversions of a JSON Schema: merging a union at its root into one object, and reading Gemini's own format. Both
+//! are rare and touch small documents, so they work on a `serde_json` tree and not on `Raw`, the unparsed bytes.
 
 use serde_json::{Map, Value, json};
 
@@ -16,7 +17,7 @@ pub(crate) fn object_root(schema: &Raw) -> Option<Raw> {
     let whole: Value = serde_json::from_slice(schema.bytes()).ok()?;
     let mut root = whole.as_object()?.clone();
     let mut properties = Map::new();
-    let mut required = names(&whole);
+    let mut required = required_names(&whole);
     add_properties(&mut properties, &whole);
     for union in UNIONS {
         let Some(Value::Array(branches)) = root.shift_remove(union) else { continue };
@@ -25,8 +26,8 @@ pub(crate) fn object_root(schema: &Raw) -> Option<Raw> {
         for branch in &branches {
             add_properties(&mut properties, branch);
         }
-        let in_all = |name: &Value| branches.iter().all(|branch| names(branch).contains(name));
-        for name in branches.iter().flat_map(|branch| names(branch)) {
+        let in_all = |name: &Value| branches.iter().all(|branch| required_names(branch).contains(name));
+        for name in branches.iter().flat_map(|branch| required_names(branch)) {
             if !required.contains(&name) && (union == "allOf" || in_all(&name)) {
                 required.push(name);
             }
@@ -40,7 +41,7 @@ pub(crate) fn object_root(schema: &Raw) -> Option<Raw> {
     Some((&Value::Object(root)).into())
 }
 
-fn names(schema: &Value) -> Vec<Value> {
+fn required_names(schema: &Value) -> Vec<Value> {
     schema["required"].as_array().cloned().unwrap_or_default()
 }
 

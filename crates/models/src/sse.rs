@@ -63,7 +63,8 @@ impl Reader {
     }
 }
 
-/// Writes one event. Its data takes a single line: between JSON's tokens a space means the same as a line end.
+/// Writes one event, whose `data` is anything that writes itself as JSON. The data takes a single line: between JSON's
+/// tokens a space means the same as a line end.
 pub(crate) fn write(out: &mut JsonBuffer, name: &[u8], data: impl Emit) {
     if !name.is_empty() {
         out.push(b"event: ").push(name).push(b"\n");

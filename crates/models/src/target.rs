@@ -44,7 +44,8 @@ impl Target {
         Error { is_untranslatable: true, ..Error::invalid(message) }
     }
 
-    /// The name under which reasoning is recorded as this provider's.
+    /// This provider as `dialect/provider`. Reasoning is tagged with it, so that it is sent back only to the provider
+    /// that wrote it.
     pub(crate) fn issuer(&self) -> Text {
         format!("{}/{}", self.dialect.name(), self.provider).into()
     }
@@ -71,7 +72,7 @@ impl Target {
     }
 
     /// Whether it takes settings for reasoning. OpenAI's older models refuse them.
-    pub(crate) fn may_reason(&self) -> bool {
+    pub(crate) fn takes_reasoning_settings(&self) -> bool {
         !self.model_name_contains(&["gpt-3.5", "gpt-4"])
     }
 
@@ -86,7 +87,7 @@ impl Target {
     }
 }
 
-/// A model's name within a path, which it cannot lead out of.
+/// A model's name, percent-encoded for a URL's path so that `..` in it cannot reach another endpoint.
 fn path_segments(model: &str) -> String {
     let keeps_slashes = !model.split('/').any(|segment| matches!(segment, "." | ".."));
     let is_plain =

@@ -22,9 +22,11 @@ pub struct Http {
     is_http1_only: bool,
     plain: Scheme,
     secure: Scheme,
+    /// The hosts that bypass the proxy, in the syntax of `NO_PROXY`.
     unproxied: String,
 }
 
+/// The proxy and the client for one URL scheme.
 struct Scheme {
     /// The name and the value of the variable that sets the proxy.
     proxy: Option<(&'static str, String)>,
@@ -71,7 +73,7 @@ impl Http {
     }
 
     fn build(&self, scheme: &Scheme, secure: bool) -> Result<Client, Error> {
-        // It fails only if a provider is installed already.
+        // Installs the TLS crypto provider. It fails only if one is installed already.
         #[expect(deprecated, reason = "ring is the provider that is built")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let mut builder = Client::builder()

@@ -1,4 +1,6 @@
 //! The figures for Prometheus, counted since the server started.
+//!
+//! A `Spend` is the tokens and the cost of calls, and a `Kind` is the class of a model call's error.
 
 use std::{collections::HashMap, sync::atomic::AtomicU64, time::Duration};
 

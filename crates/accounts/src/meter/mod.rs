@@ -60,6 +60,7 @@ pub struct Meter {
 
 /// A model's reply in progress. Its usage is recorded when it is dropped, whether or not it has finished.
 pub struct MeteredReply {
+    /// The provider's reply as it arrives.
     exchange: Exchange,
     meter: Arc<Meter>,
     payer: Payer,

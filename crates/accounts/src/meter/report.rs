@@ -1,4 +1,7 @@
 //! Answers questions about usage.
+//!
+//! A `Scope` is the store's filter on calls. The *shared* budgets are those for all callers together, by day and by
+//! month. `OWNER` is the key id under which the owner's own calls are counted.
 
 use std::sync::Arc;
 

@@ -2,6 +2,10 @@
 //! only where there is no doubt about what its writer had in front of them.
 //!
 //! A question is shown as a *card*: a message from the bot. A *place* is a chat, or a thread in one.
+//!
+//! An `Update` is a user's message, and a `Job` is the stored work that it asks for. A session's *binding* records
+//! which place shows it, and its open cards. `key_scope` names a group of this bot's rows in the store's key-value
+//! table.
 
 use std::time::Duration;
 
@@ -106,7 +110,8 @@ impl Bot {
         Ok(self.channels.store.put_key_values([mark]).await?)
     }
 
-    /// Notes that an interaction has been answered. If that was done elsewhere, someone here may be writing an answer still.
+    /// Notes that an interaction has been answered. If that was done elsewhere, someone here may still be writing an
+    /// answer.
     pub(super) async fn note_answered(&self, place: &ChatThread, asked: &Interaction) -> Result<()> {
         let store = &self.channels.store;
         let was_here = store.key_value::<bool>(&self.key_scope(ANSWERED_HERE), asked.id.as_str()).await?.is_some();

@@ -1,5 +1,8 @@
 //! Shows an interaction as a card, which is a chat message with buttons, and turns the press of a button into an
 //! answer.
+//!
+//! A `Request` is what an interaction asks. Its `rules` are the policy rules that "Allow for this session" would add.
+//! `mask` hides secrets in a text.
 
 use drover_protocol::{Decision, Interaction, InteractionKind, InteractionStatus, Request, Resolution, Scope};
 use serde_json::{Value, json};
@@ -100,6 +103,7 @@ pub(super) fn takes_text(request: &Request) -> bool {
     request.kind == InteractionKind::Question && choices(request).is_empty() && !is_secret(request)
 }
 
+/// Whether the request asks for a secret, which its schema marks as `writeOnly`.
 pub(super) fn is_secret(request: &Request) -> bool {
     request.response_schema.as_ref().is_some_and(|schema| schema.to_string().contains(r#""writeOnly":true"#))
 }

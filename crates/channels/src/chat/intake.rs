@@ -2,6 +2,9 @@
 //! acknowledged at once.
 //!
 //! An *update* is a user's message or press of a button. A *place* is a chat, or a thread in one.
+//!
+//! A session's *binding* records which place shows it. `declared` is the bot's entry in the settings. `key_scope` names
+//! a group of this bot's rows in the store's key-value table.
 
 use std::{net::Ipv4Addr, time::Duration};
 

@@ -3,6 +3,9 @@
 //!
 //! An *update* is a user's message or press of a button. A *card* is one message from the bot. A *place* is a chat, or
 //! a thread in one.
+//!
+//! `Channels` holds the services that all bots share. `declared` is a bot's `[chat.NAME]` entry in the settings.
+//! `retry_store` repeats an operation until it succeeds.
 
 mod answers;
 mod asking;

@@ -2,6 +2,10 @@
 //!
 //! A session's *binding* is the stored record of which chat shows it, and of what has been posted there. A *card* is
 //! one chat message.
+//!
+//! Here a `root` is the top session of a tree, and an `Update` is an event or a delta. `retry_store` repeats an
+//! operation until it succeeds. `POSITIONS_SCOPE` names the stored rows that say how far each reader has come in the
+//! feed.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -202,7 +206,7 @@ impl Publisher<'_> {
                 return Ok(true);
             }
             _ if !is_own => return Ok(false),
-            // The next attempt writes over its messages.
+            // The step will be tried again, and its new text will overwrite the chat messages of this attempt.
             EventData::StepFailed(_) => {
                 self.text.clear();
                 return Ok(false);

@@ -1,6 +1,9 @@
 //! Slack's Web API, and Socket Mode.
 //!
 //! An *envelope* is Slack's name for one message on the socket. Each must be acknowledged by its id.
+//!
+//! An `Update` is a user's message or `Press` of a button, in the form that all platforms share. A `Card` is a message
+//! from the bot: styled text and buttons. A *place* is a chat, or a thread in one.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

@@ -1,4 +1,7 @@
 //! Telegram's Bot API, by long polling.
+//!
+//! An `Update` is a user's message or `Press` of a button, in the form that all platforms share. A `Card` is a message
+//! from the bot: styled text and buttons. A *place* is a chat, or a thread in one.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -120,7 +123,8 @@ impl Platform for Telegram {
                 timeout = POLL_SECONDS;
                 bot.mark_connected().await?;
             }
-            // That poll confirmed all earlier updates. The offset is reset, since ids may start lower after a quiet week.
+            // That poll confirmed all earlier updates. The offset is reset, since ids may start lower after a quiet
+            // week.
             offset = 0;
             for update in updates.as_array().into_iter().flatten() {
                 if let Some(update) = self.read_update(update, &mention) {

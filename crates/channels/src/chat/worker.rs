@@ -1,6 +1,10 @@
 //! Carries out the stored jobs in order. One that a crash has cut short is safe to do again.
 //!
 //! A job comes from an *update*: a user's message or press of a button. A *card* is a message from the bot.
+//!
+//! A *place* is a chat, or a thread in one. A session's *binding* records which place shows it, and its *publisher* is
+//! the task that posts its events there. `declared` is the bot's entry in the settings. `key_scope` names a group of
+//! this bot's rows in the store's key-value table.
 
 use std::convert::Infallible;
 

@@ -1,4 +1,4 @@
-//! Quiet hours.
+//! Quiet hours: the time of day in which a channel holds its notifications back.
 
 use std::time::Duration;
 

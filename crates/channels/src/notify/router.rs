@@ -1,5 +1,9 @@
 //! Turns the feed's events into *deliveries*: one stored row for each notification and channel. They are stored in one
 //! step with the position that has been reached.
+//!
+//! A channel's *target* is where it sends. A session is *watched* while a person has it open. The setting `burst` is
+//! how long a notification waits to merge with others, and `remind` is how long a watcher has to answer before being
+//! notified.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -51,7 +55,9 @@ impl Channels {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
             EventData::InteractionOpened(opened) => {
-                let is_budget = opened.call_id.is_none() && opened.approval_subject.is_some();
+                // A question with no call is about a budget or a limit, unless the agent is repeating itself.
+                let is_budget = opened.call_id.is_none()
+                    && opened.approval_subject.as_deref().is_some_and(|subject| subject != "repeats");
                 let category = if is_budget { Category::BudgetReached } else { Category::NeedsYou };
                 (category, format!("{}\n{}", opened.request.title, opened.request.body), format!("inbox/{}", opened.id))
             }

@@ -1,6 +1,9 @@
 //! Sends one channel's deliveries as they fall due, so that a dead channel delays no other.
 //!
 //! A *delivery* is the stored row of one notification. Several that fall due together are merged into one message.
+//!
+//! The setting `burst` is how far apart they may be. A channel's *target* is where it sends. `retry_store` repeats an
+//! operation until it succeeds.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

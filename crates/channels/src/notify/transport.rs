@@ -1,4 +1,7 @@
 //! One attempt to send one message, in each channel's own way.
+//!
+//! A `Delivery` is the stored row of one notification. A `Target` is a channel that is `Declared` in the settings, or a
+//! browser's push subscription. The cipher's `fingerprint` is a keyed hash.
 
 use std::{process::Stdio, time::Duration};
 

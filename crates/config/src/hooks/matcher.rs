@@ -25,13 +25,15 @@ impl Matcher {
         Ok(Self::Expression(expression.into()))
     }
 
+    /// Whether it matches a tool, by Claude Code's `name` for it or by one of its other names.
     pub fn matches(&self, name: &str, aliases: &[String]) -> bool {
         let mut names = [name].into_iter().chain(aliases.iter().map(String::as_str));
         match self {
             Self::All => true,
             Self::Names(wanted) => names.any(|name| wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(name))),
             Self::Expression(expression) => {
-                // One that takes too many steps counts as a match: a guard had better run too often.
+                // An expression that exceeds the backtracking limit counts as a match: a hook that blocks calls had
+                // better run too often.
                 let is_match = |name| expression.is_match(name).unwrap_or(true);
                 // `^(?!Read)` must leave out Read, though the alias `read` is not that word.
                 let negates = NEGATIONS.iter().any(|sign| expression.as_str().contains(sign));

@@ -57,6 +57,7 @@ pub enum OnFailure {
 
 #[derive(Clone, Debug)]
 pub struct Hook {
+    /// When it runs.
     pub moment: HookEvent,
     /// What to run, or why the hook cannot be run.
     pub program: Result<HookProgram, String>,

@@ -78,7 +78,8 @@ impl ExtensionSet {
     ) -> Result<Vec<(String, Gathered)>> {
         let mut files: Vec<_> = project.map(|file| (PROJECT.to_owned(), file.clone())).collect();
         for plugin in self.plugins.iter() {
-            places.extend(folders(&plugin.bundle).iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
+            places
+                .extend(folders(&plugin.contents).iter().map(|folder| (plugin.contents.name.clone(), folder.clone())));
         }
         let (sources, places): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let wanted = FileFilter::Ending(endings.iter().map(ToString::to_string).collect());
@@ -96,7 +97,12 @@ impl ExtensionSet {
     async fn file_commands(&self) -> Result<Vec<(SlashCommand, Body)>> {
         let project = self.project.iter().flat_map(|project| &project.commands);
         let files = self
-            .collect_files(project, self.user_folders("commands", &[".claude"]), |bundle| &bundle.commands, &[".md"])
+            .collect_files(
+                project,
+                self.user_folders("commands", &[".claude"]),
+                |contents| &contents.commands,
+                &[".md"],
+            )
             .await?;
         let mut found: Vec<_> = files.iter().map(|(source, file)| read_command(source, file)).collect();
         name_uniquely(found.iter_mut().map(|(command, _)| (&mut command.name, command.source.as_str())));

@@ -3,6 +3,9 @@
 //!
 //! Each is trusted apart from the hash of the project's other files, so that a change to one takes nothing else's trust
 //! away.
+//!
+//! A `Trust` is the stored record of what a person has approved of a project. A skill's `entry` is the path of its
+//! `SKILL.md`. `gather` has an executor read files; a file's `fault` says why it could not be read.
 
 use std::path::Path;
 

@@ -2,6 +2,10 @@
 //!
 //! A hook's `HookEvent` is when it runs, such as `PreToolUse`. Its `HookPlacement` is where: `Session` means in the
 //! session's workspace and sandbox, and `Server` means on the server's machine with no sandbox.
+//!
+//! A *guard* here is a hook that can block a call. A skill's `entry` is the path of its `SKILL.md` (`ENTRY`), and
+//! `Authority::Host` means that it is from the user's, a plugin's or the project's folders. The `library` is the skills
+//! that have been found, with their hooks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -42,8 +46,8 @@ impl RolesAndSkillsInUse {
 impl ExtensionSet {
     /// Collects all the hooks, in this order: the user's, the plugins', the project's, the roles' and the skills'.
     pub(crate) async fn find_hooks(&self, workspace: Option<&WorkspaceInfo>) -> Hooks {
-        let mut found = self.users_hooks().await;
-        found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.bundle.hooks.clone()));
+        let mut found = self.user_hooks().await;
+        found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.contents.hooks.clone()));
         // Without a workspace, no tool runs.
         let Some(workspace) = workspace else { return found };
         // The project's hooks run as they were trusted: an agent must not be rid of one by editing its file.
@@ -100,10 +104,10 @@ impl ExtensionSet {
 
     /// The variables that name a plugin's folders. `None` unless `source` is a plugin.
     pub(crate) fn plugin_folders(&self, source: &str) -> Option<&Variables> {
-        self.plugins.iter().find(|plugin| plugin.bundle.name == source).map(|plugin| &plugin.bundle.variables)
+        self.plugins.iter().find(|plugin| plugin.contents.name == source).map(|plugin| &plugin.contents.variables)
     }
 
-    async fn users_hooks(&self) -> Hooks {
+    async fn user_hooks(&self) -> Hooks {
         let path = self.extensions.home.join("hooks.json");
         // This runs for each tool call, and mostly there is no such file. Finding that out needs no blocking thread.
         if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
@@ -146,7 +150,7 @@ impl ExtensionSet {
                 }
                 Some(skill) if skill.source != PROJECT => found.add(self.hooks_of_installed_skill(&skill).await),
                 skill => {
-                    found.add(self.hooks_of_projects_skill(&name, skill.as_ref(), workspace).await);
+                    found.add(self.hooks_of_project_skill(&name, skill.as_ref(), workspace).await);
                     // An agent must not be rid of a guard by writing a skill that takes the name.
                     let hidden =
                         self.library().await.skills.iter().filter(|other| {
@@ -162,7 +166,7 @@ impl ExtensionSet {
     }
 
     /// The hooks of a project's skill, as they were trusted. `skill` is `None` if it has been deleted since.
-    async fn hooks_of_projects_skill(&self, name: &str, skill: Option<&Skill>, workspace: &WorkspaceInfo) -> Hooks {
+    async fn hooks_of_project_skill(&self, name: &str, skill: Option<&Skill>, workspace: &WorkspaceInfo) -> Hooks {
         let source = skill_source(name, skill);
         let library = self.library().await;
         let written = skill.and_then(|skill| library.hooks.get(&skill.entry));

@@ -3,6 +3,10 @@
 //! A skill's `entry` is the path of its main file, whose name is `ENTRY` (`SKILL.md`). Its `authority` says where it is
 //! from: `Host` for the user's, the plugins' and the project's folders, `Executor` for a root, and `Orchestrator` for
 //! an MCP server.
+//!
+//! A `Gathered` is a file that an executor has found and read: `real` is its path with links resolved, and `fault` says
+//! why it could not be read. A `Heading` is a skill's name and description, and whether it is `manual`: used only when
+//! a person names it. A `RootCatalog` lists the skills of one root.
 
 use std::{
     collections::BTreeMap,
@@ -61,8 +65,8 @@ pub struct SkillLibrary {
 }
 
 impl SkillLibrary {
-    /// Finds the skills in `places`, each of which is a source and a folder. With `policy_context`, a link cannot bring in what
-    /// the session may not read.
+    /// Finds the skills in `places`, each of which is a source and a folder. With `policy_context`, a link cannot bring
+    /// in what the session may not read.
     pub(crate) async fn discover(
         executor: &Executor,
         environment: &str,
@@ -134,7 +138,7 @@ impl ExtensionSet {
     async fn discover(&self) -> SkillLibrary {
         let mut places = self.user_folders("skills", &[".agents", ".claude"]);
         for plugin in self.plugins.iter() {
-            places.extend(plugin.bundle.skills.iter().map(|folder| (plugin.bundle.name.clone(), folder.clone())));
+            places.extend(plugin.contents.skills.iter().map(|folder| (plugin.contents.name.clone(), folder.clone())));
         }
         let own = SkillLibrary::discover(&self.snapshot.local, LOCAL, places, None);
         let offering =

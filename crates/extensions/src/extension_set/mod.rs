@@ -1,4 +1,7 @@
 //! The skills, commands, roles, workflows, MCP servers and hooks that one turn can use.
+//!
+//! In a workspace's `layout`, `root` is the top of its checkout and `project` is the top of the main checkout; they
+//! differ only in a worktree. A server's `Origin` is where it is declared.
 
 pub(crate) mod commands;
 mod hook_trust;
@@ -41,6 +44,7 @@ pub struct ExtensionSet {
     pub(crate) main_checkout: Option<PathBuf>,
     /// The project's configuration, if it is trusted as it stands.
     pub(crate) project: Option<Arc<Project>>,
+    /// The skills that the turn has found so far, and the roles and skills that are in use.
     pub(crate) cache: SkillCache,
     pub servers: Vec<Arc<Server>>,
     pub hooks: Vec<Hook>,
@@ -103,7 +107,7 @@ impl ExtensionSet {
 
     /// Warns of each plugin's MCP server whose name another source has taken.
     fn warn_of_hidden_servers(&mut self) {
-        for DeclaredServer { name, origin, .. } in self.plugins.iter().flat_map(|plugin| &plugin.bundle.servers) {
+        for DeclaredServer { name, origin, .. } in self.plugins.iter().flat_map(|plugin| &plugin.contents.servers) {
             let Some(server) = self.server(name) else { continue };
             let other = &server.spec().source;
             if *other != origin.source {
@@ -119,8 +123,8 @@ impl ExtensionSet {
         let variables = self
             .plugins
             .iter()
-            .filter(|plugin| plugin.bundle.name == source)
-            .flat_map(|plugin| &plugin.bundle.variables);
+            .filter(|plugin| plugin.contents.name == source)
+            .flat_map(|plugin| &plugin.contents.variables);
         variables.fold(text.to_owned(), |text, (name, value)| text.replace(&format!("${{{name}}}"), value))
     }
 

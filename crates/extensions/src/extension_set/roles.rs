@@ -1,4 +1,8 @@
 //! Roles: Markdown files that give a child session its instructions, model and tools.
+//!
+//! A `Gathered` is a file that an executor has found and read: `real` is its path with links resolved, and `fault` says
+//! why it could not be read. A `Document` is Markdown split into its `front` matter and its body. `scoped_servers` maps
+//! Drover's name for a plugin's MCP server to Claude Code's.
 
 use std::collections::BTreeMap;
 
@@ -51,7 +55,7 @@ impl ExtensionSet {
     pub async fn roles(&self) -> Result<(Vec<Role>, Vec<String>)> {
         let project = self.project.iter().flat_map(|project| &project.roles);
         let files = self
-            .collect_files(project, self.user_folders("agents", &[".claude"]), |bundle| &bundle.roles, &[".md"])
+            .collect_files(project, self.user_folders("agents", &[".claude"]), |contents| &contents.roles, &[".md"])
             .await?;
         let mut roles = Vec::new();
         let mut warnings = Vec::new();

@@ -1,5 +1,8 @@
 //! Finds workflows, and takes snapshots of them. A snapshot is a copy of a workflow's definition and inputs that is
 //! stored with a run, so that a later edit of the file does not change that run.
+//!
+//! A `Definition` is a parsed workflow, and `called` lists the workflows that it runs. A `Workflow` is how the API
+//! lists one. A *source* is where it comes from, such as `project` or a plugin.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +64,12 @@ impl ExtensionSet {
     pub async fn workflows(&self) -> Result<Vec<Workflow>> {
         let project = self.project.iter().flat_map(|project| &project.workflows);
         let files = self
-            .collect_files(project, self.user_folders("workflows", &[]), |bundle| &bundle.workflows, &[".yaml", ".yml"])
+            .collect_files(
+                project,
+                self.user_folders("workflows", &[]),
+                |contents| &contents.workflows,
+                &[".yaml", ".yml"],
+            )
             .await?;
         let mut all = Vec::new();
         for (source, file) in &files {

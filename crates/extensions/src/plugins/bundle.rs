@@ -1,4 +1,7 @@
 //! What a plugin's folder holds, by Drover's layout or by Claude Code's.
+//!
+//! An `Origin` says which plugin declares a program, and where that starts. `gather` finds and reads files under some
+//! folders. A *marketplace* is a repository that lists several Claude Code plugins.
 
 use std::{
     fs, io,
@@ -75,7 +78,7 @@ impl PluginContents {
             let named = entries(&claude, usual[0]).filter_map(Value::as_str);
             usual.iter().copied().chain(named).map(|path| inside(folder, path)).collect::<Result<Vec<_>, _>>()
         };
-        let mut bundle = Self {
+        let mut contents = Self {
             version: text("version"),
             description: text("description").unwrap_or_default(),
             skills: folders(&["skills"])?,
@@ -91,25 +94,25 @@ impl PluginContents {
             let server =
                 drover_config::McpServer::check_name(name).and_then(|()| drover_config::McpServer::read(entry));
             let server = server.map_err(|why| format!("{MANIFEST}: mcp.{name}: {why}"))?;
-            bundle.servers.push(DeclaredServer { name: name.clone(), server: Ok(server), origin: origin.clone() });
+            contents.servers.push(DeclaredServer { name: name.clone(), server: Ok(server), origin: origin.clone() });
         }
         for (name, entry) in table("services") {
             let service = Service::read(entry).map_err(|why| format!("{MANIFEST}: services.{name}: {why}"))?;
-            bundle.services.push((name.clone(), service, origin.clone()));
+            contents.services.push((name.clone(), service, origin.clone()));
         }
         for servers in documents(folder, ".mcp.json", entries(&claude, "mcpServers"))? {
-            bundle.servers.extend(DeclaredServer::all(&servers, &origin));
+            contents.servers.extend(DeclaredServer::all(&servers, &origin));
         }
         for hooks in documents(folder, "hooks/hooks.json", entries(&claude, "hooks"))? {
-            let Hooks { hooks, warnings } = Hooks::read(&hooks, &bundle.hook_source());
-            bundle.hooks.extend(hooks);
-            bundle.warnings.extend(warnings);
+            let Hooks { hooks, warnings } = Hooks::read(&hooks, &contents.hook_source());
+            contents.hooks.extend(hooks);
+            contents.warnings.extend(warnings);
         }
-        let broken = bundle.servers.extract_if(.., |declared| declared.server.is_err());
-        bundle.warnings.extend(broken.filter_map(|DeclaredServer { name, server, .. }| {
+        let broken = contents.servers.extract_if(.., |declared| declared.server.is_err());
+        contents.warnings.extend(broken.filter_map(|DeclaredServer { name, server, .. }| {
             Some(format!("the MCP server {name} is not used: {}", server.err()?))
         }));
-        Ok(bundle)
+        Ok(contents)
     }
 
     /// A line for each program that the plugin would run and each address that it would call, for a person to approve.
@@ -126,9 +129,9 @@ impl PluginContents {
     /// A placeholder for a plugin that cannot be read. It may have had a hook that blocks calls, so its hooks count as
     /// unreadable, and not as absent.
     pub fn unreadable(name: &str, why: &str) -> Self {
-        let mut bundle = Self { name: name.to_owned(), ..Self::default() };
-        bundle.hooks = Hooks::unreadable(&bundle.hook_source(), why).hooks;
-        bundle
+        let mut contents = Self { name: name.to_owned(), ..Self::default() };
+        contents.hooks = Hooks::unreadable(&contents.hook_source(), why).hooks;
+        contents
     }
 
     fn hook_source(&self) -> HookSource {

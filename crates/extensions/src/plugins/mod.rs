@@ -1,5 +1,8 @@
 //! Installed plugins. The index says which there are, and replacing it is the one step that changes that: a plugin's
 //! folder is whole before the index names it, and is removed only after the index has stopped naming it.
+//!
+//! The `Fetcher` copies a folder or a repository into a staging folder. The `Launcher` fills in a program's variables
+//! and masks its log. A *service* here is a plugin's program that is kept running.
 
 mod bundle;
 mod service;
@@ -57,7 +60,7 @@ impl IndexEntry {
 /// An installed plugin, as it was read from its folder.
 pub(super) struct LoadedPlugin {
     /// Its content, which is empty if it cannot be read.
-    pub bundle: PluginContents,
+    pub contents: PluginContents,
     folder_name: String,
     error: Option<String>,
 }
@@ -81,8 +84,8 @@ impl Plugins {
         if let Err(error) = plugins.change(|_, _| Ok(())).await {
             tracing::warn!("{error}");
             // Which plugins there are is unknown, and so are their hooks. A placeholder plugin reports that.
-            let bundle = PluginContents::unreadable("", &error.to_string());
-            let unknown = LoadedPlugin { bundle, folder_name: String::new(), error: Some(error.to_string()) };
+            let contents = PluginContents::unreadable("", &error.to_string());
+            let unknown = LoadedPlugin { contents, folder_name: String::new(), error: Some(error.to_string()) };
             plugins.loaded.send_replace([Arc::new(unknown)].into());
         }
         plugins
@@ -97,7 +100,7 @@ impl Plugins {
     }
 
     pub fn has_services(&self) -> bool {
-        self.loaded().iter().any(|plugin| !plugin.bundle.services.is_empty())
+        self.loaded().iter().any(|plugin| !plugin.contents.services.is_empty())
     }
 
     pub async fn list(self: &Arc<Self>) -> Result<Vec<Plugin>> {
@@ -113,7 +116,7 @@ impl Plugins {
                     installed: true,
                     services: services.collect(),
                     error: plugin.error.clone(),
-                    ..describe(entry, &plugin.bundle)
+                    ..describe(entry, &plugin.contents)
                 })
             };
             Ok(plugins.index()?.into_iter().filter_map(installed).collect())
@@ -163,27 +166,27 @@ impl Plugins {
     /// Reads a fetched plugin. Returns its entry with the name filled in, and its description.
     fn preview(&self, mut entry: IndexEntry, folder: &Path) -> Result<(IndexEntry, Plugin)> {
         let invalid = |why: String| Error::invalid("bad_plugin", format!("{} is no plugin: {why}", entry.source));
-        let bundle = PluginContents::read(
+        let contents = PluginContents::read(
             folder,
             &folder.file_name().unwrap_or_default().to_string_lossy(),
             &self.folder.join("data"),
         )
         .map_err(invalid)?;
-        if bundle.describe_programs().is_empty() && bundle.describe_features().is_empty() {
+        if contents.describe_programs().is_empty() && contents.describe_features().is_empty() {
             let paths = bundle::marketplace(folder);
             if !paths.is_empty() {
                 let paths = paths.join(", ");
                 return Err(invalid(format!("it is a marketplace; give the path of one of its plugins: {paths}")));
             }
             let mut reasons = vec!["it has no skill, command, workflow, hook, MCP server or service".to_owned()];
-            reasons.extend(bundle.warnings);
+            reasons.extend(contents.warnings);
             return Err(invalid(reasons.join("; ")));
         }
-        entry.name.clone_from(&bundle.name);
+        entry.name.clone_from(&contents.name);
         let index = self.index()?;
         entry.check_name_is_free(&index)?;
         let installed = index.iter().any(|other| other.folder_name() == entry.folder_name());
-        Ok((entry.clone(), Plugin { installed, ..describe(entry, &bundle) }))
+        Ok((entry.clone(), Plugin { installed, ..describe(entry, &contents) }))
     }
 
     /// Uninstalls a plugin. Its data folder stays.
@@ -201,7 +204,7 @@ impl Plugins {
     pub async fn logs(&self, name: &str) -> Result<Vec<LogLine>> {
         let services = self.services.lock().await;
         let loaded = self.loaded();
-        let plugin = loaded.iter().find(|plugin| plugin.bundle.name == name);
+        let plugin = loaded.iter().find(|plugin| plugin.contents.name == name);
         let plugin = plugin.ok_or_else(|| Error::NotFound { what: "plugin", id: name.to_owned() })?;
         let own = services.iter().filter(|(owner, _)| *owner == plugin.folder_name).map(|(_, running)| running);
         let lines = own.flat_map(|running| {
@@ -275,14 +278,14 @@ impl Plugins {
             .map_err(|error| format!("{error}; install it again"))
             .and_then(|()| PluginContents::read(&folder, &entry.name, &data));
         let error = read.as_ref().err().cloned();
-        let bundle = PluginContents {
+        let contents = PluginContents {
             name: entry.name.clone(),
             ..read.unwrap_or_else(|why| PluginContents::unreadable(&entry.name, &why))
         };
-        for (name, declared, origin) in bundle.services.iter().cloned() {
+        for (name, declared, origin) in contents.services.iter().cloned() {
             services.push((folder_name.clone(), RunningService::start(name, declared, origin, self.launcher.clone())));
         }
-        LoadedPlugin { bundle, folder_name, error }
+        LoadedPlugin { contents, folder_name, error }
     }
 
     /// Reads the index. A damaged one is an error, so that no plugin's folder is taken for a leftover.
@@ -303,19 +306,22 @@ impl Plugins {
     }
 }
 
-fn describe(IndexEntry { name, source, revision, path, commit, hash }: IndexEntry, bundle: &PluginContents) -> Plugin {
+fn describe(
+    IndexEntry { name, source, revision, path, commit, hash }: IndexEntry,
+    contents: &PluginContents,
+) -> Plugin {
     Plugin {
         name,
-        version: bundle.version.clone(),
-        description: bundle.description.clone(),
+        version: contents.version.clone(),
+        description: contents.description.clone(),
         source,
         revision,
         path,
         commit,
         hash,
-        runs: bundle.describe_programs(),
-        provides: bundle.describe_features(),
-        warnings: bundle.warnings.clone(),
+        runs: contents.describe_programs(),
+        provides: contents.describe_features(),
+        warnings: contents.warnings.clone(),
         ..Plugin::default()
     }
 }

@@ -1,4 +1,7 @@
 //! Drover as an MCP server. Like every front end, it uses only the public API.
+//!
+//! Its tools start and follow sessions, and its resources are the files of skills. A skill's *manifest* is its front
+//! matter and its list of files.
 
 mod sessions;
 mod skills;

@@ -2,6 +2,8 @@
 //!
 //! No tool answers an interaction. Nor can one start or steer a session in a wider mode than the default, since that
 //! would avoid the approvals too.
+//!
+//! A session's `turn_after` is the position in the feed just before its latest turn.
 
 use std::time::Duration;
 

@@ -2,6 +2,9 @@
 //! on.
 //!
 //! A *manifest* is a skill's front matter and its list of files.
+//!
+//! `ENTRY` is the file name `SKILL.md`. A `PlaceQuery` asks for the skills of a folder, and `Authority::Host` keeps to
+//! those of the user, the plugins and the project. A `SkillPackage` is a skill with its front matter and files.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Authority, PlaceQuery, Skill, SkillList, SkillPackage};

@@ -1,4 +1,6 @@
 //! Providers' own lists of models, fetched when needed and remembered for a while.
+//!
+//! A model's `Facts` are its token limits and its `Rates`, which are prices in US dollars for a million tokens.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! What is known of each model: from the settings, else from the provider's own list, else from the built-in table.
+//!
+//! A `Listing` is the list of models that a provider gives when asked. A provider's `preset` says which well-known
+//! service it is, such as `openai`.
 
 mod listing;
 mod table;
@@ -28,10 +31,12 @@ pub(crate) struct Rates {
     cache_read: f64,
     cache_write: f64,
     surcharge: Option<Surcharge>,
+    /// Where the prices come from, for display.
     source: &'static str,
 }
 
-/// The factors on all of a call's tokens, once its input is above a size.
+/// Higher prices for long prompts: if a call has more than `above` input tokens, its prices are multiplied by these
+/// factors.
 #[derive(Clone, Copy)]
 struct Surcharge {
     above: u64,

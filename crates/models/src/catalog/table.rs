@@ -2,6 +2,9 @@
 //!
 //! The figures are from the model table of LiteLLM 1.114.2. Only models whose input and output prices agree with
 //! genai-prices 0.4.0 are here. DeepSeek's are those of its peak hours.
+//!
+//! A *preset* is the name of a well-known provider. `Facts` are a model's token limits and its `Rates`, in US dollars
+//! for a million tokens. A `Surcharge` multiplies those prices for a prompt of more than `above` tokens.
 
 use super::{Facts, Rates, Surcharge};
 

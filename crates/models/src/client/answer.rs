@@ -1,6 +1,9 @@
 //! Writes a provider's reply for a client: event for event if both speak one dialect, and otherwise from its meaning.
 //!
 //! Passing on the provider's own events is called *relaying*. The decoder's *draft* is the reply as far as it has come.
+//!
+//! A `Cursor` reads the draft as `PartChange`s: each part opens, grows and closes. `Framing` says whether the client
+//! wants a stream or one `Whole` document. `codec!` calls a function of the given dialect's module.
 
 use bytes::Bytes;
 
@@ -74,9 +77,9 @@ impl Answer {
     /// Returns the bytes for whatever is new since the last call, and the ending once the reply is complete.
     pub fn write(&mut self, decoder: &mut Decoder) -> Bytes {
         let ends = decoder.is_done() && !self.finished;
-        // Anthropic's SDKs would make the most of the fragments that they have had, and run the call with those.
+        // Anthropic's SDKs repair incomplete JSON arguments and run the call, so a malformed call must fail the stream.
         let is_lenient = self.writer.dialect == Dialect::Anthropic && self.writer.framing != Framing::Whole;
-        if ends && is_lenient && decoder.draft.relay.is_none() && decoder.draft.has_broken_call() {
+        if ends && is_lenient && decoder.draft.relay.is_none() && decoder.draft.has_malformed_call_arguments() {
             return self.fail(decoder, &Error::transient("the model ended a tool call whose arguments are not JSON"));
         }
         if self.writer.framing != Framing::Whole && !self.finished {
@@ -105,7 +108,7 @@ impl Answer {
     /// Bytes that keep a quiet stream open, and that the dialect's SDK skips.
     pub fn keep_alive(&self) -> Bytes {
         Bytes::from_static(match self.writer.dialect {
-            Dialect::Anthropic if self.writer.frames > 0 => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
+            Dialect::Anthropic if self.writer.frames_written > 0 => b"event: ping\ndata: {\"type\":\"ping\"}\n\n",
             Dialect::Gemini => b"\n",
             _ => b": keep-alive\n\n",
         })
@@ -127,7 +130,7 @@ impl Answer {
             return;
         }
         let draft = &decoder.draft;
-        if writer.frames == 0 {
+        if writer.frames_written == 0 {
             codec!(writer.dialect, reply::write_start(draft.usage, writer));
         }
         while let Some(change) = self.cursor.next(draft, ended) {
@@ -150,7 +153,7 @@ impl Answer {
             (_, None) => codec!(writer.dialect, reply::write_end(&decoder.reply(), writer)),
             // The provider left out its dialect's ending, which the client waits for.
             (_, Some((_, items))) if !has_stop => {
-                writer.items = items;
+                writer.finished_items = items;
                 codec!(writer.dialect, reply::write_end(&decoder.reply(), writer));
             }
             _ if writer.dialect == Dialect::Anthropic && self.relayed.as_deref() != Some(b"message_stop") => {

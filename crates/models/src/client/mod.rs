@@ -1,4 +1,8 @@
 //! The gateway's side: a client's request, read in its dialect, and the answer, written in it.
+//!
+//! A `Transcript` is a conversation that the gateway stores, so that a later request can continue it; Anthropic calls
+//! that a *thread*. The `Origin` keeps the client's own JSON for a provider of the same dialect, and its `Relay` passes
+//! that provider's events back. `codec!` calls a function of the given dialect's module.
 
 mod answer;
 mod transcript;
@@ -19,6 +23,7 @@ const MAX_MODEL_BYTES: usize = 512;
 /// A client's request, read as far as it takes to admit it and to find the conversation that it continues.
 pub struct Incoming {
     dialect: Dialect,
+    /// The request's body, parsed.
     doc: Doc,
     headers: HeaderMap,
     model: String,
@@ -38,7 +43,7 @@ impl Incoming {
         Ok(Self { dialect, doc, headers: passed_headers(dialect, headers), model, framing })
     }
 
-    /// Reads a Gemini request, whose URL says those things.
+    /// Reads a Gemini request, which has the model and the choice of streaming in its URL.
     pub fn gemini(model: &str, framing: Framing, body: Bytes) -> Result<Self, Error> {
         let mut doc = parse_object(body)?;
         if let Some(counted) = doc.root().get_any_case("generateContentRequest").raw() {
@@ -65,10 +70,11 @@ impl Incoming {
         codec!(dialect, request::read(root, &mut reader))?;
         let RequestReader { mut request, untranslatable, allowed, ignored } = reader;
         request.stream = self.framing != Framing::Whole;
-        // Other providers cache unasked, so an agent that was written for them sets no marks.
+        // Turn on Anthropic's cache marks for agents. Other providers cache without marks, so an agent that was written
+        // for them sets none.
         request.cache |= !request.tools.is_empty();
 
-        let own = ["model", dialect.history_key(), dialect.previous_key()];
+        let own = ["model", dialect.history_key(), dialect.continuation_key()];
         let passed = root.members().filter(|(key, _)| !own.iter().any(|name| is_key(*key, name)));
         let mut settings: Vec<_> = passed.map(|(key, value)| (key.text(), Raw::from(value))).collect();
         let options = root.get("stream_options");
@@ -93,7 +99,7 @@ impl Incoming {
             id: transcript.is_some().then(|| writer.id.clone()),
             echo: writer.echo.clone(),
             stream: request.stream,
-            usage: writer.shows_usage,
+            wants_usage_chunk: writer.wants_usage_chunk,
             ..Relay::default()
         };
         request.origin = Some(Origin { dialect, settings, headers: self.headers, untranslatable, allowed, relay });
@@ -128,7 +134,7 @@ fn passed_headers(dialect: Dialect, headers: &HeaderMap) -> HeaderMap {
     for &name in names {
         let values = headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
         let items = values.flat_map(|value| value.split(',')).map(str::trim);
-        // Threads end at the gateway, and a provider that does not know their beta would refuse it.
+        // The gateway stores threads itself, and a provider that does not know their beta would refuse it.
         let kept = items.filter(|item| !item.starts_with("message-threads-")).collect::<Vec<_>>().join(",");
         if let Some(value) = HeaderValue::try_from(kept).ok().filter(|value| !value.is_empty()) {
             passed.insert(name, value);

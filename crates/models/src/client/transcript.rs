@@ -1,5 +1,8 @@
-//! Continuations. A request that continues a stored conversation is made whole before it is read, so nothing further on
-//! can tell it from one that was sent in full.
+//! Continuations: requests that name an earlier reply in place of sending the history. The stored messages are put into
+//! such a request before it is read, so later code treats it as one that was sent in full.
+//!
+//! `Incoming` is a gateway client's request, and `doc` is its parsed body. `Raw` is the bytes of one JSON value, and
+//! `Edits` are changes to splice into such bytes. In `obj!`, what follows a `;` writes the members.
 
 use bytes::Bytes;
 
@@ -17,7 +20,7 @@ pub struct Transcript {
 
 impl Dialect {
     /// The member of a request that names the conversation to continue.
-    pub(super) fn previous_key(self) -> &'static str {
+    pub(super) fn continuation_key(self) -> &'static str {
         match self {
             Self::Anthropic => "thread",
             Self::Responses => "previous_response_id",
@@ -35,7 +38,7 @@ impl Dialect {
 impl Incoming {
     /// The id of the reply that this request continues.
     pub fn previous_reply_id(&self) -> Result<Option<String>, Error> {
-        let said = self.doc.root().get(self.dialect.previous_key());
+        let said = self.doc.root().get(self.dialect.continuation_key());
         let (id, name) = match self.dialect {
             Dialect::Responses if said.is_some() => (said, "previous_response_id"),
             Dialect::Anthropic if said.get("type").as_str() == "continue" => {
@@ -52,7 +55,7 @@ impl Incoming {
         id.starts_with(self.dialect.id_prefix())
     }
 
-    /// The error for a [`previous_reply_id`](Self::previous) reply that is not stored.
+    /// The error for a [`Self::previous_reply_id`] whose conversation is not stored.
     pub fn not_found(&self, id: &str) -> Error {
         let id: String = id.chars().take(100).collect();
         let message = match self.dialect {

@@ -3,6 +3,9 @@
 //! The reasoning travels as an *envelope*: Base64 of a marker and a JSON list. It says which provider issued each
 //! signature, so that the signature goes back there and nowhere else. It is not encrypted and proves nothing: a client
 //! that makes one up only sends its provider a signature that will be refused.
+//!
+//! A *signature* is opaque data that a provider wants back with its reasoning, and the `issuer` is that provider.
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,8 +18,8 @@ use crate::{Part, Raw, Reasoning, Text};
 const MAGIC: &[u8] = b"drover";
 const MAGIC_IN_BASE64: &[u8] = b"ZHJvdmVy";
 
-/// Packs the reasoning among these parts into an envelope. Of any other part it keeps only the place. It is in Base64,
-/// since Google's SDKs decode a signature.
+/// Packs the reasoning among these parts into an envelope. Any other part becomes a `null`, which keeps its position.
+/// The envelope is in Base64, since Google's SDKs decode a signature.
 pub(crate) fn wrap_reasoning<'a>(parts: impl IntoIterator<Item = &'a Part> + Clone) -> Text {
     let entry = |part: &'a Part| {
         emit_with(move |out| match part {

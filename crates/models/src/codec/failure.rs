@@ -1,4 +1,8 @@
 //! An error as a client of each dialect expects it.
+//!
+//! Among the `Kind`s, `Overflow` is a prompt that is too long, `StaleReasoning` is earlier reasoning that the provider
+//! refuses, and `UnknownThread` is a conversation to continue that is not stored. `BadKey` is about the provider's key,
+//! and `Unauthorized` about the client's token. `codec!` calls a function of the given dialect's module.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -27,7 +31,8 @@ impl Error {
         response
     }
 
-    /// The provider's own body if the client can read it and it is about the request, or else the same restated.
+    /// The error's JSON. It is the provider's `original` body if that is in the client's dialect and is about the
+    /// request. Otherwise it is written anew.
     pub(crate) fn body(&self, dialect: Dialect) -> Raw {
         let is_about_request =
             matches!(self.kind, Kind::Invalid | Kind::TooLarge | Kind::StaleReasoning | Kind::Transient);

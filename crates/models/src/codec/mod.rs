@@ -31,11 +31,13 @@ macro_rules! codec {
 
 pub(crate) use codec;
 
-/// What a codec writes before the first message, with names already legal.
+/// The input for the part of a request that comes before the first message. Tools already have names that the provider
+/// accepts.
 pub(crate) struct RequestPreamble<'a> {
     pub request: &'a Request,
+    /// The provider and the model that are asked.
     pub target: &'a Target,
-    /// Text and cache marks.
+    /// The system prompt: text, and the marks that ask the provider to cache up to there.
     pub system: Vec<Part>,
     pub tools: Vec<Tool>,
     pub choice: Option<ToolChoice>,
@@ -47,7 +49,7 @@ impl RequestPreamble<'_> {
     }
 
     /// The value of OpenAI's `parallel_tool_calls`, which it refuses when there are no tools.
-    pub fn parallel_calls(&self) -> Option<bool> {
+    pub fn parallel_tool_calls(&self) -> Option<bool> {
         (self.request.serial_calls && !self.tools.is_empty()).then_some(false)
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Something that no other dialect can express is *untranslatable*. It is only noted here, and becomes an error if the
 //! request then goes to a provider of another dialect.
+//!
+//! A `Json` is a view of a value that may be absent; `is_truthy` means that it is set, and not `false`, zero or empty.
+//! `Raw` is the bytes of one JSON value, and `obj!` writes a JSON object.
 
 use crate::json::{Json, joined, obj};
 use crate::{Error, Format, Message, Part, Raw, Request, Role, Text, Tool, ToolChoice};
@@ -119,7 +122,8 @@ impl RequestReader {
         }
     }
 
-    /// Reads the settings that all dialects have, from the members with these names.
+    /// Reads the output limit, the temperature, `top_p` and the stop sequences. The array has the dialect's keys for
+    /// them.
     pub fn read_sampling(&mut self, holder: Json, [max_tokens, top_p, stop]: [&str; 3]) -> Result<(), Error> {
         let number = |key: &str| match holder.get_any_case(key) {
             said if said.is_some() && said.as_count().is_none() => {

@@ -1,4 +1,7 @@
 //! What the four codecs share while they write a reply for a client.
+//!
+//! A *frame* is one event of a stream, or the whole document. An `Emit` is anything that writes itself as JSON. `Text`
+//! is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -27,18 +30,18 @@ pub(crate) struct ReplyWriter {
     /// What a Responses reply repeats of its request.
     pub echo: Vec<(&'static str, Raw)>,
     /// The client wants Chat's last chunk, which holds nothing but usage.
-    pub shows_usage: bool,
+    pub wants_usage_chunk: bool,
     /// How many frames there have been.
-    pub frames: usize,
+    pub frames_written: usize,
     /// The number of the open block, call or item.
-    pub index: usize,
+    pub part_index: usize,
     /// Some of the open part has been written.
     pub has_part_content: bool,
     /// Parts that are held back: reasoning that waits for a text or a call to carry its signature, or arguments that
     /// are not a JSON object.
     pub held_parts: Vec<Part>,
     /// The finished items of a Responses reply.
-    pub items: Vec<Raw>,
+    pub finished_items: Vec<Raw>,
 }
 
 impl ReplyWriter {
@@ -47,24 +50,25 @@ impl ReplyWriter {
         framing: Framing,
         model: &str,
         echo: Vec<(&'static str, Raw)>,
-        shows_usage: bool,
+        wants_usage_chunk: bool,
     ) -> Self {
         let prefix = dialect.id_prefix();
         Self {
             dialect,
             framing,
             out: JsonBuffer::default(),
-            // An id opens a conversation only to the key that made it, so it need not be hard to guess.
+            // A stored conversation can be continued only with the gateway key that made it, so its id need not be hard
+            // to guess.
             id: Text::from_escaped(format!("{prefix}{:032x}", fastrand::u128(..))),
             model: model.into(),
             created: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
             echo,
-            shows_usage,
-            frames: 0,
-            index: 0,
+            wants_usage_chunk,
+            frames_written: 0,
+            part_index: 0,
             has_part_content: false,
             held_parts: Vec::new(),
-            items: Vec::new(),
+            finished_items: Vec::new(),
         }
     }
 
@@ -74,14 +78,14 @@ impl ReplyWriter {
         match self.framing {
             Framing::Whole => self.out.put(data),
             Framing::Events => sse::write(&mut self.out, if is_named { name } else { b"" }, data),
-            Framing::Array => self.out.push(if self.frames == 0 { b"[" } else { b"," }).put(data),
+            Framing::Array => self.out.push(if self.frames_written == 0 { b"[" } else { b"," }).put(data),
         }
-        self.frames += 1;
+        self.frames_written += 1;
     }
 
     /// Writes a frame whose `type` is its name.
     pub fn event(&mut self, name: &str, members: impl Emit) {
-        let sequence = (self.dialect == Dialect::Responses).then_some(self.frames);
+        let sequence = (self.dialect == Dialect::Responses).then_some(self.frames_written);
         self.frame(name.as_bytes(), obj! {"type": name, "sequence_number": sequence; members});
     }
 

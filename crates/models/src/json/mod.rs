@@ -43,7 +43,7 @@ impl Text {
         (!self.is_empty()).then_some(self)
     }
 
-    /// The JSON object that this text spells, if it spells one.
+    /// Parses the text as a JSON document. `None` unless it is an object.
     pub(crate) fn parse_object(&self) -> Option<Doc> {
         Doc::parse(self.decode().into_owned().into()).ok().filter(|doc| doc.root().is_object())
     }
@@ -94,6 +94,7 @@ pub struct Raw(Bytes);
 impl Raw {
     pub(crate) const NULL: Self = Self(Bytes::from_static(b"null"));
 
+    /// The JSON that `value` writes. An `Emit` is anything that can write itself as JSON.
     pub(crate) fn of(value: impl Emit) -> Self {
         let mut out = JsonBuffer::default();
         out.put(value);

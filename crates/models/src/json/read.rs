@@ -1,4 +1,7 @@
 //! One checking pass over a document notes where each value lies. Every later look-up is a walk over those notes.
+//!
+//! Values are handed out without copying: `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one
+//! value.
 
 use std::borrow::Cow;
 
@@ -285,6 +288,7 @@ impl Parser<'_> {
 /// Moves on through a string, 32 bytes at a time, over plain text and the short escapes, of which source code is full.
 /// It stops at anything else, and before the last few bytes.
 fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
+    // A mask of the even bits: 0101...01.
     const EVEN: u64 = u64::MAX / 3;
     // One if the last chunk ended in the middle of an escape.
     let mut open = 0;

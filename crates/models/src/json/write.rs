@@ -1,4 +1,7 @@
 //! Writes JSON straight into a buffer. A member whose value writes nothing, such as `None`, is left out.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. A `Json` is a view of a
+//! value in a parsed document. All three are copied out as they are.
 
 use std::io::Write;
 use std::ops::Range;
@@ -206,8 +209,8 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Changes to a document that otherwise passes through as it is. Each is known by the address of the slice that it
-/// replaces, so a slice taken from the document is all that it takes to make one.
+/// Replacements to splice into a document that otherwise passes through as it is. Each is located by the memory address
+/// of the bytes that it replaces, so `old` must be a slice of that document and not a copy.
 #[derive(Debug, Default)]
 pub(crate) struct Edits(Vec<(Range<usize>, Bytes)>);
 

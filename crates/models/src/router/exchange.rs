@@ -1,4 +1,7 @@
 //! One request to one provider, and its reply as it arrives.
+//!
+//! A `Route` is the provider and model to ask, `Outgoing` is the encoded request, and `Rates` are the model's prices. A
+//! `Failure` is an `Error` with advice on when to retry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,7 +54,8 @@ pub struct CallUsage {
 }
 
 impl Exchange {
-    /// Sends a request, and reads until the reply has shown that it is one. Up to there, another may take its place.
+    /// Sends a request, and reads until the model's first output. Until then, the caller can still fail over to another
+    /// key or model.
     pub(super) async fn begin(
         http: &Http,
         route: &Route<'_>,

@@ -2,6 +2,9 @@
 //!
 //! A *route* is one `provider/model` that the requested name stands for, with its keys. A key that has failed lately is
 //! *suspect*, and is tried last.
+//!
+//! The `pool` remembers which keys have failed. An `Exchange` is a reply that has begun, and a `Failure` is an error
+//! with advice on when to retry. A model's `facts` are its token limits and prices.
 
 use std::time::Duration;
 
@@ -23,7 +26,8 @@ struct Choice<'a> {
     route: usize,
     key: Option<&'a str>,
     key_id: KeyId,
-    /// Whether the conversation prefers it to the route's other keys.
+    /// Whether it is the route's first key for this conversation. A conversation keeps to one key, for the provider's
+    /// cache.
     is_preferred: bool,
 }
 
@@ -133,7 +137,7 @@ impl Router {
                         server_errors[at] += if error.status.is_some() { 1 } else { MAX_SERVER_ERRORS };
                         Failure::from_error(route.name, error)
                     }
-                    // The next model may speak a dialect that can say it.
+                    // This dialect cannot express the request, but the next model's may.
                     _ if error.is_untranslatable => {
                         server_errors[at] = MAX_SERVER_ERRORS;
                         Failure::from_error(route.name, error)
@@ -188,7 +192,7 @@ impl Router {
         loop {
             let Some(outgoing) = encode(prompt, route, &target)? else { return Ok(None) };
             match Exchange::begin(&self.http, route, key, outgoing, facts.rates).await {
-                // There is nothing to forget a second time.
+                // The provider refuses the earlier reasoning, so try again without it. This happens at most once.
                 Err(error) if error.kind == Kind::StaleReasoning && prompt.forget_reasoning() => {}
                 begun => return begun.map(Some),
             }

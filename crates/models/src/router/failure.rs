@@ -38,7 +38,7 @@ impl Failure {
     }
 
     pub(super) fn from_error(model: &str, mut error: Error) -> Self {
-        // Clients know an overflow by how its message starts.
+        // An overflow (a prompt that is too long) keeps its message, since clients recognise it by its start.
         if error.kind != Kind::Overflow {
             error.message = format!("{model}: {}", error.message);
         }
@@ -60,7 +60,7 @@ impl Failure {
             Retry::Never => (2, Duration::ZERO),
         };
         let (best, other) = if rank(&later) < rank(&self) { (later, self) } else { (self, later) };
-        // A fallback that stumbled may be back long before a rest of hours is over.
+        // Cap the wait: a fallback with a passing error may recover long before a rate limit of hours ends.
         let retry = match (best.retry, other.retry) {
             (Retry::AfterRateLimit(wait), Retry::AfterBackoff) => Retry::AfterRateLimit(wait.min(SUSPECT_MODEL_FOR)),
             (Retry::AfterRateLimit(wait), Retry::After(delay)) => {

@@ -1,4 +1,9 @@
-//! The model for sessions that name none, which with no settings has to be found.
+//! Chooses the default model. If the settings name none, it looks for a provider whose key is set, and then for a local
+//! server.
+//!
+//! A provider is `declared` if the settings file has an entry for it. Its `preset` says which well-known service it is,
+//! and its *listing* is its list of models. The variable `LOCAL_MODELS` replaces the usual local addresses;
+//! `local_overridden` says that it is set.
 
 use std::time::Duration;
 

@@ -31,6 +31,7 @@ const LIST_AGE_FOR_CALLS: Duration = Duration::from_mins(10);
 /// How old it may be when someone asks to see it.
 const LIST_AGE_FOR_PEOPLE: Duration = Duration::from_secs(10);
 
+/// The model name that stands for the setting `fast`: the model for titles and summaries.
 const FAST: &str = "fast";
 
 pub struct Router {

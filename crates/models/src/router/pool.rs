@@ -1,4 +1,5 @@
-//! What the router remembers of keys. It is only a guide: after a restart the providers teach it again.
+//! What the router remembers of API keys: which have failed, and which one each conversation uses. It is kept only in
+//! memory, and is learned again after a restart.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -60,7 +61,8 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Puts keys in the order that a conversation prefers. Adding a key to a pool moves only its share of them.
+    /// Puts keys in the order that a conversation prefers. This is rendezvous hashing, so a new key takes over only its
+    /// share of the conversations.
     pub(super) fn sort_keys(&self, conversation: u64, keys: &mut [&str]) {
         if keys.len() > 1 {
             let moved = self.moved.lock().get(&conversation).copied();

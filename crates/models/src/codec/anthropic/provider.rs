@@ -1,6 +1,15 @@
 //! Writes a request for an Anthropic provider, and reads its reply into a `Draft`, the reply under construction.
 //!
 //! A request's *preamble* is all that comes before its first message.
+//!
+//! The `Target` is the provider and model that are asked. A *signature* is opaque data that the provider wants back
+//! with its reasoning, and a *hosted* tool is one that the provider runs itself. A reply is *relayed* if the client
+//! speaks this dialect too, and so gets the provider's own events. A `CacheMark` asks for caching up to the part before
+//! it. An `Opaque` part is the client's own JSON, passed on unread.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use crate::codec::RequestPreamble;
 use crate::draft::{Draft, OpenBlock};
@@ -10,7 +19,7 @@ use crate::{Data, Effort, Error, Format, Message, Part, Raw, Role, Stop, StopDet
 /// The limit on output if the request names none and the model's own is unknown. Anthropic requires one.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
 const MIN_BUDGET: u64 = 1024;
-/// Models that think only to a budget.
+/// Parts of the names of models that have no adaptive thinking, and need a budget of thinking tokens.
 const OLDER_MODELS: [&str; 5] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025"];
 
 pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -> Result<(), Error> {
@@ -41,7 +50,7 @@ pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -
         obj! {"name": &tool.name, "description": tool.description.non_empty(), "input_schema": &tool.schema, "strict": tool.strict.then_some(true)}
     });
     let search = request.web_search.then_some(obj! {"type": "web_search_20250305", "name": "web_search"});
-    let serial = preamble.parallel_calls().map(|_| true);
+    let serial = preamble.parallel_tool_calls().map(|_| true);
     let choice = emit_with(|out| match &preamble.choice {
         None if serial.is_none() => {}
         None | Some(ToolChoice::Auto) => out.put(obj! {"type": "auto", "disable_parallel_tool_use": serial}),
@@ -103,7 +112,7 @@ fn write_block(part: &Part, mark: Option<&Raw>, out: &mut JsonBuffer) {
                 Data::Url(url) => out.put(obj! {"type": "url", "url": url}),
             });
             let (kind, title) =
-                if media.has_type_prefix("image/") { ("image", None) } else { ("document", media.name.as_ref()) };
+                if media.mime_starts_with("image/") { ("image", None) } else { ("document", media.name.as_ref()) };
             out.put(obj! {"type": kind, "source": source, "title": title; mark});
         }
         Part::Reasoning(reasoning) => match reasoning.signature.as_ref().and_then(Text::parse_object) {
@@ -146,7 +155,7 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
                 let more = delta.get("partial_json").or(delta.get("signature")).or(delta.get("content")).escaped();
                 match draft.find_call(event.get("index"), None) {
                     Some(call) => draft.arguments_mut(call).extend_from_slice(more),
-                    None => draft.open.gathered.extend_from_slice(more),
+                    None => draft.open_block.buffered.extend_from_slice(more),
                 }
             }
         },
@@ -162,7 +171,7 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
 }
 
 fn read_message(message: Json, draft: &mut Draft) {
-    draft.pin_reply_id(message);
+    draft.keep_relayed_id_stable(message);
     for block in message.get("content").items() {
         start_block(block, block.get("index"), draft);
         stop_block(draft);
@@ -172,7 +181,7 @@ fn read_message(message: Json, draft: &mut Draft) {
 }
 
 fn start_block(block: Json, index: Json, draft: &mut Draft) {
-    draft.open = OpenBlock::default();
+    draft.open_block = OpenBlock::default();
     match block.get("type").as_str() {
         "text" => {
             draft.push_text(block.get("text"));
@@ -180,7 +189,7 @@ fn start_block(block: Json, index: Json, draft: &mut Draft) {
         }
         "thinking" => {
             draft.push_reasoning(block.get("thinking").escaped());
-            draft.open.gathered.extend_from_slice(block.get("signature").escaped());
+            draft.open_block.buffered.extend_from_slice(block.get("signature").escaped());
         }
         "tool_use" => {
             let call = draft.start_named_call(index, block, "id");
@@ -192,25 +201,25 @@ fn start_block(block: Json, index: Json, draft: &mut Draft) {
                 _ => draft.edit_relayed(block, "input", obj! {}),
             }
         }
-        _ => draft.open.start = block.raw(),
+        _ => draft.open_block.start = block.raw(),
     }
 }
 
 /// Ends the open content block. Redacted thinking and the blocks of hosted tools are kept whole, as signatures, for
 /// Anthropic alone to read again.
 fn stop_block(draft: &mut Draft) {
-    let OpenBlock { start, gathered, .. } = std::mem::take(&mut draft.open);
-    let gathered = Text::from_escaped(gathered);
+    let OpenBlock { start, buffered, .. } = std::mem::take(&mut draft.open_block);
+    let buffered = Text::from_escaped(buffered);
     let Some(doc) = start.and_then(|start| Doc::parse(start.into()).ok()) else {
-        if !gathered.is_empty() {
-            draft.sign_reasoning(|_| gathered);
+        if !buffered.is_empty() {
+            draft.sign_reasoning(|_| buffered);
         }
         return;
     };
-    let block = match gathered.parse_object() {
-        _ if gathered.is_empty() => Raw::of(doc.root()),
+    let block = match buffered.parse_object() {
+        _ if buffered.is_empty() => Raw::of(doc.root()),
         Some(input) => Raw::of(obj! {"input": input.root(); doc.root().without(&["input"])}),
-        None => Raw::of(obj! {"content": gathered; doc.root().without(&["content"])}),
+        None => Raw::of(obj! {"content": buffered; doc.root().without(&["content"])}),
     };
     draft.sign_reasoning(|_| block.to_json_text());
 }
@@ -228,7 +237,7 @@ fn read_stop(holder: Json, draft: &mut Draft) {
     let details = holder.get("stop_details");
     let explanation = details.get("explanation").or(details.get("category")).string();
     let is_context_full = said == "model_context_window_exceeded";
-    draft.detail = StopDetail { is_context_full, ..StopDetail::new(said, &explanation) };
+    draft.stop_detail = StopDetail { is_context_full, ..StopDetail::new(said, &explanation) };
     if matches!(said, "end_turn" | "tool_use") {
         draft.edit_relayed(
             holder,

@@ -1,6 +1,14 @@
 //! Writes a reply for a client that speaks Anthropic's Messages, as one document or as a stream.
 //!
 //! Reasoning is wrapped into a thinking block's signature, so that it comes back with the next request.
+//!
+//! A stream is written from `PartChange`s: each part (text, reasoning or a call) opens, grows and closes, and is
+//! `cut_short` if the model stopped in mid-call. The `ReplyWriter` collects the output. Its `held_parts` are call
+//! arguments that are kept back until the call ends.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use serde_json::{Map, Value};
 
@@ -23,7 +31,7 @@ pub(crate) fn to_stored_message(reply: &Reply) -> Option<Raw> {
     (!reply.parts.is_empty()).then(|| Raw::of(obj! {"role": "assistant", "content": content}))
 }
 
-/// Builds that entry from the provider's own events, or its one document, with every field that they have.
+/// Builds the stored assistant message from the provider's own events, or its one document, keeping every field.
 pub(crate) fn assemble_stored_message<'a>(events: impl Iterator<Item = &'a Raw>) -> Option<Raw> {
     let mut blocks = Vec::<Value>::new();
     let mut input = String::new();
@@ -68,7 +76,7 @@ pub(crate) fn write_start(usage: Usage, writer: &mut ReplyWriter) {
 }
 
 pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: &mut ReplyWriter) {
-    let index = writer.index;
+    let index = writer.part_index;
     match change {
         PartChange::Open(part) => {
             let block = emit_with(|out| match part {
@@ -106,7 +114,7 @@ pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: 
                 write_delta("citations_delta", fields! {"citation": citation(cited)}, writer);
             }
             writer.event("content_block_stop", fields! {"index": index});
-            writer.index += 1;
+            writer.part_index += 1;
         }
     }
 }
@@ -165,7 +173,7 @@ fn citation(cited: &Citation) -> impl Emit {
 }
 
 fn write_delta(kind: &str, members: impl Emit, writer: &mut ReplyWriter) {
-    writer.event("content_block_delta", fields! {"index": writer.index, "delta": obj! {"type": kind; members}});
+    writer.event("content_block_delta", fields! {"index": writer.part_index, "delta": obj! {"type": kind; members}});
 }
 
 fn stop_reason(stop: Stop) -> &'static str {

@@ -1,6 +1,14 @@
 //! Reads the request of a client that speaks Anthropic's Messages.
 //!
 //! A signature may hold another provider's reasoning, which Drover wrapped into it in an earlier reply.
+//!
+//! The `RequestReader` builds the dialect-neutral request. What is *untranslatable* fails only if the provider speaks
+//! another dialect, and what is `ignored` is then left out. A message's *source* is the client's own JSON, which a
+//! provider of this dialect gets; it is dropped if it holds anything that Drover made. The `issuer` of reasoning is who
+//! wrote it.
+//!
+//! A `Json` is a view of a value that may be absent; `is_truthy` means that it is set, and not `false`, zero or empty.
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use crate::codec::{RequestReader, unwrap_reasoning};
 use crate::json::{Json, joined};
@@ -112,7 +120,8 @@ fn read_block(block: Json, reader: &mut RequestReader, parts: &mut Vec<Part>) {
                 Part::Reasoning(Reasoning { text: block.get("thinking").text(), signature, issuer })
             }
         },
-        // These go back to Anthropic whole. Other models have the text that followed from them.
+        // These blocks are kept whole as a signature, which only Anthropic gets back. Other models see just the answer
+        // that was based on them.
         "redacted_thinking" | "server_tool_use" | "web_search_tool_result" | "tool_search_tool_result" => {
             let signature = Some(Raw::from(block).to_json_text());
             Part::Reasoning(Reasoning { signature, issuer: issuer(), ..Reasoning::default() })

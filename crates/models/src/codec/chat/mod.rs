@@ -1,4 +1,7 @@
 //! OpenAI's Chat Completions, which most other providers and local servers speak too.
+//!
+//! In `obj!` (an object) and `fields!` (members with no braces), what follows a `;` adds more members, and a member
+//! whose value is `None` is left out. An `Emit` is anything that writes itself as JSON.
 
 pub(crate) mod provider;
 pub(crate) mod reply;
@@ -7,9 +10,11 @@ pub(crate) mod request;
 use crate::json::{Emit, Json, emit_with, obj};
 use crate::{Call, Stop, Text, Usage};
 
-/// Stands between a call's id and the reasoning that travels with it.
+/// Separates a call's id from the encoded reasoning that Drover appends to it, so that the client sends that back.
 const ID_SEPARATOR: &str = "__";
 
+/// The JSON of a tool call, with the extra members `more`. A *freeform* call has plain text in place of JSON arguments;
+/// OpenAI calls its tool `custom`.
 fn write_call(call: &Call, id: &Text, more: impl Emit) -> impl Emit {
     emit_with(move |out| {
         if call.freeform {

@@ -2,6 +2,14 @@
 //!
 //! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
 //! dialect too, and so gets the provider's own chunks.
+//!
+//! The `Target` is the provider and model that are asked. A *signature* is opaque data that the provider wants back
+//! with its reasoning, and a *hosted* tool is one that the provider runs itself. An `Opaque` part is the client's own
+//! JSON, passed on unread.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use super::{read_usage, write_call};
 use crate::codec::RequestPreamble;
@@ -52,14 +60,14 @@ pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -
         "temperature": request.temperature,
         "top_p": request.top_p,
         "stop": omit_if_empty(list(&request.stop)),
-        "reasoning_effort": if target.may_reason() { request.effort.map(|effort| effort.as_str()) } else { None },
+        "reasoning_effort": if target.takes_reasoning_settings() { request.effort.map(|effort| effort.as_str()) } else { None },
         "response_format": format,
         "prompt_cache_key": if target.is_openai() { request.cache_key.as_ref() } else { None },
         "cache_control": (request.cache && is_openrouter && target.model_name_contains(&["claude"])).then_some(obj! {"type": "ephemeral"}),
         "web_search_options": request.web_search.then_some(obj! {}),
         "tools": omit_if_empty(list(tools)),
         "tool_choice": choice,
-        "parallel_tool_calls": preamble.parallel_calls(),
+        "parallel_tool_calls": preamble.parallel_tool_calls(),
     });
     out.begin(br#""messages":["#);
     if !preamble.system.is_empty() {
@@ -102,10 +110,10 @@ fn content(part: &Part) -> impl Emit {
     emit_with(move |out| match part {
         Part::Text(text) => out.put(obj! {"type": "text", "text": text}),
         Part::Media(media) => match &media.data {
-            _ if media.has_type_prefix("image/") => {
+            _ if media.mime_starts_with("image/") => {
                 out.put(obj! {"type": "image_url", "image_url": obj! {"url": media.url()}})
             }
-            Data::Base64(data) if media.has_type_prefix("audio/") => {
+            Data::Base64(data) if media.mime_starts_with("audio/") => {
                 let format = media.mime.decode().replace("audio/", "").replace("mpeg", "mp3");
                 out.put(obj! {"type": "input_audio", "input_audio": obj! {"data": data, "format": format}});
             }
@@ -149,7 +157,7 @@ fn write_assistant(parts: &[Part], target: &Target, out: &mut JsonBuffer) {
 
 /// Reads a chunk or a whole reply. Returns whether a client of this dialect should get it too.
 pub(crate) fn read(chunk: Json, whole: bool, draft: &mut Draft) -> Result<bool, Error> {
-    draft.pin_reply_id(chunk);
+    draft.keep_relayed_id_stable(chunk);
     let usage = chunk.get("usage").or(chunk.get("x_groq").get("usage"));
     if usage.is_truthy() {
         draft.usage = read_usage(usage);
@@ -185,19 +193,19 @@ pub(crate) fn read(chunk: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
         // Some servers end every stream with one more chunk that says `stop`.
         if stop != Stop::End || draft.stop.is_none() {
             draft.stop = Some(stop);
-            draft.detail = StopDetail { is_context_full, ..StopDetail::new(said.as_str(), "") };
+            draft.stop_detail = StopDetail { is_context_full, ..StopDetail::new(said.as_str(), "") };
         }
         if matches!(said.as_str(), "" | "stop" | "tool_calls") && !draft.refused {
             draft.edit_relayed(choice, "finish_reason", super::finish_reason(draft.stop_reason()));
         }
     }
     let only_usage = !whole && usage.is_truthy() && !chunk.get("choices").is_truthy();
-    Ok(!only_usage || draft.relay.as_ref().is_some_and(|relay| relay.usage))
+    Ok(!only_usage || draft.relay.as_ref().is_some_and(|relay| relay.wants_usage_chunk))
 }
 
 fn read_message(message: Json, whole: bool, draft: &mut Draft) {
     // Some servers repeat the role in every chunk, and SDKs would join those too.
-    if message.get("role").is_truthy() && std::mem::replace(&mut draft.open.streamed, true) {
+    if message.get("role").is_truthy() && std::mem::replace(&mut draft.open_block.has_streamed, true) {
         draft.edit_relayed(message, "role", Raw::NULL);
     }
     draft.push_reasoning(message.get("reasoning_content").or(message.get("reasoning")).escaped());
@@ -254,7 +262,7 @@ fn read_call(entry: Json, whole: bool, draft: &mut Draft) {
         draft.set_call_name(call, function);
     } else if is_named
         && draft.arguments_mut(call).is_empty()
-        && draft.names.restore(name.text()).name != draft.call_mut(call).name
+        && draft.tool_aliases.restore(name.text()).name != draft.call_mut(call).name
     {
         draft.extend_name(call, &name.text());
     } else if is_named {

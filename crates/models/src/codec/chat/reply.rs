@@ -1,6 +1,14 @@
 //! Writes a reply for a client that speaks Chat Completions, as one document or as a stream.
 //!
 //! A *freeform* call is one whose tool takes plain text in place of JSON arguments.
+//!
+//! A stream is written from `PartChange`s: each part (text, reasoning or a call) opens, grows and closes, and is
+//! `cut_short` if the model stopped in mid-call. The `ReplyWriter` collects the output. Its `held_parts` are reasoning
+//! that waits to be *wrapped* (encoded) into the next call's id, so that the client sends it back.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use super::{ID_SEPARATOR, finish_reason, write_call};
 use crate::codec::{ReplyWriter, wrap_reasoning};
@@ -37,7 +45,7 @@ pub(crate) fn write_start(_: Usage, writer: &mut ReplyWriter) {
 }
 
 pub(crate) fn write_change(change: &PartChange, _: &[Citation], writer: &mut ReplyWriter) {
-    let index = writer.index;
+    let index = writer.part_index;
     match change {
         PartChange::Grow(Part::Text(_), more) => write_delta(fields! {"content": more}, writer),
         PartChange::Grow(Part::Reasoning(_), more) => write_delta(fields! {"reasoning_content": more}, writer),
@@ -46,12 +54,12 @@ pub(crate) fn write_change(change: &PartChange, _: &[Citation], writer: &mut Rep
             let entry = obj! {"index": index, "function": obj! {"arguments": more}};
             write_delta(fields! {"tool_calls": list([&entry])}, writer);
         }
-        // Bare text can be taken out of its wrapper only once that is whole.
+        // A freeform call's text is held as `{"input": text}`, and can be taken out only once that JSON is complete.
         PartChange::Close { part: Part::Call(call), cut_short } => {
             if call.freeform && !cut_short {
                 begin_call(call, writer);
             }
-            writer.index += usize::from(!(call.freeform && *cut_short));
+            writer.part_index += usize::from(!(call.freeform && *cut_short));
         }
         PartChange::Close { part, .. } => hold_for_next_call(part, writer),
         _ => {}
@@ -62,7 +70,7 @@ pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
     let last = obj! {"annotations": annotations(&reply.citations)};
     let choice = obj! {"index": 0, "delta": last, "finish_reason": finish_reason(reply.stop)};
     write_document("chat.completion.chunk", choice, None, writer);
-    if writer.shows_usage {
+    if writer.wants_usage_chunk {
         write_document("chat.completion.chunk", (), Some(reply.usage), writer);
     }
 }
@@ -73,7 +81,7 @@ pub(crate) fn error_body(error: &Error) -> Raw {
 
 fn begin_call(call: &Call, writer: &mut ReplyWriter) {
     let id = id_with_reasoning(call, writer);
-    let index = writer.index;
+    let index = writer.part_index;
     write_delta(fields! {"tool_calls": list([&write_call(call, &id, fields! {"index": index})])}, writer);
 }
 

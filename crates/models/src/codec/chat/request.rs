@@ -1,6 +1,14 @@
 //! Reads the request of a client that speaks Chat Completions.
 //!
 //! A call's id may hold reasoning, which Drover wrapped into it in an earlier reply.
+//!
+//! The `RequestReader` builds the dialect-neutral request. What is *untranslatable* fails only if the provider speaks
+//! another dialect, and what is `ignored` is then left out. A message's *source* is the client's own JSON, which a
+//! provider of this dialect gets; it is dropped if it holds anything that Drover made. A *freeform* tool takes plain
+//! text in place of JSON.
+//!
+//! A `Json` is a view of a value that may be absent; `is_truthy` means that it is set, and not `false`, zero or empty.
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use crate::codec::{RequestReader, unwrap_reasoning};
 use crate::json::Json;
@@ -107,7 +115,7 @@ fn read_assistant(message: Json, mut content: Vec<Part>, reader: &mut RequestRea
         }));
     }
     parts.append(&mut content);
-    // An id carries the same text, with its signature.
+    // `reasoning_content` is used only if no call id carried the reasoning, since an id has the signature too.
     if source.is_some()
         && let Some(text) = message.get("reasoning_content").non_empty()
     {

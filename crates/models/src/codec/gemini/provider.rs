@@ -2,6 +2,14 @@
 //!
 //! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
 //! dialect too, and so gets the provider's own chunks.
+//!
+//! The `Target` is the provider and model that are asked. A *signature* is opaque data that the provider wants back
+//! with its reasoning, and a *hosted* tool is one that the provider runs itself. An `Opaque` part is the client's own
+//! JSON, passed on unread.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use crate::codec::RequestPreamble;
 use crate::conversation::parts_of_kind;
@@ -142,7 +150,7 @@ pub(crate) fn read(chunk: Json, _whole: bool, draft: &mut Draft) -> Result<bool,
     let feedback = chunk.get("promptFeedback");
     if feedback.get("blockReason").is_truthy() {
         draft.stop = Some(Stop::Refusal);
-        draft.detail =
+        draft.stop_detail =
             StopDetail::new(feedback.get("blockReason").as_str(), &feedback.get("blockReasonMessage").string());
     }
     let count = |key| chunk.get("usageMetadata").get(key).as_count().unwrap_or(0);
@@ -163,7 +171,7 @@ fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
     if matches!(reason, "" | "FINISH_REASON_UNSPECIFIED") {
         return Ok(());
     }
-    draft.detail = StopDetail {
+    draft.stop_detail = StopDetail {
         is_premature: reason == "OTHER",
         continuation: if reason == "CONTINUATION" { candidate.get("continuationToken").non_empty() } else { None },
         ..StopDetail::new(reason, &candidate.get("finishMessage").string())
@@ -173,7 +181,7 @@ fn read_stop(candidate: Json, draft: &mut Draft) -> Result<(), Error> {
         "MAX_TOKENS" | "CONTINUATION" => Stop::Length,
         _ if ["MALFORMED", "TOOL_CALL", "SIGNATURE"].iter().any(|fault| reason.contains(fault)) => {
             if draft.relay.is_none() {
-                let error = Error::transient(format!("the model stopped with {}", draft.detail));
+                let error = Error::transient(format!("the model stopped with {}", draft.stop_detail));
                 return Err(Error { is_malformed_reply: true, ..error });
             }
             Stop::End

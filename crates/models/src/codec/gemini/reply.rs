@@ -1,4 +1,12 @@
 //! Writes a reply for a client that speaks Gemini, as one document or as a stream.
+//!
+//! A stream is written from `PartChange`s: each part (text, reasoning or a call) opens, grows and closes, and is
+//! `cut_short` if the model stopped in mid-call. The `ReplyWriter` collects the output. Its `held_parts` are reasoning
+//! that waits to be *wrapped* (encoded) into the next part's signature, so that the client sends it back.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use crate::codec::{ReplyWriter, wrap_reasoning};
 use crate::draft::PartChange;

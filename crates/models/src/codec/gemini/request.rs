@@ -2,6 +2,14 @@
 //! value for a list of one.
 //!
 //! A signature may hold another provider's reasoning, which Drover wrapped into it in an earlier reply.
+//!
+//! The `RequestReader` builds the dialect-neutral request. What is *untranslatable* fails only if the provider speaks
+//! another dialect, and what is `ignored` is then left out. A message's *source* is the client's own JSON, which a
+//! provider of this dialect gets; it is dropped if it holds anything that Drover made. `allowed` lists the only tools
+//! that may be called. The `issuer` of reasoning is who wrote it.
+//!
+//! A `Json` is a view of a value that may be absent; `is_truthy` means that it is set, and not `false`, zero or empty.
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use crate::codec::{RequestReader, unwrap_reasoning};
 use crate::json::Json;

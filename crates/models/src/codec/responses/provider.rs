@@ -2,6 +2,14 @@
 //!
 //! A request's *preamble* is all that comes before its first message. A reply is *relayed* if the client speaks this
 //! dialect too, and so gets the provider's own events.
+//!
+//! The `Target` is the provider and model that are asked. A *signature* is opaque data that the provider wants back
+//! with its reasoning, and a *hosted* tool is one that the provider runs itself. A *freeform* call has plain text in
+//! place of JSON arguments. An `Opaque` part is the client's own JSON, passed on unread.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use super::write_call;
 use crate::codec::RequestPreamble;
@@ -21,7 +29,8 @@ pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -
         return Err(target.untranslatable_error("stop sequences (stop, stop_sequences or stopSequences)"));
     }
     let tools = emit_with(|out| {
-        // Left unsaid, `strict` is tried, and the model then fills optional arguments with blanks.
+        // `strict` is always sent. Without it OpenAI tries strict mode, and the model fills optional arguments with
+        // blanks.
         for tool in &preamble.tools {
             let description = tool.description.non_empty();
             out.put(obj! {"type": "function", "name": &tool.name, "description": description, "parameters": &tool.schema, "strict": tool.strict});
@@ -43,20 +52,20 @@ pub(crate) fn write_preamble(preamble: &RequestPreamble, out: &mut JsonBuffer) -
     });
     let reasoning =
         |effort: Effort| obj! {"effort": effort.as_str(), "summary": (effort != Effort::None).then_some("auto")};
-    let may_reason = target.may_reason();
+    let takes_reasoning_settings = target.takes_reasoning_settings();
     out.put(fields! {
         "stream": request.stream.then_some(true),
         "store": false,
-        "include": may_reason.then(|| list(["reasoning.encrypted_content"])),
+        "include": takes_reasoning_settings.then(|| list(["reasoning.encrypted_content"])),
         "max_output_tokens": preamble.max_tokens().map(|limit| limit.max(MIN_MAX_TOKENS)),
         "temperature": request.temperature,
         "top_p": request.top_p,
-        "reasoning": if may_reason { request.effort.map(reasoning) } else { None },
+        "reasoning": if takes_reasoning_settings { request.effort.map(reasoning) } else { None },
         "text": omit_if_empty(obj! {"format": format}),
         "prompt_cache_key": &request.cache_key,
         "tools": omit_if_empty(list([&tools])),
         "tool_choice": choice,
-        "parallel_tool_calls": preamble.parallel_calls(),
+        "parallel_tool_calls": preamble.parallel_tool_calls(),
         "instructions": omit_if_empty(joined(parts_of_kind!(preamble.system, Text), "\\n\\n")),
     });
     out.begin(br#""input":["#);
@@ -97,7 +106,7 @@ fn content(part: &Part) -> impl Emit {
     emit_with(move |out| match part {
         Part::Text(text) => out.put(obj! {"type": "input_text", "text": text}),
         Part::Media(media) => match &media.data {
-            _ if media.has_type_prefix("image/") => {
+            _ if media.mime_starts_with("image/") => {
                 out.put(obj! {"type": "input_image", "image_url": media.url(), "detail": "auto"})
             }
             Data::Url(url) => out.put(obj! {"type": "input_file", "file_url": url}),
@@ -125,7 +134,7 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
             restore_echoed_members(event.get("response"), draft);
         }
         "output_item.added" => {
-            draft.open.streamed = false;
+            draft.open_block.has_streamed = false;
             if item.get("type").as_str() == "function_call" {
                 draft.start_named_call(item.get("id").or(item.get("call_id")), item, "call_id");
             } else {
@@ -134,12 +143,12 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
         }
         kind @ ("output_text.delta" | "refusal.delta") => {
             draft.refused |= kind == "refusal.delta" && delta.is_truthy();
-            draft.open.streamed = true;
+            draft.open_block.has_streamed = true;
             draft.push_text(delta);
         }
-        "reasoning_summary_part.added" if draft.open.streamed => draft.push_reasoning(b"\\n\\n"),
+        "reasoning_summary_part.added" if draft.open_block.has_streamed => draft.push_reasoning(b"\\n\\n"),
         "reasoning_summary_text.delta" | "reasoning_text.delta" => {
-            draft.open.streamed = true;
+            draft.open_block.has_streamed = true;
             draft.push_reasoning(delta.escaped());
         }
         "function_call_arguments.delta" => {
@@ -156,8 +165,8 @@ pub(crate) fn read(event: Json, whole: bool, draft: &mut Draft) -> Result<bool, 
 
 /// Reads a finished item, taking from it whatever did not come in fragments.
 fn read_item(item: Json, draft: &mut Draft) {
-    let streamed = std::mem::take(&mut draft.open.streamed);
-    draft.open.finished += 1;
+    let streamed = std::mem::take(&mut draft.open_block.has_streamed);
+    draft.open_block.finished_before += 1;
     match item.get("type").as_str() {
         "message" => {
             for part in item.get("content").items() {
@@ -209,7 +218,7 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
         return Err(Error::from_json(Dialect::Responses, None, response.get("error").or(response.get("status"))));
     }
     restore_echoed_members(response, draft);
-    let finished = draft.open.finished;
+    let finished = draft.open_block.finished_before;
     for (index, item) in response.get("output").items().enumerate() {
         if index < finished {
             draft.restore_tool_name(item);
@@ -226,7 +235,7 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
         reasoning: usage.get("output_tokens_details").get("reasoning_tokens").as_count().unwrap_or(0),
     };
     let reason = response.get("incomplete_details").get("reason");
-    draft.detail = StopDetail::new(reason.or(response.get("status")).as_str(), "");
+    draft.stop_detail = StopDetail::new(reason.or(response.get("status")).as_str(), "");
     draft.stop = match reason.as_str() {
         "content_filter" => Some(Stop::Refusal),
         _ if response.get("status").as_str() == "incomplete" => Some(Stop::Length),
@@ -242,9 +251,9 @@ fn read_end(response: Json, draft: &mut Draft) -> Result<(), Error> {
 
 /// Puts the client's own values back where a relayed response repeats parts of its request.
 fn restore_echoed_members(response: Json, draft: &mut Draft) {
-    draft.pin_reply_id(response);
+    draft.keep_relayed_id_stable(response);
     for (key, value) in draft.relay.iter().flat_map(|relay| &relay.echo) {
-        if *key == "previous_response_id" || (key.starts_with("tool") && draft.names.any_changed()) {
+        if *key == "previous_response_id" || (key.starts_with("tool") && draft.tool_aliases.any_changed()) {
             draft.edits.set(response, key, value);
         }
     }

@@ -1,6 +1,15 @@
 //! Writes a reply for a client that speaks OpenAI's Responses, as one document or as a stream.
 //!
 //! A *freeform* call is one whose tool takes plain text in place of JSON arguments.
+//!
+//! A stream is written from `PartChange`s: each part (text, reasoning or a call) opens, grows and closes, and is
+//! `cut_short` if the model stopped in mid-call. The `ReplyWriter` collects the output. Its `echo` holds the members of
+//! the request that a response repeats. Reasoning is *wrapped* (encoded) into `encrypted_content`, so that the client
+//! sends it back.
+//!
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value. In `obj!` (an object) and
+//! `fields!` (members with no braces), what follows a `;` adds more members, and a member whose value is `None` is left
+//! out. An `Emit` is anything that writes itself as JSON.
 
 use super::write_call;
 use crate::codec::{ReplyWriter, wrap_reasoning};
@@ -9,8 +18,8 @@ use crate::json::{Emit, Field, emit_with, fields, list, obj};
 use crate::{Citation, Error, Part, Raw, Reply, Stop, Text, Usage};
 
 pub(crate) fn write_whole(reply: &Reply, writer: &mut ReplyWriter) {
-    writer.items = items(reply, writer);
-    writer.items.truncate(reply.parts_for_client().len());
+    writer.finished_items = items(reply, writer);
+    writer.finished_items.truncate(reply.parts_for_client().len());
     writer.frame(b"", finished_response(reply, writer));
 }
 
@@ -37,8 +46,8 @@ pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: 
         PartChange::Open(part) | PartChange::Grow(part, _) => *part,
         PartChange::Close { part, .. } => part,
     };
-    let index = writer.index;
-    let id = item_id(part, writer.index, writer);
+    let index = writer.part_index;
+    let id = item_id(part, writer.part_index, writer);
     let at = fields! {"item_id": &id, "output_index": index};
     let in_text = fields! {"content_index": 0; &at};
     let in_summary = fields! {"summary_index": 0; &at};
@@ -48,7 +57,7 @@ pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: 
         writer.event("response.output_item.added", fields! {"output_index": index, "item": item});
     };
     match (change, part) {
-        // Bare text can be taken out of its wrapper only once that is whole.
+        // A freeform call's text is held as `{"input": text}`, and can be taken out only once that JSON is complete.
         (PartChange::Open(_) | PartChange::Grow(..) | PartChange::Close { cut_short: true, .. }, Part::Call(call))
             if call.freeform =>
         {
@@ -98,8 +107,8 @@ pub(crate) fn write_change(change: &PartChange, citations: &[Citation], writer: 
     if let PartChange::Close { cut_short, .. } = change {
         let item = item(part, &id, if *cut_short { "incomplete" } else { "completed" }, citations);
         writer.event("response.output_item.done", fields! {"output_index": index, "item": &item});
-        writer.items.push(item);
-        writer.index += 1;
+        writer.finished_items.push(item);
+        writer.part_index += 1;
     }
 }
 
@@ -109,7 +118,7 @@ pub(crate) fn write_end(reply: &Reply, writer: &mut ReplyWriter) {
 }
 
 pub(crate) fn write_failure(error: &Error, writer: &mut ReplyWriter) {
-    if writer.frames == 0 {
+    if writer.frames_written == 0 {
         write_start(Usage::default(), writer);
     }
     writer.event(
@@ -153,7 +162,7 @@ fn response(status: &str, more: impl Emit, writer: &ReplyWriter) -> Raw {
         "created_at": writer.created,
         "status": status,
         "model": &writer.model,
-        "output": list(&writer.items),
+        "output": list(&writer.finished_items),
         "tools": unsaid("tools").then(|| list(None::<Raw>)),
         "tool_choice": unsaid("tool_choice").then_some("auto"),
         "parallel_tool_calls": unsaid("parallel_tool_calls").then_some(true);

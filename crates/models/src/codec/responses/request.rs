@@ -1,6 +1,14 @@
 //! Reads the request of a client that speaks OpenAI's Responses.
 //!
 //! A reasoning item may hold another provider's reasoning, which Drover wrapped into it in an earlier reply.
+//!
+//! The `RequestReader` builds the dialect-neutral request. What is *untranslatable* fails only if the provider speaks
+//! another dialect, and what is `ignored` is then left out. A message's *source* is the client's own JSON, which a
+//! provider of this dialect gets; it is dropped if it holds anything that Drover made. A *freeform* tool takes plain
+//! text in place of JSON. The `issuer` of reasoning is who wrote it.
+//!
+//! A `Json` is a view of a value that may be absent; `is_truthy` means that it is set, and not `false`, zero or empty.
+//! `Text` is a string that keeps its JSON escapes, and `Raw` is the bytes of one JSON value.
 
 use crate::codec::{RequestReader, unwrap_reasoning};
 use crate::json::{Json, joined};
@@ -55,13 +63,13 @@ fn read_tools(holder: Json, namespace: Option<&Text>, reader: &mut RequestReader
             "namespace" if namespace.is_none() => {
                 let first = reader.request.tools.len();
                 read_tools(tool, Some(&tool.get("name").text()), reader)?;
-                // Said once, since it can be pages long.
+                // The namespace's description goes on its first tool only, since it can be pages long.
                 if let Some(first) = reader.request.tools.get_mut(first) {
                     let both = [&tool.get("description").text(), &first.description];
                     first.description = Raw::of(joined(both.into_iter(), "\\n\\n")).string_content();
                 }
             }
-            // It may search only OpenAI's own cache. Elsewhere no search is closer to that than a live one.
+            // This tool may search only OpenAI's own cache. Other providers have only live search, so it is left out.
             kind if kind.starts_with("web_search") && tool.get("external_web_access").bool() == Some(false) => {
                 reader.ignored.push("web_search".into());
             }
@@ -123,7 +131,7 @@ fn read_item(item: Json, is_whole: bool, reader: &mut RequestReader) -> Result<(
                 (Role::Assistant, vec![Part::Reasoning(Reasoning { issuer, ..Reasoning::default() })])
             }
         },
-        // Other models have the text that followed from it.
+        // Other providers do not get the search itself, only the answer that was based on it.
         "web_search_call" => (Role::Assistant, Vec::new()),
         "additional_tools" => {
             read_tools(item, None, reader)?;
