@@ -1,5 +1,7 @@
 //! A local executor's folder, which holds its socket, its lock and its log: `executors/STORE-ENVIRONMENT/vVERSION/` in
 //! the home.
+//!
+//! `STORE` is the id of the server's store, and [`VERSION`] is that of the executor's protocol.
 
 use std::{
     fs::{self, File, TryLockError},

@@ -3,6 +3,9 @@
 //! A command may be running and may swap any part of a path for a link. So no link is ever followed.
 //!
 //! An [`Entry`] is the saved state of one path, and a [`Stamp`] tells whether a file has changed without reading it.
+//!
+//! A [`Change`] has a path's entry before and after. The [`ObjectStore`] holds the files' saved contents. A
+//! [`NoFollowPath`] holds a file or folder open, and gives a path to it that no link can redirect.
 
 use std::{
     fs::{self, File, Permissions},
@@ -130,6 +133,7 @@ fn remove(entry: &Path, may_stay: bool) -> io::Result<()> {
     }
 }
 
+/// Makes `target` at the path `entry`, which holds `now`. A file or a link is written as a draft and then renamed.
 fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &ObjectStore) -> io::Result<()> {
     let owner = fs::symlink_metadata(entry).or_else(|_| fs::metadata(entry.parent().unwrap_or(entry)))?;
     // Only root may give a file away, and only root needs to.
@@ -154,7 +158,7 @@ fn put(entry: &Path, now: Option<&Entry>, target: &Entry, objects: &ObjectStore)
         _ => {
             let _ = fs::remove_file(&draft);
             let replaced = write().and_then(|()| fs::rename(&draft, entry));
-            // It is still there after a failure, or if it is a hard link to the very file that it was to replace.
+            // The draft is still there after a failure, or if it is a hard link to the file that it was to replace.
             let _ = fs::remove_file(&draft);
             replaced
         }

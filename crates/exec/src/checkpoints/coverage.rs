@@ -1,4 +1,7 @@
 //! Which folders tools make again, and which files git ignores.
+//!
+//! A *tool folder* is one that a build tool or a package manager can make again, such as `node_modules`. A [`Stamp`]
+//! tells whether a file has changed without reading it.
 
 use std::{
     collections::HashMap,
@@ -20,11 +23,13 @@ const MAX_IGNORE_BYTES: usize = 1 << 20;
 /// Git's answers are remembered for as long as its index stays the same.
 #[derive(Default)]
 pub(super) struct ToolFolderDetector {
+    /// For each folder, the stamp of git's index when git was asked, and whether it tracked a file there.
     tracked: HashMap<PathBuf, (Stamp, bool)>,
 }
 
 impl ToolFolderDetector {
-    /// `has_marker` says whether the folder holds one of [`files::TOOL_MARKERS`].
+    /// Whether checkpoints skip this folder. `has_marker` says whether it holds a file that marks a cache or a virtual
+    /// environment, such as `CACHEDIR.TAG`.
     pub fn is_made_by_tools(&mut self, folder: &Path, has_marker: bool) -> bool {
         let looks_so = if has_marker { files::is_tool_folder(folder) } else { files::is_named_as_tool_folder(folder) };
         looks_so && !self.has_tracked_files(folder)
@@ -38,7 +43,7 @@ impl ToolFolderDetector {
         match self.tracked.get(folder) {
             Some((known, is_tracked)) if *known == index => *is_tracked,
             _ => {
-                // If git cannot tell, it is saved.
+                // If git cannot tell, the folder counts as tracked, so that it is saved.
                 let is_tracked = tracked(top, &[folder]).is_none_or(|paths| !paths.is_empty());
                 self.tracked.insert(folder.to_owned(), (index, is_tracked));
                 is_tracked

@@ -2,6 +2,9 @@
 //!
 //! A [`History`] has the recorded *transitions* of each path, from one saved [`Entry`] to the next. A transition is
 //! *certain* if nobody but the session was at work then.
+//!
+//! A path's `role` is what it is to git: whether it is ignored, and a `git_depth` if it lies in a git folder. The
+//! [`ObjectStore`] holds the files' saved contents.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -31,6 +34,8 @@ const DIFF_TIME: Duration = Duration::from_secs(10);
 /// With more ignored files than this in one repository, git is asked for all that it tracks.
 const MAX_NAMED: usize = 200;
 
+/// Lists the changed files and refs, and in `left` the paths that a rewind would leave as they are. With `wants_patch`
+/// it adds a patch of the files in `folders`.
 pub(super) fn compare(history: &History, objects: &ObjectStore, folders: &[PathBuf], wants_patch: bool) -> Comparison {
     let mut comparison = Comparison::default();
     let mut changes = Vec::new();
@@ -92,7 +97,7 @@ pub(super) fn compare(history: &History, objects: &ObjectStore, folders: &[PathB
     comparison
 }
 
-/// The file as the session has left it, and as it would then have been without the session.
+/// A file's entry as it would be without the session's certain transitions, and then as the session has left it.
 fn own_work(path_history: &PathHistory, objects: &ObjectStore) -> Option<(Option<Entry>, Option<Entry>)> {
     let mut transitions = path_history.transitions.iter().rev().filter(|transition| transition.is_certain).peekable();
     let after = transitions.peek()?.after.clone();
@@ -103,7 +108,7 @@ fn own_work(path_history: &PathHistory, objects: &ObjectStore) -> Option<(Option
     Some((before, after))
 }
 
-/// Git's rules do not ignore a file that it tracks.
+/// Clears `is_ignored` for the files that git tracks, since its ignore rules do not apply to those.
 pub(super) fn unignore_tracked(changes: &mut [Change]) {
     let mut by_checkout = BTreeMap::<&Path, Vec<&Path>>::new();
     for change in changes.iter().filter(|change| change.role.is_ignored) {
@@ -117,7 +122,8 @@ pub(super) fn unignore_tracked(changes: &mut [Change]) {
     changes.iter_mut().for_each(|change| change.role.is_ignored &= !tracked.contains(&change.path));
 }
 
-/// The changes of files and links. `is_inverse` names each by what it takes back.
+/// Lists the changes of files and links. With `is_inverse` each is described in reverse, so that a rewind's removal is
+/// listed as the addition that it takes back.
 pub(super) fn to_file_changes(changes: &[Change], is_inverse: bool) -> Vec<FileChange> {
     let describe = |change: &Change| {
         let (before, after) = (file(&change.before), file(&change.after));

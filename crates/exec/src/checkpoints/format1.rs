@@ -3,6 +3,9 @@
 //!
 //! They do not say who has changed what. So all that differs from one counts as the session's, unless it was last
 //! written after the session's turn had ended.
+//!
+//! They are turned into [`ChangeSet`]s, the lines of today's checkpoints. A [`Change`] has a path's saved state
+//! ([`Entry`]) before and after, and a set is *certain* if its changes are the session's own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,7 +36,9 @@ struct Note {
     private: BTreeSet<String>,
 }
 
-/// The changes from a checkpoint to the start of `later`, or to the present. `None` if it is no longer kept.
+/// The changes from the checkpoint `id` up to the newer checkpoints in `later`, or else up to `tree`, which is the
+/// folder as it is now. `stores` holds the git stores, and `ended` is when the session last worked on the files. `None`
+/// if the checkpoint is no longer kept.
 pub(super) fn changes(
     stores: &Path,
     id: &str,
@@ -87,7 +92,7 @@ pub(super) fn changes(
     fs::create_dir(&old_rules)?;
     let rule_files = listed(saved.keys().filter(|path| path.ends_with(".gitignore")), &tree.root);
     git_in(&old_rules, &["checkout-index", "-z", "--stdin"], &rule_files)?;
-    // It fails if it finds none.
+    // `git check-ignore` fails if no path is ignored.
     let ignored = git_in(&old_rules, &["check-ignore", "--no-index", "-z", "--stdin"], &listed(new.iter(), &tree.root));
     for path in git::paths(&ignored.unwrap_or_default()) {
         new.remove(&tree.root.join(path));
@@ -122,7 +127,7 @@ pub(super) fn changes(
             }
             _ => None,
         };
-        // Not the time of its last write, which `mv` and `cp -p` keep.
+        // This is the inode's time of change. The time of the last write would not do, since `mv` and `cp -p` keep it.
         let changed =
             tree.get(&path).filter(|node| !node.record.entry.is_folder()).map(|node| node.record.stamp.changed);
         let written = changed.map(|changed| SystemTime::UNIX_EPOCH + Duration::from_nanos(changed.unsigned_abs()));
@@ -151,7 +156,7 @@ fn mode_of(is_executable: bool, is_private: bool, now: Option<&Entry>) -> u32 {
     if is_private { mode & 0o700 } else { mode }
 }
 
-/// Drops those that are older than `age`, and says how many. A store goes with its last one.
+/// Drops the checkpoints that are older than `age`, and says how many. A git store is removed with its last checkpoint.
 pub(super) fn tidy(stores: &Path, age: Duration) -> io::Result<u64> {
     let mut dropped = 0;
     for store in fs::read_dir(stores).into_iter().flatten().flatten().map(|entry| entry.path()) {

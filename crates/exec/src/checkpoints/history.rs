@@ -2,6 +2,9 @@
 //!
 //! An [`Entry`] is the saved state of one path, and a [`ChangeSet`] is the changes that were found in one folder at one
 //! time.
+//!
+//! A path's [`GitRole`] says whether git ignores it, and has a `git_depth` if it lies in a git folder. Its `split`
+//! gives that folder and the path within it. A [`GitFile`] says what such a file is for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

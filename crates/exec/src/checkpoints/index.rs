@@ -1,4 +1,7 @@
 //! Taking a change of git's index back, entry by entry.
+//!
+//! An [`Entry`] is one saved version of the index file, whose bytes are in the [`ObjectStore`]. A [`Transition`] is a
+//! recorded change from one version to another. [`Conflict`] says that the change cannot be taken back.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,7 +31,7 @@ pub(super) fn invert(
 ) -> Result<Option<Entry>, Conflict> {
     let read = |entry| staged(entry, path, objects);
     let (before, after) = (read(transition.before.as_ref()), read(transition.after.as_ref()));
-    // Git has only refreshed it.
+    // Git has only refreshed the file times in the index, so there is nothing to take back.
     if before.is_some() && before == after && now.is_some() && transition.after.is_some() {
         return Ok(now.cloned());
     }
@@ -37,22 +40,22 @@ pub(super) fn invert(
     }
     let (before, after, present) = (before.ok_or(Conflict)?, after.ok_or(Conflict)?, read(now).ok_or(Conflict)?);
     let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let mut orders = Vec::new();
+    let mut index_info = Vec::new();
     for name in
         names.into_iter().filter(|name| before.get(*name) != after.get(*name) && present.get(*name) == after.get(*name))
     {
         // A mode of 0 takes the path out, with any object's id of the right length.
         let any_line = before.get(name).or(after.get(name)).and_then(|lines| lines.first()).ok_or(Conflict)?;
         let id = any_line.split(|byte| *byte == b' ').nth(1).ok_or(Conflict)?;
-        orders.extend([b"0 ", id, b"\t", name, b"\0"].concat());
-        orders.extend(before.get(name).into_iter().flatten().flat_map(|line| [line, &b"\0"[..]].concat()));
+        index_info.extend([b"0 ", id, b"\t", name, b"\0"].concat());
+        index_info.extend(before.get(name).into_iter().flatten().flat_map(|line| [line, &b"\0"[..]].concat()));
     }
-    if orders.is_empty() {
+    if index_info.is_empty() {
         return Ok(now.cloned());
     }
     let mode = if let Some(Entry::File { mode, .. }) = now { *mode } else { 0o644 };
     let changed = with_copy(now, path, objects, |git, copy| {
-        git::run(git.args(["-c", "core.splitIndex=false", "update-index", "-z", "--index-info"]), &orders).ok()?;
+        git::run(git.args(["-c", "core.splitIndex=false", "update-index", "-z", "--index-info"]), &index_info).ok()?;
         save_as_entry(&fs::read(copy).ok()?, mode, objects)
     });
     changed.map(Some).ok_or(Conflict)

@@ -1,6 +1,8 @@
 //! Taking one file's changes back from what it is now: a three-way merge.
 //!
 //! An [`Entry`] is the saved state of one path, and a [`Transition`] is one recorded change from an entry to another.
+//!
+//! The [`ObjectStore`] holds the files' saved contents, and a [`CopyBudget`] limits how much is added to it.
 
 use similar::TextMerge;
 

@@ -1,6 +1,9 @@
 //! The log of each turn's changes, and which turn each session is in.
 //!
 //! A session has a folder, with a log for each of its turns and rewinds. A checkpoint's id is the name of such a log.
+//!
+//! A *root* is a folder whose changes are recorded. A [`Change`] has one path's saved state ([`Entry`]) before and
+//! after; its `role` has a `git_depth` if the path lies in a git folder. `lines` reads and writes files of JSON lines.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -57,13 +60,16 @@ pub(super) struct Repository {
 pub(super) struct CurrentTurn {
     pub checkpoint: String,
     pub roots: Vec<PathBuf>,
+    /// The paths that are never saved, such as credentials.
     #[serde(rename = "private")]
     pub private_paths: Vec<PathBuf>,
+    /// The most bytes that one update of a folder's saved state copies.
     pub max_bytes: u64,
     /// The roots of all its turns.
     pub all_roots: BTreeSet<PathBuf>,
 }
 
+/// The logs of all sessions, with a cache of each session's current turn.
 pub(super) struct Journal {
     folder: PathBuf,
     current_turns: Mutex<HashMap<String, Option<Arc<CurrentTurn>>>>,
@@ -105,7 +111,7 @@ impl Journal {
             .filter(|path| roots.iter().any(|root| path.starts_with(root)))
             .cloned()
             .collect();
-        // If this fails, the turn before must not get them.
+        // Cleared first, so that after a failure below the changes do not go to the previous turn's log.
         self.current_turns.lock().insert(session.to_owned(), None);
         let mut all_roots = read_current_turn(&self.folder_of(session)).unwrap_or_default().all_roots;
         all_roots.extend(roots.iter().cloned());
@@ -143,7 +149,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Says whether the session had anything here.
+    /// Removes a session's logs, and says whether it had any.
     pub fn forget(&self, session: &str) -> bool {
         self.current_turns.lock().remove(session);
         self.remove(&self.folder_of(session))

@@ -2,6 +2,10 @@
 //!
 //! A [`History`] has the recorded *transitions* of each path, from one saved [`Entry`] to the next. The plan inverts
 //! them, the latest first. A transition is *certain* if nobody but the session was at work then.
+//!
+//! A path's [`GitRole`] says whether git ignores it, and has a `git_depth` if it lies in a git folder. The
+//! [`ObjectStore`] holds the files' saved contents. A path is left as `Unattributed` if somebody else may have changed
+//! it.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -106,7 +110,8 @@ impl<'a> Planner<'a> {
         self.plan.left.insert(path.to_owned(), reason);
     }
 
-    /// Plans a change, unless it cannot be made or could not be taken back in its turn.
+    /// Plans a change, unless the target has no saved copy, or what it overwrites has none and so could not be brought
+    /// back.
     pub fn plan_change(&mut self, path: &Path, target: Option<Entry>, role: GitRole) {
         let now = self.entry_now(path);
         let stays_folder = now.is_some_and(Entry::is_folder) && target.as_ref().is_some_and(Entry::is_folder);
@@ -132,7 +137,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// If a file that the session has moved cannot go back, it must stay where it is.
+    /// Keeps a moved file at its new path if a conflict stops it from going back to the old one. Its content would
+    /// otherwise be lost.
     fn spare_moved_content(&mut self) {
         let stuck = self.plan.left.iter().filter(|(_, reason)| **reason == Reason::Conflict);
         let transitions = stuck

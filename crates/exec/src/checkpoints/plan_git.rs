@@ -1,10 +1,15 @@
 //! The part of a rewind's plan that is about git folders.
 //!
-//! Git moves a ref between files and rewrites the index without changing what either says. So those are compared by what
-//! they say. `HEAD` and the index go back only if nobody has moved `HEAD` since.
+//! Git moves a ref between files and rewrites the index without changing what either says. So those are compared by
+//! what they say. `HEAD` and the index go back only if nobody has moved `HEAD` since.
 //!
 //! A *transition* is one recorded change of a file or a ref. It is *certain* if nobody but the session was at work
 //! then. A *target* is what the rewind is to make of a file or a ref.
+//!
+//! The [`Planner`] reads the recorded `history` and collects changes in `plan`. Its `entry_now` is a path's present
+//! state ([`Entry`]), and its `node` is that with all below it. `take_back` plans to undo a path's transitions, and
+//! `leave_unchanged` reports a path that stays, with the reason. `is_forced` also takes back what may be somebody
+//! else's.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -182,7 +187,7 @@ impl Planner<'_> {
                 loose_ref(self.entry_now(&git_folder.join(name)), self.objects).or_else(|| packed.get(name).cloned());
             match self.ref_target(transitions, now.clone()) {
                 Ok(target) if target == now => {}
-                // The files that its commits hold are not here to go back, and may be in no other place.
+                // `HEAD` has moved, so the files of this ref's commits may exist nowhere else. The ref stays.
                 Ok(_) if has_moved && now.is_some() => self.leave_unchanged(&git_folder.join(name), Reason::Conflict),
                 Ok(_) if now.is_some() && !self.is_forced && self.is_checked_out_elsewhere(git_folder, name) => {
                     self.leave_unchanged(&git_folder.join(name), Reason::Conflict);
@@ -361,8 +366,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Brings back what was there first, if it has gone or is as the session has left it. Whose work that was does not
-    /// matter, since an object or a folder more harms nobody.
+    /// Plans to restore a git object or folder, if it has gone or is as the session has left it. Who changed it does
+    /// not matter, since an extra object or folder does no harm.
     fn restore_if_harmed(&mut self, path: &Path, path_history: &PathHistory) {
         let original = path_history.transitions.iter().find_map(|transition| transition.before.clone());
         let now = self.entry_now(path);
@@ -389,7 +394,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Takes the session's stashes out of the list and puts back those that it has dropped. Gives the latest then.
+    /// Takes the session's stashes out of the list and puts back those that it has dropped. Gives the commit of the
+    /// newest stash that results.
     fn plan_stash(&mut self, path: &Path, path_history: &PathHistory) -> Option<String> {
         // A line has the stash before it, its own commit, and then who has made it and when.
         let read = |entry: Option<&Entry>| -> Vec<String> {

@@ -2,6 +2,10 @@
 //!
 //! A [`Tracker`] holds one folder's saved state. A [`ChangeSet`] is one line of a checkpoint's log, and a [`History`]
 //! is several logs, path by path.
+//!
+//! An [`Entry`] is the saved state of one path, and a [`Stamp`] tells whether a file has changed without reading it. A
+//! [`Selection`] names a session's checkpoints. A [`Comparison`] is the report: the changes, and in `left` the paths
+//! that a rewind leaves as they are. Its `shortfall` says why not everything would go back.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -101,7 +105,7 @@ impl Checkpoints {
         let Some(log) = log else { return Ok(saved_plan.report) };
         lines::replace(&log, &lines::encode(&sets)?)?;
         lines::replace(&log.with_extension(PLAN_EXTENSION), &lines::encode([&saved_plan])?)?;
-        // They hold the only way back to what is overwritten.
+        // The log holds the only way back to what is overwritten, so it must be on the disk first.
         fs::File::open(&log)?.sync_data()?;
 
         let Remaining { changes, stamps, changed_since } = remaining(&sets, &trackers);
@@ -110,6 +114,7 @@ impl Checkpoints {
             saved_plan.report.left.push(UnrestorablePath { path, reason: Reason::Conflict });
         }
         let paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
+        // The rewind is the only author of these paths meanwhile, so its changes count as no session's work.
         let key = format!("rewind {}", log.display());
         self.set_author(
             &key,
@@ -120,7 +125,7 @@ impl Checkpoints {
             apply(&changes, &self.objects, |path| stamps.get(path).copied())
         });
         if applied.is_ok() {
-            // What is left of them is git's locks and caches.
+            // Only git's locks and caches are left in the removed repositories.
             saved_plan.removed_repositories.iter().for_each(|AnyPath(git_folder)| remove_tree(git_folder));
         }
         let recorded = self.remove_author(&key);
@@ -235,7 +240,8 @@ impl Checkpoints {
         Ok(LoadedCheckpoints { history, trackers, missing, warnings, uncovered })
     }
 
-    /// Leaves what a rewind has overwritten, and the earlier versions that it could not put back, where a person can read them.
+    /// Leaves what a rewind has overwritten, and the earlier versions that it could not put back, where a person can
+    /// read them.
     fn keep_copies(&self, folder: &Path, sets: &[ChangeSet], history: &History, report: &Comparison) -> Option<String> {
         let overwritten = sets.iter().flat_map(|set| &set.changes).filter(|change| change.role.git_depth.is_none());
         let overwritten = overwritten.map(|change| ("overwritten", &*change.path, change.before.as_ref()));

@@ -2,6 +2,9 @@
 //!
 //! A checkpoint is a log of changes. The *objects* are the saved contents of files, to which the logs and the folders'
 //! saved states refer.
+//!
+//! A *tracker* holds one folder's saved state in memory, and a *round* brings that up to date. It has *unlogged work*
+//! if somebody has worked there since the last complete round. `format1` handles the first release's checkpoints.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -32,8 +35,8 @@ struct Log {
 }
 
 impl Checkpoints {
-    /// Drops those that are older than `age`, and the oldest of each folder whose earlier versions take more than
-    /// `max_bytes`. Says how many went.
+    /// Drops the checkpoints that are older than `age`, and the oldest of each folder whose earlier versions take more
+    /// than `max_bytes`. Says how many it has dropped.
     pub fn tidy(&self, age: Duration, max_bytes: u64) -> io::Result<u64> {
         let _alone = self.rewinding.lock();
         let mut dropped = format1::tidy(&self.format1, age)?;
@@ -53,7 +56,7 @@ impl Checkpoints {
         logs.sort_by_key(|log| std::cmp::Reverse(log.written));
         self.objects.remove_unused(|| {
             let mut used = self.present_objects(&roots)?;
-            // Again, since a round may have written to a new one meanwhile.
+            // The logs are listed again, since a round may have written to a new one meanwhile.
             let known: HashSet<_> = logs.iter().map(|log| log.path.clone()).collect();
             let newer = self.journal.sessions().into_iter().flat_map(|session| logs_in(&session).collect::<Vec<_>>());
             let newer: Vec<_> = newer.filter(|log| !known.contains(&log.path)).collect();
@@ -98,7 +101,8 @@ impl Checkpoints {
                 self.trackers.lock().remove(&root);
                 continue;
             }
-            // The objects of a change that is in no log yet would go. On a full disk, that leaves only removing logs.
+            // Pending lines are written first, or their objects would be removed. If the disk is full this fails, and
+            // only old logs have been removed.
             tracker.flush()?;
             add(&tracker.folder, tracker.has_unlogged_work());
             wanted.insert(self.state_file_of(&root));

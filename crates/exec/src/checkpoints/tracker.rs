@@ -3,6 +3,10 @@
 //! The folder's saved state is brought up to date whenever someone's work in it begins or ends. So all that one such
 //! *round* finds was done while the same authors were at work. With none it is a person's; with one it is that
 //! session's; with more, nobody knows.
+//!
+//! A [`Change`] has one path's saved state ([`Entry`]) before and after. The [`Journal`] has each turn's log, whose
+//! lines are [`ChangeSet`]s, and the [`ObjectStore`] has the files' contents. A [`StateLine`] is a line of the file
+//! that holds the folder's saved state.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -59,9 +63,11 @@ pub(super) struct Loss {
     pub why: String,
 }
 
+/// One folder's saved state, and the authors who are at work in it.
 pub(super) struct Tracker {
     pub folder: TrackedFolder,
     pub used_at: Instant,
+    /// The file that holds the saved state.
     file: PathBuf,
     /// How many lines that file has, and had when it was last written whole.
     lines: usize,
@@ -125,7 +131,7 @@ impl Tracker {
         if is_up_to_date {
             self.recent = self.active.values().cloned().collect();
         } else {
-            // Its own paths have been seen to.
+            // An author with only exclusive paths can be dropped, since even a partial round looks at those.
             self.recent.retain(|known| !(known.folders.is_empty() && earlier.as_ref() == Some(known)));
             self.recent.extend(author.filter(|author| !self.recent.contains(author)));
         }
@@ -133,12 +139,13 @@ impl Tracker {
             let line = lines::encode([StateLine::Authors(&self.recent)]).unwrap_or_default();
             self.lines += 1;
             self.unwritten.push((self.file.clone(), line));
-            // It is tried again, and a rewind refuses until it has worked.
+            // A failed write is tried again later, and a rewind is refused until it has worked.
             let _ = self.flush();
         }
     }
 
-    /// Saves what has changed, and logs it for its authors. Also says whether it has found all that differs.
+    /// Runs a round and logs its changes for their authors. Gives whether it has found all that differs, and the
+    /// losses. Unless `is_forced`, a folder that is slow to scan is looked at only in `paths`.
     pub fn update(
         &mut self,
         stores: Stores<'_>,
@@ -150,7 +157,7 @@ impl Tracker {
         let (Update { changes, records, is_complete }, budget) =
             self.folder.update(stores.objects, is_forced, paths)?;
         if self.recent.is_empty() || !was_saved {
-            // It is a person's work, and a command is about to be let loose on it.
+            // These copies hold a person's work, which a command may be about to overwrite.
             stores.objects.make_durable(&budget);
         }
         let losses = self.log(changes, stores)?;

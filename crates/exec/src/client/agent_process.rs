@@ -1,6 +1,7 @@
-//! What can be asked of an executor about an agent's process. Its output is followed as a command's is.
+//! The requests about an external agent's process. Its output is read by offset, like a command's.
 //!
-//! An [`Effect`] here names one such process, and the incarnation of the executor that runs it.
+//! An [`Effect`] here names one such process, and the incarnation of the executor that runs it. [`Target::Incarnation`]
+//! sends a request only to that one; [`Target::StartIfNeeded`] sends it to any, and starts one if none runs.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use super::{Error, Executor, Target};
 use crate::wire::{AgentWrite, Command, Effect, Launch, Request};
 
 impl Executor {
-    /// Starts an agent's process unless the effect has been seen before, and ends any other of its session.
+    /// Starts an agent's process unless the effect has been seen before, and ends the session's other agent processes.
+    /// `launch` has what it needs besides its command, such as files in its home.
     pub async fn launch(&self, effect: &Effect, command: Command, launch: Launch) -> Result<(), Error> {
         self.send_request(
             Target::Incarnation(&effect.incarnation),
@@ -32,7 +34,7 @@ impl Executor {
         .await
     }
 
-    /// Whether the session's sandboxed commands have a localhost.
+    /// Whether the session's sandboxed commands have a private localhost: a network namespace that only they share.
     pub async fn has_localhost(&self, session: &str) -> Result<bool, Error> {
         self.send_request(Target::StartIfNeeded, Request::Localhost { session: session.to_owned() }).await
     }

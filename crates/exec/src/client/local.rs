@@ -1,4 +1,7 @@
 //! Keeping a link, which is one open connection, to the executor of this machine.
+//!
+//! [`Local`] says where that executor's socket is and how to start it. Its `grace` is how long the executor keeps
+//! commands and results while no server is connected.
 
 use std::{
     io,
@@ -53,7 +56,8 @@ impl LocalConnector {
     }
 }
 
-/// Reconnects even with no call waiting, or the executor would take the server for dead and end its daemons.
+/// Reconnects after `closed`, even with no call waiting. Otherwise the executor would take the server for dead, and end
+/// the processes that commands have left running.
 fn stay_connected(shared: Weak<LocalConnector>, closed: CancellationToken) {
     tokio::spawn(async move {
         closed.cancelled().await;

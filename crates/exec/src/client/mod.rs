@@ -2,6 +2,9 @@
 //!
 //! A *link* is one open connection to it. An *effect* here is one command, agent process or file write, which the
 //! executor does at most once.
+//!
+//! [`Local`] says how to find and start this machine's executor, and [`Remote`] how to reach another machine's. A
+//! *connector* keeps a link to either open.
 
 mod agent_process;
 mod link;

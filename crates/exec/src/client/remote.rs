@@ -1,5 +1,8 @@
 //! Keeping a link, which is one open connection, to another machine's executor. It is made at first need, and made
 //! again for as long as the environment is declared.
+//!
+//! A [`Route`] is the way there: SSH, another program or a WebSocket. To *deploy* is to copy Drover's binary there. An
+//! *effect* here is a command or a file write, whose result the executor keeps until it is *released*.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -35,6 +38,7 @@ const MAX_LOG_LINES: usize = 200;
 /// Where an executor on another machine is found.
 #[derive(Clone, PartialEq)]
 pub struct Remote {
+    /// The id of the server's store. With that of the environment, it names the executor on that machine.
     pub store: String,
     pub environment: String,
     pub route: Route,

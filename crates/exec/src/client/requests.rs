@@ -2,6 +2,9 @@
 //!
 //! An [`Effect`] here names one command or file write, and the incarnation of the executor that may do it. The executor
 //! keeps its result until it is acknowledged.
+//!
+//! A [`Target`] says which incarnation a request goes to, and whether one is started for it. `default_if_gone` gives an
+//! empty answer if the executor has gone. A *daemon* is what a finished command has left running.
 
 use std::{
     collections::BTreeMap,
@@ -65,8 +68,8 @@ impl Executor {
         }
     }
 
-    /// Replaces or creates a file in one step, keeping its mode. Its path has been resolved. If the effect has been seen
-    /// before, gives the outcome of that time.
+    /// Replaces or creates a file in one step, keeping its mode. Its path has been resolved. If the effect has been
+    /// seen before, gives the outcome of that time.
     pub async fn write(&self, effect: &Effect, write: Write, content: &[u8]) -> Result<Outcome, Error> {
         let request = Request::Write { effect: effect.id.clone(), write };
         let sent = self.send_with_bytes(Target::Incarnation(&effect.incarnation), request, content).await;
@@ -89,7 +92,7 @@ impl Executor {
         .await
     }
 
-    /// Says that the result is committed, so the executor may drop it. The id stays spent.
+    /// Says that the result is committed, so the executor may drop it. It remembers the id, and never runs it again.
     pub async fn acknowledge(&self, effect: &Effect) -> Result<(), Error> {
         match self
             .send_request(Target::Incarnation(&effect.incarnation), Request::Release { effect: effect.id.clone() })
@@ -172,7 +175,7 @@ impl Executor {
         self.send_request(Target::StartIfNeeded, Request::Stat { path: path.into() }).await
     }
 
-    /// See [`files::entries_named`](crate::files::named).
+    /// The entries of a folder that have one of `names` in any case: in the order of `names`, exact spellings first.
     pub async fn entries_named(&self, folder: &Path, names: &[String]) -> Result<Vec<PathBuf>, Error> {
         self.send_request(Target::StartIfNeeded, Request::Named { folder: folder.into(), names: names.into() }).await
     }

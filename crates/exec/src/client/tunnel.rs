@@ -1,4 +1,7 @@
 //! A connection to or from a port of a session's localhost, carried in requests.
+//!
+//! A session's *localhost* is the network that its sandboxed commands share. A [`Link`] is one open connection to the
+//! executor. An [`Effect`] here names an external agent's process, and the incarnation that runs it.
 
 use std::{io, sync::Arc};
 

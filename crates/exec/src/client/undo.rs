@@ -1,4 +1,8 @@
 //! The requests about checkpoints and worktrees.
+//!
+//! A checkpoint is the log of one turn's changes to the files. A [`Selection`] names some of a session's checkpoints,
+//! and a [`Comparison`] reports their changes. [`Target`] says which incarnation of the executor gets a request, and
+//! `default_if_gone` gives an empty answer if none runs.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -27,7 +31,7 @@ impl Executor {
             .await
     }
 
-    /// Records all that a session has changed, where it waits or a turn has ended. Starts no executor.
+    /// Logs all that a session has changed. Call it when the session begins to wait or a turn ends. Starts no executor.
     pub async fn record_changes(&self, session: &str, ended_turn: Option<u32>) -> Result<(), Error> {
         default_if_gone(
             self.send_request(Target::IfRunning, Request::RecordChanges { session: session.to_owned(), ended_turn })
@@ -82,11 +86,12 @@ impl Executor {
         self.on_worktree(worktree, WorktreeAction::Merge(merge)).await
     }
 
+    /// Removes a worktree. With `keeps_output`, the files that git ignores are first moved to a folder beside it.
     pub async fn remove_worktree(&self, worktree: Worktree, keeps_output: bool) -> Result<(), Error> {
         self.on_worktree(worktree, WorktreeAction::Remove { keeps_output }).await
     }
 
-    /// The session and the origin of each worktree that has not changed for `age`.
+    /// Each worktree that has not changed for `age`: its session, and the user's folder that it was made for.
     pub async fn worktrees(&self, age: Duration) -> Result<Vec<(String, PathBuf)>, Error> {
         self.send_request(Target::StartIfNeeded, Request::Worktrees { age }).await
     }

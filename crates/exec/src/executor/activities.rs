@@ -2,6 +2,9 @@
 //!
 //! Such an *activity* counts as its session's work in the checkpoints. What a person has approved for it gets an
 //! *exemption*, so that no guard reverts it.
+//!
+//! [`State`] is all that the executor's connections share; its `undo` keeps the checkpoints. An activity `is_trusted`
+//! if a person has let it run a command with no sandbox.
 
 use std::{collections::HashMap, sync::Arc};
 

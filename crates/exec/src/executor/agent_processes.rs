@@ -1,7 +1,11 @@
 //! Agents' processes: commands that are also written to, and that reach the server through the executor.
 //!
-//! Their output is kept whole until the server has stored what it means. Their connections wait here while no server asks
-//! for them, so a restart of the server costs an agent nothing but time.
+//! Their output is kept whole until the server has stored what it means. Their connections wait here while no server
+//! asks for them, so a restart of the server costs an agent nothing but time.
+//!
+//! An agent's *home* is a private folder for its session. Its *side channel* is two named pipes there, a second way to
+//! talk to it beside stdio. A [`Job`] is the command as its supervisor gets it, and a [`Launch`] is what an agent needs
+//! besides. [`PORT`] is the placeholder for the port on which it reaches the gateway.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -43,6 +47,7 @@ pub struct AgentProcess {
     inputs: [mpsc::Sender<Vec<u8>>; 2],
     /// The receiving ends of those two queues, until [`Self::prepare`] takes them.
     queued: Mutex<Option<[mpsc::Receiver<Vec<u8>>; 2]>>,
+    /// The keys of the writes so far, so that a repeated one is skipped.
     written_keys: Mutex<HashSet<String>>,
     /// The latest turn that has needed it.
     turn: watch::Sender<u32>,
@@ -82,7 +87,8 @@ impl AgentProcesses {
 }
 
 impl AgentProcess {
-    /// Makes what the process needs, and gives its end of its stdio and ours. The tasks serve it until they are dropped.
+    /// Makes what the process needs, and gives its end of its stdio and ours. The tasks serve it until they are
+    /// dropped.
     pub async fn prepare(
         self: &Arc<Self>,
         state: &State,
@@ -142,7 +148,7 @@ impl AgentProcess {
             let _ = stream.set_nodelay(true);
             self.connections.send_modify(|connections| {
                 connections.push_back(stream);
-                // By now its maker has given up on the oldest.
+                // The oldest connections are dropped, since the agent has most likely given up on them.
                 connections.drain(..connections.len().saturating_sub(MAX_PENDING_CONNECTIONS));
             });
         }

@@ -2,6 +2,9 @@
 //!
 //! An *effect* here is one command, agent process or file write. Its result is *held* until the server *releases* it.
 //! Its id is then *spent*: remembered, so that it never runs again.
+//!
+//! A [`Spool`] stores one effect's output, and a [`Chunk`] is a piece of that. A *daemon* is what a finished command
+//! has left running.
 
 use std::{collections::HashMap, io, path::PathBuf};
 

@@ -2,6 +2,10 @@
 //!
 //! A guard reverts changes to the files that git or Drover would run. An *exemption* keeps all guards from reverting
 //! what a person has approved. A command is *detached* if no call waits for its end, as with a service or an agent.
+//!
+//! [`Undo`] keeps the checkpoints. A command's *authorship* says which sessions its changes are logged for. A [`Job`]
+//! is the command as its supervisor gets it, and only an external agent's process has a [`Launch`]. [`CheckDepth`] is
+//! how much a check covers: the known files, also new repositories, or also the steps of a stopped rebase.
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -95,7 +99,7 @@ impl Guarding {
         self.run_check(self.guard.clone(), |guards, guard| guards.check(guard, CheckDepth::RebaseSteps, None)).await;
         let undo = self.undo.clone();
         let id = self.id.clone();
-        // If it fails, the next round finds the changes.
+        // If it fails, the next update of the checkpoints finds the changes.
         let _ = spawn_blocking(move || undo.checkpoints.move_to_background(&id)).await;
     }
 

@@ -4,6 +4,9 @@
 //!
 //! A guard records the files that git or Drover would run, and each *check* reverts the changes to them. An *exemption*
 //! keeps the guards from reverting changes that a person has approved.
+//!
+//! A guard's *baseline* is its record of those files. [`CheckDepth`] is how much a check covers: the known files, also
+//! new repositories, or also the steps of a stopped rebase. A *note* tells a session of a file that was reverted.
 
 use std::{
     collections::HashMap,
@@ -115,7 +118,8 @@ impl Guards {
     /// Records the guarded files before a command starts. `mounts` says whether its sandbox is made of mounts. `None`
     /// if it can write nowhere. It blocks.
     pub fn begin(&self, session: &str, sandbox: &Sandbox, mounts: bool) -> io::Result<Option<Arc<ActiveGuard>>> {
-        // First, since a guard that ends meanwhile may revert what the baseline has caught.
+        // The older guards are listed first. One that ends meanwhile may revert a change that the new baseline has
+        // recorded.
         let older = self.active.lock().clone();
         let Some(mut guard) = Guard::new(sandbox, mounts, &self.home)? else { return Ok(None) };
         let mut all = self.active.lock();
@@ -177,7 +181,8 @@ impl Guards {
                 guards.check(&active, depth, None)
             };
             reverts += u32::from(spawn_blocking(check).await.unwrap_or(false));
-            // A person's own change may have been taken for a service's. Its end tells the session, and spares the next.
+            // A service is ended at its first revert. The change may have been a person's own, and this way the session
+            // learns of it and the person's next change stays.
             let is_service = deepest() == CheckDepth::RebaseSteps;
             if reverts >= if is_service { 1 } else { MAX_REVERTS } {
                 end.cancel();
@@ -264,7 +269,7 @@ impl Guards {
     /// Begins an exemption, which lasts until [`Self::end_exemption`] is called with the number that this gives. It
     /// blocks.
     pub fn begin_exemption(&self, exemption: Exemption) -> u64 {
-        // What has been planted before must not pass with them.
+        // Earlier changes by guarded commands are reverted first, or the exemption would accept them too.
         for active in self.guards_under(&exemption) {
             if active.guard.lock().is_affected_by(&exemption.paths) {
                 self.check(&active, CheckDepth::NewRepositories, None);
@@ -286,7 +291,8 @@ impl Guards {
                 }
                 // If the tree cannot be read, the next check says so.
                 let changed = guard.accept_changes(&exemption.paths).unwrap_or_default();
-                // Nobody has seen which files it would change, and the guarded command may have changed them meanwhile.
+                // A session's exemption covers all paths, so a guarded command may have made these changes. The session
+                // is told.
                 if exemption.session.is_some() {
                     let accepted = |path: PathBuf| Reverted {
                         path: path.display().to_string(),

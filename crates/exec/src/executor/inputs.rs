@@ -1,4 +1,6 @@
 //! Commands that can be written to: through a pipe, or a terminal.
+//!
+//! [`Stdin`] says which kind of input a command has. With `Text` its input is fixed, so nothing is kept for it here.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -1,5 +1,10 @@
 //! The probe of a workspace: what the policy must know of the disk, such as where links lead and which git folders
 //! there are.
+//!
+//! A folder's *project* is the top of its main checkout, which differs for a worktree. [`Scratch`] has the temp
+//! folders, caches and agents' homes. The sandbox's *mechanism* is bubblewrap or Landlock. It *closes folders* if a
+//! folder can get no new file once a path below it is hidden or denied. A [`Watchlist`] collects the files that a guard
+//! watches.
 
 use std::{
     io,

@@ -68,6 +68,7 @@ struct State {
     /// The commands, agent processes and writes that it has been asked for, with their results.
     effects: Effects,
     agent_processes: agent_processes::AgentProcesses,
+    /// The stdin of each command that can be written to.
     inputs: inputs::Inputs,
     guards: Arc<Guards>,
     /// The checkpoints and the worktrees.
@@ -77,7 +78,9 @@ struct State {
     /// The results that earlier incarnations have saved to files.
     results: SavedResults,
     supervisors: Supervisors,
+    /// The private network namespace of each session's sandboxed commands.
     localhosts: Localhosts,
+    /// Each session's latest epoch, so that requests from its earlier node are refused.
     epochs: epochs::Epochs,
     home: PathBuf,
     /// The temp folders and caches of sandboxed commands.
@@ -93,9 +96,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let invocation: Vec<_> =
         std::env::args_os().take(std::env::args_os().len().saturating_sub(arguments.len())).collect();
     let ran = match arguments.as_slice() {
+        // A command's supervisor.
         [role] if role == "keep" => supervisor::main(),
         [role, folder] if role == "serve" => start(ExecutorFolder(folder.into()), invocation),
+        // Creates a session's private network namespace, and keeps it alive.
         [role] if role == "localhost" => localhost::create_and_hold(),
+        // Relays a connection to a port in such a namespace.
         [role, port, namespaces @ ..] if role == "connect" => {
             let namespaces: Vec<_> = namespaces.iter().map(PathBuf::from).collect();
             port.to_string_lossy()
@@ -103,13 +109,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
                 .map_err(io::Error::other)
                 .and_then(|port| localhosts::relay(port, &namespaces))
         }
+        // Opens a listening port in such a namespace.
         [role, namespaces @ ..] if role == "listen" => {
             localhosts::open_port(&namespaces.iter().map(PathBuf::from).collect::<Vec<_>>())
         }
+        // The parent-death wrapper.
         [role, program, arguments @ ..] if role == "tether" => parent_death::main(program, arguments),
         [role] if role == "digest" => {
             std::env::current_exe().and_then(|own| digest_of(&own)).map(|hash| println!("{hash}"))
         }
+        // Joins stdio to this machine's executor, for a server elsewhere.
         [role, name] if role == "attach" => {
             block_on(attach::main(&name.to_string_lossy(), invocation.get(1..).unwrap_or_default()))
         }

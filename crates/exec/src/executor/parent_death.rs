@@ -1,6 +1,8 @@
 //! A wrapper that runs a program on this process's own stdio, and ends its whole tree when the input closes.
 //!
 //! The other end of the input is held by the server alone, so not even its `kill -9` leaves the program behind.
+//!
+//! `tree::adopt_orphans` makes this process a subreaper, so that no descendant can leave its tree.
 
 use std::{ffi::OsString, io, os::unix::process::CommandExt, process::Command, time::Duration};
 

@@ -1,6 +1,8 @@
 //! The results that an executor leaves behind, when it goes before its server has fetched them.
 //!
 //! An [`Effect`] here names one command or file write, and the incarnation that did it.
+//!
+//! Its [`Outcome`] is how it has ended, and a [`Chunk`] is a piece of its output with that piece's offset.
 
 use std::{fs, io, path::PathBuf, time::Duration};
 

@@ -1,6 +1,10 @@
 //! Serving one client's connection: reading its requests, and answering each.
 //!
 //! An `effect` in a request is the id of one command, agent process or file write, which is done at most once.
+//!
+//! Its output and outcome go to a [`ResultSlot`], and are *held* until the client *releases* them. [`State`] is all
+//! that the connections share. Its `undo` has the checkpoints and worktrees, `results` has what earlier incarnations
+//! saved, `scratch` has the temp folders, and `activities` is the work on files that the executor is only told of.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -66,6 +70,7 @@ async fn answer(
     let effects = &state.effects;
     let undo = state.undo.clone();
     let request = match request {
+        // `As` wraps a request with its session's epoch, so that a node that has lost the session is refused.
         Request::As { session, epoch, request } if state.epochs.accept_if_latest(&session, epoch) => *request,
         other => other,
     };
@@ -87,6 +92,7 @@ async fn answer(
             |agent_process| responder.result(agent_process.write_input(agent_write, bytes)),
         ),
         Request::Feed { effect, key, closes } => responder.result(state.inputs.write(&effect, key, bytes, closes)),
+        // Ends an agent's process once it has been idle for `after`.
         Request::Rest { effect, turn, after } => {
             tokio::spawn(async move {
                 let Some(agent_process) = state.agent_processes.get(&effect) else {
@@ -117,6 +123,7 @@ async fn answer(
                     .and_then(|stream| tunnels.add(responder.request_id, stream)),
             )
         }
+        // Whether the session's sandboxed commands have a private network namespace.
         Request::Localhost { session } => {
             responder.ok(!state.localhosts.namespaces_of(&state, &session).await.is_empty())
         }
@@ -226,6 +233,7 @@ async fn answer(
         }
         Request::Ping => responder.ok(()),
         Request::Variables => responder.ok(inheritable_variables()),
+        // The notes are the files that guards have reverted, and the changes that no rewind can take back.
         Request::Notes { session } if !state.guards.has_notes_or_guards(&session) => {
             responder.ok(Notes { reverted: Vec::new(), losses: undo.checkpoints.take_losses(&session) })
         }
@@ -254,6 +262,7 @@ async fn answer(
             tunnels.close(tunnel).await;
             responder.ok(())
         }
+        // What the system prompt says about a folder.
         Request::Facts { folder } => responder.result(blocking_with_timeout(move || files::facts(&folder)).await),
     }
 }

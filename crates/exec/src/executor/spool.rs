@@ -1,4 +1,7 @@
 //! A command's output: its start in a file and its end in memory, so that a full disk still leaves the end.
+//!
+//! The start is the *head*, and the end is the *tail*. An external agent's *side channel* is a pipe beside its stdout,
+//! whose lines are merged into the output.
 
 use std::{
     collections::VecDeque,
@@ -26,7 +29,7 @@ pub struct Spool {
     /// It is an agent's output: all of it stays in `tail` until it is released.
     keeps_everything: bool,
     is_mid_line: bool,
-    /// Lines that wait for the command's own to end.
+    /// The side channel's lines that wait until the command has finished its current line.
     pending_lines: Vec<u8>,
 }
 
@@ -99,7 +102,8 @@ impl Spool {
         self.file = None;
     }
 
-    /// All that is kept, each piece with its offset. `None` for an agent's output, which means nothing without its process.
+    /// All that is kept, each piece with its offset. `None` for an agent's output, which means nothing without its
+    /// process.
     pub fn pieces(&self) -> Option<Vec<(u64, Vec<u8>)>> {
         let mut pieces = Vec::<(u64, Vec<u8>)>::new();
         let mut offset = 0;

@@ -1,8 +1,12 @@
-//! Where checkpoints, worktrees and guards meet. All that changes files goes through here, so that each of the three knows
-//! whose work it is. It blocks.
+//! Where checkpoints, worktrees and guards meet. All that changes files goes through here, so that each of the three
+//! knows whose work it is. It blocks.
 //!
 //! An *author* is whatever changes files for a time: the checkpoints attribute changes to it. An *exemption* keeps the
 //! guards from reverting changes that a person has approved.
+//!
+//! An author's `exclusive` paths are those that nobody else changes meanwhile. An [`Authorship`] names the ancestors of
+//! a session, whose changes they are too. A *loss* is a change that no rewind can take back. To *tidy* is to remove old
+//! checkpoints and unused copies.
 
 use std::{
     io,
@@ -64,7 +68,7 @@ impl Undo {
         self.sync_worktree(cwd);
         let author =
             Author { is_in_background, ..self.checkpoints.author(session_and_ancestors(session, authorship), cwd) };
-        // It runs all the same, since it may be what makes room. The session is told.
+        // If saving fails, the work still runs, since it may be what frees disk space. The session is told.
         if let Err(error) = self.checkpoints.set_author(key, Some(author), authorship.may_write) {
             self.checkpoints.note_loss(session, cwd, error.to_string());
         }

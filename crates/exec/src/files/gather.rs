@@ -1,4 +1,8 @@
 //! Finding and reading many small files in one request, as a catalog of skills needs.
+//!
+//! A [`Gather`] is the request: where to start, and which names are `wanted`. With `front_matter`, each file is cut
+//! after its `---` header. A found file's `real` path has its links resolved, and its `fault` says why it was not read
+//! whole.
 
 use std::{
     collections::HashSet,
@@ -86,7 +90,8 @@ impl Gatherer<'_> {
             Err(error) => (Vec::new(), Some(error.to_string())),
         };
         if self.asked.front_matter && !bytes.is_empty() {
-            // The second fence may be the first that follows a line end, or the next.
+            // The header ends at the second `---` line. If the file begins with the first, that one follows no line end
+            // and is not among these matches.
             let mut ends = bytes
                 .windows(5)
                 .enumerate()

@@ -1,4 +1,7 @@
 //! Blocking file operations on this machine's disk. An executor serves them; errors name the path.
+//!
+//! A path is *resolved* if it has no symbolic link in it. `pin` opens such paths without following a link that has
+//! appeared since, and a [`NoFollowPath`] holds one open. A [`Slice`] is a part of a file's bytes.
 
 mod encoding;
 mod facts;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 pub(crate) use self::platform::Notifier;
 
+/// Which changes a notifier reports.
 #[derive(Clone, Copy)]
 pub(crate) enum Watch {
     /// The entries that come and go, and the modes of folders.

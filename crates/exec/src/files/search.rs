@@ -1,4 +1,7 @@
 //! Finding files by name and lines by pattern, leaving out what `.gitignore` does.
+//!
+//! A [`Search`] is the request. Its `private_paths`, such as credentials, are skipped unless the search starts inside
+//! one. A [`Hit`] is a matching file, or one line of it.
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,8 @@
 //! Replacing a file in one step, if it is still what the caller saw.
+//!
+//! A [`Write`] is the request. Its `expect` is the hash that the file must have, or says that it must be absent;
+//! otherwise the outcome is `Stale`. Its `note` is the caller's own text, which is handed back. A [`NoFollowPath`]
+//! holds a folder open, so that no link can redirect the write.
 
 use std::{
     fs::{self, File, Permissions},

@@ -81,6 +81,7 @@ fn execute(git: &mut Command, mut stdin: File) -> io::Result<Output> {
     Ok(Output { has_succeeded, stdout, stderr: String::from_utf8_lossy(&content(stderr)?).into_owned() })
 }
 
+/// A temporary file that holds these bytes.
 fn filled(bytes: &[u8]) -> io::Result<File> {
     let mut file = buffer()?;
     file.write_all(bytes).map(|()| file)

@@ -2,6 +2,10 @@
 //!
 //! A guard compares the disk with this *baseline*, and reverts what differs. A [`WriteScope`] is what the command may
 //! write.
+//!
+//! A [`Watchlist`] collects the paths to guard, each with a [`Rule`]; `Frozen` allows no change at all. A [`FileNode`]
+//! is a copy in memory of a file or folder. The scope has a *grant* for a path if a person has let the command write
+//! it, and `mounts` if its sandbox protects read-only paths by mounting them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -188,7 +192,7 @@ impl Baseline {
         self.modules.extend(later.modules.into_iter().filter(|module| is_within(module)));
         self.checkouts.extend(later.checkouts.into_iter().filter(|(top, _)| is_within(top)));
         for (path, file) in later.files {
-            // The sandbox was made before, so no mount is new.
+            // The sandbox was made before this file was known, so no mount protects it.
             if is_within(&path) && !self.files.contains_key(&path) {
                 self.files.insert(path, BaselineFile { mount: None, ..file });
             }

@@ -2,6 +2,8 @@
 //!
 //! A folder is listed again only if it has changed. In a large tree the kernel says which have. Where it cannot, each
 //! folder's times are compared.
+//!
+//! A [`Notifier`] is the inotify instance through which the kernel says so.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

@@ -1,7 +1,9 @@
 //! The versions of guarded files that are the user's own, although a command has brought them into the checkout.
 //!
-//! A checkout, a merge or a stash changes tracked hooks as it does any file. Putting those back would leave a change that
-//! undoes somebody's commit.
+//! A checkout, a merge or a stash changes tracked hooks as it does any file. Putting those back would leave a change
+//! that undoes somebody's commit.
+//!
+//! A [`FileNode`] is a copy in memory of the file or folder at one path.
 
 use std::{
     collections::{HashMap, HashSet},

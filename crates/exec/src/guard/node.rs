@@ -1,6 +1,8 @@
 //! A small file or folder, whole and in memory, and the writing of it back.
 //!
 //! A command may still be running and may swap any part of a path for a link. So no link is ever followed.
+//!
+//! A [`NoFollowPath`] holds a folder open, and gives a path to it that no link can redirect.
 
 use std::{
     ffi::{OsStr, OsString},

@@ -1,6 +1,11 @@
 //! Comparing the guarded files with their baseline, and putting them back.
 //!
 //! The *baseline* is those files as they were before the command. A [`FileNode`] is the content of one path, in memory.
+//!
+//! The [`WriteScope`] is what the command may write. Each guarded path has a [`Rule`]: `Frozen` allows no change,
+//! `Config` only harmless git settings, and `RebaseSteps` no new command in a rebase's to-do list. A setting is *inert*
+//! if it names no program and no file. A file with an intact `mount` is read-only in the sandbox, so only the user can
+//! have changed it.
 
 use std::{
     collections::BTreeSet,
@@ -286,7 +291,8 @@ impl Reverting<'_> {
     fn is_harmless(&self, entry: &Entry, file: &Path) -> bool {
         let git_folder = file.parent().unwrap_or(file);
         if entry.is("core.worktree") {
-            // As a submodule has it. Any other would have a checkout write its files there.
+            // It is harmless only if it points back at its own checkout, as a submodule's does. Any other value would
+            // make git write files elsewhere.
             let (top, _) = resolve_with_links(&git_folder.join(&entry.value));
             return self.scope.contains(&top)
                 && !top.starts_with(git_folder)
@@ -303,15 +309,15 @@ impl Reverting<'_> {
     }
 
     fn put_back(&mut self, path: &Path, node: &FileNode) {
-        // What has to go is then the link.
-        let intruder = node::link_above(path).unwrap_or(path);
+        // If a folder above the path has become a link, that link is what must be removed.
+        let to_remove = node::link_above(path).unwrap_or(path);
         let is_exempt = self.check.exempt_paths.iter().any(|exempt| path.starts_with(exempt));
-        if is_exempt || !self.scope.contains(intruder) || self.has_changed_since_the_end(intruder) {
+        if is_exempt || !self.scope.contains(to_remove) || self.has_changed_since_the_end(to_remove) {
             return;
         }
-        let name = intruder.file_name().unwrap_or_default();
+        let name = to_remove.file_name().unwrap_or_default();
         let kept = self.check.reverted_folder.join(self.reverted.len().to_string()).join(name);
-        let done = node::move_away(intruder, &kept).and_then(|()| node.write(path));
+        let done = node::move_away(to_remove, &kept).and_then(|()| node.write(path));
         let was_too_large =
             matches!(node, FileNode::Opaque { .. }).then(|| "it was too large to keep a copy of".to_owned());
         self.reverted.push(Reverted {

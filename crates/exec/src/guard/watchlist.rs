@@ -1,4 +1,7 @@
 //! Which files decide what the user's next git or Drover command runs.
+//!
+//! An [`Entry`] is one git setting, which is *inert* if it names no program and no file. An [`Invocation`] is something
+//! that a script's text runs; `Maybe` is a variable's value, which counts only if it is a script.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -297,7 +300,7 @@ fn pointed_at(mut written: &[u8], from: &Path) -> Option<PathBuf> {
 
 /// The entries of a folder that Python would import in place of a module that it needs.
 pub(super) fn shadowing_python_modules(folder: &Path) -> Vec<PathBuf> {
-    let is_impostor = |path: &PathBuf| {
+    let shadows_a_module = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let (module, ending) = name.split_once('.').unwrap_or((&name, ""));
         let is_code = match ending.rsplit('.').next() {
@@ -310,5 +313,5 @@ pub(super) fn shadowing_python_modules(folder: &Path) -> Vec<PathBuf> {
         let module = module.strip_prefix('_').filter(|rest| !rest.starts_with('_')).unwrap_or(module);
         is_code && scripts::PYTHON_MODULES.split(' ').any(|known| known == module)
     };
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_impostor).collect()
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).filter(shadows_a_module).collect()
 }

@@ -1,4 +1,6 @@
 //! `drover executor --listen`: lets a server that has the token reach this machine's executors.
+//!
+//! Each connection is a WebSocket within TLS, which is joined to the socket of the executor that its URL names.
 
 use std::{
     ffi::OsString,
@@ -40,10 +42,12 @@ const MAX_CONNECTIONS: usize = 256;
 /// A listener that has its port, its certificate and its token.
 pub struct Listener {
     pub address: std::net::SocketAddr,
+    /// The SHA-256 of its certificate, by which a server recognizes it.
     pub fingerprint: String,
     pub token_file: PathBuf,
     socket: TcpListener,
     tls: TlsAcceptor,
+    /// The `Authorization` header that a server must send.
     bearer: String,
     arguments: Vec<OsString>,
 }

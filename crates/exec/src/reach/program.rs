@@ -2,6 +2,9 @@
 //! there too.
 //!
 //! The scripts that run there answer with a *marker*, a line that begins with `drover:`.
+//!
+//! A [`Program`] has that program's command line in `words`, and in `binary` the build to copy, if not the running one.
+//! It `joins_arguments` if it hands them to a shell as one line, as `ssh` does.
 
 use std::{
     env::consts::{ARCH, OS},
@@ -38,6 +41,7 @@ struct RemoteScript {
 }
 
 impl Program {
+    /// Opens a stream to the executor `name`. The binary is copied first if it is missing there, or with `deploy`.
     pub(super) async fn open(&self, name: &str, deploy: bool, log: &Log) -> io::Result<Stream> {
         let (binary, hash) = self.binary().await?;
         // Each version has a name of its own, so two servers can share a machine and a running one is never replaced.

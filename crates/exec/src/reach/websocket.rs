@@ -26,11 +26,14 @@ use crate::wire::digest;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// The cryptography that TLS uses.
 #[allow(deprecated, reason = "ring needs no C toolchain beyond cc")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// Opens a byte stream to the executor `name` behind `url`. With `fingerprint`, only the certificate that has this
+/// SHA-256 is accepted.
 pub async fn connect(url: &str, token: &str, fingerprint: Option<&str>, name: &str) -> io::Result<Stream> {
     let mut request =
         format!("{}/{name}", url.trim_end_matches('/')).into_client_request().map_err(io::Error::other)?;

@@ -58,7 +58,8 @@ fn check_length(length: usize) -> io::Result<()> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Comes first. The answer is the executor's incarnation.
+    /// Comes first. `grace` is how long to keep commands and results while no server is connected. The answer is the
+    /// executor's incarnation.
     Hello {
         version: u32,
         grace: Duration,
@@ -101,6 +102,7 @@ pub enum Request {
     Release {
         effect: String,
     },
+    /// Releases every effect but these.
     ReleaseExcept {
         keep: Vec<String>,
     },
@@ -132,6 +134,7 @@ pub enum Request {
         folder: PathBuf,
     },
     Search(Search),
+    /// Finds and reads many small files at once.
     Gather(Gather),
     /// Starts an external agent's process.
     Launch {
@@ -171,6 +174,7 @@ pub enum Request {
     },
     /// Probes a workspace.
     Layout(ProbeRequest),
+    /// Opens a turn's checkpoint.
     BeginTurn(TurnStart),
     /// Reports work on the files that the executor does not run itself. `None` says that it has ended.
     Activity {
@@ -181,6 +185,7 @@ pub enum Request {
     Background {
         effect: String,
     },
+    /// Writes a session's latest file changes to its checkpoint.
     #[serde(rename = "settle")]
     RecordChanges {
         session: String,
@@ -239,6 +244,7 @@ pub enum Request {
     Close {
         tunnel: u64,
     },
+    /// Asks what the system prompt says about a folder: its system, shell, checkout and branch.
     Facts {
         folder: PathBuf,
     },

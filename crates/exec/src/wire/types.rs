@@ -37,7 +37,7 @@ pub struct Command {
     pub is_trusted: bool,
     /// Whose changes the command's are. With none, nothing that changes while it runs counts as its doing.
     pub authorship: Option<Authorship>,
-    /// Kept by the executor, so it holds while the server is away.
+    /// The executor enforces it, so it also holds while the server is away.
     pub timeout: Duration,
 }
 
@@ -217,7 +217,7 @@ pub struct Gather {
     /// The most bytes that are read of each file.
     #[serde(rename = "most_bytes")]
     pub max_file_bytes: usize,
-    /// Only the start of each file is wanted.
+    /// Only each file's front matter, the header between `---` lines, is wanted.
     pub front_matter: bool,
 }
 
@@ -229,7 +229,7 @@ pub enum FileFilter {
     Named(String),
     /// The files whose names have any of these endings.
     Ending(Vec<String>),
-    /// Every file, except where a link leads out of the place. The place's path must be resolved.
+    /// Every file, except where a link leads out of the start path, which must be resolved.
     All,
 }
 
@@ -315,7 +315,7 @@ pub struct ProbeRequest {
     pub paths: Vec<String>,
     /// Globs to expand. They are absolute, or begin with `**`.
     pub globs: Vec<String>,
-    /// Folders whose projects are wanted. They may begin with `~`.
+    /// Folders whose projects are wanted. A project is the top of the main checkout. They may begin with `~`.
     pub projects: Vec<String>,
     /// The session's `PATH`, if it has another than the executor.
     pub search_path: Option<String>,
@@ -323,6 +323,7 @@ pub struct ProbeRequest {
     pub git_settings: Vec<PathBuf>,
     /// Command lines that Drover runs at the top of the checkout with no sandbox. Their scripts are to be guarded.
     pub command_lines: Vec<String>,
+    /// The sandbox mechanisms that the settings allow.
     pub choice: SandboxChoice,
 }
 

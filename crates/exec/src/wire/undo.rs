@@ -81,7 +81,7 @@ pub struct Restore {
     pub id: Option<String>,
     /// Also take back what may be somebody else's, and overwrite what does not merge.
     pub is_forced: bool,
-    /// Go ahead even if [`Comparison::shortfall`] has something to say.
+    /// Go ahead even if not everything can be taken back; see [`Comparison::shortfall`].
     pub is_partial: bool,
 }
 
@@ -124,6 +124,7 @@ impl Comparison {
 pub struct FileChange {
     pub path: String,
     pub difference: Difference,
+    /// Whether git ignores the file.
     pub is_ignored: bool,
 }
 
@@ -199,6 +200,7 @@ pub struct Worktree {
 /// A sandbox with no network, which can read all but `hidden`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Confinement {
+    /// The sandbox mechanisms that the settings allow.
     pub choice: SandboxChoice,
     pub hidden: Vec<PathBuf>,
     /// The names of the variables that it does not get.

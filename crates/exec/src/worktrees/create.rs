@@ -2,6 +2,10 @@
 //!
 //! The *origin* is the user's folder that it is made for. Its record has three git folders: `source` is the origin's,
 //! `common` holds the user's refs and objects, and `git_folder` is the worktree's own.
+//!
+//! The record's `base` and `start` are the branch and the commit that the worktree came from, and `seen_tip` is its own
+//! branch's latest known commit. `user_git` runs git in the user's repository, and `publish_branch` sets the worktree's
+//! branch there. A [`NoFollowPath`] holds a folder open, so that no link can redirect a write.
 
 use std::{fs, io, path::Path};
 
@@ -33,7 +37,7 @@ impl Worktree {
             io::Error::other(format!("{} is not in a git repository that has a commit", self.record.origin.display()))
         };
         let start = self.user_git().resolve_commit("HEAD").ok_or_else(no_commit)?;
-        // What a crash has left.
+        // Removes whatever an earlier attempt has left after a crash.
         self.remove(/* keeps_output */ false)?;
         self.record.base = self.user_git().branch();
         self.record.start = Some(start.clone());

@@ -2,6 +2,10 @@
 //!
 //! Its record has three git folders: `source` is that of the user's checkout, `common` holds the user's refs and
 //! objects, and `git_folder` is the worktree's own.
+//!
+//! The record's `base` and `start` are the branch and the commit that the worktree came from, and `copied_refs` are the
+//! user's refs as last copied in. It `is_linked` if an earlier release made it with `git worktree add`. `user_git` runs
+//! git in the user's repository.
 
 use std::{
     collections::BTreeSet,
@@ -32,7 +36,7 @@ pub(super) struct WorktreeSnapshot {
     pub scratch: TempDir,
     pub head: String,
     pub tree: String,
-    /// The worktree's own.
+    /// The refs in the worktree's own git folder.
     pub refs: Refs,
     pub has_conflicts: bool,
     /// What the tree leaves out: files that are too large, and repositories with work that is nowhere else.
@@ -87,6 +91,7 @@ impl Worktree {
         Ok(snapshot)
     }
 
+    /// The same git in a sandbox that can write only to `scratch` and to Git LFS's store, if the request asks for one.
     fn confine(&self, git: &Git, scratch: &Path) -> io::Result<Git> {
         let Some(confinement) = &self.confinement else { return Ok(git.clone()) };
         let record = &self.record;
@@ -104,7 +109,8 @@ impl Worktree {
             Ok(mut index) => {
                 let mut copy = fs::File::create(snapshot.scratch.path().join("index"))?;
                 io::copy(&mut index, &mut copy)?;
-                // By this time git tells the entries that it cannot judge by their own.
+                // The copy keeps the index's time. Git reads again each file that is not older than that, since it may
+                // have changed unnoticed.
                 copy.set_modified(index.metadata()?.modified()?)?;
             }
             Err(_) => drop(git.run(&["read-tree", &snapshot.head])?),

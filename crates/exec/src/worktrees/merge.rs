@@ -4,6 +4,11 @@
 //!
 //! A *surprise* is a warning that stops a merge unless it is forced. A [`WorktreeSnapshot`] is the worktree's files as
 //! a tree of git's.
+//!
+//! In the worktree's `record`, `origin` is the user's folder, `source` is its git folder, `common` holds the user's
+//! refs and objects, and `git_folder` is the worktree's own. `published_tip` is where Drover has last set the
+//! worktree's branch in the user's repository, in which `user_git` runs. A worktree `is_linked` if an earlier release
+//! made it with `git worktree add`.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -56,6 +61,7 @@ impl Worktree {
                 asked.title.as_bytes(),
             )?;
         }
+        // The commits that the user's repository or a remote has already.
         let shared = self.shared_tips(&snapshot)?;
         let commits = snapshot.git.commits_leading_to(&[&work], [&tip])?;
         let own_commits = snapshot.git.commits_leading_to(&[&work], shared.iter().chain([&tip]))?;
@@ -93,7 +99,7 @@ impl Worktree {
             self.user_git().run(&["update-ref", &format!("refs/heads/{kept_as}"), commit])?;
         }
         plan.is_merged = true;
-        // As after a crash between a merge and its record.
+        // The branch has all the work already, as after a crash between a merge and its record.
         if plan.changes.is_empty() {
             return Ok(plan);
         }
@@ -142,6 +148,8 @@ impl Worktree {
         Ok(())
     }
 
+    /// The surprises of merging the commit `work` into `tip`. `foreign` counts the commits that come from other
+    /// branches.
     fn find_surprises(
         &self,
         snapshot: &WorktreeSnapshot,

@@ -122,7 +122,9 @@ pub(crate) struct Worktree {
     home: PathBuf,
     pub path: PathBuf,
     pub record: WorktreeRecord,
+    /// Runs git with the user's settings.
     git: Git,
+    /// The sandbox for git while it reads the agent's files, since a filter may run code from them.
     confinement: Option<wire::Confinement>,
     _lock: Option<File>,
 }

@@ -1,4 +1,6 @@
 //! Which project and which git folders a checkout belongs to, whether or not it is a worktree.
+//!
+//! A [`WorktreeRecord`] is what Drover has stored in its home about a worktree that it has made.
 
 use std::path::{Path, PathBuf};
 
@@ -15,8 +17,9 @@ pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
     main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
 }
 
-/// A checkout's own git folder, and for a worktree that git links then the one that it shares. They become writable, and an agent may
-/// have written the `.git` file, so it is believed only as far as the other end bears it out.
+/// A checkout's own git folder and, for a worktree that git links, the shared one after it. A sandbox makes these
+/// writable, and an agent may have written the `.git` file. So that file is believed only if it leads to a submodule's
+/// git folder, or to one that points back at it.
 pub fn git_folders(home: &Path, root: &Path) -> Vec<PathBuf> {
     if let Some(record) = WorktreeRecord::of(home, root).filter(|record| record.path(home) == root) {
         return vec![record.git_folder];

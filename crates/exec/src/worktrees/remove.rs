@@ -1,4 +1,9 @@
 //! Removing a worktree, its git folder and its branch.
+//!
+//! In its `record`, `git_folder` is the worktree's own, and `common` holds the user's refs and objects. `start` is the
+//! commit that it came from, and `published_tip` is where Drover has last set its branch in the user's repository, in
+//! which `user_git` runs. It `is_linked` if an earlier release made it with `git worktree add`. A [`NoFollowPath`]
+//! holds a folder open, so that no link can redirect a removal.
 
 use std::{fs, io};
 

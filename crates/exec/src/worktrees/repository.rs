@@ -1,4 +1,7 @@
 //! Running git with the user's own settings, as their name, filters and signing key need. It runs no hook.
+//!
+//! A [`Confinement`] is the sandbox that a request asks for: the allowed mechanisms (`choice`), the `hidden` paths and
+//! the `withheld` variables. A [`SandboxSpec`] is that sandbox, ready to run a command.
 
 use std::{
     collections::BTreeMap,
@@ -69,7 +72,7 @@ impl Git {
         Self { cwd: top.to_owned(), ..self.with_variable("GIT_WORK_TREE", top) }
     }
 
-    /// The same in a sandbox, which opens these `path_access` and lets it write nowhere else.
+    /// The same git in a sandbox, which gives the access in `path_access` and lets it write nowhere else.
     pub fn confined(&self, confinement: &Confinement, path_access: Vec<(PathBuf, Access)>) -> io::Result<Self> {
         let mechanism = sandbox::find_mechanism(&confinement.choice).map_err(io::Error::other)?;
         let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));

@@ -1,6 +1,9 @@
 //! Keeping a worktree's refs in step with the user's: theirs are copied in, and its own branch is copied out.
 //!
 //! In its record, `common` is the git folder with the user's refs and objects, and `git_folder` is the worktree's own.
+//!
+//! `seen_tip` is the latest known commit of the worktree's branch, and `published_tip` is where Drover has last set
+//! that branch in the user's repository, in which `user_git` runs. `copied_refs` are the user's refs as last copied in.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,7 +23,8 @@ use crate::{
 
 const MAX_REF_FOLDERS: usize = 10_000;
 
-/// The worktree that holds a folder, if its refs are out of step. It runs no program, since it is asked around each command.
+/// The worktree that holds a folder, if its refs are out of step. It runs no program, since it is asked around each
+/// command.
 pub(crate) fn needing_sync(home: &Path, folder: &Path) -> Option<wire::Worktree> {
     let record = WorktreeRecord::of(home, folder).filter(|record| record.is_ready)?;
     let has_moved = refs::value_of(&record.git_folder, &record.branch_ref()) != record.seen_tip;
@@ -51,14 +55,15 @@ impl Worktree {
         self.record.save(&self.home).and(copied)
     }
 
-    /// Git in the user's repository, which also sees the worktree's objects. An agent has written the worktree's git folder,
-    /// so nothing is ever run in that which writes.
+    /// Git in the user's repository, which also sees the worktree's objects. No git command that writes is run in the
+    /// worktree's git folder, since an agent may have changed its settings.
     pub(super) fn user_git_with_worktree_objects(&self) -> Git {
         self.user_git()
             .with_variable("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates([self.record.git_folder.join("objects")]))
     }
 
-    /// Sets the worktree's branch in the user's repository, which has the commit. One that they have checked out or moved stays.
+    /// Sets the worktree's branch in the user's repository, which must have the commit. If the user has checked that
+    /// branch out or moved it, it is left alone.
     pub(super) fn publish_branch(&mut self, commit: &str) -> io::Result<()> {
         let source = self.user_git();
         let name = self.record.branch_ref();
