@@ -59,3 +59,20 @@ test("a form is drawn from its schema, and answered in its types", async ({ page
   expect(items[0].resolution.content).toMatchObject({ region: "us", replicas: 3, canary: false });
   expect(model.heard).not.toContain("hunter2");
 });
+
+test("an item that arrives as the person leaves the inbox does not take them back", async ({
+  page,
+  server,
+  model,
+  open,
+}) => {
+  await open("/inbox");
+  await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
+  // The address changes with no event yet, as it does for a moment after each click on a link.
+  await page.evaluate("history.pushState(null, '', '#/settings/devices')");
+  model.on("Add a note", call("write", { path: "note.txt", content: "hello\n" }));
+  await server.run("Add a note", { mode: "ask" });
+  await expect(page.getByRole("list", { name: "Waiting" })).toBeVisible();
+  await page.evaluate("dispatchEvent(new HashChangeEvent('hashchange'))");
+  await expect(button(page, "Pair a device")).toBeVisible();
+});
