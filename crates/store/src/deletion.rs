@@ -12,11 +12,25 @@ use crate::{
 
 /// The scope of the key-value rows that name the deleted sessions whose events are still to be emptied.
 const PENDING_DELETIONS_SCOPE: &str = "deleting";
-/// The most that one write removes. Taking a text out of the search index costs far more than its bytes.
+/// The scope of the key-value rows that name the sessions whose words are in the search index until it is merged.
+const PENDING_MERGES_SCOPE: &str = "merging";
+/// About how many bytes of a text there are for each distinct word in it.
+const BYTES_PER_WORD: u64 = 16;
+/// The most that one write removes.
 const BATCH_ROWS: usize = 256;
-const BATCH_EVENT_BYTES: u64 = 48 << 10;
+const BATCH_BYTES_IN_PLACE: u64 = 16 << 10;
+const BATCH_BYTES_BY_MERGE: u64 = 128 << 10;
 const BATCH_BLOB_BYTES: u64 = 2 << 20;
 const BATCH_PAGES: u32 = 256;
+
+/// How the words of deleted events leave SQLite's search index.
+#[derive(Clone, Copy, PartialEq)]
+enum Unindexing {
+    /// Each word is cut out where it stands, which rewrites a page for each.
+    InPlace,
+    /// The words are noted as deleted. The whole index is then rewritten once, without them.
+    ByMerge,
+}
 
 impl Store {
     /// Purges all that the session holds, down to the bytes in the file. Its events become empty marks.
@@ -54,6 +68,10 @@ impl Store {
     pub async fn finish_deletions(&self) -> Result<()> {
         for (id, ()) in self.key_values(PENDING_DELETIONS_SCOPE).await? {
             self.purge_events(&id.into()).await?;
+        }
+        for (id, ()) in self.key_values(PENDING_MERGES_SCOPE).await? {
+            self.merge_search_index(&id.into()).await?;
+            self.shrink().await?;
         }
         Ok(())
     }
@@ -99,6 +117,11 @@ impl Store {
     /// Overwrites a session's events between two positions with marks. `owner` is the session that the marks then
     /// belong to.
     async fn empty_events(&self, id: &SessionId, mut after: u64, before: u64, owner: Option<SessionId>) -> Result<()> {
+        let unindexing = self.cheaper_unindexing(id, after, before).await?;
+        let batch_bytes = match unindexing {
+            Unindexing::InPlace => BATCH_BYTES_IN_PLACE,
+            Unindexing::ByMerge => BATCH_BYTES_BY_MERGE,
+        };
         loop {
             let id = id.clone();
             let owner = owner.clone();
@@ -109,21 +132,64 @@ impl Store {
                 );
                 let events: Vec<(u64, u64)> =
                     sql.query_all(&query, args![id, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
-                let Some(&(last, _)) = events[..batch_length(&events, BATCH_EVENT_BYTES)].last() else {
+                let Some(&(last, _)) = events[..batch_length(&events, batch_bytes)].last() else {
                     return Ok(None);
                 };
                 let batch = "session_id = ?1 AND seq > ?2 AND seq <= ?3";
                 let unindex = format!("DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE {batch})");
-                sql.execute_deferred(&unindex, args![id, after, last])?;
+                if unindexing == Unindexing::ByMerge {
+                    key_values::put(sql, &KeyValue::new(PENDING_MERGES_SCOPE, id.as_str(), ()))?;
+                    command_search_index(sql, "secure-delete", 0)?;
+                    sql.execute(&unindex, args![id, after, last])?;
+                    command_search_index(sql, "secure-delete", 1)?;
+                } else {
+                    sql.execute_deferred(&unindex, args![id, after, last])?;
+                }
                 let empty = format!("UPDATE events SET session_id = ?4, type = ?5, data = '{{}}' WHERE {batch}");
                 let mark = EventData::from(EventRemoved {});
                 sql.execute_deferred(&empty, args![id, after, last, owner, mark.kind()]).map(|()| Some(last))
             };
             match self.write(empty_batch).await? {
                 Some(last) => after = last,
-                None => return Ok(()),
+                None => break,
             }
         }
+        if unindexing == Unindexing::ByMerge {
+            self.merge_search_index(id).await?;
+        }
+        Ok(())
+    }
+
+    /// The way that rewrites fewer pages, for a session's events between two positions.
+    async fn cheaper_unindexing(&self, id: &SessionId, after: u64, before: u64) -> Result<Unindexing> {
+        let id = id.clone();
+        self.read(move |sql| {
+            if sql.is_postgres() {
+                return Ok(Unindexing::InPlace);
+            }
+            let query = "SELECT coalesce(sum(octet_length(data)), 0) FROM events
+                         WHERE session_id = ?1 AND seq > ?2 AND seq < ?3";
+            let bytes: u64 = sql.query_one(query, args![id, after, before], |row| row.get(0))?.unwrap_or(0);
+            let pages: u64 = sql.query_one("PRAGMA page_count", &[], |row| row.get(0))?.unwrap_or(0);
+            Ok(if bytes / BYTES_PER_WORD > pages { Unindexing::ByMerge } else { Unindexing::InPlace })
+        })
+        .await
+    }
+
+    /// Rewrites SQLite's search index, some pages at a time, without the words that a session has noted as deleted.
+    async fn merge_search_index(&self, id: &SessionId) -> Result<()> {
+        // FTS5 takes a negative count to begin a merge of the whole index, and a positive one to go on with it.
+        self.write(|sql| command_search_index(sql, "merge", -i64::from(BATCH_PAGES))).await?;
+        let merge_batch = |sql: &dyn Sql| {
+            let changes = || sql.query_one("SELECT total_changes()", &[], |row| row.get::<u64>(0));
+            let before = changes()?.unwrap_or(0);
+            command_search_index(sql, "merge", BATCH_PAGES.into())?;
+            // The command itself counts as one change.
+            Ok(changes()?.unwrap_or(0) > before + 1)
+        };
+        while self.write(merge_batch).await? {}
+        let key_value = KeyValue::deletion(PENDING_MERGES_SCOPE, id.as_str());
+        self.write(move |sql| key_values::put(sql, &key_value)).await
     }
 
     /// Gives the free pages of SQLite's file back to the disk, and leaves no copy of them in its journal.
@@ -137,6 +203,11 @@ impl Store {
         while self.node().is_none() && self.write(free_batch).await? {}
         self.erase_deleted_data().await
     }
+}
+
+/// Gives FTS5 one of its own commands.
+fn command_search_index(sql: &dyn Sql, command: &str, value: i64) -> Result<()> {
+    sql.execute(&format!("INSERT INTO search (search, rank) VALUES ('{command}', {value})"), &[]).map(drop)
 }
 
 /// How many of these rows, each with its size, go into one write. It is at least one, if there are any.

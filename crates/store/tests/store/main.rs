@@ -213,3 +213,24 @@ async fn a_channel_keeps_its_latest_thousand_notifications(store: Store) {
     let kept = store.pending_deliveries("c").await.unwrap();
     assert_eq!(kept[0].id, "1");
 }
+
+#[tokio::test]
+async fn no_word_of_a_deleted_session_stays_in_the_file_whatever_its_size() {
+    // The first leaves the search index word by word, and the second in a merge.
+    for words in [3, 20_000] {
+        let (store, folder) = open().await;
+        let text: Vec<_> = (0..words).map(|number| format!("w{number}zzqqxx")).collect();
+        say(&store, "kept", "staying words").await;
+        say(&store, "gone", &text.join(" ")).await;
+        let holds_word = || {
+            let files =
+                std::fs::read_dir(folder.path()).unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());
+            files.flatten().collect::<Vec<_>>().windows(6).any(|bytes| bytes == b"zzqqxx")
+        };
+        assert!(holds_word());
+        store.delete(&"gone".into(), at(1)).await.unwrap();
+        assert!(!holds_word(), "{words}");
+        assert_eq!(found(&store, "staying").await.len(), 1);
+        assert_eq!(store.check().await.unwrap().0, Vec::<String>::new());
+    }
+}
