@@ -50,6 +50,8 @@ def checkpoint(server: Server, folder: Path) -> None:
     wait_for(lambda: time.time() > written + 2, "the files to age")
     git(folder, "add", "-A")
     git(folder, "commit", "-qm", "files")
+    # As git itself would by now, or as a clone has them.
+    git(folder, "gc", "-q")
 
     def take() -> tuple[float, float]:
         moments = turn(server, folder, "auto", "changes 1")

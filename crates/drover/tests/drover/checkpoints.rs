@@ -171,6 +171,26 @@ async fn what_only_changes_how_git_stores_things_is_seen_for_what_it_is() {
 }
 
 #[tokio::test]
+async fn a_pack_that_is_overwritten_in_place_is_named_and_one_with_a_new_time_is_not() {
+    let drover = used_repository().await;
+    let touch = "touch -d 2001-01-01 .git/objects/pack/*.pack; echo 1 > made";
+    let session = turns(&drover, json!({"mode": "auto"}), &[touch]).await;
+    assert_eq!(drover.events(&session, "warning").await, Vec::<serde_json::Value>::new());
+    drover.cli(&["rewind", &session, "--yes"]).await.exits(0);
+
+    let damage =
+        "cd .git/objects/pack; chmod u+w *.pack; printf KCAP | dd of=$(ls *.pack) conv=notrunc; chmod u-w *.pack";
+    let session = turns(&drover, json!({"mode": "auto"}), &[damage]).await;
+    let rewound = drover.cli(&["rewind", &session, "--yes"]).await;
+    // With a reflink in place of a hard link, the pack comes back.
+    if by_hand(&drover, "head -c 4 .git/objects/pack/*.pack") == "PACK" {
+        rewound.exits(0);
+    } else {
+        rewound.exits(1).says("overwritten in place");
+    }
+}
+
+#[tokio::test]
 async fn a_deleted_repository_comes_back_though_another_session_was_at_work() {
     let drover = used_repository().await;
     let before = state(&drover);

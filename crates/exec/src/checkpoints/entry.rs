@@ -1,4 +1,6 @@
 //! What a checkpoint knows of one path, and of a change to it.
+//!
+//! The *object store* is the folder in the home that holds the saved contents of files. Each of those is an *object*.
 
 use std::{
     ffi::OsString,
@@ -36,13 +38,15 @@ pub(super) enum Content {
     /// A reflink or a hard link. A write in place changes a hard link too, which its size and time then show.
     Shared {
         name: String,
-        /// In nanoseconds. Git's objects have none, since git renews their times.
+        /// In nanoseconds. Git renews the times of its objects, so those have none. Their names begin with their
+        /// SHA-256.
         modified: Option<i64>,
     },
     /// It is not in the store. `version` tells one content from another.
     Unsaved { why: Unsaved, version: u64 },
 }
 
+/// Why a file's content is not in the object store.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Unsaved {

@@ -2,9 +2,13 @@
 //!
 //! One such update is a *round*. It scans for the paths that differ from the saved [`Tree`], and saves their content in
 //! the object store. A [`Stamp`] tells whether a file has changed without reading it.
+//!
+//! The tree has a [`Record`] for each path: its saved state ([`Entry`]), its stamp, and what it is to git
+//! ([`GitRole`]). A [`Notifier`] reports changed paths through inotify, which spares a whole scan. A [`CopyBudget`] is
+//! how many bytes the round may still copy.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     fs, io,
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
@@ -25,13 +29,15 @@ use crate::files::{Notifier, Watch};
 
 /// With more entries than this, the kernel is asked to say what changes.
 const FEW_ENTRIES: usize = 200;
-/// Where the kernel cannot, a scan that takes longer than this is made only where a turn begins, waits and ends.
+/// In a folder that inotify cannot watch, a scan that takes longer than this is made only when a turn begins, waits or
+/// ends.
 const QUICK_SCAN: Duration = Duration::from_millis(5);
 
 /// How a folder is saved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SaveOptions {
     pub root: PathBuf,
+    /// The paths that are never saved, such as credentials and Drover's home.
     #[serde(rename = "private")]
     pub private_paths: Vec<PathBuf>,
     /// The most that one round copies.
@@ -49,12 +55,15 @@ pub(super) enum StateLine<A> {
     Authors(A),
 }
 
+/// A folder's saved state, with what is needed to find its changes.
 pub(super) struct TrackedFolder {
     pub options: SaveOptions,
     pub tree: Tree,
     /// Its files have been saved once.
     pub is_saved: bool,
+    /// The bounds on a scan's entries and depth.
     limits: Limits,
+    /// Recognizes the folders that tools make again, such as `node_modules`, which are not saved.
     coverage: ToolFolderDetector,
     notifier: Option<Notifier>,
     /// The paths that a scan has found to differ and that are not saved yet, each with whether to scan below it too. It
@@ -70,6 +79,7 @@ pub(super) struct TrackedFolder {
 #[derive(Default)]
 pub(super) struct Update {
     pub changes: Vec<Change>,
+    /// The new record of each path that differs. `None` if the path has gone.
     pub records: Vec<(PathBuf, Option<Record>)>,
     /// It has found all that differs.
     pub is_complete: bool,
@@ -127,8 +137,8 @@ impl TrackedFolder {
 
     fn scan_all(&mut self) -> io::Result<Vec<ChangedPath>> {
         let is_large = self.last_scan.is_some_and(|(entries, _)| entries > FEW_ENTRIES);
-        let is_sound = self.take_events().is_some();
-        if !is_sound {
+        let has_all_events = self.take_events().is_some();
+        if !has_all_events {
             self.notifier = None;
             if is_large {
                 self.notifier = Notifier::new(&self.options.root, Watch::Contents);
@@ -155,6 +165,7 @@ impl TrackedFolder {
             limits: *limits,
             found: Vec::new(),
             count: 0,
+            unchanged: HashSet::new(),
         }
     }
 
@@ -171,7 +182,7 @@ impl TrackedFolder {
         Some(events.into_iter().map(|event| (event.path, event.is_folder)).collect())
     }
 
-    /// Saves what has changed. Where that takes a slow scan and is not `is_forced`, only what is at `paths`.
+    /// Runs one round. If that needs a slow scan and `is_forced` is false, it looks only at `paths`.
     pub fn update(
         &mut self,
         objects: &ObjectStore,
@@ -230,6 +241,7 @@ impl TrackedFolder {
                     && path != self.options.root
                     && (is_below_ignored || ignores.ignores(&path, entry.is_folder()));
                 let lacks_room = matches!(entry.content(), Some(Content::Unsaved { why: Unsaved::NoRoom, .. }));
+                // An unsettled file is read again by the next scan, whatever its stamp says.
                 let is_unsettled = !entry.is_folder() && (lacks_room || !now.stamp.is_reliable(started));
                 Some(Record {
                     stamp: stamp_after_saving(&path, &entry, &now),
@@ -240,6 +252,7 @@ impl TrackedFolder {
             });
             let before = old.map(|node| &node.record);
             let stays_folder = record.as_ref().is_some_and(|record| record.entry.is_folder());
+            // A path in a folder that has never been read is not known to be new, so it is no change.
             if !is_first_sight {
                 update.changes.extend(change_of(&path, before, record.as_ref()));
                 if !stays_folder && let Some(old) = old {
@@ -285,7 +298,7 @@ impl TrackedFolder {
             {
                 content = old.clone();
             }
-            // It has gone since the scan.
+            // A file that has gone since the scan gets no entry.
             if size.is_some() || path.symlink_metadata().is_ok() {
                 entries.insert(position, Entry::File { mode: now.mode, size: size.unwrap_or(now.size), content });
             }
@@ -305,7 +318,7 @@ fn change_of(path: &Path, before: Option<&Record>, after: Option<&Record>) -> Op
     let is_same = match (before, after) {
         (Some(old), Some(new)) => match (&old.entry, &new.entry) {
             (Entry::Folder { mode: one, .. }, Entry::Folder { mode: other, .. }) => one == other,
-            // It can be saved only now.
+            // The file is the same, and only had no copy before.
             (Entry::File { mode, content: Content::Unsaved { .. }, .. }, Entry::File { mode: other, .. })
                 if old.stamp.version == new.stamp.version && mode == other =>
             {

@@ -1,10 +1,12 @@
 //! Checkpoints: which changes each session has made to the files, and taking back those alone.
 //!
-//! A [`Tracker`] keeps a saved copy of one folder, and attributes each change to whoever was at work then. The changes go to
-//! the log of the session's turn. A diff reads those logs, and a rewind applies their inverse. All of it blocks.
+//! A [`Tracker`] keeps a saved copy of one folder, and attributes each change to whoever was at work then. The changes
+//! go to the log of the session's turn. A diff reads those logs, and a rewind applies their inverse. All of it blocks.
 //!
 //! An [`Author`] is whatever is at work on the files, such as a command. A *loss* is a change that no rewind can take
 //! back. The [`Journal`] holds the logs, and the [`ObjectStore`] the files' contents.
+//!
+//! A *root* is a tracked folder. The `private_paths` in it, such as credentials, are never saved.
 
 mod apply;
 mod coverage;
@@ -26,6 +28,7 @@ mod scan;
 mod tidy;
 mod tracker;
 mod tree;
+mod unchanged;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -66,10 +69,11 @@ pub(crate) struct Checkpoints {
     format1: PathBuf,
     objects: ObjectStore,
     journal: Journal,
+    /// The bounds on a scan's entries and depth.
     limits: Limits,
     /// The trackers that are in memory, by their folders.
     trackers: Mutex<HashMap<PathBuf, Arc<Mutex<Tracker>>>>,
-    /// All that is at work, by a key of the caller's.
+    /// The authors that are at work, by the key that was given to [`Self::set_author`].
     authors: Mutex<HashMap<String, Arc<Author>>>,
     losses: Mutex<HashMap<String, Losses>>,
     /// Held by a diff, a rewind and the tidying, which must not remove what the other two are using.
@@ -82,7 +86,7 @@ struct Losses {
     /// The paths that have been reported, so that none is reported twice.
     named: BTreeSet<PathBuf>,
     /// The reports that the session has yet to fetch.
-    untold: Vec<UnrestorablePath>,
+    unfetched: Vec<UnrestorablePath>,
 }
 
 impl Checkpoints {
@@ -121,7 +125,7 @@ impl Checkpoints {
         }
         let mut warnings = Vec::new();
         for root in folders {
-            // One that has gone has nothing to lose.
+            // A folder that is missing has nothing to save, so that is no error.
             if root.exists() {
                 fs::read_dir(root).map_err(failed_to("read", root))?;
             }
@@ -135,7 +139,8 @@ impl Checkpoints {
         Ok(warnings)
     }
 
-    /// An author for a session's work anywhere in its folders. `sessions` begins with that one.
+    /// An author for a session's work anywhere in its folders. `sessions` is that session and then its ancestors. The
+    /// author's `exclusive` paths are those that nobody else changes meanwhile.
     pub fn author(&self, mut sessions: Vec<String>, cwd: &Path) -> Author {
         let current_turn = sessions.first().and_then(|session| self.journal.current_turn(session));
         let folders = current_turn.map_or_else(|| vec![cwd.to_owned()], |current_turn| current_turn.roots.clone());
@@ -181,7 +186,7 @@ impl Checkpoints {
             let mut tracker = tracker.lock();
             let mut is_up_to_date = true;
             if tracker.folder.is_saved || (may_write && own_roots.contains(&root)) {
-                // Or what a person has done until now would count as the newcomer's.
+                // The first author forces a whole update, or a person's earlier changes would count as that author's.
                 let is_first = author.as_ref().is_some_and(|it| !it.folders.is_empty()) && !tracker.has_unlogged_work();
                 let updated = self.update(&mut tracker, is_first, &paths);
                 is_up_to_date = matches!(updated, Ok(true));
@@ -243,7 +248,8 @@ impl Checkpoints {
             let mut all = self.losses.lock();
             let own = all.entry(session.to_owned()).or_default();
             if own.named.len() < MAX_LOSSES && own.named.insert(path.to_owned()) {
-                own.untold.push(UnrestorablePath { path: path.display().to_string(), reason: Reason::NotSaved(why) });
+                own.unfetched
+                    .push(UnrestorablePath { path: path.display().to_string(), reason: Reason::NotSaved(why) });
             }
         }
     }
@@ -289,7 +295,7 @@ impl Checkpoints {
 
     /// What a session has destroyed since the last call, and cannot be brought back.
     pub fn take_losses(&self, session: &str) -> Vec<UnrestorablePath> {
-        self.losses.lock().get_mut(session).map(|losses| std::mem::take(&mut losses.untold)).unwrap_or_default()
+        self.losses.lock().get_mut(session).map(|losses| std::mem::take(&mut losses.unfetched)).unwrap_or_default()
     }
 
     /// Gives a fork the checkpoints of its source.

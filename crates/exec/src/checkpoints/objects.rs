@@ -2,9 +2,12 @@
 //!
 //! Each saved content is an *object*. A small file is copied. A large one is *shared*: the store gets a reflink or a
 //! hard link to it. A *round* is one update of a folder's saved state.
+//!
+//! An [`Entry`] is the saved state of one path. A file's entry has a [`Content`], which names its object or says why it
+//! has none.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, ErrorKind, Read, Seek, Write},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -16,7 +19,10 @@ use std::{
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::entry::{Content, Entry, Unsaved};
+use super::{
+    entry::{Content, Entry, Unsaved},
+    tree::Stamp,
+};
 use crate::{
     files::{self, NoFollowPath, digest_of},
     wire::digest,
@@ -36,6 +42,8 @@ pub(super) struct ObjectStore {
     newly_used: Mutex<Option<HashSet<String>>>,
     /// How many bytes have been copied since unused objects were last removed.
     pub added: AtomicU64,
+    /// The hashes of git's large objects, by the version in their stamps, so that a pack is not read at every look.
+    digests: Mutex<HashMap<u64, String>>,
 }
 
 /// What one round of saving may still copy, and has copied.
@@ -61,7 +69,7 @@ impl CopyBudget {
 
 impl ObjectStore {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, newly_used: Mutex::default(), added: AtomicU64::new(0) }
+        Self { folder, newly_used: Mutex::default(), added: AtomicU64::new(0), digests: Mutex::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -85,7 +93,8 @@ impl ObjectStore {
         Ok(CopyBudget { bytes: max_bytes.min(spare / 2), written: Vec::new() })
     }
 
-    /// Saves a file as well as can be done, and gives its size and content. `is_immutable` is for git's objects.
+    /// Copies or shares a file, and gives its size and content. If neither works, the content is `Unsaved` and carries
+    /// `version`, a hash of the file's metadata. `is_immutable` is for git's objects.
     pub fn save(
         &self,
         path: &Path,
@@ -167,10 +176,14 @@ impl ObjectStore {
 
     fn share(&self, path: &Path, file: &File, found: &fs::Metadata, is_immutable: bool) -> io::Result<Content> {
         let modified = (!is_immutable).then(|| modified_ns(found));
-        // With no time to go by, only its inode tells an object from one that has been put in its place.
-        let version = modified.map_or(i128::from(found.ino()), i128::from);
-        let name = digest(&[path.as_os_str().as_bytes(), format!("\0{} {version}", found.size()).as_bytes()].concat());
-        if !(self.has(&name, found.size()) && self.is_unchanged(&name, found.size(), modified)) {
+        let name = match modified {
+            Some(time) => {
+                digest(&[path.as_os_str().as_bytes(), format!("\0{} {time}", found.size()).as_bytes()].concat())
+            }
+            // With its inode, so that damage to one repository's object never reaches another's.
+            None => format!("{}-{}", self.digest_of(path)?, found.ino()),
+        };
+        if !(self.has(&name, found.size()) && self.is_intact(&name, found.size(), modified)) {
             let object_path = self.prepare_path(&name)?;
             let _ = fs::remove_file(&object_path);
             let draft = NamedTempFile::new_in(&self.folder)?;
@@ -183,6 +196,25 @@ impl ObjectStore {
             }
         }
         Ok(Content::Shared { name, modified })
+    }
+
+    /// Whether a shared object still has the content that it was saved with.
+    fn is_intact(&self, name: &str, size: u64, modified: Option<i64>) -> bool {
+        let has_its_digest = || self.digest_of(&self.path(name)).is_ok_and(|digest| name.starts_with(&digest));
+        self.is_unchanged(name, size, modified) && (modified.is_some() || has_its_digest())
+    }
+
+    fn digest_of(&self, path: &Path) -> io::Result<String> {
+        let found = fs::symlink_metadata(path)?;
+        let version = Stamp::of(&found).version;
+        if let Some(known) = self.digests.lock().get(&version) {
+            return Ok(known.clone());
+        }
+        let digest = digest_of(path)?;
+        if found.size() > SMALL_BYTES {
+            self.digests.lock().insert(version, digest.clone());
+        }
+        Ok(digest)
     }
 
     fn is_unchanged(&self, name: &str, size: u64, modified: Option<i64>) -> bool {
@@ -204,10 +236,13 @@ impl ObjectStore {
             }
             Entry::File { content: Content::Copy(_), .. } => "its copy is missing",
             Entry::File { content: Content::Shared { name, modified }, size, .. } => {
-                if self.is_unchanged(name, *size, *modified) {
+                if self.is_intact(name, *size, *modified) {
                     return None;
                 }
-                "it was overwritten in place, and was too large to copy"
+                match modified {
+                    Some(_) => "it was overwritten in place, and was too large to copy",
+                    None => "it was overwritten in place, which git never does to its objects",
+                }
             }
         };
         Some(why.to_owned())
@@ -271,6 +306,7 @@ impl ObjectStore {
         *self.newly_used.lock() = Some(HashSet::new());
         let _end = scopeguard::guard((), |()| *self.newly_used.lock() = None);
         self.added.store(0, Relaxed);
+        self.digests.lock().clear();
         let used = used()?;
         for shard in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             // A draft that a crash has left.

@@ -4,7 +4,8 @@
 //! without reading it.
 
 use std::{
-    ffi::OsString,
+    collections::HashSet,
+    ffi::{OsStr, OsString},
     fs,
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
@@ -16,6 +17,7 @@ use super::{
     entry::{Entry, GitRole, SkipReason},
     git_files::GitFile,
     tree::{Node, Stamp, Tree},
+    unchanged,
 };
 use crate::files::{Notifier, TOOL_MARKERS, failed_to};
 
@@ -68,6 +70,8 @@ pub(super) struct Scan<'a> {
     pub found: Vec<ChangedPath>,
     /// How many entries have been looked at.
     pub count: usize,
+    /// The folders whose own entries are known to be as they were. Those below them are still looked at.
+    pub unchanged: HashSet<PathBuf>,
 }
 
 /// What holds for the entries of one folder.
@@ -85,6 +89,13 @@ impl Scan<'_> {
     pub fn whole_tree(&mut self, is_new: bool) -> io::Result<()> {
         let tree = self.tree;
         let root = &self.tree.root;
+        let mut known = tree.folders();
+        known.retain(|(_, node)| is_covered_folder(&node.record.entry));
+        // Before they are read, so that no new entry is missed.
+        known.retain(|(path, _)| self.notifier.as_mut().is_none_or(|notifier| notifier.watch(path)));
+        // It may be a git folder, which only a listing decides.
+        known.retain(|(_, node)| !node.children.contains_key(OsStr::new("HEAD")));
+        self.unchanged = unchanged::folders(&known);
         let within = FolderContext { git_depth: None, is_first_sight: is_new, is_deep: true, depth: 0 };
         self.scan_entry(root, fs::symlink_metadata(root), tree.get(root), within);
         if self.count > self.limits.total {
@@ -195,6 +206,19 @@ impl Scan<'_> {
         }
     }
 
+    /// Looks below a folder whose own entries are as they were.
+    fn scan_subfolders(&mut self, path: &Path, node: &Node, within: FolderContext) {
+        let within = FolderContext { is_deep: true, depth: within.depth + 1, ..within };
+        for (name, child) in &node.children {
+            if child.record.entry.is_folder() {
+                let path = path.join(name);
+                self.scan_entry(&path, fs::symlink_metadata(&path), Some(child), within);
+            } else {
+                self.count += 1;
+            }
+        }
+    }
+
     /// Looks at a folder's entries, or says why it does not. `node` is there if they have been read before.
     fn list(
         &mut self,
@@ -203,6 +227,12 @@ impl Scan<'_> {
         git_depth: &mut Option<usize>,
         within: FolderContext,
     ) -> Option<SkipReason> {
+        if let Some(node) = node
+            && self.unchanged.contains(path)
+        {
+            self.scan_subfolders(path, node, FolderContext { git_depth: *git_depth, ..within });
+            return None;
+        }
         // A folder that is covered stays so, or a command could uncover it before destroying it.
         let may_skip = node.is_none() && within.depth > 0 && git_depth.is_none();
         if may_skip && self.coverage.is_made_by_tools(path, /* has_marker */ false) {

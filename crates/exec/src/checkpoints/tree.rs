@@ -1,4 +1,7 @@
 //! A folder's files as they were last seen.
+//!
+//! An [`Entry`] is the saved state of one path: a file, a link or a folder. A folder is *skipped* if its content is not
+//! saved. A [`GitRole`] says whether git ignores a path, and whether it lies in a git folder.
 
 use std::{
     collections::BTreeMap,
@@ -109,14 +112,21 @@ impl Tree {
         }
     }
 
-    /// The folders that have too many files to be covered.
+    /// The folders that have too many files to be saved.
     pub fn too_large(&self) -> Vec<PathBuf> {
+        let folders = self.folders().into_iter();
+        let too_large = folders.filter(|(_, node)| node.record.entry.skipped() == Some(SkipReason::TooManyFiles));
+        too_large.map(|(path, _)| path).collect()
+    }
+
+    /// Every folder, with its path.
+    pub fn folders(&self) -> Vec<(PathBuf, &Node)> {
         let mut found = Vec::new();
         let mut pending = Vec::from_iter(self.top.as_ref().map(|top| (self.root.clone(), top)));
         while let Some((path, node)) = pending.pop() {
             let folders = node.children.iter().filter(|(_, child)| child.record.entry.is_folder());
             pending.extend(folders.map(|(name, child)| (path.join(name), child)));
-            found.extend((node.record.entry.skipped() == Some(SkipReason::TooManyFiles)).then_some(path));
+            found.push((path, node));
         }
         found
     }
