@@ -4,6 +4,7 @@ mod activity;
 mod answer;
 mod attach;
 mod draft;
+mod masking;
 mod poll;
 mod tunnel;
 mod untrusted;

@@ -6,6 +6,7 @@ use drover_accounts::Caller;
 use drover_config::AgentKind;
 use drover_exec::Executor;
 use drover_protocol::{AgentAttached, Allowance, SessionId};
+use drover_requests::Result;
 use tokio::{
     io::DuplexStream,
     sync::{mpsc, watch},
@@ -13,7 +14,8 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::ExternalAgent;
+use super::{ExternalAgent, masking::mask_request};
+use crate::tool_factory::ToolFactory;
 
 const BUFFER: usize = 64 << 10;
 
@@ -30,6 +32,17 @@ pub struct AgentCredential {
     pub needs_whole_replies: bool,
     pub session: SessionId,
     pub limits: watch::Receiver<TurnLimits>,
+    /// Knows the session's secrets. It is there for an agent whose tools' output reaches its model unmasked.
+    secrets_source: Option<ToolFactory>,
+}
+
+impl AgentCredential {
+    /// A model call's body with the session's secrets masked, or `None` if it needs no change.
+    pub async fn mask(&self, body: &[u8]) -> Result<Option<Vec<u8>>> {
+        let Some(factory) = &self.secrets_source else { return Ok(None) };
+        let masker = factory.masker().await?;
+        Ok(mask_request(body, &|text| masker.mask(text)))
+    }
 }
 
 /// What a session's log says about how far its model calls may go.
@@ -69,15 +82,16 @@ impl ExternalAgent {
             Caller::session(self.factory.session.clone(), &self.factory.session_settings.lineage)
                 .restricted_to_model(self.factory.session_settings.model.clone()?),
         );
-        let needs_whole_replies = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
+        let is_acp = self.agent().is_ok_and(|agent| agent.kind == AgentKind::Acp);
         let token = super::run_token(&self.hash_key, &process.process);
         let limits = watch::Sender::new(limits);
         let credential = Arc::new(AgentCredential {
             token,
             caller,
-            needs_whole_replies,
+            needs_whole_replies: is_acp,
             session: self.factory.session.clone(),
             limits: limits.subscribe(),
+            secrets_source: is_acp.then(|| self.factory.clone()),
         });
         let task = tokio::spawn(carry(executor, super::executor_effect(process), credential, gateway));
         Some(GatewayTunnel { process: process.process.clone(), limits, _task: AbortOnDropHandle::new(task) })

@@ -128,10 +128,15 @@ impl Gateway {
                 return Err(error);
             }
         };
-        let body = read_body(body, MAX_BODY_BYTES).await.map_err(|problem| match problem.status {
+        let mut body = read_body(body, MAX_BODY_BYTES).await.map_err(|problem| match problem.status {
             StatusCode::PAYLOAD_TOO_LARGE => Error::new(Kind::TooLarge, problem.detail),
             _ => Error::invalid(problem.detail),
         })?;
+        if let Some(credential) = parts.extensions.get::<Arc<AgentCredential>>()
+            && let Some(masked) = Box::pin(credential.mask(&body)).await.map_err(unavailable)?
+        {
+            body = masked.into();
+        }
         let mut incoming = match &route.from_url {
             Some((model, framing)) => Incoming::gemini(model, *framing, body),
             None => Incoming::parse(route.dialect, &parts.headers, body),

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     hooks::HookResults,
+    mask::MASK,
     output::Output,
     review::{Review, Reviewed},
     tools::Tools,
@@ -20,6 +21,12 @@ use crate::{
 const BOOKKEEPING: [&str; 4] = ["TodoWrite", "ToolSearch", "TaskStop", "TaskOutput"];
 
 impl Tools {
+    /// Whether a diff puts the mask that the model has seen in the place of a real secret.
+    fn overwrites_secret(&self, diff: &str) -> bool {
+        diff.lines().any(|line| line.starts_with('+') && line.contains(MASK))
+            && diff.lines().any(|line| line.starts_with('-') && self.mask(line) != line)
+    }
+
     /// Reviews an external agent's request for permission. With none, the call is to a tool of the program that started
     /// the session, which only a rule for that tool holds back.
     pub async fn review_external(
@@ -42,6 +49,11 @@ impl Tools {
             Ok(found) => found,
             Err(failure) => return self.review_of_failure(failure),
         };
+        if question.request.diff.as_deref().is_some_and(|diff| self.overwrites_secret(diff)) {
+            let why =
+                format!("The file holds a secret, which you see as {MASK} and would overwrite. Edit only the rest.");
+            return self.review_of_failure(Output::error(why));
+        }
         let (judged, mut hooks) = judge_each(self, id, &calls, actions, approved).await;
         let needs_person = matches!(request, Some(RequestedAction::Answer { .. })) || question.mode.is_some();
         let review = if judged.verdict == Verdict::Deny {

@@ -63,7 +63,7 @@ async fn no_call_of_a_refused_reply_is_run() {
 #[ignore = "needs the agents, which scripts/test installs"]
 async fn a_secret_that_passes_is_masked_for_the_agents_model_too() {
     let drover = started().await;
-    for agent in [Agent::Codex, Agent::Claude] {
+    for agent in [Agent::Codex, Agent::Claude, Agent::Opencode] {
         let mut fields = agent.fields("auto");
         fields["env"] = json!({"PATH": "/usr/bin:/bin", "HOME": drover.env["HOME"], "MY_PASSWORD": "hush-4711"});
         let sent = take_steps(&drover, &drover.session(fields).await, [agent.shell("echo is-$MY_PASSWORD")]).await;
