@@ -129,6 +129,7 @@ events! {
     "tool.finished" => ToolFinished(ToolFinished),
     "interaction.opened" => InteractionOpened(InteractionOpened),
     "interaction.resolved" => InteractionResolved(InteractionResolved),
+    "host.reached" => HostReached(HostReached),
     "compaction.requested" => CompactionRequested(CompactionRequested),
     "history.compacted" => HistoryCompacted(HistoryCompacted),
     "warning.raised" => WarningRaised(Warning),

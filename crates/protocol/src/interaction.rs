@@ -78,7 +78,7 @@ pub struct Interaction {
 pub enum InteractionStatus {
     Pending,
     Resolved,
-    /// Its turn ended before anyone answered.
+    /// Its turn or its command ended before anyone answered.
     Withdrawn,
     /// From a later release.
     #[cfg(not(feature = "internal"))]
@@ -158,6 +158,10 @@ pub struct InteractionOpened {
     /// The tool call that waits for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_id: Option<CallId>,
+    /// The host that a sandboxed command waits to reach. Such an approval belongs to no call, and the turn goes on
+    /// meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     #[serde(flatten)]
     pub request: Request,
     /// What exactly is approved. For an edit, a hash of the file that the diff was made from: the change is refused if
@@ -179,7 +183,16 @@ pub struct InteractionOpened {
 #[cfg(feature = "internal")]
 impl InteractionOpened {
     pub fn new(id: InteractionId, call_id: Option<CallId>, request: Request) -> Self {
-        Self { id, call_id, request, approval_subject: None, grants: Vec::new(), mode: None, expires_at: None }
+        Self {
+            id,
+            call_id,
+            host: None,
+            request,
+            approval_subject: None,
+            grants: Vec::new(),
+            mode: None,
+            expires_at: None,
+        }
     }
 }
 

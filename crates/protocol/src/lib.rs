@@ -15,6 +15,7 @@ mod device;
 mod environment;
 mod event;
 mod extension;
+mod hosts;
 mod id;
 mod interaction;
 mod jobs;
@@ -47,6 +48,7 @@ pub use device::*;
 pub use environment::{Environment, Folder, Forward, LOCAL, LogLine, NewEnvironment, NewForward, Variables};
 pub use event::{Delta, DeltaKind, Event, EventDamaged, EventData, EventRemoved, UnknownEvent, Update};
 pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service};
+pub use hosts::HostReached;
 pub use id::{BlobId, CallId, DeviceId, InteractionId, KeyId, MessageId, SecretId, SessionId};
 pub use interaction::{
     Decision, Interaction, InteractionKind, InteractionOpened, InteractionQuery, InteractionResolved,

@@ -82,6 +82,9 @@ pub struct Session {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rewound: bool,
     pub usage: Usage,
+    /// The hosts that its sandboxed commands have reached, the earliest first, up to 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     /// Why the session is quarantined. It can then only be read, exported or deleted.

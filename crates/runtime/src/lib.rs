@@ -10,6 +10,7 @@ mod control;
 mod exit_watcher;
 mod feed;
 mod host;
+mod host_watcher;
 mod inbox;
 mod old_runs;
 mod policies;
@@ -187,6 +188,7 @@ impl Runtime {
             forwards.clone(),
         );
         actors.spawn(exit_watcher::watch(sessions.clone(), new_jobs));
+        actors.spawn(host_watcher::watch(sessions.clone(), config.clone()));
         actors.spawn(position.clone().keep_writing());
         actors.spawn(environments.clone().watch());
         actors.spawn(extensions.clone().watch());

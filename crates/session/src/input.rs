@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    CallId, Folder, InteractionId, Message, MessageId, Resolution, RewindStarted, SecretId, SessionId, SessionUpdated,
-    Timestamp, TurnHeld, WorktreeClosed,
+    CallId, Folder, InteractionId, Message, MessageId, Resolution, RewindStarted, Rule, SecretId, SessionId,
+    SessionUpdated, Timestamp, TurnHeld, WorktreeClosed,
 };
 use serde::{Deserialize, Serialize};
 
@@ -118,4 +118,23 @@ pub enum Command {
     },
     /// Hold the turn, since an external agent's model call has met one of its limits.
     Held(TurnHeld),
+    /// Ask a person whether a command may reach a host. It opens nothing if nobody can be asked, or if it is a repeat.
+    AskAboutHost(HostApproval),
+    /// Take back the question about a host, since its command waits no longer.
+    WithdrawHostQuestion(InteractionId),
+    /// Record the hosts that commands have reached. Those that are known already are ignored.
+    HostsReached(Vec<String>),
+}
+
+/// What a person is to approve for a command that waits to reach a host. Its secrets have been masked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostApproval {
+    /// The id to give the interaction. A repeat has the same.
+    pub id: InteractionId,
+    pub host: String,
+    pub port: u16,
+    /// Such as `PUT https://host/path`, if the command wants to do more than download from a registry.
+    pub request: Option<String>,
+    /// The rule that an answer with a scope adds. With `None`, it can only be allowed for the turn.
+    pub rule: Option<Rule>,
 }

@@ -24,7 +24,7 @@ mod session;
 pub use effect::{Effect, PollKey};
 pub use error::{Inconsistent, MAX_QUEUED, Refusal};
 pub use history::{Context, Entry, History};
-pub use input::{Command, Deadlines, Input, World};
+pub use input::{Command, Deadlines, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
 pub use report::{
@@ -32,6 +32,6 @@ pub use report::{
     SessionAction, ToolResult,
 };
 pub use session::{
-    Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REWIND, PendingRequest, Phase, Restoring, State, clean_title,
-    has_call_as_text, is_format1, max_child_mode,
+    Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND, PendingRequest, Phase, Restoring,
+    State, clean_title, has_call_as_text, is_format1, max_child_mode,
 };

@@ -25,6 +25,7 @@ export function Details({ session }: { session: Session }) {
     Mode: session.mode,
     Started: new Date(session.created_at).toLocaleString(),
     Tokens: `${count(usage.input_tokens)} in (${count(usage.cache_read_tokens)} cached), ${count(usage.output_tokens)} out`,
+    "Hosts reached": session.hosts?.join(", "),
   };
   return (
     <>

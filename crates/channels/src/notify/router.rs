@@ -55,8 +55,10 @@ impl Channels {
         let own_page = format!("sessions/{}", event.session_id.clone().unwrap_or_default());
         let (category, body, page) = match &event.data {
             EventData::InteractionOpened(opened) => {
-                // A question with no call is about a budget or a limit, unless the agent is repeating itself.
+                // A question with no call is about a budget or a limit, unless it names a host or the agent is
+                // repeating itself.
                 let is_budget = opened.call_id.is_none()
+                    && opened.host.is_none()
                     && opened.approval_subject.as_deref().is_some_and(|subject| subject != "repeats");
                 let category = if is_budget { Category::BudgetReached } else { Category::NeedsYou };
                 (category, format!("{}\n{}", opened.request.title, opened.request.body), format!("inbox/{}", opened.id))

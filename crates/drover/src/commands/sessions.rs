@@ -197,6 +197,7 @@ fn show(session: &Session, format: Format) -> Result<()> {
             "tokens",
             Some(format!("{} in, {} out", compact_number(used.input_tokens), compact_number(used.output_tokens))),
         ),
+        ("hosts", (!session.hosts.is_empty()).then(|| session.hosts.join(", "))),
         ("changed", Some(ago(session.updated_at))),
     ];
     screen::print_fields(facts)

@@ -9,7 +9,7 @@ use std::{
 };
 
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, watch},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -21,11 +21,13 @@ use crate::Local;
 pub(super) struct LocalConnector {
     pub local: Local,
     link: Mutex<Option<Arc<Link>>>,
+    /// The link that was opened last, for those who wait for one and open none.
+    latest: watch::Sender<Weak<Link>>,
 }
 
 impl LocalConnector {
     pub fn new(local: Local) -> Arc<Self> {
-        Arc::new(Self { local, link: Mutex::default() })
+        Arc::new(Self { local, link: Mutex::default(), latest: watch::Sender::new(Weak::new()) })
     }
 
     /// The open link, or a new one. With `start`, an executor is started if none is there.
@@ -36,10 +38,23 @@ impl LocalConnector {
             let opened = opened.unwrap_or_else(|_| Err(io::Error::other(format!("no answer within {TIMEOUT:?}"))));
             *slot = opened.map_err(|error| Error::Unreachable(error.to_string()))?.map(Arc::new);
             if let Some(link) = &*slot {
+                self.latest.send_replace(Arc::downgrade(link));
                 stay_connected(Arc::downgrade(self), link.closed.clone());
             }
         }
         Ok(slot.clone())
+    }
+
+    /// Waits until a link is open, and does nothing to open one.
+    pub async fn next_open_link(&self) -> Option<Arc<Link>> {
+        let mut latest = self.latest.subscribe();
+        loop {
+            let link = latest.borrow_and_update().upgrade();
+            if let Some(link) = link.filter(|link| !link.closed.is_cancelled()) {
+                return Some(link);
+            }
+            latest.changed().await.ok()?;
+        }
     }
 
     async fn open(&self, start: bool) -> io::Result<Option<Link>> {

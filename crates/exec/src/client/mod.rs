@@ -7,6 +7,7 @@
 //! *connector* keeps a link to either open.
 
 mod agent_process;
+mod hosts;
 mod link;
 mod local;
 mod remote;
@@ -24,7 +25,10 @@ use rustix::process::{Signal, kill_process};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::remote::{Remote, Status};
+pub use self::{
+    hosts::HostWatch,
+    remote::{Remote, Status},
+};
 use self::{
     link::Link,
     local::LocalConnector,
@@ -103,6 +107,15 @@ impl Executor {
     /// The same connection, for requests that are refused once the session has a later owner.
     pub fn as_owner(&self, session: &str, epoch: u64) -> Self {
         Self { connector: self.connector.clone(), owner: Some((session.to_owned(), epoch)) }
+    }
+
+    /// Whether both handles share one connection, as clones do.
+    pub fn shares_connection(&self, other: &Self) -> bool {
+        match (&self.connector, &other.connector) {
+            (Connector::Local(own), Connector::Local(other)) => Arc::ptr_eq(own, other),
+            (Connector::Remote(own), Connector::Remote(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
     }
 
     fn remote_connector(&self) -> Option<&Arc<RemoteConnector>> {

@@ -126,6 +126,17 @@ impl RemoteConnector {
         self.state.borrow().link.clone().filter(|link| !link.closed.is_cancelled())
     }
 
+    /// Waits until a link is open, and does nothing to open one. `None` once the connector is closed.
+    pub async fn next_open_link(&self) -> Option<Arc<Link>> {
+        let mut state = self.state.subscribe();
+        loop {
+            if let Some(link) = self.current_link() {
+                return Some(link);
+            }
+            self.changed(&mut state).await.ok()?;
+        }
+    }
+
     pub fn log(&self) -> Vec<(std::time::SystemTime, String)> {
         self.log.lock().iter().cloned().collect()
     }

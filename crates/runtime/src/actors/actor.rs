@@ -408,6 +408,7 @@ pub(crate) fn summarise(id: SessionId, state: &State, created_at: Timestamp, upd
         outcome: state.standing_outcome(),
         rewound: state.is_rewound(),
         usage: state.usage,
+        hosts: state.reached_hosts().to_vec(),
         ..summarise_settings(id, &state.settings, created_at, updated_at)
     }
 }
@@ -439,6 +440,7 @@ fn summarise_settings(
         outcome: None,
         rewound: false,
         usage: Usage::default(),
+        hosts: Vec::new(),
         created_at,
         updated_at,
         error: None,

@@ -52,6 +52,7 @@ impl State {
             EventData::ToolFinished(finished) => self.on_tool_finished(finished)?,
             EventData::InteractionOpened(opened) => self.on_interaction_opened(opened)?,
             EventData::InteractionResolved(resolved) => self.on_interaction_resolved(resolved)?,
+            EventData::HostReached(reached) => self.on_host_reached(reached),
 
             EventData::ChildStarted(child) => self.children.add(child),
             EventData::MessageSent(sent) => self.on_message_sent(sent)?,

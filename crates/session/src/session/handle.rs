@@ -35,6 +35,9 @@ impl Decider<'_> {
             Command::Returned { call, result } => self.handle_caller_result(&call, result),
             Command::Overspent { message, waivers } => self.handle_spent_budget(message, &waivers),
             Command::Held(held) => self.hold_at_limit(held),
+            Command::AskAboutHost(approval) => self.ask_about_host(approval),
+            Command::WithdrawHostQuestion(id) => self.withdraw_host_question(&id),
+            Command::HostsReached(hosts) => self.record_reached_hosts(hosts),
             // Whatever is due happens after any input.
             Command::Tick => Ok(()),
             // Only a schedule can be paused.

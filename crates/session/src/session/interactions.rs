@@ -1,7 +1,7 @@
 //! Interactions: approvals and questions that wait for a person, and what the answers grant.
 //!
 //! An interaction belongs to a call, except for a *limit question*, which asks whether the turn may go past a limit or
-//! a budget.
+//! a budget, and a *host question*, which asks whether a command may reach a host.
 
 use drover_protocol::{
     CallId, Decision, InteractionId, InteractionKind, InteractionOpened, InteractionResolved, PolicyDecided, Request,
@@ -22,7 +22,7 @@ pub struct Grants {
     /// One entry for each spent budget that the session may go past.
     pub waivers: Vec<String>,
     /// The rules that approvals have added.
-    rules: Vec<Rule>,
+    pub(super) rules: Vec<Rule>,
 }
 
 /// Who has answered an interaction.
@@ -43,7 +43,8 @@ impl State {
     /// The open interactions.
     pub fn open_interactions(&self) -> impl Iterator<Item = &InteractionOpened> {
         let limit_question = self.turn.as_ref().and_then(|turn| turn.limit_question.as_ref());
-        self.calls().iter().filter_map(Call::interaction).chain(limit_question)
+        let host_questions = self.turn.iter().flat_map(|turn| &turn.host_questions);
+        self.calls().iter().filter_map(Call::interaction).chain(limit_question).chain(host_questions)
     }
 
     fn interaction(&self, id: &InteractionId) -> Option<&InteractionOpened> {
@@ -51,6 +52,9 @@ impl State {
     }
 
     pub(super) fn on_interaction_opened(&mut self, opened: &InteractionOpened) -> FoldResult {
+        if opened.host.is_some() {
+            return self.open_host_question(opened);
+        }
         let Some(id) = &opened.call_id else { return self.open_limit_question(opened) };
         let call = self.open_call_mut(id)?;
         match std::mem::replace(&mut call.phase, Phase::Asking(opened.clone())) {
@@ -64,6 +68,9 @@ impl State {
     pub(super) fn on_interaction_resolved(&mut self, resolved: &InteractionResolved) -> FoldResult {
         let opened = self.interaction(&resolved.id).ok_or(NOT_OPEN)?.clone();
         let resolution = resolved.resolution.as_ref();
+        if opened.host.is_some() {
+            return self.close_host_question(opened, resolution);
+        }
         let is_allowed = resolution.is_some_and(|answer| answer.decision == Decision::Allow);
         let Some(call_id) = &opened.call_id else {
             self.grants.secrets.extend(resolved.secret.clone());
@@ -120,6 +127,9 @@ impl Decider<'_> {
         by: Answerer,
     ) -> DecideResult {
         let opened = self.state.interaction(&id).ok_or(Refusal::NotPending)?.clone();
+        if let Some(host) = &opened.host {
+            return self.resolve_host_question(id, host, resolution, by);
+        }
         let result = result_of(&resolution, opened.request.kind, secret.is_some(), by);
         let is_allowed = result.is_none();
         self.emit(InteractionResolved { id, resolution: Some(resolution), secret })?;

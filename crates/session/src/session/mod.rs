@@ -12,6 +12,7 @@ mod deadlines;
 mod external;
 mod fold;
 mod handle;
+mod hosts;
 mod interactions;
 mod jobs;
 mod limits;
@@ -37,14 +38,15 @@ pub use self::{
     call::{Call, Phase},
     children::max_child_mode,
     external::{ExternalState, MAX_DEATHS, PendingRequest},
+    hosts::MAX_REACHED_HOSTS,
     jobs::Job,
     native::has_call_as_text,
     titles::clean_title,
     undo::{Files, MAX_REWIND, Restoring, is_format1},
 };
 use self::{
-    children::Children, interactions::Grants, jobs::Jobs, messages::Messages, notes::PendingNotes, skills::Skills,
-    steps::Steps, titles::Title, turn::Turn, undo::Undo, workflow::Progress,
+    children::Children, hosts::Hosts, interactions::Grants, jobs::Jobs, messages::Messages, notes::PendingNotes,
+    skills::Skills, steps::Steps, titles::Title, turn::Turn, undo::Undo, workflow::Progress,
 };
 use crate::{History, Inconsistent, Refusal, World, outbox::Outbox};
 
@@ -69,6 +71,7 @@ pub struct State {
     pub skills: Skills,
     pub children: Children,
     pub jobs: Jobs,
+    hosts: Hosts,
     pending_notes: PendingNotes,
     /// The external agent's process, which outlives a turn. It stays empty in any other session.
     pub external: ExternalState,
@@ -94,6 +97,7 @@ impl State {
             skills: Skills::default(),
             children: Children::default(),
             jobs: Jobs::default(),
+            hosts: Hosts::default(),
             pending_notes: PendingNotes::default(),
             external: ExternalState::default(),
             progress: Progress::new(settings.workflow.as_ref()),

@@ -30,6 +30,8 @@ pub(super) struct Turn {
     pub calls: Vec<Call>,
     /// An open question about a limit or a budget. It belongs to no call, and holds up the next step.
     pub limit_question: Option<InteractionOpened>,
+    /// The open questions about hosts. They belong to no call, and hold up only the connections that wait for them.
+    pub host_questions: Vec<InteractionOpened>,
     /// The text of the latest reply.
     pub text: String,
     /// Whether the agent has stopped, and has been told nothing since.
@@ -111,7 +113,7 @@ impl Turn {
         self.stopping.is_some()
     }
 
-    /// Whether it has no call and no question open.
+    /// Whether it has no call open, and no question about a limit.
     pub fn has_nothing_open(&self) -> bool {
         self.calls.is_empty() && self.limit_question.is_none()
     }
@@ -231,6 +233,7 @@ impl State {
         let turn = self.turn.take().ok_or(NO_TURN)?;
         require(turn.calls.is_empty(), "a call has no result")?;
         require(turn.limit_question.is_none(), "an interaction is still open")?;
+        require(turn.host_questions.is_empty(), "a question about a host is still open")?;
         require(self.steps.current.is_none(), "a step is still in flight")?;
         self.outcome = Some(finished.outcome);
         self.undo.end_turn(finished.outcome, at);
@@ -380,6 +383,7 @@ impl Decider<'_> {
 
     pub(super) fn finish_turn(&mut self, outcome: TurnOutcome, text: String) -> DecideResult {
         // A question about a limit may still be open, if the workflow's step that it held up has timed out.
+        // So may one about a host, if a service waits for it.
         self.withdraw_interactions(|opened| opened.call_id.is_none())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let duration_ms = u64::try_from(self.world.now.since(turn.started_at).as_millis()).unwrap_or(u64::MAX);

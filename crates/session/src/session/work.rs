@@ -59,7 +59,8 @@ impl State {
         if self.turn.is_none() && self.steps.compaction.is_none() && self.undo.restoring.is_none() {
             return Status::Idle;
         }
-        let waits = self.open_interactions().next().is_some()
+        // A question about a host holds up a connection, and not the turn.
+        let waits = self.open_interactions().any(|opened| opened.host.is_none())
             || self.calls().iter().any(|call| self.waits_for_others(call))
             || (self.is_held() && !self.is_stopping())
             || self.waits_for_background()

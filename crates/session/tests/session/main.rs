@@ -4,6 +4,7 @@
 
 mod compaction;
 mod external;
+mod hosts;
 mod logs;
 mod repeats;
 

@@ -55,7 +55,7 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
             &sessions[dice.usize(..sessions.len())],
             format!("message {number}{}", if dice.u8(..4) == 0 { " $skill" } else { "" }),
         );
-        let input = match if number == 0 { 0 } else { dice.u8(..13) } {
+        let input = match if number == 0 { 0 } else { dice.u8(..15) } {
             ..4 => {
                 let turn_options =
                     if is_unattended { unattended::turn_options(&mut dice, outside) } else { Default::default() };
@@ -76,6 +76,13 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
                 let asked = RewindStarted { turn, checkpoint: format!("r-{id}"), id, force: false, partial: false };
                 Command::Rewind { asked, seen }
             }
+            12..14 => Command::AskAboutHost(drover_session::HostApproval {
+                id: drover_protocol::InteractionId::from_bits(dice.u128(..)),
+                host: "example.test".into(),
+                port: 443,
+                request: None,
+                rule: None,
+            }),
             _ => Command::Update {
                 title: Some("Mine".into()),
                 settings: SessionUpdated { model: Some("p/other".into()), ..Default::default() },
