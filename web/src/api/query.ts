@@ -9,7 +9,7 @@ const POLL_MS = 3000;
 export type Query<T> = { data?: T; error?: string };
 
 /** The kinds of event that change how a session stands. */
-export const SESSION_EVENTS = ["session", "turn", "title", "interaction", "worktree", "child", "event"];
+export const SESSION_EVENTS = ["session", "turn", "title", "interaction", "worktree", "child", "host", "event"];
 
 /** Fetches a path, and again after any action, any reconnection and each event of the given kinds. */
 export function useQuery<T>(path: string | null, kinds: string[] = [], load: typeof get<T> = get): Query<T> {
