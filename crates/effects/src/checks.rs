@@ -1,4 +1,6 @@
 //! Validates the fields of requests about sessions: titles, tools, variables and messages.
+//!
+//! A message's `rounds` is how many tries a turn gets to pass its checks.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_protocol::{Declaration, NewMessage, Variables};

@@ -2,6 +2,9 @@
 //!
 //! A [`Log`] is the replayed state of a session or a schedule. A [`World`] is what the pure state machine may know of
 //! the outside for one decision: the time, a random number and the limits.
+//!
+//! The *spawner* prepares children. A turn's `screen` is its pre-reviewer, and `state.grants` is what a person has
+//! given the session, such as secret answers and waivers.
 
 use std::{collections::HashMap, future::ready, sync::Arc};
 

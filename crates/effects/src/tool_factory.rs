@@ -1,4 +1,8 @@
 //! Making a session's tools: with its workspace, its rules, its extensions and the secrets that they must hide.
+//!
+//! A *role* is a named set of instructions and tools for a child. In a lineage, `withheld` are the tools that roles
+//! have taken away, and `granted` the top-level tools that a role has given. `root` here is the session at the top of
+//! the tree. `working_mode` is the mode that follows an approved plan.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! The messages that start a workflow's run, and that try it again.
+//!
+//! A [`WorkflowSnapshot`] is the copy of a workflow's definitions and inputs that a run keeps. A `budget` is the most
+//! dollars and tokens that the run may spend.
 
 use std::time::Duration;
 

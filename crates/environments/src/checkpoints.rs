@@ -2,6 +2,9 @@
 //!
 //! A checkpoint is an executor's record of what one turn changed in a session's folders. A shortfall is a reason why a
 //! rewind would be incomplete. "Format 1" checkpoints were written by an earlier release.
+//!
+//! [`Files`] selects the checkpoints that a diff or a rewind covers. `is_forced` also takes back changes that may be
+//! somebody else's, and `is_partial` lets a rewind go ahead despite a shortfall.
 
 use std::{
     path::{Path, PathBuf},

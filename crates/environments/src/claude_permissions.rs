@@ -1,5 +1,8 @@
 //! Reads `permissions.deny` and `permissions.ask` from Claude Code's settings files, and turns them into Drover's
 //! rules. They only restrict, so they apply even in a project that nobody has trusted.
+//!
+//! In the `layout`, `root` is the top of this checkout, and `project` is that of the main one. A [`Gathered`] is one
+//! file that the executor has read; its `real` path has the links resolved.
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,9 @@
 //!
 //! In a comparison, `left` lists the paths that a rewind leaves unchanged, and `copies` is the folder where it has kept
 //! copies of files.
+//!
+//! A path is `Unattributed` if somebody else may have changed it. `can_force` says that a forced rewind would take back
+//! more.
 
 use std::path::Path;
 

@@ -1,5 +1,8 @@
 //! A project's own configuration: the files that grant or run something, and so apply only once a person has trusted
 //! them.
+//!
+//! A *role* is a named set of instructions and tools for a child. A [`drover_exec::Gathered`] is one file that the
+//! executor has read; its `start_index` says under which of the requested paths.
 
 use std::collections::BTreeMap;
 

@@ -2,6 +2,9 @@
 //!
 //! A project's id is the top of its main checkout, or else its folder. Outside the server's own machine, the
 //! environment and a colon come first.
+//!
+//! In the probe's `layout`, `root` is the top of this checkout, `project` is that of the main one, and `projects` says
+//! where each folder that a rule names leads.
 
 use std::path::{Component, Path, PathBuf};
 

@@ -1,4 +1,7 @@
 //! `write` and `edit`: work out a file's new bytes, show them as a diff, and have the executor put them in place.
+//!
+//! `run.permit` is what the call's review has allowed. `Outcome::Forestalled` means that the call was cancelled before
+//! it ever ran. A file's `form` is its encoding and its line ends.
 
 use std::{path::PathBuf, time::Duration};
 

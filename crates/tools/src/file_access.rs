@@ -1,4 +1,6 @@
 //! Putting the path of a file tool to the policy: once for the review, and again when the call runs.
+//!
+//! A [`Permit`] is what the review has allowed, with a hash of what a person was shown.
 
 use drover_exec::Stat;
 use drover_policy::Action;

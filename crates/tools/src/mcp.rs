@@ -1,4 +1,6 @@
 //! Finding the tools of MCP servers, and turning what servers send into outputs.
+//!
+//! `extras` holds the session's MCP servers, hooks, skills and jobs.
 
 use std::sync::Arc;
 

@@ -1,4 +1,6 @@
 //! How a command or a write ended in the executor, in words for the model.
+//!
+//! `Forestalled` means cancelled before it ever ran. `daemon` says that a command has left processes running.
 
 use drover_exec::{Error, Outcome};
 use drover_protocol::ToolOutcome;

@@ -1,4 +1,7 @@
 //! A [`Tool`] with its types erased, so that all tools fit in one list.
+//!
+//! A [`Target`] is the kind of thing that a tool acts on. An [`Intent`] is what a call would do, for the policy to
+//! judge. `parse_internal` reads a call that Drover makes itself.
 
 use std::{any::Any, sync::Arc};
 

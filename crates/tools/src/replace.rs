@@ -1,4 +1,6 @@
 //! Replacing text in a file's body, and explaining why a match failed.
+//!
+//! A text's `form` is how its file was saved: the encoding and the usual line end.
 
 use crate::{
     mask::{MASK, Masker},

@@ -1,4 +1,7 @@
 //! Putting a call to the policy and the hooks, to decide whether it runs, asks a person or ends.
+//!
+//! A call's *intent* is the actions that it would take. A [`Finding`] is the verdict on one of them, with its reason. A
+//! question's `grants` are the rules that allowing it adds for the turn.
 
 use drover_policy::{Action, Judgement};
 use drover_protocol::{CallId, Finding, InteractionKind, Rule, Verdict};

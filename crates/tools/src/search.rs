@@ -1,4 +1,6 @@
 //! The search behind `grep` and `glob`.
+//!
+//! The `root` here is the folder or file that is searched. `private_paths` hold credentials, or are Drover's home.
 
 use std::{fmt::Write, path::Path};
 

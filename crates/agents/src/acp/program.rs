@@ -1,4 +1,7 @@
 //! The variables that an ACP agent is started with. Most are for opencode, and other agents ignore them.
+//!
+//! `setup.gateway` is `None` if the agent runs under the user's own login. `setup.home` is a folder that Drover keeps
+//! for the agent, not Drover's home.
 
 use serde_json::json;
 

@@ -1,4 +1,7 @@
 //! Sending an ACP agent its prompts, and taking their results.
+//!
+//! opencode is one such agent. `refusal` is why Drover refused the agent's latest request; it is sent as a prompt if
+//! the agent stops there.
 
 use agent_client_protocol_schema::v1::{ContentBlock, ListSessionsRequest, PromptRequest, StopReason, TextContent};
 use drover_protocol::Usage;

@@ -1,4 +1,7 @@
 //! The requests that come before an ACP agent's first prompt: `initialize`, and then a new or a loaded session.
+//!
+//! The *side channel* is a pair of named pipes between the agent and Drover. `Thread` reports the agent's own id for
+//! the conversation.
 
 use agent_client_protocol_schema::{
     ProtocolVersion,

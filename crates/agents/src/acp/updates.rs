@@ -1,4 +1,7 @@
 //! An ACP agent's notifications, as reports to the session.
+//!
+//! A call `is_announced` once the session has been told of it, and `asked` is the call as it was when the agent asked
+//! for permission. `reports_results` says that Drover's hooks must see each result.
 
 use agent_client_protocol_schema::v1::{CancelRequestNotification, TextContent, ToolCallStatus, ToolKind};
 use drover_protocol::Declaration;

@@ -1,4 +1,7 @@
 //! The lines that Claude Code prints, as reports to the session.
+//!
+//! `Thread` reports the agent's own id for the conversation, and `Broken` that its process cannot be used.
+//! `unread_messages` are those that Claude Code has been sent and has not taken up yet.
 
 use drover_protocol::{Declaration, Usage};
 use drover_session::AgentEvent;
@@ -173,7 +176,7 @@ impl TurnResult {
         non_empty(self.result).or(non_empty(first_error)).unwrap_or(self.subtype)
     }
 
-    /// Why the turn ended before the model had call_finished, if it did.
+    /// Why the turn ended before the model had finished, if it did.
     fn early_stop(&self) -> Option<&str> {
         let terminal = self.terminal_reason.as_deref().filter(|reason| !matches!(*reason, "" | "completed"));
         let is_unusual = |reason: &&str| !matches!(*reason, "" | "end_turn" | "stop_sequence" | "tool_use");

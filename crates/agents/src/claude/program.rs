@@ -1,4 +1,7 @@
 //! How Claude Code is started.
+//!
+//! `setup.gateway` is `None` if the agent runs under the user's own login. `setup.home` is a folder that Drover keeps
+//! for the agent, not Drover's home.
 
 use drover_protocol::Effort;
 use serde_json::json;

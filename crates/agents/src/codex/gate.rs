@@ -1,4 +1,7 @@
 //! How Drover makes sure that the policy sees each of Codex's commands, whatever the user's own rules for Codex allow.
+//!
+//! *The hook* is Drover's script, which Codex runs before a command. With no `setup.gateway`, Codex runs under the
+//! user's own login. The setup `is_restricted` if the policy or a hook may stop a call that the sandbox would allow.
 
 use serde::{Deserialize, Serialize};
 

@@ -5,6 +5,8 @@
 //!
 //! A command may be given the `ASK_PREFIX`: a no-op that no rule of the user's allows, so that Codex has to ask about
 //! the command.
+//!
+//! That is `CommandGate::Marker`. With `CommandGate::None`, the hook does not run before commands.
 
 use drover_protocol::RequestedAction;
 use drover_session::AgentEvent;

@@ -1,4 +1,7 @@
 //! The items of a Codex turn: its messages, its reasoning and its calls.
+//!
+//! With `CommandGate::Marker`, each command gets a prefix that makes Codex ask about it. `reports_results` says that
+//! Drover's hooks must see each result.
 
 use drover_protocol::ToolOutcome;
 use drover_session::{AgentEvent, ToolResult};

@@ -1,4 +1,7 @@
 //! Codex's notifications, as reports to the session.
+//!
+//! `pending_messages` counts the messages that Codex has not yet put in a turn. `Withdrawn` says that a request needs
+//! no answer any more, and `GaveUp` that the agent has stopped without finishing.
 
 use drover_protocol::Usage;
 use drover_session::AgentEvent;

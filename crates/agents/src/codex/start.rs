@@ -1,5 +1,8 @@
 //! The requests that come before Codex's thread. They read the user's own settings, so that the thread can override
 //! whatever in them would keep a call from the policy.
+//!
+//! A *thread* is Codex's conversation. The `command_gate` is how the policy gets to see a command: with `Marker` a
+//! prefix makes Codex ask about it, and with `Hook` Drover's hook waits for the verdict.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
 //! The parameters of a Codex thread.
+//!
+//! A *thread* is Codex's conversation. The setup `is_restricted` if the policy or a hook may stop a call that the
+//! sandbox would allow. `withheld` names the secret variables that commands must not get.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -2,6 +2,9 @@
 //!
 //! The executor does not run the agent's calls, so it has to be told when they begin and end. All that changes in between
 //! counts as the session's.
+//!
+//! A call is `by_agent` if the agent runs it itself, and has a `requested_action` if the agent has asked for
+//! permission. `is_in_background` tells the executor that a person may be changing files meanwhile.
 
 use drover_agents::Kind;
 use drover_exec::{Activity, Authorship};

@@ -43,7 +43,7 @@ impl Draft {
             text.clone_into(kept);
             self.is_whole = kind == DeltaKind::Text;
         } else {
-            // What is yet to be committed may end the step that the writer is for.
+            // An event that is not committed yet may end this step, so no text is shown while one waits.
             if agent_events.is_empty()
                 && let Some(deltas) = deltas
             {

@@ -1,4 +1,7 @@
 //! One step of a turn: the model's next message, shown and saved as it is written.
+//!
+//! `ready.keep()` saves the prompt for the next step. A reply `has_fallback` if its alias has another model left to
+//! try.
 
 use std::{convert::Infallible, time::Duration};
 

@@ -1,4 +1,6 @@
 //! Asking the fast model for a session's title.
+//!
+//! The *fast model* is the one that the settings choose for small jobs: titles and summaries.
 
 use std::sync::Arc;
 

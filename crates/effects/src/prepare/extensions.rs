@@ -1,4 +1,7 @@
 //! What the model is told of skills and MCP servers.
+//!
+//! The *budget* here is how many bytes of the prompt the list of skills may take. The *library* is the session's skills
+//! apart from those of its roots. `withheld` are the tools that a role has taken away.
 
 use std::sync::Arc;
 

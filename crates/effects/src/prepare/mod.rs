@@ -2,6 +2,9 @@
 //!
 //! The result's `Context` holds the three parts of the system prompt: `facts` about the workspace, the project's
 //! `instructions`, and the list of `skills`.
+//!
+//! A *role* is a named set of instructions and tools for a child. The layout `closes_folders` if the sandbox can
+//! protect a path only by also barring new files in the folders above it.
 
 mod extensions;
 

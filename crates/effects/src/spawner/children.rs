@@ -3,6 +3,9 @@
 //!
 //! The result is a [`ChildTask`]: a message for a child, with the child's settings if it is new. A lineage's `screen`
 //! is the reviewer that sees the child's approvals before a person does.
+//!
+//! A *role* is a named set of instructions and tools for a child. `withheld` are the tools that roles have taken away,
+//! and `granted` the top-level tools that a role has given. A `budget` limits dollars and tokens.
 
 use drover_accounts::CallerEnv;
 use drover_extensions::{Role as AgentRole, snapshot_workflow};

@@ -1,4 +1,6 @@
 //! Prepares one run of a schedule: its message, and its new session if the schedule asks for one.
+//!
+//! A [`WorkflowSnapshot`] is the copy of a workflow's definitions and inputs that a run keeps.
 
 use std::time::Duration;
 

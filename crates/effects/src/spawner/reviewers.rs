@@ -1,4 +1,7 @@
 //! Prepares reviewers: read-only children that judge a turn's work, or another child's request for approval.
+//!
+//! A [`Role`] is a child's instructions and tools; `withheld` are those it may not have. A lineage's `screen` is its
+//! pre-reviewer. [`Files`] selects the checkpoints that hold a turn's changes.
 
 use drover_environments::Checkpoints;
 use drover_extensions::Role;

@@ -1,4 +1,6 @@
 //! Reviews, runs and cancels tool calls. A review puts a call to the policy and the hooks.
+//!
+//! A call has a `call_origin` if Drover has made it and no model has, as for a workflow's step.
 
 mod review;
 mod run;

@@ -1,4 +1,6 @@
 //! The one registry of environments. It follows the settings, and connects to none until something needs it.
+//!
+//! `grace` is how long a remote executor keeps its commands running with no server connected.
 
 mod manage;
 mod roots;

@@ -5,6 +5,9 @@
 //!
 //! A path's `role` is what it is to git: whether it is ignored, and a `git_depth` if it lies in a git folder. The
 //! [`ObjectStore`] holds the files' saved contents.
+//!
+//! `MadeByTools` is said of a folder that a build tool or a package manager can make again, such as `node_modules`.
+//! `Unattributed` means that somebody else may have made the change.
 
 use std::{
     collections::{BTreeMap, HashSet},

@@ -58,7 +58,7 @@ pub(super) enum Unsaved {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum SkipReason {
-    /// Tools make it again, as they do `node_modules`.
+    /// A build tool or a package manager can make it again, as with `node_modules`.
     MadeByTools,
     TooManyFiles,
     Unreadable,

@@ -272,7 +272,7 @@ impl TrackedFolder {
     }
 
     /// Saves the files' content, and gives each one's entry by its index in `found`. The smallest go first, so that a
-    /// large one costs no other its copy.
+    /// large one cannot use up the room that they need.
     fn save_files(
         &self,
         found: &[ChangedPath],

@@ -6,6 +6,9 @@
 //!
 //! They are turned into [`ChangeSet`]s, the lines of today's checkpoints. A [`Change`] has a path's saved state
 //! ([`Entry`]) before and after, and a set is *certain* if its changes are the session's own.
+//!
+//! A path's `role` is what it is to git: whether it is ignored, and a `git_depth` if it lies in a git folder. The
+//! [`Tree`] is the folder's present state, and its `root` is that folder.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

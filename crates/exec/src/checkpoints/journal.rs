@@ -37,7 +37,7 @@ pub(super) struct ChangeSet {
     pub changes: Vec<Change>,
     /// The repositories that they concern, as they were afterwards.
     pub repositories: Vec<Repository>,
-    /// The files that a tool has written where no checkpoint looks. A set that has these has nothing else.
+    /// The files that a tool has written outside the saved folders. A set that has these has nothing else.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uncovered: Vec<UnrestorablePath>,
 }

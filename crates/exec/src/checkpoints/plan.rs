@@ -6,6 +6,8 @@
 //! A path's [`GitRole`] says whether git ignores it, and has a `git_depth` if it lies in a git folder. The
 //! [`ObjectStore`] holds the files' saved contents. A path is left as `Unattributed` if somebody else may have changed
 //! it.
+//!
+//! `MadeByTools` is said of a folder that a build tool or a package manager can make again, such as `node_modules`.
 
 use std::{
     collections::{BTreeMap, HashSet},

@@ -6,6 +6,9 @@
 //! An [`Entry`] is the saved state of one path, and a [`Stamp`] tells whether a file has changed without reading it. A
 //! [`Selection`] names a session's checkpoints. A [`Comparison`] is the report: the changes, and in `left` the paths
 //! that a rewind leaves as they are. Its `shortfall` says why not everything would go back.
+//!
+//! A path's `role` is what it is to git: whether it is ignored, and a `git_depth` if it lies in a git folder. A change
+//! is *certain* if nobody but the session was at work then, and otherwise `Unattributed`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -60,7 +63,7 @@ struct LoadedCheckpoints {
     /// The checkpoints that are no longer kept.
     missing: Vec<String>,
     warnings: Vec<String>,
-    /// The files that tools have written where no checkpoint looks.
+    /// The files that tools have written outside the saved folders, so that no rewind can take them back.
     uncovered: Vec<UnrestorablePath>,
 }
 

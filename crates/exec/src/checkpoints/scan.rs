@@ -2,6 +2,9 @@
 //!
 //! A folder is *covered* if its content is saved, and *skipped* if not. A [`Stamp`] tells whether a file has changed
 //! without reading it.
+//!
+//! `MadeByTools` is said of a folder that a build tool or a package manager can make again, such as `node_modules`. A
+//! saved record `is_unsettled` if its stamp cannot be relied on.
 
 use std::{
     collections::HashSet,
@@ -93,7 +96,7 @@ impl Scan<'_> {
         known.retain(|(_, node)| is_covered_folder(&node.record.entry));
         // Before they are read, so that no new entry is missed.
         known.retain(|(path, _)| self.notifier.as_mut().is_none_or(|notifier| notifier.watch(path)));
-        // It may be a git folder, which only a listing decides.
+        // A folder with a `HEAD` may be a git folder, so it is always listed again.
         known.retain(|(_, node)| !node.children.contains_key(OsStr::new("HEAD")));
         self.unchanged = unchanged::folders(&known);
         let within = FolderContext { git_depth: None, is_first_sight: is_new, is_deep: true, depth: 0 };

@@ -5,6 +5,8 @@
 //!
 //! A *tracker* holds one folder's saved state in memory, and a *round* brings that up to date. It has *unlogged work*
 //! if somebody has worked there since the last complete round. `format1` handles the first release's checkpoints.
+//!
+//! A *root* here is a tracked folder.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},

@@ -2,6 +2,8 @@
 //! so the scan that follows has little left to read.
 //!
 //! A [`Node`] is what was saved of one path. A [`Stamp`] tells whether a file has changed without reading it.
+//!
+//! A record `is_unsettled` if its stamp cannot be relied on.
 
 use std::{
     collections::HashSet,

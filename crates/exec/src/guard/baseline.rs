@@ -6,6 +6,9 @@
 //! A [`Watchlist`] collects the paths to guard, each with a [`Rule`]; `Frozen` allows no change at all. A [`FileNode`]
 //! is a copy in memory of a file or folder. The scope has a *grant* for a path if a person has let the command write
 //! it, and `mounts` if its sandbox protects read-only paths by mounting them.
+//!
+//! The scope's `unwritable` paths stay read-only in any sandbox, and its `guarded` ones are files that git or Drover
+//! runs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -2,6 +2,8 @@
 //!
 //! An [`Entry`] is one git setting, which is *inert* if it names no program and no file. An [`Invocation`] is something
 //! that a script's text runs; `Maybe` is a variable's value, which counts only if it is a script.
+//!
+//! A *hook* here is one of git's. `top` is the top folder of a checkout.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

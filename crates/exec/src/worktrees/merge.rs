@@ -9,6 +9,8 @@
 //! refs and objects, and `git_folder` is the worktree's own. `published_tip` is where Drover has last set the
 //! worktree's branch in the user's repository, in which `user_git` runs. A worktree `is_linked` if an earlier release
 //! made it with `git worktree add`.
+//!
+//! The snapshot's `huge` files were too large to take, and its `repositories` are those nested in the worktree.
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -4,6 +4,8 @@
 //! commit that it came from, and `published_tip` is where Drover has last set its branch in the user's repository, in
 //! which `user_git` runs. It `is_linked` if an earlier release made it with `git worktree add`. A [`NoFollowPath`]
 //! holds a folder open, so that no link can redirect a removal.
+//!
+//! `snapshot` reads the worktree's files into a git tree; `takes_huge` would include very large files.
 
 use std::{fs, io};
 

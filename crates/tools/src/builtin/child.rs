@@ -1,6 +1,8 @@
 //! `child`: see and steer the session's children, and merge or discard their work.
 //!
 //! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
+//!
+//! `Intent::setup_change` describes, for the policy, a change to Drover's own state; `None` means no change.
 
 use drover_protocol::Mode;
 

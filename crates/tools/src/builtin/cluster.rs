@@ -1,4 +1,6 @@
 //! `cluster`: see and change the environments.
+//!
+//! `Intent::setup_change` describes, for the policy, a change to Drover's own state; `None` means no change.
 
 use crate::{
     approval::Question,

@@ -1,4 +1,6 @@
 //! `glob`: find files by name.
+//!
+//! `run.permit` is what the call's review has allowed.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

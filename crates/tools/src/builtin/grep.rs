@@ -1,4 +1,6 @@
 //! `grep`: find lines by regular expression.
+//!
+//! `run.permit` is what the call's review has allowed.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,4 +1,7 @@
 //! `mcp_call`: call an MCP server's tool. A call by the tool's own name, `mcp__SERVER__TOOL`, comes here too.
+//!
+//! `run.live` shows output to people while the call runs. `run.mcp` holds the calls under way, and a person's answers
+//! to this one's questions. A tool is `open_world` if it may reach outside systems, such as the web.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -1,4 +1,6 @@
 //! `mcp_resource`: read or list an MCP server's resources.
+//!
+//! `extras` holds the session's MCP servers, hooks, skills and jobs.
 
 use drover_protocol::ToolOutcome;
 use schemars::JsonSchema;

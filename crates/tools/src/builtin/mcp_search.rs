@@ -1,4 +1,6 @@
 //! `mcp_search`: find MCP servers' tools by keywords, when there are too many to declare.
+//!
+//! `extras` holds the session's MCP servers, hooks, skills and jobs.
 
 use std::cmp::Reverse;
 

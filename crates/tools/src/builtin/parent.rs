@@ -1,4 +1,6 @@
 //! `parent`: send a text to the session that started this one.
+//!
+//! `turn.withheld` lists the tools that the session's role has taken away.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,4 +1,6 @@
 //! `plan`: show a list of tasks, or in plan mode put a plan to the user for approval.
+//!
+//! `tools.working_mode` is the mode that the session takes once its plan is approved.
 
 use drover_config::AgentKind;
 use drover_protocol::{Mode, Task, TaskStatus};

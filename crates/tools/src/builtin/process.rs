@@ -1,4 +1,7 @@
 //! `process`: list, read, type into or end the commands in the background.
+//!
+//! `Action::Outside` is running with no sandbox. `run.live` shows output to people while the call runs. A
+//! [`CommandDetached`] is the record of one job.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! `read`: a range of lines, an image, a folder's entries, or the rest of an output that was cut.
+//!
+//! `run.permit` is what the call's review has allowed. A path that begins with `OUTPUT_SCHEME` names the blob of an
+//! output that was cut.
 
 use std::{fmt::Write, path::Path};
 

@@ -1,6 +1,8 @@
 //! `schedule`: add, list and remove schedules.
 //!
 //! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
+//!
+//! `Intent::setup_change` describes, for the policy, a change to Drover's own state; `None` means no change.
 
 use crate::{
     approval::Question,

@@ -1,4 +1,8 @@
 //! `shell`: start a command in the executor, and follow its output.
+//!
+//! `Action::Outside` is running with no sandbox. `run.live` shows output to people while the call runs. A [`Permit`] is
+//! what the call's review has allowed. `authorship` tells the checkpoints whose changes the command makes, and
+//! `withheld` names the secret variables that a sandbox leaves out.
 
 use std::{path::PathBuf, time::Duration};
 

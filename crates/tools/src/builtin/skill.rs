@@ -1,4 +1,6 @@
 //! `skill`: read a skill's instructions, or another of its files.
+//!
+//! A skill's *entry* is its `SKILL.md`. A `manual` skill is one that only the user may bring in.
 
 use drover_skills::{Document, ENTRY};
 use schemars::JsonSchema;

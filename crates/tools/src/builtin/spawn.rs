@@ -1,6 +1,8 @@
 //! `spawn`: give a task to a new child.
 //!
 //! The tool only reads the call and puts it to the policy. `run` hands it to the session, as [`Work`].
+//!
+//! `Intent::setup_change` describes, for the policy, a change to Drover's own state; `None` means no change.
 
 use drover_protocol::Mode;
 use serde::Deserialize;

@@ -1,4 +1,7 @@
 //! What an external agent's request for permission would do, and how a person is asked about it.
+//!
+//! `Action::Outside` is running with no sandbox. `working_mode` is the mode that follows an approved plan. A question's
+//! `grants` are the rules that allowing it adds for the turn.
 
 use std::path::PathBuf;
 

@@ -1,6 +1,8 @@
 //! A call as Claude Code would give it to a hook: `tool_name` and `tool_input`.
 //!
 //! A tool that Claude Code lacks needs no entry here: it keeps its own name and arguments.
+//!
+//! A *guard* here is a hook that can block a call, and a *matcher* is its pattern for the names of tools.
 
 use std::path::{Component, Path, PathBuf};
 

@@ -1,4 +1,8 @@
 //! Starting a hook: its command, its variables and its sandbox.
+//!
+//! A hook's `placement` is `Server` if it runs on the server's machine with no sandbox, and `Session` if it runs like
+//! the session's commands. `Action::Outside` is running with no sandbox. `withheld` names the secret variables that a
+//! sandbox leaves out.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,6 @@
 //! Finding a hook's scripts where a session would not see them: in `~/.claude`, and in a worktree's main checkout.
+//!
+//! A *guard* here is a hook that can block a call.
 
 use std::{
     ops::Range,

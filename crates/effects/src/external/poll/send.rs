@@ -2,6 +2,10 @@
 //!
 //! The driver puts the lines to send into an [`Out`]. Each line has a key, and the executor writes a key only once, so
 //! a poll that is repeated sends nothing twice.
+//!
+//! The agent `is_fresh` if it knows nothing of the session yet, and `thread` is its own id for a conversation to
+//! resume. `synced` is the event that ends this poll; its `told` counts the history's entries that the agent has been
+//! sent.
 
 use std::sync::Arc;
 
