@@ -1,4 +1,6 @@
 //! A cache of the skill files that have been read from an MCP server. It lasts for one generation of the connection.
+//!
+//! A new *generation* begins each time that Drover connects to the server again.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
 //! What the model is told of the skills: a name for each, and as much of its description as there is room for.
+//!
+//! A `manual` skill is not listed: only the user can bring it in, with `$name`.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,6 @@
 //! From the values that a run is given to those that its workflow declares.
+//!
+//! A [`Definition`] is a parsed workflow file. An input's `options` are the only values that it takes.
 
 use serde_json::{Map, Value};
 
