@@ -1,6 +1,4 @@
-//! A cache of the skill files that have been read from an MCP server. It lasts for one generation of the connection.
-//!
-//! A new *generation* begins each time that Drover connects to the server again.
+//! A cache of the skill files that have been read from an MCP server. It lasts no longer than the connection.
 
 use std::collections::HashMap;
 
