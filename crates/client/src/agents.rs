@@ -1,4 +1,6 @@
 //! The agents that can drive a session, and the tools that its caller brings.
+//!
+//! A call whose `executor` is `CALLER` is one that the client must run.
 
 use reqwest::Method;
 use serde_json::Value;

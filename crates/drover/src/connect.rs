@@ -1,6 +1,8 @@
 //! Finding the server, and starting one if there is none.
 //!
 //! The *home* is Drover's data folder. A running server holds a lock on it.
+//!
+//! A `Preset` is Drover's built-in description of a well-known provider: its public address and its keys' variables.
 
 use std::{
     convert::Infallible,

@@ -1,4 +1,7 @@
 //! The `drover` command. It talks to a server through the public client, and knows nothing of SQL or dialects.
+//!
+//! An executor's `role` holds the hidden arguments with which Drover starts its own executor or a helper process of
+//! that.
 
 mod acp;
 mod changes;

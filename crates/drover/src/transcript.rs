@@ -2,6 +2,8 @@
 //!
 //! `drover run`, the terminal app and ACP each draw these items in their own way. Each of them matches on every
 //! [`Item`], so none can miss a new one.
+//!
+//! `GuardianJudged` is a check's verdict. A finished job `is_told` if the model got its end as the result of a call.
 
 use std::collections::HashMap;
 

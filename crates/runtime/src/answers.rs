@@ -1,4 +1,7 @@
 //! Validates a person's answer to an interaction, and takes the secrets out of it.
+//!
+//! An answer's `scope` says for how long an approval holds; one beyond `Once` stores the request's policy `rules`.
+//! `writeOnly` is the JSON Schema keyword with which a form marks a field as secret.
 
 use drover_effects::validator;
 use drover_protocol::{Decision, InteractionKind, Request, Resolution, Scope, Variables};

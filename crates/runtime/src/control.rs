@@ -1,4 +1,6 @@
 //! What the runtime does for an effect that needs other sessions, or schedules.
+//!
+//! A merge's `authors` are the session that asks for it and its ancestors, whose rewind can then take it back.
 
 use async_trait::async_trait;
 use drover_effects::Control;

@@ -2,6 +2,10 @@
 //!
 //! A live reader subscribes first, and at each of the store's hints, which say only that something may have changed,
 //! reads the log from where it stands. So it misses nothing, and however slow it is, nothing queues up for it.
+//!
+//! A session's [`DeltaBuffer`] holds its drafts, and in `drafted_at` the position of the event that they follow. A
+//! draft with no effect is a notice from the server. `watchers` records who follows a session, so that they are not
+//! notified too.
 
 use std::{collections::HashMap, sync::Arc};
 

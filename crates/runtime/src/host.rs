@@ -1,4 +1,7 @@
 //! The real [`Host`]: the store, the clock and the runner of effects.
+//!
+//! `forwards` are ports that are forwarded out of sessions' sandboxes; the method `forward` instead sends a command to
+//! the node that has its session. `CommandDetached` is the event that starts a job.
 
 use std::sync::Arc;
 

@@ -1,4 +1,6 @@
 //! The interactions of all sessions, and their answers.
+//!
+//! An approval's `scope` says where the request's policy `rules` hold from now on. The [`Vault`] seals secret answers.
 
 use std::sync::Arc;
 

@@ -2,6 +2,10 @@
 //! It knows nothing of HTTP, nor of how a model or a tool is called.
 //!
 //! This crate is internal: its API may change in any release.
+//!
+//! The [`Reserve`] is disk space that is held back for when the disk is full. `forwards` are ports that are forwarded
+//! out of sandboxes. An executor's `grace` is how long it runs on with no server, and `release_except` has it drop the
+//! results of all other calls. `keep_collecting` removes old data.
 
 pub mod actors;
 mod answers;

@@ -1,5 +1,8 @@
 //! Reads, replaces and tries out the stored policy: its rules and its trusted projects. Sessions read it from the store
 //! before each call, so none can act on a revision that is not durable, or miss one that is.
+//!
+//! A rule with a `source` comes from a file, such as Claude Code's settings, and is never stored. `keep_trusted` stops
+//! the MCP servers of projects that are no longer trusted.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -41,7 +41,7 @@ impl PositionNote {
             tokio::fs::read(&path).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let created = tokio::fs::metadata(&path).await.and_then(|found| found.created()).ok();
         let seen = note.map(|Note { position, created: first_created }| {
-            // The note itself is a copy, so the whole home has been restored, and the store may have gone on any way.
+            // The note itself is a copy, so the whole home has been restored. The store then always counts as behind.
             let is_copy = store.node().is_none() && first_created.zip(created).is_some_and(|(first, now)| first != now);
             if is_copy { Position { head: u64::MAX, ..position } } else { position }
         });

@@ -1,4 +1,6 @@
 //! Detects that a server is idle, so that one which was started in the background can exit.
+//!
+//! A *service* here is a plugin's long-running program, and `processes` are the agents' commands.
 
 use std::sync::Arc;
 

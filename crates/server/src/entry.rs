@@ -1,4 +1,6 @@
 //! What every request passes first. These are plain calls, since layers of middleware cost a small model call a tenth of its time.
+//!
+//! A *probe* here is a health check, as from a load balancer.
 
 use std::{convert::Infallible, sync::Arc};
 

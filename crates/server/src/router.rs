@@ -1,4 +1,6 @@
 //! Puts all the routes into one router, each behind the middleware that it needs.
+//!
+//! The *probes* here are the health checks, `/healthz` and `/readyz`.
 
 use std::sync::Arc;
 

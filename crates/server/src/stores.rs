@@ -1,4 +1,6 @@
 //! Opening the store that a home's settings name; moving it, copying it and checking it.
+//!
+//! `make_room_to_start` frees some reserved space if the disk is full.
 
 use std::path::Path;
 

@@ -1,4 +1,7 @@
 //! The kinds of work that a state can call for.
+//!
+//! An `attempt` numbers the tries at one kind of work, such as a session's model calls. A *Stop hook* is a user's
+//! command that may object when the agent wants to end its turn.
 
 use drover_protocol::{CallId, StepFault, ToolOutcome};
 

@@ -1,4 +1,7 @@
 //! What a decision gives: events for its own log, and outbox messages for other logs.
+//!
+//! In an answer, `is_repeat` says that the same turn has answered an earlier message of that sender, and
+//! `unmetered_tokens` are those that external agents used under their own login, which the gateway did not count.
 
 use drover_protocol::{
     ChildAnswered, EventData, MessageId, MessageSent, OutboxMessage, SessionId, Signal, TurnOutcome, Usage,

@@ -1,4 +1,7 @@
 //! What the server tells a state machine: the results of its effects, and what has happened to its log.
+//!
+//! An `attempt` is the number that the effect carried. A *Stop hook* is a user's command that may object when the agent
+//! wants to end its turn.
 
 use drover_protocol::{
     AgentAttached, AgentSynced, Attachment, CallId, Checkpoint, ChildStarted, Declaration, FileVersion, FilesRestored,

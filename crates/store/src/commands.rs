@@ -1,4 +1,6 @@
 //! Jobs: the commands that run on in the background after their calls have ended.
+//!
+//! A job's `id` is that of the call that started it, and its `executor` is the incarnation that runs it.
 
 use drover_protocol::{EventData, SessionId};
 

@@ -1,4 +1,8 @@
 //! Copying a whole store to an empty one, of either backend, and checking one.
+//!
+//! Some tables have old names: `letters` is the outbox, `deliveries` the keys of messages that were put there from
+//! outside a commit, `memos` the key-value rows, `commands` the running jobs, and `links` the messages of the gateway's
+//! stored conversations (`continuations`).
 
 use std::sync::mpsc;
 

@@ -2,6 +2,9 @@
 //!
 //! The feed may have no gaps, so an event is never deleted. It is overwritten with an empty `event.removed`, called a
 //! *mark*.
+//!
+//! `continuations` are the conversations that the gateway has stored for a session's model calls. `self.node()` is
+//! `None` on SQLite.
 
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 

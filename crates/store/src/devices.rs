@@ -1,6 +1,8 @@
 //! Signed-in devices, and the pairing codes and the password that let them in. It holds only hashes.
 //!
 //! A pairing code has two forms, either of which works: a link, and digits to type.
+//!
+//! A device's `role` is what it may do: viewer, approver or owner. The table `memos` holds the key-value rows.
 
 use drover_protocol::{Device, DeviceId, DeviceRole, Timestamp};
 

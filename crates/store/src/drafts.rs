@@ -1,4 +1,6 @@
 //! The text of a step in flight, saved so that a crash does not lose it.
+//!
+//! An `attempt` is the number of a model call within its session.
 
 use drover_protocol::{EventData, SessionId};
 

@@ -1,4 +1,6 @@
 //! The inbox: interactions across all sessions.
+//!
+//! A session's `summary` column is its `Session` as JSON. An answer's `secret` is the id of its sealed values.
 
 use drover_protocol::{
     EventData, Interaction, InteractionId, InteractionQuery, InteractionStatus, Page, Session, SessionId, Timestamp,

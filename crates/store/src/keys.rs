@@ -1,6 +1,8 @@
 //! Gateway keys and run tokens, found by the hashes of their tokens.
 //!
 //! A *run token* is a key that belongs to one session, and is deleted when that session's turn ends.
+//!
+//! A key's `budget` is the most that it may spend, in dollars or tokens. A session with an `error` is quarantined.
 
 use drover_protocol::{EventData, Key, KeyId, Page, SessionId, Spend};
 

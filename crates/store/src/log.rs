@@ -1,4 +1,8 @@
 //! Appending to the log, and reading it.
+//!
+//! `hints.outages()` counts the lost connections to the database. A commit whose fence has an older count is refused,
+//! since its work may have failed only because of the outage. A session's `turn_after` is the position after which its
+//! latest turn begins, and the table `commands` holds the running jobs.
 
 use drover_protocol::{CallId, Event, EventData, Page, SessionId, Timestamp};
 

@@ -1,6 +1,9 @@
 //! Nodes, their leases, and which sessions they own. Only a shared store has any.
 //!
 //! A `run` argument is the id of one server process, which tells it from earlier and later processes of the same node.
+//!
+//! The table `errands` holds the RPCs, `letters` the outbox messages and `commands` the running jobs. The view
+//! `live_nodes` has the nodes whose leases have not run out. "The key" is the secret key that opens what is sealed.
 
 use std::time::Duration;
 

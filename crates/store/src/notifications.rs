@@ -1,6 +1,8 @@
 //! Notifications on their way, and what became of them.
 //!
 //! A *delivery* is one notification for one channel.
+//!
+//! The table `memos` holds the key-value rows.
 
 use std::time::Duration;
 

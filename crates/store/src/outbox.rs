@@ -2,6 +2,8 @@
 //!
 //! The table is called `letters`. Its column `notice` holds the signal, and `unless` the session that a fallback reply
 //! answers for.
+//!
+//! The table `deliveries` remembers the keys that [`Store::deliver`] has been given.
 
 use drover_protocol::{OutboxMessage, SessionId};
 
@@ -29,7 +31,7 @@ impl Store {
     }
 
     /// Stores a message that no commit causes. Says false, and does nothing, if one with its key has ever been
-    /// delivered so.
+    /// stored by this function.
     pub async fn deliver(&self, outbox_message: OutboxMessage) -> Result<bool> {
         let record = "INSERT INTO deliveries (session_id, key) SELECT id, ?2 FROM sessions WHERE id = ?1
                       ON CONFLICT DO NOTHING";

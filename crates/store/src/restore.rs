@@ -6,6 +6,8 @@
 //! - `drover store backup` has marked it.
 //! - It is in other PostgreSQL tables than those it was written to, as after `pg_dump` and `pg_restore`.
 //! - It is behind where a server has seen it, as after a copy of its files has been put back.
+//!
+//! The table `letters` holds the outbox messages, each with its signal in `notice`. `commands` holds the running jobs.
 
 use drover_protocol::{OutboxMessage, SessionId, Signal, Timestamp};
 use serde::{Deserialize, Serialize};

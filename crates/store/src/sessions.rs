@@ -1,6 +1,10 @@
 //! The list of sessions.
 //!
 //! A row's `summary` is the `Session` as JSON, and its `turn_after` is the position after which its latest turn begins.
+//!
+//! A schedule has a row here too, with `SCHEDULE` as its agent. The table `lineage` pairs each session with each of its
+//! ancestors. A fence's `outages` is how often the connection to the database had been lost when the fence was read; a
+//! commit is refused if it has been lost again since.
 
 use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
 
@@ -164,7 +168,7 @@ pub(crate) fn put(
     // People look for a session where they started it.
     let cwd = session.worktree.as_ref().map_or(&session.cwd, |worktree| &worktree.origin);
     let changed = if fence.head == 0 {
-        // An id is never used again, or the marks of the deleted session would begin the new one's log.
+        // An id is never used again: a deleted session leaves emptied events, which would begin the new one's log.
         let insert = "INSERT INTO sessions (id, node, epoch, head, turn_after, status, cwd, summary, parent_id, agent, pinned)
                       SELECT ?1, ?2, ?3, ?9, coalesce(?10, 0), ?4, ?5, ?6, ?7, ?8, ?11 WHERE NOT EXISTS (SELECT 1 FROM events WHERE session_id = ?1)";
         for ancestor in &session.ancestors {

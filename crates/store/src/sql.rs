@@ -11,8 +11,8 @@ pub(crate) trait Sql {
     /// Returns how many rows were changed.
     fn execute(&self, statement: &str, args: &[Value<'_>]) -> Result<usize>;
 
-    /// Executes a statement whose result is not needed. The backend may hold it back, so a failure may show only at a
-    /// later statement.
+    /// Executes a statement whose result is not needed. PostgreSQL sends it with the next statement whose result is
+    /// needed, at the latest with the commit, so a failure may show only there. SQLite runs it at once.
     fn execute_deferred(&self, statement: &str, args: &[Value<'_>]) -> Result<()> {
         self.execute(statement, args).map(drop)
     }

@@ -1,4 +1,6 @@
 //! Wake-ups: the rows that say which sessions need an actor, and when.
+//!
+//! The table `letters` holds the outbox messages. One with `unless` set is a fallback reply that is still held back.
 
 use drover_protocol::{SessionId, Timestamp};
 

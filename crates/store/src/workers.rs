@@ -1,6 +1,8 @@
 //! The threads that run queries, whatever the backend: one that writes, and a few that read.
 //!
 //! A *hint* tells waiting tasks, here and on other nodes, that the feed or some topic may have changed.
+//!
+//! A *job* here is one queued read or write, and a *snapshot* is the database as one transaction sees it.
 
 use std::{sync::Arc, thread};
 

@@ -1,4 +1,6 @@
 //! The methods that an editor may call.
+//!
+//! `env_inherited` says that `env` is this process's whole environment, whose secrets sandboxed commands do not get.
 
 use std::{
     collections::HashMap,

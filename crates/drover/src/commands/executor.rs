@@ -1,4 +1,6 @@
 //! `drover executor`.
+//!
+//! `role` holds the hidden arguments with which Drover starts its own executor or a helper process of that.
 
 use std::{ffi::OsString, path::PathBuf};
 

@@ -1,4 +1,7 @@
 //! `drover plugins`.
+//!
+//! A *service* here is a long-running program that a plugin brings. In a preview, `installed` says that exactly this
+//! version is installed already.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};

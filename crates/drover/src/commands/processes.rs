@@ -1,4 +1,7 @@
 //! `drover ps`, `kill` and `stop`.
+//!
+//! A process is `left_behind` if it is a daemon whose command has returned. A home `is_held` while a server has its
+//! lock.
 
 use anyhow::Result;
 use drover_client::{

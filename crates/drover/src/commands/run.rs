@@ -1,4 +1,7 @@
 //! `drover run` and `drover attach`.
+//!
+//! A message's `env_inherited` says that its `env` is this process's whole environment, whose secrets sandboxed
+//! commands do not get. A session's `turn_after` is the position after which its latest turn begins.
 
 use std::{
     io::{self, IsTerminal},

@@ -1,4 +1,7 @@
 //! `drover sessions`.
+//!
+//! A session's `turn_after` is the position after which its latest turn begins. Its `notice` says that its node is
+//! away, and its `hosts` are those that its commands have reached.
 
 use std::{
     io::{self, IsTerminal, Write},

@@ -1,4 +1,7 @@
 //! `drover skills` and `drover commands`.
+//!
+//! `ENTRY` is `SKILL.md`, a skill's main file. `gather` finds and reads such files, and a `Heading` is a skill's name
+//! and description, with the name made valid.
 
 use std::{
     fs,

@@ -1,4 +1,6 @@
 //! `drover status`.
+//!
+//! `model_note` says how the default model was chosen, or why there is none.
 
 use anyhow::Result;
 use drover_client::{Client, Error, protocol::ServerStatus};

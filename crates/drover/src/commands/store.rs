@@ -1,4 +1,7 @@
 //! `drover nodes` and `drover store`.
+//!
+//! A node that `leads` does the work that only one may do. `busy` and `pinned` count its sessions, and "the key" is the
+//! cluster's secret key.
 
 use std::path::PathBuf;
 

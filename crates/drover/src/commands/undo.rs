@@ -1,4 +1,7 @@
 //! `drover diff`, `rewind`, `fork`, `merge`, `discard` and `gc`.
+//!
+//! A rewind's `shortfall` says why it would be incomplete. A merge's `surprises` stop it unless it is forced, as a huge
+//! new file does, and its `kept` are the files that git ignores, which are saved in `kept_in`.
 
 use std::io::IsTerminal;
 

@@ -1,4 +1,7 @@
 //! `drover workflow`.
+//!
+//! A session's `turn_after` is the position after which its latest turn begins. With `is_own`, Ctrl-C interrupts the
+//! run.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,6 @@
 //! The flags that say what the new sessions of a chat, a schedule or a workflow are like.
+//!
+//! `env_inherited` says that `env` is this process's whole environment, whose secrets sandboxed commands do not get.
 
 use anyhow::Result;
 use clap::Args;

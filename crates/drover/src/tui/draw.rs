@@ -2,6 +2,8 @@
 //!
 //! The *prompt* is the interaction that is on the screen to be answered. The *picker* is the list of `/sessions` or
 //! `/inbox`.
+//!
+//! `shells` are the user's own `!COMMAND`s. `frozen_blocks` keeps the transcript still while it is scrolled back.
 
 use ratatui::{
     Frame,

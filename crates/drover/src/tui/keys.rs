@@ -2,6 +2,8 @@
 //!
 //! The *prompt* is the interaction that is on the screen to be answered. The *picker* is the list of `/sessions` or
 //! `/inbox`.
+//!
+//! A *job* here is a queued request to the server, and `shells` are the user's own `!COMMAND`s.
 
 use drover_client::protocol::{InteractionId, NewMessage, SessionId};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};

@@ -1,4 +1,6 @@
 //! What the status line and the inbox show. It is asked for again and again, which also tells whether the server is there.
+//!
+//! A client's *patience* is how long it waits for a server that has gone away.
 
 use std::time::Duration;
 

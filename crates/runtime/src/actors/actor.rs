@@ -2,6 +2,10 @@
 //!
 //! A [`Log`] is the replayed state of a session or a schedule. A [`Submission`] is a command with the blobs and secrets
 //! to store beside its events. A slot is one of the limited places for children that work at once.
+//!
+//! `resting` is the cache of retired actors' states. The `delta_handle` is where the session's deltas are shared with
+//! its readers. `rules` are what an approval adds to the policy. `external_work` is what an external agent carries out
+//! itself, which has deltas but no task here.
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 

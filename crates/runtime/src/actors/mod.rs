@@ -1,4 +1,7 @@
 //! One actor for each session that has work, and none for any other.
+//!
+//! The [`Host`] is the actors' way to the clock, the store and the effects. `slots` bound how many children work at
+//! once. A submission's `rules` are what an approval adds to the policy.
 
 mod actor;
 mod host;

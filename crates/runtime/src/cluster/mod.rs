@@ -3,6 +3,9 @@
 //! With SQLite none of this runs, and the one server leads.
 //!
 //! One node at a time leads: it does the work that must be done only once, such as sending notifications.
+//!
+//! `forwards` are ports that are forwarded out of sessions' sandboxes, and `watchers` records who follows which session
+//! live. `new_jobs` wakes the task that waits for jobs to exit.
 
 mod lock;
 mod presence;

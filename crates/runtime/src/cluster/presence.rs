@@ -1,5 +1,8 @@
 //! Lets a session's stream be read on any node. Each posts which sessions it is watching, and the deltas of those of
 //! its own that others watch.
+//!
+//! `forwards` are ports that are forwarded out of sessions' sandboxes. `mirror` shows another node's drafts to the
+//! readers on this one.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -2,6 +2,8 @@
 //!
 //! "Sealed" means encrypted with the cluster's secret key. A request that `is_secret` is sent sealed, and so is its
 //! reply.
+//!
+//! A session's `notice` is the text that says that its node is away.
 
 use std::time::Duration;
 

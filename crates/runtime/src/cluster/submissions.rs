@@ -1,4 +1,6 @@
 //! Forwards input for a session to the node that owns it, and brings back the outcome.
+//!
+//! A submission's `rules` are what an approval adds to the policy.
 
 use std::{sync::Arc, time::Duration};
 

@@ -3,6 +3,8 @@
 //!
 //! Every step is safe to repeat. So a new link or a restarted server just begins again, and several nodes of a cluster
 //! may watch one executor.
+//!
+//! A *host* here is a network host, and a *link* is one connection to an executor.
 
 mod question;
 mod reached;

@@ -1,4 +1,7 @@
 //! One question about a host: from the executor to a person, and the answer back.
+//!
+//! A *host* here is a network host, and a *link* is one connection to an executor. `grants.secrets` are the secret
+//! answers that a person has given the session.
 
 use drover_effects::replay;
 use drover_exec::{HostQuestion, HostWatch};

@@ -1,4 +1,6 @@
 //! Tells sessions which hosts their commands have reached.
+//!
+//! A *link* is one connection to an executor. `is_whole` tells `mask` that no more of the text will follow.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
 //! What people ask of schedules. Each is a log with an actor, as a session is.
+//!
+//! `self.0` is the service for sessions. A schedule's `overlap` says what becomes of a run that falls due during
+//! another. The `payload` is the body of the webhook that starts a run.
 
 mod webhook;
 

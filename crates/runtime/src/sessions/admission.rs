@@ -2,6 +2,8 @@
 //!
 //! An [`AgentCredential`] is what the gateway knows of the agent that calls: its session, and that session's
 //! [`TurnLimits`], which are sent again after each of the session's own commits.
+//!
+//! A *budget* is a limit on spending, which the [`Meter`] checks.
 
 use drover_accounts::Meter;
 use drover_config::Settings;

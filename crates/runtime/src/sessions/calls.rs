@@ -1,4 +1,6 @@
 //! Results of the tools that a client has declared for a session, and runs itself.
+//!
+//! `is_whole` tells `mask` that no more of the text will follow.
 
 use drover_protocol::{CallId, CallResult, ToolOutcome};
 use drover_requests::{Result, limits};

@@ -2,6 +2,9 @@
 //!
 //! The [`Reserve`] is disk space that is held back in advance, and released when the disk is full so that a deletion
 //! can still be written.
+//!
+//! A `checkout` is a handle on a session's worktree. With `keeps_output`, its files that git ignores would be saved
+//! when it is removed. `forwards` are the session's forwarded ports.
 
 use drover_effects::replay;
 use drover_environments::end_session;

@@ -1,4 +1,7 @@
 //! A new session that begins with another's conversation.
+//!
+//! `checkpoints.share` lets the fork use its source's checkpoints, so that it can rewind the turns that it has copied.
+//! `workspace(..)` lists a session's folders, the main one first.
 
 use drover_effects::replay::{end_open_work, events, fold};
 use drover_protocol::{

@@ -2,6 +2,9 @@
 //!
 //! A [`Sealed`] is a caller's variables, encrypted. A message's `screen` is the reviewer that sees children's approvals
 //! before a person does.
+//!
+//! A message's `rounds` is how often its checks may fail. `env_inherited` says that `env` is the caller's whole
+//! environment, whose secrets sandboxed commands do not get. `forwards` are ports that are forwarded out of sandboxes.
 
 mod admission;
 mod calls;

@@ -1,4 +1,7 @@
 //! Removing what has outlived its retention setting. Work that is not merged is never removed.
+//!
+//! The `reserve` is disk space that is held back for when the disk is full. With `keeps_output`, a worktree's files
+//! that git ignores are saved when it is removed.
 
 use std::time::Duration;
 

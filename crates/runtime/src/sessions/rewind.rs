@@ -2,6 +2,9 @@
 //!
 //! A plan's `shortfall` says why a rewind would be incomplete. A `partial` rewind goes ahead all the same. A forced one
 //! also takes back changes that may be somebody else's.
+//!
+//! A turn *stands* until it is undone. `copies` are the folders that hold what a rewind has overwritten. `seen` lets
+//! the session refuse if a turn has begun since the plan was made.
 
 use drover_environments::Checkpoints;
 use drover_protocol::{Diff, EventData, FilesRestored, Rewind, RewindStarted, SessionId, Status};

@@ -1,4 +1,7 @@
 //! Starting a workflow's run, looking at it, and trying it again.
+//!
+//! A `workflow_snapshot` is the copy of a workflow's definitions and inputs that a run keeps, so that later edits do
+//! not change it.
 
 use drover_effects::{checks, prepare_workflow_run, retry_message};
 use drover_protocol::{

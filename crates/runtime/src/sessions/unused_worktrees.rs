@@ -1,4 +1,7 @@
 //! Removing the worktrees that no session has.
+//!
+//! A [`Checkout`] is a handle on a worktree. With `keeps_output`, its files that git ignores are saved when it is
+//! removed.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! Pairing, signing in, and the devices that have.
+//!
+//! A browser's *proof* is a value that its page must send beside the cookie, since other ports of the host get the
+//! cookie too.
 
 use std::sync::Arc;
 

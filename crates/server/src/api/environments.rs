@@ -1,4 +1,6 @@
 //! Environments, and ports that are forwarded out of them.
+//!
+//! An environment's *grace* is how long its executor runs on with no server.
 
 use std::sync::Arc;
 

@@ -1,4 +1,6 @@
 //! The inbox.
+//!
+//! A reply names its session in an `Extension`, so that the copy kept for an `Idempotency-Key` is deleted with it.
 
 use axum::{Extension, extract::State, response::IntoResponse};
 use drover_protocol::{Interaction, InteractionQuery, Me, Page, Resolution};

@@ -1,4 +1,6 @@
 //! Plugins.
+//!
+//! A *service* here is a long-running program that a plugin brings.
 
 use std::sync::Arc;
 

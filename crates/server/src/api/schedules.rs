@@ -1,4 +1,6 @@
 //! Schedules, and the webhooks that start their runs.
+//!
+//! A reply names its schedule in an `Extension`, so that the copy kept for an `Idempotency-Key` is deleted with it.
 
 use axum::{
     Router,

@@ -1,4 +1,6 @@
 //! Stored secrets. No route gives a value.
+//!
+//! `without_values` replaces an error that would quote the body by the shape that the body must have.
 
 use std::sync::Arc;
 

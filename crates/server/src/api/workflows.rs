@@ -1,6 +1,8 @@
 //! Workflows and their runs.
 //!
 //! A [`PlaceQuery`] names a session or a folder. "There" in the handlers' comments means that place.
+//!
+//! A reply names its session in an `Extension`, so that the copy kept for an `Idempotency-Key` is deleted with it.
 
 use std::sync::Arc;
 

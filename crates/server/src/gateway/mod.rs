@@ -2,6 +2,10 @@
 //!
 //! A [`Caller`] is whoever a request's key stands for. A request from an external agent's tunnel carries an
 //! [`AgentCredential`] instead. A continuation is a stored conversation, which a later request can name by its id.
+//!
+//! A conversation's `setup` is all of its request but the messages. `Framing` says whether a reply is sent whole or
+//! streamed. `admit` checks the caller's spending limits. `provider_fallback_member` is a field of the request that
+//! asks the provider to try other models.
 
 mod catalog;
 mod relay;

@@ -1,6 +1,8 @@
 //! Requests that every node serves, since each has its own processes, forwards and logins, and the files of its home.
 //!
 //! A route's [`Fanout`] says how the nodes' responses are combined. `local` is always this node's own response.
+//!
+//! *Forwards* are forwarded ports. A *receipt* is the stored reply to a request that had an `Idempotency-Key`.
 
 use std::sync::Arc;
 

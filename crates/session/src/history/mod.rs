@@ -1,6 +1,8 @@
 //! What the model is shown. Between compactions it only grows, so that each request extends the one before.
 //!
 //! A *compaction* replaces the entries that the model has answered by a summary, to make room in its context window.
+//!
+//! A call's `upstream_id` is the id that the model's provider gave it.
 
 mod skills;
 

@@ -2,6 +2,9 @@
 //!
 //! Each decision ends with a `schedule.saved` that holds all that the schedule must remember. It is committed together
 //! with the runs that the decision begins, so each due time fires once.
+//!
+//! A definition's `overlap` says what becomes of a run that falls due while another is open, and its `missed` what
+//! becomes of due times that passed unnoticed. A run's `payload` is the body of the webhook that started it.
 
 mod timing;
 

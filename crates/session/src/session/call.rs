@@ -1,4 +1,7 @@
 //! One tool call, and the phases that it goes through.
+//!
+//! A call is `by_agent` if an external agent runs it itself. `CallOrigin::Screen` is a pre-review. `CALLER` stands in
+//! for an executor when the client runs the tool.
 
 use drover_protocol::{
     CALLER, CallOrigin, InteractionOpened, RequestedAction, Resolution, SessionId, Timestamp, ToolCall, ToolFinished,

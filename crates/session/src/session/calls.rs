@@ -2,6 +2,10 @@
 //!
 //! A call is first *reviewed*: put to the policy and the hooks. It then runs, waits for a person, or ends at once. Most
 //! calls come from a model. One with a `call_origin` is Drover's own, such as a `verify` command or a workflow's step.
+//!
+//! `CallOrigin::Screen` is a pre-review. A call is `by_agent` if an external agent runs it itself. `limits.repeats`
+//! watches for an agent that makes the same calls again and again. `parent_could` says that the session's parent could
+//! have made the call without asking, so that a pre-review may allow it.
 
 use std::time::Duration;
 

@@ -2,6 +2,9 @@
 //!
 //! They come in this order: the *stop check* (the output schema and the Stop hooks), the `verify` command, and the
 //! reviewer. A check that fails sends the agent back to work, and its next answer is checked from the start.
+//!
+//! A *Stop hook* is a user's command that may object to the end of a turn. `GuardianJudged` is the event with a check's
+//! verdict. The turn's `text` is the agent's latest reply.
 
 use drover_protocol::{CallOrigin, Check, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
 use serde_json::{Value, json};

@@ -1,4 +1,7 @@
 //! Children: the sessions that this one has sent a task to, and their answers.
+//!
+//! An answer `is_repeat` if the same turn of the child has answered an earlier message, so that its text is known. Its
+//! `unmetered_tokens` were used by external agents under their own login, and the gateway did not count them.
 
 use drover_protocol::{
     CallId, ChildAnswered, ChildStarted, ChildStopping, MessageId, MessageSent, Mode, SessionId, ToolOutcome,

@@ -1,6 +1,9 @@
 //! Logs that are copies: imported, forked, or restored from a backup.
 //!
 //! The original may have gone on after the copy was taken. So whatever a copy shows under way is ended, never resumed.
+//!
+//! `grants` are what a person's answers have given the session: rules, secrets and waivers. `settings.env` names the
+//! caller's sealed variables. `is_attached` says that the turn has an external agent's process.
 
 use drover_protocol::{
     AgentEnded, Lineage, Mode, NoteAdded, SessionForked, SessionId, SessionImported, SessionUpdated, ToolOutcome,
@@ -21,7 +24,7 @@ const RESTORED_NOTE: &str = "This session was restored from a backup that was ta
 impl State {
     pub(super) fn on_session_imported(&mut self) {
         self.separate_from_original();
-        // A file grants nothing.
+        // An imported file is not trusted, so the permissions that it records are dropped.
         self.grants = Grants::default();
         self.settings.env = None;
         self.settings.environments = Default::default();
@@ -55,7 +58,7 @@ impl Decider<'_> {
     pub(super) fn finish_import(&mut self, mode: Mode) -> DecideResult {
         self.end_copied_work()?;
         self.emit(SessionImported {})?;
-        // A file grants nothing: neither a mode nor further folders.
+        // An imported file is not trusted to choose its own mode or further folders.
         self.emit(SessionUpdated {
             mode: Some(mode),
             add_dirs: Some(Vec::new()),

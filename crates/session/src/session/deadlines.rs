@@ -1,4 +1,7 @@
 //! What happens because time has passed, and when the session must be woken for it.
+//!
+//! A turn is *prepared* once its model and tools are known, and `active_turn` is the turn unless it is stopping.
+//! `steps.retry_at` is about model calls, and `next_workflow_retry` about a workflow's steps.
 
 use std::time::Duration;
 

@@ -1,4 +1,8 @@
 //! Routes each event to the feature that folds it.
+//!
+//! The `Command…` events are about jobs, the `Agent…` events about an external agent's process, and `GuardianJudged` is
+//! a check's verdict. `pending_notes` is text for the model that waits until it can join the history. `progress` is a
+//! workflow's.
 
 use drover_protocol::{EventData, Timestamp};
 

@@ -1,4 +1,8 @@
 //! Routes each input to the feature that decides on it.
+//!
+//! `partial` is the text that a model call had written when it was cut short. `seen` is how many turns the sender knew
+//! of. `Returned` brings the result of a tool that the client runs, and `Overspent` says that an external agent's model
+//! call has met a spending limit. A *host* is a network host that a sandboxed command wants to reach.
 
 use drover_protocol::{CallId, NoteSent, PlanUpdated, ToolOutcome};
 

@@ -2,6 +2,8 @@
 //!
 //! A *host question* is an approval that belongs to no call, since a job, a hook or an external agent's command may
 //! raise it too. The executor remembers the answer for the turn, so an approval adds nothing to the turn's grants.
+//!
+//! A turn's *grants* are the policy rules that approvals have added until it ends; the session has its own, which last.
 
 use std::collections::VecDeque;
 

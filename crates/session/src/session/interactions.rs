@@ -2,6 +2,9 @@
 //!
 //! An interaction belongs to a call, except for a *limit question*, which asks whether the turn may go past a limit or
 //! a budget, and a *host question*, which asks whether a command may reach a host.
+//!
+//! An `approval_subject` says what exactly is approved, such as the hash of a file. A turn `lacks_checkpoint` while its
+//! changes to some folder could not be undone, and no person has allowed anything since.
 
 use drover_protocol::{
     CallId, Decision, InteractionId, InteractionKind, InteractionOpened, InteractionResolved, PolicyDecided, Request,

@@ -2,6 +2,9 @@
 //!
 //! A *service* is a job that no turn waits for, such as a web server. To *collect* a job is to get its result from the
 //! executor.
+//!
+//! A finished job `is_told` if the model needs no note of it, as when it has the result from a call. `process` is the
+//! tool with which the model reads or ends a job.
 
 use drover_protocol::{CallId, CommandDetached, CommandEnding, CommandFinished, ToolOutcome};
 

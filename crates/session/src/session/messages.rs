@@ -2,6 +2,9 @@
 //!
 //! A message that comes during a turn either *steers* it, by joining that turn before its next step, or waits for the
 //! next turn.
+//!
+//! A message's `env` names the caller's sealed variables. A reply's `fault` says why it is no answer, as when it was
+//! cut off; `bad_replies` counts those, and joins a cut-off text to its continuation.
 
 use std::collections::{BTreeSet, VecDeque};
 

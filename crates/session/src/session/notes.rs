@@ -1,4 +1,6 @@
 //! Pending notes: text for the model, such as a child's answer, that waits until it can join the history.
+//!
+//! A turn is *prepared* once its model and tools are known. `mark_unanswered` makes the agent reply once more.
 
 use drover_protocol::{Message, MessageId, Role};
 

@@ -1,6 +1,9 @@
 //! Pre-review: a reviewing agent looks at a child's request for approval before a person does. The API calls it `screen`.
 //!
 //! The reviewer may always deny. It may allow only what the child's parent could have done without asking.
+//!
+//! An interaction with a `mode` would switch the session to that mode, so only a person decides it. `checks.task` is
+//! the text of the turn's messages.
 
 use drover_protocol::{CallOrigin, Decision, InteractionKind, InteractionOpened, Resolution};
 use serde_json::json;

@@ -1,4 +1,7 @@
 //! Changes to a session's settings.
+//!
+//! A *mode* says how much the agent may do unasked; a lesser one is narrower. `max_mode` is the widest that is allowed,
+//! and `add_dirs` are further folders of the workspace.
 
 use drover_protocol::{Mode, SessionUpdated};
 

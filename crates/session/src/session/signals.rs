@@ -1,4 +1,7 @@
 //! Signals between sessions: those that an event puts in the outbox, and those that arrive.
+//!
+//! A turn's `senders` are the sessions whose messages it has taken in. `Narrow` tells a child that its parent's mode
+//! now allows less. `unmetered_tokens` were used by external agents under their own login, outside the gateway.
 
 use drover_protocol::{
     ChildAnswered, EventData, Message, MessageId, MessageWithdrawn, Mode, NoteAdded, SessionUpdated, Signal,

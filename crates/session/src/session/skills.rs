@@ -1,4 +1,6 @@
 //! Skills: loading them before a step, and remembering which have been used. A *root* is a folder that holds skills.
+//!
+//! A root's *catalog* is the list of its skills' names and descriptions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

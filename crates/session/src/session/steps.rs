@@ -1,4 +1,8 @@
 //! Steps: calls to the model, for a reply or for a summary, and their retries.
+//!
+//! An `attempt` is a step's number within the session. `StepFault::Budget` means that a limit on spending or on the
+//! turn was reached, `Overflow` that the prompt did not fit, and `Unusable` that the reply was blank or malformed. A
+//! `remedy` is what is changed before the next try.
 
 use std::time::Duration;
 

@@ -2,6 +2,10 @@
 //!
 //! A *move* is one thing that the session does next without waiting for an input, such as starting a step. A turn is
 //! *prepared* once its model, tools and context are known.
+//!
+//! In a turn's options, `screen` is the reviewer for pre-reviews, and `rounds` how often its checks may fail.
+//! `declarations` describe the tools that are not Drover's own. `checks_stop` says that there are Stop hooks: a user's
+//! commands that may object to the end of a turn.
 
 use drover_protocol::{
     InteractionOpened, Message, MessageId, NATIVE, NoteAdded, Purpose, Rule, SessionCreated, SessionId, SessionUpdated,

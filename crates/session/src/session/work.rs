@@ -1,4 +1,7 @@
 //! What a state calls for: the effects that should be under way, and the status that people see.
+//!
+//! A call is `by_agent` if an external agent runs it itself, and has a `requested_action` once that agent has asked for
+//! permission. One with a `call_origin` is Drover's own. `declarations` describe the tools that are not built in.
 
 use drover_protocol::Status;
 

@@ -1,4 +1,6 @@
 //! The PostgreSQL backend. Each worker drives a connection of its own, and makes it again when it is lost.
+//!
+//! A *worker* is one of the store's threads, and a *job* here is a read or a write that waits for one.
 
 mod address;
 mod listener;

@@ -34,7 +34,7 @@ impl From<&Value<'_>> for Parameter {
         match *value {
             Value::Null => Self(Type::TEXT, Vec::new()),
             Value::Integer(number) => Self(Type::INT8, number.to_be_bytes().into()),
-            // No text can hold one. In JSON it is escaped, and so is kept.
+            // PostgreSQL's text cannot hold a NUL. Inside JSON a NUL is escaped, and so is kept.
             Value::Text(text) if text.contains('\0') => Self(Type::TEXT, text.replace('\0', "\u{fffd}").into()),
             Value::Text(text) => Self(Type::TEXT, text.into()),
             Value::Bytes(bytes) => Self(Type::BYTEA, bytes.into()),

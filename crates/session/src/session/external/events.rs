@@ -1,6 +1,9 @@
 //! Turns what an external agent reports into the events that the native agent's loop would have made.
 //!
 //! A call is `by_agent` if the agent runs it itself. Its `upstream_id` is the agent's own id for it.
+//!
+//! In a sync, `answered` lists the calls whose requests need no further answer, and `stopped` says that the agent has
+//! stopped working and waits for a message.
 
 use drover_protocol::{
     AgentAsked, AgentSynced, CallId, InteractionResolved, Message, Part, PlanUpdated, Purpose, RequestedAction,

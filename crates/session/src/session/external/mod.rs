@@ -3,6 +3,10 @@
 //! The agent runs its own loop. Its calls and requests become the same calls that the native agent's are, so the policy
 //! and the inbox treat them alike. The session *attaches* a process, and then polls it. Each poll ends in a *sync*, an
 //! event that records how far both sides have come, so a restarted server can go on from there.
+//!
+//! In a sync, `told` is how many entries of the history the agent has been sent, and `stopped` says that it waits for a
+//! message. A call is `by_agent` if the agent runs it itself. `limits.repeats` watches for an agent that makes the same
+//! calls again and again.
 
 mod events;
 mod requests;

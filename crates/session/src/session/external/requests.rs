@@ -1,6 +1,9 @@
 //! The requests of an external agent's process, from their coming until their answers have been sent.
 //!
 //! A call is an *orphan* once the agent no longer waits for its result, because it has stopped or its process has died.
+//!
+//! A call is `by_agent` if the agent runs it itself. `unused_approvals` are what a person allowed a process that had
+//! died; each covers the same request from the next process, once.
 
 use drover_protocol::{
     AgentAsked, CallId, InteractionResolved, RequestedAction, Resolution, SecretId, ToolCall, ToolFinished,

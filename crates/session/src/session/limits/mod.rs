@@ -5,6 +5,10 @@
 //!
 //! Tokens are *unmetered* if an external agent has used them under its own login, so that the gateway did not count
 //! them.
+//!
+//! A *budget* is a limit on spending that outlasts a turn. A hold's `next` is the counts from which the limits are
+//! measured once a person lets the work go on. An interaction's `approval_subject` is a text that says what is
+//! approved.
 
 mod repeats;
 mod volatile;

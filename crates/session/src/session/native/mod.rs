@@ -1,4 +1,8 @@
 //! The turn of the native agent. [`Decider::next_native_move`] is the agent loop.
+//!
+//! A turn is *prepared* once its model and tools are known, and `has_answered` once the model has replied with no call.
+//! `bad_replies` records replies that were blank, cut off or malformed. `limits.repeats` watches for a model that makes
+//! the same calls again and again.
 
 mod replies;
 mod text_calls;

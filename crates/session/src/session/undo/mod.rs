@@ -2,6 +2,9 @@
 //!
 //! A *checkpoint* records the changes that one turn or rewind has made to one folder. *Format 1* is the older format of
 //! logs, in which a checkpoint is a snapshot of the whole folder.
+//!
+//! A checkpoint with no `id` stands for a folder whose changes could not be recorded. A worktree's `origin` is the
+//! user's folder that it was made from.
 
 mod past;
 

@@ -2,6 +2,8 @@
 //!
 //! A *checkpoint* records the changes that one turn or rewind has made to one folder. *Format 1* is the older format of
 //! logs; see [`Format1`].
+//!
+//! A checkpoint with no `id` stands for a folder whose changes could not be recorded.
 
 use drover_protocol::{Checkpoint, Timestamp, TurnOutcome};
 

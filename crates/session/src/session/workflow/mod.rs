@@ -5,6 +5,8 @@
 //! Here a *step* is a workflow's step, not a model call. It has one *item* for each value of its `for_each`, or else a
 //! single one. A *try* is one call for an item. A step with an `until` repeats each item, in *rounds*, until that
 //! holds.
+//!
+//! `pinned` is the copy of the workflow and its inputs that was stored when the run began.
 
 mod progress;
 

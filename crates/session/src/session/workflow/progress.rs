@@ -2,6 +2,9 @@
 //!
 //! A step has one *item* for each value of its `for_each`, or else a single one. An item is tried until it succeeds or
 //! has no retries left. If the step has an `until`, the item is then repeated, in *rounds*, until that holds.
+//!
+//! `pinned` is the copy of the workflow's definitions that was stored when the run began. `WorkflowStepped` is the
+//! event for a step's new status, and `WorkflowTried` that for the end of one try.
 
 use std::{collections::BTreeMap, sync::Arc};
 
