@@ -1,0 +1,258 @@
+//! Which hosts a sandboxed command may reach. The name is judged first, and its addresses only afterwards, since even
+//! a DNS query can carry data out.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use drover_protocol::{Mode, Rule, Subject, Verdict};
+use serde::{Deserialize, Serialize};
+use url::Host;
+
+use crate::{PolicyContext, is_public, rule::Matcher};
+
+const MAX_NAME_BYTES: usize = 253;
+const MAX_LABEL_BYTES: usize = 63;
+
+/// The part of a session's policy that its proxy needs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostPolicy {
+    /// The `host` rules.
+    pub rules: Vec<Rule>,
+    /// Whether a person may be asked. If not, whatever would ask is refused.
+    pub may_ask: bool,
+    /// Whether downloads from registries and from the repository's remotes need no approval.
+    pub allows_registries: bool,
+}
+
+/// What the proxy knows of a connection, apart from its host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HostFacts {
+    /// It only reads, from a registry or a remote.
+    pub is_download: bool,
+    /// The user's own settings name this host and port, as a registry or a remote.
+    pub is_users_own: bool,
+    /// What a person has said of this host in this turn.
+    pub answer: Option<bool>,
+}
+
+/// What the policy says of a host's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostVerdict {
+    Allow,
+    Ask,
+    Refuse(HostRefusal),
+}
+
+/// Why a host may not be reached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostRefusal {
+    /// This rule denies it.
+    Rule(Rule),
+    /// A person has said no.
+    Declined,
+    /// It needs an approval, and the session's mode asks for none.
+    ReadOnly,
+    /// Its address is not public.
+    Private,
+}
+
+impl HostPolicy {
+    pub fn of(context: &PolicyContext, allows_registries: bool) -> Self {
+        Self {
+            rules: context.rules.iter().filter(|rule| rule.subject == Subject::Host).cloned().collect(),
+            may_ask: !matches!(context.mode, Mode::ReadOnly | Mode::Plan),
+            allows_registries,
+        }
+    }
+
+    /// Judges a name that [`host_name`] has returned, before it is resolved.
+    pub fn judge_name(&self, host: &str, facts: HostFacts) -> HostVerdict {
+        let rule = self.rules_for(host).max_by_key(|rule| rule.verdict);
+        if let Some(rule) = rule
+            && rule.verdict == Verdict::Deny
+        {
+            return HostVerdict::Refuse(HostRefusal::Rule(rule.clone()));
+        }
+        // No answer could open such an address, so nobody is asked.
+        if let Some(address) = evident_address(host)
+            && let Err(refusal) = self.judge_address(host, address, facts, false)
+        {
+            return HostVerdict::Refuse(refusal);
+        }
+        let is_allowed = match rule {
+            Some(rule) => rule.verdict == Verdict::Allow,
+            None => facts.is_download && self.allows_registries,
+        };
+        match facts.answer {
+            _ if is_allowed => HostVerdict::Allow,
+            Some(true) => HostVerdict::Allow,
+            Some(false) => HostVerdict::Refuse(HostRefusal::Declined),
+            None if self.may_ask => HostVerdict::Ask,
+            None => HostVerdict::Refuse(HostRefusal::ReadOnly),
+        }
+    }
+
+    /// Judges an address that an allowed name has turned out to have. `is_listed` says that it comes from the
+    /// machine's hosts file, which the owner of a domain cannot change.
+    pub fn judge_address(
+        &self,
+        host: &str,
+        address: IpAddr,
+        facts: HostFacts,
+        is_listed: bool,
+    ) -> Result<(), HostRefusal> {
+        let address = address.to_canonical();
+        let spelled = address.to_string();
+        // A wildcard is about names, and says nothing of where they lead.
+        let denies = |rule: &&Rule| rule.verdict == Verdict::Deny && !rule.pattern.starts_with('*');
+        if let Some(rule) = self.rules_for(&spelled).find(denies) {
+            return Err(HostRefusal::Rule(rule.clone()));
+        }
+        let allows_exactly = |rule: &Rule| rule.verdict == Verdict::Allow && !rule.pattern.contains('*');
+        let has_rule = self.rules_for(host).chain(self.rules_for(&spelled)).any(allows_exactly);
+        let is_users_own = facts.is_users_own && self.allows_registries;
+        // Some clouds list their metadata service in the hosts file, under a name that does not look dangerous.
+        let is_approved =
+            facts.answer == Some(true) && is_listed && evident_address(host).is_none() && !is_link_local(address);
+        if is_public(address) || has_rule || is_users_own || is_approved { Ok(()) } else { Err(HostRefusal::Private) }
+    }
+
+    fn rules_for(&self, name: &str) -> impl Iterator<Item = &Rule> {
+        // Only rules about paths need a context.
+        let context = PolicyContext::default();
+        self.rules
+            .iter()
+            .filter(move |rule| rule.subject == Subject::Host && Matcher::new(rule, &context).matches_name(name))
+    }
+}
+
+/// The one spelling of a host's name or address: in lower-case ASCII, with no brackets and no final dot. It is `None`
+/// for any other text, so the result is safe to show to a person.
+pub fn host_name(text: &str) -> Option<String> {
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Some(address.to_canonical().to_string());
+    }
+    let name = match Host::parse(text.strip_suffix('.').unwrap_or(text)).ok()? {
+        Host::Ipv4(address) => return Some(address.to_string()),
+        Host::Ipv6(address) => return Some(address.to_canonical().to_string()),
+        Host::Domain(name) => name,
+    };
+    let is_label = |label: &str| {
+        (1..=MAX_LABEL_BYTES).contains(&label.len())
+            && !label.starts_with('-')
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    (name.len() <= MAX_NAME_BYTES && name.split('.').all(is_label)).then_some(name)
+}
+
+/// The address that a host stands for with no look-up, if it is an address itself or a usual name for this machine.
+pub fn evident_address(host: &str) -> Option<IpAddr> {
+    const THIS_MACHINE: [&str; 8] = [
+        "localhost",
+        "localhost.localdomain",
+        "localhost4",
+        "localhost4.localdomain4",
+        "localhost6",
+        "localhost6.localdomain6",
+        "ip6-localhost",
+        "ip6-loopback",
+    ];
+    if THIS_MACHINE.contains(&host) || host.ends_with(".localhost") {
+        return Some(Ipv4Addr::LOCALHOST.into());
+    }
+    host.parse().ok()
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_protocol::Verdict::{Allow, Ask, Deny};
+
+    use super::*;
+
+    const NOTHING: HostFacts = HostFacts { is_download: false, is_users_own: false, answer: None };
+    const DOWNLOAD: HostFacts = HostFacts { is_download: true, ..NOTHING };
+    const OWN: HostFacts = HostFacts { is_users_own: true, ..DOWNLOAD };
+    const APPROVED: HostFacts = HostFacts { answer: Some(true), ..NOTHING };
+    const DECLINED: HostFacts = HostFacts { answer: Some(false), ..NOTHING };
+
+    fn policy(rules: &[(Verdict, &str)]) -> HostPolicy {
+        let rules = rules.iter().map(|(verdict, pattern)| Rule::new(*verdict, Subject::Host, *pattern)).collect();
+        HostPolicy { rules, may_ask: true, allows_registries: true }
+    }
+
+    #[test]
+    fn rules_come_before_registries_and_registries_before_answers() {
+        let policy = policy(&[(Allow, "*.a.test"), (Ask, "ask.a.test"), (Deny, "deny.a.test")]);
+        let denied = HostVerdict::Refuse(HostRefusal::Rule(policy.rules[2].clone()));
+        for (host, facts, expected) in [
+            ("deny.a.test", HostFacts { answer: Some(true), ..OWN }, denied),
+            ("ask.a.test", DOWNLOAD, HostVerdict::Ask),
+            ("ask.a.test", APPROVED, HostVerdict::Allow),
+            ("www.a.test", DECLINED, HostVerdict::Allow),
+            ("b.test", HostFacts { answer: Some(false), ..DOWNLOAD }, HostVerdict::Allow),
+            ("b.test", APPROVED, HostVerdict::Allow),
+            ("b.test", DECLINED, HostVerdict::Refuse(HostRefusal::Declined)),
+            ("b.test", NOTHING, HostVerdict::Ask),
+            ("localhost", APPROVED, HostVerdict::Refuse(HostRefusal::Private)),
+            ("10.0.0.1", NOTHING, HostVerdict::Refuse(HostRefusal::Private)),
+            ("10.0.0.1", OWN, HostVerdict::Allow),
+        ] {
+            assert_eq!(policy.judge_name(host, facts), expected, "{host} {facts:?}");
+        }
+    }
+
+    #[test]
+    fn the_mode_and_the_setting_narrow_it() {
+        let rules = vec![Rule::new(Allow, Subject::Command, "*"), Rule::new(Allow, Subject::Host, "a.test")];
+        let context = PolicyContext { mode: Mode::Plan, rules, ..PolicyContext::default() };
+        let policy = HostPolicy::of(&context, false);
+        assert_eq!(policy.rules.len(), 1);
+        assert_eq!(policy.judge_name("a.test", NOTHING), HostVerdict::Allow);
+        assert_eq!(policy.judge_name("b.test", OWN), HostVerdict::Refuse(HostRefusal::ReadOnly));
+        assert_eq!(HostPolicy::of(&context, true).judge_name("b.test", OWN), HostVerdict::Allow);
+    }
+
+    #[test]
+    fn a_private_address_needs_more_than_an_allowed_name() {
+        let policy = policy(&[(Allow, "*.a.test"), (Allow, "exact.test"), (Allow, "10.0.0.2"), (Deny, "10.0.0.3")]);
+        for (host, address, facts, is_listed, is_allowed) in [
+            ("b.test", "1.2.3.4", APPROVED, false, true),
+            ("www.a.test", "10.0.0.1", NOTHING, true, false),
+            ("exact.test", "10.0.0.1", NOTHING, false, true),
+            ("b.test", "::ffff:10.0.0.2", APPROVED, false, true),
+            ("exact.test", "10.0.0.3", OWN, true, false),
+            ("b.test", "10.0.0.1", OWN, false, true),
+            ("b.test", "10.0.0.1", DOWNLOAD, false, false),
+            ("b.test", "10.0.0.1", APPROVED, false, false),
+            ("b.test", "10.0.0.1", APPROVED, true, true),
+            ("b.test", "fe80::7", APPROVED, true, false),
+            ("ip6-localhost", "::1", APPROVED, true, false),
+        ] {
+            let verdict = policy.judge_address(host, address.parse().unwrap(), facts, is_listed);
+            assert_eq!(verdict.is_ok(), is_allowed, "{host} {address} {facts:?}");
+        }
+    }
+
+    #[test]
+    fn a_host_has_one_spelling() {
+        for (text, name) in [
+            ("Example.TEST.", "example.test"),
+            ("bücher.test", "xn--bcher-kva.test"),
+            ("0x7f.1", "127.0.0.1"),
+            ("[::ffff:10.0.0.1]", "10.0.0.1"),
+            ("[0::1]", "::1"),
+        ] {
+            assert_eq!(host_name(text).as_deref(), Some(name));
+        }
+        for text in ["", ".", "a..test", "a.test..", "a b", "*.test", "-o.test", "a\u{1b}[2J", "a`b`", &"a".repeat(64)]
+        {
+            assert_eq!(host_name(text), None, "{text:?}");
+        }
+    }
+}

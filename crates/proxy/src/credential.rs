@@ -1,0 +1,79 @@
+//! The secrets that the proxy adds to downloads. No type here can be printed, so none ends up in a log.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hyper::{
+    HeaderMap,
+    header::{HeaderName, HeaderValue},
+};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::endpoint::same_origin;
+
+/// A user's name with a password.
+#[derive(Clone, Default)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+impl Login {
+    /// The login that is written in a URL.
+    pub fn of(url: &Url) -> Option<Self> {
+        if url.username().is_empty() && url.password().is_none() {
+            return None;
+        }
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Some(Self { user: decode(url.username()), password: decode(url.password().unwrap_or_default()) })
+    }
+
+    pub fn basic_text(&self) -> String {
+        format!("Basic {}", STANDARD.encode(format!("{}:{}", self.user, self.password)))
+    }
+
+    pub fn basic(&self) -> Option<HeaderValue> {
+        HeaderValue::from_str(&self.basic_text()).ok()
+    }
+}
+
+/// How a registry takes its secret.
+pub enum Secret {
+    Header(HeaderName, HeaderValue),
+    /// This path, which holds a token, replaces that of the registry's URL. Conda's channels work so.
+    Path(String),
+}
+
+/// A secret, with the URLs that it is for.
+pub struct Credential {
+    /// Its path ends in a slash.
+    pub below: Url,
+    pub secret: Secret,
+}
+
+impl Credential {
+    pub fn covers(&self, url: &Url) -> bool {
+        same_origin(&self.below, url) && url.path().starts_with(self.below.path())
+    }
+
+    pub fn add_to(&self, url: &mut Url, headers: &mut HeaderMap) {
+        match &self.secret {
+            Secret::Header(name, value) => {
+                headers.insert(name, value.clone());
+            }
+            Secret::Path(path) => replace_start_of_path(url, self.below.path(), path),
+        }
+    }
+
+    /// Takes the secret out of a URL that the registry redirects to.
+    pub fn remove_from(&self, url: &mut Url) {
+        if let Secret::Path(path) = &self.secret {
+            replace_start_of_path(url, path, self.below.path());
+        }
+    }
+}
+
+fn replace_start_of_path(url: &mut Url, old: &str, new: &str) {
+    if let Some(rest) = url.path().strip_prefix(old) {
+        url.set_path(&format!("{new}{rest}"));
+    }
+}

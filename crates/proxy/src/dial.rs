@@ -1,0 +1,225 @@
+//! Connects to a host whose name has been allowed. It judges the addresses, and then dials those very addresses, or
+//! else the user's own proxy.
+
+use std::{io, net::IpAddr, time::Duration};
+
+use drover_policy::HostFacts;
+use hyper::header::HeaderValue;
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsConnector;
+
+use crate::{
+    credential::Login,
+    endpoint::Endpoint,
+    failure::Failure,
+    gate::{Gate, Snapshot, describe},
+    registries::Tool,
+    resolve::{Resolved, resolve},
+    serve::MAX_HEAD_BYTES,
+    socks,
+    user_proxy::{Protocol, UserProxy},
+};
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Behind a proxy, DNS may know no public names, and take long to say so.
+const RESOLVE_TIMEOUT_BEHIND_PROXY: Duration = Duration::from_secs(2);
+/// How long one address is tried before the next is tried too.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub type Stream = Box<dyn Io>;
+
+/// Where to connect, and with what right.
+#[derive(Clone, PartialEq)]
+pub struct Route {
+    pub endpoint: Endpoint,
+    pub facts: HostFacts,
+    /// The tool whose registry this is. Its settings may name a proxy.
+    pub tool: Option<Tool>,
+}
+
+/// What is at the other end of a connection for HTTP requests.
+pub enum Peer {
+    Server,
+    /// The user's own proxy, which takes whole URLs.
+    Proxy {
+        authorization: Option<HeaderValue>,
+    },
+}
+
+/// Connects for bytes of any protocol.
+pub async fn tunnel(gate: &Gate, snapshot: &Snapshot, route: &Route) -> Result<Stream, Failure> {
+    let proxy = snapshot.network.proxies.choose(&route.endpoint, route.endpoint.port != 80, route.tool);
+    let stream = in_time(route, connect(gate, snapshot, route, proxy)).await?;
+    gate.note_reached(&route.endpoint.host);
+    Ok(stream)
+}
+
+/// Connects for HTTP requests.
+pub async fn http(gate: &Gate, snapshot: &Snapshot, route: &Route, is_tls: bool) -> Result<(Stream, Peer), Failure> {
+    let proxy = snapshot.network.proxies.choose(&route.endpoint, is_tls, route.tool);
+    let connecting = async {
+        // Many proxies allow `CONNECT` only to the port of HTTPS.
+        if let Some(proxy) = proxy
+            && proxy.protocol != Protocol::Socks
+            && !is_tls
+        {
+            judge_behind_proxy(gate, snapshot, route).await?;
+            let stream = connect_to_http_proxy(gate, snapshot, proxy).await;
+            let stream = stream.map_err(|error| proxy_failure(route, proxy, &error))?;
+            return Ok((stream, Peer::Proxy { authorization: proxy.login.as_ref().and_then(Login::basic) }));
+        }
+        let mut stream = connect(gate, snapshot, route, proxy).await?;
+        if is_tls {
+            let secured = start_tls(gate, snapshot, &route.endpoint.host, stream).await;
+            stream = secured.map_err(|error| tls_failure(&route.endpoint, &error))?;
+        }
+        Ok((stream, Peer::Server))
+    };
+    let connection = in_time(route, connecting).await?;
+    gate.note_reached(&route.endpoint.host);
+    Ok(connection)
+}
+
+async fn in_time<T>(route: &Route, connecting: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let result = timeout(CONNECT_TIMEOUT, connecting).await;
+    result.map_err(|_| Failure::unreachable(&route.endpoint, "the connection timed out"))?
+}
+
+async fn connect(
+    gate: &Gate,
+    snapshot: &Snapshot,
+    route: &Route,
+    proxy: Option<&UserProxy>,
+) -> Result<Stream, Failure> {
+    let endpoint = &route.endpoint;
+    if let Some(proxy) = proxy {
+        judge_behind_proxy(gate, snapshot, route).await?;
+        let stream = connect_through(gate, snapshot, proxy, endpoint).await;
+        return stream.map_err(|error| proxy_failure(route, proxy, &error));
+    }
+    let unreachable = |error| Failure::unreachable(endpoint, error);
+    let resolved = resolve(&endpoint.host, &gate.hosts_file).await.map_err(unreachable)?;
+    judge(snapshot, route, &resolved)?;
+    Ok(Box::new(connect_to_any(resolved.addresses, endpoint.port).await.map_err(unreachable)?))
+}
+
+fn judge(snapshot: &Snapshot, route: &Route, resolved: &Resolved) -> Result<(), Failure> {
+    let host = &route.endpoint.host;
+    for address in &resolved.addresses {
+        let verdict = snapshot.policy.judge_address(host, *address, route.facts, resolved.is_listed);
+        verdict.map_err(|refusal| Failure::by_policy(&describe(&route.endpoint, None), host, &refusal))?;
+    }
+    Ok(())
+}
+
+/// Judges the addresses that can be found from here. The user's proxy is still given the name, since it has rules about
+/// names, and may be alone in knowing them.
+async fn judge_behind_proxy(gate: &Gate, snapshot: &Snapshot, route: &Route) -> Result<(), Failure> {
+    match timeout(RESOLVE_TIMEOUT_BEHIND_PROXY, resolve(&route.endpoint.host, &gate.hosts_file)).await {
+        Ok(Ok(resolved)) => judge(snapshot, route, &resolved),
+        _ => Ok(()),
+    }
+}
+
+/// Tries the addresses side by side, since a network that lacks IPv6 often says nothing at all.
+async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    let mut untried = addresses.into_iter();
+    let mut attempts = JoinSet::new();
+    let mut last_error = io::Error::other("it has no address");
+    loop {
+        if let Some(address) = untried.next() {
+            attempts.spawn(TcpStream::connect((address, port)));
+        }
+        let ended = tokio::select! {
+            ended = attempts.join_next() => ended,
+            () = sleep(HEAD_START), if untried.len() > 0 => continue,
+        };
+        let Some(ended) = ended else { return Err(last_error) };
+        match ended? {
+            Ok(stream) => {
+                stream.set_nodelay(true)?;
+                return Ok(stream);
+            }
+            Err(error) => last_error = error,
+        }
+    }
+}
+
+/// The proxy's own address is not judged: the user has named it.
+async fn connect_to_proxy(gate: &Gate, proxy: &UserProxy) -> io::Result<TcpStream> {
+    let resolved = resolve(&proxy.endpoint.host, &gate.hosts_file).await?;
+    connect_to_any(resolved.addresses, proxy.endpoint.port).await
+}
+
+async fn connect_to_http_proxy(gate: &Gate, snapshot: &Snapshot, proxy: &UserProxy) -> io::Result<Stream> {
+    let stream = Box::new(connect_to_proxy(gate, proxy).await?);
+    if proxy.protocol == Protocol::Https {
+        return start_tls(gate, snapshot, &proxy.endpoint.host, stream).await;
+    }
+    Ok(stream)
+}
+
+async fn connect_through(gate: &Gate, snapshot: &Snapshot, proxy: &UserProxy, to: &Endpoint) -> io::Result<Stream> {
+    if proxy.protocol == Protocol::Socks {
+        let mut stream = connect_to_proxy(gate, proxy).await?;
+        socks::connect(&mut stream, proxy.login.as_ref(), to).await?;
+        return Ok(Box::new(stream));
+    }
+    let mut stream = connect_to_http_proxy(gate, snapshot, proxy).await?;
+    let authorization = match &proxy.login {
+        Some(login) => format!("Proxy-Authorization: {}\r\n", login.basic_text()),
+        None => String::new(),
+    };
+    stream.write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{authorization}\r\n").as_bytes()).await?;
+    stream.flush().await?;
+    let head = read_head(&mut stream).await?;
+    match head.split_whitespace().nth(1).and_then(|status| status.parse::<u16>().ok()) {
+        Some(200..300) => Ok(stream),
+        Some(status) => Err(io::Error::other(format!("it answered with the status {status}"))),
+        None => Err(io::Error::other("its answer is not HTTP")),
+    }
+}
+
+/// Reads the head of an HTTP message byte by byte, since what follows it belongs to the tunnel.
+pub async fn read_head(stream: &mut impl Io) -> io::Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
+        if head.len() == MAX_HEAD_BYTES {
+            return Err(io::Error::other("its answer is too long"));
+        }
+        head.push(stream.read_u8().await?);
+    }
+    Ok(String::from_utf8_lossy(&head).into_owned())
+}
+
+async fn start_tls(gate: &Gate, snapshot: &Snapshot, host: &str, stream: Stream) -> io::Result<Stream> {
+    let config = snapshot.network.trust.client_config(&gate.authority).await?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(TlsConnector::from(config).connect(name, stream).await?))
+}
+
+fn proxy_failure(route: &Route, proxy: &UserProxy, error: &io::Error) -> Failure {
+    Failure::unreachable(&route.endpoint, format!("the user's own proxy {} failed: {error}", proxy.endpoint))
+}
+
+/// A certificate that is not trusted counts as a refusal, since the command itself might have accepted it.
+fn tls_failure(endpoint: &Endpoint, error: &io::Error) -> Failure {
+    match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            let reason = "its certificate is not trusted, has expired or is for another name; \
+                          if the user trusts its authority, they can name that in SSL_CERT_FILE";
+            Failure::refused(&describe(endpoint, None), reason)
+        }
+        _ => Failure::unreachable(endpoint, error),
+    }
+}

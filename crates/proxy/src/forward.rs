@@ -1,0 +1,182 @@
+//! Judges the requests that the proxy can read, and passes them on.
+
+use std::sync::Arc;
+
+use drover_policy::{HostFacts, HostVerdict};
+use http_body_util::Either;
+use hyper::{
+    Method, Request, Response, StatusCode, Version,
+    body::{Body as _, Incoming},
+    header::{AUTHORIZATION, HeaderValue, LOCATION, SET_COOKIE},
+};
+use url::{Position, Url};
+
+use crate::{
+    dial::Route,
+    endpoint::{Endpoint, same_origin},
+    failure::Failure,
+    gate::Gate,
+    git_login, headers,
+    registries::{Download, decode},
+    remotes::HttpRemote,
+    serve::report,
+    upstream::{Body, Outgoing, Upstream, empty_body},
+};
+
+const MAX_REDIRECTS: usize = 5;
+const MAX_DESCRIPTION_CHARS: usize = 300;
+
+/// Forwards the requests of one connection.
+pub struct Forwarder {
+    pub gate: Arc<Gate>,
+    upstream: Upstream,
+}
+
+impl Forwarder {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        Self { gate, upstream: Upstream::default() }
+    }
+
+    /// `url` is `None` if the request has no valid one.
+    pub async fn respond(&self, url: Option<Url>, request: Request<Incoming>) -> Response<Body> {
+        match self.forward(url, request).await {
+            Ok(mut response) => {
+                headers::remove_hop_by_hop(response.headers_mut());
+                *response.version_mut() = Version::HTTP_11;
+                response
+            }
+            Err(failure) => report(&self.gate, &failure),
+        }
+    }
+
+    async fn forward(&self, url: Option<Url>, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        let url = url.ok_or_else(Failure::bad_address)?;
+        let endpoint = Endpoint::of(&url).ok_or_else(Failure::bad_address)?;
+        let (mut head, body) = request.into_parts();
+        headers::remove_hop_by_hop(&mut head.headers);
+        let body = if body.is_end_stream() { None } else { Some(body) };
+
+        let snapshot = self.gate.snapshot();
+        let download = snapshot.network.registries.download(&head.method, &url, body.is_some());
+        let description = describe_request(&head.method, &url);
+        let facts = self.gate.admit(&endpoint, download.is_some(), Some(&description)).await?;
+        let route = Route { endpoint, facts, tool: download.as_ref().and_then(|download| download.tool) };
+        let outgoing = Outgoing { route, method: head.method, url, headers: head.headers };
+        let Some(download) = download else {
+            return Ok(self.upstream.send(&self.gate, &outgoing, body).await?.map(Either::Left));
+        };
+        if let Some(module_host) = &download.module_host {
+            self.gate.admit(module_host, false, Some(&description)).await?;
+        }
+        let mut response = self.download(&download, outgoing, body).await?;
+        // A cookie that the user's credentials have earned is a credential too.
+        response.headers_mut().remove(SET_COOKIE);
+        Ok(response)
+    }
+
+    async fn download(
+        &self,
+        download: &Download<'_>,
+        mut asked: Outgoing,
+        body: Option<Incoming>,
+    ) -> Result<Response<Body>, Failure> {
+        asked.headers = headers::for_download(&asked.headers);
+        let mut outgoing = asked.clone();
+        if let Some(credential) = download.credential {
+            credential.add_to(&mut outgoing.url, &mut outgoing.headers);
+        }
+        let mut response = match download.remote {
+            Some(remote) => self.send_to_remote(remote, &mut outgoing, body).await?,
+            None => self.upstream.send(&self.gate, &outgoing, body).await?,
+        };
+        for _ in 0..=MAX_REDIRECTS {
+            let Some(mut target) = redirect_target(&response, &outgoing.url) else {
+                return Ok(response.map(Either::Left));
+            };
+            let status = response.status();
+            drop(response);
+            if let Some(credential) = download.credential {
+                credential.remove_from(&mut target);
+            }
+            let Some(route) = self.route_of_redirect(&asked, &target) else { return redirect(status, &target) };
+            let headers = headers::for_redirect(&asked.headers);
+            outgoing = Outgoing { route, method: asked.method.clone(), url: target, headers };
+            response = match self.upstream.send(&self.gate, &outgoing, None).await {
+                Err(Failure::Refused(_)) => return redirect(status, &outgoing.url),
+                result => result?,
+            };
+        }
+        Err(Failure::unreachable(&asked.route.endpoint, "it redirects too often"))
+    }
+
+    /// Asks git for a login only once the server wants one, as git itself does.
+    async fn send_to_remote(
+        &self,
+        remote: &HttpRemote,
+        outgoing: &mut Outgoing,
+        body: Option<Incoming>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let known = remote.authorization.lock().clone();
+        if let Some(authorization) = known {
+            outgoing.headers.insert(AUTHORIZATION, authorization);
+        }
+        let response = self.upstream.send(&self.gate, outgoing, body).await?;
+        if response.status() != StatusCode::UNAUTHORIZED || !outgoing.method.is_safe() {
+            return Ok(response);
+        }
+        let Some(authorization) = git_login::fill(&self.gate, &remote.url).await else { return Ok(response) };
+        drop(response);
+        outgoing.headers.insert(AUTHORIZATION, authorization.clone());
+        let response = self.upstream.send(&self.gate, outgoing, None).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            *remote.authorization.lock() = Some(authorization);
+        }
+        Ok(response)
+    }
+
+    /// The route on which the proxy follows a registry's redirect itself. With none, the command gets the redirect,
+    /// and its next request is judged like any other.
+    fn route_of_redirect(&self, asked: &Outgoing, target: &Url) -> Option<Route> {
+        let snapshot = self.gate.snapshot();
+        let endpoint = Endpoint::of(target)?;
+        // A command that follows these itself needs no approval, and learns the URL that relative links start from.
+        let is_registry = same_origin(&asked.url, target)
+            || snapshot.network.registries.download(&Method::GET, target, false).is_some();
+        let loses_tls = asked.url.scheme() == "https" && target.scheme() != "https";
+        let was_declined = self.gate.questions.lock().remembered(&endpoint.host) == Some(false);
+        if !asked.method.is_safe() || is_registry || loses_tls || was_declined || mentions(asked, &endpoint.host) {
+            return None;
+        }
+        let facts = HostFacts { is_download: true, ..HostFacts::default() };
+        let is_allowed = snapshot.policy.judge_name(&endpoint.host, facts) == HostVerdict::Allow;
+        is_allowed.then_some(Route { endpoint, facts, tool: asked.route.tool })
+    }
+}
+
+/// Whether a request names a host. If so, it may be the command that chose where the redirect leads.
+fn mentions(request: &Outgoing, host: &str) -> bool {
+    let headers = request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let mut texts = headers.chain([request.url[Position::BeforePath..].into()]);
+    texts.any(|text| decode(&text).to_lowercase().contains(host))
+}
+
+fn redirect_target(response: &Response<Incoming>, from: &Url) -> Option<Url> {
+    if !matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308) {
+        return None;
+    }
+    from.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()
+}
+
+fn redirect(status: StatusCode, target: &Url) -> Result<Response<Body>, Failure> {
+    let location = HeaderValue::from_str(target.as_str()).map_err(|_| Failure::bad_address())?;
+    let mut response = Response::new(empty_body());
+    *response.status_mut() = status;
+    response.headers_mut().insert(LOCATION, location);
+    Ok(response)
+}
+
+/// A request as a person is shown it. The login and the query are left out, since they may hold secrets.
+fn describe_request(method: &Method, url: &Url) -> String {
+    let description = format!("{method} {}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
+    description.chars().take(MAX_DESCRIPTION_CHARS).collect()
+}

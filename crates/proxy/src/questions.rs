@@ -1,0 +1,86 @@
+//! The hosts that a person is being asked about, and the answers of this turn.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+pub const MAX_QUESTIONS: usize = 16;
+const MAX_ANSWERS: usize = 1024;
+
+/// Asks whether a session's commands may reach a host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// A random number. It is below 2^53, so that JavaScript and a signed column can hold it.
+    pub id: u64,
+    pub host: String,
+    pub port: u16,
+    /// Such as `PUT https://host/path`, without the query, if the proxy has seen it.
+    pub request: Option<String>,
+}
+
+/// Gives a connection the answer to its question. It closes with no value if the question is withdrawn.
+pub type Waiter = watch::Receiver<Option<bool>>;
+
+struct Pending {
+    question: Question,
+    answer: watch::Sender<Option<bool>>,
+}
+
+struct Answer {
+    host: String,
+    is_allowed: bool,
+}
+
+#[derive(Default)]
+pub struct Questions {
+    pending: Vec<Pending>,
+    answers: VecDeque<Answer>,
+}
+
+impl Questions {
+    pub fn unanswered(&self) -> Vec<Question> {
+        self.pending.iter().map(|pending| pending.question.clone()).collect()
+    }
+
+    pub fn remembered(&self, host: &str) -> Option<bool> {
+        self.answers.iter().find(|answer| answer.host == host).map(|answer| answer.is_allowed)
+    }
+
+    /// Waits for the question that is already open about a host.
+    pub fn join(&self, host: &str) -> Option<Waiter> {
+        let pending = self.pending.iter().find(|pending| pending.question.host == host)?;
+        Some(pending.answer.subscribe())
+    }
+
+    /// Opens a question, unless there are too many.
+    pub fn open(&mut self, question: Question) -> Option<Waiter> {
+        if self.pending.len() == MAX_QUESTIONS {
+            return None;
+        }
+        let (answer, waiter) = watch::channel(None);
+        self.pending.push(Pending { question, answer });
+        Some(waiter)
+    }
+
+    pub fn answer(&mut self, id: u64, answer: Option<bool>) {
+        let Some(position) = self.pending.iter().position(|pending| pending.question.id == id) else { return };
+        let pending = self.pending.remove(position);
+        pending.answer.send_replace(answer);
+        if let Some(is_allowed) = answer {
+            if self.answers.len() == MAX_ANSWERS {
+                self.answers.pop_front();
+            }
+            self.answers.push_back(Answer { host: pending.question.host, is_allowed });
+        }
+    }
+
+    /// Withdraws the questions that need no answer any more.
+    pub fn withdraw(&mut self, is_settled: impl Fn(&Question) -> bool) {
+        self.pending.retain(|pending| !is_settled(&pending.question));
+    }
+
+    pub fn forget_answers(&mut self) {
+        self.answers.clear();
+    }
+}

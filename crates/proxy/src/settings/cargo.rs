@@ -1,0 +1,87 @@
+//! The settings of cargo: its `config.toml` and `credentials.toml`, and the `CARGO_` variables.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use url::Url;
+
+use super::{
+    reader::Reader,
+    secrets::PLACEHOLDER,
+    toml::{self, in_variable},
+};
+use crate::registries::Tool;
+
+const VARIABLE_PREFIX: &str = "CARGO_REGISTRIES_";
+
+/// A registry that has a name.
+#[derive(Default)]
+struct Named {
+    index: Option<String>,
+    token: Option<String>,
+}
+
+pub fn read(reader: &mut Reader) {
+    let mut registries: BTreeMap<String, Named> = BTreeMap::new();
+    for folder in [reader.home.join(".cargo")].into_iter().chain(reader.path_variable("CARGO_HOME")) {
+        for name in ["config.toml", "config", "credentials.toml", "credentials"] {
+            if let Some(contents) = toml::read(reader, folder.join(name), None, &[]) {
+                read_contents(reader, &contents, &mut registries);
+            }
+        }
+    }
+    for (variable, value) in reader.variables {
+        let Some(rest) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };
+        if let Some(name) = rest.strip_suffix("_INDEX") {
+            registries.entry(name.to_owned()).or_default().index = reader.url_variable(variable).map(str::to_owned);
+        } else if let Some(name) = rest.strip_suffix("_TOKEN") {
+            registries.entry(name.to_owned()).or_default().token = Some(value.clone());
+        }
+    }
+    if let Some(proxy) = reader.variable("CARGO_HTTP_PROXY") {
+        reader.add_proxy(Tool::Cargo, proxy, "");
+    }
+    for (name, registry) in registries {
+        if let Some(index) = registry.index
+            && let Some(url) = add_index(reader, &index)
+            && let Some(token) = registry.token
+        {
+            reader.add_authorization(&url, &token);
+            // Cargo does not even try a registry that needs a token, unless it has one.
+            let variables = &mut reader.settings.variables;
+            variables.insert(format!("{VARIABLE_PREFIX}{name}_TOKEN"), PLACEHOLDER.to_owned());
+            variables.insert(format!("{VARIABLE_PREFIX}{name}_CREDENTIAL_PROVIDER"), "cargo:token".to_owned());
+        }
+    }
+}
+
+fn read_contents(reader: &mut Reader, contents: &Value, registries: &mut BTreeMap<String, Named>) {
+    let tables = |name: &str| contents[name].as_object().into_iter().flatten();
+    for (name, table) in tables("registries") {
+        let registry = registries.entry(in_variable(name)).or_default();
+        if let Some(index) = table["index"].as_str() {
+            registry.index = Some(index.to_owned());
+        }
+        if let Some(token) = table["token"].as_str() {
+            registry.token = Some(token.to_owned());
+        }
+    }
+    for index in tables("source").filter_map(|(_, source)| source["registry"].as_str()) {
+        add_index(reader, index);
+    }
+    if let Some(path) = contents["http"]["cainfo"].as_str() {
+        reader.add_certificates(path);
+    }
+    if let Some(proxy) = contents["http"]["proxy"].as_str() {
+        reader.add_proxy(Tool::Cargo, proxy, "");
+    }
+}
+
+/// An index in git is treated as a remote, so that the rest of its forge stays closed.
+fn add_index(reader: &mut Reader, index: &str) -> Option<Url> {
+    let Some(url) = index.strip_prefix("sparse+") else {
+        reader.settings.git_indexes.push(index.to_owned());
+        return None;
+    };
+    reader.add_registry(Tool::Cargo, url)
+}

@@ -1,0 +1,80 @@
+//! The settings of conda and mamba: `.condarc` and the `CONDA_` variables.
+
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::{is_secret_name, reader::Reader, without_logins, yaml};
+use crate::{credential::Secret, registries::Tool};
+
+const CONFIG_VARIABLE: &str = "CONDARC";
+
+const CHANNELS: [&str; 6] =
+    ["channels", "default_channels", "channel_alias", "custom_channels", "custom_multichannels", "mirrored_channels"];
+
+pub fn read(reader: &mut Reader) {
+    let mut paths = vec![PathBuf::from("/etc/conda/.condarc")];
+    for folder in reader.config_folders() {
+        paths.extend([folder.join("conda/.condarc"), folder.join("conda/condarc")]);
+    }
+    paths.extend([".conda/.condarc", ".mambarc", ".condarc"].map(|name| reader.home.join(name)));
+    paths.extend(reader.path_variable(CONFIG_VARIABLE));
+    for path in paths {
+        read_file(reader, path);
+    }
+    for name in ["CONDA_CHANNELS", "CONDA_DEFAULT_CHANNELS", "CONDA_CHANNEL_ALIAS"] {
+        let Some(value) = reader.variable(name) else { continue };
+        let channels: Vec<_> = value.split(',').map(|channel| add_channel(reader, channel)).collect();
+        let clean = without_logins(&channels.join(","));
+        if clean != value {
+            reader.settings.variables.insert(name.to_owned(), clean);
+        }
+    }
+}
+
+fn read_file(reader: &mut Reader, path: PathBuf) {
+    let Some(mut file) = reader.open(path) else { return };
+    let mut copy = String::new();
+    for entry in yaml::entries(&file.text) {
+        let key = entry.key.as_str();
+        let mut text = entry.text.clone();
+        for url in entry.urls() {
+            if CHANNELS.contains(&key) {
+                let expanded = reader.expand(url, "").unwrap_or_default();
+                add_channel(reader, &expanded);
+            } else if key == "proxy_servers" {
+                reader.add_proxy(Tool::Conda, url, "");
+            }
+            text = text.replace(url, &without_token(url));
+        }
+        if key == "ssl_verify" {
+            reader.add_certificates(&entry.value);
+        }
+        if key == "proxy_servers" || key.starts_with("client_ssl_cert") || is_secret_name(key) {
+            text.clear();
+        }
+        file.needs_copy |= text != entry.text;
+        copy.push_str(&text);
+    }
+    reader.offer_copy(file, &copy, Some(CONFIG_VARIABLE));
+}
+
+/// Adds a channel if it is a URL, and returns it without its token.
+fn add_channel(reader: &mut Reader, channel: &str) -> String {
+    let clean = without_token(channel);
+    if let Some(below) = reader.add_registry(Tool::Conda, &clean)
+        && clean != channel
+        && let Ok(real) = Url::parse(channel.trim())
+    {
+        reader.add_secret(&below, Secret::Path(format!("{}/", real.path().trim_end_matches('/'))));
+    }
+    clean
+}
+
+/// A channel's URL without `/t/TOKEN`.
+fn without_token(channel: &str) -> String {
+    match channel.split_once("/t/") {
+        Some((before, after)) => format!("{before}{}", after.find('/').map_or("", |end| &after[end..])),
+        None => channel.to_owned(),
+    }
+}

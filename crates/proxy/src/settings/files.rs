@@ -1,0 +1,82 @@
+//! Reads a settings file as people really save it, and notices when it changes.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
+
+/// The state of a path at one moment.
+pub struct Stamp {
+    pub path: PathBuf,
+    /// `None` if nothing is there.
+    version: Option<Version>,
+}
+
+#[derive(PartialEq)]
+struct Version {
+    inode: u64,
+    size: u64,
+    mode: u32,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Self {
+        Self { path: path.to_owned(), version: version(path) }
+    }
+
+    pub fn is_current(&self) -> bool {
+        version(&self.path) == self.version
+    }
+
+    pub fn exists(&self) -> bool {
+        self.version.is_some()
+    }
+
+    /// Whether only its owner may read it.
+    pub fn is_private(&self) -> bool {
+        self.version.as_ref().is_some_and(|version| version.mode & 0o044 == 0)
+    }
+}
+
+fn version(path: &Path) -> Option<Version> {
+    let metadata = fs::metadata(path).ok()?;
+    Some(Version {
+        inode: metadata.ino(),
+        size: metadata.size(),
+        mode: metadata.mode(),
+        changed_seconds: metadata.ctime(),
+        changed_nanoseconds: metadata.ctime_nsec(),
+    })
+}
+
+/// The text of a regular file of a sensible size, in UTF-8 or UTF-16. It has no byte order mark, and its lines end
+/// in `\n`.
+pub fn read_text(path: &Path) -> Option<String> {
+    let metadata = fs::metadata(path).ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return None;
+    }
+    let bytes = fs::read(path).ok()?;
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    Some(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+}
+
+/// Whether a path lies in a git checkout, where a command may be able to write. A home that is kept in git does not
+/// count.
+pub fn is_in_repository(path: &Path, home: &Path) -> bool {
+    let mut folders = path.ancestors().take_while(|folder| *folder != home);
+    folders.any(|folder| folder.join(".git").symlink_metadata().is_ok())
+}

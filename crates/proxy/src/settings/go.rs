@@ -1,0 +1,44 @@
+//! The settings of Go: `GOPROXY` and `GOSUMDB`, as variables or as `go env -w` writes them.
+
+use super::reader::Reader;
+use crate::registries::Tool;
+
+const CONFIG_VARIABLE: &str = "GOENV";
+const NAMES: [&str; 2] = ["GOPROXY", "GOSUMDB"];
+
+pub fn read(reader: &mut Reader) {
+    let mut paths: Vec<_> = reader.config_folders().iter().map(|folder| folder.join("go/env")).collect();
+    paths.extend(reader.path_variable(CONFIG_VARIABLE));
+    for path in paths {
+        let Some(file) = reader.open(path) else { continue };
+        let mut copy = String::new();
+        for line in file.text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+            if let Some((name, value)) = line.split_once('=') {
+                add(reader, name.trim(), value);
+                copy.push_str(&format!("{line}\n"));
+            }
+        }
+        reader.offer_copy(file, &copy, Some(CONFIG_VARIABLE));
+    }
+    for name in NAMES {
+        if let Some(value) = reader.url_variable(name) {
+            add(reader, name, value);
+        }
+    }
+}
+
+fn add(reader: &mut Reader, name: &str, value: &str) {
+    let servers: Vec<_> = match name {
+        "GOPROXY" => value.split([',', '|']).map(str::trim).collect(),
+        // It is `NAME`, `NAME+KEY` or `NAME+KEY URL`.
+        "GOSUMDB" => value.split_whitespace().nth(1).or(value.trim().split('+').next()).into_iter().collect(),
+        _ => return,
+    };
+    for server in servers {
+        if server.contains("://") {
+            reader.add_registry(Tool::Go, server);
+        } else if server.contains('.') {
+            reader.add_registry(Tool::Go, &format!("https://{server}"));
+        }
+    }
+}

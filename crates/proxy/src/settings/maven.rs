@@ -1,0 +1,94 @@
+//! The settings of Maven: `~/.m2/settings.xml`.
+
+use hyper::header::HeaderName;
+use url::Url;
+
+use super::{is_secret_name, reader::Reader, secrets::may_hold_secret, xml::Element};
+use crate::{credential::Login, registries::Tool};
+
+const REPOSITORIES: [&[&str]; 3] = [
+    &["mirrors", "mirror"],
+    &["profiles", "profile", "repositories", "repository"],
+    &["profiles", "profile", "pluginRepositories", "pluginRepository"],
+];
+
+pub fn read(reader: &mut Reader) {
+    // The wrapper downloads Maven itself from there.
+    if let Some(url) = reader.url_variable("MVNW_REPOURL") {
+        reader.add_registry(Tool::Maven, url);
+    }
+    let Some(mut file) = reader.open(reader.home.join(".m2/settings.xml")) else { return };
+    let Some(mut settings) = Element::parse(&file.text) else { return reader.offer_broken_copy(file, None) };
+    for repository in REPOSITORIES.iter().flat_map(|path| settings.find(path)) {
+        if repository.field("blocked") != Some("true")
+            && let Some(url) = field(reader, repository, "url")
+            && let Some(url) = reader.add_registry(Tool::Maven, &url)
+        {
+            let servers = settings.find(&["servers", "server"]);
+            if let Some(server) = servers.iter().find(|server| server.field("id") == repository.field("id")) {
+                add_credential(reader, &url, server);
+            }
+        }
+    }
+    let proxies = settings.find(&["proxies", "proxy"]);
+    if let Some(proxy) = proxies.iter().find(|proxy| proxy.field("active") != Some("false"))
+        && let Some(url) = proxy_url(reader, proxy)
+    {
+        reader.add_proxy(Tool::Maven, url.as_str(), proxy.field("nonProxyHosts").unwrap_or_default());
+    }
+    let whole = settings.to_xml();
+    remove_secrets(&mut settings);
+    let copy = settings.to_xml();
+    file.needs_copy |= copy != whole || may_hold_secret(&file.text);
+    reader.offer_copy(file, &copy, None);
+}
+
+fn field(reader: &mut Reader, element: &Element, name: &str) -> Option<String> {
+    reader.expand(element.field(name)?, "env.")
+}
+
+fn add_credential(reader: &mut Reader, below: &Url, server: &Element) {
+    if let Some(user) = field(reader, server, "username")
+        && let Some(password) = field(reader, server, "password")
+    {
+        // Maven's own encryption is not undone. Sending such a password could lock the account.
+        let is_encrypted = password.starts_with('{') && password.ends_with('}');
+        if !is_encrypted {
+            reader.add_authorization(below, &Login { user, password }.basic_text());
+        }
+    }
+    for header in server.find(&["configuration", "httpHeaders", "property"]) {
+        if let Some(name) = header.field("name")
+            && (is_secret_name(name) || name.eq_ignore_ascii_case("authorization"))
+            && let Ok(name) = HeaderName::try_from(name)
+            && let Some(value) = field(reader, header, "value")
+        {
+            reader.add_header(below, name, &value);
+        }
+    }
+}
+
+fn proxy_url(reader: &mut Reader, proxy: &Element) -> Option<Url> {
+    let host = field(reader, proxy, "host")?;
+    let port = field(reader, proxy, "port").unwrap_or_else(|| "8080".to_owned());
+    let mut url = Url::parse(&format!("http://{host}:{port}")).ok()?;
+    // A URL takes `%` for the start of an escape.
+    let mut escaped = |name| field(reader, proxy, name).map(|text| text.replace('%', "%25"));
+    if let Some(user) = escaped("username") {
+        url.set_username(&user).ok()?;
+        url.set_password(escaped("password").as_deref()).ok()?;
+    }
+    Some(url)
+}
+
+/// The proxies go too, since they would win over the sandbox's.
+fn remove_secrets(element: &mut Element) {
+    let is_unwanted = |child: &Element| {
+        let is_empty = child.children.is_empty() && child.text.trim().is_empty();
+        !is_empty && (matches!(child.name.as_str(), "servers" | "proxies") || is_secret_name(&child.name))
+    };
+    element.children.retain(|child| !is_unwanted(child));
+    for child in &mut element.children {
+        remove_secrets(child);
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads the user's own settings for package managers: their registries, credentials, proxies and certificates. Each
+//! family of tools has a file here.
+
+mod cargo;
+mod conda;
+mod files;
+mod go;
+mod maven;
+mod netrc;
+mod npm;
+mod pip;
+mod reader;
+mod ruby;
+mod secrets;
+#[cfg(test)]
+mod tests;
+mod toml;
+mod uv;
+mod xml;
+mod yaml;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+pub use self::{
+    files::{Stamp, is_in_repository, read_text},
+    secrets::{is_secret_name, without_logins},
+};
+use crate::{
+    credential::{Credential, Login},
+    registries::Registry,
+    settings::reader::Reader,
+    trust::SystemRoots,
+    user_proxy::ToolProxy,
+    variables::{CERTIFICATES, CERTIFICATES_IF_SET},
+};
+
+/// What the user's variables and files say.
+#[derive(Default)]
+pub struct Settings {
+    pub registries: Vec<Registry>,
+    pub credentials: Vec<Credential>,
+    /// The URLs of the registries whose index is a git repository.
+    pub git_indexes: Vec<String>,
+    /// The logins in `.netrc`, by host.
+    pub netrc: BTreeMap<String, Login>,
+    pub proxies: Vec<ToolProxy>,
+    /// PEM texts with the user's own roots.
+    pub certificates: Vec<String>,
+    /// The versions without secrets of variables that had some.
+    pub variables: BTreeMap<String, String>,
+    pub copies: Vec<CleanCopy>,
+    /// One for each file that was looked for, whether it exists or not.
+    pub stamps: Vec<Stamp>,
+}
+
+/// The text of a settings file without its secrets.
+pub struct CleanCopy {
+    pub original: PathBuf,
+    pub text: String,
+    pub variable: Option<&'static str>,
+}
+
+impl Settings {
+    pub fn read(home: &Path, variables: &BTreeMap<String, String>, system_roots: &SystemRoots) -> Self {
+        let mut reader = Reader::new(home, variables, system_roots);
+        for name in CERTIFICATES.iter().chain(&CERTIFICATES_IF_SET).chain(&["NODE_EXTRA_CA_CERTS"]) {
+            if let Some(path) = reader.variable(name) {
+                reader.add_certificates(path);
+            }
+        }
+        for folder in reader.variable("SSL_CERT_DIR").unwrap_or_default().split(':') {
+            reader.add_certificates(folder);
+        }
+        npm::read(&mut reader);
+        pip::read(&mut reader);
+        uv::read(&mut reader);
+        cargo::read(&mut reader);
+        maven::read(&mut reader);
+        go::read(&mut reader);
+        ruby::read(&mut reader);
+        conda::read(&mut reader);
+        // It comes last, since its passwords are for the registries that have no other.
+        netrc::read(&mut reader);
+        reader.settings
+    }
+}

@@ -1,0 +1,157 @@
+//! The settings of npm, which pnpm and yarn read too: `.npmrc` and the `npm_config_` variables.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use url::{Position, Url};
+
+use super::{is_secret_name, reader::Reader};
+use crate::{credential::Login, registries::Tool};
+
+const DEFAULT_REGISTRY: &str = "https://registry.npmjs.org/";
+const VARIABLE_PREFIX: &str = "npm_config_";
+const CONFIG_VARIABLE: &str = "NPM_CONFIG_USERCONFIG";
+
+/// Settings that the copy lacks, apart from the secrets: the proxy's own take their place.
+const REPLACED: [&str; 9] = ["proxy", "https-proxy", "noproxy", "ca", "ca[]", "cafile", "cert", "certfile", "keyfile"];
+
+/// Settings by name, with their variables expanded.
+type Values = BTreeMap<String, String>;
+
+pub fn read(reader: &mut Reader) {
+    let mut values = Values::new();
+    let named = reader.path_variable("npm_config_userconfig").or_else(|| reader.path_variable(CONFIG_VARIABLE));
+    for folder in reader.config_folders() {
+        read_file(reader, folder.join("pnpm/rc"), None, &mut values);
+    }
+    for path in [reader.home.join(".npmrc")].into_iter().chain(named) {
+        read_file(reader, path, Some(CONFIG_VARIABLE), &mut values);
+    }
+    read_variables(reader, &mut values);
+
+    for (name, value) in &values {
+        if name == "registry" || name.ends_with(":registry") {
+            reader.add_registry(Tool::Npm, value);
+        } else if name == "cafile" || name.ends_with(":cafile") {
+            reader.add_certificates(value);
+        }
+    }
+    for name in ["YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER", "COREPACK_NPM_REGISTRY"] {
+        if let Some(url) = reader.url_variable(name) {
+            reader.add_registry(Tool::Npm, url);
+        }
+    }
+    add_credentials(reader, &values);
+    if let Some(proxy) = values.get("https-proxy").or(values.get("proxy")) {
+        reader.add_proxy(Tool::Npm, proxy, values.get("noproxy").map_or("", String::as_str));
+    }
+}
+
+fn read_file(reader: &mut Reader, path: PathBuf, variable: Option<&'static str>, values: &mut Values) {
+    let Some(mut file) = reader.open(path) else { return };
+    let mut copy = String::new();
+    for line in file.text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
+        let (written_name, written_value) = line.split_once('=').unwrap_or((line, "true"));
+        let written_name = unquote(written_name);
+        let name = normalize(&reader.expand(&written_name, "").unwrap_or_else(|| written_name.clone()));
+        let value = reader.expand(&unquote(written_value), "");
+        let field = name.rsplit(':').next().unwrap_or_default();
+        let is_secret = (name.starts_with("//") || is_secret_name(field)) && field != "always-auth";
+        if is_secret || REPLACED.contains(&field) {
+            file.needs_copy = true;
+        } else if field != "always-auth" {
+            // Yarn would refuse to run with `always-auth` and no token.
+            copy.push_str(&format!("{written_name}={}\n", without_comment(written_value)));
+        }
+        match value {
+            Some(value) if name == "ca" || name == "ca[]" => reader.settings.certificates.push(value),
+            Some(value) => {
+                values.insert(name, value);
+            }
+            None => {}
+        }
+    }
+    // The sandbox hides `.npmrc` even if it has no secret.
+    file.needs_copy |= variable.is_some();
+    reader.offer_copy(file, &copy, variable);
+}
+
+fn read_variables(reader: &mut Reader, values: &mut Values) {
+    for variable in reader.variables.keys() {
+        let Some((prefix, name)) = variable.split_at_checked(VARIABLE_PREFIX.len()) else { continue };
+        if prefix.eq_ignore_ascii_case(VARIABLE_PREFIX)
+            && let Some(value) = reader.url_variable(variable)
+        {
+            let name = if name.starts_with(['/', '_']) { name.to_owned() } else { name.replace('_', "-") };
+            values.insert(normalize(&name), value.to_owned());
+        }
+    }
+}
+
+/// A name in lower case. The URL before the colon of `//host/path/:_authToken` stays as it is.
+fn normalize(name: &str) -> String {
+    match name.rsplit_once(':') {
+        Some((scope, field)) => format!("{scope}:{}", field.to_lowercase()),
+        None => name.to_lowercase(),
+    }
+}
+
+/// A value without the comment that follows it, but with its quotes.
+fn without_comment(text: &str) -> &str {
+    let text = text.trim();
+    if let Some(quote) = text.chars().next().filter(|c| matches!(c, '"' | '\''))
+        && let Some(end) = text.rfind(quote)
+    {
+        return &text[..=end];
+    }
+    // Cutting inside a URL could leave half of a password, which would no longer be recognised as one.
+    let starts_comment = |(at, _): &(usize, &str)| !text[..*at].ends_with('\\') && !text[*at..].contains('@');
+    text.match_indices([';', '#']).find(starts_comment).map_or(text, |(at, _)| text[..at].trim_end())
+}
+
+fn unquote(text: &str) -> String {
+    let text = without_comment(text);
+    if text.starts_with('"') {
+        return serde_json::from_str(text).unwrap_or_else(|_| text.trim_matches('"').to_owned());
+    }
+    text.trim_matches('\'').replace("\\;", ";").replace("\\#", "#")
+}
+
+fn add_credentials(reader: &mut Reader, values: &Values) {
+    // Old versions of npm write the login of the default registry with no URL.
+    if let Some(authorization) = authorization(values, "")
+        && let Some(url) =
+            reader.add_registry(Tool::Npm, values.get("registry").map_or(DEFAULT_REGISTRY, String::as_str))
+    {
+        reader.add_authorization(&url, &authorization);
+    }
+    let mut scopes: Vec<_> = values.keys().filter_map(|name| Some(name.rsplit_once(':')?.0)).collect();
+    scopes.dedup();
+    for scope in scopes.into_iter().filter(|scope| scope.starts_with("//")) {
+        let Some(authorization) = authorization(values, &format!("{scope}:")) else { continue };
+        // A login names its registry too, since often only a project's own `.npmrc` says which scope that is for.
+        let scheme = if is_plain_http(reader, scope) { "http" } else { "https" };
+        if let Some(url) = reader.add_registry(Tool::Npm, &format!("{scheme}:{scope}")) {
+            reader.add_authorization(&url, &authorization);
+        }
+    }
+}
+
+/// Whether the user reaches the host of `//host/path/` with no TLS.
+fn is_plain_http(reader: &Reader, scope: &str) -> bool {
+    let Ok(url) = Url::parse(&format!("http:{scope}")) else { return false };
+    let mut registries = reader.settings.registries.iter();
+    registries.any(|registry| registry.url[..Position::BeforePath] == url[..Position::BeforePath])
+}
+
+fn authorization(values: &Values, prefix: &str) -> Option<String> {
+    let field = |name: &str| values.get(&format!("{prefix}{name}")).filter(|value| !value.is_empty());
+    if let Some(token) = field("_authtoken") {
+        return Some(format!("Bearer {token}"));
+    }
+    if let Some(encoded) = field("_auth") {
+        return Some(format!("Basic {encoded}"));
+    }
+    let password = String::from_utf8(STANDARD.decode(field("_password")?).ok()?).ok()?;
+    Some(Login { user: field("username")?.clone(), password }.basic_text())
+}

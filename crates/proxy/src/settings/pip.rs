@@ -1,0 +1,72 @@
+//! The settings of pip: `pip.conf` and the `PIP_` variables.
+
+use std::path::PathBuf;
+
+use super::{is_secret_name, reader::Reader};
+use crate::registries::Tool;
+
+const CONFIG_VARIABLE: &str = "PIP_CONFIG_FILE";
+
+/// A section's heading, or a setting with the indented lines that continue it.
+struct Entry {
+    /// The lines as they are written, without comments.
+    text: String,
+    indent: usize,
+}
+
+pub fn read(reader: &mut Reader) {
+    let mut paths = vec![PathBuf::from("/etc/xdg/pip/pip.conf"), PathBuf::from("/etc/pip.conf")];
+    paths.push(reader.home.join(".pip/pip.conf"));
+    paths.extend(reader.config_folders().iter().map(|folder| folder.join("pip/pip.conf")));
+    paths.extend(reader.path_variable(CONFIG_VARIABLE));
+    for path in paths {
+        read_file(reader, path);
+    }
+    for name in ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"] {
+        if let Some(list) = reader.url_variable(name) {
+            reader.add_registries(Tool::Python, list);
+        }
+    }
+    if let Some(proxy) = reader.variable("PIP_PROXY") {
+        reader.add_proxy(Tool::Python, proxy, "");
+    }
+}
+
+fn read_file(reader: &mut Reader, path: PathBuf) {
+    let Some(mut file) = reader.open(path) else { return };
+    let mut copy = String::new();
+    for entry in entries(&file.text) {
+        let (name, value) = entry.text.split_once(['=', ':']).unwrap_or_default();
+        let name = name.trim().trim_start_matches('-').to_lowercase().replace('_', "-");
+        match name.as_str() {
+            "index-url" | "extra-index-url" | "find-links" | "index" => reader.add_registries(Tool::Python, value),
+            "cert" => reader.add_certificates(value.trim()),
+            "proxy" => reader.add_proxy(Tool::Python, value, ""),
+            _ => {}
+        }
+        if name == "proxy" || name == "client-cert" || is_secret_name(&name) {
+            file.needs_copy = true;
+        } else {
+            copy.push_str(&entry.text);
+        }
+    }
+    reader.offer_copy(file, &copy, Some(CONFIG_VARIABLE));
+}
+
+fn entries(text: &str) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for line in text.lines() {
+        let content = line.trim();
+        if content.is_empty() || content.starts_with(['#', ';']) {
+            continue;
+        }
+        let indent = line.len() - line.trim_start().len();
+        match entries.last_mut() {
+            Some(last) if indent > last.indent && !last.text.starts_with('[') => {
+                last.text.push_str(&format!("    {content}\n"));
+            }
+            _ => entries.push(Entry { text: format!("{content}\n"), indent }),
+        }
+    }
+    entries
+}

@@ -1,0 +1,65 @@
+//! The settings of uv: `uv.toml` and the `UV_` variables.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{
+    reader::Reader,
+    toml::{self, in_variable},
+};
+use crate::{credential::Login, registries::Tool};
+
+const CONFIG_VARIABLE: &str = "UV_CONFIG_FILE";
+
+/// With `authenticate = "always"`, uv would fail for want of a password.
+const UNWANTED: [&str; 3] = ["authenticate", "http-proxy", "https-proxy"];
+
+pub fn read(reader: &mut Reader) {
+    let mut paths = vec![PathBuf::from("/etc/uv/uv.toml")];
+    paths.extend(reader.config_folders().iter().map(|folder| folder.join("uv/uv.toml")));
+    paths.extend(reader.path_variable(CONFIG_VARIABLE));
+    for path in paths {
+        if let Some(contents) = toml::read(reader, path, Some(CONFIG_VARIABLE), &UNWANTED) {
+            read_table(reader, &contents);
+            read_table(reader, &contents["pip"]);
+        }
+    }
+    for variable in ["UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX"] {
+        for index in reader.url_variable(variable).unwrap_or_default().split_whitespace() {
+            match index.split_once('=') {
+                Some((name, url)) if !name.contains(':') => add_index(reader, Some(name), url),
+                _ => add_index(reader, None, index),
+            }
+        }
+    }
+    for url in reader.url_variable("UV_FIND_LINKS").unwrap_or_default().split(',') {
+        add_index(reader, None, url);
+    }
+}
+
+fn read_table(reader: &mut Reader, table: &Value) {
+    let items = |name: &str| table[name].as_array().into_iter().flatten();
+    let urls = items("extra-index-url").chain(items("find-links")).chain([&table["index-url"]]);
+    for url in urls.filter_map(Value::as_str) {
+        add_index(reader, None, url);
+    }
+    for index in items("index") {
+        if let Some(url) = index["url"].as_str() {
+            add_index(reader, index["name"].as_str(), url);
+        }
+    }
+    if let Some(proxy) = table["https-proxy"].as_str() {
+        let exceptions: Vec<_> = items("no-proxy").filter_map(Value::as_str).collect();
+        reader.add_proxy(Tool::Python, proxy, &exceptions.join(","));
+    }
+}
+
+fn add_index(reader: &mut Reader, name: Option<&str>, url: &str) {
+    let (Some(url), Some(name)) = (reader.add_registry(Tool::Python, url), name) else { return };
+    let field = |field| reader.variable(&format!("UV_INDEX_{}_{field}", in_variable(name))).unwrap_or_default();
+    let login = Login { user: field("USERNAME").to_owned(), password: field("PASSWORD").to_owned() };
+    if !login.user.is_empty() || !login.password.is_empty() {
+        reader.add_authorization(&url, &login.basic_text());
+    }
+}

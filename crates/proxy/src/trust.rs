@@ -1,0 +1,111 @@
+//! The certificates that commands trust, and those that the proxy trusts on its way out.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{ClientConfig, RootCertStore, pki_types::CertificateDer};
+use tokio::{sync::OnceCell, task::spawn_blocking};
+
+use crate::{Authority, crypto, java_store, pem, prepare::write_file, settings::read_text, verifier::Verifier};
+
+/// The system's roots, the user's own and the authority.
+pub const BUNDLE: &str = "bundle.pem";
+/// The same without the system's, for programs that add to roots of their own.
+pub const EXTRA_BUNDLE: &str = "extra.pem";
+pub const JAVA_STORE: &str = "java.p12";
+
+const MAX_USER_ROOTS: usize = 1024;
+
+const SYSTEM_BUNDLES: [&str; 6] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/pki/tls/cacert.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// The roots that the machine trusts.
+#[derive(Default)]
+pub struct SystemRoots {
+    /// The file that they come from, with links resolved.
+    path: PathBuf,
+    text: String,
+    certificates: Vec<CertificateDer<'static>>,
+    java_entries: Vec<u8>,
+}
+
+impl SystemRoots {
+    pub fn read() -> Self {
+        let read = |path: &&str| Some((fs::canonicalize(path).ok()?, read_text(Path::new(path))?));
+        let Some((path, text)) = SYSTEM_BUNDLES.iter().find_map(read) else { return Self::default() };
+        let certificates = pem::decode(&text);
+        let java_entries = java_store::entries(certificates.iter().map(AsRef::as_ref));
+        Self { path, text, certificates, java_entries }
+    }
+
+    /// Whether a path is the system's own bundle or folder. Settings often name those, and they need no second reading.
+    pub fn is_at(&self, path: &Path) -> bool {
+        fs::canonicalize(path).is_ok_and(|real| real == self.path || Some(real.as_path()) == self.path.parent())
+    }
+}
+
+/// The user's own roots.
+#[derive(Default)]
+pub struct Trust {
+    /// The texts that they come from.
+    pub texts: Vec<String>,
+    roots: Vec<CertificateDer<'static>>,
+    client_config: OnceCell<Arc<ClientConfig>>,
+}
+
+impl Trust {
+    pub fn new(texts: Vec<String>, authority: &Authority) -> Self {
+        let mut roots = Vec::new();
+        for certificate in texts.iter().flat_map(|text| pem::decode(text)).take(MAX_USER_ROOTS) {
+            let is_known = roots.contains(&certificate) || authority.system_roots().certificates.contains(&certificate);
+            // Some programs refuse a whole bundle for one broken certificate.
+            if !is_known && RootCertStore::empty().add(certificate.clone()).is_ok() {
+                roots.push(certificate);
+            }
+        }
+        Self { texts, roots, client_config: OnceCell::new() }
+    }
+
+    /// Writes the files that commands are pointed at.
+    pub fn write(&self, authority: &Authority, folder: &Path) -> io::Result<()> {
+        let system = authority.system_roots();
+        let mut extra = authority.pem.clone();
+        extra.extend(self.roots.iter().map(|root| pem::encode(root)));
+        write_file(&folder.join(EXTRA_BUNDLE), extra.as_bytes())?;
+        write_file(&folder.join(BUNDLE), (extra + &system.text).as_bytes())?;
+        let entries = java_store::entries(self.roots.iter().chain([&authority.certificate]).map(AsRef::as_ref));
+        write_file(&folder.join(JAVA_STORE), &java_store::store(&[&entries, &system.java_entries]))
+    }
+
+    /// The TLS settings for reaching servers. They trust the system's and the user's roots, and not the authority.
+    pub async fn client_config(&self, authority: &Arc<Authority>) -> io::Result<Arc<ClientConfig>> {
+        let build = || {
+            let authority = authority.clone();
+            let roots = self.roots.clone();
+            async move { spawn_blocking(move || client_config(authority.system_roots(), roots)).await? }
+        };
+        self.client_config.get_or_try_init(build).await.cloned()
+    }
+}
+
+fn client_config(system: &SystemRoots, users: Vec<CertificateDer<'static>>) -> io::Result<Arc<ClientConfig>> {
+    let provider = crypto::provider();
+    let roots = [system.certificates.clone(), users].concat();
+    let verifier = Verifier::new(roots, provider.clone())?;
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    Ok(Arc::new(config))
+}
