@@ -41,6 +41,7 @@ mod mcp_serve;
 mod money;
 mod names;
 mod notify;
+mod packages;
 mod planted;
 mod plugins;
 mod policy;
