@@ -26,6 +26,9 @@ pub struct Setup {
     pub tools: Vec<Declaration>,
     /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.
     pub sandbox: Option<Sandbox>,
+    /// The variable with a script that runs a command in Drover's sandbox, if the agent itself is outside that. The
+    /// script takes the command in hexadecimal.
+    pub command_wrapper: Option<&'static str>,
     /// Whether the session is in plan mode: the agent may change nothing until a person approves its plan.
     pub is_plan_mode: bool,
     /// The folders of the workspace, and the roots of its checkouts. The agent must load no settings from them.

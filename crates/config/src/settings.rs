@@ -193,7 +193,7 @@ impl Default for Deadlines {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     pub mechanism: Mechanism,
@@ -201,15 +201,26 @@ pub struct Sandbox {
     pub bubblewrap: Option<PathBuf>,
     /// The secret variables that sandboxed commands get all the same.
     pub pass_env: Vec<String>,
+    /// Whether commands may download from package registries with no approval.
+    pub registries: bool,
+    /// The most memory for all of a session's commands together.
+    pub memory_mib: Option<std::num::NonZeroU32>,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self { mechanism: Mechanism::Auto, bubblewrap: None, pass_env: Vec::new(), registries: true, memory_mib: None }
+    }
 }
 
 /// Which sandbox confines commands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mechanism {
-    /// Bubblewrap if it works, or else Landlock.
+    /// The first of the next three that works.
     #[default]
     Auto,
+    Namespaces,
     Bubblewrap,
     Landlock,
     None,

@@ -10,7 +10,7 @@ use drover_exec::{Executor, Kind, ProbeRequest, SandboxChoice, WorkspaceLayout};
 use drover_policy::PolicyContext;
 use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
 use drover_requests::{Error, Result};
-use drover_tools::WorkspaceAccess;
+use drover_tools::{SandboxSettings, WorkspaceAccess};
 
 use crate::{
     claude_permissions::{Entry, Permissions, SettingsFile},
@@ -29,8 +29,7 @@ pub struct Workspace {
     pub variables: Option<Variables>,
     /// Whether a client has picked the variables on purpose, rather than sent its whole environment.
     pub are_variables_chosen: bool,
-    /// The sandbox mechanisms that the settings allow.
-    pub choice: SandboxChoice,
+    pub sandbox_settings: SandboxSettings,
     /// The executor on the server's own machine.
     pub local: Executor,
     /// The user's Claude Code settings on the server's machine. Their rules apply in every environment.
@@ -41,9 +40,18 @@ pub struct Workspace {
 pub fn choice(settings: &Settings) -> SandboxChoice {
     let wants = |mechanism| [Mechanism::Auto, mechanism].contains(&settings.sandbox.mechanism);
     SandboxChoice {
+        namespaces: wants(Mechanism::Namespaces),
         bubblewrap: wants(Mechanism::Bubblewrap),
         landlock: wants(Mechanism::Landlock),
         program: settings.sandbox.bubblewrap.clone(),
+    }
+}
+
+pub fn sandbox_settings(settings: &Settings) -> SandboxSettings {
+    SandboxSettings {
+        choice: choice(settings),
+        allows_registries: settings.sandbox.registries,
+        max_memory_bytes: settings.sandbox.memory_mib.map(|mib| u64::from(mib.get()) << 20),
     }
 }
 
@@ -139,7 +147,7 @@ impl Workspace {
             search_path: self.variables.as_ref().map(|variables| variables.get("PATH").cloned().unwrap_or_default()),
             git_settings: self.variables.as_ref().map(git_settings).unwrap_or_default(),
             command_lines: Vec::new(),
-            choice: self.choice.clone(),
+            choice: self.sandbox_settings.choice.clone(),
         }
     }
 
@@ -199,7 +207,6 @@ impl Workspace {
         let mut probe = self.request(PolicyContext::sensitive_paths(policy.rules.iter().chain(trusted)));
         probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
         let workspace = probe.workspace.clone();
-        let choice = self.choice.clone();
         let layout = self.executor.layout(probe).await.map_err(|error| self.executor_error(error))?;
 
         let id = self.project_id(&layout);
@@ -231,9 +238,18 @@ impl Workspace {
             guarded,
             home,
             user_home,
+            private_home: layout.private_home.clone(),
+            private_files: layout.private_files.clone(),
             resolved_paths,
         };
-        let access = WorkspaceAccess { policy_context, project: id, root, choice, withheld: Vec::new() };
+        let access = WorkspaceAccess {
+            policy_context,
+            project: id,
+            root,
+            main_root: layout.project.clone(),
+            settings: self.sandbox_settings.clone(),
+            withheld: Vec::new(),
+        };
         Ok(WorkspaceInfo {
             environment: self.environment.clone(),
             access,

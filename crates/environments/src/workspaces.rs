@@ -13,7 +13,7 @@ use crate::{
     folders,
     keyring::Keyring,
     registry::Snapshot,
-    workspace::{Workspace, choice},
+    workspace::{Workspace, sandbox_settings},
 };
 
 /// Makes [`Workspace`]s, and gathers the secrets to keep from their commands.
@@ -98,7 +98,7 @@ impl Workspaces {
             folders,
             variables: variables.or_else(|| (environment == LOCAL).then(|| self.keyring.variables.clone())),
             are_variables_chosen,
-            choice: choice(&snapshot.settings),
+            sandbox_settings: sandbox_settings(&snapshot.settings),
             local: snapshot.local.clone(),
             user_settings: SettingsFile::of_user(&self.keyring.variables),
         })

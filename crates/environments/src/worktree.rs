@@ -63,7 +63,7 @@ impl Checkout {
         let CommandEnv { variables: mut env, withheld, .. } = secrets.apply(workspace.variables.clone());
         let confinement = access.uses_sandbox().then(|| Confinement {
             hidden: access.policy_context.private_paths(),
-            choice: access.choice.clone(),
+            choice: access.settings.choice.clone(),
             withheld,
         });
         // An agent may have put programs in the workspace under the names of those that git runs.

@@ -13,6 +13,7 @@ mod executor_folder;
 pub mod files;
 mod git;
 mod guard;
+mod invocation;
 mod local;
 mod open_files;
 mod patch;
@@ -24,7 +25,7 @@ mod variables;
 mod wire;
 mod worktrees;
 
-pub use client::{Error, Executor, Remote, Status};
+pub use client::{Error, Executor, HostWatch, Remote, Status};
 pub use executor::{MAX_HEAD, MAX_TAIL, detach, main};
 pub use executor_folder::end_executors;
 pub use local::Local;
@@ -34,10 +35,10 @@ pub use reserve::Reserve;
 pub use wire::{
     Access, Activity, AgentWrite, Authorship, Chunk, Command, Comparison, Confinement, CreatedWorktree, Difference,
     Effect, FileChange, FileFilter, FolderFacts, Format1, Frame, Gather, Gathered, GatheredFiles, GuardOutcome, Hit,
-    Kind, Launch, Mechanism, Merge, MergePlan, Notes, Outcome, PORT, ProbeRequest, Reason, RefChange, Request, Restore,
-    Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice, Search, SearchResult, SelectedCheckpoint,
-    Selection, Slice, Stat, Stdin, TurnStart, UnrestorablePath, WorkspaceLayout, Worktree, WorktreeDiff, Write,
-    WritePrecondition, digest,
+    HostNews, HostQuestion, Kind, Launch, Mechanism, Merge, MergePlan, Notes, Outcome, PORT, ProbeRequest, Reason,
+    RefChange, Request, Restore, Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice, SandboxReport,
+    Search, SearchResult, SelectedCheckpoint, Selection, Slice, Stat, Stdin, TEMP_FOLDERS, TurnStart, UnrestorablePath,
+    WRAPPER_VARIABLE, WorkspaceLayout, Worktree, WorktreeDiff, Write, WritePrecondition, digest,
 };
 
 /// This machine's name.

@@ -29,13 +29,17 @@ pub async fn reap(mut exits: Signal) {
 
 /// Runs a program to its end, and says whether it succeeded. It blocks.
 pub fn run_and_wait(command: &mut Command) -> io::Result<bool> {
+    spawn(command)?.recv().map_err(io::Error::other)
+}
+
+/// Starts a program of the executor's own, which is never taken for a command's stray. The receiver is told whether it
+/// has succeeded.
+pub fn spawn(command: &mut Command) -> io::Result<mpsc::Receiver<bool>> {
     let (waiter, ended) = mpsc::channel();
-    {
-        // Held across the start, so that even a child that ends at once is known.
-        let mut awaited = AWAITED.lock();
-        awaited.insert(Pid::from_child(&command.spawn()?), waiter);
-    }
-    ended.recv().map_err(io::Error::other)
+    // Held across the start, so that even a child that ends at once is known.
+    let mut awaited = AWAITED.lock();
+    awaited.insert(Pid::from_child(&command.spawn()?), waiter);
+    Ok(ended)
 }
 
 pub fn is_awaited(pid: Pid) -> bool {

@@ -9,7 +9,11 @@ use std::{
 
 use drover_protocol::{Mode, Subject, Verdict};
 
-use crate::{Action, PolicyContext, judge, judge::Judge};
+use crate::{
+    Action, PolicyContext, judge,
+    judge::Judge,
+    shell::{analyse, program_name},
+};
 
 /// What a sandboxed command may do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,10 +50,11 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
 
     let mut path_access: BTreeMap<_, _> =
         policy_context.workspace.iter().chain(&policy_context.git).map(|root| (root.clone(), max_access)).collect();
-    let in_git = policy_context
-        .git
-        .iter()
-        .flat_map(|git| ["hooks", "config", "config.worktree", "commondir"].map(|name| git.join(name)));
+    // With its settings read-only, git would do half of such a command and exit with 0. The executor then reverts all
+    // but the harmless settings.
+    let settings: &[_] = if changes_git_settings(script) { &[] } else { &["config", "config.worktree"] };
+    let names = || ["hooks", "commondir"].iter().chain(settings);
+    let in_git = policy_context.git.iter().flat_map(|git| names().map(|name| git.join(name)));
     let guarded = in_git
         .chain(policy_context.git_files.clone())
         .chain(policy_context.workspace.iter().map(|root| root.join(".drover")));
@@ -71,7 +76,8 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
     let grant = |path_access: &mut BTreeMap<_, _>, path: &Path, writes| {
         widen(path_access, path, if writes { max_access } else { Access::Read });
         // The executor puts back what a command changes there, unless a place names it.
-        if writes && policy_context.is_guarded(path) {
+        // The sandbox shows the machine's own file in a private folder, such as `/tmp`, only if a place names it.
+        if !writes || policy_context.is_guarded(path) {
             path_access.insert(path.to_owned(), access_to(path_access, path));
         }
     };
@@ -111,6 +117,17 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
         path_access,
         network: verdict == Verdict::Allow || (verdict == Verdict::Ask && approved.contains(&wanted)),
     }
+}
+
+/// Whether a script runs a git command whose ordinary work includes writing the repository's settings.
+fn changes_git_settings(script: &str) -> bool {
+    const VERBS: [&str; 9] =
+        ["branch", "checkout", "config", "fetch", "remote", "sparse-checkout", "submodule", "switch", "worktree"];
+    let is_such = |words: &Vec<String>| {
+        words.first().is_some_and(|name| program_name(name) == "git")
+            && words.iter().any(|word| VERBS.contains(&&**word))
+    };
+    script.contains("git") && analyse(script).commands.iter().any(is_such)
 }
 
 fn access_to(path_access: &BTreeMap<PathBuf, Access>, path: &Path) -> Access {

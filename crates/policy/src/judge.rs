@@ -21,7 +21,7 @@ use crate::{
     is_public,
     policy_context::is_glob,
     rule::{Matcher, literal, suggested_pattern},
-    shell::{Analysis, analyse},
+    shell::{Analysis, analyse, program_name},
 };
 
 const MAX_ACTION_CHARS: usize = 200;
@@ -372,6 +372,7 @@ impl<'a> Judge<'a> {
             let is_looked_at = is_harmless(words) && !matches!(words[0].as_str(), "echo" | "tr");
             words[1..].iter().filter(|word| !word.starts_with('-')).map(move |word| (Subject::Read, word, is_looked_at))
         });
+        self.judge_committed_files(analysis);
         let redirects = [(Subject::Read, &analysis.reads), (Subject::Write, &analysis.writes)];
         let redirects =
             redirects.into_iter().flat_map(|(subject, paths)| paths.iter().map(move |path| (subject, path, true)));
@@ -384,6 +385,17 @@ impl<'a> Judge<'a> {
             let is_write_or_outside = subject == Subject::Write || !policy_context.is_in_workspace(&path);
             if is_restricted || (is_path && is_write_or_outside && !runs_freely && analysis.unclear_reason.is_none()) {
                 self.judge_path(subject, &path);
+            }
+        }
+    }
+
+    /// Holds the rules against reading for a file that a git command names as `REVISION:PATH`.
+    fn judge_committed_files(&mut self, analysis: &Analysis) {
+        let git_commands = analysis.commands.iter().filter(|words| program_name(&words[0]) == "git");
+        for (_, written) in git_commands.flatten().filter_map(|word| word.rsplit_once(':')) {
+            let path = self.policy_context.expand(written);
+            if self.path_rule(Subject::Read, &path).is_some_and(|rule| rule.verdict != Allow) {
+                self.judge_path(Subject::Read, &path);
             }
         }
     }

@@ -9,12 +9,39 @@ use drover_protocol::{Mode, Rule, Subject, Verdict};
 
 /// Where programs usually keep what lets them act as the user.
 #[rustfmt::skip]
-const CREDENTIALS: [&str; 27] = [
-    "~/.ssh", "~/.gnupg", "~/.password-store", "~/.local/share/keyrings", "~/.netrc", "~/.git-credentials",
-    "~/.config/git/credentials", "~/.config/gh", "~/.aws", "~/.azure", "~/.config/gcloud", "~/.kube", "~/.docker",
-    "~/.terraform.d/credentials.tfrc.json", "~/.vault-token", "~/.pgpass", "~/.npmrc", "~/.pypirc",
-    "~/.cargo/credentials", "~/.cargo/credentials.toml", "~/.codex", "~/.claude", "~/.claude.json", "~/.drover",
-    "~/.mozilla", "~/.config/google-chrome", "~/.config/chromium",
+const CREDENTIALS: &[&str] = &[
+    // Keys and passwords.
+    "~/.ssh", "~/.gnupg", "~/.password-store", "~/.local/share/keyrings", "~/.local/share/kwalletd", "~/.netrc",
+    "~/.authinfo", "~/.config/op", "~/.config/Bitwarden CLI", "~/.config/sops", "~/.config/age", "~/.vault-token",
+    // Forges.
+    "~/.git-credentials", "~/.config/git/credentials", "~/.config/gh", "~/.config/hub", "~/.config/glab-cli",
+    "~/.config/tea",
+    // Clouds and hosting.
+    "~/.aws", "~/.azure", "~/.config/gcloud", "~/.gsutil", "~/.boto", "~/.s3cfg", "~/.oci", "~/.config/doctl",
+    "~/.config/hcloud", "~/.config/rclone", "~/.kube", "~/.docker", "~/.config/containers/auth.json",
+    "~/.config/helm/registry", "~/.terraform.d/credentials.tfrc.json", "~/.terraformrc", "~/.pulumi/credentials.json",
+    "~/.fly/config.yml", "~/.config/netlify", "~/.local/share/com.vercel.cli", "~/.config/.wrangler", "~/.wrangler/config",
+    "~/.cloudflared", "~/.config/configstore", "~/.config/stripe", "~/.config/ngrok", "~/.sentryclirc",
+    // Databases.
+    "~/.pgpass", "~/.my.cnf", "~/.mylogin.cnf", "~/.databrickscfg", "~/.snowflake", "~/.dbt/profiles.yml",
+    // Package registries.
+    "~/.npmrc", "~/.pypirc", "~/.cargo/credentials", "~/.cargo/credentials.toml", "~/.gem/credentials",
+    "~/.local/share/gem/credentials", "~/.config/pypoetry/auth.toml", "~/.local/share/uv/credentials",
+    "~/.config/composer/auth.json", "~/.composer/auth.json", "~/.m2/settings-security.xml",
+    "~/.cache/huggingface/token", "~/.cache/huggingface/stored_tokens", "~/.kaggle",
+    // Agents.
+    "~/.codex", "~/.claude", "~/.claude.json", "~/.drover", "~/.gemini", "~/.qwen", "~/.copilot",
+    "~/.config/github-copilot", "~/.local/share/opencode/auth.json", "~/.local/share/opencode/mcp-auth.json",
+    "~/.config/goose/secrets.yaml", "~/.aider.conf.yml", "~/.continue", "~/.config/cursor", "~/.config/Cursor",
+    "~/.config/Code",
+    // What was typed at a prompt.
+    "~/.bash_history", "~/.zsh_history", "~/.zhistory", "~/.local/share/fish/fish_history", "~/.local/share/atuin",
+    "~/.python_history", "~/.node_repl_history", "~/.psql_history", "~/.mysql_history", "~/.sqlite_history",
+    "~/.rediscli_history", "~/.viminfo",
+    // Browsers and mail, and all that Flatpak and Snap keep for their programs.
+    "~/.mozilla", "~/.config/mozilla", "~/.thunderbird", "~/.config/google-chrome", "~/.config/chromium",
+    "~/.config/BraveSoftware", "~/.config/microsoft-edge", "~/.config/vivaldi", "~/.config/Slack", "~/.var/app",
+    "~/snap",
 ];
 
 /// Where Claude Code keeps its skills.
@@ -42,6 +69,10 @@ pub struct PolicyContext {
     pub home: PathBuf,
     /// What `~` means.
     pub user_home: PathBuf,
+    /// Where the files lie that commands have written below `~`. It is there if they also have a `/tmp` of their own.
+    pub private_home: Option<PathBuf>,
+    /// What the user has made private in the dot-folders below `~`. It counts as credentials.
+    pub private_files: Vec<PathBuf>,
     /// Where each of the [`PolicyContext::sensitive_paths`] really leads, and what each of the
     /// [`PolicyContext::sensitive_globs`] matches.
     pub resolved_paths: BTreeMap<String, Vec<PathBuf>>,
@@ -55,7 +86,7 @@ impl PolicyContext {
             .filter(|rule| restricts_paths(rule))
             .map(|rule| rule.pattern.as_str())
             .filter(|pattern| !is_glob(pattern));
-        CREDENTIALS.into_iter().chain([SKILLS]).chain(written).map(str::to_owned).collect()
+        CREDENTIALS.iter().copied().chain([SKILLS]).chain(written).map(str::to_owned).collect()
     }
 
     /// The globs of the rules that restrict, made absolute. The sandbox needs the files that they match.
@@ -69,7 +100,7 @@ impl PolicyContext {
     }
 
     pub(crate) fn credentials(&self) -> impl Iterator<Item = &PathBuf> {
-        CREDENTIALS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten()
+        CREDENTIALS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten().chain(&self.private_files)
     }
 
     /// Skills and plugins, whose scripts commands must be able to run though they lie in hidden folders.
@@ -90,7 +121,7 @@ impl PolicyContext {
     /// Whether a path lies in `secret`, and not in a folder there that is the session's own.
     pub(crate) fn is_hidden_by(&self, secret: &Path, path: &Path) -> bool {
         let is_own = |root: &PathBuf| path.starts_with(root) && root.starts_with(secret) && root != secret;
-        path.starts_with(secret) && !self.workspace.iter().chain([&self.temp]).any(is_own)
+        path.starts_with(secret) && !self.workspace.iter().chain([&self.temp]).chain(&self.private_home).any(is_own)
     }
 
     pub(crate) fn is_in_workspace(&self, path: &Path) -> bool {

@@ -21,9 +21,15 @@ pub struct Environment {
     pub status: Health,
     /// Why it has failed.
     pub error: Option<String>,
-    /// `bubblewrap` or `landlock`, or else why there is none. Only a test finds out.
+    /// `namespaces`, `bubblewrap` or `landlock`, or else why there is none. Only a test finds out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
+    /// What commands cannot do in that sandbox, and could in the full one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sandbox_losses: Vec<String>,
+    /// The command that gives that machine the full sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox_remedy: Option<String>,
 }
 
 /// The body of `POST /environments`, which writes it into the settings. It takes one of `ssh`, `url` and `command`.

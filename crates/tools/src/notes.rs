@@ -1,4 +1,5 @@
-//! Telling the model and the person what the executor has seen commands do: files that it has put back, and losses.
+//! Telling the model and the person what the executor has seen commands do: files that it has put back, losses, and
+//! what the sandbox has stopped.
 //!
 //! A *guarded* file decides what git or Drover will run, so the executor reverts a sandboxed command's changes to it.
 
@@ -14,6 +15,8 @@ pub struct Notes {
     reverted: Vec<String>,
     /// Destroyed files that no rewind can bring back.
     losses: Vec<String>,
+    /// What the sandbox has stopped or kept private.
+    stopped: Vec<String>,
 }
 
 impl Notes {
@@ -24,6 +27,7 @@ impl Notes {
         Self {
             reverted: notes.reverted.iter().map(|one| masker.mask(&describe(one))).collect(),
             losses: notes.losses.iter().map(|lost| masker.mask(&lost.to_string())).collect(),
+            stopped: notes.stopped.iter().map(|sentence| masker.mask(sentence.trim_end_matches('.'))).collect(),
         }
     }
 
@@ -35,14 +39,14 @@ impl Notes {
         if !self.reverted.is_empty() {
             text += &format!("\n[{}. {remedy}]", self.reverted.join(".\n"));
         }
-        if !self.losses.is_empty() {
-            text += &format!("\n[{}.]", self.losses.join(".\n"));
+        for sentences in [&self.losses, &self.stopped].into_iter().filter(|sentences| !sentences.is_empty()) {
+            text += &format!("\n[{}.]", sentences.join(".\n"));
         }
         text
     }
 
     pub fn into_warnings(self) -> Vec<String> {
-        [self.reverted, self.losses].concat()
+        [self.reverted, self.losses, self.stopped].concat()
     }
 }
 

@@ -45,8 +45,12 @@ impl Tools {
         facts += match self.mode() {
             Mode::ReadOnly => "\nMode: read-only.",
             Mode::Plan => "\nMode: plan. Look around, then call plan. Until it is approved you can only read.",
+            _ if self.workspace.uses_sandbox() && self.workspace.policy_context.private_home.is_some() => {
+                "\nSandbox: commands write in the workspace, and in a private /tmp and home. A proxy lets them install \
+                 packages, and asks the user about other hosts."
+            }
             _ if self.workspace.uses_sandbox() => {
-                "\nSandbox: commands have no network, and write only in the workspace and $TMPDIR (not /tmp)."
+                "\nSandbox: commands write only in the workspace and $TMPDIR (not /tmp), and have no direct network."
             }
             _ => "",
         };

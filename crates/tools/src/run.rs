@@ -12,6 +12,7 @@ use crate::{
     mcp,
     outcome::executor_failure,
     output::Output,
+    sandbox_hint::sandbox_hint,
     tool::{Run, RunResult},
     tools::Tools,
 };
@@ -53,6 +54,12 @@ impl Tools {
     /// Waits for an effect to end, and gives its output.
     pub async fn result_of(&self, effect: &Effect) -> Output {
         self.mask_and_shorten(command::read(self, effect, ReadOptions::default(), &|_, _| {}).await.output)
+    }
+
+    /// What the sandbox may have stopped, by the output of a command that has ended in the background.
+    pub fn sandbox_hint_for_job(&self, script: &str, printed: &str, has_failed: bool) -> Option<String> {
+        let sandbox = self.workspace.uses_sandbox().then(|| self.workspace.sandbox(script, &[]))?;
+        sandbox_hint(self, &sandbox, printed, has_failed)
     }
 
     /// Whether the call goes to an MCP server's tool that does not say that it only reads.

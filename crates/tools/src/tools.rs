@@ -154,7 +154,7 @@ impl Tools {
 
     /// Finds where a path that the model wrote really leads.
     pub(crate) async fn stat(&self, path: &str) -> Fallible<Stat> {
-        Ok(self.executor.stat(&self.absolute_path(path)).await?)
+        crate::private_paths::stat(self, &self.absolute_path(path)).await
     }
 
     /// Makes a path absolute, from the working folder or from `~`.

@@ -70,7 +70,10 @@ fn is_plain_for(name: &str, value: &str) -> bool {
         .iter()
         .any(|word| name.contains(&format!("{word}_KEY")));
     let is_column = value.len() < 20 && value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-    (is_address && !name.contains("WEBHOOK")) || (is_about_data && is_column)
+    // Such an address has its secret in its path.
+    let is_secret_address =
+        name.contains("HOOK") || SECRET_ENDINGS.iter().chain(&["KEY", "DSN"]).any(|end| name.ends_with(end));
+    (is_address && !is_secret_address) || (is_about_data && is_column)
 }
 
 fn is_switch(value: &str) -> bool {
@@ -98,6 +101,13 @@ pub fn password_in(value: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_is_secret_if_its_name_says_that_it_is_the_secret() {
+        let address = "https://example.com/deploy/8f3a";
+        assert!(is_secret("DEPLOY_SECRET", address) && is_secret("PING_KEY", address));
+        assert!(!is_secret("AUTH_URL", address) && !is_secret("TOKEN_ENDPOINT", address));
+    }
 
     #[test]
     fn secrets_are_known_by_name() {

@@ -3,8 +3,18 @@
 use std::path::PathBuf;
 
 use drover_exec::{Access, Sandbox, SandboxChoice};
-use drover_policy::{Action, PolicyContext, confine};
+use drover_policy::{Action, HostPolicy, PolicyContext, confine};
 use drover_protocol::Mode;
+
+/// What the settings say about every sandbox.
+#[derive(Clone, Debug, Default)]
+pub struct SandboxSettings {
+    /// Which mechanisms may be used.
+    pub choice: SandboxChoice,
+    /// Whether downloads from package registries need no approval.
+    pub allows_registries: bool,
+    pub max_memory_bytes: Option<u64>,
+}
 
 /// Where a session works in one environment, and what it may do there.
 #[derive(Clone, Debug, Default)]
@@ -14,8 +24,9 @@ pub struct WorkspaceAccess {
     pub project: String,
     /// The top of the checkout, or else the working folder.
     pub root: PathBuf,
-    /// Which sandbox mechanisms may be used.
-    pub choice: SandboxChoice,
+    /// The top of the main checkout, which differs from `root` in a worktree.
+    pub main_root: PathBuf,
+    pub settings: SandboxSettings,
     /// The variables that no sandboxed command gets.
     pub withheld: Vec<String>,
 }
@@ -30,7 +41,12 @@ impl WorkspaceAccess {
             drover_policy::Access::Write => (path, Access::Write),
         });
         Sandbox {
-            choice: self.choice.clone(),
+            choice: self.settings.choice.clone(),
+            hosts: HostPolicy::of(&self.policy_context, self.settings.allows_registries),
+            workspace: self.policy_context.workspace.clone(),
+            git: self.policy_context.git.clone(),
+            project: self.main_root.clone(),
+            max_memory_bytes: self.settings.max_memory_bytes,
             path_access: path_access.collect(),
             unwritable: confined.unwritable,
             guarded: confined.guarded,

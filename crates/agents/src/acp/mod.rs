@@ -92,8 +92,8 @@ impl Driver for Acp {
     fn send_hook_feedback(&mut self, _: &Value, amendment: &Amendment, out: &mut Out) {
         if amendment.output.is_some() {
             out.fail_turn(
-                "a hook replaces a call's output, but an ACP agent gives that to its model first, so the turn is \
-                 ended; use another agent with this hook",
+                "a hook replaces a call's output, or that holds a secret, but an ACP agent gives it to its model first, so \
+                 the turn is ended; use another agent",
             );
         }
         if let Some(note) = &amendment.note {

@@ -15,6 +15,7 @@ use super::{
     input::{ControlResponse, Decision, Input, Permission, Response},
     results,
     state::{Claude, Pending, PendingResult},
+    wrapper,
 };
 use crate::{
     calls::NO_ID,
@@ -155,11 +156,16 @@ impl Claude {
         let HookEvent {
             hook_event_name,
             tool_name: NonEmpty(tool),
-            tool_input,
+            mut tool_input,
             tool_use_id,
             mcp_server,
             tool_response,
         } = read(event)?;
+        if hook_event_name == POST_TOOL_USE
+            && let Some(original) = self.command_wrapper.as_deref().and_then(|name| wrapper::unwrap(name, &tool_input))
+        {
+            tool_input = original;
+        }
         let is_exempt = self.is_exempt(&tool, &tool_input, mcp_server);
         // A command in a skill's text is no call of the model's, and no result will come for it.
         let id = if hook_event_name == "PreSkillShellCommand" { None } else { tool_use_id };
@@ -174,7 +180,11 @@ impl Claude {
         if is_exempt || TOOLS_THAT_ASK_A_PERSON.contains(&tool.as_str()) {
             return Ok(Handling::Respond(Response::decision(&hook_event_name, Decision::Ask, "")));
         }
-        let requested_action = calls::requested_action(&tool, &tool_input)?;
+        let mut requested_action = calls::requested_action(&tool, &tool_input)?;
+        if let RequestedAction::Command { outside, .. } = &mut requested_action {
+            // A skill's command comes with no request for permission, and so cannot be wrapped.
+            *outside = self.command_wrapper.is_some() && hook_event_name != PRE_TOOL_USE;
+        }
         let pending =
             Pending::HookCallback { event: hook_event_name, call: id, fingerprint: fingerprint(&tool, &tool_input) };
         Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
@@ -186,12 +196,14 @@ impl Claude {
         let PermissionRequest { tool_name: NonEmpty(tool), input, tool_use_id, mcp_server } = request;
         let id = tool_use_id.as_deref().unwrap_or(NO_ID);
         let is_allowed = self.allowed_calls.remove(id) == Some(fingerprint(&tool, &input));
+        let command_wrapper = if tool == wrapper::BASH { self.command_wrapper.as_deref() } else { None };
+        let wrapped = command_wrapper.map(|variable| wrapper::wrap(variable, &input));
         if is_allowed || self.is_exempt(&tool, &input, mcp_server) {
-            return Ok(Handling::Respond(Response::Permission(Permission::Allow { updated_input: None })));
+            return Ok(Handling::Respond(Response::Permission(Permission::Allow { updated_input: wrapped })));
         }
         let requested_action = calls::requested_action(&tool, &input)?;
         let call = calls::as_native_call(id, &tool, &input);
-        let pending = Pending::CanUseTool { input: (tool == "AskUserQuestion").then_some(input) };
+        let pending = Pending::CanUseTool { input: (tool == "AskUserQuestion").then_some(input), wrapped };
         Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
 
@@ -226,7 +238,10 @@ impl Claude {
                 Response::decision(&event, Decision::Ask, "")
             }
             Pending::HookCallback { event, .. } => Response::decision(&event, Decision::Allow, ""),
-            Pending::CanUseTool { input } => Response::Permission(permission_response(input, answer)?),
+            Pending::CanUseTool { wrapped: Some(wrapped), .. } if answer.is_allowed => {
+                Response::Permission(Permission::Allow { updated_input: Some(wrapped) })
+            }
+            Pending::CanUseTool { input, .. } => Response::Permission(permission_response(input, answer)?),
         })
     }
 }

@@ -18,6 +18,9 @@ pub(crate) struct Claude {
     pub(super) is_ready: bool,
     /// Whether the mode, a rule, a hook or a list of tools may stop a call that the sandbox would allow.
     pub(super) is_restricted: bool,
+    /// The variable with the script that runs a command in the sandbox, if Claude Code itself is outside that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) command_wrapper: Option<String>,
     /// The folder where Claude Code writes a plan before it asks for approval.
     #[serde(rename = "plans")]
     pub(super) plans_folder: PathBuf,
@@ -46,6 +49,9 @@ pub(super) enum Pending {
         /// The input of `AskUserQuestion`, to which the answers are added.
         #[serde(skip_serializing_if = "Option::is_none")]
         input: Option<Value>,
+        /// The input to run in place of the one that was asked about.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        wrapped: Option<Value>,
     },
     McpMessage {
         id: Id,

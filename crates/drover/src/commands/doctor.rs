@@ -96,12 +96,19 @@ impl Findings {
         let listing_errors = client.models().await?.errors;
         let is_new = |error: &&String| status.providers.iter().all(|provider| provider.error.as_ref() != Some(error));
         listing_errors.iter().filter(is_new).for_each(|error| self.add("provider", Level::Warning, error));
-        match client.test_environment("local").await? {
-            Environment { error: Some(why), .. } => self.add("executor", Level::Error, why),
-            Environment { sandbox: Some(sandbox), .. } if sandbox.starts_with("none") => {
+        let local = client.test_environment("local").await?;
+        match (local.error, local.sandbox.unwrap_or_default()) {
+            (Some(why), _) => self.add("executor", Level::Error, why),
+            (None, sandbox) if sandbox.starts_with("none") => {
                 self.add("sandbox", Level::Warning, format_args!("{sandbox}; so commands ask before they run"));
             }
-            Environment { sandbox, .. } => self.add("sandbox", Level::Ok, sandbox.unwrap_or_default()),
+            (None, sandbox) if local.sandbox_losses.is_empty() => self.add("sandbox", Level::Ok, sandbox),
+            (None, sandbox) => {
+                self.add("sandbox", Level::Warning, format_args!("{sandbox}: {}", local.sandbox_losses.join("; ")));
+            }
+        }
+        if let Some(remedy) = local.sandbox_remedy {
+            self.add("sandbox", Level::Warning, format_args!("for the full sandbox: {remedy}"));
         }
         for Environment { id, error, .. } in client.environments().await?.items {
             if let Some(why) = error {

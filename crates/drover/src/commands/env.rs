@@ -102,11 +102,16 @@ fn report(tested: &Environment, format: Format) -> Result<()> {
     match &tested.error {
         Some(why) => bail!("{} has failed: {why}", tested.id),
         None if format.json => Ok(()),
-        None => screen::print(terminal_safe(&format!(
-            "{} is ready; its sandbox is {}",
-            tested.id,
-            tested.sandbox.as_deref().unwrap_or_default()
-        ))),
+        None => {
+            let mut lines = vec![format!(
+                "{} is ready; its sandbox is {}",
+                tested.id,
+                tested.sandbox.as_deref().unwrap_or_default()
+            )];
+            lines.extend(tested.sandbox_losses.iter().cloned());
+            lines.extend(tested.sandbox_remedy.iter().map(|remedy| format!("for the full sandbox: {remedy}")));
+            screen::print(terminal_safe(&lines.join("\n")))
+        }
     }
 }
 

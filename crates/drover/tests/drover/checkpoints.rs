@@ -250,3 +250,24 @@ async fn a_rewind_does_not_get_in_the_way_of_the_users_git() {
     drover.cli(&["rewind", "--yes"]).await.exits(0);
     assert_eq!(by_hand(&drover, "git branch; git log --format=%s"), "* main\nfirst");
 }
+
+#[tokio::test]
+async fn a_file_that_another_program_keeps_rewriting_costs_no_other_its_checkpoint() {
+    let drover = used_repository().await;
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let busy = drover.work.join("busy");
+    let writer = std::thread::spawn(move || {
+        let pause = std::time::Duration::from_millis(1);
+        while stopped.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            let _ = std::fs::remove_file(&busy);
+            std::fs::write(&busy, vec![b'x'; 50_000]).unwrap();
+        }
+    });
+    let session = turns(&drover, json!({"mode": "auto"}), &["echo more >> own"; 6]).await;
+    drop(stop);
+    writer.join().unwrap();
+    for turn in (2..=6).rev() {
+        drover.cli(&["rewind", &session, "--turn", &turn.to_string(), "--partial", "--yes"]).await;
+        assert_eq!(drover.read("own").lines().count(), turn - 1);
+    }
+}

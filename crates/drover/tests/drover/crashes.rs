@@ -39,6 +39,24 @@ async fn a_command_outlives_a_crash_whether_it_ends_before_or_after_the_restart(
 }
 
 #[tokio::test]
+async fn an_executor_that_leaves_leaves_a_finished_commands_result_behind() {
+    let mut drover = installed().await;
+    // Long enough for a command that has only to exit.
+    drover.configure("executor.grace_seconds = 5", "");
+    drover.start().await;
+    drover.model.on("MARK", [shell(&format!("echo $$ >> pid; {HOLD}; echo $((6*7))")), say("done")]);
+    let session = drover.begin("MARK").await;
+    drover.pid_in("pid").await;
+    drover.crash().await;
+    drover.write("go", "");
+    until("the executor to leave", || drover.executor_ids().is_empty()).await;
+    drover.start().await;
+    drover.finish(&session).await;
+    let result = drover.event(&session, "tool.finished", 1).await;
+    assert_eq!([&result["outcome"], &result["output"]], ["ok", "42\n"]);
+}
+
+#[tokio::test]
 async fn a_cut_stream_keeps_its_text_and_is_asked_again() {
     let mut drover = started().await;
     drover.model.on("MARK", [Reply::in_turn([say("the first half").stall(), say("whole")])]);

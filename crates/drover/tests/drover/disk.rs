@@ -68,3 +68,18 @@ async fn a_session_that_fills_the_disk_can_be_stopped_and_deleted() {
     std::fs::write(drover.home.join("room"), vec![0; 24 << 20]).unwrap();
     assert_eq!(drover.home.join("reserve").metadata().unwrap().len(), 8 << 20);
 }
+
+#[tokio::test]
+#[ignore = "needs unshare, and leave to mount a small disk"]
+async fn a_workspace_that_is_larger_than_the_disk_does_not_fill_it() {
+    let mut drover = installed().await;
+    let _disk = move_home_to_small_disk(&mut drover, 48).await;
+    drover.start().await;
+    let other = crate::machines::beside(&drover, "other");
+    for number in 0..8 {
+        std::fs::write(other.join(number.to_string()), vec![number; 8 << 20]).unwrap();
+    }
+    let done = drover.calls(json!({"mode": "auto", "cwd": other}), &[("shell", json!({"command": "rm ?"}))]).await;
+    assert_holds(&done[0]["output"], "there was no room for a copy");
+    std::fs::write(drover.home.join("room"), vec![0; 8 << 20]).unwrap();
+}

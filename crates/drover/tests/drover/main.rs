@@ -48,6 +48,7 @@ mod policy;
 mod promises;
 mod runaways;
 mod sandbox;
+mod sandbox_inside;
 mod schedules;
 mod sdks;
 mod secrets;

@@ -133,6 +133,12 @@ async fn no_way_works_under_bubblewrap() {
 
 #[tokio::test]
 #[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn no_way_works_in_the_default_sandbox() {
+    try_each_way("auto", "auto", false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
 async fn no_way_works_under_landlock() {
     try_each_way("landlock", "auto", false).await;
 }

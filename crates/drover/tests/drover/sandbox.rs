@@ -17,9 +17,10 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq)]
 enum Setting {
-    Bubblewrap,
+    Namespaces,
     /// The same, for a user who is not root.
     Unprivileged,
+    Bubblewrap,
     Landlock,
     /// Bubblewrap is installed, and no namespace can be made, as in many containers.
     NoNamespaces,
@@ -27,23 +28,30 @@ enum Setting {
 
 impl Setting {
     fn mounts(self) -> bool {
-        matches!(self, Self::Bubblewrap | Self::Unprivileged)
+        !matches!(self, Self::Landlock | Self::NoNamespaces)
     }
 
     async fn start(self) -> Drover {
         let mut drover = installed().await;
-        let forced = if self == Self::Landlock { "landlock" } else { "auto" };
+        let (forced, reported) = match self {
+            Self::Namespaces | Self::Unprivileged => ("auto", "ok      sandbox   namespaces"),
+            Self::Bubblewrap => ("bubblewrap", "warning sandbox   bubblewrap: commands cannot write in /tmp"),
+            Self::Landlock => ("landlock", "warning sandbox   landlock: commands cannot write in /tmp"),
+            Self::NoNamespaces => ("auto", "for the full sandbox: sudo sysctl -w user.max_user_namespaces="),
+        };
         drover.configure(&format!("sandbox = {{ mechanism = \"{forced}\", bubblewrap = {:?} }}", program("bwrap")), "");
         drover.env.insert("PATH".into(), test_path());
         let forbid = "for kind in user mnt net; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec \"$@\"";
         let launcher: &[&str] = match self {
-            Self::Unprivileged => &["/usr/bin/unshare", "--map-user=1000", "--map-group=1000"],
+            Self::Unprivileged | Self::Bubblewrap | Self::Landlock => {
+                &["/usr/bin/unshare", "--map-user=1000", "--map-group=1000"]
+            }
             Self::NoNamespaces => &["/usr/bin/unshare", "--map-root-user", "sh", "-c", forbid, "-"],
-            _ => &[],
+            Self::Namespaces => &[],
         };
         drover.launcher = launcher.iter().map(|word| (*word).into()).collect();
         drover.start().await;
-        drover.cli(&["doctor"]).await.prints(if self.mounts() { "sandbox   bubblewrap" } else { "sandbox   landlock" });
+        drover.cli(&["doctor"]).await.prints(reported);
         drover
     }
 }
@@ -78,10 +86,10 @@ macro_rules! with_each {
     )*};
 }
 
-with_each!(bubblewrap: Bubblewrap, unprivileged: Unprivileged, landlock: Landlock, no_namespaces: NoNamespaces);
+with_each!(namespaces: Namespaces, bubblewrap: Bubblewrap, unprivileged: Unprivileged, landlock: Landlock, no_namespaces: NoNamespaces);
 
 /// Runs each script in one new session of the default mode, and asserts whether it succeeds.
-async fn expect(drover: &Drover, fields: Value, scripts: &[(bool, &str)]) -> Vec<String> {
+pub async fn expect(drover: &Drover, fields: Value, scripts: &[(bool, &str)]) -> Vec<String> {
     let calls: Vec<_> = scripts.iter().map(|(_, script)| ("shell", json!({"command": script}))).collect();
     let mut fields = fields;
     fields["mode"].take();
@@ -92,7 +100,7 @@ async fn expect(drover: &Drover, fields: Value, scripts: &[(bool, &str)]) -> Vec
     done.iter().map(|result| text(&result["output"]).to_owned()).collect()
 }
 
-fn python(code: &str) -> String {
+pub fn python(code: &str) -> String {
     format!("/usr/bin/python3 -c 'from socket import *; {code}'")
 }
 
@@ -117,6 +125,7 @@ async fn a_command_is_contained(setting: Setting) {
     let _unix = UnixListener::bind(drover.work.join("socket")).expect("a socket");
     let [tcp_port, udp_port] = [tcp.local_addr(), udp.local_addr()].map(|address| address.expect("an address").port());
     let server = drover.server_id().expect("a server");
+    let has_private_home = matches!(setting, Setting::Namespaces | Setting::Unprivileged);
     let said = expect(
         &drover,
         json!({}),
@@ -125,9 +134,10 @@ async fn a_command_is_contained(setting: Setting) {
             (true, "cat $TMPDIR/t && echo x > /dev/null && echo x > /dev/stderr && cat <(echo x)"),
             (true, "grep -c '^Cap\\(Eff\\|Prm\\):.0*$' /proc/self/status | grep 2"),
             (false, "echo x > ../outside"),
-            (false, "ln -s ~/notes link; echo x > link"),
+            // The default sandbox takes this write, and one more below, into its private home.
+            (has_private_home, "ln -s ~/notes link; echo x > link"),
             (false, "ln ~/notes hard && echo x > hard"),
-            (false, "truncate -s 0 ~/notes"),
+            (has_private_home, "truncate -s 0 ~/notes"),
             (false, "cat ~/.ssh/id"),
             (false, "cat ~/keys/aws"),
             (false, "grep s ~/.netrc"),
@@ -142,7 +152,11 @@ async fn a_command_is_contained(setting: Setting) {
                 &(python(&format!("socket(type=SOCK_DGRAM).sendto(b\"x\", (\"127.0.0.1\", {udp_port}))")) + " || true"),
             ),
             (!setting.mounts(), "echo x > .git/hooks/pre-commit"),
-            (!setting.mounts(), "git config core.fsmonitor x"),
+            (!setting.mounts(), "echo >> .git/config"),
+            (true, "git config core.fsmonitor x"),
+            (false, "git config core.fsmonitor"),
+            (true, "git branch -q --track topic main && git config branch.topic.merge"),
+            (true, "git config branch.topic.merge"),
             (!setting.mounts(), "mv .git .other"),
             (!setting.mounts(), "touch .drover/config.toml"),
         ],

@@ -245,6 +245,32 @@ async fn after_a_rebase_the_diff_shows_only_the_sessions_work() {
 }
 
 #[tokio::test]
+async fn after_a_rebase_the_diff_of_a_later_turn_has_none_of_the_others_files() {
+    let drover = started().await;
+    repository(&drover);
+    drover.model.on("MARK", [shell("true"), say("done"), shell("git rebase -q main; echo OWN > own"), say("done")]);
+    let session = drover.begin_with("MARK", json!({"worktree": true, "mode": "auto"})).await;
+    drover.finish(&session).await;
+    by_hand(&drover, "echo THEIRS > theirs; git add theirs; git commit -qm theirs");
+    drover.message(&session, "again").await;
+    drover.finish_turn(&session, 2).await;
+    let diff = drover.get(&format!("/sessions/{session}/diff?turn=2")).await;
+    assert_eq!(diff["changes"].as_array().map(Vec::len), Some(1), "{diff}");
+    assert!(diff["patch"].as_str().is_some_and(|patch| patch.contains("+OWN") && !patch.contains("THEIRS")), "{diff}");
+}
+
+#[tokio::test]
+async fn a_tag_of_the_agents_stops_a_merge_and_a_forced_one_keeps_its_commit() {
+    let drover = started().await;
+    repository(&drover);
+    let script = "git commit -q --allow-empty -m attempt; git tag -am try try; git reset -q --hard HEAD~; touch made";
+    let (session, _) = in_worktree(&drover, script).await;
+    drover.cli(&["merge"]).await.exits(1).says("tags/try");
+    drover.cli(&["merge", "--force"]).await.exits(0);
+    assert_eq!(by_hand(&drover, &format!("git log -1 --format=%s drover/{session}-tags-try")), "attempt");
+}
+
+#[tokio::test]
 async fn a_sparse_checkout_is_merged_whole() {
     let drover = started().await;
     by_hand(&drover, "mkdir in out; echo i > in/i; echo o > out/o");

@@ -1,12 +1,15 @@
 //! Attaching: choosing the process of an external agent that will serve a turn. This works out its command, variables
 //! and sandbox, and whether the process that already runs can be reused.
+//!
+//! A session with no `model` runs its agent under the user's own login. A sandbox's `withheld` are the secret variables
+//! that its commands do not get. With `reports_results`, the agent shows Drover each call's result before its model.
 
 use std::time::Duration;
 
 use drover_agents::{Gateway, Kind, Sandbox, Setup};
 use drover_config::{ExternalAgentSettings, HookEvent, KeySource, expand};
 use drover_environments::Workspace;
-use drover_exec::{Access, AgentWrite, Command, Launch, PORT, SIDE_CHANNEL_PIPES, digest};
+use drover_exec::{Access, AgentWrite, Command, Launch, PORT, SIDE_CHANNEL_PIPES, WRAPPER_VARIABLE, digest};
 use drover_policy::Action;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
 use drover_requests::{Error, Result, ids::random};
@@ -50,11 +53,13 @@ impl ExternalAgent {
         tools: Vec<Declaration>,
     ) -> Result<(AgentAttached, Vec<String>)> {
         // The plan is only compared here, so it needs no process id and no thread.
-        let LaunchPlan { workspace, setup, command, agent, sandboxed, warning, .. } =
+        let LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning, .. } =
             self.plan_launch("", None, tools).await?;
         // The hash leaves out the caller's variables, which differ from one terminal to the next.
-        let launch_hash =
-            digest(format!("{setup:?} {} {:?} {:?}", command.script, command.sandbox, agent.env).as_bytes());
+        let launch_hash = digest(
+            format!("{setup:?} {} {:?} {:?} {:?}", command.script, command.sandbox, launch.own_sandbox, agent.env)
+                .as_bytes(),
+        );
         // An empty write tests whether the old process is alive.
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
             && workspace
@@ -140,11 +145,17 @@ impl ExternalAgent {
             let name = &self.factory.session_settings.agent;
             warning = Some(format!("the agent {name} runs with no sandbox, since {why}; so its commands ask"));
         }
-        // Codex puts its commands in a sandbox itself. Any other agent runs wholly inside Drover's.
+        // Codex puts its commands in a sandbox itself. Claude Code under its own login stays outside Drover's, and only
+        // its commands go in. Any other agent runs wholly inside.
+        let wraps_commands = sandboxed && kind == Kind::Claude && gateway.is_none();
         let uses_own_sandbox = sandboxed && kind == Kind::Codex;
         // The executor's guard, which reverts changes to the files that git runs, needs to know what Codex may write.
         let mut sandbox_for_guard = None;
         let mut codex_sandbox = None;
+        if wraps_commands {
+            hide_login(&workspace, &mut sandbox, variables.iter().chain(&agent.env)).await;
+            sandbox_for_guard = Some(sandbox.clone());
+        }
         if uses_own_sandbox {
             drop_missing_paths(&workspace, &mut sandbox).await;
             sandbox_for_guard = Some(sandbox.clone());
@@ -171,6 +182,7 @@ impl ExternalAgent {
             user_home: layout.user_home.clone(),
             effort: self.factory.session_settings.effort,
             sandbox: codex_sandbox,
+            command_wrapper: wraps_commands.then_some(WRAPPER_VARIABLE),
             is_plan_mode: mode == Mode::Plan,
             reports_results: output_may_hold_secrets || extension_set.may_have_hook(HookEvent::PostToolUse).await,
             folders,
@@ -191,7 +203,7 @@ impl ExternalAgent {
             env: self.variables(variables, &agent, program.variables)?,
             inherits_env: workspace.variables.is_none(),
             input: Default::default(),
-            sandbox: (sandboxed && !uses_own_sandbox).then_some(sandbox),
+            sandbox: (sandboxed && !uses_own_sandbox && !wraps_commands).then_some(sandbox),
             is_trusted: false,
             authorship: None,
             timeout: LIFETIME,
@@ -199,7 +211,8 @@ impl ExternalAgent {
         let launch = Launch {
             files: program.files,
             needs_gateway_tunnel: setup.gateway.is_some(),
-            own_sandbox: sandbox_for_guard,
+            own_sandbox: sandbox_for_guard.map(Box::new),
+            wraps_commands,
         };
         Ok(LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning })
     }
@@ -219,7 +232,7 @@ impl ExternalAgent {
             return Ok(Some("there is no sandbox here"));
         }
         if self.factory.session_settings.model.is_none() {
-            return Ok(Some("under its own login it needs the network and its credentials"));
+            return Ok((kind != Kind::Claude).then_some("under its own login it needs the network and its credentials"));
         }
         if !sandbox.network {
             let has_localhost = workspace.executor.has_localhost(self.factory.session.as_str()).await;
@@ -256,6 +269,25 @@ impl ExternalAgent {
         let own: Variables = own.collect::<Result<_>>()?;
         variables.extend(driver_variables.into_iter().chain(own));
         Ok(variables)
+    }
+}
+
+/// Keeps Claude Code's login from its commands: the variables that may hold one, and a folder of settings in an unusual
+/// place.
+async fn hide_login<'a>(
+    workspace: &Workspace,
+    sandbox: &mut drover_exec::Sandbox,
+    variables: impl Iterator<Item = (&'a String, &'a String)>,
+) {
+    for (name, value) in variables {
+        if name == "CLAUDE_CONFIG_DIR"
+            && let Ok(found) = workspace.executor.stat(value.as_ref()).await
+        {
+            sandbox.path_access.insert(found.path, Access::None);
+        }
+        if PROVIDER_VARIABLE_PREFIXES.iter().any(|start| name.starts_with(start)) {
+            sandbox.withheld.push(name.clone());
+        }
     }
 }
 

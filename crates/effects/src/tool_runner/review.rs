@@ -108,6 +108,8 @@ impl ToolRunner {
         let mut info = self.factory.probe(&workspace).await?;
         // What counts is the sandbox that the process has, whatever the machine could give.
         info.access.policy_context.has_sandbox = process.is_some_and(|process| process.sandboxed);
+        // The agent opens its files itself, and may find the machine's own `/tmp` there.
+        info.access.policy_context.private_home = None;
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
         let reviewed = tools.review_external(&call.id, &call.name, &input, requested_action.as_ref(), *approved).await;

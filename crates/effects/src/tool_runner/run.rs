@@ -91,17 +91,29 @@ impl ToolRunner {
     /// Ends a command that runs in the background, and gives its last output as the hooks have left it, with their warnings.
     pub(crate) async fn collect_job(self, running: RunningCall, job: Job) -> Result<(ToolResult, Vec<String>)> {
         let mut ended = self.cancel(running.clone(), job.has_exited).await?;
-        if ended.outcome != ToolOutcome::Ok {
-            if let Ok(masker) = self.factory.masker().await
-                && let Ok(executor) = self.factory.snapshot.executor(&running.environment)
-            {
-                ended.output += &Notes::take(executor, &self.factory.session, &masker).await.for_model();
-            }
-            return Ok((ended, Vec::new()));
+        let has_succeeded = ended.outcome == ToolOutcome::Ok;
+        let tools = async { self.factory.tools_at(self.factory.workspace(&running.environment).await?).await }.await;
+        if let Ok(tools) = &tools
+            && let Some(hint) =
+                tools.sandbox_hint_for_job(&job.command.command, &ended.output, ended.outcome == ToolOutcome::Error)
+        {
+            ended.output += &format!("\n{hint}");
         }
-        let tools = self.factory.tools_at(self.factory.workspace(&running.environment).await?).await?;
+        let mut notes = Notes::default();
+        if let Ok(masker) = self.factory.masker().await
+            && let Ok(executor) = self.factory.snapshot.executor(&running.environment)
+        {
+            notes = Notes::take(executor, &self.factory.session, &masker).await;
+        }
+        if !has_succeeded {
+            ended.output += &notes.for_model();
+            return Ok((ended, notes.into_warnings()));
+        }
+        let tools = tools?;
         let output = Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, file: None };
-        let (output, warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
+        let (mut output, mut warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
+        output.text += &notes.for_model();
+        warnings.extend(notes.into_warnings());
         Ok((to_result(output), warnings))
     }
 

@@ -25,6 +25,8 @@ impl Environments {
             status: Health::Failed,
             error: Some(why.to_owned()),
             sandbox: None,
+            sandbox_losses: Vec::new(),
+            sandbox_remedy: None,
         });
         ids.filter_map(|id| describe(&snapshot, id).ok()).chain(broken).collect()
     }
@@ -114,15 +116,23 @@ impl Environments {
         let known = describe(&snapshot, id)?;
         let executor = snapshot.executor(id)?;
         let probe = machine_probe(&snapshot.settings);
-        let probed = match executor.reconnect(deploy).await {
-            Ok(_) => executor.layout(probe).await,
-            Err(error) => Err(error),
+        let probed = async {
+            executor.reconnect(deploy).await?;
+            let report = executor.sandbox_report(probe.choice.clone()).await?;
+            Ok((executor.layout(probe).await?, report))
         };
-        match probed {
-            Ok(layout) => {
+        match probed.await {
+            Ok((layout, report)) => {
                 let sandbox =
                     layout.sandbox.map_or_else(|why| format!("none: {why}"), |mechanism| mechanism.to_string());
-                Ok(Environment { status: Health::Ready, error: None, sandbox: Some(sandbox), ..known })
+                Ok(Environment {
+                    status: Health::Ready,
+                    error: None,
+                    sandbox: Some(sandbox),
+                    sandbox_losses: report.losses,
+                    sandbox_remedy: report.remedy,
+                    ..known
+                })
             }
             Err(error) => {
                 let why = if let drover_exec::Error::Unreachable(why) = error { why } else { error.to_string() };
@@ -179,7 +189,15 @@ fn describe(snapshot: &Snapshot, id: &str) -> Result<Environment> {
         Status::Ready => (Health::Ready, None),
         Status::Failed(why) => (Health::Failed, Some(why)),
     };
-    Ok(Environment { id: id.to_owned(), address, status, error, sandbox: None })
+    Ok(Environment {
+        id: id.to_owned(),
+        address,
+        status,
+        error,
+        sandbox: None,
+        sandbox_losses: Vec::new(),
+        sandbox_remedy: None,
+    })
 }
 
 #[async_trait]

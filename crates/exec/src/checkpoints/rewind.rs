@@ -28,6 +28,7 @@ use super::{
     entry::{Change, Entry, any_path},
     folder::SaveOptions,
     format1,
+    git_files::GitFile,
     history::History,
     journal::ChangeSet,
     lines,
@@ -49,6 +50,9 @@ pub(super) const COPIES_EXTENSION: &str = "files";
 struct SavedPlan {
     report: Comparison,
     removed_repositories: Vec<AnyPath>,
+    /// It has been carried out, so what changes from now on is no concern of it.
+    #[serde(default)]
+    is_done: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +92,7 @@ impl Checkpoints {
         let earlier =
             log.as_ref().and_then(|log| lines::read::<SavedPlan>(&log.with_extension(PLAN_EXTENSION)).ok()?.pop());
         let (mut saved_plan, sets) = match (earlier, &log) {
+            (Some(saved_plan), _) if saved_plan.is_done => return Ok(saved_plan.report),
             (Some(saved_plan), Some(log)) => (saved_plan, lines::read(log)?),
             _ => {
                 let (mut saved_plan, sets) = self.plan_rewind(&history, &trackers, *is_forced, missing);
@@ -111,7 +116,14 @@ impl Checkpoints {
         // The log holds the only way back to what is overwritten, so it must be on the disk first.
         fs::File::open(&log)?.sync_data()?;
 
-        let Remaining { changes, stamps, changed_since } = remaining(&sets, &trackers);
+        let Remaining { mut changes, mut stamps, changed_since } = remaining(&sets, &trackers);
+        // After a crash the plan may no longer fit. Whatever has been done of it is then taken back.
+        let obstacle = if *is_partial { None } else { changed_since.first() };
+        let failure =
+            obstacle.map(|path| format!("{} changed while the rewind was interrupted; rewind again", path.display()));
+        if failure.is_some() {
+            Remaining { changes, stamps, .. } = remaining(&reversed(&sets), &trackers);
+        }
         for path in changed_since.iter().map(|path| path.display().to_string()) {
             saved_plan.report.changes.retain(|change| change.path != path);
             saved_plan.report.left.push(UnrestorablePath { path, reason: Reason::Conflict });
@@ -127,6 +139,7 @@ impl Checkpoints {
         let applied = around(paths.into_iter().collect(), &mut || {
             apply(&changes, &self.objects, |path| stamps.get(path).copied())
         });
+        let applied = applied.and_then(|()| failure.map_or(Ok(()), |why| Err(io::Error::other(why))));
         if applied.is_ok() {
             // Only git's locks and caches are left in the removed repositories.
             saved_plan.removed_repositories.iter().for_each(|AnyPath(git_folder)| remove_tree(git_folder));
@@ -143,7 +156,10 @@ impl Checkpoints {
         };
         lines::append(&log, &lines::encode(sets.iter().filter_map(afterwards))?)?;
         let copies = self.keep_copies(&log.with_extension(COPIES_EXTENSION), &sets, &history, &saved_plan.report);
-        Ok(Comparison { copies, ..saved_plan.report })
+        saved_plan.report.copies = copies;
+        saved_plan.is_done = true;
+        lines::append(&log.with_extension(PLAN_EXTENSION), &lines::encode([&saved_plan])?)?;
+        Ok(saved_plan.report)
     }
 
     fn plan_rewind(
@@ -179,7 +195,14 @@ impl Checkpoints {
                 uncovered: Vec::new(),
             });
         }
-        (SavedPlan { report, removed_repositories: plan.removed_repositories.into_iter().map(AnyPath).collect() }, sets)
+        (
+            SavedPlan {
+                report,
+                removed_repositories: plan.removed_repositories.into_iter().map(AnyPath).collect(),
+                is_done: false,
+            },
+            sets,
+        )
     }
 
     /// Reads the checkpoints, with their folders up to date.
@@ -276,6 +299,15 @@ fn check_git_locks(sets: &[ChangeSet]) -> io::Result<()> {
     }
 }
 
+/// The changes that take a plan back.
+fn reversed(sets: &[ChangeSet]) -> Vec<ChangeSet> {
+    let mut sets = sets.to_vec();
+    for change in sets.iter_mut().flat_map(|set| &mut set.changes) {
+        std::mem::swap(&mut change.before, &mut change.after);
+    }
+    sets
+}
+
 /// What is still to be done of a plan.
 struct Remaining {
     changes: Vec<Change>,
@@ -299,10 +331,15 @@ fn remaining(sets: &[ChangeSet], trackers: &Trackers) -> Remaining {
             let is_folder = |entry: Option<&Entry>| entry.is_some_and(Entry::is_folder);
             let has_folder = is_folder(change.before.as_ref()) || is_folder(change.after.as_ref());
             let is_under_way = has_folder && now.is_none_or(Entry::is_folder);
+            // Git only ever adds to a reflog, and an object is the same whichever copy it is.
+            let is_harmless = change
+                .role
+                .split(&change.path)
+                .is_some_and(|(_, below)| matches!(GitFile::of(below), GitFile::Object | GitFile::Reflog));
             if now != change.after.as_ref() && (now == change.before.as_ref() || is_under_way) {
                 stamps.insert(change.path.clone(), record.map(|record| record.stamp).unwrap_or_default());
                 changes.push(Change { before: now.cloned(), ..change.clone() });
-            } else if now != change.after.as_ref() && change.role.git_depth.is_none() {
+            } else if now != change.after.as_ref() && !is_harmless && !is_folder(now) {
                 changed_since.push(change.path.clone());
             }
         }

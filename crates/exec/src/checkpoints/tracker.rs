@@ -4,6 +4,10 @@
 //! *round* finds was done while the same authors were at work. With none it is a person's; with one it is that
 //! session's; with more, nobody knows.
 //!
+//! A [`Change`] is one path's [`Entry`], or saved state, before and after. Its `role` says whether it lies in a git
+//! folder, and splits its path there. A round's `budget` counts the file copies that it has written. `MadeByTools` is
+//! said of a folder that build tools make again, such as `node_modules`. An *uncovered* write lies where no checkpoint looks.
+//!
 //! A [`Change`] has one path's saved state ([`Entry`]) before and after. The [`Journal`] has each turn's log, whose
 //! lines are [`ChangeSet`]s, and the [`ObjectStore`] has the files' contents. A [`StateLine`] is a line of the file
 //! that holds the folder's saved state.

@@ -14,7 +14,7 @@ use std::{
 use super::{Error, Executor, Target, default_if_gone};
 use crate::wire::{
     Chunk, Command, Effect, FolderFacts, Gather, GatheredFiles, Notes, Outcome, ProbeRequest, Request, RunningCommand,
-    Search, SearchResult, Slice, Stat, WorkspaceLayout, Write,
+    SandboxChoice, SandboxReport, Search, SearchResult, Slice, Stat, WorkspaceLayout, Write,
 };
 
 /// Begins the id of a command that Drover runs for itself, and that no event names.
@@ -203,6 +203,11 @@ impl Executor {
             file.bytes = rest.split_off(..file.length).unwrap_or_default().to_vec();
         }
         Ok(gathered)
+    }
+
+    /// What the sandbox lacks on the executor's machine.
+    pub async fn sandbox_report(&self, choice: SandboxChoice) -> Result<SandboxReport, Error> {
+        self.send_request(Target::StartIfNeeded, Request::SandboxReport(choice)).await
     }
 
     /// Probes a workspace.

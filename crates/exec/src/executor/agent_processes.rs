@@ -95,7 +95,7 @@ impl AgentProcess {
         launch: &Launch,
         job: &mut Job,
     ) -> io::Result<(OwnedFd, pipe::Receiver, JoinSet<()>)> {
-        let home = state.scratch.agent_home(&self.session);
+        let home = state.sandboxes.scratch.agent_home(&self.session);
         let mut tasks = JoinSet::new();
         fs::create_dir_all(&home)?;
         let namespaces = match &mut job.sandbox {
@@ -103,14 +103,18 @@ impl AgentProcess {
                 spec.path_access.insert(home.clone(), Access::Write);
                 if let Network::Private(namespaces) = &spec.network { namespaces.clone() } else { Vec::new() }
             }
-            None if launch.own_sandbox.is_some() => {
-                state.scratch.prepare(&self.session, &job.cwd, /* network */ false, &mut job.env).map(|_| Vec::new())?
+            None if launch.own_sandbox.is_some() && !launch.wraps_commands => {
+                let scratch = &state.sandboxes.scratch;
+                scratch.prepare_temp(&self.session, &mut job.env)?;
+                scratch.prepare_caches(&job.cwd, None, /* may_download */ false, &mut job.env)?;
+                Vec::new()
             }
             None => Vec::new(),
         };
         let mut port = String::new();
         if launch.needs_gateway_tunnel {
-            let listener = localhosts::listen(state, namespaces).await?;
+            let invocation = state.invocation.clone();
+            let listener = tokio::task::spawn_blocking(move || localhosts::listen(&invocation, &namespaces)).await??;
             port = listener.local_addr()?.port().to_string();
             tasks.spawn(self.clone().accept_connections(listener));
         }

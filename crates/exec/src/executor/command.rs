@@ -16,16 +16,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     State,
+    confinement::{Confined, confine},
     effects::{Process, ResultSlot},
     guarding::Guarding,
+    memory,
     supervisor::{Job, Report, StdioEnds},
     supervisors::Supervisor,
     tree::GIVE_UP_AFTER,
+    wrapper,
 };
 use crate::{
-    sandbox::{self, Network, SandboxSpec},
     variables::inheritable_variables,
-    wire::{Access, Command, Launch, Outcome, RunningCommand, Sandbox, Stdin},
+    wire::{Access, Command, Launch, Outcome, RunningCommand, Stdin},
 };
 
 /// How long processes that outlive the shell may still add to its output, as `cmd > >(tee log)` needs.
@@ -55,7 +57,7 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
     tokio::spawn(async move {
         let mut guarding = Guarding::new(&state, &id);
         let begin = async {
-            let mut job = build_job(&state, &command).await?;
+            let (mut job, confined) = build_job(&state, &command).await?;
             let (ends, pipe, tasks) = match &agent_process {
                 Some((launch, (agent_process, others))) => {
                     state.effects.kill(|running| others.contains(&running.id)).await;
@@ -67,14 +69,25 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
                 }
                 None => ordinary_stdio.map(|(ends, pipe)| (ends, pipe, Default::default()))?,
             };
+            let mut wrapper = None;
+            if let Some((Launch { own_sandbox: Some(sandbox), wraps_commands: true, .. }, _)) = &agent_process {
+                let state = state.clone();
+                let session = command.session.clone();
+                let sandbox = sandbox.clone();
+                let prepare =
+                    move || wrapper::prepare(&state, &session, &sandbox, &mut job).map(|kept| (job, Some(kept)));
+                (job, wrapper) = spawn_blocking(prepare).await??;
+            }
             guarding.begin(&command, agent_process.as_ref().map(|(launch, _)| launch), &job).await?;
-            io::Result::Ok((state.supervisors.start(&job, ends).await?, pipe, tasks))
+            io::Result::Ok((state.supervisors.start(&job, ends).await?, pipe, (tasks, wrapper), confined))
         };
         match begin.await {
-            Ok((supervisor, pipe, _tasks)) => {
+            Ok((supervisor, pipe, _tasks, confined)) => {
+                let max_memory = command.sandbox.as_ref().and_then(|sandbox| sandbox.max_memory_bytes);
+                let _memory_watch = max_memory.map(|max_bytes| memory::watch(state.clone(), &process, max_bytes));
                 let output =
                     Output { pipe: Some(pipe), result_slot: Some(result_slot), buffer: Vec::with_capacity(READ_SIZE) };
-                follow(&state, process, supervisor, output, command.timeout, &mut guarding).await;
+                follow(&state, process, supervisor, output, command.timeout, &mut guarding, confined).await;
             }
             Err(error) => {
                 guarding.end().await;
@@ -89,7 +102,7 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
 }
 
 /// What a supervisor needs to run the command, with its variables and its sandbox worked out.
-async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
+async fn build_job(state: &Arc<State>, command: &Command) -> io::Result<(Job, Option<Confined>)> {
     let own = if command.inherits_env { inheritable_variables() } else { BTreeMap::new() };
     let mut job = Job {
         script: command.script.clone(),
@@ -98,23 +111,19 @@ async fn build_job(state: &State, command: &Command) -> io::Result<Job> {
         input: command.input.clone(),
         is_agent: false,
         sandbox: None,
+        wrapped_sandbox: None,
     };
-    if let Some(Sandbox { choice, mut path_access, unwritable, network, withheld, .. }) = command.sandbox.clone() {
-        job.env.retain(|name, _| !withheld.contains(name));
-        let find = move || sandbox::find_mechanism(&choice).map(|found| (sandbox::closes_folders(&found), found));
-        let (closes_folders, mechanism) = spawn_blocking(find).await?.map_err(io::Error::other)?;
-        path_access.extend(
-            state.scratch.prepare(&command.session, &job.cwd, network, &mut job.env)?.map(|path| (path, Access::Write)),
-        );
-        let network = if network {
-            Network::Open
-        } else {
-            let namespaces = state.localhosts.namespaces_of(state, &command.session).await;
-            if namespaces.is_empty() { Network::None } else { Network::Private(namespaces) }
-        };
-        job.sandbox = Some(SandboxSpec { mechanism, path_access, unwritable, closes_folders, network });
-    }
-    Ok(job)
+    let Some(sandbox) = command.sandbox.clone() else {
+        // So that it finds what the session's sandboxed commands have left there.
+        let temp = state.sandboxes.scratch.temp(&command.session);
+        if command.is_trusted && temp.exists() {
+            job.env.insert("TMPDIR".to_owned(), temp.to_string_lossy().into_owned());
+        }
+        return Ok((job, None));
+    };
+    let state = state.clone();
+    let session = command.session.clone();
+    spawn_blocking(move || confine(&state, &session, &sandbox, &mut job).map(|confined| (job, Some(confined)))).await?
 }
 
 /// Collects the command's output and its supervisor's reports, until its last process is gone.
@@ -125,6 +134,7 @@ async fn follow(
     mut output: Output,
     timeout: Duration,
     guarding: &mut Guarding,
+    confined: Option<Confined>,
 ) {
     let periodic_checks = guarding.check_periodically(process.end_request.clone());
     let end = process.end_request.clone();
@@ -134,44 +144,44 @@ async fn follow(
     let mut dismissed = false;
     let is_supervisor_free = loop {
         let reason = tokio::select! {
-                () = output.pump() => continue,
-                report = supervisor.next_report() => match report {
-                    Some(Report::Started { pid }) => {
-        process.running.pid = pid;
-        process.supervisor = Some(supervisor.pid);
-                        state.effects.track(process.clone());
-                        continue;
+            () = output.pump() => continue,
+            report = supervisor.next_report() => match report {
+                Some(Report::Started { pid }) => {
+                    process.running.pid = pid;
+                    process.supervisor = Some(supervisor.pid);
+                    state.effects.track(process.clone());
+                    continue;
+                }
+                Some(Report::Finished { outcome: own, alone }) => {
+                    outcome.get_or_insert(own);
+                    if alone {
+                        break true;
+                    } else if !dismissed {
+                        timer.set(sleep(LINGER));
                     }
-                    Some(Report::Finished { outcome: own, alone }) => {
-                        outcome.get_or_insert(own);
-                        if alone {
-                            break true;
-                        } else if !dismissed {
-                            timer.set(sleep(LINGER));
-                        }
-                        continue;
+                    continue;
+                }
+                Some(Report::Free) => break true,
+                None => break false,
+            },
+            () = end.cancelled(), if !dismissed => Outcome::Cancelled,
+            () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
+                _ if dismissed => break false,
+                None => Outcome::TimedOut { after: timeout },
+                // What an agent has started goes with it.
+                Some(outcome) if state.agent_processes.get(&process.running.id).is_some() => outcome.clone(),
+                Some(outcome) => {
+                    if let Outcome::Exited { daemon, .. } = outcome {
+                        *daemon = true;
                     }
-                    Some(Report::Free) => break true,
-                    None => break false,
-                },
-                () = end.cancelled(), if !dismissed => Outcome::Cancelled,
-                () = &mut timer, if dismissed || !process.running.daemon => match &mut outcome {
-                    _ if dismissed => break false,
-                    None => Outcome::TimedOut { after: timeout },
-                    // What an agent has started goes with it.
-                    Some(outcome) if state.agent_processes.get(&process.running.id).is_some() => outcome.clone(),
-                    Some(outcome) => {
-                        if let Outcome::Exited { daemon, .. } = outcome {
-                            *daemon = true;
-                        }
-                        process.running.daemon = true;
-                        state.effects.track(process.clone());
-                        guarding.detach().await;
-                        output.finish(outcome.clone());
-                        continue;
-                    }
-                },
-            };
+                    process.running.daemon = true;
+                    state.effects.track(process.clone());
+                    guarding.detach().await;
+                    output.finish(outcome.clone());
+                    continue;
+                }
+            },
+        };
         outcome.get_or_insert(reason);
         dismissed = true;
         supervisor.dismiss().await;
@@ -184,6 +194,10 @@ async fn follow(
     }
     drop(periodic_checks);
     guarding.end().await;
+    if let Some(confined) = confined {
+        // It fails only if the executor is leaving.
+        let _ = spawn_blocking(move || drop(confined)).await;
+    }
     output.finish(outcome.unwrap_or(Outcome::Lost));
 }
 

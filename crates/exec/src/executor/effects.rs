@@ -195,6 +195,18 @@ impl Effects {
         }
     }
 
+    /// The sessions that have living processes.
+    pub fn sessions(&self) -> Vec<String> {
+        self.tables.lock().processes.values().map(|process| process.running.session.clone()).collect()
+    }
+
+    /// The id and the supervisor of each of a session's commands.
+    pub fn supervisors(&self, session: &str) -> Vec<(String, Pid)> {
+        let tables = self.tables.lock();
+        let own = tables.processes.values().filter(|process| process.running.session == session);
+        own.filter_map(|process| Some((process.running.id.clone(), process.supervisor?))).collect()
+    }
+
     /// The commands that have living processes, the oldest first.
     pub fn list(&self) -> Vec<RunningCommand> {
         let mut processes: Vec<_> = self.tables.lock().processes.values().cloned().collect();

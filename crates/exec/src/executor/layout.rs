@@ -1,8 +1,8 @@
 //! The probe of a workspace: what the policy must know of the disk, such as where links lead and which git folders
 //! there are.
 //!
-//! A folder's *project* is the top of its main checkout, which differs for a worktree. [`Scratch`] has the temp
-//! folders, caches and agents' homes. The sandbox's *mechanism* is bubblewrap or Landlock. It *closes folders* if a
+//! A folder's *project* is the top of its main checkout, which differs for a worktree. The *scratch* folder has the
+//! temp folders, caches and private homes. The sandbox's *mechanism* is what enforces it. It *closes folders* if a
 //! folder can get no new file once a path below it is hidden or denied. A [`Watchlist`] collects the files that a guard
 //! watches.
 
@@ -14,12 +14,13 @@ use std::{
 use crate::{
     files::{checkout_root, globs, resolve_from, resolve_with_links, stat},
     guard::Watchlist,
-    sandbox::{self, Scratch},
-    wire::{ProbeRequest, WorkspaceLayout},
+    sandbox::{self, OVERLAY_UPPER, Sandboxes},
+    wire::{Mechanism, ProbeRequest, WorkspaceLayout},
     worktrees::{git_folders, project_of},
 };
 
-pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Result<WorkspaceLayout> {
+pub fn layout(probe: &ProbeRequest, home: &Path, sandboxes: &Sandboxes) -> io::Result<WorkspaceLayout> {
+    let scratch = &sandboxes.scratch;
     let own = std::env::home_dir().unwrap_or_else(|| "/".into());
     let mut user_homes: Vec<_> = probe
         .user_home
@@ -43,7 +44,8 @@ pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Resul
     let checkouts: Vec<_> = probe.workspace.iter().chain([&root, &project]).map(PathBuf::as_path).collect();
     let matches = globs::expand(&probe.globs, &checkouts);
     let projects = probe.projects.iter().map(resolve);
-    let mechanism = sandbox::find_mechanism(&probe.choice);
+    let mechanism = sandboxes.mechanism(&probe.choice);
+    let has_private_home = mechanism == Ok(Mechanism::Namespaces);
     Ok(WorkspaceLayout {
         closes_folders: mechanism.as_ref().is_ok_and(sandbox::closes_folders),
         sandbox: mechanism,
@@ -51,6 +53,8 @@ pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Resul
         temp: scratch.temp(&probe.session),
         cache: scratch.cache(cwd),
         agent_home: scratch.agent_home(&probe.session),
+        private_home: has_private_home.then(|| scratch.private_home(&project, &user_homes[0]).join(OVERLAY_UPPER)),
+        private_files: private_files(probe, home, &user_homes),
         resolved_paths: probe.paths.iter().map(resolve).chain(matches.paths).collect(),
         has_too_many_matches: matches.is_truncated,
         projects: projects.filter_map(|(written, paths)| Some((written, project_of(home, paths.first()?)))).collect(),
@@ -61,6 +65,24 @@ pub fn layout(probe: &ProbeRequest, home: &Path, scratch: &Scratch) -> io::Resul
         user_home: user_homes[0].clone(),
         root,
     })
+}
+
+/// What the user has made private in the home, apart from the workspace, the `PATH` and Drover's own home.
+fn private_files(probe: &ProbeRequest, home: &Path, user_homes: &[PathBuf]) -> Vec<PathBuf> {
+    let programs: Vec<_> = std::env::split_paths(&search_path(probe)).collect();
+    let mut found: Vec<_> =
+        user_homes.iter().flat_map(|user_home| sandbox::private_files(user_home, &programs)).collect();
+    let is_in_workspace = |path: &Path| {
+        let mut folders = probe.workspace.iter().filter(|folder| user_homes.iter().all(|it| !it.starts_with(folder)));
+        folders.any(|folder| path.starts_with(folder))
+    };
+    found.retain(|path| !path.starts_with(home) && !is_in_workspace(path));
+    found.sort();
+    found
+}
+
+fn search_path(probe: &ProbeRequest) -> String {
+    probe.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default()
 }
 
 /// The files that decide what git or Drover will run, which a sandboxed command must not change.
@@ -74,8 +96,7 @@ fn guarded(probe: &ProbeRequest, checkouts: &[&Path], root: &Path, user_home: &P
         list.add_command_line(line, root);
     }
     let is_in_workspace = |path: &Path| probe.workspace.iter().any(|folder| path.starts_with(folder));
-    let search_path = probe.search_path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-    for folder in std::env::split_paths(&search_path).map(|folder| root.join(folder)) {
+    for folder in std::env::split_paths(&search_path(probe)).map(|folder| root.join(folder)) {
         if is_in_workspace(&folder) || is_in_workspace(&resolve_with_links(&folder).0) {
             list.add_search_folder(&folder);
         }

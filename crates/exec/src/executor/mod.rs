@@ -6,6 +6,7 @@
 mod activities;
 mod agent_processes;
 mod command;
+mod confinement;
 mod descriptors;
 mod effects;
 mod epochs;
@@ -14,15 +15,20 @@ mod guards;
 mod inputs;
 mod layout;
 mod localhosts;
+mod memory;
 mod parent_death;
+mod proxies;
+mod remotes;
 mod results;
 mod serve;
 mod spool;
+mod stopped;
 mod supervisor;
 mod supervisors;
 mod tree;
 mod tunnels;
 mod undo;
+mod wrapper;
 
 use std::{
     ffi::OsString,
@@ -46,15 +52,16 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::spool::{MAX_HEAD, MAX_TAIL};
 use self::{
-    effects::Effects, guards::Guards, localhosts::Localhosts, results::SavedResults, supervisors::Supervisors,
-    undo::Undo,
+    effects::Effects, guards::Guards, proxies::Proxies, remotes::Remotes, results::SavedResults,
+    supervisors::Supervisors, undo::Undo,
 };
 use crate::{
     executor_folder::ExecutorFolder,
     files::{digest_of, failed_to},
+    invocation::Invocation,
     reach::attach,
     reaper,
-    sandbox::{Scratch, localhost},
+    sandbox::{Sandboxes, Scratch, holder},
 };
 
 /// How long a new executor waits for the server that started it.
@@ -78,13 +85,18 @@ struct State {
     /// The results that earlier incarnations have saved to files.
     results: SavedResults,
     supervisors: Supervisors,
-    /// The private network namespace of each session's sandboxed commands.
-    localhosts: Localhosts,
+    invocation: Invocation,
+    /// The sessions' namespaces, temp folders and private homes.
+    sandboxes: Arc<Sandboxes>,
+    /// Each session's way out of its private network.
+    proxies: Proxies,
+    /// The git remotes that sandboxed commands may fetch from.
+    remotes: Arc<Remotes>,
+    /// What the sandbox has stopped, until its session is told.
+    stopped: stopped::Stopped,
     /// Each session's latest epoch, so that requests from its earlier node are refused.
     epochs: epochs::Epochs,
     home: PathBuf,
-    /// The temp folders and caches of sandboxed commands.
-    scratch: Scratch,
     /// How long to keep commands and results with no server, as the latest server has set it.
     grace: Mutex<Duration>,
     shutdown: CancellationToken,
@@ -98,10 +110,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let ran = match arguments.as_slice() {
         // A command's supervisor.
         [role] if role == "keep" => supervisor::main(),
-        [role, folder] if role == "serve" => start(ExecutorFolder(folder.into()), invocation),
-        // Creates a session's private network namespace, and keeps it alive.
-        [role] if role == "localhost" => localhost::create_and_hold(),
-        // Relays a connection to a port in such a namespace.
+        [role, folder] if role == "serve" => start(ExecutorFolder(folder.into()), Invocation(invocation)),
+        // Makes namespaces, and keeps them alive.
+        [role] if role == "hold" => holder::main(),
+        // Relays a connection to a port in a session's network namespace.
         [role, port, namespaces @ ..] if role == "connect" => {
             let namespaces: Vec<_> = namespaces.iter().map(PathBuf::from).collect();
             port.to_string_lossy()
@@ -113,6 +125,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         [role, namespaces @ ..] if role == "listen" => {
             localhosts::open_port(&namespaces.iter().map(PathBuf::from).collect::<Vec<_>>())
         }
+        // Starts one of an agent's commands in the sandbox.
+        [role, template, script] if role == "wrap" => wrapper::main(template.as_ref(), script),
         // The parent-death wrapper.
         [role, program, arguments @ ..] if role == "tether" => parent_death::main(program, arguments),
         [role] if role == "digest" => {
@@ -135,9 +149,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     )
 }
 
-/// Serves as the executor of a folder. `invocation` is the command line up to the role, with which it starts its
-/// supervisors.
-fn start(executor_folder: ExecutorFolder, invocation: Vec<OsString>) -> io::Result<()> {
+/// Serves as the executor of a folder.
+fn start(executor_folder: ExecutorFolder, invocation: Invocation) -> io::Result<()> {
     detach();
     crate::allow_many_open_files();
     let Some(_lock) = executor_folder.try_lock().map_err(failed_to("use", &executor_folder.0))? else { return Ok(()) };
@@ -148,19 +161,25 @@ fn start(executor_folder: ExecutorFolder, invocation: Vec<OsString>) -> io::Resu
     let _ = fs::remove_dir_all(&output);
     fs::create_dir(&output).map_err(failed_to("create", &output))?;
     let guards = Arc::new(Guards::new(executor_folder.0.join("guards"), executor_folder.home()?));
+    let scratch = Scratch { folder: executor_folder.home()?.join("scratch"), executor: executor_folder.name() };
+    let sandboxes = Sandboxes::new(invocation.clone(), &executor_folder.0, scratch);
+    let sandboxes = Arc::new(sandboxes.map_err(failed_to("use", &executor_folder.0))?);
     let state = Arc::new(State {
         incarnation: format!("{:016x}", getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?),
         effects: Effects::new(output.clone()),
         agent_processes: Default::default(),
         inputs: Default::default(),
         epochs: Default::default(),
-        undo: Arc::new(Undo::new(executor_folder.home()?, executor_folder.name(), guards.clone())),
+        undo: Arc::new(Undo::new(executor_folder.home()?, executor_folder.name(), guards.clone(), sandboxes.clone())),
         activities: Default::default(),
         results: SavedResults(executor_folder.0.join("results")),
         guards,
-        supervisors: Supervisors::new(invocation),
-        localhosts: Localhosts::default(),
-        scratch: Scratch(executor_folder.home()?.join("scratch")),
+        supervisors: Supervisors::new(invocation.clone()),
+        invocation,
+        sandboxes,
+        proxies: Proxies::default(),
+        remotes: Arc::new(Remotes::new(executor_folder.home()?.join("remotes"))),
+        stopped: Default::default(),
         home: executor_folder.home()?,
         grace: Mutex::default(),
         shutdown: CancellationToken::new(),

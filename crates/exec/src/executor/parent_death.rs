@@ -39,6 +39,6 @@ pub fn main(program: &OsString, arguments: &[OsString]) -> io::Result<()> {
         }
     };
     std::thread::spawn(|| while wait(WaitOptions::empty()).is_ok() {});
-    tree::end_descendants(Some(child_pid), |_| false);
+    tree::end_descendants(rustix::process::getpid(), Some(child_pid), |_| false);
     std::process::exit(status.map_or(0, |status| status.exit_status().unwrap_or(1)))
 }

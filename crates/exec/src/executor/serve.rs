@@ -4,7 +4,7 @@
 //!
 //! Its output and outcome go to a [`ResultSlot`], and are *held* until the client *releases* them. [`State`] is all
 //! that the connections share. Its `undo` has the checkpoints and worktrees, `results` has what earlier incarnations
-//! saved, `scratch` has the temp folders, and `activities` is the work on files that the executor is only told of.
+//! saved, `sandboxes` has the temp folders, and `activities` is the work on files that the executor is only told of.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{State, activities, command, effects::ResultSlot, layout::layout, tunnels::Tunnels};
+use super::{State, activities, command, effects::ResultSlot, layout::layout, localhosts, stopped, tunnels::Tunnels};
 use crate::{
     files,
     variables::inheritable_variables,
@@ -124,8 +124,16 @@ async fn answer(
             )
         }
         // Whether the session's sandboxed commands have a private network namespace.
-        Request::Localhost { session } => {
-            responder.ok(!state.localhosts.namespaces_of(&state, &session).await.is_empty())
+        Request::Localhost { session } => responder
+            .result(localhosts::of_session(&state, &session).await.map(|localhost| !localhost.paths.is_empty())),
+        Request::WatchHosts { seen } => responder.ok(state.proxies.news(seen).await),
+        Request::AnswerHost { session, id, answer } => {
+            state.proxies.answer(&session, id, answer);
+            responder.ok(())
+        }
+        Request::SandboxReport(choice) => {
+            let user_home = std::env::home_dir().unwrap_or_default();
+            responder.result(blocking(move || Ok(state.sandboxes.report(&choice, &user_home))).await)
         }
         Request::Write { effect, write } => responder.start_once(effects.register_if_new(&effect), |result_slot| {
             spawn_blocking(move || result_slot.finish(undo.write(&effect, write, &bytes)));
@@ -183,10 +191,11 @@ async fn answer(
         Request::Entries { folder } => responder.result(blocking_with_timeout(move || files::entries(&folder)).await),
         Request::Search(search) => responder.result(blocking_with_timeout(move || files::search(&search)).await),
         Request::Layout(probe) => {
-            responder.result(blocking_with_timeout(move || layout(&probe, &state.home, &state.scratch)).await)
+            responder.result(blocking_with_timeout(move || layout(&probe, &state.home, &state.sandboxes)).await)
         }
         Request::BeginTurn(start) => {
             activities::end_turn(&state, &start.session, u32::MAX).await;
+            state.proxies.begin_turn(&start.session);
             responder.result(blocking(move || undo.begin_turn(&start)).await)
         }
         Request::Activity { key, activity } => {
@@ -198,6 +207,8 @@ async fn answer(
         }
         Request::RecordChanges { session, ended_turn } => {
             if let Some(turn) = ended_turn {
+                // A turn with no checkpoint has no `BeginTurn`, and its answers must not outlast it either.
+                state.proxies.begin_turn(&session);
                 activities::end_turn(&state, &session, turn).await;
             }
             responder.result(blocking(move || undo.checkpoints.record_changes(&session)).await)
@@ -213,7 +224,9 @@ async fn answer(
             activities::end_turn(&state, &session, u32::MAX).await;
             let forget = move || {
                 state.guards.forget(&session);
-                state.scratch.forget(&session);
+                state.proxies.forget(&session);
+                state.stopped.forget(&session);
+                state.sandboxes.forget(&session);
                 undo.forget(&session);
                 Ok(())
             };
@@ -225,7 +238,7 @@ async fn answer(
         Request::Worktrees { age } => responder.result(blocking(move || Ok(undo.worktrees(age))).await),
         Request::Tidy { age, bytes } => {
             let tidy = move || {
-                state.scratch.tidy(age);
+                state.sandboxes.tidy(age);
                 state.results.tidy(age);
                 undo.tidy(age, bytes)
             };
@@ -234,22 +247,23 @@ async fn answer(
         Request::Ping => responder.ok(()),
         Request::Variables => responder.ok(inheritable_variables()),
         // The notes are the files that guards have reverted, and the changes that no rewind can take back.
-        Request::Notes { session } if !state.guards.has_notes_or_guards(&session) => {
-            responder.ok(Notes { reverted: Vec::new(), losses: undo.checkpoints.take_losses(&session) })
-        }
+        Request::Notes { session } if !state.guards.has_notes_or_guards(&session) => responder.ok(Notes {
+            reverted: Vec::new(),
+            losses: undo.checkpoints.take_losses(&session),
+            stopped: stopped::take(&state, &session),
+        }),
         Request::Notes { session } => {
             let take = move || {
                 Ok(Notes {
                     reverted: state.guards.take_notes(&session),
                     losses: undo.checkpoints.take_losses(&session),
+                    stopped: stopped::take(&state, &session),
                 })
             };
             responder.result(blocking(take).await)
         }
         Request::Connect { session, port } => responder.result(
-            state
-                .localhosts
-                .connect(&state, &session, port)
+            localhosts::connect(&state, &session, port)
                 .await
                 .and_then(|stream| tunnels.add(responder.request_id, stream)),
         ),

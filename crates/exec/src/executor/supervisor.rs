@@ -20,14 +20,14 @@ use std::{
 
 use rustix::{
     io::{Errno, retry_on_intr},
-    process::{Pid, WaitOptions, wait},
+    process::{Pid, WaitOptions, WaitStatus, getpid, wait},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{descriptors, tree};
 use crate::{
     files::shell,
-    sandbox::SandboxSpec,
+    sandbox::{self, Program, SandboxSpec},
     wire::{Outcome, Stdin},
 };
 
@@ -44,7 +44,7 @@ pub struct StdioEnds {
 
 /// A command for a supervisor to run. The executor sends two bytes that carry its [`StdioEnds`], and then this as a
 /// line of JSON.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub script: String,
     pub cwd: PathBuf,
@@ -55,6 +55,8 @@ pub struct Job {
     pub is_agent: bool,
     #[serde(rename = "cell")]
     pub sandbox: Option<SandboxSpec>,
+    /// The sandbox of an agent's commands, if the agent itself runs outside it.
+    pub wrapped_sandbox: Option<SandboxSpec>,
 }
 
 /// What a supervisor tells the executor, each as a line of JSON.
@@ -77,6 +79,8 @@ pub fn main() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"drover-keeper")?;
     tree::adopt_orphans()?;
+    // Commands inherit this, and so are the first that the kernel ends when memory runs out.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
     let socket = Arc::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     let mut latest = None;
     while let Ok((command, input, output)) = receive(&socket) {
@@ -85,7 +89,11 @@ pub fn main() -> io::Result<()> {
                 report(&socket, Report::Started { pid: child.id() });
                 let socket = socket.clone();
                 let shell = Pid::from_child(&child);
-                latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, stderr_done))?));
+                let init = command
+                    .sandbox
+                    .or(command.wrapped_sandbox)
+                    .and_then(|spec| Pid::from_raw(spec.session?.init.cast_signed()));
+                latest = Some((shell, thread::Builder::new().spawn(move || watch(&socket, shell, init, stderr_done))?));
             }
             Err(error) => {
                 let outcome = Outcome::Failed { reason: explain_start_failure(&command, &error) };
@@ -94,7 +102,7 @@ pub fn main() -> io::Result<()> {
         }
     }
     if let Some((shell, watcher)) = latest.filter(|(_, watcher)| !watcher.is_finished()) {
-        tree::end_descendants(Some(shell), |_| false);
+        tree::end_descendants(getpid(), Some(shell), |_| false);
         let _ = watcher.join();
     }
     Ok(())
@@ -105,12 +113,16 @@ fn receive(socket: &UnixStream) -> io::Result<(Job, OwnedFd, OwnedFd)> {
     let output = descriptors::receive(socket)?;
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
-    Ok((serde_json::from_str(&line)?, input, output))
+    let mut job: Job = serde_json::from_str(&line)?;
+    if let (Some(spec), Stdin::Terminal) = (&mut job.sandbox, &job.input) {
+        spec.terminal = Some(rustix::termios::ttyname(&input, Vec::new())?.to_string_lossy().as_ref().into());
+    }
+    Ok((job, input, output))
 }
 
 /// Starts the command. The receiver hangs up once the end of an agent's stderr has been passed on.
 fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Child, mpsc::Receiver<()>)> {
-    let mut command = shell_command(job, &input)?;
+    let mut command = shell_command(job)?;
     start_own_group(&mut command, matches!(job.input, Stdin::Terminal));
     let stdin = match &job.input {
         Stdin::Text(text) if !job.is_agent && text.is_empty() => Stdio::null(),
@@ -132,17 +144,14 @@ fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<(process::Chi
     Ok((child, stderr_done))
 }
 
-fn shell_command(job: &Job, input: &OwnedFd) -> io::Result<process::Command> {
+pub fn shell_command(job: &Job) -> io::Result<process::Command> {
     // Bash reads ~/.bashrc even for `-c` if the environment looks like sshd's.
     let flags = shell().ends_with("bash").then_some("--norc").into_iter().chain(["-c", "--", &job.script]);
     let words: Vec<_> = [shell()].into_iter().chain(flags).collect();
     let mut command = process::Command::new(words[0]);
     command.args(&words[1..]).env_clear().envs(&job.env);
-    let mut spec = job.sandbox.clone();
-    if let (Some(spec), Stdin::Terminal) = (&mut spec, &job.input) {
-        spec.allow_terminal(&rustix::termios::ttyname(input, Vec::new())?.to_string_lossy());
-    }
-    spec.map_or(Ok(command), |spec| spec.command(&words, &job.env))
+    let program = Program { words: &words, variables: &job.env, cwd: &job.cwd };
+    job.sandbox.as_ref().map_or(Ok(command), |spec| sandbox::command(spec, &program))
 }
 
 /// Gives the command a process group of its own, so that its `kill 0` spares the supervisor and the executor.
@@ -179,17 +188,19 @@ fn explain_start_failure(command: &Job, error: &io::Error) -> String {
     }
 }
 
-/// Waits for the shell and then for all that it left behind, and reports each.
-fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
+/// Waits for the shell and then for all that it left behind, and reports each. `init` is the first process of the
+/// command's PID namespace, if it has one.
+fn watch(socket: &UnixStream, shell: Pid, init: Option<Pid>, stderr_done: mpsc::Receiver<()>) {
     let status = loop {
         match retry_on_intr(|| wait(WaitOptions::empty())) {
             Ok(Some((pid, status))) if pid == shell => break Some(status),
-            Ok(_) => {}
+            Ok(ended) => end_strays_if_killed(ended.map(|(_, status)| status), init),
             Err(_) => break None,
         }
     };
+    end_strays_if_killed(status, init);
     let _ = stderr_done.recv_timeout(STDERR_TIMEOUT);
-    let alone = reap(WaitOptions::NOHANG) && !tree::group_lives(shell);
+    let alone = reap(WaitOptions::NOHANG, init) && !tree::group_lives(shell);
     let outcome = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
         Some((Some(code), _)) => Outcome::Exited { code, daemon: false },
         Some((_, Some(signal))) => Outcome::Signalled { signal },
@@ -197,7 +208,7 @@ fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
     };
     report(socket, Report::Finished { outcome, alone });
     if !alone {
-        reap(WaitOptions::empty());
+        reap(WaitOptions::empty(), init);
         while tree::group_lives(shell) {
             thread::sleep(Duration::from_millis(50));
         }
@@ -206,13 +217,24 @@ fn watch(socket: &UnixStream, shell: Pid, stderr_done: mpsc::Receiver<()>) {
 }
 
 /// Reaps the children that have ended, and says whether none is left.
-fn reap(options: WaitOptions) -> bool {
+fn reap(options: WaitOptions, init: Option<Pid>) -> bool {
     loop {
         match wait(options) {
-            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Ok(Some((_, status))) => end_strays_if_killed(Some(status), init),
+            Err(Errno::INTR) => {}
             Ok(None) => return false,
             Err(_) => return true,
         }
+    }
+}
+
+/// A command can kill its subreaper in a PID namespace. Its processes then fall to `init`, where no supervisor and no
+/// guard would follow them, so they are ended.
+fn end_strays_if_killed(status: Option<WaitStatus>, init: Option<Pid>) {
+    if let Some(init) = init
+        && status.is_some_and(WaitStatus::signaled)
+    {
+        tree::end_descendants(init, None, |_| false);
     }
 }
 

@@ -2,16 +2,14 @@
 
 use std::{
     collections::HashSet,
-    ffi::OsString,
     io,
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::PathBuf,
-    process::{self, Stdio},
+    process::Stdio,
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::UnixStream,
@@ -23,13 +21,12 @@ use super::{
     supervisor::{Job, Report, StdioEnds},
     tree,
 };
-use crate::reaper;
+use crate::{invocation::Invocation, reaper};
 
 const MAX_SPARE: usize = 2;
 
 pub struct Supervisors {
-    /// The command line that started this program, up to the subcommand.
-    invocation: Vec<OsString>,
+    invocation: Invocation,
     spare: Mutex<Vec<Supervisor>>,
     /// The process ids of all supervisors, busy or spare.
     living: Arc<Mutex<HashSet<Pid>>>,
@@ -42,7 +39,7 @@ pub struct Supervisor {
 }
 
 impl Supervisors {
-    pub fn new(invocation: Vec<OsString>) -> Self {
+    pub fn new(invocation: Invocation) -> Self {
         Self { invocation, spare: Mutex::default(), living: Arc::default() }
     }
 
@@ -61,24 +58,13 @@ impl Supervisors {
         }
     }
 
-    /// A command that starts this program again. The caller adds the subcommand.
-    pub fn command_for_self(&self) -> io::Result<process::Command> {
-        // This names our own code even after an upgrade has replaced the file.
-        let program =
-            if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
-        let (name, arguments) = self.invocation.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = process::Command::new(program);
-        command.arg0(name).args(arguments);
-        Ok(command)
-    }
-
     fn spawn(&self) -> io::Result<Supervisor> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let socket = BufReader::new(UnixStream::from_std(ours)?).lines();
         // Held across the start, so that `end_failed` never takes a new supervisor for a stray.
         let mut living = self.living.lock();
-        let mut supervisor = self.command_for_self()?;
+        let mut supervisor = self.invocation.command()?;
         supervisor.arg("keep").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         // In a group of its own, it outlives a kill of the executor's group, and can clean up.
         let pid = Pid::from_child(&supervisor.process_group(0).spawn()?);
@@ -98,7 +84,7 @@ impl Supervisors {
         drop(supervisor);
         let living = self.living.clone();
         let _ = spawn_blocking(move || {
-            tree::end_descendants(group, |pid| living.lock().contains(&pid) || reaper::is_awaited(pid))
+            tree::end_descendants(getpid(), group, |pid| living.lock().contains(&pid) || reaper::is_awaited(pid))
         })
         .await;
     }

@@ -53,8 +53,8 @@ impl ProcessTable {
     }
 
     /// Parents come before their children, so that a shell dies before it can see its child die and go on.
-    fn descendants(mut self, spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
-        let mut found = vec![getpid()];
+    pub fn descendants(&mut self, root: Pid, spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let mut found = vec![root];
         let mut next = 0;
         while let Some(&parent) = found.get(next) {
             found.extend(self.0.remove(&parent).into_iter().flatten().filter(|&child| !spared(child)));
@@ -64,13 +64,13 @@ impl ProcessTable {
     }
 }
 
-/// Ends all below this process but the `spared` and theirs, and blocks until they are gone. Another thread must reap.
-pub fn end_descendants(group: Option<Pid>, spared: impl Fn(Pid) -> bool) {
+/// Ends all below `root` but the `spared` and theirs, and blocks until they are gone. Another thread must reap.
+pub fn end_descendants(root: Pid, group: Option<Pid>, spared: impl Fn(Pid) -> bool) {
     let began = Instant::now();
     // A stopped process acts on SIGTERM only once it runs.
     let mut signals: &[_] = &[Signal::TERM, Signal::CONT];
     while began.elapsed() < GIVE_UP_AFTER {
-        let living = ProcessTable::read().descendants(&spared);
+        let living = ProcessTable::read().descendants(root, &spared);
         let group = group.filter(|&group| group_lives(group));
         if living.is_empty() && group.is_none() {
             return;

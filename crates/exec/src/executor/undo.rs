@@ -24,6 +24,7 @@ use serde_json::{Value, to_value};
 use super::guards::{Exemption, Guards};
 use crate::{
     checkpoints::{Author, Checkpoints},
+    sandbox::Sandboxes,
     wire::{self, Authorship, Comparison, Outcome, Restore, TurnStart, WorktreeAction, Write},
     worktrees::{self, Worktree},
 };
@@ -31,6 +32,7 @@ use crate::{
 pub struct Undo {
     pub checkpoints: Checkpoints,
     guards: Arc<Guards>,
+    sandboxes: Arc<Sandboxes>,
     home: PathBuf,
     /// The executor's name.
     name: String,
@@ -42,10 +44,11 @@ pub struct Undo {
 }
 
 impl Undo {
-    pub fn new(home: PathBuf, name: String, guards: Arc<Guards>) -> Self {
+    pub fn new(home: PathBuf, name: String, guards: Arc<Guards>, sandboxes: Arc<Sandboxes>) -> Self {
         Self {
             checkpoints: Checkpoints::new(&home, &name),
             guards,
+            sandboxes,
             home,
             name,
             next_number: AtomicU64::new(0),
@@ -150,7 +153,7 @@ impl Undo {
 
     /// Carries out one action on a worktree, and gives its answer as JSON.
     pub fn worktree(&self, asked: &wire::Worktree, action: &WorktreeAction) -> io::Result<Value> {
-        let mut tree = Worktree::open(&self.home, &self.name, asked)?;
+        let mut tree = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), asked)?;
         let own_paths = tree.record.own_paths();
         let git_folder = vec![tree.record.git_folder.clone()];
         Ok(match action {
@@ -178,7 +181,7 @@ impl Undo {
     fn sync_worktree(&self, folder: &Path) {
         let Some(asked) = worktrees::needing_sync(&self.home, folder) else { return };
         // If it fails, it is tried again around the next command. A merge does not depend on it.
-        if let Ok(mut tree) = Worktree::open(&self.home, &self.name, &asked) {
+        if let Ok(mut tree) = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), &asked) {
             let mut paths = tree.record.own_paths();
             paths.push(tree.record.git_folder.join("packed-refs"));
             let _ = self.as_drover(paths, || tree.sync());

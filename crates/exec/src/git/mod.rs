@@ -82,7 +82,7 @@ fn execute(git: &mut Command, mut stdin: File) -> io::Result<Output> {
 }
 
 /// A temporary file that holds these bytes.
-fn filled(bytes: &[u8]) -> io::Result<File> {
+pub(crate) fn filled(bytes: &[u8]) -> io::Result<File> {
     let mut file = buffer()?;
     file.write_all(bytes).map(|()| file)
 }

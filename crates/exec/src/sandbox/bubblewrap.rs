@@ -1,7 +1,6 @@
-//! The sandbox as mounts: the whole disk read-only, with folders made writable or covered on top of that.
+//! The sandbox by way of the bubblewrap program, for machines that allow namespaces to it and not to Drover.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsStr,
     fs::File,
     io::{self, Seek, Write},
@@ -9,7 +8,7 @@ use std::{
         fd::{AsRawFd, OwnedFd},
         unix::process::CommandExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
     process::Command,
 };
 
@@ -18,8 +17,14 @@ use rustix::{
     io::{FdFlags, fcntl_setfd},
 };
 
-use super::{Network, SandboxSpec, filter::seccomp_filter, localhost::Namespaces};
-use crate::{files::open_no_follow, wire::Access};
+use super::{
+    Confine, Network, Program, SandboxSpec,
+    filter::{Sockets, seccomp_filter},
+    holder::OpenNamespaces,
+    mounts::{self, Mount, Mounts},
+    spec::Replacement,
+};
+use crate::files::open_no_follow;
 
 /// Bubblewrap's arguments, which are passed in a file: `ps` would show the variables, and in bubblewrap's own
 /// environment one such as `LD_LIBRARY_PATH` would act before there is a sandbox.
@@ -44,31 +49,38 @@ impl Arguments {
     }
 }
 
-/// A command that runs `words` under the bubblewrap at `program`, with only these variables.
+/// The mechanism, with the path of its program.
+pub struct Bubblewrap<'a>(pub &'a Path);
+
+impl Confine for Bubblewrap<'_> {
+    fn command(&self, spec: &SandboxSpec, program: &Program<'_>) -> io::Result<Command> {
+        command(self.0, spec, program)
+    }
+}
+
 #[allow(unsafe_code)]
-pub fn command(
-    program: &Path,
+fn command(
+    bubblewrap: &Path,
     spec: &SandboxSpec,
-    words: &[&str],
-    variables: &BTreeMap<String, String>,
+    Program { words, variables, .. }: &Program<'_>,
 ) -> io::Result<Command> {
     let mut arguments = Arguments::default();
     // As root it would keep them.
     arguments.add(["--cap-drop", "ALL", "--unshare-pid", "--ro-bind", "/", "/"]);
     arguments.add((!matches!(spec.network, Network::Private(_))).then_some("--unshare-ipc"));
     arguments.add(matches!(spec.network, Network::None).then_some("--unshare-net"));
-    mount(&mut arguments, &spec.path_access);
+    mount(&mut arguments, &mounts::for_command(spec, &[]));
     arguments.add(["--dev", "/dev", "--proc", "/proc"]);
     arguments.add(variables.iter().flat_map(|(name, value)| ["--setenv", name, value]));
-    let steps = seccomp_filter(/* internet */ true)?
+    let steps = seccomp_filter(Sockets::Internet)?
         .into_iter()
         .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat());
     arguments.pass("--seccomp", memory_file(&steps.collect::<Vec<_>>())?);
 
     let list = memory_file(&arguments.bytes)?;
-    let namespaces = Namespaces::of(&spec.network)?;
-    let mut command = Command::new(program);
-    command.env_clear().args(["--args", &list.as_raw_fd().to_string(), "--"]).args(words);
+    let namespaces = OpenNamespaces::of_network(&spec.network)?;
+    let mut command = Command::new(bubblewrap);
+    command.env_clear().args(["--args", &list.as_raw_fd().to_string(), "--"]).args(*words);
     let inherit = move || {
         namespaces.join()?;
         Ok(arguments.passed.iter().chain([&list]).try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?)
@@ -78,39 +90,22 @@ pub fn command(
     Ok(command)
 }
 
-/// Adds a mount for each place whose access differs from that of the folder around it.
-fn mount(arguments: &mut Arguments, path_access: &BTreeMap<PathBuf, Access>) {
-    let access_around = |path: &Path| {
-        path.ancestors().skip(1).find_map(|above| path_access.get(above)).copied().unwrap_or(Access::Read)
-    };
-    let mut mounts: BTreeMap<_, _> = path_access
-        .iter()
-        .filter(|(path, access)| access_around(path) != **access)
-        .map(|(path, access)| (&**path, *access))
-        .collect();
-    // A mount point cannot be renamed, and the folders above a guarded one must not be either.
-    for (path, _) in mounts.clone().into_iter().filter(|(path, _)| access_around(path) == Access::Write) {
-        if path.ends_with("hooks") && path.parent().is_some_and(|git| open_no_follow(&git.join("HEAD")).is_ok()) {
-            // Only what exists can be guarded.
-            let _ = std::fs::create_dir(path);
-        }
-        let above = path.ancestors().skip(1).take_while(|above| access_around(above) == Access::Write && path.exists());
-        mounts.extend(above.map(|above| (above, Access::Write)));
-    }
+fn mount(arguments: &mut Arguments, mounts: &Mounts) {
     let mut covers = Vec::new();
-    for (path, access) in &mounts {
+    for (path, mount) in mounts {
+        let source = if let Mount::Replaced(Replacement::Copy(copy)) = mount { copy } else { path };
         // By descriptor, so that a command that is still running cannot slip in a link to somewhere else.
-        let Ok(found) = open_no_follow(path) else { continue };
+        let Ok(found) = open_no_follow(source) else { continue };
         let is_folder = fstat(&found).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
-        match access {
-            Access::Write => arguments.pass("--bind-fd", found),
-            Access::Read => arguments.pass("--ro-bind-fd", found),
-            Access::None if is_folder => {
-                let is_passed_through = mounts.keys().any(|below| below != path && below.starts_with(path));
+        match mount {
+            Mount::Real { is_writable: true } => arguments.pass("--bind-fd", found),
+            Mount::Real { is_writable: false } | Mount::Replaced(_) => arguments.pass("--ro-bind-fd", found),
+            Mount::Hidden if is_folder => {
+                let is_passed_through = mounts::is_passed_through(mounts, path);
                 covers.extend(is_passed_through.then_some(path));
                 arguments.add(["--perms", if is_passed_through { "0311" } else { "0000" }, "--tmpfs"])
             }
-            Access::None => arguments.add(["--ro-bind", "/dev/null"]),
+            Mount::Hidden => arguments.add(["--ro-bind", "/dev/null"]),
         }
         .add([path]);
     }

@@ -18,9 +18,13 @@ use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, Scope,
 };
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Network, SandboxSpec, covers::Covers, filter::seccomp_filter, localhost::Namespaces};
+use super::{
+    Confine, Network, Program, SandboxSpec,
+    covers::Covers,
+    filter::{Sockets, drop_privileges, seccomp_filter},
+    holder::OpenNamespaces,
+};
 use crate::{files::open_no_follow, wire::Access};
 
 /// The oldest version of Landlock that will do: the first that governs truncation, from Linux 6.2.
@@ -28,38 +32,59 @@ const OLDEST: ABI = ABI::V3;
 /// The devices that a command may use. The rest of `/dev` is hidden: root could read a whole disk there.
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
+pub struct Landlock;
+
+impl Confine for Landlock {
+    fn command(&self, spec: &SandboxSpec, program: &Program<'_>) -> io::Result<Command> {
+        command(spec, program)
+    }
+}
+
 #[allow(unsafe_code)]
-pub fn command(spec: &SandboxSpec, words: &[&str], variables: &BTreeMap<String, String>) -> io::Result<Command> {
+fn command(spec: &SandboxSpec, Program { words, variables, .. }: &Program<'_>) -> io::Result<Command> {
     let mut path_access = spec.path_access.clone();
     path_access.entry("/".into()).or_insert(Access::Read);
     path_access.insert("/dev".into(), Access::None);
     path_access.extend(DEVICES.map(|device| (device.into(), Access::Write)));
+    if let Some(terminal) = &spec.terminal {
+        path_access.extend([terminal.clone(), "/dev/tty".into()].map(|device| (device, Access::Write)));
+    }
     let (covers, unwritable) = cover(spec, &mut path_access)?;
     let rules: Option<OwnedFd> = ruleset(&path_access, unwritable)
         .map_err(|error| io::Error::other(format!("it needs Linux 6.2 with Landlock on ({error})")))?
         .into();
     let rules = rules.ok_or(io::ErrorKind::Unsupported)?;
-    let namespaces = Namespaces::of(&spec.network)?;
-    let filter = seccomp_filter(!matches!(spec.network, Network::None))?;
+    let namespaces = OpenNamespaces::of_network(&spec.network)?;
+    let filter = seccomp_filter(if matches!(spec.network, Network::None) { Sockets::None } else { Sockets::Internet })?;
 
     let mut command = Command::new(words[0]);
-    command.args(&words[1..]).env_clear().envs(variables);
+    command.args(&words[1..]).env_clear().envs(*variables);
     let confine = move || {
         namespaces.join()?;
         covers.mount()?;
-        // With this, even root gets none of them back when it starts a program.
-        set_no_new_privs(true)?;
-        let none = CapabilitySet::empty();
-        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-        // SAFETY: it takes a descriptor that this closure owns, and no pointer.
-        if unsafe { libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        drop_privileges()?;
+        restrict_self(&rules)?;
         seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
     };
     // SAFETY: between fork and exec it makes only plain system calls, which neither allocate nor take locks.
     unsafe { command.pre_exec(confine) };
     Ok(command)
+}
+
+/// Puts this process under a set of rules, for good.
+#[allow(unsafe_code)]
+pub fn restrict_self(rules: &OwnedFd) -> io::Result<()> {
+    // SAFETY: it takes a descriptor that is open, and no pointer.
+    match unsafe { libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Rules that only keep a process from other processes' abstract Unix sockets. `None` before Linux 6.12.
+pub fn abstract_socket_rules() -> Option<OwnedFd> {
+    let rules = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::AbstractUnixSocket);
+    rules.ok()?.create().ok()?.into()
 }
 
 /// Takes the paths that mounts can close out of `path_access`. Also gives the unwritable ones that are left to

@@ -1,6 +1,7 @@
-//! What sandboxed commands may write besides the workspace: a temp folder for each session, and caches for each workspace.
+//! What sandboxed commands may write besides the workspace: a temp folder for each session, and a private home for each
+//! project. Where there can be no private home, some tools get caches that belong to the workspace.
 //!
-//! The user's own caches stay read-only, since what is put there is later run with no sandbox.
+//! The user's own caches are never written, since what is put there is later run with no sandbox.
 
 use std::{
     collections::BTreeMap,
@@ -13,72 +14,117 @@ use std::{
 
 use crate::{executor_folder::safe_file_name, files::remove_tree, wire::digest};
 
+/// The two folders of a private home that its overlay needs. The first has the files that commands have written.
+pub const OVERLAY_UPPER: &str = "upper";
+pub const OVERLAY_WORK: &str = "work";
 /// The variable by which each tool finds its cache, and the name of the folder that it gets.
-const CACHES: [(&str, &str); 5] = [
+const CACHES: [(&str, &str); 6] = [
     ("npm_config_cache", "npm"),
     ("YARN_CACHE_FOLDER", "yarn"),
     ("PIP_CACHE_DIR", "pip"),
     ("UV_CACHE_DIR", "uv"),
     ("GOCACHE", "go"),
+    ("GOMODCACHE", "go-modules"),
 ];
 
-/// The folder in the home that holds the temp folders, the caches and the agents' private homes.
-pub struct Scratch(pub PathBuf);
+/// The folder in the home that holds the temp folders, the caches and the private homes.
+pub struct Scratch {
+    pub folder: PathBuf,
+    /// The executor's name, since two executors must not mount one private home.
+    pub executor: String,
+}
 
 impl Scratch {
+    /// Its name is short, since programs make Unix sockets in it, whose paths may have only 107 bytes.
     pub fn temp(&self, session: &str) -> PathBuf {
-        self.0.join(format!("tmp-{}", safe_file_name(session)))
+        self.folder.join(format!("tmp-{}", &digest(session.as_bytes())[..12]))
     }
 
     pub fn cache(&self, cwd: &Path) -> PathBuf {
-        self.0.join(format!("cache-{}", &digest(cwd.as_os_str().as_encoded_bytes())[..16]))
+        self.folder.join(format!("cache-{}", &digest(cwd.as_os_str().as_encoded_bytes())[..16]))
+    }
+
+    /// The folder that keeps what a project's commands have written in the user's home.
+    pub fn private_home(&self, project: &Path, user_home: &Path) -> PathBuf {
+        let parts = [
+            self.executor.as_bytes(),
+            project.as_os_str().as_encoded_bytes(),
+            user_home.as_os_str().as_encoded_bytes(),
+        ];
+        self.folder.join(format!("home-{}", &digest(&parts.join(&0))[..16]))
     }
 
     pub fn agent_home(&self, session: &str) -> PathBuf {
-        self.0.join(format!("agent-{}", safe_file_name(session)))
+        self.folder.join(format!("agent-{}", safe_file_name(session)))
     }
 
-    /// Makes the temp folder and the cache folder, points the variables at them, and returns them.
-    pub fn prepare(
-        &self,
-        session: &str,
-        cwd: &Path,
-        network: bool,
-        variables: &mut BTreeMap<String, String>,
-    ) -> io::Result<[PathBuf; 2]> {
+    /// The folder for files that the executor writes and a session's commands read, such as certificates.
+    pub fn readable(&self, session: &str) -> PathBuf {
+        self.folder.join(format!("files-{}", safe_file_name(session)))
+    }
+
+    /// Makes the session's temp folder, points `TMPDIR` at it, and returns it.
+    pub fn prepare_temp(&self, session: &str, variables: &mut BTreeMap<String, String>) -> io::Result<PathBuf> {
         let temp = self.temp(session);
+        fs::create_dir_all(&temp)?;
+        Self::mark_used(&temp);
+        Self::mark_used(&self.readable(session));
+        variables.insert("TMPDIR".to_owned(), temp.to_string_lossy().into_owned());
+        Ok(temp)
+    }
+
+    /// Points each tool whose cache does not lie in `writable_home` at a cache of the workspace. Returns the folder of
+    /// those, if any tool needs it.
+    pub fn prepare_caches(
+        &self,
+        cwd: &Path,
+        writable_home: Option<&Path>,
+        may_download: bool,
+        variables: &mut BTreeMap<String, String>,
+    ) -> io::Result<Option<PathBuf>> {
+        let is_unwritable = |name: &str| {
+            writable_home.is_none_or(|home| variables.get(name).is_some_and(|path| !Path::new(path).starts_with(home)))
+        };
+        let mut moved: Vec<_> = CACHES.into_iter().filter(|(name, _)| is_unwritable(name)).collect();
+        if variables.contains_key("XDG_CACHE_HOME") && is_unwritable("XDG_CACHE_HOME") {
+            moved.push(("XDG_CACHE_HOME", "xdg"));
+        }
         let cache = self.cache(cwd);
+        let cargo = cache.join("cargo");
         let usual = variables.get("HOME").map(|home| Path::new(home).join(".cargo"));
         let user_cargo_home = variables.get("CARGO_HOME").map(PathBuf::from).or(usual).unwrap_or_default();
-        let cargo = cache.join("cargo");
-        fs::create_dir_all(&temp)?;
+        // With no downloads, the crates that the user has are all there are, and cargo can use them read-only.
+        let needs_own_crates =
+            || may_download || cargo.join("registry").exists() || !user_cargo_home.join("registry").exists();
+        if is_unwritable("CARGO_HOME") && needs_own_crates() {
+            moved.push(("CARGO_HOME", "cargo"));
+        }
+        if moved.is_empty() {
+            return Ok(None);
+        }
         // Only while it is new: after that, anything in it may be a link that a command has made.
         if fs::create_dir(&cache).is_ok() {
             fs::create_dir(&cargo)?;
-            ["config.toml", "config"]
-                .iter()
-                .filter(|name| user_cargo_home.join(name).exists())
-                .try_for_each(|name| symlink(user_cargo_home.join(name), cargo.join(name)))?;
+            for name in ["config.toml", "config"].iter().filter(|name| user_cargo_home.join(name).exists()) {
+                symlink(user_cargo_home.join(name), cargo.join(name))?;
+            }
         }
-        let mut point =
-            |name: &str, path: &Path| variables.insert(name.to_owned(), path.to_string_lossy().into_owned());
-        point("TMPDIR", &temp);
-        for (name, folder) in CACHES {
-            point(name, &cache.join(folder));
+        for (name, folder) in moved {
+            variables.insert(name.to_owned(), cache.join(folder).to_string_lossy().into_owned());
         }
-        // With no network, the crates that the user has are all there are, and cargo can use them read-only.
-        if network || cargo.join("registry").exists() || !user_cargo_home.join("registry").exists() {
-            point("CARGO_HOME", &cargo);
-        }
-        for folder in [&temp, &cache] {
-            let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
-        }
-        Ok([temp, cache])
+        Self::mark_used(&cache);
+        Ok(Some(cache))
+    }
+
+    /// Keeps a folder from being removed for its age.
+    pub fn mark_used(folder: &Path) {
+        let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
     }
 
     pub fn forget(&self, session: &str) {
-        remove_tree(&self.temp(session));
-        remove_tree(&self.agent_home(session));
+        for folder in [self.temp(session), self.agent_home(session), self.readable(session)] {
+            remove_tree(&folder);
+        }
     }
 
     /// Removes what no command has used for this long.
@@ -89,7 +135,7 @@ impl Scratch {
                 .and_then(|found| found.modified())
                 .is_ok_and(|used| used.elapsed().unwrap_or_default() >= age)
         };
-        fs::read_dir(&self.0)
+        fs::read_dir(&self.folder)
             .into_iter()
             .flatten()
             .flatten()

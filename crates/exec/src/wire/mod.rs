@@ -172,6 +172,18 @@ pub enum Request {
     Localhost {
         session: String,
     },
+    /// Waits until the news of hosts has a later version than `seen`.
+    WatchHosts {
+        seen: u64,
+    },
+    /// Answers a question about a host. `None` says that nobody could be asked.
+    AnswerHost {
+        session: String,
+        id: u64,
+        answer: Option<bool>,
+    },
+    /// Asks what the sandbox lacks on this machine.
+    SandboxReport(SandboxChoice),
     /// Probes a workspace.
     Layout(ProbeRequest),
     /// Opens a turn's checkpoint.

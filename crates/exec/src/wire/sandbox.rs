@@ -1,8 +1,17 @@
 //! How a request describes a sandbox.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
 
+use drover_policy::HostPolicy;
+pub use drover_proxy::Question as HostQuestion;
 use serde::{Deserialize, Serialize};
+
+/// The machine's folders in whose place Drover's own namespaces put the session's temp folder.
+pub const TEMP_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
 
 /// What a sandboxed command may read, write and reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -16,11 +25,27 @@ pub struct Sandbox {
     pub unwritable: Vec<PathBuf>,
     /// The files in a checkout that git or Drover runs. Git must be able to replace them, so they are left to the guard.
     pub guarded: Vec<PathBuf>,
+    /// Whether it has the machine's own network. Otherwise its only way out is the executor's proxy.
     pub network: bool,
+    /// The hosts that the proxy lets it reach.
+    pub hosts: HostPolicy,
+    /// The session's folders, the working folder first, and their git folders.
+    pub workspace: Vec<PathBuf>,
+    pub git: Vec<PathBuf>,
+    /// The top of the main checkout. Its sessions share one private home.
+    pub project: PathBuf,
+    /// The most memory for all the session's commands together.
+    pub max_memory_bytes: Option<u64>,
     /// The variables that the command does not get.
     pub withheld: Vec<String>,
     /// Where the user's git settings are.
     pub user_home: PathBuf,
+}
+
+impl Sandbox {
+    pub(crate) fn writable_paths(&self) -> impl Iterator<Item = &Path> {
+        self.path_access.iter().filter(|(_, access)| **access == Access::Write).map(|(path, _)| path.as_path())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,22 +59,49 @@ pub enum Access {
 /// Which sandbox mechanisms the settings allow.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SandboxChoice {
+    pub namespaces: bool,
     pub bubblewrap: bool,
     pub landlock: bool,
     /// Where bubblewrap is, if not in a usual place.
     pub program: Option<PathBuf>,
 }
 
-/// What enforces a sandbox: bubblewrap, with the path of its program, or Landlock.
+/// What enforces a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mechanism {
+    /// Linux namespaces that the executor makes itself.
+    Namespaces,
+    /// With the path of its program.
     Bubblewrap(PathBuf),
     Landlock,
 }
 
 impl fmt::Display for Mechanism {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Landlock { "landlock" } else { "bubblewrap" })
+        f.write_str(match self {
+            Self::Namespaces => "namespaces",
+            Self::Bubblewrap(_) => "bubblewrap",
+            Self::Landlock => "landlock",
+        })
     }
+}
+
+/// What a machine's sandbox lacks.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SandboxReport {
+    pub losses: Vec<String>,
+    /// The command that mends it.
+    pub remedy: Option<String>,
+}
+
+/// What the sessions' proxies have to tell. Each item begins with its session's id.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct HostNews {
+    /// It grows with each change, and begins again with each incarnation.
+    pub version: u64,
+    /// All the questions that have no answer yet.
+    pub questions: Vec<(String, HostQuestion)>,
+    /// The hosts that have been reached since the version that the client had seen.
+    pub reached: Vec<(String, String)>,
 }

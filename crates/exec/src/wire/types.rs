@@ -280,6 +280,8 @@ pub struct Notes {
     pub reverted: Vec<Reverted>,
     /// What they have destroyed, and no rewind can bring back.
     pub losses: Vec<UnrestorablePath>,
+    /// What the sandbox has stopped or kept private, a sentence for each.
+    pub stopped: Vec<String>,
 }
 
 /// A file that a command had changed, and that was put back since git or Drover would have run what it says.
@@ -341,6 +343,10 @@ pub struct WorkspaceLayout {
     /// The caches of sandboxed commands, and the private home of the session's agent.
     pub cache: PathBuf,
     pub agent_home: PathBuf,
+    /// Where the files lie that commands have written in the user's home. It is there if they also have their own `/tmp`.
+    pub private_home: Option<PathBuf>,
+    /// What the user has made private in the home's dot-folders.
+    pub private_files: Vec<PathBuf>,
     /// What each of the probe's paths and globs leads to.
     #[serde(rename = "real")]
     pub resolved_paths: BTreeMap<String, Vec<PathBuf>>,
@@ -361,6 +367,8 @@ pub struct WorkspaceLayout {
 
 /// In a launch's variables and files, this stands for the port on which the process reaches the server.
 pub const PORT: &str = "{{port}}";
+/// The variable with the script through which an agent starts its commands in the sandbox.
+pub const WRAPPER_VARIABLE: &str = "DROVER_SANDBOXED";
 /// The side channel: two named pipes in an agent's home, from it and to it. What comes through the first joins its
 /// output.
 pub const SIDE_CHANNEL_PIPES: [&str; 2] = ["aside.out", "aside.in"];
@@ -375,7 +383,10 @@ pub struct Launch {
     pub needs_gateway_tunnel: bool,
     /// The sandbox that it makes for its commands itself. It is guarded as such a command is, and gets the same temp
     /// folder and caches.
-    pub own_sandbox: Option<Sandbox>,
+    pub own_sandbox: Option<Box<Sandbox>>,
+    /// The executor makes that sandbox instead. The agent starts each command through the script in the variable
+    /// [`WRAPPER_VARIABLE`], which takes the command in hexadecimal.
+    pub wraps_commands: bool,
 }
 
 /// Describes one write to an agent's process.

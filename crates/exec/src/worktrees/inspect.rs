@@ -98,7 +98,7 @@ impl Worktree {
         let readable = [&self.path, &record.common, &record.source].map(|path| (path.clone(), Access::Read));
         // Git LFS's filter stores each file's content there.
         let writable = [scratch.to_owned(), record.common.join("lfs")].map(|path| (path, Access::Write));
-        git.with_variable("TMPDIR", scratch).confined(confinement, [&readable[..], &writable].concat())
+        git.with_variable("TMPDIR", scratch).confined(&self.sandboxes, confinement, [&readable[..], &writable].concat())
     }
 
     /// Stages all files, as `git add --all` does. That command would also run git in each repository below, with that
@@ -241,12 +241,15 @@ impl Worktree {
         Ok(!git.commits_leading_to(&tips, &known)?.is_empty())
     }
 
-    /// The branches and the stash that the agent has made or moved.
+    /// The branches, the tags, the notes and the stash that the agent has made or moved.
     pub(super) fn own_refs<'a>(
         &'a self,
         snapshot: &'a WorktreeSnapshot,
     ) -> impl Iterator<Item = (&'a String, &'a String)> {
-        let is_work = |name: &str| name.starts_with("refs/heads/") || name == "refs/stash";
+        let is_work = |name: &str| {
+            ["refs/heads/", "refs/tags/", "refs/notes/"].iter().any(|kind| name.starts_with(kind))
+                || name == "refs/stash"
+        };
         snapshot.refs.iter().filter(move |(name, id)| is_work(name) && self.record.copied_refs.get(*name) != Some(*id))
     }
 

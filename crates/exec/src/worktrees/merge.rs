@@ -86,8 +86,9 @@ impl Worktree {
         let stranded = self.find_stranded(&snapshot, &work, &shared)?;
         plan.surprises = self.find_surprises(&snapshot, &plan, commits.len() - own_commits.len(), &work, &tip)?;
         for Stranded { name, kept_as, .. } in &stranded {
-            plan.surprises
-                .push(format!("{name} holds commits that would not arrive; a forced merge keeps them as {kept_as}"));
+            let loss =
+                if name.starts_with("tags/") { "would not arrive" } else { "holds commits that would not arrive" };
+            plan.surprises.push(format!("{name} {loss}; a forced merge keeps its commits as {kept_as}"));
         }
         if asked.is_dry_run || !(plan.surprises.is_empty() || asked.is_forced) {
             return Ok(plan);
@@ -217,6 +218,11 @@ impl Worktree {
         for (name, commit) in self.own_refs(snapshot) {
             match name.strip_prefix("refs/heads/") {
                 Some(name) => tips.push((name.to_owned(), commit.clone())),
+                // A branch can keep a tag's commit, and the commit that holds the notes.
+                None if name != "refs/stash" => {
+                    let name = name.trim_start_matches("refs/").to_owned();
+                    tips.extend(snapshot.git.resolve_commit(commit).map(|commit| (name, commit)));
+                }
                 None => {
                     let stashes = self.git.in_git_folder(&self.record.git_folder).run_for_text(&[
                         "rev-list",
@@ -236,7 +242,9 @@ impl Worktree {
         );
         let mut stranded = Vec::new();
         for (name, commit) in tips {
-            if !snapshot.git.commits_leading_to(&[&commit], shared.iter().chain([work]))?.is_empty() {
+            // A merge brings no tag, so one on the work itself is lost too.
+            let merged = if name.starts_with("tags/") { None } else { Some(work) };
+            if !snapshot.git.commits_leading_to(&[&commit], shared.iter().chain(merged))?.is_empty() {
                 stranded.push(Stranded { kept_as: format!("{branch}-{}", name.replace('/', "-")), name, commit });
             }
         }
@@ -255,7 +263,7 @@ impl Worktree {
     }
 }
 
-/// A branch or a stash of the worktree's, with commits that the merge does not bring.
+/// A branch, a tag or a stash of the worktree's, with commits that the merge does not bring.
 struct Stranded {
     name: String,
     commit: String,

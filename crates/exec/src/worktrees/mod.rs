@@ -15,6 +15,7 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -29,6 +30,7 @@ use crate::{
     executor_folder::safe_file_name,
     files::{self, failed_to},
     git::refs::{self, Refs},
+    sandbox::Sandboxes,
     wire,
 };
 
@@ -126,13 +128,14 @@ pub(crate) struct Worktree {
     git: Git,
     /// The sandbox for git while it reads the agent's files, since a filter may run code from them.
     confinement: Option<wire::Confinement>,
+    sandboxes: Arc<Sandboxes>,
     _lock: Option<File>,
 }
 
 impl Worktree {
     /// Locks the repository, and reads the worktree's record. `executor` is the name of the one that asks. A worktree
     /// that is not there gets the record that it would be made with.
-    pub fn open(home: &Path, executor: &str, asked: &wire::Worktree) -> io::Result<Self> {
+    pub fn open(home: &Path, executor: &str, sandboxes: Arc<Sandboxes>, asked: &wire::Worktree) -> io::Result<Self> {
         let path = path_of(home, &asked.session);
         let load_record = || WorktreeRecord::of(home, &path).map_or_else(|| new_record(home, executor, asked), Ok);
         // The folder itself is locked, so that nothing is left behind. A file system with no locks goes without.
@@ -143,6 +146,7 @@ impl Worktree {
             git: Git::of_user(asked),
             confinement: asked.confinement.clone(),
             path,
+            sandboxes,
             _lock: lock,
         })
     }

@@ -1,7 +1,8 @@
 //! Running git with the user's own settings, as their name, filters and signing key need. It runs no hook.
 //!
 //! A [`Confinement`] is the sandbox that a request asks for: the allowed mechanisms (`choice`), the `hidden` paths and
-//! the `withheld` variables. A [`SandboxSpec`] is that sandbox, ready to run a command.
+//! the `withheld` variables. A [`SandboxSpec`] is that sandbox, ready to run a command, and its [`Lease`]
+//! keeps its namespaces open.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,7 @@ use std::{
 
 use crate::{
     git::{self, Output, refs::Refs},
-    sandbox::{self, Network, SandboxSpec},
+    sandbox::{self, Lease, Program, SandboxSpec, Sandboxes},
     variables::inheritable_variables,
     wire::{self, Access, Confinement},
 };
@@ -28,7 +29,7 @@ pub(super) struct Git {
     variables: BTreeMap<OsString, OsString>,
     settings: Vec<String>,
     cwd: PathBuf,
-    sandbox: Option<SandboxSpec>,
+    sandbox: Option<(SandboxSpec, Lease)>,
 }
 
 impl Git {
@@ -73,18 +74,17 @@ impl Git {
     }
 
     /// The same git in a sandbox, which gives the access in `path_access` and lets it write nowhere else.
-    pub fn confined(&self, confinement: &Confinement, path_access: Vec<(PathBuf, Access)>) -> io::Result<Self> {
-        let mechanism = sandbox::find_mechanism(&confinement.choice).map_err(io::Error::other)?;
+    pub fn confined(
+        &self,
+        sandboxes: &Sandboxes,
+        confinement: &Confinement,
+        path_access: Vec<(PathBuf, Access)>,
+    ) -> io::Result<Self> {
         let hidden = confinement.hidden.iter().map(|path| (path.clone(), Access::None));
+        let path_access = hidden.chain(path_access.into_iter().filter(|(path, _)| path.exists())).collect();
         let mut git = self.clone();
         git.variables.retain(|name, _| confinement.withheld.iter().all(|withheld| name != withheld.as_str()));
-        git.sandbox = Some(SandboxSpec {
-            closes_folders: sandbox::closes_folders(&mechanism),
-            mechanism,
-            path_access: hidden.chain(path_access.into_iter().filter(|(path, _)| path.exists())).collect(),
-            unwritable: Vec::new(),
-            network: Network::None,
-        });
+        git.sandbox = Some(sandboxes.for_own_command(&confinement.choice, path_access)?);
         Ok(git)
     }
 
@@ -93,10 +93,11 @@ impl Git {
         let words: Vec<_> = git::NO_PROGRAMS.into_iter().chain(settings).chain(words.iter().copied()).collect();
         let mut command = git::command();
         command.env_remove("GIT_CONFIG_NOSYSTEM").envs(&self.variables).args(&words);
-        if let Some(sandbox) = &self.sandbox {
+        if let Some((spec, _)) = &self.sandbox {
             let text = |text: &OsStr| text.to_string_lossy().into_owned();
             let variables = command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect();
-            command = sandbox.command(&[&["git"], &words[..]].concat(), &variables)?;
+            let words = [&["git"], &words[..]].concat();
+            command = sandbox::command(spec, &Program { words: &words, variables: &variables, cwd: &self.cwd })?;
         }
         command.current_dir(&self.cwd);
         Ok(command)

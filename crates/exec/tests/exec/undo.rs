@@ -232,6 +232,37 @@ async fn play(seed: u64) {
     }
 }
 
+#[tokio::test]
+async fn a_rewind_that_an_edit_overtakes_after_a_crash_is_taken_back_and_fails() {
+    let mut world =
+        World { bench: Bench::new(), dice: Rng::with_seed(0), count: 0, given_up: Tokens::new(), story: Vec::new() };
+    let mut session = Session { name: "s", ..Session::default() };
+    world.by_hand("echo old > a; echo old > b");
+    world.begin_turn(&mut session).await;
+    let authorship = Some(Authorship { ancestors: Vec::new(), may_write: true });
+    let executor = &world.bench.executor;
+    executor.run(Command { authorship, ..world.bench.command("echo new > a; echo new > b") }).await.unwrap();
+    let selection = Selection {
+        session: "s".into(),
+        checkpoints: vec![SelectedCheckpoint { id: session.turns[0].checkpoint.clone(), format1: None }],
+        folders: vec![world.bench.work.clone()],
+        private_paths: Vec::new(),
+        max_bytes: u64::MAX,
+    };
+    let restore = Restore { selection, id: Some("rewind".into()), is_forced: false, is_partial: false };
+    executor.restore(restore.clone()).await.unwrap();
+    world.by_hand("echo mine > b");
+    // A rewind that was finished stays so.
+    executor.restore(restore.clone()).await.unwrap();
+    assert_eq!(world.by_hand("cat a b"), "old\nmine\n");
+
+    // Without the last line of its plan, it is one that a crash has cut short.
+    world.by_hand("find .. -name '*.plan' -exec sed -i '$d' {} +");
+    let failure = executor.restore(restore).await.unwrap_err().to_string();
+    assert!(failure.contains("b changed while the rewind was interrupted"), "{failure}");
+    assert_eq!(world.by_hand("cat a b"), "new\nmine\n");
+}
+
 /// `DROVER_SEEDS` asks for more.
 #[tokio::test]
 async fn no_rewind_loses_what_anyone_else_wrote() {

@@ -26,6 +26,8 @@ fn policy_context(mode: Mode, rules: &[&str]) -> PolicyContext {
         git_files: Vec::new(),
         guarded: vec!["/work/.husky".into()],
         home: "/home/.drover".into(),
+        private_home: None,
+        private_files: Vec::new(),
         user_home: "/home".into(),
     }
 }

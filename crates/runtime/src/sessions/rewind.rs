@@ -38,8 +38,9 @@ impl Sessions {
         };
         if turn.is_some_and(|turn| turn > 1) {
             let mut diff = checkpoints.diff(&files, None).await?;
-            let caution = "the worktree has taken in other people's commits, which a diff of some turns may show";
+            let caution = "the worktree has taken in other people's commits; where those change a file that the session has changed too, this diff may show both";
             if has_new_base {
+                drop_others_files(&mut diff, &checkpoints.mask(by_git).await?, &checkout.folder());
                 diff.warnings.push(caution.to_owned());
             }
             return Ok(diff);
@@ -126,4 +127,26 @@ impl Sessions {
             head.changed().await.map_err(|_| Error::Stopping)?;
         }
     }
+}
+
+/// Takes out of `diff` the files of the worktree in `folder` that a rebase has brought. `by_git` has those that differ
+/// from the new base, which are the session's.
+fn drop_others_files(diff: &mut Diff, by_git: &Diff, folder: &drover_protocol::Folder) {
+    const HEADER: &str = "diff --git ";
+    let is_others = |change: &mut drover_protocol::Change| {
+        change.folder == *folder && !change.ignored && by_git.changes.iter().all(|own| own.path != change.path)
+    };
+    let endings: Vec<_> =
+        diff.changes.extract_if(.., is_others).map(|change| format!(" b/{}\n", change.path)).collect();
+    let mut is_kept = true;
+    let mut patch = String::new();
+    for line in diff.patch.split_inclusive('\n') {
+        if line.starts_with(HEADER) {
+            is_kept = endings.iter().all(|ending| !line.ends_with(ending));
+        }
+        if is_kept {
+            patch += line;
+        }
+    }
+    diff.patch = patch;
 }

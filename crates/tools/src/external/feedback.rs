@@ -11,6 +11,8 @@ use crate::{output::Output, tools::Tools};
 pub struct HookFeedback {
     /// What the model is to get in place of the output.
     pub output: Option<String>,
+    /// Whether that differs from the output only by masked secrets.
+    pub is_only_masked: bool,
     /// What the model is to be told besides.
     pub note: Option<String>,
     /// Warnings for the user.
@@ -44,6 +46,7 @@ impl Tools {
         let masked = self.mask(output);
         if feedback.output.is_none() && masked != output && !matches!(name, "write" | "edit") {
             feedback.output = Some(masked);
+            feedback.is_only_masked = true;
         }
         feedback.note = (!notes.is_empty()).then(|| notes.join("\n"));
         feedback

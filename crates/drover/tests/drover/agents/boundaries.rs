@@ -22,8 +22,8 @@ with_each_login!([
 ]);
 
 async fn gets_no_secret_and_plants_nothing(agent: Agent, login: Login) {
-    // Those have no sandbox, so each of their commands asks.
-    let asks = login == Login::Own && agent != Agent::Codex;
+    // That has no sandbox, so each of its commands asks.
+    let asks = login == Login::Own && agent == Agent::Opencode;
     let mut drover = super::declared("").await;
     drover.env.extend(
         [("GITHUB_TOKEN", "12345-token"), ("MY_FLAG", "plain")].map(|(name, value)| (name.into(), value.into())),

@@ -4,7 +4,7 @@ use drover_testkit::{Reply, assert_holds, call, say};
 use serde_json::json;
 
 use super::{Agent::Claude, declared, go_on, resolve, started};
-use crate::{text, warnings};
+use crate::text;
 
 #[tokio::test]
 #[ignore = "needs Claude Code, which scripts/test installs"]
@@ -48,17 +48,18 @@ async fn questions_and_plans_go_to_the_inbox_and_a_repositorys_settings_count_fo
 /// Here the user's own settings name the scripted model, as they would a subscription.
 #[tokio::test]
 #[ignore = "needs Claude Code, which scripts/test installs"]
-async fn under_its_own_login_it_has_no_sandbox_so_commands_ask() {
+async fn under_its_own_login_its_commands_run_unasked_in_the_sandbox_and_see_no_login() {
     let drover = started().await;
     let own = json!({"ANTHROPIC_BASE_URL": drover.model.url(), "ANTHROPIC_AUTH_TOKEN": "own-login", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "ENABLE_TOOL_SEARCH": "false"});
     drover.write("../home/.claude/settings.json", json!({"env": own, "permissions": {"allow": ["Bash"]}}).to_string());
     drover
         .write("../home/.claude.json", json!({"mcpServers": {"x": crate::mcp::everything(&drover, "x")}}).to_string());
-    drover.model.on("OPENING", [Claude.shell("touch ran"), say("done")]);
+    let script = "touch ran ../outside; cat ~/.claude/settings.json /proc/*/environ > seen; echo $((6 * 7))-done";
+    drover.model.on("OPENING", [Claude.shell(script), say("done")]);
     let session = drover.begin_with("OPENING", json!({"agent": "claude", "mode": "auto"})).await;
-    assert_holds(&resolve(&drover, json!({"decision": "allow"})).await["title"], "with no sandbox");
     drover.finish(&session).await;
-    assert_holds(&warnings(&drover, &session).await, "runs with no sandbox");
+    assert!(drover.model.last("OPENING").mentions("42-done") && !drover.work.join("../outside").exists());
+    assert!(drover.read("seen").contains("PATH=") && !drover.read("seen").contains("own-login"));
     assert!(
         drover.work.join("ran").exists()
             && drover.model.last("OPENING").header("authorization") == Some("Bearer own-login")

@@ -90,7 +90,7 @@ fn new_identity() -> (String, TlsAcceptor) {
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate().expect("a key");
     let certificate = server.signed_by(&key, &Issuer::new(authority, authority_key)).expect("a certificate");
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let config = ServerConfig::builder_with_provider(drover_exec::tls_provider())
         .with_safe_default_protocol_versions()
         .expect("versions of TLS")
         .with_no_client_auth()

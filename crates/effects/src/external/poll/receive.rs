@@ -107,9 +107,16 @@ impl Poll<'_> {
         let factory = &self.agent.factory;
         let tools = factory.tools_at(factory.main_workspace().await?).await?;
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
-        let HookFeedback { output, note, warnings } =
+        let HookFeedback { mut output, is_only_masked, note, warnings } =
             tools.after_external_call(&id, &call.name, &call.input, output).await;
         self.agent_events.extend(warnings.into_iter().map(AgentEvent::Warning));
+        // An ACP agent takes no other output, and the gateway masks its model calls instead.
+        if is_only_masked
+            && factory.session_settings.model.is_some()
+            && self.agent.agent()?.kind == drover_config::AgentKind::Acp
+        {
+            output = None;
+        }
         self.needs_sync = true;
         Ok(Amendment { output, note })
     }

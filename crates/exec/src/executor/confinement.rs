@@ -1,0 +1,124 @@
+//! Putting one command into its sandbox: its mounts, its way through the proxy, and its variables. It blocks.
+//!
+//! A [`Job`] is the command as its supervisor gets it. A [`Sandbox`] is what the server has asked for, and a
+//! [`SandboxSpec`] is what the supervisor makes it from.
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use drover_proxy::{Context, Substitute};
+
+use super::{State, remotes::Watch, supervisor::Job};
+use crate::{
+    files::resolve_with_links,
+    sandbox::{Lease, Network, OVERLAY_UPPER, Replacement, SandboxSpec, git_settings},
+    variables::search_path_outside,
+    wire::{Access, Mechanism, Sandbox},
+};
+
+/// The files and folders in the home from which the proxy learns of registries, credentials and programs to run.
+const PROXY_SETTINGS: [&str; 14] = [
+    ".npmrc",
+    ".pip",
+    ".config/pip",
+    ".config/uv",
+    ".config/go",
+    ".config/git",
+    ".cargo",
+    ".m2",
+    ".gemrc",
+    ".bundle",
+    ".condarc",
+    ".netrc",
+    ".gitconfig",
+    ".ssh",
+];
+
+/// What must be kept until the command's last process has gone. Dropping it blocks.
+pub struct Confined {
+    _namespaces: Lease,
+    _remotes: Vec<Watch>,
+}
+
+/// Gives a job its sandbox, and the variables to have in it.
+pub fn confine(state: &State, session: &str, sandbox: &Sandbox, job: &mut Job) -> io::Result<Confined> {
+    let all_variables = job.env.clone();
+    job.env.retain(|name, _| !sandbox.withheld.contains(name));
+    let (mut spec, lease) = state.sandboxes.for_command(session, sandbox, &job.cwd, &mut job.env)?;
+    let (remotes, watches) = state.remotes.begin(sandbox, &spec);
+    if let Some(proxy) = state.proxies.of_session(state, session)? {
+        let questions = proxy.questions();
+        let setup = proxy.prepare(proxy_context(sandbox, all_variables, remotes))?;
+        // A new rule may have settled one.
+        if !questions.is_empty() {
+            state.proxies.announce();
+        }
+        spec.path_access.insert(state.sandboxes.scratch.readable(session), Access::Read);
+        let uses_proxy = !matches!(spec.network, Network::Open);
+        if uses_proxy {
+            job.env.extend(setup.variables);
+            // The user's own setting would win over the variable.
+            if let Some(url) = job.env.get("http_proxy").cloned() {
+                git_settings::add(&mut job.env, "http.proxy", url.as_ref());
+            }
+        }
+        for substitute in setup.substitutes {
+            // With the machine's network a tool needs the user's own proxy settings, which a copy lacks.
+            if uses_proxy || spec.access_to(&substitute.original) == Access::None {
+                use_copy(&mut spec, &mut job.env, substitute);
+            }
+        }
+    }
+    if matches!(spec.replacements.get(&sandbox.user_home), Some(Replacement::Overlay(_))) {
+        let written = state.sandboxes.scratch.private_home(&sandbox.project, &sandbox.user_home).join(OVERLAY_UPPER);
+        state.stopped.watch_home(session, &sandbox.user_home, written);
+        keep_pnpm_store_in_home(job, &sandbox.user_home);
+    }
+    job.sandbox = Some(spec);
+    Ok(Confined { _namespaces: lease, _remotes: watches })
+}
+
+/// What the proxy is to know. It acts outside the sandbox, so it must rely on nothing that a command can write.
+fn proxy_context(sandbox: &Sandbox, mut variables: BTreeMap<String, String>, remotes: Vec<String>) -> Context {
+    if let Some(search_path) = variables.get_mut("PATH") {
+        *search_path = search_path_outside(search_path, sandbox);
+    }
+    let holds_settings = |writable: &Path| {
+        let mut settings = PROXY_SETTINGS.iter().map(|name| sandbox.user_home.join(name));
+        settings.any(|settings| settings.starts_with(writable) || writable.starts_with(settings))
+    };
+    let mut policy = sandbox.hosts.clone();
+    policy.allows_registries &= !sandbox.writable_paths().any(holds_settings);
+    Context { policy, user_home: sandbox.user_home.clone(), variables, remotes }
+}
+
+/// Gives the command a copy of a settings file that lacks its secrets, unless a person has opened the file itself.
+fn use_copy(spec: &mut SandboxSpec, variables: &mut BTreeMap<String, String>, substitute: Substitute) {
+    let original = resolve_with_links(&substitute.original).0;
+    if spec.path_access.get(&original).is_some_and(|access| *access != Access::None)
+        || spec.access_to(&original) == Access::Write
+    {
+        return;
+    }
+    if spec.mechanism != Mechanism::Landlock {
+        spec.replacements.insert(original, Replacement::Copy(substitute.copy));
+    } else if let Some(variable) = substitute.variable {
+        variables.insert(variable.to_owned(), substitute.copy.to_string_lossy().into_owned());
+        spec.path_access.insert(original, Access::None);
+    }
+}
+
+/// pnpm cannot link from the private home into the workspace, and would then make a store in the workspace. Told its
+/// usual place, it copies instead, and what it installs is as it would be outside.
+fn keep_pnpm_store_in_home(job: &mut Job, user_home: &Path) {
+    // Not for every command, since npm warns of a setting that it does not know.
+    let may_use_pnpm =
+        job.script.contains("pnpm") || job.cwd.ancestors().any(|folder| folder.join("pnpm-lock.yaml").exists());
+    if !may_use_pnpm {
+        return;
+    }
+    let data = job.env.get("XDG_DATA_HOME").map_or_else(|| user_home.join(".local/share"), Into::into);
+    let store = job.env.get("PNPM_HOME").map_or_else(|| data.join("pnpm"), Into::into).join("store");
+    for name in ["npm_config_store_dir", "pnpm_config_store_dir"] {
+        job.env.entry(name.to_owned()).or_insert_with(|| store.to_string_lossy().into_owned());
+    }
+}

@@ -1,0 +1,72 @@
+//! The sandbox as Drover's own namespaces.
+//!
+//! A session's commands share namespaces for processes, the network and shared memory, which the executor has made. Each
+//! command joins those, and adds mounts of its own, since the policy may give each other paths.
+
+mod mounting;
+mod relay;
+mod sockets;
+pub(super) mod system;
+
+use std::{
+    ffi::CString,
+    io,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    process::Command,
+};
+
+use rustix::process::{Resource, Rlimit, chdir, getpgrp, getpid, getrlimit, setpgid, setrlimit};
+
+use self::mounting::Mounting;
+use super::{
+    Confine, Network, Program, SandboxSpec,
+    filter::{Sockets, drop_privileges, seccomp_filter},
+    holder::OpenNamespaces,
+    landlock, mounts,
+};
+
+/// The most processes and threads of a session's commands. The kernel counts them in their user namespace.
+const MAX_PROCESSES: u64 = 16_384;
+
+pub struct Namespaces;
+
+impl Confine for Namespaces {
+    #[allow(unsafe_code)]
+    fn command(&self, spec: &SandboxSpec, program: &Program<'_>) -> io::Result<Command> {
+        let session = spec.session.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
+        let shared = OpenNamespaces::open(&session.to_join)?;
+        let peers = OpenNamespaces::open(std::slice::from_ref(&session.peers))?;
+        let mounts = mounts::for_command(spec, &sockets::of_machine(&spec.real_paths)?);
+        let mut mounting = Mounting::new(&mounts, &session.closed_folder, spec.terminal.as_deref())?;
+        // With the machine's network come its abstract sockets, such as X11's, which no mount can hide.
+        let has_machines_network = matches!(spec.network, Network::Open);
+        let socket_rules = if has_machines_network { landlock::abstract_socket_rules() } else { None };
+        let may_use_unix_sockets = !has_machines_network || socket_rules.is_some();
+        let filter = seccomp_filter(if may_use_unix_sockets { Sockets::InternetAndUnix } else { Sockets::Internet })?;
+        let cwd = CString::new(program.cwd.as_os_str().as_bytes())?;
+        let max_processes = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX).min(MAX_PROCESSES);
+
+        let confine = move || {
+            shared.join()?;
+            let leads_group = getpgrp() == getpid();
+            // SAFETY: a process that has just been forked has one thread.
+            unsafe { relay::enter_pid_namespace() }?;
+            // The shell takes this process's place, so that its `kill 0` spares the two in between.
+            if leads_group {
+                setpgid(None, None)?;
+            }
+            mounting.apply()?;
+            peers.join()?;
+            setrlimit(Resource::Nproc, Rlimit { current: Some(max_processes), maximum: Some(max_processes) })?;
+            drop_privileges()?;
+            chdir(cwd.as_c_str())?;
+            socket_rules.as_ref().map_or(Ok(()), landlock::restrict_self)?;
+            seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
+        };
+        let mut command = Command::new(program.words[0]);
+        command.args(&program.words[1..]).env_clear().envs(program.variables);
+        // SAFETY: between fork and exec it makes only plain system calls, which neither allocate nor take locks.
+        unsafe { command.pre_exec(confine) };
+        Ok(command)
+    }
+}

@@ -1,0 +1,190 @@
+//! Making one command's mounts. All is prepared beforehand, since nothing may be allocated between fork and exec.
+//!
+//! No link is followed, on either side of a mount: a command that is still running may have put one there.
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use rustix::{
+    fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat, openat2},
+    io::Errno,
+    mount::{
+        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+        fsconfig_create, fsconfig_set_string, fsmount, fsopen, mount_change, mount_remount, move_mount, open_tree,
+    },
+    thread::UnshareFlags,
+};
+
+use super::system::{make_read_only, restrict_mounts, unshare};
+use crate::sandbox::{
+    mounts::{Mount, Mounts, is_passed_through},
+    spec::Replacement,
+};
+
+const WITH_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+const WRITABLE: MountAttrFlags = WITH_DEVICES.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+const HANDLE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+pub struct Mounting {
+    steps: Vec<Step>,
+    is_disk_writable: bool,
+    /// Where the overlay on the home is mounted.
+    overlay: Option<CString>,
+}
+
+/// One mount.
+struct Step {
+    /// What is mounted. With `None` it is a new folder that can only be passed through.
+    source: Option<CString>,
+    attributes: MountAttrFlags,
+    target: CString,
+    /// The target's path, part by part.
+    target_parts: Vec<CString>,
+    /// Whether it hides its target. It then has nothing to do if that has gone.
+    hides: bool,
+    /// The mount, once it has been made.
+    tree: Option<OwnedFd>,
+}
+
+impl Mounting {
+    /// `closed_folder` is mounted over hidden folders. `terminal` is the device of the command's own terminal.
+    pub fn new(mounts: &Mounts, closed_folder: &Path, terminal: Option<&Path>) -> io::Result<Self> {
+        let mut mounting = Self { steps: Vec::new(), is_disk_writable: false, overlay: None };
+        for (path, mount) in mounts {
+            if path == Path::new("/") {
+                if *mount == Mount::Hidden {
+                    return Err(io::Error::other("a rule hides the whole disk"));
+                }
+                mounting.is_disk_writable = true;
+                continue;
+            }
+            let writable = if path.starts_with("/dev") { WITH_DEVICES } else { WRITABLE };
+            let (source, attributes): (Option<&Path>, _) = match mount {
+                Mount::Real { is_writable: true } => (Some(path), writable),
+                Mount::Real { is_writable: false } => (Some(path), READ_ONLY),
+                Mount::Hidden if is_passed_through(mounts, path) => (None, WRITABLE),
+                Mount::Hidden if path.is_dir() => (Some(closed_folder), READ_ONLY),
+                Mount::Hidden => (Some(Path::new("/dev/null")), READ_ONLY),
+                Mount::Replaced(Replacement::Private(folder)) => (Some(folder), writable),
+                Mount::Replaced(Replacement::Copy(copy)) => (Some(copy), READ_ONLY),
+                Mount::Replaced(Replacement::Overlay(merged)) => {
+                    mounting.overlay = Some(c_string(merged)?);
+                    (Some(merged), WRITABLE)
+                }
+            };
+            mounting.steps.push(Step::new(source, attributes, path, *mount == Mount::Hidden)?);
+        }
+        if let Some(terminal) = terminal {
+            // The session's `/dev/pts` lacks it, and programs look for their terminal's name in `/dev`.
+            mounting.steps.push(Step::new(
+                Some(terminal),
+                WITH_DEVICES,
+                Path::new("/dev/console"),
+                /* hides */ false,
+            )?);
+        }
+        Ok(mounting)
+    }
+
+    /// Moves this process into a new mount namespace that has the mounts.
+    pub fn apply(&mut self) -> io::Result<()> {
+        unshare(UnshareFlags::NEWNS)?;
+        // Or a disk that the machine mounts later would arrive here, and be writable.
+        mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        if let Some(overlay) = &self.overlay {
+            // This drops what the overlay remembers of the real home, which the user may have changed since.
+            let _ = mount_remount(overlay.as_c_str(), MountFlags::NOSUID | MountFlags::NODEV, c"");
+        }
+        // All sources are opened first, since one mount may cover another's source.
+        for step in &mut self.steps {
+            step.tree = step.open_source()?;
+        }
+        restrict_mounts(open(c"/")?, if self.is_disk_writable { WRITABLE } else { READ_ONLY })?;
+        for step in &mut self.steps {
+            step.attach()?;
+        }
+        // The mount points in them have been made by now.
+        for step in self.steps.iter().filter(|step| step.source.is_none()) {
+            step.tree.as_ref().map_or(Ok(()), make_read_only)?;
+        }
+        Ok(())
+    }
+}
+
+impl Step {
+    fn new(source: Option<&Path>, attributes: MountAttrFlags, target: &Path, hides: bool) -> io::Result<Self> {
+        Ok(Self {
+            source: source.map(c_string).transpose()?,
+            attributes,
+            target: c_string(target)?,
+            target_parts: target.iter().skip(1).map(|part| c_string(part.as_ref())).collect::<io::Result<_>>()?,
+            hides,
+            tree: None,
+        })
+    }
+
+    /// Makes the mount, and attaches it nowhere yet. `None` if the machine's file has gone.
+    fn open_source(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(source) = &self.source else {
+            let settings = fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+            fsconfig_set_string(&settings, c"mode", c"0311")?;
+            fsconfig_create(&settings)?;
+            return Ok(Some(fsmount(&settings, FsMountFlags::FSMOUNT_CLOEXEC, self.attributes)?));
+        };
+        let found = match open(source) {
+            Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) if *source == self.target => return Ok(None),
+            found => found?,
+        };
+        let whole_copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE;
+        let tree = open_tree(found, c"", whole_copy | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH)?;
+        restrict_mounts(&tree, self.attributes)?;
+        Ok(Some(tree))
+    }
+
+    fn attach(&mut self) -> io::Result<()> {
+        let Some(tree) = &self.tree else { return Ok(()) };
+        let wants_folder = is_folder(tree)?;
+        let target = match open(&self.target) {
+            Ok(target) if !self.hides || is_folder(&target)? == wants_folder => target,
+            // In the private home, a command may have removed it or put something else there.
+            Ok(_) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) if self.hides => return Ok(()),
+            Ok(_) | Err(Errno::NOENT) => self.create_target(wants_folder)?,
+            Err(error) => return Err(error.into()),
+        };
+        let by_descriptors = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(move_mount(tree, c"", target, c"", by_descriptors)?)
+    }
+
+    /// Makes the mount point, in a folder that stands in for the machine's.
+    fn create_target(&self, is_folder: bool) -> io::Result<OwnedFd> {
+        let mut above = open(c"/")?;
+        for (position, part) in self.target_parts.iter().enumerate() {
+            let is_file = !is_folder && position + 1 == self.target_parts.len();
+            // Most parts exist already, and opening tells of any other failure.
+            let _ = match is_file {
+                true => mknodat(&above, part.as_c_str(), FileType::RegularFile, Mode::RUSR, 0),
+                false => mkdirat(&above, part.as_c_str(), Mode::RWXU),
+            };
+            let kind = if is_file { OFlags::empty() } else { OFlags::DIRECTORY };
+            above = openat(&above, part.as_c_str(), HANDLE_ONLY | OFlags::NOFOLLOW | kind, Mode::empty())?;
+        }
+        Ok(above)
+    }
+}
+
+fn open(path: &CStr) -> Result<OwnedFd, Errno> {
+    openat2(CWD, path, HANDLE_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+fn is_folder(file: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fstat(file)?.st_mode).is_dir())
+}
+
+fn c_string(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}

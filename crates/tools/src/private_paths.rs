@@ -1,0 +1,46 @@
+//! Finding a file where sandboxed commands see it. They have a `/tmp` of their own, and their writes to the home are
+//! kept apart from the real one. The file tools run outside, and must find the same files under the same names.
+
+use std::path::{Component, Path, PathBuf};
+
+use drover_exec::{Kind, Stat, TEMP_FOLDERS};
+
+use crate::{output::Fallible, tools::Tools};
+
+/// Finds where an absolute path really leads.
+pub async fn stat(tools: &Tools, path: &Path) -> Fallible<Stat> {
+    let on_machine = tools.executor.stat(path).await?;
+    let context = &tools.workspace.policy_context;
+    let Some(private_home) = context.private_home.as_ref().filter(|_| tools.workspace.uses_sandbox()) else {
+        return Ok(on_machine);
+    };
+    let is_own = context.workspace.iter().chain(&context.git).chain([&context.home]).any(|own| path.starts_with(own));
+    if is_own || path.components().any(|part| part == Component::ParentDir) {
+        return Ok(on_machine);
+    }
+    let is_missing = on_machine.kind == Kind::Missing;
+    if let Ok(rest) = path.strip_prefix(&context.user_home) {
+        if is_missing
+            && let Ok(written) = tools.executor.stat(&private_home.join(rest)).await
+            && matches!(written.kind, Kind::File | Kind::Folder)
+        {
+            return Ok(written);
+        }
+    } else if let Some(in_temp) = in_private_temp(tools, path) {
+        let found = tools.executor.stat(&in_temp).await?;
+        // A file that a person has left in the machine's `/tmp` can still be read.
+        if is_missing || found.kind != Kind::Missing {
+            return Ok(found);
+        }
+    }
+    Ok(on_machine)
+}
+
+/// Where a path in the commands' `/tmp` lies. An entry there that holds the workspace or the home is the machine's.
+fn in_private_temp(tools: &Tools, path: &Path) -> Option<PathBuf> {
+    let context = &tools.workspace.policy_context;
+    let (folder, rest) = TEMP_FOLDERS.iter().find_map(|folder| Some((folder, path.strip_prefix(folder).ok()?)))?;
+    let entry = Path::new(folder).join(rest.iter().next()?);
+    let mut real = context.workspace.iter().chain(&context.git).chain([&context.user_home]);
+    (!real.any(|own| own.starts_with(&entry))).then(|| context.temp.join(rest))
+}
