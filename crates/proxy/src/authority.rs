@@ -16,7 +16,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer},
 };
 
-use crate::{crypto, trust::SystemRoots};
+use crate::{crypto, system_roots::SystemRoots};
 
 const MAX_CACHED_HOSTS: usize = 256;
 

@@ -8,7 +8,10 @@ use hyper::{
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::endpoint::same_origin;
+use crate::{endpoint::same_origin, url_text::decode};
+
+/// A shorter secret would be found in harmless texts by chance.
+const MIN_SECRET_BYTES: usize = 6;
 
 /// A user's name with a password.
 #[derive(Clone, Default)]
@@ -39,7 +42,7 @@ impl Login {
 /// How a registry takes its secret.
 pub enum Secret {
     Header(HeaderName, HeaderValue),
-    /// This path, which holds a token, replaces that of the registry's URL. Conda's channels work so.
+    /// This path, which holds `/t/TOKEN/`, replaces that of the registry's URL. Conda's channels work so.
     Path(String),
 }
 
@@ -62,6 +65,21 @@ impl Credential {
             }
             Secret::Path(path) => replace_start_of_path(url, self.below.path(), path),
         }
+    }
+
+    /// Whether a text holds the secret, as it is sent or percent-encoded.
+    pub fn is_shown_in(&self, text: &[u8]) -> bool {
+        let secret = match &self.secret {
+            // The token follows a word such as `Bearer`.
+            Secret::Header(_, value) => {
+                String::from_utf8_lossy(value.as_bytes()).rsplit(' ').next().unwrap_or_default().to_owned()
+            }
+            Secret::Path(path) => {
+                let from_token = path.split_once("/t/").map_or(path.as_str(), |(_, rest)| rest);
+                from_token.split('/').next().unwrap_or_default().to_owned()
+            }
+        };
+        secret.len() >= MIN_SECRET_BYTES && decode(&String::from_utf8_lossy(text)).contains(&decode(&secret))
     }
 
     /// Takes the secret out of a URL that the registry redirects to.

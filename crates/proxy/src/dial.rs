@@ -1,5 +1,7 @@
 //! Connects to a host whose name has been allowed. It judges the addresses, and then dials those very addresses, or
 //! else the user's own proxy.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{io, net::IpAddr, time::Duration};
 
@@ -19,9 +21,9 @@ use crate::{
     endpoint::Endpoint,
     failure::Failure,
     gate::{Gate, Snapshot, describe},
+    limits::MAX_HEAD_BYTES,
     registries::Tool,
     resolve::{Resolved, resolve},
-    serve::MAX_HEAD_BYTES,
     socks,
     user_proxy::{Protocol, UserProxy},
 };
@@ -32,6 +34,7 @@ const RESOLVE_TIMEOUT_BEHIND_PROXY: Duration = Duration::from_secs(2);
 /// How long one address is tried before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+/// A stream of bytes in both directions, with or without TLS.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -42,6 +45,7 @@ pub type Stream = Box<dyn Io>;
 #[derive(Clone, PartialEq)]
 pub struct Route {
     pub endpoint: Endpoint,
+    /// What the policy knew when it allowed the name: whether this is a download, and what a person answered.
     pub facts: HostFacts,
     /// The tool whose registry this is. Its settings may name a proxy.
     pub tool: Option<Tool>,

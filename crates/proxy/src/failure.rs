@@ -21,6 +21,7 @@ impl Failure {
         Self::Refused(format!("The sandbox refused {what}: {reason}."))
     }
 
+    /// A refusal by the rules, by a person, or because the address is private.
     pub fn by_policy(what: &str, host: &str, refusal: &HostRefusal) -> Self {
         let reason = match refusal {
             HostRefusal::Rule(rule) => {

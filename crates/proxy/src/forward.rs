@@ -1,4 +1,6 @@
 //! Judges the requests that the proxy can read, and passes them on.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::sync::Arc;
 
@@ -7,7 +9,7 @@ use http_body_util::Either;
 use hyper::{
     Method, Request, Response, StatusCode, Version,
     body::{Body as _, Incoming},
-    header::{AUTHORIZATION, HeaderValue, LOCATION, SET_COOKIE},
+    header::{AUTHORIZATION, HeaderValue, LOCATION},
 };
 use url::{Position, Url};
 
@@ -17,10 +19,12 @@ use crate::{
     failure::Failure,
     gate::Gate,
     git_login, headers,
-    registries::{Download, decode},
+    http_server::report,
+    registries::Download,
     remotes::HttpRemote,
-    serve::report,
+    scrub,
     upstream::{Body, Outgoing, Upstream, empty_body},
+    url_text::decode,
 };
 
 const MAX_REDIRECTS: usize = 5;
@@ -68,12 +72,11 @@ impl Forwarder {
         if let Some(module_host) = &download.module_host {
             self.gate.admit(module_host, false, Some(&description)).await?;
         }
-        let mut response = self.download(&download, outgoing, body).await?;
-        // A cookie that the user's credentials have earned is a credential too.
-        response.headers_mut().remove(SET_COOKIE);
-        Ok(response)
+        let response = self.download(&download, outgoing, body).await?;
+        Ok(scrub::response(response, download.credential).await)
     }
 
+    /// Sends a request that only reads, with the user's credentials, and follows its redirects where that is safe.
     async fn download(
         &self,
         download: &Download<'_>,
@@ -97,6 +100,10 @@ impl Forwarder {
             drop(response);
             if let Some(credential) = download.credential {
                 credential.remove_from(&mut target);
+                if credential.is_shown_in(target.as_str().as_bytes()) {
+                    let reason = "it redirects to an address that holds the user's credentials, which may have expired";
+                    return Err(Failure::unreachable(&asked.route.endpoint, reason));
+                }
             }
             let Some(route) = self.route_of_redirect(&asked, &target) else { return redirect(status, &target) };
             let headers = headers::for_redirect(&asked.headers);
@@ -157,7 +164,11 @@ impl Forwarder {
 fn mentions(request: &Outgoing, host: &str) -> bool {
     let headers = request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
     let mut texts = headers.chain([request.url[Position::BeforePath..].into()]);
-    texts.any(|text| decode(&text).to_lowercase().contains(host))
+    // A host has many spellings, such as a number for an address. So any URL inside the request's own counts too.
+    let target = decode(&request.url[Position::BeforePath..]).to_lowercase().replace(char::is_control, "");
+    let query = decode(request.url.query().unwrap_or_default());
+    let holds_url = ["http:", "https:", "\\"].iter().any(|start| target.contains(start)) || query.contains("//");
+    holds_url || texts.any(|text| decode(&text).to_lowercase().replace(char::is_control, "").contains(host))
 }
 
 fn redirect_target(response: &Response<Incoming>, from: &Url) -> Option<Url> {

@@ -10,7 +10,7 @@ use crate::{
     Authority, Event, Question,
     endpoint::Endpoint,
     failure::Failure,
-    prepare::Network,
+    network::Network,
     questions::{Questions, Waiter},
 };
 
@@ -27,7 +27,9 @@ pub struct Snapshot {
 
 /// The state of one proxy.
 pub struct Gate {
+    /// Signs the certificates with which the proxy plays the part of a registry.
     pub authority: Arc<Authority>,
+    /// `/etc/hosts`, except in tests.
     pub hosts_file: PathBuf,
     pub questions: Mutex<Questions>,
     /// Limits how many `git` and `ssh` programs run on behalf of commands.

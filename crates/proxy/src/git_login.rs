@@ -1,4 +1,6 @@
 //! Asks the user's git credential helpers for a remote's login.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{io, time::Duration};
 

@@ -2,13 +2,14 @@
 
 /// Code hosts, and the domains of large projects. A stranger cannot read their logs.
 #[rustfmt::skip]
-const WELL_KNOWN: [&str; 37] = [
+const WELL_KNOWN: [&str; 45] = [
     "github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "git.sr.ht", "gopkg.in", "golang.org", "go.dev",
     "google.golang.org", "cloud.google.com", "go.googlesource.com", "cel.dev", "k8s.io", "sigs.k8s.io", "helm.sh",
     "go.uber.org", "go.opentelemetry.io", "go.opencensus.io", "go.etcd.io", "go.mongodb.org", "go.yaml.in",
     "go.starlark.net", "honnef.co", "mvdan.cc", "rsc.io", "filippo.io", "modernc.org", "gorm.io", "gonum.org",
     "gotest.tools", "dario.cat", "entgo.io", "connectrpc.com", "buf.build", "oras.land", "sum.golang.org",
-    "sum.golang.google.cn",
+    "sum.golang.google.cn", "gocloud.dev", "gvisor.dev", "go4.org", "cuelang.org", "istio.io", "knative.dev",
+    "go.temporal.io", "lukechampine.com",
 ];
 
 /// The host that a request would have a registry fetch from, unless it is well known. `path` is decoded, and starts

@@ -6,7 +6,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     io,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -14,10 +14,12 @@ use drover_policy::HostPolicy;
 
 use crate::{
     Authority,
+    files::{Stamp, cannot_write, write_file},
+    network::Network,
     program::Launcher,
     registries::Registries,
     remotes::Remotes,
-    settings::{CleanCopy, Settings, Stamp},
+    settings::{CleanCopy, Settings},
     ssh,
     trust::Trust,
     user_proxy::UserProxies,
@@ -53,20 +55,12 @@ pub struct Setup {
     pub substitutes: Vec<Substitute>,
 }
 
-/// The user's settings, as the proxy's connections use them.
-#[derive(Default)]
-pub struct Network {
-    pub registries: Registries,
-    pub proxies: UserProxies,
-    pub trust: Arc<Trust>,
-    pub launcher: Launcher,
-}
-
 /// The result for one context.
 pub struct Prepared {
     pub setup: Setup,
     pub network: Arc<Network>,
     context: Context,
+    /// The state of each settings file when it was read, to notice a change.
     stamps: Vec<Stamp>,
 }
 
@@ -149,16 +143,4 @@ impl Preparer {
         write_file(&copy, clean.text.as_bytes())?;
         Ok(Substitute { original: clean.original, copy, variable: clean.variable })
     }
-}
-
-/// Writes a file in place, since it may be mounted. One that is up to date is left alone, since it may be in use.
-pub fn write_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == bytes) {
-        return Ok(());
-    }
-    fs::write(path, bytes).map_err(|error| cannot_write(path, &error))
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("the proxy cannot write {}: {error}", path.display()))
 }

@@ -18,7 +18,7 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::settings::is_in_repository;
+use crate::files::is_in_repository;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 

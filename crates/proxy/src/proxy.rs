@@ -1,20 +1,13 @@
 //! [`Proxy`]: what the executor holds for each session.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, runtime::Handle, sync::watch};
 
-use crate::{Authority, Context, Question, Setup, gate::Gate, prepare::Preparer, serve};
-
-/// Something that the proxy's owner should act on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// [`Proxy::questions`] has a new one.
-    Asked,
-    /// A command has reached this host for the first time.
-    Reached(String),
-}
+use crate::{Authority, Context, Event, Question, Setup, gate::Gate, prepare::Preparer, serve};
 
 /// One session's proxy. Dropping it ends its tasks and connections.
 pub struct Proxy {

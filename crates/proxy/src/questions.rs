@@ -32,6 +32,7 @@ struct Answer {
     is_allowed: bool,
 }
 
+/// The open questions, and the answers that hold until the next turn.
 #[derive(Default)]
 pub struct Questions {
     pending: Vec<Pending>,

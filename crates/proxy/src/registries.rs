@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use hyper::Method;
-use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::{
@@ -11,6 +10,7 @@ use crate::{
     endpoint::{Endpoint, same_origin},
     go_module::foreign_module_host,
     remotes::{HttpRemote, Remotes},
+    url_text::{climbs, decode, plain_path},
 };
 
 /// The family of package managers that a registry is for.
@@ -35,13 +35,16 @@ const PUBLIC_HOSTS: [(Tool, &[&str]); 7] = [
             "repo.maven.apache.org",
             "repo1.maven.org",
             "plugins.gradle.org",
+            // The wrapper, `gradlew`, downloads Gradle itself from these two.
+            "services.gradle.org",
+            "downloads.gradle.org",
             "plugins-artifacts.gradle.org",
             "maven.google.com",
             "dl.google.com",
         ],
     ),
     (Tool::Go, &["proxy.golang.org", "sum.golang.org"]),
-    (Tool::Ruby, &["rubygems.org", "index.rubygems.org"]),
+    (Tool::Ruby, &["rubygems.org", "index.rubygems.org", "api.rubygems.org"]),
     (Tool::Conda, &["conda.anaconda.org", "repo.anaconda.com"]),
 ];
 
@@ -54,11 +57,20 @@ static PUBLIC: LazyLock<Vec<Registry>> = LazyLock::new(|| {
 const NPM_AUDITS: [&str; 3] =
     ["-/npm/v1/security/advisories/bulk", "-/npm/v1/security/audits", "-/npm/v1/security/audits/quick"];
 
-/// Pages that show an account and its keys, and no package.
-const ACCOUNT_PAGES: [&str; 5] = ["/-/npm/v1/tokens", "/-/npm/v1/user", "/-/user/", "/api/security/", "/api/npm/auth"];
+/// The pages of an npm registry that show an account and its keys, and no package.
+const NPM_ACCOUNT_PAGES: [&str; 3] = ["/-/npm/v1/tokens", "/-/npm/v1/user", "/-/user/"];
 
-/// How many layers of percent-encoding a server is supposed to undo, at most.
-const MAX_DECODINGS: usize = 3;
+/// The same for Artifactory, Nexus, RubyGems and GitLab. They begin at the server's root, or one folder below it.
+/// Deeper down, the same words may be a package's name.
+const ACCOUNT_PAGES: [&str; 7] = [
+    "api/security/",
+    "api/npm/auth/",
+    "access/api/",
+    "service/rest/internal/",
+    "service/rest/v1/security/",
+    "api/v1/api_key",
+    "jwt/auth/",
+];
 
 /// A registry. All of its host and port may be read, since the files often lie beside the index.
 pub struct Registry {
@@ -87,6 +99,7 @@ pub struct Download<'a> {
 /// All that may be read with no approval. By default that is nothing.
 #[derive(Default)]
 pub struct Registries {
+    /// Whether the public registries, such as PyPI, are among them.
     pub has_public: bool,
     /// Those that the user's settings name.
     pub named: Vec<Registry>,
@@ -136,11 +149,12 @@ impl Registries {
             Some(registry) => decode(&url.path()[registry.url.path().len()..]),
             None => path.clone(),
         };
+        let below_registry = plain_path(&below_registry);
         let module_host = match foreign_module_host(&below_registry, tool == Tool::Go) {
             Some(host) => Some(Endpoint::new(host, 443)?),
             None => None,
         };
-        let is_account_page = shows_account(&path, &below_registry, tool);
+        let is_account_page = shows_account(&plain_path(&path), &below_registry, tool);
         let credential = if is_account_page { None } else { self.credential(url) };
         Some(Download { tool: Some(tool), credential, remote: None, module_host })
     }
@@ -156,25 +170,24 @@ fn is_audit(registry: &Registry, url: &Url) -> bool {
     registry.tool == Tool::Npm && url.query().is_none() && rest.is_some_and(|rest| NPM_AUDITS.contains(&rest))
 }
 
+/// Whether a page may show keys or other secrets, so that it must not get the user's credentials. Both paths are in
+/// lower case, with no slash at either end.
 fn shows_account(path: &str, below_registry: &str, tool: Tool) -> bool {
     // Artifactory answers `auth/SCOPE` with the lines of an `.npmrc`. `auth/-/FILE` belongs to a package.
+    let is_auth = |rest: &str| rest.starts_with("auth/") && !rest.starts_with("auth/-/");
+    let below_repository = path.split_once("api/npm/").and_then(|(_, rest)| rest.split_once('/'));
     let shows_npmrc =
-        tool == Tool::Npm && below_registry.starts_with("auth/") && !below_registry.starts_with("auth/-/");
-    shows_npmrc || ACCOUNT_PAGES.iter().any(|page| path.contains(page))
+        (tool == Tool::Npm && is_auth(below_registry)) || below_repository.is_some_and(|(_, rest)| is_auth(rest));
+    // A token for GitLab's packages often opens its whole API, which shows the secrets of projects.
+    let is_gitlab_api = path.starts_with("api/v4/") && !is_gitlab_package(path);
+    let path = format!("/{path}/");
+    let mut near_root = path.match_indices('/').take(2).map(|(at, _)| &path[at + 1..]);
+    shows_npmrc
+        || is_gitlab_api
+        || NPM_ACCOUNT_PAGES.iter().any(|page| path.contains(page))
+        || near_root.any(|rest| ACCOUNT_PAGES.iter().any(|page| rest.starts_with(page)))
 }
 
-/// Whether a server might read a decoded path as one that leaves its folder.
-fn climbs(path: &str) -> bool {
-    path.split(['/', '\\']).any(|segment| segment.split(';').next() == Some(".."))
-}
-
-/// A part of a URL as a server might understand it.
-pub fn decode(text: &str) -> String {
-    let mut text = text.to_owned();
-    for _ in 0..MAX_DECODINGS {
-        if text.contains('%') {
-            text = percent_decode_str(&text).decode_utf8_lossy().into_owned();
-        }
-    }
-    text
+fn is_gitlab_package(path: &str) -> bool {
+    path.contains("/packages/") || path.contains("/dependency_proxy/")
 }

@@ -14,6 +14,7 @@ use crate::{
 const MAX_REMOTES: usize = 64;
 const SSH_PORT: u16 = 22;
 
+/// The remotes of the workspace's repository, and the git indexes of the user's registries.
 #[derive(Default)]
 pub struct Remotes {
     pub http: Vec<HttpRemote>,

@@ -1,17 +1,11 @@
 //! Accepts connections, tells their protocols apart, and speaks HTTP to commands.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use http_body_util::{Either, Full};
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
-    upgrade::OnUpgrade,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::{Method, Request, Response, body::Incoming, service::service_fn, upgrade::OnUpgrade};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -22,18 +16,16 @@ use url::Url;
 
 use crate::{
     endpoint::Endpoint,
-    failure::Failure,
     forward::Forwarder,
     gate::Gate,
-    socks, ssh,
+    http_server::{http_server, report},
+    limits::GREETING_TIMEOUT,
+    socks, socks_server, ssh,
     tunnel::Tunnel,
     upstream::{Body, empty_body},
 };
 
 const MAX_CONNECTIONS: usize = 256;
-pub const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// How long a command may take to say what it wants, also between two requests.
-pub const GREETING_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Serves a listener for ever. Connections beyond the limit wait in its queue.
@@ -59,7 +51,7 @@ async fn serve(gate: Arc<Gate>, stream: TcpStream) -> io::Result<()> {
     let mut first = [0];
     timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
     match first[0] {
-        socks::VERSION => socks::serve(gate, stream).await,
+        socks::VERSION => socks_server::serve(gate, stream).await,
         ssh::FIRST_BYTE => ssh::serve(&gate, stream).await,
         _ => serve_http(gate, stream).await,
     }
@@ -103,22 +95,4 @@ async fn respond(
         }
         Err(failure) => Ok(report(&forwarder.gate, &failure)),
     }
-}
-
-pub fn http_server() -> http1::Builder {
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    builder
-}
-
-/// Notes a failure, and makes the response that tells the command of it.
-pub fn report(gate: &Gate, failure: &Failure) -> Response<Body> {
-    gate.note_failure(failure);
-    let mut response = Response::new(Either::Right(Full::from(format!("{}\n", failure.sentence()))));
-    *response.status_mut() = match failure {
-        Failure::Refused(_) => StatusCode::FORBIDDEN,
-        Failure::Unreachable(_) => StatusCode::BAD_GATEWAY,
-    };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
 }

@@ -1,19 +1,16 @@
-//! SOCKS5 (RFC 1928): as a server for commands, and as a client of the user's own proxy.
+//! The messages of SOCKS5 (RFC 1928): as a server for commands, and as a client of the user's own proxy.
 
-use std::{future::pending, io, net::IpAddr, sync::Arc};
+use std::{io, net::IpAddr};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    time::timeout,
 };
 
-use crate::{
-    credential::Login, endpoint::Endpoint, failure::Failure, gate::Gate, serve::GREETING_TIMEOUT, tunnel::Tunnel,
-};
+use crate::{credential::Login, endpoint::Endpoint};
 
 pub const VERSION: u8 = 5;
-const CONNECT: u8 = 1;
+pub const CONNECT: u8 = 1;
 
 const NO_LOGIN: u8 = 0;
 const PASSWORD_LOGIN: u8 = 2;
@@ -24,49 +21,21 @@ const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
-const SUCCEEDED: u8 = 0;
-const NOT_ALLOWED: u8 = 2;
-const UNREACHABLE: u8 = 4;
-const NOT_SUPPORTED: u8 = 7;
+pub const SUCCEEDED: u8 = 0;
+pub const NOT_ALLOWED: u8 = 2;
+pub const UNREACHABLE: u8 = 4;
+pub const NOT_SUPPORTED: u8 = 7;
 
 /// A request or a reply. They have the same form.
-struct Message {
+pub struct Message {
     /// The command of a request, or the status of a reply.
-    code: u8,
+    pub code: u8,
     /// `None` if the host is not valid.
-    endpoint: Option<Endpoint>,
+    pub endpoint: Option<Endpoint>,
 }
 
-pub async fn serve(gate: Arc<Gate>, mut client: TcpStream) -> io::Result<()> {
-    let request = timeout(GREETING_TIMEOUT, greet(&mut client)).await??;
-    if request.code != CONNECT {
-        return reply(&mut client, NOT_SUPPORTED).await;
-    }
-    let opened = tokio::select! {
-        opened = Tunnel::open(&gate, request.endpoint) => opened,
-        () = closed(&client) => return Ok(()),
-    };
-    match opened {
-        Ok(tunnel) => {
-            reply(&mut client, SUCCEEDED).await?;
-            tunnel.run(gate, Box::new(client)).await
-        }
-        Err(failure) => {
-            gate.note_failure(&failure);
-            let status = if matches!(failure, Failure::Refused(_)) { NOT_ALLOWED } else { UNREACHABLE };
-            reply(&mut client, status).await
-        }
-    }
-}
-
-/// Ends when a client that waits for a reply gives up.
-pub async fn closed(client: &TcpStream) {
-    if let Ok(1..) = client.peek(&mut [0]).await {
-        pending::<()>().await;
-    }
-}
-
-async fn greet(client: &mut TcpStream) -> io::Result<Message> {
+/// Agrees with a client on using no login, and reads its request.
+pub async fn greet(client: &mut TcpStream) -> io::Result<Message> {
     let _version = client.read_u8().await?;
     if !read_counted(client).await?.contains(&NO_LOGIN) {
         client.write_all(&[VERSION, NO_METHOD]).await?;
@@ -76,7 +45,7 @@ async fn greet(client: &mut TcpStream) -> io::Result<Message> {
     read_message(client).await
 }
 
-async fn reply(client: &mut TcpStream, status: u8) -> io::Result<()> {
+pub async fn reply(client: &mut TcpStream, status: u8) -> io::Result<()> {
     client.write_all(&[VERSION, status, 0, IPV4, 0, 0, 0, 0, 0, 0]).await
 }
 

@@ -1,5 +1,7 @@
 //! `git fetch` over SSH. A script in the sandbox stands in for `ssh`, and the proxy runs the user's real one, so that
 //! commands never hold a key.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{io, time::Duration};
 
@@ -16,10 +18,10 @@ use tokio::{
 use crate::{
     failure::Failure,
     gate::Gate,
+    hangup::closed,
+    limits::GREETING_TIMEOUT,
     program::{Guard, Launcher, Program},
     remotes::SshRemote,
-    serve::GREETING_TIMEOUT,
-    socks::closed,
 };
 
 pub const SCRIPT: &str = include_str!("ssh.bash");

@@ -1,57 +1,22 @@
 //! The certificates that commands trust, and those that the proxy trusts on its way out.
+//!
+//! A root is the certificate of a trusted authority. "The authority" is the proxy's own, which only commands trust.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::Path, sync::Arc};
 
 use rustls::{ClientConfig, RootCertStore, pki_types::CertificateDer};
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
-use crate::{Authority, crypto, java_store, pem, prepare::write_file, settings::read_text, verifier::Verifier};
+use crate::{Authority, crypto, files::write_file, java_store, pem, system_roots::SystemRoots, verifier::Verifier};
 
 /// The system's roots, the user's own and the authority.
 pub const BUNDLE: &str = "bundle.pem";
 /// The same without the system's, for programs that add to roots of their own.
 pub const EXTRA_BUNDLE: &str = "extra.pem";
+/// The same certificates as in `BUNDLE`, in the form that Java reads.
 pub const JAVA_STORE: &str = "java.p12";
 
 const MAX_USER_ROOTS: usize = 1024;
-
-const SYSTEM_BUNDLES: [&str; 6] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/pki/tls/cacert.pem",
-    "/etc/ssl/cert.pem",
-];
-
-/// The roots that the machine trusts.
-#[derive(Default)]
-pub struct SystemRoots {
-    /// The file that they come from, with links resolved.
-    path: PathBuf,
-    text: String,
-    certificates: Vec<CertificateDer<'static>>,
-    java_entries: Vec<u8>,
-}
-
-impl SystemRoots {
-    pub fn read() -> Self {
-        let read = |path: &&str| Some((fs::canonicalize(path).ok()?, read_text(Path::new(path))?));
-        let Some((path, text)) = SYSTEM_BUNDLES.iter().find_map(read) else { return Self::default() };
-        let certificates = pem::decode(&text);
-        let java_entries = java_store::entries(certificates.iter().map(AsRef::as_ref));
-        Self { path, text, certificates, java_entries }
-    }
-
-    /// Whether a path is the system's own bundle or folder. Settings often name those, and they need no second reading.
-    pub fn is_at(&self, path: &Path) -> bool {
-        fs::canonicalize(path).is_ok_and(|real| real == self.path || Some(real.as_path()) == self.path.parent())
-    }
-}
 
 /// The user's own roots.
 #[derive(Default)]

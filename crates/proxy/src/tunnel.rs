@@ -1,4 +1,6 @@
 //! What follows a `CONNECT`, in HTTP or in SOCKS.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::{convert::Infallible, io, sync::Arc};
 
@@ -18,7 +20,8 @@ use crate::{
     failure::Failure,
     forward::Forwarder,
     gate::{Gate, describe},
-    serve::{GREETING_TIMEOUT, http_server},
+    http_server::http_server,
+    limits::GREETING_TIMEOUT,
 };
 
 const TLS_HANDSHAKE: u8 = 0x16;

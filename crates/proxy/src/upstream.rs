@@ -1,4 +1,6 @@
 //! Sends HTTP requests to servers, for one connection of a command.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
 
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::{
     dial::{self, Peer, Route},
     failure::Failure,
     gate::{Gate, Snapshot},
-    serve::MAX_HEAD_BYTES,
+    limits::MAX_HEAD_BYTES,
 };
 
 /// Enough for a registry and the host that it redirects to.
@@ -33,6 +35,7 @@ pub fn empty_body() -> Body {
 /// A request whose host has been allowed, without its body.
 #[derive(Clone)]
 pub struct Outgoing {
+    /// The host and port, and the facts by which their addresses are judged.
     pub route: Route,
     pub method: Method,
     pub url: Url,

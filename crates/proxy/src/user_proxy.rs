@@ -10,6 +10,7 @@ use crate::{credential::Login, endpoint::Endpoint, registries::Tool};
 
 const SOCKS_PORT: u16 = 1080;
 
+/// How a proxy is spoken to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
     Http,
@@ -51,6 +52,7 @@ pub struct ToolProxy {
     pub exceptions: String,
 }
 
+/// The proxies that the user's variables name, and those of single package managers.
 #[derive(Default)]
 pub struct UserProxies {
     http: Option<UserProxy>,

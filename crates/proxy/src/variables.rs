@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use crate::{
-    settings::{is_secret_name, without_logins},
+    secrets::{is_secret_name, without_logins},
     trust::{BUNDLE, EXTRA_BUNDLE, JAVA_STORE},
 };
 
+/// The name of the script that git runs in place of `ssh`. It asks the proxy to fetch.
 pub const SSH_SCRIPT: &str = "ssh.bash";
 
 /// The tools' own variables are set too, since those win over the user's files. All get an `http` URL, since some
@@ -34,6 +35,7 @@ pub const CERTIFICATES_IF_SET: [&str; 3] = ["YARN_CAFILE", "YARN_CA_FILE_PATH", 
 /// `JAVA_TOOL_OPTIONS` would reach every JVM, but makes each print a line.
 const JVM_OPTIONS: [&str; 3] = ["MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS"];
 
+/// The variables for a command. `folder` has the proxy's files, and `users` are the user's own variables.
 pub fn for_commands(proxy: SocketAddr, folder: &Path, users: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let file = |name| folder.join(name).to_string_lossy().into_owned();
     let url = format!("http://{proxy}");

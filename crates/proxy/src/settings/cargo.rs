@@ -7,12 +7,14 @@ use url::Url;
 
 use super::{
     reader::Reader,
-    secrets::PLACEHOLDER,
     toml::{self, in_variable},
 };
-use crate::registries::Tool;
+use crate::{registries::Tool, secrets::PLACEHOLDER};
 
 const VARIABLE_PREFIX: &str = "CARGO_REGISTRIES_";
+
+/// A proxy may have a login and no scheme, as in `me:password@host`. The sandbox's own proxy takes its place.
+const UNWANTED: [&str; 1] = ["proxy"];
 
 /// A registry that has a name.
 #[derive(Default)]
@@ -25,7 +27,7 @@ pub fn read(reader: &mut Reader) {
     let mut registries: BTreeMap<String, Named> = BTreeMap::new();
     for folder in [reader.home.join(".cargo")].into_iter().chain(reader.path_variable("CARGO_HOME")) {
         for name in ["config.toml", "config", "credentials.toml", "credentials"] {
-            if let Some(contents) = toml::read(reader, folder.join(name), None, &[]) {
+            if let Some(contents) = toml::read(reader, folder.join(name), None, &UNWANTED) {
                 read_contents(reader, &contents, &mut registries);
             }
         }

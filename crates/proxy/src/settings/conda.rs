@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 use url::Url;
 
-use super::{is_secret_name, reader::Reader, without_logins, yaml};
-use crate::{credential::Secret, registries::Tool};
+use super::{reader::Reader, yaml};
+use crate::{
+    credential::Secret,
+    registries::Tool,
+    secrets::{is_secret_name, without_logins},
+};
 
 const CONFIG_VARIABLE: &str = "CONDARC";
 
@@ -50,7 +54,7 @@ fn read_file(reader: &mut Reader, path: PathBuf) {
         if key == "ssl_verify" {
             reader.add_certificates(&entry.value);
         }
-        if key == "proxy_servers" || key.starts_with("client_ssl_cert") || is_secret_name(key) {
+        if key == "proxy_servers" || key.starts_with("client_ssl_cert") || entry.keys().any(is_secret_name) {
             text.clear();
         }
         file.needs_copy |= text != entry.text;

@@ -10,12 +10,17 @@ pub fn read(reader: &mut Reader) {
     let mut paths: Vec<_> = reader.config_folders().iter().map(|folder| folder.join("go/env")).collect();
     paths.extend(reader.path_variable(CONFIG_VARIABLE));
     for path in paths {
-        let Some(file) = reader.open(path) else { continue };
+        let Some(mut file) = reader.open(path) else { continue };
         let mut copy = String::new();
         for line in file.text.lines().filter(|line| !line.trim_start().starts_with('#')) {
             if let Some((name, value)) = line.split_once('=') {
                 add(reader, name.trim(), value);
-                copy.push_str(&format!("{line}\n"));
+                // `GOAUTH` is a command that prints a login, and may have the login in it.
+                if name.trim() == "GOAUTH" {
+                    file.needs_copy = true;
+                } else {
+                    copy.push_str(&format!("{line}\n"));
+                }
             }
         }
         reader.offer_copy(file, &copy, Some(CONFIG_VARIABLE));

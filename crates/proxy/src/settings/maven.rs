@@ -3,8 +3,12 @@
 use hyper::header::HeaderName;
 use url::Url;
 
-use super::{is_secret_name, reader::Reader, secrets::may_hold_secret, xml::Element};
-use crate::{credential::Login, registries::Tool};
+use super::{reader::Reader, xml::Element};
+use crate::{
+    credential::Login,
+    registries::Tool,
+    secrets::{is_secret_name, may_hold_secret},
+};
 
 const REPOSITORIES: [&[&str]; 3] = [
     &["mirrors", "mirror"],

@@ -3,7 +3,6 @@
 
 mod cargo;
 mod conda;
-mod files;
 mod go;
 mod maven;
 mod netrc;
@@ -11,7 +10,6 @@ mod npm;
 mod pip;
 mod reader;
 mod ruby;
-mod secrets;
 #[cfg(test)]
 mod tests;
 mod toml;
@@ -24,15 +22,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::{
-    files::{Stamp, is_in_repository, read_text},
-    secrets::{is_secret_name, without_logins},
-};
 use crate::{
     credential::{Credential, Login},
+    files::Stamp,
     registries::Registry,
     settings::reader::Reader,
-    trust::SystemRoots,
+    system_roots::SystemRoots,
     user_proxy::ToolProxy,
     variables::{CERTIFICATES, CERTIFICATES_IF_SET},
 };
@@ -60,6 +55,7 @@ pub struct Settings {
 pub struct CleanCopy {
     pub original: PathBuf,
     pub text: String,
+    /// The variable that points the tool at the copy.
     pub variable: Option<&'static str>,
 }
 

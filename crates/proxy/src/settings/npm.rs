@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use url::{Position, Url};
 
-use super::{is_secret_name, reader::Reader};
-use crate::{credential::Login, registries::Tool};
+use super::reader::Reader;
+use crate::{credential::Login, registries::Tool, secrets::is_secret_name};
 
 const DEFAULT_REGISTRY: &str = "https://registry.npmjs.org/";
 const VARIABLE_PREFIX: &str = "npm_config_";

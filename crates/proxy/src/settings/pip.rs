@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{is_secret_name, reader::Reader};
-use crate::registries::Tool;
+use super::reader::Reader;
+use crate::{registries::Tool, secrets::is_secret_name};
 
 const CONFIG_VARIABLE: &str = "PIP_CONFIG_FILE";
 

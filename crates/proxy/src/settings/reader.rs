@@ -9,15 +9,13 @@ use std::{
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use url::Url;
 
-use super::{
-    CleanCopy, Settings, Stamp, is_in_repository, read_text,
-    secrets::{has_login, may_hold_secret},
-    without_logins,
-};
+use super::{CleanCopy, Settings};
 use crate::{
     credential::{Credential, Login, Secret},
+    files::{Stamp, is_in_repository, read_text},
     registries::{Registry, Tool},
-    trust::SystemRoots,
+    secrets::{has_login, may_hold_secret, without_logins},
+    system_roots::SystemRoots,
     user_proxy::{ToolProxy, UserProxy},
 };
 

@@ -4,14 +4,18 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use super::{is_secret_name, reader::Reader, secrets::PLACEHOLDER, yaml};
-use crate::{credential::Login, registries::Tool};
+use super::{reader::Reader, yaml};
+use crate::{
+    credential::Login,
+    registries::Tool,
+    secrets::{PLACEHOLDER, is_secret_name},
+};
 
 const GEM_VARIABLE: &str = "GEMRC";
 const BUNDLER_VARIABLE: &str = "BUNDLE_USER_CONFIG";
 
 /// Bundler's settings that have a dot in their name, and are not about a host.
-const GROUPS: [&str; 5] = ["build.", "local.", "gem.", "mirror.", "override_"];
+const GROUPS: [&str; 4] = ["build.", "local.", "mirror.", "override_"];
 
 /// A login for one of these is for gems in git. It must not open the whole forge.
 const FORGES: [&str; 3] = ["github.com", "gitlab.com", "bitbucket.org"];
@@ -49,7 +53,8 @@ fn read_gemrc(reader: &mut Reader, path: PathBuf) {
             "http_proxy" => reader.add_proxy(Tool::Ruby, &entry.value, ""),
             _ => {}
         }
-        if matches!(entry.key.as_str(), "ssl_ca_cert" | "ssl_client_cert" | "http_proxy") || is_secret_name(&entry.key)
+        if matches!(entry.key.as_str(), "ssl_ca_cert" | "ssl_client_cert" | "http_proxy")
+            || entry.keys().any(is_secret_name)
         {
             file.needs_copy = true;
         } else {
@@ -91,7 +96,9 @@ fn add_bundler_setting(reader: &mut Reader, key: &str, value: &str) {
 /// The URL that a setting such as `BUNDLE_GEMS__EXAMPLE__COM` holds the login for.
 fn source_of_login(key: &str) -> Option<String> {
     let name = key.strip_prefix("BUNDLE_")?.replace("___", "-").replace("__", ".").to_lowercase();
-    if !name.contains('.') || GROUPS.iter().any(|group| name.starts_with(group)) {
+    // `gem.test` is a setting, but `gem.fury.io` is a host.
+    let is_gem_setting = name.strip_prefix("gem.").is_some_and(|rest| !rest.contains('.'));
+    if !name.contains('.') || is_gem_setting || GROUPS.iter().any(|group| name.starts_with(group)) {
         return None;
     }
     Some(if name.contains("://") { name } else { format!("https://{name}") })

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fs};
 use hyper::{HeaderMap, Method};
 use url::Url;
 
-use super::{Settings, without_logins};
-use crate::{credential::Login, registries::Registries, trust::SystemRoots};
+use super::Settings;
+use crate::{credential::Login, registries::Registries, secrets::without_logins, system_roots::SystemRoots};
 
 /// Every secret in these tests has this in it.
 const SECRET: &str = "s3cr3t";
@@ -236,4 +236,56 @@ fn logins_are_taken_out_of_urls() {
     ] {
         assert_eq!(without_logins(text), expected);
     }
+}
+
+#[test]
+fn secrets_in_less_usual_places_stay_out_of_the_copies() {
+    let files = [
+        (".bundle/config", "BUNDLE_GEM__FURY__IO: s3cr3t\nBUNDLE_GEM__TEST: rspec\n"),
+        (".cargo/config.toml", "[http]\nproxy = 'me:s3cr3t@proxy.test:1'\n"),
+        (".condarc", "channel_settings:\n  - channel: mine\n    password: s3cr3t\n"),
+        (".mambarc", "# - https://conda.test/t/s3cr3t/old\n"),
+        (".config/go/env", "GOAUTH=echo s3cr3t\n"),
+    ];
+    let read = read(&files, &[]);
+    assert_eq!(read.copies[".bundle/config"], "---\nBUNDLE_GEM__TEST: rspec\n");
+    assert_eq!(read.get("https://gem.fury.io/me/specs"), basic(SECRET, ""));
+}
+
+#[test]
+fn packages_get_the_credentials_and_account_pages_do_not() {
+    let read = read(&[(".npmrc", "//a.test/:_authToken=s3cr3t\n")], &[]);
+    for path in [
+        "-/NPM/v1/tokens",
+        "-//npm/v1;x/tokens",
+        "artifactory/api/security/apiKey",
+        "artifactory/api/npm/all/auth/corp",
+        "api/v1/api_key.json",
+        "api/v4/projects/1/variables",
+    ] {
+        assert_eq!(read.get(&format!("https://a.test/{path}")), text(""), "{path}");
+    }
+    for path in ["maven/com/corp/api/security/1/a.pom", "api/v4/projects/1/packages/npm/a", "auth/-/auth-1.tgz"] {
+        assert_eq!(read.get(&format!("https://a.test/{path}")), text("Bearer s3cr3t"), "{path}");
+    }
+}
+
+#[test]
+fn everyday_downloads_need_no_approval() {
+    let registries = read(&[], &[]).registries;
+    for url in [
+        "https://services.gradle.org/distributions/gradle-8.10-bin.zip",
+        "https://api.rubygems.org/specs.4.8.gz",
+        "https://proxy.golang.org/gocloud.dev/@v/list",
+    ] {
+        let download = registries.download(&Method::GET, &Url::parse(url).unwrap(), false);
+        assert!(download.is_some_and(|download| download.module_host.is_none()), "{url}");
+    }
+}
+
+#[test]
+fn a_path_parameter_does_not_hide_a_modules_host() {
+    let registries = read(&[], &[("GOPROXY", "https://go.test")]).registries;
+    let url = Url::parse("https://go.test/remote;@/other.test/a/@v/list").unwrap();
+    assert_eq!(registries.download(&Method::GET, &url, false).unwrap().module_host.unwrap().host, "other.test");
 }

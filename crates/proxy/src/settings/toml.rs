@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{is_secret_name, reader::Reader};
+use super::reader::Reader;
+use crate::secrets::is_secret_name;
 
 /// Returns the file's contents, secrets included. The copy lacks those, the comments, and the settings in `unwanted`.
 pub fn read(reader: &mut Reader, path: PathBuf, variable: Option<&'static str>, unwanted: &[&str]) -> Option<Value> {

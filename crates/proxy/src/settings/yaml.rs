@@ -12,6 +12,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The entry's own key, and the keys that are nested in it.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let words = self.text.split(|c: char| c.is_whitespace() || matches!(c, '{' | ','));
+        let keys = words.filter_map(|word| word.strip_suffix(':')).map(|key| key.trim_matches(['"', '\'', ':']));
+        keys.chain([self.key.as_str()])
+    }
+
     /// The HTTP URLs in the entry.
     pub fn urls(&self) -> impl Iterator<Item = &str> {
         let words = self.text.split(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | ','));

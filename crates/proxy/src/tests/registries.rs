@@ -3,6 +3,7 @@
 use std::{fs, sync::Arc};
 
 use drover_protocol::Verdict::{Allow, Deny};
+use hyper::Response;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -118,6 +119,8 @@ async fn a_redirect_is_followed_without_credentials_or_left_to_the_command() {
     fixture.add_rule(Allow, "cdn.test");
     assert_has(&fixture.get(&url).await, "a-page");
     assert_has(&fixture.get(&format!("{url}?to=CDN%252etest")).await, "302");
+    assert_has(&fixture.get(&format!("{url}?to=//2130706433")).await, "302");
+    assert_has(&fixture.get(&format!("{url}?to=cd%09n.test")).await, "302");
     fixture.add_rule(Deny, "cdn.test");
     assert_has(&fixture.get(&url).await, "302");
 
@@ -140,4 +143,27 @@ async fn a_go_module_on_an_unknown_host_asks_about_that_host() {
     fixture.proxy.answer(question.id, Some(false));
     assert_has(&waiting.await.unwrap(), "403");
     assert_eq!(server.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_response_does_not_repeat_the_credentials() {
+    let server = Server::start(None, |seen| {
+        let path = seen.line.trim_start_matches("GET ");
+        let response = Response::builder().header("content-location", path).header("x-auth-token", "earned");
+        match path.rsplit('/').next() {
+            Some("moved") => redirect(&format!("/login?next={}", path.replace('/', "%2F"))),
+            Some("echo") => response.status(404).body(format!("Cannot GET {path}").into()).unwrap(),
+            Some("missing") => response.status(404).body("no such package".into()).unwrap(),
+            _ => response.body("a-page".into()).unwrap(),
+        }
+    })
+    .await;
+    let mut fixture = Fixture::start().await;
+    let origin = format!("http://{HOST}:{}", server.port);
+    fixture.set("CONDA_CHANNELS", &format!("{origin}/t/s3cr3t/mine"));
+    for (name, expected) in [("a", "a-page"), ("moved", "502"), ("echo", "404"), ("missing", "no such package")] {
+        let response = fixture.get(&format!("{origin}/mine/{name}")).await;
+        assert_has(&response, expected);
+        assert!(!response.contains("s3cr3t") && !response.contains("earned"), "{response}");
+    }
 }

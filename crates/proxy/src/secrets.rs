@@ -13,10 +13,10 @@ pub fn is_secret_name(name: &str) -> bool {
     PARTS.iter().any(|part| name.contains(part)) || LAST_WORDS.contains(&last_word)
 }
 
-/// Whether a comment may hold a secret, such as an old token.
+/// Whether a comment may hold a secret, such as an old token. In a conda channel's URL, one follows `/t/`.
 pub fn may_hold_secret(comment: &str) -> bool {
     let lower = comment.to_lowercase();
-    ["token", "password", "secret", "_auth"].iter().any(|word| lower.contains(word)) || has_login(comment)
+    ["token", "password", "secret", "_auth", "/t/"].iter().any(|word| lower.contains(word)) || has_login(comment)
 }
 
 pub fn has_login(text: &str) -> bool {

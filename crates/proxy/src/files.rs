@@ -1,7 +1,7 @@
-//! Reads a settings file as people really save it, and notices when it changes.
+//! Reads a settings file as people really save it, notices when it changes, and writes the files that commands get.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -79,4 +79,17 @@ pub fn read_text(path: &Path) -> Option<String> {
 pub fn is_in_repository(path: &Path, home: &Path) -> bool {
     let mut folders = path.ancestors().take_while(|folder| *folder != home);
     folders.any(|folder| folder.join(".git").symlink_metadata().is_ok())
+}
+
+/// Writes a file in place, since it may be mounted. One that is up to date is left alone, since it may be in use.
+pub fn write_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    fs::write(path, bytes).map_err(|error| cannot_write(path, &error))
+}
+
+/// Adds the path to an error.
+pub fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("the proxy cannot write {}: {error}", path.display()))
 }

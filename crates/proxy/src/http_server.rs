@@ -1,0 +1,37 @@
+//! The HTTP server that commands talk to, and its reply to a request that failed.
+//!
+//! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
+
+use http_body_util::{Either, Full};
+use hyper::{
+    Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+};
+use hyper_util::rt::TokioTimer;
+
+use crate::{
+    failure::Failure,
+    gate::Gate,
+    limits::{GREETING_TIMEOUT, MAX_HEAD_BYTES},
+    upstream::Body,
+};
+
+/// A server for one connection, with the proxy's limits.
+pub fn http_server() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    builder
+}
+
+/// Notes a failure, and makes the response that tells the command of it.
+pub fn report(gate: &Gate, failure: &Failure) -> Response<Body> {
+    gate.note_failure(failure);
+    let mut response = Response::new(Either::Right(Full::from(format!("{}\n", failure.sentence()))));
+    *response.status_mut() = match failure {
+        Failure::Refused(_) => StatusCode::FORBIDDEN,
+        Failure::Unreachable(_) => StatusCode::BAD_GATEWAY,
+    };
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}
