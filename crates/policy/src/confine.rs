@@ -99,6 +99,12 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
         narrow(&mut path_access, path, writes);
     }
 
+    // Codex fails on a hidden path in a hidden folder.
+    let all = path_access.clone();
+    path_access.retain(|path, access| {
+        *access != Access::None || path.parent().is_none_or(|parent| access_to(&all, parent) != Access::None)
+    });
+
     let wanted = Action::Network(script.to_owned());
     let verdict = judge(std::slice::from_ref(&wanted), policy_context).verdict;
     let restricted = paths_of_rules(Verdict::Deny).map(|(path, _)| path);

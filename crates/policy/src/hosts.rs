@@ -23,12 +23,28 @@ pub struct HostPolicy {
     pub allows_registries: bool,
 }
 
+/// The hosts that Chromium and Firefox call by themselves when they start, for updates and the time. Asking about those
+/// would stop each test that opens a browser.
+const BROWSER_UPKEEP: [&str; 10] = [
+    "clients2.google.com",
+    "redirector.gvt1.com",
+    "update.googleapis.com",
+    "android.clients.google.com",
+    "optimizationguide-pa.googleapis.com",
+    "content-autofill.googleapis.com",
+    "safebrowsing.googleapis.com",
+    "detectportal.firefox.com",
+    "firefox.settings.services.mozilla.com",
+    "aus5.mozilla.org",
+];
+
 /// What the proxy knows of a connection, apart from its host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostFacts {
     /// It only reads, from a registry or a remote.
     pub is_download: bool,
-    /// The user's own settings name this host and port, as a registry or a remote.
+    /// The user's own settings name this host and port, as a registry or a remote. A public registry counts too while it
+    /// is only read, since a company may lead its name to a mirror, and the proxy checks its certificate.
     pub is_users_own: bool,
     /// What a person has said of this host in this turn.
     pub answer: Option<bool>,
@@ -51,6 +67,8 @@ pub enum HostRefusal {
     Declined,
     /// It needs an approval, and the session's mode asks for none.
     ReadOnly,
+    /// Only a browser's own upkeep goes there, which no task needs.
+    BrowserUpkeep,
     /// Its address is not public.
     Private,
 }
@@ -84,6 +102,7 @@ impl HostPolicy {
         };
         match facts.answer {
             _ if is_allowed => HostVerdict::Allow,
+            None if rule.is_none() && BROWSER_UPKEEP.contains(&host) => HostVerdict::Refuse(HostRefusal::BrowserUpkeep),
             Some(true) => HostVerdict::Allow,
             Some(false) => HostVerdict::Refuse(HostRefusal::Declined),
             None if self.may_ask => HostVerdict::Ask,
@@ -184,6 +203,17 @@ mod tests {
     fn policy(rules: &[(Verdict, &str)]) -> HostPolicy {
         let rules = rules.iter().map(|(verdict, pattern)| Rule::new(*verdict, Subject::Host, *pattern)).collect();
         HostPolicy { rules, may_ask: true, allows_registries: true }
+    }
+
+    #[test]
+    fn a_browsers_upkeep_is_refused_unasked_unless_a_rule_allows_it() {
+        let mut policy = HostPolicy { may_ask: true, ..HostPolicy::default() };
+        assert_eq!(
+            policy.judge_name("update.googleapis.com", NOTHING),
+            HostVerdict::Refuse(HostRefusal::BrowserUpkeep)
+        );
+        policy.rules.push(Rule::new(Verdict::Allow, Subject::Host, "*.googleapis.com"));
+        assert_eq!(policy.judge_name("update.googleapis.com", NOTHING), HostVerdict::Allow);
     }
 
     #[test]

@@ -25,7 +25,8 @@ const CREDENTIALS: &[&str] = &[
     // Databases.
     "~/.pgpass", "~/.my.cnf", "~/.mylogin.cnf", "~/.databrickscfg", "~/.snowflake", "~/.dbt/profiles.yml",
     // Package registries.
-    "~/.npmrc", "~/.pypirc", "~/.cargo/credentials", "~/.cargo/credentials.toml", "~/.gem/credentials",
+    "~/.npmrc", "~/.yarnrc.yml", "~/.gradle/gradle.properties", "~/.pypirc",
+    "~/.cargo/credentials", "~/.cargo/credentials.toml", "~/.gem/credentials",
     "~/.local/share/gem/credentials", "~/.config/pypoetry/auth.toml", "~/.local/share/uv/credentials",
     "~/.config/composer/auth.json", "~/.composer/auth.json", "~/.m2/settings-security.xml",
     "~/.cache/huggingface/token", "~/.cache/huggingface/stored_tokens", "~/.kaggle",
@@ -100,7 +101,10 @@ impl PolicyContext {
     }
 
     pub(crate) fn credentials(&self) -> impl Iterator<Item = &PathBuf> {
-        CREDENTIALS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten().chain(&self.private_files)
+        let listed = || CREDENTIALS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten();
+        // So a rule that opens a listed folder opens all in it.
+        let unlisted = self.private_files.iter().filter(move |path| !listed().any(|folder| path.starts_with(folder)));
+        listed().chain(unlisted)
     }
 
     /// Skills and plugins, whose scripts commands must be able to run though they lie in hidden folders.

@@ -30,6 +30,7 @@ impl Failure {
             }
             HostRefusal::Declined => format!("a person said no for this turn; {}", remedy(host)),
             HostRefusal::ReadOnly => format!("a read-only session does not ask about hosts; {}", remedy(host)),
+            HostRefusal::BrowserUpkeep => "a browser calls it by itself, and works without it".to_owned(),
             HostRefusal::Private => format!("its address is private; {}", remedy(host)),
         };
         Self::refused(what, reason)

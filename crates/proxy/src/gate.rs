@@ -138,9 +138,10 @@ impl Gate {
         let host = &endpoint.host;
         let mut questions = self.questions.lock();
         let snapshot = self.snapshot();
+        let registries = &snapshot.network.registries;
         let facts = HostFacts {
             is_download,
-            is_users_own: snapshot.network.registries.is_users_own(endpoint),
+            is_users_own: registries.is_users_own(endpoint) || (is_download && registries.serves(endpoint)),
             answer: answer.or_else(|| questions.remembered(host)),
         };
         match snapshot.policy.judge_name(host, facts) {

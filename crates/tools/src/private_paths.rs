@@ -3,15 +3,16 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use drover_exec::{Kind, Stat, TEMP_FOLDERS};
+use drover_exec::{Executor, Kind, Stat, TEMP_FOLDERS};
+use drover_policy::PolicyContext;
 
-use crate::{output::Fallible, tools::Tools};
+use crate::{output::Fallible, workspace::WorkspaceAccess};
 
 /// Finds where an absolute path really leads.
-pub async fn stat(tools: &Tools, path: &Path) -> Fallible<Stat> {
-    let on_machine = tools.executor.stat(path).await?;
-    let context = &tools.workspace.policy_context;
-    let Some(private_home) = context.private_home.as_ref().filter(|_| tools.workspace.uses_sandbox()) else {
+pub async fn stat(executor: &Executor, workspace: &WorkspaceAccess, path: &Path) -> Fallible<Stat> {
+    let on_machine = executor.stat(path).await?;
+    let context = &workspace.policy_context;
+    let Some(private_home) = context.private_home.as_ref().filter(|_| workspace.uses_sandbox()) else {
         return Ok(on_machine);
     };
     let is_own = context.workspace.iter().chain(&context.git).chain([&context.home]).any(|own| path.starts_with(own));
@@ -21,13 +22,13 @@ pub async fn stat(tools: &Tools, path: &Path) -> Fallible<Stat> {
     let is_missing = on_machine.kind == Kind::Missing;
     if let Ok(rest) = path.strip_prefix(&context.user_home) {
         if is_missing
-            && let Ok(written) = tools.executor.stat(&private_home.join(rest)).await
+            && let Ok(written) = executor.stat(&private_home.join(rest)).await
             && matches!(written.kind, Kind::File | Kind::Folder)
         {
             return Ok(written);
         }
-    } else if let Some(in_temp) = in_private_temp(tools, path) {
-        let found = tools.executor.stat(&in_temp).await?;
+    } else if let Some(in_temp) = in_private_temp(context, path) {
+        let found = executor.stat(&in_temp).await?;
         // A file that a person has left in the machine's `/tmp` can still be read.
         if is_missing || found.kind != Kind::Missing {
             return Ok(found);
@@ -37,8 +38,7 @@ pub async fn stat(tools: &Tools, path: &Path) -> Fallible<Stat> {
 }
 
 /// Where a path in the commands' `/tmp` lies. An entry there that holds the workspace or the home is the machine's.
-fn in_private_temp(tools: &Tools, path: &Path) -> Option<PathBuf> {
-    let context = &tools.workspace.policy_context;
+fn in_private_temp(context: &PolicyContext, path: &Path) -> Option<PathBuf> {
     let (folder, rest) = TEMP_FOLDERS.iter().find_map(|folder| Some((folder, path.strip_prefix(folder).ok()?)))?;
     let entry = Path::new(folder).join(rest.iter().next()?);
     let mut real = context.workspace.iter().chain(&context.git).chain([&context.user_home]);

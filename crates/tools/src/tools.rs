@@ -16,6 +16,7 @@ use crate::{
     mask::Masker,
     notes::Notes,
     output::{Blobs, Fallible, Output, shorten},
+    private_paths,
     secrets::{CommandEnv, Secrets},
     session_log::SessionLog,
     workspace::WorkspaceAccess,
@@ -154,7 +155,7 @@ impl Tools {
 
     /// Finds where a path that the model wrote really leads.
     pub(crate) async fn stat(&self, path: &str) -> Fallible<Stat> {
-        crate::private_paths::stat(self, &self.absolute_path(path)).await
+        private_paths::stat(&self.executor, &self.workspace, &self.absolute_path(path)).await
     }
 
     /// Makes a path absolute, from the working folder or from `~`.

@@ -225,6 +225,8 @@ export interface components {
             error?: string | null;
             id: string;
             sandbox?: string | null;
+            sandbox_losses?: string[];
+            sandbox_remedy?: string | null;
             status: components["schemas"]["Health"];
         };
         EnvironmentFailed: {
@@ -403,6 +405,9 @@ export interface components {
             data: components["schemas"]["InteractionResolved"];
             type: "interaction.resolved";
         } | {
+            data: components["schemas"]["HostReached"];
+            type: "host.reached";
+        } | {
             data: components["schemas"]["CompactionRequested"];
             type: "compaction.requested";
         } | {
@@ -479,6 +484,9 @@ export interface components {
             summary: string;
             usage: components["schemas"]["Usage"];
         };
+        HostReached: {
+            host: string;
+        };
         Image: {
             data: string;
         };
@@ -499,6 +507,7 @@ export interface components {
             call_id?: components["schemas"]["CallId"] | null;
             expires_at?: components["schemas"]["Timestamp"] | null;
             grants?: components["schemas"]["Rule"][];
+            host?: string | null;
             id: components["schemas"]["InteractionId"];
             mode?: components["schemas"]["Mode"] | null;
         };
@@ -816,6 +825,8 @@ export interface components {
                 error?: string | null;
                 id: string;
                 sandbox?: string | null;
+                sandbox_losses?: string[];
+                sandbox_remedy?: string | null;
                 status: components["schemas"]["Health"];
             }[];
             next?: string | null;
@@ -973,6 +984,7 @@ export interface components {
                 environment: string;
                 error?: string | null;
                 forked_from?: components["schemas"]["SessionId"] | null;
+                hosts?: string[];
                 id: components["schemas"]["SessionId"];
                 mode: components["schemas"]["Mode"];
                 model?: string | null;
@@ -1328,6 +1340,7 @@ export interface components {
             environment: string;
             error?: string | null;
             forked_from?: components["schemas"]["SessionId"] | null;
+            hosts?: string[];
             id: components["schemas"]["SessionId"];
             mode: components["schemas"]["Mode"];
             model?: string | null;

@@ -102,7 +102,7 @@ async fn tools_work_within_the_sandbox(drover: &Drover, there: &Value, home: &st
     let done = drover.calls(there.clone(), &calls).await;
     assert_eq!(done[2]["output"], "new/b.txt:1:pin\n");
     assert_eq!(done[3]["output"], format!("{}\npin\n200000\n", home.display()));
-    assert_holds(&done[4]["output"], "The sandbox lets it write only");
+    assert_holds(&done[4]["output"], "written to ~/escaped in a private copy of the home");
     assert!(!home.join("escaped").exists());
     assert_eq!(done[5]["outcome"], "denied");
     let request = drover.model.requests().pop().expect("a request").body;

@@ -121,9 +121,12 @@ async fn a_repository_beside_the_workspace_cannot_seem_to_be_written() {
 async fn the_file_tools_and_a_command_that_is_let_out_find_what_commands_have_written() {
     let drover = start("").await;
     drover.cli(&["policy", "allow", "outside", "sh out"]).await.exits(0);
-    drover.write("out", "cat $TMPDIR/by-command");
+    drover.write("out", "cat $TMPDIR/by-command && test $TMPDIR = $(cat $TMPDIR/name)");
     let calls = [
-        ("shell", json!({"command": "echo ONE > /tmp/by-command; mkdir ~/.tool; echo TWO > ~/.tool/a"})),
+        (
+            "shell",
+            json!({"command": "echo ONE > /tmp/by-command; echo $TMPDIR > /tmp/name; mkdir ~/.tool; echo TWO > ~/.tool/a"}),
+        ),
         ("read", json!({"path": "/tmp/by-command"})),
         ("read", json!({"path": "~/.tool/a"})),
         ("write", json!({"path": "/tmp/drover-by-tool", "content": "THREE"})),
@@ -134,6 +137,7 @@ async fn the_file_tools_and_a_command_that_is_let_out_find_what_commands_have_wr
     for (position, expected) in [(1, "ONE"), (2, "TWO"), (4, "THREE"), (5, "ONE")] {
         assert_holds(&done[position]["output"], expected);
     }
+    assert_eq!(done[5]["outcome"], "ok");
     assert!(!std::path::Path::new("/tmp/drover-by-tool").exists());
 }
 

@@ -115,8 +115,9 @@ async fn build_job(state: &Arc<State>, command: &Command) -> io::Result<(Job, Op
     };
     let Some(sandbox) = command.sandbox.clone() else {
         // So that it finds what the session's sandboxed commands have left there.
-        let temp = state.sandboxes.scratch.temp(&command.session);
-        if command.is_trusted && temp.exists() {
+        if command.is_trusted
+            && let Some(temp) = state.sandboxes.scratch.temp_for_outside(&command.session)
+        {
             job.env.insert("TMPDIR".to_owned(), temp.to_string_lossy().into_owned());
         }
         return Ok((job, None));

@@ -93,13 +93,19 @@ fn command(
 fn mount(arguments: &mut Arguments, mounts: &Mounts) {
     let mut covers = Vec::new();
     for (path, mount) in mounts {
+        if let Mount::Link(target) = mount {
+            arguments.add([Path::new("--symlink"), target, path]);
+            continue;
+        }
         let source = if let Mount::Replaced(Replacement::Copy(copy)) = mount { copy } else { path };
         // By descriptor, so that a command that is still running cannot slip in a link to somewhere else.
         let Ok(found) = open_no_follow(source) else { continue };
         let is_folder = fstat(&found).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
         match mount {
             Mount::Real { is_writable: true } => arguments.pass("--bind-fd", found),
-            Mount::Real { is_writable: false } | Mount::Replaced(_) => arguments.pass("--ro-bind-fd", found),
+            Mount::Real { is_writable: false } | Mount::Replaced(_) | Mount::Link(_) => {
+                arguments.pass("--ro-bind-fd", found)
+            }
             Mount::Hidden if is_folder => {
                 let is_passed_through = mounts::is_passed_through(mounts, path);
                 covers.extend(is_passed_through.then_some(path));

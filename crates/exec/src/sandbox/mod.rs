@@ -25,6 +25,8 @@ mod proof;
 mod sandboxes;
 mod scratch;
 mod spec;
+#[cfg(target_os = "linux")]
+mod system;
 
 use std::{collections::BTreeMap, io, path::Path, process::Command};
 

@@ -19,6 +19,8 @@ pub enum Mount {
     /// Nothing can be read there.
     Hidden,
     Replaced(Replacement),
+    /// A link in a hidden folder that leads to a path which is open. It is made anew, with this target.
+    Link(PathBuf),
 }
 
 /// The mounts by their paths, each folder before what it holds.
@@ -38,7 +40,17 @@ pub fn for_command(spec: &SandboxSpec, sockets: &[PathBuf]) -> Mounts {
             let _ = fs::create_dir(path);
         }
     }
-    plan(spec, sockets, |path| path.symlink_metadata().is_ok_and(|found| !found.is_symlink()))
+    let mut mounts = plan(spec, sockets, |path| path.exists() && open_no_follow(path).is_ok());
+    for (path, _) in spec.path_access.iter().filter(|(_, access)| **access != Access::None) {
+        if !mounts.contains_key(path)
+            && *mount_around(&mounts, path) == Mount::Hidden
+            && let Some((link, target)) =
+                path.ancestors().filter_map(|above| Some((above, above.read_link().ok()?))).last()
+        {
+            mounts.insert(link.to_owned(), Mount::Link(target));
+        }
+    }
+    mounts
 }
 
 /// Gives a mount to each path that exists, and that must differ from the folder around it.
@@ -116,7 +128,7 @@ mod tests {
                 Some(format!("{} {}", if is_writable { "rw" } else { "ro" }, path.display()))
             }
             Mount::Hidden => Some(format!("hide {}", path.display())),
-            Mount::Replaced(_) => None,
+            Mount::Replaced(_) | Mount::Link(_) => None,
         };
         mounts.into_iter().filter_map(describe).collect()
     }

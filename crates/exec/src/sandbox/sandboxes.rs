@@ -153,6 +153,9 @@ impl Sandboxes {
             let home = private_folders::is_outside_workspace(sandbox, home.real).then_some(home);
             let has_overlay = self.join_session(&mut spec, &mut lease, session, home, &sandbox.withheld)?;
             private_folders::replace_temp_folders(&mut spec, sandbox, &temp);
+            if spec.replacements.contains_key(Path::new("/tmp")) {
+                self.scratch.use_short_temp(session, variables);
+            }
             if has_overlay && private_folders::replace_home(&mut spec, sandbox, &self.holders.overlay_folder, &folder)?
             {
                 Scratch::mark_used(&folder);

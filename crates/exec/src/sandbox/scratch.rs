@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io,
-    os::unix::fs::symlink,
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -35,9 +35,37 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Its name is short, since programs make Unix sockets in it, whose paths may have only 107 bytes.
     pub fn temp(&self, session: &str) -> PathBuf {
-        self.folder.join(format!("tmp-{}", &digest(session.as_bytes())[..12]))
+        self.folder.join(format!("tmp-{}", safe_file_name(session)))
+    }
+
+    /// A short name for the temp folder, since programs make Unix sockets there, whose paths may have only 107 bytes.
+    fn short_temp(&self, session: &str) -> PathBuf {
+        Path::new("/tmp").join(format!("drover-{}", &digest(self.temp(session).as_os_str().as_encoded_bytes())[..10]))
+    }
+
+    /// Points `TMPDIR` at the short name, for a command whose `/tmp` is the temp folder.
+    pub fn use_short_temp(&self, session: &str, variables: &mut BTreeMap<String, String>) {
+        let short = self.short_temp(session);
+        let link = self.temp(session).join(short.file_name().unwrap_or_default());
+        if link.is_symlink() || symlink(".", &link).is_ok() {
+            variables.insert("TMPDIR".to_owned(), short.to_string_lossy().into_owned());
+        }
+    }
+
+    /// The `TMPDIR` of the session's sandboxed commands, made to work for one with no sandbox. `None` if it has had none.
+    pub fn temp_for_outside(&self, session: &str) -> Option<PathBuf> {
+        let temp = self.temp(session);
+        let short = self.short_temp(session);
+        if temp.join(short.file_name()?).is_symlink() {
+            let _ = symlink(&temp, &short);
+            // Another user may have taken the name.
+            let is_own = short.symlink_metadata().is_ok_and(|link| link.uid() == rustix::process::geteuid().as_raw());
+            if is_own && short.read_link().is_ok_and(|target| target == temp) {
+                return Some(short);
+            }
+        }
+        temp.exists().then_some(temp)
     }
 
     pub fn cache(&self, cwd: &Path) -> PathBuf {
@@ -122,6 +150,7 @@ impl Scratch {
     }
 
     pub fn forget(&self, session: &str) {
+        let _ = fs::remove_file(self.short_temp(session));
         for folder in [self.temp(session), self.agent_home(session), self.readable(session)] {
             remove_tree(&folder);
         }

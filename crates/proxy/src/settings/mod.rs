@@ -7,6 +7,7 @@ mod go;
 mod maven;
 mod netrc;
 mod npm;
+mod other;
 mod pip;
 mod reader;
 mod ruby;
@@ -78,6 +79,7 @@ impl Settings {
         go::read(&mut reader);
         ruby::read(&mut reader);
         conda::read(&mut reader);
+        other::read(&mut reader);
         // It comes last, since its passwords are for the registries that have no other.
         netrc::read(&mut reader);
         reader.settings

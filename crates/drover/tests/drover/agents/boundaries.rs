@@ -46,6 +46,23 @@ async fn gets_no_secret_and_plants_nothing(agent: Agent, login: Login) {
 
 #[tokio::test]
 #[ignore = "needs the agents, which scripts/test installs"]
+async fn private_files_are_hidden_from_codex_and_one_that_goes_breaks_nothing() {
+    let drover = started().await;
+    crate::machines::by_hand(&drover, "umask 077; echo HUSH | tee ~/.stays ~/.goes");
+    let gate = drover_testkit::Gate::new();
+    let command = Agent::Codex.shell("cat ~/.stays; echo $((6 * 7))-done").after(&gate);
+    drover.model.on("MARK", [command, say("done")]);
+    let session = drover.begin_with("MARK", Agent::Codex.fields("auto")).await;
+    gate.reached(1).await;
+    crate::machines::by_hand(&drover, "rm ~/.goes");
+    gate.open();
+    drover.finish(&session).await;
+    let sent = drover.model.last("MARK");
+    assert!(sent.mentions("42-done") && !sent.mentions("HUSH"), "{}", sent.body);
+}
+
+#[tokio::test]
+#[ignore = "needs the agents, which scripts/test installs"]
 async fn no_call_of_a_refused_reply_is_run() {
     let drover = started().await;
     for agent in [Agent::Codex, Agent::Claude, Agent::Opencode] {

@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use super::{CLOSED_FOLDER, Make, SESSION_FOLDERS};
-use crate::sandbox::namespaces::system::{fork, make_read_only, unshare};
+use crate::sandbox::system::{fork, make_read_only, unshare};
 
 /// The devices that a command may use. It sees no others: root could read a whole disk through one.
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

@@ -6,7 +6,6 @@
 mod mounting;
 mod relay;
 mod sockets;
-pub(super) mod system;
 
 use std::{
     ffi::CString,

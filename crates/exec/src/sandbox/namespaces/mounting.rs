@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat, openat2},
+    fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat, openat2, symlinkat},
     io::Errno,
     mount::{
         FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
@@ -19,7 +19,7 @@ use rustix::{
     thread::UnshareFlags,
 };
 
-use super::system::{make_read_only, restrict_mounts, unshare};
+use crate::sandbox::system::{make_read_only, restrict_mounts, unshare};
 use crate::sandbox::{
     mounts::{Mount, Mounts, is_passed_through},
     spec::Replacement,
@@ -32,9 +32,18 @@ const HANDLE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub struct Mounting {
     steps: Vec<Step>,
+    links: Vec<Link>,
     is_disk_writable: bool,
     /// Where the overlay on the home is mounted.
     overlay: Option<CString>,
+}
+
+/// A link to make in a hidden folder.
+struct Link {
+    /// The path of its folder, part by part.
+    folder_parts: Vec<CString>,
+    name: CString,
+    target: CString,
 }
 
 /// One mount.
@@ -54,7 +63,7 @@ struct Step {
 impl Mounting {
     /// `closed_folder` is mounted over hidden folders. `terminal` is the device of the command's own terminal.
     pub fn new(mounts: &Mounts, closed_folder: &Path, terminal: Option<&Path>) -> io::Result<Self> {
-        let mut mounting = Self { steps: Vec::new(), is_disk_writable: false, overlay: None };
+        let mut mounting = Self { steps: Vec::new(), links: Vec::new(), is_disk_writable: false, overlay: None };
         for (path, mount) in mounts {
             if path == Path::new("/") {
                 if *mount == Mount::Hidden {
@@ -65,6 +74,12 @@ impl Mounting {
             }
             let writable = if path.starts_with("/dev") { WITH_DEVICES } else { WRITABLE };
             let (source, attributes): (Option<&Path>, _) = match mount {
+                Mount::Link(target) => {
+                    let mut folder_parts = parts_of(path)?;
+                    let name = folder_parts.pop().unwrap_or_default();
+                    mounting.links.push(Link { folder_parts, name, target: c_string(target)? });
+                    continue;
+                }
                 Mount::Real { is_writable: true } => (Some(path), writable),
                 Mount::Real { is_writable: false } => (Some(path), READ_ONLY),
                 Mount::Hidden if is_passed_through(mounts, path) => (None, WRITABLE),
@@ -108,6 +123,10 @@ impl Mounting {
         for step in &mut self.steps {
             step.attach()?;
         }
+        for link in &self.links {
+            let folder = create(&link.folder_parts, /* is_folder */ true)?;
+            symlinkat(link.target.as_c_str(), folder, link.name.as_c_str())?;
+        }
         // The mount points in them have been made by now.
         for step in self.steps.iter().filter(|step| step.source.is_none()) {
             step.tree.as_ref().map_or(Ok(()), make_read_only)?;
@@ -122,7 +141,7 @@ impl Step {
             source: source.map(c_string).transpose()?,
             attributes,
             target: c_string(target)?,
-            target_parts: target.iter().skip(1).map(|part| c_string(part.as_ref())).collect::<io::Result<_>>()?,
+            target_parts: parts_of(target)?,
             hides,
             tree: None,
         })
@@ -153,28 +172,32 @@ impl Step {
             Ok(target) if !self.hides || is_folder(&target)? == wants_folder => target,
             // In the private home, a command may have removed it or put something else there.
             Ok(_) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) if self.hides => return Ok(()),
-            Ok(_) | Err(Errno::NOENT) => self.create_target(wants_folder)?,
+            Ok(_) | Err(Errno::NOENT) => create(&self.target_parts, wants_folder)?,
             Err(error) => return Err(error.into()),
         };
         let by_descriptors = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(move_mount(tree, c"", target, c"", by_descriptors)?)
     }
+}
 
-    /// Makes the mount point, in a folder that stands in for the machine's.
-    fn create_target(&self, is_folder: bool) -> io::Result<OwnedFd> {
-        let mut above = open(c"/")?;
-        for (position, part) in self.target_parts.iter().enumerate() {
-            let is_file = !is_folder && position + 1 == self.target_parts.len();
-            // Most parts exist already, and opening tells of any other failure.
-            let _ = match is_file {
-                true => mknodat(&above, part.as_c_str(), FileType::RegularFile, Mode::RUSR, 0),
-                false => mkdirat(&above, part.as_c_str(), Mode::RWXU),
-            };
-            let kind = if is_file { OFlags::empty() } else { OFlags::DIRECTORY };
-            above = openat(&above, part.as_c_str(), HANDLE_ONLY | OFlags::NOFOLLOW | kind, Mode::empty())?;
-        }
-        Ok(above)
+/// Makes a file or a folder, with those above it, in a folder that stands in for the machine's.
+fn create(parts: &[CString], is_folder: bool) -> io::Result<OwnedFd> {
+    let mut above = open(c"/")?;
+    for (position, part) in parts.iter().enumerate() {
+        let is_file = !is_folder && position + 1 == parts.len();
+        // Most parts exist already, and opening tells of any other failure.
+        let _ = match is_file {
+            true => mknodat(&above, part.as_c_str(), FileType::RegularFile, Mode::RUSR, 0),
+            false => mkdirat(&above, part.as_c_str(), Mode::RWXU),
+        };
+        let kind = if is_file { OFlags::empty() } else { OFlags::DIRECTORY };
+        above = openat(&above, part.as_c_str(), HANDLE_ONLY | OFlags::NOFOLLOW | kind, Mode::empty())?;
     }
+    Ok(above)
+}
+
+fn parts_of(path: &Path) -> io::Result<Vec<CString>> {
+    path.iter().skip(1).map(|part| c_string(part.as_ref())).collect()
 }
 
 fn open(path: &CStr) -> Result<OwnedFd, Errno> {

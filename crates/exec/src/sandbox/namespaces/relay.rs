@@ -14,7 +14,7 @@ use rustix::{
     process::{Pid, WaitOptions, getpid, set_child_subreaper, wait},
 };
 
-use super::system::{block_signals, close_all_but, die_of, exit, fork};
+use crate::sandbox::system::{block_signals, close_all_but, die_of, exit, fork};
 
 /// What the subreaper tells the relay: the shell's exit code, its signal or zero, and whether it has left processes.
 type Ending = [u8; 3];
