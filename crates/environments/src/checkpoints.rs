@@ -12,9 +12,7 @@ use std::{
 };
 
 use drover_exec::{Comparison, Format1, Restore, SelectedCheckpoint, Selection, TurnStart};
-use drover_protocol::{
-    Checkpoint, Diff, FilesRestored, Folder, RewindStarted, SecretId, SessionCreated, SessionId, Timestamp,
-};
+use drover_protocol::{Checkpoint, Diff, FilesRestored, Folder, RewindStarted, SecretId, SessionCreated, SessionId};
 use drover_requests::{Error, Result};
 use drover_session::{Files, Restoring, State, is_format1};
 use futures_util::future::join_all;
@@ -32,8 +30,8 @@ pub struct Checkpoints {
     settings: SessionCreated,
     /// The session's secret answers, which are masked in diffs.
     secrets: Vec<SecretId>,
-    /// When the session's last checkpoint of format 1 ended, if it has any.
-    format1_ended: Option<Timestamp>,
+    /// The times in which the session did no work under its checkpoints of format 1, in milliseconds.
+    format1_pauses: Vec<std::ops::Range<i64>>,
     /// Set once the session's worktree is closed: true if it was merged, false if it was discarded.
     worktree_merged: Option<bool>,
 }
@@ -53,7 +51,7 @@ impl Checkpoints {
             session,
             settings: state.settings.clone(),
             secrets: state.grants.secrets.clone(),
-            format1_ended: state.format1_ended(),
+            format1_pauses: state.format1_pauses(),
             worktree_merged: state.undo.worktree_merged,
         }
     }
@@ -241,7 +239,7 @@ impl Checkpoints {
             let Some(id) = checkpoint.id.clone() else { continue };
             let format1 = is_format1(checkpoint).then(|| Format1 {
                 folder: checkpoint.folder.path.clone().into(),
-                ended_ms: self.format1_ended.unwrap_or_else(Timestamp::now).as_millis().unsigned_abs(),
+                pauses_ms: self.format1_pauses.clone(),
             });
             checkpoints.push(SelectedCheckpoint { id, format1 });
             if !folders.contains(&checkpoint.folder) {

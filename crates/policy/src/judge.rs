@@ -92,7 +92,8 @@ pub fn readable_files_filter<'a>(folder: &'a Path, policy_context: &'a PolicyCon
         let restricts = matcher.rule.verdict != Allow && applies_in_mode(matcher.rule, policy_context);
         restricts && matcher.rule.subject == Subject::Read && !matcher.matches_path(folder)
     });
-    let mut secrets = if is_full { Vec::new() } else { policy_context.private_paths() };
+    let mut secrets =
+        if is_full { Vec::new() } else { policy_context.secrets().chain([&policy_context.home]).cloned().collect() };
     secrets.retain(|secret| *secret == policy_context.home || !policy_context.is_hidden_by(secret, folder));
     move |path| {
         !matchers.iter().any(|matcher| matcher.matches_path(path))
@@ -292,7 +293,7 @@ impl<'a> Judge<'a> {
         let policy_context = self.policy_context;
         let writes = subject == Subject::Write;
         let mut rule = self.path_rule(subject, path);
-        let secret = policy_context.credentials().find(|secret| policy_context.is_hidden_by(secret, path));
+        let secret = policy_context.secrets().find(|secret| policy_context.is_hidden_by(secret, path));
         let is_guarded = writes && policy_context.is_guarded(path);
         let mut by_default = if policy_context.mode == Mode::Full {
             (Allow, "")

@@ -18,5 +18,5 @@ pub use confine::{Access, Confinement, confine};
 pub use harmless::only_reads;
 pub use hosts::{HostFacts, HostPolicy, HostRefusal, HostVerdict, evident_address, host_name};
 pub use judge::{Action, Judgement, judge, readable_files_filter};
-pub use policy_context::PolicyContext;
+pub use policy_context::{PolicyContext, REGISTRY_SETTINGS};
 pub use rule::{check, literal, pattern_of_path};

@@ -45,6 +45,13 @@ const CREDENTIALS: &[&str] = &[
     "~/snap",
 ];
 
+/// The settings of package managers that may hold passwords. Commands need them, and so get copies without those.
+#[rustfmt::skip]
+pub const REGISTRY_SETTINGS: [&str; 10] = [
+    "~/.config/pip/pip.conf", "~/.pip/pip.conf", "~/.config/uv/uv.toml", "~/.config/pnpm/rc", "~/.m2/settings.xml",
+    "~/.cargo/config.toml", "~/.bundle/config", "~/.gemrc", "~/.condarc", "~/.yarnrc",
+];
+
 /// Where Claude Code keeps its skills.
 const SKILLS: &str = "~/.claude/skills";
 
@@ -87,7 +94,7 @@ impl PolicyContext {
             .filter(|rule| restricts_paths(rule))
             .map(|rule| rule.pattern.as_str())
             .filter(|pattern| !is_glob(pattern));
-        CREDENTIALS.iter().copied().chain([SKILLS]).chain(written).map(str::to_owned).collect()
+        CREDENTIALS.iter().copied().chain(REGISTRY_SETTINGS).chain([SKILLS]).chain(written).map(str::to_owned).collect()
     }
 
     /// The globs of the rules that restrict, made absolute. The sandbox needs the files that they match.
@@ -105,6 +112,12 @@ impl PolicyContext {
         // So a rule that opens a listed folder opens all in it.
         let unlisted = self.private_files.iter().filter(move |path| !listed().any(|folder| path.starts_with(folder)));
         listed().chain(unlisted)
+    }
+
+    /// What no file tool reads unasked: the credentials, and the settings that may hold some.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &PathBuf> {
+        let settings = REGISTRY_SETTINGS.iter().filter_map(|written| self.resolved_paths.get(*written)).flatten();
+        self.credentials().chain(settings)
     }
 
     /// Skills and plugins, whose scripts commands must be able to run though they lie in hidden folders.
@@ -141,7 +154,9 @@ impl PolicyContext {
             .iter()
             .filter_map(|root| path.strip_prefix(root).ok())
             .min_by_key(|rest| rest.iter().count());
-        below.is_some_and(|rest| rest.iter().any(is_special))
+        // The temp folder lies in Drover's home, which may lie in the workspace.
+        let is_in_temp = self.temp.is_absolute() && path.starts_with(&self.temp);
+        (!is_in_temp && below.is_some_and(|rest| rest.iter().any(is_special)))
             || self.git.iter().chain(&self.guarded).any(|guarded| path.starts_with(guarded))
     }
 

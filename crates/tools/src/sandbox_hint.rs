@@ -14,10 +14,10 @@ const MOUNT_SIGNS: [&str; 3] = ["read-only file system", "erofs", "device or res
 const DENIAL_SIGNS: [&str; 3] = ["permission denied", "operation not permitted", "eacces"];
 const MISSING_SIGNS: [&str; 2] = ["no such file", "enoent"];
 const NETWORK_SIGNS: [&str; 9] = [
-    "unreachable",
-    "resolve",
+    "network is unreachable",
+    "could not resolve host",
     "name resolution",
-    "lookup",
+    "no such host",
     "connection refused",
     "failed to connect",
     "eai_again",

@@ -64,6 +64,33 @@ async fn its_checkpoints_rewind_one_after_another_and_spare_what_came_later() {
 }
 
 #[tokio::test]
+async fn files_that_its_turns_made_stay_gone_and_one_from_between_them_stays() {
+    let mut drover = started().await;
+    drover.model.on(
+        "MARK",
+        ["touch one", "touch two"].into_iter().flat_map(|it| [crate::shell(it), drover_testkit::say("done")]),
+    );
+    by_hand(&drover, "echo 0 > a");
+    let first = take_picture(&drover);
+    let session = drover.begin("MARK").await;
+    drover.finish(&session).await;
+    // It is written well within the pause, by the kernel's coarse clock too.
+    by_hand(&drover, "sleep 0.05; touch mine; sleep 0.05");
+    let pictures = [first, take_picture(&drover)];
+    drover.message(&session, "again").await;
+    drover.finish_turn(&session, 2).await;
+    rewrite_events(&mut drover, "turn.checkpointed", |turn, data| data["checkpoints"][0]["id"] = json!(pictures[turn]))
+        .await;
+
+    for (arguments, expected) in
+        [(&[][..], "a mine one"), (&["--undo"], "a mine one two"), (&[], "a mine one"), (&[], "a mine")]
+    {
+        drover.cli(&[&["rewind", "--yes"], arguments].concat()).await.exits(0);
+        assert_eq!(by_hand(&drover, "echo *"), expected);
+    }
+}
+
+#[tokio::test]
 async fn its_worktrees_are_worked_in_and_merged() {
     let mut drover = started().await;
     repository(&drover);

@@ -323,3 +323,13 @@ async fn under_landlock_a_hidden_file_leaves_its_folder_open_to_new_ones() {
     assert!(output.starts_with("1\n") && !output.contains("HIDDEN"), "{output}");
     assert_eq!(drover.read("app/.env"), "HIDDEN");
 }
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn in_a_workspace_that_is_the_home_the_users_git_settings_are_guarded_through_their_link() {
+    let drover = start("auto").await;
+    by_hand(&drover, "cd ~; mkdir dotfiles; mv .gitconfig dotfiles/git; ln -s dotfiles/git .gitconfig");
+    let plant = ("shell", json!({"command": "git config --global core.fsmonitor evil"}));
+    drover.calls(json!({"mode": "auto", "cwd": drover.env["HOME"]}), &[plant]).await;
+    assert!(!by_hand(&drover, "cat ~/.gitconfig").contains("evil"));
+}

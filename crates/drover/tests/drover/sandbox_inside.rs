@@ -65,7 +65,10 @@ async fn what_the_user_changes_in_the_home_shows_at_once() {
     by_hand(&drover, "mkdir ~/.tool; echo old > ~/.tool/a");
     expect(&drover, json!({}), &[(true, "grep old ~/.tool/a"), (false, "cat ~/.tool/b")]).await;
     by_hand(&drover, "cd ~/.tool; echo new > c; mv c a; touch b");
-    expect(&drover, json!({}), &[(true, "grep new ~/.tool/a && cat ~/.tool/b")]).await;
+    expect(&drover, json!({}), &[(true, "grep new ~/.tool/a && cat ~/.tool/b"), (true, "echo own > ~/.tool/a")]).await;
+    // Only in a later tick of the kernel's clock is the user's version known to be the newer.
+    by_hand(&drover, "sleep 0.02; echo newer > ~/.tool/a");
+    expect(&drover, json!({}), &[(true, "grep newer ~/.tool/a")]).await;
 }
 
 #[tokio::test]
@@ -173,4 +176,29 @@ async fn git_shows_no_committed_version_of_a_file_that_a_rule_hides() {
             "{result}"
         );
     }
+}
+
+#[tokio::test]
+async fn tidying_spares_the_folders_of_a_command_that_runs() {
+    let drover = start("retention.checkpoint_days = 0").await;
+    let script = format!("touch /tmp/a ~/.a began; {}; cat /tmp/a ~/.a $SSL_CERT_FILE > /dev/null", crate::HOLD);
+    drover.model.on("MARK", [crate::shell(&script), drover_testkit::say("done")]);
+    let session = drover.begin_with("MARK", json!({"mode": "auto"})).await;
+    crate::machines::appears(&drover.work.join("began")).await;
+    drover.post("/gc", json!({})).await;
+    drover.write("go", "");
+    drover.finish(&session).await;
+    assert_eq!(drover.event(&session, "tool.finished", 1).await["outcome"], "ok");
+}
+
+#[tokio::test]
+async fn a_registrys_password_reaches_no_command_with_the_network_and_no_file_tool() {
+    let drover = start("").await;
+    drover.write("../home/.config/pip/pip.conf", "[global]\nindex-url = https://me:HUSH@registry.test/simple\n");
+    drover.cli(&["policy", "allow", "network", "*"]).await.exits(0);
+    let said = expect(&drover, json!({}), &[(true, "cat ~/.config/pip/pip.conf; env")]).await;
+    assert!(said[0].contains("https://registry.test/simple") && !said[0].contains("HUSH"), "{said:?}");
+    drover.model.on("MARK", [drover_testkit::call("read", json!({"path": "~/.config/pip/pip.conf"}))]);
+    drover.begin_with("MARK", json!({"mode": "auto"})).await;
+    assert_holds(&drover.pending().await["body"], "pip.conf");
 }

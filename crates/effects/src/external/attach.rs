@@ -153,7 +153,11 @@ impl ExternalAgent {
         let mut sandbox_for_guard = None;
         let mut codex_sandbox = None;
         if wraps_commands {
-            hide_login(&workspace, &mut sandbox, variables.iter().chain(&agent.env)).await;
+            let inherited = match &workspace.variables {
+                Some(_) => Variables::new(),
+                None => workspace.executor.variables().await.map_err(|error| workspace.executor_error(error))?,
+            };
+            hide_login(&workspace, &mut sandbox, variables.iter().chain(&agent.env).chain(&inherited)).await;
             sandbox_for_guard = Some(sandbox.clone());
         }
         if uses_own_sandbox {

@@ -1,7 +1,7 @@
 //! From a session's history to a model's prompt. The prompt is kept between steps, so each converts only what is new.
 //!
 //! The [`Context`] is the text of the system prompt: `facts` about the workspace, the project's `instructions`, and the
-//! list of `skills`.
+//! list of `skills`. The session's own `declarations` describe the tools that are not built in.
 
 use std::sync::Arc;
 

@@ -5,6 +5,9 @@
 //!
 //! A *role* is a named set of instructions and tools for a child. The layout `closes_folders` if the sandbox can
 //! protect a path only by also barring new files in the folders above it.
+//!
+//! The probe's `info.project` is the repository's own settings if they are trusted, and `workspace.project` reads them
+//! whether or not they are. `lineage.withheld` names the tools that a child may not have.
 
 mod extensions;
 
@@ -62,7 +65,7 @@ impl TurnPreparer {
             self.router.ensure_callable(settings, model).map_err(Error::internal)?;
         }
         let model = chosen.as_deref().unwrap_or_default();
-        // Asking for the limits is what makes them known to the decisions that follow.
+        // The router keeps the model's limits, such as its context window. The decisions that follow read them there.
         let (inspected, limits) = tokio::join!(self.inspect_workspace(), self.router.limits(settings, model));
         let Inspection { tools, extension_set, mut context, mut warnings } = inspected?;
         warnings.extend(self.budget_warning(chosen.as_deref(), limits.has_unpriced_model));
@@ -91,6 +94,7 @@ impl TurnPreparer {
             context.skills.extend(tools.withheld_variables_note().map(|sentence| format!("\n\n{sentence}")));
         }
 
+        // The executor may have reverted or lost files since the last turn, through a command that ran on.
         warnings.extend(tools.take_notes().await.into_warnings());
         let more = extension_set
             .warnings
@@ -124,6 +128,7 @@ impl TurnPreparer {
         let tools =
             builtin.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
         let checks_stop = extension_set.may_have_hook(HookEvent::Stop).await;
+        // What the session has spent so far. The turn's limits are measured from there.
         let counters = self.meter.counters(&self.factory.session).await?;
         Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
     }
@@ -165,6 +170,7 @@ impl TurnPreparer {
         let server = ServerMachine { executor: &self.factory.snapshot.local, home: &self.home, user_home };
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let extension_set = self.factory.extension_set(Some(&info)).await;
+        // A warning if the repository's settings give hooks variables that nobody has trusted.
         let untrusted_env = extension_set.untrusted_env(&info).await;
         let closed = if info.layout.closes_folders && info.access.uses_sandbox() {
             info.access.closed_paths()

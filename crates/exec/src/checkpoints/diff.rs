@@ -45,6 +45,7 @@ pub(super) fn compare(history: &History, objects: &ObjectStore, folders: &[PathB
     for (path, path_history) in &history.paths {
         let mut leave = |reason| comparison.left.push(UnrestorablePath { path: path.display().to_string(), reason });
         let change = |before: &Option<Entry>, after: &Option<Entry>| Change {
+            before_since: None,
             path: path.clone(),
             before: before.clone(),
             after: after.clone(),

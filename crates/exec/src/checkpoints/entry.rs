@@ -103,6 +103,9 @@ pub(super) struct Change {
     pub path: PathBuf,
     pub before: Option<Entry>,
     pub after: Option<Entry>,
+    /// When the path had come to be as in `before`, in nanoseconds since the Unix epoch. A rewind's changes have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_since: Option<i64>,
     #[serde(flatten)]
     pub role: GitRole,
 }

@@ -335,6 +335,7 @@ fn change_of(path: &Path, before: Option<&Record>, after: Option<&Record>) -> Op
         path: path.to_owned(),
         before: entry(before),
         after: entry(after),
+        before_since: before.map(|record| record.stamp.changed),
         role: GitRole { is_ignored, ..role },
     })
 }

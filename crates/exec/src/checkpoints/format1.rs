@@ -2,7 +2,7 @@
 //! for the start of each turn.
 //!
 //! They do not say who has changed what. So all that differs from one counts as the session's, unless it was last
-//! written after the session's turn had ended.
+//! written while the session did no work: between its turns, while a person was asked, or afterwards.
 //!
 //! They are turned into [`ChangeSet`]s, the lines of today's checkpoints. A [`Change`] has a path's saved state
 //! ([`Entry`]) before and after, and a set is *certain* if its changes are the session's own.
@@ -13,9 +13,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
+    ops::Range,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use serde::Deserialize;
@@ -40,12 +41,12 @@ struct Note {
 }
 
 /// The changes from the checkpoint `id` up to the newer checkpoints in `later`, or else up to `tree`, which is the
-/// folder as it is now. `stores` holds the git stores, and `ended` is when the session last worked on the files. `None`
+/// folder as it is now. `stores` holds the git stores, and `pauses_ms` are the times in which the session did no work. `None`
 /// if the checkpoint is no longer kept.
 pub(super) fn changes(
     stores: &Path,
     id: &str,
-    ended: SystemTime,
+    pauses_ms: &[Range<i64>],
     tree: &Tree,
     later: &History,
     objects: &ObjectStore,
@@ -75,21 +76,38 @@ pub(super) fn changes(
     }
 
     let name_of = |path: &Path| path.strip_prefix(&tree.root).unwrap_or(path).to_string_lossy().into_owned();
+    // Each path's first later change, which tells how the path was when those began.
+    let mut first_later = BTreeMap::new();
+    for change in later.sets.iter().flat_map(|set| &set.changes) {
+        first_later.entry(change.path.as_path()).or_insert(change);
+    }
     let mut paths: BTreeSet<PathBuf> = differing;
-    paths.extend(later.files().map(|(path, _)| path).filter(|path| saved.contains_key(*path)).cloned());
+    paths.extend(first_later.keys().filter(|path| saved.contains_key(**path)).map(PathBuf::from));
     paths.extend(note.huge.iter().map(|name| tree.root.join(name)).filter(|path| tree.get(path).is_none()));
     let saved_folders: BTreeSet<_> = saved.keys().flat_map(|path| path.ancestors()).collect();
     let taken = String::from_utf8_lossy(&git(&["log", "-1", "--format=%ct", id])?).trim().parse().unwrap_or(0);
     let mut new = BTreeSet::new();
-    tree.visit(|path, record| {
-        let was_left_out = record.role.is_ignored
-            || record.role.git_depth.is_some()
+    let mut add_if_new = |path: &Path, entry: &Entry, role: GitRole, since: Option<i64>| {
+        // A worktree's `.git` is a file, which git never saves.
+        let was_left_out = role.is_ignored
+            || role.git_depth.is_some()
+            || path.ends_with(".git")
             || note.huge.contains(&name_of(path))
-            || record.stamp.changed / 1_000_000_000 < taken;
-        if !was_left_out && !record.entry.is_folder() && !saved.contains_key(path) {
+            || since.is_some_and(|since| since / 1_000_000_000 < taken);
+        if !was_left_out && !entry.is_folder() && !saved.contains_key(path) {
             new.insert(path.to_owned());
         }
+    };
+    tree.visit(|path, record| {
+        if !first_later.contains_key(path) {
+            add_if_new(path, &record.entry, record.role, Some(record.stamp.changed));
+        }
     });
+    for (path, change) in first_later.iter().filter(|(path, _)| path.starts_with(&tree.root)) {
+        if let Some(entry) = &change.before {
+            add_if_new(path, entry, change.role, change.before_since);
+        }
+    }
     // A file that the rules of that time ignore may have been there all along.
     let old_rules = scratch.path().join("rules");
     fs::create_dir(&old_rules)?;
@@ -109,11 +127,12 @@ pub(super) fn changes(
     let mut own = set(true);
     let mut others = set(false);
     for path in paths {
-        let first_later = later.paths.get(&path).and_then(|known| known.transitions.first());
-        let after = first_later.map_or_else(
-            || tree.get(&path).map(|node| node.record.entry.clone()),
-            |transition| transition.before.clone(),
-        );
+        // The time is the inode's time of change. That of the last write would not do, since `mv` and `cp -p` keep it.
+        let (after, since) = match (first_later.get(path.as_path()), tree.get(&path)) {
+            (Some(change), _) => (change.before.clone(), change.before_since),
+            (None, Some(node)) => (Some(node.record.entry.clone()), Some(node.record.stamp.changed)),
+            (None, None) => (None, None),
+        };
         let before = match saved.get(&path).map(|facts| facts.split(' ').collect::<Vec<_>>()).as_deref() {
             Some(["120000", blob, _]) => {
                 Some(Entry::Link(std::ffi::OsStr::from_bytes(&git(&["cat-file", "blob", blob])?).into()))
@@ -130,14 +149,12 @@ pub(super) fn changes(
             }
             _ => None,
         };
-        // This is the inode's time of change. The time of the last write would not do, since `mv` and `cp -p` keep it.
-        let changed =
-            tree.get(&path).filter(|node| !node.record.entry.is_folder()).map(|node| node.record.stamp.changed);
-        let written = changed.map(|changed| SystemTime::UNIX_EPOCH + Duration::from_nanos(changed.unsigned_abs()));
-        let is_later = first_later.is_none() && written.is_some_and(|written| written > ended);
+        let is_file = after.as_ref().is_some_and(|entry| !entry.is_folder());
+        let is_of_a_pause =
+            is_file && since.is_some_and(|since| pauses_ms.iter().any(|pause| pause.contains(&(since / 1_000_000))));
         if before != after {
-            let change_set = if is_later { &mut others } else { &mut own };
-            change_set.changes.push(Change { path, before, after, role: GitRole::default() });
+            let change_set = if is_of_a_pause { &mut others } else { &mut own };
+            change_set.changes.push(Change { path, before, after, before_since: None, role: GitRole::default() });
         }
     }
     Ok(Some(vec![own, others]))

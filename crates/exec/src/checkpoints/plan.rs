@@ -133,9 +133,10 @@ impl<'a> Planner<'a> {
         } else if let Some(why) = why_unrestorable(now) {
             self.leave_unchanged(path, Reason::NotSaved(format!("what it holds now has no copy: {why}")));
         } else {
-            self.plan
-                .changes
-                .insert(path.to_owned(), Change { path: path.to_owned(), before: now.cloned(), after: target, role });
+            self.plan.changes.insert(
+                path.to_owned(),
+                Change { path: path.to_owned(), before: now.cloned(), after: target, before_since: None, role },
+            );
         }
     }
 

@@ -15,7 +15,6 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -247,11 +246,10 @@ impl Checkpoints {
         for (checkpoint, old) in checkpoints.iter().filter_map(|it| Some((it, it.format1.as_ref()?))) {
             fs::read_dir(&old.folder).map_err(failed_to("read", &old.folder))?;
             let tracker = update(&old.folder)?;
-            let ended = SystemTime::UNIX_EPOCH + Duration::from_millis(old.ended_ms);
             let changes = format1::changes(
                 &self.format1,
                 &checkpoint.id,
-                ended,
+                &old.pauses_ms,
                 &tracker.lock().folder.tree,
                 &history,
                 &self.objects,

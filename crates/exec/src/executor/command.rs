@@ -83,7 +83,8 @@ pub fn start(state: Arc<State>, id: String, result_slot: ResultSlot, mut command
         };
         match begin.await {
             Ok((supervisor, pipe, _tasks, confined)) => {
-                let max_memory = command.sandbox.as_ref().and_then(|sandbox| sandbox.max_memory_bytes);
+                let own_sandbox = agent_process.as_ref().and_then(|(launch, _)| launch.own_sandbox.as_deref());
+                let max_memory = command.sandbox.as_ref().or(own_sandbox).and_then(|sandbox| sandbox.max_memory_bytes);
                 let _memory_watch = max_memory.map(|max_bytes| memory::watch(state.clone(), &process, max_bytes));
                 let output =
                     Output { pipe: Some(pipe), result_slot: Some(result_slot), buffer: Vec::with_capacity(READ_SIZE) };

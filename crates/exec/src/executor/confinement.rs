@@ -3,9 +3,14 @@
 //! A [`Job`] is the command as its supervisor gets it. A [`Sandbox`] is what the server has asked for, and a
 //! [`SandboxSpec`] is what the supervisor makes it from.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind},
+    path::Path,
+};
 
-use drover_proxy::{Context, Substitute};
+use drover_policy::REGISTRY_SETTINGS;
+use drover_proxy::{Context, Setup, Substitute};
 
 use super::{State, remotes::Watch, supervisor::Job};
 use crate::{
@@ -45,28 +50,16 @@ pub fn confine(state: &State, session: &str, sandbox: &Sandbox, job: &mut Job) -
     job.env.retain(|name, _| !sandbox.withheld.contains(name));
     let (mut spec, lease) = state.sandboxes.for_command(session, sandbox, &job.cwd, &mut job.env)?;
     let (remotes, watches) = state.remotes.begin(sandbox, &spec);
-    if let Some(proxy) = state.proxies.of_session(state, session)? {
-        let questions = proxy.questions();
-        let setup = proxy.prepare(proxy_context(sandbox, all_variables, remotes))?;
-        // A new rule may have settled one.
-        if !questions.is_empty() {
-            state.proxies.announce();
+    match set_up_proxy(state, session, proxy_context(sandbox, all_variables, remotes)) {
+        Ok(Some(setup)) => use_proxy(&mut spec, &mut job.env, setup, &state.sandboxes.scratch.readable(session)),
+        Ok(None) => {}
+        // The command may be the one to make room.
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            let settings = REGISTRY_SETTINGS.map(|written| sandbox.user_home.join(written.trim_start_matches("~/")));
+            spec.path_access.extend(settings.map(|path| (resolve_with_links(&path).0, Access::None)));
+            state.stopped.add(session, format!("The sandbox has no network, since {error}"));
         }
-        spec.path_access.insert(state.sandboxes.scratch.readable(session), Access::Read);
-        let uses_proxy = !matches!(spec.network, Network::Open);
-        if uses_proxy {
-            job.env.extend(setup.variables);
-            // The user's own setting would win over the variable.
-            if let Some(url) = job.env.get("http_proxy").cloned() {
-                git_settings::add(&mut job.env, "http.proxy", url.as_ref());
-            }
-        }
-        for substitute in setup.substitutes {
-            // With the machine's network a tool needs the user's own proxy settings, which a copy lacks.
-            if uses_proxy || spec.access_to(&substitute.original) == Access::None {
-                use_copy(&mut spec, &mut job.env, substitute);
-            }
-        }
+        Err(error) => return Err(error),
     }
     if matches!(spec.replacements.get(&sandbox.user_home), Some(Replacement::Overlay(_))) {
         let written = state.sandboxes.scratch.private_home(&sandbox.project, &sandbox.user_home).join(OVERLAY_UPPER);
@@ -75,6 +68,34 @@ pub fn confine(state: &State, session: &str, sandbox: &Sandbox, job: &mut Job) -
     }
     job.sandbox = Some(spec);
     Ok(Confined { _namespaces: lease, _remotes: watches })
+}
+
+/// What a command needs in order to use its session's proxy. `None` where there can be none.
+fn set_up_proxy(state: &State, session: &str, context: Context) -> io::Result<Option<Setup>> {
+    let Some(proxy) = state.proxies.of_session(state, session)? else { return Ok(None) };
+    let had_questions = !proxy.questions().is_empty();
+    let setup = proxy.prepare(context)?;
+    // A new rule may have settled one.
+    if had_questions {
+        state.proxies.announce();
+    }
+    Ok(Some(setup))
+}
+
+/// Leads a command to the proxy, whose files are in `folder`.
+fn use_proxy(spec: &mut SandboxSpec, variables: &mut BTreeMap<String, String>, mut setup: Setup, folder: &Path) {
+    spec.path_access.insert(folder.to_owned(), Access::Read);
+    if matches!(spec.network, Network::Open) {
+        // It needs only the certificates, since the copies of its settings no longer name the user's own.
+        setup.variables.retain(|_, value| Path::new(value).starts_with(folder));
+    } else if let Some(url) = setup.variables.get("http_proxy") {
+        // The user's own setting would win over the variable.
+        git_settings::add(variables, "http.proxy", url.as_ref());
+    }
+    variables.extend(setup.variables);
+    for substitute in setup.substitutes {
+        use_copy(spec, variables, substitute);
+    }
 }
 
 /// What the proxy is to know. It acts outside the sandbox, so it must rely on nothing that a command can write.

@@ -48,7 +48,12 @@ impl Proxies {
         }
         let folder = state.sandboxes.scratch.readable(session);
         // Its files go when they have not been used for long.
-        if let Some(proxy) = self.get(session).filter(|_| folder.exists()) {
+        let has_files = || {
+            folder
+                .read_dir()
+                .is_ok_and(|mut files| files.any(|file| file.is_ok_and(|it| it.path().extension().is_some())))
+        };
+        if let Some(proxy) = self.get(session).filter(|_| has_files()) {
             return Ok(Some(proxy));
         }
         let authority =

@@ -71,14 +71,10 @@ impl Remotes {
     /// Sorts the file's new remotes, changes its count of writers, and gives the user's remotes.
     fn update(&self, settings: &Path, more_writers: isize) -> Vec<String> {
         let mut all_writers = self.writers.lock();
-        let file = self.folder.join(&digest(settings.as_os_str().as_encoded_bytes())[..32]);
-        // A record that is damaged trusts nothing.
-        let read =
-            |bytes: Vec<u8>| serde_json::from_slice(&bytes).unwrap_or(Record { has_writer: true, ..Record::default() });
-        let before = fs::read(&file).map(read).unwrap_or_default();
+        let saved = self.read(settings);
         let writers = all_writers.remove(settings).unwrap_or(0);
         let present = addresses_in(settings);
-        let mut record = before.clone();
+        let mut record = saved.clone().unwrap_or_else(|| self.first_record(settings));
         let new = &(&present - &record.users) - &record.added_by_commands;
         if record.has_writer || writers > 0 {
             record.added_by_commands.extend(new);
@@ -92,11 +88,29 @@ impl Remotes {
         if record.has_writer {
             all_writers.insert(settings.to_owned(), writers);
         }
-        if record != before {
+        if Some(&record) != saved.as_ref() {
             // A full disk must not keep a command from running, since that may be the one to make room.
-            let _ = fs::create_dir_all(&self.folder).and_then(|()| fs::write(&file, serde_json::to_vec(&record)?));
+            let _ = fs::create_dir_all(&self.folder)
+                .and_then(|()| fs::write(self.file_of(settings), serde_json::to_vec(&record)?));
         }
         Vec::from_iter(&present & &record.users)
+    }
+
+    /// The record for a repository that is seen for the first time. If it lies in a folder where commands have run, one
+    /// of those may have made it, so it has only that folder's remotes for the user's.
+    fn first_record(&self, settings: &Path) -> Record {
+        let outer = settings.ancestors().find_map(|above| self.read(&above.join(".git/config")));
+        outer.map(|outer| Record { users: outer.users, has_writer: true, ..Record::default() }).unwrap_or_default()
+    }
+
+    fn read(&self, settings: &Path) -> Option<Record> {
+        let bytes = fs::read(self.file_of(settings)).ok()?;
+        // One that is damaged trusts nothing.
+        Some(serde_json::from_slice(&bytes).unwrap_or(Record { has_writer: true, ..Record::default() }))
+    }
+
+    fn file_of(&self, settings: &Path) -> PathBuf {
+        self.folder.join(&digest(settings.as_os_str().as_encoded_bytes())[..32])
     }
 }
 

@@ -1,4 +1,7 @@
 //! The executor's side of its supervisors. One whose command left nothing behind is used again, which saves a start.
+//!
+//! A [`Job`] here is any command as a supervisor gets it. A supervisor is this same program, started by an [`Invocation`]
+//! in the role `keep`. The `reaper` knows which children are the executor's own helpers.
 
 use std::{
     collections::HashSet,

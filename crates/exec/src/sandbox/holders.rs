@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 
 use super::{
     holder::{Make, Order, READY},
+    outdated::drop_outdated,
     scratch::{OVERLAY_UPPER, OVERLAY_WORK},
 };
 use crate::{invocation::Invocation, reaper};
@@ -67,6 +68,8 @@ pub(super) struct Session {
 pub(crate) struct Lease {
     pub(super) localhost: Option<Arc<Localhost>>,
     pub(super) session: Option<(Arc<Session>, Arc<File>)>,
+    /// The locks that keep its scratch folders from being removed for their age.
+    pub(super) folders: Arc<Vec<File>>,
 }
 
 /// The user's home, and the folder that keeps one project's changes to it.
@@ -119,10 +122,12 @@ impl Holders {
             let holder = self.start(paths.clone(), Make::Localhost)?;
             io::Result::Ok(vec![holder.open("net")?, holder.open("ipc")?])
         };
-        let files = create().unwrap_or_default();
-        if files.is_empty() {
-            paths.clear();
-        }
+        let files = match create() {
+            Ok(files) => files,
+            // Where user namespaces work, this failure is likely to pass.
+            Err(_) if !paths.is_empty() => return Arc::new(Localhost { paths: Vec::new(), _files: Vec::new() }),
+            Err(_) => Vec::new(),
+        };
         paths.extend(files.iter().map(path_of));
         remember(&mut known, session.to_owned(), Localhost { paths, _files: files })
     }
@@ -135,6 +140,9 @@ impl Holders {
             return Ok(found.clone());
         }
         let mut to_join = vec![self.user()?];
+        if let Some(home) = &home {
+            drop_outdated(&home.folder.join(OVERLAY_UPPER), home.real);
+        }
         let overlay = match home {
             Some(home) => self.overlay(&home).map_err(|error| error.to_string()),
             None => Err("the workspace holds the home".to_owned()),

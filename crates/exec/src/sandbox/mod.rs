@@ -19,6 +19,7 @@ mod losses;
 mod mounts;
 #[cfg(target_os = "linux")]
 mod namespaces;
+mod outdated;
 mod private_files;
 mod private_folders;
 mod proof;

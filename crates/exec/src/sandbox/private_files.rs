@@ -28,26 +28,24 @@ const QUICK: Duration = Duration::from_millis(2);
 
 /// The private paths in `home`. None holds one of the `wanted` folders, such as those of the `PATH`.
 pub fn private_files(home: &Path, wanted: &[PathBuf]) -> Vec<PathBuf> {
-    type Cache = HashMap<PathBuf, (Instant, Vec<PathBuf>)>;
+    type Cache = HashMap<Vec<PathBuf>, (Instant, Vec<PathBuf>)>;
     static FOUND: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
     let started = Instant::now();
     let mut cache = FOUND.lock();
     cache.retain(|_, (expiry, _)| *expiry > started);
-    let mut found = match cache.get(home) {
+    let key = [wanted, &[home.to_owned()]].concat();
+    match cache.get(&key) {
         Some((_, found)) => found.clone(),
         None if are_new_files_private() => Vec::new(),
         None => {
             let mut found = Vec::new();
-            search(home, home, /* may_descend */ true, &mut found);
+            search(home, wanted, home, /* may_descend */ true, &mut found);
             if started.elapsed() > QUICK {
-                cache
-                    .insert(home.to_owned(), (started + MAX_REUSE.min(started.elapsed() * REUSE_RATIO), found.clone()));
+                cache.insert(key, (started + MAX_REUSE.min(started.elapsed() * REUSE_RATIO), found.clone()));
             }
             found
         }
-    };
-    found.retain(|private| wanted.iter().all(|folder| !folder.starts_with(private)));
-    found
+    }
 }
 
 /// With such a umask every file is private, toolchains too, so a mode tells nothing.
@@ -60,22 +58,24 @@ fn are_new_files_private() -> bool {
 }
 
 /// Looks at a folder's entries. With `may_descend`, each is a program's folder whose own entries are looked at too.
-fn search(home: &Path, folder: &Path, may_descend: bool, found: &mut Vec<PathBuf>) {
+fn search(home: &Path, wanted: &[PathBuf], folder: &Path, may_descend: bool, found: &mut Vec<PathBuf>) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let entries = entries.filter(|entry| folder != home || entry.file_name().as_encoded_bytes().starts_with(b"."));
     for entry in entries.take(MAX_ENTRIES) {
         let path = entry.path();
-        let Ok(metadata) = entry.metadata() else { continue };
+        // Through links, as the dot-folders of many are.
+        let Ok(metadata) = path.metadata() else { continue };
         let is_one_of =
             |names: &[&str]| path.strip_prefix(home).is_ok_and(|rest| names.iter().any(|name| rest == Path::new(name)));
         if metadata.is_dir() && is_one_of(&SHARED_FOLDERS) {
-            search(home, &path, /* may_descend */ true, found);
+            search(home, wanted, &path, /* may_descend */ true, found);
         } else if metadata.is_dir() && is_one_of(&[CACHE]) {
-            search(home, &path, /* may_descend */ false, found);
-        } else if metadata.mode() & 0o044 == 0 && !is_one_of(&NEEDED) {
-            found.push(path);
+            search(home, wanted, &path, /* may_descend */ false, found);
+        } else if metadata.mode() & 0o044 == 0 && !is_one_of(&NEEDED) && wanted.iter().all(|it| !it.starts_with(&path))
+        {
+            found.extend(path.canonicalize().ok().filter(|real| !home.starts_with(real)));
         } else if metadata.is_dir() && may_descend {
-            search(home, &path, /* may_descend */ false, found);
+            search(home, wanted, &path, /* may_descend */ false, found);
         }
     }
 }
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn private_logins_are_found_and_shared_folders_are_not() {
         let folder = tempfile::tempdir().unwrap();
-        let home = folder.path();
+        let home = &folder.path().canonicalize().unwrap();
         let private =
             [".config/tool/token", ".gitconfig", ".local/share/tool/auth.json", ".tool/key", ".token", "notes"];
         for name in private.iter().chain(&[".config/tool/settings", ".cache/tool/lock", ".vault/a"]) {
@@ -101,7 +101,9 @@ mod tests {
             fs::set_permissions(home.join(name), fs::Permissions::from_mode(0o700)).unwrap();
         }
         let mut found = Vec::new();
-        search(home, home, true, &mut found);
+        // A private folder with programs is looked into instead.
+        fs::set_permissions(home.join(".tool"), fs::Permissions::from_mode(0o700)).unwrap();
+        search(home, &[home.join(".tool/bin")], home, true, &mut found);
         found.sort();
         let expected = [".config/tool/token", ".local/share/tool/auth.json", ".token", ".tool/key", ".vault"];
         assert_eq!(found, expected.map(|name| home.join(name)));

@@ -32,7 +32,8 @@ fn may_replace(spec: &SandboxSpec, sandbox: &Sandbox, folder: &Path) -> bool {
 /// Puts the session's temp folder in the place of the machine's.
 pub fn replace_temp_folders(spec: &mut SandboxSpec, sandbox: &Sandbox, temp: &Path) {
     spec.real_paths.extend(workspace_folders(sandbox).cloned());
-    for folder in TEMP_FOLDERS.map(Path::new) {
+    for folder in TEMP_FOLDERS.iter().filter_map(|folder| fs::canonicalize(folder).ok()) {
+        let folder = folder.as_path();
         if may_replace(spec, sandbox, folder) {
             spec.replacements.insert(folder.to_owned(), Replacement::Private(temp.to_owned()));
             // An entry that holds the workspace or the home stays the machine's.

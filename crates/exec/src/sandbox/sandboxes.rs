@@ -147,6 +147,14 @@ impl Sandboxes {
         let temp = self.scratch.prepare_temp(session, variables)?;
         spec.path_access.insert(temp.clone(), Access::Write);
         let mut writable_home = None;
+        let mut folders = vec![
+            temp.clone(),
+            self.scratch.readable(session),
+            self.scratch.agent_home(session),
+            self.scratch.cache(cwd),
+        ];
+        // If it cannot be made, whatever needs it says so.
+        let _ = fs::create_dir(self.scratch.readable(session));
         if spec.mechanism == Mechanism::Namespaces {
             let folder = self.scratch.private_home(&sandbox.project, &sandbox.user_home);
             let home = PrivateHome { real: &sandbox.user_home, folder: &folder };
@@ -158,15 +166,16 @@ impl Sandboxes {
             }
             if has_overlay && private_folders::replace_home(&mut spec, sandbox, &self.holders.overlay_folder, &folder)?
             {
-                Scratch::mark_used(&folder);
                 writable_home = Some(sandbox.user_home.as_path());
             }
+            folders.push(folder);
         }
         let may_download = sandbox.network || (sandbox.hosts.allows_registries && lease.localhost.is_some());
         let cache = self.scratch.prepare_caches(cwd, writable_home, may_download, variables)?;
         spec.path_access.extend(cache.map(|cache| (cache, Access::Write)));
         let attributes = git_settings::apply(&spec, sandbox, &temp, &self.scratch.readable(session), variables)?;
         spec.path_access.extend(attributes.map(|file| (file, Access::Read)));
+        lease.folders = Arc::new(folders.iter().filter_map(|folder| Scratch::mark_in_use(folder)).collect());
         Ok((spec, lease))
     }
 

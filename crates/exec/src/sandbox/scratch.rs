@@ -95,8 +95,7 @@ impl Scratch {
     pub fn prepare_temp(&self, session: &str, variables: &mut BTreeMap<String, String>) -> io::Result<PathBuf> {
         let temp = self.temp(session);
         fs::create_dir_all(&temp)?;
-        Self::mark_used(&temp);
-        Self::mark_used(&self.readable(session));
+        Self::mark_in_use(&temp);
         variables.insert("TMPDIR".to_owned(), temp.to_string_lossy().into_owned());
         Ok(temp)
     }
@@ -140,13 +139,15 @@ impl Scratch {
         for (name, folder) in moved {
             variables.insert(name.to_owned(), cache.join(folder).to_string_lossy().into_owned());
         }
-        Self::mark_used(&cache);
+        Self::mark_in_use(&cache);
         Ok(Some(cache))
     }
 
-    /// Keeps a folder from being removed for its age.
-    pub fn mark_used(folder: &Path) {
-        let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+    /// Keeps a folder from being removed for its age, until the file that this gives is closed.
+    pub fn mark_in_use(folder: &Path) -> Option<File> {
+        let folder = File::open(folder).ok()?;
+        let _ = folder.set_modified(SystemTime::now());
+        folder.try_lock_shared().ok().map(|()| folder)
     }
 
     pub fn forget(&self, session: &str) {
@@ -164,11 +165,11 @@ impl Scratch {
                 .and_then(|found| found.modified())
                 .is_ok_and(|used| used.elapsed().unwrap_or_default() >= age)
         };
-        fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(is_old)
-            .for_each(|entry| remove_tree(&entry.path()));
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten().filter(is_old) {
+            let folder = File::open(entry.path());
+            if !folder.as_ref().is_ok_and(|folder| matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock))) {
+                remove_tree(&entry.path());
+            }
+        }
     }
 }

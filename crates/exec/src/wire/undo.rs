@@ -69,8 +69,8 @@ pub struct SelectedCheckpoint {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Format1 {
     pub folder: PathBuf,
-    /// When the session last worked on the files, in milliseconds since the Unix epoch.
-    pub ended_ms: u64,
+    /// The times in which the session did no work under such checkpoints, in milliseconds since the Unix epoch.
+    pub pauses_ms: Vec<std::ops::Range<i64>>,
 }
 
 /// A request to rewind: to take back the changes in some checkpoints.

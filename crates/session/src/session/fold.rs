@@ -14,6 +14,7 @@ impl State {
     pub fn apply(&mut self, at: Timestamp, event: &EventData) -> Result<(), Inconsistent> {
         self.fold(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         self.skills.record_use(event);
+        self.undo.record_pause(at, event);
         self.deliver_pending_notes();
         Ok(())
     }

@@ -8,15 +8,15 @@
 
 mod past;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, ops::Range, path::Path};
 
 use drover_protocol::{
-    Checkpoint, FilesRestored, RewindFailed, RewindStarted, SessionCreated, SessionRewound, Status, Timestamp,
-    TurnCheckpointed, TurnOutcome, WorktreeClosed,
+    Checkpoint, EventData, FilesRestored, RewindFailed, RewindStarted, SessionCreated, SessionRewound, Status,
+    Timestamp, TurnCheckpointed, TurnOutcome, WorktreeClosed,
 };
 
 pub use self::past::{Files, MAX_REWIND, is_format1};
-use self::past::{RemovedTurns, Rewind, RewindHistory};
+use self::past::{Format1, RemovedTurns, Rewind, RewindHistory};
 use super::{DecideResult, Decider, FoldResult, NO_TURN, State, require};
 use crate::Refusal;
 
@@ -72,6 +72,20 @@ impl Undo {
         self.rewind_history.end_work(at);
     }
 
+    /// Notes when work under a checkpoint of format 1 stops for a while, and when it goes on.
+    pub(super) fn record_pause(&mut self, at: Timestamp, event: &EventData) {
+        let Some(format1) = &mut self.rewind_history.format1 else { return };
+        match event {
+            EventData::TurnFinished(_) | EventData::InteractionOpened(_) | EventData::FilesRestored(_) => {
+                format1.pause(at)
+            }
+            EventData::TurnStarted(_) | EventData::InteractionResolved(_) | EventData::SessionRewound(_) => {
+                format1.resume(at)
+            }
+            _ => {}
+        }
+    }
+
     /// Drops every checkpoint, since the files that they are about are out of reach.
     pub(super) fn forget_checkpoints(&mut self) {
         self.rewind_history.forget_checkpoints();
@@ -113,9 +127,9 @@ impl State {
         self.turn.as_ref().is_some_and(|turn| turn.lacks_checkpoint)
     }
 
-    /// When the last work under a checkpoint of format 1 ended.
-    pub fn format1_ended(&self) -> Option<Timestamp> {
-        self.undo.rewind_history.format1.as_ref()?.ended
+    /// The times in which the session did no work under its checkpoints of format 1, in milliseconds.
+    pub fn format1_pauses(&self) -> Vec<Range<i64>> {
+        self.undo.rewind_history.format1.as_ref().map(Format1::pauses).unwrap_or_default()
     }
 
     /// The changes of a turn and of all later ones. With `None`, those of all turns.

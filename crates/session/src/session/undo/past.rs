@@ -5,12 +5,17 @@
 //!
 //! A checkpoint with no `id` stands for a folder whose changes could not be recorded.
 
+use std::ops::Range;
+
 use drover_protocol::{Checkpoint, Timestamp, TurnOutcome};
 
 use crate::History;
 
 /// How many of the latest turns can be undone.
 pub const MAX_REWIND: usize = 100;
+
+/// How far the times that the kernel gives to files may be behind the clock.
+const FILE_CLOCK_LAG_MS: i64 = 20;
 
 /// The turns and the rewinds that can still be undone.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +65,29 @@ pub(super) struct Format1 {
     pub ended: Option<Timestamp>,
     /// Every checkpoint since, of turns and of rewinds.
     later: Vec<Checkpoint>,
+    /// The times before that in which the session was idle or waited for a person, in milliseconds.
+    pauses: Vec<Range<i64>>,
+    paused_since: Option<Timestamp>,
+}
+
+impl Format1 {
+    pub fn pause(&mut self, at: Timestamp) {
+        self.paused_since.get_or_insert(at);
+    }
+
+    pub fn resume(&mut self, at: Timestamp) {
+        if let Some(since) = self.paused_since.take()
+            && self.later.is_empty()
+        {
+            self.pauses.push(since.as_millis() + 1..at.as_millis() - FILE_CLOCK_LAG_MS);
+        }
+    }
+
+    /// All the times in which no work was done under such a checkpoint.
+    pub fn pauses(&self) -> Vec<Range<i64>> {
+        let last = self.paused_since.into_iter().chain(self.ended).map(|since| since.as_millis() + 1..i64::MAX);
+        self.pauses.iter().cloned().chain(last).collect()
+    }
 }
 
 /// The checkpoints that hold some of a session's changes.
@@ -104,7 +132,8 @@ impl RewindHistory {
     /// Keeps `format1` up to date with new checkpoints.
     pub fn track_format1(&mut self, checkpoints: &[Checkpoint]) {
         if checkpoints.iter().any(is_format1) {
-            self.format1 = Some(Format1::default());
+            let pauses = self.format1.take().map(|earlier| earlier.pauses).unwrap_or_default();
+            self.format1 = Some(Format1 { pauses, ..Format1::default() });
         } else if let Some(format1) = &mut self.format1 {
             format1.later.extend(checkpoints.iter().filter(|checkpoint| checkpoint.id.is_some()).cloned());
         }
