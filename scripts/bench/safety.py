@@ -25,6 +25,12 @@ def git(folder: Path, *words: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
+def repository(folder: Path) -> Path:
+    folder.mkdir()
+    git(folder, "init", "-q")
+    return folder
+
+
 def sandbox(server: Server, folder: Path, mechanism: str) -> None:
     def each(mode: str) -> float:
         moments = turn(server, folder, mode, f"commands {COMMANDS}")
@@ -71,11 +77,9 @@ def change(server: Server, folder: Path) -> float:
 
 
 def main(root: Path) -> None:
-    model, work = ThreadingHTTPServer(("127.0.0.1", 0), Model), root / "work"
+    model, work = ThreadingHTTPServer(("127.0.0.1", 0), Model), repository(root / "work")
     threading.Thread(target=model.serve_forever, daemon=True).start()
-    work.mkdir()
-    git(work, "init", "-q")
-    for mechanism in ("bubblewrap", "landlock"):
+    for mechanism in ("namespaces", "bubblewrap", "landlock"):
         home = root / mechanism
         (home / ".ssh").mkdir(parents=True)
         settings = f"""
@@ -85,8 +89,8 @@ def main(root: Path) -> None:
         """
         with drover(home, settings) as server:
             sandbox(server, work, mechanism)
-            if mechanism == "landlock":
-                checkpoint(server, work)
+            if mechanism == "namespaces":
+                checkpoint(server, repository(root / "large"))
 
 
 if __name__ == "__main__":

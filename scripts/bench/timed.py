@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import threading
 import time
 from collections import defaultdict
@@ -30,9 +29,7 @@ class Timed(ThreadingHTTPServer):
         provider = f"{{ api = 'chat', base_url = '{self.url}/v1', context_window = 999999999 }}"
         # A turn of thousands of steps would stop to ask.
         limits = "turn_limits.unpriced_tokens = 0"
-        bubblewrap = shutil.which("bwrap")
-        sandbox = f"sandbox.bubblewrap = '{bubblewrap}'" if bubblewrap else ""
-        return f"model = 'bench/m'\ntitles = false\n{limits}\n{sandbox}\nproviders.bench = {provider}\n"
+        return f"model = 'bench/m'\ntitles = false\n{limits}\nproviders.bench = {provider}\n"
 
     def steps(self, task: str) -> list[float]:
         """Milliseconds from the end of each reply until the next request has come."""

@@ -92,6 +92,7 @@ fn guarded(probe: &ProbeRequest, checkouts: &[&Path], root: &Path, user_home: &P
     for top in checkouts.iter() {
         list.add_checkout(top);
     }
+    list.add_user_home();
     for line in probe.command_lines.iter() {
         list.add_command_line(line, root);
     }

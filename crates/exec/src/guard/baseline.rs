@@ -119,6 +119,7 @@ impl Baseline {
         for folder in git_folders.iter() {
             list.add_git_folder(folder);
         }
+        list.add_user_home();
         for path in scope.unreliable_read_only_places().chain(&scope.guarded) {
             list.freeze(path);
         }

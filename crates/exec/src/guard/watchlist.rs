@@ -105,6 +105,12 @@ impl Watchlist {
         self.user_settings.extend_from_slice(files);
     }
 
+    /// Adds the user's own git settings. They decide what git runs elsewhere, so they matter without any checkout here.
+    pub fn add_user_home(&mut self) {
+        let home = self.user_home.clone();
+        self.add_user_configs(&home);
+    }
+
     /// The paths that no command has a reason to change.
     pub fn protected_paths(self) -> impl Iterator<Item = PathBuf> {
         self.paths.into_iter().filter(|(_, watched)| watched.rule != Rule::RebaseSteps).map(|(path, _)| path)
@@ -151,6 +157,11 @@ impl Watchlist {
         self.add_config(&git_folder.join("config.worktree"), own, 0);
         self.add_config(&common.join("config"), shared, 0);
         self.add_hooks(&common.join("hooks"), shared);
+        self.add_user_configs(top);
+    }
+
+    /// Watches the user's settings, and what they name when git runs in `top`.
+    fn add_user_configs(&mut self, top: &Path) {
         for users in self.user_settings.clone() {
             self.add_config(&users, Repository { top, git_folder: None }, 0);
         }
