@@ -14,7 +14,7 @@ const VARIABLE: &str = "DROVER_LOG";
 /// The name of each of Drover's crates starts with this.
 const OWN_CRATES: &str = "drover";
 /// The crates that a filter can name, after that prefix.
-const CRATES: [&str; 21] = [
+const CRATES: [&str; 22] = [
     "accounts",
     "agents",
     "channels",
@@ -28,6 +28,7 @@ const CRATES: [&str; 21] = [
     "models",
     "policy",
     "protocol",
+    "proxy",
     "requests",
     "runtime",
     "server",

@@ -158,7 +158,11 @@ mod tests {
 
     #[test]
     fn a_socket_is_hidden_wherever_it_would_show_even_if_it_is_granted() {
-        let found = described(&[("/tmp/granted", Access::Write)], &["/tmp/granted", "/tmp/unseen", "/var/db"]);
-        assert_eq!(found, ["ro /home/src", "hide /tmp/granted", "hide /var/db"]);
+        let grants = ["/tmp/folder", "/tmp/granted", "/var/granted"].map(|path| (path, Access::Write));
+        let sockets = ["/tmp/folder/db", "/tmp/granted", "/tmp/unseen", "/var/db", "/var/granted"];
+        assert_eq!(
+            described(&grants, &sockets),
+            ["ro /home/src", "rw /tmp/folder", "hide /tmp/folder/db", "hide /var/db", "hide /var/granted"]
+        );
     }
 }

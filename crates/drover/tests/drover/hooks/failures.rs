@@ -63,7 +63,8 @@ async fn every_call_asks_while_a_file_of_hooks_cannot_be_read() {
 #[ignore = "needs a sandbox"]
 async fn a_guard_that_the_sandbox_stops_asks_until_it_is_let_out() {
     let drover = started().await;
-    drover.write("guard.sh", "set -e; echo seen >> ~/guard.log; if grep -q forbidden; then exit 2; fi");
+    drover.write("../home/.ssh/words", "forbidden\n");
+    drover.write("guard.sh", "test -r ~/.ssh/words || exit 1; if grep -qf ~/.ssh/words; then exit 2; fi");
     trust(&drover, json!({"PreToolUse": [hook("Bash", "bash guard.sh")]})).await;
     assert_holds(&asked(&drover, auto(), &[run("touch forbidden")]).await, "policy allow outside");
     drover.cli(&["policy", "allow", "outside", "bash guard.sh"]).await.exits(0);
