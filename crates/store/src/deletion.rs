@@ -25,14 +25,16 @@ const BATCH_BYTES_IN_PLACE: u64 = 16 << 10;
 const BATCH_BYTES_BY_MERGE: u64 = 128 << 10;
 const BATCH_BLOB_BYTES: u64 = 2 << 20;
 const BATCH_PAGES: u32 = 256;
+/// Fewer bytes of events than this get no merge of their own.
+const MIN_MERGE_BYTES: u64 = 2 << 20;
 
 /// How the words of deleted events leave SQLite's search index.
 #[derive(Clone, Copy, PartialEq)]
 enum Unindexing {
     /// Each word is cut out where it stands, which rewrites a page for each.
     InPlace,
-    /// The words are noted as deleted. The whole index is then rewritten once, without them.
-    ByMerge,
+    /// The words are noted as deleted, and the whole index is rewritten without them. The events have so many bytes.
+    ByMerge { bytes: u64 },
 }
 
 impl Store {
@@ -121,12 +123,14 @@ impl Store {
     /// belong to.
     async fn empty_events(&self, id: &SessionId, mut after: u64, before: u64, owner: Option<SessionId>) -> Result<()> {
         let unindexing = self.cheaper_unindexing(id, after, before).await?;
-        let batch_bytes = match unindexing {
-            Unindexing::InPlace => BATCH_BYTES_IN_PLACE,
-            Unindexing::ByMerge => BATCH_BYTES_BY_MERGE,
+        let (batch_bytes, mut bytes_left) = match unindexing {
+            Unindexing::InPlace => (BATCH_BYTES_IN_PLACE, 0),
+            Unindexing::ByMerge { bytes } => (BATCH_BYTES_BY_MERGE, bytes),
         };
+        let is_by_merge = unindexing != Unindexing::InPlace;
+        let mut unmerged_bytes = 0;
         loop {
-            let id = id.clone();
+            let session = id.clone();
             let owner = owner.clone();
             let empty_batch = move |sql: &dyn Sql| {
                 let query = format!(
@@ -134,30 +138,39 @@ impl Store {
                      ORDER BY seq LIMIT {BATCH_ROWS}"
                 );
                 let events: Vec<(u64, u64)> =
-                    sql.query_all(&query, args![id, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
-                let Some(&(last, _)) = events[..batch_length(&events, batch_bytes)].last() else {
+                    sql.query_all(&query, args![session, after, before], |row| Ok((row.get(0)?, row.get(1)?)))?;
+                let events = &events[..batch_length(&events, batch_bytes)];
+                let Some(&(last, _)) = events.last() else {
                     return Ok(None);
                 };
+                let bytes: u64 = events.iter().map(|(_, size)| size).sum();
                 let batch = "session_id = ?1 AND seq > ?2 AND seq <= ?3";
                 let unindex = format!("DELETE FROM search WHERE rowid IN (SELECT seq FROM events WHERE {batch})");
-                if unindexing == Unindexing::ByMerge {
-                    key_values::put(sql, &KeyValue::new(PENDING_MERGES_SCOPE, id.as_str(), ()))?;
+                if is_by_merge {
+                    key_values::put(sql, &KeyValue::new(PENDING_MERGES_SCOPE, session.as_str(), ()))?;
                     command_search_index(sql, "secure-delete", 0)?;
-                    sql.execute(&unindex, args![id, after, last])?;
+                    sql.execute(&unindex, args![session, after, last])?;
                     command_search_index(sql, "secure-delete", 1)?;
                 } else {
-                    sql.execute_deferred(&unindex, args![id, after, last])?;
+                    sql.execute_deferred(&unindex, args![session, after, last])?;
                 }
                 let empty = format!("UPDATE events SET session_id = ?4, type = ?5, data = '{{}}' WHERE {batch}");
                 let mark = EventData::from(EventRemoved {});
-                sql.execute_deferred(&empty, args![id, after, last, owner, mark.kind()]).map(|()| Some(last))
+                sql.execute_deferred(&empty, args![session, after, last, owner, mark.kind()])
+                    .map(|()| Some((last, bytes)))
             };
-            match self.write(empty_batch).await? {
-                Some(last) => after = last,
-                None => break,
+            let Some((last, bytes)) = self.write(empty_batch).await? else { break };
+            after = last;
+            unmerged_bytes += bytes;
+            bytes_left = bytes_left.saturating_sub(bytes);
+            // FTS5 ends a step of a merge by the pages that it has written, so a merge that drops all that it reads
+            // would be one long write. Merging when half has been deleted leaves each step something to write.
+            if is_by_merge && unmerged_bytes >= bytes_left.max(MIN_MERGE_BYTES) {
+                self.merge_search_index(id).await?;
+                unmerged_bytes = 0;
             }
         }
-        if unindexing == Unindexing::ByMerge {
+        if is_by_merge && unmerged_bytes > 0 {
             self.merge_search_index(id).await?;
         }
         Ok(())
@@ -174,7 +187,7 @@ impl Store {
                          WHERE session_id = ?1 AND seq > ?2 AND seq < ?3";
             let bytes: u64 = sql.query_one(query, args![id, after, before], |row| row.get(0))?.unwrap_or(0);
             let pages: u64 = sql.query_one("PRAGMA page_count", &[], |row| row.get(0))?.unwrap_or(0);
-            Ok(if bytes / BYTES_PER_WORD > pages { Unindexing::ByMerge } else { Unindexing::InPlace })
+            Ok(if bytes / BYTES_PER_WORD > pages { Unindexing::ByMerge { bytes } } else { Unindexing::InPlace })
         })
         .await
     }

@@ -216,12 +216,13 @@ async fn a_channel_keeps_its_latest_thousand_notifications(store: Store) {
 
 #[tokio::test]
 async fn no_word_of_a_deleted_session_stays_in_the_file_whatever_its_size() {
-    // The first leaves the search index word by word, and the second in a merge.
-    for words in [3, 20_000] {
+    // The first leaves the search index word by word, the second in one merge, and the third in several.
+    for (messages, words) in [(1, 3), (1, 20_000), (20, 20_000)] {
         let (store, folder) = open().await;
         let text: Vec<_> = (0..words).map(|number| format!("w{number}zzqqxx")).collect();
         say(&store, "kept", "staying words").await;
-        say(&store, "gone", &text.join(" ")).await;
+        let events = vec![(at(0), Message::new("m".into(), Role::User, text.join(" ")).into()); messages];
+        store.commit(Commit { events, ..commit("gone", Fence::default(), &[]) }).await.unwrap();
         let holds_word = || {
             let files =
                 std::fs::read_dir(folder.path()).unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());
@@ -229,7 +230,7 @@ async fn no_word_of_a_deleted_session_stays_in_the_file_whatever_its_size() {
         };
         assert!(holds_word());
         store.delete(&"gone".into(), at(1)).await.unwrap();
-        assert!(!holds_word(), "{words}");
+        assert!(!holds_word(), "{messages} of {words} words");
         assert_eq!(found(&store, "staying").await.len(), 1);
         assert_eq!(store.check().await.unwrap().0, Vec::<String>::new());
     }
