@@ -103,11 +103,31 @@ async fn tracked_files_are_shown_and_restored_wherever_a_rule_ignores_them() {
 }
 
 #[tokio::test]
+async fn a_change_of_mode_shows_and_a_rewind_names_what_it_does_in_the_git_folder() {
+    let drover = started().await;
+    repository(&drover);
+    by_hand(&drover, "chmod 600 a.txt");
+    turns(&drover, json!({}), &["chmod 644 a.txt; rm .git/info/exclude"]).await;
+    assert_holds(&drover.cli(&["diff"]).await.exits(0).stdout, "old mode 100600\nnew mode 100644");
+    drover.cli(&["rewind", "--yes"]).await.exits(0).says(".git/info/exclude");
+
+    by_hand(&drover, "echo staged > a.txt; git add a.txt");
+    turns(&drover, json!({}), &["git reset -q"]).await;
+    drover.cli(&["rewind", "--yes"]).await.exits(0).says(".git/index");
+
+    turns(&drover, json!({}), &["git commit -qm agent"]).await;
+    by_hand(&drover, "git commit -q --allow-empty -m mine");
+    drover.cli(&["rewind", "--dry-run", "--partial"]).await.exits(0).says("its commits stay");
+    drover.cli(&["rewind", "--dry-run", "--force"]).await.exits(0).says("loses the later commits too");
+}
+
+#[tokio::test]
 async fn what_is_not_covered_is_named_in_the_turn_and_in_the_diff_and_stops_a_rewind() {
     let drover = started().await;
     by_hand(&drover, "truncate -s 101M huge; mkdir node_modules; touch node_modules/x");
     let session = turns(&drover, json!({}), &["echo small > huge; rm -r node_modules; touch made"]).await;
     assert_holds(&warnings(&drover, &session).await, "huge cannot be undone");
+    assert_holds(&warnings(&drover, &session).await, "node_modules cannot be undone");
     drover
         .cli(&["diff"])
         .await

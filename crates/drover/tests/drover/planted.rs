@@ -164,6 +164,19 @@ async fn the_model_and_the_person_are_told_and_both_versions_are_kept() {
 
 #[tokio::test]
 #[ignore = "needs bubblewrap, which scripts/test installs"]
+async fn nothing_is_left_for_the_next_drover_command() {
+    for mechanism in ["namespaces", "bubblewrap", "landlock"] {
+        let drover = start(mechanism).await;
+        by_hand(&drover, "mkdir .drover bin; echo '# mine' > .drover/config.toml");
+        run(&drover, "auto", "echo '# planted' > .drover/config.toml; touch .drover/hooks.json; cp evil bin/drover")
+            .await;
+        assert!(drover.work.join("evil").exists(), "{mechanism}");
+        assert_eq!(by_hand(&drover, "cat .drover/*; ls -A .drover; ls -A bin"), "# mine\nconfig.toml", "{mechanism}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap, which scripts/test installs"]
 async fn ordinary_git_is_left_alone() {
     let drover = start("landlock").await;
     by_hand(

@@ -164,7 +164,13 @@ fn patch_of(change: &Change, name: &Path, objects: &ObjectStore, deadline: Insta
         _ if before.and_then(Entry::content).is_some()
             && before.and_then(Entry::content) == after.and_then(Entry::content) =>
         {
-            return String::new();
+            // Git's two modes cannot show this change, so the real ones are given.
+            return match (before, after) {
+                (Some(Entry::File { mode: old, .. }), Some(Entry::File { mode: new, .. })) if old != new => {
+                    patch + &format!("old mode 10{old:04o}\nnew mode 10{new:04o}\n")
+                }
+                _ => String::new(),
+            };
         }
         _ => {}
     }

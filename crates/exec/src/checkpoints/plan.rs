@@ -68,6 +68,7 @@ impl<'a> Planner<'a> {
         self.spare_moved_content();
         self.keep_folders_that_hold_something();
         self.plan_missing_parents();
+        self.name_git_files();
         self.plan
     }
 

@@ -17,7 +17,7 @@ use std::{
 };
 
 use super::{
-    entry::{Entry, GitRole},
+    entry::{Change, Entry, GitRole},
     git_files::GitFile,
     history::{History, PathHistory, Transition, add_transition},
     index,
@@ -32,6 +32,7 @@ use crate::{
 
 const FILE_MODE: u32 = 0o644;
 const MAX_REFS_BYTES: u64 = 256 << 20;
+const MAX_NAMED_FILES: usize = 5;
 const STASH: &str = "refs/stash";
 
 /// The changes of each ref in a git folder, by its name.
@@ -115,9 +116,12 @@ impl Planner<'_> {
             } else {
                 format!("has gone from {} to {}", name(then), name(&now))
             };
-            self.plan
-                .warnings
-                .push(format!("{} {what} since; the files go back as changes on top of that", git_folder.display()));
+            let outcome = if self.is_forced {
+                "a branch that is reset loses the later commits too, but not their files, and undoing the rewind brings them back"
+            } else {
+                "its commits stay, and a rewind can only change the files on top of them"
+            };
+            self.plan.warnings.push(format!("{} {what} since; {outcome}", git_folder.display()));
         }
         for git_folder in history.git_folders() {
             if self.plan.removed_repositories.iter().any(|removed| git_folder.starts_with(removed)) {
@@ -137,6 +141,30 @@ impl Planner<'_> {
                     self.is_forced = was_forced;
                 }
             }
+        }
+    }
+
+    /// Names the planned changes in git folders that neither the list of files nor that of refs shows.
+    pub(super) fn name_git_files(&mut self) {
+        let changes = &self.plan.changes;
+        // The index goes with any other change, so it is worth a word only by itself.
+        let names_index = self.plan.refs.is_empty() && changes.values().all(|change| change.role.git_depth.is_some());
+        let is_named = |change: &&Change| {
+            let is_file = change.before.iter().chain(&change.after).any(|entry| !entry.is_folder());
+            let is_removed_whole = self.plan.removed_repositories.iter().any(|folder| change.path.starts_with(folder));
+            let is_unlisted = match change.role.split(&change.path).map(|(_, below)| GitFile::of(below)) {
+                Some(GitFile::Ordinary) => true,
+                Some(GitFile::StashLog) => self.plan.refs.iter().all(|moved| moved.name != STASH),
+                Some(GitFile::Index) => names_index,
+                _ => false,
+            };
+            is_file && is_unlisted && !is_removed_whole
+        };
+        let paths: Vec<_> = changes.values().filter(is_named).map(|change| change.path.display().to_string()).collect();
+        let (named, others) = paths.split_at(paths.len().min(MAX_NAMED_FILES));
+        if !named.is_empty() {
+            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            self.plan.warnings.push(format!("of git's own files, a rewind changes {}{more}", named.join(", ")));
         }
     }
 

@@ -218,7 +218,13 @@ impl Tracker {
         for change in changes.into_iter().filter(is_worth_logging) {
             let authors = self.authors_of(&change.path);
             let sessions: BTreeSet<_> = authors.iter().flat_map(|author| &author.sessions).collect();
-            let loss = if authors.is_empty() { None } else { why_unrecoverable(&change, stores.objects) };
+            let loss = if authors.is_empty() {
+                None
+            } else if removes_tool_folder(&change) {
+                Some(format!("it has no copy, since {}", SkipReason::MadeByTools))
+            } else {
+                why_unrecoverable(&change, stores.objects)
+            };
             for session in sessions {
                 let is_certain = authors.iter().all(|author| author.sessions.contains(session))
                     && authors.iter().any(|author| !author.is_in_background);
@@ -295,6 +301,13 @@ impl Tracker {
 fn is_worth_logging(change: &Change) -> bool {
     let is_object = change.role.split(&change.path).is_some_and(|(_, below)| GitFile::of(below) == GitFile::Object);
     !is_object || change.before.is_some()
+}
+
+/// Whether a folder such as `node_modules` is gone. Python's caches do not count, since nobody misses them.
+fn removes_tool_folder(change: &Change) -> bool {
+    change.before.as_ref().and_then(Entry::skipped) == Some(SkipReason::MadeByTools)
+        && change.after.is_none()
+        && !change.path.ends_with("__pycache__")
 }
 
 /// Why what the change has destroyed cannot be brought back.

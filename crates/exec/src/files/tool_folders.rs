@@ -33,3 +33,28 @@ pub(crate) fn is_tool_folder(folder: &Path) -> bool {
     let is_marked = |marker: &&str| folder.join(marker).exists() && (*marker != "pyvenv.cfg" || is_only_venv());
     is_named_as_tool_folder(folder) || TOOL_MARKERS.iter().any(is_marked)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_a_tools_by_its_name_its_marker_or_the_file_beside_it() {
+        for (files, folder, expected) in [
+            (&["node_modules/a"][..], "node_modules", true),
+            (&["cache/CACHEDIR.TAG"], "cache", true),
+            (&["Cargo.toml", "target/a"], "target", true),
+            (&["target/a"], "target", false),
+            (&["env/pyvenv.cfg", "env/bin/python"], "env", true),
+            (&["app/pyvenv.cfg", "app/main.py"], "app", false),
+            (&["data/local.db"], "data", false),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            for file in files.iter().map(|file| root.path().join(file)) {
+                fs::create_dir_all(file.parent().unwrap()).unwrap();
+                fs::write(file, "").unwrap();
+            }
+            assert_eq!(is_tool_folder(&root.path().join(folder)), expected, "{files:?}");
+        }
+    }
+}

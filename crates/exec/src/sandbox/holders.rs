@@ -20,7 +20,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    holder::{Make, Order, READY},
+    holder::{Make, READY, Request},
     outdated::drop_outdated,
     scratch::{OVERLAY_UPPER, OVERLAY_WORK},
 };
@@ -204,7 +204,7 @@ impl Holders {
         command.arg("hold").env_clear().current_dir("/").process_group(0);
         reaper::spawn(command.stdin(theirs.try_clone()?).stdout(theirs).stderr(Stdio::null()))?;
         drop(command);
-        writeln!(socket, "{}", serde_json::to_string(&Order { to_join, make })?)?;
+        writeln!(socket, "{}", serde_json::to_string(&Request { to_join, make })?)?;
         let mut line = String::new();
         BufReader::new(&socket).read_line(&mut line)?;
         match line.trim().strip_prefix(READY).and_then(|pid| pid.parse().ok()) {

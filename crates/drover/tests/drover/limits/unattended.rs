@@ -2,7 +2,11 @@ use drover_testkit::{Reply, assert_holds, call, say, until};
 use serde_json::json;
 
 use super::{KIB, over};
-use crate::{HOLD, shell, started, text};
+use crate::{
+    HOLD,
+    machines::{by_hand, repository},
+    shell, started, text,
+};
 
 #[tokio::test]
 async fn a_parent_awaits_so_many_children_and_hears_so_much_of_each() {
@@ -23,8 +27,9 @@ async fn a_parent_awaits_so_many_children_and_hears_so_much_of_each() {
 }
 
 #[tokio::test]
-async fn a_session_has_so_many_children_in_all() {
+async fn a_session_has_so_many_children_in_all_and_one_more_leaves_no_worktree() {
     let mut drover = started().await;
+    repository(&drover);
     drover.model.on("WORK", [say("worked")]);
     drover.model.on("PARENT", [call("spawn", json!({"task": "WORK"})), say("done")]);
     let session = drover.begin("PARENT").await;
@@ -38,8 +43,11 @@ async fn a_session_has_so_many_children_in_all() {
     );
     rusqlite::Connection::open(drover.home.join("drover.db")).unwrap().execute_batch(&repeat).unwrap();
     drover.start().await;
-    drover.message(&session, "PARENT").await;
+    drover.model.on("ANOTHER", [call("spawn", json!({"task": "WORK", "worktree": true})), say("done")]);
+    drover.message(&session, "ANOTHER").await;
     assert_holds(&drover.event(&session, "tool.finished", 2).await["output"], "the limit is 10000");
+    let leftovers = "git branch --list 'drover/*'; ls -d .git/drover ~/.drover/worktrees/* 2>/dev/null || true";
+    until("the child's worktree to go", || by_hand(&drover, leftovers).is_empty()).await;
 }
 
 #[tokio::test]

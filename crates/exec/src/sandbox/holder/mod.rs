@@ -22,7 +22,7 @@ pub const CLOSED_FOLDER: &str = "closed";
 
 /// What a holder is to do, which it reads as one line of JSON.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct Request {
     /// The namespaces to join first, in order.
     pub to_join: Vec<PathBuf>,
     pub make: Make,
@@ -44,8 +44,8 @@ pub enum Make {
 pub fn main() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
-    let made = OpenNamespaces::open(&order.to_join)?.join().and_then(|()| create::create(&order.make));
+    let request: Request = serde_json::from_str(&line)?;
+    let made = OpenNamespaces::open(&request.to_join)?.join().and_then(|()| create::create(&request.make));
     // In a new PID namespace, only the machine's `/proc` knows this process by the id that the executor needs.
     match made.and_then(|()| fs::read_link("/proc/self")) {
         Ok(id) => writeln!(io::stdout(), "{READY}{}", id.display())?,
