@@ -1,6 +1,10 @@
 //! [`Proxy`]: what the executor holds for each session.
 //!
 //! The `Gate` is the state that one proxy's connections share. It judges hosts, and asks a person about them.
+//!
+//! A `Context` is all that the proxy is told about a command. From it the `Preparer` works out the rules for the
+//! network, and the `Setup` that the command needs in order to use the proxy. The `Authority` is the certificate
+//! authority that only sandboxed commands trust. An `Event` is a report to the executor, not an entry of a session's log.
 
 use std::{io, path::PathBuf, sync::Arc};
 

@@ -2,6 +2,10 @@
 //!
 //! A *job* is a request to the server that a typed line leads to. The *prompt* is the interaction that is on the screen
 //! to be answered.
+//!
+//! A prompt pauses before it takes keys, and after it is answered elsewhere. Its `deadline` is the end of that pause,
+//! `advance` says whether it stays on the screen, and `close` whether it was still open. `keep_alive` starts another
+//! background server whenever one dies, and gives its warnings to a callback.
 
 mod draw;
 mod input;

@@ -2,6 +2,8 @@
 //! blocks.
 //!
 //! All lie in one user namespace, so that one overlay on the home can serve every session of a project.
+//!
+//! `drop_outdated` removes the overlay's copy of a file if the user's own is newer.
 
 use std::{
     collections::HashMap,

@@ -4,6 +4,8 @@
 //!
 //! A call is `by_agent` if the agent runs it itself. `unused_approvals` are what a person allowed a process that had
 //! died; each covers the same request from the next process, once.
+//!
+//! A call is `approved` if a person has allowed it. `mark_unanswered` records that the agent has something new to answer.
 
 use drover_protocol::{
     AgentAsked, CallId, InteractionResolved, RequestedAction, Resolution, SecretId, ToolCall, ToolFinished,
