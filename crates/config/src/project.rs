@@ -18,6 +18,15 @@ pub struct ProjectSettings {
     pub model: Option<ModelName>,
     #[serde(deserialize_with = "rules")]
     pub rules: Vec<Rule>,
+    /// The command that runs once in each new worktree, before the agent begins.
+    #[serde(deserialize_with = "command")]
+    pub setup: Option<String>,
+    /// The command that runs in a worktree before it is removed.
+    #[serde(deserialize_with = "command")]
+    pub teardown: Option<String>,
+    /// The check for the turns in a worktree that name none.
+    #[serde(deserialize_with = "command")]
+    pub verify: Option<String>,
 }
 
 impl ProjectSettings {
@@ -38,4 +47,27 @@ impl ProjectSettings {
 
 fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Rule>, D::Error> {
     Vec::<String>::deserialize(deserializer)?.iter().map(|line| line.parse().map_err(D::Error::custom)).collect()
+}
+
+/// Reads a shell command. A blank one is no command, and a shell would take the `\r` of a CRLF as part of a word.
+fn command<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let command = String::deserialize(deserializer)?.replace("\r\n", "\n");
+    let command = command.trim();
+    Ok((!command.is_empty()).then(|| command.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_are_read_as_people_save_them() {
+        let text = "\u{feff}Setup = '''\r\nnpm ci\r\nmake\r\n'''\r\nteardown = ' '\r\n";
+        let settings = ProjectSettings::parse(text.as_bytes()).unwrap();
+        assert_eq!(settings.setup.as_deref(), Some("npm ci\nmake"));
+        assert_eq!(settings.teardown, None);
+        assert_eq!(settings.verify, None);
+        let error = ProjectSettings::parse(b"verify = ['npm', 'test']").unwrap_err();
+        assert_eq!(error, "config.toml:1: verify: found a list; use text in quotes");
+    }
 }
