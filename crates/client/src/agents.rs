@@ -23,8 +23,8 @@ impl Client {
         self.request(Method::POST, &path, |request| request.json(result)).await.map(drop)
     }
 
-    /// Runs `tool` for each call to the session's `tools`, one at a time, until a turn ends. It begins after the event
-    /// whose `seq` is `after`. `tool` is given the tool's name and its arguments, which fit their schema.
+    /// Runs `tool` for each call to the session's `tools`, one at a time, until the agent's turn ends. It begins after the
+    /// event whose `seq` is `after`. `tool` is given the tool's name and its arguments, which fit their schema.
     ///
     /// Calls wait in the session, so after a crash of your own this takes up those that have no result. One that was
     /// under way then is run again.
@@ -43,7 +43,7 @@ impl Client {
                 match event.data {
                     EventData::ToolStarted(call) if call.executor == CALLER => open.push(call),
                     EventData::ToolFinished(done) => open.retain(|call| call.call_id != done.call_id),
-                    EventData::TurnFinished(turn) => return Ok(turn),
+                    EventData::TurnFinished(turn) if turn.only_runs.is_none() => return Ok(turn),
                     _ => {}
                 }
             }

@@ -29,6 +29,7 @@
 #![warn(missing_docs)]
 
 mod agents;
+mod changes;
 mod channels;
 mod devices;
 mod environments;

@@ -33,7 +33,8 @@ impl Client {
             .parse()
     }
 
-    /// Merges a session's worktree into the branch that it came from, and removes it.
+    /// Merges a session's worktree into the branch that it came from, and removes it. It waits for its turn in the
+    /// merge queue, and for its check. [`Client::queue_merge`] does not wait.
     pub async fn merge_worktree(&self, id: &SessionId) -> Result<Session, Error> {
         self.merge_worktree_with(id, &Merge::default()).await
     }

@@ -1,6 +1,6 @@
 //! What one commit to a session's log consists of.
 
-use drover_protocol::{EventData, OutboxMessage, Rule, Session, Timestamp};
+use drover_protocol::{EventData, OutboxMessage, Rule, Session, Timestamp, WorktreeChange};
 
 use crate::{Blob, Sealed};
 
@@ -20,6 +20,8 @@ pub struct Fence {
 pub struct Commit {
     /// How the session stands after them.
     pub session: Session,
+    /// How its change stands after them. With `None`, the list of changes stays as it is.
+    pub change: Option<WorktreeChange>,
     pub fence: Fence,
     pub events: Vec<(Timestamp, EventData)>,
     /// When it next needs an actor.
@@ -42,6 +44,7 @@ impl Commit {
     pub fn new(session: Session, fence: Fence, events: Vec<(Timestamp, EventData)>) -> Self {
         Self {
             session,
+            change: None,
             fence,
             events,
             wake_at: None,

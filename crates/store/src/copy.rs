@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The tables to copy, each after those that it refers to. The search index is made anew instead.
-const TABLES: [&str; 25] = [
+const TABLES: [&str; 26] = [
     "store",
     "policy",
     "continuations_size",
@@ -44,6 +44,7 @@ const TABLES: [&str; 25] = [
     "password",
     "memos",
     "notifications",
+    "changes",
 ];
 /// How many of the first tables have one row even in an empty store.
 const PREFILLED_TABLES: usize = 3;

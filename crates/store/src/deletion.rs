@@ -12,7 +12,9 @@
 use drover_protocol::{BlobId, EventData, EventRemoved, SessionId, Timestamp};
 
 use crate::{
-    KeyValue, Result, Store, Topic, continuations, events, key_values, outbox,
+    KeyValue, Result, Store, Topic, continuations, events,
+    hints::Topics,
+    key_values, outbox,
     search_merge::{self, PENDING_MERGES_SCOPE},
     sql::{Sql, args},
 };
@@ -51,7 +53,7 @@ impl Store {
         // The blobs go first, in batches, or they would all be deleted in one write with the session's row.
         self.remove_blobs(id, None).await?;
         let id = id.clone();
-        self.write_and_hint(Topic::Work, move |sql| {
+        self.write_and_hint(Topics::from(Topic::Work) | Topic::Changes.into(), move |sql| {
             if sql.execute("DELETE FROM sessions WHERE id = ?1", args![id])? == 0 {
                 return Ok(());
             }

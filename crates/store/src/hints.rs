@@ -21,6 +21,8 @@ pub enum Topic {
     Rpcs,
     /// The nodes' presence.
     Presence,
+    /// The list of changes.
+    Changes,
 }
 
 /// A set of topics, with one bit for each.

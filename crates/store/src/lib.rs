@@ -6,6 +6,7 @@
 //! brings the connections that `workers` runs them on, its own migrations, and full-text search.
 
 mod blobs;
+mod changes;
 mod commands;
 mod commit;
 mod continuations;
@@ -122,7 +123,7 @@ impl Store {
     }
 
     /// A hint that something of this topic may have changed.
-    pub fn changes(&self, topic: Topic) -> watch::Receiver<()> {
+    pub fn watch_topic(&self, topic: Topic) -> watch::Receiver<()> {
         self.hints.subscribe(topic)
     }
 

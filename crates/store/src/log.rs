@@ -7,7 +7,7 @@
 use drover_protocol::{CallId, Event, EventData, Page, SessionId, Timestamp};
 
 use crate::{
-    Commit, Error, Fence, Result, Store, Topic, blobs, commands, drafts,
+    Commit, Error, Fence, Result, Store, Topic, blobs, changes, commands, drafts,
     events::{event_from_row, insert, reserve_positions},
     hints::Topics,
     interactions, keys, outbox, policy, search, sessions,
@@ -27,7 +27,10 @@ impl Store {
         let node = self.node.clone();
         let hints = self.hints.clone();
         // A topic says which of the store's listeners get a hint. `Work` is for those that deliver outbox messages.
-        let topics = if commit.outbox_messages.is_empty() { Topics::default() } else { Topic::Work.into() };
+        let mut topics = if commit.outbox_messages.is_empty() { Topics::default() } else { Topic::Work.into() };
+        if commit.change.is_some() {
+            topics = topics | Topic::Changes.into();
+        }
         self.write_and_hint(topics, move |sql| {
             // A head of 0 marks a new session's first commit, which follows from no earlier work.
             let is_sound = commit.fence.head == 0 || commit.fence.outages == hints.outages();
@@ -109,6 +112,9 @@ pub(crate) fn append(sql: &dyn Sql, node: &str, commit: &Commit) -> Result<Fence
     let head = sessions::put(sql, node, commit, first)?;
     if commit.fence.head > 0 || commit.wake_at.is_some() {
         wakeups::set(sql, id, commit.wake_at)?;
+    }
+    if let Some(change) = &commit.change {
+        changes::put(sql, change, head)?;
     }
     commit.blobs.iter().try_for_each(|blob| blobs::put(sql, id, blob))?;
     commit.secrets.iter().try_for_each(|secret| blobs::put_sealed(sql, id, secret))?;

@@ -104,7 +104,8 @@ pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
 /// work; one that narrows a mode must still arrive.
 fn tell_sessions(sql: &dyn Sql) -> Result<()> {
     let with_work = "SELECT id FROM sessions WHERE status <> 'idle' UNION SELECT session_id FROM wakeups
-                     UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands";
+                     UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands
+                     UNION SELECT session_id FROM changes WHERE is_queued = 1";
     let sessions: Vec<SessionId> = sql.query_all(with_work, &[], |row| row.get(0))?;
     let on_their_way: Vec<(SessionId, String, String)> =
         sql.query_all("SELECT session_id, key, notice FROM letters", &[], |row| {

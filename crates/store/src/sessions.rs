@@ -9,7 +9,7 @@
 use drover_protocol::{EventData, LOCAL, Page, SCHEDULE, Session, SessionId, SessionQuery, Status};
 
 use crate::{
-    Commit, Error, Fence, Result, Store, nodes, outbox, search,
+    Commit, Error, Fence, Result, Store, Topic, changes, nodes, outbox, search,
     sql::{Row, Sql, args, parse_cursor},
 };
 
@@ -139,8 +139,9 @@ impl Store {
     /// Records why the session cannot be replayed, and stops waking it. Its log is left as it is.
     pub async fn quarantine(&self, id: &SessionId, error: String) -> Result<()> {
         let id = id.clone();
-        self.write(move |sql| {
+        self.write_and_hint(Topic::Changes, move |sql| {
             sql.execute_deferred("UPDATE sessions SET error = ?2, status = 'idle' WHERE id = ?1", args![id, error])?;
+            changes::set_aside(sql, &id)?;
             // This drops the messages for the session, and delivers the fallback replies to those that wait for it.
             outbox::release_waiters(sql, &id)?;
             sql.execute_deferred("DELETE FROM wakeups WHERE session_id = ?1", args![id])

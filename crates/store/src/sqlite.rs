@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/sqlite/0007_channels.sql"),
     include_str!("../migrations/sqlite/0008_pinned.sql"),
     include_str!("../migrations/sqlite/0009_secret_answers.sql"),
+    include_str!("../migrations/sqlite/0010_changes.sql"),
 ];
 const READERS: usize = 2;
 

@@ -227,7 +227,7 @@ impl Cluster {
 
     /// A background task that takes over the sessions of lost nodes.
     async fn keep_claiming(self: Arc<Self>, actors: Arc<Actors>, new_jobs: Arc<tokio::sync::Notify>) {
-        let mut work = self.store.changes(Topic::Work);
+        let mut work = self.store.watch_topic(Topic::Work);
         loop {
             let has_claimed = self.claim(None).await.unwrap_or(false);
             // Look for work even if nothing was claimed here: a request may have claimed a session, or another node may

@@ -54,7 +54,7 @@ pub(super) async fn follow_feed(store: Store, actors: Arc<Actors>, forwards: Arc
 
 /// A background task that reads the other nodes' presence, and posts this node's whenever it changes.
 pub(super) async fn exchange(store: Store, actors: Arc<Actors>, watchers: Arc<Watchers>) {
-    let mut hints = store.changes(Topic::Presence);
+    let mut hints = store.watch_topic(Topic::Presence);
     let mut own_changes = watchers.own.subscribe();
     let mut posted = None;
     let mut watched_elsewhere = Vec::<SessionId>::new();

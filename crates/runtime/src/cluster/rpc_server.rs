@@ -21,7 +21,7 @@ const ANSWER_ATTEMPTS: u32 = 30;
 impl Cluster {
     /// A background task that polls the store for calls and answers.
     pub(super) async fn serve_calls(self: Arc<Self>, actors: Arc<Actors>) {
-        let mut hints = self.store.changes(Topic::Rpcs);
+        let mut hints = self.store.watch_topic(Topic::Rpcs);
         loop {
             match self.store.poll_rpcs().await {
                 Ok(polled) => {

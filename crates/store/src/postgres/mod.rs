@@ -33,6 +33,7 @@ use crate::{
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/postgres/0001_store.sql"),
     include_str!("../../migrations/postgres/0002_secret_answers.sql"),
+    include_str!("../../migrations/postgres/0003_changes.sql"),
 ];
 /// The key of the advisory lock that is held while migrating: "drover", in ASCII.
 const MIGRATION_LOCK: i64 = 0x6472_6f76_6572;

@@ -2,9 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod changes;
 mod shared;
 mod upgrades;
 
+use changes::{
+    a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session,
+    a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again,
+};
 use drover_protocol::{EventData, Message, Role, Session, SessionId, SessionQuery, Timestamp, Warning};
 use drover_store::{Address, Blob, Commit, Error, Fence, KeyValue, Source, Store};
 use drover_testkit::Postgres;
@@ -46,7 +51,9 @@ on_both!(
     a_copy_holds_all_and_only_an_empty_store_takes_one,
     a_fork_of_several_pages_has_each_event_once_and_in_order,
     memos_go_with_their_session_and_the_first_stays,
-    a_channel_keeps_its_latest_thousand_notifications
+    a_channel_keeps_its_latest_thousand_notifications,
+    a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session,
+    a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again
 );
 
 async fn connect(database: &Postgres, node: &str) -> Store {
