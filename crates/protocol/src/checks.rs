@@ -26,6 +26,10 @@ pub struct CallMade {
 pub enum CallOrigin {
     /// To run the turn's `verify` command.
     Verify,
+    /// To run a new worktree's `setup` command.
+    Setup,
+    /// To run a worktree's `teardown` command, before it is removed.
+    Teardown,
     /// To have the turn's work reviewed.
     Review,
     /// To have a reviewer look at a child's approval, `asked`, before a person does. The reviewer may always deny it.
@@ -50,6 +54,12 @@ pub struct GuardianJudged {
     pub verdict: Judgement,
     /// The command's output, the reviewer's findings, or why there are none.
     pub text: String,
+    /// In a worktree, the git tree that was checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
+    /// The command's exit code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
 }
 
 /// A check that must pass before a turn completes.

@@ -87,6 +87,18 @@ events! {
     "session.rewound" => SessionRewound(SessionRewound),
     "files.restored" => FilesRestored(FilesRestored),
     "worktree.closed" => WorktreeClosed(WorktreeClosed),
+    "change.inspected" => ChangeInspected(ChangeInspected),
+    "change.requested" => ChangeRequested(ChangeRequested),
+    "change.action_started" => ActionStarted(ActionStarted),
+    "change.action_finished" => ActionFinished(ActionFinished),
+    "change.observed" => PullRequestObserved(PullRequestObserved),
+    "change.sent_back" => ChangeSentBack(ChangeSentBack),
+    "change.overlapped" => ChangeOverlapped(ChangeOverlapped),
+    "change.paused" => ChangePaused(ChangePaused),
+    "change.settled" => ChangeSettled(ChangeSettled),
+    "change.ended" => ChangeEnded(ChangeEnded),
+    "merge.started" => MergeStarted(MergeStarted),
+    "merge.stopped" => MergeStopped(MergeStopped),
     "title.requested" => TitleRequested(TitleRequested),
     "title.set" => TitleSet(TitleSet),
     "message.queued" => MessageQueued(MessageQueued),
@@ -309,7 +321,7 @@ mod tests {
     #[cfg(feature = "internal")]
     fn unknown_fields_are_ignored_but_a_wrong_shape_is_not() {
         let event: Event = serde_json::from_str(&line("turn.started", r#"{"turn":1,"later":true}"#)).unwrap();
-        assert_eq!(event.data, TurnStarted { turn: 1 }.into());
+        assert_eq!(event.data, TurnStarted { turn: 1, only_runs: None }.into());
         let error = serde_json::from_str::<Event>(&line("turn.started", r#"{"turn":"one"}"#)).unwrap_err();
         assert!(error.to_string().contains("turn.started"), "{error}");
     }

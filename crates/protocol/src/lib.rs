@@ -8,6 +8,9 @@
 mod agent;
 mod allowance;
 mod catalog;
+mod change_events;
+mod change_text;
+mod changes;
 mod channel;
 mod checks;
 mod children;
@@ -41,6 +44,8 @@ mod workflow;
 pub use agent::*;
 pub use allowance::{Allowance, TurnCounters, TurnHeld, TurnReleased};
 pub use catalog::{Catalog, ModelInfo, ModelsUpdate, ModelsUpdated, Price};
+pub use change_events::*;
+pub use changes::*;
 pub use channel::*;
 pub use checks::*;
 pub use children::*;

@@ -157,6 +157,15 @@ pub struct NewSession {
     /// Work on a new branch, in a checkout of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worktree: bool,
+    /// Work in a worktree, and open a pull request once the work is done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pull_request: bool,
+    /// The branch that the worktree starts from, and is merged into. If left out, the one that is checked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// A few words about the task, from which the worktree's branch is named. If left out, the `title`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
 }
 
 impl NewSession {

@@ -15,6 +15,9 @@ use crate::{Allowance, Attachment, CallId, Folder, Timestamp, Usage};
 pub struct TurnStarted {
     /// From 1.
     pub turn: u32,
+    /// The command that is all that it runs, if no agent works in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_runs: Option<crate::WorktreeCommand>,
 }
 
 /// What the model is told besides the conversation, fixed for the turn.
@@ -90,6 +93,9 @@ pub struct TurnFinished {
     pub usage: Usage,
     /// From the turn's start, waiting included.
     pub duration_ms: u64,
+    /// The command that is all that it runs, if no agent works in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_runs: Option<crate::WorktreeCommand>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -179,7 +179,7 @@ pub struct SessionForked {
 }
 
 /// A session's own checkout. `POST /sessions/{id}/merge` and `/discard` end it, and give the session.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct Worktree {
     pub path: String,
@@ -189,6 +189,26 @@ pub struct Worktree {
     /// The branch that it came from, and is merged into.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
+    /// The git folder that holds the user's refs, which names the repository. Earlier releases did not record it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub repository: Option<String>,
+    /// The trusted repository's command that runs once, before the agent begins.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub setup: Option<String>,
+    /// Its command that runs before the worktree is removed.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub teardown: Option<String>,
+    /// Its check, for turns that name none.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub verify: Option<String>,
+    /// What the worktree lacks, such as changes that were not committed. The person and the agent are told.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub notes: Vec<String>,
+    /// Whether its work is to end in a pull request.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub pull_request: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub issue: Option<crate::IssueLink>,
 }
 
 /// The body of `POST /sessions/{id}/merge`.
@@ -196,7 +216,7 @@ pub struct Worktree {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
 pub struct Merge {
-    /// Goes ahead in spite of the preview's `surprises`.
+    /// Goes ahead in spite of the preview's `surprises`, and of a check that has failed or is stale.
     pub force: bool,
 }
 
@@ -228,6 +248,9 @@ pub struct WorktreeClosed {
     /// The folder that now holds what git did not carry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_in: Option<String>,
+    /// The branch that keeps the work which its pull request did not have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_on: Option<String>,
 }
 
 /// The reply to `POST /gc`: how many of each were removed.

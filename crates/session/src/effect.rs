@@ -7,7 +7,7 @@
 //! `with_executor` that an agent has ended because its executor died. `Review::Finish` gives a call its result without
 //! running it.
 
-use drover_protocol::{CallId, StepFault, ToolOutcome};
+use drover_protocol::{ActionOutcome, CallId, StepFault, ToolOutcome};
 
 use crate::{Failure, Report, Review, ToolResult};
 
@@ -44,6 +44,10 @@ pub enum Effect {
     Run(CallId),
     /// Have the call's executor end it.
     Cancel(CallId),
+    /// Look at the worktree's files. It only reads, so it may be repeated.
+    Inspect { revision: u32 },
+    /// Carry out the change's action. It first looks whether that has happened already, so it may be repeated.
+    Act { number: u32 },
 }
 
 /// A summary of what a poll has to send to an external agent.
@@ -68,6 +72,8 @@ impl Effect {
             Self::Collect(call) => {
                 Report::Collected { call, result: ToolResult::new(ToolOutcome::Unknown, error), warnings: Vec::new() }
             }
+            Self::Inspect { revision } => Report::Inspected { revision, result: Err(error) },
+            Self::Act { number } => Report::ActionEnded { number, outcome: ActionOutcome::Refused { error } },
             Self::Restore => Report::Restored(Err(error)),
             Self::LoadSkills { .. } => Report::SkillsLoaded { updated: Default::default(), warnings: vec![error] },
             Self::CheckStop { attempt } => {

@@ -50,6 +50,11 @@ pub enum Refusal {
     /// The session is a workflow's run that has already succeeded.
     #[error("the run has completed; start another")]
     Completed,
+    #[error("the session has no open change; it has no worktree, or that has been merged or discarded")]
+    NoChange,
+    /// Says why a request about the session's change cannot be taken, and what to do.
+    #[error("{0}")]
+    ChangeRefused(String),
     /// A decision made an event that cannot be applied, which is a bug in this crate. The state must then be reloaded.
     /// After any other refusal it is still fit for use.
     #[serde(skip)]

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    CallId, Folder, InteractionId, Message, MessageId, Resolution, RewindStarted, Rule, SecretId, SessionId,
-    SessionUpdated, StepFault, Timestamp, TurnHeld, WorktreeClosed,
+    CallId, ChangeRequest, ConflictingChange, Folder, Inspection, InteractionId, Message, MessageId,
+    PullRequestObserved, Resolution, RewindStarted, Rule, SecretId, SessionId, SessionUpdated, StepFault, Timestamp,
+    TurnHeld, WorktreeClosed,
 };
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +58,7 @@ pub struct Deadlines {
     pub interaction: Duration,
     /// For background jobs, once the agent has stopped.
     pub wait: Duration,
-    /// For a turn's `verify` command.
+    /// For a turn's `verify` command, and a worktree's `setup` and `teardown`.
     pub verify: Duration,
     /// For a reviewer.
     pub review: Duration,
@@ -100,7 +101,9 @@ pub enum Command {
     /// Take back a message that is still queued.
     Withdraw(MessageId),
     /// Stop the turn. `partial` is the text that the step in flight has written.
-    Interrupt { partial: String },
+    Interrupt {
+        partial: String,
+    },
     /// Answer an interaction. The answer has been checked against its request, and its secrets encrypted.
     Resolve {
         id: InteractionId,
@@ -110,19 +113,34 @@ pub enum Command {
         person: String,
     },
     /// Rename the session, or change its settings.
-    Update { title: Option<String>, settings: SessionUpdated },
+    Update {
+        title: Option<String>,
+        settings: SessionUpdated,
+    },
     /// Ask the model for a new title.
     Retitle,
     /// Replace the history by a summary.
-    Compact { focus: Option<String> },
+    Compact {
+        focus: Option<String>,
+    },
     /// Undo turns. `seen` is how many turns there were when the caller compared the files.
-    Rewind { asked: RewindStarted, seen: u32 },
-    /// Record that the worktree was merged or discarded. `seen` is how many turns there were when that began.
-    WorktreeClosed { closed: WorktreeClosed, seen: u32 },
+    Rewind {
+        asked: RewindStarted,
+        seen: u32,
+    },
+    /// End a change that is discarded, or that has been merged outside the queue. Its worktree is then removed. `seen`
+    /// is how many turns there were when the caller looked at its work.
+    WorktreeClosed {
+        closed: WorktreeClosed,
+        seen: u32,
+    },
     /// Act on whatever has fallen due.
     Tick,
     /// Give the result of a call to one of the caller's own tools.
-    Returned { call: CallId, result: ToolResult },
+    Returned {
+        call: CallId,
+        result: ToolResult,
+    },
     /// Ask a person whether to go on, since an external agent's model call has met a spent budget.
     Overspent {
         message: String,
@@ -147,6 +165,22 @@ pub enum Command {
     WithdrawHostQuestion(InteractionId),
     /// Record the hosts that commands have reached. Those that are known already are ignored.
     HostsReached(Vec<String>),
+    Change(ChangeCommand),
+}
+
+/// A command about the session's change: its work in a worktree.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ChangeCommand {
+    /// Take a person's request.
+    Request(ChangeRequest),
+    /// Begin its merge, since it is at the front of its queue. It is ignored unless the change waits there.
+    StartMerge,
+    /// Take a look at its files that began at this revision. It is ignored if the session has done anything since.
+    Inspected { revision: u32, inspection: Inspection },
+    /// Take what a poll of the forge has found. `pushed` is the commit that Drover had last pushed when that began.
+    Observed { pushed: String, observed: PullRequestObserved },
+    /// Record all the other open changes that it conflicts with.
+    Overlaps(Vec<ConflictingChange>),
 }
 
 /// What a person is to approve for a command that waits to reach a host. Its secrets have been masked.

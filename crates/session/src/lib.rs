@@ -25,7 +25,7 @@ mod text;
 pub use effect::{Effect, PollKey};
 pub use error::{Inconsistent, MAX_QUEUED, Refusal};
 pub use history::{Context, Entry, History};
-pub use input::{Command, Deadlines, FallbackAgent, HostApproval, Input, World};
+pub use input::{ChangeCommand, Command, Deadlines, FallbackAgent, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
 pub use report::{
@@ -33,7 +33,7 @@ pub use report::{
     SessionAction, ToolResult,
 };
 pub use session::{
-    Call, ExternalState, Files, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND, PendingRequest, Phase, Restoring,
-    State, clean_title, is_format1, max_child_mode,
+    Call, ChangeState, ExternalState, Files, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND, PendingRequest, Phase,
+    Restoring, State, clean_title, is_format1, max_child_mode,
 };
 pub use text::head_and_tail;

@@ -4,9 +4,9 @@
 //! wants to end its turn.
 
 use drover_protocol::{
-    AgentAttached, AgentSynced, Attachment, CallId, Change, Checkpoint, ChildStarted, Declaration, FileVersion,
-    FilesRestored, Finding, Message, Mode, Part, Request, RequestedAction, Rule, SessionId, SessionUpdated, Signal,
-    SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage,
+    ActionOutcome, AgentAttached, AgentSynced, Attachment, CallId, Change, Checkpoint, ChildStarted, Declaration,
+    FileVersion, FilesRestored, Finding, Inspection, Message, Mode, Part, Request, RequestedAction, Rule, SessionId,
+    SessionUpdated, Signal, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -49,6 +49,10 @@ pub enum Report {
     Replied { attempt: u32, result: Result<Reply, Failure> },
     /// The result of `Effect::Title`.
     Titled { attempt: u32, title: Result<String, String>, usage: Option<Usage> },
+    /// The result of `Effect::Inspect`.
+    Inspected { revision: u32, result: Result<Inspection, String> },
+    /// The result of `Effect::Act`.
+    ActionEnded { number: u32, outcome: ActionOutcome },
     /// The result of `Effect::Launch`.
     Launched { number: u32, result: Result<Box<ChildTask>, String> },
 
@@ -228,11 +232,21 @@ pub struct ToolResult {
     pub file: Option<FileVersion>,
     #[serde(default)]
     pub more_files: Vec<FileVersion>,
+    /// The exit code, if the call has run a command to its end.
+    #[serde(default)]
+    pub exit_code: Option<i32>,
 }
 
 impl ToolResult {
     pub fn new(outcome: ToolOutcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: output.into(), attachments: Vec::new(), file: None, more_files: Vec::new() }
+        Self {
+            outcome,
+            output: output.into(),
+            attachments: Vec::new(),
+            file: None,
+            more_files: Vec::new(),
+            exit_code: None,
+        }
     }
 }
 

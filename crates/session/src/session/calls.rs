@@ -38,8 +38,12 @@ impl State {
 
     pub(super) fn on_call_made(&mut self, CallMade { call, call_origin, deadline }: &CallMade) -> FoldResult {
         // The user's own `verify` command needs no approval. A child's does: an agent may have written it, by way of a
-        // workflow's inputs.
-        let approved = *call_origin == CallOrigin::Verify && self.settings.lineage.ancestors.is_empty();
+        // workflow's inputs. A worktree's `setup` and `teardown` come from settings that a person has trusted.
+        let approved = match call_origin {
+            CallOrigin::Verify => self.settings.lineage.ancestors.is_empty(),
+            CallOrigin::Setup | CallOrigin::Teardown => true,
+            _ => false,
+        };
         let call =
             Call { call_origin: Some(call_origin.clone()), deadline: *deadline, approved, ..Call::new(call.clone()) };
         self.turn_mut()?.calls.push(call);
@@ -184,12 +188,14 @@ impl Decider<'_> {
         if call.is_cancelled && result.outcome == ToolOutcome::Interrupted {
             result.output = format!("{}\n[It has passed its deadline.]", result.output).trim_start().to_owned();
         }
-        let ToolResult { outcome, output, attachments, file, more_files } = result.clone();
+        let ToolResult { outcome, output, attachments, file, more_files, .. } = result.clone();
         self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file, more_files })?;
         match call_origin {
             Some(CallOrigin::Step { step, item }) => self.handle_try_result(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),
             Some(CallOrigin::Verify) => self.handle_check_result(Check::Verify, &result),
+            Some(CallOrigin::Setup) => self.handle_setup_result(&result),
+            Some(CallOrigin::Teardown) => self.handle_teardown_result(&result),
             Some(CallOrigin::Review) => self.handle_check_result(Check::Review, &result),
             Some(CallOrigin::Screen { asked, may_allow }) => self.handle_pre_review_result(*asked, may_allow, &result),
             None => Ok(()),

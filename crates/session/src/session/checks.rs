@@ -9,13 +9,15 @@
 use drover_protocol::{CallOrigin, Check, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
 use serde_json::{Value, json};
 
-use super::{DecideResult, Decider, FoldResult, NO_TURN, State};
+use super::{DecideResult, Decider, FoldResult, NO_TURN, State, turn::Turn};
 use crate::ToolResult;
 
 /// How often the stop check may object in one turn. A hook that always objects must not keep it going for ever.
 const MAX_OBJECTIONS: u32 = 8;
 /// How often `verify` and the reviewer may fail in one turn, unless its message says otherwise.
 const DEFAULT_ROUNDS: u32 = 3;
+/// How often `verify` may pass for one answer. A command that changes the files has not checked them as they now are.
+const MAX_PASSES: usize = 2;
 const MAX_TASK_BYTES: usize = 64 << 10;
 
 /// The state of one turn's checks.
@@ -56,7 +58,22 @@ impl Checks {
     }
 }
 
+impl Turn {
+    /// Whether `verify` and the reviewer have failed as often as they may.
+    pub fn has_failed_its_checks(&self) -> bool {
+        self.checks.failed_rounds >= self.turn_options.rounds.unwrap_or(DEFAULT_ROUNDS).max(1)
+    }
+}
+
 impl State {
+    /// Whether the turn's `verify` command has to run for the latest answer.
+    fn is_verify_due(&self, turn: &Turn, command: &str) -> bool {
+        match turn.checks.passed.iter().filter(|check| **check == Check::Verify).count() {
+            0 => !self.is_needless_default_check(command),
+            passes => passes < MAX_PASSES && self.has_check_changed_files(),
+        }
+    }
+
     /// The JSON schema that the turn's answer must fit.
     pub fn output_schema(&self) -> Option<&Value> {
         self.turn.as_ref()?.checks.output_schema.as_ref()
@@ -93,7 +110,8 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_check_judged(&mut self, GuardianJudged { check, verdict, text }: &GuardianJudged) -> FoldResult {
+    pub(super) fn on_check_judged(&mut self, judged: &GuardianJudged) -> FoldResult {
+        let GuardianJudged { check, verdict, text, .. } = judged;
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         if *verdict == Judgement::Pass {
             turn.checks.passed.push(*check);
@@ -102,7 +120,7 @@ impl State {
         }
         turn.checks.failed_rounds += 1;
         // After an error there is nothing for the agent to mend, so the check just runs again.
-        if *verdict == Judgement::Fail {
+        if *verdict == Judgement::Fail && turn.driver.only_runs().is_none() {
             let objection = match check {
                 Check::Verify => {
                     let command = turn.turn_options.verify.as_ref().ok_or("the turn has no verify command")?;
@@ -124,10 +142,10 @@ impl Decider<'_> {
         let deadlines = self.world.deadlines;
         if self.state.has_background_work() {
             self.wait_for_background()?;
-        } else if self.state.is_stop_check_due() {
-            // That check is an effect, so the turn waits for its report.
+        } else if self.state.is_stop_check_due() || self.state.do_checks_await_inspection() {
+            // Each of those is an effect, so the turn waits for its report.
         } else if let Some(command) = &turn.turn_options.verify
-            && !turn.checks.passed.contains(&Check::Verify)
+            && self.state.is_verify_due(turn, command)
         {
             self.make_call("shell", json!({"command": command}), CallOrigin::Verify, deadlines.verify)?;
         } else if let Some(reviewer) = &turn.turn_options.review
@@ -171,11 +189,12 @@ impl Decider<'_> {
 
     /// Takes the result of the `verify` command or of the reviewer.
     pub(super) fn handle_check_result(&mut self, check: Check, result: &ToolResult) -> DecideResult {
-        let judged = judge(check, result);
+        let tree = self.state.open_change().and_then(|change| change.checked_tree()).map(str::to_owned);
+        let judged = GuardianJudged { tree, ..judge(check, result) };
         self.emit(judged.clone())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let rounds = turn.checks.failed_rounds;
-        if judged.verdict == Judgement::Pass || rounds < turn.turn_options.rounds.unwrap_or(DEFAULT_ROUNDS) {
+        if judged.verdict == Judgement::Pass || !turn.has_failed_its_checks() {
             return Ok(());
         }
         let what = match (check, judged.verdict) {
@@ -200,7 +219,7 @@ fn judge(check: Check, result: &ToolResult) -> GuardianJudged {
         (_, ToolOutcome::Interrupted, _) if output.is_empty() => (Judgement::Error, "It was interrupted.".to_owned()),
         _ => (Judgement::Error, output),
     };
-    GuardianJudged { check, verdict, text }
+    GuardianJudged { check, verdict, text, tree: None, exit_code: result.exit_code }
 }
 
 fn list_findings(answer: &Value) -> String {

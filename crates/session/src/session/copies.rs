@@ -45,6 +45,7 @@ impl State {
         self.settings.lineage = Lineage::default();
         // A fork works in the same checkout, but that is not its own to merge.
         self.settings.worktree = None;
+        self.change = None;
         self.children = Children::default();
         self.jobs = Jobs::default();
         self.pending_notes = PendingNotes::default();
@@ -85,7 +86,7 @@ impl Decider<'_> {
 
     pub(super) fn end_work_from_backup(&mut self) -> DecideResult {
         let is_run = self.state.is_workflow_run();
-        let had_turn = self.state.turn.is_some();
+        let had_turn = self.state.turn.as_ref().is_some_and(|turn| turn.driver.only_runs().is_none());
         let next = if is_run { "run `drover workflow retry`" } else { "send a message" };
         let reason = format!(
             "{RESTORED} that was taken during this turn, so the turn was not resumed. Its later steps may have run \
@@ -104,6 +105,7 @@ impl Decider<'_> {
         }
         self.finish_rewind(Err(format!("the rewind was not finished, since {RESTORED}")))?;
         self.finish_turn(TurnOutcome::Failed, reason)?;
+        self.abandon_change(RESTORED)?;
         if had_turn && !is_run {
             self.emit(NoteAdded { text: RESTORED_NOTE.into() })?;
         }

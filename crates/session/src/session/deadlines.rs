@@ -16,7 +16,7 @@ use crate::ToolResult;
 impl State {
     /// When a [`Command::Tick`](crate::Command::Tick) would make the session move.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let mut times = vec![self.step_retry_time()];
+        let mut times = vec![self.step_retry_time(), self.change_wake_time()];
         if let Some(turn) = self.active_turn() {
             times.push(turn.turn_options.deadline);
             times.push(self.next_workflow_retry());

@@ -6,12 +6,13 @@
 
 use drover_protocol::{EventData, Timestamp};
 
-use super::{FoldResult, State};
+use super::{FoldResult, State, require};
 use crate::Inconsistent;
 
 impl State {
     /// Folds in the next event, which happened `at`.
     pub fn apply(&mut self, at: Timestamp, event: &EventData) -> Result<(), Inconsistent> {
+        self.fold_change(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         self.fold(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         // Notes which skills the event shows to be loaded.
         self.skills.record_use(event);
@@ -87,6 +88,20 @@ impl State {
             EventData::SessionRewound(rewound) => self.on_session_rewound(rewound)?,
             EventData::FilesRestored(_) => self.on_files_restored(at)?,
             EventData::WorktreeClosed(closed) => self.on_worktree_closed(closed)?,
+
+            // `fold_change` has taken these.
+            EventData::ChangeInspected(_)
+            | EventData::ChangeRequested(_)
+            | EventData::ActionStarted(_)
+            | EventData::ActionFinished(_)
+            | EventData::PullRequestObserved(_)
+            | EventData::ChangeSentBack(_)
+            | EventData::ChangeOverlapped(_)
+            | EventData::ChangePaused(_)
+            | EventData::ChangeSettled(_)
+            | EventData::ChangeEnded(_)
+            | EventData::MergeStarted(_)
+            | EventData::MergeStopped(_) => require(self.change.is_some(), "the session has no worktree")?,
 
             EventData::SessionCreated(_) => return Err("the session has been created already"),
             EventData::ScheduleProgressed(_) | EventData::ScheduleSaved(_) => return Err("the log is no schedule's"),

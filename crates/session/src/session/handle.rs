@@ -28,7 +28,10 @@ impl Decider<'_> {
         match command {
             Command::Send { message, queue } => self.accept_message(message, queue),
             Command::Withdraw(id) => self.withdraw_message(id),
-            Command::Interrupt { partial } => self.interrupt(partial),
+            Command::Interrupt { partial } => {
+                self.cancel_merge("the session was interrupted")?;
+                self.interrupt(partial)
+            }
             Command::Resolve { id, resolution, secret, person } => {
                 self.resolve_interaction(id, resolution, secret, Answerer::Person(&person))
             }
@@ -36,7 +39,8 @@ impl Decider<'_> {
             Command::Retitle => self.retitle(),
             Command::Compact { focus } => self.request_compaction(focus),
             Command::Rewind { asked, seen } => self.rewind(asked, seen),
-            Command::WorktreeClosed { closed, seen } => self.close_worktree(closed, seen),
+            Command::WorktreeClosed { closed, seen } => self.end_change(closed, seen),
+            Command::Change(command) => self.handle_change_command(command),
             Command::Returned { call, result } => self.handle_caller_result(&call, result),
             Command::Overspent { message, waivers } => self.handle_spent_budget(message, &waivers),
             Command::Held(held) => self.hold_at_limit(held),
@@ -68,6 +72,8 @@ impl Decider<'_> {
                 self.handle_checkpoints(turn, checkpoints, warnings)
             }
             Report::Restored(result) => self.finish_rewind(result),
+            Report::Inspected { revision, result } => self.handle_inspection(revision, result),
+            Report::ActionEnded { number, outcome } => self.handle_action_outcome(number, outcome),
             Report::SkillsLoaded { updated, warnings } => self.handle_loaded_skills(updated, warnings),
             // It has been checked whether the turn may end. An `objection` says why not. If that `is_binding`, the turn
             // must fail rather than end with it standing.

@@ -117,10 +117,11 @@ impl Decider<'_> {
             Err(Refusal::NotIdle)
         } else if state.is_workflow_run() && state.outcome == Some(TurnOutcome::Completed) {
             Err(Refusal::Completed)
-        } else if state.turn.is_none() && state.undo.restoring.is_none() {
-            // No turn is under way, and no rewind is restoring files.
+        } else if state.turn.is_none() && state.undo.restoring.is_none() && !state.is_worktree_busy() {
+            // No turn is under way, and neither a rewind nor an action of the change is at work on the files.
             self.start_turn(message)
         } else if state.messages.queue.len() < MAX_QUEUED {
+            self.cancel_merge_for(&message.id)?;
             self.emit(MessageQueued { message, queue })
         } else {
             Err(Refusal::QueueFull)

@@ -5,6 +5,7 @@
 
 mod call;
 mod calls;
+mod change;
 mod checks;
 mod children;
 mod compaction;
@@ -39,6 +40,7 @@ use drover_protocol::{Declaration, EventData, SessionCreated, SessionId, TurnOut
 
 pub use self::{
     call::{Call, Phase},
+    change::ChangeState,
     children::max_child_mode,
     external::{ExternalState, MAX_DEATHS, PendingRequest},
     hosts::MAX_REACHED_HOSTS,
@@ -83,6 +85,8 @@ pub struct State {
     /// How far a workflow's run has come, over all its tries. It stays empty in any other session.
     progress: Progress,
     pub undo: Undo,
+    /// The session's work in a worktree of its own, if it has or had one.
+    change: Option<Box<ChangeState>>,
     pub forked_from: Option<SessionId>,
     title: Title,
 }
@@ -107,6 +111,7 @@ impl State {
             external: ExternalState::default(),
             progress: Progress::new(settings.workflow.as_ref()),
             undo: Undo::new(&settings),
+            change: ChangeState::new(&settings).map(Box::new),
             forked_from: None,
             title: Title::default(),
             settings,

@@ -43,7 +43,8 @@ impl State {
         let is_between_steps = self.steps.current.is_none() && turn.calls.is_empty();
         // An external agent can be spoken to at any time.
         let can_be_told = is_between_steps || turn.driver.external().is_some();
-        if !can_be_told || !turn.is_prepared() || turn.is_stopping() {
+        let has_agent = turn.driver.only_runs().is_none();
+        if !has_agent || !can_be_told || !turn.is_prepared() || turn.is_stopping() {
             return;
         }
         for note in self.pending_notes.0.drain(..) {

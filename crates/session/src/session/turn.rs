@@ -10,7 +10,7 @@
 use drover_protocol::{
     InteractionOpened, Message, MessageId, NATIVE, NoteAdded, Purpose, Rule, SessionCreated, SessionId, SessionUpdated,
     Timestamp, TurnFinished, TurnOptions, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping, TurnWaiting, Usage,
-    Warning,
+    Warning, WorktreeCommand,
 };
 
 use super::{
@@ -69,6 +69,8 @@ pub(super) enum Driver {
     External(ExternalTurn),
     /// A workflow's steps. Their progress outlasts the turn, so that a retry can go on from it.
     Workflow,
+    /// One of a worktree's commands, with no agent.
+    Command(WorktreeCommand),
 }
 
 impl Driver {
@@ -81,6 +83,10 @@ impl Driver {
         } else {
             Self::External(ExternalTurn::new(history_length))
         }
+    }
+
+    pub fn only_runs(&self) -> Option<WorktreeCommand> {
+        if let Self::Command(command) = self { Some(*command) } else { None }
     }
 
     pub fn native(&self) -> Option<&NativeTurn> {
@@ -219,10 +225,14 @@ impl State {
     pub(super) fn on_turn_started(&mut self, at: Timestamp, started: &TurnStarted) -> FoldResult {
         require(self.turn.is_none(), "the turn before it has not finished")?;
         require(started.turn == self.turns + 1, "its number is not the next one")?;
-        self.add_rewind_point(started.turn);
+        self.add_rewind_point(started);
+        self.turns = started.turn;
+        if let Some(command) = started.only_runs {
+            self.turn = Some(Turn::of_command(command, self.change().ok_or("the session has no worktree")?, at));
+            return Ok(());
+        }
         // `progress` is how far a workflow's run has come. It is empty in any other session.
         self.progress.reset_unfinished_steps();
-        self.turns = started.turn;
         let driver = Driver::new(&self.settings, self.history.entries.len());
         self.turn = Some(Turn { driver, started_at: at, ..Turn::default() });
         Ok(())
@@ -262,11 +272,14 @@ impl State {
         require(turn.limit_question.is_none(), "an interaction is still open")?;
         require(turn.host_questions.is_empty(), "a question about a host is still open")?;
         require(self.steps.current.is_none(), "a step is still in flight")?;
-        self.outcome = Some(finished.outcome);
-        self.undo.end_turn(finished.outcome, at);
-        self.steps.end_turn();
-        self.external.end_turn();
-        self.history.end_turn();
+        // A turn that only runs a command leaves the session's outcome and its conversation as they were.
+        if turn.driver.only_runs().is_none() {
+            self.outcome = Some(finished.outcome);
+            self.steps.end_turn();
+            self.external.end_turn();
+            self.history.end_turn();
+        }
+        self.undo.end_turn(self.outcome, at);
         Ok(())
     }
 }
@@ -291,7 +304,11 @@ impl Decider<'_> {
         if let Some(question) = self.limit_to_ask_about() {
             return self.ask_to_go_on(question);
         }
+        if let Some(command) = self.state.due_setup() {
+            return self.run_setup(command.to_owned());
+        }
         match turn.driver {
+            Driver::Command(command) => self.next_command_move(command),
             Driver::Native(_) => self.next_native_move(),
             Driver::External(_) => self.next_external_move(),
             Driver::Workflow => self.next_workflow_move(),
@@ -303,18 +320,22 @@ impl Decider<'_> {
         // `restoring` is a rewind that is under way, and `steps.compaction` is a request for a summary.
         if self.state.undo.restoring.is_some() {
             Ok(())
-        } else if let Some(message) = self.state.messages.next_for_new_turn() {
+        } else if let Some(message) = self.state.messages.next_for_new_turn()
+            && !self.state.is_worktree_busy()
+        {
             self.start_turn(message.clone())
         } else if self.state.steps.compaction.is_some() && self.may_start_step() {
             self.start_step(Purpose::Summary)
         } else {
-            Ok(())
+            self.next_change_move()
         }
     }
 
-    pub(super) fn start_turn(&mut self, message: Message) -> DecideResult {
+    pub(super) fn start_turn(&mut self, mut message: Message) -> DecideResult {
+        self.cancel_merge_for(&message.id)?;
+        self.add_default_check(&mut message);
         let has_left_worktree = self.state.has_left_worktree();
-        self.emit(TurnStarted { turn: self.state.turns + 1 })?;
+        self.emit(TurnStarted { turn: self.state.turns + 1, only_runs: None })?;
         let text = message.text.clone();
         self.emit(message)?;
         if has_left_worktree {
@@ -322,6 +343,7 @@ impl Decider<'_> {
             let text = format!("the session's worktree is gone, so it now works directly in your folder {folder}");
             self.emit(Warning { text })?;
         }
+        self.tell_worktree_notes()?;
         self.set_plain_title(&text)
     }
 
@@ -416,6 +438,13 @@ impl Decider<'_> {
         self.withdraw_interactions(|opened| opened.call_id.is_none())?;
         let Some(turn) = &self.state.turn else { return Ok(()) };
         let duration_ms = u64::try_from(self.world.now.since(turn.started_at).as_millis()).unwrap_or(u64::MAX);
-        self.emit(TurnFinished { turn: self.state.turns, outcome, text, usage: turn.usage, duration_ms })
+        self.emit(TurnFinished {
+            turn: self.state.turns,
+            outcome,
+            text,
+            usage: turn.usage,
+            duration_ms,
+            only_runs: turn.driver.only_runs(),
+        })
     }
 }

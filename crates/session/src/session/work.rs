@@ -28,6 +28,7 @@ impl State {
             effects.push(Effect::Restore);
         }
         effects.extend(self.jobs.effects());
+        effects.extend(self.change_effect());
 
         let Some(turn) = &self.turn else { return effects };
         if !turn.is_checkpointed {
@@ -63,7 +64,8 @@ impl State {
 
     pub fn status(&self) -> Status {
         if self.turn.is_none() && self.steps.compaction.is_none() && self.undo.restoring.is_none() {
-            return Status::Idle;
+            // A message waits only while Drover is at work on the worktree.
+            return if self.messages.next_for_new_turn().is_some() { Status::Running } else { Status::Idle };
         }
         // A question about a host holds up a connection, and not the turn.
         let waits = self.open_interactions().any(|opened| opened.host.is_none())

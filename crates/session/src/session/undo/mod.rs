@@ -15,7 +15,7 @@ use std::{collections::BTreeSet, ops::Range, path::Path};
 
 use drover_protocol::{
     Checkpoint, EventData, FilesRestored, RewindFailed, RewindStarted, SessionCreated, SessionRewound, Status,
-    Timestamp, TurnCheckpointed, TurnOutcome, WorktreeClosed,
+    Timestamp, TurnCheckpointed, TurnOutcome, TurnStarted, WorktreeClosed,
 };
 
 pub use self::past::{Files, MAX_REWIND, is_format1};
@@ -68,9 +68,9 @@ impl Undo {
         Self { last_worktree: settings.worktree.as_ref().map(|worktree| worktree.path.clone()), ..Self::default() }
     }
 
-    pub(super) fn end_turn(&mut self, outcome: TurnOutcome, at: Timestamp) {
+    pub(super) fn end_turn(&mut self, outcome: Option<TurnOutcome>, at: Timestamp) {
         if let Some(point) = self.rewind_history.points.last_mut() {
-            point.outcome = Some(outcome);
+            point.outcome = outcome;
         }
         self.rewind_history.end_work(at);
     }
@@ -104,6 +104,12 @@ impl State {
     pub fn standing_turns(&self) -> impl DoubleEndedIterator<Item = u32> {
         // Only the points of the latest turns keep their history.
         self.undo.rewind_history.points.iter().filter(|point| point.history.is_some()).map(|point| point.turn)
+    }
+
+    /// The latest turn that can be undone, leaving out those that only ran a command.
+    pub fn last_turn_to_undo(&self) -> Option<u32> {
+        let points = &self.undo.rewind_history.points;
+        points.iter().rfind(|point| point.history.is_some() && !point.is_command).map(|point| point.turn)
     }
 
     pub fn rewound_turns(&self) -> BTreeSet<u32> {
@@ -180,8 +186,8 @@ impl State {
     }
 
     /// Remembers the conversation as a turn begins.
-    pub(super) fn add_rewind_point(&mut self, turn: u32) {
-        self.undo.rewind_history.add_point(turn, &self.history);
+    pub(super) fn add_rewind_point(&mut self, started: &TurnStarted) {
+        self.undo.rewind_history.add_point(started, &self.history);
         if self.has_left_worktree() {
             self.undo.forget_worktree();
         }
@@ -294,7 +300,11 @@ impl Decider<'_> {
             return Ok(());
         }
         self.require_still_idle(seen_turns)?;
+        if self.state.is_worktree_busy() {
+            return Err(Refusal::NotIdle);
+        }
         self.state.files_to_take_back(asked.turn)?;
+        self.cancel_merge("the session was rewound")?;
         self.emit(asked)
     }
 
@@ -316,13 +326,8 @@ impl Decider<'_> {
         }
     }
 
-    pub(super) fn close_worktree(&mut self, closed: WorktreeClosed, seen_turns: u32) -> DecideResult {
-        self.require_still_idle(seen_turns)?;
-        if self.state.settings.worktree.is_some() { self.emit(closed) } else { Ok(()) }
-    }
-
     /// Refuses unless the session is idle, and has had no turn since the caller looked.
-    fn require_still_idle(&self, seen_turns: u32) -> DecideResult {
+    pub(super) fn require_still_idle(&self, seen_turns: u32) -> DecideResult {
         let is_unchanged = self.state.status() == Status::Idle && self.state.turns == seen_turns;
         if is_unchanged { Ok(()) } else { Err(Refusal::NotIdle) }
     }

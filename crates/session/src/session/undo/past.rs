@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use drover_protocol::{Checkpoint, Timestamp, TurnOutcome};
+use drover_protocol::{Checkpoint, Timestamp, TurnOutcome, TurnStarted};
 
 use crate::History;
 
@@ -31,7 +31,9 @@ pub(super) struct RewindHistory {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct RewindPoint {
     pub turn: u32,
-    /// How that turn ended.
+    /// Whether it only ran a command, with no agent.
+    pub is_command: bool,
+    /// How that turn ended. One that only ran a command repeats the outcome before it.
     pub outcome: Option<TurnOutcome>,
     /// The history as the turn began. Only the latest turns keep it.
     pub history: Option<History>,
@@ -121,7 +123,7 @@ impl Files {
 
 impl RewindHistory {
     /// Records the start of a turn, and drops what is now too old to be undone.
-    pub fn add_point(&mut self, turn: u32, history: &History) {
+    pub fn add_point(&mut self, started: &TurnStarted, history: &History) {
         for rewind in &mut self.rewinds {
             rewind.removed = None;
         }
@@ -129,7 +131,13 @@ impl RewindHistory {
         if let Some(oldest) = self.points.iter_mut().rev().nth(MAX_REWIND - 1) {
             oldest.history = None;
         }
-        self.points.push(RewindPoint { turn, outcome: None, history: Some(history.clone()), files: Files::default() });
+        self.points.push(RewindPoint {
+            turn: started.turn,
+            is_command: started.only_runs.is_some(),
+            outcome: None,
+            history: Some(history.clone()),
+            files: Files::default(),
+        });
     }
 
     /// Keeps `format1` up to date with new checkpoints.
