@@ -1,4 +1,4 @@
-//! A scripted model server, process helpers and the crash simulator.
+//! A scripted model server, forges, process helpers and the crash simulator.
 //! It knows nothing of any one test, and shares no code with the codecs that it is used to check.
 //!
 //! This crate is internal: its API may change in any release. Where a test cannot go on, its helpers panic.
@@ -6,6 +6,7 @@
 mod api;
 mod chat;
 mod drover;
+pub mod forge;
 mod http;
 mod model;
 mod postgres;
