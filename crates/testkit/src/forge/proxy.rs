@@ -2,6 +2,7 @@
 //! outages.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Router;
 use axum::body::Body;
@@ -16,6 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+use crate::Gate;
 use crate::http::client_builder;
 
 /// How many exchanges a failing test prints.
@@ -55,9 +57,10 @@ pub struct Exchange {
     pub method: Method,
     /// With the query, if there is one.
     pub path: String,
+    pub body: Bytes,
     pub write: Option<Write>,
     pub status: u16,
-    pub at: std::time::Instant,
+    pub at: Instant,
 }
 
 /// A write whose client waits. Once this is dropped, the client gets 502 if it is still there.
@@ -88,6 +91,8 @@ struct Script {
     holder: Option<mpsc::UnboundedSender<HeldWrite>>,
     /// Whether the latest write was held before the forge saw it, so that the next is its repetition.
     awaits_repetition: bool,
+    /// What the response to the next push waits for.
+    push_gate: Option<Gate>,
     exchanges: Vec<Exchange>,
 }
 
@@ -122,6 +127,11 @@ impl Proxy {
         receiver
     }
 
+    /// Has the response to the next push wait at the gate that is returned. The forge has the commit by then.
+    pub fn delay_next_push(&self) -> Gate {
+        self.shared.script.lock().push_gate.insert(Gate::new()).clone()
+    }
+
     /// Every request so far that the forge or an outage has answered, oldest first.
     pub fn exchanges(&self) -> Vec<Exchange> {
         self.shared.script.lock().exchanges.clone()
@@ -151,7 +161,7 @@ impl Shared {
         let write = classify(&head, &body);
         let outage = self.script.lock().outage;
         if let Some(response) = outage.and_then(|outage| outage.response(write)) {
-            self.record(&head, write, &response);
+            self.record(&head, body, write, &response);
             return response;
         }
         let holder = self.script.lock().holder.clone().filter(|holder| !holder.is_closed());
@@ -179,7 +189,7 @@ impl Shared {
         headers.insert("x-forwarded-proto", header::HeaderValue::from_static("http"));
         let request = self.client.request(head.method.clone(), format!("{}{}", self.forge_url, head.uri));
         let relayed = async {
-            let answer = request.headers(headers).body(body).send().await?;
+            let answer = request.headers(headers).body(body.clone()).send().await?;
             let (status, mut headers) = (answer.status(), answer.headers().clone());
             headers.remove(header::TRANSFER_ENCODING);
             let mut response = Response::new(Body::from(answer.bytes().await?));
@@ -188,17 +198,22 @@ impl Shared {
             reqwest::Result::Ok(response)
         };
         let response = relayed.await.unwrap_or_else(|error| refusal(502, &error.to_string()));
-        self.record(head, write, &response);
+        self.record(head, body, write, &response);
+        let gate = self.script.lock().push_gate.take_if(|_| write == Some(Write::Push));
+        if let Some(gate) = gate {
+            gate.pass().await;
+        }
         response
     }
 
-    fn record(&self, head: &Parts, write: Option<Write>, response: &Response<Body>) {
+    fn record(&self, head: &Parts, body: Bytes, write: Option<Write>, response: &Response<Body>) {
         self.script.lock().exchanges.push(Exchange {
             method: head.method.clone(),
             path: head.uri.to_string(),
+            body,
             write,
             status: response.status().as_u16(),
-            at: std::time::Instant::now(),
+            at: Instant::now(),
         });
     }
 }
