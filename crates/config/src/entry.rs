@@ -1,6 +1,8 @@
 //! The entries of sections such as `[mcp.NAME]`: checking one as a whole, and hiding what it holds.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// Validation of an entry as a whole, for rules that involve more than one field.
@@ -14,10 +16,25 @@ pub(crate) trait Check {
 pub(crate) struct Checked<T>(pub T);
 
 impl<'de, T: Check + Deserialize<'de>> Deserialize<'de> for Checked<T> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entry = T::deserialize(deserializer)?;
         entry.find_problem().map_or(Ok(Self(entry)), |problem| Err(serde::de::Error::custom(problem)))
     }
+}
+
+/// Reads a section's named entries, each of which must pass its [`Check`].
+pub(crate) fn checked_entries<'de, D: Deserializer<'de>, T: Check + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, T>, D::Error> {
+    let entries = BTreeMap::<String, Checked<T>>::deserialize(deserializer)?;
+    Ok(entries.into_iter().map(|(name, entry)| (name, entry.0)).collect())
+}
+
+/// Reads a list of entries, each of which must pass its [`Check`].
+pub(crate) fn checked_list<'de, D: Deserializer<'de>, T: Check + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Ok(Vec::<Checked<T>>::deserialize(deserializer)?.into_iter().map(|entry| entry.0).collect())
 }
 
 /// What stands for a value that the API does not show.

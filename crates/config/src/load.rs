@@ -186,10 +186,11 @@ fn insert_unit(values: &mut Map<String, Value>, unit: &[String], value: Value) {
     }
 }
 
-/// The words that follow `api_key_env` in a text that cannot be parsed. Those variables hold keys, which must stay hidden
-/// from commands while the settings are broken.
+/// The words that follow `api_key_env` and its like in a text that cannot be parsed. Those variables hold keys, which
+/// must stay hidden from commands while the settings are broken.
 fn guess_key_variables(text: &str) -> Vec<String> {
-    let values = text.split("api_key_env").skip(1).map(|rest| {
+    let settings = ["api_key_env", "token_env", "webhook_secret_env"];
+    let values = settings.into_iter().flat_map(|setting| text.split(setting).skip(1)).map(|rest| {
         let rest = rest.trim_start_matches(['"', '=', ':', ' ']);
         rest.split(if rest.starts_with('[') { &[']'][..] } else { &['\n', ',', '#'] }).next().unwrap_or_default()
     });

@@ -28,11 +28,11 @@ use crate::reader::closest_spelling;
 use crate::sdk_variables::header_list_variables;
 use crate::store::Store;
 use crate::values::{List, ModelName, WebUrl, address, amount, days, optional_days, seconds};
-use crate::{Environment, Error, ExternalAgentSettings, KeySource, McpServer, Provider, variable};
+use crate::{Environment, Error, ExternalAgentSettings, ForgeSettings, KeySource, McpServer, Provider, variable};
 
 /// The sections whose entries have names of the user's choosing.
-pub(crate) const SECTIONS_WITH_NAMED_ENTRIES: [&str; 8] =
-    ["providers", "aliases", "models", "mcp", "environments", "agents", "notify", "chat"];
+pub(crate) const SECTIONS_WITH_NAMED_ENTRIES: [&str; 9] =
+    ["providers", "aliases", "models", "mcp", "environments", "agents", "notify", "chat", "forges"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -69,6 +69,8 @@ pub struct Settings {
     notify: BTreeMap<String, Checked<Notify>>,
     pub notifications: Notifications,
     chat: BTreeMap<String, Checked<Chat>>,
+    #[serde(deserialize_with = "entry::checked_entries")]
+    pub forges: BTreeMap<String, ForgeSettings>,
     #[serde(skip)]
     pub(crate) derived: Derived,
 }
@@ -371,6 +373,21 @@ impl Settings {
         self.chat.iter().map(|(name, declared)| (name, &declared.0))
     }
 
+    /// The token of a forge, if its entry names one and that is set.
+    pub fn forge_token(&self, forge: &str) -> Option<&str> {
+        self.key(&self.forges.get(forge)?.token_source()?)
+    }
+
+    /// The secret that a forge's webhooks are signed with, if its entry names one and that is set.
+    pub fn forge_webhook_secret(&self, forge: &str) -> Option<&str> {
+        self.key(&self.forges.get(forge)?.webhook_secret_source()?)
+    }
+
+    /// The server's variables, and the stored secrets whose names no variable has. No program may be given them all.
+    pub fn variables(&self) -> &Variables {
+        &self.derived.variables
+    }
+
     /// A stored secret, or else what to do about it.
     pub fn secret(&self, name: &str) -> Result<&str, String> {
         variable(&self.derived.secrets, name)
@@ -429,7 +446,7 @@ impl Settings {
         variable(&self.derived.variables, name) != variable(&self.derived.secrets, name)
     }
 
-    /// The variables that hold a provider's key, or would. Commands must not see them.
+    /// The variables that hold a provider's key or a forge's token, or would. Commands must not see them.
     pub fn key_variables(&self) -> impl Iterator<Item = &str> {
         // The `header_list_variables` are those from which providers' SDKs take a list of headers, which often holds a
         // key. A provider's `request_secrets` are the secrets in its own headers and query.
@@ -439,6 +456,7 @@ impl Settings {
             .map(|name| -> &str { name })
             .chain(self.derived.problems.iter().flat_map(|problem| &problem.key_variables).map(String::as_str))
             .chain(self.store.variables())
+            .chain(self.forges.values().flat_map(ForgeSettings::variables))
             .chain(self.providers().iter().flat_map(|provider| &provider.request_secrets.variables).map(String::as_str))
             .chain(self.providers().iter().flat_map(|provider| &provider.keys).filter_map(|source| match source {
                 KeySource::Variable(name) => Some(name.as_str()),
@@ -446,7 +464,8 @@ impl Settings {
             }))
     }
 
-    /// The value of every provider key, secret header and stored secret, for masking. See also [`Self::printed_keys`].
+    /// The value of every provider key, forge token, secret header and stored secret, for masking. See also
+    /// [`Self::printed_keys`].
     pub fn secret_values(&self) -> impl Iterator<Item = &str> {
         let keys = self.key_variables().filter_map(|name| variable(&self.derived.variables, name));
         let in_requests = self.providers().iter().flat_map(|provider| &provider.request_secrets.values);
@@ -454,7 +473,7 @@ impl Settings {
             .chain(self.derived.secrets.keys().filter_map(|name| variable(&self.derived.secrets, name)))
     }
 
-    /// The keys that any `api_key_command` has printed, under these settings or others, for masking.
+    /// The keys that any `api_key_command` or a forge's program has printed, under these settings or others, for masking.
     pub fn printed_keys(&self) -> Vec<String> {
         self.derived.printed_keys.all()
     }

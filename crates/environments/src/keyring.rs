@@ -1,7 +1,8 @@
 //! The server's own token and variables.
 //!
 //! `printed_keys` are those that a provider's `api_key_command` has printed, and `key_variables` name the variables
-//! that providers' keys are taken from. `pass_env` names the secret variables that sandboxed commands get all the same.
+//! that providers' keys and forges' tokens are taken from. `pass_env` names the secret variables that sandboxed
+//! commands get all the same.
 
 use drover_config::Settings;
 use drover_protocol::Variables;
@@ -22,6 +23,11 @@ impl Keyring {
             passed_to_sandbox: settings.sandbox.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
             ..drover_tools::Secrets::default()
         }
+    }
+
+    /// The token that a forge's entry names. It is among the keys of [`Self::secrets`].
+    pub fn forge_token(&self, settings: &Settings, forge: &str) -> Option<String> {
+        settings.forge_token(forge).map(str::to_owned)
     }
 
     /// The server's variables, without any that holds a key.

@@ -51,7 +51,7 @@ impl Http {
         Self { is_http1_only: true, ..Self::new(variables) }
     }
 
-    pub(crate) fn new(variables: &Variables) -> Self {
+    pub fn new(variables: &Variables) -> Self {
         let first =
             |names: &[&'static str]| names.iter().find_map(|&name| Some((name, variable(variables, name)?.to_owned())));
         let scheme = |names| Scheme {

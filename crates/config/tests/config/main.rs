@@ -1,6 +1,7 @@
 //! The config crate, used as the server uses it.
 #![allow(clippy::unwrap_used)]
 
+mod forges;
 mod home;
 mod live;
 mod providers;
