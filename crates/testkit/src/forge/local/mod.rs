@@ -146,9 +146,9 @@ impl Server {
         let mut response = Response::builder().status(answer.status).header("content-type", content_type);
         let mut is_counted = true;
         if head.method == Method::GET && answer.status == 200 {
-            // As on the real forges, it stands for the body alone: a page keeps its tag when a next page is added.
+            // It covers the link to the next page too, since a client cannot tell that one of these small pages is full.
             let mut hasher = DefaultHasher::new();
-            body.hash(&mut hasher);
+            (&body, &answer.headers).hash(&mut hasher);
             let tag = format!("W/\"{:x}\"", hasher.finish());
             if header(&head.headers, "if-none-match") == Some(&tag) {
                 response = response.status(304);

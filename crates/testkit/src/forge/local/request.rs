@@ -57,9 +57,9 @@ impl Request {
         })
     }
 
-    /// A path parameter that is a number. It is 0, which names nothing, if the path has none of these.
-    pub(super) fn number(&self, names: &[&str]) -> u64 {
-        names.iter().find_map(|name| self.arguments.get(name)?.parse().ok()).unwrap_or_default()
+    /// A path parameter that is a number. It is 0, which names nothing, if the path has no such parameter.
+    pub(super) fn number(&self, name: &str) -> u64 {
+        self.arguments.get(name).and_then(|text| text.parse().ok()).unwrap_or_default()
     }
 
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {

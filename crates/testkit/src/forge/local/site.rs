@@ -74,6 +74,20 @@ pub(super) struct Check {
     pub(super) log: String,
 }
 
+impl Check {
+    /// Whether it is a job of the forge's own CI, with a log. One whose name has a slash, such as `ci/lint`, is a status
+    /// that another service has posted, and has only a description.
+    pub(super) fn is_job(&self) -> bool {
+        !self.name.contains('/')
+    }
+}
+
+/// What several checks come to together.
+pub(super) fn overall_state(checks: &[&Check]) -> CheckState {
+    let has = |state: &CheckState| checks.iter().any(|check| check.state == *state);
+    [CheckState::Failed, CheckState::Pending].into_iter().find(has).unwrap_or(CheckState::Passed)
+}
+
 /// Why a pull was not opened.
 pub(super) enum NotOpened {
     NoSuchBranch,
@@ -189,9 +203,9 @@ impl Site {
         self.issues.iter().rev().filter(fits).collect()
     }
 
-    /// The log of the check with this id.
+    /// The log of the job with this id.
     pub(super) fn log(&self, id: &str) -> Option<String> {
-        self.checks.iter().find(|check| check.id.to_string() == id).map(|check| check.log.clone())
+        self.checks.iter().find(|check| check.is_job() && check.id.to_string() == id).map(|check| check.log.clone())
     }
 
     /// A commit's checks, the oldest first. With `only_latest`, a check that ran again is there once.

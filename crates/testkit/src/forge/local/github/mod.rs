@@ -1,7 +1,5 @@
 //! GitHub's REST API, at the paths of GitHub Enterprise Server. Its description is GitHub's own, from the npm package
 //! `@octokit/openapi`.
-//!
-//! A check whose name has a slash, such as `ci/lint`, is a commit status. Any other is a job of GitHub Actions.
 
 mod graphql;
 mod shapes;
@@ -14,7 +12,7 @@ pub(super) use graphql::graphql;
 
 use super::description::{Checked, Description};
 use super::request::{Answer, Request};
-use super::site::{Check, Line, NotMerged, NotOpened, NoteKind, Site, Verdict};
+use super::site::{Check, Line, NotMerged, NotOpened, NoteKind, Site, Verdict, overall_state};
 use crate::forge::{CheckState, Pull, PullState, REPOSITORY, User};
 
 /// Where a request for a job's log is sent on to. It needs no token.
@@ -37,22 +35,16 @@ pub(super) fn serve(site: &mut Site, template: &str, request: &Request) -> Check
         return Ok(Answer::not_found());
     }
     if let Some(route) = route.strip_prefix("/pulls/{pull_number}") {
-        return match site.pull(request.number(&["pull_number"])).cloned() {
+        return match site.pull(request.number("pull_number")).cloned() {
             Some(pull) => serve_pull(site, route, request, &pull),
             None => Ok(Answer::not_found()),
         };
     }
-    let issue = request.number(&["issue_number"]);
+    let issue = request.number("issue_number");
     let notes = |kind: NoteKind| site.notes_on(issue).filter(move |note| note.kind == kind);
     Ok(match (request.method.as_str(), route) {
         ("GET", "") => Answer::json(200, shapes::repository_in_full()),
         ("GET", "/collaborators/{username}/permission") => permission(request),
-        ("GET", "/git/ref/{ref}") => {
-            let name = &request.arguments["ref"];
-            let head = name.strip_prefix("heads/").and_then(|branch| site.repository.head(branch));
-            let show = |head| json!({"ref": format!("refs/{name}"), "object": {"type": "commit", "sha": head}});
-            head.map_or_else(Answer::not_found, |head| Answer::json(200, show(head)))
-        }
         ("GET", "/branches/{branch}") => {
             let name = &request.arguments["branch"];
             let show = |head| Answer::json(200, json!({"name": name, "commit": {"sha": head}}));
@@ -69,11 +61,10 @@ pub(super) fn serve(site: &mut Site, template: &str, request: &Request) -> Check
         ("GET", "/issues/{issue_number}/events") => request.page(notes(NoteKind::Label).map(shapes::label_event)),
         ("GET", "/commits/{ref}/check-runs") => {
             let checks = site.checks_of(&request.arguments["ref"], request.parameter("filter") != Some("all"));
-            let runs = checks.into_iter().rev().filter(|check| !is_status(check)).map(shapes::check_run);
+            let runs = checks.into_iter().rev().filter(|check| check.is_job()).map(shapes::check_run);
             request.page_within(runs, |page, count| json!({"total_count": count, "check_runs": page}))
         }
         ("GET", "/commits/{ref}/status") => combined_status(site, request),
-        ("GET", "/check-runs/{check_run_id}/annotations") => request.page([]),
         ("GET", "/actions/jobs/{job_id}/logs") => {
             let location = format!("{}{LOGS}{}", request.origin, request.arguments["job_id"]);
             Answer { status: 302, headers: vec![("location", location)], ..Answer::text(String::new()) }
@@ -181,7 +172,7 @@ fn merge(site: &mut Site, request: &Request, number: u64) -> Answer {
 
 /// Only a thread's first comment takes replies. Each reply is a part of a new review that has no text.
 fn reply(site: &mut Site, request: &Request, number: u64) -> Answer {
-    let first = request.number(&["comment_id"]);
+    let first = request.number("comment_id");
     let kind = site.notes_on(number).find(|note| note.id == first).map(|note| note.kind.clone());
     let Some(NoteKind::Line(line @ Line { answers: None, .. })) = kind else {
         return Answer::not_found();
@@ -204,21 +195,11 @@ fn list_issues(site: &mut Site, request: &Request) -> Checked<Answer> {
     Ok(request.page(listed))
 }
 
-fn is_status(check: &Check) -> bool {
-    check.name.contains('/')
-}
-
 /// Its state is `pending` also if the commit has no status at all.
 fn combined_status(site: &Site, request: &Request) -> Answer {
     let commit = &request.arguments["ref"];
-    let checks: Vec<&Check> = site.checks_of(commit, true).into_iter().filter(|check| is_status(check)).collect();
-    let state = if checks.iter().any(|check| check.state == CheckState::Failed) {
-        "failure"
-    } else if checks.is_empty() || checks.iter().any(|check| check.state == CheckState::Pending) {
-        "pending"
-    } else {
-        "success"
-    };
+    let checks: Vec<&Check> = site.checks_of(commit, true).into_iter().filter(|check| !check.is_job()).collect();
+    let state = shapes::status_state(if checks.is_empty() { CheckState::Pending } else { overall_state(&checks) });
     request.page_within(checks.into_iter().map(shapes::status), |page, count| {
         json!({"state": state, "sha": commit, "total_count": count, "statuses": page, "repository": shapes::repository()})
     })

@@ -186,11 +186,14 @@ pub(super) fn check_run(check: &Check) -> Value {
     })
 }
 
-pub(super) fn status(check: &Check) -> Value {
-    let state = match check.state {
+pub(super) fn status_state(state: CheckState) -> &'static str {
+    match state {
         CheckState::Pending => "pending",
         CheckState::Passed => "success",
         CheckState::Failed => "failure",
-    };
-    json!({"id": check.id, "context": check.name, "state": state, "description": body(&check.log)})
+    }
+}
+
+pub(super) fn status(check: &Check) -> Value {
+    json!({"id": check.id, "context": check.name, "state": status_state(check.state), "description": body(&check.log)})
 }

@@ -13,14 +13,6 @@ paths:
     get:
       responses:
         "200": {content: {application/json: {schema: {$ref: "#/components/schemas/User"}}}}
-  /users:
-    get:
-      parameters:
-        - {in: query, name: username, schema: {type: string}}
-        - {$ref: "#/components/parameters/page"}
-        - {$ref: "#/components/parameters/per_page"}
-      responses:
-        "200": {content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/User"}}}}}
   /projects/{id}:
     get:
       responses:
@@ -34,11 +26,6 @@ paths:
         - {$ref: "#/components/parameters/per_page"}
       responses:
         "200": {content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Member"}}}}}
-        "404": {}
-  /projects/{id}/members/all/{user_id}:
-    get:
-      responses:
-        "200": {content: {application/json: {schema: {$ref: "#/components/schemas/Member"}}}}
         "404": {}
   /projects/{id}/repository/branches/{branch}:
     get:
@@ -55,6 +42,24 @@ paths:
         - {$ref: "#/components/parameters/per_page"}
       responses:
         "200": {content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/CommitStatus"}}}}}
+        "404": {}
+  /projects/{id}/pipelines:
+    get:
+      parameters:
+        - {in: query, name: sha, schema: {type: string}}
+        - {$ref: "#/components/parameters/page"}
+        - {$ref: "#/components/parameters/per_page"}
+      responses:
+        "200": {content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Pipeline"}}}}}
+        "404": {}
+  /projects/{id}/pipelines/{pipeline_id}/jobs:
+    get:
+      parameters:
+        - {in: query, name: include_retried, schema: {type: boolean}}
+        - {$ref: "#/components/parameters/page"}
+        - {$ref: "#/components/parameters/per_page"}
+      responses:
+        "200": {content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Job"}}}}}
         "404": {}
   /projects/{id}/jobs/{job_id}/trace:
     get:
@@ -212,6 +217,7 @@ components:
         id: {type: integer}
         path_with_namespace: {type: string}
         default_branch: {type: string}
+        builds_access_level: {enum: [disabled, private, enabled]}
         merge_method: {enum: [merge, rebase_merge, ff]}
         squash_option: {enum: [never, always, default_on, default_off]}
     Branch:
@@ -229,6 +235,24 @@ components:
         status: {type: string}
         description: {type: string, nullable: true}
         target_url: {type: string, nullable: true}
+        allow_failure: {type: boolean}
+        ref: {type: string}
+    Pipeline:
+      type: object
+      properties:
+        id: {type: integer}
+        sha: {type: string}
+        ref: {type: string}
+        status: {type: string}
+    Job:
+      type: object
+      required: [allow_failure]
+      properties:
+        id: {type: integer}
+        ref: {type: string}
+        name: {type: string}
+        status: {type: string}
+        web_url: {type: string}
         allow_failure: {type: boolean}
     NewMergeRequest:
       type: object

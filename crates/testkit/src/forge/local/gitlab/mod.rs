@@ -1,6 +1,4 @@
 //! GitLab's REST API. It is held to `description.yaml` beside this file, which says where it comes from.
-//!
-//! Each check is a job of GitLab CI, whose commit status has the job's id.
 
 mod shapes;
 
@@ -27,22 +25,20 @@ pub(super) static DESCRIPTION: LazyLock<Description> = LazyLock::new(|| {
 pub(super) fn serve(site: &mut Site, template: &str, request: &Request) -> Checked<Answer> {
     refuse_quick_actions(request.text("body"))?;
     refuse_quick_actions(request.text("description"))?;
-    match template {
-        "/user" => return Ok(Answer::json(200, shapes::user(request.user))),
-        "/users" => return Ok(request.page(request.parameter("username").and_then(User::named).map(shapes::user))),
-        _ if ![REPOSITORY, &shapes::PROJECT.to_string()].contains(&request.arguments["id"].as_str()) => {
-            return Ok(Answer::not_found());
-        }
-        _ => {}
+    if template == "/user" {
+        return Ok(Answer::json(200, shapes::user(request.user)));
+    }
+    if ![REPOSITORY, &shapes::PROJECT.to_string()].contains(&request.arguments["id"].as_str()) {
+        return Ok(Answer::not_found());
     }
     let route = template.trim_start_matches("/projects/{id}");
     if let Some(route) = route.strip_prefix("/merge_requests/{merge_request_iid}") {
-        return match site.pull(request.number(&["merge_request_iid"])).cloned() {
+        return match site.pull(request.number("merge_request_iid")).cloned() {
             Some(pull) => serve_merge_request(site, route, request, &pull),
             None => Ok(Answer::not_found()),
         };
     }
-    let issue = request.number(&["issue_iid"]);
+    let issue = request.number("issue_iid");
     if issue != 0 && !site.issues.iter().any(|known| known.number == issue) {
         return Ok(Answer::not_found());
     }
@@ -52,15 +48,15 @@ pub(super) fn serve(site: &mut Site, template: &str, request: &Request) -> Check
             let fits = |user: &User| user.login().contains(request.parameter("query").unwrap_or_default());
             request.page(User::ALL.into_iter().filter(fits).filter_map(shapes::member))
         }
-        ("GET", "/members/all/{user_id}") => {
-            let user = User::ALL.into_iter().find(|user| shapes::id_of(*user) == request.number(&["user_id"]));
-            user.and_then(shapes::member).map_or_else(Answer::not_found, |member| Answer::json(200, member))
-        }
         ("GET", "/repository/branches/{branch}") => branch(site, request),
         ("GET", "/repository/commits/{sha}/statuses") => {
             let checks = site.checks_of(&request.arguments["sha"], request.parameter("all") != Some("true"));
-            request.page(checks.into_iter().map(|check| shapes::status(request, check)))
+            request.page(checks.into_iter().map(shapes::status))
         }
+        ("GET", "/pipelines") => {
+            request.page(request.parameter("sha").and_then(|commit| shapes::pipeline(site, commit)))
+        }
+        ("GET", "/pipelines/{pipeline_id}/jobs") => list_jobs(site, request),
         ("GET", "/jobs/{job_id}/trace") => {
             site.log(&request.arguments["job_id"]).map_or_else(Answer::not_found, Answer::text)
         }
@@ -91,7 +87,7 @@ fn serve_merge_request(site: &mut Site, route: &str, request: &Request, pull: &P
             Err(NotMerged::HeadHasMoved) => Answer::refusal(409, "SHA does not match HEAD of source branch"),
         },
         ("GET", "/approvals") => Answer::json(200, shapes::approvals(&verdicts(site, number))),
-        ("GET", "/reviewers") => request.page(verdicts(site, number).into_iter().map(shapes::reviewer)),
+        ("GET", "/reviewers") => Answer::json(200, verdicts(site, number).into_iter().map(shapes::reviewer).collect()),
         ("GET", "/notes") => list_notes(site, request, number),
         ("POST", "/notes") => add_note(site, request, number, NoteKind::Comment),
         ("GET", "/discussions") => request.page(shapes::discussions(site, number)),
@@ -118,6 +114,14 @@ fn branch(site: &Site, request: &Request) -> Answer {
     let is_encoded = request.path.rsplit('/').nth(1) == Some("branches");
     let head = site.repository.head(name).filter(|_| is_encoded);
     head.map_or_else(Answer::not_found, |head| Answer::json(200, json!({"name": name, "commit": {"id": head}})))
+}
+
+fn list_jobs(site: &Site, request: &Request) -> Answer {
+    let Some(first) = site.checks.iter().find(|check| check.id == request.number("pipeline_id")) else {
+        return Answer::not_found();
+    };
+    let checks = site.checks_of(&first.commit, request.parameter("include_retried") != Some("true"));
+    request.page(checks.into_iter().rev().filter(|check| check.is_job()).map(|check| shapes::job(request, check)))
 }
 
 fn list_merge_requests(site: &mut Site, request: &Request) -> Answer {

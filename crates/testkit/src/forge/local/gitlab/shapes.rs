@@ -4,11 +4,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::forge::local::request::Request;
-use crate::forge::local::site::{Check, Issue, Line, Note, NoteKind, Site, Verdict};
+use crate::forge::local::site::{Check, Issue, Line, Note, NoteKind, Site, Verdict, overall_state};
 use crate::forge::{CheckState, Pull, PullState, REPOSITORY, User};
 
 /// The project's id.
 pub(super) const PROJECT: u64 = 77;
+/// The ref that each check is said to have run for, since this server knows only its commit.
+const REFERENCE: &str = "a-branch";
 
 pub(super) fn id_of(user: User) -> u64 {
     user as u64 + 101
@@ -47,6 +49,7 @@ pub(super) fn project() -> Value {
         "default_branch": "main",
         "merge_method": "merge",
         "squash_option": "default_off",
+        "builds_access_level": "enabled",
     })
 }
 
@@ -169,17 +172,39 @@ pub(super) fn label_event(note: &Note) -> Value {
     })
 }
 
-pub(super) fn status(request: &Request, check: &Check) -> Value {
-    let status = match check.state {
+fn check_status(state: CheckState) -> &'static str {
+    match state {
         CheckState::Pending => "running",
         CheckState::Passed => "success",
         CheckState::Failed => "failed",
-    };
+    }
+}
+
+/// A job is a commit status too, with the same id.
+pub(super) fn status(check: &Check) -> Value {
     json!({
         "id": check.id,
         "sha": check.commit,
+        "ref": REFERENCE,
         "name": check.name,
-        "status": status,
-        "target_url": format!("{}/{REPOSITORY}/-/jobs/{}", request.origin, check.id),
+        "status": check_status(check.state),
+        "description": description(&check.log).filter(|_| !check.is_job()),
     })
+}
+
+pub(super) fn job(request: &Request, check: &Check) -> Value {
+    json!({
+        "id": check.id,
+        "ref": REFERENCE,
+        "name": check.name,
+        "status": check_status(check.state),
+        "web_url": format!("{}/{REPOSITORY}/-/jobs/{}", request.origin, check.id),
+    })
+}
+
+/// A commit's one pipeline, if it has checks. It has the id of its first.
+pub(super) fn pipeline(site: &Site, commit: &str) -> Option<Value> {
+    let id = site.checks_of(commit, false).first()?.id;
+    let status = check_status(overall_state(&site.checks_of(commit, true)));
+    Some(json!({"id": id, "sha": commit, "ref": REFERENCE, "status": status}))
 }
