@@ -1,0 +1,1 @@
+//! The crate against servers that the tests start.
