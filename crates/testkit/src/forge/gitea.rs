@@ -160,9 +160,9 @@ impl People for Gitea {
     }
 
     async fn review_line(&self, user: User, number: u64, (path, line): (&str, u64), text: &str) {
-        // Gitea wants a body with the event `REQUEST_CHANGES`, unless there are comments.
-        let review =
-            json!({"event": "REQUEST_CHANGES", "comments": [{"path": path, "new_position": line, "body": text}]});
+        // Gitea's API wants a body with a request for changes, so it gets one that shows nothing.
+        let comment = json!({"path": path, "new_position": line, "body": text});
+        let review = json!({"event": "REQUEST_CHANGES", "body": "<!-- -->", "comments": [comment]});
         self.send(user, "POST", &format!("/pulls/{number}/reviews"), review).await;
     }
 
@@ -237,7 +237,7 @@ fn settings(folder: &Path, port: u16) -> String {
          [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2$1$16\n\
          [api]\nMAX_RESPONSE_ITEMS = {PAGE_SIZE}\nDEFAULT_PAGING_NUM = {PAGE_SIZE}\n\
          [queue]\nTYPE = channel\n[indexer]\nISSUE_INDEXER_TYPE = db\n\
-         [cron]\nENABLED = false\n[cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Warn\n",
+         [cron]\nENABLED = false\n[cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Error\n",
         folder = folder.display()
     )
 }

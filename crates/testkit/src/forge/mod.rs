@@ -73,8 +73,13 @@ impl Forge {
 
     /// Has the owner commit these files to a branch, and returns the commit.
     pub async fn push(&self, branch: &str, files: &[(&str, &str)]) -> String {
-        self.fetch(branch).await;
-        git(&self.clone, &["checkout", "--quiet", "--detach", "FETCH_HEAD"]).await;
+        self.check_out(branch).await;
+        self.commit_and_push(branch, files).await
+    }
+
+    /// The same for a new branch, which starts from `main`.
+    pub async fn branch_off(&self, branch: &str, files: &[(&str, &str)]) -> String {
+        self.check_out("main").await;
         self.commit_and_push(branch, files).await
     }
 
@@ -110,6 +115,10 @@ impl Forge {
 
     async fn fetch(&self, branch: &str) {
         git(&self.clone, &["fetch", "--quiet", "origin", branch]).await;
+    }
+
+    async fn check_out(&self, branch: &str) {
+        self.look_at(branch, &["checkout", "--quiet", "--detach", "FETCH_HEAD"]).await;
     }
 
     async fn commit_and_push(&self, branch: &str, files: &[(&str, &str)]) -> String {
