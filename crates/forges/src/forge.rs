@@ -48,7 +48,13 @@ pub trait Forge: Send + Sync {
     /// The open issues that have changed since then, as they do with a new comment.
     async fn issues_changed_since(&self, since: Timestamp) -> Result<Vec<Issue>>;
     /// The login of whoever has last put this label on the issue.
-    async fn labeller(&self, issue: u64, label: &str) -> Result<Option<String>>;
+    async fn labeller(&self, issue: u64, label: &str) -> Result<Option<String>> {
+        Ok(self.labelling(issue, label).await?.map(|labelling| labelling.login))
+    }
+    /// Who has last put this label on the issue, and when.
+    async fn labelling(&self, issue: u64, label: &str) -> Result<Option<Labelling>>;
+    /// When an issue's title or body was last edited. If the forge does not show that, the latest time it can have been.
+    async fn issue_edited_at(&self, issue: u64) -> Result<Option<Timestamp>>;
     /// An issue's comments, the oldest first.
     async fn issue_comments(&self, issue: u64) -> Result<Vec<Comment>>;
 }
@@ -110,6 +116,13 @@ pub struct CommitCheck {
     pub url: Option<String>,
     /// Names its log, in a form that only its forge reads.
     pub log: Option<String>,
+}
+
+/// The putting of a label on an issue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Labelling {
+    pub login: String,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]

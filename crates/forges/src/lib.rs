@@ -24,6 +24,6 @@ mod title;
 pub mod webhook;
 
 pub use error::{Error, Result};
-pub use forge::{Comment, CommitCheck, Forge, Issue, NewPull, Pull, Verdict};
+pub use forge::{Comment, CommitCheck, Forge, Issue, Labelling, NewPull, Pull, Verdict};
 pub use forges::{Forges, Repository};
 pub use git::{GitRemote, LfsUpload};

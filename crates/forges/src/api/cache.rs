@@ -16,11 +16,10 @@ const MAX_CACHED_BYTES: usize = 32 << 20;
 const OVERHEAD_BYTES: usize = 4096;
 const MAX_EXPIRING_VALUES: usize = 4096;
 
-#[derive(Clone)]
 pub(super) struct Answer {
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Whether the forge has said only that the body is as before. The headers are then the earlier ones too.
+    /// Whether the forge has said only that the body is as before. It may then have left headers out.
     pub is_from_cache: bool,
 }
 

@@ -202,7 +202,10 @@ impl Api {
         if let Some(cached) = cached
             && response.status() == StatusCode::NOT_MODIFIED
         {
-            return Ok(Arc::new(Answer { is_from_cache: true, ..Answer::clone(&cached) }));
+            // The tag is only about the body. Headers such as `Link` may have changed.
+            let mut headers = cached.headers.clone();
+            headers.extend(response.headers().clone());
+            return Ok(Arc::new(Answer { headers, body: cached.body.clone(), is_from_cache: true }));
         }
         let headers = response.headers().clone();
         let answer = Arc::new(Answer { headers, body: self.read_body(action, response).await?, is_from_cache: false });

@@ -60,7 +60,7 @@ impl Api {
             let has_more = match self.kind {
                 // Gitea gives few lists a `Link`, and takes out of a page what the user may not see.
                 ForgeKind::Gitea => length > 0 && (paging.has_no_total || items.len() < total(&answer.headers)),
-                // A full page keeps its `ETag` when another page comes to follow it.
+                // A full page keeps its `ETag` when another comes to follow it, and "not modified" may have no `Link`.
                 _ => link.is_some() || (answer.is_from_cache && length >= PAGE_LENGTH),
             };
             if !has_more {

@@ -2,6 +2,7 @@
 
 mod access;
 mod checks;
+mod history;
 mod wire;
 
 use std::cmp::Reverse;
@@ -17,7 +18,7 @@ use crate::api::{Api, Paging, encoded, encoded_time};
 use crate::error::if_found;
 use crate::lists::{Judgement, in_order, is_same_label, standing_verdicts};
 use crate::title::GITEA_MARKS;
-use crate::{Comment, CommitCheck, Error, Forge, Issue, NewPull, Pull, Result, Verdict};
+use crate::{Comment, CommitCheck, Error, Forge, Issue, Labelling, NewPull, Pull, Result, Verdict};
 
 /// How many closed pulls are searched for a branch, since Gitea has no filter for that. The latest come first.
 const SEARCHED_CLOSED_PULLS: usize = 100;
@@ -222,13 +223,17 @@ impl Forge for Gitea {
         Ok(self.open_issues(&format!("since={}", encoded_time(since))).await?.into_iter().map(Into::into).collect())
     }
 
-    async fn labeller(&self, issue: u64, label: &str) -> Result<Option<String>> {
-        let url = self.api.url(&format!("/issues/{issue}/timeline"));
-        let paging = Paging { has_no_total: true, ..Paging::default() };
-        let events: Vec<wire::TimelineEvent> =
-            self.api.list_with(&format!("read the history of #{issue}"), url, paging).await?;
-        let last = events.into_iter().rfind(|event| event.added_label().is_some_and(|name| is_same_label(name, label)));
-        Ok(last.and_then(|event| event.user).map(|user| user.login))
+    async fn labelling(&self, issue: u64, label: &str) -> Result<Option<Labelling>> {
+        let is_addition =
+            |event: &wire::TimelineEvent| event.added_label().is_some_and(|name| is_same_label(name, label));
+        let last = self.timeline(issue).await?.into_iter().rfind(is_addition);
+        Ok(last.and_then(|event| Some(Labelling { login: event.user?.login, at: event.created_at })))
+    }
+
+    async fn issue_edited_at(&self, issue: u64) -> Result<Option<Timestamp>> {
+        let renamings = self.timeline(issue).await?.into_iter().filter(|event| event.kind == "change_title");
+        let renamed_at = renamings.map(|event| event.created_at).max();
+        Ok(renamed_at.max(self.body_edited_at(issue).await?))
     }
 
     async fn issue_comments(&self, issue: u64) -> Result<Vec<Comment>> {

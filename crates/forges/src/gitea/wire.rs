@@ -235,7 +235,8 @@ pub(super) struct Label {
 #[derive(Deserialize)]
 pub(super) struct TimelineEvent {
     #[serde(rename = "type")]
-    kind: String,
+    pub kind: String,
+    pub created_at: Timestamp,
     /// For a label, it is `1` if the label was added, and empty if it was removed.
     body: String,
     pub user: Option<User>,

@@ -1,6 +1,7 @@
-//! GitHub and GitHub Enterprise. Only its GraphQL API can make a pull a draft or mark it ready; all else is REST.
+//! GitHub and GitHub Enterprise. Its REST API is used for all that it can do.
 
 mod checks;
+mod graphql;
 mod wire;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, encoded, encoded_time};
 use crate::error::if_found;
 use crate::lists::{Judgement, in_order, is_same_label, standing_verdicts};
-use crate::{Comment, CommitCheck, Error, Forge, Issue, NewPull, Pull, Result, Verdict, title};
+use crate::{Comment, CommitCheck, Error, Forge, Issue, Labelling, NewPull, Pull, Result, Verdict, title};
 
 /// What GitHub says in a repository whose plan has no drafts.
 const NO_DRAFTS: &[&str] = &["draft pull requests are not supported", "draft pull requests are not available"];
@@ -53,26 +54,9 @@ impl GitHub {
         Ok(issues.into_iter().filter(|issue| issue.pull_request.is_none()).map(Into::into).collect())
     }
 
-    /// Runs a GraphQL mutation whose only input is a pull. Its errors come in an answer that is a success.
-    async fn mutate_pull(&self, action: &str, mutation: &str, node_id: &str) -> Result<()> {
-        let url = format!("{}/graphql", self.api.api_address.trim_end_matches("/v3"));
-        let query = format!(
-            "mutation($id: ID!) {{ {mutation}(input: {{pullRequestId: $id}}) {{ pullRequest {{ isDraft }} }} }}"
-        );
-        let body = json!({"query": query, "variables": {"id": node_id}});
-        let answer: wire::GraphQlAnswer = self.api.write(action, Method::POST, url, body).await?;
-        let Some(error) = answer.errors.first() else { return Ok(()) };
-        let words = self.api.quote(&error.message);
-        Err(match error.kind.as_deref() {
-            Some("RATE_LIMITED" | "RATE_LIMIT") => self.api.rate_limited_in_body(action),
-            Some("FORBIDDEN" | "INSUFFICIENT_SCOPES") => self.api.denied(
-                action,
-                format_args!("{words}; the token needs the permissions to write contents and pull requests"),
-            ),
-            Some("INTERNAL" | "SERVICE_UNAVAILABLE") => self.api.unavailable(action, words),
-            None if words.starts_with("Something went wrong") => self.api.unavailable(action, words),
-            _ => self.api.refused(action, words),
-        })
+    async fn issue_events(&self, issue: u64) -> Result<Vec<wire::IssueEvent>> {
+        let url = self.api.url(&format!("/issues/{issue}/events"));
+        self.api.list(&format!("read the history of #{issue}"), url).await
     }
 
     /// Tries each way to merge that the repository allows, since the rules of a branch may allow fewer.
@@ -243,14 +227,18 @@ impl Forge for GitHub {
         self.open_issues(&format!("since={}", encoded_time(since))).await
     }
 
-    async fn labeller(&self, issue: u64, label: &str) -> Result<Option<String>> {
-        let url = self.api.url(&format!("/issues/{issue}/events"));
-        let events: Vec<wire::IssueEvent> = self.api.list(&format!("read the history of #{issue}"), url).await?;
-        let last = events.into_iter().rfind(|event| {
+    async fn labelling(&self, issue: u64, label: &str) -> Result<Option<Labelling>> {
+        let last = self.issue_events(issue).await?.into_iter().rfind(|event| {
             let name = event.label.as_ref().and_then(|label| label.name.as_deref());
             event.event == "labeled" && name.is_some_and(|name| is_same_label(name, label))
         });
-        Ok(last.and_then(|event| event.actor).map(|actor| actor.login))
+        Ok(last.and_then(|event| Some(Labelling { login: event.actor?.login, at: event.created_at })))
+    }
+
+    async fn issue_edited_at(&self, issue: u64) -> Result<Option<Timestamp>> {
+        let renamings = self.issue_events(issue).await?.into_iter().filter(|event| event.event == "renamed");
+        let renamed_at = renamings.map(|event| event.created_at).max();
+        Ok(renamed_at.max(self.body_edited_at(issue).await?))
     }
 
     async fn issue_comments(&self, issue: u64) -> Result<Vec<Comment>> {

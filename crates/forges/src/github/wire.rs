@@ -190,6 +190,7 @@ impl From<Issue> for crate::Issue {
 #[derive(Deserialize)]
 pub(super) struct IssueEvent {
     pub event: String,
+    pub created_at: Timestamp,
     pub actor: Option<User>,
     pub label: Option<Label>,
 }
@@ -197,17 +198,4 @@ pub(super) struct IssueEvent {
 #[derive(Deserialize)]
 pub(super) struct Label {
     pub name: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct GraphQlAnswer {
-    #[serde(default)]
-    pub errors: Vec<GraphQlError>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct GraphQlError {
-    #[serde(rename = "type")]
-    pub kind: Option<String>,
-    pub message: String,
 }

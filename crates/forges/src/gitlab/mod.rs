@@ -15,7 +15,7 @@ use crate::api::{Api, encoded, encoded_time};
 use crate::error::if_found;
 use crate::lists::{Judgement, in_order, is_same_label, standing_verdicts};
 use crate::title::GITLAB_MARKS;
-use crate::{Comment, CommitCheck, Error, Forge, Issue, NewPull, Pull, Result, Verdict, check_log};
+use crate::{Comment, CommitCheck, Error, Forge, Issue, Labelling, NewPull, Pull, Result, Verdict, check_log};
 
 /// The access level of the role Developer, which is the lowest that may push.
 const DEVELOPER: u32 = 30;
@@ -49,13 +49,18 @@ impl GitLab {
         Ok(issues.into_iter().filter(|issue| !issue.confidential).map(Into::into).collect())
     }
 
+    async fn issue_notes(&self, issue: u64) -> Result<Vec<wire::Note>> {
+        let url = self.api.url(&format!("/issues/{issue}/notes?order_by=created_at&sort=asc"));
+        self.api.list(&format!("read the comments of #{issue}"), url).await
+    }
+
     /// Says why a merge has failed. GitLab's own answer does not, but the merge request does.
     async fn explain_merge(&self, action: &str, number: u64, head: &str, error: Error) -> Result<Error> {
         let request = self.merge_request(number).await?;
         let status = self.api.quote(request.detailed_merge_status.as_deref().unwrap_or("unknown"));
         Ok(match error {
             // GitLab answers a missing right to merge as it does a bad token, but the token has just worked.
-            Error::Denied(message) if message.contains("401") => self.api.denied(
+            Error::Denied(message) if message.contains("401 Unauthorized") => self.api.denied(
                 action,
                 "the token's user has no permission to merge into that branch; give it a role that may, or merge by hand",
             ),
@@ -127,7 +132,7 @@ impl Forge for GitLab {
     }
 
     async fn merge_pull(&self, number: u64, head: &str) -> Result<()> {
-        let action = format!("merge merge request !{number}");
+        let action = format!("merge !{number}");
         let mut body = json!({"sha": head});
         // The project decides between a merge commit and a fast-forward by itself.
         if matches!(self.project().await?.squash_option.as_deref(), Some("always" | "default_on")) {
@@ -205,18 +210,21 @@ impl Forge for GitLab {
         self.open_issues(&format!("updated_after={}", encoded_time(since))).await
     }
 
-    async fn labeller(&self, issue: u64, label: &str) -> Result<Option<String>> {
+    async fn labelling(&self, issue: u64, label: &str) -> Result<Option<Labelling>> {
         let url = self.api.url(&format!("/issues/{issue}/resource_label_events"));
         let events: Vec<wire::LabelEvent> = self.api.list(&format!("read the history of #{issue}"), url).await?;
         let additions = events.into_iter().filter(|event| {
             event.action == "add" && event.label.as_ref().is_some_and(|added| is_same_label(&added.name, label))
         });
-        Ok(additions.max_by_key(|event| event.id).and_then(|event| event.user).map(|user| user.username))
+        let last = additions.max_by_key(|event| event.id);
+        Ok(last.and_then(|event| Some(Labelling { login: event.user?.username, at: event.created_at })))
+    }
+
+    async fn issue_edited_at(&self, issue: u64) -> Result<Option<Timestamp>> {
+        Ok(self.issue_notes(issue).await?.iter().filter_map(wire::Note::edit_time).max())
     }
 
     async fn issue_comments(&self, issue: u64) -> Result<Vec<Comment>> {
-        let url = self.api.url(&format!("/issues/{issue}/notes?order_by=created_at&sort=asc"));
-        let notes: Vec<wire::Note> = self.api.list(&format!("read the comments of #{issue}"), url).await?;
-        Ok(in_order(notes.into_iter().filter_map(wire::Note::into_comment).collect()))
+        Ok(in_order(self.issue_notes(issue).await?.into_iter().filter_map(wire::Note::into_comment).collect()))
     }
 }

@@ -159,6 +159,13 @@ struct Position {
 }
 
 impl Note {
+    /// Its time, if it is GitLab's record of an edit to the title or the description.
+    pub fn edit_time(&self) -> Option<Timestamp> {
+        let body = self.body.as_deref()?.trim_start_matches("<p>");
+        let is_edit = body.starts_with("changed the description") || body.starts_with("changed title");
+        (self.system && is_edit).then_some(self.created_at)
+    }
+
     /// An internal note is left out, since the answer to it would be public.
     pub fn into_comment(self) -> Option<crate::Comment> {
         if self.system || self.internal == Some(true) {
@@ -221,6 +228,7 @@ impl From<Issue> for crate::Issue {
 pub(super) struct LabelEvent {
     pub id: u64,
     pub action: String,
+    pub created_at: Timestamp,
     pub user: Option<User>,
     /// It is null once the label has been deleted.
     pub label: Option<Label>,

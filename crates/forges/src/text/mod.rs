@@ -58,7 +58,7 @@ fn parse(markdown: &str) -> Parser<'_> {
 }
 
 /// The text without control characters, and without those that take no space or change the direction of writing.
-pub(crate) fn without_invisible(text: &str) -> String {
+pub fn without_invisible(text: &str) -> String {
     text.chars().filter(|c| !is_invisible(*c)).collect()
 }
 
