@@ -151,8 +151,12 @@ async fn finds_issues(api: &dyn Forge, server: &server::Forge) {
 
     let labelled = api.labelled_issues("drover").await.unwrap();
     assert_eq!(Vec::from_iter(labelled.iter().map(|issue| (&*issue.title, &*issue.author))), [("One", "stranger")]);
-    assert_eq!(api.labeller(numbers[0], "drover").await.unwrap().as_deref(), Some("reader"));
+    assert_eq!(api.labelling(numbers[0], "drover").await.unwrap().unwrap().login, "reader");
     assert_eq!(api.issues_changed_since(Timestamp::from_millis(1_000_000)).await.unwrap().len(), 3);
     let comments = api.issue_comments(numbers[0]).await.unwrap();
     assert_eq!(Vec::from_iter(comments.iter().map(|comment| &*comment.text)), ["Go on"]);
+
+    assert_eq!(api.issue_edited_at(numbers[0]).await.unwrap(), None);
+    people.edit_issue(User::Stranger, numbers[0], "Something else").await;
+    assert!(api.issue_edited_at(numbers[0]).await.unwrap().is_some());
 }

@@ -202,6 +202,10 @@ impl People for Gitea {
         issue["number"].as_u64().expect("a number")
     }
 
+    async fn edit_issue(&self, user: User, issue: u64, body: &str) {
+        self.send(user, "PATCH", &format!("/issues/{issue}"), json!({"body": body})).await;
+    }
+
     /// Gitea lets only writers set labels, so any other user may write for a moment, and then only read.
     async fn label(&self, user: User, issue: u64, label: &str) {
         if !self.pages("/labels?").await.iter().any(|known| known["name"] == label) {

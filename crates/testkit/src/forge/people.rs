@@ -88,6 +88,8 @@ pub trait People: Send + Sync {
 
     /// Opens an issue, and returns its number.
     async fn open_issue(&self, user: User, title: &str, body: &str) -> u64;
+    /// Has `user`, who is its author, replace an issue's text.
+    async fn edit_issue(&self, user: User, issue: u64, body: &str);
     /// Puts a label on an issue. It works for any user, as for one who may triage or who could once write.
     async fn label(&self, user: User, issue: u64, label: &str);
     /// Has the forge refuse pushes to the branches `drover/*`, or take them again.

@@ -77,6 +77,12 @@ impl People for LocalForge {
         number
     }
 
+    async fn edit_issue(&self, user: User, issue: u64, body: &str) {
+        let mut site = self.server.site.lock();
+        site.issues.iter_mut().find(|known| known.number == issue).expect("an issue to edit").body = body.into();
+        site.add_note(issue, user, NoteKind::Edit, "");
+    }
+
     async fn label(&self, user: User, issue: u64, label: &str) {
         self.server.site.lock().add_note(issue, user, NoteKind::Label, label);
     }

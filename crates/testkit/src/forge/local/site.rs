@@ -1,6 +1,6 @@
 //! What a local forge holds, whichever API shows it.
 //!
-//! A *note* is anything that someone has written on a pull or an issue.
+//! A *note* is anything that someone has written on, or done to, a pull or an issue.
 
 use std::collections::HashMap;
 
@@ -46,6 +46,8 @@ pub(super) enum NoteKind {
     Review(Verdict),
     Line(Line),
     Label,
+    /// The issue's text has been replaced.
+    Edit,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,4 +1,4 @@
-//! The two mutations of GitHub's GraphQL API that its REST API lacks: a pull becomes a draft, or ready.
+//! What only GitHub's GraphQL API does: making a pull a draft or ready, and saying when an issue was edited.
 //!
 //! Each query is checked against GitHub's schema by the npm package `@octokit/graphql-schema`.
 
@@ -7,12 +7,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::shapes::PULL_NODE;
+use super::shapes::{PULL_NODE, time};
+use crate::forge::REPOSITORY;
 use crate::forge::local::description::Checked;
 use crate::forge::local::request::{Answer, Request};
-use crate::forge::local::site::Site;
+use crate::forge::local::site::{NoteKind, Site};
 
 /// Each mutation, and whether it leaves a draft.
 const MUTATIONS: [(&str, bool); 2] = [("markPullRequestReadyForReview", false), ("convertPullRequestToDraft", true)];
@@ -26,24 +27,36 @@ static CHECKED: LazyLock<Mutex<HashMap<String, Checked>>> = LazyLock::new(Mutex:
 pub(in crate::forge::local) fn graphql(site: &Mutex<Site>, request: &Request) -> Checked<Answer> {
     let query = request.text("query");
     CHECKED.lock().entry(query.into()).or_insert_with(|| validate(query)).clone()?;
-    let (mutation, is_draft) = MUTATIONS
-        .into_iter()
-        .find(|(name, _)| query.contains(name))
-        .ok_or("this server does not play that query yet")?;
-    let mut variables = request.body["variables"].as_object().into_iter().flatten();
-    let number = variables.find_map(|(name, value)| {
-        let is_used = query.contains(&format!("pullRequestId: ${name}"));
-        value.as_str()?.strip_prefix(PULL_NODE)?.parse().ok().filter(|_| is_used)
-    });
     let mut site = site.lock();
-    // GraphQL's errors come with the status 200.
-    let Some(pull) = number.and_then(|number| site.pull(number)) else {
-        let error = json!({"type": "NOT_FOUND", "message": "Could not resolve to a node with that global id"});
-        return Ok(Answer::json(200, json!({"data": {mutation: null}, "errors": [error]})));
+    let data = match MUTATIONS.into_iter().find(|(name, _)| query.contains(name)) {
+        Some((mutation, is_draft)) => set_draft(&mut site, request, is_draft).map(|result| json!({mutation: result})),
+        None if query.contains("lastEditedAt") => read_issue(&site, request),
+        None => return Err("this server does not play that query yet".into()),
     };
-    pull.is_draft = is_draft;
-    let result = json!({"clientMutationId": null, "pullRequest": {"isDraft": is_draft}});
-    Ok(Answer::json(200, json!({"data": {mutation: result}})))
+    // GraphQL's errors come with the status 200.
+    let missing = || json!({"data": null, "errors": [{"type": "NOT_FOUND", "message": "Could not resolve to a node"}]});
+    Ok(Answer::json(200, data.map_or_else(missing, |data| json!({"data": data}))))
+}
+
+/// The value of the variable that the query gives for an argument.
+fn argument<'a>(request: &'a Request, name: &str) -> Option<&'a Value> {
+    let mut variables = request.body["variables"].as_object()?.iter();
+    let is_given = |variable: &str| request.text("query").contains(&format!("{name}: ${variable}"));
+    variables.find_map(|(variable, value)| is_given(variable).then_some(value))
+}
+
+fn set_draft(site: &mut Site, request: &Request, is_draft: bool) -> Option<Value> {
+    let number = argument(request, "pullRequestId")?.as_str()?.strip_prefix(PULL_NODE)?.parse().ok()?;
+    site.pull(number)?.is_draft = is_draft;
+    Some(json!({"pullRequest": {"isDraft": is_draft}}))
+}
+
+fn read_issue(site: &Site, request: &Request) -> Option<Value> {
+    let repository = format!("{}/{}", argument(request, "owner")?.as_str()?, argument(request, "name")?.as_str()?);
+    let number = argument(request, "number")?.as_u64()?;
+    site.issues.iter().find(|issue| issue.number == number && repository == REPOSITORY)?;
+    let edit = site.notes_on(number).rfind(|note| note.kind == NoteKind::Edit);
+    Some(json!({"repository": {"issue": {"lastEditedAt": edit.map(|edit| time(edit.created_at))}}}))
 }
 
 fn validate(query: &str) -> Checked {

@@ -19,7 +19,7 @@ fn user(user: User) -> Value {
 }
 
 /// In whole seconds.
-fn time(time: Timestamp) -> String {
+pub(super) fn time(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 

@@ -105,18 +105,19 @@ pub(super) fn reviewer((reviewer, verdict): (User, Verdict)) -> Value {
     json!({"user": user(reviewer), "state": state})
 }
 
-/// A review is a note of the system's, under the reviewer's name.
+/// A review or an edit is a note of the system's, under its author's name.
 pub(super) fn note(note: &Note) -> Value {
     let body = match note.kind {
         NoteKind::Review(Verdict::Approves) => "approved this merge request",
         NoteKind::Review(_) => "requested changes",
+        NoteKind::Edit => "changed the description",
         _ => &note.text,
     };
     let mut shown = json!({
         "id": note.id,
         "body": body,
         "author": user(note.author),
-        "system": matches!(note.kind, NoteKind::Review(_)),
+        "system": matches!(note.kind, NoteKind::Review(_) | NoteKind::Edit),
         "created_at": time(note.created_at),
         "updated_at": time(note.created_at),
     });
