@@ -15,6 +15,9 @@ pub trait Control: Send + Sync {
     async fn discard(&self, child: &SessionId) -> Result<()>;
     /// Removes the worktree of a child that was never started.
     async fn remove_unused_worktree(&self, child: &SessionId);
+    /// Moves the sessions that share this session's worktree out of it, and removes the clean worktrees that were made
+    /// from it. It may be repeated.
+    async fn before_worktree_removal(&self, id: &SessionId) -> Result<()>;
 
     async fn schedules(&self) -> Result<Vec<Schedule>>;
     async fn create_schedule(&self, new: NewSchedule, seed: Seed) -> Result<Schedule>;

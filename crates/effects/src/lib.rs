@@ -1,14 +1,17 @@
-//! Carries out what a session's machine decides: model calls, tool calls, children, and external agents' processes.
-//! It knows nothing of actors.
+//! Carries out what a session's machine decides: model calls, tool calls, children, external agents' processes, and
+//! a change's commits, pushes and pull request. It knows nothing of actors.
 //!
 //! This crate is internal: its API may change in any release.
 
+mod activity;
 pub mod agents;
 mod blobs;
+mod change;
 pub mod checks;
 mod control;
 mod deltas;
 mod external;
+mod forge_access;
 mod model;
 mod prepare;
 pub mod replay;
@@ -23,10 +26,12 @@ mod tool_runner;
 mod transcript;
 mod workflow_messages;
 
+pub use activity::activity;
 pub use blobs::blob;
 pub use control::Control;
 pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaHandle, DeltaWriter};
 pub use external::{AgentCredential, TunnelConnection, TurnLimits};
+pub use forge_access::ForgeAccess;
 pub use model::failure_before_reply;
 pub use runner::{EffectRunner, SessionRunner, deadlines};
 pub use schema::validator;

@@ -21,6 +21,7 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tracing::{Instrument, Span, info_span};
 
 use crate::{
+    change::ChangeRunner,
     control::Control,
     deltas::DeltaWriter,
     external::{self, ExternalAgent, GatewayTunnel, PollInput, TurnLimits},
@@ -142,6 +143,15 @@ impl SessionRunner {
                 let restored = self.checkpoints(state).restore(state.undo.restoring.clone()?);
                 restored.map_ok(|restored| Report::Restored(Ok(restored))).boxed()
             }
+            Effect::Inspect { revision } => {
+                let runner = self.change_runner(state)?;
+                async move { Ok(Report::Inspected { revision, result: runner.inspect().await }) }.boxed()
+            }
+            Effect::Act { number } => {
+                let runner = self.change_runner(state)?;
+                let action = state.change()?.action.as_ref()?.action.clone();
+                async move { Ok(Report::ActionEnded { number, outcome: runner.act(action).await }) }.boxed()
+            }
             Effect::Step { attempt } => {
                 let caller = self.model_caller(state);
                 let result = match state.steps.current.as_ref()?.purpose {
@@ -209,11 +219,10 @@ impl SessionRunner {
     fn schedule_work(&mut self, effect: &Effect, schedule: &schedule::State) -> Option<Work> {
         // `Launch` works out the task for the schedule's run with this number.
         let Effect::Launch(number) = *effect else { return None };
-        let payload = schedule.saved.open.iter().find(|run| run.number == number)?.payload.clone();
+        let run = schedule.saved.open.iter().find(|run| run.number == number)?.clone();
         self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&schedule.settings.lineage, std::iter::empty()));
         let spawner = self.plain_spawner(self.plain_factory((*schedule.settings).clone()));
-        let launched = spawner.launch((*schedule.definition).clone(), number, payload);
-        Some(launched.map_ok(move |task| Report::Launched { number, result: Ok(task) }).boxed())
+        Some(spawner.launch((*schedule.definition).clone(), run).boxed())
     }
 
     /// The work for a call that may run: running its tool, or starting its reviewer.
@@ -363,6 +372,23 @@ impl SessionRunner {
         }
     }
 
+    /// `None` if the session has never had a worktree.
+    fn change_runner(&self, state: &State) -> Option<ChangeRunner> {
+        // A session has no model under an agent's own login.
+        let asks_model = self.snapshot.settings.wants_titles() && state.settings.model.is_some();
+        Some(ChangeRunner {
+            factory: self.factory(state),
+            forges: self.services.forges.clone(),
+            meter: self.services.meter.clone(),
+            control: self.control.clone(),
+            model: asks_model.then(|| self.model_caller(state)),
+            change: state.change()?.clone(),
+            summary: state.change_summary(&self.session, Timestamp::now()).unwrap_or_default(),
+            latest_request: crate::change::latest_request(&state.history.entries),
+            server_home: self.services.home.clone(),
+        })
+    }
+
     fn checkpoints(&self, state: &State) -> Checkpoints {
         Checkpoints::new(self.services.workspaces.clone(), self.snapshot.clone(), self.session.clone(), state)
     }
@@ -372,6 +398,7 @@ impl SessionRunner {
         let Log::Session(state) = log else { return info_span!("schedule", id = %self.session) };
         let turn = info_span!("turn", session = %self.session, number = state.turns);
         match effect {
+            Effect::Act { number } => info_span!("action", session = %self.session, number),
             Effect::Step { attempt } => info_span!(parent: &turn, "step", attempt),
             Effect::Review(id) | Effect::Run(id) | Effect::Cancel(id) | Effect::Collect(id) => {
                 info_span!(parent: &turn, "call", %id)

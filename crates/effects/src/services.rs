@@ -11,7 +11,7 @@ use drover_protocol::Timestamp;
 use drover_store::Store;
 use tokio::sync::mpsc;
 
-use crate::{external::TunnelConnection, session_builder::SessionBuilder};
+use crate::{external::TunnelConnection, forge_access::ForgeAccess, session_builder::SessionBuilder};
 
 pub struct Services {
     pub store: Store,
@@ -20,6 +20,7 @@ pub struct Services {
     pub environments: Arc<Environments>,
     pub workspaces: Workspaces,
     pub extensions: Arc<Extensions>,
+    pub forges: ForgeAccess,
     /// The key that run tokens are derived with.
     pub hash_key: Arc<Cipher>,
     /// Takes the connections that external agents make for their model calls.
@@ -39,6 +40,7 @@ impl Services {
             router: self.router.clone(),
             environments: self.environments.clone(),
             workspaces: self.workspaces.clone(),
+            forges: self.forges.clone(),
         }
     }
 }

@@ -78,7 +78,7 @@ pub async fn read(tools: &Tools, effect: &Effect, options: ReadOptions<'_>, live
     } else {
         Output::bounded(status.outcome, text, tools.max_output_bytes, &*tools.blobs).await
     };
-    CommandProgress { output, has_ended }
+    CommandProgress { output: Output { exit_code: status.exit_code, ..output }, has_ended }
 }
 
 /// Adds the command's output to `received` until the command ends, and says how it ended.

@@ -28,6 +28,12 @@ impl Masker {
         self.stream().finish(text)
     }
 
+    /// A masker that also hides these secrets.
+    pub fn with(&self, more: &[String]) -> Self {
+        let more = more.iter().filter(|secret| !secret.is_empty());
+        Self::new(self.secrets.iter().chain(more).cloned().collect())
+    }
+
     pub fn secrets(&self) -> &[String] {
         &self.secrets
     }

@@ -18,7 +18,8 @@ pub fn describe_outcome(outcome: Outcome) -> Output {
             let status = (code != 0).then(|| format!("[Exit code {code}.]"));
             let daemon = daemon.then(|| "[It left processes running. Their further output is discarded.]".to_owned());
             let text = status.into_iter().chain(daemon).collect::<Vec<_>>().join("\n");
-            if code == 0 { Output::ok(text) } else { Output::error(text) }
+            let output = if code == 0 { Output::ok(text) } else { Output::error(text) };
+            Output { exit_code: Some(code), ..output }
         }
         Outcome::Signalled { signal } => Output::error(format!("[Killed by signal {signal}.]")),
         Outcome::TimedOut { after } => {

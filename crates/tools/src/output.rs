@@ -36,6 +36,8 @@ pub struct Output {
     pub attachments: Vec<Attachment>,
     /// The files that the call has read or written.
     pub files: Vec<FileVersion>,
+    /// A command's exit code, if it has exited by itself.
+    pub exit_code: Option<i32>,
 }
 
 /// The result of one stage of a call. The error is the call's output, so that `?` can end the call early.
@@ -43,7 +45,7 @@ pub type Fallible<T = Output> = Result<T, Output>;
 
 impl Output {
     pub(crate) fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
-        Self { outcome, text: text.into(), attachments: Vec::new(), files: Vec::new() }
+        Self { outcome, text: text.into(), attachments: Vec::new(), files: Vec::new(), exit_code: None }
     }
 
     pub(crate) fn ok(text: impl Into<String>) -> Self {

@@ -1,5 +1,6 @@
-//! The calls that Drover makes to a model for a session: for a reply, a summary or a title.
+//! The calls that Drover makes to a model for a session: for a reply, a summary, a title or a commit message.
 
+mod commit_message;
 pub(crate) mod prompt;
 mod reply;
 pub(crate) mod summary;
@@ -101,7 +102,7 @@ impl ModelCaller {
         })
     }
 
-    /// The model for titles and summaries.
+    /// The model for titles, summaries and commit messages.
     fn fast_model(&self) -> &str {
         Router::fast_model(&self.settings, &self.model)
     }

@@ -1,6 +1,6 @@
 //! Asking the fast model for a session's title.
 //!
-//! The *fast model* is the one that the settings choose for small jobs: titles and summaries.
+//! The *fast model* is the one that the settings choose for small jobs: titles, summaries and commit messages.
 
 use std::sync::Arc;
 

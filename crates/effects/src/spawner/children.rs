@@ -120,6 +120,7 @@ impl Spawner {
             add_dirs: folders.filter(|folder| !spawn.worktree || parent.add_dirs.contains(folder)).collect(),
             roots: parent.roots.clone(),
             worktree: spawn.worktree,
+            topic: Some(spawn.title.clone().unwrap_or_else(|| spawn.task.clone())),
             agent: Some(agent),
             environment: Some(environment),
             allowed_tools,

@@ -75,6 +75,16 @@ impl RunningCall {
 }
 
 impl ToolRunner {
+    /// Lets a worktree's `setup` or `teardown` write to the worktree, even if the agent may only read or plan.
+    fn widen_mode_for(&mut self, call: &Call) {
+        let mode = &mut self.factory.session_settings.mode;
+        if matches!(call.call_origin, Some(CallOrigin::Setup | CallOrigin::Teardown)) && *mode < Mode::Ask {
+            *mode = Mode::Ask;
+            // No other call may get the tools that are made for this mode.
+            self.cache = ToolCache::default();
+        }
+    }
+
     /// Reads a call's arguments. A model may call only the tools that are `offered`.
     fn parse(&self, call: &Call, offered: &[String]) -> Result<drover_tools::Call> {
         let name = call.call.name.as_str();
@@ -101,7 +111,7 @@ fn check_schema(request: Request) -> Result<Request> {
     Ok(request)
 }
 
-fn to_result(Output { outcome, text, attachments, files }: Output) -> ToolResult {
+fn to_result(Output { outcome, text, attachments, files, exit_code }: Output) -> ToolResult {
     let mut files = files.into_iter();
-    ToolResult { outcome, output: text, attachments, file: files.next(), more_files: files.collect() }
+    ToolResult { outcome, output: text, attachments, file: files.next(), more_files: files.collect(), exit_code }
 }

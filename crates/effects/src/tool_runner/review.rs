@@ -33,6 +33,7 @@ impl ToolRunner {
     /// Reviews a call. `offered` names the tools that the model was given. If the call must ask and the session has a
     /// pre-reviewer (`screen`), it is judged again in the parent's mode.
     pub(crate) async fn review(mut self, call: Call, offered: Vec<String>) -> Result<Report> {
+        self.widen_mode_for(&call);
         let Judgement { mut review, findings, remarks } = self.judge(&call, &offered).await?;
         // A reviewer may allow a child's call only if the parent could have made it unasked.
         if let Review::Ask { parent_could, .. } = &mut review

@@ -20,13 +20,14 @@ use crate::{deltas::DeltaWriter, spawner::Spawner};
 impl ToolRunner {
     /// Runs a call, and then the hooks that follow it. A call that hands work on, such as `spawn`, goes to `spawner`.
     pub(crate) async fn run(
-        self,
+        mut self,
         spawner: Spawner,
         call: Call,
         running: RunningCall,
         sandboxed: bool,
         deltas: DeltaWriter,
     ) -> Result<Report> {
+        self.widen_mode_for(&call);
         let parsed = self.parse(&call, std::slice::from_ref(&call.call.name))?;
         let id = call.call.id;
         // The cache has the tools that the call was reviewed with, so that it runs with the same ones.
@@ -120,8 +121,8 @@ impl ToolRunner {
             return Ok((ended, notes.into_warnings()));
         }
         let tools = tools?;
-        let output =
-            Output { outcome: ended.outcome, text: ended.output, attachments: ended.attachments, files: Vec::new() };
+        let ToolResult { outcome, output: text, attachments, exit_code, .. } = ended;
+        let output = Output { outcome, text, attachments, files: Vec::new(), exit_code };
         let (mut output, mut warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
         output.text += &notes.for_model();
         warnings.extend(notes.into_warnings());

@@ -3,18 +3,21 @@
 //! In a [`NewSession`], `env` is the caller's variables, `environment` is the machine to work on, and `environments`
 //! are further ones.
 
+mod worktree;
+
 use std::sync::Arc;
 
 use drover_accounts::CallerEnv;
 use drover_config::Settings;
-use drover_environments::{Checkout, Environments, Workspaces, folders};
+use drover_environments::{Environments, Snapshot, Workspace, Workspaces, folders};
 use drover_models::Router;
-use drover_protocol::{NATIVE, NewSession, SessionCreated, SessionId};
+use drover_protocol::{Budget, IssueLink, NATIVE, NewSession, SessionCreated, SessionId};
 use drover_requests::{Error, Result, limits, require_settings};
 use drover_session::Refusal;
 use drover_store::{Sealed, Store};
 
-use crate::checks;
+use self::worktree::WorktreeRequest;
+use crate::{checks, forge_access::ForgeAccess};
 
 /// Makes the settings of new sessions.
 #[derive(Clone)]
@@ -23,16 +26,64 @@ pub struct SessionBuilder {
     pub(crate) router: Arc<Router>,
     pub(crate) environments: Arc<Environments>,
     pub(crate) workspaces: Workspaces,
+    pub(crate) forges: ForgeAccess,
+}
+
+/// A new session that has been validated, and has no worktree yet.
+struct Validated {
+    created: SessionCreated,
+    /// The caller's variables, encrypted.
+    secret: Option<Sealed>,
+    workspace: Workspace,
+    worktree: Option<WorktreeRequest>,
 }
 
 impl SessionBuilder {
     /// Validates a new session, fills in the defaults, and makes its worktree. Returns its settings, and the caller's
     /// variables encrypted.
     pub async fn build(&self, new: NewSession, id: &SessionId) -> Result<(SessionCreated, Option<Sealed>)> {
-        let env = CallerEnv::new(new.env, new.env_inherited);
+        self.build_with_issue(new, id, None).await
+    }
+
+    /// Builds a session that ends in a pull request for an issue. Its folder must be a clone of the issue's repository.
+    pub async fn build_for_issue(
+        &self,
+        new: NewSession,
+        id: &SessionId,
+        issue: IssueLink,
+        budget: Budget,
+    ) -> Result<(SessionCreated, Option<Sealed>)> {
+        let new = NewSession { pull_request: true, ..new };
+        let (mut created, secret) = self.build_with_issue(new, id, Some(issue)).await?;
+        created.lineage.budget = Some(budget);
+        Ok((created, secret))
+    }
+
+    /// Like [`Self::build`], but makes no worktree. It is for a schedule, whose runs each make their own.
+    pub async fn build_without_worktree(&self, new: NewSession) -> Result<(SessionCreated, Option<Sealed>)> {
+        let validated = self.validate(new, &*self.environments.snapshot_after_save().await).await?;
+        Ok((validated.created, validated.secret))
+    }
+
+    async fn build_with_issue(
+        &self,
+        new: NewSession,
+        id: &SessionId,
+        issue: Option<IssueLink>,
+    ) -> Result<(SessionCreated, Option<Sealed>)> {
         let snapshot = self.environments.snapshot_after_save().await;
+        let Validated { mut created, secret, workspace, worktree } = self.validate(new, &snapshot).await?;
+        if let Some(request) = worktree {
+            self.add_worktree(&snapshot, workspace, id, WorktreeRequest { issue, ..request }, &mut created).await?;
+        }
+        Ok((created, secret))
+    }
+
+    async fn validate(&self, new: NewSession, snapshot: &Snapshot) -> Result<Validated> {
+        let worktree = WorktreeRequest::of(&new)?;
+        let env = CallerEnv::new(new.env, new.env_inherited);
         let secret = self.encrypt_env(env.as_ref())?;
-        let workspace = self.workspaces.for_folder(&snapshot, new.environment.as_deref(), &new.cwd, env).await?;
+        let workspace = self.workspaces.for_folder(snapshot, new.environment.as_deref(), &new.cwd, env).await?;
         // The project's own settings. They are empty unless a person has trusted them.
         let project = workspace.trusted_settings(&self.store.policy().await?).await?;
         let agent = new.agent.map_or(NATIVE.to_owned(), |name| name.trim().to_owned());
@@ -48,7 +99,7 @@ impl SessionBuilder {
             // Fails if the user's `mode` setting is broken, since the built-in default may allow more than they meant.
             require_settings(&snapshot.settings, &["mode"])?;
         }
-        let mut created = SessionCreated {
+        let created = SessionCreated {
             agent,
             tools: checks::callers_tools(new.tools)?,
             environment: workspace.environment.clone(),
@@ -58,8 +109,8 @@ impl SessionBuilder {
             env: secret.as_ref().map(|secret| secret.id.clone()),
             allowed_tools: new.allowed_tools.map(checks::tools).transpose()?,
             cwd: workspace.folders[0].clone(),
-            add_dirs: folders::resolve_add_dirs(&snapshot, &workspace.environment, &new.add_dirs).await?,
-            environments: folders::resolve_other_environments(&snapshot, &workspace.environment, new.environments)
+            add_dirs: folders::resolve_add_dirs(snapshot, &workspace.environment, &new.add_dirs).await?,
+            environments: folders::resolve_other_environments(snapshot, &workspace.environment, new.environments)
                 .await?,
             roots: folders::check_roots(new.roots)?,
             worktree: None,
@@ -67,12 +118,7 @@ impl SessionBuilder {
             workflow: None,
             schedule: None,
         };
-        if new.worktree {
-            let (worktree, cwd) = Checkout::create(&self.workspaces, &snapshot, workspace, id).await?;
-            created.worktree = Some(worktree);
-            created.cwd = cwd;
-        }
-        Ok((created, secret))
+        Ok(Validated { created, secret, workspace, worktree })
     }
 
     /// Checks a model's name. A missing key is left for the turn to report, since it may well be there by then.
