@@ -4,8 +4,9 @@
 //! A *role* is a named set of instructions and tools for a child. A [`drover_exec::Gathered`] is one file that the
 //! executor has read; its `start_index` says under which of the requested paths.
 //!
-//! In a [`WorkspaceLayout`], `root` is the top of the checkout, or else the working folder, and `home` is Drover's
-//! home. `field` looks a key up whatever its case.
+//! In a [`WorkspaceLayout`], `origin` is the top of the checkout, or else the working folder. For one of Drover's
+//! worktrees it is the user's checkout, so an agent's edit in the worktree grants nothing, and takes no trust away.
+//! `home` is Drover's home. `field` looks a key up whatever its case.
 
 use std::collections::BTreeMap;
 
@@ -64,16 +65,17 @@ impl Project {
     /// Reads the files of the project `id`. `None` if it has none.
     pub async fn read(executor: &Executor, layout: &WorkspaceLayout, id: String) -> Result<Option<Self>> {
         // In the user's home folder, `.drover` and `.claude` are the user's own, and no project's.
-        let is_home = layout.root == layout.user_home || layout.root.join(".drover") == layout.home;
+        let is_home = layout.origin == layout.user_home || layout.origin.join(".drover") == layout.home;
         let places: Vec<_> = PATHS.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();
         let gather = Gather {
-            start_paths: places.iter().map(|(path, _)| layout.root.join(path)).collect(),
+            start_paths: places.iter().map(|(path, _)| layout.origin.join(path)).collect(),
             wanted: FileFilter::Ending([".md", ".yaml", ".yml"].map(Into::into).into()),
             max_file_bytes: MAX_FILE_BYTES,
             front_matter: false,
         };
         let gathered = executor.gather(gather).await.map_err(Error::internal)?;
-        let invalid = |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.root.display()));
+        let invalid =
+            |why: String| Error::invalid("bad_project_settings", format!("{}/{why}", layout.origin.display()));
         if gathered.is_truncated {
             return Err(invalid(".claude and .drover hold too much".into()));
         }

@@ -34,14 +34,15 @@ pub use reach::{Program, Route, listen::Listener, websocket::provider as tls_pro
 pub use reserve::Reserve;
 pub use sandbox::{Blocked, CommandContext, find_blocked};
 pub use wire::{
-    Access, Activity, AgentWrite, Authorship, BROKER_FOLDER, BROKER_VARIABLE, BrokerSetup, Chunk, Command, Comparison,
-    Confinement, CreatedWorktree, Difference, Effect, FileChange, FileFilter, FileWrite, FolderFacts, Format1, Frame,
-    Gather, Gathered, GatheredFiles, GitStatus, GitStatusEntry, GuardOutcome, Hit, HitLine, HostQuestion, HostUpdate,
-    Kind, Launch, LinkSearch, Mechanism, Merge, MergePlan, NewContent, Notes, Outcome, PORT, Permit, ProbeRequest,
-    Reason, RefChange, Request, Restore, Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice,
+    Access, Activity, AgentWrite, Authorship, BROKER_FOLDER, BROKER_VARIABLE, BrokerSetup, CheckWarning,
+    CheckWarningKind, Chunk, Command, Comparison, Confinement, CreatedWorktree, Difference, Effect, FileChange,
+    FileFilter, FileWrite, FolderFacts, Format1, Frame, Gather, Gathered, GatheredFiles, GitStatus, GitStatusEntry,
+    GuardOutcome, Hit, HitLine, HostQuestion, HostUpdate, Kind, Launch, LinkSearch, Mechanism, Merge, MergePlan,
+    NewContent, NewWorktree, Notes, Outcome, OutgoingCommits, PORT, PackSummary, Permit, ProbeRequest, Reason,
+    RefChange, Removal, Request, Restore, Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice,
     SandboxReport, Search, SearchResult, SelectedCheckpoint, Selection, Slice, Stat, Stdin, TEMP_FOLDERS, TurnStart,
-    UnrestorablePath, WorkspaceLayout, Worktree, WorktreeDiff, Write, WritePrecondition, broker_prefix, broker_shell,
-    digest,
+    UnrestorablePath, UpdateFrom, WorkspaceLayout, Worktree, WorktreeDiff, WorktreeFacts, WorktreeInspection,
+    WorktreeOutcome, Write, WritePrecondition, broker_prefix, broker_shell, digest,
 };
 
 /// This machine's name.

@@ -12,8 +12,10 @@ mod link;
 mod local;
 mod remote;
 mod requests;
+mod transfers;
 mod tunnel;
 mod undo;
+mod worktrees;
 
 use std::{
     sync::Arc,

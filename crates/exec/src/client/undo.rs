@@ -1,4 +1,4 @@
-//! The requests about checkpoints and worktrees.
+//! The requests about checkpoints.
 //!
 //! A checkpoint is the log of one turn's changes to the files. A [`Selection`] names some of a session's checkpoints,
 //! and a [`Comparison`] reports their changes. [`Target`] says which incarnation of the executor gets a request, and
@@ -6,15 +6,10 @@
 //!
 //! An [`Effect`] here names one command, and the incarnation that runs it.
 
-use std::{path::PathBuf, time::Duration};
-
-use serde::de::DeserializeOwned;
+use std::time::Duration;
 
 use super::{Error, Executor, Target, default_if_gone};
-use crate::wire::{
-    Activity, Comparison, CreatedWorktree, Effect, Merge, MergePlan, Request, Restore, Selection, TurnStart, Worktree,
-    WorktreeAction, WorktreeDiff,
-};
+use crate::wire::{Activity, Comparison, Effect, Request, Restore, Selection, TurnStart};
 
 impl Executor {
     /// Opens a turn's checkpoint, and gives warnings.
@@ -70,37 +65,5 @@ impl Executor {
     /// checkpoints of each folder that has more than `bytes` of them. Returns how many checkpoints went.
     pub async fn prune_checkpoints_and_scratch(&self, age: Duration, bytes: u64) -> Result<u64, Error> {
         self.send_request(Target::StartIfNeeded, Request::Tidy { age, bytes }).await
-    }
-
-    /// Creates a session's worktree. Doing it again changes nothing.
-    pub async fn create_worktree(&self, worktree: Worktree) -> Result<CreatedWorktree, Error> {
-        self.on_worktree(worktree, WorktreeAction::Create).await
-    }
-
-    pub async fn diff_worktree(&self, worktree: Worktree) -> Result<WorktreeDiff, Error> {
-        self.on_worktree(worktree, WorktreeAction::Diff).await
-    }
-
-    /// Whether removing it would lose a change, or a commit that no other branch has.
-    pub async fn worktree_has_work(&self, worktree: Worktree) -> Result<bool, Error> {
-        self.on_worktree(worktree, WorktreeAction::HasWork).await
-    }
-
-    pub async fn merge_worktree(&self, worktree: Worktree, merge: Merge) -> Result<MergePlan, Error> {
-        self.on_worktree(worktree, WorktreeAction::Merge(merge)).await
-    }
-
-    /// Removes a worktree. With `keeps_ignored_files`, the files that git ignores are first moved to a folder beside it.
-    pub async fn remove_worktree(&self, worktree: Worktree, keeps_ignored_files: bool) -> Result<(), Error> {
-        self.on_worktree(worktree, WorktreeAction::Remove { keeps_ignored_files }).await
-    }
-
-    /// Each worktree that has not changed for `age`: its session, and the user's folder that it was made for.
-    pub async fn worktrees(&self, age: Duration) -> Result<Vec<(String, PathBuf)>, Error> {
-        self.send_request(Target::StartIfNeeded, Request::Worktrees { age }).await
-    }
-
-    async fn on_worktree<T: DeserializeOwned>(&self, worktree: Worktree, action: WorktreeAction) -> Result<T, Error> {
-        self.send_request(Target::StartIfNeeded, Request::Worktree { worktree, action }).await
     }
 }

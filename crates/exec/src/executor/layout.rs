@@ -18,7 +18,7 @@ use crate::{
     guard::Watchlist,
     sandbox::{self, OVERLAY_UPPER, Sandboxes},
     wire::{Mechanism, ProbeRequest, WorkspaceLayout},
-    worktrees::{git_folders, project_of},
+    worktrees::{git_folders, origin_of, project_of},
 };
 
 /// Probes a workspace. `home` is Drover's home. It blocks.
@@ -76,6 +76,7 @@ pub fn layout(probe: &ProbeRequest, home: &Path, sandboxes: &Sandboxes) -> io::R
         git_files: roots.iter().map(|root| root.join(".git")).filter(|git| git.is_file()).collect(),
         guarded: guarded(probe, &roots, &root, &user_homes[0]),
         project,
+        origin: origin_of(home, &root),
         user_home: user_homes[0].clone(),
         root,
     })

@@ -32,6 +32,7 @@ use crate::{
     files, git,
     variables::inheritable_variables,
     wire::{Frame, Notes, Outcome, Reply, Request, VERSION},
+    worktrees::transfers,
 };
 
 const MAX_OPEN_REQUESTS: usize = 8192;
@@ -273,6 +274,15 @@ async fn answer(
         }
         Request::Worktree { worktree, action } => {
             responder.result(blocking(move || undo.worktree(&worktree, &action)).await)
+        }
+        Request::WriteTransfer { name, offset } => {
+            responder.result(blocking(move || transfers::write(&state.home, &name, offset, &bytes)).await)
+        }
+        Request::ReadTransfer { name, offset } => blocking(move || transfers::read(&state.home, &name, offset))
+            .await
+            .map_or_else(|error| responder.refuse(error), |bytes| responder.reply(Reply::Ok(()), &bytes)),
+        Request::RemoveTransfer { name } => {
+            responder.result(blocking(move || transfers::remove(&state.home, &name)).await)
         }
         Request::Worktrees { age } => responder.result(blocking(move || Ok(undo.worktrees(age))).await),
         Request::Tidy { age, bytes } => {

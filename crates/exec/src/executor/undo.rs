@@ -31,7 +31,7 @@ use crate::{
     files::open_no_follow,
     sandbox::{SandboxSpec, Sandboxes},
     wire::{self, Access, Authorship, Comparison, Mechanism, Outcome, Restore, TurnStart, WorktreeAction, Write},
-    worktrees::{self, Worktree},
+    worktrees::{self, Lock, Worktree},
 };
 
 pub struct Undo {
@@ -191,20 +191,44 @@ impl Undo {
 
     /// Carries out one action on a worktree, and gives its answer as JSON.
     pub fn worktree(&self, asked: &wire::Worktree, action: &WorktreeAction) -> io::Result<Value> {
-        let mut tree = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), asked)?;
+        let lock = if action.only_reads() { Lock::Shared } else { Lock::Exclusive };
+        let mut tree = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), asked, lock)?;
         let own_paths = tree.record.own_paths();
         let git_folder = vec![tree.record.git_folder.clone()];
+        // The actions that change the worktree's files need these as well.
+        let checkout = vec![tree.path.clone(), tree.record.git_folder.clone()];
+        let with_checkout = [&own_paths[..], &checkout].concat();
         Ok(match action {
-            WorktreeAction::Create => {
-                to_value(self.as_drover(own_paths, || self.with_exemption(git_folder, || tree.create()))?)?
-            }
-            WorktreeAction::Diff => to_value(tree.diff()?)?,
+            WorktreeAction::Create(new) => to_value(self.unguarded(own_paths, git_folder, || tree.create(new))?)?,
+            WorktreeAction::Diff { trusts_own_refs } => to_value(tree.diff(*trusts_own_refs)?)?,
             WorktreeAction::HasWork => to_value(tree.has_work()?)?,
-            // With `keeps_ignored_files`, the files that git ignores are moved aside, apart from those that tools make again.
-            WorktreeAction::Remove { keeps_ignored_files } => {
-                self.as_drover(own_paths, || self.with_exemption(git_folder, || tree.remove(*keeps_ignored_files)))?;
-                Value::Null
+            WorktreeAction::Inspect { check_command } => to_value(tree.inspect(check_command.as_deref())?)?,
+            WorktreeAction::Facts => to_value(tree.facts()?)?,
+            WorktreeAction::FindInBase { texts } => to_value(tree.find_in_base(texts)?)?,
+            WorktreeAction::ConflictsWith { session } => to_value(tree.conflicts_with(session)?)?,
+            WorktreeAction::Commit { message, is_forced, check_command } => {
+                to_value(self.as_drover(own_paths, || tree.commit(message, *is_forced, check_command.as_deref()))?)?
             }
+            WorktreeAction::Update { source, is_dry_run, check_command } => {
+                let update = || tree.update(source, *is_dry_run, check_command.as_deref());
+                to_value(self.unguarded(with_checkout, checkout, update)?)?
+            }
+            WorktreeAction::StartFrom { commit } => {
+                to_value(self.unguarded(with_checkout, checkout, || tree.start_from(commit))?)?
+            }
+            WorktreeAction::Revert { path, hunk, tree: shown } => {
+                to_value(self.unguarded(with_checkout, checkout, || tree.revert(path, hunk.as_deref(), shown))?)?
+            }
+            WorktreeAction::Remove(removal) => {
+                to_value(self.unguarded(own_paths, git_folder, || tree.remove(removal))?)?
+            }
+            WorktreeAction::KnownCommits => to_value(tree.known_commits()?)?,
+            WorktreeAction::HasCommit { commit } => to_value(tree.has_commit(commit)?)?,
+            WorktreeAction::IsAncestor { ancestor, of } => to_value(tree.is_ancestor(ancestor, of)?)?,
+            WorktreeAction::ReceivePack { transfer, tip } => to_value(tree.receive_pack(transfer, tip)?)?,
+            WorktreeAction::Pack { commits, transfer } => to_value(tree.pack(commits, transfer)?)?,
+            WorktreeAction::ListContents { commits, transfer } => to_value(tree.list_contents(commits, transfer)?)?,
+            WorktreeAction::LfsObject { oid, transfer } => to_value(tree.lfs_object(oid, transfer)?)?,
             WorktreeAction::Merge(merge) => {
                 // The merge calls this with the folder that is to change, the paths in it, and the work of changing
                 // them.
@@ -222,7 +246,7 @@ impl Undo {
     fn sync_worktree(&self, folder: &Path) {
         let Some(asked) = worktrees::needing_sync(&self.home, folder) else { return };
         // If it fails, it is tried again around the next command. A merge does not depend on it.
-        if let Ok(mut tree) = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), &asked) {
+        if let Ok(mut tree) = Worktree::open(&self.home, &self.name, self.sandboxes.clone(), &asked, Lock::Exclusive) {
             let mut paths = tree.record.own_paths();
             paths.push(tree.record.git_folder.join("packed-refs"));
             let _ = self.as_drover(paths, || tree.sync());
@@ -232,6 +256,11 @@ impl Undo {
     /// Runs work that makes Drover's own changes at these paths, which count as no session's.
     fn as_drover<T>(&self, paths: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
         self.as_author(Author { exclusive: paths.into_iter().collect(), ..Author::default() }, work)
+    }
+
+    /// Like [`Self::as_drover`], and no guard puts back what the work changes at the `exempt` paths.
+    fn unguarded<T>(&self, paths: Vec<PathBuf>, exempt: Vec<PathBuf>, work: impl FnOnce() -> T) -> T {
+        self.as_drover(paths, || self.with_exemption(exempt, work))
     }
 
     fn as_author<T>(&self, author: Author, work: impl FnOnce() -> T) -> T {

@@ -48,6 +48,10 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    pub fn into_stdout(self) -> io::Result<Vec<u8>> {
+        content(self.stdout)
+    }
+
     pub fn failure(&self) -> io::Error {
         const MAX_LINES: usize = 20;
         let is_cause = |line: &&str| !line.starts_with("hint:") && *line != "Aborting";
@@ -70,6 +74,12 @@ pub(crate) fn run_from_file(git: &mut Command, input: File) -> io::Result<File> 
     if output.has_succeeded { Ok(output.stdout) } else { Err(output.failure()) }
 }
 
+/// Like [`run`], for output that may be too large for memory. It is written to `output`.
+pub(crate) fn run_into(git: &mut Command, input: &[u8], output: &File) -> io::Result<()> {
+    let output = execute_with(git, filled(input)?, output.try_clone()?, run_and_wait)?;
+    if output.has_succeeded { Ok(()) } else { Err(output.failure()) }
+}
+
 /// Runs git, and gives its output whether or not it succeeded. It is an error only if git cannot be run.
 pub(crate) fn attempt(git: &mut Command, input: &[u8]) -> io::Result<Output> {
     execute(git, filled(input)?)
@@ -77,21 +87,21 @@ pub(crate) fn attempt(git: &mut Command, input: &[u8]) -> io::Result<Output> {
 
 /// Runs git, and gives its output if it succeeds. It is an error if git cannot be run, or takes longer than `timeout`.
 pub(crate) fn attempt_with_timeout(git: &mut Command, timeout: Duration) -> io::Result<Option<Vec<u8>>> {
-    let output = execute_with(git, buffer()?, |git| run_with_timeout(git, timeout))?;
+    let output = execute_with(git, buffer()?, buffer()?, |git| run_with_timeout(git, timeout))?;
     if output.has_succeeded { content(output.stdout).map(Some) } else { Ok(None) }
 }
 
 fn execute(git: &mut Command, stdin: File) -> io::Result<Output> {
-    execute_with(git, stdin, run_and_wait)
+    execute_with(git, stdin, buffer()?, run_and_wait)
 }
 
 fn execute_with(
     git: &mut Command,
     mut stdin: File,
+    stdout: File,
     run: impl FnOnce(&mut Command) -> io::Result<bool>,
 ) -> io::Result<Output> {
     // Files, so that neither side can wait for the other.
-    let stdout = buffer()?;
     let stderr = buffer()?;
     stdin.rewind()?;
     git.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);

@@ -14,7 +14,7 @@ mod folders;
 mod history;
 mod node;
 mod revert;
-mod scripts;
+pub(crate) mod scripts;
 mod watchlist;
 
 use std::{

@@ -42,7 +42,7 @@ pub(super) const PYTHON_MODULES: &str = "__future__ abc argparse array ast atexi
 
 /// Something that a text runs.
 #[derive(Debug, PartialEq)]
-pub(super) enum Invocation {
+pub(crate) enum Invocation {
     /// A script, or a folder of them. It is relative to the working folder or to the folder of the text itself.
     Path(String),
     /// What a variable is set to. It counts only if it is a script.
@@ -50,7 +50,7 @@ pub(super) enum Invocation {
     PythonModule(String),
 }
 
-pub(super) fn find_invocations(text: &str) -> Vec<Invocation> {
+pub(crate) fn find_invocations(text: &str) -> Vec<Invocation> {
     let mut found = Vec::new();
     for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
         let line = without_folder_lookups(line).replace(['"', '\''], "");

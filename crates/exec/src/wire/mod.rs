@@ -13,16 +13,17 @@ mod agent;
 mod sandbox;
 mod types;
 mod undo;
+mod worktrees;
 
 use std::{io, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub use self::{agent::*, sandbox::*, types::*, undo::*};
+pub use self::{agent::*, sandbox::*, types::*, undo::*, worktrees::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const MAX_FRAME: usize = 32 << 20;
 
 /// The JSON part of a message. A reply has the `id` of its request.
@@ -239,6 +240,19 @@ pub enum Request {
     Worktree {
         worktree: Worktree,
         action: WorktreeAction,
+    },
+    /// Writes the frame's bytes into a transfer.
+    WriteTransfer {
+        name: String,
+        offset: u64,
+    },
+    /// Reads a chunk of a transfer. A short one is the last.
+    ReadTransfer {
+        name: String,
+        offset: u64,
+    },
+    RemoveTransfer {
+        name: String,
     },
     /// Asks for the worktrees that have not changed for `age`.
     Worktrees {

@@ -432,4 +432,7 @@ pub struct WorkspaceLayout {
     pub root: PathBuf,
     /// The same, but for a worktree the top of its main checkout.
     pub project: PathBuf,
+    /// The checkout whose own settings count. That is `root`, but for one of Drover's worktrees the user's checkout
+    /// that it was made from.
+    pub origin: PathBuf,
 }

@@ -1,13 +1,11 @@
-//! What the requests about checkpoints and worktrees carry.
+//! What the requests about checkpoints carry.
 //!
 //! A *checkpoint* is the log of one turn's changes to the files. A *guard* is the part of the executor that reverts
 //! changes to the files that git or Drover would run.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-
-use super::SandboxChoice;
 
 /// Opens a turn's checkpoint: from now on, it records what the session changes in these folders.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -183,91 +181,4 @@ pub enum Reason {
     MadeByTools,
     /// What was there has no copy, for this reason.
     NotSaved(String),
-}
-
-/// A session's worktree, and whose git settings hold for it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Worktree {
-    pub session: String,
-    /// The folder that it is made for.
-    pub origin: PathBuf,
-    pub env: BTreeMap<String, String>,
-    /// Whether `env` is added to the executor's own variables, or is all there is.
-    #[serde(rename = "inherit")]
-    pub inherits_env: bool,
-    /// The sandbox in which git reads the checkout, since a filter of the user's may run code that the agent has
-    /// written.
-    pub confinement: Option<Confinement>,
-}
-
-/// A sandbox with no network, which can read all but `hidden`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Confinement {
-    /// The sandbox mechanisms that the settings allow.
-    pub choice: SandboxChoice,
-    pub hidden: Vec<PathBuf>,
-    /// The names of the variables that it does not get.
-    pub withheld: Vec<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WorktreeAction {
-    Create,
-    /// What differs from the branch that it came from.
-    Diff,
-    /// Whether removing it would lose a change or a commit.
-    HasWork,
-    Merge(Merge),
-    Remove {
-        /// The files that git ignores are moved aside, apart from those that tools make again.
-        keeps_ignored_files: bool,
-    },
-}
-
-/// A worktree that has been created.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CreatedWorktree {
-    pub path: PathBuf,
-    /// The folder in the worktree that corresponds to [`Worktree::origin`].
-    pub cwd: PathBuf,
-    pub branch: String,
-    /// The branch that it came from.
-    pub base: Option<String>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct WorktreeDiff {
-    pub changes: Vec<FileChange>,
-    pub patch: String,
-    /// It has taken in other people's commits since it was made.
-    pub has_new_base: bool,
-    pub warnings: Vec<String>,
-}
-
-/// A request to merge a worktree into the branch that it came from.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Merge {
-    pub title: String,
-    pub is_dry_run: bool,
-    pub is_forced: bool,
-    /// The session that asks for it, and those above that. A person's merge has none.
-    pub authors: Vec<String>,
-}
-
-/// What a merge would do, or has done.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct MergePlan {
-    /// The branch that gets the work.
-    pub target: String,
-    /// Paths here are within the repository.
-    pub changes: Vec<FileChange>,
-    pub commits: u64,
-    pub conflicts: Vec<String>,
-    /// Warnings that stop the merge unless it is forced, such as a huge new file.
-    pub surprises: Vec<String>,
-    /// The files that git does not carry, such as ignored ones. They are moved to the folder `kept_in`.
-    pub kept: Vec<String>,
-    pub kept_in: String,
-    pub is_merged: bool,
 }

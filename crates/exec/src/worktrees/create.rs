@@ -7,40 +7,50 @@
 //! branch's latest known commit. `user_git` runs git in the user's repository, and `publish_branch` sets the worktree's
 //! branch there. A [`NoFollowPath`] holds a folder open, so that no link can redirect a write.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use super::Worktree;
+use super::{Worktree, base::Base, include::INCLUDE_FILE, name_some};
 use crate::{
     files::{self, NoFollowPath, failed_to},
-    wire::CreatedWorktree,
+    wire::{Access, CreatedWorktree, NewWorktree, Removal},
 };
 
 impl Worktree {
     /// Creates the worktree. Doing it again changes nothing. If it fails, nothing of it stays.
-    pub fn create(&mut self) -> io::Result<CreatedWorktree> {
-        let origin = self.record.origin.clone();
+    pub fn create(&mut self, new: &NewWorktree) -> io::Result<CreatedWorktree> {
         // The origin may be a subfolder of its repository. `cwd` is then the same subfolder of the worktree.
-        let below =
-            files::checkout_root(&origin).and_then(|top| origin.strip_prefix(top).ok()).unwrap_or(Path::new(""));
-        let cwd: std::path::PathBuf = self.path.iter().chain(below).collect();
+        let cwd: PathBuf = self.path.iter().chain(self.subfolder()).collect();
         if !self.record.is_ready
-            && let Err(error) = self.build(&cwd)
+            && let Err(error) = self.build(new, &cwd)
         {
-            let _ = self.remove(/* keeps_ignored_files */ false);
+            let _ = self.remove(&Removal::default());
             return Err(error);
         }
-        let base = self.record.base.as_deref().map(|base| base.trim_start_matches("refs/heads/").to_owned());
-        Ok(CreatedWorktree { path: self.path.clone(), cwd, branch: self.record.branch(), base })
+        Ok(CreatedWorktree {
+            path: self.path.clone(),
+            cwd,
+            branch: self.record.branch(),
+            base: self.record.base.as_deref().map(|base| base.trim_start_matches("refs/heads/").to_owned()),
+            repository: self.record.common.clone(),
+            notes: self.record.notes.clone(),
+        })
     }
 
-    fn build(&mut self, cwd: &Path) -> io::Result<()> {
-        let no_commit = || {
-            io::Error::other(format!("{} is not in a git repository that has a commit", self.record.origin.display()))
-        };
-        let start = self.user_git().resolve_commit("HEAD").ok_or_else(no_commit)?;
+    fn build(&mut self, new: &NewWorktree, cwd: &Path) -> io::Result<()> {
+        let Base { branch, tracking, commit: start } = self.find_base(new.base.as_deref())?;
         // Removes whatever an earlier attempt has left after a crash.
-        self.remove(/* keeps_ignored_files */ false)?;
-        self.record.base = self.user_git().branch();
+        self.remove(&Removal::default())?;
+        let is_free = |name: &String| self.user_git().resolve_commit(&format!("refs/heads/drover/{name}")).is_none();
+        self.record.name = new.name.clone().filter(is_free);
+        self.record.is_being_removed = false;
+        self.record.copied_refs.clear();
+        self.record.submodules.clear();
+        self.record.forge_bases = Vec::from_iter(tracking.is_some().then(|| start.clone()));
+        self.record.base = branch;
+        self.record.tracking = tracking;
         self.record.start = Some(start.clone());
         self.record.save(&self.home)?;
 
@@ -56,10 +66,37 @@ impl Worktree {
             "HEAD",
         ])?;
         NoFollowPath::create_folder(cwd).map_err(failed_to("create", cwd))?;
+        let mut notes = Vec::from_iter(self.note_uncommitted());
+        notes.extend(self.fill_submodules(&start));
+        notes.extend(self.copy_included(&new.unreadable)?);
+        self.record.notes = notes;
         self.publish_branch(&start)?;
         self.record.seen_tip = Some(start);
         self.record.is_ready = true;
         self.record.save(&self.home)
+    }
+
+    /// A note about the changes in the user's checkout that are not committed, if that is on the base.
+    fn note_uncommitted(&self) -> Option<String> {
+        if self.record.base != self.user_git().branch() {
+            return None;
+        }
+        let top = self.origin_top();
+        let scratch = self.scratch_folder().ok()?;
+        let git = self.user_git().in_checkout(top).with_variable("GIT_OPTIONAL_LOCKS", "0");
+        let git = self.confine(&git, scratch.path(), &[(top.to_owned(), Access::Read)]).ok()?;
+        let listed = git.run(&["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty"]).ok()?;
+        let listed = String::from_utf8_lossy(&listed);
+        // Each path follows two letters and a space. Drover reads its own files from the user's checkout.
+        let paths = listed.split_terminator('\0').filter_map(|line| line.get(3..));
+        let paths: Vec<_> = paths.filter(|path| !path.starts_with(".drover/") && *path != INCLUDE_FILE).collect();
+        (!paths.is_empty()).then(|| {
+            format!(
+                "uncommitted changes in {} stay behind, and are not in the worktree: {}",
+                top.display(),
+                name_some(&paths)
+            )
+        })
     }
 
     fn make_git_folder(&self, start: &str) -> io::Result<()> {
@@ -101,7 +138,7 @@ impl Worktree {
         if source.bool_setting("extensions.worktreeConfig") == Some(true) {
             text += &format!("\tpath = {}\n", quoted(&record.source.join("config.worktree")));
         }
-        // The sandbox hides the signing key, so commits are signed when they are merged.
+        // The sandbox hides the signing key, so Drover signs the commits before they leave the worktree.
         text += "[core]\n\tbare = false\n\tsplitIndex = false\n[commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n";
         Ok(text)
     }

@@ -6,15 +6,30 @@
 //! A [`wire::Worktree`] is the server's request: the session, the user's folder that the worktree is for, and the
 //! variables and the sandbox for git. The `home` is Drover's. [`Refs`] has each ref's object id, by the ref's name.
 
+mod base;
+mod commit;
+mod committer;
 mod create;
+mod facts;
+mod include;
 mod inspect;
 mod merge;
+mod merge_trees;
+mod packs;
 mod project;
 mod remove;
 mod repository;
+mod revert;
+mod snapshot;
+mod submodules;
+mod surprises;
 mod sync;
+pub(crate) mod transfers;
+mod update;
+mod warnings;
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -26,7 +41,7 @@ use serde::{Deserialize, Serialize};
 
 use self::repository::Git;
 pub(crate) use self::{
-    project::{git_folders, project_of},
+    project::{git_folders, origin_of, project_of},
     sync::needing_sync,
 };
 use crate::{
@@ -42,12 +57,16 @@ const WORKTREES_FOLDER: &str = "worktrees";
 /// The folder in a repository's git folder that holds the worktrees' own git folders. It is also the first part of
 /// their branches' names.
 const PRIVATE_GIT_FOLDERS: &str = "drover";
-/// The endings of what lies beside a worktree: its record, and the files that were kept when it was removed.
+/// The endings of what lies beside a worktree: its record, the list of the ignored files that were copied into it, and
+/// the files that were kept when it was removed.
 const RECORD_EXTENSION: &str = "json";
+const INCLUDED_EXTENSION: &str = "included";
 const KEPT_EXTENSION: &str = "kept";
+/// How many commits each list in a record holds.
+const MAX_REMEMBERED: usize = 16;
 
 /// What Drover knows of a worktree. It lies in the home, where no agent can write.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WorktreeRecord {
     /// The executor that has made it.
     executor: String,
@@ -76,6 +95,52 @@ pub(crate) struct WorktreeRecord {
     seen_tip: Option<String>,
     /// The commit to which Drover has last set that branch in the user's repository.
     published_tip: Option<String>,
+    /// The name of its branch after `drover/`, if that is not the session's id.
+    name: Option<String>,
+    /// The remote-tracking branch that it came from, if it came from one. `base` is then the local one of that name.
+    tracking: Option<String>,
+    /// What it lacked when it was made.
+    #[serde(default)]
+    notes: Vec<String>,
+    /// The commit that Drover has checked out in each submodule, by the submodule's path.
+    #[serde(default)]
+    submodules: BTreeMap<PathBuf, String>,
+    /// The latest commits that have come from a forge.
+    #[serde(default)]
+    fetched: Vec<String>,
+    /// The latest commits at which the base branch has stood on a forge.
+    #[serde(default)]
+    forge_bases: Vec<String>,
+    /// The latest merge commits by which Drover has brought it up to date.
+    #[serde(default)]
+    updates: Vec<String>,
+    /// The latest commit up to which Drover has signed the work.
+    signed_tip: Option<String>,
+    /// The latest commit whose surprises a person has accepted.
+    forced_tip: Option<String>,
+    /// The merge into the base branch that was last begun.
+    merging: Option<MergeAttempt>,
+    /// Whether its removal has begun, and all that is to be kept has been.
+    #[serde(default)]
+    is_being_removed: bool,
+}
+
+/// A merge into the base branch. It has happened if that branch leads to `result`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct MergeAttempt {
+    /// The worktree's commit, and the tree of its files.
+    head: String,
+    tree: String,
+    result: String,
+}
+
+/// Adds a commit to one of a record's lists, from which the oldest then goes if there are too many.
+fn remember(commits: &mut Vec<String>, commit: &str) {
+    commits.retain(|known| known != commit);
+    commits.push(commit.to_owned());
+    if commits.len() > MAX_REMEMBERED {
+        commits.remove(0);
+    }
 }
 
 impl WorktreeRecord {
@@ -93,7 +158,7 @@ impl WorktreeRecord {
     }
 
     fn branch(&self) -> String {
-        format!("drover/{}", self.session)
+        format!("drover/{}", self.name.as_ref().unwrap_or(&self.session))
     }
 
     fn branch_ref(&self) -> String {
@@ -125,7 +190,14 @@ impl WorktreeRecord {
     }
 }
 
-/// One worktree, for as long as one request takes. Others for the same repository wait meanwhile.
+/// How a request locks its repository. Those that only read share the lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    Shared,
+    Exclusive,
+}
+
+/// One worktree, for as long as one request takes.
 pub(crate) struct Worktree {
     home: PathBuf,
     pub path: PathBuf,
@@ -141,11 +213,21 @@ pub(crate) struct Worktree {
 impl Worktree {
     /// Locks the repository, and reads the worktree's record. `executor` is the name of the one that asks. A worktree
     /// that is not there gets the record that it would be made with.
-    pub fn open(home: &Path, executor: &str, sandboxes: Arc<Sandboxes>, asked: &wire::Worktree) -> io::Result<Self> {
+    pub fn open(
+        home: &Path,
+        executor: &str,
+        sandboxes: Arc<Sandboxes>,
+        asked: &wire::Worktree,
+        lock: Lock,
+    ) -> io::Result<Self> {
         let path = path_of(home, &asked.session);
         let load_record = || WorktreeRecord::of(home, &path).map_or_else(|| new_record(home, executor, asked), Ok);
         // The folder itself is locked, so that nothing is left behind. A file system with no locks goes without.
-        let lock = File::open(load_record()?.common).and_then(|folder| folder.lock().map(|()| folder)).ok();
+        let take_lock = |folder: File| match lock {
+            Lock::Shared => folder.lock_shared().map(|()| folder),
+            Lock::Exclusive => folder.lock().map(|()| folder),
+        };
+        let lock = File::open(load_record()?.common).and_then(take_lock).ok();
         Ok(Self {
             home: home.to_owned(),
             record: load_record()?,
@@ -160,6 +242,21 @@ impl Worktree {
     /// Git in the user's repository, with no checkout.
     fn user_git(&self) -> Git {
         self.git.in_git_folder(&self.record.source)
+    }
+
+    /// Git in the worktree's own git folder, whose settings an agent may have written. So it may fetch nothing.
+    fn own_git(&self) -> Git {
+        self.git.in_git_folder(&self.record.git_folder).offline()
+    }
+
+    /// The origin's path below the top of its checkout. The session works in the same folder of the worktree.
+    fn subfolder(&self) -> &Path {
+        self.record.origin.strip_prefix(self.origin_top()).unwrap_or(Path::new(""))
+    }
+
+    /// The top of the checkout that the worktree was made from.
+    fn origin_top(&self) -> &Path {
+        files::checkout_root(&self.record.origin).unwrap_or(&self.record.origin)
     }
 
     fn kept_folder(&self) -> PathBuf {
@@ -185,13 +282,20 @@ fn new_record(home: &Path, executor: &str, asked: &wire::Worktree) -> io::Result
         git_folder: linked.unwrap_or(private),
         source,
         common,
-        base: None,
-        start: None,
-        copied_refs: Refs::new(),
-        refs_stamp: 0,
-        seen_tip: None,
-        published_tip: None,
+        ..WorktreeRecord::default()
     })
+}
+
+/// The first few of some names for a message, and how many more there are.
+fn name_some(names: &[impl AsRef<str>]) -> String {
+    const MAX_NAMED: usize = 5;
+    const MAX_CHARS: usize = 200;
+    let shorten = |name: &str| name.chars().filter(|letter| !letter.is_control()).take(MAX_CHARS).collect::<String>();
+    let named: Vec<_> = names.iter().take(MAX_NAMED).map(|name| shorten(name.as_ref())).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
 }
 
 fn path_of(home: &Path, session: &str) -> PathBuf {
@@ -214,6 +318,7 @@ pub(crate) fn list(home: &Path, executor: &str, age: Duration) -> Vec<(String, P
 /// Removes the files that were kept from worktrees longer ago than `age`.
 pub(crate) fn tidy(home: &Path, age: Duration) {
     old_paths_with_extension(home, KEPT_EXTENSION, age).for_each(|folder| files::remove_tree(&folder));
+    transfers::tidy(home);
 }
 
 fn old_paths_with_extension(home: &Path, ending: &'static str, age: Duration) -> impl Iterator<Item = PathBuf> + use<> {

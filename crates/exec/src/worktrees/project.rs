@@ -19,6 +19,22 @@ pub fn project_of(home: &Path, folder: &Path) -> PathBuf {
     main.as_deref().and_then(Path::parent).unwrap_or(root).to_owned()
 }
 
+/// The top of the user's checkout that one of Drover's worktrees was made from, through any worktrees between. For any
+/// other checkout it is `root` itself.
+pub fn origin_of(home: &Path, root: &Path) -> PathBuf {
+    const MAX_DEPTH: usize = 32;
+    let mut top = root.to_owned();
+    for _ in 0..MAX_DEPTH {
+        let Some(record) = WorktreeRecord::of(home, &top).filter(|record| record.path(home) == top) else { break };
+        top = if record.origin.exists() {
+            checkout_root(&record.origin).unwrap_or(&record.origin).to_owned()
+        } else {
+            record.project
+        };
+    }
+    top
+}
+
 /// A checkout's own git folder and, for a worktree that git links, the shared one after it. A sandbox makes these
 /// writable, and an agent may have written the `.git` file. So that file is believed only if it leads to a submodule's
 /// git folder, or to one that points back at it.

@@ -7,17 +7,39 @@
 //!
 //! `snapshot` reads the worktree's files into a git tree; `takes_huge` would include very large files.
 
-use std::{fs, io};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use super::{PRIVATE_GIT_FOLDERS, RECORD_EXTENSION, Worktree};
-use crate::files::{NoFollowPath, failed_to, remove_tree};
+use super::{
+    INCLUDED_EXTENSION, PRIVATE_GIT_FOLDERS, RECORD_EXTENSION, Worktree,
+    committer::Committer,
+    include::{IncludedFiles, fingerprint},
+    snapshot::WorktreeSnapshot,
+    surprises::Stranded,
+};
+use crate::{
+    files::{self, NoFollowPath, failed_to, remove_tree},
+    wire::Removal,
+};
 
 impl Worktree {
-    /// Removes the worktree. With `keeps_ignored_files`, the files that git ignores are first moved to a folder beside it.
-    /// Doing it again changes nothing.
-    pub fn remove(&mut self, keeps_ignored_files: bool) -> io::Result<()> {
-        if keeps_ignored_files && self.path.exists() {
-            self.keep_output().map_err(failed_to("keep the ignored files of", &self.path))?;
+    /// Removes the worktree, after keeping what `removal` asks for. Gives the branch that keeps its work, if it had any
+    /// to keep. Doing it again changes nothing.
+    pub fn remove(&mut self, removal: &Removal) -> io::Result<Option<String>> {
+        let keeps_anything = removal.keeps_ignored_files || removal.keeps_work_on.is_some();
+        if keeps_anything && self.path.exists() && !self.record.is_being_removed {
+            let snapshot = self.snapshot(/* takes_huge */ false)?;
+            if let Some(branch) = &removal.keeps_work_on {
+                self.keep_work(&snapshot, branch, removal.published.as_ref())?;
+            }
+            if removal.keeps_ignored_files {
+                self.keep_output(&snapshot).map_err(failed_to("keep the ignored files of", &self.path))?;
+            }
+            // After a crash from here on, the files that are missing must not be taken for work.
+            self.record.is_being_removed = true;
+            self.record.save(&self.home)?;
         }
         remove_tree(&self.path);
         if self.path.exists() {
@@ -39,14 +61,67 @@ impl Worktree {
                 self.user_git().run(&["update-ref", "-d", &name, &tip])?;
             }
         }
+        let _ = fs::remove_file(self.path.with_added_extension(INCLUDED_EXTENSION));
         let _ = fs::remove_file(self.path.with_added_extension(RECORD_EXTENSION));
-        Ok(())
+        let exists = |branch: &String| self.user_git().resolve_commit(&format!("refs/heads/{branch}")).is_some();
+        Ok(removal.keeps_work_on.clone().filter(exists))
+    }
+
+    /// Keeps the work that exists nowhere else in the user's repository: that of the checkout on `branch`, and that of
+    /// other branches and stashes on branches of their own.
+    fn keep_work(&self, snapshot: &WorktreeSnapshot, branch: &str, published: Option<&String>) -> io::Result<()> {
+        let mut safe = self.shared_tips(snapshot)?;
+        safe.extend(published.cloned());
+        safe.extend(self.merged_head());
+        let work = if self.has_been_merged(snapshot) {
+            snapshot.head.clone()
+        } else {
+            Committer::unsigned(&snapshot.git).commit_files(snapshot, "Keep work that was not published")?
+        };
+        let mut stranded = self.find_stranded(snapshot, &work, &safe)?;
+        if !snapshot.git.commits_leading_to(&[&work], &safe)?.is_empty() {
+            stranded.push(Stranded { name: self.record.branch(), commit: work, kept_as: branch.to_owned() });
+        }
+        self.keep_stranded(snapshot, &stranded)?;
+        self.copy_lfs_objects()
+    }
+
+    /// The files to keep when the worktree goes: those that git does not carry, no tool makes again, and the user does
+    /// not have already.
+    pub(super) fn files_to_keep(&self, snapshot: &WorktreeSnapshot) -> io::Result<Vec<PathBuf>> {
+        if !self.path.exists() {
+            return Ok(Vec::new());
+        }
+        let git = snapshot.git.in_checkout(&self.path);
+        let ignored =
+            git.run_for_paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let mut output: Vec<PathBuf> =
+            ignored.iter().chain(&snapshot.included).map(|path| path.iter().collect()).collect();
+        let included = self.included_files();
+        output.retain(|path| self.holds_files_to_keep(path, &included, 0));
+        output.extend(snapshot.huge.iter().chain(&snapshot.repositories).cloned());
+        output.sort();
+        output.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(output)
+    }
+
+    /// `path` is from the top of the worktree.
+    fn holds_files_to_keep(&self, path: &Path, included: &IncludedFiles, depth: usize) -> bool {
+        const MAX_DEPTH: usize = 20;
+        let full = self.path.join(path);
+        if depth > MAX_DEPTH || !full.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return included.get(path).is_none_or(|copied| fingerprint(&full).ok().as_ref() != Some(copied));
+        }
+        let mut entries = fs::read_dir(&full).into_iter().flatten().flatten();
+        // A tool folder is one that a build tool or a package manager makes again, such as `node_modules`.
+        !files::is_tool_folder(&full)
+            && entries.any(|entry| self.holds_files_to_keep(&path.join(entry.file_name()), included, depth + 1))
     }
 
     /// Moves aside what git does not carry and no tool makes again: ignored files, very large files and nested
     /// repositories.
-    fn keep_output(&self) -> io::Result<()> {
-        for path in self.files_to_keep(&self.snapshot(/* takes_huge */ false)?)? {
+    fn keep_output(&self, snapshot: &WorktreeSnapshot) -> io::Result<()> {
+        for path in self.files_to_keep(snapshot)? {
             let (from, to) = (self.path.join(&path), self.kept_folder().join(&path));
             let Some(((from, to), name)) = from.parent().zip(to.parent()).zip(path.file_name()) else { continue };
             fs::rename(

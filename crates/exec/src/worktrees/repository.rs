@@ -6,6 +6,7 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
+    fs::File,
     io,
     path::{Path, PathBuf},
     process::Command,
@@ -43,6 +44,8 @@ impl Git {
                 "submodule.recurse=false".into(),
                 "core.splitIndex=false".into(),
                 "core.quotePath=false".into(),
+                // An agent can write such a file among its objects, with parents and trees that the commits lack.
+                "core.commitGraph=false".into(),
             ],
             cwd: "/".into(),
             sandbox: None,
@@ -50,6 +53,7 @@ impl Git {
         .with_variable("GIT_TERMINAL_PROMPT", "0")
         .with_variable("GIT_LITERAL_PATHSPECS", "1")
         .with_variable("GIT_NO_REPLACE_OBJECTS", "1")
+        .with_variable("GIT_GRAFT_FILE", "/dev/null/none")
     }
 
     pub fn with_variable(&self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -62,6 +66,11 @@ impl Git {
         let mut git = self.clone();
         git.settings.push(setting.into());
         git
+    }
+
+    /// The same git, which fetches nothing, not even an object that a partial clone lacks.
+    pub fn offline(&self) -> Self {
+        self.with_variable("GIT_ALLOW_PROTOCOL", "")
     }
 
     pub fn in_git_folder(&self, git_folder: &Path) -> Self {
@@ -112,6 +121,18 @@ impl Git {
         git::run(&mut self.command(words)?, input)
     }
 
+    pub fn attempt_with_input(&self, words: &[&str], input: &[u8]) -> io::Result<Output> {
+        git::attempt(&mut self.command(words)?, input)
+    }
+
+    pub fn run_into(&self, words: &[&str], input: &[u8], output: &File) -> io::Result<()> {
+        git::run_into(&mut self.command(words)?, input, output)
+    }
+
+    pub fn run_from_file(&self, words: &[&str], input: File) -> io::Result<()> {
+        git::run_from_file(&mut self.command(words)?, input).map(drop)
+    }
+
     pub fn run(&self, words: &[&str]) -> io::Result<Vec<u8>> {
         self.run_with_input(words, &[])
     }
@@ -127,6 +148,47 @@ impl Git {
 
     pub fn resolve_commit(&self, name: &str) -> Option<String> {
         self.run_for_text(&["rev-parse", "-q", "--verify", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    pub fn tree_of(&self, commit: &str) -> io::Result<String> {
+        self.run_for_text(&["rev-parse", &format!("{commit}^{{tree}}")])
+    }
+
+    /// The content of small blobs, each named by its id or as `TREE:PATH`. `None` stands for anything that is no blob.
+    pub fn read_blobs(&self, names: &[String]) -> io::Result<Vec<Option<Vec<u8>>>> {
+        let output =
+            self.run_with_input(&["cat-file", "--batch=%(objecttype) %(objectsize)"], lines(names).as_bytes())?;
+        let mut rest = &output[..];
+        let mut blobs = Vec::new();
+        while let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
+            let header = parse_object_header(&String::from_utf8_lossy(&rest[..end]));
+            rest = &rest[end + 1..];
+            let Some(ObjectHeader { is_blob, size }) = header else {
+                blobs.push(None);
+                continue;
+            };
+            blobs.push(rest.get(..size).filter(|_| is_blob).map(<[u8]>::to_vec));
+            rest = rest.get(size + 1..).unwrap_or_default();
+        }
+        Ok(blobs)
+    }
+
+    /// The sizes of blobs, which are named as for [`Self::read_blobs`].
+    pub fn blob_sizes(&self, names: &[String]) -> io::Result<Vec<Option<usize>>> {
+        let words = ["cat-file", "--batch-check=%(objecttype) %(objectsize)"];
+        let output = self.run_with_input(&words, lines(names).as_bytes())?;
+        let size = |line| parse_object_header(line).filter(|header| header.is_blob).map(|header| header.size);
+        Ok(String::from_utf8_lossy(&output).lines().map(size).collect())
+    }
+
+    /// The subjects of commits, in the same order.
+    pub fn subjects(&self, commits: &[String]) -> io::Result<Vec<String>> {
+        if commits.is_empty() {
+            return Ok(Vec::new());
+        }
+        let words = ["log", "--no-walk=unsorted", "--no-show-signature", "--format=%s", "--stdin"];
+        let listed = self.run_with_input(&words, lines(commits).as_bytes())?;
+        Ok(String::from_utf8_lossy(&listed).lines().map(str::to_owned).collect())
     }
 
     /// The full name of the branch that is checked out.
@@ -169,6 +231,32 @@ impl Git {
     }
 }
 
-fn revisions<'a>(tips: &[&str], known: impl IntoIterator<Item = &'a String>) -> String {
+/// The line that `git cat-file` prints about an object.
+struct ObjectHeader {
+    is_blob: bool,
+    size: usize,
+}
+
+/// `None` if the line says that the object is missing.
+fn parse_object_header(line: &str) -> Option<ObjectHeader> {
+    let (kind, size) = line.split_once(' ')?;
+    Some(ObjectHeader { is_blob: kind == "blob", size: size.parse().ok()? })
+}
+
+/// Whether a text is an object's full id, which git cannot take for an option or an expression.
+pub(super) fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub(super) fn check_object_id(text: &str) -> io::Result<()> {
+    if is_object_id(text) { Ok(()) } else { Err(io::Error::other(format!("{text:?} is not the id of a git object"))) }
+}
+
+pub(super) fn lines(items: &[String]) -> String {
+    items.iter().map(|item| format!("{item}\n")).collect()
+}
+
+/// The input of `git rev-list --stdin` for what `tips` have and `known` lack.
+pub(super) fn revisions<'a>(tips: &[&str], known: impl IntoIterator<Item = &'a String>) -> String {
     tips.iter().map(|tip| format!("{tip}\n")).chain(known.into_iter().map(|id| format!("^{id}\n"))).collect()
 }

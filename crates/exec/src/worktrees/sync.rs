@@ -50,7 +50,7 @@ impl Worktree {
         let tip = refs::value_of(&self.record.git_folder, &self.record.branch_ref());
         if tip != self.record.seen_tip {
             if let Some(tip) = tip.as_deref().filter(|tip| tip.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-                self.user_git_with_worktree_objects().send_objects(tip, &self.user_git())?;
+                self.user_git_with_worktree_objects()?.send_objects(tip, &self.user_git())?;
                 self.publish_branch(tip)?;
             }
             self.record.seen_tip = tip;
@@ -61,9 +61,22 @@ impl Worktree {
 
     /// Git in the user's repository, which also sees the worktree's objects. No git command that writes is run in the
     /// worktree's git folder, since an agent may have changed its settings.
-    pub(super) fn user_git_with_worktree_objects(&self) -> Git {
-        self.user_git()
-            .with_variable("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates([self.record.git_folder.join("objects")]))
+    fn user_git_with_worktree_objects(&self) -> io::Result<Git> {
+        self.check_alternates()?;
+        let objects = alternates([self.record.git_folder.join("objects")]);
+        Ok(self.user_git().with_variable("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects))
+    }
+
+    /// Fails if the worktree has been made to borrow objects from another repository than the user's. Those must not be
+    /// copied out, since the agent may have no right to read them.
+    pub(super) fn check_alternates(&self) -> io::Result<()> {
+        let file = self.record.git_folder.join("objects/info/alternates");
+        let expected = self.record.common.join("objects");
+        if file.symlink_metadata().is_err() || refs::text(&file).is_some_and(|text| Path::new(text.trim()) == expected)
+        {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("{} has been changed; make it name only {}", file.display(), expected.display())))
     }
 
     /// Sets the worktree's branch in the user's repository, which must have the commit. If the user has checked that
@@ -77,6 +90,11 @@ impl Worktree {
             source.run(&["update-ref", "-m", "drover", &name, commit, present.as_deref().unwrap_or_default()])?;
             self.record.published_tip = Some(commit.to_owned());
         }
+        self.copy_lfs_objects()
+    }
+
+    /// Gives the user's repository the worktree's Git LFS objects.
+    pub(super) fn copy_lfs_objects(&self) -> io::Result<()> {
         copy_lfs_objects(&self.record.git_folder.join("lfs/objects"), &self.record.common.join("lfs/objects"))
     }
 

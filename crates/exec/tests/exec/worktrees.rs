@@ -6,11 +6,13 @@ use drover_exec::{Merge, Worktree};
 
 use crate::Bench;
 
-fn by_hand(folder: &Path, script: &str) {
+/// Runs a script, and gives its output.
+pub fn by_hand(folder: &Path, script: &str) -> String {
     let mut shell = process::Command::new("/bin/sh");
     shell.args(["-ec", script]).env_clear().env("PATH", "/usr/bin:/bin").current_dir(folder);
     let done = shell.output().unwrap();
     assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8_lossy(&done.stdout).trim_end().to_owned()
 }
 
 #[tokio::test]
@@ -29,11 +31,11 @@ async fn a_package_store_a_huge_file_and_another_branchs_commit_are_each_a_surpr
         inherits_env: false,
         confinement: None,
     };
-    let created = bench.executor.create_worktree(worktree.clone()).await.unwrap();
+    let created = bench.executor.create_worktree(&worktree, Default::default()).await.unwrap();
     by_hand(&created.path, "git merge -q side; mkdir .pnpm-store; touch .pnpm-store/x; truncate -s 101M huge");
 
     let merge = Merge { title: "Work".into(), ..Merge::default() };
-    let plan = bench.executor.merge_worktree(worktree, merge).await.unwrap();
+    let plan = bench.executor.merge_worktree(&worktree, merge).await.unwrap();
     assert_eq!(
         plan.surprises,
         [

@@ -31,7 +31,7 @@ impl ExtensionSet {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
         let mut text = String::new();
-        let env = self.env_in(workspace, &workspace.layout.root).await?;
+        let env = self.env_in(workspace, &workspace.layout.origin).await?;
         if !env.is_empty() {
             text += &format!("==> env of .claude's settings, for hooks <==\n{:#}\n\n", json!(env));
             trust.env_hash = Some(hash(&env));
@@ -58,7 +58,7 @@ impl ExtensionSet {
         if self.hooks.is_empty() || workspace.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
             return None;
         }
-        let env = self.env_in(workspace, &workspace.layout.root).await.ok()?;
+        let env = self.env_in(workspace, &workspace.layout.origin).await.ok()?;
         let warning = "hooks do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
         (!env.is_empty()).then(|| warning.to_owned())
     }
@@ -68,8 +68,8 @@ impl ExtensionSet {
         let Some(trusted) = workspace.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
             return Ok(Variables::new());
         };
-        // A worktree lacks the settings that git ignores.
-        for folder in [&workspace.layout.root].into_iter().chain(&self.main_checkout) {
+        // A worktree that git links lacks the settings that git ignores.
+        for folder in [&workspace.layout.origin].into_iter().chain(&self.main_checkout) {
             if let Ok(env) = self.env_in(workspace, folder).await
                 && hash(&env) == *trusted
             {

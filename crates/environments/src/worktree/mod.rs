@@ -3,13 +3,23 @@
 //! A [`Confinement`] is the sandbox in which git reads the agent's files. A [`MergePlan`] says what a merge would
 //! bring, or has brought. [`SessionCreated`] holds a session's settings.
 
+mod change;
+mod create;
+mod publish;
+mod secrets;
+
 use std::time::Duration;
 
-use drover_exec::{Confinement, Merge, MergePlan};
-use drover_protocol::{Diff, Folder, SessionCreated, SessionId, Worktree};
+pub use drover_exec::UpdateFrom;
+use drover_exec::{Confinement, Merge, MergePlan, Removal, WorktreeDiff};
+use drover_protocol::{Diff, Folder, SessionCreated, SessionId};
 use drover_requests::{Error, Result};
 use drover_tools::CommandEnv;
 
+pub use self::{
+    create::NewCheckout,
+    publish::{Outgoing, RepositoryFacts},
+};
 use crate::{diff_report::to_api_change, registry::Snapshot, workspace::Workspace, workspaces::Workspaces};
 
 /// A handle on one session's worktree.
@@ -18,24 +28,10 @@ pub struct Checkout {
     /// Identifies the worktree in each request to the executor.
     request: drover_exec::Worktree,
     path: String,
+    branch: String,
 }
 
 impl Checkout {
-    /// Creates a worktree for the workspace's working folder. Also returns the matching folder inside the worktree.
-    pub async fn create(
-        workspaces: &Workspaces,
-        snapshot: &Snapshot,
-        workspace: Workspace,
-        id: &SessionId,
-    ) -> Result<(Worktree, String)> {
-        let origin = workspace.folders[0].clone();
-        let checkout = Self::new(workspaces, snapshot, workspace, id, &origin, "").await?;
-        let made = checkout.workspace.executor.create_worktree(checkout.request.clone()).await;
-        let made = made.map_err(|error| checkout.executor_error(error))?;
-        let worktree = Worktree { path: made.path.display().to_string(), branch: made.branch, origin, base: made.base };
-        Ok((worktree, made.cwd.display().to_string()))
-    }
-
     /// The worktree of an existing session.
     pub async fn of(
         workspaces: &Workspaces,
@@ -46,7 +42,8 @@ impl Checkout {
         let none = Error::Conflict { code: "no_worktree", detail: "the session has no worktree".into() };
         let tree = settings.worktree.as_ref().ok_or(none)?;
         let workspace = workspaces.for_session(snapshot, id, settings, &settings.environment).await?;
-        Self::new(workspaces, snapshot, workspace, id, &tree.origin, &tree.path).await
+        let checkout = Self::new(workspaces, snapshot, workspace, id, &tree.origin, &tree.path).await?;
+        Ok(Self { branch: tree.branch.clone(), ..checkout })
     }
 
     /// `origin` is the folder that the worktree is made from. `path` is the worktree's own, or empty if that is not
@@ -79,7 +76,7 @@ impl Checkout {
         let inherits_env = workspace.variables.is_none();
         let request =
             drover_exec::Worktree { session: id.to_string(), origin: origin.into(), env, inherits_env, confinement };
-        Ok(Self { workspace, request, path: path.to_owned() })
+        Ok(Self { workspace, request, path: path.to_owned(), branch: format!("drover/{id}") })
     }
 
     pub fn folder(&self) -> Folder {
@@ -104,25 +101,20 @@ impl Checkout {
 
     /// The difference from the base branch, and whether the worktree has taken in other people's commits.
     pub async fn diff(&self) -> Result<(Diff, bool)> {
-        let found = self
-            .workspace
-            .executor
-            .diff_worktree(self.request.clone())
-            .await
-            .map_err(|error| self.executor_error(error))?;
+        let found = self.workspace.executor.diff_worktree(&self.request, /* trusts_own_refs */ true).await;
+        let found = found.map_err(|error| self.executor_error(error))?;
+        let has_new_base = found.has_new_base;
+        Ok((self.to_api_diff(found), has_new_base))
+    }
+
+    fn to_api_diff(&self, found: WorktreeDiff) -> Diff {
         let changes = found.changes.into_iter().map(|file| to_api_change(self.folder(), file)).collect();
-        Ok((Diff { changes, patch: found.patch, warnings: found.warnings, ..Diff::default() }, found.has_new_base))
+        Diff { changes, patch: found.patch, warnings: found.warnings, ..Diff::default() }
     }
 
     /// Fails if removing it would lose a change, or a commit that no other branch has.
     pub async fn check_merged(&self) -> Result<()> {
-        if self
-            .workspace
-            .executor
-            .worktree_has_work(self.request.clone())
-            .await
-            .map_err(|error| self.executor_error(error))?
-        {
+        if self.workspace.executor.worktree_has_work(&self.request).await.map_err(|error| self.executor_error(error))? {
             let detail = "its worktree holds work that is not merged; merge or discard that first".to_owned();
             return Err(Error::Conflict { code: "unmerged_work", detail });
         }
@@ -130,22 +122,31 @@ impl Checkout {
     }
 
     pub async fn merge(&self, merge: Merge) -> Result<MergePlan> {
-        self.workspace
-            .executor
-            .merge_worktree(self.request.clone(), merge)
-            .await
-            .map_err(|error| self.executor_error(error))
+        self.workspace.executor.merge_worktree(&self.request, merge).await.map_err(|error| self.executor_error(error))
     }
 
     /// Ends the session's processes, and removes the worktree. With `keeps_ignored_files`, the files that git ignores are
     /// moved to a folder that is kept.
     pub async fn remove(&self, keeps_ignored_files: bool) -> Result<()> {
+        self.remove_keeping(keeps_ignored_files, /* keeps_work */ false, None).await.map(drop)
+    }
+
+    /// Like [`Self::remove`]. With `keeps_work`, the work that neither the user's repository nor the commit `published`
+    /// has stays on a new branch, whose name is returned. Doing it again gives the same answer.
+    pub async fn remove_keeping(
+        &self,
+        keeps_ignored_files: bool,
+        keeps_work: bool,
+        published: Option<&str>,
+    ) -> Result<Option<String>> {
         let executor = &self.workspace.executor;
         executor.kill_session(&self.request.session).await.map_err(|error| self.executor_error(error))?;
-        executor
-            .remove_worktree(self.request.clone(), keeps_ignored_files)
-            .await
-            .map_err(|error| self.executor_error(error))
+        let removal = Removal {
+            keeps_ignored_files,
+            keeps_work_on: keeps_work.then(|| format!("{}-kept", self.branch)),
+            published: published.map(str::to_owned),
+        };
+        executor.remove_worktree(&self.request, removal).await.map_err(|error| self.executor_error(error))
     }
 
     /// The worktrees that have not changed for `age`, in the environments that are connected.
