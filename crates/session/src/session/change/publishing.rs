@@ -3,8 +3,8 @@
 //! To *adopt* somebody else's commit on the change's branch is to merge it into the worktree, so that no push loses it.
 
 use drover_protocol::{
-    AttentionKind, ChangeAction, CheckResult, CheckWarning, ForgeRepository, PullRequest, ReviewResult, Timestamp,
-    UpdateSource, WorktreeCommand,
+    AttentionKind, ChangeAction, ChangeEnded, CheckResult, CheckWarning, ForgeRepository, PullRequest, ReviewResult,
+    Timestamp, UpdateSource, WorktreeClosed, WorktreeCommand,
 };
 
 use super::{ChangeState, next::Next};
@@ -226,7 +226,7 @@ impl ChangeState {
         Some(Next::pause(AttentionKind::OtherCommit, text))
     }
 
-    /// The next step towards a pull request that has all finished work. A run of a schedule may well find nothing to do.
+    /// The next step towards a pull request that has all finished work. A schedule's run that has changed nothing just ends.
     pub(super) fn next_publishing_step(&self, is_scheduled: bool) -> Option<Next> {
         let publishing = &self.publishing;
         if publishing.other_commit.as_ref().is_some_and(|other| !other.may_adopt) {
@@ -240,8 +240,10 @@ impl ChangeState {
             return Some(next);
         }
         if inspection.files == 0 && publishing.pushed.is_none() {
-            let text = "No pull request was opened, since no file has changed";
-            return (!is_scheduled).then(|| Next::pause(AttentionKind::Refused, text));
+            if is_scheduled {
+                return Some(Next::End(ChangeEnded { closed: WorktreeClosed::default(), on_forge: false }));
+            }
+            return Some(Next::pause(AttentionKind::Refused, "No pull request was opened, since no file has changed"));
         }
         if self.may_recheck() {
             return Some(Next::Run(WorktreeCommand::Verify));
