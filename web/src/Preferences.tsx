@@ -19,6 +19,7 @@ theme.set(localStorage.getItem(THEME) ?? "system");
 const SHORTCUTS = {
   "g i": "Go to the inbox",
   "g s": "Go to sessions",
+  "g h": "Go to changes",
   "g c": "Go to schedules",
   "g w": "Go to workflows",
   "g u": "Go to usage",

@@ -2,13 +2,14 @@ import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import type { ComponentChildren } from "preact";
 import { useIsOwner } from "./access/role";
 import { offline } from "./api/feed";
-import { useList, type Query } from "./api/query";
-import type { Interaction, Me } from "./api/types";
+import type { Me } from "./api/types";
 import { Schedules } from "./automation/Schedules";
 import { Workflows } from "./automation/Workflows";
+import { ChangeList } from "./changes/ChangeList";
 import { Environments } from "./Environments";
 import { capitalise, messageOf } from "./format";
 import { Inbox } from "./inbox/Inbox";
+import { useWaiting, type Waiting } from "./inbox/waiting";
 import { Preferences } from "./Preferences";
 import { go, route } from "./router";
 import { NewSession } from "./sessions/NewSession";
@@ -26,6 +27,7 @@ import { Usage } from "./Usage";
 const PLACES = [
   { id: "inbox", name: "Inbox", keys: "g i" },
   { id: "sessions", name: "Sessions", keys: "g s" },
+  { id: "changes", name: "Changes", keys: "g h" },
   { id: "schedules", name: "Schedules", keys: "g c" },
   { id: "workflows", name: "Workflows", keys: "g w" },
   { id: "usage", name: "Usage", keys: "g u" },
@@ -37,10 +39,10 @@ export function Shell({ me }: { me: Me }) {
   const path = useStore(route);
   const isOffline = useStore(offline);
   const isOwner = useIsOwner();
-  const inbox = useList<Interaction>("/interactions?status=pending", ["interaction", "title", "event"]);
+  const inbox = useWaiting();
   const [showsPreferences, setShowsPreferences] = useState(false);
   const places = PLACES.filter((place) => isOwner || !("isOwners" in place));
-  const waiting = inbox.data?.length ?? 0;
+  const waiting = (inbox.interactions.data?.length ?? 0) + (inbox.changes.data?.length ?? 0);
   const here = path[0] ?? "inbox";
 
   useEffect(() => {
@@ -87,13 +89,14 @@ export function Shell({ me }: { me: Me }) {
   );
 }
 
-function Screen({ path: [place = "inbox", id, tab], inbox }: { path: string[]; inbox: Query<Interaction[]> }) {
+function Screen({ path: [place = "inbox", id, tab], inbox }: { path: string[]; inbox: Waiting }) {
   const isOwner = useIsOwner();
   if (place === "inbox") return <Inbox inbox={inbox} id={id} />;
   if (place === "sessions" && !id) return <SessionList />;
   if (place === "sessions" && id === "new" && isOwner) return <NewSession />;
   if (place === "sessions" && id && id !== "new")
-    return <SessionView key={id} id={id} tab={tab} inbox={inbox.data ?? []} />;
+    return <SessionView key={id} id={id} tab={tab} inbox={inbox.interactions.data ?? []} />;
+  if (place === "changes") return <ChangeList tab={id} />;
   if (place === "schedules") return <Schedules />;
   if (place === "workflows") return <Workflows />;
   if (place === "usage") return <Usage />;

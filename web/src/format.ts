@@ -20,6 +20,9 @@ export const asText = (value: unknown) => (typeof value === "string" ? value : J
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 export const capitalise = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** The address if it is a web page's. One from a forge could have any scheme, such as `javascript:`. */
+export const webAddress = (url?: string | null) => (url && /^https?:\/\//i.test(url) ? url : undefined);
+
 export function fromNow(timestamp: string) {
   const seconds = (Date.parse(timestamp) - Date.now()) / 1000;
   const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size);

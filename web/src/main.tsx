@@ -5,6 +5,7 @@ import "./styles/base.css";
 import "./styles/layout.css";
 import "./styles/content.css";
 import "./styles/session.css";
+import "./styles/review.css";
 
 ignoreRepeatedInput();
 render(<App />, document.body);

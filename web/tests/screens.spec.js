@@ -129,7 +129,7 @@ test("every screen fits a phone, with no serious axe finding", async ({ page, se
 });
 
 test("each screen says when it cannot be loaded, and recovers", async ({ page, open }) => {
-  const places = ["sessions", "schedules", "workflows", "usage", "environments"];
+  const places = ["sessions", "changes", "schedules", "workflows", "usage", "environments"];
   await open("/inbox");
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
   await page.route("**/api/v1/**", (route) => route.abort());

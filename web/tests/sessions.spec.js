@@ -165,7 +165,7 @@ test("the list nests a child and searches, and a session is handed to another mo
   await expect(page.locator(".session-row")).toHaveCount(1);
 
   await page.locator(".session-row").click();
-  await page.getByRole("link", { name: "Changes" }).click();
+  await page.getByRole("navigation", { name: "Sections" }).getByRole("link", { name: "Changes" }).click();
   await button(page, "Hand off…").click();
   await field(page, "Model").fill("main/other");
   await button(page, "Hand off").click();
@@ -186,7 +186,7 @@ test("one worktree is merged, and another discarded", async ({ page, server, mod
   await button(page, "Merge…").click();
   await expect(page.getByRole("dialog")).toContainText("gets 1 commit, with changes to 1 file");
   await button(page, "Merge").click();
-  await expect(button(page, "Merge…")).toBeHidden();
+  await expect(page.locator(".bar .status")).toHaveText("merged");
   expect(server.read("shop/kept.txt")).toBe("kept\n");
 
   await open(`/sessions/${await server.run("Drop", { worktree: true })}/changes`);
@@ -221,7 +221,7 @@ test("a merge's surprise needs a tick, and no new session is offered a worktree"
   await expect(page.getByRole("dialog")).toContainText("Nothing was merged");
   await page.getByLabel("Merge it all the same").check();
   await button(page, "Merge").click();
-  await expect(button(page, "Merge…")).toBeHidden();
+  await expect(page.locator(".bar .status")).toHaveText("merged");
   expect(server.read("shop/node_modules/left-pad.js")).toBe("");
 });
 

@@ -3,6 +3,7 @@ import type { components } from "./schema.gen";
 export type Schemas = components["schemas"];
 export type Session = Schemas["Session"];
 export type Interaction = Schemas["Interaction"];
+export type Change = Schemas["WorktreeChange"];
 export type Page<T> = { items: T[]; next?: string | null };
 
 export type Event = Extract<Schemas["EventData"], { data: unknown }> &

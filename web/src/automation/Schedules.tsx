@@ -5,6 +5,7 @@ import { useList, useQuery } from "../api/query";
 import type { Page as Listing, Schemas } from "../api/types";
 import { plural, timeZone } from "../format";
 import { readSession, SessionFields } from "../sessions/SessionFields";
+import { readWorktree, WorktreeFields } from "../sessions/WorktreeFields";
 import { Action, Destroy, say } from "../ui/Action";
 import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
@@ -116,7 +117,7 @@ function NewSchedule({ onDone }: { onDone: () => void }) {
       every_seconds: minutes && Number(minutes) * 60,
       at: at && new Date(at).toISOString(),
       webhook: kind === "webhook",
-      session: readSession(values),
+      session: { ...readSession(values), ...readWorktree(values, prompt) },
     });
     if (schedule.webhook_secret) setHook({ id: schedule.id, secret: schedule.webhook_secret });
     else onDone();
@@ -149,6 +150,7 @@ function NewSchedule({ onDone }: { onDone: () => void }) {
         {kind === "at" && <Field label="Time" name="at" type="datetime-local" required />}
       </div>
       <SessionFields />
+      <WorktreeFields />
     </Form>
   );
 }

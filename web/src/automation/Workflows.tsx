@@ -6,6 +6,7 @@ import { readFields, SchemaFields, type Schema } from "../inbox/SchemaFields";
 import { go } from "../router";
 import { readSession, SessionFields } from "../sessions/SessionFields";
 import { Sessions } from "../sessions/SessionList";
+import { readWorktree, WorktreeFields } from "../sessions/WorktreeFields";
 import { DialogButton } from "../ui/Dialog";
 import { Form, type Values } from "../ui/Form";
 import { List, Page, Row, Section } from "../ui/Page";
@@ -43,10 +44,12 @@ function NewRun({ workflow }: { workflow: Schemas["Workflow"] }) {
   const { inputs = {} } = workflow.definition as { inputs?: Record<string, Schema> };
   const schema = { properties: inputs, required: Object.keys(inputs).filter((name) => inputs[name]?.default == null) };
   async function start(values: Values) {
+    const given = readFields(schema, values);
+    const { task } = given;
     const { id } = await post<Session>("/workflow-runs", {
       workflow: workflow.name,
-      inputs: readFields(schema, values),
-      session: readSession(values),
+      inputs: given,
+      session: { ...readSession(values), ...readWorktree(values, typeof task === "string" ? task : workflow.name) },
     });
     go(`/sessions/${id}`);
   }
@@ -54,6 +57,7 @@ function NewRun({ workflow }: { workflow: Schemas["Workflow"] }) {
     <Form submit="Run" onSubmit={start}>
       <SchemaFields schema={schema} />
       <SessionFields />
+      <WorktreeFields />
     </Form>
   );
 }

@@ -1,38 +1,55 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useIsOwner } from "../access/role";
-import { useQuery, type Query } from "../api/query";
+import { useQuery } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
+import { ChangeCard } from "../changes/ChangeCard";
+import { ChangeLine } from "../changes/ChangeFacts";
+import { useLookAgain } from "../changes/queries";
+import { nameOf } from "../changes/state";
 import { titleOf } from "../format";
 import { go } from "../router";
 import { SetUp } from "../settings/SetUp";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
-import { Empty, Loaded, Page, Scroll, Time } from "../ui/Page";
+import { Empty, Loaded, Notice, Page, Scroll, Time } from "../ui/Page";
 import { InteractionCard } from "./InteractionCard";
 import { useSelection } from "./selection";
+import type { Item, Waiting } from "./waiting";
 
-export function Inbox({ inbox, id }: { inbox: Query<Interaction[]>; id?: string }) {
-  const { waiting, selected, isWaiting, next, previous, select, onAnswered } = useSelection(inbox.data, id);
+export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
+  const { isLoaded, waiting, interaction, changeOf, isWaiting, next, previous, select, onAnswered } = useSelection(
+    inbox,
+    id,
+  );
+  useLookAgain("/changes?open=true");
   const hasKeyboard = useRef(!matchMedia("(pointer: coarse)").matches);
-  const moveTo = (item?: Interaction) => {
+  const moveTo = (item?: Item) => {
     hasKeyboard.current = true;
     if (item) select(item);
   };
   useKeys({
     j: () => moveTo(next),
     k: () => moveTo(previous),
-    o: () => selected.data?.session_id && go(`/sessions/${selected.data.session_id}`),
+    o: () => {
+      if (changeOf) go(`/sessions/${changeOf}/review`);
+      else if (interaction.data?.session_id) go(`/sessions/${interaction.data.session_id}`);
+    },
   });
 
-  if (!inbox.data || (waiting.length === 0 && !id))
+  if (!isLoaded || (waiting.length === 0 && !id))
     return (
       <Page title="Inbox">
-        <Loaded query={inbox}>{() => <Clear />}</Loaded>
+        <Loaded query={inbox.interactions}>{() => <Loaded query={inbox.changes}>{() => <Clear />}</Loaded>}</Loaded>
       </Page>
     );
   const isOnlyOne = isWaiting && waiting.length === 1;
   const onward = next ?? waiting[0];
+  const afterwards = (
+    <a class="button" href={onward ? `#/inbox/${onward.id}` : "#/inbox"}>
+      {onward ? "Show what still waits" : "Close"}
+    </a>
+  );
   return (
     <>
       <header class="bar">
@@ -44,11 +61,17 @@ export function Inbox({ inbox, id }: { inbox: Query<Interaction[]>; id?: string 
         <h1>Inbox</h1>
         <span class="muted small">{waiting.length} waiting</span>
       </header>
+      {!inbox.changes.data && <Notice tone="bad">The changes could not be loaded. {inbox.changes.error}</Notice>}
       <div class={`split ${id ? "shows-detail" : ""}`}>
         <Queue items={waiting} selected={id} />
-        {id && (
+        {changeOf && (
           <Scroll key={id} label="Selected">
-            <Loaded query={selected}>
+            <ChangeCard id={changeOf} afterwards={!isWaiting && afterwards} />
+          </Scroll>
+        )}
+        {id && !changeOf && (
+          <Scroll key={id} label="Selected">
+            <Loaded query={interaction}>
               {(interaction) => (
                 <Detail interaction={interaction}>
                   <InteractionCard
@@ -57,11 +80,7 @@ export function Inbox({ inbox, id }: { inbox: Query<Interaction[]>; id?: string 
                     hasKeys
                     takesFocus={hasKeyboard.current}
                     onAnswered={() => onAnswered(interaction)}
-                    afterwards={
-                      <a class="button" href={onward ? `#/inbox/${onward.id}` : "#/inbox"}>
-                        {onward ? "Show what still waits" : "Close"}
-                      </a>
-                    }
+                    afterwards={afterwards}
                   />
                 </Detail>
               )}
@@ -73,24 +92,28 @@ export function Inbox({ inbox, id }: { inbox: Query<Interaction[]>; id?: string 
   );
 }
 
-function Queue({ items, selected }: { items: Interaction[]; selected?: string }) {
+function Queue({ items, selected }: { items: Item[]; selected?: string }) {
   const list = useRef<HTMLUListElement>(null);
   useLayoutEffect(() => {
     list.current?.querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
   }, [selected]);
   return (
     <ul ref={list} class="queue" aria-label="Waiting">
-      {items.map((item) => (
-        <li key={item.id}>
-          <a href={`#/inbox/${item.id}`} aria-current={item.id === selected}>
+      {items.map(({ id, interaction, change }) => (
+        <li key={id}>
+          <a href={`#/inbox/${id}`} aria-current={id === selected}>
             <span class="spread">
-              <span class="name clip">{item.title}</span>
+              <span class="name clip">{change ? nameOf(change) : interaction.title}</span>
               <span class="muted small">
-                <Time at={item.created_at} />
+                <Time at={change ? change.updated_at : interaction.created_at} />
               </span>
             </span>
-            <span class="muted small clip">{item.body || item.kind}</span>
-            {item.session_title && <span class="muted small clip">{item.session_title}</span>}
+            {change ? (
+              <ChangeLine change={change} />
+            ) : (
+              <span class="muted small clip">{interaction.body || interaction.kind}</span>
+            )}
+            {interaction?.session_title && <span class="muted small clip">{interaction.session_title}</span>}
           </a>
         </li>
       ))}
@@ -132,7 +155,10 @@ function Clear() {
           <SetUp />
         ) : (
           <Empty icon="inbox" title="Nothing is waiting for you">
-            <p>Approvals and questions from every session arrive here.{running > 0 && ` ${running} running now.`}</p>
+            <p>
+              Approvals, questions and finished changes from every session arrive here.
+              {running > 0 && ` ${running} running now.`}
+            </p>
             {isOwner && (
               <p>
                 <a class="button primary" href="#/sessions/new">

@@ -2,10 +2,10 @@ import { useState } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import { post } from "../api/client";
 import { useQuery } from "../api/query";
-import type { Schemas, Session } from "../api/types";
+import type { Change, Schemas, Session } from "../api/types";
+import { Discard } from "../changes/ChangeActions";
 import { plural } from "../format";
 import { go } from "../router";
-import { Destroy } from "../ui/Action";
 import { DialogButton } from "../ui/Dialog";
 import { Diff } from "../ui/Diff";
 import { Form, Select, type Values } from "../ui/Form";
@@ -19,7 +19,9 @@ import type { Transcript } from "./transcript";
 /** How many of the latest turns the server can rewind. */
 const MAX_REWIND = 100;
 
-export function Changes({ session, transcript }: { session: Session; transcript: Transcript }) {
+type Props = { session: Session; transcript: Transcript; change?: Change };
+
+export function Changes({ session, transcript, change }: Props) {
   const path = `/sessions/${session.id}`;
   const turns = transcript.standingTurns();
   const [picked, setPicked] = useState(0);
@@ -68,14 +70,9 @@ export function Changes({ session, transcript }: { session: Session; transcript:
           {mayChange && session.worktree && (
             <>
               <DialogButton label="Merge…" title="Merge the worktree">
-                {(close) => <Merge path={path} onDone={close} />}
+                {(close) => <Merge id={session.id} change={change} onDone={close} />}
               </DialogButton>
-              <Destroy
-                verb="Discard"
-                what="the worktree"
-                effect="Its changes are lost."
-                run={() => post(`${path}/discard`)}
-              />
+              <Discard id={session.id} change={change} />
             </>
           )}
         </div>

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { count, duration, tokens } from "../format";
 import { Markdown } from "../ui/Markdown";
-import { Loading, Notice } from "../ui/Page";
+import { Loading, Notice, Outward } from "../ui/Page";
 import { Attachments } from "./Attachments";
 import { ToolCall } from "./ToolCall";
 import type { Entry, Transcript } from "./transcript";
@@ -87,11 +87,22 @@ function draw(entry: Entry, session: string) {
       if (entry.tone) return <Notice tone={entry.tone}>{entry.text}</Notice>;
       return (
         <p class="small">
-          <a href={`#/sessions/${entry.session}`}>{entry.text}</a>
+          {entry.session ? (
+            <a href={`#/sessions/${entry.session}`}>{entry.text}</a>
+          ) : (
+            <Outward url={entry.url}>{entry.text}</Outward>
+          )}
         </p>
       );
     case "end": {
-      const { turn, outcome, text, duration_ms, usage } = entry.turn;
+      const { turn, outcome, text, duration_ms, usage, only_runs } = entry.turn;
+      // Its call shows how the command has ended.
+      if (only_runs)
+        return (
+          <p class="turn-end">
+            {only_runs === "verify" ? "Check" : "Teardown"}, with no agent · {duration(duration_ms)}
+          </p>
+        );
       return (
         <>
           {outcome === "failed" && <Notice tone="bad">{text}</Notice>}

@@ -1,29 +1,40 @@
+import type { ComponentChildren } from "preact";
 import { post } from "../api/client";
 import { useQuery } from "../api/query";
-import type { Schemas } from "../api/types";
+import type { Change, Schemas } from "../api/types";
 import { plural } from "../format";
 import { say } from "../ui/Action";
 import { Check, Form, type Values } from "../ui/Form";
-import { Loaded } from "../ui/Page";
+import { Loaded, Outward } from "../ui/Page";
 import { DONE, Files, Warnings } from "./ChangeLists";
 
-/** Shows what a worktree's merge would bring, and makes it. */
-export function Merge({ path, onDone }: { path: string; onDone: () => void }) {
-  const preview = useQuery<Schemas["MergePreview"]>(`${path}/merge`);
-  async function merge(into: string, { force }: Values) {
-    await post(`${path}/merge`, { force: Boolean(force) });
-    say(`Merged into ${into}.`);
-    onDone();
-  }
+/** A child's worktree has no `change`. It is merged at once, and not through the queue. */
+type Props = { id: string; change?: Change; onDone: () => void };
+
+/** Shows what a worktree's merge would bring, and asks for it. */
+export function Merge(props: Props) {
+  const { id, change } = props;
+  const pullRequest = change?.pull_request;
+  const preview = useQuery<Schemas["MergePreview"]>(pullRequest ? null : `/sessions/${id}/merge`);
+  if (pullRequest)
+    return (
+      <MergeForm {...props} into={change.base ?? "its base"} surprises={[]}>
+        <p>
+          <Outward url={pullRequest.url}>Pull request #{pullRequest.number}</Outward> is brought up to date and checked
+          again. Drover then has the forge merge it.
+        </p>
+      </MergeForm>
+    );
+  const conflictCure = change ? ", so the agent will be asked to resolve it first" : "";
   return (
     <Loaded query={preview}>
       {({ into, commits, changes, conflicts, surprises, kept, kept_in }) => (
-        <Form submit="Merge" onSubmit={(values) => merge(into, values)}>
+        <MergeForm {...props} into={into} surprises={surprises}>
           <p>
             The branch <code>{into}</code> gets {plural(commits, "commit")}, with changes to{" "}
             {plural(changes.length, "file")}.
           </p>
-          <Warnings warnings={[...conflicts.map((path) => `${path} conflicts with ${into}`), ...surprises]} />
+          <Warnings warnings={conflicts.map((path) => `${path} conflicts with ${into}${conflictCure}`)} />
           <Files changes={changes} words={DONE} />
           {kept.length > 0 && (
             <p class="muted">
@@ -31,9 +42,30 @@ export function Merge({ path, onDone }: { path: string; onDone: () => void }) {
               {kept.map((name) => `"${name}"`).join(", ")}
             </p>
           )}
-          {surprises.length > 0 && <Check name="force" label="Merge it all the same" />}
-        </Form>
+        </MergeForm>
       )}
     </Loaded>
+  );
+}
+
+type FormProps = Props & { into: string; surprises: string[]; children: ComponentChildren };
+
+function MergeForm({ id, change, onDone, into, surprises, children }: FormProps) {
+  const obstacles = [...new Set([...(change?.blockers ?? []), ...surprises])];
+  const doubts = change?.warnings.map(({ text }) => text) ?? [];
+  async function merge({ force }: Values) {
+    if (obstacles.length > 0 && !force)
+      throw new Error("Nothing was merged. Mend what is listed above, or tick the box to merge it all the same.");
+    await post(`/${change ? "changes" : "sessions"}/${id}/merge`, { force: Boolean(force) });
+    say(change ? `Queued for merging into ${into}.` : `Merged into ${into}.`);
+    onDone();
+  }
+  return (
+    <Form submit="Merge" onSubmit={merge}>
+      {children}
+      <Warnings warnings={[...new Set([...doubts, ...obstacles])]} />
+      {/* The key takes the tick away when an obstacle comes that the person has not seen. */}
+      {obstacles.length > 0 && <Check key={obstacles.join()} name="force" label="Merge it all the same" />}
+    </Form>
   );
 }

@@ -3,12 +3,13 @@ import { post } from "../api/client";
 import type { Session } from "../api/types";
 import { go } from "../router";
 import { attempt } from "../ui/Action";
-import { Check, Form, TextArea, type Values } from "../ui/Form";
+import { Form, TextArea, type Values } from "../ui/Form";
 import { Page } from "../ui/Page";
 import { readSession, SessionFields } from "./SessionFields";
+import { readWorktree, WorktreeFields } from "./WorktreeFields";
 
 async function start(values: Values) {
-  const { id } = await post<Session>("/sessions", { ...readSession(values), worktree: Boolean(values.worktree) });
+  const { id } = await post<Session>("/sessions", { ...readSession(values), ...readWorktree(values, values.text) });
   // The session exists now, so a refused message is no reason to stay and make another.
   if (values.text) await attempt(() => post(`/sessions/${id}/messages`, { text: values.text }));
   go(`/sessions/${id}`);
@@ -23,7 +24,7 @@ export function NewSession() {
         <Form submit="Start" onSubmit={start}>
           <TextArea label="Task" name="text" placeholder="What should the agent do?" />
           <SessionFields />
-          <Check name="worktree" label="Work in a git worktree of its own" />
+          <WorktreeFields />
         </Form>
       </div>
     </Page>

@@ -1,7 +1,9 @@
 import { useRef, useState } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import { SESSION_EVENTS, useQuery } from "../api/query";
-import type { Page as Listing, Session } from "../api/types";
+import type { Change, Page as Listing, Session } from "../api/types";
+import { useChangesOf } from "../changes/queries";
+import { sessionState } from "../changes/state";
 import { folderName, titleOf } from "../format";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
@@ -55,6 +57,7 @@ export function Sessions({ filter, empty, after }: { filter: string; empty: stri
     `/sessions?limit=${PAGE_SIZE}&${filter}${after ? `&after=${encodeURIComponent(after)}` : ""}`,
     SESSION_EVENTS,
   );
+  const changes = useChangesOf(page.data?.items ?? []);
   const [showsMore, setShowsMore] = useState(false);
   return (
     <Loaded query={page}>
@@ -65,7 +68,12 @@ export function Sessions({ filter, empty, after }: { filter: string; empty: stri
           <>
             <ul class="rows">
               {roots.map((root) => (
-                <Tree key={root.id} session={root} all={items} />
+                <Tree
+                  key={root.id}
+                  session={root}
+                  all={items}
+                  change={changes.find(({ session_id }) => session_id === root.id)}
+                />
               ))}
             </ul>
             {next &&
@@ -82,12 +90,13 @@ export function Sessions({ filter, empty, after }: { filter: string; empty: stri
 }
 
 /** A turn that went wrong while nobody watched must not look like one that went well. */
-function stateOf({ error, status, outcome }: Session) {
-  if (error) return "error";
-  return status === "idle" && outcome && outcome !== "completed" ? outcome : status;
+function stateOf(session: Session, change?: Change) {
+  if (session.error) return "error";
+  const state = sessionState(session, change);
+  return state === "idle" && session.outcome && session.outcome !== "completed" ? session.outcome : state;
 }
 
-function Tree({ session, all }: { session: Session; all: Session[] }) {
+function Tree({ session, all, change }: { session: Session; all: Session[]; change?: Change }) {
   const children = all.filter(({ parent_id }) => parent_id === session.id);
   return (
     <li>
@@ -96,12 +105,12 @@ function Tree({ session, all }: { session: Session; all: Session[] }) {
           <span class="name clip">{titleOf(session)}</span>
           <span class="muted small clip">
             {session.snippet ??
-              [folderName(session.worktree?.origin ?? session.cwd), session.agent, session.model]
+              [folderName(session.worktree?.origin ?? change?.origin ?? session.cwd), session.agent, session.model]
                 .filter(Boolean)
                 .join(" · ")}
           </span>
         </span>
-        <Status status={stateOf(session)} />
+        <Status status={stateOf(session, change)} />
         <span class="muted small">
           <Time at={session.updated_at} />
         </span>

@@ -3,6 +3,9 @@ import { post, remove } from "../api/client";
 import { SESSION_EVENTS, useQuery } from "../api/query";
 import type { Interaction, Schemas, Session } from "../api/types";
 import { RunGraph } from "../automation/RunGraph";
+import { useChange } from "../changes/queries";
+import { Review } from "../changes/Review";
+import { sessionState } from "../changes/state";
 import { count, folderName, titleOf, tokens } from "../format";
 import { SessionCards } from "../inbox/SessionCards";
 import { Action } from "../ui/Action";
@@ -16,14 +19,14 @@ import { Sessions } from "./SessionList";
 import type { Transcript } from "./transcript";
 import { useTranscript } from "./useTranscript";
 
-const TABS = { transcript: "Transcript", changes: "Changes", children: "Children", details: "Details" };
-
 export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbox: Interaction[] }) {
   const query = useQuery<Session>(`/sessions/${id}`, SESSION_EVENTS);
   const transcript = useTranscript(id);
   const isOwner = useIsOwner();
   const mayApprove = useMayApprove();
   const session = query.data;
+  const hasChange = !session?.parent_id && Boolean(session?.worktree || transcript.data?.hadWorktree);
+  const change = useChange(session && (hasChange || tab === "review") ? session.id : null);
   if (!session)
     return (
       <Page title="Session">
@@ -32,7 +35,14 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
     );
 
   const isRun = session.agent === "workflow";
-  const tabs = isRun ? { graph: "Graph", ...TABS } : TABS;
+  const tabs = {
+    ...(isRun && { graph: "Graph" }),
+    transcript: "Transcript",
+    ...((hasChange || tab === "review") && { review: "Review" }),
+    changes: "Changes",
+    children: "Children",
+    details: "Details",
+  };
   const current = tab && tab in tabs ? tab : isRun ? "graph" : "transcript";
   const hasComposer = isOwner && !isRun;
   const parent = session.parent_id ? `/${session.parent_id}` : "";
@@ -56,7 +66,7 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
             .filter(Boolean)
             .join(" · ")}
         </span>
-        <Status status={session.status} />
+        <Status status={sessionState(session, change.data)} />
         {mayApprove && !hasComposer && session.status !== "idle" && (
           <Action run={() => post(`/sessions/${id}/interrupt`)}>Interrupt</Action>
         )}
@@ -70,10 +80,11 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
           {waiting}
         </Scroll>
       )}
+      {current === "review" && <Loaded query={change}>{(detail) => <Review change={detail} />}</Loaded>}
       {current === "changes" && (
         <Scroll label="Changes">
           <Loaded query={transcript.data?.isPartial ? {} : transcript}>
-            {(log) => <Changes session={session} transcript={log} />}
+            {(log) => <Changes session={session} transcript={log} change={change.data} />}
           </Loaded>
         </Scroll>
       )}

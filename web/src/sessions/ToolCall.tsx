@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { asText } from "../format";
-import { Code } from "../ui/Code";
+import { Code, plainOutput } from "../ui/Code";
 import { File } from "../ui/Diff";
 import { Icon } from "../ui/Icon";
 import { Status } from "../ui/Page";
@@ -11,8 +11,6 @@ import type { Call } from "./transcript";
 const LIVE_LINES = 10;
 /** The argument that says most about a call, in order of preference. */
 const SUBJECTS = ["command", "pattern", "path", "file_path", "url", "question", "task", "name"];
-// eslint-disable-next-line no-control-regex -- terminal colours begin with the escape character
-const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 function argument({ input }: Call, name: string) {
   const value = (input as Record<string, unknown> | null)?.[name];
@@ -28,12 +26,12 @@ function subject(call: Call) {
 
 export function ToolCall({ call, session }: { call: Call; session: string }) {
   const [isOpen, setOpen] = useState(false);
-  const output = call.output.replace(COLOURS, "").trimEnd();
+  const output = plainOutput(call.output);
   return (
     <div class="call">
       <details onToggle={(event) => setOpen(event.currentTarget.open)}>
         <summary>
-          <span class="name">{call.name}</span>
+          <span class="name">{call.purpose ?? call.name}</span>
           <code class="clip grow">{subject(call)}</code>
           {call.state === "ok" ? (
             <span class="plus" role="img" aria-label="done">

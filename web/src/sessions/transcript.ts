@@ -1,9 +1,12 @@
 import type { Event, Schemas, Update } from "../api/types";
+import { changeNotes } from "./changeNotes";
 
 export type Call = {
   kind: "call";
   id: string;
   name: string;
+  /** Why Drover itself has made the call, such as `setup`. */
+  purpose?: string;
   input: unknown;
   output: string;
   state: Schemas["ToolOutcome"] | "pending" | "running";
@@ -14,9 +17,10 @@ export type Entry =
   | { kind: "user"; message: Schemas["Message"] }
   | { kind: "text"; text: string }
   | { kind: "folded"; title: string; text: string }
-  | { kind: "note"; text: string; tone?: "bad" | "warn"; session?: string }
+  | { kind: "note"; text: string; tone?: "bad" | "warn"; session?: string; url?: string }
   | { kind: "end"; turn: Schemas["TurnFinished"] };
 
+const PURPOSES: Record<string, string | undefined> = { setup: "setup", teardown: "teardown", verify: "check" };
 const encoder = new TextEncoder();
 /** Of a running command's output, only the end is kept. */
 const MAX_LIVE_OUTPUT = 20_000;
@@ -44,11 +48,15 @@ export class Transcript {
   isPartial = false;
   /** What the latest rewind has to say, until the next turn. */
   restored?: Schemas["FilesRestored"];
+  /** Whether its worktree has been merged or discarded. */
+  hadWorktree = false;
 
   private calls = new Map<string, number>();
   private received = new Map<string, number>();
   private settledAttempt = -1;
-  private turns: { turn: number; start: number; plan: Schemas["Task"][] }[] = [];
+  private turns: { turn: number; start: number; plan: Schemas["Task"][]; hasAgent: boolean }[] = [];
+  /** The message with which Drover has last sent the change back to the agent. */
+  private sentBack?: string;
   private undone: Pick<Transcript, "entries" | "plan">[] = [];
   private undoneTurns: Transcript["turns"][] = [];
   /** How many rewinds can be undone, and whether the one under way undoes another. */
@@ -65,10 +73,11 @@ export class Transcript {
     this.applyEvent(update);
   }
 
-  private applyEvent({ type, data }: Event) {
+  private applyEvent(event: Event) {
+    const { type, data } = event;
     switch (type) {
       case "turn.started":
-        this.turns.push({ turn: data.turn, start: this.entries.length, plan: this.plan });
+        this.turns.push({ turn: data.turn, start: this.entries.length, plan: this.plan, hasAgent: !data.only_runs });
         this.undone = [];
         this.undoneTurns = [];
         this.restored = undefined;
@@ -95,7 +104,7 @@ export class Transcript {
           attachments: data.attachments,
         });
       case "call.made":
-        return this.addCall(data.call);
+        return this.addCall(data.call, PURPOSES[data.duty.type]);
       case "call.cancelled":
         return this.updateCall(data.call_id, { state: "interrupted" });
       case "plan.updated":
@@ -118,9 +127,11 @@ export class Transcript {
         this.restored = data;
         return;
       case "worktree.closed":
-        if (data.into) this.add({ kind: "note", text: `Merged into ${data.into}` });
-        if (data.kept_in) this.add({ kind: "note", text: `The files that git ignores are kept in ${data.kept_in}` });
-        return;
+        this.hadWorktree = true;
+        return void this.entries.push(...changeNotes(event));
+      case "change.sent_back":
+        this.sentBack = data.message_id;
+        return this.add({ kind: "note", tone: "warn", text: `Sent back to the agent: ${data.reason}` });
       case "history.compacted":
         this.settle(data.attempt);
         return this.add({ kind: "folded", title: "The history was summarised", text: data.summary });
@@ -132,6 +143,8 @@ export class Transcript {
         return this.add({ kind: "note", tone: "warn", text: data.text });
       case "event.damaged":
         return this.add({ kind: "note", tone: "bad", text: `An event cannot be read: ${data.error}` });
+      default:
+        return void this.entries.push(...changeNotes(event));
     }
   }
 
@@ -181,6 +194,8 @@ export class Transcript {
 
   private addMessage(message: Schemas["Message"]) {
     this.unqueue(message.id);
+    if (message.id === this.sentBack)
+      return this.add({ kind: "folded", title: "What the agent was told", text: message.text });
     if (message.role === "user") return this.add({ kind: "user", message });
     if (message.role === "system")
       return this.add({ kind: "folded", title: "A note to the agent", text: message.text });
@@ -193,9 +208,9 @@ export class Transcript {
     }
   }
 
-  private addCall({ id, name, arguments: input }: Schemas["ToolCall"]) {
+  private addCall({ id, name, arguments: input }: Schemas["ToolCall"], purpose?: string) {
     this.calls.set(id, this.entries.length);
-    this.add({ kind: "call", id, name, input: parseArguments(input), output: "", state: "pending" });
+    this.add({ kind: "call", id, name, purpose, input: parseArguments(input), output: "", state: "pending" });
   }
 
   private findCall(id: string) {
@@ -224,8 +239,8 @@ export class Transcript {
     this.plan = first.plan;
   }
 
-  /** The turns that have not been rewound. */
+  /** The agent's turns that have not been rewound. */
   standingTurns() {
-    return this.turns.map(({ turn }) => turn);
+    return this.turns.filter(({ hasAgent }) => hasAgent).map(({ turn }) => turn);
   }
 }

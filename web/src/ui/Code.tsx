@@ -10,6 +10,16 @@ const highlighter = new Store<typeof import("./highlight") | null>(null);
 
 export const reveal = (text: string) => text.replace(UNSEEN, (found) => `\\u{${found.charCodeAt(0).toString(16)}}`);
 
+/** A file's name, in which a tab or a line break is unexpected too. */
+export const revealName = (name: string) =>
+  reveal(name).replace(/[\t\n\r]/g, (found) => JSON.stringify(found).slice(1, -1));
+
+// eslint-disable-next-line no-control-regex -- terminal colours begin with the escape character
+const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
+
+/** A command's output, without the codes that colour it in a terminal. */
+export const plainOutput = (output: string) => output.replace(COLOURS, "").trimEnd();
+
 export function Highlighted({ text, language }: { text: string; language?: string }) {
   const loaded = useStore(highlighter);
   useEffect(() => {

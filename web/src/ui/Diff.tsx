@@ -1,33 +1,39 @@
 import { useMemo, useState } from "preact/hooks";
-import { Highlighted, reveal } from "./Code";
-import { parsePatch, type FilePatch } from "./patch";
+import { Highlighted, revealName } from "./Code";
+import { parsePatch, sizeOf, type FilePatch } from "./patch";
 
-const LINES_AT_ONCE = 500;
+export const LINES_AT_ONCE = 500;
 const FILES_OPEN = 15;
-const SIGNS = { added: "+", removed: "−", same: "", note: "" };
+export const SIGNS = { added: "+", removed: "−", same: "", note: "" };
 
 export function Diff({ patch }: { patch: string }) {
   const files = useMemo(() => parsePatch(patch), [patch]);
   return (
     <>
       {files.map((file, index) => (
-        <File key={file.path} file={file} startsOpen={index < FILES_OPEN} />
+        <File key={`${index} ${file.path}`} file={file} startsOpen={index < FILES_OPEN} />
       ))}
     </>
+  );
+}
+
+export function Size({ insertions, deletions }: { insertions: number; deletions: number }) {
+  return (
+    <span class="size">
+      <span class="plus">+{insertions}</span> <span class="error">−{deletions}</span>
+    </span>
   );
 }
 
 export function File({ file: { path, lines }, startsOpen }: { file: FilePatch; startsOpen: boolean }) {
   const [isOpen, setOpen] = useState(startsOpen);
   const [limit, setLimit] = useState(LINES_AT_ONCE);
-  const total = (kind: string) => lines.filter((line) => line.kind === kind).length;
   const language = path.split(".").pop();
   return (
     <details class="diff" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
-        <span class="grow">{reveal(path) || "Change"}</span>
-        <span class="plus">+{total("added")}</span>
-        <span class="error">−{total("removed")}</span>
+        <span class="grow">{revealName(path) || "Change"}</span>
+        <Size {...sizeOf(lines)} />
       </summary>
       {isOpen &&
         lines.slice(0, limit).map(({ kind, text, before, after }, index) => (

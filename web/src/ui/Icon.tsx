@@ -1,6 +1,7 @@
 const PATHS = {
   inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 2h3l1-2H14",
   sessions: "M2.5 3h11v8H7l-3 2.5V11H2.5z",
+  changes: "M4.5 2.5v7M4.5 9.5a2 2 0 100 4 2 2 0 000-4zM11.5 2.5a2 2 0 100 4 2 2 0 000-4zM11.5 6.5c0 3-2 5-5 5",
   schedules: "M8 2a6 6 0 100 12A6 6 0 008 2zM8 5v3l2 1.5",
   workflows: "M2 2.5h4.5v4H2zM9.5 9.5H14v4H9.5zM4.25 6.5v5H9.5",
   usage: "M3 13.5V8M8 13.5v-11M13 13.5V6",

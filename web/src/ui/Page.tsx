@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { refresh } from "../api/feed";
 import type { Query } from "../api/query";
-import { fromNow } from "../format";
+import { fromNow, webAddress } from "../format";
 import { Icon, type IconName } from "./Icon";
 
 type Parent = { children?: ComponentChildren };
@@ -122,12 +122,20 @@ export function Row({ title, detail, error, children }: RowProps) {
 const TONES: Record<string, string> = {
   running: "busy",
   starting: "busy",
+  working: "busy",
+  merging: "busy",
+  pending: "busy",
   waiting: "warn",
   paused: "warn",
+  stale: "warn",
+  "needs you": "warn",
+  "in review": "accent",
   interrupted: "warn",
   ask: "warn",
   unknown: "warn",
   ready: "good",
+  merged: "good",
+  passed: "good",
   completed: "good",
   allow: "good",
   sent: "good",
@@ -141,6 +149,17 @@ export const toneOf = (status: string) => TONES[status] ?? "";
 
 export function Status({ status }: { status: string }) {
   return <span class={`badge status ${toneOf(status)}`}>{status}</span>;
+}
+
+/** A link to another site. With no address of a web page, it is only its text. */
+export function Outward({ url, children }: Parent & { url?: string | null }) {
+  const href = webAddress(url);
+  if (!href) return <span>{children}</span>;
+  return (
+    <a href={href} title={href} target="_blank" rel="noopener noreferrer">
+      {children}
+    </a>
+  );
 }
 
 export function Time({ at }: { at: string }) {

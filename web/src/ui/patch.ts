@@ -1,7 +1,41 @@
-export type Line = { kind: "added" | "removed" | "same" | "note"; text: string; before?: number; after?: number };
-export type FilePatch = { path: string; lines: Line[] };
+export type Line = {
+  kind: "added" | "removed" | "same" | "note";
+  text: string;
+  before?: number;
+  after?: number;
+  /** On the note that begins a hunk: its `@@ -a,b +c,d @@`. */
+  hunk?: string;
+};
+export type FilePatch = { path: string; lines: Line[]; renamedFrom?: string };
 
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
+const QUOTED_AT_END = /"(?:[^"\\]|\\.)*"$/;
+const ESCAPES: Record<string, string> = { a: "\x07", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v" };
+
+/** A name as git writes it. One with odd characters is in quotes, with C's escapes and bytes in octal. */
+function unquote(name: string) {
+  if (!/^".*"$/s.test(name)) return name;
+  return name.slice(1, -1).replace(/((?:\\[0-7]{3})+)|\\(.)/g, (_, octal: string | undefined, letter: string) => {
+    if (!octal) return ESCAPES[letter] ?? letter;
+    const bytes = Uint8Array.from(octal.slice(1).split("\\"), (digits) => parseInt(digits, 8));
+    return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
+  });
+}
+
+const pathOf = (name: string) => unquote(name).replace(/^[ab]\//, "");
+
+/** The second name of `a/NAME b/NAME`. A name may itself hold ` b/`, so the two halves are compared first. */
+function secondName(names: string) {
+  const middle = Math.floor(names.length / 2);
+  const second = pathOf(names.slice(middle + 1));
+  if (pathOf(names.slice(0, middle)) === second) return second;
+  return pathOf(QUOTED_AT_END.exec(names)?.[0] ?? names.slice(names.lastIndexOf(" b/") + 1));
+}
+
+export function sizeOf(lines: Line[]) {
+  const total = (kind: Line["kind"]) => lines.filter((line) => line.kind === kind).length;
+  return { insertions: total("added"), deletions: total("removed") };
+}
 
 /** Splits a unified diff by file. What it does not understand is kept as a note, so an approval hides nothing. */
 export function parsePatch(patch: string): FilePatch[] {
@@ -30,14 +64,12 @@ export function parsePatch(patch: string): FilePatch[] {
       oldLeft--;
       newLeft--;
     } else if (line.startsWith("diff --git ")) {
-      file = begin(line.slice(line.lastIndexOf(" b/") + 3));
+      file = begin(secondName(line.slice("diff --git ".length)));
       awaitsNames = true;
     } else if (/^(---|\+\+\+) /.test(line)) {
       if (!file || (line.startsWith("-") && !awaitsNames)) file = begin("");
-      const path = line
-        .slice(4)
-        .replace(/^[ab]\//, "")
-        .trimEnd();
+      // Git puts a tab after a name that has a space.
+      const path = pathOf(line.slice(4).replace(/[\t\r]$/, ""));
       if (path !== "/dev/null") file.path = path;
       awaitsNames = false;
     } else if (!line.startsWith("index ")) {
@@ -48,7 +80,10 @@ export function parsePatch(patch: string): FilePatch[] {
           Number(hunk[3]),
           Number(hunk[4] ?? 1),
         ];
-      (file ??= begin("")).lines.push({ kind: "note", text: line });
+      file ??= begin("");
+      if (line.startsWith("rename from ")) file.renamedFrom = unquote(line.slice("rename from ".length));
+      if (line.startsWith("rename to ")) file.path = unquote(line.slice("rename to ".length));
+      file.lines.push({ kind: "note", text: line, hunk: hunk?.[0] });
     }
   }
   return files;

@@ -1,0 +1,63 @@
+import { useEffect } from "preact/hooks";
+import { useIsOwner } from "../access/role";
+import type { Schemas } from "../api/types";
+import { plural } from "../format";
+import { DialogButton } from "../ui/Dialog";
+import { Empty } from "../ui/Page";
+import { AskForMore } from "./AskForMore";
+import { ChangeActions } from "./ChangeActions";
+import { TaskAndAnswer } from "./ChangeCard";
+import { ChangeFacts, Concerns } from "./ChangeFacts";
+import { isWritten } from "./comments";
+import { Proof } from "./Proof";
+import { useLookAgain } from "./queries";
+import { ReviewDiff } from "./ReviewDiff";
+import { isOpen } from "./state";
+import { useComments } from "./useComments";
+
+/** A change's page: what can be done with it, its diff, and its proof beside that. */
+export function Review({ change }: { change: Schemas["ChangeDetail"] }) {
+  const { comments, remove } = useComments(change.session_id);
+  const written = comments.filter(isWritten).length;
+  const hasEnded = !isOpen(change);
+  const maySend = useIsOwner() && !hasEnded && written > 0;
+  useLookAgain(`/changes/${change.session_id}`);
+  useEffect(() => {
+    if (hasEnded) remove(comments);
+  }, [hasEnded]);
+  return (
+    <>
+      <section class="scroll" tabIndex={0} aria-label="Review">
+        <div class="review">
+          <div class="overview stack">
+            <ChangeActions change={change} />
+            <Concerns change={change} />
+            <ChangeFacts change={change} />
+            <details class="result">
+              <summary class="name">The task and the last answer</summary>
+              <div class="stack">
+                <TaskAndAnswer change={change} />
+              </div>
+            </details>
+          </div>
+          <Proof change={change} />
+          {hasEnded ? (
+            <Empty icon="check" title={`This change has been ${change.status}`}>
+              Its proof stays, but it has no diff any more.
+            </Empty>
+          ) : (
+            <ReviewDiff change={change} />
+          )}
+        </div>
+      </section>
+      {maySend && (
+        <div class="unsent spread">
+          <span class="muted small">Your comments go to the agent as one message.</span>
+          <DialogButton class="primary" label={`Send ${plural(written, "comment")}…`} title="Send your comments">
+            {(close) => <AskForMore change={change} onDone={close} />}
+          </DialogButton>
+        </div>
+      )}
+    </>
+  );
+}
