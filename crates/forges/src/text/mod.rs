@@ -27,7 +27,9 @@ pub fn mentions(text: &str, login: &str) -> bool {
     if login.is_empty() {
         return false;
     }
-    let prose = own_words(&visible(text)).to_lowercase();
+    // An invisible character after the `@` keeps the forge from seeing a mention, so it must not just vanish.
+    let marked = with_plain_line_ends(text).replace(is_invisible, "\u{fffd}");
+    let prose = own_words(&visible(&marked)).to_lowercase();
     let mention = format!("@{}", login.to_lowercase());
     let is_in_name = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '/');
     prose.match_indices(&mention).any(|(start, _)| {
@@ -108,6 +110,23 @@ mod tests {
         let others = ["@bots", "@bot-2", "@bot.x", "@bot/team", "me@bot", "https://x.example/@bot", "bot"];
         for text in others.into_iter().chain(["`@bot`", "```\n@bot\n```", "> @bot", "<!-- @bot -->"]) {
             assert!(!mentions(text, "bot"), "{text}");
+        }
+    }
+
+    #[rustfmt::skip]
+    const PIECES: [&str; 36] = [
+        "\n", "\n\n", "\r", " ", "    ", "\t", "> ", "- ", "1. ", "#", "|", "|-|", "`", "```", "~~~", "*", "\\", "[", "]",
+        "](", ")", "]: ", "![", "[^", "\"", "<", ">", "<b>", "<div>", "<!--", "-->", "&amp;", "ä", "\u{200b}", "a", "@bot",
+    ];
+
+    proptest::proptest! {
+        #[test]
+        fn no_markdown_gets_past(pieces in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 0..24)) {
+            let text = pieces.concat();
+            assert!(!visible(&text).contains('\u{200b}'));
+            let posted = sign(&inert(&text), "key");
+            assert!(!mentions(&posted, "bot"), "{posted:?}");
+            assert!(!visible(&posted).contains("drover:key"), "{posted:?}");
         }
     }
 }
