@@ -67,6 +67,8 @@ test("a change arrives in the inbox, is reviewed and reverted in part, and is me
   await button(page, "Side by side").click();
   await expect(page.locator(".pair", { hasText: "price2 = 2;" })).toContainText("price2 = 200;");
   await expectFits(page, "change-review");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await expectFits(page, "change-review-dark");
 
   // An edit that the page has not shown must not be lost to a revert.
   await button(page, `Revert file ${ODD_NAME}`).click();
@@ -108,7 +110,7 @@ test("a change arrives in the inbox, is reviewed and reverted in part, and is me
 });
 
 test.describe("on a phone", () => {
-  test.use({ viewport: PHONE, hasTouch: true });
+  test.use({ viewport: PHONE, hasTouch: true, colorScheme: "dark" });
 
   test("comments outlast a reload and go as one message, and a viewer only reads", async ({
     page,
@@ -196,5 +198,25 @@ test("a pull request that cannot be opened says why in the inbox, and can be dis
   await button(page, "Create").click();
   await expect(row(page, "Mend one test")).toBeVisible();
   const [{ definition }] = (await server.api("GET", "/schedules")).items;
-  expect(definition.session).toMatchObject({ pull_request: true, base: "release", topic: "Mend one test" });
+  expect(definition.session).toMatchObject({ pull_request: true, base: "release" });
+});
+
+test("the inbox says that a watched forge refuses the token", async ({ page, server, receiver, open }) => {
+  commitShop(server);
+  execSync(`git remote add origin ${receiver.url}/owner/shop.git`, { cwd: server.project, env: server.env });
+  receiver.status = 401;
+  await open("/inbox");
+  await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
+
+  await server.api("POST", "/secrets", { name: "forge", value: "an-expired-token" });
+  const settings = server.read("home/.drover/config.toml");
+  const forge = `[forges.work]\nkind = "gitea"\nurl = "${receiver.url}"\ntoken_secret = "forge"\n`;
+  const watch = `[[forges.work.watch]]\nrepository = "owner/shop"\nlabel = "drover"\ncwd = "${server.project}"\n`;
+  server.write("home/.drover/config.toml", settings + forge + watch);
+  const problems = page.getByRole("region", { name: "Problems with forges" });
+  await expect(problems).toContainText(/cannot start the issues of owner\/shop: .*token/);
+  await expectFits(page, "change-forge-problem");
+
+  server.write("home/.drover/config.toml", settings);
+  await expect(problems).toBeHidden();
 });

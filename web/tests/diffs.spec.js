@@ -33,21 +33,16 @@ for (const quotePath of [true, false]) {
     run("mv 'old name' 'néw b\tname' && ln -sf empty link && git add -A");
     const patch = run(`git -c core.quotePath=${quotePath} diff --cached -M ${base}`);
 
-    const changes = [
-      { path: "old name", kind: "deleted" },
-      { path: "huge", kind: "added" },
-    ];
-    const files = reviewFiles({ patch, changes });
+    const files = reviewFiles({ patch, changes: [{ path: "huge", kind: "added" }] });
     const shown = Object.fromEntries(files.map(({ path, lines }) => [path, lines.at(-1).text]));
     expect(shown).toEqual({
       ...Object.fromEntries(ODD_NAMES.map((name) => [name, "++ b/not a header"])),
       ...Object.fromEntries(ODD_NAMES.map((name) => [`${name}.bin`, "A binary file."])),
-      "néw b\tname": "Its content is the same.",
+      "néw b\tname": expect.stringContaining("rename to"),
       empty: "An empty file.",
       link: "\\ No newline at end of file",
       huge: "The diff leaves this file out.",
     });
-    expect(files.find(({ kind }) => kind === "renamed").renamedFrom).toBe("old name");
     expect(files.find(({ path }) => path === "link")).toMatchObject({ insertions: 1, deletions: 1 });
   });
 }

@@ -117,7 +117,7 @@ function NewSchedule({ onDone }: { onDone: () => void }) {
       every_seconds: minutes && Number(minutes) * 60,
       at: at && new Date(at).toISOString(),
       webhook: kind === "webhook",
-      session: { ...readSession(values), ...readWorktree(values, prompt) },
+      session: { ...readSession(values), ...readWorktree(values) },
     });
     if (schedule.webhook_secret) setHook({ id: schedule.id, secret: schedule.webhook_secret });
     else onDone();
@@ -127,7 +127,7 @@ function NewSchedule({ onDone }: { onDone: () => void }) {
       <>
         <p>A signed POST to this address starts a run.</p>
         <Code text={`${location.origin}/hooks/${hook.id}`} />
-        <p>Sign it as GitHub or Standard Webhooks do, with this secret. It is shown only now.</p>
+        <p>Give this secret to GitHub, GitLab, Gitea or a sender of Standard Webhooks. It is shown only now.</p>
         <Code text={hook.secret} />
       </>
     );

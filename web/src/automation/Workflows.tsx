@@ -49,7 +49,7 @@ function NewRun({ workflow }: { workflow: Schemas["Workflow"] }) {
     const { id } = await post<Session>("/workflow-runs", {
       workflow: workflow.name,
       inputs: given,
-      session: { ...readSession(values), ...readWorktree(values, typeof task === "string" ? task : workflow.name) },
+      session: { ...readSession(values), ...readWorktree(values, typeof task === "string" ? task : undefined) },
     });
     go(`/sessions/${id}`);
   }

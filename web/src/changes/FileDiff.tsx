@@ -32,7 +32,7 @@ type Props = {
 /** One file of a review. */
 export function FileDiff(props: Props) {
   const { file, layout, startsOpen, sought, comments, revertsFrom, onRevert } = props;
-  const { path, renamedFrom, lines } = file;
+  const { path, lines } = file;
   const [isOpen, setOpen] = useState(startsOpen);
   const [asked, setAsked] = useState(LINES_AT_ONCE);
   // No comment is hidden behind "Show more".
@@ -58,10 +58,7 @@ export function FileDiff(props: Props) {
   return (
     <details ref={box} class="diff" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
-        <span class="grow">
-          {renamedFrom && `${revealName(renamedFrom)} → `}
-          {revealName(path)}
-        </span>
+        <span class="grow">{revealName(path)}</span>
         {file.kind !== "modified" && <span class="badge">{file.kind}</span>}
         <Size {...file} />
       </summary>

@@ -28,7 +28,8 @@ const LAYOUTS: [Layout, string][] = [
 /** A change's diff. It follows the agent's work, except while a comment is being typed. */
 export function ReviewDiff({ change }: { change: Change }) {
   const [isTyping, setTyping] = useState(false);
-  const diff = useDiff(change, isTyping);
+  // A field that is removed while it has the focus sends no event.
+  const diff = useDiff(change, isTyping && isCommentField(document.activeElement));
   return (
     <div
       class="files stack"

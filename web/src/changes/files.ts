@@ -3,11 +3,11 @@
 import type { Schemas } from "../api/types";
 import { parsePatch, sizeOf, type FilePatch, type Line } from "../ui/patch";
 
-/** Git's header lines that say no more than a file's heading does. Any other mode, such as a link's, is shown. */
-const PLAIN_HEADER = /^((new|deleted) file mode 100644$|similarity index |rename (from|to) )/;
+/** Git's header line that says no more than a file's heading does. Any other mode, such as a link's, is shown. */
+const PLAIN_HEADER = /^(new|deleted) file mode 100644$/;
 const BINARY = /^Binary files .* differ$/s;
 
-export type ReviewFile = FilePatch & ReturnType<typeof sizeOf> & { kind: Schemas["ChangeKind"] | "renamed" };
+export type ReviewFile = FilePatch & ReturnType<typeof sizeOf> & { kind: Schemas["ChangeKind"] };
 
 /** One row of a side-by-side diff. A note, or a line that is the same, is on both sides. */
 export type Pair = { left?: Line; right?: Line };
@@ -22,25 +22,23 @@ export function reviewFiles({ patch, changes }: Pick<Schemas["ChangeDiff"], "pat
     const earlier = patches.get(file.path)?.lines ?? [];
     patches.set(file.path, { ...file, lines: [...earlier, ...file.lines] });
   }
-  const oldNames = new Set([...patches.values()].map(({ renamedFrom }) => renamedFrom));
   for (const { path } of changes) {
-    if (!patches.has(path) && !oldNames.has(path))
-      patches.set(path, { path, lines: [note("The diff leaves this file out.")] });
+    if (!patches.has(path)) patches.set(path, { path, lines: [note("The diff leaves this file out.")] });
   }
   const kinds = new Map(changes.map(({ path, kind }) => [path, kind]));
   return [...patches.values()].map((file) => ({
     ...file,
     ...sizeOf(file.lines),
-    kind: file.renamedFrom ? "renamed" : (kinds.get(file.path) ?? "modified"),
+    kind: kinds.get(file.path) ?? "modified",
     lines: shownLines(file),
   }));
 }
 
-function shownLines({ lines, renamedFrom }: FilePatch) {
+function shownLines({ lines }: FilePatch) {
   const shown = lines
     .filter(({ kind, text }) => kind !== "note" || !PLAIN_HEADER.test(text))
     .map((line) => (line.kind === "note" && BINARY.test(line.text) ? note("A binary file.") : line));
-  return shown.length > 0 ? shown : [note(renamedFrom ? "Its content is the same." : "An empty file.")];
+  return shown.length > 0 ? shown : [note("An empty file.")];
 }
 
 /** Puts each run of removed lines beside the added lines that follow it. */

@@ -13,6 +13,7 @@ import { SetUp } from "../settings/SetUp";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
 import { Empty, Loaded, Notice, Page, Scroll, Time } from "../ui/Page";
+import { ForgeProblems } from "./ForgeProblems";
 import { InteractionCard } from "./InteractionCard";
 import { useSelection } from "./selection";
 import type { Item, Waiting } from "./waiting";
@@ -40,6 +41,7 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
   if (!isLoaded || (waiting.length === 0 && !id))
     return (
       <Page title="Inbox">
+        <ForgeProblems />
         <Loaded query={inbox.interactions}>{() => <Loaded query={inbox.changes}>{() => <Clear />}</Loaded>}</Loaded>
       </Page>
     );
@@ -61,6 +63,7 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
         <h1>Inbox</h1>
         <span class="muted small">{waiting.length} waiting</span>
       </header>
+      <ForgeProblems />
       {!inbox.changes.data && <Notice tone="bad">The changes could not be loaded. {inbox.changes.error}</Notice>}
       <div class={`split ${id ? "shows-detail" : ""}`}>
         <Queue items={waiting} selected={id} />

@@ -66,6 +66,9 @@ function MergeForm({ id, change, onDone, into, surprises, children }: FormProps)
       <Warnings warnings={[...new Set([...doubts, ...obstacles])]} />
       {/* The key takes the tick away when an obstacle comes that the person has not seen. */}
       {obstacles.length > 0 && <Check key={obstacles.join()} name="force" label="Merge it all the same" />}
+      {obstacles.length > 0 && change && (
+        <p class="muted small">With the tick, it lands without being checked again.</p>
+      )}
     </Form>
   );
 }

@@ -35,7 +35,7 @@ export function WorktreeFields() {
   );
 }
 
-/** The branch is named after the start of `task`. */
+/** The branch is named after the start of `task`, or without one after the schedule or the workflow. */
 export function readWorktree({ worktree, pull_request, base }: Values, task = "") {
   if (!worktree) return {};
   return {

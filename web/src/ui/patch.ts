@@ -6,7 +6,7 @@ export type Line = {
   /** On the note that begins a hunk: its `@@ -a,b +c,d @@`. */
   hunk?: string;
 };
-export type FilePatch = { path: string; lines: Line[]; renamedFrom?: string };
+export type FilePatch = { path: string; lines: Line[] };
 
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
 const QUOTED_AT_END = /"(?:[^"\\]|\\.)*"$/;
@@ -81,7 +81,6 @@ export function parsePatch(patch: string): FilePatch[] {
           Number(hunk[4] ?? 1),
         ];
       file ??= begin("");
-      if (line.startsWith("rename from ")) file.renamedFrom = unquote(line.slice("rename from ".length));
       if (line.startsWith("rename to ")) file.path = unquote(line.slice("rename to ".length));
       file.lines.push({ kind: "note", text: line, hunk: hunk?.[0] });
     }

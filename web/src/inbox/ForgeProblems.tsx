@@ -1,0 +1,29 @@
+import { useQuery, usePolling } from "../api/query";
+import type { Schemas } from "../api/types";
+import { Notice } from "../ui/Page";
+
+/** Why issues on a forge are not being started. Such a problem has no session, and so no card. */
+export function ForgeProblems() {
+  const status = useQuery<Schemas["ServerStatus"]>("/status", ["watch"]).data;
+  const { errors = [], notes = [] } = status?.settings.find(({ section }) => section === "forges") ?? {};
+  return errors.length + notes.length > 0 ? <Problems errors={errors} notes={notes} /> : null;
+}
+
+function Problems({ errors, notes }: { errors: string[]; notes: string[] }) {
+  // A problem begins with an event, but ends without one.
+  usePolling("watch");
+  return (
+    <section class="problems stack" tabIndex={0} aria-label="Problems with forges">
+      {errors.map((error) => (
+        <Notice key={error} tone="bad">
+          {error}
+        </Notice>
+      ))}
+      {notes.map((note) => (
+        <Notice key={note} tone="warn">
+          {note}
+        </Notice>
+      ))}
+    </section>
+  );
+}
