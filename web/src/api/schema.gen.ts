@@ -7,6 +7,61 @@ export interface components {
             after: number;
             id: components["schemas"]["MessageId"];
         };
+        ActionFinished: {
+            outcome: components["schemas"]["ActionOutcome"];
+            retry_at?: components["schemas"]["Timestamp"] | null;
+        };
+        ActionOutcome: {
+            type: "done";
+        } | {
+            inspection: components["schemas"]["Inspection"];
+            type: "changed";
+        } | {
+            commit?: string | null;
+            paths: string[];
+            type: "conflicted";
+        } | {
+            type: "behind";
+        } | {
+            closed: components["schemas"]["WorktreeClosed"];
+            type: "landed";
+        } | {
+            kept_on?: string | null;
+            type: "removed";
+        } | {
+            repository: components["schemas"]["ForgeRepository"];
+            type: "pushed";
+        } | {
+            head: string;
+            type: "overtaken";
+        } | {
+            draft: boolean;
+            number: number;
+            type: "opened";
+            url: string;
+        } | {
+            error: string;
+            needs_person: boolean;
+            type: "unavailable";
+            wait_seconds?: number | null;
+        } | {
+            error: string;
+            type: "refused";
+        };
+        ActionStarted: {
+            action: components["schemas"]["ChangeAction"];
+            number: number;
+        };
+        Activity: {
+            agents: string[];
+            approvals: components["schemas"]["AnsweredApproval"][];
+            cost_usd?: number | null;
+            hosts: string[];
+            models: string[];
+            unpriced_calls: number;
+            unsandboxed_commands: number;
+            usage: components["schemas"]["Usage"];
+        };
         AddedEntry: {
             secrets: string[];
         };
@@ -53,11 +108,21 @@ export interface components {
             id: components["schemas"]["SessionId"];
             title?: string | null;
         };
+        AnsweredApproval: {
+            allowed: boolean;
+            body: string;
+            title: string;
+        };
         Attachment: {
             blob: components["schemas"]["BlobId"];
             media_type: string;
             size: number;
         };
+        Attention: {
+            kind: components["schemas"]["AttentionKind"];
+            text: string;
+        };
+        AttentionKind: "unreachable" | "refused" | "not_merged" | "other_commit" | "base_fails" | "not_mended";
         Authority: "host" | "executor" | "orchestrator";
         BlobId: string;
         Budget: {
@@ -83,6 +148,10 @@ export interface components {
         };
         CallOrigin: {
             type: "verify";
+        } | {
+            type: "setup";
+        } | {
+            type: "teardown";
         } | {
             type: "review";
         } | {
@@ -110,7 +179,94 @@ export interface components {
             kind: components["schemas"]["ChangeKind"];
             path: string;
         };
+        ChangeAction: {
+            force: boolean;
+            type: "commit";
+        } | {
+            source: components["schemas"]["UpdateSource"];
+            type: "update";
+        } | {
+            force: boolean;
+            tree?: string | null;
+            type: "land";
+        } | {
+            commit: string;
+            force: boolean;
+            replaces: string[];
+            type: "push";
+        } | {
+            type: "open";
+        } | {
+            draft?: boolean | null;
+            type: "describe";
+        } | {
+            key: string;
+            text: string;
+            thread?: string | null;
+            type: "reply";
+        } | {
+            commit: string;
+            type: "merge_pull_request";
+        } | {
+            type: "close_pull_request";
+        } | {
+            commits: string[];
+            type: "delete_branch";
+        } | {
+            keeps_work: boolean;
+            published?: string | null;
+            type: "remove_worktree";
+        };
+        ChangeDetail: components["schemas"]["WorktreeChange"] & {
+            activity: components["schemas"]["Activity"];
+        };
+        ChangeDiff: components["schemas"]["Diff"] & {
+            tree: string;
+        };
+        ChangeEnded: components["schemas"]["WorktreeClosed"] & {
+            on_forge: boolean;
+        };
+        ChangeInspected: {
+            error?: string | null;
+            inspection?: components["schemas"]["Inspection"] | null;
+        };
         ChangeKind: "added" | "modified" | "deleted";
+        ChangeOverlapped: {
+            overlaps: components["schemas"]["ConflictingChange"][];
+        };
+        ChangePaused: components["schemas"]["Attention"];
+        ChangeRequest: {
+            force: boolean;
+            type: "merge";
+        } | {
+            type: "auto_merge";
+        } | {
+            force: boolean;
+            type: "pull_request";
+        } | {
+            type: "check";
+        } | {
+            path: string;
+            type: "revert";
+        };
+        ChangeRequested: {
+            request: components["schemas"]["ChangeRequest"];
+        };
+        ChangeSentBack: {
+            checks?: string[];
+            feedback?: string[];
+            message_id: components["schemas"]["MessageId"];
+            reason: string;
+        };
+        ChangeSettled: {
+            attention?: components["schemas"]["Attention"] | null;
+            draft: boolean;
+            needs_person: boolean;
+            status: components["schemas"]["ChangeStatus"];
+            tree?: string | null;
+            url?: string | null;
+        };
+        ChangeStatus: "working" | "ready" | "failed" | "in_review" | "merged" | "discarded";
         Channel: {
             error?: string | null;
             kind: string;
@@ -119,6 +275,23 @@ export interface components {
             status: components["schemas"]["Health"];
         };
         Check: "verify" | "review";
+        CheckResult: {
+            command: string;
+            exit_code?: number | null;
+            from_forge: boolean;
+            output: string;
+            passed: boolean;
+            pending: boolean;
+            stale: boolean;
+            tree?: string | null;
+            url?: string | null;
+        };
+        CheckWarning: {
+            kind: components["schemas"]["CheckWarningKind"];
+            path: string;
+            text: string;
+        };
+        CheckWarningKind: "test_deleted" | "test_skipped" | "check_changed";
         Checkpoint: {
             folder: components["schemas"]["Folder"];
             id?: string | null;
@@ -175,6 +348,11 @@ export interface components {
         CompactionRequested: {
             focus?: string | null;
             reason: components["schemas"]["CompactionReason"];
+        };
+        ConflictingChange: {
+            branch: string;
+            paths: string[];
+            session_id: components["schemas"]["SessionId"];
         };
         Decision: "allow" | "deny" | "dismiss" | "submit";
         Declaration: {
@@ -270,6 +448,42 @@ export interface components {
         } | {
             data: components["schemas"]["WorktreeClosed"];
             type: "worktree.closed";
+        } | {
+            data: components["schemas"]["ChangeInspected"];
+            type: "change.inspected";
+        } | {
+            data: components["schemas"]["ChangeRequested"];
+            type: "change.requested";
+        } | {
+            data: components["schemas"]["ActionStarted"];
+            type: "change.action_started";
+        } | {
+            data: components["schemas"]["ActionFinished"];
+            type: "change.action_finished";
+        } | {
+            data: components["schemas"]["PullRequestObserved"];
+            type: "change.observed";
+        } | {
+            data: components["schemas"]["ChangeSentBack"];
+            type: "change.sent_back";
+        } | {
+            data: components["schemas"]["ChangeOverlapped"];
+            type: "change.overlapped";
+        } | {
+            data: components["schemas"]["ChangePaused"];
+            type: "change.paused";
+        } | {
+            data: components["schemas"]["ChangeSettled"];
+            type: "change.settled";
+        } | {
+            data: components["schemas"]["ChangeEnded"];
+            type: "change.ended";
+        } | {
+            data: components["schemas"]["MergeStarted"];
+            type: "merge.started";
+        } | {
+            data: components["schemas"]["MergeStopped"];
+            type: "merge.stopped";
         } | {
             data: components["schemas"]["TitleRequested"];
             type: "title.requested";
@@ -430,6 +644,9 @@ export interface components {
             data: components["schemas"]["EnvironmentFailed"];
             type: "environment.failed";
         } | {
+            data: components["schemas"]["WatchFailed"];
+            type: "watch.failed";
+        } | {
             data: components["schemas"]["EventDamaged"];
             type: "event.damaged";
         } | {
@@ -446,6 +663,14 @@ export interface components {
             sandboxed: boolean;
             verdict: components["schemas"]["Verdict"];
             warnings?: string[];
+        };
+        Feedback: {
+            author: string;
+            id: string;
+            line?: number | null;
+            path?: string | null;
+            text: string;
+            thread?: string | null;
         };
         FileVersion: {
             digest: string;
@@ -465,6 +690,18 @@ export interface components {
             environment: string;
             path: string;
         };
+        ForgeCheck: {
+            fails_on_base: boolean;
+            log: string;
+            name: string;
+            state: components["schemas"]["ForgeCheckState"];
+            url?: string | null;
+        };
+        ForgeCheckState: "pending" | "passed" | "failed";
+        ForgeRepository: {
+            forge: string;
+            path: string;
+        };
         Fork: {
             agent?: string | null;
             model?: string | null;
@@ -478,7 +715,9 @@ export interface components {
         };
         GuardianJudged: {
             check: components["schemas"]["Check"];
+            exit_code?: number | null;
             text: string;
+            tree?: string | null;
             verdict: components["schemas"]["Judgement"];
         };
         Health: "idle" | "starting" | "ready" | "failed";
@@ -497,6 +736,15 @@ export interface components {
         };
         Image: {
             data: string;
+        };
+        Inspection: {
+            deletions: number;
+            files: number;
+            head: string;
+            insertions: number;
+            is_committed: boolean;
+            tree: string;
+            warnings?: components["schemas"]["CheckWarning"][];
         };
         Interaction: components["schemas"]["Request"] & {
             ancestors?: components["schemas"]["Ancestor"][];
@@ -525,6 +773,11 @@ export interface components {
             secret?: components["schemas"]["SecretId"] | null;
         };
         InteractionStatus: "pending" | "resolved" | "withdrawn";
+        IssueLink: {
+            number: number;
+            repository: components["schemas"]["ForgeRepository"];
+            url: string;
+        };
         IssuedDevice: {
             device: components["schemas"]["Device"];
             token: components["schemas"]["Hidden"];
@@ -609,6 +862,12 @@ export interface components {
             kept: string[];
             kept_in: string;
             surprises: string[];
+        };
+        MergeStage: "waiting" | "landing" | "mending";
+        MergeStarted: Record<string, never>;
+        MergeStopped: {
+            by_person: boolean;
+            reason: string;
         };
         Message: {
             attachments?: components["schemas"]["Attachment"][];
@@ -718,6 +977,9 @@ export interface components {
             revision?: string | null;
             source?: string;
         };
+        NewPullRequest: {
+            force?: boolean;
+        };
         NewSchedule: {
             at?: string | null;
             cron?: string | null;
@@ -742,6 +1004,7 @@ export interface components {
             add_dirs?: string[];
             agent?: string | null;
             allowed_tools?: string[] | null;
+            base?: string | null;
             cwd: string;
             effort?: components["schemas"]["Effort"] | null;
             env?: {
@@ -752,9 +1015,11 @@ export interface components {
             environments?: components["schemas"]["Folder"][];
             mode?: components["schemas"]["Mode"] | null;
             model?: string | null;
+            pull_request?: boolean;
             roots?: components["schemas"]["Folder"][];
             title?: string | null;
             tools?: components["schemas"]["Declaration"][];
+            topic?: string | null;
             worktree?: boolean;
         };
         NewSkills: {
@@ -982,6 +1247,7 @@ export interface components {
         Page_ScheduleRun: {
             items: {
                 due: components["schemas"]["Timestamp"];
+                event?: string | null;
                 message_id?: components["schemas"]["MessageId"] | null;
                 number: number;
                 payload?: components["schemas"]["BlobId"] | null;
@@ -1049,6 +1315,39 @@ export interface components {
                 errors: string[];
                 name: string;
                 source: string;
+            }[];
+            next?: string | null;
+        };
+        Page_WorktreeChange: {
+            items: {
+                answer: string;
+                attention?: components["schemas"]["Attention"] | null;
+                base?: string | null;
+                blockers: string[];
+                branch: string;
+                checks: components["schemas"]["CheckResult"][];
+                deletions: number;
+                environment: string;
+                files: number;
+                has_worktree: boolean;
+                insertions: number;
+                issue?: components["schemas"]["IssueLink"] | null;
+                merge?: components["schemas"]["QueuedMerge"] | null;
+                needs_person: boolean;
+                origin: string;
+                overlaps: components["schemas"]["ConflictingChange"][];
+                pull_request?: components["schemas"]["PullRequest"] | null;
+                repository: string;
+                review?: components["schemas"]["ReviewResult"] | null;
+                revision: number;
+                session_id: components["schemas"]["SessionId"];
+                status: components["schemas"]["ChangeStatus"];
+                task: string;
+                title?: string | null;
+                tree?: string | null;
+                updated_at: components["schemas"]["Timestamp"];
+                wants_pull_request: boolean;
+                warnings: components["schemas"]["CheckWarning"][];
             }[];
             next?: string | null;
         };
@@ -1161,6 +1460,32 @@ export interface components {
             missing_keys: string[];
             name: string;
         };
+        PullRequest: {
+            commit: string;
+            draft: boolean;
+            number: number;
+            pushed_at: components["schemas"]["Timestamp"];
+            repository: components["schemas"]["ForgeRepository"];
+            url: string;
+        };
+        PullRequestObserved: {
+            error?: string | null;
+            feedback?: components["schemas"]["Feedback"][];
+            view?: components["schemas"]["PullRequestView"] | null;
+        };
+        PullRequestState: "open" | "merged" | "closed";
+        PullRequestView: {
+            approvals: number;
+            auto_merge: boolean;
+            changes_requested: boolean;
+            checks: components["schemas"]["ForgeCheck"][];
+            draft: boolean;
+            has_settled: boolean;
+            head: string;
+            is_overdue?: boolean;
+            may_conflict_with?: string | null;
+            state: components["schemas"]["PullRequestState"];
+        };
         Purpose: "reply" | "summary";
         PushKeys: {
             auth: string;
@@ -1169,6 +1494,12 @@ export interface components {
         PushSubscription: {
             endpoint: string;
             keys: components["schemas"]["PushKeys"];
+        };
+        QueuedMerge: {
+            queue: string;
+            rounds: number;
+            since: components["schemas"]["Timestamp"];
+            stage: components["schemas"]["MergeStage"];
         };
         QuietHours: {
             from: string;
@@ -1250,6 +1581,17 @@ export interface components {
             reason?: string | null;
             scope?: components["schemas"]["Scope"] | null;
         };
+        Revert: {
+            hunk?: string | null;
+            path?: string;
+            tree?: string;
+        };
+        ReviewResult: {
+            findings: string;
+            passed: boolean;
+            stale: boolean;
+            tree?: string | null;
+        };
         Reviewer: {
             agent?: string | null;
             model?: string | null;
@@ -1307,10 +1649,13 @@ export interface components {
             webhook_secret?: string | null;
         };
         SchedulePatch: {
-            paused: boolean;
+            paused?: boolean | null;
+        } & {
+            [key: string]: unknown;
         };
         ScheduleRun: {
             due: components["schemas"]["Timestamp"];
+            event?: string | null;
             message_id?: components["schemas"]["MessageId"] | null;
             number: number;
             payload?: components["schemas"]["BlobId"] | null;
@@ -1320,6 +1665,7 @@ export interface components {
             text?: string | null;
         };
         ScheduleSaved: {
+            edited?: components["schemas"]["SessionCreated"] | null;
             next?: components["schemas"]["Timestamp"] | null;
             open: components["schemas"]["ScheduleRun"][];
             paused: boolean;
@@ -1597,6 +1943,7 @@ export interface components {
         };
         TurnFinished: {
             duration_ms: number;
+            only_runs?: components["schemas"]["WorktreeCommand"] | null;
             outcome: components["schemas"]["TurnOutcome"];
             text: string;
             turn: number;
@@ -1633,6 +1980,7 @@ export interface components {
             allowance: components["schemas"]["Allowance"];
         };
         TurnStarted: {
+            only_runs?: components["schemas"]["WorktreeCommand"] | null;
             turn: number;
         };
         TurnStopping: {
@@ -1649,6 +1997,7 @@ export interface components {
             data: components["schemas"]["Delta"];
             type: "delta";
         } | components["schemas"]["Event"];
+        UpdateSource: "local_base" | "forge_base" | "forge_base_conflicts" | "forge_branch";
         Usage: {
             cache_read_tokens?: number;
             input_tokens?: number;
@@ -1674,6 +2023,10 @@ export interface components {
         };
         Verdict: "allow" | "ask" | "deny";
         Warning: {
+            text: string;
+        };
+        WatchFailed: {
+            repository: components["schemas"]["ForgeRepository"];
             text: string;
         };
         Workflow: {
@@ -1713,14 +2066,53 @@ export interface components {
         Worktree: {
             base?: string | null;
             branch: string;
+            issue?: components["schemas"]["IssueLink"] | null;
+            notes?: string[];
             origin: string;
             path: string;
+            pull_request?: boolean;
+            repository?: string | null;
+            setup?: string | null;
+            teardown?: string | null;
+            verify?: string | null;
+        };
+        WorktreeChange: {
+            answer: string;
+            attention?: components["schemas"]["Attention"] | null;
+            base?: string | null;
+            blockers: string[];
+            branch: string;
+            checks: components["schemas"]["CheckResult"][];
+            deletions: number;
+            environment: string;
+            files: number;
+            has_worktree: boolean;
+            insertions: number;
+            issue?: components["schemas"]["IssueLink"] | null;
+            merge?: components["schemas"]["QueuedMerge"] | null;
+            needs_person: boolean;
+            origin: string;
+            overlaps: components["schemas"]["ConflictingChange"][];
+            pull_request?: components["schemas"]["PullRequest"] | null;
+            repository: string;
+            review?: components["schemas"]["ReviewResult"] | null;
+            revision: number;
+            session_id: components["schemas"]["SessionId"];
+            status: components["schemas"]["ChangeStatus"];
+            task: string;
+            title?: string | null;
+            tree?: string | null;
+            updated_at: components["schemas"]["Timestamp"];
+            wants_pull_request: boolean;
+            warnings: components["schemas"]["CheckWarning"][];
         };
         WorktreeClosed: {
             into?: string | null;
             kept_in?: string | null;
+            kept_on?: string | null;
             merged: boolean;
         };
+        WorktreeCommand: "verify" | "teardown";
     };
     responses: never;
     parameters: never;

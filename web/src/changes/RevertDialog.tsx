@@ -29,7 +29,7 @@ export function RevertDialog({ session, revert, onClose }: Props) {
               The lines <code>{revert.hunk}</code> of{" "}
             </>
           )}
-          <code>{revealName(revert.path)}</code> will be as on the base again. What was written there is lost.
+          <code>{revealName(revert.path ?? "")}</code> will be as on the base again. What was written there is lost.
         </p>
       </Form>
     </Dialog>
