@@ -3,21 +3,19 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod change_news;
 mod chat;
 mod manage;
 mod notify;
 mod send_error;
-mod task_set;
 
 use std::{sync::Arc, time::Duration};
 
 use drover_config::{Cipher, Config};
 use drover_models::Http;
 use drover_protocol::Variables;
-use drover_runtime::{Cluster, Devices, Error, Feed, Inbox, Result, Sessions};
+use drover_runtime::{Changes, Cluster, Devices, Error, Feed, Inbox, Result, Sessions, TaskSet};
 use drover_store::{KeyValue, Store, Topic};
-
-use crate::task_set::TaskSet;
 
 /// How long to leave a failing store alone.
 const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -36,6 +34,7 @@ pub struct Channels {
     pub config: Arc<Config>,
     pub cipher: Arc<Cipher>,
     pub sessions: Sessions,
+    pub changes: Changes,
     pub inbox: Inbox,
     pub feed: Feed,
     pub devices: Devices,
@@ -55,7 +54,7 @@ impl Channels {
     /// Runs the tasks of the declared channels, and starts and ends them as the settings and the devices change.
     async fn serve(self: Arc<Self>, mut head: u64) {
         let mut settings = self.config.changes();
-        let mut devices = self.store.changes(Topic::Devices);
+        let mut devices = self.store.watch_topic(Topic::Devices);
         let mut router = TaskSet::default();
         let mut senders = TaskSet::default();
         let mut bots = TaskSet::default();

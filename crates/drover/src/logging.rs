@@ -14,7 +14,7 @@ const VARIABLE: &str = "DROVER_LOG";
 /// The name of each of Drover's crates starts with this.
 const OWN_CRATES: &str = "drover";
 /// The crates that a filter can name, after that prefix.
-const CRATES: [&str; 23] = [
+const CRATES: [&str; 24] = [
     "accounts",
     "agents",
     "channels",
@@ -24,6 +24,7 @@ const CRATES: [&str; 23] = [
     "environments",
     "exec",
     "extensions",
+    "forges",
     "markup",
     "mcp",
     "models",

@@ -83,7 +83,7 @@ impl Bot {
     /// Whether the question's card was posted before this message was written.
     async fn was_shown_before(&self, question: &Interaction, update: &Update) -> Result<bool> {
         let deadline = tokio::time::Instant::now() + RECORDING_TIME;
-        let mut changes = self.channels.store.changes(Topic::KeyValues);
+        let mut changes = self.channels.store.watch_topic(Topic::KeyValues);
         loop {
             if let Some(card) = self.card_message_id(question).await? {
                 // A slash command is no message, and has no place in the chat's order.

@@ -9,13 +9,14 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use drover_protocol::{
-    DeviceId, DeviceRole, Interaction, InteractionId, InteractionQuery, InteractionStatus, NewDevice, Timestamp,
+    DeviceId, DeviceRole, Interaction, InteractionId, InteractionQuery, InteractionStatus, NewDevice, SessionId,
+    Timestamp,
 };
 use drover_runtime::{Result, SignInRefusal, TokenUse};
 use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Bot, ChatThread, Content, JOBS, Update, asking};
+use super::{Bot, ChatThread, Content, JOBS, Update, asking, changes::ChangeButton};
 
 /// How long the id of an update is remembered. Telegram may repeat one for a day, and Slack for minutes.
 const SEEN_UPDATE_LIFETIME: Duration = Duration::from_hours(48);
@@ -26,6 +27,8 @@ const HELP: &str = "Write a task to start a session, and more to steer it.\n/new
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Job {
     Send(String),
+    /// Sends a reply to a change's card to that change's session.
+    SendTo(SessionId, String),
     /// Starts a new session, with this first message unless that is empty.
     New(String),
     Stop,
@@ -33,6 +36,8 @@ pub(super) enum Job {
     Answer(InteractionId, String),
     /// Resolves the interaction whose button the update has pressed.
     Press,
+    /// Does what a button on a change's card asks for.
+    PressForChange(ChangeButton),
     /// Only replies to the user, with this text.
     Reply(String),
 }
@@ -69,12 +74,16 @@ impl Bot {
         let reply = |text: &str| Job::Reply(text.to_owned());
         // Roles rank as viewer, approver, owner. A stranger has `None`, which is below them all.
         let role = self.role(&update.user).await?;
-        let Content::Text(text) = &update.content else {
-            return Ok(Some(if role >= Some(DeviceRole::Approver) {
-                Job::Press
-            } else {
-                reply("You may not answer this.")
-            }));
+        let text = match &update.content {
+            Content::Text(text) => text,
+            Content::Press { data, .. } => {
+                return Ok(Some(match ChangeButton::parse(data) {
+                    Some(button) if role >= Some(DeviceRole::Owner) => Job::PressForChange(button),
+                    Some(_) => reply("Only an owner may do that."),
+                    None if role >= Some(DeviceRole::Approver) => Job::Press,
+                    None => reply("You may not answer this."),
+                }));
+            }
         };
         let (first, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
         let command = first.to_lowercase();
@@ -97,6 +106,8 @@ impl Bot {
                 if pending.iter().any(|asked| asking::is_secret(&asked.request)) {
                     let why = "That was not passed on, in case it is the secret. Answer by the link, or dismiss the question.";
                     (reply(why), DeviceRole::Viewer)
+                } else if let Some(session) = self.session_replied_to(update).await? {
+                    (Job::SendTo(session, text.trim().to_owned()), DeviceRole::Owner)
                 } else if role >= DeviceRole::Approver
                     && let Some(job) = self.as_answer(update, text.trim(), &pending).await?
                 {

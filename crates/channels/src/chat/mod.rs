@@ -12,6 +12,7 @@
 mod answers;
 mod asking;
 mod card;
+mod changes;
 mod intake;
 mod publisher;
 mod rate_limit;

@@ -16,7 +16,10 @@ use std::{
     time::Duration,
 };
 
-use drover_protocol::{DeltaKind, Event, EventData, InteractionStatus, Role, SessionId, Status, TurnOutcome, Update};
+use drover_protocol::{
+    ChangeSettled, DeltaKind, Event, EventData, InteractionStatus, Role, SessionId, Status, TurnFinished, TurnOutcome,
+    Update,
+};
 use drover_runtime::{Error, Result};
 use drover_store::KeyValue;
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -36,6 +39,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const NOTHING_LEFT: u64 = u64::MAX;
 /// The most chat messages that one reply is split into.
 const MAX_MESSAGES: usize = 10;
+/// How much is shown of why a turn has failed, or why a change has gone back to the agent.
+const MAX_REASON_BYTES: usize = 2000;
 const FEED_PAGE_EVENTS: u32 = 1000;
 
 /// The stretch of the feed that a session's publisher has yet to post.
@@ -125,10 +130,15 @@ impl Bot {
 }
 
 fn is_shown_in_chat(event: &Event) -> bool {
-    use EventData::{InteractionOpened, InteractionResolved, MessageAdded, StepStarted, TurnFinished};
+    use EventData::{ChangeSettled, InteractionOpened, InteractionResolved, MessageAdded, StepStarted, TurnFinished};
     matches!(
         event.data,
-        StepStarted(_) | MessageAdded(_) | TurnFinished(_) | InteractionOpened(_) | InteractionResolved(_)
+        StepStarted(_)
+            | MessageAdded(_)
+            | TurnFinished(_)
+            | InteractionOpened(_)
+            | InteractionResolved(_)
+            | ChangeSettled(_)
     )
 }
 
@@ -222,24 +232,66 @@ impl Publisher<'_> {
             EventData::MessageAdded(message) if message.role == Role::Assistant && !message.text.trim().is_empty() => {
                 message.text.clone()
             }
-            EventData::TurnFinished(turn) => match turn.outcome {
-                TurnOutcome::Failed => {
-                    format!("The turn failed: {}", excerpt(&bot.channels.mask(&turn.text), 2000))
+            EventData::TurnFinished(turn) if turn.only_runs.is_some() => return Ok(false),
+            EventData::TurnFinished(turn) => {
+                let session = bot.channels.sessions.get(self.session.as_str()).await?;
+                if turn.outcome != TurnOutcome::Interrupted && bot.channels.is_turn_of_change(event, &session).await? {
+                    return Ok(false);
                 }
-                TurnOutcome::Interrupted => {
-                    self.binding.draft_messages.clear();
-                    "Stopped.".to_owned()
-                }
-                TurnOutcome::Completed if turn.text.trim().is_empty() => "Done.".to_owned(),
-                TurnOutcome::Completed => return Ok(false),
-            },
+                return self.post_turn_end(turn).await;
+            }
+            EventData::ChangeSentBack(sent) => {
+                format!("Sent back to the agent: {}", excerpt(&bot.channels.mask(&sent.reason), MAX_REASON_BYTES))
+            }
+            EventData::ChangeSettled(settled) => return self.post_change(event, settled).await,
             _ => return Ok(false),
         };
-        self.show_reply(&bot.channels.mask(&words)).await?;
+        self.post_whole_reply(&words).await
+    }
+
+    /// Says how a turn has ended, unless its answer has said that.
+    async fn post_turn_end(&mut self, turn: &TurnFinished) -> Result<bool> {
+        let words = match turn.outcome {
+            TurnOutcome::Failed => {
+                format!("The turn failed: {}", excerpt(&self.bot.channels.mask(&turn.text), MAX_REASON_BYTES))
+            }
+            TurnOutcome::Interrupted => {
+                self.binding.draft_messages.clear();
+                "Stopped.".to_owned()
+            }
+            TurnOutcome::Completed if turn.text.trim().is_empty() => "Done.".to_owned(),
+            TurnOutcome::Completed => return Ok(false),
+        };
+        self.post_whole_reply(&words).await
+    }
+
+    /// Posts the card of a change that has settled, if it has news or somebody waits for what came of a request.
+    async fn post_change(&mut self, event: &Event, now: &ChangeSettled) -> Result<bool> {
+        let Some(settled) = self.bot.channels.read_settled(event, now).await? else { return Ok(false) };
+        if let Some(turn) = settled.turn_without_work() {
+            return self.post_turn_end(turn).await;
+        }
+        if settled.news.is_none() && !settled.causes.has_request {
+            return Ok(false);
+        }
+        self.end_reply();
+        if let Some(message) = self.show(None, &self.bot.change_card(settled.headline(), &settled.change)).await {
+            self.bot.remember_card(&self.binding.place, &message, self.session).await?;
+        }
+        Ok(true)
+    }
+
+    async fn post_whole_reply(&mut self, words: &str) -> Result<bool> {
+        self.show_reply(&self.bot.channels.mask(words)).await?;
+        self.end_reply();
+        Ok(true)
+    }
+
+    /// Has the next text begin a message of its own.
+    fn end_reply(&mut self) {
         self.text.clear();
         self.shown.clear();
         self.binding.draft_messages.clear();
-        Ok(true)
     }
 
     /// Makes the reply's messages hold this text.

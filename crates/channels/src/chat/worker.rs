@@ -8,7 +8,7 @@
 
 use std::convert::Infallible;
 
-use drover_protocol::{InteractionStatus, NewMessage, NewSession, SessionId, Status};
+use drover_protocol::{ChangeStatus, InteractionStatus, NewMessage, NewSession, SessionId, Status};
 use drover_runtime::{Error, Refusal, Result, Seed};
 use drover_store::KeyValue;
 use futures_util::{StreamExt, stream};
@@ -19,7 +19,7 @@ use super::{
     card::{Card, Style},
     intake::Job,
 };
-use crate::excerpt;
+use crate::{change_news, excerpt};
 
 /// How often a reply is tried. It is only a courtesy, so it may be lost.
 const REPLY_ATTEMPTS: u32 = 3;
@@ -56,6 +56,11 @@ impl Bot {
                 return;
             };
             drop(self.platform.answer_press(&update, token, &excerpt(&card.text(), MAX_PRESS_ANSWER_BYTES)).await);
+            // The answer to a press can have no buttons, and shows only the start of a long text.
+            if !card.buttons.is_empty() || card.text().len() > MAX_PRESS_ANSWER_BYTES {
+                self.show(&update.place, None, &card, REPLY_ATTEMPTS).await;
+                return;
+            }
             // The pressed card still has its buttons, so its publisher may not know of it, as when it was posted twice.
             let interaction_id = data.split(' ').next().unwrap_or_default();
             if card.text().starts_with(OUT_OF_DATE)
@@ -76,6 +81,7 @@ impl Bot {
         Ok(match (job, current) {
             (Job::Reply(text), _) => Some(Card::plain(&text)),
             (Job::Press, _) => Some(Card::plain(&self.resolve_by_button(update).await?)),
+            (Job::PressForChange(button), _) => Some(self.press_change_button(button).await?),
             (Job::Answer(id, text), _) => self.answer(update, &id, text).await?,
             // The row in `places` names the session that a place's messages go to.
             (Job::New(text), _) if text.is_empty() => {
@@ -86,21 +92,33 @@ impl Bot {
                 Some(Card::plain("Your next message starts a new session."))
             }
             (Job::New(text), _) | (Job::Send(text), None) => {
-                let session = self.start_session(update).await?;
+                let session = self.start_session(update, &text).await?;
                 self.send(update, &session, text).await?;
                 None
             }
-            (Job::Send(text), Some(session)) => {
+            (Job::Send(text), Some(mut session)) | (Job::SendTo(mut session, text), _) => {
+                // Such a session would go on in the user's own folder, which a bot with worktrees is not to touch.
+                if self.declared.worktree && self.has_change_ended(&session).await? {
+                    session = self.start_session(update, &text).await?;
+                }
                 self.send(update, &session, text).await?;
                 None
             }
             (Job::Stop | Job::Status, None) => Some(Card::plain("There is no session here yet.")),
             (Job::Stop, Some(session)) => {
                 let was_idle = sessions.get(session.as_str()).await?.status == Status::Idle;
+                let change = self.channels.store.change(&session).await?;
+                let was_merging = change.is_some_and(|change| change.merge.is_some());
                 sessions.interrupt(session.as_str()).await?;
-                was_idle.then(|| Card::plain("Nothing is running."))
+                (was_idle && !was_merging).then(|| Card::plain("Nothing is running."))
             }
             (Job::Status, Some(session)) => {
+                let change = self.channels.store.change(&session).await?;
+                if let Some(change) =
+                    change.filter(|change| change.needs_person || change.status == ChangeStatus::InReview)
+                {
+                    return Ok(Some(self.change_card(change_news::standing(&change), &change)));
+                }
                 let session = sessions.get(session.as_str()).await?;
                 let title = excerpt(&self.channels.mask(session.title.as_deref().unwrap_or("Untitled")), 200);
                 let tokens = session.usage.input_tokens + session.usage.output_tokens;
@@ -114,8 +132,8 @@ impl Bot {
         })
     }
 
-    /// Makes a session, and binds it to the chat thread that the update came from.
-    async fn start_session(&self, update: &Update) -> Result<SessionId> {
+    /// Makes a session for a task, and binds it to the chat thread that the update came from.
+    async fn start_session(&self, update: &Update, task: &str) -> Result<SessionId> {
         let declared = self.declared.clone();
         let new = NewSession {
             environment: declared.environment,
@@ -125,7 +143,7 @@ impl Bot {
             worktree: declared.worktree,
             ..NewSession::new(declared.cwd)
         };
-        let id = self.channels.sessions.create(new, self.seed(update)).await?.id;
+        let id = self.channels.sessions.create(new.with_topic(task), self.seed(update)).await?.id;
         let binding = SessionBinding {
             place: update.place.clone(),
             posted_up_to: 0,

@@ -8,13 +8,18 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use drover_protocol::{
-    Category, Delivery, Event, EventData, Notification, RunStatus, Session, SessionId, Timestamp, TurnOutcome,
+    Category, ChangeSettled, Delivery, Event, EventData, Notification, RunStatus, Session, SessionId, Timestamp,
+    TurnOutcome,
 };
 use drover_runtime::{Error, Result};
 use drover_store::KeyValue;
 
 use super::category_title;
-use crate::{Channels, MAX_UNSAVED_EVENTS, POSITIONS_SCOPE, retry_store};
+use crate::{
+    Channels, MAX_UNSAVED_EVENTS, POSITIONS_SCOPE,
+    change_news::{self, News},
+    retry_store,
+};
 
 const CONSUMER: &str = "notify";
 const FEED_PAGE_EVENTS: u32 = 1000;
@@ -63,6 +68,8 @@ impl Channels {
                 let category = if is_budget { Category::BudgetReached } else { Category::NeedsYou };
                 (category, format!("{}\n{}", opened.request.title, opened.request.body), format!("inbox/{}", opened.id))
             }
+            EventData::ChangeSettled(settled) => return self.notification_for_change(event, settled).await,
+            EventData::TurnFinished(turn) if turn.only_runs.is_some() => return Ok(None),
             EventData::TurnFinished(turn) if turn.outcome == TurnOutcome::Completed => {
                 (Category::Finished, turn.text.clone(), own_page)
             }
@@ -80,6 +87,7 @@ impl Channels {
                 (Category::ProviderDown, body, own_page)
             }
             EventData::BudgetReached(reached) => (Category::BudgetReached, reached.text.clone(), "usage".to_owned()),
+            EventData::WatchFailed(failed) => (Category::NeedsYou, failed.text.clone(), "inbox".to_owned()),
             EventData::EnvironmentFailed(failed) => (
                 Category::EnvironmentDown,
                 format!("{}: {}", failed.environment, failed.error),
@@ -103,19 +111,64 @@ impl Channels {
         if is_reported_by_owner || self.is_replayed_event(event, &session).await? {
             return Ok(None);
         }
+        if matches!(event.data, EventData::TurnFinished(_)) && self.is_turn_of_change(event, &session).await? {
+            return Ok(None);
+        }
         let mut name = session.title;
         let mut subject = Some(id.clone());
-        if let EventData::ScheduleProgressed(run) = &event.data
-            && let Some(Event { data: EventData::SessionCreated(created), .. }) =
-                self.store.events(id, 0, 1).await?.items.pop()
-        {
-            name = created.schedule.and_then(|schedule| schedule.name);
+        if let EventData::ScheduleProgressed(run) = &event.data {
+            name = self.schedule_name(id).await?;
             subject = run.session_id.clone();
         }
         let title = format!("{}: {}", category_title(category), name.as_deref().unwrap_or(id.as_str()));
         let notification = self.notification(category, &title, &body, &page, event.at);
         let watched_sessions = session.ancestors.into_iter().map(|ancestor| ancestor.id).chain([id.clone()]).collect();
         Ok(Some((Notification { session_id: subject, interaction_id, ..notification }, watched_sessions)))
+    }
+
+    /// The name that a schedule has been given by its latest edit, or else by its creation.
+    async fn schedule_name(&self, id: &SessionId) -> Result<Option<String>> {
+        let saved = self.store.latest_events(id, &["schedule.saved"], None, 1).await?.items.pop();
+        let definition = match saved.map(|event| event.data) {
+            Some(EventData::ScheduleSaved(drover_protocol::ScheduleSaved { edited: Some(edited), .. })) => {
+                edited.schedule
+            }
+            _ => match self.store.events(id, 0, 1).await?.items.pop().map(|event| event.data) {
+                Some(EventData::SessionCreated(created)) => created.schedule,
+                _ => None,
+            },
+        };
+        Ok(definition.and_then(|definition| definition.name))
+    }
+
+    /// The notification for a change that has settled, like [`Self::notification_for`].
+    async fn notification_for_change(
+        &self,
+        event: &Event,
+        now: &ChangeSettled,
+    ) -> Result<Option<(Notification, Vec<SessionId>)>> {
+        let Some(settled) = self.read_settled(event, now).await? else { return Ok(None) };
+        let change = &settled.change;
+        let Some((session, _)) = self.store.session(&change.session_id).await? else { return Ok(None) };
+        let is_wanted = match settled.news {
+            // Only a person discards, or merges in their own repository.
+            None | Some(News::Discarded) => false,
+            Some(News::Merged) => change.pull_request.is_some(),
+            // A scheduled run's failure is reported by its schedule.
+            Some(News::Finished) => !settled.has_turn_failed() || session.schedule_id.is_none(),
+            Some(News::NeedsPerson | News::PullRequestOpened | News::PullRequestReady) => true,
+        };
+        if !is_wanted || self.is_replayed_event(event, &session).await? {
+            return Ok(None);
+        }
+        let category = settled.category();
+        let (headline, body, page) = match settled.turn_without_work() {
+            Some(turn) => (category_title(category), turn.text.clone(), format!("sessions/{}", session.id)),
+            None => (settled.headline(), self.describe_change(change), change_news::page(change)),
+        };
+        let title = format!("{headline}: {}", session.title.as_deref().unwrap_or(session.id.as_str()));
+        let notification = self.notification(category, &title, &body, &page, event.at);
+        Ok(Some((Notification { session_id: Some(session.id.clone()), ..notification }, vec![session.id])))
     }
 
     /// Whether the event is an old one, which a fork or an import has put in the feed again.
@@ -142,8 +195,10 @@ impl Channels {
     ) -> Result<Vec<(Delivery, String)>> {
         let settings = self.config.current();
         let is_watched = self.feed.is_watched(watched_sessions, notification.at);
-        let Notification { category, interaction_id, body, .. } = &notification;
-        let repeat_key = format!("{category} {:?} {interaction_id:?} {body}", watched_sessions.last());
+        let Notification { category, interaction_id, title, body, .. } = &notification;
+        // One change may have several headlines over the same body. The rest of a title may change at any time.
+        let headline = title.split(':').next().unwrap_or_default();
+        let repeat_key = format!("{category} {:?} {interaction_id:?} {headline} {body}", watched_sessions.last());
         let mut deliveries = Vec::new();
         // A channel whose settings are at fault gets its deliveries once they are mended.
         let broken = settings.broken_entries("notify").map(|(name, _)| (name.to_owned(), true));

@@ -27,8 +27,8 @@ pub(crate) async fn send_due(channels: Arc<Channels>, name: String) {
 
 impl Channels {
     async fn send_due(&self, name: &str) -> Result<Infallible> {
-        let mut added = self.store.changes(Topic::Deliveries);
-        let mut preferences_changed = self.store.changes(Topic::KeyValues);
+        let mut added = self.store.watch_topic(Topic::Deliveries);
+        let mut preferences_changed = self.store.watch_topic(Topic::KeyValues);
         loop {
             let pending = self.store.pending_deliveries(name).await?;
             let now = Timestamp::now();

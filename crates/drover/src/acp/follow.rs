@@ -38,6 +38,7 @@ impl Follower {
         let client = self.client.clone();
         let session = self.session.clone();
         let mut updates = client.follow_tree(&session, after);
+        let is_prompt = message.is_some();
         let mut translator = Translator::default();
         for waiting in pending_interactions(&client, Some(&session)).await? {
             self.ask(InteractionOpened::new(waiting.id, None, waiting.request));
@@ -62,6 +63,8 @@ impl Follower {
             match event.data {
                 EventData::MessageAdded(added) if message.as_ref() == Some(&added.id) => message = None,
                 EventData::InteractionOpened(opened) => self.ask(opened),
+                // A turn that has only run a worktree's check is not the turn of a prompt.
+                EventData::TurnFinished(turn) if is_prompt && turn.only_runs.is_some() => {}
                 EventData::TurnFinished(turn) if message.is_none() => {
                     return match turn.outcome {
                         TurnOutcome::Completed => Ok(StopReason::EndTurn),

@@ -50,6 +50,8 @@ impl Translator {
             Item::Text(text) => vec![agent_text(text)],
             Item::Reasoning(text) => vec![agent_thought(text)],
             Item::Reply(reply) => reply_updates(&reply),
+            Item::CallMade { call, .. } => vec![pending_call(call)],
+            Item::Change(text) => vec![agent_thought(&format!("{text}\n"))],
             Item::CallStarted(call) => {
                 vec![call_update(&call.call_id, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
             }
@@ -67,6 +69,8 @@ impl Translator {
             | Item::CallOutput { .. }
             | Item::WorkflowStep(_)
             | Item::Note(_)
+            | Item::CommandTurnStarted
+            | Item::ChangeWaits(_)
             | Item::Outage(None)
             | Item::Stopping
             | Item::Rewound(_) => Vec::new(),

@@ -17,6 +17,7 @@ use crate::{
     exit::usage_error,
     flags::values::parse_choice,
     input::{MAX_PIPED_MIB, read_stdin},
+    proof,
     screen::{self, Format, ago, short_id},
     watch::{self, ask, keyboard::Keyboard},
 };
@@ -32,21 +33,15 @@ pub struct Inbox {
 impl Inbox {
     pub async fn run(self) -> Result<()> {
         let client = connect::client().await?;
-        let Some(id) = self.id else {
-            let headers = ["id", "session", "opened", "request"];
-            return self.format.print_list(
-                &ask::pending_interactions(&client, None).await?,
-                "nothing is waiting",
-                headers,
-                |item| {
-                    let sessions = item.ancestors.iter().map(|ancestor| &ancestor.id).chain(&item.session_id);
-                    let session = sessions.map(|id| short_id(id.as_str())).collect::<Vec<_>>().join(" › ");
-                    let request = format!("{} {}", item.request.title, item.request.body);
-                    [short_id(item.id.as_str()), session, ago(item.created_at), request]
-                },
-            );
+        let Some(id) = self.id else { return list(&client, self.format).await };
+        let interaction = match find(&client, &id).await {
+            Ok(interaction) => interaction,
+            // The list shows a change under its session's id.
+            Err(unknown) => match client.change(&id.as_str().into()).await {
+                Ok(detail) if detail.change.needs_person => return proof::print_whole(&detail, self.format),
+                _ => return Err(unknown),
+            },
         };
-        let interaction = find(&client, &id).await?;
         if self.format.json {
             return screen::print_json(&interaction);
         }
@@ -58,6 +53,29 @@ impl Inbox {
         });
         Ok(())
     }
+}
+
+/// Lists the interactions that wait, and then the changes that need a person. As JSON it has only the interactions.
+async fn list(client: &Client, format: Format) -> Result<()> {
+    let interactions = ask::pending_interactions(client, None).await?;
+    if format.json {
+        return screen::print_json(&interactions);
+    }
+    let changes = proof::waiting_changes(client).await?;
+    let problems = proof::forge_problems(&client.status().await?);
+    problems.iter().for_each(screen::warn);
+    if !interactions.is_empty() || (changes.is_empty() && problems.is_empty()) {
+        format.print_list(&interactions, "nothing is waiting", ["id", "session", "opened", "request"], |item| {
+            let sessions = item.ancestors.iter().map(|ancestor| &ancestor.id).chain(&item.session_id);
+            let session = sessions.map(|id| short_id(id.as_str())).collect::<Vec<_>>().join(" › ");
+            let request = format!("{} {}", item.request.title, item.request.body);
+            [short_id(item.id.as_str()), session, ago(item.created_at), request]
+        })?;
+    }
+    if !interactions.is_empty() && !changes.is_empty() {
+        screen::print("")?;
+    }
+    proof::print_summaries(&changes)
 }
 
 #[derive(Args)]
@@ -175,8 +193,11 @@ async fn find(client: &Client, id: &str) -> Result<Interaction> {
         Err(error) => error,
     };
     let Ok(session) = client.session(&id.into()).await else { return Err(unknown.into()) };
-    let ways: Vec<_> =
+    let mut ways: Vec<_> =
         ask::pending_interactions(client, Some(&session.id)).await?.iter().map(ask::how_to_answer).collect();
+    if client.change(&session.id).await.is_ok_and(|detail| detail.change.needs_person) {
+        ways.push(format!("a review of its change: `drover changes {id}`"));
+    }
     let waits = if ways.is_empty() { "nothing".to_owned() } else { ways.join("; and ") };
     Err(usage_error(format!("{id} is a session, and not an item of the inbox. It waits for {waits}")))
 }

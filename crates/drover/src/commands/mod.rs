@@ -1,13 +1,17 @@
 //! The subcommands. Each module holds its own flags, from which help and completions are made.
 
 mod agents;
+mod attach;
+mod changes;
 mod devices;
+mod diff;
 mod doctor;
 mod env;
 mod executor;
 mod inbox;
 mod keys;
 mod mcp;
+mod merge;
 mod models;
 mod notify;
 mod plugins;
@@ -49,7 +53,7 @@ pub enum Command {
     /// Give an agent a task, and watch it work
     Run(Box<run::Run>),
     /// Watch a session's latest turn; Ctrl-C leaves it running
-    Attach(run::Attach),
+    Attach(attach::Attach),
     /// List, search, change, export and delete sessions
     Sessions(sessions::Sessions),
     /// List what waits for a person, or show one item whole
@@ -67,13 +71,19 @@ pub enum Command {
     #[command(subcommand, visible_alias = "workflows")]
     Workflow(workflow::Workflows),
     /// Show a session's file changes
-    Diff(undo::Diff),
+    Diff(diff::Diff),
     /// Undo a session's turns, in the conversation and in the files
     Rewind(undo::Rewind),
     /// Make a session that begins with another's conversation, and print its id
     Fork(undo::Fork),
+    /// List the work in worktrees, or show one change with its proof
+    Changes(changes::Changes),
+    /// Run a change's check again
+    Check(changes::Check),
+    /// Open or update a change's pull request, and print its address
+    Pr(changes::PullRequest),
     /// Merge a session's worktree into the branch that it came from
-    Merge(undo::Merge),
+    Merge(merge::Merge),
     /// Throw a session's worktree away
     Discard {
         #[command(flatten)]
@@ -177,14 +187,17 @@ impl Command {
             Self::Policy(policy) => return policy.run().await,
             Self::Workflow(workflows) => return workflows.run().await,
             Self::Store(store) => return store.run().await,
+            Self::Check(check) => return check.run().await,
+            Self::Pr(pull_request) => return pull_request.run().await,
+            Self::Merge(merge) => return merge.run().await,
+            Self::Discard { which, yes } => return merge::discard(which, yes).await,
             Self::Nodes(format) => store::nodes(format).await,
             Self::Chat(chat) => chat.run().await,
             Self::Schedule(schedules) => schedules.run().await,
             Self::Diff(diff) => diff.run().await,
             Self::Rewind(rewind) => rewind.run().await,
             Self::Fork(fork) => fork.run().await,
-            Self::Merge(merge) => merge.run().await,
-            Self::Discard { which, yes } => undo::discard(which, yes).await,
+            Self::Changes(changes) => changes.run().await,
             Self::Gc(format) => undo::collect_garbage(format).await,
             Self::Agents(agents) => agents.run().await,
             Self::Acp(acp) => acp.run().await,

@@ -1,8 +1,7 @@
-//! `drover run` and `drover attach`.
+//! `drover run`.
 //!
 //! A message's `env_inherited` says that its `env` is this process's whole environment, whose secrets sandboxed
-//! commands do not get. A session's `turn_after` is the position after which its latest turn begins. The server's
-//! `model_note` says how it chose the default model, or why there is none.
+//! commands do not get. The server's `model_note` says how it chose the default model, or why there is none.
 //!
 //! `client.home()` is Drover's home on this machine, and `None` if the server was given by its address. A followed turn
 //! `is_own` if Ctrl-C interrupts it; otherwise the command only watches.
@@ -13,12 +12,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Args;
 use drover_client::{
     Client,
-    protocol::{Effort, Image, Mode, NATIVE, NewMessage, NewSession, ServerStatus, Session, SessionPatch},
+    protocol::{
+        ChangeQuery, ChangeStatus, Effort, Image, Mode, NATIVE, NewMessage, NewPullRequest, NewSession, ServerStatus,
+        Session, SessionPatch,
+    },
 };
 use drover_server::{Server, StartError};
 
@@ -29,10 +31,11 @@ use crate::{
     flags::{
         folders::{self, FolderFlags},
         values::{parse_choice, parse_seconds},
+        worktree::WorktreeFlags,
     },
     input::{read_file_or_stdin, read_stdin},
     screen, variables,
-    watch::{FollowedTurn, WatchFlags},
+    watch::{Followed, WatchFlags, goal::Goal},
 };
 
 const MAX_STDIN_MIB: u64 = 1;
@@ -42,6 +45,7 @@ const STDIN_NOTICE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("reviewer").multiple(true))]
+#[command(group = clap::ArgGroup::new("earlier").conflicts_with_all(["worktree", "base"]))]
 pub struct Run {
     /// The task. Piped input is added to it, or stands in its place
     prompt: Vec<String>,
@@ -53,9 +57,8 @@ pub struct Run {
     /// What drives the session: codex, claude, or another that `drover agents` lists [default: native]
     #[arg(long, conflicts_with = "earlier")]
     agent: Option<String>,
-    /// Work on a new branch, in a checkout of its own
-    #[arg(long, conflicts_with = "earlier")]
-    worktree: bool,
+    #[command(flatten)]
+    worktree: WorktreeFlags,
     /// Also work in this folder of another environment
     #[arg(long, value_name = "ENV:DIR", conflicts_with = "earlier")]
     also: Vec<String>,
@@ -147,11 +150,11 @@ impl Run {
             exit = self.send_and_watch(&client, message) => exit,
             _ = &mut served => anyhow::bail!("the server has been stopped; the turn goes on at its next start"),
         };
-        let is_needed = client.status().await.is_ok_and(|status| status.running + status.schedules > 0);
+        let is_needed = is_server_needed(&client).await;
         drop(stop);
         served.await?;
         if is_needed {
-            screen::note("there are other turns or schedules, so a background server takes over");
+            screen::note("there are other turns, schedules or pull requests, so a background server takes over");
             connect::client().await?;
         }
         exit
@@ -212,20 +215,21 @@ impl Run {
             }
         }
         let is_new = earlier.is_none();
+        if self.worktree.pr && earlier.as_ref().is_some_and(|session| session.worktree.is_none()) {
+            return Err(usage_error(
+                "--pr needs a session that has a worktree; to begin one, run `drover run --pr TASK`",
+            ));
+        }
         let session = match earlier {
             Some(session) => {
                 client.update_session(&session.id, &self.settings_patch(client, Some(&session.environment))?).await?
             }
-            None => client.create_session(&self.new_session(client)?).await?,
+            None => client.create_session(&self.new_session(client)?.with_topic(&message.text)).await?,
         };
         if let Some(worktree) = &session.worktree
             && is_new
         {
-            let id = screen::short_id(session.id.as_str());
-            screen::note(format_args!(
-                "working in {}; end with `drover merge {id}` or `drover discard {id}`",
-                worktree.path
-            ));
+            screen::note(format_args!("working in {}, on the branch {}", worktree.path, worktree.branch));
         }
         message.env = variables::for_environment(client, &session.environment);
         message.env_inherited = message.env.is_some();
@@ -240,18 +244,25 @@ impl Run {
                 return Err(refused.into());
             }
         };
+        let has_requested = self.worktree.pr && !is_new;
+        if has_requested {
+            let asked = client.open_pull_request(&session.id, &NewPullRequest::default()).await;
+            asked.context("the task was sent and its turn goes on, but it will open no pull request")?;
+        }
         if self.detach {
             if self.watch.json { screen::print_json(&session) } else { screen::print(&session.id) }?;
             return Ok(Exit::Done);
         }
-        let target = FollowedTurn {
+        let target = Followed {
+            goal: if has_requested { Goal::TurnAndPullRequest } else { Goal::of_turn(&session) },
+            has_requested,
             session,
             after: accepted.after,
             message: Some(accepted.id),
             queued: self.queue,
             is_own: true,
         };
-        self.watch.follow(client, target, interrupts).await
+        self.watch.follow_turn(client, target, interrupts).await
     }
 
     /// The session that `--session` or `--continue` names.
@@ -270,11 +281,10 @@ impl Run {
         let SessionPatch { title, model, mode, effort, allowed_tools, add_dirs, roots, .. } =
             self.settings_patch(client, environment)?;
         Ok(NewSession {
-            cwd: self.location.cwd(client, environment)?,
             agent: self.agent.clone(),
             environment: self.location.env.clone(),
             // The worktree is made with the caller's git.
-            env: (self.worktree && connect::is_local(client, environment)).then(variables::all),
+            env: (self.worktree.wants_worktree() && connect::is_local(client, environment)).then(variables::all),
             env_inherited: true,
             add_dirs: add_dirs.unwrap_or_default(),
             environments: self
@@ -283,13 +293,12 @@ impl Run {
                 .map(|written| folders::parse_qualified_folder(client, written))
                 .collect::<Result<_>>()?,
             roots: roots.unwrap_or_default(),
-            worktree: self.worktree,
-            tools: Vec::new(),
             title,
             model,
             mode,
             effort,
             allowed_tools,
+            ..self.worktree.session(self.location.cwd(client, environment)?)
         })
     }
 
@@ -318,6 +327,16 @@ impl Run {
     }
 }
 
+/// Whether a server has work left: a turn, a schedule, or a change that it is merging or following.
+async fn is_server_needed(client: &Client) -> bool {
+    if client.status().await.is_ok_and(|status| status.running + status.schedules > 0) {
+        return true;
+    }
+    let query = ChangeQuery { open: Some(true), refresh: Some(false), ..ChangeQuery::default() };
+    let open = crate::proof::all_changes(client, query).await.unwrap_or_default();
+    open.iter().any(|change| change.status == ChangeStatus::Working || change.pull_request.is_some())
+}
+
 /// Refuses a turn that is sure to fail because a setting is missing or wrong. Otherwise it warns of any other problems.
 /// `named` is the model that the user or the session has chosen.
 fn check_settings(status: &ServerStatus, named: Option<&str>, is_local: bool) -> Result<()> {
@@ -340,36 +359,4 @@ fn check_settings(status: &ServerStatus, named: Option<&str>, is_local: bool) ->
         screen::note(note);
     }
     Ok(())
-}
-
-#[derive(Args)]
-pub struct Attach {
-    #[command(flatten)]
-    which: folders::SessionChoice,
-    #[command(flatten)]
-    watch: WatchFlags,
-}
-
-impl Attach {
-    pub async fn run(self) -> Result<Exit> {
-        let client = connect::client().await?;
-        let session = self.which.session(&client).await?;
-        if let Some(error) = &session.error {
-            anyhow::bail!("the session is set aside ({error}); it can be exported or deleted");
-        }
-        if session.turns == 0 {
-            return Err(usage_error(format!(
-                "the session has had no turn; start one with `drover run --session {}`",
-                session.id
-            )));
-        }
-        if session.rewound {
-            let id = screen::short_id(session.id.as_str());
-            return Err(usage_error(format!(
-                "its latest turn has been rewound; `drover chat --session {id}` shows what stands"
-            )));
-        }
-        let target = FollowedTurn { after: session.turn_after, session, message: None, queued: false, is_own: false };
-        self.watch.follow(&client, target, crate::watch::ctrl_c_signals()?).await
-    }
 }

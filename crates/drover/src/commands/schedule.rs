@@ -70,7 +70,7 @@ struct Add {
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
     /// Send the task to this session, instead of making one for each run
-    #[arg(long, value_name = "ID", conflicts_with_all = ["model", "agent", "mode", "worktree", "folder", "env", "workflow"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["model", "agent", "mode", "worktree", "pr", "base", "folder", "env", "workflow"])]
     session: Option<SessionId>,
     /// What it is listed as
     #[arg(long)]
@@ -95,7 +95,10 @@ impl Schedules {
     pub async fn run(self) -> Result<()> {
         let client = &connect::client().await?;
         let format = self.format;
-        let pause = async |id, paused| show(&client.update_schedule(&id, &SchedulePatch { paused }).await?, format);
+        let pause = async |id, paused| {
+            let patch = SchedulePatch { paused: Some(paused), ..SchedulePatch::default() };
+            show(&client.update_schedule(&id, &patch).await?, format)
+        };
         match self.action.unwrap_or(Action::List) {
             Action::List => format.print_list(
                 &all_pages(|after| client.schedules(after)).await?,

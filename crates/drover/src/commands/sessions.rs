@@ -5,6 +5,7 @@
 //! that a person is shown.
 
 use std::{
+    collections::HashMap,
     io::{self, IsTerminal, Write},
     path::PathBuf,
 };
@@ -14,8 +15,8 @@ use clap::{Args, Subcommand};
 use drover_client::{
     Client,
     protocol::{
-        Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery, Status, TitleSet,
-        TurnOutcome, Update,
+        ChangeQuery, ChangeStatus, Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery,
+        Status, TitleSet, TurnOutcome, Update,
     },
 };
 
@@ -25,7 +26,7 @@ use crate::{
     input::read_file_or_stdin,
     screen::{self, Format, ago, compact_number, short_id, terminal_safe},
     transcript::{Item, TranscriptFold},
-    watch::ask,
+    watch::{ask, last_event_position},
 };
 
 const MAX_IMPORT_MIB: u64 = 256;
@@ -155,6 +156,7 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
         }
         sessions.extend(page.items);
     }
+    let changes = if format.json { HashMap::new() } else { change_statuses(client, &sessions).await? };
     format.print_list(&sessions, "no sessions", ["id", "status", "changed", "folder", "title"], |session| {
         let title = [&session.title, &session.snippet].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ");
         let title = match &session.parent_id {
@@ -163,7 +165,8 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
         };
         let (path, mark) = session.worktree.as_ref().map_or((&session.cwd, ""), |tree| (&tree.origin, " (worktree)"));
         let folder = format!("{}{mark}", path.rsplit('/').next().unwrap_or_default());
-        [short_id(session.id.as_str()), status_text(session), ago(session.updated_at), folder, title]
+        let status = status_text(session, changes.get(&session.id).copied());
+        [short_id(session.id.as_str()), status, ago(session.updated_at), folder, title]
     })?;
     if query.after.is_some() {
         screen::note("there are more; raise --limit");
@@ -171,9 +174,28 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
     Ok(())
 }
 
-fn status_text(session: &Session) -> String {
+/// How the changes of these sessions stand. A session that has never had a worktree has no entry.
+async fn change_statuses(client: &Client, sessions: &[Session]) -> Result<HashMap<SessionId, ChangeStatus>> {
+    let mut statuses = HashMap::new();
+    let Some(oldest) = sessions.iter().map(|session| session.created_at).min() else { return Ok(statuses) };
+    let mut query = ChangeQuery { refresh: Some(false), ..ChangeQuery::default() };
+    loop {
+        let page = client.changes(&query).await?;
+        // The latest come first, and none can have changed before its session was made.
+        let is_past_them = page.items.last().is_none_or(|change| change.updated_at < oldest);
+        statuses.extend(page.items.into_iter().map(|change| (change.session_id, change.status)));
+        query.after = page.next;
+        if is_past_them || query.after.is_none() {
+            return Ok(statuses);
+        }
+    }
+}
+
+/// A session's status. For an idle one that has a `change`, how that stands says more.
+fn status_text(session: &Session, change: Option<ChangeStatus>) -> String {
     match (session.status, session.outcome) {
         _ if session.error.is_some() => "set aside".to_owned(),
+        (Status::Idle, _) if let Some(change) = change => change.label(),
         (Status::Idle, Some(TurnOutcome::Failed)) => "idle, failed".to_owned(),
         (Status::Idle, Some(TurnOutcome::Interrupted)) => "idle, interrupted".to_owned(),
         (status, _) => status.to_string(),
@@ -212,10 +234,11 @@ async fn show(client: &Client, session: &Session, format: Format) -> Result<()> 
         return screen::print_json(session);
     }
     let used = session.usage;
+    let change = change_statuses(client, std::slice::from_ref(session)).await?.remove(&session.id);
     let facts = [
         ("id", Some(session.id.to_string())),
         ("title", session.title.clone()),
-        ("status", Some(status_text(session))),
+        ("status", Some(status_text(session, change))),
         ("waits for", waiting_reason(client, session).await?),
         ("error", session.error.clone()),
         ("node", session.node.clone()),
@@ -261,15 +284,6 @@ async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
         EventData::StepFailed(failed) => bail!("the history could not be summarised: {}", failed.error),
         _ => bail!("the turn ended before the history was summarised"),
     }
-}
-
-/// The position of a session's last event.
-async fn last_event_position(client: &Client, id: &SessionId) -> Result<u64> {
-    let mut head = client.session(id).await?.turn_after;
-    while let Some(event) = client.events(id, head).await?.items.pop() {
-        head = event.seq;
-    }
-    Ok(head)
 }
 
 /// Waits for the first event after `after` that `fits`.

@@ -1,7 +1,6 @@
 //! `drover workflow`.
 //!
-//! A session's `turn_after` is the position after which its latest turn begins. With `is_own`, Ctrl-C interrupts the
-//! run.
+//! With `is_own`, Ctrl-C interrupts the run.
 
 use std::path::PathBuf;
 
@@ -18,7 +17,7 @@ use crate::{
     flags::{folders::LookupFlags, session::SessionFlags, values::parse_inputs},
     input::read_file_or_stdin,
     screen::{self, Format, ago, short_id, terminal_safe},
-    watch::{self, FollowedTurn, WatchFlags},
+    watch::{self, Followed, WatchFlags},
 };
 
 const MAX_FILE_MIB: u64 = 1;
@@ -118,7 +117,7 @@ impl Workflows {
             )?,
             Self::Run { name, inputs: pairs, session_flags, flags } => {
                 let client = client().await?;
-                let session = session_flags.session(&client)?;
+                let session = session_flags.session(&client)?.with_topic(&name);
                 connect::check_session_address(&client, session.agent.as_deref(), session.model.as_deref()).await?;
                 let new = NewWorkflowRun { inputs: parse_inputs(&pairs)?, ..NewWorkflowRun::new(name, session) };
                 return flags.follow(&client, client.start_workflow_run(&new).await?).await;
@@ -159,8 +158,8 @@ impl FollowFlags {
                 .map(|()| Exit::Done);
         }
         let session = client.session(&run.id).await?;
-        let target = FollowedTurn { after: session.turn_after, session, message: None, queued: false, is_own: true };
-        self.watch.follow(client, target, watch::ctrl_c_signals()?).await
+        let target = Followed { is_own: true, ..Followed::latest_turn(session) };
+        self.watch.follow_turn(client, target, watch::ctrl_c_signals()?).await
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::Args;
 use drover_client::{
     Client,
-    protocol::{Folder, LOCAL, PlaceQuery, Session, SessionId, SessionQuery},
+    protocol::{Folder, LOCAL, PlaceQuery, Session, SessionId, SessionQuery, Worktree},
 };
 
 use crate::{connect::is_local, exit::usage_error, screen};
@@ -108,8 +108,24 @@ impl SessionChoice {
         self.session_matching(client, |_| true).await
     }
 
+    /// What was given as the id, if it looks like a path.
+    pub fn as_path(&self) -> Option<&str> {
+        let given = self.id.as_ref()?.as_str();
+        (given.contains(['/', '.', '*']) || Path::new(given).exists()).then_some(given)
+    }
+
+    /// The chosen session, or else this folder's latest that has a worktree, and that worktree.
+    pub async fn with_worktree(&self, client: &Client) -> Result<(Session, Worktree)> {
+        let session = self.session_matching(client, |session| session.worktree.is_some()).await?;
+        let worktree = session
+            .worktree
+            .clone()
+            .ok_or_else(|| usage_error(format!("the session {} has no worktree", session.id)))?;
+        Ok((session, worktree))
+    }
+
     /// Without an id, only one that `fits` is chosen.
-    pub async fn session_matching(&self, client: &Client, fits: fn(&Session) -> bool) -> Result<Session> {
+    async fn session_matching(&self, client: &Client, fits: fn(&Session) -> bool) -> Result<Session> {
         match &self.id {
             Some(id) => Ok(client.session(id).await?),
             None => latest_session(client, server_path(client, None, Path::new("."))?, fits).await,

@@ -3,3 +3,4 @@
 pub mod folders;
 pub mod session;
 pub mod values;
+pub mod worktree;

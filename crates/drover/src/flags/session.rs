@@ -11,7 +11,7 @@ use drover_client::{
     protocol::{Mode, NewSession},
 };
 
-use super::{folders::FolderFlags, values::parse_choice};
+use super::{folders::FolderFlags, values::parse_choice, worktree::WorktreeFlags};
 use crate::variables;
 
 #[derive(Args)]
@@ -28,9 +28,8 @@ pub struct SessionFlags {
     /// How much may be done unasked: read-only, plan, ask, auto or full
     #[arg(long, value_parser = parse_choice::<Mode>)]
     mode: Option<Mode>,
-    /// Work on a new branch, in a checkout of its own
-    #[arg(long)]
-    worktree: bool,
+    #[command(flatten)]
+    worktree: WorktreeFlags,
 }
 
 impl SessionFlags {
@@ -42,11 +41,10 @@ impl SessionFlags {
             model,
             agent,
             mode,
-            worktree,
             env,
             env_inherited: true,
             environment: folder.env,
-            ..NewSession::new(cwd)
+            ..worktree.session(cwd)
         })
     }
 }

@@ -130,7 +130,7 @@ impl Chat {
                 format!("{} {}", short_id(session.id.as_str()), session.title.as_deref().unwrap_or_default())
             })),
         ];
-        let waiting = self.status.inbox.len();
+        let waiting = self.status.inbox.len() + self.status.changes.len() + self.status.forge_problems.len();
         let state = if self.is_offline {
             "offline · ".red().bold()
         } else if self.scroll > 0 {

@@ -11,8 +11,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use drover_client::{
     Client,
     protocol::{
-        Compaction, DiffQuery, Image, InteractionId, NATIVE, NewMessage, NewSession, PlaceQuery, Resolution, Rewind,
-        Session, SessionId, SessionPatch, SessionQuery,
+        Compaction, DiffQuery, Image, InteractionId, Merge, NATIVE, NewMessage, NewPullRequest, NewSession, PlaceQuery,
+        Resolution, Rewind, Session, SessionId, SessionPatch, SessionQuery,
     },
 };
 
@@ -25,7 +25,7 @@ use crate::{changes, connect, flags::values::parse_choice, input::read_file_or_s
 
 const MAX_IMAGE_MIB: u64 = 5;
 const MAX_FILES: usize = 20_000;
-pub const COMMANDS: [(&str, &str); 12] = [
+pub const COMMANDS: [(&str, &str); 14] = [
     ("/model", "PROVIDER/MODEL, from the next step"),
     ("/mode", "read-only, plan, ask, auto or full"),
     ("/effort", "none, minimal, low, medium, high, xhigh or max"),
@@ -35,6 +35,8 @@ pub const COMMANDS: [(&str, &str); 12] = [
         "Undo the last turn, or a numbered one and all after it; `undo` takes that back; also --force, --partial",
     ),
     ("/diff", "What the session has done to the files"),
+    ("/merge", "Merge the session's worktree into its base branch; also --force"),
+    ("/pr", "Open or update the worktree's pull request; also --force"),
     ("/image", "Attach a FILE to the next message"),
     ("/new", "Begin another session"),
     ("/sessions", "Switch to another"),
@@ -97,7 +99,7 @@ impl JobContext {
                 connect::check_session_address(&client, self.agent(), self.model()).await?;
                 let session = match &self.session {
                     Some(session) => session.clone(),
-                    None => client.create_session(&self.new_session).await?,
+                    None => client.create_session(&self.new_session.clone().with_topic(&message.text)).await?,
                 };
                 // It is `None` if the session runs on another machine.
                 message.env = variables::for_environment(&client, &session.environment);
@@ -167,6 +169,22 @@ impl JobContext {
                 } else {
                     &shown
                 })));
+            }
+            // Both only ask for it. The transcript shows what follows.
+            "/merge" | "/pr" => {
+                ensure!(["", "--force"].contains(&rest), "{name} takes only --force");
+                let has_worktree = self.session.as_ref().is_some_and(|session| session.worktree.is_some());
+                ensure!(
+                    has_worktree,
+                    "{name} needs a session that has a worktree; `drover chat --worktree` begins one"
+                );
+                let force = !rest.is_empty();
+                if name == "/merge" {
+                    client.queue_merge(id()?, &Merge { force }).await?;
+                } else {
+                    client.open_pull_request(id()?, &NewPullRequest { force }).await?;
+                }
+                return Ok(JobOutcome::Nothing);
             }
             "/image" => return Ok(JobOutcome::Attached(read_image(rest)?)),
             // Only `/sessions` is left, since the other commands need no server and never become jobs.

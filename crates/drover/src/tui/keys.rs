@@ -15,7 +15,7 @@ use super::{
     prompt::{Entered, Prompt},
     terminal::Terminal,
 };
-use crate::watch::ask;
+use crate::{proof, watch::ask};
 
 const HELP: &str = "Enter sends, and steers a turn. Alt-Enter or Ctrl-J begins a line. Ctrl-G opens $EDITOR.\n\
     Esc interrupts. Up and Down recall. PageUp and PageDown scroll. Ctrl-C clears, or leaves; the work goes on.\n\
@@ -187,22 +187,31 @@ impl Chat {
             "/quit" => self.is_leaving = true,
             "/help" => self.transcript.note(HELP),
             "/new" => self.open(None),
-            "/inbox" if self.status.inbox.is_empty() => self.transcript.note("nothing waits for you"),
-            "/inbox" => {
-                let choices = self.status.inbox.iter().map(|pending| {
-                    (
-                        format!(
-                            "{:.8} {} {}",
-                            pending.session_id.clone().unwrap_or_default(),
-                            pending.request.title,
-                            pending.request.body
-                        ),
-                        Choice::Interaction(pending.id.clone()),
-                    )
-                });
-                self.picker = Some(choices.collect());
-            }
+            "/inbox" => self.open_inbox(),
             _ => self.jobs.push_back(Job::Command { name: name.to_owned(), arguments: rest.to_owned() }),
+        }
+    }
+
+    /// Lists the interactions and the changes that wait. Picking a change opens its session.
+    fn open_inbox(&mut self) {
+        let mut choices = Vec::new();
+        for pending in &self.status.inbox {
+            let session = pending.session_id.clone().unwrap_or_default();
+            let label = format!("{session:.8} {} {}", pending.request.title, pending.request.body);
+            choices.push((label, Choice::Interaction(pending.id.clone())));
+        }
+        for change in &self.status.changes {
+            let about = change.attention.as_ref().map_or(&change.task, |attention| &attention.text);
+            choices
+                .push((format!("{} · {about}", proof::headline(change)), Choice::Session(change.session_id.clone())));
+        }
+        for problem in &self.status.forge_problems {
+            self.transcript.error(problem);
+        }
+        if !choices.is_empty() {
+            self.picker = Some(choices);
+        } else if self.status.forge_problems.is_empty() {
+            self.transcript.note("nothing waits for you");
         }
     }
 }

@@ -350,8 +350,11 @@ impl Chat {
 
     fn apply_update(&mut self, update: &Update) {
         if let Update::Event(event) = update {
-            self.must_poll |=
-                event.data.kind().starts_with("interaction.") || matches!(event.data, EventData::TurnFinished(_));
+            self.must_poll |= event.data.kind().starts_with("interaction.")
+                || matches!(
+                    event.data,
+                    EventData::TurnFinished(_) | EventData::ChangeSettled(_) | EventData::WorktreeClosed(_)
+                );
             if event.session_id.as_ref() != self.session.as_ref().map(|session| &session.id) {
                 return;
             }
@@ -362,8 +365,13 @@ impl Chat {
             }
             if let EventData::MessageAdded(message) = &event.data
                 && message.role == Role::User
+                && !self.transcript.is_sent_back(&message.id)
             {
                 self.input.add_to_history(&message.text);
+            }
+            if matches!(event.data, EventData::WorktreeClosed(_)) {
+                self.transcript
+                    .note("the worktree has gone, so this session now works in your own folder; /new begins another");
             }
         }
         self.transcript.apply(update);

@@ -7,16 +7,24 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_client::{
     Client,
-    protocol::{Interaction, Session, SessionId, UsageQuery},
+    protocol::{Interaction, Session, SessionId, UsageQuery, WorktreeChange},
 };
 
-use crate::{screen::cost_text, watch::ask::pending_interactions};
+use crate::{
+    proof::{forge_problems, waiting_changes},
+    screen::cost_text,
+    watch::ask::pending_interactions,
+};
 
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Status {
     pub inbox: Vec<Interaction>,
+    /// The changes that need a person, which the inbox shows too.
+    pub changes: Vec<WorktreeChange>,
+    /// What keeps issues on a forge from becoming changes.
+    pub forge_problems: Vec<String>,
     pub session: Option<Session>,
     pub cost: String,
     /// The server's default model, for a session that names none.
@@ -27,9 +35,12 @@ pub struct Status {
 pub async fn poll(client: Client, session: Option<SessionId>, delay: Duration) -> Result<Status> {
     tokio::time::sleep(delay).await;
     let client = client.with_patience(Duration::ZERO);
+    let server = client.status().await?;
     let mut status = Status {
         inbox: pending_interactions(&client, None).await?,
-        model: client.status().await?.model,
+        changes: waiting_changes(&client).await?,
+        forge_problems: forge_problems(&server),
+        model: server.model,
         ..Status::default()
     };
     if let Some(id) = session {

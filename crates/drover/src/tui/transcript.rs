@@ -3,7 +3,9 @@
 //! The `TranscriptFold` turns each update into an `Item`, such as a message or a tool call. `Lines` are styled lines for
 //! the screen.
 
-use drover_client::protocol::{CallId, Message, ToolOutcome, ToolStarted, TurnOutcome, Update};
+use drover_client::protocol::{
+    CallId, ChangeStatus, Message, MessageId, ToolOutcome, ToolStarted, TurnOutcome, Update,
+};
 use ratatui::style::Style;
 use serde_json::Value;
 
@@ -102,6 +104,13 @@ impl Transcript {
                 self.is_busy = true;
                 self.undone.clear();
             }
+            Item::CommandTurnStarted => self.is_busy = true,
+            Item::CallMade { purpose, .. } => self.note(purpose),
+            Item::Change(text) => self.note(&text),
+            Item::ChangeWaits(ChangeStatus::Ready) => {
+                self.note("the change is ready: /diff shows it, /merge merges it, and /pr opens a pull request")
+            }
+            Item::ChangeWaits(_) => self.note("the change has failed: /diff shows it, and a message asks for more"),
             Item::UserMessage(message) => {
                 let images = " [image]".repeat(message.attachments.len());
                 self.add(text::lines(&format!("› {}{images}", message.text), Style::new().bold()));
@@ -185,6 +194,11 @@ impl Transcript {
             self.entries.extend(entries);
             self.turns.extend(turns);
         }
+    }
+
+    /// Whether Drover has written this message itself, to send a change back to the agent.
+    pub fn is_sent_back(&self, message: &MessageId) -> bool {
+        self.fold.is_sent_back(message)
     }
 
     pub fn last_turn(&self) -> Option<u32> {

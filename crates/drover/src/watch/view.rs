@@ -1,4 +1,4 @@
-//! How `run` and `attach` show a turn: progress on stderr, and the answer on stdout.
+//! How `run`, `attach` and `merge` show a session's work: progress on stderr, and the answer on stdout.
 //!
 //! An `Update` is a stored event, or a *delta*: a piece of text that is still being written. The `TranscriptFold` turns
 //! updates into the `Item`s that are drawn here.
@@ -43,6 +43,9 @@ pub struct View {
     awaited_work: String,
     /// Updates that came while a person was being asked.
     paused_updates: Option<Vec<Update>>,
+    /// Whether no more events are printed as JSON.
+    has_json_ended: bool,
+    pub last_warning: Option<String>,
 }
 
 impl View {
@@ -59,6 +62,8 @@ impl View {
             held_answer: None,
             awaited_work: String::new(),
             paused_updates: None,
+            has_json_ended: false,
+            last_warning: None,
         };
         view.show_spinner();
         view
@@ -77,8 +82,14 @@ impl View {
         self.show_spinner();
     }
 
+    /// Prints no more events, so that `turn.finished` is the last line that a script reads.
+    pub fn end_json(&mut self) {
+        self.has_json_ended = self.json;
+    }
+
     pub fn show(&mut self, update: &Update) -> Result<()> {
         match (update, &mut self.paused_updates) {
+            _ if self.has_json_ended => {}
             // A script that waits for `turn.finished` must not take a child's for it.
             (Update::Event(event), _)
                 if self.json
@@ -108,7 +119,7 @@ impl View {
     }
 
     fn draw_item(&mut self, item: Item) {
-        if matches!(item, Item::StepStarted(Purpose::Reply) | Item::Waiting(_))
+        if matches!(item, Item::StepStarted(Purpose::Reply) | Item::Waiting(_) | Item::Change(_))
             && let Some(text) = self.held_answer.take()
         {
             self.print_line(terminal_safe(&text));
@@ -143,6 +154,12 @@ impl View {
                     self.warn(&text);
                 }
             }
+            Item::CallMade { purpose, .. } => self.print_line(dim(purpose)),
+            Item::CommandTurnStarted => self.activity = "running",
+            Item::Change(text) => {
+                self.activity = "working on the change";
+                self.print_line(dim(&text));
+            }
             Item::CallStarted(call) => {
                 self.activity = "running";
                 self.print_line(format_args!("{} {}", style("•").cyan().for_stderr(), call_summary(call)));
@@ -172,7 +189,7 @@ impl View {
             Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
             // `finish` shows the end of the one turn that is being followed.
             Item::TurnStarted(_) | Item::TurnFinished(_) => return,
-            Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) => return,
+            Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) | Item::ChangeWaits(_) => return,
         }
         self.show_spinner();
     }
@@ -213,9 +230,10 @@ impl View {
         }
     }
 
-    pub fn finish(&mut self, turn: &TurnFinished, session: &SessionId) -> Result<()> {
+    pub fn finish(&mut self, turn: &TurnFinished) -> Result<()> {
         self.resume();
         self.clear();
+        self.held_answer = None;
         if self.json {
             return Ok(());
         }
@@ -237,7 +255,7 @@ impl View {
             compact_number(used.input_tokens),
             compact_number(used.output_tokens),
             screen::duration(Duration::from_millis(turn.duration_ms)),
-            short_id(session.as_str())
+            short_id(self.session.as_str())
         ));
         Ok(())
     }
@@ -246,6 +264,7 @@ impl View {
     pub fn warn(&mut self, text: &str) {
         self.clear();
         screen::warn(text);
+        self.last_warning = Some(text.to_owned());
     }
 
     fn print_line(&mut self, text: impl std::fmt::Display) {

@@ -6,7 +6,7 @@ use drover_testkit::{
 };
 use serde_json::json;
 
-use crate::{installed, shell, text};
+use crate::{installed, machines::repository, shell, text};
 
 pub const OWNER: u64 = 1;
 const STRANGER: u64 = 2;
@@ -29,7 +29,8 @@ on_both!(
     text_answers_only_the_question_that_its_writer_saw,
     only_listed_and_paired_users_are_heard,
     commands_steer_stop_and_start_anew_and_threads_are_apart,
-    the_connection_follows_the_settings_and_shows_in_health
+    the_connection_follows_the_settings_and_shows_in_health,
+    a_change_is_merged_by_the_button_of_its_latest_card_only
 );
 
 pub fn declaration(drover: &Drover, chat: &Chat, users: &[u64]) -> String {
@@ -46,10 +47,15 @@ pub async fn set_secret(drover: &Drover, name: &str, value: &str) {
 }
 
 pub async fn connected(platform: Platform) -> (Drover, Chat) {
+    connected_with(platform, |declared| declared).await
+}
+
+/// The same, with a bot whose settings `change` has changed.
+async fn connected_with(platform: Platform, change: fn(String) -> String) -> (Drover, Chat) {
     let (mut drover, chat) = (installed().await, Chat::start(platform).await);
     drover.configure(
         "titles = false\nserver.public_url = \"https://drover.example\"",
-        &declaration(&drover, &chat, &[OWNER]),
+        &change(declaration(&drover, &chat, &[OWNER])),
     );
     drover.start().await;
     set_secret(&drover, "bot", BOT_TOKEN).await;
@@ -257,4 +263,39 @@ async fn the_connection_follows_the_settings_and_shows_in_health(platform: Platf
     chat.say(OWNER, None, "/help");
     chat.shows("/stop interrupts").await;
     standing(&drover, "ready").await;
+}
+
+async fn a_change_is_merged_by_the_button_of_its_latest_card_only(platform: Platform) {
+    let (drover, chat) =
+        connected_with(platform, |declared| declared.replace("mode = \"ask\"", "worktree = true")).await;
+    repository(&drover);
+    drover.model.on("MARK", [shell("echo 1 > one"), say("Made one."), shell("echo 2 > two"), say("Made two.")]);
+    chat.say(OWNER, None, "MARK");
+    let first = chat.shows("1 file, +1 -0").await;
+    assert_holds(&first.text, "Ready for review");
+    chat.press(STRANGER, &first, "Merge");
+    chat.whispers("Only an owner").await;
+    if platform == Platform::Telegram {
+        chat.say(OWNER, None, "/new");
+        chat.reply(OWNER, &first, "and another");
+    } else {
+        chat.say(OWNER, None, "and another");
+    }
+    let second = chat.shows("2 files, +2 -0").await;
+    chat.press(OWNER, &first, "Merge");
+    chat.whispers("its files have changed").await;
+    chat.press(OWNER, &second, "Discard");
+    let question = chat.shows("Throw away").await;
+    assert_eq!(drover.read("one"), "");
+
+    chat.press(OWNER, &second, "Merge");
+    assert_eq!(chat.shows("Merged").await.buttons, []);
+    assert_eq!([drover.read("one"), drover.read("two")], ["1\n", "2\n"]);
+    chat.press(OWNER, &question, "Yes, discard it");
+    chat.whispers("merged already").await;
+
+    drover.model.on("NEXT", [shell("echo 3 > three; echo 3 >> one"), say("Made three.")]);
+    chat.say(OWNER, None, "NEXT");
+    chat.shows("2 files, +2 -0 · no checks\nTask: NEXT").await;
+    assert_eq!(drover.read("three"), "", "the next task is done in a worktree too");
 }

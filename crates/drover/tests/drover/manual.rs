@@ -9,7 +9,9 @@ use crate::{installed, machines::repository, png, shell, skills::write_skill, te
 
 /// Lines that take a person, a login or another machine, or that work on Drover's own source. The tests of each feature
 /// run such commands against stand-ins.
-const LEFT_OUT: [&str; 21] = [
+const LEFT_OUT: [&str; 23] = [
+    " --pr",
+    "drover pr",
     "--agent ",
     "--review-agent ",
     "--ssh ",
@@ -93,6 +95,21 @@ async fn waiting(drover: &Drover, line: &str) -> String {
     text(&drover.event(&session, "interaction.opened", 1).await["id"]).to_owned()
 }
 
+/// Makes a change that has passed its check, and gives its session's id.
+async fn finished_change(drover: &Drover) -> String {
+    let mark = format!("CHANGE-{}-", drover.model.requests().len());
+    drover.model.on(&mark, [shell(&format!("touch {mark}")), say("done")]);
+    drover.cli(&["run", "--worktree", "--verify", "true", &mark]).await.exits(0);
+    text(&drover.get("/changes").await["items"][0]["session_id"]).to_owned()
+}
+
+/// Whether a line of the manual works on a change.
+fn needs_change(line: &str) -> bool {
+    ["changes", "check", "merge", "discard", "diff"]
+        .iter()
+        .any(|command| line.starts_with(&format!("drover {command}")))
+}
+
 async fn run_page(page: &str, lines: Vec<&str>) {
     let receiver = Receiver::start().await;
     let drover = furnished(&receiver).await;
@@ -111,6 +128,10 @@ async fn run_page(page: &str, lines: Vec<&str>) {
         let latest = async |list| drover.get(list).await["items"][0]["id"].as_str().unwrap_or_default().to_owned();
         let (id, own) = match page {
             "schedules.md" => (latest("/schedules").await, session.clone()),
+            "cli.md" | "changes.md" if needs_change(&line) => {
+                let change = finished_change(&drover).await;
+                (change.clone(), change)
+            }
             "workflows.md" => (String::new(), latest("/sessions").await),
             _ if line.contains("4k7q") || line.split('#').next().is_some_and(|line| line.contains(" ID")) => {
                 (waiting(&drover, &line).await, session.clone())

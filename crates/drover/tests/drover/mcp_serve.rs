@@ -3,7 +3,7 @@
 use drover_testkit::{Drover, assert_holds, say};
 use serde_json::{Value, json};
 
-use crate::{installed, shell, skills::write_skill, started};
+use crate::{installed, machines::repository, shell, skills::write_skill, started};
 
 async fn tool(drover: &Drover, name: &str, arguments: Value) -> Value {
     let body =
@@ -19,8 +19,11 @@ async fn another_agent_starts_and_follows_a_session_but_cannot_approve() {
     let drover = started().await;
     assert_eq!(drover.send(drover.request("POST", "/mcp")).await.status, 401);
     drover.model.on("TASK", [shell("touch ran"), say("ANSWER")]);
-    let start =
-        async |mode| tool(&drover, "start_session", json!({"prompt": "TASK", "cwd": drover.work, "mode": mode})).await;
+    repository(&drover);
+    let start = async |mode| {
+        tool(&drover, "start_session", json!({"prompt": "TASK", "cwd": drover.work, "mode": mode, "worktree": true}))
+            .await
+    };
     assert_holds(&start("full").await["result"], "only a person");
     let session = start("ask").await["result"]["structuredContent"]["session"].take();
     let follow = async || {
@@ -32,6 +35,7 @@ async fn another_agent_starts_and_follows_a_session_but_cannot_approve() {
     let ended = follow().await;
     assert_eq!(ended["result"], json!({"outcome": "completed", "text": "ANSWER"}));
     assert_holds(&ended["activity"], "touch ran");
+    assert_holds(&ended["change"]["branch"], "drover/task-");
     let unbounded = drover.session(json!({})).await;
     assert_holds(
         &tool(&drover, "send_message", json!({"session": unbounded, "text": "x"})).await["result"],

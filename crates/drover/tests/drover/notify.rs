@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     chat::set_secret,
     complete, installed,
-    machines::{Machine, beside, by_hand},
+    machines::{Machine, beside, by_hand, repository},
     new_key, shell, text,
 };
 
@@ -26,7 +26,7 @@ pub async fn notifying(top: &str, rest: &str) -> (Drover, Receiver) {
     (drover, receiver)
 }
 
-fn notifications(receiver: &Receiver) -> Vec<Value> {
+pub fn notifications(receiver: &Receiver) -> Vec<Value> {
     receiver
         .all("/hook")
         .iter()
@@ -292,4 +292,21 @@ async fn a_device_gets_web_push_that_another_library_decrypts() {
         (ask("GET", "/channels/me", json!({})).await.status == 404).then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_change_is_told_once_with_its_size_and_checks_and_a_check_that_changes_nothing_is_not() {
+    let (drover, receiver) = notifying(AT_ONCE, "").await;
+    repository(&drover);
+    drover.model.on("MARK", [shell("echo 1 > made"), say(format!("used {PROVIDER_KEY}")), say("Now in your folder.")]);
+    drover.cli(&["run", "--worktree", "--verify", "true", "MARK"]).await.exits(0);
+    let ready = told(&receiver, "finished").await;
+    assert_eq!(ready["body"], "1 file, +1 -0 · checks: 1 passed\nTask: MARK\nAnswer: used [secret]");
+    assert!(text(&ready["title"]).starts_with("Ready for review: ") && text(&ready["link"]).ends_with("/review"));
+
+    for words in [&["check"][..], &["merge"], &["run", "--continue", "more"]] {
+        drover.cli(words).await.exits(0);
+    }
+    let latest = delivered(&drover, "hook", &["sent", "sent"]).await;
+    assert_eq!(latest[0]["notification"]["body"], "Now in your folder.");
 }

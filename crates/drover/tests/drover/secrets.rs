@@ -181,3 +181,56 @@ async fn a_providers_headers_and_printed_key_stay_secret_and_its_command_cannot_
     let shown = format!("{}{}", drover.get("/settings").await, drover.get("/status").await);
     assert!(!shown.contains("key-0815") && !shown.contains("tenant-4711"), "{shown}");
 }
+
+#[tokio::test]
+async fn a_forges_token_reaches_no_program_in_any_mode() {
+    const TOKEN: &str = "forge-4711-value";
+    let mut drover = installed().await;
+    // Neither name looks secret. The command line's variables are the same as the server's.
+    let variables = [("FORGE", TOKEN), ("COPY", TOKEN), ("MY_FLAG", "plain")];
+    drover.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    let work = drover.work.clone();
+    let record = |name: &str| format!("env >> {}/{name}", work.display());
+    let settings = format!(
+        "[forges.own]\nkind = 'gitea'\nurl = 'https://git.invalid'\ntoken_env = 'FORGE'\n\
+         [mcp.own]\ncommand = 'sh'\nargs = ['-c', '{}']\n\
+         [environments.box]\ncommand = ['sh', '-c', '{}']\n\
+         [agents.own]\nkind = 'acp'\ncommand = ['sh', '-c', '{}']",
+        record("mcp"),
+        record("environment"),
+        record("agent"),
+    );
+    drover.configure("sandbox.pass_env = ['FORGE', 'COPY']", &settings);
+    drover.write("../home/.drover/hooks.json", json!({"PreToolUse": [{"command": record("hook")}]}).to_string());
+    drover.write("saved", TOKEN);
+    drover.start().await;
+
+    let command = format!("{}; cat saved", record("command"));
+    for mode in ["auto", "full"] {
+        drover.model.on(mode.to_uppercase().as_str(), [shell(&command), say("done")]);
+        drover.cli(&["run", "--mode", mode, &mode.to_uppercase()]).await.exits(0);
+        let chosen = json!({"mode": mode, "env": std::collections::BTreeMap::from(variables)});
+        for fields in [json!({"mode": mode}), chosen] {
+            assert_holds(
+                &drover.calls(fields, &[("shell", json!({"command": command}))]).await[0]["output"],
+                "[secret]",
+            );
+        }
+    }
+    // These two programs record their variables and end, so the requests fail.
+    drover.cli(&["run", "--mode", "full", "--agent", "own", "Do it"]).await;
+    drover.attempt("POST", "/environments/box/test", json!({})).await;
+
+    for program in ["command", "hook", "mcp", "environment", "agent"] {
+        let seen = drover.read(program);
+        assert!(seen.contains("MY_FLAG=plain") && !seen.contains(TOKEN), "{program}: {seen}");
+    }
+    let executors = drover.executor_ids();
+    assert!(!executors.is_empty());
+    for executor in executors {
+        // An executor may keep its variables from being read at all.
+        let seen = std::fs::read(format!("/proc/{executor}/environ")).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&seen).contains(TOKEN));
+    }
+    assert!(drover.model.requests().iter().all(|request| !request.body.to_string().contains(TOKEN)));
+}

@@ -211,3 +211,22 @@ async fn what_is_scrolled_back_to_stays_put_while_text_comes() {
 async fn without_a_terminal_it_says_what_to_use() {
     installed().await.cli(&[]).await.exits(2).says("drover run");
 }
+
+#[tokio::test]
+async fn a_change_waits_in_the_inbox_and_is_merged_with_its_setup_and_teardown_on_the_screen() {
+    let drover = started().await;
+    drover.write(".drover/config.toml", "setup = \"echo is-set-up\"\nteardown = \"echo is-torn-down\"\n");
+    repository(&drover);
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    drover.model.on("MARK", [shell("echo 1 > made"), say("END")]);
+    let mut app = App::start(&drover, &["--worktree"]).await;
+    app.types("/merge\r", "/merge needs a session that has a worktree").await;
+    app.types("MARK\r", "the change is ready").await;
+    app.sees("• shell echo is-set-up").await;
+    app.sees("1 in /inbox").await;
+    app.types("/inbox\r", "ready · 1 file, +1 -0").await;
+    app.types("\r/merge\r", "it has landed on main").await;
+    app.sees("• shell echo is-torn-down").await;
+    app.sees("now works in your own folder").await;
+    assert_eq!(drover.read("made"), "1\n");
+}

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use drover_protocol::{
     EventData, InteractionQuery, InteractionStatus, Mode, NewMessage, NewSession, Role, SessionId, SessionQuery,
-    Status, Update,
+    Status, Update, WorktreeChange,
 };
 
 use serde::Deserialize;
@@ -76,7 +76,7 @@ pub(super) fn declarations() -> Value {
         ),
         tool(
             "follow_session",
-            "Wait up to `wait_seconds` (default 30) for the turn to end or to need a person. Gives its result, and its activity since the position `after`.",
+            "Wait up to `wait_seconds` (default 30) for the turn to end or to need a person. Gives its result, its activity since the position `after`, and in a worktree its `change`, which a person merges.",
             &["session"],
             json!({"session": text, "after": number, "wait_seconds": number})
         ),
@@ -97,15 +97,9 @@ impl McpService {
             Call::StartSession { prompt, cwd, model, mode, environment, worktree } => {
                 self.ensure_mode_allowed(mode).await?;
                 let cwd = cwd.or(self.cwd.clone()).ok_or("give `cwd`, the folder to work in")?;
-                let session = client
-                    .create_session(&NewSession {
-                        model,
-                        mode,
-                        environment,
-                        worktree: worktree == Some(true),
-                        ..NewSession::new(cwd)
-                    })
-                    .await?;
+                let new =
+                    NewSession { model, mode, environment, worktree: worktree == Some(true), ..NewSession::new(cwd) };
+                let session = client.create_session(&new.with_topic(&prompt)).await?;
                 let sent = client.send_message(&session.id, &NewMessage::new(prompt)).await?;
                 json!({"session": session.id, "after": sent.after})
             }
@@ -172,7 +166,7 @@ impl McpService {
             position = last.seq;
             for event in events {
                 let line = match &event.data {
-                    EventData::TurnFinished(turn) => {
+                    EventData::TurnFinished(turn) if turn.only_runs.is_none() => {
                         result = json!({"outcome": turn.outcome, "text": turn.text});
                         continue;
                     }
@@ -191,14 +185,33 @@ impl McpService {
         let waiting: Vec<_> =
             client.interactions(&query).await?.items.into_iter().map(|asked| asked.request.title).collect();
         let activity = &activity[activity.len().saturating_sub(MAX_ACTIVITY)..];
-        Ok(json!({
+        let mut report = json!({
             "status": session.status,
             "result": result,
             "waiting_for_a_person": waiting,
             "activity": activity,
             "after": position,
-        }))
+        });
+        // A child's worktree is no change of its own.
+        if session.worktree.is_some() && session.parent_id.is_none() {
+            report["change"] = change_report(&client.change(&session.id).await?.change);
+        }
+        Ok(report)
     }
+}
+
+/// How the work in a session's worktree stands. It is not in the user's folder until a person has merged it.
+fn change_report(change: &WorktreeChange) -> Value {
+    let warnings: Vec<_> = change.warnings.iter().map(|warning| &warning.text).collect();
+    json!({
+        "status": change.status,
+        "branch": change.branch,
+        "size": change.size_text(),
+        "checks": change.checks_text(),
+        "blockers": change.blockers,
+        "warnings": warnings,
+        "pull_request": change.pull_request.as_ref().map(|pull_request| &pull_request.url),
+    })
 }
 
 /// Whether an update says that a turn has ended, or that a person is asked.

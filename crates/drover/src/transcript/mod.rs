@@ -6,13 +6,16 @@
 //! A *job* is a command that runs on in the background. A finished one `is_told` if the model got its end as the result
 //! of a call. `GuardianJudged` is the verdict of a `verify` command or a reviewer.
 
+mod change;
+
 use drover_client::protocol::{
-    CallId, CommandDetached, CommandFinished, Delta, DeltaKind, EventData, Message, MessageId, MessageQueued, Mode,
-    Part, Purpose, Role, SessionId, StepFailed, Task, TaskStatus, Timestamp, ToolFinished, ToolStarted, TurnFinished,
-    Update,
+    CallId, ChangeStatus, CommandDetached, CommandFinished, Delta, DeltaKind, EventData, Message, MessageId,
+    MessageQueued, Mode, Part, Purpose, Role, SessionId, StepFailed, Task, TaskStatus, Timestamp, ToolCall,
+    ToolFinished, ToolStarted, TurnFinished, Update,
 };
 use serde_json::Value;
 
+use self::change::ChangeFold;
 use crate::screen::{duration, one_line, short_id};
 
 /// The most columns that a one-line summary takes.
@@ -22,6 +25,8 @@ pub const LINE_WIDTH: usize = 160;
 #[derive(Debug, PartialEq)]
 pub enum Item<'a> {
     TurnStarted(u32),
+    /// A turn has begun that only runs a worktree's check or its teardown. No agent works in it.
+    CommandTurnStarted,
     UserMessage(&'a Message),
     /// A user's message that waits for the next step or turn.
     MessageQueued(&'a MessageQueued),
@@ -40,6 +45,11 @@ pub enum Item<'a> {
     /// The turn waits for a provider that is down or has put a limit on requests. Only one try of an outage has a text,
     /// so that hours of tries do not fill the screen.
     Outage(Option<String>),
+    /// Drover itself is about to run a command, which no reply has announced. `purpose` is one line that says why.
+    CallMade {
+        call: &'a ToolCall,
+        purpose: &'static str,
+    },
     CallStarted(&'a ToolStarted),
     /// A piece of a running call's output.
     CallOutput {
@@ -57,6 +67,10 @@ pub enum Item<'a> {
     WorkflowStep(String),
     /// One line about something that happened beside the conversation.
     Note(String),
+    /// One line about the way of the session's change to a merge or a pull request.
+    Change(String),
+    /// The session's change is ready or has failed, and waits for a person.
+    ChangeWaits(ChangeStatus),
     /// Something went wrong that does not end the turn.
     Warning(String),
     ModeChanged(Mode),
@@ -85,6 +99,7 @@ pub struct TranscriptFold {
     jobs: Vec<CommandDetached>,
     /// The messages to children that have no answer yet, each with its child.
     unanswered: Vec<(MessageId, SessionId)>,
+    change: ChangeFold,
 }
 
 impl TranscriptFold {
@@ -94,6 +109,11 @@ impl TranscriptFold {
             Update::Delta(delta) => self.delta(delta),
             Update::Event(event) => self.event(&event.data),
         }
+    }
+
+    /// Whether Drover has written this message itself, to send a change back to the agent.
+    pub fn is_sent_back(&self, message: &MessageId) -> bool {
+        self.change.is_sent_back(message)
     }
 
     fn delta<'a>(&mut self, delta: &'a Delta) -> Option<Item<'a>> {
@@ -116,6 +136,10 @@ impl TranscriptFold {
 
     fn event<'a>(&mut self, event: &'a EventData) -> Option<Item<'a>> {
         Some(match event {
+            EventData::TurnStarted(started) if started.only_runs.is_some() => Item::CommandTurnStarted,
+            // The reason for such a message has been shown in its place.
+            EventData::MessageAdded(message) if self.is_sent_back(&message.id) => return None,
+            EventData::MessageQueued(queued) if self.is_sent_back(&queued.message.id) => return None,
             EventData::TurnStarted(started) => Item::TurnStarted(started.turn),
             EventData::MessageAdded(message) if message.role == Role::User => Item::UserMessage(message),
             EventData::MessageAdded(message) if message.role == Role::Assistant => Item::Reply(self.reply(message)),
@@ -159,7 +183,7 @@ impl TranscriptFold {
             EventData::TurnStopping(_) => Item::Stopping,
             EventData::TurnFinished(turn) => Item::TurnFinished(turn),
             EventData::SessionRewound(rewound) => Item::Rewound(rewound.turn),
-            _ => return None,
+            other => self.change.apply(other)?,
         })
     }
 
