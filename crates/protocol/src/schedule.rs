@@ -3,11 +3,13 @@
 //! A schedule starts work at set times, or when its webhook is called. Each such start is a *run*, which is a new
 //! session or a message to an existing one. A `BlobId` names bytes that are stored beside the log.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{MessageId, NewSession, SessionId, Timestamp};
+use crate::{MessageId, NewSession, SessionCreated, SessionId, Timestamp};
 
 /// The `agent` of a schedule's log.
 pub const SCHEDULE: &str = "schedule";
@@ -83,7 +85,8 @@ pub enum Missed {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(rename_all = "snake_case")]
 pub enum Overlap {
-    /// The new run is recorded as skipped.
+    /// The new run is recorded as skipped, also while the pull request of an earlier one is open. A webhook's run is
+    /// queued instead.
     #[default]
     Skip,
     /// The new run waits until the earlier ones have ended.
@@ -111,17 +114,20 @@ pub struct Schedule {
     /// How many are under way or queued.
     pub open: u32,
     pub created_at: Timestamp,
-    /// The secret that signs its webhook. Only the reply that creates the schedule has it.
+    /// The secret that signs its webhook. Only the reply to the request that turns the webhook on has it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub webhook_secret: Option<String>,
 }
 
-/// The body of `PATCH /schedules/{id}`.
+/// The body of `PATCH /schedules/{id}`: `paused`, and any fields of `POST /schedules`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
-#[serde(deny_unknown_fields)]
 pub struct SchedulePatch {
-    pub paused: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub paused: Option<bool>,
+    /// Any fields of a [`NewSchedule`], and of its `session`. Those that are left out stay, and `null` resets one.
+    #[serde(flatten)]
+    pub fields: BTreeMap<String, Value>,
 }
 
 /// How one run stands. `GET /schedules/{id}/runs` gives the latest of these for each, the newest first.
@@ -138,7 +144,10 @@ pub struct ScheduleRun {
     /// The body of the webhook that has started it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub payload: Option<crate::BlobId>,
-    /// Names the `POST /schedules/{id}/runs` that has started it.
+    /// The kind of event that the webhook has reported, such as `issues`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub event: Option<String>,
+    /// Names the `POST /schedules/{id}/runs`, or the webhook's delivery, that has started it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub request: Option<String>,
     /// The start of its answer, or why it has none.
@@ -181,4 +190,7 @@ pub struct ScheduleSaved {
     pub runs: u32,
     /// The runs that are pending or running, the oldest first.
     pub open: Vec<ScheduleRun>,
+    /// Once the schedule has been edited, this takes the place of its `session.created`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub edited: Option<Box<SessionCreated>>,
 }

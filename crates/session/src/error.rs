@@ -55,6 +55,8 @@ pub enum Refusal {
     /// Says why a request about the session's change cannot be taken, and what to do.
     #[error("{0}")]
     ChangeRefused(String),
+    #[error("the schedule was edited at the same time; read it, and try again")]
+    ScheduleEdited,
     /// A decision made an event that cannot be applied, which is a bug in this crate. The state must then be reloaded.
     /// After any other refusal it is still fit for use.
     #[serde(skip)]

@@ -92,6 +92,11 @@ impl From<Report> for Input {
 pub enum Command {
     /// Pause a schedule, or with `false` resume it.
     Pause(bool),
+    /// Replace a schedule's `session.created`. It is refused unless its definition is still `before`.
+    EditSchedule {
+        before: Box<drover_protocol::NewSchedule>,
+        edited: Box<drover_protocol::SessionCreated>,
+    },
     /// Give the agent a message. One whose id the session has seen is ignored, so it is safe to send again.
     Send {
         message: Message,

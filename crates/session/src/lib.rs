@@ -17,6 +17,7 @@ mod history;
 mod input;
 mod log;
 mod outbox;
+mod quote;
 mod report;
 pub mod schedule;
 mod session;
@@ -28,6 +29,7 @@ pub use history::{Context, Entry, History};
 pub use input::{ChangeCommand, Command, Deadlines, FallbackAgent, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
+pub use quote::quote_as_data;
 pub use report::{
     AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
     SessionAction, ToolResult,

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use drover_client::protocol::Timestamp;
-use drover_testkit::{Drover, Process, assert_holds, call, eventually, say, until};
+use drover_testkit::{Drover, Gate, Process, Reply, assert_holds, call, eventually, say, until};
 use serde_json::{Value, json};
 
 use crate::{HOLD, shell, started, text};
@@ -247,6 +247,96 @@ async fn a_signed_webhook_starts_one_run_and_its_payload_is_data() {
     );
     drover.attempt("PATCH", &path(&schedule, ""), json!({"paused": true})).await;
     assert_eq!(post(&drover, body, &github).await, 409);
+}
+
+#[tokio::test]
+#[ignore = "needs Python, which scripts/test installs"]
+async fn deliveries_as_github_and_gitlab_send_them_each_run_once_and_none_is_lost() {
+    let drover = started().await;
+    let gate = Gate::new();
+    drover.model.otherwise(Reply::new().after(&gate).say("ran"));
+    let schedule = add(&drover, json!({"webhook": true, "prompt": "MARK"})).await;
+    let secret = text(&schedule["webhook_secret"]);
+    let post = async |body: &str, headers: &[(&str, &str)]| {
+        let request = drover.request("POST", &format!("/hooks/{}", text(&schedule["id"]))).body(body.to_owned());
+        drover.send(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))).await.status
+    };
+    let from_github = async |event: &str, body: &str| {
+        let signature = sign(secret, body, false).await;
+        let form = ("content-type", "application/x-www-form-urlencoded");
+        post(body, &[("x-hub-signature-256", &signature), ("x-github-event", event), form]).await
+    };
+    let from_gitlab = async |token: &str, id: &str| {
+        post(r#"{"iid":7}"#, &[("x-gitlab-token", token), ("x-gitlab-event", "Issue Hook"), ("idempotency-key", id)])
+            .await
+    };
+    assert_eq!(from_github("ping", "payload=%7B%7D").await, 200);
+    assert_eq!(from_github("issues", "payload=%7B%22action%22%3A%22opened+now%22%7D").await, 202);
+    gate.reached(1).await;
+    let asked = drover.model.last("MARK");
+    assert!(asked.mentions(r#"for the event "issues""#) && asked.mentions(r#"{"action":"opened now"}"#));
+
+    // It comes during a run, and waits. The pause then skips it, so it may be delivered again.
+    assert_eq!([from_gitlab("wrong", "a").await, from_gitlab(secret, "a").await], [401, 202]);
+    assert_eq!(from_gitlab(secret, "a").await, 200);
+    assert_eq!(run(&drover, &schedule, 2, "pending").await["event"], "Issue Hook");
+    for paused in [true, false] {
+        drover.attempt("PATCH", &path(&schedule, ""), json!({"paused": paused})).await;
+    }
+    let mut statuses = Vec::new();
+    for id in ["a", "a", "b"] {
+        statuses.push(from_gitlab(secret, id).await);
+    }
+    assert_eq!(statuses, [202, 200, 202]);
+    gate.open();
+    run(&drover, &schedule, 4, "completed").await;
+    let statuses: Vec<_> = runs(&drover, &schedule).await.into_iter().map(|mut run| run["status"].take()).collect();
+    assert_eq!(statuses, ["completed", "skipped", "completed", "completed"]);
+    assert!(!drover.stores(secret));
+}
+
+#[tokio::test]
+async fn an_edit_holds_for_the_next_run_and_keeps_the_rest() {
+    let mut drover = started().await;
+    drover.model.on("NEW", [shell("echo $GREETING > said"), say("ran")]);
+    let session = json!({"cwd": drover.work, "mode": "full", "env": {"GREETING": "hello", "PATH": "/usr/bin:/bin"}});
+    let schedule =
+        add(&drover, json!({"cron": "0 9 1 1 *", "timezone": "UTC", "prompt": "OLD", "session": session})).await;
+    let own = path(&schedule, "");
+    for bad in
+        [json!({"cron": "often"}), json!({"promt": "x"}), json!({"session": {"cwd": "/missing"}, "paused": true})]
+    {
+        assert!((400..500).contains(&drover.attempt("PATCH", &own, bad).await.status));
+    }
+    assert_eq!(drover.get(&own).await, schedule);
+
+    drover.write("other/file", "");
+    let session = json!({"cwd": drover.work.join("other")});
+    let fields = json!({"prompt": "NEW", "timezone": "Asia/Tokyo", "webhook": true, "session": session});
+    let edited = drover.attempt("PATCH", &own, fields).await.json;
+    assert_eq!([&edited["definition"]["name"], &edited["definition"]["session"]["mode"]], ["NEW", "full"]);
+    assert_holds(&edited["next"][0], "-01-01T00:00:00");
+
+    drover.restart().await;
+    assert_eq!(drover.get(&own).await["definition"], edited["definition"]);
+    let request = drover.request("POST", &format!("/hooks/{}", text(&schedule["id"]))).body("{}");
+    assert_eq!(drover.send(request.header("x-gitlab-token", text(&edited["webhook_secret"]))).await.status, 202);
+    run(&drover, &schedule, 1, "completed").await;
+    assert_eq!(std::fs::read_to_string(drover.work.join("other/said")).expect("the run's file"), "hello\n");
+}
+
+#[tokio::test]
+async fn a_workflow_gets_a_webhooks_event_and_payload() {
+    let drover = started().await;
+    let workflow = "inputs: {event: {type: string, default: none}, payload: {type: object}}
+steps: [{id: a, run: [touch, '{{ inputs.event }} {{ inputs.payload.iid }}']}]";
+    drover.write("../home/.drover/workflows/w.yaml", workflow);
+    let schedule = add(&drover, json!({"webhook": true, "workflow": "w"})).await;
+    let request = drover.request("POST", &format!("/hooks/{}", text(&schedule["id"]))).body(r#"{"iid":7}"#);
+    let request = request.header("x-gitlab-token", text(&schedule["webhook_secret"]));
+    assert_eq!(drover.send(request.header("x-gitlab-event", "Issue Hook")).await.status, 202);
+    run(&drover, &schedule, 1, "completed").await;
+    assert!(drover.work.join("Issue Hook 7").exists());
 }
 
 #[tokio::test]

@@ -102,10 +102,10 @@ impl ExtensionSet {
         Ok(all.iter().map(|file| file.describe(&valid)).collect())
     }
 
-    /// The type of the input that takes a webhook's payload, if the workflow has one.
-    pub async fn payload_type(&self, name: &str) -> Result<Option<String>> {
+    /// The type of one of a workflow's inputs, if it declares that.
+    pub async fn input_type(&self, name: &str, input: &str) -> Result<Option<String>> {
         let workflow = self.workflows().await?.into_iter().find(|workflow| workflow.name == name.trim().to_lowercase());
-        Ok(workflow.and_then(|workflow| workflow.definition["inputs"]["payload"]["type"].as_str().map(str::to_owned)))
+        Ok(workflow.and_then(|workflow| workflow.definition["inputs"][input]["type"].as_str().map(str::to_owned)))
     }
 
     /// Takes the snapshot for a run of the workflow `name`.

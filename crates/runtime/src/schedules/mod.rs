@@ -4,12 +4,13 @@
 //! webhook that starts a run. The event `schedule.progressed` records a run's new status, and `schedule.saved` the
 //! whole state of the schedule, in which the `open` runs are those that are pending or running.
 
+mod edit;
 mod webhook;
 
 use drover_effects::checks;
 use drover_protocol::{
-    EventData, NewMessage, NewSchedule, NewSession, OutboxMessage, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun,
-    Session, SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
+    EventData, NewMessage, NewSchedule, OutboxMessage, Page, PlaceQuery, SCHEDULE, Schedule, ScheduleRun, Session,
+    SessionCreated, SessionId, SessionQuery, Signal, Timestamp,
 };
 use drover_requests::{Error, Result, Seed, ids::unique_match, limits::page_length};
 use drover_session::{Command, schedule::Timing};
@@ -17,11 +18,13 @@ use drover_store::Sealed;
 
 use crate::Sessions;
 
-pub use webhook::Signature;
+pub use webhook::{Credential, WebhookDelivery, WebhookOutcome};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 2 * 60 * 60;
 /// How many of its next times a schedule lists.
 const SHOWN_TIMES: usize = 5;
+/// How many pages of a schedule's history are searched for a request's run.
+const MAX_SEARCHED_PAGES: usize = 100;
 /// How far in the past `at` may be. It can then be now, whatever the request's delay and the client's clock.
 const LEEWAY: std::time::Duration = std::time::Duration::from_secs(60);
 
@@ -34,12 +37,11 @@ pub struct Schedules {
 impl Schedules {
     pub async fn create(&self, mut new: NewSchedule, seed: Seed) -> Result<Schedule> {
         let id = SessionId::from_bits(seed.0);
-        new.timezone = new.timezone.or_else(|| jiff::tz::TimeZone::system().iana_name().map(str::to_owned));
-        new.timeout_seconds.get_or_insert(DEFAULT_TIMEOUT_SECONDS);
+        fill_in_defaults(&mut new);
         check_timing(&new)?;
         let default_name = check_task(&new)?;
         new.name = Some(checks::title(new.name.as_deref().unwrap_or(&default_name))?);
-        let (settings, secret) = self.settings_of_runs(&mut new, &id).await?;
+        let (settings, secret) = self.settings_of_runs(&mut new).await?;
         if let Some(workflow) = &new.workflow {
             self.check_workflow(workflow, &new, &settings).await?;
         }
@@ -51,15 +53,10 @@ impl Schedules {
     }
 
     /// The settings that the runs will have, and their variables, encrypted. Fills in what `new` has left open.
-    async fn settings_of_runs(
-        &self,
-        new: &mut NewSchedule,
-        id: &SessionId,
-    ) -> Result<(SessionCreated, Option<Sealed>)> {
+    async fn settings_of_runs(&self, new: &mut NewSchedule) -> Result<(SessionCreated, Option<Sealed>)> {
         match (&mut new.session, &mut new.session_id) {
             (Some(session), None) => {
-                let (settings, secret) =
-                    self.sessions.builder.build(NewSession { worktree: false, ..session.clone() }, id).await?;
+                let (settings, secret) = self.sessions.builder.build_without_worktree(session.clone()).await?;
                 // A later change of the defaults must not widen its runs.
                 session.mode = Some(settings.mode);
                 session.cwd.clone_from(&settings.cwd);
@@ -94,9 +91,8 @@ impl Schedules {
         };
         let extension_set = self.sessions.extensions.extension_set_at(&place).await?;
         let mut inputs = new.inputs.clone();
-        // `kind` is the type of the workflow's input `payload`. A webhook will fill that in, so an empty one stands for
-        // it.
-        if let Some(kind) = extension_set.payload_type(workflow).await?
+        // A webhook will fill in the input `payload`, so an empty one stands for it.
+        if let Some(kind) = extension_set.input_type(workflow, "payload").await?
             && new.webhook
         {
             inputs.entry("payload").or_insert(if kind == "array" { "[]" } else { "{}" }.into());
@@ -124,11 +120,6 @@ impl Schedules {
         self.describe(row).await
     }
 
-    pub async fn pause(&self, id: &str, paused: bool) -> Result<Schedule> {
-        self.sessions.actors.submit(&self.find(id).await?, Command::Pause(paused)).await?;
-        self.get(id).await
-    }
-
     /// Deletes a schedule. The runs that are under way go on.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let id = self.find(id).await?;
@@ -141,25 +132,30 @@ impl Schedules {
     pub async fn run_now(&self, id: &str, seed: Seed) -> Result<ScheduleRun> {
         let id = self.find(id).await?;
         let request = format!("{:x}", seed.0);
-        let signal = Signal::Trigger { payload: None, request: Some(request.clone()) };
+        let signal = Signal::Trigger { payload: None, event: None, request: Some(request.clone()) };
         self.trigger(&id, format!("now {request}"), signal).await?;
-        // Other runs may have been added since.
+        self.run_of(&id, &request).await?.ok_or(Error::NotFound { what: "run", id: request })
+    }
+
+    /// The latest run that this request has started, as it stands.
+    async fn run_of(&self, id: &SessionId, request: &str) -> Result<Option<ScheduleRun>> {
         let mut cursor = None;
-        loop {
+        for _ in 0..MAX_SEARCHED_PAGES {
             let page =
-                self.sessions.store.latest_events(&id, &["schedule.progressed"], cursor, page_length(None)).await?;
+                self.sessions.store.latest_events(id, &["schedule.progressed"], cursor, page_length(None)).await?;
             for event in page.items {
                 if let EventData::ScheduleProgressed(run) = event.data
-                    && run.request.as_ref() == Some(&request)
+                    && run.request.as_deref() == Some(request)
                 {
-                    return Ok(run);
+                    return Ok(Some(run));
                 }
             }
             cursor = page.next;
             if cursor.is_none() {
-                return Err(Error::NotFound { what: "run", id: request });
+                break;
             }
         }
+        Ok(None)
     }
 
     /// Each run as it stands, the latest first.
@@ -211,19 +207,33 @@ impl Schedules {
         })
     }
 
+    /// The settings of the schedule's runs, and its definition: as they were last `edited`, or else as they were created.
+    async fn settings_and_definition(
+        &self,
+        id: &SessionId,
+        edited: Option<Box<SessionCreated>>,
+    ) -> Result<(SessionCreated, NewSchedule)> {
+        let unreadable = || Error::internal(format!("the schedule {id} cannot be read"));
+        let mut settings = match edited {
+            Some(edited) => *edited,
+            None => match self.sessions.store.events(id, 0, 1).await?.items.pop().map(|event| event.data) {
+                Some(EventData::SessionCreated(created)) => created,
+                _ => return Err(unreadable()),
+            },
+        };
+        let definition = settings.schedule.take().ok_or_else(unreadable)?;
+        Ok((settings, *definition))
+    }
+
     /// The schedule as the API shows it, given its row.
     async fn describe(&self, Session { id, created_at, .. }: Session) -> Result<Schedule> {
-        let Some(EventData::SessionCreated(SessionCreated { schedule: Some(definition), .. })) =
-            self.sessions.store.events(&id, 0, 1).await?.items.pop().map(|event| event.data)
-        else {
-            return Err(Error::internal(format!("the schedule {id} cannot be read")));
-        };
         let saved = self.saved(&id).await?;
+        let (_, definition) = self.settings_and_definition(&id, saved.edited).await?;
         // `saved.next` is the next due time, and `from` lists it with those after it.
         let next = Timing::of(&definition).map_err(Error::Internal)?.from(saved.next).take(SHOWN_TIMES).collect();
         Ok(Schedule {
             id,
-            definition: *definition,
+            definition,
             paused: saved.paused,
             next,
             runs: saved.runs,
@@ -232,6 +242,13 @@ impl Schedules {
             webhook_secret: None,
         })
     }
+}
+
+fn fill_in_defaults(new: &mut NewSchedule) {
+    if new.timezone.is_none() {
+        new.timezone = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
+    }
+    new.timeout_seconds.get_or_insert(DEFAULT_TIMEOUT_SECONDS);
 }
 
 fn check_timing(new: &NewSchedule) -> Result<()> {

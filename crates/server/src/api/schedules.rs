@@ -5,12 +5,12 @@
 use axum::{
     Router,
     extract::{Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
     routing::post,
 };
 use drover_protocol::{NewSchedule, Page, Schedule, SchedulePatch, ScheduleRun};
-use drover_runtime::{Schedules, Signature};
+use drover_runtime::{Credential, Schedules, WebhookDelivery, WebhookOutcome};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -66,9 +66,7 @@ async fn create_schedule(
     RequestSeed(seed): RequestSeed,
     Json(new): Json<NewSchedule>,
 ) -> Result<impl IntoResponse> {
-    let made = schedules.create(new, seed).await?;
-    let no_store = made.webhook_secret.as_ref().map(|_| [(header::CACHE_CONTROL, "no-store")]);
-    Ok((StatusCode::CREATED, no_store, axum::Extension(made.id.clone()), Json(made)))
+    Ok((StatusCode::CREATED, reply_with_secret(schedules.create(new, seed).await?)))
 }
 
 /// One, with its next five times.
@@ -77,14 +75,20 @@ async fn get_schedule(State(schedules): State<Schedules>, Path(id): Path<String>
     Ok(Json(schedules.get(&id).await?))
 }
 
-/// Pause or resume one.
+/// Edit, pause or resume one.
 #[utoipa::path(patch, path = "/schedules/{id}", tag = "schedules", params(("id" = String, Path)), request_body = SchedulePatch, responses((status = 200, body = Schedule)))]
 async fn update_schedule(
     State(schedules): State<Schedules>,
     Path(id): Path<String>,
     Json(patch): Json<SchedulePatch>,
-) -> Result<Json<Schedule>> {
-    Ok(Json(schedules.pause(&id, patch.paused).await?))
+) -> Result<impl IntoResponse> {
+    Ok(reply_with_secret(schedules.update(&id, patch).await?))
+}
+
+/// A reply that may hold the webhook's secret, which no cache may keep.
+fn reply_with_secret(schedule: Schedule) -> impl IntoResponse {
+    let no_store = schedule.webhook_secret.as_ref().map(|_| [(header::CACHE_CONTROL, "no-store")]);
+    (no_store, axum::Extension(schedule.id.clone()), Json(schedule))
 }
 
 /// Remove one. The sessions of its runs stay.
@@ -116,20 +120,34 @@ async fn run_schedule(
 
 async fn webhook(State(schedules): State<Schedules>, Path(id): Path<String>, request: Request) -> Result<StatusCode> {
     let (parts, body) = request.into_parts();
-    let text =
-        |name: &str| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    let signature = match text("webhook-signature") {
-        signatures if signatures.is_empty() => Signature::GitHub(text("x-hub-signature-256")),
-        signatures => Signature::Standard { id: text("webhook-id"), timestamp: text("webhook-timestamp"), signatures },
-    };
-    // `None` means that the request is not signed for a schedule that takes webhooks. A delivery that has come before
-    // is not new.
-    match schedules.webhook(id.into(), signature, read_body(body, MAX_PAYLOAD_BYTES).await?.into()).await? {
-        Some(is_new) => Ok(if is_new { StatusCode::ACCEPTED } else { StatusCode::OK }),
-        None => Err(Problem::new(
+    let body = read_body(body, MAX_PAYLOAD_BYTES).await?.into();
+    match schedules.webhook(id.into(), delivery(&parts.headers, body)).await? {
+        WebhookOutcome::Accepted => Ok(StatusCode::ACCEPTED),
+        WebhookOutcome::Ignored => Ok(StatusCode::OK),
+        WebhookOutcome::Unauthorized => Err(Problem::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
-            "sign the request with the schedule's secret, as GitHub or Standard Webhooks does",
+            "sign the request with the schedule's secret, as GitHub or Standard Webhooks does, \
+             or send that secret as X-Gitlab-Token",
         )),
+    }
+}
+
+fn delivery(headers: &HeaderMap, body: Vec<u8>) -> WebhookDelivery {
+    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.to_owned());
+    let standard = text("webhook-signature").map(|signatures| Credential::Standard {
+        id: text("webhook-id").unwrap_or_default(),
+        timestamp: text("webhook-timestamp").unwrap_or_default(),
+        signatures,
+    });
+    let github = text("x-hub-signature-256").map(Credential::GitHub);
+    let gitlab = text("x-gitlab-token").map(|token| Credential::GitLab { token, id: text("idempotency-key") });
+    let media_type = text("content-type").unwrap_or_default().to_ascii_lowercase();
+    WebhookDelivery {
+        credentials: [standard, github, gitlab].into_iter().flatten().collect(),
+        // Gitea sends GitHub's header too.
+        event: text("x-github-event").or_else(|| text("x-gitlab-event")),
+        is_form: media_type.starts_with("application/x-www-form-urlencoded"),
+        body,
     }
 }

@@ -48,6 +48,12 @@ impl State {
     pub fn apply(&mut self, event: &EventData) {
         if let EventData::ScheduleSaved(saved) = event {
             self.saved = saved.clone();
+            if let Some(mut settings) = saved.edited.clone()
+                && let Some(definition) = settings.schedule.take()
+            {
+                self.settings = settings;
+                self.definition = definition;
+            }
         }
     }
 
@@ -95,15 +101,23 @@ impl Decider<'_> {
         match input {
             Input::Command(Command::Pause(true)) => self.pause(),
             Input::Command(Command::Pause(false)) => self.resume(),
+            Input::Command(Command::EditSchedule { before, edited }) => self.edit(&before, edited)?,
             Input::Command(Command::Tick) => {}
             Input::Command(_) => {
                 return Err(Refusal::Unsupported(SCHEDULE.into(), "take a session's requests".into()));
             }
-            Input::Report(Report::Launched { number, result }) => self.handle_launch_result(number, result),
+            Input::Report(Report::Launched { number, result: Ok(task) }) => self.begin_run(number, *task),
+            Input::Report(Report::Launched { number, result: Err(why) }) => {
+                self.end_pending_run(number, RunStatus::Failed, why);
+            }
+            Input::Report(Report::LaunchSkipped { number, reason }) => {
+                self.end_pending_run(number, RunStatus::Skipped, reason);
+            }
             Input::Report(Report::Signal(Signal::Answer(answer))) => self.handle_run_answer(answer),
-            Input::Report(Report::Signal(Signal::Trigger { payload, request })) => {
-                let run = ScheduleRun { payload, request, ..due_at(self.world.now) };
-                self.add_run(run, self.overlap_reason());
+            Input::Report(Report::Signal(Signal::Trigger { payload, event, request })) => {
+                // A skipped time comes again, but a webhook's event does not. So its run waits for its turn.
+                let skip_reason = if payload.is_some() { None } else { self.overlap_reason() };
+                self.add_run(ScheduleRun { payload, event, request, ..due_at(self.world.now) }, skip_reason);
             }
             Input::Report(Report::Signal(Signal::BackupRestored)) => self.skip_runs_since_backup(),
             Input::Report(_) => {}
@@ -146,6 +160,25 @@ impl Decider<'_> {
             Err(_) => None,
         };
         self.draft.paused = false;
+    }
+
+    /// Takes new settings and a new definition. The next due time moves only if the schedule's times have changed.
+    fn edit(&mut self, before: &NewSchedule, edited: Box<SessionCreated>) -> Result<(), Refusal> {
+        if *self.state.definition != *before {
+            return Err(Refusal::ScheduleEdited);
+        }
+        if let Some(definition) = &edited.schedule
+            && !self.draft.paused
+            && !Timing::is_same(before, definition)
+        {
+            self.draft.next = match Timing::of(definition) {
+                Ok(Timing::At(at)) => Some(at),
+                Ok(timing) => timing.after(self.world.now, self.world.now),
+                Err(_) => None,
+            };
+        }
+        self.draft.edited = Some(edited);
+        Ok(())
     }
 
     /// If the next time has come, moves on to the first one after now, and returns the one that has come.
@@ -207,24 +240,26 @@ impl Decider<'_> {
         self.emit(run);
     }
 
-    fn handle_launch_result(&mut self, number: u32, result: Result<Box<ChildTask>, String>) {
-        let is_that_run = |run: &ScheduleRun| run.number == number && run.status == RunStatus::Pending;
-        let Some(index) = self.draft.open.iter().position(is_that_run) else { return };
-        match result {
-            Ok(task) => {
-                let run = &mut self.draft.open[index];
-                run.status = RunStatus::Running;
-                run.session_id = Some(task.to.clone());
-                run.message_id = Some(task.message.id.clone());
-                let run = run.clone();
-                self.send_task(*task);
-                self.emit(run);
-            }
-            Err(why) => {
-                let run = self.draft.open.remove(index);
-                self.emit(ScheduleRun { status: RunStatus::Failed, text: Some(why), ..run });
-            }
-        }
+    /// Where a run stands among the open ones, if it is pending.
+    fn find_pending_run(&self, number: u32) -> Option<usize> {
+        self.draft.open.iter().position(|run| run.number == number && run.status == RunStatus::Pending)
+    }
+
+    fn begin_run(&mut self, number: u32, task: ChildTask) {
+        let Some(index) = self.find_pending_run(number) else { return };
+        let run = &mut self.draft.open[index];
+        run.status = RunStatus::Running;
+        run.session_id = Some(task.to.clone());
+        run.message_id = Some(task.message.id.clone());
+        let run = run.clone();
+        self.send_task(task);
+        self.emit(run);
+    }
+
+    fn end_pending_run(&mut self, number: u32, status: RunStatus, reason: String) {
+        let Some(index) = self.find_pending_run(number) else { return };
+        let run = self.draft.open.remove(index);
+        self.emit(ScheduleRun { status, text: Some(reason), ..run });
     }
 
     fn send_task(&mut self, ChildTask { new_child, to, mut message }: ChildTask) {

@@ -49,6 +49,17 @@ impl Timing {
         }
     }
 
+    /// Whether two definitions have the same due times. A time zone does not matter to all of them.
+    pub fn is_same(one: &NewSchedule, other: &NewSchedule) -> bool {
+        match (Self::of(one), Self::of(other)) {
+            (Ok(Self::Never), Ok(Self::Never)) => true,
+            (Ok(Self::At(one)), Ok(Self::At(other))) => one == other,
+            (Ok(Self::Every(one)), Ok(Self::Every(other))) => one == other,
+            (Ok(Self::Cron(..)), Ok(Self::Cron(..))) => one.cron == other.cron && one.timezone == other.timezone,
+            _ => false,
+        }
+    }
+
     /// The first time after `moment`. Intervals are counted from `anchor`.
     pub fn after(&self, moment: Timestamp, anchor: Timestamp) -> Option<Timestamp> {
         match self {

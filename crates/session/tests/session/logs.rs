@@ -47,6 +47,36 @@ fn a_schedule_fires_once_at_each_due_time_and_takes_no_message() {
 }
 
 #[test]
+fn an_edit_moves_a_schedules_next_time_only_with_its_times_and_outlasts_a_replay() {
+    let created = |schedule: &Value| json!({"cwd": "/", "agent": "schedule", "environment": "local", "mode": "ask", "schedule": schedule});
+    let edit = |before: &Value, after: &Value| Command::EditSchedule {
+        before: serde_json::from_value(before.clone()).unwrap(),
+        edited: serde_json::from_value(created(after)).unwrap(),
+    };
+    let first = json!({"every_seconds": 60, "prompt": "old"});
+    let second = json!({"every_seconds": 60, "prompt": "new", "timezone": "Asia/Tokyo"});
+    let third = json!({"every_seconds": 600, "prompt": "new"});
+    let mut log = Log::begin(&event("session.created", created(&first))).unwrap();
+    let mut replayed = log.clone();
+    let mut world = World::default();
+    log.handle(Command::Pause(false), &world).unwrap();
+    let due = log.wake_at();
+
+    world.now = world.now + Duration::from_secs(30);
+    log.handle(edit(&first, &second), &world).unwrap();
+    assert_eq!(log.wake_at(), due);
+    assert!(matches!(log.handle(edit(&first, &third), &world), Err(Refusal::ScheduleEdited)));
+    log.handle(edit(&second, &third), &world).unwrap();
+    assert_eq!(log.wake_at(), Some(world.now + Duration::from_secs(600)));
+
+    log.handle(Command::Pause(true), &world).unwrap();
+    let saved = log.handle(edit(&third, &second), &world).unwrap().events;
+    assert_eq!(log.wake_at(), None);
+    replayed.apply(world.now, saved.last().unwrap()).unwrap();
+    assert_eq!(replayed, log);
+}
+
+#[test]
 fn commands_keep_the_json_that_other_nodes_read() {
     for sent in [
         json!("Tick"),

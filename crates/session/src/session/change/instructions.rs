@@ -3,7 +3,7 @@
 use drover_protocol::{Feedback, ForgeCheck, UpdateSource};
 
 use super::actions::Conflict;
-use crate::head_and_tail;
+use crate::{head_and_tail, quote::escape, quote_as_data};
 
 /// How much of one comment or log the agent is shown, and of all of them together.
 const MAX_QUOTE_BYTES: usize = 8 << 10;
@@ -70,6 +70,7 @@ impl Repair {
                 (Some(path), None) => format!(" on {path:?}"),
                 (None, _) => String::new(),
             };
+            let place = escape(&place);
             let author = one_line(&item.author);
             paragraphs.push(format!("[{number}] {author} has commented{place}:\n{}", quote(&item.text, max_bytes)));
         }
@@ -101,11 +102,8 @@ fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Marks every line as quoted, so that none can pass for Drover's own words.
 fn quote(text: &str, max_bytes: usize) -> String {
-    let text = head_and_tail(text.trim(), max_bytes).replace("\r\n", "\n");
-    let lines: Vec<_> = text.split(['\n', '\r', '\u{2028}', '\u{2029}']).map(|line| format!("> {line}")).collect();
-    lines.join("\n")
+    quote_as_data(&head_and_tail(text.trim(), max_bytes))
 }
 
 /// The paragraphs of the agent's answer that have these numbers. If it has none of them, it is the whole answer.
