@@ -186,6 +186,18 @@ test("a pull request that cannot be opened says why in the inbox, and can be dis
   await button(card, "Discard the worktree").click();
   await button(page, "Discard").click();
   await expect(card.locator(".status")).toHaveText("discarded");
+
+  // Only a forge ends a change with work left on a branch, so here the server's reply is edited to say that.
+  const kept = { needs_person: true, attention: { kind: "not_merged", text: "It is on the branch kept" } };
+  await page.route("**/api/v1/changes/*", async (route) => {
+    await route.fulfill({
+      json: { ...(await (await route.fetch({ headers: await route.request().allHeaders() })).json()), ...kept },
+    });
+  });
+  await page.reload();
+  await expect(card).toContainText(kept.attention.text);
+  await expect(card.getByRole("button")).toHaveText(["Dismiss"]);
+  await page.unrouteAll({ behavior: "wait" });
   await card.getByRole("link", { name: "Close" }).click();
   await expect(page.getByText("Nothing is waiting for you")).toBeVisible();
 
@@ -215,6 +227,7 @@ test("the inbox says that a watched forge refuses the token", async ({ page, ser
   server.write("home/.drover/config.toml", settings + forge + watch);
   const problems = page.getByRole("region", { name: "Problems with forges" });
   await expect(problems).toContainText(/cannot start the issues of owner\/shop: .*token/);
+  await expect(page.getByText("Nothing else is waiting for you")).toBeVisible();
   await expectFits(page, "change-forge-problem");
 
   server.write("home/.drover/config.toml", settings);

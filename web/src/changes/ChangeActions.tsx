@@ -13,17 +13,20 @@ import { isBusy, isOpen } from "./state";
 /** What an owner can do with a change now. `children` come first, for every role. */
 export function ChangeActions({ change, children }: { change: Change; children?: ComponentChildren }) {
   const { session_id: id, checks, merge, files } = change;
-  const mayAct = useIsOwner() && isOpen(change);
+  const isOwner = useIsOwner();
+  const mayAct = isOwner && isOpen(change);
+  const mayClear = isOwner && !isOpen(change) && change.needs_person;
   const mayDecide = mayAct && !isBusy(change);
   const mayDeliver = mayDecide && !merge && files > 0;
   const publishing = publishingLabel(change);
-  if (!mayAct && !children) return null;
+  const isClean = !change.attention && change.blockers.length + change.warnings.length === 0;
+  if (!mayAct && !mayClear && !children) return null;
   return (
     <div class="actions">
       {children}
       {mayDeliver && (
         <>
-          <DialogButton class={change.blockers.length ? undefined : "primary"} label="Merge…" title="Merge the change">
+          <DialogButton class={isClean ? "primary" : undefined} label="Merge…" title="Merge the change">
             {(close) => <Merge id={id} change={change} onDone={close} />}
           </DialogButton>
           <DialogButton label={`${publishing}…`} title={publishing}>
@@ -40,15 +43,18 @@ export function ChangeActions({ change, children }: { change: Change; children?:
         <Action run={() => post(`/changes/${id}/check`)}>Check again</Action>
       )}
       {mayAct && merge && <Action run={() => post(`/sessions/${id}/interrupt`)}>Stop the merge</Action>}
-      {mayDecide && <Discard id={id} change={change} />}
+      {(mayDecide || mayClear) && <Discard id={id} change={change} />}
     </div>
   );
 }
 
 export function Discard({ id, change }: { id: string; change?: Change }) {
-  const number = change?.pull_request?.number;
+  const discard = () => post(`/sessions/${id}/discard`);
+  // With no worktree there is nothing to lose: the change only leaves the inbox.
+  if (change && !change.has_worktree) return <Action run={discard}>Dismiss</Action>;
+  const number = change && isOpen(change) && change.pull_request?.number;
   const effect = number ? `Its changes are lost, and pull request #${number} is closed.` : "Its changes are lost.";
-  return <Destroy verb="Discard" what="the worktree" effect={effect} run={() => post(`/sessions/${id}/discard`)} />;
+  return <Destroy verb="Discard" what="the worktree" effect={effect} run={discard} />;
 }
 
 function publishingLabel({ pull_request, wants_pull_request, attention }: Change) {

@@ -2,14 +2,16 @@ import { useQuery, usePolling } from "../api/query";
 import type { Schemas } from "../api/types";
 import { Notice } from "../ui/Page";
 
-/** Why issues on a forge are not being started. Such a problem has no session, and so no card. */
-export function ForgeProblems() {
+type Problems = { errors: string[]; notes: string[] };
+
+/** Why issues on a forge are not being started, if anything is wrong. Such a problem has no session, and so no card. */
+export function useForgeProblems(): Problems | undefined {
   const status = useQuery<Schemas["ServerStatus"]>("/status", ["watch"]).data;
   const { errors = [], notes = [] } = status?.settings.find(({ section }) => section === "forges") ?? {};
-  return errors.length + notes.length > 0 ? <Problems errors={errors} notes={notes} /> : null;
+  return errors.length + notes.length > 0 ? { errors, notes } : undefined;
 }
 
-function Problems({ errors, notes }: { errors: string[]; notes: string[] }) {
+export function ForgeProblems({ errors, notes }: Problems) {
   // A problem begins with an event, but ends without one.
   usePolling("watch");
   return (

@@ -13,7 +13,7 @@ import { SetUp } from "../settings/SetUp";
 import { Icon } from "../ui/Icon";
 import { useKeys } from "../ui/keys";
 import { Empty, Loaded, Notice, Page, Scroll, Time } from "../ui/Page";
-import { ForgeProblems } from "./ForgeProblems";
+import { ForgeProblems, useForgeProblems } from "./ForgeProblems";
 import { InteractionCard } from "./InteractionCard";
 import { useSelection } from "./selection";
 import type { Item, Waiting } from "./waiting";
@@ -24,6 +24,7 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
     id,
   );
   useLookAgain("/changes?open=true");
+  const problems = useForgeProblems();
   const hasKeyboard = useRef(!matchMedia("(pointer: coarse)").matches);
   const moveTo = (item?: Item) => {
     hasKeyboard.current = true;
@@ -41,8 +42,10 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
   if (!isLoaded || (waiting.length === 0 && !id))
     return (
       <Page title="Inbox">
-        <ForgeProblems />
-        <Loaded query={inbox.interactions}>{() => <Loaded query={inbox.changes}>{() => <Clear />}</Loaded>}</Loaded>
+        {problems && <ForgeProblems {...problems} />}
+        <Loaded query={inbox.interactions}>
+          {() => <Loaded query={inbox.changes}>{() => <Clear hasProblems={Boolean(problems)} />}</Loaded>}
+        </Loaded>
       </Page>
     );
   const isOnlyOne = isWaiting && waiting.length === 1;
@@ -63,7 +66,7 @@ export function Inbox({ inbox, id }: { inbox: Waiting; id?: string }) {
         <h1>Inbox</h1>
         <span class="muted small">{waiting.length} waiting</span>
       </header>
-      <ForgeProblems />
+      {problems && <ForgeProblems {...problems} />}
       {!inbox.changes.data && <Notice tone="bad">The changes could not be loaded. {inbox.changes.error}</Notice>}
       <div class={`split ${id ? "shows-detail" : ""}`}>
         <Queue items={waiting} selected={id} />
@@ -148,7 +151,7 @@ function Detail({ interaction, children }: { interaction: Interaction; children:
   );
 }
 
-function Clear() {
+function Clear({ hasProblems }: { hasProblems: boolean }) {
   const isOwner = useIsOwner();
   const status = useQuery<Schemas["ServerStatus"]>("/status", ["turn"]);
   return (
@@ -157,7 +160,7 @@ function Clear() {
         isOwner && !model ? (
           <SetUp />
         ) : (
-          <Empty icon="inbox" title="Nothing is waiting for you">
+          <Empty icon="inbox" title={`Nothing ${hasProblems ? "else " : ""}is waiting for you`}>
             <p>
               Approvals, questions and finished changes from every session arrive here.
               {running > 0 && ` ${running} running now.`}

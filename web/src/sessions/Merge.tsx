@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { post } from "../api/client";
 import { useQuery } from "../api/query";
 import type { Change, Schemas } from "../api/types";
-import { plural } from "../format";
+import { capitalise, plural } from "../format";
 import { say } from "../ui/Action";
 import { Check, Form, type Values } from "../ui/Form";
 import { Loaded, Outward } from "../ui/Page";
@@ -51,7 +51,7 @@ export function Merge(props: Props) {
 type FormProps = Props & { into: string; surprises: string[]; children: ComponentChildren };
 
 function MergeForm({ id, change, onDone, into, surprises, children }: FormProps) {
-  const obstacles = [...new Set([...(change?.blockers ?? []), ...surprises])];
+  const obstacles = [...new Set([...(change?.blockers.map(capitalise) ?? []), ...surprises])];
   const doubts = change?.warnings.map(({ text }) => text) ?? [];
   async function merge({ force }: Values) {
     if (obstacles.length > 0 && !force)

@@ -44,6 +44,7 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
     details: "Details",
   };
   const current = tab && tab in tabs ? tab : isRun ? "graph" : "transcript";
+  const attention = change.data?.attention;
   const hasComposer = isOwner && !isRun;
   const parent = session.parent_id ? `/${session.parent_id}` : "";
   const isOwn = ({ session_id, ancestors }: Interaction) =>
@@ -62,7 +63,12 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
         </a>
         <h1 class="clip">{titleOf(session)}</h1>
         <span class="muted small wide-only">
-          {[folderName(session.cwd), session.model, session.mode, `${count(tokens(session.usage))} tokens`]
+          {[
+            folderName(session.worktree?.origin ?? session.cwd),
+            session.model,
+            session.mode,
+            `${count(tokens(session.usage))} tokens`,
+          ]
             .filter(Boolean)
             .join(" · ")}
         </span>
@@ -73,6 +79,7 @@ export function SessionView({ id, tab, inbox }: { id: string; tab?: string; inbo
       </header>
       <Tabs base={`/sessions/${id}`} tabs={tabs} current={current} />
       {session.error && <Notice tone="bad">{session.error}</Notice>}
+      {attention && current !== "review" && <Notice tone="bad">{attention.text}</Notice>}
       {session.notice && <Notice tone="bad">This session is held up: {session.notice}.</Notice>}
       {current === "graph" && (
         <Scroll label="Graph">
