@@ -19,7 +19,7 @@ impl Client {
         self.with_long_timeout()?.post(&["sessions"], session).await
     }
 
-    /// One page of sessions, the most recently changed first.
+    /// One page of sessions, the most recently used first.
     pub async fn sessions(&self, query: &SessionQuery) -> Result<Page<Session>, Error> {
         self.list(&["sessions"], query).await
     }

@@ -25,7 +25,7 @@ impl Client {
         self.get(&["schedules", id.as_str()]).await
     }
 
-    /// Pauses or resumes a schedule.
+    /// Edits, pauses or resumes a schedule.
     pub async fn update_schedule(&self, id: &SessionId, patch: &SchedulePatch) -> Result<Schedule, Error> {
         self.patch(&["schedules", id.as_str()], patch).await
     }

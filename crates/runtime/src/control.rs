@@ -27,12 +27,16 @@ impl Control for SessionControl {
 
     async fn merge(&self, child: &SessionId, authors: Vec<String>) -> Result<WorktreeClosed> {
         let is_forced = false;
-        let (_, closed) = self.sessions.merge_for(child.as_str(), is_forced, authors).await?;
+        let (_, closed) = self.sessions.merge_child(child.as_str(), is_forced, authors).await?;
         Ok(closed)
     }
 
     async fn discard(&self, child: &SessionId) -> Result<()> {
         self.sessions.discard(child.as_str()).await.map(drop)
+    }
+
+    async fn before_worktree_removal(&self, id: &SessionId) -> Result<()> {
+        self.sessions.before_worktree_removal(id).await
     }
 
     async fn remove_unused_worktree(&self, child: &SessionId) {

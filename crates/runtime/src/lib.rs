@@ -9,10 +9,12 @@
 
 pub mod actors;
 mod answers;
+mod changes;
 mod cluster;
 mod control;
 mod exit_watcher;
 mod feed;
+mod forges;
 mod host;
 mod host_watcher;
 mod inbox;
@@ -21,11 +23,13 @@ mod policies;
 mod position;
 mod schedules;
 mod sessions;
+mod task_set;
 mod transfer;
 mod watchers;
 
 use std::{ffi::OsString, sync::Arc};
 
+pub use changes::{Changes, next_to_land};
 pub use cluster::{Cluster, NodeRequest};
 use drover_accounts::Vault;
 pub use drover_accounts::{
@@ -33,7 +37,7 @@ pub use drover_accounts::{
 };
 use drover_config::{Config, Home, LOCAL};
 pub use drover_effects::{AgentCredential, TunnelConnection};
-use drover_effects::{Services, replay::SessionFinder};
+use drover_effects::{ForgeAccess, Services, replay::SessionFinder};
 pub use drover_environments::{Environments, Forwards, Processes};
 use drover_environments::{Keyring, Workspaces};
 use drover_exec::{Executor, Local, Reserve};
@@ -44,10 +48,12 @@ pub use drover_requests::{Error, Result, Seed, limits::page_length};
 pub use drover_session::Refusal;
 use drover_store::Store;
 pub use feed::Feed;
+pub use forges::ForgeMonitor;
 pub use inbox::Inbox;
 pub use policies::Policies;
-pub use schedules::{Schedules, Signature};
+pub use schedules::{Credential, Schedules, WebhookDelivery, WebhookOutcome};
 pub use sessions::Sessions;
+pub use task_set::TaskSet;
 use tokio::sync::Notify;
 pub use transfer::Transfer;
 
@@ -75,6 +81,8 @@ pub struct Parts {
 /// The services that the server's routes call. Each is cheap to clone, and is meant to be handed out alone.
 pub struct Runtime {
     pub sessions: Sessions,
+    pub changes: Changes,
+    pub forges: ForgeMonitor,
     pub schedules: Schedules,
     pub inbox: Inbox,
     pub feed: Feed,
@@ -143,6 +151,7 @@ impl Runtime {
         let keyring = Arc::new(Keyring { token, variables });
         let environments =
             Environments::new(config.clone(), secrets.clone(), keyring.clone(), store.clone(), local, running);
+        let forges = ForgeAccess::new(keyring.clone());
         let workspaces = Workspaces { vault: vault.clone(), keyring };
         let forwards = Forwards::new(store.clone(), environments.clone());
         let extensions = Extensions::start(
@@ -161,6 +170,7 @@ impl Runtime {
             up_since: drover_protocol::Timestamp::now(),
             store: store.clone(),
             router,
+            forges,
             environments: environments.clone(),
             workspaces: workspaces.clone(),
             meter: meter.clone(),
@@ -198,6 +208,8 @@ impl Runtime {
         actors.spawn(extensions.clone().watch());
         actors.spawn(sessions.clone().keep_collecting());
         Ok(Self {
+            changes: Changes::start(sessions.clone(), &cluster).await?,
+            forges: ForgeMonitor::start(sessions.clone(), &services, config.clone(), cluster.clone()),
             schedules: Schedules { sessions: sessions.clone() },
             inbox: Inbox::new(store.clone(), actors.clone(), vault),
             feed: Feed::new(store.clone(), actors.clone(), watchers),

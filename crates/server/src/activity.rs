@@ -61,7 +61,8 @@ impl Activity {
         }
     }
 
-    /// Whether there is no request, service, channel, open turn, schedule or process. What cannot be read counts as work.
+    /// Whether there is no request, service, channel, open turn, schedule, process, queued merge, open pull request or
+    /// watched label. What cannot be read counts as work.
     async fn has_no_work(&self) -> bool {
         let open_requests = *self.open_requests.borrow();
         open_requests == 0
@@ -69,6 +70,8 @@ impl Activity {
             // The channels are needed if a chat is declared, or a notification has yet to go out.
             && self.channels.is_needed().await.is_ok_and(|is_needed| !is_needed)
             && self.store.counts().await.is_ok_and(|counts| counts.running + counts.waiting + counts.schedules == 0)
+            && self.store.has_changes_to_follow().await.is_ok_and(|has_any| !has_any)
+            && self.config.current().forges.values().all(|forge| forge.watch.is_empty())
             && self.processes.list().await.is_ok_and(|processes| processes.is_empty())
     }
 }

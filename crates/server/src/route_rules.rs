@@ -39,6 +39,8 @@ pub(crate) enum Placement {
 pub(crate) enum Fanout {
     /// Join the nodes' lists into one.
     JoinLists,
+    /// Have each node bring its own items up to date in the store, unless the query says `refresh=false`.
+    Refresh,
     /// Remove something that any one node may have.
     Remove,
     /// As `Remove`, for the process whose id starts with the path's `{id}`. That must fit only one in the whole cluster.

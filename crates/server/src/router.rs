@@ -70,6 +70,7 @@ pub(crate) fn build(parts: RouterParts) -> Router {
     // The webhooks and the gateway check credentials of their own, and the probes take none.
     checked
         .merge(api::schedules::webhooks(runtime.schedules.clone()))
+        .merge(api::forges::webhooks(runtime.forges.clone(), config))
         .merge(gateway::router(gateway))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async move || readiness(&store).await))

@@ -66,10 +66,11 @@ impl Store {
         Ok(rows.into_iter().flatten().collect())
     }
 
-    /// Whether any change is in a merge queue or has an open pull request, and so needs a server.
+    /// Whether any change needs a server: it is in a merge queue, has an open pull request, or has an action to try.
     pub async fn has_changes_to_follow(&self) -> Result<bool> {
         let query = "SELECT 1 FROM changes WHERE is_queued = 1
-                     UNION ALL SELECT 1 FROM changes WHERE has_pull_request = 1 LIMIT 1";
+                     UNION ALL SELECT 1 FROM changes WHERE has_pull_request = 1
+                     UNION ALL SELECT 1 FROM wakeups JOIN changes USING (session_id) LIMIT 1";
         Ok(self.read_without_snapshot(move |sql| sql.query_one(query, &[], |_| Ok(()))).await?.is_some())
     }
 

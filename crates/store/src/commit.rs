@@ -22,6 +22,8 @@ pub struct Commit {
     pub session: Session,
     /// How its change stands after them. With `None`, the list of changes stays as it is.
     pub change: Option<WorktreeChange>,
+    /// Whether they are only what Drover does for the change by itself. The session then keeps its place in the list.
+    pub is_upkeep: bool,
     pub fence: Fence,
     pub events: Vec<(Timestamp, EventData)>,
     /// When it next needs an actor.
@@ -45,6 +47,7 @@ impl Commit {
         Self {
             session,
             change: None,
+            is_upkeep: false,
             fence,
             events,
             wake_at: None,

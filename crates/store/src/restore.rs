@@ -69,6 +69,11 @@ impl RestoreEvidence {
 }
 
 impl Store {
+    /// When the store was last found to be a restored backup.
+    pub async fn restored_at(&self) -> Result<Option<Timestamp>> {
+        self.key_value(SCOPE, RESTORED_AT).await
+    }
+
     /// Checks whether the store is a restored backup. If so, each session that has work gets an outbox message that
     /// says so. Call it before any session is woken. `seen` is where this server last saw a store.
     pub async fn detect_restore(&self, seen: Option<Position>) -> Result<RestoreCheck> {
@@ -105,7 +110,7 @@ pub(crate) fn mark_as_backup(sql: &dyn Sql) -> Result<()> {
 fn tell_sessions(sql: &dyn Sql) -> Result<()> {
     let with_work = "SELECT id FROM sessions WHERE status <> 'idle' UNION SELECT session_id FROM wakeups
                      UNION SELECT session_id FROM letters UNION SELECT session_id FROM commands
-                     UNION SELECT session_id FROM changes WHERE is_queued = 1";
+                     UNION SELECT session_id FROM changes WHERE is_queued = 1 OR has_pull_request = 1";
     let sessions: Vec<SessionId> = sql.query_all(with_work, &[], |row| row.get(0))?;
     let on_their_way: Vec<(SessionId, String, String)> =
         sql.query_all("SELECT session_id, key, notice FROM letters", &[], |row| {

@@ -13,7 +13,8 @@ use crate::{
     sql::{Row, Sql, args, parse_cursor},
 };
 
-const COLUMNS: &str = "head, summary, turn_after, error, epoch, node, pinned";
+/// What a query selects after its first column, which is the head or a page's cursor.
+const COLUMNS: &str = "summary, turn_after, error, epoch, node, pinned";
 
 /// How many sessions there are in each condition.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +50,7 @@ impl Store {
 
     pub async fn session(&self, id: &SessionId) -> Result<Option<(Session, Fence)>> {
         let id = id.clone();
-        let query = format!("SELECT {COLUMNS} FROM sessions WHERE id = ?1");
+        let query = format!("SELECT head, {COLUMNS} FROM sessions WHERE id = ?1");
         let outages = self.hints.outages();
         self.read_without_snapshot(move |sql| {
             let mut found = sql.query_one(&query, args![id], |row| {
@@ -61,7 +62,7 @@ impl Store {
         .await
     }
 
-    /// A page of sessions, the most recently changed first. Schedules are listed only if the filter asks for their
+    /// A page of sessions, the most recently used first. Schedules are listed only if the filter asks for their
     /// agent.
     pub async fn sessions(&self, filter: SessionQuery, limit: u32) -> Result<Page<Session>> {
         let before = parse_cursor(filter.after.as_deref())?.unwrap_or(i64::MAX);
@@ -75,10 +76,10 @@ impl Store {
             let words = filter.q.as_deref().and_then(|query| search::to_backend_query(sql, query));
             let matching = search::matching_sessions(sql, "?4");
             let query = format!(
-                "SELECT {COLUMNS} FROM sessions
-                 WHERE head < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
+                "SELECT used, {COLUMNS} FROM sessions
+                 WHERE used < ?1 AND (?2 IS NULL OR cwd = ?2) AND (?3 IS NULL OR status = ?3)
                  AND (?4 IS NULL OR id IN ({matching})) AND {parent}
-                 AND (agent = ?6 OR ?6 IS NULL AND agent <> '{SCHEDULE}') ORDER BY head DESC"
+                 AND (agent = ?6 OR ?6 IS NULL AND agent <> '{SCHEDULE}') ORDER BY used DESC"
             );
             let status = filter.status.map(|status| status.to_string());
             // A row that cannot be read is left out, so that it does not hide the others.
@@ -107,8 +108,8 @@ impl Store {
         let below = format!("{folder}/");
         let folder = folder.to_owned();
         let query = format!(
-            "SELECT {COLUMNS} FROM sessions WHERE (cwd = ?1 OR substr(cwd, 1, length(?2)) = ?2) AND agent <> '{SCHEDULE}'
-             LIMIT {limit}"
+            "SELECT head, {COLUMNS} FROM sessions WHERE (cwd = ?1 OR substr(cwd, 1, length(?2)) = ?2)
+             AND agent <> '{SCHEDULE}' LIMIT {limit}"
         );
         self.read(move |sql| sql.query_all(&query, args![folder, below], |row| session_from_row(sql, row))).await
     }
@@ -159,12 +160,15 @@ pub(crate) fn in_tree_condition(parameter: &str) -> String {
 pub(crate) fn put(
     sql: &dyn Sql,
     node: &str,
-    Commit { session, fence, events, .. }: &Commit,
+    Commit { session, fence, events, is_upkeep, .. }: &Commit,
     first: u64,
 ) -> Result<u64> {
     let head = if events.is_empty() { fence.head } else { first + events.len() as u64 - 1 };
-    let turn_after =
-        events.iter().rposition(|(_, event)| matches!(event, EventData::TurnStarted(_) | EventData::ScheduleSaved(_)));
+    // A turn that only runs a worktree's command is not the one that a follower wants to see.
+    let turn_after = events.iter().rposition(|(_, event)| match event {
+        EventData::TurnStarted(started) => started.only_runs.is_none(),
+        other => matches!(other, EventData::ScheduleSaved(_)),
+    });
     let turn_after = turn_after.map(|place| first + place as u64 - 1);
     let pins = events.iter().any(|(_, event)| pins_to_node(event));
     let status = session.status.to_string();
@@ -173,8 +177,8 @@ pub(crate) fn put(
     let cwd = session.worktree.as_ref().map_or(&session.cwd, |worktree| &worktree.origin);
     let changed = if fence.head == 0 {
         // An id is never used again: a deleted session leaves emptied events, which would begin the new one's log.
-        let insert = "INSERT INTO sessions (id, node, epoch, head, turn_after, status, cwd, summary, parent_id, agent, pinned)
-                      SELECT ?1, ?2, ?3, ?9, coalesce(?10, 0), ?4, ?5, ?6, ?7, ?8, ?11 WHERE NOT EXISTS (SELECT 1 FROM events WHERE session_id = ?1)";
+        let insert = "INSERT INTO sessions (id, node, epoch, head, turn_after, status, cwd, summary, parent_id, agent, pinned, used)
+                      SELECT ?1, ?2, ?3, ?9, coalesce(?10, 0), ?4, ?5, ?6, ?7, ?8, ?11, ?9 WHERE NOT EXISTS (SELECT 1 FROM events WHERE session_id = ?1)";
         for ancestor in &session.ancestors {
             sql.execute_deferred(
                 "INSERT INTO lineage (ancestor, session_id) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
@@ -199,10 +203,23 @@ pub(crate) fn put(
         )?
     } else {
         let update = "UPDATE sessions SET status = ?4, summary = ?5, cwd = ?6, error = NULL, head = ?7, turn_after = coalesce(?8, turn_after),
-                      pinned = pinned | ?9, agent = ?10 WHERE id = ?1 AND head = ?2 AND epoch = ?3";
+                      pinned = pinned | ?9, agent = ?10, used = coalesce(?11, used) WHERE id = ?1 AND head = ?2 AND epoch = ?3";
+        let used = (!is_upkeep && !events.is_empty()).then_some(head);
         sql.execute(
             update,
-            args![session.id, fence.head, fence.epoch, status, summary, cwd, head, turn_after, pins, session.agent],
+            args![
+                session.id,
+                fence.head,
+                fence.epoch,
+                status,
+                summary,
+                cwd,
+                head,
+                turn_after,
+                pins,
+                session.agent,
+                used
+            ],
         )?
     };
     if changed == 1 { Ok(head) } else { Err(Error::Conflict) }
@@ -211,16 +228,14 @@ pub(crate) fn put(
 /// Whether the event gives the session a folder on its node's own machine, which ties it to that node.
 fn pins_to_node(event: &EventData) -> bool {
     let is_local = |folder: &drover_protocol::Folder| folder.environment == LOCAL;
-    match event {
+    let has_local_folder = |own: &drover_protocol::SessionCreated| {
         // A schedule that only sends messages to a session needs no folder.
-        EventData::SessionCreated(own)
-            if own.schedule.as_ref().is_some_and(|schedule| schedule.session_id.is_some()) =>
-        {
-            false
-        }
-        EventData::SessionCreated(own) => {
-            own.environment == LOCAL || own.environments.iter().chain(&own.roots).any(is_local)
-        }
+        own.schedule.as_ref().is_none_or(|schedule| schedule.session_id.is_none())
+            && (own.environment == LOCAL || own.environments.iter().chain(&own.roots).any(is_local))
+    };
+    match event {
+        EventData::SessionCreated(own) => has_local_folder(own),
+        EventData::ScheduleSaved(saved) => saved.edited.as_deref().is_some_and(has_local_folder),
         EventData::SessionUpdated(own) => own.roots.iter().flatten().any(is_local),
         _ => false,
     }

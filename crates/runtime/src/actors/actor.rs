@@ -10,10 +10,7 @@
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use drover_effects::{DeltaHandle, DeltaWriter, EffectRunner};
-use drover_protocol::{
-    EventData, OutboxMessage, Rule, Session, SessionCreated, SessionId, Signal, Status, Timestamp, TitleSet,
-    TitleSource, Usage,
-};
+use drover_protocol::{EventData, OutboxMessage, Rule, Session, SessionId, Signal, Status, Timestamp, WorktreeChange};
 use drover_requests::{Error, Result};
 use drover_session::{Command, Decision, Effect, Input, Log, Refusal, Report, State};
 use drover_store::{Blob, Commit, Fence, Sealed};
@@ -24,7 +21,9 @@ use super::{
     Actors, Committed, Host, Mailbox, Reply, STORE_PAUSE, Submission,
     resting::{RetiredActor, estimate_bytes},
     slots::Slot,
+    summary::{first_commit, is_upkeep, summarise_change, summarise_log},
 };
+use crate::sessions::has_ended;
 
 /// Inputs that are committed together.
 type Batch = Vec<Queued>;
@@ -101,6 +100,8 @@ struct Actor<'a> {
     /// About how much memory the state and the runner take.
     bytes: u64,
     session: Session,
+    /// The summary of its change that this actor has last committed, with no time in it.
+    change: Option<WorktreeChange>,
     /// The head and the epoch that the next commit expects to find.
     fence: Fence,
     log: Log,
@@ -132,6 +133,7 @@ impl<'a> Actor<'a> {
             runner,
             bytes,
             session,
+            change: None,
             fence,
             log,
             under_way: BTreeMap::new(),
@@ -249,7 +251,9 @@ impl<'a> Actor<'a> {
         let after = self.fence.head;
         if outcome.is_ok() && !(events.is_empty() && handled_messages.is_empty()) {
             let now = events.last().map_or(self.session.updated_at, |(now, _)| *now);
-            self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, now);
+            let is_upkeep = is_upkeep(&self.log, &events);
+            let updated_at = if is_upkeep { self.session.updated_at } else { now };
+            self.session = summarise_log(self.session.id.clone(), &self.log, self.session.created_at, updated_at);
             // A session with work is due at once, so that a restart resumes it.
             let at_once = Timestamp::default();
             let wake_at = if self.effects().is_empty() { self.log.wake_at() } else { Some(at_once) };
@@ -264,6 +268,8 @@ impl<'a> Actor<'a> {
             let addressed: Vec<_> = outbox_messages.iter().map(|outbox_message| outbox_message.to.clone()).collect();
             let commit = Commit {
                 session: self.session.clone(),
+                change: self.changed_summary(now),
+                is_upkeep,
                 fence: self.fence,
                 events: events.clone(),
                 wake_at,
@@ -289,6 +295,16 @@ impl<'a> Actor<'a> {
             ));
         }
         outcome
+    }
+
+    /// The summary of the session's change, unless that is as it was at the last commit.
+    fn changed_summary(&mut self, now: Timestamp) -> Option<WorktreeChange> {
+        let change = summarise_change(&self.session.id, &self.log, Timestamp::default());
+        if change == self.change {
+            return None;
+        }
+        self.change.clone_from(&change);
+        Some(WorktreeChange { updated_at: now, ..change? })
     }
 
     fn effects(&self) -> Vec<Effect> {
@@ -332,7 +348,9 @@ impl<'a> Actor<'a> {
 fn needs_slot(state: &State) -> bool {
     let lineage = &state.settings.lineage;
     let is_child = !lineage.ancestors.is_empty() && !lineage.is_reviewer && !state.is_workflow_run();
-    is_child && state.status() == Status::Running && !state.is_stopping()
+    // A parent keeps its slot while it waits for a child's worktree to close, so closing one must take none.
+    let is_closing = state.settings.worktree.is_some() && has_ended(state);
+    is_child && state.status() == Status::Running && !state.is_stopping() && !is_closing
 }
 
 /// Folds a log up to the fence. Also says about how much memory that takes.
@@ -378,86 +396,5 @@ fn refuse(batch: Batch, error: &drover_store::Error) {
         if let Queued::Submitted(_, reply) = queued {
             drop(reply.send(Err(error.clone().into())));
         }
-    }
-}
-
-/// A new session's first commit, and the state that it leads to.
-pub(crate) fn first_commit(
-    id: SessionId,
-    created: SessionCreated,
-    title: Option<String>,
-    now: Timestamp,
-) -> Result<(Commit, Log)> {
-    let mut log = Log::new(created.clone());
-    let mut events = vec![(now, created.into())];
-    if let Some(title) = title {
-        let named = TitleSet { title, source: TitleSource::User, error: None, usage: None }.into();
-        log.apply(now, &named).map_err(Error::internal)?;
-        events.push((now, named));
-    }
-    Ok((Commit::new(summarise_log(id, &log, now, now), Fence::default(), events), log))
-}
-
-/// The row that the store keeps for a log of either kind.
-pub(crate) fn summarise_log(id: SessionId, log: &Log, created_at: Timestamp, updated_at: Timestamp) -> Session {
-    match log {
-        Log::Session(state) => summarise(id, state, created_at, updated_at),
-        Log::Schedule(schedule) => {
-            Session { status: schedule.status(), ..summarise_settings(id, &schedule.settings, created_at, updated_at) }
-        }
-    }
-}
-
-/// A session as the API shows it. The store fills in what depends on positions.
-pub(crate) fn summarise(id: SessionId, state: &State, created_at: Timestamp, updated_at: Timestamp) -> Session {
-    Session {
-        status: state.status(),
-        title: state.title().map(str::to_owned),
-        forked_from: state.forked_from.clone(),
-        turns: state.turns,
-        outcome: state.standing_outcome(),
-        rewound: state.is_rewound(),
-        usage: state.usage,
-        hosts: state.reached_hosts().to_vec(),
-        notice: state.outage_notice(),
-        ..summarise_settings(id, &state.settings, created_at, updated_at)
-    }
-}
-
-/// The summary of a log in which nothing has happened.
-fn summarise_settings(
-    id: SessionId,
-    settings: &SessionCreated,
-    created_at: Timestamp,
-    updated_at: Timestamp,
-) -> Session {
-    Session {
-        id,
-        status: Status::Idle,
-        parent_id: settings.lineage.ancestors.last().map(|parent| parent.id.clone()),
-        ancestors: settings.lineage.ancestors.clone(),
-        schedule_id: settings.lineage.schedule_id.clone(),
-        title: None,
-        cwd: settings.cwd.clone(),
-        agent: settings.agent.clone(),
-        model: settings.model.clone(),
-        mode: settings.mode,
-        effort: settings.effort,
-        environment: settings.environment.clone(),
-        worktree: settings.worktree.clone(),
-        forked_from: None,
-        turns: 0,
-        turn_after: 0,
-        outcome: None,
-        rewound: false,
-        usage: Usage::default(),
-        hosts: Vec::new(),
-        created_at,
-        updated_at,
-        error: None,
-        snippet: None,
-        node: None,
-        pinned: false,
-        notice: None,
     }
 }

@@ -7,6 +7,7 @@ mod actor;
 mod host;
 mod resting;
 mod slots;
+mod summary;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -22,8 +23,8 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use actor::{first_commit, summarise, summarise_log};
 pub use host::Host;
+pub(crate) use summary::{first_commit, summarise, summarise_change, summarise_log};
 
 const MAILBOX_LENGTH: usize = 256;
 /// How many times a submission is tried while its session moves between nodes.
@@ -149,6 +150,11 @@ impl Actors {
         self.tasks.close();
         self.tasks.wait().await;
         *self.resting.lock() = resting::Cache::default();
+    }
+
+    /// Returns once the actors are being stopped.
+    pub(crate) async fn stopped(&self) {
+        self.stop.cancelled().await;
     }
 
     /// How many sessions hold a task and memory.

@@ -27,9 +27,9 @@ impl Sessions {
         if !below.is_empty() {
             for member in below.iter().chain([&id]) {
                 if let Ok(session) = self.get(member.as_str()).await
-                    && let Some((checkout, _)) = self.reachable_checkout(&session).await
+                    && let Some((checkout, state)) = self.reachable_checkout(&session).await
                 {
-                    checkout.check_merged().await?;
+                    self.check_nothing_to_lose(&checkout, &state).await?;
                 }
             }
             // A running parent might start more children, or go on when the old ones are deleted.
@@ -63,8 +63,10 @@ impl Sessions {
         // Where the log or the environment is lost, the worktree is left where it is.
         if let Some((checkout, state)) = self.reachable_checkout(&session).await {
             let keeps_ignored_files = false;
-            self.remove_merged_worktree(checkout, &state, keeps_ignored_files).await?;
+            self.remove_merged_worktree(&checkout, &state, keeps_ignored_files).await?;
         }
+        // A change whose row cannot be read is no reason to keep its session.
+        drop(self.wait_for_cleanup(&session.id).await);
         let environments = self.environments_to_clear(&session).await;
         run_uncancelled(async move {
             let snapshot = sessions.environments.snapshot();
@@ -109,7 +111,7 @@ impl Sessions {
     }
 
     /// Whether a session is pinned to another node, so that its paths mean nothing on this machine.
-    pub(super) fn is_pinned_elsewhere(&self, session: &Session) -> bool {
+    pub(crate) fn is_pinned_elsewhere(&self, session: &Session) -> bool {
         session.pinned && self.store.is_elsewhere(session)
     }
 }

@@ -1,21 +1,16 @@
-//! The end of a worktree: merging it, or discarding it.
+//! The preview of a merge, and the merge of a child's worktree. That is made at once, with no queue: its target is the
+//! parent's folder, whose own change is checked in its turn.
 //!
-//! A [`Checkout`] is a handle on a session's worktree. A merge's `surprises` are reasons to stop it unless it is
-//! forced. With `keeps_ignored_files`, the files that git ignores are moved to a folder that is kept when the worktree is
-//! removed.
+//! A merge's `surprises` are reasons to stop it unless it is forced.
 
-use std::path::Path;
-
-use drover_environments::{Checkout, to_api_change};
+use drover_environments::to_api_change;
 use drover_exec::MergePlan;
-use drover_protocol::{Merge, MergePreview, Session, SessionUpdated, Status, WorktreeClosed};
+use drover_protocol::{MergePreview, Session, SessionId, WorktreeClosed};
 use drover_requests::{Error, Result};
-use drover_session::{Command, Refusal, State};
+use drover_session::{Refusal, State};
 
 use super::Sessions;
 
-/// How many other sessions in one worktree are looked at.
-const MAX_SHARING: u32 = 1000;
 /// How many paths an error names.
 const MAX_NAMED: usize = 20;
 
@@ -34,124 +29,44 @@ impl Sessions {
         Ok(preview)
     }
 
-    /// Commits what the worktree holds, and merges that into the branch that it came from.
-    pub async fn merge(&self, id: &str, Merge { force }: Merge) -> Result<Session> {
-        Ok(self.merge_for(id, force, Vec::new()).await?.0)
-    }
-
-    /// Merges a session's worktree, and removes it. `authors` are the session that asks for it and its ancestors, whose
+    /// Merges a child's worktree, and removes it. `authors` are the session that asks for it and its ancestors, whose
     /// rewind can then take the merge back.
-    pub(crate) async fn merge_for(
+    pub(crate) async fn merge_child(
         &self,
         id: &str,
         is_forced: bool,
         authors: Vec<String>,
     ) -> Result<(Session, WorktreeClosed)> {
-        let (checkout, state) = self.idle_checkout(id).await?;
+        let (id, state) = self.replay(id).await?;
+        if let Some(ended) = state.change().and_then(|change| change.ended.as_ref()) {
+            return Ok((self.finish_merge(&id, &state).await?, ended.closed.clone()));
+        }
+        let checkout = self.closable_checkout(&id, &state).await?;
         let plan = checkout.merge(drover_exec::Merge { is_forced, authors, ..merge_request(&state) }).await?;
         if !plan.is_merged {
             return Err(refusal(&plan, is_forced, &state));
         }
         // `kept` are the files that git does not carry, and `kept_in` is the folder that they are moved to.
         let kept_in = (!plan.kept.is_empty()).then_some(plan.kept_in);
-        let closed = WorktreeClosed { merged: true, into: Some(plan.target), kept_in };
-        let keeps_ignored_files = true;
-        Ok((self.end_worktree(checkout, &state, closed.clone(), keeps_ignored_files).await?, closed))
+        let closed = WorktreeClosed { merged: true, into: Some(plan.target), kept_in, kept_on: None };
+        Ok((self.close_worktree(&id, &state, closed.clone()).await?, closed))
     }
 
-    pub async fn discard(&self, id: &str) -> Result<Session> {
-        let (checkout, state) = self.idle_checkout(id).await?;
-        let keeps_ignored_files = false;
-        self.end_worktree(checkout, &state, WorktreeClosed::default(), keeps_ignored_files).await
-    }
-
-    /// Removes a worktree, unless it holds work that is not merged.
-    pub(crate) async fn remove_merged_worktree(
-        &self,
-        checkout: Checkout,
-        state: &State,
-        keeps_ignored_files: bool,
-    ) -> Result<()> {
-        checkout.check_merged().await?;
-        self.remove_dependent_worktrees(&checkout).await?;
-        let closed = WorktreeClosed { merged: true, ..WorktreeClosed::default() };
-        self.end_worktree(checkout, state, closed, keeps_ignored_files).await.map(drop)
-    }
-
-    /// Gets a worktree ready to be closed. It fails unless all sessions in it are idle, and removes the worktrees that
-    /// were made from it.
-    async fn idle_checkout(&self, id: &str) -> Result<(Checkout, State)> {
-        let (id, state) = self.replay(id).await?;
-        let checkout = self.checkout(&id, &state).await?;
-        if state.status() != Status::Idle {
-            return Err(Refusal::NotIdle.into());
+    /// Answers a request to merge a change that has ended. If it was merged and its worktree is still there, this waits
+    /// for that to go.
+    pub(crate) async fn finish_merge(&self, id: &SessionId, state: &State) -> Result<Session> {
+        // Closing it again would remove the work that it stays for.
+        if let Some(attention) = self.store.change(id).await?.and_then(|change| change.attention)
+            && state.settings.worktree.is_some()
+        {
+            return Err(Error::Conflict { code: "change_held_up", detail: attention.text });
         }
-        self.sharing_sessions(&checkout).await?;
-        self.remove_dependent_worktrees(&checkout).await?;
-        Ok((checkout, state))
-    }
-
-    /// Removes the worktrees that were made from this one, and fails if one holds work. They cannot outlive it.
-    async fn remove_dependent_worktrees(&self, checkout: &Checkout) -> Result<()> {
-        for id in checkout.dependents().await? {
-            let remove = async {
-                let (id, state) = self.replay(id.as_str()).await?;
-                let keeps_ignored_files = true;
-                Box::pin(self.remove_merged_worktree(self.checkout(&id, &state).await?, &state, keeps_ignored_files))
-                    .await
-            };
-            match remove.await {
-                Ok(()) | Err(Error::NotFound { .. } | Error::Conflict { code: "no_worktree", .. }) => {}
-                Err(error) => {
-                    let detail = format!("the session {id} has a worktree that was made from this one: {error}");
-                    return Err(Error::Conflict { code: "unmerged_work", detail });
-                }
+        match state.change().and_then(|change| change.ended.as_ref()) {
+            Some(ended) if ended.closed.merged && state.settings.worktree.is_some() => {
+                self.close_worktree(id, state, ended.closed.clone()).await
             }
+            _ => Err(Refusal::NoChange.into()),
         }
-        Ok(())
-    }
-
-    /// The other sessions that work in this worktree, as its forks do. It fails unless they are idle.
-    async fn sharing_sessions(&self, checkout: &Checkout) -> Result<Vec<Session>> {
-        let folder = checkout.folder();
-        let mut found = self.store.sessions_within(&folder.path, MAX_SHARING).await?;
-        found.retain(|other| other.id != checkout.workspace.session && other.environment == folder.environment);
-        match found.iter().find(|other| other.status != Status::Idle) {
-            Some(busy) => Err(Error::Conflict {
-                code: "not_idle",
-                detail: format!("the session {} is at work in the same worktree", busy.id),
-            }),
-            None => Ok(found),
-        }
-    }
-
-    /// Closes a worktree in the log, and then removes it. The log refuses if a turn has begun since the work was looked at.
-    async fn end_worktree(
-        &self,
-        checkout: Checkout,
-        state: &State,
-        closed: WorktreeClosed,
-        keeps_ignored_files: bool,
-    ) -> Result<Session> {
-        let actors = self.actors.clone();
-        let closed = Command::WorktreeClosed { closed, seen: state.turns };
-        // The other sessions that work in this worktree move to the folder that it was made from.
-        let mut moves = Vec::new();
-        for other in self.sharing_sessions(&checkout).await?.into_iter().filter(|other| other.worktree.is_none()) {
-            let mut add_dirs = self.replay(other.id.as_str()).await?.1.settings.add_dirs;
-            add_dirs.retain(|folder| !Path::new(folder).starts_with(checkout.folder().path));
-            let settings =
-                SessionUpdated { cwd: Some(checkout.origin()), add_dirs: Some(add_dirs), ..SessionUpdated::default() };
-            moves.push((other.id, settings));
-        }
-        drover_requests::run_uncancelled(async move {
-            let session = actors.submit(&checkout.workspace.session, closed).await?.session;
-            for (other, settings) in moves {
-                actors.submit(&other, Command::Update { title: None, settings }).await?;
-            }
-            checkout.remove(keeps_ignored_files).await.map(|()| session)
-        })
-        .await
     }
 }
 

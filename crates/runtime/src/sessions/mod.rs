@@ -8,6 +8,7 @@
 
 mod admission;
 mod calls;
+mod closing;
 mod delete;
 mod fork;
 mod merge;
@@ -17,6 +18,7 @@ mod retention;
 mod rewind;
 mod runs;
 mod unused_worktrees;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -39,7 +41,8 @@ use drover_requests::{
 use drover_session::{Command, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
-use crate::actors::{Actors, Submission, first_commit, summarise_log};
+pub(crate) use self::closing::{has_ended, held_up};
+use crate::actors::{Actors, Submission, first_commit, summarise_change, summarise_log};
 
 /// The requests about sessions. Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
@@ -117,6 +120,7 @@ impl Sessions {
         let wake_at = if has_work { Some(Timestamp::default()) } else { log.wake_at() };
         let commit = Commit {
             session: summarise_log(id.clone(), &log, now, now),
+            change: summarise_change(&id, &log, now),
             secrets: Vec::from_iter(secret),
             wake_at,
             ..commit
@@ -286,7 +290,7 @@ impl Sessions {
     }
 
     /// The session's worktree. It fails if there is none.
-    async fn checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
+    pub(crate) async fn checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
         Checkout::of(&self.workspaces, &self.environments.snapshot(), id, &state.settings).await
     }
 

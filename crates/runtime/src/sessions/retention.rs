@@ -1,4 +1,5 @@
-//! Removing what has outlived its retention setting. Work that is not merged is never removed.
+//! Removing what has outlived its retention setting. Work that is not merged is never removed, nor is a change with
+//! an open pull request.
 //!
 //! The `reserve` is disk space that is held back for when the disk is full. With `keeps_ignored_files`, a worktree's files
 //! that git ignores are saved when it is removed.
@@ -86,15 +87,20 @@ impl Sessions {
         has_old_worktree: bool,
         done: &mut Collected,
     ) -> Result<()> {
+        let mut turns = session.turns;
         if session.worktree.is_some() && (is_old || has_old_worktree) {
             let (id, state) = self.replay(session.id.as_str()).await?;
             let checkout = self.checkout(&id, &state).await?;
             let keeps_ignored_files = true;
-            self.remove_merged_worktree(checkout, &state, keeps_ignored_files).await?;
+            let closed = self.remove_merged_worktree(&checkout, &state, keeps_ignored_files).await?;
+            // Its `teardown` has been a turn too, but is no sign of use.
+            if state.turns == session.turns && closed.status == drover_protocol::Status::Idle {
+                turns = closed.turns;
+            }
             done.worktrees += 1;
         }
         // A turn may have begun since the list was read.
-        if is_old && self.get(session.id.as_str()).await?.turns == session.turns {
+        if is_old && self.get(session.id.as_str()).await?.turns == turns {
             self.delete(session.id.as_str()).await?;
             done.sessions += 1;
         }

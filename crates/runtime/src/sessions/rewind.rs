@@ -14,7 +14,7 @@ use drover_session::{Command, Refusal, State};
 use super::Sessions;
 
 impl Sessions {
-    pub(super) fn checkpoints(&self, id: &SessionId, state: &State) -> Checkpoints {
+    pub(crate) fn checkpoints(&self, id: &SessionId, state: &State) -> Checkpoints {
         Checkpoints::new(self.workspaces.clone(), self.environments.snapshot(), id.clone(), state)
     }
 
@@ -73,7 +73,7 @@ impl Sessions {
         }
         let turn = match (turn, undo) {
             (Some(_), true) => return Err(Error::invalid("bad_rewind", "give a turn, or undo, but not both")),
-            (None, false) => Some(state.standing_turns().next_back().ok_or(Refusal::NothingTo("rewind".into()))?),
+            (None, false) => Some(state.last_turn_to_undo().ok_or(Refusal::NothingTo("rewind".into()))?),
             _ => turn,
         };
         if state.status() != Status::Idle {
@@ -117,24 +117,16 @@ impl Sessions {
     }
 
     /// Waits until the rewind has ended.
-    async fn wait_for_restore(&self, id: &SessionId, mut after: u64) -> Result<FilesRestored> {
-        let mut head = self.store.watch_feed_head();
-        loop {
-            for event in self.store.events(id, after, u32::MAX).await?.items {
-                after = event.seq;
-                match event.data {
-                    EventData::FilesRestored(restored) => return Ok(restored),
-                    EventData::RewindFailed(failed) => {
-                        let detail = format!("the rewind has failed, and the conversation stays: {}", failed.reason);
-                        return Err(Error::Conflict { code: "rewind_failed", detail });
-                    }
-                    // The session has been deleted.
-                    EventData::EventRemoved(_) => return Err(Error::no_session(id)),
-                    _ => {}
-                }
+    async fn wait_for_restore(&self, id: &SessionId, after: u64) -> Result<FilesRestored> {
+        let end = |event| match event {
+            EventData::FilesRestored(restored) => Some(Ok(restored)),
+            EventData::RewindFailed(failed) => {
+                let detail = format!("the rewind has failed, and the conversation stays: {}", failed.reason);
+                Some(Err(Error::Conflict { code: "rewind_failed", detail }))
             }
-            head.changed().await.map_err(|_| Error::Stopping)?;
-        }
+            _ => None,
+        };
+        self.wait_for_event(id, after, end).await
     }
 }
 

@@ -24,9 +24,10 @@ impl Sessions {
             PlaceQuery { cwd: Some(new.cwd.clone()), environment: new.environment.clone(), ..PlaceQuery::default() };
         let (workflow_snapshot, definition) =
             self.extensions.extension_set_at(&place).await?.snapshot_workflow(&workflow, inputs).await?;
+        let title = title.unwrap_or_else(|| workflow_snapshot.name.clone());
+        new.topic.get_or_insert_with(|| title.clone());
         // `created` is the new session's settings, and `secret` is the caller's variables, encrypted.
         let (mut created, secret) = self.builder.build(new, &id).await?;
-        let title = title.unwrap_or_else(|| workflow_snapshot.name.clone());
         let message = prepare_workflow_run(&mut created, workflow_snapshot, &definition, seed);
         let has_worktree = created.worktree.is_some();
         let first = Command::Send { message, queue: false };
@@ -40,8 +41,10 @@ impl Sessions {
     /// A workflow's run, with the status of each step.
     pub async fn get_run(&self, id: &str) -> Result<WorkflowRun> {
         let (state, workflow_snapshot) = self.replay_run(id).await?;
+        // A check or a `teardown` of the run's worktree is a turn too, but no try of the workflow.
+        let is_under_way = state.status() != drover_protocol::Status::Idle && state.only_runs().is_none();
         let status = match state.outcome {
-            _ if state.status() != drover_protocol::Status::Idle => RunStatus::Running,
+            _ if is_under_way => RunStatus::Running,
             Some(TurnOutcome::Completed) => RunStatus::Completed,
             Some(TurnOutcome::Failed) => RunStatus::Failed,
             Some(TurnOutcome::Interrupted) => RunStatus::Interrupted,

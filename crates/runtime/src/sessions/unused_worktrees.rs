@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use drover_environments::{Checkout, Snapshot};
-use drover_protocol::SessionId;
-use drover_requests::Result;
+use drover_protocol::{ChangeStatus, SessionId};
+use drover_requests::{Error, Result};
 
-use super::Sessions;
+use super::{Sessions, closing::MAX_SHARING};
 
 /// How long a worktree must be unchanged before it counts as left behind. A younger one may be about to get its
 /// session.
@@ -45,12 +45,28 @@ impl Sessions {
     async fn remove_if_unused(&self, id: &SessionId, checkout: &Checkout) -> Result<bool> {
         match self.store.session(id).await? {
             Some((session, _)) if session.worktree.is_some() => return Ok(false),
-            // It has been merged or discarded.
-            Some(_) => {}
+            // It has been merged or discarded, and could not be removed then. One that was merged may have got more
+            // work since.
+            Some(_) => {
+                if self.store.change(id).await?.is_some_and(|change| change.status == ChangeStatus::Merged) {
+                    checkout.check_merged().await?;
+                    self.check_no_dependents(id).await?;
+                }
+            }
             // There is no such session. This fails if removing the worktree would lose a change or a commit.
             None => checkout.check_merged().await?,
         }
         let keeps_ignored_files = true;
         checkout.remove(keeps_ignored_files).await.map(|()| true)
+    }
+
+    /// Fails if a worktree that was made from this session's is still there, since its git folder would go too.
+    async fn check_no_dependents(&self, id: &SessionId) -> Result<()> {
+        let (_, state) = self.replay(id.as_str()).await?;
+        let Some(change) = state.change() else { return Ok(()) };
+        let within = self.store.sessions_within(&change.worktree.path, MAX_SHARING).await?;
+        let Some(dependent) = within.iter().find(|other| other.worktree.is_some()) else { return Ok(()) };
+        let detail = format!("the session {} has a worktree that was made from it", dependent.id);
+        Err(Error::Conflict { code: "unmerged_work", detail })
     }
 }

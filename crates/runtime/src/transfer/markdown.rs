@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_protocol::{Attachment, EventData, Role, Session, TurnOutcome};
+use drover_protocol::{Attachment, EventData, Role, Session, TurnOutcome, WorktreeCommand};
 
 pub(super) fn heading(session: &Session) -> String {
     let title = escaped(session.title.as_deref().unwrap_or("Untitled"));
@@ -29,7 +29,12 @@ impl Sections {
         };
         self.is_rewound = self.rewound_turns.contains(&started.turn);
         let label = format!("Turn {} was rewound, and is no part of the conversation", started.turn);
-        if self.is_rewound { block(&label, "") } else { String::new() }
+        match started.only_runs {
+            Some(WorktreeCommand::Verify) => "\n## Drover runs the check\n".to_owned(),
+            Some(WorktreeCommand::Teardown) => "\n## Drover runs the teardown\n".to_owned(),
+            None if self.is_rewound => block(&label, ""),
+            None => String::new(),
+        }
     }
 }
 
@@ -56,6 +61,7 @@ fn section(event: &EventData, suffix: &str) -> String {
         EventData::TurnFinished(turn) => match turn.outcome {
             TurnOutcome::Completed => String::new(),
             TurnOutcome::Interrupted => block("The turn was interrupted", ""),
+            TurnOutcome::Failed if turn.only_runs.is_some() => block("The command failed", ""),
             TurnOutcome::Failed => block("The turn failed", &turn.text),
         },
         _ => String::new(),

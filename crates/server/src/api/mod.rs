@@ -3,10 +3,12 @@
 //! A route's *rules* are the least role that may call it, and which node of a cluster serves it.
 
 mod agents;
+mod changes;
 mod channels;
 mod devices;
 mod environments;
 mod events;
+pub(crate) mod forges;
 mod interactions;
 mod keys;
 mod mcp;
@@ -52,6 +54,7 @@ pub(crate) fn router(
         .merge(schedules::routes(runtime.schedules.clone()))
         .merge(workflows::routes(runtime.extensions.clone(), runtime.sessions.clone()))
         .merge(undo::routes(runtime.sessions.clone()))
+        .merge(changes::routes(runtime.changes.clone()))
         .merge(policy::routes(runtime.policies.clone()))
         .merge(environments::routes(runtime.environments.clone(), runtime.forwards.clone()))
         .merge(skills::routes(runtime.extensions.clone()))

@@ -53,7 +53,7 @@ async fn create_session(
     Ok(reply(StatusCode::CREATED, sessions.create(new, seed).await?))
 }
 
-/// List or search the sessions, the most recently changed first.
+/// List or search the sessions, the most recently used first.
 #[utoipa::path(get, path = "/sessions", tag = "sessions", params(SessionQuery), responses((status = 200, body = Page<Session>)))]
 async fn list_sessions(
     State(sessions): State<Sessions>,

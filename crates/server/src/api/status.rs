@@ -23,6 +23,7 @@ pub(crate) struct StatusSources {
     pub router: Arc<Router>,
     pub store: Store,
     pub cluster: Arc<drover_runtime::Cluster>,
+    pub forges: drover_runtime::ForgeMonitor,
     pub channels: Arc<drover_channels::Channels>,
 }
 
@@ -76,6 +77,7 @@ async fn get_status(State(sources): State<Arc<StatusSources>>) -> Result<Json<Se
     let mut health = settings.health();
     sources.channels.add_health(&mut health).await?;
     sources.cluster.add_health(&mut health).await?;
+    sources.forges.add_health(&mut health).await?;
     Ok(Json(ServerStatus {
         version: VERSION.to_owned(),
         pid: std::process::id(),

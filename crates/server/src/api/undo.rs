@@ -3,7 +3,7 @@
 //! [`RequestSeed`] extracts the request's seed. `reply` makes a response that shows a session.
 
 use axum::{extract::State, http::StatusCode, response::Response};
-use drover_protocol::{Collected, Diff, DiffQuery, Fork, Merge, MergePreview, Rewind, Session};
+use drover_protocol::{Collected, Diff, DiffQuery, Fork, MergePreview, Rewind, Session};
 use drover_runtime::Sessions;
 
 use super::routes::{Routes, routes};
@@ -23,7 +23,6 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
         rewind => Owner, PinnedNode;
         fork => Owner, PinnedNode;
         preview_merge => Viewer, PinnedNode;
-        merge => Owner, PinnedNode;
         discard => Owner, PinnedNode;
         collect => Owner, AnyNode;
     }
@@ -74,15 +73,6 @@ async fn fork(
 #[utoipa::path(get, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)), responses((status = 200, body = MergePreview)))]
 async fn preview_merge(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Json<MergePreview>> {
     Ok(Json(sessions.preview_merge(&id).await?))
-}
-
-/// Merge the session's worktree into the branch that it came from, and remove it.
-#[utoipa::path(
-    post, path = "/sessions/{id}/merge", tag = "undo", params(("id" = String, Path)),
-    request_body = Option<Merge>, responses((status = 200, body = Session)),
-)]
-async fn merge(State(sessions): State<Sessions>, Path(id): Path<String>, Json(body): Json<Merge>) -> Result<Response> {
-    Ok(reply(StatusCode::OK, sessions.merge(&id, body).await?))
 }
 
 /// Remove the session's worktree and its branch, with all the work in them.

@@ -4,7 +4,7 @@
 //!
 //! *Forwards* are forwarded ports. A *receipt* is the stored reply to a request that had an `Idempotency-Key`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{Request, State},
@@ -29,6 +29,8 @@ const PER_NODE_SECTIONS: [&str; 2] = ["server", "store"];
 /// The values of `is_secret`, which says whether a request to another node is encrypted.
 const ENCRYPTED: bool = true;
 const IN_CLEAR: bool = false;
+/// How long a list waits for the other nodes to bring their items up to date.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Middleware that serves a request on this node and on all the others, if its route says so.
 pub(crate) async fn middleware(
@@ -46,6 +48,7 @@ pub(crate) async fn middleware(
     }
 
     let id = path_segment(&request, "{id}").unwrap_or_default().to_ascii_lowercase();
+    let skips_refresh = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "refresh=false"));
     let (parts, mut forwarded) = ForwardedRequest::read(request).await?;
     // This node's own response. The handler runs only once it is awaited.
     let local = next.run(Request::from_parts(parts, forwarded.body.clone().into()));
@@ -53,6 +56,12 @@ pub(crate) async fn middleware(
     forwarded.headers.retain(|(name, _)| name != "idempotency-key");
     match fanout {
         Fanout::JoinLists => join_lists(&cluster, local.await, &forwarded).await,
+        Fanout::Refresh if skips_refresh => Ok(local.await),
+        Fanout::Refresh => {
+            // The items of a node that does not answer are listed as they were last seen.
+            drop(tokio::time::timeout(REFRESH_TIMEOUT, ask_other_nodes(&cluster, &forwarded, IN_CLEAR)).await);
+            Ok(local.await)
+        }
         Fanout::Remove => remove(&cluster, local.await, &forwarded).await,
         Fanout::RemoveProcess => {
             ensure_unambiguous(&cluster, &processes, id, &forwarded).await?;

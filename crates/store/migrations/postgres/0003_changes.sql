@@ -1,4 +1,4 @@
--- The table of SQLite's format 10, whose migration explains it.
+-- The same as SQLite's format 10, whose migration explains it.
 CREATE TABLE changes (
     session_id TEXT COLLATE "C" PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
     seq BIGINT NOT NULL,
@@ -18,3 +18,8 @@ CREATE INDEX changes_without_summary ON changes (seq) WHERE summary IS NULL;
 
 INSERT INTO changes (session_id, seq)
 SELECT id, head FROM sessions WHERE parent_id IS NULL AND summary LIKE '%"worktree":{%';
+
+ALTER TABLE sessions ADD COLUMN used BIGINT NOT NULL DEFAULT 0;
+DROP INDEX sessions_by_head;
+UPDATE sessions SET used = head;
+CREATE INDEX sessions_by_use ON sessions (used);

@@ -20,3 +20,10 @@ CREATE INDEX changes_without_summary ON changes (seq) WHERE summary IS NULL;
 -- Only a replay can give the summaries of the worktrees that are there already. The server fills them in as it starts.
 INSERT INTO changes (session_id, seq)
 SELECT id, head FROM sessions WHERE parent_id IS NULL AND summary LIKE '%"worktree":{%';
+
+-- Sessions are listed by `used`: their head when they were last used. What Drover does for a change by itself, such as
+-- reading its pull request, leaves that as it is.
+ALTER TABLE sessions ADD COLUMN used INTEGER NOT NULL DEFAULT 0;
+DROP INDEX sessions_by_head;
+UPDATE sessions SET used = head;
+CREATE INDEX sessions_by_use ON sessions (used);

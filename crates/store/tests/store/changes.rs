@@ -1,6 +1,8 @@
 //! The list of changes, on any backend.
 
-use drover_protocol::{ChangeQuery, ChangeStatus, MergeStage, PullRequest, QueuedMerge, WorktreeChange};
+use drover_protocol::{
+    ChangeQuery, ChangeStatus, MergeStage, PullRequest, QueuedMerge, SessionQuery, Signal, WorktreeChange,
+};
 use drover_store::{Commit, Fence, Store, Topic};
 
 use crate::{at, commit, open};
@@ -16,6 +18,46 @@ async fn write(store: &Store, fence: Fence, change: &WorktreeChange) -> Fence {
 
 async fn listed(store: &Store, query: ChangeQuery) -> Vec<String> {
     store.changes(&query).await.unwrap().items.iter().map(|change| change.session_id.to_string()).collect()
+}
+
+/// The ids of all sessions, read one to a page.
+pub async fn listed_sessions(store: &Store) -> Vec<String> {
+    let mut ids = Vec::new();
+    let mut query = SessionQuery::default();
+    loop {
+        let page = store.sessions(query.clone(), 1).await.unwrap();
+        ids.extend(page.items.iter().map(|session| session.id.to_string()));
+        query.after = page.next;
+        if query.after.is_none() {
+            return ids;
+        }
+    }
+}
+
+pub async fn upkeep_leaves_a_session_its_place_in_the_list(store: Store) {
+    let fence = write(&store, Fence::default(), &change("a")).await;
+    write(&store, Fence::default(), &change("b")).await;
+    let fence = store.commit(Commit { is_upkeep: true, ..commit("a", fence, &["a"]) }).await.unwrap();
+    let fence = store.commit(commit("a", fence, &[])).await.unwrap();
+    assert_eq!(listed_sessions(&store).await, ["b", "a"]);
+    store.commit(commit("a", fence, &["a"])).await.unwrap();
+    assert_eq!(listed_sessions(&store).await, ["a", "b"]);
+}
+
+pub async fn a_restored_backup_tells_each_change_that_would_go_on_by_itself(store: Store) {
+    let merge = QueuedMerge { queue: "q".into(), stage: MergeStage::Waiting, since: at(1), rounds: 0 };
+    let queued = WorktreeChange { merge: Some(merge), ..change("queued") };
+    let published = WorktreeChange { pull_request: Some(PullRequest::default()), ..change("published") };
+    for change in [queued, published, change("resting")] {
+        write(&store, Fence::default(), &change).await;
+    }
+    let (copy, _folder) = open().await;
+    store.back_up_to(copy.clone()).await.unwrap();
+    assert!(copy.detect_restore(None).await.unwrap().was_restored);
+    for (id, is_told) in [("queued", true), ("published", true), ("resting", false)] {
+        let messages = copy.outbox_messages(&id.into()).await.unwrap();
+        assert_eq!(messages.iter().any(|message| message.signal == Signal::BackupRestored), is_told, "{id}");
+    }
 }
 
 pub async fn a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session(store: Store) {

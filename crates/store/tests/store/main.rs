@@ -9,6 +9,7 @@ mod upgrades;
 use changes::{
     a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session,
     a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again,
+    a_restored_backup_tells_each_change_that_would_go_on_by_itself, upkeep_leaves_a_session_its_place_in_the_list,
 };
 use drover_protocol::{EventData, Message, Role, Session, SessionId, SessionQuery, Timestamp, Warning};
 use drover_store::{Address, Blob, Commit, Error, Fence, KeyValue, Source, Store};
@@ -53,7 +54,9 @@ on_both!(
     memos_go_with_their_session_and_the_first_stays,
     a_channel_keeps_its_latest_thousand_notifications,
     a_change_is_listed_by_when_it_last_differed_and_goes_with_its_session,
-    a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again
+    a_change_that_is_set_aside_leaves_its_queue_until_its_session_commits_again,
+    a_restored_backup_tells_each_change_that_would_go_on_by_itself,
+    upkeep_leaves_a_session_its_place_in_the_list
 );
 
 async fn connect(database: &Postgres, node: &str) -> Store {

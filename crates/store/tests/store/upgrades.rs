@@ -6,8 +6,9 @@ use drover_testkit::Postgres;
 
 use crate::{at, commit, connect, open};
 
-const UNDO_MIGRATION: &str =
-    "DROP TABLE changes; DROP INDEX secret_answers; ALTER TABLE session_secrets DROP COLUMN is_answer";
+const UNDO_MIGRATION: &str = "DROP TABLE changes; DROP INDEX sessions_by_use; ALTER TABLE sessions DROP COLUMN used;
+    CREATE INDEX sessions_by_head ON sessions (head);
+    DROP INDEX secret_answers; ALTER TABLE session_secrets DROP COLUMN is_answer";
 
 /// Stores a secret answer, and a caller's variables beside it. Another session has a worktree.
 async fn fill(store: &Store) {
@@ -23,6 +24,7 @@ async fn fill(store: &Store) {
 
 async fn check_upgraded(store: &Store) {
     check(store).await;
+    assert_eq!(crate::changes::listed_sessions(store).await, ["w", "s"]);
     assert_eq!(store.changes_without_summary().await.unwrap(), [SessionId::from("w")]);
     assert_eq!(store.change(&"w".into()).await.unwrap(), None);
     let change = crate::changes::change("w");
