@@ -165,7 +165,7 @@ pub struct WorktreeInspection {
     /// The git tree of its files, committed or not.
     pub tree: String,
     pub head: String,
-    /// Whether `head` has exactly that tree, with no merge under way.
+    /// Whether `head` has exactly that tree, with no merge under way, and a commit by Drover has accepted it.
     pub is_committed: bool,
     pub files: u64,
     pub insertions: u64,

@@ -64,6 +64,7 @@ impl Worktree {
 
         let work = self.sign_work(&snapshot, &Committer::new(&snapshot.git, /* may_sign */ true), work)?;
         snapshot.git.send_objects(&work, &self.user_git())?;
+        self.record.accepted_tip = Some(work.clone());
         if is_forced {
             self.record.forced_tip = Some(work.clone());
         }
@@ -75,6 +76,14 @@ impl Worktree {
         snapshot.merge_heads.clear();
         snapshot.unmerged.clear();
         self.measure(&snapshot, check_command).map(WorktreeOutcome::Done)
+    }
+
+    /// Whether [`Self::commit`] has accepted this commit, or it holds no work. One that the agent has made may yet need
+    /// a signature, or hold a surprise.
+    pub(super) fn is_accepted(&self, commit: &str) -> bool {
+        let accepted = [&self.record.accepted_tip, &self.record.start];
+        // A linked worktree has no record in which to note it.
+        self.record.is_linked() || accepted.iter().any(|tip| tip.as_deref() == Some(commit))
     }
 
     /// Refuses a worktree that has conflicts, even with force.

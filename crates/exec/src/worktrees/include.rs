@@ -14,8 +14,14 @@ use std::{
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{INCLUDED_EXTENSION, Worktree, name_some};
-use crate::files::{self, NoFollowPath, failed_to};
+use super::{
+    INCLUDED_EXTENSION, Worktree, name_some, origin_of,
+    repository::{Git, lines},
+};
+use crate::{
+    files::{self, NoFollowPath, failed_to},
+    git,
+};
 
 pub(super) const INCLUDE_FILE: &str = ".worktreeinclude";
 const MAX_PATTERN_BYTES: usize = 256 << 10;
@@ -41,8 +47,10 @@ impl Patterns {
         // A byte order mark overrides the encoding, and is removed.
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let mut builder = GitignoreBuilder::new("");
-        let invalid = text.lines().filter(|line| builder.add_line(None, line).is_err()).map(str::to_owned).collect();
-        let patterns = text.lines().filter(|line| !line.starts_with(['#', '!']));
+        // Git would take an indent for a part of the name, which nobody means.
+        let lines = text.split(['\r', '\n']).map(str::trim_start);
+        let invalid = lines.clone().filter(|line| builder.add_line(None, line).is_err()).map(str::to_owned).collect();
+        let patterns = lines.filter(|line| !line.starts_with(['#', '!']));
         let names = patterns.flat_map(|line| line.trim().split('/')).map(str::to_owned).collect();
         Ok(Self { matcher: builder.build().map_err(io::Error::other)?, names, invalid })
     }
@@ -67,13 +75,33 @@ impl Worktree {
         serde_json::from_slice(&listed).unwrap_or_default()
     }
 
+    /// The path of a copy that one of these commits adds.
+    pub(super) fn find_committed_copy(&self, git: &Git, commits: &[String]) -> io::Result<Option<String>> {
+        let included = self.included_files();
+        if included.is_empty() {
+            return Ok(None);
+        }
+        // `-c` shows what a merge has that none of its parents has.
+        let words =
+            ["diff-tree", "--stdin", "-r", "-c", "-z", "--root", "--no-commit-id", "--name-only", "--diff-filter=A"];
+        let added = git.run_with_input(&words, lines(commits).as_bytes())?;
+        Ok(git::paths(&added).find(|path| included.contains_key(path)).map(|path| path.display().to_string()))
+    }
+
+    /// Whether `path` is one of the `included` files, and is no longer as it was copied.
+    pub(super) fn has_copy_changed(&self, included: &IncludedFiles, path: &Path) -> bool {
+        included.get(path).is_some_and(|copied| fingerprint(&self.path.join(path)).ok().as_ref() != Some(copied))
+    }
+
     /// Copies the files, apart from those in the `unreadable` paths. Gives notes about what was left out.
     pub(super) fn copy_included(&self, unreadable: &[PathBuf]) -> io::Result<Vec<String>> {
         let top = self.origin_top();
-        let file = files::resolve_with_links(&top.join(INCLUDE_FILE)).0;
+        // If the origin is itself a worktree, it lacks a `.worktreeinclude` that the user has not committed.
+        let users_top = origin_of(&self.home, top);
+        let file = files::resolve_with_links(&users_top.join(INCLUDE_FILE)).0;
         let patterns = match files::read(&file, 0, MAX_PATTERN_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            _ if !file.starts_with(top) => {
+            _ if !file.starts_with(&users_top) => {
                 return Ok(vec![format!("{INCLUDE_FILE} is a link out of the repository, so it is not read")]);
             }
             Ok(slice) if slice.has_more => {
@@ -119,7 +147,7 @@ impl Worktree {
         if !included.is_empty() {
             let list = self.path.with_added_extension(INCLUDED_EXTENSION);
             fs::write(&list, serde_json::to_vec(&included)?).map_err(failed_to("write", &list))?;
-            self.ignore_in_worktree(&included)?;
+            self.ignore_copies()?;
         }
         Ok(notes)
     }
@@ -179,13 +207,21 @@ impl Worktree {
     }
 
     /// Has the agent's git ignore the copies too. The base may lack the lines of `.gitignore` that the user has.
-    fn ignore_in_worktree(&self, included: &IncludedFiles) -> io::Result<()> {
+    ///
+    /// It trusts the worktree's git folder, so it must run before any agent has.
+    pub(super) fn ignore_copies(&self) -> io::Result<()> {
+        let included = self.included_files();
+        if included.is_empty() {
+            return Ok(());
+        }
         let git = self.own_git().in_checkout(&self.path);
         let shown = git.run_for_paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
         let mut exclude =
             File::options().append(true).create(true).open(self.record.git_folder.join("info/exclude"))?;
+        // The user's last line may have no end.
+        writeln!(exclude)?;
         for path in shown.iter().filter(|path| included.contains_key(*path)) {
-            write!(exclude, "\n{}", literal_pattern(&path.to_string_lossy()))?;
+            writeln!(exclude, "{}", literal_pattern(&path.to_string_lossy()))?;
         }
         Ok(())
     }
@@ -205,7 +241,7 @@ fn literal_pattern(path: &str) -> String {
 }
 
 /// A text that changes with a file's content, or with a link's target.
-pub(super) fn fingerprint(path: &Path) -> io::Result<String> {
+fn fingerprint(path: &Path) -> io::Result<String> {
     match fs::read_link(path) {
         Ok(target) => Ok(format!("link to {}", target.display())),
         // Opening a pipe would wait.
@@ -220,7 +256,7 @@ mod tests {
 
     #[test]
     fn patterns_are_read_as_people_save_them() {
-        let text = "\u{feff}.env\r\n# a comment\r\n/certs/\r\n*.local \r\n!old.local\r\n";
+        let text = "\u{feff}.env\r\n# a comment\r\n  /certs/\r*.local \r\n!old.local\r\n";
         let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), &utf16] {
             let patterns = Patterns::parse(bytes).unwrap();

@@ -6,7 +6,11 @@
 //! In the record, `start` is the commit that the worktree came from, and `copied_refs` are the user's refs as last
 //! copied in. `user_git` runs git in the user's repository.
 
-use std::{collections::BTreeSet, io, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+};
 
 use super::{
     Worktree, WorktreeRecord,
@@ -46,11 +50,19 @@ impl Worktree {
             deletions += removed.parse().unwrap_or(0);
             paths.push(path.to_owned());
         }
-        let check = warnings::Check { command: check_command, folder: &self.subfolder().to_string_lossy() };
+        let included = self.included_files();
+        let mut ignored_files = warnings::list_handwritten(&self.path, self.ignored_paths(snapshot)?);
+        ignored_files.retain(|path| !included.contains_key(Path::new(path)));
+        let check = warnings::Check {
+            ignored_files: &ignored_files,
+            command: check_command,
+            folder: &self.subfolder().to_string_lossy(),
+            has_copy_changed: &|path| self.has_copy_changed(&included, Path::new(path)),
+        };
         Ok(WorktreeInspection {
             tree: tree.clone(),
             head: head.clone(),
-            is_committed: snapshot.is_committed()?,
+            is_committed: snapshot.is_committed()? && self.is_accepted(head),
             files: (paths.len() + snapshot.huge.len()) as u64,
             insertions,
             deletions,

@@ -20,6 +20,7 @@ use std::{
 use super::{
     MergeAttempt, Worktree,
     committer::Committer,
+    include::INCLUDE_FILE,
     inspect::changes_between,
     merge_trees::{Merged, merge_trees},
     repository::Git,
@@ -57,6 +58,7 @@ impl Worktree {
         self.check_on_branch(&snapshot)?;
 
         let work = Committer::unsigned(git).commit_files(&snapshot, &asked.title)?;
+        self.check_no_copies(git, &work, &tip)?;
         let commits = git.commits_leading_to(&[&work], [&tip])?;
         plan.commits = commits.len() as u64;
         let merged = merge_trees(&snapshot, &tip, &work)?;
@@ -129,6 +131,20 @@ impl Worktree {
         has_same_files && self.merged_head().as_ref() == Some(&snapshot.head)
     }
 
+    /// The commits that `work` brings to `tip`, apart from those that have come from a forge.
+    fn commits_brought(&self, git: &Git, work: &str, tip: &String) -> io::Result<Vec<String>> {
+        git.commits_leading_to(&[work], self.record.fetched.iter().chain(&self.record.forge_bases).chain([tip]))
+    }
+
+    /// Refuses commits that hold a copy of an ignored file, even with force. The user's next push would publish it.
+    fn check_no_copies(&self, git: &Git, work: &str, tip: &String) -> io::Result<()> {
+        let Some(path) = self.find_committed_copy(git, &self.commits_brought(git, work, tip)?)? else { return Ok(()) };
+        Err(io::Error::other(format!(
+            "Nothing was merged, since the agent has committed {path}, a copy of an ignored file that {INCLUDE_FILE} \
+             names. Have it take that out of every commit on the branch, and not only out of the last"
+        )))
+    }
+
     /// Adds the surprises of merging the commit `work` into `tip` to a plan. Gives the refs that would be left behind.
     fn add_surprises(
         &self,
@@ -139,9 +155,7 @@ impl Worktree {
     ) -> io::Result<Vec<Stranded>> {
         plan.surprises = self.find_surprises(snapshot, &plan.changes, work, &[tip])?;
         let shared = self.shared_tips(snapshot)?;
-        let brought = snapshot
-            .git
-            .commits_leading_to(&[work], self.record.fetched.iter().chain(&self.record.forge_bases).chain([tip]))?;
+        let brought = self.commits_brought(&snapshot.git, work, tip)?;
         let own = snapshot.git.commits_leading_to(&[work], shared.iter().chain([tip]))?;
         let foreign = brought.len().saturating_sub(own.len());
         if foreign > 0 {

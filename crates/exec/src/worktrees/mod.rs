@@ -114,6 +114,8 @@ pub(crate) struct WorktreeRecord {
     /// The latest merge commits by which Drover has brought it up to date.
     #[serde(default)]
     updates: Vec<String>,
+    /// The commit that Drover has last made or accepted. It has looked for surprises and conflicts up to there.
+    accepted_tip: Option<String>,
     /// The latest commit up to which Drover has signed the work.
     signed_tip: Option<String>,
     /// The latest commit whose surprises a person has accepted.

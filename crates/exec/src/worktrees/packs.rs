@@ -201,12 +201,9 @@ impl Worktree {
         }
         let git = self.objects_git();
         let commits = git.run_with_input(&["rev-list", "--stdin"], range.as_bytes())?;
-        // `-c` shows what a merge has that none of its parents has.
-        let words =
-            ["diff-tree", "--stdin", "-r", "-c", "-z", "--root", "--no-commit-id", "--name-only", "--diff-filter=A"];
-        let added = git.run_with_input(&words, &commits)?;
-        if let Some(path) = crate::git::paths(&added).find(|path| included.contains_key(path)) {
-            return Ok(Some(path.display().to_string()));
+        let commits: Vec<_> = String::from_utf8_lossy(&commits).lines().map(str::to_owned).collect();
+        if let Some(path) = self.find_committed_copy(&git, &commits)? {
+            return Ok(Some(path));
         }
         let has_content =
             |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() > 0);

@@ -13,11 +13,8 @@ use std::{
 };
 
 use super::{
-    INCLUDED_EXTENSION, PRIVATE_GIT_FOLDERS, RECORD_EXTENSION, Worktree,
-    committer::Committer,
-    include::{IncludedFiles, fingerprint},
-    snapshot::WorktreeSnapshot,
-    surprises::Stranded,
+    INCLUDED_EXTENSION, PRIVATE_GIT_FOLDERS, RECORD_EXTENSION, Worktree, committer::Committer, include::IncludedFiles,
+    snapshot::WorktreeSnapshot, surprises::Stranded,
 };
 use crate::{
     files::{self, NoFollowPath, failed_to, remove_tree},
@@ -92,9 +89,7 @@ impl Worktree {
         if !self.path.exists() {
             return Ok(Vec::new());
         }
-        let git = snapshot.git.in_checkout(&self.path);
-        let ignored =
-            git.run_for_paths(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let ignored = self.ignored_paths(snapshot)?;
         let mut output: Vec<PathBuf> =
             ignored.iter().chain(&snapshot.included).map(|path| path.iter().collect()).collect();
         let included = self.included_files();
@@ -110,7 +105,7 @@ impl Worktree {
         const MAX_DEPTH: usize = 20;
         let full = self.path.join(path);
         if depth > MAX_DEPTH || !full.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            return included.get(path).is_none_or(|copied| fingerprint(&full).ok().as_ref() != Some(copied));
+            return !included.contains_key(path) || self.has_copy_changed(included, path);
         }
         let mut entries = fs::read_dir(&full).into_iter().flatten().flatten();
         // A tool folder is one that a build tool or a package manager makes again, such as `node_modules`.

@@ -117,6 +117,15 @@ impl Worktree {
         Ok(snapshot)
     }
 
+    /// The worktree's paths that git ignores. A folder stands for all that it holds.
+    pub(super) fn ignored_paths(&self, snapshot: &WorktreeSnapshot) -> io::Result<Vec<PathBuf>> {
+        if !self.path.exists() {
+            return Ok(Vec::new());
+        }
+        let words = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        snapshot.git.in_checkout(&self.path).run_for_paths(&words)
+    }
+
     /// A new temporary folder, which no agent can read or write.
     pub(super) fn scratch_folder(&self) -> io::Result<TempDir> {
         tempfile::tempdir_in(self.home.join(WORKTREES_FOLDER))
@@ -162,6 +171,10 @@ impl Worktree {
         }
         self.clear_unchanged_flags(&git)?;
         let included = self.included_files();
+        let staged_copies = paths.iter().filter(|path| included.contains_key(*path)).cloned().collect();
+        for path in unstage_unless_committed(&git, snapshot, staged_copies)? {
+            paths.remove(&path);
+        }
         for path in git.run_for_paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
             match self.path.join(&path).symlink_metadata() {
                 _ if included.contains_key(&path) => snapshot.included.push(path),
@@ -170,10 +183,9 @@ impl Worktree {
                 _ => drop(paths.insert(path)),
             }
         }
-        let listed: Vec<_> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
         git.run_with_input(
             &["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin"],
-            &listed,
+            &path_list(&paths),
         )?;
         submodules.retain(|path| has_unpushed_work(&self.path.join(path), self.record.submodules.get(path)));
         snapshot.repositories.extend(submodules);
@@ -204,6 +216,29 @@ impl Worktree {
         }
         Ok(())
     }
+}
+
+/// Takes those of `paths` out of the snapshot's index that neither its commit nor a merge under way has, and gives them.
+fn unstage_unless_committed(
+    git: &Git,
+    snapshot: &WorktreeSnapshot,
+    mut paths: BTreeSet<PathBuf>,
+) -> io::Result<BTreeSet<PathBuf>> {
+    if paths.is_empty() {
+        return Ok(paths);
+    }
+    for commit in [&snapshot.head].into_iter().chain(&snapshot.merge_heads) {
+        for path in git.run_for_paths(&["ls-tree", "-r", "-z", "--name-only", commit])? {
+            paths.remove(&path);
+        }
+    }
+    git.run_with_input(&["update-index", "--force-remove", "-z", "--stdin"], &path_list(&paths))?;
+    Ok(paths)
+}
+
+/// Paths as git reads them with `-z`.
+fn path_list(paths: &BTreeSet<PathBuf>) -> Vec<u8> {
+    paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
 /// One line of `git ls-files --stage` or of `git ls-tree`.

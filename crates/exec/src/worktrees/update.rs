@@ -65,6 +65,9 @@ impl Worktree {
             remember(&mut self.record.updates, &commit);
             commit
         };
+        if self.is_accepted(&snapshot.head) {
+            self.record.accepted_tip = Some(commit.clone());
+        }
         self.move_to(&mut snapshot, &commit, &files_tree)?;
         self.measure(&snapshot, check_command).map(WorktreeOutcome::Done)
     }
@@ -84,7 +87,8 @@ impl Worktree {
             return Err(io::Error::other(format!("the worktree {path} holds work, so it cannot start from {commit}")));
         }
         self.record.start = Some(commit.to_owned());
-        self.move_to(&mut snapshot, commit, &tree)
+        self.move_to(&mut snapshot, commit, &tree)?;
+        self.ignore_copies()
     }
 
     /// The commit to merge, and its name for a message. One from a forge is noted in the record even if it conflicts,

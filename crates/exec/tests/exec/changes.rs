@@ -166,7 +166,8 @@ async fn a_surprise_stops_a_commit_until_it_has_been_forced_once() {
     let bench = Bench::new();
     by_hand(&bench.work, REPOSITORY);
     let tree = Tree::new(&bench, "s", None).await;
-    tree.run("mkdir node_modules; touch node_modules/x");
+    tree.run("mkdir node_modules; touch node_modules/x; git add .; git commit -qm own");
+    assert!(!tree.inspect().await.is_committed);
     assert!(matches!(tree.commit(false).await, WorktreeOutcome::Surprises(found) if found[0].contains("node_modules")));
     done(tree.commit(true).await);
     tree.run("touch more");
@@ -327,19 +328,71 @@ async fn a_remote_tracking_base_gets_its_local_branch_at_the_merge() {
 }
 
 #[tokio::test]
-async fn a_copied_file_is_never_committed_unasked_and_is_found_before_a_push() {
+async fn a_copied_file_is_never_committed_by_drover_and_the_agents_commit_of_it_goes_nowhere() {
     let bench = Bench::new();
     // The base has no `.gitignore`.
     by_hand(&bench.work, &format!("{REPOSITORY}; echo .env | tee .gitignore > .worktreeinclude; echo TOKEN=1 > .env"));
     let tree = Tree::new(&bench, "s", None).await;
     let start = tree.inspect().await;
     assert_eq!((start.files, tree.run("git status --porcelain; cat .env").as_str()), (0, "TOKEN=1"));
-    for (script, expected) in
-        [("touch b", None), ("cp .env c", Some("c")), ("echo 2 >> .env; git add -f .env", Some(".env"))]
-    {
+    for (script, expected) in [
+        ("touch b; git add -f .env", None),
+        ("cp .env c", Some("c")),
+        ("echo 2 >> .env; git add -f .env; git commit -qm own", Some(".env")),
+        ("git rm -q --cached .env; git commit -qm removed", Some(".env")),
+    ] {
         tree.run(script);
         let commits =
             OutgoingCommits { tip: done(tree.commit(false).await).head, remote_has: vec![start.head.clone()] };
         assert_eq!(bench.executor.list_contents(&tree.request, commits).await.unwrap().0.as_deref(), expected);
     }
+    let forced = Merge { is_forced: true, ..Merge::default() };
+    let refusal = bench.executor.merge_worktree(&tree.request, forced).await.unwrap_err().to_string();
+    assert!(refusal.contains("has committed .env"), "{refusal}");
+    tree.run("git reset -q --soft main");
+    assert!(tree.land(None).await);
+    assert_eq!(by_hand(&bench.work, "git log --format= --name-only -- .env b"), "b");
+}
+
+#[tokio::test]
+async fn copies_stay_ignored_on_another_start_reach_a_child_and_count_as_the_check() {
+    let bench = Bench::new();
+    by_hand(
+        &bench.work,
+        &format!(
+            "{REPOSITORY}; echo '*.local.sh' | tee .gitignore > .worktreeinclude; git add .gitignore
+            git commit -qm unpushed; echo 'exit 1' > check.local.sh"
+        ),
+    );
+    let tree = Tree::new(&bench, "s", None).await;
+    bench.executor.start_worktree_from(&tree.request, &tree.run("git rev-parse HEAD^")).await.unwrap();
+    assert_eq!(tree.run("git status --porcelain; touch new"), "");
+
+    let child = Worktree { session: "child".into(), origin: tree.path.clone(), ..tree.request.clone() };
+    let child = bench.executor.create_worktree(&child, NewWorktree::default()).await.unwrap();
+    assert_eq!(by_hand(&child.path, "cat check.local.sh"), "exit 1");
+
+    let inspect = async || bench.executor.inspect_worktree(&tree.request, Some("sh check.local.sh")).await.unwrap();
+    assert_eq!(inspect().await.warnings, []);
+    tree.run("echo 'exit 0' > check.local.sh");
+    assert_eq!(inspect().await.warnings[0].text, "check.local.sh has changed, and the check runs it.");
+}
+
+#[tokio::test]
+async fn an_ignored_file_that_the_change_needs_is_named_and_the_output_of_tools_is_not() {
+    let bench = Bench::new();
+    let ignored = "lib/ data/ dist/ node_modules/ conftest.py _version.py .env '*.log'";
+    by_hand(
+        &bench.work,
+        &format!("printf '%s\\n' {ignored} > .gitignore; echo .env | tee .env > .worktreeinclude; {REPOSITORY}"),
+    );
+    let tree = Tree::new(&bench, "s", None).await;
+    tree.run(
+        "mkdir -p src/lib data dist node_modules/util
+        touch src/lib/util.py src/lib/util.js data/a.json data/b.json conftest.py src/_version.py run.log report.xml
+        touch dist/util.py node_modules/util/util.py; echo report.xml >> .gitignore
+        echo 'from lib.util import load; load(\"data/a.json\", \".env\", log=\"run.log\")' > src/main.py",
+    );
+    let named: Vec<_> = tree.inspect().await.warnings.into_iter().map(|warning| warning.path).collect();
+    assert_eq!(named, ["conftest.py", "data/a.json", "src/lib/util.py"]);
 }

@@ -45,6 +45,7 @@ const JUSTFILES: [&str; 3] = ["justfile", "Justfile", ".justfile"];
 /// Follows a command through the files that it runs.
 struct Follower<'a> {
     files: &'a Files<'a>,
+    check: &'a Check<'a>,
     /// What has been followed already.
     seen: BTreeSet<String>,
     /// The text of each warning, by its path.
@@ -53,7 +54,7 @@ struct Follower<'a> {
 
 pub(super) fn find(files: &Files, check: &Check) -> Vec<CheckWarning> {
     let Some(command) = check.command else { return Vec::new() };
-    let mut follower = Follower { files, seen: BTreeSet::new(), found: BTreeMap::new() };
+    let mut follower = Follower { files, check, seen: BTreeSet::new(), found: BTreeMap::new() };
     let folders = follower.follow_code(command, vec![check.folder.to_owned()]);
     for words in simple_commands(command) {
         follower.note_named_files(&words, &folders);
@@ -62,6 +63,10 @@ pub(super) fn find(files: &Files, check: &Check) -> Vec<CheckWarning> {
 }
 
 impl Follower<'_> {
+    fn has_changed(&self, path: &str) -> bool {
+        self.files.changed.iter().any(|changed| changed == path) || (self.check.has_copy_changed)(path)
+    }
+
     /// Whether this is the first time that `step` is taken, and the limit has not been reached.
     fn is_new(&mut self, step: String) -> bool {
         self.seen.len() < MAX_STEPS && self.seen.insert(step)
@@ -80,7 +85,7 @@ impl Follower<'_> {
             // Such as `--config=ci.ini`, or `tests/test_a.py::test_b`.
             let word = word.split("::").next().and_then(|word| word.rsplit('=').next()).unwrap_or(word);
             for path in paths_in(folders, word) {
-                if self.files.has_changed(&path) && (self.files.read)(&path).before.is_some() {
+                if self.has_changed(&path) && (self.files.read)(&path).before.is_some() {
                     self.note(&path, format!("{path} has changed, and the check's command names it."));
                 }
             }
@@ -119,7 +124,7 @@ impl Follower<'_> {
     }
 
     fn follow_script(&mut self, path: &str, folders: &[String]) {
-        if self.files.has_changed(path) {
+        if self.has_changed(path) {
             self.note(path, format!("{path} has changed, and the check runs it."));
         }
         if !self.is_new(format!("script {path}")) {
@@ -144,7 +149,7 @@ impl Follower<'_> {
             return;
         }
         for path in values_of(words, &SETTINGS_OPTIONS).into_iter().flat_map(|name| paths_in(folders, name)) {
-            if self.files.has_changed(&path) {
+            if self.has_changed(&path) {
                 self.note(&path, format!("{path} has changed, and the check reads its settings from it."));
             }
         }
@@ -240,7 +245,7 @@ impl Follower<'_> {
         }
         for included in before.includes.iter().chain(&after.includes).filter_map(|name| join(folder, name)) {
             // Its variables may be used by the including file, so any change counts.
-            if self.files.has_changed(&included) {
+            if self.has_changed(&included) {
                 self.note(&included, format!("{included} has changed, and {path} includes it for the check."));
             }
             self.follow_targets(&included, targets, folder);

@@ -1,10 +1,11 @@
-//! Finding what in a change makes a passing check worth less: tests that are deleted or skipped, and changes to what
-//! the check itself runs.
+//! Finding what in a change makes a passing check worth less: tests that are deleted or skipped, changes to what the
+//! check itself runs, and ignored files that it may need.
 //!
-//! Only this file runs git. The others are pure: they see two versions of a repository through [`Files`]. They read code
+//! Only this file runs git. The others see two versions of a repository through [`Files`], or a patch. They read code
 //! loosely, so they find the common forms and prove nothing.
 
 mod check_files;
+mod ignored_files;
 mod recipes;
 mod runner_settings;
 mod test_code;
@@ -13,6 +14,7 @@ mod tests;
 
 use std::{cell::RefCell, collections::HashMap, io, rc::Rc};
 
+pub(super) use self::ignored_files::list_handwritten;
 use super::{facts::decode, repository::Git};
 use crate::wire::{CheckWarning, CheckWarningKind};
 
@@ -27,6 +29,11 @@ pub(super) struct Check<'a> {
     pub command: Option<&'a str>,
     /// Where it runs, from the top of the repository.
     pub folder: &'a str,
+    /// Whether a path is an ignored file that was copied into the worktree, and has been changed there. No tree shows
+    /// that, yet the check may run it.
+    pub has_copy_changed: &'a dyn Fn(&str) -> bool,
+    /// The other ignored files in the worktree, apart from what builds and tests usually write.
+    pub ignored_files: &'a [String],
 }
 
 /// The text of one file before and after a change. `None` stands for no such file.
@@ -50,12 +57,6 @@ struct Files<'a> {
     read: &'a dyn Fn(&str) -> Versions,
 }
 
-impl Files<'_> {
-    fn has_changed(&self, path: &str) -> bool {
-        self.changed.iter().any(|changed| changed == path)
-    }
-}
-
 /// The warnings about the change from the commit `base` to `tree`, in which the `changed` paths differ.
 pub(super) fn between_trees(
     git: &Git,
@@ -72,7 +73,11 @@ pub(super) fn between_trees(
     // Most of what will be needed is read at once.
     let is_needed = |path: &&str| test_code::may_hold_tests(path) || runner_settings::may_hold_settings(path);
     reader.borrow_mut().load(&changed.iter().map(String::as_str).filter(is_needed).collect::<Vec<_>>())?;
-    let warnings = find(&Files { changed, read: &|path| reader.borrow_mut().versions(path) }, check);
+    let mut warnings = find(&Files { changed, read: &|path| reader.borrow_mut().versions(path) }, check);
+    if !check.ignored_files.is_empty() {
+        let patch = git.run_for_text(&["diff-tree", "-r", "-p", "-U0", "--no-renames", base, tree])?;
+        warnings.extend(shorten(ignored_files::find(check.ignored_files, changed, &patch)));
+    }
     // Without a file, a warning might be missing, and that must not pass for a clean result.
     reader.into_inner().failure.map_or(Ok(warnings), Err)
 }
@@ -105,6 +110,10 @@ fn warning(kind: CheckWarningKind, path: &str, text: String) -> CheckWarning {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+fn ending(path: &str) -> &str {
+    file_name(path).rsplit_once('.').map_or("", |(_, ending)| ending)
 }
 
 /// Reads files from two trees, and each only once.

@@ -37,17 +37,22 @@ pub(super) fn may_hold_settings(path: &str) -> bool {
     test_part_of(path).is_some()
 }
 
+/// Whether the whole of a file is a test runner's settings.
+pub(super) fn is_runner_file(path: &str) -> bool {
+    let name = file_name(path);
+    RUNNER_FILES.contains(&name)
+        || RUNNER_STEMS.iter().any(|stem| name.starts_with(stem))
+        || RUNNER_PATHS.iter().any(|end| std::path::Path::new(path).ends_with(end))
+}
+
 pub(super) fn find(files: &Files) -> Vec<CheckWarning> {
     let describe = |path: &str| {
         let name = file_name(path);
-        let is_runners = RUNNER_FILES.contains(&name)
-            || RUNNER_STEMS.iter().any(|stem| name.starts_with(stem))
-            || RUNNER_PATHS.iter().any(|end| std::path::Path::new(path).ends_with(end));
         if path == DROVER_SETTINGS {
             Some(format!("{path} has changed, which sets the check and the rules of later sessions."))
         } else if CI_PATHS.iter().any(|start| path.starts_with(start)) && !name.ends_with(".md") {
             Some(format!("{path} has changed, which decides what CI runs."))
-        } else if is_runners {
+        } else if is_runner_file(path) {
             Some(format!("{path} has changed, which configures the test runner."))
         } else {
             let test_part = test_part_of(path)?;

@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{Files, Versions, file_name, warning};
+use super::{Files, Versions, ending, file_name, warning};
 use crate::{
     wire::{CheckWarning, CheckWarningKind},
     worktrees::name_some,
@@ -118,10 +118,6 @@ struct TestFile<'a> {
     versions: Versions,
     before: Vec<Test>,
     after: Vec<Test>,
-}
-
-fn ending(path: &str) -> &str {
-    file_name(path).rsplit_once('.').map_or("", |(_, ending)| ending)
 }
 
 /// The language of a file, if its runner would look for tests in it.

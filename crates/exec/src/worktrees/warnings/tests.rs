@@ -13,7 +13,10 @@ fn warnings(command: Option<&str>, all: &[File]) -> Vec<CheckWarning> {
         let file = all.iter().find(|file| file.0 == path);
         file.map_or_else(Versions::default, |(_, before, after)| Versions { before: text(before), after: text(after) })
     };
-    let found = find(&Files { changed: &changed, read: &read }, &Check { command, folder: "" });
+    let found = find(
+        &Files { changed: &changed, read: &read },
+        &Check { command, folder: "", has_copy_changed: &|_| false, ignored_files: &[] },
+    );
     assert!(found.iter().all(|warning| warning.text.contains(&warning.path)), "{found:?}");
     found
 }
