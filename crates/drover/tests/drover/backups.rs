@@ -28,7 +28,7 @@ async fn was_ended(drover: &Drover, session: &str) {
 }
 
 /// Puts a file of the workspace in place of the store.
-fn put_back(drover: &Drover, backup: &str) {
+pub fn put_back(drover: &Drover, backup: &str) {
     for journal in ["drover.db-wal", "drover.db-shm"] {
         drop(fs::remove_file(drover.home.join(journal)));
     }

@@ -1,5 +1,6 @@
 //! Several nodes on a real PostgreSQL.
 
+mod changes;
 mod chaos;
 mod everywhere;
 mod limits;
