@@ -254,7 +254,7 @@ async fn a_signed_webhook_starts_one_run_and_its_payload_is_data() {
 async fn deliveries_as_github_and_gitlab_send_them_each_run_once_and_none_is_lost() {
     let drover = started().await;
     let gate = Gate::new();
-    drover.model.otherwise(Reply::new().after(&gate).say("ran"));
+    drover.model.on("MARK", [Reply::new().after(&gate).say("ran")]);
     let schedule = add(&drover, json!({"webhook": true, "prompt": "MARK"})).await;
     let secret = text(&schedule["webhook_secret"]);
     let post = async |body: &str, headers: &[(&str, &str)]| {

@@ -43,11 +43,15 @@ async fn a_schedule_and_a_workflow_end_in_pull_requests() {
     let run = run_now(&scene, &add("Look around").await).await;
     scene.ended(text(&run["session_id"]), "discarded").await;
 
-    drover.write("../home/.drover/workflows/part.yaml", "steps: [{id: a, run: 'echo bye > farewell'}]");
+    // Its command comes after the repository's `setup`, and its agent works in the same worktree.
+    let steps = "steps: [{id: a, run: 'cp installed farewell'}, {id: b, needs: [a], prompt: 'Wave to them'}]";
+    drover.write("../home/.drover/workflows/part.yaml", steps);
+    scene.on("Wave to them", "cp farewell wave", "It waves.");
     let run = drover.post("/workflow-runs", json!({"workflow": "part", "session": session})).await;
     let id = text(&run["id"]);
     assert!(scene.published(id, "").await.branch.starts_with("drover/part-"));
-    assert_eq!(scene.change(id).await["checks"][0]["passed"], true);
+    let change = scene.change(id).await;
+    assert_eq!(json!([change["files"], change["checks"][0]["passed"]]), json!([2, true]));
     let run = drover.get(&format!("/workflow-runs/{id}")).await;
     assert_eq!([&run["status"], &run["steps"][0]["status"]], ["completed"; 2]);
     assert_eq!(scene.forge.people.pulls().await.len(), 2);
@@ -83,7 +87,7 @@ async fn a_watch_that_cannot_work_says_so_and_starts_its_issue_once_it_can() {
     let id = text(&scene.changes().await[0]["session_id"]).to_owned();
     let change = scene.change_when(&id, "its answer", |change| change["status"] == "ready").await;
     assert_eq!([&change["base"], &change["answer"]], ["main", "It needs no change."]);
-    let feed = scene.drover.log("/events").await;
+    let feed = scene.drover.log("/feed").await;
     assert_eq!(feed.iter().filter(|event| event["type"] == "watch.failed").count(), 1);
 
     // The issue still has its label when its session has gone.

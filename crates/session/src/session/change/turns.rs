@@ -62,7 +62,10 @@ impl ChangeState {
         match started.only_runs {
             Some(WorktreeCommand::Verify) => self.proof.count_recheck(),
             Some(WorktreeCommand::Teardown) => self.ending.has_begun_teardown = true,
-            None => self.settled = None,
+            None => {
+                self.settled = None;
+                self.publishing.begin_turn();
+            }
         }
     }
 
@@ -76,6 +79,10 @@ impl ChangeState {
         if !self.is_own_message(&message.id) {
             self.mending_options.update(at, &message.turn_options);
             self.resume();
+            // The turn's answer is now to this person, and is not for the forge. The comments get a turn of their own.
+            if let Some(sent) = &mut self.mending {
+                sent.feedback.clear();
+            }
         }
     }
 
@@ -195,7 +202,8 @@ impl State {
     /// The worktree's `setup` command, if it has to pass before the turn goes on.
     pub(in crate::session) fn due_setup(&self) -> Option<&str> {
         let change = self.change().filter(|change| change.ended.is_none() && change.setup_turn.is_none())?;
-        let turn = self.active_turn()?;
+        // A workflow's turn must prepare itself first. An effect would otherwise prepare it as an agent's.
+        let turn = self.active_turn().filter(|turn| turn.is_prepared() || !self.is_workflow_run())?;
         let is_setup = |call: &crate::Call| call.call_origin == Some(CallOrigin::Setup);
         // The mode may widen in mid-turn, when a plan is approved. It then runs between two steps.
         let is_between_steps = self.steps.current.is_none() && turn.calls.iter().all(is_setup);
