@@ -106,10 +106,13 @@ async fn its_worktrees_are_worked_in_and_merged() {
         data["cwd"] = json!(path);
     })
     .await;
-    drover.message(&session, "MARK").await;
+    drover.post(&format!("/sessions/{session}/messages"), json!({"text": "MARK", "verify": "ls"})).await;
     drover.finish(&session).await;
 
+    // The merge must bring it up to date, and check it again.
+    by_hand(&drover, "touch meanwhile; git add meanwhile; git commit -qm meanwhile");
     drover.cli(&["diff", &session, "--names"]).await.exits(0).prints("added     made\nadded     more");
     drover.cli(&["merge", &session]).await.exits(0).says("into the branch main");
+    drover_testkit::assert_holds(&drover.get(&format!("/changes/{session}")).await["checks"][0]["output"], "meanwhile");
     assert_eq!(by_hand(&drover, "cat made more; git branch; git worktree list | wc -l"), "new\nmore\n* main\n1");
 }

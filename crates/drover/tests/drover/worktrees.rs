@@ -21,6 +21,10 @@ async fn in_worktree(drover: &Drover, script: &str) -> (String, String) {
     (session, path)
 }
 
+async fn branch_of(drover: &Drover, session: &str) -> String {
+    text(&drover.get(&format!("/sessions/{session}")).await["worktree"]["branch"]).to_owned()
+}
+
 #[tokio::test]
 async fn a_worktree_keeps_work_apart_until_it_is_merged() {
     let drover = started().await;
@@ -31,11 +35,7 @@ async fn a_worktree_keeps_work_apart_until_it_is_merged() {
         .model
         .on("MARK", [shell("echo new > made; echo two >> ../a.txt"), say("done"), shell("pwd > where"), say("done")]);
     let sub = beside(&drover, "work/sub");
-    drover
-        .cli(&["run", "--worktree", "-C", "sub", "--title", "It's $(made)", "MARK"])
-        .await
-        .exits(0)
-        .says("drover merge");
+    drover.cli(&["run", "--worktree", "-C", "sub", "MARK"]).await.exits(0).says("drover merge");
     assert_eq!(by_hand(&drover, "git status --porcelain"), "");
     let session = drover.get("/sessions").await["items"][0].take();
     drover.cli(&["sessions", "delete", text(&session["id"])]).await.exits(1).says("not merged");
@@ -43,8 +43,8 @@ async fn a_worktree_keeps_work_apart_until_it_is_merged() {
     by_hand(&drover, "echo b > b.txt; git add b.txt; git commit -qm meanwhile");
     drover.cli(&["merge", text(&session["id"])]).await.exits(0);
     assert_eq!(
-        by_hand(&drover, "cat sub/made a.txt; git log -1 --format=%s HEAD^2; git branch; git worktree list | wc -l"),
-        "new\none\ntwo\nIt's $(made)\n* main\n1"
+        by_hand(&drover, "cat sub/made a.txt; git log -1 --format=%s HEAD^; git branch; git worktree list | wc -l"),
+        "new\none\ntwo\nmeanwhile\n* main\n1"
     );
     let shown = drover.cli(&["diff", text(&session["id"])]).await.exits(0).says("git's to show");
     assert!(!shown.stderr.contains("no file has changed"));
@@ -148,8 +148,8 @@ async fn a_merge_refuses_to_overwrite_ignored_files_or_to_take_in_half_done_work
     drover.write(".gitignore", ".env\nout\n");
     repository(&drover);
     let (_, path) = in_worktree(&drover, "echo theirs > .env; mkdir out; touch out/x; git add -f .env out").await;
-    let conflict =
-        format!("cd {path}; git commit -qm own; git switch -qc side HEAD~; echo 1 > a.txt; git commit -qam side");
+    // The first try at a merge commits the agent's files.
+    let conflict = format!("cd {path}; git switch -qc side HEAD~; echo 1 > a.txt; git commit -qam side");
     for (before, words, after) in [
         ("echo mine > .env", "overwritten by merge:\n\t.env", "grep mine .env; rm .env"),
         ("echo mine > out", "overwritten by merge:\n\tout", "grep mine out; rm out"),
@@ -297,9 +297,20 @@ async fn a_tag_of_the_agents_stops_a_merge_and_a_forced_one_keeps_its_commit() {
     repository(&drover);
     let script = "git commit -q --allow-empty -m attempt; git tag -am try try; git reset -q --hard HEAD~; touch made";
     let (session, _) = in_worktree(&drover, script).await;
+    let branch = branch_of(&drover, &session).await;
     drover.cli(&["merge"]).await.exits(1).says("tags/try");
     drover.cli(&["merge", "--force"]).await.exits(0);
-    assert_eq!(by_hand(&drover, &format!("git log -1 --format=%s drover/{session}-tags-try")), "attempt");
+    assert_eq!(by_hand(&drover, &format!("git log -1 --format=%s {branch}-tags-try")), "attempt");
+}
+
+#[tokio::test]
+async fn commits_that_come_to_no_difference_keep_their_session_and_are_merged() {
+    let drover = started().await;
+    repository(&drover);
+    let (session, _) = in_worktree(&drover, "touch b; git add b; git commit -qm try; git revert --no-edit HEAD").await;
+    drover.cli(&["sessions", "delete", &session]).await.exits(1).says("not merged");
+    drover.cli(&["merge"]).await.exits(0);
+    assert_eq!(by_hand(&drover, "git log --format=%s; git branch"), "Revert \"try\"\ntry\nfirst\n* main");
 }
 
 #[tokio::test]
@@ -406,8 +417,9 @@ async fn a_forced_merge_keeps_the_other_branches_and_stashes() {
     repository(&drover);
     let script = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q -; for n in 1 2; do echo $n > a.txt; git stash -q; done; touch made";
     let (session, _) = in_worktree(&drover, script).await;
+    let branch = branch_of(&drover, &session).await;
     drover.cli(&["merge"]).await.exits(1).says("side holds commits that would not arrive");
     drover.cli(&["merge", "--force"]).await.exits(0);
-    let kept = format!("git log -1 --format=%s drover/{session}-side; git show drover/{session}-stash-1:a.txt");
+    let kept = format!("git log -1 --format=%s {branch}-side; git show {branch}-stash-1:a.txt");
     assert_eq!(by_hand(&drover, &kept), "side\n1");
 }
