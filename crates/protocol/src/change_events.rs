@@ -199,6 +199,9 @@ pub struct PullRequestView {
     pub checks: Vec<ForgeCheck>,
     /// Whether the forge has had time since the push to start its checks.
     pub has_settled: bool,
+    /// Whether a check still has no result, hours after the push.
+    #[serde(default)]
+    pub is_overdue: bool,
     /// How many people who may write approve of it.
     pub approvals: u32,
     /// Whether one of them asks for changes.

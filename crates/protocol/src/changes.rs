@@ -243,6 +243,7 @@ pub struct PullRequest {
     pub draft: bool,
     /// The commit that Drover has last pushed.
     pub commit: String,
+    /// When that was, or when the pull request was opened if that is later. The forge's checks begin then.
     pub pushed_at: Timestamp,
 }
 

@@ -381,6 +381,93 @@ fn a_close_on_the_forge_keeps_unpublished_work_even_if_that_fails_at_first() {
 }
 
 #[test]
+fn work_that_was_pushed_too_late_for_the_merge_is_kept_and_named_in_the_inbox() {
+    let mut machine = Machine::in_review();
+    machine.take(send("more"));
+    machine.work("b", "Done.");
+    machine.push("b");
+    machine.describe();
+    machine.observe(PullRequestView { state: PullRequestState::Merged, ..view("a", &[]) }, &[]);
+    assert_eq!(machine.action(), Some(ChangeAction::RemoveWorktree { keeps_work: true, published: Some("a".into()) }));
+    machine.end_action(ActionOutcome::Removed { kept_on: Some("drover/task-kept".into()) });
+    machine.end_action(ActionOutcome::Done);
+    let change = machine.change();
+    assert!(change.needs_person && change.attention.unwrap().text.contains("drover/task-kept"));
+    machine.take(Command::WorktreeClosed { closed: WorktreeClosed::default(), seen: 2 });
+    assert_eq!((machine.change().status, machine.change().needs_person), (ChangeStatus::Merged, false));
+}
+
+#[test]
+fn an_answer_to_the_users_own_message_is_not_posted() {
+    let mut machine = Machine::in_review();
+    machine.observe(view("a", &[]), &[comment("x", "Why?")]);
+    machine.take(send("what did the customer say?"));
+    machine.work("a", "A private matter.");
+    machine.describe();
+    assert_eq!((machine.state.turns, machine.action()), (3, None));
+    machine.work("a", "It is faster.");
+    assert!(matches!(machine.action(), Some(ChangeAction::Reply { text, .. }) if text == "It is faster."));
+}
+
+#[test]
+fn a_comment_during_a_merge_is_answered_and_the_inbox_says_that_nothing_was_merged() {
+    let mut machine = Machine::in_review();
+    machine.start_merge("a");
+    machine.end_action(ActionOutcome::Changed { inspection: inspection("a") });
+    machine.observe(view("a", &[("lint", ForgeCheckState::Pending)]), &[comment("x", "Looks good.")]);
+    machine.work("a", "Thanks.");
+    assert!(matches!(machine.action(), Some(ChangeAction::Reply { .. })));
+    machine.end_action(ActionOutcome::Done);
+    machine.describe();
+    assert_eq!((machine.change().merge, machine.attention()), (None, Some(AttentionKind::NotMerged)));
+}
+
+#[test]
+fn a_check_on_the_forge_that_never_ends_is_named() {
+    let mut machine = Machine::in_review();
+    machine.observe(PullRequestView { is_overdue: true, ..view("a", &[("deploy", ForgeCheckState::Pending)]) }, &[]);
+    assert!(machine.change().attention.unwrap().text.contains("`deploy` has had no result"));
+}
+
+#[test]
+fn a_commit_that_a_person_has_taken_off_the_branch_is_pushed_again_only_on_request() {
+    let mut machine = Machine::in_review();
+    machine.take(send("more"));
+    machine.work("b", "Done.");
+    machine.push("b");
+    machine.describe();
+    machine.observe(PullRequestView { has_settled: false, ..view("a", &[]) }, &[]);
+    assert_eq!(machine.attention(), None);
+    machine.observe(view("a", &[]), &[]);
+    assert_eq!((machine.attention(), machine.action()), (Some(AttentionKind::OtherCommit), None));
+    machine.take(request(ChangeRequest::PullRequest { force: false }));
+    machine.show(inspection("b"));
+    machine.end_action(ActionOutcome::Changed { inspection: inspection("b") });
+    machine.push("b");
+}
+
+#[test]
+fn force_is_for_the_work_that_the_person_has_seen() {
+    let mut machine = Machine::in_review();
+    machine.take(request(ChangeRequest::PullRequest { force: true }));
+    machine.show(inspection("a"));
+    machine.observe(view("a", &[("lint", ForgeCheckState::Failed)]), &[]);
+    machine.work("b", "Mended.");
+    assert!(matches!(machine.action(), Some(ChangeAction::Push { force: false, .. })));
+}
+
+#[test]
+fn the_forges_checks_get_their_time_from_the_opening_of_the_pull_request() {
+    let mut machine = Machine::in_worktree(json!({"pull_request": true}));
+    machine.answer("Done.");
+    machine.show(inspection("a"));
+    machine.push("a");
+    machine.world.now = machine.world.now + Duration::from_mins(10);
+    machine.end_action(ActionOutcome::Opened { number: 1, url: "page".into(), draft: true });
+    assert_eq!(machine.change().pull_request.unwrap().pushed_at, machine.world.now);
+}
+
+#[test]
 fn a_restored_backup_writes_nothing_to_the_forge_until_a_person_asks() {
     let mut machine = Machine::in_worktree(json!({"pull_request": true}));
     machine.answer("Done.");

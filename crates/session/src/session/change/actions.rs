@@ -112,7 +112,7 @@ impl ChangeState {
                 self.on_pushed(at, commit, repository);
             }
             (_, ActionOutcome::Overtaken { head }) => self.publishing.add_other_commit(head),
-            (_, ActionOutcome::Opened { number, url, draft }) => self.publishing.on_opened(*number, url, *draft),
+            (_, ActionOutcome::Opened { number, url, draft }) => self.publishing.on_opened(at, *number, url, *draft),
             (ChangeAction::Describe { draft }, _) => self.on_described(*draft),
             (_, ActionOutcome::Behind) => self.on_merge_behind(),
             _ => {}

@@ -69,6 +69,7 @@ impl Decider<'_> {
                 if is_waiting { self.emit(MergeStarted {}) } else { Ok(()) }
             }
             ChangeCommand::Inspected { revision, inspection } => self.take_outside_inspection(revision, inspection),
+            ChangeCommand::Unreadable { revision, error } => self.take_failed_inspection(revision, error),
             ChangeCommand::Observed { pushed, observed } => self.observe(&pushed, observed),
             ChangeCommand::Overlaps(overlaps) => self.record_overlaps(overlaps),
         }
@@ -107,6 +108,15 @@ impl Decider<'_> {
         Ok(())
     }
 
+    /// Takes the failure of such an inspection. Its files are no longer known, so its checks are stale.
+    fn take_failed_inspection(&mut self, revision: u32, error: String) -> DecideResult {
+        let Some(change) = self.state.open_change() else { return Ok(()) };
+        if change.inspection_error.is_none() && revision == change.revision && self.state.is_free_for_change() {
+            self.emit(ChangeInspected { inspection: None, error: Some(error) })?;
+        }
+        Ok(())
+    }
+
     fn record_overlaps(&mut self, overlaps: Vec<ConflictingChange>) -> DecideResult {
         let Some(change) = self.state.open_change().filter(|change| change.overlaps != overlaps) else { return Ok(()) };
         let is_new = |other: &&ConflictingChange| change.overlaps.iter().all(|old| old.session_id != other.session_id);
@@ -139,6 +149,11 @@ impl Decider<'_> {
     /// were when the caller looked at its work.
     pub(in crate::session) fn end_change(&mut self, closed: WorktreeClosed, seen_turns: u32) -> DecideResult {
         let Some(change) = self.state.change() else { return Ok(()) };
+        if let Some(ended) = change.ended.as_ref().filter(|ended| ended.closed.kept_on.is_some()) {
+            // The person has now seen where the work is kept.
+            let closed = WorktreeClosed { kept_on: None, ..ended.closed.clone() };
+            return self.emit(ChangeEnded { closed, on_forge: ended.on_forge });
+        }
         if self.state.settings.worktree.is_none() || change.is_being_removed() {
             return Ok(());
         }

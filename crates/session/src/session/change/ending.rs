@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use drover_protocol::{
-    ActionOutcome, ChangeAction, ChangeEnded, ChangeSettled, ChangeStatus, WorktreeClosed, WorktreeCommand,
+    ActionOutcome, Attention, AttentionKind, ChangeAction, ChangeEnded, ChangeSettled, ChangeStatus, WorktreeClosed,
+    WorktreeCommand,
 };
 
 use super::{ChangeState, next::Next};
@@ -58,7 +59,17 @@ impl ChangeState {
         self.ended.is_some() && self.paused.is_none()
     }
 
-    /// Takes in the end. It comes a second time if a person discards a worktree that could not be removed safely.
+    /// The note that a branch keeps work which was never merged, until a person has seen it.
+    pub(super) fn kept_work_attention(&self) -> Option<Attention> {
+        let branch = self.ended.as_ref()?.closed.kept_on.as_ref()?;
+        let text = format!(
+            "Some of this change's work is in no pull request. It is on the branch {branch} in your repository. \
+             Discarding this change takes it out of the inbox, and leaves that branch"
+        );
+        Some(Attention { kind: AttentionKind::NotMerged, text })
+    }
+
+    /// Takes in the end. It comes a second time if a person discards a change that has ended and still needs them.
     pub(super) fn on_ended(&mut self, ended: &ChangeEnded) {
         if self.ended.is_none() {
             self.ending.cleanup = self.cleanup_after(ended);
@@ -97,7 +108,7 @@ impl ChangeState {
         self.ended = Some(ended);
     }
 
-    pub(super) fn next_ending_step(&self, has_worktree: bool, may_tear_down: bool) -> Option<Next> {
+    pub(super) fn next_ending_step(&self, has_worktree: bool, may_tear_down: bool, is_scheduled: bool) -> Option<Next> {
         let ended = self.ended.as_ref().filter(|_| self.paused.is_none())?;
         if !has_worktree {
             return self.ending.cleanup.front().cloned().map(Next::Act);
@@ -106,8 +117,13 @@ impl ChangeState {
             return Some(Next::Run(WorktreeCommand::Teardown));
         }
         if !self.ending.is_removed {
-            let published = self.publishing.pushed_commit().map(str::to_owned);
-            return Some(Next::Act(ChangeAction::RemoveWorktree { keeps_work: ended.on_forge, published }));
+            // The forge may have merged an earlier commit while the latest was being pushed.
+            let merged = self.following.merged_commit().filter(|commit| self.publishing.knows(commit));
+            let published = merged.map(String::as_str).or(self.publishing.pushed_commit()).map(str::to_owned);
+            // Nobody has looked at a schedule's run that has changed no file, and it may still have made commits.
+            let is_empty_run = is_scheduled && self.inspection.as_ref().is_some_and(|inspection| inspection.files == 0);
+            let keeps_work = ended.on_forge || (is_empty_run && !ended.closed.merged);
+            return Some(Next::Act(ChangeAction::RemoveWorktree { keeps_work, published }));
         }
         Some(Next::CloseWorktree(WorktreeClosed { kept_on: self.ending.kept_on.clone(), ..ended.closed.clone() }))
     }

@@ -50,6 +50,8 @@ pub(super) struct Following {
     has_conflict: bool,
     /// Why an automatic merge was given up. It is tried again once something has changed.
     pub auto_merge_refusal: Option<String>,
+    /// Why a person's merge was given up, while Drover goes on with the feedback that came meanwhile.
+    pub dropped_merge: Option<String>,
 }
 
 impl Following {
@@ -59,6 +61,7 @@ impl Following {
         self.tested_base = None;
         self.has_conflict = false;
         self.auto_merge_refusal = None;
+        self.dropped_merge = None;
     }
 
     /// The number of rounds, if no more may follow.
@@ -157,7 +160,7 @@ impl ChangeState {
         if following.failures_of_base().next().is_none() {
             self.paused.take_if(|paused| paused.kind == AttentionKind::BaseFails);
         }
-        self.publishing.observe_head(&view.head);
+        self.publishing.observe_head(view);
         if let Some(pull) = &mut self.publishing.pull_request {
             pull.draft = view.draft;
         }
@@ -258,7 +261,7 @@ impl ChangeState {
         if let Some(error) = &following.error {
             return Some(Attention { kind: AttentionKind::Unreachable, text: error.clone() });
         }
-        if let Some(reason) = &following.auto_merge_refusal {
+        if let Some(reason) = following.dropped_merge.as_ref().or(following.auto_merge_refusal.as_ref()) {
             return Some(Attention { kind: AttentionKind::NotMerged, text: reason.clone() });
         }
         let mut causes = self.own_blockers();
@@ -266,6 +269,10 @@ impl ChangeState {
         causes.extend(unmended.map(|check| format!("the agent has not mended the check `{}`", check.name)));
         if following.has_conflict && self.current_view().is_some_and(|view| view.may_conflict_with.is_some()) {
             causes.push(format!("the agent has not resolved its conflict with {}", self.base_name()));
+        }
+        if self.current_view().is_some_and(|view| view.is_overdue) {
+            let pending = self.forge_checks().iter().filter(|check| check.state == ForgeCheckState::Pending);
+            causes.extend(pending.map(|check| format!("the check `{}` has had no result for hours", check.name)));
         }
         if self.has_unfinished_turn {
             causes.push("the agent's last turn did not complete".to_owned());

@@ -47,6 +47,11 @@ impl Merging {
 }
 
 impl ChangeState {
+    /// Whether a person has asked for a merge that skips the checks.
+    pub fn is_merge_forced(&self) -> bool {
+        self.merge.as_ref().is_some_and(|merge| merge.is_forced)
+    }
+
     pub(super) fn join_merge_queue(&mut self, at: Timestamp, is_forced: bool, is_automatic: bool) {
         if let Some(merge) = &mut self.merge {
             merge.is_forced |= is_forced;
@@ -81,7 +86,12 @@ impl ChangeState {
         if merge.is_automatic {
             self.following.auto_merge_refusal = Some(stopped.reason.clone());
         } else if !stopped.by_person && self.paused.is_none() {
-            self.paused = Some(Attention { kind: AttentionKind::NotMerged, text: stopped.reason.clone() });
+            // A pause would keep the agent from answering.
+            if self.following.has_feedback() {
+                self.following.dropped_merge = Some(stopped.reason.clone());
+            } else {
+                self.paused = Some(Attention { kind: AttentionKind::NotMerged, text: stopped.reason.clone() });
+            }
         }
         Ok(())
     }
@@ -166,8 +176,9 @@ impl ChangeState {
             return merge_now;
         }
         if self.following.has_feedback() {
-            let reason = "The pull request was not merged, since it has comments that the agent is to answer".into();
-            return Next::StopMerge(MergeStopped { reason, by_person: true });
+            return Next::stop_merge(
+                "The pull request was not merged, since it had new comments. Read them, and merge again",
+            );
         }
         if let Some(next) = self.next_following_step() {
             return next;

@@ -93,14 +93,15 @@ impl State {
 
     pub(super) fn next_change_step(&self) -> Option<Next> {
         let change = self.change().filter(|_| self.is_free_for_change())?;
+        let is_scheduled = self.settings.lineage.schedule_id.is_some();
         if change.ended.is_some() {
             let may_tear_down = self.turns > 0 && runs_project_commands(self.settings.mode);
-            return change.next_ending_step(self.settings.worktree.is_some(), may_tear_down);
+            return change.next_ending_step(self.settings.worktree.is_some(), may_tear_down, is_scheduled);
         }
         if change.belongs_to_child {
             return None;
         }
-        match change.next_step(self.settings.lineage.schedule_id.is_some())? {
+        match change.next_step(is_scheduled)? {
             Next::SendBack(repair) if self.is_workflow_run() => {
                 let text = format!("{}, and a workflow's run has no agent to send that to", repair.reason);
                 Some(Next::pause(AttentionKind::NotMended, text))

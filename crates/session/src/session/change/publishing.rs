@@ -3,8 +3,8 @@
 //! To *adopt* somebody else's commit on the change's branch is to merge it into the worktree, so that no push loses it.
 
 use drover_protocol::{
-    AttentionKind, ChangeAction, ChangeEnded, CheckResult, CheckWarning, ForgeRepository, PullRequest, ReviewResult,
-    Timestamp, UpdateSource, WorktreeClosed, WorktreeCommand,
+    AttentionKind, ChangeAction, ChangeEnded, CheckResult, CheckWarning, ForgeRepository, PullRequest, PullRequestView,
+    ReviewResult, Timestamp, UpdateSource, WorktreeClosed, WorktreeCommand,
 };
 
 use super::{ChangeState, next::Next};
@@ -43,7 +43,8 @@ struct Pushed {
     repository: ForgeRepository,
     commit: String,
     tree: Option<String>,
-    at: Timestamp,
+    /// Whether somebody has since set the branch back to an earlier commit.
+    is_taken_back: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +87,11 @@ impl Publishing {
         self.is_wanted && self.has_work
     }
 
+    /// What a person has forced was about the work that they had seen.
+    pub fn begin_turn(&mut self) {
+        self.is_forced = false;
+    }
+
     pub fn end_turn(&mut self, has_finished_work: bool) {
         self.turns += 1;
         self.has_work = has_finished_work;
@@ -101,10 +107,31 @@ impl Publishing {
         self.own_commits.push(commit.to_owned());
     }
 
+    /// Whether the forge's branch has this commit from Drover's latest push.
+    fn has_pushed(&self, commit: &str) -> bool {
+        self.pushed.as_ref().is_some_and(|pushed| pushed.commit == commit && !pushed.is_taken_back)
+    }
+
+    /// Whether Drover has pushed this commit, or has taken it in.
+    pub fn knows(&self, commit: &str) -> bool {
+        self.own_commits.iter().chain(&self.adopted_commit).any(|known| known == commit)
+    }
+
     /// Takes in the commit at which the forge shows the branch.
-    pub fn observe_head(&mut self, head: &str) {
-        let is_known = self.own_commits.iter().chain(&self.adopted_commit).any(|known| known == head);
-        if !is_known && self.other_commit.as_ref().is_none_or(|other| other.id != head) {
+    pub fn observe_head(&mut self, view: &PullRequestView) {
+        let head = view.head.as_str();
+        if self.other_commit.as_ref().is_some_and(|other| other.id == head) {
+            return;
+        }
+        if !self.knows(head) {
+            return self.add_other_commit(head);
+        }
+        // Right after a push, a forge may still show the commit before it.
+        let Some(pushed) = self.pushed.as_mut().filter(|pushed| view.has_settled && !pushed.is_taken_back) else {
+            return;
+        };
+        if self.own_commits.iter().take_while(|own| **own != pushed.commit).any(|earlier| earlier == head) {
+            pushed.is_taken_back = true;
             self.add_other_commit(head);
         }
     }
@@ -125,8 +152,8 @@ impl Publishing {
         }
     }
 
-    pub fn on_opened(&mut self, number: u64, url: &str, draft: bool) {
-        let Some(Pushed { repository, commit, at, .. }) = self.pushed.clone() else { return };
+    pub fn on_opened(&mut self, at: Timestamp, number: u64, url: &str, draft: bool) {
+        let Some(Pushed { repository, commit, .. }) = self.pushed.clone() else { return };
         self.pull_request = Some(PullRequest { number, url: url.to_owned(), repository, draft, commit, pushed_at: at });
         self.has_asked_for_draft = draft;
     }
@@ -155,17 +182,18 @@ impl ChangeState {
 
     /// Records that there is nothing to publish, once an inspection shows that.
     pub(super) fn forget_published_work(&mut self) {
-        let pushed = self.publishing.pushed_commit();
-        let is_pushed = self.committed().is_some_and(|inspection| Some(inspection.head.as_str()) == pushed);
+        let is_pushed = self.committed().is_some_and(|inspection| self.publishing.has_pushed(&inspection.head));
         if is_pushed && self.publishing.other_commit.is_none() {
             self.publishing.has_work = false;
+            self.publishing.is_forced = false;
         }
     }
 
     pub(super) fn on_pushed(&mut self, at: Timestamp, commit: &str, repository: &ForgeRepository) {
         let tree = self.inspection.as_ref().map(|inspection| inspection.tree.clone());
         let publishing = &mut self.publishing;
-        publishing.pushed = Some(Pushed { repository: repository.clone(), commit: commit.to_owned(), tree, at });
+        publishing.pushed =
+            Some(Pushed { repository: repository.clone(), commit: commit.to_owned(), tree, is_taken_back: false });
         // What a person has forced was about this push alone.
         publishing.is_forced = false;
         if let Some(pull) = &mut publishing.pull_request {
@@ -218,11 +246,18 @@ impl ChangeState {
         if other.may_adopt {
             return Some(Next::Act(ChangeAction::Update { source: UpdateSource::ForgeBranch }));
         }
-        let text = format!(
-            "Somebody else has committed {:.10} to the branch {}, so Drover has stopped working on it. To have it take \
-             that commit in and go on, run `drover pr`",
-            other.id, self.worktree.branch
-        );
+        let (commit, branch) = (&other.id, &self.worktree.branch);
+        let text = if self.own_commits().contains(commit) {
+            format!(
+                "Somebody has set the branch {branch} back to {commit:.10}, so Drover has stopped working on it. To \
+                 have it push its later work again, run `drover pr`"
+            )
+        } else {
+            format!(
+                "Somebody else has committed {commit:.10} to the branch {branch}, so Drover has stopped working on it. \
+                 To have it take that commit in and go on, run `drover pr`"
+            )
+        };
         Some(Next::pause(AttentionKind::OtherCommit, text))
     }
 
@@ -233,7 +268,8 @@ impl ChangeState {
             return self.next_adopting_step();
         }
         if !publishing.has_unpublished_work() {
-            return self.next_outward_step(publishing.pushed_commit()?, false);
+            let pushed = publishing.pushed.as_ref().filter(|pushed| !pushed.is_taken_back)?;
+            return self.next_outward_step(&pushed.commit, false);
         }
         let Some(inspection) = self.committed() else { return Some(self.commit_step(publishing.is_forced)) };
         if let Some(next) = self.next_adopting_step() {
@@ -254,7 +290,7 @@ impl ChangeState {
     /// The next write that the forge needs in order to show the commit `head`, with its answers and its proof.
     pub(super) fn next_outward_step(&self, head: &str, force: bool) -> Option<Next> {
         let publishing = &self.publishing;
-        if publishing.pushed_commit() != Some(head) {
+        if !publishing.has_pushed(head) {
             // Drover's own later commits contain an adopted one, so none of them may be replaced any more.
             let replaces = if publishing.adopted_commit.is_some() { Vec::new() } else { self.own_commits().to_vec() };
             return Some(Next::Act(ChangeAction::Push { commit: head.to_owned(), replaces, force }));

@@ -68,13 +68,15 @@ impl State {
     fn standing(&self, change: &ChangeState) -> Standing {
         let action = self.pending_action(change);
         let is_at_work = self.turn.is_some() || self.undo.restoring.is_some() || change.needs_inspection();
-        let is_open_and_idle = change.ended.is_none() && !is_at_work && change.merge.is_none();
+        let is_idle = !is_at_work && change.merge.is_none();
         let is_publishing = action.as_ref().is_some_and(|action| !is_upkeep(action));
         let attention = if let Some(paused) = &change.paused {
             Some(paused.clone())
         } else if let (Some(_), Some(error)) = (&action, &change.actions.error) {
             Some(Attention { kind: AttentionKind::Unreachable, text: error.clone() })
-        } else if !is_open_and_idle || is_publishing {
+        } else if change.ended.is_some() {
+            change.kept_work_attention()
+        } else if !is_idle || is_publishing {
             None
         } else if let Some(error) = &change.inspection_error {
             let text = format!("The worktree cannot be read: {error}");
