@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use super::{CheckState, Comment, PAGE_SIZE, People, Pull, PullState, REPOSITORY, User};
 use crate::{Process, eventually, http_client, within};
@@ -15,6 +16,9 @@ use crate::{Process, eventually, http_client, within};
 const PASSWORD: &str = "only-for-this-test";
 const MERGE_PAUSE: Duration = Duration::from_millis(100);
 const PROTECTED: &str = "drover/*";
+
+/// The files of a database that has only its administrator. It is made once, since that is slow.
+static FIRST_DATABASE: OnceCell<Vec<(&str, Vec<u8>)>> = OnceCell::const_new();
 
 pub(super) struct Gitea {
     url: String,
@@ -29,10 +33,10 @@ impl Gitea {
     pub(super) async fn start(folder: &Path) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port").port();
         fs::write(folder.join("app.ini"), settings(folder, port)).expect("Gitea's settings");
-        Process::piped(command(folder, "migrate")).finish().await.exits(0);
-        let create =
-            format!("admin user create --admin --username root --email root@example.invalid --password {PASSWORD}");
-        Process::piped(command(folder, &format!("{create} --must-change-password=false"))).finish().await.exits(0);
+        fs::create_dir_all(folder.join("data")).expect("a folder");
+        for (name, content) in FIRST_DATABASE.get_or_init(|| make_database(folder)).await {
+            fs::write(folder.join(name), content).expect("Gitea's database");
+        }
 
         let (url, client) = (format!("http://127.0.0.1:{port}"), http_client());
         let mut server = Process::piped(command(folder, "web"));
@@ -230,6 +234,15 @@ impl People for Gitea {
             self.send(User::Owner, "DELETE", &path, json!({})).await;
         }
     }
+}
+
+async fn make_database(folder: &Path) -> Vec<(&'static str, Vec<u8>)> {
+    Process::piped(command(folder, "migrate")).finish().await.exits(0);
+    let create =
+        format!("admin user create --admin --username root --email root@example.invalid --password {PASSWORD}");
+    Process::piped(command(folder, &format!("{create} --must-change-password=false"))).finish().await.exits(0);
+    let read = |name| Some((name, fs::read(folder.join(name)).ok()?));
+    ["data/gitea.db", "data/gitea.db-wal"].into_iter().filter_map(read).collect()
 }
 
 fn settings(folder: &Path, port: u16) -> String {

@@ -166,6 +166,10 @@ fn json_schema(body: &Value) -> Option<&Value> {
 
 /// The path's parameters, if it fits the template.
 fn match_path<'a>(template: &'a str, path: &str) -> Option<HashMap<&'a str, String>> {
+    // GitHub has some hundreds of templates, and this passes over most of them cheaply.
+    if !path.starts_with(template.split('{').next()?) || !path.ends_with(template.rsplit('}').next()?) {
+        return None;
+    }
     let wanted: Vec<&str> = template.split('/').collect();
     let takes_the_rest = OF_MANY_SEGMENTS.contains(wanted.last()?);
     let given: Vec<&str> = path.splitn(if takes_the_rest { wanted.len() } else { usize::MAX }, '/').collect();
