@@ -118,6 +118,15 @@ impl ChangeRunner {
         if pull.head != commit {
             return Err(Failure::temporary(format!("{} does not show the latest push yet", pull.url)));
         }
+        // The base may have moved while the forge ran its checks, and the forge would then merge an unchecked tree.
+        if !self.change.is_merge_forced()
+            && let Some(base) = remote.git.branch_head(&pull.base).await?
+            && !self.checkout().await?.is_ancestor(&base, commit).await?
+        {
+            // An earlier try of this merge may be what has moved it.
+            let pull = self.pull(remote).await?;
+            return Ok(if pull.state == PullRequestState::Merged { landed(pull) } else { ActionOutcome::Behind });
+        }
         let merged = remote.api.merge_pull(pull.number, commit).await;
         // Whatever the answer was, the pull request's state says whether it has been merged.
         let after = self.pull(remote).await;
