@@ -50,10 +50,15 @@ pub fn forge_problems(status: &ServerStatus) -> Vec<String> {
     sections.flat_map(|health| health.errors.iter().chain(&health.notes)).cloned().collect()
 }
 
-/// The change's id, status, size and checks, on one line.
+/// The change's id, status, size and checks, and whether it has warnings, on one line.
 pub fn headline(change: &WorktreeChange) -> String {
     let id = short_id(change.session_id.as_str());
-    format!("{id}  {} · {} · {}", change.status.label(), change.size_text(), change.checks_text())
+    let warnings = match change.warnings.len() {
+        0 => String::new(),
+        1 => " · 1 warning".to_owned(),
+        count => format!(" · {count} warnings"),
+    };
+    format!("{id}  {} · {} · {}{warnings}", change.status.label(), change.size_text(), change.checks_text())
 }
 
 /// Prints a few lines for each change, and then the commands that deal with them.
@@ -73,6 +78,9 @@ pub fn print_summaries(changes: &[WorktreeChange]) -> Result<()> {
         screen::note(
             "`drover changes ID` shows the proof. Then: `drover diff`, `merge`, `pr` or `discard`, with that ID",
         );
+    }
+    if changes.iter().any(|change| change.needs_person && !change.status.is_open()) {
+        screen::note("`drover discard ID` takes a change that has ended out of the inbox");
     }
     Ok(())
 }

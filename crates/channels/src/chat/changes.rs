@@ -80,7 +80,16 @@ fn button(change: &WorktreeChange, label: &str, action: Action) -> (String, Stri
 /// The buttons for what can be done with a change now. No button forces a merge.
 fn buttons(change: &WorktreeChange) -> Vec<(String, String)> {
     let mut buttons = Vec::new();
-    if !change.status.is_open() || change.status == ChangeStatus::Working {
+    if !change.status.is_open() {
+        if change.needs_person && change.has_worktree {
+            buttons.push(button(change, "Discard", Action::Discard));
+        } else if change.needs_person {
+            // It only tells where its work is kept, so nothing can be lost.
+            buttons.push(button(change, "Dismiss", Action::ConfirmDiscard));
+        }
+        return buttons;
+    }
+    if change.status == ChangeStatus::Working {
         return buttons;
     }
     if change.files > 0 && change.blockers.is_empty() {
@@ -116,7 +125,8 @@ impl Bot {
             return Ok(Card::plain("Its session has been deleted."));
         }
         let change = changes.detail(id).await?.change;
-        if !change.status.is_open() {
+        let clears_it = change.needs_person && matches!(pressed.action, Action::Discard | Action::ConfirmDiscard);
+        if !change.status.is_open() && !clears_it {
             return Ok(Card::plain(&format!("It has been {} already.", change.status.label())));
         }
         if short_tree(&change) != pressed.tree {
@@ -142,7 +152,7 @@ impl Bot {
             }
             Action::ConfirmDiscard => {
                 self.begin_discard(pressed.session).await?;
-                "It is being discarded."
+                if change.has_worktree { "It is being discarded." } else { "It has left the inbox." }
             }
         }))
     }
@@ -177,4 +187,35 @@ impl Bot {
 
 fn card_key(place: &ChatThread, message: &str) -> String {
     format!("{} {message}", place.chat)
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_protocol::CheckResult;
+
+    use super::*;
+
+    fn labels(change: &WorktreeChange) -> Vec<String> {
+        buttons(change).into_iter().map(|(label, _)| label).collect()
+    }
+
+    #[test]
+    fn a_card_offers_only_what_can_be_done() {
+        let ready = WorktreeChange {
+            status: ChangeStatus::Ready,
+            needs_person: true,
+            has_worktree: true,
+            files: 1,
+            ..WorktreeChange::default()
+        };
+        assert_eq!(labels(&ready), ["Merge", "Open a pull request", "Discard"]);
+        let checks = vec![CheckResult { passed: true, stale: true, ..CheckResult::default() }];
+        let stale = WorktreeChange { checks, blockers: vec!["stale".into()], ..ready.clone() };
+        assert_eq!(labels(&stale), ["Check again", "Open a pull request", "Discard"]);
+        let not_removed = WorktreeChange { status: ChangeStatus::Merged, ..ready };
+        assert_eq!(labels(&not_removed), ["Discard"]);
+        let kept = WorktreeChange { has_worktree: false, ..not_removed };
+        assert_eq!(labels(&kept), ["Dismiss"]);
+        assert!(labels(&WorktreeChange { needs_person: false, ..kept }).is_empty());
+    }
 }

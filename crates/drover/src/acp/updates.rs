@@ -70,7 +70,7 @@ impl Translator {
             | Item::WorkflowStep(_)
             | Item::Note(_)
             | Item::CommandTurnStarted
-            | Item::ChangeWaits(_)
+            | Item::ChangeWaits { .. }
             | Item::Outage(None)
             | Item::Stopping
             | Item::Rewound(_) => Vec::new(),

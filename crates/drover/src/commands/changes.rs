@@ -38,7 +38,11 @@ impl Changes {
             return proof::print_whole(&client.change(id).await?, self.format);
         }
         let query = ChangeQuery { open: (!self.all).then_some(true), ..ChangeQuery::default() };
-        let changes = proof::all_changes(&client, query).await?;
+        let mut changes = proof::all_changes(&client, query).await?;
+        if !self.all {
+            let waiting = proof::waiting_changes(&client).await?;
+            changes.extend(waiting.into_iter().filter(|change| !change.status.is_open()));
+        }
         if self.format.json {
             return screen::print_json(&changes);
         }

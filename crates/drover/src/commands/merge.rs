@@ -44,6 +44,13 @@ pub struct Merge {
 impl Merge {
     pub async fn run(self) -> Result<Exit> {
         let client = connect::client().await?;
+        // A merge that was left in the queue may have landed since.
+        if let Some(change) = closed_change(&client, &self.which).await
+            && change.status == ChangeStatus::Merged
+        {
+            screen::note(format_args!("{} has been merged already", change.branch));
+            return Ok(Exit::Done);
+        }
         let (session, worktree) = self.which.with_worktree(&client).await?;
         let id = session.id.clone();
         let after = watch::last_event_position(&client, &id).await?;
@@ -106,6 +113,12 @@ impl Merge {
         }
         Ok(())
     }
+}
+
+/// The change of the session whose id was given, if that session has no worktree any more.
+async fn closed_change(client: &Client, which: &SessionChoice) -> Option<WorktreeChange> {
+    let session = client.session(which.id()?).await.ok().filter(|session| session.worktree.is_none())?;
+    Some(client.change(&session.id).await.ok()?.change)
 }
 
 /// What a merge would bring. A pull request is merged on its forge, so the user's own repository says nothing about it.
@@ -198,9 +211,18 @@ fn kept_line(kept: &[String], kept_in: &str, verb: &str) -> String {
 /// Throws a session's worktree away. It asks first, unless `yes`.
 pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
     let client = connect::client().await?;
+    if let Some(change) = closed_change(&client, &which).await
+        && change.needs_person
+    {
+        // It has ended, and waits only to tell where its work is kept. So nothing can be lost.
+        client.discard_worktree(&change.session_id).await?;
+        screen::note("the change has left the inbox; no branch was deleted");
+        return Ok(Exit::Done);
+    }
     let (session, worktree) = which.with_worktree(&client).await?;
     let id = session.id.clone();
-    let pull_request = client.change(&id).await.ok().and_then(|detail| detail.change.pull_request);
+    let change = client.change(&id).await.ok().map(|detail| detail.change);
+    let pull_request = change.filter(|change| change.status.is_open()).and_then(|change| change.pull_request);
     let closing = pull_request.map(|open| format!(", and close {}", open.url)).unwrap_or_default();
     confirm(&format!("Throw away {}, with all its work{closing}?", worktree.branch), yes).await?;
     let target = Followed::from_position(Goal::Closed, watch::last_event_position(&client, &id).await?, session);

@@ -14,7 +14,11 @@ use drover_client::{
     protocol::{Folder, LOCAL, PlaceQuery, Session, SessionId, SessionQuery, Worktree},
 };
 
-use crate::{connect::is_local, exit::usage_error, screen};
+use crate::{
+    connect::is_local,
+    exit::{is_usage_error, usage_error},
+    screen,
+};
 
 #[derive(Args, Default)]
 pub struct FolderFlags {
@@ -108,6 +112,10 @@ impl SessionChoice {
         self.session_matching(client, |_| true).await
     }
 
+    pub fn id(&self) -> Option<&SessionId> {
+        self.id.as_ref()
+    }
+
     /// What was given as the id, if it looks like a path.
     pub fn as_path(&self) -> Option<&str> {
         let given = self.id.as_ref()?.as_str();
@@ -116,12 +124,20 @@ impl SessionChoice {
 
     /// The chosen session, or else this folder's latest that has a worktree, and that worktree.
     pub async fn with_worktree(&self, client: &Client) -> Result<(Session, Worktree)> {
-        let session = self.session_matching(client, |session| session.worktree.is_some()).await?;
-        let worktree = session
-            .worktree
-            .clone()
-            .ok_or_else(|| usage_error(format!("the session {} has no worktree", session.id)))?;
-        Ok((session, worktree))
+        let session = match self.session_matching(client, |session| session.worktree.is_some()).await {
+            Err(error) if self.id.is_none() && is_usage_error(&error) => {
+                return Err(usage_error(format!("{error}; `drover changes` lists the work in all worktrees")));
+            }
+            found => found?,
+        };
+        if let Some(worktree) = session.worktree.clone() {
+            return Ok((session, worktree));
+        }
+        let why = match client.change(&session.id).await {
+            Ok(detail) => format!(", since its change has been {}", detail.change.status.label()),
+            Err(_) => String::new(),
+        };
+        Err(usage_error(format!("the session {} has no worktree{why}", screen::short_id(session.id.as_str()))))
     }
 
     /// Without an id, only one that `fits` is chosen.

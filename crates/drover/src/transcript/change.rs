@@ -3,8 +3,8 @@
 //! An *action* is one thing that Drover does with a change, such as a commit or a push.
 
 use drover_client::protocol::{
-    ActionOutcome, CallOrigin, ChangeAction, ChangeEnded, ChangeRequest, ChangeStatus, EventData, MessageId,
-    UpdateSource,
+    ActionOutcome, Attention, CallOrigin, ChangeAction, ChangeEnded, ChangeRequest, ChangeStatus, CheckWarning,
+    EventData, MessageId, UpdateSource,
 };
 
 use super::{Item, LINE_WIDTH};
@@ -17,6 +17,10 @@ pub(super) struct ChangeFold {
     sent_back: Option<MessageId>,
     /// Why the action under way has failed so far. It is tried again and again, and one warning is enough.
     outage: Option<String>,
+    /// The latest warning. The event that says that the change has settled may repeat its reason.
+    last_warning: Option<String>,
+    /// What the latest look at the worktree has found that weakens its checks.
+    check_warnings: Vec<CheckWarning>,
 }
 
 impl ChangeFold {
@@ -25,13 +29,26 @@ impl ChangeFold {
     }
 
     pub fn apply<'a>(&mut self, event: &'a EventData) -> Option<Item<'a>> {
+        let item = self.item_for(event)?;
+        if let Item::Warning(text) = &item {
+            self.last_warning = Some(text.clone());
+        }
+        Some(item)
+    }
+
+    fn item_for<'a>(&mut self, event: &'a EventData) -> Option<Item<'a>> {
         let line = match event {
             EventData::CallMade(made) => {
                 return Some(Item::CallMade { call: &made.call, purpose: purpose(&made.call_origin)? });
             }
             EventData::ChangeRequested(requested) => {
                 self.outage = None;
+                self.last_warning = None;
                 request_line(&requested.request)?
+            }
+            EventData::ChangeInspected(inspected) => {
+                self.check_warnings.clone_from(&inspected.inspection.as_ref()?.warnings);
+                return None;
             }
             EventData::MergeStarted(_) => "it is at the front of the merge queue".to_owned(),
             EventData::ActionStarted(started) if self.outage.is_none() => action_line(&started.action)?.to_owned(),
@@ -47,9 +64,13 @@ impl ChangeFold {
             EventData::ChangePaused(paused) => return Some(Item::Warning(paused.attention.text.clone())),
             EventData::MergeStopped(stopped) => return Some(Item::Warning(stopped.reason.clone())),
             EventData::ChangeSettled(settled) => {
+                if let Some(Attention { text, .. }) = &settled.attention {
+                    let is_shown = self.last_warning.as_ref().is_some_and(|warning| warning.contains(text));
+                    return (!is_shown).then(|| Item::Warning(text.clone()));
+                }
                 let is_finished = matches!(settled.status, ChangeStatus::Ready | ChangeStatus::Failed);
-                let waits = is_finished && settled.needs_person && settled.attention.is_none();
-                return waits.then_some(Item::ChangeWaits(settled.status));
+                let waits = Item::ChangeWaits { status: settled.status, warnings: self.check_warnings.clone() };
+                return (is_finished && settled.needs_person).then_some(waits);
             }
             EventData::ChangeEnded(ended) => end_line(ended),
             EventData::WorktreeClosed(closed) => {
@@ -66,6 +87,10 @@ impl ChangeFold {
             ActionOutcome::Unavailable { error, .. } => {
                 self.outage = Some(error.clone());
                 (earlier != self.outage).then(|| Item::Warning(format!("{error}; trying again")))
+            }
+            ActionOutcome::Changed { inspection } => {
+                self.check_warnings.clone_from(&inspection.warnings);
+                None
             }
             ActionOutcome::Opened { url, .. } => Some(Item::Change(format!("opened the pull request {url}"))),
             _ => None,
@@ -128,6 +153,19 @@ mod tests {
         assert_eq!(fold.apply(&event("message.added", json!({"id": "m", "role": "user", "text": "Mend it"}))), None);
         let check = event("turn.started", json!({"turn": 3, "only_runs": "verify"}));
         assert_eq!(fold.apply(&check), Some(Item::CommandTurnStarted));
+    }
+
+    #[test]
+    fn why_a_change_needs_a_person_is_shown_once() {
+        let mut fold = TranscriptFold::default();
+        let attention = |text| json!({"kind": "refused", "text": text});
+        let settled = |text| {
+            let data = json!({"status": "ready", "needs_person": true, "attention": attention(text), "draft": false});
+            event("change.settled", data)
+        };
+        assert_eq!(fold.apply(&event("change.paused", attention("no push"))), Some(Item::Warning("no push".into())));
+        assert_eq!(fold.apply(&settled("no push")), None);
+        assert_eq!(fold.apply(&settled("no token")), Some(Item::Warning("no token".into())));
     }
 
     #[test]

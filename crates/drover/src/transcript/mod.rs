@@ -9,8 +9,8 @@
 mod change;
 
 use drover_client::protocol::{
-    CallId, ChangeStatus, CommandDetached, CommandFinished, Delta, DeltaKind, EventData, Message, MessageId,
-    MessageQueued, Mode, Part, Purpose, Role, SessionId, StepFailed, Task, TaskStatus, Timestamp, ToolCall,
+    CallId, ChangeStatus, CheckWarning, CommandDetached, CommandFinished, Delta, DeltaKind, EventData, Message,
+    MessageId, MessageQueued, Mode, Part, Purpose, Role, SessionId, StepFailed, Task, TaskStatus, Timestamp, ToolCall,
     ToolFinished, ToolStarted, TurnFinished, Update,
 };
 use serde_json::Value;
@@ -69,8 +69,11 @@ pub enum Item<'a> {
     Note(String),
     /// One line about the way of the session's change to a merge or a pull request.
     Change(String),
-    /// The session's change is ready or has failed, and waits for a person.
-    ChangeWaits(ChangeStatus),
+    /// The session's change is ready or has failed, and waits for a person. `warnings` say what weakens its checks.
+    ChangeWaits {
+        status: ChangeStatus,
+        warnings: Vec<CheckWarning>,
+    },
     /// Something went wrong that does not end the turn.
     Warning(String),
     ModeChanged(Mode),

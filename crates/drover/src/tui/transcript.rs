@@ -107,10 +107,16 @@ impl Transcript {
             Item::CommandTurnStarted => self.is_busy = true,
             Item::CallMade { purpose, .. } => self.note(purpose),
             Item::Change(text) => self.note(&text),
-            Item::ChangeWaits(ChangeStatus::Ready) => {
-                self.note("the change is ready: /diff shows it, /merge merges it, and /pr opens a pull request")
+            Item::ChangeWaits { status, warnings } => {
+                for warning in warnings {
+                    self.error(&warning.text);
+                }
+                self.note(if status == ChangeStatus::Ready {
+                    "the change is ready: /diff shows it, /merge merges it, and /pr opens a pull request"
+                } else {
+                    "the change has failed: /diff shows it, and a message asks for more"
+                });
             }
-            Item::ChangeWaits(_) => self.note("the change has failed: /diff shows it, and a message asks for more"),
             Item::UserMessage(message) => {
                 let images = " [image]".repeat(message.attachments.len());
                 self.add(text::lines(&format!("› {}{images}", message.text), Style::new().bold()));

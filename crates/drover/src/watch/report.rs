@@ -75,9 +75,7 @@ pub fn show_pull_request(change: &WorktreeChange, last_warning: Option<&str>, is
     if change.attention.as_ref().is_some_and(|attention| attention.kind == AttentionKind::Unreachable) {
         screen::note(format_args!("Drover keeps trying; `drover changes {id}` shows how it stands"));
     } else if change.files > 0 {
-        screen::note(format_args!(
-            "the work is kept; `drover changes {id}` shows it, and `drover pr {id}` tries again"
-        ));
+        screen::note(format_args!("the work is kept, and `drover changes {id}` shows it"));
     }
     Ok(Exit::Failed)
 }

@@ -189,7 +189,7 @@ impl View {
             Item::Stopping => self.activity = "stopping; Ctrl-C again leaves at once",
             // `finish` shows the end of the one turn that is being followed.
             Item::TurnStarted(_) | Item::TurnFinished(_) => return,
-            Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) | Item::ChangeWaits(_) => return,
+            Item::MessageQueued(_) | Item::ModeChanged(_) | Item::Rewound(_) | Item::ChangeWaits { .. } => return,
         }
         self.show_spinner();
     }

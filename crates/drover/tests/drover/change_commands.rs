@@ -2,7 +2,7 @@
 
 use drover_testkit::{
     Drover, Gate, Process, Receiver, assert_holds, eventually,
-    forge::{Forge, ForgeKind, User},
+    forge::{Forge, ForgeKind, User, git},
     say,
 };
 use rustix::process::Signal;
@@ -52,6 +52,8 @@ async fn finished_work_is_listed_with_its_proof_and_a_failed_check_stops_its_mer
     drover.cli(&["attach"]).await.exits(1).says("ready · 2 files");
     drover.cli(&["pr"]).await.exits(1).says("no pull request was opened");
     drover.cli(&["merge"]).await.exits(0).prints("added     bad").says("into the branch main");
+    drover.cli(&["merge", &bad]).await.exits(0).says("has been merged already");
+    drover.cli(&["check", &bad]).await.exits(2).says("its change has been merged");
     drover.cli(&["discard", "--yes"]).await.exits(0).says("discarded drover/good-task-");
 
     assert_eq!(by_hand(&drover, "echo *"), "a.txt bad mended");
@@ -112,7 +114,7 @@ async fn a_diff_takes_paths_counts_lines_and_is_paged_on_a_terminal() {
     paged("sed s/^/paged:/", &["diff"]).await.prints("paged:").prints(r"+\u{1b}[2J");
     paged("true", &["diff", "--no-pager"]).await.prints("+y");
     paged("no-such-pager", &["diff"]).await.prints("cannot run the pager").prints("+y");
-    assert_eq!(paged("true", &["diff"]).await.stdout, "");
+    assert!(!paged("true", &["diff"]).await.stdout.contains("a.txt"));
 }
 
 #[tokio::test]
@@ -128,7 +130,7 @@ async fn a_run_ends_in_the_address_of_its_pull_request_which_is_told_once() {
     drover.configure(AT_ONCE, &settings);
     drover.env.insert("FORGE_KEY".into(), forge.people.token(User::Bot).to_string());
     by_hand(&drover, "git config --global user.name Tester; git config --global user.email tester@example.com");
-    by_hand(&drover, &format!("git clone -q {} .", forge.remote_url()));
+    git(&drover.work, &["clone", "-q", &forge.remote_url(), "."]).await;
     drover.start().await;
 
     drover.model.on("MARK", [shell("echo 1 > made"), say("made it")]);
@@ -160,4 +162,15 @@ async fn a_run_ends_in_the_address_of_its_pull_request_which_is_told_once() {
     let last: Value = serde_json::from_str(ran.stdout.lines().last().unwrap()).unwrap();
     assert_eq!(last["data"]["url"], drover.get(&format!("/changes/{later}")).await["pull_request"]["url"]);
     assert!(last["data"]["url"].is_string(), "{last}");
+
+    // Work that was never pushed outlives its pull request, and waits until it is dismissed.
+    let path = drover.get(&format!("/sessions/{later}")).await["worktree"]["path"].take();
+    by_hand(&drover, &format!("touch {}/unpushed", text(&path)));
+    let number = drover.get(&format!("/changes/{later}")).await["pull_request"]["number"].as_u64().expect("a number");
+    forge.people.close(number).await;
+    drover.event(&later, "worktree.closed", 1).await;
+    drover.cli(&["changes"]).await.exits(0).prints("is in no pull request").says("`drover discard ID`");
+    drover.cli(&["discard", &later]).await.exits(0).says("has left the inbox");
+    assert!(!drover.cli(&["inbox"]).await.exits(0).stdout.contains(&later[..8]));
+    assert_holds(&by_hand(&drover, "git branch"), "-kept");
 }

@@ -215,18 +215,23 @@ async fn without_a_terminal_it_says_what_to_use() {
 #[tokio::test]
 async fn a_change_waits_in_the_inbox_and_is_merged_with_its_setup_and_teardown_on_the_screen() {
     let drover = started().await;
-    drover.write(".drover/config.toml", "setup = \"echo is-set-up\"\nteardown = \"echo is-torn-down\"\n");
+    drover.write(
+        ".drover/config.toml",
+        "setup = \"echo is-set-up\"\nteardown = \"echo is-torn-down\"\nverify = \"sh check.sh\"\n",
+    );
+    drover.write("check.sh", "exit 1\n");
     repository(&drover);
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
-    drover.model.on("MARK", [shell("echo 1 > made"), say("END")]);
+    drover.model.on("MARK", [shell("echo 'exit 0' > check.sh"), say("END")]);
     let mut app = App::start(&drover, &["--worktree"]).await;
     app.types("/merge\r", "/merge needs a session that has a worktree").await;
     app.types("MARK\r", "the change is ready").await;
     app.sees("• shell echo is-set-up").await;
+    app.sees("check.sh has changed").await;
     app.sees("1 in /inbox").await;
-    app.types("/inbox\r", "ready · 1 file, +1 -0").await;
+    app.types("/inbox\r", "ready · 1 file, +1 -1 · checks: 1 passed · 1 warning").await;
     app.types("\r/merge\r", "it has landed on main").await;
     app.sees("• shell echo is-torn-down").await;
     app.sees("now works in your own folder").await;
-    assert_eq!(drover.read("made"), "1\n");
+    assert_eq!(drover.read("check.sh"), "exit 0\n");
 }
