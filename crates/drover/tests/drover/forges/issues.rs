@@ -54,6 +54,10 @@ async fn start_from_a_label(scene: &mut Scene) {
     people.label(User::Owner, issue, "drover").await;
     let id = session_of(scene, issue).await;
     answer.reached(1).await;
+    let log = scene.drover.log(&format!("/sessions/{id}/events")).await;
+    assert_eq!(log[0]["data"]["lineage"]["budget"]["usd"], 10.0);
+    let task = log.iter().find(|event| event["type"] == "message.added").expect("the task");
+    assert!(task["data"]["terms"]["deadline"].is_string(), "{task}");
     scene.drover.restart().await;
     let push = scene.forge.proxy.delay_next_push();
     answer.open();

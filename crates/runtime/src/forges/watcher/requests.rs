@@ -10,6 +10,7 @@ use std::{
 
 use drover_forges::{Comment, Forge, Issue, Result, text};
 use drover_protocol::Timestamp;
+use icu_normalizer::ComposingNormalizerBorrowed;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -124,6 +125,9 @@ impl IssueReader {
         window: Window,
         started: &BTreeSet<u64>,
     ) -> Result<Found> {
+        // A file may hold an accent as a character of its own, and a browser sends the forge the composed letter.
+        let nfc = ComposingNormalizerBorrowed::new_nfc();
+        let labels: &Vec<_> = &labels.iter().map(|label| nfc.normalize(label).into_owned()).collect();
         let mut candidates = list_candidates(api, labels, window).await?;
         let latest_change = candidates.values().map(|candidate| candidate.issue.updated_at).max();
         let read_to = latest_change.unwrap_or_default().max(window.read_to);
@@ -264,6 +268,15 @@ mod tests {
             labelled(issue(99, "owner", ""), "drover", "owner"),
         ];
         assert_eq!(requested(issues).await, [(1, 0), (3, 1)]);
+    }
+
+    #[tokio::test]
+    async fn a_label_is_found_however_its_accents_are_encoded_in_the_settings() {
+        let issues = vec![labelled(issue(1, "owner", ""), "f\u{fc}r drover", "owner")];
+        let forge = FakeForge { issues, ..FakeForge::default() };
+        let labels = ["fu\u{308}r drover".to_owned()];
+        let found = IssueReader::default().read(&forge, &labels, Window::beginning_at(at(0)), &BTreeSet::new()).await;
+        assert_eq!(found.unwrap().requests.len(), 1);
     }
 
     #[tokio::test]
