@@ -93,6 +93,20 @@ async fn a_failed_or_stale_check_shows_in_the_list_and_blocks_a_merge() {
     std::fs::write(folder.join("unseen"), "").unwrap();
     merge(&drover, &good, json!({})).await.refuses(409, "change_refused", "force");
 
+    // A worktree that cannot be read has passed nothing, until it is mended.
+    std::fs::remove_file(folder.join("unseen")).unwrap();
+    assert_eq!(change(&drover, &good).await["checks"][0]["stale"], false);
+    let point_head_at = |branch: &str| {
+        by_hand(&drover, &format!("git -C {} symbolic-ref HEAD refs/heads/{branch}", folder.display()));
+    };
+    point_head_at("unborn");
+    let lost = change(&drover, &good).await;
+    assert_eq!(lost["checks"][0]["stale"], true, "{lost}");
+    assert_holds(&lost["attention"]["text"], "cannot be read");
+    point_head_at(text(&lost["branch"]));
+    let back = change(&drover, &good).await;
+    assert_eq!(json!([back["checks"][0]["stale"], back["attention"]]), json!([false, null]));
+
     // A rewind takes back the agent's last turn, and not the one that ran the check.
     drover.post(&format!("/sessions/{good}/rewind"), json!({})).await;
     assert!(!folder.join("later").exists() && folder.join("good").exists());
@@ -390,6 +404,28 @@ async fn a_message_or_a_restored_backup_takes_a_change_out_of_its_queue() {
     assert_eq!(by_hand(&drover, "echo *.txt"), "0.txt a.txt");
     assert_eq!(merge(&drover, &sessions[1], json!({})).await.status, 200);
     assert_eq!(by_hand(&drover, "echo *.txt"), "0.txt a.txt c.txt");
+}
+
+#[tokio::test]
+async fn a_worktree_that_is_made_from_a_queued_change_outlives_its_merge_and_gc() {
+    let drover = started().await;
+    drover.write(".gitignore", "hold\nheld\n");
+    repository(&drover);
+    let verify = json!({"verify": "while [ -e hold ]; do touch held; sleep 0.02; done"});
+    let outer = work(&drover, "OUTER", "touch outer", verify).await;
+    by_hand(&drover, "touch meanwhile; git add -A; git commit -qm meanwhile");
+    let folder = worktree(&drover, &outer).await;
+    std::fs::write(folder.join("hold"), "").unwrap();
+    drover.post(&format!("/changes/{outer}/merge"), json!({})).await;
+    appears(&folder.join("held")).await;
+    let inner = drover.session(json!({"worktree": true, "cwd": folder})).await;
+    std::fs::write(worktree(&drover, &inner).await.join("inner"), "").unwrap();
+    std::fs::remove_file(folder.join("hold")).unwrap();
+    change_when(&drover, &outer, |change| change["status"] == "merged" && change["has_worktree"] == false).await;
+
+    by_hand(&drover, &format!("touch -d '2 hours ago' {}.json", folder.display()));
+    assert_holds(&drover.post("/gc", json!({})).await["kept"], &inner);
+    assert_eq!(drover.get(&format!("/changes/{inner}/diff")).await["changes"][0]["path"], "inner");
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use drover_effects::replay;
 use drover_environments::Checkout;
 use drover_protocol::{ChangeStatus, Inspection, LOCAL, SessionCreated, SessionId, Status, Timestamp, WorktreeChange};
 use drover_requests::{Error, Result};
-use drover_session::{ChangeCommand, Command, Refusal};
+use drover_session::{ChangeCommand, Command, Refusal, head_and_tail};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
@@ -18,6 +18,7 @@ const MAX_AT_ONCE: usize = 8;
 /// How long a reader waits for the looks. After that it gets what was last seen.
 const BRIEF: Duration = Duration::from_secs(5);
 const MAX_CACHED: usize = 1000;
+const MAX_ERROR_BYTES: usize = 4 << 10;
 
 /// What a look needs from a session's log.
 struct Target {
@@ -74,14 +75,24 @@ impl Inspector {
         }
         let target = self.target(id, fence.head).await?;
         let snapshot = sessions.environments.snapshot();
-        let look = async {
+        let look = || async {
             let checkout = Checkout::of(&sessions.workspaces, &snapshot, id, &target.settings).await?;
             checkout.inspect(target.check_command.as_deref()).await
         };
-        let looked = look.await;
-        if looked.is_err() && target.is_working {
+        let looked = match look().await {
+            // A file may have gone while git read it.
+            Err(Error::Conflict { .. }) => look().await,
+            looked => looked,
+        };
+        match &looked {
             // It would show as `working` for ever. Its own look records the failure.
-            sessions.actors.wake(id);
+            Err(_) if target.is_working => sessions.actors.wake(id),
+            Err(Error::Conflict { detail, .. }) => {
+                let error = head_and_tail(&sessions.mask(detail, true), MAX_ERROR_BYTES);
+                let unreadable = ChangeCommand::Unreadable { revision: target.revision, error };
+                sessions.actors.submit(id, Command::Change(unreadable)).await?;
+            }
+            _ => {}
         }
         let inspection = looked?;
         if target.is_working || target.last_seen.as_ref() != Some(&inspection) {

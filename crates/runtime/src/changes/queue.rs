@@ -64,32 +64,36 @@ async fn start_next_merges(sessions: &Sessions) -> Result<()> {
     join_all(starts).await.into_iter().collect()
 }
 
-/// The queued changes as a cluster orders them. Those on the disk of a node that is away hold up no other. The same path
-/// is another repository on each node, so a queue for such a repository gets its node's name. A forge's is shared.
+/// The queued changes as a cluster orders them. Those on the disk of a node that is away hold up no other.
 async fn across_nodes(sessions: &Sessions, queued: Vec<WorktreeChange>) -> Result<Vec<WorktreeChange>> {
     let nodes = sessions.store.nodes().await?;
     let is_up = |id: &str| nodes.iter().any(|node| node.id == id && node.status == NodeStatus::Up);
     let mut reachable = Vec::new();
-    for mut change in queued {
+    for change in queued {
         let Some((session, _)) = sessions.store.session(&change.session_id).await? else { continue };
         let node = session.node.unwrap_or_default();
-        if session.pinned && !is_up(&node) {
-            continue;
+        if !session.pinned || is_up(&node) {
+            reachable.push(on_node(change, &node));
         }
-        if let Some(merge) = &mut change.merge
-            && change.environment == LOCAL
-            && change.pull_request.is_none()
-        {
-            merge.queue = format!("{node} {}", merge.queue);
-        }
-        reachable.push(change);
     }
     Ok(reachable)
 }
 
+/// Adds the node to the name of a queue for a repository on its disk, since the same path is another repository on each
+/// node. All nodes share the queue of a forge's branch, or of another machine's.
+fn on_node(mut change: WorktreeChange, node: &str) -> WorktreeChange {
+    if let Some(merge) = &mut change.merge
+        && change.environment == LOCAL
+        && change.pull_request.is_none()
+    {
+        merge.queue = format!("{node} {}", merge.queue);
+    }
+    change
+}
+
 #[cfg(test)]
 mod tests {
-    use drover_protocol::{QueuedMerge, Timestamp};
+    use drover_protocol::{PullRequest, QueuedMerge, Timestamp};
 
     use super::*;
 
@@ -113,6 +117,19 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(next_to_land(&changes), ["oldest", "alone"].map(SessionId::from));
             changes.reverse();
+        }
+    }
+
+    #[test]
+    fn nodes_share_a_queue_unless_its_repository_is_on_their_own_disks() {
+        let published = Some(PullRequest::default());
+        for (environment, pull_request, at_once) in [(LOCAL, None, 2), (LOCAL, published, 1), ("box", None, 1)] {
+            let changes = ["one", "other"].map(|node| {
+                let waiting = queued(node, "main", MergeStage::Waiting, 1);
+                let pull_request = pull_request.clone();
+                on_node(WorktreeChange { environment: environment.into(), pull_request, ..waiting }, node)
+            });
+            assert_eq!(next_to_land(&changes).len(), at_once, "{environment} {pull_request:?}");
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::{path::Path, time::Duration};
 
 use drover_environments::Checkout;
-use drover_protocol::{EventData, Session, SessionId, SessionUpdated, Status, WorktreeClosed};
+use drover_protocol::{AttentionKind, EventData, Session, SessionId, SessionUpdated, Status, WorktreeClosed};
 use drover_requests::{Error, Result};
 use drover_session::{Command, Refusal, State};
 
@@ -123,13 +123,20 @@ impl Sessions {
 
     /// Waits a while for a change that has just ended to clean up on its forge, which it does after its worktree has gone.
     pub(super) async fn wait_for_cleanup(&self, id: &SessionId) -> Result<()> {
-        if self.store.change(id).await?.is_none_or(|change| change.pull_request.is_none()) {
+        let change = self.store.change(id).await?;
+        if change.is_none_or(|change| change.status.is_open() || change.pull_request.is_none()) {
             return Ok(());
         }
+        let is_done = |event: &EventData| match event {
+            EventData::ChangeSettled(settled) => {
+                settled.attention.as_ref().is_none_or(|attention| attention.kind != AttentionKind::Unreachable)
+            }
+            _ => false,
+        };
         let latest = self.store.latest_events(id, &["change.ended", "change.settled"], None, 1).await?.items.pop();
-        if let Some(ended) = latest.filter(|event| matches!(event.data, EventData::ChangeEnded(_))) {
-            let settled = |event| matches!(event, EventData::ChangeSettled(_)).then_some(Ok(()));
-            drop(tokio::time::timeout(CLEANUP_TIMEOUT, self.wait_for_event(id, ended.seq, settled)).await);
+        if let Some(latest) = latest.filter(|event| !is_done(&event.data)) {
+            let done = self.wait_for_event(id, latest.seq, |event| is_done(&event).then_some(Ok(())));
+            drop(tokio::time::timeout(CLEANUP_TIMEOUT, done).await);
         }
         Ok(())
     }
