@@ -5,11 +5,17 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 use drover_testkit::{Drover, Process, Receiver, call, say};
 use serde_json::json;
 
-use crate::{installed, machines::repository, png, shell, skills::write_skill, text};
+use crate::{
+    installed,
+    machines::{by_hand, repository},
+    png, shell,
+    skills::write_skill,
+    text,
+};
 
 /// Lines that take a person, a login or another machine, or that work on Drover's own source. The tests of each feature
 /// run such commands against stand-ins.
-const LEFT_OUT: [&str; 23] = [
+const LEFT_OUT: [&str; 24] = [
     " --pr",
     "drover pr",
     "--agent ",
@@ -21,6 +27,7 @@ const LEFT_OUT: [&str; 23] = [
     "--listen ",
     "postgres://",
     "mcp login",
+    "gh auth login",
     "drover open",
     "# asks ",
     "--local 3000",
@@ -61,7 +68,7 @@ async fn furnished(receiver: &Receiver) -> Drover {
         receiver.url
     );
     drover.configure("mode = \"full\"", &settings);
-    for program in ["bin/cargo", "bin/npx"] {
+    for program in ["bin/cargo", "bin/npm", "bin/npx"] {
         drover.write(program, "#!/bin/sh\n");
         fs::set_permissions(drover.work.join(program), fs::Permissions::from_mode(0o755)).expect("a program");
     }
@@ -76,6 +83,7 @@ async fn furnished(receiver: &Receiver) -> Drover {
         drover.write("../home/.drover/workflows/lints.yaml", workflow);
     }
     repository(&drover);
+    by_hand(&drover, "git branch release/2");
     drover.model.otherwise(say("done"));
     drover.start().await;
     drover
