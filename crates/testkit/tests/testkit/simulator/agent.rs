@@ -19,7 +19,7 @@ use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    checks, external,
+    changes, checks, external,
     host::{Outside, Shared},
     unattended,
 };
@@ -75,7 +75,11 @@ impl EffectRunner for Scripted {
             let task = unattended::child_task(&self.session, log.settings(), format!("run {number}"));
             return tokio::time::sleep(delay).map(move |()| Report::Launched { number, result: Ok(task) }).boxed();
         };
+        if let Some(report) = changes::perform(outside, &self.session, state, effect) {
+            return tokio::time::sleep(delay).map(|()| report).boxed();
+        }
         let report = match effect.clone() {
+            Effect::Inspect { .. } | Effect::Act { .. } => unreachable!("only a session with a worktree has a change"),
             Effect::Prepare { turn } => Report::Prepared { turn, result: prepare(&mut outside.random) },
             Effect::Checkpoint { turn } => Report::Checkpointed { turn, checkpoints: Vec::new(), warnings: Vec::new() },
             Effect::Attach { turn, attempt } => external::attach(outside, &self.session, state, turn, attempt),

@@ -37,7 +37,10 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         | (Effect::Attach { .. } | Effect::Poll { .. }, EventData::TurnFinished(_)) => false,
         (Effect::Run(id) | Effect::Cancel(id), EventData::ToolStarted(started)) => is_open || started.call_id == *id,
         (Effect::Run(id) | Effect::Review(id), EventData::ToolFinished(done)) => is_open && done.call_id != *id,
-        (Effect::Step { .. }, EventData::StepFailed(_)) => false,
+        (Effect::Step { .. }, EventData::StepFailed(_)) | (Effect::Act { .. }, EventData::ActionFinished(_)) => false,
+        (Effect::Act { number }, EventData::ActionStarted(started)) => started.number == *number,
+        // An inspection only reads, so nothing announces it.
+        (Effect::Inspect { .. }, _) => true,
         _ => is_open,
     });
     if !is_open {
@@ -80,12 +83,14 @@ pub fn on_commit(outside: &mut Outside, session: &SessionId, live: &Log) {
     if outside.sessions[session].replayed != *live {
         outside.breach(format!("the live state differs from the replayed one: {live:?}"));
     }
+    super::changes::on_commit(outside);
 }
 
 /// All that was begun has ended, once.
 pub fn at_end(outside: &mut Outside) {
     let mut breaches = super::unattended::breaches(outside);
     breaches.extend(super::external::breaches(outside));
+    breaches.extend(super::changes::breaches(outside));
     for session in outside.sessions.keys() {
         let accepted = outside.accepted.iter().filter(|(to, _)| to == session);
         let mut begun: Vec<_> = accepted.map(|(_, message)| message.clone()).collect();
@@ -114,7 +119,9 @@ pub fn at_end(outside: &mut Outside) {
                 EventData::StepFailed(failed) if matches!(failed.cause, StepFault::Refused | StepFault::Unusable) => {
                     has_answer = false
                 }
-                EventData::TurnFinished(turn) if turn.outcome == TurnOutcome::Completed && !has_answer => {
+                EventData::TurnFinished(turn)
+                    if turn.outcome == TurnOutcome::Completed && turn.only_runs.is_none() && !has_answer =>
+                {
                     breaches.push("a turn completed with no answer".into())
                 }
                 EventData::ToolStarted(tool) if tool.name != "look" && !is_checkpointed => {
@@ -128,6 +135,8 @@ pub fn at_end(outside: &mut Outside) {
                 EventData::InteractionOpened(opened) => begun.push(opened.id.to_string()),
                 EventData::InteractionResolved(resolved) => ended.push(resolved.id.to_string()),
                 EventData::ToolFinished(finished) => ended.push(finished.call_id.to_string()),
+                EventData::ActionStarted(_) => begun.push("an action".into()),
+                EventData::ActionFinished(_) => ended.push("an action".into()),
                 EventData::CallMade(made) => begun.push(made.call.id.to_string()),
                 EventData::MessageWithdrawn(withdrawn) => ended.push(withdrawn.id.to_string()),
                 EventData::MessageAdded(message) => {
@@ -182,6 +191,7 @@ pub fn situations(outside: &Outside) -> Vec<&'static str> {
             index_of(event).map(|index| SITUATIONS[index]),
             super::unattended::situation(event),
             super::external::situation(event),
+            super::changes::situation(event),
         ]
     };
     outside.sessions.keys().flat_map(|id| events(outside, id)).flat_map(met).flatten().collect()

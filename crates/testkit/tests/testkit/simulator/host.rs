@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{agent::Scripted, external::Process};
+use super::{agent::Scripted, changes::Repository, external::Process};
 
 /// A crash or an error at a commit, before or after that has become durable.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +56,8 @@ pub struct Outside {
     pub commands: BTreeMap<CallId, Timestamp>,
     /// The external agents' processes, by their names.
     pub processes: BTreeMap<String, Process>,
+    /// The repository of the sessions that have worktrees, and its forge.
+    pub repository: Repository,
     /// Every command that any executor has started, and every model call.
     pub started: BTreeSet<(SessionId, Effect)>,
     /// The messages that a server has said are durable.
@@ -89,6 +91,7 @@ impl Outside {
             incarnation: 0,
             commands: BTreeMap::new(),
             processes: BTreeMap::new(),
+            repository: Repository::default(),
             started: BTreeSet::new(),
             accepted: Vec::new(),
             breaches: Vec::new(),

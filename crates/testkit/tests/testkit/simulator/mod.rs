@@ -8,6 +8,7 @@
 //! invariant. A *situation* is a hard case, such as a step cut by a crash, that some run must meet.
 
 mod agent;
+mod changes;
 mod checks;
 mod external;
 mod host;
@@ -23,11 +24,15 @@ use tokio::sync::watch;
 
 use self::host::{Fault, Node, Outside, Shared};
 
-const SEEDS: u64 = 320;
+const SEEDS: u64 = 352;
 /// With these there are children, commands in the background, schedules and workflows, so a seed takes far longer.
 const UNATTENDED: Range<u64> = 176..272;
 /// With these the user's sessions have an external agent.
-const EXTERNAL: Range<u64> = 256..SEEDS;
+const EXTERNAL: Range<u64> = 256..320;
+/// With these the sessions work in worktrees, whose changes are merged or become pull requests.
+const CHANGES: Range<u64> = 320..SEEDS;
+/// Their runs have many commits, so a crash is tried at only one in so many, which each seed picks anew.
+const CHANGES_STRIDE: usize = 4;
 /// How many tests the seeds are divided among, so that they run in parallel.
 const SHARES: u64 = 4;
 /// How long a run may take on the paused clock, which leaps ahead whenever everything waits.
@@ -60,7 +65,9 @@ fn run(seed: u64, faults: BTreeMap<usize, Fault>) -> Shared {
         tokio::select! {
             biased;
             () = supervise => {}
-            () = user::act(seed, &outside, &server) => {}
+            () = user::act(seed, &outside, &server), if !CHANGES.contains(&seed) => {}
+            () = changes::act(seed, &outside, &server), if CHANGES.contains(&seed) => {}
+            () = changes::serve(&outside, &server), if CHANGES.contains(&seed) => {}
             () = unattended::watch_jobs(&outside, &server), if UNATTENDED.contains(&seed) => {}
             () = tokio::time::sleep(TIMEOUT) => outside.lock().breach("a turn never ended"),
         }
@@ -83,12 +90,13 @@ fn simulate(share: u64) {
     let mut met = Vec::new();
     for seed in seeds {
         let commits = run(seed, BTreeMap::new()).lock().commits;
-        for commit in 0..commits {
+        let mut random = Rng::with_seed(seed);
+        let stride = if CHANGES.contains(&seed) { CHANGES_STRIDE } else { 1 };
+        for commit in (random.usize(..stride)..commits).step_by(stride) {
             for fault in [Fault::CrashBefore, Fault::CrashAfter] {
                 met.extend(checks::situations(&run(seed, BTreeMap::from([(commit, fault)])).lock()));
             }
         }
-        let mut random = Rng::with_seed(seed);
         let kinds = [Fault::CrashBefore, Fault::CrashAfter, Fault::ErrorBefore, Fault::ErrorAfter];
         for _ in 0..4 {
             run(seed, (0..8).map(|_| (random.usize(..commits + 8), kinds[random.usize(..4)])).collect());
@@ -96,8 +104,9 @@ fn simulate(share: u64) {
     }
     // Without this, a change could make the seeds miss a hard case, and nobody would notice.
     if only.is_none() {
-        for situation in checks::SITUATIONS.iter().chain(&unattended::SITUATIONS).chain(&external::SITUATIONS) {
-            assert!(met.contains(situation), "no run met {situation}");
+        let all = [&checks::SITUATIONS[..], &unattended::SITUATIONS, &external::SITUATIONS, &changes::SITUATIONS];
+        for situation in all.concat() {
+            assert!(met.contains(&situation), "no run met {situation}");
         }
     }
 }

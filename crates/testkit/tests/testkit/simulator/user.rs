@@ -121,7 +121,7 @@ async fn run_workflow(random: &mut Rng, outside: &Shared, server: &Server) {
 }
 
 /// Gives a random answer to each open interaction.
-async fn answer(random: &mut Rng, outside: &Shared, server: &Server) {
+pub async fn answer(random: &mut Rng, outside: &Shared, server: &Server) {
     let mut pending = Vec::new();
     for (session, stored) in &outside.lock().sessions {
         let Some(state) = stored.replayed.as_session() else { continue };
@@ -146,7 +146,7 @@ async fn answer(random: &mut Rng, outside: &Shared, server: &Server) {
 }
 
 /// Sends an input, again and again while the server or the store fails. Returns whether it was accepted.
-async fn submit(server: &Server, session: &SessionId, input: &Command) -> bool {
+pub async fn submit(server: &Server, session: &SessionId, input: &Command) -> bool {
     loop {
         let actors = server.borrow().clone();
         match actors.submit(session, input.clone()).await {
