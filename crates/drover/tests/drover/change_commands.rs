@@ -50,7 +50,7 @@ async fn finished_work_is_listed_with_its_proof_and_a_failed_check_stops_its_mer
     by_hand(&drover, &format!("touch {}/mended", text(&path)));
     drover.cli(&["check"]).await.exits(0).prints("passed: echo");
     drover.cli(&["attach"]).await.exits(1).says("ready · 2 files");
-    drover.cli(&["pr"]).await.exits(1).says("no pull request was opened");
+    drover.cli(&["pr"]).await.exits(2).says("a pull request needs a remote");
     drover.cli(&["merge"]).await.exits(0).prints("added     bad").says("into the branch main");
     drover.cli(&["merge", &bad]).await.exits(0).says("has been merged already");
     drover.cli(&["check", &bad]).await.exits(2).says("its change has been merged");

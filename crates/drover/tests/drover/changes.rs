@@ -70,6 +70,10 @@ async fn a_failed_or_stale_check_shows_in_the_list_and_blocks_a_merge() {
     assert_holds(&shown["checks"][0]["output"], "CHECKED");
     merge(&drover, &bad, json!({})).await.refuses(409, "change_refused", "failed");
 
+    let publish = drover.attempt("POST", &format!("/changes/{good}/pull_request"), json!({})).await;
+    publish.refuses(422, "no_forge", "git remote add");
+    assert_eq!(change(&drover, &good).await["wants_pull_request"], false);
+
     // A fork works in the same folder, but is no second change.
     let fork = drover.post(&format!("/sessions/{good}/fork"), json!({})).await;
     drover.attempt("PATCH", &format!("/sessions/{}", text(&fork["id"])), json!({"title": "fork"})).await;

@@ -87,6 +87,13 @@ impl SessionBuilder {
         Ok(())
     }
 
+    /// Fails unless a worktree's repository is on a forge that Drover knows.
+    pub async fn require_forge(&self, checkout: &Checkout) -> Result<()> {
+        let snapshot = self.environments.snapshot_after_save().await;
+        let remote_url = checkout.facts().await?.remote_url;
+        find_repository(&snapshot.settings, &checkout.origin(), remote_url.as_deref()).map(drop)
+    }
+
     /// Checks that a fresh worktree can end in a pull request, and moves it to the base as the forge has it.
     async fn start_from_forge(&self, settings: &Settings, checkout: &Checkout, worktree: &mut Worktree) -> Result<()> {
         let facts = checkout.facts().await?;

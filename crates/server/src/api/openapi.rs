@@ -32,7 +32,11 @@ pub(super) fn describe(routes: Routes) -> Routes {
 }
 
 fn file(descriptions: &[fn() -> utoipa::openapi::OpenApi]) -> utoipa::openapi::OpenApi {
-    let mut file = descriptions.iter().fold(Base::openapi(), |file, describe| file.nest(PREFIX, describe()));
+    let mut file = Base::openapi();
+    for describe in descriptions {
+        // Two files may each have a method of one path. `merge` keeps both, and `nest` only the later.
+        file.merge(utoipa::openapi::OpenApi::default().nest(PREFIX, describe()));
+    }
     file.info.version = VERSION.to_owned();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     file.components.get_or_insert_default().add_security_scheme("token", bearer);
