@@ -110,6 +110,8 @@ pub enum DriverOutput {
     Call(AnnouncedCall),
     /// The agent is about to hand this script to Drover to run, and need not ask first.
     UnaskedCommand(String),
+    /// The agent is about to apply a patch in its sandbox, and need not ask first.
+    UnaskedPatch,
     /// The next piece of a call's output.
     Output { id: String, text: String },
     /// One of the agent's own calls has run. [`Driver::send_hook_feedback`] must follow, with this `request`.

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::{Model, Output, Postgres, Process, WAIT_TIMEOUT, http_client, until};
 
 /// The key of the scripted model, which Drover finds in `MODEL_KEY`.
-pub const PROVIDER_KEY: &str = "sk-provider-only-5150";
+pub const PROVIDER_KEY: &str = "sk-provider-only-5150-2112";
 /// The scripted model is a provider under each of these names, speaking that dialect.
 pub const DIALECTS: [&str; 4] = ["chat", "responses", "anthropic", "gemini"];
 /// A line of each provider's settings. The window is so large that no test meets a compaction unless it sets its own.

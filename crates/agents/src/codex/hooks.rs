@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     exec,
-    gate::CommandGate,
+    gate::{CommandGate, asks_about_everything},
     state::{Codex, Pending},
 };
 use crate::{
@@ -40,6 +40,7 @@ head -n 1 <&3
 "#;
 /// How much of a reply goes into one argument. Linux takes at most 128 KiB in each.
 const ARGUMENT_CHARS: usize = 30_000;
+const PATCH_TOOL: &str = "apply_patch";
 const PATCH_ADVICE: &str = "apply_patch cannot be run in this form. Call your tool of that name, or if you have none, \
     begin the command with `apply_patch <<'EOF'`.";
 
@@ -57,8 +58,15 @@ pub(super) fn settings(setup: &Setup) -> Vec<String> {
     };
     // With a broker, commands run in Drover's sandbox, and the hook's prefix is what sends them there.
     let sees_commands = CommandGate::of(setup) != CommandGate::None || setup.broker.is_some();
-    let before = if sees_commands { "view_image|Bash" } else { "view_image" };
-    let mut settings = vec!["features.hooks=true".to_owned(), declare("PreToolUse", before)];
+    let mut before = vec!["view_image"];
+    if sees_commands {
+        before.push("Bash");
+    }
+    // Codex will not ask about a patch, so the session must have its chance to notice a new rule.
+    if !asks_about_everything(setup) && !setup.is_restricted {
+        before.push(PATCH_TOOL);
+    }
+    let mut settings = vec!["features.hooks=true".to_owned(), declare("PreToolUse", &before.join("|"))];
     // Drover must see each result if it has hooks to run on it, or secrets to mask in it.
     if setup.reports_results {
         settings.push(declare("PostToolUse", "view_image|Bash|mcp__.*"));
@@ -146,6 +154,11 @@ impl Codex {
                     call,
                     RequestedAction::Command { command, cwd: None, outside: false, reason: None, dismissible: false },
                 )
+            }
+            PATCH_TOOL => {
+                self.reply_to_hook(pid, &Reply::default(), out);
+                out.report(DriverOutput::UnaskedPatch);
+                return Ok(());
             }
             "view_image" => {
                 let ViewImageInput { path } = read(&event.tool_input)?;

@@ -12,7 +12,8 @@ use drover_agents::{Broker, Gateway, Kind, Setup};
 use drover_config::{ExternalAgentSettings, HookEvent, KeySource, expand};
 use drover_environments::{Workspace, WorkspaceInfo};
 use drover_exec::{
-    AgentWrite, BROKER_VARIABLE, Command, Launch, PORT, SIDE_CHANNEL_PIPES, broker_prefix, broker_shell, digest,
+    AgentWrite, BROKER_VARIABLE, Command, Launch, PORT, SIDE_CHANNEL_PIPES, SecretPattern, broker_prefix, broker_shell,
+    digest,
 };
 use drover_extensions::ExtensionSet;
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
@@ -137,12 +138,16 @@ impl ExternalAgent {
         let mut confinement = self.confine(&surroundings, commands_variables, withheld).await?;
         if let Some(broker) = &mut confinement.launch.broker {
             // No agent lets Drover change every result, such as that of a command which fails or is still running. So
-            // the broker masks too. Another machine gets only the secrets that are in its variables anyway.
-            broker.secrets = if workspace.environment == drover_protocol::LOCAL {
+            // the broker masks too. Another machine is told only the secrets that are in its variables anyway.
+            let known = if workspace.environment == drover_protocol::LOCAL {
                 masker.secrets().to_vec()
             } else {
                 masker.secrets_in(variables.values().chain(inherited.values()))
             };
+            let pattern = |secret: &String| {
+                if known.contains(secret) { Some(SecretPattern::plain(secret)) } else { SecretPattern::hashed(secret) }
+            };
+            broker.secrets = masker.secrets().iter().filter_map(pattern).collect();
         }
         if kind == Kind::Claude && gateway.is_none() {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
@@ -218,10 +223,10 @@ impl ExternalAgent {
             || extension_set.may_have_hook(HookEvent::PreToolUse).await
     }
 
-    /// Checks that the agent may still run a command without asking. Under its own login it does that only if nothing
+    /// Checks that the agent may still make a call without asking. Under its own login it does that only if nothing
     /// restricted the session when its process began. An error ends that process, and the next one asks.
     pub(super) async fn ensure_it_need_not_ask(&self) -> Result<()> {
-        // With a model of Drover's, the agent goes on to ask about the command.
+        // With a model of Drover's, the agent goes on to ask about the call.
         if self.factory.session_settings.model.is_some() {
             return Ok(());
         }
@@ -229,7 +234,7 @@ impl ExternalAgent {
         let info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
         if self.is_restricted(&info, &extension_set).await {
-            return Err(Error::internal("it was stopped before a command, since a new rule or hook applies"));
+            return Err(Error::internal("it was stopped before a call, since a new rule or hook applies"));
         }
         Ok(())
     }

@@ -64,9 +64,36 @@ pub struct BrokerSetup {
     pub is_agent_outside: bool,
     /// Whether the `bash` on the agent's `PATH` is to be the [`broker_shell`].
     pub replaces_bash: bool,
-    /// The texts to mask in every script's output.
-    #[serde(default)]
-    pub secrets: Vec<String>,
+    /// What to mask in every script's output.
+    pub secrets: Vec<SecretPattern>,
+}
+
+/// How much of a secret's start a [`SecretPattern::hashed`] gives away.
+const SHOWN_SECRET_BYTES: usize = 4;
+/// A shorter secret could be guessed from its hash.
+const MIN_HASHED_SECRET_BYTES: usize = 24;
+
+/// A way to recognise one secret in an output.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SecretPattern {
+    /// Its first bytes, or all of them.
+    pub(crate) start: Vec<u8>,
+    pub(crate) length: usize,
+    pub(crate) digest: String,
+}
+
+impl SecretPattern {
+    /// A pattern that holds the secret itself.
+    pub fn plain(secret: &str) -> Self {
+        Self { start: secret.into(), length: secret.len(), digest: super::digest(secret.as_bytes()) }
+    }
+
+    /// A pattern for a machine that must not learn the secret. `None` if the secret is too short for that.
+    pub fn hashed(secret: &str) -> Option<Self> {
+        let mut pattern = Self::plain(secret);
+        pattern.start.truncate(SHOWN_SECRET_BYTES);
+        (secret.len() >= MIN_HASHED_SECRET_BYTES).then_some(pattern)
+    }
 }
 
 /// The sandbox for the next run of one script, in this turn.

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::{
     Agent, go_on,
-    logins::{CODEX_SETTINGS, Login, OPENCODE_SETTINGS, set, take_steps, with_each_login},
+    logins::{CLAUDE_SETTINGS, CODEX_SETTINGS, Login, OPENCODE_SETTINGS, set, take_steps, with_each_login},
     started,
 };
 use crate::{
-    machines::{beside, by_hand, repository},
+    machines::{Machine, beside, by_hand, repository},
     text,
 };
 
@@ -119,6 +119,20 @@ async fn a_providers_key_in_a_file_is_masked_for_the_agents_model() {
             assert!(mode == "full" || sent.contains("code 3"), "{agent:?}: {sent}");
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Claude Code, which scripts/test installs"]
+async fn a_providers_key_is_masked_on_another_machine_too() {
+    let drover = started().await;
+    drover.post("/environments", Machine::by_command(&drover).declaration.clone()).await;
+    let mut fields = Agent::Claude.sign_in(&drover, Login::Own, "auto");
+    drover.write("../far/.claude/settings.json", drover.read(CLAUDE_SETTINGS));
+    drover.write("../far/project/.env", format!("KEY={PROVIDER_KEY}\n"));
+    fields["environment"] = "box".into();
+    fields["cwd"] = json!(beside(&drover, "far/project"));
+    let sent = take_steps(&drover, &drover.session(fields).await, [Agent::Claude.shell("cat .env; exit 3")]).await;
+    assert!(sent.contains("KEY=[secret]") && !sent.contains(PROVIDER_KEY), "{sent}");
 }
 
 /// Writes all that could make some agent run a program. Each program would leave a file in `ran`.

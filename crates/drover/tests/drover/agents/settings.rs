@@ -199,6 +199,34 @@ async fn under_its_own_login_codex_obeys_a_rule_from_mid_turn_and_a_roles_withhe
     assert_eq!(exist(&drover, ["by-child", "late"]), [false; 2]);
 }
 
+/// A reply that calls a tool whose input is free text, as OpenAI's own models do.
+fn custom_call(id: &str, tool: &str, input: &str) -> drover_testkit::Reply {
+    let item = json!({"type": "custom_tool_call", "call_id": id, "name": tool, "input": input});
+    let done = json!({"type": "response.output_item.done", "item": item});
+    let completed = json!({"type": "response.completed", "response": {"id": id}});
+    drover_testkit::Reply::new().raw(format!("data: {done}\n\ndata: {completed}\n\n")).close()
+}
+
+#[tokio::test]
+#[ignore = "needs Codex, which scripts/test installs"]
+async fn under_its_own_login_codexs_patch_obeys_a_rule_from_mid_turn() {
+    let drover = started().await;
+    let fields = Codex.sign_in(&drover, Login::Own, "auto");
+    // Codex has the tool `apply_patch` only for a model that it knows.
+    drover.write(CODEX_SETTINGS, drover.read(CODEX_SETTINGS).replace("own-model", "gpt-5.5"));
+    let gate = drover_testkit::Gate::new();
+    let patch =
+        |name| custom_call(name, "apply_patch", &format!("*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch"));
+    drover.model.on("LATE-RULE", [patch("early"), patch("late").after(&gate), say("done")]);
+    let session = drover.begin_with("LATE-RULE", fields).await;
+    gate.reached(1).await;
+    drover.cli(&["policy", "deny", "write", "late"]).await.exits(0);
+    gate.open();
+    drover.finish(&session).await;
+    assert_eq!(exist(&drover, ["early", "late"]), [true, false]);
+    assert_holds(&warnings(&drover, &session).await, "a new rule or hook");
+}
+
 #[tokio::test]
 #[ignore = "needs Claude Code, which scripts/test installs"]
 async fn claudes_file_tools_stay_out_of_proc_and_write_no_mask_over_a_secret() {

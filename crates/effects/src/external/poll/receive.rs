@@ -111,6 +111,7 @@ impl Poll<'_> {
                     self.agent.ensure_it_need_not_ask().await?;
                     self.send_permit(&AllowedCommand { script, leaves_sandbox: false, is_approved: false }).await?;
                 }
+                DriverOutput::UnaskedPatch => self.agent.ensure_it_need_not_ask().await?,
                 DriverOutput::Ran { call, output, request } => {
                     let amendment = self.run_hooks(&call, &output).await?;
                     self.driver.send_hook_feedback(&request, &amendment, &mut out);
