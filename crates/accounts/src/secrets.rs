@@ -117,7 +117,7 @@ impl Secrets {
 
     /// A background task that reloads the secrets whenever another node changes them.
     pub async fn reload_on_change(self: Arc<Self>) {
-        let mut changes = self.store.changes(Topic::Secrets);
+        let mut changes = self.store.watch_topic(Topic::Secrets);
         let mut known = None;
         while changes.changed().await.is_ok() {
             let _changing = self.changing.lock().await;

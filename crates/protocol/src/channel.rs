@@ -202,6 +202,15 @@ pub struct EnvironmentFailed {
     pub error: String,
 }
 
+/// A watch of a forge's issues cannot work, or holds an issue back. This event is written once for each problem.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct WatchFailed {
+    pub repository: crate::ForgeRepository,
+    /// What has happened, and what to do next.
+    pub text: String,
+}
+
 /// The gateway has begun to refuse calls. A session that reaches a budget asks a person instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

@@ -152,6 +152,7 @@ events! {
     "usage.recorded" => UsageRecorded(UsageRecorded),
     "budget.reached" => BudgetReached(BudgetReached),
     "environment.failed" => EnvironmentFailed(EnvironmentFailed),
+    "watch.failed" => WatchFailed(WatchFailed),
     "event.damaged" => EventDamaged(EventDamaged),
     "event.removed" => EventRemoved(EventRemoved),
 }

@@ -43,6 +43,9 @@ pub enum Signal {
     Trigger {
         /// The body of the webhook that has asked for the run.
         payload: Option<crate::BlobId>,
+        /// The kind of event that the webhook reports.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        event: Option<String>,
         /// Names the request that has asked for the run.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         request: Option<String>,

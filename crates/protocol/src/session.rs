@@ -201,7 +201,7 @@ pub struct SessionPatch {
     pub roots: Option<Vec<Folder>>,
 }
 
-/// The query of `GET /sessions`, which gives a page of sessions, the most recently changed first.
+/// The query of `GET /sessions`, which gives a page of sessions, the most recently used first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[into_params(parameter_in = Query)]

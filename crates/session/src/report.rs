@@ -55,6 +55,8 @@ pub enum Report {
     ActionEnded { number: u32, outcome: ActionOutcome },
     /// The result of `Effect::Launch`.
     Launched { number: u32, result: Result<Box<ChildTask>, String> },
+    /// The other result of `Effect::Launch`: the run is not to begin.
+    LaunchSkipped { number: u32, reason: String },
 
     /// The result of `Effect::Review`.
     Reviewed {

@@ -151,7 +151,7 @@ impl Devices {
 
     /// Returns once this token is revoked, or the store can no longer confirm it.
     pub async fn wait_until_revoked(self, token: String) {
-        let mut changes = self.store.changes(Topic::Devices);
+        let mut changes = self.store.watch_topic(Topic::Devices);
         while matches!(self.store.device_by_hash(hash(&token)).await, Ok(Some(_))) && changes.changed().await.is_ok() {}
     }
 

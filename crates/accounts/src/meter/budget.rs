@@ -113,7 +113,7 @@ impl AppliedBudget {
                 "the budget of the key {:?} is spent ({figures}); its owner can raise it with `drover keys update`",
                 caller.name
             ),
-            "workflow" => format!("the workflow's budget is spent ({figures})"),
+            "workflow" => format!("the issue's or the workflow's budget is spent ({figures})"),
             scope => format!("the {scope}'s budget is spent ({figures}); budgets.{scope} in config.toml sets it"),
         }
     }

@@ -167,7 +167,7 @@ impl TurnPreparer {
             None => workspace.project(&info.layout).await.transpose().map(|found| match found {
                 Ok(_) => format!(
                     "{} is not trusted as it stands, so its own settings, MCP servers, hooks, commands, roles and workflows grant nothing; read them with `drover policy trust`",
-                    info.layout.root.display()
+                    info.layout.origin.display()
                 ),
                 Err(error) => error.to_string(),
             }),

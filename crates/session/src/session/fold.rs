@@ -113,6 +113,7 @@ impl State {
             | EventData::UsageRecorded(_)
             | EventData::BudgetReached(_)
             | EventData::EnvironmentFailed(_)
+            | EventData::WatchFailed(_)
             | EventData::Unknown(_) => {}
         }
         Ok(())

@@ -51,8 +51,8 @@ impl Decider<'_> {
             Command::HostsReached(hosts) => self.record_reached_hosts(hosts),
             // Whatever is due happens after any input.
             Command::Tick => Ok(()),
-            // Only a schedule can be paused.
-            Command::Pause(_) => Ok(()),
+            // Only a schedule can be paused or edited.
+            Command::Pause(_) | Command::EditSchedule { .. } => Ok(()),
         }
     }
 
@@ -97,7 +97,7 @@ impl Decider<'_> {
             Report::Polled { syncs, events, synced } => self.handle_poll_result(syncs, events, synced),
             Report::AgentEnded { syncs, with_executor, reason } => self.handle_agent_exit(syncs, with_executor, reason),
             // Only a schedule launches runs.
-            Report::Launched { .. } => Ok(()),
+            Report::Launched { .. } | Report::LaunchSkipped { .. } => Ok(()),
         }
     }
 

@@ -180,6 +180,11 @@ impl State {
         self.turn.as_ref().and_then(|turn| turn.tools.as_deref()).unwrap_or_default()
     }
 
+    /// The command that is all that the turn under way runs, if no agent works in it.
+    pub fn only_runs(&self) -> Option<WorktreeCommand> {
+        self.turn.as_ref()?.driver.only_runs()
+    }
+
     /// The options that this turn's messages have set.
     pub fn turn_options(&self) -> Option<&TurnOptions> {
         self.turn.as_ref().map(|turn| &turn.turn_options)

@@ -41,9 +41,14 @@ fn package(path: &str) -> String {
 }
 
 fn declare(drover: &Drover, top: &str) {
+    declare_with(drover, top, "");
+}
+
+/// `tables` follow those of the agents.
+pub fn declare_with(drover: &Drover, top: &str, tables: &str) {
     let agents = format!(
         "[agents.codex]\nkind = \"codex\"\ncommand = {:?}\n[agents.claude]\nkind = \"claude\"\ncommand = {:?}\n\
-         [agents.opencode]\nkind = \"acp\"\ncommand = [{:?}, \"acp\", \"--pure\"]",
+         [agents.opencode]\nkind = \"acp\"\ncommand = [{:?}, \"acp\", \"--pure\"]\n{tables}",
         package(CODEX),
         package("@anthropic-ai/claude-code-linux-x64/claude"),
         package("opencode-linux-x64/bin/opencode"),
