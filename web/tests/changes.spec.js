@@ -179,7 +179,14 @@ test("a pull request that cannot be opened says why in the inbox, and can be dis
   await expect(card).toContainText(/drover\/add-a-price\S* into release/);
   await button(card, "Open a pull request…").click();
   await button(page, "Open a pull request").click();
-  await expect(page.getByRole("alert")).toContainText(/origin|remote|forge/);
+  await expect(page.getByRole("alert")).toContainText("needs a remote");
+
+  // The forge has no token, so nothing is sent to its address.
+  const url = new URL(model.url).origin;
+  execSync(`git remote add origin ${url}/owner/shop.git`, { cwd: server.project, env: server.env });
+  await server.api("PATCH", "/settings", { forges: { own: { kind: "gitea", url, token_env: "NO_TOKEN" } } });
+  await button(page, "Open a pull request").click();
+  await expect(card).toContainText("NO_TOKEN");
   await expect(button(card, "Go on…")).toBeVisible();
   await snapshot(page, "change-refused");
 
