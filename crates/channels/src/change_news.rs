@@ -177,7 +177,6 @@ impl Channels {
         let Some(id) = &event.session_id else { return Ok(None) };
         let Some(mut change) = self.store.change(id).await? else { return Ok(None) };
         change.status = now.status;
-        change.needs_person = now.needs_person;
         change.attention.clone_from(&now.attention);
         let earlier = self.store.latest_events(id, &CAUSES, Some(event.seq.to_string()), MAX_CAUSES).await?.items;
         let causes = Causes::of(earlier.into_iter().map(|event| event.data));

@@ -6,7 +6,8 @@ use console::style;
 use drover_client::{
     Client, all_pages,
     protocol::{
-        Activity, ChangeDetail, ChangeQuery, CheckResult, MergeStage, ReviewResult, ServerStatus, Spend, WorktreeChange,
+        Activity, AttentionKind, ChangeDetail, ChangeQuery, CheckResult, MergeStage, ReviewResult, ServerStatus, Spend,
+        WorktreeChange,
     },
 };
 
@@ -44,6 +45,12 @@ pub async fn waiting_changes(client: &Client) -> Result<Vec<WorktreeChange>> {
     all_changes(client, ChangeQuery { needs_person: Some(true), refresh: Some(false), ..ChangeQuery::default() }).await
 }
 
+/// Whether a change has ended, and waits only for a discard. An outage leaves the inbox by itself.
+pub fn can_be_dismissed(change: &WorktreeChange) -> bool {
+    let attention = change.attention.as_ref();
+    !change.status.is_open() && attention.is_some_and(|attention| attention.kind != AttentionKind::Unreachable)
+}
+
 /// Why issues on a forge do not become changes, such as a watch that cannot work. The inbox shows these too.
 pub fn forge_problems(status: &ServerStatus) -> Vec<String> {
     let sections = status.settings.iter().filter(|health| health.section == "forges");
@@ -79,7 +86,7 @@ pub fn print_summaries(changes: &[WorktreeChange]) -> Result<()> {
             "`drover changes ID` shows the proof. Then: `drover diff`, `merge`, `pr` or `discard`, with that ID",
         );
     }
-    if changes.iter().any(|change| change.needs_person && !change.status.is_open()) {
+    if changes.iter().any(can_be_dismissed) {
         screen::note("`drover discard ID` takes a change that has ended out of the inbox");
     }
     Ok(())

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use drover_protocol::{ChangeStatus, Merge, NewPullRequest, SessionId, WorktreeChange};
+use drover_protocol::{AttentionKind, ChangeStatus, Merge, NewPullRequest, SessionId, WorktreeChange};
 use drover_runtime::{Error, Result};
 use drover_store::KeyValue;
 use serde::{Deserialize, Serialize};
@@ -77,13 +77,19 @@ fn button(change: &WorktreeChange, label: &str, action: Action) -> (String, Stri
     (label.to_owned(), format!("{PREFIX} {} {} {}", change.session_id, action.word(), short_tree(change)))
 }
 
+/// Whether a change has ended, and waits only for a discard. An outage leaves the inbox by itself.
+fn can_be_dismissed(change: &WorktreeChange) -> bool {
+    let attention = change.attention.as_ref();
+    !change.status.is_open() && attention.is_some_and(|attention| attention.kind != AttentionKind::Unreachable)
+}
+
 /// The buttons for what can be done with a change now. No button forces a merge.
 fn buttons(change: &WorktreeChange) -> Vec<(String, String)> {
     let mut buttons = Vec::new();
     if !change.status.is_open() {
-        if change.needs_person && change.has_worktree {
+        if can_be_dismissed(change) && change.has_worktree {
             buttons.push(button(change, "Discard", Action::Discard));
-        } else if change.needs_person {
+        } else if can_be_dismissed(change) {
             // It only tells where its work is kept, so nothing can be lost.
             buttons.push(button(change, "Dismiss", Action::ConfirmDiscard));
         }
@@ -125,7 +131,7 @@ impl Bot {
             return Ok(Card::plain("Its session has been deleted."));
         }
         let change = changes.detail(id).await?.change;
-        let clears_it = change.needs_person && matches!(pressed.action, Action::Discard | Action::ConfirmDiscard);
+        let clears_it = can_be_dismissed(&change) && matches!(pressed.action, Action::Discard | Action::ConfirmDiscard);
         if !change.status.is_open() && !clears_it {
             return Ok(Card::plain(&format!("It has been {} already.", change.status.label())));
         }
@@ -191,7 +197,7 @@ fn card_key(place: &ChatThread, message: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use drover_protocol::CheckResult;
+    use drover_protocol::{Attention, CheckResult};
 
     use super::*;
 
@@ -212,10 +218,12 @@ mod tests {
         let checks = vec![CheckResult { passed: true, stale: true, ..CheckResult::default() }];
         let stale = WorktreeChange { checks, blockers: vec!["stale".into()], ..ready.clone() };
         assert_eq!(labels(&stale), ["Check again", "Open a pull request", "Discard"]);
-        let not_removed = WorktreeChange { status: ChangeStatus::Merged, ..ready };
+        let attention = |kind| Some(Attention { kind, text: String::new() });
+        let not_removed =
+            WorktreeChange { status: ChangeStatus::Merged, attention: attention(AttentionKind::Refused), ..ready };
         assert_eq!(labels(&not_removed), ["Discard"]);
         let kept = WorktreeChange { has_worktree: false, ..not_removed };
         assert_eq!(labels(&kept), ["Dismiss"]);
-        assert!(labels(&WorktreeChange { needs_person: false, ..kept }).is_empty());
+        assert!(labels(&WorktreeChange { attention: attention(AttentionKind::Unreachable), ..kept }).is_empty());
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     connect,
     exit::Exit,
     flags::folders::SessionChoice,
+    proof,
     screen::{self, short_id, terminal_safe},
     watch::{
         self, Followed, WatchFlags, Watched,
@@ -212,7 +213,7 @@ fn kept_line(kept: &[String], kept_in: &str, verb: &str) -> String {
 pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
     let client = connect::client().await?;
     if let Some(change) = closed_change(&client, &which).await
-        && change.needs_person
+        && proof::can_be_dismissed(&change)
     {
         // It has ended, and waits only to tell where its work is kept. So nothing can be lost.
         client.discard_worktree(&change.session_id).await?;
@@ -223,7 +224,7 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
     let id = session.id.clone();
     let change = client.change(&id).await.ok().map(|detail| detail.change);
     let pull_request = change.filter(|change| change.status.is_open()).and_then(|change| change.pull_request);
-    let closing = pull_request.map(|open| format!(", and close {}", open.url)).unwrap_or_default();
+    let closing = pull_request.as_ref().map(|open| format!(", and close {}", open.url)).unwrap_or_default();
     confirm(&format!("Throw away {}, with all its work{closing}?", worktree.branch), yes).await?;
     let target = Followed::from_position(Goal::Closed, watch::last_event_position(&client, &id).await?, session);
     let watched = follow_beside(&client, &WatchFlags::default(), &target, client.discard_worktree(&id)).await?;
@@ -236,6 +237,9 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
         Ending::Left => Ok(Exit::Interrupted),
         Ending::Closed(_) | Ending::Turn(_) | Ending::Settled(_) => {
             screen::note(format_args!("discarded {}", worktree.branch));
+            if let Some(open) = &pull_request {
+                screen::note(format_args!("{} is being closed; the inbox says if that fails", open.url));
+            }
             Ok(Exit::Done)
         }
     }

@@ -15,8 +15,8 @@ use clap::{Args, Subcommand};
 use drover_client::{
     Client,
     protocol::{
-        ChangeQuery, ChangeStatus, Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery,
-        Status, TitleSet, TurnOutcome, Update,
+        ChangeQuery, Compaction, EventData, ExportFormat, Session, SessionId, SessionPatch, SessionQuery, Status,
+        TitleSet, TurnOutcome, Update, WorktreeChange,
     },
 };
 
@@ -156,7 +156,7 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
         }
         sessions.extend(page.items);
     }
-    let changes = if format.json { HashMap::new() } else { change_statuses(client, &sessions).await? };
+    let changes = if format.json { HashMap::new() } else { changes_of(client, &sessions).await? };
     format.print_list(&sessions, "no sessions", ["id", "status", "changed", "folder", "title"], |session| {
         let title = [&session.title, &session.snippet].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ");
         let title = match &session.parent_id {
@@ -165,7 +165,7 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
         };
         let (path, mark) = session.worktree.as_ref().map_or((&session.cwd, ""), |tree| (&tree.origin, " (worktree)"));
         let folder = format!("{}{mark}", path.rsplit('/').next().unwrap_or_default());
-        let status = status_text(session, changes.get(&session.id).copied());
+        let status = status_text(session, changes.get(&session.id));
         [short_id(session.id.as_str()), status, ago(session.updated_at), folder, title]
     })?;
     if query.after.is_some() {
@@ -174,28 +174,31 @@ async fn list(client: &Client, words: Option<String>, Filter { status, limit }: 
     Ok(())
 }
 
-/// How the changes of these sessions stand. A session that has never had a worktree has no entry.
-async fn change_statuses(client: &Client, sessions: &[Session]) -> Result<HashMap<SessionId, ChangeStatus>> {
-    let mut statuses = HashMap::new();
-    let Some(oldest) = sessions.iter().map(|session| session.created_at).min() else { return Ok(statuses) };
+/// The changes of these sessions. A session that has never had a worktree has no entry.
+async fn changes_of(client: &Client, sessions: &[Session]) -> Result<HashMap<SessionId, WorktreeChange>> {
+    let mut changes = HashMap::new();
+    let Some(oldest) = sessions.iter().map(|session| session.created_at).min() else { return Ok(changes) };
     let mut query = ChangeQuery { refresh: Some(false), ..ChangeQuery::default() };
     loop {
         let page = client.changes(&query).await?;
         // The latest come first, and none can have changed before its session was made.
         let is_past_them = page.items.last().is_none_or(|change| change.updated_at < oldest);
-        statuses.extend(page.items.into_iter().map(|change| (change.session_id, change.status)));
+        changes.extend(page.items.into_iter().map(|change| (change.session_id.clone(), change)));
         query.after = page.next;
         if is_past_them || query.after.is_none() {
-            return Ok(statuses);
+            return Ok(changes);
         }
     }
 }
 
 /// A session's status. For an idle one that has a `change`, how that stands says more.
-fn status_text(session: &Session, change: Option<ChangeStatus>) -> String {
+fn status_text(session: &Session, change: Option<&WorktreeChange>) -> String {
     match (session.status, session.outcome) {
         _ if session.error.is_some() => "set aside".to_owned(),
-        (Status::Idle, _) if let Some(change) = change => change.label(),
+        (Status::Idle, _) if let Some(change) = change => {
+            let needs = if change.attention.is_some() { ", needs you" } else { "" };
+            format!("{}{needs}", change.status.label())
+        }
         (Status::Idle, Some(TurnOutcome::Failed)) => "idle, failed".to_owned(),
         (Status::Idle, Some(TurnOutcome::Interrupted)) => "idle, interrupted".to_owned(),
         (status, _) => status.to_string(),
@@ -234,11 +237,11 @@ async fn show(client: &Client, session: &Session, format: Format) -> Result<()> 
         return screen::print_json(session);
     }
     let used = session.usage;
-    let change = change_statuses(client, std::slice::from_ref(session)).await?.remove(&session.id);
+    let change = changes_of(client, std::slice::from_ref(session)).await?.remove(&session.id);
     let facts = [
         ("id", Some(session.id.to_string())),
         ("title", session.title.clone()),
-        ("status", Some(status_text(session, change))),
+        ("status", Some(status_text(session, change.as_ref()))),
         ("waits for", waiting_reason(client, session).await?),
         ("error", session.error.clone()),
         ("node", session.node.clone()),

@@ -86,7 +86,7 @@ impl ChangeFold {
         match outcome {
             ActionOutcome::Unavailable { error, .. } => {
                 self.outage = Some(error.clone());
-                (earlier != self.outage).then(|| Item::Warning(format!("{error}; trying again")))
+                (earlier != self.outage).then(|| Item::Warning(error.clone()))
             }
             ActionOutcome::Changed { inspection } => {
                 self.check_warnings.clone_from(&inspection.warnings);
@@ -176,9 +176,6 @@ mod tests {
         let outcome = json!({"type": "unavailable", "error": "it is down", "needs_person": false});
         let failed = event("change.action_finished", json!({"outcome": outcome}));
         let shown: Vec<_> = [&push, &failed, &push, &failed].into_iter().filter_map(|it| fold.apply(it)).collect();
-        assert_eq!(
-            shown,
-            [Item::Change("pushing its branch".into()), Item::Warning("it is down; trying again".into())]
-        );
+        assert_eq!(shown, [Item::Change("pushing its branch".into()), Item::Warning("it is down".into())]);
     }
 }

@@ -131,6 +131,10 @@ impl WatchFlags {
             return report::show_pull_request(&change, last_warning.as_deref(), self.json);
         }
         if !self.json {
+            // Work that has failed its check is published too, as a draft.
+            if let Some(pull_request) = &change.pull_request {
+                screen::print(screen::terminal_safe(&pull_request.url))?;
+            }
             report::show_next_steps(&change, last_warning.as_deref());
         }
         Ok(exit)

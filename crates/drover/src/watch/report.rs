@@ -29,8 +29,10 @@ pub fn show_next_steps(change: &WorktreeChange, last_warning: Option<&str>) {
     if change.status == ChangeStatus::Working || !change.status.is_open() {
         return;
     }
-    if let Some(attention) = &change.attention {
-        screen::warn(with_reason("the change needs you", &attention.text, last_warning));
+    if let Some(attention) = &change.attention
+        && !is_on_screen(&attention.text, last_warning)
+    {
+        screen::warn(&attention.text);
     }
     change.warnings.iter().for_each(|warning| screen::warn(&warning.text));
     screen::note(format_args!("{} · {} · {}", change.status.label(), change.size_text(), change.checks_text()));
@@ -91,8 +93,9 @@ fn why_not_published(change: &WorktreeChange) -> String {
 
 /// What has failed, and why, unless the latest warning has just said why.
 pub fn with_reason(what: &str, reason: &str, last_warning: Option<&str>) -> String {
-    if last_warning.is_some_and(|warning| warning.contains(reason)) {
-        return what.to_owned();
-    }
-    format!("{what}: {reason}")
+    if is_on_screen(reason, last_warning) { what.to_owned() } else { format!("{what}: {reason}") }
+}
+
+fn is_on_screen(reason: &str, last_warning: Option<&str>) -> bool {
+    last_warning.is_some_and(|warning| warning.contains(reason))
 }
