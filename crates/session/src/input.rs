@@ -182,7 +182,7 @@ pub enum ChangeCommand {
     StartMerge,
     /// Take a look at its files that began at this revision. It is ignored if the session has done anything since.
     Inspected { revision: u32, inspection: Inspection },
-    /// The same for a look that git has refused, as when the worktree was deleted by hand.
+    /// The same for a look that git has refused, as when the worktree was damaged by hand.
     Unreadable { revision: u32, error: String },
     /// Take what a poll of the forge has found. `pushed` is the commit that Drover had last pushed when that began.
     Observed { pushed: String, observed: PullRequestObserved },

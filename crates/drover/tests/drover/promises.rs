@@ -131,7 +131,11 @@ fn every_setting_stays_and_the_manuals_are_sound() {
     // A repository's file, and a plugin's, are not the home's.
     let own = examples("toml").into_iter().filter(|(page, _)| !["policy.md", "plugins.md"].contains(&&**page));
     for (page, settings) in own.chain([("settings.toml".into(), whole)]) {
-        assert_eq!(errors_in(&settings), [""; 0], "{page}");
+        let is_a_repositorys =
+            drover_config::ProjectSettings::parse(settings.as_bytes()).is_ok_and(|it| it.setup.is_some());
+        if !is_a_repositorys {
+            assert_eq!(errors_in(&settings), [""; 0], "{page}");
+        }
     }
 }
 
