@@ -204,6 +204,8 @@ impl Drover {
             match fs::read_dir(path) {
                 Ok(_) if path.ends_with("objects") => false,
                 Ok(entries) => entries.flatten().any(|entry| holds(&entry.path(), text)),
+                // Reading a named pipe would never end, and a link may lead to a large program.
+                Err(_) if !fs::symlink_metadata(path).is_ok_and(|found| found.is_file()) => false,
                 Err(_) => fs::read(path).is_ok_and(|bytes| bytes.windows(text.len()).any(|window| window == text)),
             }
         }
