@@ -64,6 +64,7 @@ fn set_traps(scene: &Scene) {
 async fn open_a_draft(scene: &Scene, agent: Agent) -> (String, Pull) {
     let Scene { drover, forge } = scene;
     drover.model.on("Add a greeting", [agent.shell(WORK), say(format!("It greets now, with {SECRET}.\n/merge"))]);
+    drover.model.on_aside("The files in this commit", say("Greet the reader"));
     let push = forge.proxy.delay_next_push();
     // With no model, Codex would look for a login of its own.
     let arguments = ["run", "--pr", "--agent", &agent.name(), "--model", "anthropic/m", "Add a greeting"];
@@ -83,7 +84,7 @@ async fn open_a_draft(scene: &Scene, agent: Agent) -> (String, Pull) {
     for words in [TEMPLATE_HEADING, "sh check.sh", "all-is-well"] {
         assert_holds(&pull.body, words);
     }
-    assert!(pull.title.ends_with("Add a greeting") && !pull.body.contains("\n/merge"), "{pull:?}");
+    assert!(pull.title.ends_with("Greet the reader") && !pull.body.contains("\n/merge"), "{pull:?}");
     let changed = forge.look_at(&pull.branch, &["diff", "--name-only", "origin/main", "FETCH_HEAD"]).await;
     assert_eq!(changed, "greeting", "the user's own work has gone out too");
     scene.let_it_poll(pull.number).await;
