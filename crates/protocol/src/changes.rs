@@ -243,7 +243,7 @@ pub struct PullRequest {
     pub draft: bool,
     /// The commit that Drover has last pushed.
     pub commit: String,
-    /// When that was, or when the pull request was opened if that is later. The forge's checks begin then.
+    /// When that was, or when the pull request was opened or marked ready if that is later. Each may start checks.
     pub pushed_at: Timestamp,
 }
 

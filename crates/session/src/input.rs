@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_protocol::{
-    CallId, ChangeRequest, ConflictingChange, Folder, Inspection, InteractionId, Message, MessageId,
+    CallId, ChangeRequest, ConflictingChange, Folder, Inspection, InteractionId, Message, MessageId, PullRequest,
     PullRequestObserved, Resolution, RewindStarted, Rule, SecretId, SessionId, SessionUpdated, StepFault, Timestamp,
     TurnHeld, WorktreeClosed,
 };
@@ -184,8 +184,8 @@ pub enum ChangeCommand {
     Inspected { revision: u32, inspection: Inspection },
     /// The same for a look that git has refused, as when the worktree was damaged by hand.
     Unreadable { revision: u32, error: String },
-    /// Take what a poll of the forge has found. `pushed` is the commit that Drover had last pushed when that began.
-    Observed { pushed: String, observed: PullRequestObserved },
+    /// Take what a poll of the forge has found. `pull` is the pull request as Drover knew it when that began.
+    Observed { pull: PullRequest, observed: PullRequestObserved },
     /// Record all the other open changes that it conflicts with.
     Overlaps(Vec<ConflictingChange>),
 }

@@ -123,10 +123,10 @@ impl Machine {
 
     /// Takes a poll of the forge, and lets each new proof be written.
     fn observe(&mut self, view: PullRequestView, feedback: &[Feedback]) {
-        let pushed = self.change().pull_request.unwrap().commit;
+        let pull = self.change().pull_request.unwrap();
         let observed = PullRequestObserved { view: Some(view), feedback: feedback.to_vec(), error: None };
         self.world.random += 1000;
-        self.take(Command::Change(ChangeCommand::Observed { pushed, observed }));
+        self.take(Command::Change(ChangeCommand::Observed { pull, observed }));
         self.describe();
     }
 
@@ -465,6 +465,23 @@ fn the_forges_checks_get_their_time_from_the_opening_of_the_pull_request() {
     machine.world.now = machine.world.now + Duration::from_mins(10);
     machine.end_action(ActionOutcome::Opened { number: 1, url: "page".into(), draft: true });
     assert_eq!(machine.change().pull_request.unwrap().pushed_at, machine.world.now);
+}
+
+#[test]
+fn a_merge_waits_for_checks_that_start_only_once_the_pull_request_is_no_draft() {
+    let mut machine = Machine::in_review();
+    machine.start_merge("a");
+    machine.end_action(ActionOutcome::Changed { inspection: inspection("a") });
+    let pull = machine.change().pull_request.unwrap();
+    machine.world.now = machine.world.now + Duration::from_mins(1);
+    machine.observe(view("a", &[]), &[]);
+    assert_eq!((machine.change().pull_request.unwrap().draft, machine.action()), (false, None));
+    let late = PullRequestObserved { view: Some(view("a", &[])), ..PullRequestObserved::default() };
+    assert_eq!(machine.take(Command::Change(ChangeCommand::Observed { pull, observed: late })), "");
+    machine.observe(PullRequestView { draft: false, ..view("a", &[("test", ForgeCheckState::Pending)]) }, &[]);
+    assert_eq!(machine.action(), None);
+    machine.observe(PullRequestView { draft: false, ..view("a", &[("test", ForgeCheckState::Passed)]) }, &[]);
+    assert_eq!(machine.action(), Some(ChangeAction::MergePullRequest { commit: "a".into() }));
 }
 
 #[test]

@@ -39,7 +39,7 @@ struct Push {
 
 impl Push {
     fn of(change: WorktreeChange) -> Option<Self> {
-        // A draft that is marked ready needs no new task.
+        // A person's marking it as a draft, or as ready, needs no new task.
         let pull = PullRequest { draft: false, ..change.pull_request? };
         Some(Self { session: change.session_id, pull })
     }
@@ -140,8 +140,8 @@ impl Follower {
         if self.told.as_ref() == Some(&news) {
             return Ok(());
         }
-        let pushed = self.push.pull.commit.clone();
-        let command = Command::Change(ChangeCommand::Observed { pushed, observed: news.observed.clone() });
+        let pull = self.push.pull.clone();
+        let command = Command::Change(ChangeCommand::Observed { pull, observed: news.observed.clone() });
         // A failed submission may have been committed all the same.
         self.told = None;
         sessions.actors.submit(&self.push.session, command).await?;

@@ -113,7 +113,7 @@ impl ChangeState {
             }
             (_, ActionOutcome::Overtaken { head }) => self.publishing.add_other_commit(head),
             (_, ActionOutcome::Opened { number, url, draft }) => self.publishing.on_opened(at, *number, url, *draft),
-            (ChangeAction::Describe { draft }, _) => self.on_described(*draft),
+            (ChangeAction::Describe { draft }, _) => self.on_described(at, *draft),
             (_, ActionOutcome::Behind) => self.on_merge_behind(),
             _ => {}
         }

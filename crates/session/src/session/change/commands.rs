@@ -70,7 +70,7 @@ impl Decider<'_> {
             }
             ChangeCommand::Inspected { revision, inspection } => self.take_outside_inspection(revision, inspection),
             ChangeCommand::Unreadable { revision, error } => self.take_failed_inspection(revision, error),
-            ChangeCommand::Observed { pushed, observed } => self.observe(&pushed, observed),
+            ChangeCommand::Observed { pull, observed } => self.observe(&pull, observed),
             ChangeCommand::Overlaps(overlaps) => self.record_overlaps(overlaps),
         }
     }

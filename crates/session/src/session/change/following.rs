@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use drover_protocol::{
     Attention, AttentionKind, ChangeAction, ChangeEnded, ChangeSentBack, CheckResult, Feedback, ForgeCheck,
-    ForgeCheckState, PullRequestObserved, PullRequestState, PullRequestView, UpdateSource, WorktreeClosed,
+    ForgeCheckState, PullRequest, PullRequestObserved, PullRequestState, PullRequestView, UpdateSource, WorktreeClosed,
 };
 
 use super::{
@@ -89,6 +89,13 @@ impl Following {
     pub fn set_draft(&mut self, draft: bool) {
         if let Some(view) = &mut self.view {
             view.draft = draft;
+        }
+    }
+
+    /// Records that more checks may be about to start.
+    pub fn unsettle(&mut self) {
+        if let Some(view) = &mut self.view {
+            view.has_settled = false;
         }
     }
 
@@ -283,13 +290,14 @@ impl ChangeState {
 }
 
 impl Decider<'_> {
-    /// Records what is new in a poll. `pushed` is the commit that Drover had last pushed when the poll began.
-    pub(super) fn observe(&mut self, pushed: &str, mut observed: PullRequestObserved) -> DecideResult {
+    /// Records what is new in a poll. `polled` is the pull request as Drover knew it when the poll began.
+    pub(super) fn observe(&mut self, polled: &PullRequest, mut observed: PullRequestObserved) -> DecideResult {
         let Some(change) = self.state.open_change() else { return Ok(()) };
         let Some(pull) = change.pull_request() else { return Ok(()) };
         let following = &change.following;
         let has_ended = observed.view.as_ref().is_some_and(|view| view.state != PullRequestState::Open);
-        observed.view.take_if(|view| following.view.as_ref() == Some(view) || (pull.commit != pushed && !has_ended));
+        let is_outdated = pull.commit != polled.commit || pull.pushed_at != polled.pushed_at;
+        observed.view.take_if(|view| following.view.as_ref() == Some(view) || (is_outdated && !has_ended));
         observed.feedback.retain(|item| !change.has_heard(&item.id));
         observed.feedback.truncate(MAX_WAITING_FEEDBACK.saturating_sub(following.feedback.len()));
         if observed.view.is_none() && observed.feedback.is_empty() && observed.error == following.error {

@@ -217,12 +217,17 @@ impl ChangeState {
         self.publishing.describing = Some(self.description());
     }
 
-    pub(super) fn on_described(&mut self, draft: Option<bool>) {
+    pub(super) fn on_described(&mut self, at: Timestamp, draft: Option<bool>) {
         let publishing = &mut self.publishing;
         publishing.described = publishing.describing.take();
         if let Some(draft) = draft
             && let Some(pull) = &mut publishing.pull_request
         {
+            // Some checks skip a draft, and start only now.
+            if !draft {
+                pull.pushed_at = at;
+                self.following.unsettle();
+            }
             pull.draft = draft;
             publishing.has_asked_for_draft = draft;
             self.following.set_draft(draft);

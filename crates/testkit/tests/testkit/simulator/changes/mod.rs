@@ -142,7 +142,7 @@ pub async fn serve(outside: &Shared, server: &Server) {
         for change in open.into_iter().filter(|change| change.status.is_open()) {
             let observed = outside.lock().repository.observe(&change.session_id);
             if let (Some(pull), Some(observed)) = (change.pull_request, observed) {
-                let command = ChangeCommand::Observed { pushed: pull.commit, observed };
+                let command = ChangeCommand::Observed { pull, observed };
                 submit(server, &change.session_id, &Command::Change(command)).await;
             }
         }
