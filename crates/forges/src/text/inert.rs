@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use pulldown_cmark::{Event, Tag};
 use regex::{Captures, Regex};
 
-use super::{parse, with_plain_line_ends, without_invisible};
+use super::{opening_fence, parse, with_plain_line_ends, without_invisible};
 
 const BREAK: char = '\u{200b}';
 
@@ -74,7 +74,7 @@ fn close_code_block(text: String) -> String {
     // A paragraph that is put after the text shows whether a block is still open.
     let extended = format!("{text}\n\nafter");
     let Some(open) = code_ranges(&extended).pop().filter(|range| range.end == extended.len()) else { return text };
-    let fence: String = extended[open].trim_start().chars().take_while(|c| matches!(c, '`' | '~')).collect();
+    let fence = opening_fence(&extended[open]);
     format!("{}\n{fence}", text.trim_end_matches('\n'))
 }
 

@@ -59,6 +59,13 @@ fn parse(markdown: &str) -> Parser<'_> {
     Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES)
 }
 
+/// The backticks or the tildes with which a block of code begins. It is empty if the block has no fence.
+fn opening_fence(block: &str) -> &str {
+    let block = block.trim_start();
+    let mark = if block.starts_with('~') { '~' } else { '`' };
+    &block[..block.len() - block.trim_start_matches(mark).len()]
+}
+
 /// The text without control characters, and without those that take no space or change the direction of writing.
 pub fn without_invisible(text: &str) -> String {
     text.chars().filter(|c| !is_invisible(*c)).collect()
@@ -89,6 +96,8 @@ fn with_plain_line_ends(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -119,7 +128,14 @@ mod tests {
         "](", ")", "]: ", "![", "[^", "\"", "<", ">", "<b>", "<div>", "<!--", "-->", "&amp;", "ä", "\u{200b}", "a", "@bot",
     ];
 
+    #[test]
+    fn a_fence_is_of_tildes_or_of_backticks_and_never_of_both() {
+        assert_eq!(inert("~~~`\ncode"), "~~~`\ncode\n~~~");
+    }
+
     proptest::proptest! {
+        #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn no_markdown_gets_past(pieces in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 0..24)) {
             let text = pieces.concat();

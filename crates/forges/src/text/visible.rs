@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Tag, TagEnd};
 
-use super::{html::HtmlReader, parse, with_plain_line_ends, without_invisible};
+use super::{html::HtmlReader, opening_fence, parse, with_plain_line_ends, without_invisible};
 
 const MAX_ADDRESS_BYTES: usize = 500;
 const MAX_LANGUAGE_BYTES: usize = 24;
@@ -107,7 +107,7 @@ impl Copier<'_> {
             Tag::CodeBlock(CodeBlockKind::Fenced(info)) => {
                 // The page shows nothing of the opening line. Its first word matters all the same, as in `suggestion`.
                 let line = self.source[range.clone()].lines().next().unwrap_or_default();
-                let fence: String = line.trim_start().chars().take_while(|c| matches!(c, '`' | '~')).collect();
+                let fence = opening_fence(line).to_owned();
                 let language = info.split_whitespace().next().filter(|word| word.len() <= MAX_LANGUAGE_BYTES);
                 self.replace(range.start..range.start + line.len(), &(fence + language.unwrap_or_default()));
             }
