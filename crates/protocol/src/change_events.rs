@@ -199,7 +199,7 @@ pub struct PullRequestView {
     pub checks: Vec<ForgeCheck>,
     /// Whether the forge has had time since the push to start its checks.
     pub has_settled: bool,
-    /// Whether a check still has no result, hours after the push.
+    /// Whether so many hours have passed since the push that each check should have a result.
     #[serde(default)]
     pub is_overdue: bool,
     /// How many people who may write approve of it.

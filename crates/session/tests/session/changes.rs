@@ -485,6 +485,52 @@ fn a_merge_waits_for_checks_that_start_only_once_the_pull_request_is_no_draft() 
 }
 
 #[test]
+fn a_check_that_an_earlier_commit_had_is_pending_until_it_reports_or_a_person_gives_it_up() {
+    let mut machine = Machine::in_review();
+    let is_draft = |machine: &Machine| machine.change().pull_request.unwrap().draft;
+    machine.observe(view("a", &[("lint", ForgeCheckState::Failed)]), &[]);
+    machine.work("b", "Mended.");
+    machine.push("b");
+    machine.describe();
+    machine.observe(PullRequestView { auto_merge: true, ..view("b", &[]) }, &[]);
+    let change = machine.change();
+    assert!(is_draft(&machine) && change.checks[1].pending && change.merge.is_none());
+    machine.observe(PullRequestView { is_overdue: true, ..view("b", &[]) }, &[]);
+    assert!(machine.change().attention.unwrap().text.contains("`lint` has not begun"));
+    machine.take(request(ChangeRequest::PullRequest { force: false }));
+    machine.show(inspection("b"));
+    machine.describe();
+    assert!(!is_draft(&machine));
+}
+
+#[test]
+fn a_draft_does_not_wait_for_a_check_that_may_skip_drafts() {
+    let mut machine = Machine::in_review();
+    machine.observe(view("a", &[]), &[]);
+    machine.observe(PullRequestView { draft: false, ..view("a", &[("slow", ForgeCheckState::Failed)]) }, &[]);
+    machine.describe();
+    machine.work("b", "Mended.");
+    machine.push("b");
+    machine.describe();
+    machine.observe(view("b", &[]), &[]);
+    let change = machine.change();
+    assert!(!change.pull_request.unwrap().draft && change.checks[1].pending);
+}
+
+#[test]
+fn reviewers_are_still_heard_after_the_forge_has_refused_a_merge() {
+    let mut machine = Machine::in_review();
+    machine.observe(view("a", &[]), &[]);
+    machine.observe(PullRequestView { draft: false, ..view("a", &[]) }, &[]);
+    machine.start_merge("a");
+    machine.end_action(ActionOutcome::Changed { inspection: inspection("a") });
+    machine.end_action(ActionOutcome::Refused { error: "it needs an approval".into() });
+    assert_eq!(machine.attention(), Some(AttentionKind::NotMerged));
+    machine.observe(PullRequestView { draft: false, ..view("a", &[]) }, &[comment("x", "Rename it.")]);
+    assert!(machine.last_message().contains("> Rename it."));
+}
+
+#[test]
 fn a_restored_backup_writes_nothing_to_the_forge_until_a_person_asks() {
     let mut machine = Machine::in_worktree(json!({"pull_request": true}));
     machine.answer("Done.");

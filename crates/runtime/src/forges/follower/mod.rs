@@ -9,9 +9,7 @@ mod reader;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use drover_forges::Forges;
-use drover_protocol::{
-    ChangeStatus, ForgeCheckState, PullRequest, PullRequestObserved, SessionId, Timestamp, WorktreeChange,
-};
+use drover_protocol::{ChangeStatus, PullRequest, PullRequestObserved, SessionId, Timestamp, WorktreeChange};
 use drover_requests::Result;
 use drover_session::{ChangeCommand, Command};
 use drover_store::Topic;
@@ -121,8 +119,7 @@ impl Follower {
             Ok(mut observed) => {
                 if let Some(view) = &mut observed.view {
                     view.has_settled = has_settled;
-                    view.is_overdue = Timestamp::now() >= self.push.pull.pushed_at + MAX_CHECK_TIME
-                        && view.checks.iter().any(|check| check.state == ForgeCheckState::Pending);
+                    view.is_overdue = Timestamp::now() >= self.push.pull.pushed_at + MAX_CHECK_TIME;
                     view.auto_merge = Forges::settings(&settings, &repository.forge).is_some_and(|it| it.auto_merge);
                 }
                 Some(observed)

@@ -2,8 +2,8 @@
 
 use drover_protocol::{
     ActionFinished, ActionOutcome, AttentionKind, ChangeEnded, ChangeInspected, ChangeOverlapped, ChangeRequest,
-    ChangeRequested, ConflictingChange, Inspection, MergeStage, MergeStarted, MergeStopped, MessageId, NoteAdded,
-    Timestamp, WorktreeClosed,
+    ChangeRequested, ConflictingChange, Inspection, MergeStage, MergeStarted, MergeStopped, Message, MessageId,
+    NoteAdded, Timestamp, WorktreeClosed,
 };
 
 use super::ChangeState;
@@ -23,6 +23,7 @@ impl ChangeState {
             ChangeRequest::PullRequest { force } => {
                 self.resume();
                 self.publishing.request(*force);
+                self.following.give_up_overdue_checks();
             }
             ChangeRequest::Check => {
                 // Asking for a check is no leave to take in somebody else's commit, or for more rounds.
@@ -71,8 +72,25 @@ impl Decider<'_> {
             ChangeCommand::Inspected { revision, inspection } => self.take_outside_inspection(revision, inspection),
             ChangeCommand::Unreadable { revision, error } => self.take_failed_inspection(revision, error),
             ChangeCommand::Observed { pull, observed } => self.observe(&pull, observed),
+            ChangeCommand::Mention(message) => self.accept_mention(message),
             ChangeCommand::Overlaps(overlaps) => self.record_overlaps(overlaps),
         }
+    }
+
+    /// Starts a turn at once, or refuses. A queued message could outlast the worktree, and run in the user's folder.
+    fn accept_mention(&mut self, message: Message) -> DecideResult {
+        if self.state.has_seen(&message.id) {
+            return Ok(());
+        }
+        let change = self.state.open_change().ok_or(Refusal::NoChange)?;
+        // A message would end the pause, which is for the change's owner to do.
+        if change.paused.is_some() {
+            return Err(Refusal::ChangeRefused("The change waits for a person".to_owned()));
+        }
+        if self.state.turn.is_some() || self.state.undo.restoring.is_some() || self.state.is_worktree_busy() {
+            return Err(Refusal::NotIdle);
+        }
+        self.accept_message(message, /* queue */ false)
     }
 
     fn request_for_change(&mut self, request: ChangeRequest) -> DecideResult {

@@ -3,7 +3,7 @@
 //! A *view* is the pull request as the forge has last shown it. *Feedback* is a review or a comment by somebody who may
 //! write to the repository.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use drover_protocol::{
     Attention, AttentionKind, ChangeAction, ChangeEnded, ChangeSentBack, CheckResult, Feedback, ForgeCheck,
@@ -23,6 +23,8 @@ const MAX_ROUNDS: u32 = 5;
 const MAX_FEEDBACK_AT_ONCE: usize = 50;
 /// How much feedback may wait. The rest is heard at a later poll.
 const MAX_WAITING_FEEDBACK: usize = 250;
+/// How many names of checks are remembered from one commit to the next.
+const MAX_EXPECTED_CHECKS: usize = 200;
 
 /// What has happened to the pull request, and what has been done about that.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,6 +43,8 @@ pub(super) struct Following {
     rounds: u32,
     /// The checks of the pushed commit that have gone back to the agent.
     sent_checks: BTreeSet<String>,
+    /// The checks that the pull request has had. A new commit waits for each, since a busy runner reports nothing.
+    expected_checks: BTreeMap<String, ExpectedCheck>,
     /// The checks that a person has been told fail on the base too.
     excused_checks: BTreeSet<String>,
     /// The commit of the base that the pushed commit has been tested against for conflicts, and the one under test.
@@ -50,8 +54,14 @@ pub(super) struct Following {
     has_conflict: bool,
     /// Why an automatic merge was given up. It is tried again once something has changed.
     pub auto_merge_refusal: Option<String>,
-    /// Why a person's merge was given up, while Drover goes on with the feedback that came meanwhile.
+    /// Why a person's merge was given up, while Drover goes on following the pull request.
     pub dropped_merge: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct ExpectedCheck {
+    /// Whether it has first been seen on a draft. Any other may skip drafts, so a draft does not wait for it.
+    runs_on_drafts: bool,
 }
 
 impl Following {
@@ -89,6 +99,20 @@ impl Following {
     pub fn set_draft(&mut self, draft: bool) {
         if let Some(view) = &mut self.view {
             view.draft = draft;
+        }
+    }
+
+    /// Stops waiting for the checks that a person has been told have no result.
+    pub fn give_up_overdue_checks(&mut self) {
+        if self.view.as_ref().is_some_and(|view| view.is_overdue) {
+            self.expected_checks.clear();
+        }
+    }
+
+    fn expect_checks_of(&mut self, view: &PullRequestView) {
+        let room = MAX_EXPECTED_CHECKS.saturating_sub(self.expected_checks.len());
+        for check in view.checks.iter().take(room) {
+            self.expected_checks.entry(check.name.clone()).or_insert(ExpectedCheck { runs_on_drafts: view.draft });
         }
     }
 
@@ -163,6 +187,7 @@ impl ChangeState {
         following.feedback.extend(observed.feedback.iter().cloned());
         let Some(view) = &observed.view else { return };
         following.view = Some(view.clone());
+        following.expect_checks_of(view);
         following.auto_merge_refusal = None;
         if following.failures_of_base().next().is_none() {
             self.paused.take_if(|paused| paused.kind == AttentionKind::BaseFails);
@@ -182,6 +207,13 @@ impl ChangeState {
         self.current_view().map_or(&[], |view| &view.checks)
     }
 
+    /// The checks that an earlier commit has had, and that have yet to begin on the pushed one.
+    fn missing_checks(&self) -> Vec<&String> {
+        let Some(view) = self.current_view() else { return Vec::new() };
+        let due = self.following.expected_checks.iter().filter(|(_, check)| check.runs_on_drafts || !view.draft);
+        due.map(|(name, _)| name).filter(|name| view.checks.iter().all(|check| check.name != **name)).collect()
+    }
+
     fn failed_forge_checks(&self) -> impl Iterator<Item = &ForgeCheck> {
         self.forge_checks().iter().filter(|check| check.state == ForgeCheckState::Failed)
     }
@@ -190,11 +222,12 @@ impl ChangeState {
     pub(super) fn have_forge_checks_ended(&self) -> bool {
         self.current_view().is_some_and(|view| view.has_settled)
             && self.forge_checks().iter().all(|check| check.state != ForgeCheckState::Pending)
+            && self.missing_checks().is_empty()
     }
 
     pub(super) fn forge_check_results(&self) -> impl Iterator<Item = CheckResult> {
         let stale = !self.is_tree_pushed();
-        self.forge_checks().iter().map(move |check| CheckResult {
+        let reported = self.forge_checks().iter().map(move |check| CheckResult {
             command: check.name.clone(),
             from_forge: true,
             passed: check.state == ForgeCheckState::Passed,
@@ -203,7 +236,15 @@ impl ChangeState {
             output: check.log.clone(),
             url: check.url.clone(),
             ..CheckResult::default()
-        })
+        });
+        let missing = self.missing_checks().into_iter().map(move |name| CheckResult {
+            command: name.clone(),
+            from_forge: true,
+            pending: true,
+            stale,
+            ..CheckResult::default()
+        });
+        reported.chain(missing)
     }
 
     /// What the forge has against a merge.
@@ -280,6 +321,9 @@ impl ChangeState {
         if self.current_view().is_some_and(|view| view.is_overdue) {
             let pending = self.forge_checks().iter().filter(|check| check.state == ForgeCheckState::Pending);
             causes.extend(pending.map(|check| format!("the check `{}` has had no result for hours", check.name)));
+            for name in self.missing_checks() {
+                causes.push(format!("the check `{name}` has not begun for hours (to do without it, run `drover pr`)"));
+            }
         }
         if self.has_unfinished_turn {
             causes.push("the agent's last turn did not complete".to_owned());

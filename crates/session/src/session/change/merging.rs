@@ -86,8 +86,8 @@ impl ChangeState {
         if merge.is_automatic {
             self.following.auto_merge_refusal = Some(stopped.reason.clone());
         } else if !stopped.by_person && self.paused.is_none() {
-            // A pause would keep the agent from answering.
-            if self.following.has_feedback() {
+            // A pause would keep the agent from answering reviewers, whose approval may be just what is missing.
+            if self.pull_request().is_some() {
                 self.following.dropped_merge = Some(stopped.reason.clone());
             } else {
                 self.paused = Some(Attention { kind: AttentionKind::NotMerged, text: stopped.reason.clone() });

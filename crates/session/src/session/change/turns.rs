@@ -71,7 +71,7 @@ impl ChangeState {
 
     fn on_user_message(&mut self, at: Timestamp, message: &Message) {
         if self.task.is_empty() {
-            self.task = start_of(&message.text);
+            self.task = start_of(&crate::without_prompt(&message.text));
         }
         if let Some(command) = &message.turn_options.verify {
             self.proof.set_command(command);
