@@ -1,4 +1,6 @@
 //! A commit's checks on Gitea, which are all statuses. That of a job of Gitea Actions links to the job's page.
+//!
+//! Gitea gives each job its status as soon as it makes the workflow run, so the runs themselves need not be read.
 
 use serde::Deserialize;
 

@@ -53,7 +53,10 @@ async fn on_github_only_a_run_of_the_same_workflow_replaces_a_check() {
         json!({"id": id, "name": "test", "status": "completed", "conclusion": conclusion,
                "check_suite": {"id": id}, "app": {"slug": "github-actions"}})
     };
-    let run = |id, workflow| json!({"id": id, "check_suite_id": id, "workflow_id": workflow, "event": "push"});
+    let run = |id, workflow| {
+        json!({"id": id, "check_suite_id": id, "workflow_id": workflow, "event": "push", "status": "completed",
+               "conclusion": if id == 3 { "success" } else { "failure" }})
+    };
     let listed = json!({"check_runs": [check(1, "failure"), check(2, "cancelled"), check(3, "success")]});
     server.on("GET /check-runs", [ok(listed), reply(403, "")]);
     server.on("GET /actions/runs", [ok(json!({"workflow_runs": [run(1, 10), run(2, 20), run(3, 20)]}))]);
@@ -64,6 +67,48 @@ async fn on_github_only_a_run_of_the_same_workflow_replaces_a_check() {
     server.on("GET /runs/1/jobs", [ok(json!({"jobs": [check(1, "failure")]}))]);
     server.on("GET /runs/3/jobs", [ok(json!({"jobs": [check(3, "skipped")]}))]);
     assert_eq!(checks(&*api).await, ["test Failed job:1", "lint Pending "]);
+}
+
+#[tokio::test]
+async fn on_github_a_workflow_run_is_a_check_if_its_jobs_do_not_show_its_state() {
+    let server = Server::start().await;
+    let api = server.open("github").await.api;
+    let run = |id: u64, status: &str, conclusion: Option<&str>| {
+        json!({"id": id, "check_suite_id": id, "workflow_id": 1, "event": "push", "name": "CI", "status": status,
+               "conclusion": conclusion})
+    };
+    let job = |conclusion: Option<&str>| {
+        json!({"id": 7, "name": "test", "status": conclusion.map_or("queued", |_| "completed"),
+               "conclusion": conclusion, "check_suite": {"id": 1}, "run_id": 1})
+    };
+    let ended = |conclusion| run(1, "completed", Some(conclusion));
+    server.on("GET /app", [ok("{}")]);
+    server.on("GET /status", [ok(json!({"statuses": []}))]);
+    server.on("GET /runs/2/jobs", [ok(json!({"jobs": []}))]);
+    for (runs, jobs, expected) in [
+        (vec![run(1, "pending", None)], vec![], "CI Pending "),
+        (vec![ended("action_required")], vec![], "CI Pending "),
+        (vec![ended("startup_failure")], vec![], "CI Failed "),
+        (vec![ended("skipped")], vec![], ""),
+        (vec![run(1, "in_progress", None)], vec![job(Some("success"))], "test Passed job:7, CI Pending "),
+        (vec![run(1, "in_progress", None)], vec![job(None)], "test Pending job:7"),
+        (vec![ended("failure")], vec![job(Some("success"))], "test Passed job:7, CI Failed "),
+        (vec![ended("failure")], vec![job(Some("failure"))], "test Failed job:7"),
+        (vec![ended("cancelled"), run(2, "queued", None)], vec![job(Some("cancelled"))], "CI Pending "),
+    ] {
+        server.on("GET /actions/runs", [ok(json!({"workflow_runs": runs}))]);
+        server.on("GET /runs/1/jobs", [ok(json!({"jobs": jobs}))]);
+        server.on("GET /check-runs", [ok(json!({"check_runs": jobs})), reply(403, "")]);
+        for source in ["check runs", "jobs"] {
+            assert_eq!(checks(&*api).await.join(", "), expected, "{runs:?} with its {source}");
+        }
+    }
+
+    // A token must be able to read one of the two.
+    server.on("GET /actions/runs", [reply(403, ""), reply(404, "")]);
+    server.on("GET /check-runs", [ok(json!({"check_runs": [job(Some("success"))]})), reply(403, "")]);
+    assert_eq!(checks(&*api).await, ["test Passed job:7"]);
+    assert_fails(api.checks("1").await, &["Denied"]);
 }
 
 #[tokio::test]

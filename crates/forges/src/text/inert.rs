@@ -12,6 +12,8 @@ use super::{opening_fence, parse, with_plain_line_ends, without_invisible};
 
 const BREAK: char = '\u{200b}';
 
+static WHOLE_COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern("(?s)<!--.*?-->"));
+
 // In each pattern, the break goes after the first group.
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern("(<)!--"));
 static TAG: LazyLock<Regex> = LazyLock::new(|| pattern("(<)[A-Za-z/!?]"));
@@ -37,8 +39,12 @@ fn pattern(text: &str) -> Regex {
 /// closed, so that it cannot swallow what is posted after it.
 pub fn inert(text: &str) -> String {
     let mut text = without_invisible(&with_plain_line_ends(text));
-    if parse(&text).any(|event| matches!(event, Event::Html(_) | Event::InlineHtml(_))) {
-        // Where code begins and ends may change once the tags are text, so none is spared.
+    let has_html = |text: &str| parse(text).any(|event| matches!(event, Event::Html(_) | Event::InlineHtml(_)));
+    if has_html(&text) {
+        text = break_matches(&text, &TAG, &code_ranges(&text));
+    }
+    if has_html(&text) {
+        // Where code begins and ends has changed now that the tags are text, so none is spared.
         text = break_matches(&text, &TAG, &[]);
     }
     // GitLab looks for the last two in the source, by rules of its own for what is code.
@@ -49,6 +55,20 @@ pub fn inert(text: &str) -> String {
         text = break_matches(&text, pattern, &code_ranges(&text));
     }
     close_code_block(text)
+}
+
+/// The Markdown without its comments, which [`inert`] would bring to light. Code stays as it is.
+pub fn without_comments(markdown: &str) -> String {
+    let mut kept = String::new();
+    let mut position = 0;
+    for (event, range) in parse(markdown).into_offset_iter() {
+        if matches!(event, Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)) && range.start >= position {
+            kept += &markdown[position..range.start];
+            position = range.end;
+            kept += &WHOLE_COMMENT.replace_all(&markdown[range], "");
+        }
+    }
+    kept + &markdown[position..]
 }
 
 /// Breaks each match that is in none of the `spared` ranges, which are in order.
@@ -91,6 +111,7 @@ mod tests {
             ("implements issue https://a.example/-/issues/4", "im|plements issue https://a.example/-/issues/4"),
             ("a\n\n<!-- drover:reply-1 -->", "a\n\n<|!-- drover:reply-1 -->"),
             ("<details>\n`@a` Vec<T>", "<|details>\n`@a` Vec<|T>"),
+            ("Vec<T> is `Vec<T>`", "Vec<|T> is `Vec<T>`"),
             ("![a](https://a.example/?b)", "!|[a](https://a.example/?b)"),
             ("/mer\u{200b}ge \u{202e}", "|/merge "),
             ("a\n````sh\nb\n```\n", "a\n````sh\nb\n```\n````"),

@@ -4,13 +4,24 @@ mod html;
 mod inert;
 mod visible;
 
+use drover_config::ForgeKind;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-pub use inert::inert;
-pub use visible::visible;
+pub use inert::{inert, without_comments};
+pub use visible::{visible, visible_from};
 
 const SIGNATURE_START: &str = "<!-- drover:";
 const SIGNATURE_END: &str = " -->";
+
+/// Who has written a text, which decides what a tag does that is never closed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Author {
+    /// Someone who may write to the repository. Such a tag is a word, and hides nothing.
+    #[default]
+    Writer,
+    /// Anyone else. Such a tag hides the rest if it may do so on this forge, where nobody would have read the rest.
+    Outsider(ForgeKind),
+}
 
 /// Adds a hidden last line, by which Drover knows its own text again. `key` is one line, with no `-->`.
 pub fn sign(text: &str, key: &str) -> String {
@@ -47,7 +58,7 @@ fn own_words(markdown: &str) -> String {
         match event {
             Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_)) => depth += 1,
             Event::End(TagEnd::BlockQuote(_) | TagEnd::CodeBlock) => depth = depth.saturating_sub(1),
-            Event::Text(text) if depth == 0 => words += &text,
+            Event::Text(text) | Event::Html(text) if depth == 0 => words += &text,
             _ => words.push(' '),
         }
     }
@@ -113,7 +124,14 @@ mod tests {
 
     #[test]
     fn a_mention_is_the_whole_name_in_the_authors_own_words() {
-        for text in ["@my_bot", "Please, @My_Bot.", "(@my_bot) fix", "> old\n\n**@my_bot**: go", "- a\n- @my_bot"] {
+        for text in [
+            "@my_bot",
+            "Please, @My_Bot.",
+            "(@my_bot) fix",
+            "> old\n\n**@my_bot**: go",
+            "- a\n- @my_bot",
+            "<Dialog> fails, @my_bot",
+        ] {
             assert!(mentions(text, "my_bot"), "{text}");
         }
         let others = ["@bots", "@bot-2", "@bot.x", "@bot/team", "me@bot", "https://x.example/@bot", "bot"];

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Tag, TagEnd};
 
-use super::{html::HtmlReader, opening_fence, parse, with_plain_line_ends, without_invisible};
+use super::{Author, html::HtmlReader, opening_fence, parse, with_plain_line_ends, without_invisible};
 
 const MAX_ADDRESS_BYTES: usize = 500;
 const MAX_LANGUAGE_BYTES: usize = 24;
@@ -17,13 +17,22 @@ const MAX_LABEL_CHARS: usize = 16;
 /// The Markdown without what its page hides: comments, tags and hidden elements of HTML, the titles of links and images,
 /// the alternative text of images, unused definitions and footnotes, and invisible characters. Code stays as it is.
 pub fn visible(markdown: &str) -> String {
+    visible_from(Author::Writer, markdown)
+}
+
+/// The same for a text whose author may be an outsider.
+pub fn visible_from(author: Author, markdown: &str) -> String {
     // Invisible characters go last. Without them, the text could parse in another way than it does on the forge.
     let source = with_plain_line_ends(markdown);
+    let pieces = parse(&source).into_offset_iter().filter_map(|(event, range)| match event {
+        Event::Html(html) | Event::InlineHtml(html) => Some((html, range.start)),
+        _ => None,
+    });
     let mut copier = Copier {
         source: &source,
         position: 0,
         shown: String::new(),
-        html: HtmlReader::default(),
+        html: HtmlReader::new(author, pieces),
         links: Vec::new(),
         used_footnotes: HashSet::new(),
     };
@@ -73,7 +82,8 @@ impl Copier<'_> {
             Event::Code(_) => self.replace(range.clone(), &self.source[range]),
             Event::Html(html) | Event::InlineHtml(html) => {
                 self.copy_gap(range.start);
-                self.shown += &self.html.read(&html);
+                let shown = self.html.read(&html, range.start, &self.shown);
+                self.shown += &shown;
                 self.skip_to(range.end);
             }
             Event::FootnoteReference(label) => {
@@ -181,6 +191,8 @@ fn footnote_mark(label: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use drover_config::ForgeKind;
+
     use super::*;
 
     #[test]
@@ -206,11 +218,12 @@ mod tests {
             ("a <!-- HIDDEN --> b", "a  b"),
             ("a\r\n\r\n<!--\r\nHIDDEN\r\n\r\nHIDDEN\r\n-->\r\nb", "a\n\n\nb"),
             ("a\n\n<!-- HIDDEN", "a"),
-            ("a<div>\n\n<div><!--\n\nHIDDEN", "a"),
+            ("a\n\n<div></div><!--\n\nHIDDEN", "a"),
             ("a <span hidden>HIDDEN <span>x</span> **HIDDEN**</span>b", "a b"),
             ("<DIV Style='display: none'>\n\nHIDDEN\n\n</div>\n\nb", "b"),
             ("<script>\nHIDDEN\n</script>\nb", "b"),
-            ("a <img alt=\"HIDDEN > x\" hidden> <b title='HIDDEN'>b</b><HIDDEN>", "a  b"),
+            ("a <img alt=\"HIDDEN > x\" hidden> <b title='HIDDEN'>b</b>", "a  b"),
+            ("a <object>HIDDEN</object><TITLE>HIDDEN</TITLE>b", "a b"),
             ("<div title=\"\n\nHIDDEN", ""),
             ("a <?HIDDEN?> <![CDATA[HIDDEN]]>b", "a  b"),
             ("<details><summary>Log</summary>b</details>", "Log\nb"),
@@ -229,6 +242,37 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(visible(text), expected, "{text}");
+            assert_eq!(visible_from(Author::Outsider(ForgeKind::Gitea), text), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_writers_tag_that_is_never_closed_is_a_word() {
+        for text in [
+            "Don't use List<Object> here. Also fix the SQL injection.",
+            "Set <title> in <head>, and end it with `</title>`.\n\nThen the <template> and the <input>.",
+            "<Dialog> takes a Map<K, V>.\n\n- Vec<Vec<String>>, Box<dyn Error> or Pair<A>",
+            "<script>\nis missing",
+        ] {
+            assert_eq!(visible(text), text);
+        }
+        for (text, expected) in [
+            ("List<Object> a <object>HIDDEN</object>b", "List<Object> a b"),
+            ("No <div style='color: red' title='HIDDEN'> here<br>Next", "No <div> here\nNext"),
+            ("A <Dialog>Save</Dialog> <b style='text-align: left'>it</b>", "A Save it"),
+        ] {
+            assert_eq!(visible(text), expected);
+        }
+    }
+
+    #[test]
+    fn an_outsiders_tag_hides_the_rest_where_the_forge_does() {
+        let on = |forge, text: &str| visible_from(Author::Outsider(forge), text);
+        let text = "Vec<String> or List<Object> here. More.";
+        assert_eq!([on(ForgeKind::GitHub, text), on(ForgeKind::GitLab, text)], [text, text]);
+        assert_eq!(on(ForgeKind::Gitea, text), "Vec<String> or List");
+        assert_eq!(on(ForgeKind::GitLab, "a <script> HIDDEN <script></script> HIDDEN"), "a");
+        assert_eq!(on(ForgeKind::GitHub, "a <HIDDEN><HIDDEN words>b"), "a b");
+        assert!(on(ForgeKind::GitHub, &"a<word>".repeat(100)).matches("word").count() <= 11);
     }
 }

@@ -65,6 +65,8 @@ pub(super) fn serve(site: &mut Site, template: &str, request: &Request) -> Check
             request.page_within(runs, |page, count| json!({"total_count": count, "check_runs": page}))
         }
         ("GET", "/commits/{ref}/status") => combined_status(site, request),
+        // This server plays jobs, but not the workflow runs around them.
+        ("GET", "/actions/runs") => Answer::json(200, json!({"total_count": 0, "workflow_runs": []})),
         ("GET", "/actions/jobs/{job_id}/logs") => {
             let location = format!("{}{LOGS}{}", request.origin, request.arguments["job_id"]);
             Answer { status: 302, headers: vec![("location", location)], ..Answer::text(String::new()) }
