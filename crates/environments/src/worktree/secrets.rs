@@ -12,6 +12,8 @@ use drover_tools::{is_secret, password_in};
 const MIN_VALUE_BYTES: usize = 8;
 /// A shorter line of a private key is its last one, or a header.
 const MIN_KEY_LINE_BYTES: usize = 40;
+/// What stands on both sides of the words that begin and end a key.
+const KEY_DASHES: &str = "-----";
 const MAX_VALUES: usize = 2000;
 /// How much of a commit's id a message shows.
 const SHORT_ID_CHARS: usize = 10;
@@ -20,24 +22,35 @@ const SHORT_ID_CHARS: usize = 10;
 pub(super) fn secret_values(texts: &[String]) -> Vec<String> {
     let mut values = BTreeSet::new();
     for text in texts {
-        let mut is_in_key = false;
+        values.extend(private_key_lines(text));
         for line in text.lines().map(str::trim) {
-            if line.starts_with("-----") {
-                is_in_key = line.starts_with("-----BEGIN") && line.contains("PRIVATE KEY");
-            } else if is_in_key {
-                values.extend((line.len() >= MIN_KEY_LINE_BYTES).then(|| line.to_owned()));
-            } else {
-                // A file of JSON may be all on one line.
-                let is_json = line.starts_with('{');
-                values.extend(
-                    line.split(|letter| is_json && matches!(letter, ',' | '{' | '}')).flat_map(secrets_in_line),
-                );
-            }
+            // A file of JSON may be all on one line.
+            let is_json = line.starts_with('{');
+            values.extend(line.split(|letter| is_json && matches!(letter, ',' | '{' | '}')).flat_map(secrets_in_line));
         }
     }
+    // A key is known by the lines of its body. Its first and its last line are the same in every key.
+    values.retain(|value| !(value.contains(KEY_DASHES) && value.contains("PRIVATE KEY")));
     // A single word, such as `password` or `changeme`, is a placeholder.
     let is_word = |value: &str| value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_lowercase());
     values.into_iter().filter(|value| value.len() >= MIN_VALUE_BYTES && !is_word(value)).take(MAX_VALUES).collect()
+}
+
+/// The lines of each private key in PEM form. It may be a value in quotes, and have `\n` or spaces for its line ends.
+fn private_key_lines(text: &str) -> Vec<String> {
+    let parts: Vec<_> = text.split(KEY_DASHES).collect();
+    let keys = parts.windows(2).filter(|pair| pair[0].starts_with("BEGIN ") && pair[0].contains("PRIVATE KEY"));
+    let mut lines = Vec::new();
+    for pair in keys {
+        let body = pair[1].replace("\\n", "\n").replace("\\r", "\n");
+        // Some writers of JSON escape each slash, and the key may be printed in either way.
+        for body in [body.replace("\\/", "/"), body] {
+            let words = body.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/=\\".contains(letter));
+            let words = words.map(|word| word.trim_end_matches('\\'));
+            lines.extend(words.filter(|word| word.len() >= MIN_KEY_LINE_BYTES).map(String::from));
+        }
+    }
+    lines
 }
 
 /// The secrets in a line such as `NAME=value` or `"name": "value",`. A line may also be nothing but a token.
@@ -47,6 +60,8 @@ fn secrets_in_line(line: &str) -> Vec<String> {
         line.split_once('=').filter(|(name, _)| !name.contains(": ")).or(line.split_once(':')).unwrap_or(("", line));
     let name = name.trim().trim_matches(['"', '\'']);
     let value = value.trim();
+    // A program prints a value in double quotes with its escapes decoded.
+    let decoded = serde_json::Deserializer::from_str(value).into_iter::<String>().next().and_then(Result::ok);
     let value = match value.chars().next() {
         Some(quote @ ('"' | '\'')) => value[1..].split(quote).next().unwrap_or_default(),
         _ => value.split(" #").next().unwrap_or_default().trim_end_matches([',', ' ']),
@@ -56,7 +71,8 @@ fn secrets_in_line(line: &str) -> Vec<String> {
         return Vec::new();
     }
     // Of an address only the password is secret, and may be written elsewhere without the rest.
-    vec![password_in(value).unwrap_or_else(|| value.to_owned())]
+    let forms = decoded.iter().flat_map(|decoded| decoded.lines()).chain([value]);
+    forms.map(|form| password_in(form).unwrap_or_else(|| form.to_owned())).collect()
 }
 
 /// Says where git objects hold one of the secrets. Each object is a line `TYPE ID SIZE PATH`, its content, and a line
@@ -131,6 +147,29 @@ mod tests {
             secret_values(&texts),
             [key_line, "json-secret-1", "old-0815-x", "pw-4711-x", "tok-1 #x", "yaml=secret-1"]
         );
+    }
+
+    #[test]
+    fn a_key_is_taken_line_by_line_however_its_file_holds_it() {
+        let lines = ["A".repeat(63) + "/", "n".repeat(62) + "+="];
+        let key = |end: &str| {
+            ["-----BEGIN RSA PRIVATE KEY-----", &lines[0], &lines[1], "-----END RSA PRIVATE KEY-----"].join(end)
+        };
+        for text in [
+            format!("PRIVATE_KEY=\"{}\"\nPORT=3000", key("\r\n")),
+            format!("export SIGNER='{}'", key("\\n")),
+            format!("PEM={}", key(" ")),
+            format!("tls:\n  key: |\n    {}", key("\n    ")),
+            format!(r#"{{"type":"service_account","private_key":"{}\n"}}"#, key("\\r\\n")),
+            serde_json::json!({"credentials": serde_json::json!({"key": key("\n")}).to_string()}).to_string(),
+        ] {
+            let values = secret_values(std::slice::from_ref(&text));
+            assert!(lines.iter().all(|line| values.contains(line)), "{text}: {values:?}");
+            assert!(!values.iter().any(|value| value.contains("PRIVATE KEY")), "{values:?}");
+        }
+        assert!(secret_values(&[key("\\n").replace('/', "\\/")]).contains(&lines[0]));
+        assert_eq!(secret_values(&[key("\n").replace("RSA PRIVATE KEY", "CERTIFICATE")]), [""; 0]);
+        assert!(secret_values(&[r#""password": "pw\u0026-4711","#.into()]).contains(&"pw&-4711".into()));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Putting other people's text into Markdown so that it stays text. It cannot end its own block, hide what follows, or
 //! load an image. Each function takes a text that has been redacted.
 
-use drover_forges::text::{inert, visible};
+use drover_forges::text::{inert, visible, without_comments, without_invisible};
 
 use super::{Redactor, start_of};
 
@@ -24,9 +24,14 @@ pub(super) fn code_block(text: &str) -> String {
 /// others, this function redacts its text itself.
 pub(super) fn prose(text: &str, max_bytes: usize, redactor: &Redactor) -> String {
     // Taking hidden text out may break up a secret, or join its halves.
-    let text = redactor.redact(&visible(&redactor.redact(text)));
+    let mut text = redactor.redact(&without_invisible(&without_comments(&redactor.redact(text))));
+    // The page could still show a secret that the source spells in another way, as with `&amp;`.
+    let shown = visible(&text);
+    if redactor.mask(&shown) != shown {
+        text = redactor.redact(&shown);
+    }
     // A tab is narrower inside a quote, which could turn a block of code into HTML.
-    inert(&start_of(&text.replace('\t', "    "), max_bytes))
+    inert(&start_of(&text.trim_start_matches('\n').trim_end().replace('\t', "    "), max_bytes))
 }
 
 /// A block quote. A fence that is left open inside it ends with it.
@@ -41,4 +46,23 @@ fn longest_backtick_run(text: &str) -> usize {
 /// Breaks up the start of each HTML comment, since Drover finds its own marks by those.
 fn without_comment_start(text: &str) -> String {
     text.replace("<!--", "<! --")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::redact::tests::redactor, *};
+
+    #[test]
+    fn prose_loses_only_its_comments_and_secrets() {
+        let posted = |text| prose(text, 1000, &redactor()).replace('\u{200b}', "");
+        for text in [
+            "Don't use List<Object> here. Return Vec<String>.",
+            "<title>Home</title> is in <head>.\n\n<div style=\"color: red\">Stop</div> ![a plan](plan.png)",
+            "Keep `<!-- this -->`.\n\n<!-- is never closed",
+        ] {
+            assert_eq!(posted(text), text);
+        }
+        assert_eq!(posted("a<!-- b --> hunter2-\u{200b}hunter2"), "a [secret]");
+        assert_eq!(posted("hunter2&#45;hunter2"), "[secret]");
+    }
 }

@@ -15,6 +15,12 @@ static USER_INFO: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^\s/:@]*:[^\s
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?-u)\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|npm_)[\w-]{20,}|\b(?:AKIA|ASIA)[0-9A-Z]{16}\b")
 });
+/// A private key in PEM form, or the part of one that a cut has left. Its line ends may be written as `\n`.
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----"));
+    let (line, rest, gap) = (r"(?:[A-Za-z0-9+/=]{40,}|\[secret\])", "[A-Za-z0-9+/=]*", r"(?:\s|\\+[rn])+");
+    pattern(&format!("(?s){begin}.*?{line}.*?{end}|{begin}(?:{gap}{line})+|(?:{line}{gap})+(?:{rest}{gap})?{end}"))
+});
 /// A word with which GitHub, GitLab or Gitea closes or reopens an issue, and the start of the reference after it.
 static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
     let keyword = r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
@@ -67,7 +73,8 @@ impl Redactor {
         while SKIP.is_match(&text) {
             text = SKIP.replace_all(&text, "").into_owned();
         }
-        let text = self.mask(&text);
+        // Keys go first, since masking could hide the lines by which one is known.
+        let text = self.mask(&PRIVATE_KEY.replace_all(&text, "[secret]"));
         let text = CUT.replace_all(&text, " […] ");
         let text = USER_INFO.replace_all(&text, "://[secret]@");
         let mut text = TOKEN.replace_all(&text, "[secret]").into_owned();
@@ -138,6 +145,23 @@ pub(super) mod tests {
         ] {
             assert_eq!(redactor().redact(text), shown);
         }
+    }
+
+    #[test]
+    fn a_private_key_is_hidden_whole_or_cut() {
+        let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} EC PRIVATE KEY-----"));
+        let line = "Ab1+".repeat(16);
+        for key in [
+            format!("{begin}\r\n{line}\r\nAA==\r\n{end}"),
+            format!("{begin}\\n{line}\\nAA==\\n{end}"),
+            format!("{begin}\nlog: {line}\nlog: AA==\nlog: {end}"),
+            format!("{begin}\n{line}\n{line}"),
+            format!("{line}\n{line}\nAA==\n{end}"),
+        ] {
+            assert_eq!(redactor().redact(&format!("key: {key}\nnext")), "key: [secret]\nnext", "{key}");
+        }
+        let words = format!("It reads from `{begin}` to `{end}`.");
+        assert_eq!(redactor().redact(&words), words);
     }
 
     #[test]
