@@ -89,7 +89,21 @@ test("a change arrives in the inbox, is reviewed and reverted in part, and is me
   await button(page, "Merge").click();
   await expect(page.getByRole("dialog")).toContainText("Nothing was merged");
   await expectFits(page, "change-merge");
+
+  // The tick does not cover work that the page had not shown, even once that has arrived behind the dialog.
+  await page.getByLabel("Merge it all the same").check();
+  writeFileSync(join(folder, "unseen.txt"), "");
+  for (const attempt of ["the page is behind", "the page has caught up"]) {
+    const reply = page.waitForResponse((response) => response.request().method() === "POST");
+    await button(page, "Merge").click();
+    expect((await reply).status(), attempt).toBe(409);
+    await expect(page.getByRole("dialog")).toContainText("files have changed since they were shown");
+    await expect(page.getByText("3 files changed")).toBeAttached();
+  }
   await button(page, "Close").click();
+  await button(page, "Revert file unseen.txt").click();
+  await button(page, "Revert").click();
+  await expect(page.getByText("2 files changed")).toBeVisible();
   await button(page, "Check again").click();
   await expect(proof.locator(".status")).toHaveText("passed");
   await button(page, "Merge…").click();

@@ -142,6 +142,10 @@ impl Checkpoints {
                     .await
                     .map_err(|error| workspace.executor_error(error))?;
                 compared.changes.retain(|change| change.is_ignored || !is_shown(Path::new(&change.path)));
+                // A worktree begins without folders such as `node_modules`, so its `setup` or its agent always makes them.
+                compared
+                    .left
+                    .retain(|left| left.reason != drover_exec::Reason::MadeByTools || !is_shown(Path::new(&left.path)));
                 Ok((compared, folders))
             };
             match compared.await {

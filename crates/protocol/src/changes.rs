@@ -146,6 +146,8 @@ pub struct CheckWarning {
 pub enum CheckWarningKind {
     TestDeleted,
     TestSkipped,
+    /// A test has lost assertions, or does nothing any more.
+    TestWeakened,
     /// A script or a setting that the check runs has changed.
     CheckChanged,
     /// From a later release.
@@ -319,6 +321,9 @@ pub struct ChangeQuery {
 pub struct NewPullRequest {
     /// Publishes in spite of a surprise, such as a huge file or commits of the base that the forge lacks.
     pub force: bool,
+    /// The `tree` of the change or the diff that was on screen. If the files have changed since, the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
 }
 
 /// The body of `POST /changes/{id}/revert`, which gives the change. It makes a file, or a part of it, as it is on the

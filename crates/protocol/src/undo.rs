@@ -218,6 +218,9 @@ pub struct Worktree {
 pub struct Merge {
     /// Goes ahead in spite of the preview's `surprises`, and of a check that has failed or is stale.
     pub force: bool,
+    /// The `tree` of the change, diff or preview that was on screen. If the files have changed since, the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
 }
 
 /// `GET /sessions/{id}/merge`: what a merge would bring.
@@ -226,6 +229,8 @@ pub struct Merge {
 pub struct MergePreview {
     /// The branch that gets the work.
     pub into: String,
+    /// The git tree of the worktree's files.
+    pub tree: Option<String>,
     pub commits: u64,
     pub changes: Vec<Change>,
     /// The paths that do not merge.

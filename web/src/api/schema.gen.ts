@@ -291,7 +291,7 @@ export interface components {
             path: string;
             text: string;
         };
-        CheckWarningKind: "test_deleted" | "test_skipped" | "check_changed";
+        CheckWarningKind: "test_deleted" | "test_skipped" | "test_weakened" | "check_changed";
         Checkpoint: {
             folder: components["schemas"]["Folder"];
             id?: string | null;
@@ -853,6 +853,7 @@ export interface components {
         };
         Merge: {
             force?: boolean;
+            tree?: string | null;
         };
         MergePreview: {
             changes: components["schemas"]["Change"][];
@@ -862,6 +863,7 @@ export interface components {
             kept: string[];
             kept_in: string;
             surprises: string[];
+            tree?: string | null;
         };
         MergeStage: "waiting" | "landing" | "mending";
         MergeStarted: Record<string, never>;
@@ -979,6 +981,7 @@ export interface components {
         };
         NewPullRequest: {
             force?: boolean;
+            tree?: string | null;
         };
         NewSchedule: {
             at?: string | null;

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 import { useIsOwner } from "../access/role";
 import { post } from "../api/client";
 import type { Change } from "../api/types";
@@ -64,8 +65,10 @@ function publishingLabel({ pull_request, wants_pull_request, attention }: Change
 
 function Publish({ change, onDone }: { change: Change; onDone: () => void }) {
   const { session_id, branch, pull_request, attention } = change;
+  // Work that arrives while the dialog is open has not been seen.
+  const [shownTree] = useState(change.tree);
   async function publish({ force }: Values) {
-    await post(`/changes/${session_id}/pull_request`, { force: Boolean(force) });
+    await post(`/changes/${session_id}/pull_request`, { force: Boolean(force), tree: shownTree });
     say(`Drover is ${pull_request ? "updating" : "opening"} the pull request.`);
     onDone();
   }

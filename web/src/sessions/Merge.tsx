@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 import { post } from "../api/client";
 import { useQuery } from "../api/query";
 import type { Change, Schemas } from "../api/types";
@@ -18,7 +19,7 @@ export function Merge(props: Props) {
   const preview = useQuery<Schemas["MergePreview"]>(pullRequest ? null : `/sessions/${id}/merge`);
   if (pullRequest)
     return (
-      <MergeForm {...props} into={change.base ?? "its base"} surprises={[]}>
+      <MergeForm {...props} into={change.base ?? "its base"} surprises={[]} tree={change.tree}>
         <p>
           <Outward url={pullRequest.url}>Pull request #{pullRequest.number}</Outward> is brought up to date and checked
           again. Drover then has the forge merge it.
@@ -28,8 +29,8 @@ export function Merge(props: Props) {
   const conflictCure = change ? ", so the agent will be asked to resolve it first" : "";
   return (
     <Loaded query={preview}>
-      {({ into, commits, changes, conflicts, surprises, kept, kept_in }) => (
-        <MergeForm {...props} into={into} surprises={surprises}>
+      {({ into, tree, commits, changes, conflicts, surprises, kept, kept_in }) => (
+        <MergeForm {...props} into={into} surprises={surprises} tree={change?.tree ?? tree}>
           <p>
             The branch <code>{into}</code> gets {plural(commits, "commit")}, with changes to{" "}
             {plural(changes.length, "file")}.
@@ -48,15 +49,17 @@ export function Merge(props: Props) {
   );
 }
 
-type FormProps = Props & { into: string; surprises: string[]; children: ComponentChildren };
+type FormProps = Props & { into: string; tree?: string | null; surprises: string[]; children: ComponentChildren };
 
-function MergeForm({ id, change, onDone, into, surprises, children }: FormProps) {
+function MergeForm({ id, change, onDone, into, tree, surprises, children }: FormProps) {
+  // Work that arrives while the dialog is open has not been seen.
+  const [shownTree] = useState(tree);
   const obstacles = [...new Set([...(change?.blockers.map(capitalise) ?? []), ...surprises])];
   const doubts = change?.warnings.map(({ text }) => text) ?? [];
   async function merge({ force }: Values) {
     if (obstacles.length > 0 && !force)
       throw new Error("Nothing was merged. Mend what is listed above, or tick the box to merge it all the same.");
-    await post(`/${change ? "changes" : "sessions"}/${id}/merge`, { force: Boolean(force) });
+    await post(`/${change ? "changes" : "sessions"}/${id}/merge`, { force: Boolean(force), tree: shownTree });
     say(change ? `Queued for merging into ${into}.` : `Merged into ${into}.`);
     onDone();
   }

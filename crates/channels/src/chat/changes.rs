@@ -140,11 +140,11 @@ impl Bot {
         }
         Ok(Card::plain(match pressed.action {
             Action::Merge => {
-                changes.merge(id, Merge::default()).await?;
+                changes.merge(id, Merge { force: false, tree: change.tree }).await?;
                 "It is in the merge queue."
             }
             Action::PullRequest => {
-                changes.pull_request(id, NewPullRequest::default()).await?;
+                changes.pull_request(id, NewPullRequest { force: false, tree: change.tree }).await?;
                 "It is being pushed."
             }
             Action::Check => {

@@ -97,7 +97,9 @@ impl PullRequest {
     pub async fn run(self) -> Result<Exit> {
         let client = connect::client().await?;
         let (session, _) = self.which.with_worktree(&client).await?;
-        let request = async |id: &SessionId| client.open_pull_request(id, &NewPullRequest { force: self.force }).await;
+        let request = async |id: &SessionId| {
+            client.open_pull_request(id, &NewPullRequest { force: self.force, tree: None }).await
+        };
         match request_and_follow(&client, session, &self.watch, request).await? {
             Requested::Settled { change, last_warning } => {
                 report::show_pull_request(&change, last_warning.as_deref(), self.watch.json)

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use drover_client::{
     Client,
-    protocol::{self, Change, ChangeStatus, MergePreview, Session, Worktree, WorktreeChange},
+    protocol::{self, Change, ChangeDiff, ChangeStatus, MergePreview, Session, Worktree, WorktreeChange},
 };
 
 use crate::{
@@ -67,7 +67,7 @@ impl Merge {
         if self.dry_run {
             return end_dry_run(&preview, &worktree);
         }
-        let asked = protocol::Merge { force: self.force };
+        let asked = protocol::Merge { force: self.force, tree: preview.tree.clone() };
         let mut target = Followed::from_position(Goal::Closed, after, session);
         let watched = if change.is_none() {
             follow_beside(&client, &self.watch, &target, client.merge_worktree_with(&id, &asked)).await?
@@ -125,11 +125,11 @@ async fn closed_change(client: &Client, which: &SessionChoice) -> Option<Worktre
 /// What a merge would bring. A pull request is merged on its forge, so the user's own repository says nothing about it.
 async fn preview_merge(client: &Client, session: &Session, change: Option<&WorktreeChange>) -> Result<MergePreview> {
     match change {
-        Some(WorktreeChange { pull_request: Some(_), base, .. }) => Ok(MergePreview {
-            into: base.clone().unwrap_or_default(),
-            changes: client.change_diff(&session.id).await?.diff.changes,
-            ..MergePreview::default()
-        }),
+        Some(WorktreeChange { pull_request: Some(_), base, .. }) => {
+            let ChangeDiff { tree, diff } = client.change_diff(&session.id).await?;
+            let into = base.clone().unwrap_or_default();
+            Ok(MergePreview { into, tree: Some(tree), changes: diff.changes, ..MergePreview::default() })
+        }
         _ => Ok(client.preview_merge(&session.id).await?),
     }
 }

@@ -66,7 +66,13 @@ pub enum JobOutcome {
     Nothing,
     /// An interaction has been answered. The text says which, and how.
     Answered(String),
-    Show(Lines),
+    /// What `/diff` shows. `tree` names the files, if they are a worktree's.
+    Diff {
+        lines: Lines,
+        tree: Option<String>,
+    },
+    /// A merge or a pull request has been asked for.
+    ChangeRequested,
     /// A rewind has ended. The lines say what it has changed and left.
     Rewound(Lines),
     Opened(Box<Session>),
@@ -86,6 +92,8 @@ pub struct JobContext {
     pub new_session: NewSession,
     /// The number of the latest turn that has not been rewound.
     pub last_turn: Option<u32>,
+    /// The tree that `/diff` has shown, which is all that `/merge` and `/pr` may then deliver.
+    pub shown_tree: Option<String>,
 }
 
 impl JobContext {
@@ -122,6 +130,7 @@ impl JobContext {
 
     async fn run_command(self, client: &Client, name: &str, rest: &str) -> Result<JobOutcome> {
         let id = || self.session.as_ref().map(|session| &session.id).context("there is no session yet");
+        let has_worktree = self.session.as_ref().is_some_and(|session| session.worktree.is_some());
         let mut patch = SessionPatch::default();
         let invalid = |expected| anyhow::anyhow!("{name}: {expected}");
         match name {
@@ -160,31 +169,30 @@ impl JobContext {
                 return Ok(JobOutcome::Rewound(text::lines(&lines.join("\n"), Default::default())));
             }
             "/diff" => {
+                // Asked for first, so that it never names files that are newer than those shown.
+                let tree = if has_worktree { client.change_diff(id()?).await.ok().map(|diff| diff.tree) } else { None };
                 let diff = client.diff(id()?, &DiffQuery::default()).await?;
                 let refs = diff.refs.iter().map(changes::ref_line);
                 let notes: Vec<_> = refs.chain(changes::ignored_lines(&diff)).chain(diff.warnings).collect();
                 let shown = diff.patch + &notes.join("\n");
-                return Ok(JobOutcome::Show(text::highlight_diff(if shown.is_empty() {
-                    "no file has changed"
-                } else {
-                    &shown
-                })));
+                let lines = text::highlight_diff(if shown.is_empty() { "no file has changed" } else { &shown });
+                return Ok(JobOutcome::Diff { lines, tree });
             }
             // Both only ask for it. The transcript shows what follows.
             "/merge" | "/pr" => {
                 ensure!(["", "--force"].contains(&rest), "{name} takes only --force");
-                let has_worktree = self.session.as_ref().is_some_and(|session| session.worktree.is_some());
                 ensure!(
                     has_worktree,
                     "{name} needs a session that has a worktree; `drover chat --worktree` begins one"
                 );
                 let force = !rest.is_empty();
+                let tree = self.shown_tree.clone();
                 if name == "/merge" {
-                    client.queue_merge(id()?, &Merge { force }).await?;
+                    client.queue_merge(id()?, &Merge { force, tree }).await?;
                 } else {
-                    client.open_pull_request(id()?, &NewPullRequest { force }).await?;
+                    client.open_pull_request(id()?, &NewPullRequest { force, tree }).await?;
                 }
-                return Ok(JobOutcome::Nothing);
+                return Ok(JobOutcome::ChangeRequested);
             }
             "/image" => return Ok(JobOutcome::Attached(read_image(rest)?)),
             // Only `/sessions` is left, since the other commands need no server and never become jobs.

@@ -265,6 +265,7 @@ impl Chat {
             session: self.session.clone(),
             new_session: self.new_session.clone(),
             last_turn: self.transcript.last_turn(),
+            shown_tree: self.transcript.shown_tree.clone(),
         }
     }
 
@@ -293,11 +294,21 @@ impl Chat {
             self.shell_outputs.clear();
             self.images.clear();
         }
+        // The person has asked for something that changes the files, so the last diff no longer binds.
+        if outcome
+            .as_ref()
+            .is_ok_and(|done| typed.is_some() || matches!(done, JobOutcome::Rewound(_) | JobOutcome::ChangeRequested))
+        {
+            self.transcript.shown_tree = None;
+        }
         self.must_poll = true;
         match outcome {
-            Ok(JobOutcome::Nothing) => {}
+            Ok(JobOutcome::Nothing | JobOutcome::ChangeRequested) => {}
             Ok(JobOutcome::Answered(receipt)) => self.transcript.note(&receipt),
-            Ok(JobOutcome::Show(lines)) => self.transcript.add(lines),
+            Ok(JobOutcome::Diff { lines, tree }) => {
+                self.transcript.add(lines);
+                self.transcript.shown_tree = tree;
+            }
             Ok(JobOutcome::Rewound(lines)) => self.transcript.show_rewind_report(lines),
             Ok(JobOutcome::Opened(session)) if self.session.as_ref().is_some_and(|own| own.id == session.id) => {
                 self.session = Some(*session)

@@ -37,6 +37,8 @@ pub struct Transcript {
     pub is_busy: bool,
     /// The model of the latest reply, and the tokens that its context held.
     pub context: Option<(String, u64)>,
+    /// The git tree of the worktree's files, as `/diff` has last shown them.
+    pub shown_tree: Option<String>,
 }
 
 /// The entries and turns that one rewind has hidden, and the index where they began.

@@ -94,7 +94,16 @@ async fn a_failed_or_stale_check_shows_in_the_list_and_blocks_a_merge() {
     assert_eq!(listed(&drover, "status=ready", "/checks/0/stale").await, json!([true]));
     std::fs::remove_file(folder.join("by-hand")).unwrap();
     assert_eq!(change(&drover, &good).await["checks"][0]["stale"], false);
+    let seen = change(&drover, &good).await["tree"].take();
+    assert_eq!(drover.get(&format!("/sessions/{good}/merge")).await["tree"], seen);
     std::fs::write(folder.join("unseen"), "").unwrap();
+    // Force does not reach past the files that were shown.
+    for path in
+        [format!("/sessions/{good}/merge"), format!("/changes/{good}/merge"), format!("/changes/{good}/pull_request")]
+    {
+        let reply = drover.attempt("POST", &path, json!({"force": true, "tree": seen})).await;
+        reply.refuses(409, "stale_tree", "have changed since they were shown");
+    }
     merge(&drover, &good, json!({})).await.refuses(409, "change_refused", "force");
 
     // A worktree that cannot be read has passed nothing, until it is mended.
@@ -115,7 +124,8 @@ async fn a_failed_or_stale_check_shows_in_the_list_and_blocks_a_merge() {
     drover.post(&format!("/sessions/{good}/rewind"), json!({})).await;
     assert!(!folder.join("later").exists() && folder.join("good").exists());
 
-    assert_eq!(merge(&drover, &bad, json!({"force": true})).await.status, 200);
+    let seen = change(&drover, &bad).await["tree"].take();
+    assert_eq!(merge(&drover, &bad, json!({"force": true, "tree": seen})).await.status, 200);
     drover.post(&format!("/sessions/{good}/discard"), json!({})).await;
     assert_eq!(by_hand(&drover, "echo *; git branch"), "a.txt bad\n* main");
     assert_eq!(listed(&drover, "open=false", "/status").await, json!(["discarded", "merged"]));

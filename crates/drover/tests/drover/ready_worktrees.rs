@@ -49,7 +49,7 @@ async fn a_worktree_has_the_included_files_and_submodules_and_says_what_it_lacks
 async fn a_worktree_starts_from_its_base_and_is_judged_by_the_origins_settings() {
     let drover = started().await;
     drover.write("sub/s.txt", "s\n");
-    drover.write(".gitignore", "built\n");
+    drover.write(".gitignore", "built\nnode_modules\n");
     repository(&drover);
     // The base has other settings, which nobody has trusted.
     by_hand(
@@ -57,7 +57,10 @@ async fn a_worktree_starts_from_its_base_and_is_judged_by_the_origins_settings()
         "git switch -qc release; mkdir .drover; echo 'setup = \"echo untrusted > built\"' > .drover/config.toml
         git add .; git commit -qm release; git switch -q main",
     );
-    drover.write(".drover/config.toml", "setup = 'echo trusted > built'\nverify = 'test -e built'\n");
+    drover.write(
+        ".drover/config.toml",
+        "setup = 'echo trusted > built; mkdir -p node_modules/x'\nverify = 'test -e built'\n",
+    );
     drover.cli(&["run", "--worktree", "--base", "relaese", "hi"]).await.exits(1).says("no branch \"relaese\"");
     drover.model.otherwise(say("done"));
     let run = async |task| {
@@ -69,12 +72,13 @@ async fn a_worktree_starts_from_its_base_and_is_judged_by_the_origins_settings()
     by_hand(&drover, &format!("test ! -e {}/built", text(&session["worktree"]["path"])));
 
     let shown = drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
-    assert!((shown.stdout + &shown.stderr).contains("setup = 'echo trusted > built'"));
+    assert!((shown.stdout + &shown.stderr).contains("setup = 'echo trusted > built;"));
     drover.model.on("EDIT", [shell("touch made"), say("done")]);
     let (_, session) = run("EDIT").await;
     let (id, path) = (text(&session["id"]), text(&session["worktree"]["path"]));
     assert_eq!(by_hand(&drover, &format!("cd {path}; cat built; git log -1 --format=%s")), "trusted\nrelease");
     assert_eq!(warnings(&drover, id).await, "");
+    assert_eq!(drover.get(&format!("/sessions/{id}/diff")).await["warnings"], json!([]));
     let change = drover.get(&format!("/changes/{id}")).await;
     assert_eq!(json!([change["base"], change["checks"][0]["passed"]]), json!(["release", true]), "{change}");
 

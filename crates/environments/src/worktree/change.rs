@@ -121,6 +121,7 @@ fn to_api_inspection(found: WorktreeInspection) -> Inspection {
         let kind = match kind {
             drover_exec::CheckWarningKind::TestDeleted => CheckWarningKind::TestDeleted,
             drover_exec::CheckWarningKind::TestSkipped => CheckWarningKind::TestSkipped,
+            drover_exec::CheckWarningKind::TestWeakened => CheckWarningKind::TestWeakened,
             drover_exec::CheckWarningKind::CheckChanged => CheckWarningKind::CheckChanged,
         };
         CheckWarning { kind, path, text }

@@ -136,6 +136,8 @@ pub struct Merge {
 pub struct MergePlan {
     /// The branch that gets the work.
     pub target: String,
+    /// The git tree of the worktree's files.
+    pub tree: Option<String>,
     /// Paths here are within the repository.
     pub changes: Vec<FileChange>,
     pub commits: u64,
@@ -187,6 +189,7 @@ pub struct CheckWarning {
 pub enum CheckWarningKind {
     TestDeleted,
     TestSkipped,
+    TestWeakened,
     CheckChanged,
 }
 

@@ -46,6 +46,7 @@ impl Worktree {
         let git = &snapshot.git;
         let mut plan = MergePlan {
             target: target.trim_start_matches("refs/heads/").to_owned(),
+            tree: Some(snapshot.tree.clone()),
             kept: self.files_to_keep(&snapshot)?.iter().map(|path| path.display().to_string()).collect(),
             kept_in: self.kept_folder().display().to_string(),
             ..MergePlan::default()

@@ -29,19 +29,23 @@ enum MergeEnd {
 
 impl Changes {
     /// Puts a change in its merge queue.
-    pub async fn merge(&self, id: &str, Merge { force }: Merge) -> Result<WorktreeChange> {
+    pub async fn merge(&self, id: &str, asked: Merge) -> Result<WorktreeChange> {
         let (id, state) = self.replay_open(id).await?;
-        self.join_queue(&id, &state, force).await?;
+        self.join_queue(&id, &state, asked).await?;
         self.get(&id).await
     }
 
     /// Merges a session's worktree, and returns once that has gone. A request that is sent again waits for the same
     /// merge.
-    pub async fn merge_and_wait(&self, id: &str, Merge { force }: Merge, seed: Seed) -> Result<Session> {
+    pub async fn merge_and_wait(&self, id: &str, asked: Merge, seed: Seed) -> Result<Session> {
+        let force = asked.force;
         let store = &self.sessions.store;
         let session = self.sessions.get(id).await?;
         let id = session.id;
         if session.parent_id.is_some() {
+            if session.worktree.is_some() {
+                self.sessions.require_tree(&id, asked.tree.as_deref()).await?;
+            }
             return Ok(self.sessions.merge_child(id.as_str(), force, Vec::new()).await?.0);
         }
         let key = format!("{id} {:032x}", seed.0);
@@ -53,7 +57,7 @@ impl Changes {
                 if has_ended(&state) {
                     return self.sessions.finish_merge(&id, &state).await;
                 }
-                self.join_queue(&id, &state, force).await?;
+                self.join_queue(&id, &state, asked).await?;
                 let row = KeyValue::new(REQUESTS_SCOPE, &key, after).of_session(&id);
                 store.put_key_values([row.until(Timestamp::now() + REQUEST_LIFETIME)]).await?;
                 after
@@ -71,11 +75,15 @@ impl Changes {
     }
 
     /// Looks at the worktree, and asks for the merge. A change that is in the queue already keeps its place.
-    async fn join_queue(&self, id: &SessionId, state: &State, force: bool) -> Result<()> {
+    async fn join_queue(&self, id: &SessionId, state: &State, Merge { force, tree }: Merge) -> Result<()> {
         let is_queued = state.change_summary(id, Timestamp::default()).is_some_and(|change| change.merge.is_some());
         if !is_queued {
             self.sessions.closable_checkout(id, state).await?;
             self.inspect_before_request(id).await?;
+        }
+        // The queue itself changes the files, and without `force` a second request allows nothing more.
+        if !is_queued || force {
+            self.sessions.require_tree(id, tree.as_deref()).await?;
         }
         match self.request(id, ChangeRequest::Merge { force }).await {
             // It has landed meanwhile.

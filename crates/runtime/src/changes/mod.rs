@@ -138,19 +138,28 @@ impl Changes {
     }
 
     /// Has a change's pull request opened or updated.
-    pub async fn pull_request(&self, id: &str, NewPullRequest { force }: NewPullRequest) -> Result<WorktreeChange> {
+    pub async fn pull_request(
+        &self,
+        id: &str,
+        NewPullRequest { force, tree }: NewPullRequest,
+    ) -> Result<WorktreeChange> {
         let (id, state) = self.replay_open(id).await?;
+        self.inspect_before_request(&id).await?;
+        self.sessions.require_tree(&id, tree.as_deref()).await?;
         // The request holds for all later turns, so one that cannot be met is not recorded.
         if !self.get(&id).await?.wants_pull_request {
             self.sessions.builder.require_forge(&self.sessions.checkout(&id, &state).await?).await?;
         }
-        self.inspect_and_request(&id, ChangeRequest::PullRequest { force }).await
+        self.request(&id, ChangeRequest::PullRequest { force }).await?;
+        self.get(&id).await
     }
 
     /// Has a change's check run again.
     pub async fn check(&self, id: &str) -> Result<WorktreeChange> {
         let (id, _) = self.replay_open(id).await?;
-        self.inspect_and_request(&id, ChangeRequest::Check).await
+        self.inspect_before_request(&id).await?;
+        self.request(&id, ChangeRequest::Check).await?;
+        self.get(&id).await
     }
 
     /// Makes a file of a change, or one hunk, as it is on the base. The agent is told.
@@ -185,12 +194,6 @@ impl Changes {
             changes.get(&id).await
         })
         .await
-    }
-
-    async fn inspect_and_request(&self, id: &SessionId, request: ChangeRequest) -> Result<WorktreeChange> {
-        self.inspect_before_request(id).await?;
-        self.request(id, request).await?;
-        self.get(id).await
     }
 
     /// Looks at the worktree, so that the session knows of any edit by hand when it decides on a request.

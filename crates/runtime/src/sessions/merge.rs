@@ -20,13 +20,24 @@ impl Sessions {
         let (id, state) = self.replay(id).await?;
         let checkout = self.checkout(&id, &state).await?;
         let plan = checkout.merge(drover_exec::Merge { is_dry_run: true, ..merge_request(&state) }).await?;
-        let MergePlan { target, changes, commits, conflicts, surprises, kept, kept_in, .. } = plan;
+        let MergePlan { target, tree, changes, commits, conflicts, surprises, kept, kept_in, .. } = plan;
         let changes = changes.into_iter().map(|file| to_api_change(checkout.folder(), file)).collect();
-        let mut preview = MergePreview { into: target, commits, changes, conflicts, surprises, kept, kept_in };
+        let mut preview = MergePreview { into: target, tree, commits, changes, conflicts, surprises, kept, kept_in };
         let mut names: Vec<_> = preview.changes.iter_mut().map(|change| &mut change.path).collect();
         names.extend(preview.conflicts.iter_mut().chain(&mut preview.surprises).chain(&mut preview.kept));
         self.checkpoints(&id, &state).mask_texts(names).await?;
         Ok(preview)
+    }
+
+    /// Fails unless a worktree's files are those of the tree that a person was shown, if the request names one.
+    pub(crate) async fn require_tree(&self, id: &SessionId, shown: Option<&str>) -> Result<()> {
+        let Some(shown) = shown else { return Ok(()) };
+        let (id, state) = self.replay(id.as_str()).await?;
+        if self.checkout(&id, &state).await?.inspect(None).await?.tree == shown {
+            return Ok(());
+        }
+        let detail = "the files have changed since they were shown, so nothing was done; look at the diff again";
+        Err(Error::Conflict { code: "stale_tree", detail: detail.to_owned() })
     }
 
     /// Merges a child's worktree, and removes it. `authors` are the session that asks for it and its ancestors, whose

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Check, Files, file_name, recipes::recipes_of, warning};
+use super::{Check, Files, file_name, recipes::recipes_of, script_patterns, warning};
 use crate::{
     guard::scripts::{Invocation, find_invocations},
     wire::{CheckWarning, CheckWarningKind},
@@ -118,6 +118,11 @@ impl Follower<'_> {
                 for path in names.iter().flat_map(|name| paths_in(&folders, name)) {
                     self.follow_script(&path, &folders);
                 }
+            }
+        }
+        for pattern in script_patterns::patterns_in(code).iter().flat_map(|pattern| paths_in(&folders, pattern)) {
+            for path in script_patterns::find_altered(self.files, &pattern) {
+                self.note(path, format!("{path} has changed, and the check runs it."));
             }
         }
         folders
@@ -254,7 +259,7 @@ impl Follower<'_> {
 }
 
 /// The words of each simple command in shell code, without quotes and comments.
-fn simple_commands(code: &str) -> Vec<Vec<String>> {
+pub(super) fn simple_commands(code: &str) -> Vec<Vec<String>> {
     let lines = code.lines().filter(|line| !line.trim_start().starts_with('#'));
     let commands =
         lines.flat_map(|line| line.split(" #").next().unwrap_or(line).split([';', '|', '&', '(', ')', '`', '!']));
@@ -265,7 +270,7 @@ fn simple_commands(code: &str) -> Vec<Vec<String>> {
 
 /// A line without the programs that only run the rest of it, and without their numbers. `./` is put before a bare name
 /// that a shell is to run.
-fn without_wrappers(line: &str) -> String {
+pub(super) fn without_wrappers(line: &str) -> String {
     const WRAPPERS: [&str; 6] = ["timeout", "nice", "sudo", "xvfb-run", "cross-env", "stdbuf"];
     let mut words: Vec<String> = Vec::new();
     let mut is_in_wrapper = false;
@@ -314,7 +319,7 @@ fn paths_in(folders: &[String], name: &str) -> Vec<String> {
 }
 
 /// Joins two paths. `None` if the second is absolute, or the result is outside the repository.
-fn join(folder: &str, name: &str) -> Option<String> {
+pub(super) fn join(folder: &str, name: &str) -> Option<String> {
     if name.starts_with('/') {
         return None;
     }

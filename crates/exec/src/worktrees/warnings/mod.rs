@@ -1,5 +1,5 @@
-//! Finding what in a change makes a passing check worth less: tests that are deleted or skipped, changes to what the
-//! check itself runs, and ignored files that it may need.
+//! Finding what in a change makes a passing check worth less: tests that are deleted, skipped or weakened, changes to
+//! what the check itself runs, and ignored files that it may need.
 //!
 //! Only this file runs git. The others see two versions of a repository through [`Files`], or a patch. They read code
 //! loosely, so they find the common forms and prove nothing.
@@ -8,6 +8,9 @@ mod check_files;
 mod ignored_files;
 mod recipes;
 mod runner_settings;
+mod rust_modules;
+mod script_patterns;
+mod test_bodies;
 mod test_code;
 #[cfg(test)]
 mod tests;
@@ -90,7 +93,11 @@ fn find(files: &Files, check: &Check) -> Vec<CheckWarning> {
             about_check.push(warning);
         }
     }
-    let lists = [about_check, test_code::find_deleted(files), test_code::find_skipped(files)];
+    let mut deleted = test_code::find_deleted(files);
+    deleted.extend(rust_modules::find_undeclared(files));
+    let mut weakened = test_bodies::find(files);
+    weakened.retain(|warning| about_check.iter().all(|other| other.path != warning.path));
+    let lists = [about_check, deleted, test_code::find_skipped(files), weakened];
     lists.into_iter().flat_map(shorten).collect()
 }
 

@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{Files, Versions, ending, file_name, warning};
+use super::{Files, Versions, ending, file_name, test_bodies::is_comment, warning};
 use crate::{
     wire::{CheckWarning, CheckWarningKind},
     worktrees::name_some,
@@ -20,6 +20,8 @@ struct Language {
     test_path: LazyLock<Regex>,
     /// Matches a test's declaration. The first group that takes part is its name.
     test: LazyLock<Regex>,
+    /// Matches the end of a test's signature, after its name.
+    signature_end: LazyLock<Regex>,
     /// Matches a line that skips a test, or makes the runner skip all others.
     skip: LazyLock<Regex>,
 }
@@ -30,6 +32,7 @@ macro_rules! pattern {
         LazyLock::new(|| Regex::new(concat!("(?m)", $($part),+)).expect("the pattern is valid"))
     };
 }
+pub(super) use pattern;
 
 #[rustfmt::skip]
 static LANGUAGES: [Language; 7] = [
@@ -40,12 +43,14 @@ static LANGUAGES: [Language; 7] = [
             r"^[ \t]*#\[(?:[a-z_0-9]+::)*(?:test|rstest|test_case|wasm_bindgen_test)(?:\([^\n]*\))?\]",
             r"(?:[ \t\n]|#\[[^\n]*\]|//[^\n]*\n)*(?:pub[^ \n]* )?(?:async )?fn ([^ (<\n]+)"
         ),
+        signature_end: pattern!(r"\{"),
         skip: pattern!(r"^[ \t]*(?:#\[[^\n]*\] *)?#!?\[(?:ignore[\] =]|cfg_attr\([^\n]*, *ignore[) =]|cfg\((?:any\(\)|false|FALSE)\))"),
     },
     Language {
         endings: &["py"],
         test_path: pattern!(r"(?:^|/)(?:test[^/]*|[^/]*_test)\.py$"),
         test: pattern!(r"^[ \t]*(?:async )?def (test[^ (\n]*)"),
+        signature_end: pattern!(r"\)(?: *->[^:\n]*)?:"),
         skip: pattern!(
             r"^[^#\n]*(?:mark\.(?:skip|xfail)|pytest\.(?:skip|xfail|importorskip)\(|unittest\.(?:skip|expectedFailure)|",
             r"@(?:skip(?:If|Unless)?|expectedFailure)(?:\(|$)|\.skipTest\(|raise [a-z.]*SkipTest|__test__ *= *False)"
@@ -58,6 +63,7 @@ static LANGUAGES: [Language; 7] = [
             r"^[ \t]*(?:await |Deno\.|t\.)?(?:[xf]?it|x?test|specify)(?:\.(?:skip|only|todo|fixme|concurrent|serial|failing|fails|ignore))*",
             r#"(?:\.(?:each|skipIf|runIf)\([^\n]*\))?\([ \t\n]*(?:"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|`([^`\n]*)`)"#
         ),
+        signature_end: pattern!(r"=> *\{?|\) *\{"),
         skip: pattern!(
             r"^[ \t]*(?:await |Deno\.)?(?:(?:it|test|describe|suite|context|specify|this|t|ctx)(?:\.[a-z]+)*",
             r"\.(?:skip|skipIf|only|todo|fixme|failing|fails|ignore)[(.]|(?:xit|xtest|xdescribe|xcontext|fit|fdescribe)[(.]|",
@@ -68,6 +74,7 @@ static LANGUAGES: [Language; 7] = [
         endings: &["go"],
         test_path: pattern!(r"_test\.go$"),
         test: pattern!(r"^func (?:\([^)\n]*\) )?((?:Test|Fuzz|Example)[^ (\n]*)\("),
+        signature_end: pattern!(r"\{"),
         skip: pattern!(r"^[^/\n]*\.Skip(?:f|Now)?\(|^//(?:go:build| \+build) ignore"),
     },
     Language {
@@ -77,12 +84,14 @@ static LANGUAGES: [Language; 7] = [
             r"^[ \t]*@(?:Test|ParameterizedTest|RepeatedTest|TestFactory)[ \t\n(][^;]*?",
             r"(?:void|fun|>) +(?:`([^`\n]*)`|([^ (\n]+)) *\("
         ),
+        signature_end: pattern!(r"\{"),
         skip: pattern!(r"^[ \t]*(?:@Test +)?@(?:Disabled|Ignore(?:[ (]|$))|^[ \t]*@Test\([^\n]*enabled *= *false|^[^/\n]*assume(?:True\(false|False\(true)"),
     },
     Language {
         endings: &["rb"],
         test_path: pattern!(r"_(?:spec|test)\.rb$|(?:^|/)test_[^/]*$"),
         test: pattern!(r#"^[ \t]*(?:def (test_[^ (\n]*)|(?:[xf]?it|x?specify|x?scenario|test)[ (]+(?:"([^"\n]*)"|'([^'\n]*)'))"#),
+        signature_end: pattern!(r" do(?: |$)|\{|$"),
         skip: pattern!(
             r#"^[ \t]*(?:(?:skip|pending)(?:$|\(| +(?:["']|if |unless ))|(?:RSpec\.)?(?:xit|xspecify|xscenario|xdescribe|xcontext|fit|fdescribe|fcontext)[ (]|"#,
             r"(?:it|describe|context|RSpec\.describe) [^\n]*, *(?::(?:skip|focus)|(?:skip|focus):))"
@@ -92,6 +101,7 @@ static LANGUAGES: [Language; 7] = [
         endings: &["sh", "bash", "bats"],
         test_path: pattern!(r"\.bats$|(?:^|/)(?:tests?/|test[_-][^/]*$)|[_.-]test\.[a-z]+$"),
         test: pattern!(r#"^[ \t]*(?:@test +"([^"\n]*)"|(?:function +)?(test[A-Za-z_0-9]*) *\(\))"#),
+        signature_end: pattern!(r"\{"),
         skip: pattern!(r#"^[ \t]*skip(?:$| +["'])"#),
     },
 ];
@@ -106,18 +116,22 @@ static BLOCK_COMMENT: LazyLock<Regex> = pattern!(r"^[ \t]*/\*(?s:.*?)\*/");
 const DATA_ENDINGS: [&str; 12] =
     ["md", "txt", "json", "yaml", "yml", "toml", "csv", "xml", "html", "png", "snap", "log"];
 
-struct Test {
-    name: String,
+pub(super) struct Test {
+    pub name: String,
+    /// Its lines, from the one with its name.
+    pub lines: String,
+    /// Its code after its signature.
+    pub statements: String,
     /// Its code after its name, without spaces.
     body: String,
 }
 
 /// The tests in one changed file.
-struct TestFile<'a> {
-    path: &'a str,
-    versions: Versions,
-    before: Vec<Test>,
-    after: Vec<Test>,
+pub(super) struct TestFile<'a> {
+    pub path: &'a str,
+    pub versions: Versions,
+    pub before: Vec<Test>,
+    pub after: Vec<Test>,
 }
 
 /// The language of a file, if its runner would look for tests in it.
@@ -125,7 +139,7 @@ fn language_of(path: &str) -> Option<&'static Language> {
     LANGUAGES.iter().find(|language| language.endings.contains(&ending(path)) && language.test_path.is_match(path))
 }
 
-fn is_named_as_test(path: &str) -> bool {
+pub(super) fn is_named_as_test(path: &str) -> bool {
     // Most names fail the first test, which is quicker.
     let may_be = path.contains("est") || path.contains("spec") || ["bats", "feature", "t"].contains(&ending(path));
     may_be
@@ -139,8 +153,7 @@ pub(super) fn may_hold_tests(path: &str) -> bool {
 
 /// The warnings about tests that no longer exist.
 pub(super) fn find_deleted(files: &Files) -> Vec<CheckWarning> {
-    let test_files: Vec<_> =
-        files.changed.iter().filter(|path| may_hold_tests(path)).map(|path| read_tests(files, path)).collect();
+    let test_files = read_test_files(files);
     // The tests that are new in their files. Each may stand for one that has gone.
     let mut new_names = Tally::default();
     let mut new_bodies = Tally::default();
@@ -208,6 +221,19 @@ fn skip_lines<'a>(language: &Language, text: &'a str) -> Vec<&'a str> {
     language.skip.find_iter(text).map(|found| line_at(found.start())).collect()
 }
 
+pub(super) fn declares_tests(path: &str, text: &str) -> bool {
+    language_of(path).is_some_and(|language| language.test.is_match(&without_block_comments(text)))
+}
+
+pub(super) fn without_block_comments(text: &str) -> Cow<'_, str> {
+    if text.contains("/*") { BLOCK_COMMENT.replace_all(text, "") } else { Cow::from(text) }
+}
+
+/// The changed files that may hold tests.
+pub(super) fn read_test_files<'a>(files: &Files<'a>) -> Vec<TestFile<'a>> {
+    files.changed.iter().filter(|path| may_hold_tests(path)).map(|path| read_tests(files, path)).collect()
+}
+
 fn read_tests<'a>(files: &Files, path: &'a str) -> TestFile<'a> {
     let versions = (files.read)(path);
     let language = language_of(path);
@@ -217,29 +243,36 @@ fn read_tests<'a>(files: &Files, path: &'a str) -> TestFile<'a> {
 }
 
 fn tests_in(language: &Language, text: &str) -> Vec<Test> {
-    let text = if text.contains("/*") { BLOCK_COMMENT.replace_all(text, "") } else { Cow::from(text) };
+    let text = without_block_comments(text);
     let test = |found: regex::Captures| {
         let name = found.iter().skip(1).flatten().next()?;
+        let code = code_of(&text[found.get(0)?.start()..], &text[name.end()..]);
+        let line_start = text[..name.end()].rfind('\n').map_or(0, |end| end + 1);
+        let signature_end = language.signature_end.find(&code).map_or(0, |end| end.end());
         Some(Test {
             name: name.as_str().to_owned(),
-            body: body_of(&text[found.get(0)?.start()..], &text[name.end()..]),
+            lines: format!("{}{code}", &text[line_start..name.end()]),
+            statements: code[signature_end..].to_owned(),
+            body: code.split_whitespace().collect(),
         })
     };
     language.test.captures_iter(&text).filter_map(test).collect()
 }
 
 /// The code of a test: the rest of its name's line, and the lines after that which are indented more than its
-/// declaration. Both arguments go on to the end of the file.
-fn body_of(declaration: &str, after_name: &str) -> String {
+/// declaration or go on with its signature. Comment lines are left out. Both arguments go on to the end of the file.
+fn code_of(declaration: &str, after_name: &str) -> String {
     let indent = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
     let mut lines = after_name.lines();
     let first = lines.next();
-    let inner = lines.take_while(|line| line.trim().is_empty() || indent(line) > indent(declaration));
-    first.into_iter().chain(inner).flat_map(str::split_whitespace).collect()
+    let is_signature = |line: &str| line.trim() == "{" || (line.trim().starts_with(')') && line.contains([':', '{']));
+    let is_inner = |line: &&str| line.trim().is_empty() || indent(line) > indent(declaration) || is_signature(line);
+    let inner = lines.filter(|line| !is_comment(line)).take_while(is_inner);
+    first.into_iter().chain(inner).collect::<Vec<_>>().join("\n")
 }
 
 /// Those of `tests` for which `others` has no test of the same name.
-fn not_among<'a>(tests: &'a [Test], others: &[Test]) -> Vec<&'a Test> {
+pub(super) fn not_among<'a>(tests: &'a [Test], others: &[Test]) -> Vec<&'a Test> {
     let mut names = Tally::default();
     for other in others {
         names.add(&other.name);
@@ -249,7 +282,17 @@ fn not_among<'a>(tests: &'a [Test], others: &[Test]) -> Vec<&'a Test> {
 
 /// Counts how often each text has been added and not taken.
 #[derive(Default)]
-struct Tally<'a>(HashMap<&'a str, usize>);
+pub(super) struct Tally<'a>(HashMap<&'a str, usize>);
+
+impl<'a> FromIterator<&'a str> for Tally<'a> {
+    fn from_iter<Texts: IntoIterator<Item = &'a str>>(texts: Texts) -> Self {
+        let mut tally = Self::default();
+        for text in texts {
+            tally.add(text);
+        }
+        tally
+    }
+}
 
 impl<'a> Tally<'a> {
     fn add(&mut self, text: &'a str) {
@@ -262,8 +305,12 @@ impl<'a> Tally<'a> {
         }
     }
 
+    pub fn contains(&self, text: &str) -> bool {
+        self.0.get(text).is_some_and(|count| *count > 0)
+    }
+
     /// Takes one away. False if there is none.
-    fn take(&mut self, text: &str) -> bool {
+    pub fn take(&mut self, text: &str) -> bool {
         let Some(count) = self.0.get_mut(text).filter(|count| **count > 0) else { return false };
         *count -= 1;
         true

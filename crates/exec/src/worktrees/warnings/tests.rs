@@ -184,3 +184,110 @@ fn many_warnings_and_scripts_that_run_each_other_stay_bounded() {
     assert_eq!(found.len(), 1 + MAX_WARNINGS + 1);
     assert_eq!(found[MAX_WARNINGS + 1].text, "The same goes for tests/30.sh and 69 more files.");
 }
+
+#[test]
+fn a_test_that_checks_less_is_found_in_each_language() {
+    let assertions = [
+        "assert_eq!(X, 1)",
+        "assert X == 1",
+        "expect(X).toBe(1)",
+        "assert.equal(X, 1)",
+        "if X { t.Fatal(1) }",
+        "assertEquals(X, 1)",
+        "expect(X).to eq 1",
+        "[ X = 1 ]",
+    ];
+    for ((path, sample, _), assertion) in SAMPLES.into_iter().zip(assertions) {
+        let sample = sample.replace("BODY;", "BODY");
+        let test = |name, lines: &[&str]| sample.replace("NAME", name).replace("BODY", &lines.join("\n    "));
+        let [a, b, c] = ["a", "b", "c"].map(|name| assertion.replace('X', name));
+        let before = test("one", &[&a, &b]);
+        let weakened = format!("TestWeakened {path}");
+        let comment = format!("{} {b}", if ["py", "rb", "bats"].contains(&ending(path)) { "#" } else { "//" });
+        for lines in [&["pass"][..], &[""], &[&a], &[&a, &comment], &[&a, "assert True"], &["return", &a, &b]] {
+            let after = test("one", lines) + &test("new", &[&c]);
+            assert_eq!(summary(None, &[(path, &before, &after)]), weakened, "{after}");
+            assert_eq!(summary(None, &[(path, &before, ""), (&format!("x/{path}"), "", &after)]), weakened, "{after}");
+        }
+        assert_eq!(summary(None, &[(path, &test("one", &["run()"]), &test("one", &["pass"]))]), weakened);
+        for after in [
+            test("one", &[&a, &b, &c]),
+            test("one", &[&a, &c]),
+            test("one", &[&a]) + &test("two", &[&b]),
+            test("one", &["pass"]) + &before,
+            test("one", &["x = '\nunindented'", &a, &b]),
+        ] {
+            assert_eq!(summary(None, &[(path, &before, &after)]), "", "{after}");
+        }
+    }
+}
+
+#[test]
+fn a_helper_or_a_plain_script_that_checks_less_is_found() {
+    let python = "def check(x):\n    assert x\n\ndef test_a(\n    db,\n):\n    \"\"\"Adds.\"\"\"\n    check(db)\n";
+    for (from, to) in [("assert x", "pass"), ("    check(db)", "    pass  # later")] {
+        assert_eq!(summary(None, &[("test_a.py", python, &python.replace(from, to))]), "TestWeakened test_a.py");
+    }
+    let script = "#!/bin/sh\nset -e\n./app > out\ngrep -q hi out\n";
+    for after in ["exit 0\n", &script.replace("set -e", "exit 0"), &script.replace("hi out", "hi out || true")] {
+        assert_eq!(summary(None, &[("tests/a.sh", script, after)]), "TestWeakened tests/a.sh", "{after}");
+    }
+    assert_eq!(summary(None, &[("src/a.rs", "fn a() {\n    assert!(b);\n}\n", "fn a() {}\n")]), "");
+}
+
+#[test]
+fn rust_tests_that_lose_their_mod_line_are_deleted() {
+    let test = "#[test]\nfn a() {}\n";
+    for (path, line, file) in [
+        ("tests/main.rs", "mod foo;", "tests/foo.rs"),
+        ("tests/all.rs", "pub(crate) mod foo;", "tests/foo/mod.rs"),
+        ("src/a.rs", "#[cfg(test)]\nmod tests;", "src/a/tests.rs"),
+        ("src/lib.rs", "#[path = \"../t/x.rs\"]\n#[cfg(test)]\nmod foo;", "t/x.rs"),
+        ("tests/main.rs", "mod group;", "tests/group/inner.rs"),
+    ] {
+        let before = format!("mod helpers;\n{line}\n");
+        let find = |after: &str| {
+            let group = ("tests/group/mod.rs", "mod inner;", "mod inner;");
+            summary(None, &[(path, &before, after), (file, test, test), group, ("tests/helpers.rs", "x", "x")])
+        };
+        for after in ["mod helpers;", "", &before.replace("\n", "\n// "), &format!("/*\n{before}*/")] {
+            assert_eq!(find(after), format!("TestDeleted {path}"), "{after}");
+        }
+        assert_eq!(find(&format!("{line}\nmod more;")), "", "{line}");
+    }
+    let moved = [("src/main.rs", "mod a;", "use b;"), ("src/lib.rs", "", "mod a;"), ("src/a.rs", test, test)];
+    assert_eq!(summary(None, &moved), "");
+}
+
+#[test]
+fn a_script_that_the_check_runs_by_a_pattern_may_only_grow() {
+    let runner = "#!/bin/sh\nfor t in \"$(dirname \"$0\")\"/*.sh\ndo\n  bash -e \"${t}\" || exit 1\ndone\n";
+    let make = "test:\n\tfor t in $(wildcard checks/*.sh); do ./$$t; done\n";
+    let script = "set -e\n./app one\n";
+    let find = |command, path, before, after: &str| {
+        summary(Some(command), &[(path, before, after), ("checks/all", runner, runner), ("Makefile", make, make)])
+    };
+    for command in [
+        r#"for t in checks/*.sh; do sh "$t"; done"#,
+        "for t in more/*.sh checks/*.sh; do timeout 9 $t; done",
+        "for t in $(find checks -name '*.sh'); do sh $t; done",
+        "sh checks/*.sh",
+        "cd checks && bash ?.sh",
+        r"find . -name '*.sh' -exec sh {} \;",
+        "ls checks/*.sh | xargs -n1 sh",
+        "find checks -type f | while read -r t; do sh $t; done",
+        "checks/all",
+        "make test",
+    ] {
+        for after in ["exit 0\n", "set -e\n", &format!("exit 0\n{script}"), ""] {
+            assert_eq!(find(command, "checks/a.sh", script, after), "CheckChanged checks/a.sh", "{command}: {after}");
+        }
+        assert_eq!(find(command, "checks/a.sh", script, &format!("# Two.\n{script}./app two || exit 1\n")), "");
+        assert_eq!(find(command, "checks/c.sh", "", script), "", "{command}");
+    }
+    assert_eq!(find("sh tests/*.sh", "tests/a.sh", script, "exit 0"), "CheckChanged tests/a.sh");
+    assert_eq!(find("sh tests/*.sh", "tests/a.sh", script, ""), "TestDeleted tests/a.sh");
+    for command in ["shellcheck checks/*.sh", "for f in checks/*.sh; do shfmt -d $f; done", "sh *.sh"] {
+        assert_eq!(find(command, "checks/a.sh", script, "exit 0"), "", "{command}");
+    }
+}
