@@ -4,6 +4,7 @@
 
 mod crashes;
 mod deleting;
+mod environments;
 mod issues;
 mod main_path;
 mod outages;
