@@ -28,4 +28,4 @@ pub use registry::{Environments, Snapshot};
 pub use rule_projects::ProjectPath;
 pub use workspace::{Workspace, WorkspaceInfo};
 pub use workspaces::Workspaces;
-pub use worktree::{Checkout, NewCheckout, Outgoing, RepositoryFacts, UpdateFrom};
+pub use worktree::{Checkout, NewCheckout, Outgoing, RepositoryFacts, SetupStage, UpdateFrom};

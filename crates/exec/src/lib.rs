@@ -40,7 +40,7 @@ pub use wire::{
     GuardOutcome, Hit, HitLine, HostQuestion, HostUpdate, Kind, Launch, LinkSearch, Mechanism, Merge, MergePlan,
     NewContent, NewWorktree, Notes, Outcome, OutgoingCommits, PORT, PackSummary, Permit, ProbeRequest, Reason,
     RefChange, Removal, Request, Restore, Reverted, RunningCommand, SIDE_CHANNEL_PIPES, Sandbox, SandboxChoice,
-    SandboxReport, Search, SearchResult, SecretPattern, SelectedCheckpoint, Selection, Slice, Stat, Stdin,
+    SandboxReport, Search, SearchResult, SecretPattern, SelectedCheckpoint, Selection, SetupStage, Slice, Stat, Stdin,
     TEMP_FOLDERS, TurnStart, UnrestorablePath, UpdateFrom, WorkspaceLayout, Worktree, WorktreeDiff, WorktreeFacts,
     WorktreeInspection, WorktreeOutcome, Write, WritePrecondition, broker_prefix, broker_shell, digest,
 };

@@ -188,6 +188,8 @@ pub enum ChangeCommand {
     Observed { pull: PullRequest, observed: PullRequestObserved },
     /// Record all the other open changes that it conflicts with.
     Overlaps(Vec<ConflictingChange>),
+    /// A message from the change's issue. It is refused unless its turn can begin now, in the worktree.
+    Mention(Message),
 }
 
 /// What a person is to approve for a command that waits to reach a host. Its secrets have been masked.

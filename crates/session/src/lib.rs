@@ -29,7 +29,7 @@ pub use history::{Context, Entry, History};
 pub use input::{ChangeCommand, Command, Deadlines, FallbackAgent, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
-pub use quote::quote_as_data;
+pub use quote::{FORGE_QUOTE_NOTICE, quote_as_data, without_prompt};
 pub use report::{
     AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
     SessionAction, ToolResult,

@@ -8,6 +8,23 @@ pub fn quote_as_data(text: &str) -> String {
     lines.join("\n")
 }
 
+/// The sentence by which a message says that Drover has written it around the words of people on a forge.
+pub const FORGE_QUOTE_NOTICE: &str = "The quoted lines come from the forge.";
+
+/// What people have written in a message. That is all of it, or only its quotes if it has [`FORGE_QUOTE_NOTICE`].
+pub fn without_prompt(text: &str) -> String {
+    if !text.contains(FORGE_QUOTE_NOTICE) {
+        return text.to_owned();
+    }
+    // No quote holds an empty line, so each paragraph has at most one.
+    let unquote = |paragraph: &str| {
+        let lines: Vec<_> = paragraph.lines().filter_map(|line| line.strip_prefix("> ")).collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    };
+    let quotes: Vec<_> = text.split("\n\n").filter_map(unquote).collect();
+    quotes.join("\n\n").replace("\\$", "$").replace("\\@", "@")
+}
+
 /// Escapes what Drover or an agent's program would act on. All else stays, since the text often holds code.
 pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::new();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_environments::RepositoryFacts;
 use drover_protocol::{EventData, Message, Role};
 use drover_requests::Result;
-use drover_session::Entry;
+use drover_session::{Entry, without_prompt};
 
 use super::{
     ChangeRunner,
@@ -60,7 +60,8 @@ impl ChangeRunner {
     /// What has led to the next commit. A change's first commit holds all that was done for its task.
     async fn cause(&self, facts: &RepositoryFacts) -> Result<Cause> {
         let Some(request) = &self.latest_request else { return Ok(Cause::Task) };
-        if facts.own_subjects.is_empty() || request.text.starts_with(&self.change.task) {
+        let text = without_prompt(&request.text);
+        if facts.own_subjects.is_empty() || text.starts_with(&self.change.task) {
             return Ok(Cause::Task);
         }
         let latest = self.factory.store.latest_events(&self.factory.session, &["change.sent_back"], None, 1).await?;
@@ -74,7 +75,7 @@ impl ChangeRunner {
                     Cause::Other(sent.reason)
                 }
             }
-            _ => Cause::Request(request.text.clone()),
+            _ => Cause::Request(text),
         })
     }
 }

@@ -106,6 +106,18 @@ impl ChangeRunner {
     async fn require_no_secret(&self, checkout: &Checkout, commit: &str, remote_has: &[String]) -> ActionResult<()> {
         let masker = self.factory.masker().await?.with(&checkout.facts().await?.included_values);
         let Some(place) = checkout.find_secret(commit, remote_has, masker.secrets()).await? else { return Ok(()) };
+        let outgoing = checkout.outgoing(commit, remote_has).await?;
+        for tip in &outgoing.foreign_tips {
+            if let Some(place) = checkout.find_secret(tip, remote_has, masker.secrets()).await? {
+                let subjects: Vec<_> = outgoing.foreign_commits.iter().map(|subject| masker.mask(subject)).collect();
+                return Err(Failure::Refused(format!(
+                    "Nothing was pushed, since a secret is in {}. It is in a commit of yours that the forge lacks, and \
+                     that the agent's work is built on: {}. Take it out of your commits, and start the task again",
+                    masker.mask(&place),
+                    name_commits(&subjects)
+                )));
+            }
+        }
         Err(Failure::Refused(format!(
             "Nothing was pushed, since a secret is in {}. Have the agent take it out of every commit \
              on the branch, and not only out of the last",
@@ -114,16 +126,21 @@ impl ChangeRunner {
     }
 
     fn refuse_foreign_commits(&self, subjects: &[String]) -> Failure {
-        let mut named: Vec<_> = subjects.iter().take(MAX_NAMED_COMMITS).map(|subject| format!("{subject:?}")).collect();
-        if subjects.len() > MAX_NAMED_COMMITS {
-            named.push("and more".to_owned());
-        }
         let base = self.change.worktree.base.as_deref().unwrap_or_default();
         let id = &self.factory.session;
         Failure::Refused(format!(
             "Nothing was pushed, since it would publish commits of yours that {base} lacks on the forge: {}. Push \
              {base} and run `drover pr {id}`, or publish them with `drover pr {id} --force`",
-            named.join(", ")
+            name_commits(subjects)
         ))
     }
+}
+
+/// The first few of some commits' subjects, for a message.
+fn name_commits(subjects: &[String]) -> String {
+    let mut named: Vec<_> = subjects.iter().take(MAX_NAMED_COMMITS).map(|subject| format!("{subject:?}")).collect();
+    if subjects.len() > MAX_NAMED_COMMITS {
+        named.push("and more".to_owned());
+    }
+    named.join(", ")
 }

@@ -9,13 +9,14 @@
 
 use std::sync::Arc;
 
-use drover_protocol::{DeltaKind, ToolOutcome};
+use drover_environments::{Checkout, SetupStage};
+use drover_protocol::{CallOrigin, DeltaKind, ToolOutcome};
 use drover_requests::{Error, Result};
 use drover_session::{Call, Job, Report, SessionAction, ToolResult};
 use drover_tools::{JobChange, McpResume, Notes, Output, Permit, Run, RunResult, Tools, WorkspaceAccess};
 
 use super::{RunningCall, ToolRunner, check_schema, to_result};
-use crate::{deltas::DeltaWriter, spawner::Spawner};
+use crate::{deltas::DeltaWriter, spawner::Spawner, tool_factory::ToolFactory};
 
 impl ToolRunner {
     /// Runs a call, and then the hooks that follow it. A call that hands work on, such as `spawn`, goes to `spawner`.
@@ -52,6 +53,10 @@ impl ToolRunner {
             let announced = tools.report_call_activity(id.as_str(), Some(self.turn)).await;
             announced.map_err(|error| Error::from_executor(&running.environment, error))?;
         }
+        let is_setup = call.call_origin == Some(CallOrigin::Setup);
+        if is_setup {
+            self.note_setup(SetupStage::Beginning).await;
+        }
         let ran = tools.run(&parsed, &Run { effect: &running.effect, permit: &permit, live: &live, mcp }).await;
         if is_mcp_change {
             // If this is lost, the executor stops counting at the end of the turn.
@@ -64,6 +69,9 @@ impl ToolRunner {
             RunResult::Question(request) => return Ok(Report::Paused { call: id, request: check_schema(request)? }),
             RunResult::Work(work) => return Ok(spawner.delegate(id, work).await),
         };
+        if is_setup && output.outcome == ToolOutcome::Ok {
+            self.note_setup(SetupStage::Passed).await;
+        }
         let (mut output, mut warnings) = match call.call_origin {
             Some(_) => (output, Vec::new()),
             None => tools.after_call(&id, &parsed, output).await,
@@ -80,6 +88,14 @@ impl ToolRunner {
             None => return Ok(Report::Ran { call: id, result, warnings }),
         };
         Ok(Report::Acted { call: id, act, warnings })
+    }
+
+    /// Tells the worktree how far its `setup` is. If that fails, more files than needed are kept when the worktree goes.
+    async fn note_setup(&self, stage: SetupStage) {
+        let ToolFactory { workspaces, snapshot, session, session_settings, .. } = &self.factory;
+        if let Ok(checkout) = Checkout::of(workspaces, snapshot, session, session_settings).await {
+            drop(checkout.note_setup(stage).await);
+        }
     }
 
     /// Makes the tools for a call, and waits for its executor however long the link is down. After a restart the call

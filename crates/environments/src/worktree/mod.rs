@@ -10,8 +10,8 @@ mod secrets;
 
 use std::time::Duration;
 
-pub use drover_exec::UpdateFrom;
 use drover_exec::{Confinement, Merge, MergePlan, Removal, WorktreeDiff};
+pub use drover_exec::{SetupStage, UpdateFrom};
 use drover_protocol::{Diff, Folder, SessionCreated, SessionId};
 use drover_requests::{Error, Result};
 use drover_tools::CommandEnv;
@@ -119,6 +119,15 @@ impl Checkout {
             return Err(Error::Conflict { code: "unmerged_work", detail });
         }
         Ok(())
+    }
+
+    /// Records when `setup` runs, so that what it leaves is not kept when the worktree goes.
+    pub async fn note_setup(&self, stage: SetupStage) -> Result<()> {
+        self.workspace
+            .executor
+            .note_worktree_setup(&self.request, stage)
+            .await
+            .map_err(|error| self.executor_error(error))
     }
 
     pub async fn merge(&self, merge: Merge) -> Result<MergePlan> {

@@ -41,6 +41,8 @@ pub struct Outgoing {
     pub lfs_objects: Vec<(String, u64)>,
     /// The subjects of the commits that the forge lacks and the session did not make.
     pub foreign_commits: Vec<String>,
+    /// The ids of the latest of those, which lead to the others.
+    pub foreign_tips: Vec<String>,
 }
 
 impl Checkout {
@@ -98,7 +100,12 @@ impl Checkout {
     pub async fn outgoing(&self, commit: &str, remote_has: &[String]) -> Result<Outgoing> {
         let packed = self.workspace.executor.pack(&self.request, outgoing_commits(commit, remote_has)).await;
         let (summary, pack) = packed.map_err(|error| self.executor_error(error))?;
-        Ok(Outgoing { pack, lfs_objects: summary.lfs_objects, foreign_commits: summary.foreign_commits })
+        Ok(Outgoing {
+            pack,
+            lfs_objects: summary.lfs_objects,
+            foreign_commits: summary.foreign_commits,
+            foreign_tips: summary.foreign_tips,
+        })
     }
 
     /// Where a push of `commit` would publish one of the `secrets`, or a file that `.worktreeinclude` has had copied.

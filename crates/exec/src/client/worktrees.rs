@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Error, Executor, Target};
 use crate::wire::{
-    CreatedWorktree, Merge, MergePlan, NewWorktree, OutgoingCommits, PackSummary, Removal, Request, UpdateFrom,
-    Worktree, WorktreeAction, WorktreeDiff, WorktreeFacts, WorktreeInspection, WorktreeOutcome,
+    CreatedWorktree, Merge, MergePlan, NewWorktree, OutgoingCommits, PackSummary, Removal, Request, SetupStage,
+    UpdateFrom, Worktree, WorktreeAction, WorktreeDiff, WorktreeFacts, WorktreeInspection, WorktreeOutcome,
 };
 
 impl Executor {
@@ -74,6 +74,11 @@ impl Executor {
     ) -> Result<WorktreeOutcome, Error> {
         let check_command = check_command.map(str::to_owned);
         self.on_worktree(worktree, WorktreeAction::Update { source, is_dry_run, check_command }).await
+    }
+
+    /// Tells a worktree when its `setup` runs. What that leaves is not kept when the worktree goes.
+    pub async fn note_worktree_setup(&self, worktree: &Worktree, stage: SetupStage) -> Result<(), Error> {
+        self.on_worktree(worktree, WorktreeAction::NoteSetup(stage)).await
     }
 
     /// Moves a worktree that holds no work to another commit of its base.

@@ -213,6 +213,7 @@ impl Undo {
                 let update = || tree.update(source, *is_dry_run, check_command.as_deref());
                 to_value(self.unguarded(with_checkout, checkout, update)?)?
             }
+            WorktreeAction::NoteSetup(stage) => to_value(tree.note_setup(*stage)?)?,
             WorktreeAction::StartFrom { commit } => {
                 to_value(self.unguarded(with_checkout, checkout, || tree.start_from(commit))?)?
             }

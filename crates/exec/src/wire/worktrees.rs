@@ -54,6 +54,7 @@ pub enum WorktreeAction {
     Update { source: UpdateFrom, is_dry_run: bool, check_command: Option<String> },
     StartFrom { commit: String },
     Revert { path: String, hunk: Option<String>, tree: String },
+    NoteSetup(SetupStage),
     Merge(Merge),
     Remove(Removal),
     KnownCommits,
@@ -75,11 +76,20 @@ impl WorktreeAction {
                 | Self::Update { .. }
                 | Self::StartFrom { .. }
                 | Self::Revert { .. }
+                | Self::NoteSetup(_)
                 | Self::Merge(_)
                 | Self::Remove(_)
                 | Self::ReceivePack { .. }
         )
     }
+}
+
+/// How far a worktree's `setup` command is.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SetupStage {
+    Beginning,
+    Passed,
 }
 
 /// How to make a worktree.
@@ -249,4 +259,6 @@ pub struct PackSummary {
     pub lfs_objects: Vec<(String, u64)>,
     /// The subjects of its commits that the session did not make.
     pub foreign_commits: Vec<String>,
+    /// The ids of the latest of those, which lead to the others.
+    pub foreign_tips: Vec<String>,
 }

@@ -23,8 +23,11 @@ use super::{
 };
 use crate::{
     patch::{MAX_PATCH_BYTES, truncate_patch},
-    wire::{Difference, FileChange, WorktreeDiff, WorktreeInspection},
+    wire::{CheckWarning, CheckWarningKind, Difference, FileChange, WorktreeDiff, WorktreeInspection},
 };
+
+/// How many nested repositories and very large files get a warning.
+const MAX_LEFT_OUT: usize = 30;
 
 impl Worktree {
     pub fn inspect(&self, check_command: Option<&str>) -> io::Result<WorktreeInspection> {
@@ -59,6 +62,8 @@ impl Worktree {
             folder: &self.subfolder().to_string_lossy(),
             has_copy_changed: &|path| self.has_copy_changed(&included, Path::new(path)),
         };
+        let mut warnings = warn_of_left_out(snapshot);
+        warnings.extend(warnings::between_trees(git, &base, tree, &paths, &check)?);
         Ok(WorktreeInspection {
             tree: tree.clone(),
             head: head.clone(),
@@ -66,7 +71,7 @@ impl Worktree {
             files: (paths.len() + snapshot.huge.len()) as u64,
             insertions,
             deletions,
-            warnings: warnings::between_trees(git, &base, tree, &paths, &check)?,
+            warnings,
         })
     }
 
@@ -179,6 +184,18 @@ impl Worktree {
         };
         snapshot.refs.iter().filter(move |(name, id)| is_work(name) && self.record.copied_refs.get(*name) != Some(*id))
     }
+}
+
+/// The warnings about the work that a check sees, and that the snapshot's tree lacks.
+fn warn_of_left_out(snapshot: &WorktreeSnapshot) -> Vec<CheckWarning> {
+    let repositories = snapshot.repositories.iter().map(|path| (path, "is a repository of its own, whose work"));
+    let huge = snapshot.huge.iter().map(|path| (path, "is very large, so it"));
+    let warn = |(path, reason): (&PathBuf, &str)| {
+        let path = path.display().to_string();
+        let text = format!("{path} {reason} is not in the change, yet the check may need it.");
+        CheckWarning { kind: CheckWarningKind::CheckChanged, path, text }
+    };
+    repositories.chain(huge).take(MAX_LEFT_OUT).map(warn).collect()
 }
 
 /// The files that differ between two trees or commits. Paths are within the repository.

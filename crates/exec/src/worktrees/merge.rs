@@ -162,6 +162,16 @@ impl Worktree {
         if foreign > 0 {
             plan.surprises.push(format!("it brings commits of other branches that {} lacks: {foreign}", plan.target));
         }
+        let all = snapshot.git.commits_leading_to(&[work], [tip])?;
+        let beyond_forge = snapshot.git.commits_leading_to(&[work], self.record.forge_bases.iter().chain([tip]))?;
+        let from_forge = all.len().saturating_sub(beyond_forge.len());
+        if from_forge > 0 {
+            plan.surprises.push(format!(
+                "your {} is behind the forge's, whose newer commits and their files would come along unless you pull \
+                 first: {from_forge}",
+                plan.target
+            ));
+        }
         let stranded = self.find_stranded(snapshot, work, &shared)?;
         for Stranded { name, kept_as, .. } in &stranded {
             let loss =

@@ -20,6 +20,7 @@ mod project;
 mod remove;
 mod repository;
 mod revert;
+mod setup;
 mod snapshot;
 mod submodules;
 mod surprises;
@@ -120,6 +121,9 @@ pub(crate) struct WorktreeRecord {
     signed_tip: Option<String>,
     /// The latest commit whose surprises a person has accepted.
     forced_tip: Option<String>,
+    /// When `setup` last began, and when it then passed.
+    setup_began: Option<setup::FileTime>,
+    setup_passed: Option<setup::FileTime>,
     /// The merge into the base branch that was last begun.
     merging: Option<MergeAttempt>,
     /// Whether its removal has begun, and all that is to be kept has been.

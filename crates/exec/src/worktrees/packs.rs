@@ -130,13 +130,15 @@ impl Worktree {
         git.run_into(&words, range.as_bytes(), &transfers::create(&self.home, transfer)?)?;
         let pointers = self.lfs_pointers(&self.objects_in(&range)?)?;
         let lfs_objects: BTreeSet<_> = pointers.into_iter().map(|pointer| (pointer.oid, pointer.size)).collect();
+        let foreign = self.foreign_commits(commits)?;
         Ok(PackSummary {
             lfs_objects: lfs_objects.into_iter().collect(),
-            foreign_commits: self.foreign_commits(commits)?,
+            foreign_commits: git.subjects(&foreign[..foreign.len().min(MAX_FOREIGN_COMMITS)])?,
+            foreign_tips: tips_among(&git, &foreign[foreign.len().saturating_sub(MAX_FOREIGN_COMMITS)..])?,
         })
     }
 
-    /// The subjects of the outgoing commits that the user's own branches have, and that the forge has never had.
+    /// The outgoing commits that the user's own branches have, and that the forge has never had.
     fn foreign_commits(&self, commits: &OutgoingCommits) -> io::Result<Vec<String>> {
         let git = self.objects_git();
         let refs = git.refs()?;
@@ -150,8 +152,7 @@ impl Worktree {
             git.commits_leading_to(&[&commits.tip], published.iter().chain(&others))?.into_iter().collect();
         let mut foreign = git.commits_leading_to(&[&commits.tip], &published)?;
         foreign.retain(|commit| !own.contains(commit));
-        foreign.truncate(MAX_FOREIGN_COMMITS);
-        git.subjects(&foreign)
+        Ok(foreign)
     }
 
     /// Writes all that a push would publish to a transfer, uncompressed. Each object is a line `TYPE ID SIZE PATH`, its
@@ -262,6 +263,15 @@ impl Worktree {
             .filter_map(|(object, content)| parse_pointer(&content?, &object.path))
             .collect())
     }
+}
+
+/// Those of some commits that are no ancestor of another.
+fn tips_among(git: &Git, commits: &[String]) -> io::Result<Vec<String>> {
+    if commits.is_empty() {
+        return Ok(Vec::new());
+    }
+    let words: Vec<_> = ["merge-base", "--independent"].into_iter().chain(commits.iter().map(String::as_str)).collect();
+    Ok(git.run_for_text(&words)?.lines().map(str::to_owned).collect())
 }
 
 fn parse_pointer(content: &[u8], path: &str) -> Option<LfsPointer> {

@@ -21,6 +21,9 @@ use crate::{
     wire::Removal,
 };
 
+/// How deep ignored folders are searched. One that lies deeper is kept.
+const MAX_DEPTH: usize = 20;
+
 impl Worktree {
     /// Removes the worktree, after keeping what `removal` asks for. Gives the branch that keeps its work, if it had any
     /// to keep. Doing it again changes nothing.
@@ -83,28 +86,46 @@ impl Worktree {
         self.copy_lfs_objects()
     }
 
-    /// The files to keep when the worktree goes: those that git does not carry, no tool makes again, and the user does
-    /// not have already.
+    /// The files to keep when the worktree goes: those that git does not carry, neither a tool nor `setup` makes
+    /// again, and the user does not have already.
     pub(super) fn files_to_keep(&self, snapshot: &WorktreeSnapshot) -> io::Result<Vec<PathBuf>> {
         if !self.path.exists() {
             return Ok(Vec::new());
         }
         let ignored = self.ignored_paths(snapshot)?;
-        let mut output: Vec<PathBuf> =
-            ignored.iter().chain(&snapshot.included).map(|path| path.iter().collect()).collect();
         let included = self.included_files();
-        output.retain(|path| self.holds_files_to_keep(path, &included, 0));
+        let paths = ignored.iter().chain(&snapshot.included).map(|path| path.iter().collect());
+        let mut output: Vec<_> = paths.flat_map(|path| self.parts_to_keep(path, &included, 0)).collect();
         output.extend(snapshot.huge.iter().chain(&snapshot.repositories).cloned());
         output.sort();
         output.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(output)
     }
 
+    /// What to keep of a path. A folder is kept whole, unless some of it is as `setup` has left it.
+    fn parts_to_keep(&self, path: PathBuf, included: &IncludedFiles, depth: usize) -> Vec<PathBuf> {
+        if !self.holds_files_to_keep(&path, included, depth) {
+            return Vec::new();
+        }
+        let full = self.path.join(&path);
+        let is_folder = full.symlink_metadata().is_ok_and(|found| found.is_dir());
+        // A part of a repository is of no use.
+        let may_split = is_folder && depth < MAX_DEPTH && !path.ends_with(".git");
+        if !may_split || !self.holds_files_of_setup(&full, MAX_DEPTH - depth) {
+            return vec![path];
+        }
+        let entries = fs::read_dir(&full).into_iter().flatten().flatten();
+        entries.flat_map(|entry| self.parts_to_keep(path.join(entry.file_name()), included, depth + 1)).collect()
+    }
+
     /// `path` is from the top of the worktree.
     fn holds_files_to_keep(&self, path: &Path, included: &IncludedFiles, depth: usize) -> bool {
-        const MAX_DEPTH: usize = 20;
         let full = self.path.join(path);
-        if depth > MAX_DEPTH || !full.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        let found = full.symlink_metadata();
+        if found.as_ref().is_ok_and(|found| !found.is_dir() && self.is_left_by_setup(found)) {
+            return false;
+        }
+        if depth > MAX_DEPTH || !found.is_ok_and(|found| found.is_dir()) {
             return !included.contains_key(path) || self.has_copy_changed(included, path);
         }
         let mut entries = fs::read_dir(&full).into_iter().flatten().flatten();

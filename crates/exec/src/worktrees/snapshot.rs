@@ -187,6 +187,10 @@ impl Worktree {
             &["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin"],
             &path_list(&paths),
         )?;
+        // A submodule's status leaves out the edits in its own submodules.
+        let is_nested = |path: &&PathBuf| submodules.iter().any(|outer| *path != outer && path.starts_with(outer));
+        let nested: Vec<_> = self.record.submodules.keys().filter(is_nested).cloned().collect();
+        submodules.extend(nested);
         submodules.retain(|path| has_unpushed_work(&self.path.join(path), self.record.submodules.get(path)));
         snapshot.repositories.extend(submodules);
         snapshot.tree = git.run_for_text(&["write-tree"])?;

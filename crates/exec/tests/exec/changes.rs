@@ -8,8 +8,8 @@ use std::{
 };
 
 use drover_exec::{
-    Confinement, Merge, NewWorktree, OutgoingCommits, Removal, SandboxChoice, UpdateFrom, Worktree, WorktreeInspection,
-    WorktreeOutcome,
+    Confinement, Merge, NewWorktree, OutgoingCommits, Removal, SandboxChoice, SetupStage, UpdateFrom, Worktree,
+    WorktreeInspection, WorktreeOutcome,
 };
 
 use crate::{Bench, worktrees::by_hand};
@@ -228,6 +228,56 @@ async fn submodules_are_filled_from_the_users_and_follow_an_update() {
     assert_eq!(tree.run("git status --porcelain; cat lib/a"), "A  own\nlater");
     assert_eq!(tree.inspect().await.tree, updated.tree);
     assert!(tree.land(Some(&updated.tree)).await);
+
+    // No tree holds this work, so a check that passes with it says less.
+    assert_eq!(tree.inspect().await.warnings, []);
+    for (script, paths) in [
+        ("echo edit > lib/inner/a", &["lib/inner"][..]),
+        ("echo edit > lib/a", &["lib", "lib/inner"]),
+        ("git init -q nested; truncate -s 101M huge", &["nested", "lib", "lib/inner", "huge"]),
+    ] {
+        tree.run(script);
+        let seen = tree.inspect().await;
+        assert_eq!(seen.tree, updated.tree);
+        assert_eq!(seen.warnings.iter().map(|warning| &warning.path).collect::<Vec<_>>(), paths);
+    }
+}
+
+#[tokio::test]
+async fn what_setup_has_left_is_not_kept_unless_it_has_changed() {
+    let bench = Bench::new();
+    by_hand(&bench.work, &format!("printf 'deps\\ncache\\nout\\n' > .gitignore; {REPOSITORY}"));
+    let tree = Tree::new(&bench, "s", None).await;
+    tree.run("mkdir deps; touch deps/earlier");
+    bench.executor.note_worktree_setup(&tree.request, SetupStage::Beginning).await.unwrap();
+    tree.run("mkdir -p deps/a/node_modules cache; touch deps/a/node_modules/x deps/a/same deps/a/edited cache/x");
+    bench.executor.note_worktree_setup(&tree.request, SetupStage::Passed).await.unwrap();
+    tree.run("echo edit > deps/a/edited; touch -r deps/a/same deps/a/edited; mkdir out; touch out/report");
+
+    let removal = Removal { keeps_ignored_files: true, ..Removal::default() };
+    bench.executor.remove_worktree(&tree.request, removal).await.unwrap();
+    let kept = by_hand(&tree.path.with_added_extension("kept"), "find . -type f | sort");
+    assert_eq!(kept, "./deps/a/edited\n./deps/earlier\n./out/report");
+}
+
+#[tokio::test]
+async fn the_forges_newer_commits_are_a_surprise_until_they_have_been_pulled() {
+    let bench = Bench::new();
+    let script = "git switch -q --detach; touch theirs; git add .; git commit -qm theirs; git rev-parse HEAD";
+    let newer = by_hand(&bench.work, &format!("{REPOSITORY}; {script}; git switch -q main"));
+    let tree = Tree::new(&bench, "s", None).await;
+    bench.executor.start_worktree_from(&tree.request, &newer).await.unwrap();
+    tree.run("touch own");
+    let preview = async || {
+        let merge = Merge { title: "Title".into(), is_dry_run: true, ..Merge::default() };
+        bench.executor.merge_worktree(&tree.request, merge).await.unwrap()
+    };
+    let surprises = preview().await.surprises;
+    assert!(matches!(&surprises[..], [only] if only.contains("main is behind the forge's")), "{surprises:?}");
+
+    by_hand(&bench.work, &format!("git merge -q {newer}"));
+    let plan = preview().await;
+    assert_eq!((plan.surprises.len(), plan.changes.len()), (0, 1));
 }
 
 #[tokio::test]
@@ -247,6 +297,7 @@ async fn commits_travel_to_and_from_a_forge_in_packs() {
     let (summary, _) =
         executor.pack(&tree.request, outgoing(&done(tree.commit(false).await).head, &first)).await.unwrap();
     assert_eq!(summary.foreign_commits, ["unpushed"]);
+    assert_eq!(summary.foreign_tips, [by_hand(&bench.work, "git rev-parse main")]);
     assert_eq!(summary.lfs_objects, [(oid.clone(), 7)]);
     assert!(executor.lfs_object(&tree.request, &oid).await.unwrap_err().to_string().contains("git lfs fetch"));
 

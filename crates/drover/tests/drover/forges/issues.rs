@@ -100,4 +100,15 @@ async fn start_from_a_mention(scene: &mut Scene) {
     scene.let_it_poll(number).await;
     let pull = scene.pull(number).await;
     assert!(pull.is_draft && pull.state == PullState::Open, "{pull:?}");
+    assert_eq!(change["task"], "Add a farewell\n\n@bot please take this");
+
+    // A later mention reaches the same session, and the first is not sent again.
+    scene.drover.model.on("please also wave", [say("It waves.")]);
+    scene.forge.people.comment(User::Owner, issue, "@bot please also wave").await;
+    eventually("the later mention", async || scene.model_has_seen("please also wave").then_some(())).await;
+    let_it_watch(scene).await;
+    let log = scene.drover.log(&format!("/sessions/{id}/events")).await;
+    let messages = log.iter().filter(|event| event["type"] == "message.added").map(|event| &event["data"]);
+    let asks: Vec<_> = messages.filter(|message| text(&message["text"]).contains("@bot")).collect();
+    assert!(matches!(asks[..], [_, later] if later["terms"]["deadline"].is_string()), "{asks:?}");
 }

@@ -7,6 +7,7 @@ use drover_testkit::{assert_holds, eventually, say, until};
 use serde_json::json;
 
 use super::scene::{SECRET, Scene};
+use crate::machines::by_hand;
 
 pub async fn what_the_forge_refuses_is_said_and_nothing_is_lost(kind: ForgeKind) {
     let scene = Scene::started(kind).await;
@@ -52,6 +53,17 @@ pub async fn what_the_forge_refuses_is_said_and_nothing_is_lost(kind: ForgeKind)
     let said = scene.attention(&id, "refused").await;
     assert!(said.contains("settings.txt") && !said.contains(SECRET), "{said}");
     assert_eq!(forge.head(&pull.branch).await, Some(pull.head));
+    assert!(said.contains("Have the agent"), "{said}");
+
+    // One in a commit of the user's own is not the agent's to take out. This one is known, since it is the token.
+    let token = forge.people.token(User::Bot);
+    by_hand(drover, &format!("echo {token} > leaked; git add leaked; git commit -qm 'Leak {token}'"));
+    scene.on("Add a farewell", "echo bye > farewell", "It says goodbye.");
+    let id = drover.begin_with("Add a farewell", json!({"worktree": true, "mode": null, "title": "Bye"})).await;
+    scene.change_when(&id, "the change to be ready", |change| change["status"] == "ready").await;
+    drover.cli(&["pr", &id, "--force"]).await;
+    let said = scene.attention(&id, "refused").await;
+    assert!(said.contains("a commit of yours") && said.contains("Leak "), "{said}");
     assert_eq!(forge.people.pulls().await.len(), 1);
 }
 

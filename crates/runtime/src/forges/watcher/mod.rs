@@ -3,6 +3,7 @@
 //! A *watch* is one `[[forges.NAME.watch]]`. One task serves all the watches of a repository, so that an issue with two
 //! of their labels is still started once.
 
+mod mentions;
 mod message;
 mod record;
 mod requests;
@@ -11,10 +12,12 @@ mod start;
 use std::{collections::BTreeSet, time::Duration};
 
 use drover_config::{Settings, Watch};
+use drover_forges::Comment;
 use drover_protocol::{ChangeStatus, ForgeRepository, SectionHealth, Timestamp};
-use drover_requests::Result;
+use drover_requests::{Result, Seed};
 
 use self::{
+    mentions::Delivery,
     record::WatchRecord,
     requests::{Hold, IssueReader, Request},
 };
@@ -51,6 +54,11 @@ impl Watched {
 
     fn is(&self, other: &ForgeRepository) -> bool {
         self.repository.forge == other.forge && self.repository.path.eq_ignore_ascii_case(&other.path)
+    }
+
+    /// What the ids of an issue's session and of its first message are made from.
+    fn seed_of(&self, issue: u64) -> Seed {
+        Seed::of(&format!("issue {} {issue}", self.key))
     }
 
     /// Its watches, in the order of the settings.
@@ -132,11 +140,12 @@ impl Watcher {
             Ok((found, base)) => {
                 let wanted = found.requests.len();
                 let started = self.start_issues(found.requests, &watches, &base, &mut errors).await?;
+                record.notes = found.held.iter().map(|(issue, hold)| self.describe_held(*issue, *hold)).collect();
+                let has_waiting = self.deliver(&found.mentions, &watches, &mut record.notes).await;
                 // An issue that still waits must stay among those that are read.
-                if started == wanted {
+                if started == wanted && !has_waiting {
                     record.window = found.next_window;
                 }
-                record.notes = found.held.iter().map(|(issue, hold)| self.describe_held(*issue, *hold)).collect();
             }
             Err(Some(error)) => errors.push(error),
             Err(None) => return Ok(()),
@@ -191,6 +200,29 @@ impl Watcher {
             }
         }
         Ok(started)
+    }
+
+    /// Sends the mentions in started issues to their sessions, and adds a note about each issue whose session cannot
+    /// take them. Says whether any must be tried again.
+    async fn deliver(&self, mentions: &[(u64, Vec<Comment>)], watches: &[Watch], notes: &mut Vec<String>) -> bool {
+        let path = &self.watched.repository.path;
+        let mut has_waiting = false;
+        for (issue, comments) in mentions {
+            let reason = match self.monitor.deliver_mentions(&self.watched, watches, *issue, comments).await {
+                Ok(Delivery::Done) => continue,
+                Ok(Delivery::Busy) => {
+                    has_waiting = true;
+                    continue;
+                }
+                Ok(Delivery::Refused(reason)) => reason.to_owned(),
+                Err(error) => {
+                    has_waiting = true;
+                    self.monitor.masker()(&error.to_string())
+                }
+            };
+            notes.push(format!("Drover has not acted on a mention in #{issue} of {path}: {reason}"));
+        }
+        has_waiting
     }
 
     async fn count_sessions_at_work(&self) -> Result<usize> {

@@ -78,3 +78,26 @@ pub(super) async fn started_issues(store: &Store, watched: &Watched) -> Result<B
 pub(super) async fn mark_started(store: &Store, watched: &Watched, issue: u64, session: &SessionId) -> Result<()> {
     Ok(store.put_key_values([KeyValue::new(&started_scope(watched), &issue.to_string(), session)]).await?)
 }
+
+/// What an issue's session has been told.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Heard {
+    /// The label of the watch that has started it.
+    pub label: String,
+    /// The ids of the comments that it has had.
+    pub comments: BTreeSet<String>,
+}
+
+impl Heard {
+    pub async fn read(store: &Store, watched: &Watched, issue: u64) -> Result<Self> {
+        Ok(store.key_value(&Self::scope(watched), &issue.to_string()).await?.unwrap_or_default())
+    }
+
+    pub async fn save(&self, store: &Store, watched: &Watched, issue: u64) -> Result<()> {
+        Ok(store.put_key_values([KeyValue::new(&Self::scope(watched), &issue.to_string(), self)]).await?)
+    }
+
+    fn scope(watched: &Watched) -> String {
+        format!("issue comments {}", watched.key)
+    }
+}

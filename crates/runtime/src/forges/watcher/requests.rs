@@ -64,6 +64,8 @@ pub(super) struct Found {
     pub requests: Vec<Request>,
     /// The issues that are asked for, but must be asked for again.
     pub held: Vec<(u64, Hold)>,
+    /// The comments that mention Drover in each issue that has been started. Its session may have had some of them.
+    pub mentions: Vec<(u64, Vec<Comment>)>,
     /// The window for the next poll, once all the requests have been started.
     pub next_window: Window,
 }
@@ -107,17 +109,28 @@ struct PassedOver {
     hold: Option<Hold>,
 }
 
+/// An issue that has been started, as it was last read.
+struct Started {
+    updated_at: Timestamp,
+    /// When it was first seen in this state.
+    since: Instant,
+    /// Whether it has been read since it has settled, and so need not be read again.
+    is_final: bool,
+    mentions: Vec<Comment>,
+}
+
 /// Reads one repository's issues again and again.
 #[derive(Default)]
 pub(super) struct IssueReader {
     /// By the issue's number. It holds only those that are still listed.
     passed_over: BTreeMap<u64, PassedOver>,
+    started: BTreeMap<u64, Started>,
     /// When the store was last restored from a backup.
     pub restored_at: Option<Timestamp>,
 }
 
 impl IssueReader {
-    /// Looks at all issues but those that have been `started`. `labels` has each watch's label.
+    /// In the issues that have been `started`, it looks only for mentions. `labels` has each watch's label.
     pub async fn read(
         &mut self,
         api: &dyn Forge,
@@ -131,14 +144,18 @@ impl IssueReader {
         let mut candidates = list_candidates(api, labels, window).await?;
         let latest_change = candidates.values().map(|candidate| candidate.issue.updated_at).max();
         let read_to = latest_change.unwrap_or_default().max(window.read_to);
-        let mut found = Found { requests: Vec::new(), held: Vec::new(), next_window: Window { read_to, ..window } };
+        let mut writers = Writers::new(api);
+        let issues = candidates.values().map(|candidate| &candidate.issue);
+        let issues = issues.filter(|issue| started.contains(&issue.number)).collect();
+        let mentions = self.read_mentions(api, &mut writers, issues, window.began).await?;
+        let mut found =
+            Found { requests: Vec::new(), held: Vec::new(), mentions, next_window: Window { read_to, ..window } };
         candidates.retain(|number, _| !started.contains(number));
         self.passed_over.retain(|number, known| {
             let is_same = |now: &Candidate| now.issue.updated_at == known.updated_at && now.watches == known.watches;
             candidates.get(number).is_some_and(is_same)
         });
 
-        let mut writers = Writers::new(api);
         for (number, candidate) in candidates {
             let known = self.passed_over.get(&number);
             if known.is_some_and(|known| known.is_final) {
@@ -165,6 +182,34 @@ impl IssueReader {
         }
         found.held = self.passed_over.iter().filter_map(|(number, known)| Some((*number, known.hold?))).collect();
         Ok(found)
+    }
+
+    /// The mentions in each of these started issues that has any.
+    async fn read_mentions(
+        &mut self,
+        api: &dyn Forge,
+        writers: &mut Writers<'_>,
+        issues: Vec<&Issue>,
+        began: Timestamp,
+    ) -> Result<Vec<(u64, Vec<Comment>)>> {
+        self.started.retain(|number, known| {
+            issues.iter().any(|issue| issue.number == *number && issue.updated_at == known.updated_at)
+        });
+        for issue in issues {
+            let known = self.started.get(&issue.number);
+            if known.is_some_and(|known| known.is_final) {
+                continue;
+            }
+            let since = known.map_or_else(Instant::now, |known| known.since);
+            let is_final = since.elapsed() >= SETTLING;
+            let own_login = api.own_login().await?;
+            let mut comments = api.issue_comments(issue.number).await?;
+            comments.retain(|comment| comment.created_at >= began && text::mentions(&comment.text, &own_login));
+            let mentions = writers.hear(comments).await?;
+            self.started.insert(issue.number, Started { updated_at: issue.updated_at, since, is_final, mentions });
+        }
+        let with_mentions = self.started.iter().filter(|(_, known)| !known.mentions.is_empty());
+        Ok(with_mentions.map(|(number, known)| (*number, known.mentions.clone())).collect())
     }
 }
 
@@ -293,6 +338,15 @@ mod tests {
             commented(9, comment("drover", &text::sign("@drover has done it", "key"))),
         ];
         assert_eq!(requested(issues).await, [(1, 0), (2, 0)]);
+    }
+
+    #[tokio::test]
+    async fn a_started_issue_gives_only_its_writers_mentions() {
+        let wanted = comment("owner", "@drover also this");
+        let comments = vec![comment("stranger", "@drover and that"), comment("owner", "Thanks"), wanted.clone()];
+        let issues = vec![FakeIssue { comments, ..labelled(issue(99, "owner", ""), "drover", "owner") }];
+        let found = read(&mut IssueReader::default(), &FakeForge { issues, ..FakeForge::default() }).await;
+        assert_eq!((found.requests.len(), found.mentions), (0, vec![(99, vec![wanted])]));
     }
 
     #[tokio::test]

@@ -3,9 +3,10 @@
 //! The session's id follows from the issue, and the store never takes an id twice, even after a deletion. So a crash or
 //! a second leader can only repeat a start that then does nothing.
 
-use drover_config::Watch;
+use drover_config::{ForgeKind, Watch};
+use drover_forges::Forges;
 use drover_protocol::{Budget, IssueLink, Message, MessageId, NATIVE, NewSession, Role, SessionId, Timestamp};
-use drover_requests::{Error, Result, Seed};
+use drover_requests::{Error, Result};
 use drover_session::Command;
 
 use super::{Watched, message, record, requests::Request};
@@ -38,7 +39,7 @@ impl ForgeMonitor {
         base: &str,
     ) -> Result<()> {
         let store = &self.sessions.store;
-        let seed = Seed::of(&format!("issue {} {}", watched.key, request.issue.number));
+        let seed = watched.seed_of(request.issue.number);
         let id = SessionId::from_bits(seed.0);
         if store.session(&id).await?.is_none() {
             let mask = self.masker();
@@ -49,10 +50,15 @@ impl ForgeMonitor {
             let budget = self.budget_for(watch).await?;
             let (created, secret) = self.sessions.builder.build_for_issue(new, &id, link, budget).await?;
 
-            let text = message::task(&watched.repository.path, request, &mask);
+            // If the forge's entry has just gone, the rules of the one that hides most apply.
+            let forge = Forges::settings(&self.config.current(), &watched.repository.forge);
+            let kind = forge.map_or(ForgeKind::Gitea, |forge| forge.kind);
+            let text = message::task(kind, &watched.repository.path, request, &mask);
             let mut message = Message::new(MessageId::from_bits(seed.0), Role::User, text);
             message.turn_options.verify.clone_from(&watch.verify);
             message.turn_options.deadline = Some(Timestamp::now() + watch.timeout);
+            let comments = request.comments.iter().map(|comment| comment.id.clone()).collect();
+            record::Heard { label: watch.label.clone(), comments }.save(store, watched, request.issue.number).await?;
             let first = Command::Send { message, queue: false };
             match self.sessions.open(id.clone(), created, Some(title), secret, Some(first)).await {
                 Ok(_) => {}
