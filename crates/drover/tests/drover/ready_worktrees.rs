@@ -106,6 +106,7 @@ fn repository_with_setup(drover: &Drover) {
 async fn merge_and_tear_down(drover: &Drover, session: &str) {
     let change = drover.get(&format!("/changes/{session}")).await;
     assert_eq!(json!([change["checks"][0]["passed"], change["checks"][0]["stale"]]), json!([true, false]), "{change}");
+    assert_eq!(drover.get(&format!("/sessions/{session}/merge")).await["kept"], json!([]), "`setup` has made `built`");
     drover.cli(&["merge", session]).await.exits(0);
     let calls = drover.events(session, "tool.finished").await;
     assert_holds(&calls.last().expect("a call")["output"], "down-PORT=1\n");
