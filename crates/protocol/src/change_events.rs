@@ -129,25 +129,48 @@ pub enum ActionOutcome {
     /// For the actions that have nothing more to say.
     Done,
     /// After a commit or an update: the worktree as it is now.
-    Changed { inspection: Inspection },
+    Changed {
+        inspection: Inspection,
+    },
     /// A commit or an update has met conflicts. `commit` is what the agent has to merge. It is null if a merge is
     /// under way in the worktree already.
-    Conflicted { paths: Vec<String>, commit: Option<String> },
+    Conflicted {
+        paths: Vec<String>,
+        commit: Option<String>,
+    },
     /// Nothing has landed, since the base has moved on or conflicts.
     Behind,
     /// It has been merged, in the user's repository or on the forge.
-    Landed { closed: WorktreeClosed },
+    Landed {
+        closed: WorktreeClosed,
+    },
     /// The worktree has gone. `kept_on` is the branch that keeps its unpublished work, if it had any.
-    Removed { kept_on: Option<String> },
-    Pushed { repository: ForgeRepository },
+    Removed {
+        kept_on: Option<String>,
+    },
+    Pushed {
+        repository: ForgeRepository,
+    },
     /// Nothing was pushed, since the branch stands at somebody else's commit.
-    Overtaken { head: String },
+    Overtaken {
+        head: String,
+    },
     /// `draft` is false if the forge has no drafts.
-    Opened { number: u64, url: String, draft: bool },
+    Opened {
+        number: u64,
+        url: String,
+        draft: bool,
+    },
     /// It may pass by itself, or once a token has been mended. `wait_seconds` is what a rate limit has asked for.
-    Unavailable { error: String, needs_person: bool, wait_seconds: Option<u32> },
+    Unavailable {
+        error: String,
+        needs_person: bool,
+        wait_seconds: Option<u32>,
+    },
     /// Trying again would not help.
-    Refused { error: String },
+    Refused {
+        error: String,
+    },
 }
 
 /// The change has reached the front of the merge queue.

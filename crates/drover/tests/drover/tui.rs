@@ -230,7 +230,8 @@ async fn a_change_waits_in_the_inbox_and_is_merged_with_its_setup_and_teardown_o
     app.sees("check.sh has changed").await;
     app.sees("1 in /inbox").await;
     app.types("/inbox\r", "ready · 1 file, +1 -1 · checks: 1 passed · 1 warning").await;
-    app.types("\r/diff\r", "+exit 0").await;
+    app.types("\r/pr\r", "a pull request needs a remote").await;
+    app.types("/diff\r", "+exit 0").await;
     let session = drover.get("/sessions").await["items"][0].take();
     let unseen = std::path::Path::new(session["worktree"]["path"].as_str().unwrap()).join("unseen");
     std::fs::write(&unseen, "").unwrap();
