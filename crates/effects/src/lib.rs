@@ -3,7 +3,6 @@
 //!
 //! This crate is internal: its API may change in any release.
 
-mod activity;
 pub mod agents;
 mod blobs;
 mod change;
@@ -26,8 +25,8 @@ mod tool_runner;
 mod transcript;
 mod workflow_messages;
 
-pub use activity::activity;
 pub use blobs::blob;
+pub use change::activity;
 pub use control::Control;
 pub use deltas::{DeltaBuffer, DeltaBuffers, DeltaHandle, DeltaWriter};
 pub use external::{AgentCredential, TunnelConnection, TurnLimits};

@@ -339,13 +339,3 @@ pub struct Revert {
     /// The `tree` of the diff that was on screen. If the files have changed since, the answer is 409.
     pub tree: String,
 }
-
-/// `GET /changes/{id}/diff`: how the worktree differs from its base.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct ChangeDiff {
-    /// The git tree of the worktree's files.
-    pub tree: String,
-    #[serde(flatten)]
-    pub diff: crate::Diff,
-}

@@ -31,6 +31,7 @@ mod outbox;
 mod policy;
 mod reply;
 mod schedule;
+mod schedule_events;
 mod server;
 mod session;
 mod session_events;
@@ -75,6 +76,7 @@ pub use policy::{
 };
 pub use reply::{Page, Problem};
 pub use schedule::*;
+pub use schedule_events::*;
 pub use server::{
     AddedEntry, NewEntry, Node, NodeStatus, Process, ProviderStatus, SectionHealth, ServerFile, ServerStatus, Shutdown,
 };
@@ -91,8 +93,9 @@ pub use turn::{
     ToolStarted, TurnFinished, TurnOutcome, TurnPrepared, TurnStarted, TurnStopping, Warning,
 };
 pub use undo::{
-    Change, ChangeKind, Checkpoint, Collected, Diff, DiffQuery, FilesRestored, Fork, Merge, MergePreview, RefChange,
-    Rewind, RewindFailed, RewindStarted, SessionForked, SessionRewound, TurnCheckpointed, Worktree, WorktreeClosed,
+    Change, ChangeDiff, ChangeKind, Checkpoint, Collected, Diff, DiffQuery, FilesRestored, Fork, Merge, MergePreview,
+    RefChange, Rewind, RewindFailed, RewindStarted, SessionForked, SessionRewound, TurnCheckpointed, Worktree,
+    WorktreeClosed,
 };
 pub use usage::{Budget, BudgetStatus, Spend, UsageGroup, UsageQuery, UsageRecorded, UsageReport, UsageRow};
 pub use workflow::*;

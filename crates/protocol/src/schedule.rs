@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{MessageId, NewSession, SessionCreated, SessionId, Timestamp};
+use crate::{MessageId, NewSession, SessionId, Timestamp};
 
 /// The `agent` of a schedule's log.
 pub const SCHEDULE: &str = "schedule";
@@ -177,20 +177,4 @@ impl std::fmt::Display for RunStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
-}
-
-/// All that a schedule remembers, so that no earlier event need be read again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct ScheduleSaved {
-    /// The next time that it is due.
-    pub next: Option<Timestamp>,
-    pub paused: bool,
-    /// How many runs it has had.
-    pub runs: u32,
-    /// The runs that are pending or running, the oldest first.
-    pub open: Vec<ScheduleRun>,
-    /// Once the schedule has been edited, this takes the place of its `session.created`.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub edited: Option<Box<SessionCreated>>,
 }

@@ -269,3 +269,13 @@ pub struct Collected {
     /// What is old enough and was kept all the same, and why.
     pub kept: Vec<String>,
 }
+
+/// `GET /changes/{id}/diff`: how the worktree differs from its base.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct ChangeDiff {
+    /// The git tree of the worktree's files.
+    pub tree: String,
+    #[serde(flatten)]
+    pub diff: Diff,
+}

@@ -3,6 +3,7 @@
 //! Any action may be run again after a crash, so each looks first whether it has happened. A [`Checkout`] is the handle
 //! on the worktree, in whichever environment that is. Only the server talks to the forge.
 
+mod activity;
 mod commit;
 mod failure;
 mod pull_request;
@@ -18,6 +19,7 @@ use drover_protocol::{ActionOutcome, ChangeAction, Inspection, Message, UpdateSo
 use drover_requests::Result;
 use drover_session::ChangeState;
 
+pub use self::activity::activity;
 pub(crate) use self::{commit::latest_request, failure::Failure, text::start_of};
 use self::{failure::ActionResult, text::Redactor};
 use crate::{control::Control, forge_access::ForgeAccess, model::ModelCaller, tool_factory::ToolFactory};

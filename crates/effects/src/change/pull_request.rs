@@ -4,13 +4,13 @@ use drover_forges::{NewPull, Pull, text::signature};
 use drover_protocol::{ActionOutcome, PullRequestState, WorktreeClosed};
 use drover_requests::{Error, Result};
 
+use super::activity::activity;
 use super::{
     ChangeRunner,
     failure::{ActionResult, Failure},
     remote::{Remote, is_same},
     text::{Description, Proof, Redactor, has_proof, reply_text, with_proof},
 };
-use crate::activity::activity;
 
 impl ChangeRunner {
     pub(super) async fn open(&self, remote: &Remote) -> ActionResult {

@@ -6,7 +6,7 @@
 use std::{io, path::Path};
 
 use super::{
-    Worktree,
+    Worktree, decode,
     inspect::changes_between,
     origin_of,
     repository::{Git, lines, revisions},
@@ -140,11 +140,6 @@ fn pull_request_template(git: &Git, commit: &str) -> Option<String> {
         git.blob_sizes(&id).ok()?.pop()?.filter(|size| *size <= MAX_TEMPLATE_BYTES)?;
         Some(decode(&git.read_blobs(&id).ok()?.pop()??))
     })
-}
-
-/// A file's text, without a byte order mark, and with plain line ends.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
 }
 
 fn shorten(message: &str) -> String {

@@ -336,3 +336,8 @@ fn old_paths_with_extension(home: &Path, ending: &'static str, age: Duration) ->
     let all = fs::read_dir(home.join(WORKTREES_FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
     all.filter(move |path| path.extension().is_some_and(|own| own == ending) && is_old(path))
 }
+
+/// A file's text, without a byte order mark, and with plain line ends.
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
+}

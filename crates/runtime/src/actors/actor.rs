@@ -23,7 +23,6 @@ use super::{
     slots::Slot,
     summary::{first_commit, is_upkeep, summarise_change, summarise_log},
 };
-use crate::sessions::has_ended;
 
 /// Inputs that are committed together.
 type Batch = Vec<Queued>;
@@ -349,7 +348,7 @@ fn needs_slot(state: &State) -> bool {
     let lineage = &state.settings.lineage;
     let is_child = !lineage.ancestors.is_empty() && !lineage.is_reviewer && !state.is_workflow_run();
     // A parent keeps its slot while it waits for a child's worktree to close, so closing one must take none.
-    let is_closing = state.settings.worktree.is_some() && has_ended(state);
+    let is_closing = state.settings.worktree.is_some() && state.has_change_ended();
     is_child && state.status() == Status::Running && !state.is_stopping() && !is_closing
 }
 

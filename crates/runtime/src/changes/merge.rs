@@ -10,7 +10,7 @@ use drover_session::{Refusal, State};
 use drover_store::KeyValue;
 
 use super::Changes;
-use crate::sessions::{has_ended, held_up};
+use crate::sessions::held_up;
 
 /// The scope of the key-value rows that say, for each request that waits for a merge, after which position that begins.
 const REQUESTS_SCOPE: &str = "merge_requests";
@@ -54,7 +54,7 @@ impl Changes {
             None => {
                 let after = self.sessions.head(&id).await?;
                 let (_, state) = self.sessions.replay(id.as_str()).await?;
-                if has_ended(&state) {
+                if state.has_change_ended() {
                     return self.sessions.finish_merge(&id, &state).await;
                 }
                 self.join_queue(&id, &state, asked).await?;

@@ -25,10 +25,7 @@ use drover_session::{ChangeCommand, Command, Refusal, State};
 
 use self::inspection::Inspector;
 pub use self::queue::next_to_land;
-use crate::{
-    cluster::Cluster,
-    sessions::{Sessions, has_ended},
-};
+use crate::{cluster::Cluster, sessions::Sessions};
 
 /// The requests about changes. Wherever a method takes a session's id, a unique prefix will do.
 #[derive(Clone)]
@@ -213,7 +210,7 @@ impl Changes {
     async fn replay_open(&self, id: &str) -> Result<(SessionId, State)> {
         let (id, state) = self.sessions.replay(id).await?;
         let is_child = !state.settings.lineage.ancestors.is_empty();
-        if state.settings.worktree.is_none() || is_child || has_ended(&state) {
+        if state.settings.worktree.is_none() || is_child || state.has_change_ended() {
             return Err(Refusal::NoChange.into());
         }
         Ok((id, state))

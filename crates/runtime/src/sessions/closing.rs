@@ -49,7 +49,7 @@ impl Sessions {
 
     /// Fails if the change has an open pull request or is being merged, or its worktree holds work that is not merged.
     pub(super) async fn check_nothing_to_lose(&self, checkout: &Checkout, state: &State) -> Result<()> {
-        if !has_ended(state)
+        if !state.has_change_ended()
             && let Some(change) = self.store.change(&checkout.workspace.session).await?
         {
             let unmerged = |detail| Err(Error::Conflict { code: "unmerged_work", detail });
@@ -66,7 +66,7 @@ impl Sessions {
     /// A session's worktree. It fails unless all sessions in it are idle, and its dependents hold no work.
     pub(crate) async fn closable_checkout(&self, id: &SessionId, state: &State) -> Result<Checkout> {
         let checkout = self.checkout(id, state).await?;
-        if state.status() != Status::Idle && !has_ended(state) {
+        if state.status() != Status::Idle && !state.has_change_ended() {
             return Err(Refusal::NotIdle.into());
         }
         self.check_others(&checkout).await?;
@@ -179,11 +179,6 @@ impl Sessions {
         }
         Ok(())
     }
-}
-
-/// Whether the session's change has been merged or discarded. Its worktree may still be there.
-pub(crate) fn has_ended(state: &State) -> bool {
-    state.change().is_some_and(|change| change.ended.is_some())
 }
 
 /// The error for whoever waits for a change, if this event says that it cannot go on for now.

@@ -41,7 +41,7 @@ use drover_requests::{
 use drover_session::{Command, Refusal, State, World};
 use drover_store::{Blob, Commit, Fence, Sealed, Store};
 
-pub(crate) use self::closing::{has_ended, held_up};
+pub(crate) use self::closing::held_up;
 use crate::actors::{Actors, Submission, first_commit, summarise_change, summarise_log};
 
 /// The requests about sessions. Wherever a method takes a session's id, a unique prefix will do.

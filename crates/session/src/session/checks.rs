@@ -9,7 +9,7 @@
 use drover_protocol::{CallOrigin, Check, GuardianJudged, Judgement, Message, StopChecked, ToolOutcome, TurnOutcome};
 use serde_json::{Value, json};
 
-use super::{DecideResult, Decider, FoldResult, NO_TURN, State, turn::Turn};
+use super::{DecideResult, Decider, FoldResult, NO_TURN, State};
 use crate::ToolResult;
 
 /// How often the stop check may object in one turn. A hook that always objects must not keep it going for ever.
@@ -41,6 +41,11 @@ pub(super) struct Checks {
 }
 
 impl Checks {
+    /// Whether `verify` and the reviewer have failed as often as `rounds` allows.
+    pub fn are_rounds_used_up(&self, rounds: Option<u32>) -> bool {
+        self.failed_rounds >= rounds.unwrap_or(DEFAULT_ROUNDS).max(1)
+    }
+
     /// Takes in what a user's message asks for.
     pub fn add_task(&mut self, message: &Message) {
         if message.output_schema.is_some() {
@@ -58,17 +63,10 @@ impl Checks {
     }
 }
 
-impl Turn {
-    /// Whether `verify` and the reviewer have failed as often as they may.
-    pub fn has_failed_its_checks(&self) -> bool {
-        self.checks.failed_rounds >= self.turn_options.rounds.unwrap_or(DEFAULT_ROUNDS).max(1)
-    }
-}
-
 impl State {
     /// Whether the turn's `verify` command has to run for the latest answer.
-    fn is_verify_due(&self, turn: &Turn, command: &str) -> bool {
-        match turn.checks.passed.iter().filter(|check| **check == Check::Verify).count() {
+    fn is_verify_due(&self, checks: &Checks, command: &str) -> bool {
+        match checks.passed.iter().filter(|check| **check == Check::Verify).count() {
             0 => !self.is_needless_default_check(command),
             passes => passes < MAX_PASSES && self.has_check_changed_files(),
         }
@@ -145,7 +143,7 @@ impl Decider<'_> {
         } else if self.state.is_stop_check_due() || self.state.do_checks_await_inspection() {
             // Each of those is an effect, so the turn waits for its report.
         } else if let Some(command) = &turn.turn_options.verify
-            && self.state.is_verify_due(turn, command)
+            && self.state.is_verify_due(&turn.checks, command)
         {
             self.make_call("shell", json!({"command": command}), CallOrigin::Verify, deadlines.verify)?;
         } else if let Some(reviewer) = &turn.turn_options.review

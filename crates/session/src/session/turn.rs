@@ -120,6 +120,11 @@ pub(super) struct Sender {
 }
 
 impl Turn {
+    /// Whether `verify` and the reviewer have failed as often as they may.
+    pub fn has_failed_its_checks(&self) -> bool {
+        self.checks.are_rounds_used_up(self.turn_options.rounds)
+    }
+
     pub fn is_prepared(&self) -> bool {
         self.tools.is_some()
     }

@@ -10,6 +10,7 @@ mod recipes;
 mod runner_settings;
 mod rust_modules;
 mod script_patterns;
+mod shell_words;
 mod test_bodies;
 mod test_code;
 #[cfg(test)]
@@ -18,7 +19,7 @@ mod tests;
 use std::{cell::RefCell, collections::HashMap, io, rc::Rc};
 
 pub(super) use self::ignored_files::list_handwritten;
-use super::{facts::decode, repository::Git};
+use super::{decode, repository::Git};
 use crate::wire::{CheckWarning, CheckWarningKind};
 
 /// A larger file is not read, and neither is any after this much has been.

@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::{
     Files, Versions,
-    check_files::{simple_commands, without_wrappers},
+    shell_words::{simple_commands, without_wrappers},
     test_bodies::code_lines,
     test_code::{Tally, declares_tests, is_named_as_test, pattern},
 };

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::{
     Files, ending,
-    test_code::{Tally, Test, TestFile, is_named_as_test, not_among, pattern, read_test_files},
+    test_code::{Tally, Test, TestFile, is_comment, is_named_as_test, not_among, pattern, read_test_files},
     warning,
 };
 use crate::{
@@ -136,10 +136,6 @@ fn does_nothing(code: &str) -> bool {
 pub(super) fn code_lines(code: &str) -> impl Iterator<Item = &str> {
     let lines = code.lines().map(str::trim).filter(|line| !line.is_empty() && !is_comment(line));
     lines.map(|line| [" # ", " // "].iter().fold(line, |line, mark| line.split(mark).next().unwrap_or(line)).trim_end())
-}
-
-pub(super) fn is_comment(line: &str) -> bool {
-    ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark))
 }
 
 fn is_shell(path: &str) -> bool {

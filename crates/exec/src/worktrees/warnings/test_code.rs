@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 
 use regex::Regex;
 
-use super::{Files, Versions, ending, file_name, test_bodies::is_comment, warning};
+use super::{Files, Versions, ending, file_name, warning};
 use crate::{
     wire::{CheckWarning, CheckWarningKind},
     worktrees::name_some,
@@ -315,4 +315,8 @@ impl<'a> Tally<'a> {
         *count -= 1;
         true
     }
+}
+
+pub(super) fn is_comment(line: &str) -> bool {
+    ["#", "//"].iter().any(|mark| line.trim_start().starts_with(mark))
 }

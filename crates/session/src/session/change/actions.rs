@@ -9,7 +9,7 @@ use drover_protocol::{
     Inspection, MergeStopped, Timestamp, UpdateSource, Warning,
 };
 
-use super::{ChangeState, next::Next};
+use super::{ChangeState, instructions::Conflict, next::Next};
 use crate::{
     backoff::exponential_delay,
     session::{DecideResult, Decider, FoldResult, require},
@@ -41,16 +41,6 @@ impl Actions {
     pub fn forget_failures(&mut self) {
         *self = Self { count: self.count, ..Self::default() };
     }
-}
-
-/// The paths in which a commit or an update has met conflicts.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Conflict {
-    pub paths: Vec<String>,
-    /// The commit that the agent has to merge. `None` if a merge is under way in the worktree.
-    pub commit: Option<String>,
-    /// What that commit is.
-    pub source: Option<UpdateSource>,
 }
 
 impl ChangeState {

@@ -20,17 +20,12 @@ mod turns;
 
 use drover_protocol::{
     ActionStarted, Attention, AttentionKind, ChangeEnded, ChangeInspected, ChangeSentBack, ChangeSettled,
-    ConflictingChange, EventData, Inspection, SessionCreated, Timestamp, Worktree,
+    ConflictingChange, EventData, Inspection, Mode, SessionCreated, Timestamp, Worktree,
 };
 
 use self::{
-    actions::{Actions, Conflict},
-    ending::Ending,
-    following::Following,
-    merging::Merging,
-    proof::Proof,
-    publishing::Publishing,
-    turns::MendingOptions,
+    actions::Actions, ending::Ending, following::Following, instructions::Conflict, merging::Merging, proof::Proof,
+    publishing::Publishing, turns::MendingOptions,
 };
 use super::{DecideResult, Decider, FoldResult, State};
 use crate::Effect;
@@ -185,6 +180,11 @@ impl ChangeState {
     }
 }
 
+/// Whether a session in this mode runs the repository's own commands, which write to the worktree.
+fn runs_project_commands(mode: Mode) -> bool {
+    mode >= Mode::Ask
+}
+
 /// Whether the worktree's files may be others after this event than at the last inspection.
 fn may_change_files(event: &EventData) -> bool {
     matches!(
@@ -205,6 +205,11 @@ impl State {
     /// The session's change, if it has or had a worktree of its own.
     pub fn change(&self) -> Option<&ChangeState> {
         self.change.as_deref()
+    }
+
+    /// Whether the session's change has been merged or discarded. Its worktree may still be there.
+    pub fn has_change_ended(&self) -> bool {
+        self.change().is_some_and(|change| change.ended.is_some())
     }
 
     /// Folds what an event means for the change. It reads the rest of the state from before that event.

@@ -5,7 +5,7 @@ use drover_protocol::{
     TurnStarted, WorktreeClosed, WorktreeCommand,
 };
 
-use super::{ChangeState, instructions::Repair, turns::runs_project_commands};
+use super::{ChangeState, instructions::Repair, runs_project_commands};
 use crate::session::{DecideResult, Decider, State};
 
 /// A change's next step.

@@ -10,7 +10,7 @@ use drover_protocol::{
 };
 use serde_json::json;
 
-use super::{ChangeState, instructions::Repair, proof::CheckState};
+use super::{ChangeState, instructions::Repair, proof::CheckState, runs_project_commands};
 use crate::{
     ToolResult,
     session::{
@@ -44,11 +44,6 @@ impl MendingOptions {
 
 fn start_of(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
-}
-
-/// Whether a session in this mode runs the repository's own commands, which write to the worktree.
-pub(super) fn runs_project_commands(mode: Mode) -> bool {
-    mode >= Mode::Ask
 }
 
 impl ChangeState {

@@ -9,7 +9,7 @@ use drover_protocol::{
 use drover_requests::Result;
 use drover_store::{Scope, Store};
 
-use crate::change::start_of;
+use super::text::start_of;
 
 /// The most entries in each list.
 const MAX_LISTED: usize = 200;
