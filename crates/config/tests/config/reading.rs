@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use drover_config::{Config, Dialect, Home, KeySource, Settings};
+use drover_config::{Config, Dialect, Home, KeySource, ProjectSettings, Settings};
 use drover_protocol::Mode;
 
 use crate::{GOOD, errors, utf16, variables};
@@ -15,7 +15,11 @@ fn every_example_in_the_manual_is_sound() {
     let examples: Vec<_> = manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(examples.len() > 1);
     for example in examples {
-        assert_eq!(errors(&parse(example)), [""; 0], "{example}");
+        if example.trim_start().starts_with("setup") {
+            assert!(ProjectSettings::parse(example.as_bytes()).is_ok(), "{example}");
+        } else {
+            assert_eq!(errors(&parse(example)), [""; 0], "{example}");
+        }
     }
 }
 

@@ -75,7 +75,8 @@ async fn an_executor_of_another_version_drains_beside_the_new_one() {
     bench.executor.start(&old, bench.command("echo $$ > pid; sleep 600")).await.unwrap();
     until("the command", || bench.read("pid").ends_with('\n')).await;
     let (pid, versions) = (bench.read("pid").trim().parse().unwrap(), bench.local.home.join("executors/store-local"));
-    std::fs::rename(versions.join("v2"), versions.join("v0")).unwrap();
+    let present = std::fs::read_dir(&versions).unwrap().next().unwrap().unwrap().path();
+    std::fs::rename(present, versions.join("v0")).unwrap();
     let _keeps_the_old_one = std::mem::replace(&mut bench.executor, Executor::local(bench.local.clone()));
     assert_ne!(bench.effect("new").await.incarnation, old.incarnation);
     assert!(is_alive(pid) && bench.executor.outcome(&old).await == Err(Error::Unknown));

@@ -531,6 +531,16 @@ fn reviewers_are_still_heard_after_the_forge_has_refused_a_merge() {
 }
 
 #[test]
+fn an_answer_that_the_forge_refuses_is_named_in_the_inbox() {
+    let mut machine = Machine::in_review();
+    machine.observe(view("a", &[]), &[comment("x", "Why?")]);
+    machine.work("a", "It is faster.");
+    machine.end_action(ActionOutcome::Refused { error: "the thread is locked".into() });
+    machine.describe();
+    assert!(machine.change().attention.unwrap().text.contains("the thread is locked"));
+}
+
+#[test]
 fn a_restored_backup_writes_nothing_to_the_forge_until_a_person_asks() {
     let mut machine = Machine::in_worktree(json!({"pull_request": true}));
     machine.answer("Done.");

@@ -92,7 +92,7 @@ impl ChangeState {
         match (&action, &finished.outcome) {
             (ChangeAction::RemoveWorktree { keeps_work, .. }, outcome) => self.ending.on_removal(*keeps_work, outcome),
             (ChangeAction::ClosePullRequest | ChangeAction::DeleteBranch { .. }, _) => self.ending.on_cleanup_done(),
-            (ChangeAction::Reply { .. }, _) => self.following.on_reply_done(),
+            (ChangeAction::Reply { .. }, outcome) => self.following.on_reply_done(outcome),
             _ if is_refused => {}
             (ChangeAction::Update { source: UpdateSource::ForgeBaseConflicts }, outcome) => {
                 self.following.end_conflict_test(matches!(outcome, ActionOutcome::Conflicted { .. }));

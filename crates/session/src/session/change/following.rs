@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use drover_protocol::{
-    Attention, AttentionKind, ChangeAction, ChangeEnded, ChangeSentBack, CheckResult, Feedback, ForgeCheck,
-    ForgeCheckState, PullRequest, PullRequestObserved, PullRequestState, PullRequestView, UpdateSource, WorktreeClosed,
+    ActionOutcome, Attention, AttentionKind, ChangeAction, ChangeEnded, ChangeSentBack, CheckResult, Feedback,
+    ForgeCheck, ForgeCheckState, PullRequest, PullRequestObserved, PullRequestState, PullRequestView, UpdateSource,
+    WorktreeClosed,
 };
 
 use super::{
@@ -39,6 +40,8 @@ pub(super) struct Following {
     feedback: Vec<Feedback>,
     /// The answers that are to be posted, the oldest first. Each is a [`ChangeAction::Reply`].
     replies: VecDeque<ChangeAction>,
+    /// Why the forge has refused an answer, which is not tried again.
+    reply_error: Option<String>,
     /// How often the change has gone back to the agent since a person last asked for something.
     rounds: u32,
     /// The checks of the pushed commit that have gone back to the agent.
@@ -72,6 +75,7 @@ impl Following {
         self.has_conflict = false;
         self.auto_merge_refusal = None;
         self.dropped_merge = None;
+        self.reply_error = None;
     }
 
     /// The number of rounds, if no more may follow.
@@ -164,8 +168,11 @@ impl Following {
         self.replies.front().cloned()
     }
 
-    pub fn on_reply_done(&mut self) {
+    pub fn on_reply_done(&mut self, outcome: &ActionOutcome) {
         self.replies.pop_front();
+        if let ActionOutcome::Refused { error } = outcome {
+            self.reply_error = Some(error.clone());
+        }
     }
 
     /// The commit at which the forge has merged the pull request.
@@ -324,6 +331,9 @@ impl ChangeState {
             for name in self.missing_checks() {
                 causes.push(format!("the check `{name}` has not begun for hours (to do without it, run `drover pr`)"));
             }
+        }
+        if let Some(error) = &following.reply_error {
+            causes.push(format!("an answer to a comment is only in the transcript, since it was refused ({error})"));
         }
         if self.has_unfinished_turn {
             causes.push("the agent's last turn did not complete".to_owned());
