@@ -21,6 +21,7 @@ mod extension;
 mod hosts;
 mod id;
 mod interaction;
+mod inventory;
 mod jobs;
 mod keys;
 mod lineage;
@@ -60,6 +61,7 @@ pub use interaction::{
     Decision, Interaction, InteractionKind, InteractionOpened, InteractionQuery, InteractionResolved,
     InteractionStatus, Request, Resolution, Scope,
 };
+pub use inventory::{InventoryItem, InventoryKind};
 pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use lineage::*;
