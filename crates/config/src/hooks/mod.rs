@@ -3,6 +3,7 @@
 //! A *guard* is a hook that can block a tool call or withhold its output. A guard is never dropped. One that cannot be
 //! understood is kept with the reason, and fails when it is due.
 
+mod event;
 mod matcher;
 mod program;
 
@@ -12,21 +13,12 @@ use drover_protocol::Variables;
 use serde_json::Value;
 
 use self::matcher::Matcher;
-pub use self::program::HookProgram;
+pub use self::{event::HookEvent, program::HookProgram};
 
-const DEFAULT_SECONDS: f64 = 600.0;
 const MAX_SECONDS: f64 = 3600.0;
 const MAX_HOOKS: usize = 100;
 /// An event's name with no more wrong letters than this is a misspelt `PreToolUse`.
 const MAX_TYPOS: usize = 2;
-
-/// The event at which a hook runs, by Claude Code's name for it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum HookEvent {
-    PreToolUse,
-    PostToolUse,
-    Stop,
-}
 
 /// Where a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,7 +88,7 @@ impl Hooks {
         let excess = found.hooks.split_off(found.hooks.len().min(MAX_HOOKS));
         if !excess.is_empty() {
             let why = format!("only the first {MAX_HOOKS} hooks are run");
-            let guards = [HookEvent::PreToolUse, HookEvent::PostToolUse].into_iter();
+            let guards = [HookEvent::PreToolUse, HookEvent::PostToolUse, HookEvent::UserPromptSubmit].into_iter();
             for moment in guards.filter(|moment| excess.iter().any(|hook| hook.moment == *moment)) {
                 found.hooks.push(Hook::broken(moment, source, &why));
             }
@@ -144,20 +136,19 @@ impl Hooks {
         };
         for (event, groups) in events.iter().filter(|(key, _)| !key.trim().eq_ignore_ascii_case("hooks")) {
             let name = event.trim().replace(['_', '-', ' '], "").to_lowercase();
-            match name.as_str() {
-                "pretooluse" => self.read_groups(HookEvent::PreToolUse, groups, source),
-                "posttooluse" => self.read_groups(HookEvent::PostToolUse, groups, source),
-                "stop" => self.read_groups(HookEvent::Stop, groups, source),
+            let known = HookEvent::named(event);
+            match known {
+                Some(moment) if moment.why_not_run().is_none() => self.read_groups(moment, groups, source),
                 _ if strsim::damerau_levenshtein(&name, "pretooluse") <= MAX_TYPOS => {
                     self.add(Self::unreadable(source, &format!("there is no event {event}; use PreToolUse")));
                 }
                 _ if field(groups, "PreToolUse").is_some() => {
                     self.add(Self::unreadable(source, &format!("they are under {event:?}; put them under \"hooks\"")));
                 }
-                _ if one_or_many(groups).iter().any(is_declaration) => self.warnings.push(format!(
-                    "{}: a hook for {event} is not run: the events are PreToolUse, PostToolUse and Stop",
-                    source.name
-                )),
+                _ if one_or_many(groups).iter().any(is_declaration) => {
+                    let why = known.and_then(HookEvent::why_not_run).unwrap_or("there is no such event");
+                    self.warnings.push(format!("{}: a hook for {event} is not run: {why}", source.name));
+                }
                 // Another setting.
                 _ => {}
             }
@@ -175,8 +166,10 @@ impl Hooks {
                 let consequence = match (moment, hook.on_failure) {
                     (HookEvent::PreToolUse, OnFailure::Block) => Some(", so the calls that it guards are denied"),
                     (HookEvent::PreToolUse, _) => Some(", so the calls that it guards ask"),
-                    (HookEvent::Stop, _) | (_, OnFailure::Continue) => None,
+                    (_, OnFailure::Continue) => None,
                     (HookEvent::PostToolUse, _) => Some(", so the output that it would see is withheld"),
+                    _ if moment.guards_prompts() => Some(", so the prompts that it guards are blocked"),
+                    _ => None,
                 };
                 let said = consequence.unwrap_or_default();
                 self.warnings.push(format!("{}: a hook for {moment:?} is not run{said}: {why}", source.name));
@@ -211,8 +204,7 @@ impl Hook {
     fn read(moment: HookEvent, group: &Value, declared: &Value, source: &HookSource) -> Self {
         let mut program = HookProgram::read(declared);
         let matcher = text_field(group, "matcher").and_then(Matcher::new).unwrap_or_else(|why| {
-            // A Stop hook has no use for its matcher.
-            if moment != HookEvent::Stop {
+            if moment.matched_field().is_some() {
                 program = Err(why);
             }
             Matcher::All
@@ -230,7 +222,9 @@ impl Hook {
             moment,
             program,
             condition: condition.map(str::to_owned),
-            timeout: Duration::from_secs_f64(seconds.unwrap_or(DEFAULT_SECONDS).min(MAX_SECONDS)),
+            timeout: Duration::from_secs_f64(
+                seconds.unwrap_or(moment.default_timeout().as_secs_f64()).min(MAX_SECONDS),
+            ),
             on_failure,
             source: source.clone(),
             env: Variables::new(),
@@ -244,7 +238,9 @@ fn read_on_failure(moment: HookEvent, declared: &Value) -> Result<OnFailure, Str
     let only_observes = matches!(text_field(declared, "type"), Ok(Some("prompt" | "agent")))
         || ["async", "asyncRewake"].iter().any(|key| field(declared, key) == Some(&Value::Bool(true)));
     match text_field(declared, "onFailure")?.map(str::to_lowercase).as_deref() {
-        None if moment == HookEvent::PostToolUse && only_observes => Ok(OnFailure::Continue),
+        None if (moment == HookEvent::PostToolUse || moment.guards_prompts()) && only_observes => {
+            Ok(OnFailure::Continue)
+        }
         None => Ok(OnFailure::Unset),
         Some("block") => Ok(OnFailure::Block),
         Some("continue") => Ok(OnFailure::Continue),
@@ -333,7 +329,7 @@ mod tests {
             json!(null),
             json!({"hooks": [], "description": "none yet", "permissions": {"deny": ["Bash"]}}),
             json!({"PreToolUse": [], "PostToolUse": null}),
-            json!({"SessionStart": [{"command": "true"}]}),
+            json!({"CwdChanged": [{"command": "true"}]}),
             json!({"Stop": [{"type": "agent"}], "PostToolUse": [{"type": "prompt"}]}),
         ] {
             assert!(read(document.clone()).hooks.is_empty(), "{document}");
