@@ -3,8 +3,8 @@
 use reqwest::Method;
 
 use crate::protocol::{
-    LogLine, Login, LoginCallback, LoginPage, McpServer, NewPlugin, NewSkills, Page, PlaceQuery, Plugin, SkillList,
-    SkillPackage, SlashCommand,
+    BrowseMarketplace, InventoryItem, LogLine, Login, LoginCallback, LoginPage, Marketplace, McpServer, NewPlugin,
+    NewSkills, Page, PlaceQuery, Plugin, SkillList, SkillPackage, SlashCommand,
 };
 use crate::{Client, Error};
 
@@ -33,6 +33,11 @@ impl Client {
     /// The slash commands that a session in that folder would have, on one page.
     pub async fn commands(&self, query: &PlaceQuery) -> Result<Page<SlashCommand>, Error> {
         self.list(&["commands"], query).await
+    }
+
+    /// Every part of the set-up that was found for that folder, and whether it is in use, on one page.
+    pub async fn inventory(&self, query: &PlaceQuery) -> Result<Page<InventoryItem>, Error> {
+        self.list(&["inventory"], query).await
     }
 }
 
@@ -81,6 +86,16 @@ impl Client {
     /// Fetches a plugin and says what it would run. Given that reply's hash as `approve`, it installs or upgrades it.
     pub async fn add_plugin(&self, new: &NewPlugin) -> Result<Plugin, Error> {
         self.with_long_timeout()?.post(&["plugins"], new).await
+    }
+
+    /// The marketplaces that are known by name, in the folder that the query names, on one page.
+    pub async fn marketplaces(&self, query: &PlaceQuery) -> Result<Page<Marketplace>, Error> {
+        self.list(&["marketplaces"], query).await
+    }
+
+    /// Fetches a marketplace, and lists its plugins.
+    pub async fn browse_marketplace(&self, browse: &BrowseMarketplace) -> Result<Marketplace, Error> {
+        self.with_long_timeout()?.post(&["marketplaces", "browse"], browse).await
     }
 
     /// Removes a plugin, and ends what it runs.

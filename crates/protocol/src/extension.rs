@@ -3,6 +3,8 @@
 //! An MCP server gives agents further tools, and may need an OAuth login. A plugin is an installed folder of skills,
 //! commands, hooks and programs. [`Hidden`] is a string that is kept out of logs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -83,12 +85,21 @@ impl LoginCallback {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewPlugin {
-    /// A folder on the server's machine, or a git URL.
+    /// A path on the server's machine, a git URL, `owner/repo`, the URL of an archive, or `npm:PACKAGE`. With `plugin`
+    /// it is a marketplace, which may also be given by its name or by the URL of its file.
     pub source: String,
     /// A branch, a tag or a commit.
     pub revision: Option<String>,
     /// A folder within the source.
     pub path: Option<String>,
+    /// The plugin's name in the marketplace that `source` names.
+    pub plugin: Option<String>,
+    /// A folder on the server's machine, whose project's settings may name the marketplace.
+    pub cwd: Option<String>,
+    /// Values for the plugin's `userConfig`. An upgrade keeps those that are not given again.
+    pub options: BTreeMap<String, String>,
+    /// The plugin's `fetch_command`, once a person has agreed to run it.
+    pub allow_command: Option<String>,
     /// The `hash` of the plugin that a person has been shown and has agreed to. Without it, the plugin is only
     /// described.
     pub approve: Option<String>,
@@ -102,15 +113,24 @@ pub struct Plugin {
     pub name: String,
     pub version: Option<String>,
     pub description: String,
-    /// The folder or git URL that it comes from.
+    /// The path or URL that it comes from. With `plugin`, that of its marketplace.
     pub source: String,
     /// The branch, tag or commit that was asked for.
     pub revision: Option<String>,
     /// Its folder within the source.
     pub path: Option<String>,
+    /// Its name in its marketplace.
+    pub plugin: Option<String>,
+    /// The name of its marketplace.
+    pub marketplace: Option<String>,
+    /// Where its files come from, if they are not in its marketplace.
+    pub fetched_from: Option<String>,
+    /// A command that must run, with no sandbox, to make its files. Nothing more is known of the plugin until a request
+    /// gives this as `allow_command`.
+    pub fetch_command: Option<String>,
     /// What it is pinned to, if it came from git.
     pub commit: Option<String>,
-    /// A hash of all its files.
+    /// A hash of all its files, its entry in its marketplace, and its options.
     pub hash: String,
     /// Whether exactly these files are installed.
     pub installed: bool,
@@ -119,6 +139,12 @@ pub struct Plugin {
     /// Its skills, commands and workflows.
     pub provides: Vec<String>,
     pub services: Vec<Service>,
+    /// The installed plugins that it would take the place of.
+    #[serde(default)]
+    pub replaces: Vec<String>,
+    /// The plugins of its marketplace that it depends on, and that are not installed.
+    #[serde(default)]
+    pub needs: Vec<String>,
     /// What it declares that is not used, and why.
     pub warnings: Vec<String>,
     /// Why an installed one cannot be used.

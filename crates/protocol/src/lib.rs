@@ -25,6 +25,7 @@ mod inventory;
 mod jobs;
 mod keys;
 mod lineage;
+mod marketplace;
 mod message;
 mod mode;
 #[cfg(feature = "internal")]
@@ -65,6 +66,7 @@ pub use inventory::{InventoryItem, InventoryKind};
 pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use lineage::*;
+pub use marketplace::{BrowseMarketplace, Marketplace, MarketplacePlugin};
 pub use message::{
     Accepted, Attachment, Image, Message, MessageQueued, MessageWithdrawn, NewMessage, Part, ReplyFault, Role,
     ToolCall, TurnOptions, Usage,

@@ -70,7 +70,7 @@ impl Plugins {
                     source: source.resolve()?,
                     revision: source.revision,
                     path: source.path,
-                    approve: None,
+                    ..NewPlugin::default()
                 };
                 install(&client, new, yes, format).await
             }
@@ -81,7 +81,7 @@ impl Plugins {
                     source: old.source,
                     revision: revision.or(old.revision),
                     path: old.path,
-                    approve: None,
+                    ..NewPlugin::default()
                 };
                 install(&client, new, yes, format).await
             }

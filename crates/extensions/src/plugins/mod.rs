@@ -125,7 +125,7 @@ impl Plugins {
     }
 
     /// Installs or upgrades a plugin. Without `approve`, it only says what would be installed.
-    pub async fn add(self: &Arc<Self>, NewPlugin { source, revision, path, approve }: NewPlugin) -> Result<Plugin> {
+    pub async fn add(self: &Arc<Self>, NewPlugin { source, revision, path, approve, .. }: NewPlugin) -> Result<Plugin> {
         let Fetched { staging, folder, commit, hash } =
             self.fetcher.fetch(&source, revision.as_deref(), path.as_deref()).await?;
         let entry = IndexEntry { name: String::new(), source, revision, path, commit, hash };
