@@ -5,6 +5,7 @@
 
 mod add;
 mod extension_set;
+mod inventory;
 mod launcher;
 mod manage;
 mod markdown;

@@ -144,7 +144,7 @@ impl Extensions {
     }
 
     /// The extensions of the session or the folder that a query names, with its probed workspace if it names one.
-    async fn resolve_place(
+    pub(crate) async fn resolve_place(
         self: &Arc<Self>,
         place: &PlaceQuery,
     ) -> Result<(Arc<ExtensionSet>, Option<(Workspace, WorkspaceInfo)>)> {

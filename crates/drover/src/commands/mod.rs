@@ -150,8 +150,8 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Check the installation, the settings and the providers
-    Doctor(Format),
+    /// Check the installation, and list this project's instructions, hooks, skills and servers
+    Doctor(doctor::Doctor),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command into a folder
@@ -182,7 +182,7 @@ impl Command {
             Self::Run(run) => return run.run().await,
             Self::Attach(attach) => return attach.run().await,
             Self::Status(format) => return status::status(format).await,
-            Self::Doctor(format) => return doctor::doctor(format).await,
+            Self::Doctor(doctor) => return doctor.run().await,
             Self::Notify(notify) => return notify.run().await,
             Self::Policy(policy) => return policy.run().await,
             Self::Workflow(workflows) => return workflows.run().await,

@@ -23,6 +23,7 @@ mod continuations;
 mod crashes;
 mod cures;
 mod devices;
+mod differential;
 mod disk;
 mod environments;
 mod fetch;

@@ -10,6 +10,7 @@ mod environments;
 mod events;
 pub(crate) mod forges;
 mod interactions;
+mod inventory;
 mod keys;
 mod mcp;
 mod openapi;
@@ -58,6 +59,7 @@ pub(crate) fn router(
         .merge(policy::routes(runtime.policies.clone()))
         .merge(environments::routes(runtime.environments.clone(), runtime.forwards.clone()))
         .merge(skills::routes(runtime.extensions.clone()))
+        .merge(inventory::routes(runtime.extensions.clone()))
         .merge(mcp::routes(runtime.extensions.clone()))
         .merge(plugins::routes(runtime.extensions.plugins.clone()))
         .merge(transfer::routes(runtime.transfer.clone()))

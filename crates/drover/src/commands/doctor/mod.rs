@@ -1,76 +1,95 @@
-//! `drover doctor`: checks the server, the settings, the providers, the sandbox and the home, and prints what it finds.
+//! `drover doctor`: checks the server, the settings, the providers, the sandbox and the home. It then lists the
+//! current folder's set-up.
 //!
 //! A status's `model_note` says how the default model was chosen, or why there is none. An environment's
 //! `sandbox_losses` are what its sandbox lacks, and its `sandbox_remedy` is the command that mends that.
 
+mod finding;
+
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::Result;
+use clap::Args;
 use console::style;
 use drover_client::{
     Client,
     protocol::{Environment, ProviderStatus, ServerStatus},
 };
-use serde::Serialize;
 
+use self::finding::{Finding, Level};
 use crate::{
     connect,
     exit::Exit,
-    screen::{self, Format, terminal_safe},
+    flags::folders::LookupFlags,
+    screen::{self, Format},
 };
 
 /// Below this much free space, a long turn may fill the disk.
 const LOW_DISK_MIB: u64 = 200;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Level {
-    Ok,
-    Warning,
-    Error,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    /// The part that was checked, such as `provider`.
-    check: &'static str,
-    level: Level,
-    detail: String,
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    lookup: LookupFlags,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Default)]
 struct Findings(Vec<Finding>);
 
-pub async fn doctor(format: Format) -> Result<Exit> {
-    let mut findings = Findings::default();
-    if let Err(error) = findings.check_server().await {
-        findings.add("server", Level::Error, format!("{error:#}"));
-    }
-    if let Some(home) = Client::from_env()?.home() {
-        findings.check_home(home.path());
-    }
-    if format.json {
-        screen::print_json(&findings.0)?;
-    } else {
-        for Finding { check, level, detail } in &findings.0 {
-            let level = match level {
-                Level::Ok => style("ok").green(),
-                Level::Warning => style("warning").yellow(),
-                Level::Error => style("error").red().bold(),
-            };
-            screen::print(format_args!("{level:<8}{check:<10}{}", terminal_safe(detail)))?;
+impl Doctor {
+    pub async fn run(self) -> Result<Exit> {
+        let mut findings = Findings::default();
+        let client = findings.check_server().await;
+        if let Err(error) = &client {
+            findings.add("server", Level::Error, format!("{error:#}"));
         }
+        if let Some(home) = Client::from_env()?.home() {
+            findings.check_home(home.path());
+        }
+        if let Ok(client) = client
+            && let Err(error) = findings.list_inventory(&client, self.lookup).await
+        {
+            findings.add("project", Level::Error, format!("its set-up cannot be listed: {error:#}"));
+        }
+        if self.format.json {
+            screen::print_json(&findings.0)?;
+        } else {
+            findings.print()?;
+        }
+        let has_failed = findings.0.iter().any(|finding| finding.level == Level::Error);
+        Ok(if has_failed { Exit::Failed } else { Exit::Done })
     }
-    Ok(if findings.0.iter().any(|finding| finding.level == Level::Error) { Exit::Failed } else { Exit::Done })
 }
 
 impl Findings {
     fn add(&mut self, check: &'static str, level: Level, detail: impl ToString) {
-        self.0.push(Finding { check, level, detail: detail.to_string() });
+        self.0.push(Finding::new(check, level, detail));
+    }
+
+    fn print(&self) -> Result<()> {
+        let (items, checks): (Vec<_>, Vec<_>) = self.0.iter().partition(|finding| finding.is_item());
+        for finding in checks {
+            screen::print(finding.text())?;
+        }
+        if !items.is_empty() {
+            screen::print(format_args!("\n{}", style("The set-up that a session here finds:").bold()))?;
+        }
+        items.into_iter().try_for_each(|finding| screen::print(finding.text()))
+    }
+
+    async fn list_inventory(&mut self, client: &Client, lookup: LookupFlags) -> Result<()> {
+        let place = lookup.query(client)?;
+        // Another machine's server has no folder to look at, unless one was named.
+        if place.cwd.is_some() || place.session_id.is_some() {
+            self.0.extend(client.inventory(&place).await?.items.into_iter().map(Finding::of_item));
+        }
+        Ok(())
     }
 
     /// Makes the checks that need a server, which it starts if there is none.
-    async fn check_server(&mut self) -> Result<()> {
+    async fn check_server(&mut self) -> Result<Client> {
         let client = connect::client().await?;
         let mut status = client.status().await?;
         match connect::version_mismatch(&status.version) {
@@ -98,7 +117,7 @@ impl Findings {
             let detail = format!("{id} is set aside; `drover sessions show {id}` says why");
             self.add("sessions", Level::Warning, detail);
         }
-        Ok(())
+        Ok(client)
     }
 
     fn check_settings(&mut self, status: &ServerStatus) {

@@ -1,0 +1,133 @@
+//! One line of `drover doctor`'s report, and how it is printed.
+
+use console::style;
+use drover_client::protocol::{InventoryItem, InventoryKind};
+use serde::Serialize;
+
+use crate::screen::{one_line, terminal_safe};
+
+/// The columns that a line's level and the name of its check take.
+const LEVEL_WIDTH: usize = 8;
+const CHECK_WIDTH: usize = 10;
+/// The most of one item's name, source, reason or remedy that is printed. The JSON has them whole.
+const MAX_PART: usize = 600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    /// The part that was checked, such as `provider`.
+    check: &'static str,
+    pub level: Level,
+    detail: String,
+    /// The part of the folder's set-up that this is about, if it is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item: Option<InventoryItem>,
+}
+
+impl Finding {
+    pub fn new(check: &'static str, level: Level, detail: impl ToString) -> Self {
+        Self { check, level, detail: detail.to_string(), item: None }
+    }
+
+    /// An item is a warning only if there is something to do about it.
+    pub fn of_item(item: InventoryItem) -> Self {
+        let level = if item.remedy.is_some() { Level::Warning } else { Level::Ok };
+        // These come from a repository's files, so none may begin a line that would pass for a finding.
+        let mut detail = one_line(&item.name, MAX_PART);
+        if !item.source.is_empty() && !item.source.ends_with(&item.name) {
+            detail += &format!(" ({})", one_line(&item.source, MAX_PART));
+        } else if !item.source.is_empty() {
+            detail = one_line(&item.source, MAX_PART);
+        }
+        let reason = item.reason.as_ref().map(|reason| one_line(reason, MAX_PART));
+        match (item.in_use, reason) {
+            (true, None) => {}
+            (true, Some(limit)) => detail += &format!(": {limit}"),
+            (false, None) => detail += "\nnot in use",
+            (false, Some(reason)) => detail += &format!("\nnot in use: {reason}"),
+        }
+        if let Some(remedy) = &item.remedy {
+            detail += &format!("\nto do: {}", one_line(remedy, MAX_PART));
+        }
+        Self { check: check_name(item.kind), level, detail, item: Some(item) }
+    }
+
+    pub fn is_item(&self) -> bool {
+        self.item.is_some()
+    }
+
+    /// The finding as a terminal shows it. Further lines of its detail stand under the first.
+    pub fn text(&self) -> String {
+        let is_unused = self.item.as_ref().is_some_and(|item| !item.in_use);
+        let level = match self.level {
+            Level::Ok if is_unused => style("off").dim(),
+            Level::Ok => style("ok").green(),
+            Level::Warning => style("warning").yellow(),
+            Level::Error => style("error").red().bold(),
+        };
+        // The names of the set-up's kinds are longer than those of the other checks.
+        let check_width = if self.is_item() { "instructions ".len() } else { CHECK_WIDTH };
+        let next_line = format!("\n{}", " ".repeat(LEVEL_WIDTH + check_width));
+        let detail = terminal_safe(&self.detail).replace('\n', &next_line);
+        format!("{level:<LEVEL_WIDTH$}{:<check_width$}{detail}", self.check)
+    }
+}
+
+fn check_name(kind: InventoryKind) -> &'static str {
+    match kind {
+        InventoryKind::Instructions => "instructions",
+        InventoryKind::Rule => "rule",
+        InventoryKind::Permission => "permission",
+        InventoryKind::Hook => "hook",
+        InventoryKind::Skill => "skill",
+        InventoryKind::Command => "command",
+        InventoryKind::Role => "role",
+        InventoryKind::Workflow => "workflow",
+        InventoryKind::Server => "mcp",
+        InventoryKind::Plugin => "plugin",
+        InventoryKind::Setting | InventoryKind::Unknown => "setting",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(item: InventoryItem) -> Vec<String> {
+        let text = Finding::of_item(item).text();
+        console::strip_ansi_codes(&text).lines().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn an_item_says_whether_it_is_in_use_why_not_and_what_to_do() {
+        let file = InventoryItem::used(InventoryKind::Instructions, "AGENTS.md", "/app/AGENTS.md");
+        assert_eq!(shown(file), ["ok      instructions /app/AGENTS.md"]);
+        let off = InventoryItem::unused(InventoryKind::Server, "docs", ".mcp.json", "it is turned off");
+        assert_eq!(
+            shown(off),
+            ["off     mcp          docs (.mcp.json)", "                     not in use: it is turned off"]
+        );
+        let untrusted = InventoryItem::unused(InventoryKind::Hook, "Stop: make", "hooks.json", "it is not trusted");
+        assert_eq!(
+            shown(untrusted.with_remedy("run `drover policy trust`")),
+            [
+                "warning hook         Stop: make (hooks.json)",
+                "                     not in use: it is not trusted",
+                "                     to do: run `drover policy trust`",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_repositorys_text_cannot_pass_for_another_line() {
+        let item = InventoryItem::used(InventoryKind::Skill, "a\nok      sandbox \u{1b}[2Jfine", "project");
+        assert_eq!(shown(item), ["ok      skill        a ok sandbox \\u{1b}[2Jfine (project)"]);
+    }
+}
