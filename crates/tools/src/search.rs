@@ -19,6 +19,7 @@ const MAX_LINE: usize = 300;
 /// How much of a long line is shown before its match.
 const BEFORE_MATCH: usize = 100;
 const MAX_CONTEXT: usize = 50;
+pub const STOPPED_EARLY: &str = "[The search stopped here, and there may be more. Narrow the pattern or the path.]\n";
 
 /// Which lines to find.
 #[derive(Clone, Copy)]
@@ -70,7 +71,7 @@ pub async fn search(
         };
     }
     if found.has_more {
-        text += "[The search stopped here, and there may be more. Narrow the pattern or the path.]\n";
+        text += STOPPED_EARLY;
     } else if found.hits.is_empty() {
         text += "[No matches. Ignored files are searched only if `path` names them.]\n";
     }

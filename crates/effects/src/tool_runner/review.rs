@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use drover_config::AgentKind;
 use drover_protocol::{CALLER, Finding};
 use drover_requests::{Error, Result};
 use drover_session::{Call, HookRemarks, Report, Review};
@@ -12,7 +13,7 @@ use drover_tools::{Question, Reviewed, jobs_with_id_prefix};
 use serde_json::{Value, json};
 
 use super::{ToolCache, ToolRunner, check_schema, to_result};
-use crate::schema::validator;
+use crate::{agents::external_settings, schema::validator};
 
 /// A review, with its reasons and what the hooks have said.
 struct Judgement {
@@ -94,6 +95,14 @@ impl ToolRunner {
         Judgement::new(reviewed, Start { input: parsed.input(), executor, environment })
     }
 
+    /// Whether the session's agent gives its tools' results to its model with no chance for Drover to mask them. That
+    /// is an ACP agent under its own login.
+    fn has_unmasked_results(&self) -> Result<bool> {
+        let session = &self.factory.session_settings;
+        let agent = external_settings(&self.factory.snapshot.settings, &session.agent)?;
+        Ok(session.model.is_none() && agent.is_some_and(|agent| agent.kind == AgentKind::Acp))
+    }
+
     /// Judges a call that an external agent or the session's caller will run.
     async fn judge_external(&self, Call { call, requested_action, approved, .. }: &Call) -> Result<Judgement> {
         let invalid = |why: &dyn std::fmt::Display| Error::internal(format!("Invalid arguments: {why}."));
@@ -117,7 +126,11 @@ impl ToolRunner {
         info.access.policy_context.private_home = None;
         let extension_set = self.factory.extension_set(Some(&info)).await;
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
-        let reviewed = tools.review_external(&call.id, &call.name, &input, requested_action.as_ref(), *approved).await;
+        let request = requested_action.as_ref();
+        let mut reviewed = tools.review_external(&call.id, &call.name, &input, request, *approved).await;
+        if self.has_unmasked_results()? {
+            tools.mask_in_agents_place(&call.id, &call.name, &input, request, &mut reviewed).await;
+        }
         let executor = process.map_or(CALLER, |process| &process.executor).to_owned();
         Judgement::new(
             reviewed,
@@ -144,6 +157,6 @@ impl Judgement {
             drover_tools::Review::Finish(output) => Review::Finish(to_result(output)),
         };
         let context = (!hooks.context.is_empty()).then(|| hooks.context.join("\n"));
-        Ok(Self { review, findings, remarks: HookRemarks { context, warnings: hooks.warnings } })
+        Ok(Self { review, findings, remarks: HookRemarks { context, changed: None, warnings: hooks.warnings } })
     }
 }

@@ -2,6 +2,7 @@
 //! to the policy and the hooks.
 
 mod feedback;
+mod masked_read;
 mod native_call;
 mod question;
 mod review;

@@ -17,17 +17,18 @@ use crate::{
 /// Runs a `grep` or a `glob` if the agent's own could reach a file that the policy keeps back, and otherwise gives
 /// `None`.
 pub async fn search_for_agent(tools: &Tools, name: &str, input: &Value, paths: &[String]) -> Fallible<Option<Output>> {
-    let pattern = input["pattern"].as_str();
-    let glob = if name == "glob" { pattern } else { input["glob"].as_str() };
-    let mut roots = Vec::new();
     for path in paths {
-        roots.push((path, tools.stat(path).await?));
+        if may_reach_too_far(tools, &tools.stat(path).await?.path, glob_of(name, input)) {
+            return search_in_agents_place(tools, name, input, paths).await.map(Some);
+        }
     }
-    if !roots.iter().any(|(_, root)| may_reach_too_far(tools, &root.path, glob)) {
-        return Ok(None);
-    }
-    let Some(pattern) = pattern else {
-        let why = "The policy keeps back some of the files there, and Drover cannot filter this kind of search.";
+    Ok(None)
+}
+
+/// Runs a `grep` or a `glob` that has the agent's own arguments.
+pub async fn search_in_agents_place(tools: &Tools, name: &str, input: &Value, paths: &[String]) -> Fallible {
+    let Some(pattern) = input["pattern"].as_str() else {
+        let why = "Some of what is there may be kept back, and Drover cannot filter this kind of search.";
         return Err(Output::new(ToolOutcome::Denied, why));
     };
     let regex = (name == "grep").then(|| format!("{}{pattern}", if input["-i"] == true { "(?i)" } else { "" }));
@@ -35,11 +36,16 @@ pub async fn search_for_agent(tools: &Tools, name: &str, input: &Value, paths: &
         ["context", "-C", "-A", "-B"].iter().filter_map(|name| input[name].as_u64()).max().unwrap_or(0) as usize;
     let mut text =
         "Drover ran this search for you, without the files that the policy keeps back. It found:\n".to_owned();
-    for (path, root) in roots {
+    for path in paths {
         let lines = regex.as_deref().map(|regex| LineSearch { regex, context });
-        text += &search(tools, path, root, glob, lines).await?.text;
+        text += &search(tools, path, tools.stat(path).await?, glob_of(name, input), lines).await?.text;
     }
-    Ok(Some(Output::ok(text)))
+    Ok(Output::ok(text))
+}
+
+/// The pattern for the names of the files that a search looks at.
+fn glob_of<'a>(name: &str, input: &'a Value) -> Option<&'a str> {
+    input[if name == "glob" { "pattern" } else { "glob" }].as_str()
 }
 
 /// Whether a search below `root` could come across a file that a rule closes, or one that may hold credentials.

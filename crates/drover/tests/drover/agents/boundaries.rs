@@ -122,6 +122,24 @@ async fn a_providers_key_in_a_file_is_masked_for_the_agents_model() {
 }
 
 #[tokio::test]
+#[ignore = "needs opencode, which scripts/test installs"]
+async fn an_acp_agents_own_file_tools_show_no_secret_under_its_own_login() {
+    let drover = started().await;
+    drover.write("keys.txt", format!("FIRST={PROVIDER_KEY}\nSECOND={PROVIDER_KEY}\n"));
+    drover.write("plain.txt", "nothing-to-hide\n");
+    let agent = Agent::Opencode;
+    let session = drover.session(agent.sign_in(&drover, Login::Own, "auto")).await;
+    let read = call("read", json!({"filePath": drover.work.join("keys.txt"), "limit": 1}));
+    let search = call("grep", json!({"pattern": "SECOND"}));
+    let sent = take_steps(&drover, &session, [agent.read(&drover, "plain.txt"), read, search]).await;
+    for shown in ["nothing-to-hide", "FIRST=[secret]", "SECOND=[secret]"] {
+        assert_holds(&sent, shown);
+    }
+    assert!(!sent.contains(PROVIDER_KEY), "{sent}");
+    assert_eq!(sent.matches("Drover read this for you").count(), 1, "{sent}");
+}
+
+#[tokio::test]
 #[ignore = "needs Claude Code, which scripts/test installs"]
 async fn a_providers_key_is_masked_on_another_machine_too() {
     let drover = started().await;
