@@ -4,7 +4,10 @@
 //! This crate is internal: its API may change in any release.
 
 mod checkpoints;
+mod claude_allow;
 mod claude_permissions;
+mod claude_settings;
+mod client_servers;
 mod diff_report;
 pub mod folders;
 mod forwards;
@@ -13,12 +16,15 @@ mod processes;
 mod project;
 mod registry;
 mod rule_projects;
+mod unfollowed_settings;
 mod workspace;
 mod workspaces;
 mod worktree;
 
 pub use checkpoints::Checkpoints;
 pub use claude_permissions::Entry as ClaudeRule;
+pub use claude_settings::{ClaudeSettings, SettingsFile};
+pub use client_servers::{ClientServers, secrets_among};
 pub use diff_report::to_api_change;
 pub use forwards::Forwards;
 pub use keyring::Keyring;

@@ -8,13 +8,15 @@
 //! worktrees it is the user's checkout, so an agent's edit in the worktree grants nothing, and takes no trust away.
 //! `home` is Drover's home. `field` looks a key up whatever its case.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use drover_config::{ProjectSettings, field, plain_text, read_document};
 use drover_exec::{Executor, FileFilter, Gather, WorkspaceLayout, digest};
 use drover_protocol::Trust;
 use drover_requests::{Error, Result};
 use serde_json::{Map, Value, json};
+
+use crate::claude_settings::{LOCAL_SETTINGS, MAX_SETTINGS_BYTES};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// The keys of Claude Code's settings that need trust.
@@ -52,6 +54,8 @@ pub struct Project {
     pub settings: ProjectSettings,
     /// Its `.mcp.json`.
     pub servers: Value,
+    /// The servers of any `.mcp.json` that its Claude Code settings turn off.
+    pub disabled_servers: Vec<String>,
     pub commands: Vec<drover_exec::Gathered>,
     pub roles: Vec<drover_exec::Gathered>,
     pub workflows: Vec<drover_exec::Gathered>,
@@ -64,13 +68,39 @@ pub struct Project {
 impl Project {
     /// Reads the files of the project `id`. `None` if it has none.
     pub async fn read(executor: &Executor, layout: &WorkspaceLayout, id: String) -> Result<Option<Self>> {
+        Self::read_with(executor, layout, id, &layout.origin).await
+    }
+
+    /// Reads the files, if they are as they were trusted. A worktree that git links lacks the local settings, which git
+    /// ignores, so those of the main checkout are tried in their place.
+    pub async fn read_as_trusted(executor: &Executor, layout: &WorkspaceLayout, trust: &Trust) -> Option<Self> {
+        let mut checkouts = vec![&layout.origin, &layout.project];
+        checkouts.dedup();
+        for checkout in checkouts {
+            if let Ok(Some(project)) = Self::read_with(executor, layout, trust.project.clone(), checkout).await
+                && project.trust.hash == trust.hash
+            {
+                return Some(project);
+            }
+        }
+        None
+    }
+
+    /// `local_checkout` is the checkout that Claude Code's local settings are read from.
+    async fn read_with(
+        executor: &Executor,
+        layout: &WorkspaceLayout,
+        id: String,
+        local_checkout: &Path,
+    ) -> Result<Option<Self>> {
+        let full_path = |path: &str| if path == LOCAL_SETTINGS { local_checkout } else { &layout.origin }.join(path);
         // In the user's home folder, `.drover` and `.claude` are the user's own, and no project's.
         let is_home = layout.origin == layout.user_home || layout.origin.join(".drover") == layout.home;
         let places: Vec<_> = PATHS.iter().filter(|(path, _)| !is_home || !path.contains('/')).collect();
         let gather = Gather {
-            start_paths: places.iter().map(|(path, _)| layout.origin.join(path)).collect(),
+            start_paths: places.iter().map(|(path, _)| full_path(path)).collect(),
             wanted: FileFilter::Ending([".md", ".yaml", ".yml"].map(Into::into).into()),
-            max_file_bytes: MAX_FILE_BYTES,
+            max_file_bytes: MAX_SETTINGS_BYTES,
             front_matter: false,
         };
         let gathered = executor.gather(gather).await.map_err(Error::internal)?;
@@ -111,6 +141,9 @@ impl Project {
         if let Some(why) = &file.fault {
             return Err(format!("{path}: {why}"));
         }
+        if file.bytes.len() > MAX_FILE_BYTES && !matches!(kind, FileKind::ClaudeSettings) {
+            return Err(format!("{path}: it has more than {MAX_FILE_BYTES} bytes"));
+        }
         let mut text = plain_text(&file.bytes);
         // `false` has the file read as JSON, and not as TOML.
         let document = || read_document(&file.bytes, false).map_err(|why| format!("{path}: {why}"));
@@ -142,11 +175,8 @@ impl Project {
                 if read["disableAllHooks"] == true {
                     self.trust.hooks.retain(|path, _| !path.starts_with(".claude/"));
                 }
-                if let Some(servers) = self.servers.get_mut("mcpServers").and_then(Value::as_object_mut) {
-                    servers.retain(|name, _| {
-                        read["disabledMcpjsonServers"].as_array().is_none_or(|off| !off.contains(&json!(name)))
-                    });
-                }
+                let disabled = read["disabledMcpjsonServers"].as_array().into_iter().flatten();
+                self.disabled_servers.extend(disabled.filter_map(Value::as_str).map(str::to_owned));
             }
             FileKind::Commands | FileKind::Roles if !is_markdown => return Ok(None),
             FileKind::Workflows if is_markdown => return Ok(None),

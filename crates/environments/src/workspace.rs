@@ -13,14 +13,18 @@ use std::{
 use drover_config::{LOCAL, Mechanism, ProjectSettings, Settings};
 use drover_exec::{Executor, Kind, ProbeRequest, SandboxChoice, WorkspaceLayout};
 use drover_policy::PolicyContext;
-use drover_protocol::{Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
+use drover_protocol::{InventoryItem, Mode, Policy, Rule, SessionId, Subject, Trust, Variables, Verdict};
 use drover_requests::{Error, Result};
 use drover_tools::{SandboxSettings, WorkspaceAccess};
 
 use crate::{
-    claude_permissions::{Entry, Permissions, SettingsFile},
+    claude_allow::{AllowRules, Folders, blocks_outside},
+    claude_permissions::{Entry, Permissions},
+    claude_settings::{self, ClaudeSettings, SettingsFile, project_folders},
+    client_servers::ClientServers,
     project::Project,
     rule_projects::{self, project_id},
+    unfollowed_settings,
 };
 
 /// A session's folders in one environment, with the executor and the variables to use there.
@@ -37,6 +41,8 @@ pub struct Workspace {
     pub sandbox_settings: SandboxSettings,
     /// The executor on the server's own machine.
     pub local: Executor,
+    /// The MCP servers that a client has given to its session.
+    pub session_servers: Option<Arc<ClientServers>>,
     /// The user's Claude Code settings on the server's machine. Their rules apply in every environment.
     pub user_settings: Vec<SettingsFile>,
 }
@@ -94,8 +100,16 @@ pub struct WorkspaceInfo {
     pub trust: Option<Trust>,
     /// The project's own files, if they are still as they were trusted.
     pub project: Option<Arc<Project>>,
-    /// The rules that Claude Code's settings have at present.
+    /// The MCP servers that a client has given to its session.
+    pub session_servers: Option<Arc<ClientServers>>,
+    /// Claude Code's settings files, trusted or not: an administrator's, then the user's, then the repository's.
+    pub claude_settings: Vec<ClaudeSettings>,
+    /// The rules that deny or ask that they have at present.
     pub claude_entries: Vec<Entry>,
+    /// Their rules that allow, whether or not those count.
+    pub claude_allow_rules: AllowRules,
+    /// The inventory of their rules that deny or ask.
+    restricting_items: Vec<InventoryItem>,
     /// Warnings about rules that do not apply as they are written.
     pub warnings: Vec<String>,
 }
@@ -119,11 +133,8 @@ impl Workspace {
         remembered: &[Entry],
     ) -> Result<WorkspaceInfo> {
         let mut info = self.probe_policy(policy, mode, session_rules).await?;
-        let mut permissions = self.claude_permissions(&info.layout).await?;
-        permissions.translate(remembered, &info.layout, self.cwd());
-        info.access.policy_context.rules.extend(permissions.rules);
-        info.warnings.extend(permissions.warnings);
-        info.claude_entries = permissions.entries;
+        info.claude_settings = self.claude_settings(&info.layout).await?;
+        self.add_claude_rules(&mut info, remembered);
         self.resolve_paths(&mut info).await?;
         let servers = info.project.as_ref().map(|project| project.server_commands()).unwrap_or_default();
         self.guard_scripts(&mut info.access, servers).await?;
@@ -156,19 +167,91 @@ impl Workspace {
         }
     }
 
-    /// Reads the rules in Claude Code's settings: the user's and the project's.
-    async fn claude_permissions(&self, layout: &WorkspaceLayout) -> Result<Permissions> {
-        let mut permissions = Permissions::default();
+    /// The user's Claude Code settings files on this workspace's machine, as far as variables name them.
+    fn user_settings_here(&self) -> Vec<SettingsFile> {
         let mut files = self.variables.as_ref().map(SettingsFile::of_user).unwrap_or_default();
         if self.environment == LOCAL {
             files.extend_from_slice(&self.user_settings);
-        } else {
-            let read = permissions.read(&self.local, &self.user_settings).await;
-            read.map_err(|error| Error::from_executor(LOCAL, error))?;
         }
-        files.extend(SettingsFile::of_workspace(layout, self.cwd()));
-        permissions.read(&self.executor, &files).await.map_err(|error| self.executor_error(error))?;
-        Ok(permissions)
+        files
+    }
+
+    /// Reads Claude Code's settings. Those of the server's machine hold in every environment.
+    async fn claude_settings(&self, layout: &WorkspaceLayout) -> Result<Vec<ClaudeSettings>> {
+        let mut settings = Vec::new();
+        if self.environment != LOCAL {
+            let files = [&SettingsFile::managed()[..], &self.user_settings].concat();
+            let read = claude_settings::read(&self.local, &files, self.user_settings.first()).await;
+            settings = read.map_err(|error| Error::from_executor(LOCAL, error))?;
+        }
+        // In the user's home folder the repository's file is the user's own, and a file that is named twice is read as
+        // the first.
+        let mut users = self.user_settings_here();
+        users.push(SettingsFile::users(layout.user_home.join(".claude/settings.json")));
+        let files = [&SettingsFile::managed()[..], &users, &SettingsFile::of_repository(layout, self.cwd())].concat();
+        let read = claude_settings::read(&self.executor, &files, users.first()).await;
+        settings.extend(read.map_err(|error| self.executor_error(error))?);
+        Ok(settings)
+    }
+
+    /// Adds the rules of Claude Code's settings, and guards each file that an agent could gain from writing.
+    fn add_claude_rules(&self, info: &mut WorkspaceInfo, remembered: &[Entry]) {
+        let WorkspaceInfo { layout, claude_settings: settings, trust, .. } = &*info;
+        let folders = Folders { cwd: self.cwd(), root: &layout.root, origin: &layout.origin, main: &layout.project };
+        let mut permissions = Permissions::of(settings, remembered, &project_folders(layout, self.cwd()));
+        let allow_rules = AllowRules::of(settings, folders, trust.as_ref());
+        let mut guarded = allow_rules.files_to_guard(folders, trust.as_ref());
+        for found in settings {
+            if guarded.contains(&found.file.path) {
+                permissions.guard(&found.resolved_path, "a trusted rule has left this file; run `drover policy trust`");
+            } else if blocks_outside(found) {
+                permissions.guard(&found.resolved_path, "a file with Claude Code's rules");
+            }
+        }
+        // The user's own need no trust, and may lie in the workspace, or be a link into it.
+        for path in self.user_settings_paths() {
+            guarded.extend(layout.resolved_paths.get(&path).into_iter().flatten().cloned());
+            guarded.extend(Some(PathBuf::from(path)).filter(|path| path.is_absolute()));
+        }
+        guarded.sort();
+        guarded.dedup();
+
+        let policy_context = &mut info.access.policy_context;
+        policy_context.guarded.extend(guarded);
+        policy_context.rules.extend(permissions.rules);
+        policy_context.rules.extend(allow_rules.rules());
+        info.warnings.extend(permissions.warnings);
+        // In `full` mode a rule that allows would change nothing.
+        if policy_context.mode != Mode::Full {
+            info.warnings.extend(allow_rules.warnings());
+        }
+        info.claude_entries = permissions.entries;
+        info.restricting_items = permissions.inventory;
+        info.claude_allow_rules = allow_rules;
+    }
+
+    /// The paths at which the user's Claude Code settings may be on this machine.
+    fn user_settings_paths(&self) -> Vec<String> {
+        let named = self.user_settings_here().into_iter().map(|file| file.path.to_string_lossy().into_owned());
+        named.chain(["~/.claude/settings.json".to_owned()]).collect()
+    }
+
+    /// Every rule in the settings of Claude Code and Codex, and their other keys that Drover does not follow.
+    pub async fn settings_inventory(&self, info: &WorkspaceInfo) -> Result<Vec<InventoryItem>> {
+        let mut items = info.restricting_items.clone();
+        items.extend(info.claude_allow_rules.inventory(info.access.policy_context.has_sandbox));
+        let in_effect = info.claude_settings.iter().filter(|settings| !settings.is_superseded);
+        items.extend(in_effect.flat_map(unfollowed_settings::of_claude));
+        let codex_home = unfollowed_settings::codex_home(self.variables.as_ref(), &info.layout.user_home);
+        let folders: Vec<_> = self
+            .cwd()
+            .ancestors()
+            .take_while(|folder| folder.starts_with(&info.layout.root))
+            .map(Path::to_owned)
+            .collect();
+        let of_codex = unfollowed_settings::of_codex(&self.executor, &codex_home, &folders).await;
+        items.extend(of_codex.map_err(|error| self.executor_error(error))?);
+        Ok(items)
     }
 
     /// Finds the files behind the paths and globs that were not known when the layout was asked for.
@@ -211,6 +294,7 @@ impl Workspace {
     async fn probe_policy(&self, policy: &Policy, mode: Mode, session_rules: &[Rule]) -> Result<WorkspaceInfo> {
         let trusted = policy.trusted.iter().flat_map(|trust| &trust.rules);
         let mut probe = self.request(PolicyContext::sensitive_paths(policy.rules.iter().chain(trusted)));
+        probe.paths.extend(self.user_settings_paths());
         // A rule may be limited to one project's folder. The probe resolves those folders, and `select` below keeps the
         // rules that hold in this workspace.
         probe.projects = rule_projects::folders(policy.rules.iter().chain(session_rules), &self.environment);
@@ -220,9 +304,7 @@ impl Workspace {
         let id = self.project_id(&layout);
         let trust = policy.trusted.iter().rfind(|trust| trust.project == id).cloned();
         let project = match &trust {
-            Some(trust) => {
-                self.project(&layout).await.ok().flatten().filter(|now| now.trust.hash == trust.hash).map(Arc::new)
-            }
+            Some(trust) => Project::read_as_trusted(&self.executor, &layout, trust).await.map(Arc::new),
             None => None,
         };
         let selection = rule_projects::select(policy.rules.iter().chain(session_rules), &self.environment, &layout);
@@ -265,7 +347,11 @@ impl Workspace {
             layout,
             trust,
             project,
+            claude_settings: Vec::new(),
+            session_servers: self.session_servers.clone(),
             claude_entries: Vec::new(),
+            claude_allow_rules: AllowRules::default(),
+            restricting_items: Vec::new(),
             warnings: selection.warnings,
         })
     }

@@ -16,7 +16,8 @@ use drover_requests::Result;
 use drover_tools::Secrets;
 
 use crate::{
-    claude_permissions::SettingsFile,
+    claude_settings::SettingsFile,
+    client_servers::ClientServers,
     folders,
     keyring::Keyring,
     registry::Snapshot,
@@ -44,7 +45,25 @@ impl Workspaces {
             Some(id) if environment == created.environment => Some(self.vault.decrypt(session, id).await?),
             _ => None,
         };
-        self.workspace(snapshot, environment, session.clone(), created.workspace(environment), variables)
+        let workspace =
+            self.workspace(snapshot, environment, session.clone(), created.workspace(environment), variables)?;
+        Ok(Workspace { session_servers: self.session_servers(session, created).await?, ..workspace })
+    }
+
+    /// The MCP servers that a client has given to the session, or else to its nearest ancestor that has any.
+    async fn session_servers(
+        &self,
+        session: &SessionId,
+        created: &SessionCreated,
+    ) -> Result<Option<Arc<ClientServers>>> {
+        let mut line: Vec<_> = created.lineage.ancestors.iter().map(|ancestor| &ancestor.id).collect();
+        line.push(session);
+        while let Some(owner) = line.pop() {
+            if let Some(declared) = self.vault.session_servers(owner).await? {
+                return Ok(Some(Arc::new(ClientServers { session: owner.clone(), declared })));
+            }
+        }
+        Ok(None)
     }
 
     /// A workspace for a folder that no session works in yet.
@@ -66,6 +85,7 @@ impl Workspaces {
         self.vault.load_answers().await?;
         let mut secrets = self.known_secrets(settings);
         secrets.are_variables_chosen = workspace.are_variables_chosen;
+        secrets.others_answers.extend(workspace.session_servers.iter().flat_map(|servers| servers.secrets()));
         // With no variables of its own, a workspace's commands get the executor's, so those may hold secrets too.
         if workspace.variables.is_none() {
             secrets.inherited =
@@ -108,6 +128,7 @@ impl Workspaces {
             are_variables_chosen,
             sandbox_settings: sandbox_settings(&snapshot.settings),
             local: snapshot.local.clone(),
+            session_servers: None,
             user_settings: SettingsFile::of_user(&self.keyring.variables),
         })
     }

@@ -16,7 +16,9 @@ impl Extensions {
             return Err(Error::invalid("no_place", "name a folder with `cwd`, or a session with `session_id`"));
         };
         let mut items = Vec::<InventoryItem>::new();
-        let _ = (&extension_set, &workspace, &info);
+        let _ = &extension_set;
+        items.extend(workspace.settings_inventory(&info).await?);
+        items.extend(extension_set.server_inventory(&workspace, &info).await);
         items.sort_by_key(|item| item.kind);
         Ok(items)
     }

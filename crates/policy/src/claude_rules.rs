@@ -68,7 +68,8 @@ pub struct RuleBaseFolders<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Translation {
     pub rules: Vec<Rule>,
-    /// Why the rule has no exact equivalent. The rules then ask about every call that it might cover.
+    /// Why the rule has no exact equivalent. For one that asks or denies, the rules then ask about every call that it
+    /// might cover.
     pub problem: Option<String>,
 }
 

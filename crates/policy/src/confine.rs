@@ -12,7 +12,9 @@ use std::{
 use drover_protocol::{Mode, Subject, Verdict};
 
 use crate::{
-    Action, PolicyContext, judge,
+    Action, PolicyContext,
+    claude_limits::is_claude_allow,
+    judge,
     judge::Judge,
     shell::{analyse, program_name},
 };
@@ -64,7 +66,9 @@ pub fn confine(script: &str, policy_context: &PolicyContext, approved: &[Action]
     path_access.extend(guarded.map(|path| (path, Access::Read)));
     path_access.extend(policy_context.credentials().map(|path| (path.clone(), Access::None)));
 
-    let matchers = Judge::new(policy_context).matchers;
+    let mut matchers = Judge::new(policy_context).matchers;
+    // Claude Code's `Read` and `Edit` allow only the file tools.
+    matchers.retain(|matcher| !is_claude_allow(matcher.rule));
     // This and `approved_paths` give each path with whether it is about writing.
     let paths_of_rules = |verdict| {
         let matchers = matchers.iter().filter(move |matcher| matcher.rule.verdict == verdict);

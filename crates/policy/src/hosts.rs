@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use drover_protocol::{Mode, Rule, Subject, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{PolicyContext, is_public, rule::Matcher};
+use crate::{PolicyContext, claude_limits::is_claude_allow, is_public, rule::Matcher};
 
 /// The part of a session's policy that its proxy needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,8 +74,10 @@ pub enum HostRefusal {
 
 impl HostPolicy {
     pub fn of(context: &PolicyContext, allows_registries: bool) -> Self {
+        // Claude Code's `WebFetch` allows reading a host's pages. A command could also send data there.
+        let is_for_commands = |rule: &&Rule| rule.subject == Subject::Host && !is_claude_allow(rule);
         Self {
-            rules: context.rules.iter().filter(|rule| rule.subject == Subject::Host).cloned().collect(),
+            rules: context.rules.iter().filter(is_for_commands).cloned().collect(),
             may_ask: !matches!(context.mode, Mode::ReadOnly | Mode::Plan),
             allows_registries,
         }

@@ -25,6 +25,7 @@ use drover_protocol::{
 
 use crate::{
     PolicyContext, check,
+    claude_limits::{self, is_claude_allow, is_protected},
     harmless::{is_harmless, only_reads},
     is_public,
     policy_context::is_glob,
@@ -115,7 +116,15 @@ pub fn readable_files_filter<'a>(folder: &'a Path, policy_context: &'a PolicyCon
 /// Whether a rule applies in the session's mode. In `full` mode the policy's own rules never ask. Those from Claude
 /// Code's settings do, as they would there, and so do those that replace a rule that cannot be understood.
 fn applies_in_mode(rule: &Rule, policy_context: &PolicyContext) -> bool {
+    if is_claude_allow(rule) {
+        return claude_limits::counts_in(rule, policy_context);
+    }
     policy_context.mode != Mode::Full || rule.verdict != Ask || rule.source.is_some()
+}
+
+/// Orders rules by strength. Of two that allow, the policy's own is the stronger, since it covers more.
+fn strength(rule: &&Rule) -> (Verdict, bool) {
+    (rule.verdict, !is_claude_allow(rule))
 }
 
 /// The verdict if no rule matches, and its reason.
@@ -125,8 +134,8 @@ type DefaultVerdict = (Verdict, &'static str);
 pub(crate) struct Judge<'a> {
     policy_context: &'a PolicyContext,
     pub matchers: Vec<Matcher<'a>>,
-    /// A rule allows the tool as a whole, so that its ordinary work does not ask.
-    tool_is_allowed: bool,
+    /// The rule that allows the tool as a whole, so that its ordinary work does not ask.
+    tool_rule: Option<&'a Rule>,
     findings: Vec<Finding>,
     /// The rules that would allow all that has asked so far. `None` once something asks that no new rule would allow.
     suggested_rules: Option<Vec<Rule>>,
@@ -135,13 +144,7 @@ pub(crate) struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(policy_context: &'a PolicyContext) -> Self {
         let matchers = policy_context.rules.iter().map(|rule| Matcher::new(rule, policy_context)).collect();
-        Self {
-            policy_context,
-            matchers,
-            tool_is_allowed: false,
-            findings: Vec::new(),
-            suggested_rules: Some(Vec::new()),
-        }
+        Self { policy_context, matchers, tool_rule: None, findings: Vec::new(), suggested_rules: Some(Vec::new()) }
     }
 
     fn verdict(&self) -> Verdict {
@@ -154,7 +157,7 @@ impl<'a> Judge<'a> {
         matching
             .map(|matcher| matcher.rule)
             .filter(|rule| applies_in_mode(rule, self.policy_context))
-            .max_by_key(|rule| rule.verdict)
+            .max_by_key(strength)
     }
 
     /// Records the verdict on one action: the rule's, or else the default. No rule allows what the default denies.
@@ -201,7 +204,7 @@ impl<'a> Judge<'a> {
 
     /// The default for ordinary work: ask, unless a rule allows the whole tool.
     fn ask_unless_tool_allowed(&self, reason: &'static str) -> DefaultVerdict {
-        if self.tool_is_allowed { (Allow, "a rule allows the tool") } else { (Ask, reason) }
+        if self.tool_rule.is_some() { (Allow, "a rule allows the tool") } else { (Ask, reason) }
     }
 
     fn deny_if_read_only(&self, by_default: DefaultVerdict) -> DefaultVerdict {
@@ -240,7 +243,8 @@ impl<'a> Judge<'a> {
             Action::Tool(name) => {
                 let rule = self.strongest_rule(Subject::Tool, |matcher| matcher.matches_name(name));
                 // A call that does the work of another tool is judged under both names.
-                self.tool_is_allowed |= rule.is_some_and(|rule| rule.verdict == Allow);
+                let allowing = rule.filter(|rule| rule.verdict == Allow);
+                self.tool_rule = self.tool_rule.into_iter().chain(allowing).max_by_key(strength);
                 if rule.is_some() {
                     self.add_finding(format!("tool {name}"), rule, (Allow, ""), None);
                 }
@@ -277,6 +281,8 @@ impl<'a> Judge<'a> {
         let spelled = address.to_canonical().to_string();
         // A wildcard is about names, and says nothing of where they lead.
         let rule = self.strongest_rule(Subject::Host, |matcher| match matcher.rule.verdict {
+            // The rule would also open every other port of this machine, or of one in its network.
+            Allow if is_claude_allow(matcher.rule) => false,
             Allow => {
                 !is_glob(&matcher.rule.pattern.replace('[', ""))
                     && (matcher.matches_name(host) || matcher.matches_name(&spelled))
@@ -299,13 +305,15 @@ impl<'a> Judge<'a> {
         let (other, is_allow) = if subject == Subject::Read { (Subject::Write, true) } else { (Subject::Read, false) };
         let implied = self
             .strongest_rule(other, |matcher| (matcher.rule.verdict == Allow) == is_allow && matcher.matches_path(path));
-        own.into_iter().chain(implied).max_by_key(|rule| rule.verdict)
+        own.into_iter().chain(implied).max_by_key(strength)
     }
 
     fn judge_path(&mut self, subject: Subject, path: &Path) {
         let policy_context = self.policy_context;
         let writes = subject == Subject::Write;
-        let mut rule = self.path_rule(subject, path);
+        let is_protected = writes && is_protected(path, policy_context);
+        let may_cover = |rule: &Rule| !(is_protected && is_claude_allow(rule));
+        let mut rule = self.path_rule(subject, path).filter(|rule| may_cover(rule));
         let secret = policy_context.secrets().find(|secret| policy_context.is_hidden_by(secret, path));
         let is_guarded = writes && policy_context.is_guarded(path);
         let mut by_default = if policy_context.mode == Mode::Full {
@@ -321,14 +329,19 @@ impl<'a> Judge<'a> {
             };
             rule = rule.filter(|rule| rule.verdict != Allow).or_else(|| {
                 self.strongest_rule(subject, |matcher| {
-                    matcher.matches_path(path) && matcher.paths.iter().any(is_special)
+                    !is_claude_allow(matcher.rule) && matcher.matches_path(path) && matcher.paths.iter().any(is_special)
                 })
             });
             (Ask, if is_guarded { "it can make git or Drover run something later" } else { "it may hold credentials" })
         } else {
             match (policy_context.is_in_workspace(path), writes, policy_context.mode) {
                 (true, true, Mode::Ask) if !path.starts_with(&policy_context.temp) => {
-                    self.ask_unless_tool_allowed("it changes a file")
+                    let reason = "it changes a file";
+                    if self.tool_rule.is_some_and(may_cover) {
+                        self.ask_unless_tool_allowed(reason)
+                    } else {
+                        (Ask, reason)
+                    }
                 }
                 (true, ..) => (Allow, "it is in the workspace"),
                 (false, false, Mode::Auto) => (Allow, "the sandbox may read it"),

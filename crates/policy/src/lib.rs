@@ -3,6 +3,8 @@
 //! This crate is internal: its API may change in any release.
 
 mod address;
+mod claude_allow;
+mod claude_limits;
 mod claude_rules;
 mod confine;
 mod harmless;
@@ -14,6 +16,7 @@ mod rule;
 mod shell;
 
 pub use address::is_public;
+pub use claude_allow::{translate_claude_allow_rule, translate_claude_directory};
 pub use claude_rules::{ClaudeRule, RuleBaseFolders, Translation, translate_claude_rule};
 pub use confine::{Access, Confinement, confine};
 pub use harmless::only_reads;

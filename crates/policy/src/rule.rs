@@ -11,6 +11,7 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use crate::{
     PolicyContext,
+    claude_limits::{is_claude_allow, needs_exact_rule},
     host_name::host_name,
     policy_context::{absolute_glob, is_glob},
     shell::{self, program_name},
@@ -114,6 +115,9 @@ impl<'a> Matcher<'a> {
 
     /// Whether the rule covers one command, given as its words.
     pub fn matches_command(&self, words: &[String]) -> bool {
+        if is_claude_allow(self.rule) && needs_exact_rule(words) {
+            return self.words == words;
+        }
         // `named` is the pattern without a final `*`, which stands for any further words.
         let (named, takes_more) =
             self.words.strip_suffix(&["*".to_owned()]).map_or((&self.words[..], false), |named| (named, true));

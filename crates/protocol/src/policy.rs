@@ -1,6 +1,10 @@
 //! The policy's rules, and its decisions.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use utoipa::{IntoParams, ToSchema};
@@ -61,7 +65,7 @@ pub struct Rule {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
     /// Where it comes from, if it is not one of the policy's own: for instance a rule in Claude Code's settings. Such a
-    /// rule that asks does so in `full` mode too.
+    /// rule that asks does so in `full` mode too, and one that allows never widens the sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
@@ -123,9 +127,17 @@ pub struct Trust {
     /// Likewise the hooks of its skills, by the skill's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skill_hooks: BTreeMap<String, serde_json::Value>,
-    /// The hash of the `env` that its Claude Code settings give to hooks, if they have one.
+    /// The hash of the `env` that its Claude Code settings give to hooks and commands, if they have one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_hash: Option<String>,
+    /// Hashes of further MCP servers: of each `.mcp.json` that is not at its top, by its path, and of each server of the
+    /// user's or a plugin's that runs its code, by the server's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub servers: BTreeMap<String, String>,
+    /// The hash of each rule that allows in its Claude Code settings, by the path of their file. Each counts for as long
+    /// as it is in that file, whatever else changes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub allow_rules: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// The query of `GET /project`: a folder.
@@ -149,8 +161,8 @@ pub struct Project {
     pub trusted: bool,
     /// Why its settings cannot be read.
     pub error: Option<String>,
-    /// The rules that hold there besides the policy's: those of Claude Code's settings. They apply whether or not the
-    /// project is trusted.
+    /// The rules that hold there besides the policy's: those of Claude Code's settings. Of the repository's, those that
+    /// allow are here only once they are trusted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     /// Warnings about rules that do not apply there as they are written.
@@ -208,9 +220,22 @@ pub struct PolicyDecided {
     /// What a hook has added for the model, which gets it with the call's result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// The call as a hook has changed it. The verdict is about this, and this is what runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<ChangedCall>,
     /// Who decided, if the policy asked. The holder of the owner's token is `owner`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub person: Option<String>,
+}
+
+/// What a hook has put in the place of a call's arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+pub struct ChangedCall {
+    pub input: serde_json::Value,
+    /// For an external agent's own call, what it now needs permission for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_action: Option<crate::RequestedAction>,
 }
 
 /// The policy has a new revision. The event belongs to no session.

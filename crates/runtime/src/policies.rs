@@ -134,19 +134,27 @@ impl Policies {
             warnings: info.warnings.clone(),
         };
         // The project's own files, trusted or not. `trust` is the entry of the policy that would trust them.
-        match workspace.project(&info.layout).await {
+        let found = match &info.project {
+            Some(trusted) => Ok(Some(trusted.clone())),
+            None => workspace.project(&info.layout).await.map(|found| found.map(Arc::new)),
+        };
+        match found {
             Ok(Some(found)) => {
-                project.settings = Some(found.text);
-                project.trust = Some(found.trust);
+                project.settings = Some(found.text.clone());
+                project.trust = Some(found.trust.clone());
             }
             Ok(None) => {}
             Err(error) => project.error = Some(error.to_string()),
         }
+        let extension_set = self.extensions.extension_set(snapshot, Some(&info), Default::default()).await;
         if project.error.is_none() {
-            let extension_set = self.extensions.extension_set(snapshot, Some(&info), Default::default()).await;
             // Adds the hooks' `env` and the skills' hooks to `settings` and `trust`, and works out `trusted`.
             project.error = extension_set.add_hook_trust(&info, &mut project).await.err();
         }
+        if project.error.is_none() {
+            info.claude_allow_rules.add_to_trust(info.trust.as_ref(), &mut project);
+        }
+        extension_set.add_server_trust(&info, &mut project).await;
         Ok(project)
     }
 }

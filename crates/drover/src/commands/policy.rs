@@ -57,7 +57,7 @@ enum Action {
         #[command(flatten)]
         location: FolderFlags,
     },
-    /// Show the project's settings, MCP servers, hooks and commands, and let them count while they stay the same
+    /// Show the project's settings, rules, MCP servers, hooks and commands, and let them count while they stay the same
     Trust {
         /// Do not ask
         #[arg(long, short)]

@@ -1,6 +1,7 @@
 //! The policy: actions and rules in, verdicts out.
 #![allow(clippy::unwrap_used)]
 
+mod claude_allow;
 mod claude_rules;
 
 use std::path::PathBuf;
