@@ -25,6 +25,7 @@ use crate::{
     control::Control,
     deltas::DeltaWriter,
     external::{self, ExternalAgent, GatewayTunnel, PollInput, TurnLimits},
+    hook_services::SessionHookServices,
     model::{ModelCaller, prompt, summary::SummaryInput, title},
     prepare::TurnPreparer,
     services::Services,
@@ -189,7 +190,9 @@ impl SessionRunner {
                 agent.poll(PollInput::of(state, syncs, offered_tools(state))?, deltas).map(Ok).boxed()
             }
             Effect::Review(id) => {
-                self.tool_runner(state).review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
+                let runner =
+                    ToolRunner { agent_takes_changes: state.external.takes_changes(&id), ..self.tool_runner(state) };
+                runner.review(state.call(&id)?.clone(), state.tools().to_vec()).boxed()
             }
             Effect::Run(id) => self.run_call(id, state, deltas)?,
             Effect::Cancel(id) => {
@@ -272,6 +275,7 @@ impl SessionRunner {
     fn plain_factory(&self, session_settings: SessionCreated) -> ToolFactory {
         let services = &self.services;
         ToolFactory {
+            hook_services: Arc::new(SessionHookServices { model: self.plain_model_caller(&session_settings) }),
             store: services.store.clone(),
             workspaces: services.workspaces.clone(),
             extensions: services.extensions.clone(),
@@ -292,30 +296,48 @@ impl SessionRunner {
     fn factory(&self, state: &State) -> ToolFactory {
         let process = state.external.process.as_ref();
         ToolFactory {
+            hook_services: Arc::new(SessionHookServices {
+                model: ModelCaller { skipped_models: Vec::new(), ..self.model_caller(state) },
+            }),
             rules: state.rules().cloned().collect(),
             secrets: state.grants.secrets.clone(),
             run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
             jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
             context_window: self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window,
-            ..self.plain_factory(SessionCreated { mode: state.mode(), ..state.settings.clone() })
+            ..self.plain_factory(SessionCreated {
+                mode: state.mode(),
+                effort: state.effort(),
+                ..state.settings.clone()
+            })
         }
     }
 
-    fn model_caller(&self, state: &State) -> ModelCaller {
+    /// A model caller from the settings alone, outside any turn.
+    fn plain_model_caller(&self, session_settings: &SessionCreated) -> ModelCaller {
         ModelCaller {
             store: self.services.store.clone(),
             router: self.services.router.clone(),
             meter: self.services.meter.clone(),
             settings: self.snapshot.settings.clone(),
             session: self.session.clone(),
-            caller: Caller::session(self.session.clone(), &state.settings.lineage),
-            model: model_of(state).to_owned(),
+            caller: Caller::session(self.session.clone(), &session_settings.lineage),
+            model: session_settings.model.clone().unwrap_or_default(),
+            skipped_models: Vec::new(),
+            waivers: Vec::new(),
+            allowance: None,
+            environments: session_settings.environment_ids(),
+            wants_json: false,
+        }
+    }
+
+    fn model_caller(&self, state: &State) -> ModelCaller {
+        ModelCaller {
             skipped_models: state.skipped_models().to_vec(),
             waivers: state.grants.waivers.clone(),
             allowance: state.allowance().cloned(),
-            environments: state.settings.environment_ids(),
             wants_json: state.output_schema().is_some(),
+            ..self.plain_model_caller(&state.settings)
         }
     }
 
@@ -337,6 +359,8 @@ impl SessionRunner {
             turn: state.turns,
             max_mode: state.turn_options().and_then(|turn_options| turn_options.max_mode),
             process: state.external.process.clone(),
+            agent_takes_changes: false,
+            runs_hooks: true,
         }
     }
 
@@ -350,6 +374,7 @@ impl SessionRunner {
             title: None,
             children: Vec::new(),
             approval_reviewer: None,
+            skill_rules: Vec::new(),
             allowance: None,
         }
     }
@@ -358,6 +383,7 @@ impl SessionRunner {
         Spawner {
             title: state.title().map(str::to_owned),
             children: state.children.started.clone(),
+            skill_rules: state.skill_rules().cloned().collect(),
             approval_reviewer: state.turn_options().and_then(|turn_options| turn_options.screen.clone()),
             allowance: state.allowance().cloned(),
             ..self.plain_spawner(self.factory(state))
@@ -546,7 +572,7 @@ impl EffectRunner for SessionRunner {
 
 /// The session's own model. It is empty until the first turn is prepared, and under an agent's own login.
 fn model_of(state: &State) -> &str {
-    state.settings.model.as_deref().unwrap_or_default()
+    state.model().unwrap_or_default()
 }
 
 fn limits_of(state: &State) -> TurnLimits {

@@ -10,7 +10,7 @@ use drover_accounts::CallerEnv;
 use drover_config::{HookPlacement, LOCAL};
 use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
 use drover_exec::Executor;
-use drover_extensions::{ExtensionSet, Extensions, SkillCache};
+use drover_extensions::{ExtensionSet, Extensions, SkillCache, SkillSession};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
 use drover_store::{KeyValue, Store};
@@ -57,6 +57,7 @@ pub(crate) struct ToolFactory {
     pub skill_cache: SkillCache,
     /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
+    pub hook_services: Arc<dyn drover_tools::HookServices>,
     /// The context window of the session's model, if it is known.
     pub context_window: Option<u64>,
 }
@@ -115,7 +116,13 @@ impl ToolFactory {
 
     /// The extensions of a probed workspace. Without one, only the user's own.
     pub async fn extension_set(&self, info: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
-        self.extensions.extension_set(self.snapshot.clone(), info, self.skill_cache.clone()).await
+        let mut cache = self.skill_cache.clone();
+        cache.session = Some(SkillSession {
+            id: self.session.clone(),
+            effort: self.session_settings.effort,
+            may_start_child: self.may_delegate() && self.allows("spawn"),
+        });
+        self.extensions.extension_set(self.snapshot.clone(), info, cache).await
     }
 
     /// Probes a workspace, and makes the tools for it.
@@ -163,9 +170,10 @@ impl ToolFactory {
             .hooks
             .iter()
             .filter(|hook| hook.source.placement == HookPlacement::Server && workspace.environment == LOCAL);
-        let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.to_string()));
+        let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.as_command()?.to_string()));
         let mut command_lines: Vec<_> = programs.collect();
         if workspace.environment == LOCAL {
+            command_lines.extend_from_slice(extension_set.server_command_lines());
             let providers = self.snapshot.settings.providers();
             for command in providers.iter().filter_map(|provider| provider.key_command.as_ref()) {
                 command_lines.push(command.command_line());
@@ -189,12 +197,14 @@ impl ToolFactory {
     /// Makes the tools for a workspace that has been probed already.
     pub async fn tools(
         &self,
-        workspace: Workspace,
+        mut workspace: Workspace,
         mut access: WorkspaceAccess,
         extension_set: &Arc<ExtensionSet>,
     ) -> Result<Tools> {
+        extension_set.add_plugin_programs(&mut workspace);
         self.guard_unsandboxed_scripts(&workspace, &mut access, extension_set).await?;
-        let secrets = self.secrets(&workspace).await?;
+        let mut secrets = self.secrets(&workspace).await?;
+        secrets.others_answers.extend(extension_set.server_secrets());
         let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
             executor: workspace.executor,
@@ -209,6 +219,7 @@ impl ToolFactory {
             log: blobs,
             max_output_bytes: self.context_window.map_or(usize::MAX, max_output_bytes),
             cluster: self.environments.clone(),
+            hook_services: self.hook_services.clone(),
             extras: extension_set.extras(
                 self.session_settings.allowed_tools.clone(),
                 self.session_settings.lineage.withheld.clone(),
@@ -223,6 +234,11 @@ impl ToolFactory {
             Some(id) => self.workspaces.vault.decrypt(&self.session, id).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Whether the session is shallow enough in its tree to have children.
+    pub fn may_delegate(&self) -> bool {
+        self.session_settings.lineage.ancestors.len() < usize::from(self.snapshot.settings.children.depth)
     }
 
     /// Whether the session is permitted to have a tool.

@@ -19,6 +19,8 @@ impl Extensions {
         let _ = &extension_set;
         items.extend(workspace.settings_inventory(&info).await?);
         items.extend(extension_set.server_inventory(&workspace, &info).await);
+        items.extend(extension_set.skill_inventory(&workspace, &info).await?);
+        items.extend(extension_set.plugin_inventory(&workspace, &info));
         items.sort_by_key(|item| item.kind);
         Ok(items)
     }

@@ -10,6 +10,7 @@ mod launcher;
 mod manage;
 mod markdown;
 mod plugins;
+mod server_launch;
 mod servers;
 mod source;
 
@@ -23,7 +24,9 @@ use drover_store::Store;
 
 use self::{servers::Servers, source::Fetcher};
 
-pub use extension_set::{BUILT_IN_SOURCE, ExtensionSet, Role, RolesAndSkillsInUse, SkillCache, snapshot_workflow};
+pub use extension_set::{
+    BUILT_IN_SOURCE, ExtensionSet, Role, RolesAndSkillsInUse, SkillCache, SkillSession, snapshot_workflow,
+};
 pub use plugins::Plugins;
 
 /// Looks up a session's settings, for the requests that name a session.
@@ -73,7 +76,7 @@ impl Extensions {
             Arc::new(launcher::Launcher { parent_death_wrapper, keyring: workspaces.keyring.clone(), secrets });
         let fetcher = Fetcher::new(&home, environments.clone(), workspaces.keyring.clone());
         let plugins = Plugins::start(home.join("plugins"), fetcher.clone(), launcher.clone()).await;
-        let servers = Servers::new(launcher, plugins.clone());
+        let servers = Servers::new(launcher, plugins.clone(), &home);
         Arc::new(Self {
             home,
             store,
@@ -89,6 +92,6 @@ impl Extensions {
 
     /// A background task that stops the MCP servers that are no longer declared or used.
     pub async fn watch(self: Arc<Self>) {
-        self.servers.watch(&self.calls).await;
+        self.servers.watch().await;
     }
 }

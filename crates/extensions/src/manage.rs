@@ -9,15 +9,21 @@ use std::sync::Arc;
 
 use drover_environments::{Workspace, WorkspaceInfo};
 use drover_mcp::Server;
-use drover_protocol::{LogLine, McpServer, PlaceQuery, SessionId, Skill, SkillList, SkillPackage, SlashCommand};
+use drover_protocol::{
+    LogLine, McpServer, MessageExpansion, PlaceQuery, SessionId, SessionServers, Skill, SkillList, SkillPackage,
+    SlashCommand,
+};
 use drover_requests::{Error, Result};
 use drover_skills::{Document, ENTRY};
 use futures_util::future::join_all;
 
 use super::{
-    ExtensionSet, Extensions, FoundSession, SkillCache, extension_set::commands::split_slash_command,
+    ExtensionSet, Extensions, FoundSession, SkillCache, SkillSession, extension_set::commands::split_slash_command,
     markdown::command_name,
 };
+
+const MAX_SESSION_SERVERS: usize = 64;
+const MAX_SESSION_SERVERS_BYTES: usize = 256 << 10;
 
 impl Extensions {
     pub async fn skills(self: &Arc<Self>, place: &PlaceQuery) -> Result<SkillList> {
@@ -27,6 +33,8 @@ impl Extensions {
             warnings: extension_set.library().await.warnings.clone(),
             ..SkillList::default()
         };
+        let library = extension_set.library().await;
+        list.items.retain(|skill| !library.is_off(skill));
         list.items.retain(|skill| place.authority.is_none_or(|only| skill.authority == only));
         if place.packages {
             for skill in &list.items {
@@ -65,13 +73,16 @@ impl Extensions {
         self.extension_set_at(place).await?.commands().await
     }
 
-    /// Replaces a message that begins with a slash command by the command's text. An unknown name is left as it is,
-    /// since a path looks the same.
-    pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<String> {
-        let Some((name, arguments)) = split_slash_command(&text) else { return Ok(text) };
+    /// The text to send for a user's message, and what a slash command at its start brings in. An unknown name is left
+    /// as it is, since a path looks the same.
+    pub async fn expand(self: &Arc<Self>, session: &SessionId, text: String) -> Result<(String, MessageExpansion)> {
+        let unchanged = |text| Ok((text, MessageExpansion::default()));
+        let Some((name, _)) = split_slash_command(&text) else { return unchanged(text) };
         let place = PlaceQuery { session_id: Some(session.to_string()), ..PlaceQuery::default() };
-        let (extension_set, Some((workspace, info))) = self.resolve_place(&place).await? else { return Ok(text) };
-        if let Some(expanded) = extension_set.expand(&name, arguments).await? {
+        let (extension_set, Some((workspace, info))) = self.resolve_place(&place).await? else {
+            return unchanged(text);
+        };
+        if let Some(expanded) = extension_set.expand_message(&text).await? {
             return Ok(expanded);
         }
         // This reads the project's files, trusted or not. A trusted command would have been found above.
@@ -82,15 +93,22 @@ impl Extensions {
             );
             return Err(Error::invalid("untrusted_command", detail));
         }
-        Ok(text)
+        unchanged(text)
     }
 
     pub async fn mcp_servers(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<McpServer>> {
-        Ok(join_all(self.extension_set_at(place).await?.servers.iter().map(|server| self.describe(server))).await)
+        let extension_set = self.extension_set_at(place).await?;
+        Ok(join_all(extension_set.servers.iter().map(|server| extension_set.describe_server(server))).await)
     }
 
     pub async fn mcp_logs(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Vec<LogLine>> {
-        Ok(self.servers.launcher.masked(self.mcp_server(name, place).await?.log()))
+        let extension_set = self.extension_set_at(place).await?;
+        let mut lines = named_server(&extension_set, name)?.log();
+        let masker = extension_set.server_masker();
+        for line in &mut lines {
+            line.text = masker.mask(&line.text);
+        }
+        Ok(lines)
     }
 
     /// Begins an OAuth login. Returns the URL of the page at which a person signs in.
@@ -100,9 +118,10 @@ impl Extensions {
 
     /// Finishes an OAuth login. `url` is where the browser was sent back to.
     pub async fn mcp_callback(self: &Arc<Self>, name: &str, place: &PlaceQuery, url: &str) -> Result<McpServer> {
-        let server = self.mcp_server(name, place).await?;
+        let extension_set = self.extension_set_at(place).await?;
+        let server = named_server(&extension_set, name)?;
         server.finish_login(url).await.map_err(login_failed(name))?;
-        Ok(self.describe(&server).await)
+        Ok(extension_set.describe_server(&server).await)
     }
 
     pub async fn mcp_logout(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<()> {
@@ -110,29 +129,26 @@ impl Extensions {
     }
 
     async fn mcp_server(self: &Arc<Self>, name: &str, place: &PlaceQuery) -> Result<Arc<Server>> {
-        self.extension_set_at(place)
-            .await?
-            .server(name)
-            .cloned()
-            .ok_or_else(|| Error::NotFound { what: "MCP server", id: name.to_owned() })
+        named_server(&*self.extension_set_at(place).await?, name)
     }
 
-    async fn describe(&self, server: &Server) -> McpServer {
-        let tools = match server.connection().await {
-            Ok(connection) => connection.tools(/* fresh */ true).await.iter().map(|tool| tool.name.clone()).collect(),
-            Err(_) => Vec::new(),
-        };
-        let (status, error) = server.health();
-        let spec = server.spec();
-        let error = error.map(|why| self.servers.launcher.mask(&why));
-        McpServer {
-            name: spec.name.clone(),
-            source: spec.source.clone(),
-            status,
-            error,
-            needs_login: server.needs_login(),
-            tools,
+    /// Checks and replaces the MCP servers that a client gives to a session.
+    pub async fn set_session_servers(&self, session: &str, servers: &SessionServers) -> Result<()> {
+        if servers.servers.len() > MAX_SESSION_SERVERS
+            || serde_json::json!(servers).to_string().len() > MAX_SESSION_SERVERS_BYTES
+        {
+            let kib = MAX_SESSION_SERVERS_BYTES >> 10;
+            return Err(Error::TooLarge(format!("a session may have {MAX_SESSION_SERVERS} MCP servers, in {kib} KiB")));
         }
+        for (name, entry) in &servers.servers {
+            drover_config::McpServer::check_name(name)
+                .and_then(|()| drover_config::McpServer::read(entry))
+                .map_err(|why| Error::invalid("bad_server", format!("the MCP server {name:?}: {why}")))?;
+        }
+        let session = self.sessions.find(session).await?.id;
+        self.workspaces.vault.set_session_servers(&session, servers).await?;
+        self.servers.keep_of_session(&session, servers);
+        Ok(())
     }
 
     pub async fn workflows(self: &Arc<Self>, place: &PlaceQuery) -> Result<Vec<drover_protocol::Workflow>> {
@@ -154,6 +170,8 @@ impl Extensions {
             (Some(id), _) => {
                 let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
                 cache.catalogs = catalogs;
+                // The session itself finds out whether it may start a child, when it comes to the skill.
+                cache.session = Some(SkillSession { id: id.clone(), effort: settings.effort, may_start_child: true });
                 (self.workspaces.for_session(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)
             }
             (None, Some(cwd)) => (
@@ -174,6 +192,10 @@ impl ExtensionSet {
         let front_matter = Document::parse(&entry).unwrap_or_default().front.into();
         Ok(SkillPackage { files: self.files(&skill).await.map_err(unreadable)?, skill, front_matter })
     }
+}
+
+fn named_server(extension_set: &ExtensionSet, name: &str) -> Result<Arc<Server>> {
+    extension_set.server(name).cloned().ok_or_else(|| Error::NotFound { what: "MCP server", id: name.to_owned() })
 }
 
 fn unreadable(why: String) -> Error {

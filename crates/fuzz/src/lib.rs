@@ -93,7 +93,9 @@ fn frames(input: &[u8]) {
 
 fn skills(input: &[u8]) {
     drop(drover_skills::check(input, "skill"));
-    drop(drover_skills::Command::parse(input).map(|command| command.expand(&String::from_utf8_lossy(input))));
+    let arguments = String::from_utf8_lossy(input);
+    let filling = drover_skills::Filling { arguments: &arguments, appends: true, variables: &Default::default() };
+    drop(drover_skills::Document::parse(input).map(|document| drover_skills::Template::new(document).fill(filling)));
 }
 
 /// With no sandbox, what a narrower mode allows a wider one allows too.

@@ -30,6 +30,8 @@ pub enum CallOrigin {
     Setup,
     /// To run a worktree's `teardown` command, before it is removed.
     Teardown,
+    /// To run a skill's inline command or its child, or to read a file that a text names with `@`.
+    Expansion,
     /// To have the turn's work reviewed.
     Review,
     /// To have a reviewer look at a child's approval, `asked`, before a person does. The reviewer may always deny it.

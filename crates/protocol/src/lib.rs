@@ -17,9 +17,11 @@ mod children;
 mod device;
 mod environment;
 mod event;
+mod expansion;
 mod extension;
 mod hosts;
 mod id;
+mod instructions;
 mod interaction;
 mod inventory;
 mod jobs;
@@ -55,9 +57,14 @@ pub use children::*;
 pub use device::*;
 pub use environment::{Environment, Folder, Forward, LOCAL, LogLine, NewEnvironment, NewForward, Variables};
 pub use event::{Delta, DeltaKind, Event, EventDamaged, EventData, EventRemoved, UnknownEvent, Update};
-pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service};
+pub use expansion::{
+    Author, Expansion, ExpansionFinished, ExpansionPart, ExpansionStarted, FileMention, Invocation, Invoker,
+    MessageExpansion, SkillSettings, TypedCommand,
+};
+pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service, SessionServers};
 pub use hosts::HostReached;
 pub use id::{BlobId, CallId, DeviceId, InteractionId, KeyId, MessageId, SecretId, SessionId};
+pub use instructions::{InstructionFile, InstructionScope, InstructionsLoaded};
 pub use interaction::{
     Decision, Interaction, InteractionKind, InteractionOpened, InteractionQuery, InteractionResolved,
     InteractionStatus, Request, Resolution, Scope,
@@ -75,8 +82,8 @@ pub use mode::Mode;
 #[cfg(feature = "internal")]
 pub use outbox::{OutboxMessage, Signal};
 pub use policy::{
-    Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule, Subject,
-    Trust, Verdict,
+    ChangedCall, Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule,
+    Subject, Trust, Verdict,
 };
 pub use reply::{Page, Problem};
 pub use schedule::*;

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, Mode, SessionId};
+use crate::{Budget, Mode, Rule, SessionId};
 
 /// A session's parent, or a session further up its tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -48,6 +48,12 @@ pub struct Lineage {
     pub granted: Vec<String>,
     /// The tools that its role forbids it to use.
     pub withheld: Vec<String>,
+    /// The `disallowed-tools` of the skills under which it was started.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+    /// The most steps that its role allows in one turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_steps: Option<u32>,
     /// The reviewer that sees its approvals before a person does.
     pub screen: Option<Reviewer>,
     /// Whether it reviews its parent's work. A review has a deadline, so it does not wait under the limit on children

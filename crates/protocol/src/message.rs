@@ -8,7 +8,9 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Allowance, BlobId, CallId, MessageId, Mode, Reviewer, SecretId, SessionId, Timestamp, Variables};
+use crate::{
+    Allowance, BlobId, CallId, MessageExpansion, MessageId, Mode, Reviewer, SecretId, SessionId, Timestamp, Variables,
+};
 
 /// The body of `POST /sessions/{id}/messages`, which gives 202 and [`Accepted`]. It starts a turn, or steers the one
 /// that is running.
@@ -106,6 +108,9 @@ pub struct Message {
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[serde(rename = "terms")]
     pub turn_options: Box<TurnOptions>,
+    /// What a user's message brings in besides its text.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub expansion: Box<MessageExpansion>,
     /// The number of the model call that wrote it. The message replaces the deltas that have this number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
@@ -143,6 +148,7 @@ impl Message {
             output_schema: None,
             from: None,
             turn_options: Box::default(),
+            expansion: Box::default(),
             attempt: None,
             model: None,
             usage: None,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Folder;
+use crate::{Expansion, FileMention, Folder, Invocation};
 
 /// The kind of source that has listed a skill. Its files are read only through that source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -118,8 +118,14 @@ pub struct NewSkills {
 pub struct SkillsRequested {
     /// Those of the session's roots (the further folders that it takes skills from) that are ready.
     pub roots: Vec<Folder>,
-    /// The words that follow a `$` in the user's messages, and are new in this turn.
+    /// The names in `invocations`.
     pub names: Vec<String>,
+    /// The skills and commands that the turn's new messages ask for. A word after a `$` may name none.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub invocations: Vec<Invocation>,
+    /// The words that follow an `@` in those messages.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub files: Vec<FileMention>,
 }
 
 /// The skills that have been found or loaded for the next step.
@@ -131,6 +137,9 @@ pub struct SkillsUpdated {
     /// The roots that the model knows of from now on.
     pub shown: Vec<ShownRoot>,
     pub loaded: Vec<LoadedSkill>,
+    /// The skills and files that need calls before the model can have them. Each ends in `expansion.finished`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub expansions: Vec<Expansion>,
 }
 
 /// The skills in one of a session's roots.

@@ -5,8 +5,9 @@
 
 use drover_protocol::{
     ActionOutcome, AgentAttached, AgentSynced, Attachment, CallId, Change, Checkpoint, ChildStarted, Declaration,
-    FileVersion, FilesRestored, Finding, Inspection, Message, Mode, Part, Request, RequestedAction, Rule, SessionId,
-    SessionUpdated, Signal, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome, TurnCounters, TurnHeld, Usage,
+    Expansion, FileVersion, FilesRestored, Finding, Inspection, InstructionFile, Message, Mode, Part, Request,
+    RequestedAction, Rule, SessionId, SessionUpdated, Signal, SkillsUpdated, StepFault, Task, Timestamp, ToolOutcome,
+    TurnCounters, TurnHeld, Usage,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -95,6 +96,8 @@ pub enum Report {
 pub enum SessionAction {
     /// Send a task to a child. If the call `waits`, the child's answer is its result. Otherwise that wakes the model later.
     Delegate { task: Box<ChildTask>, waits: bool },
+    /// Make the calls that a skill needs, and give its text as the call's result.
+    Expand(Box<Expansion>),
     /// Stop a child.
     Cancel(SessionId),
     /// Send a note to the parent.
@@ -121,6 +124,8 @@ pub struct ChildTask {
 pub struct HookRemarks {
     /// Text for the model, which gets it with the call's result.
     pub context: Option<String>,
+    /// The call as they have changed it.
+    pub changed: Option<drover_protocol::ChangedCall>,
     pub warnings: Vec<String>,
 }
 
@@ -237,6 +242,12 @@ pub struct ToolResult {
     /// The exit code, if the call has run a command to its end.
     #[serde(default)]
     pub exit_code: Option<i32>,
+    /// The files of instructions that apply where the call has worked, and that the model lacks.
+    #[serde(default)]
+    pub instructions: Vec<InstructionFile>,
+    /// Why the turn must end once the call has this result. A hook says so with `continue: false`.
+    #[serde(skip)]
+    pub stops_turn: Option<String>,
 }
 
 impl ToolResult {
@@ -248,6 +259,8 @@ impl ToolResult {
             file: None,
             more_files: Vec::new(),
             exit_code: None,
+            instructions: Vec::new(),
+            stops_turn: None,
         }
     }
 }
@@ -284,6 +297,8 @@ pub enum AgentEvent {
     /// It has withdrawn the request with this key.
     Withdrawn(String),
     Plan(Vec<Task>),
+    /// It has begun to work where these files of instructions apply.
+    Instructions(Vec<InstructionFile>),
     Warning(String),
     /// Its turn has failed for this reason or, with `None`, has been cancelled.
     GaveUp(Option<String>),

@@ -66,10 +66,10 @@ pub fn list<'a>(skills: impl IntoIterator<Item = &'a Skill>, budget: usize) -> L
 
 /// One skill's line, with its description cut to `max_bytes`.
 fn catalog_line(Skill { name, description, .. }: &Skill, max_bytes: usize) -> String {
-    if max_bytes > NO_DESCRIPTION && description.len() <= max_bytes {
+    if (1..=max_bytes).contains(&description.len()) {
         return format!("- {name}: {description}\n");
     }
-    if max_bytes <= ELLIPSIS.len() {
+    if max_bytes <= ELLIPSIS.len() || description.is_empty() {
         return format!("- {name}\n");
     }
     let start = &description[..description.floor_char_boundary(max_bytes - ELLIPSIS.len())];

@@ -63,10 +63,42 @@ impl Document {
         }
     }
 
-    /// A field as one line of text, whatever the case of its key.
-    pub fn text(&self, key: &str) -> Option<String> {
+    /// A field, whatever the case of its key.
+    pub fn field(&self, key: &str) -> Option<&Value> {
         let is_match = |written: &str| written.trim().replace('_', "-").eq_ignore_ascii_case(key);
-        let text = match self.front.iter().find(|(written, _)| is_match(written))?.1 {
+        self.front.iter().find(|(written, _)| is_match(written)).map(|(_, value)| value)
+    }
+
+    /// A field that is true or false, in any of YAML's spellings. Whatever does not say no says yes.
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        Some(!["false", "no", "off", "0"].contains(&self.text(key)?.to_lowercase().as_str()))
+    }
+
+    /// A field that is a list, or a text with commas or spaces between its items. Those in brackets part nothing.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        if let Some(Value::Array(items)) = self.field(key) {
+            return items.iter().filter_map(Value::as_str).map(|item| item.trim().to_owned()).collect();
+        }
+        let mut depth = 0;
+        let is_separator = |letter| {
+            depth += i32::from("({".contains(letter)) - i32::from(")}".contains(letter));
+            depth <= 0 && ", ".contains(letter)
+        };
+        let text = self.text(key).unwrap_or_default();
+        // A list that YAML could not read has been repaired into a text.
+        let text = text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(&text);
+        text.split(is_separator).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    /// The `description`, or else the body's first line.
+    pub fn description(&self) -> Option<String> {
+        let first_line = || Some(self.body.lines().next()?.trim_start_matches(['#', ' ']).to_owned());
+        self.text("description").or_else(first_line)
+    }
+
+    /// A field as one line of text.
+    pub fn text(&self, key: &str) -> Option<String> {
+        let text = match self.field(key)? {
             Value::Null => return None,
             Value::String(text) => text.clone(),
             other => other.to_string().replace('"', ""),

@@ -3,14 +3,19 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod arguments;
 mod cache;
 mod catalog;
-mod command;
 mod document;
+mod inline;
+mod options;
 mod skill;
+mod template;
 
+pub use arguments::split_arguments;
 pub use cache::ReadCache;
 pub use catalog::{Listing, budget, list, name_uniquely};
-pub use command::{Command, split_arguments};
 pub use document::{Document, Fault};
-pub use skill::{ENTRY, Heading, check, path_within_skill};
+pub use options::{DEFAULT_ROLE, Options, effort_of, model_of};
+pub use skill::{ENTRY, Heading, check, is_manual_for_codex, path_within_skill};
+pub use template::{Filling, Template};

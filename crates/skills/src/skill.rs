@@ -2,12 +2,14 @@
 //!
 //! A [`Document`] is a Markdown file with its front matter parsed, and a [`Fault`] is an error with its line.
 
-use crate::{Document, Fault};
+use crate::{Document, Fault, Options};
 
 /// The name of a skill's main file.
 pub const ENTRY: &str = "SKILL.md";
 const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
+/// The most that is listed of `description` and `when_to_use` together.
+const MAX_LISTED_CHARS: usize = 1536;
 const MAX_COMPATIBILITY_CHARS: usize = 500;
 
 /// What a catalog needs from a skill's front matter.
@@ -20,11 +22,12 @@ pub struct Heading {
 }
 
 impl Heading {
-    /// Reads the heading. Only the description is required: a missing name is taken from the folder.
+    /// Reads the heading. A missing name is taken from the folder, and a missing description from the body.
     pub fn of(document: &Document, folder: &str) -> Result<Self, Fault> {
-        let description =
-            document.text("description").ok_or_else(|| Fault::new(1, "it has no `description` in its front matter"))?;
-        let manual = document.text("disable-model-invocation").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+        let mut description =
+            document.description().ok_or_else(|| Fault::new(1, "it has no `description` and no text"))?;
+        description.extend(document.text("when-to-use").map(|when| format!(" - {when}")));
+        let manual = Options::of(document).is_manual;
         Ok(Self { manual, ..Self::new(&document.text("name").unwrap_or_else(|| folder.to_owned()), &description) })
     }
 
@@ -33,7 +36,7 @@ impl Heading {
         let words = name.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).filter(|word| !word.is_empty());
         let name: String = words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(MAX_NAME_CHARS).collect();
         let description =
-            description.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_DESCRIPTION_CHARS).collect();
+            description.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_LISTED_CHARS).collect();
         Self { name: if name.is_empty() { "skill".into() } else { name }, description, manual: false }
     }
 }
@@ -54,6 +57,9 @@ pub fn check(bytes: &[u8], folder: &str) -> Vec<Fault> {
     };
     // `strict_error` is set if the front matter could be read only after a repair.
     let mut faults = Vec::from_iter(document.strict_error.clone());
+    if document.text("description").is_none() {
+        faults.push(fault("description", "it has no `description` in its front matter".to_owned()));
+    }
     match document.text("name") {
         None => faults.push(fault("name", "it has no `name`".to_owned())),
         Some(name) if name != heading.name || name.contains(['_', ':']) => {
@@ -71,6 +77,12 @@ pub fn check(bytes: &[u8], folder: &str) -> Vec<Fault> {
         }
     }
     faults
+}
+
+/// Whether a skill's `agents/openai.yaml` says that only the user may bring the skill in.
+pub fn is_manual_for_codex(settings: &[u8]) -> bool {
+    let settings = serde_saphyr::from_str::<serde_json::Value>(&encoding_rs::UTF_8.decode(settings).0);
+    settings.is_ok_and(|settings| settings["policy"]["allow_implicit_invocation"] == false)
 }
 
 /// Normalises a path that a model wrote, and refuses one that leads out of the skill's folder. An empty one means
@@ -110,9 +122,21 @@ mod tests {
     }
 
     #[test]
+    fn a_heading_is_made_of_what_there_is() {
+        assert_eq!(read("# Title\nMore").as_deref(), Ok("folder|Title"));
+        assert_eq!(read("---\ndescription: A\nwhen_to_use: B\n---").as_deref(), Ok("folder|A - B"));
+        for (flag, is_manual) in
+            [("yes", true), ("On", true), ("1", true), ("'true'", true), ("NO", false), ("0", false)]
+        {
+            let document =
+                Document::parse(format!("---\ndisable-model-invocation: {flag}\n---\nA").as_bytes()).unwrap();
+            assert_eq!(Heading::of(&document, "a").unwrap().manual, is_manual, "{flag}");
+        }
+    }
+
+    #[test]
     fn a_fault_has_its_line() {
-        let broken =
-            ["no front matter", "\n---\ndescription: x", "---\nname: a\ndescription: x\nstray words\nb: c\n---"];
+        let broken = ["", "\n---\ndescription: x", "---\nname: a\ndescription: x\nstray words\nb: c\n---"];
         assert_eq!(broken.map(read), [Err(1), Err(2), Err(4)]);
         let lines = |text: &str| check(text.as_bytes(), "a").iter().map(|fault| fault.line).collect::<Vec<_>>();
         assert_eq!(

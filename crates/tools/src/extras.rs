@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_config::Hook;
 use drover_exec::Executor;
 use drover_mcp::Server;
-use drover_protocol::{CommandDetached, Skill};
+use drover_protocol::{CommandDetached, Expansion, Invocation};
 
 use crate::file_call::{APPLY_PATCH, EDIT, WRITE};
 
@@ -41,9 +41,27 @@ pub struct SessionHooks {
 #[async_trait]
 pub trait Skills: Send + Sync {
     /// Reads one file of a skill, from the source that listed the skill. The error is for the model.
-    async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String>;
+    async fn read(&self, name: &str, path: &str) -> Result<Vec<u8>, String>;
+    /// Fills in a skill or a command for one use. Its `files` are as yet only the words that follow an `@`.
+    async fn expand(&self, invocation: &Invocation) -> Result<Expanded, ExpansionError>;
     /// The names that a skill goes by, given one of them.
     async fn names(&self, name: &str) -> Vec<String>;
+}
+
+/// A skill or a command that has been filled in.
+#[derive(Clone, Debug)]
+pub struct Expanded {
+    pub expansion: Box<Expansion>,
+    /// What of its front matter has had to be ignored.
+    pub warnings: Vec<String>,
+}
+
+/// Why a name brings nothing in. Each text is a whole sentence.
+pub enum ExpansionError {
+    /// No skill or command has the name.
+    Unknown(String),
+    /// It is broken, turned off, or not for whoever has asked.
+    Unusable(String),
 }
 
 impl SessionExtensions {

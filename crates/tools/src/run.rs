@@ -10,14 +10,13 @@ use drover_protocol::CallId;
 use serde_json::Value;
 
 use crate::{
-    builtin::skill,
     call::Call,
     command::{self, ReadOptions},
     extras::jobs_with_id_prefix,
+    hooks::extend_unique,
     mcp,
     outcome::executor_failure,
     output::Output,
-    review::extend_unique,
     sandbox_hint::sandbox_hint,
     tool::{Run, RunResult},
     tools::Tools,
@@ -95,10 +94,5 @@ impl Tools {
     /// The output of an MCP call that has ended with this result.
     pub async fn mcp_output(&self, result: Result<Value, Failure>) -> Output {
         self.mask_and_shorten(mcp::output(self, result).await)
-    }
-
-    /// The instructions of a skill that the user has named. The error says why they cannot be read.
-    pub async fn load_skill(&self, name: &str) -> Result<String, String> {
-        skill::load(self, name).await.map(|output| output.text).map_err(|failure| failure.text)
     }
 }

@@ -10,10 +10,12 @@
 //! that turn, and `rounds` is how often those may be tried. With `background`, a call does not wait for the answer. In
 //! `schedule`, `here` runs the prompt in this session and not in a new one.
 
-use drover_protocol::{Mode, SessionId, Task};
+use drover_protocol::{Mode, SessionId, SkillSettings, Task};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::extras::Expanded;
 
 /// What a call asks the session to do.
 #[derive(Clone, Debug)]
@@ -26,6 +28,8 @@ pub enum Work {
     },
     Schedule(ScheduleArgs),
     Workflow(WorkflowArgs),
+    /// Make the calls that a skill needs, and give its text as the result.
+    Expand(Expanded),
     /// Show this list of tasks to the user.
     Tasks(Vec<Task>),
 }
@@ -57,6 +61,9 @@ pub struct SpawnArgs {
     pub review: bool,
     #[schemars(skip)]
     pub rounds: Option<u32>,
+    /// Set if the task is the text of a skill that runs in a child.
+    #[schemars(skip)]
+    pub skill: Option<SkillSettings>,
 }
 
 /// The arguments of the `child` tool.

@@ -71,7 +71,7 @@ impl Cache {
             omissions: history.omissions,
             tools: state.tools().to_vec(),
             declarations: state.declarations.clone(),
-            effort: state.settings.effort,
+            effort: state.effort(),
         };
         let (start, converted) = match self.0.lock().take().filter(|built| built.head == head) {
             Some(built) => (Start::Kept(Box::new(built.prompt)), built.entries),

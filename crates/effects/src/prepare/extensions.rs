@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use drover_extensions::ExtensionSet;
 use drover_protocol::{
-    Declaration, Folder, LoadedSkill, RootCatalog, ShownRoot, Skill, SkillsRequested, SkillsUpdated,
+    Declaration, Expansion, Folder, Invoker, LoadedSkill, RootCatalog, ShownRoot, Skill, SkillsRequested, SkillsUpdated,
 };
 use drover_requests::Result;
 use drover_skills::{Listing, budget, list};
-use drover_tools::allows;
+use drover_tools::{Expanded, ExpansionError, Tools, allows};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -53,9 +53,11 @@ impl TurnPreparer {
             extension_set.servers.iter().filter(|server| is_of_use(&server.spec().name)).map(async |server| {
                 let connection = server.connection_for_turn().await?;
                 let wants_fresh_list = true;
-                Ok((connection.tools(wants_fresh_list).await, connection))
+                let checked = connection.check_listings(drover_mcp::LIST_AGAIN_AFTER);
+                let (tools, ()) = tokio::join!(connection.tools(wants_fresh_list), checked);
+                Ok((tools, connection))
             });
-        let mut mcp_tools = McpTools::default();
+        let mut mcp_tools = McpTools { warnings: extension_set.untrusted_server_files().await, ..McpTools::default() };
         for reached in join_all(reached).await {
             let (tools, connection) = match reached {
                 Ok(reached) => reached,
@@ -64,6 +66,9 @@ impl TurnPreparer {
                     continue;
                 }
             };
+            if let Some(problem) = connection.listing_problem() {
+                mcp_tools.warnings.push(format!("the MCP server {} works only in part: {problem}", connection.name));
+            }
             mcp_tools.has_resources |= connection.offers("resources");
             mcp_tools.facts += format!(
                 "\nMCP server: {}. {}",
@@ -79,6 +84,9 @@ impl TurnPreparer {
                     mcp_tools.declarations.push(Declaration { name, description, parameters, read_only });
                 }
             }
+        }
+        for warning in &mut mcp_tools.warnings {
+            *warning = extension_set.mask_server_text(warning);
         }
         // Schemas may take a tenth of the context, at four bytes a token.
         let room = context_window.unwrap_or(CONTEXT_IF_UNKNOWN).saturating_mul(4) / 10;
@@ -151,14 +159,45 @@ impl TurnPreparer {
             }
             updated.shown.push(ShownRoot { root: root.clone(), text });
         }
-        for name in asked.names {
-            let Some(Skill { name, .. }) = extension_set.find_skill(&name).await else { continue };
-            match tools.load_skill(&name).await {
-                Ok(text) => updated.loaded.push(LoadedSkill { name, text }),
-                Err(failure) => warnings.push(format!("the skill {name} cannot be brought in: {failure}")),
-            }
-        }
+        expand_all(&tools, asked, &mut updated, &mut warnings).await;
         Ok((updated, warnings.iter().map(|text| tools.mask(text)).collect()))
+    }
+}
+
+/// Fills in the skills that the turn's messages ask for, and looks for the files that they name.
+async fn expand_all(tools: &Tools, asked: SkillsRequested, updated: &mut SkillsUpdated, warnings: &mut Vec<String>) {
+    let mut files = tools.existing_files(&asked.files).await;
+    let mut seen = Vec::new();
+    for invocation in &asked.invocations {
+        let Expanded { mut expansion, warnings: more } = match tools.expand_skill(invocation).await {
+            Ok(expanded) => expanded,
+            // Most words after a `$` name no skill.
+            Err(ExpansionError::Unknown(_)) if invocation.by != Invoker::Command => continue,
+            Err(ExpansionError::Unknown(why) | ExpansionError::Unusable(why)) => {
+                warnings.push(format!("the skill {} cannot be brought in: {why}", invocation.name));
+                continue;
+            }
+        };
+        let name = expansion.name.clone().unwrap_or_default();
+        // A message may name one skill in several ways.
+        if invocation.by != Invoker::Command && seen.contains(&name) {
+            continue;
+        }
+        seen.push(name.clone());
+        warnings.extend(more);
+        if expansion.fork.is_none() {
+            files.append(&mut expansion.files);
+        }
+        if expansion.is_only_text() {
+            updated.loaded.push(LoadedSkill { name, text: expansion.text() });
+        } else {
+            updated.expansions.push(*expansion);
+        }
+    }
+    let mut named = std::collections::HashSet::new();
+    files.retain(|file| named.insert((file.path.clone(), file.offset, file.limit)));
+    if !files.is_empty() {
+        updated.expansions.push(Expansion { files, ..Expansion::default() });
     }
 }
 

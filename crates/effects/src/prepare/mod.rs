@@ -76,10 +76,11 @@ impl TurnPreparer {
         let skills = async { if self.factory.allows("skill") { Some(extension_set.library().await) } else { None } };
         let (mcp_tools, library) = tokio::join!(self.mcp_tools(&extension_set, limits.context_window), skills);
         // The `library` is the skills that were found, and the `catalog` is their list as the prompt shows it.
-        let catalog = self.catalog(library.map_or(&[], |library| &library.skills), limits.context_window);
+        let listed = if library.is_some() { extension_set.catalog().await? } else { Vec::new() };
+        let catalog = self.catalog(&listed, limits.context_window);
         context.facts += &tools.mask(&mcp_tools.facts);
 
-        let may_delegate = self.factory.session_settings.lineage.ancestors.len() < usize::from(settings.children.depth);
+        let may_delegate = self.factory.may_delegate();
         let mut roles = String::new();
         if may_delegate && self.factory.allows("spawn") {
             roles = list_roles(&extension_set, &mut warnings).await?;
@@ -112,8 +113,7 @@ impl TurnPreparer {
             warnings.push(format!("there are {excess} more warnings; `drover skills` and `drover mcp` show them"));
         }
 
-        let has_skills = library
-            .is_some_and(|library| !library.skills.is_empty() || !self.factory.session_settings.roots.is_empty());
+        let has_skills = library.is_some() && (!listed.is_empty() || !self.factory.session_settings.roots.is_empty());
         // `needs_search` means that there are too many MCP tools to declare, so the model must search for them.
         let builtin = drover_tools::offered_tool_names(&TurnFacts {
             allows: &|tool| self.factory.allows(tool),

@@ -10,8 +10,8 @@
 use drover_accounts::CallerEnv;
 use drover_extensions::{Role as AgentRole, snapshot_workflow};
 use drover_protocol::{
-    Ancestor, CallId, ChildStarted, Lineage, Message, MessageId, Mode, NATIVE, NewMessage, NewSession, Role, SessionId,
-    TurnOptions,
+    Ancestor, Author, CallId, ChildStarted, Invocation, Invoker, Lineage, Message, MessageExpansion, MessageId, Mode,
+    NATIVE, NewMessage, NewSession, Role, SessionId, TurnOptions,
 };
 use drover_requests::{Error, Result, Seed, limits};
 use drover_session::{ChildTask, max_child_mode};
@@ -34,18 +34,34 @@ impl Spawner {
             Some(name) => self.role(&name).await?,
             None => AgentRole::default(),
         };
+        // A session that may only read makes no branch unasked.
+        spawn.worktree |= role.wants_worktree && self.factory.session_settings.mode > Mode::Plan;
         self.child(call, spawn, role).await
     }
 
     /// Finds a role by its name.
     async fn role(&self, name: &str) -> Result<AgentRole> {
-        let (roles, warnings) = self.factory.main_extensions().await?.roles().await?;
-        let known = roles.iter().map(|role| role.name.clone()).chain(warnings).collect::<Vec<_>>().join(", ");
-        let role = roles.into_iter().find(|role| role.name.eq_ignore_ascii_case(name.trim()));
-        role.ok_or_else(|| {
-            let known = if known.is_empty() { "none" } else { &known };
-            Error::internal(format!("There is no role {name:?}. The roles are: {known}."))
-        })
+        let extension_set = self.factory.main_extensions().await?;
+        if let Some(role) = extension_set.find_role(name).await? {
+            return Ok(role);
+        }
+        let (roles, warnings) = extension_set.roles().await?;
+        let known = roles.into_iter().map(|role| role.name).chain(warnings).collect::<Vec<_>>().join(", ");
+        let known = if known.is_empty() { "none" } else { &known };
+        Err(Error::internal(format!("There is no role {name:?}. The roles are: {known}.")))
+    }
+
+    /// What a child's first message brings in: its role's skills, and whatever its author may name.
+    fn expansion(&self, spawn: &SpawnArgs, role: &AgentRole) -> MessageExpansion {
+        let invocation =
+            |name: &String| Invocation { name: name.clone(), arguments: String::new(), by: Invoker::Parent };
+        let author = match &spawn.skill {
+            Some(_) => Author::Skill,
+            // A person has written a workflow's steps.
+            None if self.factory.session_settings.workflow.is_some() => Author::User,
+            None => Author::Model,
+        };
+        MessageExpansion { command: None, invocations: role.skills.iter().map(invocation).collect(), author }
     }
 
     /// A new child's settings and first message.
@@ -64,7 +80,9 @@ impl Spawner {
         let request = self.session_request(&spawn, &role).await?;
         let (mut created, _) = self.builder.build(request, &id).await?;
         let is_in_parents_workspace = spawn.cwd.is_none();
+        let expansion = self.expansion(&spawn, &role);
         created.lineage = self.lineage(role, is_in_parents_workspace);
+        created.lineage.rules.extend(spawn.skill.into_iter().flat_map(|skill| skill.rules));
 
         let title = spawn.title.or_else(|| drover_session::clean_title(&task.text)).unwrap_or_default();
         let turn_options = TurnOptions {
@@ -76,6 +94,7 @@ impl Spawner {
         let message = Message {
             output_schema: task.output_schema,
             turn_options: turn_options.into(),
+            expansion: expansion.into(),
             ..Message::new(MessageId::from_bits(seed.0), Role::User, task.text)
         };
         let started = ChildStarted { id: id.clone(), title, settings: created.into() };
@@ -98,9 +117,7 @@ impl Spawner {
         let parents_agent =
             parent.workflow.as_ref().map_or(&parent.agent, |workflow_snapshot| &workflow_snapshot.agent);
         let agent = spawn.agent.as_ref().or(role.agent.as_ref()).unwrap_or(parents_agent).clone();
-        // Claude Code's roles name models such as `sonnet`, which count only where an alias gives them a meaning.
-        let aliases = &self.factory.snapshot.settings.aliases;
-        let roles_model = role.model.clone().filter(|model| model.contains('/') || aliases.contains_key(model));
+        let skill = spawn.skill.clone().unwrap_or_default();
         // With the parent's model, another external agent would leave its own login for API billing.
         let parents_model = if agent == *parents_agent || agent == NATIVE { parent.model.clone() } else { None };
 
@@ -112,11 +129,11 @@ impl Spawner {
         };
         let env = if environment == parent.environment { self.factory.callers_variables().await? } else { None };
         let request = NewSession {
-            model: spawn.model.clone().or(roles_model).or(parents_model),
+            model: spawn.model.clone().or(skill.model).or(role.model.clone()).or(parents_model),
             // The narrowest mode wins. `max_child_mode` is the parent's own mode, but read-only for a parent in plan
             // mode.
             mode: Some([spawn.mode, role.mode].into_iter().flatten().fold(max_child_mode(parent.mode), Mode::min)),
-            effort: parent.effort,
+            effort: skill.effort.or(role.effort).or(parent.effort),
             add_dirs: folders.filter(|folder| !spawn.worktree || parent.add_dirs.contains(folder)).collect(),
             roots: parent.roots.clone(),
             worktree: spawn.worktree,
@@ -171,6 +188,8 @@ impl Spawner {
             role: role.instructions,
             granted,
             withheld,
+            rules: self.skill_rules.clone(),
+            max_steps: role.max_steps,
             screen,
             is_reviewer: false,
             runs_tests: false,

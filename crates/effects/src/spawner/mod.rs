@@ -8,7 +8,7 @@ mod work;
 use std::sync::Arc;
 
 use drover_accounts::Meter;
-use drover_protocol::{Allowance, Reviewer, SessionId};
+use drover_protocol::{Allowance, Reviewer, Rule, SessionId};
 
 use crate::{control::Control, session_builder::SessionBuilder, tool_factory::ToolFactory};
 
@@ -28,6 +28,8 @@ pub(crate) struct Spawner {
     pub children: Vec<(SessionId, String)>,
     /// The reviewer who looks at its children's approvals before a person does.
     pub approval_reviewer: Option<Reviewer>,
+    /// The `disallowed-tools` of the skills in use, which hold for its children too.
+    pub skill_rules: Vec<Rule>,
     /// The counts from which the turn's limits are measured.
     pub allowance: Option<Allowance>,
 }

@@ -5,7 +5,7 @@
 //! the turn has reached its limit on children, and must ask a person first.
 
 use drover_accounts::CallerEnv;
-use drover_protocol::{CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
+use drover_protocol::{Author, CallId, Message, MessageId, NewSchedule, NewSession, Role, SessionId, ToolOutcome};
 use drover_requests::{Error, Result, Seed, ids::unique_match};
 use drover_session::{ChildTask, Report, SessionAction, ToolResult, max_child_mode};
 use drover_tools::{ChildArgs, ScheduleArgs, Work, WorkflowArgs};
@@ -38,8 +38,9 @@ impl Spawner {
                 }
             }
         }
-        let (outcome, output) = match self.carry_out(&call, work).await {
-            Ok(Outcome::Act(act)) => return Report::Acted { call, act, warnings: Vec::new() },
+        let mut warnings = Vec::new();
+        let (outcome, output) = match self.carry_out(&call, work, &mut warnings).await {
+            Ok(Outcome::Act(act)) => return Report::Acted { call, act, warnings },
             Ok(Outcome::Output(text)) => (ToolOutcome::Ok, text),
             Err(error) => (ToolOutcome::Error, error.to_string()),
         };
@@ -51,8 +52,12 @@ impl Spawner {
         }
     }
 
-    async fn carry_out(&self, call: &CallId, work: Work) -> Result<Outcome> {
+    async fn carry_out(&self, call: &CallId, work: Work, warnings: &mut Vec<String>) -> Result<Outcome> {
         Ok(match work {
+            Work::Expand(expanded) => {
+                warnings.extend(expanded.warnings);
+                Outcome::Act(SessionAction::Expand(expanded.expansion))
+            }
             Work::Spawn(spawn) => Outcome::Act(SessionAction::Delegate {
                 waits: !spawn.background,
                 task: self.spawn(call, *spawn).await?,
@@ -100,6 +105,7 @@ impl Spawner {
             }
         }
         let mut message = Message::new(MessageId::from_bits(Seed::of(call.as_str()).0), Role::User, text);
+        message.expansion.author = Author::Model;
         message.turn_options.max_mode = Some(max_child_mode(self.factory.session_settings.mode));
         Ok(ChildTask { new_child: None, to, message }.into())
     }

@@ -29,6 +29,10 @@ pub(crate) struct ToolRunner {
     pub max_mode: Option<Mode>,
     /// The external agent's process.
     pub process: Option<AgentAttached>,
+    /// Whether that agent can be told to run the call under review with other arguments.
+    pub agent_takes_changes: bool,
+    /// False while a call is judged a second time, so that no hook runs twice.
+    pub runs_hooks: bool,
 }
 
 /// Tools that have been made already. Each use saves a probe of the workspace.
@@ -88,11 +92,15 @@ impl ToolRunner {
     /// Reads a call's arguments. A model may call only the tools that are `offered`.
     fn parse(&self, call: &Call, offered: &[String]) -> Result<drover_tools::Call> {
         let name = call.call.name.as_str();
-        let arguments = &call.call.arguments;
+        let arguments = &call.arguments();
         let environments = self.factory.session_settings.environment_ids();
         let parsed = match &call.call_origin {
             // A workflow is no way around what its run may not use.
             Some(CallOrigin::Step { .. }) if !WORKFLOW_TOOLS.contains(&name) && !self.factory.allows(name) => {
+                Err(format!("The session does not allow the tool {name}."))
+            }
+            // Nor is a skill.
+            Some(CallOrigin::Expansion) if !self.factory.allows(name) => {
                 Err(format!("The session does not allow the tool {name}."))
             }
             // Drover's own calls may have arguments that no model is offered.
@@ -111,7 +119,15 @@ fn check_schema(request: Request) -> Result<Request> {
     Ok(request)
 }
 
-fn to_result(Output { outcome, text, attachments, files, exit_code }: Output) -> ToolResult {
+fn to_result(Output { outcome, text, attachments, files, exit_code, stops_turn }: Output) -> ToolResult {
     let mut files = files.into_iter();
-    ToolResult { outcome, output: text, attachments, file: files.next(), more_files: files.collect(), exit_code }
+    let file = files.next();
+    ToolResult {
+        attachments,
+        file,
+        more_files: files.collect(),
+        exit_code,
+        stops_turn,
+        ..ToolResult::new(outcome, text)
+    }
 }

@@ -73,8 +73,9 @@ impl ToolRunner {
             self.note_setup(SetupStage::Passed).await;
         }
         let (mut output, mut warnings) = match call.call_origin {
+            // A model reads the output of an expansion's call too.
+            None | Some(CallOrigin::Expansion) => tools.after_call(&id, &parsed, output).await,
             Some(_) => (output, Vec::new()),
-            None => tools.after_call(&id, &parsed, output).await,
         };
         if is_mcp_change || parsed.may_change_files() || output.outcome == ToolOutcome::Error {
             let notes = tools.take_notes().await;
@@ -132,13 +133,14 @@ impl ToolRunner {
         {
             notes = Notes::take(executor, &self.factory.session, &masker).await;
         }
-        if !has_succeeded {
+        // A job that was ended, or whose tools cannot be made, has no failure to show to the hooks.
+        if !has_succeeded && (ended.outcome != ToolOutcome::Error || tools.is_err()) {
             ended.output += &notes.for_model();
             return Ok((ended, notes.into_warnings()));
         }
         let tools = tools?;
         let ToolResult { outcome, output: text, attachments, exit_code, .. } = ended;
-        let output = Output { outcome, text, attachments, files: Vec::new(), exit_code };
+        let output = Output { outcome, text, attachments, files: Vec::new(), exit_code, stops_turn: None };
         let (mut output, mut warnings) = tools.after_job(&job.command.call_id, &job.command.command, output).await;
         output.text += &notes.for_model();
         warnings.extend(notes.into_warnings());

@@ -18,23 +18,26 @@ use std::{
     time::Duration,
 };
 
-use async_trait::async_trait;
 use drover_config::LOCAL;
 use drover_exec::{Executor, FileFilter, Gather, Gathered, Kind, digest};
 use drover_policy::{Action, PolicyContext, judge};
-use drover_protocol::{Authority, Folder, Mode, RootCatalog, Skill, SkillFile, Verdict};
-use drover_skills::{Document, ENTRY, Heading, name_uniquely};
+use drover_protocol::{Authority, Effort, Folder, Mode, RootCatalog, SessionId, Skill, SkillFile, Verdict};
+use drover_skills::{Document, ENTRY, Heading, Options, name_uniquely};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{ExtensionSet, PROJECT, RolesAndSkillsInUse};
+use super::{ExtensionSet, PROJECT, RolesAndSkillsInUse, USER, skill_settings::Visibility};
 use crate::markdown::front_matter_hooks;
 
 /// The most that is read of a `SKILL.md` to find its front matter.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
+/// The folders of a repository that may each have a folder `skills`.
+const PROJECT_FOLDERS: [&str; 4] = [".agents", ".claude", ".drover", ".codex"];
+/// Where a skill has its settings for Codex.
+const CODEX_SETTINGS: &str = "agents/openai.yaml";
 /// How long to wait for another machine, whose connection may be dead without anyone knowing yet.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -42,11 +45,20 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Clone, Default)]
 pub struct SkillCache {
     library: Arc<OnceCell<SkillLibrary>>,
+    pub session: Option<SkillSession>,
     /// The skills that the session has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
     pub in_use: Arc<RolesAndSkillsInUse>,
     /// The `hooks` of the skills of roots and MCP servers, by their entry.
     remote_hooks: Arc<Mutex<BTreeMap<String, ReadOnce>>>,
+}
+
+/// What a skill's text and front matter depend on in the session that uses it.
+#[derive(Clone)]
+pub struct SkillSession {
+    pub id: SessionId,
+    pub effort: Option<Effort>,
+    pub may_start_child: bool,
 }
 
 /// One skill's `hooks`, read on first use.
@@ -65,6 +77,27 @@ pub struct SkillLibrary {
     /// The `hooks` in the skills' front matter, by the path of their `SKILL.md`.
     pub hooks: BTreeMap<String, Value>,
     pub warnings: Vec<String>,
+    /// What else is known of each skill from a folder, by the same path.
+    pub(crate) details: BTreeMap<String, SkillDetails>,
+    pub(crate) broken: Vec<BrokenSkill>,
+}
+
+#[derive(Default)]
+pub(crate) struct SkillDetails {
+    /// Its name before any source was put in front.
+    pub own_name: String,
+    /// The index of the folder in which it was found, among those that were searched together.
+    place: usize,
+    /// The name that it has by its folder.
+    pub folder: String,
+    pub options: Options,
+    pub visibility: Visibility,
+}
+
+pub(crate) struct BrokenSkill {
+    pub folder: String,
+    pub entry: String,
+    pub reason: String,
 }
 
 impl SkillLibrary {
@@ -88,41 +121,70 @@ impl SkillLibrary {
         if gathered.is_truncated {
             found.warnings.push(format!("there are too many skills in {environment} to list them all"));
         }
-        for Gathered { start_index: place, path, resolved_path, bytes, fault, .. } in gathered.files {
-            let folder = [&path, &resolved_path]
+        let mut files = gathered.files;
+        for file in &mut files {
+            file.fault = file.fault.take().or_else(|| read_refusal(policy_context, &file.resolved_path));
+        }
+        let manual_for_codex = read_more(executor, &mut files).await?;
+        for (index, file) in files.iter().enumerate() {
+            let entry = file.resolved_path.display().to_string();
+            let folder = [&file.path, &file.resolved_path]
                 .into_iter()
                 .find_map(|entry| entry.parent()?.file_name())
                 .unwrap_or_default()
                 .to_string_lossy();
-            let heading = match fault.or_else(|| read_refusal(policy_context, &resolved_path)) {
-                Some(why) => Err(format!("{}: {why}", resolved_path.display())),
-                None => found
-                    .read_heading(&bytes, &resolved_path, &folder)
-                    .map_err(|fault| fault.at(resolved_path.display())),
+            let heading = match &file.fault {
+                Some(why) => Err(format!("{entry}: {why}")),
+                None => found.read_heading(file, &entry, &folder).map_err(|fault| fault.at(&entry)),
             };
             match heading {
                 Ok(Heading { name, description, manual }) => found.skills.push(Skill {
                     name,
                     description,
                     authority: Authority::Host,
-                    source: sources[place].clone(),
-                    entry: resolved_path.display().to_string(),
+                    source: sources[file.start_index].clone(),
+                    entry,
                     environment: Some(environment.to_owned()),
-                    manual,
+                    manual: manual || manual_for_codex.contains(&index),
                 }),
-                Err(why) => found.warnings.push(format!("a skill is left out: {why}")),
+                Err(reason) => {
+                    found.warnings.push(format!("a skill is left out: {reason}"));
+                    found.broken.push(BrokenSkill { folder: folder.into_owned(), entry, reason });
+                }
             }
         }
         Ok(found)
     }
 
     /// Parses a `SKILL.md`, and keeps its hooks even if the rest of it is unusable.
-    fn read_heading(&mut self, bytes: &[u8], entry: &Path, folder: &str) -> Result<Heading, drover_skills::Fault> {
-        let document = Document::parse(bytes)?;
+    fn read_heading(&mut self, file: &Gathered, entry: &str, folder: &str) -> Result<Heading, drover_skills::Fault> {
+        let document = Document::parse(&file.bytes)?;
         if let Some(hooks) = front_matter_hooks(&document) {
-            self.hooks.insert(entry.display().to_string(), hooks);
+            self.hooks.insert(entry.to_owned(), hooks);
         }
-        Heading::of(&document, folder)
+        let heading = Heading::of(&document, folder)?;
+        let details = SkillDetails {
+            own_name: heading.name.clone(),
+            place: file.start_index,
+            folder: Heading::new(folder, "").name,
+            options: Options::of(&document),
+            visibility: Visibility::On,
+        };
+        self.details.insert(entry.to_owned(), details);
+        Ok(heading)
+    }
+
+    /// Whether `skillOverrides` has turned a skill off. It stays in the list, since its hooks may be in force.
+    pub(crate) fn is_off(&self, skill: &Skill) -> bool {
+        self.details.get(&skill.entry).is_some_and(|details| details.visibility == Visibility::Off)
+    }
+
+    /// The name that a skill has by its folder.
+    pub(crate) fn folder_name(&self, skill: &Skill) -> String {
+        match self.details.get(&skill.entry) {
+            Some(details) => details.folder.clone(),
+            None => Heading::new(skill.entry.rsplit('/').nth(1).unwrap_or_default(), "").name,
+        }
     }
 
     /// Appends the result of a search. A failed one becomes a warning.
@@ -130,6 +192,8 @@ impl SkillLibrary {
         let found = found.unwrap_or_else(|why| Self { warnings: vec![why], ..Self::default() });
         self.skills.extend(found.skills);
         self.hooks.extend(found.hooks);
+        self.details.extend(found.details);
+        self.broken.extend(found.broken);
         self.warnings.extend(found.warnings);
     }
 }
@@ -141,7 +205,10 @@ impl ExtensionSet {
     }
 
     async fn discover(&self) -> SkillLibrary {
-        let mut places = self.user_folders("skills", &[".agents", ".claude"]);
+        let mut places = self.claude_places("skills");
+        let claudes_places = places.len();
+        places.extend(self.user_folders("skills", &[".agents"]));
+        places.extend(self.codex_folder().map(|folder| (USER.to_owned(), folder.join("skills"))));
         for plugin in self.plugins.iter() {
             places.extend(plugin.contents.skills.iter().map(|folder| (plugin.contents.name.clone(), folder.clone())));
         }
@@ -165,6 +232,12 @@ impl ExtensionSet {
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
+        // In Claude Code the user's own skill keeps its name against a project's. The sort is stable.
+        let is_claudes = |skill: &Skill| {
+            skill.source == USER && library.details.get(&skill.entry).is_some_and(|found| found.place < claudes_places)
+        };
+        library.skills.sort_by_key(|skill| !is_claudes(skill));
+        self.apply_overrides(&mut library);
         for (skills, warnings) in from_servers.into_iter().flatten() {
             library.add(Ok(SkillLibrary { skills, warnings, ..SkillLibrary::default() }));
         }
@@ -172,14 +245,25 @@ impl ExtensionSet {
         library
     }
 
-    /// Finds the skills in the working folder, and in each folder above it up to the top of the checkout.
+    fn apply_overrides(&self, library: &mut SkillLibrary) {
+        let switches = &self.skill_switches;
+        library.warnings.extend(switches.warnings.iter().cloned());
+        for skill in library.skills.iter_mut().filter(|skill| self.plugin_folders(&skill.source).is_none()) {
+            let Some(details) = library.details.get_mut(&skill.entry) else { continue };
+            details.visibility = switches.visibility(&[&details.own_name, &details.folder]);
+            skill.manual |= details.visibility >= Visibility::UserInvocableOnly;
+        }
+    }
+
+    /// Finds the skills in the working folder, and in each folder above it up to the top of the checkout. The
+    /// session's further folders count too.
     async fn discover_project(&self) -> Result<SkillLibrary, String> {
         let Some((environment, access)) = &self.workspace else { return Ok(SkillLibrary::default()) };
         let upward = access.policy_context.workspace.iter().take(1).flat_map(|cwd| cwd.ancestors());
         let folders = upward.take_while(|folder| folder.starts_with(&access.root));
-        let places = folders.flat_map(|folder| {
-            [".agents", ".claude", ".drover"].map(|name| (PROJECT.to_owned(), folder.join(name).join("skills")))
-        });
+        let folders = folders.chain(access.policy_context.workspace.iter().skip(1).map(PathBuf::as_path));
+        let places = folders
+            .flat_map(|folder| PROJECT_FOLDERS.map(|name| (PROJECT.to_owned(), folder.join(name).join("skills"))));
         SkillLibrary::discover(
             self.executor(environment)?,
             environment,
@@ -227,13 +311,16 @@ impl ExtensionSet {
         skills
     }
 
-    /// Finds a skill by its listed name, or by `SOURCE:NAME`.
+    /// Finds a skill by its listed name, or else by its folder's. Either may have `SOURCE:` in front.
     pub async fn find_skill(&self, name: &str) -> Option<Skill> {
+        let library = self.library().await;
         let mut skills = self.skills().await;
         let name = name.to_lowercase();
-        let qualified =
-            || skills.iter().position(|skill| format!("{}:{}", skill.source.to_lowercase(), skill.name) == name);
-        let place = skills.iter().position(|skill| skill.name == name).or_else(qualified)?;
+        let find = |spell: &dyn Fn(&Skill) -> String| {
+            let qualified = |skill: &Skill| format!("{}:{}", skill.source.to_lowercase(), spell(skill)) == name;
+            skills.iter().position(|skill| spell(skill) == name).or_else(|| skills.iter().position(qualified))
+        };
+        let place = find(&|skill| skill.name.clone()).or_else(|| find(&|skill| library.folder_name(skill)))?;
         Some(skills.swap_remove(place))
     }
 
@@ -332,34 +419,37 @@ impl ExtensionSet {
     }
 }
 
-#[async_trait]
-impl drover_tools::Skills for ExtensionSet {
-    async fn read(&self, name: &str, path: &str) -> Result<(Skill, Vec<u8>), String> {
-        let Some(skill) = self.find_skill(name).await else {
-            let skills = self.skills().await;
-            let near = drover_config::closest_spelling(name, skills.iter().map(|skill| skill.name.as_str()));
-            return Err(format!(
-                "There is no skill {name:?}.{}",
-                near.map(|near| format!(" Did you mean {near}?")).unwrap_or_default()
-            ));
-        };
-        let bytes = self.read_file(&skill, path).await?;
-        if path == ENTRY
-            && let Ok(text) = str::from_utf8(&bytes)
-        {
-            let expanded = self.expand_plugin_variables(&skill.source, text);
-            return Ok((skill, expanded.into_bytes()));
+/// Reads what the front matter of these `SKILL.md` files does not tell: the body of each that has no description, and the
+/// settings for Codex. Gives the indexes of the skills that those keep from the model.
+async fn read_more(executor: &Executor, files: &mut Vec<Gathered>) -> Result<Vec<usize>, String> {
+    // Codex keeps the skills that it comes with there. They are for its own tools.
+    files.retain(|file| !file.path.starts_with(".system"));
+    let mut wanted = Vec::new();
+    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.fault.is_none()) {
+        wanted.push((index, file.resolved_path.with_file_name(CODEX_SETTINGS)));
+        if Document::parse(&file.bytes).is_ok_and(|document| document.description().is_none()) {
+            wanted.push((index, file.resolved_path.clone()));
         }
-        Ok((skill, bytes))
     }
-
-    async fn names(&self, name: &str) -> Vec<String> {
-        let Some(skill) = self.find_skill(name).await else { return Vec::new() };
-        let plain = skill.name.strip_prefix(&format!("{}:", skill.source)).unwrap_or(&skill.name);
-        // Claude Code always puts a plugin's name in front.
-        let scoped = self.plugin_folders(&skill.source).map(|_| format!("{}:{plain}", skill.source));
-        [plain.to_owned()].into_iter().chain(scoped).collect()
+    let mut manual = Vec::new();
+    if wanted.is_empty() {
+        return Ok(manual);
     }
+    let gather = Gather {
+        start_paths: wanted.iter().map(|(_, path)| path.clone()).collect(),
+        wanted: FileFilter::Ending(Vec::new()),
+        max_file_bytes: MAX_HEAD_BYTES,
+        front_matter: false,
+    };
+    for found in with_timeout(executor.gather(gather)).await?.files {
+        let Some((index, _)) = wanted.get(found.start_index) else { continue };
+        if found.resolved_path == files[*index].resolved_path {
+            files[*index].bytes = found.bytes;
+        } else if drover_skills::is_manual_for_codex(&found.bytes) {
+            manual.push(*index);
+        }
+    }
+    Ok(manual)
 }
 
 fn make_names_unique(skills: &mut [Skill]) {

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use drover_exec::Gathered;
-use drover_protocol::{Mode, RoleHooks};
+use drover_protocol::{Effort, Mode, RoleHooks};
 use drover_requests::Result;
-use drover_skills::{Document, name_uniquely};
+use drover_skills::{DEFAULT_ROLE, Document, effort_of, model_of, name_uniquely};
 
 use super::ExtensionSet;
 use crate::markdown::{command_name, front_matter_hooks};
@@ -26,6 +26,19 @@ const CLAUDE_TOOL_NAMES: [(&str, &str); 8] = [
     ("askuserquestion", "ask"),
 ];
 
+/// The fields of Claude Code's agents that Drover does not follow, each with what happens instead.
+const IGNORED_FIELDS: [(&str, &str); 7] = [
+    ("mcpServers", "the child has its parent's MCP servers"),
+    ("memory", "the child remembers nothing from other sessions"),
+    ("background", "the parent's call decides whether it waits"),
+    ("omitClaudeMd", "the child gets the project's instructions"),
+    ("autoCompactWindow", "the child compacts as any session does"),
+    ("observer", "no other child watches it"),
+    ("initialPrompt", "a role is only ever a child's"),
+];
+/// The roles that Claude Code comes with, and that only read. Its skills name them.
+const READING_ROLES: [&str; 2] = ["explore", "plan"];
+
 #[derive(Clone, Default)]
 pub struct Role {
     pub name: String,
@@ -41,6 +54,16 @@ pub struct Role {
     /// Where it is from: `project`, `drover`, `user` or a plugin.
     pub source: String,
     pub hooks: Option<serde_json::Value>,
+    pub effort: Option<Effort>,
+    /// The skills that its child is given with the task.
+    pub skills: Vec<String>,
+    pub max_steps: Option<u32>,
+    /// Whether its child works in a worktree of its own.
+    pub wants_worktree: bool,
+    /// The path of its file.
+    pub path: String,
+    /// What is wrong with each field that would change what happens, and has to be ignored.
+    pub ignored: Vec<String>,
 }
 
 impl Role {
@@ -53,12 +76,33 @@ impl Role {
 impl ExtensionSet {
     /// All the roles, and a warning for each that is broken.
     pub async fn roles(&self) -> Result<(Vec<Role>, Vec<String>)> {
+        let (roles, broken) = self.read_roles().await?;
+        Ok((roles, broken.into_iter().map(|(_, why)| format!("a role is left out: {why}")).collect()))
+    }
+
+    /// Finds a role by its listed name or by `SOURCE:NAME`, and else among those that Claude Code comes with.
+    pub async fn find_role(&self, name: &str) -> Result<Option<Role>> {
+        let (roles, _) = self.read_roles().await?;
+        let name = name.trim().to_lowercase();
+        let qualified = |role: &&Role| format!("{}:{}", role.source.to_lowercase(), role.name) == name;
+        let found = roles.iter().find(|role| role.name == name).or_else(|| roles.iter().find(qualified));
+        Ok(match found {
+            Some(role) => Some(role.clone()),
+            None if name == DEFAULT_ROLE => Some(Role::default()),
+            None if READING_ROLES.contains(&&*name) => {
+                Some(Role { name, mode: Some(Mode::ReadOnly), ..Role::default() })
+            }
+            None => None,
+        })
+    }
+
+    /// All the roles, and the files that are broken, each with why.
+    pub(super) async fn read_roles(&self) -> Result<(Vec<Role>, Vec<(Gathered, String)>)> {
         let project = self.project.iter().flat_map(|project| &project.roles);
-        let files = self
-            .collect_files(project, self.user_folders("agents", &[".claude"]), |contents| &contents.roles, &[".md"])
-            .await?;
+        let places = [self.user_folders("agents", &[]), self.claude_places("agents")].concat();
+        let files = self.collect_files(project, places, |contents| &contents.roles, &[".md"]).await?;
         let mut roles = Vec::new();
-        let mut warnings = Vec::new();
+        let mut broken = Vec::new();
         let scoped_servers = self.scoped_servers();
         for (source, file) in &files {
             match read(file) {
@@ -66,13 +110,20 @@ impl ExtensionSet {
                     for tool in role.tools.iter_mut().flatten().chain(&mut role.withheld) {
                         *tool = own_mcp_name(tool, &scoped_servers);
                     }
+                    if let Some(problem) = self.unknown_model(role.model.as_deref()) {
+                        role.ignored.push(problem);
+                        role.model = None;
+                    }
+                    for (name, value) in self.plugin_folders(source).into_iter().flatten() {
+                        role.instructions = role.instructions.replace(&format!("${{{name}}}"), value);
+                    }
                     roles.push((Role { source: source.clone(), ..role }, source));
                 }
-                Err(why) => warnings.push(format!("a role is left out: {why}")),
+                Err(why) => broken.push((file.clone(), why)),
             }
         }
         name_uniquely(roles.iter_mut().map(|(role, source)| (&mut role.name, source.as_str())));
-        Ok((roles.into_iter().map(|(role, _)| role).collect(), warnings))
+        Ok((roles.into_iter().map(|(role, _)| role).collect(), broken))
     }
 }
 
@@ -95,11 +146,20 @@ fn read(file: &Gathered) -> Result<Role, String> {
             document.text("permissionMode").filter(|mode| mode.eq_ignore_ascii_case("plan")).map(|_| Mode::ReadOnly)
         }
     };
+    let effort = effort_of(&document);
+    let mut ignored = ignored_fields(&document);
+    ignored.extend(effort.clone().err());
     Ok(Role {
+        effort: effort.unwrap_or_default(),
+        skills: document.list("skills"),
+        max_steps: max_steps(&document),
+        wants_worktree: wants_worktree(&document),
+        path: file.resolved_path.display().to_string(),
+        ignored,
         name: document.text("name").map_or_else(|| command_name(file), |name| name.to_lowercase().replace(' ', "-")),
         description: document.text("description").unwrap_or_default(),
         agent: document.text("agent"),
-        model: document.text("model"),
+        model: model_of(&document),
         tools: document.text("tools").filter(|list| list != "*").map(|list| tools(&list, /* withholds */ false)),
         withheld: tools(&withheld, /* withholds */ true),
         source: String::new(),
@@ -107,6 +167,36 @@ fn read(file: &Gathered) -> Result<Role, String> {
         instructions: document.body,
         mode,
     })
+}
+
+fn max_steps(document: &Document) -> Option<u32> {
+    document.text("maxTurns")?.parse().ok().filter(|steps| *steps > 0)
+}
+
+fn wants_worktree(document: &Document) -> bool {
+    document.text("isolation").is_some_and(|kind| kind.eq_ignore_ascii_case("worktree"))
+}
+
+fn ignored_fields(document: &Document) -> Vec<String> {
+    let set = IGNORED_FIELDS.iter().filter(|(key, _)| document.flag(key) == Some(true));
+    let mut ignored: Vec<_> = set.map(|(key, instead)| format!("`{key}` is ignored: {instead}")).collect();
+    if let Some(mode) = document.text("permissionMode")
+        && !["plan", "default", "manual"].contains(&mode.to_lowercase().as_str())
+    {
+        ignored.push(format!("`permissionMode: {mode}` is ignored: the child has its parent's mode"));
+    }
+    if document.text("maxTurns").is_some() && max_steps(document).is_none() {
+        ignored.push("`maxTurns` is ignored: it must be a whole number from 1".to_owned());
+    }
+    if document.text("isolation").is_some() && !wants_worktree(document) {
+        ignored.push("`isolation` is ignored: it can only be `worktree`".to_owned());
+    }
+    let mut unknown = document.list("tools");
+    unknown.retain(|tool| tool != "*" && tools(tool, /* withholds */ false).is_empty());
+    if !unknown.is_empty() {
+        ignored.push(format!("in `tools`, {} grants nothing: Drover has no such whole tool", unknown.join(", ")));
+    }
+    ignored
 }
 
 /// Drover's name for an MCP server or tool that is written as for Claude Code, such as `mcp__plugin_PLUGIN_SERVER__*`.

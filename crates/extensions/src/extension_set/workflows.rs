@@ -62,6 +62,10 @@ impl WorkflowFile<'_> {
 impl ExtensionSet {
     /// All the workflows, with the errors of those that are broken.
     pub async fn workflows(&self) -> Result<Vec<Workflow>> {
+        Ok(self.workflows_with_paths().await?.into_iter().map(|(workflow, _)| workflow).collect())
+    }
+
+    pub(super) async fn workflows_with_paths(&self) -> Result<Vec<(Workflow, String)>> {
         let project = self.project.iter().flat_map(|project| &project.workflows);
         let files = self
             .collect_files(
@@ -99,7 +103,7 @@ impl ExtensionSet {
                 valid.insert(file.name.clone(), definition);
             }
         }
-        Ok(all.iter().map(|file| file.describe(&valid)).collect())
+        Ok(all.iter().map(|file| (file.describe(&valid), file.path.clone())).collect())
     }
 
     /// The type of one of a workflow's inputs, if it declares that.

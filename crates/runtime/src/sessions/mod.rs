@@ -177,8 +177,8 @@ impl Sessions {
         if agent == drover_protocol::WORKFLOW {
             return Err(Refusal::Unsupported(agent, "take messages".into()).into());
         }
-        // This replaces a slash command by its text.
-        new.text = self.extensions.expand(&session, new.text).await?;
+        let (text, expansion) = self.extensions.expand(&session, new.text).await?;
+        new.text = text;
         let blobs = checks::message(&new)?;
         if !new.queue
             && self.environments.snapshot().settings.agents().values().any(|agent| agent.kind == AgentKind::Acp)
@@ -211,6 +211,7 @@ impl Sessions {
             attachments: blobs.iter().map(attach).collect(),
             env: secret.as_ref().map(|secret| secret.id.clone()),
             output_schema: new.output_schema,
+            expansion: expansion.into(),
             ..Message::new(id.clone(), Role::User, new.text)
         };
         // Whoever has just saved the settings expects this turn to use them.

@@ -4,6 +4,7 @@
 //!
 //! A call's `upstream_id` is the id that the model's provider gave it.
 
+mod instructions;
 mod legacy;
 mod shrink;
 mod skills;
@@ -11,9 +12,12 @@ mod user_words;
 
 use std::{ops::Range, sync::Arc};
 
-use drover_protocol::{Attachment, Folder, Message, Role, SkillsUpdated, Task, ToolCall, ToolFinished, TurnPrepared};
+use drover_protocol::{
+    Attachment, Folder, LoadedSkill, Message, Role, SkillsUpdated, Task, ToolCall, ToolFinished, TurnPrepared,
+};
 use serde_json::Value;
 
+pub use self::instructions::LoadedInstructions;
 use self::{legacy::LegacyRequest, skills::ShownSkills, user_words::UserWords};
 
 /// The guess for text that no provider has counted yet.
@@ -42,7 +46,7 @@ pub enum Entry {
         upstream_id: String,
         result: ToolFinished,
     },
-    /// A change of the [`Context`] or of the skills. A compaction drops it, and states the whole context afresh.
+    /// A change of the [`Context`], the skills or the instructions. A compaction drops it, and states the whole context afresh.
     ContextChange(String),
     /// Something that the model must act on, such as a hook's objection.
     Instruction(String),
@@ -94,6 +98,8 @@ pub struct History {
     /// The current context: the one in the system prompt, with every later change applied.
     pub latest: Context,
     skills: Arc<ShownSkills>,
+    /// The files of instructions that have joined the conversation, beside those in the context.
+    pub instructions: Arc<LoadedInstructions>,
     /// The index of the first entry that the model has yet to answer. A summary replaces only those before it.
     first_unanswered: usize,
     /// What the user has said in this turn, which every compaction repeats.
@@ -167,6 +173,24 @@ impl History {
     pub(crate) fn update_skills(&mut self, updated: &SkillsUpdated) {
         for note in Arc::make_mut(&mut self.skills).update(updated) {
             self.push(Entry::ContextChange(note));
+        }
+    }
+
+    pub(crate) fn add_skill(&mut self, skill: LoadedSkill) {
+        self.push(Entry::ContextChange(skill.text.clone()));
+        Arc::make_mut(&mut self.skills).keep(skill);
+    }
+
+    /// Adds images to the user's latest message, which the model has yet to be sent.
+    pub(crate) fn attach_to_latest_request(&mut self, images: &[Attachment]) {
+        if images.is_empty() {
+            return;
+        }
+        let is_request =
+            |entry: &&mut Arc<Entry>| matches!(&***entry, Entry::Message(message) if message.role == Role::User);
+        if let Some(Entry::Message(request)) = self.entries.iter_mut().rfind(is_request).map(Arc::make_mut) {
+            request.attachments.extend_from_slice(images);
+            self.tokens += (images.len() * TOKENS_PER_IMAGE) as u64;
         }
     }
 
@@ -244,6 +268,7 @@ impl History {
     }
 
     pub(crate) fn end_turn(&mut self) {
+        self.end_turn_of_instructions();
         self.first_unanswered = self.entries.len();
         self.user_words = UserWords::default();
         self.legacy_request = LegacyRequest::default();

@@ -46,13 +46,18 @@ impl ShownSkills {
         }
         for skill in &updated.loaded {
             notes.push(skill.text.clone());
-            self.loaded.retain(|earlier| earlier.name != skill.name);
-            self.loaded.push(skill.clone());
+            self.keep(skill.clone());
         }
+        notes
+    }
+
+    /// Keeps a skill's text, to be repeated after a summary.
+    pub fn keep(&mut self, skill: LoadedSkill) {
+        self.loaded.retain(|earlier| earlier.name != skill.name);
+        self.loaded.push(skill);
         while self.loaded.len() > 1 && self.loaded_bytes() > MAX_KEPT_BYTES {
             self.loaded.remove(0);
         }
-        notes
     }
 
     /// The texts to repeat after a summary.

@@ -55,6 +55,11 @@ impl State {
         if decided.context.is_some() {
             call.hook_context.clone_from(&decided.context);
         }
+        if let Some(changed) = &decided.changed {
+            call.changed_input = Some(changed.input.clone());
+            call.requested_action.clone_from(&changed.requested_action);
+            self.external.record_change(&decided.call_id, &changed.input);
+        }
         Ok(())
     }
 
@@ -126,16 +131,16 @@ impl Decider<'_> {
         let name = call.call.name.clone();
         // The greatest verdict is the strictest.
         let mut verdict = findings.iter().map(|finding| finding.verdict).max();
-        if verdict.is_none() && remarks.context.is_some() {
-            // A hook's text needs an event to be stored in.
+        if verdict.is_none() && (remarks.context.is_some() || remarks.changed.is_some()) {
+            // A hook's text or change needs an event to be stored in.
             verdict = Some(Verdict::Allow);
         }
         // After an approval the person's decision stands, unless something has come to deny the call since.
         if let Some(verdict) = verdict
             && (!call.approved || verdict == Verdict::Deny)
         {
-            let context = remarks.context;
-            self.emit(PolicyDecided { call_id: id.clone(), verdict, findings, context, person: None })?;
+            let HookRemarks { context, changed, .. } = remarks;
+            self.emit(PolicyDecided { call_id: id.clone(), verdict, findings, context, changed, person: None })?;
         }
         self.warn(remarks.warnings)?;
         match review {
@@ -188,12 +193,19 @@ impl Decider<'_> {
         if call.is_cancelled && result.outcome == ToolOutcome::Interrupted {
             result.output = format!("{}\n[It has passed its deadline.]", result.output).trim_start().to_owned();
         }
+        self.load_instructions(std::mem::take(&mut result.instructions))?;
         let ToolResult { outcome, output, attachments, file, more_files, .. } = result.clone();
         self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file, more_files })?;
+        if let Some(reason) = result.stops_turn.take()
+            && !self.state.is_stopping()
+        {
+            self.stop_turn(Some(reason))?;
+        }
         match call_origin {
             Some(CallOrigin::Step { step, item }) => self.handle_try_result(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),
             Some(CallOrigin::Verify) => self.handle_check_result(Check::Verify, &result),
+            Some(CallOrigin::Expansion) => self.handle_expansion_result(id, &result),
             Some(CallOrigin::Setup) => self.handle_setup_result(&result),
             Some(CallOrigin::Teardown) => self.handle_teardown_result(&result),
             Some(CallOrigin::Review) => self.handle_check_result(Check::Review, &result),

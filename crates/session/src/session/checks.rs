@@ -51,8 +51,12 @@ impl Checks {
         if message.output_schema.is_some() {
             self.output_schema.clone_from(&message.output_schema);
         }
+        self.add_to_task(&message.text);
+    }
+
+    pub fn add_to_task(&mut self, text: &str) {
         let room = MAX_TASK_BYTES.saturating_sub(self.task.len());
-        self.task += &message.text[..message.text.floor_char_boundary(room)];
+        self.task += &text[..text.floor_char_boundary(room)];
         self.task += "\n\n";
     }
 

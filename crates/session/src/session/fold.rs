@@ -16,8 +16,10 @@ impl State {
         self.fold(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         // Notes which skills the event shows to be loaded.
         self.skills.record_use(event);
+        self.record_expansion_call(at, event);
         // Only for a checkpoint of format 1: notes when work under it stops for a while, and when it goes on.
         self.undo.record_pause(at, event);
+        self.deliver_instructions();
         self.deliver_pending_notes();
         Ok(())
     }
@@ -46,6 +48,9 @@ impl State {
 
             EventData::SkillsRequested(requested) => self.on_skills_requested(requested)?,
             EventData::SkillsUpdated(updated) => self.on_skills_updated(updated)?,
+            EventData::ExpansionStarted(started) => self.on_expansion_started(started)?,
+            EventData::ExpansionFinished(finished) => self.on_expansion_finished(finished)?,
+            EventData::InstructionsLoaded(loaded) => self.history.load_instructions(&loaded.files),
             EventData::StopChecked(checked) => self.on_stop_checked(checked)?,
             EventData::GuardianJudged(judged) => self.on_check_judged(judged)?,
 

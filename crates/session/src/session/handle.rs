@@ -115,6 +115,7 @@ impl Decider<'_> {
         let output = match act {
             // If the call `waits`, the child's answer is its result. Otherwise that wakes the model later.
             SessionAction::Delegate { task, waits } => return self.delegate(id, *task, waits),
+            SessionAction::Expand(expansion) => return self.start_expansion(id, expansion),
             SessionAction::JobEnded { job, result } => return self.finish_job_and_call(id, job, result),
             SessionAction::Detach { command, service, result } => {
                 return self.detach_as_job(id, command, service, result);

@@ -40,7 +40,7 @@ pub(super) enum Answerer<'a> {
 impl State {
     /// What a person has allowed for this session, and for this turn.
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.grants.rules.iter().chain(self.turn.iter().flat_map(|turn| &turn.grants))
+        self.grants.rules.iter().chain(self.turn.iter().flat_map(|turn| &turn.grants)).chain(self.skill_rules())
     }
 
     /// The open interactions.
@@ -167,7 +167,7 @@ impl Decider<'_> {
             Answerer::Reviewer => Some("reviewer".into()),
             Answerer::Deadline => None,
         };
-        self.emit(PolicyDecided { call_id, verdict, findings: Vec::new(), context: None, person })
+        self.emit(PolicyDecided { call_id, verdict, findings: Vec::new(), context: None, changed: None, person })
     }
 
     /// Closes the interactions that `which` picks, with no answer.

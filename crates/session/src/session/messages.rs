@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use drover_protocol::{Message, MessageId, MessageQueued, MessageWithdrawn, Role, TurnOutcome};
+use drover_protocol::{CallOrigin, Message, MessageId, MessageQueued, MessageWithdrawn, Role, TurnOutcome};
 
 use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, State, require, turn::Driver};
 use crate::{MAX_QUEUED, Refusal};
@@ -88,7 +88,7 @@ impl State {
         self.end_step(reply.attempt.ok_or("the reply names no step")?, reply.usage.unwrap_or_default())?;
         let turn = self.turn_mut()?;
         // Only an external agent can reply while the turn still has calls. Its reply then joins the one that made them.
-        let extends_last_reply = !turn.calls.is_empty();
+        let extends_last_reply = turn.calls.iter().any(|call| call.call_origin != Some(CallOrigin::Expansion));
         turn.calls.extend(reply.calls().cloned().map(Call::new));
         turn.require_new_answer();
         if let Some(native) = turn.driver.native_mut() {

@@ -7,13 +7,18 @@ use std::{
     sync::Arc,
 };
 
-use drover_protocol::{CallId, EventData, Folder, RootCatalog, SkillsRequested, SkillsUpdated, ToolOutcome};
+use drover_protocol::{
+    Author, CallId, EventData, FileMention, Folder, Invocation, Invoker, Message, RootCatalog, SkillsRequested,
+    SkillsUpdated, ToolOutcome,
+};
 
 use super::{DecideResult, Decider, FoldResult, State, require};
 
 /// How many skills one message can ask for.
 const MAX_MENTIONS: usize = 32;
 const MAX_NAME_BYTES: usize = 255;
+/// How much of its line a `$name` within a message gets as its arguments.
+const MAX_LINE_BYTES: usize = 4 << 10;
 
 /// What a session remembers of skills for its whole life, past summaries and rewinds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +48,9 @@ impl Skills {
             }
             EventData::SkillsUpdated(updated) => {
                 self.used.extend(updated.loaded.iter().map(|skill| skill.name.to_lowercase()));
+                self.used.extend(updated.expansions.iter().filter_map(|expansion| expansion.name.clone()));
             }
+            EventData::ExpansionStarted(started) => self.used.extend(started.expansion.name.clone()),
             _ => {}
         }
     }
@@ -52,10 +59,14 @@ impl Skills {
 /// The skills that one turn has asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct SkillRequests {
-    /// The words after a `$` in the user's messages.
+    /// The words after a `$` in the user's messages. Each counts once in a turn.
     mentioned: BTreeSet<String>,
-    /// The mentioned words that have been looked up, whether or not they named a skill.
-    looked_up: BTreeSet<String>,
+    /// What the messages have asked for since the last request.
+    invocations: Vec<Invocation>,
+    files: Vec<FileMention>,
+    /// How many messages the turn has, and whether the latest is a slash command.
+    messages: usize,
+    is_command: bool,
     /// The request in flight, which the next step waits for.
     loading: Option<SkillsRequested>,
     /// The roots that the last request looked at.
@@ -67,23 +78,58 @@ impl SkillRequests {
         self.loading.is_some()
     }
 
-    pub fn add_mentions(&mut self, text: &str) {
-        self.mentioned.extend(mentions(text));
+    /// Whether a slash command is the turn's only message.
+    pub fn is_only_a_command(&self) -> bool {
+        self.messages == 1 && self.is_command
+    }
+
+    pub fn add_message(&mut self, Message { text, expansion, .. }: &Message) {
+        self.messages += 1;
+        self.is_command = expansion.command.is_some();
+        self.invocations.extend(expansion.invocations.iter().cloned());
+        let by = match expansion.author {
+            Author::User => Invoker::Mention,
+            Author::Model => Invoker::Parent,
+            Author::Skill => return,
+        };
+        for (name, arguments) in mentions(text) {
+            if self.mentioned.insert(name.clone()) {
+                self.invocations.push(Invocation { name, arguments: arguments.to_owned(), by });
+            }
+        }
+        if expansion.author == Author::User {
+            self.files.extend(FileMention::all_in(text));
+        }
+    }
+
+    /// Forgets what has been asked for since the last request.
+    pub fn forget_pending(&mut self) {
+        self.invocations.clear();
+        self.files.clear();
     }
 }
 
-/// The words that may be skills' names: those after a `$` that begins a word.
-fn mentions(text: &str) -> impl Iterator<Item = String> {
+/// The words that may be skills' names: those after a `$` that begins a word. Each comes with its arguments, which are
+/// the rest of its line, or of the whole text if it begins that.
+fn mentions(text: &str) -> impl Iterator<Item = (String, &str)> {
     let is_in_name = |letter: char| letter.is_alphanumeric() || "-_:".contains(letter);
     let begins_word = |at: usize| !text[..at].ends_with(|before: char| before.is_alphanumeric() || before == '\\');
     let is_shell_variable = |word: &str| word.contains(char::is_uppercase) && !word.contains(char::is_lowercase);
-    text.match_indices('$')
-        .filter(move |(at, _)| begins_word(*at))
-        .filter_map(move |(at, _)| text[at + 1..].split(|letter| !is_in_name(letter)).next())
-        .filter(move |word| !is_shell_variable(word))
-        .map(|word| word.trim_end_matches(['-', ':', '_']).to_lowercase())
-        .filter(|word| word.contains(char::is_alphabetic) && word.len() <= MAX_NAME_BYTES)
-        .take(MAX_MENTIONS)
+    let mention_at = move |at: usize| {
+        let word = text[at + 1..].split(|letter| !is_in_name(letter)).next()?;
+        let is_name = word.contains(char::is_alphabetic) && word.len() <= MAX_NAME_BYTES && !is_shell_variable(word);
+        if !is_name {
+            return None;
+        }
+        let mut rest = &text[at + 1 + word.len()..];
+        if !text[..at].trim_start().is_empty() {
+            rest = rest[..rest.floor_char_boundary(MAX_LINE_BYTES)].lines().next().unwrap_or_default();
+        }
+        let arguments = if rest.starts_with(char::is_whitespace) { rest.trim() } else { "" };
+        Some((word.trim_end_matches(['-', ':', '_']).to_lowercase(), arguments))
+    };
+    let starts = text.match_indices('$').map(|(at, _)| at).filter(move |at| begins_word(*at));
+    starts.filter_map(mention_at).take(MAX_MENTIONS)
 }
 
 impl State {
@@ -101,14 +147,17 @@ impl State {
         let requests = &mut self.turn_mut()?.skills;
         require(!requests.is_loading(), "skills are being loaded already")?;
         requests.loading = Some(requested.clone());
+        requests.forget_pending();
         Ok(())
     }
 
     pub(super) fn on_skills_updated(&mut self, updated: &SkillsUpdated) -> FoldResult {
-        let requests = &mut self.turn_mut()?.skills;
-        let SkillsRequested { roots, names } = requests.loading.take().ok_or("no skills were requested")?;
-        requests.looked_up.extend(names);
-        requests.last_roots = Some(roots);
+        let turn = self.turn_mut()?;
+        let requested = turn.skills.loading.take().ok_or("no skills were requested")?;
+        turn.skills.last_roots = Some(requested.roots);
+        for expansion in &updated.expansions {
+            turn.expansions.add(expansion.clone(), None);
+        }
         Arc::make_mut(&mut self.skills.catalogs).extend(updated.discovered.iter().cloned());
         self.history.update_skills(updated);
         Ok(())
@@ -121,7 +170,6 @@ impl Decider<'_> {
         let requests = &self.state.turn.as_ref()?.skills;
         // The world's `roots` are those of the session that can be read at this moment.
         let roots = &self.world.roots;
-        let names: Vec<_> = requests.mentioned.difference(&requests.looked_up).cloned().collect();
         let are_roots_known = match &requests.last_roots {
             Some(last) => last == roots,
             None => {
@@ -129,7 +177,15 @@ impl Decider<'_> {
                     && self.state.shown_roots().all(|root| roots.contains(root))
             }
         };
-        if names.is_empty() && are_roots_known { None } else { Some(SkillsRequested { roots: roots.clone(), names }) }
+        if requests.invocations.is_empty() && requests.files.is_empty() && are_roots_known {
+            return None;
+        }
+        Some(SkillsRequested {
+            roots: roots.clone(),
+            names: requests.invocations.iter().map(|invocation| invocation.name.clone()).collect(),
+            invocations: requests.invocations.clone(),
+            files: requests.files.clone(),
+        })
     }
 
     pub(super) fn handle_loaded_skills(&mut self, updated: SkillsUpdated, warnings: Vec<String>) -> DecideResult {

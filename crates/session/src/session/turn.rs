@@ -14,8 +14,8 @@ use drover_protocol::{
 };
 
 use super::{
-    Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, State, checks::Checks, external::ExternalTurn,
-    limits::Limits, native::NativeTurn, require, skills::SkillRequests,
+    Call, DecideResult, Decider, FoldResult, NO_PARTIAL_TEXT, NO_TURN, State, checks::Checks, expansions::Expansions,
+    external::ExternalTurn, limits::Limits, native::NativeTurn, require, skills::SkillRequests,
 };
 use crate::Preparation;
 
@@ -55,6 +55,7 @@ pub(super) struct Turn {
     /// What a person has allowed until the turn ends.
     pub grants: Vec<Rule>,
     pub skills: SkillRequests,
+    pub expansions: Expansions,
     pub checks: Checks,
     pub limits: Limits,
     pub usage: Usage,
@@ -169,7 +170,7 @@ impl Turn {
         self.limits.set_allowance_if_none(new.allowance);
         self.limits.forget_repeats();
         self.checks.add_task(message);
-        self.skills.add_mentions(&message.text);
+        self.skills.add_message(message);
         self.require_new_answer();
     }
 }
@@ -316,6 +317,9 @@ impl Decider<'_> {
         }
         if let Some(command) = self.state.due_setup() {
             return self.run_setup(command.to_owned());
+        }
+        if self.state.is_expansion_due() {
+            return self.next_expansion_move();
         }
         match turn.driver {
             Driver::Command(command) => self.next_command_move(command),

@@ -84,9 +84,11 @@ impl State {
         }
     }
 
-    /// Whether a call waits for the caller's result, for a child's answer, or for a limit to be raised.
+    /// Whether a call waits for the caller's result, for a child's answer, for an expansion, or for a limit to be raised.
     fn waits_for_others(&self, call: &Call) -> bool {
-        let is_held = self.active_turn().is_some_and(|turn| turn.limits.holds_call(&call.call.id));
+        let id = &call.call.id;
+        let is_held =
+            self.active_turn().is_some_and(|turn| turn.limits.holds_call(id) || turn.expansions.holds_call(id));
         call.is_open() && (call.waits_for_caller() || call.child.is_some() || is_held)
     }
 }
@@ -127,7 +129,7 @@ fn call_effect(turn: &Turn, call: &Call, may_begin: bool) -> Option<Effect> {
         Phase::Ready if may_begin && !turn.is_in_pre_review(call) => Some(Effect::Review(id)),
         Phase::Running { .. } if call.waits_for_caller() || call.child.is_some() => None,
         Phase::Running { .. } if turn.is_stopping() || call.is_cancelled => Some(Effect::Cancel(id)),
-        Phase::Running { .. } if turn.limits.holds_call(&id) => None,
+        Phase::Running { .. } if turn.limits.holds_call(&id) || turn.expansions.holds_call(&id) => None,
         Phase::Running { .. } => Some(Effect::Run(id)),
         Phase::Ready | Phase::Asking(_) | Phase::Done(_) => None,
     }

@@ -1,18 +1,21 @@
 //! `skill`: read a skill's instructions, or another of its files.
 //!
-//! A skill's *entry* is its `SKILL.md`. A `manual` skill is one that only the user may bring in.
+//! A skill's *entry* is its `SKILL.md`. A command counts as a skill that has no other file.
 
-use drover_skills::{Document, ENTRY};
+use drover_protocol::{Invocation, Invoker};
+use drover_skills::ENTRY;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
+    extras::ExpansionError,
     image::{image_output, image_type},
     lines::LineRange,
     output::{Fallible, Output},
     text::Text,
     tool::{Intent, Run, RunResult, Target, Tool, TurnFacts},
     tools::Tools,
+    work::Work,
 };
 
 /// The most bytes of a file that are shown without line numbers and paging.
@@ -23,6 +26,7 @@ pub struct Skill;
 #[derive(Deserialize, JsonSchema)]
 pub struct Args {
     name: String,
+    args: Option<String>,
     path: Option<String>,
     offset: Option<usize>,
 }
@@ -44,58 +48,44 @@ impl Tool for Skill {
     }
 
     async fn run(tools: &Tools, args: &Args, _run: &Run<'_>) -> Fallible<RunResult> {
-        read(tools, args, Requester::Model).await.map(RunResult::Output)
+        let path = drover_skills::path_within_skill(args.path.as_deref().unwrap_or_default()).map_err(Output::error)?;
+        let name = args.name.trim().trim_start_matches(['$', '/']);
+        if path.eq_ignore_ascii_case(ENTRY) {
+            invoke(tools, name, args).await
+        } else {
+            read_file(tools, name, &path, args.offset).await.map(RunResult::Output)
+        }
     }
 }
 
-#[derive(PartialEq)]
-enum Requester {
-    Model,
-    User,
-}
-
-/// Reads the instructions of a skill that the user has named.
-pub async fn load(tools: &Tools, name: &str) -> Fallible {
-    read(tools, &Args { name: name.to_owned(), path: None, offset: None }, Requester::User).await
-}
-
-async fn read(tools: &Tools, args: &Args, requester: Requester) -> Fallible {
-    let path = drover_skills::path_within_skill(args.path.as_deref().unwrap_or_default()).map_err(Output::error)?;
-    let name = args.name.trim().trim_start_matches('$');
-    let (skill, bytes) = tools.extras.skills.read(name, &path).await.map_err(Output::error)?;
-    let is_entry = path == ENTRY;
-    // The model may read from a later line, since it must page through a long skill that the user has brought in.
-    if skill.manual && requester == Requester::Model && is_entry && args.offset.is_none_or(|line| line <= 1) {
-        return Err(Output::error(format!("Only the user can bring in the skill {}.", skill.name)));
+async fn invoke(tools: &Tools, name: &str, args: &Args) -> Fallible<RunResult> {
+    let arguments = args.args.as_deref().unwrap_or_default().trim().to_owned();
+    let expanded = match tools.expand_skill(&Invocation { name: name.to_owned(), arguments, by: Invoker::Model }).await
+    {
+        Ok(expanded) => expanded,
+        Err(ExpansionError::Unknown(why) | ExpansionError::Unusable(why)) => return Err(Output::error(why)),
+    };
+    let expansion = &expanded.expansion;
+    // The session notes a skill's use by the name in the call, so it has to be told if that is only the folder's.
+    let is_own_name = expansion.name.as_ref().is_some_and(|own| name.to_lowercase().ends_with(own));
+    if expansion.is_only_text() && expansion.files.is_empty() && expanded.warnings.is_empty() && is_own_name {
+        return show(expansion.text(), args.offset).map(RunResult::Output);
     }
+    Ok(RunResult::Work(Work::Expand(expanded)))
+}
+
+async fn read_file(tools: &Tools, name: &str, path: &str, offset: Option<usize>) -> Fallible {
+    let bytes = tools.extras.skills.read(name, path).await.map_err(Output::error)?;
     if let Some(media_type) = image_type(&bytes) {
-        return image_output(&*tools.blobs, &path, media_type, bytes.len() as u64, bytes).await;
+        return image_output(&*tools.blobs, path, media_type, bytes.len() as u64, bytes).await;
     }
     let decoded = Text::decode(&bytes).ok_or_else(|| Output::error(format!("{path} is a binary file.")))?;
-    let mut text = tools.mask(&decoded.with_unix_line_ends());
-    if text.len() > MAX_SHOWN || args.offset.is_some() {
-        text = LineRange::new(args.offset, None).show(text.lines()).map_err(Output::error)?;
-    } else if is_entry && let Ok(document) = Document::parse(text.as_bytes()) {
-        text = document.body;
-    }
-    Ok(Output::ok(if is_entry { with_heading(tools, &skill, text) } else { text }))
+    show(tools.mask(&decoded.with_unix_line_ends()), offset)
 }
 
-/// Puts a line before a skill's instructions that says where its other files are.
-fn with_heading(tools: &Tools, skill: &drover_protocol::Skill, mut text: String) -> String {
-    let folder = skill.entry.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let place = match &skill.environment {
-        Some(id) if id == tools.remote_environment.as_deref().unwrap_or(drover_config::LOCAL) => {
-            text = text.replace("${CLAUDE_SKILL_DIR}", folder);
-            format!("Its files are in {folder}")
-        }
-        Some(id) => format!("Its files are in {folder} in the environment {id}"),
-        None => format!("It comes from the MCP server {}", skill.source),
-    };
-    let arguments = if text.contains("$ARGUMENTS") {
-        " $ARGUMENTS stands for what the user has written after its name."
-    } else {
-        ""
-    };
-    format!("The skill {}. {place}; read one with skill and its `path`.{arguments}\n\n{text}", skill.name)
+fn show(text: String, offset: Option<usize>) -> Fallible {
+    if text.len() <= MAX_SHOWN && offset.is_none() {
+        return Ok(Output::ok(text));
+    }
+    LineRange::new(offset, None).show(text.lines()).map(Output::ok).map_err(Output::error)
 }

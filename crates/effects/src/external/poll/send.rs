@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_agents::{Answer, Content, Out};
-use drover_protocol::{Attachment, Role, Variables};
+use drover_mcp::Answer as McpAnswer;
+use drover_protocol::{Attachment, Decision, Resolution, Role, ToolCall, Variables};
 use drover_requests::Result;
 use drover_session::{Context, Entry};
 use serde_json::Value;
@@ -22,6 +23,7 @@ use crate::transcript::{head_and_tail, transcript};
 /// For an agent whose file tools work outside the sandbox of its commands.
 const ABOUT_TEMP_FILES: &str = "Your commands may have a /tmp of their own. For a temporary file that your file tools \
     must see too, use the folder that `echo $TMPDIR` prints.";
+const ABOUT_COMMAND: &str = "The user has typed a command. Its text follows it, so do not load it again.";
 const MAX_TRANSCRIPT_BYTES: usize = 200 << 10;
 
 impl Poll<'_> {
@@ -51,14 +53,39 @@ impl Poll<'_> {
             {
                 reveal(content, &factory.workspaces.vault.decrypt(&factory.session, secret).await?);
             }
+            if let Some(resolution) = &mut resolution {
+                self.show_answer_to_hooks(&pending.call, resolution).await?;
+            }
             let result = pending.result.as_ref();
             let images = self.images(result.map_or(&[], |result| &result.attachments)).await?;
-            let answer = Answer { is_allowed: pending.is_allowed, resolution, result, images };
+            let is_refused = resolution.as_ref().is_some_and(|given| given.decision == Decision::Deny);
+            let is_allowed = pending.is_allowed && !is_refused;
+            let changed_input = pending.changed_input.as_ref();
+            let answer = Answer { is_allowed, changed_input, resolution, result, images };
             let mut out = Out::default();
             self.driver.answer(&pending.request, &answer, &mut out);
             self.apply_driver_output(&format!("answer {}", pending.call.id), out).await?;
             self.synced.answered.push(pending.call.id.clone());
         }
+        Ok(())
+    }
+
+    /// Runs the `ElicitationResult` hooks, if the call stands for a question of one of the agent's own MCP servers.
+    async fn show_answer_to_hooks(&mut self, call: &ToolCall, resolution: &mut Resolution) -> Result<()> {
+        let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+        let Some(server) = input["mcp_server_name"].as_str().filter(|_| call.name == "ask") else { return Ok(()) };
+        let given = match resolution.decision {
+            Decision::Allow | Decision::Submit => McpAnswer::Accept(resolution.content.clone()),
+            Decision::Deny => McpAnswer::Decline,
+            Decision::Dismiss => McpAnswer::Cancel,
+        };
+        let factory = &self.agent.factory;
+        let tools = factory.tools_at(factory.main_workspace().await?).await?;
+        (resolution.decision, resolution.content) = match tools.answer_after_hooks(server, given).await {
+            McpAnswer::Accept(content) => (resolution.decision, content),
+            McpAnswer::Cancel if resolution.decision == Decision::Dismiss => (Decision::Dismiss, None),
+            McpAnswer::Decline | McpAnswer::Cancel => (Decision::Deny, None),
+        };
         Ok(())
     }
 
@@ -88,6 +115,10 @@ impl Poll<'_> {
                     }
                     has_message = true;
                     content.images = self.images(&message.attachments).await?;
+                    // An agent that saw `/name` at the start would carry that command out once more.
+                    if !message.expansion.invocations.is_empty() && message.expansion.command.is_some() {
+                        parts.push(wrap_as_note(ABOUT_COMMAND));
+                    }
                     parts.push(message.text.clone());
                 }
                 Entry::Message(message) if message.role == Role::System => parts.push(wrap_as_note(&message.text)),

@@ -99,7 +99,8 @@ impl ExternalTurn {
 impl State {
     /// The index from which the history is to be sent to the external agent now. A message waits for the skills that it names.
     pub fn unsent_from(&self) -> Option<usize> {
-        if self.skills_request().is_some() { None } else { self.first_unsent() }
+        let is_expanding = self.turn.as_ref().is_some_and(|turn| turn.expansions.holds_message());
+        if self.skills_request().is_some() || is_expanding { None } else { self.first_unsent() }
     }
 
     /// The index from which the history has yet to be sent to the external agent, if that part has anything for it.
@@ -258,6 +259,9 @@ impl State {
         let is_stopping = turn.is_stopping();
         let external = turn.driver.external_mut().ok_or(NOT_EXTERNAL)?;
         external.is_attached = false;
+        if external.is_busy {
+            self.history.forget_new_instructions();
+        }
         if is_stopping {
             return Ok(());
         }

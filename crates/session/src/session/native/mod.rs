@@ -62,6 +62,8 @@ impl Decider<'_> {
             self.fail_turn(format!(
                 "the turn took {limit} steps, the limit that agent.max_steps sets; send a message to go on"
             ))
+        } else if let Some(limit) = state.settings.lineage.max_steps.filter(|limit| native.steps >= *limit) {
+            self.fail_turn(format!("the turn took {limit} steps, its role's `maxTurns`; send a message to go on"))
         } else if let Some(response) = turn.limits.repeats.next_action() {
             self.respond_to_repeats(response)
         } else if let Some(request) = self.skills_to_load() {
