@@ -1,4 +1,4 @@
-//! Variables that are kept beside a session's log, encrypted: a caller's environment, and secret answers.
+//! Variables that are kept beside a session's log, encrypted: a caller's environment and MCP servers, and secret answers.
 //!
 //! A caller's environment is the variables that a client sends for a session's commands. A secret answer is a value,
 //! such as a password, that a person has typed into a form. The log has only their ids. A [`Sealed`] is an id with its
@@ -7,11 +7,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use drover_config::Cipher;
-use drover_protocol::{NewSession, SecretId, SessionId, Variables};
+use drover_protocol::{NewSession, SecretId, SessionId, SessionServers, Variables};
 use drover_requests::{Error, Result, ids::hash};
-use drover_store::{Sealed, Store};
+use drover_store::{KeyValue, Sealed, Store};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// The scope of the key-value rows that hold sessions' own MCP servers.
+const SERVERS_SCOPE: &str = "session-servers";
+
+/// What a session's MCP servers are sealed under, so that they open for no other session.
+fn servers_label(session: &SessionId) -> String {
+    format!("{SERVERS_SCOPE} {session}")
+}
 
 /// The environment variables that a client has sent for a session's commands. A store of format 1 has only the
 /// `Inherited` form.
@@ -100,11 +108,38 @@ impl Vault {
         self.answers.lock().values().flatten().cloned().collect()
     }
 
+    /// Replaces the MCP servers that a client has given to a session. They are in no event, so neither a fork nor an
+    /// export has them.
+    pub async fn set_session_servers(&self, session: &SessionId, servers: &SessionServers) -> Result<()> {
+        let row = if servers.servers.is_empty() {
+            KeyValue::deletion(SERVERS_SCOPE, session.as_str())
+        } else {
+            let plain = serde_json::to_vec(servers).map_err(Error::internal)?;
+            let sealed = self.cipher.seal(&servers_label(session), &plain)?;
+            KeyValue::new(SERVERS_SCOPE, session.as_str(), sealed).of_session(session)
+        };
+        Ok(self.store.put_key_values([row]).await?)
+    }
+
+    /// The MCP servers that a client has given to a session, if it has any.
+    pub async fn session_servers(&self, session: &SessionId) -> Result<Option<SessionServers>> {
+        let Some(sealed) = self.store.key_value::<Vec<u8>>(SERVERS_SCOPE, session.as_str()).await? else {
+            return Ok(None);
+        };
+        let plain = self.cipher.open(&servers_label(session), &sealed)?;
+        serde_json::from_slice(&plain).map(Some).map_err(Error::internal)
+    }
+
     /// Reads and decrypts a session's variables.
     pub async fn decrypt<T: DeserializeOwned>(&self, session: &SessionId, id: &SecretId) -> Result<T> {
         let sealed = self.store.sealed_secret(session, id).await?;
         let sealed = sealed.ok_or_else(|| Error::internal("the session's variables are missing from the store"))?;
-        let plain = self.cipher.open(id.as_str(), &sealed)?;
+        self.open(id, &sealed)
+    }
+
+    /// Decrypts the bytes of a [`Sealed`].
+    pub fn open<T: DeserializeOwned>(&self, id: &SecretId, sealed: &[u8]) -> Result<T> {
+        let plain = self.cipher.open(id.as_str(), sealed)?;
         serde_json::from_slice(&plain).map_err(Error::internal)
     }
 }

@@ -48,6 +48,17 @@ impl Client {
         self.list(&["mcp"], query).await
     }
 
+    /// Replaces the MCP servers that only this session and its children have.
+    pub async fn set_session_servers(
+        &self,
+        session: &drover_protocol::SessionId,
+        servers: &drover_protocol::SessionServers,
+    ) -> Result<(), Error> {
+        self.request(Method::PUT, &["sessions", session.as_str(), "mcp"], |request| request.json(servers))
+            .await
+            .map(drop)
+    }
+
     /// The latest lines that an MCP server has logged, on one page.
     pub async fn mcp_logs(&self, name: &str, query: &PlaceQuery) -> Result<Page<LogLine>, Error> {
         self.list(&["mcp", name, "logs"], query).await

@@ -19,6 +19,7 @@ mod key_command;
 mod live;
 mod load;
 mod mcp;
+mod mcp_foreign;
 mod model;
 mod patch;
 mod presets;
@@ -46,10 +47,14 @@ pub use dialect::Dialect;
 pub use environment::{Environment, LOCAL, check_environment_id};
 pub use forge::{ForgeKind, ForgeSettings, Watch, is_repository_path};
 pub use home::Home;
-pub use hooks::{Hook, HookEvent, HookPlacement, HookProgram, HookSource, Hooks, OnFailure, field, settings_env};
+pub use hooks::{
+    Hook, HookEvent, HookHandler, HookPlacement, HookProgram, HookSource, Hooks, HttpHook, McpToolHook, OnFailure,
+    PromptHook, field, settings_env,
+};
 pub use key_command::KeyCommand;
 pub use live::Config;
-pub use mcp::{McpServer, expand, foreign_servers, read_document};
+pub use mcp::{McpServer, expand, read_document};
+pub use mcp_foreign::{ForeignServer, foreign_servers};
 pub use model::{EditFormat, ModelFacts, ReasoningReplay, RoleOrder};
 pub use presets::{Cloud, LOCAL_MODELS, Preset};
 pub use project::ProjectSettings;

@@ -1,8 +1,8 @@
-//! `[mcp.NAME]`: how an MCP server is started or reached. It also translates such entries from other agents' files.
+//! `[mcp.NAME]`: how an MCP server is started or reached.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -16,28 +16,54 @@ use crate::{
 const MAX_NAME_BYTES: usize = 48;
 
 /// One declared MCP server. In every text, `${NAME}` stands for a variable or a stored secret.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpServer {
+    /// The name that its tools get, if that is not the entry's. So two projects can each have a server of one name.
+    pub name: Option<String>,
+    /// The only projects that have it, by their folders. If it is empty, all have it.
+    pub projects: Vec<String>,
+    /// The projects that do not have it.
+    pub disabled_in: Vec<String>,
     pub command: Option<String>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// The names of variables or stored secrets that its program gets, if they are set.
+    pub env_vars: Vec<String>,
     pub cwd: Option<String>,
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
+    /// A shell command that prints further headers as a JSON object. It is run for each connection.
+    pub headers_helper: Option<String>,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
     pub client_metadata_url: Option<String>,
     #[serde(rename = "timeout_seconds", deserialize_with = "seconds")]
     pub timeout: Duration,
+    #[serde(rename = "startup_timeout_seconds", deserialize_with = "some_seconds")]
+    pub startup_timeout: Option<Duration>,
     pub enabled: bool,
     pub enabled_tools: Option<Vec<String>>,
     pub disabled_tools: Vec<String>,
+    /// The keys of another agent's entry that have no effect in Drover.
+    #[serde(skip)]
+    pub ignored_keys: Vec<String>,
+}
+
+fn some_seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    seconds(deserializer).map(Some)
 }
 
 impl Default for McpServer {
     fn default() -> Self {
         Self {
+            name: None,
+            projects: Vec::new(),
+            disabled_in: Vec::new(),
+            env_vars: Vec::new(),
+            headers_helper: None,
+            startup_timeout: None,
+            ignored_keys: Vec::new(),
             command: None,
             args: Vec::new(),
             env: BTreeMap::new(),
@@ -57,6 +83,12 @@ impl Default for McpServer {
 
 impl Check for McpServer {
     fn find_problem(&self) -> Option<&'static str> {
+        if self.name.as_deref().is_some_and(|name| Self::check_name(name).is_err()) {
+            return Some("a name has only letters, digits, dots, dashes and single underscores");
+        }
+        if !self.projects.iter().chain(&self.disabled_in).all(|folder| folder.starts_with(['/', '~'])) {
+            return Some("name each project by its folder, starting with / or ~");
+        }
         match (&self.command, &self.url) {
             (Some(_), None) => None,
             (None, Some(url)) => (!["http://", "https://", "${"].iter().any(|start| url.trim().starts_with(start)))
@@ -81,15 +113,25 @@ impl McpServer {
         })
     }
 
+    /// The valid name that is nearest to one that another program has given a server. It may be empty.
+    pub fn nearest_name(name: &str) -> String {
+        let words = name
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-.".contains(letter))
+            .filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").replace("__", "-").chars().take(MAX_NAME_BYTES).collect()
+    }
+
     /// The command or the address in full, for a person to read.
     pub fn describe(&self) -> String {
         let variables = self.env.iter().map(|(name, value)| format!("{name}={value}"));
         let headers = self.headers.iter().map(|(name, value)| format!("[{name}: {value}]"));
         variables
+            .chain(self.env_vars.iter().map(|name| format!("{name}=${{{name}}}")))
             .chain(self.command.clone())
             .chain(self.args.clone())
             .chain(self.url.clone())
             .chain(headers)
+            .chain(self.headers_helper.iter().map(|command| format!("[headers from the command: {command}]")))
             .chain(self.cwd.iter().map(|cwd| format!("(in {cwd})")))
             .chain(
                 self.client_id
@@ -119,71 +161,6 @@ pub fn read_document(bytes: &[u8], is_toml: bool) -> Result<Value, String> {
     } else {
         serde_json::from_str(&text).map_err(|error| format!("not valid JSON: {error}"))
     }
-}
-
-/// The servers in a document of Claude Code, Codex or Cursor, each as `[mcp.NAME]` would have it, or why it cannot be.
-pub fn foreign_servers(document: &Value) -> Vec<(String, Result<Value, String>)> {
-    // The servers are under one of these keys, or else make up the whole document.
-    let wrapped = document
-        .as_object()
-        .into_iter()
-        .flatten()
-        .find(|(key, _)| ["mcpservers", "mcp_servers", "servers"].contains(&&*key.to_lowercase()));
-    let is_server = |entry: &Value| wrapped.is_some() || ["command", "url"].iter().any(|key| entry[key].is_string());
-    let servers = wrapped
-        .map_or(document, |(_, servers)| servers)
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, entry)| is_server(entry));
-    let valid_name = |name: &str| {
-        let words = name
-            .split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-.".contains(letter))
-            .filter(|word| !word.is_empty());
-        words.collect::<Vec<_>>().join("-").replace("__", "-").chars().take(MAX_NAME_BYTES).collect::<String>()
-    };
-    servers
-        .map(|(name, entry)| {
-            (valid_name(name), McpServer::check_name(&valid_name(name)).and_then(|()| convert_foreign_server(entry)))
-        })
-        .collect()
-}
-
-/// Translates one server's entry from another agent's format to that of `[mcp.NAME]`.
-fn convert_foreign_server(entry: &Value) -> Result<Value, String> {
-    let mut own = Value::from(Map::new());
-    // Writes a variable's name as `${NAME}`.
-    let named = |variable: &Value| format!("${{{}}}", variable.as_str().unwrap_or_default());
-    // Gives a value as text, with Cursor's spellings of variables replaced by Drover's.
-    let plain = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), |text| text.replace("${env:", "${").replace("${userHome}", "${HOME}"))
-    };
-    for (key, value) in entry.as_object().ok_or("it is not an object")?.iter().filter(|(_, value)| !value.is_null()) {
-        let pairs = || value.as_object().into_iter().flatten();
-        match key.to_lowercase().as_str() {
-            "type" if plain(value).eq_ignore_ascii_case("sse") => {
-                return Err("it uses the old SSE transport; give its Streamable HTTP address".into());
-            }
-            key @ ("command" | "url" | "cwd") => own[key] = plain(value).into(),
-            "args" => own["args"] = value.as_array().ok_or("args must be a list")?.iter().map(plain).collect(),
-            "env" => pairs().for_each(|(name, value)| own["env"][name] = plain(value).into()),
-            "env_vars" => {
-                value.as_array().into_iter().flatten().for_each(|name| own["env"][plain(name)] = named(name).into())
-            }
-            "headers" | "http_headers" => pairs().for_each(|(name, value)| own["headers"][name] = plain(value).into()),
-            "env_http_headers" => pairs().for_each(|(name, variable)| own["headers"][name] = named(variable).into()),
-            "bearer_token_env_var" => own["headers"]["Authorization"] = format!("Bearer {}", named(value)).into(),
-            "oauth" if value["clientId"].is_string() => own["client_id"] = value["clientId"].clone(),
-            "tool_timeout_sec" => own["timeout_seconds"] = value.clone(),
-            key @ ("enabled" | "enabled_tools" | "disabled_tools") => own[key] = value.clone(),
-            "envfile" => return Err("it has an envFile; name its variables under env instead".into()),
-            "disabled" => own["enabled"] = (value != true).into(),
-            _ => {}
-        }
-    }
-    McpServer::read(&own).map(|_| own)
 }
 
 /// Replaces each `${NAME}` and `${NAME:-DEFAULT}`.

@@ -16,7 +16,7 @@ use drover_requests::Result;
 use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 
-use crate::blobs::SessionBlobs;
+use crate::{blobs::SessionBlobs, env_files::EnvFiles};
 
 /// The scope of the key-value rows that hold the rules of Claude Code which a session has seen.
 const CLAUDE_RULES_SCOPE: &str = "claude-rules";
@@ -58,6 +58,8 @@ pub(crate) struct ToolFactory {
     /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
     pub hook_services: Arc<dyn drover_tools::HookServices>,
+    /// Whether the session has `SessionStart` hooks, which may have left variables for its commands.
+    pub has_start_hooks: bool,
     /// The context window of the session's model, if it is known.
     pub context_window: Option<u64>,
 }
@@ -138,6 +140,12 @@ impl ToolFactory {
         Ok(self.secrets(&workspace).await?.apply(workspace.variables).masker)
     }
 
+    /// What the `SessionStart` hooks of the session at the top of the tree have left for commands.
+    pub fn env_files(&self) -> EnvFiles<'_> {
+        let owner = self.session_settings.lineage.ancestors.first().map_or(&self.session, |root| &root.id);
+        EnvFiles { store: &self.store, vault: &self.workspaces.vault, owner }
+    }
+
     pub fn blobs(&self) -> SessionBlobs {
         SessionBlobs { store: self.store.clone(), session: self.session.clone() }
     }
@@ -146,6 +154,9 @@ impl ToolFactory {
     pub async fn secrets(&self, workspace: &Workspace) -> Result<drover_tools::Secrets> {
         let mut secrets = self.workspaces.secrets(&self.snapshot.settings, workspace, &self.secrets).await?;
         secrets.keys.extend(self.run_token.clone());
+        if self.has_start_hooks && workspace.environment == self.session_settings.environment {
+            self.env_files().add_preludes(&mut secrets).await?;
+        }
         Ok(secrets)
     }
 

@@ -1,20 +1,17 @@
-//! Turns the declarations of MCP servers and services into programs and addresses, with their variables filled in.
+//! The declarations of MCP servers and services, and how their variables are filled in.
 //!
-//! The `Keyring` holds the Drover server's environment variables, and knows which of them are secret. A `ServerSpec` is
-//! an MCP server's settings with all variables filled in.
+//! The `Keyring` holds the Drover server's environment variables, and knows which of them are secret.
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, sync::Arc};
 
-use async_trait::async_trait;
 use drover_accounts::Secrets;
 use drover_config::{KeySource, McpServer, Settings, expand};
 use drover_environments::Keyring;
-use drover_mcp::{OAuth, Program, Server, ServerSpec, Tokens, Transport};
+use drover_mcp::Program;
 use drover_protocol::{LogLine, Variables};
-use drover_requests::Error;
 
 /// An MCP server as the settings, a plugin or a project declare it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct DeclaredServer {
     pub name: String,
     /// Its settings, or why they cannot be read.
@@ -23,11 +20,11 @@ pub(super) struct DeclaredServer {
 }
 
 /// Where a declaration comes from.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Origin {
-    /// `settings`, `project`, or a plugin's name.
+    /// `settings`, `project`, `session`, or a plugin's name.
     pub source: String,
-    /// The folder that its program starts in.
+    /// The folder that its program takes its code from: the user's home, the plugin's folder or the project's.
     pub folder: PathBuf,
     /// The variables that name the folders of its plugin or project.
     pub variables: Variables,
@@ -37,13 +34,7 @@ impl DeclaredServer {
     /// The servers in a document in another agent's format, such as `.mcp.json`.
     pub fn all(document: &serde_json::Value, origin: &Origin) -> Vec<Self> {
         let declared = drover_config::foreign_servers(document).into_iter();
-        declared
-            .map(|(name, entry)| Self {
-                name,
-                server: entry.and_then(|entry| McpServer::read(&entry)),
-                origin: origin.clone(),
-            })
-            .collect()
+        declared.map(|foreign| Self { server: foreign.read(), name: foreign.name, origin: origin.clone() }).collect()
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -61,12 +52,12 @@ pub(super) struct Launcher {
 
 impl Launcher {
     /// Replaces each `${NAME}` by the origin's variable, or else by the server's variable or secret.
-    fn fill(&self, text: &str, origin: &Origin, settings: &Settings) -> Result<String, String> {
+    pub fn fill(&self, text: &str, origin: &Origin, settings: &Settings) -> Result<String, String> {
         let own = |name: &str| origin.variables.get(name).map(String::as_str);
         expand(text, |name| own(name).or_else(|| settings.key(&KeySource::Variable(name.to_owned()))))
     }
 
-    fn fill_all(&self, pairs: &Variables, origin: &Origin, settings: &Settings) -> Result<Variables, String> {
+    pub fn fill_all(&self, pairs: &Variables, origin: &Origin, settings: &Settings) -> Result<Variables, String> {
         pairs.iter().map(|(name, value)| Ok((name.clone(), self.fill(value, origin, settings)?))).collect()
     }
 
@@ -78,10 +69,6 @@ impl Launcher {
             line.text = masker.mask(&line.text);
         }
         lines
-    }
-
-    pub fn mask(&self, text: &str) -> String {
-        self.keyring.secrets(&self.secrets.settings()).apply(Some(self.keyring.variables.clone())).masker.mask(text)
     }
 
     /// Prepares a program to start. It sees no key that its declaration does not name.
@@ -101,75 +88,5 @@ impl Launcher {
             variables,
             cwd: origin.folder.clone(),
         })
-    }
-
-    /// How to reach a server: by starting its program, or over HTTP.
-    fn transport(&self, server: &McpServer, origin: &Origin) -> Result<Transport, String> {
-        let settings = self.secrets.settings();
-        let fill =
-            |text: &Option<String>| text.as_deref().map(|text| self.fill(text.trim(), origin, &settings)).transpose();
-        let Some(url) = fill(&server.url)? else {
-            let program = self.program(server.command.iter().chain(&server.args), &server.env, origin)?;
-            let cwd = fill(&server.cwd)?.map_or_else(|| origin.folder.clone(), |cwd| origin.folder.join(cwd));
-            return Ok(Transport::Program(Program { cwd, ..program }));
-        };
-        let oauth = OAuth {
-            client_id: fill(&server.client_id)?,
-            client_secret: fill(&server.client_secret)?,
-            client_metadata_url: fill(&server.client_metadata_url)?,
-        };
-        Ok(Transport::Http { url, headers: self.fill_all(&server.headers, origin, &settings)?, oauth })
-    }
-
-    /// Makes `running` match `declared`, and keeps the servers that have not changed. Of two with one name, the first
-    /// counts.
-    pub fn reconcile(&self, running: &mut Vec<Arc<Server>>, declared: impl IntoIterator<Item = DeclaredServer>) {
-        let before = std::mem::take(running);
-        for DeclaredServer { name, server, origin } in declared.into_iter().filter(DeclaredServer::is_enabled) {
-            if running.iter().any(|known| known.spec().name == name) {
-                continue;
-            }
-            let McpServer { timeout, enabled_tools, disabled_tools, .. } = server.clone().unwrap_or_default();
-            let transport =
-                server.and_then(|server| self.transport(&server, &origin)).unwrap_or_else(Transport::Broken);
-            let spec = ServerSpec { name, source: origin.source, transport, timeout, enabled_tools, disabled_tools };
-            let kept = before.iter().find(|known| *known.spec() == spec).cloned();
-            running.push(kept.unwrap_or_else(|| {
-                let tokens = Arc::new(StoredTokens::new(&spec, self.secrets.clone()));
-                Server::new(spec, tokens)
-            }));
-        }
-    }
-}
-
-/// An MCP server's OAuth tokens, kept as a stored secret.
-struct StoredTokens {
-    secrets: Arc<Secrets>,
-    name: String,
-}
-
-impl StoredTokens {
-    /// The secret's name includes a hash of the URL, so that another server of the same name never gets the tokens.
-    fn new(spec: &ServerSpec, secrets: Arc<Secrets>) -> Self {
-        let url = if let Transport::Http { url, .. } = &spec.transport { url.as_str() } else { "" };
-        Self { secrets, name: format!("mcp.{}.{}", spec.name, &drover_exec::digest(url.as_bytes())[..11]) }
-    }
-}
-
-#[async_trait]
-impl Tokens for StoredTokens {
-    fn load(&self) -> Option<String> {
-        self.secrets.settings().key(&KeySource::Secret(self.name.clone())).map(str::to_owned)
-    }
-
-    async fn save(&self, text: Option<String>) -> Result<(), String> {
-        let saved = match text {
-            Some(text) => self.secrets.set(&self.name, &text.into()).await.map(drop),
-            None => self.secrets.clear(&self.name).await,
-        };
-        match saved {
-            Ok(()) | Err(Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.to_string()),
-        }
     }
 }

@@ -19,9 +19,10 @@ pub enum Progress {
 
 struct Running {
     session: String,
-    server: String,
     /// How many answers went to an earlier run of the call, which a crash cut off.
     earlier_answers: usize,
+    /// How many of its answers no person has given.
+    other_answers: usize,
     call: CallChannel,
     _task: AbortOnDropHandle<()>,
 }
@@ -36,16 +37,10 @@ impl Calls {
         self.0.lock().contains_key(id)
     }
 
-    /// Whether any call to this server is in flight.
-    pub fn has_call_to(&self, server: &str) -> bool {
-        self.0.lock().values().any(|running| running.server == server)
-    }
-
     /// Starts a call, unless one with this id is known. `answered` counts the questions that have been answered so far.
     pub fn start(&self, id: &str, session: &str, connection: Arc<Connection>, parameters: Value, answered: usize) {
         self.0.lock().entry(id.to_owned()).or_insert_with(|| {
             let call = CallChannel::default();
-            let server = connection.name.clone();
             let own = call.clone();
             let task = tokio::spawn(async move {
                 let result = connection.request("tools/call", parameters, Some(&own)).await;
@@ -53,8 +48,8 @@ impl Calls {
             });
             Running {
                 session: session.to_owned(),
-                server,
                 earlier_answers: answered,
+                other_answers: 0,
                 call,
                 _task: AbortOnDropHandle::new(task),
             }
@@ -64,13 +59,13 @@ impl Calls {
     /// Waits for the next question or the result. `latest` is the answer to the last question, if there has been one:
     /// giving it twice does no harm, since `answered` counts them. `live` gets all progress so far.
     pub async fn follow(&self, id: &str, answered: usize, latest: Option<Answer>, live: impl Fn(&str)) -> Progress {
-        let Some((call, earlier_answers)) =
-            self.0.lock().get(id).map(|running| (running.call.clone(), running.earlier_answers))
+        let Some((call, earlier_answers, other_answers)) =
+            self.0.lock().get(id).map(|running| (running.call.clone(), running.earlier_answers, running.other_answers))
         else {
             return Progress::Done(Err(Failure::Unknown("the call is no longer under way".into())));
         };
         call.send_modify(|state| {
-            let is_next_answer = earlier_answers + state.answers.len() + 1 == answered;
+            let is_next_answer = earlier_answers + state.answers.len() + 1 == answered + other_answers;
             if is_next_answer && state.waits_for_a_person() {
                 state.answers.extend(latest);
             }
@@ -88,6 +83,18 @@ impl Calls {
             }
             let _ = state.changed().await;
         }
+    }
+
+    /// Answers the open question. This does not count among those that have been `answered`.
+    pub fn answer_in_persons_place(&self, id: &str, answer: Answer) {
+        let mut calls = self.0.lock();
+        let Some(running) = calls.get_mut(id) else { return };
+        running.call.send_modify(|state| {
+            if state.waits_for_a_person() {
+                state.answers.push(answer);
+                running.other_answers += 1;
+            }
+        });
     }
 
     /// Forgets a call. Gives its result if it has one, and otherwise cancels it.

@@ -4,7 +4,7 @@
 //! what a server sends unasked. A `SessionGuard` ends an HTTP transport once the server has forgotten its MCP session.
 //! `Tokens` is where OAuth tokens are stored.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
@@ -23,6 +23,7 @@ use crate::{
     Connection, ProcessState, ServerSpec, Supervisor, Tokens, Transport,
     dispatcher::Dispatcher,
     failure::{login_advice, root_cause},
+    headers_helper,
     http::{SessionGuard, http_client},
     http_requests::LenientClient,
     oauth,
@@ -41,6 +42,8 @@ pub(crate) struct Connector {
     pub supervisor: Supervisor<Arc<Connection>>,
     /// The `WWW-Authenticate` header with which the server last asked for a login. `None` if it needs none.
     pub challenge: Arc<Mutex<Option<String>>>,
+    /// The headers that the server's helper has last printed.
+    pub printed_headers: Mutex<BTreeMap<String, String>>,
 }
 
 impl Connector {
@@ -91,9 +94,14 @@ impl Connector {
                 };
                 ended.map(explain).map_err(explain)
             }
-            Transport::Http { url, headers, .. } => {
+            Transport::Http { url, headers, headers_helper, .. } => {
+                let printed = match headers_helper {
+                    Some(helper) => headers_helper::run(helper, &self.supervisor).await?,
+                    None => BTreeMap::new(),
+                };
+                self.printed_headers.lock().clone_from(&printed);
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                for (name, value) in headers {
+                for (name, value) in headers.iter().chain(&printed).filter(|(_, value)| !value.is_empty()) {
                     let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
                     let (name, value) = header.ok_or_else(|| format!("the header {name:?} is not valid"))?;
                     config.custom_headers.insert(name, value);
@@ -122,9 +130,11 @@ impl Connector {
         transport: impl IntoTransport<RoleClient, E, A>,
         lifecycle: ClientLifecycleMode,
     ) -> Result<Arc<Connection>, String> {
-        let opened = timeout(START_TIMEOUT, Dispatcher::default().serve_with_lifecycle(transport, lifecycle)).await;
+        let limit = self.spec.startup_timeout.unwrap_or(START_TIMEOUT);
+        let dispatcher = Dispatcher::new(self.spec.root.as_deref());
+        let opened = timeout(limit, dispatcher.serve_with_lifecycle(transport, lifecycle)).await;
         let service = opened
-            .map_err(|_| format!("it did not answer within {START_TIMEOUT:?}"))?
+            .map_err(|_| format!("it did not answer within {limit:?}"))?
             .map_err(|error| self.explain_handshake_error(&error))?;
         *self.challenge.lock() = None;
         let connection = Connection::new(&self.spec, service, self.challenge.clone()).await?;
@@ -135,6 +145,9 @@ impl Connector {
     fn explain_handshake_error(&self, error: &ClientInitializeError) -> String {
         if error.auth_challenge().is_some() || error.is_authorization_required() {
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
+            if self.spec.has_headers_helper() {
+                return "it has refused the headers that its helper printed".to_owned();
+            }
             return login_advice(&self.spec.name);
         }
         match error {

@@ -28,14 +28,16 @@ use crate::{
     dispatcher::{CallChannel, Dispatcher, ask_person},
     failure::{login_advice, root_cause},
     incoming::UNREADABLE,
+    listings::Listings,
     skill_cache::SkillCache,
 };
 
 const MAX_PAGES: usize = 100;
 const MAX_INPUT_ROUNDS: usize = 16;
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
-/// How often the tools are listed again, in case the server does not say when they change.
-const MAX_TOOL_LIST_AGE: Duration = Duration::from_mins(5);
+/// How often the tools are listed again, in case the server does not say when they change. A turn tries a failed listing
+/// of prompts or resources again as often.
+pub const LIST_AGAIN_AFTER: Duration = Duration::from_mins(5);
 /// The error code with which a server of protocol version 2025-11-25 says that a person must visit a page first.
 const URL_REQUIRED: i32 = -32042;
 
@@ -80,6 +82,7 @@ pub struct Connection {
     pub instructions: String,
     pub(crate) capabilities: Value,
     pub(crate) skill_cache: SkillCache,
+    listings: Listings,
     service: RunningService<RoleClient, Dispatcher>,
     spec: ServerSpec,
     tool_list: tokio::sync::Mutex<ToolList>,
@@ -120,6 +123,7 @@ impl Connection {
             instructions: info.instructions.clone().unwrap_or_default(),
             capabilities,
             skill_cache: SkillCache::default(),
+            listings: Listings::default(),
             service,
             spec: spec.clone(),
             tool_list: tokio::sync::Mutex::new(ToolList { tools: Arc::default(), listed_at: Instant::now() }),
@@ -127,7 +131,8 @@ impl Connection {
             lost: CancellationToken::new(),
             _listening: must_listen.then(|| AbortOnDropHandle::new(tokio::spawn(listen))),
         };
-        connection.tool_list.lock().await.tools = connection.list_tools().await.map_err(|why| why.to_string())?;
+        let tools = connection.list_tools().await.map_err(|why| format!("its tools cannot be listed: {why}"))?;
+        connection.tool_list.lock().await.tools = tools;
         Ok(Arc::new(connection))
     }
 
@@ -159,13 +164,35 @@ impl Connection {
             return list.tools.clone();
         }
         let has_changed = self.service.service().tools_changed.swap(false, SeqCst);
-        if has_changed || list.listed_at.elapsed() > MAX_TOOL_LIST_AGE {
+        if has_changed || list.listed_at.elapsed() > LIST_AGAIN_AFTER {
             list.listed_at = Instant::now();
-            if let Ok(tools) = self.list_tools().await {
-                list.tools = tools;
+            match self.list_tools().await {
+                Ok(tools) => list.tools = tools,
+                // The last list stays in use, and the next turn tries again.
+                Err(_) => self.service.service().tools_changed.store(true, SeqCst),
             }
         }
         list.tools.clone()
+    }
+
+    /// Finds out whether the prompts and the resources can be listed, by asking for one page of each. A listing that has
+    /// worked is not tried again, and one that has failed only once `retry_after` has passed.
+    pub async fn check_listings(&self, retry_after: Duration) {
+        let check = async |kind| {
+            if self.listings.is_due(kind, retry_after) {
+                drop(self.list_up_to(kind, 1).await);
+            }
+        };
+        tokio::join!(check("prompts"), check("resources"));
+    }
+
+    /// Which listings have failed when they were last tried, and why.
+    pub fn listing_problem(&self) -> Option<String> {
+        self.listings.problem()
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.service.service().has_calls()
     }
 
     async fn list_tools(&self) -> Result<Arc<[Tool]>, Failure> {
@@ -208,8 +235,18 @@ impl Connection {
         Ok(self.request("resources/read", json!({"uri": uri}), None).await?["contents"].take())
     }
 
-    async fn list(&self, kind: &str) -> Result<Vec<Value>, Failure> {
-        if self.offers(kind) { self.list_pages(&format!("{kind}/list"), kind, MAX_PAGES).await } else { Ok(Vec::new()) }
+    async fn list(&self, kind: &'static str) -> Result<Vec<Value>, Failure> {
+        self.list_up_to(kind, MAX_PAGES).await
+    }
+
+    /// Lists the tools, the prompts or the resources, and records whether that has worked.
+    async fn list_up_to(&self, kind: &'static str, max_pages: usize) -> Result<Vec<Value>, Failure> {
+        if !self.offers(kind) {
+            return Ok(Vec::new());
+        }
+        let listed = self.list_pages(&format!("{kind}/list"), kind, max_pages).await;
+        self.listings.record(kind, listed.as_ref().err());
+        listed
     }
 
     /// Calls a listing method page by page, and collects the array `key` of each.
@@ -263,6 +300,11 @@ impl Connection {
             }
             parameters = first_parameters.clone();
             for (key, wanted) in result["inputRequests"].as_object().into_iter().flatten() {
+                if let Some(roots) = self.service.service().roots.as_ref().filter(|_| wanted["method"] == "roots/list")
+                {
+                    parameters["inputResponses"][key] = roots.clone();
+                    continue;
+                }
                 let call = if wanted["method"] == "elicitation/create" { call } else { None };
                 let call = call.ok_or_else(|| {
                     Failure::Refused(format!("it asks for {}, which cannot be given here", wanted["method"]))
@@ -321,6 +363,11 @@ impl Connection {
     /// Converts the SDK's error, and notes if it means that a login is needed or that the connection is lost.
     fn classify_error(&self, error: &ServiceError) -> Failure {
         if error.auth_challenge().is_some() || error.is_authorization_required() {
+            if self.spec.has_headers_helper() {
+                // The next connection runs the helper again.
+                self.lost.cancel();
+                return Failure::Refused("its credentials have run out, and are being renewed; try again".to_owned());
+            }
             *self.challenge.lock() = Some(error.auth_challenge().unwrap_or_default().to_owned());
             return Failure::Refused(login_advice(&self.name));
         }

@@ -1,8 +1,11 @@
 //! Passes what a server sends unasked, such as questions and progress, to the call that it is about.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use drover_protocol::VERSION;
@@ -105,9 +108,20 @@ pub(crate) struct Dispatcher {
     /// The calls in flight, the oldest first.
     calls: watch::Sender<Vec<Registration>>,
     pub tools_changed: Arc<AtomicBool>,
+    /// The result of `roots/list`. With `None`, roots are not offered.
+    pub roots: Option<Value>,
 }
 
 impl Dispatcher {
+    pub fn new(root: Option<&Path>) -> Self {
+        let uri = root.and_then(|folder| reqwest::Url::from_file_path(folder).ok());
+        Self { roots: uri.map(|uri| json!({"roots": [{"uri": uri.as_str()}]})), ..Self::default() }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.calls.borrow().is_empty()
+    }
+
     pub fn register(&self, call: &CallChannel, token: Option<ProgressToken>) {
         self.calls.send_modify(|calls| match calls.iter_mut().find(|(known, _)| known.same_channel(call)) {
             Some(known) => known.1 = token,
@@ -143,9 +157,18 @@ impl Dispatcher {
 
 impl ClientHandler for Dispatcher {
     fn get_info(&self) -> ClientConfig {
-        let capabilities = serde_json::from_value(json!({"elicitation": {"form": {}, "url": {}}})).unwrap_or_default();
+        let mut capabilities = json!({"elicitation": {"form": {}, "url": {}}});
+        if self.roots.is_some() {
+            capabilities["roots"] = json!({});
+        }
+        let capabilities = serde_json::from_value(capabilities).unwrap_or_default();
         ClientConfig::new(capabilities, Implementation::new("drover", VERSION))
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    #[allow(deprecated, reason = "MCP has deprecated roots, but servers still ask for them")]
+    async fn list_roots(&self, _: RequestContext<RoleClient>) -> Result<rmcp::model::ListRootsResult, ErrorData> {
+        Ok(self.roots.clone().and_then(|roots| serde_json::from_value(roots).ok()).unwrap_or_default())
     }
 
     async fn create_elicitation(

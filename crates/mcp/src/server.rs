@@ -1,9 +1,12 @@
-//! One MCP server, shared by all sessions. It starts at first need, and is kept going until this is dropped.
+//! One MCP server, shared by the sessions that use it. It starts at first need, and is kept going until this is dropped.
 //!
 //! The `Connector` makes each connection. Its `Supervisor` is the restart loop, which keeps the server's state and log,
 //! and its `challenge` is set while the server asks for a login.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use drover_protocol::{Health, LogLine};
 use parking_lot::Mutex;
@@ -23,7 +26,13 @@ pub struct Server {
 
 impl Server {
     pub fn new(spec: ServerSpec, tokens: Arc<dyn Tokens>) -> Arc<Self> {
-        let connector = Connector { spec, tokens, supervisor: Supervisor::default(), challenge: Arc::default() };
+        let connector = Connector {
+            spec,
+            tokens,
+            supervisor: Supervisor::default(),
+            challenge: Arc::default(),
+            printed_headers: Mutex::default(),
+        };
         Arc::new(Self {
             connector: Arc::new(connector),
             login: Mutex::default(),
@@ -37,7 +46,27 @@ impl Server {
     }
 
     pub fn health(&self) -> (Health, Option<String>) {
-        self.connector.supervisor.health()
+        match self.current_connection().and_then(|connection| connection.listing_problem()) {
+            Some(problem) => (Health::Degraded, Some(problem)),
+            None => self.connector.supervisor.health(),
+        }
+    }
+
+    /// Whether a call to it is under way.
+    pub fn is_busy(&self) -> bool {
+        self.current_connection().is_some_and(|connection| connection.has_calls())
+    }
+
+    /// The headers that its helper has last printed. They hold its credentials.
+    pub fn printed_headers(&self) -> BTreeMap<String, String> {
+        self.connector.printed_headers.lock().clone()
+    }
+
+    fn current_connection(&self) -> Option<Arc<Connection>> {
+        match &*self.connector.supervisor.process_state.borrow() {
+            ProcessState::Ready(connection) => Some(connection.clone()),
+            _ => None,
+        }
     }
 
     pub fn needs_login(&self) -> bool {
@@ -52,7 +81,7 @@ impl Server {
     /// for a person.
     pub async fn connection_for_turn(&self) -> Result<Arc<Connection>, String> {
         let started_at = self.ensure_started();
-        self.wait_for_connection(started_at + READY_TIMEOUT, |process_state| {
+        self.wait_for_connection(started_at + self.patience(), |process_state| {
             !matches!(process_state, ProcessState::Starting)
         })
         .await
@@ -61,7 +90,7 @@ impl Server {
     /// The connection for a call. If the server has failed, it waits for one more attempt.
     pub async fn connection(&self) -> Result<Arc<Connection>, String> {
         self.ensure_started();
-        let deadline = Instant::now() + READY_TIMEOUT;
+        let deadline = Instant::now() + self.patience();
         let mut process_state = self.connector.supervisor.process_state.subscribe();
         // A connection that has just been lost still shows as ready, until the restart loop notices.
         let _ = timeout_at(deadline, process_state.wait_for(|process_state| !is_dead(process_state))).await;
@@ -70,6 +99,11 @@ impl Server {
             let _ = timeout_at(deadline, process_state.changed()).await;
         }
         self.wait_for_connection(deadline, |process_state| !matches!(process_state, ProcessState::Starting)).await
+    }
+
+    /// How long to wait for it while it starts.
+    fn patience(&self) -> std::time::Duration {
+        self.spec().startup_timeout.unwrap_or_default().max(READY_TIMEOUT)
     }
 
     async fn wait_for_connection(

@@ -1,6 +1,6 @@
 //! How one MCP server is declared.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use crate::Program;
 
@@ -8,14 +8,24 @@ use crate::Program;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerSpec {
     pub name: String,
-    /// Where it is declared: `settings`, `project` or a plugin's name.
+    /// Where it is declared: `settings`, `project`, `session` or a plugin's name.
     pub source: String,
     pub transport: Transport,
     /// How long a call may go on without reporting progress.
     pub timeout: Duration,
+    /// How long it may take to start, if that is set. A turn then waits for as long.
+    pub startup_timeout: Option<Duration>,
+    /// The folder that it is to work on, which it is offered as its one MCP root.
+    pub root: Option<PathBuf>,
     /// The only tools to offer, by the server's own names.
     pub enabled_tools: Option<Vec<String>>,
     pub disabled_tools: Vec<String>,
+}
+
+impl ServerSpec {
+    pub(crate) fn has_headers_helper(&self) -> bool {
+        matches!(self.transport, Transport::Http { headers_helper: Some(_), .. })
+    }
 }
 
 /// How a server is reached.
@@ -26,6 +36,8 @@ pub enum Transport {
     Http {
         url: String,
         headers: BTreeMap<String, String>,
+        /// A program that prints further headers, which take the place of any with the same names.
+        headers_helper: Option<Program>,
         oauth: OAuth,
     },
     /// The settings are invalid, for this reason.

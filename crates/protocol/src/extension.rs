@@ -20,6 +20,8 @@ pub enum Health {
     Idle,
     Starting,
     Ready,
+    /// It works in part. An MCP server in this state has failed to list its tools, prompts or resources.
+    Degraded,
     /// It is tried again, less and less often.
     Failed,
     /// From a later release.
@@ -40,7 +42,7 @@ impl std::fmt::Display for Health {
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct McpServer {
     pub name: String,
-    /// `settings`, `project`, or a plugin's name.
+    /// `settings`, `project`, `session`, or a plugin's name.
     pub source: String,
     pub status: Health,
     pub error: Option<String>,
@@ -48,6 +50,23 @@ pub struct McpServer {
     pub needs_login: bool,
     /// Its tools, by the names that the model sees.
     pub tools: Vec<String>,
+}
+
+/// The body of `PUT /sessions/{id}/mcp`: the MCP servers that only this session and its children have. They replace any
+/// that it had, and are stored encrypted.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
+#[serde(default, deny_unknown_fields)]
+pub struct SessionServers {
+    /// Each server by its name, with the keys of `[mcp.NAME]` in the settings. `${NAME}` has no meaning here.
+    pub servers: BTreeMap<String, serde_json::Value>,
+}
+
+/// Shows only the names, since the entries may hold keys.
+impl std::fmt::Debug for SessionServers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.servers.keys()).finish()
+    }
 }
 
 /// The body of `POST /mcp/{name}/login`, which gives a [`LoginPage`].

@@ -19,6 +19,7 @@ mod environment;
 mod event;
 mod expansion;
 mod extension;
+mod hooks;
 mod hosts;
 mod id;
 mod instructions;
@@ -62,6 +63,7 @@ pub use expansion::{
     MessageExpansion, SkillSettings, TypedCommand,
 };
 pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service, SessionServers};
+pub use hooks::{HooksRan, LeaveReason, Left, SessionLeft};
 pub use hosts::HostReached;
 pub use id::{BlobId, CallId, DeviceId, InteractionId, KeyId, MessageId, SecretId, SessionId};
 pub use instructions::{InstructionFile, InstructionScope, InstructionsLoaded};

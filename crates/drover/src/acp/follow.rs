@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::{
     editor::Editor,
+    files::Folder,
     interactions,
     updates::{Translator, agent_text},
 };
@@ -21,6 +22,7 @@ pub struct Follower {
     editor: Arc<Editor>,
     client: Client,
     session: SessionId,
+    folder: Folder,
     /// The interactions that the editor has been asked about.
     asked: HashSet<InteractionId>,
     /// The tasks that wait for its answers. They end with the follower.
@@ -28,8 +30,8 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(editor: Arc<Editor>, client: Client, session: SessionId) -> Self {
-        Self { editor, client, session, asked: HashSet::new(), answers: JoinSet::new() }
+    pub fn new(editor: Arc<Editor>, client: Client, session: SessionId, folder: Folder) -> Self {
+        Self { editor, client, session, folder, asked: HashSet::new(), answers: JoinSet::new() }
     }
 
     /// Shows the events that come `after` this one, until the turn ends that has taken `message`. With no message, that
@@ -39,9 +41,9 @@ impl Follower {
         let session = self.session.clone();
         let mut updates = client.follow_tree(&session, after);
         let is_prompt = message.is_some();
-        let mut translator = Translator::default();
+        let mut translator = Translator::new(self.folder.clone());
         for waiting in pending_interactions(&client, Some(&session)).await? {
-            self.ask(InteractionOpened::new(waiting.id, None, waiting.request));
+            self.ask(InteractionOpened::new(waiting.id, None, waiting.request), Some(waiting.session_id));
         }
         loop {
             let update = updates.next().await?;
@@ -52,7 +54,7 @@ impl Follower {
                 if let EventData::InteractionOpened(opened) = &event.data
                     && client.interaction(&opened.id).await?.resolution.is_none()
                 {
-                    self.ask(InteractionOpened { call_id: None, ..opened.clone() });
+                    self.ask(InteractionOpened { call_id: None, ..opened.clone() }, event.session_id.clone());
                 }
                 continue;
             }
@@ -62,7 +64,12 @@ impl Follower {
             let Update::Event(event) = update else { continue };
             match event.data {
                 EventData::MessageAdded(added) if message.as_ref() == Some(&added.id) => message = None,
-                EventData::InteractionOpened(opened) => self.ask(opened),
+                EventData::HooksRan(ran) if message.is_some() && ran.message_id == message => {
+                    if let Some(why) = ran.block {
+                        return Err(anyhow!("a hook has blocked the message: {why}"));
+                    }
+                }
+                EventData::InteractionOpened(opened) => self.ask(opened, None),
                 // A turn that has only run a worktree's check is not the turn of a prompt.
                 EventData::TurnFinished(turn) if is_prompt && turn.only_runs.is_some() => {}
                 EventData::TurnFinished(turn) if message.is_none() => {
@@ -77,16 +84,22 @@ impl Follower {
         }
     }
 
-    /// Asks the editor in the background, once for each interaction.
-    fn ask(&mut self, opened: InteractionOpened) {
+    /// Asks the editor in the background, once for each interaction. `asker` may be a child, which has its own folder.
+    fn ask(&mut self, opened: InteractionOpened, asker: Option<SessionId>) {
         if !self.asked.insert(opened.id.clone()) {
             return;
         }
         let editor = self.editor.clone();
         let client = self.client.clone();
         let session = self.session.clone();
+        let mut folder = self.folder.clone();
         self.answers.spawn(async move {
-            let Some(answer) = interactions::ask(&editor, &session, &opened).await else { return };
+            if let Some(child) = asker.filter(|asker| *asker != session && opened.request.diff.is_some())
+                && let Ok(child) = client.session(&child).await
+            {
+                folder = Folder::of(&client, &child);
+            }
+            let Some(answer) = interactions::ask(&editor, &session, &opened, &folder).await else { return };
             // The editor shows the answer as given, so it must be told if another came first.
             if let Err(error) = client.resolve(&opened.id, &answer).await {
                 let notice = format!("\nYour answer to \"{}\" was not used: {error}\n", opened.request.title);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use agent_client_protocol_schema::v1::{
     self as acp, CreateElicitationResponse, ElicitationAction, PermissionOption, PermissionOptionKind,
     RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, ToolCallUpdate,
-    ToolCallUpdateFields,
+    ToolCallUpdateFields, ToolKind,
 };
 use drover_client::protocol::{Decision, InteractionKind, InteractionOpened, Request, Resolution, Scope, SessionId};
 use serde::Serialize;
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     editor::{Editor, acp_id},
+    files::Folder,
     updates::{agent_text, fenced},
 };
 use crate::{
@@ -42,10 +43,15 @@ struct Form<'a> {
 }
 
 /// Gives `None` if the editor gives no answer.
-pub async fn ask(editor: &Editor, session: &SessionId, opened: &InteractionOpened) -> Option<Resolution> {
+pub async fn ask(
+    editor: &Editor,
+    session: &SessionId,
+    opened: &InteractionOpened,
+    folder: &Folder,
+) -> Option<Resolution> {
     let request = &opened.request;
     if let Some(choices) = choices(request) {
-        return ask_to_choose(editor, session, opened, choices).await;
+        return ask_to_choose(editor, session, opened, folder, choices).await;
     }
     if let Some(resolution) = ask_with_form(editor, session, request).await {
         return Some(resolution);
@@ -90,12 +96,13 @@ async fn ask_to_choose(
     editor: &Editor,
     session: &SessionId,
     opened: &InteractionOpened,
+    folder: &Folder,
     choices: Vec<Choice>,
 ) -> Option<Resolution> {
     let request = &opened.request;
     let call_id = opened.call_id.as_ref().map_or(opened.id.as_str(), |call| call.as_str());
     let title = terminal_safe(&format!("{}: {}", request.title, request.body)).trim_end_matches([':', ' ']).to_owned();
-    let fields = ToolCallUpdateFields::new().title(title).content(vec![fenced(&details(request))]);
+    let fields = shown_fields(request, folder).title(title);
     let options = choices.iter().map(|choice| choice.option.clone()).collect();
     let params =
         RequestPermissionRequest::new(acp_id(session), ToolCallUpdate::new(call_id.to_owned(), fields), options);
@@ -121,6 +128,21 @@ async fn ask_with_form(editor: &Editor, session: &SessionId, request: &Request) 
         _ if request.dismissible => Some(Resolution::new(Decision::Dismiss)),
         _ => None,
     }
+}
+
+/// What the editor shows of a request: its diffs as the editor draws them, and as text whatever those cannot show.
+fn shown_fields(request: &Request, folder: &Folder) -> ToolCallUpdateFields {
+    let diff = request.diff.as_deref().unwrap_or_default();
+    let Some(files) = folder.files_of_diff(diff).filter(|files| !files.diffs.is_empty()) else {
+        return ToolCallUpdateFields::new().content(vec![fenced(&details(request))]);
+    };
+    let mut content = files.content();
+    // An editor's diff would not show a control character.
+    let text = if terminal_safe(diff) == diff { terminal_safe(&request.body).to_string() } else { details(request) };
+    if !text.trim().is_empty() {
+        content.push(fenced(text.trim_end()));
+    }
+    files.fields().kind(ToolKind::Edit).content(content)
 }
 
 /// A request's body and its diff.

@@ -11,14 +11,15 @@ use agent_client_protocol_schema::{
     ProtocolVersion,
     v1::{
         AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
-        ListSessionsRequest, ListSessionsResponse, LoadSessionRequest, LoadSessionResponse, NewSessionRequest,
-        NewSessionResponse, PromptCapabilities, PromptResponse, SessionCapabilities, SessionInfo,
+        ListSessionsRequest, ListSessionsResponse, LoadSessionRequest, LoadSessionResponse, McpCapabilities,
+        NewSessionRequest, NewSessionResponse, PromptCapabilities, PromptResponse, SessionCapabilities, SessionInfo,
         SessionListCapabilities, SessionMode, SessionModeState, SetSessionModeRequest, SetSessionModeResponse,
     },
 };
 use anyhow::Result;
-use drover_client::protocol::{
-    Mode, NewSession, Session, SessionId, SessionPatch, SessionQuery, Status, Update, VERSION,
+use drover_client::{
+    Client,
+    protocol::{Mode, NewSession, Session, SessionId, SessionPatch, SessionQuery, Status, Update, VERSION},
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -27,10 +28,13 @@ use tokio::{
 };
 
 use super::{
+    commands::Commands,
     editor::{Editor, acp_id},
+    files::Folder,
     follow::Follower,
     params::{Prompt, read, read_without_servers, session_id},
-    updates::Translator,
+    servers,
+    updates::{Translator, agent_thought},
 };
 use crate::{connect, exit::usage_error, flags::values::parse_choice, screen::warn, variables};
 
@@ -50,24 +54,24 @@ pub struct Methods {
     editor: Arc<Editor>,
     /// The task that follows each session whose turn was open when it was loaded. The next prompt takes over from it.
     followers: Mutex<HashMap<SessionId, JoinSet<()>>>,
+    commands: Arc<Commands>,
+    /// The warnings that wait for the reply to `session/new` or `session/load`.
+    warnings: Mutex<HashMap<SessionId, Vec<String>>>,
 }
 
 impl Methods {
     pub fn new(defaults: Defaults, editor: Arc<Editor>) -> Self {
-        Self { defaults, editor, followers: Mutex::default() }
+        let commands = Commands::new(editor.clone());
+        Self { defaults, editor, followers: Mutex::default(), commands, warnings: Mutex::default() }
     }
 
     /// Gives the method's result, or `None` if the method is unknown.
     pub async fn call(&self, method: &str, params: &Value, order: Option<OrderGuard>) -> Result<Option<Value>> {
+        let servers = params["mcpServers"].as_array().map(Vec::as_slice);
         Ok(Some(match method {
             "initialize" => json!(self.initialize(read(params)?)),
-            "session/new" => {
-                if params["mcpServers"].as_array().is_some_and(|servers| !servers.is_empty()) {
-                    warn("the editor's MCP servers are not used; add them with `drover mcp add`");
-                }
-                json!(self.new_session(read_without_servers(params)?).await?)
-            }
-            "session/load" => json!(self.load_session(read_without_servers(params)?).await?),
+            "session/new" => json!(self.new_session(read_without_servers(params)?, servers).await?),
+            "session/load" => json!(self.load_session(read_without_servers(params)?, servers).await?),
             "session/list" => json!(list_sessions(read::<Option<_>>(params)?.unwrap_or_default()).await?),
             "session/prompt" => json!(self.prompt(read(params)?, order).await?),
             "session/cancel" => {
@@ -79,11 +83,41 @@ impl Methods {
         }))
     }
 
+    /// Sends what the editor can take only once it has a call's `result`, which may be its first word of the session.
+    pub async fn after_reply(&self, method: &str, params: &Value, result: &Value) {
+        let id = match method {
+            "session/new" => result["sessionId"].as_str(),
+            // The turn may have written a command or a skill.
+            "session/load" | "session/prompt" => params["sessionId"].as_str(),
+            _ => None,
+        };
+        let Some(id) = id.map(SessionId::from) else { return };
+        let warnings = self.warnings.lock().await.remove(&id);
+        for warning in warnings.unwrap_or_default() {
+            self.editor.update(&id, agent_thought(&format!("Warning: {warning}\n")));
+        }
+        if let Ok(client) = connect::client().await {
+            self.commands.watch(client, id).await;
+        }
+    }
+
+    /// Gives a session the editor's MCP servers. The session can be used without them, so a failure is only a warning.
+    async fn set_servers(&self, client: &Client, id: &SessionId, listed: &[Value]) {
+        let replaced = servers::replace(client, id, listed).await;
+        let warnings =
+            replaced.unwrap_or_else(|error| vec![format!("the editor's MCP servers cannot be set: {error}")]);
+        for warning in &warnings {
+            warn(warning);
+        }
+        self.warnings.lock().await.insert(id.clone(), warnings);
+    }
+
     fn initialize(&self, request: InitializeRequest) -> InitializeResponse {
         let takes_forms = request.client_capabilities.elicitation.is_some_and(|offered| offered.form.is_some());
         self.editor.takes_forms.store(takes_forms, Ordering::Relaxed);
         let capabilities = AgentCapabilities::new()
             .load_session(true)
+            .mcp_capabilities(McpCapabilities::new().http(true))
             .prompt_capabilities(PromptCapabilities::new().image(true).embedded_context(true))
             .session_capabilities(SessionCapabilities::new().list(SessionListCapabilities::new()));
         InitializeResponse::new(ProtocolVersion::V1)
@@ -91,23 +125,36 @@ impl Methods {
             .agent_info(Implementation::new("drover", VERSION))
     }
 
-    async fn new_session(&self, request: NewSessionRequest) -> Result<NewSessionResponse> {
+    async fn new_session(&self, request: NewSessionRequest, servers: Option<&[Value]>) -> Result<NewSessionResponse> {
         let new = NewSession {
             agent: self.defaults.agent.clone(),
             model: self.defaults.model.clone(),
             mode: self.defaults.mode,
             ..NewSession::new(&*request.cwd.to_string_lossy())
         };
-        let session = connect::client().await?.create_session(&new).await?;
+        let client = connect::client().await?;
+        let session = client.create_session(&new).await?;
+        if let Some(listed) = servers.filter(|listed| !listed.is_empty()) {
+            self.set_servers(&client, &session.id, listed).await;
+        }
         Ok(NewSessionResponse::new(acp_id(&session.id)).modes(modes(&session)))
     }
 
     /// Replays the session's log to the editor, and follows its turn if that is open.
-    async fn load_session(&self, request: LoadSessionRequest) -> Result<LoadSessionResponse> {
+    async fn load_session(
+        &self,
+        request: LoadSessionRequest,
+        servers: Option<&[Value]>,
+    ) -> Result<LoadSessionResponse> {
         let client = connect::client().await?;
         let id = session_id(&request.session_id);
         let session = client.session(&id).await?;
-        let mut translator = Translator::for_replay();
+        if let Some(listed) = servers {
+            self.set_servers(&client, &id, listed).await;
+        }
+        self.commands.forget(&id).await;
+        let folder = Folder::of(&client, &session);
+        let mut translator = Translator::for_replay(folder.clone());
         let mut after = 0;
         loop {
             let events = client.events(&id, after).await?.items;
@@ -120,7 +167,7 @@ impl Methods {
             }
         }
         if session.status != Status::Idle {
-            let follower = Follower::new(self.editor.clone(), client, id.clone());
+            let follower = Follower::new(self.editor.clone(), client, id.clone(), folder);
             let mut task = JoinSet::new();
             // No request waits for this turn, so its outcome has nowhere to go.
             task.spawn(async move { drop(follower.follow(after, None).await) });
@@ -143,7 +190,9 @@ impl Methods {
         self.followers.lock().await.remove(&id);
         let sent = client.send_message(&id, &message).await?;
         drop(order);
-        let stop_reason = Follower::new(self.editor.clone(), client, id).follow(sent.after, Some(sent.id)).await?;
+        let folder = Folder::of(&client, &session);
+        let stop_reason =
+            Follower::new(self.editor.clone(), client, id, folder).follow(sent.after, Some(sent.id)).await?;
         Ok(PromptResponse::new(stop_reason))
     }
 }

@@ -1,11 +1,14 @@
 //! `drover acp`: Drover as an agent of the Agent Client Protocol, version 1, for editors. Each ACP session is one of
 //! Drover's sessions.
 
+mod commands;
 mod editor;
+mod files;
 mod follow;
 mod interactions;
 mod methods;
 mod params;
+mod servers;
 mod updates;
 
 use std::sync::Arc;
@@ -113,5 +116,9 @@ async fn serve(methods: Arc<Methods>, editor: Arc<Editor>, call: Call, order: Op
             Err(Error::new(code.into(), format!("{error:#}")))
         }
     };
+    let answer = result.as_ref().ok().cloned();
     editor.reply(&id, result);
+    if let Some(answer) = answer {
+        methods.after_reply(&call.method, &call.params, &answer).await;
+    }
 }

@@ -12,7 +12,7 @@ pub fn read<T: DeserializeOwned>(params: &Value) -> Result<T> {
     T::deserialize(params).map_err(|error| usage_error(format!("the parameters cannot be read: {error}")))
 }
 
-/// Reads parameters that list the editor's MCP servers. Drover does not use those, so they may be missing or of any kind.
+/// Reads parameters apart from their list of MCP servers, which is read on its own so that one bad server fails nothing.
 pub fn read_without_servers<T: DeserializeOwned>(params: &Value) -> Result<T> {
     let mut fields = params.as_object().cloned().unwrap_or_default();
     fields.insert("mcpServers".to_owned(), json!([]));

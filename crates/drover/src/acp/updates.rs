@@ -3,13 +3,16 @@
 //! The `TranscriptFold` first turns each into an `Item`, such as a message or a tool call. A *job* is a command that
 //! runs on in the background.
 
+use std::collections::HashMap;
+
 use agent_client_protocol_schema::v1::{
     self as acp, ContentChunk, CurrentModeUpdate, Plan, PlanEntry, PlanEntryPriority, PlanEntryStatus, SessionUpdate,
     ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
-use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolOutcome, Update};
+use drover_client::protocol::{CallId, Task, TaskStatus, ToolCall, ToolFinished, ToolOutcome, ToolStarted, Update};
 use serde_json::Value;
 
+use super::files::{Files, Folder, is_change};
 use crate::transcript::{Item, Reply, TranscriptFold, call_title};
 
 /// Translates one session's transcript for an editor.
@@ -19,12 +22,19 @@ pub struct Translator {
     /// The editor's latest update is the agent's text, to which it would join the next text with no break.
     ends_in_text: bool,
     fold: TranscriptFold,
+    folder: Folder,
+    /// The files that the editor has been shown for each call that has not started.
+    announced: HashMap<CallId, Files>,
 }
 
 impl Translator {
+    pub fn new(folder: Folder) -> Self {
+        Self { folder, ..Self::default() }
+    }
+
     /// A translator for a session that is loaded, of which the editor lacks the user's messages too.
-    pub fn for_replay() -> Self {
-        Self { shows_user_messages: true, ..Self::default() }
+    pub fn for_replay(folder: Folder) -> Self {
+        Self { shows_user_messages: true, ..Self::new(folder) }
     }
 
     /// The `session/update` notifications that `update` leads to.
@@ -49,13 +59,11 @@ impl Translator {
             }
             Item::Text(text) => vec![agent_text(text)],
             Item::Reasoning(text) => vec![agent_thought(text)],
-            Item::Reply(reply) => reply_updates(&reply),
-            Item::CallMade { call, .. } => vec![pending_call(call)],
+            Item::Reply(reply) => self.reply_updates(&reply),
+            Item::CallMade { call, .. } => vec![self.pending_call(call)],
             Item::Change(text) => vec![agent_thought(&format!("{text}\n"))],
-            Item::CallStarted(call) => {
-                vec![call_update(&call.call_id, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
-            }
-            Item::CallFinished(call) => vec![call_result(&call.call_id, call.outcome, &call.output)],
+            Item::CallStarted(call) => vec![self.started_call(call)],
+            Item::CallFinished(call) => vec![self.finished_call(call)],
             Item::JobFinished { job, .. } => vec![call_result(&job.call_id, job.outcome, &job.output)],
             Item::Plan(tasks) => vec![SessionUpdate::Plan(Plan::new(tasks.iter().map(plan_entry).collect()))],
             Item::ModeChanged(mode) => vec![SessionUpdate::CurrentModeUpdate(CurrentModeUpdate::new(mode.to_string()))],
@@ -76,26 +84,50 @@ impl Translator {
             | Item::Rewound(_) => Vec::new(),
         }
     }
-}
 
-/// The updates for a finished reply: what no delta has shown yet, which is its `unstreamed` part, and its calls.
-fn reply_updates(reply: &Reply) -> Vec<SessionUpdate> {
-    let mut updates = Vec::new();
-    if !reply.unstreamed_reasoning.is_empty() {
-        updates.push(agent_thought(&reply.unstreamed_reasoning));
+    /// The updates for a finished reply: what no delta has shown yet, which is its `unstreamed` part, and its calls.
+    fn reply_updates(&mut self, reply: &Reply) -> Vec<SessionUpdate> {
+        let mut updates = Vec::new();
+        if !reply.unstreamed_reasoning.is_empty() {
+            updates.push(agent_thought(&reply.unstreamed_reasoning));
+        }
+        if !reply.unstreamed_text.is_empty() {
+            updates.push(agent_text(reply.unstreamed_text));
+        }
+        updates.extend(reply.message.calls().map(|call| self.pending_call(call)));
+        updates
     }
-    if !reply.unstreamed_text.is_empty() {
-        updates.push(agent_text(reply.unstreamed_text));
-    }
-    updates.extend(reply.message.calls().map(pending_call));
-    updates
-}
 
-fn pending_call(call: &ToolCall) -> SessionUpdate {
-    let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-    let title = call_title(&call.name, &input);
-    let call = acp::ToolCall::new(call.id.as_str().to_owned(), title.trim_end()).kind(kind(&call.name));
-    SessionUpdate::ToolCall(call.raw_input(input))
+    fn pending_call(&mut self, call: &ToolCall) -> SessionUpdate {
+        let input: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+        let title = call_title(&call.name, &input);
+        let files = self.folder.files_of_call(&call.name, &input);
+        let shown = acp::ToolCall::new(call.id.as_str().to_owned(), title.trim_end())
+            .kind(kind(&call.name))
+            .content(files.content())
+            .locations(files.locations.clone());
+        self.announced.insert(call.id.clone(), files);
+        SessionUpdate::ToolCall(shown.raw_input(input))
+    }
+
+    /// A call's files are sent again only if its input has been repaired, or changed by a hook. Otherwise they would
+    /// replace an approval's diff, which knows the file's old text.
+    fn started_call(&mut self, call: &ToolStarted) -> SessionUpdate {
+        let files = self.folder.files_of_call(&call.name, &call.input);
+        let has_changed = self.announced.remove(&call.call_id).is_some_and(|announced| announced != files);
+        let fields = if has_changed { files.fields() } else { ToolCallUpdateFields::new() };
+        call_update(&call.call_id, fields.status(ToolCallStatus::InProgress))
+    }
+
+    fn finished_call(&mut self, call: &ToolFinished) -> SessionUpdate {
+        self.announced.remove(&call.call_id);
+        if call.outcome == ToolOutcome::Ok && is_change(&call.name) {
+            // Content would take the place of the diffs.
+            let fields = ToolCallUpdateFields::new().raw_output(Value::from(call.output.as_str()));
+            return call_update(&call.call_id, fields.status(ToolCallStatus::Completed));
+        }
+        call_result(&call.call_id, call.outcome, &call.output)
+    }
 }
 
 fn call_result(id: &CallId, outcome: ToolOutcome, output: &str) -> SessionUpdate {
@@ -120,7 +152,7 @@ pub fn agent_text(text: &str) -> SessionUpdate {
     SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into()))
 }
 
-fn agent_thought(text: &str) -> SessionUpdate {
+pub fn agent_thought(text: &str) -> SessionUpdate {
     SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into()))
 }
 

@@ -216,7 +216,7 @@ async fn other_agents_files_are_imported_with_their_keys_hidden() {
         [
             &json!({"command": "docs", "args": ["-v"], "timeout_seconds": 9, "disabled_tools": ["drop"]}),
             &json!({"command": "db", "env": {"URL": "${DB}"}}),
-            &json!({"command": "here"})
+            &json!({"command": "here", "projects": [drover.work]})
         ]
     );
     assert_holds(&servers["web"]["headers"]["Authorization"], "Bearer ${MCP_WEB_AUTHORIZATION_");

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use axum::{extract::State, http::StatusCode};
-use drover_protocol::{LogLine, Login, LoginCallback, LoginPage, McpServer, Page, PlaceQuery};
+use drover_protocol::{LogLine, Login, LoginCallback, LoginPage, McpServer, Page, PlaceQuery, SessionServers};
 use drover_runtime::Extensions;
 
 use super::routes::{Routes, routes};
@@ -22,6 +22,7 @@ pub(super) fn routes(extensions: Arc<Extensions>) -> Routes {
         get_mcp_logs => Owner, PinnedNode;
         begin_mcp_login => Owner, PinnedNode;
         end_mcp_login => Owner, PinnedNode;
+        set_session_servers => Owner, AnyNode;
         // Unless the session is pinned to another node, each node is tried, to find the one that began the login.
         finish_mcp_login => Owner, PinnedOrEveryNode(FinishLogin);
     }
@@ -34,6 +35,20 @@ async fn list_mcp_servers(
     Query(query): Query<PlaceQuery>,
 ) -> Result<Json<Page<McpServer>>> {
     Ok(Json(Page { items: extensions.mcp_servers(&query).await?, next: None }))
+}
+
+/// Replaces the MCP servers that only this session and its children have, as an editor gives them.
+#[utoipa::path(
+    put, path = "/sessions/{id}/mcp", tag = "mcp", params(("id" = String, Path)), request_body = SessionServers,
+    responses((status = 204)),
+)]
+async fn set_session_servers(
+    State(extensions): State<Arc<Extensions>>,
+    Path(id): Path<String>,
+    Json(servers): Json<SessionServers>,
+) -> Result<StatusCode> {
+    extensions.set_session_servers(&id, &servers).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// What an MCP server has lately written to stderr, and why it has failed.

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use anyhow::{Context, Result, bail};
 use drover_client::{
     Client,
-    protocol::{Login, LoginCallback, PlaceQuery},
+    protocol::{Health, Login, LoginCallback, PlaceQuery},
 };
 use tokio::{net::TcpListener, sync::mpsc};
 
@@ -43,6 +43,7 @@ pub async fn run(client: &Client, name: &str, query: &PlaceQuery, port: u16) -> 
     };
     let server = client.mcp_callback(name, query, &LoginCallback::new(url.trim())).await?;
     match server.error {
+        Some(why) if server.status == Health::Degraded => screen::warn(format_args!("signed in to {name}, but {why}")),
         Some(why) => bail!("signed in, but {name} has failed: {why}"),
         None => screen::note(format_args!("signed in to {name}")),
     }

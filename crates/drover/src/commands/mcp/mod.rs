@@ -5,6 +5,7 @@
 
 mod import;
 mod login;
+mod scopes;
 
 use std::path::PathBuf;
 
@@ -71,6 +72,9 @@ struct Add {
     /// A variable for its program, in which ${NAME} is read likewise
     #[arg(long, short = 'e', value_name = "NAME=VALUE", conflicts_with = "url")]
     variable: Vec<String>,
+    /// Add it only for the project in this folder
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
     /// Its program and arguments
     #[arg(last = true, group = "way")]
     command: Vec<String>,
@@ -92,10 +96,12 @@ impl Mcp {
                         .project(&drover_client::protocol::ProjectQuery { cwd, environment: query.environment.clone() })
                         .await
                     && !project.trusted
-                    && project.settings.is_some_and(|text| text.contains("==> .mcp.json <=="))
+                    && project
+                        .settings
+                        .is_some_and(|text| text.contains(".mcp.json <==") || text.contains("==> the MCP server "))
                 {
                     screen::note(
-                        "this project's .mcp.json is not trusted as it stands; read it with `drover policy trust`",
+                        "this project is not trusted as it stands, so its MCP servers may be missing; read it with `drover policy trust`",
                     );
                 }
                 let headers = ["name", "source", "status", "tools", "problem"];
@@ -145,15 +151,20 @@ async fn is_broken(client: &Client, name: &str) -> Result<bool> {
 
 impl Add {
     async fn run(self, client: &Client) -> Result<()> {
-        let Self { name, url, header, variable, command } = self;
+        let Self { name, url, header, variable, project, command } = self;
         let mut entry = match command.split_first() {
-            // A relative path is made absolute, since the program will not be started from this folder.
+            // A relative path is made absolute, since the program is not looked for in this folder.
             Some((program, args)) if program.contains('/') && !program.starts_with('$') => {
                 json!({"command": std::path::absolute(program)?, "args": args})
             }
             Some((program, args)) => json!({"command": program, "args": args}),
             None => json!({"url": url}),
         };
+        if let Some(folder) = project {
+            let resolved =
+                folder.canonicalize().map_err(|error| usage_error(format!("{}: {error}", folder.display())))?;
+            entry["projects"] = json!([resolved]);
+        }
         if !header.is_empty() {
             entry["headers"] = parse_pairs(&header, ':')?;
         }

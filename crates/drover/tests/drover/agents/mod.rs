@@ -9,6 +9,7 @@ mod outages;
 mod own;
 mod runaways;
 mod settings;
+mod skills;
 mod suite;
 
 use drover_testkit::{Drover, Reply, call};
@@ -86,7 +87,7 @@ impl Agent {
         call(tool, arguments)
     }
 
-    fn create(self, drover: &Drover, name: &str, line: &str) -> Reply {
+    pub fn create(self, drover: &Drover, name: &str, line: &str) -> Reply {
         let (path, content) = (drover.work.join(name), format!("{line}\n"));
         match self {
             Self::Native => call("write", json!({"path": path, "content": content})),
@@ -99,7 +100,7 @@ impl Agent {
         }
     }
 
-    fn read(self, drover: &Drover, name: &str) -> Reply {
+    pub fn read(self, drover: &Drover, name: &str) -> Reply {
         let path = drover.work.join(name);
         match self {
             Self::Native => call("read", json!({"path": path})),

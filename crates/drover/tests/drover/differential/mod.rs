@@ -5,7 +5,12 @@
 //! The two results must then be the same, or differ as a row of `docs/claude-code.md` says.
 
 mod guards;
+mod lifecycle;
+mod permissions;
+mod plugins;
 mod scene;
+mod servers;
+mod skills;
 
 use std::fmt::Debug;
 
