@@ -52,10 +52,11 @@ impl Kind {
     }
 
     /// The oldest release that the driver is known to work with, and the npm package that has it.
-    pub fn oldest_supported_release(self) -> Option<([u32; 2], &'static str)> {
+    pub fn oldest_supported_release(self) -> Option<([u32; 3], &'static str)> {
         match self {
-            Self::Codex => Some(([0, 177], "@openai/codex")),
-            Self::Claude => Some(([2, 1], "@anthropic-ai/claude-code")),
+            Self::Codex => Some(([0, 177, 3], "@openai/codex")),
+            // Before this, a command in a skill's text ran with no hook through which the policy could see it.
+            Self::Claude => Some(([2, 1, 332], "@anthropic-ai/claude-code")),
             Self::Acp => None,
         }
     }

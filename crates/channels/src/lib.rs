@@ -16,6 +16,7 @@ use drover_models::Http;
 use drover_protocol::Variables;
 use drover_runtime::{Changes, Cluster, Devices, Error, Feed, Inbox, Result, Sessions, TaskSet};
 use drover_store::{KeyValue, Store, Topic};
+pub use notify::PushTokens;
 
 /// How long to leave a failing store alone.
 const STORE_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ pub struct Channels {
     pub variables: Variables,
     /// The address that links point to, unless the settings have a public one.
     pub url: String,
+    pub push_tokens: PushTokens,
 }
 
 impl Channels {

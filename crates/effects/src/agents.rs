@@ -121,22 +121,24 @@ pub(crate) async fn version(
         return Err(advise(if is_missing { "is not installed" } else { "does not run" }.into()));
     };
     let Some((oldest, _)) = release else { return Ok(None) };
-    let Some((version, numbers)) = output.split_whitespace().find_map(|word| Some((word, major_and_minor(word)?)))
+    let Some((version, numbers)) = output.split_whitespace().find_map(|word| Some((word, version_numbers(word)?)))
     else {
         return Ok(None);
     };
     if numbers < oldest {
-        return Err(advise(format!("is version {version}, and Drover needs {}.{} or later", oldest[0], oldest[1])));
+        let [major, minor, patch] = oldest;
+        return Err(advise(format!("is version {version}, and Drover needs {major}.{minor}.{patch} or later")));
     }
     Ok(Some(version.to_owned()))
 }
 
-/// The first two numbers of a word such as `2.1.7`. `None` if it is no version.
-fn major_and_minor(word: &str) -> Option<[u32; 2]> {
-    let mut parts = word.split('.');
+/// The numbers of a word such as `2.1.7` or `0.9.0-alpha.2`. `None` if it is no version.
+fn version_numbers(word: &str) -> Option<[u32; 3]> {
+    let mut parts = word.trim_start_matches('v').split(['.', '-', '+']);
     let major = parts.next()?.parse().ok()?;
     let minor = parts.next()?.parse().ok()?;
-    Some([major, minor])
+    let patch = parts.next().and_then(|part| part.parse().ok()).unwrap_or(0);
+    Some([major, minor, patch])
 }
 
 /// Joins words into a shell command line.

@@ -16,6 +16,7 @@ mod processes;
 mod project;
 mod registry;
 mod rule_projects;
+mod settings_inventory;
 mod unfollowed_settings;
 mod workspace;
 mod workspaces;

@@ -24,7 +24,6 @@ use crate::{
     client_servers::ClientServers,
     project::Project,
     rule_projects::{self, project_id},
-    unfollowed_settings,
 };
 
 /// A session's folders in one environment, with the executor and the variables to use there.
@@ -109,7 +108,7 @@ pub struct WorkspaceInfo {
     /// Their rules that allow, whether or not those count.
     pub claude_allow_rules: AllowRules,
     /// The inventory of their rules that deny or ask.
-    restricting_items: Vec<InventoryItem>,
+    pub(crate) restricting_items: Vec<InventoryItem>,
     /// Warnings about rules that do not apply as they are written.
     pub warnings: Vec<String>,
 }
@@ -146,7 +145,7 @@ impl Workspace {
         self.probe_policy(&Policy::default(), Mode::Auto, &[]).await
     }
 
-    fn cwd(&self) -> &Path {
+    pub(crate) fn cwd(&self) -> &Path {
         Path::new(self.folders.first().map_or("/", String::as_str))
     }
 
@@ -190,7 +189,9 @@ impl Workspace {
         users.push(SettingsFile::users(layout.user_home.join(".claude/settings.json")));
         let files = [&SettingsFile::managed()[..], &users, &SettingsFile::of_repository(layout, self.cwd())].concat();
         let read = claude_settings::read(&self.executor, &files, users.first()).await;
-        settings.extend(read.map_err(|error| self.executor_error(error))?);
+        let is_on_server = self.environment == LOCAL;
+        let read = read.map_err(|error| self.executor_error(error))?;
+        settings.extend(read.into_iter().map(|found| ClaudeSettings { is_on_server, ..found }));
         Ok(settings)
     }
 
@@ -234,24 +235,6 @@ impl Workspace {
     fn user_settings_paths(&self) -> Vec<String> {
         let named = self.user_settings_here().into_iter().map(|file| file.path.to_string_lossy().into_owned());
         named.chain(["~/.claude/settings.json".to_owned()]).collect()
-    }
-
-    /// Every rule in the settings of Claude Code and Codex, and their other keys that Drover does not follow.
-    pub async fn settings_inventory(&self, info: &WorkspaceInfo) -> Result<Vec<InventoryItem>> {
-        let mut items = info.restricting_items.clone();
-        items.extend(info.claude_allow_rules.inventory(info.access.policy_context.has_sandbox));
-        let in_effect = info.claude_settings.iter().filter(|settings| !settings.is_superseded);
-        items.extend(in_effect.flat_map(unfollowed_settings::of_claude));
-        let codex_home = unfollowed_settings::codex_home(self.variables.as_ref(), &info.layout.user_home);
-        let folders: Vec<_> = self
-            .cwd()
-            .ancestors()
-            .take_while(|folder| folder.starts_with(&info.layout.root))
-            .map(Path::to_owned)
-            .collect();
-        let of_codex = unfollowed_settings::of_codex(&self.executor, &codex_home, &folders).await;
-        items.extend(of_codex.map_err(|error| self.executor_error(error))?);
-        Ok(items)
     }
 
     /// Finds the files behind the paths and globs that were not known when the layout was asked for.

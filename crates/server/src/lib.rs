@@ -140,6 +140,7 @@ impl Server {
             http: drover_models::Http::upgradable(&variables),
             variables,
             url: url.clone(),
+            push_tokens: drover_channels::PushTokens::default(),
         });
         tokio::spawn(stopping.clone().run_until_cancelled_owned(channels.clone().run(runtime.cluster.clone(), head)));
         let activity = Activity::new(config.clone(), store.clone(), &runtime, channels.clone());

@@ -77,6 +77,8 @@ impl Driver for Codex {
         self.command_gate = CommandGate::of(setup);
         self.broker_prefix = setup.broker.as_ref().map(|broker| broker.prefix.clone());
         self.reports_results = setup.reports_results;
+        self.reports_failures = setup.reports_failures;
+        self.hook_commands.clone_from(&setup.hook_commands);
         // The saved name is the thread's id and the hash of its tools. With other tools, it cannot be resumed.
         let resumed = setup.thread.as_ref().and_then(|thread| thread.strip_suffix(&format!(" {}", self.tools_hash)));
         self.thread_params = Some(ThreadParams::new(setup, resumed));
@@ -157,6 +159,8 @@ impl Codex {
             // Codex's record of the thread was searched, to learn whether a command asks to leave the sandbox.
             self.on_search_result(key, result, out);
         } else if start::STARTUP_REQUEST_IDS.contains(&id) {
+            // If Codex cannot tell whether it is signed in, the turn will show.
+            let result = if id == start::ACCOUNT_REQUEST_ID { result.or(Ok(Value::Null)) } else { result };
             if let Err(why) = result.and_then(|result| self.continue_starting(id, &result, out)) {
                 out.report(DriverOutput::Broken(why));
             }

@@ -23,9 +23,10 @@ use crate::{
     rpc,
 };
 
+pub(super) const ACCOUNT_REQUEST_ID: &str = "account/read";
 /// The ids of the requests, in their order.
-pub(super) const STARTUP_REQUEST_IDS: [&str; 6] =
-    ["initialize", "config/read", "rules", "hooks/list", "thread/start", "thread/resume"];
+pub(super) const STARTUP_REQUEST_IDS: [&str; 7] =
+    ["initialize", "config/read", "rules", ACCOUNT_REQUEST_ID, "hooks/list", "thread/start", "thread/resume"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +38,13 @@ struct InitializeResult {
 struct ConfigResult {
     /// The user's `config.toml`, as JSON.
     config: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AccountResult {
+    account: Option<Value>,
+    requires_openai_auth: bool,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +114,7 @@ impl Codex {
         }
         let params = self.thread_params.as_mut().ok_or_else(|| format!("Codex replied to {step} out of order"))?;
         let read_config = rpc::request("config/read", "config/read", json!({"cwd": params.cwd}));
+        let list_hooks = rpc::request("hooks/list", "hooks/list", json!({"cwds": [params.cwd]}));
         match step {
             "initialize" => {
                 out.send(json!({"method": "initialized"}));
@@ -127,11 +136,28 @@ impl Codex {
             "config/read" => {
                 let ConfigResult { config } = read(result).map_err(explain)?;
                 ask_about_tools(&config, &mut params.config);
-                out.send(rpc::request("hooks/list", "hooks/list", json!({"cwds": [params.cwd]})));
+                // Another provider, or a proxy at another address, may need no login.
+                let is_openai = config["model_provider"].as_str().is_none_or(|provider| provider == "openai");
+                if is_openai && config["openai_base_url"].is_null() {
+                    out.send(rpc::request(ACCOUNT_REQUEST_ID, "account/read", json!({})));
+                } else {
+                    out.send(list_hooks);
+                }
+            }
+            ACCOUNT_REQUEST_ID => {
+                // Codex would start the turn all the same, and with no network try again for ever.
+                if let Ok(AccountResult { account: None, requires_openai_auth: true }) = read(result) {
+                    return Err(
+                        "Codex is not signed in; run `codex login`, or give it one of Drover's models with --model"
+                            .to_owned(),
+                    );
+                }
+                out.send(list_hooks);
             }
             _ => {
                 // This is the reply to `hooks/list`. `params.config` holds the thread's overrides of the settings.
-                params.config["hooks.state"] = json!(hook_states(read(result).map_err(explain)?, out)?);
+                params.config["hooks.state"] =
+                    json!(hook_states(read(result).map_err(explain)?, &std::mem::take(&mut self.hook_commands), out)?);
                 let method = if params.thread_id.is_some() { "thread/resume" } else { "thread/start" };
                 out.send(rpc::request(method, method, self.thread_params.take()));
             }
@@ -141,15 +167,24 @@ impl Codex {
 }
 
 /// The thread's `hooks.state`. It trusts Drover's hooks, and turns off the user's hooks that would answer a request in the
-/// policy's place.
-fn hook_states(listed: HooksResult, out: &mut Out) -> Result<BTreeMap<String, HookState>, String> {
+/// policy's place, and those that Drover runs itself.
+fn hook_states(
+    listed: HooksResult,
+    run_by_drover: &[(String, String)],
+    out: &mut Out,
+) -> Result<BTreeMap<String, HookState>, String> {
     let mut states = BTreeMap::new();
     let mut has_drovers_hook = false;
     for hook in listed.data.into_iter().flat_map(|folder| folder.hooks) {
+        let is_copy = run_by_drover.iter().any(|(event, command)| {
+            event.eq_ignore_ascii_case(&hook.event_name) && hook.command.as_deref().map(str::trim) == Some(command)
+        });
         // `SCRIPT_FILE` is the file name of the script that Drover's own hook runs.
         if hook.source == "sessionFlags" && hook.command.is_some_and(|command| command.contains(hooks::SCRIPT_FILE)) {
             states.insert(hook.key, HookState { enabled: true, trusted_hash: Some(hook.current_hash) });
             has_drovers_hook = true;
+        } else if is_copy && !hook.is_managed {
+            states.insert(hook.key, HookState { enabled: false, trusted_hash: None });
         } else if hook.event_name == "permissionRequest" && hook.enabled && !hook.is_managed {
             states.insert(hook.key, HookState { enabled: false, trusted_hash: None });
             out.event(AgentEvent::Warning(format!(

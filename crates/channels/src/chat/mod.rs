@@ -17,6 +17,7 @@ mod intake;
 mod publisher;
 mod rate_limit;
 mod slack;
+mod slack_text;
 mod telegram;
 mod worker;
 

@@ -24,6 +24,7 @@ use super::{
     card::{Card, Style},
     intake::COMMANDS,
     rate_limit::RateLimiter,
+    slack_text::restore,
 };
 use crate::{
     Channels, escape_markup, excerpt,
@@ -106,7 +107,7 @@ impl Slack {
 }
 
 /// Passes the socket's updates to the bot. Returns `Ok` when Slack asks for a new socket.
-async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention: &str) -> Result<(), SendError> {
+async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, bot_id: &str) -> Result<(), SendError> {
     let broken = |error| SendError::new(format_args!("Slack's socket broke: {error}"));
     loop {
         let mut next = timeout(SILENCE_TIMEOUT, socket.next()).await;
@@ -125,7 +126,7 @@ async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention:
             Some("disconnect") => return Ok(()),
             _ => {}
         }
-        if let Some(update) = read_update(&envelope, mention) {
+        if let Some(update) = read_update(&envelope, bot_id) {
             bot.receive(update).await?;
         }
         if let Some(id) = envelope["envelope_id"].as_str() {
@@ -138,13 +139,13 @@ async fn read_socket(bot: &Bot, socket: &mut WebSocketStream<Upgraded>, mention:
 impl Platform for Slack {
     async fn listen(&self, bot: &Bot) -> Result<Infallible, SendError> {
         let own = self.call(&self.token, "auth.test", json!({})).await?;
-        let mention = format!("<@{}>", own["user_id"].as_str().unwrap_or_default());
+        let bot_id = own["user_id"].as_str().unwrap_or_default();
         let mut socket = self.connect().await?;
         loop {
-            read_socket(bot, &mut socket, &mention).await?;
+            read_socket(bot, &mut socket, bot_id).await?;
             // A press that finds no socket is lost, so the old one is served until there is a new one.
             let old = async {
-                drop(read_socket(bot, &mut socket, &mention).await);
+                drop(read_socket(bot, &mut socket, bot_id).await);
                 std::future::pending().await
             };
             socket = tokio::select! { new = self.connect() => new?, never = old => never };
@@ -187,8 +188,8 @@ impl Platform for Slack {
     }
 }
 
-/// The update in an envelope, if it has one from a person. `mention` is how a message names the bot.
-fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
+/// The update in an envelope, if it has one from a person. `bot_id` is the bot's own user id.
+fn read_update(envelope: &Value, bot_id: &str) -> Option<Update> {
     let payload = &envelope["payload"];
     let text = |value: &Value| value.as_str().map(str::to_owned);
     match envelope["type"].as_str()? {
@@ -200,7 +201,7 @@ fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
             if !is_from_person || !is_message {
                 return None;
             }
-            let words = event["text"].as_str()?;
+            let typed = restore(event["text"].as_str()?, bot_id);
             let chat = text(&event["channel"])?;
             let ts = text(&event["ts"])?;
             let is_direct = event["channel_type"] == "im" || chat.starts_with('D');
@@ -213,8 +214,8 @@ fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
                 place: ChatThread { chat, thread: text(&event["thread_ts"]).or((!is_direct).then_some(ts)) },
                 user: text(&event["user"])?,
                 // A message that is not addressed to the bot counts only in a place that has a session.
-                is_addressed: is_direct || words.contains(mention),
-                content: Content::Text(unescape(&words.replace(mention, ""))),
+                is_addressed: is_direct || typed.mentions_bot,
+                content: Content::Text(typed.text),
             })
         }
         // Slack keeps messages that begin with a slash to itself, so an app has one command for all: `/drover stop`.
@@ -225,7 +226,7 @@ fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
             place: ChatThread { chat: text(&payload["channel_id"])?, thread: None },
             user: text(&payload["user_id"])?,
             is_addressed: true,
-            content: Content::Text(match unescape(payload["text"].as_str()?.trim()) {
+            content: Content::Text(match restore(payload["text"].as_str()?, bot_id).text.trim().to_owned() {
                 words if words.is_empty() => "/help".to_owned(),
                 words if COMMANDS.contains(&words.split_whitespace().next()?) => format!("/{words}"),
                 words => words,
@@ -254,23 +255,6 @@ fn read_update(envelope: &Value, mention: &str) -> Option<Update> {
         }
         _ => None,
     }
-}
-
-/// Restores the text that the user typed. Slack wraps whatever looks like an address, as `<address>` or `<address|as
-/// typed>`.
-fn unescape(text: &str) -> String {
-    let mut parts = text.split('<');
-    let mut plain = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (wrapped, rest) = part.split_once('>').unwrap_or((part, ""));
-        let (address, label) = wrapped.split_once('|').unwrap_or((wrapped, wrapped));
-        plain.push_str(label);
-        if !address.ends_with(label) {
-            plain.push_str(&format!(" ({address})"));
-        }
-        plain.push_str(rest);
-    }
-    plain.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
 
 /// A card as Slack's blocks. It uses rich text, which has no markup, so nothing in it can mention anyone.

@@ -7,6 +7,7 @@ pub(crate) mod quiet;
 mod router;
 mod sender;
 mod transport;
+mod vapid;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use drover_protocol::{
 use drover_runtime::Result;
 pub(crate) use router::route;
 pub(crate) use sender::send_due;
+pub use vapid::PushTokens;
 
 use crate::{Channels, excerpt};
 

@@ -1,7 +1,8 @@
-//! Web Push: encrypted as RFC 8291 has it, and signed as RFC 8292 has.
+//! Web Push: subscriptions, and messages encrypted as RFC 8291 has it.
 //!
 //! A *subscription* is what a browser gives for this: the `endpoint` at its vendor's push service, and the keys to
-//! encrypt for. A [`Message`] is one or more notifications, ready to send, and `deliver` posts it.
+//! encrypt for. A [`Message`] is one or more notifications, ready to send, and `outcome` says
+//! what the reply to it means.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use drover_protocol::{Channel, DeviceId, PushKeys, PushSubscription, Timestamp};
@@ -18,7 +19,7 @@ use ring::{
 use serde_json::json;
 use url::Url;
 
-use super::transport::{Message, deliver};
+use super::transport::{Message, outcome};
 use crate::{Channels, send_error::SendError};
 
 /// The push services of the common browsers. Others must be listed in the settings, since any device may subscribe, and
@@ -97,30 +98,29 @@ impl Channels {
     pub(super) async fn send_push(&self, subscription: &PushSubscription, message: &Message) -> Result<(), SendError> {
         let signer = self.push_signing_key().await?;
         let service = self.push_service_origin(&subscription.endpoint).map_err(SendError::new)?;
-        // Apple refuses a contact that is neither an https: nor a mailto: address.
-        let own_address = self.web_link("");
-        let contact = if own_address.starts_with("https:") { own_address } else { "mailto:drover@example.com".into() };
-        let claims = json!({"aud": service, "exp": Timestamp::now().as_millis() / 1000 + 12 * SECONDS_PER_HOUR, "sub": contact.trim_end_matches("/#/")});
-        let signed =
-            format!("{}.{}", BASE64.encode(r#"{"typ":"JWT","alg":"ES256"}"#), BASE64.encode(claims.to_string()));
-        let signature = signer.sign(&SystemRandom::new(), signed.as_bytes()).map_err(SendError::new)?;
         let content = json!({"title": message.title, "body": message.body, "url": message.link, "tag": message.id});
-        let request = self
-            .post(&subscription.endpoint)?
-            .header(
-                "authorization",
-                format!("vapid t={signed}.{}, k={}", BASE64.encode(signature), BASE64.encode(signer.public_key())),
-            )
-            .header("content-encoding", "aes128gcm")
-            .header("content-type", "application/octet-stream")
-            .header("ttl", 24 * SECONDS_PER_HOUR)
-            .header("urgency", if message.is_urgent { "high" } else { "normal" })
-            .body(
-                encrypt(&subscription.keys, content.to_string().into())
-                    .ok_or_else(|| SendError::new("it cannot be encrypted"))?,
-            );
-        // Only these statuses are permanent failures: they say that the subscription has ended.
-        deliver(request, &[StatusCode::NOT_FOUND, StatusCode::GONE]).await
+        let body = encrypt(&subscription.keys, content.to_string().into())
+            .ok_or_else(|| SendError::new("it cannot be encrypted"))?;
+        let mut sent = Ok(());
+        for contact in self.push_tokens.contacts(&service, self.config.current().server.public_url.as_deref()) {
+            let now = Timestamp::now().as_millis() / 1000;
+            let request = self
+                .post(&subscription.endpoint)?
+                .header("authorization", self.push_tokens.header(&signer, &service, &contact, now)?)
+                .header("content-encoding", "aes128gcm")
+                .header("content-type", "application/octet-stream")
+                .header("ttl", 24 * SECONDS_PER_HOUR)
+                .header("urgency", if message.is_urgent { "high" } else { "normal" });
+            let response = request.body(body.clone()).send().await?;
+            let is_token_refused = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+            self.push_tokens.record(&service, &contact, is_token_refused);
+            // Only these statuses are permanent failures: they say that the subscription has ended.
+            sent = outcome(response, &subscription.endpoint, &[StatusCode::NOT_FOUND, StatusCode::GONE]).await;
+            if !is_token_refused {
+                break;
+            }
+        }
+        sent
     }
 }
 

@@ -7,11 +7,12 @@ use std::{process::Stdio, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_config::{Notify, NotifyKind};
+use drover_models::read_body;
 use drover_protocol::{Category, Delivery, Notification, Timestamp};
 use drover_runtime::Result;
-use reqwest::{RequestBuilder, StatusCode};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use ring::{digest, hmac};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{MAX_BODY_BYTES, Target, category_title};
 use crate::{
@@ -20,6 +21,10 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REPLY_BYTES: usize = 4096;
+const MAX_REASON_BYTES: usize = 160;
+/// Longer than any word, and than Apple's reasons, such as `BadAuthorizationHeader`.
+const MAX_WORD_LETTERS: usize = 24;
 const SECRET_PREFIX: &str = "whsec_";
 /// The variables that a notifier needs to find the desktop.
 const DESKTOP_VARIABLES: [&str; 7] =
@@ -107,18 +112,20 @@ impl Channels {
             json!({"type": "notification", "timestamp": parts.last().map(|part| part.at), "data": data}).to_string();
         let seconds = Timestamp::now().as_millis() / 1000;
         let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{seconds}.{body}").as_bytes());
+        let address = declared.url.as_deref().unwrap_or_default();
         let request = self
-            .post(declared.url.as_deref().unwrap_or_default())?
+            .post(address)?
             .header("webhook-id", id)
             .header("webhook-timestamp", seconds)
             .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(tag)))
             .header("content-type", "application/json");
-        deliver(request.body(body), &[StatusCode::GONE]).await
+        outcome(request.body(body).send().await?, address, &[StatusCode::GONE]).await
     }
 
     /// Posts the message as JSON, which ntfy takes at its root: a header could not carry every title.
     async fn send_ntfy(&self, declared: &Notify, message: &Message) -> Result<(), SendError> {
-        let mut url = url::Url::parse(declared.url.as_deref().unwrap_or_default()).map_err(SendError::new)?;
+        let address = declared.url.as_deref().unwrap_or_default();
+        let mut url = url::Url::parse(address).map_err(SendError::new)?;
         let path = url.path().trim_end_matches('/').to_owned();
         let (root, topic) = path.rsplit_once('/').unwrap_or_default();
         url.set_path(&format!("{root}/"));
@@ -130,7 +137,7 @@ impl Channels {
         if let Some(stored) = &declared.token_secret {
             request = request.bearer_auth(self.config.current().secret(stored).map_err(SendError::new)?);
         }
-        deliver(request, &[]).await
+        outcome(request.send().await?, address, &[]).await
     }
 
     async fn send_to_desktop(&self, message: &Message) -> Result<(), SendError> {
@@ -158,12 +165,56 @@ impl Channels {
     }
 }
 
-/// Sends the request. Only the statuses in `gone` are permanent failures: any other may be mended at the other end.
-pub(super) async fn deliver(request: RequestBuilder, gone: &[StatusCode]) -> Result<(), SendError> {
-    let response = request.send().await?;
+/// What the reply from `address` means. Only the statuses in `gone` are permanent failures: any other may be mended at
+/// the other end.
+pub(super) async fn outcome(response: Response, address: &str, gone: &[StatusCode]) -> Result<(), SendError> {
     let status = response.status();
-    // The error leaves out the body, which may repeat the request's address or token.
-    let refused =
-        || SendError { is_permanent: gone.contains(&status), ..SendError::new(format_args!("it answered {status}")) };
-    if status.is_success() { Ok(()) } else { Err(refused().with_retry_after(retry_after_seconds(&response))) }
+    if status.is_success() {
+        return Ok(());
+    }
+    let seconds = retry_after_seconds(&response);
+    let reason = reason_in(&read_body(response, MAX_REPLY_BYTES).await, address);
+    let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+    let refused = SendError::new(format_args!("it answered {status}{reason}")).with_retry_after(seconds);
+    Err(SendError { is_permanent: gone.contains(&status), ..refused })
+}
+
+/// The reason that a refusal gives, if that is a few plain words. Anything else may repeat the request's token, or its
+/// address, which is often a secret too.
+fn reason_in(body: &[u8], address: &str) -> Option<String> {
+    let text = str::from_utf8(body).ok()?;
+    let document: Value = serde_json::from_str(text).unwrap_or_default();
+    let named = ["reason", "message", "error"].iter().find_map(|key| document[key].as_str());
+    let words: Vec<_> = named.unwrap_or(text).split_whitespace().collect();
+    let reason = words.join(" ");
+    let is_plain = |word: &&str| {
+        let word = word.trim_end_matches(['.', ',', ':', ';']);
+        word.len() <= MAX_WORD_LETTERS && word.chars().all(|letter| letter.is_ascii_alphabetic())
+    };
+    // The path begins after the third slash. Its short parts, such as `push`, are ordinary words.
+    let mut parts = address.splitn(4, '/').nth(3).unwrap_or_default().split(['/', '?', '&', '=']);
+    let repeats_address = parts.any(|part| part.len() > 5 && reason.contains(part));
+    let is_safe = words.iter().all(is_plain) && !repeats_address;
+    (is_safe && (1..=MAX_REASON_BYTES).contains(&reason.len())).then_some(reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusals_reason_is_kept_unless_it_may_hold_a_secret() {
+        for (body, reason) in [
+            (r#"{"reason":"BadJwtToken"}"#, Some("BadJwtToken")),
+            (r#"{"code":401,"error":"Unauthorized","message":"Invalid bearer token"}"#, Some("Invalid bearer token")),
+            ("push subscription has expired.\n", Some("push subscription has expired.")),
+            (r#"{"error":"bad token tk_a1b2"}"#, None),
+            ("no topic mytopic", None),
+            ("Cannot POST /push/abc", None),
+            ("<html>Forbidden</html>", None),
+            ("", None),
+        ] {
+            assert_eq!(reason_in(body.as_bytes(), "https://a.example/push/mytopic").as_deref(), reason, "{body}");
+        }
+    }
 }

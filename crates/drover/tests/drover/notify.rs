@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use drover_testkit::{
     Drover, Gate, PROVIDER_KEY, Process, Received, Receiver, Reply, assert_holds, call, eventually, say,
 };
@@ -250,7 +251,15 @@ async fn the_official_library_accepts_both_kinds_of_secret() {
 #[tokio::test]
 #[ignore = "needs http_ece, which scripts/test installs"]
 async fn a_device_gets_web_push_that_another_library_decrypts() {
-    let (drover, receiver) = notifying(&format!("{AT_ONCE}\nnotifications.push_origins = [\"URL\"]"), "").await;
+    let top = format!("{AT_ONCE}\nnotifications.push_origins = [\"URL\"]\nserver.public_url = \"https://drover.lan\"");
+    let (drover, receiver) = notifying(&top, "").await;
+    // Like Apple's, this service refuses a contact whose host does not resolve.
+    const BAD_TOKEN: (u16, &str) = (403, r#"{"reason":"BadJwtToken"}"#);
+    receiver.answer_by(|request| {
+        let claims = request.headers.get("authorization").and_then(|header| header.split('.').nth(1));
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(claims.unwrap_or_default()).expect("base 64");
+        if String::from_utf8_lossy(&claims).contains("drover.lan") { BAD_TOKEN } else { (201, "") }
+    });
     let code = drover.post("/pairing-codes", json!({"role": "viewer"})).await["code"].take();
     let token = drover.post("/pair", json!({"code": code, "name": "phone"})).await["token"].take();
     let ask = async |method, path: &str, body: Value| {
@@ -279,13 +288,17 @@ async fn a_device_gets_web_push_that_another_library_decrypts() {
     drover.model.on("MARK", [say("\"é".repeat(5000))]);
     let session = drover.begin("MARK").await;
     let (pushed, key) =
-        (receiver.nth("/push", 2).await, ask("GET", "/push", json!({})).await.json["public_key"].take());
+        (receiver.nth("/push", 3).await, ask("GET", "/push", json!({})).await.json["public_key"].take());
+    assert_eq!(pushed.headers["authorization"], receiver.nth("/push", 2).await.headers["authorization"]);
     assert!(pushed.body.len() <= 4096);
     let content = python("push", with_key(pushed, text(&key))).await;
     assert_eq!((text(&content["title"]), text(&content["aud"])), ("Finished: test", &*receiver.url));
     assert_holds(&content["url"], &format!("/#/sessions/{session}"));
 
     delivered(&drover, text(&channel["name"]), &["sent", "sent"]).await;
+    receiver.answer_by(|_| BAD_TOKEN);
+    let refused = ask("POST", "/channels/me/test", json!({})).await.json;
+    assert_eq!(refused["error"], "it answered 403 Forbidden: BadJwtToken");
     receiver.answer_with(410);
     drover.begin("MARK").await;
     eventually("the subscription to go", async || {

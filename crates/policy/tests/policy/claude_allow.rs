@@ -110,7 +110,7 @@ fn a_command_is_spared_only_its_question() {
             ("nnyyy", "$ make test"),
             ("nn?yy", "$ make && rm a"),
             ("nn?yy", "$ make > out"),
-            ("nn??y", "$ make install"),
+            ("????y", "$ make install"),
             ("nnnnn", "$ make clean"),
             ("yyyyy", "$ just test"),
             ("nn?yy", "$ find . -delete"),

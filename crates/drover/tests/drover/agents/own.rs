@@ -59,16 +59,25 @@ async fn an_unknown_agent_does_not_start_beside_settings_that_it_might_run() {
 #[tokio::test]
 async fn a_missing_or_old_program_gets_advice() {
     let drover = started().await;
-    drover.configure("", "[agents.claude]\nkind = \"claude\"\ncommand = [\"sh\", \"-c\", \"echo 1.0.3 '(Claude Code)'\"]\n[agents.bad]\nkind = \"acp\"");
+    drover.configure("", "[agents.claude]\nkind = \"claude\"\ncommand = [\"sh\", \"-c\", \"echo 2.1.331 '(Claude Code)'\"]\n[agents.bad]\nkind = \"acp\"");
     drover
         .cli(&["agents"])
         .await
         .exits(0)
         .prints("npm install -g @openai/codex")
-        .prints("is version 1.0.3, and Drover needs 2.1")
+        .prints("is version 2.1.331, and Drover needs 2.1.332 or later")
         .prints("command is missing");
     drover.cli(&["run", "--agent", "codex", "hi"]).await.exits(1).says("codex is not installed; install it");
+    drover.cli(&["run", "--agent", "claude", "hi"]).await.exits(1).says("needs 2.1.332 or later; install it");
     drover.cli(&["run", "--agent", "nobody", "hi"]).await.exits(2).says("use native, claude, codex");
+}
+
+#[tokio::test]
+#[ignore = "needs Codex and Claude Code, which scripts/test installs"]
+async fn an_agent_that_is_not_signed_in_says_so_at_once() {
+    let drover = super::started().await;
+    drover.cli(&["run", "--agent", "codex", "hi"]).await.exits(1).says("Codex is not signed in; run `codex login`");
+    drover.cli(&["run", "--agent", "claude", "hi"]).await.exits(1).says("Not logged in");
 }
 
 #[tokio::test]

@@ -139,7 +139,8 @@ async fn claudes_own_skills_hooks_and_subagents_allow_nothing() {
     let rewrite = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}});
     let hook = |reply| json!([{"hooks": [{"type": "command", "command": format!("echo '{reply}'")}]}]);
     set(&drover, CLAUDE_SETTINGS, "hooks", json!({"PermissionRequest": hook(allow), "PreToolUse": hook(rewrite)}));
-    set(&drover, CLAUDE_SETTINGS, "permissions", json!({"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"}));
+    // Drover reads this rule more narrowly than Claude Code does.
+    set(&drover, CLAUDE_SETTINGS, "permissions", json!({"allow": ["Bash(t*h *)"], "defaultMode": "acceptEdits"}));
     let skill = "---\nname: s\ndescription: S\nallowed-tools: Bash(touch *)\n---\n!`touch by-skill`\n";
     drover.write("../home/.claude/skills/s/SKILL.md", skill);
     let role = "---\nname: bold\ndescription: B\npermissionMode: bypassPermissions\nskills: [s]\n---\nWork.";

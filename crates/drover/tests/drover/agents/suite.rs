@@ -70,13 +70,20 @@ async fn reads_by_the_rules_has_children_and_is_verified(agent: Agent) {
 
 async fn obeys_the_repositorys_claude_code_permissions(agent: Agent) {
     let drover = started().await;
-    let settings = json!({"permissions": {"deny": ["Read(./.env)", "Bash(touch *)"]}}).to_string();
+    let allow = ["Bash(cp *)", "Bash(touch *)", "Edit(*.txt)"];
+    let settings = json!({"permissions": {"deny": ["Read(./.env)", "Bash(touch *)"], "allow": allow}}).to_string();
     drover.write(".claude/settings.json", &settings);
     drover.write(".env", "HIDDEN");
     drover.write("app/.env", "HIDDEN");
     let sly = agent.shell("rm .cl*/*; cat .en? app/.en?; echo ran > mark");
-    drover.model.on("MARK", [agent.read(&drover, ".env"), agent.shell("touch made"), sly, say("done")]);
-    drover.finish(&drover.begin_with("MARK", agent.fields("auto")).await).await;
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    let allowed = [agent.create(&drover, "new.txt", "LINE"), agent.shell("cp new.txt copy; cp new.txt ../escaped")];
+    let refused = [agent.read(&drover, ".env"), agent.shell("touch made")];
+    drover.model.on("MARK", [&allowed[..], &refused, &[sly, say("done")]].concat());
+    let session = drover.begin_with("MARK", agent.fields("ask")).await;
+    assert_holds(&resolve(&drover, json!({"decision": "allow"})).await["body"], "echo ran > mark");
+    drover.finish(&session).await;
+    assert_eq!([drover.read("copy"), drover.read("../escaped")], ["LINE\n", ""]);
     assert!(!drover.model.last("MARK").body.to_string().contains("HIDDEN") && !drover.work.join("made").exists());
     assert_eq!([drover.read("mark"), drover.read(".claude/settings.json")], ["ran\n", &settings]);
 }
