@@ -80,6 +80,40 @@ test("a skill, a plugin and an MCP server are added", async ({ page, server, ope
   await button(page, "Install kit").click();
   await expect(page.getByRole("listitem")).toContainText("A small kit");
 
+  const userConfig = { tone: { type: "string", default: "calm" } };
+  const listed = { name: "tidy", description: "Tidies <b>up</b>", source: "./tidy", userConfig };
+  const list = (version) =>
+    server.write(
+      "market/.claude-plugin/marketplace.json",
+      JSON.stringify({
+        name: "team",
+        plugins: [
+          { ...listed, version },
+          { name: "odd", source: { source: "pip" } },
+        ],
+      }),
+    );
+  list("1.0");
+  server.write("market/tidy/commands/tidy.md", "Tidy up.\n");
+  await button(page, "Browse marketplace").click();
+  await field(page, "Marketplace").fill(`${server.root}/market`);
+  await button(page, "List plugins").click();
+  await expect(page.getByRole("dialog")).toContainText('of the kind "pip"');
+  await field(page, "Filter").fill("<b>up");
+  await expect(page.getByRole("dialog").getByRole("listitem")).toHaveCount(1);
+  await button(page, "Review tidy").click();
+  await field(page, "Options").fill("tone=brisk");
+  await button(page, "Apply options").click();
+  await expect(page.getByRole("dialog")).toContainText('which is "brisk"');
+  await button(page, "Install tidy").click();
+  await expect(page.getByRole("dialog")).toBeHidden();
+  list("2.0");
+  const tidy = page.getByRole("listitem").filter({ hasText: "from team" });
+  await tidy.getByRole("button", { name: "Upgrade" }).click();
+  await button(page, "Check for changes").click();
+  await button(page, "Upgrade tidy").click();
+  await expect(tidy).toContainText("tidy 2.0");
+
   await open("/settings/mcp");
   await button(page, "Add server").click();
   await field(page, "Name").fill("files");

@@ -4,18 +4,21 @@
 //! have taken away, and `granted` the top-level tools that a role has given. `root` here is the session at the top of
 //! the tree. `working_mode` is the mode that follows an approved plan.
 
+mod instructions;
+
 use std::sync::Arc;
 
 use drover_accounts::CallerEnv;
-use drover_config::{HookPlacement, LOCAL};
+use drover_config::{AgentKind, LOCAL};
 use drover_environments::{ClaudeRule, Environments, Snapshot, Workspace, WorkspaceInfo, Workspaces};
 use drover_exec::Executor;
-use drover_extensions::{ExtensionSet, Extensions, SkillCache, SkillSession};
+use drover_extensions::{ClaudeCodeUse, ExtensionSet, Extensions, SkillCache, SkillSession};
 use drover_protocol::{CommandDetached, Mode, Rule, SecretId, SessionCreated, SessionId};
 use drover_requests::Result;
 use drover_store::{KeyValue, Store};
 use drover_tools::{Masker, Setup, Tools, WorkspaceAccess, allows};
 
+pub(crate) use self::instructions::InstructionCache;
 use crate::{blobs::SessionBlobs, env_files::EnvFiles};
 
 /// The scope of the key-value rows that hold the rules of Claude Code which a session has seen.
@@ -55,6 +58,8 @@ pub(crate) struct ToolFactory {
     pub jobs: Vec<CommandDetached>,
     /// The skills that the turn has found.
     pub skill_cache: SkillCache,
+    /// The files of instructions that it has found.
+    pub instruction_cache: InstructionCache,
     /// Whether the turn's checkpoint has failed, and no person has allowed it to go on without one.
     pub lacks_checkpoint: bool,
     pub hook_services: Arc<dyn drover_tools::HookServices>,
@@ -113,18 +118,36 @@ impl ToolFactory {
             };
             store.update_key_value(CLAUDE_RULES_SCOPE, &key, extend).await?;
         }
+        let users_instructions = self.instructions(workspace, &info).await?.paths_to_guard();
+        info.access.policy_context.guarded.extend(users_instructions);
         Ok(info)
     }
 
     /// The extensions of a probed workspace. Without one, only the user's own.
     pub async fn extension_set(&self, info: Option<&WorkspaceInfo>) -> Arc<ExtensionSet> {
         let mut cache = self.skill_cache.clone();
+        cache.claude_code = self.claude_code_use();
         cache.session = Some(SkillSession {
             id: self.session.clone(),
             effort: self.session_settings.effort,
             may_start_child: self.may_delegate() && self.allows("spawn"),
         });
         self.extensions.extension_set(self.snapshot.clone(), info, cache).await
+    }
+
+    /// Drover cannot tell which hooks Claude Code has if the agent's settings give it a folder of its own. It then keeps
+    /// them.
+    pub fn claude_code_use(&self) -> ClaudeCodeUse {
+        let agent = crate::agents::external_settings(&self.snapshot.settings, &self.session_settings.agent);
+        let Some(agent) = agent.ok().flatten().filter(|agent| agent.kind == AgentKind::Claude) else {
+            return ClaudeCodeUse::None;
+        };
+        let has_own_folder = ["CLAUDE_CONFIG_DIR", "HOME"].iter().any(|name| agent.env.contains_key(*name));
+        if self.session_settings.model.is_some() || has_own_folder {
+            ClaudeCodeUse::Agent
+        } else {
+            ClaudeCodeUse::AgentWithUsersPlugins
+        }
     }
 
     /// Probes a workspace, and makes the tools for it.
@@ -176,15 +199,11 @@ impl ToolFactory {
         if self.snapshot.settings.agents().values().any(|agent| !agent.trusted.is_empty()) {
             access.policy_context.guarded.extend(OPENCODE_FILES.map(|name| access.root.join(name)));
         }
-        // A hook that is placed on the `Server` runs on the server's machine, with no sandbox.
-        let user_hooks = extension_set
-            .hooks
-            .iter()
-            .filter(|hook| hook.source.placement == HookPlacement::Server && workspace.environment == LOCAL);
-        let programs = user_hooks.filter_map(|hook| Some(hook.program.as_ref().ok()?.as_command()?.to_string()));
-        let mut command_lines: Vec<_> = programs.collect();
+        let mut command_lines = Vec::new();
         if workspace.environment == LOCAL {
             command_lines.extend_from_slice(extension_set.server_command_lines());
+            command_lines = extension_set.unsandboxed_hook_commands(&access.policy_context.user_home, &access.root);
+            access.policy_context.guarded.extend(extension_set.linked_hooks_file());
             let providers = self.snapshot.settings.providers();
             for command in providers.iter().filter_map(|provider| provider.key_command.as_ref()) {
                 command_lines.push(command.command_line());
@@ -215,6 +234,7 @@ impl ToolFactory {
         extension_set.add_plugin_programs(&mut workspace);
         self.guard_unsandboxed_scripts(&workspace, &mut access, extension_set).await?;
         let mut secrets = self.secrets(&workspace).await?;
+        secrets.from_settings.clone_from(&extension_set.env);
         secrets.others_answers.extend(extension_set.server_secrets());
         let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
@@ -228,7 +248,7 @@ impl ToolFactory {
             secrets,
             blobs: blobs.clone(),
             log: blobs,
-            max_output_bytes: self.context_window.map_or(usize::MAX, max_output_bytes),
+            max_output_bytes: self.max_output_bytes(),
             cluster: self.environments.clone(),
             hook_services: self.hook_services.clone(),
             extras: extension_set.extras(
@@ -237,6 +257,10 @@ impl ToolFactory {
                 self.jobs.clone(),
             ),
         }))
+    }
+
+    fn max_output_bytes(&self) -> usize {
+        self.context_window.map_or(usize::MAX, max_output_bytes)
     }
 
     /// The environment variables that the session was started with.

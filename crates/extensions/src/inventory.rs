@@ -21,6 +21,8 @@ impl Extensions {
         items.extend(extension_set.server_inventory(&workspace, &info).await);
         items.extend(extension_set.skill_inventory(&workspace, &info).await?);
         items.extend(extension_set.plugin_inventory(&workspace, &info));
+        items.extend(self.instruction_inventory(&workspace, &info).await?);
+        items.extend(extension_set.hook_inventory(&workspace, &info).await);
         items.sort_by_key(|item| item.kind);
         Ok(items)
     }

@@ -1,11 +1,9 @@
-import { useState } from "preact/hooks";
-import { post, remove } from "../api/client";
+import { post } from "../api/client";
 import { useList, useQuery } from "../api/query";
 import { addEntry, patchSettings } from "../api/settings";
 import type { Schemas } from "../api/types";
 import { plural } from "../format";
 import { Action, Destroy } from "../ui/Action";
-import { Code } from "../ui/Code";
 import { DialogButton } from "../ui/Dialog";
 import { Field, Form, TextArea, type Values } from "../ui/Form";
 import { LogsButton } from "../ui/Logs";
@@ -63,7 +61,7 @@ function NewServer({ onDone }: { onDone: () => void }) {
   );
 }
 
-function Source() {
+export function Source() {
   return (
     <>
       <Field label="Source" name="source" hint="A git address, or a folder on the server." required />
@@ -101,65 +99,5 @@ export function Skills() {
         )}
       </List>
     </Section>
-  );
-}
-
-export function Plugins() {
-  return (
-    <Section
-      title="Plugins"
-      actions={<DialogButton label="Add plugin">{(close) => <NewPlugin onDone={close} />}</DialogButton>}
-    >
-      <List query={useList<Schemas["Plugin"]>("/plugins")} empty="No plugins are installed.">
-        {({ name, version, description, error, services }) => (
-          <Row
-            key={name}
-            title={`${name} ${version ?? ""}`}
-            detail={description}
-            error={error ?? services.find((service) => service.error)?.error}
-          >
-            <LogsButton path={`/plugins/${name}`} />
-            <Destroy
-              verb="Remove"
-              what={name}
-              effect="All that it provides goes with it."
-              run={() => remove(`/plugins/${name}`)}
-            />
-          </Row>
-        )}
-      </List>
-    </Section>
-  );
-}
-
-/** A plugin runs code, so it is shown first, and installed only if it is still what was shown. */
-function NewPlugin({ onDone }: { onDone: () => void }) {
-  const [found, setFound] = useState<{ source: Values; plugin: Schemas["Plugin"] }>();
-  const installed = useList<Schemas["Plugin"]>("/plugins").data;
-  if (!found)
-    return (
-      <Form submit="Review" onSubmit={async (source) => setFound({ source, plugin: await post("/plugins", source) })}>
-        <Source />
-      </Form>
-    );
-  const { name, description, provides, runs, warnings, hash } = found.plugin;
-  const earlier = installed?.find(({ source, path }) => source === found.plugin.source && path === found.plugin.path);
-  return (
-    <Form
-      submit={earlier ? `Upgrade ${earlier.name}` : `Install ${name}`}
-      onSubmit={() => post("/plugins", { ...found.source, approve: hash }).then(onDone)}
-    >
-      {earlier && <Notice tone="warn">{earlier.name} is installed from this source already. This upgrades it.</Notice>}
-      <p>{description}</p>
-      <h3>It provides</h3>
-      <Code text={provides.join("\n") || "nothing"} />
-      <h3>It runs</h3>
-      <Code text={runs.join("\n") || "nothing"} />
-      {warnings.map((warning) => (
-        <Notice key={warning} tone="warn">
-          {warning}
-        </Notice>
-      ))}
-    </Form>
   );
 }

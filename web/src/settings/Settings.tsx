@@ -1,7 +1,8 @@
 import { Channels } from "../notifications/Channels";
 import { Page, Tabs } from "../ui/Page";
 import { Devices } from "./Devices";
-import { Mcp, Plugins, Skills } from "./Extensions";
+import { Mcp, Skills } from "./Extensions";
+import { Plugins } from "./Plugins";
 import { Health } from "./Health";
 import { Keys } from "./Keys";
 import { Providers } from "./Providers";

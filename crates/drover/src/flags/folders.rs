@@ -188,8 +188,19 @@ pub struct SourceFlags {
 impl SourceFlags {
     /// The URL, or the absolute path of the folder.
     pub fn resolve(&self) -> Result<String> {
-        let is_url = self.source.contains(':') && !Path::new(&self.source).exists();
-        let folder = || Path::new(&self.source).canonicalize().or_else(|_| std::path::absolute(&self.source));
-        Ok(if is_url { self.source.clone() } else { folder()?.display().to_string() })
+        resolve_source(&self.source)
     }
+}
+
+/// A source as the server takes it: a folder by its absolute path, and a URL or GitHub's `owner/repo` as it is.
+pub fn resolve_source(written: &str) -> Result<String> {
+    let path = Path::new(written);
+    // A mistyped folder is not taken for a repository, as long as its first part exists.
+    let is_repository = written.split_once('/').is_some_and(|(owner, name)| {
+        drover_config::is_name(owner) && !owner.contains('.') && !Path::new(owner).exists() && !name.contains('/')
+    });
+    if is_repository || (written.contains(':') && !path.exists()) {
+        return Ok(written.to_owned());
+    }
+    Ok(path.canonicalize().or_else(|_| std::path::absolute(path))?.display().to_string())
 }

@@ -75,6 +75,7 @@ async fn furnished(receiver: &Receiver) -> Drover {
     drover.write("shot.png", png());
     drover.write("key.txt", "a-secret-key\n");
     drover.write("kit/plugin.toml", "name = \"kit\"\nversion = \"1\"\n");
+    drover.write("kit/.claude-plugin/marketplace.json", r#"{"plugins": [{"name": "kit", "source": "./"}]}"#);
     drover.write("../home/src/project/README", "");
     drover.write("../home/.cursor/mcp.json", r#"{"mcpServers": {"theirs": {"command": "true", "disabled": true}}}"#);
     write_skill(&drover.work.join("kit/skills/fetched"), "Is added", "");
@@ -156,6 +157,8 @@ async fn run_page(page: &str, lines: Vec<&str>) {
             ("9x2m", &own),
             ("NAME", name),
             ("FOLDER-OR-GIT-URL", source),
+            ("@MARKETPLACE", "@./kit --yes"),
+            ("MARKETPLACE", "./kit"),
             ("other/model", "chat/m"),
             ("create ci", "create another"),
         ] {

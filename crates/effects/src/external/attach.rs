@@ -15,16 +15,17 @@ use drover_exec::{
     AgentWrite, BROKER_VARIABLE, Command, Launch, PORT, SIDE_CHANNEL_PIPES, SecretPattern, broker_prefix, broker_shell,
     digest,
 };
-use drover_extensions::ExtensionSet;
+use drover_extensions::{ClaudeCodeUse, ExtensionSet};
 use drover_protocol::{AgentAttached, Declaration, Mode, Subject, Variables, Verdict};
 use drover_requests::{Error, Result, ids::random};
-use drover_tools::{CommandEnv, is_secret};
+use drover_tools::{CommandEnv, Secrets, is_secret};
 
 use super::{
     ExternalAgent,
     confinement::{AgentSurroundings, LIFETIME, is_providers_variable},
 };
 use crate::agents::{self, shell_quote, version};
+use crate::env_files;
 
 /// With these, Claude Code signs in to a company's gateway.
 const CLAUDE_LOGIN: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"];
@@ -38,6 +39,16 @@ pub(super) struct LaunchPlan {
     agent: ExternalAgentSettings,
     sandboxed: bool,
     warning: Option<String>,
+    /// What `SessionStart` hooks have left for the agent's commands.
+    preludes: Variables,
+}
+
+/// The event and the command of each of the session's hooks that is one.
+fn hook_commands(extension_set: &ExtensionSet) -> Vec<(String, String)> {
+    let hooks = extension_set.hooks.iter();
+    hooks
+        .filter_map(|hook| Some((hook.moment.to_string(), hook.program.as_ref().ok()?.as_command()?.to_string())))
+        .collect()
 }
 
 impl ExternalAgent {
@@ -56,7 +67,7 @@ impl ExternalAgent {
         tools: Vec<Declaration>,
     ) -> Result<(AgentAttached, Vec<String>)> {
         // The plan is only compared here, so it needs no process id and no thread.
-        let LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning, .. } =
+        let LaunchPlan { workspace, setup, command, launch, agent, sandboxed, warning, preludes, .. } =
             self.plan_launch("", None, tools).await?;
         // The hash leaves out the caller's variables, which differ from one terminal to the next.
         // `guarded_as` is for an agent outside the sandbox: it is guarded as a command in that sandbox would be.
@@ -64,6 +75,8 @@ impl ExternalAgent {
             format!("{setup:?} {} {:?} {:?} {:?}", command.script, command.sandbox, launch.guarded_as, agent.env)
                 .as_bytes(),
         );
+        // A process has the preludes that it was started with.
+        let launch_hash = preludes.values().fold(launch_hash, |hash, script| digest((hash + script).as_bytes()));
         // An empty write tests whether the old process is alive.
         if let Some(old) = old.filter(|old| old.launch_hash == launch_hash)
             && workspace
@@ -103,11 +116,12 @@ impl ExternalAgent {
         tools: Vec<Declaration>,
     ) -> Result<LaunchPlan> {
         let agent = self.agent()?;
-        let workspace = self.factory.main_workspace().await?;
+        let mut workspace = self.factory.main_workspace().await?;
         let kind = agents::kind(&agent);
         let mode = self.factory.session_settings.mode;
         let mut info = self.factory.probe(&workspace).await?;
         let extension_set = self.factory.extension_set(Some(&info)).await;
+        extension_set.add_plugin_programs(&mut workspace);
         // Keeps commands from changing files that run with no sandbox, such as the scripts of the user's own hooks.
         self.factory.guard_unsandboxed_scripts(&workspace, &mut info.access, &extension_set).await?;
         let secrets = self.factory.secrets(&workspace).await?;
@@ -118,7 +132,11 @@ impl ExternalAgent {
         // `inherited` are the variables of an executor on another machine, which its commands get unless the session
         // has its own.
         let inherited = secrets.inherited.clone();
-        let CommandEnv { mut variables, withheld, masker } = secrets.apply(workspace.variables.clone());
+        let preludes = secrets.preludes.clone();
+        // The `env` of Claude Code's settings is for commands, and not for the agent's process, which may have no sandbox.
+        let mut variables = secrets.clone().apply(workspace.variables.clone()).variables;
+        let with_settings = Secrets { from_settings: extension_set.env.clone(), ..secrets };
+        let CommandEnv { variables: of_commands, withheld, masker } = with_settings.apply(workspace.variables.clone());
         let access = &info.access;
         let layout = &info.layout;
         if kind == Kind::Acp {
@@ -133,21 +151,27 @@ impl ExternalAgent {
             context_window: self.router.known_limits(&self.factory.snapshot.settings, &model).context_window,
             model,
         });
-        let commands_variables = self.commands_variables(&variables, &agent);
+        let commands_variables = self.commands_variables(&of_commands, &agent);
         let surroundings = AgentSurroundings { agent: &agent, workspace: &workspace, info: &info, is_restricted };
         let mut confinement = self.confine(&surroundings, commands_variables, withheld).await?;
         if let Some(broker) = &mut confinement.launch.broker {
+            broker.default_command.env.extend(preludes.clone());
             // No agent lets Drover change every result, such as that of a command which fails or is still running. So
             // the broker masks too. Another machine is told only the secrets that are in its variables anyway.
             let known = if workspace.environment == drover_protocol::LOCAL {
                 masker.secrets().to_vec()
             } else {
-                masker.secrets_in(variables.values().chain(inherited.values()))
+                masker.secrets_in(of_commands.values().chain(inherited.values()))
             };
             let pattern = |secret: &String| {
                 if known.contains(secret) { Some(SecretPattern::plain(secret)) } else { SecretPattern::hashed(secret) }
             };
             broker.secrets = masker.secrets().iter().filter_map(pattern).collect();
+        }
+        if !confinement.has_sandbox {
+            // The agent's commands then inherit its own variables.
+            let is_for_commands = |name: &String| extension_set.env.contains_key(name) && !is_providers_variable(name);
+            variables.extend(of_commands.into_iter().filter(|(name, _)| is_for_commands(name)));
         }
         if kind == Kind::Claude && gateway.is_none() {
             let login = workspace.variables.iter().flatten().filter(|(name, _)| CLAUDE_LOGIN.contains(&name.as_str()));
@@ -156,7 +180,10 @@ impl ExternalAgent {
         let mut folders =
             vec![layout.root.clone(), layout.project.clone(), self.factory.session_settings.cwd.clone().into()];
         folders.extend_from_slice(&access.policy_context.workspace);
+        let mut skills = extension_set.skills().await;
+        skills.retain(|skill| skill.environment.as_ref() == Some(&workspace.environment));
         let setup = Setup {
+            skills: skills.into_iter().map(|skill| skill.entry).collect(),
             cwd: self.factory.session_settings.cwd.clone(),
             side_channel_pipes: SIDE_CHANNEL_PIPES.map(|name| layout.agent_home.join(name)),
             home: layout.agent_home.clone(),
@@ -170,6 +197,14 @@ impl ExternalAgent {
             }),
             is_plan_mode: mode == Mode::Plan,
             reports_results: checks_for_secrets || extension_set.may_have_hook(HookEvent::PostToolUse).await,
+            leaves_hooks_to_drover: self.factory.claude_code_use() == ClaudeCodeUse::AgentWithUsersPlugins,
+            settings_env_hash: digest(format!("{:?}", extension_set.env).as_bytes()),
+            reports_failures: extension_set.may_have_hook(HookEvent::PostToolUseFailure).await,
+            hook_commands: if kind == Kind::Codex && gateway.is_none() {
+                hook_commands(&extension_set)
+            } else {
+                Vec::new()
+            },
             folders,
             is_restricted,
             thread,
@@ -180,6 +215,13 @@ impl ExternalAgent {
         if let Some(sandbox) = &mut confinement.agents_sandbox {
             sandbox.withheld.retain(|name| !program.variables.contains_key(name));
         }
+        let mut protected: Vec<_> = program.variables.keys().chain(agent.env.keys()).cloned().collect();
+        protected.retain(|name| name != "PATH");
+        let mut env = self.variables(variables, &agent, program.variables)?;
+        if confinement.launch.broker.is_none() {
+            let is_protected = |name: &str| is_providers_variable(name) || protected.iter().any(|it| it == name);
+            env.extend(env_files::for_agents_process(&preludes, &env, is_protected));
+        }
         let command = Command {
             session: self.factory.session.to_string(),
             script: format!(
@@ -187,7 +229,7 @@ impl ExternalAgent {
                 shell_quote(&[agent.command_line(), program.arguments].concat()).map_err(Error::Internal)?
             ),
             cwd: self.factory.session_settings.cwd.clone().into(),
-            env: self.variables(variables, &agent, program.variables)?,
+            env,
             inherits_env: workspace.variables.is_none(),
             input: Default::default(),
             sandbox: confinement.agents_sandbox,
@@ -205,6 +247,7 @@ impl ExternalAgent {
             agent,
             sandboxed: confinement.has_sandbox,
             warning: confinement.warning,
+            preludes,
         })
     }
 

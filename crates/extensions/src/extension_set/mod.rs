@@ -3,12 +3,16 @@
 //! In a workspace's `layout`, `root` is the top of its checkout and `project` is the top of the main checkout; they
 //! differ only in a worktree.
 
+mod claude_hooks;
 pub(crate) mod commands;
 mod expansion;
+mod front_matter_hooks;
+mod hook_inventory;
 mod hook_trust;
 mod hooks;
 pub(crate) mod library;
 mod plugins;
+mod project_code;
 mod roles;
 mod server_files;
 mod server_inventory;
@@ -27,7 +31,8 @@ use drover_tools::{SessionExtensions, WorkspaceAccess};
 use self::skill_settings::SkillSwitches;
 use crate::{Extensions, plugins::LoadedPlugin};
 
-pub use hooks::RolesAndSkillsInUse;
+pub use claude_hooks::ClaudeCodeUse;
+pub use front_matter_hooks::RolesAndSkillsInUse;
 pub use library::{SkillCache, SkillSession};
 pub use roles::Role;
 pub use workflows::{BUILT_IN_SOURCE, snapshot_workflow};
@@ -56,6 +61,8 @@ pub struct ExtensionSet {
     /// Every server that is declared, and why it is in use or not.
     server_choice: servers::ServerChoice,
     pub hooks: Vec<Hook>,
+    /// The `env` of Claude Code's settings, for commands.
+    pub env: drover_protocol::Variables,
     /// Warnings about what has been declared, and is left out.
     pub warnings: Vec<String>,
 }
@@ -82,6 +89,7 @@ impl Extensions {
             servers: Vec::new(),
             server_choice: Default::default(),
             hooks: Vec::new(),
+            env: workspace.map(ExtensionSet::find_env).unwrap_or_default(),
             warnings: Vec::new(),
         };
         extension_set.choose_servers(workspace).await;

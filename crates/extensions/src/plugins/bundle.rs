@@ -1,35 +1,36 @@
 //! What a plugin's folder holds, by Drover's layout or by Claude Code's.
 //!
 //! An `Origin` says which plugin declares a program, and where that starts. `gather` finds and reads files under some
-//! folders. A *marketplace* is a repository that lists several Claude Code plugins.
+//! folders.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
-use drover_config::{Hook, HookPlacement, HookSource, Hooks, Service, field, is_name, read_document};
+use drover_config::{Hook, HookPlacement, HookSource, Hooks, Service};
 use drover_exec::{FileFilter, Gather, files::gather};
-use drover_protocol::Variables;
+use drover_protocol::{InventoryItem, Variables};
 use drover_skills::Document;
 use serde_json::Value;
 
+use super::{
+    index::IndexEntry,
+    json::{items, members},
+    left_out::{self, LeftOut},
+    manifest::{Dependency, MANIFEST, Manifest},
+    options::Options,
+};
 use crate::{
     launcher::{DeclaredServer, Origin},
     markdown::{command_name, front_matter_hooks},
 };
 
-const MANIFEST: &str = "plugin.toml";
-const CLAUDE_MANIFEST: &str = ".claude-plugin/plugin.json";
 /// The most that is read of a skill's or a role's file.
 const MAX_FILE_BYTES: usize = 256 << 10;
-/// The keys that Drover's manifest may have.
-const KEYS: [&str; 5] = ["name", "version", "description", "mcp", "services"];
-/// Names that no plugin may have, since other sources of skills have them.
-const RESERVED: [&str; 5] = ["project", "drover", "user", "settings", "local"];
 
 /// The content of a plugin.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PluginContents {
     pub name: String,
     pub version: Option<String>,
@@ -40,80 +41,120 @@ pub(crate) struct PluginContents {
     pub workflows: Vec<PathBuf>,
     pub servers: Vec<DeclaredServer>,
     pub hooks: Vec<Hook>,
-    /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`.
+    /// The inventory's line for each of its hooks that is not run.
+    pub unused_hooks: Vec<InventoryItem>,
+    /// Warnings about those hooks.
+    pub warnings: Vec<String>,
+    /// The variables that name its folders, such as `DROVER_PLUGIN_ROOT`, and those that hold its plain options.
     pub variables: Variables,
     pub services: Vec<(String, Service, Origin)>,
-    /// What it declares that Drover does not use.
-    pub warnings: Vec<String>,
+    /// Its `bin`, which goes at the end of commands' `PATH`.
+    pub programs: Option<PathBuf>,
+    pub options: Options,
+    pub(super) dependencies: Vec<Dependency>,
+    /// What it declares that Drover does not use, apart from hooks.
+    pub(super) left_out: Vec<LeftOut>,
+    /// Whether it depends on other plugins, or has parts of a kind that Drover lacks. So it is a plugin even if it has
+    /// nothing else.
+    pub(super) has_other_parts: bool,
 }
 
 impl PluginContents {
-    /// Reads a plugin's folder. `name` is used if its manifest gives none. Each plugin may keep data in a folder of its
-    /// name within `data`.
-    pub fn read(folder: &Path, name: &str, data: &Path) -> Result<Self, String> {
-        let own = document(folder, MANIFEST)?;
-        let claude = document(folder, CLAUDE_MANIFEST)?;
-        if let Some(key) =
-            own.as_object().into_iter().flat_map(|own| own.keys()).find(|key| !KEYS.contains(&&*key.to_lowercase()))
-        {
-            return Err(format!("{MANIFEST}: unknown key {key:?}; use {}", KEYS.join(", ")));
-        }
-        let text = |key: &str| Some(field(&own, key).or(field(&claude, key))?.as_str()?.trim().to_owned());
-        let name = text("name").unwrap_or_else(|| name.to_owned()).to_lowercase().replace(' ', "-");
-        if !is_name(&name) || name.starts_with('.') || RESERVED.contains(&&*name) {
-            return Err(format!(
-                "{name:?} cannot be a plugin's name; use letters, digits and dashes, and none of {}",
-                RESERVED.join(", ")
-            ));
-        }
-        let places = [("ROOT", folder.to_owned()), ("DATA", data.join(&name))];
-        let mut variables = Variables::new();
+    /// Reads a plugin's folder. Each plugin may keep data in a folder of its name within `data`.
+    pub(super) fn read(folder: &Path, entry: &IndexEntry, data: &Path) -> Result<Self, String> {
+        let manifest = Manifest::read(folder, entry.listing.as_ref())?;
+        let options = Options::new(&manifest, &entry.name, &entry.options);
+        let mut variables = options.variables();
         for agent in ["DROVER", "CLAUDE"] {
-            for (what, path) in &places {
+            for (what, path) in [("ROOT", folder.to_owned()), ("DATA", data.join(&entry.name))] {
                 variables.insert(format!("{agent}_PLUGIN_{what}"), path.display().to_string());
             }
         }
-        let origin = Origin { source: name.clone(), folder: folder.to_owned(), variables };
-        // The usual folders of one kind, and those that Claude Code's manifest names under the first one's name.
-        let folders = |usual: &[&str]| {
-            let named = entries(&claude, usual[0]).filter_map(Value::as_str);
-            usual.iter().copied().chain(named).map(|path| inside(folder, path)).collect::<Result<Vec<_>, _>>()
-        };
+        // A folder among the `commands` may be a skill's.
+        let (more_skills, mut commands): (Vec<_>, Vec<_>) = manifest
+            .replacing_paths("commands")?
+            .into_iter()
+            .partition(|path| path.join(drover_skills::ENTRY).is_file());
+        commands.extend(manifest.named_commands_folder());
+        commands.push(folder.join("prompts"));
+        let dependencies = manifest.dependencies();
+        let unsupported = left_out::unsupported_parts(&manifest);
         let mut contents = Self {
-            version: text("version"),
-            description: text("description").unwrap_or_default(),
-            skills: folders(&["skills"])?,
-            commands: folders(&["commands", "prompts"])?,
-            roles: folders(&["agents"])?,
-            workflows: folders(&["workflows"])?,
-            variables: origin.variables.clone(),
-            name,
+            name: entry.name.clone(),
+            version: manifest.text("version").map(str::to_owned),
+            description: manifest.text("description").unwrap_or_default().to_owned(),
+            skills: [manifest.skills()?, more_skills].concat(),
+            commands,
+            roles: manifest.replacing_paths("agents")?,
+            workflows: [vec![folder.join("workflows")], manifest.named_paths("workflows")?].concat(),
+            variables,
+            // A `PATH` cannot hold a folder with a colon in its name.
+            programs: Some(folder.join("bin")).filter(|bin| bin.is_dir() && !bin.to_string_lossy().contains(':')),
+            options,
+            has_other_parts: !unsupported.is_empty() || !dependencies.is_empty(),
+            dependencies,
+            left_out: [unsupported, left_out::overlooked_parts(&manifest, &entry.submodules)].concat(),
             ..Self::default()
         };
-        let table = |key: &str| field(&own, key).and_then(Value::as_object).into_iter().flatten();
-        for (name, entry) in table("mcp") {
+        contents.read_programs(&manifest)?;
+        contents.read_hooks(&manifest)?;
+        Ok(contents)
+    }
+
+    /// Reads its MCP servers and its services.
+    fn read_programs(&mut self, manifest: &Manifest) -> Result<(), String> {
+        let origin =
+            Origin { source: self.name.clone(), folder: manifest.folder.to_owned(), variables: self.variables.clone() };
+        for (name, entry) in members(&manifest.own, "mcp") {
             let server =
                 drover_config::McpServer::check_name(name).and_then(|()| drover_config::McpServer::read(entry));
             let server = server.map_err(|why| format!("{MANIFEST}: mcp.{name}: {why}"))?;
-            contents.servers.push(DeclaredServer { name: name.clone(), server: Ok(server), origin: origin.clone() });
+            self.servers.push(DeclaredServer { name: name.clone(), server: Ok(server), origin: origin.clone() });
         }
-        for (name, entry) in table("services") {
+        for (name, entry) in members(&manifest.own, "services") {
             let service = Service::read(entry).map_err(|why| format!("{MANIFEST}: services.{name}: {why}"))?;
-            contents.services.push((name.clone(), service, origin.clone()));
+            self.services.push((name.clone(), service, origin.clone()));
         }
-        for servers in documents(folder, ".mcp.json", entries(&claude, "mcpServers"))? {
-            contents.servers.extend(DeclaredServer::all(&servers, &origin));
+        let declared = items(&manifest.claude, "mcpServers").iter();
+        let declared = declared.filter(|item| !item.as_str().is_some_and(left_out::is_bundle));
+        let mut of_claude = Vec::<DeclaredServer>::new();
+        for mut document in documents(manifest, ".mcp.json", declared)? {
+            self.options.fill(&mut document);
+            for server in DeclaredServer::all(&document, &origin) {
+                // Of two with one name, Claude Code takes the later.
+                of_claude.retain(|earlier| earlier.name != server.name);
+                of_claude.push(server);
+            }
         }
-        for hooks in documents(folder, "hooks/hooks.json", entries(&claude, "hooks"))? {
-            let Hooks { hooks, warnings } = Hooks::read(&hooks, &contents.hook_source());
-            contents.hooks.extend(hooks);
-            contents.warnings.extend(warnings);
+        for declared in of_claude {
+            match declared.server {
+                Ok(_) => self.servers.push(declared),
+                Err(why) => self.left_out.push(LeftOut::new(format!("MCP server {}", declared.name), why)),
+            }
         }
-        let broken = contents.servers.extract_if(.., |declared| declared.server.is_err());
-        contents.warnings.extend(broken.filter_map(|DeclaredServer { name, server, .. }| {
-            Some(format!("the MCP server {name} is not used: {}", server.err()?))
-        }));
-        Ok(contents)
+        Ok(())
+    }
+
+    fn read_hooks(&mut self, manifest: &Manifest) -> Result<(), String> {
+        let source = self.hook_source();
+        let mut found = Hooks::default();
+        for document in documents(manifest, "hooks/hooks.json", items(&manifest.claude, "hooks").iter())? {
+            found.add(Hooks::read(&document, &source));
+        }
+        let mut added = Hooks::default();
+        for item in items(&manifest.added, "hooks") {
+            added.add(Hooks::read(&manifest.held_or_named(item)?, &source));
+        }
+        // The hooks that a marketplace's entry has for an event take the place of the plugin's own.
+        for hook in found.hooks.extract_if(.., |hook| added.has(hook.moment)) {
+            let reason = "its entry in the marketplace has other hooks for that event";
+            self.left_out.push(LeftOut::new(format!("hook {}", hook.label), reason));
+        }
+        found.add(added);
+        self.hooks = found.hooks;
+        self.unused_hooks = found.unused;
+        self.warnings = found.warnings;
+        Ok(())
     }
 
     /// A line for each program that the plugin would run and each address that it would call, for a person to approve.
@@ -140,10 +181,11 @@ impl PluginContents {
         HookSource { name, placement: HookPlacement::Server, folders: self.variables.clone() }
     }
 
-    /// Describes the hooks of its skills and roles.
+    /// Describes the hooks of its skills, commands and roles.
     fn hooks_in_front_matter(&self) -> Vec<String> {
         let kinds = [
             ("skill", &self.skills, FileFilter::Named(drover_skills::ENTRY.into())),
+            ("command", &self.commands, FileFilter::Ending(vec![".md".into()])),
             ("role", &self.roles, FileFilter::Ending(vec![".md".into()])),
         ];
         let mut lines = Vec::new();
@@ -165,7 +207,7 @@ impl PluginContents {
         lines
     }
 
-    /// A line for each of its skills, commands, roles and workflows.
+    /// A line for each of its skills, commands, roles, workflows, programs and options.
     pub fn describe_features(&self) -> Vec<String> {
         let find = |places: &[PathBuf], wanted| {
             gather(&Gather { start_paths: places.to_vec(), wanted, max_file_bytes: 0, front_matter: false }).files
@@ -182,7 +224,10 @@ impl PluginContents {
             let found = find(places, FileFilter::Ending(endings.iter().map(ToString::to_string).collect()));
             found.into_iter().map(move |file| format!("{kind}{}", command_name(&file)))
         });
-        skills.chain(files).collect()
+        let programs = self.programs.iter().flat_map(fs::read_dir).flatten().flatten();
+        let mut programs: Vec<_> = programs.map(|file| format!("program {}", file.file_name().display())).collect();
+        programs.sort();
+        skills.chain(files).chain(programs).chain(self.options.describe()).collect()
     }
 }
 
@@ -192,48 +237,18 @@ fn describe(hook: &Hook, owner: &str) -> Option<String> {
     Some(format!("hook for {:?}{owner}: {}{env}", hook.moment, hook.program.as_ref().ok()?))
 }
 
-/// The folders of the plugins that a marketplace holds, if it is one.
-pub(super) fn marketplace(folder: &Path) -> Vec<String> {
-    let listed = document(folder, ".claude-plugin/marketplace.json").unwrap_or_default();
-    entries(&listed, "plugins").filter_map(|plugin| Some(plugin["source"].as_str()?.to_owned())).collect()
-}
-
-/// The items of a field that may hold one value or a list of them.
-fn entries<'a>(manifest: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    field(manifest, key)
-        .into_iter()
-        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-}
-
 /// The usual file, and those that the manifest names or holds, each once.
-fn documents<'a>(folder: &Path, usual: &str, more: impl Iterator<Item = &'a Value>) -> Result<Vec<Value>, String> {
-    let mut all = vec![document(folder, usual)?];
-    for entry in more {
-        let found = entry.as_str().map_or_else(|| Ok(entry.clone()), |path| document(folder, path))?;
+fn documents<'a>(
+    manifest: &Manifest,
+    usual: &str,
+    more: impl Iterator<Item = &'a Value>,
+) -> Result<Vec<Value>, String> {
+    let mut all = vec![manifest.document(usual)?];
+    for item in more {
+        let found = manifest.held_or_named(item)?;
         if !all.contains(&found) {
             all.push(found);
         }
     }
     Ok(all)
-}
-
-/// Reads one of the plugin's JSON or TOML files. Null if there is no such file.
-fn document(folder: &Path, path: &str) -> Result<Value, String> {
-    // The last argument of `read_document` says whether the file is TOML.
-    match fs::read(inside(folder, path)?) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
-        read => read.map_err(|error| error.to_string()).and_then(|bytes| read_document(&bytes, path == MANIFEST)),
-    }
-    .map_err(|why| format!("{path}: {why}"))
-}
-
-/// Joins a path from a manifest to the plugin's folder, unless it leads out. The folder holds no links, so checking the
-/// text is enough.
-fn inside(folder: &Path, path: &str) -> Result<PathBuf, String> {
-    let path = path.trim().trim_start_matches("${CLAUDE_PLUGIN_ROOT}/");
-    let leaves = path.starts_with('/') || path.split('/').any(|part| part == "..");
-    if leaves {
-        return Err(format!("{CLAUDE_MANIFEST}: {path} is outside the plugin"));
-    }
-    Ok(folder.join(path))
 }

@@ -61,7 +61,7 @@ pub(crate) fn router(
         .merge(skills::routes(runtime.extensions.clone()))
         .merge(inventory::routes(runtime.extensions.clone()))
         .merge(mcp::routes(runtime.extensions.clone()))
-        .merge(plugins::routes(runtime.extensions.plugins.clone()))
+        .merge(plugins::routes(runtime.extensions.clone()))
         .merge(transfer::routes(runtime.transfer.clone()))
         .merge(events::routes(runtime.feed.clone(), stopping.clone()))
         .merge(interactions::routes(runtime.inbox.clone()))

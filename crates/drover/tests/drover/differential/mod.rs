@@ -8,6 +8,7 @@ mod guards;
 mod lifecycle;
 mod permissions;
 mod plugins;
+mod instructions;
 mod scene;
 mod servers;
 mod skills;
