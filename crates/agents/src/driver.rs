@@ -54,6 +54,9 @@ pub struct Content {
 /// The session's answer to one of the agent's requests.
 pub struct Answer<'a> {
     pub is_allowed: bool,
+    /// The arguments that a hook has given the call, under the names of the native agent's tool. Only a request that
+    /// says that it `takes_changes` gets any.
+    pub changed_input: Option<&'a Value>,
     /// What a person answered, with any secrets in clear.
     pub resolution: Option<Resolution>,
     /// The result of one of Drover's tools, or why the request is refused. `None` if the request is allowed.
@@ -110,12 +113,14 @@ pub enum DriverOutput {
     Call(AnnouncedCall),
     /// The agent is about to hand this script to Drover to run, and need not ask first.
     UnaskedCommand(String),
+    /// The folder in which the agent runs this command.
+    CommandFolder { command: String, folder: String },
     /// The agent is about to apply a patch in its sandbox, and need not ask first.
     UnaskedPatch,
     /// The next piece of a call's output.
     Output { id: String, text: String },
-    /// One of the agent's own calls has run. [`Driver::send_hook_feedback`] must follow, with this `request`.
-    Ran { call: AnnouncedCall, output: String, request: Value },
+    /// One of the agent's own calls has run, or has failed. [`Driver::send_hook_feedback`] must follow, with this `request`.
+    Ran { call: AnnouncedCall, outcome: ToolOutcome, output: String, request: Value },
     /// The tokens that the agent has used since it last reported any.
     Used(Usage),
     /// The agent has dealt with every message that it was sent.

@@ -116,7 +116,7 @@ struct Page {
 
 /// Reads an elicitation: a form to fill in, or a page to open. All three protocols have taken its shape from MCP.
 pub(crate) fn read_elicitation(asker: &str, params: &Value) -> Result<(AnnouncedCall, RequestedAction), Refusal> {
-    let call = |message: &str| agent_call(NO_RESULT_ID, "ask", json!({"question": message}));
+    let call = |message: &str| agent_call(NO_RESULT_ID, "ask", json!({"question": message, "mcp_server_name": asker}));
     let requested_action =
         |request: Request| RequestedAction::Answer { request: Request { dismissible: true, ..request } };
     match read::<ElicitationMode>(params)?.mode.as_deref() {
@@ -132,7 +132,9 @@ pub(crate) fn read_elicitation(asker: &str, params: &Value) -> Result<(Announced
         Some("url") => {
             let Page { message, url } = read(params)?;
             let request = Request::approval(format!("{asker} asks you to open a page"), format!("{url}\n{message}"));
-            Ok((call(&message), requested_action(request)))
+            let mut call = call(&message);
+            call.input["url"] = url.into();
+            Ok((call, requested_action(request)))
         }
         Some(_) => Err(Refusal::Unsupported),
     }
@@ -152,6 +154,10 @@ impl From<&Answer<'_>> for ElicitationResult {
         match answer.content() {
             Some(content) => Self::Accept { content: content.clone() },
             None if answer.is_allowed => Self::Accept { content: json!({}) },
+            // With no person's answer, a result is the answer of a hook.
+            None if answer.resolution.is_none() && answer.has_succeeded() => {
+                serde_json::from_str(answer.output()).map_or(Self::Cancel, |content| Self::Accept { content })
+            }
             None if answer.is_dismissed() => Self::Cancel,
             None => Self::Decline,
         }

@@ -23,6 +23,8 @@ pub struct Setup {
     /// Where the agent sends its model calls. With `None`, it uses the user's own login.
     pub gateway: Option<Gateway>,
     pub effort: Option<Effort>,
+    /// The `SKILL.md` of each skill on its machine that Drover provides. The agent must not load those once more.
+    pub skills: Vec<String>,
     /// Drover's tools that the agent may call.
     pub tools: Vec<Declaration>,
     /// The limits for an agent that has its own sandbox. With `None`, that sandbox is off.
@@ -38,6 +40,14 @@ pub struct Setup {
     /// Whether Drover must see each result, for its hooks or to mask it. If so, the driver reports it as
     /// [`Ran`](crate::DriverOutput::Ran).
     pub reports_results: bool,
+    /// Whether Drover has hooks for the calls that fail, which the driver then reports in the same way.
+    pub reports_failures: bool,
+    /// Whether Drover runs the hooks of the user's Claude Code, which must then run none itself.
+    pub leaves_hooks_to_drover: bool,
+    /// A hash of the variables that settings give to commands. With others, the process is not reused.
+    pub settings_env_hash: String,
+    /// The event and the command of each hook that Drover runs. The agent must not run a copy of its own.
+    pub hook_commands: Vec<(String, String)>,
 }
 
 /// The ways to have Drover run a command. Each driver uses the one that its agent allows.

@@ -51,7 +51,8 @@ fn answer(kind: Kind, request: &Value, resolution: Value) -> Value {
     let resolution: Resolution = serde_json::from_value(resolution).unwrap();
     let mut out = Out::default();
     let is_allowed = matches!(resolution.decision, Decision::Allow | Decision::Submit);
-    let answer = Answer { is_allowed, resolution: Some(resolution), result: None, images: Vec::new() };
+    let answer =
+        Answer { is_allowed, changed_input: None, resolution: Some(resolution), result: None, images: Vec::new() };
     kind.driver(&Value::Null).answer(request, &answer, &mut out);
     out.lines.pop().unwrap().0["result"].take()
 }
@@ -442,7 +443,8 @@ fn saved_requests_keep_their_names() {
     ] {
         saved["key"] = "k".into();
         let mut out = Out::default();
-        let allowed = Answer { is_allowed: true, resolution: None, result: None, images: Vec::new() };
+        let allowed =
+            Answer { is_allowed: true, changed_input: None, resolution: None, result: None, images: Vec::new() };
         ready(kind).answer(&saved, &allowed, &mut out);
         assert!(matches!(&out.lines[..], [(line, _)] if line.to_string().contains(expected)), "{saved}: {out:?}");
     }

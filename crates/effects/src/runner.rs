@@ -29,9 +29,10 @@ use crate::{
     model::{ModelCaller, prompt, summary::SummaryInput, title},
     prepare::TurnPreparer,
     services::Services,
+    session_hooks::HookRun,
     spawner::{ReviewSubject, Spawner},
     stop_check::check_stop,
-    tool_factory::ToolFactory,
+    tool_factory::{InstructionCache, ToolFactory},
     tool_runner::{RunningCall, ToolCache, ToolRunner},
     transcript::transcript,
 };
@@ -71,6 +72,7 @@ pub struct SessionRunner {
     prompt: prompt::Cache,
     /// The skills that this turn has found.
     skill_cache: SkillCache,
+    instruction_cache: InstructionCache,
     tool_cache: ToolCache,
     /// The calls whose results the executor keeps until they are in the log.
     running_calls: HashMap<CallId, RunningCall>,
@@ -103,6 +105,7 @@ impl SessionRunner {
             control,
             prompt: prompt::Cache::default(),
             skill_cache: SkillCache::default(),
+            instruction_cache: InstructionCache::default(),
             tool_cache: ToolCache::default(),
             running_calls: HashMap::new(),
             tunnel: None,
@@ -113,6 +116,7 @@ impl SessionRunner {
     fn work(&mut self, effect: Effect, state: &State, deltas: DeltaWriter) -> Option<Work> {
         if let Effect::Prepare { .. } = effect {
             self.skill_cache = SkillCache::default();
+            self.instruction_cache = InstructionCache::default();
         }
         self.skill_cache.catalogs = state.skills.catalogs.clone();
         self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&state.settings.lineage, state.skills.used.iter()));
@@ -177,6 +181,10 @@ impl SessionRunner {
                 let (answer, has_objected) = state.stop_check_input()?;
                 let schema = state.output_schema().cloned();
                 check_stop(self.factory(state), attempt, answer.to_owned(), has_objected, schema).boxed()
+            }
+            Effect::RunHooks { number } => {
+                let outcome = HookRun::new(self.factory(state), state, number)?.run();
+                outcome.map_ok(move |outcome| Report::HooksRan { number, result: Ok(outcome) }).boxed()
             }
             // Finds or names the external agent's process for this turn. It starts nothing.
             Effect::Attach { turn, attempt } => {
@@ -288,7 +296,9 @@ impl SessionRunner {
             run_token: None,
             jobs: Vec::new(),
             skill_cache: self.skill_cache.clone(),
+            instruction_cache: self.instruction_cache.clone(),
             lacks_checkpoint: false,
+            has_start_hooks: false,
             context_window: None,
         }
     }
@@ -303,6 +313,7 @@ impl SessionRunner {
             secrets: state.grants.secrets.clone(),
             run_token: process.map(|process| external::run_token(&self.services.hash_key, &process.process)),
             jobs: state.jobs.iter().map(|job| job.command.clone()).collect(),
+            has_start_hooks: state.has_start_hooks(),
             lacks_checkpoint: state.lacks_checkpoint() && self.snapshot.settings.agent.checkpoints,
             context_window: self.services.router.known_limits(&self.snapshot.settings, model_of(state)).context_window,
             ..self.plain_factory(SessionCreated {
@@ -346,7 +357,6 @@ impl SessionRunner {
             factory: self.factory(state),
             router: self.services.router.clone(),
             meter: self.services.meter.clone(),
-            home: self.services.home.clone(),
             earlier_facts: state.history.latest.facts.clone(),
         }
     }
@@ -359,6 +369,7 @@ impl SessionRunner {
             turn: state.turns,
             max_mode: state.turn_options().and_then(|turn_options| turn_options.max_mode),
             process: state.external.process.clone(),
+            instructions: state.history.instructions.clone(),
             agent_takes_changes: false,
             runs_hooks: true,
         }
@@ -565,6 +576,7 @@ impl EffectRunner for SessionRunner {
     /// Only the prompt stays, which is what takes long to make again.
     fn on_retire(&mut self) {
         self.tunnel = None;
+        self.instruction_cache = InstructionCache::default();
         self.skill_cache = SkillCache::default();
         self.tool_cache = ToolCache::default();
     }

@@ -40,6 +40,8 @@ pub struct ClaudeSettings {
     pub document: Result<Value, String>,
     /// Whether it is a file of the user's that Claude Code would not read, since its variables name another.
     pub is_superseded: bool,
+    /// Whether it lies on the server's machine.
+    pub is_on_server: bool,
 }
 
 impl SettingsFile {
@@ -108,7 +110,13 @@ pub(crate) async fn read(
         let Some(file) = files.get(found.start_index).and_then(|start| file_at(start, &found.path)) else { continue };
         let is_superseded = file.is_users && in_effect != Some(&file);
         let resolved_path = found.resolved_path.clone();
-        settings.push(ClaudeSettings { file, resolved_path, document: parse(found), is_superseded });
+        settings.push(ClaudeSettings {
+            file,
+            resolved_path,
+            document: parse(found),
+            is_superseded,
+            is_on_server: true,
+        });
     }
     // The executor has stopped before the end, so the last file stands for all that it has not read.
     if gathered.is_truncated
@@ -120,6 +128,7 @@ pub(crate) async fn read(
             resolved_path: file.path.clone(),
             document,
             is_superseded: false,
+            is_on_server: true,
         });
     }
     Ok(settings)

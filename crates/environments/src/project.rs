@@ -59,6 +59,8 @@ pub struct Project {
     pub commands: Vec<drover_exec::Gathered>,
     pub roles: Vec<drover_exec::Gathered>,
     pub workflows: Vec<drover_exec::Gathered>,
+    /// The `disableAllHooks` of its Claude Code settings, if they have one.
+    pub disables_hooks: Option<bool>,
     /// The text of all the files, for a person to read before trusting them.
     pub text: String,
     /// The entry to add to the policy in order to trust these files.
@@ -119,6 +121,9 @@ impl Project {
             }
         }
         project.text = texts.iter().map(|(path, text)| format!("==> {path} <==\n{}\n\n", text.trim_end())).collect();
+        if project.disables_hooks == Some(true) {
+            project.trust.hooks.retain(|path, _| !path.starts_with(".claude/"));
+        }
         project.trust.project = id;
         project.trust.hash = digest(json!(texts).to_string().as_bytes());
         Ok((!texts.is_empty()).then_some(project))
@@ -172,9 +177,7 @@ impl Project {
                 if let Some(hooks) = read.get("hooks") {
                     self.trust.hooks.insert(path.to_owned(), hooks.clone());
                 }
-                if read["disableAllHooks"] == true {
-                    self.trust.hooks.retain(|path, _| !path.starts_with(".claude/"));
-                }
+                self.disables_hooks = read["disableAllHooks"].as_bool().or(self.disables_hooks);
                 let disabled = read["disabledMcpjsonServers"].as_array().into_iter().flatten();
                 self.disabled_servers.extend(disabled.filter_map(Value::as_str).map(str::to_owned));
             }

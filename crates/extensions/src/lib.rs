@@ -5,6 +5,7 @@
 
 mod add;
 mod extension_set;
+mod instructions;
 mod inventory;
 mod launcher;
 mod manage;
@@ -25,8 +26,10 @@ use drover_store::Store;
 use self::{servers::Servers, source::Fetcher};
 
 pub use extension_set::{
-    BUILT_IN_SOURCE, ExtensionSet, Role, RolesAndSkillsInUse, SkillCache, SkillSession, snapshot_workflow,
+    BUILT_IN_SOURCE, ClaudeCodeUse, ExtensionSet, Role, RolesAndSkillsInUse, SkillCache, SkillSession,
+    snapshot_workflow,
 };
+pub use instructions::InstructionReader;
 pub use plugins::Plugins;
 
 /// Looks up a session's settings, for the requests that name a session.

@@ -46,6 +46,8 @@ pub enum Report {
         is_binding: bool,
         warnings: Vec<String>,
     },
+    /// The result of `Effect::RunHooks`.
+    HooksRan { number: u32, result: Result<HookOutcome, String> },
     /// The result of `Effect::Step`.
     Replied { attempt: u32, result: Result<Reply, Failure> },
     /// The result of `Effect::Title`.
@@ -125,7 +127,19 @@ pub struct HookRemarks {
     /// Text for the model, which gets it with the call's result.
     pub context: Option<String>,
     /// The call as they have changed it.
-    pub changed: Option<drover_protocol::ChangedCall>,
+    pub changed: Option<Box<drover_protocol::ChangedCall>>,
+    pub warnings: Vec<String>,
+}
+
+/// What the hooks of one event in the session's life have said, together.
+#[derive(Clone, Debug, Default)]
+pub struct HookOutcome {
+    /// Text for the model.
+    pub context: Option<String>,
+    /// Why they block what they were run for.
+    pub block: Option<String>,
+    /// A title for the session.
+    pub title: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -139,6 +153,8 @@ pub struct Preparation {
     pub declarations: Vec<Declaration>,
     /// Whether there are Stop hooks to ask before the turn ends.
     pub checks_stop: bool,
+    /// The other events of the session's life for which it has hooks, by Claude Code's names.
+    pub hook_events: Vec<String>,
     pub context: Context,
     pub warnings: Vec<String>,
     /// What the session and its descendants have spent before this turn.
@@ -267,7 +283,6 @@ impl ToolResult {
 
 /// What an external agent has reported, in a form that all such agents share. Calls go by the agent's own ids.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "each lives for one commit")]
 pub enum AgentEvent {
     /// It has begun a message.
     Writing,
@@ -299,6 +314,10 @@ pub enum AgentEvent {
     Plan(Vec<Task>),
     /// It has begun to work where these files of instructions apply.
     Instructions(Vec<InstructionFile>),
+    /// It has begun to compact its own context.
+    Compacting,
+    /// It has compacted its own context.
+    Compacted,
     Warning(String),
     /// Its turn has failed for this reason or, with `None`, has been cancelled.
     GaveUp(Option<String>),

@@ -11,6 +11,7 @@ use crate::{
     arguments,
     builtin::mcp_call::{self, McpCall},
     file_call::{APPLY_PATCH, EDIT, FileCall},
+    hooks::{Change, Changeable},
     output::shorten,
     registered::{RegisteredTool, ToolCall},
     registry::{self, MCP_PREFIX},
@@ -130,6 +131,45 @@ impl Call {
 
     pub(crate) fn as_mcp(&self) -> Option<&mcp_call::Args> {
         self.tool.args().downcast_ref()
+    }
+}
+
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name() && self.input == other.input
+    }
+}
+
+impl Changeable for Call {
+    /// Hooks see a patch, or a list of edits, joined into one edit for each file. That cannot be taken apart again.
+    fn takes_changes(&self) -> bool {
+        let has_list = self.name() == EDIT && self.input["edits"].as_array().is_some_and(|edits| !edits.is_empty());
+        self.name() != APPLY_PATCH && !has_list
+    }
+
+    fn with_change(&self, change: &Change) -> Result<Self, String> {
+        let mut name = self.name();
+        let mut input = change.applied_to(name, &self.arguments());
+        if self.as_mcp().is_some() && self.input != self.arguments() {
+            input = json!({"name": name, "arguments": input});
+            name = McpCall::NAME;
+        }
+        // The environment has been chosen by now, so it is kept out of the hook's reach.
+        let environment = self.environment().and_then(|_| input.as_object_mut()?.shift_remove("environment"));
+        let mut changed = if self.is_internal {
+            Self::parse_internal(name, &input.to_string(), &[])?
+        } else {
+            Self::parse(name, &input.to_string(), &[name.to_owned()], &[])?
+        };
+        if let Some(environment) = environment {
+            changed.input["environment"] = environment;
+        }
+        let place =
+            |call: &Self| (call.environment().map(str::to_owned), call.job().map(str::to_owned), call.runs_in_server());
+        if place(&changed) != place(self) {
+            return Err("it would move the call to another environment or process".to_owned());
+        }
+        Ok(changed)
     }
 }
 

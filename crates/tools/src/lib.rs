@@ -58,13 +58,14 @@ pub use declaration::Declaration;
 pub use external::{ExternalCall, HookFeedback};
 pub use extras::{Expanded, ExpansionError, SessionExtensions, SessionHooks, Skills, allows, jobs_with_id_prefix};
 pub use hook_calls::HOOK_TOOLS;
-pub use hooks::{HookResults, HookServices, Objection, sanitize_mcp_name};
+pub use hooks::{EnvFile, HookResults, HookServices, LifecycleResults, Objection, sanitize_mcp_name};
 pub use image::image_type;
-pub use instructions::ServerMachine;
+pub use instructions::{
+    CallAtWork, ClaudeSettingsDocument, InstructionSources, Instructions, OwnReading, PromptInstructions, ServerMachine,
+};
 pub use mask::{Masker, MaskingStream};
 pub use notes::Notes;
 pub use output::{Blobs, LiveOutput, Output};
-pub use prompt::PromptContext;
 pub use registry::{declarations, offered_tool_names, reads_only};
 pub use review::{Review, Reviewed};
 pub use secrets::{CommandEnv, Secrets};

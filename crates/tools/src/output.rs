@@ -38,6 +38,8 @@ pub struct Output {
     pub files: Vec<FileVersion>,
     /// A command's exit code, if it has exited by itself.
     pub exit_code: Option<i32>,
+    /// Why the turn must end after this call, if a hook says so.
+    pub stops_turn: Option<String>,
 }
 
 /// The result of one stage of a call. The error is the call's output, so that `?` can end the call early.
@@ -45,7 +47,14 @@ pub type Fallible<T = Output> = Result<T, Output>;
 
 impl Output {
     pub(crate) fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
-        Self { outcome, text: text.into(), attachments: Vec::new(), files: Vec::new(), exit_code: None }
+        Self {
+            outcome,
+            text: text.into(),
+            attachments: Vec::new(),
+            files: Vec::new(),
+            exit_code: None,
+            stops_turn: None,
+        }
     }
 
     pub(crate) fn ok(text: impl Into<String>) -> Self {

@@ -3,15 +3,16 @@
 //! A call's *intent* is the actions that it would take. A [`Finding`] is the verdict on one of them, with its reason. A
 //! question's `grants` are the rules that allowing it adds for the turn.
 
+use drover_config::HookEvent;
 use drover_policy::{Action, Judgement};
-use drover_protocol::{CallId, Finding, InteractionKind, Rule, Verdict};
+use drover_protocol::{CallId, ChangedCall, Finding, InteractionKind, Rule, Verdict};
 use serde_json::Value;
 
 use crate::{
     approval::Question,
     call::Call,
     file_call::{LocatedFile, write_actions},
-    hooks::{HookResults, Objection},
+    hooks::{Changeable, HookResults, Objection, Part, ReviewHooks, extend_unique},
     output::Output,
     tool::Intent,
     tools::Tools,
@@ -33,6 +34,15 @@ pub struct Reviewed {
     pub review: Review,
     pub findings: Vec<Finding>,
     pub hooks: HookResults,
+    /// The call as a hook has changed it. The review is about this.
+    pub changed: Option<ChangedCall>,
+}
+
+/// What one pass over a call has led to.
+pub(crate) enum Pass<C> {
+    Decided(Review, Vec<Finding>),
+    /// A hook has changed the call, so the review begins again with this one.
+    Changed(C),
 }
 
 /// One of the calls that rules and hooks see in place of a single call, such as one file's part of a patch.
@@ -42,28 +52,67 @@ pub(crate) struct CallPart<'a> {
     pub actions: Vec<Action>,
 }
 
+/// What the hooks and the policy have made of a call.
+pub(crate) enum Judged<C> {
+    /// It is not denied. It runs, or a person is asked.
+    Open(Judgement),
+    /// It is denied or changed.
+    Over(Pass<C>),
+}
+
+impl Reviewed {
+    /// `call` gives the call as it is now, in case a hook has changed it.
+    pub(crate) fn new(
+        review: Review,
+        findings: Vec<Finding>,
+        hooks: ReviewHooks,
+        call: impl Fn() -> ChangedCall,
+    ) -> Self {
+        let changed = hooks.has_changed_call().then(call);
+        let hooks = hooks.finish(matches!(review, Review::Ask(_)));
+        Self { review, findings, hooks, changed }
+    }
+}
+
 impl Tools {
     /// Reviews a call. This may be repeated, and so may the hooks that it runs. `approved` only ends the asking: what
     /// has come to be denied since the approval stays denied.
     pub async fn review(&self, id: &CallId, call: &Call, approved: bool) -> Reviewed {
+        let mut hooks = ReviewHooks::new(self, id, approved);
+        let mut call = call.clone();
+        loop {
+            match self.review_once(&call, approved, &mut hooks).await {
+                Pass::Changed(changed) => call = changed,
+                Pass::Decided(review, findings) => {
+                    let changed = || ChangedCall { input: call.input(), requested_action: None };
+                    return Reviewed::new(review, findings, hooks, changed);
+                }
+            }
+        }
+    }
+
+    async fn review_once(&self, call: &Call, approved: bool, hooks: &mut ReviewHooks<'_>) -> Pass<Call> {
         let intent = match call.tool.actions(self).await {
             Ok(intent) => intent,
-            Err(failure) => return self.review_of_failure(failure),
+            Err(failure) => return self.pass_of_failure(failure),
         };
-        let (judged, hooks) = if intent.changed_files.is_empty() {
-            self.judge_with_hooks(id, call.name(), &call.arguments(), intent.actions.clone(), approved).await
+        let parts = if intent.changed_files.is_empty() {
+            vec![CallPart { tool: call.name(), arguments: call.arguments(), actions: intent.actions.clone() }]
         } else {
-            self.judge_parts(id, file_parts(call, &intent.changed_files), approved).await
+            file_parts(call, &intent.changed_files)
         };
         // `needs_person` says that the tool goes to a person even if the policy allows it, as a question does.
-        let review = if judged.verdict == Verdict::Deny {
-            Review::Finish(self.mask_and_shorten(Output::denied(&judged)))
-        } else if call.tool.needs_person(approved) || (judged.verdict == Verdict::Ask && !approved) {
-            self.ask_about(call, intent, judged.rules, &hooks).await
+        let needs_person = call.tool.needs_person(approved);
+        let judged = match self.judge_with_hooks(call, &parts, needs_person, hooks).await {
+            Judged::Open(judged) => judged,
+            Judged::Over(pass) => return pass,
+        };
+        let review = if needs_person || (judged.verdict == Verdict::Ask && !approved) {
+            self.ask_about(call, intent, judged.rules, &hooks.results).await
         } else {
             Review::Run { sandboxed: call.tool.is_sandboxed(self) }
         };
-        Reviewed { review, findings: judged.findings, hooks }
+        Pass::Decided(review, judged.findings)
     }
 
     async fn ask_about(&self, call: &Call, intent: Intent, rules: Vec<Rule>, hooks: &HookResults) -> Review {
@@ -75,66 +124,66 @@ impl Tools {
         self.review_that_asks(question, rules, hooks)
     }
 
-    /// The review of a call that fails before the policy sees it.
-    pub(crate) fn review_of_failure(&self, failure: Output) -> Reviewed {
-        Reviewed {
-            review: Review::Finish(self.mask_and_shorten(failure)),
-            findings: Vec::new(),
-            hooks: HookResults::default(),
-        }
+    /// The end of a call that fails before the policy sees it.
+    pub(crate) fn pass_of_failure<C>(&self, failure: Output) -> Pass<C> {
+        Pass::Decided(Review::Finish(self.mask_and_shorten(failure)), Vec::new())
     }
 
-    /// Adds the hooks' objections to the policy's judgement. Hooks are not run on a call that is approved or denied.
-    async fn judge_with_hooks(
+    /// Puts a call's parts to the hooks and the policy.
+    pub(crate) async fn judge_with_hooks<C: Changeable>(
         &self,
-        id: &CallId,
-        tool: &str,
-        input: &Value,
-        actions: Vec<Action>,
-        approved: bool,
-    ) -> (Judgement, HookResults) {
-        let mut judged = self.judge(tool, actions);
-        if approved || judged.verdict == Verdict::Deny {
-            return (judged, HookResults::default());
+        call: &C,
+        parts: &[CallPart<'_>],
+        needs_person: bool,
+        hooks: &mut ReviewHooks<'_>,
+    ) -> Judged<C> {
+        let seen: Vec<Part> = parts.iter().map(|part| (part.tool, &part.arguments)).collect();
+        if let Some(changed) = hooks.run(HookEvent::PreToolUse, call, &seen).await {
+            return Judged::Over(Pass::Changed(changed));
         }
-        let hooks = self.run_pre_tool_hooks(id, tool, input).await;
-        for Objection { verdict, reason } in hooks.objections() {
-            judged.findings.push(Finding { action: format!("tool {tool}"), verdict, reason, rule: None });
-            judged.verdict = judged.verdict.max(verdict);
-            // No rule would silence the hook.
-            judged.rules.clear();
+        let mut judged = self.judge_parts(parts, &hooks.results);
+        let asks = judged.verdict == Verdict::Ask || (needs_person && judged.verdict == Verdict::Allow);
+        if asks && hooks.advice().is_none() {
+            if let Some(changed) = hooks.run(HookEvent::PermissionRequest, call, &seen).await {
+                return Judged::Over(Pass::Changed(changed));
+            }
+            judged = self.judge_parts(parts, &hooks.results);
         }
-        (judged, hooks)
+        if let Some(advice) = hooks.advice() {
+            let finding =
+                finding_of(parts, Objection { verdict: Verdict::Deny, reason: "a hook wants it changed".into() });
+            return Judged::Over(Pass::Decided(Review::Finish(advice), vec![finding]));
+        }
+        if judged.verdict != Verdict::Deny {
+            return Judged::Open(judged);
+        }
+        let denial = self.mask_and_shorten(Output::denied(&judged));
+        hooks.report_denial(&seen, &denial.text).await;
+        let denial = Output { stops_turn: hooks.results.end_of_turn(), ..denial };
+        Judged::Over(Pass::Decided(Review::Finish(denial), judged.findings))
     }
 
-    /// Judges each part of a call. The strictest verdict holds for all.
-    pub(crate) async fn judge_parts(
-        &self,
-        id: &CallId,
-        parts: Vec<CallPart<'_>>,
-        approved: bool,
-    ) -> (Judgement, HookResults) {
+    /// The policy's judgement of each part, with the hooks' objections. The strictest verdict holds for all.
+    fn judge_parts(&self, parts: &[CallPart<'_>], hooks: &HookResults) -> Judgement {
         let mut all = Judgement { verdict: Verdict::Allow, findings: Vec::new(), rules: Vec::new() };
-        let mut all_hooks = HookResults::default();
         let mut rules_are_enough = true;
-        for CallPart { tool, arguments, actions } in parts {
-            let (judged, hooks) = self.judge_with_hooks(id, tool, &arguments, actions, approved).await;
+        for part in parts {
+            let judged = self.judge(part.tool, part.actions.clone());
             rules_are_enough &= judged.verdict == Verdict::Allow || !judged.rules.is_empty();
             all.verdict = all.verdict.max(judged.verdict);
             extend_unique(&mut all.findings, judged.findings);
             extend_unique(&mut all.rules, judged.rules);
-            extend_unique(&mut all_hooks.asks, hooks.asks);
-            extend_unique(&mut all_hooks.failures, hooks.failures);
-            extend_unique(&mut all_hooks.context, hooks.context);
-            extend_unique(&mut all_hooks.warnings, hooks.warnings);
-            if all.verdict == Verdict::Deny {
-                break;
-            }
+        }
+        for objection in hooks.objections() {
+            all.verdict = all.verdict.max(objection.verdict);
+            all.findings.push(finding_of(parts, objection));
+            // No rule would silence the hook.
+            rules_are_enough = false;
         }
         if !rules_are_enough {
             all.rules.clear();
         }
-        (all, all_hooks)
+        all
     }
 
     /// Completes a question with the hooks' objections, and with the `rules` that would allow such calls from now on.
@@ -170,11 +219,7 @@ fn file_parts(call: &Call, files: &[LocatedFile]) -> Vec<CallPart<'static>> {
     parts
 }
 
-/// Adds the items that are not there yet. The parts of one call mostly give the same results.
-pub(crate) fn extend_unique<T: PartialEq>(known: &mut Vec<T>, more: Vec<T>) {
-    for item in more {
-        if !known.contains(&item) {
-            known.push(item);
-        }
-    }
+fn finding_of(parts: &[CallPart<'_>], Objection { verdict, reason }: Objection) -> Finding {
+    let tool = parts.first().map_or("", |part| part.tool);
+    Finding { action: format!("tool {tool}"), verdict, reason, rule: None }
 }

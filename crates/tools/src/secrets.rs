@@ -45,6 +45,12 @@ pub struct Secrets {
     pub passed_to_sandbox: Vec<String>,
     /// The variables of an executor elsewhere, which its commands get unless the session has its own.
     pub inherited: BTreeMap<String, String>,
+    /// The variables that carry what a shell is to run before each command, from `SessionStart` hooks.
+    pub preludes: BTreeMap<String, String>,
+    /// The secret values in those. They are masked.
+    pub from_hooks: Vec<String>,
+    /// The `env` of Claude Code's settings, which goes before the session's variables. No program has chosen these.
+    pub from_settings: BTreeMap<String, String>,
 }
 
 /// The variables of a session's commands, and the masker for their output.
@@ -62,6 +68,7 @@ impl Secrets {
             || !self.passed_to_sandbox.is_empty()
             || !self.answers.is_empty()
             || !self.others_answers.is_empty()
+            || !self.from_hooks.is_empty()
     }
 
     /// Works out the commands' variables from all that the session has. With `None`, they are only those that Drover
@@ -69,6 +76,8 @@ impl Secrets {
     pub fn apply(self, variables: Option<BTreeMap<String, String>>) -> CommandEnv {
         let has_own_variables = variables.is_some();
         let mut variables = variables.unwrap_or_default();
+        let overridden: Vec<_> = variables.extract_if(.., |name, _| self.from_settings.contains_key(name)).collect();
+        variables.extend(self.from_settings.clone());
         let names = self.key_variables.iter().map(String::as_str).chain(["DROVER_TOKEN"]);
         let keys: Vec<_> = names.filter_map(|name| variables.remove(name)).chain(self.keys.iter().cloned()).collect();
         let mut secrets: Vec<_> = keys.iter().flat_map(|key| texts_to_mask(key, MIN_KEY_BYTES)).collect();
@@ -76,13 +85,16 @@ impl Secrets {
         // The shell trusts these over the folder that it is started in.
         variables.retain(|name, _| !matches!(name.as_str(), "PWD" | "OLDPWD"));
 
+        let hidden = overridden.iter().filter(|(name, value)| is_secret(name, value) && !is_ordinary(value));
+        secrets.extend(hidden.flat_map(|(_, value)| texts_to_mask(value, MIN_KEY_BYTES)));
+
         let mut withheld = Vec::new();
         for (name, value) in variables.iter().chain(&self.inherited) {
             let is_named = self.passed_to_sandbox.contains(name);
             if !is_named && !is_secret(name, value) {
                 continue;
             }
-            let passes = is_named || self.are_variables_chosen;
+            let passes = is_named || (self.are_variables_chosen && !self.from_settings.contains_key(name));
             if passes {
                 secrets.extend(texts_to_mask(value, MIN_ANSWER_BYTES));
             } else if !is_ordinary(value) {
@@ -103,7 +115,7 @@ impl Secrets {
         if has_own_variables {
             variables.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
         }
-        let others = self.others_answers.iter().filter(|answer| !is_ordinary(answer));
+        let others = self.others_answers.iter().chain(&self.from_hooks).filter(|answer| !is_ordinary(answer));
         secrets.extend(self.answers.values().chain(others).flat_map(|answer| texts_to_mask(answer, MIN_ANSWER_BYTES)));
         variables.extend(self.answers);
         secrets.sort();

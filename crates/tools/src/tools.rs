@@ -17,6 +17,7 @@ use drover_protocol::{Mode, SessionId, ToolOutcome};
 use crate::{
     cluster::Cluster,
     extras::SessionExtensions,
+    hooks::HookServices,
     mask::Masker,
     notes::Notes,
     output::{Blobs, Fallible, Output, shorten},
@@ -51,6 +52,7 @@ pub struct Setup {
     pub blobs: Arc<dyn Blobs>,
     pub log: Arc<dyn SessionLog>,
     pub cluster: Arc<dyn Cluster>,
+    pub hook_services: Arc<dyn HookServices>,
     pub extras: SessionExtensions,
     /// How much of one output fits the model's context window. It can only lower the usual limits.
     pub max_output_bytes: usize,
@@ -66,12 +68,15 @@ pub struct Tools {
     pub(crate) workspace: WorkspaceAccess,
     pub(crate) working_mode: Mode,
     pub(crate) variables: BTreeMap<String, String>,
+    /// The variables that carry what `SessionStart` hooks have left for the agent's commands. No hook gets them.
+    pub(crate) preludes: BTreeMap<String, String>,
     /// Whether commands also get the executor's own variables.
     pub(crate) inherits_variables: bool,
     pub(crate) masker: Arc<Masker>,
     pub(crate) blobs: Arc<dyn Blobs>,
     pub(crate) log: Arc<dyn SessionLog>,
     pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) hook_services: Arc<dyn HookServices>,
     pub(crate) extras: SessionExtensions,
     pub(crate) max_output_bytes: usize,
 }
@@ -79,6 +84,7 @@ pub struct Tools {
 impl Tools {
     pub fn new(setup: Setup) -> Self {
         let inherits_variables = setup.variables.is_none();
+        let preludes = setup.secrets.preludes.clone();
         // `withheld` names the secret variables that no sandboxed command gets.
         let CommandEnv { variables, withheld, masker } = setup.secrets.apply(setup.variables);
         Self {
@@ -90,11 +96,13 @@ impl Tools {
             workspace: WorkspaceAccess { withheld, ..setup.workspace },
             working_mode: setup.working_mode,
             variables,
+            preludes,
             inherits_variables,
             masker: Arc::new(masker),
             blobs: setup.blobs,
             log: setup.log,
             cluster: setup.cluster,
+            hook_services: setup.hook_services,
             extras: setup.extras,
             max_output_bytes: setup.max_output_bytes,
         }
@@ -102,6 +110,12 @@ impl Tools {
 
     pub fn has_hooks(&self) -> bool {
         !self.extras.hooks.all.is_empty()
+    }
+
+    /// The same tools, for judging a call again whose hooks have had their say.
+    pub fn without_hooks(mut self) -> Self {
+        self.extras.hooks.all.clear();
+        self
     }
 
     /// Hides the known secrets in a text.

@@ -63,6 +63,9 @@ pub(super) struct Call {
     /// Whether a diff could not be read. The call is then never allowed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_unreadable_diff: bool,
+    /// Whether Drover has refused it. The agent then reports a failure, though the call has not run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_refused: bool,
 }
 
 impl Call {

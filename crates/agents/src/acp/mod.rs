@@ -46,6 +46,7 @@ impl Driver for Acp {
         // `thread` is the agent's id for a conversation to resume, if there is one.
         self.session = setup.thread.as_deref().map(SessionId::new);
         self.reports_results = setup.reports_results;
+        self.reports_failures = setup.reports_failures;
         out.send(start::initialize());
     }
 
@@ -82,8 +83,11 @@ impl Driver for Acp {
         match read(request) {
             Ok(Pending::Tool { id }) => out.send_to_side_channel(mcp::call_reply(&id, answer)),
             Ok(Pending::Elicitation { id }) => out.send(rpc::reply(&id, ElicitationResult::from(answer))),
-            Ok(Pending::Permission { id, allow, reject }) => {
+            Ok(Pending::Permission { id, allow, reject, call }) => {
                 if !answer.is_allowed {
+                    if let Some(call) = call.and_then(|call| self.calls.get_mut(&call)) {
+                        call.is_refused = true;
+                    }
                     self.explain_refusal(answer);
                 }
                 let option = if answer.is_allowed { Some(allow) } else { reject };

@@ -110,13 +110,17 @@ impl Acp {
         if self.reports_results {
             known.asked = Some(Box::new(Call { asked: None, ..known.clone() }));
         }
-        let pending = Pending::Permission { id: request.id.clone(), allow, reject };
+        let pending = Pending::Permission { id: request.id.clone(), allow, reject, call: Some(part.id) };
         Ok(Handling::Ask { call: call.into(), requested_action: requested_action.into(), pending })
     }
 }
 
 fn handle_elicitation(request: &Request) -> Result<Handling, Refusal> {
-    let (call, requested_action) = questions::read_elicitation("The agent", &request.params)?;
+    let (mut call, requested_action) = questions::read_elicitation("The agent", &request.params)?;
+    // ACP does not say whether an MCP server is behind the question.
+    if let Some(fields) = call.input.as_object_mut() {
+        fields.shift_remove("mcp_server_name");
+    }
     Ok(Handling::Ask {
         call: call.into(),
         requested_action: requested_action.into(),

@@ -41,6 +41,8 @@ pub(crate) struct Acp {
     pub(super) held_lines: Vec<Value>,
     /// Whether hooks run after the agent's calls, so that each result must be reported for them.
     pub(super) reports_results: bool,
+    /// Whether the calls that fail must be reported too.
+    pub(super) reports_failures: bool,
 }
 
 /// What is saved with a request, in order to answer it later.
@@ -53,7 +55,13 @@ pub(super) enum Pending {
         id: Id,
     },
     /// A request for permission. `allow` and `reject` are the agent's options to answer it with.
-    Permission { id: Id, allow: PermissionOptionId, reject: Option<PermissionOptionId> },
+    Permission {
+        id: Id,
+        allow: PermissionOptionId,
+        reject: Option<PermissionOptionId>,
+        /// The id of the call that it is about.
+        call: Option<String>,
+    },
     /// A form for a person to fill in.
     Elicitation { id: Id },
 }

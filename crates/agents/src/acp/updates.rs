@@ -4,7 +4,7 @@
 //! for permission. `reports_results` says that Drover's hooks must see each result.
 
 use agent_client_protocol_schema::v1::{CancelRequestNotification, TextContent, ToolCallStatus, ToolKind};
-use drover_protocol::Declaration;
+use drover_protocol::{Declaration, ToolOutcome};
 use drover_session::AgentEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -128,10 +128,14 @@ impl Acp {
         }
         let output = call.output();
         let has_succeeded = status == Some(ToolCallStatus::Completed);
-        if has_succeeded && self.reports_results {
+        // For opencode, a command that exits with an error has completed too.
+        let exit_code = part.fields.raw_output.as_ref().and_then(|raw| raw["metadata"]["exit"].as_i64());
+        let has_failed = !has_succeeded || (self.is_opencode && exit_code.is_some_and(|code| code != 0));
+        if (has_succeeded && self.reports_results) || (has_failed && self.reports_failures && !call.is_refused) {
+            let outcome = if has_failed { ToolOutcome::Error } else { ToolOutcome::Ok };
             let (call, _) = translate(call.asked.as_deref().unwrap_or(&call));
             // `Ran` has the hooks run. Its `request` comes back with their feedback, and this driver needs none.
-            out.report(DriverOutput::Ran { call, output: output.clone(), request: Value::Null });
+            out.report(DriverOutput::Ran { call, outcome, output: output.clone(), request: Value::Null });
         }
         out.event(call_finished(call.id, has_succeeded, output));
     }

@@ -122,6 +122,26 @@ pub(super) fn as_native_call(id: &str, tool: &str, input: &Value) -> AnnouncedCa
     }
 }
 
+/// The way back from [`as_native_call`], for a call that a hook has changed.
+pub(super) fn as_claudes_input(tool: &str, native: &Value) -> Value {
+    let renamed: &[_] = match tool {
+        "Bash" => &[("background", "run_in_background"), ("outside", "dangerouslyDisableSandbox")],
+        "Read" | "Write" => &[("path", "file_path")],
+        "Edit" => &[("path", "file_path"), ("old", "old_string"), ("new", "new_string"), ("all", "replace_all")],
+        "Skill" => &[("name", "skill")],
+        "Agent" | "Task" => &[("task", "prompt"), ("role", "subagent_type"), ("background", "run_in_background")],
+        _ => &[],
+    };
+    let mut input = rename_keys(native, renamed);
+    if let ("Bash", Some(seconds)) = (tool, native["timeout"].as_u64()) {
+        input["timeout"] = seconds.saturating_mul(1000).into();
+    }
+    if let ("Write" | "Edit", Some(fields)) = (tool, input.as_object_mut()) {
+        fields.remove("diff");
+    }
+    input
+}
+
 /// What the policy must allow for a call to run.
 pub(super) fn requested_action(tool: &str, input: &Value) -> Result<RequestedAction, Refusal> {
     if let Some(Change { path, diff, .. }) = Change::read(tool, input)? {

@@ -56,6 +56,8 @@ pub(super) struct Hooks {
     pub pre_skill_shell_command: [Hook; 1],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub post_tool_use: Option<[Hook; 1]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub post_tool_use_failure: Option<[Hook; 1]>,
 }
 
 #[derive(Clone, Copy, Serialize)]

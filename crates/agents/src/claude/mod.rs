@@ -50,6 +50,7 @@ impl Driver for Claude {
             pre_tool_use: hook,
             pre_skill_shell_command: hook,
             post_tool_use: setup.reports_results.then_some(hook),
+            post_tool_use_failure: setup.reports_failures.then_some(hook),
         };
         let request = ControlRequest::Initialize { sdk_mcp_servers: [SERVER_NAME], hooks };
         out.send(Input::ControlRequest { request_id: output::INITIALIZE_REQUEST_ID, request });
@@ -89,13 +90,18 @@ impl Driver for Claude {
     }
 
     fn send_hook_feedback(&mut self, request: &Value, amendment: &Amendment, out: &mut Out) {
-        let PendingResult { key, result } = match read(request) {
+        let PendingResult { key, result, has_failed } = match read(request) {
             Ok(request) => request,
             Err(error) => return out.fail_saved_request(error),
         };
         let output = HookOutput::AfterCall {
-            hook_event_name: requests::POST_TOOL_USE,
-            updated_tool_output: amendment.output.as_ref().map(|output| results::with_output(result, output)),
+            hook_event_name: if has_failed { requests::POST_TOOL_USE_FAILURE } else { requests::POST_TOOL_USE },
+            // Claude Code takes no other text for an error.
+            updated_tool_output: amendment
+                .output
+                .as_ref()
+                .filter(|_| !has_failed)
+                .map(|output| results::with_output(result, output)),
             additional_context: amendment.note.clone(),
         };
         out.send(Input::success(&key, Response::Hook { output: Some(output) }));

@@ -16,8 +16,6 @@ const FLAGS: &str = "-p --input-format stream-json --output-format stream-json -
 /// Tools that are turned off, since they would work after the turn or in another folder, where Drover cannot follow.
 const DISALLOWED_TOOLS: &str =
     "CronCreate,CronDelete,CronList,ScheduleWakeup,Monitor,Workflow,EnterWorktree,ExitWorktree";
-/// Settings that override two variables. Either would switch off the hook through which the policy sees calls.
-const KEEP_HOOKS_ON: &str = r#"{"env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0"}}"#;
 /// The variables that name models. Claude Code would otherwise choose its own for small jobs and for subagents.
 const MODEL_VARIABLES: [&str; 5] = [
     "ANTHROPIC_MODEL",
@@ -35,7 +33,13 @@ pub(super) fn program(setup: &Setup) -> Program {
     let sources = if setup.gateway.is_some() { "" } else { "user" };
     let mut arguments: Vec<_> =
         FLAGS.split(' ').chain(["--setting-sources", sources, "--mcp-config", &servers]).collect();
-    arguments.extend(["--settings", KEEP_HOOKS_ON]);
+    // Either variable would switch off the hook through which the policy sees calls. `disableAllHooks` leaves that on.
+    let mut settings = json!({"env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0"}});
+    if setup.leaves_hooks_to_drover {
+        settings["disableAllHooks"] = true.into();
+    }
+    let settings = settings.to_string();
+    arguments.extend(["--settings", &settings]);
     // Unless these tools are named, it searches with commands, whose results Drover cannot filter. The policy still judges them.
     arguments.extend(["--allowedTools", "Grep,Glob"]);
     let disallowed = if setup.gateway.is_some() {

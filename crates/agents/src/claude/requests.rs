@@ -1,7 +1,7 @@
 //! Claude Code's control requests, and the response to each.
 //!
 //! A call may come twice: first at Drover's `PreToolUse` hook, where the policy judges it, and then as a request for
-//! permission, after the user's own hooks have run.
+//! permission, after an administrator's hooks have run. The user's own are off in Claude Code, since Drover runs them.
 //!
 //! A command is *wrapped* so that Drover runs it in the sandbox; `command_wrapper` names the variable with the script
 //! for that. The session `is_restricted` if its mode, a rule, a hook or a list of tools may stop a call that the
@@ -13,8 +13,8 @@
 
 use std::path::Path;
 
-use drover_protocol::{Declaration, RequestedAction};
-use drover_session::{AgentEvent, AnnouncedCall};
+use drover_protocol::{Declaration, RequestedAction, ToolOutcome};
+use drover_session::{AgentEvent, AnnouncedCall, PendingRequest};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -43,6 +43,7 @@ const TOOLS_THAT_ASK_A_PERSON: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
 
 const PRE_TOOL_USE: &str = "PreToolUse";
 pub(super) const POST_TOOL_USE: &str = "PostToolUse";
+pub(super) const POST_TOOL_USE_FAILURE: &str = "PostToolUseFailure";
 
 #[derive(Deserialize)]
 #[serde(tag = "subtype", rename_all = "snake_case")]
@@ -74,6 +75,9 @@ struct HookEvent {
     /// The result, which only `PostToolUse` has.
     #[serde(default)]
     tool_response: Value,
+    /// Why the call has failed, which only `PostToolUseFailure` has.
+    #[serde(default)]
+    error: Value,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +107,7 @@ enum Handling {
     Report {
         call: AnnouncedCall,
         result: Value,
+        has_failed: bool,
     },
 }
 
@@ -114,16 +119,22 @@ impl Claude {
         match self.handle(request, tools, out) {
             Ok(Handling::Respond(response)) => out.send(Input::success(&key, response)),
             Ok(Handling::Ask { call, requested_action, pending }) => {
+                let mut request = json!(pending);
+                if matches!(pending, Pending::HookCallback { tool: Some(_), .. }) {
+                    request[PendingRequest::TAKES_CHANGES] = true.into();
+                }
                 out.event(AgentEvent::Asked {
                     call,
                     key,
-                    request: json!(pending),
+                    request,
                     requested_action: requested_action.map(|requested_action| *requested_action),
                 });
             }
-            Ok(Handling::Report { call, result }) => {
+            Ok(Handling::Report { call, result, has_failed }) => {
                 let output = results::output_text(&result);
-                out.report(DriverOutput::Ran { call, output, request: json!(PendingResult { key, result }) });
+                let outcome = if has_failed { ToolOutcome::Error } else { ToolOutcome::Ok };
+                let request = json!(PendingResult { key, result, has_failed });
+                out.report(DriverOutput::Ran { call, outcome, output, request });
             }
             Err(refusal) => refuse(Some(&key), &refusal, out),
         }
@@ -168,8 +179,11 @@ impl Claude {
             tool_use_id,
             mcp_server,
             tool_response,
+            error,
         } = read(event)?;
-        if hook_event_name == POST_TOOL_USE
+        let has_failed = hook_event_name == POST_TOOL_USE_FAILURE;
+        let has_run = has_failed || hook_event_name == POST_TOOL_USE;
+        if has_run
             && let Some(original) = self.command_wrapper.as_deref().and_then(|name| wrapper::unwrap(name, &tool_input))
         {
             tool_input = original;
@@ -178,11 +192,11 @@ impl Claude {
         // A command in a skill's text is no call of the model's, and no result will come for it.
         let id = if hook_event_name == "PreSkillShellCommand" { None } else { tool_use_id };
         let call = calls::as_native_call(id.as_deref().unwrap_or(NO_RESULT_ID), &tool, &tool_input);
-        if hook_event_name == POST_TOOL_USE {
+        if has_run {
             return Ok(if is_exempt {
                 Handling::Respond(Response::Hook { output: None })
             } else {
-                Handling::Report { call, result: tool_response }
+                Handling::Report { call, result: if has_failed { error } else { tool_response }, has_failed }
             });
         }
         if is_exempt || TOOLS_THAT_ASK_A_PERSON.contains(&tool.as_str()) {
@@ -193,25 +207,28 @@ impl Claude {
             // A skill's command comes with no request for permission, and so cannot be wrapped.
             *outside = self.is_outside_sandbox && hook_event_name != PRE_TOOL_USE;
         }
-        // A hook of the user's may answer the request for permission before Drover does, so the command is wrapped here
-        // too. `wrap_readably` keeps the command's text in it, for Claude Code's own rules to match.
-        let wrapped = match &self.command_wrapper {
-            Some(variable) if self.is_outside_sandbox && tool == wrapper::BASH => {
-                Some(wrapper::wrap_readably(variable, &tool_input)?)
-            }
-            _ => None,
-        };
+        let wrapped = self.wrapped_early(&tool, &tool_input)?;
+        // A notebook's cell is shown as an edit, from which the call cannot be made again.
+        let takes_changes = hook_event_name == PRE_TOOL_USE && tool != "NotebookEdit";
         let pending = Pending::HookCallback {
             wrapped,
             event: hook_event_name,
             call: id,
             fingerprint: fingerprint(&tool, &tool_input),
+            tool: takes_changes.then_some(tool),
         };
         Ok(Handling::Ask { call, requested_action: Some(requested_action.into()), pending })
     }
 
-    /// Handles `can_use_tool`. A call that the policy has allowed at its hook is judged again only if a hook of the
-    /// user's has changed it since.
+    /// The input with its command wrapped, if that must be done at the hook already: an administrator's hook may answer
+    /// the request for permission before Drover does. The command's text stays in it, for Claude Code's rules to match.
+    fn wrapped_early(&self, tool: &str, input: &Value) -> serde_json::Result<Option<Value>> {
+        let variable = self.command_wrapper.as_deref().filter(|_| self.is_outside_sandbox && tool == wrapper::BASH);
+        variable.map(|variable| wrapper::wrap_readably(variable, input)).transpose()
+    }
+
+    /// Handles `can_use_tool`. A call that the policy has allowed at its hook is judged again only if an
+    /// administrator's hook has changed it since.
     fn on_permission_request(&mut self, request: PermissionRequest) -> Result<Handling, Refusal> {
         let PermissionRequest { tool_name: NonEmpty(tool), input, tool_use_id, mcp_server } = request;
         let id = tool_use_id.as_deref().unwrap_or(NO_RESULT_ID);
@@ -252,11 +269,16 @@ impl Claude {
             Pending::HookCallback { event, .. } if !answer.is_allowed => {
                 Response::decision(&event, Decision::Deny, answer.output())
             }
-            Pending::HookCallback { event, call, fingerprint, wrapped } if event == PRE_TOOL_USE => {
+            Pending::HookCallback { event, call, tool, mut fingerprint, mut wrapped } if event == PRE_TOOL_USE => {
+                if let Some((tool, changed)) = tool.zip(answer.changed_input) {
+                    let input = calls::as_claudes_input(&tool, changed);
+                    fingerprint = self::fingerprint(&tool, &input);
+                    wrapped = self.wrapped_early(&tool, &input)?.or(Some(input));
+                }
                 if let Some(call) = call {
                     self.allowed_calls.insert(call, fingerprint);
                 }
-                // Claude Code then comes back with the input as the user's own hooks have left it.
+                // Claude Code then comes back with the input as all hooks have left it.
                 Response::decision_with_input(&event, Decision::Ask, "", wrapped)
             }
             Pending::HookCallback { event, .. } => Response::decision(&event, Decision::Allow, ""),
@@ -298,7 +320,7 @@ fn refuse_at_hook(event: &Value, refusal: &Refusal) -> Response {
     }
     let name = read(event).map_or_else(|_| PRE_TOOL_USE.to_owned(), |Named { hook_event_name }| hook_event_name);
     match name.as_str() {
-        POST_TOOL_USE => Response::Hook { output: None },
+        POST_TOOL_USE | POST_TOOL_USE_FAILURE => Response::Hook { output: None },
         name => Response::decision(name, Decision::Deny, &refusal.message()),
     }
 }

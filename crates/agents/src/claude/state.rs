@@ -52,6 +52,9 @@ pub(super) enum Pending {
         event: String,
         /// The call's id. A command in a skill's text has none.
         call: Option<String>,
+        /// The call's tool, if a hook of Drover's may change the call.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
         #[serde(rename = "hash")]
         fingerprint: String,
         /// The input with its command wrapped, to go on with if the call is allowed.
@@ -85,4 +88,7 @@ pub(super) struct PendingRequest {
 pub(super) struct PendingResult {
     pub key: String,
     pub result: Value,
+    /// Whether the hook is for `PostToolUseFailure`.
+    #[serde(default)]
+    pub has_failed: bool,
 }

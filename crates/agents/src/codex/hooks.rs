@@ -9,7 +9,7 @@
 //! afterwards. With `None`, the hook only tells the session of the command, which then chooses its sandbox. An
 //! [`Amendment`] is what Drover changes in a call's result. `exec::request` has Codex run a script outside its sandbox.
 
-use drover_protocol::RequestedAction;
+use drover_protocol::{RequestedAction, ToolOutcome};
 use drover_session::AgentEvent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -177,7 +177,9 @@ impl Codex {
         let request = json!(Pending::Hook { hook: pid, command: command.clone() });
         if event.hook_event_name == "PostToolUse" {
             let output = content_text(event.tool_response.get("content").unwrap_or(&event.tool_response));
-            out.report(DriverOutput::Ran { call, output, request });
+            let has_failed = self.failed_commands.contains(&event.tool_use_id);
+            let outcome = if has_failed { ToolOutcome::Error } else { ToolOutcome::Ok };
+            out.report(DriverOutput::Ran { call, outcome, output, request });
         } else if command.as_deref().is_some_and(|command| self.would_miss_apply_patch(command)) {
             // The command would run `apply_patch` in Drover's sandbox, which has no such program.
             self.reply_to_hook(pid, &Reply::block(PATCH_ADVICE), out);

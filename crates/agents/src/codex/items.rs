@@ -20,6 +20,8 @@ use crate::{
 };
 
 const COMPLETED: &str = "completed";
+const FAILED: &str = "failed";
+const MAX_FAILED_COMMANDS: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -38,6 +40,8 @@ pub(super) enum Item {
         id: String,
         status: Option<String>,
         command: Option<String>,
+        #[serde(default, deserialize_with = "default_if_unreadable")]
+        cwd: Option<String>,
         aggregated_output: Option<String>,
         exit_code: Option<i64>,
     },
@@ -65,6 +69,7 @@ pub(super) enum Item {
         tool: String,
         prompt: Option<String>,
     },
+    ContextCompaction,
     #[serde(other)]
     Other,
 }
@@ -123,10 +128,14 @@ impl Codex {
     pub(super) fn on_item_started(&mut self, item: Item, out: &mut Out) {
         // Commands and patches may still need approval. The other calls are running already.
         let running = match item {
-            Item::CommandExecution { id, command, .. } => {
+            Item::CommandExecution { id, command, cwd, .. } => {
                 // Codex puts the system's shell before the command that the model wrote. This takes it off again.
                 let command = self.unwrap_shell(&command.unwrap_or_default());
-                return out.report(DriverOutput::Call(shell_call(&id, &command)));
+                out.report(DriverOutput::Call(shell_call(&id, &command)));
+                if let Some(folder) = cwd {
+                    out.report(DriverOutput::CommandFolder { command, folder });
+                }
+                return;
             }
             Item::FileChange { patch, .. } => {
                 self.patches.insert(patch.id.clone(), patch.clone());
@@ -137,6 +146,7 @@ impl Codex {
             }
             Item::WebSearch { id, query } => agent_call(&id, "web_search", json!({"query": query})),
             Item::CollabAgentToolCall { id, tool, prompt, .. } => agent_call(&id, &tool, json!({"task": prompt})),
+            Item::ContextCompaction => return out.event(AgentEvent::Compacting),
             Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => return,
         };
         let started = AgentEvent::Started(running.id.clone());
@@ -156,27 +166,48 @@ impl Codex {
                 let mut output = aggregated_output.unwrap_or_default();
                 if let Some(code) = exit_code.filter(|code| *code != 0) {
                     output += &format!("\n[Exit code {code}.]");
+                    self.failed_commands.push(id.clone());
+                    self.failed_commands.drain(..self.failed_commands.len().saturating_sub(MAX_FAILED_COMMANDS));
                 }
                 out.event(call_ended(id, status.as_deref().unwrap_or(COMPLETED), output));
             }
             Item::FileChange { patch, status } => {
                 let id = patch.id.clone();
                 self.patches.remove(&id);
-                if status == COMPLETED && self.reports_results {
+                if (status == COMPLETED && self.reports_results) || (status == FAILED && self.reports_failures) {
                     // `Ran` hands the result to the hooks. The `request` comes back to the driver with their feedback.
                     let request = json!(Pending::Patch { patch: id.clone() });
-                    out.report(DriverOutput::Ran { call: Patch::from(patch).call, output: status.clone(), request });
+                    let outcome = if status == FAILED { ToolOutcome::Error } else { ToolOutcome::Ok };
+                    out.report(DriverOutput::Ran {
+                        call: Patch::from(patch).call,
+                        outcome,
+                        output: status.clone(),
+                        request,
+                    });
                 }
                 out.event(call_ended(id, &status, status.clone()));
             }
-            Item::McpToolCall { id, status, result, error, .. } => {
+            Item::McpToolCall { id, server, tool, arguments, status, result, error } => {
                 let failure = non_empty(error.map(|error| error.message));
                 let output = failure.or_else(|| result.map(|result| content_text(&result.content)));
-                out.event(call_ended(id, &status, output.unwrap_or_default()));
+                let output = output.unwrap_or_default();
+                // Codex runs its hook only for a call that succeeds.
+                if status == FAILED && self.reports_failures {
+                    let call = agent_call(&id, &format!("mcp__{server}__{tool}"), arguments);
+                    let request = json!(Pending::Patch { patch: id.clone() });
+                    out.report(DriverOutput::Ran {
+                        call,
+                        outcome: ToolOutcome::Error,
+                        output: output.clone(),
+                        request,
+                    });
+                }
+                out.event(call_ended(id, &status, output));
             }
             Item::WebSearch { id, .. } => out.event(call_ended(id, COMPLETED, COMPLETED.to_owned())),
             Item::CollabAgentToolCall { id, status, .. } => out.event(call_ended(id, &status, status.clone())),
-            Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::Other => {}
+            Item::ContextCompaction if is_main_thread => out.event(AgentEvent::Compacted),
+            Item::AgentMessage { .. } | Item::Reasoning { .. } | Item::ContextCompaction | Item::Other => {}
         }
     }
 }

@@ -25,6 +25,14 @@ pub(crate) struct Codex {
     pub(super) broker_prefix: Option<String>,
     /// Whether hooks run after the agent's calls, so that each result must be reported for them.
     pub(super) reports_results: bool,
+    /// Whether the calls that fail must be reported too.
+    pub(super) reports_failures: bool,
+    /// The latest commands that have failed. The hook's event for a result does not say so.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) failed_commands: Vec<String>,
+    /// The event and the command of each hook that Drover runs, kept until the thread starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) hook_commands: Vec<(String, String)>,
     /// The id of Codex's conversation.
     pub(super) thread: String,
     /// A hash of Drover's tools. A thread keeps its tools for life, so other tools need another thread.
@@ -70,7 +78,7 @@ pub(super) enum Pending {
         #[serde(skip_serializing_if = "Option::is_none")]
         command: Option<String>,
     },
-    /// The patch with this id has been applied. Nothing waits.
+    /// The patch with this id has been applied, or the call with this id has failed. Nothing waits.
     Patch {
         patch: String,
     },

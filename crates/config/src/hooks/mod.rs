@@ -4,64 +4,30 @@
 //! understood is kept with the reason, and fails when it is due.
 
 mod event;
+mod fields;
+mod handler;
+mod hook;
 mod matcher;
 mod program;
 
-use std::{slice, time::Duration};
+use std::slice;
 
-use drover_protocol::Variables;
+use drover_protocol::{InventoryItem, InventoryKind};
 use serde_json::Value;
 
-use self::matcher::Matcher;
-pub use self::{event::HookEvent, program::HookProgram};
+use self::fields::one_or_many;
+pub use self::{
+    event::HookEvent,
+    fields::{field, settings_env},
+    handler::{HookHandler, HttpHook, McpToolHook, PromptHook},
+    hook::{Hook, HookPlacement, HookSource, OnFailure},
+    program::HookProgram,
+};
 
-const MAX_SECONDS: f64 = 3600.0;
 const MAX_HOOKS: usize = 100;
 /// An event's name with no more wrong letters than this is a misspelt `PreToolUse`.
 const MAX_TYPOS: usize = 2;
-
-/// Where a hook runs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum HookPlacement {
-    /// In the session's environment and sandbox.
-    Session,
-    /// On the server's machine, with no sandbox.
-    Server,
-}
-
-/// The file, plugin, skill or role that declares a hook.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HookSource {
-    /// How messages name it.
-    pub name: String,
-    pub placement: HookPlacement,
-    /// The variables that name its folders, such as `CLAUDE_PLUGIN_ROOT`.
-    pub folders: Variables,
-}
-
-/// A hook's `onFailure`: whether a hook that fails blocks what it guards.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OnFailure {
-    Unset,
-    Block,
-    Continue,
-}
-
-#[derive(Clone, Debug)]
-pub struct Hook {
-    /// When it runs.
-    pub moment: HookEvent,
-    /// What to run, or why the hook cannot be run.
-    pub program: Result<HookProgram, String>,
-    /// Its `if`, a rule in Claude Code's syntax.
-    pub condition: Option<String>,
-    pub timeout: Duration,
-    pub on_failure: OnFailure,
-    pub source: HookSource,
-    /// The `env` of the settings that apply to it.
-    pub env: Variables,
-    matcher: Matcher,
-}
+const CORRECT_IT: &str = "correct it, or take it out";
 
 /// The hooks that some documents declare.
 #[derive(Clone, Debug, Default)]
@@ -69,12 +35,8 @@ pub struct Hooks {
     pub hooks: Vec<Hook>,
     /// What cannot be run, and why.
     pub warnings: Vec<String>,
-}
-
-impl HookSource {
-    pub fn new(name: impl Into<String>, placement: HookPlacement) -> Self {
-        Self { name: name.into(), placement, folders: Variables::new() }
-    }
+    /// The inventory's line for each hook that is not run. A guard among them is in `hooks` too, where it fails.
+    pub unused: Vec<InventoryItem>,
 }
 
 impl Hooks {
@@ -92,6 +54,7 @@ impl Hooks {
             for moment in guards.filter(|moment| excess.iter().any(|hook| hook.moment == *moment)) {
                 found.hooks.push(Hook::broken(moment, source, &why));
             }
+            found.unused.extend(excess.iter().map(|hook| hook.unused(&why).with_remedy("join some into one script")));
             found.warnings.push(format!("{}: {why}", source.name));
         }
         let env = settings_env(document);
@@ -104,23 +67,56 @@ impl Hooks {
 
     /// Stands for a file whose hooks are unknown. Any of them may be a guard, so every call asks.
     pub fn unreadable(source: &HookSource, why: &str) -> Self {
+        let reason = format!("they cannot be read, so every tool call asks: {why}");
+        let item = InventoryItem::unused(InventoryKind::Hook, "its hooks", &source.name, reason);
         Self {
             hooks: vec![Hook::broken(HookEvent::PreToolUse, source, why)],
             warnings: vec![format!("{}: its hooks cannot be run, so every tool call asks: {why}", source.name)],
+            unused: vec![item.with_remedy("correct the file")],
         }
     }
 
     /// Disables hooks that nobody has allowed to run. The tool calls that they guard then ask a person.
-    pub fn forbidden(self, why: &str) -> Self {
-        let warnings = self.hooks.first().map(|hook| format!("{}: its hooks are not run: {why}", hook.source.name));
-        let guards = self.hooks.into_iter().filter(|hook| hook.moment == HookEvent::PreToolUse);
-        let hooks = guards.map(|hook| Hook { program: Err(why.to_owned()), on_failure: OnFailure::Unset, ..hook });
-        Self { hooks: hooks.collect(), warnings: Vec::from_iter(warnings) }
+    pub fn forbidden(mut self, why: &str, remedy: &str) -> Self {
+        let whole = format!("{why}; {remedy}");
+        let warnings = self.hooks.first().map(|hook| format!("{}: its hooks are not run: {whole}", hook.source.name));
+        self.warnings = Vec::from_iter(warnings);
+        let runnable = self.hooks.iter().filter(|hook| hook.program.is_ok());
+        self.unused.extend(runnable.map(|hook| hook.unused(why).with_remedy(remedy)));
+        self.hooks.retain(|hook| hook.moment == HookEvent::PreToolUse && !hook.is_async);
+        for hook in &mut self.hooks {
+            hook.program = Err(whole.clone());
+            hook.on_failure = OnFailure::Unset;
+        }
+        self
+    }
+
+    /// Leaves all the hooks out with no warning, since that is what the person wants.
+    pub fn turned_off(self, why: &str) -> Self {
+        let runnable = self.hooks.iter().filter(|hook| hook.program.is_ok()).map(|hook| hook.unused(why));
+        let others = self.unused.into_iter().map(|item| InventoryItem::unused(item.kind, item.name, item.source, why));
+        Self { unused: runnable.chain(others).collect(), ..Self::default() }
+    }
+
+    /// Leaves out each hook that is a copy of an earlier one.
+    pub fn drop_copies(&mut self) {
+        for hook in std::mem::take(&mut self.hooks) {
+            let Some(first) = self.hooks.iter_mut().find(|first| first.is_copy_of(&hook)) else {
+                self.hooks.push(hook);
+                continue;
+            };
+            first.is_once &= hook.is_once;
+            if hook.on_failure == OnFailure::Block || first.on_failure == OnFailure::Continue {
+                first.on_failure = hook.on_failure;
+            }
+            self.unused.push(hook.unused(&format!("the same hook runs from {}", first.source.name)));
+        }
     }
 
     pub fn add(&mut self, other: Self) {
         self.hooks.extend(other.hooks);
         self.warnings.extend(other.warnings);
+        self.unused.extend(other.unused);
     }
 
     pub fn has(&self, moment: HookEvent) -> bool {
@@ -138,7 +134,7 @@ impl Hooks {
             let name = event.trim().replace(['_', '-', ' '], "").to_lowercase();
             let known = HookEvent::named(event);
             match known {
-                Some(moment) if moment.why_not_run().is_none() => self.read_groups(moment, groups, source),
+                Some(moment) if source.why_not_run(moment).is_none() => self.read_groups(moment, groups, source),
                 _ if strsim::damerau_levenshtein(&name, "pretooluse") <= MAX_TYPOS => {
                     self.add(Self::unreadable(source, &format!("there is no event {event}; use PreToolUse")));
                 }
@@ -146,8 +142,8 @@ impl Hooks {
                     self.add(Self::unreadable(source, &format!("they are under {event:?}; put them under \"hooks\"")));
                 }
                 _ if one_or_many(groups).iter().any(is_declaration) => {
-                    let why = known.and_then(HookEvent::why_not_run).unwrap_or("there is no such event");
-                    self.warnings.push(format!("{}: a hook for {event} is not run: {why}", source.name));
+                    let why = known.and_then(|moment| source.why_not_run(moment)).unwrap_or("there is no such event");
+                    self.leave_out_event(event, groups, source, why);
                 }
                 // Another setting.
                 _ => {}
@@ -155,126 +151,41 @@ impl Hooks {
         }
     }
 
+    /// `why` may end in advice, after a semicolon.
+    fn leave_out_event(&mut self, event: &str, groups: &Value, source: &HookSource, why: &str) {
+        self.warnings.push(format!("{}: a hook for {event} is not run: {why}", source.name));
+        let (reason, remedy) = why.split_once("; ").unwrap_or((why, "take it out, unless another agent needs it"));
+        for (group, declared) in declarations(groups) {
+            let label = hook::label(event, group, declared, source);
+            self.unused
+                .push(InventoryItem::unused(InventoryKind::Hook, label, &source.name, reason).with_remedy(remedy));
+        }
+    }
+
     fn read_groups(&mut self, moment: HookEvent, groups: &Value, source: &HookSource) {
-        for group in one_or_many(groups) {
-            for declared in field(group, "hooks").map_or(slice::from_ref(group), one_or_many) {
-                let hook = Hook::read(moment, group, declared, source);
-                let Err(why) = &hook.program else {
-                    self.hooks.push(hook);
-                    continue;
-                };
-                let consequence = match (moment, hook.on_failure) {
-                    (HookEvent::PreToolUse, OnFailure::Block) => Some(", so the calls that it guards are denied"),
-                    (HookEvent::PreToolUse, _) => Some(", so the calls that it guards ask"),
-                    (_, OnFailure::Continue) => None,
-                    (HookEvent::PostToolUse, _) => Some(", so the output that it would see is withheld"),
-                    _ if moment.guards_prompts() => Some(", so the prompts that it guards are blocked"),
-                    _ => None,
-                };
-                let said = consequence.unwrap_or_default();
-                self.warnings.push(format!("{}: a hook for {moment:?} is not run{said}: {why}", source.name));
-                if consequence.is_some() {
-                    self.hooks.push(hook);
-                }
+        for (group, declared) in declarations(groups) {
+            let hook = Hook::read(moment, group, declared, source);
+            let Err(why) = &hook.program else {
+                self.hooks.push(hook);
+                continue;
+            };
+            let consequence = hook.consequence_of_failure();
+            let said = consequence.map(|consequence| format!(", so {consequence}")).unwrap_or_default();
+            self.warnings.push(format!("{}: a hook for {moment} is not run{said}: {why}", source.name));
+            self.unused.push(hook.unused(&format!("{why}{said}")).with_remedy(CORRECT_IT));
+            if consequence.is_some() {
+                self.hooks.push(hook);
             }
         }
     }
 }
 
-impl Hook {
-    /// Whether its matcher takes a tool, which has Claude Code's `name` and some others.
-    pub fn matches(&self, name: &str, aliases: &[String]) -> bool {
-        self.matcher.matches(name, aliases)
-    }
-
-    /// A hook that fails for every call.
-    fn broken(moment: HookEvent, source: &HookSource, why: &str) -> Self {
-        Self {
-            moment,
-            program: Err(why.to_owned()),
-            condition: None,
-            timeout: Duration::ZERO,
-            on_failure: OnFailure::Unset,
-            source: source.clone(),
-            env: Variables::new(),
-            matcher: Matcher::All,
-        }
-    }
-
-    fn read(moment: HookEvent, group: &Value, declared: &Value, source: &HookSource) -> Self {
-        let mut program = HookProgram::read(declared);
-        let matcher = text_field(group, "matcher").and_then(Matcher::new).unwrap_or_else(|why| {
-            if moment.matched_field().is_some() {
-                program = Err(why);
-            }
-            Matcher::All
-        });
-        let condition = text_field(declared, "if").unwrap_or_else(|why| {
-            program = Err(why);
-            None
-        });
-        let on_failure = read_on_failure(moment, declared).unwrap_or_else(|why| {
-            program = Err(why);
-            OnFailure::Unset
-        });
-        let seconds = field(declared, "timeout").and_then(Value::as_f64).filter(|seconds| *seconds > 0.0);
-        Self {
-            moment,
-            program,
-            condition: condition.map(str::to_owned),
-            timeout: Duration::from_secs_f64(
-                seconds.unwrap_or(moment.default_timeout().as_secs_f64()).min(MAX_SECONDS),
-            ),
-            on_failure,
-            source: source.clone(),
-            env: Variables::new(),
-            matcher,
-        }
-    }
-}
-
-fn read_on_failure(moment: HookEvent, declared: &Value) -> Result<OnFailure, String> {
-    // In Claude Code these cannot replace an output, so none of them is there to redact.
-    let only_observes = matches!(text_field(declared, "type"), Ok(Some("prompt" | "agent")))
-        || ["async", "asyncRewake"].iter().any(|key| field(declared, key) == Some(&Value::Bool(true)));
-    match text_field(declared, "onFailure")?.map(str::to_lowercase).as_deref() {
-        None if (moment == HookEvent::PostToolUse || moment.guards_prompts()) && only_observes => {
-            Ok(OnFailure::Continue)
-        }
-        None => Ok(OnFailure::Unset),
-        Some("block") => Ok(OnFailure::Block),
-        Some("continue") => Ok(OnFailure::Continue),
-        Some(other) => Err(format!("its `onFailure` is {other:?}; use \"block\" or \"continue\"")),
-    }
-}
-
-/// The `env` of a settings file.
-pub fn settings_env(document: &Value) -> Variables {
-    let entries = field(document, "env").and_then(Value::as_object).into_iter().flatten();
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    entries.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), text(value))).collect()
-}
-
-/// A field, whatever the case of its key.
-pub fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    object.as_object()?.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value)
-}
-
-/// A field that must be a string, trimmed. An empty one counts as missing.
-fn text_field<'a>(object: &'a Value, name: &str) -> Result<Option<&'a str>, String> {
-    match field(object, name) {
-        None | Some(Value::Null) => Ok(None),
-        Some(Value::String(text)) => Ok(Some(text.trim()).filter(|text| !text.is_empty())),
-        Some(_) => Err(format!("its `{name}` must be a string")),
-    }
-}
-
-fn one_or_many(value: &Value) -> &[Value] {
-    match value {
-        Value::Null => &[],
-        Value::Array(items) => items,
-        one => slice::from_ref(one),
-    }
+/// The hooks of one event, each after the group that holds its matcher. A group may be a hook itself.
+fn declarations(groups: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+    one_or_many(groups).iter().flat_map(|group| {
+        let declared = field(group, "hooks").map_or(slice::from_ref(group), one_or_many);
+        declared.iter().map(move |declared| (group, declared))
+    })
 }
 
 fn is_declaration(group: &Value) -> bool {
@@ -283,6 +194,8 @@ fn is_declaration(group: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
 
     use super::*;
@@ -301,8 +214,9 @@ mod tests {
     fn a_guard_that_cannot_be_understood_is_kept_with_the_reason() {
         let guard = |hook: Value| json!({"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [hook]}]}});
         for (document, reason) in [
-            (guard(json!({"type": "prompt", "prompt": "Is it safe?"})), "type \"prompt\""),
-            (guard(json!({"type": "http", "url": "u", "command": "true"})), "type \"http\""),
+            (guard(json!({"type": "python", "command": "true"})), "type \"python\""),
+            (guard(json!({"type": "prompt"})), "no `prompt`"),
+            (guard(json!({"type": "http", "url": "u", "command": "true"})), "`url`"),
             (guard(json!({"type": "command"})), "no command"),
             (guard(json!("true")), "no command"),
             (guard(json!({"command": "true", "if": ["Bash"]})), "`if` must be a string"),
@@ -315,11 +229,12 @@ mod tests {
             (json!({"hooks": "PreToolUse: ["}), "mapping"),
             (json!([{"command": "true"}]), "mapping"),
         ] {
-            let Hooks { hooks, warnings } = read(document.clone());
+            let Hooks { hooks, warnings, unused } = read(document.clone());
             let [hook] = &hooks[..] else { panic!("{document} gives {hooks:?}") };
             assert!(hook.moment == HookEvent::PreToolUse && hook.matches("Bash", &[]), "{document}");
             assert!(hook.program.as_ref().is_err_and(|why| why.contains(reason)), "{document} gives {hook:?}");
             assert!(warnings[0].contains(reason), "{warnings:?}");
+            assert!(unused[0].reason.as_ref().is_some_and(|why| why.contains(reason)), "{unused:?}");
         }
     }
 
@@ -334,6 +249,22 @@ mod tests {
         ] {
             assert!(read(document.clone()).hooks.is_empty(), "{document}");
         }
+    }
+
+    #[test]
+    fn a_copy_runs_once_and_is_as_strict_as_the_stricter() {
+        let hook = |matcher, fail| json!({"matcher": matcher, "hooks": [{"command": "vet", "onFailure": fail}]});
+        let mut found = read(json!({"PreToolUse": [hook("Bash", "continue"), hook("Bash", "block"), hook("", "")]}));
+        found.drop_copies();
+        let kept: Vec<_> = found.hooks.iter().map(|hook| (hook.label.as_str(), hook.on_failure)).collect();
+        assert_eq!(kept, [("PreToolUse (Bash): vet", OnFailure::Block), ("PreToolUse: vet", OnFailure::Unset)]);
+        assert_eq!(found.unused.len(), 1);
+    }
+
+    #[test]
+    fn a_model_has_less_time_than_a_command() {
+        let hooks = read(json!({"Stop": [{"type": "prompt", "prompt": "?"}, {"type": "agent", "prompt": "?"}]})).hooks;
+        assert_eq!([hooks[0].timeout.as_secs(), hooks[1].timeout.as_secs()], [30, 60]);
     }
 
     #[test]

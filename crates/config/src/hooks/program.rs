@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use drover_protocol::Variables;
 use serde_json::Value;
 
-use super::{field, text_field};
+use super::fields::{field, text_field};
 
 /// Programs that run their stdin when they are given no script.
 const INTERPRETERS: [&str; 13] =
@@ -19,10 +20,8 @@ pub enum HookProgram {
 }
 
 impl HookProgram {
-    pub(super) fn read(declared: &Value) -> Result<Self, String> {
-        if let Some(kind) = text_field(declared, "type")?.filter(|kind| !kind.eq_ignore_ascii_case("command")) {
-            return Err(format!("it has the type {kind:?}, and Drover runs only the type \"command\""));
-        }
+    /// `folders` are the placeholders that the hook's source fills in.
+    pub(super) fn read(declared: &Value, folders: &Variables) -> Result<Self, String> {
         let command = text_field(declared, "command")?.ok_or("it has no command")?.to_owned();
         let (program, words) = match field(declared, "args") {
             None | Some(Value::Null) => {
@@ -43,8 +42,14 @@ impl HookProgram {
         if words.iter().any(|word| word.contains('\0')) {
             return Err("its command holds a NUL character".to_owned());
         }
-        if words.iter().any(|word| word.contains("${user_config.")) {
-            return Err("it uses a plugin's `user_config`, which Drover does not have".to_owned());
+        for option in words.iter().flat_map(|word| word.split("${user_config.").skip(1)) {
+            let option = option.split('}').next().unwrap_or_default();
+            if matches!(program, Self::Shell(_)) {
+                return Err(format!("a shell would run the value of the plugin's option {option}; put that in `args`"));
+            }
+            if !folders.contains_key(&format!("user_config.{option}")) {
+                return Err(format!("the plugin's option {option} has no value"));
+            }
         }
         // A redirection, such as a here-document, gives it other input.
         let redirects = matches!(&program, Self::Shell(script) if script.contains('<'));
@@ -87,9 +92,13 @@ mod tests {
 
     use super::*;
 
+    fn read(declared: &Value) -> Result<HookProgram, String> {
+        HookProgram::read(declared, &Variables::new())
+    }
+
     #[test]
     fn a_command_is_shown_whole() {
-        let program = HookProgram::read(&json!({"command": "python3", "args": ["my guard.py", "--strict", ""]}));
+        let program = read(&json!({"command": "python3", "args": ["my guard.py", "--strict", ""]}));
         assert_eq!(program.unwrap().to_string(), "python3 'my guard.py' --strict ''");
     }
 
@@ -102,10 +111,10 @@ mod tests {
             json!({"command": "ruby", "args": ["-", "x"]}),
             json!({"command": "bash", "arguments": ["guard.sh"]}),
         ] {
-            assert!(HookProgram::read(&declared).is_err_and(|why| why.contains("names no script")), "{declared}");
+            assert!(read(&declared).is_err_and(|why| why.contains("names no script")), "{declared}");
         }
-        assert!(HookProgram::read(&json!({"command": "bash", "args": "guard.sh"})).is_err());
-        assert!(HookProgram::read(&json!({"command": "python3 - <<E\nprint()\nE"})).is_ok());
-        assert!(HookProgram::read(&json!({"command": "bash", "args": ["-c", "exit 2"]})).is_ok());
+        assert!(read(&json!({"command": "bash", "args": "guard.sh"})).is_err());
+        assert!(read(&json!({"command": "python3 - <<E\nprint()\nE"})).is_ok());
+        assert!(read(&json!({"command": "bash", "args": ["-c", "exit 2"]})).is_ok());
     }
 }

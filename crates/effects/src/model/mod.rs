@@ -1,6 +1,7 @@
 //! The calls that Drover makes to a model for a session: for a reply, a summary, a title or a commit message.
 
 mod commit_message;
+mod hook;
 pub(crate) mod prompt;
 mod reply;
 pub(crate) mod summary;

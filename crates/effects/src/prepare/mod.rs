@@ -11,10 +11,7 @@
 
 mod extensions;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use drover_accounts::Meter;
 use drover_config::HookEvent;
@@ -22,10 +19,10 @@ use drover_extensions::{BUILT_IN_SOURCE, ExtensionSet};
 use drover_models::{EditFormat, Router};
 use drover_requests::{Error, Result, require_settings};
 use drover_session::{Context, Preparation};
-use drover_tools::{ServerMachine, Tools, TurnFacts};
+use drover_tools::{PromptInstructions, Tools, TurnFacts};
 use serde::Deserialize;
 
-use crate::tool_factory::ToolFactory;
+use crate::{session_hooks, tool_factory::ToolFactory};
 
 /// The sections of the settings that limit what a turn may do.
 const LIMITING_SETTINGS: [&str; 6] = ["sandbox", "budgets", "turn_limits", "agent", "children", "deadlines"];
@@ -38,8 +35,6 @@ pub(crate) struct TurnPreparer {
     pub factory: ToolFactory,
     pub router: Arc<Router>,
     pub meter: Arc<Meter>,
-    /// Drover's home, with symbolic links resolved.
-    pub home: PathBuf,
     /// What the prompt has said about the workspace until now.
     pub earlier_facts: String,
 }
@@ -133,10 +128,13 @@ impl TurnPreparer {
         let declarations = [self.factory.session_settings.tools.clone(), mcp_tools.declarations.clone()].concat();
         let tools =
             builtin.into_iter().chain(declarations.iter().map(|tool| tool.name.as_str())).map(str::to_owned).collect();
-        let checks_stop = extension_set.may_have_hook(HookEvent::Stop).await;
+        let is_child = !self.factory.session_settings.lineage.ancestors.is_empty();
+        let checks_stop =
+            extension_set.may_have_hook(if is_child { HookEvent::SubagentStop } else { HookEvent::Stop }).await;
+        let hook_events = session_hooks::events_with_hooks(&extension_set).await;
         // What the session has spent so far. The turn's limits are measured from there.
         let counters = self.meter.counters(&self.factory.session).await?;
-        Ok(Preparation { model: chosen, tools, declarations, checks_stop, context, warnings, counters })
+        Ok(Preparation { model: chosen, tools, declarations, checks_stop, hook_events, context, warnings, counters })
     }
 
     /// A warning if a budget is set that cannot count this turn's calls.
@@ -172,22 +170,21 @@ impl TurnPreparer {
                 Err(error) => error.to_string(),
             }),
         };
-        let user_home = self.factory.workspaces.keyring.variables.get("HOME").map(Path::new);
-        let server = ServerMachine { executor: &self.factory.snapshot.local, home: &self.home, user_home };
+        let found_instructions = self.factory.instructions(&workspace, &info).await?;
         let today = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now()).date().to_string();
         let extension_set = self.factory.extension_set(Some(&info)).await;
         // A warning if the repository's settings give hooks variables that nobody has trusted.
-        let untrusted_env = extension_set.untrusted_env(&info).await;
+        let untrusted_env = extension_set.untrusted_env(&info);
         let closed_paths = if info.layout.closes_folders && info.access.uses_sandbox() {
             info.access.closed_paths()
         } else {
             Vec::new()
         };
         let tools = self.factory.tools(workspace, info.access, &extension_set).await?;
-        // With `None`, `prompt_context` leaves git's status out of the facts.
+        // With `None`, `prompt_facts` leaves git's status out of the facts.
         let earlier_facts = wants_git_status.then_some(self.earlier_facts.as_str());
-        let drover_tools::PromptContext { mut facts, instructions, mut warnings } =
-            tools.prompt_context(server, &today, earlier_facts).await.map_err(Error::Internal)?;
+        let mut facts = tools.prompt_facts(&today, earlier_facts).await.map_err(Error::Internal)?;
+        let PromptInstructions { text: instructions, mut warnings } = tools.prompt_instructions(&found_instructions);
         facts.extend(
             session_settings
                 .environments

@@ -29,6 +29,8 @@ pub(crate) struct ToolRunner {
     pub max_mode: Option<Mode>,
     /// The external agent's process.
     pub process: Option<AgentAttached>,
+    /// The files of instructions that earlier calls have brought in.
+    pub instructions: Arc<drover_session::LoadedInstructions>,
     /// Whether that agent can be told to run the call under review with other arguments.
     pub agent_takes_changes: bool,
     /// False while a call is judged a second time, so that no hook runs twice.

@@ -82,7 +82,12 @@ impl ToolRunner {
             output.text += &notes.for_model();
             warnings.extend(notes.into_warnings());
         }
-        let result = to_result(output);
+        let mut result = to_result(output);
+        if matches!(call.call_origin, None | Some(CallOrigin::Expansion)) {
+            let at_work = drover_tools::CallAtWork { name: parsed.name(), input: &parsed.input(), folder: None };
+            result.instructions =
+                self.factory.instructions_for_call(&running.environment, at_work, &self.instructions).await;
+        }
         let act = match job_change {
             Some(JobChange::Started { command, service }) => SessionAction::Detach { command, service, result },
             Some(JobChange::Ended(job)) => SessionAction::JobEnded { job, result },

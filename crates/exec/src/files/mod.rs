@@ -8,6 +8,7 @@ mod facts;
 mod gather;
 pub(crate) mod globs;
 mod hard_links;
+mod lookup;
 mod notify;
 mod pin;
 mod search;
@@ -26,6 +27,7 @@ pub use encoding::guess_encoding;
 pub(crate) use facts::{checkout_root, facts, first_line, git_folder, shell};
 pub use gather::gather;
 pub(crate) use hard_links::hard_links;
+pub(crate) use lookup::look_up;
 pub(crate) use notify::{Notifier, Watch};
 pub(crate) use pin::{NoFollowPath, open_no_follow};
 use rustix::fs::OFlags;
@@ -69,7 +71,7 @@ pub(crate) fn resolve_from(folder: &Path, path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Where an absolute path leads, and the links on the way. In a loop of links, it is as far as it got.
-pub(crate) fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     let mut resolved = PathBuf::new();
     let mut links = Vec::new();
     let _ = resolve(path, &mut resolved, &mut links);

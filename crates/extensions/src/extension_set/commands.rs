@@ -5,7 +5,6 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use drover_config::{HookEvent, HookPlacement, HookSource, Hooks};
 use drover_exec::{FileFilter, Gather, Gathered};
 use drover_mcp::{Connection, Prompt};
 use drover_protocol::{Invocation, Invoker, MessageExpansion, Skill, SlashCommand, TypedCommand};
@@ -16,10 +15,7 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 use super::{ExtensionSet, PROJECT, skill_settings::Visibility};
-use crate::{
-    markdown::{command_name, front_matter_hooks},
-    plugins::PluginContents,
-};
+use crate::{markdown::command_name, plugins::PluginContents};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_DESCRIPTION_CHARS: usize = 200;
@@ -42,9 +38,6 @@ impl CommandFile {
         let path = file.resolved_path.display();
         let document = match &file.fault {
             Some(why) => Err(format!("{path}: {why}")),
-            None if has_pre_tool_hook(&file.bytes) => {
-                Err(format!("{path}: a command cannot have a PreToolUse hook; make it a skill, whose hooks run"))
-            }
             None => Document::parse(&file.bytes).map_err(|fault| fault.at(&path)),
         };
         let (description, template) = match document {
@@ -282,15 +275,6 @@ fn qualify_if_taken<'a>(skill: &mut Skill, mut commands: impl Iterator<Item = &'
 
 fn shorten(description: &str) -> String {
     description.chars().take(MAX_DESCRIPTION_CHARS).collect()
-}
-
-/// Whether a command's file declares a `PreToolUse` hook. A command is only text, so that hook would never run.
-fn has_pre_tool_hook(bytes: &[u8]) -> bool {
-    let hooks = Document::parse(bytes).ok().and_then(|document| front_matter_hooks(&document));
-    hooks.is_some_and(|hooks| {
-        // The hooks are only parsed, so it does not matter where they come from or would run.
-        Hooks::read(&hooks, &HookSource::new("", HookPlacement::Session)).has(HookEvent::PreToolUse)
-    })
 }
 
 /// Asks an MCP server for a prompt's text. The words go to the prompt's arguments in order, and the last takes all that

@@ -1,28 +1,30 @@
-//! Trust for a project's hooks. A person must trust the `env` that its settings give to hooks, and the hooks of its
-//! skills.
+//! Trust for a project's hooks. A person must trust the `env` that its settings give to hooks and commands, and the
+//! hooks of its skills.
 //!
 //! Each is trusted apart from the hash of the project's other files, so that a change to one takes nothing else's trust
 //! away.
 //!
 //! A `Trust` is the stored record of what a person has approved of a project. A skill's `entry` is the path of its
-//! `SKILL.md`. `gather` has an executor read files; a file's `fault` says why it could not be read.
+//! `SKILL.md`.
 //!
 //! In a `Project`, `settings` is the text that a person reads, and `trust` is the record that their approval would
 //! store. `workspace.trust` is the one that is stored now.
 
 use std::path::Path;
 
-use drover_config::{read_document, settings_env};
-use drover_environments::WorkspaceInfo;
-use drover_exec::{FileFilter, Gather, digest};
+use drover_config::settings_env;
+use drover_environments::{ClaudeSettings, WorkspaceInfo};
+use drover_exec::digest;
 use drover_protocol::{Project, Trust, Variables};
+use drover_skills::Document;
 use serde_json::json;
 
 use super::{ExtensionSet, PROJECT};
+use crate::markdown::{command_name, front_matter_hooks};
 
 /// The files that can set `env`. The later one wins.
 const SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
-const MAX_FILE_BYTES: usize = 256 << 10;
+pub(super) const TRUST_IT: &str = "read it with `drover policy trust`";
 
 impl ExtensionSet {
     /// Adds the hooks' `env` and the skills' hooks to the text that a person is shown, and to the entry that would
@@ -31,9 +33,9 @@ impl ExtensionSet {
         let mut trust =
             project.trust.clone().unwrap_or_else(|| Trust { project: project.id.clone(), ..Trust::default() });
         let mut text = String::new();
-        let env = self.env_in(workspace, &workspace.layout.origin).await?;
+        let env = Self::env_in(workspace, &workspace.layout.origin)?;
         if !env.is_empty() {
-            text += &format!("==> env of .claude's settings, for hooks <==\n{:#}\n\n", json!(env));
+            text += &format!("==> env of .claude's settings, for hooks and commands <==\n{:#}\n\n", json!(env));
             trust.env_hash = Some(hash(&env));
         }
         let library = self.library().await;
@@ -43,9 +45,17 @@ impl ExtensionSet {
                 trust.skill_hooks.insert(skill.name.clone(), hooks.clone());
             }
         }
+        // The project's hash covers its commands. Their hooks are stored too, so that they outlast a change to it.
+        let executor = self.snapshot.executor(&workspace.environment).map_err(|error| error.to_string())?;
+        let files = drover_environments::Project::read(executor, &workspace.layout, project.id.clone()).await;
+        for file in files.map_err(|error| error.to_string())?.iter().flat_map(|files| &files.commands) {
+            if let Some(hooks) = Document::parse(&file.bytes).ok().and_then(|document| front_matter_hooks(&document)) {
+                trust.skill_hooks.insert(format!("/{}", command_name(file)), hooks);
+            }
+        }
         if project.trust.is_some() || !text.is_empty() {
             project.trusted = workspace.trust.as_ref().is_some_and(|known| {
-                known.hash == trust.hash && known.env_hash == trust.env_hash && known.skill_hooks == trust.skill_hooks
+                known.hash == trust.hash && known.env_hash == trust.env_hash && of_skills(known) == of_skills(&trust)
             });
             project.settings.get_or_insert_default().push_str(&text);
             project.trust = Some(trust);
@@ -53,53 +63,50 @@ impl ExtensionSet {
         Ok(())
     }
 
-    /// A warning, if there are hooks and the project has an `env` for them that nobody has trusted.
-    pub async fn untrusted_env(&self, workspace: &WorkspaceInfo) -> Option<String> {
-        if self.hooks.is_empty() || workspace.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
+    /// A warning, if the project has an `env` that nobody has trusted.
+    pub fn untrusted_env(&self, workspace: &WorkspaceInfo) -> Option<String> {
+        if workspace.trust.as_ref().is_some_and(|trust| trust.env_hash.is_some()) {
             return None;
         }
-        let env = self.env_in(workspace, &workspace.layout.origin).await.ok()?;
-        let warning = "hooks do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
+        let env = Self::env_in(workspace, &workspace.layout.origin).ok()?;
+        let warning = "hooks and commands do not get the `env` of .claude's settings; read and trust it with `drover policy trust`";
         (!env.is_empty()).then(|| warning.to_owned())
     }
 
     /// The project's `env` as it was trusted. Only its hash is stored, as it may hold keys, so a change is an error.
-    pub(crate) async fn trusted_env(&self, workspace: &WorkspaceInfo) -> Result<Variables, String> {
+    pub(super) fn trusted_env(workspace: &WorkspaceInfo) -> Result<Variables, &'static str> {
         let Some(trusted) = workspace.trust.as_ref().and_then(|trust| trust.env_hash.as_ref()) else {
             return Ok(Variables::new());
         };
         // A worktree that git links lacks the settings that git ignores.
-        for folder in [&workspace.layout.origin].into_iter().chain(&self.main_checkout) {
-            if let Ok(env) = self.env_in(workspace, folder).await
-                && hash(&env) == *trusted
-            {
-                return Ok(env);
-            }
-        }
-        Err("the `env` of .claude's settings is not as it was trusted; read it with `drover policy trust`".to_owned())
+        let folders = [&workspace.layout.origin, &workspace.layout.project];
+        let mut found = folders.into_iter().filter_map(|folder| Self::env_in(workspace, folder).ok());
+        found.find(|env| hash(env) == *trusted).ok_or("the `env` of .claude's settings is not as it was trusted")
     }
 
-    /// Reads the `env` of Claude Code's settings in `folder`.
-    async fn env_in(&self, workspace: &WorkspaceInfo, folder: &Path) -> Result<Variables, String> {
-        let mut env = Variables::new();
-        // In the home folder, these files are the user's own settings, and no project's.
-        if folder == workspace.layout.user_home {
-            return Ok(env);
-        }
-        let gather = Gather {
-            start_paths: SETTINGS.map(|path| folder.join(path)).into(),
-            wanted: FileFilter::All,
-            max_file_bytes: MAX_FILE_BYTES,
-            front_matter: false,
+    /// Claude Code's settings in one of the repository's folders. In the user's home there are none.
+    pub(super) fn project_settings<'a>(workspace: &'a WorkspaceInfo, folder: &Path) -> Vec<&'a ClaudeSettings> {
+        let is_project = folder != workspace.layout.user_home;
+        let find = |name: &&str| {
+            let mut files = workspace.claude_settings.iter().filter(|settings| settings.file.is_repositorys());
+            files.find(|settings| is_project && settings.file.path == folder.join(name))
         };
-        let executor = self.snapshot.executor(&workspace.environment).map_err(|error| error.to_string())?;
-        for file in executor.gather(gather).await.map_err(|error| error.to_string())?.files {
-            // `false` says that the file is JSON, and not TOML.
-            let document = file.fault.map_or_else(|| read_document(&file.bytes, false), Err);
-            env.extend(settings_env(&document.map_err(|why| format!("{}: {why}", file.resolved_path.display()))?));
+        SETTINGS.iter().filter_map(find).collect()
+    }
+
+    fn env_in(workspace: &WorkspaceInfo, folder: &Path) -> Result<Variables, String> {
+        let mut env = Variables::new();
+        for settings in Self::project_settings(workspace, folder) {
+            let document = settings.document.as_ref();
+            env.extend(settings_env(document.map_err(|why| format!("{}: {why}", settings.resolved_path.display()))?));
         }
         Ok(env)
     }
+}
+
+/// The trusted hooks of skills. Those of commands are stored beside them, under `/NAME`.
+fn of_skills(trust: &Trust) -> Vec<(&String, &serde_json::Value)> {
+    trust.skill_hooks.iter().filter(|(name, _)| !name.starts_with('/')).collect()
 }
 
 fn hash(env: &Variables) -> String {

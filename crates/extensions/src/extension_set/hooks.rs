@@ -1,90 +1,165 @@
-//! Which hooks a session has: the user's, the plugins', the project's, and those of its roles and of the skills in use.
+//! Which hooks a session has: the user's, the plugins', the project's, and those of the roles, skills and commands in
+//! use.
 //!
 //! A hook's `HookEvent` is when it runs, such as `PreToolUse`. Its `HookPlacement` is where: `Session` means in the
 //! session's workspace and sandbox, and `Server` means on the server's machine with no sandbox.
-//!
-//! A *guard* here is a hook that can block a call. A skill's `entry` is the path of its `SKILL.md` (`ENTRY`), and
-//! `Authority::Host` means that it is from the user's, a plugin's or the project's folders. The `library` is the skills
-//! that have been found, with their hooks.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::ErrorKind,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use drover_config::{HookEvent, HookPlacement, HookSource, Hooks, read_document};
+use drover_config::{Hook, HookEvent, HookPlacement, HookSource, Hooks, field, read_document};
 use drover_environments::WorkspaceInfo;
-use drover_protocol::{Authority, Lineage, RoleHooks, Skill, Variables};
-use drover_skills::{Document, ENTRY};
+use drover_protocol::Variables;
 use drover_tools::{SessionHooks, sanitize_mcp_name};
 
-use super::{ExtensionSet, PROJECT};
-use crate::markdown::front_matter_hooks;
-
-/// The roles and skills that a session uses, with those that its ancestors had when they started it.
-#[derive(Default)]
-pub struct RolesAndSkillsInUse {
-    pub skills: BTreeSet<String>,
-    roles: Vec<RoleHooks>,
-    /// If the session is a child, the name of its own role.
-    own_role: Option<String>,
-}
-
-impl RolesAndSkillsInUse {
-    /// `skills` are those that the session itself has brought in.
-    pub fn new<'a>(lineage: &'a Lineage, skills: impl Iterator<Item = &'a String>) -> Self {
-        let own_role = lineage.role_name.clone().unwrap_or_else(|| "general-purpose".to_owned());
-        Self {
-            skills: skills.chain(&lineage.skills).cloned().collect(),
-            roles: lineage.role_hooks.clone(),
-            own_role: (!lineage.ancestors.is_empty()).then_some(own_role),
-        }
-    }
-}
+use super::{
+    ExtensionSet,
+    claude_hooks::{ClaudeCodeUse, OwnSettings},
+    front_matter_hooks::ignore_once,
+    hook_trust::TRUST_IT,
+    project_code::with_home,
+};
+use crate::plugins::hooks_of_claudes_plugins;
 
 impl ExtensionSet {
-    /// Collects all the hooks, in this order: the user's, the plugins', the project's, the roles' and the skills'.
+    /// Collects all the hooks. Of two that are the same, the earlier runs.
     pub(crate) async fn find_hooks(&self, workspace: Option<&WorkspaceInfo>) -> Hooks {
-        let mut found = self.user_hooks().await;
-        found.hooks.extend(self.plugins.iter().flat_map(|plugin| plugin.contents.hooks.clone()));
+        let mut found = self.hooks_of_settings_and_plugins(workspace).await;
         // Without a workspace, no tool runs.
         let Some(workspace) = workspace else { return found };
-        // The project's hooks run as they were trusted: an agent must not be rid of one by editing its file.
-        let mut of_project = Hooks::default();
-        for (path, document) in workspace.trust.iter().flat_map(|trust| &trust.hooks) {
-            of_project.add(Hooks::read(document, &HookSource::new(path, HookPlacement::Session)));
-        }
-        let mut of_roles_and_skills = Hooks::default();
-        for role in &self.cache.in_use.roles {
-            of_roles_and_skills.add(self.hooks_of_role(role));
-        }
-        of_roles_and_skills.add(self.hooks_of_used_skills(workspace).await);
+        let own = OwnSettings::of(workspace);
+        let mut in_use = self.hooks_in_use(workspace).await;
+        limit_http_hooks(&own, &mut in_use);
+        found.add(in_use);
+        found.drop_copies();
 
-        let has_none = [&found, &of_project, &of_roles_and_skills].iter().all(|part| part.hooks.is_empty());
-        // The variables that the project's settings give to hooks. It is an error if they have changed since a person
-        // trusted them.
-        let env = if has_none { Ok(Variables::new()) } else { self.trusted_env(workspace).await };
-        if let Err(why) = &env {
-            for hook in &mut of_project.hooks {
-                // A hook's `program` is what it runs, or else why it cannot be run.
-                hook.program = Err(why.clone());
-            }
-            of_project.warnings.push(format!("the project's hooks cannot be run: {why}"));
-        }
-        found.add(of_project);
-        found.add(of_roles_and_skills);
+        let of_project = Self::trusted_env(workspace).unwrap_or_default();
+        let on_server = own.env_on_server(&of_project);
+        // A sandboxed hook gets the user's `env` only as commands do, without its secrets.
+        let mut in_sandbox = own.env_in_environment(&of_project);
+        in_sandbox.retain(|name, value| of_project.get(name) == Some(value));
         for hook in &mut found.hooks {
-            hook.env.extend(env.clone().unwrap_or_default());
+            let env = if hook.source.placement == HookPlacement::Server { &on_server } else { &in_sandbox };
+            // The `env` of a hook's own file goes before the user's settings, and after the project's.
+            for (name, value) in env {
+                if of_project.contains_key(name) || !hook.env.contains_key(name) {
+                    hook.env.insert(name.clone(), value.clone());
+                }
+            }
         }
         found
     }
 
-    /// Whether the session has such a hook, or could get one in mid-turn by using a skill.
+    /// The `env` of Claude Code's settings, which the session's commands get.
+    pub(crate) fn find_env(workspace: &WorkspaceInfo) -> Variables {
+        OwnSettings::of(workspace).env_in_environment(&Self::trusted_env(workspace).unwrap_or_default())
+    }
+
+    /// The hooks that hold for the whole session, in this order: those of `hooks.json`, of the user's and the
+    /// administrator's Claude Code settings, of the plugins and of the project.
+    pub(super) async fn hooks_of_settings_and_plugins(&self, workspace: Option<&WorkspaceInfo>) -> Hooks {
+        let mut found = self.user_hooks().await;
+        let own = workspace.map(OwnSettings::of);
+        if let Some(own) = &own {
+            found.add(own.hooks(self.cache.claude_code));
+        }
+        for plugin in self.plugins.iter() {
+            found.hooks.extend(plugin.contents.hooks.iter().cloned());
+            found.unused.extend(plugin.contents.unused_hooks.iter().cloned());
+        }
+        if let Some((own, workspace)) = own.as_ref().zip(workspace) {
+            found.add(self.hooks_of_claudes_plugins(own));
+            found.add(Self::project_hooks(own, workspace));
+            limit_http_hooks(own, &mut found);
+        }
+        ignore_once(&mut found);
+        found.drop_copies();
+        found
+    }
+
+    /// The project's hooks run as they were trusted: an agent must not be rid of one by editing its file.
+    fn project_hooks(own: &OwnSettings, workspace: &WorkspaceInfo) -> Hooks {
+        let mut found = Hooks::default();
+        for (path, document) in workspace.trust.iter().flat_map(|trust| &trust.hooks) {
+            let hooks = Hooks::read(document, &HookSource::new(path, HookPlacement::Session));
+            found.add(match own.why_off() {
+                Some(why) if path.starts_with(".claude/") => hooks.turned_off(why),
+                _ => hooks,
+            });
+        }
+        if let Err(why) = Self::trusted_env(workspace) {
+            for hook in found.hooks.iter_mut().filter(|hook| hook.program.is_ok()) {
+                found.unused.push(hook.unused(why).with_remedy(TRUST_IT));
+                // A hook's `program` is what it runs, or else why it cannot be run.
+                hook.program = Err(format!("{why}; {TRUST_IT}"));
+            }
+            found.warnings.push(format!("the project's `env` and its hooks are not used: {why}; {TRUST_IT}"));
+        }
+        found
+    }
+
+    fn hooks_of_claudes_plugins(&self, own: &OwnSettings) -> Hooks {
+        if self.cache.claude_code != ClaudeCodeUse::AgentWithUsersPlugins || own.why_off().is_some() {
+            return Hooks::default();
+        }
+        if let Some(settings) = own.users_local_file()
+            && let (Some(folder), Ok(document)) = (settings.file.path.parent(), &settings.document)
+        {
+            return hooks_of_claudes_plugins(folder, document, |name| self.plugin_folders(name).is_some());
+        }
+        let elsewhere = own.files().iter().filter(|settings| !settings.is_on_server);
+        let mut plugins = elsewhere.filter_map(|settings| field(settings.document.as_ref().ok()?, "enabledPlugins"));
+        let warning =
+            "the hooks of Claude Code's plugins on that machine are off; add the plugins with `drover plugins add`";
+        let has_plugins = plugins.any(|enabled| enabled.as_object().is_some_and(|enabled| !enabled.is_empty()));
+        Hooks { warnings: Vec::from_iter(has_plugins.then(|| warning.to_owned())), ..Hooks::default() }
+    }
+
+    /// Whether the session has such a hook, or could get one in mid-turn by using a skill or a command.
     pub async fn may_have_hook(&self, moment: HookEvent) -> bool {
-        let source = HookSource::new("", HookPlacement::Session);
-        self.hooks.iter().any(|hook| hook.moment == moment)
-            || self.library().await.hooks.values().any(|document| Hooks::read(document, &source).has(moment))
+        self.hooks.iter().any(|hook| hook.moment == moment) || self.has_hook_in_front_matter(moment).await
+    }
+
+    /// The commands of the hooks that run with no sandbox, with the folders that they name spelled out. No command of
+    /// the session may change the scripts among them. `root` is the top of its checkout.
+    pub fn unsandboxed_hook_commands(&self, user_home: &Path, root: &Path) -> Vec<String> {
+        let mut lines = Vec::new();
+        for hook in self.hooks.iter().filter(|hook| hook.source.placement == HookPlacement::Server) {
+            let Some(command) = hook.program.as_ref().ok().and_then(|handler| handler.as_command()) else { continue };
+            let written = command.to_string();
+            let root = root.display().to_string();
+            let mut whole = with_home(&written, user_home);
+            let folders =
+                hook.source.folders.iter().filter(|(name, _)| name.ends_with("_ROOT") || name.ends_with("_DIR"));
+            for (name, folder) in
+                folders.map(|(name, folder)| (name.as_str(), folder)).chain([("CLAUDE_PROJECT_DIR", &root)])
+            {
+                whole = whole.replace(&format!("${{{name}}}"), folder).replace(&format!("${name}"), folder);
+            }
+            // With `-c`, as with `-m`, Python looks for its own modules in the working folder first.
+            if written.contains("python") && written.contains(" -c") {
+                lines.push("python -m json".to_owned());
+            }
+            lines.push(whole);
+            // A path with a space in it is read only as it is written. One from `~` would be taken for a relative one.
+            lines.extend(Some(written).filter(|written| !written.contains("~/")));
+        }
+        lines.sort();
+        lines.dedup();
+        lines
+    }
+
+    /// Where the user's `hooks.json` really is, if it is a link, and the links on the way. No command may change them.
+    pub fn linked_hooks_file(&self) -> Vec<PathBuf> {
+        let path = self.extensions.home.join("hooks.json");
+        if !path.is_symlink() {
+            return Vec::new();
+        }
+        let (real, links) = drover_exec::files::resolve_with_links(&path);
+        links.into_iter().chain([real]).collect()
     }
 
     pub(crate) fn session_hooks(&self) -> SessionHooks {
@@ -123,99 +198,16 @@ impl ExtensionSet {
             Err(why) => Hooks::unreadable(&source, &why),
         }
     }
-
-    fn hooks_of_role(&self, role: &RoleHooks) -> Hooks {
-        let placement = if role.source == PROJECT { HookPlacement::Session } else { HookPlacement::Server };
-        let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
-        let mut found =
-            Hooks::read(&role.hooks, &HookSource { name: format!("the role {}", role.role), placement, folders });
-        // An ancestor's hooks apply to its descendants, or it could hand what they forbid to a child. Its `Stop` hooks
-        // are the exception.
-        if self.cache.in_use.own_role.as_ref() != Some(&role.role) {
-            found.hooks.retain(|hook| hook.moment != HookEvent::Stop);
-        }
-        found
-    }
-
-    async fn hooks_of_used_skills(&self, workspace: &WorkspaceInfo) -> Hooks {
-        let mut found = Hooks::default();
-        // By the name that each is listed under. One that has gone may still have trusted hooks.
-        let mut used = BTreeMap::new();
-        for name in &self.cache.in_use.skills {
-            let skill = self.find_skill(name).await;
-            let unqualified = || name.strip_prefix("project:").unwrap_or(name).to_owned();
-            used.insert(skill.as_ref().map_or_else(unqualified, |skill| skill.name.clone()), skill);
-        }
-        for (name, skill) in used {
-            match skill {
-                Some(skill) if skill.authority != Authority::Host => {
-                    found.add(self.hooks_of_remote_skill(&skill).await)
-                }
-                Some(skill) if skill.source != PROJECT => found.add(self.hooks_of_installed_skill(&skill).await),
-                skill => {
-                    found.add(self.hooks_of_project_skill(&name, skill.as_ref(), workspace).await);
-                    // An agent must not be rid of a guard by writing a skill that takes the name.
-                    let hidden =
-                        self.library().await.skills.iter().filter(|other| {
-                            other.source != PROJECT && other.name == format!("{}:{name}", other.source)
-                        });
-                    for other in hidden {
-                        found.add(self.hooks_of_installed_skill(other).await);
-                    }
-                }
-            }
-        }
-        found
-    }
-
-    /// The hooks of a project's skill, as they were trusted. `skill` is `None` if it has been deleted since.
-    async fn hooks_of_project_skill(&self, name: &str, skill: Option<&Skill>, workspace: &WorkspaceInfo) -> Hooks {
-        let source = skill_source(name, skill);
-        let library = self.library().await;
-        let written = skill.and_then(|skill| library.hooks.get(&skill.entry));
-        match (workspace.trust.as_ref().and_then(|trust| trust.skill_hooks.get(name)), written) {
-            (Some(trusted), _) => {
-                let mut found = Hooks::read(trusted, &source);
-                if written != Some(trusted) {
-                    let advice = "so they run as they were trusted; read them with `drover policy trust`";
-                    found.warnings.push(format!("the hooks of the skill {name} have changed, {advice}"));
-                }
-                found
-            }
-            (None, Some(written)) => {
-                // Forbidden hooks do not run, and the calls that they would guard ask a person instead.
-                Hooks::read(written, &source).forbidden("they are not trusted; read them with `drover policy trust`")
-            }
-            (None, None) => Hooks::default(),
-        }
-    }
-
-    /// The hooks of a user's or a plugin's skill. A person has seen a plugin's hooks before installing it. Nobody need
-    /// have seen another skill's, so those are sandboxed.
-    async fn hooks_of_installed_skill(&self, skill: &Skill) -> Hooks {
-        let Some(document) = self.library().await.hooks.get(&skill.entry) else { return Hooks::default() };
-        let mut source = skill_source(&skill.name, Some(skill));
-        if let Some(folders) = self.plugin_folders(&skill.source) {
-            source.placement = HookPlacement::Server;
-            source.folders.extend(folders.clone());
-        }
-        Hooks::read(document, &source)
-    }
-
-    /// The hooks of a skill from a root or an MCP server, marked as forbidden. They never run, so a skill that cannot
-    /// be read counts as having none.
-    async fn hooks_of_remote_skill(&self, skill: &Skill) -> Hooks {
-        let read = async || front_matter_hooks(&Document::parse(&self.read_file(skill, ENTRY).await.ok()?).ok()?);
-        let document = self.cache.remote_hooks(&skill.entry).get_or_init(read).await.clone();
-        let why = format!("a skill from {} cannot have hooks; install it with `drover skills add`", skill.source);
-        Hooks::read(&document.unwrap_or_default(), &skill_source(&skill.name, None)).forbidden(&why)
-    }
 }
 
-fn skill_source(name: &str, skill: Option<&Skill>) -> HookSource {
-    let mut source = HookSource::new(format!("the skill {name}"), HookPlacement::Session);
-    if let Some(folder) = skill.and_then(|skill| Path::new(&skill.entry).parent()) {
-        source.folders.insert("CLAUDE_SKILL_DIR".to_owned(), folder.display().to_string());
-    }
-    source
+/// An `http` hook that the settings do not allow is kept if it is a guard, and then fails.
+fn limit_http_hooks(own: &OwnSettings, found: &mut Hooks) {
+    let Hooks { hooks, warnings, unused } = found;
+    hooks.retain_mut(|hook: &mut Hook| {
+        let Err(why) = own.limit_http_hook(hook) else { return true };
+        warnings.push(format!("{}: a hook for {} is not run: {why}", hook.source.name, hook.moment));
+        unused.push(hook.unused(&why).with_remedy("add it to that list in Claude Code's settings"));
+        hook.program = Err(why);
+        hook.consequence_of_failure().is_some()
+    });
 }

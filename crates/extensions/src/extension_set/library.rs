@@ -28,7 +28,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{ExtensionSet, PROJECT, RolesAndSkillsInUse, USER, skill_settings::Visibility};
+use super::{
+    ExtensionSet, PROJECT, RolesAndSkillsInUse, USER,
+    skill_settings::{Visibility, turned_off_in_codex},
+};
 use crate::markdown::front_matter_hooks;
 
 /// The most that is read of a `SKILL.md` to find its front matter.
@@ -49,6 +52,7 @@ pub struct SkillCache {
     /// The skills that the session has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
     pub in_use: Arc<RolesAndSkillsInUse>,
+    pub claude_code: super::ClaudeCodeUse,
     /// The `hooks` of the skills of roots and MCP servers, by their entry.
     remote_hooks: Arc<Mutex<BTreeMap<String, ReadOnce>>>,
 }
@@ -174,7 +178,7 @@ impl SkillLibrary {
         Ok(heading)
     }
 
-    /// Whether `skillOverrides` has turned a skill off. It stays in the list, since its hooks may be in force.
+    /// Whether the user has turned a skill off. It stays in the list, since its hooks may be in force.
     pub(crate) fn is_off(&self, skill: &Skill) -> bool {
         self.details.get(&skill.entry).is_some_and(|details| details.visibility == Visibility::Off)
     }
@@ -237,7 +241,7 @@ impl ExtensionSet {
             skill.source == USER && library.details.get(&skill.entry).is_some_and(|found| found.place < claudes_places)
         };
         library.skills.sort_by_key(|skill| !is_claudes(skill));
-        self.apply_overrides(&mut library);
+        self.apply_overrides(&mut library).await;
         for (skills, warnings) in from_servers.into_iter().flatten() {
             library.add(Ok(SkillLibrary { skills, warnings, ..SkillLibrary::default() }));
         }
@@ -245,12 +249,19 @@ impl ExtensionSet {
         library
     }
 
-    fn apply_overrides(&self, library: &mut SkillLibrary) {
+    async fn apply_overrides(&self, library: &mut SkillLibrary) {
+        let off_in_codex = match self.codex_folder() {
+            Some(folder) if !library.skills.is_empty() => turned_off_in_codex(&folder).await,
+            _ => Vec::new(),
+        };
         let switches = &self.skill_switches;
         library.warnings.extend(switches.warnings.iter().cloned());
         for skill in library.skills.iter_mut().filter(|skill| self.plugin_folders(&skill.source).is_none()) {
             let Some(details) = library.details.get_mut(&skill.entry) else { continue };
             details.visibility = switches.visibility(&[&details.own_name, &details.folder]);
+            if off_in_codex.contains(&skill.entry) || off_in_codex.contains(&details.own_name) {
+                details.visibility = Visibility::Off;
+            }
             skill.manual |= details.visibility >= Visibility::UserInvocableOnly;
         }
     }

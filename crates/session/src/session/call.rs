@@ -20,6 +20,8 @@ pub struct Call {
     pub answers: Vec<Resolution>,
     /// The permission that an external agent has asked for, in order to run it.
     pub requested_action: Option<RequestedAction>,
+    /// The arguments that a hook has put in the place of the model's.
+    pub changed_input: Option<serde_json::Value>,
     /// Why Drover has made the call itself. `None` if a model has made it.
     pub call_origin: Option<CallOrigin>,
     pub(super) deadline: Option<Timestamp>,
@@ -59,6 +61,7 @@ impl Call {
             approval_subject: None,
             answers: Vec::new(),
             requested_action: None,
+            changed_input: None,
             call_origin: None,
             deadline: None,
             is_cancelled: false,
@@ -67,6 +70,11 @@ impl Call {
             phase_before_question: None,
             hook_context: None,
         }
+    }
+
+    /// The arguments that it is judged and run with, as JSON.
+    pub fn arguments(&self) -> String {
+        self.changed_input.as_ref().map_or_else(|| self.call.arguments.clone(), ToString::to_string)
     }
 
     /// Whether it starts a reviewer's session, rather than a tool.

@@ -88,6 +88,9 @@ impl State {
         // A reply's results join the history together, in the order of its calls.
         if !turn.calls.is_empty() && !turn.calls.iter().any(Call::is_open) {
             turn.limits.repeats.record(&turn.calls, turn.driver.external().is_some());
+            if !turn.is_stopping() {
+                self.hooks.add_batch(&turn.calls);
+            }
             for call in turn.calls.drain(..) {
                 if let Some(result) = call.result() {
                     self.history.add_result(&call.call, result);
@@ -139,7 +142,8 @@ impl Decider<'_> {
         if let Some(verdict) = verdict
             && (!call.approved || verdict == Verdict::Deny)
         {
-            let HookRemarks { context, changed, .. } = remarks;
+            let context = remarks.context;
+            let changed = remarks.changed.map(|changed| *changed);
             self.emit(PolicyDecided { call_id: id.clone(), verdict, findings, context, changed, person: None })?;
         }
         self.warn(remarks.warnings)?;

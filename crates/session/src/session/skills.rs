@@ -50,6 +50,10 @@ impl Skills {
                 self.used.extend(updated.loaded.iter().map(|skill| skill.name.to_lowercase()));
                 self.used.extend(updated.expansions.iter().filter_map(|expansion| expansion.name.clone()));
             }
+            EventData::MessageAdded(message) => {
+                let command = message.expansion.command.as_ref().filter(|command| !command.is_mcp_prompt);
+                self.used.extend(command.map(|command| command.name.to_lowercase()));
+            }
             EventData::ExpansionStarted(started) => self.used.extend(started.expansion.name.clone()),
             _ => {}
         }

@@ -19,6 +19,8 @@ use crate::{
     tools::Tools,
 };
 
+/// How many questions in a row hooks may answer. The next goes to a person.
+const MAX_ANSWERS_BY_HOOKS: usize = 20;
 const MAX_TITLE: usize = 200;
 const MAX_BODY: usize = 16 << 10;
 
@@ -57,11 +59,15 @@ impl Tool for McpCall {
         if !run.mcp.calls.is_in_flight(&run.effect.id) {
             start(tools, args, run).await?;
         }
-        let answer = run.mcp.answers.last().map(|answer| match answer.decision {
+        let server = tools.extras.server_of(&args.name).map_or("", |server| &server.spec().name);
+        let mut answer = run.mcp.answers.last().map(|answer| match answer.decision {
             Decision::Allow | Decision::Submit => Answer::Accept(answer.content.clone()),
             Decision::Deny => Answer::Decline,
             Decision::Dismiss => Answer::Cancel,
         });
+        if let Some(given) = answer.take() {
+            answer = Some(tools.answer_after_hooks(server, given).await);
+        }
         // `show` gets all the progress text so far, and passes on only the new part, with its offset.
         let shown_bytes = AtomicUsize::new(0);
         let show = |progress: &str| {
@@ -73,9 +79,21 @@ impl Tool for McpCall {
                 (run.live)(from as u64, new);
             }
         };
-        match run.mcp.calls.follow(&run.effect.id, run.mcp.answers.len(), answer, show).await {
-            Progress::Done(result) => Ok(RunResult::Output(mcp::output(tools, result).await)),
-            Progress::Asks(question) => Ok(RunResult::Question(request(tools, &args.name, question))),
+        let mut answers_by_hooks = 0;
+        loop {
+            let question = match run.mcp.calls.follow(&run.effect.id, run.mcp.answers.len(), answer.take(), &show).await
+            {
+                Progress::Done(result) => return Ok(RunResult::Output(mcp::output(tools, result).await)),
+                Progress::Asks(question) => question,
+            };
+            if answers_by_hooks < MAX_ANSWERS_BY_HOOKS
+                && let Some(given) = tools.answer_by_hooks(server, &question).await
+            {
+                answers_by_hooks += 1;
+                run.mcp.calls.answer_in_persons_place(&run.effect.id, given);
+                continue;
+            }
+            return Ok(RunResult::Question(request(tools, &args.name, question)));
         }
     }
 }

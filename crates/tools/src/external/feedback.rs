@@ -3,11 +3,11 @@
 //! The call has the name and the arguments of the native agent's tool. `native_calls` takes a change of several files
 //! apart into one call for each.
 
-use drover_protocol::CallId;
+use drover_protocol::{CallId, ToolOutcome};
 use serde_json::Value;
 
 use super::native_call::native_calls;
-use crate::{output::Output, review::extend_unique, tools::Tools};
+use crate::{hooks::extend_unique, output::Output, tools::Tools};
 
 /// What the hooks make of the result of an external agent's call.
 #[derive(Debug, Default)]
@@ -18,15 +18,24 @@ pub struct HookFeedback {
     pub is_only_masked: bool,
     /// What the model is to be told besides.
     pub note: Option<String>,
+    /// Why the turn must end, if a hook says so.
+    pub stops_turn: Option<String>,
     /// Warnings for the user.
     pub warnings: Vec<String>,
 }
 
 impl Tools {
     /// Runs the hooks that follow a call, for each of its files.
-    pub async fn after_external_call(&self, id: &CallId, name: &str, input: &Value, output: &str) -> HookFeedback {
+    pub async fn after_external_call(
+        &self,
+        id: &CallId,
+        name: &str,
+        input: &Value,
+        outcome: ToolOutcome,
+        output: &str,
+    ) -> HookFeedback {
         let mut given = self.mask(output);
-        if name == "read" {
+        if name == "read" && outcome == ToolOutcome::Ok {
             // Number the lines, as the native `read` does.
             given = given.lines().zip(1..).map(|(line, number)| format!("{number}\t{line}\n")).collect();
         }
@@ -34,8 +43,9 @@ impl Tools {
         let mut notes = Vec::new();
         for call in native_calls(name, input) {
             let (after, warnings) =
-                self.run_post_tool_hooks(id, call.name, &call.arguments, Output::ok(given.clone())).await;
+                self.run_post_tool_hooks(id, call.name, &call.arguments, Output::new(outcome, given.clone())).await;
             extend_unique(&mut feedback.warnings, warnings);
+            feedback.stops_turn = feedback.stops_turn.or(after.stops_turn);
             // The hooks' notes follow the output. If it has changed in any other way, a hook has replaced it.
             let added = after.text.strip_prefix(&given).filter(|rest| rest.is_empty() || rest.starts_with("\n[A hook"));
             match added {

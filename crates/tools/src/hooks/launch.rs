@@ -4,19 +4,21 @@
 //! the session's commands. `Action::Outside` is running with no sandbox. `withheld` names the secret variables that a
 //! sandbox leaves out.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use drover_config::{Hook, HookPlacement, HookProgram};
-use drover_exec::{Command, Outcome, Sandbox, Stdin};
+use drover_config::{Hook, HookEvent, HookPlacement, HookProgram};
+use drover_exec::{Command, Executor, Outcome, Sandbox, Stdin};
 use drover_policy::{Action, PolicyContext, judge};
 use drover_protocol::{Mode, Variables, Verdict};
 use serde_json::Value;
 
 use super::{
+    env_file::{self, EnvFile},
     reply::{Exit, Reply},
     scripts::{MAIN_CHECKOUT, readable_user_scripts, with_scripts_from_main_checkout},
 };
 use crate::{
+    mask::Masker,
     tools::{NO_WRITE_EXPECTED, Tools},
     variables::search_path_without_workspace,
     workspace::WorkspaceAccess,
@@ -39,80 +41,104 @@ kept=$(mktemp) && exec 5>"$kept" 6<"$kept" && rm "$kept" || exit
 kept=/proc/$$/fd/6; [ -r "$kept" ] || kept=/dev/fd/6
 DROVER_GIVEN=$(cat) || exit
 (printf '%s\n' "$DROVER_GIVEN" | tail -n +2 >&5) 2>/dev/null
-(printf '{ "transcript_path":"%s",' "$kept"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
+of_child=${DROVER_IS_CHILDS_STOP:+$(printf '"agent_transcript_path":"%s",' "$kept")}
+(printf '{ "transcript_path":"%s",%s' "$kept" "$of_child"; printf '%s\n' "$DROVER_GIVEN" | head -n 1) 2>/dev/null | (eval "$DROVER_HOOK") 2>&3
 code=$?; printf '\036'; cat <&4; exit $code"#;
 const STDERR_SEPARATOR: char = '\u{1e}';
 
-/// Runs a hook to its end. `event` is the hook's input, an object with at least one field.
-pub(super) async fn launch(
-    tools: &Tools,
-    hook: &Hook,
-    program: &HookProgram,
-    event: &Value,
-    transcript: &str,
-) -> Reply {
-    // The variables that name the hook's folders, such as `CLAUDE_PLUGIN_ROOT`.
-    let mut folders = hook.source.folders.clone();
-    folders.insert("CLAUDE_PROJECT_DIR".to_owned(), tools.workspace.root.display().to_string());
-    // Whether the hook runs on the server's machine while the session's files are on another.
-    let is_on_server = hook.source.placement == HookPlacement::Server && tools.remote_environment.is_some();
-    let mut readable = Vec::new();
-    let mut to_run = program.clone();
-    // Only a session in a worktree has a `main_checkout`. Scripts that the worktree lacks are taken from there.
-    if !is_on_server && let Some(main) = &tools.extras.hooks.main_checkout {
-        folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
-        to_run = with_scripts_from_main_checkout(tools, main, program).await;
-        if to_run != *program {
-            readable.push(main.clone());
+/// A hook's command, ready to run.
+pub(super) struct Launch {
+    executor: Executor,
+    command: Command,
+    masker: Arc<Masker>,
+    /// If the hook gets a `CLAUDE_ENV_FILE`, the name that this is kept under.
+    env_file_name: Option<String>,
+}
+
+impl Launch {
+    /// `event` is the hook's input, an object with at least one field.
+    pub async fn new(tools: &Tools, hook: &Hook, program: &HookProgram, event: &Value, transcript: &str) -> Self {
+        // The variables that name the hook's folders, such as `CLAUDE_PLUGIN_ROOT`.
+        let mut folders = hook.source.folders.clone();
+        folders.insert("CLAUDE_PROJECT_DIR".to_owned(), tools.workspace.root.display().to_string());
+        // Whether the hook runs on the server's machine while the session's files are on another.
+        let is_on_server = hook.source.placement == HookPlacement::Server && tools.remote_environment.is_some();
+        let mut readable = Vec::new();
+        let mut to_run = program.clone();
+        // Only a session in a worktree has a `main_checkout`. Scripts that the worktree lacks are taken from there.
+        if !is_on_server && let Some(main) = &tools.extras.hooks.main_checkout {
+            folders.insert(MAIN_CHECKOUT.to_owned(), main.display().to_string());
+            to_run = with_scripts_from_main_checkout(tools, main, program).await;
+            if to_run != *program {
+                readable.push(main.clone());
+            }
         }
-    }
-    let mut sandbox = match hook.source.placement {
-        HookPlacement::Session => hook_sandbox(tools, program, readable).await,
-        HookPlacement::Server => None,
-    };
-    let is_sandboxed = sandbox.is_some();
-    let script = match to_run {
-        HookProgram::Shell(script) => script,
-        HookProgram::Exec(words) => {
-            let words = words.iter().map(|word| substitute(word, &folders)).collect();
-            format!("exec {}", HookProgram::Exec(words))
+        let mut sandbox = match hook.source.placement {
+            HookPlacement::Session => hook_sandbox(tools, program, readable).await,
+            HookPlacement::Server => None,
+        };
+        let script = match to_run {
+            HookProgram::Shell(script) => script,
+            HookProgram::Exec(words) => {
+                let words = words.iter().map(|word| substitute(word, &folders)).collect();
+                format!("exec {}", HookProgram::Exec(words))
+            }
+        };
+        let mut env = tools.variables.clone();
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.withheld.retain(|name| !hook.env.contains_key(name));
         }
-    };
-    let mut env = tools.variables.clone();
-    if let Some(sandbox) = &mut sandbox {
-        sandbox.withheld.retain(|name| !hook.env.contains_key(name));
+        env.extend(hook.env.clone());
+        let is_unconfined = hook.source.placement == HookPlacement::Server && tools.mode() != Mode::Full;
+        if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
+            *search_path = search_path_without_workspace(search_path, &tools.workspace.policy_context.workspace);
+        }
+        // The others are placeholders alone, such as `user_config.KEY`.
+        env.extend(folders.into_iter().filter(|(name, _)| !name.contains('.')));
+        env.insert("CLAUDECODE".to_owned(), "1".to_owned());
+        env.insert("CLAUDE_CODE_SESSION_ID".to_owned(), tools.session.to_string());
+        env.insert("DROVER_HOOK".to_owned(), script);
+        if hook.moment == HookEvent::SubagentStop {
+            env.insert("DROVER_IS_CHILDS_STOP".to_owned(), "1".to_owned());
+        }
+        let env_file_name = (hook.moment == HookEvent::SessionStart).then(|| format!("{} {program}", hook.source.name));
+        let command = Command {
+            session: tools.session.to_string(),
+            script: if env_file_name.is_some() { format!("{}{SCRIPT}", env_file::SCRIPT) } else { SCRIPT.to_owned() },
+            cwd: if is_on_server { "/".into() } else { tools.cwd.clone() },
+            env,
+            inherits_env: tools.inherits_variables || is_on_server,
+            input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
+            // Says whose changes they are, for the checkpoints. With `NO_WRITE_EXPECTED`, a folder that has never been
+            // saved is not saved for the hook's sake.
+            authorship: if is_on_server { None } else { tools.command_authorship(sandbox.as_ref(), NO_WRITE_EXPECTED) },
+            sandbox,
+            // It is true only for a command that a person has let run with no sandbox, whose changes no guard reverts.
+            is_trusted: false,
+            timeout: hook.timeout,
+        };
+        let executor = if is_on_server { &tools.extras.local } else { &tools.executor };
+        Self { executor: executor.clone(), command, masker: Arc::clone(&tools.masker), env_file_name }
     }
-    let is_unconfined = hook.source.placement == HookPlacement::Server && tools.mode() != Mode::Full;
-    if is_unconfined && let Some(search_path) = env.get_mut("PATH") {
-        *search_path = search_path_without_workspace(search_path, &tools.workspace.policy_context.workspace);
+
+    /// Runs the hook to its end.
+    pub async fn run(self) -> Reply {
+        let is_sandboxed = self.command.sandbox.is_some();
+        let mut ended = self.executor.run_to_end(self.command).await.map_err(|error| error.to_string());
+        let env_file = self
+            .env_file_name
+            .zip(ended.as_mut().ok())
+            .and_then(|(hook, (_, output))| Some(EnvFile { hook, script: env_file::split_off(output)?, is_sandboxed }));
+        let exit = ended.and_then(exit_of);
+        // Mask stderr before the reply shortens it, since a secret that has been cut is no longer found.
+        let exit = exit.map(|exit| Exit { stderr: self.masker.mask(&exit.stderr), ..exit });
+        let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
+        reply.env_file = env_file;
+        if is_sandboxed && let Some(why) = &mut reply.failure {
+            why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
+        }
+        reply
     }
-    env.extend(hook.env.clone());
-    env.extend(folders);
-    env.insert("DROVER_HOOK".to_owned(), script);
-    let command = Command {
-        session: tools.session.to_string(),
-        script: SCRIPT.to_owned(),
-        cwd: if is_on_server { "/".into() } else { tools.cwd.clone() },
-        env,
-        inherits_env: tools.inherits_variables || is_on_server,
-        input: Stdin::Text(format!("{}\n{transcript}", &event.to_string()[1..])),
-        // Says whose changes they are, for the checkpoints. With `NO_WRITE_EXPECTED`, a folder that has never been
-        // saved is not saved for the hook's sake.
-        authorship: if is_on_server { None } else { tools.command_authorship(sandbox.as_ref(), NO_WRITE_EXPECTED) },
-        sandbox,
-        // It is true only for a command that a person has let run with no sandbox, whose changes no guard reverts.
-        is_trusted: false,
-        timeout: hook.timeout,
-    };
-    let executor = if is_on_server { &tools.extras.local } else { &tools.executor };
-    let exit = executor.run_to_end(command).await.map_err(|error| error.to_string()).and_then(exit_of);
-    // Mask stderr before the reply shortens it, since a secret that has been cut is no longer found.
-    let exit = exit.map(|exit| Exit { stderr: tools.mask(&exit.stderr), ..exit });
-    let mut reply = exit.map_or_else(Reply::failed, |exit| Reply::of(&exit));
-    if is_sandboxed && let Some(why) = &mut reply.failure {
-        why.push_str(". It runs in the sandbox; if that is the cause, see `drover policy allow outside`");
-    }
-    reply
 }
 
 /// The sandbox of a project's hook. Only the hook's text was trusted, and the agent can rewrite any script that it

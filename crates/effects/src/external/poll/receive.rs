@@ -9,9 +9,9 @@
 
 use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
-use drover_protocol::DeltaKind;
+use drover_protocol::{DeltaKind, ToolOutcome};
 use drover_requests::{Error, Result};
-use drover_session::{AgentEvent, AnnouncedCall, Effect};
+use drover_session::{AgentEvent, AnnouncedCall, Effect, ToolResult};
 use drover_tools::{HookFeedback, Masker};
 
 use super::{Poll, process_error, wrap_as_note};
@@ -86,6 +86,7 @@ impl Poll<'_> {
         let mut out = Out::default();
         self.driver.handle_line(&message, &self.input.tools, &mut out);
         for output in std::mem::take(&mut out.outputs) {
+            self.watch_for_instructions(&output, &mut out).await?;
             match &output {
                 DriverOutput::Text(text) => self.saved.answer.record_text(text, false),
                 // A `Whole` text replaces the pieces in which it has streamed.
@@ -112,9 +113,11 @@ impl Poll<'_> {
                     self.send_permit(&AllowedCommand { script, leaves_sandbox: false, is_approved: false }).await?;
                 }
                 DriverOutput::UnaskedPatch => self.agent.ensure_it_need_not_ask().await?,
-                DriverOutput::Ran { call, output, request } => {
-                    let amendment = self.run_hooks(&call, &output).await?;
-                    self.driver.send_hook_feedback(&request, &amendment, &mut out);
+                DriverOutput::Ran { call, outcome, output, request } => {
+                    // If a hook stops the turn, the agent gets no answer, and so does not go on to its model.
+                    if let Some(amendment) = self.run_hooks(&call, outcome, &output).await? {
+                        self.driver.send_hook_feedback(&request, &amendment, &mut out);
+                    }
                 }
                 DriverOutput::Stopped if !self.input.is_stopping => self.check_answer(&mut out),
                 other => out.outputs.push(other),
@@ -123,14 +126,25 @@ impl Poll<'_> {
         self.apply_driver_output(&format!("line {}", self.saved.offset), out).await
     }
 
-    /// Runs the hooks that follow one of the agent's own calls.
-    async fn run_hooks(&mut self, call: &AnnouncedCall, output: &str) -> Result<Amendment> {
+    /// Runs the hooks that follow one of the agent's own calls. `None` if one of them stops the turn.
+    async fn run_hooks(
+        &mut self,
+        call: &AnnouncedCall,
+        outcome: ToolOutcome,
+        given: &str,
+    ) -> Result<Option<Amendment>> {
         let factory = &self.agent.factory;
         let tools = factory.tools_at(factory.main_workspace().await?).await?;
         let id = self.input.calls.get(&call.id).cloned().unwrap_or_else(|| call.id.as_str().into());
-        let HookFeedback { mut output, is_only_masked, note, warnings } =
-            tools.after_external_call(&id, &call.name, &call.input, output).await;
+        let HookFeedback { mut output, is_only_masked, note, stops_turn, warnings } =
+            tools.after_external_call(&id, &call.name, &call.input, outcome, given).await;
         self.agent_events.extend(warnings.into_iter().map(AgentEvent::Warning));
+        if stops_turn.is_some() {
+            let result = ToolResult::new(outcome, output.as_deref().unwrap_or(given));
+            self.agent_events.push(AgentEvent::Finished { id: call.id.clone(), result });
+            self.agent_events.push(AgentEvent::GaveUp(stops_turn));
+            return Ok(None);
+        }
         // `output` is what the model is to get in place of the call's own. An ACP agent cannot take that. If it differs
         // only by masked secrets, and the session has a `model` of Drover's, the gateway masks them instead.
         if is_only_masked
@@ -140,7 +154,7 @@ impl Poll<'_> {
             output = None;
         }
         self.needs_sync = true;
-        Ok(Amendment { output, note })
+        Ok(Some(Amendment { output, note }))
     }
 
     /// Handles the agent's stop. That ends its work if it has answered, and otherwise it is reminded or given up on.

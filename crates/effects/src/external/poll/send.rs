@@ -94,8 +94,10 @@ impl Poll<'_> {
     pub(super) async fn send_message(&mut self) -> Result<()> {
         // `entries` is the whole history, and `from` the index of the first entry that the agent has not been sent.
         let Some(Unsent { entries, context, from }) = &self.input.unsent else { return Ok(()) };
-        let mut parts = Vec::new();
-        if std::mem::take(&mut self.saved.is_fresh) {
+        let mut parts = Vec::from_iter(self.take_lost_instructions());
+        let is_fresh = std::mem::take(&mut self.saved.is_fresh);
+        let has_all_instructions = is_fresh || !parts.is_empty();
+        if is_fresh {
             parts.extend(introduction(context, &entries[..*from]));
             let has_own_login = self.agent.factory.session_settings.model.is_none();
             // Whether the agent's own process, and so its file tools, run outside the sandbox.
@@ -122,6 +124,7 @@ impl Poll<'_> {
                     parts.push(message.text.clone());
                 }
                 Entry::Message(message) if message.role == Role::System => parts.push(wrap_as_note(&message.text)),
+                entry if has_all_instructions && entry.replaces_instructions() => {}
                 Entry::ContextChange(text) | Entry::Instruction(text) | Entry::Summary(text) => {
                     parts.push(wrap_as_note(text))
                 }
@@ -170,8 +173,9 @@ fn introduction(context: &Context, earlier: &[Arc<Entry>]) -> Vec<String> {
     // Drover sends the instructions itself: an agent that is kept from the repository's settings does not read its
     // instruction files either.
     let mut texts = vec![context.instructions.clone(), context.skills.clone()];
+    let earlier: Vec<_> = earlier.iter().filter(|entry| !entry.replaces_instructions()).cloned().collect();
     if !earlier.is_empty() {
-        let text = head_and_tail(&transcript(earlier), MAX_TRANSCRIPT_BYTES);
+        let text = head_and_tail(&transcript(&earlier), MAX_TRANSCRIPT_BYTES);
         texts.push(format!(
             "You take over this conversation. What has been done in it has been done:\n\n{}",
             text.trim_end()

@@ -23,6 +23,8 @@ pub struct PendingRequest {
     pub request: Value,
     /// Whether the agent may run the call.
     pub is_allowed: bool,
+    /// The arguments that it must run the call with, if a hook has changed them.
+    pub changed_input: Option<Value>,
     /// A person's answer.
     pub resolution: Option<Resolution>,
     /// The secrets that were taken out of that answer.
@@ -31,7 +33,25 @@ pub struct PendingRequest {
     pub result: Option<ToolFinished>,
 }
 
+impl PendingRequest {
+    /// The key in `request` with which a driver says that its answer can carry changed arguments.
+    pub const TAKES_CHANGES: &str = "takes_changes";
+}
+
 impl ExternalState {
+    /// Whether the agent has asked about this call, and can be told to run it with other arguments.
+    pub fn takes_changes(&self, call: &CallId) -> bool {
+        let mut requests = self.requests.iter().filter(|pending| pending.call.id == *call);
+        requests.any(|pending| pending.request[PendingRequest::TAKES_CHANGES] == true)
+    }
+
+    /// Records the arguments that a hook has given a call, if the agent has asked about that.
+    pub(crate) fn record_change(&mut self, call: &CallId, input: &Value) {
+        if let Some(request) = self.undecided_request(call) {
+            request.changed_input = Some(input.clone());
+        }
+    }
+
     /// The request about a call, unless it has been allowed already.
     fn undecided_request(&mut self, call: &CallId) -> Option<&mut PendingRequest> {
         self.requests.iter_mut().find(|request| request.call.id == *call && !request.is_allowed)
@@ -79,6 +99,7 @@ impl State {
             call: call.call.clone(),
             request: asked.request.clone(),
             is_allowed: false,
+            changed_input: None,
             resolution: None,
             secret: None,
             result: None,
@@ -100,8 +121,9 @@ impl State {
         let call = call.clone();
         self.history.add_instruction(describe_result(&call.call, finished));
         self.turn_mut()?.require_new_answer();
-        // A person has allowed the call, but the process that asked went away before it could run it.
-        if call.has_unused_approval() {
+        // A person has allowed the call, but the process that asked went away before it could run it. The approval of a
+        // changed call is not kept, since the next process would not ask for that call.
+        if call.has_unused_approval() && call.changed_input.is_none() {
             self.external_turn_mut().ok_or(NOT_EXTERNAL)?.unused_approvals.extend(call.requested_action);
         }
         Ok(())

@@ -1,0 +1,59 @@
+//! What one session's hooks get from the server: a model, a record of those with `once`, and a way to leave a note.
+
+use async_trait::async_trait;
+use drover_config::PromptHook;
+use drover_protocol::{OutboxMessage, Signal};
+use drover_requests::ids::random;
+use drover_store::KeyValue;
+use drover_tools::{HookServices, Tools};
+
+use crate::model::ModelCaller;
+
+/// The scope of the key-value rows that say which hooks with `once` have run.
+const ONCE_SCOPE: &str = "hooks-once";
+
+pub(crate) struct SessionHookServices {
+    /// It also has the session's id and the store.
+    pub model: ModelCaller,
+}
+
+impl SessionHookServices {
+    fn row_key(&self, key: &str) -> String {
+        format!("{} {key}", self.model.session)
+    }
+}
+
+#[async_trait]
+impl HookServices for SessionHookServices {
+    async fn ask_model(
+        &self,
+        hook: &PromptHook,
+        instructions: &str,
+        question: String,
+        tools: &Tools,
+    ) -> Result<String, String> {
+        self.model.ask_for_hook(hook, instructions, question, tools).await
+    }
+
+    async fn has_run(&self, key: &str) -> Result<bool, String> {
+        let row = self.model.store.key_value::<bool>(ONCE_SCOPE, &self.row_key(key)).await;
+        row.map(|row| row.is_some()).map_err(|error| error.to_string())
+    }
+
+    async fn record_run(&self, key: &str) -> Result<(), String> {
+        let row = KeyValue::new(ONCE_SCOPE, &self.row_key(key), true).of_session(&self.model.session);
+        self.model.store.put_key_values([row]).await.map_err(|error| error.to_string())
+    }
+
+    async fn add_note(&self, text: String) {
+        let message = OutboxMessage {
+            to: self.model.session.clone(),
+            key: format!("hook {:x}", random()),
+            signal: Signal::Note { text },
+            fallback_for: None,
+        };
+        if let Err(error) = self.model.store.deliver(message).await {
+            tracing::warn!("a hook's note is lost: {error}");
+        }
+    }
+}
