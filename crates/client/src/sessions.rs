@@ -7,8 +7,8 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 
 use crate::protocol::{
-    Accepted, BlobId, Compaction, Event, ExportFormat, Interaction, InteractionId, InteractionQuery, MessageId,
-    NewMessage, NewSession, Page, Resolution, Session, SessionId, SessionPatch, SessionQuery,
+    Accepted, BlobId, Compaction, Event, ExportFormat, Interaction, InteractionId, InteractionQuery, LeaveReason, Left,
+    MessageId, NewMessage, NewSession, Page, Resolution, Session, SessionId, SessionLeft, SessionPatch, SessionQuery,
 };
 use crate::{Client, Error, Updates};
 
@@ -52,6 +52,12 @@ impl Client {
     /// Asks the running turn to end. Its `turn.finished` follows.
     pub async fn interrupt(&self, id: &SessionId) -> Result<Session, Error> {
         self.post(&["sessions", id.as_str(), "interrupt"], &json!({})).await
+    }
+
+    /// Says that the user is done with the session for now. Unless it is still at work, this waits for its `SessionEnd`
+    /// hooks.
+    pub async fn leave(&self, id: &SessionId, reason: LeaveReason) -> Result<Left, Error> {
+        self.with_long_timeout()?.post(&["sessions", id.as_str(), "leave"], &SessionLeft::new(reason)).await
     }
 
     /// Asks the model for a new title. A `title.set` follows.

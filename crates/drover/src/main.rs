@@ -11,6 +11,7 @@ mod connect;
 mod exit;
 mod flags;
 mod input;
+mod leave;
 mod logging;
 mod pager;
 mod patch;

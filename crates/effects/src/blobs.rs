@@ -36,8 +36,20 @@ impl drover_tools::Blobs for SessionBlobs {
 #[async_trait]
 impl drover_tools::SessionLog for SessionBlobs {
     async fn conversation(&self) -> Result<Vec<Event>, String> {
-        let page = self.store.latest_events(&self.session, &["message.added", "tool.finished"], None, u32::MAX).await;
-        page.map(|page| page.items).map_err(|error| error.to_string())
+        let kinds = ["message.added", "tool.finished", "hooks.ran"];
+        let page = self.store.latest_events(&self.session, &kinds, None, u32::MAX).await;
+        let mut events = page.map_err(|error| error.to_string())?.items;
+        // A hook may pass the conversation on to a model, so a message that hooks have blocked is left out.
+        let blocked_message = |event: &Event| match &event.data {
+            EventData::HooksRan(ran) if ran.block.is_some() => ran.message_id.clone(),
+            _ => None,
+        };
+        let blocked: Vec<_> = events.iter().filter_map(blocked_message).collect();
+        events.retain(|event| match &event.data {
+            EventData::MessageAdded(message) => !blocked.contains(&message.id),
+            other => !matches!(other, EventData::HooksRan(_)),
+        });
+        Ok(events)
     }
 
     async fn last_seen(&self, path: &str) -> Result<Option<String>, String> {

@@ -119,6 +119,7 @@ impl SessionRunner {
             self.instruction_cache = InstructionCache::default();
         }
         self.skill_cache.catalogs = state.skills.catalogs.clone();
+        self.skill_cache.set_nested_folders(&state.skills.nested_folders);
         self.skill_cache.in_use = Arc::new(RolesAndSkillsInUse::new(&state.settings.lineage, state.skills.used.iter()));
         for Job { command, .. } in state.jobs.iter() {
             let running = RunningCall::new(&command.call_id, &command.environment, &command.executor);

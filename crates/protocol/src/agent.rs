@@ -146,6 +146,12 @@ pub struct AgentSynced {
     /// The tokens that this event adds to the session's usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// Whether it has begun to compact its own context.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub began_compaction: bool,
+    /// Whether it has compacted its own context.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub compacted: bool,
     /// Whether it has finished its work for the turn.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,

@@ -29,7 +29,7 @@ pub struct TurnPrepared {
     /// The folder, system, shell, date and branch. Left out if unchanged since the turn before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<String>,
-    /// The text of the `AGENTS.md` files. Left out if unchanged since the turn before.
+    /// The text of `AGENTS.md` and the like. Left out if unchanged since the turn before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
     /// The catalog of skills. Left out if unchanged since the turn before.
@@ -41,6 +41,9 @@ pub struct TurnPrepared {
     /// Whether `Stop` hooks must run before the turn may end. `stop.checked` gives their result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_stop: bool,
+    /// The other events of the session's life for which it has hooks. `hooks.ran` gives their results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hook_events: Vec<String>,
     /// The counts from which the turn's limits are measured. Only a session with no parent has them here: a child gets
     /// them with its parent's message.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -25,6 +25,8 @@ pub enum Effect {
     LoadSkills { turn: u32 },
     /// Ask the output schema and the Stop hooks whether the turn may end with the reply of this attempt.
     CheckStop { attempt: u32 },
+    /// Run the hooks of one event in the session's life. After a crash they run again.
+    RunHooks { number: u32 },
     /// Find or name the external agent's process for this turn. It starts nothing, so it may be repeated.
     Attach { turn: u32, attempt: u32 },
     /// Send that process what is due, and read until it reports something. Each line is sent once, so it may be
@@ -79,6 +81,7 @@ impl Effect {
             Self::CheckStop { attempt } => {
                 Report::StopChecked { attempt, objection: Some(error), is_binding: true, warnings: Vec::new() }
             }
+            Self::RunHooks { number } => Report::HooksRan { number, result: Err(error) },
             Self::Attach { turn, attempt } => Report::Attached { turn, attempt, result: Err(error) },
             Self::Poll { syncs, .. } => Report::AgentEnded { syncs, with_executor: false, reason: error },
             Self::Step { attempt } => Report::Replied { attempt, result: Err(Failure::new(StepFault::Fatal, error)) },

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use drover_protocol::{
     CallId, ChangeRequest, ConflictingChange, Folder, Inspection, InteractionId, Message, MessageId, PullRequest,
-    PullRequestObserved, Resolution, RewindStarted, Rule, SecretId, SessionId, SessionUpdated, StepFault, Timestamp,
-    TurnHeld, WorktreeClosed,
+    PullRequestObserved, Resolution, RewindStarted, Rule, SecretId, SessionId, SessionLeft, SessionUpdated, StepFault,
+    Timestamp, TurnHeld, WorktreeClosed,
 };
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +122,8 @@ pub enum Command {
         title: Option<String>,
         settings: SessionUpdated,
     },
+    /// Take note that a person is done with the session for now.
+    Leave(SessionLeft),
     /// Ask the model for a new title.
     Retitle,
     /// Replace the history by a summary.

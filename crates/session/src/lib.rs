@@ -25,17 +25,17 @@ mod text;
 
 pub use effect::{Effect, PollKey};
 pub use error::{Inconsistent, MAX_QUEUED, Refusal};
-pub use history::{Context, Entry, History};
+pub use history::{Context, Entry, History, LoadedInstructions};
 pub use input::{ChangeCommand, Command, Deadlines, FallbackAgent, HostApproval, Input, World};
 pub use log::Log;
 pub use outbox::Decision;
 pub use quote::{FORGE_QUOTE_NOTICE, quote_as_data, without_prompt};
 pub use report::{
-    AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookRemarks, Preparation, Reply, Report, Review,
-    SessionAction, ToolResult,
+    AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookOutcome, HookRemarks, Preparation, Reply, Report,
+    Review, SessionAction, ToolResult,
 };
 pub use session::{
-    Call, ChangeState, ExternalState, Files, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND, PendingRequest, Phase,
-    Restoring, State, clean_title, is_format1, max_child_mode,
+    Call, ChangeState, ExternalState, Files, HookTrigger, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND,
+    PendingRequest, Phase, Restoring, StartSource, State, clean_title, is_format1, max_child_mode,
 };
 pub use text::head_and_tail;

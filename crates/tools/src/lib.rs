@@ -61,7 +61,8 @@ pub use hook_calls::HOOK_TOOLS;
 pub use hooks::{EnvFile, HookResults, HookServices, LifecycleResults, Objection, sanitize_mcp_name};
 pub use image::image_type;
 pub use instructions::{
-    CallAtWork, ClaudeSettingsDocument, InstructionSources, Instructions, OwnReading, PromptInstructions, ServerMachine,
+    CallAtWork, ClaudeSettingsDocument, InstructionSources, Instructions, OwnReading, PromptInstructions,
+    ServerMachine, is_within_paths,
 };
 pub use mask::{Masker, MaskingStream};
 pub use notes::Notes;

@@ -101,6 +101,11 @@ enum SystemEvent {
     Init {
         session_id: String,
     },
+    Status {
+        #[serde(default, deserialize_with = "default_if_unreadable")]
+        status: String,
+    },
+    CompactBoundary,
     #[serde(other)]
     Other,
 }
@@ -225,6 +230,8 @@ impl Claude {
                 });
             }
             Line::System(SystemEvent::Init { session_id }) => out.report(DriverOutput::Thread(session_id)),
+            Line::System(SystemEvent::Status { status }) if status == "compacting" => out.event(AgentEvent::Compacting),
+            Line::System(SystemEvent::CompactBoundary) => out.event(AgentEvent::Compacted),
             Line::StreamEvent { event: StreamEvent { delta: Some(delta), usage }, parent_tool_use_id: None } => {
                 if let Some(tokens) = usage {
                     out.report(DriverOutput::Used(self.counted.raise_latest_reply(&tokens)));

@@ -113,6 +113,16 @@ impl HookEvent {
         }
     }
 
+    /// Why a hook for this event is run only from one of Drover's own files, and what to do with one from elsewhere.
+    ///
+    /// In Claude Code such a hook makes or removes the worktree itself. Here it would make a second one beside Drover's.
+    pub fn why_only_in_own_files(self) -> Option<&'static str> {
+        matches!(self, Self::WorktreeCreate | Self::WorktreeRemove).then_some(
+            "Drover makes and removes its worktrees itself; have the hook work on `worktree_path`, and declare it in \
+             .drover/hooks.json or ~/.drover/hooks.json",
+        )
+    }
+
     /// The field of a hook's input that its `matcher` is compared with. `None` if the matcher is ignored.
     pub fn matched_field(self) -> Option<&'static str> {
         match self {

@@ -43,7 +43,7 @@ impl Follower {
         let is_prompt = message.is_some();
         let mut translator = Translator::new(self.folder.clone());
         for waiting in pending_interactions(&client, Some(&session)).await? {
-            self.ask(InteractionOpened::new(waiting.id, None, waiting.request), Some(waiting.session_id));
+            self.ask(InteractionOpened::new(waiting.id, None, waiting.request), waiting.session_id);
         }
         loop {
             let update = updates.next().await?;

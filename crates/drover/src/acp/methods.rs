@@ -3,7 +3,7 @@
 //! `env_inherited` says that `env` is this process's whole environment, whose secrets sandboxed commands do not get.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::Ordering},
 };
 
@@ -19,8 +19,11 @@ use agent_client_protocol_schema::{
 use anyhow::Result;
 use drover_client::{
     Client,
-    protocol::{Mode, NewSession, Session, SessionId, SessionPatch, SessionQuery, Status, Update, VERSION},
+    protocol::{
+        LeaveReason, Mode, NewSession, Session, SessionId, SessionPatch, SessionQuery, Status, Update, VERSION,
+    },
 };
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -36,7 +39,7 @@ use super::{
     servers,
     updates::{Translator, agent_thought},
 };
-use crate::{connect, exit::usage_error, flags::values::parse_choice, screen::warn, variables};
+use crate::{connect, exit::usage_error, flags::values::parse_choice, leave::leave, screen::warn, variables};
 
 /// A lock that keeps requests in the order in which they came. A request holds it until it has reached the server.
 pub type OrderGuard = OwnedMutexGuard<()>;
@@ -54,6 +57,8 @@ pub struct Methods {
     editor: Arc<Editor>,
     /// The task that follows each session whose turn was open when it was loaded. The next prompt takes over from it.
     followers: Mutex<HashMap<SessionId, JoinSet<()>>>,
+    /// The sessions that the editor has sent a prompt to.
+    prompted: Mutex<HashSet<SessionId>>,
     commands: Arc<Commands>,
     /// The warnings that wait for the reply to `session/new` or `session/load`.
     warnings: Mutex<HashMap<SessionId, Vec<String>>>,
@@ -62,7 +67,21 @@ pub struct Methods {
 impl Methods {
     pub fn new(defaults: Defaults, editor: Arc<Editor>) -> Self {
         let commands = Commands::new(editor.clone());
-        Self { defaults, editor, followers: Mutex::default(), commands, warnings: Mutex::default() }
+        Self {
+            defaults,
+            editor,
+            followers: Mutex::default(),
+            prompted: Mutex::default(),
+            commands,
+            warnings: Mutex::default(),
+        }
+    }
+
+    /// Ends the editor's sessions for their hooks, since it has gone.
+    pub async fn leave_sessions(&self) {
+        let Ok(client) = Client::from_env() else { return };
+        let prompted = self.prompted.lock().await;
+        join_all(prompted.iter().map(|id| leave(&client, id, LeaveReason::Other))).await;
     }
 
     /// Gives the method's result, or `None` if the method is unknown.
@@ -188,6 +207,7 @@ impl Methods {
         message.env = variables::for_environment(&client, &session.environment);
         message.env_inherited = message.env.is_some();
         self.followers.lock().await.remove(&id);
+        self.prompted.lock().await.insert(id.clone());
         let sent = client.send_message(&id, &message).await?;
         drop(order);
         let folder = Folder::of(&client, &session);

@@ -92,6 +92,7 @@ impl Acp {
             }
             line.clear();
         }
+        methods.leave_sessions().await;
         Ok(())
     }
 }

@@ -193,7 +193,7 @@ fn report_merge(watched: Watched, id: &str, branch: &str, place: &str, preview: 
             screen::note(format_args!("\n{stays}, and `drover sessions interrupt {id}` takes it out"));
             Ok(Exit::Interrupted)
         }
-        Ending::Closed(_) | Ending::Turn(_) | Ending::Settled(_) => {
+        Ending::Closed(_) | Ending::Blocked | Ending::Turn(_) | Ending::Settled(_) => {
             bail!("{branch} was discarded instead of being merged")
         }
     }
@@ -235,7 +235,7 @@ pub async fn discard(which: SessionChoice, yes: bool) -> Result<Exit> {
         }
         Ending::NeedsAnswer => Ok(Exit::Waiting),
         Ending::Left => Ok(Exit::Interrupted),
-        Ending::Closed(_) | Ending::Turn(_) | Ending::Settled(_) => {
+        Ending::Closed(_) | Ending::Turn(_) | Ending::Settled(_) | Ending::Blocked => {
             screen::note(format_args!("discarded {}", worktree.branch));
             if let Some(open) = &pull_request {
                 screen::note(format_args!("{} is being closed; the inbox says if that fails", open.url));

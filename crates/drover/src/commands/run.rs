@@ -253,6 +253,7 @@ impl Run {
             if self.watch.json { screen::print_json(&session) } else { screen::print(&session.id) }?;
             return Ok(Exit::Done);
         }
+        let id = session.id.clone();
         let target = Followed {
             goal: if has_requested { Goal::TurnAndPullRequest } else { Goal::of_turn(&session) },
             has_requested,
@@ -262,7 +263,9 @@ impl Run {
             queued: self.queue,
             is_own: true,
         };
-        self.watch.follow_turn(client, target, interrupts).await
+        let exit = self.watch.follow_turn(client, target, interrupts).await;
+        crate::leave::leave(client, &id, drover_client::protocol::LeaveReason::Other).await;
+        exit
     }
 
     /// The session that `--session` or `--continue` names.

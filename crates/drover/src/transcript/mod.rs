@@ -178,6 +178,11 @@ impl TranscriptFold {
                 Item::Note(format!("{:?}: {:?}", judged.check, judged.verdict).to_lowercase())
             }
             EventData::HistoryCompacted(_) => Item::Note("the history has been summarised".to_owned()),
+            // A block or a failure comes as a warning, or as the turn's end. The hooks of calls would fill the screen.
+            EventData::HooksRan(ran) if ran.event != "PostToolBatch" => {
+                let words = format!("a {} hook says: {}", ran.event, ran.context.as_ref()?);
+                Item::Note(one_line(&words, LINE_WIDTH))
+            }
             EventData::HistoryElided(_) => Item::Note("old tool output has been left out, to make room".to_owned()),
             EventData::WarningRaised(warning) => Item::Warning(warning.text.clone()),
             EventData::RewindFailed(failed) => Item::Warning(format!("the rewind failed: {}", failed.reason)),

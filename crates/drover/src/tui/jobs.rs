@@ -11,8 +11,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use drover_client::{
     Client,
     protocol::{
-        Compaction, DiffQuery, Image, InteractionId, Merge, NATIVE, NewMessage, NewPullRequest, NewSession, PlaceQuery,
-        Resolution, Rewind, Session, SessionId, SessionPatch, SessionQuery,
+        Compaction, DiffQuery, Image, InteractionId, LeaveReason, Merge, NATIVE, NewMessage, NewPullRequest,
+        NewSession, PlaceQuery, Resolution, Rewind, Session, SessionId, SessionPatch, SessionQuery,
     },
 };
 
@@ -58,6 +58,8 @@ pub enum Job {
     Resolve(InteractionId, Resolution),
     /// Switches to this session.
     Open(SessionId),
+    /// Ends a session for its hooks, since another has taken its place.
+    Leave(SessionId, LeaveReason),
     ListCompletions,
 }
 
@@ -124,6 +126,11 @@ impl JobContext {
                 JobOutcome::Answered(crate::watch::ask::answer_summary(&client.resolve(&id, &resolution).await?))
             }
             Job::Open(id) => JobOutcome::Opened(client.session(&id).await?.into()),
+            Job::Leave(id, reason) => {
+                // The session may have been deleted. Its hooks' warnings are in its own transcript.
+                drop(client.leave(&id, reason).await);
+                JobOutcome::Nothing
+            }
             Job::ListCompletions => JobOutcome::Completions(self.completions(&client).await),
         })
     }

@@ -30,7 +30,7 @@ use anyhow::Result;
 use clap::Args;
 use drover_client::{
     Client, Updates,
-    protocol::{EventData, Image, Interaction, InteractionId, NewSession, Role, Session, Update},
+    protocol::{EventData, Image, Interaction, InteractionId, LeaveReason, NewSession, Role, Session, Update},
 };
 use futures_util::FutureExt;
 use tokio::{
@@ -52,6 +52,7 @@ use crate::{
     connect,
     exit::usage_error,
     flags::{folders, session::SessionFlags},
+    leave::leave,
     screen::{self, ago, short_id},
 };
 
@@ -132,11 +133,12 @@ impl ChatCommand {
             }
             None => None,
         });
-        chat.run(client).await?;
+        chat.run(client.clone()).await?;
         if tokio::time::timeout(FLUSH_TIMEOUT, chat.flush_jobs()).await.is_err() {
             screen::warn("the server has not answered, so what you entered last may not have reached it");
         }
         if let Some(session) = &chat.session {
+            leave(&client, &session.id, LeaveReason::PromptInputExit).await;
             let runs_on = if chat.transcript.is_busy { "the turn goes on; " } else { "" };
             screen::note(format_args!(
                 "{runs_on}come back with `drover chat --session {}`",
@@ -353,7 +355,10 @@ impl Chat {
         self.images.clear();
         self.transcript
             .note(&format!("Drover, in {}", session.as_ref().map_or(&self.new_session.cwd, |session| &session.cwd)));
-        self.session = session;
+        let reason = if session.is_some() { LeaveReason::Resume } else { LeaveReason::Clear };
+        if let Some(former) = std::mem::replace(&mut self.session, session) {
+            self.jobs.push_back(Job::Leave(former.id, reason));
+        }
         self.must_follow = true;
         self.must_poll = true;
         self.jobs.push_back(Job::ListCompletions);

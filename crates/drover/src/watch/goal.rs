@@ -56,6 +56,8 @@ pub enum Ending {
     NotRemoved(String),
     /// The forge or the machine cannot be reached, for this reason. The server keeps trying.
     HeldUp(String),
+    /// A hook has blocked the command's message, which was to steer somebody else's turn.
+    Blocked,
     /// An interaction waits, and nobody here can answer it.
     NeedsAnswer,
     /// The user has pressed Ctrl-C, and the work goes on.
@@ -67,6 +69,8 @@ pub struct Progress {
     goal: Goal,
     /// This command's message, until a turn has taken it. A turn that ends before then is somebody else's.
     untaken_message: Option<MessageId>,
+    /// Whether a hook has blocked that message. The reason follows, and then its withdrawal.
+    is_blocked: bool,
     /// Whether this command's request has yet to show in the log. What settles before then is about earlier work.
     awaits_request: bool,
     awaits_turn: bool,
@@ -82,6 +86,7 @@ impl Progress {
         Self {
             goal,
             untaken_message: message,
+            is_blocked: false,
             awaits_request: has_requested,
             awaits_turn,
             has_ended: false,
@@ -94,6 +99,12 @@ impl Progress {
             EventData::MessageAdded(added) if self.untaken_message.as_ref() == Some(&added.id) => {
                 self.untaken_message = None
             }
+            EventData::HooksRan(ran)
+                if ran.block.is_some() && ran.message_id.is_some() && ran.message_id == self.untaken_message =>
+            {
+                self.is_blocked = true;
+            }
+            EventData::MessageWithdrawn(_) if self.is_blocked => return Step::End(Ending::Blocked),
             EventData::ChangeRequested(_) => self.awaits_request = false,
             EventData::ChangeEnded(_) => self.has_ended = true,
             EventData::TurnFinished(turn) if self.awaits_turn => return self.finish_turn(turn),

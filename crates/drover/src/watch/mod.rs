@@ -123,6 +123,7 @@ impl WatchFlags {
         let change = match ending {
             Ending::Settled(settled) => report::settled_change(client, id, settled).await?,
             Ending::NeedsAnswer => return Ok(Exit::Waiting),
+            Ending::Blocked => return Ok(Exit::Failed),
             Ending::Left => return Ok(Exit::Interrupted),
             _ => return Ok(exit),
         };

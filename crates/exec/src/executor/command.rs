@@ -32,6 +32,7 @@ use super::{
     tree::KILL_TIMEOUT,
 };
 use crate::{
+    prelude::{self, PRELUDE},
     variables::inheritable_variables,
     wire::{Access, Command, Launch, Outcome, RunningCommand, Stdin},
 };
@@ -157,6 +158,7 @@ async fn build_supervised_command(
         is_agent: false,
         sandbox: None,
     };
+    prelude::add_to_script(&mut supervised.script, &mut supervised.env, command.sandbox.is_some());
     let Some(sandbox) = command.sandbox.clone() else {
         // So that it finds what the session's sandboxed commands have left there.
         if command.is_trusted
@@ -169,12 +171,13 @@ async fn build_supervised_command(
     let state = state.clone();
     let session = command.session.clone();
     let put_in_sandbox = move || {
-        let Some(agents_variables) = agents_variables else {
+        let Some(mut agents_variables) = agents_variables else {
             return confine(&state, &session, &sandbox, &mut supervised)
                 .map(|sandbox_resources| (supervised, Some(sandbox_resources)));
         };
         // The proxy must learn of no registry from the agent, so its variables come in afterwards.
         let before = supervised.env.clone();
+        agents_variables.extend(before.get(PRELUDE).map(|script| (PRELUDE.to_owned(), script.clone())));
         let sandbox_resources = confine(&state, &session, &sandbox, &mut supervised)?;
         supervised.env = broker::merge_variables(agents_variables, &sandbox.withheld, &before, supervised.env);
         Ok((supervised, Some(sandbox_resources)))

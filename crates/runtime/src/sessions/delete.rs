@@ -67,6 +67,10 @@ impl Sessions {
         }
         // A change whose row cannot be read is no reason to keep its session.
         drop(self.wait_for_cleanup(&session.id).await);
+        // Nor is a hook that cannot be run. On a full disk, its result could not be recorded.
+        if !self.reserve.is_needed() {
+            drop(self.leave_for_good(&session.id).await);
+        }
         let environments = self.environments_to_clear(&session).await;
         run_uncancelled(async move {
             let snapshot = sessions.environments.snapshot();

@@ -11,6 +11,7 @@ mod calls;
 mod closing;
 mod delete;
 mod fork;
+mod leave;
 mod merge;
 mod model_warnings;
 mod outages;

@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use drover_protocol::{
-    Accepted, BlobId, Compaction, NewMessage, NewSession, Page, Session, SessionPatch, SessionQuery,
+    Accepted, BlobId, Compaction, Left, NewMessage, NewSession, Page, Session, SessionLeft, SessionPatch, SessionQuery,
 };
 use drover_runtime::Sessions;
 
@@ -32,6 +32,7 @@ pub(super) fn routes(sessions: Sessions) -> Routes {
         send_message => Owner, PinnedNode;
         withdraw_message => Owner, PinnedNode;
         interrupt => Approver, AnyNode;
+        leave => Owner, AnyNode;
         compact => Owner, AnyNode;
         retitle => Owner, AnyNode;
         get_blob => Viewer, AnyNode;
@@ -122,6 +123,19 @@ async fn withdraw_message(
 )]
 async fn interrupt(State(sessions): State<Sessions>, Path(id): Path<String>) -> Result<Response> {
     Ok(reply(StatusCode::ACCEPTED, sessions.interrupt(&id).await?))
+}
+
+/// Say that you are done with a session for now, so that its `SessionEnd` hooks run once it has no work left.
+#[utoipa::path(
+    post, path = "/sessions/{id}/leave", tag = "sessions", params(("id" = String, Path)),
+    request_body = SessionLeft, responses((status = 200, body = Left)),
+)]
+async fn leave(
+    State(sessions): State<Sessions>,
+    Path(id): Path<String>,
+    Json(left): Json<SessionLeft>,
+) -> Result<Json<Left>> {
+    Ok(Json(sessions.leave(&id, left).await?))
 }
 
 /// Have the history summarised before the next step.

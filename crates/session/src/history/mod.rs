@@ -13,7 +13,8 @@ mod user_words;
 use std::{ops::Range, sync::Arc};
 
 use drover_protocol::{
-    Attachment, Folder, LoadedSkill, Message, Role, SkillsUpdated, Task, ToolCall, ToolFinished, TurnPrepared,
+    Attachment, Folder, LoadedSkill, Message, MessageId, Role, SkillsUpdated, Task, ToolCall, ToolFinished,
+    TurnPrepared,
 };
 use serde_json::Value;
 
@@ -25,6 +26,7 @@ pub(crate) const BYTES_PER_TOKEN: usize = 4;
 pub(crate) const TOKENS_PER_IMAGE: usize = 1500;
 /// How many compactions may follow each other with no reply between. The second keeps less than the first.
 const MAX_COMPACTIONS_IN_A_ROW: u32 = 2;
+const NEW_INSTRUCTIONS: &str = "These instructions replace the earlier ones:";
 
 /// What the model is told besides the conversation.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,6 +63,15 @@ impl Entry {
             Self::Result { result, .. } => &result.output,
             Self::ContextChange(text) | Self::Instruction(text) | Self::Summary(text) => text,
         }
+    }
+
+    fn as_message(&self) -> Option<&Message> {
+        if let Self::Message(message) = self { Some(message) } else { None }
+    }
+
+    /// Whether it gives a new version of the instructions in the [`Context`].
+    pub fn replaces_instructions(&self) -> bool {
+        matches!(self, Self::ContextChange(text) if text.starts_with(NEW_INSTRUCTIONS))
     }
 
     fn is_reply(&self) -> bool {
@@ -102,6 +113,8 @@ pub struct History {
     pub instructions: Arc<LoadedInstructions>,
     /// The index of the first entry that the model has yet to answer. A summary replaces only those before it.
     first_unanswered: usize,
+    /// The user's messages that no hook has been asked about, since their turn was not prepared when they came.
+    pub(crate) unchecked_prompts: Vec<MessageId>,
     /// What the user has said in this turn, which every compaction repeats.
     pub(crate) user_words: UserWords,
     /// What the user has asked for in this turn. It serves only to replay the compactions of earlier releases.
@@ -164,7 +177,7 @@ impl History {
         match prepared.instructions.as_deref() {
             Some("") => self.push(Entry::ContextChange("The project's instructions have been removed.".into())),
             Some(text) => {
-                self.push(Entry::ContextChange(format!("These instructions replace the earlier ones:\n\n{text}")))
+                self.push(Entry::ContextChange(format!("{NEW_INSTRUCTIONS}\n\n{text}")))
             }
             None => {}
         }
@@ -224,6 +237,24 @@ impl History {
             self.first_unanswered = self.entries.len();
             self.compactions_since_reply = 0;
         }
+    }
+
+    pub(crate) fn message(&self, id: &MessageId) -> Option<&Message> {
+        self.entries.iter().rev().find_map(|entry| entry.as_message().filter(|message| message.id == *id))
+    }
+
+    /// Removes a user's message that no model has been sent. Returns it, and the places that its entries had.
+    pub(crate) fn remove_message(&mut self, id: &MessageId) -> Option<(Message, Range<usize>)> {
+        let is_it = |entry: &Arc<Entry>| entry.as_message().is_some_and(|message| message.id == *id);
+        let start = self.entries.iter().rposition(is_it)?;
+        let message = self.entries[start].as_message()?.clone();
+        // The instruction about its schema follows it.
+        let end = (start + 1 + usize::from(message.output_schema.is_some())).min(self.entries.len());
+        let tokens = self.entries.drain(start..end).map(|entry| entry.estimate_tokens()).sum();
+        self.tokens = self.tokens.saturating_sub(tokens);
+        self.first_unanswered -= self.first_unanswered.clamp(start, end) - start;
+        self.user_words.messages.retain(|entry| !is_it(entry));
+        Some((message, start..end))
     }
 
     /// Adds to the latest reply, whose calls are still open, so that all their results can follow it at once.

@@ -96,6 +96,7 @@ impl State {
             && turn.calls.is_empty()
             && !self.has_background_work()
             && self.steps.current.is_none()
+            && !self.waits_for_hooks()
     }
 
     pub(super) fn on_stop_checked(&mut self, checked: &StopChecked) -> FoldResult {

@@ -47,7 +47,8 @@ impl State {
                 || self.is_stop_check_due()
                 || self.is_held()
         });
-        if is_held_up { None } else { self.steps.retry_at }
+        let waits_for_hooks = self.waits_for_hooks() && self.external_turn().is_none();
+        if is_held_up || waits_for_hooks { None } else { self.steps.retry_at }
     }
 }
 

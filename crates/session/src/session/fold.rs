@@ -12,6 +12,7 @@ use crate::Inconsistent;
 impl State {
     /// Folds in the next event, which happened `at`.
     pub fn apply(&mut self, at: Timestamp, event: &EventData) -> Result<(), Inconsistent> {
+        self.fold_into_hooks(event);
         self.fold_change(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         self.fold(at, event).map_err(|reason| Inconsistent::new(event, reason))?;
         // Notes which skills the event shows to be loaded.
@@ -21,6 +22,8 @@ impl State {
         self.undo.record_pause(at, event);
         self.deliver_instructions();
         self.deliver_pending_notes();
+        self.deliver_hook_context();
+        self.end_if_left();
         Ok(())
     }
 
@@ -29,6 +32,8 @@ impl State {
             EventData::SessionUpdated(changes) => self.on_session_updated(changes),
             EventData::SessionImported(_) => self.on_session_imported(),
             EventData::SessionForked(forked) => self.on_session_forked(forked),
+            // `fold_into_hooks` has taken it.
+            EventData::SessionLeft(_) => {}
             EventData::TitleRequested(requested) => self.on_title_requested(requested),
             EventData::TitleSet(set) => self.on_title_set(set),
 
@@ -52,6 +57,7 @@ impl State {
             EventData::ExpansionFinished(finished) => self.on_expansion_finished(finished)?,
             EventData::InstructionsLoaded(loaded) => self.history.load_instructions(&loaded.files),
             EventData::StopChecked(checked) => self.on_stop_checked(checked)?,
+            EventData::HooksRan(ran) => self.on_hooks_ran(ran)?,
             EventData::GuardianJudged(judged) => self.on_check_judged(judged)?,
 
             EventData::StepStarted(started) => self.on_step_started(started)?,

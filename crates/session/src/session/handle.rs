@@ -36,6 +36,7 @@ impl Decider<'_> {
                 self.resolve_interaction(id, resolution, secret, Answerer::Person(&person))
             }
             Command::Update { title, settings } => self.update_title_and_settings(title, settings),
+            Command::Leave(left) => self.leave(left),
             Command::Retitle => self.retitle(),
             Command::Compact { focus } => self.request_compaction(focus),
             Command::Rewind { asked, seen } => self.rewind(asked, seen),
@@ -80,6 +81,7 @@ impl Decider<'_> {
             Report::StopChecked { attempt, objection, is_binding, warnings } => {
                 self.handle_stop_check(attempt, objection, is_binding, warnings)
             }
+            Report::HooksRan { number, result } => self.handle_hook_outcome(number, result),
             Report::Replied { attempt, result } => self.handle_step_result(attempt, result),
             Report::Titled { attempt, title, usage } => self.handle_title(attempt, title, usage),
             Report::Reviewed { call, review, findings, remarks } => {

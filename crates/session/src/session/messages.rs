@@ -31,10 +31,14 @@ impl Messages {
         self.queued().find(|message| message.id == *id)
     }
 
-    /// The oldest message that is meant for the turn under way.
-    pub fn next_steering(&self) -> Option<&Message> {
+    /// The messages that are meant for the turn under way, the oldest first.
+    pub fn steering(&self) -> impl Iterator<Item = &Message> {
         // A message's own `queue` flag says that it waits for the next turn.
-        self.queue.iter().find(|queued| !queued.queue).map(|queued| &queued.message)
+        self.queue.iter().filter(|queued| !queued.queue).map(|queued| &queued.message)
+    }
+
+    pub fn next_steering(&self) -> Option<&Message> {
+        self.steering().next()
     }
 
     /// The message that begins the next turn. One that came too late to steer the last turn goes first.

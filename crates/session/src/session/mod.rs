@@ -15,6 +15,7 @@ mod expansions;
 mod external;
 mod fold;
 mod handle;
+mod hooks;
 mod hosts;
 mod instructions;
 mod interactions;
@@ -45,14 +46,15 @@ pub use self::{
     change::ChangeState,
     children::max_child_mode,
     external::{ExternalState, MAX_DEATHS, PendingRequest},
+    hooks::{HookTrigger, StartSource},
     hosts::MAX_REACHED_HOSTS,
     jobs::Job,
     titles::clean_title,
     undo::{Files, MAX_REWIND, Restoring, is_format1},
 };
 use self::{
-    children::Children, hosts::Hosts, interactions::Grants, jobs::Jobs, messages::Messages, notes::PendingNotes,
-    skills::Skills, steps::Steps, titles::Title, turn::Turn, undo::Undo, workflow::Progress,
+    children::Children, hooks::Hooks, hosts::Hosts, interactions::Grants, jobs::Jobs, messages::Messages,
+    notes::PendingNotes, skills::Skills, steps::Steps, titles::Title, turn::Turn, undo::Undo, workflow::Progress,
 };
 use crate::{History, Inconsistent, Refusal, World, outbox::Outbox};
 
@@ -80,6 +82,7 @@ pub struct State {
     pub children: Children,
     pub jobs: Jobs,
     hosts: Hosts,
+    hooks: Hooks,
     /// The notes that the model has yet to be shown.
     pending_notes: PendingNotes,
     /// The external agent's process, which outlives a turn. It stays empty in any other session.
@@ -109,6 +112,7 @@ impl State {
             children: Children::default(),
             jobs: Jobs::default(),
             hosts: Hosts::default(),
+            hooks: Hooks::new(StartSource::Startup),
             pending_notes: PendingNotes::default(),
             external: ExternalState::default(),
             progress: Progress::new(settings.workflow.as_ref()),

@@ -20,6 +20,11 @@ pub(super) struct Title {
 }
 
 impl Title {
+    /// Forgets a plain title that was cut from this text, so that the next message gives the title.
+    pub fn forget_if_cut_from(&mut self, text: &str) {
+        self.current.take_if(|(title, source)| *source == TitleSource::Plain && *title == plain_title(text));
+    }
+
     pub fn effect(&self) -> Option<Effect> {
         self.is_in_flight.then_some(Effect::Title { attempt: self.attempts })
     }
@@ -37,6 +42,10 @@ pub fn clean_title(text: &str) -> Option<String> {
     let Some((limit, _)) = title.char_indices().nth(MAX_LENGTH) else { return Some(title) };
     let end = title[..limit].rfind(' ').filter(|space| *space > limit / 2).unwrap_or(limit);
     Some(format!("{}…", &title[..end]))
+}
+
+fn plain_title(text: &str) -> String {
+    clean_title(text).unwrap_or_else(|| UNTITLED.to_owned())
 }
 
 impl State {
@@ -62,14 +71,15 @@ impl Decider<'_> {
         if self.state.title.current.is_some() {
             return Ok(());
         }
-        let title = clean_title(text).unwrap_or_else(|| UNTITLED.to_owned());
+        let title = plain_title(text);
         self.emit(TitleSet { title, source: TitleSource::Plain, error: None, usage: None })
     }
 
     pub(super) fn request_first_title(&mut self) -> DecideResult {
         let title = &self.state.title;
         let is_plain = matches!(title.current, Some((_, TitleSource::Plain)));
-        if self.world.asks_model_for_title && is_plain && title.attempts == 0 { self.request_title() } else { Ok(()) }
+        let is_wanted = self.world.asks_model_for_title && is_plain && title.attempts == 0;
+        if is_wanted && !self.state.has_unchecked_prompt() { self.request_title() } else { Ok(()) }
     }
 
     /// Asks the model for a new title, at a client's request. A session with no title has had no message to make one
@@ -79,6 +89,7 @@ impl Decider<'_> {
             Some((_, TitleSource::User)) => Err(Refusal::TitleGiven),
             None => Err(Refusal::NothingTo("name".into())),
             Some(_) if self.state.title.is_in_flight => Ok(()),
+            Some(_) if self.state.has_unchecked_prompt() => Err(Refusal::NotIdle),
             Some(_) => self.request_title(),
         }
     }

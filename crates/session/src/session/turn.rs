@@ -29,6 +29,8 @@ pub(super) struct Turn {
     /// The agents that have met their usage limits and handed the turn over.
     pub former_agents: Vec<String>,
     pub started_at: Timestamp,
+    /// The message that has begun it.
+    pub first_message: Option<MessageId>,
     /// The options that its messages have set, merged.
     pub turn_options: TurnOptions,
     /// The messages from other sessions that it answers.
@@ -148,6 +150,7 @@ impl Turn {
 
     /// Takes in a user's message, which either begins the turn or steers it.
     pub fn add_user_message(&mut self, message: &Message) {
+        self.first_message.get_or_insert_with(|| message.id.clone());
         let new = (*message.turn_options).clone();
         let old = std::mem::take(&mut self.turn_options);
         self.turn_options = TurnOptions {
@@ -223,6 +226,7 @@ impl State {
             && turn.has_nothing_open()
             && !turn.skills.is_loading()
             && self.steps.compaction.is_none()
+            && !self.waits_for_hooks()
     }
 
     /// Adds to the usage of the session and of its turn.
@@ -244,7 +248,8 @@ impl State {
         }
         // `progress` is how far a workflow's run has come. It is empty in any other session.
         self.progress.reset_unfinished_steps();
-        let driver = Driver::new(&self.settings, self.history.entries.len());
+        let sent_entries = self.external.unsent_from.take().unwrap_or(self.history.entries.len());
+        let driver = Driver::new(&self.settings, sent_entries);
         self.turn = Some(Turn { driver, started_at: at, ..Turn::default() });
         Ok(())
     }
@@ -338,7 +343,7 @@ impl Decider<'_> {
             && !self.state.is_worktree_busy()
         {
             self.start_turn(message.clone())
-        } else if self.state.steps.compaction.is_some() && self.may_start_step() {
+        } else if self.state.steps.compaction.is_some() && self.may_start_step() && !self.state.waits_for_hooks() {
             self.start_step(Purpose::Summary)
         } else {
             self.next_change_move()
@@ -365,10 +370,11 @@ impl Decider<'_> {
         if turn != self.state.turns || self.state.turn.as_ref().is_none_or(Turn::is_prepared) {
             return Ok(());
         }
-        let Preparation { model, tools, declarations, checks_stop, context, warnings, counters } = match result {
-            Ok(preparation) => preparation,
-            Err(error) => return self.fail_turn(error),
-        };
+        let Preparation { model, tools, declarations, checks_stop, hook_events, context, warnings, counters } =
+            match result {
+                Ok(preparation) => preparation,
+                Err(error) => return self.fail_turn(error),
+            };
         if self.state.settings.model.is_none() && model.is_some() {
             // The model is pinned, so that a later change of the default never moves a conversation to another provider.
             self.emit(SessionUpdated { model, ..SessionUpdated::default() })?;
@@ -382,7 +388,16 @@ impl Decider<'_> {
         let declarations = (*declarations != *self.state.declarations).then_some(declarations);
         // `counters` are what the session and its descendants have spent before this turn.
         let allowance = self.new_allowance_if_none(counters);
-        self.emit(TurnPrepared { tools, facts, instructions, skills, declarations, checks_stop, allowance })?;
+        self.emit(TurnPrepared {
+            tools,
+            facts,
+            instructions,
+            skills,
+            declarations,
+            checks_stop,
+            hook_events,
+            allowance,
+        })?;
         self.request_first_title()
     }
 

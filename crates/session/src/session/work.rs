@@ -29,6 +29,7 @@ impl State {
         }
         effects.extend(self.jobs.effects());
         effects.extend(self.change_effect());
+        effects.extend(self.hook_effects());
 
         let Some(turn) = &self.turn else { return effects };
         if !turn.is_checkpointed {

@@ -21,7 +21,7 @@ impl Machine {
     }
 
     /// Attaches the process that the session asks for, and sends it the history.
-    fn attach(&mut self, name: &str) {
+    pub fn attach(&mut self, name: &str) {
         let [Effect::Attach { turn, attempt }] = self.effects()[..] else { panic!("{:?}", self.effects()) };
         let process =
             AgentAttached { process: name.into(), executor: "e".into(), launch_hash: "".into(), sandboxed: true };
@@ -30,7 +30,7 @@ impl Machine {
     }
 
     /// The number of the sync that the wanted poll begins from.
-    fn syncs(&self) -> u32 {
+    pub fn syncs(&self) -> u32 {
         let poll = self.effects().into_iter().find_map(|effect| match effect {
             Effect::Poll { syncs, .. } => Some(syncs),
             _ => None,

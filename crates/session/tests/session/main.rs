@@ -6,6 +6,7 @@ mod changes;
 mod child_outages;
 mod compaction;
 mod external;
+mod hooks;
 mod hosts;
 mod logs;
 mod outages;
@@ -51,6 +52,7 @@ impl Machine {
             tools: Vec::new(),
             declarations: Vec::new(),
             checks_stop,
+            hook_events: Vec::new(),
             context: Context::default(),
             counters: Default::default(),
             warnings: Vec::new(),

@@ -6,7 +6,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use drover_exec::{Command, Kind, Sandbox, Stdin};
+use drover_exec::{Command, Kind, SANDBOXED_PRELUDE, Sandbox, Stdin};
 use drover_policy::{Action, literal};
 use drover_protocol::{Rule, Subject, Variables, Verdict};
 use schemars::JsonSchema;
@@ -232,6 +232,13 @@ fn executor_command(tools: &Tools, args: &Args, sandbox: Option<Sandbox>) -> Com
         // `MAY_WRITE` has the folder's state saved before the command begins.
         tools.command_authorship(sandbox.as_ref(), MAY_WRITE)
     };
+    let mut env = tools.variables.clone();
+    env.extend(tools.preludes.clone());
+    if !args.read.is_empty() || !args.write.is_empty() {
+        // What a sandboxed hook has left must not run in a sandbox that a person has widened.
+        env.remove(SANDBOXED_PRELUDE);
+    }
+    env.extend(args.variables.clone());
     Command {
         session: tools.session.to_string(),
         script: args.command.clone(),
@@ -242,7 +249,7 @@ fn executor_command(tools: &Tools, args: &Args, sandbox: Option<Sandbox>) -> Com
         sandbox,
         authorship,
         cwd: tools.cwd.clone(),
-        env: tools.variables.clone().into_iter().chain(args.variables.clone()).collect(),
+        env,
         timeout: Duration::from_secs(if args.service { MAX_COMMAND_SECONDS * 365 } else { MAX_COMMAND_SECONDS }),
     }
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod failures;
+mod lifecycle;
 mod outputs;
 mod sources;
 
@@ -107,14 +108,14 @@ async fn a_stop_hook_keeps_a_turn_going_but_not_for_ever_and_one_that_fails_only
     let once = r#"grep -q '"stop_hook_active":true' || echo '{"decision": "block", "reason": "RUN-THE-TESTS"}'"#;
     drover.write(
         "../home/.drover/hooks.json",
-        json!({"Stop": [slow, hook("", once)], "SessionStart": [hook("", "true")]}).to_string(),
+        json!({"Stop": [slow, hook("", once)], "CwdChanged": [hook("", "true")]}).to_string(),
     );
     drover.model.on("MARK", [say("early")]);
     drover.model.on("RUN-THE-TESTS", [shell("true"), say("late")]);
     let session = drover.begin("MARK").await;
     assert_eq!(drover.finish(&session).await, "late");
     let said = warnings(&drover, &session).await;
-    ["took more than", "exit code 1: OOPS", "SessionStart is not run"]
+    ["took more than", "exit code 1: OOPS", "CwdChanged is not run"]
         .into_iter()
         .for_each(|words| assert_holds(&said, words));
     drover.write("../home/.drover/hooks.json", json!({"Stop": [hook("", "echo never >&2; exit 2")]}).to_string());

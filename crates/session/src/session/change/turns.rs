@@ -48,8 +48,15 @@ fn start_of(text: &str) -> String {
 
 impl ChangeState {
     /// Whether it is the message with which Drover has sent the change back.
-    pub(super) fn is_own_message(&self, id: &MessageId) -> bool {
+    pub(in crate::session) fn is_own_message(&self, id: &MessageId) -> bool {
         self.mending.as_ref().is_some_and(|sent| sent.message_id == *id)
+    }
+
+    /// Forgets a task that was taken from this message, which a hook has kept from the agent.
+    pub(in crate::session) fn forget_task(&mut self, message: &Message) {
+        if self.task == start_of(&crate::without_prompt(&message.text)) {
+            self.task.clear();
+        }
     }
 
     fn on_turn_started(&mut self, started: &TurnStarted) {

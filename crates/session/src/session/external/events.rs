@@ -77,6 +77,15 @@ impl Decider<'_> {
                 self.finish_agents_call(request.call.id.clone(), result, synced)
             }
             AgentEvent::Plan(tasks) => self.emit(PlanUpdated { tasks }),
+            AgentEvent::Instructions(files) => self.load_instructions(files),
+            AgentEvent::Compacting => {
+                synced.began_compaction = true;
+                Ok(())
+            }
+            AgentEvent::Compacted => {
+                synced.compacted = true;
+                Ok(())
+            }
             AgentEvent::Warning(text) => self.emit(Warning { text }),
             AgentEvent::GaveUp(failure) => self.stop_turn(failure),
             AgentEvent::Errored(error) => self.handle_agent_error(error),

@@ -15,6 +15,8 @@ mod events;
 mod requests;
 mod unavailable;
 
+use std::ops::Range;
+
 use drover_protocol::{
     AgentAttached, AgentEnded, AgentSynced, Purpose, RequestedAction, Role, SessionUpdated, ToolOutcome, Warning,
 };
@@ -46,6 +48,8 @@ pub struct ExternalState {
     requests: Vec<PendingRequest>,
     /// The messages that it was sent while at work, and may not have read yet.
     unread: Vec<String>,
+    /// Where the part of the history begins that the last turn did not send, since its prompt was removed.
+    pub(super) unsent_from: Option<usize>,
 }
 
 impl ExternalState {
@@ -104,7 +108,7 @@ impl State {
     }
 
     /// The index from which the history has yet to be sent to the external agent, if that part has anything for it.
-    fn first_unsent(&self) -> Option<usize> {
+    pub(super) fn first_unsent(&self) -> Option<usize> {
         let from = self.external_turn()?.sent_entries;
         let is_for_agent = |entry: &Entry| match entry {
             Entry::Message(message) => message.role != Role::Assistant,
@@ -112,6 +116,18 @@ impl State {
             Entry::Result { .. } => false,
         };
         self.history.entries.get(from..)?.iter().any(|entry| is_for_agent(entry)).then_some(from)
+    }
+
+    /// Takes in that these entries have been removed from the history. If no more is sent in this turn, the next turn
+    /// sends the notes that came with them.
+    pub(super) fn keep_unsent_notes(&mut self, removed: Range<usize>) {
+        let is_own_prompt = |external: &ExternalTurn| removed.start >= external.sent_entries;
+        let Some(external) = self.external_turn_mut() else { return };
+        if is_own_prompt(external) {
+            self.external.unsent_from = Some(external.sent_entries);
+        } else {
+            external.sent_entries = external.sent_entries.saturating_sub(removed.len());
+        }
     }
 
     /// Whether the external agent's process is to be ended: for good, or until a person has answered.
@@ -143,7 +159,7 @@ impl State {
         let has_work = !turn.has_answered || has_unsent;
         let needs_process = !external.is_attached || external.has_stale_settings;
         let is_at_rest = turn.has_nothing_open() && self.external.requests.is_empty() && !turn.is_stopping();
-        let may_go_on = !self.waits_to_retry() && external.successor.is_none();
+        let may_go_on = !self.waits_to_retry() && external.successor.is_none() && !self.waits_for_hooks();
         if needs_process && is_at_rest && has_work && may_go_on {
             Some(Effect::Attach { turn: self.turns, attempt: external.attachments })
         } else if external.is_attached && (has_work || external.is_pausing) {
@@ -211,6 +227,7 @@ impl State {
         }
         external.sent_entries = sent_entries;
         external.is_busy = true;
+        self.external.unsent_from = None;
         Ok(())
     }
 
@@ -301,6 +318,8 @@ impl Decider<'_> {
         } else if let Some(successor) = successor {
             let may_take_over = !state.is_attached() && turn.has_nothing_open();
             if may_take_over { self.emit(successor.clone()) } else { Ok(()) }
+        } else if state.waits_for_hooks() {
+            Ok(())
         } else if let Some(message) = state.messages.next_steering() {
             self.emit(message.clone())
         } else if !turn.has_answered

@@ -41,7 +41,7 @@ impl Decider<'_> {
         }
         let is_waiting = !turn.is_prepared() || turn.skills.is_loading() || !turn.calls.is_empty() || state.is_held();
         // No step may start while one is in flight, or before a failed one is due to be tried again.
-        if is_waiting || !self.may_start_step() {
+        if is_waiting || state.waits_for_hooks() || !self.may_start_step() {
             return Ok(());
         }
         // `unfinished_text` is an answer that was cut off. A summary could swallow it before the model continues it.

@@ -19,7 +19,7 @@ use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
-    changes, checks, external,
+    changes, checks, external, hooks,
     host::{Outside, Shared},
     unattended,
 };
@@ -75,12 +75,17 @@ impl EffectRunner for Scripted {
             let task = unattended::child_task(&self.session, log.settings(), format!("run {number}"));
             return tokio::time::sleep(delay).map(move |()| Report::Launched { number, result: Ok(task) }).boxed();
         };
+        hooks::on_dispatch(outside, &self.session, state, effect);
         if let Some(report) = changes::perform(outside, &self.session, state, effect) {
             return tokio::time::sleep(delay).map(|()| report).boxed();
         }
         let report = match effect.clone() {
             Effect::Inspect { .. } | Effect::Act { .. } => unreachable!("only a session with a worktree has a change"),
-            Effect::Prepare { turn } => Report::Prepared { turn, result: prepare(&mut outside.random) },
+            Effect::Prepare { turn } => {
+                let hook_events = hooks::events(outside);
+                Report::Prepared { turn, result: prepare(&mut outside.random, hook_events) }
+            }
+            Effect::RunHooks { number } => hooks::run(outside, state, number),
             Effect::Checkpoint { turn } => Report::Checkpointed { turn, checkpoints: Vec::new(), warnings: Vec::new() },
             Effect::Attach { turn, attempt } => external::attach(outside, &self.session, state, turn, attempt),
             Effect::Poll { syncs, .. } => match external::poll(outside, &self.session, state, syncs) {
@@ -174,7 +179,7 @@ impl EffectRunner for Scripted {
     }
 }
 
-fn prepare(random: &mut Rng) -> Result<Preparation, String> {
+fn prepare(random: &mut Rng, hook_events: Vec<String>) -> Result<Preparation, String> {
     let context = Context {
         facts: format!("day {}", random.u8(..2)),
         instructions: "Be brief.".repeat(random.usize(..2)),
@@ -185,6 +190,7 @@ fn prepare(random: &mut Rng) -> Result<Preparation, String> {
         tools: TOOLS.map(Into::into).into(),
         declarations: Vec::new(),
         checks_stop: random.u8(..4) == 0,
+        hook_events,
         context,
         counters: Default::default(),
         warnings: Vec::new(),

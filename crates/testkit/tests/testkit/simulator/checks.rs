@@ -41,6 +41,9 @@ pub fn on_dispatch(outside: &mut Outside, session: &SessionId, effect: &Effect) 
         (Effect::Act { number }, EventData::ActionStarted(started)) => started.number == *number,
         // An inspection only reads, so nothing announces it.
         (Effect::Inspect { .. }, _) => true,
+        // Hooks fall due by the events that follow a turn's preparation.
+        (Effect::RunHooks { number }, EventData::HooksRan(ran)) if ran.number == *number => false,
+        (Effect::RunHooks { .. }, EventData::TurnPrepared(_)) => true,
         _ => is_open,
     });
     if !is_open {
@@ -91,6 +94,7 @@ pub fn at_end(outside: &mut Outside) {
     let mut breaches = super::unattended::breaches(outside);
     breaches.extend(super::external::breaches(outside));
     breaches.extend(super::changes::breaches(outside));
+    breaches.extend(super::hooks::breaches(outside));
     for session in outside.sessions.keys() {
         let accepted = outside.accepted.iter().filter(|(to, _)| to == session);
         let mut begun: Vec<_> = accepted.map(|(_, message)| message.clone()).collect();
@@ -192,6 +196,7 @@ pub fn situations(outside: &Outside) -> Vec<&'static str> {
             super::unattended::situation(event),
             super::external::situation(event),
             super::changes::situation(event),
+            super::hooks::situation(event),
         ]
     };
     outside.sessions.keys().flat_map(|id| events(outside, id)).flat_map(met).flatten().collect()

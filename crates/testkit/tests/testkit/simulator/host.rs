@@ -44,6 +44,8 @@ pub struct Outside {
     faults: BTreeMap<usize, Fault>,
     /// Whether this run has children, jobs, checks, schedules and workflows.
     pub is_unattended: bool,
+    /// Whether its sessions have hooks.
+    pub has_hooks: bool,
     pub commits: usize,
     /// How many events the actors have read back from the logs.
     pub events_read: usize,
@@ -83,6 +85,7 @@ impl Outside {
             began: Instant::now(),
             faults,
             is_unattended: super::UNATTENDED.contains(&seed),
+            has_hooks: seed % super::HOOKS_STRIDE == 1,
             commits: 0,
             events_read: 0,
             is_outbox_broken: false,

@@ -11,6 +11,7 @@ mod agent;
 mod changes;
 mod checks;
 mod external;
+mod hooks;
 mod host;
 mod unattended;
 mod user;
@@ -33,6 +34,8 @@ const EXTERNAL: Range<u64> = 256..320;
 const CHANGES: Range<u64> = 320..SEEDS;
 /// Their runs have many commits, so a crash is tried at only one in so many, which each seed picks anew.
 const CHANGES_STRIDE: usize = 4;
+/// With one seed in so many, the sessions have hooks for every event of their lives.
+const HOOKS_STRIDE: u64 = 5;
 /// How many tests the seeds are divided among, so that they run in parallel.
 const SHARES: u64 = 4;
 /// How long a run may take on the paused clock, which leaps ahead whenever everything waits.
@@ -104,7 +107,13 @@ fn simulate(share: u64) {
     }
     // Without this, a change could make the seeds miss a hard case, and nobody would notice.
     if only.is_none() {
-        let all = [&checks::SITUATIONS[..], &unattended::SITUATIONS, &external::SITUATIONS, &changes::SITUATIONS];
+        let all = [
+            &checks::SITUATIONS[..],
+            &unattended::SITUATIONS,
+            &external::SITUATIONS,
+            &changes::SITUATIONS,
+            &hooks::SITUATIONS,
+        ];
         for situation in all.concat() {
             assert!(met.contains(&situation), "no run met {situation}");
         }

@@ -78,6 +78,9 @@ pub async fn act(seed: u64, outside: &Shared, server: &Server) {
             outside.lock().accepted.push((session.clone(), name));
         }
         sleep(Duration::from_millis(random.u64(..1500))).await;
+        if outside.lock().has_hooks && random.bool() {
+            submit(server, session, &Command::Leave(Default::default())).await;
+        }
         if random.bool() {
             answer(&mut random, outside, server).await;
         }
