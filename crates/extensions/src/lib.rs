@@ -44,6 +44,8 @@ pub struct FoundSession {
     pub settings: SessionCreated,
     /// The skills that it has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
+    /// The folders below its working folder whose skills it has come upon.
+    pub nested_folders: Arc<std::collections::BTreeSet<String>>,
 }
 
 /// The server's skills, commands, MCP servers and plugins. An [`ExtensionSet`] is the part that one turn can use.

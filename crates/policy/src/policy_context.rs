@@ -173,7 +173,7 @@ impl PolicyContext {
     }
 
     /// A path as a shell would take it, without looking at the disk.
-    pub(crate) fn expand(&self, written: &str) -> PathBuf {
+    pub fn expand(&self, written: &str) -> PathBuf {
         let start = self.workspace.first().cloned().unwrap_or_default();
         let path =
             Path::new(written).strip_prefix("~").map_or_else(|_| start.join(written), |rest| self.user_home.join(rest));

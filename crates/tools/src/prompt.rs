@@ -1,25 +1,8 @@
 //! What the prompt says about where the agent works.
-//!
-//! The user's own instructions are on the [`ServerMachine`], even if the session works in another environment.
 
 use drover_protocol::Mode;
 
-use crate::{
-    git_status::git_status_line,
-    instructions::{self, ServerMachine},
-    tools::Tools,
-};
-
-/// The parts of the prompt that depend on the working folder.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PromptContext {
-    /// Folder, system, shell, date, branch, git status, and what the mode or the sandbox allows, one a line.
-    pub facts: String,
-    /// The text of `AGENTS.md` or `CLAUDE.md`, with their imports. Empty if there are none.
-    pub instructions: String,
-    /// For the user: the instructions that were left out, and why.
-    pub warnings: Vec<String>,
-}
+use crate::{git_status::git_status_line, tools::Tools};
 
 impl Tools {
     /// A sentence that tells a model which variables its sandboxed commands lack.
@@ -30,14 +13,11 @@ impl Tools {
             .then(|| format!("Secret variables that are withheld from sandboxed commands: {names}. {remedy}"))
     }
 
-    /// Gathers the facts and the instructions. `earlier_facts` are those of the turn before, or empty in the first. With
-    /// `None` there is no git status. The error is for a person.
-    pub async fn prompt_context(
-        &self,
-        server: ServerMachine<'_>,
-        date: &str,
-        earlier_facts: Option<&str>,
-    ) -> Result<PromptContext, String> {
+    /// Folder, system, shell, date, branch, git status, and what the mode or the sandbox allows, one a line.
+    ///
+    /// `earlier_facts` are those of the turn before, or empty in the first. With `None` there is no git status. The error
+    /// is for a person.
+    pub async fn prompt_facts(&self, date: &str, earlier_facts: Option<&str>) -> Result<String, String> {
         let found = self.executor.folder_facts(&self.cwd).await.map_err(|error| error.to_string())?;
         let mut facts = format!(
             "Working folder: {}\nSystem: {}\nShell: {}\nDate: {date}",
@@ -69,9 +49,6 @@ impl Tools {
             _ => "",
         };
         facts.extend(self.withheld_variables_note().map(|sentence| format!("\n{sentence}")));
-        let (instructions, warnings) =
-            instructions::gather(server, &self.executor, &found, &self.workspace.policy_context).await;
-        let warnings = warnings.iter().map(|warning| self.mask(warning)).collect();
-        Ok(PromptContext { facts, instructions: self.mask(&instructions), warnings })
+        Ok(facts)
     }
 }

@@ -21,6 +21,10 @@ pub(super) fn program(setup: &Setup) -> Program {
     let mut env = variables([
         ("OPENCODE_PERMISSION", OPENCODE_PERMISSIONS),
         ("OPENCODE_DISABLE_PROJECT_CONFIG", "1"),
+        // Drover sends each `CLAUDE.md`, the user's included.
+        ("OPENCODE_DISABLE_CLAUDE_CODE_PROMPT", "1"),
+        // Drover provides the skills in `.claude` and `.agents`.
+        ("OPENCODE_DISABLE_EXTERNAL_SKILLS", "1"),
         ("OPENCODE_SERVER_PASSWORD", &password),
     ]);
     // One of Drover's tools may wait for a person, a child or a server.

@@ -97,10 +97,15 @@ fn overrides(setup: &Setup) -> Value {
         // A skill in the repository could name an MCP server to install.
         "features.skill_mcp_dependency_install": false,
         "features.write_stdin_approval": true,
+        // Drover sends the repository's instructions.
+        "project_doc_max_bytes": 0,
     });
     if setup.is_restricted {
         // Nothing tells Drover what is typed into a terminal in the sandbox. Without one, a command's input is closed.
         config["features.unified_exec_tty"] = false.into();
+    }
+    if !setup.skills.is_empty() {
+        config["skills.config"] = setup.skills.iter().map(|path| json!({"path": path, "enabled": false})).collect();
     }
     if let Some(effort) = setup.effort {
         config["model_reasoning_effort"] = json!(effort);

@@ -19,8 +19,9 @@ use std::{
 
 use super::{Error, Executor, Target, default_if_gone};
 use crate::wire::{
-    Chunk, Command, Effect, FolderFacts, Gather, GatheredFiles, GitStatus, LinkSearch, Notes, Outcome, ProbeRequest,
-    Request, RunningCommand, SandboxChoice, SandboxReport, Search, SearchResult, Slice, Stat, WorkspaceLayout, Write,
+    Chunk, Command, Effect, FolderFacts, FoundFiles, Gather, GatheredFiles, GitStatus, LinkSearch, Lookup, Notes,
+    Outcome, ProbeRequest, Request, RunningCommand, SandboxChoice, SandboxReport, Search, SearchResult, Slice, Stat,
+    WorkspaceLayout, Write,
 };
 
 /// Begins the id of a command that Drover runs for itself, and that no event names.
@@ -179,6 +180,11 @@ impl Executor {
 
     pub async fn stat(&self, path: &Path) -> Result<Stat, Error> {
         self.send_request(Target::StartIfNeeded, Request::Stat { path: path.into() }).await
+    }
+
+    /// The files that each lookup finds. The owner of `workspace` counts as the user.
+    pub async fn look_up(&self, lookups: Vec<Lookup>, workspace: &Path) -> Result<Vec<FoundFiles>, Error> {
+        self.send_request(Target::StartIfNeeded, Request::LookUp { lookups, workspace: workspace.into() }).await
     }
 
     /// The entries of a folder that have one of `names` in any case: in the order of `names`, exact spellings first.

@@ -211,6 +211,9 @@ async fn answer(
             Err(error) => responder.refuse(error),
         },
         Request::Stat { path } => responder.result(blocking_with_timeout(move || files::stat(&path)).await),
+        Request::LookUp { lookups, workspace } => {
+            responder.result(blocking_with_timeout(move || Ok(files::look_up(&lookups, &workspace))).await)
+        }
         Request::Named { folder, names } => {
             responder.result(blocking_with_timeout(move || files::entries_named(&folder, &names)).await)
         }

@@ -10,6 +10,7 @@
 //! mechanisms that the settings allow, and a [`Selection`] names some of a session's checkpoints.
 
 mod agent;
+mod lookup;
 mod sandbox;
 mod types;
 mod undo;
@@ -20,7 +21,7 @@ use std::{io, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-pub use self::{agent::*, sandbox::*, types::*, undo::*, worktrees::*};
+pub use self::{agent::*, lookup::*, sandbox::*, types::*, undo::*, worktrees::*};
 
 /// Raised by any change that an older peer could misread. Frames and [`Request::Hello`] never change.
 pub const VERSION: u32 = 3;
@@ -129,6 +130,11 @@ pub enum Request {
     },
     Stat {
         path: PathBuf,
+    },
+    /// Asks for the files of known names in many folders. The owner of `workspace` counts as the user.
+    LookUp {
+        lookups: Vec<Lookup>,
+        workspace: PathBuf,
     },
     /// Asks for the entries of a folder that have one of these names, in any case.
     Named {

@@ -162,11 +162,12 @@ impl History {
     /// Begins a new generation, whose only entry is the summary.
     pub(super) fn restart_from_summary(&mut self, summary: &str) {
         self.entries.clear();
-        self.tokens = 0;
+        let old_tokens = std::mem::take(&mut self.tokens);
         self.generation += 1;
         self.refused = Range::default();
         self.reset_system_context();
         self.push(Entry::Summary(format!("The conversation so far has been replaced by this summary:\n\n{summary}")));
+        self.repeat_instructions(old_tokens);
         self.first_unanswered = self.entries.len();
     }
 

@@ -3,7 +3,9 @@
 mod boundaries;
 mod claude;
 mod codex;
+mod call_hooks;
 mod commands;
+mod instructions;
 mod logins;
 mod outages;
 mod own;

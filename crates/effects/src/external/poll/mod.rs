@@ -8,6 +8,7 @@
 //! [`Out`]. [`AnswerWatch`] notices a stop with no real answer, and [`OpenCalls`] are the agent's calls that may be
 //! changing files. A session with no `model` runs its agent under the user's own login.
 
+mod instructions;
 mod receive;
 mod send;
 
@@ -18,7 +19,7 @@ use drover_exec::{AgentWrite, Executor};
 use drover_protocol::{AgentAttached, AgentSynced, CallId, Declaration, RequestedAction, ToolOutcome};
 use drover_requests::{Error, Result};
 use drover_session::{
-    AgentEvent, Call, Context, Entry, ExternalState, PendingRequest, Phase, Report, State, ToolResult,
+    AgentEvent, Call, Context, Entry, ExternalState, LoadedInstructions, PendingRequest, Phase, Report, State, ToolResult,
 };
 use drover_tools::{Masker, Notes, Output};
 use serde::{Deserialize, Serialize};
@@ -52,6 +53,9 @@ pub(crate) struct PollInput {
     /// Drover's id for each open call, by the agent's id.
     calls: BTreeMap<String, CallId>,
     open_calls: OpenCalls,
+    /// The instructions that apply from the start, and the files that calls have brought in since.
+    instructions: String,
+    loaded_instructions: Arc<LoadedInstructions>,
 }
 
 /// The session's history, when the agent has not been sent all of it.
@@ -79,6 +83,8 @@ impl PollInput {
             attempt: state.steps.current.as_ref().map(|step| step.attempt),
             calls: state.calls().iter().map(|call| (call.call.upstream_id.clone(), call.call.id.clone())).collect(),
             open_calls: OpenCalls::of(state),
+            instructions: state.history.latest.instructions.clone(),
+            loaded_instructions: state.history.instructions.clone(),
             syncs,
             tools,
         })
@@ -110,6 +116,9 @@ struct SavedState {
     draft: Draft,
     #[serde(default)]
     answer: AnswerWatch,
+    /// Whether the agent has summarised its conversation, and with that the instructions that it was sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_instructions: bool,
     /// The driver's own state.
     driver: Value,
 }
