@@ -54,6 +54,7 @@ impl Kind {
     /// The oldest release that the driver is known to work with, and the npm package that has it.
     pub fn oldest_supported_release(self) -> Option<([u32; 3], &'static str)> {
         match self {
+            // Codex 0.172 still runs a call whose hook has failed, so the policy could miss it.
             Self::Codex => Some(([0, 177, 3], "@openai/codex")),
             // Before this, a command in a skill's text ran with no hook through which the policy could see it.
             Self::Claude => Some(([2, 1, 332], "@anthropic-ai/claude-code")),
