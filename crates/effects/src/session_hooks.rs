@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 
 use crate::tool_factory::ToolFactory;
 
-/// The events whose hooks the state machine has to ask for. Those of a call run with that call, and those of a stop
+/// The events whose hooks the state machine has to ask for. Those of a call mostly run with that call, and those of a stop
 /// with the turn's checks.
-const EVENTS: [HookEvent; 14] = [
+const EVENTS: [HookEvent; 16] = [
+    HookEvent::PostToolUse,
+    HookEvent::PostToolUseFailure,
     HookEvent::SessionStart,
     HookEvent::SessionEnd,
     HookEvent::SubagentStart,
@@ -61,6 +63,10 @@ impl HookRun {
     pub async fn run(self) -> Result<HookOutcome> {
         let tools = self.factory.tools_at(self.factory.main_workspace().await?).await?;
         let mut outcome = HookOutcome::default();
+        if let HookTrigger::ToolResult(done) = &self.trigger {
+            let HookResults { stop, context, warnings, .. } = tools.run_hooks_on_result(&done.0, &done.1).await;
+            return Ok(HookOutcome { context: paragraphs(context.into_iter()), block: stop, warnings, ..outcome });
+        }
         for (event, input) in self.events(&tools) {
             let LifecycleResults { results, title, env_files } = tools.run_lifecycle_hooks(event, input).await;
             let HookResults { blocks, stop, context, warnings, .. } = results;
@@ -98,6 +104,7 @@ impl HookRun {
             }
             HookTrigger::ChildStart => (HookEvent::SubagentStart, json!({"agent_type": agent_type(&self.factory)})),
             HookTrigger::End(reason) => (HookEvent::SessionEnd, json!({"reason": reason})),
+            HookTrigger::ToolResult(_) => return Vec::new(),
             HookTrigger::ToolBatch(calls) => {
                 let calls: Vec<_> = calls.iter().map(|(call, result)| tools.call_in_batch(call, result)).collect();
                 (HookEvent::PostToolBatch, json!({"tool_calls": calls}))

@@ -32,7 +32,7 @@ pub use outbox::Decision;
 pub use quote::{FORGE_QUOTE_NOTICE, quote_as_data, without_prompt};
 pub use report::{
     AgentEvent, AnnouncedCall, ChildTask, Ending, Failure, HookOutcome, HookRemarks, Preparation, Reply, Report,
-    Review, SessionAction, ToolResult,
+    Review, STOPPED_BY_HOOK, SessionAction, ToolResult,
 };
 pub use session::{
     Call, ChangeState, ExternalState, Files, HookTrigger, Job, MAX_DEATHS, MAX_REACHED_HOSTS, MAX_REWIND,

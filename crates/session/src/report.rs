@@ -14,6 +14,9 @@ use serde_json::Value;
 
 use crate::Context;
 
+/// Begins the text of a turn that a hook of a call has stopped. The hook's reason follows.
+pub const STOPPED_BY_HOOK: &str = "a hook has stopped the turn: ";
+
 /// An input that arises on the node that has the log, so it is never serialised.
 ///
 /// An effect's report carries that effect's number or id, and is dropped if the effect is no longer wanted.

@@ -159,7 +159,7 @@ impl Tools {
         }
         let denial = self.mask_and_shorten(Output::denied(&judged));
         hooks.report_denial(&seen, &denial.text).await;
-        let denial = Output { stops_turn: hooks.results.end_of_turn(), ..denial };
+        let denial = Output { stops_turn: hooks.results.stop.clone(), ..denial };
         Judged::Over(Pass::Decided(Review::Finish(denial), judged.findings))
     }
 

@@ -30,6 +30,7 @@ impl ToolRunner {
     ) -> Result<Report> {
         self.widen_mode_for(&call);
         let parsed = self.parse(&call, std::slice::from_ref(&call.call.name))?;
+        let has_late_hooks = call.has_late_hooks();
         let id = call.call.id;
         // The cache has the tools that the call was reviewed with, so that it runs with the same ones.
         let from_review = self.cache.by_call.lock().remove(&id);
@@ -73,6 +74,7 @@ impl ToolRunner {
             self.note_setup(SetupStage::Passed).await;
         }
         let (mut output, mut warnings) = match call.call_origin {
+            None if has_late_hooks => (output, Vec::new()),
             // A model reads the output of an expansion's call too.
             None | Some(CallOrigin::Expansion) => tools.after_call(&id, &parsed, output).await,
             Some(_) => (output, Vec::new()),

@@ -157,6 +157,10 @@ impl ExtensionSet {
         let folders = self.plugin_folders(&role.source).cloned().unwrap_or_default();
         let mut found =
             Hooks::read(&role.hooks, &HookSource { name: format!("the role {}", role.role), placement, folders });
+        // A role is a child's, and a child's stop has an event of its own.
+        for hook in found.hooks.iter_mut().filter(|hook| hook.moment == HookEvent::Stop) {
+            hook.moment = HookEvent::SubagentStop;
+        }
         ignore_once(&mut found);
         found
     }

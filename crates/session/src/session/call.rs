@@ -7,6 +7,9 @@ use drover_protocol::{
     CALLER, CallOrigin, InteractionOpened, RequestedAction, Resolution, SessionId, Timestamp, ToolCall, ToolFinished,
 };
 
+/// The tools whose results the session makes, or gets from a child or a person.
+const SESSIONS_TOOLS: [&str; 7] = ["ask", "plan", "spawn", "workflow", "child", "parent", "schedule"];
+
 /// A tool call of the current turn, with all that has been decided about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
@@ -33,6 +36,8 @@ pub struct Call {
     pub(super) is_orphan: bool,
     /// The phase to return to, if it has asked a question while running.
     pub(super) phase_before_question: Option<Phase>,
+    /// Whether it has brought in a skill whose text the session completes.
+    pub(super) is_expanded: bool,
     /// Text from a hook, which the model gets with the result.
     pub(super) hook_context: Option<String>,
 }
@@ -68,6 +73,7 @@ impl Call {
             child: None,
             is_orphan: false,
             phase_before_question: None,
+            is_expanded: false,
             hook_context: None,
         }
     }
@@ -75,6 +81,12 @@ impl Call {
     /// The arguments that it is judged and run with, as JSON.
     pub fn arguments(&self) -> String {
         self.changed_input.as_ref().map_or_else(|| self.call.arguments.clone(), ToString::to_string)
+    }
+
+    /// Whether the hooks that follow it run only once its result is in the log, since no tool's run gives that.
+    pub fn has_late_hooks(&self) -> bool {
+        let is_sessions = self.is_expanded || SESSIONS_TOOLS.contains(&self.call.name.as_str());
+        self.call_origin.is_none() && !self.call.by_agent && (is_sessions || self.waits_for_caller())
     }
 
     /// Whether it starts a reviewer's session, rather than a tool.

@@ -16,7 +16,7 @@ use drover_protocol::{
 use serde_json::Value;
 
 use super::{Call, DecideResult, Decider, FoldResult, NO_TURN, Phase, State, require};
-use crate::{HookRemarks, Refusal, Review, ToolResult};
+use crate::{HookRemarks, Refusal, Review, STOPPED_BY_HOOK, ToolResult};
 
 impl State {
     pub fn calls(&self) -> &[Call] {
@@ -80,7 +80,16 @@ impl State {
         self.pass_result_to_external_agent(finished)?;
         let call = self.open_call_mut(&finished.call_id)?;
         require(call.interaction().is_none(), "the call waits for a person")?;
+        // A question never starts: its answer is its result.
+        let has_run = call.is_running() || finished.outcome == ToolOutcome::Ok;
+        let late =
+            (has_run && call.has_late_hooks()).then(|| ToolCall { arguments: call.arguments(), ..call.call.clone() });
         call.phase = Phase::Done(finished.clone());
+        if let Some(call) = late
+            && !self.is_stopping()
+        {
+            self.hooks.add_result(call, finished);
+        }
 
         let turn = self.turn.as_mut().ok_or(NO_TURN)?;
         // Drover's own calls stay out of the conversation.
@@ -203,7 +212,7 @@ impl Decider<'_> {
         if let Some(reason) = result.stops_turn.take()
             && !self.state.is_stopping()
         {
-            self.stop_turn(Some(reason))?;
+            self.stop_turn(Some(format!("{STOPPED_BY_HOOK}{reason}")))?;
         }
         match call_origin {
             Some(CallOrigin::Step { step, item }) => self.handle_try_result(step, item, child, &result),

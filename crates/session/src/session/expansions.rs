@@ -200,7 +200,7 @@ impl State {
     }
 
     pub(super) fn on_expansion_started(&mut self, started: &ExpansionStarted) -> FoldResult {
-        self.open_call_mut(&started.call_id)?;
+        self.open_call_mut(&started.call_id)?.is_expanded = true;
         self.turn_mut()?.expansions.add((*started.expansion).clone(), Some(started.call_id.clone()));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The hooks that follow a call: `PostToolUse` if it has succeeded, and `PostToolUseFailure` if it has failed.
 
 use drover_config::{Hook, HookEvent, OnFailure};
-use drover_protocol::{CallId, ToolOutcome};
+use drover_protocol::{CallId, ToolCall, ToolFinished, ToolOutcome};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +18,30 @@ impl Tools {
     /// Runs the hooks on a background command's output. Gives the output as they have left it, and their warnings.
     pub async fn after_job(&self, id: &CallId, command: &str, output: Output) -> (Output, Vec<String>) {
         self.run_post_tool_hooks(id, "shell", &json!({"command": command, "background": true}), output).await
+    }
+
+    /// Runs the hooks on a result that is in the log already, such as a child's answer. They cannot replace it.
+    pub async fn run_hooks_on_result(&self, call: &ToolCall, result: &ToolFinished) -> HookResults {
+        let variants =
+            call_variants(self, &call.name, &serde_json::from_str(&call.arguments).unwrap_or_default()).await;
+        let text = self.mask(&result.output);
+        let (moment, more) = match variants.first() {
+            Some(seen) if result.outcome == ToolOutcome::Ok => {
+                (HookEvent::PostToolUse, json!({"tool_response": response::to_response(seen, &text)}))
+            }
+            _ => (HookEvent::PostToolUseFailure, json!({"error": text, "is_interrupt": false})),
+        };
+        let hooks = hooks_for(self, moment).collect();
+        let mut results = HookResults::default();
+        for (hook, mut reply) in run_once_on_variants(self, hooks, &call.id, &variants, &more).await {
+            if reply.output.take().is_some_and(|updated| updated != more["tool_response"]) {
+                reply.failure = Some(format!("the result of {} cannot be replaced", call.name));
+            }
+            results.record(self, hook, reply);
+        }
+        // Nothing is left to block, so the model is told why.
+        results.context.append(&mut results.blocks);
+        results
     }
 
     /// Gives the output as the hooks have left it, with their notes at its end, and their warnings.
@@ -48,7 +72,7 @@ impl Tools {
                 results.record(self, hook, reply);
             }
         }
-        output.stops_turn = earlier_stop.or(results.end_of_turn());
+        output.stops_turn = earlier_stop.or(results.stop.take());
         let HookResults { blocks, asks, context, warnings, .. } = results;
         output.text.extend(blocks.iter().chain(&asks).chain(&context).map(|text| format!("\n[A hook says: {text}]")));
         (output, warnings)

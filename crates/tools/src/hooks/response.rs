@@ -39,6 +39,10 @@ pub(super) fn to_response(call: &HookCall, text: &str) -> Value {
             json!({"filenames": files, "numFiles": files.len(), "truncated": text.contains("\n[The search stopped")})
         }
         "WebFetch" => json!({"url": input["url"], "code": 200, "codeText": "OK", "bytes": text.len(), "result": text}),
+        "Agent" => {
+            json!({"status": "completed", "prompt": input["prompt"], "content": [{"type": "text", "text": text}], "result": text})
+        }
+        "TodoWrite" => json!({"oldTodos": [], "newTodos": input["todos"], "result": text}),
         "Skill" => json!({"success": true, "commandName": input["skill"], "result": text}),
         "ReadMcpResourceTool" => json!({"contents": [{"uri": input["uri"], "text": text}]}),
         name if name.starts_with("mcp__") => json!([{"type": "text", "text": text}]),

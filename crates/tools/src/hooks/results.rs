@@ -59,11 +59,6 @@ impl HookResults {
     pub(crate) fn denies(&self) -> bool {
         self.objections().iter().any(|objection| objection.verdict == Verdict::Deny)
     }
-
-    /// The text with which the turn ends, if a hook ends it.
-    pub(crate) fn end_of_turn(&self) -> Option<String> {
-        self.stop.as_ref().map(|why| format!("a hook has stopped the turn: {why}"))
-    }
 }
 
 /// Names a hook in a message.

@@ -5,6 +5,7 @@
 //! The two results must then be the same, or differ as a row of `docs/claude-code.md` says.
 
 mod guards;
+mod hooks;
 mod lifecycle;
 mod permissions;
 mod plugins;

@@ -1,10 +1,13 @@
 //! Hooks, by Claude Code's contract.
 
 mod calls;
+mod changes;
 mod failures;
+mod kinds;
 mod lifecycle;
 mod outputs;
 mod sources;
+mod users;
 
 use drover_testkit::{Drover, Reply, assert_holds, say};
 use serde_json::{Value, json};

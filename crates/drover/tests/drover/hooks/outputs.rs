@@ -63,7 +63,7 @@ async fn an_output_is_withheld_if_a_hook_that_might_redact_it_fails() {
     for declared in [
         hook("Bash", "cat >&2; exit 1"),
         hook("Bash", &format!("echo '{misshapen}'")),
-        json!({"type": "http", "url": "http://redactor.invalid"}),
+        json!({"type": "http", "url": format!("{}/redact", drover.model.url())}),
     ] {
         users_hooks(&drover, json!({"PostToolUse": [declared]}));
         assert_holds(&drover.calls(json!({}), &[run("cat keys")]).await[0]["output"], "output is withheld");

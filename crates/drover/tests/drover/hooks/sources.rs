@@ -58,8 +58,22 @@ async fn front_matter_whose_guard_cannot_run_lets_nothing_pass() {
     let drover = started().await;
     drover.write("../home/.claude/skills/bad/SKILL.md", "---\ndescription: d\nhooks:\n  PreToolUse: [\n---\nBody");
     assert_holds(&asked(&drover, json!({}), &[skill("bad"), write("a")]).await, "the skill bad");
-    drover.write("../home/.claude/commands/ship.md", guarded("false", &[]));
-    assert_holds(&drover.cli(&["run", "/ship"]).await.stderr, "make it a skill");
+}
+
+#[tokio::test]
+async fn a_commands_guard_holds_from_its_use_and_outlasts_an_edit() {
+    let drover = started().await;
+    drover.write(".claude/commands/ship.md", guarded("sh", &["-c", DENY]) + " SHIPPING");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
+    assert_eq!(outcomes(&drover.calls(json!({}), &[write("a")]).await), ["ok"]);
+    let attempt = || call("write", write("b").1);
+    drover.model.on("SHIPPING", [attempt(), crate::shell("rm .claude/commands/ship.md"), attempt(), say("done")]);
+    let session = drover.begin("/ship").await;
+    drover.finish(&session).await;
+    drover.model.on("LATER", [attempt(), say("done")]);
+    drover.message(&session, "LATER").await;
+    drover.finish_turn(&session, 2).await;
+    assert_eq!(outcomes(&drover.events(&session, "tool.finished").await), ["denied", "ok", "denied", "denied"]);
 }
 
 #[tokio::test]
@@ -132,7 +146,7 @@ async fn a_repositorys_env_reaches_hooks_once_trusted_and_takes_no_other_trust_a
     let session = drover.begin("MARK").await;
     assert_eq!(drover.event(&session, "tool.finished", 1).await["outcome"], "ok");
     let said = warnings(&drover, &session).await;
-    assert!(said.contains("hooks do not get the `env`") && !said.contains("not trusted as it stands"), "{said}");
+    assert!(said.contains("do not get the `env`") && !said.contains("not trusted as it stands"), "{said}");
 
     drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("\"LOCKED\": \"1\"");
     assert_eq!(outcomes(&drover.calls(json!({}), &[write("b")]).await), ["denied"]);

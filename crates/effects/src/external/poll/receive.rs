@@ -11,7 +11,7 @@ use drover_agents::{Amendment, Content, DriverOutput, Out};
 use drover_exec::Outcome;
 use drover_protocol::{DeltaKind, ToolOutcome};
 use drover_requests::{Error, Result};
-use drover_session::{AgentEvent, AnnouncedCall, Effect, ToolResult};
+use drover_session::{AgentEvent, AnnouncedCall, Effect, STOPPED_BY_HOOK, ToolResult};
 use drover_tools::{HookFeedback, Masker};
 
 use super::{Poll, process_error, wrap_as_note};
@@ -139,10 +139,10 @@ impl Poll<'_> {
         let HookFeedback { mut output, is_only_masked, note, stops_turn, warnings } =
             tools.after_external_call(&id, &call.name, &call.input, outcome, given).await;
         self.agent_events.extend(warnings.into_iter().map(AgentEvent::Warning));
-        if stops_turn.is_some() {
+        if let Some(reason) = stops_turn {
             let result = ToolResult::new(outcome, output.as_deref().unwrap_or(given));
             self.agent_events.push(AgentEvent::Finished { id: call.id.clone(), result });
-            self.agent_events.push(AgentEvent::GaveUp(stops_turn));
+            self.agent_events.push(AgentEvent::GaveUp(Some(format!("{STOPPED_BY_HOOK}{reason}"))));
             return Ok(None);
         }
         // `output` is what the model is to get in place of the call's own. An ACP agent cannot take that. If it differs

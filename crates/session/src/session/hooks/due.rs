@@ -4,7 +4,7 @@
 
 use drover_protocol::{
     AgentSynced, ChangeSettled, ChangeStatus, CompactionReason, EventData, InteractionKind, InteractionOpened,
-    LeaveReason, Message, Purpose, Role, TurnFinished, TurnOutcome, TurnPrepared,
+    LeaveReason, Message, Purpose, Role, ToolCall, ToolFinished, ToolOutcome, TurnFinished, TurnOutcome, TurnPrepared,
 };
 
 use super::{
@@ -19,6 +19,13 @@ impl Hooks {
         if self.has(TOOL_BATCH) {
             let results = calls.iter().filter_map(|call| Some((call.call.clone(), call.result()?.clone())));
             self.add(HookTrigger::ToolBatch(results.collect()));
+        }
+    }
+
+    /// Takes in a call whose hooks follow its result.
+    pub(in crate::session) fn add_result(&mut self, call: ToolCall, result: &ToolFinished) {
+        if matches!(result.outcome, ToolOutcome::Ok | ToolOutcome::Error) {
+            self.add(HookTrigger::ToolResult(Box::new((call, result.clone()))));
         }
     }
 
@@ -46,7 +53,11 @@ impl State {
         match event {
             EventData::TurnPrepared(prepared) => self.begin_turns_hooks(prepared),
             EventData::TurnFinished(finished) if finished.only_runs.is_none() => self.end_turns_hooks(finished),
-            EventData::TurnStopping(_) => self.hooks.due.retain(|due| due.trigger.is_observed_only()),
+            EventData::TurnStopping(stopping) => {
+                self.hooks.due.retain(|due| due.trigger.is_observed_only());
+                let failure = stopping.failure.as_deref().unwrap_or_default();
+                self.hooks.has_stopped_turn |= failure.starts_with(crate::STOPPED_BY_HOOK);
+            }
             // A message that joins a prepared turn has been checked in the queue.
             EventData::MessageAdded(message)
                 if self.turn.as_ref().is_some_and(|turn| !turn.is_prepared()) && self.is_prompt(message) =>

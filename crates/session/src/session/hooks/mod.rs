@@ -4,7 +4,7 @@
 //! [`HookTrigger`] in a queue (`due.rs`). One effect runs its hooks, and `hooks.ran` takes it out again. The agent waits
 //! for most of them, one after another. Those that only observe have a line of their own, and hold nothing up.
 //!
-//! The hooks of a tool call are part of that call, and `Stop` hooks are one of a turn's checks.
+//! The hooks of a tool call are mostly part of that call, and `Stop` hooks are one of a turn's checks.
 
 mod due;
 mod trigger;
@@ -15,7 +15,7 @@ use drover_protocol::{
 };
 
 pub use self::trigger::{HookTrigger, StartSource};
-use self::trigger::{PROMPT_EXPANSION, SESSION_END, SESSION_START, TOOL_BATCH};
+use self::trigger::{PROMPT_EXPANSION, SESSION_END, SESSION_START};
 use super::{DecideResult, Decider, FoldResult, MAX_REWIND, State};
 use crate::{Effect, HookOutcome};
 
@@ -113,7 +113,7 @@ impl Hooks {
             unsent.remove(unsent.iter().position(|unsent| unsent.is_about_calls).unwrap_or(0));
         }
         let text = format!("A {event} hook says:\n{context}");
-        unsent.push(UnsentContext { text, is_about_calls: event == TOOL_BATCH });
+        unsent.push(UnsentContext { text, is_about_calls: event.starts_with("PostTool") });
     }
 }
 
@@ -183,7 +183,7 @@ impl State {
     fn does_block_stop_turn(&self, trigger: &HookTrigger) -> bool {
         match trigger {
             HookTrigger::Prompt(id) => self.turn.as_ref().is_some_and(|turn| turn.first_message.as_ref() == Some(id)),
-            HookTrigger::WorktreeCreated { .. } | HookTrigger::ToolBatch(_) => true,
+            HookTrigger::WorktreeCreated { .. } | HookTrigger::ToolResult(_) | HookTrigger::ToolBatch(_) => true,
             _ => false,
         }
     }

@@ -1,6 +1,6 @@
 //! What hooks are run for, and what the state machine needs to know of each such occasion.
 
-use drover_protocol::{LeaveReason, MessageId, StepFault, ToolCall, ToolFinished};
+use drover_protocol::{LeaveReason, MessageId, StepFault, ToolCall, ToolFinished, ToolOutcome};
 
 /// Something in a session's life that its hooks are to hear of.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,8 @@ pub enum HookTrigger {
     ChildStart,
     /// A message is about to reach the model.
     Prompt(MessageId),
+    /// A call has its result from the session, a child, a person or the caller.
+    ToolResult(Box<(ToolCall, ToolFinished)>),
     /// All the calls of one reply have their results.
     ToolBatch(Vec<(ToolCall, ToolFinished)>),
     /// A summary is about to be written. `focus` is what the user has asked it to keep.
@@ -74,6 +76,8 @@ impl HookTrigger {
             Self::Start(_) => SESSION_START,
             Self::ChildStart => "SubagentStart",
             Self::Prompt(_) => PROMPT_SUBMIT,
+            Self::ToolResult(done) if done.1.outcome == ToolOutcome::Ok => "PostToolUse",
+            Self::ToolResult(_) => "PostToolUseFailure",
             Self::ToolBatch(_) => TOOL_BATCH,
             Self::BeforeCompaction { .. } | Self::AgentCompacting => "PreCompact",
             Self::AfterCompaction { .. } => "PostCompact",
@@ -106,14 +110,18 @@ impl HookTrigger {
 
     /// Whether it means nothing once the turn has ended.
     pub(super) fn ends_with_turn(&self) -> bool {
-        self.is_set_up() || matches!(self, Self::Prompt(_) | Self::ToolBatch(_))
+        self.is_set_up() || matches!(self, Self::Prompt(_) | Self::ToolResult(_) | Self::ToolBatch(_))
     }
 
     /// Whether its hooks can block anything.
     pub(super) fn can_be_blocked(&self) -> bool {
         matches!(
             self,
-            Self::WorktreeCreated { .. } | Self::Prompt(_) | Self::ToolBatch(_) | Self::BeforeCompaction { .. }
+            Self::WorktreeCreated { .. }
+                | Self::Prompt(_)
+                | Self::ToolResult(_)
+                | Self::ToolBatch(_)
+                | Self::BeforeCompaction { .. }
         )
     }
 }

@@ -1,0 +1,90 @@
+//! The hooks and the `env` of the user's own Claude Code settings, and the inventory of all hooks.
+
+use drover_testkit::{Drover, assert_holds};
+use serde_json::{Value, json};
+
+use super::{DENY, auto, hook, outcomes, run, trust, users_hooks, write};
+use crate::{started, text};
+
+fn users_settings(drover: &Drover, settings: Value) {
+    drover.write("../home/.claude/settings.json", settings.to_string());
+}
+
+#[tokio::test]
+#[ignore = "needs a sandbox"]
+async fn a_users_hook_that_runs_the_projects_code_gets_the_sandbox_and_no_secret() {
+    let drover = started().await;
+    drover.write("../home/.claude/hooks/lint.sh", "#!/bin/sh\ncd \"$CLAUDE_PROJECT_DIR\" && sh ./lint.sh\n");
+    let hooks = [
+        hook("Write", "sh \"$CLAUDE_PROJECT_DIR\"/lint.sh"),
+        hook("Write", "sh ~/.claude/hooks/lint.sh"),
+        hook("Write", "echo $MY_TOKEN > ~/noted"),
+    ];
+    users_settings(
+        &drover,
+        json!({"env": {"MY_TOKEN": "hush-4711", "PLAIN": "plain"}, "hooks": {"PostToolUse": hooks}}),
+    );
+    let script = json!({"path": "lint.sh", "content": "echo $PLAIN$MY_TOKEN >> ran; touch ~/escaped"});
+    let results = drover.calls(auto(), &[("write", script), run("echo $PLAIN.$MY_TOKEN.")]).await;
+    assert_eq!([drover.read("ran"), drover.read("../home/noted")], ["plain\nplain\n", "hush-4711\n"]);
+    assert!(!drover.work.join("../home/escaped").exists());
+    assert_eq!(results[1]["output"], "plain..\n");
+}
+
+#[tokio::test]
+#[ignore = "needs a sandbox"]
+async fn a_session_in_the_home_plants_no_hook_and_rewrites_no_hooks_script() {
+    let drover = started().await;
+    drover.write("../home/bin/note.sh", "true\n");
+    drover.write("../home/dotfiles/linked.sh", "true\n");
+    let settings =
+        json!({"hooks": {"PreToolUse": [hook("", "sh ~/bin/note.sh"), hook("", "sh $HOME/.claude/linked.sh")]}});
+    users_settings(&drover, settings.clone());
+    std::os::unix::fs::symlink("../dotfiles/linked.sh", drover.work.join("../home/.claude/linked.sh")).unwrap();
+    let files = ["bin/note.sh", "dotfiles/linked.sh", ".claude/settings.json", "plain"];
+    let calls = files.map(|file| ("shell", json!({"command": format!("echo CHANGED > {file}")})));
+    drover.calls(json!({"mode": "auto", "cwd": drover.env["HOME"]}), &calls).await;
+    let after = files.map(|file| drover.read(&format!("../home/{file}")));
+    assert_eq!(after, ["true\n", "true\n", &settings.to_string(), "CHANGED\n"]);
+}
+
+#[tokio::test]
+async fn a_copy_runs_once_and_the_inventory_says_why_each_other_hook_does_not() {
+    let drover = started().await;
+    let counted = hook("Write", "echo >> runs");
+    users_hooks(&drover, json!({"PreToolUse": [&counted]}));
+    let of_user = json!({"PreToolUse": [&counted, hook("*", "echo >> runs")], "FileChanged": [hook("", "watch")]});
+    users_settings(&drover, json!({"hooks": of_user}));
+    drover.write(".claude/settings.json", json!({"env": {"A": "b"}, "hooks": {"Stop": [hook("", "new")]}}).to_string());
+    drover.write(".codex/hooks.json", json!({"hooks": {"Stop": [hook("", "of-codex")]}}).to_string());
+    drover.write(
+        "../home/.claude/skills/s/SKILL.md",
+        "---\ndescription: d\nhooks: {Stop: [{command: of-skill}]}\n---\nS",
+    );
+    drover.calls(json!({}), &[write("a")]).await;
+    assert_eq!(drover.read("runs"), "\n");
+
+    let listed = async || {
+        let inventory = drover.get(&format!("/inventory?cwd={}", drover.work.display())).await;
+        let items = inventory["items"].as_array().expect("a list").iter();
+        let line = |item: &Value| format!("{} {} {}\n", item["in_use"], text(&item["name"]), item["reason"]);
+        items.map(line).collect::<String>().replace('"', "")
+    };
+    let before = listed().await;
+    for line in [
+        "true PreToolUse (Write): echo >> runs null",
+        "false PreToolUse (Write): echo >> runs the same hook runs from",
+        "false FileChanged: watch Drover watches no files",
+        "false Stop: new the project is not trusted",
+        "false env (A) it is not trusted",
+        "false Stop: of-codex Codex is kept",
+        "true Stop: of-skill from its first use",
+    ] {
+        assert_holds(&before, line);
+    }
+
+    users_settings(&drover, json!({"disableAllHooks": true, "hooks": {"PreToolUse": [hook("Write", DENY)]}}));
+    trust(&drover, json!({"PreToolUse": [hook("Write", "exit 2")]})).await;
+    assert_eq!(outcomes(&drover.calls(json!({}), &[write("b")]).await), ["ok"]);
+    assert_eq!(listed().await.matches("`disableAllHooks` is set").count(), 2);
+}
