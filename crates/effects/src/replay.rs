@@ -101,6 +101,11 @@ impl FindSession for SessionFinder {
     async fn find(&self, prefix: &str) -> Result<FoundSession> {
         let id = find_session(&self.0, prefix).await?;
         let state = state(&self.0, &id).await?;
-        Ok(FoundSession { id, settings: state.settings, catalogs: state.skills.catalogs })
+        Ok(FoundSession {
+            id,
+            settings: state.settings,
+            catalogs: state.skills.catalogs,
+            nested_folders: state.skills.nested_folders,
+        })
     }
 }

@@ -168,8 +168,9 @@ impl Extensions {
         let mut cache = SkillCache::default();
         let (workspace, mode) = match (&place.session_id, &place.cwd) {
             (Some(id), _) => {
-                let FoundSession { id, settings, catalogs } = self.sessions.find(id).await?;
+                let FoundSession { id, settings, catalogs, nested_folders } = self.sessions.find(id).await?;
                 cache.catalogs = catalogs;
+                cache.set_nested_folders(&nested_folders);
                 // The session itself finds out whether it may start a child, when it comes to the skill.
                 cache.session = Some(SkillSession { id: id.clone(), effort: settings.effort, may_start_child: true });
                 (self.workspaces.for_session(&snapshot, &id, &settings, &settings.environment).await?, settings.mode)

@@ -30,8 +30,8 @@ pub enum Author {
     User,
     /// A parent's model. It can name only the skills that a model may use.
     Model,
-    /// A skill that runs in a child. Its text has been expanded already.
-    Skill,
+    /// Drover, from texts that have been expanded already: the task of a skill's child, or of a reviewer.
+    Drover,
 }
 
 /// A slash command, as the user wrote it.

@@ -48,7 +48,7 @@ async fn skills_are_found_everywhere_and_a_clash_leaves_both_reachable() {
     }
     drover.write(".agents/skills/broken/SKILL.md", "---\nname: a\ndescription: x\nstray words\nb: c\n---");
     let place = json!({"cwd": drover.work.join("sub")});
-    let names = ["deploy", "project:deploy", "drover:deploy", "user:deploy", "own"];
+    let names = ["project:deploy", "project:deploy-2", "drover:deploy", "deploy", "own"];
     let results = drover.calls(place.clone(), &names.map(|name| ("skill", json!({"name": name})))).await;
     let session = drover.session(place).await;
     let prompt = turn(&drover, &session, "").await;
@@ -235,7 +235,7 @@ async fn a_slash_command_becomes_its_text_and_a_projects_takes_trust() {
     let drover = started().await;
     drover.write(
         ".claude/commands/git/Fix.md",
-        "\u{feff}---\r\ndescription: Fixes\r\nargument-hint: [issue]\r\n---\r\nFix $1: $ARGUMENTS\r\n",
+        "\u{feff}---\r\ndescription: Fixes\r\nargument-hint: [issue]\r\n---\r\nFix $0: $ARGUMENTS\r\n",
     );
     drover.write("../home/.claude/commands/own.md", "Own text");
     drover.write("../home/.claude/commands/swap.md", "$ARGUMENTS[1] $0");
@@ -246,7 +246,7 @@ async fn a_slash_command_becomes_its_text_and_a_projects_takes_trust() {
         drover.attempt("POST", &format!("/sessions/{session}/messages"), json!({"text": text, "queue": true})).await
     };
     send("/git:fix 12").await.refuses(422, "untrusted_command", "policy trust");
-    drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("Fix $1");
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0).prints("Fix $0");
     drover.cli(&["commands"]).await.exits(0).prints("/git:fix [issue]  project  Fixes");
     for text in ["/git:fix 12 now", "/own more", "/deploy it", "/usr/bin is full", "/unknown", "/swap a b"] {
         assert_eq!(send(text).await.status, 202);
@@ -255,6 +255,9 @@ async fn a_slash_command_becomes_its_text_and_a_projects_takes_trust() {
     let messages = drover.events(&session, "message.added").await;
     let sent: Vec<&Value> =
         messages.iter().filter(|message| message["role"] == "user").map(|message| &message["text"]).collect();
-    assert_eq!(sent, ["Fix 12: 12 now", "Own text\n\nmore", "$deploy it", "/usr/bin is full", "/unknown", "b a"]);
+    assert_eq!(
+        sent,
+        ["Fix 12: 12 now", "Own text\n\nARGUMENTS: more", "/deploy it", "/usr/bin is full", "/unknown", "b a"]
+    );
     assert!(drover.model.requests().pop().expect("a request").mentions("SKILL-BODY"));
 }

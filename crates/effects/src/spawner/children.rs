@@ -56,7 +56,7 @@ impl Spawner {
         let invocation =
             |name: &String| Invocation { name: name.clone(), arguments: String::new(), by: Invoker::Parent };
         let author = match &spawn.skill {
-            Some(_) => Author::Skill,
+            Some(_) => Author::Drover,
             // A person has written a workflow's steps.
             None if self.factory.session_settings.workflow.is_some() => Author::User,
             None => Author::Model,

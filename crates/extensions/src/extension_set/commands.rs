@@ -104,10 +104,11 @@ impl ExtensionSet {
         for skill in &mut listed {
             qualify_if_taken(skill, commands.iter().map(|command| &command.name));
             match library.details.get(&skill.entry) {
-                Some(details) if details.visibility == Visibility::NameOnly => skill.description.clear(),
-                Some(details) if !details.options.paths.is_empty() => {
-                    skill.description.insert_str(0, &format!("(Only for {}) ", details.options.paths.join(", ")));
+                // It is listed when the agent works where it applies.
+                Some(details) if !details.options.paths.is_empty() || details.nested_in.is_some() => {
+                    skill.manual = true
                 }
+                Some(details) if details.visibility == Visibility::NameOnly => skill.description.clear(),
                 _ => {}
             }
         }

@@ -35,7 +35,7 @@ impl Found {
         let name = &self.name;
         let is_user = matches!(by, Invoker::Command | Invoker::Mention);
         if self.is_off {
-            Some(format!("{name} is turned off by `skillOverrides` in Claude Code's settings."))
+            Some(format!("{name} is turned off by `skillOverrides` in Claude Code's settings, or in Codex's."))
         } else if self.is_manual && !is_user {
             Some(format!("Only the user can bring in the skill {name}. Do not carry out its steps in another way."))
         } else if self.template.options.is_model_only && is_user {

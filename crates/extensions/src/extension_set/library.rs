@@ -12,7 +12,7 @@
 //! folder first. The setting `skills.mcp` names the MCP servers whose skills are used.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -39,6 +39,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = 4 << 20;
 /// The folders of a repository that may each have a folder `skills`.
 const PROJECT_FOLDERS: [&str; 4] = [".agents", ".claude", ".drover", ".codex"];
+/// Where a folder below the working folder has its skills.
+pub(super) const NESTED_SKILLS: &str = ".claude/skills";
 /// Where a skill has its settings for Codex.
 const CODEX_SETTINGS: &str = "agents/openai.yaml";
 /// How long to wait for another machine, whose connection may be dead without anyone knowing yet.
@@ -49,6 +51,10 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub struct SkillCache {
     library: Arc<OnceCell<SkillLibrary>>,
     pub session: Option<SkillSession>,
+    /// The folders below the working folder whose skills are in the library.
+    pub(super) nested_folders: Arc<BTreeSet<String>>,
+    /// The folders below the working folder that have turned out to have no skills.
+    pub(super) folders_without_skills: Arc<Mutex<BTreeSet<PathBuf>>>,
     /// The skills that the session has found in its roots.
     pub catalogs: Arc<Vec<RootCatalog>>,
     pub in_use: Arc<RolesAndSkillsInUse>,
@@ -69,6 +75,19 @@ pub struct SkillSession {
 type ReadOnce = Arc<OnceCell<Option<Value>>>;
 
 impl SkillCache {
+    /// Has the library include the skills of these folders. It is made anew if they have changed.
+    pub fn set_nested_folders(&mut self, folders: &Arc<BTreeSet<String>>) {
+        if self.nested_folders != *folders {
+            self.nested_folders = folders.clone();
+            self.library = Arc::default();
+        }
+    }
+
+    /// The library, if it has been looked for.
+    pub(super) fn known_library(&self) -> Option<&SkillLibrary> {
+        self.library.get()
+    }
+
     pub(crate) fn remote_hooks(&self, entry: &str) -> ReadOnce {
         self.remote_hooks.lock().entry(entry.to_owned()).or_default().clone()
     }
@@ -94,6 +113,8 @@ pub(crate) struct SkillDetails {
     place: usize,
     /// The name that it has by its folder.
     pub folder: String,
+    /// The folder below the working folder that it belongs to, if it does.
+    pub nested_in: Option<String>,
     pub options: Options,
     pub visibility: Visibility,
 }
@@ -171,6 +192,7 @@ impl SkillLibrary {
             own_name: heading.name.clone(),
             place: file.start_index,
             folder: Heading::new(folder, "").name,
+            nested_in: None,
             options: Options::of(&document),
             visibility: Visibility::On,
         };
@@ -233,6 +255,9 @@ impl ExtensionSet {
         let mut library = SkillLibrary::default();
         library.add(project);
         library.add(own);
+        for folder in self.cache.nested_folders.iter() {
+            library.add(self.discover_nested(folder).await);
+        }
         // The repository may be the user's home, or link into it.
         let mut seen = std::collections::HashSet::new();
         library.skills.retain(|skill| seen.insert((skill.environment.clone(), skill.entry.clone())));
@@ -242,6 +267,7 @@ impl ExtensionSet {
         };
         library.skills.sort_by_key(|skill| !is_claudes(skill));
         self.apply_overrides(&mut library).await;
+        library.warnings.extend(self.skill_switches.warnings.iter().cloned());
         for (skills, warnings) in from_servers.into_iter().flatten() {
             library.add(Ok(SkillLibrary { skills, warnings, ..SkillLibrary::default() }));
         }
@@ -255,7 +281,6 @@ impl ExtensionSet {
             _ => Vec::new(),
         };
         let switches = &self.skill_switches;
-        library.warnings.extend(switches.warnings.iter().cloned());
         for skill in library.skills.iter_mut().filter(|skill| self.plugin_folders(&skill.source).is_none()) {
             let Some(details) = library.details.get_mut(&skill.entry) else { continue };
             details.visibility = switches.visibility(&[&details.own_name, &details.folder]);
@@ -282,6 +307,26 @@ impl ExtensionSet {
             self.project_policy_context().as_ref(),
         )
         .await
+    }
+
+    /// Finds the skills of a folder below the working folder. Each is named `FOLDER:NAME`.
+    pub(super) async fn discover_nested(&self, folder: &str) -> Result<SkillLibrary, String> {
+        let Some((environment, access)) = &self.workspace else { return Ok(SkillLibrary::default()) };
+        let place = access.policy_context.expand(".").join(folder).join(NESTED_SKILLS);
+        let policy_context = self.project_policy_context();
+        let places = vec![(PROJECT.to_owned(), place)];
+        let mut found =
+            SkillLibrary::discover(self.executor(environment)?, environment, places, policy_context.as_ref()).await?;
+        let prefix = folder.to_lowercase().replace(|letter: char| letter.is_whitespace() || letter.is_control(), "-");
+        for skill in &mut found.skills {
+            skill.name = format!("{prefix}:{}", skill.name);
+            if let Some(details) = found.details.get_mut(&skill.entry) {
+                details.own_name.clone_from(&skill.name);
+                details.nested_in = Some(folder.to_owned());
+            }
+        }
+        self.apply_overrides(&mut found).await;
+        Ok(found)
     }
 
     /// The policy's context for reading the project's skills. It covers the whole checkout, since they may lie above
@@ -425,7 +470,7 @@ impl ExtensionSet {
         }
     }
 
-    fn executor(&self, environment: &str) -> Result<&Executor, String> {
+    pub(super) fn executor(&self, environment: &str) -> Result<&Executor, String> {
         self.snapshot.executor(environment).map_err(|error| error.to_string())
     }
 }
@@ -480,7 +525,7 @@ fn read_refusal(policy_context: Option<&PolicyContext>, file: &Path) -> Option<S
     (judged.verdict != Verdict::Allow).then(|| "the policy does not let the session read it unasked".to_owned())
 }
 
-async fn with_timeout<T>(request: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
+pub(super) async fn with_timeout<T>(request: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
     let late = |_| format!("the environment did not answer within {TIMEOUT:?}");
     tokio::time::timeout(TIMEOUT, request).await.map_err(late)?.map_err(|error| error.to_string())
 }

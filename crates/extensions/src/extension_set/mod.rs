@@ -11,6 +11,7 @@ mod hook_inventory;
 mod hook_trust;
 mod hooks;
 pub(crate) mod library;
+mod local_skills;
 mod plugins;
 mod project_code;
 mod roles;

@@ -6,13 +6,13 @@ use drover_protocol::{InventoryItem, InventoryKind, Skill};
 use drover_requests::{Error, Result};
 use drover_skills::Options;
 
-use super::{BUILT_IN_SOURCE, ExtensionSet, skill_settings::Visibility};
+use super::{BUILT_IN_SOURCE, ExtensionSet, library::SkillLibrary, skill_settings::Visibility};
 use crate::markdown::command_name;
 
 const MEND: &str = "mend the file";
 const CHANGE_FIELD: &str =
     "change that field; a model's name can also be given a meaning under [aliases] in config.toml";
-const TURNED_OFF: &str = "`skillOverrides` in Claude Code's settings turns it off";
+const TURNED_OFF: &str = "`skillOverrides` in Claude Code's settings, or `skills.config` in Codex's, turns it off";
 
 impl ExtensionSet {
     /// Every skill, command, role and workflow that exists for a workspace.
@@ -21,7 +21,13 @@ impl ExtensionSet {
         workspace: &Workspace,
         info: &WorkspaceInfo,
     ) -> Result<Vec<InventoryItem>> {
-        let mut items = self.skill_items().await;
+        let mut items = self.skill_items(self.library().await, self.skills().await);
+        // Without the search, only the folders that a session has worked in are listed.
+        let nested_folders = self.all_nested_folders().await.unwrap_or_default();
+        for folder in nested_folders.difference(&self.cache.nested_folders) {
+            let found = self.discover_nested(folder).await.map_err(Error::Internal)?;
+            items.extend(self.skill_items(&found, found.skills.clone()));
+        }
         items.extend(self.command_items().await?);
         items.extend(self.codex_prompt_items().await?);
         items.extend(self.role_items().await?);
@@ -34,10 +40,9 @@ impl ExtensionSet {
         Ok(items)
     }
 
-    async fn skill_items(&self) -> Vec<InventoryItem> {
-        let library = self.library().await;
+    fn skill_items(&self, library: &SkillLibrary, skills: Vec<Skill>) -> Vec<InventoryItem> {
         let mut items = Vec::new();
-        for Skill { name, entry, manual, .. } in self.skills().await {
+        for Skill { name, entry, manual, .. } in skills {
             let item = InventoryItem::used(InventoryKind::Skill, &name, &entry);
             let Some(details) = library.details.get(&entry) else {
                 items.push(item.with_reason("it is not installed, so it runs no inline command and no hook"));
@@ -45,8 +50,11 @@ impl ExtensionSet {
             };
             let mut limits = Vec::from_iter(renamed(&name, &details.own_name));
             if !details.options.paths.is_empty() {
-                limits.push(format!("it is for {}", details.options.paths.join(", ")));
+                limits.push(format!("it is listed once the agent works on {}", details.options.paths.join(", ")));
             }
+            limits.extend(
+                details.nested_in.as_ref().map(|folder| format!("it is listed once the agent works in {folder}")),
+            );
             items.push(self.with_options(item, &details.options, details.visibility, manual, limits));
         }
         for broken in &library.broken {

@@ -1,11 +1,14 @@
 //! What Claude Code's settings say of skills and commands: `skillOverrides` and `disableSkillShellExecution`.
 //!
-//! Both only restrict, so a repository's need no trust. For the same reason it cannot undo the user's own.
+//! Codex's can turn a skill off too, with `[[skills.config]]`.
+//!
+//! They only restrict, so a repository's need no trust. For the same reason it cannot undo the user's own.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
-use drover_config::field;
+use drover_config::{field, read_document};
 use drover_environments::ClaudeSettings;
+use drover_skills::ENTRY;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -71,4 +74,20 @@ impl SkillSwitches {
     pub fn visibility(&self, names: &[&str]) -> Visibility {
         names.iter().filter_map(|name| self.overrides.get(*name)).copied().max().unwrap_or_default()
     }
+}
+
+/// The names, and the paths of the `SKILL.md` files, that the settings in Codex's folder turn off.
+pub(crate) async fn turned_off_in_codex(folder: &Path) -> Vec<String> {
+    let bytes = tokio::fs::read(folder.join("config.toml")).await.unwrap_or_default();
+    let settings = read_document(&bytes, /* is_toml */ true).unwrap_or_default();
+    let mut off = Vec::new();
+    for entry in settings["skills"]["config"].as_array().into_iter().flatten().filter(|entry| entry["enabled"] == false)
+    {
+        off.extend(entry["name"].as_str().map(str::to_lowercase));
+        if let Some(path) = entry["path"].as_str().map(|path| folder.join(path)) {
+            let file = if path.ends_with(ENTRY) { path } else { path.join(ENTRY) };
+            off.extend(tokio::fs::canonicalize(file).await.map(|resolved| resolved.display().to_string()));
+        }
+    }
+    off
 }

@@ -17,6 +17,7 @@ use super::{DecideResult, Decider, FoldResult, State, require};
 /// How many skills one message can ask for.
 const MAX_MENTIONS: usize = 32;
 const MAX_NAME_BYTES: usize = 255;
+const MAX_NESTED_FOLDERS: usize = 256;
 /// How much of its line a `$name` within a message gets as its arguments.
 const MAX_LINE_BYTES: usize = 4 << 10;
 
@@ -27,6 +28,8 @@ pub struct Skills {
     pub catalogs: Arc<Vec<RootCatalog>>,
     /// The names of the skills that have been loaded, in lower case. Their hooks stay in force.
     pub used: BTreeSet<String>,
+    /// The folders below the working folder whose skills the agent has come upon, from the working folder.
+    pub nested_folders: Arc<BTreeSet<String>>,
     /// The `skill` calls that are running, and the name that each has asked for.
     reading: BTreeMap<CallId, String>,
 }
@@ -53,6 +56,13 @@ impl Skills {
             EventData::MessageAdded(message) => {
                 let command = message.expansion.command.as_ref().filter(|command| !command.is_mcp_prompt);
                 self.used.extend(command.map(|command| command.name.to_lowercase()));
+            }
+            EventData::InstructionsLoaded(loaded) => {
+                for folder in loaded.files.iter().filter_map(|file| file.skills_of.as_ref()) {
+                    if !folder.is_empty() && self.nested_folders.len() < MAX_NESTED_FOLDERS {
+                        Arc::make_mut(&mut self.nested_folders).insert(folder.clone());
+                    }
+                }
             }
             EventData::ExpansionStarted(started) => self.used.extend(started.expansion.name.clone()),
             _ => {}
@@ -94,7 +104,7 @@ impl SkillRequests {
         let by = match expansion.author {
             Author::User => Invoker::Mention,
             Author::Model => Invoker::Parent,
-            Author::Skill => return,
+            Author::Drover => return,
         };
         for (name, arguments) in mentions(text) {
             if self.mentioned.insert(name.clone()) {
@@ -159,6 +169,9 @@ impl State {
         let turn = self.turn_mut()?;
         let requested = turn.skills.loading.take().ok_or("no skills were requested")?;
         turn.skills.last_roots = Some(requested.roots);
+        for skill in &updated.loaded {
+            turn.checks.add_to_task(&skill.text);
+        }
         for expansion in &updated.expansions {
             turn.expansions.add(expansion.clone(), None);
         }

@@ -10,13 +10,13 @@ use crate::{skills::write_skill, started, text};
 async fn skills_and_commands_are_bounded() {
     let drover = started().await;
     let skills = drover.work.join(".agents/skills");
-    write_skill(&skills.join("wordy"), &over(1024), "");
+    write_skill(&skills.join("wordy"), &over(1536), "");
     write_skill(&skills.join("heavy"), &over(64 * KIB), "");
     write_skill(&skills.join("1/2/3/4/5/6/deep"), "Deep", "");
     drover.write(".agents/skills/wordy/large", over(4 * MIB));
     let path = format!("/skills?cwd={}", drover.work.display());
     let found = drover.get(&path).await;
-    assert_eq!((found["items"].as_array().unwrap().len(), text(&found["items"][0]["description"]).len()), (1, 1024));
+    assert_eq!((found["items"].as_array().unwrap().len(), text(&found["items"][0]["description"]).len()), (1, 1536));
     assert_holds(&found["warnings"], "heavy");
     let read = drover.calls(json!({}), &[("skill", json!({"name": "wordy", "path": "large"}))]).await;
     assert_holds(&read[0]["output"], "more than 4194304 bytes");
@@ -24,6 +24,9 @@ async fn skills_and_commands_are_bounded() {
     drover.write("../home/.drover/commands/long.md", over(256 * KIB));
     let messages = format!("/sessions/{}/messages", drover.session(json!({})).await);
     drover.attempt("POST", &messages, json!({"text": "/long"})).await.refuses(422, "bad_command", "262144");
+
+    drover.write("../home/.drover/commands/busy.md", " !`true`".repeat(33));
+    drover.attempt("POST", &messages, json!({"text": "/busy"})).await.refuses(422, "bad_command", "32 inline commands");
 
     (0..=32).for_each(|number| write_skill(&skills.join(format!("s{number}")), "One", &format!("BODY-{number}.")));
     drover.model.on("MARK", [say("done")]);

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use drover_effects::{DeltaWriter, EffectRunner};
 use drover_protocol::{
-    CallId, EventData, InteractionKind, LoadedSkill, NATIVE, Part, Purpose, Request, SessionId, SkillsUpdated,
-    StepFault, Timestamp, ToolCall, ToolOutcome, Usage,
+    CallId, EventData, Expansion, ExpansionPart, InteractionKind, LoadedSkill, NATIVE, Part, Purpose, Request,
+    SessionId, SkillsUpdated, StepFault, Timestamp, ToolCall, ToolOutcome, Usage,
 };
 use drover_session::{
-    Context, Deadlines, Effect, Ending, Failure, FallbackAgent, Log, Phase, Preparation, Reply, Report, Review, State,
-    ToolResult, World,
+    Context, Deadlines, Effect, Ending, Failure, FallbackAgent, Log, Phase, Preparation, Reply, Report, Review,
+    SessionAction, State, ToolResult, World,
 };
 use fastrand::Rng;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -125,8 +125,9 @@ impl EffectRunner for Scripted {
             Effect::LoadSkills { .. } => {
                 let names = state.skills_request().expect("a request").names.iter();
                 let loaded = names.map(|name| LoadedSkill { name: name.clone(), text: "steps".into() }).collect();
+                let expansions = (0..outside.random.u8(..3)).map(|_| expansion(&mut outside.random)).collect();
                 Report::SkillsLoaded {
-                    updated: SkillsUpdated { loaded, ..SkillsUpdated::default() },
+                    updated: SkillsUpdated { loaded, expansions, ..SkillsUpdated::default() },
                     warnings: Vec::new(),
                 }
             }
@@ -143,6 +144,12 @@ impl EffectRunner for Scripted {
                     call,
                     request: Request { kind: InteractionKind::Form, dismissible: true, ..Request::approval("", "") },
                 }
+            }
+            Effect::Run(call)
+                if state.call(&call).is_some_and(|call| call.call.name == "look") && outside.random.u8(..10) == 0 =>
+            {
+                let act = SessionAction::Expand(expansion(&mut outside.random).into());
+                Report::Acted { call, act, warnings: Vec::new() }
             }
             Effect::Cancel(call) => {
                 Report::Ran { call, result: ToolResult::new(ToolOutcome::Interrupted, ""), warnings: Vec::new() }
@@ -177,6 +184,15 @@ impl EffectRunner for Scripted {
     fn committed(&mut self, _: &[(Timestamp, EventData)], live: &Log) {
         checks::on_commit(&mut self.outside.lock(), &self.session, live);
     }
+}
+
+/// A skill with up to two inline commands.
+fn expansion(random: &mut Rng) -> Expansion {
+    let command =
+        ExpansionPart::Command { command: "date".into(), variables: Default::default(), may_exit_with_one: false };
+    let mut parts = vec![command; random.usize(..3)];
+    parts.push(ExpansionPart::Text { text: "steps".into() });
+    Expansion { name: Some("skill".into()), parts, ..Expansion::default() }
 }
 
 fn prepare(random: &mut Rng, hook_events: Vec<String>) -> Result<Preparation, String> {
