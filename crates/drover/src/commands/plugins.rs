@@ -148,7 +148,8 @@ fn cwd(client: &Client) -> Option<String> {
 }
 
 async fn known_marketplaces(client: &Client) -> Result<Vec<Marketplace>> {
-    Ok(client.marketplaces(&PlaceQuery { cwd: cwd(client), ..PlaceQuery::default() }).await?.items)
+    let place = PlaceQuery { cwd: cwd(client), ..PlaceQuery::default() };
+    Ok(client.marketplaces(&place).await?.items)
 }
 
 async fn is_known_marketplace(client: &Client, name: &str) -> Result<bool> {
