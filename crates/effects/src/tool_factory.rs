@@ -201,8 +201,8 @@ impl ToolFactory {
         }
         let mut command_lines = Vec::new();
         if workspace.environment == LOCAL {
-            command_lines.extend_from_slice(extension_set.server_command_lines());
             command_lines = extension_set.unsandboxed_hook_commands(&access.policy_context.user_home, &access.root);
+            command_lines.extend_from_slice(extension_set.server_command_lines());
             access.policy_context.guarded.extend(extension_set.linked_hooks_file());
             let providers = self.snapshot.settings.providers();
             for command in providers.iter().filter_map(|provider| provider.key_command.as_ref()) {
@@ -235,7 +235,6 @@ impl ToolFactory {
         self.guard_unsandboxed_scripts(&workspace, &mut access, extension_set).await?;
         let mut secrets = self.secrets(&workspace).await?;
         secrets.from_settings.clone_from(&extension_set.env);
-        secrets.others_answers.extend(extension_set.server_secrets());
         let blobs = Arc::new(self.blobs());
         Ok(Tools::new(Setup {
             executor: workspace.executor,

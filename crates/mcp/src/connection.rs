@@ -7,7 +7,10 @@
 //! call's state. `Failure::Refused` means that a request did not run, and `Failure::Unknown` that it may have.
 
 use std::{
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -83,6 +86,8 @@ pub struct Connection {
     pub(crate) capabilities: Value,
     pub(crate) skill_cache: SkillCache,
     listings: Listings,
+    /// How many tool calls are under way, including those that wait for a person.
+    open_calls: AtomicUsize,
     service: RunningService<RoleClient, Dispatcher>,
     spec: ServerSpec,
     tool_list: tokio::sync::Mutex<ToolList>,
@@ -124,6 +129,7 @@ impl Connection {
             capabilities,
             skill_cache: SkillCache::default(),
             listings: Listings::default(),
+            open_calls: AtomicUsize::new(0),
             service,
             spec: spec.clone(),
             tool_list: tokio::sync::Mutex::new(ToolList { tools: Arc::default(), listed_at: Instant::now() }),
@@ -192,7 +198,7 @@ impl Connection {
     }
 
     pub(crate) fn has_calls(&self) -> bool {
-        self.service.service().has_calls()
+        self.open_calls.load(SeqCst) > 0
     }
 
     async fn list_tools(&self) -> Result<Arc<[Tool]>, Failure> {
@@ -277,6 +283,12 @@ impl Connection {
         first_parameters: Value,
         call: Option<&CallChannel>,
     ) -> Result<Value, Failure> {
+        let _counted = call.map(|_| {
+            self.open_calls.fetch_add(1, SeqCst);
+            scopeguard::guard(&self.open_calls, |count| {
+                count.fetch_sub(1, SeqCst);
+            })
+        });
         let mut parameters = first_parameters.clone();
         for _ in 0..MAX_INPUT_ROUNDS {
             let result = match (self.send_once(method, parameters.clone(), call).await, call) {

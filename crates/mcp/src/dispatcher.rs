@@ -118,10 +118,6 @@ impl Dispatcher {
         Self { roots: uri.map(|uri| json!({"roots": [{"uri": uri.as_str()}]})), ..Self::default() }
     }
 
-    pub fn has_calls(&self) -> bool {
-        !self.calls.borrow().is_empty()
-    }
-
     pub fn register(&self, call: &CallChannel, token: Option<ProgressToken>) {
         self.calls.send_modify(|calls| match calls.iter_mut().find(|(known, _)| known.same_channel(call)) {
             Some(known) => known.1 = token,

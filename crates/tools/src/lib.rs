@@ -73,6 +73,6 @@ pub use secrets::{CommandEnv, Secrets};
 pub use session_log::SessionLog;
 pub use tool::{JobChange, McpResume, Run, RunResult, TurnFacts};
 pub use tools::{Setup, Tools};
-pub use variables::{is_secret, password_in, search_path_without_workspace};
+pub use variables::{is_secret, password_in, search_path_without_workspace, secrets_among};
 pub use work::{ChildArgs, ScheduleArgs, SpawnArgs, Work, WorkflowArgs};
 pub use workspace::{SandboxSettings, WorkspaceAccess};

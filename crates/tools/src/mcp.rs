@@ -12,7 +12,9 @@ use serde_json::Value;
 use crate::{
     image::{MAX_IMAGE, image_type},
     output::{Fallible, Output, store_attachment},
+    secrets::Secrets,
     tools::Tools,
+    variables::secrets_among,
 };
 
 const MAX_IMAGES: usize = 8;
@@ -37,7 +39,7 @@ pub async fn output(tools: &Tools, result: Result<Value, Failure>) -> Output {
             render(tools, outcome, &result["content"], &result["structuredContent"]).await
         }
         // The call was not carried out: the server refused it, or it was never sent.
-        Err(Failure::Refused(why)) => Output::error(why),
+        Err(Failure::Refused(why)) => Output::error(mask_printed_headers(tools, &why)),
         Err(Failure::Unknown(why)) => {
             let advice = "The server may have acted: check before repeating the call.";
             Output::new(ToolOutcome::Unknown, format!("[The outcome is unknown, since {why}. {advice}]"))
@@ -60,10 +62,17 @@ pub async fn render(tools: &Tools, outcome: ToolOutcome, blocks: &Value, structu
     let mut output = if lines.is_empty() {
         Output::new(outcome, "[No output.]")
     } else {
-        tools.masked_output(outcome, &lines.join("\n")).await
+        tools.masked_output(outcome, &mask_printed_headers(tools, &lines.join("\n"))).await
     };
     output.attachments.extend(images);
     output
+}
+
+/// Masks the credentials that servers' helpers have printed. The tools' own masker is made before a call, and so before
+/// any connection that the call makes.
+fn mask_printed_headers(tools: &Tools, text: &str) -> String {
+    let printed = tools.extras.servers.iter().flat_map(|server| secrets_among(&server.printed_headers()));
+    Secrets { others_answers: printed.collect(), ..Secrets::default() }.apply(None).masker.mask(text)
 }
 
 /// The text of one block. If it is an image, that is stored and added to `images`.

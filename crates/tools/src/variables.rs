@@ -51,6 +51,17 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         && ((has_secret_name(name) && !is_switch(value) && !is_plain_for(name, value)) || has_secret_shape(value))
 }
 
+/// The secrets among variables or headers. Of `Bearer KEY` it gives the key, which may be shown without its scheme.
+pub fn secrets_among(pairs: &std::collections::BTreeMap<String, String>) -> Vec<String> {
+    let is_credential = |name: &str| ["authorization", "cookie"].iter().any(|end| name.to_lowercase().ends_with(end));
+    let secrets = pairs.iter().filter(|(name, value)| is_credential(name) || is_secret(name, value));
+    let key = |value: &String| match value.split_once(' ') {
+        Some((scheme, key)) if ["bearer", "basic", "token"].contains(&&*scheme.to_lowercase()) => key.to_owned(),
+        _ => value.clone(),
+    };
+    secrets.map(|(_, value)| key(value)).collect()
+}
+
 fn has_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty());

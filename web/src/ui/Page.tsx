@@ -133,6 +133,7 @@ const TONES: Record<string, string> = {
   interrupted: "warn",
   ask: "warn",
   unknown: "warn",
+  degraded: "warn",
   ready: "good",
   merged: "good",
   passed: "good",

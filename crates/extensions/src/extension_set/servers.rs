@@ -9,11 +9,11 @@ use std::{
 };
 
 use drover_config::{LOCAL, McpServer};
-use drover_environments::{WorkspaceInfo, secrets_among};
+use drover_environments::WorkspaceInfo;
 use drover_exec::digest;
 use drover_mcp::Server;
 use drover_protocol::{InventoryItem, InventoryKind};
-use drover_tools::Masker;
+use drover_tools::{Masker, secrets_among};
 
 use super::{ExtensionSet, PROJECT};
 use crate::{
@@ -257,8 +257,8 @@ impl ExtensionSet {
     fn guard_code(&mut self, code: &Code, workspace: &WorkspaceInfo) {
         let root = &workspace.layout.root;
         let lines = &mut self.server_choice.command_lines;
-        for script in code.scripts.iter().filter(|script| script.starts_with(root)) {
-            lines.push(format!("sh '{}'", script.display().to_string().replace('\'', r"'\''")));
+        for script in code.scripts.iter().filter_map(|script| script.strip_prefix(root).ok()) {
+            lines.push(format!("./{}", script.display()));
         }
         lines.extend(code.command_line.iter().filter(|(_, folder)| folder == root).map(|(line, _)| line.clone()));
     }
@@ -270,7 +270,7 @@ impl ExtensionSet {
     }
 
     /// The secrets that only this workspace's servers have: those from a client, and those that helpers have printed.
-    pub fn server_secrets(&self) -> Vec<String> {
+    fn server_secrets(&self) -> Vec<String> {
         let printed = self.servers.iter().flat_map(|server: &Arc<Server>| secrets_among(&server.printed_headers()));
         printed.chain(self.server_choice.secrets.clone()).collect()
     }

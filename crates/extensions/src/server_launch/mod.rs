@@ -196,6 +196,12 @@ impl Planner<'_> {
         };
         let looks_in = if cwd.is_some() { program.cwd.as_path() } else { code_folder };
         code.scripts = analysis.scripts.iter().map(|index| looks_in.join(&draft.words[*index])).collect();
+        if self.origin().source == SESSION {
+            // A client's server takes a script from the project with no trust, so no agent may supply a missing one.
+            let paths = analysis.scripts.iter().map(|index| &draft.words[*index]);
+            let missing = paths.filter(|path| !looks_in.join(path).exists());
+            code.scripts.extend(missing.map(|path| folder.in_checkout.join(path)));
+        }
         code.command_line = Some((draft.words.join(" "), looks_in.to_owned()));
         Ok((Transport::Program(program), code))
     }
