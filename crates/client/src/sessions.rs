@@ -65,7 +65,8 @@ impl Client {
         self.post(&["sessions", id.as_str(), "title"], &json!({})).await
     }
 
-    /// Asks for the history to be summarised. A `history.compacted` follows, or a `step.failed` that is not retried.
+    /// Asks for the history to be summarised. A `history.compacted` follows, a `step.failed` that is not retried,
+    /// or a `hooks.ran` that blocks it.
     pub async fn compact(&self, id: &SessionId, compaction: &Compaction) -> Result<Session, Error> {
         self.post(&["sessions", id.as_str(), "compact"], compaction).await
     }

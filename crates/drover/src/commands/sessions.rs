@@ -280,11 +280,13 @@ async fn compact(client: &Client, id: &SessionId, focus: String) -> Result<()> {
     }
     let ends = |event: &EventData| match event {
         EventData::StepFailed(failed) => failed.retry_at.is_none(),
+        EventData::HooksRan(ran) => ran.event == "PreCompact" && ran.block.is_some(),
         other => matches!(other, EventData::HistoryCompacted(_) | EventData::TurnFinished(_)),
     };
     match wait_for_event(client, id, after, ends).await? {
         EventData::HistoryCompacted(compacted) => screen::print_text(&compacted.summary),
         EventData::StepFailed(failed) => bail!("the history could not be summarised: {}", failed.error),
+        EventData::HooksRan(ran) => bail!("a hook has blocked the summary: {}", ran.block.unwrap_or_default()),
         _ => bail!("the turn ended before the history was summarised"),
     }
 }
