@@ -108,7 +108,7 @@ async fn ignored_local_settings_keep_a_repository_trusted_in_every_kind_of_workt
 
     let linked = drover.work.with_file_name("linked");
     let write = call("write", json!({"path": "src/a", "content": "text"}));
-    for place in [&["--worktree"][..], &["-C", linked.to_str().unwrap()], &["--worktree", "-C", "../linked/app"]] {
+    for place in [&["--worktree"][..], &["--worktree", "-C", "../linked/app"], &["-C", "../linked"]] {
         drover.model.on("HELLO", [shell("touch made"), write.clone(), say("done")]);
         drover.cli(&[&["run", "--mode", "ask", "/hello"], place].concat()).await.exits(0);
         let session = drover.get("/sessions").await["items"][0].take();

@@ -48,6 +48,9 @@ async fn the_same_commands_run_unasked() {
             (".claude/settings.local.json", &allowing("Bash(./mk local)")),
             ("~/.claude/settings.json", &allowing("Bash(./mk users)")),
         ]);
+        // Claude Code takes a repository's shared rules only once its folder is trusted.
+        let trusted = json!({"projects": {scene.drover.work.to_string_lossy(): {"hasTrustDialogAccepted": true}}});
+        scene.write(&[("~/.claude.json", &trusted.to_string())]);
         let commands = [
             "./mk exact",
             "./mk exact extra",
