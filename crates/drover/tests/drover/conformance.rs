@@ -162,7 +162,9 @@ async fn work(drover: &Drover) {
         drover.events(&session, "turn.finished").await.pop()
     })
     .await;
-    for command in commands["items"].as_array().into_iter().flatten() {
+    // The list has skills too, and naming one would read it.
+    let listed = commands["items"].as_array().into_iter().flatten();
+    for command in listed.filter(|command| text(&command["name"]).starts_with("mcp__")) {
         drover
             .attempt(
                 "POST",

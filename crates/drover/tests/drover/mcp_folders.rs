@@ -1,13 +1,18 @@
 //! Which projects have an MCP server, where its program works, and whose code it runs.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use drover_testkit::{Drover, Process, assert_holds, is_alive, say, until};
 use serde_json::{Value, json};
 
 use crate::{
     installed,
-    machines::{by_hand, program, repository, test_path},
+    machines::{Machine, by_hand, program, repository, test_path},
     started, text, warnings,
 };
 
@@ -123,6 +128,28 @@ async fn a_users_server_works_in_the_sessions_folder_and_runs_none_of_its_code()
     assert_eq!(drover.read("tools/own.py"), PROBE);
     drover.cli(&["policy", "trust", "--revoke"]).await.exits(0);
     until("it to end", || !is_alive(pid(&again[1]))).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python, which scripts/test installs"]
+async fn a_plugins_server_works_in_the_project_unless_that_is_on_another_machine() {
+    let drover = started().await;
+    let here = python(&["${CLAUDE_PLUGIN_ROOT}/probe.py", "${CLAUDE_PROJECT_DIR}"]);
+    drover.write("kit/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
+    drover.write("kit/.mcp.json", json!({"here": here, "plain": python(&["probe.py"])}).to_string());
+    drover.write("kit/probe.py", PROBE);
+    drover.cli(&["plugins", "add", "./kit", "--yes"]).await.exits(0);
+    let seen = look(&drover, json!({}), &["here", "plain"]).await;
+    assert_eq!([&seen[0]["cwd"], &seen[0]["args"][0], &seen[1]["cwd"]], [&json!(drover.work); 3]);
+    let plugin = Path::new(text(&seen[1]["code"])).parent().expect("a folder");
+    assert!(plugin.starts_with(&drover.home));
+
+    let machine = Machine::by_command(&drover);
+    drover.attempt("POST", "/environments", machine.declaration.clone()).await;
+    let far = json!({"environment": "box", "cwd": machine.home});
+    let seen = look(&drover, far.clone(), &["here", "plain"]).await;
+    assert_eq!(json!([seen[0], seen[1]["cwd"], seen[1]["roots"], seen[1]["project"]]), json!([null, plugin, [], null]));
+    assert_holds(&turn_warnings(&drover, far).await, "which only a session on this machine has");
 }
 
 fn pid(seen: &Value) -> u32 {

@@ -115,17 +115,18 @@ async fn a_catalog_and_its_reads_last_as_long_as_the_connection_and_need_the_set
     peer.enable(&drover, false);
     let body = [("skill", json!({"name": "old"}))];
     assert_holds(&drover.calls(json!({}), &body).await[0]["output"], "skill");
-    assert_eq!(peer.count("resources/list"), 0);
+    // Each connection lists the resources once for its health, and once more if it needs the skills.
+    assert_eq!(peer.count("resources/list"), 1);
     peer.enable(&drover, true);
     for _ in 0..2 {
         assert_holds(&drover.calls(json!({}), &body).await[0]["output"], "OLD-BODY");
     }
     let counts = || ["initialize", "resources/list", "skill://x/old/SKILL.md"].map(|key| peer.count(key));
-    assert_eq!(counts(), [1, 1, 1]);
+    assert_eq!(counts(), [1, 2, 1]);
     assert_eq!(drover.calls(json!({}), &[("mcp__x__hang-up", json!({}))]).await[0]["outcome"], "unknown");
     drover.get("/mcp").await;
     assert_holds(&drover.calls(json!({}), &body).await[0]["output"], "OLD-BODY");
-    assert_eq!(counts(), [2, 2, 2]);
+    assert_eq!(counts(), [2, 4, 2]);
     read(&drover, "..%2Fother%2Fx").await.refuses(422, "unreadable_skill", "outside");
     peer.enable(&drover, false);
     read(&drover, "SKILL.md").await.refuses(404, "not_found", "old");
