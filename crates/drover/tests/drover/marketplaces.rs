@@ -21,8 +21,8 @@ const KEY_HEADER: &str = "x-key: open";
 /// Serves the files of a folder until the test ends. That is enough for archives, for an npm registry and for git.
 /// A path under `/private` needs [`KEY_HEADER`].
 async fn serve(folder: PathBuf) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port");
+    let url = format!("http://{}", listener.local_addr().expect("a port"));
     let folder = Arc::new(folder);
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -63,8 +63,12 @@ async fn add(drover: &Drover, source: &str) -> drover_testkit::Output {
 /// The descriptions of all skills, sorted.
 async fn skills(drover: &Drover) -> Vec<String> {
     let listed = drover.get("/skills").await;
-    let mut found: Vec<_> =
-        listed["items"].as_array().unwrap().iter().map(|skill| text(&skill["description"]).to_owned()).collect();
+    let mut found: Vec<_> = listed["items"]
+        .as_array()
+        .expect("a list")
+        .iter()
+        .map(|skill| text(&skill["description"]).to_owned())
+        .collect();
     found.sort();
     found
 }
@@ -256,7 +260,7 @@ async fn entries_define_plugins_and_each_part_that_is_left_out_is_named() {
 
 async fn inventory(drover: &Drover) -> Vec<Value> {
     let listed = drover.get(&format!("/inventory?cwd={}", drover.work.display())).await;
-    listed["items"].as_array().unwrap().iter().filter(|item| item["kind"] == "plugin").cloned().collect()
+    listed["items"].as_array().expect("a list").iter().filter(|item| item["kind"] == "plugin").cloned().collect()
 }
 
 #[tokio::test]

@@ -132,9 +132,10 @@ impl Plugins {
         };
         let here = read(written);
         let if_empty = here.as_ref().map(is_marketplace);
+        let has_manifest = manifest::is_in(&download.top.join(written));
         let mut own_listing = None;
         if let Some(catalog) = here.or_else(|| read(""))
-            && !manifest::is_in(&download.top.join(written))
+            && !has_manifest
         {
             let path = relative_path(written).map(EntrySource::Within);
             let entries: Vec<_> = catalog.entries().filter(|(_, entry)| catalog.source_of(entry) == path).collect();
@@ -154,8 +155,11 @@ impl Plugins {
         // An archive's top has no name, so the file's stands in for it.
         let file_name = location.source.split(['?', '#']).next().and_then(|address| address.rsplit('/').next());
         let stem = file_name.and_then(|name| name.split('.').next()).filter(|stem| manifest::is_plugin_name(stem));
-        let fetched = download.copy(Path::new(written), stem.unwrap_or("unnamed")).await.map_err(&failed)?;
-        Ok(Candidate { fetched, listing: own_listing, if_empty, warnings: Vec::new() })
+        match download.copy(Path::new(written), stem.unwrap_or("unnamed")).await {
+            Ok(fetched) => Ok(Candidate { fetched, listing: own_listing, if_empty, warnings: Vec::new() }),
+            // A whole marketplace may be past the limits, though each of its plugins is within them.
+            Err(why) => Err(if_empty.filter(|_| !has_manifest && own_listing.is_none()).unwrap_or_else(|| failed(why))),
+        }
     }
 
     /// Reads a fetched plugin, and describes it. `given` are the options that the request sets.

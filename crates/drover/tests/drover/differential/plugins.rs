@@ -12,7 +12,7 @@ fn write_marketplace(scene: &Scene, entries: Value, files: &[(&str, &str)]) {
         json!({"name": "team", "owner": {"name": "Tester"}, "metadata": {"pluginRoot": "./all"}, "plugins": entries});
     scene.write(&[("~/market/.claude-plugin/marketplace.json", &catalog.to_string())]);
     for (path, content) in files {
-        let name = path.trim_end_matches("/SKILL.md").trim_end_matches(".md").rsplit('/').next().unwrap();
+        let name = path.trim_end_matches("/SKILL.md").trim_end_matches(".md").rsplit('/').next().expect("a name");
         let described = format!("---\nname: {name}\ndescription: MARK-{name}\n---\nText\n");
         scene.write(&[(&format!("~/market/{path}"), if content.is_empty() { &described } else { content })]);
     }
