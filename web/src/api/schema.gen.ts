@@ -91,6 +91,8 @@ export interface components {
         };
         AgentSynced: {
             answered?: components["schemas"]["CallId"][];
+            began_compaction?: boolean;
+            compacted?: boolean;
             memo?: unknown;
             ready?: boolean;
             stopped?: boolean;
@@ -123,8 +125,15 @@ export interface components {
             text: string;
         };
         AttentionKind: "unreachable" | "refused" | "not_merged" | "other_commit" | "base_fails" | "not_mended";
+        Author: "user" | "model" | "drover";
         Authority: "host" | "executor" | "orchestrator";
         BlobId: string;
+        BrowseMarketplace: {
+            cwd?: string | null;
+            path?: string | null;
+            revision?: string | null;
+            source?: string;
+        };
         Budget: {
             tokens?: number | null;
             usd?: number | null;
@@ -152,6 +161,8 @@ export interface components {
             type: "setup";
         } | {
             type: "teardown";
+        } | {
+            type: "expansion";
         } | {
             type: "review";
         } | {
@@ -267,6 +278,10 @@ export interface components {
             url?: string | null;
         };
         ChangeStatus: "working" | "ready" | "failed" | "in_review" | "merged" | "discarded";
+        ChangedCall: {
+            input: unknown;
+            requested_action?: components["schemas"]["RequestedAction"] | null;
+        };
         Channel: {
             error?: string | null;
             kind: string;
@@ -434,6 +449,9 @@ export interface components {
             data: components["schemas"]["SessionForked"];
             type: "session.forked";
         } | {
+            data: components["schemas"]["SessionLeft"];
+            type: "session.left";
+        } | {
             data: components["schemas"]["RewindStarted"];
             type: "rewind.started";
         } | {
@@ -533,8 +551,20 @@ export interface components {
             data: components["schemas"]["SkillsUpdated"];
             type: "skills.updated";
         } | {
+            data: components["schemas"]["InstructionsLoaded"];
+            type: "instructions.loaded";
+        } | {
+            data: components["schemas"]["ExpansionStarted"];
+            type: "expansion.started";
+        } | {
+            data: components["schemas"]["ExpansionFinished"];
+            type: "expansion.finished";
+        } | {
             data: components["schemas"]["StopChecked"];
             type: "stop.checked";
+        } | {
+            data: components["schemas"]["HooksRan"];
+            type: "hooks.ran";
         } | {
             data: components["schemas"]["AgentAttached"];
             type: "agent.attached";
@@ -657,6 +687,34 @@ export interface components {
             type: "Unknown";
         };
         EventRemoved: Record<string, never>;
+        Expansion: {
+            files?: components["schemas"]["FileMention"][];
+            fork?: string | null;
+            name?: string | null;
+            parts?: components["schemas"]["ExpansionPart"][];
+            settings?: components["schemas"]["SkillSettings"];
+        };
+        ExpansionFinished: {
+            attachments?: components["schemas"]["Attachment"][];
+            files?: string;
+            has_failed?: boolean;
+            text?: string;
+        };
+        ExpansionPart: {
+            text: string;
+            type: "text";
+        } | {
+            command: string;
+            may_exit_with_one: boolean;
+            type: "command";
+            variables: {
+                [key: string]: string;
+            };
+        };
+        ExpansionStarted: {
+            call_id: components["schemas"]["CallId"];
+            expansion: components["schemas"]["Expansion"];
+        };
         Explanation: {
             findings: components["schemas"]["Finding"][];
             mode: components["schemas"]["Mode"];
@@ -671,6 +729,11 @@ export interface components {
             path?: string | null;
             text: string;
             thread?: string | null;
+        };
+        FileMention: {
+            limit?: number | null;
+            offset?: number | null;
+            path: string;
         };
         FileVersion: {
             digest: string;
@@ -720,7 +783,7 @@ export interface components {
             tree?: string | null;
             verdict: components["schemas"]["Judgement"];
         };
-        Health: "idle" | "starting" | "ready" | "failed";
+        Health: "idle" | "starting" | "ready" | "degraded" | "failed";
         Hidden: string;
         HistoryCompacted: {
             attempt: number;
@@ -730,6 +793,13 @@ export interface components {
         };
         HistoryElided: {
             calls: components["schemas"]["CallId"][];
+        };
+        HooksRan: {
+            block?: string | null;
+            context?: string | null;
+            event: string;
+            message_id?: components["schemas"]["MessageId"] | null;
+            number: number;
         };
         HostReached: {
             host: string;
@@ -745,6 +815,22 @@ export interface components {
             is_committed: boolean;
             tree: string;
             warnings?: components["schemas"]["CheckWarning"][];
+        };
+        InstructionFile: {
+            digest: string;
+            globs?: string[];
+            imported_by?: string | null;
+            is_known?: boolean;
+            path: string;
+            scope: components["schemas"]["InstructionScope"];
+            skills_of?: string | null;
+            text: string;
+            trigger?: string | null;
+            warning?: string | null;
+        };
+        InstructionScope: "managed" | "user" | "project" | "local";
+        InstructionsLoaded: {
+            files: components["schemas"]["InstructionFile"][];
         };
         Interaction: components["schemas"]["Request"] & {
             ancestors?: components["schemas"]["Ancestor"][];
@@ -773,6 +859,21 @@ export interface components {
             secret?: components["schemas"]["SecretId"] | null;
         };
         InteractionStatus: "pending" | "resolved" | "withdrawn";
+        InventoryItem: {
+            in_use: boolean;
+            kind: components["schemas"]["InventoryKind"];
+            name: string;
+            reason?: string | null;
+            remedy?: string | null;
+            source: string;
+        };
+        InventoryKind: "instructions" | "rule" | "permission" | "hook" | "skill" | "command" | "role" | "workflow" | "server" | "plugin" | "setting" | "unknown";
+        Invocation: {
+            arguments: string;
+            by: components["schemas"]["Invoker"];
+            name: string;
+        };
+        Invoker: "command" | "mention" | "model" | "parent";
         IssueLink: {
             number: number;
             repository: components["schemas"]["ForgeRepository"];
@@ -807,15 +908,21 @@ export interface components {
             budget?: components["schemas"]["Budget"] | null;
             models?: string[] | null;
         };
+        LeaveReason: "clear" | "resume" | "prompt_input_exit" | "other";
+        Left: {
+            warnings: string[];
+        };
         Lineage: {
             ancestors?: components["schemas"]["Ancestor"][];
             budget?: components["schemas"]["Budget"] | null;
             ceiling?: components["schemas"]["Mode"] | null;
             granted?: string[];
+            max_steps?: number | null;
             reviewer?: boolean;
             role?: string;
             role_hooks?: components["schemas"]["RoleHooks"][];
             role_name?: string | null;
+            rules?: components["schemas"]["Rule"][];
             runs_tests?: boolean;
             schedule_id?: components["schemas"]["SessionId"] | null;
             screen?: components["schemas"]["Reviewer"] | null;
@@ -838,6 +945,20 @@ export interface components {
         };
         LoginPage: {
             url: string;
+        };
+        Marketplace: {
+            description: string;
+            name: string;
+            plugins: components["schemas"]["MarketplacePlugin"][];
+            source: string;
+            warnings: string[];
+        };
+        MarketplacePlugin: {
+            description: string;
+            error?: string | null;
+            installed: boolean;
+            name: string;
+            version?: string | null;
         };
         McpServer: {
             error?: string | null;
@@ -875,6 +996,7 @@ export interface components {
             attachments?: components["schemas"]["Attachment"][];
             attempt?: number | null;
             env?: components["schemas"]["SecretId"] | null;
+            expansion?: components["schemas"]["MessageExpansion"];
             fault?: components["schemas"]["ReplyFault"] | null;
             from?: components["schemas"]["SessionId"] | null;
             id: components["schemas"]["MessageId"];
@@ -885,6 +1007,11 @@ export interface components {
             terms?: components["schemas"]["TurnOptions"];
             text: string;
             usage?: components["schemas"]["Usage"] | null;
+        };
+        MessageExpansion: {
+            author?: components["schemas"]["Author"];
+            command?: components["schemas"]["TypedCommand"] | null;
+            invocations?: components["schemas"]["Invocation"][];
         };
         MessageId: string;
         MessageQueued: {
@@ -974,8 +1101,14 @@ export interface components {
             password: components["schemas"]["Hidden"];
         };
         NewPlugin: {
+            allow_command?: string | null;
             approve?: string | null;
+            cwd?: string | null;
+            options?: {
+                [key: string]: string;
+            };
             path?: string | null;
+            plugin?: string | null;
             revision?: string | null;
             source?: string;
         };
@@ -1156,6 +1289,17 @@ export interface components {
             })[];
             next?: string | null;
         };
+        Page_InventoryItem: {
+            items: {
+                in_use: boolean;
+                kind: components["schemas"]["InventoryKind"];
+                name: string;
+                reason?: string | null;
+                remedy?: string | null;
+                source: string;
+            }[];
+            next?: string | null;
+        };
         Page_Key: {
             items: {
                 budget: components["schemas"]["Budget"];
@@ -1173,6 +1317,16 @@ export interface components {
             items: {
                 at: components["schemas"]["Timestamp"];
                 text: string;
+            }[];
+            next?: string | null;
+        };
+        Page_Marketplace: {
+            items: {
+                description: string;
+                name: string;
+                plugins: components["schemas"]["MarketplacePlugin"][];
+                source: string;
+                warnings: string[];
             }[];
             next?: string | null;
         };
@@ -1207,11 +1361,17 @@ export interface components {
                 commit?: string | null;
                 description: string;
                 error?: string | null;
+                fetch_command?: string | null;
+                fetched_from?: string | null;
                 hash: string;
                 installed: boolean;
+                marketplace?: string | null;
                 name: string;
+                needs?: string[];
                 path?: string | null;
+                plugin?: string | null;
                 provides: string[];
+                replaces?: string[];
                 revision?: string | null;
                 runs: string[];
                 services: components["schemas"]["Service"][];
@@ -1380,11 +1540,17 @@ export interface components {
             commit?: string | null;
             description: string;
             error?: string | null;
+            fetch_command?: string | null;
+            fetched_from?: string | null;
             hash: string;
             installed: boolean;
+            marketplace?: string | null;
             name: string;
+            needs?: string[];
             path?: string | null;
+            plugin?: string | null;
             provides: string[];
+            replaces?: string[];
             revision?: string | null;
             runs: string[];
             services: components["schemas"]["Service"][];
@@ -1408,6 +1574,7 @@ export interface components {
         };
         PolicyDecided: {
             call_id: components["schemas"]["CallId"];
+            changed?: components["schemas"]["ChangedCall"] | null;
             context?: string | null;
             findings?: components["schemas"]["Finding"][];
             person?: string | null;
@@ -1765,6 +1932,9 @@ export interface components {
         };
         SessionId: string;
         SessionImported: Record<string, never>;
+        SessionLeft: {
+            reason?: components["schemas"]["LeaveReason"];
+        };
         SessionPatch: {
             add_dirs?: string[] | null;
             allowed_tools?: string[] | null;
@@ -1779,6 +1949,11 @@ export interface components {
             before: components["schemas"]["Checkpoint"][];
             id?: string | null;
             turn?: number | null;
+        };
+        SessionServers: {
+            servers?: {
+                [key: string]: unknown;
+            };
         };
         SessionUpdated: {
             add_dirs?: string[] | null;
@@ -1833,12 +2008,20 @@ export interface components {
             front_matter: unknown;
             skill: components["schemas"]["Skill"];
         };
+        SkillSettings: {
+            effort?: components["schemas"]["Effort"] | null;
+            model?: string | null;
+            rules?: components["schemas"]["Rule"][];
+        };
         SkillsRequested: {
+            files?: components["schemas"]["FileMention"][];
+            invocations?: components["schemas"]["Invocation"][];
             names: string[];
             roots: components["schemas"]["Folder"][];
         };
         SkillsUpdated: {
             discovered: components["schemas"]["RootCatalog"][];
+            expansions?: components["schemas"]["Expansion"][];
             loaded: components["schemas"]["LoadedSkill"][];
             shown: components["schemas"]["ShownRoot"][];
         };
@@ -1925,6 +2108,9 @@ export interface components {
             sandboxed: boolean;
         };
         Trust: {
+            allow_rules?: {
+                [key: string]: string[];
+            };
             env_hash?: string | null;
             hash: string;
             hooks?: {
@@ -1932,6 +2118,9 @@ export interface components {
             };
             project: string;
             rules: components["schemas"]["Rule"][];
+            servers?: {
+                [key: string]: string;
+            };
             skill_hooks?: {
                 [key: string]: unknown;
             };
@@ -1975,6 +2164,7 @@ export interface components {
             checks_stop?: boolean;
             declarations?: components["schemas"]["Declaration"][] | null;
             facts?: string | null;
+            hook_events?: string[];
             instructions?: string | null;
             skills?: string | null;
             tools: string[];
@@ -1991,6 +2181,13 @@ export interface components {
         };
         TurnWaiting: {
             until?: components["schemas"]["Timestamp"] | null;
+        };
+        TypedCommand: {
+            arguments: string;
+            is_mcp_prompt: boolean;
+            name: string;
+            source: string;
+            typed: string;
         };
         UnknownEvent: {
             data: unknown;
