@@ -284,7 +284,10 @@ impl SessionRunner {
     fn plain_factory(&self, session_settings: SessionCreated) -> ToolFactory {
         let services = &self.services;
         ToolFactory {
-            hook_services: Arc::new(SessionHookServices { model: self.plain_model_caller(&session_settings) }),
+            hook_services: Arc::new(SessionHookServices {
+                control: self.control.clone(),
+                model: self.plain_model_caller(&session_settings),
+            }),
             store: services.store.clone(),
             workspaces: services.workspaces.clone(),
             extensions: services.extensions.clone(),
@@ -308,6 +311,7 @@ impl SessionRunner {
         let process = state.external.process.as_ref();
         ToolFactory {
             hook_services: Arc::new(SessionHookServices {
+                control: self.control.clone(),
                 model: ModelCaller { skipped_models: Vec::new(), ..self.model_caller(state) },
             }),
             rules: state.rules().cloned().collect(),
@@ -345,6 +349,7 @@ impl SessionRunner {
 
     fn model_caller(&self, state: &State) -> ModelCaller {
         ModelCaller {
+            model: model_of(state).to_owned(),
             skipped_models: state.skipped_models().to_vec(),
             waivers: state.grants.waivers.clone(),
             allowance: state.allowance().cloned(),
@@ -553,6 +558,7 @@ impl EffectRunner for SessionRunner {
             tunnel.update(limits_of(state));
         }
         for (_, event) in events {
+            crate::instruction_hooks::announce(event, || self.factory(state));
             match event {
                 EventData::TurnFinished(finished) => self.after_turn(finished, state),
                 EventData::InteractionOpened(_) | EventData::TurnWaiting(_) => {

@@ -108,8 +108,11 @@ async fn front_matter_holds_for_its_turn_and_for_children() {
     assert_eq!(request.body["model"], "chosen");
     assert!(!drover.work.join("by-child").exists());
     drover.model.on("LATER", [shell("touch later"), say("done")]);
-    drover.message(&session, "LATER").await;
+    write_own_skill(&drover, "first", "---\ndisable-model-invocation: true\n---\nFIRST $ARGUMENTS.");
+    drover.write("../home/.claude/commands/second.md", "Text\nSECOND $ARGUMENTS.");
+    drover.message(&session, "/first /second LATER").await;
     drover.finish_turn(&session, 2).await;
+    assert!(["FIRST LATER.", "SECOND LATER."].iter().all(|words| drover.model.last("LATER").mentions(words)));
     assert!(drover.work.join("later").exists() && drover.model.last("LATER").body["model"] != "chosen");
 }
 

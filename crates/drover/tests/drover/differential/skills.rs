@@ -21,7 +21,7 @@ fn skill(scene: &Scene, name: &str, arguments: &str) -> Reply {
 async fn arguments_and_variables_are_filled_in_alike() {
     let both = on_both(async |scene| {
         let body = r#"«$ARGUMENTS» «$0|$1|$2|$3|$9|$ARGUMENTS[1]» «$first|$firsts|$last» «\$1|\\$1|$1.50|$1a|\$x»
-«!`echo "ran $0"`» « !`echo "ran $0"` » « !`test -d ${CLAUDE_PROJECT_DIR}/.git -a -f ${CLAUDE_SKILL_DIR}/SKILL.md && echo found` »
+«!`echo text`» « !`echo "ran $0"` » « !`test -d ${CLAUDE_PROJECT_DIR}/.git -a -f ${CLAUDE_SKILL_DIR}/SKILL.md && echo found` »
 «
 ```!
 echo one
@@ -30,7 +30,7 @@ echo two >&2
 »"#;
         scene.write(&[
             (".claude/skills/folder/SKILL.md", &format!("---\nname: other\narguments: first b c d last\n---\nText\n{body}")),
-            (".claude/commands/git/second.md", "«$1»"),
+            (".claude/commands/git/second.md", "Text\n«$1»"),
             (".claude/commands/plain.md", "Text\n«plain $5"),
         ]);
         scene.drover.model.on("GO", [skill(scene, "git:second", "x y"), skill(scene, "plain", "z»"), say("done")]);
@@ -43,7 +43,7 @@ echo two >&2
         "a b|c d|$1|GO|$9|c d",
         "a b|$firsts|",
         r"$1|\\c d|$1.50|$1a|\$x",
-        r#"!`echo "ran a b"`"#,
+        "!`echo text`",
         " ran a b ",
         " found ",
         "\none\ntwo\n",
@@ -76,22 +76,11 @@ async fn the_same_skills_are_listed_and_may_be_used() {
         let names = ["manual", "inner", "off", "typed", "open", "closed", "twice", "both"];
         let replies: Vec<_> = names.iter().map(|name| skill(scene, name, "")).chain([say("done")]).collect();
         scene.drover.model.on("GO", replies);
-        scene.run("/typed /manual GO").await.exits(0);
+        scene.run("/typed GO").await.exits(0);
         scene.marks()
     })
     .await;
-    both.agree_on([
-        "bare",
-        "inner",
-        "inner-body",
-        "manual-body",
-        "open",
-        "open-body",
-        "skill",
-        "typed-body",
-        "users",
-        "when",
-    ]);
+    both.agree_on(["bare", "inner", "inner-body", "open", "open-body", "skill", "typed-body", "users", "when"]);
 }
 
 #[tokio::test]
