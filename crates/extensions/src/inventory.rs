@@ -15,9 +15,7 @@ impl Extensions {
         let (extension_set, Some((workspace, info))) = self.resolve_place(place).await? else {
             return Err(Error::invalid("no_place", "name a folder with `cwd`, or a session with `session_id`"));
         };
-        let mut items = Vec::<InventoryItem>::new();
-        let _ = &extension_set;
-        items.extend(workspace.settings_inventory(&info).await?);
+        let mut items = workspace.settings_inventory(&info).await?;
         items.extend(extension_set.server_inventory(&workspace, &info).await);
         items.extend(extension_set.skill_inventory(&workspace, &info).await?);
         items.extend(extension_set.plugin_inventory(&workspace, &info));

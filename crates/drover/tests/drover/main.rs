@@ -26,6 +26,7 @@ mod cures;
 mod devices;
 mod differential;
 mod disk;
+mod doctor;
 mod environments;
 mod expansions;
 mod fetch;

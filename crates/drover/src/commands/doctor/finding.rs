@@ -1,5 +1,7 @@
 //! One line of `drover doctor`'s report, and how it is printed.
 
+use std::path::Path;
+
 use console::style;
 use drover_client::protocol::{InventoryItem, InventoryKind};
 use serde::Serialize;
@@ -31,22 +33,48 @@ pub struct Finding {
     item: Option<InventoryItem>,
 }
 
+/// The folders whose paths a person need not read again in each line.
+#[derive(Default)]
+pub struct KnownFolders {
+    pub working: Option<String>,
+    pub user_home: Option<String>,
+}
+
+impl KnownFolders {
+    /// Makes each path in a text relative to the working folder, or else to `~`.
+    fn shorten_paths(&self, text: &str) -> String {
+        let shorten = |word: &str| {
+            let below = |folder: &Option<String>| word.strip_prefix(folder.as_deref()?)?.strip_prefix('/');
+            match (below(&self.working), below(&self.user_home)) {
+                (Some(rest), _) => rest.to_owned(),
+                (None, Some(rest)) => format!("~/{rest}"),
+                (None, None) => word.to_owned(),
+            }
+        };
+        text.split(' ').map(shorten).collect::<Vec<_>>().join(" ")
+    }
+}
+
 impl Finding {
     pub fn new(check: &'static str, level: Level, detail: impl ToString) -> Self {
         Self { check, level, detail: detail.to_string(), item: None }
     }
 
     /// An item is a warning only if there is something to do about it.
-    pub fn of_item(item: InventoryItem) -> Self {
+    pub fn of_item(item: InventoryItem, folders: &KnownFolders) -> Self {
         let level = if item.remedy.is_some() { Level::Warning } else { Level::Ok };
         // These come from a repository's files, so none may begin a line that would pass for a finding.
-        let mut detail = one_line(&item.name, MAX_PART);
-        if !item.source.is_empty() && !item.source.ends_with(&item.name) {
-            detail += &format!(" ({})", one_line(&item.source, MAX_PART));
-        } else if !item.source.is_empty() {
-            detail = one_line(&item.source, MAX_PART);
-        }
-        let reason = item.reason.as_ref().map(|reason| one_line(reason, MAX_PART));
+        let shown = |text: &str| one_line(&folders.shorten_paths(text), MAX_PART);
+        let name = shown(&item.name);
+        let source = shown(&item.source);
+        let mut detail = if source.is_empty() {
+            name
+        } else if Path::new(&source).ends_with(&name) {
+            source
+        } else {
+            format!("{name} ({source})")
+        };
+        let reason = item.reason.as_deref().map(shown);
         match (item.in_use, reason) {
             (true, None) => {}
             (true, Some(limit)) => detail += &format!(": {limit}"),
@@ -101,14 +129,17 @@ mod tests {
     use super::*;
 
     fn shown(item: InventoryItem) -> Vec<String> {
-        let text = Finding::of_item(item).text();
+        let folders = KnownFolders { working: Some("/me/app".into()), user_home: Some("/me".into()) };
+        let text = Finding::of_item(item, &folders).text();
         console::strip_ansi_codes(&text).lines().map(str::to_owned).collect()
     }
 
     #[test]
     fn an_item_says_whether_it_is_in_use_why_not_and_what_to_do() {
-        let file = InventoryItem::used(InventoryKind::Instructions, "AGENTS.md", "/app/AGENTS.md");
-        assert_eq!(shown(file), ["ok      instructions /app/AGENTS.md"]);
+        let file = InventoryItem::used(InventoryKind::Instructions, "AGENTS.md", "/me/app/src/AGENTS.md");
+        assert_eq!(shown(file), ["ok      instructions src/AGENTS.md"]);
+        let rule = InventoryItem::used(InventoryKind::Rule, "a.md", "/me/.claude/a.md").with_reason("for /me/apple");
+        assert_eq!(shown(rule), ["ok      rule         ~/.claude/a.md: for ~/apple"]);
         let off = InventoryItem::unused(InventoryKind::Server, "docs", ".mcp.json", "it is turned off");
         assert_eq!(
             shown(off),

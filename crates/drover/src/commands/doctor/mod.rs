@@ -16,7 +16,7 @@ use drover_client::{
     protocol::{Environment, ProviderStatus, ServerStatus},
 };
 
-use self::finding::{Finding, Level};
+use self::finding::{Finding, KnownFolders, Level};
 use crate::{
     connect,
     exit::Exit,
@@ -82,9 +82,15 @@ impl Findings {
     async fn list_inventory(&mut self, client: &Client, lookup: LookupFlags) -> Result<()> {
         let place = lookup.query(client)?;
         // Another machine's server has no folder to look at, unless one was named.
-        if place.cwd.is_some() || place.session_id.is_some() {
-            self.0.extend(client.inventory(&place).await?.items.into_iter().map(Finding::of_item));
+        if place.cwd.is_none() && place.session_id.is_none() {
+            return Ok(());
         }
+        let mut folders = KnownFolders::default();
+        if client.home().is_some() && place.environment.is_none() && place.session_id.is_none() {
+            folders = KnownFolders { working: place.cwd.clone(), user_home: std::env::var("HOME").ok() };
+        }
+        let items = client.inventory(&place).await?.items;
+        self.0.extend(items.into_iter().map(|item| Finding::of_item(item, &folders)));
         Ok(())
     }
 
