@@ -25,6 +25,7 @@ mod id;
 mod instructions;
 mod interaction;
 mod inventory;
+mod invocation;
 mod jobs;
 mod keys;
 mod lineage;
@@ -34,6 +35,7 @@ mod mode;
 #[cfg(feature = "internal")]
 mod outbox;
 mod policy;
+mod policy_events;
 mod reply;
 mod schedule;
 mod schedule_events;
@@ -58,10 +60,7 @@ pub use children::*;
 pub use device::*;
 pub use environment::{Environment, Folder, Forward, LOCAL, LogLine, NewEnvironment, NewForward, Variables};
 pub use event::{Delta, DeltaKind, Event, EventDamaged, EventData, EventRemoved, UnknownEvent, Update};
-pub use expansion::{
-    Author, Expansion, ExpansionFinished, ExpansionPart, ExpansionStarted, FileMention, Invocation, Invoker,
-    MessageExpansion, SkillSettings, TypedCommand,
-};
+pub use expansion::{Expansion, ExpansionFinished, ExpansionPart, ExpansionStarted, FileMention, SkillSettings};
 pub use extension::{Health, Login, LoginCallback, LoginPage, McpServer, NewPlugin, Plugin, Service, SessionServers};
 pub use hooks::{HooksRan, LeaveReason, Left, SessionLeft};
 pub use hosts::HostReached;
@@ -72,6 +71,7 @@ pub use interaction::{
     InteractionStatus, Request, Resolution, Scope,
 };
 pub use inventory::{InventoryItem, InventoryKind};
+pub use invocation::{Author, Invocation, Invoker, MessageExpansion, TypedCommand};
 pub use jobs::*;
 pub use keys::{Hidden, IssuedKey, Key, KeyPatch, NamedSecret, NewKey, NewSecret, Secret};
 pub use lineage::*;
@@ -84,9 +84,9 @@ pub use mode::Mode;
 #[cfg(feature = "internal")]
 pub use outbox::{OutboxMessage, Signal};
 pub use policy::{
-    ChangedCall, Explanation, Finding, Policy, PolicyChanged, PolicyCheck, PolicyDecided, Project, ProjectQuery, Rule,
-    Subject, Trust, Verdict,
+    Explanation, Finding, Policy, PolicyChanged, PolicyCheck, Project, ProjectQuery, Rule, Subject, Trust, Verdict,
 };
+pub use policy_events::{ChangedCall, PolicyDecided};
 pub use reply::{Page, Problem};
 pub use schedule::*;
 pub use schedule_events::*;
