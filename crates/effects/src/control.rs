@@ -19,6 +19,9 @@ pub trait Control: Send + Sync {
     /// from it. It may be repeated.
     async fn before_worktree_removal(&self, id: &SessionId) -> Result<()>;
 
+    /// Tells a session that the store has an outbox message for it.
+    fn wake(&self, id: &SessionId);
+
     async fn schedules(&self) -> Result<Vec<Schedule>>;
     async fn create_schedule(&self, new: NewSchedule, seed: Seed) -> Result<Schedule>;
     async fn delete_schedule(&self, id: &str) -> Result<()>;

@@ -1,13 +1,15 @@
 //! What one session's hooks get from the server: a model, a record of those with `once`, and a way to leave a note.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use drover_config::PromptHook;
 use drover_protocol::{OutboxMessage, Signal};
 use drover_requests::ids::random;
 use drover_store::KeyValue;
-use drover_tools::{HookServices, Tools};
+use drover_tools::{HookServices, HookTools};
 
-use crate::model::ModelCaller;
+use crate::{control::Control, model::ModelCaller};
 
 /// The scope of the key-value rows that say which hooks with `once` have run.
 const ONCE_SCOPE: &str = "hooks-once";
@@ -15,6 +17,7 @@ const ONCE_SCOPE: &str = "hooks-once";
 pub(crate) struct SessionHookServices {
     /// It also has the session's id and the store.
     pub model: ModelCaller,
+    pub control: Arc<dyn Control>,
 }
 
 impl SessionHookServices {
@@ -30,7 +33,7 @@ impl HookServices for SessionHookServices {
         hook: &PromptHook,
         instructions: &str,
         question: String,
-        tools: &Tools,
+        tools: &dyn HookTools,
     ) -> Result<String, String> {
         self.model.ask_for_hook(hook, instructions, question, tools).await
     }
@@ -52,8 +55,9 @@ impl HookServices for SessionHookServices {
             signal: Signal::Note { text },
             fallback_for: None,
         };
-        if let Err(error) = self.model.store.deliver(message).await {
-            tracing::warn!("a hook's note is lost: {error}");
+        match self.model.store.deliver(message).await {
+            Ok(_) => self.control.wake(&self.model.session),
+            Err(error) => tracing::warn!("a hook's note is lost: {error}"),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{CallId, Mode};
+use crate::Mode;
 
 /// What the policy says of an action. Of several verdicts, the one that is latest in this list wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -207,35 +207,6 @@ pub struct Finding {
     /// The rule that decided, unless the mode did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<Rule>,
-}
-
-/// The verdict on a tool call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct PolicyDecided {
-    pub call_id: CallId,
-    pub verdict: Verdict,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub findings: Vec<Finding>,
-    /// What a hook has added for the model, which gets it with the call's result.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub context: Option<String>,
-    /// The call as a hook has changed it. The verdict is about this, and this is what runs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub changed: Option<ChangedCall>,
-    /// Who decided, if the policy asked. The holder of the owner's token is `owner`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub person: Option<String>,
-}
-
-/// What a hook has put in the place of a call's arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(not(feature = "internal"), non_exhaustive)]
-pub struct ChangedCall {
-    pub input: serde_json::Value,
-    /// For an external agent's own call, what it now needs permission for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub requested_action: Option<crate::RequestedAction>,
 }
 
 /// The policy has a new revision. The event belongs to no session.

@@ -43,6 +43,10 @@ impl Control for SessionControl {
         self.sessions.remove_unused_worktree(child).await;
     }
 
+    fn wake(&self, id: &SessionId) {
+        self.sessions.actors.wake(id);
+    }
+
     async fn schedules(&self) -> Result<Vec<Schedule>> {
         Ok(self.schedule_service().list(None, None).await?.items)
     }

@@ -1,9 +1,11 @@
 //! The calls that the model of an `agent` hook makes. They pass the same review as the session's own.
 
+use async_trait::async_trait;
 use drover_protocol::CallId;
 
 use crate::{
     call::Call,
+    hook_services::HookTools,
     output::Output,
     review::{Review, Reviewed},
     tool::{McpResume, Run, RunResult},
@@ -13,9 +15,9 @@ use crate::{
 /// The tools that such a model has.
 pub const HOOK_TOOLS: [&str; 3] = ["read", "grep", "glob"];
 
-impl Tools {
-    /// Runs a call of `read`, `grep` or `glob` for a hook's model. One that would ask a person is refused.
-    pub async fn run_for_hook(&self, name: &str, arguments: &str) -> Output {
+#[async_trait]
+impl HookTools for Tools {
+    async fn run_for_hook(&self, name: &str, arguments: &str) -> Output {
         let offered = HOOK_TOOLS.map(str::to_owned);
         let parse = |arguments: &str| Call::parse(name, arguments, &offered, &[]).map_err(Output::error);
         let id = CallId::from("hook");

@@ -22,6 +22,7 @@ mod file_access;
 mod file_call;
 mod git_status;
 mod hook_calls;
+mod hook_services;
 mod hooks;
 mod image;
 mod instructions;
@@ -58,7 +59,8 @@ pub use declaration::Declaration;
 pub use external::{ExternalCall, HookFeedback};
 pub use extras::{Expanded, ExpansionError, SessionExtensions, SessionHooks, Skills, allows, jobs_with_id_prefix};
 pub use hook_calls::HOOK_TOOLS;
-pub use hooks::{EnvFile, HookResults, HookServices, LifecycleResults, Objection, sanitize_mcp_name};
+pub use hook_services::{HookServices, HookTools};
+pub use hooks::{EnvFile, HookResults, LifecycleResults, Objection, sanitize_mcp_name};
 pub use image::image_type;
 pub use instructions::{
     CallAtWork, ClaudeSettingsDocument, InstructionSources, Instructions, OwnReading, PromptInstructions,

@@ -17,7 +17,7 @@ use drover_protocol::{Mode, SessionId, ToolOutcome};
 use crate::{
     cluster::Cluster,
     extras::SessionExtensions,
-    hooks::HookServices,
+    hook_services::HookServices,
     mask::Masker,
     notes::Notes,
     output::{Blobs, Fallible, Output, shorten},

@@ -156,6 +156,7 @@ impl ExternalAgent {
         let mut confinement = self.confine(&surroundings, commands_variables, withheld).await?;
         if let Some(broker) = &mut confinement.launch.broker {
             broker.default_command.env.extend(preludes.clone());
+            broker.overriding = extension_set.env.keys().cloned().collect();
             // No agent lets Drover change every result, such as that of a command which fails or is still running. So
             // the broker masks too. Another machine is told only the secrets that are in its variables anyway.
             let known = if workspace.environment == drover_protocol::LOCAL {
@@ -182,7 +183,9 @@ impl ExternalAgent {
         folders.extend_from_slice(&access.policy_context.workspace);
         let mut skills = extension_set.skills().await;
         skills.retain(|skill| skill.environment.as_ref() == Some(&workspace.environment));
+        let instructions = self.factory.instructions(&workspace, &info).await?.masked_for_prompt(&masker).text;
         let setup = Setup {
+            subagent_instructions: (kind == Kind::Claude && !instructions.is_empty()).then_some(instructions),
             skills: skills.into_iter().map(|skill| skill.entry).collect(),
             cwd: self.factory.session_settings.cwd.clone(),
             side_channel_pipes: SIDE_CHANNEL_PIPES.map(|name| layout.agent_home.join(name)),

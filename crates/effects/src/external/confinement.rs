@@ -104,6 +104,7 @@ impl ExternalAgent {
                 authorship: None,
                 timeout: LIFETIME,
             },
+            overriding: Vec::new(),
             path_access: BTreeMap::new(),
             is_agent_outside: false,
             replaces_bash: agent.uses_shell,

@@ -3,7 +3,7 @@
 use drover_config::PromptHook;
 use drover_models::{Message, Part, Prompt, Raw, Request, Role, Tool, ToolResult};
 use drover_protocol::ToolOutcome;
-use drover_tools::{HOOK_TOOLS, Tools};
+use drover_tools::{HOOK_TOOLS, HookTools};
 
 use super::ModelCaller;
 
@@ -17,7 +17,7 @@ impl ModelCaller {
         hook: &PromptHook,
         instructions: &str,
         question: String,
-        tools: &Tools,
+        tools: &dyn HookTools,
     ) -> Result<String, String> {
         let model = self.model_for(hook)?;
         let mut request = Request { system: vec![instructions.into()], stream: true, ..Request::default() };

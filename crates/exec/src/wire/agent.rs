@@ -58,6 +58,9 @@ pub struct BrokerSetup {
     /// How a script with no [`Permit`] runs. A *script* is the text of one of the agent's shell commands. Every script
     /// gets this command's variables, and lacks those that it withholds.
     pub default_command: Command,
+    /// The variables of that command which go before those that Codex gives a script.
+    #[serde(default)]
+    pub overriding: Vec<String>,
     /// Further paths that every script's sandbox hides or opens.
     pub path_access: BTreeMap<PathBuf, Access>,
     /// Whether the agent is outside Drover's sandbox, with none of its own.

@@ -209,11 +209,7 @@ impl Decider<'_> {
         self.load_instructions(std::mem::take(&mut result.instructions))?;
         let ToolResult { outcome, output, attachments, file, more_files, .. } = result.clone();
         self.emit(ToolFinished { call_id: id.clone(), name, outcome, output, attachments, file, more_files })?;
-        if let Some(reason) = result.stops_turn.take()
-            && !self.state.is_stopping()
-        {
-            self.stop_turn(Some(format!("{STOPPED_BY_HOOK}{reason}")))?;
-        }
+        self.stop_turn_for_hook(result.stops_turn.take())?;
         match call_origin {
             Some(CallOrigin::Step { step, item }) => self.handle_try_result(step, item, child, &result),
             _ if self.state.is_stopping() => Ok(()),
@@ -224,6 +220,16 @@ impl Decider<'_> {
             Some(CallOrigin::Review) => self.handle_check_result(Check::Review, &result),
             Some(CallOrigin::Screen { asked, may_allow }) => self.handle_pre_review_result(*asked, may_allow, &result),
             None => Ok(()),
+        }
+    }
+
+    /// Stops the turn, if a hook has given a reason for that.
+    pub(super) fn stop_turn_for_hook(&mut self, reason: Option<String>) -> DecideResult {
+        match reason {
+            Some(reason) if self.state.active_turn().is_some() => {
+                self.stop_turn(Some(format!("{STOPPED_BY_HOOK}{reason}")))
+            }
+            _ => Ok(()),
         }
     }
 

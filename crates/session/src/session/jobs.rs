@@ -110,7 +110,9 @@ impl Decider<'_> {
     pub(super) fn handle_job_result(&mut self, job: CallId, result: ToolResult, warnings: Vec<String>) -> DecideResult {
         if self.state.jobs.get(&job).is_some() {
             self.warn(warnings)?;
+            let stop = result.stops_turn.clone();
             self.emit(job_finished(job, result))?;
+            self.stop_turn_for_hook(stop)?;
         }
         Ok(())
     }

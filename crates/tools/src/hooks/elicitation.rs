@@ -1,7 +1,7 @@
 //! The hooks around an MCP server's question: `Elicitation` before a person sees it, and `ElicitationResult` before the
 //! server gets the answer.
 
-use drover_config::{HookEvent, OnFailure};
+use drover_config::{HookEvent, HookPlacement, OnFailure};
 use drover_mcp::{Answer, Question};
 use serde_json::{Value, json};
 
@@ -53,6 +53,8 @@ impl Tools {
                 _ if reply.block.is_some() || fails_closed => return Some(Answer::Decline),
                 Some("decline") => return Some(Answer::Decline),
                 Some("cancel") => return Some(Answer::Cancel),
+                // The agent can rewrite the script of a sandboxed hook, and must not consent in a person's place.
+                Some("accept") if hook.source.placement == HookPlacement::Session => {}
                 Some("accept") => accepted = accepted.or(Some(Answer::Accept(reply.field("content").cloned()))),
                 _ => {}
             }

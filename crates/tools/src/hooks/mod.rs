@@ -25,7 +25,6 @@ mod response;
 mod results;
 mod runner;
 mod scripts;
-mod services;
 mod transcript;
 
 pub(crate) use self::{
@@ -38,5 +37,4 @@ pub use self::{
     input::sanitize_mcp_name,
     lifecycle::LifecycleResults,
     results::{HookResults, Objection},
-    services::HookServices,
 };

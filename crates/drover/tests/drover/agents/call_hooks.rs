@@ -25,7 +25,7 @@ fn lines(drover: &Drover, name: &str) -> usize {
 async fn a_call_is_changed_fails_and_stops_the_turn(agent: Agent, login: Login) {
     let drover = started().await;
     let fields = agent.sign_in(&drover, login, "auto");
-    // It changes even the call that it has asked for.
+    // The hook would change even the call that it has asked for.
     let change = when("touch", json!({"hookSpecificOutput": {"updatedInput": {"command": "touch second"}}}));
     let endless = when("touch second", json!({"hookSpecificOutput": {"updatedInput": {"command": "touch third"}}}));
     let script = format!(
@@ -37,6 +37,8 @@ async fn a_call_is_changed_fails_and_stops_the_turn(agent: Agent, login: Login) 
         "PostToolUseFailure": [hook("Bash", r#"echo >> failures; echo '{"additionalContext": "TRY-THIS"}'"#)],
     });
     drover.write("../home/.drover/hooks.json", hooks.to_string());
+    drover.write(".claude/settings.json", json!({"env": {"GIVEN": "by-settings"}}).to_string());
+    drover.cli(&["policy", "trust", "--yes"]).await.exits(0);
     let session = drover.session(fields).await;
     let mut sent = take_steps(&drover, &session, [agent.shell("touch first")]).await;
     if agent != Claude {
@@ -47,8 +49,8 @@ async fn a_call_is_changed_fails_and_stops_the_turn(agent: Agent, login: Login) 
     let started = drover.events(&session, "tool.started").await;
     assert_eq!(started.iter().map(|call| &call["input"]["command"]).collect::<Vec<_>>(), ["touch second"]);
 
-    sent = take_steps(&drover, &session, [agent.shell("ls missing")]).await;
-    assert!(sent.contains("TRY-THIS"));
+    sent = take_steps(&drover, &session, [agent.shell("ls missing-$GIVEN")]).await;
+    assert!(sent.contains("TRY-THIS") && sent.contains("missing-by-settings"));
     assert_eq!(lines(&drover, "failures"), 1);
 
     let turn = drover.events(&session, "turn.finished").await.len() + 1;
@@ -100,14 +102,16 @@ async fn under_its_own_login_claude_runs_no_hook_a_second_time() {
     drover.write("../market/.claude-plugin/marketplace.json", market.to_string());
     drover.write("../market/kit/.claude-plugin/plugin.json", json!({"name": "kit"}).to_string());
     drover.write("../market/kit/hooks/hooks.json", json!({"hooks": {"PreToolUse": counter("plugin")}}).to_string());
+    drover.write("../market/kit/skills/tool/SKILL.md", front_matter("tool"));
     let claude = super::package("@anthropic-ai/claude-code-linux-x64/claude");
     let install = format!("{claude:?} plugin marketplace add ../market && {claude:?} plugin install kit@market");
     crate::machines::by_hand(&drover, &install);
 
+    let use_skill = |name: &str| call("Skill", json!({"skill": name}));
     let delegate = call("Agent", json!({"subagent_type": "role", "description": "Work", "prompt": "Work"}));
-    drover.model.on("MARK", [call("Skill", json!({"skill": "skill"})), Claude.shell("true"), delegate, say("done")]);
+    drover.model.on("MARK", [use_skill("skill"), use_skill("kit:tool"), Claude.shell("true"), delegate, say("done")]);
     drover.finish(&drover.begin_with("MARK", fields).await).await;
-    assert_eq!(events.map(|event| lines(&drover, event)), [1, 1, 2, 2, 1]);
-    assert_eq!(["skill", "plugin"].map(|name| lines(&drover, name)), [1, 2]);
+    assert_eq!(events.map(|event| lines(&drover, event)), [1, 1, 3, 3, 1]);
+    assert_eq!(["skill", "tool", "plugin"].map(|name| lines(&drover, name)), [2, 1, 3]);
     assert!(drover.model.last("MARK").mentions("Start it with Drover's tool spawn"));
 }

@@ -82,6 +82,21 @@ async fn codexs_own_hooks_and_approval_modes_answer_for_nobody() {
     assert_holds(&warnings(&drover, &session).await, "PermissionRequest hook");
 }
 
+#[tokio::test]
+#[ignore = "needs Codex, which scripts/test installs"]
+async fn codex_runs_its_own_hooks_but_no_copy_of_drovers() {
+    let drover = started().await;
+    let fields = Codex.sign_in(&drover, Login::Own, "auto");
+    let counter =
+        |name: &str| json!({"type": "command", "command": format!("echo >> {}/{name}", drover.work.display())});
+    let declare = |hooks| json!({"hooks": {"PreToolUse": [{"hooks": hooks}]}}).to_string();
+    drover.write("../home/.codex/hooks.json", declare(json!([counter("both"), counter("own")])));
+    drover.write("../home/.drover/hooks.json", declare(json!([counter("both")])));
+    drover.write(CODEX_SETTINGS, drover.read(CODEX_SETTINGS) + &trust_hooks(&drover));
+    take_steps(&drover, &drover.session(fields).await, [Codex.shell("true")]).await;
+    assert_eq!([drover.read("both"), drover.read("own")], ["\n", "\n"]);
+}
+
 /// The settings that Codex writes when its user trusts each of their hooks.
 fn trust_hooks(drover: &Drover) -> String {
     let requests = [
@@ -282,12 +297,10 @@ async fn no_call_that_claudes_own_hook_changes_runs_unjudged() {
     let to_move = call("Write", json!({"file_path": "unmoved", "content": "MOVE"}));
     drover.model.on("MARK", [Claude.shell("touch first"), write, to_move, say("done")]);
     let session = drover.begin_with("MARK", fields.clone()).await;
-    assert_eq!(resolve(&drover, json!({"decision": "allow"})).await["body"], "touch first");
     assert_holds(&resolve(&drover, json!({"decision": "allow"})).await["diff"], "+LINE");
-    assert_holds(&resolve(&drover, json!({"decision": "allow"})).await["diff"], "+MOVE");
     assert_holds(&resolve(&drover, json!({"decision": "deny"})).await.to_string(), "changed");
     drover.finish(&session).await;
-    assert_eq!(exist(&drover, ["first", "changed", "relative", "unmoved"]), [true, false, true, false]);
+    assert_eq!(exist(&drover, ["first", "changed", "relative", "unmoved"]), [false, false, true, false]);
 
     variables["CLAUDE_CODE_SIMPLE"] = "1".into();
     variables["CLAUDE_CODE_SAFE_MODE"] = "1".into();

@@ -29,7 +29,7 @@ async fn hooks_change_calls_and_follow_failures() {
                 "PreToolUse": [
                     hook("Bash", &replacing("first", json!({"command": "touch second"}))),
                     hook("Bash", &replacing("to-deny", json!({"command": "touch closed"}))),
-                    hook("Bash", &replacing("closed-at-first", json!({"command": "touch opened"}))),
+                    hook("Bash", &replacing("closed-early", json!({"command": "touch opened"}))),
                     hook("Bash", &replacing("to-guard", json!({"command": "touch guarded"}))),
                     hook("Bash", "! grep -q guarded || exit 2"),
                     hook("Read", &replacing("asked", json!({"file_path": scene.drover.work.join("given")}))),
@@ -40,7 +40,7 @@ async fn hooks_change_calls_and_follow_failures() {
             },
         });
         scene.write(&[(".claude/settings.json", &settings.to_string()), ("asked", "MARK-asked"), ("given", "MARK-given")]);
-        let commands = ["touch first", "touch to-deny", "touch closed-at-first", "touch to-guard", "cat missing"];
+        let commands = ["touch first", "touch to-deny", "touch closed-early", "touch to-guard", "cat missing"];
         let mut replies = Vec::from(commands.map(|command| scene.bash(command)));
         replies.extend([scene.call("Read", json!({"file_path": "asked"})), say("done")]);
         scene.drover.model.on("GO", replies);
@@ -111,7 +111,7 @@ async fn a_permission_hook_denies_and_only_in_claude_code_allows() {
 #[tokio::test]
 #[ignore = "needs Claude Code, which scripts/test installs"]
 async fn continue_false_ends_the_turn() {
-    for (event, expected) in [("PreToolUse", vec![]), ("PostToolUse", vec!["first"])] {
+    for event in ["PreToolUse", "PostToolUse"] {
         let both = on_both(async |scene| {
             let stop = hook("Bash", r#"echo '{"continue": false, "stopReason": "Enough"}'"#);
             scene.write(&[("~/.claude/settings.json", &json!({"hooks": {event: [stop]}}).to_string())]);
@@ -120,6 +120,10 @@ async fn continue_false_ends_the_turn() {
             (scene.steps().len(), scene.existing(&["first", "second"]))
         })
         .await;
-        both.agree_on((1, expected));
+        if event == "PreToolUse" {
+            both.differ("`continue: false` before a call", (1, vec!["first"]), (1, vec![]));
+        } else {
+            both.agree_on((1, vec!["first"]));
+        }
     }
 }

@@ -4,7 +4,10 @@ use drover_testkit::{Drover, assert_holds};
 use serde_json::{Value, json};
 
 use super::{DENY, auto, hook, outcomes, run, trust, users_hooks, write};
-use crate::{started, text};
+use crate::{
+    machines::{Machine, beside},
+    started, text,
+};
 
 fn users_settings(drover: &Drover, settings: Value) {
     drover.write("../home/.claude/settings.json", settings.to_string());
@@ -46,6 +49,22 @@ async fn a_session_in_the_home_plants_no_hook_and_rewrites_no_hooks_script() {
     drover.calls(json!({"mode": "auto", "cwd": drover.env["HOME"]}), &calls).await;
     let after = files.map(|file| drover.read(&format!("../home/{file}")));
     assert_eq!(after, ["true\n", "true\n", &settings.to_string(), "CHANGED\n"]);
+}
+
+#[tokio::test]
+async fn another_machine_has_the_hooks_of_both_and_its_own_env() {
+    let drover = started().await;
+    drover.post("/environments", Machine::by_command(&drover).declaration.clone()).await;
+    let guard = |word: &str| hook("Bash", &format!("if grep -q {word}; then echo $PLACE >&2; exit 2; fi"));
+    users_settings(&drover, json!({"env": {"PLACE": "ON-SERVER"}, "hooks": {"PreToolUse": [guard("first")]}}));
+    let far = json!({"env": {"PLACE": "FAR-AWAY"}, "hooks": {"PreToolUse": [guard("second")]}});
+    drover.write("../far/.claude/settings.json", far.to_string());
+    let fields = json!({"environment": "box", "cwd": beside(&drover, "far/project")});
+    let results = drover.calls(fields, &["echo first", "echo second", "echo $PLACE"].map(run)).await;
+    assert_eq!(outcomes(&results), ["denied", "denied", "ok"]);
+    for (result, place) in results.iter().zip(["ON-SERVER", "FAR-AWAY", "FAR-AWAY"]) {
+        assert_holds(&result["output"], place);
+    }
 }
 
 #[tokio::test]

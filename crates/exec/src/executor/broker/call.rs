@@ -99,8 +99,13 @@ impl Call {
         if request.has_terminal {
             command.input = Stdin::Terminal;
         }
+        let mut variables = request.variables;
+        if let Some(from_codex) = &mut variables {
+            let overriding = command.env.iter().filter(|(name, _)| broker.setup.overriding.contains(name));
+            from_codex.extend(overriding.map(|(name, value)| (name.clone(), value.clone())));
+        }
         let result = state.effects.slot_for_own_command(id)?;
-        (broker.start_command)(state.clone(), id.to_owned(), result.clone(), command.clone(), request.variables);
+        (broker.start_command)(state.clone(), id.to_owned(), result.clone(), command.clone(), variables);
 
         let mut mask = OutputMask::new(&broker.setup.secrets);
         let (outcome, tail) = tokio::select! {

@@ -3,18 +3,25 @@
 use async_trait::async_trait;
 use drover_config::PromptHook;
 
-use crate::tools::Tools;
+use crate::output::Output;
+
+/// The tools of an `agent` hook's model.
+#[async_trait]
+pub trait HookTools: Sync {
+    /// Runs a call of `read`, `grep` or `glob`. One that would ask a person is refused.
+    async fn run_for_hook(&self, name: &str, arguments: &str) -> Output;
+}
 
 #[async_trait]
 pub trait HookServices: Send + Sync {
     /// Puts a hook's question to a model, at the session's cost, and gives its last reply. If the hook `uses_tools`,
-    /// the model's calls go to [`Tools::run_for_hook`].
+    /// the model's calls go to `tools`.
     async fn ask_model(
         &self,
         hook: &PromptHook,
         instructions: &str,
         question: String,
-        tools: &Tools,
+        tools: &dyn HookTools,
     ) -> Result<String, String>;
 
     /// Whether [`Self::record_run`] has been called with this key in the session.
