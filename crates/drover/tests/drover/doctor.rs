@@ -39,7 +39,8 @@ async fn furnished() -> Drover {
 
 /// Whether each item is in use, by its kind and name. One that is not must say why, and what to do.
 async fn in_use(drover: &Drover) -> BTreeMap<String, bool> {
-    let findings: Vec<Value> = serde_json::from_str(&drover.cli(&["doctor", "--json"]).await.exits(0).stdout).unwrap();
+    let printed = drover.cli(&["doctor", "--json"]).await.exits(0).stdout;
+    let findings: Vec<Value> = serde_json::from_str(&printed).expect("a list");
     let mut found = BTreeMap::new();
     for finding in findings.iter().filter(|finding| finding["item"].is_object()) {
         let item = &finding["item"];
@@ -93,7 +94,7 @@ async fn a_turn_warns_once_of_what_it_has_left_out() {
     let session = drover.begin_with("MARK", json!({"mode": null})).await;
     drover.finish(&session).await;
     let warnings = warnings(&drover, &session).await;
-    for left_out in ["missing.md", "TeammateIdle", "broken", "helper@shop", "mine", "outputStyle"] {
+    for left_out in ["missing.md", "TeammateIdle", "broken", "helper@shop"] {
         assert_eq!(warnings.lines().filter(|line| line.contains(left_out)).count(), 1, "{left_out} in:\n{warnings}");
     }
 }

@@ -105,7 +105,7 @@ impl TurnPreparer {
         let excess = warnings.len().saturating_sub(MAX_WARNINGS);
         if excess > 1 {
             warnings.truncate(MAX_WARNINGS);
-            warnings.push(format!("there are {excess} more warnings; `drover skills` and `drover mcp` show them"));
+            warnings.push(format!("there are {excess} more warnings; `drover doctor` shows them"));
         }
 
         let has_skills = library.is_some() && (!listed.is_empty() || !self.factory.session_settings.roots.is_empty());

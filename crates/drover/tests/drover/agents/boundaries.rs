@@ -136,7 +136,8 @@ async fn an_acp_agents_own_file_tools_show_no_secret_under_its_own_login() {
         assert_holds(&sent, shown);
     }
     assert!(!sent.contains(PROVIDER_KEY), "{sent}");
-    assert_eq!(sent.matches("Drover read this for you").count(), 1, "{sent}");
+    let last = drover.model.requests().pop().expect("a request").body.to_string();
+    assert_eq!(last.matches("Drover read this for you").count(), 1, "the plain file is the agent's to read");
 }
 
 #[tokio::test]
