@@ -14,7 +14,7 @@ use crate::tool_factory::ToolFactory;
 
 /// The events whose hooks the state machine has to ask for. Those of a call mostly run with that call, and those of a stop
 /// with the turn's checks.
-const EVENTS: [HookEvent; 16] = [
+const EVENTS: [HookEvent; 17] = [
     HookEvent::PostToolUse,
     HookEvent::PostToolUseFailure,
     HookEvent::SessionStart,
@@ -31,6 +31,7 @@ const EVENTS: [HookEvent; 16] = [
     HookEvent::StopFailure,
     HookEvent::WorktreeCreate,
     HookEvent::WorktreeRemove,
+    HookEvent::InstructionsLoaded,
 ];
 
 /// The names of those events for which a session has hooks, or could get some in mid-turn.
@@ -128,9 +129,9 @@ impl HookRun {
             HookTrigger::Interrupted => {
                 (HookEvent::Interrupt, json!({"source": "user", "reason": "stop", "via": "client"}))
             }
-            HookTrigger::Failed { fault, reason } => (
+            HookTrigger::Failed { fault, status, reason } => (
                 HookEvent::StopFailure,
-                json!({"error": error_name(*fault, reason), "error_details": reason, "last_assistant_message": reason}),
+                json!({"error": error_name(*fault, *status, reason), "error_details": reason, "last_assistant_message": reason}),
             ),
             HookTrigger::WorktreeCreated { path } => {
                 let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
@@ -190,9 +191,12 @@ fn source_name(source: StartSource) -> &'static str {
 
 /// Claude Code's name for why a turn has failed. An external agent tells only a text, so the HTTP status is taken from
 /// that.
-fn error_name(fault: Option<StepFault>, reason: &str) -> &'static str {
+fn error_name(fault: Option<StepFault>, status: Option<u16>, reason: &str) -> &'static str {
     let words = reason.split(|letter: char| !letter.is_ascii_alphanumeric());
-    let status = words.filter_map(|word| word.parse::<u16>().ok()).find(|number| (400..600).contains(number));
+    let in_text = words.filter_map(|word| word.parse::<u16>().ok()).find(|number| (400..600).contains(number));
+    // In any other failure, a number may be anything.
+    let is_about_api = fault.is_some() || ["API Error", "status"].iter().any(|sign| reason.contains(sign));
+    let status = status.or(in_text.filter(|_| is_about_api));
     match (fault, status) {
         (Some(StepFault::RateLimit), _) | (_, Some(429)) => "rate_limit",
         (Some(StepFault::Overflow | StepFault::Refused), _) | (_, Some(400 | 413 | 422)) => "invalid_request",
@@ -216,9 +220,9 @@ mod tests {
             (None, "API Error: 529 Overloaded", "overloaded"),
             (Some(StepFault::Transient), "the connection was reset (tried 9 times)", "server_error"),
             (Some(StepFault::RateLimit), "wait 500 seconds", "rate_limit"),
-            (None, "the turn has passed its deadline", "unknown"),
+            (None, "`make test` has not passed: 404 tests failed", "unknown"),
         ] {
-            assert_eq!(error_name(fault, reason), expected, "{reason}");
+            assert_eq!(error_name(fault, None, reason), expected, "{reason}");
         }
     }
 }

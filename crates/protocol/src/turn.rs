@@ -156,13 +156,26 @@ pub struct StepFailed {
     /// Set if the provider is down or has put a limit on requests, and the session waits for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outage: Option<Outage>,
+    /// The HTTP status with which the provider has answered, if it has and the call is not tried again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
 }
 
 #[cfg(feature = "internal")]
 impl StepFailed {
     /// A failure that is not tried again.
     pub fn new(attempt: u32, cause: StepFault, error: String) -> Self {
-        Self { attempt, cause, error, partial: String::new(), retry_at: None, remedy: None, usage: None, outage: None }
+        Self {
+            attempt,
+            cause,
+            error,
+            partial: String::new(),
+            retry_at: None,
+            remedy: None,
+            usage: None,
+            outage: None,
+            status: None,
+        }
     }
 }
 

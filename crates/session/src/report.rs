@@ -201,6 +201,8 @@ pub struct Failure {
     pub error: String,
     /// The text that had come before the failure.
     pub partial: String,
+    /// The HTTP status with which the provider has answered, if it has.
+    pub status: Option<u16>,
     /// When the provider said to come back.
     pub retry_at: Option<Timestamp>,
     /// Whether the provider was down or rate-limited, so that no reply began.
@@ -219,6 +221,7 @@ impl Failure {
             cause,
             error: error.into(),
             partial: String::new(),
+            status: None,
             retry_at: None,
             is_provider_unavailable: false,
             is_request_refused: false,

@@ -146,6 +146,7 @@ fn failure(failure: drover_models::Failure) -> Failure {
     };
     Failure {
         retry_at: wait.map(|wait| Timestamp::now() + wait),
+        status: failure.error.status.map(|status| status.as_u16()),
         is_request_refused: failure.is_refusal(),
         ..Failure::new(cause, failure.to_string())
     }

@@ -155,7 +155,8 @@ impl Decider<'_> {
         };
         let is_users_request = steps.compaction.as_ref().is_some_and(|it| it.reason == CompactionReason::Requested);
         let tries = steps.faults + 1;
-        self.emit(StepFailed { partial, retry_at, ..StepFailed::new(step.attempt, cause, error.clone()) })?;
+        let status = failure.status.filter(|_| retry_at.is_none());
+        self.emit(StepFailed { partial, retry_at, status, ..StepFailed::new(step.attempt, cause, error.clone()) })?;
         if retry_at.is_some() || self.state.turn.is_none() {
             return Ok(());
         }

@@ -220,7 +220,10 @@ fn hooks_that_only_observe_hold_nothing_up() {
     assert_eq!(machine.hooks_end(blocks()), "warning.raised hooks.ran");
     assert_eq!(machine.due(), [HookTrigger::Interrupted]);
     machine.hooks_pass();
-    assert_eq!(machine.due(), [HookTrigger::Failed { fault: Some(StepFault::Fatal), reason: "no key".into() }]);
+    assert_eq!(
+        machine.due(),
+        [HookTrigger::Failed { fault: Some(StepFault::Fatal), status: None, reason: "no key".into() }]
+    );
 }
 
 #[test]

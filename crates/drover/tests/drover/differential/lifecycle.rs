@@ -87,7 +87,10 @@ async fn the_same_prompts_are_blocked_and_never_reach_the_model() {
             *MARK-broken*) exit 1;;
         esac"#;
         declare(scene, json!({"UserPromptSubmit": [hook("", guard)], "UserPromptExpansion": [hook("ship", "exit 2")]}));
-        scene.write(&[(".claude/commands/ship.md", "MARK-ship"), (".claude/commands/look.md", "MARK-look")]);
+        for name in ["ship", "look"] {
+            let command = format!("---\ndescription: A command\n---\nMARK-{name}");
+            scene.write(&[(&format!(".claude/commands/{name}.md"), &command)]);
+        }
         scene.drover.model.otherwise(say("done"));
         for prompt in ["MARK-first", "MARK-code", "MARK-json", "/ship"] {
             scene.run(prompt).await;
@@ -106,7 +109,7 @@ async fn the_same_prompts_are_blocked_and_never_reach_the_model() {
 #[ignore = "needs Claude Code, which scripts/test installs"]
 async fn a_child_has_events_of_its_own_and_a_stop_can_overrule_an_objection() {
     let both = on_both(async |scene| {
-        let once = "[ -e objected ] || { touch objected; echo MARK-objection >&2; exit 2; }";
+        let once = "[ -e objected ] || { touch objected; echo MA$(echo RK)-objection >&2; exit 2; }";
         declare(
             scene,
             json!({

@@ -1,6 +1,6 @@
 //! The hooks of a session's life, where Drover has no counterpart in Claude Code to be compared with.
 
-use drover_testkit::{Drover, Usage, assert_holds, call, eventually, say};
+use drover_testkit::{Drover, Reply, Usage, assert_holds, call, eventually, say};
 use serde_json::{Value, json};
 
 use super::{auto, hook, run, trust, users_hooks};
@@ -65,8 +65,7 @@ async fn hooks_hear_of_the_inbox_an_interrupt_a_compaction_a_new_model_and_a_del
 
     // The steer is all that fails, and its sender does not wait for the turn.
     let steer = drover.cli(&["run", "--wait", "--session", &session, "FORBIDDEN"]).await;
-    steer.exits(1);
-    assert_holds(&steer.stderr, "not that");
+    assert_holds(&steer.exits(1).stderr, "not that");
     drover.post(&format!("/sessions/{session}/interrupt"), json!({})).await;
     assert_eq!(first_seen(&drover, "Interrupt").await["reason"], "stop");
     // The command has left the session, which ends now that it has no work.
@@ -148,8 +147,8 @@ async fn hooks_hear_of_an_external_agents_own_compaction() {
             json!({"PreCompact": noting(&drover, "true"), "PostCompact": noting(&drover, "true"), "SessionStart": start}),
         );
         let full = Usage { input: 990_000, ..Usage::default() };
-        drover.model.on("GO", [agent.shell("echo one"), agent.shell("echo two").usage(full), say("a summary")]);
-        drover.model.otherwise(say("done"));
+        let replies = [agent.shell("echo one"), agent.shell("echo two").usage(full), say("done")];
+        drover.model.otherwise(Reply::in_turn(replies));
         let session = drover.begin_with("GO", agent.fields("auto")).await;
         drover.finish(&session).await;
         for event in ["PreCompact", "PostCompact"] {

@@ -80,7 +80,7 @@ impl State {
                     self.hooks.due.retain(|due| !matches!(due.trigger, HookTrigger::BeforeCompaction { .. }));
                 }
             }
-            EventData::StepFailed(failed) => self.hooks.last_fault = Some(failed.cause),
+            EventData::StepFailed(failed) => self.hooks.last_fault = Some((failed.cause, failed.status)),
             EventData::CompactionRequested(requested) => {
                 let is_manual = requested.reason == CompactionReason::Requested;
                 self.hooks.add(HookTrigger::BeforeCompaction { is_manual, focus: requested.focus.clone() });
@@ -194,7 +194,7 @@ impl State {
                 self.remove_prompt(&id);
             }
         }
-        let fault = self.hooks.last_fault.take();
+        let (fault, status) = self.hooks.last_fault.take().unzip();
         let was_stopped_by_hook = std::mem::take(&mut self.hooks.has_stopped_turn);
         if self.is_child() {
             return;
@@ -202,7 +202,7 @@ impl State {
         match finished.outcome {
             TurnOutcome::Interrupted => self.hooks.add(HookTrigger::Interrupted),
             TurnOutcome::Failed if !was_stopped_by_hook => {
-                self.hooks.add(HookTrigger::Failed { fault, reason: finished.text.clone() });
+                self.hooks.add(HookTrigger::Failed { fault, status: status.flatten(), reason: finished.text.clone() });
             }
             TurnOutcome::Failed | TurnOutcome::Completed => {}
         }

@@ -47,8 +47,8 @@ pub(super) struct Hooks {
     left: Option<LeaveReason>,
     /// Whether a hook has stopped the turn under way.
     has_stopped_turn: bool,
-    /// Why the latest model call failed, if it did.
-    last_fault: Option<StepFault>,
+    /// Why the latest model call failed, if it did, with the provider's HTTP status.
+    last_fault: Option<(StepFault, Option<u16>)>,
     /// The interaction that the latest event has opened, if hooks are to be notified of it.
     latest_question: Option<InteractionId>,
 }

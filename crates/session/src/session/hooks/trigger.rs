@@ -42,9 +42,10 @@ pub enum HookTrigger {
         message: String,
     },
     Interrupted,
-    /// A turn has failed. `fault` is that of its last model call, if that failed.
+    /// A turn has failed. `fault` and the HTTP `status` are those of its last model call, if that failed.
     Failed {
         fault: Option<StepFault>,
+        status: Option<u16>,
         reason: String,
     },
     WorktreeRemoved {
