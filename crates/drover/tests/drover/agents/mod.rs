@@ -9,6 +9,7 @@ mod instructions;
 mod logins;
 mod outages;
 mod own;
+mod plugins;
 mod runaways;
 mod settings;
 mod skills;
